@@ -1,0 +1,213 @@
+"""The Python interface: `load` a problem, run an analysis on it, then `render` or `plot` that.
+
+Each function imports what it needs when called, so that no command pays for another's.
+Bad input raises `ProblemError`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from bayesdec_cli.decide import engine
+from bayesdec_cli.decide.engine import SEED, Given, Request
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.read.problem import read_problem, with_settings
+
+File: TypeAlias = str | PathLike[str]
+Evidence: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
+
+
+def load(
+    source: File | Mapping[str, object] | Problem,
+    set: Mapping[str, object] | None = None,
+    data: File | None = None,
+) -> Problem:
+    """Read a problem from a file (`-` is standard input) or from a mapping with the same keys.
+
+    `set` gives parameters other values, also in a problem that is already loaded. `data` is a
+    CSV file to use in place of the problem's own.
+    """
+    if isinstance(source, Problem):
+        if data is not None:
+            raise ProblemError("data can be replaced only while a file is read", source.place)
+        return with_settings(source, set) if set else source
+    origin = source if isinstance(source, Mapping) else Path(source)
+    return read_problem(origin, set or {}, None if data is None else Path(data))
+
+
+def solve(
+    problem: Problem,
+    given: Evidence = (),
+    *,
+    rows: int | None = 100,
+    explain: bool = False,
+    evpi: Sequence[str] = (),
+    method: str | None = None,
+    seed: int = SEED,
+) -> Result:
+    """The best policy, its value, and what information is worth.
+
+    `given` is what has been seen and done so far; pairs may repeat a name. `rows` cuts long
+    lists, and None leaves them whole. `evpi` names the chance nodes to price, by default all.
+    """
+    if method and problem.engine != "statistical":
+        raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
+    return engine.solve(problem, Request(_given(given), rows, explain, tuple(evpi), method, seed))
+
+
+def risk_set(problem: Problem, *, limit: int | None = None) -> Result:
+    """Every pure rule with its risk in each state, or the first `limit` of them."""
+    return _by_rules(problem, "risk_set")(problem, limit)
+
+
+def admissible(problem: Problem, *, limit: int | None = None) -> Result:
+    """The rules that no mixture of rules dominates, each with a prior that makes it Bayes."""
+    return _by_rules(problem, "admissible")(problem, limit)
+
+
+def minimax(problem: Problem, *, regret: bool = False, pure: bool = False) -> Result:
+    """The mixture of rules whose worst risk is least, and the least favourable prior."""
+    return _by_rules(problem, "minimax")(problem, regret, pure)
+
+
+def sensitivity(
+    problem: Problem,
+    given: Evidence = (),
+    *,
+    vary: Sequence[str] = (),
+    draws: int | None = None,
+    groups: Sequence[Sequence[str]] = (),
+    points: int | None = None,
+    rows: int | None = 100,
+    seed: int = SEED,
+) -> Result:
+    """Where the decision would change.
+
+    By default, switch points and a tornado. `vary` takes one or two of `NAME` or
+    `NAME=LOW:HIGH`, tabulated at `points` values each. `draws` samples the parameters'
+    distributions instead, and prices learning each one and each of `groups`.
+    """
+    if draws is not None:
+        if vary:
+            raise ProblemError("--vary and --draws are different analyses; give one of them")
+        from bayesdec_cli.decide.sensitivity.probabilistic import probabilistic
+
+        return probabilistic(problem, _given(given), draws, groups, seed)
+    if groups:
+        raise ProblemError("--group needs --draws")
+    from bayesdec_cli.decide.sensitivity.sweeps import sweep
+    from bayesdec_cli.read.ranges import read_ranges
+
+    return sweep(problem, _given(given), read_ranges(problem, vary), points, rows)
+
+
+def robust(
+    problem: Problem, given: Evidence = (), *, contamination: float | None = None, seed: int = SEED
+) -> Result:
+    """Bounds and the Γ-minimax rule, when each parameter may lie anywhere in its range.
+
+    `contamination` is the share of the prior that may be replaced by any other.
+    """
+    from bayesdec_cli.decide.robust.analysis import analyse
+
+    return analyse(problem, _given(given), contamination, seed)
+
+
+def report(problem: Problem, given: Evidence = (), *, draws: int = 10_000, seed: int = SEED) -> str:
+    """One self-contained HTML page with every analysis that applies."""
+    from bayesdec_cli.decide.survey import survey
+    from bayesdec_cli.show.report import to_report
+
+    return to_report(problem, survey(problem, _given(given), draws, seed))
+
+
+def convert(file: File, to: str = "yaml", *, tree: int | None = None) -> str:
+    """A file of ours or of another program as `yaml`, `bifxml`, `dot` or `mermaid` text.
+
+    `tree` picks one, from 1, of the trees in a SilverDecisions file.
+    """
+    from bayesdec_cli.read.problem import read_source, read_text
+
+    source = read_source(Path(file), tree)
+    problem = read_text(source, Path(file).parent)
+    form = Names("format", ["yaml", "bifxml", "dot", "mermaid"]).spelling(to)
+    if form == "yaml":
+        return source.text
+    return import_module(f"bayesdec_cli.show.export.{form}").export(problem)
+
+
+def schema() -> dict[str, Any]:
+    """The JSON Schema of problem files."""
+    from bayesdec_cli.read.schema import problem_schema
+
+    return problem_schema()
+
+
+def as_dict(result: Result) -> dict[str, Any]:
+    """The result as its JSON has it."""
+    import orjson
+
+    from bayesdec_cli.show.json import to_json
+
+    return orjson.loads(to_json(result, indent=False))
+
+
+def render(result: Result, format: str = "text", *, table: str | None = None) -> str:
+    """The result as `text`, `json` or `csv`; `table` picks among a result's CSV tables."""
+    return b"".join(stream(result, format, table=table)).decode()
+
+
+def stream(
+    result: Result, format: str, *, table: str | None = None, width: int = 80, colour: bool = False
+) -> Iterator[bytes]:
+    """What `render` gives, in pieces of UTF-8."""
+    match Names("format", ["text", "json", "csv"]).spelling(format):
+        case "json":
+            from bayesdec_cli.show.json import to_json
+
+            return iter([to_json(result)])
+        case "csv":
+            from bayesdec_cli.show.csv import to_csv
+
+            return to_csv(result, table)
+    from bayesdec_cli.show.text import to_text
+
+    return map(str.encode, to_text(result, width, colour))
+
+
+def plot(result: Result, file: File, *, charts: Sequence[str] = ()) -> None:
+    """Draw the result's charts, or those named, into an `.svg`, `.png` or `.pdf` file."""
+    from bayesdec_cli.show.figure import FORMATS, charts_of, draw
+    from bayesdec_cli.show.files import write_whole
+
+    path = Path(file)
+    form = path.suffix[1:].lower()
+    if form not in FORMATS:
+        raise ProblemError(f"cannot draw into '{path}'", hint="end the name in .svg, .png or .pdf")
+    found = charts_of(result)
+    if not found:
+        raise ProblemError("this result has nothing to draw")
+    names = Names("chart", [chart.name for chart in found])
+    write_whole(path, draw([found[names.index(name)] for name in charts] or found, form))
+
+
+def _given(given: Evidence) -> Given:
+    pairs = given.items() if isinstance(given, Mapping) else given
+    return tuple((str(name), str(outcome)) for name, outcome in pairs)
+
+
+def _by_rules(problem: Problem, analysis: str) -> Any:
+    """The function for an analysis of rules, which needs states that they are judged in."""
+    if problem.kind not in ("table", "parametric"):
+        raise ProblemError(
+            f"{analysis.replace('_', '-')} does not apply to a {problem.kind} problem: "
+            "it needs a table's states or a parametric problem's unknown",
+            problem.place,
+            "'solve' gives the best policy, and 'robust' the safest when inputs are in doubt",
+        )
+    return getattr(import_module(f"bayesdec_cli.decide.{problem.engine}.{analysis}"), analysis)

@@ -1,0 +1,1 @@
+"""Models to results: fold-back, risk sets, minimax, sampling plans, sensitivity."""

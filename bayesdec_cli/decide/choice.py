@@ -1,0 +1,100 @@
+"""Choosing among options: the one place where ties are judged and broken."""
+
+from collections.abc import Hashable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
+from bayesdec_cli.model.arrays import Array
+
+# Scores tie when they differ by less than this share of the amounts that were summed into them.
+TIE = 1e-12
+
+# The option taken at each decision, [..., 1], under a key of the engine's own choosing.
+Policy: TypeAlias = Mapping[Hashable, Array]
+
+
+def tied_best(scores: Array, sizes: Array | None = None) -> Array:
+    """Which of `scores` [option, ...] are least, up to rounding. An infinite one is barred.
+
+    `sizes` are the mean absolute amounts behind the scores. They tell a true difference from
+    what is left when gains and losses cancel, whatever the unit; by default, the scores' own.
+    """
+    slack = TIE * np.abs(scores if sizes is None else sizes)
+    slack = np.where(np.isfinite(slack), slack, 0)
+    return scores - slack <= (scores + slack).min(axis=0)
+
+
+def first_best(scores: Array, sizes: Array | None = None) -> Array:
+    """The first option that is as good as any."""
+    tied = tied_best(scores, sizes)
+    if len(tied) > 8:
+        return tied.argmax(axis=0)
+    # argmax along a short first axis is several times slower than this count of leading losers.
+    first = np.zeros(tied.shape[1:], dtype=np.int8)
+    passed = np.ones(tied.shape[1:], dtype=bool)
+    for row in tied[:-1]:
+        passed &= ~row
+        first += passed
+    return first
+
+
+def pick(choice: Array, values: Array) -> Array:
+    """`values` [option, ...] at `choice` [...], broadcast together."""
+    if len(values) > 8:
+        shape = np.broadcast_shapes(choice.shape, values.shape[1:])
+        spread = np.broadcast_to(values, (len(values), *shape))
+        return np.take_along_axis(spread, np.broadcast_to(choice, shape)[None], axis=0)[0]
+    picked = values[0]
+    for option in range(len(values) > 1, len(values)):
+        picked = np.where(choice == option, values[option], picked)
+    return picked
+
+
+class Chooser:
+    """Makes the decisions of one fold-back, and remembers them.
+
+    By default each case of the batch gets its own best choice. With a `policy`, its choices are
+    followed (decisions that it lacks are still optimised). When `pooled`, the cases are equally
+    likely and unknown to the decider, so one choice serves all: the best *fixed* policy.
+    """
+
+    def __init__(self, policy: Policy | None = None, pooled: bool = False) -> None:
+        self.follows = policy or {}
+        self.pooled = pooled
+        self.made: dict[Hashable, Array] = {}
+
+    def choose(
+        self,
+        key: Hashable,
+        scores: Array,
+        sizes: Array | None = None,
+        reach: Array | None = None,
+        attitude: Attitude = NEUTRAL,
+    ) -> Array:
+        """The option to take, [..., batch or 1], given `scores` [option, ..., batch].
+
+        `key` names the decision, alike in every fold of the same problem and `given`. Only a
+        pooled chooser needs `reach` [..., batch], each case's probability of getting here, and,
+        under a utility, the `attitude` with scores that include the path so far.
+        """
+        if key in self.follows:
+            choice = self.follows[key]
+        elif self.pooled:
+            weights = np.ones(1) if reach is None else reach
+            weights = np.broadcast_to(weights, np.broadcast_shapes(weights.shape, scores.shape[1:]))
+            # Where no case arrives, any weights will do.
+            weights = np.where(weights.any(axis=-1, keepdims=True), weights, 1.0)
+            choice = first_best(attitude.pool(weights / weights.sum(-1, keepdims=True), scores))
+        else:
+            choice = first_best(scores, sizes)
+        self.made[key] = choice
+        return choice
+
+    def policy(self, case: int = 0) -> Policy:
+        """The choices made for one case, to follow in another fold."""
+        return {
+            key: choice[..., [case if choice.shape[-1] > 1 else 0]]
+            for key, choice in self.made.items()
+        }

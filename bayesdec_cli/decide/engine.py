@@ -1,0 +1,64 @@
+"""What each kind of problem gives to the analyses that are built on top of it.
+
+`decide.<engine>.solve` has `solve(problem, request)`, and `decide.<engine>.fold` has
+`fold(problem, fixed, given, chooser)`. They are imported only when a problem needs them.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import NamedTuple, TypeAlias
+
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.problem import Problem
+
+# (name, outcome) pairs as the user typed them; a name may repeat.
+Given: TypeAlias = tuple[tuple[str, str], ...]
+
+SEED = 0
+
+
+class Request(NamedTuple):
+    """The options of `solve`. `rows` cuts long lists, and None leaves them whole."""
+
+    given: Given = ()
+    rows: int | None = 100
+    explain: bool = False
+    evpi: tuple[str, ...] = ()
+    method: str | None = None
+    seed: int = SEED
+
+
+class Folded(NamedTuple):
+    """A fold-back for each case of a batch, as (certain equivalent) losses of whole paths.
+
+    `loss` [batch] is that of the chooser's policy, and `choice` [batch] its first choice among
+    `options`. `losses` [option, batch] takes each option first and the chooser's policy after.
+    Where chance comes first or nothing is decided, there is one option, named "".
+    `cost` and `effect` are [option, batch] too. `quantities` [batch] are other answers worth
+    watching, by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
+    """
+
+    options: tuple[str, ...]
+    losses: Array
+    choice: Array
+    loss: Array
+    cost: Array | None = None
+    effect: Array | None = None
+    quantities: Mapping[str, Array] | None = None
+
+
+def solve(problem: Problem, request: Request) -> Result:
+    return import_module(f"bayesdec_cli.decide.{problem.engine}.solve").solve(problem, request)
+
+
+def fold(
+    problem: Problem, fixed: Values, given: Given = (), chooser: Chooser | None = None
+) -> Folded:
+    """Fold back with the parameters in `fixed`, numbers or [batch] arrays, at those values.
+
+    Every array of the answer has the full length of the batch.
+    """
+    engine = import_module(f"bayesdec_cli.decide.{problem.engine}.fold")
+    return engine.fold(problem, fixed, given, chooser or Chooser())

@@ -1,0 +1,77 @@
+"""The risk profile: the distribution of a policy's total, and the measures taken from it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.choice import TIE
+from bayesdec_cli.model.arrays import Array
+
+MOST_VALUES = 10_000
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+TAIL = 0.05
+
+
+class Profile(NamedTuple):
+    """Distinct total losses in rising order, and their probabilities."""
+
+    losses: Array
+    probabilities: Array
+    exact: bool = True
+
+
+def profile_of(losses: Array, probabilities: Array, exact: bool = True) -> Profile:
+    """Gather paths into a profile: equal totals merge, and the impossible ones go."""
+    possible = probabilities > 0
+    losses, probabilities = losses[possible], probabilities[possible]
+    order = np.argsort(losses)
+    losses, probabilities = losses[order], probabilities[order]
+    # Sums taken in different orders differ in their last digits, also where they cancel.
+    typical = np.abs(losses) @ probabilities
+    apart = np.diff(losses) > TIE * np.abs(losses[1:]) + 1e-3 * TIE * typical
+    starts = np.flatnonzero(np.concatenate([[True], apart]))
+    return Profile(losses[starts], np.add.reduceat(probabilities, starts), exact)
+
+
+def binned(profile: Profile, most: int = MOST_VALUES) -> Profile:
+    """At most `most` values, each bin at its own mean so that the whole keeps its mean."""
+    losses, p, _ = profile
+    if len(losses) <= most:
+        return profile
+    # Bins narrow in both amount and probability serve the tails as well as the bulk.
+    position = (losses - losses[0]) / (losses[-1] - losses[0]) + (np.cumsum(p) - p) / p.sum()
+    bins = np.minimum(position * most / 2, most - 1).astype(int)
+    mass = np.bincount(bins, p)
+    used = mass > 0
+    return Profile(np.bincount(bins, p * losses)[used] / mass[used], mass[used], False)
+
+
+@dataclass
+class Spread:
+    """`cvar` is the mean of the worst `tail` of the probability."""
+
+    mean: float
+    sd: float
+    worst: float
+    best: float
+    quantiles: dict[str, float]
+    tail: float
+    cvar: float
+
+
+def spread_of(profile: Profile, sign: int) -> Spread:
+    losses, p, _ = profile
+    mean = float(losses @ p)
+    widest = np.abs(losses - mean).max() or 1.0
+    in_tail = np.diff(np.minimum(np.cumsum(p[::-1]), TAIL), prepend=0.0)
+    values, below = (sign * losses)[::sign] + 0.0, np.cumsum(p[::sign])
+    return Spread(
+        mean=sign * mean + 0.0,
+        sd=float(widest * np.sqrt(((losses - mean) / widest) ** 2 @ p)),
+        worst=sign * float(losses[-1]) + 0.0,
+        best=sign * float(losses[0]) + 0.0,
+        quantiles={str(q): float(values[np.searchsorted(below, q - TIE)]) for q in QUANTILES},
+        tail=TAIL,
+        cvar=sign * float(losses[::-1] @ in_tail / in_tail.sum()) + 0.0,
+    )

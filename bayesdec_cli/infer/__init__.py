@@ -1,0 +1,1 @@
+"""Prior and data to a posterior or a Bayes factor."""

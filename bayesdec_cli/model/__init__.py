@@ -1,0 +1,1 @@
+"""Problems, expressions, distributions and errors. No input or output."""

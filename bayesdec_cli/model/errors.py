@@ -1,0 +1,119 @@
+"""Faults in a problem, each with its place in the file."""
+
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+
+class Source(NamedTuple):
+    """A text that was read, kept so that a message can quote its line."""
+
+    name: str
+    text: str = ""
+
+
+class Place:
+    """A position in a source, counted from 1; line 0 means the source as a whole."""
+
+    __slots__ = ("column", "line", "source")
+
+    def __init__(self, source: Source, line: int = 0, column: int = 1) -> None:
+        self.source = source
+        self.line = line
+        self.column = column
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}" if self.line else self.source.name
+
+
+class Fault(NamedTuple):
+    message: str
+    place: Place | None = None
+    hint: str | None = None
+
+    def headline(self, severity: str = "error") -> str:
+        return f"{self.place or 'bayesdec'}: {severity}: {self.message}"
+
+
+class ProblemError(ValueError):
+    """Bad input, an analysis that does not apply, or a limit. `faults` holds every cause."""
+
+    def __init__(self, message: str, place: Place | None = None, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.faults = [Fault(message, place, hint)]
+
+    def __str__(self) -> str:
+        return "\n".join(f.headline() + (f" ({f.hint})" if f.hint else "") for f in self.faults)
+
+
+class Faults:
+    """Collects independent faults, so that a file's are reported at once.
+
+    Each `with faults:` block swallows and keeps a ProblemError; `check` raises them together.
+    """
+
+    def __init__(self) -> None:
+        self.found: list[Fault] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, ProblemError):
+            self.found += error.faults
+            return True
+        return False
+
+    def add(self, message: str, place: Place | None = None, hint: str | None = None) -> None:
+        self.found.append(Fault(message, place, hint))
+
+    def error(self) -> ProblemError:
+        distinct = sorted({fault.headline(): fault for fault in self.found}.values(), key=_position)
+        error = ProblemError(*distinct[0])
+        error.faults = distinct
+        return error
+
+    def check(self) -> None:
+        if self.found:
+            raise self.error()
+
+
+def _position(fault: Fault) -> tuple[int, int]:
+    return (fault.place.line, fault.place.column) if fault.place else (0, 0)
+
+
+class Note(UserWarning):
+    """Something that was done to the input, and that its author should know."""
+
+
+def note(message: str, place: Place | None = None) -> None:
+    warnings.warn(Fault(message, place).headline("note"), Note, stacklevel=2)
+
+
+class Limit(NamedTuple):
+    """A stated size beyond which work is refused; docs/limits.md lists each one."""
+
+    what: str
+    most: int
+
+    def check(self, size: float, place: Place | None = None, hint: str | None = None) -> None:
+        if size > self.most:
+            message = f"too many {self.what}: {count_text(size)}, where the limit is {self.most:,}"
+            raise ProblemError(message, place, hint)
+
+
+def count_text(count: float) -> str:
+    """A count in full while it can be read, else as a power of ten (it may exceed a float)."""
+    if count < 10**15:
+        return f"{int(count):,}"
+    from decimal import Decimal
+
+    return f"about {Decimal(count):.2e}".replace("e+", "e")
+
+
+def listing(names: Iterable[str], last: str = "and", most: int = 12) -> str:
+    """`a, b and c`, cut after `most` names."""
+    items = list(names)
+    if len(items) > most:
+        items = [*items[:most], f"{len(items) - most:,} more"]
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)

@@ -1,0 +1,116 @@
+"""Expressions: parsed once, then evaluated on numbers or on whole batches."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.errors import Place, ProblemError
+from bayesdec_cli.model.functions import Function
+
+
+class Call(NamedTuple):
+    """An operator or a function with its arguments; `function` is set once names are resolved."""
+
+    name: str
+    arguments: tuple["Term", ...]
+    keywords: tuple[tuple[str, "Term"], ...] = ()
+    function: Function | None = None
+
+
+# A constant, a name or a call.
+Term: TypeAlias = float | str | Call
+
+
+class Expression:
+    """A term that depends on `names`, each spelt as it was declared."""
+
+    __slots__ = ("names", "place", "term", "text")
+
+    def __init__(self, term: Term, text: str, place: Place | None = None) -> None:
+        self.term = term
+        self.text = text
+        self.place = place
+        self.names = names_in(term)
+
+    def __repr__(self) -> str:
+        return f"Expression({self.text!r})"
+
+    def unchecked(self, values: Values) -> Value:
+        """The value, which may be infinite or NaN."""
+        try:
+            with np.errstate(all="ignore"):
+                result = _value(self.term, values)
+        except KeyError as missing:
+            raise ProblemError(f"{missing} has no value here", self.place) from None
+        return result if np.ndim(result) else float(result)
+
+    def __call__(self, values: Values) -> Value:
+        result = self.unchecked(values)
+        finite = np.isfinite(result)
+        if not finite.all():
+            state = "is not defined" if np.isnan(result).any() else "is infinite or too large"
+            case = failing_case(~finite, self.names, values)
+            raise ProblemError(f"'{self.text}' {state}{case}", self.place)
+        return result
+
+
+# Constants stay plain floats: large files hold hundreds of thousands of them.
+Number: TypeAlias = float | Expression
+
+
+def evaluate(number: Number, values: Values) -> Value:
+    return number(values) if isinstance(number, Expression) else number
+
+
+def names_of(*numbers: object) -> frozenset[str]:
+    """Every name on which the expressions among `numbers` depend."""
+    return frozenset().union(*(n.names for n in numbers if isinstance(n, Expression)))
+
+
+def names_in(term: Term) -> frozenset[str]:
+    if isinstance(term, Call):
+        return frozenset().union(*map(names_in, term.arguments))
+    return frozenset([term] if isinstance(term, str) else [])
+
+
+def _value(term: Term, values: Values) -> Value:
+    if isinstance(term, str):
+        return values[term]
+    if isinstance(term, Call):
+        assert term.function is not None
+        return term.function.apply(*[_value(argument, values) for argument in term.arguments])
+    return term
+
+
+def degree(term: Term, names: Collection[str]) -> float:
+    """The degree of `term` as a polynomial in `names` together: 1 if affine, inf if it is none."""
+    if not isinstance(term, Call):
+        return float(term in names)
+    degrees = [degree(argument, names) for argument in term.arguments]
+    match term.name, term.arguments:
+        case "+" | "-" | "negate", _:
+            return max(degrees)
+        case "*", _:
+            return sum(degrees)
+        case "^", (_, float(power)) if power > 0 and power.is_integer():
+            return degrees[0] * power
+        case "/", _ if not degrees[1]:
+            return degrees[0]
+        case "if" | "npv", _ if not degrees[0]:
+            return max(degrees)
+    return math.inf if any(degrees) else 0.0
+
+
+def first_where(failed: Array, value: Value) -> float:
+    """`value` at the first case that `failed`."""
+    failed, spread = np.broadcast_arrays(failed, value)
+    return float(spread.flat[np.argmax(failed)])
+
+
+def failing_case(failed: Array, names: Collection[str], values: Values) -> str:
+    """` when a = 1.5, b = 2`, at the first case that `failed`; empty without names."""
+    parts = [f"{n} = {first_where(failed, values[n]):.7g}" for n in sorted(names) if n in values]
+    return f" when {', '.join(parts)}" if parts else ""

@@ -1,0 +1,92 @@
+"""Named numbers that a problem's expressions share, and that sweeps vary."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING
+
+from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.errors import Place, ProblemError
+from bayesdec_cli.model.expression import Number, evaluate, names_of
+from bayesdec_cli.model.names import Names
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.distributions.formula import Formula
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Without a `value`, it is the mean of `distribution`.
+
+    Each part of a Dirichlet is a parameter of its own (`stage.early`), at index `part` of the
+    `distribution` that they share.
+    """
+
+    value: Number | None
+    place: Place | None = None
+    range: tuple[Number, Number] | None = None
+    distribution: "Formula | None" = None
+    part: int | None = None
+    description: str | None = None
+
+    @cached_property
+    def needs(self) -> frozenset[str]:
+        if self.value is None and self.distribution is not None:
+            return self.distribution.names
+        return names_of(self.value)
+
+    def base(self, values: Values) -> Value:
+        if self.value is not None:
+            return evaluate(self.value, values)
+        assert self.distribution is not None
+        return self.distribution.base_case(values, self.part)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    declared: Mapping[str, Parameter] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names("parameter", self.declared)
+
+    @cached_property
+    def order(self) -> tuple[str, ...]:
+        """Every parameter, after those that it names."""
+        graph = {name: p.needs & self.declared.keys() for name, p in self.declared.items()}
+        try:
+            return tuple(TopologicalSorter(graph).static_order())
+        except CycleError as cycle:
+            loop = cycle.args[1]
+            message = f"parameters are defined by each other: {' -> '.join(loop)}"
+            raise ProblemError(message, self.declared[loop[0]].place) from None
+
+    def resolve(self, fixed: Values | None = None) -> dict[str, Value]:
+        """`fixed`, and every parameter that follows from it.
+
+        One that needs a name with no value yet (`cycle`, a continuous chance node) is left out:
+        resolve again with that name in `fixed`.
+        """
+        values = dict(fixed or {})
+        for name in self.order:
+            parameter = self.declared[name]
+            if name not in values and parameter.needs <= values.keys():
+                values[name] = parameter.base(values)
+        return values
+
+    def closure(self, names: frozenset[str]) -> frozenset[str]:
+        """`names`, and all that they depend on through parameters."""
+        found = set(names)
+        for name in reversed(self.order):
+            if name in found:
+                found |= self.declared[name].needs
+        return frozenset(found)
+
+    def set(self, numbers: Mapping[str, Number]) -> "Parameters":
+        """With new base values. They are then certain; their ranges stay."""
+        changed = {
+            name: replace(self.declared[name], value=number, distribution=None, part=None)
+            for name, number in numbers.items()
+        }
+        return Parameters({**self.declared, **changed})

@@ -1,0 +1,52 @@
+"""What every kind of problem has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+from bayesdec_cli.model.arrays import Values
+from bayesdec_cli.model.errors import Place
+from bayesdec_cli.model.functions import Function
+from bayesdec_cli.model.parameters import Parameters
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.utility import Utility
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Problem(ABC):
+    """A frozen, valid problem. Inside it, every amount is a loss.
+
+    `kind` names it for people and in JSON; `engine` is the package under `decide` that solves
+    it. `sign` is -1 where the file speaks of payoffs: a loss times `sign` is in the file's terms.
+    `place` is the top of the file, whose text is `place.source.text`.
+    """
+
+    kind: ClassVar[str]
+    engine: ClassVar[str]
+
+    place: Place
+    title: str | None = None
+    description: str | None = None
+    unit: str | None = None
+    parameters: Parameters = field(default_factory=Parameters)
+    lookups: Mapping[str, Function] = field(default_factory=dict)
+    expect: Place | None = None
+    sign: int = 1
+    utility: "Utility | None" = None
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} problem {self.title or self.place.source.name!r}>"
+
+    @property
+    def objective(self) -> str:
+        return "minimize" if self.sign > 0 else "maximize"
+
+    @abstractmethod
+    def bind(self, fixed: Values) -> object:
+        """Evaluate and check every number, with the parameters in `fixed` at those values.
+
+        Each value is a number or an array along the batch axis; the other parameters follow from
+        `parameters.resolve(fixed)`. The reader calls it with none, to validate the base case.
+        """

@@ -1,0 +1,109 @@
+"""A table: states, actions, losses, and experiments whose results are independent given the state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value, Values, stack
+from bayesdec_cli.model.errors import Faults, Place
+from bayesdec_cli.model.expression import Number, evaluate
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.probabilities import Row
+from bayesdec_cli.model.problem import Problem
+
+
+class Likelihood(Protocol):
+    def bind(self, values: Values) -> Array:
+        """P(outcome | one state), as [outcome, batch]."""
+
+
+class Experiment(NamedTuple):
+    """`likelihood` has a row for each state."""
+
+    name: str
+    outcomes: Names
+    likelihood: Sequence[Likelihood]
+    cost: Number
+    max_repeats: int
+    required: bool
+    place: Place
+
+
+class Rule(NamedTuple):
+    """Take `action`, or run `experiment` and then follow the rule for its outcome.
+
+    All are indices. An outcome that is impossible in every state may have no rule.
+    """
+
+    action: int | None = None
+    experiment: int | None = None
+    then: Mapping[int, "Rule"] = {}
+    place: Place | None = None
+
+
+class BoundTable(NamedTuple):
+    """A table's numbers; each batch axis has length one where nothing varies.
+
+    `prior` is [state, batch], `loss` [action, state, batch], each of `likelihoods`
+    [outcome, state, batch], and `costs` [experiment, batch]. `values` are the parameters'.
+    """
+
+    prior: Array | None
+    loss: Array
+    likelihoods: list[Array]
+    costs: Array
+    values: Values
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Table(Problem):
+    """`amounts` is by action and then state, in the file's sign.
+
+    `state_values` are the named numbers that each state carries.
+    """
+
+    kind = "table"
+    engine = "table"
+
+    states: Names
+    actions: Names
+    prior: Row | None
+    amounts: Sequence[Sequence[Number]]
+    experiments: Sequence[Experiment] = ()
+    max_experiments: int = 1
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    state_values: Sequence[Mapping[str, Number]] = ()
+
+    def bind(self, fixed: Values) -> BoundTable:
+        values = self.parameters.resolve(fixed)
+        in_state = [
+            self.parameters.resolve(values | {n: evaluate(v, values) for n, v in carried.items()})
+            for carried in self.state_values
+        ] or [values] * len(self.states)
+        faults = Faults()
+        prior = None
+        with faults:
+            prior = None if self.prior is None else self.prior.bind(values)
+        cells: list[Value] = []
+        for amounts in self.amounts:
+            with faults:
+                cells += map(evaluate, amounts, in_state)
+        likelihoods: list[list[Array]] = []
+        costs: list[Value] = []
+        for experiment in self.experiments:
+            likelihoods.append([])
+            with faults:
+                costs.append(evaluate(experiment.cost, values))
+            for row, known in zip(experiment.likelihood, in_state, strict=True):
+                with faults:
+                    likelihoods[-1].append(row.bind(known))
+        faults.check()
+        return BoundTable(
+            prior,
+            self.sign * stack(cells).reshape(len(self.actions), len(self.states), -1),
+            [np.stack(np.broadcast_arrays(*rows), axis=1) for rows in likelihoods],
+            stack(costs),
+            values,
+        )

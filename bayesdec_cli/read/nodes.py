@@ -1,0 +1,221 @@
+"""YAML as nodes that know their place, with every scalar left as text."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import yaml
+
+from bayesdec_cli.model.errors import Faults, Limit, Place, ProblemError, Source
+
+NESTING = Limit("levels of nesting in YAML", 1_000)
+NODES = Limit("values in a file, with aliases expanded", 20_000_000)
+ALIASED = Limit("values that YAML aliases repeat", 1_000_000)
+
+
+class Scalar(Place):
+    __slots__ = ("text",)
+
+    def __init__(self, source: Source, line: int, column: int, text: str) -> None:
+        self.source, self.line, self.column, self.text = source, line, column, text
+
+
+class Sequence(Place):
+    __slots__ = ("items",)
+
+    def __init__(self, source: Source, line: int, column: int, items: "list[Node]") -> None:
+        self.source, self.line, self.column, self.items = source, line, column, items
+
+
+class Mapping(Place):
+    """`keys` and `values` run side by side, in the file's order."""
+
+    __slots__ = ("keys", "values")
+
+    def __init__(self, source: Source, line: int, column: int, flat: list[Any]) -> None:
+        self.source, self.line, self.column = source, line, column
+        self.keys: list[Scalar] = flat[::2]
+        self.values: list[Node] = flat[1::2]
+
+    def pairs(self) -> "Iterator[tuple[Scalar, Node]]":
+        return zip(self.keys, self.values, strict=True)
+
+    def get(self, key: str) -> "Node | None":
+        """The value at a lower-case `key`, in whatever case the file has it."""
+        return next((value for k, value in self.pairs() if k.text.lower() == key), None)
+
+
+Node: TypeAlias = Scalar | Sequence | Mapping
+
+
+def parse_yaml(source: Source, faults: Faults) -> Node:
+    """Compose libyaml's events, which is many times faster than `yaml.load`.
+
+    Faults that leave the structure readable go to `faults`; the others are raised.
+    """
+    try:
+        return _compose(source, faults)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(source, error) from None
+    except yaml.reader.ReaderError as error:
+        line = source.text.encode()[: error.position].count(b"\n") + 1
+        hint = "save the file as plain UTF-8 text"
+        raise ProblemError(f"not YAML: {error.reason}", Place(source, line), hint) from None
+
+
+def _compose(source: Source, faults: Faults) -> Node:
+    next_event: Any = yaml.CSafeLoader(source.text).get_event
+    items: list[Any] = []
+    above: list[tuple[list[Any], Any, int]] = []
+    anchors: dict[str, tuple[Node, int]] = {}
+    node: Node
+    count = aliased = 0
+    while (event := next_event()) is not None:
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            mark = event.start_mark
+            node = Scalar(source, mark.line + 1, mark.column + 1, event.value)
+            items.append(node)
+            count += 1
+            if event.anchor:
+                anchors[event.anchor] = node, 1
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            above.append((items, event, count))
+            items = []
+            count += 1
+            if len(above) > NESTING.most or count > NODES.most:
+                place = _place(source, event.start_mark)
+                NESTING.check(len(above), place, "write a long chain with 'subtrees'")
+                NODES.check(count, place)
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            inner = items
+            items, start, before = above.pop()
+            mark = start.start_mark
+            if kind is yaml.MappingEndEvent:
+                node = Mapping(source, mark.line + 1, mark.column + 1, inner)
+                _check_keys(node, start.flow_style, faults)
+            else:
+                node = Sequence(source, mark.line + 1, mark.column + 1, inner)
+                if start.flow_style:
+                    _check_commas(inner, faults)
+            items.append(node)
+            if start.anchor:
+                anchors[start.anchor] = node, count - before
+        elif kind is yaml.AliasEvent:
+            place = _place(source, event.start_mark)
+            if event.anchor not in anchors:
+                hint = "an alias must come after the whole of its anchor; quote text with a *"
+                raise ProblemError(f"unknown alias '*{event.anchor}'", place, hint)
+            node, size = anchors[event.anchor]
+            items.append(node)
+            count += size
+            aliased += size
+            ALIASED.check(aliased, place, "share parts of a tree with 'subtrees'")
+    documents = [item for item in items if type(item) is not Scalar or item.text]
+    if not documents:
+        hint = "'bayesdec example oil' prints a problem to start from"
+        raise ProblemError("the file is empty", Place(source, 1), hint)
+    if len(documents) > 1:
+        raise ProblemError("a second YAML document", documents[1], "keep one problem in a file")
+    return documents[0]
+
+
+def _place(source: Source, mark: Any) -> Place:
+    return Place(source, mark.line + 1, mark.column + 1)
+
+
+def _check_keys(mapping: Mapping, in_braces: bool, faults: Faults) -> None:
+    try:
+        texts = {key.text for key in mapping.keys}
+    except AttributeError:
+        key = next(key for key in mapping.keys if type(key) is not Scalar)
+        raise ProblemError("a key must be a name", key, "quote a name with brackets") from None
+    if in_braces:
+        _check_braces(mapping)
+    if len(texts) < len(mapping.keys):
+        first: dict[str, tuple[Scalar, Node]] = {}
+        for key, value in mapping.pairs():
+            if key.text in first:
+                hint = f"it is first given on line {first[key.text][0].line}"
+                faults.add(f"duplicate key '{key.text}'", key, hint)
+            first.setdefault(key.text, (key, value))
+        mapping.keys, mapping.values = map(list, zip(*first.values(), strict=True))
+    if "<<" in texts:
+        _merge(mapping)
+
+
+def _check_braces(mapping: Mapping) -> None:
+    """In `{}` a comma ends a value, so `1,000` and `max(a, b)` fall apart."""
+    for at, value in enumerate(mapping.values):
+        if type(value) is not Scalar or value.text:
+            continue
+        key = mapping.keys[at]
+        before = mapping.values[at - 1]
+        hint = 'in {}, a comma ends a value: quote one that has commas, as in "max(a, b)"'
+        if at and type(before) is Scalar and (key.text[:1].isdigit() or "(" in before.text):
+            raise ProblemError(f"'{before.text},{key.text}' is cut at its comma", before, hint)
+        if ":" in key.text:
+            hint = "put a space after the colon"
+        raise ProblemError(f"'{key.text}' has no value", key, hint)
+
+
+def _check_commas(items: list[Node], faults: Faults) -> None:
+    """`[5,000]` would otherwise be the two numbers 5 and 0."""
+    for at in range(1, len(items)):
+        item = items[at]
+        if type(item) is Scalar and item.text[:1] == "0" and item.text[1:2].isdigit():
+            before = items[at - 1]
+            if (
+                type(before) is Scalar
+                and before.text[-1:].isdigit()
+                and (before.line, before.column + len(before.text) + 1) == (item.line, item.column)
+            ):
+                faults.add(
+                    f"'{before.text},{item.text}' could be one number or two",
+                    before,
+                    "in [], a comma separates: drop it or quote the number, or add a space",
+                )
+
+
+def _merge(mapping: Mapping) -> None:
+    """YAML's `<<`: the keys of other mappings, where this one lacks them."""
+    pairs = {key.text: (key, value) for key, value in mapping.pairs()}
+    merged = pairs.pop("<<")[1]
+    for other in merged.items if isinstance(merged, Sequence) else [merged]:
+        if not isinstance(other, Mapping):
+            raise ProblemError("'<<' merges only mappings", other)
+        for key, value in other.pairs():
+            pairs.setdefault(key.text, (key, value))
+    mapping.keys = [key for key, _ in pairs.values()]
+    mapping.values = [value for _, value in pairs.values()]
+
+
+def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
+    mark = error.problem_mark or error.context_mark
+    place = _place(source, mark) if mark else Place(source)
+    lines = source.text.split("\n")
+    line = lines[place.line - 1] if 0 < place.line <= len(lines) else ""
+    hint = "check the indentation, and quote text that holds ': ' or starts with a symbol"
+    if re.match(r" *\t", line):
+        hint = "indent with spaces, not tabs"
+    elif error.context_mark and "flow" in (error.context or ""):
+        hint = f"is the bracket on line {error.context_mark.line + 1} closed?"
+    return ProblemError(f"not valid YAML: {error.problem}", place, hint)
+
+
+def from_python(data: object, source: Source, depth: int = 0) -> Node:
+    """Nodes for dicts, lists, arrays and scalars; a line number would mean nothing here."""
+    NESTING.check(3 * depth, Place(source))
+    if hasattr(data, "tolist"):
+        data = data.tolist()
+    if hasattr(data, "items"):
+        flat = [from_python(part, source, depth + 1) for pair in data.items() for part in pair]
+        mapping = Mapping(source, 0, 1, flat)
+        faults = Faults()
+        _check_keys(mapping, False, faults)
+        faults.check()
+        return mapping
+    if isinstance(data, list | tuple | range):
+        return Sequence(source, 0, 1, [from_python(item, source, depth + 1) for item in data])
+    text = "" if data is None else str(data).lower() if isinstance(data, bool) else str(data)
+    return Scalar(source, 0, 1, text)

@@ -1,0 +1,96 @@
+"""The `parameters` block, and values set from outside the file."""
+
+import re
+from collections.abc import Mapping as Pairs
+
+from bayesdec_cli.model.errors import Faults, ProblemError, Source
+from bayesdec_cli.model.expression import Number
+from bayesdec_cli.model.parameters import Parameter, Parameters
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, list_of
+from bayesdec_cli.read.nodes import Mapping, Node, Scalar, from_python
+from bayesdec_cli.read.scope import Scope
+from bayesdec_cli.read.shapes import declare, items, mapping, scalar
+from bayesdec_cli.read.terms import NAME
+
+PARAMETER = Block(
+    "parameter",
+    {
+        "value": Key(NUMBER, "the base case; by default the mean of the distribution"),
+        "range": Key(list_of(NUMBER), "[low, high], for sensitivity and robust"),
+        "distribution": Key(TEXT, "the doubt about it, for sensitivity --draws"),
+        "description": Key(TEXT, "text for people"),
+    },
+)
+
+
+def parameter_names(node: Node | None) -> list[str]:
+    """The names that the block declares, a Dirichlet's by their parts."""
+    if node is None or not mapping(node, "parameters by name").keys:
+        return []
+    block = mapping(node)
+    declare("parameter", block.keys, node)
+    return [name for key, value in block.pairs() for name in _parts(key, value) or [key.text]]
+
+
+def _parts(key: Scalar, node: Node) -> list[str]:
+    written = node.get("distribution") if isinstance(node, Mapping) else None
+    if written is None:
+        return []
+    from bayesdec_cli.read.distributions import part_names
+
+    return [f"{key.text}.{part}" for part in part_names(written)]
+
+
+def read_parameters(node: Node | None, scope: Scope) -> Parameters:
+    declared: dict[str, Parameter] = {}
+    faults = Faults()
+    for key, value in mapping(node).pairs() if node else ():
+        with faults:
+            if not re.fullmatch(NAME, key.text) or key.text.lower() in ("rest", "and", "or", "not"):
+                hint = "use letters, digits and _, and none of: rest, and, or, not"
+                raise ProblemError(f"'{key.text}' cannot name a parameter", key, hint)
+            declared |= _parameter(key, value, scope)
+    faults.check()
+    return Parameters(declared)
+
+
+def _parameter(key: Scalar, node: Node, scope: Scope) -> dict[str, Parameter]:
+    if not isinstance(node, Mapping):
+        return {key.text: Parameter(scope.number(node), key)}
+    fields = PARAMETER.read(node)
+    value = scope.number(fields["value"]) if "value" in fields else None
+    about = scalar(fields["description"], "text").text if "description" in fields else None
+    ends = formula = None
+    if "range" in fields:
+        numbers = scope.numbers(items(fields["range"], "[low, high]"))
+        if len(numbers) != 2:
+            raise ProblemError("a range has two ends: [low, high]", fields["range"])
+        ends = low, high = numbers[0], numbers[1]
+        if isinstance(low, float) and isinstance(high, float) and low > high:
+            raise ProblemError("a range goes from low to high", fields["range"])
+    if "distribution" in fields:
+        from bayesdec_cli.read.distributions import read_distribution
+
+        formula = read_distribution(fields["distribution"], scope)
+    elif value is None:
+        raise ProblemError(f"parameter '{key.text}' needs a 'value' or a 'distribution'", key)
+    if not (parts := _parts(key, node)):
+        return {key.text: Parameter(value, key, ends, formula, None, about)}
+    if ends or value is not None:
+        raise ProblemError("a Dirichlet parameter takes neither 'value' nor 'range'", key)
+    return {name: Parameter(None, key, None, formula, at, about) for at, name in enumerate(parts)}
+
+
+def read_settings(problem: Problem, settings: Pairs[str, object]) -> Parameters:
+    """The problem's parameters after `--set NAME=VALUE`, where a value may be an expression."""
+    parameters = problem.parameters
+    scope = Scope(parameters.names, problem.lookups)
+    numbers: dict[str, Number] = {}
+    faults = Faults()
+    for name, value in settings.items():
+        node = from_python(value, Source(f"--set {name}"))
+        with faults:
+            numbers[parameters.names.spelling(name, node)] = scope.number(node)
+    faults.check()
+    return parameters.set(numbers)

@@ -1,0 +1,105 @@
+"""From a file or a mapping to a valid problem of whichever kind it holds."""
+
+import re
+from collections.abc import Mapping as Pairs
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from bayesdec_cli.model.errors import Faults, ProblemError, Source
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.read.files import decode, read_bytes, source_name
+from bayesdec_cli.read.header import Context
+from bayesdec_cli.read.nodes import Mapping, Node, from_python, parse_yaml
+from bayesdec_cli.read.parameters import read_settings
+from bayesdec_cli.read.shapes import expected
+
+# The key that marks each kind, in order of precedence, and the module that reads it.
+# Each module has `PROBLEM`, the block of its top level, and `read(root, context)`.
+READERS = {
+    "tree": "tree",
+    "diagram": "diagram",
+    "regression": "regression",
+    "groups": "groups",
+    "series": "series",
+    "models": "comparison",
+    "states": "table",
+    "experiments": "table",
+    "likelihood": "parametric",
+    "samples": "parametric",
+    "actions": "table",
+    "prior": "parametric",
+}
+
+
+def is_foreign(content: bytes) -> bool:
+    """Whether another program saved it: XML, or the JSON of SilverDecisions."""
+    start = content[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if start.startswith(b"{"):
+        return (
+            re.search(rb'"(SilverDecisions|childEdges)"', content.replace(b"\0", b"")) is not None
+        )
+    return start.startswith(b"<") and not start.startswith(b"<<")
+
+
+def read_source(path: Path, tree: int | None = None) -> Source:
+    """The YAML text of a problem; another program's file is translated first."""
+    content = read_bytes(path)
+    if is_foreign(content):
+        from bayesdec_cli.read.foreign import translate
+
+        return translate(content, source_name(path), tree)
+    return decode(content, source_name(path))
+
+
+def read_problem(
+    origin: Path | Pairs[str, object], settings: Pairs[str, object], data: Path | None = None
+) -> Problem:
+    if isinstance(origin, Path):
+        return read_text(read_source(origin), origin.parent, settings, data)
+    root = from_python(origin, Source("<mapping>"))
+    return _read(root, Context(Path(), data, Faults()), settings)
+
+
+def read_text(
+    source: Source, folder: Path, settings: Pairs[str, object] = {}, data: Path | None = None
+) -> Problem:
+    faults = Faults()
+    with faults:
+        return _read(parse_yaml(source, faults), Context(folder, data, faults), settings)
+    raise faults.error()
+
+
+def _read(root: Node, context: Context, settings: Pairs[str, object]) -> Problem:
+    with context.faults:
+        problem = _read_kind(root, context)
+        if context.data and problem.engine != "statistical":
+            raise ProblemError(f"--data does not apply: a {problem.kind} has no data", root)
+        problem = with_settings(problem, settings)
+    context.faults.check()
+    return problem
+
+
+def with_settings(problem: Problem, settings: Pairs[str, object]) -> Problem:
+    """The problem with some parameters set, its numbers checked at those values."""
+    if settings:
+        problem = replace(problem, parameters=read_settings(problem, settings))
+    problem.bind({})
+    return problem
+
+
+def _read_kind(root: Node, context: Context) -> Problem:
+    hint = "'bayesdec example' lists problems to start from"
+    if not isinstance(root, Mapping):
+        raise expected("a problem, with keys such as 'states' or 'tree'", root, hint)
+    keys = {key.text.lower(): key for key in root.keys}
+    marker = next((marker for marker in READERS if marker in keys), None)
+    if marker is None:
+        markers = Names("key", READERS)
+        for text, key in keys.items():
+            if (close := markers.suggestion(text)).startswith("did you mean"):
+                raise ProblemError(f"unknown key '{key.text}'", key, close)
+        message = "no problem here: expected 'states', 'tree', 'diagram', 'likelihood' or 'data'"
+        raise ProblemError(message, root, hint)
+    return import_module(f"bayesdec_cli.read.{READERS[marker]}").read(root, context)

@@ -1,0 +1,132 @@
+"""The grammar of expressions: text to terms, by precedence climbing. Nothing is ever `eval`ed."""
+
+import re
+
+from bayesdec_cli.model.errors import Limit, Place, ProblemError
+from bayesdec_cli.model.expression import Call, Term
+from bayesdec_cli.read.numbers import MINUS_SIGNS, parse_number
+
+DEPTH = Limit("levels of brackets and operators in an expression", 200)
+LENGTH = Limit("characters in an expression", 20_000)
+
+NAME = r"[^\W\d]\w*(?:\.\w+)*"
+_TOKEN = (
+    r"(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+|\s*%)?)"
+    rf"|(?P<name>{NAME})|`(?P<quoted>[^`]+)`|(?P<symbol>\*\*|[<>=!]=|<>|\S)"
+)
+_SYNONYMS = {"**": "^", "==": "=", "<>": "!=", "≤": "<=", "≥": ">=", "≠": "!=", "×": "*"}
+COMPARISONS = ("<", "<=", ">", ">=", "=", "!=")
+_NOT, _COMPARE, _NEGATE = 3, 4, 7
+_POWER = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
+_POWER |= dict.fromkeys(COMPARISONS, _COMPARE)
+_HINTS = {
+    ",": "in an expression, write numbers without commas: 1000, 0.6",
+    ":": "write a ratio as 3/20, and a time in one unit",
+    "%": "% goes straight after a number, and means per cent",
+} | dict.fromkeys("$€£¥", "leave the currency out, and name it under 'unit'")
+
+
+def parse_term(text: str, place: Place | None = None) -> Term:
+    """The term that `text` spells, with its names as written. `a < x < b` becomes an `and`."""
+    LENGTH.check(len(text), place)
+    parser = _Parser(text, place)
+    term, _ = parser.climb(0, 0)
+    parser.take("end")
+    return term
+
+
+class _Parser:
+    """Methods give a term with its height, since later walks over a term recurse."""
+
+    def __init__(self, text: str, place: Place | None) -> None:
+        self.text = text
+        self.place = place
+        found = re.finditer(_TOKEN, text.translate(MINUS_SIGNS))
+        self.tokens = [("end", ""), *reversed([_token(match) for match in found])]
+
+    def peek(self, ahead: int = 1) -> str:
+        return self.tokens[-ahead][0]
+
+    def take(self, kind: str) -> str:
+        if self.peek() != kind:
+            raise self.unexpected()
+        return self.tokens.pop()[1]
+
+    def unexpected(self) -> ProblemError:
+        kind, found = self.tokens[-1]
+        shown = self.text if len(self.text) < 70 else self.text[:67] + "..."
+        if kind == "end":
+            unclosed = self.text.count("(") > self.text.count(")")
+            hint = 'inside {} or [], quote an expression with commas: "max(a, b)"'
+            cause = "a parenthesis is not closed" if unclosed else "it ends too soon"
+        else:
+            unclosed, cause = True, f"unexpected '{found}'"
+            hint = _HINTS.get(kind, "expected a number, or an expression such as 2 * price")
+        message = f"cannot read '{shown}': {cause}"
+        return ProblemError(message, self.place, hint if unclosed else None)
+
+    def climb(self, least: int, depth: int) -> tuple[Term, int]:
+        DEPTH.check(depth, self.place)
+        left, height = self.operand(depth)
+        compared: Term | None = None
+        while (power := _POWER.get(self.peek(), 0)) > least:
+            operator = self.tokens.pop()[0]
+            right, other = self.climb(power - (operator == "^"), depth + 1)
+            if power == _COMPARE and compared is not None:
+                left = Call("and", (left, Call(operator, (compared, right))))
+            else:
+                left = Call(operator, (left, right))
+            compared = right if power == _COMPARE else None
+            height = max(height, other) + 1
+            DEPTH.check(height, self.place, "give parts of it names under 'parameters'")
+        return left, height
+
+    def operand(self, depth: int) -> tuple[Term, int]:
+        kind = self.peek()
+        if kind not in ("number", "name", "(", "-", "+", "not"):
+            raise self.unexpected()
+        text = self.take(kind)
+        if kind == "number":
+            number = parse_number(text, self.place)
+            assert number is not None
+            return number, 0
+        if kind == "name":
+            return self.call(text, depth) if self.peek() == "(" else (text, 0)
+        term, height = self.climb({"(": 0, "not": _NOT}.get(kind, _NEGATE), depth + 1)
+        if kind == "(":
+            self.take(")")
+        elif kind != "+":
+            term = Call("not" if kind == "not" else "negate", (term,))
+        return term, height + 1
+
+    def call(self, name: str, depth: int) -> tuple[Term, int]:
+        self.take("(")
+        arguments: list[Term] = []
+        keywords: list[tuple[str, Term]] = []
+        tallest = 0
+        while self.peek() != ")":
+            if arguments or keywords:
+                self.take(",")
+            # In if(a = 1, ...) the sign compares; it does not name an argument.
+            named = self.peek() == "name" and self.tokens[-2] == ("=", "=") and name.lower() != "if"
+            if named:
+                key = self.take("name")
+                self.take("=")
+            term, height = self.climb(0, depth + 1)
+            tallest = max(tallest, height)
+            if named:
+                keywords.append((key, term))
+            else:
+                arguments.append(term)
+        self.take(")")
+        return Call(name, tuple(arguments), tuple(keywords)), tallest + 1
+
+
+def _token(match: re.Match[str]) -> tuple[str, str]:
+    group = match.lastgroup or ""
+    text = match[group]
+    if group == "symbol":
+        return _SYNONYMS.get(text, text), text
+    if group == "name" and text.lower() in ("and", "or", "not"):
+        return text.lower(), text
+    return ("number" if group == "number" else "name"), text

@@ -1,0 +1,56 @@
+"""The one style of every picture, and the helpers that charts share."""
+
+from collections.abc import Callable
+from textwrap import fill
+from typing import TYPE_CHECKING, NamedTuple
+
+from bayesdec_cli.show.words import number, printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = COLOURS = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+    "#F0E442",
+)
+INK, GREY, FAINT = "#222222", "#8A8A8A", "#DDDDDD"
+DASHES = ("-", "--", "-.", ":")
+
+WIDTH = 7.5
+
+
+class Chart(NamedTuple):
+    """One picture, WIDTH by `height` inches. `name` is what `--chart` takes."""
+
+    name: str
+    title: str
+    draw: Callable[["Axes"], None]
+    height: float = 4.0
+
+
+def line_style(index: int) -> dict[str, str]:
+    """The colour and dashes of a series; yellow is too pale for a line."""
+    return {"color": COLOURS[index % 6], "linestyle": DASHES[index // 6 % len(DASHES)]}
+
+
+def label(text: str, width: int = 28, lines: int = 3) -> str:
+    """A user's text, wrapped so that it cannot run into its neighbours."""
+    return fill(printable(text), width, max_lines=lines, placeholder="…")
+
+
+def legend(axes: "Axes", entries: list[tuple[object, str]]) -> None:
+    """Beside the axes, where it covers nothing. Given outright, a name may start with `_`."""
+    handles, names = [handle for handle, _ in entries], [label(n, 22) for _, n in entries]
+    axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.01, 1))  # type: ignore[arg-type]
+
+
+def plain_ticks(axis: "Axis") -> None:
+    """Tick labels as the text output writes numbers. Every linear axis starts with these."""
+    axis.set_major_formatter(lambda value, _: number(float(f"{value:.12g}"), 9))

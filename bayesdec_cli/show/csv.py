@@ -1,0 +1,49 @@
+"""Results as CSV, a whole column at a time: the csv module is too slow for a million rows."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import orjson
+
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.show.document import Cell, Column, Labels, sheets_of
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def to_csv(result: Result, table: str | None = None) -> Iterator[bytes]:
+    sheets = sheets_of(result)
+    sheet = sheets[Names("table", sheets).spelling(table) if table else next(iter(sheets))]
+    yield b",".join(map(_field, sheet.header)) + b"\n"
+    for chunk in sheet.chunks:
+        if lines := b"\n".join(map(b",".join, zip(*_pieces(chunk), strict=True))):
+            yield lines + b"\n"
+
+
+def _pieces(chunk: Sequence[Column]) -> Iterator[list[bytes]]:
+    """Each column's fields. An array [row, column] stands for several columns."""
+    for column in chunk:
+        if isinstance(column, Labels):
+            yield np.array([*map(_field, column.names)], dtype=object)[column.codes].tolist()
+        elif not isinstance(column, np.ndarray):
+            yield [_field(cell) for cell in column]
+        elif len(column):
+            text = orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY)
+            text = text.replace(b"null", b"")
+            yield text[1:-1].split(b",") if column.ndim == 1 else text[2:-2].split(b"],[")
+        else:
+            yield []
+
+
+def _field(cell: Cell) -> bytes:
+    if not isinstance(cell, str):
+        return orjson.dumps(cell, option=orjson.OPT_SERIALIZE_NUMPY).replace(b"null", b"")
+    # A spreadsheet would run such text as a formula.
+    if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell):
+        cell = "'" + cell
+    if _NEEDS_QUOTES.search(cell):
+        cell = '"' + cell.replace('"', '""') + '"'
+    return cell.encode()

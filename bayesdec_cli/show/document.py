@@ -1,0 +1,94 @@
+"""What a page says, apart from how it looks: the terminal and the report both lay these out.
+
+All text here is plain. Whoever lays it out escapes it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from bayesdec_cli.decide.result import Part, Result
+from bayesdec_cli.model.arrays import Array
+
+if TYPE_CHECKING:
+    from bayesdec_cli.decide.solution import Branch
+
+Cell: TypeAlias = str | float | bool | None
+
+
+class Verdict(NamedTuple):
+    """The answer, in a sentence or two. It comes first."""
+
+    text: str
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Paragraph(NamedTuple):
+    text: str
+
+
+class Table(NamedTuple):
+    """Numbers are rounded and aligned by column. `marked` rows are the chosen ones."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    marked: Collection[int] = ()
+
+
+class Outline(NamedTuple):
+    """A folded-back tree, of which the terminal shows about `rows` branches."""
+
+    root: "Branch"
+    rows: int | None
+
+
+Block: TypeAlias = Verdict | Heading | Paragraph | Table | Outline
+
+
+class Labels(NamedTuple):
+    """A column of text as indices into `names`, so that each name is quoted once."""
+
+    codes: Array
+    names: Sequence[str]
+
+
+Column: TypeAlias = Array | Labels | Sequence[Cell]
+
+
+class Sheet(NamedTuple):
+    """A table for CSV, at full precision, streamed as chunks of equally long columns."""
+
+    header: Sequence[str]
+    chunks: Iterable[Sequence[Column]]
+
+
+def sheet_of(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Sheet:
+    """A sheet from rows, which are not read until it is written."""
+
+    def chunks() -> Iterator[Sequence[Column]]:
+        yield list(zip(*rows, strict=True))
+
+    return Sheet(header, chunks())
+
+
+def _page(part: Part) -> ModuleType:
+    return import_module(f"bayesdec_cli.show.pages.{part.view}")
+
+
+def blocks_of(result: Result) -> Iterator[Block]:
+    """Each section's `blocks(section, result)`, in order."""
+    for section in result.sections():
+        yield from _page(section).blocks(section, result)
+
+
+def sheets_of(result: Result) -> dict[str, Sheet]:
+    """Each section's `sheets(section, result)`, by name; the first is the default."""
+    found: dict[str, Sheet] = {}
+    for section in result.sections():
+        if sheets := getattr(_page(section), "sheets", None):
+            found |= sheets(section, result)
+    return found

@@ -1,0 +1,73 @@
+"""Charts to SVG, PNG or PDF."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.show.chart import COLOURS, FAINT, GREY, INK, WIDTH, Chart, label, plain_ticks
+
+FORMATS = ("svg", "png", "pdf")
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "text.color": INK,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
+    "grid.color": FAINT,
+    "grid.linewidth": 0.5,
+    "legend.frameon": False,
+    "lines.linewidth": 1.8,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+}
+# Without dates, the same problem gives the same bytes.
+_METADATA: dict[str, dict[str, None]] = {
+    "svg": dict.fromkeys(["Date", "Creator", "Format", "Type"]),
+    "pdf": {"CreationDate": None},
+    "png": {},
+}
+
+
+def charts_of(result: Result) -> list[Chart]:
+    """Each section's `charts(section, result)`, where its view has any."""
+    found: list[Chart] = []
+    for section in result.sections():
+        if find_spec(module := f"bayesdec_cli.show.plots.{section.view}"):
+            found += import_module(module).charts(section, result)
+    return found
+
+
+def draw(charts: Sequence[Chart], form: str) -> bytes:
+    """The charts, one above the other, as the content of a file."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE | {"svg.hashsalt": charts[0].name}), warnings.catch_warnings():
+        if form == "svg":
+            # The viewer's fonts draw an SVG's text, so ours need not have every glyph.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        heights = [chart.height for chart in charts]
+        figure = Figure(figsize=(WIDTH, sum(heights)), layout="constrained")
+        panels = figure.subfigures(len(charts), squeeze=False, height_ratios=heights)
+        for chart, panel in zip(charts, panels.flat, strict=True):
+            axes = panel.add_subplot()
+            plain_ticks(axes.xaxis)
+            plain_ticks(axes.yaxis)
+            chart.draw(axes)
+            panel.suptitle(label(chart.title, 72, 2), x=0.01, ha="left", size=11, weight="bold")
+        content = io.BytesIO()
+        figure.savefig(content, format=form, metadata=_METADATA[form])
+    return content.getvalue()

@@ -1,0 +1,57 @@
+"""Results as JSON: a dataclass's fields are its keys."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import orjson
+
+from bayesdec_cli.decide.result import Result
+
+SCHEMA_VERSION = 1
+
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_SERIALIZE_NUMPY
+
+
+def to_json(result: Result, indent: bool = True) -> bytes:
+    """NaN and infinity become null. Any iterable is a list, so long ones may be lazy."""
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "kind": result.problem.kind,
+        "analysis": result.analysis,
+        "title": result.problem.title,
+        "unit": result.problem.unit,
+    }
+    for section in result.sections():
+        document |= _plain(section)
+    options = _OPTIONS | orjson.OPT_APPEND_NEWLINE | (orjson.OPT_INDENT_2 if indent else 0)
+    return orjson.dumps(document, default=_plain, option=options)
+
+
+@cache
+def _keys(kind: Any) -> list[tuple[str, str, str | None]]:
+    keys = [(f.name, f.name.removesuffix("_"), f.metadata.get("json")) for f in fields(kind)]
+    return [key for key in keys if key[2] != "hidden"]
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        found = {}
+        for name, key, manner in _keys(type(value)):  # type: ignore[arg-type]
+            item = getattr(value, name)
+            if manner is None or (manner == "optional" and item is not None):
+                # A count of rules may need more than the 64 bits that orjson allows.
+                huge = type(item) is int and item.bit_length() > 63
+                found[key] = orjson.Fragment(str(item)) if huge else item
+            elif item is not None:
+                found |= _plain(item)
+        return found
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")

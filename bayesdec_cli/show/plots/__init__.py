@@ -1,0 +1,1 @@
+"""One module for each `Result.view`, whose `charts(result)` lists its pictures."""
