@@ -20,7 +20,7 @@ class Peer(NamedTuple):
 
 
 class Case(NamedTuple):
-    """`bayesdec COMMAND PROBLEM OPTIONS`, where `make(folder)` writes the problem and gives its path.
+    """`bayesdec COMMAND PROBLEM`, where `make(folder)` writes PROBLEM and gives its path.
 
     `floors` and `megabytes` are targets. Without a `--format` in `command`, the wide run times
     each format and the Python functions. `wide` cases run only there.

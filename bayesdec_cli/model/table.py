@@ -1,4 +1,4 @@
-"""A table: states, actions, losses, and experiments whose results are independent given the state."""
+"""A table: states, actions, losses, and experiments that are independent given the state."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
