@@ -1,0 +1,154 @@
+"""Linear and integer programs, solved by HiGHS.
+
+Its tolerances are absolute, so callers scale their numbers to about one.
+"""
+
+from typing import NamedTuple
+
+import highspy
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.errors import ProblemError
+
+_OPTIONS = {
+    "output_flag": False,
+    "threads": 1,
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+    "small_matrix_value": 1e-12,
+    "mip_feasibility_tolerance": 1e-9,
+    "mip_rel_gap": 1e-9,
+    "mip_abs_gap": 1e-12,
+}
+_LOOSER = {"primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
+_Status = highspy.HighsModelStatus
+_SETTLED = (_Status.kOptimal, _Status.kInfeasible, _Status.kSolutionLimit)
+
+
+class Sparse(NamedTuple):
+    """A matrix by its nonzero entries, in any order and each at most once."""
+
+    rows: Array
+    columns: Array
+    values: Array
+    shape: tuple[int, int]
+
+
+class Optimum(NamedTuple):
+    """`duals` are the rates at which `value` grows with each row's binding bound.
+
+    `proven` is false where an integer program stopped at its `mip_max_nodes`.
+    """
+
+    value: float
+    x: Array
+    duals: Array
+    reduced_costs: Array
+    proven: bool = True
+
+
+class Program:
+    """Minimise cost @ x, with lower <= x <= upper and low <= matrix @ x <= high for each row.
+
+    After a change, `solve` starts from the last basis. `options` are HiGHS's own.
+    """
+
+    def __init__(
+        self,
+        cost: Array,
+        lower: Value = 0.0,
+        upper: Value = np.inf,
+        integer: Array | None = None,
+        **options: object,
+    ) -> None:
+        self._highs = highspy.Highs()
+        self._configure({**_OPTIONS, "presolve": "off" if integer is None else "on", **options})
+        self._highs.addVars(len(cost), *_spread(len(cost), lower, upper))
+        self.set_cost(cost)
+        if integer is not None:
+            which = np.flatnonzero(integer).astype(np.int32)
+            self._highs.changeColsIntegrality(len(which), which, np.ones(len(which), np.uint8))
+
+    def add_rows(self, matrix: Array | Sparse, low: Value = -np.inf, high: Value = np.inf) -> None:
+        """`matrix` is [row, column]."""
+        entries = _sparse(matrix)
+        count = entries.shape[0]
+        packed = _packed(entries.rows, entries.columns, entries.values, count)
+        self._highs.addRows(count, *_spread(count, low, high), *packed)
+
+    def add_columns(
+        self, cost: Array, matrix: Array | Sparse, lower: Value = 0.0, upper: Value = np.inf
+    ) -> None:
+        """`matrix` is [row, new column]."""
+        entries = _sparse(matrix)
+        packed = _packed(entries.columns, entries.rows, entries.values, len(cost))
+        self._highs.addCols(len(cost), *_spread(len(cost), cost, lower, upper), *packed)
+
+    def set_cost(self, cost: Array) -> None:
+        columns = np.arange(len(cost), dtype=np.int32)
+        self._highs.changeColsCost(len(cost), columns, *_spread(len(cost), cost))
+
+    def bound_columns(self, columns: Array, lower: Value, upper: Value) -> None:
+        """`columns` are indices in rising order, as are the `rows` of `bound_rows`."""
+        bounds = _spread(len(columns), lower, upper)
+        self._highs.changeColsBounds(len(columns), np.asarray(columns, np.int32), *bounds)
+
+    def bound_rows(self, rows: Array, low: Value, high: Value) -> None:
+        for row, least, most in zip(rows, *_spread(len(rows), low, high), strict=True):
+            self._highs.changeRowBounds(int(row), least, most)
+
+    def start_from(self, x: Array) -> None:
+        """Give an integer program a feasible point to improve on."""
+        self._highs.setSolution(len(x), np.arange(len(x), dtype=np.int32), *_spread(len(x), x))
+
+    def solve(self) -> Optimum | None:
+        """The optimum, at a vertex; None where nothing is feasible. It must be bounded."""
+        highs = self._highs
+        highs.run()
+        if highs.getModelStatus() not in _SETTLED:
+            # An ill-conditioned basis can put the tightest tolerances out of reach.
+            self._configure(_LOOSER)
+            highs.clearSolver()
+            highs.run()
+        status = highs.getModelStatus()
+        if status == _Status.kInfeasible:
+            return None
+        if status not in _SETTLED:
+            raise ProblemError(
+                f"a linear program could not be solved ({highs.modelStatusToString(status)})",
+                hint="the problem's numbers may span too many powers of ten",
+            )
+        found = highs.getSolution()
+        x, duals, reduced = map(np.array, (found.col_value, found.row_dual, found.col_dual))
+        return Optimum(highs.getObjectiveValue(), x, duals, reduced, status == _Status.kOptimal)
+
+    def optimum(self) -> Optimum:
+        """As `solve`, for a program that is feasible by construction."""
+        if (found := self.solve()) is None:
+            hint = "the problem's numbers may span too many powers of ten"
+            raise ProblemError("a linear program lost its solution to rounding", hint=hint)
+        return found
+
+    def _configure(self, options: "dict[str, object] | dict[str, float]") -> None:
+        for name, value in options.items():
+            self._highs.setOptionValue(name, value)
+
+
+def _spread(count: int, *values: Value) -> list[Array]:
+    return [np.full(count, value, dtype=float) for value in values]
+
+
+def _sparse(matrix: Array | Sparse) -> Sparse:
+    if isinstance(matrix, Sparse):
+        return matrix
+    dense = np.atleast_2d(matrix)
+    rows, columns = np.nonzero(dense)
+    return Sparse(rows, columns, dense[rows, columns], (len(dense), dense.shape[1]))
+
+
+def _packed(major: Array, minor: Array, values: Array, count: int) -> tuple[object, ...]:
+    """The entries in compressed form, as HiGHS takes them."""
+    order = np.argsort(major, kind="stable")
+    starts = np.searchsorted(major[order], np.arange(count)).astype(np.int32)
+    return len(order), starts, minor[order].astype(np.int32), values[order].astype(float)
