@@ -1,0 +1,98 @@
+"""The one interface between inference and decision.
+
+Each kind has `infer.<kind>.infer(problem, values, method, seed) -> Posterior`, where `values` are
+the parameters as plain numbers, and `method` is None for the most exact one that applies.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.marginals.base import Joint, Marginal
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.errors import Place, ProblemError, listing
+from bayesdec_cli.model.expression import Expression
+
+
+class Draws(NamedTuple):
+    """Joint draws by name. `weights` add up to one; `effective` counts independent draws' worth."""
+
+    values: Mapping[str, Array]
+    weights: Array | None = None
+    effective: float | None = None
+
+
+class Posterior(ABC):
+    """Beliefs about named unknowns, and about `next` where `predicts`.
+
+    `names` are summarised as `posterior.NAME`; `marginal` may know more. `log_evidence` is the
+    log of the marginal likelihood, or None where an improper prior leaves it arbitrary. `error`
+    holds an approximation's own figures, as JSON, and `remarks` sentences for the reader.
+
+    Only `marginal` and `draws` are needed. The other methods are routes to more exact answers
+    about several unknowns at once, which otherwise come from draws and state their error.
+    """
+
+    names: Sequence[str]
+    method: str = "exact"
+    predicts: bool = True
+    log_evidence: float | None = None
+    error: Mapping[str, object] | None = None
+    remarks: Sequence[str] = ()
+
+    @abstractmethod
+    def marginal(self, name: str) -> Marginal:
+        """Of one unknown, or of `next`. Keep it, if it is costly: it is asked for repeatedly."""
+
+    @abstractmethod
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        """About `count` joint draws of at least `names`."""
+
+    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+        """The marginal of a weighted sum of unknowns, where that is known exactly."""
+        return None
+
+    def independent(self, names: Sequence[str]) -> bool:
+        return False
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        """Pieces that add up to the joint distribution of `names`, for quadrature."""
+        return None
+
+    def prior(self, names: Sequence[str]) -> "Posterior | None":
+        """The beliefs about `names` before the data; None where they are improper."""
+        return None
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        """For the null that fixes the unknowns in `point`, against the whole model.
+
+        By default, Savage and Dickey's ratio of posterior to prior density at the point.
+        """
+        (name, value), *others = point.items()
+        if others or not value.names <= values.keys():
+            hint = "test one unknown against a number"
+            raise ProblemError(f"'{value.text}' cannot be tested in this model", value.place, hint)
+        prior = self.prior([name])
+        if prior is None:
+            raise arbitrary_factor([name], value.place)
+        at = np.array([value(values)])
+        ratio = self.marginal(name).log_density(at) - prior.marginal(name).log_density(at)
+        return float(ratio[0]) if not np.isnan(ratio[0]) else -math.inf
+
+
+def arbitrary_factor(names: Sequence[str], place: Place | None) -> ProblemError:
+    return ProblemError(
+        f"the prior of {listing(names)} is improper, so the Bayes factor would be arbitrary",
+        place,
+        "give it a proper prior, such as cauchy(0, 1), or test a region, such as an interval",
+    )
+
+
+def check_method(method: str | None, offered: Sequence[str], what: str, place: Place) -> None:
+    """Refuse a `--method` that is not among those `offered` for `what`."""
+    if method is not None and method not in offered:
+        hint = f"use {listing(offered, 'or')}"
+        raise ProblemError(f"--method {method} does not apply to {what}", place, hint)
