@@ -1,0 +1,117 @@
+"""Observations, each traceable to where it was written."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value, Values, stack
+from bayesdec_cli.model.errors import Place, ProblemError, listing, note
+from bayesdec_cli.model.expression import Expression, Number, evaluate, first_where, names_of
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Cells by row. `rows` numbers them from 0 as the source has them, and `locate` places one.
+
+    `cells` is NaN where a cell is empty. A column of names has `levels`, in order of first
+    appearance, which its cells index. `expressions` holds, by source row, the cells that name
+    parameters; only `bind` gives their values.
+    """
+
+    name: str
+    cells: Array
+    rows: Array
+    locate: Callable[[int], Place]
+    levels: tuple[str, ...] | None = None
+    expressions: Mapping[int, Expression] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_of(*self.expressions.values())
+
+    @property
+    def missing(self) -> Array:
+        return np.isnan(self.cells)
+
+    @property
+    def codes(self) -> Array:
+        """Indices into `levels`, and -1 for an empty cell."""
+        return np.nan_to_num(self.cells, nan=-1).astype(np.intp)
+
+    def place(self, at: int) -> Place:
+        return self.locate(int(self.rows[at]))
+
+    def take(self, keep: Array) -> "Column":
+        rows = self.rows[keep]
+        kept = set(rows.tolist()) if self.expressions else ()
+        expressions = {row: cell for row, cell in self.expressions.items() if row in kept}
+        column = replace(self, cells=self.cells[keep], rows=rows, expressions=expressions)
+        if self.levels is None:
+            return column
+        codes = column.codes
+        used = np.flatnonzero(np.bincount(codes + 1, minlength=1)[1:])
+        cells = np.where(codes < 0, np.nan, np.searchsorted(used, codes))
+        return replace(column, cells=cells, levels=tuple(self.levels[at] for at in used))
+
+    def bind(self, values: Values) -> Array:
+        """The numbers, as [row, batch]; the batch is 1 long unless a cell varies."""
+        if not self.expressions:
+            return self.cells[:, None]
+        found = stack([cell(values) for cell in self.expressions.values()])
+        cells = np.repeat(self.cells[:, None], found.shape[1], axis=1)
+        cells[np.searchsorted(self.rows, list(self.expressions))] = found
+        return cells
+
+    def require(self, valid: Array, cells: Array, what: str, hint: str | None = None) -> None:
+        """Refuse the first of `cells` ([row] or [row, batch]) that is not `valid`, at its place."""
+        if not valid.all():
+            failed = ~valid.reshape(len(self), -1).all(axis=1)
+            others = int(failed.sum()) - 1
+            more = f" (and {others:,} more)" if others else ""
+            message = f"{self.name} must be {what}, not {first_where(~valid, cells):.10g}{more}"
+            raise ProblemError(message, self.place(int(failed.argmax())), hint)
+
+
+def complete(columns: Iterable[Column]) -> tuple[list[Column], Array]:
+    """The columns without the rows where any is empty, and those rows' numbers, from 1."""
+    columns = list(columns)
+    empty = np.logical_or.reduce([column.missing for column in columns])
+    left_out = columns[0].rows[empty] + 1
+    if not len(left_out):
+        return columns, left_out
+    first = int(empty.argmax())
+    place = next(column for column in columns if column.missing[first]).place(first)
+    if empty.all():
+        raise ProblemError("every row of the data has an empty cell", place)
+    if len(left_out) == 1:
+        note(f"left out row {left_out[0]} of the data, which has an empty cell", place)
+    else:
+        rows = listing(map(str, left_out.tolist()))
+        note(f"left out {len(left_out):,} rows of the data that have an empty cell: {rows}", place)
+    return [column.take(~empty) for column in columns], left_out
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """A sample known only by `n` with `sum`, `mean`, `mean` and `sd`, or the outcome `x`."""
+
+    figures: Mapping[str, Number]
+    places: Mapping[str, Place]
+    place: Place
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_of(*self.figures.values())
+
+    def bind(self, values: Values) -> dict[str, Value]:
+        """The figures given. `n` is not held to whole numbers where a parameter sweeps it."""
+        found = {key: evaluate(number, values) for key, number in self.figures.items()}
+        for key in ("n", "sd"):
+            if key in found and (negative := np.less(found[key], 0)).any():
+                message = f"{key} must be 0 or more, not {first_where(negative, found[key]):.7g}"
+                raise ProblemError(message, self.places[key])
+        return found

@@ -1,0 +1,204 @@
+"""Named columns of text, turned into numbers or names as a problem asks for them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.errors import Faults, Place, ProblemError, listing, note
+from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.model.names import Names, folded
+from bayesdec_cli.read.nodes import Node, Scalar
+from bayesdec_cli.read.scope import Scope
+from bayesdec_cli.read.shapes import expected, scalar
+
+# What stands for a missing value. Among names, only the first set does: `none` may be a dose.
+_NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
+MISSING = _NO_NAME | {
+    "null",
+    "none",
+    "n.a.",
+    ".nan",
+    "\\n",
+    "missing",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+    "?",
+}
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+class Columns(ABC):
+    """`rows` are the source's rows that `where` keeps; `column` and `success` are the file's.
+
+    A column is asked for by its name, or by the node that names it.
+    """
+
+    def __init__(self, names: Names | None, count: int, place: Place) -> None:
+        self.headed = names is not None
+        self.names = names or Names("column", ["data"])
+        self.rows: Array = np.arange(count)
+        self.place = place
+        self.column: int | None = None
+        self.success: list[Scalar] = []
+
+    @abstractmethod
+    def _texts(self, at: int) -> list[str]:
+        """A column's cells, in the rows kept."""
+
+    @abstractmethod
+    def _numbers(self, columns: list[int]) -> list[Column]: ...
+
+    @abstractmethod
+    def _is_number(self, text: str) -> bool: ...
+
+    @abstractmethod
+    def locate(self, at: int, row: int) -> Place: ...
+
+    def index(self, name: Node | str) -> int:
+        if isinstance(name, str):
+            return self.names.index(name, self.place)
+        return self.names.index(scalar(name, "the name of a column").text, name)
+
+    def numbers(self, *names: Node | str) -> list[Column]:
+        """Columns of numbers. Ask for all at once: a file is then parsed in one pass."""
+        indices = [self.index(name) for name in names]
+        counted = self._chosen() if self.success else None
+        plain = [at for at in dict.fromkeys(indices) if at != counted]
+        found = dict(zip(plain, self._numbers(plain) if plain else [], strict=True))
+        return [found[at] if at in found else self._successes(at) for at in indices]
+
+    def labels(self, name: Node | str) -> Column:
+        """A column of names, which match whatever their letter case."""
+        return self._labels(self.index(name))
+
+    def holds_names(self, name: Node | str) -> bool:
+        """Whether most of a column is words; a few among numbers are mistakes, not categories."""
+        at = self.index(name)
+        if self.success and at == self._chosen():
+            return False
+        cells = [text for text in self._first_texts(at) if text.strip().lower() not in MISSING]
+        return 2 * sum(map(self._is_number, cells)) < len(cells)
+
+    def chosen(self) -> Column:
+        """The numbers of `column`, or of the only column that could be meant."""
+        return self.numbers(self.names[self._chosen()])[0]
+
+    def keep(self, kept: Array) -> None:
+        self.rows = self.rows[kept]
+
+    def matches(self, at: int, values: Iterable[Scalar]) -> Array:
+        return self._among(self._labels(at), values)
+
+    def offer(self, at: int) -> str:
+        return f"its values are {listing(self._labels(at).levels or ['all empty'])}"
+
+    def _first_texts(self, at: int) -> list[str]:
+        return self._texts(at)[:200]
+
+    def _key(self, text: str) -> object:
+        """What two cells share when they are the same value."""
+        return folded(text.strip())
+
+    def _among(self, column: Column, values: Iterable[Scalar]) -> Array:
+        keys = {self._key(value.text) for value in values}
+        found = np.array([*(self._key(level) in keys for level in column.levels or ()), False])
+        return found[column.codes]
+
+    def _column(self, at: int, cells: Array) -> Column:
+        return Column(self.names[at], cells, self.rows, partial(self.locate, at))
+
+    def _chosen(self) -> int:
+        if self.column is None and len(self.names) > 1:
+            everything = range(len(self.names))
+            if self.success:
+                able = [at for at in everything if self.matches(at, self.success).any()]
+            else:
+                able = [at for at in everything if not self.holds_names(self.names[at])]
+            if len(able) != 1:
+                hint = f"give one list, or a file with 'column': {listing(self.names, 'or')}"
+                raise ProblemError("which column holds the observations?", self.place, hint)
+            self.column = able[0]
+        return self.column or 0
+
+    def _labels(self, at: int) -> Column:
+        texts = self._texts(at)
+        levels: dict[str, tuple[int, str]] = {}
+        codes = dict.fromkeys(texts, np.nan)
+        for text in codes:
+            name = " ".join(text.split())
+            if (key := folded(name)) not in _NO_NAME:
+                codes[text] = levels.setdefault(key, (len(levels), name))[0]
+        cells = np.fromiter(map(codes.__getitem__, texts), float, len(texts))
+        return replace(self._column(at, cells), levels=tuple(name for _, name in levels.values()))
+
+    def _successes(self, at: int) -> Column:
+        column = self._labels(at)
+        levels = column.levels or ()
+        hit = self._among(column, self.success)
+        shown = listing((f"'{value.text}'" for value in self.success), "or")
+        if not hit.any() and len(levels) > 1:
+            message = f"no row has {shown} as its {column.name}"
+            raise ProblemError(message, self.success[0], self.offer(at))
+        blank = np.array([*(level.lower() in MISSING - {"none", "-"} for level in levels), True])
+        missing = blank[column.codes] & ~hit
+        others = column.take(~hit & ~missing).levels or ()
+        if len(others) > 1 or (others and not hit.any()):
+            note(f"{shown} counts as 1, and {listing(others)} as 0", self.success[0])
+        return self._column(at, np.where(missing, np.nan, hit))
+
+
+class Written(Columns):
+    """Columns written in the problem file, whose cells may be expressions."""
+
+    def __init__(
+        self, names: Names | None, columns: list[list[Node]], place: Place, scope: Scope
+    ) -> None:
+        super().__init__(names, len(columns[0]), place)
+        self._scope = scope
+        self._cells = [[_cell(node) for node in column] for column in columns]
+
+    def locate(self, at: int, row: int) -> Place:
+        return self._cells[at][row]
+
+    def _texts(self, at: int) -> list[str]:
+        return [cell.text for cell in self._cells[at]]
+
+    def _is_number(self, text: str) -> bool:
+        with Faults():
+            self._scope.number(Scalar(self.place.source, 0, 1, text))
+            return True
+        return False
+
+    def _numbers(self, columns: list[int]) -> list[Column]:
+        faults = Faults()
+        found = []
+        for at in columns:
+            cells = np.zeros(len(self.rows))
+            expressions = {}
+            for row, cell in enumerate(self._cells[at]):
+                text = cell.text.lower()
+                if (text in MISSING or text in TRUTH) and text not in self._scope.names:
+                    cells[row] = TRUTH.get(text, np.nan)
+                    continue
+                with faults:
+                    if isinstance(number := self._scope.number(cell), Expression):
+                        expressions[row] = number
+                    else:
+                        cells[row] = number
+            found.append(replace(self._column(at, cells), expressions=expressions))
+        faults.check()
+        return found
+
+
+def _cell(node: Node) -> Scalar:
+    if type(node) is not Scalar:
+        raise expected("one value", node, "write columns as {x: [1, 2], y: [3, 4]}")
+    return node

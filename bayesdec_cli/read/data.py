@@ -1,0 +1,185 @@
+"""The `data` of a statistical problem: a list, columns, a summary or a CSV file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from bayesdec_cli.model.data import Column, Summary, complete
+from bayesdec_cli.model.errors import Faults, ProblemError
+from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, list_of, map_of, words
+from bayesdec_cli.read.columns import Columns, Written
+from bayesdec_cli.read.header import Context
+from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
+from bayesdec_cli.read.scope import Scope, whole
+from bayesdec_cli.read.shapes import by_name, declare, expected, items, mapping, row, scalar, word
+
+_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
+_DECIMALS = {"point": ".", "comma": ","}
+_VALUES = either(TEXT, list_of(TEXT))
+
+SUMMARY = Block(
+    "summary",
+    {
+        "n": Key(NUMBER, "the number of observations"),
+        "sum": Key(NUMBER, "their total"),
+        "mean": Key(NUMBER, "their mean"),
+        "sd": Key(NUMBER, "their standard deviation, with n - 1 as its divisor"),
+        "x": Key(NUMBER, "the outcome of the whole sample"),
+    },
+)
+FILE = Block(
+    "data file",
+    {
+        "file": Key(TEXT, "a CSV file, relative to the problem file"),
+        "column": Key(TEXT, "the column of observations, where there are several"),
+        "success": Key(_VALUES, "the value that counts as 1; any other counts as 0"),
+        "where": Key(map_of(_VALUES), "keep only the rows that have these values"),
+        "decimal": Key(words(*_DECIMALS, *_DECIMALS.values()), "where the file leaves it open"),
+        "delimiter": Key(words(*_DELIMITERS, *_DELIMITERS.values()), "between the cells of a row"),
+    },
+)
+DATA = Key(
+    either(
+        TEXT,
+        list_of(either(TEXT, map_of(TEXT))),
+        map_of(list_of(TEXT)),
+        SUMMARY.schema,
+        FILE.schema,
+    ),
+    "a list, columns, a summary, or {file: NAME.csv}",
+)
+
+
+def read_sample(node: Node | None, scope: Scope, context: Context) -> Column | Summary | None:
+    """One variable, without its empty cells; None where there are no data."""
+    data = read_data(node, scope, context)
+    return complete([data.chosen()])[0][0] if isinstance(data, Columns) else data
+
+
+def read_columns(
+    node: Node | None, scope: Scope, context: Context, owner: Node, wanted: Iterable[str] = ()
+) -> Columns:
+    """Rows, for the block `owner` that needs them. Names in `wanted` help to find a header."""
+    data = read_data(node, scope, context, wanted)
+    hint = "give 'data' as columns, {x: [1, 2], y: [3, 4]}, or as {file: NAME.csv}, or use --data"
+    if data is None:
+        raise ProblemError("there are no data", owner, hint)
+    if isinstance(data, Summary):
+        raise ProblemError("a summary is not enough here: each row is needed", data.place, hint)
+    return data
+
+
+def read_data(
+    node: Node | None, scope: Scope, context: Context, wanted: Iterable[str] = ()
+) -> Columns | Summary | None:
+    if isinstance(node, Mapping) and _names_file(node):
+        return _read_file(FILE.read(node), node, context, wanted)
+    if context.data:
+        return _read_file({}, node, context, wanted)
+    if node is None:
+        return None
+    if isinstance(node, Scalar):
+        if Path(scalar(node, "data").text).suffix.lower() in (".csv", ".tsv", ".txt"):
+            return _read_file({"file": node}, node, context, wanted)
+        node = Sequence(node.source, node.line, node.column, [node])
+    if isinstance(node, Sequence):
+        return _read_list(node, scope)
+    if any(isinstance(value, Sequence) for value in node.values):
+        return _read_lists(node, scope)
+    return _read_summary(node, scope)
+
+
+def _names_file(node: Mapping) -> bool:
+    return any(
+        key.text.lower() in FILE.keys and not isinstance(value, Sequence)
+        for key, value in node.pairs()
+    )
+
+
+def _read_list(node: Sequence, scope: Scope) -> Written:
+    """Plain values, or a mapping for each row."""
+    if not node.items or not isinstance(first := node.items[0], Mapping):
+        return Written(None, [node.items], node, scope)
+    names = declare("column", first.keys, first)
+    rows = [row(item, names, "the row") for item in node.items]
+    return Written(names, [list(cells) for cells in zip(*rows, strict=True)], node, scope)
+
+
+def _read_lists(node: Mapping, scope: Scope) -> Written:
+    names = declare("column", node.keys, node)
+    columns = [items(value, "a list of the column's values") for value in node.values]
+    faults = Faults()
+    for name, cells, value in zip(names, columns, node.values, strict=True):
+        if len(cells) != len(columns[0]):
+            message = f"'{name}' has {len(cells)} values, and '{names[0]}' has {len(columns[0])}"
+            faults.add(message, value, "write NA for a value that is missing")
+    faults.check()
+    return Written(names, columns, node, scope)
+
+
+def _read_summary(node: Mapping, scope: Scope) -> Summary:
+    fields = SUMMARY.read(node)
+    forms = ({"sum"}, {"mean"}, {"mean", "sd"}, {"sum", "sd"}, {"x"})
+    if fields.keys() - {"n"} not in forms or ("n" not in fields and "x" not in fields):
+        message = "a summary is {n, sum}, {n, mean}, {n, mean, sd} or {n, x}"
+        raise ProblemError(message, node)
+    figures = dict(zip(fields, scope.numbers(fields.values()), strict=True))
+    if "n" in fields and not isinstance(figures["n"], Expression):
+        whole(fields["n"], "n")
+    return Summary(figures, fields, node)
+
+
+def _read_file(
+    fields: dict[str, Node],
+    node: Node | None,
+    context: Context,
+    wanted: Iterable[str],
+) -> Columns:
+    from bayesdec_cli.read.spreadsheet import read_spreadsheet
+
+    if context.data:
+        path, named_at = context.data, None
+    elif "file" in fields:
+        named_at = scalar(fields["file"], "the name of a file")
+        path = context.folder / named_at.text
+    else:
+        raise ProblemError("the data lack 'file'", node, "name a CSV file here, or use --data")
+    where = mapping(fields["where"], "{column: value}") if "where" in fields else None
+    column = scalar(fields["column"]) if "column" in fields else None
+    keys = [*([column] if column else []), *(where.keys if where else [])]
+    table = read_spreadsheet(
+        path,
+        named_at,
+        [*wanted, *(key.text for key in keys)],
+        _mark(fields.get("delimiter"), "delimiter", _DELIMITERS),
+        _mark(fields.get("decimal"), "decimal mark", _DECIMALS),
+    )
+    faults = Faults()
+    with faults:
+        table.column = table.index(column) if column else None
+    conditions = by_name(where, table.names, faults) if where else {}
+    faults.check()
+    if "success" in fields:
+        table.success = _values(fields["success"])
+    everything = table.rows
+    for at, value in conditions.items():
+        table.keep(table.matches(at, _values(value)))
+        if not len(table.rows):
+            table.rows = everything
+            shown = " or ".join(f"'{one.text}'" for one in _values(value))
+            known = table.matches(at, _values(value))
+            hint = "each condition under 'where' must hold" if known.any() else table.offer(at)
+            raise ProblemError(f"no row has {shown} as its {table.names[at]}", value, hint)
+    return table
+
+
+def _values(node: Node) -> list[Scalar]:
+    if isinstance(node, Mapping) or (isinstance(node, Sequence) and not node.items):
+        raise expected("a value or a list of values", node)
+    return [scalar(item) for item in (node.items if isinstance(node, Sequence) else [node])]
+
+
+def _mark(node: Node | None, what: str, marks: dict[str, str]) -> str | None:
+    if isinstance(node, Scalar) and node.text in marks.values():
+        return node.text
+    return None if node is None else marks[word(node, what, list(marks))]

@@ -1,0 +1,182 @@
+"""The columns of a CSV file."""
+
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.errors import Faults, Place, ProblemError
+from bayesdec_cli.model.names import Names, folded
+from bayesdec_cli.read.cells import cell_value, decimal_shown, is_numeral
+from bayesdec_cli.read.columns import MISSING, TRUTH, Columns
+from bayesdec_cli.read.csv import Layout, read_layout
+from bayesdec_cli.read.files import decode, read_bytes, source_name
+from bayesdec_cli.read.nodes import Node
+
+_FAULTS_SHOWN = 5
+_CELLS_EXAMINED = 5_000
+
+
+def read_spreadsheet(
+    path: Path,
+    named_at: Place | None = None,
+    wanted: list[str] | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+) -> "Spreadsheet":
+    content = read_bytes(path, named_at)
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise ProblemError(f"'{path}' is a workbook", named_at, "save the sheet as CSV UTF-8")
+    source = decode(content, source_name(path))
+    return Spreadsheet(read_layout(source, wanted or [], delimiter), decimal)
+
+
+class Spreadsheet(Columns):
+    def __init__(self, layout: Layout, decimal: str | None) -> None:
+        header = layout.header or [""] * layout.width
+        names = [" ".join(name.split()) or str(at) for at, name in enumerate(header, 1)]
+        first = Place(layout.source, max(int(layout.lines[0]) - bool(layout.header), 1))
+        super().__init__(Names("column", names), len(layout.rows), first)
+        self.headed = layout.header is not None
+        self._layout = layout
+        self._decimal = decimal
+
+    def index(self, name: Node | str) -> int:
+        at = super().index(name)
+        if [folded(other) for other in self.names].count(folded(self.names[at])) > 1:
+            raise ProblemError(f"two columns are named '{self.names[at]}'", self.place)
+        return at
+
+    def locate(self, at: int, row: int) -> Place:
+        layout = self._layout
+        line = int(layout.lines[row])
+        text = layout.source.text.split("\n", line)[line - 1]
+        quoted, starts = False, [0]
+        for column, character in enumerate(text, 1):
+            quoted ^= character == '"'
+            if character == layout.delimiter and not quoted:
+                starts.append(column)
+        return Place(layout.source, line, (starts[at] if at < len(starts) else len(text)) + 1)
+
+    @cached_property
+    def _cells(self) -> list[str]:
+        separator = self._layout.separator
+        rows = self._layout.rows
+        return rows if self._layout.width == 1 else separator.join(rows).split(separator)
+
+    def _kept(self, texts: list[str]) -> list[str]:
+        if len(self.rows) == len(texts):
+            return texts
+        kept = np.zeros(len(texts), bool)
+        kept[self.rows] = True
+        return list(compress(texts, kept.tolist()))
+
+    def _texts(self, at: int) -> list[str]:
+        return self._kept(self._cells[at :: self._layout.width])
+
+    def _first_texts(self, at: int) -> list[str]:
+        rows, separator = self._layout.rows, self._layout.separator
+        spread = self.rows[:: len(self.rows) // 100 + 1]
+        return [rows[row].split(separator, at + 1)[at] for row in spread.tolist()]
+
+    def _is_number(self, text: str) -> bool:
+        return is_numeral(text)
+
+    def _key(self, text: str) -> object:
+        value = cell_value(text, decimal_shown(text) or ".") if text[-1:].isdigit() else None
+        return super()._key(text) if value is None else value
+
+    @cached_property
+    def _mark(self) -> str | None:
+        """The decimal mark, where it is given or the first rows show it."""
+        layout = self._layout
+        rows = layout.rows[: _CELLS_EXAMINED // layout.width + 1]
+        cells = {cell for row in rows for cell in row.split(layout.separator)}
+        if self._decimal:
+            return self._decimal
+        if not any("," in cell for cell in cells) and layout.delimiter != ";":
+            return None
+        return _only_mark(cells)
+
+    def _numbers(self, columns: list[int]) -> list[Column]:
+        table = self._parse_plain(columns)
+        faults = Faults()
+        found = []
+        for nth, at in enumerate(columns):
+            with faults:
+                found.append(self._column(at, self._parse(at) if table is None else table[nth]))
+        faults.check()
+        return found
+
+    def _parse_plain(self, columns: list[int]) -> Array | None:
+        """[column, row] by numpy's parser, where every cell is a plain number."""
+        layout = self._layout
+        rows = self._kept(layout.rows)
+        if self._mark == ",":
+            text = "\n".join(rows)
+            if layout.separator == "," or "." in text:
+                return None
+            rows = text.replace(",", ".").split("\n")
+        elif self._mark is None and layout.delimiter == ";" and "." in "".join(rows):
+            return None
+        try:
+            table = np.loadtxt(
+                rows, delimiter=layout.separator, usecols=columns, comments=None, ndmin=2
+            )
+        except ValueError:
+            return None
+        whole = len(table) == len(rows) and not np.isinf(table).any()
+        return np.ascontiguousarray(table.T) if whole else None
+
+    def _parse(self, at: int) -> Array:
+        texts = self._texts(at)
+        values = dict.fromkeys(texts, np.nan)
+        mark = self._mark
+        if mark is None and (self._layout.delimiter == ";" or "," in "".join(values)):
+            mark = _only_mark(set(values))
+        else:
+            mark = mark or "."
+        faults = Faults()
+        for text in values:
+            try:
+                values[text] = _value(text, mark)
+            except ProblemError as error:
+                fault = error.faults[0]
+                place = self.locate(at, int(self.rows[texts.index(text)]))
+                faults.add(f"{self.names[at]}: {fault.message}", place, fault.hint)
+                if len(faults.found) == _FAULTS_SHOWN:
+                    break
+        faults.check()
+        return np.fromiter(map(values.__getitem__, texts), float, len(texts))
+
+
+def _only_mark(cells: set[str]) -> str | None:
+    marks = {decimal_shown(cell) for cell in cells if "," in cell or "." in cell} - {None}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _value(text: str, mark: str | None) -> float:
+    if mark == "." or "." not in text:
+        try:
+            if abs(plain := float(text.replace(",", ".") if mark == "," else text)) < np.inf:
+                return plain
+        except ValueError:
+            pass
+    text = text.strip()
+    if text.lower() in MISSING or text.lower() in TRUTH:
+        return TRUTH.get(text.lower(), np.nan)
+    readings = {cell_value(text, one) for one in mark or ".,"}
+    values = sorted(value for value in readings if value is not None and abs(value) < np.inf)
+    if len(values) == 1:
+        return values[0]
+    hint = "say which under 'data': {file: ..., decimal: comma} or decimal: point"
+    if values:
+        raise ProblemError(f"'{text}' could be {values[0]:.15g} or {values[1]:.15g}", None, hint)
+    if mark and decimal_shown(text):
+        name = "comma" if mark == "," else "point"
+        raise ProblemError(f"'{text}' does not fit this file's decimal {name}", None, hint)
+    hint = "leave a missing value empty; to count one word as 1, give 'success' under 'data'"
+    raise ProblemError(f"'{text[:60]}' is not a number", None, hint)
