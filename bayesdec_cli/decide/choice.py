@@ -10,6 +10,7 @@ from bayesdec_cli.model.arrays import Array
 
 # Scores tie when they differ by less than this share of the amounts that were summed into them.
 TIE = 1e-12
+_LARGEST = np.finfo(float).max
 
 # The option taken at each decision, [..., 1], under a key of the engine's own choosing.
 Policy: TypeAlias = Mapping[Hashable, Array]
@@ -20,8 +21,13 @@ def tied_best(scores: Array, sizes: Array | None = None) -> Array:
 
     `sizes` are the mean absolute amounts behind the scores. They tell a true difference from
     what is left when gains and losses cancel, whatever the unit; by default, the scores' own.
+    Without the option axis, they hold for every option that is near the best.
     """
-    slack = TIE * np.abs(scores if sizes is None else sizes)
+    if sizes is None or sizes.ndim < scores.ndim:
+        least = scores.min(axis=0)
+        size = np.abs(least) if sizes is None else np.abs(least) + sizes
+        return scores <= least + 2 * TIE * np.minimum(size, _LARGEST)
+    slack = TIE * np.abs(sizes)
     slack = np.where(np.isfinite(slack), slack, 0)
     return scores - slack <= (scores + slack).min(axis=0)
 
@@ -29,7 +35,7 @@ def tied_best(scores: Array, sizes: Array | None = None) -> Array:
 def first_best(scores: Array, sizes: Array | None = None) -> Array:
     """The first option that is as good as any."""
     tied = tied_best(scores, sizes)
-    if len(tied) > 8:
+    if len(tied) > 100 or tied.size < 1000:
         return tied.argmax(axis=0)
     # argmax along a short first axis is several times slower than this count of leading losers.
     first = np.zeros(tied.shape[1:], dtype=np.int8)
@@ -37,13 +43,16 @@ def first_best(scores: Array, sizes: Array | None = None) -> Array:
     for row in tied[:-1]:
         passed &= ~row
         first += passed
-    return first
+    return first.astype(np.intp)
 
 
 def pick(choice: Array, values: Array) -> Array:
     """`values` [option, ...] at `choice` [...], broadcast together."""
     if len(values) > 8:
         shape = np.broadcast_shapes(choice.shape, values.shape[1:])
+        values = values.reshape(
+            len(values), *[1] * (len(shape) + 1 - values.ndim), *values.shape[1:]
+        )
         spread = np.broadcast_to(values, (len(values), *shape))
         return np.take_along_axis(spread, np.broadcast_to(choice, shape)[None], axis=0)[0]
     picked = values[0]

@@ -6,21 +6,27 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
-from bayesdec_cli.decide.choice import TIE
+from bayesdec_cli.decide.choice import tied_best
 from bayesdec_cli.model.arrays import Array
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.utility import Curve
 
 
-def buying_price(attitude: Attitude, score: Array, informed: Callable[[Attitude], Array]) -> float:
+def buying_price(
+    attitude: Attitude,
+    score: Array,
+    informed: Callable[[Attitude], Array],
+    size: Array | None = None,
+) -> float:
     """The price at which the information leaves one as well off as `score`, without it.
 
     `informed(attitude)` folds back with the information free, and gives the score; both are of a
     batch of one. Only under an additive attitude is the price a difference of certain equivalents.
+    `size` is that of the amounts behind the scores, as in `tied_best`.
     """
     free = informed(attitude)
-    if (score - free).item() <= TIE * (np.abs(score) + np.abs(free)).item():
+    if tied_best(np.array([[score.item()], [free.item()]]), size)[0, 0]:
         return 0.0
     gain = (attitude.certain(score) - attitude.certain(free)).item()
     if attitude.additive or gain <= 0:

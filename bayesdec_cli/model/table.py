@@ -1,13 +1,13 @@
 """A table: states, actions, losses, and experiments that are independent given the state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value, Values, stack
-from bayesdec_cli.model.errors import Faults, Place
+from bayesdec_cli.model.errors import Faults, Place, ProblemError
 from bayesdec_cli.model.expression import Number, evaluate
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
@@ -57,6 +57,14 @@ class BoundTable(NamedTuple):
     values: Values
 
 
+class Ending(NamedTuple):
+    """One way for a rule to end; `spent` is [batch], and `likelihood` [state, batch]."""
+
+    action: int
+    spent: Array
+    likelihood: Array
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Table(Problem):
     """`amounts` is by action and then state, in the file's sign.
@@ -76,12 +84,17 @@ class Table(Problem):
     rules: Mapping[str, Rule] = field(default_factory=dict)
     state_values: Sequence[Mapping[str, Number]] = ()
 
-    def bind(self, fixed: Values) -> BoundTable:
+    def values_by_state(self, fixed: Values) -> Sequence[Values]:
+        """The parameters, with the values that each state carries."""
         values = self.parameters.resolve(fixed)
-        in_state = [
+        return [
             self.parameters.resolve(values | {n: evaluate(v, values) for n, v in carried.items()})
             for carried in self.state_values
         ] or [values] * len(self.states)
+
+    def bind(self, fixed: Values) -> BoundTable:
+        values = self.parameters.resolve(fixed)
+        in_state = self.values_by_state(values)
         faults = Faults()
         prior = None
         with faults:
@@ -100,10 +113,31 @@ class Table(Problem):
                 with faults:
                     likelihoods[-1].append(row.bind(known))
         faults.check()
-        return BoundTable(
+        bound = BoundTable(
             prior,
             self.sign * stack(cells).reshape(len(self.actions), len(self.states), -1),
             [np.stack(np.broadcast_arrays(*rows), axis=1) for rows in likelihoods],
             stack(costs),
             values,
         )
+        for rule in self.rules.values():
+            with faults:
+                list(self.endings(rule, bound))
+        faults.check()
+        return bound
+
+    def endings(self, rule: Rule, bound: BoundTable) -> Iterator[Ending]:
+        """Every path of `rule` that some state allows."""
+        paths = [(rule, np.zeros(1), np.ones((len(self.states), 1)))]
+        while paths:
+            rule, spent, likelihood = paths.pop()
+            if rule.experiment is None:
+                assert rule.action is not None
+                yield Ending(rule.action, spent, likelihood)
+                continue
+            for outcome, chance in enumerate(bound.likelihoods[rule.experiment] * likelihood):
+                if outcome in rule.then:
+                    paths.append((rule.then[outcome], spent + bound.costs[rule.experiment], chance))
+                elif chance.any():
+                    name = self.experiments[rule.experiment].outcomes[outcome]
+                    raise ProblemError(f"the rule has no action for '{name}'", rule.place)

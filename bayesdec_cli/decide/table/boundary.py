@@ -1,0 +1,88 @@
+"""The policy for one repeated two-way test, as a stopping boundary."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from bayesdec_cli.decide.result import HIDDEN, Part
+from bayesdec_cli.decide.table.evidence import accumulate
+from bayesdec_cli.decide.table.policy import Course
+
+# Fewer rows than this read well enough as they are.
+_LONG = 12
+
+# Tallies that a boundary may be drawn in, as weights of the two outcomes' counts.
+TALLIES = {"lead": (1, -1), "first": (1, 0), "second": (0, 1)}
+
+
+@dataclass
+class Band:
+    """After `uses` results, with the tally in `tally`, choose this; both ends are included."""
+
+    uses: tuple[int, int]
+    tally: tuple[int, int]
+    choose: str
+
+
+@dataclass
+class Boundary:
+    """`tally` is the first of `outcomes` less the second (`lead`), or the count of one of them."""
+
+    experiment: str
+    outcomes: tuple[str, ...]
+    tally: str
+    bands: list[Band]
+
+
+@dataclass
+class Stopping(Part):
+    view = "stopping"
+
+    boundary: Boundary
+    # Every reachable decision: uses, the count of the first outcome, and the choice.
+    points: list[tuple[int, int, str]] = field(metadata=HIDDEN, repr=False)
+
+
+def stopping(course: Course, seen: list[tuple[int, int]]) -> Stopping | None:
+    """The boundary in whichever tally says it in fewest bands, where the policy is such a test."""
+    table = course.table
+    used = course.shares()[len(table.actions) :].nonzero()[0].tolist()
+    if len(used) != 1 or sum(len(visit.nodes) for visit in course.visits) < _LONG:
+        return None
+    experiment = table.experiments[used[0]]
+    if len(experiment.outcomes) != 2:
+        return None
+    offset = sum(len(other.outcomes) for other in table.experiments[: used[0]])
+    cells = sum(len(other.outcomes) for other in table.experiments)
+    before = [outcome for at, outcome in seen if at == used[0]]
+    levels = [visit.stage.level for visit in course.visits]
+    is_first = (np.arange(cells) == offset)[:, None]
+    firsts = accumulate(levels, is_first, np.array([before.count(0)]))
+    points = [
+        (uses, first, course.names[choice])
+        for uses, (visit, counts) in enumerate(zip(course.visits, firsts, strict=True), len(before))
+        for first, choice in zip(
+            counts[visit.nodes, 0].tolist(), visit.choice.tolist(), strict=True
+        )
+    ]
+    drawn = {name: _bands(points, *weights) for name, weights in TALLIES.items()}
+    tally = min(drawn, key=lambda name: len(drawn[name]))
+    return Stopping(Boundary(experiment.name, experiment.outcomes.all, tally, drawn[tally]), points)
+
+
+def _bands(points: list[tuple[int, int, str]], first: int, second: int) -> list[Band]:
+    """Joins successive numbers of uses for as long as each tally keeps its choice."""
+    spans: list[tuple[list[int], dict[int, str]]] = []
+    for uses, level in groupby(points, key=lambda point: point[0]):
+        choices = {first * k + second * (uses - k): choice for _, k, choice in level}
+        if not spans or any(spans[-1][1].get(at, c) != c for at, c in choices.items()):
+            spans.append(([], {}))
+        spans[-1][0].append(uses)
+        spans[-1][1].update(choices)
+    bands = []
+    for span, choices in spans:
+        for choice, run in groupby(sorted(choices), key=choices.__getitem__):
+            tallies = list(run)
+            bands.append(Band((span[0], span[-1]), (tallies[0], tallies[-1]), choice))
+    return bands
