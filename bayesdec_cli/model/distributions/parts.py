@@ -1,0 +1,132 @@
+"""Distributions with an argument for each of any number of parts.
+
+Values of a Dirichlet or a multinomial, their moments and their draws have the parts along a
+first axis.
+"""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.distributions.base import (
+    COUNT,
+    POSITIVE,
+    PROBABILITY,
+    Distribution,
+    Domain,
+    Size,
+    special,
+    xlogy,
+)
+from bayesdec_cli.model.distributions.bounded import Beta
+from bayesdec_cli.model.distributions.counts import Binomial, Counts
+from bayesdec_cli.model.probabilities import ROUNDED
+
+
+class Parted(Distribution):
+    """The arguments of `domains` come first, and then one in the domain `each` for each part."""
+
+    each: ClassVar[Domain] = PROBABILITY
+
+    @property
+    def weights(self) -> Array:
+        """The parts' arguments, along a first axis."""
+        return np.stack(np.broadcast_arrays(*self.arguments)[len(self.domains) :])
+
+    @property
+    def shares(self) -> Array:
+        return np.asarray(self.weights / self.weights.sum(axis=0))
+
+    def relations(self) -> Iterator[tuple[Array, str]]:
+        yield self.each.holds(self.weights).all(axis=0), f"each part to be {self.each.words}"
+        if self.each is PROBABILITY:
+            total = self.weights.sum(axis=0)
+            yield np.abs(total - 1) <= ROUNDED, "probabilities that add up to 1"
+
+
+class Categorical(Parted, Counts):
+    """The number of the part that occurs, counted from 1."""
+
+    name = "categorical"
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 1.0, float(len(self.arguments))
+
+    def _logpdf(self, x: Array) -> Any:
+        at = np.clip(np.nan_to_num(x), *self.support).astype(int) - 1
+        return np.log(self.shares[(at, *np.indices(self.batch_shape, sparse=True))])
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = sum(k * p for k, p in enumerate(self.shares, 1))
+        return mean, np.sqrt(sum((k - mean) ** 2 * p for k, p in enumerate(self.shares, 1)))
+
+
+class Vector(Parted):
+    def marginal(self, part: int) -> Distribution:
+        raise NotImplementedError
+
+    def _moments(self) -> tuple[Any, Any]:
+        parts = [self.marginal(part) for part in range(len(self.weights))]
+        return np.stack([part.mean for part in parts]), np.stack([part.sd for part in parts])
+
+
+class Dirichlet(Vector):
+    name = "dirichlet"
+    each = POSITIVE
+
+    def marginal(self, part: int) -> Distribution:
+        return Beta(self.weights[part], np.delete(self.weights, part, axis=0).sum(axis=0))
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, 1.0
+
+    def logpdf(self, x: Value) -> Array:
+        x, gammaln = np.asarray(x), special().gammaln
+        with np.errstate(all="ignore"):
+            parts = sum(xlogy(a - 1, p) - gammaln(a) for a, p in zip(self.weights, x, strict=True))
+        inside = (x >= 0).all(axis=0) & (np.abs(x.sum(axis=0) - 1) < 1e-9)
+        return np.where(inside, parts + gammaln(self.weights.sum(axis=0)), -np.inf)
+
+    def _mode(self) -> Any:
+        excess = self.weights - 1
+        return np.where((excess >= 0).all(axis=0), excess / excess.sum(axis=0), np.nan)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        # In logs, since a gamma draw of a small shape underflows.
+        logs = np.stack(
+            [
+                np.log(rng.standard_gamma(a + 1, size)) - rng.standard_exponential(size) / a
+                for a in self.weights
+            ]
+        )
+        parts = np.exp(logs - logs.max(axis=0))
+        return parts / parts.sum(axis=0)
+
+
+class Multinomial(Vector):
+    name = "multinomial"
+    domains: ClassVar = {"n": COUNT}
+    discrete = True
+    n: Array
+
+    def marginal(self, part: int) -> Distribution:
+        return Binomial(self.n, self.shares[part])
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, self.n
+
+    def logpdf(self, x: Value) -> Array:
+        x, gammaln = np.asarray(x), special().gammaln
+        with np.errstate(all="ignore"):
+            parts = sum(xlogy(k, p) - gammaln(k + 1) for p, k in zip(self.shares, x, strict=True))
+        inside = COUNT.holds(x).all(axis=0) & (x.sum(axis=0) == self.n)
+        return np.where(inside, parts + gammaln(self.n + 1), -np.inf)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        shares = np.moveaxis(self.shares, 0, -1)
+        return np.moveaxis(rng.multinomial(self.n.astype(np.int64), shares, size), -1, 0)

@@ -1,0 +1,209 @@
+"""A distribution as people write it: `gamma(mean=40, sd=8)`, `0.9 * normal(0, 1) + ...`."""
+
+import re
+from collections.abc import Mapping
+
+from bayesdec_cli.model.distributions.base import POSITIVE, PROBABILITY
+from bayesdec_cli.model.distributions.formula import Formula, Stated
+from bayesdec_cli.model.distributions.mixture import Mixture
+from bayesdec_cli.model.distributions.parts import Dirichlet, Parted, Vector
+from bayesdec_cli.model.errors import ProblemError, listing
+from bayesdec_cli.model.expression import Call, Number, Term
+from bayesdec_cli.model.functions import CONSTANTS
+from bayesdec_cli.model.names import Names, folded
+from bayesdec_cli.read.families import DISGUISED, FAMILIES, FORMS, OTHER_NAMES, SYNONYMS, Form
+from bayesdec_cli.read.nodes import Node, Scalar
+from bayesdec_cli.read.scope import Scope
+from bayesdec_cli.read.shapes import scalar
+from bayesdec_cli.read.terms import parse_term
+
+_DUE = "a distribution, such as normal(0, 1)"
+_KNOWN = Names("distribution", [*FAMILIES, *DISGUISED])
+_SPELLINGS = {
+    name.replace("_", ""): OTHER_NAMES.get(name, name) for name in (*_KNOWN, *OTHER_NAMES)
+}
+
+
+def read_distribution(node: Node, scope: Scope, improper: bool = False) -> Formula:
+    """The formula that `node` spells; only a prior may be `improper`."""
+    text = scalar(node, _DUE)
+    weighted = _components(_parse(text), text)
+    formulas = [_formula(call, text, scope) for _, call in weighted]
+    for formula in formulas:
+        if not formula.proper and (len(formulas) > 1 or not improper):
+            hint = "only the whole prior of an unknown may be improper; try uniform(low, high)"
+            raise ProblemError(f"'{formula.family.name}' is not a proper distribution", text, hint)
+    formula = formulas[0]
+    if len(weighted) > 1 or weighted[0][0] != 1.0:
+        formula = _mixture([weight for weight, _ in weighted], formulas, text, scope)
+    if not formula.names:
+        formula.bind({})
+    return formula
+
+
+def part_names(node: Node) -> list[str]:
+    """The parts of a Dirichlet, by name or numbered from 1; none for any other distribution."""
+    if not isinstance(node, Scalar) or Dirichlet.name not in node.text.lower():
+        return []
+    term = _parse(node)
+    if not isinstance(term, Call) or _family_name(term) != Dirichlet.name:
+        return []
+    return list(_parts(term.arguments, term.keywords, node))
+
+
+def _parse(node: Scalar) -> Term:
+    # To the grammar of expressions, the hyphen of half-normal would be a minus.
+    joined = re.sub(
+        r"(?i)\b(half|log|student|beta|chi|inverse|negative)-(?=[a-z]+\()", _join, node.text
+    )
+    return parse_term(joined, node)
+
+
+def _join(match: re.Match[str]) -> str:
+    rest = match.string[match.end() :].partition("(")[0]
+    return f"{match[1]}_" if (match[1] + rest).lower() in _SPELLINGS else match[0]
+
+
+def _family_name(term: Term) -> str | None:
+    name = term.name if isinstance(term, Call) else term
+    return _SPELLINGS.get(name.lower().replace("_", "")) if isinstance(name, str) else None
+
+
+def _holds_family(term: Term) -> bool:
+    if not isinstance(term, Call):
+        return False
+    return bool(_family_name(term)) or any(map(_holds_family, term.arguments))
+
+
+def _components(term: Term, node: Scalar) -> list[tuple[Term, Call]]:
+    """The weights and the calls of a sum of weighted distributions."""
+    match term:
+        case str(name) if _family_name(name):
+            return [(1.0, Call(name, ()))]
+        case Call("+", (left, right)) if _holds_family(left) or _holds_family(right):
+            return _components(left, node) + _components(right, node)
+        case Call("*" | "/" as operator, (left, right)) if _holds_family(term):
+            if operator == "*" and _holds_family(right):
+                left, right = right, left
+            return [
+                (
+                    right if (weight, operator) == (1.0, "*") else Call(operator, (weight, right)),
+                    call,
+                )
+                for weight, call in _components(left, node)
+            ]
+        case Call() if _family_name(term):
+            return [(1.0, term)]
+        case Call(name) | str(name) if name.isidentifier() and not _holds_family(term):
+            if name != "negate":
+                _KNOWN.index(name, node)
+    hint = "write one as normal(0, 1), and a mixture as 0.9 * normal(0, 1) + 0.1 * cauchy(0, 1)"
+    raise ProblemError(f"expected a distribution, found '{node.text[:60]}'", node, hint)
+
+
+def _mixture(weights: list[Term], formulas: list[Formula], node: Scalar, scope: Scope) -> Formula:
+    if any(issubclass(formula.family, Vector) for formula in formulas):
+        raise ProblemError("a mixture cannot hold a Dirichlet or a multinomial", node)
+    if len({formula.discrete for formula in formulas}) > 1:
+        raise ProblemError("a mixture's parts must be all discrete or all continuous", node)
+    numbers = _shares({str(at): weight for at, weight in enumerate(weights, 1)}, node, scope)
+    stated = [Stated("a mixture's weight", number, PROBABILITY) for number in numbers.values()]
+    return Formula(Mixture, numbers, node.text, node, stated=stated, components=formulas)
+
+
+def _shares(terms: dict[str, Term], node: Scalar, scope: Scope) -> dict[str, Number]:
+    """Probabilities, of which one may be `rest`."""
+    rest = [name for name, t in terms.items() if isinstance(t, str) and t.lower() == "rest"]
+    if len(rest) > 1:
+        raise ProblemError("'rest' may stand only once", node)
+    for name in rest:
+        left: Term = 1.0
+        for other in [term for key, term in terms.items() if key != name]:
+            left = Call("-", (left, other))
+        terms = terms | {name: Call("max", (left, 0.0))}
+    return {name: _number(term, node, scope) for name, term in terms.items()}
+
+
+def _number(term: Term, node: Scalar, scope: Scope) -> Number:
+    expression = scope.compile(term, node)
+    return expression if expression.names else float(expression({}))
+
+
+def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
+    name = _family_name(call)
+    assert name is not None
+    family = FAMILIES[DISGUISED.get(name, name)]
+    if issubclass(family, Parted):
+        return _parted(family, call, node, scope)
+    own = [] if name in DISGUISED else [Form(family.domains, tuple(family.domains))]
+    form, given = _match(name, own + FORMS.get(name, []), call, node)
+
+    def derived(text: str) -> Number:
+        return _number(_substitute(parse_term(text), given), node, scope)
+
+    stated = [Stated(f"{key} of {name}", derived(key), form.given[key]) for key in given]
+    if form.limit:
+        text, meaning = form.limit
+        stated.append(Stated(f"{meaning}: {text}", derived(text), POSITIVE))
+    # Constants are checked first, since what follows from a wrong one may be undefined.
+    for constant in [s for s in stated if isinstance(s.number, float)]:
+        constant.check({}, node)
+    arguments = dict(zip(family.domains, map(derived, form.own), strict=False))
+    return Formula(family, arguments, node.text, node, stated=stated)
+
+
+def _match(name: str, forms: list[Form], call: Call, node: Scalar) -> tuple[Form, dict[str, Term]]:
+    """The first form that the arguments fill, and the term for each of its names."""
+    known = {key for form in forms for key in form.given}
+    keywords = [
+        (next((k for k in (key.lower(), *SYNONYMS.get(key.lower(), ())) if k in known), key), term)
+        for key, term in call.keywords
+    ]
+    for form in forms:
+        free = [key for key in form.given if key not in dict(keywords)]
+        given = dict(zip(free, call.arguments, strict=False)) | dict(keywords)
+        if given.keys() == form.given.keys() and len(given) == len(call.arguments) + len(keywords):
+            return form, given
+    ways = listing((f"{name}({', '.join(f.given)})" if f.given else name for f in forms), "or")
+    if unknown := [key for key, _ in keywords if key not in known]:
+        raise ProblemError(f"{name} has no argument '{unknown[0]}'", node, f"write {ways}")
+    raise ProblemError(f"wrong arguments for {name}", node, f"write {ways}")
+
+
+def _substitute(term: Term, given: Mapping[str, Term]) -> Term:
+    if isinstance(term, Call):
+        return Call(term.name, tuple(_substitute(a, given) for a in term.arguments))
+    return given.get(term, CONSTANTS.get(term, term)) if isinstance(term, str) else term
+
+
+def _parted(family: type[Parted], call: Call, node: Scalar, scope: Scope) -> Formula:
+    positional, keywords = list(call.arguments), list(call.keywords)
+    arguments: dict[str, Number] = {}
+    for key in family.domains:
+        named = [pair for pair in keywords if pair[0].lower() == key]
+        if not named and not positional:
+            raise ProblemError(f"{family.name} lacks '{key}'", node, f"{key} comes first")
+        arguments[key] = _number(named[0][1] if named else positional.pop(0), node, scope)
+        keywords = [pair for pair in keywords if pair not in named]
+    # The name of a Dirichlet stands for all its parts.
+    whole = f"{positional[0]}." if len(positional) == 1 else None
+    if whole and (found := [n for n in scope.names if folded(n).startswith(folded(whole))]):
+        positional, keywords = [], [(name[len(whole) :], name) for name in found]
+    parts = _parts(tuple(positional), tuple(keywords), node)
+    stated = [Stated(f"{k} of {family.name}", arguments[k], d) for k, d in family.domains.items()]
+    numbers = _shares(parts, node, scope)
+    stated += [Stated(f"part '{k}' of {family.name}", v, family.each) for k, v in numbers.items()]
+    return Formula(family, arguments | numbers, node.text, node, stated=stated, parts=parts)
+
+
+def _parts(
+    positional: tuple[Term, ...], keywords: tuple[tuple[str, Term], ...], node: Scalar
+) -> dict[str, Term]:
+    if positional and keywords:
+        raise ProblemError("name all the parts, or none", node)
+    parts = dict(keywords) or {str(at): term for at, term in enumerate(positional, 1)}
+    if len(set(map(folded, parts))) < len(keywords):
+        raise ProblemError("two parts have the same name", node)
+    if len(parts) < 2:
+        raise ProblemError("at least two parts are needed", node, "as in dirichlet(a=7, b=3)")
+    return parts
