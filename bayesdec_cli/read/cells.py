@@ -5,6 +5,7 @@ import re
 from bayesdec_cli.read.numbers import MINUS_SIGNS
 
 _CURRENCY = r"[$€£¥₹]|\b(?:USD|EUR|GBP|CHF)\b"
+_ASCII = MINUS_SIGNS | {code + 0xFEE0: code for code in range(33, 127)}
 _FORMS = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}\s'’_]\d{{3}})+|(?:,\d\d)+,\d{{3}}))"
@@ -17,7 +18,7 @@ _FORMS = {
 
 def cell_value(text: str, decimal: str) -> float | None:
     """The number in a cell, given the decimal mark; None if there is none."""
-    text = " ".join(re.sub(_CURRENCY, "", text).translate(MINUS_SIGNS).split()).lstrip("'")
+    text = " ".join(re.sub(_CURRENCY, "", text).translate(_ASCII).split()).lstrip("'")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1].strip()
     elif text.endswith("-"):

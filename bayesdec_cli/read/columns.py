@@ -84,7 +84,7 @@ class Columns(ABC):
         at = self.index(name)
         if self.success and at == self._chosen():
             return False
-        cells = [text for text in self._first_texts(at) if text.strip().lower() not in MISSING]
+        cells = self._filled(at)
         return 2 * sum(map(self._is_number, cells)) < len(cells)
 
     def chosen(self) -> Column:
@@ -99,6 +99,9 @@ class Columns(ABC):
 
     def offer(self, at: int) -> str:
         return f"its values are {listing(self._labels(at).levels or ['all empty'])}"
+
+    def _filled(self, at: int) -> list[str]:
+        return [text for text in self._first_texts(at) if text.strip().lower() not in MISSING]
 
     def _first_texts(self, at: int) -> list[str]:
         return self._texts(at)[:200]
@@ -121,7 +124,10 @@ class Columns(ABC):
             if self.success:
                 able = [at for at in everything if self.matches(at, self.success).any()]
             else:
-                able = [at for at in everything if not self.holds_names(self.names[at])]
+                filled = [at for at in everything if self._filled(at)]
+                able = [
+                    at for at in filled if len(filled) == 1 or not self.holds_names(self.names[at])
+                ]
             if len(able) != 1:
                 hint = f"give one list, or a file with 'column': {listing(self.names, 'or')}"
                 raise ProblemError("which column holds the observations?", self.place, hint)

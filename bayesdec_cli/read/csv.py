@@ -18,6 +18,8 @@ from bayesdec_cli.read.columns import MISSING
 # Parts cells that may themselves hold the file's delimiter.
 _UNIT = "\x1f"
 _LINES_EXAMINED = 200
+_TITLE_ROWS, _FOOTER_ROWS = 8, 5
+_FAULTY = r"^(#\S+|[-+]?inf(inity)?|[^a-z]*\d.*|.*\d\W*[.,]\d+|\S+ \d{1,3})$"
 _TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\s*:?"
 
 
@@ -43,8 +45,8 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
         source = Source(source.name, text)
     if declared := re.match(r'"?sep=(.)"?[,;\t]*$', text, re.IGNORECASE | re.MULTILINE):
         delimiter, text = delimiter or declared[1], text[declared.end() :]
-    if "#" in text:
-        text = re.sub(r"(?m)^#(?: [^,;\t\n]*|#.*)?$", "", text)
+    if "#" in text or "```" in text:
+        text = re.sub(r"(?m)^(# [^,;\t\n]*|##.*|```\w*)$", "", text)
     names = set(map(folded, wanted))
     delimiter = delimiter or _find_delimiter(text, names)
     rows, lines, separator = _records(source, text.rstrip("\n\x1a"), delimiter)
@@ -56,7 +58,7 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     heading, width = rows[start] if header else None, len(top[start])
     start += header is not None
     layout = Layout(source, header, rows[start:], lines[start:], width, separator, delimiter)
-    return _without_total(_squared(_without_fillers(layout, heading)))
+    return _without_footer(_squared(_without_fillers(layout, heading)))
 
 
 def _find_delimiter(text: str, names: set[str]) -> str:
@@ -128,9 +130,18 @@ def _find_start(top: list[list[str]], names: set[str]) -> int:
         if names & set(map(folded, row)) and filled[at] >= min(usual, 2):
             return at
     full = [at for at, row in enumerate(top) if filled[at] and filled[at] + (not row[0]) >= usual]
+    for at in full[1:_TITLE_ROWS]:
+        # A title may hold numbers too: words below an empty line then start the table.
+        words = not any(is_numeral(cell) or cell.lower() in MISSING for cell in top[at])
+        titled = not is_numeral(top[full[0]][0]) and any(map(is_numeral, top[full[0]]))
+        if usual > 1 and titled and words and not filled[at - 1]:
+            return at
     numeric = next((at for at in full if any(map(is_numeral, top[at][usual > 1 :]))), None)
     if numeric is not None:
         worded = [at for at in full if at < numeric and not MISSING & set(map(str.lower, top[at]))]
+        # A faulty first value must not pass for the header, below a title.
+        while len(worded) > 1 and worded[-2] == worded[-1] - 1 and _is_faulty(top[worded[-1]]):
+            worded.pop()
         return worded[-1] if worded else full[0]
     if usual == 1:
         # Among words alone, a title is told from a heading by the empty line below it.
@@ -141,6 +152,10 @@ def _find_start(top: list[list[str]], names: set[str]) -> int:
             if at + 2 in full and at + 1 not in full and repeats[top[at + 2][0].lower()] == 1:
                 return at + 2
     return full[0]
+
+
+def _is_faulty(row: list[str]) -> bool:
+    return any(re.search(_FAULTY, cell, re.IGNORECASE) for cell in row)
 
 
 def _is_header(row: list[str], below: list[list[str]], names: set[str]) -> bool:
@@ -187,12 +202,19 @@ def _squared(layout: Layout) -> Layout:
     return layout
 
 
-def _without_total(layout: Layout) -> Layout:
-    last = layout.rows[-1].split(layout.separator)
-    label = next(cell.strip() for cell in last if cell.strip())
-    if layout.width == 1 or not re.fullmatch(_TOTAL, label, re.IGNORECASE):
-        return layout
-    if len(layout.rows) == 1 or any(label in row for row in layout.rows[-_LINES_EXAMINED:-1]):
-        return layout
-    note(f"left out the last row, '{label}'", Place(layout.source, int(layout.lines[-1])))
-    return layout._replace(rows=layout.rows[:-1], lines=layout.lines[:-1])
+def _without_footer(layout: Layout) -> Layout:
+    """Without the totals and remarks below a table, which would pass for observations."""
+    rows = layout.rows
+    count = len(rows)
+    while layout.width > 1 and count > max(1, len(rows) - _FOOTER_ROWS):
+        cells = [cell.strip() for cell in rows[count - 1].split(layout.separator)]
+        label = next(filter(None, cells))
+        above = rows[max(count - 1 - _LINES_EXAMINED, 0) : count - 1]
+        total = re.fullmatch(_TOTAL, label, re.IGNORECASE) and not any(label in r for r in above)
+        apart = layout.lines[count - 1] > layout.lines[count - 2] + 1
+        remark = not any(cells[1:]) and label[0].isalpha() and (apart or ": " in label)
+        if not total and not remark:
+            break
+        count -= 1
+        note(f"left out the row '{label[:60]}'", Place(layout.source, int(layout.lines[count])))
+    return layout._replace(rows=rows[:count], lines=layout.lines[:count])
