@@ -62,17 +62,17 @@ def solve(
 
 def risk_set(problem: Problem, *, limit: int | None = None) -> Result:
     """Every pure rule with its risk in each state, or the first `limit` of them."""
-    return _by_rules(problem, "risk_set")(problem, limit)
+    return engine.by_rules(problem, "risk_set", limit)
 
 
 def admissible(problem: Problem, *, limit: int | None = None) -> Result:
     """The rules that no mixture of rules dominates, each with a prior that makes it Bayes."""
-    return _by_rules(problem, "admissible")(problem, limit)
+    return engine.by_rules(problem, "admissible", limit)
 
 
 def minimax(problem: Problem, *, regret: bool = False, pure: bool = False) -> Result:
     """The mixture of rules whose worst risk is least, and the least favourable prior."""
-    return _by_rules(problem, "minimax")(problem, regret, pure)
+    return engine.by_rules(problem, "minimax", regret, pure)
 
 
 def sensitivity(
@@ -199,15 +199,3 @@ def plot(result: Result, file: File, *, charts: Sequence[str] = ()) -> None:
 def _given(given: Evidence) -> Given:
     pairs = given.items() if isinstance(given, Mapping) else given
     return tuple((str(name), str(outcome)) for name, outcome in pairs)
-
-
-def _by_rules(problem: Problem, analysis: str) -> Any:
-    """The function for an analysis of rules, which needs states that they are judged in."""
-    if problem.kind not in ("table", "parametric"):
-        raise ProblemError(
-            f"{analysis.replace('_', '-')} does not apply to a {problem.kind} problem: "
-            "it needs a table's states or a parametric problem's unknown",
-            problem.place,
-            "'solve' gives the best policy, and 'robust' the safest when inputs are in doubt",
-        )
-    return getattr(import_module(f"bayesdec_cli.decide.{problem.engine}.{analysis}"), analysis)

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import NamedTuple, TypeAlias
 
-from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.choice import Chooser, Policy
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.problem import Problem
 
 # (name, outcome) pairs as the user typed them; a name may repeat.
@@ -20,7 +21,10 @@ SEED = 0
 
 
 class Request(NamedTuple):
-    """The options of `solve`. `rows` cuts long lists, and None leaves them whole."""
+    """The options of `solve`. `rows` cuts long lists, and None leaves them whole.
+
+    With `follow`, that policy is described instead of the best, and information is not priced.
+    """
 
     given: Given = ()
     rows: int | None = 100
@@ -28,6 +32,7 @@ class Request(NamedTuple):
     evpi: tuple[str, ...] = ()
     method: str | None = None
     seed: int = SEED
+    follow: Policy | None = None
 
 
 class Folded(NamedTuple):
@@ -62,3 +67,16 @@ def fold(
     """
     engine = import_module(f"bayesdec_cli.decide.{problem.engine}.fold")
     return engine.fold(problem, fixed, given, chooser or Chooser())
+
+
+def by_rules(problem: Problem, analysis: str, *options: object) -> Result:
+    """`risk_set`, `admissible` or `minimax`, each in the engine's module of that name."""
+    if problem.kind not in ("table", "parametric"):
+        raise ProblemError(
+            f"{analysis.replace('_', '-')} does not apply to a {problem.kind} problem: "
+            "it needs a table's states or a parametric problem's unknown",
+            problem.place,
+            "'solve' gives the best policy, and 'robust' the safest when inputs are in doubt",
+        )
+    module = import_module(f"bayesdec_cli.decide.{problem.engine}.{analysis}")
+    return getattr(module, analysis)(problem, *options)

@@ -4,7 +4,7 @@ rich styles and measures the text. The layout is ours, because rich's tables cut
 not fit, cost a millisecond a row, and take longer to import than a small problem takes to solve.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from textwrap import wrap
 from typing import TypeAlias
@@ -101,7 +101,7 @@ def _table(table: Table, width: int) -> Iterator[Line]:
         layout = [(fitted[at], right[at]) for at in group]
         if group is not groups[0]:
             yield "", "none"
-        for line in _row([header[at] for at in group], layout):
+        for line in _row([header[at] for at in group], layout, sunk=True):
             yield _GAP + line, "dim"
         for index, row in enumerate(zip(*[columns[at] for at in group], strict=True)):
             mark, style = ("* ", _CHOSEN) if index in table.marked else (_GAP, "none")
@@ -114,11 +114,14 @@ def _longest_word(text: str) -> int:
     return max(map(_width, text.split()), default=1)
 
 
-def _row(texts: "list[str] | tuple[str, ...]", layout: list[tuple[int, bool]]) -> list[str]:
+def _row(texts: Sequence[str], layout: list[tuple[int, bool]], sunk: bool = False) -> list[str]:
+    """One line, or several where a cell wraps; `sunk` cells end on the last line."""
     padded = [_padded(text, *shape) for text, shape in zip(texts, layout, strict=True)]
     if all(_width(text) == shape[0] for text, shape in zip(padded, layout, strict=True)):
         return [_GAP.join(padded)]
     pieces = [_wrapped(text, shape[0]) for text, shape in zip(texts, layout, strict=True)]
+    if sunk:
+        pieces = [[""] * (max(map(len, pieces)) - len(lines)) + lines for lines in pieces]
     return [
         _GAP.join([_padded(text, *shape) for text, shape in zip(line, layout, strict=True)])
         for line in zip_longest(*pieces, fillvalue="")

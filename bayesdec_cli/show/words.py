@@ -69,6 +69,7 @@ def capital(text: str) -> str:
 def evidence(
     given: Mapping[str, str | Mapping[str, int]],
     ranges: Mapping[str, Sequence[float | None]] | None = None,
+    separator: str = ", ",
 ) -> str:
     """What is known at a decision: `survey = present, blood = 2 positive + 1 negative`."""
     parts = [f"{name} = {outcome(seen)}" for name, seen in given.items()]
@@ -77,7 +78,7 @@ def evidence(
             parts.append(f"{name} = {number(low) if low == high else interval(low, high)}")
         elif low is not None or high is not None:
             parts.append(f"{name} <= {number(high)}" if low is None else f"{name} >= {number(low)}")
-    return ", ".join(parts)
+    return separator.join(parts)
 
 
 def outcome(seen: str | Mapping[str, int]) -> str:
@@ -107,7 +108,8 @@ def cells(column: Sequence[str | float | bool | None]) -> list[str]:
         # What is left when amounts cancel is not a number worth showing.
         if largest > 1 and abs(cell) < 1e-13 * largest:
             cell = 0.0
-        if abs(cell) < 1e15 and abs(round(cell, places) - cell) <= 5e-3 * abs(cell):
+        exact = abs(round(cell, places) - cell) <= 1e-3 * abs(cell)
+        if abs(cell) < 1e15 and (exact or abs(cell) >= 10.0 ** (1 - places)):
             return f"{cell + 0.0:,.{places}f}"
         return number(cell, 3)
 

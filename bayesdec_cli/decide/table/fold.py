@@ -73,7 +73,7 @@ def induct(
 
 
 def normalised(logs: Array) -> tuple[Array, Array]:
-    """exp(logs) scaled to add up to one over the first axis (or all zero), and about its log sum."""
+    """exp(logs), scaled to add up to one over the first axis (or all zero), and its log sum."""
     top = np.maximum(logs.max(axis=0), -1e300)
     weights = np.exp(logs - top)
     total = np.maximum(weights.sum(axis=0), 1)

@@ -13,7 +13,7 @@ from bayesdec_cli.model.table import BoundTable, Table
 
 
 class Position(NamedTuple):
-    """`seen` holds (experiment, outcome) indices. `log_joint` is [state, batch], `spent` [batch]."""
+    """`seen` is (experiment, outcome) pairs; `log_joint` is [state, batch], `spent` [batch]."""
 
     seen: list[tuple[int, int]]
     log_joint: Array

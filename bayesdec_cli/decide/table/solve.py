@@ -58,15 +58,18 @@ def solve(table: Table, request: Request) -> Solution:
     bound = table.bind({})
     attitude = attitude_of(table, bound.values)
     start = position(table, bound, request.given)
-    stages = induct(table, bound, start, attitude, Chooser())
+    stages = induct(table, bound, start, attitude, Chooser(request.follow))
     course = Course(table, bound, stages, attitude)
     root = stages[0]
     assert root.scores is not None
     names = option_names(table, root.level)
     losses = attitude.certain(root.scores[:, 0])[:, 0].tolist()
     loss = losses[root.choice.item()]
-    information = _information(course, None if request.given else loss)
-    parts: list[Part] = [information]
+    parts: list[Part] = []
+    best = [root.choice.item()]
+    if request.follow is None:
+        parts.append(_information(course, None if request.given else loss))
+        best = np.flatnonzero(tied_best(root.scores, root.size)).tolist()
     if len(stages) > 3:
         from bayesdec_cli.decide.table.boundary import stopping
 
@@ -81,11 +84,11 @@ def solve(table: Table, request: Request) -> Solution:
         attitude,
         loss=loss,
         options=dict(zip(names, losses, strict=True)),
-        best=[names[at] for at in np.flatnonzero(tied_best(root.scores, root.size))],
+        best=[names[at] for at in best],
         steps=course.steps(start.seen),
         profile=course.profile(),
         outline=course.outline(),
-        option_costs={name: worth.cost for name, worth in information.experiments.items()},
+        option_costs={e.name: bound.costs[at].item() for at, e in enumerate(table.experiments)},
         parts=parts,
     )
 

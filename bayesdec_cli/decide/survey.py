@@ -1,0 +1,67 @@
+"""Every analysis that applies to a problem, for the report."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bayesdec_cli.decide import engine
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.table import Table
+
+# Beyond these, rules are too many to read on a page, and slow to find.
+_MOST_RULES = 50
+_MOST_STATES = 4
+_MOST_OUTCOMES = 16
+
+
+class Finding(NamedTuple):
+    """An analysis under its `heading`: the result, or why there is none."""
+
+    heading: str
+    result: Result | str
+
+
+def survey(problem: Problem, given: engine.Given, draws: int, seed: int) -> list[Finding]:
+    """The first finding is the recommendation; if that fails, there is no report."""
+    from bayesdec_cli.decide.robust.analysis import analyse
+    from bayesdec_cli.decide.sensitivity.probabilistic import probabilistic
+    from bayesdec_cli.decide.sensitivity.sweeps import sweep
+
+    parameters = problem.parameters.declared.values()
+    ranged = any(parameter.range for parameter in parameters)
+    plan: dict[str, Callable[[], Result]] = {}
+    if not isinstance(problem, Table) or problem.prior is not None or given:
+        request = engine.Request(given, seed=seed)
+        plan["The answer in detail"] = lambda: engine.solve(problem, request)
+        if ranged or isinstance(problem, Table):
+            plan["Would the decision change?"] = lambda: sweep(problem, given, [], None, 100)
+        if any(parameter.distribution for parameter in parameters):
+            plan["All doubts together"] = lambda: probabilistic(problem, given, draws, (), seed)
+        if ranged:
+            plan["Over all ranges at once"] = lambda: analyse(problem, given, None, seed)
+    if not given:
+        plan |= _of_rules(problem)
+    findings: list[Finding] = []
+    for heading in track(plan, "Running the analyses"):
+        try:
+            findings.append(Finding(heading, plan[heading]()))
+        except ProblemError as error:
+            if not findings:
+                raise
+            findings.append(Finding(heading, error.faults[0].message))
+    return findings
+
+
+def _of_rules(problem: Problem) -> dict[str, Callable[[], Result]]:
+    plan: dict[str, Callable[[], Result]] = {}
+    if isinstance(problem, Table):
+        plan["Without a prior: minimax"] = lambda: engine.by_rules(problem, "minimax", False, False)
+        outcomes = sum(len(experiment.outcomes) for experiment in problem.experiments)
+        small = len(problem.states) <= _MOST_STATES and outcomes <= _MOST_OUTCOMES
+        if small and problem.max_experiments <= 1:
+            plan["Admissible rules"] = lambda: engine.by_rules(problem, "admissible", _MOST_RULES)
+    elif getattr(problem, "rules", None):
+        plan["Risk of each rule"] = lambda: engine.by_rules(problem, "risk_set", None)
+    return plan

@@ -1,0 +1,75 @@
+"""Pages laid out as HTML."""
+
+import html
+import re
+
+from bayesdec_cli.decide.solution import Branch
+from bayesdec_cli.show.chart import Chart
+from bayesdec_cli.show.document import Block, Heading, Outline, Table, Verdict
+from bayesdec_cli.show.figure import draw
+from bayesdec_cli.show.outline import caption, pruned
+from bayesdec_cli.show.words import cells, is_numeric, number, printable
+
+_DEEPEST = 24
+_OPEN_DEPTH = 4
+
+
+def escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def block_html(block: Block) -> str:
+    if isinstance(block, Table):
+        return _table(block)
+    if isinstance(block, Outline):
+        root = _branch(pruned(block.root, None, _DEEPEST), 0, True)
+        return f'<div class="scroll"><ul class="tree">{root}</ul></div>'
+    if isinstance(block, Heading):
+        return f"<h3>{escape(block.text)}</h3>"
+    kind = ' class="verdict"' if isinstance(block, Verdict) else ""
+    return f"<p{kind}>{escape(block.text)}</p>"
+
+
+def _table(table: Table) -> str:
+    raw = list(zip(*table.rows, strict=True)) or [() for _ in table.header]
+    kinds = [' class="number"' if is_numeric(column) else "" for column in raw]
+
+    def row(tag: str, texts: "tuple[str, ...]") -> str:
+        pairs = zip(kinds, texts, strict=True)
+        return "".join(f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in pairs)
+
+    body = "\n".join(
+        ('<tr class="chosen">' if at in table.marked else "<tr>") + row("td", texts) + "</tr>"
+        for at, texts in enumerate(zip(*map(cells, raw), strict=True))
+    )
+    head = row("th", tuple(table.header))
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead>\n{body}</table></div>'
+
+
+def _branch(branch: Branch, depth: int, taken: bool) -> str:
+    """A list item that folds. The policy's own branches start open."""
+    name = branch.name or ("" if depth else branch.kind)
+    line = (
+        f'<span class="label">{"* " * branch.chosen}{escape(caption(branch))}</span> '
+        f'<span class="{branch.kind}">{escape(name)}</span>'
+        f'<span class="value">{number(branch.value)}</span>'
+    )
+    kind = "line chosen" if branch.chosen and taken else "line"
+    if not branch.children:
+        return f'<li><div class="{kind}">{line}</div></li>'
+    inner = "\n".join(
+        _branch(child, depth + 1, taken and (child.chosen or branch.kind != "decision"))
+        for child in branch.children
+    )
+    if branch.more:
+        inner += f'<li><div class="line">and {branch.more:,} more</div></li>'
+    state = " open" if taken and depth < _OPEN_DEPTH else ""
+    return f'<li><details{state}><summary class="{kind}">{line}</summary><ul>{inner}</ul></details></li>'
+
+
+def chart_html(chart: Chart) -> str:
+    svg = draw([chart], "svg").decode()
+    # Every chart numbers its groups alike, and a page's ids must differ.
+    body = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
+    body = re.sub(r' xmlns(:xlink)?="[^"]*"', "", body, count=2)
+    return f'<figure class="scroll" role="img" aria-label="{escape(chart.title)}">{body}</figure>'
