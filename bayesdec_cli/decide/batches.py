@@ -1,0 +1,216 @@
+"""Folding back any number of cases in bounded memory, for the analyses that vary parameters.
+
+Here a policy is a column of numbers: the option taken at each decision of the problem, reachable
+or not. So many policies make a matrix, [entry, case], and each case may follow its own.
+"""
+
+import math
+import tracemalloc
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from bayesdec_cli.decide.choice import Chooser, Policy
+from bayesdec_cli.decide.engine import Folded, Given, Request, fold, solve
+from bayesdec_cli.decide.solution import Solution, Step
+from bayesdec_cli.model.arrays import Array, Values, batch_size
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.progress import track
+
+# The most memory that one fold-back may take, and the batch beyond which it leaves the cache.
+MEMORY = 2**27
+CACHED = 2**14
+# A posterior is found case by case, so its memory says nothing of its time.
+POSTERIORS = 400
+_TRIALS = (2, 128)
+
+
+class Evaluator:
+    """A problem and what is `given`, ready to be folded at many values.
+
+    `base` is the base case. The first `decisions` entries of a policy are its choices.
+    """
+
+    def __init__(self, problem: Problem, given: Given) -> None:
+        self.problem = problem
+        self.given = given
+        chooser = Chooser()
+        self.base = fold(problem, {}, given, chooser)
+        self.base_values = problem.parameters.resolve()
+        # Where a decision sees a continuous outcome, a policy also holds the points it is cut at.
+        self.grids = {key: x for key, x in chooser.made.items() if x.dtype.kind == "f"}
+        self.entries: dict[Hashable, tuple[slice, tuple[int, ...]]] = {}
+        self.decisions = size = 0
+        for key in sorted(chooser.made, key=self.grids.__contains__):
+            shape = chooser.made[key].shape[:-1]
+            start, size = size, size + math.prod(shape)
+            self.entries[key] = slice(start, size), shape
+            self.decisions = self.decisions if key in self.grids else size
+        self._capacities: dict[frozenset[str], int] = {}
+
+    def capacity(self, values: Values) -> int:
+        """How many cases fit in one fold-back when the names of `values` vary.
+
+        Only the engine knows its arrays, so their size is measured on a few cases, then on more.
+        """
+        if self.problem.engine == "statistical":
+            return POSTERIORS
+        for names, capacity in self._capacities.items():
+            if names >= values.keys():
+                return capacity
+        capacity = _TRIALS[0]
+        for most in _TRIALS:
+            count = min(capacity, most)
+            trial = {name: np.resize(value, count) for name, value in values.items()}
+            taken = _peak_memory(partial(self.fold_at_once, trial, Chooser()))
+            capacity = max(1, MEMORY * count // taken)
+            if capacity >= CACHED or capacity <= most:
+                break
+        self._capacities[frozenset(values)] = capacity
+        return capacity
+
+    def chunks(self, values: Values, what: str = "Folding back") -> Iterator[slice]:
+        count = batch_size(values)
+        return track(
+            even_parts(count, min(self.capacity(values), CACHED) if count > 1 else 1), what
+        )
+
+    def fold(self, values: Values, chooser: Callable[[], Chooser] = Chooser) -> Folded:
+        return joined(
+            [self.fold_at_once(cases(values, part), chooser()) for part in self.chunks(values)]
+        )
+
+    def follow(self, values: Values, policies: Array) -> Folded:
+        """Fold back with each case held to its column of `policies`, or all to the only one."""
+        if policies.shape[1] == 1:
+            policy = self.policy(policies)
+            return self.fold(values, lambda: Chooser(policy))
+        return joined(
+            [
+                self.fold_at_once(cases(values, part), Chooser(self.policy(policies[:, part])))
+                for part in self.chunks(values)
+            ]
+        )
+
+    def optimise(
+        self, values: Values, chooser: Callable[[], Chooser] = Chooser
+    ) -> tuple[Folded, Array]:
+        """The fold-back, and each case's policy."""
+        folds, policies = [], []
+        for part in self.chunks(values):
+            folds.append(self.fold_at_once(cases(values, part), deciding := chooser()))
+            policies.append(self.columns(deciding.made, part.stop - part.start))
+        return joined(folds), np.concatenate(policies, axis=1)
+
+    def columns(self, policy: Policy, count: int) -> Array:
+        rows = [
+            np.broadcast_to(policy[key], (*shape, count)).reshape(-1, count)
+            for key, (_, shape) in self.entries.items()
+        ]
+        return np.concatenate(rows) if rows else np.zeros((0, count), dtype=np.int8)
+
+    def policy(self, columns: Array) -> Policy:
+        choices = columns[: self.decisions].astype(int) if self.grids else columns
+        return {
+            key: (columns if key in self.grids else choices)[rows].reshape(*shape, columns.shape[1])
+            for key, (rows, shape) in self.entries.items()
+        }
+
+    def steps(self, policy: Array, at: Mapping[str, float], rows: int) -> tuple[list[Step], bool]:
+        """The first `rows` decisions that a policy [entry] reaches `at` some values; is it all?"""
+        if self.problem.engine == "statistical" or not self.decisions:
+            return [], True
+        problem = replace(self.problem, parameters=self.problem.parameters.set(at))
+        request = Request(self.given, rows, follow=self.policy(policy[:, None]))
+        solution = cast(Solution, solve(problem, request))
+        return solution.policy, solution.policy_complete
+
+    def fold_at_once(self, values: Values, chooser: Chooser) -> Folded:
+        try:
+            return fold(self.problem, values, self.given, chooser)
+        except ProblemError as error:
+            raise self._blamed(values, error) from None
+
+    def _blamed(self, values: Values, error: ProblemError) -> ProblemError:
+        """The error of the first case that fails, naming the values that were tried there."""
+        while (count := batch_size(values)) > 1:
+            for half in (slice(count // 2), slice(count // 2, count)):
+                try:
+                    fold(self.problem, cases(values, half), self.given)
+                except ProblemError as narrower:
+                    values, error = cases(values, half), narrower
+                    break
+            else:
+                return error
+        tried = [
+            f"{name} = {np.asarray(value).item():.7g}"
+            for name, value in values.items()
+            if value != self.base_values.get(name)
+        ]
+        for at, fault in enumerate(error.faults):
+            if unnamed := [text for text in tried if text not in fault.message]:
+                shown = ", ".join(unnamed[:8]) + (", ..." if unnamed[8:] else "")
+                error.faults[at] = fault._replace(message=f"{fault.message} (at {shown})")
+        return error
+
+
+def even_parts(count: int, most: int) -> list[slice]:
+    parts = -(-count // most)
+    return [slice(count * at // parts, count * (at + 1) // parts) for at in range(parts)]
+
+
+def cases(values: Values, which: slice | Array) -> Values:
+    return {
+        name: value[which] if isinstance(value, np.ndarray) else value
+        for name, value in values.items()
+    }
+
+
+def taken(folded: Folded, which: slice | Array) -> Folded:
+    """The fold-back of some of its cases."""
+    return _each([folded], lambda arrays: arrays[0][..., which])
+
+
+def joined(folds: Sequence[Folded]) -> Folded:
+    return folds[0] if len(folds) == 1 else _each(folds, partial(np.concatenate, axis=-1))
+
+
+def _each(folds: Sequence[Folded], combine: Callable[[Any], Array]) -> Folded:
+    """One fold-back from several, array by array."""
+
+    def field(found: Sequence[Any]) -> Any:
+        if isinstance(found[0], Mapping):
+            return {path: combine([one[path] for one in found]) for path in found[0]}
+        return combine(found) if isinstance(found[0], np.ndarray) else found[0]
+
+    return Folded(*map(field, zip(*folds, strict=True)))
+
+
+def nested(by_path: Mapping[str, object]) -> dict[str, Any]:
+    """`{"test.p_h0": x}` as `{"test": {"p_h0": x}}`. An unknown's name may hold a point itself."""
+    tree: dict[str, Any] = {}
+    for path, value in by_path.items():
+        head, _, rest = path.partition(".")
+        *parents, last = filter(None, [head, *rest.rpartition(".")[::2]])
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[last] = value
+    return tree
+
+
+def _peak_memory(work: Callable[[], object]) -> int:
+    watched = tracemalloc.is_tracing()
+    tracemalloc.start()
+    try:
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        work()
+        return max(1, tracemalloc.get_traced_memory()[1] - before)
+    finally:
+        if not watched:
+            tracemalloc.stop()

@@ -1,0 +1,1 @@
+"""Deciding when inputs are known only to lie within ranges."""

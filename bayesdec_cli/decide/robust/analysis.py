@@ -1,0 +1,163 @@
+"""The decision when each parameter may lie anywhere in its range, or the prior is in doubt."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.decide.batches import Evaluator, nested
+from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.robust.bounds import Bounds
+from bayesdec_cli.decide.robust.region import Region
+from bayesdec_cli.decide.robust.result import GammaMinimax, Mixed, Robust
+from bayesdec_cli.decide.robust.safest import safest
+from bayesdec_cli.decide.robust.tables import posterior_bounds, prior_at, rule_of, usable_share
+from bayesdec_cli.decide.sensitivity.result import by_option, watched
+from bayesdec_cli.decide.solution import Step
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import contaminated, declared_spans
+from bayesdec_cli.model.table import Table
+
+FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 2_000)
+
+_POLICY_ROWS = 100
+_FEWEST_SETS, _MOST_SETS = 10, 2000
+
+
+def analyse(problem: Problem, given: Given, contamination: float | None, seed: int) -> Robust:
+    """A table without ranges, or without a prior, may have any prior."""
+    spans = list(declared_spans(problem).values())
+    doubted, contamination, simplex = _doubted(problem, given, contamination, bool(spans))
+    region = Region(spans, simplex)
+    FREE_INPUTS.check(region.size, problem.place)
+    evaluator = Evaluator(doubted, given)
+    bounds = Bounds(evaluator, region, seed)
+    base, sign = evaluator.base, problem.sign
+
+    def signed(answer: int) -> list[float]:
+        return [sign * loss + 0.0 for loss in bounds.of(answer)][::sign]
+
+    first = 1 + bounds.options
+    quantities = {path: list(bounds.of(at)) for at, path in enumerate(base.quantities or (), first)}
+    extras = nested(quantities)
+    if isinstance(doubted, Table) and given:
+        points = np.column_stack([bounds.points, bounds.search.where.T])
+        extras["posterior"] = posterior_bounds(
+            doubted, given, region.values(points), bounds.capacity
+        )
+    best_at = {base.options[o]: _where(bounds, point) for o, point in bounds.best_at().items()}
+    best_at.pop("", None)
+    valued = not np.isnan(base.loss).any()
+    return Robust(
+        problem=problem,
+        objective=problem.objective,
+        method="linear-program" if bounds.peak else "search",
+        ranges={span.name: [span.low, span.high] for span in spans},
+        contamination=contamination,
+        value=signed(0) if valued else None,
+        worst_at=_where(bounds, bounds.worst) if valued else None,
+        options=by_option(base, [signed(1 + option) for option in range(bounds.options)]),
+        decision="undecided" if len(best_at) > 1 else next(iter(best_at), None),
+        undecided=len(best_at) > 1,
+        possible=list(best_at),
+        best_at=best_at,
+        gamma_minimax=_gamma_minimax(bounds) if valued else None,
+        nested_quantities=extras,
+        remarks=_remarks(bounds),
+        quantities=quantities,
+        watched=watched(base, sign)[0],
+    )
+
+
+def _doubted(
+    problem: Problem, given: Given, share: float | None, has_ranges: bool
+) -> tuple[Problem, float | None, list[str]]:
+    """The problem with its prior opened up, the share that is, and the names that fill it."""
+    if share is not None and not 0 <= share <= 1:
+        raise ProblemError("--contamination must be from 0 to 1")
+    if isinstance(problem, Table):
+        if problem.prior is None and share not in (None, 1):
+            raise ProblemError("--contamination needs a prior", problem.place, "add 'prior'")
+        if share is None and (problem.prior is None or not has_ranges):
+            share = 1.0
+        if share is not None:
+            opened, simplex = contaminated(problem, usable_share(problem, share, given))
+            return opened, share, simplex
+    if share is not None:
+        raise ProblemError(
+            f"--contamination does not apply to a {problem.kind} problem: it needs a table's prior",
+            problem.place,
+            "give the parameters that are in doubt a 'range'",
+        )
+    if not has_ranges:
+        raise ProblemError(
+            "nothing to vary: no parameter has a range",
+            problem.place,
+            "under 'parameters', write 'p: {value: 0.6, range: [0.4, 0.7]}' and use the name",
+        )
+    return problem, None, []
+
+
+def _values(bounds: Bounds, point: Array) -> dict[str, float]:
+    return {name: x.item() for name, x in bounds.region.values(point[:, None]).items()}
+
+
+def _where(bounds: Bounds, point: Array) -> dict[str, float]:
+    """A point as its reader knows it: with the whole prior, not only the part that was free."""
+    values, problem = _values(bounds, point), bounds.evaluator.problem
+    if bounds.region.vertices and isinstance(problem, Table):
+        return values | prior_at(problem, values)
+    return values
+
+
+def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
+    evaluator, region = bounds.evaluator, bounds.region
+    problem = evaluator.problem
+    if bounds.options < 2 and (problem.engine == "statistical" or not evaluator.decisions):
+        return None
+    points = np.column_stack([bounds.worst, bounds.points])
+    sets = int(np.clip(bounds.budget // points.shape[1], _FEWEST_SETS, _MOST_SETS))
+    found = safest(evaluator, region, points, bounds.worst_of, sets)
+    # In the middle of the region, whatever can happen anywhere has a row.
+    middle = _values(bounds, region.inside(np.full((region.size, 1), 0.5))[:, 0])
+
+    def described(policy: Array) -> tuple[str | None, dict[str, Any] | None, list[Step], bool]:
+        first = evaluator.follow(middle, policy[:, None]).choice.item()
+        steps, complete = evaluator.steps(policy, middle, _POLICY_ROWS)
+        rule = rule_of(problem, steps) if isinstance(problem, Table) and complete else None
+        return evaluator.base.options[first] or None, rule, steps, complete
+
+    decision, rule, steps, complete = described(found.policy)
+    answer = GammaMinimax(
+        value=problem.sign * found.loss + 0.0,
+        decision=decision,
+        worst_at=_where(bounds, found.point),
+        bound=problem.sign * found.bound + 0.0,
+        rule=rule,
+        policy=steps,
+        policy_complete=complete,
+    )
+    if peak := bounds.peak:
+        answer.mixed_value, answer.mixture = problem.sign * peak.value + 0.0, []
+        for at in np.argsort(-peak.weights, kind="stable")[: np.count_nonzero(peak.weights)]:
+            decision, rule, steps, _ = described(bounds.planes.policies[at])
+            weight = float(peak.weights[at])
+            answer.mixture.append(Mixed(weight=weight, decision=decision, rule=rule, policy=steps))
+    return answer
+
+
+def _remarks(bounds: Bounds) -> list[str]:
+    corners = "every corner" if bounds.every_corner else "some of the corners"
+    if bounds.peak is None:
+        return [
+            f"Method: a search from {corners} and from points inside, as the model is not affine "
+            "or is too large for a linear program. Each bound is reached, but a narrow extreme "
+            "could be missed."
+        ]
+    remark = "Method: linear programs, as each policy's value is affine in the inputs."
+    if not bounds.every_corner:
+        remark += (
+            " The best cases come from a search among the corners, which are too many to list."
+        )
+    return [remark]

@@ -1,0 +1,120 @@
+"""Bounds on the value and on each option, and the options that are best somewhere."""
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from bayesdec_cli.decide.batches import Evaluator
+from bayesdec_cli.decide.robust.planes import NotLinear, Peak, Planes
+from bayesdec_cli.decide.robust.region import Region
+from bayesdec_cli.decide.robust.search import Search
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.progress import track
+
+_MOST_CORNERS = 4096
+_MOST_SCATTERED = 512
+_PROBES = 16
+_TIED = 1e-10
+# The work allowed to each stage, in the largest batches that fit in memory.
+_BATCHES = 8
+
+
+class Bounds:
+    """Searches a region for the extremes of the answers: the loss, each option's, then the rest.
+
+    The functions searched are the answers, their negatives, and each option's lag behind the
+    best other. `peak` is set where a linear program found the worst loss; `planes` has its policies.
+    """
+
+    def __init__(self, evaluator: Evaluator, region: Region, seed: int) -> None:
+        self.evaluator, self.region, self.seed = evaluator, region, seed
+        self.options = len(evaluator.base.options)
+        self.answers = 1 + self.options + len(evaluator.base.quantities or ())
+        rng = np.random.default_rng(seed)
+        self.capacity = evaluator.capacity(region.values(region.corners(2, rng)))
+        self.budget = _BATCHES * max(self.capacity, 100)
+        corners = region.corners(min(_MOST_CORNERS, self.budget // 8), rng)
+        self.every_corner = corners.shape[1] == region.corner_count
+        scattered = region.scatter(min(_MOST_SCATTERED, self.budget // 64), rng)
+        self.points = np.concatenate([corners, scattered], axis=1)
+        self._size: float | None = None
+        self.search = search = Search(region, self._measure, self.points, seed)
+        probes = np.concatenate([region.corners(_PROBES, rng), scattered[:, :_PROBES]], axis=1)
+        self.planes = Planes(evaluator, region, probes, self.budget)
+        self.peak: Peak | None = None
+
+        lows = np.arange(self.answers)
+        lags = 2 * self.answers + np.arange(self.options if self.options > 1 else 0)
+        # A program that rounding defeats leaves the search.
+        with suppress(NotLinear, ProblemError):
+            self.peak = self._programmed(lags)
+        rest = np.concatenate([lows, self.answers + lows])
+        if self.peak is not None:
+            others = lows[1 + self.options :]
+            rest = np.concatenate([others if self.every_corner else lows, self.answers + others])
+        search.descend(rest, self.budget)
+        if self.peak is None:
+            search.descend(lags, self.budget, enough=_TIED)
+
+    def of(self, answer: int) -> tuple[float, float]:
+        return float(self.search.least[answer]), -float(self.search.least[self.answers + answer])
+
+    @property
+    def worst(self) -> Array:
+        return self.peak.point if self.peak else self.search.where[self.answers]
+
+    def best_at(self) -> dict[int, Array]:
+        """For each option that is best somewhere, such a point."""
+        lags = slice(2 * self.answers, None)
+        found = zip(self.search.least[lags], self.search.where[lags], strict=True)
+        return {option: point for option, (lag, point) in enumerate(found) if lag <= _TIED}
+
+    def worst_of(self, policy: Array) -> tuple[float, Array]:
+        """A fixed policy's greatest loss, and where."""
+
+        def gain(points: Array) -> Array:
+            return -self.evaluator.follow(self.region.values(points), policy[:, None]).loss[None]
+
+        search = Search(self.region, gain, self.points, self.seed)
+        if self.peak is None or not self.every_corner:
+            search.descend(np.zeros(1, dtype=int), self.budget // 4)
+        return -float(search.least[0]), search.where[0]
+
+    def _measure(self, points: Array) -> Array:
+        folded = self.evaluator.fold(self.region.values(points))
+        losses = folded.losses
+        answers = np.vstack([folded.loss, losses, *(folded.quantities or {}).values()])
+        lags = np.zeros_like(losses)
+        if len(losses) > 1:
+            first, second = np.partition(losses, 1, axis=0)[:2]
+            if self._size is None:
+                self._size = float(np.abs(first).max()) or 1.0
+            lags = (losses - np.where(losses == first, second, first)) / self._size
+        return np.vstack([answers, -answers, lags])
+
+    def _programmed(self, lags: Array) -> Peak:
+        planes, search = self.planes, self.search
+        for point in search.where[: 2 * self.answers : max(1, self.answers // 8)]:
+            planes.at(point)
+        for option in track(range(self.options), "Bounding each option"):
+            start = search.where[self.answers + 1 + option]
+            search.visit(planes.peak(partial(_rows, [option]), start).point[:, None])
+        worst = planes.peak(partial(_rows, [-1]), search.where[self.answers])
+        search.visit(worst.point[:, None])
+        if self.evaluator.decisions > 1:
+            search.descend(lags, self.budget, enough=_TIED)
+        for option, lag in enumerate(lags):
+            # With its later choices held, an option's lead is a program; they are then renewed.
+            others = np.delete(np.arange(self.options), option)
+            before = np.inf
+            while _TIED < search.least[lag] < before - _TIED:
+                before, start = search.least[lag], search.where[lag]
+                lead = partial(_rows, others, less=planes.at(start)[option])
+                search.visit(planes.peak(lead, start).point[:, None])
+        return worst
+
+
+def _rows(which: list[int] | Array, planes: Array, less: Array | float = 0.0) -> Array:
+    return planes[which] - less

@@ -1,0 +1,66 @@
+"""What `robust` finds. Bounds are [low, high], in the file's own sign."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
+from bayesdec_cli.decide.solution import Step
+
+
+@dataclass(kw_only=True)
+class Mixed:
+    """One policy of a mixture. For a table, the keys of its `rule` stand here too."""
+
+    weight: float
+    decision: str | None
+    rule: dict[str, Any] | None = field(metadata=INLINE)
+    policy: list[Step]
+
+
+@dataclass(kw_only=True)
+class GammaMinimax:
+    """The pure policy with the best worst case, `value`, which it meets at `worst_at`.
+
+    No pure policy guarantees more than `bound`; it is `value` unless the search was cut short.
+    Where losses are affine, `mixture` guarantees `mixed_value`.
+    """
+
+    value: float
+    decision: str | None
+    estimate: float | None = field(default=None, metadata=OPTIONAL)
+    worst_at: dict[str, float]
+    bound: float
+    rule: dict[str, Any] | None = field(default=None, metadata=OPTIONAL)
+    policy: list[Step] = field(default_factory=list)
+    policy_complete: bool = True
+    mixed_value: float | None = None
+    mixture: list[Mixed] | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Robust(Result):
+    """`possible` are the first choices that are best somewhere, each at its point in `best_at`.
+
+    `method` is `linear-program` or `search`. A search's bounds are reached, but may be too narrow.
+    `contamination` is the share of the prior that may be any other.
+    """
+
+    view = "robust"
+    analysis = "robust"
+
+    objective: str
+    method: str
+    ranges: dict[str, list[float]]
+    contamination: float | None
+    value: list[float] | None
+    worst_at: dict[str, float] | None
+    options: dict[str, list[float]]
+    decision: str | None
+    undecided: bool
+    possible: list[str]
+    best_at: dict[str, dict[str, float]]
+    gamma_minimax: GammaMinimax | None
+    nested_quantities: dict[str, Any] = field(metadata=INLINE, repr=False)
+    remarks: list[str]
+    quantities: dict[str, list[float]] = field(metadata=HIDDEN)
+    watched: str = field(metadata=HIDDEN)

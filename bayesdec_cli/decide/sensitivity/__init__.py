@@ -1,0 +1,1 @@
+"""Would the decision change? Sweeps along ranges, and draws from distributions."""

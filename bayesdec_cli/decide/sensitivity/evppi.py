@@ -1,0 +1,148 @@
+"""What learning some parameters is worth, by regression on the draws.
+
+One who knows those parameters takes the option whose loss, regressed on them, is least (Strong,
+Oakley and Brennan, 2014). Later choices are made likewise, from the last decision back (Longstaff
+and Schwartz, 2001). The value is what those choices save, on the draws themselves.
+"""
+
+from collections.abc import Hashable, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
+from bayesdec_cli.decide.batches import Evaluator, cases, even_parts
+from bayesdec_cli.decide.choice import Chooser, Policy, first_best, pick
+from bayesdec_cli.decide.engine import Folded
+from bayesdec_cli.decide.sensitivity.fixed import Averager, Estimate
+from bayesdec_cli.model.arrays import Array
+
+# Each block of draws has a regression of its own, which bounds memory.
+_BLOCK = 2**15
+_FEWEST_REFOLDED = 4096
+_KNOTS = (0.5, 0.2, 0.8, 0.05, 0.95, 0.35, 0.65, 0.01, 0.99)
+_MOST_TERMS = 96
+_DRAWS_A_TERM = 16
+
+
+class Smoother:
+    """Least squares on linear splines of `inputs`, their products, and any `extra` terms."""
+
+    def __init__(self, inputs: Sequence[Array], extra: Sequence[Array] = ()) -> None:
+        count = len(inputs[0])
+        most = max(1, min(_MOST_TERMS + len(inputs), count // _DRAWS_A_TERM))
+        scaled = [_standard(x) for x in inputs]
+        terms = [np.ones(count), *map(_standard, extra), *scaled]
+        ranked = [np.sort(x[:4096]) for x in scaled]
+
+        def bend(knot: float) -> None:
+            if len(terms) + len(scaled) <= most:
+                knots = (x[int(knot * len(x))] for x in ranked)
+                terms.extend(np.maximum(x, at) for x, at in zip(scaled, knots, strict=True))
+
+        bend(_KNOTS[0])
+        for size in (2, 3):
+            for factors in combinations(scaled, size):
+                if len(terms) + 2 * len(scaled) >= most:
+                    break
+                terms.append(np.prod(factors, axis=0))
+        for knot in _KNOTS[1:]:
+            bend(knot)
+        design = np.array(terms[:most])
+        spread, axes = np.linalg.eigh(design @ design.T)
+        independent = spread > 1e-11 * spread[-1]
+        self._basis = (axes[:, independent] / np.sqrt(spread[independent])).T @ design
+        self._leverage = np.einsum("kn,kn->n", self._basis, self._basis)
+
+    def best(self, scores: Array, reach: Array | None, attitude: Attitude) -> Array:
+        """The option with the least fitted score, [..., draw], of `scores` [option, ..., draw]."""
+        barred = ~np.isfinite(scores[..., :1])
+        gaps = _linear(attitude, np.where(barred, 0.0, scores) if barred.any() else scores)
+        # Only differences matter, and they are smoother and round less.
+        gaps = gaps - np.take_along_axis(gaps, barred.argmin(axis=0)[None], axis=0)
+        gaps = gaps * (1.0 if reach is None else reach) + np.zeros_like(self._leverage)
+        flat = gaps.reshape(-1, gaps.shape[-1])
+        # A fit that sees the draw flatters the choice as much as one without it slights it.
+        fitted = (flat @ self._basis.T) @ self._basis - flat * (self._leverage / 2)
+        fitted = fitted.reshape(gaps.shape)
+        return first_best(np.where(barred, np.inf, fitted) if barred.any() else fitted)
+
+
+def _standard(x: Array) -> Array:
+    x = x - x.mean()
+    x /= np.abs(x).max() or 1.0
+    return x / (x.std() or 1.0)
+
+
+def _linear(attitude: Attitude, scores: Array) -> Array:
+    """Scores on a scale where they average. Only constant risk aversion's are on another."""
+    tolerance = getattr(attitude, "tolerance", None)
+    if tolerance is None or np.size(tolerance) > 1:
+        return scores
+    scaled = scores / tolerance
+    return tolerance * np.expm1(scaled - scaled.max(axis=(0, -1), keepdims=True))
+
+
+class _Informed(Chooser):
+    def __init__(self, smoother: Smoother, grids: Policy) -> None:
+        super().__init__(grids, pooled=True)
+        self._smoother = smoother
+
+    def choose(
+        self,
+        key: Hashable,
+        scores: Array,
+        sizes: Array | None = None,
+        reach: Array | None = None,
+        attitude: Attitude = NEUTRAL,
+    ) -> Array:
+        if scores.shape[-1] == 1:
+            return first_best(scores, sizes)
+        return self._smoother.best(scores, reach, attitude)
+
+
+def evppi(
+    evaluator: Evaluator,
+    drawn: dict[str, Array],
+    fixed: Folded,
+    averager: Averager,
+    learnt: Sequence[str],
+    share: float,
+) -> Estimate:
+    """The worth of knowing the `learnt` parameters, against the best `fixed` policy.
+
+    The first choice adapts on every draw. That later ones adapt too takes a new fold-back, so what
+    this adds is measured on a `share` of the draws.
+    """
+    count = len(fixed.loss)
+    finite = evaluator.problem.engine != "statistical"
+    later = evaluator.decisions > 1 and finite
+
+    def smoother(part: slice) -> Smoother:
+        known = {name: drawn[name][part] for name in learnt}
+        if len(learnt) < 3 or not finite:
+            return Smoother([*known.values()])
+        # Splines miss the products of many factors; the model at the others' base values has them.
+        losses = evaluator.fold(known).losses
+        return Smoother([*known.values()], (losses[1:] - losses[0])[: _MOST_TERMS // 4])
+
+    def first_choice(part: slice) -> Array:
+        losses = fixed.losses[:, part]
+        return pick(smoother(part).best(averager.scores(losses), None, averager.attitude), losses)
+
+    def all_choices(part: slice) -> Array:
+        informed = _Informed(smoother(part), evaluator.grids)
+        return evaluator.fold_at_once(cases(drawn, part), informed).loss
+
+    refolded = min(count, max(_FEWEST_REFOLDED, int(share * count))) if later else 0
+    if refolded:
+        block = min(_BLOCK, evaluator.capacity(drawn))
+        adapted = np.concatenate([*map(all_choices, even_parts(refolded, block))])
+        if refolded == count:
+            return averager.saving(fixed.loss, adapted)
+    informed = np.concatenate([*map(first_choice, even_parts(count, _BLOCK))])
+    first = averager.saving(fixed.loss, informed)
+    if not refolded:
+        return first
+    more = averager.saving(informed[:refolded], adapted)
+    return Estimate(first.value + more.value, float(np.hypot(first.error, more.error)))

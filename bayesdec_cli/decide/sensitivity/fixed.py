@@ -1,0 +1,125 @@
+"""The best policy for someone who does not know which draw is true, and averages over draws."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import NEUTRAL, Attitude, attitude_of
+from bayesdec_cli.decide.batches import Evaluator, cases, joined
+from bayesdec_cli.decide.choice import Chooser, Policy, first_best
+from bayesdec_cli.decide.engine import Folded
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.problem import Problem
+
+_MOST_PASSES = 12
+_BATCHES = 1000
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+
+
+class Averager(NamedTuple):
+    """Averages losses over draws: under a utility, the certain equivalent of the mean utility."""
+
+    attitude: Attitude = NEUTRAL
+
+    def scores(self, losses: Array) -> Array:
+        return self.attitude.score(losses[..., None])[..., 0]
+
+    def mean(self, losses: Array) -> Array:
+        """Over the last axis."""
+        if self.attitude is NEUTRAL:
+            return losses.mean(axis=-1)
+        weights = np.full(losses.shape[-1], 1 / losses.shape[-1])
+        return self.attitude.certain(self.attitude.pool(weights, self.scores(losses)))[..., 0]
+
+    def saving(self, losses: Array, instead: Array | None = None) -> Estimate:
+        """The mean of `losses`, less that of `instead`; its standard error is by batch means."""
+        batches = min(_BATCHES, len(losses))
+        used = len(losses) // batches * batches
+        whole, parts = self.mean(losses), self.mean(losses[:used].reshape(batches, -1))
+        if instead is not None:
+            whole = whole - self.mean(instead)
+            parts = parts - self.mean(instead[:used].reshape(batches, -1))
+        return Estimate(float(whole), deviation(parts) * (used / len(losses) / batches) ** 0.5)
+
+
+def averager_for(problem: Problem, drawn: Values) -> Averager:
+    """Utilities that are themselves drawn share no scale; their certain equivalents do."""
+    if (utility := problem.utility) is None:
+        return Averager()
+    numbers = [
+        utility.risk_tolerance,
+        utility.formula,
+        *(n for pair in utility.points for n in pair),
+    ]
+    if problem.parameters.closure(names_of(*numbers)) & drawn.keys():
+        return Averager()
+    return Averager(attitude_of(problem, problem.parameters.resolve()))
+
+
+def deviation(x: Array) -> float:
+    """The sample standard deviation: 0 of a constant, and without overflow."""
+    x = x - x[0]
+    widest = float(np.abs(x).max())
+    return widest * float((x / widest).std(ddof=1)) if widest and len(x) > 1 else 0.0
+
+
+class _Tally(Chooser):
+    """Follows a policy through every chunk of draws, pooling what each option would have given."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy, pooled=True)
+        self.totals: dict[Hashable, tuple[Array, Array]] = {}
+
+    def choose(
+        self,
+        key: Hashable,
+        scores: Array,
+        sizes: Array | None = None,
+        reach: Array | None = None,
+        attitude: Attitude = NEUTRAL,
+    ) -> Array:
+        weights = np.ones(1) if reach is None else reach
+        weights = np.broadcast_to(weights, np.broadcast_shapes(weights.shape, scores.shape[1:]))
+        weight, pooled = _pooled(attitude, weights, scores)
+        if key in self.totals:
+            pairs = zip(self.totals[key], (weight, pooled), strict=True)
+            weights, both = (np.concatenate(pair, axis=-1) for pair in pairs)
+            weight, pooled = _pooled(attitude, weights, both)
+        self.totals[key] = weight, pooled
+        if key not in self.follows:
+            self.follows = {**self.follows, key: first_best(pooled)}
+        return super().choose(key, scores)
+
+    def improved(self) -> Policy:
+        return {**self.follows, **{key: first_best(s) for key, (_, s) in self.totals.items()}}
+
+
+def _pooled(attitude: Attitude, weights: Array, scores: Array) -> tuple[Array, Array]:
+    total = weights.sum(axis=-1, keepdims=True)
+    if total.all():
+        return total, attitude.pool(weights / total, scores)
+    # Where no case arrives, any weights will do.
+    shares = np.where(total > 0, weights, 1.0)
+    return total, attitude.pool(shares / shares.sum(axis=-1, keepdims=True), scores)
+
+
+def best_fixed(evaluator: Evaluator, drawn: Values) -> tuple[Folded, Policy]:
+    """Each first option with the later choices that are best on average, and those choices.
+
+    The first chunk of draws proposes a policy, and policy iteration over all of them settles it.
+    """
+    policy: Policy = evaluator.grids
+    for _ in range(_MOST_PASSES):
+        tally = _Tally(policy)
+        chunks = evaluator.chunks(drawn, "Finding the best fixed policy")
+        folded = joined([evaluator.fold_at_once(cases(drawn, part), tally) for part in chunks])
+        policy = tally.improved()
+        if all(np.array_equal(choice, tally.follows[key]) for key, choice in policy.items()):
+            break
+    return folded, tally.follows

@@ -1,0 +1,238 @@
+"""Probabilistic sensitivity analysis: the decision over draws of its parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.decide.batches import CACHED, Evaluator, even_parts, nested
+from bayesdec_cli.decide.choice import first_best
+from bayesdec_cli.decide.engine import Folded, Given
+from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
+from bayesdec_cli.decide.sensitivity.draws import draw_given, uncertain
+from bayesdec_cli.decide.sensitivity.evppi import evppi
+from bayesdec_cli.decide.sensitivity.fixed import (
+    Averager,
+    Estimate,
+    averager_for,
+    best_fixed,
+    deviation,
+)
+from bayesdec_cli.decide.sensitivity.result import by_option
+from bayesdec_cli.decide.solution import Step
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.expression import evaluate
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.progress import track
+
+KEPT = Limit("numbers kept for the draws (draws times parameters and options)", 200_000_000)
+
+LEVEL = 0.95
+_POLICY_ROWS = 100
+_PRICES = 41
+
+
+@dataclass(kw_only=True)
+class Figures:
+    """A number over the draws. `error` is the Monte Carlo standard error of `mean`."""
+
+    mean: float
+    error: float
+    sd: float
+    interval: list[float]
+    cost: float | None = field(default=None, metadata=OPTIONAL)
+    effect: float | None = field(default=None, metadata=OPTIONAL)
+
+
+@dataclass
+class Acceptability:
+    """How often each strategy has the highest net benefit, at each willingness to pay."""
+
+    willingness_to_pay: Array
+    probability: dict[str, Array]
+    decision: list[str]
+
+
+@dataclass(kw_only=True, eq=False)
+class Probabilistic(Result):
+    """A strategy is a first option with the later choices that are best on average.
+
+    `probability_best` is how often an option comes first for one who knows the draw. `free` has
+    that person's fold-backs, and `fixed` those of the strategies.
+    """
+
+    view = "draws"
+    analysis = "sensitivity"
+
+    objective: str
+    draws: int
+    seed: int
+    level: float
+    value: float
+    value_error: float
+    interval: list[float]
+    decision: str | None
+    options: dict[str, float]
+    strategies: dict[str, Figures]
+    probability_best: dict[str, float]
+    probability_best_error: dict[str, float]
+    evpi: float | None
+    evpi_error: float | None
+    evppi: dict[str, float]
+    evppi_error: dict[str, float]
+    policy: list[Step]
+    policy_complete: bool
+    acceptability: Acceptability | None = field(metadata=OPTIONAL)
+    nested_quantities: dict[str, Any] = field(metadata=INLINE, repr=False)
+    remarks: list[str]
+    quantities: dict[str, Figures] = field(metadata=HIDDEN)
+    willingness_to_pay: float | None = field(metadata=HIDDEN)
+    drawn: dict[str, Array] = field(metadata=HIDDEN, repr=False)
+    free: Folded = field(metadata=HIDDEN, repr=False)
+    fixed: Folded = field(metadata=HIDDEN, repr=False)
+
+
+def probabilistic(
+    problem: Problem, given: Given, draws: int, groups: Sequence[Sequence[str]], seed: int
+) -> Probabilistic:
+    if draws < 2:
+        raise ProblemError("--draws must be 2 or more")
+    learnable = _learnable(problem, groups)
+    evaluator = Evaluator(problem, given)
+    width = sum(map(len, uncertain(problem.parameters).values())) + len(evaluator.base.options)
+    KEPT.check(draws * width, problem.place, "lower --draws")
+    drawn = draw_given(evaluator, draws, seed)
+    averager = averager_for(problem, drawn)
+    free = evaluator.fold(drawn)
+    count, sign = len(free.loss), problem.sign
+
+    fixed, steps, complete = free, list[Step](), True
+    if evaluator.decisions > 1 or (evaluator.decisions and len(free.options) == 1):
+        fixed, policy = best_fixed(evaluator, drawn)
+        steps, complete = evaluator.steps(evaluator.columns(policy, 1)[:, 0], {}, _POLICY_ROWS)
+    strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
+    best = int(first_best(np.array([[sign * one.mean] for one in strategies]))[0])
+    fixed = fixed._replace(loss=fixed.losses[best], choice=np.broadcast_to(best, count))
+
+    evpi, worth = None, {}
+    if len(free.options) > 1 or (evaluator.decisions and problem.engine != "statistical"):
+        evpi = _within(averager.saving(fixed.loss, free.loss), np.inf)
+        for label in track(learnable, "Pricing each parameter"):
+            names, worth[label] = learnable[label], evpi
+            if evpi.value and len(names) < len(drawn):
+                found = evppi(evaluator, drawn, fixed, averager, names, 1 / len(learnable))
+                worth[label] = _within(found, evpi.value)
+    worth = dict(sorted(worth.items(), key=lambda item: -item[1].value))
+
+    price = acceptability = None
+    if fixed.cost is not None and fixed.effect is not None:
+        for one, cost, effect in zip(strategies, fixed.cost, fixed.effect, strict=True):
+            one.cost, one.effect = float(cost.mean()), float(effect.mean())
+        price = float(evaluate(getattr(problem, "willingness_to_pay", 0.0), evaluator.base_values))
+        if len(fixed.options) > 1:
+            acceptability = _acceptability(fixed.options, fixed.cost, fixed.effect, price)
+
+    shares = np.bincount(free.choice, minlength=len(free.options)) / count
+    quantities = {path: _figures(q, Averager(), 1) for path, q in (free.quantities or {}).items()}
+    return Probabilistic(
+        problem=problem,
+        objective=problem.objective,
+        draws=count,
+        seed=seed,
+        level=LEVEL,
+        value=strategies[best].mean,
+        value_error=strategies[best].error,
+        interval=strategies[best].interval,
+        decision=fixed.options[best] or None,
+        options=by_option(fixed, [one.mean for one in strategies]),
+        strategies=by_option(fixed, strategies),
+        probability_best=by_option(free, shares.tolist()),
+        probability_best_error=by_option(free, np.sqrt(shares * (1 - shares) / count).tolist()),
+        evpi=evpi.value if evpi else None,
+        evpi_error=evpi.error if evpi else None,
+        evppi={label: found.value for label, found in worth.items()},
+        evppi_error={label: found.error for label, found in worth.items()},
+        policy=steps,
+        policy_complete=complete,
+        acceptability=acceptability,
+        nested_quantities=nested(quantities),
+        remarks=_remarks(evaluator, averager, draws, count),
+        quantities=quantities,
+        willingness_to_pay=price,
+        drawn=drawn,
+        free=free,
+        fixed=fixed,
+    )
+
+
+def _learnable(problem: Problem, groups: Sequence[Sequence[str]]) -> dict[str, list[str]]:
+    """What is to be priced, by its label: each parameter, then each group."""
+    wholes = uncertain(problem.parameters)
+    if not wholes:
+        raise ProblemError(
+            "nothing to draw: no parameter has a distribution",
+            problem.place,
+            "under 'parameters', write 'p: {distribution: \"beta(6, 4)\"}' and use the name",
+        )
+    members = {name: [name] for names in wholes.values() for name in names} | wholes
+    known = Names("parameter", dict.fromkeys([*members, *problem.parameters.declared]))
+    found = dict(wholes)
+    for group in groups:
+        names = list(dict.fromkeys(known.spelling(name) for name in group))
+        for name in names:
+            if name not in members:
+                place = problem.parameters.declared[name].place
+                raise ProblemError(f"--group names '{name}', which has no distribution", place)
+        if names:
+            found[",".join(names)] = list(dict.fromkeys(m for n in names for m in members[n]))
+    return found
+
+
+def _within(found: Estimate, most: float) -> Estimate:
+    return found._replace(value=min(max(0.0, found.value), most))
+
+
+def _figures(losses: Array, averager: Averager, sign: int) -> Figures:
+    with np.errstate(invalid="ignore"):
+        mean, error = averager.saving(losses)
+        sd = deviation(losses)
+    ranked = np.sort(losses)
+    tail = round((1 - LEVEL) / 2 * (len(ranked) - 1))
+    ends = (sign * ranked[[tail, -1 - tail]][::sign] + 0.0).tolist()
+    return Figures(mean=sign * mean + 0.0, error=error, sd=sd, interval=ends)
+
+
+def _acceptability(
+    options: Sequence[str], cost: Array, effect: Array, price: float
+) -> Acceptability:
+    """From 0 to twice the file's price, or to twice a typical ratio where that price is 0."""
+    costs, effects = cost.mean(axis=1), effect.mean(axis=1)
+    prices = np.linspace(0, 2 * (price or np.ptp(costs) / (np.ptp(effects) or 1) or 1), _PRICES)
+    wins = np.zeros((len(prices), len(options)))
+    for part in even_parts(cost.shape[1], CACHED):
+        for row, at in zip(wins, prices, strict=True):
+            row += np.bincount(first_best(cost[:, part] - at * effect[:, part]), None, len(row))
+    best = first_best(costs[:, None] - prices * effects[:, None])
+    shares = dict(zip(options, wins.T / cost.shape[1], strict=True))
+    return Acceptability(prices, shares, [options[at] for at in best])
+
+
+def _remarks(evaluator: Evaluator, averager: Averager, asked: int, count: int) -> list[str]:
+    remarks = []
+    if getattr(evaluator.base, "log_evidence", None) is not None:
+        remarks.append("The distributions are updated by what is given.")
+    elif evaluator.given or evaluator.problem.engine == "statistical":
+        remarks.append("The parameters' distributions are used as written: no evidence moves them.")
+    if count < asked:
+        remarks.append(f"What is given is so telling that only {count:,} draws were kept.")
+    if evaluator.problem.utility is not None:
+        remarks.append(
+            "The utility itself is drawn, so certain equivalents are averaged."
+            if averager == Averager()
+            else "Means are certain equivalents of the mean utility, and information is worth "
+            "the difference between two of them."
+        )
+    return remarks

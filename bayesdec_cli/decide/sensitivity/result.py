@@ -1,0 +1,135 @@
+"""What a sweep finds. Amounts are in the file's own sign."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from bayesdec_cli.decide.engine import Folded
+from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
+from bayesdec_cli.model.arrays import Array
+
+
+@dataclass(kw_only=True)
+class Point:
+    """The answer `at` one value. `quantities` are a statistical problem's, nested as in `solve`."""
+
+    at: float
+    value: float
+    decision: str | None
+    options: dict[str, float]
+    quantities: dict[str, Any] = field(metadata=INLINE)
+
+
+@dataclass(kw_only=True)
+class Change:
+    """A later decision, known as in a row of a policy, that goes another way."""
+
+    node: str | None = field(metadata=OPTIONAL)
+    given: dict[str, str | dict[str, int]]
+    ranges: dict[str, list[float | None]] | None = field(metadata=OPTIONAL)
+    from_: str
+    to: str
+
+
+@dataclass(kw_only=True)
+class Switch:
+    """`from_` and `to` are the first choices below and above `at`.
+
+    Where they are the same, `later` is true and `changes` says which later choices differ.
+    """
+
+    at: float
+    value: float
+    from_: str | None
+    to: str | None
+    later: bool
+    changes: list[Change]
+
+
+class Curve(NamedTuple):
+    """Fold-backs at rising values `x` of a parameter, as losses."""
+
+    x: Array
+    folded: Folded
+
+
+@dataclass(kw_only=True)
+class Swept:
+    """One parameter, moved with the others at their base values.
+
+    `extremes` are the least and greatest of what is watched, anywhere in the range.
+    """
+
+    base: float | None
+    low: Point
+    high: Point
+    extremes: list[float]
+    swing: float
+    switches: list[Switch]
+    switches_complete: bool
+    curve: Curve = field(metadata=HIDDEN, repr=False)
+
+
+@dataclass(kw_only=True)
+class OneWay:
+    parameter: str
+    rows: list[Point]
+    complete: bool
+    curve: Curve = field(metadata=HIDDEN, repr=False)
+
+
+class Grid(NamedTuple):
+    """Fold-backs at each of `y` for each of `x`, as losses."""
+
+    x: Array
+    y: Array
+    folded: Folded
+
+
+@dataclass(kw_only=True)
+class TwoWay:
+    """`decision` and `value` are by the first parameter's values, then the second's.
+
+    `finer` gives a grid fit to be drawn.
+    """
+
+    parameters: list[str]
+    at: dict[str, Array]
+    decision: list[list[str | None]]
+    value: Array
+    quantities: dict[str, Any] = field(metadata=INLINE)
+    grid: Grid = field(metadata=HIDDEN, repr=False)
+    finer: Callable[[], Grid] = field(metadata=HIDDEN, repr=False)
+
+
+@dataclass(kw_only=True, eq=False)
+class Sensitivity(Result):
+    """`parameters` come widest swing first. `watched` is the path of what swings, in `solve`."""
+
+    view = "sensitivity"
+    analysis = "sensitivity"
+
+    objective: str
+    value: float
+    decision: str | None
+    watched: str
+    parameters: Mapping[str, Swept]
+    one_way: OneWay | None = field(metadata=OPTIONAL)
+    two_way: TwoWay | None = field(metadata=OPTIONAL)
+    remarks: list[str]
+    base: Folded = field(metadata=HIDDEN, repr=False)
+
+
+def watched(folded: Folded, sign: int) -> tuple[str, Array]:
+    """The answer that matters most, by its path: the value, if there is a choice to be made."""
+    quantities = folded.quantities or {}
+    if not quantities or len(folded.options) > 1:
+        return "value", sign * folded.loss + 0.0
+    means = [path for path in quantities if path.startswith("posterior.")]
+    path = "estimate" if "estimate" in quantities else [*means, *quantities][0]
+    return path, quantities[path]
+
+
+def by_option(folded: Folded, items: list[Any]) -> dict[str, Any]:
+    """`items` under the names of the first options; none where no decision comes first."""
+    return {name: item for name, item in zip(folded.options, items, strict=True) if name}

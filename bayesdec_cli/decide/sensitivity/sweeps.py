@@ -1,0 +1,237 @@
+"""Moving one or two parameters at a time: switch points, the tornado, one- and two-way tables."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from bayesdec_cli.decide.batches import CACHED, POSTERIORS, Evaluator, joined, nested, taken
+from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.sensitivity.changes import switches_of
+from bayesdec_cli.decide.sensitivity.result import (
+    Curve,
+    Grid,
+    OneWay,
+    Point,
+    Sensitivity,
+    Swept,
+    TwoWay,
+    by_option,
+    watched,
+)
+from bayesdec_cli.decide.sensitivity.switches import Lines, crossings, scan
+from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, table_spans, with_inputs
+from bayesdec_cli.model.table import Table
+
+TABULATED = Limit("cases in a one-way or two-way table", 4_000_000)
+
+POINTS = 21
+# Of a table's states, only the likeliest have their prior swept unasked.
+_MOST_STATES = 30
+_LINES_AT_ONCE = 32
+# Rows are made into objects only so far; CSV is written from the arrays, whole.
+_MOST_LISTED = 10_000
+_COARSEST, _FINEST = 17, 257
+_NEARLY = 1e-9
+
+
+def sweep(
+    problem: Problem, given: Given, vary: Sequence[Span], points: int | None, rows: int | None
+) -> Sensitivity:
+    """Sweep the spans in `vary` and tabulate them; without any, sweep all that has a range."""
+    if points is not None and not vary:
+        raise ProblemError("--points needs --vary")
+    if points is not None and points < 2:
+        raise ProblemError("--points must be 2 or more")
+    TABULATED.check((points or POINTS) ** len(vary), problem.place, "lower --points")
+    remarks: list[str] = []
+    spans = [_possible(problem, given, span) for span in vary or _default_spans(problem, remarks)]
+    evaluator = Evaluator(problem, given)
+    swept: dict[str, Swept] = {}
+    all_lines = list(_grouped(evaluator, spans))
+    for lines in track(all_lines, "Sweeping"):
+        swept.update(_swept(lines, rows))
+    one_way = two_way = None
+    if len(vary) == 1:
+        one_way = _one_way(all_lines[0], points or POINTS, rows)
+    elif vary:
+        together = Evaluator(with_inputs(problem, [span.name for span in spans]), given)
+        _check_priors(problem, spans)
+        two_way = _two_way(together, spans, all_lines, points or POINTS)
+    base = evaluator.base
+    return Sensitivity(
+        problem=problem,
+        objective=problem.objective,
+        value=problem.sign * base.loss.item() + 0.0,
+        decision=base.options[base.choice.item()] or None,
+        watched=watched(base, problem.sign)[0],
+        parameters={
+            s.name: swept[s.name] for s in sorted(spans, key=lambda s: -swept[s.name].swing)
+        },
+        one_way=one_way,
+        two_way=two_way,
+        remarks=remarks,
+        base=base,
+    )
+
+
+def _default_spans(problem: Problem, remarks: list[str]) -> list[Span]:
+    if spans := declared_spans(problem):
+        return list(spans.values())
+    spans = table_spans(problem)
+    if not spans:
+        raise ProblemError(
+            "nothing to vary: no parameter has a range",
+            problem.place,
+            "under 'parameters', write 'price: {value: 90, range: [50, 150]}' and use the name; "
+            "or give --vary NAME=LOW:HIGH",
+        )
+    if isinstance(problem, Table) and (prior := problem.bind({}).prior) is not None:
+        # The second of two states only mirrors the first.
+        unswept = [1] if len(prior) == 2 else np.argsort(-prior[:, 0], kind="stable")[_MOST_STATES:]
+        for state in unswept:
+            del spans[PRIOR + problem.states[state]]
+        if len(prior) > 2:
+            remarks.append("As one state's prior moves, the others keep their proportions.")
+        if len(prior) > _MOST_STATES:
+            remarks.append(
+                f"Only the {_MOST_STATES} likeliest states are swept; "
+                f"--vary {PRIOR}STATE sweeps any other."
+            )
+    return list(spans.values())
+
+
+def _possible(problem: Problem, given: Given, span: Span) -> Span:
+    """A table's prior stops just short of 0 and 1 where those would rule out what is `given`."""
+    if given and span.name not in problem.parameters.declared and span.name.startswith(PRIOR):
+        evaluator = Evaluator(with_inputs(problem, [span.name]), given)
+        try:
+            evaluator.fold({span.name: np.array([0.0, 1.0])})
+        except ProblemError:
+            low, high = (_NEARLY if span.low == 0 else span.low), span.high
+            return Span(span.name, low, 1 - _NEARLY if high == 1 else high)
+    return span
+
+
+def _check_priors(problem: Problem, spans: Sequence[Span]) -> None:
+    own = [
+        s for s in spans if s.name.startswith(PRIOR) and s.name not in problem.parameters.declared
+    ]
+    if (total := sum(span.high for span in own)) > 1 + 1e-12:
+        message = f"the two states' priors would add up to as much as {total:.7g}"
+        raise ProblemError(message, hint=f"narrow them, as in --vary {own[0].name}=0:0.5")
+
+
+def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Lines]:
+    """The spans, in groups that can share a batch."""
+    problem = evaluator.problem
+    free = []
+    for span in spans:
+        parameter = problem.parameters.declared.get(span.name)
+        if parameter is None:
+            yield Lines(Evaluator(with_inputs(problem, [span.name]), evaluator.given), [span])
+        elif parameter.needs or problem.engine == "statistical":
+            yield Lines(evaluator, [span])
+        else:
+            free.append(span)
+    for at in range(0, len(free), _LINES_AT_ONCE):
+        yield Lines(evaluator, free[at : at + _LINES_AT_ONCE])
+
+
+def _swept(lines: Lines, rows: int | None) -> Iterator[tuple[str, Swept]]:
+    evaluator, spans = lines.evaluator, lines.spans
+    sign = evaluator.problem.sign
+    affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
+    count = _FINEST
+    while count > max(affordable // 8, _COARSEST):
+        count = count // 2 + 1
+    marks, folded = scan(lines, count)
+    found = crossings(lines, marks)
+    if len(found.x):
+        # The value peaks at a switch, if anywhere inside an affine range.
+        folded = joined([folded, evaluator.fold(lines.values(found.left.line, found.x))])
+    on_line, x = np.concatenate([marks.line, found.left.line]), np.concatenate([marks.x, found.x])
+    switches = switches_of(lines, found, rows)
+    for line, span in enumerate(spans):
+        own = np.flatnonzero(on_line == line)
+        own = own[np.unique(x[own], return_index=True)[1]]
+        curve = Curve(x[own], taken(folded, own))
+        seen = watched(curve.folded, sign)[1]
+        least, most = float(np.fmin.reduce(seen)), float(np.fmax.reduce(seen))
+        low, high = _points(Curve(curve.x[[0, -1]], taken(curve.folded, np.array([0, -1]))), sign)
+        base = evaluator.base_values.get(span.name)
+        yield (
+            span.name,
+            Swept(
+                base=None if base is None else float(base),
+                low=low,
+                high=high,
+                extremes=[least, most],
+                swing=most - least,
+                switches=switches[line][0],
+                switches_complete=switches[line][1],
+                curve=curve,
+            ),
+        )
+
+
+def _points(curve: Curve, sign: int) -> list[Point]:
+    folded = curve.folded
+    values, options = (sign * folded.loss + 0.0).tolist(), (sign * folded.losses.T + 0.0).tolist()
+    quantities = folded.quantities or {}
+    return [
+        Point(
+            at=at,
+            value=values[case],
+            decision=folded.options[folded.choice[case]] or None,
+            options=by_option(folded, options[case]),
+            quantities=nested({path: float(q[case]) for path, q in quantities.items()}),
+        )
+        for case, at in enumerate(curve.x.tolist())
+    ]
+
+
+def _one_way(lines: Lines, points: int, rows: int | None) -> OneWay:
+    name, x = lines.spans[0].name, lines.grid(0, points)
+    folded = lines.evaluator.fold({name: x})
+    part = slice(rows or _MOST_LISTED)
+    shown = Curve(x[part], taken(folded, part))
+    return OneWay(
+        parameter=name,
+        rows=_points(shown, lines.evaluator.problem.sign),
+        complete=len(shown.x) == len(x),
+        curve=Curve(x, folded),
+    )
+
+
+def _two_way(
+    evaluator: Evaluator, spans: Sequence[Span], all_lines: Sequence[Lines], points: int
+) -> TwoWay:
+    first, second = (span.name for span in spans)
+    axes = {s.name: partial(on.grid, at) for on in all_lines for at, s in enumerate(on.spans)}
+
+    def grid(count: int) -> Grid:
+        x, y = axes[first](count), axes[second](count)
+        across, up = np.repeat(x, len(y)), np.tile(y, len(x))
+        return Grid(x, y, evaluator.fold({first: across, second: up}))
+
+    def finer() -> Grid:
+        affordable = evaluator.capacity({first: table.x[:1], second: table.y[:1]})
+        count = _FINEST if affordable >= CACHED else 4 * POINTS if affordable > POSTERIORS else 0
+        return grid(count) if count > points else table
+
+    table = grid(points)
+    folded, shape = table.folded, (len(table.x), len(table.y))
+    names = np.array([option or None for option in folded.options], dtype=object)
+    return TwoWay(
+        parameters=[first, second],
+        at={first: table.x, second: table.y},
+        decision=names[folded.choice].reshape(shape).tolist(),
+        value=(evaluator.problem.sign * folded.loss + 0.0).reshape(shape),
+        quantities=nested({p: q.reshape(shape) for p, q in (folded.quantities or {}).items()}),
+        grid=table,
+        finer=finer,
+    )

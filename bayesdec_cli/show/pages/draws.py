@@ -1,0 +1,144 @@
+"""The decision over draws of its parameters."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesdec_cli.decide.batches import even_parts
+from bayesdec_cli.decide.sensitivity.probabilistic import Acceptability, Probabilistic
+from bayesdec_cli.decide.sensitivity.result import watched
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.show.document import (
+    Block,
+    Cell,
+    Column,
+    Heading,
+    Labels,
+    Paragraph,
+    Sheet,
+    Table,
+    Verdict,
+    sheet_of,
+)
+from bayesdec_cli.show.pages.sensitivity import CHUNK, quantity
+from bayesdec_cli.show.words import amount, capital, evidence, interval, measure, number, percent
+
+_LATER_ROWS = 12
+
+
+def blocks(part: Probabilistic, result: Probabilistic) -> Iterator[Block]:
+    yield Verdict(_verdict(part))
+    spread = [f"{percent(part.level)} from", "to"]
+    if len(part.strategies) > 1:
+        yield Heading(f"{capital(measure(part.problem))} over {part.draws:,} draws")
+        rows: list[list[Cell]] = [
+            [name, one.mean, _error(one.error), *one.interval, part.probability_best[name]]
+            for name, one in part.strategies.items()
+        ]
+        marked = [at for at, name in enumerate(part.strategies) if name == part.decision]
+        yield Table(["strategy", "mean", "error", *spread, "P(best)"], rows, marked)
+    if later := part.policy[bool(part.decision) :]:
+        yield Heading("Later choices, the same in every draw")
+        rows = [[evidence(s.given, s.ranges), s.choose] for s in later[:_LATER_ROWS]]
+        yield Table(["when", "choose"], rows)
+        if len(later) > _LATER_ROWS:
+            yield Paragraph("More are in the JSON.")
+    if part.quantities:
+        yield Heading(f"Answers over {part.draws:,} draws")
+        rows = [
+            [quantity(path, part.problem), one.mean, _error(one.error), *one.interval]
+            for path, one in part.quantities.items()
+        ]
+        yield Table(["", "mean", "error", *spread], rows)
+    if part.acceptability:
+        yield from _effects(part, part.acceptability)
+    if part.evpi is not None:
+        yield Heading("What learning a parameter first is worth")
+        rows = [[name, value, _error(error)] for name, value, error in _information(part)]
+        yield Table(["learn", "worth", "error"], rows)
+    yield Paragraph(f"Errors are Monte Carlo standard errors; the seed is {part.seed}.")
+    yield from map(Paragraph, part.remarks)
+
+
+def _error(error: float | None) -> float | None:
+    return None if error is None else float(f"{error:.2g}")
+
+
+def _verdict(part: Probabilistic) -> str:
+    problem = part.problem
+    if part.quantities and len(part.strategies) < 2:
+        path = watched(part.free, problem.sign)[0]
+        found = part.quantities[path]
+        return (
+            f"The {quantity(path, problem)} averages {number(found.mean)}; "
+            f"{percent(part.level)} of draws put it from {interval(*found.interval)}."
+        )
+    text = f"{measure(problem)} {amount(part.value, problem)}."
+    if part.decision is None:
+        text = capital(text)
+    else:
+        share = percent(part.probability_best[part.decision])
+        text = f"Best on average: {part.decision}, with {text} It is best in {share} of draws."
+    if part.evpi:
+        text += f" Knowing every parameter would be worth {amount(part.evpi, problem)}."
+    return text
+
+
+def _effects(part: Probabilistic, curve: Acceptability) -> Iterator[Block]:
+    shown = slice(None, None, 10)
+    yield Heading("Cost, effect, and the probability of being best by willingness to pay")
+    yield Table(
+        ["strategy", "cost", "effect", *map(number, curve.willingness_to_pay[shown].tolist())],
+        [
+            [name, one.cost, one.effect, *curve.probability[name][shown].round(3).tolist()]
+            for name, one in part.strategies.items()
+        ],
+    )
+
+
+def _information(part: Probabilistic) -> Iterator[tuple[str, float | None, float | None]]:
+    yield "everything (EVPI)", part.evpi, part.evpi_error
+    for name, value in part.evppi.items():
+        yield name, value, part.evppi_error[name]
+
+
+def _draws(part: Probabilistic) -> Sheet:
+    free, fixed, sign = part.free, part.fixed, part.problem.sign
+    names = fixed.options if len(fixed.options) > 1 else ["fixed policy"] * bool(part.policy)
+    amounts: list[tuple[str, Array]] = [*zip(names, fixed.losses, strict=False)]
+    amounts += [("value", free.loss)]
+    others = list((free.quantities or {}).items())
+    for word, table in (("cost", fixed.cost), ("effect", fixed.effect)):
+        if table is not None:
+            others += zip([f"{n} {word}".strip() for n in fixed.options], table, strict=True)
+
+    def chunks() -> Iterator[list[Column]]:
+        for rows in even_parts(part.draws, CHUNK):
+            numbers = [x[rows] for x in part.drawn.values()]
+            numbers += [sign * losses[rows] + 0.0 for _, losses in amounts]
+            numbers += [x[rows] for _, x in others]
+            best = [Labels(free.choice[rows], free.options)] * (len(free.options) > 1)
+            yield [np.arange(rows.start, rows.stop) + 1, np.column_stack(numbers), *best]
+
+    header = ["draw", *part.drawn, *(name for name, _ in amounts + others)]
+    return Sheet(header + ["decision"] * (len(free.options) > 1), chunks())
+
+
+def sheets(part: Probabilistic, result: Probabilistic) -> dict[str, Sheet]:
+    found = {
+        "draws": _draws(part),
+        "strategies": sheet_of(
+            ["strategy", "mean", "error", "sd", "low", "high", "probability_best"],
+            (
+                [name, one.mean, one.error, one.sd, *one.interval, part.probability_best[name]]
+                for name, one in part.strategies.items()
+            ),
+        ),
+        "evppi": sheet_of(["learn", "worth", "error"], _information(part)),
+    }
+    if curve := part.acceptability:
+        found["acceptability"] = Sheet(
+            ["willingness_to_pay", *curve.probability, "decision"],
+            [[curve.willingness_to_pay, *curve.probability.values(), curve.decision]],
+        )
+    return found

@@ -1,0 +1,129 @@
+"""Bounds over all ranges at once, and the Γ-minimax rule."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from bayesdec_cli.decide.robust.result import GammaMinimax, Robust
+from bayesdec_cli.decide.solution import Step
+from bayesdec_cli.model.errors import listing
+from bayesdec_cli.show.document import (
+    Block,
+    Cell,
+    Heading,
+    Paragraph,
+    Sheet,
+    Table,
+    Verdict,
+    sheet_of,
+)
+from bayesdec_cli.show.pages.sensitivity import quantity
+from bayesdec_cli.show.words import amount, capital, evidence, interval, measure, number, percent
+
+_MOST_ROWS = 100
+_STEPS_IN_WORDS = 8
+
+
+def blocks(part: Robust, result: Robust) -> Iterator[Block]:
+    yield Verdict(_verdict(part))
+    yield Paragraph(f"In doubt: {_doubts(part)}.")
+    if len(part.options) > 1:
+        yield Heading(f"{capital(measure(part.problem))} of each option")
+        names = sorted(part.options, key=lambda name: name not in part.best_at)[:_MOST_ROWS]
+        rows: list[list[Cell]] = [
+            [name, *part.options[name], _point(part.best_at[name]) if name in part.best_at else "-"]
+            for name in names
+        ]
+        yield Table(
+            ["option", "from", "to", "best, for example, at"], rows, range(len(part.best_at))
+        )
+        if len(names) < len(part.options):
+            yield Paragraph(f"{len(names):,} of {len(part.options):,} options; CSV has them all.")
+    if rows := [[quantity(path, part.problem), *map(number, ends)] for path, ends in _others(part)]:
+        yield Table(["", "from", "to"], rows)
+    if part.value and part.worst_at:
+        yield Paragraph(
+            f"Knowing the inputs, the {measure(part.problem)} would be from "
+            f"{interval(*part.value)}; it is worst at {_point(part.worst_at)}."
+        )
+    if part.gamma_minimax:
+        yield from _gamma_minimax(part, part.gamma_minimax)
+    yield from map(Paragraph, part.remarks)
+
+
+def _others(part: Robust) -> Iterator[tuple[str, list[float]]]:
+    yield from part.quantities.items()
+    if part.problem.engine == "table":
+        for state, ends in part.nested_quantities.get("posterior", {}).items():
+            yield f"P({state})", ends
+
+
+def _verdict(part: Robust) -> str:
+    safest = part.gamma_minimax
+    if part.undecided and safest:
+        return (
+            f"Undecided: {listing(part.possible)} are each best somewhere. The safest is "
+            f"{safest.decision}, with {measure(part.problem)} no worse than "
+            f"{amount(safest.value, part.problem)}."
+        )
+    ends = part.quantities.get(part.watched) or part.value or [None, None]
+    bounds = f"{quantity(part.watched, part.problem)} is from {interval(*ends)}."
+    if part.decision:
+        return f"Best choice: {part.decision}, whatever the inputs. The {bounds}"
+    return f"Whatever the inputs, the {bounds}"
+
+
+def _doubts(part: Robust) -> str:
+    doubts = [f"{name} from {interval(*ends)}" for name, ends in part.ranges.items()]
+    if part.contamination == 1:
+        doubts.append("the prior, which may be any")
+    elif part.contamination is not None:
+        doubts.append(f"{percent(part.contamination)} of the prior, which may be any other")
+    return listing(doubts)
+
+
+def _point(at: Mapping[str, float]) -> str:
+    shown = {n: x for n, x in at.items() if x or not n.startswith("prior.")}
+    return listing([f"{name} = {number(x, 4)}" for name, x in shown.items()], most=6)
+
+
+def _policy(decision: str | None, steps: Sequence[Step]) -> str:
+    known = steps[0].given if steps and decision else {}
+    texts = [decision] if decision else []
+    for step in steps[bool(decision) :]:
+        new = {name: seen for name, seen in step.given.items() if known.get(name) != seen}
+        after = evidence(new, step.ranges)
+        texts.append(f"{step.choose} if {after}" if after else step.choose)
+    return "; ".join(texts[:_STEPS_IN_WORDS]) + ("; ..." if texts[_STEPS_IN_WORDS:] else "")
+
+
+def _gamma_minimax(part: Robust, safest: GammaMinimax) -> Iterator[Block]:
+    problem = part.problem
+    rule = _policy(safest.decision, safest.policy) or f"estimate {number(safest.estimate)}"
+    yield Heading("The safest rule (Γ-minimax)")
+    yield Paragraph(
+        f"Choose: {rule}. Its {measure(problem)} is {amount(safest.value, problem)} at worst, "
+        f"where {_point(safest.worst_at)}."
+    )
+    if safest.bound != safest.value:
+        yield Paragraph(
+            "The rules were too many to go through; none that was left out guarantees better "
+            f"than {amount(safest.bound, problem)}."
+        )
+    if (
+        safest.mixture
+        and safest.mixed_value is not None
+        and number(safest.mixed_value) != number(safest.value)
+    ):
+        yield Paragraph(
+            f"Drawing lots among rules guarantees {amount(safest.mixed_value, problem)}:"
+        )
+        rows: list[list[Cell]] = [[m.weight, _policy(m.decision, m.policy)] for m in safest.mixture]
+        yield Table(["weight", "rule"], rows)
+
+
+def sheets(part: Robust, result: Robust) -> dict[str, Sheet]:
+    rows: list[list[Cell]] = [
+        ["option", name, *ends, name in part.best_at] for name, ends in part.options.items()
+    ]
+    others = [("value", part.value)] if part.value else []
+    rows += [["answer", path, *ends, None] for path, ends in [*others, *_others(part)]]
+    return {"bounds": sheet_of(["kind", "name", "low", "high", "possible"], rows)}
