@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.infer.marginals.base import Joint, Marginal
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.infer.joint import Joint
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import Place, ProblemError, listing
 from bayesdec_cli.model.expression import Expression
 
@@ -39,6 +40,8 @@ class Posterior(ABC):
     names: Sequence[str]
     method: str = "exact"
     predicts: bool = True
+    # False where there are no data, so that the posterior is the prior.
+    learned: bool = True
     log_evidence: float | None = None
     error: Mapping[str, object] | None = None
     remarks: Sequence[str] = ()
@@ -50,6 +53,10 @@ class Posterior(ABC):
     @abstractmethod
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         """About `count` joint draws of at least `names`."""
+
+    def mean(self, name: str) -> Value:
+        """That of the marginal, for a kind to replace where it has a shorter way."""
+        return self.marginal(name).mean
 
     def combination(self, weights: Mapping[str, float]) -> Marginal | None:
         """The marginal of a weighted sum of unknowns, where that is known exactly."""
@@ -81,6 +88,10 @@ class Posterior(ABC):
         at = np.array([value(values)])
         ratio = self.marginal(name).log_density(at) - prior.marginal(name).log_density(at)
         return float(ratio[0]) if not np.isnan(ratio[0]) else -math.inf
+
+    def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
+        """The log marginal likelihood under `point`, less any constant that all points share."""
+        return self.log_bayes_factor(point, values)
 
 
 def arbitrary_factor(names: Sequence[str], place: Place | None) -> ProblemError:

@@ -1,10 +1,20 @@
 """Root finding and quadrature on whole batches; scipy's take one case and are slow to import."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value
+
+NODES = 16
+_DEEPEST = 60
+_MOST_PANELS = 1_000
+
+# Given x [panel, node] and each panel's case [panel, 1], the log of a weight [panel, node] and
+# the values [component, panel, node] that it multiplies. Both may broadcast to those shapes.
+Integrand: TypeAlias = Callable[[Array, Array], tuple[Value, Array]]
 
 
 def find_root(f: Callable[[Array], Value], low: Value, high: Value, rtol: float = 1e-15) -> Array:
@@ -35,3 +45,119 @@ def find_root(f: Callable[[Array], Value], low: Value, high: Value, rtol: float 
             least = np.maximum(least, 1e-15)
             t = np.where(active & smooth, np.clip(inverse_quadratic, least, 1 - least), 0.5)
     return np.where(np.abs(fa) <= np.abs(fb), a, b)
+
+
+def find_peak(f: Callable[[Array], Array], low: Value, high: Value, rounds: int = 13) -> Array:
+    """Where `f`, given [point, ...], is greatest between `low` and `high`, for each element.
+
+    Each round looks at 17 points and keeps an eighth of the range, so kinks and jumps do no harm.
+    """
+    low, high = np.broadcast_arrays(np.asarray(low, dtype=float), high)
+    shares = np.linspace(0, 1, 17).reshape(-1, *[1] * low.ndim)
+    for _ in range(rounds):
+        x = low * (1 - shares) + high * shares
+        heights = f(x)
+        best = np.where(np.isnan(heights), -np.inf, heights).argmax(axis=0)
+        low, peak, high = np.take_along_axis(x, np.clip([best - 1, best, best + 1], 0, 16), axis=0)
+    return peak
+
+
+def log_sum(logs: Array, axis: int = 0) -> Array:
+    """log(sum(exp(logs))), without overflow."""
+    top = logs.max(axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+@cache
+def lobatto() -> tuple[Array, Array]:
+    """Lobatto's nodes in [-1, 1], and the matrix from values there to Legendre coefficients.
+
+    A rule with both ends cannot overlook a jump near one. They are moved a hair inwards, so that
+    a jump exactly at an end belongs to neither panel.
+    """
+    from numpy.polynomial import legendre
+
+    inner = legendre.legroots(legendre.legder(np.eye(NODES)[-1]))
+    nodes = np.concatenate([[-1 + 1e-9], inner, [1 - 1e-9]])
+    return nodes, np.linalg.inv(legendre.legvander(nodes, NODES - 1)).T
+
+
+class Panels(NamedTuple):
+    """Intervals on each of which an integrand is close to a polynomial, in no order.
+
+    `sums` [component, panel] are their integrals over exp(`top`) [panel], and `logs`
+    [panel, node] the log weights at their nodes. `sizes` and `errors` are scaled as `sums` are.
+    """
+
+    low: Array
+    high: Array
+    case: Array
+    top: Array
+    sums: Array
+    sizes: Array
+    errors: Array
+    logs: Array
+
+    def scales(self, cases: int) -> tuple[Array, Array]:
+        """Each case's greatest log weight, and each panel's factor beside it."""
+        top = np.full(cases, -np.inf)
+        np.maximum.at(top, self.case, self.top)
+        return top, np.exp(self.top - np.where(top > -np.inf, top, 0)[self.case])
+
+    def by_case(self, terms: Array, cases: int) -> Array:
+        return np.array([np.bincount(self.case, row, cases) for row in terms])
+
+
+def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8) -> Panels:
+    """Halve the panels between `edges` [edge, case] until each component of `f` is resolved.
+
+    `rtol` bounds the error of the interpolating polynomials; where `f` is smooth, that of the
+    integral is far less. As weights are logs, a single peak is found however narrow it is.
+    """
+    cases = edges.shape[1]
+    low, high = edges[:-1].ravel(), edges[1:].ravel()
+    wide = high > low
+    panels = _panels(f, low[wide], high[wide], np.tile(np.arange(cases), len(edges) - 1)[wide])
+    for _ in range(_DEEPEST):
+        top, scale = panels.scales(cases)
+        # Rounding in a large log is noise that no halving removes.
+        slack = rtol + 1e-15 * np.abs(np.nan_to_num(top, neginf=0))
+        with np.errstate(invalid="ignore", over="ignore"):
+            allowed = slack * panels.by_case(panels.sizes * scale, cases)
+            rough = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
+        rough &= panels.high - panels.low > 1e-14 * np.abs(panels.high)
+        rough &= (np.bincount(panels.case, minlength=cases) < _MOST_PANELS)[panels.case]
+        if not rough.any():
+            break
+        low, high, case = panels.low[rough], panels.high[rough], panels.case[rough]
+        middle = (low + high) / 2
+        halves = _panels(f, np.append(low, middle), np.append(middle, high), np.tile(case, 2))
+        pairs = zip(panels[:-1], halves[:-1], strict=True)
+        joined = [np.concatenate([old[..., ~rough], new], axis=-1) for old, new in pairs]
+        panels = Panels._make([*joined, np.concatenate([panels.logs[~rough], halves.logs])])
+    return panels
+
+
+def _panels(f: Integrand, low: Array, high: Array, case: Array) -> Panels:
+    nodes, to_coefficients = lobatto()
+    width = high - low
+    x = low[:, None] + width[:, None] * ((nodes + 1) / 2)
+    with np.errstate(all="ignore"):
+        logs, values = f(x, case[:, None])
+        logs = np.broadcast_to(np.where(np.less(logs, np.inf), logs, -np.inf), x.shape)
+        top = logs.max(axis=1)
+        weights = np.exp(logs - np.where(top > -np.inf, top, 0)[:, None])
+        terms = np.where(weights > 0, weights * values, 0)
+        sums, sizes = terms @ to_coefficients[:, 0], np.abs(terms) @ to_coefficients[:, 0]
+        errors = np.abs(terms @ to_coefficients[:, -2:]).sum(axis=-1) / 4
+        return Panels(low, high, case, top, sums * width, sizes * width, errors * width, logs)
+
+
+def integrate(f: Integrand, edges: Array, rtol: float = 1e-8) -> tuple[Array, Array]:
+    """The integrals of `f` as exp(log scale [case]) times [component, case]; see `subdivide`."""
+    panels = subdivide(f, edges, rtol)
+    top, scale = panels.scales(edges.shape[1])
+    with np.errstate(invalid="ignore"):
+        return top, panels.by_case(np.where(scale > 0, panels.sums * scale, 0), edges.shape[1])

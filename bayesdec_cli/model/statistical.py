@@ -41,13 +41,15 @@ class Estimate(NamedTuple):
 class Test(NamedTuple):
     """`point` maps the unknowns that a point null fixes to their values; else it is empty.
 
-    Without `h1` the alternative is all the rest. `p` is the prior probability of `h0`; where
-    a region has none, the prior gives it. `alpha` is the size of the classical test.
+    `other_point` is the same for `h1`, without which the alternative is all the rest. `p` is the
+    prior probability of `h0`; where a region has none, the prior gives it. `alpha` is the size of
+    the classical test.
     """
 
     h0: Expression
     h1: Expression | None
     point: Mapping[str, Expression]
+    other_point: Mapping[str, Expression]
     p: Number | None
     wrong_reject: Number
     wrong_accept: Number

@@ -151,6 +151,7 @@ def _test(node: Node, scope: Scope, unknowns: Items[str], level: float) -> Test:
         h0,
         h1,
         point,
+        _point(h1, unknowns) if h1 else {},
         scope.number(fields["p"]) if "p" in fields else None,
         scope.number(fields["wrong_reject"]) if "wrong_reject" in fields else 1.0,
         scope.number(fields["wrong_accept"]) if "wrong_accept" in fields else 1.0,
@@ -165,7 +166,12 @@ def _hypothesis(node: Node, scope: Scope, unknowns: Items[str]) -> Expression:
     hint = f"write a comparison, such as {unknowns[0]} <= 0.5 or {unknowns[0]} = 0"
     if claim.names.isdisjoint(unknowns):
         raise ProblemError(f"the hypothesis '{claim.text}' names no unknown", node, hint)
-    if not isinstance(claim.term, Call) or claim.term.name not in (*COMPARISONS, "and", "or", "not"):
+    if not isinstance(claim.term, Call) or claim.term.name not in (
+        *COMPARISONS,
+        "and",
+        "or",
+        "not",
+    ):
         raise ProblemError(f"'{claim.text}' is neither true nor false", node, hint)
     return claim
 

@@ -1,0 +1,1 @@
+"""Deciding from a posterior, in the same way for every statistical kind."""

@@ -1,0 +1,217 @@
+"""Expectations of expressions under a posterior, each by the most exact route that it offers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.joint import Function, Joint, expectation
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.sample import listed
+from bayesdec_cli.infer.posterior import Draws, Posterior
+from bayesdec_cli.model.algebra import call, substitute, switches
+from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
+
+DRAWS = 400_000
+# Quadrature that would take more points than this gives way to draws.
+_MOST_POINTS = 4e6
+_SUM = " sum"
+
+
+class Affine(NamedTuple):
+    constant: Value
+    slopes: dict[str, Value]
+
+
+class Route(NamedTuple):
+    """`terms` to integrate over `pieces`; `effective` counts the draws, if those are draws."""
+
+    terms: Sequence[Term]
+    names: Sequence[str]
+    pieces: Sequence[Joint]
+    effective: float | None = None
+
+
+def value_of(term: Term, values: Values) -> Value:
+    return Expression(term, "").unchecked(values)
+
+
+class Beliefs:
+    """A posterior with the parameters' `values`, numbers or arrays along a batch of `cases`.
+
+    `errors` holds the standard error of each labelled expectation that came from draws.
+    """
+
+    def __init__(
+        self, posterior: Posterior, unknowns: Sequence[str], values: Values, seed: int
+    ) -> None:
+        self.posterior = posterior
+        self.unknowns = unknowns
+        self.values = values
+        self.seed = seed
+        self.cases = batch_size(values)
+        self.errors: dict[str, float] = {}
+        self._draws: dict[tuple[str, ...], Draws] = {}
+
+    def given(self, more: Values) -> "Beliefs":
+        """The same, with values for `more` names."""
+        extended = copy(self)
+        extended.values = {**self.values, **more}
+        return extended
+
+    def named(self, *terms: Term) -> list[str]:
+        names = frozenset().union(*map(names_in, terms))
+        return [name for name in self.unknowns if name in names]
+
+    def affine(self, term: Term) -> Affine | None:
+        names = self.named(term)
+        if degree(term, names) > 1:
+            return None
+        zero = {**self.values, **dict.fromkeys(names, 0.0)}
+        constant = value_of(term, zero)
+        # A wide step keeps the slope's digits beside a large constant.
+        slopes = {n: (value_of(term, zero | {n: 2.0**80}) - constant) / 2.0**80 for n in names}
+        return Affine(constant, {name: s for name, s in slopes.items() if np.any(s)})
+
+    def line(self, term: Term) -> tuple[Value, Value, Marginal] | None:
+        """`term` as a + b x, with the marginal of x."""
+        if (form := self.affine(term)) is None or not form.slopes:
+            return None
+        if len(form.slopes) == 1:
+            [(name, slope)] = form.slopes.items()
+            return form.constant, slope, self.posterior.marginal(name)
+        marginal = self._combination(form)
+        return None if marginal is None else (form.constant, 1.0, marginal)
+
+    def _combination(self, form: Affine) -> Marginal | None:
+        if any(map(np.ndim, form.slopes.values())):
+            return None
+        return self.posterior.combination({n: float(s) for n, s in form.slopes.items()})
+
+    def mean(self, term: Term, label: str | None = None) -> Array:
+        """E[term] as [case]; NaN or infinite where it does not exist."""
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(self._mean(term, label), self.cases)
+
+    def _mean(self, term: Term, label: str | None) -> Value:
+        if (form := self.affine(term)) is not None:
+            mean = self.posterior.mean
+            parts = (np.where(s != 0, s * mean(n), 0) for n, s in form.slopes.items())
+            return sum(parts, form.constant)
+        assert isinstance(term, Call)
+        # A sum over different unknowns needs only their own marginals.
+        sizes = [len(self.named(argument)) for argument in term.arguments]
+        if term.name in ("+", "-") and max(sizes) < len(self.named(term)):
+            assert term.function is not None
+            return term.function.apply(*(self._mean(part, label) for part in term.arguments))
+        if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
+            constant, slope, x = line
+            return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
+        return self.expect([term], [label])[0]
+
+    def expect(self, terms: Sequence[Term], labels: Sequence[str | None] = ()) -> Array:
+        """E[term] as [term, case], in one pass."""
+        route = self.route(terms)
+        found = self.integrate(route, self.values, self.cases)
+        if route.effective and self.cases == 1 and any(labels):
+            squares = route._replace(terms=[call("^", term, 2.0) for term in route.terms])
+            variances = np.maximum(self.integrate(squares, self.values, 1) - found**2, 0)
+            for label, variance in zip(labels, variances[:, 0], strict=False):
+                if label:
+                    error = math.sqrt(variance / route.effective)
+                    self.errors[label] = math.hypot(error, self.errors.get(label, 0.0))
+        return found
+
+    @staticmethod
+    def integrate(route: Route, values: Values, cases: int) -> Array:
+        """Each of `values` is a number, or an array that repeats along the `cases`."""
+
+        def function(term: Term) -> Function:
+            expression = Expression(term, "")
+            needed = {name: values[name] for name in expression.names if name in values}
+
+            def at(unknowns: Values, case: Array) -> Value:
+                known = {n: np.ravel(v)[case % np.size(v)] if np.ndim(v) else v
+                         for n, v in needed.items()}  # fmt: skip
+                return expression.unchecked({**known, **unknowns})
+
+            return at
+
+        functions = [function(term) for term in route.terms]
+        kinks = dict.fromkeys(s for term in route.terms for s in switches(term, route.names))
+        return expectation(
+            route.pieces,
+            lambda unknowns, case: [f(unknowns, case) for f in functions],
+            [function(kink) for kink in kinks],
+            cases,
+        )
+
+    def route(self, terms: Sequence[Term]) -> Route:
+        posterior = self.posterior
+        names = self.named(*terms) or [self.unknowns[0]]
+        if posterior.method not in ("mcmc", "importance"):
+            if len(names) == 1:
+                return Route(terms, names, posterior.marginal(names[0]).pieces(names[0]))
+            if (reduced := self._along_one_sum(terms)) is not None:
+                return reduced
+            pieces = posterior.joint(names)
+            if pieces is None and len(names) <= 3 and posterior.independent(names):
+                own = [posterior.marginal(name).pieces(name) for name in names]
+                pieces = [reduce(Joint.times, chosen) for chosen in product(*own)]
+            if pieces is not None and sum(piece.cost for piece in pieces) <= _MOST_POINTS:
+                return Route(terms, names, pieces)
+        draws, weights, effective = self.draws(names)
+        count = len(draws[names[0]])
+        weights = np.full(count, 1 / count) if weights is None else weights
+        return Route(terms, names, [listed(draws, weights)], effective or count)
+
+    def draws(self, names: Sequence[str]) -> Draws:
+        if (key := tuple(names)) not in self._draws:
+            count = max(DRAWS // max(self.cases, len(names) // 10, 1), 20_000)
+            self._draws[key] = self.posterior.draws(names, count, np.random.default_rng(self.seed))
+        return self._draws[key]
+
+    def _affine_parts(self, term: Term) -> Iterator[Term]:
+        """The largest parts of `term` that are affine in the unknowns, and name some."""
+        if names := self.named(term):
+            if degree(term, names) <= 1:
+                yield term
+            elif isinstance(term, Call):
+                for argument in term.arguments:
+                    yield from self._affine_parts(argument)
+
+    def _along_one_sum(self, terms: Sequence[Term]) -> Route | None:
+        """Where the unknowns enter only through one weighted sum, whose marginal is known."""
+        names = self.named(*terms)
+        parts = {part for term in terms for part in self._affine_parts(term)}
+        # Names without a value yet, such as `estimate`, must only shift a part.
+        free = frozenset().union(*map(names_in, parts)) - self.values.keys() - set(names)
+        if any(degree(part, [*names, *free]) > 1 for part in parts):
+            return None
+        forms = {p: self.affine(substitute(p, dict.fromkeys(free, 0.0))) for p in parts}
+        first = next((form for form in forms.values() if form and form.slopes), None)
+        if first is None or (marginal := self._combination(first)) is None:
+            return None
+        lead, lead_slope = next(iter(first.slopes.items()))
+        replaced: dict[Term, Term] = {}
+        for part, form in forms.items():
+            assert form is not None
+            ratio = form.slopes.get(lead, 0.0) / lead_slope
+            for name in names:
+                slope, due = form.slopes.get(name, 0.0), ratio * first.slopes.get(name, 0.0)
+                if np.ndim(slope) or np.ndim(due) or not math.isclose(slope, due, rel_tol=1e-12):
+                    return None
+            rest = substitute(part, dict.fromkeys(names, 0.0))
+            replaced[part] = call("+", rest, call("*", float(ratio), _SUM))
+
+        def rewritten(term: Term) -> Term:
+            if term in replaced or not isinstance(term, Call):
+                return replaced.get(term, term)
+            return term._replace(arguments=tuple(map(rewritten, term.arguments)))
+
+        return Route([*map(rewritten, terms)], [_SUM], marginal.pieces(_SUM))

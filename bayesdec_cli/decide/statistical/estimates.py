@@ -1,0 +1,115 @@
+"""The estimate whose expected loss is least."""
+
+import numpy as np
+
+from bayesdec_cli.decide.statistical.actions import undefined_mean
+from bayesdec_cli.decide.statistical.beliefs import Beliefs
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.sample import Atoms, Sample
+from bayesdec_cli.infer.summary import summarise
+from bayesdec_cli.model.algebra import call, substitute
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Expression, Term
+from bayesdec_cli.model.numerics import find_root
+from bayesdec_cli.model.statistical import ESTIMATE, Estimate
+
+_PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
+_PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
+_BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
+
+
+def best_estimate(estimate: Estimate, beliefs: Beliefs) -> tuple[Array, Array]:
+    """The estimate and its expected loss, each [case]. The loss of a continuous mode is NaN."""
+    of, loss = estimate.of, estimate.loss
+    if loss is None:
+        return _mode(of, beliefs)
+    if estimate.form == "squared":
+        best = beliefs.mean(of.term, "estimate")
+    elif estimate.form == "absolute" and (line := beliefs.line(of.term)):
+        best = np.broadcast_to(line[0] + line[1] * line[2].quantile(0.5), beliefs.cases)
+    else:
+        best = _minimum(of, loss, beliefs)
+    if not np.isfinite(best).all():
+        hint = "use absolute loss, whose best estimate is the median"
+        raise ProblemError(f"the posterior of '{of.text}' has no mean", estimate.place, hint)
+    chosen = beliefs.given({ESTIMATE: best if beliefs.cases > 1 else best.item()})
+    value = chosen.mean(loss.term, "value")
+    return best, np.where(np.isfinite(value), value, np.inf)
+
+
+def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Marginal]:
+    """`of` as a + b x, with the marginal of x: exact where that is known, and else from draws."""
+    if line := beliefs.line(of.term):
+        return line
+    names = beliefs.named(of.term)
+    draws, weights, _ = beliefs.draws(names)
+    first = {name: float(np.ravel(value)[0]) for name, value in beliefs.values.items()}
+    found = np.asarray(of({**first, **draws}))
+    discrete = all(beliefs.posterior.marginal(name).discrete for name in names)
+    return 0.0, 1.0, (Atoms if discrete else Sample)(found, weights)
+
+
+def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
+    constant, slope, marginal = _spread(of, beliefs)
+    mode = summarise(marginal, 0.5).mode
+    if mode is None:
+        hint = "use squared or absolute loss"
+        raise ProblemError(f"the posterior of '{of.text}' is level: it has no mode", of.place, hint)
+    hit = marginal.spikes().get(mode, np.nan)
+    if marginal.discrete:
+        hit = np.exp(marginal.log_density(np.array([mode]))).item()
+    return np.full(beliefs.cases, constant + slope * mode), np.full(beliefs.cases, 1 - hit)
+
+
+def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
+    """Look along the posterior and beyond it, then find where the slope of the risk is zero."""
+    cases = np.arange(beliefs.cases)
+    constant, slope, marginal = _spread(of, beliefs)
+    marks = np.sort(constant + slope * marginal.quantile(_PROBES) + 0.0 * cases, axis=0)
+    width = marks[-5] - marks[4]
+    width = np.where(width > 0, width, np.maximum(np.abs(marks[7]), 1.0))
+    route = beliefs.route([loss.term])
+
+    def expected(term: Term, at: Array, step: Value = 0.0) -> Array:
+        values = {**beliefs.values, ESTIMATE: at.ravel(), " step": step}
+        return beliefs.integrate(route._replace(terms=[term]), values, at.size).reshape(at.shape)
+
+    def risk(at: Array) -> Array:
+        return np.nan_to_num(expected(route.terms[0], at), nan=np.inf, posinf=np.inf)
+
+    points = np.vstack([marks[0] - width, marks, marks[-1] + width])
+    risks = risk(points)
+    if np.isin(risks.argmin(axis=0), [0, len(points) - 1]).any():
+        points = np.vstack([marks[0] - width * _BEYOND[::-1], marks, marks[-1] + width * _BEYOND])
+        risks = risk(points)
+    least = risks.min(axis=0)
+    if not np.isfinite(least).all():
+        raise undefined_mean(loss, ~np.isfinite(least), beliefs.values)
+    middle = np.abs(np.arange(len(points)) - len(points) // 2)[:, None]
+    best = np.where(risks <= least + 1e-13 * np.abs(least), middle, len(points)).argmin(axis=0)
+    if np.isin(best, [0, len(points) - 1]).any():
+        hint = "the loss must grow as the estimate moves away from the truth"
+        raise ProblemError(
+            "no estimate is best: the expected loss falls without end", loss.place, hint
+        )
+    found = points[best, cases]
+    low = np.where(points < found, points, -np.inf).max(axis=0)
+    high = np.where(points > found, points, np.inf).min(axis=0)
+    step = 3e-5 * np.minimum(width, high - low)
+    ends = [substitute(route.terms[0], {ESTIMATE: call(s, ESTIMATE, " step")}) for s in "+-"]
+
+    def rise(at: Array) -> Array:
+        change = expected(call("-", *ends), at, step)
+        # Where the loss is not defined, the way back to where it is leads downhill.
+        return np.where(np.isfinite(change), change, np.sign(at - found) * np.inf)
+
+    root = find_root(rise, low, high, 1e-11)
+    # The risk has kinks at values that have a probability of their own.
+    kink = constant + slope * marginal.quantile(marginal.cdf((root + 2 * step - constant) / slope))
+    tried = np.array([np.where(np.abs(kink - root) <= 2 * step, kink, root), root, found])
+    risks = risk(tried)
+    if not (marginal.discrete or marginal.spikes()):
+        risks[0] = np.inf
+    least = risks.min(axis=0)
+    return tried[(risks <= least + 1e-10 * np.abs(least)).argmax(axis=0), cases]

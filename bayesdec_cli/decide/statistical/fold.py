@@ -1,0 +1,99 @@
+"""The decision for each case of a batch of parameter values.
+
+A kind whose posteriors have formulas may offer `infer_batch(problem, values)`: one posterior
+whose marginals hold the whole batch, or None. Otherwise each distinct case is inferred alone.
+"""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+import numpy as np
+
+from bayesdec_cli.decide.choice import Chooser, pick
+from bayesdec_cli.decide.engine import SEED, Folded, Given
+from bayesdec_cli.decide.statistical import hypotheses
+from bayesdec_cli.decide.statistical.actions import expected_losses
+from bayesdec_cli.decide.statistical.beliefs import Beliefs
+from bayesdec_cli.decide.statistical.estimates import best_estimate
+from bayesdec_cli.decide.statistical.kinds import acting_now, hook, refuse_given
+from bayesdec_cli.model.arrays import Array, Values, batch_size
+from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.statistical import NEXT, Statistical
+
+POSTERIORS = Limit("posteriors to find one by one in a sweep or in draws", 50_000)
+
+
+def fold(problem: Statistical, fixed: Values, given: Given, chooser: Chooser) -> Folded:
+    if problem.sampling is not None:
+        sampling = import_module("bayesdec_cli.decide.statistical.sampling")
+        return sampling.fold(problem, fixed, given, chooser)
+    refuse_given(problem, given)
+    return act_now(problem, fixed, chooser)
+
+
+def act_now(problem: Statistical, fixed: Values, chooser: Chooser) -> Folded:
+    """Without further sampling. With nothing to decide, the one option's loss is NaN."""
+    cases = batch_size(fixed)
+    options = tuple(problem.actions or (hypotheses.OPTIONS if problem.test else [""]))
+    losses = np.empty((len(options), cases))
+    quantities: dict[str, Array] = {}
+    for where, beliefs in _posteriors(problem, problem.bind(fixed), cases):
+        losses[:, where], found = _judge(problem, beliefs)
+        for key, column in found.items():
+            quantities.setdefault(key, np.full(cases, np.nan))[where] = column
+    choice = chooser.choose("action", losses) if options != ("",) else np.zeros(1, dtype=int)
+    choice = np.broadcast_to(choice, cases)
+    return Folded(options, losses, choice, pick(choice, losses), quantities=quantities)
+
+
+def _posteriors(
+    problem: Statistical, values: Values, cases: int
+) -> Iterator[tuple[Array | slice, Beliefs]]:
+    """Groups of cases, each with its beliefs."""
+    test, estimate = problem.test, problem.estimate
+    # A point null's factor and a mode are found for one case at a time.
+    single = names_of(test.h0, test.h1) if test and test.point else frozenset()
+    single |= names_of(estimate.of) if estimate and estimate.loss is None else frozenset()
+    varied = [name for name in sorted(problem.inputs | single) if np.size(values.get(name, 0)) > 1]
+    batched = varied and not single and hook("infer", problem, "infer_batch")
+    if batched and (posterior := batched(problem, values)) is not None:
+        yield slice(None), acting_now(problem, posterior, values, SEED)
+        return
+    groups = [np.arange(cases)]
+    if varied:
+        _, codes = np.unique([values[name] for name in varied], axis=1, return_inverse=True)
+        counts = np.bincount(codes.ravel())
+        POSTERIORS.check(len(counts), problem.place, "use fewer draws or points")
+        groups = np.split(np.argsort(codes.ravel()), np.cumsum(counts)[:-1])
+    for group in track(groups, "Finding posteriors"):
+        own = {n: np.ravel(v)[group % np.size(v)] for n, v in values.items()}
+        first = {name: float(column[0]) for name, column in own.items()}
+        posterior = hook("infer", problem, "infer")(problem, first, None, SEED)
+        rest = {name: column for name, column in own.items() if (column != column[0]).any()}
+        yield group, acting_now(problem, posterior, first | rest, SEED)
+
+
+def _judge(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Array]]:
+    """Each option's expected loss, and the other answers by their JSON paths."""
+    found: dict[str, Array] = {}
+    losses = np.full((1, 1), np.nan)
+    if problem.actions:
+        losses = expected_losses(problem, beliefs)
+    elif problem.estimate:
+        found["estimate"], loss = best_estimate(problem.estimate, beliefs)
+        losses = np.where(np.isfinite(loss), loss, np.nan)[None]
+    elif problem.test:
+        odds = hypotheses.weigh(problem.test, beliefs)
+        losses = hypotheses.losses_of(problem.test, odds, beliefs)
+        found["test.p_h0"] = hypotheses.chance(odds.posterior)
+        if not np.isnan(odds.factor).all():
+            found["test.bayes_factor"] = np.exp(np.minimum(odds.factor, 700))
+    posterior = beliefs.posterior
+    paths = {f"posterior.{name}.mean": name for name in posterior.names}
+    for path, name in (paths | ({"predictive.mean": NEXT} if posterior.predicts else {})).items():
+        mean = np.asarray(posterior.mean(name))
+        if np.isfinite(mean).any():
+            found[path] = np.where(np.isfinite(mean), mean, np.nan)
+    return losses, found

@@ -1,0 +1,174 @@
+"""The probability of a hypothesis, and its Bayes factor."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.statistical.beliefs import Beliefs, value_of
+from bayesdec_cli.infer.posterior import arbitrary_factor
+from bayesdec_cli.model.algebra import call
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Call, Term, evaluate
+from bayesdec_cli.model.statistical import Test
+
+OPTIONS = ("accept", "reject")
+# Below this, a probability is integrated again in logs, over its own region.
+_REMOTE = 1e-18
+
+
+class Odds(NamedTuple):
+    """The logs of the odds on h0 after and before the data, and of the Bayes factor, by case.
+
+    The last two are NaN under an improper prior. `point` tells a null with a mass of its own.
+    """
+
+    posterior: Array
+    prior: Array
+    factor: Array
+    point: bool
+
+
+def chance(log_odds: Value) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.exp(-np.logaddexp(0, -log_odds))
+
+
+def losses_of(test: Test, odds: Odds, beliefs: Beliefs) -> Array:
+    """The expected losses of accepting and of rejecting, [option, case]."""
+    return np.array(
+        [
+            evaluate(test.wrong_accept, beliefs.values) * chance(-odds.posterior),
+            evaluate(test.wrong_reject, beliefs.values) * chance(odds.posterior),
+        ]
+    )
+
+
+def weigh(test: Test, beliefs: Beliefs) -> Odds:
+    with np.errstate(all="ignore"):
+        if _is_point(test, beliefs):
+            factor = np.full(beliefs.cases, _point_factor(test, beliefs))
+            prior = _stated_odds(test, beliefs)
+            return Odds(np.where(np.isinf(prior), prior, prior + factor), prior, factor, True)
+        alternative = test.h1.term if test.h1 else call("not", test.h0.term)
+        if (
+            test.h1
+            and _log_probability(call("and", test.h0.term, alternative), beliefs).max() > -20
+        ):
+            raise ProblemError("h0 and h1 overlap", test.h1.place, "no value may satisfy both")
+        after = _log_probability(test.h0.term, beliefs, "test.p_h0")
+        after = after - _log_probability(alternative, beliefs)
+        earlier = _before(beliefs, test.h0.term, alternative)
+        if earlier is None:
+            if test.p is not None:
+                raise arbitrary_factor(beliefs.named(test.h0.term, alternative), test.h0.place)
+            before = np.full(beliefs.cases, np.nan)
+        else:
+            before = _log_probability(test.h0.term, earlier) - _log_probability(
+                alternative, earlier
+            )
+            if not np.isfinite(before).all():
+                raise _impossible(test, null=not (before > 0).any())
+        if np.isnan(after).any():
+            raise ProblemError("the hypothesis is not defined for every possible value", test.place)
+        if test.p is None:
+            return Odds(after, before, after - before, False)
+        prior = _stated_odds(test, beliefs)
+        return Odds(prior + after - before, prior, after - before, False)
+
+
+def _impossible(test: Test, null: bool) -> ProblemError:
+    claim = test.h0 if null or test.h1 is None else test.h1
+    verdict = "rules out" if null or test.h1 else "leaves no doubt that"
+    hint = "no data can change that: widen the prior, or test another hypothesis"
+    return ProblemError(f"the prior {verdict} '{claim.text}'", claim.place, hint)
+
+
+def _stated_odds(test: Test, beliefs: Beliefs) -> Array:
+    p = np.broadcast_to(0.5 if test.p is None else evaluate(test.p, beliefs.values), beliefs.cases)
+    return np.log(p) - np.log1p(-p)
+
+
+def _is_point(test: Test, beliefs: Beliefs) -> bool:
+    """Whether h0 is an equation to which the prior itself gives no probability."""
+    marginals = [beliefs.posterior.marginal(name) for name in test.point]
+    return any(not marginal.discrete and not marginal.spikes() for marginal in marginals)
+
+
+def _before(beliefs: Beliefs, *terms: Term) -> Beliefs | None:
+    prior = beliefs.posterior.prior(beliefs.named(*terms))
+    return prior and Beliefs(prior, beliefs.unknowns, beliefs.values, beliefs.seed)
+
+
+def _point_factor(test: Test, beliefs: Beliefs) -> Value:
+    posterior, values = beliefs.posterior, beliefs.values
+    if test.other_point:
+        null, other = (posterior.log_evidence_at(p, values) for p in (test.point, test.other_point))
+        if math.isnan(null - other):
+            raise ProblemError("neither h0 nor h1 could have produced the data", test.place)
+        return null - other
+    factor = posterior.log_bayes_factor(test.point, values)
+    if test.h1 is None:
+        return factor
+    earlier = _before(beliefs, test.h1.term)
+    if earlier is None:
+        raise arbitrary_factor(beliefs.named(test.h1.term), test.h1.place)
+    before = _log_probability(test.h1.term, earlier)
+    if not np.isfinite(before).all():
+        raise _impossible(test, null=False)
+    return factor + before - _log_probability(test.h1.term, beliefs)
+
+
+def _log_probability(claim: Term, beliefs: Beliefs, label: str | None = None) -> Array:
+    p = _tail(claim, beliefs)
+    if p is None:
+        p = beliefs.expect([claim], [label])[0]
+    logs = np.log(np.clip(p, 0, 1) + np.zeros(beliefs.cases))
+    if beliefs.cases == 1 and p < _REMOTE and len(names := beliefs.named(claim)) == 1:
+        return np.full(1, _remote(claim, names[0], beliefs) or logs[0])
+    return logs
+
+
+def _tail(claim: Term, beliefs: Beliefs) -> Array | None:
+    """The probability of a comparison that is affine in one continuous unknown."""
+    assert isinstance(claim, Call)
+    negated = claim.name == "not"
+    inner = claim.arguments[0] if negated else claim
+    if not isinstance(inner, Call) or inner.name not in ("<", "<=", ">", ">="):
+        return None
+    line = beliefs.line(call("-", *inner.arguments))
+    if line is None or line[2].discrete or line[2].spikes():
+        return None
+    constant, slope, marginal = line
+    below = (inner.name[0] == "<") != negated
+    cut = -constant / slope
+    return np.where(np.greater(slope, 0) == below, marginal.cdf(cut), marginal.sf(cut))
+
+
+def _remote(claim: Term, name: str, beliefs: Beliefs) -> float | None:
+    """The log probability of a region far out in a tail, where the density is known there."""
+    from bayesdec_cli.infer.marginals.density import Density
+    from bayesdec_cli.infer.marginals.sample import Atoms
+
+    marginal = beliefs.posterior.marginal(name)
+    if marginal.discrete or isinstance(marginal, Atoms):
+        return None
+
+    def log_density(x: Array) -> Array:
+        holds = value_of(claim, {**beliefs.values, name: x})
+        return np.where(holds == 1, marginal.log_density(x), -np.inf)
+
+    try:
+        return Density(log_density, float(marginal.low), float(marginal.high)).log_total
+    except ProblemError:
+        return None
+
+
+def jeffreys_words(log_factor: float) -> str | None:
+    """Jeffreys' scale, by the factor's log to base ten."""
+    if math.isnan(log_factor):
+        return None
+    size = abs(log_factor) / math.log(10)
+    grade = ("poor", "substantial", "strong", "decisive")[sum(size > cut for cut in (0.5, 1, 2))]
+    return f"{grade} {'against' if log_factor < 0 else 'for'} h0"

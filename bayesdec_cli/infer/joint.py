@@ -1,0 +1,151 @@
+"""Expectations over one or several unknowns, by sums and nested quadrature."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.numerics import find_root, integrate
+
+# Given the unknowns' values and the case of the batch that each belongs to.
+Function: TypeAlias = Callable[[Values, Array], Value]
+Functions: TypeAlias = Callable[[Values, Array], Sequence[Value]]
+
+# By the number of continuous axes. Integrals of smooth functions are far better than this.
+TOLERANCES = (1e-9, 1e-9, 1e-6, 1e-4)
+_BLOCK = 200_000
+
+
+class Axis(NamedTuple):
+    """A coordinate: the edges of its first panels, or every value of a `discrete` one."""
+
+    points: Array
+    discrete: bool = False
+
+
+class Joint(NamedTuple):
+    """A distribution, or a piece of one, in whatever coordinates make it smooth.
+
+    `at(coordinates, case)` gives the unknowns' values and the log density in those coordinates.
+    """
+
+    axes: Sequence[Axis]
+    at: Callable[[Sequence[Array], Array], tuple[Values, Value]]
+
+    def weighted(self, log_weight: float) -> "Joint":
+        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+            values, logs = self.at(coordinates, case)
+            return values, logs + log_weight
+
+        return Joint(self.axes, at)
+
+    def times(self, other: "Joint") -> "Joint":
+        """The joint distribution of two that are independent."""
+
+        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+            first, logs = self.at(coordinates[: len(self.axes)], case)
+            second, more = other.at(coordinates[len(self.axes) :], case)
+            return {**first, **second}, logs + more
+
+        return Joint([*self.axes, *other.axes], at)
+
+    @property
+    def cost(self) -> float:
+        """About how many points an integral takes."""
+        return float(np.prod([len(a.points) if a.discrete else 150.0 for a in self.axes]))
+
+
+def expectation(
+    pieces: Sequence[Joint], f: Functions, switches: Sequence[Function] = (), cases: int = 1
+) -> Array:
+    """E[f] as [component, case]; NaN where it does not exist.
+
+    `switches` change sign where `f` has a kink or a jump, and are searched for those places.
+    """
+    total: Value = 0.0
+    for piece in pieces:
+        top, sums = nested(piece, f, switches, [], np.arange(cases))
+        with np.errstate(all="ignore"):
+            sums = np.where(top > -np.inf, np.exp(top) * sums, 0)
+            total = total + np.where(_diverges(piece, f, sums), np.nan, sums)
+    return np.asarray(total)
+
+
+def nested(
+    piece: Joint, f: Functions, switches: Sequence[Function], outer: list[Array], case: Array
+) -> tuple[Array, Array]:
+    """Integrate out the axes after those at `outer` [point]: log scale, and [component, point]."""
+    axis, inner = piece.axes[len(outer)], piece.axes[len(outer) + 1 :]
+    most = max(1, _BLOCK // (len(axis.points) if axis.discrete else 100))
+    if len(case) > most:
+        blocks = [slice(start, start + most) for start in range(0, len(case), most)]
+        found = [nested(piece, f, switches, [c[b] for c in outer], case[b]) for b in blocks]
+        return np.hstack([top for top, _ in found]), np.hstack([sums for _, sums in found])
+
+    def integrand(x: Array, point: Array) -> tuple[Value, Array]:
+        coordinates = [*(coordinate[point] for coordinate in outer), x]
+        shape = np.broadcast_shapes(x.shape, point.shape)
+        if not inner:
+            values, logs = piece.at(coordinates, case[point])
+            return logs, np.array([np.broadcast_to(v, shape) for v in f(values, case[point])])
+        *flat, cases = (np.broadcast_to(c, shape).ravel() for c in [*coordinates, case[point]])
+        top, sums = nested(piece, f, switches, flat, cases)
+        return top.reshape(shape), sums.reshape(-1, *shape)
+
+    with np.errstate(all="ignore"):
+        if axis.discrete:
+            logs, values = integrand(axis.points[None], np.arange(len(case))[:, None])
+            logs = np.broadcast_to(logs, values.shape[1:])
+            top = logs.max(axis=1)
+            weights = np.exp(logs - top[:, None])
+            return top, np.where(weights > 0, weights * values, 0).sum(axis=-1)
+        edges = _edges(piece, switches, outer, case)
+    return integrate(integrand, edges, TOLERANCES[min(3, sum(not a.discrete for a in piece.axes))])
+
+
+def _middle(axis: Axis) -> Array:
+    return axis.points[len(axis.points) // 2, None, None]
+
+
+def _edges(piece: Joint, switches: Sequence[Function], outer: list[Array], case: Array) -> Array:
+    """The next axis's edges [edge, point], with those where a switch changes sign."""
+    points = piece.axes[len(outer)].points
+    edges = np.repeat(points[:, None], len(case), axis=1)
+    inner = [_middle(axis)[0] for axis in piece.axes[len(outer) + 1 :]]
+    for switch in switches:
+
+        def level(x: Array, point: Array, switch: Function = switch) -> Array:
+            values, _ = piece.at([*(c[point] for c in outer), x, *inner], case[point])
+            return np.broadcast_to(switch(values, case[point]), x.shape)
+
+        # Looking between the edges too finds a switch that turns twice within one panel.
+        looks = 8 if len(piece.axes) == 1 else 1
+        shares = np.arange(looks)[:, None] / looks
+        grid = edges[:-1, None] + np.diff(edges, axis=0)[:, None] * shares
+        grid = np.vstack([grid.reshape(-1, len(case)), edges[-1:]])
+        signs = np.sign(level(grid, np.arange(len(case))))
+        at, point = np.nonzero((np.diff(signs, axis=0) != 0) & ~np.isnan(signs[1:] + signs[:-1]))
+        if len(at):
+            roots = np.full(grid.shape, points[-1])
+            ends = grid[at, point], grid[at + 1, point]
+            roots[at, point] = find_root(lambda x, p=point: level(x, p), *ends, rtol=1e-14)  # type: ignore[misc]
+            roots = np.sort(roots, axis=0)[: np.bincount(point).max()]
+            edges = np.sort(np.vstack([edges, roots]), axis=0)
+    return edges
+
+
+def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
+    """Whether `f` grows, at the far end of some axis, as fast as the density falls."""
+    found = np.zeros(totals.shape, dtype=bool)
+    case = np.arange(totals.shape[1])[None]
+    for at, axis in enumerate(piece.axes):
+        if not axis.discrete:
+            coordinates = [_middle(other) for other in piece.axes]
+            coordinates[at] = axis.points[[0, -1], None]
+            values, logs = piece.at(coordinates, case)
+            ends = np.abs([np.broadcast_to(v, (2, case.size)) for v in f(values, case)])
+            heights = ends * np.exp(logs)
+            heavy = heights > 1e-4 * np.abs(totals[:, None]) + 1e-20
+            found |= (heavy & (ends > 1e9 * np.abs(totals[:, None])) & (ends > 1e9)).any(axis=1)
+    return found

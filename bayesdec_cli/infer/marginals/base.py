@@ -1,0 +1,90 @@
+"""What every marginal distribution answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bayesdec_cli.infer.joint import Joint, expectation
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.errors import Limit
+
+ATOMS = Limit("likely values of a discrete unknown", 20_000_000)
+
+_TAIL = np.array([1e-9, 1e-6, 1e-4, 0.003, 0.03, 0.15])
+LANDMARKS = np.concatenate([_TAIL, [0.35, 0.5, 0.65], 1 - _TAIL[::-1]])
+
+
+class Marginal(ABC):
+    """The distribution of one number, between `low` and `high`.
+
+    `mean` and `sd` are NaN or infinite where they do not exist. Where it is `discrete`, the
+    density is a probability.
+    """
+
+    discrete = False
+    low: Value = -np.inf
+    high: Value = np.inf
+
+    @property
+    @abstractmethod
+    def mean(self) -> Value: ...
+
+    @property
+    @abstractmethod
+    def sd(self) -> Value: ...
+
+    @abstractmethod
+    def log_density(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def cdf(self, x: Value) -> Array:
+        """P(X <= x)."""
+
+    @abstractmethod
+    def quantile(self, p: Value) -> Array:
+        """The least x with P(X <= x) >= p."""
+
+    @abstractmethod
+    def pieces(self, name: str) -> Sequence[Joint]:
+        """The distribution for quadrature, with its value called `name`."""
+
+    def sf(self, x: Value) -> Array:
+        """P(X > x)."""
+        return 1 - self.cdf(x)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.quantile(rng.random(count))
+
+    def expect(self, f: Callable[[Array], Value]) -> float:
+        found = expectation(self.pieces("x"), lambda values, _: [f(np.asarray(values["x"]))])
+        return found.item()
+
+    def grid(self) -> Array:
+        """Rising points that show every turn of the density; if discrete, every likely value."""
+        if self.discrete:
+            first, last = self.quantile(np.array([1e-14, 1 - 1e-14]))
+            ATOMS.check(last - first)
+            return np.arange(first, last + 1)
+        return between(self.quantile(LANDMARKS), 12)
+
+    def closed_mode(self) -> float | None:
+        """The mode, where a formula gives it."""
+        return None
+
+    def spikes(self) -> dict[float, float]:
+        """The values that have a probability of their own, where the rest is continuous."""
+        return {}
+
+
+def between(marks: Array, steps: int) -> Array:
+    """The finite `marks` in order, with each gap cut into equal `steps`."""
+    marks = distinct(marks[np.isfinite(marks)])
+    inner = marks[:-1, None] + np.diff(marks)[:, None] * (np.arange(steps) / steps)
+    return distinct(np.append(inner, marks[-1:]))
+
+
+def distinct(x: Array) -> Array:
+    """As np.unique, whose first use imports more than a small problem takes to solve."""
+    x = np.sort(x, axis=None)
+    return x[np.append(True, x[1:] > x[:-1])[: len(x)]]

@@ -1,0 +1,232 @@
+"""A marginal known by its log density, up to a constant."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesdec_cli.infer.joint import Axis, Joint, expectation
+from bayesdec_cli.infer.line import FARTHEST, Line
+from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.numerics import find_peak, find_root, lobatto, subdivide
+
+# A density this far below its peak, in logs, holds nothing.
+DROP = 50.0
+# Beyond e^30 times the bulk, differences of log-gamma functions lose every digit.
+_REACH = 30.0
+_LEVEL = 1e-5
+_MOST_PEAKS = 40
+
+
+class Improper(ProblemError):
+    """The density has no finite integral: it does not fall off towards `end`."""
+
+    def __init__(self, end: float) -> None:
+        self.end = f"{end:g}".replace("inf", "infinity")
+        super().__init__(f"the posterior is improper: it does not fall off towards {self.end}")
+
+
+class Impossible(ProblemError):
+    def __init__(self) -> None:
+        super().__init__("no value that the prior allows could have produced the data")
+
+
+class Density(Marginal):
+    """`log_total` is the log of the function's integral.
+
+    The whole range is searched for peaks, and `hints` are looked at too. A costly function comes
+    with its `peaks`, as (place, width), and is interpolated once it has been integrated.
+    Far out, where floats or the function give way, each tail goes on as a power of x.
+    """
+
+    def __init__(
+        self,
+        log_density: Callable[[Array], Array],
+        low: float = -np.inf,
+        high: float = np.inf,
+        hints: Iterable[float] = (),
+        peaks: Sequence[tuple[float, float]] = (),
+        rtol: float = 1e-10,
+    ) -> None:
+        self._function = log_density
+        self.low, self.high = low, high
+        self.line = Line(low, high)
+        self._interpolated = False
+        with np.errstate(all="ignore"):
+            places, widths = np.array(peaks).T if peaks else self._search(np.fromiter(hints, float))
+            self.line = Line(low, high, places[0], widths[0])
+            edges = self._first_edges(places, widths)
+            panels = subdivide(
+                lambda t, _: (self._log(t), np.ones((1, 1, 1))), edges[:, None], rtol
+            )
+        top, scale = panels.scales(1)
+        masses = panels.sums[0] * scale
+        if not masses.sum() > 0:
+            raise Impossible
+        order = np.argsort(panels.low)
+        self.log_total = float(top[0] + np.log(masses.sum()))
+        self.edges = np.append(panels.low[order], panels.high.max())
+        self._logs = panels.logs[order] - self.log_total
+        self._masses = masses[order] / masses.sum()
+        self._interpolated = bool(peaks)
+
+    def _direct(self, t: Array) -> tuple[Array, Array]:
+        """The log density of the position nearest to `t` that a float can hold, and that."""
+        x = self.line.value(t)
+        logs = self._function(x.ravel()).reshape(x.shape) + self.line.log_stretch(x)
+        return np.where(logs < np.inf, logs, -np.inf), self.line.position(x)
+
+    def _search(self, hints: Array) -> tuple[Array, Array]:
+        """The places and widths of the peaks that matter, the highest first."""
+        first, last = self.line.limits()
+        marks = self.line.position(hints)
+        marks = marks[np.isfinite(marks)]
+        for reach in (_REACH, FARTHEST):
+            t = np.append(np.linspace(-reach, reach, 601), between(marks, 4))
+            t = distinct(np.clip(t, first, last))
+            logs = self._direct(t)[0]
+            if logs.max() > max(logs[0], logs[-1]) + 1:
+                break
+        if logs.max() == -np.inf:
+            raise Impossible
+        padded = np.pad(logs, 1, constant_values=-np.inf)
+        at = np.flatnonzero((logs > padded[:-2]) & (logs >= padded[2:]))
+        at = at[np.argsort(-logs[at])[:_MOST_PEAKS]]
+        ends = t[np.maximum(at - 1, 0)], t[np.minimum(at + 1, len(t) - 1)]
+        found = find_peak(lambda t: self._direct(t)[0], *ends, rounds=16)
+        tops = self._direct(found)[0]
+        # A support narrower than the search's steps may be lost again.
+        found, tops = np.where(tops >= logs[at], found, t[at]), np.maximum(tops, logs[at])
+        order = np.argsort(-tops)[: np.count_nonzero(tops >= tops.max() - DROP)]
+        found, tops = found[order], tops[order]
+        steps = 2.0 ** np.arange(-60, 3)[:, None]
+        sides = self._direct(np.clip([found - steps, found + steps], first, last))[0]
+        within = np.logical_and.accumulate(sides > tops - 1, axis=1).sum(axis=1).max(axis=0)
+        places = self.line.value(found)
+        return places, steps[np.maximum(within - 1, 0), 0] * np.exp(self.line.log_stretch(places))
+
+    def _first_edges(self, places: Array, widths: Array) -> Array:
+        """Steps that double away from each peak, as far as a second moment has any weight."""
+        peaks = self.line.position(places)
+        widths = widths / np.exp(self.line.log_stretch(places))
+        reach = _REACH + 12 * widths[0] + 2 * widths[0] ** 2
+        self._ends = np.clip([peaks.min() - reach, peaks.max() + reach], *self.line.limits())
+        logs, t = self._direct(np.array([self._ends, self._ends + np.array([2, -2])]))
+        self._falls = np.where(logs[0] > -np.inf, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
+        bounds = np.array([self.low, self.high])
+        if (self._falls < _LEVEL).any():
+            raise Improper(bounds[np.argmax(self._falls < _LEVEL)])
+        self.moments = int(np.clip(self._falls[np.isinf(bounds)] - 1e-3, 0, 2).min(initial=2))
+        rates = self._falls - np.where(np.isinf(bounds), self.moments, 0)
+        first, last = self._ends + np.array([-1, 1]) * DROP / rates
+        steps = 2.0 ** np.arange(1, 64)[:, None] * widths
+        edges = np.concatenate([peaks - steps, [peaks], peaks + steps], axis=None)
+        edges = distinct(np.clip(edges, first, last))
+        logs = self._log(edges)
+        away = np.maximum(
+            np.isinf(self.low) * (peaks.min() - edges), np.isinf(self.high) * (edges - peaks.max())
+        )
+        kept = np.flatnonzero(logs + 2 * np.clip(away, 0, FARTHEST) >= logs.max() - DROP)
+        return edges[max(kept[0] - 1, 0) : kept[-1] + 2]
+
+    def _log(self, t: Array) -> Array:
+        """The log density of the position, not normalised."""
+        if self._interpolated:
+            return self._interpolate(t) + self.log_total
+        logs, held = self._direct(np.clip(t, *self._ends))
+        rises = np.where(t < self._ends.mean(), self._falls[0], -self._falls[1])
+        outside = (t < self._ends[0]) | (t > self._ends[1])
+        # Near a bound this also mends the rounding of the value.
+        return logs + np.where(outside | (np.abs(rises) < DROP), rises * (t - held), 0)
+
+    def _locate(self, t: Array) -> tuple[Array, Array]:
+        """The panel of each position, and where in it that lies, from -1 to 1."""
+        at = np.clip(np.searchsorted(self.edges, t) - 1, 0, len(self.edges) - 2)
+        low, high = self.edges[at], self.edges[at + 1]
+        return at, np.clip(2 * (t - low) / (high - low) - 1, -1, 1)
+
+    def _interpolate(self, t: Array) -> Array:
+        at, u = self._locate(t)
+        nodes, to_coefficients = lobatto()
+        with np.errstate(invalid="ignore"):
+            coefficients = self._logs @ to_coefficients
+            smooth = np.abs(coefficients[:, -2:]).sum(axis=1) < 1e-2
+        nearest = self._logs[at, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, u)]
+        fitted = _series(np.where(smooth[:, None], coefficients, 0), at, u)
+        inside = (t >= self.edges[0]) & (t <= self.edges[-1])
+        return np.where(inside, np.where(smooth[at], fitted, nearest), -np.inf)
+
+    def log_density(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            if self._interpolated:
+                t = np.clip(self.line.position(x), *self._ends)
+                logs = self._interpolate(t) - self.line.log_stretch(self.line.value(t))
+            else:
+                logs = self._function(np.ravel(x)).reshape(np.shape(x)) - self.log_total
+        return np.where((x < self.low) | (x > self.high), -np.inf, logs)
+
+    @cached_property
+    def _integrals(self) -> Array:
+        """Each panel's series for the probability from its start."""
+        coefficients = np.exp(self._logs) @ lobatto()[1] * (np.diff(self.edges)[:, None] / 2)
+        return np.polynomial.legendre.legint(coefficients, lbnd=-1, axis=1)
+
+    @cached_property
+    def _before(self) -> Array:
+        return np.append(0, np.cumsum(self._masses))
+
+    def _split(self, x: Value) -> tuple[Array, Array]:
+        at, u = self._locate(self.line.position(x))
+        return at, np.clip(_series(self._integrals, at, u), 0, self._masses[at])
+
+    def cdf(self, x: Value) -> Array:
+        at, part = self._split(x)
+        return np.minimum(self._before[at] + part, 1)
+
+    def sf(self, x: Value) -> Array:
+        at, part = self._split(x)
+        return np.clip(np.cumsum(self._masses[::-1])[::-1][at] - part, 0, 1)
+
+    def quantile(self, p: Value) -> Array:
+        at = np.clip(np.searchsorted(self._before, p) - 1, 0, len(self._masses) - 1)
+        due = p - self._before[at]
+        share = find_root(lambda s: _series(self._integrals, at, 2 * s - 1) - due, 0, 1, 1e-13)
+        return self.line.value(self.edges[at] + share * np.diff(self.edges)[at])
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        # Inverting a fine table is many times quicker than a search for each draw.
+        t = between(self.edges, 256)
+        below = np.maximum.accumulate(self.cdf(self.line.value(t)))
+        return self.line.value(np.interp(rng.random(count), below, t))
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+            t = coordinates[0]
+            x = self.line.value(np.clip(t, *self.line.limits()))
+            return {name: x}, self._log(t) - self.log_total
+
+        return [Joint([Axis(self.edges)], at)]
+
+    def grid(self) -> Array:
+        likely = np.flatnonzero(self._masses > 1e-11)
+        t = between(self.edges[likely[0] : likely[-1] + 2], 16)
+        return distinct(self.line.value(np.clip(t, *self._ends)))
+
+    @cached_property
+    def mean(self) -> float:
+        centre = self.line.centre
+        return centre + self.expect(lambda x: x - centre) if self.moments else np.nan
+
+    @cached_property
+    def sd(self) -> float:
+        if self.moments < 2:
+            return np.nan
+        squares = expectation(self.pieces("x"), lambda v, _: [np.square(v["x"] - self.mean)])
+        return float(np.sqrt(squares.item()))
+
+
+def _series(coefficients: Array, at: Array, u: Array) -> Array:
+    """The Legendre series in rows `at` of `coefficients`, at `u`."""
+    return np.polynomial.legendre.legval(u, coefficients.T[:, at], tensor=False)

@@ -1,0 +1,194 @@
+"""Weighted averages of marginals."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesdec_cli.infer.joint import Joint
+from bayesdec_cli.infer.marginals.base import LANDMARKS, Marginal, between, distinct
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.marginals.exact import Exact
+from bayesdec_cli.infer.marginals.sample import Atoms
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.numerics import find_root, log_sum
+
+# Components lighter than this change no figure that is shown.
+NEGLIGIBLE = 1e-15
+# Up to this many components are each looked at and integrated on their own.
+_FEW = 12
+_BLOCK = 1_000_000
+
+
+class Average(Marginal):
+    """What follows from the components' weights, moments and tails."""
+
+    weights: Array
+
+    @abstractmethod
+    def _moments(self) -> tuple[Array, Array]:
+        """Each component's mean and sd."""
+
+    @abstractmethod
+    def _bracket(self, p: Array) -> tuple[Array, Array]:
+        """The least and the greatest of the components' quantiles."""
+
+    @cached_property
+    def mean(self) -> float:
+        with np.errstate(invalid="ignore"):
+            return float(self.weights @ self._moments()[0])
+
+    @cached_property
+    def sd(self) -> float:
+        means, sds = self._moments()
+        with np.errstate(all="ignore"):
+            return float(np.sqrt(self.weights @ (sds**2 + (means - self.mean) ** 2)))
+
+    def quantile(self, p: Value) -> Array:
+        p = np.asarray(p, dtype=float)
+        low, high = self._bracket(p)
+        x = find_root(lambda x: self.cdf(x) - p, low, high, 1e-14)
+        for at, mass in self.spikes().items():
+            below = self.cdf(at)
+            x = np.where((below - mass < p) & (p <= below), at, x)
+        return x
+
+
+class Blend(Average):
+    """Components of any sort, with weights in proportion. Discrete ones become its spikes."""
+
+    def __init__(self, weights: Sequence[float] | Array, components: Sequence[Marginal]) -> None:
+        shares = np.asarray(weights, dtype=float) / np.sum(weights)
+        self.components = [c for c, w in zip(components, shares, strict=True) if w > NEGLIGIBLE]
+        self.weights = shares[shares > NEGLIGIBLE]
+        self.discrete = all(c.discrete for c in self.components)
+        self.low = min(float(c.low) for c in self.components)
+        self.high = max(float(c.high) for c in self.components)
+        self._pairs = list(zip(self.weights.tolist(), self.components, strict=True))
+
+    def _moments(self) -> tuple[Array, Array]:
+        means, sds = np.array([(c.mean, c.sd) for c in self.components]).T
+        return means, sds
+
+    def _bracket(self, p: Array) -> tuple[Array, Array]:
+        quantiles = np.array([c.quantile(p) for c in self.components])
+        return quantiles.min(axis=0), quantiles.max(axis=0)
+
+    def quantile(self, p: Value) -> Array:
+        if self.discrete:
+            values = self.grid()
+            return Atoms(values, np.exp(self.log_density(values))).quantile(p)
+        return super().quantile(p)
+
+    def log_density(self, x: Array) -> Array:
+        logs = [np.log(w) + c.log_density(x) for w, c in self._pairs if c.discrete == self.discrete]
+        return log_sum(np.array(logs))
+
+    def cdf(self, x: Value) -> Array:
+        return np.asarray(sum(w * c.cdf(x) for w, c in self._pairs))
+
+    def sf(self, x: Value) -> Array:
+        return np.asarray(sum(w * c.sf(x) for w, c in self._pairs))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        counts = rng.multinomial(count, self.weights / self.weights.sum())
+        found = [c.draw(int(n), rng) for n, c in zip(counts, self.components, strict=True) if n]
+        return rng.permutation(np.concatenate(found))
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        return [piece.weighted(np.log(w)) for w, c in self._pairs for piece in c.pieces(name)]
+
+    def grid(self) -> Array:
+        grids = [c.grid() for c in self.components if c.discrete == self.discrete]
+        points = distinct(np.concatenate(grids))
+        return points if self.discrete or len(grids) <= _FEW else points[:: len(grids) // 4]
+
+    def spikes(self) -> dict[float, float]:
+        found: dict[float, float] = {}
+        for weight, component in self._pairs:
+            own = component.spikes()
+            if component.discrete and not own:
+                values = component.grid()
+                own = dict(zip(values.tolist(), np.exp(component.log_density(values)), strict=True))
+            for at, mass in own.items():
+                found[at] = found.get(at, 0.0) + weight * mass
+        return found
+
+
+class Mixture(Average):
+    """Any number of components of one family, whose arguments are arrays along them."""
+
+    def __init__(self, weights: Array, distribution: Distribution) -> None:
+        shares = np.asarray(weights, dtype=float) / np.sum(weights)
+        kept = shares > NEGLIGIBLE
+        self.weights = shares[kept]
+        arguments = (np.broadcast_to(a, kept.shape)[kept] for a in distribution.arguments)
+        self.distribution = type(distribution)(*arguments)
+        self.discrete = distribution.discrete
+        low, high = self.distribution.support
+        self.low, self.high = float(np.min(low)), float(np.max(high))
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self.distribution.mean, self.distribution.sd
+
+    def _bracket(self, p: Array) -> tuple[Array, Array]:
+        quantiles = self.distribution.quantile(p[..., None])
+        return quantiles.min(axis=-1), quantiles.max(axis=-1)
+
+    def _blocks(self, x: Value) -> list[Array]:
+        """The points as columns, few enough at a time to stand beside every component."""
+        return np.array_split(np.reshape(x, (-1, 1)), np.size(x) * len(self.weights) // _BLOCK + 1)
+
+    def log_density(self, x: Array) -> Array:
+        logs = np.log(self.weights)
+        found = [log_sum(self.distribution.logpdf(part) + logs, 1) for part in self._blocks(x)]
+        return np.concatenate(found).reshape(np.shape(x))
+
+    def _tail(self, x: Value, upper: bool) -> Array:
+        found = [self.distribution.tail(part, upper) @ self.weights for part in self._blocks(x)]
+        return np.concatenate(found).reshape(np.shape(x))
+
+    def cdf(self, x: Value) -> Array:
+        return self._tail(x, False)
+
+    def sf(self, x: Value) -> Array:
+        return self._tail(x, True)
+
+    def quantile(self, p: Value) -> Array:
+        if not self.discrete:
+            return super().quantile(p)
+        low, high = self._bracket(np.asarray(p))
+        due = np.multiply(p, 1 - 1e-13)
+        jump = find_root(lambda x: np.where(self.cdf(x) >= due, 1.0, -1.0), low - 1, high, 1e-12)
+        return np.round(jump)
+
+    def _chosen(self, at: Array | int) -> Distribution:
+        return type(self.distribution)(*(a[at] for a in self.distribution.arguments))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self._chosen(rng.choice(len(self.weights), count, p=self.weights)).draw(rng, count)
+
+    def _heaviest(self) -> Distribution:
+        return self._chosen(np.argsort(-self.weights)[:_FEW])
+
+    def grid(self) -> Array:
+        if self.discrete:
+            return super().grid()
+        own = self._heaviest().quantile(LANDMARKS[:, None])
+        return distinct(np.append(between(self.quantile(LANDMARKS), 10), own))
+
+    @cached_property
+    def _whole(self) -> Marginal:
+        if self.discrete:
+            values = self.grid()
+            return Atoms(values, np.exp(self.log_density(values)))
+        if len(self.weights) <= _FEW:
+            return Blend(self.weights, [Exact(self._chosen(at)) for at in range(len(self.weights))])
+        first, middle, last = self.quantile(np.array([0.25, 0.5, 0.75]))
+        return Density(self.log_density, float(self.low), float(self.high),
+                       peaks=[(middle, last - first)])  # fmt: skip
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        return self._whole.pieces(name)
