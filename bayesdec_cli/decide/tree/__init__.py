@@ -1,0 +1,1 @@
+"""Decision trees: folding back, and what is read from the folded tree."""

@@ -1,0 +1,89 @@
+"""The trace of each Markov node: where its cohort is, cycle by cycle."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesdec_cli.decide.result import HIDDEN, Part
+from bayesdec_cli.decide.tree.passes import arrivals
+from bayesdec_cli.decide.tree.solved import Solved
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.cohort import COUNTS
+
+
+@dataclass(eq=False)
+class Trace:
+    """`given` is the first path that leads to the node; `cost` is less any payoffs.
+
+    `shares` is [cycle, state], and `earned` [cycle, 2] the discounted cost and effect; both start
+    at cycle 0. `time_in` counts cycles as `count` says, without discounting.
+    """
+
+    node: str
+    given: dict[str, str]
+    cycles: int
+    count: str
+    cost: float
+    effect: float
+    time_in: dict[str, float]
+    shares: Array = field(metadata=HIDDEN, repr=False)
+    earned: Array = field(metadata=HIDDEN, repr=False)
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.given.values()) or self.node
+
+
+@dataclass
+class Cohorts(Part):
+    view = "cohorts"
+
+    cohorts: list[Trace]
+    cohorts_complete: bool
+
+
+def cohorts_of(solved: Solved, rows: int | None) -> Cohorts | None:
+    ahead = solved.graph.below(solved.folding.top)
+    found = [at for at in ahead if solved.vertices[at].node.cohort and solved.possible(at)]
+    if not found:
+        return None
+    ways: dict[int, tuple[int, int]] = {}
+    for at in ahead:
+        for branch, child in enumerate(solved.vertices[at].children):
+            ways.setdefault(child, (at, branch))
+    weighed = arrivals(solved.bound, weighed=True, totals=False)
+    traces = []
+    for at in found[:rows]:
+        index, row = solved.graph.positions[at]
+        traces.append(_trace(solved, at, _path(solved, at, ways), weighed[index].reach[row]))
+    return Cohorts(traces, len(traces) == len(found))
+
+
+def _path(solved: Solved, at: int, ways: dict[int, tuple[int, int]]) -> dict[str, str]:
+    steps = []
+    while at in ways:
+        at, branch = ways[at]
+        if (node := solved.vertices[at].node).kind in ("decision", "chance"):
+            steps.append((node.name, node.branches[branch].label))
+    return dict(reversed(steps))
+
+
+def _trace(solved: Solved, at: int, given: dict[str, str], reach: Array) -> Trace:
+    vertex = solved.vertices[at]
+    cohort = vertex.node.cohort
+    assert cohort is not None
+    weights = reach / reach.sum() if reach.size > 1 else np.ones(reach.shape)
+
+    def averaged(value: Value) -> Array:
+        """Over the continuous nodes above."""
+        return (weights * value).sum(tuple(range(-weights.ndim, 0)))
+
+    cycles = [[*map(averaged, cycle)] for cycle in solved.bound.course(vertex)]
+    shares, earned = np.array([c[0] for c in cycles]), np.array([c[1:] for c in cycles])
+    early = COUNTS[cohort.count]
+    time = early * shares[:-1].sum(axis=0) + (1 - early) * shares[1:].sum(axis=0)
+    cost, effect = earned.sum(axis=0).tolist()
+    time_in = dict(zip(cohort.state_names, time.tolist(), strict=True))
+    return Trace(
+        vertex.node.name, given, cohort.cycles, cohort.count, cost, effect, time_in, shares, earned
+    )

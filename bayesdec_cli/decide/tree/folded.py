@@ -1,0 +1,127 @@
+"""A tree folded back from where `--given` puts one."""
+
+from collections.abc import Hashable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import Attitude, attitude_of
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.tree.given import condition, locate
+from bayesdec_cli.decide.tree.passes import Rollback, Valued
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.errors import note
+from bayesdec_cli.model.tree import Tree
+from bayesdec_cli.model.tree.bound import Bound
+from bayesdec_cli.model.tree.marks import Sharing
+
+if TYPE_CHECKING:
+    from bayesdec_cli.decide.continuous import Accuracy
+    from bayesdec_cli.model.discretise import Grid
+    from bayesdec_cli.model.distributions.base import Distribution
+
+
+class Folding:
+    """`top` is the vertex whose value is the answer: the start, or the last before a leaf.
+
+    When `varied`, decisions have the same keys at any values of the parameters. `pinned` holds
+    continuous nodes at values that are foreseen.
+    """
+
+    def __init__(
+        self,
+        tree: Tree,
+        given: Given,
+        chooser: Chooser,
+        fixed: Values | None = None,
+        count: int = 1,
+        pinned: Values | None = None,
+    ) -> None:
+        self.tree = tree
+        self.given = given
+        self.chooser = chooser
+        self.varied = varied = fixed is not None
+        self.attitude = attitude_of(tree, tree.parameters.resolve(fixed), tree.criterion)
+        self.graph = graph = tree.graph(Sharing(varied, not self.attitude.additive, varied))
+        if graph.blurred and chooser.pooled:
+            note("with so many paths, the best fixed policy is sought only among those that "
+                 "choose alike in a shared subtree", tree.place)  # fmt: skip
+        self.position = position = locate(tree, graph, given)
+        self.bound = Bound(
+            tree,
+            graph,
+            fixed or {},
+            count,
+            {**position.pinned, **(pinned or {})},
+            partial(_seen_grid, chooser) if varied else None,
+        )
+        condition(self.bound, position)
+        self.path = position.path if position.start >= 0 else position.path[:-1]
+        self.top = position.start if position.start >= 0 else position.path[-1][0]
+        self.index, self.row = graph.positions[self.top]
+        self.chooses = position.start >= 0 and graph.vertices[self.top].node.kind == "decision"
+
+    def roll(self, attitude: Attitude, *, whole: bool = False) -> dict[int, Valued]:
+        effects = self.tree.willingness_to_pay is not None
+        rollback = Rollback(self.bound, attitude, self.chooser, effects)
+        return rollback.run(None if whole else self.index)
+
+    @cached_property
+    def paid(self) -> tuple[Array, Array]:
+        """The outlay and the effect on the way to `top`, as [batch or 1]."""
+        outlay = effect = np.zeros(1)
+        for at, branch in self.path:
+            index, row = self.graph.positions[at]
+            numbers = self.bound.numbers(self.graph.layers[index])
+            outlay = outlay + numbers.outlay[branch, row].ravel()
+            effect = effect + numbers.effect[branch, row].ravel()
+        return outlay, effect
+
+    @cached_property
+    def before(self) -> Array:
+        return self.paid[0] - self.bound.worth * self.paid[1]
+
+    def losses(self, scores: Array) -> Array:
+        """Certain equivalents of whole paths, from scores at `top`."""
+        return scores + self.before if self.attitude.additive else self.attitude.certain(scores)
+
+    @cached_property
+    def open(self) -> list[int]:
+        """The options at `top` that the evidence leaves."""
+        p = self.bound.weights.get(self.index)
+        options = range(len(self.graph.vertices[self.top].children))
+        return [at for at in options if p is None or p[at, self.row].all()]
+
+    def on_options(self, on_branches: Array) -> Array:
+        """[option, batch or 1], from an array on the branches of `top`'s layer."""
+        return on_branches[self.open, self.row].reshape(len(self.open), -1)
+
+
+def _seen_grid(chooser: Chooser, key: Hashable, distribution: "Distribution", count: int) -> "Grid":
+    from bayesdec_cli.decide.continuous import seen_grid
+
+    return seen_grid(("points", key), distribution, count, chooser)
+
+
+def is_continuous(tree: Tree) -> bool:
+    return any(node.distribution for node in tree.nodes)
+
+
+def accuracy_of(tree: Tree, given: Given, rough: bool = False) -> "Accuracy":
+    """How many points the continuous nodes need for the options' values to settle."""
+    from bayesdec_cli.decide.continuous import Trial, refine
+
+    def trial(count: int) -> Trial:
+        folding = Folding(tree, given, Chooser(), count=count)
+        layers = folding.roll(folding.attitude, whole=True)
+        top = layers[folding.index]
+        scores = folding.on_options(top.scores) if folding.chooses else top.score[folding.row]
+        losses = folding.losses(scores).ravel()
+        cells = sum(valued.scores.size for valued in layers.values())
+        sizes = top.sizes[:, folding.row] if folding.attitude.additive else losses
+        return Trial(losses, float(np.abs(sizes).mean()), cells)
+
+    place = next(node.place for node in tree.nodes if node.distribution)
+    return refine(trial, place, rough=rough)

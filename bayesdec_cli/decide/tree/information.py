@@ -1,0 +1,171 @@
+"""What it is worth to know an event before any decision of a tree is made."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from copy import copy
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import Attitude
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.information import buying_price
+from bayesdec_cli.decide.tree.folded import Folding
+from bayesdec_cli.decide.tree.passes import Rollback, mean
+from bayesdec_cli.decide.tree.solved import Solved
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Place, Source, listing
+from bayesdec_cli.model.names import Names, folded
+
+MOST_UNASKED = 20
+
+# Foreseeing one continuous node among others takes coarser points, to stay within these cells.
+_CELLS = 2_000_000
+
+
+def evpi_of(solved: Solved, asked: Sequence[str]) -> tuple[dict[str, float | None], list[str]]:
+    """The value of each event that is `asked` for, by default of all, and remarks on them."""
+    position = solved.folding.position
+    ahead = solved.graph.below(position.start)
+    known = {*position.known, *map(folded, position.pinned)}
+    events: dict[str, list[int]] = defaultdict(list)
+    spelt: dict[str, str] = {}
+    for at in ahead:
+        node = solved.vertices[at].node
+        if node.kind in ("chance", "continuous") and (name := folded(node.name)) not in known:
+            events[spelt.setdefault(name, node.name)].append(at)
+    names = Names("chance node", sorted(events, key=lambda name: _line(solved, events[name])))
+    wanted = [names.spelling(name, Place(Source("--evpi"))) for name in asked] or names.all
+    if not asked and len(wanted) > MOST_UNASKED:
+        return {}, [f"Of {len(wanted):,} chance nodes, --evpi NAME prices knowing any one."]
+    if not solved.vertices[solved.folding.top].decides:
+        return dict.fromkeys(wanted, 0.0), []
+    repeated = _repeated(solved, ahead, {name: events[name] for name in wanted})
+    found = {name: None if name in repeated else _price(solved, events[name]) for name in wanted}
+    priced = [name for name in wanted if found[name]]
+    dependent = [name for name in wanted if found[name] is None and name not in repeated]
+    remarks = [
+        f"The value of knowing {listing(priced, 'or')} assumes that it tells nothing about "
+        f"{listing(dependent, 'or')} on paths that do not pass through it."
+    ]
+    return found, remarks if priced and dependent else []
+
+
+def _line(solved: Solved, event: list[int]) -> tuple[int, int]:
+    place = solved.vertices[event[0]].node.place
+    return place.line, place.column
+
+
+def _repeated(solved: Solved, ahead: list[int], events: dict[str, list[int]]) -> set[str]:
+    """The names that come up twice on some path, and so are not one event."""
+    bits = {at: 1 << bit for bit, event in enumerate(events.values()) for at in event}
+    below, twice = {-1: 0}, 0
+    for at in ahead:
+        found = 0
+        for child in solved.vertices[at].children:
+            found |= below[child]
+        own = bits.get(at, 0)
+        twice |= found & own
+        below[at] = found | own
+    return {name for bit, name in enumerate(events) if twice >> bit & 1}
+
+
+def _price(solved: Solved, event: list[int]) -> float | None:
+    kinds = {solved.vertices[at].node.kind for at in event}
+    if len(kinds) > 1:
+        return None
+    return _continuous(solved, event) if "continuous" in kinds else _listed(solved, event)
+
+
+def _listed(solved: Solved, event: list[int]) -> float | None:
+    """Each outcome is one case of a batch, in which the event's nodes take that branch."""
+    graph, bound = solved.graph, solved.bound
+    groups: dict[tuple[int, tuple[str, ...]], list[int]] = defaultdict(list)
+    for at in event:
+        index, row = graph.positions[at]
+        groups[index, tuple([one.label for one in solved.vertices[at].node.branches])].append(row)
+    p, outcomes = None, None
+    foreseen: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
+    for (index, labels), members in groups.items():
+        rows = np.array(members)
+        rows = rows[solved.arrivals[index].reach[rows].reshape(len(rows), -1).any(axis=1)]
+        if not len(rows):
+            continue
+        branches = np.array(sorted(range(len(labels)), key=lambda at: folded(labels[at])))
+        here = bound.numbers(graph.layers[index]).p[branches][:, rows].reshape(len(labels), -1)
+        if p is None:
+            p, outcomes = here[:, :1], sorted(map(folded, labels))
+        if outcomes != sorted(map(folded, labels)) or (np.abs(here - p) > 1e-9 * p).any():
+            return None
+        foreseen[index].append((rows, branches))
+    if p is None:
+        return 0.0
+    rollback = Rollback(bound, solved.attitude, Chooser())
+    chances = p
+
+    def informed(attitude: Attitude) -> Array:
+        below = {index: valued.score for index, valued in solved.layers.items()}
+        changed = set(foreseen if attitude.additive else below)
+        for layer in graph.layers[: solved.folding.index + 1]:
+            if layer.index not in changed and all(k.layer not in changed for k in layer.links):
+                continue
+            changed.add(layer.index)
+            numbers = bound.numbers(layer)
+            own = rollback.own(layer, bound.loss(numbers), numbers.p, attitude)
+            scores = layer.gather(own, below)
+            if layer.kind == "decision":
+                score = rollback.open_scores(layer, scores).min(axis=0)
+            else:
+                score = mean(layer, numbers.p, scores, attitude)
+            for rows, branches in foreseen.get(layer.index, ()):
+                shape = np.broadcast_shapes(score.shape, branches.shape)
+                score = np.broadcast_to(score, shape).copy()
+                cases = np.broadcast_to(scores, (len(scores), *shape))
+                taken = cases[branches, rows[:, None], ..., np.arange(len(branches))]
+                score[rows] = np.moveaxis(taken, 1, -1)
+            below[layer.index] = score
+        score = below[solved.folding.index][solved.folding.row]
+        return attitude.mean(chances, np.broadcast_to(score.reshape(-1, 1), chances.shape))
+
+    return buying_price(solved.attitude, _score(solved), informed, _size(solved))
+
+
+def _continuous(solved: Solved, event: list[int]) -> float | None:
+    """Each point is one case of a batch, in which the node is held at that point."""
+    tree, given = solved.tree, solved.folding.given
+    name = solved.vertices[event[0]].node.name
+    if any(node.distribution and node.name != name for node in tree.nodes):
+        axes = 1 + max(layer.inner for layer in solved.graph.layers)
+        count = min(solved.bound.count, int(_CELLS ** (1 / axes)))
+        solved = Solved(Folding(tree, given, Chooser(), count=count))
+    grids = [solved.bound.grid(solved.vertices[at]) for at in event if solved.possible(at)]
+    if not grids:
+        return 0.0
+    points, p = (array.reshape(len(array), -1)[:, :1] for array in grids[0][:2])
+    for grid in grids:
+        for own, first in ((grid.points, points), (grid.p, p)):
+            if len(own) != len(first) or not np.allclose(own.reshape(len(own), -1), first, 1e-9, 0):
+                return None
+    if any(
+        index in solved.bound.weights for index, _ in (solved.graph.positions[at] for at in event)
+    ):
+        return None
+    folding = Folding(tree, given, Chooser(), None, solved.bound.count, {name: points.ravel()})
+
+    def informed(attitude: Attitude) -> Array:
+        score = folding.roll(copy(attitude))[folding.index].score[folding.row]
+        return attitude.mean(p, np.broadcast_to(score.reshape(-1, 1), p.shape))
+
+    return buying_price(solved.attitude, _score(solved), informed, _size(solved))
+
+
+def _score(solved: Solved) -> Array:
+    return solved.score(solved.folding.top).ravel()
+
+
+def _size(solved: Solved) -> Array:
+    """Of the amounts behind the best choice, as `tied_best` takes it."""
+    valued, row = solved.layers[solved.folding.index], solved.folding.row
+    sizes = valued.sizes[:, row]
+    return np.atleast_1d(
+        sizes.min() if valued.choice is None else sizes[valued.choice[row].item()].item()
+    )

@@ -1,0 +1,167 @@
+"""The two passes over a tree's layers: forward for what a path brings, back for its value."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
+from bayesdec_cli.decide.choice import Chooser, pick
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.tree.bound import Bound
+from bayesdec_cli.model.tree.layers import Layer, Link, common_shape
+
+
+class Arrival(NamedTuple):
+    """At a layer's vertices: the chance of getting there if one tries, and the loss so far.
+
+    The loss is that of any one path, so it means something only where paths agree on it.
+    """
+
+    reach: Array
+    before: Array
+
+
+class Valued(NamedTuple):
+    """A layer folded back: `scores` of its branches, and the `score` and `choice` of its rows.
+
+    Scores leave out the path so far under an additive attitude, and include it otherwise.
+    """
+
+    scores: Array
+    score: Array
+    choice: Array | None
+    sizes: Array
+    outlays: Array | None = None
+    effects: Array | None = None
+
+
+def arrivals(
+    bound: Bound, *, weighed: bool, totals: bool, to_decisions: bool = False
+) -> dict[int, Arrival]:
+    """Unless `weighed`, `reach` only tells what is possible, and so cannot underflow."""
+    layers = bound.graph.layers
+    found = {}
+    inbox: dict[int, list[tuple[Link, Array, Array]]] = defaultdict(list)
+    for layer in reversed(layers):
+        if to_decisions and not layer.decides:
+            continue
+        shape = (layer.shape[1], *[1] * (layer.depth + 1))
+        if parts := inbox.pop(layer.index, None):
+            reach = np.zeros((shape[0], *common_shape(part[1].shape[1:] for part in parts)))
+            before = np.zeros((shape[0], *common_shape(part[2].shape[1:] for part in parts)))
+            for link, chance, loss in parts:
+                _add_rows(reach, link.targets, chance)
+                before[link.targets] = loss
+        else:
+            reach, before = np.ones(shape), np.zeros(shape)
+        found[layer.index] = Arrival(reach if weighed else np.sign(reach), before)
+        links = [link for link in layer.links if layers[link.layer].decides or not to_decisions]
+        if not links:
+            continue
+        numbers = bound.numbers(layer)
+        chances = numbers.p * layer.spread(found[layer.index].reach)
+        losses = layer.spread(before) + (bound.loss(numbers) if totals else layer.outlay)
+        for link in links:
+            dropped = tuple(range(1, 1 + layer.inner - layers[link.layer].depth))
+            chance, loss = chances[link.branches, link.rows], losses[link.branches, link.rows]
+            if dropped:
+                chance, loss = chance.sum(dropped), loss.mean(dropped)
+            inbox[link.layer].append((link, chance, loss))
+    return found
+
+
+def _add_rows(total: Array, rows: Array, addends: Array) -> None:
+    if len(set(rows.tolist())) == len(rows):
+        total[rows] += addends
+    else:
+        np.add.at(total, rows, addends)
+
+
+class Rollback:
+    """Folds back, letting go of each layer once those above it are done, unless it is `kept`."""
+
+    def __init__(
+        self, bound: Bound, attitude: Attitude, chooser: Chooser, effects: bool = False
+    ) -> None:
+        self.bound = bound
+        self.attitude = attitude
+        self.chooser = chooser
+        self.effects = effects
+        self.arrivals: dict[int, Arrival] = {}
+        curved = bound.tree.utility is not None
+        if not attitude.additive:
+            self.arrivals = arrivals(bound, weighed=False, totals=True)
+        self.weights: dict[int, Arrival] = {}
+        if chooser.pooled:
+            self.weights = arrivals(bound, weighed=True, totals=curved, to_decisions=True)
+
+    def run(self, kept: int | None = None) -> dict[int, Valued]:
+        """Every layer, or only the one `kept` and none above it."""
+        layers = self.bound.graph.layers[: None if kept is None else kept + 1]
+        last_use = {link.layer: layer.index for layer in layers for link in layer.links}
+        found = {}
+        # Score, size and, if wanted, outlay and effect, at the vertices of each layer.
+        below: list[dict[int, Array]] = [{} for _ in range(4 if self.effects else 2)]
+        for layer in layers:
+            valued, results = self.settle(layer, below)
+            if kept is None or layer.index == kept:
+                found[layer.index] = valued
+            for channel, result in zip(below, results, strict=True):
+                channel[layer.index] = result
+                for link in layer.links:
+                    if last_use[link.layer] == layer.index:
+                        del channel[link.layer]
+        return found
+
+    def own(self, layer: Layer, loss: Array, p: Array, attitude: Attitude) -> Array:
+        """What each branch adds to its child's score: its loss, or at a leaf its path's score."""
+        if attitude.additive:
+            return loss
+        ends = (layer.children < 0).reshape(layer.outlay.shape)
+        if not ends.any():
+            return np.zeros(ends.shape)
+        reach, before = map(layer.spread, self.arrivals[layer.index])
+        return attitude.score(before + loss, ends & (reach > 0) & (p > 0))
+
+    def settle(self, layer: Layer, below: list[dict[int, Array]]) -> tuple[Valued, list[Array]]:
+        numbers = self.bound.numbers(layer)
+        own = self.own(layer, self.bound.loss(numbers), numbers.p, self.attitude)
+        size = np.abs(own)
+        if self.bound.tree.willingness_to_pay is not None and self.attitude.additive:
+            size = size + np.abs(numbers.outlay)
+        owns = (own, size, numbers.outlay, numbers.effect)
+        channels = [layer.gather(*pair) for pair in zip(owns, below, strict=False)]
+        choice = None
+        if layer.kind == "decision":
+            choice = self.choose(layer, channels[0], channels[1])
+            results = [pick(choice, channel) for channel in channels]
+        else:
+            attitudes = (self.attitude, NEUTRAL, NEUTRAL, NEUTRAL)
+            pairs = zip(attitudes, channels, strict=False)
+            results = [mean(layer, numbers.p, channel, attitude) for attitude, channel in pairs]
+        return Valued(channels[0], results[0], choice, *channels[1:]), results
+
+    def open_scores(self, layer: Layer, scores: Array) -> Array:
+        """An option that the evidence rules out is the worst of all."""
+        p = self.bound.weights.get(layer.index)
+        return scores if p is None else np.where((p > 0) | ~p.any(axis=0), scores, np.inf)
+
+    def choose(self, layer: Layer, scores: Array, sizes: Array) -> Array:
+        scores, reach = self.open_scores(layer, scores), None
+        if self.chooser.pooled:
+            reach, before = self.weights.pop(layer.index)
+            if self.attitude.additive and self.bound.tree.utility:
+                scores = scores + before
+            unseen = tuple(at for at in range(1, layer.depth + 1) if scores.shape[at + 1] == 1)
+            reach = reach.sum(unseen, keepdims=True)
+        choice = self.chooser.choose(layer.index, scores, sizes, reach, self.attitude)
+        return choice.astype(np.intp, copy=False)
+
+
+def mean(layer: Layer, p: Array, scores: Array, attitude: Attitude) -> Array:
+    """From the branches of any node but a decision, to its vertices."""
+    if layer.kind in ("link", "markov"):
+        return scores[0]
+    p, scores = layer.outcomes(p), layer.outcomes(scores)
+    return attitude.mean(p, scores) if len(scores) > 1 else scores[0]

@@ -1,0 +1,86 @@
+"""Solving a tree."""
+
+from itertools import islice
+
+from bayesdec_cli.decide.choice import Chooser, tied_best
+from bayesdec_cli.decide.engine import Request
+from bayesdec_cli.decide.result import Part
+from bayesdec_cli.decide.solution import Solution, assemble
+from bayesdec_cli.decide.tree.folded import Folding, accuracy_of, is_continuous
+from bayesdec_cli.decide.tree.information import evpi_of
+from bayesdec_cli.decide.tree.outline import outline_of
+from bayesdec_cli.decide.tree.policy import Walk
+from bayesdec_cli.decide.tree.profile import risk_profile
+from bayesdec_cli.decide.tree.solved import Solved
+from bayesdec_cli.model.tree import Tree
+
+
+def solve(problem: Tree, request: Request) -> Solution:
+    given, follow = request.given, request.follow
+    parts: list[Part] = []
+    count = 1
+    if is_continuous(problem):
+        parts.append(accuracy := accuracy_of(problem, given, rough=follow is not None))
+        count = accuracy.count
+    solved = Solved(Folding(problem, given, Chooser(follow), None if follow is None else {}, count))
+    folding = solved.folding
+    remarks = list(folding.position.remarks)
+    if folding.position.known:
+        remarks.append("What is given further on in the tree is taken as known from the start.")
+    walk = Walk(solved)
+    steps = walk.steps(whole=request.rows is None)
+    listed = list(islice(steps, None if request.rows is None else request.rows + 1))
+    if walk.curved:
+        remarks.append(
+            "A choice turns on several continuous values together, so its ranges overlap with "
+            "those of others; --given answers for any values."
+        )
+    information = None
+    if follow is None:
+        information, notes = evpi_of(solved, request.evpi)
+        remarks += notes
+        parts[:0] = _parts(solved, request.rows)
+    options, best = _options(solved)
+    return assemble(
+        problem,
+        request,
+        solved.attitude,
+        loss=folding.losses(solved.score(folding.top).ravel()).item(),
+        options=options,
+        best=best,
+        steps=listed,
+        profile=risk_profile(solved),
+        outline=outline_of(solved),
+        evpi_of=information,
+        criterion=problem.criterion,
+        remarks=remarks,
+        parts=parts,
+    )
+
+
+def _options(solved: Solved) -> tuple[dict[str, float], list[str]]:
+    """The loss of each first choice, and the best of them."""
+    folding = solved.folding
+    if not folding.chooses:
+        return {}, []
+    branches = solved.vertices[folding.top].node.branches
+    labels = [branches[at].label for at in folding.open]
+    valued = solved.layers[folding.index]
+    scores = folding.on_options(valued.scores)
+    tied = tied_best(scores, folding.on_options(valued.sizes)).ravel()
+    chosen = branches[solved.choice(folding.top).item()].label
+    ties = [label for label, tie in zip(labels, tied, strict=True) if tie and label != chosen]
+    return dict(zip(labels, folding.losses(scores).ravel().tolist(), strict=True)), [chosen, *ties]
+
+
+def _parts(solved: Solved, rows: int | None) -> list[Part]:
+    parts: list[Part | None] = []
+    if solved.tree.willingness_to_pay is not None:
+        from bayesdec_cli.decide.tree.strategies import frontier
+
+        parts.append(frontier(solved, rows))
+    if any(layer.kind == "markov" for layer in solved.graph.layers):
+        from bayesdec_cli.decide.tree.cohorts import cohorts_of
+
+        parts.append(cohorts_of(solved, rows))
+    return [part for part in parts if part]

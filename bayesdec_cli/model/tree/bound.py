@@ -1,0 +1,245 @@
+"""A tree's numbers at given parameter values, evaluated a layer at a time."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.model.amounts import OUTLAY
+from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.model.errors import Faults, ProblemError
+from bayesdec_cli.model.expression import Expression, evaluate, names_of
+from bayesdec_cli.model.tree import Tree
+from bayesdec_cli.model.tree.graph import Context, Graph, Vertex
+from bayesdec_cli.model.tree.layers import Layer, common_shape
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.cohort import Cycle
+    from bayesdec_cli.model.discretise import Grid
+    from bayesdec_cli.model.distributions.base import Distribution
+
+# The points of a continuous node that a decision sees, from its key, distribution and count.
+SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", int], "Grid"]
+
+
+class Numbers(NamedTuple):
+    """On a layer's branches. At a decision, `p` is 1 for each option that is open."""
+
+    p: Array
+    outlay: Array
+    effect: Array
+
+
+class _Frame(NamedTuple):
+    """A context's `values`, which follow from `fixed`. The `timed` names await a cycle."""
+
+    fixed: Values
+    values: Values
+    timed: frozenset[str] = frozenset()
+
+
+class Bound:
+    """Continuous nodes get `count` points, but those `pinned` to a value that was seen.
+
+    `weights` replaces the probabilities of some layers, once there is evidence.
+    """
+
+    def __init__(
+        self,
+        tree: Tree,
+        graph: Graph,
+        fixed: Values,
+        count: int = 1,
+        pinned: Values | None = None,
+        seen_grid: SeenGrid | None = None,
+    ) -> None:
+        self.tree = tree
+        self.graph = graph
+        self.fixed = fixed
+        self.count = count
+        self.pinned = pinned or {}
+        self.values = tree.parameters.resolve(fixed)
+        self.weights: dict[int, Array] = {}
+        self.grids: dict[Context, Grid] = {}
+        self._seen_grid = seen_grid
+        self._frames: dict[Context, _Frame] = {}
+        # A large batch would not fit in memory twice over; a cohort is slow to follow again.
+        self._keep = batch_size(fixed) == 1
+        self._numbers: dict[int, Numbers] = {}
+        self._evaluated: dict[tuple[Expression, Context], Value] = {}
+
+    @cached_property
+    def worth(self) -> Value:
+        return evaluate(self.tree.willingness_to_pay or 0.0, self.values)
+
+    def check(self) -> None:
+        faults = Faults()
+        with faults:
+            if np.min(self.worth) < 0:
+                raise ProblemError("'willingness_to_pay' is negative", self.tree.place)
+        for layer in self.graph.layers:
+            with faults:
+                self.numbers(layer)
+        faults.check()
+
+    def numbers(self, layer: Layer) -> Numbers:
+        found = self._numbers.get(layer.index)
+        if found is None:
+            found = self._evaluate(layer)
+            if self._keep or layer.kind == "markov":
+                self._numbers[layer.index] = found
+        return found._replace(p=self.weights[layer.index]) if layer.index in self.weights else found
+
+    def loss(self, numbers: Numbers) -> Array:
+        if self.tree.willingness_to_pay is None:
+            return numbers.outlay
+        return numbers.outlay - self.worth * numbers.effect
+
+    def _evaluate(self, layer: Layer) -> Numbers:
+        p, outlay, effect = layer.p, layer.outlay, layer.effect
+        vertex = layer.vertices[0]
+        if layer.kind == "markov":
+            paid: Value = 0.0
+            gained: Value = 0.0
+            for cycle in self.course(vertex):
+                paid, gained = paid + cycle.outlay, gained + cycle.effect
+            if not np.isfinite(paid + gained).all():
+                raise ProblemError("the cohort's total is too large a number", vertex.node.place)
+            return Numbers(p, outlay + paid, effect + gained)
+        if layer.kind == "continuous":
+            p = p * self.grid(vertex).p
+        faults = Faults()
+        rows = []
+        for row, cells, context in layer.rows:
+            with faults:
+                rows.append((row, cells.bind(self.values_in(context))))
+        outlays, effects = [], []
+        for branch, row, key, expression, context in layer.formulas:
+            with faults:
+                value = self._value(expression, context)
+                if key == "effect":
+                    effects.append((branch, row, value))
+                else:
+                    outlays.append((branch, row, value if OUTLAY[key] > 0 else -value))
+        faults.check()
+        if rows:
+            p = np.broadcast_to(p, layer.shape + _shape(p, [one[0] for _, one in rows])).copy()
+            for row, one in rows:
+                p[:, row] = one.reshape(len(one), *[1] * (p.ndim - one.ndim - 1), *one.shape[1:])
+        return Numbers(p, _added(outlay, outlays), _added(effect, effects))
+
+    def _value(self, expression: Expression, context: Context) -> Value:
+        value = self._evaluated.get((expression, context))
+        if value is None:
+            value = expression(self.values_in(context))
+            if self._keep:
+                self._evaluated[expression, context] = value
+        return value
+
+    def grid(self, vertex: Vertex) -> "Grid":
+        """The points of a continuous node, along the first of the axes on its branch."""
+        context = vertex.inner[0]
+        while context.drawn is None:
+            assert context.parent is not None
+            context = context.parent
+        self.values_in(context)
+        return self.grids[context]
+
+    def course(self, vertex: Vertex) -> "Iterator[Cycle]":
+        """A Markov node's cohort, cycle by cycle."""
+        assert vertex.node.cohort is not None
+        self.values_in(vertex.context)
+        context, replayed = vertex.context, []
+        while context.parent and self._frames[context].timed:
+            replayed.append(context)
+            context = context.parent
+        outer = self._frames[context]
+
+        def values_in(cycles: Array) -> Values:
+            now = {"cycle": cycles}
+            frame = _Frame(
+                {**outer.fixed, **now}, self.tree.parameters.resolve({**outer.values, **now})
+            )
+            for inner in reversed(replayed):
+                frame = self._enter(inner, frame)
+            return frame.values
+
+        return vertex.node.cohort.follow(values_in, vertex.context.depth + 1)
+
+    def values_in(self, context: Context) -> Values:
+        chain = []
+        at: Context | None = context
+        while at is not None and at not in self._frames:
+            chain.append(at)
+            at = at.parent
+        for inner in reversed(chain):
+            if inner.parent is None:
+                self._frames[inner] = _Frame(self.fixed, self.values)
+            else:
+                self._frames[inner] = self._enter(inner, self._frames[inner.parent])
+        return self._frames[context].values
+
+    def _enter(self, context: Context, outer: _Frame) -> _Frame:
+        fixed, timed = dict(outer.fixed), set(outer.timed)
+        if context.kept is not None:
+            kept = context.kept | {"cycle"}
+            fixed = {**self.fixed, **{name: fixed[name] for name in fixed.keys() & kept}}
+            timed &= kept
+        elif context.drawn:
+            if context not in self.grids:
+                self.grids[context] = self._draw(context, outer.values)
+            fixed[context.drawn.name] = self.grids[context].points
+        for name, number in context.settings.items():
+            missing = names_of(number) - outer.values.keys()
+            if missing and self.tree.parameters.closure(missing) & {"cycle", *outer.timed}:
+                timed.add(name)
+            else:
+                timed.discard(name)
+                fixed[name] = evaluate(number, outer.values)
+        values = self.tree.parameters.resolve(fixed)
+        if timed:
+            closure = self.tree.parameters.closure
+            settled = fixed.keys() - timed
+            values = {
+                name: value
+                for name, value in values.items()
+                if name in settled or timed.isdisjoint(closure(frozenset([name])))
+            }
+        return _Frame(fixed, values, frozenset(timed))
+
+    def _draw(self, context: Context, values: Values) -> "Grid":
+        from bayesdec_cli.model.discretise import Grid, discretise
+
+        node = context.drawn
+        assert node is not None and node.distribution is not None
+        distribution = node.distribution.bind(values)
+        count = node.points or self.count
+        if node.name in self.pinned:
+            seen = np.reshape(self.pinned[node.name], (1, -1))
+            grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
+        elif context.seen and self._seen_grid:
+            grid = self._seen_grid(context.marks[node.name], distribution, count)
+        else:
+            grid = discretise(distribution, count)
+
+        def aligned(array: Array) -> Array:
+            return array.reshape(
+                len(array), *[1] * (context.depth + 1 - array.ndim), *array.shape[1:]
+            )
+
+        return Grid(aligned(grid.points), aligned(grid.p), grid.discrete)
+
+
+def _shape(constants: Array, values: list[Value]) -> tuple[int, ...]:
+    return common_shape([constants.shape[2:], *map(np.shape, values)])
+
+
+def _added(constants: Array, cells: list[tuple[int, int, Value]]) -> Array:
+    if not cells:
+        return constants
+    total = np.empty(constants.shape[:2] + _shape(constants, [value for _, _, value in cells]))
+    total[...] = constants
+    for branch, row, value in cells:
+        total[branch, row] += value
+    return total

@@ -1,0 +1,150 @@
+"""The reader of Markov nodes."""
+
+from functools import reduce
+
+from bayesdec_cli.model.amounts import Amounts
+from bayesdec_cli.model.cohort import COUNTS, CYCLES, STATES, Cohort, State
+from bayesdec_cli.model.errors import Faults, ProblemError
+from bayesdec_cli.model.expression import Expression, Number
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.probabilities import Row
+from bayesdec_cli.read.amounts import AMOUNTS, Ledger, amount_keys
+from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of, row_of, words
+from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
+from bayesdec_cli.read.scope import Scope, whole
+from bayesdec_cli.read.shapes import by_name, declare, mapping, reference, row, word
+
+MOVE = Block(
+    "transition",
+    {
+        "p": Key(NUMBER, "its probability in one cycle, or 'rest'"),
+        "rate": Key(NUMBER, "its rate for a cycle, which competes with the state's other rates"),
+        **amount_keys(),
+    },
+)
+STATE = Block(
+    "cohort state",
+    {
+        **amount_keys(),
+        "to": Key(either(TEXT, row_of(either(NUMBER, MOVE.schema))), "the next cycle's states"),
+        "description": Key(TEXT, "text for people"),
+    },
+)
+DISCOUNT = Block("discount", {key: Key(NUMBER, "its rate for a cycle") for key in AMOUNTS})
+COHORT_KEYS = {
+    "states": Key(map_of(either(STATE.schema, {"type": "null"})), "the cohort's states, by name"),
+    "cycles": Key(NUMBER, "how many cycles the cohort is followed for"),
+    "start": Key(either(TEXT, row_of(NUMBER)), "a state, or each one's share; else the first"),
+    "count": Key(words(*COUNTS), "when in each cycle the cohort is counted; 'half' by default"),
+    "discount": Key(either(NUMBER, DISCOUNT.schema), "a rate for a cycle, or one for each amount"),
+}
+
+
+def read_cohort(fields: dict[str, Node], at: Scalar, scope: Scope, ledger: Ledger) -> Cohort:
+    faults = Faults()
+    for key in ("states", "cycles"):
+        if key not in fields:
+            hint = f"{key}: {COHORT_KEYS[key].help}"
+            faults.add(f"Markov node '{at.text}' lacks '{key}'", at, hint)
+    faults.check()
+    block = mapping(fields["states"], "states by name")
+    names = declare("state", block.keys, block)
+    STATES.check(len(names), block)
+    reader = _Reader(names, scope, ledger, faults)
+    states = []
+    for index, node in enumerate(block.values):
+        with faults:
+            states.append(reader.state(index, node))
+    with faults:
+        cycles = whole(fields["cycles"], "cycles", 1)
+        CYCLES.check(cycles, fields["cycles"])
+    with faults:
+        count = word(fields["count"], "count", list(COUNTS)) if "count" in fields else "half"
+    with faults:
+        start = reader.start(fields.get("start", block.keys[0]))
+    with faults:
+        discount = reader.discount(fields.get("discount"))
+    faults.check()
+    return Cohort(at, names, states, start, cycles, count, discount)
+
+
+class _Reader:
+    def __init__(self, names: Names, scope: Scope, ledger: Ledger, faults: Faults) -> None:
+        self.names = names
+        self.scope = scope
+        self.ledger = ledger
+        self.faults = faults
+
+    def amounts(self, fields: dict[str, Node]) -> Amounts:
+        found = {key: node for key, node in fields.items() if key in AMOUNTS}
+        self.ledger.seen = found | self.ledger.seen
+        return dict(zip(found, self.scope.numbers(found.values()), strict=True))
+
+    def cells(self, node: Node, what: str) -> dict[int, Node]:
+        """By state: from one name, a list with a cell for each, or a mapping that skips some."""
+        if isinstance(node, Scalar):
+            return {reference(node, self.names): _written("1", node)}
+        if isinstance(node, Sequence):
+            if len(node.items) == 1 and len(self.names) > 1:
+                return self.cells(node.items[0], what)
+            return dict(enumerate(row(node, self.names, what)))
+        faults = Faults()
+        found = by_name(node, self.names, faults)
+        faults.check()
+        return found
+
+    def start(self, node: Node) -> Row:
+        cells = self.cells(node, "'start'")
+        shares = [cells.get(at) or _written("0", node) for at in range(len(self.names))]
+        return self.scope.probabilities("'start'", self.names.all, shares, node)
+
+    def state(self, index: int, node: Node) -> State:
+        name = self.names[index]
+        empty = isinstance(node, Scalar) and node.text.lower() in ("", "null", "~", "absorbing")
+        fields = {} if empty else STATE.read(node)
+        amounts: Amounts = {}
+        with self.faults:
+            amounts = self.amounts(fields)
+        to = fields.get("to") or _written(name, node)
+        moves = {
+            target: MOVE.read(cell) if isinstance(cell, Mapping) else {"p": cell}
+            for target, cell in self.cells(to, f"'to' of state '{name}'").items()
+        }
+        rates = {target: move["rate"] for target, move in moves.items() if "rate" in move}
+        if rates or not moves:
+            moves.setdefault(index, {"p": _written("rest", to)})
+        for target, move in moves.items():
+            if ("p" in move) == ("rate" in move):
+                message = f"the move from '{name}' to '{self.names[target]}' needs 'p' or 'rate'"
+                raise ProblemError(message, to, "give one of them, not both")
+        cells = [move.get("p") or move["rate"] for move in moves.values()]
+        targets = [self.names[target] for target in moves]
+        p = self.scope.probabilities(f"'to' of state '{name}'", targets, cells, to)
+        if rates:
+            by_rate = self.competing(rates)
+            p = p._replace(cells=[by_rate.get(*cell) for cell in zip(moves, p.cells, strict=True)])
+        return State(amounts, list(moves), p, [self.amounts(move) for move in moves.values()])
+
+    def competing(self, nodes: dict[int, Node]) -> dict[int, Number | None]:
+        """Rate r, of R in all, takes the share r / R of the 1 - exp(-R) who leave."""
+        from bayesdec_cli.model.algebra import call
+
+        rates = {target: self.scope.expression(node) for target, node in nodes.items()}
+        total = reduce(lambda a, b: call("+", a, b), [rate.term for rate in rates.values()])
+        leaving = call("/", call("rate_to_probability", total), total)
+        each = call("if", total, leaving, 1.0)
+        return {
+            target: Expression(call("*", rate.term, each), rate.text, rate.place)
+            for target, rate in rates.items()
+        }
+
+    def discount(self, node: Node | None) -> dict[str, Number]:
+        if not isinstance(node, Mapping):
+            return dict.fromkeys(AMOUNTS, self.scope.number(node)) if node else {}
+        fields = DISCOUNT.read(node)
+        return dict(zip(fields, self.scope.numbers(fields.values()), strict=True))
+
+
+def _written(text: str, at: Node) -> Scalar:
+    """What the file leaves unsaid at `at`."""
+    return Scalar(at.source, at.line, at.column, text)
