@@ -1,0 +1,82 @@
+"""The value of perfect information on each chance node that no decision affects."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import Attitude
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.diagram.elimination import query
+from bayesdec_cli.decide.diagram.fold import Solved, optimise
+from bayesdec_cli.decide.diagram.network import Network
+from bayesdec_cli.decide.diagram.situation import Situation
+from bayesdec_cli.decide.information import buying_price
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError, listing
+from bayesdec_cli.model.progress import track
+
+# Each name costs another solution, so beyond these only the names asked for are priced.
+MOST_NAMES = 20
+# Under limited recall each outcome does, too.
+_MOST_OUTCOMES = 64
+
+
+def evpi_of(
+    situation: Situation, solved: Solved, asked: Sequence[str], say: Callable[[str], None]
+) -> dict[str, float | None]:
+    """By name; `say` is told why any is missing."""
+    network, problem = situation.network, situation.network.problem
+    above, undecided = network.ancestry(), sum(1 << d for d in network.decisions)
+    chosen = [problem.names.index(name) for name in asked]
+    for node in map(problem.nodes.__getitem__, chosen):
+        if node.kind != "chance":
+            raise ProblemError(f"--evpi needs a chance node, which '{node.name}' is not")
+    free = [v for v in sorted(above) if not above[v] & undecided and v not in network.known]
+    if not chosen and len(free) > MOST_NAMES:
+        say(f"With {len(free):,} chance nodes, information is priced only on request: --evpi NAME.")
+        return {}
+    prices: dict[str, float | None] = {}
+    too_hard = []
+    for variable in track(chosen or free, "Pricing information"):
+        name = problem.nodes[variable].name
+        prices[name] = 0.0 if variable in network.known else None
+        if variable in free:
+            try:
+                prices[name] = _price(situation, solved, variable)
+            except ProblemError:
+                too_hard.append(name)
+        elif variable not in network.known:
+            say(f"A decision affects {name}, so it cannot be known beforehand.")
+    if too_hard:
+        say(f"Information on {listing(too_hard)} is not priced: that problem is too large.")
+    return prices
+
+
+def _price(situation: Situation, solved: Solved, variable: int) -> float:
+    network = situation.network
+    deciding = network.decisions if network.problem.limited else network.decisions[:1]
+    if all(variable in network.sees(decision) for decision in deciding):
+        return 0.0
+    if not solved.exact:
+        raise ProblemError("the best policy is not known")
+
+    def informed(attitude: Attitude) -> Array:
+        if network.problem.limited:
+            return _told_to_all(network, attitude, variable)
+        knowing = replace(network, stages={**network.stages, variable: 0})
+        return optimise(knowing, attitude, Chooser()).score
+
+    size = solved.options.extras[0].max()
+    return buying_price(situation.attitude, solved.score, informed, size)
+
+
+def _told_to_all(network: Network, attitude: Attitude, variable: int) -> Array:
+    p = query(replace(network, losses=()).at_random(), [variable])[0]
+    outcomes = np.flatnonzero(p).tolist()
+    if len(outcomes) > _MOST_OUTCOMES:
+        raise ProblemError("too many outcomes to solve for each")
+    each = [optimise(network.given({variable: at}), attitude, Chooser()) for at in outcomes]
+    if not all(solved.exact for solved in each):
+        raise ProblemError("the best policy is not known")
+    return attitude.mean(p[outcomes], np.stack([solved.score for solved in each]))

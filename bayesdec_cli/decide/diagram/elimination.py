@@ -1,0 +1,346 @@
+"""Variable elimination: sum out what a decision cannot see, choose, and go on to the one before.
+
+Probabilities and scores are kept as separate factors, combined only when a variable that they
+share goes (Jensen, Jensen and Dittmer, 1994; Madsen and Jensen, 1999). A decision then depends
+only on what is requisite for it. Every step is planned on scopes alone, and sized, before `run`
+does any arithmetic.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from heapq import heapify, heappop, heappush
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
+from bayesdec_cli.decide.choice import Chooser, pick
+from bayesdec_cli.decide.diagram.network import Factor, Network, Scope
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.diagram import check_cells
+from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.progress import track
+
+WORK = Limit("cells in all the tables that solve a diagram", 400_000_000)
+
+
+class Removal(NamedTuple):
+    """A variable that went, with its probabilities or its choice, given those that were left."""
+
+    variable: int
+    factor: Factor
+    chosen: bool
+
+
+class Elimination:
+    """`policy` gathers each decision's choice; with `record`, `removals` gathers every step.
+
+    `largest` and `work` count cells. Weights are exp(`log_scale`) times too small.
+    """
+
+    def __init__(
+        self, network: Network, attitude: Attitude = NEUTRAL, record: bool = False
+    ) -> None:
+        self.network = network
+        self.attitude = attitude
+        self.policy: dict[int, Factor] = {}
+        self.removals: list[Removal] = []
+        self.largest = self.work = 0
+        self.log_scale: Array = np.zeros(1)
+        self._record = record
+        self._batch = network.batch
+        self._above = network.ancestry()
+        self._pending = list(network.decisions)
+        self._steps: deque[Callable[[], None]] = deque()
+        # Dictionaries stand in for sets, so that sums are always taken in the same order.
+        self._live: dict[Factor, None] = {}
+        self._with: dict[int, dict[Factor, None]] = defaultdict(dict)
+        self._add(*network.chances.values(), *network.losses)
+
+    def run(self) -> None:
+        for _ in track(range(len(self._steps)), "Eliminating variables"):
+            self._steps.popleft()()
+
+    def decide(self, chooser: Chooser, keep: Collection[int] = (), most_seen: int = 0) -> None:
+        """Take the decisions that are not in `keep`, last first.
+
+        One that can see at most `most_seen` different histories tells all of them apart.
+        """
+        network = self.network
+        while self._pending and self._pending[-1] not in keep:
+            decision = self._pending.pop()
+            self._sum_out_all(self._unseen(decision))
+            seen = network.sees(decision) if len(self._pending) < most_seen else []
+            self._choose(decision, chooser, seen if network.cells(seen) <= most_seen else [])
+
+    def table(self, keep: Iterable[int]) -> tuple[Factor, Factor]:
+        """Sum out all else, for the weights and the scores of `keep`, in that order of axes.
+
+        The weights are in proportion to probabilities, given the decisions among them.
+        """
+        scope = tuple(keep)
+        self._sum_out_all({v for v, factors in self._with.items() if factors} - {*scope})
+        if scope:
+            self._size(scope, scope[0])
+        chances, losses = _split(self._live)
+        weights, scores = Factor(scope), Factor(scope)
+
+        def combine() -> None:
+            shape = self.network.shape(scope)
+            weights.array = _stretched(self._product(chances, scope), shape)
+            total, *extras = _totals(losses, scope)
+            scores.array = _stretched(total, shape)
+            scores.extras = [_stretched(extra, shape) for extra in extras]
+
+        self._steps.append(combine)
+        return weights, scores
+
+    def _add(self, *factors: Factor) -> None:
+        for factor in factors:
+            self._live[factor] = None
+            for variable in factor.scope:
+                self._with[variable][factor] = None
+
+    def _remove(self, factors: Iterable[Factor]) -> None:
+        for factor in factors:
+            del self._live[factor]
+            for variable in factor.scope:
+                del self._with[variable][factor]
+
+    def _size(self, scope: Scope, variable: int) -> None:
+        cells = self.network.cells(scope)
+        self.largest = max(self.largest, cells)
+        self.work += cells
+        problem = self.network.problem
+        if cells > 1000 and variable < len(problem.nodes):
+            hint = f"it ties {len(scope)} nodes together; use fewer stages or states"
+            if not problem.limited and len(problem.decisions) > 1:
+                hint += ", or 'recall: limited'"
+            check_cells(cells * self._batch, problem.nodes[variable], hint)
+            WORK.check(self.work if self._record else 0, problem.nodes[variable].place, hint)
+
+    def _rescaled(self, weights: Array, heads: frozenset[int]) -> Array:
+        """The likelihood of much evidence would otherwise underflow."""
+        if self.network.known.keys().isdisjoint(heads):
+            return weights
+        top = weights.max(axis=tuple(range(weights.ndim - 1)))
+        top = np.where(top > 0, top, 1)
+        self.log_scale = self.log_scale + np.log(top)
+        return weights / top
+
+    def _product(self, factors: Sequence[Factor], scope: Scope) -> Array:
+        if not factors:
+            return np.ones((1,) * (len(scope) + 1))
+        first, *others = sorted(factors, key=lambda factor: factor.array.size)
+        product = first.over(scope)
+        for factor in others:
+            product = self._rescaled(product * factor.over(scope), factor.heads)
+        return product
+
+    def _unseen(self, decision: int) -> set[int]:
+        """The variables that the decision cannot see, and that bear on it through their like."""
+        stages, stage = self.network.stages, self.network.stages[decision]
+        found, edge, met = {decision}, [decision], set()
+        while edge:
+            for factor in self._with[edge.pop()].keys() - met:
+                met.add(factor)
+                new = {v for v in factor.scope if stages.get(v, stage) >= stage} - found
+                found |= new
+                edge += new
+        return found - {decision}
+
+    def _sum_out_all(self, variables: set[int]) -> None:
+        """Greedily, the one with the smallest table first."""
+        ranks = self.network.ranks
+        costs = {variable: self._cost(variable) for variable in variables}
+        queue = [(cost, -ranks[variable], variable) for variable, cost in costs.items()]
+        heapify(queue)
+        while queue:
+            cost, _, variable = heappop(queue)
+            if costs.get(variable) == cost:
+                del costs[variable]
+                for other in self._sum_out(variable) & costs.keys():
+                    costs[other] = self._cost(other)
+                    heappush(queue, (costs[other], -ranks[other], other))
+
+    def _cost(self, variable: int) -> float:
+        factors = self._with[variable]
+        if len(factors) == 1 and next(iter(factors)).heads == {variable}:
+            return 0
+        # A hub waits for its many neighbours, without being measured anew after each of them.
+        if len(factors) > 64:
+            return 2**64 * len(factors)
+        return self.network.cells(_union(factors))
+
+    def _sum_out(self, variable: int) -> set[int]:
+        """Gives the variables whose factors changed."""
+        network, attitude = self.network, self.attitude
+        factors = list(self._with[variable])
+        self._remove(factors)
+        chances, losses = _split(factors)
+        inside = _union(chances)
+        scope = network.scope(inside)
+        self._size(scope, variable)
+        conditional = Factor(scope)
+        if self._record:
+            self.removals.append(Removal(variable, conditional, False))
+        heads = frozenset().union(*[factor.heads for factor in chances]) - {variable}
+        # The marginal is constant along every variable that is no ancestor of its heads.
+        above = reduce(or_, map(self._above.__getitem__, heads), 0)
+        marginal = Factor(
+            tuple([v for v in scope if v != variable and above >> v & 1]), heads=heads
+        )
+        if heads:
+            self._add(marginal)
+        groups = self._groups(inside, losses, variable)
+        self._add(*[mean for mean, _ in groups])
+
+        def average() -> None:
+            conditional.array = joint = self._product(chances, scope)
+            if heads:
+                total = joint.sum(axis=scope.index(variable), keepdims=True)
+                conditional.array = joint / np.where(total > 0, total, 1)
+                rest = total[tuple([slice(None) if v in marginal.scope else 0 for v in scope])]
+                marginal.array = self._rescaled(rest, heads)
+            for mean, members in groups:
+                axes = (variable, *mean.scope)
+                p = conditional.over(axes)
+                scores, *extras = _totals(members, axes)
+                mean.array = attitude.mean(p, scores)
+                mean.extras = [NEUTRAL.mean(p, extra) for extra in extras]
+
+        self._steps.append(average)
+        return _union(factors)
+
+    def _groups(
+        self, inside: set[int], losses: Sequence[Factor], variable: int
+    ) -> list[tuple[Factor, Sequence[Factor]]]:
+        """The mean of a sum is the sum of the means, so those need no table in common."""
+        groups: list[tuple[set[int], list[Factor]]] = []
+        for factor in sorted(losses, key=lambda factor: -len(factor.scope)):
+            for variables, members in groups:
+                if not self.attitude.linear or variables.issuperset(factor.scope):
+                    variables.update(factor.scope)
+                    members.append(factor)
+                    break
+            else:
+                groups.append(({*inside, *factor.scope}, [factor]))
+        for variables, _ in groups:
+            self._size(tuple(variables), variable)
+        return [(Factor(self.network.scope(v - {variable})), members) for v, members in groups]
+
+    def _choose(self, decision: int, chooser: Chooser, seen: Sequence[int]) -> None:
+        network = self.network
+        losses = list(self._with[decision])
+        self._remove(losses)
+        scope = network.scope({*_union(losses), *seen} - {decision})
+        axes = (decision, *scope)
+        self._size(axes, decision)
+        others = list(self._live) if chooser.pooled else []
+        earlier = list(self._pending) if chooser.pooled else []
+        choice, best = Factor(scope), Factor(scope)
+        self.policy[decision] = choice
+        if self._record:
+            self.removals.append(Removal(decision, choice, True))
+        self._add(best)
+
+        def choose() -> None:
+            shape = network.shape(axes)
+            scores, *extras = _totals(losses or [_nothing(network)], axes)
+            scores = _stretched(scores, shape)
+            reach, past = self._arrival(scope, others, earlier)
+            key = network.problem.nodes[decision].name
+            whole = scores if past is None else scores + past
+            choice.array = chooser.choose(key, whole, extras[0], reach, self.attitude)
+            best.array = pick(choice.array, scores)
+            best.extras = [pick(choice.array, _stretched(extra, shape)) for extra in extras]
+
+        self._steps.append(choose)
+
+    def _arrival(
+        self, scope: Scope, others: Sequence[Factor], earlier: Sequence[int]
+    ) -> tuple[Array | None, Array | None]:
+        """For a pooled choice: each case's chance of each state of `scope`, and its other scores.
+
+        Earlier decisions outside the scope are not made yet, and count as random.
+        """
+        linear = self.attitude.linear
+        others = [factor for factor in others if factor.heads or not linear]
+        if all(factor.array.shape[-1] == 1 for factor in others):
+            return None, None
+        rest = Elimination(
+            replace(self.network, chances={}, losses=(), decisions=earlier).at_random(),
+            self.attitude,
+        )
+        rest._above |= self._above
+        rest._add(*others)
+        weights, scores = rest.table(scope)
+        rest.run()
+        return normalised(weights.array), None if linear else scores.array
+
+
+def query(
+    network: Network, keep: Iterable[int], attitude: Attitude = NEUTRAL
+) -> tuple[Array, Factor]:
+    """The probabilities and scores of `keep`, which has every decision that is left."""
+    elimination = Elimination(network, attitude)
+    weights, scores = elimination.table(keep)
+    elimination.run()
+    return normalised(weights.array), scores
+
+
+def possible(network: Network, variables: Iterable[int]) -> Array:
+    """Which states of `variables` can occur under some decisions, as [*variables, batch]."""
+    return query(replace(network, losses=()).at_random(), variables)[0] > 0
+
+
+def scored(network: Network, attitude: Attitude) -> Network:
+    """With scores for losses. A utility that is not additive needs one table of the total."""
+    if attitude.additive:
+        return network
+    scope = network.scope(_union(network.losses))
+    hint = (
+        f"this utility needs one table over all {len(scope)} nodes that amounts depend on; "
+        "a 'risk_tolerance' does not"
+    )
+    last = [node for node in network.problem.nodes if node.kind == "value"][-1]
+    check_cells(network.cells(scope) * network.batch, last, hint)
+    total, _, *extras = _totals(network.losses, scope)
+    scores = attitude.score(total, possible(network, scope))
+    sizes = np.where(np.isfinite(scores), np.abs(scores), 0)
+    return replace(network, losses=[Factor(scope, scores, [sizes, *extras])])
+
+
+def normalised(weights: Array) -> Array:
+    total = weights.sum(axis=tuple(range(weights.ndim - 1)))
+    return weights / np.where(total > 0, total, 1)
+
+
+def _nothing(network: Network) -> Factor:
+    return Factor((), np.zeros(1), [np.zeros(1) for _ in network.losses[0].extras])
+
+
+def _union(factors: Iterable[Factor]) -> set[int]:
+    return set().union(*[factor.scope for factor in factors])
+
+
+def _split(factors: Collection[Factor]) -> tuple[list[Factor], list[Factor]]:
+    return [f for f in factors if f.heads], [f for f in factors if not f.heads]
+
+
+def _stretched(array: Array, shape: tuple[int, ...]) -> Array:
+    return array if array.shape[:-1] == shape else np.broadcast_to(array, (*shape, array.shape[-1]))
+
+
+def _totals(factors: Sequence[Factor], scope: Scope) -> list[Array]:
+    """The sum of the scores, and then of each extra."""
+    if not factors:
+        return [np.zeros((1,) * (len(scope) + 1))]
+    layers = [
+        [factor.over(scope, array) for array in (factor.array, *factor.extras)]
+        for factor in sorted(factors, key=lambda factor: factor.array.size)
+    ]
+    return [reduce(np.add, layer) for layer in zip(*layers, strict=True)]

@@ -1,0 +1,226 @@
+"""Limited memory: each decision sees only its own parents (Lauritzen and Nilsson, 2001).
+
+Decisions can then no longer be taken one by one from the last. Whole policies are candidates,
+which lie along one more variable of the network; one decision is left out of them, and takes its
+best response to each.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import log2
+from typing import Literal
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import Attitude
+from bayesdec_cli.decide.choice import Chooser, first_best, pick, tied_best
+from bayesdec_cli.decide.diagram.elimination import Elimination, normalised, query
+from bayesdec_cli.decide.diagram.fold import Solved, as_options, optimise
+from bayesdec_cli.decide.diagram.network import Factor, Network
+from bayesdec_cli.decide.diagram.pruning import Candidates, undominated_policies
+from bayesdec_cli.decide.diagram.situation import Situation
+from bayesdec_cli.decide.engine import SEED
+from bayesdec_cli.decide.result import OPTIONAL, Part
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.diagram import check_cells
+from bayesdec_cli.model.errors import ProblemError, note
+from bayesdec_cli.model.progress import track
+
+# Policies are all tried up to the first count, and up to the second where pruning fails.
+_FEW_POLICIES = 2**8
+_MANY_POLICIES = 2**16
+_CHUNK_CELLS = 2**18
+_STARTS = 16
+_MOST_SWEEPS = 50
+
+
+@dataclass
+class Recall(Part):
+    """A local optimum comes with the value under full recall as its `bound`, if that is found."""
+
+    view = "recall"
+
+    optimum: Literal["global", "local"]
+    bound: float | None = field(default=None, metadata=OPTIONAL)
+
+
+def recall_of(situation: Situation, solved: Solved) -> Recall:
+    if solved.exact:
+        return Recall("global")
+    network, attitude = situation.network, situation.attitude
+    remembering = replace(network, problem=replace(network.problem, limited=False))
+    try:
+        bound = optimise(remembering, attitude, Chooser()).score
+    except ProblemError:
+        return Recall("local")
+    reaches = tied_best(np.stack([solved.score, bound]), solved.options.extras[0].max(axis=0))[0]
+    value = network.problem.sign * attitude.certain(bound).item() + 0.0
+    return Recall("global" if reaches.all() else "local", value)
+
+
+def optimise_limited(
+    network: Network, attitude: Attitude, chooser: Chooser, record: bool
+) -> Solved:
+    """`network` is scored. Each option that opens has its own best sequel, unless one is imposed."""
+    names = {d: network.problem.nodes[d].name for d in network.decisions}
+    for decision in names:
+        cells = network.cells([decision, *network.sees(decision)])
+        check_cells(cells, network.problem.nodes[decision])
+    policy = {
+        d: Factor(_scope(network, d), chooser.follows[name])
+        for d, name in names.items()
+        if name in chooser.follows
+    }
+    opening = [] if network.opening is None else [network.opening]
+    found, exact = _search(network.following(policy), attitude, chooser.pooled)
+    policy |= found
+    for decision in reversed(network.decisions):
+        reach, scores = _responses(network, attitude, policy, decision)
+        choice = chooser.choose(names[decision], scores.array, scores.extras[0], reach, attitude)
+        policy[decision] = Factor(_scope(network, decision), choice)
+    choice = policy[opening[0]].array if opening else np.zeros(1, dtype=int)
+    later = {d: factor for d, factor in policy.items() if d not in opening}
+    options = as_options(query(network.following(later), opening, attitude)[1])
+    if opening and later and type(chooser) is Chooser and not (chooser.follows or chooser.pooled):
+        options = _with_own_sequels(network, attitude, options, choice)
+    elimination = Elimination(network.following(policy), attitude, record)
+    elimination.table(())
+    if record:
+        elimination.run()
+    if not exact and network.batch > 1:
+        note("with limited recall, the policy found for each case may be only a local optimum")
+    return Solved(options, choice, policy, elimination.removals, elimination.largest, None, exact)
+
+
+def _with_own_sequels(
+    network: Network, attitude: Attitude, options: Factor, choice: Array
+) -> Factor:
+    layers = [np.array(a) for a in np.broadcast_arrays(options.array, *options.extras)]
+    for option in range(len(options.array)):
+        if (choice != option).any():
+            after = network.given({network.decisions[0]: option})
+            own = query(after.following(_search(after, attitude, False)[0]), (), attitude)[1]
+            # Only a search that is not exact could find better than the option that it chose.
+            usable = (own.array < layers[0][option]) & (own.array >= pick(choice, options.array))
+            for layer, array in zip(layers, (own.array, *own.extras), strict=True):
+                layer[option] = np.where(usable, array, layer[option])
+    return Factor(options.scope, layers[0], layers[1:])
+
+
+def _scope(network: Network, decision: int) -> tuple[int, ...]:
+    return network.scope(network.sees(decision))
+
+
+def _responses(
+    network: Network, attitude: Attitude, policy: Mapping[int, Factor], decision: int, *more: int
+) -> tuple[Array, Factor]:
+    """The chance of what a decision sees, and its options' scores, while the others hold.
+
+    A decision that `policy` lacks is taken at random.
+    """
+    others = network.following({d: factor for d, factor in policy.items() if d != decision})
+    others = replace(others, decisions=[d for d in others.decisions if d != decision]).at_random()
+    weights, scores = query(others, (decision, *_scope(network, decision), *more), attitude)
+    return normalised(weights[0]), scores
+
+
+def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[int, Factor], bool]:
+    """The best policy that is found, and whether none is better."""
+    if not network.decisions:
+        return {}, True
+    bits = {d: network.cells(network.sees(d)) * log2(network.sizes[d]) for d in network.decisions}
+    largest = max(bits, key=bits.__getitem__)
+    others = sum(bits.values()) - bits[largest]
+    if others > log2(_FEW_POLICIES) and network.batch == 1:
+        if pruned := undominated_policies(network, attitude):
+            return _best(network, attitude, pooled, pruned), True
+    if others <= log2(max(_FEW_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
+        return _best(network, attitude, pooled, _all_policies(network, largest)), True
+    optima = [_updated(network, attitude, pooled, start) for start in _starts(network)]
+    del bits[largest]
+    candidates = {d: np.concatenate([found[d] for found in optima], axis=-2) for d in bits}
+    return _best(network, attitude, pooled, candidates), False
+
+
+def _all_policies(network: Network, left_out: int) -> Candidates:
+    shapes = {d: network.shape(_scope(network, d)) for d in network.decisions if d != left_out}
+    radices = [network.sizes[d] for d in shapes for _ in np.ndindex(shapes[d])]
+    codes, digits = np.arange(np.prod(radices, dtype=int)), []
+    for radix in reversed(radices):
+        codes, digit = np.divmod(codes, radix)
+        digits.append(digit)
+    return {
+        d: np.reshape([digits.pop() for _ in np.ndindex(shape)], (*shape, -1, 1))
+        for d, shape in shapes.items()
+    }
+
+
+def _among(network: Network, candidates: Candidates) -> tuple[Network, dict[int, Factor], int]:
+    """The network with a variable that picks one of `candidates`, their policies, and it."""
+    which = len(network.problem.nodes)
+    count = max((choices.shape[-2] for choices in candidates.values()), default=1)
+    wider = replace(
+        network, sizes={**network.sizes, which: count}, ranks={**network.ranks, which: -1}
+    )
+    return wider, {d: Factor((*_scope(network, d), which), c) for d, c in candidates.items()}, which
+
+
+def _best(
+    network: Network, attitude: Attitude, pooled: bool, candidates: Candidates
+) -> dict[int, Factor]:
+    """The best candidate in each case, with the response of the one decision that they lack."""
+    (last,) = set(network.decisions) - candidates.keys()
+    seen = network.cells(network.sees(last))
+    count = max((choices.shape[-2] for choices in candidates.values()), default=1)
+    step = max(_CHUNK_CELLS // (seen * network.batch), 1)
+    winners, scores = [], []
+    for start in track(range(0, count, step), "Searching policies"):
+        chunk = {d: choices[..., start : start + step, :] for d, choices in candidates.items()}
+        wider, policy, which = _among(network, chunk)
+        reach, options = _responses(wider, attitude, policy, last, which)
+        chunk[last] = _respond(options, reach, attitude, pooled)
+        best = pick(chunk[last], options.array)
+        p = reach.reshape(seen, *reach.shape[-2:]) * wider.sizes[which]
+        score = attitude.mean(p, best.reshape(seen, *best.shape[-2:]))
+        winner = Chooser(pooled=pooled).choose(None, score, attitude=attitude)
+        winners.append({d: pick(winner, np.moveaxis(c, -2, 0)) for d, c in chunk.items()})
+        scores.append(pick(winner, score))
+    winner = Chooser(pooled=pooled).choose(None, np.stack(scores), attitude=attitude)
+    return {
+        d: Factor(_scope(network, d), pick(winner, np.stack([found[d] for found in winners])))
+        for d in network.decisions
+    }
+
+
+def _respond(options: Factor, reach: Array, attitude: Attitude, pooled: bool) -> Array:
+    if pooled:
+        return Chooser(pooled=True).choose(None, options.array, None, reach, attitude)
+    return first_best(options.array, options.extras[0])
+
+
+def _starts(network: Network) -> list[Candidates]:
+    """Every decision at random, which is enough for a soluble diagram; then policies by lot."""
+    rng = np.random.default_rng(SEED)
+    widest = max(network.cells(network.sees(d)) for d in network.decisions)
+    count = max(min(_STARTS, _CHUNK_CELLS // (widest * network.batch)), 1)
+    drawn = {
+        d: rng.integers(network.sizes[d], size=(*network.shape(_scope(network, d)), count, 1))
+        for d in network.decisions
+    }
+    return [{}, drawn]
+
+
+def _updated(network: Network, attitude: Attitude, pooled: bool, start: Candidates) -> Candidates:
+    """Single policy updating: each decision responds to the others, until none would change."""
+    wider, policy, which = _among(network, start)
+    for _ in range(_MOST_SWEEPS):
+        changed = False
+        for decision in track(network.decisions[::-1], "Updating policies"):
+            reach, options = _responses(wider, attitude, policy, decision, which)
+            choice = _respond(options, reach, attitude, pooled)
+            changed |= decision not in policy or bool((policy[decision].array != choice).any())
+            policy[decision] = Factor((*_scope(network, decision), which), choice)
+        if not changed:
+            break
+    batch = 1 if pooled else network.batch
+    return {d: np.broadcast_to(f.array, (*f.array.shape[:-1], batch)) for d, f in policy.items()}

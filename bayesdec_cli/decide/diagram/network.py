@@ -1,0 +1,156 @@
+"""A diagram's numbers as factors: tables over a few variables each."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.diagram import BoundDiagram, Diagram
+
+# Variables are indices of nodes. In a scope, later ones come first: a small table about the
+# present then broadcasts over whole blocks of a large one about the past.
+Scope: TypeAlias = tuple[int, ...]
+
+
+class Factor:
+    """`array` is [*scope, batch]; an elimination fills it in only when it runs.
+
+    Probabilities are of `heads`, given the rest of the scope. Scores have `extras`, which are
+    averaged plainly beside them: the absolute amounts, and then maybe cost and effect.
+    """
+
+    __slots__ = ("array", "extras", "heads", "scope")
+
+    array: Array
+
+    def __init__(
+        self,
+        scope: Scope,
+        array: Array | None = None,
+        extras: Sequence[Array] = (),
+        heads: frozenset[int] = frozenset(),
+    ) -> None:
+        self.scope, self.extras, self.heads = scope, extras, heads
+        if array is not None:
+            self.array = array
+
+    def over(self, scope: Scope, array: Array | None = None) -> Array:
+        """Its array, or one like it, with an axis for each variable of the wider `scope`."""
+        array = self.array if array is None else array
+        if scope == self.scope:
+            return array
+        axes = {variable: axis for axis, variable in enumerate(self.scope)}
+        moved = array.transpose(*[axes[v] for v in scope if v in axes], -1)
+        return moved[tuple([slice(None) if v in axes else None for v in scope])]
+
+    def at(self, states: Mapping[int, int]) -> "Factor":
+        """With some variables fixed."""
+        if states.keys().isdisjoint(self.scope):
+            return self
+        index = tuple(states.get(v, slice(None)) for v in self.scope)
+        scope = tuple(v for v in self.scope if v not in states)
+        return Factor(scope, self.array[index], [e[index] for e in self.extras], self.heads)
+
+
+@dataclass(frozen=True)
+class Network:
+    """`chances` holds each chance variable's table, and `decisions` those still to be taken.
+
+    `known` are the variables fixed so far, which no factor has any longer. `stages` is as in the
+    diagram, and `ranks` gives each variable's place in time.
+    """
+
+    problem: Diagram
+    sizes: Mapping[int, int]
+    ranks: Mapping[int, int]
+    stages: Mapping[int, int]
+    decisions: Sequence[int]
+    chances: Mapping[int, Factor] = field(default_factory=dict)
+    losses: Sequence[Factor] = ()
+    known: Mapping[int, int] = field(default_factory=dict)
+
+    def scope(self, variables: Iterable[int]) -> Scope:
+        return tuple(sorted(variables, key=self.ranks.__getitem__, reverse=True))
+
+    def shape(self, scope: Iterable[int]) -> tuple[int, ...]:
+        return tuple([self.sizes[v] for v in scope])
+
+    def cells(self, scope: Iterable[int]) -> int:
+        return prod(map(self.sizes.__getitem__, scope))
+
+    @property
+    def batch(self) -> int:
+        return max((f.array.shape[-1] for f in (*self.chances.values(), *self.losses)), default=1)
+
+    def sees(self, decision: int) -> list[int]:
+        """What is known at a decision, apart from what is known already."""
+        if self.problem.limited:
+            return [v for v in self.problem.nodes[decision].parents if v not in self.known]
+        stage = self.stages[decision]
+        return [v for v, at in self.stages.items() if at < stage and v not in self.known]
+
+    @property
+    def opening(self) -> int | None:
+        """The next decision, if nothing is to be seen before it."""
+        return self.decisions[0] if self.decisions and not self.sees(self.decisions[0]) else None
+
+    def given(self, states: Mapping[int, int]) -> "Network":
+        """With outcomes seen and decisions taken."""
+        return replace(
+            self,
+            decisions=[decision for decision in self.decisions if decision not in states],
+            chances={head: factor.at(states) for head, factor in self.chances.items()},
+            losses=[factor.at(states) for factor in self.losses],
+            known={**self.known, **states},
+        )
+
+    def following(self, policy: Mapping[int, Factor]) -> "Network":
+        """With the decisions in `policy` as chance variables, each sure of its choice."""
+        chances = dict(self.chances)
+        for decision, choice in policy.items():
+            scope = self.scope([decision, *choice.scope])
+            options = Factor((decision,), np.arange(self.sizes[decision])[:, None])
+            taken = (options.over(scope) == choice.over(scope)).astype(float)
+            chances[decision] = Factor(scope, taken, heads=frozenset([decision]))
+        decisions = [decision for decision in self.decisions if decision not in policy]
+        return replace(self, chances=chances, decisions=decisions)
+
+    def at_random(self) -> "Network":
+        """With every option equally likely, so that all that can happen does."""
+        even = {
+            d: Factor((d,), np.full((self.sizes[d], 1), 1 / self.sizes[d]), heads=frozenset([d]))
+            for d in self.decisions
+        }
+        return replace(self, chances={**self.chances, **even}, decisions=())
+
+    def ancestry(self) -> dict[int, int]:
+        """For each chance variable, itself and all that it depends on, as bits."""
+        above: dict[int, int] = {}
+        for head in sorted(self.chances, key=self.ranks.__getitem__):
+            bits = 1 << head
+            for parent in self.chances[head].scope:
+                bits |= above.get(parent) or 1 << parent
+            above[head] = bits
+        return above
+
+
+def network_of(problem: Diagram, bound: BoundDiagram) -> Network:
+    ranks = {node: rank for rank, node in enumerate(problem.order)}
+    empty = Network(problem, bound.sizes, ranks, problem.stages, problem.decisions)
+    chances, losses = {}, []
+    for at, table in bound.tables.items():
+        node = problem.nodes[at]
+        written = Factor((at, *node.parents) if node.kind == "chance" else node.parents)
+        scope = empty.scope(written.scope)
+        if node.kind == "chance":
+            chances[at] = Factor(scope, written.over(scope, table), heads=frozenset([at]))
+            continue
+        extras = [np.abs(table)]
+        if problem.willingness_to_pay is not None:
+            extras += [bound.outlays[at], bound.effects.get(at, np.zeros_like(table))]
+        extras = [written.over(scope, extra) for extra in extras]
+        losses.append(Factor(scope, written.over(scope, table), extras))
+    return replace(empty, chances=chances, losses=losses)

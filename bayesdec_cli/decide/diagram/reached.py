@@ -1,0 +1,198 @@
+"""What happens under a policy: where it goes, with what probability, and to what total.
+
+An elimination leaves each variable's probabilities given those that outlasted it. These form a
+tree, walked here with only the states that the policy can reach. So the walk is never wider than
+the elimination was, and far narrower where decisions are many.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import Attitude
+from bayesdec_cli.decide.diagram.elimination import Removal
+from bayesdec_cli.decide.diagram.network import Factor, Network
+from bayesdec_cli.decide.diagram.totals import Totals, added, merged, sure
+from bayesdec_cli.decide.profile import Profile, profile_of
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.progress import track
+
+REACHED = Limit("states of a diagram that a policy reaches at once", 20_000_000)
+
+
+class Marginal(NamedTuple):
+    """Each joint state that is reached, as `columns`, with the score of the whole path."""
+
+    columns: dict[int, Array]
+    probability: Array
+    score: Array
+
+
+@dataclass(eq=False)
+class _Clique:
+    """The reached states of one variable and its `separator`, a row for each.
+
+    `p` is [state, separator's state]; a row is at `state` and `context` in it. `link` gives the
+    context that each row of the parent leads to.
+    """
+
+    separator: set[int] = field(default_factory=set)
+    children: list["_Clique"] = field(default_factory=list)
+    scores: list[Factor] = field(default_factory=list)
+    losses: list[Factor] = field(default_factory=list)
+    needed: bool = False
+    parent: "_Clique | None" = None
+    columns: dict[int, Array] = field(default_factory=dict)
+    p: Array = field(default_factory=lambda: np.ones((1, 1)))
+    state: Array = field(default_factory=lambda: np.zeros(1, dtype=int))
+    context: Array = field(default_factory=lambda: np.zeros(1, dtype=int))
+    link: Array = field(default_factory=lambda: np.zeros(1, dtype=int))
+
+    def values(self, factors: Sequence[Factor]) -> Array:
+        total = np.zeros(len(self.state))
+        for factor in factors:
+            total += factor.array[(*[self.columns[v] for v in factor.scope], 0)]
+        return total
+
+
+class Reached:
+    """`network` has the losses, and `scores` the same as `attitude` sees them; one case each."""
+
+    def __init__(
+        self,
+        network: Network,
+        scores: Sequence[Factor],
+        attitude: Attitude,
+        removals: Sequence[Removal],
+        policy: Mapping[int, Factor],
+    ) -> None:
+        self._network, self._attitude = network, attitude
+        self._turn = {removal.variable: at for at, removal in enumerate(removals)}
+        # The last clique is the root, which has no variable.
+        self._all = [_Clique() for _ in range(len(removals) + 1)]
+        for factor in scores:
+            self._home(factor.scope).scores.append(factor)
+        for factor in network.losses:
+            self._home(factor.scope).losses.append(factor)
+        for decision, choice in policy.items():
+            self._home((decision, *choice.scope))
+        for (variable, factor, _), clique in zip(removals, self._all, strict=False):
+            if clique.needed:
+                clique.separator = {*clique.separator, *factor.scope} - {variable}
+                clique.parent = self._home(clique.separator)
+                clique.parent.children.append(clique)
+        self._downward = [self._all[-1]]
+        for removal, clique in zip(removals[::-1], self._all[-2::-1], strict=True):
+            if clique.needed:
+                self._expand(clique, removal)
+                self._downward.append(clique)
+        self._gains = self._gather()
+        self._known = {self._all[-1]: (np.ones(1), self._gains[self._all[-1]])}
+
+    def marginal(self, variables: Sequence[int]) -> Marginal:
+        """Of a decision and what it depends on, sorted by `variables` in their order."""
+        clique = self._all[min(self._turn[v] for v in variables)]
+        groups, columns = self._grouped(clique, variables)
+        return Marginal(columns, *self.within(groups, *self._rows(clique)))
+
+    def profile(self) -> Profile:
+        below: dict[_Clique, Totals] = {}
+        for clique in track(self._downward[::-1], "Adding up the risk profile"):
+            totals = sure(clique.values(clique.losses))
+            for child in clique.children:
+                totals = added(totals, below.pop(child), child.link)
+            weights = clique.p[clique.state, clique.context]
+            below[clique] = merged(totals, clique.context, weights)
+        whole = below[self._all[-1]]
+        return profile_of(whole.losses, whole.p, whole.exact)
+
+    def _home(self, variables: Collection[int]) -> _Clique:
+        """The clique of the first of them to go, widened to hold them all."""
+        clique = self._all[min((self._turn[v] for v in variables), default=-1)]
+        clique.separator.update(variables)
+        clique.needed = True
+        return clique
+
+    def _expand(self, clique: _Clique, removal: Removal) -> None:
+        variable, factor, chosen = removal
+        assert clique.parent is not None
+        clique.link, columns = self._grouped(clique.parent, sorted(clique.separator))
+        contexts, size = int(clique.link.max()) + 1, self._network.sizes[variable]
+        REACHED.check(size * contexts, self._network.problem.nodes[variable].place)
+        states = np.arange(size)[:, None]
+        found = factor.array[(*[columns.get(v, states) for v in factor.scope], 0)]
+        clique.p = np.broadcast_to(states == found if chosen else found, (size, contexts)) + 0.0
+        clique.state, clique.context = np.nonzero(clique.p)
+        clique.columns = {v: column[clique.context] for v, column in columns.items()}
+        clique.columns[variable] = clique.state.astype(np.min_scalar_type(size))
+
+    def _grouped(self, clique: _Clique, variables: Sequence[int]) -> tuple[Array, dict[int, Array]]:
+        """A number for each row's joint state of `variables`, and those states."""
+        codes, span = np.zeros(len(clique.state), dtype=np.int64), 1
+        for variable in variables:
+            codes = codes * self._network.sizes[variable] + clique.columns[variable]
+            span *= self._network.sizes[variable]
+            if span > 2**36:
+                codes, span = _renumbered(codes, span)
+        codes, span = _renumbered(codes, span)
+        member = np.empty(span, dtype=int)
+        member[codes] = np.arange(len(codes))
+        return codes, {v: clique.columns[v][member] for v in variables}
+
+    def _gather(self) -> dict[_Clique, Array]:
+        """What knowing each row adds to the score, over knowing only its context."""
+        means: dict[_Clique, Array] = {}
+        gains = {}
+        for clique in self._downward[::-1]:
+            inside = clique.values(clique.scores)
+            for child in clique.children:
+                inside += means.pop(child)[child.link]
+            spread = np.zeros(clique.p.shape)
+            spread[clique.state, clique.context] = inside
+            means[clique] = self._attitude.mean(clique.p, spread)
+            gains[clique] = inside - means[clique][clique.context] if clique.parent else inside
+        return gains
+
+    def _rows(self, clique: _Clique) -> tuple[Array, Array]:
+        """The probability of each row, and the score of the whole path given it."""
+        path, top = [], clique
+        while top not in self._known:
+            path.append(top)
+            assert top.parent is not None
+            top = top.parent
+        for child in reversed(path):
+            probability, score = self.within(child.link, *self._known[top])
+            weights = child.p[child.state, child.context]
+            self._known[child] = (
+                probability[child.context] * weights,
+                score[child.context] + self._gains[child],
+            )
+            top = child
+        return self._known[clique]
+
+    def within(self, groups: Array, probability: Array, score: Array) -> tuple[Array, Array]:
+        """Each group's probability and mean score."""
+        total = np.bincount(groups, probability)
+        counts = np.bincount(groups)
+        # Rows too unlikely for a float count alike.
+        share = np.where(total > 0, 0, 1 / counts)[groups]
+        share += probability / np.where(total > 0, total, 1)[groups]
+        if self._attitude.linear:
+            return total, np.bincount(groups, share * score)
+        order = np.argsort(groups, kind="stable")
+        place = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        p, spread = np.zeros((2, counts.max(), len(counts)))
+        p[place, groups[order]], spread[place, groups[order]] = share[order], score[order]
+        return total, self._attitude.mean(p, spread)
+
+
+def _renumbered(codes: Array, span: int) -> tuple[Array, int]:
+    """`codes`, each below `span`, as ranks without gaps, and how many there are."""
+    if span > 8 * len(codes):
+        distinct, ranks = np.unique(codes, return_inverse=True)
+        return ranks, len(distinct)
+    ranks = np.cumsum(np.bincount(codes) > 0)
+    return ranks[codes] - 1, int(ranks[-1])

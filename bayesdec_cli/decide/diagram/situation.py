@@ -1,0 +1,131 @@
+"""A diagram at some parameter values, with what has been seen and done so far."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import Attitude, attitude_of
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.diagram.elimination import Elimination, possible
+from bayesdec_cli.decide.diagram.network import Network, network_of
+from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.diagram import BoundDiagram, Diagram, Node, blank_row_error
+from bayesdec_cli.model.errors import Faults, ProblemError, listing
+from bayesdec_cli.model.expression import failing_case
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.discretise import Grid
+    from bayesdec_cli.model.distributions.base import Distribution
+
+
+class Situation(NamedTuple):
+    """`said` is what `network` knows, in the file's words; `log_evidence` is its log likelihood."""
+
+    network: Network
+    bound: BoundDiagram
+    attitude: Attitude
+    said: dict[str, str]
+    log_evidence: Array | None
+
+
+def situation_of(
+    problem: Diagram, fixed: Values, given: Given, count: int, chooser: Chooser
+) -> Situation:
+    """`count` points stand for each distribution that does not set its own."""
+    states, readings = _parse(problem, given)
+
+    def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
+        from bayesdec_cli.decide.continuous import kept_grids
+        from bayesdec_cli.model.discretise import common_grids, observed
+
+        at = problem.names.index(node.name)
+        if at in readings:
+            return [observed(distribution, readings[at]) for distribution in distributions]
+        grids = common_grids(distributions, node.points or count)
+        if at not in problem.stages:
+            return grids
+        return kept_grids(("points", node.name), distributions, grids, chooser)
+
+    bound = problem.bind(fixed, discretiser)
+    network = network_of(problem, bound)
+    if not readings:
+        _check_blank_rows(network)
+    log_evidence = None
+    if states:
+        network, log_evidence = _settled(network.given(states), given, fixed)
+    said = {}
+    for at in sorted(network.known, key=network.ranks.__getitem__):
+        node = problem.nodes[at]
+        said[node.name] = node.states[network.known[at]] if node.states else f"{readings[at]:.15g}"
+    return Situation(network, bound, attitude_of(problem, bound.values), said, log_evidence)
+
+
+def _parse(problem: Diagram, given: Given) -> tuple[dict[int, int], dict[int, float]]:
+    """The state of each node that is given, and the value of those with a distribution."""
+    states: dict[int, int] = {}
+    readings: dict[int, float] = {}
+    faults = Faults()
+    for name, outcome in given:
+        with faults:
+            at = problem.names.index(name)
+            node = problem.nodes[at]
+            if at in states:
+                raise ProblemError(f"--given names '{node.name}' twice")
+            if node.kind == "value":
+                hint = "give the outcome of a chance node, or the option taken at a decision"
+                raise ProblemError(f"--given cannot name '{node.name}', an amount", None, hint)
+            if node.states is None:
+                readings[at] = _reading(node, outcome)
+            states[at] = node.states.index(outcome) if node.states else 0
+    faults.check()
+    return states, readings
+
+
+def _reading(node: Node, text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = np.nan
+    if not np.isfinite(value):
+        raise ProblemError(f"--given {node.name} needs a plain number, not '{text}'")
+    return value
+
+
+def _check_blank_rows(network: Network) -> None:
+    faults = Faults()
+    for node in network.problem.nodes:
+        if node.blank_rows:
+            occurs = possible(network, node.parents)
+            for entry in node.blank_rows:
+                if occurs[entry.at].any():
+                    faults.found += blank_row_error(entry.cell).faults
+    faults.check()
+
+
+def _settled(network: Network, given: Given, fixed: Values) -> tuple[Network, Array]:
+    """With the decisions that the evidence gives away, such as a test whose result is seen."""
+    problem = network.problem
+    above = network.ancestry()
+    evidence = [at for at in network.known if at in above]
+    causes = [d for d in network.decisions if any(above[at] >> d & 1 for at in evidence)]
+    others = [d for d in network.decisions if d not in causes]
+    elimination = Elimination(replace(network, losses=(), decisions=others).at_random())
+    weights, _ = elimination.table(causes)
+    elimination.run()
+    occurs = weights.array > 0
+    options = np.argwhere(occurs.any(axis=-1))
+    words = listing(f"{name}={outcome}" for name, outcome in given)
+    if len(options) > 1:
+        missing = next(d for d, column in zip(causes, options.T, strict=True) if np.ptp(column))
+        name = problem.nodes[missing].name
+        hint = f"say what was chosen, with --given {name}=OPTION"
+        raise ProblemError(f"--given {words} comes after the decision '{name}'", None, hint)
+    never = ~occurs.reshape(-1, occurs.shape[-1]).any(axis=0)
+    if never.any():
+        case = failing_case(never, fixed.keys(), fixed)
+        raise ProblemError(f"--given {words} cannot happen{case}: its probability is 0")
+    taken = dict(zip(causes, options[0].tolist(), strict=True))
+    return network.given(taken), np.log(weights.at(taken).array) + elimination.log_scale

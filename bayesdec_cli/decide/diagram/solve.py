@@ -1,0 +1,115 @@
+"""The best policy of an influence diagram, and all that is said about it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.decide.choice import Chooser, tied_best
+from bayesdec_cli.decide.diagram.clairvoyance import evpi_of
+from bayesdec_cli.decide.diagram.elimination import scored
+from bayesdec_cli.decide.diagram.fold import Solved, batch_count, optimise, trial_of
+from bayesdec_cli.decide.diagram.reached import Reached
+from bayesdec_cli.decide.diagram.situation import Situation, situation_of
+from bayesdec_cli.decide.diagram.steps import steps_of
+from bayesdec_cli.decide.diagram.unrolled import outline_of, outlined
+from bayesdec_cli.decide.engine import Request
+from bayesdec_cli.decide.result import HIDDEN, Part
+from bayesdec_cli.decide.solution import Solution, assemble
+from bayesdec_cli.model.diagram import Diagram
+from bayesdec_cli.model.errors import listing
+
+if TYPE_CHECKING:
+    from bayesdec_cli.decide.continuous import Trial
+
+
+@dataclass
+class Structure(Part):
+    """The diagram itself, to be drawn."""
+
+    view = "diagram"
+
+    diagram: Diagram = field(metadata=HIDDEN)
+
+
+def solve(problem: Diagram, request: Request) -> Solution:
+    following = request.follow is not None
+    parts: list[Part] = [Structure(problem)]
+    found: list[tuple[Situation, Solved]] = []
+
+    def attempt(count: int) -> tuple[Situation, Solved]:
+        chooser = Chooser(request.follow)
+        situation = situation_of(problem, {}, request.given, count, chooser)
+        network, attitude = situation.network, situation.attitude
+        top = [] if following else outlined(network)
+        found[:] = [
+            (
+                situation,
+                optimise(network, attitude, chooser, record=True, top=top, learning=following),
+            )
+        ]
+        return found[0]
+
+    def trial(count: int) -> "Trial":
+        situation, solved = attempt(count)
+        return trial_of(solved, situation.attitude)
+
+    if following or not any(node.distributed for node in problem.nodes):
+        attempt(batch_count(problem, request.given, 1))
+    else:
+        from bayesdec_cli.decide.continuous import refine
+
+        parts.insert(0, refine(trial, problem.place))
+    return _described(*found.pop(), request, parts)
+
+
+def _described(
+    situation: Situation, solved: Solved, request: Request, parts: list[Part]
+) -> Solution:
+    network, attitude = situation.network, situation.attitude
+    problem = network.problem
+    remarks = _remarks(problem)
+    reached = Reached(
+        network, scored(network, attitude).losses, attitude, solved.removals, solved.policy
+    )
+    solved = solved._replace(removals=())
+    profile = reached.profile()
+    if any(len(grid.p) > 1 and not grid.discrete for grid in situation.bound.grids.values()):
+        profile = profile._replace(exact=False)
+    losses = attitude.certain(solved.options.array)[:, 0].tolist()
+    choice = int(solved.choice.item())
+    options = () if network.opening is None else problem.nodes[network.opening].states or ()
+    tied = np.flatnonzero(tied_best(solved.options.array, solved.options.extras[0]))
+    names = list(options)
+    prices = None
+    if request.follow is None:
+        prices = evpi_of(situation, solved, request.evpi, remarks.append)
+        if problem.limited:
+            from bayesdec_cli.decide.diagram.limited import recall_of
+
+            parts.insert(0, recall_of(situation, solved))
+        if problem.willingness_to_pay is not None:
+            from bayesdec_cli.decide.diagram.strategies import frontier
+
+            parts.insert(0, frontier(situation, request.rows))
+    return assemble(
+        problem,
+        request,
+        attitude,
+        loss=losses[choice],
+        options=dict(zip(names, losses, strict=False)),
+        best=[names[at] for at in (choice, *tied[tied != choice])] if names else [],
+        steps=steps_of(situation, reached, solved.policy),
+        profile=profile,
+        outline=outline_of(network, attitude, *solved.top) if solved.top else None,
+        evpi_of=prices,
+        remarks=remarks,
+        parts=parts,
+    )
+
+
+def _remarks(problem: Diagram) -> list[str]:
+    if not problem.open_order or problem.limited:
+        return []
+    order = listing((problem.nodes[at].name for at in problem.decisions), "then")
+    return [f"The arrows leave the order of decisions open, so it is as declared: {order}."]

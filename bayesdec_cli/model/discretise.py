@@ -1,0 +1,187 @@
+"""A few points with probabilities, which stand for a distribution.
+
+Points are even steps of a normal score z, stretched in the tails, put through the quantile
+function. That is the trapezoid rule, whose error falls faster than any power for a smooth amount,
+as 1 / count^2 at a kink and as 1 / count at a jump.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.distributions.base import REAL, Distribution, Domain, special
+from bayesdec_cli.model.errors import Limit
+
+POINTS = Limit("points for one distribution", 1_000_000)
+
+# A discrete distribution keeps every value when it has no more than these.
+_WHOLE_SUPPORT = 1_000
+# Up to this many points, Gauss and Hermite's rule is the better one.
+_GAUSS = 16
+_REACHES = np.array([7.0, 8.0, 10.0, 14.0, 20.0])
+_STRETCH = 4.0
+# Several distributions are outlined by this many points each, to find where a common grid goes.
+_SKETCH = 48
+
+
+class Grid(NamedTuple):
+    """Rising `points` and their probabilities `p`, as [point, ..., batch]."""
+
+    points: Array
+    p: Array
+    discrete: bool = False
+
+
+class Sure(Distribution):
+    """One value, as for the reading of a test that is not made."""
+
+    name = "sure"
+    domains: ClassVar[dict[str, Domain]] = {"value": REAL}
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return self.arguments[0], self.arguments[0]
+
+    def _logpdf(self, x: Array) -> Any:
+        return 0.0
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return float(upper)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return p + self.arguments[0]
+
+
+def discretise(distribution: Distribution, count: int) -> Grid:
+    """`count` points for each setting of the arguments; a discrete family keeps its own values."""
+    if distribution.discrete:
+        return _counting([distribution], count)[0]
+    z, p = _scores(count, distribution)
+    points = _at_scores(distribution, z)
+    return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)))
+
+
+def common_grids(distributions: Sequence[Distribution], count: int) -> list[Grid]:
+    """A grid for each, with points [point, batch] that are the same whatever their parents do."""
+    if all(d.discrete or isinstance(d, Sure) for d in distributions) and any(
+        d.discrete for d in distributions
+    ):
+        return _counting(distributions, count)
+    if len(distributions) == 1 and len(distributions[0].batch_shape) <= 1:
+        return [discretise(distributions[0], count)]
+    sketches = []
+    for distribution in distributions:
+        z = _scores(count, distribution)[0]
+        z = _stretched(_SKETCH, z[-1])[0] if count > _SKETCH else z
+        sketch = _at_scores(distribution, z)
+        sketches.append(sketch.reshape(-1, sketch.shape[-1]))
+    batch = max(sketch.shape[-1] for sketch in sketches)
+    pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
+    points = evenly_ranked(pooled, count)
+    return [Grid(points, masses(distribution, points)) for distribution in distributions]
+
+
+def evenly_ranked(values: Array, count: int) -> Array:
+    """`count` points along the first axis, as dense as `values` are, from end to end."""
+    ranked = np.sort(values, axis=0)
+    last = len(ranked) - 1
+    ranks = np.linspace(0, last, count) if count > 1 else np.array([last / 2])
+    below = ranks.astype(int)
+    share = (ranks - below).reshape(-1, *[1] * (ranked.ndim - 1))
+    return ranked[below] + share * (ranked[np.minimum(below + 1, last)] - ranked[below])
+
+
+def masses(distribution: Distribution, points: Array) -> Array:
+    """The probability that each of `points` is the nearest."""
+    points = _lined_up(points, distribution)
+    edges = (points[:-1] + points[1:]) / 2
+    below, above = distribution.cdf(edges), distribution.sf(edges)
+    # Each half is taken from its own tail, where the digits are.
+    rising = np.diff(below, axis=0, prepend=0, append=1)
+    falling = -np.diff(above, axis=0, prepend=1, append=0)
+    return np.maximum(np.where(np.cumsum(rising, axis=0) < 0.5, rising, falling), 0)
+
+
+def observed(distribution: Distribution, value: float) -> Grid:
+    """The one point that was seen, weighted by its likelihood."""
+    point = np.full((1, 1), value)
+    return Grid(point, distribution.pdf(_lined_up(point, distribution)), distribution.discrete)
+
+
+def spans(points: Array, discrete: bool, first: int, last: int) -> list[float | None]:
+    """The values that `points[first]` to `points[last]` stand for; None is infinite."""
+    if discrete and points[-1] - points[0] == len(points) - 1:
+        return [float(points[first]), float(points[last])]
+    low = float(points[first - 1] + points[first]) / 2 if first else None
+    high = float(points[last] + points[last + 1]) / 2 if last + 1 < len(points) else None
+    if discrete:
+        return [None if low is None else low // 1 + 1, None if high is None else high // 1]
+    return [low, high]
+
+
+def _lined_up(points: Array, distribution: Distribution) -> Array:
+    missing = len(distribution.batch_shape) + 1 - points.ndim
+    return points.reshape(len(points), *[1] * missing, *points.shape[1:])
+
+
+def _counting(distributions: Sequence[Distribution], count: int) -> list[Grid]:
+    """On whole numbers: all that are likely, or an even choice of them where they are many."""
+    low = min(np.min(d.support[0]) for d in distributions)
+    high = max(np.max(d.support[1]) for d in distributions)
+    if high - low >= _WHOLE_SUPPORT:
+        low = min(d.quantile(1e-16).min() for d in distributions)
+        high = max(d.quantile(1e-16, upper=True).max() for d in distributions)
+    if high - low < max(count, _WHOLE_SUPPORT):
+        points = np.arange(low, high + 1, dtype=float)
+    else:
+        z = _stretched(_SKETCH, _REACHES[0])[0] if count > _GAUSS else _gauss(count)[0]
+        pooled = np.concatenate([_at_scores(d, z).ravel() for d in distributions])
+        points = np.unique(np.round(evenly_ranked(pooled, count)))
+    return [Grid(points[:, None], masses(d, points[:, None]), True) for d in distributions]
+
+
+def _scores(count: int, distribution: Distribution) -> tuple[Array, Array]:
+    if count <= _GAUSS:
+        return _gauss(count)
+    # More points also go farther out, so that a mean which does not exist never settles.
+    return _stretched(count, _reach(distribution) * (0.8 + np.log2(count) / 40))
+
+
+def _gauss(count: int) -> tuple[Array, Array]:
+    """Golub and Welsch (1969): the eigenvalues of the Hermite polynomials' recurrence."""
+    z, vectors = np.linalg.eigh(np.diag(np.sqrt(np.arange(1.0, count)), -1))
+    return (z - z[::-1]) / 2, vectors[0] ** 2
+
+
+def _stretched(count: int, reach: float) -> tuple[Array, Array]:
+    steps = np.linspace(-1, 1, count) * np.arcsinh(reach / _STRETCH)
+    z = _STRETCH * np.sinh(steps)
+    weights = np.exp(-(z**2) / 2) * np.cosh(steps)
+    return z, weights / weights.sum()
+
+
+def _reach(distribution: Distribution) -> float:
+    """The score beyond which the tails add nothing to the mean."""
+    z = np.concatenate([-_REACHES, [-1, 1], _REACHES])
+    x = _at_scores(distribution, z).reshape(len(z), -1)
+    left, (low, high), right = np.split(x, [len(_REACHES), len(_REACHES) + 2])
+    tails = special().ndtr(-_REACHES)[:, None] * np.maximum(low - left, right - high)
+    heavy = (tails > 1e-10 * (high - low)).any(axis=1)
+    return float(_REACHES[min(heavy.sum(), len(_REACHES) - 1)])
+
+
+def _at_scores(distribution: Distribution, z: Array) -> Array:
+    """The quantiles at normal scores `z`, of which the negative come first."""
+    tail = special().ndtr(-np.abs(z)).reshape(-1, *[1] * max(len(distribution.batch_shape), 1))
+    lower = int((z < 0).sum())
+    halves = distribution.quantile(tail[:lower]), distribution.quantile(tail[lower:], upper=True)
+    points = np.clip(np.concatenate(halves), -1e150, 1e150)
+    if distribution.discrete or isinstance(distribution, Sure):
+        return points
+    # An end of the support has no probability, and may have no logarithm.
+    low, high = distribution.support
+    return np.clip(
+        points, np.maximum(np.nextafter(low, high), np.add(low, 1e-150)), np.nextafter(high, low)
+    )

@@ -1,0 +1,21 @@
+"""How closely points stood for the distributions."""
+
+from collections.abc import Iterator
+
+from bayesdec_cli.decide.continuous import Accuracy
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.show.document import Block, Paragraph
+from bayesdec_cli.show.words import number
+
+
+def blocks(part: Accuracy, result: Result) -> Iterator[Block]:
+    points, error = part.discretisation["points"], part.discretisation["error"]
+    if points is None:
+        return
+    text = (
+        f"Each distribution is taken at {points:,} points, "
+        f"which leaves an error of about {number(error, 2)} in the value."
+    )
+    if not part.discretisation["settled"]:
+        text += " It has not settled: set 'points' on each node, with most on those that matter."
+    yield Paragraph(text)
