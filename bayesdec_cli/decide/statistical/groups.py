@@ -1,0 +1,159 @@
+"""What groups add to their posterior: each group's own figures, and which is the best."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesdec_cli.decide.engine import Request
+from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.decide.statistical.hypotheses import jeffreys_words
+from bayesdec_cli.infer.groups import Pooled
+from bayesdec_cli.infer.groups.classical import Mode, james_stein, joint_mode
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.groups import TAU, Groups, W
+from bayesdec_cli.model.numerics import find_root
+from bayesdec_cli.model.progress import track
+
+# Numbers in one array of nodes, or of draws, by groups.
+_CELLS = 250_000
+_FEWEST_DRAWS, _MOST_DRAWS, _DRAWN = 500, 200_000, 1_600_000
+
+
+@dataclass(kw_only=True)
+class Group:
+    """`observed` and `se` are from its own data alone. `shrinkage` is the common mean's share."""
+
+    name: str
+    n: int | None = field(metadata=OPTIONAL)
+    observed: float
+    se: float
+    mean: float
+    sd: float
+    equal_tail: list[float]
+    shrinkage: float
+    probability_best: float
+    james_stein: float | None
+
+
+@dataclass
+class Sameness:
+    """The Bayes factor for one value in all the groups, against values that vary."""
+
+    bayes_factor: float
+    log10_bayes_factor: float
+    evidence: str | None
+
+
+@dataclass(kw_only=True, eq=False)
+class Pooling(Part):
+    """`best` is the group most likely to be the best; `probability_best_error` is from the draws."""
+
+    view = "groups"
+
+    group_count: int
+    best: Group
+    probability_best_error: float
+    all_equal: Sameness | None = field(metadata=OPTIONAL)
+    joint_mode: Mode | None = field(metadata=OPTIONAL)
+    rows_left_out: list[int]
+    groups: list[Group]
+    groups_complete: bool
+    problem: Groups = field(metadata=HIDDEN)
+
+
+def parts(problem: Groups, posterior: Pooled, request: Request) -> Sequence[Part]:
+    count = len(problem.labels)
+    chances, draws = _chances_of_best(posterior, np.random.default_rng(request.seed))
+    shown = count if request.rows is None else min(count, request.rows)
+    *groups, best = _groups(posterior, np.append(np.arange(shown), chances.argmax()), chances)
+    pooling = Pooling(
+        group_count=count,
+        best=best,
+        probability_best_error=math.sqrt(float((chances * (1 - chances)).max()) / draws),
+        all_equal=_sameness(posterior),
+        joint_mode=joint_mode(posterior),
+        rows_left_out=problem.left_out.tolist(),
+        groups=groups,
+        groups_complete=shown == count,
+        problem=problem,
+    )
+    return [pooling]
+
+
+def _chances_of_best(posterior: Pooled, rng: np.random.Generator) -> tuple[Array, int]:
+    """And the number of draws behind them. Groups that tie share a draw."""
+    index = np.arange(len(posterior.problem.labels))
+    draws = int(np.clip(_DRAWN // len(index), _FEWEST_DRAWS, _MOST_DRAWS))
+    wins = np.zeros(len(index))
+    step = max(_CELLS // len(index), 1)
+    for start in track(range(0, draws, step), "Ranking groups"):
+        at = posterior.draw_nodes(min(step, draws - start), rng)
+        values = posterior.layer.draw(at, index, rng)[0]
+        best = np.min if posterior.problem.lowest_is_best else np.max
+        won = values == best(values, axis=1, keepdims=True)
+        wins += (1 / won.sum(axis=1)) @ won
+    return wins / draws, draws
+
+
+def _groups(posterior: Pooled, index: Array, chances: Array) -> Iterator[Group]:
+    layer = posterior.layer
+    _, first, kind = np.unique(layer.kinds[index], return_index=True, return_inverse=True)
+    pieces = np.array_split(
+        index[first], min(len(first) * len(posterior.nodes.weights) // _CELLS + 1, len(first))
+    )
+    figures = np.hstack(
+        [_figures(posterior, piece) for piece in track(pieces, "Summarising groups")]
+    )
+    stein = james_stein(posterior)
+    for at, (mean, sd, low, high, share) in zip(
+        index.tolist(), figures.T[kind].tolist(), strict=True
+    ):
+        yield Group(
+            name=posterior.problem.labels[at],
+            n=None if layer.sizes is None else int(layer.sizes[at]),
+            observed=float(layer.observed[at]),
+            se=float(layer.se[at]),
+            mean=mean,
+            sd=sd,
+            equal_tail=[low, high],
+            shrinkage=share,
+            probability_best=float(chances[at]),
+            james_stein=None if stein is None else float(stein[at]),
+        )
+
+
+def _figures(posterior: Pooled, index: Array) -> Array:
+    """[5, group]: the mean, the sd, both ends of the interval, and the shrinkage."""
+    at, weights = posterior.nodes
+    each = posterior.layer.groups(at, index)
+    mean = weights @ each.mean
+    sd = np.sqrt(weights @ (each.sd**2 + (each.mean - mean) ** 2))
+    tail = (1 - posterior.problem.level) / 2
+    # Only moments need the nodes that are far out, and a few thousand draws fix a quantile.
+    heavy = np.flatnonzero(weights > 1e-7 * tail / len(weights) ** 0.5)[
+        :: len(weights) // 4_000 + 1 if posterior.error else 1
+    ]
+    each, shares = posterior.layer.groups(posterior.nodes.take(heavy), index), weights[heavy]
+    shares = shares / shares.sum()
+    p = np.array([[tail], [1 - tail]])
+
+    def excess(z: Array) -> Array:
+        return shares @ each.cdf((mean + sd * z)[:, None]) - p
+
+    # Cantelli's inequality brackets each quantile, in sds from the mean.
+    z = find_root(excess, -np.sqrt((1 - p) / p), np.sqrt(p / (1 - p)), 1e-8)
+    shrinkage = weights @ np.broadcast_to(
+        posterior.layer.shrinkage(at, index), (len(weights), len(index))
+    )
+    return np.vstack([mean, sd, mean + sd * z, shrinkage])
+
+
+def _sameness(posterior: Pooled) -> Sameness | None:
+    spread = W if posterior.problem.counts else TAU
+    if spread in posterior.improper or posterior.fixed.get(spread) == 0:
+        return None
+    log_factor = posterior.log_factor_at({spread: 0.0})
+    factor = math.exp(log_factor) if log_factor < 700 else math.inf
+    return Sameness(factor, log_factor / math.log(10), jeffreys_words(log_factor))

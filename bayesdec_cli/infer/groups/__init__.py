@@ -1,0 +1,206 @@
+"""Partial pooling. Every answer is an average, over the shared unknowns, of a closed form."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesdec_cli.infer.groups.layer import Layer
+from bayesdec_cli.infer.groups.priors import prior_of, unknown_of
+from bayesdec_cli.infer.groups.shared import Nodes, Shared
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.exact import Exact, Point
+from bayesdec_cli.infer.marginals.mixture import Mixture
+from bayesdec_cli.infer.marginals.sample import Sample
+from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.improper import Flat
+from bayesdec_cli.model.distributions.real import Normal
+from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.model.groups import MU, NEW, SIGMA, TAU, Groups, W
+from bayesdec_cli.model.statistical import NEXT
+
+SAMPLED = Limit("groups of different sizes in Gibbs sampling", 10_000)
+
+
+def infer(problem: Groups, values: Values, method: str | None, seed: int) -> "Pooled":
+    pooled = Pooled(problem, values)
+    offered = ["quadrature", "mcmc"] if pooled.shared.free else ["exact", "quadrature", "mcmc"]
+    check_method(method, offered, "these groups", problem.place)
+    if method == "mcmc":
+        pooled.sample(seed)
+    return pooled
+
+
+class Pooled(Posterior):
+    """`known` overrides priors with values. Where the data are not `seen`, this is the prior."""
+
+    def __init__(
+        self, problem: Groups, values: Values, known: Mapping[str, float] = {}, seen: bool = True
+    ) -> None:
+        self.problem, self.values = problem, values
+        names = [name for name in (MU, TAU, SIGMA, W) if name in problem.unknowns[:3]]
+        priors = {name: known.get(name, prior_of(problem, name, values)) for name in names}
+        self.fixed = {name: prior for name, prior in priors.items() if isinstance(prior, float)}
+        self.priors = {name: p for name, p in priors.items() if not isinstance(p, float)}
+        self.names = [*self.priors, *([NEW] if self._next_differs() else [])]
+        self.layer, free = self._layer(seen)
+        unknowns = {name: unknown_of(problem, name, self.priors[name]) for name in free}
+        layer = self.layer
+        self.shared = Shared(unknowns, self.fixed, layer.log_likelihood, layer.cost, layer.guesses)
+        self.method = "quadrature" if free else "exact"
+        self.improper = [name for name, p in self.priors.items() if p and not p.proper]
+        self._chains: dict[str, Array] = {}
+        self._marginals: dict[str, Marginal] = {}
+
+    def _next_differs(self) -> bool:
+        prediction = self.problem.prediction
+        return (
+            SIGMA in self.problem.unknowns[:3]
+            or bool(prediction.size)
+            or prediction.group is not None
+        )
+
+    def _layer(self, seen: bool) -> tuple[Layer, list[str]]:
+        """And the unknowns that it leaves to be integrated."""
+        if self.problem.counts:
+            from bayesdec_cli.infer.groups.counts import CountLayer
+
+            return CountLayer(self.problem, self.values, seen), list(self.priors)
+        from bayesdec_cli.infer.groups.normal import NormalLayer
+
+        mu = self.priors.get(MU)
+        moments = (float(mu.mean), float(mu.sd) ** -2) if isinstance(mu, Normal) else (0.0, 0.0)
+        free = [name for name in self.priors if name != MU or not isinstance(mu, Normal | Flat)]
+        return NormalLayer(self.problem, self.values, moments, seen), free
+
+    def sample(self, seed: int) -> None:
+        """Put the draws of Gibbs chains in the place of the quadrature's nodes."""
+        from bayesdec_cli.infer.diagnostics import diagnose
+        from bayesdec_cli.infer.groups.gibbs import sample
+
+        if not self.shared.free:
+            self.remarks = ["The shared unknowns need no sampling, so the posterior is exact."]
+            return
+        SAMPLED.check(self.layer.cost, self.problem.place, "use quadrature, the default")
+        chains = int(np.clip(20_000 // len(self.problem.labels), 16, 200))
+        self._chains = sample(self.shared, chains, np.random.default_rng(seed))
+        self.method, self.error = "mcmc", {"seed": seed, **diagnose(self._chains)}
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        if self._chains:
+            values = self.shared.spread(self._chains)
+            count = len(next(iter(values.values())))
+            return Nodes(self.layer.prepared(values), np.full(count, 1 / count))
+        grid = self.shared.grid
+        if grid.error > 1e-4:
+            self.remarks = [f"The quadrature is good to about {grid.error:.0e} of each figure."]
+        return Nodes(self.layer.prepared(grid.nodes.values), grid.nodes.weights)
+
+    @property
+    def log_evidence(self) -> float | None:  # type: ignore[override]
+        return None if self.improper or self._chains else self.shared.grid.log_total
+
+    def marginal(self, name: str) -> Marginal:
+        if name not in self._marginals:
+            if name in self.fixed:
+                found: Marginal | None = Point(self.fixed[name])
+            elif name in self._chains:
+                found = _limited(Sample(self._chains[name].ravel()), self.moments(name))
+            elif name in self.shared.free:
+                found = self.shared.marginal(name)
+            else:
+                found = self.combination({name: 1.0})
+            assert found is not None
+            self._marginals[name] = found
+        return self._marginals[name]
+
+    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+        own: dict[int, float] = {}
+        other = {}
+        for name, weight in weights.items():
+            if (at := self.problem.aliases.get(name)) is not None:
+                own[at] = own.get(at, 0.0) + weight
+            elif name in (MU, NEW, NEXT):
+                other[name] = weight
+            else:
+                return None
+        nodes = self.nodes
+        found = self.layer.combination(nodes.values, own, other)
+        if found is None:
+            return None
+        if not found.sd.any():
+            return None if np.ptp(found.mean) else Point(float(found.mean[0]))
+        if len(nodes.weights) == 1:
+            return Exact(type(found)(*(argument.ravel()[0] for argument in found.arguments)))
+        return _limited(Mixture(nodes.weights, found), self._moments(own, other))
+
+    def _moments(self, own: Mapping[int, float], other: Mapping[str, float]) -> int:
+        """A sum whose spread grows with tau or sigma has only as many moments as they have."""
+        moments = 2
+        for name in self.shared.free.keys() & {TAU, SIGMA}:
+            if (allowed := self.moments(name)) < moments:
+                at = self.nodes.take(np.full(2, self.nodes.weights.argmax()))
+                at[name] = at[name] * [1e6, 1e8]
+                far = self.layer.combination(self.layer.prepared(at), own, other)
+                assert far is not None
+                moments = allowed if far.sd[1] > 10 * far.sd[0] else moments
+        return moments
+
+    def moments(self, name: str) -> int:
+        return (
+            self.shared.bulks[name].moments if self._chains else self.shared.marginal(name).moments
+        )
+
+    def draw_nodes(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        return self.nodes.take(rng.choice(len(self.nodes.weights), count, p=self.nodes.weights))
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        aliases = self.problem.aliases
+        wanted = {aliases[name] for name in names if name in aliases} | {
+            self.problem.prediction.group or 0
+        }
+        index = np.array(sorted(wanted))
+        if self._chains or self.shared.free.keys().isdisjoint(names):
+            at = self.draw_nodes(count, rng)
+        else:
+            at = dict(self.layer.prepared(self.shared.draw(count, rng)))
+        groups, others = self.layer.draw(at, index, rng)
+        own = {n: groups[:, np.searchsorted(index, aliases[n])] for n in names if n in aliases}
+        every = at | others | own
+        effective = self.error and self.error["effective_sample_size"]
+        assert effective is None or isinstance(effective, float | int)
+        return Draws({name: every[name] for name in names}, None, effective)
+
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        return None if self.improper else self._prior
+
+    @cached_property
+    def _prior(self) -> "Pooled":
+        return Pooled(self.problem, self.values, seen=False)
+
+    def log_factor_at(self, known: Mapping[str, float]) -> float:
+        """The log Bayes factor for those values. An improper prior on the rest is on both sides."""
+        null = Pooled(self.problem, self.values, known)
+        return null.shared.grid.log_total - self.shared.grid.log_total
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        if not all(name in self.priors and x.names <= values.keys() for name, x in point.items()):
+            return super().log_bayes_factor(point, values)
+        place = next(iter(point.values())).place
+        if improper := [name for name in point if name in self.improper]:
+            raise arbitrary_factor(improper, place)
+        known = {name: float(value(values)) for name, value in point.items()}
+        for name, value in known.items():
+            rate = name == MU and self.problem.counts
+            if (name != MU and value < 0) or (rate and not 0 < value < 1):
+                raise ProblemError(f"{name} cannot be {value:g}", place)
+        return self.log_factor_at(known)
+
+
+def _limited(marginal: Marginal, moments: int) -> Marginal:
+    """Any finite set of nodes has every moment, though the posterior that it stands for may not."""
+    vars(marginal).update(dict.fromkeys(["mean", "sd"][moments:], np.nan))
+    return marginal

@@ -1,0 +1,95 @@
+"""y_j ~ binomial(n_j, θ_j) and θ_j ~ beta(mu / w, (1 - mu) / w) (Kass and Raftery, 1995)."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayesdec_cli.infer.groups.layer import At, Layer
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.base import Distribution, special, xlog1m, xlogy
+from bayesdec_cli.model.distributions.bounded import Beta
+from bayesdec_cli.model.distributions.counts import BetaBinomial, log_choose
+from bayesdec_cli.model.expression import evaluate
+from bayesdec_cli.model.groups import MU, NEW, Groups, W
+from bayesdec_cli.model.statistical import NEXT
+
+# A beta narrower than this has lost its density to rounding, and is as good as a point.
+_NARROWEST = 1e-10
+
+
+def _log_rising(a: Array, count: Array) -> Array:
+    """log of a (a + 1) ... (a + count - 1) / a^count, which falls to 0 as a grows."""
+    found = np.empty((len(a), len(count)))
+    small = a < 1e3
+    near, far = a[small, None], np.minimum(a[~small, None], 1e300)
+    gamma = special().gammaln
+    found[small] = gamma(near + count) - gamma(near) - count * np.log(near)
+    # Stirling's series, where the difference of two log-gammas would lose its digits.
+    found[~small] = (far + count - 0.5) * np.log1p(count / far) - count * (
+        1 + 1 / (12 * far) / (far + count)
+    )
+    return found
+
+
+class CountLayer(Layer):
+    """Where the data are not `seen`, the layer gives the prior."""
+
+    def __init__(self, problem: Groups, values: Values, seen: bool) -> None:
+        cells = {key: column.bind(values)[:, 0] for key, column in problem.columns.items()}
+        self._hits = np.bincount(problem.members, cells["successes"]) * seen
+        self.sizes = self._trials = (
+            np.bincount(problem.members, cells.get("trials")).astype(int) * seen
+        )
+        self._misses = self._trials - self._hits
+        self._group = problem.prediction.group
+        trials = problem.prediction.size.get("trials")
+        self._ahead = None if trials is None else float(evaluate(trials, values))
+        rate = float((self._hits.sum() + 1) / (self._trials.sum() + 2))
+        with np.errstate(all="ignore"):
+            self.observed = self._hits / self._trials
+            self.se = np.sqrt(self.observed * (1 - self.observed) / self._trials)
+        self.kinds = np.unique(self._hits + 1j * self._misses, return_inverse=True)[1]
+        self.guesses = {MU: rate, W: 0.1}
+        self._tallies = [
+            np.unique(x, return_counts=True) for x in (self._hits, self._misses, self._trials)
+        ]
+        self._constant = float(log_choose(self._trials, self._hits).sum())
+        self.cost = sum(len(counts) for _, counts in self._tallies)
+
+    def log_likelihood(self, at: At) -> Array:
+        mu, w = at[MU], at[W]
+        hits, misses, trials = (
+            _log_rising(share / w, values) @ counts
+            for share, (values, counts) in zip((mu, 1 - mu, 1), self._tallies, strict=True)
+        )
+        pooled = xlogy(self._hits.sum(), mu) + xlog1m(self._misses.sum(), mu)
+        return self._constant + pooled + hits + misses - trials
+
+    def _new(self, at: At) -> tuple[Array, Array]:
+        w = np.maximum(at[W], _NARROWEST)
+        return at[MU] / w, (1 - at[MU]) / w
+
+    def groups(self, at: At, index: Array) -> Beta:
+        a, b = self._new(at)
+        return Beta(a[:, None] + self._hits[index], b[:, None] + self._misses[index])
+
+    def shrinkage(self, at: At, index: Array) -> Array:
+        return 1 / (1 + at[W][:, None] * self._trials[index])
+
+    def combination(
+        self, at: At, own: Mapping[int, float], other: Mapping[str, float]
+    ) -> Distribution | None:
+        if [*own.values(), *other.values()] != [1] or MU in other:
+            return None
+        a, b = self._new(at)
+        if (group := next(iter(own), self._group if NEXT in other else None)) is not None:
+            a, b = a + self._hits[group], b + self._misses[group]
+        return BetaBinomial(self._ahead, a, b) if NEXT in other and self._ahead else Beta(a, b)
+
+    def draw(
+        self, at: At, index: Array, rng: np.random.Generator
+    ) -> tuple[Array, dict[str, Array]]:
+        groups, new = self.groups(at, index).draw(rng), rng.beta(*self._new(at))
+        source = new if self._group is None else groups[:, np.searchsorted(index, self._group)]
+        ahead = rng.binomial(int(self._ahead), source).astype(float) if self._ahead else source
+        return groups, {MU: at[MU], NEW: new, NEXT: ahead}

@@ -1,0 +1,218 @@
+"""The unknowns that all groups share, and the quadrature over them.
+
+Each is mapped to the whole line and stretched by sinh about its bulk. The trapezoid rule then
+converges geometrically, power tails included, and its nodes serve every later sum.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.line import Line
+from bayesdec_cli.infer.marginals.density import Density, Improper
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.errors import Place, ProblemError
+from bayesdec_cli.model.numerics import log_sum
+
+_REACH = 45.0
+# Halving the step squares the error, so two grids that agree this well leave about 1e-10.
+_AGREEMENT = 1e-5
+_NEGLIGIBLE = 1e-14
+_MOST_NODES, _FINEST = 200_000, 2.0**-8
+
+
+class Unknown(NamedTuple):
+    low: float
+    high: float
+    log_prior: Callable[[Array], Array]
+    proper: bool
+    place: Place
+
+
+class Nodes(NamedTuple):
+    """Values [node] of the shared unknowns, with weights that add up to one."""
+
+    values: Mapping[str, Array]
+    weights: Array
+
+    def take(self, at: Array) -> dict[str, Array]:
+        return {name: values[at] for name, values in self.values.items()}
+
+
+class Bulk(NamedTuple):
+    """Where an unknown mostly lies, as a position on its line, and how many moments it has."""
+
+    line: Line
+    centre: float
+    width: float
+    moments: int
+
+
+class Grid(NamedTuple):
+    """`axes` holds each unknown's values, and the logs of their quadrature weights."""
+
+    axes: dict[str, tuple[Array, Array]]
+    nodes: Nodes
+    log_total: float
+    error: float
+
+
+class Shared:
+    """`log_likelihood` takes [node] arrays of the `free` and `fixed` unknowns; it costs `cost`."""
+
+    def __init__(
+        self,
+        free: Mapping[str, Unknown],
+        fixed: Mapping[str, float],
+        log_likelihood: Callable[[Mapping[str, Array]], Array],
+        cost: int,
+        guesses: Mapping[str, float],
+    ) -> None:
+        self.free, self.fixed = free, fixed
+        self._log_likelihood = log_likelihood
+        self._chunk = max(100_000 // cost, 1)
+        self._guesses = guesses
+        self._marginals: dict[str, Density] = {}
+
+    def spread(self, values: Values) -> dict[str, Array]:
+        """Flat arrays of one length for all the unknowns."""
+        every: dict[str, Value] = {**self.fixed, **values}
+        return dict(zip(every, map(np.ravel, np.broadcast_arrays(*every.values())), strict=True))
+
+    def log_density(self, values: Values) -> Array:
+        """Prior times likelihood, in the shape to which `values` broadcast."""
+        flat = self.spread(values)
+        shape = np.broadcast_shapes(*map(np.shape, values.values()))
+        logs = np.zeros(int(np.prod(shape)))
+        with np.errstate(all="ignore"):
+            for name, unknown in self.free.items():
+                logs += unknown.log_prior(flat[name])
+            for start in range(0, len(logs), self._chunk):
+                at = slice(start, start + self._chunk)
+                logs[at] += self._log_likelihood({name: x[at] for name, x in flat.items()})
+        return np.where(logs < np.inf, logs, -np.inf).reshape(shape)
+
+    def _density(
+        self,
+        name: str,
+        function: Callable[[Array], Array],
+        peaks: Sequence[tuple[float, float]] = (),
+    ) -> Density:
+        low, high, _, _, place = self.free[name]
+        try:
+            return Density(function, low, high, [self._guesses[name]], peaks, 1e-9)
+        except Improper as error:
+            message = (
+                f"the posterior of {name} is improper: it does not fall off towards {error.end}"
+            )
+            hint = f"give {name} a proper prior, such as half_cauchy(10), or a known value"
+            raise ProblemError(message, place, hint) from None
+        except ProblemError as error:
+            raise ProblemError(error.faults[0].message, place) from None
+
+    @cached_property
+    def bulks(self) -> dict[str, Bulk]:
+        """From each unknown's density given the others, in turn, until they have found their place."""
+        at: dict[str, Value] = {}
+        for name, unknown in self.free.items():
+            line, guess = Line(unknown.low, unknown.high), self._guesses[name]
+            at[name] = guess if unknown.low < guess < unknown.high else float(line.value(0.0))
+        found: dict[str, Bulk] = {}
+        for _ in range(20):
+            moved = False
+            for name in self.free:
+                density = self._density(name, lambda x: self.log_density(at | {name: x}))  # noqa: B023
+                quantiles = density.quantile(np.array([0.16, 0.5, 0.84]))
+                low, centre, high = density.line.position(quantiles).tolist()
+                moved |= not quantiles[0] < at[name] < quantiles[2]
+                at[name] = float(quantiles[1])
+                found[name] = Bulk(density.line, centre, high - low, density.moments)
+                if len(self.free) == 1:
+                    self._marginals[name] = density
+                    return found
+            if not moved:
+                break
+        return found
+
+    @cached_property
+    def grid(self) -> Grid:
+        if not self.free:
+            return Grid({}, Nodes(self.spread({}), np.ones(1)), float(self.log_density({})), 0.0)
+        spans = {}
+        for name, (line, centre, width, _) in self.bulks.items():
+            ends = np.clip([centre - _REACH, centre + _REACH], *line.limits())
+            spans[name] = np.arcsinh((ends - centre) / width)
+        step, previous = 1.0, np.array([np.inf])
+        while True:
+            zs = {n: step * np.arange(-(-a // step), b // step + 1) for n, (a, b) in spans.items()}
+            axes = {name: self._axis(name, z, step) for name, z in zs.items()}
+            values, logs = self._weigh(axes, {})
+            total = float(log_sum(logs))
+            weights = np.exp(logs - total)
+            places = self._product(zs)
+            figures = np.array([total, *(weights @ z for z in places.values())])
+            error, previous = float(np.abs(figures - previous).max()), figures
+            kept = weights * self._leverage(values) > _NEGLIGIBLE
+            last = step <= _FINEST or len(logs) * 2 ** len(axes) > _MOST_NODES
+            if last or (error < _AGREEMENT and step < 0.5):
+                nodes = {name: x[kept] for name, x in self.spread(values).items()}
+                return Grid(axes, Nodes(nodes, weights[kept] / weights[kept].sum()), total, error)
+            for name, z in places.items():
+                spans[name] = np.clip([z[kept].min() - step, z[kept].max() + step], *spans[name])
+            step /= 2
+
+    def _axis(self, name: str, z: Array, step: float) -> tuple[Array, Array]:
+        line, centre, width, _ = self.bulks[name]
+        x = line.value(centre + width * np.sinh(z))
+        return x, np.log(step * width * np.cosh(z)) + line.log_stretch(x)
+
+    @staticmethod
+    def _product(axes: Mapping[str, Array]) -> dict[str, Array]:
+        return dict(zip(axes, map(np.ravel, np.meshgrid(*axes.values())), strict=True))
+
+    def _weigh(
+        self, axes: Mapping[str, tuple[Array, Array]], given: Mapping[str, Array]
+    ) -> tuple[dict[str, Array], Array]:
+        values = self._product({name: axis[0] for name, axis in axes.items()})
+        weights = sum(self._product({name: axis[1] for name, axis in axes.items()}).values())
+        return values, self.log_density(values | dict(given)) + weights
+
+    def _leverage(self, values: Mapping[str, Array]) -> Value:
+        """How much more a node counts in a variance than in a probability."""
+        found: Value = 1.0
+        for name, (line, centre, _, moments) in self.bulks.items():
+            if line.high == np.inf and not line.whole:
+                found = np.maximum(found, (values[name] / line.value(centre)) ** moments)
+        return found
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Joint draws that fill the gaps between nodes, as a threshold on an unknown needs.
+
+        They come from the finest grid allowed, each spread evenly over its cell.
+        """
+        points = int(_MOST_NODES ** (1 / len(self.free)) if self._chunk > 100 else 60)
+        zs, steps = {}, {}
+        for name, (line, centre, width, _) in self.bulks.items():
+            ends = np.arcsinh((line.position(self.grid.axes[name][0][[0, -1]]) - centre) / width)
+            zs[name], steps[name] = np.linspace(*ends, min(points, 2_000), retstep=True)
+        logs = self._weigh({n: self._axis(n, z, steps[n]) for n, z in zs.items()}, {})[1]
+        cells = rng.choice(len(logs), count, p=np.exp(logs - log_sum(logs)))
+        found = {}
+        for name, z in self._product(zs).items():
+            within = z[cells] + steps[name] * (rng.random(count) - 0.5)
+            found[name] = self._axis(name, within, 1.0)[0]
+        return self.spread(found)
+
+    def marginal(self, name: str) -> Density:
+        line, centre, width, _ = self.bulks[name]
+        if name not in self._marginals:
+            others = {other: axis for other, axis in self.grid.axes.items() if other != name}
+            place = float(line.value(centre))
+            self._marginals[name] = self._density(
+                name,
+                lambda x: log_sum(self._weigh(others, {name: x[:, None]})[1], 1),
+                [(place, width / 2 * float(np.exp(line.log_stretch(place))))],
+            )
+        return self._marginals[name]

@@ -1,0 +1,223 @@
+"""The Kalman filter, in the notation of West and Harrison (1989), on many stretches at once.
+
+    y_t = F_t' θ_t + N(0, V)        θ_t = G θ_(t-1) + N(h_t, W_t)
+
+A step in Python costs far more than its arithmetic. So a long series is cut into lanes, and each
+step advances all of them. Arrays have the lane or the time first, then the state.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.progress import track
+
+# Up to here, steps are taken one by one: a vague start has worn off by the time lanes begin.
+_HEAD = 32
+# An observation sees none of what is still flat below the first, and too little below the second.
+_UNSEEN, _BARELY_SEEN = 1e-11, 1e-5
+_SETTLED = 1e-13
+
+
+class System(NamedTuple):
+    """`y` is NaN in a gap. W_t is the diagonal `noise`, plus `inflation` times G C G'.
+
+    `design`, `shift`, `noise` and `discounted` are [time, state]; the last is false where an
+    intervention stands in for the discount.
+    """
+
+    y: Array
+    design: Array
+    evolution: Array
+    variance: float
+    shift: Array
+    noise: Array
+    inflation: Array
+    discounted: Array
+
+
+class Start(NamedTuple):
+    """The state before the first step. Its variance is infinite along the columns of `flat`."""
+
+    mean: Array
+    covariance: Array
+    flat: Array
+
+
+class Filtered(NamedTuple):
+    """The state after each step, and each step's forecast, which is NaN where it is flat.
+
+    `flat` holds the directions that are still unknown after each of the first steps.
+    """
+
+    mean: Array
+    covariance: Array
+    forecast: Array
+    variance: Array
+    flat: list[Array]
+
+
+class BarelySeenError(ArithmeticError):
+    """The first observations pin a flat start down too weakly for floating point."""
+
+
+def sandwich(matrix: Array, covariance: Array) -> Array:
+    """G C G' for one G and many symmetric C, as two large products."""
+    size = len(matrix)
+    half = covariance.reshape(-1, size).dot(matrix.T).reshape(covariance.shape)
+    return half.swapaxes(1, 2).reshape(-1, size).dot(matrix.T).reshape(covariance.shape)
+
+
+def evolve(system: System, at: slice, covariance: Array) -> tuple[Array, Array]:
+    """R and W at the times `at`, from C just before each."""
+    size = len(system.evolution)
+    carried = sandwich(system.evolution, covariance)
+    noise = system.noise[at, :, None] * np.eye(size)
+    if system.inflation.any():
+        free = system.discounted[at]
+        noise += carried * system.inflation * (free[:, :, None] & free[:, None, :])
+    return carried + noise, noise
+
+
+def _step(
+    system: System, at: slice, mean: Array, covariance: Array, gain: Array | None = None
+) -> tuple[Array, Array, Array, Array]:
+    """m, C, f and Q at the times `at`.
+
+    `mean` is [lane, term, state]: its first term is the mean, and any others are the mean's
+    slopes in an unknown start.
+    """
+    y, design = system.y[at], system.design[at]
+    seen = ~np.isnan(y)
+    prior = mean.reshape(-1, design.shape[1]).dot(system.evolution.T).reshape(mean.shape)
+    prior[:, 0] += system.shift[at]
+    spread = evolve(system, at, covariance)[0]
+    shared = np.einsum("kij,kj->ki", spread, design)
+    variance = np.einsum("ki,ki->k", shared, design) + system.variance
+    forecast = np.einsum("kci,ki->kc", prior, design)
+    if gain is None:
+        gain = shared * (seen / variance)[:, None]
+    error = -forecast
+    error[:, 0] += np.where(seen, y, 0)
+    prior += error[:, :, None] * gain[:, None, :]
+    # Joseph's form holds for any gain, and keeps its digits when R dwarfs V.
+    spread -= gain[:, :, None] * shared[:, None, :]
+    rest = np.einsum("kij,kj->ki", spread, design) - system.variance * gain
+    spread -= rest[:, :, None] * gain[:, None, :]
+    return prior, (spread + spread.swapaxes(1, 2)) / 2, forecast, variance
+
+
+def run_filter(system: System, start: Start) -> Filtered:
+    count, size = system.design.shape
+    found = Filtered(
+        np.empty((count, size)), np.empty((count, size, size)), np.empty(count), np.empty(count), []
+    )
+    head = _run_head(system, start, found)
+    if head < count:
+        _run_lanes(system, head, found)
+    return found
+
+
+def _run_head(system: System, start: Start, found: Filtered) -> int:
+    """One step at a time, in the exact limit of a flat start (Koopman, 1997)."""
+    mean, covariance, flat = start.mean[None, None], start.covariance[None], start.flat
+    for t, design in enumerate(system.design):
+        if t >= len(found.flat) + _HEAD + len(design):
+            return t
+        gain, sight = None, 0.0
+        if flat.size:
+            flat = np.linalg.qr(system.evolution @ flat)[0]
+            view = design @ flat
+            sight = np.linalg.norm(view) / np.linalg.norm(design)
+            if sight > _UNSEEN and not np.isnan(system.y[t]):
+                if sight < _BARELY_SEEN:
+                    raise BarelySeenError
+                gain = (flat @ view / (view @ view))[None]
+                flat = flat @ complement(view[:, None])
+        mean, covariance, forecast, variance = _step(
+            system, slice(t, t + 1), mean, covariance, gain
+        )
+        found.mean[t], found.covariance[t] = mean[0, 0], covariance[0]
+        known = sight <= _UNSEEN
+        found.forecast[t], found.variance[t] = (
+            (forecast[0, 0], variance[0]) if known else [np.nan] * 2
+        )
+        if flat.size:
+            found.flat.append(flat)
+    return len(system.y)
+
+
+def complement(basis: Array) -> Array:
+    """Orthonormal columns that span all that those of `basis` do not."""
+    return np.linalg.qr(basis, mode="complete")[0][:, basis.shape[1] :]
+
+
+def _run_lanes(system: System, head: int, found: Filtered) -> None:
+    rest = len(system.y) - head
+    length = max(math.isqrt(rest) // 2, 16)
+    rates = system.inflation.diagonal()
+    if rates.any():
+        # A discount forgets a wrong start within a lane this long; a state without one may not.
+        length = max(length, int(15 / rates.min())) if rates.all() else rest
+    length = min(length, rest)
+    firsts = np.arange(head, len(system.y), length)
+    mean = np.repeat(found.mean[None, head - 1], len(firsts), axis=0)
+    covariance = np.repeat(found.covariance[None, head - 1], len(firsts), axis=0)
+    if not rates.any():
+        _chain_starts(system, head, length, mean, covariance)
+        _sweep(system, head, length, mean, covariance, found)
+        return
+    # Each sweep starts a lane where the one before it ended, which makes one more lane exact.
+    while len(firsts):
+        _sweep(system, firsts[0], length, mean, covariance, found)
+        firsts, tried, tried_covariance = firsts[1:], mean[1:], covariance[1:]
+        mean, covariance = found.mean[firsts - 1], found.covariance[firsts - 1]
+        sd = np.sqrt(np.einsum("kii->ki", covariance))
+        moved = (np.abs(mean - tried) > _SETTLED * (sd + np.abs(mean))).any(axis=1)
+        change = np.abs(covariance - tried_covariance)
+        moved |= (change > 100 * _SETTLED * sd[:, :, None] * sd[:, None, :]).any(axis=(1, 2))
+        settled = int(moved.argmax()) if moved.any() else len(firsts)
+        firsts, mean, covariance = firsts[settled:], mean[settled:], covariance[settled:]
+
+
+def _sweep(
+    system: System, first: int, length: int, mean: Array, covariance: Array, found: Filtered
+) -> None:
+    mean = mean[:, None]
+    for t in track(range(first, min(first + length, len(system.y))), "filtering"):
+        at = slice(t, None, length)
+        lanes = len(system.y[at])
+        mean, covariance, forecast, variance = _step(system, at, mean[:lanes], covariance[:lanes])
+        found.mean[at], found.covariance[at] = mean[:, 0], covariance
+        found.forecast[at], found.variance[at] = forecast[:, 0], variance
+
+
+def _chain_starts(system: System, head: int, length: int, means: Array, covariances: Array) -> None:
+    """Fill in the exact state before each lane but the first.
+
+    Each lane is run as if its start were known, keeping the slopes in that start (de Jong, 1991).
+    That gives its end as a function of its start, and what its data say about the start.
+    """
+    lanes, size = len(means) - 1, means.shape[1]
+    if not lanes:
+        return
+    identity = np.eye(size)
+    # Measured from the head's own end, the terms stay small where the level is large.
+    origin = means[0].copy()
+    ends = np.tile(np.vstack([origin, identity]), (lanes, 1, 1))
+    spread = np.zeros((lanes, size, size))
+    told = np.zeros((lanes, size + 1, size))
+    for t in track(range(head, head + length), "filtering"):
+        at = slice(t, t + lanes * length, length)
+        ends, spread, forecast, variance = _step(system, at, ends, spread)
+        forecast[:, 0] = system.y[at] - forecast[:, 0]
+        forecast[np.isnan(system.y[at])] = 0
+        told += forecast[:, :, None] * (forecast[:, 1:] / variance[:, None])[:, None, :]
+    for lane in range(lanes):
+        score, information, slopes = told[lane, 0], told[lane, 1:], ends[lane, 1:]
+        before, offset = covariances[lane], means[lane] - origin
+        after = np.linalg.solve(identity + before @ information, before)
+        means[lane + 1] = ends[lane, 0] + (offset + after @ (score - information @ offset)) @ slopes
+        covariances[lane + 1] = slopes.T @ after @ slopes + spread[lane]

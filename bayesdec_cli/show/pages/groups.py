@@ -1,0 +1,81 @@
+"""Groups in words and a table."""
+
+import math
+from collections.abc import Iterator
+
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.decide.statistical.groups import Group, Pooling
+from bayesdec_cli.model.errors import listing
+from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
+from bayesdec_cli.show.words import number, percent, probability
+
+LEADS = True
+
+
+def verdict(part: Pooling, result: Result) -> str | None:
+    problem, best = part.problem, part.best
+    if problem.decides:
+        return None
+    own = "" if math.isnan(best.observed) else f", against {number(best.observed, 4)} on its own"
+    return (
+        f"Group {best.name} is the most likely to be the {_best(part)}, with probability "
+        f"{number(best.probability_best, 2)}. Pooled with the others, its "
+        f"{'rate' if problem.counts else 'mean'} is {number(best.mean, 4)}{own}."
+    )
+
+
+def _best(part: Pooling) -> str:
+    return "lowest" if part.problem.lowest_is_best else "highest"
+
+
+def blocks(part: Pooling, result: Result) -> Iterator[Block]:
+    stein = part.best.james_stein is not None
+    header = ["group", "observed", "mean", "sd", f"{percent(part.problem.level)} from", "to"]
+    header += [f"P({_best(part)})", *(["James-Stein"] if stein else [])]
+    rows = [_row(group)[: len(header)] for group in part.groups]
+    yield Heading("Groups")
+    yield Table(header, rows, [at for at, g in enumerate(part.groups) if g.name == part.best.name])
+    yield Paragraph(" ".join(_remarks(part)))
+
+
+def _row(group: Group) -> list[Cell]:
+    # Digits far below a group's own uncertainty would only widen the table.
+    places = 2 - math.floor(math.log10(group.sd)) if group.sd > 0 else 6
+    figures = [group.observed, group.mean, group.sd, *group.equal_tail, group.james_stein]
+    *shown, stein = (None if x is None or math.isnan(x) else round(x, places) for x in figures)
+    return [group.name, *shown, round(group.probability_best, 3), stein]
+
+
+def _remarks(part: Pooling) -> Iterator[str]:
+    if part.problem.counts:
+        yield "mu is the mean of the groups' rates, and w is larger the more they vary."
+    else:
+        within = ", and sigma the sd within a group" if part.best.n is not None else ""
+        yield f"mu is the mean of the groups' true values, tau is their sd{within}."
+    if equal := part.all_equal:
+        same = "one rate" if part.problem.counts else "one value"
+        grade, side, *_ = (equal.evidence or "poor for").split()
+        yield (
+            f"The Bayes factor for {same} in all the groups is {number(equal.bayes_factor, 4)}: "
+            f"{grade} evidence {side} it."
+        )
+    if part.probability_best_error:
+        error = probability(float(f"{part.probability_best_error:.1g}"))
+        yield f"P({_best(part)}) comes from draws, with a standard error of at most {error}."
+    if part.rows_left_out:
+        yield f"Rows left out for an empty cell: {listing(map(str, part.rows_left_out))}."
+    if not part.groups_complete:
+        yield (
+            f"The first {len(part.groups):,} of {part.group_count:,} groups are shown; "
+            "--rows shows more, and --format csv all."
+        )
+
+
+def sheets(part: Pooling, result: Result) -> dict[str, Sheet]:
+    header = ["name", "n", "observed", "se", "mean", "sd", "lower", "upper", "shrinkage"]
+    rows: Iterator[list[Cell]] = (
+        [g.name, g.n, g.observed, g.se, g.mean, g.sd, *g.equal_tail, g.shrinkage,
+         g.probability_best, g.james_stein]
+        for g in part.groups
+    )  # fmt: skip
+    return {"groups": sheet_of([*header, "probability_best", "james_stein"], rows)}

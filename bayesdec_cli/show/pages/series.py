@@ -1,0 +1,123 @@
+"""A series in words and tables: its forecast, then its latest steps."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bayesdec_cli.decide.result import Result
+from bayesdec_cli.decide.statistical.series import Course, Steps
+from bayesdec_cli.infer.series.history import Beliefs
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import listing
+from bayesdec_cli.model.series import Series
+from bayesdec_cli.show.document import (
+    Block,
+    Cell,
+    Column,
+    Heading,
+    Paragraph,
+    Sheet,
+    Table,
+    sheet_of,
+)
+from bayesdec_cli.show.words import counted, number, percent
+
+LEADS = True
+
+_CHUNK = 50_000
+
+
+def verdict(part: Course, result: Result) -> str | None:
+    problem = part.steps.history.problem
+    if problem.decides:
+        return None
+    if not part.forecasts:
+        return f"The level of {subject(problem)} is now {number(part.steps.states.centre[-1, 0])}."
+    low, high = part.forecasts[0].equal_tail
+    return (
+        f"The next value of {subject(problem)} is forecast at {number(part.coming.centre[0])}, and "
+        f"lies between {number(low)} and {number(high)} with probability {percent(problem.level)}."
+    )
+
+
+def subject(problem: Series) -> str:
+    name = problem.observed.name
+    return "the series" if name in ("data", "1") else name
+
+
+def blocks(part: Course, result: Result) -> Iterator[Block]:
+    problem = part.steps.history.problem
+    if len(part.forecasts) > 1:
+        yield Heading("Forecast")
+        shown = part.forecasts[: part.rows]
+        rows: list[list[Cell]] = [
+            [str(one.t or "total"), _cell(one.mean), _cell(one.variance**0.5), *one.equal_tail]
+            for one in [*shown, *filter(None, [part.forecast_total])]
+        ]
+        yield Table(["step", "mean", "sd", f"{percent(problem.level)} from", "to"], rows)
+        if len(shown) < len(part.forecasts):
+            yield Paragraph(f"The first {len(shown):,} of {len(part.forecasts):,} steps are shown.")
+    yield Heading("Steps")
+    yield _steps(part.steps)
+    yield Paragraph(" ".join(_remarks(part, problem)))
+
+
+def _cell(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def _steps(steps: Steps) -> Table:
+    header = ["step", "observed", "forecast", "error", "level", "sd", "smoothed"]
+    figures = [steps.observed, steps.forecasts.centre, steps.observed - steps.forecasts.centre]
+    figures += [steps.states.centre[:, 0], np.sqrt(steps.states.variance[:, 0])]
+    figures += [steps.smoothed.centre[:, 0]]
+    times = range(steps.first + 1, steps.history.count + 1)
+    labels: Sequence[Cell] = steps.times or times
+    rows = [
+        [label, *map(_cell, row)]
+        for label, row in zip(labels, np.column_stack(figures).tolist(), strict=True)
+    ]
+    marked = {one.t - times[0] for one in steps.history.problem.interventions}
+    return Table(header, rows, marked)
+
+
+def _remarks(part: Course, problem: Series) -> Iterator[str]:
+    yield "Each level uses the data up to its step, and the smoothed level uses them all."
+    if times := sorted({one.t for one in problem.interventions}):
+        where = "step" if len(times) == 1 else "steps"
+        yield f"You intervened (*) at {where} {listing(map(str, times))}."
+    if part.gap_count:
+        yield f"The series has {counted(part.gap_count, 'gap')}."
+    if part.steady and part.steady.gain:
+        yield f"Once settled, each error moves the level by {percent(part.steady.gain)} of its size."
+    if not part.steps_complete:
+        yield (
+            f"The last {len(part.steps):,} of {part.step_count:,} steps are shown; "
+            "--rows shows more, and --format csv all."
+        )
+
+
+def sheets(part: Course, result: Result) -> dict[str, Sheet]:
+    steps = part.steps
+    problem = steps.history.problem
+    names = ["forecast", *problem.components, *(f"smoothed_{name}" for name in problem.components)]
+    header = ["t", *(["time"] if problem.times else []), "observed"]
+    header += [column for name in names for column in (name, f"{name}_variance")]
+    coming = ([one.t, one.mean, one.variance, *one.equal_tail] for one in part.forecasts)
+    return {
+        "steps": Sheet(header, _chunks(steps)),
+        "forecasts": sheet_of(["t", "mean", "variance", "lower", "upper"], coming),
+    }
+
+
+def _chunks(steps: Steps) -> Iterator[Sequence[Column]]:
+    pairs = [_paired(beliefs) for beliefs in (steps.forecasts, steps.states, steps.smoothed)]
+    columns: list[Array | list[str]] = [np.arange(steps.first, steps.history.count) + 1]
+    columns += [*([steps.times] if steps.times else []), np.column_stack([steps.observed, *pairs])]
+    for start in range(0, len(steps), _CHUNK):
+        yield [column[start : start + _CHUNK] for column in columns]
+
+
+def _paired(beliefs: Beliefs) -> Array:
+    return np.stack([beliefs.centre, beliefs.variance], axis=-1).reshape(len(beliefs.centre), -1)
