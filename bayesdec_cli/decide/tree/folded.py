@@ -15,6 +15,7 @@ from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import note
 from bayesdec_cli.model.tree import Tree
 from bayesdec_cli.model.tree.bound import Bound
+from bayesdec_cli.model.tree.layers import Layer
 from bayesdec_cli.model.tree.marks import Sharing
 
 if TYPE_CHECKING:
@@ -105,6 +106,12 @@ def _seen_grid(chooser: Chooser, key: Hashable, distribution: "Distribution", co
     return seen_grid(("points", key), distribution, count, chooser)
 
 
+def _effort(layer: Layer) -> int:
+    """The work that goes into one of its cells."""
+    cohort = layer.vertices[0].node.cohort
+    return 1 + cohort.cycles * len(cohort.states) // 10 if cohort else 1
+
+
 def is_continuous(tree: Tree) -> bool:
     return any(node.distribution for node in tree.nodes)
 
@@ -119,8 +126,9 @@ def accuracy_of(tree: Tree, given: Given, rough: bool = False) -> "Accuracy":
         top = layers[folding.index]
         scores = folding.on_options(top.scores) if folding.chooses else top.score[folding.row]
         losses = folding.losses(scores).ravel()
-        cells = sum(valued.scores.size for valued in layers.values())
-        sizes = top.sizes[:, folding.row] if folding.attitude.additive else losses
+        cells = sum(layers[one.index].scores.size * _effort(one) for one in folding.graph.layers)
+        sizes = folding.on_options(top.sizes) if folding.chooses else top.size[folding.row]
+        sizes = sizes if folding.attitude.additive else losses
         return Trial(losses, float(np.abs(sizes).mean()), cells)
 
     place = next(node.place for node in tree.nodes if node.distribution)

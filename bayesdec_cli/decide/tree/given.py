@@ -138,7 +138,7 @@ def _density(bound: Bound, layer: Layer) -> Array:
     node, context, *_ = layer.vertices[0]
     assert node.distribution is not None
     value = bound.pinned[node.name]
-    density = np.exp(node.distribution.bind(bound.values_in(context)).log_density(value))
+    density = node.distribution.bind(bound.values_in(context)).pdf(value)
     return np.minimum(density, 1e100) * layer.p[0, :, 0]
 
 

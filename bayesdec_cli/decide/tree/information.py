@@ -163,9 +163,4 @@ def _score(solved: Solved) -> Array:
 
 
 def _size(solved: Solved) -> Array:
-    """Of the amounts behind the best choice, as `tied_best` takes it."""
-    valued, row = solved.layers[solved.folding.index], solved.folding.row
-    sizes = valued.sizes[:, row]
-    return np.atleast_1d(
-        sizes.min() if valued.choice is None else sizes[valued.choice[row].item()].item()
-    )
+    return solved.layers[solved.folding.index].size[solved.folding.row].ravel()

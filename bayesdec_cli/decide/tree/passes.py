@@ -25,12 +25,14 @@ class Arrival(NamedTuple):
 class Valued(NamedTuple):
     """A layer folded back: `scores` of its branches, and the `score` and `choice` of its rows.
 
-    Scores leave out the path so far under an additive attitude, and include it otherwise.
+    `size` and `sizes` are the mean absolute amounts behind them. Scores leave out the path so far
+    under an additive attitude, and include it otherwise.
     """
 
     scores: Array
     score: Array
     choice: Array | None
+    size: Array
     sizes: Array
     outlays: Array | None = None
     effects: Array | None = None
@@ -140,7 +142,7 @@ class Rollback:
             attitudes = (self.attitude, NEUTRAL, NEUTRAL, NEUTRAL)
             pairs = zip(attitudes, channels, strict=False)
             results = [mean(layer, numbers.p, channel, attitude) for attitude, channel in pairs]
-        return Valued(channels[0], results[0], choice, *channels[1:]), results
+        return Valued(channels[0], results[0], choice, results[1], *channels[1:]), results
 
     def open_scores(self, layer: Layer, scores: Array) -> Array:
         """An option that the evidence rules out is the worst of all."""

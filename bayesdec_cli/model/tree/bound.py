@@ -1,7 +1,8 @@
 """A tree's numbers at given parameter values, evaluated a layer at a time."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import Expression, evaluate, names_of
 from bayesdec_cli.model.tree import Tree
 from bayesdec_cli.model.tree.graph import Context, Graph, Vertex
-from bayesdec_cli.model.tree.layers import Layer, common_shape
+from bayesdec_cli.model.tree.layers import Layer, check_cells, common_shape
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.cohort import Cycle
@@ -109,6 +110,8 @@ class Bound:
             return Numbers(p, outlay + paid, effect + gained)
         if layer.kind == "continuous":
             p = p * self.grid(vertex).p
+        if layer.inner:
+            self._check_room(layer)
         faults = Faults()
         rows = []
         for row, cells, context in layer.rows:
@@ -128,6 +131,12 @@ class Bound:
             for row, one in rows:
                 p[:, row] = one.reshape(len(one), *[1] * (p.ndim - one.ndim - 1), *one.shape[1:])
         return Numbers(p, _added(outlay, outlays), _added(effect, effects))
+
+    def _check_room(self, layer: Layer) -> None:
+        uses = [(one.context, one.expression.names) for one in layer.formulas]
+        uses += [(context, names_of(*row.cells)) for _, row, context in layer.rows]
+        shapes = [_shapes(self.values_in(context), names) for context, names in uses]
+        check_cells(chain(*shapes), layer.vertices[0].node.place)
 
     def _value(self, expression: Expression, context: Context) -> Value:
         value = self._evaluated.get((expression, context))
@@ -168,12 +177,12 @@ class Bound:
         return vertex.node.cohort.follow(values_in, vertex.context.depth + 1)
 
     def values_in(self, context: Context) -> Values:
-        chain = []
+        due = []
         at: Context | None = context
         while at is not None and at not in self._frames:
-            chain.append(at)
+            due.append(at)
             at = at.parent
-        for inner in reversed(chain):
+        for inner in reversed(due):
             if inner.parent is None:
                 self._frames[inner] = _Frame(self.fixed, self.values)
             else:
@@ -197,14 +206,17 @@ class Bound:
             else:
                 timed.discard(name)
                 fixed[name] = evaluate(number, outer.values)
-        values = self.tree.parameters.resolve(fixed)
+        parameters = self.tree.parameters
+        for name, parameter in parameters.declared.items() if context.depth > 1 else ():
+            if name not in fixed:
+                check_cells(_shapes(fixed, parameters.closure(parameter.needs)), parameter.place)
+        values = parameters.resolve(fixed)
         if timed:
-            closure = self.tree.parameters.closure
             settled = fixed.keys() - timed
             values = {
                 name: value
                 for name, value in values.items()
-                if name in settled or timed.isdisjoint(closure(frozenset([name])))
+                if name in settled or timed.isdisjoint(parameters.closure(frozenset([name])))
             }
         return _Frame(fixed, values, frozenset(timed))
 
@@ -212,9 +224,12 @@ class Bound:
         from bayesdec_cli.model.discretise import Grid, discretise
 
         node = context.drawn
-        assert node is not None and node.distribution is not None
-        distribution = node.distribution.bind(values)
+        assert node is not None
+        assert node.distribution is not None
         count = node.points or self.count
+        new_axis = (count, *[1] * context.depth)
+        check_cells([new_axis, *_shapes(values, node.distribution.names)], node.place)
+        distribution = node.distribution.bind(values)
         if node.name in self.pinned:
             seen = np.reshape(self.pinned[node.name], (1, -1))
             grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
@@ -229,6 +244,10 @@ class Bound:
             )
 
         return Grid(aligned(grid.points), aligned(grid.p), grid.discrete)
+
+
+def _shapes(values: Values, names: Iterable[str]) -> list[tuple[int, ...]]:
+    return [np.shape(values[name]) for name in names if name in values]
 
 
 def _shape(constants: Array, values: list[Value]) -> tuple[int, ...]:

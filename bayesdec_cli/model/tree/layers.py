@@ -7,12 +7,14 @@ two may have length one.
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, Place
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.probabilities import Row
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 # Level by level, a whole tree would be in memory at once for every draw; node by node, a large
 # one would be slow. So it is cut, depth first, into this many blocks, each taken level by level.
 _BLOCKS = 64
+
+CELLS = Limit("numbers at one node of a tree, over continuous points and draws", 30_000_000)
 
 
 class Link(NamedTuple):
@@ -115,6 +119,8 @@ class Layer:
             return own
         parts = [widened(below[link.layer], self.inner) for link in self.links]
         shape = common_shape([own.shape[2:], *[part.shape[1:] for part in parts]])
+        if self.inner:
+            check_cells([shape], self.vertices[0].node.place)
         total = np.zeros(self.shape + shape)
         for link, part in zip(self.links, parts, strict=True):
             total[link.branches, link.rows] = part[link.targets]
@@ -131,6 +137,13 @@ def widened(at_vertices: Array, depth: int) -> Array:
 def common_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
     distinct = set(shapes)
     return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+
+
+def check_cells(shapes: Iterable[tuple[int, ...]], place: Place | None) -> tuple[int, ...]:
+    """The shape that `shapes` broadcast to, if there is room for it."""
+    shape = common_shape(shapes)
+    CELLS.check(prod(shape), place, "give the continuous nodes above it fewer 'points'")
+    return shape
 
 
 def stratify(vertices: Sequence["Vertex"]) -> tuple[list[Layer], list[list[int]]]:

@@ -1,0 +1,164 @@
+"""Markov nodes and lookup tables."""
+
+import csv
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import answer, printed, refusal, run, sample
+
+from bayesdec_cli import api
+from bayesdec_cli.decide.engine import fold
+
+STATES = ("well", "ill", "dead")
+SHARE = st.floats(0, 0.3)
+
+
+def cohort(to, **keys):
+    states = {"alive": {"payoff": 1, "to": to}, "dead": None}
+    return {"markov": "life", "cycles": 10, "count": "end", "states": states, **keys}
+
+
+@settings(max_examples=15)
+@given(SHARE, SHARE, SHARE, SHARE, st.integers(1, 5), st.sampled_from(["start", "end", "half"]))
+def test_a_cohort_equals_its_unrolled_tree(a, b, c, rate, cycles, count):
+    def moves(state, cycle):
+        return {
+            "well": {"well": "rest", "ill": a, "dead": f"{b} * {cycle} / 5"},
+            "ill": {"well": c, "ill": "rest", "dead": 0.4},
+            "dead": {"dead": 1},
+        }[state]
+
+    def cost(state, cycle):
+        return {"well": f"(10 + {cycle})", "ill": "70", "dead": "0"}[state]
+
+    fee = {("well", "ill"): 500, ("ill", "dead"): 90}
+    early = {"start": 1, "end": 0, "half": 0.5}[count]
+    subtrees = {f"{state} {cycles + 1}": {"cost": 0} for state in STATES}
+    for t in range(1, cycles + 1):
+        opening, closing = early / (1 + rate) ** (t - 1), (1 - early) / (1 + rate) ** t
+        for s in STATES:
+            outcomes = {
+                to: {
+                    "p": p,
+                    "cost": f"{opening} * {cost(s, t)} + {closing} * {cost(to, t)}"
+                    f" + {(opening + closing) * fee.get((s, to), 0)}",
+                    "then": f"{to} {t + 1}",
+                }
+                for to, p in moves(s, t).items()
+            }
+            subtrees[f"{s} {t}"] = {"chance": f"cycle {t}", "outcomes": outcomes}
+    start = {"well": 0.75, "ill": "rest"}
+    first = {"chance": "start", "outcomes": {s: {"p": start[s], "then": f"{s} 1"} for s in start}}
+    states = {
+        s: {
+            "cost": cost(s, "cycle"),
+            "to": {
+                to: {"p": p, "cost": fee.get((s, to), 0)} for to, p in moves(s, "cycle").items()
+            },
+        }
+        for s in STATES
+    }
+    keys = {"cycles": cycles, "count": count, "discount": rate, "start": start, "states": states}
+    unrolled = api.solve(api.load({"tree": first, "subtrees": subtrees}))
+    found = api.solve(api.load({"tree": {"markov": "course", **keys}}))
+    assert found.value == pytest.approx(unrolled.value)
+    assert found.cohorts[0].cost == pytest.approx(found.value)
+
+
+@pytest.mark.parametrize("start", ["alive", ["alive"], [1, 0], {"ALIVE": "rest", "dead": 0}])
+def test_ways_to_start(start):
+    found = answer("solve", {"tree": cohort([0.5, 0.5], start=start)})
+    assert (found["value"], found["decision"]) == (pytest.approx(1 - 0.5**10), None)
+
+
+def test_rates_compete():
+    tree = cohort({"dead": {"rate": 0.1}, "gone": {"rate": 0.3, "payoff": 100}}, cycles=1)
+    tree["states"]["gone"] = {}
+    stay = math.exp(-0.4)
+    assert answer("solve", {"tree": tree})["value"] == pytest.approx(stay + 75 * (1 - stay))
+
+
+def test_with_may_scale_what_depends_on_the_cycle():
+    options = {
+        "plain": {"then": "life"},
+        "treated": {"with": {"base": "base / 2"}, "then": {"with": {"k": 2}, "then": "life"}},
+    }
+    problem = {
+        "parameters": {"k": 1, "base": "cycle / 20", "risk": "k * base"},
+        "subtrees": {"life": cohort({"alive": "rest", "dead": "risk"})},
+        "tree": {"decision": "d", "options": options},
+    }
+    years = np.cumprod(1 - np.arange(1, 11) / 20).sum()
+    assert answer("solve", problem)["options"] == pytest.approx({"plain": years, "treated": years})
+
+
+def test_a_batch_in_blocks_of_cycles_and_under_a_continuous_node():
+    life = cohort({"alive": "rest", "dead": "q * (cycle > 2)"})
+    q = np.linspace(0, 0.9, 30_000)
+    folded = fold(api.load({"parameters": {"q": 0.1}, "tree": life}), {"q": q})
+    assert np.allclose(-folded.loss, 2 + sum((1 - q) ** t for t in range(1, 9)))
+    found = answer("solve", {"tree": {"chance": "uniform(0, 1)", "name": "q", "then": life}})
+    years = 2 + sum(1 / (t + 1) for t in range(1, 9))
+    assert (found["value"], found["cohorts"][0]["time_in"]["alive"]) == pytest.approx(
+        (years, years)
+    )
+
+
+def test_the_trace_as_csv_and_as_a_plot(tmp_path):
+    text = printed("solve", sample("hiv"), "--table", "trace", "--plot", tmp_path / "hiv.svg")
+    rows = [row for row in csv.DictReader(text.splitlines()) if row["cohort"] == "mono"]
+    assert [row["cycle"] for row in rows] == [str(cycle) for cycle in range(21)]
+    assert float(rows[1]["B"]) == pytest.approx(350 / 1734)
+    assert sum(float(row["cost"]) for row in rows) == pytest.approx(44663.4535637)
+    picture = (tmp_path / "hiv.svg").read_text()
+    assert "Cohort trace: combination" in picture
+    assert "2: combination" in picture
+
+
+@pytest.mark.parametrize(
+    ("to", "keys", "message"),
+    [
+        (["rest", "cycle / 7"], {}, "in cycle 8, probability of 'dead' in 'to' of state 'alive'"),
+        ({"dead": 0.2}, {}, "'to' of state 'alive' adds up to 0.2"),
+        ({"ded": 1}, {}, "did you mean 'dead'?"),
+        ("dead", {"utility": {"risk_tolerance": 5}}, "a utility cannot judge a Markov node"),
+        ("dead", {"criterion": "worst-case"}, "a criterion cannot judge a Markov node"),
+        ("dead", {"parameters": {"cycle": 1}}, "a cohort sets 'cycle' itself"),
+    ],
+)
+def test_refusals(to, keys, message):
+    assert message in refusal("solve", {"tree": cohort(to), **keys})
+
+
+def looked_up(table, key):
+    return {
+        "tables": {"f": table},
+        "tree": {"decision": "d", "options": {"a": {"payoff": f"F({key})"}}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "value"),
+    [
+        ({40: 1, 60: 3, 50: 2}, 59.9, 2),
+        ({40: 1, 50: 2}, 99, 2),
+        ({0: 1, 0.8: 2}, "0.1 + 0.7", 2),
+        ([5, 6, 7], 2, 6),
+        ({"values": {40: 1, 50: 2}, "interpolate": True}, 42.5, 1.25),
+        ({"values": {40: 1, 50: 2}, "interpolate": "linear"}, 0, 1),
+    ],
+)
+def test_lookups(table, key, value):
+    assert answer("solve", looked_up(table, key))["value"] == value
+
+
+def test_a_lookup_from_csv(tmp_path):
+    path = tmp_path / "life.csv"
+    path.write_text("age,men,women\n60,0.02,0.01\n65,0.04,0.03\n")
+    table = {"file": str(path), "column": "women"}
+    assert answer("solve", looked_up(table, 66))["value"] == 0.03
+    assert "'F(59)' is not defined" in refusal("solve", looked_up(table, 59))
+    assert "pick one with 'column': men or women" in run("solve", looked_up(str(path), 66)).stderr

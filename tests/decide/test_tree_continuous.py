@@ -1,0 +1,135 @@
+"""Continuous chance nodes in trees, against closed forms."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import answer, refusal, sample
+
+from bayesdec_cli import api
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.engine import fold
+
+Z = NormalDist()
+
+
+def excess(mean, sd):
+    """E max(X, 0) for a normal X."""
+    return sd * Z.pdf(mean / sd) + mean * Z.cdf(mean / sd)
+
+
+def draw(distribution, name="x", **rest):
+    return {"chance": distribution, "name": name, **rest}
+
+
+def bet(payoff, name="d"):
+    return {"decision": name, "options": {"go": {"payoff": payoff}, "stay": {"payoff": 0}}}
+
+
+def solve(tree, given=(), **keys):
+    return api.solve(api.load({"tree": tree, **keys}), given)
+
+
+@settings(max_examples=8)
+@given(st.floats(-3, 3), st.floats(1, 5))
+def test_normal_evpi(mean, sd):
+    options = {"go": draw(f"normal({mean}, {sd})", payoff="x"), "stay": {"payoff": 0}}
+    found = solve({"decision": "d", "options": options})
+    assert found.evpi_of["x"] == pytest.approx(excess(-abs(mean), sd), abs=1e-5)
+    assert found.value == pytest.approx(max(mean, 0), abs=1e-9)
+
+
+@settings(max_examples=8)
+@given(st.floats(60, 140))
+def test_newsvendor(order):
+    found = solve(draw("normal(100, 20)", cost=3 * order, payoff=f"5 * min(x, {order})"))
+    assert found.value == pytest.approx(2 * order - 5 * excess(order - 100, 20), rel=1e-6)
+
+
+def test_a_decision_that_sees_the_value_has_thresholds():
+    refuse, accept = answer("solve", sample("offer"))["policy"][1:]
+    assert refuse["ranges"] == {"offer": [None, pytest.approx(95)]}
+    assert accept["ranges"] == {"offer": [pytest.approx(95), None]}
+    assert accept["probability"] == pytest.approx(Z.cdf(0.25), rel=1e-9)
+    assert accept["value"] == pytest.approx(96 + 20 * Z.pdf(0.25) / Z.cdf(0.25))
+
+
+def test_two_thresholds_and_whole_numbers():
+    found = solve(draw("uniform(-3, 3)", **bet("1 - x^2")))
+    assert [step.choose for step in found.policy] == ["stay", "go", "stay"]
+    assert found.policy[1].ranges["x"] == pytest.approx([-1, 1], abs=1e-5)
+    found = solve(draw("binomial(4, 0.5)", **bet("x - 2.5")))
+    assert [step.ranges["x"] for step in found.policy] == [[0, 2], [3, 4]]
+    assert (found.value, found.profile_exact) == (pytest.approx(3.5 / 16), True)
+
+
+def test_a_probability_may_name_the_value_and_evidence_then_moves_it():
+    outcomes = {"heads": {"p": "x", "payoff": "x"}, "tails": {"p": "rest", "payoff": "x"}}
+    tree = draw("beta(2, 3)", then={"chance": "toss", "outcomes": outcomes})
+    assert solve(tree).value == pytest.approx(2 / 5)
+    assert solve(tree, {"toss": "heads"}).value == pytest.approx(3 / 6)
+
+
+def test_a_value_that_is_seen_tells_about_what_came_before():
+    outcomes = {
+        "high": {"p": 0.5, "payoff": 1} | draw("normal(1, 1)"),
+        "low": {"p": 0.5} | draw("normal(0, 1)"),
+    }
+    found = solve({"chance": "state", "outcomes": outcomes}, {"x": 2})
+    assert found.value == pytest.approx(1 / (1 + math.exp(-1.5)))
+
+
+def test_nested_nodes_and_a_choice_on_both():
+    found = solve(draw("normal(1, 3)", then=draw("normal(x, 4)", "y", **bet("y"))))
+    assert found.value == pytest.approx(excess(1, 5), rel=1e-4)
+    found = solve(draw("normal(1, 3)", then=draw("normal(0, 4)", "y", **bet("x + y"))))
+    assert found.value == pytest.approx(excess(1, 5), rel=1e-4)
+    assert "several continuous values" in found.remarks[0]
+
+
+def test_independent_draws_in_a_chain_do_not_multiply():
+    subtrees = {
+        f"s{at}": draw(
+            "uniform(0, 1)",
+            decision=f"d{at}",
+            options={"take": {"payoff": "x"}, "pass": {"then": f"s{at + 1}"}},
+        )
+        for at in range(15)
+    }
+    found = solve({"then": "s0"}, subtrees=subtrees | {"s15": {"payoff": 0}})
+    value = 0
+    for _ in range(15):
+        value = (1 + value**2) / 2
+    assert (found.value, found.spread.mean) == pytest.approx((value, value))
+
+
+def test_utility_over_a_continuous_total():
+    tree = draw("normal(10, 4)", payoff="x")
+    assert solve(tree, utility={"risk_tolerance": 8}).value == pytest.approx(9)
+    tree = draw("lognormal(1, 0.5)", "y", payoff="y", **bet(0))
+    assert solve(tree, utility="log(x)").value == pytest.approx(math.e)
+
+
+def test_points_overrides_the_refinement():
+    assert len(solve(draw("normal(0, 1)", payoff="x", points=3)).profile) == 3
+
+
+def test_too_many_points_together_are_refused():
+    inner = draw("normal(0, 1)", "y", points=10**5, payoff="x * y")
+    message = refusal("solve", {"tree": draw("normal(0, 1)", points=10**5, then=inner)})
+    assert "too many numbers at one node of a tree" in message
+
+
+def test_a_mean_that_does_not_exist_is_refused():
+    assert "does not exist" in refusal("solve", {"tree": draw("pareto(1, 0.9)", payoff="x")})
+
+
+def test_a_batch_and_the_best_fixed_threshold():
+    tree = api.load({"parameters": {"m": 0}, "tree": draw("normal(0, 1)", **bet("x + m"))})
+    fixed = {"m": np.array([-1.0, 0.0, 2.5])}
+    assert -fold(tree, fixed).loss == pytest.approx([excess(m, 1) for m in fixed["m"]], rel=1e-3)
+    pooled = fold(tree, fixed, (), Chooser(pooled=True))
+    assert -pooled.loss.mean() == pytest.approx(excess(0.5, 1), rel=1e-3)
