@@ -1,0 +1,218 @@
+"""What a regression adds to its posterior: the fit, the subsets and further predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.decide.engine import Request
+from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.decide.statistical.result import Evidence
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.regression.posterior import Linear
+from bayesdec_cli.infer.regression.squares import Squares
+from bayesdec_cli.infer.training import jackknife_error, shares
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.base import special
+from bayesdec_cli.model.expression import Call, degree
+from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.regression import MEAN_RESPONSE, Regression
+
+if TYPE_CHECKING:
+    from bayesdec_cli.infer.regression.selection import Selection
+
+
+@dataclass
+class LeastSquares:
+    """The classical figures. (beta - b)' X'X (beta - b) <= `joint_bound` holds the level."""
+
+    df: int
+    residual_sum_of_squares: float
+    residual_sd: float
+    r_squared: float
+    joint_bound: float
+    standard_errors: dict[str, float]
+    p_values: dict[str, float]
+
+
+@dataclass
+class Spread:
+    mean: float
+    sd: float
+    median: float
+    equal_tail: list[float]
+
+
+@dataclass
+class Prediction:
+    at: dict[str, float]
+    categories: dict[str, str]
+    mean_response: Spread
+    next: Spread
+
+
+@dataclass(kw_only=True, eq=False)
+class Fit(Part):
+    """`left_out` numbers the data's rows, from 1, that have an empty cell."""
+
+    view = "regression"
+
+    rows_used: int
+    left_out_count: int
+    left_out: list[int]
+    least_squares: LeastSquares | None = field(metadata=OPTIONAL)
+    predictions: list[Prediction] | None = field(metadata=OPTIONAL)
+    linear: Linear = field(metadata=HIDDEN, repr=False)
+
+
+@dataclass
+class Subset:
+    """`bayes_factor` is the full model's over this one; `p_value` is that of their F test."""
+
+    predictors: list[str]
+    probability: float
+    probability_error: float | None = field(metadata=OPTIONAL)
+    bayes_factor: dict[str, float]
+    log_bayes_factor: dict[str, float]
+    p_value: float
+
+
+@dataclass(kw_only=True, eq=False)
+class Subsets(Part):
+    """`models` are the most probable ones; `ranking` and the arrays beside it hold them all."""
+
+    view = "subsets"
+
+    model_count: int
+    training_samples: int
+    training_size: int
+    training_drawn: bool
+    inclusion: dict[str, float]
+    inclusion_error: dict[str, float] | None = field(metadata=OPTIONAL)
+    models: list[Subset]
+    models_complete: bool
+    selection: "Selection" = field(metadata=HIDDEN, repr=False)
+    ranking: Array = field(metadata=HIDDEN, repr=False)
+    p_values: Array = field(metadata=HIDDEN, repr=False)
+
+
+def parts(problem: Regression, posterior: Linear, request: Request) -> Iterator[Part]:
+    fits = posterior.fits
+    if fits.selection and fits.squares:
+        yield _subsets(problem, fits.selection, fits.squares, request.rows)
+    plain = fits.squares and not fits.selection
+    yield Fit(
+        rows_used=len(next(iter(problem.columns.values()))),
+        left_out_count=len(problem.left_out),
+        left_out=problem.left_out[: request.rows].tolist(),
+        least_squares=_least_squares(posterior, fits.squares) if fits.squares and plain else None,
+        predictions=list(_predictions(problem, posterior)) if problem.points else None,
+        linear=posterior,
+    )
+
+
+def _least_squares(posterior: Linear, fit: Squares) -> LeastSquares:
+    problem, count = posterior.problem, len(fit.triangle) - 1
+    df, residual = fit.rows - count, float(fit.triangle[-1, -1] ** 2)
+    centres, factors = posterior.fits.loadings(np.eye(count))
+    errors = np.linalg.norm(factors[0], axis=1) * (residual / df) ** 0.5
+    p_values = 2 * special().stdtr(df, -np.abs(centres[0] / errors))
+    return LeastSquares(
+        df,
+        residual,
+        (residual / df) ** 0.5,
+        1 - residual / float(np.square(fit.triangle[:, -1]).sum()),
+        count * residual / df * float(special().fdtri(count, df, problem.level)),
+        dict(zip(problem.terms, errors.tolist(), strict=True)),
+        dict(zip(problem.terms, p_values.tolist(), strict=True)),
+    )
+
+
+def _predictions(problem: Regression, posterior: Linear) -> Iterator[Prediction]:
+    tail = (1 - problem.level) / 2
+
+    def spread(marginal: Marginal) -> Spread:
+        low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
+        return Spread(float(marginal.mean), float(marginal.sd), median, [low, high])
+
+    cells = problem.point_cells(posterior.values)
+    for at in track(range(len(problem.points)), "Predicting"):
+        numbers, names = {}, {}
+        for name, column in cells.items():
+            if levels := problem.columns[name].levels:
+                names[name] = levels[int(column[at])]
+            else:
+                numbers[name] = float(column[at])
+        mean, new = (spread(posterior.response(posterior.points[at], n)) for n in (False, True))
+        yield Prediction(numbers, names, mean, new)
+
+
+def _f_test(fit: Squares, residual: Value, dropped: Value) -> Array:
+    """The p-value of a model with `dropped` fewer columns and that residual sum of squares."""
+    df, full = fit.rows - len(fit.triangle) + 1, fit.triangle[-1, -1] ** 2
+    dropped = np.maximum(dropped, 1)
+    return special().fdtrc(dropped, df, np.maximum(residual / full - 1, 0) * df / dropped)
+
+
+def _subsets(problem: Regression, found: "Selection", fit: Squares, rows: int | None) -> Subsets:
+    names = [predictor.name for predictor in problem.predictors]
+    factors, holds = found.factors, found.holds
+    ranking = np.argsort(factors.logs.arithmetic, kind="stable")
+    p_values = _f_test(fit, factors.residuals, found.columns[-1] - found.columns)
+    p_values[-1] = np.nan
+    errors = inclusion_error = None
+    if factors.drawn:
+        again = shares(-factors.logs.jackknife)
+        errors = jackknife_error(again)
+        inclusion_error = dict(zip(names, jackknife_error(holds.T @ again).tolist(), strict=True))
+    models = [
+        Subset(
+            [name for name, held in zip(names, holds[at], strict=True) if held],
+            float(found.probabilities[at]),
+            None if errors is None else float(errors[at]),
+            *factors.logs.named(at),
+            float(p_values[at]),
+        )
+        for at in ranking[:rows]
+    ]
+    inclusion = np.minimum(found.probabilities @ holds, 1)
+    return Subsets(
+        model_count=len(ranking),
+        training_samples=factors.training_samples,
+        training_size=len(fit.triangle),
+        training_drawn=factors.drawn,
+        inclusion=dict(zip(names, inclusion.tolist(), strict=True)),
+        inclusion_error=inclusion_error,
+        models=models,
+        models_complete=len(models) == len(ranking),
+        selection=found,
+        ranking=ranking,
+        p_values=p_values,
+    )
+
+
+def beside_test(
+    problem: Regression, posterior: Linear, values: Values, evidence: Evidence
+) -> Evidence:
+    """The p-value of the F test of a point null, or of the t test of a one-sided one."""
+    test = problem.test
+    assert test is not None
+    if posterior.fits.squares is None or posterior.fits.selection:
+        return evidence
+    if test.point and test.h1 is None:
+        from bayesdec_cli.infer.regression.nulls import restricted
+
+        fit, _ = restricted(problem, problem.table(values), test.point, values)
+        residual = np.square(fit.triangle[-1 - len(test.point) :, -1]).sum()
+        return replace(evidence, p_value=float(_f_test(fit, residual, len(test.point))))
+    linear: Sequence[str] = [*problem.terms, MEAN_RESPONSE]
+    claim = test.h0.term
+    one_sided = (
+        isinstance(claim, Call)
+        and claim.name in ("<", "<=", ">", ">=")
+        and test.h0.names.intersection(problem.unknowns) <= set(linear)
+        and all(degree(side, linear) <= 1 for side in claim.arguments)
+    )
+    # Under this prior the two are the same number.
+    return replace(evidence, p_value=evidence.p_h0) if one_sided and not test.h1 else evidence

@@ -1,0 +1,98 @@
+"""A power of the response that makes the linear model fit (Box and Cox, 1964).
+
+With g the geometric mean of y, the model holds for
+
+    z = g + g ((y / g)^lambda - 1) / lambda
+
+which is y itself at lambda = 1 and keeps y's unit and slope near g at any other, so coefficients
+can be averaged over lambda. With the prior 1 / sigma^(k + 1) and S the residual sum of squares of
+z, p(lambda | y) ∝ S^(-n / 2).
+"""
+
+import numpy as np
+
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.marginals.mixture import Mixture
+from bayesdec_cli.infer.regression.fits import Fits, rule_for
+from bayesdec_cli.infer.regression.squares import squares_of
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.distributions.real import StudentT
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.numerics import find_peak, log_sum
+from bayesdec_cli.model.regression import Regression
+
+_AT_ONCE = 500_000
+
+
+def transformed(logs: Array, power: Value) -> Array:
+    """(y^power - 1) / power from log y."""
+    with np.errstate(all="ignore"):
+        return np.where(power == 0, logs, np.expm1(power * logs) / power)
+
+
+def box_cox_fit(problem: Regression, powers: tuple[float, float], table: Array) -> Fits:
+    y = table[:, -1].copy()
+    source = problem.source_of(problem.response)
+    source.require(y > 0, y, "above 0 for a Box-Cox transform")
+    middle = float(np.exp(np.log(y).mean()))
+    logs = np.log(y / middle)
+    # An exact fit of y itself is refused along with collinear predictors.
+    fit = squares_of(problem, table)
+    basis, triangle = np.linalg.qr(table[:, :-1])
+
+    def fitted(power: Array) -> tuple[Array, Array]:
+        """Q'z and S, for z / g - 1."""
+        found = []
+        for block in np.array_split(
+            power, 1 + min(len(power) - 1, power.size * len(y) // _AT_ONCE)
+        ):
+            z = transformed(logs, block[:, None])
+            inside = z @ basis
+            z -= inside @ basis.T
+            found.append((inside, np.einsum("ij,ij->i", z, z)))
+        return np.vstack([inside for inside, _ in found]), np.hstack([s for _, s in found])
+
+    def log_density(power: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return -len(y) / 2 * np.log(fitted(power.ravel())[1]).reshape(power.shape)
+
+    peak = find_peak(log_density, *powers, rounds=7).reshape(1)
+    if fitted(peak)[1] < 1e-10 * np.square(transformed(logs, peak)).sum():
+        message = f"a power of '{problem.response.text}' follows exactly from the predictors"
+        raise ProblemError(message, problem.response.place, "without scatter there is no posterior")
+    width = min(1 / np.sqrt(logs @ logs), np.ptp(powers) / 8)
+    inner = np.clip(peak[0], powers[0] + width / 4, powers[1] - width / 4)
+    marginal = Density(log_density, *powers, peaks=[(inner, width)])
+    lambdas, weights = rule_for(marginal)
+    inside, squares = fitted(lambdas)
+    root = np.linalg.inv(triangle)
+    return Fits(
+        weights,
+        np.full(len(weights), float(len(y))),
+        middle * np.sqrt(squares / len(y)),
+        middle * inside @ root.T,
+        root[None],
+        np.ones((len(weights), 1)),
+        np.append(fit.shift[:-1], middle),
+        lambdas=lambdas,
+        lambda_marginal=marginal,
+        middle=middle,
+    )
+
+
+def response_marginal(fits: Fits, centre: Array, scale: Array) -> Marginal:
+    """Of y, where z has that `centre` and `scale` in each part, given that some y has that z."""
+    powers, middle = fits.lambdas, fits.middle
+    assert powers is not None
+    assert middle is not None
+    parts = StudentT(fits.df, centre / middle - 1, scale / middle)
+
+    def log_density(y: Array) -> Array:
+        logs = np.log(y / middle)[:, None]
+        found = parts.logpdf(transformed(logs, powers)) + (powers - 1) * logs
+        return log_sum(found + np.log(fits.weights), 1)
+
+    marks = Mixture(fits.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))
+    hints = fits.restored(middle * (1 + marks), fits.weights.argmax())
+    return Density(log_density, 0, hints=[middle, *hints[hints > 0]])

@@ -1,0 +1,108 @@
+"""Posteriors of a regression's coefficients, each a finite mixture of multivariate t's."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.infer.regression.squares import Squares
+from bayesdec_cli.model.arrays import Array
+
+if TYPE_CHECKING:
+    from bayesdec_cli.infer.marginals.base import Marginal
+    from bayesdec_cli.infer.regression.selection import Selection
+
+_TAIL = np.array([1e-11, 1e-8, 1e-5, 1e-3, 0.02, 0.15])
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """In each part, sigma^2 = df scale^2 / chi-square(df), and given sigma
+
+        coefficients = centre + sigma root (stretch * z),   z standard normal
+
+    for columns lessened by `shift`. `root` is [part, coefficient, z], or one for all parts.
+    `df` is infinite where sigma is known. Where the parts are values of an unknown lambda,
+    `lambdas` lists them and `lambda_marginal` is its posterior. `squares` is the least-squares
+    fit of the whole model, and `middle` the geometric mean of a transformed response.
+    """
+
+    weights: Array
+    df: Array
+    scale: Array
+    centre: Array
+    root: Array
+    stretch: Array
+    shift: Array
+    squares: Squares | None = None
+    selection: "Selection | None" = None
+    lambdas: Array | None = None
+    lambda_marginal: "Marginal | None" = None
+    middle: float | None = None
+
+    def loadings(self, rows: Array) -> tuple[Array, Array]:
+        """`rows` @ coefficients: its centres [part, row], and its factors on sigma z [.., z]."""
+        moved = rows - rows[:, :1] * self.shift[:-1]
+        centre = self.centre @ moved.T + rows[:, 0] * self.shift[-1]
+        return centre, moved @ self.root * self.stretch[:, None]
+
+    def along(self, row: Array, noise: float = 0) -> tuple[Array, Array]:
+        """Each part's centre and scale for `row` @ coefficients + `noise` times a new error."""
+        centre, factors = self.loadings(row[None])
+        return centre[:, 0], self.scale * np.hypot(np.linalg.norm(factors[:, 0], axis=1), noise)
+
+    def draw(self, rows: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Draws of the part, of sigma, and of `rows` @ coefficients [row, draw]."""
+        part = np.sort(rng.choice(len(self.weights), count, p=self.weights))
+        sigma = self.scale[part]
+        if np.isfinite(self.df[0]):
+            sigma = sigma * np.sqrt(self.df[part] / rng.chisquare(self.df[part]))
+        centres, factors = self.loadings(rows)
+        # No more normal draws are needed than there are rows.
+        factors = np.linalg.qr(factors.transpose(0, 2, 1), mode="r")
+        z = rng.standard_normal((count, factors.shape[1]))
+        starts = np.flatnonzero(np.diff(part, prepend=-1))
+        blocks = zip(np.split(z, starts[1:]), part[starts], strict=True)
+        sums = centres[part].T + sigma * np.vstack([block @ factors[at] for block, at in blocks]).T
+        order = rng.permutation(count)
+        return part[order], sigma[order], sums[:, order]
+
+    def restored(self, z: Array, part: Array | np.intp) -> Array:
+        """The response from its transform, if it has one; NaN where no response has that z."""
+        if self.lambdas is None or self.middle is None:
+            return z
+        power = self.lambdas[part]
+        with np.errstate(all="ignore"):
+            return self.middle * np.exp(np.log1p(power * (z / self.middle - 1)) / power)
+
+
+def plain_fit(fit: Squares) -> Fits:
+    return subset_fits(fit, np.ones(1), np.ones((1, len(fit.triangle) - 1), dtype=bool))
+
+
+def subset_fits(fit: Squares, weights: Array, holds: Array) -> Fits:
+    """A part for each subset of the columns, which `holds` [part, column] marks."""
+    count, width = holds.shape
+    sizes = holds.sum(axis=1)
+    scale, centre, root = np.empty(count), np.zeros((count, width)), np.zeros((count, width, width))
+    for size in set(sizes.tolist()):
+        parts = np.flatnonzero(sizes == size)[:, None]
+        held = np.nonzero(holds[parts[:, 0]])[1].reshape(len(parts), size)
+        columns = np.column_stack([held, np.full(len(parts), width)])
+        triangles = np.linalg.qr(fit.triangle.T[columns].transpose(0, 2, 1), mode="r")
+        inverse = np.linalg.inv(triangles[:, :size, :size])
+        root[parts, held, :size] = inverse
+        centre[parts, held] = (inverse @ triangles[:, :size, size:])[..., 0]
+        scale[parts[:, 0]] = np.abs(triangles[:, size, size]) / np.sqrt(fit.rows - size)
+    df = (fit.rows - sizes).astype(float)
+    return Fits(weights, df, scale, centre, root, np.ones((count, 1)), fit.shift, fit)
+
+
+def rule_for(marginal: "Marginal") -> tuple[Array, Array]:
+    """Points and weights that stand for a smooth marginal: Gauss's rule between its quantiles."""
+    edges = marginal.quantile(np.concatenate([_TAIL, [0.5], 1 - _TAIL[::-1]]))
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+    widths = np.diff(edges)[:, None]
+    points = (edges[:-1, None] + widths * (nodes + 1) / 2).ravel()
+    weights = (widths * weights).ravel() * np.exp(marginal.log_density(points))
+    return points, weights / weights.sum()

@@ -1,0 +1,58 @@
+"""A point null about coefficients, as the smaller linear model that it leaves."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayesdec_cli.infer.regression.selection import in_order
+from bayesdec_cli.infer.regression.squares import Squares, centre, columns_of, least_squares
+from bayesdec_cli.infer.regression.subsets import Factors, intrinsic_factors
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Expression, degree
+from bayesdec_cli.model.regression import INTERCEPT, Regression
+
+
+def null_factor(
+    problem: Regression, point: Mapping[str, Expression], values: Values, seed: int
+) -> Factors:
+    """Subset 0 is the null, and subset 1 the whole model."""
+    table = in_order(problem.table(values), list(problem.terms))
+    fit, table = restricted(problem, table, point, values)
+    return intrinsic_factors(fit, table, [len(point)], seed, problem.block)
+
+
+def restricted(
+    problem: Regression, table: Array, point: Mapping[str, Expression], values: Values
+) -> tuple[Squares, Array]:
+    """The same model, written so that the null makes its last coefficients 0."""
+    names = list(problem.terms)
+    free = [name for name in names if name not in point]
+    for name, value in point.items():
+        _check(problem, name, value, free)
+        tested = table[:, names.index(name)]
+        zero = {**values, **dict.fromkeys(free, 0.0)}
+        table[:, -1] -= value(zero) * tested
+        for other in value.names.intersection(free):
+            table[:, names.index(other)] += (value(zero | {other: 1.0}) - value(zero)) * tested
+    order = [*map(names.index, (*free, *point)), -1]
+    table = np.ascontiguousarray(table[:, order])
+    plain = all(INTERCEPT not in (name, *value.names) for name, value in point.items())
+    shift, columns = centre(table, problem.intercept and plain), columns_of(problem)
+    return least_squares(table, shift, [columns[at] for at in order]), table
+
+
+def _check(problem: Regression, name: str, value: Expression, free: list[str]) -> None:
+    if problem.optional is not None:
+        hint = "under 'select', test a predictor that may be left out against 0"
+    elif problem.ridge or problem.box_cox:
+        hint = "test a region, such as an interval, or leave out 'shrink' and 'transform'"
+    elif (
+        name not in problem.terms
+        or not value.names.intersection(problem.unknowns) <= set(free)
+        or degree(value.term, free) > 1
+    ):
+        hint = "a point null sets coefficients to numbers or to sums of others; or test a region"
+    else:
+        return
+    raise ProblemError(f"'{value.text}' has no Bayes factor in this model", value.place, hint)

@@ -1,0 +1,167 @@
+"""A regression's beliefs about its coefficients, its errors and a new case."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesdec_cli.infer.joint import Joint
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.sample import Atoms, listed
+from bayesdec_cli.infer.posterior import Draws, Posterior
+from bayesdec_cli.infer.regression.fits import Fits
+from bayesdec_cli.infer.regression.marginals import linear_marginal, spread_marginal
+from bayesdec_cli.infer.student import Student
+from bayesdec_cli.infer.training import jackknife_error
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.model.regression import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
+from bayesdec_cli.model.statistical import NEXT
+
+# Up to this many parts are each integrated over on their own.
+_FEW = 16
+
+
+class Linear(Posterior):
+    def __init__(
+        self, problem: Regression, values: Values, fits: Fits, method: str, seed: int
+    ) -> None:
+        self.problem, self.values, self.fits = problem, values, fits
+        self.method, self.seed = method, seed
+        self.names = tuple(name for name in problem.unknowns if name != NEXT)
+        self.predicts = bool(problem.points)
+        self._index = {name: at for at, name in enumerate(problem.terms)}
+        self._marginals: dict[str, Marginal] = {}
+
+    @cached_property
+    def points(self) -> Array:
+        """The design's rows at the points of prediction."""
+        return self.problem.design(self.problem.point_cells(self.values), self.values)
+
+    def _row(self, name: str) -> Array:
+        """The weights that make `name` from the coefficients."""
+        if name in self._index:
+            return (np.arange(len(self._index)) == self._index[name]).astype(float)
+        return self.points[0]
+
+    def _linear(self, names: Sequence[str]) -> bool:
+        responses = () if self.problem.box_cox else (MEAN_RESPONSE, NEXT)
+        return all(name in self._index or name in responses for name in names)
+
+    def response(self, row: Array, new: bool) -> Marginal:
+        """Of the mean response at a row of the design, or of a `new` observation there."""
+        if self.problem.box_cox:
+            from bayesdec_cli.infer.regression.boxcox import response_marginal
+
+            return response_marginal(self.fits, *self.fits.along(row, new))
+        return linear_marginal(self.fits, *self.fits.along(row, new))
+
+    def marginal(self, name: str) -> Marginal:
+        if name not in self._marginals:
+            if name in self._index:
+                found = linear_marginal(self.fits, *self.fits.along(self._row(name)))
+            elif name in (MEAN_RESPONSE, NEXT):
+                found = self.response(self.points[0], name == NEXT)
+            elif name == LAMBDA:
+                assert self.fits.lambda_marginal is not None
+                found = self.fits.lambda_marginal
+            else:
+                found = spread_marginal(self.fits, squared=name != SIGMA)
+            self._marginals[name] = found
+        return self._marginals[name]
+
+    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+        if not self._linear(list(weights)):
+            return None
+        row = np.array(list(weights.values())) @ [self._row(name) for name in weights]
+        return linear_marginal(self.fits, *self.fits.along(row, weights.get(NEXT, 0.0)))
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        fits = self.fits
+        if not self._linear(names) or len(fits.weights) > _FEW:
+            return None
+        centres, factors = fits.loadings(np.array([self._row(name) for name in names]))
+        noise = np.diag([float(name == NEXT) for name in names])
+        pieces: list[Joint] = []
+        for at, weight in enumerate(fits.weights):
+            scale = fits.scale[at] ** 2 * (factors[at] @ factors[at].T + noise)
+            own = Student(names, centres[at], scale, fits.df[at]).joint(names)
+            if own is None:
+                own = [listed(dict.fromkeys(names, np.zeros(1)), np.ones(1))]
+            pieces += [piece.weighted(np.log(weight)) for piece in own]
+        return pieces
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        fits = self.fits
+        sums = [name for name in names if name in self._index or name in (MEAN_RESPONSE, NEXT)]
+        rows = np.array([self._row(name) for name in sums]).reshape(-1, len(self._index))
+        part, sigma, drawn = fits.draw(rows, count, rng)
+        found = {name: sigma if name == SIGMA else sigma**2 for name in names}
+        if fits.lambdas is not None and LAMBDA in found:
+            found[LAMBDA] = fits.lambdas[part]
+        found |= dict(zip(sums, drawn, strict=True))
+        if NEXT in found:
+            found[NEXT] = found[NEXT] + sigma * rng.standard_normal(count)
+        for name in {MEAN_RESPONSE, NEXT} & found.keys():
+            found[name] = fits.restored(found[name], part)
+        possible = np.isfinite(list(found.values())).all(axis=0)
+        return Draws({name: column[possible] for name, column in found.items()})
+
+    def bands(self, rows: Array, count: int = 20_000) -> tuple[Array, Array]:
+        """For a picture, by simulation: the lower end, median and upper end [3, row] of the mean
+        response and of a new observation."""
+        rng = np.random.default_rng(self.seed)
+        part, sigma, means = self.fits.draw(rows, count, rng)
+        tail = (1 - self.problem.level) / 2
+        mean, new = (
+            np.nanquantile(self.fits.restored(z, part), [tail, 0.5, 1 - tail], axis=1)
+            for z in (means, means + sigma * rng.standard_normal(count))
+        )
+        return mean, new
+
+    def fitted(self) -> tuple[Array, Array]:
+        """Each row's response, and the fit to it: under a transform, by the likeliest power."""
+        fits, table = self.fits, self.problem.table(self.values)
+        rows = table[:, :-1] - fits.shift[:-1]
+        if fits.lambda_marginal is None or fits.lambdas is None or fits.middle is None:
+            return table[:, -1], rows @ (fits.weights @ fits.centre) + fits.shift[-1]
+        best = fits.lambda_marginal.log_density(fits.lambdas).argmax()
+        return table[:, -1], fits.restored(rows @ fits.centre[best] + fits.shift[-1], best)
+
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        """Only the chance that a predictor is left out is known before the data."""
+        problem, test = self.problem, self.problem.test
+        if not problem.optional or test is None or test.h1 or len(names) != 1:
+            return None
+        value = test.point.get(names[0])
+        if value is None or value.names or value({}) or not self.marginal(names[0]).spikes():
+            return None
+        return _EvenOdds(names[0])
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        from bayesdec_cli.infer.regression.nulls import null_factor
+
+        factors = null_factor(self.problem, point, values, self.seed)
+        remark = (
+            "As the priors are improper, the Bayes factor is the arithmetic intrinsic one, over "
+            f"{factors.training_samples:,} training samples"
+        )
+        if factors.drawn:
+            error = float(jackknife_error(factors.logs.jackknife[0]))
+            self.error = {"seed": self.seed, "log_bayes_factor": error}
+            remark += f" drawn at random; its standard error is {error:.1%}"
+        self.remarks = [f"{remark}."]
+        return -float(factors.logs.arithmetic[0])
+
+
+class _EvenOdds(Posterior):
+    """A coefficient that is as likely to be 0 as not."""
+
+    def __init__(self, name: str) -> None:
+        self.names = (name,)
+
+    def marginal(self, name: str) -> Marginal:
+        return Atoms(np.array([0.0, 1.0]))
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        return Draws({name: self.marginal(name).draw(count, rng) for name in names})

@@ -1,0 +1,53 @@
+"""The probability of each subset of the predictors, and the average over them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.regression.fits import Fits, subset_fits
+from bayesdec_cli.infer.regression.squares import squares_of
+from bayesdec_cli.infer.regression.subsets import Factors, intrinsic_factors
+from bayesdec_cli.infer.training import shares
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.regression import Regression
+
+# Subsets that hold no more than this together are left out of the average.
+_NEGLIGIBLE = 1e-12
+
+
+class Selection(NamedTuple):
+    """`holds` is [subset, predictor], and `columns` counts each subset's coefficients."""
+
+    holds: Array
+    columns: Array
+    probabilities: Array
+    factors: Factors
+
+
+def in_order(table: Array, names: Sequence[str]) -> Array:
+    """The rows sorted by the response, then by columns by name: no order in the file matters."""
+    order = np.argsort(table[:, -1])
+    if (np.diff(table[order, -1]) == 0).any():
+        by_name = sorted(range(len(names)), key=names.__getitem__, reverse=True)
+        order = np.lexsort([table[:, at] for at in (*by_name, -1)])
+    return table[order]
+
+
+def averaged_fit(problem: Regression, optional: int, table: Array, seed: int) -> Fits:
+    """Every subset is as likely as any other before the data."""
+    table = in_order(table, list(problem.terms))
+    fit = squares_of(problem, table)
+    widths = [len(predictor.columns) for predictor in problem.predictors]
+    kept = len(widths) - optional
+    factors = intrinsic_factors(fit, table, widths[kept:], seed, problem.block)
+    probabilities = shares(-factors.logs.arithmetic)
+    holds = np.ones((1 << optional, len(widths)), dtype=bool)
+    holds[:, kept:] = np.arange(1 << optional)[:, None] >> np.arange(optional) & 1
+    columns = np.repeat(holds, widths, axis=1)
+    columns = np.pad(columns, ((0, 0), (int(problem.intercept), 0)), constant_values=True)
+    order = np.argsort(probabilities, kind="stable")
+    order = order[np.cumsum(probabilities[order]) > _NEGLIGIBLE][::-1]
+    fits = subset_fits(fit, probabilities[order] / probabilities[order].sum(), columns[order])
+    return replace(fits, selection=Selection(holds, columns.sum(axis=1), probabilities, factors))

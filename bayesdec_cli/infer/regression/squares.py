@@ -1,0 +1,98 @@
+"""Least squares by QR, and the names of the columns that make it impossible."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Place, ProblemError, listing
+from bayesdec_cli.model.regression import INTERCEPT, Regression
+
+_ROUNDING = 200 * np.finfo(float).eps
+
+
+class Squares(NamedTuple):
+    """`triangle` is R in [X y] = QR, where each column was first lessened by its `shift`.
+
+    `noise` is the share of each of its diagonal entries that rounding could account for.
+    """
+
+    triangle: Array
+    shift: Array
+    rows: int
+    noise: Array
+
+
+def centre(table: Array, intercept: bool) -> Array:
+    """Subtract, in place, the means that an intercept absorbs, and give them."""
+    shift = table.mean(axis=0) if intercept else np.zeros(table.shape[1])
+    shift[0] = 0
+    table -= shift
+    return shift
+
+
+def triangle_of(table: Array) -> Array:
+    """The square R of table = QR. A tall table goes by blocks, which fit the processor's cache."""
+    width = table.shape[1]
+    block = max(512, 8 * width)
+    while len(table) > 2 * block:
+        whole = len(table) - len(table) % block
+        tops = np.linalg.qr(table[:whole].reshape(-1, block, width), mode="r")
+        table = np.concatenate([tops.reshape(-1, width), table[whole:]])
+    triangle = np.linalg.qr(table, mode="r")
+    return np.pad(triangle, ((0, width - len(triangle)), (0, 0)))
+
+
+def squares_of(problem: Regression, table: Array) -> Squares:
+    """Factor the problem's [X y], which is centred in place."""
+    return least_squares(table, centre(table, problem.intercept), columns_of(problem))
+
+
+def columns_of(problem: Regression) -> list[tuple[str, Place | None]]:
+    """The name and place of each column of [X y]."""
+    named = [*problem.terms.items(), (problem.response.text, problem.response)]
+    return [(name, term.place) for name, term in named]
+
+
+def least_squares(
+    table: Array, shift: Array, columns: Sequence[tuple[str, Place | None]]
+) -> Squares:
+    """Factor a centred [X y]; refuse it where a column, y included, follows from the others."""
+    rows, count = len(table), len(columns) - 1
+    if rows <= count:
+        raise ProblemError(
+            f"{rows} row{'s are' if rows > 1 else ' is'} too few for {count} "
+            f"coefficient{'s' * (count > 1)} and the size of the errors",
+            columns[-1][1],
+            "drop predictors, or use 'shrink: ridge'",
+        )
+    triangle = triangle_of(table)
+    sizes = np.hypot(np.linalg.norm(triangle, axis=0), shift * np.sqrt(rows))
+    # Column j of the inverse is the combination of columns that leaves only its new direction.
+    scaled = triangle / np.where(sizes > 0, sizes, 1)
+    np.fill_diagonal(scaled, np.where(np.abs(scaled.diagonal()) > 1e-30, scaled.diagonal(), 1e-30))
+    lost = np.abs(scaled.diagonal()) < _ROUNDING
+    known = int(lost.argmax()) + 1 if lost.any() else len(scaled)
+    parts = np.abs(np.linalg.inv(scaled[:known, :known]))
+    noise = _ROUNDING * parts.sum(axis=0)
+    if (noise >= 1).any():
+        at = int((noise >= 1).argmax())
+        involved = np.flatnonzero(parts[:at, at] > 1e-7 * parts[: at + 1, at].max())
+        others = [columns[other][0] for other in involved if columns[other][0] != INTERCEPT]
+        if np.linalg.norm(triangle[:, at]) <= _ROUNDING * sizes[at]:
+            others = []
+        raise redundant(*columns[at], others, at == count)
+    return Squares(triangle, shift, rows, noise)
+
+
+def redundant(name: str, place: Place | None, others: list[str], response: bool) -> ProblemError:
+    quoted = listing(f"'{other}'" for other in others)
+    cause = f"follows exactly from {quoted}" if others else "is the same in every row"
+    if response:
+        hint = "without any scatter, the size of the errors has no posterior"
+        return ProblemError(f"the response '{name}' {cause}", place, hint)
+    if others:
+        hint = "leave one of them out, or use 'shrink: ridge'"
+        return ProblemError(f"the predictors are collinear: '{name}' {cause}", place, hint)
+    return ProblemError(f"the predictor '{name}' {cause}", place, "leave it out")

@@ -1,0 +1,86 @@
+"""Training samples, and the averages over them that make intrinsic Bayes factors.
+
+Berger and Pericchi (1996): where priors are improper, the ratio of two marginal likelihoods
+m_j(x) / m_i(x) is corrected by an average of c = m_i(t) / m_j(t) over the smallest parts t of the
+data that make every posterior proper. The priors' arbitrary constants cancel.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+
+# Drawn samples are split into this many blocks, each left out in turn to measure the error.
+BLOCKS = 20
+AVERAGES = ("arithmetic", "geometric", "median")
+
+
+class Averages(NamedTuple):
+    """Logs of averages of c [...]; `jackknife` [..., block] is `arithmetic` without each block."""
+
+    arithmetic: Array
+    geometric: Array
+    median: Array
+    jackknife: Array
+
+    def named(self, at: int) -> tuple[dict[str, float], dict[str, float]]:
+        """The three averages at an index, and their logs."""
+        logs = {name: float(getattr(self, name)[at]) for name in AVERAGES}
+        return {name: unlogged(log) for name, log in logs.items()}, logs
+
+
+def unlogged(log: float) -> float:
+    return math.exp(log) if log < 709 else math.inf
+
+
+def every_sample(rows: int, size: int) -> Array:
+    """Every set of `size` among `rows` indices: [sample, size]."""
+    found = np.arange(rows - size + 1)[:, None]
+    for taken in range(1, size):
+        counts = rows - size + taken - found[:, -1]
+        found = np.repeat(found, counts, axis=0)
+        steps = np.arange(len(found)) - np.repeat(np.cumsum(counts) - counts, counts)
+        found = np.column_stack([found, found[:, -1] + 1 + steps])
+    return found
+
+
+def drawn_samples(rows: int, size: int, count: int, random: np.random.Generator) -> Array:
+    """`count` independent sets of `size` among `rows` indices, by Floyd's algorithm."""
+    found = np.empty((size, count), dtype=np.intp)
+    for taken, last in enumerate(range(rows - size, rows)):
+        pick = random.integers(last + 1, size=count)
+        found[taken] = np.where((found[:taken] == pick).any(axis=0), last, pick)
+    return found.T
+
+
+def averages(log_c: Array) -> Averages:
+    """Over the last axis of `log_c`, which is overwritten."""
+    count = log_c.shape[-1]
+    top = log_c.max(axis=-1, keepdims=True)
+    edges = np.linspace(0, count, min(BLOCKS, count) + 1).astype(int)
+    sums = np.add.reduceat(np.exp(log_c - top), edges[:-1], axis=-1)
+    total = sums.sum(axis=-1, keepdims=True)
+    others = np.maximum(total - sums, 1e-16) / np.maximum(count - np.diff(edges), 1)
+    geometric = log_c.mean(axis=-1)
+    log_c.partition(count // 2, axis=-1)
+    above = log_c[..., count // 2]
+    below = above if count % 2 else log_c[..., : count // 2].max(axis=-1)
+    return Averages(
+        (top + np.log(total / count))[..., 0],
+        geometric,
+        np.logaddexp(below, above) - math.log(2),
+        top + np.log(others),
+    )
+
+
+def shares(log_weights: Array) -> Array:
+    """Weights from their logs, adding up to one along the first axis."""
+    weights = np.exp(log_weights - log_weights.max(axis=0))
+    return weights / weights.sum(axis=0)
+
+
+def jackknife_error(estimates: Array) -> Array:
+    """The standard error of an estimate, from its values [..., block] without each block."""
+    return np.sqrt((estimates.shape[-1] - 1) * estimates.var(axis=-1))

@@ -1,0 +1,165 @@
+"""A normal linear model of one column of the data on others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.errors import Limit, Place, ProblemError
+from bayesdec_cli.model.expression import Expression, Number, evaluate, first_where, names_of
+from bayesdec_cli.model.statistical import Statistical
+
+COEFFICIENTS = Limit("coefficients in a regression", 2_000)
+CELLS = Limit("rows times coefficients in a regression", 200_000_000)
+SUBSETS = Limit("subsets of predictors to compare", 65_536)
+
+INTERCEPT, SIGMA, VARIANCE, LAMBDA = "intercept", "sigma", "variance", "lambda"
+MEAN_RESPONSE = "mean_response"
+
+
+class Predictor(NamedTuple):
+    """Its columns of the design, by the name of their coefficients: several for a category."""
+
+    name: str
+    columns: Mapping[str, Expression]
+    place: Place
+
+
+def columns_behind(predictors: Sequence[Predictor], data: Mapping[str, Column]) -> tuple[str, ...]:
+    """The columns of the data that the predictors are made from."""
+    owner = {f"{name}.{level}": name for name in data for level in data[name].levels or ()}
+    terms = (term for predictor in predictors for term in predictor.columns.values())
+    names = (owner.get(name, name) for term in terms for name in sorted(term.names))
+    return tuple(dict.fromkeys(name for name in names if name in data))
+
+
+class Ridge(NamedTuple):
+    """Coefficients are normal about zero, or about their own mean, with sd tau.
+
+    `penalty` is lambda = sigma^2 / tau^2. Without it or `tau` it is unknown, as `sigma` may be.
+    """
+
+    penalty: Number | None
+    tau: Number | None
+    sigma: Number | None
+    toward_mean: bool
+    standardize: bool
+    place: Place
+
+    @property
+    def estimated(self) -> bool:
+        return self.penalty is None and self.tau is None
+
+    @property
+    def numbers(self) -> dict[str, Number]:
+        given = {LAMBDA: self.penalty, "tau": self.tau, SIGMA: self.sigma}
+        return {key: number for key, number in given.items() if number is not None}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Regression(Statistical):
+    """Expressions name `columns`, and `column.level`, which is 1 in the rows of that level.
+
+    `points` are where to predict, with a category as the index of its level; `next` is at the
+    first. Each subset of the last `optional` predictors is a model; it is None without selection.
+    `box_cox` bounds the power. `left_out` numbers the rows that have an empty cell.
+    """
+
+    kind = "regression"
+
+    response: Expression
+    predictors: Sequence[Predictor]
+    columns: Mapping[str, Column]
+    intercept: bool
+    points: Sequence[Mapping[str, Number]]
+    optional: int | None
+    box_cox: tuple[float, float] | None
+    ridge: Ridge | None
+    left_out: Array
+    block: Place
+
+    @cached_property
+    def terms(self) -> dict[str, Expression]:
+        """Each column of the design, by its coefficient."""
+        terms = {INTERCEPT: Expression(1.0, INTERCEPT, self.block)} if self.intercept else {}
+        return terms | {name: term for p in self.predictors for name, term in p.columns.items()}
+
+    @cached_property
+    def explaining(self) -> tuple[str, ...]:
+        return columns_behind(self.predictors, self.columns)
+
+    @property
+    def finds_lambda(self) -> bool:
+        """Whether a power or a penalty is among the unknowns."""
+        return bool(self.box_cox or (self.ridge and self.ridge.estimated))
+
+    @cached_property
+    def fit_inputs(self) -> frozenset[str]:
+        """The parameters on which the coefficients depend."""
+        ridge = self.ridge.numbers.values() if self.ridge else ()
+        names = names_of(self.response, *self.terms.values(), *ridge)
+        names = names.union(*(column.names for column in self.columns.values()))
+        return frozenset(names & self.parameters.declared.keys())
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        at_points = names_of(*(number for point in self.points for number in point.values()))
+        return self.parameters.closure(self.fit_inputs | at_points)
+
+    def bind(self, fixed: Values) -> dict[str, Value]:
+        values = super().bind(fixed)
+        if self.ridge:
+            for key, number in self.ridge.numbers.items():
+                if (failed := np.less_equal(value := evaluate(number, values), 0)).any():
+                    message = f"'{key}' must be above 0, and is {first_where(failed, value):.7g}"
+                    raise ProblemError(message, self.ridge.place)
+        return values
+
+    def cells(self, values: Values) -> dict[str, Array]:
+        """The data's columns, at parameters that are plain numbers."""
+        return {name: column.bind(values)[:, 0] for name, column in self.columns.items()}
+
+    def table(self, values: Values) -> Array:
+        """The design with the response as its last column: [row, column]."""
+        known = self._named(self.cells(values), values)
+        terms = [*self.terms.values(), self.response]
+        table = np.empty((len(terms), len(next(iter(self.columns.values())))))
+        for cells, term in zip(table, terms, strict=True):
+            cells[:] = term.unchecked(known)
+            if not (finite := np.abs(cells) < 1e150).all():
+                at = int(finite.argmin())
+                raise ProblemError(
+                    f"'{term.text}' is {'not defined' if np.isnan(cells[at]) else 'too large'} "
+                    f"in row {self.source_of(term).rows[at] + 1} of the data",
+                    self.source_of(term).place(at),
+                )
+        return table.T
+
+    def design(self, cells: Values, values: Values) -> Array:
+        """The rows [point, coefficient] of the design at other values of the columns."""
+        known = self._named(cells, values)
+        shape = np.broadcast_shapes((1,), *map(np.shape, cells.values()))
+        return np.stack([np.broadcast_to(term(known), shape) for term in self.terms.values()], 1)
+
+    def point_cells(self, values: Values) -> dict[str, Array]:
+        """The columns' values at `points`."""
+        return {
+            name: np.array([evaluate(point[name], values) for point in self.points])
+            for name in self.points[0]
+        }
+
+    def source_of(self, term: Expression) -> Column:
+        """The first column that `term` is made from."""
+        named = (column for name, column in self.columns.items() if name in term.names)
+        return next(named, next(iter(self.columns.values())))
+
+    def _named(self, cells: Values, values: Values) -> dict[str, Value]:
+        known = {**values, **cells}
+        for name, codes in cells.items():
+            for at, level in enumerate(self.columns[name].levels or ()):
+                known[f"{name}.{level}"] = np.equal(codes, at).astype(float)
+        return known
