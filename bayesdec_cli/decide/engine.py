@@ -43,6 +43,7 @@ class Folded(NamedTuple):
     Where chance comes first or nothing is decided, there is one option, named "".
     `cost` and `effect` are [option, batch] too. `quantities` [batch] are other answers worth
     watching, by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
+    `log_evidence` [batch] is the log probability of the outcomes in `given`, if there are any.
     """
 
     options: tuple[str, ...]
@@ -52,6 +53,7 @@ class Folded(NamedTuple):
     cost: Array | None = None
     effect: Array | None = None
     quantities: Mapping[str, Array] | None = None
+    log_evidence: Array | None = None
 
 
 def solve(problem: Problem, request: Request) -> Result:

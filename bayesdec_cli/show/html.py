@@ -64,7 +64,8 @@ def _branch(branch: Branch, depth: int, taken: bool) -> str:
     if branch.more:
         inner += f'<li><div class="line">and {branch.more:,} more</div></li>'
     state = " open" if taken and depth < _OPEN_DEPTH else ""
-    return f'<li><details{state}><summary class="{kind}">{line}</summary><ul>{inner}</ul></details></li>'
+    summary = f'<summary class="{kind}">{line}</summary>'
+    return f"<li><details{state}>{summary}<ul>{inner}</ul></details></li>"
 
 
 def chart_html(chart: Chart) -> str:

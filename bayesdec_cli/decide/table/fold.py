@@ -102,8 +102,11 @@ def acting(attitude: Attitude, posterior: Array, loss: Array, spent: Array) -> A
 def fold(table: Table, fixed: Values, given: Given, chooser: Chooser) -> Folded:
     bound = table.bind(fixed)
     attitude = attitude_of(table, bound.values)
-    root = induct(table, bound, position(table, bound, given), attitude, chooser)[0]
+    start = position(table, bound, given)
+    root = induct(table, bound, start, attitude, chooser)[0]
     assert root.scores is not None
     losses = attitude.certain(root.scores[:, 0])
     choice = np.broadcast_to(root.choice[0], losses.shape[1:])
-    return Folded(tuple(option_names(table, root.level)), losses, choice, pick(choice, losses))
+    evidence = np.broadcast_to(normalised(start.log_joint)[1], choice.shape) if given else None
+    names = tuple(option_names(table, root.level))
+    return Folded(names, losses, choice, pick(choice, losses), log_evidence=evidence)

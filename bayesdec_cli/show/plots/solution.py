@@ -41,7 +41,7 @@ def _rows(branch: Branch) -> int:
 
 
 class _Tree:
-    """Each level has a column and each leaf a row, and every text is wrapped to stay in its cell."""
+    """Each level has a column and each leaf a row, and text is wrapped to stay in its cell."""
 
     def __init__(self, root: Branch) -> None:
         self.root = root
@@ -110,7 +110,7 @@ def _profile(solution: Solution, axes: "Axes") -> None:
     values = np.array([mass["value"] for mass in solution.profile])
     chances = np.array([mass["probability"] for mass in solution.profile])
     if len(values) <= _MOST_BARS:
-        axes.vlines(values, 0, chances, color=BLUE, linewidth=5)
+        axes.vlines(values, 0, chances, color=BLUE, linewidth=6 if len(values) < 10 else 2)
         axes.set_ylabel("Probability")
     else:
         below = np.cumsum(chances)
