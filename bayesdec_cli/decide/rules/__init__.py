@@ -1,0 +1,1 @@
+"""Rules judged in every state: their risks, which of them are admissible, and minimax."""

@@ -1,0 +1,90 @@
+"""Whether a mixture dominates a rule, asked of many rules with few linear programs."""
+
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.choice import TIE
+from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, R, listed_game, spread
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.progress import track
+
+_BLOCK = 2**22
+_TRIALS = 8
+
+
+class Judgement(NamedTuple, Generic[R]):
+    """Each rule's verdict is `plays[by[rule]]`: its witness prior, or what dominates it."""
+
+    admissible: Array
+    by: Array
+    plays: list[Play[R]]
+
+
+def judge(risks: Array, game: Game[R]) -> Judgement[R]:
+    """Judge `risks` [rule, state] against all the rules of `game`."""
+    admissible = np.zeros(len(risks), dtype=bool)
+    by = np.full(len(risks), -1)
+    plays: list[Play[R]] = []
+    scaled = risks / game.scale
+    # What dominates a good rule dominates many worse ones.
+    waiting = order = np.argsort(scaled.sum(axis=1), kind="stable")
+    rest = np.ascontiguousarray(scaled[order].T)
+    for rule in track(order.tolist(), "comparing rules"):
+        if by[rule] >= 0:
+            continue
+        play = game.minimax(risks[rule])
+        gain = (risks[rule] - play.risk) / game.scale
+        if gain.min() <= SLIGHT and (play.prior * game.scale).min() <= SLIGHT * (
+            play.prior @ game.scale
+        ):
+            play = game.improve(np.maximum(play.risk, risks[rule]))
+            gain = (risks[rule] - play.risk) / game.scale
+        admissible[rule] = gain.max() <= SLIGHT
+        by[rule] = len(plays)
+        gains = rest - (play.risk / game.scale)[:, None]
+        covered = np.flatnonzero(gains.min(axis=0) >= -TIE)
+        covered = covered[(gains[:, covered].max(axis=0) > SLIGHT) & (by[waiting[covered]] < 0)]
+        by[waiting[covered]] = len(plays)
+        plays.append(play)
+        if len(plays) % 16 == 1:
+            still = by[waiting] < 0
+            waiting, rest = waiting[still], rest[:, still]
+    return Judgement(admissible, by, plays)
+
+
+def undominated(risks: Array) -> tuple[Array, Array]:
+    """The admissible rows of `risks` [rule, state], and a positive prior for each."""
+    risks = risks - risks.min(axis=0)
+    priors = np.zeros(risks.shape)
+    # The winner under any positive prior needs no linear program.
+    rng, scale = np.random.default_rng(0), spread(risks)
+    for power in range(1, _TRIALS):
+        draws = rng.exponential(size=(min(len(risks), _BLOCK // len(risks) + 1), len(scale)))
+        trials = (draws**power / (draws**power).max(axis=1, keepdims=True) + 1e-3) / scale
+        priors[(trials @ risks.T).argmin(axis=1)] = trials / trials.sum(axis=1, keepdims=True)
+    doubtful = np.flatnonzero(~priors.any(axis=1))
+    if len(doubtful):
+        found = judge(risks[doubtful], listed_game(risks))
+        for rule, play in zip(doubtful[found.admissible], found.by[found.admissible], strict=True):
+            priors[rule] = found.plays[play].prior
+    kept = np.flatnonzero(priors.any(axis=1))
+    return kept, priors[kept]
+
+
+def covering(risks: Array, rivals: Array) -> Array:
+    """For each of `risks`, one of `rivals` that is nowhere worse, or -1."""
+    found = np.full(len(risks), -1)
+    order = np.argsort((rivals / spread(rivals)).sum(axis=1), kind="stable")
+    lowered = (rivals - TIE * np.abs(rivals))[order]
+    waiting, rest, done = np.arange(len(risks)), np.ascontiguousarray(risks.T), 0
+    while len(waiting) and done < len(rivals):
+        block = lowered[done : done + max(1, _BLOCK // len(waiting))]
+        covers = block[:, :1] <= rest[0]
+        for state in range(1, len(rest)):
+            covers &= block[:, state, None] <= rest[state]
+        if (hit := covers.any(axis=0)).any():
+            found[waiting[hit]] = order[done + covers[:, hit].argmax(axis=0)]
+            waiting, rest = waiting[~hit], rest.compress(~hit, axis=1)
+        done += len(block)
+    return found

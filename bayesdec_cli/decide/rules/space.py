@@ -1,0 +1,219 @@
+"""All the rules of a table, held as its lattice of evidence and never as a list.
+
+A *risk* here is a score by state, given the evidence so far, less that state's `floor`. So risks
+are sums of terms of one sign, whose ties can be judged relative to their size.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.attitude import attitude_of
+from bayesdec_cli.decide.choice import TIE
+from bayesdec_cli.decide.rules.scoring import Scoring
+from bayesdec_cli.decide.rules.sets import BRANCHES, DEPTH, Rules, Share
+from bayesdec_cli.decide.table.evidence import accumulate, cell_terms, lattice
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.table import Rule, Table
+
+UTILITIES = Limit("utilities of a table's rules (results × actions × states)", 20_000_000)
+# A larger count is not a number that readers of JSON can hold.
+_MOST_DIGITS = 300
+
+
+class Fork(NamedTuple):
+    """An experiment open at a node, the `outcomes` that can follow, and their `nodes`."""
+
+    experiment: int
+    outcomes: list[int]
+    nodes: list[int]
+
+
+class Space:
+    """By level: `logs` and `weights` (scaled to a largest of 1) are the likelihoods
+    [node, state], and `ends` the risks of acting, [node or 1, action, state].
+
+    `charges` are the costs of experiments, unless a utility has put them into `ends`.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.bound = bound = table.bind({})
+        self.levels = lattice(table)
+        self.prior = None if bound.prior is None else bound.prior[:, 0]
+        self.likelihoods = [likelihood[..., 0] for likelihood in bound.likelihoods]
+        self.states = len(table.states)
+        self.acts = Rules(np.arange(len(table.actions)))
+        logs, self._costs = cell_terms(bound)
+        by_level = accumulate(self.levels, logs, np.zeros((self.states, 1)))
+        self.logs = [level[..., 0].T for level in by_level]
+        tops = [level.max(axis=1, keepdims=True) for level in self.logs]
+        self.possible = [top[:, 0] > -np.inf for top in tops]
+        self.weights = [
+            np.exp(level - np.nan_to_num(top, neginf=0), order="C")
+            for level, top in zip(self.logs, tops, strict=True)
+        ]
+        self.least_loss = bound.loss[..., 0].min(axis=0)
+        self.charges = bound.costs[:, 0] * (table.utility is None)
+        scores = self._scores()
+        self.floor = np.min([level.min(axis=(0, 1)) for level in scores], axis=0)
+        noise = 1e-14 * np.abs(self.floor)
+        gaps = [level - self.floor for level in scores]
+        self.ends = [np.where((gap > noise) & (gap < np.inf), gap, 0.0) for gap in gaps]
+        self.ends *= len(self.levels) // len(self.ends)
+
+    def _scores(self) -> list[Array]:
+        """Those of acting, by level or for all levels; infinite where no rule gets there."""
+        table, loss = self.table, self.bound.loss[None, ..., 0]
+        attitude = attitude_of(table, self.bound.values)
+        if table.utility is None:
+            self.scoring = Scoring(attitude, loss, None)
+            return [loss]
+        size = sum(level.size for level in self.levels) * loss.size
+        UTILITIES.check(size, table.utility.place, "lower max_experiments or max_repeats")
+        spent = accumulate(self.levels, self._costs, np.zeros(1))
+        totals = [loss + level[..., None] for level in spent]
+        reached = [
+            np.broadcast_to((logs[:, None] > -np.inf) & level.may_act, total.shape)
+            for level, logs, total in zip(self.levels, self.logs, totals, strict=True)
+        ]
+        met = [total[where] for total, where in zip(totals, reached, strict=True)]
+        self.scoring = Scoring(attitude, np.concatenate(met), table.utility.place)
+        return [
+            np.where(where, self.scoring.score(np.where(where, total, self.scoring.least)), np.inf)
+            for total, where in zip(totals, reached, strict=True)
+        ]
+
+    def amounts(self, risks: Array) -> Array:
+        """`risks` [..., state] as they are reported: sure amounts in the file's sign."""
+        return self.table.sign * self.scoring.certain(risks + self.floor) + 0.0
+
+    def mean_amounts(self, risks: Array, prior: Array) -> Array:
+        mean = np.asarray(((risks + self.floor) * prior).sum(axis=-1))
+        return self.table.sign * self.scoring.certain(mean) + 0.0
+
+    def utilities(self, amounts: Array) -> Array:
+        return np.asarray(self.scoring.attitude.utility(self.table.sign * amounts))
+
+    def by_state(self, values: Array) -> dict[str, float]:
+        return dict(zip(self.table.states, values.tolist(), strict=True))
+
+    def acting(self, depth: int, node: int) -> Array:
+        """The risks [action, state] of stopping at a node; none where that is not allowed."""
+        ends = self.ends[depth]
+        return ends[node % len(ends), : None if self.levels[depth].may_act else 0]
+
+    def forks(self, depth: int, node: int) -> Iterator[Fork]:
+        for experiment, nodes, children in self.levels[depth].moves:
+            at = nodes.searchsorted(node)
+            if at < len(nodes) and nodes[at] == node:
+                outcomes = np.flatnonzero(self.possible[depth + 1][children[:, at]])
+                yield Fork(experiment, outcomes.tolist(), children[outcomes, at].tolist())
+
+    def respond(self, prior: Array) -> tuple[Array, list[Array]]:
+        """The risk of a Bayes rule, and its option at each node: actions, then experiments."""
+        choices, later = [], np.zeros(0)
+        for level, weight, ends in zip(
+            self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
+        ):
+            if len(ends) == 1:
+                choice = (weight @ (ends[0] * prior).T).argmin(axis=1)
+                risk = ends[0].take(choice, axis=0)
+            else:
+                choice = np.einsum("ns,nas->na", weight * prior, ends).argmin(axis=1)
+                risk = ends[np.arange(level.size), choice]
+            for experiment, nodes, children in level.moves:
+                going = np.einsum(
+                    "os,ons->ns", self.likelihoods[experiment], later.take(children, 0)
+                )
+                going += self.charges[experiment]
+                belief, so_far = weight.take(nodes, 0), risk.take(nodes, 0)
+                gain = ((so_far - going) * belief) @ prior
+                better = gain > TIE * (np.abs(so_far * belief) @ np.abs(prior))
+                better |= not level.may_act
+                risk[nodes[better]] = going[better]
+                choice[nodes[better]] = len(self.acts) + experiment
+            choices.append(choice)
+            later = risk
+        return later[0], choices[::-1]
+
+    def bayes_rules(self, priors: Sequence[Array], weights: Array, hint: str) -> list[Share]:
+        """The rules that `respond` finds, unless they are too large to write."""
+        policies = [self.respond(prior)[1] for prior in priors]
+        BRANCHES.check(sum(map(self._branches, policies)), self.table.place, hint)
+        return [
+            Share(weight, *self._following(choices, 0, 0, {}))
+            for weight, choices in zip(weights.tolist(), policies, strict=True)
+        ]
+
+    def _branches(self, choices: list[Array]) -> float:
+        later = np.zeros(0)
+        for depth, level in reversed(list(enumerate(self.levels))):
+            sizes = self.possible[depth].astype(float)
+            for experiment, nodes, children in level.moves:
+                runs = choices[depth][nodes] == len(self.acts) + experiment
+                sizes[nodes[runs]] = later[children[:, runs]].sum(axis=0).clip(max=1e300)
+            later = sizes
+        return float(later[0])
+
+    def _following(
+        self, choices: list[Array], depth: int, node: int, made: dict[tuple[int, int], Rules]
+    ) -> tuple[Rules, int]:
+        option = int(choices[depth][node])
+        if option < len(self.acts):
+            return self.acts, option
+        if (depth, node) not in made:
+            DEPTH.check(depth + 1, self.table.place, "lower max_experiments")
+            fork = self.fork(depth, node, option - len(self.acts))
+            after = [self._following(choices, depth + 1, child, made) for child in fork.nodes]
+            branches = dict(zip(fork.outcomes, after, strict=True))
+            made[depth, node] = Rules.single(fork.experiment, branches)
+        return made[depth, node], 0
+
+    def fork(self, depth: int, node: int, experiment: int) -> Fork:
+        return next(fork for fork in self.forks(depth, node) if fork.experiment == experiment)
+
+    def own(self, rule: Rule) -> tuple[Share, Array]:
+        """A rule of the user's, without its impossible branches, and its risk."""
+
+        def pruned(rule: Rule, states: Array) -> tuple[Rules, int]:
+            if rule.experiment is None:
+                assert rule.action is not None
+                return self.acts, rule.action
+            left = states & (self.likelihoods[rule.experiment] > 0)
+            branches = {o: pruned(rule.then[o], row) for o, row in enumerate(left) if row.any()}
+            return Rules.single(rule.experiment, branches), 0
+
+        risk = np.zeros(self.states)
+        for action, spent, likelihood in self.table.endings(rule, self.bound):
+            totals = (self.bound.loss[action] + spent)[:, 0]
+            scores = self.scoring.score(np.where(likelihood[:, 0] > 0, totals, self.scoring.least))
+            risk += likelihood[:, 0] * (scores - self.floor)
+        return Share(1.0, *pruned(rule, np.ones(self.states, dtype=bool))), risk
+
+    @cached_property
+    def digits(self) -> float:
+        """The logarithm to base 10 of the number of rules; it may be infinite."""
+        later = np.zeros(0)
+        for level, possible in zip(self.levels[::-1], self.possible[::-1], strict=True):
+            logs = np.full(level.size, np.log(len(self.acts)) if level.may_act else -np.inf)
+            for _, nodes, children in level.moves:
+                with np.errstate(over="ignore"):
+                    logs[nodes] = np.logaddexp(logs[nodes], later[children].sum(axis=0))
+            later = np.where(possible, logs, 0.0)
+        return float(later[0] / np.log(10))
+
+    @cached_property
+    def count(self) -> int | None:
+        if self.digits > _MOST_DIGITS:
+            return None
+        later = np.zeros(0, dtype=object)
+        for level, possible in zip(self.levels[::-1], self.possible[::-1], strict=True):
+            counts = np.full(level.size, len(self.acts) * level.may_act, dtype=object)
+            for _, nodes, children in level.moves:
+                counts[nodes] += later[children].prod(axis=0)
+            later = np.where(possible, counts, 1)
+        return int(later[0])

@@ -1,0 +1,52 @@
+"""The rules of a table that no mixture of rules dominates."""
+
+import numpy as np
+
+from bayesdec_cli.decide.rules.frontier import frontier
+from bayesdec_cli.decide.rules.listing import Admissible, Listed
+from bayesdec_cli.decide.rules.sets import Rules
+from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.model.errors import Limit, ProblemError, note
+from bayesdec_cli.model.table import Table
+
+SAMPLED = Limit("admissible rules sampled where there are too many to find", 1_000)
+
+
+def admissible(table: Table, limit: int | None = None) -> Admissible:
+    space = Space(table)
+    try:
+        found = frontier(space)
+    except ProblemError as error:
+        if limit is None:
+            raise
+        SAMPLED.check(limit, table.place, "lower --limit")
+        note(f"{error.faults[0].message}; these are a sample", table.place)
+        count, rules = None, _sample(space, limit)
+    else:
+        count, risks = len(found.risks), found.risks[:limit]
+        rules = Listed(space, found.rules, risks, np.arange(len(risks)), found.priors, found.ranges)
+    return Admissible(
+        problem=table,
+        objective=table.objective,
+        count=count,
+        complete=count == len(rules),
+        rules=rules,
+    )
+
+
+def _sample(space: Space, count: int) -> Listed:
+    """The different Bayes rules of seeded random priors."""
+    rng = np.random.default_rng(0)
+    found = {}
+    for prior in rng.dirichlet(np.ones(space.states), 4 * count):
+        if len(found) < count:
+            risk, choices = space.respond(prior)
+            found[risk.tobytes()] = (choices[0][0], risk, prior)
+    ordered = sorted(found.values(), key=lambda item: item[0])
+    risks, priors = (
+        np.reshape([item[at] for item in ordered], (-1, space.states)) for at in (1, 2)
+    )
+    shares = space.bayes_rules(
+        list(priors), np.ones(len(priors)), "lower --limit or max_experiments"
+    )
+    return Listed(space, Rules.of(shares), risks, np.arange(len(risks)), priors)

@@ -1,0 +1,108 @@
+"""Every pure rule of a table, with its risk in each state and what dominates it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from bayesdec_cli.decide.rules.dominance import covering, judge
+from bayesdec_cli.decide.rules.enumeration import first_rules
+from bayesdec_cli.decide.rules.frontier import Frontier, frontier
+from bayesdec_cli.decide.rules.game import listed_game
+from bayesdec_cli.decide.rules.listing import Dominators, Listed, RiskSet
+from bayesdec_cli.decide.rules.safest import game_of
+from bayesdec_cli.decide.rules.sets import Rules, Share
+from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.table import Table
+
+LISTED = Limit("rules to list", 5_000_000)
+LISTED_CELLS = Limit("rules to list, times their states and outcomes", 150_000_000)
+_HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
+# So few rules are all judged together even when only some are listed.
+_FEW = 20_000
+
+
+def risk_set(table: Table, limit: int | None = None) -> RiskSet:
+    space = Space(table)
+    count = space.count
+    if count is None and limit is None:
+        size = f"about 1e{space.digits:.0f}" if space.digits < 1e15 else "over 1e(1e15)"
+        message = f"too many {LISTED.what}: {size}, where the limit is {LISTED.most:,}"
+        raise ProblemError(message, table.place, _HINT)
+    shown = min(size for size in (count, limit) if size is not None)
+    LISTED.check(shown, table.place, _HINT)
+    cells = space.states + max(map(len, space.likelihoods), default=0)
+    LISTED_CELLS.check(shown * cells, table.place, _HINT)
+    found = None
+    if count is not None and count <= max(shown, _FEW):
+        found = frontier(space)
+        everything, risks = first_rules(space, count)
+        positions = everything.positions(found.rules)
+        witness = np.full(count, -1, dtype=np.int32)
+        witness[positions] = np.arange(len(positions))
+        listed = _beside(space, everything, risks[:shown], witness[:shown], found, positions)
+    else:
+        listed = _judged(space, *first_rules(space, shown))
+    own = []
+    for name, rule in table.rules.items():
+        share, risk = space.own(rule)
+        rules = Rules.of([share])
+        at = int(listed.rules.positions(rules)[0])
+        if 0 <= at < shown:
+            listed.names.setdefault(at, name)
+        if found is None or at < 0:
+            own.append(_judged(space, rules, risk[None]))
+        else:
+            own.append(_beside(space, rules, risk[None], witness[[at]], found, positions))
+        own[-1].names[0] = name
+    return RiskSet(
+        problem=table,
+        objective=table.objective,
+        count=count,
+        complete=shown == count,
+        rules=listed,
+        admissible_count=None if found is None else len(found.risks),
+        named_rules=[rule[0] for rule in own] or None,
+        own=own,
+    )
+
+
+def _beside(
+    space: Space, rules: Rules, risks: Array, witness: Array, found: Frontier, positions: Array
+) -> Listed:
+    """Rules beside the admissible ones, which stand at `positions` in the whole list."""
+    dominators = partial(_dominators, risks, witness, found, positions)
+    return Listed(space, rules, risks, witness, found.priors, found.ranges, dominators)
+
+
+def _dominators(risks: Array, witness: Array, found: Frontier, positions: Array) -> Dominators:
+    """One admissible rule where that is enough, and else a mixture of them."""
+
+    def share(weight: float, at: int) -> Share:
+        return Share(weight, found.rules, at, int(positions[at]) + 1)
+
+    dominated = np.flatnonzero(witness < 0)
+    cover = covering(risks[dominated], found.risks)
+    by = np.full(len(risks), -1)
+    singles, by[dominated[cover >= 0]] = np.unique(cover[cover >= 0], return_inverse=True)
+    mixtures = [[share(1.0, at)] for at in singles.tolist()]
+    if len(left := dominated[cover < 0]):
+        verdicts = judge(risks[left], listed_game(found.risks))
+        by[left] = len(mixtures) + verdicts.by
+        mixtures += [[*map(share, play.weights.tolist(), play.rules)] for play in verdicts.plays]
+    return Dominators(by, mixtures)
+
+
+def _judged(space: Space, rules: Rules, risks: Array) -> Listed:
+    """Some rules, set against all the others without listing those."""
+    admissible, by, plays = judge(risks, game_of(space))
+    mixtures: list[Sequence[Share]] = [[] for _ in plays]
+    for at in set(by[~admissible].tolist()):
+        mixtures[at] = space.bayes_rules(
+            plays[at].rules, plays[at].weights, "lower max_experiments"
+        )
+    priors = np.reshape([play.prior for play in plays], (-1, space.states))
+    found = Dominators(by, mixtures)
+    return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, lambda: found)
