@@ -45,8 +45,8 @@ class Row(NamedTuple):
                 hint = "'rest' would have to be negative"
             raise ProblemError(f"{self.what} adds up to {found:.7g}, not 1{case}", self.place, hint)
         if gap.max() > 1e-9:
-            found = f"adds up to {total.item():.10g}" if total.size == 1 else "is not exactly 1"
-            note(f"{self.what} {found}; taken as rounded, and rescaled", self.place)
+            state = f"adds up to {total.item():.10g}" if total.size == 1 else "is not exactly 1"
+            note(f"{self.what} {state}; taken as rounded, and rescaled", self.place)
             p /= total
         return np.maximum(p, 0, out=p)
 

@@ -11,6 +11,7 @@ watcher: ContextVar[Callable[[str, float], None] | None] = ContextVar("watcher",
 
 
 def track(steps: Collection[T], what: str) -> Iterator[T]:
+    """`what` is shown as it stands, so it holds no text of the user's."""
     watch = watcher.get()
     for done, step in enumerate(steps, 1):
         yield step

@@ -11,6 +11,7 @@ from bayesdec_cli.model.errors import Faults, Limit, Place, ProblemError, Source
 NESTING = Limit("levels of nesting in YAML", 1_000)
 NODES = Limit("values in a file, with aliases expanded", 20_000_000)
 ALIASED = Limit("values that YAML aliases repeat", 1_000_000)
+_TOO_DEEP = "write a long chain with 'subtrees'"
 
 
 class Scalar(Place):
@@ -85,7 +86,7 @@ def _compose(source: Source, faults: Faults) -> Node:
             count += 1
             if len(above) > NESTING.most or count > NODES.most:
                 place = _place(source, event.start_mark)
-                NESTING.check(len(above), place, "write a long chain with 'subtrees'")
+                NESTING.check(len(above), place, _TOO_DEEP)
                 NODES.check(count, place)
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             inner = items
@@ -193,6 +194,9 @@ def _merge(mapping: Mapping) -> None:
 def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
     mark = error.problem_mark or error.context_mark
     place = _place(source, mark) if mark else Place(source)
+    if "nesting depth" in (error.problem or ""):
+        # Newer versions of libyaml stop at the same depth themselves.
+        NESTING.check(NESTING.most + 1, place, _TOO_DEEP)
     lines = source.text.split("\n")
     line = lines[place.line - 1] if 0 < place.line <= len(lines) else ""
     hint = "check the indentation, and quote text that holds ': ' or starts with a symbol"

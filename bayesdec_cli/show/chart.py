@@ -1,8 +1,8 @@
 """The one style of every picture, and the helpers that charts share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from textwrap import fill
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bayesdec_cli.show.words import number, printable
 
@@ -45,10 +45,10 @@ def label(text: str, width: int = 28, lines: int = 3) -> str:
     return fill(printable(text), width, max_lines=lines, placeholder="…")
 
 
-def legend(axes: "Axes", entries: list[tuple[object, str]]) -> None:
+def legend(axes: "Axes", entries: Sequence[tuple[Any, str]]) -> None:
     """Beside the axes, where it covers nothing. Given outright, a name may start with `_`."""
     handles, names = [handle for handle, _ in entries], [label(n, 22) for _, n in entries]
-    axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.01, 1))  # type: ignore[arg-type]
+    axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.01, 1))
 
 
 def plain_ticks(axis: "Axis") -> None:

@@ -13,23 +13,18 @@ PATIENCE = 2.0
 @contextmanager
 def progress_bar() -> Iterator[None]:
     start = time.monotonic()
-    bar: Any = None
+    bars: list[Any] = []
 
     def watch(what: str, share: float) -> None:
-        nonlocal bar
-        if bar is None and time.monotonic() - start > PATIENCE:
+        if not bars and time.monotonic() - start > PATIENCE:
             from rich.console import Console
-            from rich.markup import escape
             from rich.progress import Progress
 
             progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            task = stack.enter_context(progress).add_task("", total=1)
-
-            def bar(what: str, share: float) -> None:
-                progress.update(task, description=escape(what), completed=share)
-
-        if bar is not None:
-            bar(what, share)
+            stack.enter_context(progress).add_task(what, total=1)
+            bars.append(progress)
+        for bar in bars:
+            bar.update(bar.task_ids[0], description=what, completed=share)
 
     with ExitStack() as stack:
         stack.callback(watcher.reset, watcher.set(watch))

@@ -1,5 +1,7 @@
 """What all files share, tried on a table."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -152,8 +154,6 @@ DAMAGE = [
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 @given(data=st.data())
 def test_a_damaged_file_loads_or_gets_a_placed_error(path, data, tmp_path_factory):
-    import re
-
     tokens = re.split(r"([\w.]+)", path.read_text(encoding="utf-8").split("\nexpect:")[0])
     for _ in range(data.draw(st.integers(1, 2))):
         tokens[data.draw(st.integers(0, len(tokens) - 1))] = data.draw(st.sampled_from(DAMAGE))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,8 @@ class Course:
         self.visits = list(self._visits())
 
     def _visits(self) -> Iterator[Visit]:
-        nodes, reach = np.zeros(1, dtype=int), np.ones(1)
+        nodes: Array = np.zeros(1, dtype=int)
+        reach: Array = np.ones(1)
         actions = len(self.table.actions)
         for stage in self.stages:
             moves = stage.level.moves
@@ -148,7 +149,7 @@ class Course:
                     results = [result for result, _ in found[:_WIDEST_FAN]]
                     more = len(found) - len(results)
                     waiting += [(result, depth + 1, child) for result, child in found[:_WIDEST_FAN]]
-                kind = "chance" if move else "end"
+                kind: Literal["chance", "end"] = "chance" if move else "end"
                 options.append(Branch(name, kind, None, value, None, bool(chosen), results, more))
                 count += 1 + len(results)
         return root

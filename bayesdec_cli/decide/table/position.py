@@ -26,7 +26,8 @@ def position(table: Table, bound: BoundTable, given: Given) -> Position:
         hint = "add 'prior', or use 'minimax' or 'admissible', which need none"
         raise ProblemError("the table has no prior", table.place, hint)
     experiments = Names("experiment", [experiment.name for experiment in table.experiments])
-    seen, used = [], [0] * len(experiments)
+    seen: list[tuple[int, int]] = []
+    used = [0] * len(experiments)
     with np.errstate(divide="ignore"):
         log_joint, spent = np.log(bound.prior), np.zeros(1)
     for name, result in given:

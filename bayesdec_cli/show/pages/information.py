@@ -14,7 +14,7 @@ def blocks(information: Information, result: Result) -> Iterator[Block]:
     adaptive = getattr(result.problem, "max_experiments", 1) > 1
     if experiments:
         header = ["experiment", "one use (EVSI)", "cost", "net", "mean uses in the policy"]
-        rows = [[name, w.evsi, w.cost, w.net, w.mean_uses] for name, w in experiments.items()]
+        rows = [(name, w.evsi, w.cost, w.net, w.mean_uses) for name, w in experiments.items()]
         columns = slice(None if adaptive else -1)
         yield Table(header[columns], [row[columns] for row in rows])
     yield Paragraph(

@@ -133,4 +133,4 @@ def _profile(solution: Solution, axes: "Axes") -> None:
             f"mean of the worst {percent(spread.tail)}: {number(spread.cvar)}",
         ),
     ]
-    legend(axes, list(marks))
+    legend(axes, marks)
