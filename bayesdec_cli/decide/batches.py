@@ -9,7 +9,7 @@ import tracemalloc
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -17,15 +17,19 @@ from bayesdec_cli.decide.choice import Chooser, Policy
 from bayesdec_cli.decide.engine import Folded, Given, Request, fold, solve
 from bayesdec_cli.decide.solution import Solution, Step
 from bayesdec_cli.model.arrays import Array, Values, batch_size
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.statistical import Statistical
 
 # The most memory that one fold-back may take, and the batch beyond which it leaves the cache.
 MEMORY = 2**27
 CACHED = 2**14
-# A posterior is found case by case, so its memory says nothing of its time.
+# Where posteriors are found case by case, memory says nothing of the time that they take.
 POSTERIORS = 400
+ONE_BY_ONE = Limit("cases that each need a posterior or a plan of their own", 100_000)
 _TRIALS = (2, 128)
 
 
@@ -57,11 +61,12 @@ class Evaluator:
 
         Only the engine knows its arrays, so their size is measured on a few cases, then on more.
         """
-        if self.problem.engine == "statistical":
-            return POSTERIORS
         for names, capacity in self._capacities.items():
             if names >= values.keys():
                 return capacity
+        if self._one_by_one(values):
+            self._capacities[frozenset(values)] = POSTERIORS
+            return POSTERIORS
         capacity = _TRIALS[0]
         for most in _TRIALS:
             count = min(capacity, most)
@@ -73,8 +78,30 @@ class Evaluator:
         self._capacities[frozenset(values)] = capacity
         return capacity
 
+    def _one_by_one(self, values: Values) -> bool:
+        """Whether each case needs a posterior or a sampling plan of its own."""
+        if self.problem.engine != "statistical":
+            return False
+        from bayesdec_cli.decide.statistical.kinds import hook
+
+        problem = cast("Statistical", self.problem)
+        moved = problem.parameters.closure(problem.inputs) & values.keys()
+        test = problem.test
+        if problem.sampling or (moved and test and test.point):
+            return True
+        if not moved:
+            return False
+        batched = hook("infer", problem, "infer_batch")
+        pair = {name: np.resize(value, 2) for name, value in values.items()}
+        try:
+            return batched is None or batched(problem, problem.bind(pair)) is None
+        except ProblemError as error:
+            raise self._blamed(pair, error) from None
+
     def chunks(self, values: Values, what: str = "Folding back") -> Iterator[slice]:
         count = batch_size(values)
+        if count > ONE_BY_ONE.most and self._one_by_one(values):
+            ONE_BY_ONE.check(count, self.problem.place, "use fewer draws or points")
         return track(
             even_parts(count, min(self.capacity(values), CACHED) if count > 1 else 1), what
         )

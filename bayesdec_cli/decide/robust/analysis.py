@@ -1,6 +1,7 @@
 """The decision when each parameter may lie anywhere in its range, or the prior is in doubt."""
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.robust.bounds import Bounds
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.decide.robust.result import GammaMinimax, Mixed, Robust
-from bayesdec_cli.decide.robust.safest import safest
+from bayesdec_cli.decide.robust.safest import safest, safest_estimate
+from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.decide.robust.tables import posterior_bounds, prior_at, rule_of, usable_share
 from bayesdec_cli.decide.sensitivity.result import by_option, watched
 from bayesdec_cli.decide.solution import Step
@@ -19,14 +21,24 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import contaminated, declared_spans
 from bayesdec_cli.model.table import Table
 
+if TYPE_CHECKING:
+    from bayesdec_cli.model.statistical import Statistical
+
 FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 2_000)
 
 _POLICY_ROWS = 100
+_MOST_ADDED = 8
 _FEWEST_SETS, _MOST_SETS = 10, 2000
 
 
 def analyse(problem: Problem, given: Given, contamination: float | None, seed: int) -> Robust:
     """A table without ranges, or without a prior, may have any prior."""
+    if contamination is not None and not 0 <= contamination <= 1:
+        raise ProblemError("--contamination must be from 0 to 1")
+    if contamination is not None and problem.engine == "statistical":
+        from bayesdec_cli.decide.robust.contamination import contaminate
+
+        return contaminate(cast("Statistical", problem), given, contamination, seed)
     spans = list(declared_spans(problem).values())
     doubted, contamination, simplex = _doubted(problem, given, contamination, bool(spans))
     region = Region(spans, simplex)
@@ -58,9 +70,6 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
         value=signed(0) if valued else None,
         worst_at=_where(bounds, bounds.worst) if valued else None,
         options=by_option(base, [signed(1 + option) for option in range(bounds.options)]),
-        decision="undecided" if len(best_at) > 1 else next(iter(best_at), None),
-        undecided=len(best_at) > 1,
-        possible=list(best_at),
         best_at=best_at,
         gamma_minimax=_gamma_minimax(bounds) if valued else None,
         nested_quantities=extras,
@@ -74,8 +83,6 @@ def _doubted(
     problem: Problem, given: Given, share: float | None, has_ranges: bool
 ) -> tuple[Problem, float | None, list[str]]:
     """The problem with its prior opened up, the share that is, and the names that fill it."""
-    if share is not None and not 0 <= share <= 1:
-        raise ProblemError("--contamination must be from 0 to 1")
     if isinstance(problem, Table):
         if problem.prior is None and share not in (None, 1):
             raise ProblemError("--contamination needs a prior", problem.place, "add 'prior'")
@@ -86,7 +93,7 @@ def _doubted(
             return opened, share, simplex
     if share is not None:
         raise ProblemError(
-            f"--contamination does not apply to a {problem.kind} problem: it needs a table's prior",
+            f"--contamination does not apply to a {problem.kind} problem: it has no one prior",
             problem.place,
             "give the parameters that are in doubt a 'range'",
         )
@@ -114,6 +121,8 @@ def _where(bounds: Bounds, point: Array) -> dict[str, float]:
 def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     evaluator, region = bounds.evaluator, bounds.region
     problem = evaluator.problem
+    if getattr(getattr(problem, "estimate", None), "form", None) == "squared":
+        return _safest_estimate(bounds)
     if bounds.options < 2 and (problem.engine == "statistical" or not evaluator.decisions):
         return None
     points = np.column_stack([bounds.worst, bounds.points])
@@ -145,6 +154,36 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
             weight = float(peak.weights[at])
             answer.mixture.append(Mixed(weight=weight, decision=decision, rule=rule, policy=steps))
     return answer
+
+
+def _safest_estimate(bounds: Bounds) -> GammaMinimax:
+    """Under squared loss, an estimate's risk follows from the best one and the variance."""
+    region = bounds.region
+
+    def moments(points: Array) -> tuple[Array, Array]:
+        folded = bounds.evaluator.fold(region.values(points))
+        return (folded.quantities or {})["estimate"], folded.loss
+
+    def gain(estimate: float, points: Array) -> Array:
+        means, variances = moments(points)
+        return -(variances + (means - estimate) ** 2)[None]
+
+    points = np.column_stack([bounds.points, bounds.search.where.T])
+    means, variances = moments(points)
+    for _ in range(_MOST_ADDED):
+        estimate, bound = safest_estimate(means, variances)
+        worst = points[:, np.argsort(variances + (means - estimate) ** 2)[-_MOST_ADDED:]]
+        search = Search(region, partial(gain, estimate), worst, bounds.seed)
+        search.descend(np.zeros(1, dtype=int), bounds.budget // 16)
+        risk, point = -float(search.least[0]), search.where[0]
+        if risk <= bound * (1 + 1e-8):
+            bound = risk
+            break
+        points = np.column_stack([points, point])
+        means, variances = np.column_stack([[means, variances], moments(point[:, None])])
+    return GammaMinimax(
+        value=risk, decision=None, estimate=estimate, worst_at=_where(bounds, point), bound=bound
+    )
 
 
 def _remarks(bounds: Bounds) -> list[str]:

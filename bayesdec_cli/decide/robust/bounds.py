@@ -8,6 +8,7 @@ import numpy as np
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.robust.planes import NotLinear, Peak, Planes
 from bayesdec_cli.decide.robust.region import Region
+from bayesdec_cli.decide.robust.ridges import climb
 from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
@@ -16,6 +17,7 @@ from bayesdec_cli.model.progress import track
 _MOST_CORNERS = 4096
 _MOST_SCATTERED = 512
 _PROBES = 16
+_MOST_CLIMBED = 50
 _TIED = 1e-10
 # The work allowed to each stage, in the largest batches that fit in memory.
 _BATCHES = 8
@@ -25,7 +27,7 @@ class Bounds:
     """Searches a region for the extremes of the answers: the loss, each option's, then the rest.
 
     The functions searched are the answers, their negatives, and each option's lag behind the
-    best other. `peak` is set where a linear program found the worst loss; `planes` has its policies.
+    best other. `peak` is set where a linear program found the worst loss, among `planes`.
     """
 
     def __init__(self, evaluator: Evaluator, region: Region, seed: int) -> None:
@@ -57,6 +59,8 @@ class Bounds:
         search.descend(rest, self.budget)
         if self.peak is None:
             search.descend(lags, self.budget, enough=_TIED)
+            with suppress(ProblemError):
+                self._climb(lags)
 
     def of(self, answer: int) -> tuple[float, float]:
         return float(self.search.least[answer]), -float(self.search.least[self.answers + answer])
@@ -93,6 +97,23 @@ class Bounds:
                 self._size = float(np.abs(first).max()) or 1.0
             lags = (losses - np.where(losses == first, second, first)) / self._size
         return np.vstack([answers, -answers, lags])
+
+    def _climb(self, lags: Array) -> None:
+        """Finish the searches whose ends may lie where policies meet."""
+        search, options = self.search, list(range(self.options))
+        tops: list[tuple[int, list[int], int | None]] = []
+        if self.evaluator.decisions:
+            tops.append((self.answers, options, None))
+        if self.evaluator.decisions > 1:
+            tops += [(self.answers + 1 + option, [option], None) for option in options]
+        for option in np.argsort(search.least[lags])[:_MOST_CLIMBED].tolist():
+            tops.append((lags[option], options[:option] + options[option + 1 :], option))
+        budget = self.budget // 2
+        for function, rows, less in track(tops, "Climbing ridges"):
+            if budget > 0 and (less is None or search.least[function] > _TIED):
+                start = search.where[function]
+                top, budget = climb(self.evaluator, self.region, start, rows, less, budget)
+                search.visit(top[:, None])
 
     def _programmed(self, lags: Array) -> Peak:
         planes, search = self.planes, self.search

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.robust.region import Region
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Value
 
 _FLAT = 1e-10
 
@@ -58,7 +58,7 @@ class Planes:
                 raise NotLinear
             planes = losses[:, : region.size + 1].copy()
             planes[:, 1:] -= planes[:, :1]
-            missed = np.abs(_heights(planes, probes) - losses[:, region.size + 1 :])
+            missed = np.abs(heights(planes, probes) - losses[:, region.size + 1 :])
             if (missed > _FLAT * np.abs(losses).max(axis=1, keepdims=True)).any():
                 raise NotLinear
             self._known[key] = len(self.policies)
@@ -71,38 +71,42 @@ class Planes:
         point = start
         while True:
             own = rows(self.at(point))
-            value = float(_heights(own, point).min())
+            value = float(heights(own, point).min())
             known = len(self._planes)
             cuts = np.concatenate([rows(planes) for planes in self._planes])
             tops = self._region.highest(cuts)
-            scale = float(np.abs(own[_heights(own, point).argmin()]).max()) or 1.0
+            scale = float(np.abs(own[heights(own, point).argmin()]).max()) or 1.0
             if tops.min() <= value + _FLAT * scale:
                 return Peak(point, value, 1.0 * (np.arange(len(cuts)) == tops.argmin()))
-            point, weights = self._programmed(cuts / scale)
-            value = float(_heights(rows(self.at(point)), point).min())
-            bound = float(_heights(cuts, point).min())
+            point, weights = summit(self._region, cuts / scale)
+            value = float(heights(rows(self.at(point)), point).min())
+            bound = float(heights(cuts, point).min())
             if len(self._planes) == known or bound <= value + _FLAT * scale:
                 return Peak(point, value, weights)
 
-    def _programmed(self, cuts: Array) -> tuple[Array, Array]:
-        """Maximise t, with t at most each of `cuts` at a point of the region."""
-        from bayesdec_cli.decide.linear import Program
 
-        region = self._region
-        height = np.arange(region.size + 1) == 0
-        program = Program(-1.0 * height, np.where(height, -np.inf, 0), np.where(height, np.inf, 1))
-        # A ruinous policy's row is shrunk, or it would swamp the others.
-        sizes = np.maximum(np.abs(cuts).max(axis=1), 1)
-        matrix = np.where(height, 1.0, -cuts) / sizes[:, None]
-        program.add_rows(matrix, high=cuts[:, 0] / sizes)
-        if region.vertices:
-            program.add_rows(1.0 * (np.arange(region.size + 1) > region.sides), 1.0, 1.0)
-        found = program.optimum()
-        weights = np.abs(found.duals[: len(cuts)]) / sizes
-        weights *= weights > _FLAT * weights.sum()
-        return region.inside(found.x[1:, None])[:, 0], weights / weights.sum()
+def summit(region: Region, cuts: Array, low: Value = 0.0, high: Value = 1.0) -> tuple[Array, Array]:
+    """Where, from `low` to `high`, the least of the planes `cuts` is highest; and their weights.
+
+    The planes should be scaled to about one.
+    """
+    from bayesdec_cli.decide.linear import Program
+
+    height = np.arange(region.size + 1) == 0
+    lower, upper = (np.clip(np.broadcast_to(end, region.size), 0, 1) for end in (low, high))
+    program = Program(-1.0 * height, np.append(-np.inf, lower), np.append(np.inf, upper))
+    # A ruinous policy's row is shrunk, or it would swamp the others.
+    sizes = np.maximum(np.abs(cuts).max(axis=1), 1)
+    matrix = np.where(height, 1.0, -cuts) / sizes[:, None]
+    program.add_rows(matrix, high=cuts[:, 0] / sizes)
+    if region.vertices:
+        program.add_rows(1.0 * (np.arange(region.size + 1) > region.sides), 1.0, 1.0)
+    found = program.optimum()
+    weights = np.abs(found.duals[: len(cuts)]) / sizes
+    weights *= weights > _FLAT * weights.sum()
+    return region.inside(found.x[1:, None])[:, 0], weights / weights.sum()
 
 
-def _heights(planes: Array, points: Array) -> Array:
+def heights(planes: Array, points: Array) -> Array:
     slopes = planes[:, 1:] @ points
     return (slopes.T + planes[:, 0]).T

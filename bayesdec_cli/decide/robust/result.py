@@ -55,12 +55,17 @@ class Robust(Result):
     value: list[float] | None
     worst_at: dict[str, float] | None
     options: dict[str, list[float]]
-    decision: str | None
-    undecided: bool
-    possible: list[str]
+    decision: str | None = field(init=False)
+    undecided: bool = field(init=False)
+    possible: list[str] = field(init=False)
     best_at: dict[str, dict[str, float]]
     gamma_minimax: GammaMinimax | None
     nested_quantities: dict[str, Any] = field(metadata=INLINE, repr=False)
     remarks: list[str]
     quantities: dict[str, list[float]] = field(metadata=HIDDEN)
     watched: str = field(metadata=HIDDEN)
+
+    def __post_init__(self) -> None:
+        self.possible = list(self.best_at)
+        self.undecided = len(self.possible) > 1
+        self.decision = "undecided" if self.undecided else next(iter(self.possible), None)

@@ -18,6 +18,7 @@ from bayesdec_cli.decide.batches import Evaluator, cases
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.numerics import find_root
 
 _CLOSE = 1e-10
 _MOST_FLIPS = 256
@@ -84,6 +85,16 @@ def safest(
         points = np.column_stack([points, point])
     assert best is not None
     return best._replace(bound=best.loss) if _reaches(best.bound, best.loss) else best
+
+
+def safest_estimate(means: Array, variances: Array) -> tuple[float, float]:
+    """The estimate whose greatest squared loss over some posteriors is least, and that loss."""
+
+    def risks(estimate: Array) -> Array:
+        return variances + (means - estimate) ** 2
+
+    best = find_root(lambda at: at - means[risks(at).argmax()], means.min(), means.max())
+    return float(best), float(risks(best).max())
 
 
 def _reaches(bound: float, loss: float) -> bool:

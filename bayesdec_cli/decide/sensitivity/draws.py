@@ -67,7 +67,7 @@ def draw_given(evaluator: Evaluator, count: int, seed: int) -> dict[str, Array]:
     Where evidence is so telling that few are kept, there may be fewer than `count`.
     """
     parameters = evaluator.problem.parameters
-    if getattr(evaluator.base, "log_evidence", None) is None:
+    if evaluator.base.log_evidence is None:
         return draw(parameters, count, [seed])
     kept: dict[str, Array] = {}
     # A draw is kept while its key exceeds the greatest evidence seen, which can only rise.

@@ -5,7 +5,8 @@ Oakley and Brennan, 2014). Later choices are made likewise, from the last decisi
 and Schwartz, 2001). The value is what those choices save, on the draws themselves.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
 from bayesdec_cli.decide.batches import Evaluator, cases, even_parts
 from bayesdec_cli.decide.choice import Chooser, Policy, first_best, pick
 from bayesdec_cli.decide.engine import Folded
+from bayesdec_cli.decide.sensitivity.controls import Controls, controls_for
 from bayesdec_cli.decide.sensitivity.fixed import Averager, Estimate
 from bayesdec_cli.model.arrays import Array
 
@@ -28,7 +30,7 @@ _DRAWS_A_TERM = 16
 class Smoother:
     """Least squares on linear splines of `inputs`, their products, and any `extra` terms."""
 
-    def __init__(self, inputs: Sequence[Array], extra: Sequence[Array] = ()) -> None:
+    def __init__(self, inputs: Sequence[Array], extra: Iterable[Array] = ()) -> None:
         count = len(inputs[0])
         most = max(1, min(_MOST_TERMS + len(inputs), count // _DRAWS_A_TERM))
         scaled = [_standard(x) for x in inputs]
@@ -101,48 +103,69 @@ class _Informed(Chooser):
         return self._smoother.best(scores, reach, attitude)
 
 
-def evppi(
-    evaluator: Evaluator,
-    drawn: dict[str, Array],
-    fixed: Folded,
-    averager: Averager,
-    learnt: Sequence[str],
-    share: float,
-) -> Estimate:
-    """The worth of knowing the `learnt` parameters, against the best `fixed` policy.
+class Pricer:
+    """The worth of knowing some of the `drawn` parameters, against the best `fixed` policy.
 
     The first choice adapts on every draw. That later ones adapt too takes a new fold-back, so what
     this adds is measured on a `share` of the draws.
     """
-    count = len(fixed.loss)
-    finite = evaluator.problem.engine != "statistical"
-    later = evaluator.decisions > 1 and finite
 
-    def smoother(part: slice) -> Smoother:
-        known = {name: drawn[name][part] for name in learnt}
-        if len(learnt) < 3 or not finite:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        drawn: dict[str, Array],
+        fixed: Folded,
+        averager: Averager,
+        share: float,
+    ) -> None:
+        self._evaluator, self._drawn, self._fixed, self._averager = (
+            evaluator,
+            drawn,
+            fixed,
+            averager,
+        )
+        self._finite = evaluator.problem.engine != "statistical"
+        self._count = len(fixed.loss)
+        self._refolded = 0
+        if evaluator.decisions > 1 and self._finite:
+            self._refolded = min(self._count, max(_FEWEST_REFOLDED, int(share * self._count)))
+
+    def worth(self, learnt: Sequence[str]) -> Estimate:
+        averager, fixed, refolded = self._averager, self._fixed, self._refolded
+        if refolded:
+            parts = even_parts(refolded, min(_BLOCK, self._evaluator.capacity(self._drawn)))
+            adapted = np.concatenate([self._adapted(learnt, part) for part in parts])
+            if refolded == self._count:
+                return averager.saving(fixed.loss, adapted)
+        losses = self._controls.quieter(learnt) if self._controls else fixed.losses
+        choice = np.concatenate(
+            [
+                self._smoother(learnt, part).best(
+                    averager.scores(losses[:, part]), None, averager.attitude
+                )
+                for part in even_parts(self._count, _BLOCK)
+            ]
+        )
+        first = averager.saving(losses[averager.mean(losses).argmin()], pick(choice, losses))
+        if not refolded:
+            return first
+        more = averager.saving(pick(choice[:refolded], fixed.losses[:, :refolded]), adapted)
+        return Estimate(first.value + more.value, float(np.hypot(first.error, more.error)))
+
+    @cached_property
+    def _controls(self) -> Controls | None:
+        if self._averager.attitude is not NEUTRAL or self._evaluator.given:
+            return None
+        return controls_for(self._evaluator.problem.parameters, self._drawn, self._fixed.losses)
+
+    def _smoother(self, learnt: Sequence[str], part: slice) -> Smoother:
+        known = {name: self._drawn[name][part] for name in learnt}
+        if len(learnt) < 3 or not self._finite:
             return Smoother([*known.values()])
         # Splines miss the products of many factors; the model at the others' base values has them.
-        losses = evaluator.fold(known).losses
+        losses = self._evaluator.fold(known).losses
         return Smoother([*known.values()], (losses[1:] - losses[0])[: _MOST_TERMS // 4])
 
-    def first_choice(part: slice) -> Array:
-        losses = fixed.losses[:, part]
-        return pick(smoother(part).best(averager.scores(losses), None, averager.attitude), losses)
-
-    def all_choices(part: slice) -> Array:
-        informed = _Informed(smoother(part), evaluator.grids)
-        return evaluator.fold_at_once(cases(drawn, part), informed).loss
-
-    refolded = min(count, max(_FEWEST_REFOLDED, int(share * count))) if later else 0
-    if refolded:
-        block = min(_BLOCK, evaluator.capacity(drawn))
-        adapted = np.concatenate([*map(all_choices, even_parts(refolded, block))])
-        if refolded == count:
-            return averager.saving(fixed.loss, adapted)
-    informed = np.concatenate([*map(first_choice, even_parts(count, _BLOCK))])
-    first = averager.saving(fixed.loss, informed)
-    if not refolded:
-        return first
-    more = averager.saving(informed[:refolded], adapted)
-    return Estimate(first.value + more.value, float(np.hypot(first.error, more.error)))
+    def _adapted(self, learnt: Sequence[str], part: slice) -> Array:
+        informed = _Informed(self._smoother(learnt, part), self._evaluator.grids)
+        return self._evaluator.fold_at_once(cases(self._drawn, part), informed).loss

@@ -52,12 +52,8 @@ def averager_for(problem: Problem, drawn: Values) -> Averager:
     """Utilities that are themselves drawn share no scale; their certain equivalents do."""
     if (utility := problem.utility) is None:
         return Averager()
-    numbers = [
-        utility.risk_tolerance,
-        utility.formula,
-        *(n for pair in utility.points for n in pair),
-    ]
-    if problem.parameters.closure(names_of(*numbers)) & drawn.keys():
+    names = names_of(utility.risk_tolerance, *(n for pair in utility.points for n in pair))
+    if problem.parameters.closure(names | (names_of(utility.formula) - {"x"})) & drawn.keys():
         return Averager()
     return Averager(attitude_of(problem, problem.parameters.resolve()))
 

@@ -11,7 +11,7 @@ from bayesdec_cli.decide.choice import first_best
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.decide.sensitivity.draws import draw_given, uncertain
-from bayesdec_cli.decide.sensitivity.evppi import evppi
+from bayesdec_cli.decide.sensitivity.evppi import Pricer
 from bayesdec_cli.decide.sensitivity.fixed import (
     Averager,
     Estimate,
@@ -120,11 +120,11 @@ def probabilistic(
     evpi, worth = None, {}
     if len(free.options) > 1 or (evaluator.decisions and problem.engine != "statistical"):
         evpi = _within(averager.saving(fixed.loss, free.loss), np.inf)
+        pricer = Pricer(evaluator, drawn, fixed, averager, 1 / len(learnable))
         for label in track(learnable, "Pricing each parameter"):
             names, worth[label] = learnable[label], evpi
             if evpi.value and len(names) < len(drawn):
-                found = evppi(evaluator, drawn, fixed, averager, names, 1 / len(learnable))
-                worth[label] = _within(found, evpi.value)
+                worth[label] = _within(pricer.worth(names), evpi.value)
     worth = dict(sorted(worth.items(), key=lambda item: -item[1].value))
 
     price = acceptability = None
@@ -222,7 +222,7 @@ def _acceptability(
 
 def _remarks(evaluator: Evaluator, averager: Averager, asked: int, count: int) -> list[str]:
     remarks = []
-    if getattr(evaluator.base, "log_evidence", None) is not None:
+    if evaluator.base.log_evidence is not None:
         remarks.append("The distributions are updated by what is given.")
     elif evaluator.given or evaluator.problem.engine == "statistical":
         remarks.append("The parameters' distributions are used as written: no evidence moves them.")

@@ -50,6 +50,8 @@ def sweep(
     remarks: list[str] = []
     spans = [_possible(problem, given, span) for span in vary or _default_spans(problem, remarks)]
     evaluator = Evaluator(problem, given)
+    if evaluator.grids:
+        remarks.append("Choices that follow a continuous outcome change gradually, not at points.")
     swept: dict[str, Swept] = {}
     all_lines = list(_grouped(evaluator, spans))
     for lines in track(all_lines, "Sweeping"):

@@ -100,7 +100,7 @@ def scan(lines: Lines, count: int) -> tuple[Marks, Folded]:
     lines.evaluator.fold(lines.values(np.tile(every, 2), np.concatenate([lines.low, lines.high])))
 
     def on_grid() -> tuple[Marks, Folded]:
-        grids = [lines.grid(line, count) for line in every]
+        grids = [lines.grid(line, count) for line in every.tolist()]
         return _solved(lines, np.repeat(every, [*map(len, grids)]), np.concatenate(grids))
 
     try:
@@ -147,7 +147,8 @@ def crossings(lines: Lines, marks: Marks) -> Crossings:
     nothing = marks.at(neighbours[:0])
     found = [(nothing.x, nothing.loss, nothing, nothing)]
     counts = np.zeros(len(lines.spans), dtype=int)
-    cut = counts > 0
+    # A threshold on a continuous outcome moves gradually; its steps would be those of our grid.
+    cut = np.full(len(counts), bool(lines.evaluator.grids))
     for remaining in reversed(range(_ROUNDS)):
         differ = (left.policies != right.policies)[: lines.evaluator.decisions].any(axis=0)
         cut |= counts + np.bincount(left.line[differ], minlength=len(cut)) > MOST_SWITCHES

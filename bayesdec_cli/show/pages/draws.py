@@ -20,8 +20,8 @@ from bayesdec_cli.show.document import (
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.pages.sensitivity import CHUNK, quantity
-from bayesdec_cli.show.words import amount, capital, evidence, interval, measure, number, percent
+from bayesdec_cli.show.pages.sensitivity import CHUNK, later_choices, quantity
+from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent
 
 _LATER_ROWS = 12
 
@@ -37,10 +37,9 @@ def blocks(part: Probabilistic, result: Probabilistic) -> Iterator[Block]:
         ]
         marked = [at for at, name in enumerate(part.strategies) if name == part.decision]
         yield Table(["strategy", "mean", "error", *spread, "P(best)"], rows, marked)
-    if later := part.policy[bool(part.decision) :]:
+    if later := later_choices(part.decision, part.policy):
         yield Heading("Later choices, the same in every draw")
-        rows = [[evidence(s.given, s.ranges), s.choose] for s in later[:_LATER_ROWS]]
-        yield Table(["when", "choose"], rows)
+        yield Table(["choose", "when"], later[:_LATER_ROWS])
         if len(later) > _LATER_ROWS:
             yield Paragraph("More are in the JSON.")
     if part.quantities:

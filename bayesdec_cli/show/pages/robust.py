@@ -1,5 +1,6 @@
 """Bounds over all ranges at once, and the Γ-minimax rule."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from bayesdec_cli.decide.robust.result import GammaMinimax, Robust
@@ -15,8 +16,8 @@ from bayesdec_cli.show.document import (
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.pages.sensitivity import quantity
-from bayesdec_cli.show.words import amount, capital, evidence, interval, measure, number, percent
+from bayesdec_cli.show.pages.sensitivity import later_choices, quantity
+from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent
 
 _MOST_ROWS = 100
 _STEPS_IN_WORDS = 8
@@ -64,7 +65,7 @@ def _verdict(part: Robust) -> str:
             f"{safest.decision}, with {measure(part.problem)} no worse than "
             f"{amount(safest.value, part.problem)}."
         )
-    ends = part.quantities.get(part.watched) or part.value or [None, None]
+    ends = part.quantities.get(part.watched) or part.value or [math.nan] * 2
     bounds = f"{quantity(part.watched, part.problem)} is from {interval(*ends)}."
     if part.decision:
         return f"Best choice: {part.decision}, whatever the inputs. The {bounds}"
@@ -86,12 +87,8 @@ def _point(at: Mapping[str, float]) -> str:
 
 
 def _policy(decision: str | None, steps: Sequence[Step]) -> str:
-    known = steps[0].given if steps and decision else {}
     texts = [decision] if decision else []
-    for step in steps[bool(decision) :]:
-        new = {name: seen for name, seen in step.given.items() if known.get(name) != seen}
-        after = evidence(new, step.ranges)
-        texts.append(f"{step.choose} if {after}" if after else step.choose)
+    texts += [f"{act} if {seen}" if seen else act for act, seen in later_choices(decision, steps)]
     return "; ".join(texts[:_STEPS_IN_WORDS]) + ("; ..." if texts[_STEPS_IN_WORDS:] else "")
 
 
@@ -103,9 +100,9 @@ def _gamma_minimax(part: Robust, safest: GammaMinimax) -> Iterator[Block]:
         f"Choose: {rule}. Its {measure(problem)} is {amount(safest.value, problem)} at worst, "
         f"where {_point(safest.worst_at)}."
     )
-    if safest.bound != safest.value:
+    if number(safest.bound, 4) != number(safest.value, 4):
         yield Paragraph(
-            "The rules were too many to go through; none that was left out guarantees better "
+            "The search was cut short, so a safer rule may exist; none guarantees better "
             f"than {amount(safest.bound, problem)}."
         )
     if (

@@ -1,6 +1,6 @@
 """Switch points, the tornado, and one- and two-way tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from string import ascii_letters
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayesdec_cli.decide.sensitivity.result import (
     TwoWay,
     watched,
 )
+from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.problem import Problem
@@ -30,9 +31,10 @@ from bayesdec_cli.show.document import (
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.words import capital, evidence, interval, measure, number
+from bayesdec_cli.show.words import capital, counted, evidence, interval, measure, number
 
 _IN_VERDICT = 4
+_LATER_SHOWN = 12
 _MAP_SIDE = 21
 CHUNK = 2**16
 _WORDS = {"test.p_h0": "probability of h0", "test.bayes_factor": "Bayes factor"}
@@ -51,16 +53,7 @@ def quantity(path: str, problem: Problem) -> str:
 
 def blocks(part: Sensitivity, result: Sensitivity) -> Iterator[Block]:
     yield Verdict(_verdict(part))
-    rows = [
-        [name, number(switch.at), switch.value, switch_text(switch)]
-        for name, swept in part.parameters.items()
-        for switch in swept.switches
-    ]
-    if rows:
-        yield Heading("Switch points")
-        yield Table(["parameter", "at", measure(part.problem), "as it rises"], rows)
-    if cut := [name for name, swept in part.parameters.items() if not swept.switches_complete]:
-        yield Paragraph(f"Not every change of a later choice is listed for {listing(cut)}.")
+    yield from _switches(part)
     if part.one_way:
         yield from _one_way(part, part.one_way)
     elif part.two_way:
@@ -72,6 +65,27 @@ def blocks(part: Sensitivity, result: Sensitivity) -> Iterator[Block]:
     yield from map(Paragraph, part.remarks)
 
 
+def _switches(part: Sensitivity) -> Iterator[Block]:
+    found = [(name, switch) for name, own in part.parameters.items() for switch in own.switches]
+    later = [switch for _, switch in found if switch.later]
+    crowded = len(later) > _LATER_SHOWN and len(part.parameters) > 1
+    rows: list[list[Cell]] = [
+        [name, number(switch.at), switch.value, switch_text(switch)]
+        for name, switch in found
+        if not (crowded and switch.later)
+    ]
+    if found:
+        yield Heading("Switch points")
+    if rows:
+        yield Table(["parameter", "at", measure(part.problem), "as it rises"], rows)
+    if crowded:
+        yield Paragraph(
+            f"A later choice changes at {len(later):,} points; --vary NAME shows one parameter's."
+        )
+    if cut := [name for name, swept in part.parameters.items() if not swept.switches_complete]:
+        yield Paragraph(f"Not every change of a later choice is listed for {listing(cut)}.")
+
+
 def _tornado_row(part: Sensitivity, name: str, swept: Swept) -> list[Cell]:
     ends = watched(swept.curve.folded, part.problem.sign)[1][[0, -1]].tolist()
     return [name, number(swept.base), interval(swept.low.at, swept.high.at), *ends, swept.swing]
@@ -79,7 +93,6 @@ def _tornado_row(part: Sensitivity, name: str, swept: Swept) -> list[Cell]:
 
 def _verdict(part: Sensitivity) -> str:
     swept = part.parameters
-    ranges = "its range" if len(swept) == 1 else "every range"
     if len(part.base.options) < 2:
         name, widest = next(iter(swept.items()))
         return (
@@ -88,16 +101,16 @@ def _verdict(part: Sensitivity) -> str:
         )
     conditions = [text for item in swept.items() if (text := _holds(part, *item))]
     if not conditions:
-        later = any(own.switches for own in swept.values())
-        each = f" of {next(iter(swept))}" if len(swept) == 1 else ", taken one at a time"
-        if (other := next(iter(swept.values())).low.decision) != part.decision:
-            return f"Best in the base case: {part.decision}. Over the range{each}: {other}."
-        return (
-            f"Best choice: {part.decision}, over {'the whole range' if len(swept) == 1 else ranges}{each}."
-            + (" Only later choices change." if later else "")
-        )
+        name, first = next(iter(swept.items()))
+        where = f"the range of {name}" if len(swept) == 1 else "each range, taken one at a time"
+        if first.low.decision != part.decision:
+            return f"Best in the base case: {part.decision}. Over {where}: {first.low.decision}."
+        later = " Only later choices change." * any(own.switches for own in swept.values())
+        return f"Best choice: {part.decision}, over the whole of {where}.{later}"
     more = len(conditions) - _IN_VERDICT
-    text = "; ".join(conditions[:_IN_VERDICT]) + (f"; and with {more} more" if more > 0 else "")
+    text = "; ".join(conditions[:_IN_VERDICT]) + (
+        f"; and with {counted(more, 'more parameter')}" if more > 0 else ""
+    )
     return f"Best choice: {part.decision}. It changes {text}."
 
 
@@ -124,6 +137,18 @@ def _change_text(change: Change) -> str:
     known = evidence(change.given, change.ranges)
     where = " ".join(filter(None, [change.node, known and f"after {known}"]))
     return f"{where or 'later'}: from {change.from_} to {change.to}"
+
+
+def later_choices(decision: str | None, steps: Sequence[Step]) -> list[tuple[str, str]]:
+    """What is chosen after the first `decision`, and on seeing what."""
+    known = steps[0].given if steps and decision else {}
+    decisions = {step.node for step in steps}
+    found = []
+    for step in steps[bool(decision) :]:
+        seen = {n: o for n, o in step.given.items() if known.get(n) != o and n not in decisions}
+        choice = f"{step.node} = {step.choose}" if step.node else step.choose
+        found.append((choice, evidence(seen, step.ranges)))
+    return found
 
 
 def _one_way(part: Sensitivity, table: OneWay) -> Iterator[Block]:
@@ -175,7 +200,7 @@ def _spaced(count: int, most: int) -> Array:
 
 
 def _answers(folded: Folded, problem: Problem, part: slice) -> tuple[list[str], list[Column]]:
-    """The decision, the value, each option's value and other quantities, as far as there are any."""
+    """The decision, the value, each option's value and other quantities, where there are any."""
     deciding = len(folded.options) > 1
     named: list[tuple[str, Column]] = []
     if deciding:

@@ -109,9 +109,10 @@ def _one_way(part: Sensitivity, name: str, axes: "Axes") -> None:
         axes.plot(x, seen, color=BLUE)
     for later, text in [(False, "first choice changes"), (True, "later choice changes")]:
         if marked := [(s.at, s.value) for s in swept.switches if s.later == later]:
+            at, value = zip(*marked, strict=True)
             marker, size = ("o", 16) if later else ("D", 32)
             points = axes.scatter(
-                *np.transpose(marked), s=size, marker=marker, c="white", edgecolor=INK, zorder=3
+                at, value, s=size, marker=marker, c="white", edgecolor=INK, zorder=3
             )
             entries.append((points, text))
     if swept.base is not None and x[0] <= swept.base <= x[-1]:

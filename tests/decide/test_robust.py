@@ -1,0 +1,215 @@
+"""Bounds and Γ-minimax rules: Pericchi's examples, and every rule listed by brute force."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+from scipy.special import ndtr
+from support import answer, printed, refusal, sample
+
+import bayesdec_cli as bayesdec
+
+OIL = sample("oil")
+
+
+def oil_between(low, high):
+    problem = yaml.safe_load(sample("oil-uncertain").read_text())
+    problem["parameters"] = {"p_oil": {"value": 0.6, "range": [low, high]}, "fee": 90}
+    return problem
+
+
+def test_with_any_prior_the_worst_case_and_the_survey_lie_inside():
+    found = answer("robust", OIL)
+    assert found["method"] == "linear-program"
+    assert found["value"] == pytest.approx([-5000, -7820 / 19])
+    assert found["worst_at"]["prior.oil"] == pytest.approx(84 / 475)
+    assert (found["decision"], found["possible"]) == ("undecided", ["drill", "sell", "survey"])
+
+
+def test_the_safest_rule_before_the_data():
+    safest = answer("robust", oil_between(0.1, 0.7))["gamma_minimax"]
+    assert (safest["value"], safest["rule"]) == (pytest.approx(-150), {"action": "sell"})
+    assert safest["mixed_value"] == pytest.approx(-7820 / 19)
+    sell, survey = safest["mixture"]
+    assert (sell["action"], sell["weight"]) == ("sell", pytest.approx(17 / 19))
+    assert survey["actions"] == {"present": "drill", "absent": "sell"}
+
+
+@pytest.mark.parametrize(
+    ("seen", "oil", "drill", "sell"),
+    [("absent", [2 / 65, 2 / 5], 23200 / 13, -300), ("present", [8 / 35, 56 / 65], 400, -900 / 13)],
+)
+def test_the_safest_action_after_the_data(seen, oil, drill, sell):
+    found = answer("robust", oil_between(0.1, 0.7), "--given", f"survey={seen}")
+    assert found["posterior"]["oil"] == pytest.approx(oil)
+    assert [ends[1] - 90 for ends in found["options"].values()] == pytest.approx([drill, sell])
+    assert (found["undecided"], found["gamma_minimax"]["decision"]) == (True, "sell")
+    assert found["value"][1] == pytest.approx(90 - 1000 / 3)
+
+
+def test_contamination_of_two_states_is_a_range():
+    found, ranged = (
+        answer("robust", OIL, "--contamination", 0.1),
+        answer("robust", oil_between(0.54, 0.64)),
+    )
+    assert found["value"] == pytest.approx(ranged["value"])
+    assert found["possible"] == ranged["possible"] == ["drill", "survey"]
+    assert "Best choice: survey, whatever" in printed("robust", OIL, "--contamination", 0.001)
+
+
+def test_a_prior_that_rules_out_the_evidence_is_only_approached():
+    problem = yaml.safe_load(OIL.read_text())
+    problem["experiments"]["survey"]["likelihood"]["dry"] = {"present": 0, "absent": 1}
+    assert answer("robust", problem, "--given", "survey=present")["value"] == pytest.approx(
+        [-4910] * 2
+    )
+    swept = answer("sensitivity", problem, "--given", "survey=present")["parameters"]
+    assert swept["prior.oil"]["swing"] == pytest.approx(0, abs=1e-9)
+
+
+def highest_of_least(planes):
+    rows, states = planes.shape
+    found = linprog(
+        [-1] + [0] * states,
+        np.column_stack([np.ones(rows), -planes]),
+        np.zeros(rows),
+        [[0] + [1] * states],
+        [1],
+        [(None, None)] + [(0, 1)] * states,
+    )
+    return -found.fun
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.integers(2, 4), st.sampled_from([0.3, 1.0]))
+def test_against_every_rule(seed, states, share):
+    rng = np.random.default_rng(seed)
+    loss, prior = rng.uniform(-50, 100, (3, states)), rng.dirichlet(np.ones(states))
+    chances, cost = rng.dirichlet(np.ones(3), states), rng.uniform(0, 8)
+    names = [f"s{at}" for at in range(states)]
+    likelihood = {
+        s: dict(zip("xyz", row, strict=True))
+        for s, row in zip(names, chances.tolist(), strict=True)
+    }
+    problem = bayesdec.load(
+        {
+            "states": names,
+            "actions": ["a", "b", "c"],
+            "prior": prior.tolist(),
+            "loss": dict(zip("abc", loss.tolist(), strict=True)),
+            "experiments": {"e": {"cost": cost, "likelihood": likelihood}},
+        }
+    )
+    rules = [
+        cost + (loss[list(acts)] * chances.T).sum(axis=0) for acts in product(range(3), repeat=3)
+    ]
+    risks = np.vstack([loss, rules]) @ ((1 - share) * prior + share * np.eye(states)).T
+    first = np.array([*"abc", *"e" * 27])
+    found = bayesdec.robust(problem, contamination=share)
+    assert found.value == pytest.approx([risks.min(), highest_of_least(risks)])
+    assert found.options["e"] == pytest.approx([risks[3:].min(), highest_of_least(risks[3:])])
+    assert (
+        found.gamma_minimax.value
+        == found.gamma_minimax.bound
+        == pytest.approx(risks.max(axis=1).min())
+    )
+    leads = [
+        highest_of_least(risks[first != o] - risk) for o, risk in zip(first, risks, strict=True)
+    ]
+    assert set(found.possible) == set(first[np.array(leads) >= 0])
+
+
+def tree(parameters, **losses):
+    ranges = {name: {"value": ends[0], "range": ends} for name, ends in parameters.items()}
+    options = {name: {"loss": loss} for name, loss in losses.items()}
+    return {"parameters": ranges, "tree": {"decision": "d", "options": options}}
+
+
+def test_the_safest_option_may_be_best_nowhere():
+    found = answer("robust", tree({"x": [0, 1]}, a="x", b="1 - x", hedge=0.6))
+    assert found["possible"] == ["a", "b"]
+    assert (found["gamma_minimax"]["decision"], found["gamma_minimax"]["mixed_value"]) == (
+        "hedge",
+        pytest.approx(0.5),
+    )
+
+
+def test_a_search_finds_extremes_inside_and_on_a_ridge():
+    box = {"x": [0, 1], "y": [0, 2]}
+    found = answer("robust", tree(box, bowl="(x - 0.3)^2 + (y - 1.1)^2", flat=1e-6))
+    assert (found["method"], found["possible"]) == ("search", ["bowl", "flat"])
+    assert found["options"]["bowl"] == pytest.approx([0, 1.7], abs=1e-8)
+    found = answer("robust", tree(box, a="x * y", b="2 - x - y"))
+    assert found["value"][1] == pytest.approx(4 - 2 * 3**0.5, rel=1e-7)
+
+
+def test_too_many_corners_to_list():
+    names = [f"x{at}" for at in range(20)]
+    found = answer("robust", tree({n: [-1, 2] for n in names}, a=" - ".join(names), b=100))
+    assert found["options"]["a"] == pytest.approx([-39, 21])
+    assert found["decision"] == "a"
+
+
+@pytest.mark.parametrize(("n", "ends"), [(2, [1 / 4, 3 / 4]), (1000, [250 / 501, 251 / 501])])
+def test_near_ignorance_fades(n, ends):
+    problem = yaml.safe_load(sample("ignorance").read_text()) | {"data": {"n": n, "sum": n // 2}}
+    found = answer("robust", problem)
+    assert found["estimate"] == pytest.approx(ends)
+    assert found["gamma_minimax"]["estimate"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("cost", "decision"), [(300_000, "reject"), (450_000, "undecided")])
+def test_transistors_under_a_prior_of_unknown_weight(cost, decision):
+    problem = {
+        "parameters": {"weight": {"value": 5, "range": [1e-9, 5]}},
+        "prior": {"rate": "gamma(weight + 1, 1000 * weight)"},
+        "likelihood": "exponential(rate)",
+        "data": {"n": 20, "mean": 950},
+        "loss": {"accept": "10000 * (1000 - 1 / rate)", "reject": cost},
+    }
+    found = answer("robust", problem)
+    assert found["options"]["accept"] == pytest.approx([400_000, 500_000])
+    assert found["decision"] == decision
+
+
+NORMAL = {"prior": {"theta": "normal(0, 1)"}, "likelihood": "normal(theta, 1)", "data": [3]}
+
+
+def test_contaminating_a_normal_prior():
+    t = np.linspace(-10, 15, 250_001)
+    kept, moved = 0.9 * np.exp(-9 / 4) / 2**0.5, 0.1 * np.exp(-((3 - t) ** 2) / 2)
+
+    def bounds(own, there):
+        means = (kept * own + moved * there) / (kept + moved)
+        return pytest.approx([means.min(), means.max()], rel=1e-4)
+
+    def contaminated(**block):
+        return answer("robust", NORMAL | block, "--contamination", 0.1)
+
+    assert contaminated(estimate={"of": "theta", "loss": "squared"})["estimate"] == bounds(1.5, t)
+    tested = contaminated(test={"h0": "theta <= 0"})
+    assert (tested["test"]["p_h0"], tested["decision"]) == (
+        bounds(ndtr(-1.5 * 2**0.5), t <= 0),
+        "reject",
+    )
+    acted = contaminated(payoff={"go": "theta", "stay": 2})
+    assert (acted["options"]["go"], acted["decision"]) == (bounds(1.5, t), "undecided")
+
+
+@pytest.mark.parametrize(
+    ("problem", "options", "message"),
+    [
+        (tree({}, a=1, b=2), [], "<stdin>:1:1: error: nothing to vary"),
+        (tree({"x": [0, 1]}, a="x", b=2), ["--contamination", 0.1], "does not apply to a tree"),
+        (oil_between(0.1, 1.2), [], "when p_oil = 1.2"),
+        (NORMAL | {"test": {"h0": "theta = 0", "p": 0.5}}, ["--contamination", 0.1], "its test"),
+        (NORMAL | {"prior": {"theta": "flat"}}, ["--contamination", 0.1], "prior is improper"),
+        (NORMAL | {"data": {"n": 0, "sum": 0}}, ["--contamination", 0.1], "without a bound"),
+    ],
+)
+def test_refusals(problem, options, message):
+    assert message in refusal("robust", problem, *options)

@@ -1,0 +1,210 @@
+"""Probabilistic sensitivity analysis, against closed forms and numerical integration."""
+
+import csv
+import io
+import math
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+import yaml
+from support import answer, printed, refusal, sample
+
+import bayesdec_cli as bayesdec
+from bayesdec_cli.decide import batches
+
+OIL = sample("oil-uncertain")
+SIGN = {"distribution": "bernoulli(0.5)"}
+
+
+def gamble(distributions, payoff, **more):
+    options = {"take": {"payoff": payoff}, "leave": {"payoff": 0}}
+    parameters = {name: {"distribution": text} for name, text in distributions.items()}
+    return {"parameters": parameters, "tree": {"decision": "d", "options": options}, **more}
+
+
+def drawn(problem, *options, draws=40_000):
+    return answer("sensitivity", problem, "--draws", draws, *options)
+
+
+def assert_worth(found, expected):
+    for name, value in expected.items():
+        assert found["evppi"][name] == pytest.approx(
+            value, abs=4 * found["evppi_error"][name] + 1e-3
+        )
+
+
+def normal_worth(mean, sd):
+    z, normal = abs(mean) / sd, NormalDist()
+    return sd * (normal.pdf(z) - z * normal.cdf(-z))
+
+
+def test_knowing_more_is_never_worth_less():
+    coins = dict.fromkeys("xy", "bernoulli(0.5)")
+    found = drawn(gamble(coins, "2 * (2 * x - 1) + (2 * y - 1)"), "--group", "x,y")
+    assert found["evppi"] == pytest.approx({"x": 1, "y": 0.5, "x,y": 1}, abs=0.02)
+    assert found["evpi"] == found["evppi"]["x,y"]
+
+
+@pytest.mark.parametrize(("key", "sign"), [("payoff", 1), ("loss", -1)])
+def test_evpi_is_the_same_for_losses_and_payoffs(key, sign):
+    options = {"a": {key: f"{sign} * 10 * s"}, "b": {key: f"{sign} * 6 * (1 - s)"}}
+    found = drawn({"parameters": {"s": SIGN}, "tree": {"decision": "d", "options": options}})
+    assert (found["decision"], found["evpi"]) == ("a", pytest.approx(3, abs=0.06))
+    assert found["strategies"]["a"]["interval"] == sorted([0, sign * 10])
+
+
+def test_normal_parameters_match_the_unit_normal_loss():
+    spreads = {"a": 3, "b": 2, "c": 1, "d": 1, "idle": 1}
+    problem = gamble({n: f"normal(0, {sd})" for n, sd in spreads.items()}, "1 + a + b + c + d")
+    found = drawn(problem, "--group", "a,b", "--group", "b, c, d")
+    sds = {"a": 3, "b": 2, "c": 1, "a,b": math.sqrt(13), "b,c,d": math.sqrt(6)}
+    assert_worth(found, {"idle": 0} | {name: normal_worth(1, sd) for name, sd in sds.items()})
+    assert found["probability_best"]["take"] == pytest.approx(NormalDist().cdf(15**-0.5), abs=0.01)
+    assert found["strategies"]["take"]["error"] == pytest.approx(math.sqrt(15 / 40_000), rel=0.1)
+
+
+def test_worth_that_is_not_monotone_or_lies_only_in_a_pair():
+    found = drawn(
+        gamble(dict.fromkeys("xyzw", "normal(0, 1)"), "x^2 - 1 + 0 * w"), "--group", "y,z"
+    )
+    assert_worth(found, {"x": 2 * NormalDist().pdf(1)})
+    found = drawn(gamble(dict.fromkeys("xyz", "normal(0, 1)"), "x * y + z"), "--group", "x,y")
+    assert_worth(found, {"x,y": 1 / math.pi})
+    assert found["evppi"]["x"] < 0.02
+
+
+def test_errors_match_the_spread_between_seeds():
+    problem = bayesdec.load(gamble(dict.fromkeys("xy", "normal(0, 1)"), "0.5 + x + x * y + y"))
+    runs = [bayesdec.sensitivity(problem, draws=2000, seed=seed) for seed in range(40)]
+    assert np.std([r.evpi for r in runs]) == pytest.approx(runs[0].evpi_error, rel=0.4)
+    assert np.std([r.evppi["x"] for r in runs]) == pytest.approx(runs[0].evppi_error["x"], rel=0.4)
+    assert np.mean([r.evppi["x"] for r in runs]) == pytest.approx(normal_worth(0.5, 1), abs=0.012)
+
+
+def later_choice():
+    then = {"decision": "then", "options": {"x": {"payoff": "x"}, "y": {"payoff": "y + 0.5"}}}
+    return {
+        "parameters": {name: {"distribution": "normal(0, 1)"} for name in "xy"},
+        "tree": {"decision": "first", "options": {"go": then, "stay": {"payoff": 0.6}}},
+    }
+
+
+@pytest.mark.parametrize("cached", [2**14, 500])
+def test_later_choices_cannot_adapt_to_what_is_not_known(cached, monkeypatch):
+    monkeypatch.setattr(batches, "CACHED", cached)
+    found = drawn(later_choice())
+    assert found["decision"] == "stay"
+    assert found["options"]["go"] == pytest.approx(0.5, abs=0.02)
+    assert_worth(found, {"x": normal_worth(0.6, 1), "y": normal_worth(0.1, 1)})
+
+
+def test_a_fixed_policy_weighs_each_draw_by_its_chance_of_getting_there(monkeypatch):
+    monkeypatch.setattr(batches, "CACHED", 100)
+    bet = {"decision": "bet", "options": {"no": {"payoff": 0}, "yes": {"payoff": "p - 0.6"}}}
+    outcomes = {"heads": {"p": "p", **bet}, "tails": {"p": "rest", "payoff": 0}}
+    problem = {
+        "parameters": {"p": {"distribution": "uniform(0, 1)"}},
+        "tree": {"chance": "coin", "outcomes": outcomes},
+    }
+    found = drawn(problem, draws=10_000)
+    assert [step["choose"] for step in found["policy"]] == ["yes"]
+    assert found["value"] == pytest.approx(1 / 3 - 0.3, abs=0.006)
+
+
+def test_oil_with_an_uncertain_fee_matches_integration():
+    problem = yaml.safe_load(OIL.read_text())
+    problem["parameters"]["fee"] = {"distribution": "uniform(0, 180)"}
+    p, fee = np.linspace(0, 1, 2001), np.linspace(0, 180, 2001)
+    density = p**5 * (1 - p) ** 3
+    best = np.min([2000 - 7000 * p, 500 * p - 500, 340 - 4250 * p], axis=0)
+    worth = {
+        "p_oil": -2210 - best @ density / density.sum(),
+        "fee": np.maximum(fee - 100, 0).mean(),
+    }
+    assert_worth(drawn(problem), worth)
+
+
+def test_given_evidence_updates_the_distributions():
+    found = drawn(OIL, "--given", "survey=absent")
+    assert found["options"] == pytest.approx({"drill": -10, "sell": -260}, abs=15)
+
+
+def test_a_utility_is_averaged_before_it_is_inverted():
+    found = drawn(gamble({"x": "normal(1, 2)"}, "x", utility={"risk_tolerance": 4}))
+    assert found["options"]["take"] == pytest.approx(1 - 4 / 8, abs=0.05)
+    rooted = gamble({"x": "uniform(0, 9)", "y": "uniform(0, 1)"}, "x + 0 * y", utility="sqrt(x)")
+    rooted["tree"]["options"]["leave"]["payoff"] = 2.25
+    found = drawn(rooted)
+    assert found["value"] == pytest.approx(4, abs=0.06)
+    assert found["evppi"] == pytest.approx({"x": 2.125**2 - 4, "y": 0}, abs=0.03)
+
+
+def test_a_distribution_may_name_a_drawn_parameter():
+    found = drawn(gamble({"x": "normal(centre, 1)", "centre": "normal(0.5, 2)"}, "x"))
+    assert found["strategies"]["take"]["sd"] == pytest.approx(math.sqrt(5), rel=0.02)
+    assert_worth(found, {"centre": normal_worth(0.5, 2), "x": normal_worth(0.5, math.sqrt(5))})
+
+
+def test_a_dirichlet_row_is_drawn_and_priced_whole():
+    problem = gamble({"row": "dirichlet(a=1, b=1, c=1)", "z": "normal(0, 1)"}, "row.a - 0.5 + z")
+    assert_worth(drawn(problem, "--group", "row.a"), {"row": 1 / 24, "row.a": 1 / 24})
+
+
+def test_the_draws_in_csv_equal_solving_one_by_one():
+    rows = list(
+        csv.DictReader(io.StringIO(printed("sensitivity", OIL, "--draws", 12, "--format", "csv")))
+    )
+    assert {row["decision"] for row in rows} == {"drill", "survey"}
+    for row in rows:
+        alone = bayesdec.solve(bayesdec.load(OIL, {"p_oil": row["p_oil"]}))
+        assert (row["decision"], float(row["value"])) == (
+            alone.decision,
+            pytest.approx(alone.value),
+        )
+
+
+def test_a_seed_repeats_and_another_differs():
+    first, again, other = (drawn(OIL, "--seed", seed, draws=100) for seed in (1, 1, 2))
+    assert first == again
+    assert first["value"] != other["value"]
+
+
+def test_the_acceptability_curve(tmp_path):
+    options = {"old": {"cost": 0, "effect": 0}, "new": {"cost": "c", "effect": 2}}
+    problem = {
+        "willingness_to_pay": 50,
+        "parameters": {"c": {"distribution": "uniform(0, 160)"}},
+        "tree": {"decision": "d", "options": options},
+    }
+    found = drawn(problem, "--plot", tmp_path / "all.svg")
+    curve = found["acceptability"]
+    expected = np.minimum(np.array(curve["willingness_to_pay"]) / 80, 1)
+    assert curve["probability"]["new"] == pytest.approx(expected, abs=0.01)
+    assert (found["strategies"]["new"]["cost"], curve["decision"][0]) == (
+        pytest.approx(80, abs=1),
+        "old",
+    )
+    assert "Cost-effectiveness plane" in (tmp_path / "all.svg").read_text()
+
+
+def test_an_estimate_is_summarised_and_not_priced():
+    problem = yaml.safe_load(sample("ignorance").read_text())
+    problem["parameters"]["guess"] = {"distribution": "uniform(0, 1)"}
+    found = drawn(problem, draws=2000)
+    assert found["evpi"] is None
+    assert found["estimate"]["interval"] == pytest.approx([10.05 / 22, 11.95 / 22], abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("problem", "options", "message"),
+    [
+        (sample("oil"), [], "nothing to draw: no parameter has a distribution"),
+        (OIL, ["--group", "p_oil,fee"], "oil-uncertain.yaml:7:3: error: --group names 'fee'"),
+        (OIL, ["--group", "q"], "unknown parameter 'q'"),
+        (OIL, ["--draws", "1000000000"], "too many numbers kept"),
+        (gamble({"x": "normal(1, 1)"}, "log(x)"), [], "'log(x)' is not defined when x = -"),
+    ],
+)
+def test_refusals(problem, options, message):
+    assert message in refusal("sensitivity", problem, "--draws", "100", *options)
