@@ -57,11 +57,13 @@ def survey(problem: Problem, given: engine.Given, draws: int, seed: int) -> list
 def _of_rules(problem: Problem) -> dict[str, Callable[[], Result]]:
     plan: dict[str, Callable[[], Result]] = {}
     if isinstance(problem, Table):
-        plan["Without a prior: minimax"] = lambda: engine.by_rules(problem, "minimax", False, False)
         outcomes = sum(len(experiment.outcomes) for experiment in problem.experiments)
         small = len(problem.states) <= _MOST_STATES and outcomes <= _MOST_OUTCOMES
         if small and problem.max_experiments <= 1:
             plan["Admissible rules"] = lambda: engine.by_rules(problem, "admissible", _MOST_RULES)
+        plan["Without a prior: minimax"] = lambda: engine.by_rules(problem, "minimax", False, False)
+        if problem.prior is None:
+            plan = dict(reversed(plan.items()))
     elif getattr(problem, "rules", None):
         plan["Risk of each rule"] = lambda: engine.by_rules(problem, "risk_set", None)
     return plan

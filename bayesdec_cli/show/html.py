@@ -32,15 +32,19 @@ def block_html(block: Block) -> str:
 
 def _table(table: Table) -> str:
     raw = list(zip(*table.rows, strict=True)) or [() for _ in table.header]
-    kinds = [' class="number"' if is_numeric(column) else "" for column in raw]
+    texts = [cells(column) for column in raw]
+    kinds = [
+        "number" if is_numeric(column) else "short" if all(len(t) < 20 for t in text) else "text"
+        for column, text in zip(raw, texts, strict=True)
+    ]
 
-    def row(tag: str, texts: "tuple[str, ...]") -> str:
-        pairs = zip(kinds, texts, strict=True)
-        return "".join(f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in pairs)
+    def row(tag: str, line: tuple[str, ...]) -> str:
+        pairs = zip(kinds, line, strict=True)
+        return "".join(f'<{tag} class="{kind}">{escape(text)}</{tag}>' for kind, text in pairs)
 
     body = "\n".join(
-        ('<tr class="chosen">' if at in table.marked else "<tr>") + row("td", texts) + "</tr>"
-        for at, texts in enumerate(zip(*map(cells, raw), strict=True))
+        ('<tr class="chosen">' if at in table.marked else "<tr>") + row("td", line) + "</tr>"
+        for at, line in enumerate(zip(*texts, strict=True))
     )
     head = row("th", tuple(table.header))
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead>\n{body}</table></div>'
@@ -73,4 +77,4 @@ def chart_html(chart: Chart) -> str:
     # Every chart numbers its groups alike, and a page's ids must differ.
     body = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
     body = re.sub(r' xmlns(:xlink)?="[^"]*"', "", body, count=2)
-    return f'<figure class="scroll" role="img" aria-label="{escape(chart.title)}">{body}</figure>'
+    return f'<figure role="img" aria-label="{escape(chart.title)}">{body}</figure>'

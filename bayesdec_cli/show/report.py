@@ -19,7 +19,8 @@ _SOURCE_COLUMNS = 500
 
 def to_report(problem: Problem, findings: Sequence[Finding]) -> str:
     title = escape(problem.title or PurePath(problem.place.source.name).name)
-    sections = {finding.heading: list(_section(finding)) for finding in findings}
+    drawn: set[str] = set()
+    sections = {finding.heading: list(_section(finding, drawn)) for finding in findings}
     verdict = next(iter(sections.values())).pop(0)
     sections["The inputs"] = list(_inputs(problem))
     links = " ".join(f'<a href="#part{at}">{escape(name)}</a>' for at, name in enumerate(sections))
@@ -42,15 +43,18 @@ def to_report(problem: Problem, findings: Sequence[Finding]) -> str:
     )
 
 
-def _section(finding: Finding) -> Iterator[str]:
-    """The verdict, then the tables, then the pictures."""
+def _section(finding: Finding, drawn: set[str]) -> Iterator[str]:
+    """The verdict, then the tables, then the pictures whose titles are not yet `drawn`."""
     if isinstance(finding.result, str):
         yield block_html(Paragraph(f"Not worked out: {finding.result}."))
         return
     blocks = sorted(blocks_of(finding.result), key=lambda block: not isinstance(block, Verdict))
     yield from map(block_html, blocks)
-    # The page has a tree that folds, so it needs no picture of one.
-    yield from (chart_html(chart) for chart in charts_of(finding.result) if chart.name != "tree")
+    for chart in charts_of(finding.result):
+        # The page has a tree that folds, so it needs no picture of one.
+        if chart.name != "tree" and chart.title not in drawn:
+            drawn.add(chart.title)
+            yield chart_html(chart)
 
 
 def _inputs(problem: Problem) -> Iterator[str]:

@@ -28,7 +28,9 @@ def svg_text(path):
 def test_names_appear_as_typed_in_text_plots_and_csv(command, tmp_path):
     text = printed(command, AWKWARD, "--plot", tmp_path / "plot.svg")
     assert all(name in text for name in [NAMES[0], *NAMES[2:]])
-    assert all(name in svg_text(tmp_path / "plot.svg") for name in NAMES[2:])
+    # Plots of rules have the states on their axes; a tree has the actions on its branches.
+    drawn = NAMES[2:] if command == "solve" else NAMES[:2]
+    assert all(name in svg_text(tmp_path / "plot.svg") for name in drawn)
     rows = csv.reader(io.StringIO(printed(command, AWKWARD, "--format", "csv")))
     assert not [cell for row in rows for cell in row if cell.startswith("=")]
 
