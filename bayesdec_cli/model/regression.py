@@ -132,11 +132,10 @@ class Regression(Statistical):
             cells[:] = term.unchecked(known)
             if not (finite := np.abs(cells) < 1e150).all():
                 at = int(finite.argmin())
-                raise ProblemError(
-                    f"'{term.text}' is {'not defined' if np.isnan(cells[at]) else 'too large'} "
-                    f"in row {self.source_of(term).rows[at] + 1} of the data",
-                    self.source_of(term).place(at),
-                )
+                state = "not defined" if np.isnan(cells[at]) else "infinite or too large"
+                source = self.source_of(term)
+                message = f"'{term.text}' is {state} in row {source.rows[at] + 1} of the data"
+                raise ProblemError(message, source.place(at))
         return table.T
 
     def design(self, cells: Values, values: Values) -> Array:

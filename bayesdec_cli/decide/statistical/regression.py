@@ -144,7 +144,7 @@ def _predictions(problem: Regression, posterior: Linear) -> Iterator[Prediction]
                 names[name] = levels[int(column[at])]
             else:
                 numbers[name] = float(column[at])
-        mean, new = (spread(posterior.response(posterior.points[at], n)) for n in (False, True))
+        mean, new = (spread(posterior.response(at, new)) for new in (False, True))
         yield Prediction(numbers, names, mean, new)
 
 

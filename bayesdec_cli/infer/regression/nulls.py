@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.selection import in_order
+from bayesdec_cli.infer.regression.selection import Selection, in_order
 from bayesdec_cli.infer.regression.squares import Squares, centre, columns_of, least_squares
 from bayesdec_cli.infer.regression.subsets import Factors, intrinsic_factors
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, degree
+from bayesdec_cli.model.numerics import log_sum
 from bayesdec_cli.model.regression import INTERCEPT, Regression
 
 
@@ -20,6 +21,22 @@ def null_factor(
     table = in_order(problem.table(values), list(problem.terms))
     fit, table = restricted(problem, table, point, values)
     return intrinsic_factors(fit, table, [len(point)], seed, problem.block)
+
+
+def selection_factor(
+    problem: Regression, found: Selection, point: Mapping[str, Expression], values: Values
+) -> float:
+    """The log Bayes factor of the subsets that lack the named predictors, over the others."""
+    tested = [at for at, p in enumerate(problem.predictors) if p.columns.keys() <= point.keys()]
+    null = ~found.holds[:, tested].any(axis=1)
+    whole = sum(len(problem.predictors[at].columns) for at in tested) == len(point)
+    zero = all(value.names <= values.keys() and not value(values) for value in point.values())
+    if not (whole and zero and null.any()):
+        hint = "under 'select', test a predictor that may be left out against 0"
+        raise _no_factor(next(iter(point.values())), hint)
+    logs = -found.factors.logs.arithmetic
+    inside, outside = (log_sum(logs[side]) - np.log(side.sum()) for side in (null, ~null))
+    return float(inside - outside)
 
 
 def restricted(
@@ -43,16 +60,17 @@ def restricted(
 
 
 def _check(problem: Regression, name: str, value: Expression, free: list[str]) -> None:
-    if problem.optional is not None:
-        hint = "under 'select', test a predictor that may be left out against 0"
-    elif problem.ridge or problem.box_cox:
+    if problem.ridge or problem.box_cox:
         hint = "test a region, such as an interval, or leave out 'shrink' and 'transform'"
-    elif (
+        raise _no_factor(value, hint)
+    if (
         name not in problem.terms
         or not value.names.intersection(problem.unknowns) <= set(free)
         or degree(value.term, free) > 1
     ):
         hint = "a point null sets coefficients to numbers or to sums of others; or test a region"
-    else:
-        return
-    raise ProblemError(f"'{value.text}' has no Bayes factor in this model", value.place, hint)
+        raise _no_factor(value, hint)
+
+
+def _no_factor(value: Expression, hint: str) -> ProblemError:
+    return ProblemError(f"'{value.text}' has no Bayes factor in this model", value.place, hint)

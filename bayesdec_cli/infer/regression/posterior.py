@@ -31,7 +31,7 @@ class Linear(Posterior):
         self.names = tuple(name for name in problem.unknowns if name != NEXT)
         self.predicts = bool(problem.points)
         self._index = {name: at for at, name in enumerate(problem.terms)}
-        self._marginals: dict[str, Marginal] = {}
+        self._marginals: dict[object, Marginal] = {}
 
     @cached_property
     def points(self) -> Array:
@@ -48,20 +48,21 @@ class Linear(Posterior):
         responses = () if self.problem.box_cox else (MEAN_RESPONSE, NEXT)
         return all(name in self._index or name in responses for name in names)
 
-    def response(self, row: Array, new: bool) -> Marginal:
-        """Of the mean response at a row of the design, or of a `new` observation there."""
-        if self.problem.box_cox:
-            from bayesdec_cli.infer.regression.boxcox import response_marginal
-
-            return response_marginal(self.fits, *self.fits.along(row, new))
-        return linear_marginal(self.fits, *self.fits.along(row, new))
+    def response(self, point: int, new: bool) -> Marginal:
+        """Of the mean response at a point of prediction, or of a `new` observation there."""
+        if (point, new) not in self._marginals:
+            make = linear_marginal
+            if self.problem.box_cox:
+                from bayesdec_cli.infer.regression.boxcox import response_marginal as make
+            self._marginals[point, new] = make(self.fits, *self.fits.along(self.points[point], new))
+        return self._marginals[point, new]
 
     def marginal(self, name: str) -> Marginal:
         if name not in self._marginals:
             if name in self._index:
                 found = linear_marginal(self.fits, *self.fits.along(self._row(name)))
             elif name in (MEAN_RESPONSE, NEXT):
-                found = self.response(self.points[0], name == NEXT)
+                found = self.response(0, name == NEXT)
             elif name == LAMBDA:
                 assert self.fits.lambda_marginal is not None
                 found = self.fits.lambda_marginal
@@ -139,8 +140,10 @@ class Linear(Posterior):
         return _EvenOdds(names[0])
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
-        from bayesdec_cli.infer.regression.nulls import null_factor
+        from bayesdec_cli.infer.regression.nulls import null_factor, selection_factor
 
+        if self.fits.selection:
+            return selection_factor(self.problem, self.fits.selection, point, values)
         factors = null_factor(self.problem, point, values, self.seed)
         remark = (
             "As the priors are improper, the Bayes factor is the arithmetic intrinsic one, over "
