@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise, starmap
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +18,15 @@ from bayesdec_cli.model.probabilities import Row
 
 CYCLES = Limit("cycles of a cohort", 100_000)
 STATES = Limit("states of a cohort", 1_000)
+CELLS = Limit("transitions of a cohort, times its draws and continuous points", 30_000_000)
 
 # The weight of the cohort as it stands at the start of a cycle; the rest goes to its end.
 COUNTS = {"half": 0.5, "start": 1.0, "end": 0.0}
 
 # Cycles are evaluated together while their transitions hold about this many numbers.
 _BLOCK = 250_000
+# With more numbers than this for a state, copying its share for each move costs more than a loop.
+_WIDE = 1_000
 
 
 class State(NamedTuple):
@@ -34,28 +39,32 @@ class State(NamedTuple):
 
 
 class Cycle(NamedTuple):
-    """`shares` [state, ...] at its end, and its discounted amounts."""
+    """`shares` [state, ...] at its end, its discounted amounts, and the part of it that counts."""
 
     shares: Array
     outlay: Value
     effect: Value
+    part: Value = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """`start` has a cell for each state, and `discount` a rate a cycle for each kind of amount."""
+    """`start` has a cell for each state, and `discount` a rate a cycle for each kind of amount.
+
+    Where a sweep makes `cycles` a fraction, the last one counts in part.
+    """
 
     place: Place
     state_names: Names
     states: Sequence[State]
     start: Row
-    cycles: int
+    cycles: Number
     count: str
     discount: Mapping[str, Number]
 
     @cached_property
     def names(self) -> frozenset[str]:
-        numbers = [*self.start.cells, *self.discount.values()]
+        numbers = [self.cycles, *self.start.cells, *self.discount.values()]
         for state in self.states:
             numbers += state.row.cells
             numbers += [n for amounts in (state.amounts, *state.on_moves) for n in amounts.values()]
@@ -70,6 +79,14 @@ class Cohort:
         return _Course(self, values_in, ndim).cycles()
 
 
+class _Table(NamedTuple):
+    """One kind of amount: its `numbers`, which of them are `timed`, and a block's `values`."""
+
+    numbers: list[Number]
+    timed: list[int]
+    values: Array
+
+
 class _Course:
     """With m the shares, P the transitions and d the discount factor after t cycles,
 
@@ -78,23 +95,38 @@ class _Course:
 
     def __init__(self, cohort: Cohort, values_in: Callable[[Array], Values], ndim: int) -> None:
         self.cohort = cohort
-        self.values_in = lambda cycles: values_in(cycles.reshape(-1, *[1] * ndim))
-        self.first = first = self.values_in(np.ones(1))
+        self.ndim = ndim
+        self.values_in = values_in
+        self.first = first = values_in(np.ones((1,) * (ndim + 1)))
         used = {name: np.shape(first.get(name, 0.0)) for name in cohort.names}
         self.timed = {name for name, shape in used.items() if len(shape) > ndim}
         self.shape = np.broadcast_shapes((1,) * ndim, *[shape[-ndim:] for shape in used.values()])
-        self.sources = np.repeat(range(len(cohort.states)), [len(s.targets) for s in cohort.states])
-        self.block = min(cohort.cycles, 1 + _BLOCK // (len(self.sources) * np.prod(self.shape)))
+        self.length = evaluate(cohort.cycles, first)
+        if names_of(cohort.cycles) & self.timed or np.min(self.length) <= 0:
+            raise ProblemError("cycles must be above 0, and cannot name 'cycle'", cohort.place)
+        self.longest = ceil(np.max(self.length))
+        CYCLES.check(self.longest, cohort.place)
+        counts = [len(state.targets) for state in cohort.states]
+        self.sources = np.repeat(range(len(counts)), counts)
+        self.moves = [*starmap(slice, pairwise(accumulate(counts, initial=0)))]
+        CELLS.check(len(self.sources) * prod(self.shape), cohort.place)
+        self.timed_cells = [self.timed_among(state.row.cells) for state in cohort.states]
+        self.block = min(self.longest, 1 + _BLOCK // (len(self.sources) * prod(self.shape)))
         self.p = np.empty((len(self.sources), self.block, *self.shape))
         self.in_states = self.tables([state.amounts for state in cohort.states])
         self.on_moves = self.tables([move for state in cohort.states for move in state.on_moves])
-        self.rates = {key: np.zeros((self.block, *self.shape)) for key in cohort.discount}
+        self.rates: dict[str, Array] = {}
 
-    def tables(self, amounts: Sequence[Amounts]) -> dict[str, tuple[list[Number], Array]]:
-        """For each kind of amount in use, its numbers and room for their values."""
-        keys = dict.fromkeys(key for one in amounts for key in one)
-        shape = (len(amounts), self.block, *self.shape)
-        return {key: ([one.get(key, 0.0) for one in amounts], np.zeros(shape)) for key in keys}
+    def timed_among(self, numbers: Sequence[Number | None]) -> list[int]:
+        return [at for at, number in enumerate(numbers) if names_of(number) & self.timed]
+
+    def tables(self, amounts: Sequence[Amounts]) -> dict[str, _Table]:
+        found = {}
+        for key in dict.fromkeys(key for one in amounts for key in one):
+            numbers = [one.get(key, 0.0) for one in amounts]
+            values = np.zeros((len(amounts), self.block, *self.shape))
+            found[key] = _Table(numbers, self.timed_among(numbers), values)
+        return found
 
     def cycles(self) -> Iterator[Cycle]:
         cohort = self.cohort
@@ -105,12 +137,20 @@ class _Course:
         yield Cycle(shares, 0.0, 0.0)
         early = COUNTS[cohort.count]
         factors: dict[str, Value] = dict.fromkeys([*self.in_states, *self.on_moves], 1.0)
-        for done in range(cohort.cycles):
+        flows = np.empty((len(targets), *self.shape))
+        # Amounts that never change are summed once for the end of a cycle and the next one's start.
+        standing: dict[str, Array] = {}
+        shortest = np.min(self.length)
+        for done in range(self.longest):
+            part = 1.0 if done + 1 <= shortest else np.clip(self.length - done, 0, 1)
             at = done % self.block
             if not at and (self.timed or not done):
                 self.load(done)
-            flows = shares[self.sources]
-            flows *= self.p[:, at]
+            if flows.size < _WIDE * len(shares):
+                np.multiply(shares[self.sources], self.p[:, at], out=flows)
+            else:
+                for share, moves in zip(shares, self.moves, strict=True):
+                    np.multiply(share, self.p[moves, at], out=flows[moves])
             after = (arrivals @ flows.reshape(len(flows), -1)).reshape(shares.shape)
             earned: dict[str, Value] = {}
             for key, factor in factors.items():
@@ -119,19 +159,22 @@ class _Course:
                 opening, closing = early * factor, (1 - early) * factors[key]
                 earned[key] = 0.0
                 if key in self.in_states:
-                    amounts = self.in_states[key][1][:, at]
-                    earned[key] = opening * _dot(shares, amounts) + closing * _dot(after, amounts)
+                    _, timed, table = self.in_states[key]
+                    first = _dot(shares, table[:, at]) if timed or not done else standing[key]
+                    standing[key] = _dot(after, table[:, at])
+                    earned[key] = opening * first + closing * standing[key]
                 if key in self.on_moves:
-                    earned[key] += (opening + closing) * _dot(flows, self.on_moves[key][1][:, at])
+                    paid = _dot(flows, self.on_moves[key].values[:, at])
+                    earned[key] = earned[key] + (opening + closing) * paid
             shares = after
             outlay = sum(sign * earned[key] for key, sign in OUTLAY.items() if key in earned)
-            yield Cycle(shares, outlay, earned.get("effect", 0.0))
+            yield Cycle(shares, part * outlay, part * earned.get("effect", 0.0), part)
 
     def load(self, done: int) -> None:
         """Evaluate the next block of cycles; after the first, only what depends on the cycle."""
-        cycles = np.minimum(np.arange(done, done + self.block) + 1.0, self.cohort.cycles)
+        cycles = np.arange(done, done + self.block) + 1.0
         try:
-            self.fill(self.values_in(cycles), everything=not done)
+            self.fill(cycles, everything=not done)
         except ProblemError:
             if not self.timed:
                 raise
@@ -141,31 +184,48 @@ class _Course:
 
     def blame(self, cycle: float) -> None:
         try:
-            self.fill(self.values_in(np.array([cycle])), everything=True)
+            self.fill(np.array([cycle]), everything=True)
         except ProblemError as error:
             message, place, hint = error.faults[0]
             raise ProblemError(f"in cycle {cycle:.0f}, {message}", place, hint) from None
 
-    def fill(self, values: Values, everything: bool) -> None:
-        end = 0
-        for state, timed in zip(self.cohort.states, self.timed_rows, strict=True):
-            end += len(state.targets)
-            if everything or timed:
-                for move, p in enumerate(state.row.bind(values), end - len(state.targets)):
+    def fill(self, cycles: Array, everything: bool) -> None:
+        # A case that has ended stays at its last cycle, as its numbers may fail beyond it.
+        cycles = np.minimum(cycles.reshape(-1, *[1] * self.ndim), np.ceil(self.length))
+        values = self.values_in(cycles)
+        rows = zip(self.cohort.states, self.moves, self.timed_cells, strict=True)
+        for state, moves, timed in rows:
+            if everything or (timed and not _updated(self.p[moves], state.row, timed, values)):
+                for move, p in enumerate(state.row.bind(values), moves.start):
                     self.p[move] = p
-        for numbers, table in (*self.in_states.values(), *self.on_moves.values()):
-            for at, number in enumerate(numbers):
-                if everything or (isinstance(number, Expression) and number.names & self.timed):
-                    table[at] = evaluate(number, values)
+        for numbers, timed, table in (*self.in_states.values(), *self.on_moves.values()):
+            for at in range(len(numbers)) if everything else timed:
+                table[at] = evaluate(numbers[at], values)
         for key, number in self.cohort.discount.items():
-            self.rates[key][:] = rate = evaluate(number, values)
-            if (failed := np.less_equal(rate, -1)).any():
-                case = failing_case(failed, names_of(number), values)
-                raise ProblemError(f"a discount rate must exceed -100%{case}", self.cohort.place)
+            if everything or names_of(number) & self.timed:
+                rate = np.asarray(evaluate(number, values))
+                if (failed := rate <= -1).any():
+                    message = "a discount rate must exceed -100%"
+                    case = failing_case(failed, names_of(number), values)
+                    raise ProblemError(message + case, self.cohort.place)
+                shape = rate.shape[1:] if names_of(number) & self.timed else rate.shape
+                self.rates[key] = np.broadcast_to(rate, (self.block, *shape))
 
-    @cached_property
-    def timed_rows(self) -> list[bool]:
-        return [bool(names_of(*state.row.cells) & self.timed) for state in self.cohort.states]
+
+def _updated(p: Array, row: Row, timed: list[int], values: Values) -> bool:
+    """Renew the `timed` cells of a row with a `rest`, in place; false where that is in doubt."""
+    if None not in row.cells:
+        return False
+    for at in timed:
+        cell = row.cells[at]
+        assert isinstance(cell, Expression)
+        p[at] = cell.unchecked(values)
+    rest = row.cells.index(None)
+    p[rest] = 1.0
+    for at in range(len(p)):
+        if at != rest:
+            p[rest] -= p[at]
+    return bool(p.min() >= 0)
 
 
 def _dot(shares: Array, amounts: Array) -> Array:

@@ -56,8 +56,9 @@ def read_cohort(fields: dict[str, Node], at: Scalar, scope: Scope, ledger: Ledge
         with faults:
             states.append(reader.state(index, node))
     with faults:
-        cycles = whole(fields["cycles"], "cycles", 1)
-        CYCLES.check(cycles, fields["cycles"])
+        cycles = scope.number(fields["cycles"])
+        if isinstance(cycles, float):
+            CYCLES.check(whole(fields["cycles"], "cycles", 1), fields["cycles"])
     with faults:
         count = word(fields["count"], "count", list(COUNTS)) if "count" in fields else "half"
     with faults:
@@ -106,7 +107,7 @@ class _Reader:
         with self.faults:
             amounts = self.amounts(fields)
         to = fields.get("to") or _written(name, node)
-        moves = {
+        moves: dict[int, dict[str, Node]] = {
             target: MOVE.read(cell) if isinstance(cell, Mapping) else {"p": cell}
             for target, cell in self.cells(to, f"'to' of state '{name}'").items()
         }

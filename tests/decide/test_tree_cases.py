@@ -1,5 +1,6 @@
 """Small trees on which decision tools are known to slip, and very large ones."""
 
+import numpy as np
 import pytest
 import yaml
 from support import answer, printed, refusal, sample
@@ -60,6 +61,14 @@ def test_evidence_further_on_is_weighed_by_bayes_rule():
 
     tree = chance("disease", (0.01, test(0.9, 1)), ("rest", test(0.05, 0)))
     assert solve(tree, "--given", "result=o0")["value"] == pytest.approx(2 / 13)
+
+
+def test_a_batch_says_how_likely_the_evidence_is():
+    tree = chance("x", ("q", chance("y", ("q", 1), ("rest", 0))), ("rest", 0))
+    problem = api.load({"parameters": {"q": 0.5}, "tree": tree})
+    q = np.array([0.0, 0.2, 0.9])
+    for given in [(("x", "o0"), ("y", "o0")), (("y", "o0"),)]:
+        assert np.exp(fold(problem, {"q": q}, given).log_evidence) == pytest.approx(q**2)
 
 
 def test_evidence_is_renormalised():

@@ -107,6 +107,13 @@ def test_a_batch_in_blocks_of_cycles_and_under_a_continuous_node():
     )
 
 
+def test_the_number_of_cycles_may_be_a_parameter():
+    life = cohort({"alive": "rest", "dead": "if(cycle > n + 0.9, 2, 0.5)"}, cycles="n")
+    problem = api.load({"parameters": {"n": 2}, "tree": life})
+    assert api.solve(problem).cohorts[0].time_in == {"alive": 0.75, "dead": 1.25}
+    assert -fold(problem, {"n": np.array([1, 1.5, 3])}).loss == pytest.approx([0.5, 0.625, 0.875])
+
+
 def test_the_trace_as_csv_and_as_a_plot(tmp_path):
     text = printed("solve", sample("hiv"), "--table", "trace", "--plot", tmp_path / "hiv.svg")
     rows = [row for row in csv.DictReader(text.splitlines()) if row["cohort"] == "mono"]

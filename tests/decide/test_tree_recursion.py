@@ -177,7 +177,8 @@ def test_a_batch_free_pooled_and_following(seed, attitude):
     def utilities(chooser):
         return np.array([utility(-loss) for loss in fold(tree, fixed, (), chooser).loss])
 
-    assert utilities(free := Chooser()) == pytest.approx(table.max(axis=0))
+    free = Chooser()
+    assert utilities(free) == pytest.approx(table.max(axis=0))
     assert utilities(Chooser(pooled=True)).mean() == pytest.approx(table.mean(axis=1).max())
     followed = utilities(Chooser(free.policy(2)))
     assert followed[2] == pytest.approx(table[:, 2].max())

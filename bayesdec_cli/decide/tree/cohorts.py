@@ -79,11 +79,19 @@ def _trace(solved: Solved, at: int, given: dict[str, str], reach: Array) -> Trac
         return (weights * value).sum(tuple(range(-weights.ndim, 0)))
 
     cycles = [[*map(averaged, cycle)] for cycle in solved.bound.course(vertex)]
-    shares, earned = np.array([c[0] for c in cycles]), np.array([c[1:] for c in cycles])
+    shares, earned = np.array([c[0] for c in cycles]), np.array([c[1:3] for c in cycles])
     early = COUNTS[cohort.count]
-    time = early * shares[:-1].sum(axis=0) + (1 - early) * shares[1:].sum(axis=0)
+    time = np.array([c[3] for c in cycles[1:]]) @ (early * shares[:-1] + (1 - early) * shares[1:])
     cost, effect = earned.sum(axis=0).tolist()
     time_in = dict(zip(cohort.state_names, time.tolist(), strict=True))
     return Trace(
-        vertex.node.name, given, cohort.cycles, cohort.count, cost, effect, time_in, shares, earned
+        vertex.node.name,
+        given,
+        len(cycles) - 1,
+        cohort.count,
+        cost,
+        effect,
+        time_in,
+        shares,
+        earned,
     )

@@ -40,6 +40,8 @@ def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded
         choice = np.searchsorted(folding.open[:-1], valued.choice[row].ravel())
     losses, choice = full(folding.losses(scores)), full(choice)
     folded = Folded(options, losses, choice, pick(choice, losses))
+    if given:
+        folded = folded._replace(log_evidence=full(folding.log_evidence))
     if valued.outlays is None or valued.effects is None:
         return folded
     outlay, effect = folding.paid

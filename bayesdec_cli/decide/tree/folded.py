@@ -58,7 +58,7 @@ class Folding:
             {**position.pinned, **(pinned or {})},
             partial(_seen_grid, chooser) if varied else None,
         )
-        condition(self.bound, position)
+        self.log_evidence = condition(self.bound, position)
         self.path = position.path if position.start >= 0 else position.path[:-1]
         self.top = position.start if position.start >= 0 else position.path[-1][0]
         self.index, self.row = graph.positions[self.top]
@@ -93,7 +93,7 @@ class Folding:
         """The options at `top` that the evidence leaves."""
         p = self.bound.weights.get(self.index)
         options = range(len(self.graph.vertices[self.top].children))
-        return [at for at in options if p is None or p[at, self.row].all()]
+        return [at for at in options if p is None or p[at, self.row].any()]
 
     def on_options(self, on_branches: Array) -> Array:
         """[option, batch or 1], from an array on the branches of `top`'s layer."""
@@ -109,7 +109,10 @@ def _seen_grid(chooser: Chooser, key: Hashable, distribution: "Distribution", co
 def _effort(layer: Layer) -> int:
     """The work that goes into one of its cells."""
     cohort = layer.vertices[0].node.cohort
-    return 1 + cohort.cycles * len(cohort.states) // 10 if cohort else 1
+    if cohort is None:
+        return 1
+    cycles = cohort.cycles if isinstance(cohort.cycles, float) else 100
+    return 1 + int(cycles) * len(cohort.states) // 10
 
 
 def is_continuous(tree: Tree) -> bool:

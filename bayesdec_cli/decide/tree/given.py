@@ -117,21 +117,28 @@ def _implied(vertex: Vertex, given: Iterable[Mapping[int, int]]) -> int | None:
     return None
 
 
-def condition(bound: Bound, position: Position) -> None:
-    """Set `bound.weights`: the path is certain, and what is known further on is weighed in."""
+def condition(bound: Bound, position: Position) -> Array:
+    """Set `bound.weights`: the path is certain, and what is known further on is weighed in.
+
+    Gives the log likelihood of it all, [batch or 1].
+    """
     graph = bound.graph
+    factors = []
     ahead = position.pinned.keys() - {graph.vertices[at].node.name for at, _ in position.path}
     if position.known or ahead:
-        _Evidence(bound, position, [*position.known, *map(folded, ahead)]).weigh()
+        factors.append(_Evidence(bound, position, [*position.known, *map(folded, ahead)]).weigh())
     for at, branch in position.path:
         index, row = graph.positions[at]
         layer, node = graph.layers[index], graph.vertices[at].node
         p = bound.numbers(layer).p.copy()
-        if not (_density(bound, layer) if node.distribution else p[branch, row]).any():
+        factors.append((_density(bound, layer) if node.distribution else p[branch, row]).flatten())
+        if not factors[-1].any():
             label = node.branches[branch].label or f"{position.pinned[node.name]:g}"
             raise ProblemError(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
         p[:, row], p[branch, row] = 0.0, 1.0
         bound.weights[index] = p
+    with np.errstate(divide="ignore"):
+        return sum(map(np.log, factors), np.zeros(1))
 
 
 def _density(bound: Bound, layer: Layer) -> Array:
@@ -178,7 +185,7 @@ class _Evidence:
         if own or below or not all(fits):
             self.agrees[at] = fits
 
-    def weigh(self) -> None:
+    def weigh(self) -> Array:
         graph = self.bound.graph
         likelihoods: dict[int, Array] = {}
         for layer in graph.layers:
@@ -186,8 +193,10 @@ class _Evidence:
             if any(at in self.agrees for at in layer.members):
                 likelihoods[layer.index] = self.weigh_layer(layer, likelihoods)
         index, row = graph.positions[self.position.start]
-        if not likelihoods[index][row].all():
+        if not likelihoods[index][row].any():
             raise ProblemError("what is given is impossible: its probability is 0", _ASKED)
+        # Where it depends on a choice still to be made, it says nothing yet.
+        return np.nan_to_num(likelihoods[index][row].ravel(), nan=1.0)
 
     def weigh_layer(self, layer: Layer, likelihoods: Mapping[int, Array]) -> Array:
         shape = layer.p.shape

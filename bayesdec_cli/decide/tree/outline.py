@@ -15,7 +15,8 @@ _KINDS: dict[str, Literal["decision", "chance", "end"]] = {
     "chance": "chance",
     "continuous": "chance",
 }
-_WIDEST = 50
+# A node with more branches than the first shows only the second: the best or the likeliest.
+_WIDEST, _FEW = 25, 10
 
 
 class _Twig(NamedTuple):
@@ -56,7 +57,7 @@ def outline_of(solved: Solved) -> Branch:
         hidden[index] = len(shown)
         if len(shown) > _WIDEST:
             rank = -p if best is None else scores
-            shown = sorted({*sorted(shown, key=rank.__getitem__)[:_WIDEST], best or shown[0]})
+            shown = sorted(sorted(shown, key=lambda way: (way != best, rank[way]))[:_FEW])
         if len(twigs) + len(shown) <= OUTLINE_BRANCHES:
             hidden[index] -= len(shown)
             for way in shown:

@@ -8,6 +8,7 @@ import numpy as np
 from bayesdec_cli.decide.tree.folded import Folding
 from bayesdec_cli.decide.tree.passes import Arrival, arrivals
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.tree.bound import Numbers
 
 
 class Solved:
@@ -34,7 +35,7 @@ class Solved:
         """The probability and the loss on each branch."""
         index, row = self.graph.positions[at]
         numbers = self.bound.numbers(self.graph.layers[index])
-        numbers = numbers._make(array[:, row] for array in numbers)
+        numbers = Numbers._make(array[:, row] for array in numbers)
         return numbers.p, self.bound.loss(numbers)
 
     def scores(self, at: int) -> Array:

@@ -119,8 +119,8 @@ def _policies(solved: Solved, at: int, parts: dict[int, list[_Part]]) -> list[_P
         ways.append(found)
     if node.kind == "decision":
         return [part for found in ways for part in found]
-    together = ways[0]
-    for found in ways[1:]:
+    together = [_Part(0.0, 0.0)]
+    for found in ways:
         together = [
             _Part(a.cost + b.cost, a.effect + b.effect, (a.choices + b.choices)[: _NAMED + 1])
             for a, b in product(together, found)

@@ -1,4 +1,4 @@
-"""The reader of decision trees."""
+"""The nodes and branches of a tree."""
 
 import math
 import re
@@ -6,22 +6,18 @@ from graphlib import CycleError, TopologicalSorter
 
 from bayesdec_cli.model import tree as model
 from bayesdec_cli.model.errors import Faults, Place, ProblemError, listing
-from bayesdec_cli.model.expression import Number, degree, names_of
-from bayesdec_cli.model.names import Names, folded
+from bayesdec_cli.model.expression import Number, names_of
+from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
-from bayesdec_cli.model.tree import Branch, Tree
-from bayesdec_cli.read.amounts import AMOUNTS, WILLINGNESS_KEY, Ledger, amount_keys
-from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of, ref, words
+from bayesdec_cli.model.tree import Branch
+from bayesdec_cli.read.amounts import AMOUNTS, Ledger, amount_keys
+from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of, ref
 from bayesdec_cli.read.cohort import COHORT_KEYS, read_cohort
-from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar
-from bayesdec_cli.read.parameters import parameter_names
 from bayesdec_cli.read.scope import Scope, whole
-from bayesdec_cli.read.shapes import by_name, declare, expected, mapping, reference, scalar, word
+from bayesdec_cli.read.shapes import by_name, declare, expected, mapping, reference, scalar
 from bayesdec_cli.read.terms import NAME
-from bayesdec_cli.read.utility import UTILITY_KEY, read_utility
 
-_CRITERIA = ("mean", "worst-case", "best-case")
 _BRANCHES = map_of(either(ref("branch"), {"type": "null"}))
 
 BRANCH = Block(
@@ -42,17 +38,6 @@ BRANCH = Block(
         "description": Key(TEXT, "text for people"),
     },
 )
-PROBLEM = Block(
-    "tree problem",
-    HEADER_KEYS
-    | {
-        "tree": Key(BRANCH.schema, "the first node", required=True),
-        "subtrees": Key(map_of(BRANCH.schema), "nodes that branches lead to with 'then'"),
-        "criterion": Key(words(*_CRITERIA), "how a chance node is valued"),
-        "willingness_to_pay": WILLINGNESS_KEY,
-        "utility": UTILITY_KEY,
-    },
-)
 
 # The key that starts each kind of node, and those that belong to it.
 _NODES = {
@@ -65,73 +50,7 @@ _OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys
 _Fields = dict[str, Node]
 
 
-def read(root: Mapping, context: Context) -> Tree:
-    faults = context.faults
-    fields = PROBLEM.read(root, faults)
-    subtrees = mapping(fields["subtrees"], "subtrees by name") if "subtrees" in fields else None
-    tops = [fields["tree"], *(subtrees.values if subtrees else ())]
-    declared = Names("parameter", parameter_names(fields.get("parameters")))
-    later = _names_set_below(tops, root.source.text)
-    local = [name for name in later.values() if name not in declared]
-    common, scope = read_header(root, fields, context, local)
-    if "cycle" in later and "cycle" in declared:
-        place = common["parameters"].declared[declared.spelling("cycle")].place
-        faults.add("a cohort sets 'cycle' itself", place, "give this parameter another name")
-    named = declare("subtree", subtrees.keys, subtrees) if subtrees and subtrees.keys else None
-    reader = _Reader(scope, named or Names("subtree", ()), faults)
-    order = reader.read(tops)
-    criterion, utility = "mean", None
-    with faults:
-        if "criterion" in fields:
-            criterion = word(fields["criterion"], "criterion", _CRITERIA)
-    with faults:
-        utility = read_utility(fields.get("utility"), scope)
-    if utility and criterion != "mean":
-        hint = "the worst outcome and the best are the same under every utility"
-        faults.add("a 'utility' needs the criterion 'mean'", fields["criterion"], hint)
-    curved = utility and not (utility.formula and degree(utility.formula.term, {"x"}) == 1)
-    if reader.cohorts and (curved or criterion != "mean"):
-        key = "utility" if curved else "criterion"
-        message = f"a {key} cannot judge a Markov node, which gives only its cohort's mean"
-        faults.add(message, fields[key], "drop it, or write the cycles out as chance nodes")
-    common |= reader.ledger.close(fields, scope, faults)
-    if not faults.found:
-        reader.check_settings(declared, common["parameters"].closure(frozenset(reader.used)))
-    faults.check()
-    return Tree(
-        **common,
-        nodes=reader.nodes,
-        order=order,
-        subtrees={name: at for at, name in enumerate(reader.subtrees, 1)},
-        criterion=criterion,
-        utility=utility,
-    )
-
-
-def _names_set_below(tops: list[Node], text: str) -> dict[str, str]:
-    """What `with`, continuous nodes and cohorts name, by folded name; parameters may use them."""
-    lowered = text.lower()
-    if text and not any(key in lowered for key in ("with", "name", "markov")):
-        return {}
-    found: list[str] = []
-    pending = [top for top in tops if type(top) is Mapping]
-    while pending:
-        for key, value in pending.pop().pairs():
-            name = key.text.lower()
-            if type(value) is Scalar:
-                if name in ("name", "markov"):
-                    found.append(value.text if name == "name" else "cycle")
-            elif type(value) is Mapping:
-                if name == "with":
-                    found += [key.text for key in value.keys]
-                elif name in ("options", "outcomes"):
-                    pending += [branch for branch in value.values if type(branch) is Mapping]
-                elif name == "then":
-                    pending.append(value)
-    return {folded(name): name for name in found}
-
-
-class _Reader:
+class Reader:
     """Reads nodes from a list of those still due, as a tree may be deeper than Python's stack."""
 
     def __init__(self, scope: Scope, subtrees: Names, faults: Faults) -> None:
@@ -140,7 +59,7 @@ class _Reader:
         self.faults = faults
         self.ledger = Ledger()
         self.nodes: list[model.Node] = []
-        self.due: list[tuple[int, _Fields, Node]] = []
+        self.due: list[tuple[int, _Fields | None, Node]] = []
         self.followed: dict[int, Node] = {}
         self.numbers: dict[str, Number] = {}
         self.used: set[str] = set()
@@ -154,12 +73,11 @@ class _Reader:
         for index, top in enumerate(tops):
             first = len(self.nodes)
             follows[index] = self.followed = {}
-            with self.faults:
-                self.read_top(index, top)
+            self.due.append((index, None, top))
             while self.due:
                 at, fields, place = self.due.pop()
                 with self.faults:
-                    self.nodes[at] = self.node(fields, place)
+                    self.nodes[at] = self.node(fields, place) if fields else self.top(at, place)
             members.append([*range(len(self.nodes) - 1, first - 1, -1), index])
         try:
             return [at for top in TopologicalSorter(follows).static_order() for at in members[top]]
@@ -171,7 +89,8 @@ class _Reader:
             self.faults.add(message, follows[loop[0]][loop[1]], hint)
             return []
 
-    def read_top(self, index: int, top: Node) -> None:
+    def top(self, index: int, top: Node) -> model.Node:
+        """The start of the tree or of a subtree, which may carry amounts as a branch does."""
         fields = BRANCH.read(top)
         if "p" in fields:
             hint = "put it on the branch that leads here"
@@ -180,9 +99,8 @@ class _Reader:
             raise ProblemError("the tree needs a 'decision', a 'chance' or a 'markov' node", top)
         fields.pop("description", None)
         if fields and "then" not in fields and fields.keys() <= _OWNERS.keys():
-            self.due.append((index, fields, top))
-        else:
-            self.nodes[index] = model.Node("link", "", [self.branch("", fields, top)], top)
+            return self.node(fields, top)
+        return model.Node("link", "", [self.branch("", fields, top)], top)
 
     def number(self, node: Node) -> Number:
         """Large trees repeat their numbers, so each text is read once."""
@@ -220,14 +138,13 @@ class _Reader:
         self.owner(fields, place)
         then = fields["then"]
         if isinstance(then, Mapping):
-            self.nodes.append(model.Node("link", "", (), then))
-            self.read_top(at := len(self.nodes) - 1, then)
+            at = self.reserve(None, then)
         else:
             at = 1 + reference(then, self.subtrees)
             self.followed.setdefault(at, then)
         return Branch(label, amounts, settings, at)
 
-    def reserve(self, fields: _Fields, place: Node) -> int:
+    def reserve(self, fields: _Fields | None, place: Node) -> int:
         self.due.append((len(self.nodes), fields, place))
         self.nodes.append(self.nodes[0])
         return len(self.nodes) - 1
@@ -291,6 +208,10 @@ class _Reader:
         faults = Faults()
         for label, value in zip(labels.all, block.values, strict=True):
             try:
+                if type(value) is Mapping and (leaf := self.leaf(label, value, what == "outcome")):
+                    branches.append(leaf[0])
+                    cells.append(leaf[1])
+                    continue
                 if type(value) is Scalar and value.text.lower() not in ("", "null", "~"):
                     hint = "write {payoff: 10} for an amount, or {then: NAME} for a subtree"
                     raise expected("a branch", value, hint)
@@ -304,6 +225,21 @@ class _Reader:
                 faults.found += error.faults
         faults.check()
         return branches, cells
+
+    def leaf(self, label: str, node: Mapping, weighed: bool) -> tuple[Branch, Node | None] | None:
+        """Most of a large tree: a `p` where one is due, and amounts of kinds already met."""
+        amounts, p = {}, None
+        for key, value in node.pairs():
+            if key.text == "p":
+                p = value
+            elif key.text in self.ledger.seen and type(value) is Scalar:
+                try:
+                    amounts[key.text] = self.number(value)
+                except ProblemError:
+                    return None
+            else:
+                return None
+        return (Branch(label, amounts), p) if weighed == (p is not None) else None
 
     def row(
         self, branches: list[Branch], nodes: list[Node | None], at: Scalar
