@@ -1,4 +1,4 @@
-"""Chance nodes with a distribution, in trees and diagrams: how many points, and how they are seen."""
+"""Chance nodes with a distribution: how many points they get, and how a decision sees them."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -18,21 +18,23 @@ from bayesdec_cli.model.errors import Place, ProblemError
 class _Effort(NamedTuple):
     """Refining stops within `tolerance` of the amounts, or at `most_cells` or `most_points`.
 
-    Fewer than `least_cells` are so cheap that they are spent on sharper thresholds.
+    It goes on to `least_points` while that takes under `cheap_cells`: thresholds and the value of
+    information need more points than a smooth value does.
     """
 
     tolerance: float
-    least_cells: int
-    most_cells: int
+    least_points: int
     most_points: int
+    cheap_cells: int
+    most_cells: int
 
 
-_FINE = _Effort(1e-7, 2**14, 2**21, 2**16)
-_ROUGH = _Effort(1e-5, 0, 2**16, 2**10)
+_FINE = _Effort(1e-7, 2**13, 2**16, 2**19, 2**22)
+_ROUGH = _Effort(1e-4, 2**7, 2**10, 2**12, 2**17)
 # With fewer points than this, agreement may mean only that all of them missed a rare event.
 _CONVINCING = 64
 # An error above this share of the amounts is said not to have settled.
-_UNSETTLED = 1e-3
+_UNSETTLED = 2e-3
 
 
 class Trial(NamedTuple):
@@ -44,14 +46,14 @@ class Trial(NamedTuple):
 
 
 class Discretisation(TypedDict):
-    points: int | None
+    points: int
     error: float | None
     settled: bool
 
 
 @dataclass
 class Accuracy(Part):
-    """`points` and `error` are None where no node was left to refine."""
+    """`error` is None where more points change nothing: each node is discrete or sets its own."""
 
     view = "accuracy"
 
@@ -59,48 +61,53 @@ class Accuracy(Part):
 
     @property
     def count(self) -> int:
-        return self.discretisation["points"] or 2
+        return self.discretisation["points"]
 
 
 def refine(trial: Callable[[int], Trial], place: Place, rough: bool = False) -> Accuracy:
     """Raise the count of points until the answers settle. The last trial is at that count.
 
-    The error is the last change, or the one before scaled by the step, if that is larger: at a
-    kink or a jump two counts may agree by luck. A `rough` count serves whole batches.
+    A `rough` count serves whole batches.
     """
     effort = _ROUGH if rough else _FINE
     counts, trials = [2], [trial(2)]
-    count, error = 4 if trials[0].cells < 2**8 else 3, 0.0
+    count = 4 if trials[0].cells < 2**8 else 3
     while count > counts[-1]:
+        before, last = trials[-1], trial(count)
+        if last.cells == before.cells and np.array_equal(last.answers, before.answers):
+            return Accuracy({"points": count, "error": None, "settled": True})
         counts.append(count)
-        trials.append(last := trial(count))
-        changes = [
-            np.abs(trials[at].answers - trials[at - 1].answers).max()
-            for at in (-1, 1 - min(len(trials), 3))
-        ]
-        if last.cells == trials[-2].cells and not changes[0]:
-            exact = len(trials) > 2
-            return Accuracy(
-                {
-                    "points": count if exact else None,
-                    "error": 0.0 if exact else None,
-                    "settled": True,
-                }
-            )
-        error = float(max(changes[0], changes[1] * counts[-2] / count))
-        steady = abs(last.scale - trials[-2].scale) <= _UNSETTLED * last.scale
-        enough = count >= _CONVINCING and last.cells >= effort.least_cells
-        if enough and steady and error <= effort.tolerance * last.scale:
+        trials.append(last)
+        steady = abs(last.scale - before.scale) <= _UNSETTLED * last.scale
+        enough = count >= (effort.least_points if last.cells < effort.cheap_cells else _CONVINCING)
+        if enough and steady and _error(counts, trials) <= effort.tolerance * last.scale:
             break
         count = _next_count(counts, trials, effort)
     if counts[-1] >= _CONVINCING and _diverges(counts, trials):
         raise ProblemError(
-            "the value does not exist: it keeps growing as more of a distribution's tail is counted",
+            "the value does not exist: it grows without end as more of a tail is counted",
             place,
             "cap the amount with min() or max(), or choose a distribution with lighter tails",
         )
-    settled = bool(error <= _UNSETTLED * trials[-1].scale)
-    return Accuracy({"points": counts[-1], "error": error, "settled": settled})
+    error = _error(counts, trials)
+    # One change alone may be small by luck.
+    bar = _UNSETTLED if len(counts) > 2 else effort.tolerance
+    return Accuracy(
+        {"points": counts[-1], "error": error, "settled": error <= bar * trials[-1].scale}
+    )
+
+
+def _error(counts: Sequence[int], trials: Sequence[Trial]) -> float:
+    """What the last changes would leave, if errors fell only as 1 / count, as they do at a jump.
+
+    The largest is taken, because two counts may agree by luck.
+    """
+    steps = np.array(counts[-4:], dtype=float)
+    changes = np.abs(np.diff([trial.answers for trial in trials[-4:]], axis=0)).max(axis=1)
+    errors = changes / -np.diff(1 / steps) / steps[-1]
+    # For a smooth amount errors fall so fast that the earlier changes say nothing.
+    smooth = len(errors) > 1 and errors[-1] < 1e-4 * errors[-2] and changes[-1] > 0
+    return float(errors[-1] if smooth else errors.max())
 
 
 def _next_count(counts: Sequence[int], trials: Sequence[Trial], effort: _Effort) -> int:
@@ -153,5 +160,5 @@ def kept_grids(
         p = masses(distribution, points)
         if len(points) == len(own):
             p = np.where((points == own).all(axis=0), grid.p, p)
-        moved.append(Grid(reaching, p, grid.discrete))
+        moved.append(grid._replace(points=reaching, p=p))
     return moved

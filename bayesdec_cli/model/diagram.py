@@ -213,7 +213,8 @@ class Diagram(Problem):
 def check_cells(cells: int, node: Node, hint: str | None = None) -> None:
     if cells > CELLS.most:
         at_node = CELLS._replace(what=f"cells in one table, at node '{node.name}'")
-        at_node.check(cells, node.place, hint or "give it fewer parents, or them fewer states")
+        split = "; a sum can be split among several nodes" if node.kind == "value" else ""
+        at_node.check(cells, node.place, hint or f"give it fewer parents or states{split}")
 
 
 def blank_row_error(row: Row) -> ProblemError:

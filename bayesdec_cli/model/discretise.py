@@ -27,11 +27,15 @@ _SKETCH = 48
 
 
 class Grid(NamedTuple):
-    """Rising `points` and their probabilities `p`, as [point, ..., batch]."""
+    """Rising `points` and their probabilities `p`, as [point, ..., batch].
+
+    The last point of an `endless` discrete family stands for all above it too.
+    """
 
     points: Array
     p: Array
     discrete: bool = False
+    endless: bool = False
 
 
 class Sure(Distribution):
@@ -110,10 +114,13 @@ def observed(distribution: Distribution, value: float) -> Grid:
     return Grid(point, distribution.pdf(_lined_up(point, distribution)), distribution.discrete)
 
 
-def spans(points: Array, discrete: bool, first: int, last: int) -> list[float | None]:
+def spans(
+    points: Array, discrete: bool, first: int, last: int, endless: bool = False
+) -> list[float | None]:
     """The values that `points[first]` to `points[last]` stand for; None is infinite."""
     if discrete and points[-1] - points[0] == len(points) - 1:
-        return [float(points[first]), float(points[last])]
+        open_ended = endless and last + 1 == len(points)
+        return [float(points[first]), None if open_ended else float(points[last])]
     low = float(points[first - 1] + points[first]) / 2 if first else None
     high = float(points[last] + points[last + 1]) / 2 if last + 1 < len(points) else None
     if discrete:
@@ -130,7 +137,7 @@ def _counting(distributions: Sequence[Distribution], count: int) -> list[Grid]:
     """On whole numbers: all that are likely, or an even choice of them where they are many."""
     low = min(np.min(d.support[0]) for d in distributions)
     high = max(np.max(d.support[1]) for d in distributions)
-    if high - low >= _WHOLE_SUPPORT:
+    if endless := bool(high - low >= _WHOLE_SUPPORT):
         low = min(d.quantile(1e-16).min() for d in distributions)
         high = max(d.quantile(1e-16, upper=True).max() for d in distributions)
     if high - low < max(count, _WHOLE_SUPPORT):
@@ -139,7 +146,7 @@ def _counting(distributions: Sequence[Distribution], count: int) -> list[Grid]:
         z = _stretched(_SKETCH, _REACHES[0])[0] if count > _GAUSS else _gauss(count)[0]
         pooled = np.concatenate([_at_scores(d, z).ravel() for d in distributions])
         points = np.unique(np.round(evenly_ranked(pooled, count)))
-    return [Grid(points[:, None], masses(d, points[:, None]), True) for d in distributions]
+    return [Grid(points[:, None], masses(d, points[:, None]), True, endless) for d in distributions]
 
 
 def _scores(count: int, distribution: Distribution) -> tuple[Array, Array]:

@@ -5,7 +5,9 @@ from case import PROBLEMS, Case, Peer, sample, write
 
 
 def _file(nodes, **more):
-    return lambda folder: write(folder, yaml.safe_dump({"diagram": nodes(), **more}))
+    return lambda folder: write(
+        folder, yaml.safe_dump({"diagram": nodes(), **more}, sort_keys=False)
+    )
 
 
 def pigs(months, **more):

@@ -38,7 +38,8 @@ class Removal(NamedTuple):
 class Elimination:
     """`policy` gathers each decision's choice; with `record`, `removals` gathers every step.
 
-    `largest` and `work` count cells. Weights are exp(`log_scale`) times too small.
+    A choice along points then keeps its options' scores as an extra, for finding thresholds.
+    `work` counts cells. Weights are exp(`log_scale`) times too small.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class Elimination:
         self.attitude = attitude
         self.policy: dict[int, Factor] = {}
         self.removals: list[Removal] = []
-        self.largest = self.work = 0
+        self.work = 0
         self.log_scale: Array = np.zeros(1)
         self._record = record
         self._batch = network.batch
@@ -112,7 +113,6 @@ class Elimination:
 
     def _size(self, scope: Scope, variable: int) -> None:
         cells = self.network.cells(scope)
-        self.largest = max(self.largest, cells)
         self.work += cells
         problem = self.network.problem
         if cells > 1000 and variable < len(problem.nodes):
@@ -202,7 +202,8 @@ class Elimination:
             conditional.array = joint = self._product(chances, scope)
             if heads:
                 total = joint.sum(axis=scope.index(variable), keepdims=True)
-                conditional.array = joint / np.where(total > 0, total, 1)
+                spare = joint if len(chances) > 1 else None
+                conditional.array = np.divide(joint, np.where(total > 0, total, 1), out=spare)
                 rest = total[tuple([slice(None) if v in marginal.scope else 0 for v in scope])]
                 marginal.array = self._rescaled(rest, heads)
             for mean, members in groups:
@@ -254,7 +255,10 @@ class Elimination:
             reach, past = self._arrival(scope, others, earlier)
             key = network.problem.nodes[decision].name
             whole = scores if past is None else scores + past
-            choice.array = chooser.choose(key, whole, extras[0], reach, self.attitude)
+            chosen = chooser.choose(key, whole, extras[0], reach, self.attitude)
+            choice.array = chosen.astype(np.min_scalar_type(shape[0]))
+            if self._record and network.has_points(scope):
+                choice.extras = [scores]
             best.array = pick(choice.array, scores)
             best.extras = [pick(choice.array, _stretched(extra, shape)) for extra in extras]
 

@@ -29,14 +29,14 @@ _BATCH_CELLS = 2**24
 class Solved(NamedTuple):
     """`options` are the scores [option, batch] of the opening decision, or of one option if none.
 
-    `top` has the weights and scores of the variables that were asked for. `cells` is the size of
-    the largest table. A policy that is not `exact` may be only a local optimum.
+    `top` has the weights and scores of the variables that were asked for. `cells` measures
+    the work. A policy that is not `exact` may be only a local optimum.
     """
 
     options: Factor
     choice: Array
     policy: dict[int, Factor]
-    removals: Sequence[Removal]
+    removals: list[Removal]
     cells: int
     top: tuple[Factor, Factor] | None = None
     exact: bool = True
@@ -73,9 +73,9 @@ def optimise(
     elimination.decide(chooser)
     elimination.run()
     policy = elimination.policy
-    choice = policy[opening[0]].array if opening else np.zeros(1, dtype=int)
+    choice = policy[opening[0]].array.astype(int) if opening else np.zeros(1, dtype=int)
     return Solved(
-        as_options(options), choice, policy, elimination.removals, elimination.largest, tables
+        as_options(options), choice, policy, elimination.removals, elimination.work, tables
     )
 
 

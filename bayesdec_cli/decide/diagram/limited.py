@@ -77,7 +77,7 @@ def optimise_limited(
     for decision in reversed(network.decisions):
         reach, scores = _responses(network, attitude, policy, decision)
         choice = chooser.choose(names[decision], scores.array, scores.extras[0], reach, attitude)
-        policy[decision] = Factor(_scope(network, decision), choice)
+        policy[decision] = Factor(_scope(network, decision), choice, [scores.array])
     choice = policy[opening[0]].array if opening else np.zeros(1, dtype=int)
     later = {d: factor for d, factor in policy.items() if d not in opening}
     options = as_options(query(network.following(later), opening, attitude)[1])
@@ -89,7 +89,7 @@ def optimise_limited(
         elimination.run()
     if not exact and network.batch > 1:
         note("with limited recall, the policy found for each case may be only a local optimum")
-    return Solved(options, choice, policy, elimination.removals, elimination.largest, None, exact)
+    return Solved(options, choice, policy, elimination.removals, elimination.work, None, exact)
 
 
 def _with_own_sequels(

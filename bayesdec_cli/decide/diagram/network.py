@@ -85,6 +85,9 @@ class Network:
     def batch(self) -> int:
         return max((f.array.shape[-1] for f in (*self.chances.values(), *self.losses)), default=1)
 
+    def has_points(self, scope: Iterable[int]) -> bool:
+        return any(self.problem.nodes[variable].distributed for variable in scope)
+
     def sees(self, decision: int) -> list[int]:
         """What is known at a decision, apart from what is known already."""
         if self.problem.limited:

@@ -42,12 +42,8 @@ def solve(problem: Diagram, request: Request) -> Solution:
         situation = situation_of(problem, {}, request.given, count, chooser)
         network, attitude = situation.network, situation.attitude
         top = [] if following else outlined(network)
-        found[:] = [
-            (
-                situation,
-                optimise(network, attitude, chooser, record=True, top=top, learning=following),
-            )
-        ]
+        solved = optimise(network, attitude, chooser, record=True, top=top, learning=following)
+        found[:] = [(situation, solved)]
         return found[0]
 
     def trial(count: int) -> "Trial":
@@ -72,7 +68,8 @@ def _described(
     reached = Reached(
         network, scored(network, attitude).losses, attitude, solved.removals, solved.policy
     )
-    solved = solved._replace(removals=())
+    # These are the largest tables, and pricing information needs the room.
+    solved.removals.clear()
     profile = reached.profile()
     if any(len(grid.p) > 1 and not grid.discrete for grid in situation.bound.grids.values()):
         profile = profile._replace(exact=False)

@@ -1,5 +1,6 @@
 """A policy as rows: one for each state of what a decision depends on, that it can reach."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -8,7 +9,6 @@ from bayesdec_cli.decide.diagram.network import Factor
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation
 from bayesdec_cli.decide.solution import Step
-from bayesdec_cli.model.arrays import Array
 
 
 def steps_of(
@@ -52,7 +52,10 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
         return states[columns[variable][row]]
 
     for at, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        ranges = {nodes[v].name: _range(situation, v, columns[v][[start, end]]) for v in numeric}
+        first, last = (
+            {v: int(column[row]) for v, column in columns.items()} for row in (start, end)
+        )
+        ranges = {nodes[v].name: _range(situation, choice, v, first, last) for v in numeric}
         yield Step(
             node=nodes[decision].name,
             given={nodes[v].name: state(v, start) for v in listed},
@@ -63,8 +66,26 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
         )
 
 
-def _range(situation: Situation, variable: int, ends: Array) -> list[float | None]:
+def _range(
+    situation: Situation, choice: Factor, variable: int, first: dict[int, int], last: dict[int, int]
+) -> list[float | None]:
+    """From the row with states `first` to that with `last`."""
     from bayesdec_cli.model.discretise import spans
 
     grid = situation.bound.grids[variable]
-    return spans(grid.points[:, 0], grid.discrete, *ends.tolist())
+    points = grid.points[:, 0]
+    ends = spans(points, grid.discrete, first[variable], last[variable], grid.endless)
+    if grid.discrete or sum(v in situation.bound.grids for v in choice.scope) > 1:
+        return ends
+    line = (*[slice(None) if v == variable else first[v] for v in choice.scope], 0)
+    chosen, scores = choice.array[line], choice.extras[0][(slice(None), *line)]
+    for side, below in enumerate((first[variable] - 1, last[variable])):
+        if ends[side] is not None:
+            # The threshold is where the lines through the two options' scores cross.
+            pair = slice(below, below + 2)
+            before, after = (scores[chosen[below + 1], pair] - scores[chosen[below], pair]).tolist()
+            if before >= 0 >= after and before > after:
+                low, high = points[pair].tolist()
+                crossing = low + (high - low) * before / (before - after)
+                ends[side] = round(crossing, 6 - math.floor(math.log10(high - low or 1.0)))
+    return ends

@@ -56,7 +56,7 @@ def _all_plans(network: Network) -> list[Plan] | None:
     variables = timeline(network)
     nodes = [network.problem.nodes[variable] for variable in variables]
     forgets = network.problem.limited and len(network.decisions) > 1
-    if forgets or network.cells(variables) > _MOST_HISTORIES or any(n.distributed for n in nodes):
+    if forgets or network.cells(variables) > _MOST_HISTORIES or network.has_points(variables):
         return None
     weights, scores = query(network, variables)
     chances = conditionals(variables, weights[..., 0])

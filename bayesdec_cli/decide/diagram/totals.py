@@ -78,7 +78,7 @@ def _compact(totals: Totals) -> Totals:
 
 
 def _binned(totals: Totals, most: int) -> Totals:
-    """About `most` values a row, each bin at its own mean; the extremes of a row stay exact.
+    """About `most` values a row, each bin at its own mean.
 
     Bins are narrowest within a standard deviation of the row's mean, and widen in proportion.
     """
@@ -87,8 +87,9 @@ def _binned(totals: Totals, most: int) -> Totals:
     if np.bincount(rows).max() <= most:
         return totals
     p = np.maximum(p, 1e-300)
-    gaps = losses - np.bincount(rows, p * losses)[rows]
-    sd = np.sqrt(np.bincount(rows, p * np.minimum(np.abs(gaps), 1e150) ** 2))
+    mean = np.bincount(rows, p * losses)
+    gaps = losses - mean[rows]
+    sd = _deviation(rows, gaps, p)
     places = np.arcsinh(gaps / np.where(sd > 0, sd, 1)[rows])
     low, high = np.full(len(sd), np.inf), np.full(len(sd), -np.inf)
     np.minimum.at(low, rows, places)
@@ -102,5 +103,14 @@ def _binned(totals: Totals, most: int) -> Totals:
     means = np.bincount(bins, np.where(atoms, 0, p * losses))[used] / mass[used]
     columns = (used // most, rows[atoms]), (means, losses[atoms]), (mass[used], p[atoms])
     rows, losses, p = map(np.concatenate, columns)
+    if most < _BINS:
+        # Wide bins would shrink the spread at every step, so it is stretched back.
+        gaps = losses - mean[rows]
+        left = _deviation(rows, gaps, p)
+        losses = mean[rows] + gaps * np.divide(sd, left, out=np.ones(len(sd)), where=left > 0)[rows]
     order = np.argsort(rows, kind="stable")
     return Totals(rows[order], losses[order], p[order], False)
+
+
+def _deviation(rows: Array, gaps: Array, p: Array) -> Array:
+    return np.sqrt(np.bincount(rows, p * np.minimum(np.abs(gaps), 1e150) ** 2))

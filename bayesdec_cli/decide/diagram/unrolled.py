@@ -21,10 +21,11 @@ def timeline(network: Network) -> list[int]:
 
 
 def _whole_timeline(network: Network) -> list[int]:
-    """And then the chance nodes that are never seen, but that amounts depend on."""
+    """And then the chance nodes that amounts depend on but no one sees, if all fit."""
     unseen = {v for factor in network.losses for v in factor.scope} - network.stages.keys()
     listed = [v for v in unseen if not network.problem.nodes[v].distributed]
-    return [*timeline(network), *sorted(listed, key=network.ranks.__getitem__)]
+    whole = [*timeline(network), *sorted(listed, key=network.ranks.__getitem__)]
+    return whole if network.cells(whole) <= OUTLINE_BRANCHES else timeline(network)
 
 
 def outlined(network: Network) -> list[int]:

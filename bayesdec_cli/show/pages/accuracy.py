@@ -10,11 +10,11 @@ from bayesdec_cli.show.words import number
 
 def blocks(part: Accuracy, result: Result) -> Iterator[Block]:
     points, error = part.discretisation["points"], part.discretisation["error"]
-    if points is None:
+    if error is None:
         return
     text = (
-        f"Each distribution is taken at {points:,} points, "
-        f"which leaves an error of about {number(error, 2)} in the value."
+        f"Distributions are taken at {points:,} points, "
+        f"which leaves an error of up to about {number(error, 2)} in the value."
     )
     if not part.discretisation["settled"]:
         text += " It has not settled: set 'points' on each node, with most on those that matter."

@@ -32,8 +32,9 @@ def charts(part: Structure, result: Result) -> list[Chart]:
 
 def _draw(axes: "Axes", diagram: Diagram, placed: Layout) -> None:
     slots = max(placed.width, 4.5)
-    margin = (slots - placed.width) / 2
-    axes.set(xlim=(-margin, slots - margin), ylim=(placed.rows - 0.5, -0.5))
+    across = [x for x, _ in placed.places.values()]
+    middle = (min(across) + max(across)) / 2 if slots > placed.width + 0.5 else placed.width / 2
+    axes.set(xlim=(middle - slots / 2, middle + slots / 2), ylim=(placed.rows - 0.5, -0.5))
     axes.set_axis_off()
     inches = 2 * _HALF_WIDTH * (WIDTH - 0.2) / slots
     for item, (x, row) in placed.places.items():
