@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.numerics import find_root, integrate
+from bayesdec_cli.model.numerics import Integrand, find_root, integrate, lobatto, subdivide
 
 # Given the unknowns' values and the case of the batch that each belongs to.
 Function: TypeAlias = Callable[[Values, Array], Value]
@@ -51,6 +51,10 @@ class Joint(NamedTuple):
         return Joint([*self.axes, *other.axes], at)
 
     @property
+    def tolerance(self) -> float:
+        return TOLERANCES[min(3, sum(not axis.discrete for axis in self.axes))]
+
+    @property
     def cost(self) -> float:
         """About how many points an integral takes."""
         return float(np.prod([len(a.points) if a.discrete else 150.0 for a in self.axes]))
@@ -76,23 +80,14 @@ def nested(
     piece: Joint, f: Functions, switches: Sequence[Function], outer: list[Array], case: Array
 ) -> tuple[Array, Array]:
     """Integrate out the axes after those at `outer` [point]: log scale, and [component, point]."""
-    axis, inner = piece.axes[len(outer)], piece.axes[len(outer) + 1 :]
+    axis = piece.axes[len(outer)]
     most = max(1, _BLOCK // (len(axis.points) if axis.discrete else 100))
     if len(case) > most:
         blocks = [slice(start, start + most) for start in range(0, len(case), most)]
         found = [nested(piece, f, switches, [c[b] for c in outer], case[b]) for b in blocks]
         return np.hstack([top for top, _ in found]), np.hstack([sums for _, sums in found])
 
-    def integrand(x: Array, point: Array) -> tuple[Value, Array]:
-        coordinates = [*(coordinate[point] for coordinate in outer), x]
-        shape = np.broadcast_shapes(x.shape, point.shape)
-        if not inner:
-            values, logs = piece.at(coordinates, case[point])
-            return logs, np.array([np.broadcast_to(v, shape) for v in f(values, case[point])])
-        *flat, cases = (np.broadcast_to(c, shape).ravel() for c in [*coordinates, case[point]])
-        top, sums = nested(piece, f, switches, flat, cases)
-        return top.reshape(shape), sums.reshape(-1, *shape)
-
+    integrand = _integrand(piece, f, switches, outer, case)
     with np.errstate(all="ignore"):
         if axis.discrete:
             logs, values = integrand(axis.points[None], np.arange(len(case))[:, None])
@@ -101,7 +96,47 @@ def nested(
             weights = np.exp(logs - top[:, None])
             return top, np.where(weights > 0, weights * values, 0).sum(axis=-1)
         edges = _edges(piece, switches, outer, case)
-    return integrate(integrand, edges, TOLERANCES[min(3, sum(not a.discrete for a in piece.axes))])
+    return integrate(integrand, edges, piece.tolerance)
+
+
+def _integrand(
+    piece: Joint, f: Functions, switches: Sequence[Function], outer: list[Array], case: Array
+) -> Integrand:
+    def integrand(x: Array, point: Array) -> tuple[Value, Array]:
+        coordinates = [*(coordinate[point] for coordinate in outer), x]
+        shape = np.broadcast_shapes(x.shape, point.shape)
+        if len(coordinates) == len(piece.axes):
+            values, logs = piece.at(coordinates, case[point])
+            return logs, np.array([np.broadcast_to(v, shape) for v in f(values, case[point])])
+        *flat, cases = (np.broadcast_to(c, shape).ravel() for c in [*coordinates, case[point]])
+        top, sums = nested(piece, f, switches, flat, cases)
+        return top.reshape(shape), sums.reshape(-1, *shape)
+
+    return integrand
+
+
+def constant(values: Values, case: Array) -> list[Value]:
+    return [1.0]
+
+
+def nodes_of(piece: Joint) -> tuple[Values, Array]:
+    """The points at which continuous axes are integrated, and the probability of each."""
+    nodes, to_coefficients = lobatto()
+    outer: list[Array] = []
+    weights = np.ones(1)
+    for axis in piece.axes:
+        case = np.zeros(len(weights), dtype=int)
+        edges = np.repeat(axis.points[:, None], len(case), axis=1)
+        panels = subdivide(_integrand(piece, constant, (), outer, case), edges, piece.tolerance)
+        widths = (panels.high - panels.low)[:, None]
+        x = panels.low[:, None] + widths * (nodes + 1) / 2
+        weights = (weights[panels.case, None] * widths * to_coefficients[:, 0]).ravel()
+        outer = [*(np.repeat(c[panels.case], len(nodes)) for c in outer), x.ravel()]
+    kept = panels.logs.ravel() > -700
+    with np.errstate(all="ignore"):
+        values, _ = piece.at([coordinate[kept] for coordinate in outer], np.zeros(1, dtype=int))
+    weights = weights[kept] * np.exp(panels.logs.ravel()[kept])
+    return values, weights / weights.sum()
 
 
 def _middle(axis: Axis) -> Array:

@@ -1,5 +1,6 @@
 """A range of values as a whole line, on which the tails of a density are nearly straight."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,12 @@ class Line(NamedTuple):
         above, below = self._log_gaps(x)
         span = self.high - self.low
         return np.asarray(above + below - (np.log(span) if span < np.inf else 0.0))
+
+    def log_density(self, of_value: Callable[[Array], Array], t: Array) -> Array:
+        """That of the position, from that of the value; -inf where it is not defined."""
+        x = self.value(t)
+        logs = of_value(x.ravel()).reshape(x.shape) + self.log_stretch(x)
+        return np.where(logs < np.inf, logs, -np.inf)
 
     def _log_gaps(self, x: Value) -> tuple[Value, Value]:
         x = np.clip(x, self.low, self.high)

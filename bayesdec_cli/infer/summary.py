@@ -38,6 +38,10 @@ def summarise(marginal: Marginal, level: float) -> Summary:
     return Summary(mean, sd, median, mode, [low, high], hpd or [[low, high]])
 
 
+def mode_of(marginal: Marginal) -> float | None:
+    return summarise(marginal, 0.5).mode
+
+
 def _most_probable(marginal: Marginal, level: float) -> tuple[float, list[list[float]]]:
     values = marginal.grid()
     logs = marginal.log_density(values)

@@ -1,12 +1,17 @@
 """Building and taking apart the terms of expressions."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import combinations
+from typing import NamedTuple
 
-from bayesdec_cli.model.expression import Call, Term, names_in
+import numpy as np
+
+from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.expression import Call, Expression, Number, Term, degree, names_in
 from bayesdec_cli.model.functions import FUNCTIONS, OPERATORS
 
 _SWITCHING = ("<", "<=", ">", ">=", "=", "!=", "min", "max")
+_MONOTONE = ("+", "-", "*", "/", "negate", "exp", "log", "ln", "sqrt", "logit", "inv_logit")
 
 
 def call(name: str, *arguments: Term) -> Call:
@@ -29,3 +34,61 @@ def switches(term: Term, names: Collection[str]) -> Iterator[Term]:
         yield term.arguments[0]
     elif term.name in _SWITCHING:
         yield from (call("-", a, b) for a, b in combinations(term.arguments, 2))
+
+
+def power_of(term: Term, name: str) -> float | None:
+    """k, where `term` is c name^k however it is written."""
+    if name not in names_in(term):
+        return 0.0
+    if not isinstance(term, Call):
+        return 1.0
+    powers = [power_of(argument, name) for argument in term.arguments]
+    match term.name, powers, term.arguments:
+        case "*", [float(left), float(right)], _:
+            return left + right
+        case "/", [float(left), float(right)], _:
+            return left - right
+        case "sqrt", [float(base)], _:
+            return base / 2
+        case "^", [float(base), _], (_, exponent) if not names_in(exponent):
+            return base * float(value_of(exponent, {}))
+    return None
+
+
+def value_of(term: Term, values: Values) -> Value:
+    """The value, which may be infinite or NaN."""
+    return Expression(term, "").unchecked(values)
+
+
+def term_of(number: Number) -> Term:
+    return number.term if isinstance(number, Expression) else number
+
+
+class Affine(NamedTuple):
+    constant: Value
+    slopes: dict[str, Value]
+
+
+def affine(term: Term, unknowns: Iterable[str], values: Values) -> Affine | None:
+    """`term` as a constant and the slopes that are not 0, if it is affine in the `unknowns`."""
+    used = names_in(term)
+    names = [name for name in unknowns if name in used]
+    if degree(term, names) > 1:
+        return None
+    zero = {**values, **dict.fromkeys(names, 0.0)}
+    constant = value_of(term, zero)
+    # A wide step keeps the slope's digits beside a large constant.
+    slopes = {
+        name: (value_of(term, zero | {name: 2.0**200}) - constant) / 2.0**200 for name in names
+    }
+    return Affine(constant, {name: slope for name, slope in slopes.items() if np.any(slope)})
+
+
+def is_monotone(term: Term, name: str) -> bool:
+    """Whether `name` stands once in `term`, inside only functions that never turn back."""
+    while isinstance(term, Call):
+        inner = [argument for argument in term.arguments if name in names_in(argument)]
+        if len(inner) != 1 or term.name not in _MONOTONE:
+            return False
+        term = inner[0]
+    return term == name

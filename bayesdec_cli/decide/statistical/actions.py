@@ -5,9 +5,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from bayesdec_cli.decide.statistical.beliefs import Affine, Beliefs
+from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.joint import expectation
-from bayesdec_cli.model.algebra import call
+from bayesdec_cli.model.algebra import Affine, call
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, Term, failing_case

@@ -13,7 +13,7 @@ from bayesdec_cli.infer.joint import Function, Joint, expectation
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import listed
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.model.algebra import call, substitute, switches
+from bayesdec_cli.model.algebra import Affine, affine, call, substitute, switches
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
 
@@ -23,11 +23,6 @@ _MOST_POINTS = 4e6
 _SUM = " sum"
 
 
-class Affine(NamedTuple):
-    constant: Value
-    slopes: dict[str, Value]
-
-
 class Route(NamedTuple):
     """`terms` to integrate over `pieces`; `effective` counts the draws, if those are draws."""
 
@@ -35,10 +30,6 @@ class Route(NamedTuple):
     names: Sequence[str]
     pieces: Sequence[Joint]
     effective: float | None = None
-
-
-def value_of(term: Term, values: Values) -> Value:
-    return Expression(term, "").unchecked(values)
 
 
 class Beliefs:
@@ -69,14 +60,7 @@ class Beliefs:
         return [name for name in self.unknowns if name in names]
 
     def affine(self, term: Term) -> Affine | None:
-        names = self.named(term)
-        if degree(term, names) > 1:
-            return None
-        zero = {**self.values, **dict.fromkeys(names, 0.0)}
-        constant = value_of(term, zero)
-        # A wide step keeps the slope's digits beside a large constant.
-        slopes = {n: (value_of(term, zero | {n: 2.0**80}) - constant) / 2.0**80 for n in names}
-        return Affine(constant, {name: s for name, s in slopes.items() if np.any(s)})
+        return affine(term, self.unknowns, self.values)
 
     def line(self, term: Term) -> tuple[Value, Value, Marginal] | None:
         """`term` as a + b x, with the marginal of x."""

@@ -6,7 +6,7 @@ from bayesdec_cli.decide.statistical.actions import undefined_mean
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import Atoms, Sample
-from bayesdec_cli.infer.summary import summarise
+from bayesdec_cli.infer.summary import mode_of
 from bayesdec_cli.model.algebra import call, substitute
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
@@ -52,7 +52,7 @@ def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Marginal]:
 
 def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
     constant, slope, marginal = _spread(of, beliefs)
-    mode = summarise(marginal, 0.5).mode
+    mode = mode_of(marginal)
     if mode is None:
         hint = "use squared or absolute loss"
         raise ProblemError(f"the posterior of '{of.text}' is level: it has no mode", of.place, hint)

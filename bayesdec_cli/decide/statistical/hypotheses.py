@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.statistical.beliefs import Beliefs, value_of
+from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.posterior import arbitrary_factor
-from bayesdec_cli.model.algebra import call
+from bayesdec_cli.model.algebra import call, value_of
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Call, Term, evaluate
@@ -93,7 +93,7 @@ def _stated_odds(test: Test, beliefs: Beliefs) -> Array:
 def _is_point(test: Test, beliefs: Beliefs) -> bool:
     """Whether h0 is an equation to which the prior itself gives no probability."""
     marginals = [beliefs.posterior.marginal(name) for name in test.point]
-    return any(not marginal.discrete and not marginal.spikes() for marginal in marginals)
+    return any(m.low == m.high or not (m.discrete or m.spikes()) for m in marginals)
 
 
 def _before(beliefs: Beliefs, *terms: Term) -> Beliefs | None:

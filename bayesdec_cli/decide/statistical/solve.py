@@ -28,7 +28,8 @@ def solve(problem: Statistical, request: Request) -> Inference:
     if problem.sampling is None:
         refuse_given(problem, request.given)
     values = problem.bind({})
-    method = request.method and Names("method", METHODS).spelling(request.method)
+    method = request.method and Names("method", [*METHODS, "gibbs"]).spelling(request.method)
+    method = "mcmc" if method == "gibbs" else method
     posterior: Posterior = hook("infer", problem, "infer")(problem, values, method, request.seed)
     beliefs = acting_now(problem, posterior, values, request.seed)
     decided = _decide(problem, beliefs)

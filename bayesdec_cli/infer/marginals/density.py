@@ -8,16 +8,13 @@ import numpy as np
 from bayesdec_cli.infer.joint import Axis, Joint, expectation
 from bayesdec_cli.infer.line import FARTHEST, Line
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
+from bayesdec_cli.infer.peaks import DROP, REACH, Impossible, find_peaks
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.numerics import find_peak, find_root, lobatto, subdivide
+from bayesdec_cli.model.numerics import find_root, lobatto, subdivide
 
-# A density this far below its peak, in logs, holds nothing.
-DROP = 50.0
-# Beyond e^30 times the bulk, differences of log-gamma functions lose every digit.
-_REACH = 30.0
+# A tail that falls more slowly than this, in logs for each unit of position, is level.
 _LEVEL = 1e-5
-_MOST_PEAKS = 40
 
 
 class Improper(ProblemError):
@@ -26,11 +23,6 @@ class Improper(ProblemError):
     def __init__(self, end: float) -> None:
         self.end = f"{end:g}".replace("inf", "infinity")
         super().__init__(f"the posterior is improper: it does not fall off towards {self.end}")
-
-
-class Impossible(ProblemError):
-    def __init__(self) -> None:
-        super().__init__("no value that the prior allows could have produced the data")
 
 
 class Density(Marginal):
@@ -55,7 +47,7 @@ class Density(Marginal):
         self.line = Line(low, high)
         self._interpolated = False
         with np.errstate(all="ignore"):
-            places, widths = np.array(peaks).T if peaks else self._search(np.fromiter(hints, float))
+            places, widths = np.array(peaks or find_peaks(log_density, self.line, hints)).T
             self.line = Line(low, high, places[0], widths[0])
             edges = self._first_edges(places, widths)
             panels = subdivide(
@@ -74,44 +66,13 @@ class Density(Marginal):
 
     def _direct(self, t: Array) -> tuple[Array, Array]:
         """The log density of the position nearest to `t` that a float can hold, and that."""
-        x = self.line.value(t)
-        logs = self._function(x.ravel()).reshape(x.shape) + self.line.log_stretch(x)
-        return np.where(logs < np.inf, logs, -np.inf), self.line.position(x)
-
-    def _search(self, hints: Array) -> tuple[Array, Array]:
-        """The places and widths of the peaks that matter, the highest first."""
-        first, last = self.line.limits()
-        marks = self.line.position(hints)
-        marks = marks[np.isfinite(marks)]
-        for reach in (_REACH, FARTHEST):
-            t = np.append(np.linspace(-reach, reach, 601), between(marks, 4))
-            t = distinct(np.clip(t, first, last))
-            logs = self._direct(t)[0]
-            if logs.max() > max(logs[0], logs[-1]) + 1:
-                break
-        if logs.max() == -np.inf:
-            raise Impossible
-        padded = np.pad(logs, 1, constant_values=-np.inf)
-        at = np.flatnonzero((logs > padded[:-2]) & (logs >= padded[2:]))
-        at = at[np.argsort(-logs[at])[:_MOST_PEAKS]]
-        ends = t[np.maximum(at - 1, 0)], t[np.minimum(at + 1, len(t) - 1)]
-        found = find_peak(lambda t: self._direct(t)[0], *ends, rounds=16)
-        tops = self._direct(found)[0]
-        # A support narrower than the search's steps may be lost again.
-        found, tops = np.where(tops >= logs[at], found, t[at]), np.maximum(tops, logs[at])
-        order = np.argsort(-tops)[: np.count_nonzero(tops >= tops.max() - DROP)]
-        found, tops = found[order], tops[order]
-        steps = 2.0 ** np.arange(-60, 3)[:, None]
-        sides = self._direct(np.clip([found - steps, found + steps], first, last))[0]
-        within = np.logical_and.accumulate(sides > tops - 1, axis=1).sum(axis=1).max(axis=0)
-        places = self.line.value(found)
-        return places, steps[np.maximum(within - 1, 0), 0] * np.exp(self.line.log_stretch(places))
+        return self.line.log_density(self._function, t), self.line.position(self.line.value(t))
 
     def _first_edges(self, places: Array, widths: Array) -> Array:
         """Steps that double away from each peak, as far as a second moment has any weight."""
         peaks = self.line.position(places)
         widths = widths / np.exp(self.line.log_stretch(places))
-        reach = _REACH + 12 * widths[0] + 2 * widths[0] ** 2
+        reach = REACH + 12 * widths[0] + 2 * widths[0] ** 2
         self._ends = np.clip([peaks.min() - reach, peaks.max() + reach], *self.line.limits())
         logs, t = self._direct(np.array([self._ends, self._ends + np.array([2, -2])]))
         self._falls = np.where(logs[0] > -np.inf, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)

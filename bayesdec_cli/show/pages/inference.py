@@ -66,7 +66,7 @@ def _summaries(result: Inference) -> dict[str, Summary]:
     return result.posterior | ({NEXT: result.predictive} if result.predictive else {})
 
 
-def _digits(summary: Summary) -> int:
+def digits_of(summary: Summary) -> int:
     """Enough to tell the ends of a narrow interval apart."""
     low, high = summary.equal_tail
     digits = 4
@@ -76,13 +76,13 @@ def _digits(summary: Summary) -> int:
 
 
 def credible_set(summary: Summary, pieces: list[list[float]] | None = None) -> str:
-    digits = _digits(summary)
+    digits = digits_of(summary)
     ends = [dict.fromkeys(number(end, digits) for end in piece) for piece in pieces or summary.hpd]
     return listing((" to ".join(piece) for piece in ends), most=6)
 
 
 def _figures(summary: Summary) -> list[Cell]:
-    digits = _digits(summary)
+    digits = digits_of(summary)
     return [
         number(summary.mean, digits),
         number(summary.sd, 4),
@@ -111,7 +111,7 @@ def _verdict(result: Inference) -> str:
         tied = f" It ties with {listing(result.ties)}." if result.ties else ""
         return f"Choose {result.decision}: {worth}.{tied}"
     name, summary = next(iter(_summaries(result).items()))
-    centre = number(summary.median, _digits(summary))
+    centre = number(summary.median, digits_of(summary))
     held = f"with probability {percent(result.level)} it lies in {credible_set(summary)}"
     return f"The posterior median of {name} is {centre}; {held}."
 

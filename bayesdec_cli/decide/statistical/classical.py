@@ -1,0 +1,174 @@
+"""Classical tests and intervals, for a sample whose total says all about one unknown.
+
+In these families the likelihood ratio is monotone in the total, so the tests of Lehmann and
+Romano (2005, chapters 3 and 4) are the most powerful, or the most powerful unbiased ones.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.line import Line
+from bayesdec_cli.infer.parametric.predictive import pooled
+from bayesdec_cli.infer.parametric.priors import allowed, uses_of
+from bayesdec_cli.infer.parametric.setup import Seen, Setup
+from bayesdec_cli.model.algebra import is_monotone, term_of
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.numerics import find_root
+from bayesdec_cli.model.observations import SUFFICIENT_FOR
+
+
+class Statistic(NamedTuple):
+    """`law` is its distribution at a value of the unknown, with which it rises or else falls."""
+
+    name: str
+    observed: float
+    law: Callable[[Value], Distribution]
+    rising: bool
+    line: Line
+
+    def tails(self, at: Value) -> tuple[Array, Array]:
+        """The probabilities of no more, and of no less, than was observed."""
+        law = self.law(at)
+        return law.cdf(self.observed), law.sf(self.observed - law.discrete)
+
+
+def statistic_of(name: str, setup: Setup) -> Statistic | None:
+    samples = [sample for sample in setup.samples if name in sample.likelihood.names]
+    if len(samples) != 1:
+        return None
+    [(likelihood, data)] = samples
+    argument = SUFFICIENT_FOR.get(likelihood.family.name)
+    others = [number for key, number in likelihood.arguments.items() if key != argument]
+    if argument is None or likelihood.names - {name, *setup.values} or name in names_of(*others):
+        return None
+    formula = pooled(likelihood, float(data.n))
+    if formula is None or not is_monotone(term_of(likelihood.arguments[argument]), name):
+        return None
+    line = Line(*allowed(name, list(uses_of(name, [likelihood])))[:2])
+
+    def law(at: Value) -> Distribution:
+        return formula.unchecked({**setup.values, name: at})
+
+    probes = law(line.value(np.linspace(-3, 3, 7)))
+    if not probes.valid.all():
+        return None
+    label = "the total" if likelihood.discrete else "the mean"
+    observed = float(data.total if likelihood.discrete else data.mean)
+    if likelihood.discrete and not observed.is_integer():
+        return None
+    label = "x" if data.n == 1 else label
+    return Statistic(label, observed, law, bool(probes.mean[-1] > probes.mean[0]), line)
+
+
+def normal_sample(name: str, setup: Setup) -> Seen | None:
+    """The one sample whose mean names the unknown, if it is normal with an unknown sd."""
+    samples = [sample for sample in setup.samples if name in sample.likelihood.names]
+    if len(samples) != 1 or samples[0].likelihood.family.name != "normal":
+        return None
+    [(likelihood, data)] = samples
+    spread = names_of(likelihood.arguments["sd"]) - setup.values.keys()
+    return samples[0] if spread and name not in spread and data.n > 1 and data.squares else None
+
+
+def invert(statistic: Statistic, level: float) -> tuple[float, float, float]:
+    """The maximum likelihood estimate, and the values that neither one-sided test rejects."""
+    line, tail = statistic.line, (1 - level) / 2
+    ends = np.clip([-200, 200], *line.limits())
+
+    def gaps(t: Array) -> Array:
+        x = line.value(t * np.ones(3))
+        below, above = statistic.tails(x)
+        mean = statistic.law(x).mean
+        return np.array(
+            [np.arcsinh(mean[0] - statistic.observed), above[1] - tail, tail - below[2]]
+        )
+
+    with np.errstate(all="ignore"):
+        found = line.value(find_root(gaps, np.full(3, ends[0]), ends[1], 1e-14))
+        # Data at the edge of what is possible leave a bound of the unknown unrejected.
+        first, last = gaps(ends[0]), gaps(ends[1])
+    bound = np.where((first > 0) == statistic.rising, line.low, line.high)
+    estimate, *interval = np.where(first * last < 0, found, bound).tolist()
+    return estimate, min(interval), max(interval)
+
+
+class Cut(NamedTuple):
+    """A value of the statistic, of whose own probability the `share` counts as below it."""
+
+    at: float
+    share: float
+
+    def below(self, law: Distribution) -> float:
+        if not law.discrete:
+            return float(law.cdf(self.at))
+        return float(law.cdf(self.at - 1) + self.share * law.pdf(self.at))
+
+
+def cut_at(law: Distribution, p: float) -> Cut:
+    """The cut with exactly the probability `p` below it."""
+    p = min(max(p, 1e-300), 1 - 1e-16)
+    at = float(law.quantile(p))
+    share = (p - law.cdf(at - 1)) / max(law.pdf(at), 1e-300) if law.discrete else 0.0
+    return Cut(at, float(np.clip(share, 0, 1)))
+
+
+class Region(NamedTuple):
+    """A test that `rejects` when the statistic is `below`, `above`, `outside` or `inside`."""
+
+    rejects: str
+    cuts: Sequence[Cut]
+
+    def _rejected(self, below: list[float]) -> float:
+        inner = below[0] if len(below) == 1 else below[1] - below[0]
+        return inner if self.rejects in ("below", "inside") else 1 - inner
+
+    def power(self, law: Distribution) -> float:
+        return self._rejected([cut.below(law) for cut in self.cuts])
+
+    def chance(self, x: float, discrete: bool) -> float:
+        """The probability of rejecting, once `x` is seen."""
+        return self._rejected(
+            [c.share if x == c.at and discrete else float(x < c.at) for c in self.cuts]
+        )
+
+
+def one_sided(law: Distribution, rejects: str, alpha: float) -> Region:
+    return Region(rejects, [cut_at(law, alpha if rejects == "below" else 1 - alpha)])
+
+
+def unbiased(statistic: Statistic, null: float, alpha: float) -> Region:
+    """The two-sided test whose power is least at the `null`."""
+    law, line = statistic.law(null), statistic.line
+    t = float(line.position(null))
+    slope = np.ptp(statistic.law(line.value(t + np.array([-1e-6, 1e-6]))).mean) / 2e-6
+    step = min(1e-4 * float(law.sd) / slope, 1e-4)
+    before, after = (statistic.law(line.value(t + move)) for move in (-step, step))
+
+    def region(lower: Value) -> Region:
+        return Region("outside", [cut_at(law, float(lower)), cut_at(law, float(lower) + 1 - alpha)])
+
+    if law.name == "normal":
+        return region(alpha / 2)
+    return region(
+        find_root(lambda p: region(p).power(after) - region(p).power(before), 0, alpha, 1e-10)
+    )
+
+
+def between_ends(first: Distribution, last: Distribution, rejects: str, alpha: float) -> Region:
+    """The test whose size is `alpha` under the laws at both ends of an interval."""
+    inside = rejects == "inside"
+
+    def region(beyond: Value) -> Region:
+        """`beyond` is the probability, under the first law, that lies above the upper cut."""
+        lower = cut_at(first, 1 - alpha - float(beyond) if inside else alpha - float(beyond))
+        upper = cut_at(last, lower.below(last) + (alpha if inside else 1 - alpha))
+        return Region(rejects, [lower, upper])
+
+    def excess(beyond: Value) -> float:
+        return 1 - region(beyond).cuts[1].below(first) - float(beyond)
+
+    return region(find_root(excess, 0, (1 - alpha if inside else alpha) * (1 - 1e-9), 1e-12))

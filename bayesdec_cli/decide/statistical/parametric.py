@@ -1,0 +1,270 @@
+"""What classical statistics says of a parametric problem, to stand beside the Bayesian answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.engine import Request
+from bayesdec_cli.decide.result import Part
+from bayesdec_cli.decide.statistical import classical
+from bayesdec_cli.decide.statistical.classical import Region, Statistic
+from bayesdec_cli.decide.statistical.hypotheses import chance
+from bayesdec_cli.decide.statistical.result import Classical, Evidence, Power
+from bayesdec_cli.infer.line import Line
+from bayesdec_cli.infer.marginals.base import distinct
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.parametric import Fitted
+from bayesdec_cli.infer.parametric.priors import allowed, uses_of
+from bayesdec_cli.infer.parametric.setup import Seen
+from bayesdec_cli.infer.summary import mode_of
+from bayesdec_cli.model.algebra import affine, switches, term_of, value_of
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.real import StudentT
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Expression, evaluate
+from bayesdec_cli.model.numerics import find_peak, find_root
+from bayesdec_cli.model.parametric import Parametric
+from bayesdec_cli.model.statistical import Test
+
+
+@dataclass(kw_only=True)
+class DataAlone(Part):
+    """By unknown. `prior_pull` is the posterior mean less the maximum likelihood estimate."""
+
+    view = "parametric"
+
+    mle: dict[str, float]
+    confidence_interval: dict[str, list[float]]
+    prior_pull: dict[str, float]
+
+
+def parts(problem: Parametric, posterior: Fitted, request: Request) -> list[Part]:
+    found = DataAlone(mle={}, confidence_interval={}, prior_pull={})
+    for name, prior in posterior.setup.priors.items():
+        if not prior.discrete and (figures := _interval(name, posterior, problem.level)):
+            found.mle[name], *found.confidence_interval[name] = figures
+            found.prior_pull[name] = float(posterior.mean(name)) - figures[0]
+    return [found] if found.mle else []
+
+
+def _interval(name: str, posterior: Fitted, level: float) -> Sequence[float] | None:
+    setup = posterior.setup
+    if statistic := classical.statistic_of(name, setup):
+        return classical.invert(statistic, level)
+    sample = classical.normal_sample(name, setup)
+    if sample is None or term_of(sample.likelihood.arguments["mean"]) != name:
+        return None
+    df, error = _standard_error(sample)
+    return (
+        StudentT(df, sample.data.mean, error)
+        .quantile(np.array([1, 1 - level, 1 + level]) / 2)
+        .tolist()
+    )
+
+
+def _standard_error(sample: Seen) -> tuple[float, float]:
+    n = float(sample.data.n)
+    return n - 1, math.sqrt(float(sample.data.squares or 0) / (n - 1) / n)
+
+
+class Shape(NamedTuple):
+    """The ends of h0, and where its alternative lies: `below`, `above`, `outside` or `inside`."""
+
+    ends: Sequence[float]
+    alternative: str
+
+
+def beside_test(
+    problem: Parametric, posterior: Fitted, values: Values, evidence: Evidence
+) -> Evidence:
+    test, setup = problem.test, posterior.setup
+    assert test is not None
+    name, *others = test.h0.names.intersection(problem.unknowns)
+    if others or name not in setup.priors:
+        return evidence
+    with np.errstate(all="ignore"):
+        statistic, sample = (
+            classical.statistic_of(name, setup),
+            classical.normal_sample(name, setup),
+        )
+        line = statistic.line if statistic else Line(-np.inf, np.inf)
+        shape = _shape(test, name, posterior, values, line) if statistic or sample else None
+        if shape and statistic and all(line.low < end < line.high for end in shape.ends):
+            evidence = _by_statistic(evidence, test, statistic, shape, values)
+        elif shape and sample and len(shape.ends) == 1:
+            evidence = _by_t(evidence, test, name, sample, shape, posterior)
+        if evidence.point and setup.samples and list(setup.priors) == [name]:
+            evidence = replace(evidence, lower_bound=_lower_bounds(evidence, name, posterior, test))
+    return evidence
+
+
+def _region(claim: Expression, name: str, values: Values, line: Line) -> Shape | None:
+    """Read off the claim's truth between the places where it could change."""
+    x = line.value(np.clip(np.linspace(-60, 60, 241), *line.limits()))
+    cuts: Array = np.zeros(0)
+    for switch in switches(claim.term, [name]):
+
+        def gap(at: Array, switch: object = switch) -> Value:
+            return value_of(switch, {**values, name: at})  # type: ignore[arg-type]
+
+        at = np.flatnonzero(np.abs(np.diff(np.sign(gap(x)))) > 0)
+        cuts = np.append(cuts, find_root(gap, x[at], x[at + 1]))
+        x = distinct(np.append(x, cuts))
+    marks = distinct(np.append(cuts, x[[0, -1]]))
+    truth = np.asarray(claim.unchecked({**values, name: (marks[1:] + marks[:-1]) / 2})) == 1
+    ends = marks[1:-1][truth[1:] != truth[:-1]].tolist()
+    if len(ends) not in (1, 2):
+        return None
+    return Shape(ends, [["below", "above"], ["outside", "inside"]][len(ends) - 1][int(truth[0])])
+
+
+def _shape(test: Test, name: str, posterior: Fitted, values: Values, line: Line) -> Shape | None:
+    if not test.point:
+        return None if test.h1 else _region(test.h0, name, values, line)
+    null, prior = float(test.point[name](values)), posterior.setup.priors[name]
+    if name in test.other_point and test.other_point[name].names <= values.keys():
+        return Shape([null], "above" if test.other_point[name](values) > null else "below")
+    if test.h1:
+        other = _region(test.h1, name, values, line) if test.h1.names <= {name, *values} else None
+        side = other and {"below": "above", "above": "below"}.get(other.alternative)
+        return Shape([null], side) if side else None
+    return Shape(
+        [null], "above" if prior.low >= null else "below" if prior.high <= null else "outside"
+    )
+
+
+def _by_statistic(
+    evidence: Evidence, test: Test, statistic: Statistic, shape: Shape, values: Values
+) -> Evidence:
+    ends = shape.ends if statistic.rising else shape.ends[::-1]
+    side = shape.alternative
+    if not statistic.rising:
+        side = {"below": "above", "above": "below"}.get(side, side)
+    below, above = statistic.tails(np.array(ends))
+    p_value: float | None
+    if len(ends) == 2:
+        first, last = map(statistic.law, ends)
+        region = classical.between_ends(first, last, side, test.alpha)
+        # Two one-sided tests show that the unknown is inside.
+        p_value = float(max(above[0], below[1])) if side == "inside" else None
+    elif side == "outside":
+        region = classical.unbiased(statistic, ends[0], test.alpha)
+        p_value = min(2 * float(min(below[0], above[0])), 1.0)
+    else:
+        region = classical.one_sided(statistic.law(ends[0]), side, test.alpha)
+        p_value = float((below if side == "below" else above)[0])
+    at = [float(evaluate(number, values)) for number in test.power_at]
+    at = at or [float(other(values)) for other in test.other_point.values()]
+    for value in at:
+        if not statistic.law(value).valid:
+            raise ProblemError(f"there is no power at {value:g}, an impossible value", test.place)
+    power = [Power(at=value, power=region.power(statistic.law(value))) for value in at]
+    name = "umpu" if side == "outside" else "ump"
+    discrete = statistic.law(ends[0]).discrete
+    found = _described(name, test, statistic.name, statistic.observed, region, discrete, power)
+    ratio = _likelihood_ratio(statistic, test, shape, values)
+    return replace(evidence, p_value=p_value, classical=found, likelihood_ratio=ratio)
+
+
+def _described(
+    name: str,
+    test: Test,
+    statistic: str,
+    seen: float,
+    region: Region,
+    discrete: bool,
+    power: list[Power],
+) -> Classical:
+    rejection = region.chance(seen, discrete)
+    return Classical(
+        name=name,
+        alpha=test.alpha,
+        statistic=statistic,
+        observed=seen,
+        rejects=region.rejects,
+        cuts=[cut.at for cut in region.cuts],
+        randomize=[region.chance(cut.at, True) if discrete else 0.0 for cut in region.cuts],
+        decision="reject" if rejection >= 1 else "randomize" if rejection > 0 else "accept",
+        power=power,
+    )
+
+
+def _likelihood_ratio(
+    statistic: Statistic, test: Test, shape: Shape, values: Values
+) -> float | None:
+    """The greatest likelihood under h0, over that under the alternative."""
+    if test.h1 and not test.other_point:
+        return None
+    best = classical.invert(statistic, 0.5)[0]
+    other = [float(value(values)) for value in test.other_point.values()] or [best]
+    at_ends, top = (
+        statistic.law(np.array(at)).logpdf(statistic.observed).max() for at in (shape.ends, other)
+    )
+    [name] = test.h0.names - values.keys()
+    holds = not test.point and test.h0.unchecked({**values, name: best}) == 1
+    return float(np.exp(top - at_ends if holds else at_ends - top))
+
+
+def _by_t(
+    evidence: Evidence, test: Test, name: str, sample: Seen, shape: Shape, posterior: Fitted
+) -> Evidence:
+    """Where the null fixes the mean, whatever the sd is."""
+    setup, mean = posterior.setup, term_of(sample.likelihood.arguments["mean"])
+    spreads = dict.fromkeys(setup.priors, np.array([1.0, 2.0]))
+    line = affine(mean, [name], {**setup.values, **spreads})
+    if line is None or not line.slopes:
+        return evidence
+    slope = np.ravel(line.slopes[name])
+    nulls = np.ravel(line.constant + slope * shape.ends[0])
+    if np.ptp(nulls):
+        return evidence
+    df, error = _standard_error(sample)
+    t = float(np.sign(slope[0]) * (sample.data.mean - nulls[0]) / error)
+    law, side = StudentT(df, 0, 1), shape.alternative
+    if side == "outside":
+        region = Region(
+            side, [classical.cut_at(law, p) for p in (test.alpha / 2, 1 - test.alpha / 2)]
+        )
+        p_value = 2 * float(law.sf(abs(t)))
+    else:
+        region, p_value = (
+            classical.one_sided(law, side, test.alpha),
+            float(law.tail(t, side == "above")),
+        )
+    return replace(
+        evidence, p_value=p_value, classical=_described("t", test, "t", t, region, False, [])
+    )
+
+
+def _lower_bounds(
+    evidence: Evidence, name: str, posterior: Fitted, test: Test
+) -> dict[str, float] | None:
+    """Berger and Sellke (1987). A symmetric prior with one peak does best when it is uniform."""
+    setup = posterior.setup
+    if test.h1 or evidence.prior_p_h0 in (None, 0, 1):
+        return None
+    null = float(test.point[name](setup.values))
+    low, high, _ = allowed(name, list(uses_of(name, [s.likelihood for s in setup.samples])))
+    try:
+        likelihood = Density(
+            lambda x: np.asarray(setup.log_likelihood({name: x})), low, high, setup.hints(name)
+        )
+    except ProblemError:
+        return None
+    at_null, top = likelihood.log_density(np.array([null, mode_of(likelihood) or 0.0]))
+    logs = {"any": min(at_null - top, 0)}
+
+    def log_average(log_half: Array) -> Array:
+        half = np.exp(log_half)
+        return np.log((likelihood.cdf(null + half) - likelihood.cdf(null - half)) / (2 * half))
+
+    if (room := min(null - low, high - null)) > 0:
+        first, last = likelihood.quantile(np.array([1e-6, 1 - 1e-6]))
+        widest = math.log(min(room, max(last - null, null - first)))
+        best = log_average(find_peak(log_average, widest - 8, widest))
+        logs["symmetric_unimodal"] = min(at_null - best, 0) if np.isfinite(best) else logs["any"]
+    p = float(evidence.prior_p_h0 or 0)
+    return {key: float(chance(math.log(p / (1 - p)) + value)) for key, value in logs.items()}

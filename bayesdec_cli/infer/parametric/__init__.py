@@ -1,0 +1,295 @@
+"""Parametric models: each independent part is inferred by the most exact method that applies."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import Product
+from bayesdec_cli.infer.joint import Joint
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.exact import Exact
+from bayesdec_cli.infer.parametric.conjugate import conjugate
+from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.predictive import Future, formula_of, pooled
+from bayesdec_cli.infer.parametric.setup import Setup, put_in, set_up
+from bayesdec_cli.infer.peaks import Impossible
+from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
+from bayesdec_cli.model.algebra import call, term_of
+from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.errors import Limit, ProblemError, listing
+from bayesdec_cli.model.expression import Expression, degree
+from bayesdec_cli.model.observations import BY_PARTS
+from bayesdec_cli.model.parametric import Model, Parametric
+from bayesdec_cli.model.statistical import METHODS, NEXT
+
+UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
+# By default, three unknowns go to quadrature only while each value takes fewer terms than this.
+_MOST_TERMS = 150
+
+
+def infer(problem: Parametric, values: Values, method: str | None, seed: int) -> "Fitted":
+    return posterior_of(problem.model, values, method, seed, problem.predict)
+
+
+def posterior_of(
+    model: Model, values: Values, method: str | None = None, seed: int = 0, predict: float = 1.0
+) -> "Fitted":
+    return Fitted(set_up(model, values), method, seed, model, predict)
+
+
+def infer_batch(problem: Parametric, values: Values) -> "Fitted | None":
+    """One posterior for a whole batch, where every unknown has a conjugate pair of its own."""
+    model, estimate, test = problem.model, problem.estimate, problem.test
+    priors = model.prior.values()
+    if any(f.components or f.parts or f.discrete or f.names & {*model.prior} for f in priors):
+        return None
+    used = [*(problem.actions or {}).values(), *([test.h0, test.h1] if test else [])]
+    used += [estimate.of, estimate.loss] if estimate else []
+    for expression in filter(None, used):
+        names = expression.names & {*problem.unknowns}
+        if NEXT in names or (len(names) > 1 and degree(expression.term, names) > 1):
+            return None
+    if estimate and not isinstance(estimate.of.term, str):
+        return None
+    setup = set_up(model, values)
+    if all(len(part.priors) == 1 and conjugate(part) for part in setup.parts()):
+        return Fitted(setup, None, 0, model, problem.predict, batch=True)
+    return None
+
+
+def _whole(setup: Setup, method: str | None, seed: int) -> Factor:
+    factors = [_factor(part, method, seed) for part in setup.parts()]
+    return Factor(
+        Product([factor.posterior for factor in factors if factor.posterior.names]),
+        lambda: sum(factor.log_marginal() for factor in factors),
+    )
+
+
+def _module(name: str) -> Any:
+    return import_module(f"{__name__}.{name}")
+
+
+def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
+    names = list(setup.priors)
+    if not names:
+        if (log_marginal := float(setup.log_density({}))) == -np.inf:
+            raise Impossible
+        return Factor(Product([]), lambda: log_marginal)
+    for name, prior in setup.priors.items():
+        if prior.formula and prior.formula.family.name == "dirichlet":
+            check_method(method, ["exact"], "a dirichlet", prior.place or setup.place)
+            return _module("dirichlet").dirichlet(setup, name)
+    loose = [name for name, prior in setup.priors.items() if not prior.proper]
+    if loose and not setup.samples and not setup.conditions:
+        raise improper(loose, setup)
+    discrete = {name: p.high - p.low for name, p in setup.priors.items() if p.discrete}
+    if method in (None, "exact") or discrete:
+        found = conjugate(setup) if len(names) == 1 else _module("linear").linear_normal(setup)
+        if found:
+            return found
+    if discrete:
+        rest = partial(_whole, method=method, seed=seed)
+        return _module("sums").summed(setup, min(discrete, key=discrete.__getitem__), rest)
+    UNKNOWNS.check(len(names), setup.place, "for many groups, use the 'groups' block")
+    quadrature = _module("quadrature")
+    few = len(names) <= quadrature.MOST_UNKNOWNS
+    what = (
+        f"{listing(names)}, which no conjugate form covers"
+        if method == "exact"
+        else "so many unknowns"
+    )
+    check_method(method, METHODS[1 if few else 2 :], what, setup.place)
+    if method == "quadrature" or (
+        not method and few and (len(names) < 3 or setup.cost < _MOST_TERMS)
+    ):
+        try:
+            return quadrature.quadrature(setup)
+        except quadrature.Unsettled:
+            if method:
+                raise
+    method = method or "mcmc"
+    return getattr(_module(method), method)(*_module("space").explore(setup), seed)
+
+
+class Fitted(Product):
+    """The posterior of a whole model. Without a `model`, it predicts nothing."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        method: str | None,
+        seed: int,
+        model: Model | None = None,
+        predict: float = 1.0,
+        batch: bool = False,
+    ) -> None:
+        try:
+            product, self._log_marginal = _whole(setup, method, seed)
+        except Impossible as fault:
+            places = [sample.likelihood.place for sample in setup.samples]
+            hint = "check the data, and the ranges that the prior and the likelihood allow"
+            raise ProblemError(fault.faults[0].message, [*places, setup.place][0], hint) from None
+        assert isinstance(product, Product)
+        super().__init__(product.factors)
+        self.setup, self.model, self._asked, self._seed = setup, model, method, seed
+        self.names = tuple(setup.owners())
+        self.learned = bool(setup.samples)
+        self.error = _merged([factor.error for factor in self.factors if factor.error])
+        self._batch = batch
+        formula = model and _future(model, setup, predict)
+        self.future = formula and Future(formula, self, setup.values, seed)
+        self.predicts = bool(self.future)
+
+    @cached_property
+    def log_marginal(self) -> float:
+        """The log probability of the data, with each improper prior at height 1."""
+        return float(self._log_marginal())
+
+    @property
+    def log_evidence(self) -> float | None:  # type: ignore[override]
+        known = self.learned and not any(prior.arbitrary for prior in self.setup.priors.values())
+        return self.log_marginal if known else None
+
+    @property
+    def remarks(self) -> Sequence[str]:  # type: ignore[override]
+        found = []
+        priors = self.model.prior if self.model else {}
+        if len(own := [n for n, prior in priors.items() if prior.family.name == "jeffreys"]) > 1:
+            found.append(f"Jeffreys' rule is applied to each of {listing(own)} separately.")
+        if self.future and self.future.simulated and self.method not in ("mcmc", "importance"):
+            found.append(
+                "The figures for next come from draws, and are good to two or three digits."
+            )
+        return found
+
+    @cached_property
+    def _predictive(self) -> Marginal:
+        assert self.future is not None
+        return self.future.marginal()
+
+    def marginal(self, name: str) -> Marginal:
+        return self._predictive if name == NEXT else super().marginal(name)
+
+    def mean(self, name: str) -> Value:
+        if name != NEXT or not self.future:
+            return super().mean(name)
+        return self.future.mean(self._batch)
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        if NEXT in names and self.future:
+            return self.future.draws([name for name in names if name != NEXT], count, rng)
+        return super().draws(names, count, rng)
+
+    def independent(self, names: Sequence[str]) -> bool:
+        return NEXT not in names and super().independent(names)
+
+    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+        return (
+            None if NEXT in weights else super().combination(weights) or self._normal_sum(weights)
+        )
+
+    def _normal_sum(self, weights: Mapping[str, float]) -> Marginal | None:
+        from bayesdec_cli.model.distributions.real import Normal
+
+        parts: list[Any] = [getattr(self.marginal(name), "distribution", None) for name in weights]
+        if not self.independent(list(weights)) or any(type(part) is not Normal for part in parts):
+            return None
+        pairs = list(zip(weights.values(), parts, strict=True))
+        variance = sum((weight * part.scale) ** 2 for weight, part in pairs)
+        return Exact(
+            Normal(sum(weight * part.location for weight, part in pairs), np.sqrt(variance))
+        )
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        if NEXT in names and self.future:
+            return self.future.joint([name for name in names if name != NEXT])
+        return super().joint(names)
+
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        future = self.future if NEXT in names else None
+        setup = self.setup.before({*names, *(future.names if future else ())} - {NEXT})
+        if not all(prior.proper for prior in setup.priors.values()):
+            return None
+        before = Fitted(setup, None, self._seed)
+        before.future = future and Future(future.formula, before, setup.values, self._seed)
+        return before
+
+    def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
+        if not point.keys() <= self.setup.priors.keys():
+            return super().log_bayes_factor(point, values)
+        for name, value in point.items():
+            prior = self.setup.priors[name]
+            if value.names <= values.keys() and not prior.low <= value(values) <= prior.high:
+                hint = f"its range is {prior.low:g} to {prior.high:g}"
+                if (
+                    self.setup.log_likelihood(
+                        {**dict.fromkeys(self.names, 0.5), name: value(values)}
+                    )
+                    == -np.inf
+                ):
+                    raise ProblemError(f"{name} cannot be {value(values):g}", value.place, hint)
+        try:
+            method = None if self._asked == "exact" else self._asked
+            return _whole(self.setup.under(point), method, self._seed).log_marginal()
+        except Impossible:
+            return -np.inf
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        if not point.keys() <= self.setup.priors.keys():
+            return super().log_bayes_factor(point, values)
+        null = self.log_evidence_at(point, values)
+        loose = [name for name in point if self.setup.priors[name].arbitrary]
+        if not loose:
+            return null - self.log_marginal
+        name, value = loose[0], point[loose[0]]
+        if len(point) > 1 or not value.names <= values.keys():
+            raise arbitrary_factor(loose, value.place)
+        from bayesdec_cli.infer.intrinsic import intrinsic_prior
+
+        assert self.model is not None
+        intrinsic = self.setup.priors[name]._replace(
+            log_density=intrinsic_prior(self.model, name, float(value(values)), values),
+            parents=frozenset(self.setup.priors) - {name},
+            powers=None,
+        )
+        alternative = self.setup._replace(priors={**self.setup.priors, name: intrinsic})
+        self.intrinsic = name
+        return null - _whole(alternative, None, self._seed).log_marginal()
+
+
+def _future(model: Model, setup: Setup, predict: float) -> Formula | None:
+    """The likelihood of `predict` new observations."""
+    if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
+        return None
+    [sample] = model.samples
+    likelihood = sample.likelihood
+    if not sample.whole:
+        if predict != 1 and (found := pooled(likelihood, predict)) is None:
+            message = f"several observations of {likelihood.family.name} cannot be predicted as one"
+            raise ProblemError(message, likelihood.place, "leave 'predict' out")
+        return likelihood if predict == 1 else found
+    likelihood = put_in(likelihood, {"n": predict})
+    if likelihood.family.name != "hypergeometric" or not setup.samples:
+        return likelihood
+    # What has been drawn is no longer in the lot.
+    data = setup.samples[0].data
+    population, successes, size = map(term_of, likelihood.arguments.values())
+    drawn, found_ = float(np.max(data.size or 0)), float(np.max(data.total))
+    left = call("-", population, drawn)
+    return formula_of(
+        likelihood.family, likelihood, left, call("-", successes, found_), call("min", size, left)
+    )
+
+
+def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """The errors of independent parts, as those of the whole."""
+    found: dict[str, Any] = {}
+    worst = {"effective_sample_size": min, "log_evidence": np.hypot, "mean": lambda a, b: a | b}
+    for error in errors:
+        for key, value in error.items():
+            found[key] = worst.get(key, max)(found[key], value) if key in found else value  # type: ignore[operator]
+    return found or None

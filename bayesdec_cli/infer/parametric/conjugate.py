@@ -1,0 +1,206 @@
+"""Conjugate pairs of one unknown, recognised from how the likelihood uses it.
+
+A likelihood is reduced to a kernel in the unknown x: x^a (1 - x)^b, or h^a exp(-b h) where h is a
+power of x, or a normal one with precision a and precision times centre b. A prior of the same form
+adds its own a and b. All of it holds for arrays of parameter values too.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import Single
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.exact import Exact
+from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.priors import Prior
+from bayesdec_cli.infer.parametric.setup import Seen, Setup
+from bayesdec_cli.model.algebra import affine, power_of, term_of
+from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.distributions.base import Distribution, special
+from bayesdec_cli.model.distributions.bounded import Beta
+from bayesdec_cli.model.distributions.positive import Gamma, InverseGamma, Positive
+from bayesdec_cli.model.distributions.real import Normal
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.numerics import log_sum
+
+
+class Kernel(NamedTuple):
+    """`form` is `beta`, `normal`, or the power of the unknown that has a gamma kernel."""
+
+    form: str | float
+    a: Value
+    b: Value
+
+
+class GammaRoot(Positive):
+    """X, where X^power is gamma(shape, rate): a standard deviation, for one."""
+
+    name = "gamma_root"
+
+    @property
+    def _parts(self) -> tuple[Gamma, Any]:
+        return Gamma(*self.arguments[:2]), self.arguments[2]
+
+    def _logpdf(self, x: Any) -> Any:
+        (shape, rate, power), log_x = self.arguments, np.log(x)
+        constant = np.log(np.abs(power)) + shape * np.log(rate) - special().gammaln(shape)
+        return np.where(x > 0, constant + (power * shape - 1) * log_x - rate * x**power, -np.inf)
+
+    def _tail(self, x: Any, upper: bool) -> Any:
+        gamma, power = self._parts
+        return gamma.tail(x**power, upper == bool(power.flat[0] > 0))
+
+    def _quantile(self, p: Any, upper: bool) -> Any:
+        gamma, power = self._parts
+        return gamma.quantile(p, upper == bool(power.flat[0] > 0)) ** (1 / power)
+
+    def _moments(self) -> tuple[Any, Any]:
+        shape, rate, power = self.arguments
+        first, second = (
+            np.where(shape + k / power > 0, special().poch(shape, k / power), np.inf)
+            for k in (1, 2)
+        )
+        # Beside a large shape the difference of the moments loses its digits.
+        spread = np.where(shape > 1e7, 1 / (power**2 * shape), second / first**2 - 1)
+        mean = first * rate ** (-1 / power)
+        return mean, mean * np.sqrt(spread)
+
+    def _mode(self) -> Any:
+        shape, rate, power = self.arguments
+        return (np.maximum(shape - 1 / power, 0) / rate) ** (1 / power)
+
+    def _draw(self, rng: np.random.Generator, size: Any) -> Any:
+        gamma, power = self._parts
+        return gamma.draw(rng, size) ** (1 / power)
+
+
+def gamma_root(shape: Value, rate: Value, power: float) -> Distribution:
+    if abs(power) == 1:
+        return (Gamma if power == 1 else InverseGamma)(shape, rate)
+    return GammaRoot(shape, rate, power)
+
+
+def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:
+    likelihood, data = sample
+    family = likelihood.family.name
+    used = [key for key, number in likelihood.arguments.items() if name in names_of(number)]
+    if len(used) != 1 or likelihood.components:
+        return None
+    term = term_of(likelihood.arguments[used[0]])
+    at_one: Any = likelihood.unchecked({**values, name: 1.0})
+    power, n, total = power_of(term, name), data.n, data.total
+    match family, used[0]:
+        case "bernoulli" | "binomial", "p" if term == name:
+            return Kernel("beta", total, n * at_one.n - total)
+        case "geometric" | "negative_binomial", "p" if term == name:
+            return Kernel("beta", n * at_one.r, total)
+        case "poisson", "rate" if power and np.all(at_one.rate > 0):
+            return Kernel(power, total, n * at_one.rate)
+        case "exponential" | "gamma", "rate" if power and np.all(at_one.rate > 0):
+            return Kernel(power, n * getattr(at_one, "shape", 1.0), total * at_one.rate)
+        case "normal" | "lognormal", key:
+            data = data.logs if family == "lognormal" else data
+            centre, sd = at_one.arguments
+            if key in ("sd", "sigma") and power and np.all(sd > 0) and data.squares is not None:
+                squares = data.squares + n * (data.mean - centre) ** 2
+                return Kernel(-2 * power, n / 2, squares / (2 * sd**2))
+            if key in ("mean", "mu") and (line := affine(term, [name], values)) and line.slopes:
+                slope = line.slopes[name]
+                weight = n * slope / sd**2
+                return Kernel("normal", weight * slope, weight * (data.mean - line.constant))
+    return None
+
+
+def gamma_kernel(prior: Prior, stated: Any, power: float) -> tuple[Value, Value] | None:
+    """The shape and rate that a prior gives the unknown's `power`, where it is gamma or a limit."""
+    if stated is None:
+        a, b = prior.powers or (0.0, 1.0)
+        return ((a + 1) / power, 0.0) if not b and (prior.low, prior.high) == (0, np.inf) else None
+    if (stated.name, power) in (("gamma", 1), ("inv_gamma", -1)):
+        return stated.arguments
+    if (stated.name, power) == ("half_normal", 2):
+        return 0.5, 0.5 / stated.scale**2
+    return (1.0, stated.rate) if (stated.name, power) == ("exponential", 1) else None
+
+
+def _updated(prior: Prior, stated: Any, kernel: Kernel) -> Distribution | None:
+    """`stated` is the prior's distribution or one of its components; None if it is improper."""
+    form, a, b = kernel
+    family = stated and stated.name
+    if form == "beta":
+        if family == "beta":
+            return Beta(stated.a + a, stated.b + b)
+        if family == "uniform" and np.all(stated.low == 0) and np.all(stated.high == 1):
+            return Beta(1 + a, 1 + b)
+        powers = prior.powers if stated is None else None
+        return Beta(powers[0] + 1 + a, powers[1] + 1 + b) if powers else None
+    if form == "normal":
+        if family == "normal":
+            a, b = a + stated.scale**-2, b + stated.location / stated.scale**2
+        elif prior.powers != (0, 0) or (prior.low, prior.high) != (-np.inf, np.inf):
+            return None
+        with np.errstate(all="ignore"):
+            return Normal(np.divide(b, a), np.power(a, -0.5))
+    assert not isinstance(form, str)
+    before = gamma_kernel(prior, stated, form)
+    if before is not None and not (np.all(before[0] + a > 0) and np.all(before[1] + b > 0)):
+        return Gamma(0, 0)
+    return before and gamma_root(before[0] + a, before[1] + b, form)
+
+
+def conjugate(setup: Setup) -> Factor | None:
+    [(name, prior)] = setup.priors.items()
+    if (
+        setup.conditions
+        or not (prior.formula or prior.powers)
+        or (prior.discrete and setup.samples)
+    ):
+        return None
+    stated: Any = prior.formula and prior.formula.unchecked(setup.values)
+    components = getattr(stated, "components", [stated])
+    if not setup.samples:
+        return stated and Factor(Single(name, _marginal(stated)), lambda: 0.0)
+    kernels = [k for sample in setup.samples if (k := kernel_of(name, sample, setup.values))]
+    if len(kernels) < len(setup.samples) or len({kernel.form for kernel in kernels}) > 1:
+        return None
+    kernel = Kernel(kernels[0].form, sum(k.a for k in kernels), sum(k.b for k in kernels))
+    updated = [after for part in components if (after := _updated(prior, part, kernel))]
+    if len(updated) < len(components):
+        return None
+    if not all(after.valid.all() for after in updated):
+        raise improper([name], setup)
+
+    def evidence(before: Callable[[Value], Value], after: Distribution) -> float:
+        """Chib's identity: the prior times the likelihood over the posterior, at any one value."""
+        x = after.mean if np.isfinite(after.mean) else after.mode
+        with np.errstate(all="ignore"):
+            return float(before(x) + setup.log_likelihood({name: x}) - after.logpdf(x))
+
+    if len(components) == 1:
+        after = updated[0]
+        return Factor(
+            Single(name, Exact(after)),
+            lambda: evidence(lambda x: prior.log_density({**setup.values, name: x}), after),
+        )
+    with np.errstate(divide="ignore"):
+        logs = np.log(stated.shares) + np.array(
+            [*map(evidence, (c.logpdf for c in components), updated)]
+        )
+    total = float(log_sum(logs))
+    return Factor(
+        Single(name, _marginal(type(stated)(np.exp(logs - total), updated))), lambda: total
+    )
+
+
+def _marginal(distribution: Any) -> Marginal:
+    if distribution.name == "finite":
+        from bayesdec_cli.infer.marginals.sample import Atoms
+
+        return Atoms(distribution.values, distribution.shares)
+    if distribution.name != "mixture":
+        return Exact(distribution)
+    from bayesdec_cli.infer.marginals.mixture import Blend
+
+    return Blend(distribution.shares, [Exact(part) for part in distribution.components])

@@ -1,0 +1,25 @@
+"""What each method gives for one independent part of a model."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.posterior import Posterior
+from bayesdec_cli.model.errors import ProblemError, listing
+
+
+class Factor(NamedTuple):
+    """`log_marginal` is the log probability of its data, with improper priors at height 1."""
+
+    posterior: Posterior
+    log_marginal: Callable[[], float]
+
+
+def improper(names: Sequence[str], setup: Setup, end: str | None = None) -> ProblemError:
+    culprits = [prior for prior in setup.priors.values() if not prior.proper]
+    why = f": it does not fall off towards {end}" if end else ""
+    return ProblemError(
+        f"the posterior of {listing(names)} is improper{why}",
+        culprits[0].place if culprits else setup.place,
+        f"use a proper prior, or give {'more ' if setup.samples else ''}data",
+    )

@@ -1,0 +1,293 @@
+"""The distribution of `next`: the likelihood of new observations, averaged over the posterior."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import Product, joint_of, resampled
+from bayesdec_cli.infer.joint import Axis, Joint, constant, expectation, nested
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
+from bayesdec_cli.infer.marginals.sample import Atoms, Sample, listed
+from bayesdec_cli.infer.posterior import Draws
+from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions import counts
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.distributions.positive import Gamma
+from bayesdec_cli.model.distributions.real import Normal, StudentT
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Expression, Term, names_in
+from bayesdec_cli.model.numerics import log_sum
+from bayesdec_cli.model.statistical import NEXT
+
+_DRAWS = 200_000
+_MOST_COUNTS = 20_000
+
+
+def formula_of(family: type[Distribution], like: Formula, *terms: Term) -> Formula:
+    numbers = [Expression(term, like.text, like.place) for term in terms]
+    return Formula(family, dict(zip(family.domains, numbers, strict=True)), like.text, like.place)
+
+
+def pooled(likelihood: Formula, size: Term) -> Formula | None:
+    """The distribution of the total of `size` counts, or of the mean of so many measurements."""
+    own = [term_of(number) for number in likelihood.arguments.values()]
+    match likelihood.family.name:
+        case "bernoulli" | "binomial":
+            family: type[Distribution] = counts.Binomial
+        case "geometric" | "negative_binomial":
+            family = counts.NegativeBinomial
+        case "exponential" | "gamma":
+            family, own[-1] = Gamma, call("*", size, own[-1])
+        case "poisson":
+            return formula_of(counts.Poisson, likelihood, call("*", size, own[0]))
+        case "normal":
+            return formula_of(Normal, likelihood, own[0], call("/", own[1], call("sqrt", size)))
+        case _:
+            return None
+    return formula_of(
+        family, likelihood, call("*", size, own[0]) if len(own) > 1 else size, own[-1]
+    )
+
+
+class Future:
+    """What is to be observed: `formula` names the posterior's unknowns and the `values`."""
+
+    def __init__(self, formula: Formula, posterior: Product, values: Values, seed: int) -> None:
+        self.formula, self.posterior, self.values, self.seed = formula, posterior, values, seed
+        self.names = [name for name in posterior.owner if name in formula.names]
+        self.simulated = False
+
+    def given(self, unknowns: Values) -> Distribution:
+        return self.formula.unchecked({**self.values, **unknowns})
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        needed = list(dict.fromkeys([*self.names, *names]))
+        draws = Product.draws(self.posterior, needed, count, rng)
+        values = dict(resampled(draws, count, rng)) if needed else {}
+        return Draws(values | {NEXT: self.given(values).draw(rng, count)}, None, draws.effective)
+
+    def closed(self) -> Distribution | None:
+        """By a formula, for the conjugate pairs that have one."""
+        if not self.names:
+            return self.given({})
+        family, terms = self.formula.family.name, [*map(term_of, self.formula.arguments.values())]
+        if family == "normal":
+            return self._normal(*terms)
+        name, *others = self.names
+        belief: Any = getattr(self.posterior.marginal(name), "distribution", None)
+        if others or belief is None:
+            return None
+        at_one: Any = self.given({name: 1.0})
+        bare = terms[-1] == name and not any(name in names_in(term) for term in terms[:-1])
+        match family, belief.name:
+            case "bernoulli", "beta" if bare:
+                return counts.Bernoulli(belief.mean)
+            case "binomial", "beta" if bare:
+                return counts.BetaBinomial(at_one.n, belief.a, belief.b)
+            case "poisson", "gamma" if power_of(terms[0], name) == 1 and np.all(belief.rate < 1e6):
+                return counts.NegativeBinomial(
+                    belief.shape, belief.rate / (belief.rate + at_one.rate)
+                )
+        return None
+
+    def _normal(self, mean: Term, sd: Term) -> Distribution | None:
+        factor: Any = self.posterior.owner[self.names[0]]
+        spread = getattr(factor, "spread", None)
+        if not set(self.names) <= set(factor.names) or spread in names_in(mean):
+            return None
+        if (line := affine(mean, self.names, self.values)) is None or not line.slopes:
+            return None
+        if names_in(sd) & {*self.names} != ({spread} if spread else set()):
+            return None
+        (name, slope), *others = line.slopes.items()
+        marginal = factor.combination(line.slopes) if others else factor.marginal(name)
+        slope = 1.0 if others else slope
+        belief: Any = getattr(marginal, "distribution", None)
+        if belief is None or (
+            power_of(sd, spread) != -factor.power / 2 if spread else belief.name != "normal"
+        ):
+            return None
+        noise = value_of(sd, {**self.values, **({spread: factor.typical} if spread else {})})
+        centre, scale = (
+            line.constant + slope * belief.location,
+            np.hypot(slope * belief.scale, noise),
+        )
+        return StudentT(belief.df, centre, scale) if spread else Normal(centre, scale)
+
+    def mean(self, batch: bool) -> Value:
+        """The short way, where the observations' own mean is affine in the unknowns."""
+        if (closed := self.closed()) is not None:
+            return closed.mean
+        family, own = self.formula.family.name, [*map(term_of, self.formula.arguments.values())]
+        if family in ("normal", "poisson", "bernoulli", "laplace", "logistic") and (
+            line := affine(own[0], self.names, self.values)
+        ):
+            return sum((s * self.posterior.mean(n) for n, s in line.slopes.items()), line.constant)
+        return np.nan if batch else self.posterior.marginal(NEXT).mean
+
+    def _pieces(self) -> Sequence[Joint] | None:
+        posterior = self.posterior
+        if posterior.method in ("mcmc", "importance"):
+            return None
+        factor, *others = {posterior.owner[name] for name in self.names}
+        if len(self.names) > 1 and not others and posterior.learned and hasattr(factor, "nodes"):
+            return [listed(*factor.nodes)]
+        pieces = joint_of(posterior, self.names)
+        if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
+            return None
+        return pieces if sum(piece.cost for piece in pieces) < 1e6 else None
+
+    def marginal(self) -> Marginal:
+        if (closed := self.closed()) is not None:
+            return Exact(closed)
+        rng = np.random.default_rng(self.seed)
+        if (pieces := self._pieces()) is not None:
+            pilot = np.sort(self._pilot(pieces, rng))
+            first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
+            if not self.formula.discrete:
+                return Compound(self, pieces, pilot).continuous(middle, last - first)
+            if pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < _MOST_COUNTS / 4:
+                return Compound(self, pieces, pilot)
+        self.simulated = True
+        found = self.draws([], _DRAWS, rng).values[NEXT]
+        return (Atoms if self.formula.discrete else Sample)(found[np.isfinite(found)])
+
+    def _pilot(self, pieces: Sequence[Joint], rng: np.random.Generator) -> Array:
+        """A few draws, to show where the bulk is."""
+        factor = self.posterior.owner[self.names[0]]
+        if hasattr(factor, "nodes") and len(self.names) > 1:
+            values = resampled(Draws(*factor.nodes), 2000, rng)
+        else:
+            values = resampled(Product.draws(self.posterior, self.names, 2000, rng), 2000, rng)
+        found = self.given(values).draw(rng, 2000)
+        if not np.isfinite(found).any():
+            raise ProblemError("the next observation has no distribution", self.formula.place)
+        return found[np.isfinite(found)]
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        """Of `next` with the unknowns in `names`."""
+        pieces = joint_of(self.posterior, list(dict.fromkeys([*names, *self.names])))
+        discrete = self.formula.discrete
+        axis = Axis(self.posterior.marginal(NEXT).grid(), True) if discrete else SCORES
+
+        def extended(piece: Joint) -> Joint:
+            def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+                values, logs = piece.at(coordinates[:-1], case)
+                given, last = self.given(values), coordinates[-1]
+                x, more = (last, given.logpdf(last)) if discrete else at_score(given, last)
+                return {**values, NEXT: x}, logs + more
+
+            return Joint([*piece.axes, axis], at)
+
+        return pieces and [extended(piece) for piece in pieces]
+
+
+class Compound(Marginal):
+    """Counts whose probabilities are each an integral over the posterior.
+
+    For measurements, `continuous` tabulates the density instead.
+    """
+
+    discrete = True
+
+    def __init__(self, future: Future, pieces: Sequence[Joint], pilot: Array) -> None:
+        self._future, self._pieces, self._pilot = future, pieces, pilot
+        unknown = future.given(dict.fromkeys(future.names, np.nan))
+        low, high = unknown.support
+        least = 0.0 if unknown.name in ("hypergeometric", "pareto") else -np.inf
+        self.low, self.high = float(np.fmax(low, least)), float(np.fmin(high, np.inf))
+
+    def continuous(self, middle: float, width: float) -> Marginal:
+        low, high = float(self.low), float(self.high)
+        middle = float(np.clip(middle, np.nextafter(low, high) + 1e-300, np.nextafter(high, low)))
+        width = min(width or 1.0, 4 * (middle - low), 4 * (high - middle))
+        density = Density(self.log_density, low, high, peaks=[(middle, width)], rtol=1e-8)
+        density.mean, density.sd = self.mean, self.sd
+        return density
+
+    def _average(self, f: Any) -> float:
+        found = expectation(self._pieces, lambda values, _: [f(self._future.given(values))]).item()
+        if not np.isfinite(found) or not self._pieces[0].axes[0].discrete:
+            return found
+        # Fixed nodes cannot go on into a tail: a moment that rests on the remotest does not exist.
+        piece = self._pieces[0]
+        values, logs = piece.at([axis.points for axis in piece.axes[:1]], np.zeros(1, dtype=int))
+        with np.errstate(all="ignore"):
+            terms = np.abs(f(self._future.given(values))) * np.exp(logs)
+        return found if np.sum(terms, where=logs < -35) <= 1e-3 * terms.sum() else np.nan
+
+    @cached_property
+    def mean(self) -> float:
+        return self._average(lambda given: given.mean)
+
+    @cached_property
+    def sd(self) -> float:
+        return float(
+            np.sqrt(self._average(lambda given: given.sd**2 + (given.mean - self.mean) ** 2))
+        )
+
+    def log_density(self, x: Array) -> Array:
+        points, found = np.ravel(x), []
+        for piece in self._light:
+
+            def at(coordinates: Sequence[Array], case: Array, piece: Joint = piece) -> Any:
+                values, logs = piece.at(coordinates, case)
+                given = self._future.given(values)
+                return values, logs + np.where(given.valid, given.logpdf(points[case]), -np.inf)
+
+            top, sums = nested(Joint(piece.axes, at), constant, (), [], np.arange(len(points)))
+            with np.errstate(divide="ignore"):
+                found.append(top + np.log(sums[0]))
+        return log_sum(np.array(found)).reshape(np.shape(x))
+
+    @cached_property
+    def _light(self) -> Sequence[Joint]:
+        """The pieces without the fixed nodes that carry no weight."""
+        piece, *others = self._pieces
+        if others or len(piece.axes) > 1 or not piece.axes[0].discrete:
+            return self._pieces
+        points = piece.axes[0].points
+        logs = np.asarray(piece.at([points], np.zeros(1, dtype=int))[1])
+        order = np.argsort(logs)
+        dropped = np.searchsorted(np.cumsum(np.exp(logs[order])), 1e-9)
+        return [Joint([Axis(points[order[dropped:]], True)], piece.at)]
+
+    def cdf(self, x: Value) -> Array:
+        points = np.ravel(x)
+
+        def below(values: Values, case: Array) -> list[Value]:
+            return [self._future.given(values).cdf(points[case])]
+
+        return expectation(self._light, below, (), len(points))[0].reshape(np.shape(x))
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        """The counts as far as they matter, or can be afforded, and their probabilities."""
+        first, last = self._pilot[[len(self._pilot) // 100, -len(self._pilot) // 100]]
+        margin = last - first + 2
+        while True:
+            x = np.arange(max(first - margin, self.low), min(last + margin, self.high) + 1)
+            p = np.exp(self.log_density(x))
+            ends = p[0] * (x[0] > self.low) + p[-1] * (x[-1] < self.high)
+            if ends < 1e-14 or len(x) > _MOST_COUNTS / 2:
+                return x, p
+            margin *= 4
+
+    def quantile(self, p: Value) -> Array:
+        x, mass = self._table
+        before = self.cdf(x[0] - 1) if x[0] > self.low else 0.0
+        at = np.searchsorted(before + np.cumsum(mass), np.multiply(p, 1 - 1e-12))
+        return x[np.minimum(at, len(x) - 1)]
+
+    def grid(self) -> Array:
+        return self._table[0]
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        x, p = self._table
+        return [listed({name: x}, p / p.sum())]

@@ -1,0 +1,123 @@
+"""Up to three continuous unknowns, under any prior."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import Single
+from bayesdec_cli.infer.joint import Axis, Joint, constant, nested, nodes_of
+from bayesdec_cli.infer.marginals.base import Marginal, distinct
+from bayesdec_cli.infer.marginals.density import Density, Improper
+from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.parametric.space import Peak, Space, explore
+from bayesdec_cli.infer.posterior import Draws, Posterior
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.errors import ProblemError
+
+MOST_UNKNOWNS = 3
+# Each unknown's marginal gives the evidence anew. They must agree to this, in logs.
+_AGREEMENT = 1e-3
+_FAR = 60.0
+
+
+class Unsettled(ProblemError):
+    """Quadrature did not reach its accuracy."""
+
+
+def quadrature(setup: Setup) -> Factor:
+    if len(setup.priors) > 1:
+        posterior = Cubature(*explore(setup))
+        return Factor(posterior, lambda: posterior.log_total)
+    [(name, prior)] = setup.priors.items()
+    try:
+        density = Density(
+            lambda x: setup.log_density({name: x}), prior.low, prior.high, setup.hints(name)
+        )
+    except Improper as fault:
+        raise improper([name], setup, fault.end) from None
+    return Factor(Single(name, density, "quadrature"), lambda: density.log_total)
+
+
+class Cubature(Posterior):
+    """Each marginal integrates the other unknowns out, along the ridge that its peak shows."""
+
+    method = "quadrature"
+
+    def __init__(self, space: Space, peaks: Sequence[Peak]) -> None:
+        self.space, self.peaks, self.names = space, peaks, space.names
+        self._marginals = {name: self._marginal(at) for at, name in enumerate(self.names)}
+        totals = [marginal.log_total for marginal in self._marginals.values()]
+        self.log_total = float(np.median(totals))
+        self.error = {"log_evidence": float(np.ptp(totals))}
+        if np.ptp(totals) > _AGREEMENT:
+            hint = "try --method mcmc, or firmer priors"
+            raise Unsettled("quadrature did not settle on this posterior", space.setup.place, hint)
+
+    def _piece(self, first: int, edges: Array, shift: float = 0.0) -> Joint:
+        """The first coordinate is a position; each later one, a gap from the ridge."""
+        order = [first, *(at for at in range(len(self.names)) if at != first)]
+        main = self.peaks[0]
+        centre, root = main.centre[order], np.linalg.qr(main.root[order].T, mode="r").T
+        shear = root / np.diag(root)
+        axes = [Axis(edges)]
+        for at in range(1, len(order)):
+            marks = [np.array([-_FAR, _FAR])]
+            for peak in self.peaks:
+                gap = np.linalg.solve(shear, peak.centre[order] - centre)[at]
+                width = abs(np.linalg.qr(peak.root[order].T, mode="r")[at, at])
+                marks.append(gap + min(width, 2.0) * np.array([-6, 0, 6]))
+            axes.append(Axis(distinct(np.concatenate(marks))))
+
+        def point(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+            # Far from the peak its ridge says nothing, and must not lead out of reach.
+            gaps = [coordinates[0] - centre[0], *coordinates[1:]]
+            t = [coordinates[0]] * len(order)
+            for at in range(1, len(order)):
+                ridge = sum(shear[at, k] * gaps[k] for k in range(at))
+                t[order[at]] = centre[at] + np.clip(ridge, -_FAR / 3, _FAR / 3) + gaps[at]
+            values, logs = self.space.at(t)
+            return values, logs - shift
+
+        return Joint(axes, point)
+
+    def _marginal(self, at: int) -> Density:
+        line, piece = self.space.lines[at], self._piece(at, np.zeros(1))
+
+        def log_density(x: Array) -> Array:
+            top, sums = nested(piece, constant, (), [line.position(x)], np.zeros(len(x), dtype=int))
+            return top + np.log(sums[0]) - line.log_stretch(x)
+
+        peaks = []
+        for peak in self.peaks:
+            x = float(line.value(peak.centre[at]))
+            peaks.append((x, min(np.linalg.norm(peak.root[at]), 4) * np.exp(line.log_stretch(x))))
+        try:
+            return Density(log_density, line.low, line.high, (), peaks, piece.tolerance / 20)
+        except Improper as fault:
+            setup = self.space.setup
+            if all(prior.proper for prior in setup.priors.values()):
+                raise Unsettled("quadrature lost this posterior's tail", setup.place) from None
+            raise improper([self.names[at]], setup, fault.end) from None
+
+    def marginal(self, name: str) -> Marginal:
+        return self._marginals[name]
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint]:
+        marginal, line = self._marginals[self.names[0]], self.space.lines[0]
+        edges = line.position(marginal.line.value(marginal.edges))
+        edges = distinct(np.clip(edges, -_FAR * 5, _FAR * 5))
+        return [self._piece(0, edges, marginal.log_total)]
+
+    @cached_property
+    def nodes(self) -> tuple[Values, Array]:
+        return nodes_of(self.joint(self.names)[0])
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        from bayesdec_cli.infer.parametric.importance import Proposal, weighed
+
+        values, weights = self.nodes
+        points = self.space.positions({n: np.asarray(values[n]) + 0 * weights for n in self.names})
+        proposal = Proposal.around(self.peaks).refitted(points, weights)
+        return weighed(self.space, proposal, count, rng).draws

@@ -1,0 +1,166 @@
+"""A model at given parameter values: a joint density over its unknowns, in independent parts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.parametric.priors import Prior, resolve, stated
+from bayesdec_cli.model.algebra import substitute, term_of
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.errors import Place
+from bayesdec_cli.model.expression import Expression, Term
+from bayesdec_cli.model.observations import BY_PARTS, Observations, observe
+from bayesdec_cli.model.parametric import Model, parts_of
+
+_LANDMARKS = np.array([1e-6, 0.02, 0.2, 0.5, 0.8, 0.98, 1 - 1e-6])
+
+
+class Seen(NamedTuple):
+    """A sample with data. The likelihood no longer names the sample's size."""
+
+    likelihood: Formula
+    data: Observations
+
+
+class Setup(NamedTuple):
+    """`conditions` are the priors of unknowns that now have one of the `values`."""
+
+    priors: Mapping[str, Prior]
+    samples: tuple[Seen, ...]
+    values: Values
+    place: Place
+    conditions: tuple[Prior, ...] = ()
+
+    def log_likelihood(self, unknowns: Values) -> Value:
+        known = {**self.values, **unknowns}
+        return sum(s.data.log_likelihood(s.likelihood.unchecked(known)) for s in self.samples)
+
+    def log_density(self, unknowns: Values) -> Array:
+        """Of the data and the unknowns together."""
+        known = {**self.values, **unknowns}
+        with np.errstate(all="ignore"):
+            priors = [*self.priors.values(), *self.conditions]
+            logs = sum(p.log_density(known) for p in priors) + self.log_likelihood(unknowns)
+            return np.where(np.isnan(logs), -np.inf, logs)
+
+    @property
+    def cost(self) -> int:
+        """How many terms each value of the density takes."""
+        terms = (sample.data.terms(sample.likelihood.family.name) for sample in self.samples)
+        return len(self.priors) + sum(len(found[0]) if found else 1 for found in terms)
+
+    def hints(self, name: str, others: Values | None = None) -> list[float]:
+        """Values of an unknown near which its density may have a narrow peak."""
+        found: list[Value] = []
+        known = {**self.values, **(others or {})}
+        if (formula := self.priors[name].formula) and formula.names <= known.keys():
+            for part in formula.components or [formula]:
+                found += [*part.unchecked(known).quantile(_LANDMARKS)]
+        for likelihood, data in self.samples:
+            if name in likelihood.names and likelihood.family.name not in BY_PARTS:
+                found.append(data.mean)
+                if data.cells is not None and (terms := data.terms(likelihood.family.name)):
+                    points = terms[0]
+                    found += [*points[:: len(points) // 30 + 1], (points[0] + points[-1]) / 2]
+        return [float(value) for value in found]
+
+    def given(self, name: str, value: float) -> "Setup":
+        """With an unknown at one of its values, whose prior probability still counts."""
+        rest = self._without([name])._replace(values={**self.values, name: value})
+        return rest._replace(conditions=(*self.conditions, self.priors[name]))
+
+    def under(self, point: Mapping[str, Expression]) -> "Setup":
+        """The smaller model in which `point` holds; the other unknowns keep their priors."""
+        terms: dict[str, Term] = {name: value.term for name, value in point.items()}
+        for _ in point:
+            terms = {name: substitute(term, terms) for name, term in terms.items()}
+        rest = self._without(point)
+        return rest._replace(
+            priors={n: _put_in_prior(n, p, terms, rest.priors) for n, p in rest.priors.items()},
+            samples=tuple(Seen(put_in(s.likelihood, terms), s.data) for s in self.samples),
+        )
+
+    def _without(self, names: Iterable[str]) -> "Setup":
+        return self._replace(priors={n: p for n, p in self.priors.items() if n not in names})
+
+    def owners(self) -> dict[str, str]:
+        """For each unknown, the name of its prior, which differs for a part of a Dirichlet."""
+        return {
+            part: name
+            for name, prior in self.priors.items()
+            for part in (parts_of(name, prior.formula) if prior.formula else [name])
+        }
+
+    def before(self, names: Iterable[str]) -> "Setup":
+        """Without the data: `names`, and the unknowns that their priors name."""
+        owners = self.owners()
+        needed = {owners[name] for name in names}
+        for name, prior in reversed(list(self.priors.items())):
+            if name in needed:
+                needed |= {owners[parent] for parent in prior.parents if parent in owners}
+        return self._without(self.priors.keys() - needed)._replace(samples=())
+
+    def parts(self) -> Iterator["Setup"]:
+        """Groups of unknowns that share no prior and no sample; one may have no unknown."""
+        owners = self.owners()
+        group = {name: frozenset([name]) for name in self.priors}
+
+        def touched(names: Iterable[str]) -> frozenset[str]:
+            return frozenset().union(*(group[owners[n]] for n in names if n in owners))
+
+        links = [touched(prior.parents) | {name} for name, prior in self.priors.items()]
+        links += [touched(s.likelihood.names) for s in self.samples]
+        links += [touched(condition.parents) for condition in self.conditions]
+        for link in links:
+            joined = frozenset().union(*(group[name] for name in link))
+            group |= dict.fromkeys(joined, joined)
+        for names in dict.fromkeys([*group.values(), frozenset()]):
+            samples = tuple(s for s in self.samples if touched(s.likelihood.names) == names)
+            conditions = tuple(c for c in self.conditions if touched(c.parents) == names)
+            if names or samples or conditions:
+                part = self._without(self.priors.keys() - names)
+                yield part._replace(samples=samples, conditions=conditions)
+
+
+def set_up(model: Model, values: Values) -> Setup:
+    known, samples = dict(values), []
+    for at, sample in enumerate(model.samples):
+        if (data := observe(sample.likelihood, sample.data, sample.whole, values)) is not None:
+            likelihood = sample.likelihood
+            if data.size is not None:
+                # Each sample has its own size, under a name that no user's can be.
+                known[f" n{at}"] = data.size
+                likelihood = put_in(likelihood, {"n": f" n{at}"})
+            samples.append(Seen(likelihood, data))
+    return Setup(resolve(model, values), tuple(samples), known, model.place)
+
+
+def put_in(formula: Formula, terms: Mapping[str, Term]) -> Formula:
+    """The formula with `terms` in place of some names."""
+    arguments = {
+        key: Expression(substitute(term_of(number), terms), formula.text, formula.place)
+        if isinstance(number, Expression)
+        else number
+        for key, number in formula.arguments.items()
+    }
+    components = [put_in(component, terms) for component in formula.components]
+    return Formula(formula.family, arguments, formula.text, formula.place,
+                   parts=formula.parts, components=components)  # fmt: skip
+
+
+def _put_in_prior(name: str, prior: Prior, terms: Mapping[str, Term], left: Iterable[str]) -> Prior:
+    if prior.parents.isdisjoint(terms):
+        return prior
+    expressions = {n: Expression(term, "") for n, term in terms.items() if n in prior.parents}
+    parents = prior.parents.union(*(e.names for e in expressions.values())).intersection(left)
+    if prior.formula:
+        return stated(name, put_in(prior.formula, terms), prior.low, prior.high, parents)
+
+    def log_density(values: Values) -> Array:
+        return prior.log_density(
+            {**values, **{n: e.unchecked(values) for n, e in expressions.items()}}
+        )
+
+    return prior._replace(log_density=log_density, parents=parents)

@@ -1,0 +1,94 @@
+"""A discrete unknown: each likely value is weighed, with whatever other unknowns it leaves."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import Averaged, Product, Single
+from bayesdec_cli.infer.marginals.base import distinct
+from bayesdec_cli.infer.marginals.exact import Point
+from bayesdec_cli.infer.marginals.sample import Atoms
+from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.peaks import Impossible
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.numerics import log_sum
+
+VALUES = Limit("likely values of a discrete unknown that the data bear on", 4_000_000)
+BRANCHES = Limit("likely values of a discrete unknown that is tied to other unknowns", 5_000)
+_DROP = 36.0
+
+
+def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
+    """`infer` deals with the other unknowns, given each value of this one."""
+    if len(setup.priors) == 1:
+        values, logs, fall = _likely(setup, name, lambda x: setup.log_density({name: x}), VALUES)
+        total = float(log_sum(logs))
+        atoms = Atoms(values, np.exp(logs - total))
+        # A tail that was cut while falling as a power has only the moments below that power.
+        atoms.mean, atoms.sd = (
+            atoms.mean if fall > 2.01 else np.nan,
+            atoms.sd if fall > 3.01 else np.nan,
+        )
+        return Factor(Single(name, atoms), lambda: total)
+
+    @cache
+    def given(value: float) -> Factor | None:
+        try:
+            return infer(setup.given(name, value))
+        except Impossible:
+            return None
+
+    def weigh(values: Array) -> Array:
+        return np.array([f.log_marginal() if (f := given(v)) else -np.inf for v in values.tolist()])
+
+    values, logs, _ = _likely(setup, name, weigh, BRANCHES)
+    total = float(log_sum(logs))
+    kept = logs > total - _DROP
+    posteriors = [
+        Product([Single(name, Point(value)), factor.posterior])
+        for value in values[kept].tolist()
+        if (factor := given(value))
+    ]
+    return Factor(Averaged(np.exp(logs[kept] - total), posteriors), lambda: total)
+
+
+def _likely(
+    setup: Setup, name: str, weigh: Callable[[Array], Array], limit: Limit
+) -> tuple[Array, Array, float]:
+    """The values that matter, their log weights, and the power at which a cut tail was falling."""
+    prior = setup.priors[name]
+    low, high, fall = prior.low, prior.high, np.inf
+    values = getattr(prior.formula.family, "values", None) if prior.formula else None
+    if values is None and high - low > limit.most / 20:
+        steps = np.round(np.geomspace(1, 1e15, limit.most // 50))
+        marks = np.concatenate([steps, -steps, [0], np.round(setup.hints(name))])
+        marks = distinct(np.clip(marks, low, high))
+        # Narrow the range to the marks next to those that matter, until that gains little.
+        while True:
+            logs = weigh(marks)
+            if logs.max() == -np.inf:
+                raise Impossible
+            at = np.flatnonzero(logs >= logs.max() - _DROP)
+            low, high = marks[max(at[0] - 1, 0)], marks[min(at[-1] + 1, len(marks) - 1)]
+            if high - low > (marks[-1] - marks[0]) / 2 or high - low < 100:
+                break
+            marks = distinct(np.round(np.append(np.linspace(low, high, 65), marks[logs.argmax()])))
+        if high - low > limit.most and prior.high == np.inf:
+            far = low + np.array([limit.most // 2, limit.most])
+            ends = weigh(far)
+            with np.errstate(all="ignore"):
+                fall = (ends[0] - ends[1]) / np.log(far[1] / far[0])
+            if not prior.proper and (ends[1] > ends[0] - 0.7) and weigh(marks[-1:]) > -np.inf:
+                raise improper([name], setup, "infinity")
+            if fall > 1.5 and ends[1] + np.log(far[1]) < logs.max() - 14:
+                high = far[1]
+        limit.check(high - low, prior.place, "give it a narrower prior, or a continuous one")
+    if values is None:
+        values = np.arange(low, high + 1)
+    logs = weigh(values)
+    if logs.max() == -np.inf:
+        raise Impossible
+    return values, logs, fall

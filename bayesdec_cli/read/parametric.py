@@ -1,0 +1,245 @@
+"""Priors, likelihoods and their data."""
+
+import re
+
+import numpy as np
+
+from bayesdec_cli.model.data import Column, Summary, complete
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.errors import Faults, ProblemError
+from bayesdec_cli.model.expression import Number
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.observations import BY_PARTS
+from bayesdec_cli.model.parametric import Model, Parametric, Sample, parts_of
+from bayesdec_cli.model.statistical import ESTIMATE, NEXT
+from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of
+from bayesdec_cli.read.columns import Columns
+from bayesdec_cli.read.data import DATA, read_data, read_sample
+from bayesdec_cli.read.distributions import part_names, read_distribution
+from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
+from bayesdec_cli.read.nodes import Mapping, Node, Sequence
+from bayesdec_cli.read.sampling import SAMPLING_KEYS, read_sampling
+from bayesdec_cli.read.scope import Scope, constant, whole
+from bayesdec_cli.read.shapes import by_name, declare, mapping, row
+from bayesdec_cli.read.statistical import DECISION_KEYS, read_decision
+from bayesdec_cli.read.terms import NAME
+
+PRIOR = Key(map_of(either(TEXT, map_of(NUMBER))), "each unknown's distribution before the data")
+LIKELIHOOD = Key(TEXT, "the distribution of each observation, or of x if it names n")
+_COUNTS = DATA._replace(schema=either(DATA.schema, map_of(NUMBER)))
+SAMPLE = Block("sample", {"likelihood": LIKELIHOOD._replace(required=True), "data": _COUNTS})
+PROBLEM = Block(
+    "parametric problem",
+    HEADER_KEYS
+    | {
+        "prior": PRIOR._replace(required=True),
+        "likelihood": LIKELIHOOD,
+        "data": _COUNTS,
+        "samples": Key(map_of(SAMPLE.schema), "several samples, each with its likelihood and data"),
+        "predict": Key(NUMBER, "how many new observations next stands for: their total or mean"),
+    }
+    | DECISION_KEYS
+    | SAMPLING_KEYS,
+)
+
+
+def read(root: Mapping, context: Context) -> Parametric:
+    faults = context.faults
+    fields = PROBLEM.read(root, faults)
+    common, scope = read_header(root, fields, context)
+    unknowns = unknown_names(fields["prior"])
+    model = None
+    with faults:
+        model = Model(read_prior(fields["prior"], scope), (), root)
+    with faults:
+        samples = _samples(fields, scope.including(*unknowns), scope, context)
+        model = model and model._replace(samples=samples)
+        if len(samples) == 1 and samples[0].likelihood.family.name not in BY_PARTS:
+            unknowns.append(NEXT)
+    also = [name for name in ("n", "x") if "sampling" in fields and name not in scope.names]
+    faults.check()
+    assert model is not None
+    shared = read_decision(fields, common, scope, unknowns, faults, also)
+    if "predict" in fields:
+        with faults:
+            if NEXT not in unknowns:
+                hint = "it needs one sample, whose observations are numbers"
+                raise ProblemError("there is nothing to predict here", fields["predict"], hint)
+            shared["predict"] = float(whole(fields["predict"], "predict", 1))
+    faults.check()
+    problem = Parametric(model=model, **shared)
+    if SAMPLING_KEYS.keys() & fields.keys():
+        return read_sampling(fields, problem, scope, context)
+    return problem
+
+
+def unknown_names(node: Node) -> list[str]:
+    """The names that a `prior` declares, a Dirichlet's by their parts."""
+    hint = "name the unknown, as in theta: beta(1, 1)"
+    if not isinstance(node, Mapping):
+        raise ProblemError("the prior must give each unknown a distribution", node, hint)
+    declare("unknown", node.keys, node)
+    for key in node.keys:
+        if not re.fullmatch(NAME, key.text) or key.text.lower() in (NEXT, ESTIMATE, "rest"):
+            hint = "use letters, digits and _, and none of: next, estimate, rest"
+            raise ProblemError(f"'{key.text}' cannot name an unknown", key, hint)
+    return [
+        name
+        for key, value in node.pairs()
+        for name in [f"{key.text}.{part}" for part in part_names(value)] or [key.text]
+    ]
+
+
+def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
+    everything = unknown_names(node)
+    scope, faults = scope.including(*everything), Faults()
+    prior: dict[str, Formula] = {}
+    later = set(everything)
+    for key, value in mapping(node).pairs():
+        with faults:
+            if isinstance(value, Mapping):
+                formula = _finite(key.text, value, scope)
+            else:
+                formula = read_distribution(value, scope, improper=True)
+            if formula.family.name == "multinomial":
+                raise ProblemError("a multinomial cannot be a prior", value, "use a dirichlet")
+            if early := sorted(formula.names & later):
+                hint = "a prior may name only the unknowns above it"
+                raise ProblemError(f"the prior of {key.text} names {early[0]}", value, hint)
+            prior[key.text] = formula
+        later -= set(parts_of(key.text, prior[key.text]) if key.text in prior else [key.text])
+    faults.check()
+    return prior
+
+
+def _finite(name: str, node: Mapping, scope: Scope) -> Formula:
+    """{value: probability}."""
+    from bayesdec_cli.model.algebra import call
+    from bayesdec_cli.model.distributions.finite import finite_on
+    from bayesdec_cli.model.expression import Expression
+
+    try:
+        values = np.array([constant(key) for key in node.keys])
+    except ProblemError:
+        hint = "write a distribution, such as beta(1, 1), or {value: probability} with numbers"
+        raise ProblemError(f"cannot read the prior of {name}", node, hint) from None
+    if len(set(values.tolist())) < max(len(values), 1):
+        raise ProblemError(f"the prior of {name} needs values that are all different", node)
+    stated = scope.probabilities(
+        f"the prior of {name}", [k.text for k in node.keys], node.values, node
+    )
+    if not any(isinstance(cell, Expression) for cell in stated.cells):
+        cells: list[Number] = stated.bind({})[:, 0].tolist()
+    else:
+        terms = [getattr(cell, "term", cell) for cell in stated.cells if cell is not None]
+        rest = call("max", call("-", 1.0, call("npv", 0.0, *terms)), 0.0)
+        cells = [Expression(rest, "rest", node) if cell is None else cell for cell in stated.cells]
+    order = np.argsort(values)
+    arguments = {node.keys[at].text: cells[at] for at in order}
+    return Formula(finite_on(values[order]), arguments, f"the prior of {name}", node)
+
+
+def read_likelihood(node: Node, scope: Scope) -> tuple[Formula, bool]:
+    """The likelihood, and whether it describes the whole sample. `scope` has the unknowns."""
+    free = "n" not in scope.names
+    likelihood = read_distribution(node, scope.including("n") if free else scope)
+    if likelihood.family.name == "dirichlet":
+        raise ProblemError("a dirichlet cannot be a likelihood", node, "use a multinomial")
+    return likelihood, free and "n" in likelihood.names
+
+
+def _samples(
+    fields: dict[str, Node], inner: Scope, scope: Scope, context: Context
+) -> tuple[Sample, ...]:
+    if "samples" not in fields:
+        if "likelihood" in fields:
+            return (_sample("data", fields, inner, scope, context),)
+        if "data" in fields or context.data:
+            hint = "say how they arise, as in likelihood: normal(theta, 1)"
+            raise ProblemError("data need a likelihood", fields.get("data", fields["prior"]), hint)
+        return ()
+    block = mapping(fields["samples"], "each sample's likelihood and data, by name")
+    faults = Faults()
+    for key in sorted(fields.keys() & {"likelihood", "data"}):
+        faults.add(f"with 'samples', each sample has its own '{key}'", fields[key])
+    found = []
+    for name, node in zip(declare("sample", block.keys, block), block.values, strict=True):
+        with faults:
+            own = SAMPLE.read(node)
+            data = own.get("data")
+            reads_file = isinstance(data, Mapping) and any(
+                map(data.get, ("file", "column", "where"))
+            )
+            if context.data and not reads_file and len(block.keys) > 1:
+                hint = "give each sample's data as {column: ...} or {where: ...}"
+                raise ProblemError(f"--data does not say which rows are of '{name}'", node, hint)
+            found.append(_sample(name, own, inner, scope, context))
+    faults.check()
+    return tuple(found)
+
+
+def _sample(
+    name: str, fields: dict[str, Node], inner: Scope, scope: Scope, context: Context
+) -> Sample:
+    likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
+    node = fields.get("data")
+    if likelihood.family.name in BY_PARTS:
+        return Sample(name, likelihood, _counts(likelihood, node, scope, context), is_whole)
+    empty = isinstance(node, Sequence) and not node.items and not context.data
+    return Sample(name, likelihood, None if empty else read_sample(node, scope, context), is_whole)
+
+
+def _counts(
+    likelihood: Formula, node: Node | None, scope: Scope, context: Context
+) -> Summary | None:
+    """How often each part was seen: from counts by name or in order, or from the observations."""
+    parts = Names("category", likelihood.parts)
+    place = node or likelihood.place
+    assert place is not None
+    counts: list[Number]
+    if isinstance(node, Mapping) and not (context.data or node.get("file") or _has_lists(node)):
+        faults = Faults()
+        cells = by_name(node, parts, faults)
+        faults.check()
+        counts = [scope.number(cells[at]) if at in cells else 0.0 for at in range(len(parts))]
+    elif (
+        isinstance(node, Sequence) and likelihood.family.name == "multinomial" and _all_counts(node)
+    ):
+        counts = scope.numbers(row(node, parts, "the data"))
+    elif isinstance(table := read_data(node, scope, context), Columns):
+        counts = _tally(table, parts).tolist()
+    else:
+        return None
+    if any(isinstance(count, float) and not count.is_integer() for count in counts):
+        raise ProblemError("counts must be whole numbers", place)
+    size = likelihood.arguments.get("n")
+    if (
+        isinstance(size, float)
+        and all(isinstance(c, float) for c in counts)
+        and np.sum(counts) != size
+    ):
+        raise ProblemError(f"the counts add up to {np.sum(counts):g}, not {size:g}", place)
+    # Keys that no part can have keep a part called n or sd from being read as that figure.
+    figures = {f" {part}": count for part, count in zip(parts, counts, strict=True)}
+    return Summary(figures, dict.fromkeys(figures, place), place)
+
+
+def _has_lists(node: Mapping) -> bool:
+    return any(isinstance(value, Sequence) for value in node.values)
+
+
+def _all_counts(node: Sequence) -> bool:
+    return all(getattr(item, "text", "")[:1].isdigit() for item in node.items)
+
+
+def _tally(table: Columns, parts: Names) -> np.ndarray:
+    if table.column is None and len(table.names) > 1:
+        raise ProblemError("which column holds the observations?", table.place, "give 'column'")
+    column: Column = complete([table.labels(table.names[table.column or 0])])[0][0]
+    counts = np.zeros(len(parts))
+    for code, level in enumerate(column.levels or ()):
+        rows = column.codes == code
+        numbered = level not in parts and level.isdigit() and 1 <= int(level) <= len(parts)
+        at = int(level) - 1 if numbered else parts.index(level, column.place(int(rows.argmax())))
+        counts[at] += rows.sum()
+    return counts
