@@ -115,18 +115,20 @@ def _above(middle: Strategy, low: Strategy, high: Strategy) -> bool:
     return excess > TIE * (abs(low.cost) + abs(high.cost) + slope * abs(middle.effect))
 
 
-def trace_frontier(best: Callable[[float], Plan], worth: float) -> list[Plan]:
+def trace_frontier(
+    best: Callable[[float], Plan], worth: float, most: int = MOST_TRACED
+) -> list[Plan]:
     """The corners of the frontier, where policies are too many to list.
 
     `best(w)` gives the policy with the highest net benefit at a willingness to pay of w. Between
     two corners, any other is best at their ICER (Eisner and Severance, 1976). Corners nearest to
-    `worth` are found first, as the search stops at MOST_TRACED.
+    `worth` are found first, as the search stops at `most`.
     """
     chosen = best(worth)
     scale = worth or abs(chosen.cost / (chosen.effect or 1.0)) or 1.0
     corners = [best(1e-8 * scale), chosen, best(1e8 * scale)]
     gaps = [(a, b) for a, b in pairwise(corners) if b.effect > a.effect]
-    while gaps and len(corners) < MOST_TRACED:
+    while gaps and len(corners) < min(most, MOST_TRACED):
         gaps.sort(key=lambda gap: -abs(_icer(*gap) - worth))
         low, high = gaps.pop()
         middle = best(_icer(low, high))

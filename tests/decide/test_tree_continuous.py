@@ -113,6 +113,17 @@ def test_utility_over_a_continuous_total():
     assert solve(tree, utility="log(x)").value == pytest.approx(math.e)
 
 
+def test_the_frontier_of_thresholds_is_traced():
+    options = {"treat": {"cost": 10, "effect": "x"}, "wait": {}}
+    found = solve(draw("uniform(0, 1)", decision="d", options=options), willingness_to_pay=20)
+    best = max(found.frontier, key=lambda one: one.net_benefit)
+    assert (best.strategy, found.frontier_complete) == (
+        "wait if x <= 0.5; treat if x >= 0.5",
+        False,
+    )
+    assert (best.cost, best.effect) == pytest.approx((5, 3 / 8), rel=1e-3)
+
+
 def test_points_overrides_the_refinement():
     assert len(solve(draw("normal(0, 1)", payoff="x", points=3)).profile) == 3
 

@@ -41,6 +41,7 @@ FAULTS = [
         tree("a: {p: 1, then: s, decision: e, options: {b: {}}}", top="subtrees: {s: {cost: 1}}"),
         "4:8: error: a branch leads to one node, and this has 'then' and 'decision'",
     ),
+    (tree("a: {p: 1, payoff: 1e308}"), "2:11: error: an amount here is too large a number"),
     ("tree: {payoff: 1}", "1:7: error: the tree needs a 'decision', a 'chance' or a 'markov' node"),
     ("tree: {markov: m, cycles: 3}", "1:16: error: Markov node 'm' lacks 'states'"),
 ]

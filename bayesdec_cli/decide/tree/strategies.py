@@ -24,6 +24,8 @@ from bayesdec_cli.decide.tree.solved import Solved
 # A name holds this many choices, each after its last few outcomes.
 _NAMED = 16
 _SEEN = 6
+# Each corner of a traced frontier costs a fold-back; together they take about this many layers.
+_TRACED_LAYERS = 30_000
 
 _Choices: TypeAlias = tuple[tuple[tuple[str, ...], str], ...]
 
@@ -42,7 +44,8 @@ def frontier(solved: Solved, rows: int | None) -> Frontier:
         solved = _neutral(solved.folding, worth)
     ahead = solved.graph.below(solved.folding.top)
     if _count(solved, ahead) > MOST_LISTED:
-        plans = trace_frontier(lambda at: _best(_neutral(solved.folding, at)), worth)
+        most = max(6, _TRACED_LAYERS // len(solved.graph.layers))
+        plans = trace_frontier(lambda at: _best(_neutral(solved.folding, at)), worth, most)
         return frontier_of(plans, worth, rows, complete=False)
     parts: dict[int, list[_Part]] = {-1: [_Part(0.0, 0.0)]}
     for at in ahead:

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 # The points of a continuous node that a decision sees, from its key, distribution and count.
 SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", int], "Grid"]
 
+# This leaves room to add amounts up along any path.
+_LARGEST = 1e300
+
 
 class Numbers(NamedTuple):
     """On a layer's branches. At a decision, `p` is 1 for each option that is open."""
@@ -79,9 +82,13 @@ class Bound:
         with faults:
             if np.min(self.worth) < 0:
                 raise ProblemError("'willingness_to_pay' is negative", self.tree.place)
-        for layer in self.graph.layers:
-            with faults:
-                self.numbers(layer)
+        with np.errstate(all="ignore"):
+            for layer in self.graph.layers:
+                with faults:
+                    fits = np.abs(self.loss(self.numbers(layer))) < _LARGEST
+                    if not fits.all():
+                        node = layer.vertices[np.argwhere(~fits)[0, 1]].node
+                        raise ProblemError("an amount here is too large a number", node.place)
         faults.check()
 
     def numbers(self, layer: Layer) -> Numbers:
@@ -103,9 +110,10 @@ class Bound:
         if layer.kind == "markov":
             paid: Value = 0.0
             gained: Value = 0.0
-            for cycle in self.course(vertex):
-                paid, gained = paid + cycle.outlay, gained + cycle.effect
-            if not np.isfinite(paid + gained).all():
+            with np.errstate(all="ignore"):
+                for cycle in self.course(vertex):
+                    paid, gained = paid + cycle.outlay, gained + cycle.effect
+            if not (np.isfinite(paid) & np.isfinite(gained)).all():
                 raise ProblemError("the cohort's total is too large a number", vertex.node.place)
             return Numbers(p, outlay + paid, effect + gained)
         if layer.kind == "continuous":

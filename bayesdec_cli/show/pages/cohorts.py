@@ -25,7 +25,7 @@ def blocks(part: Cohorts, result: Result) -> Iterator[Block]:
     for (node, cycles, count, states), traces in alike.items():
         yield Heading(f"Cohort {node}: mean cycles in each state")
         if len(states) > max(len(traces), 6):
-            rows = [(state, *[trace.time_in[state] for trace in traces]) for state in states]
+            rows = [*zip(states, *[trace.time_in.values() for trace in traces], strict=True)]
             yield Table(["state", *[trace.name for trace in traces]], rows)
         else:
             yield Table(["cohort", *states], [[t.name, *t.time_in.values()] for t in traces])

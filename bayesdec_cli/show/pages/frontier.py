@@ -18,6 +18,8 @@ def blocks(part: Frontier, result: Result) -> Iterator[Block]:
         [[s.strategy, s.cost, s.effect, s.icer, s.net_benefit, s.status] for s in strategies],
         [at for at, one in enumerate(strategies) if one is best],
     )
+    if len(strategies) == 1 and part.frontier_complete:
+        return
     statuses = {one.status for one in strategies}
     sentences = [
         "The ICER is the cost of each unit of effect gained over the next cheaper strategy on the "
