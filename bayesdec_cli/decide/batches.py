@@ -158,9 +158,14 @@ class Evaluator:
 
     def fold_at_once(self, values: Values, chooser: Chooser) -> Folded:
         try:
-            return fold(self.problem, values, self.given, chooser)
+            folded = fold(self.problem, values, self.given, chooser)
         except ProblemError as error:
             raise self._blamed(values, error) from None
+        if self.base.quantities is None:
+            return folded
+        # A mean may exist for some values only; every batch reports those of the base case.
+        found, absent = folded.quantities or {}, np.full(len(folded.loss), np.nan)
+        return folded._replace(quantities={q: found.get(q, absent) for q in self.base.quantities})
 
     def _blamed(self, values: Values, error: ProblemError) -> ProblemError:
         """The error of the first case that fails, naming the values that were tried there."""

@@ -192,8 +192,8 @@ def test_a_count_is_swept_in_whole_numbers():
     problem = {
         "parameters": {"seen": {"value": 3, "range": [0, 20]}},
         "prior": {"theta": "beta(1, 1)"},
-        "likelihood": "bernoulli(theta)",
-        "data": {"n": 20, "sum": "seen"},
+        "likelihood": "binomial(20, theta)",
+        "data": ["seen"],
         "loss": {"stop": 0.3, "go": "theta"},
     }
     assert switches(problem, "seen") == [(6, "go", "stop")]

@@ -108,12 +108,13 @@ class Bounds:
             tops += [(self.answers + 1 + option, [option], None) for option in options]
         for option in np.argsort(search.least[lags])[:_MOST_CLIMBED].tolist():
             tops.append((lags[option], options[:option] + options[option + 1 :], option))
-        budget = self.budget // 2
+        budget, reached = self.budget // 2, [search.where[0]]
         for function, rows, less in track(tops, "Climbing ridges"):
             if budget > 0 and (less is None or search.least[function] > _TIED):
                 start = search.where[function]
                 top, budget = climb(self.evaluator, self.region, start, rows, less, budget)
-                search.visit(top[:, None])
+                reached.append(top)
+        search.visit(np.transpose(reached))
 
     def _programmed(self, lags: Array) -> Peak:
         planes, search = self.planes, self.search

@@ -9,16 +9,17 @@ from bayesdec_cli.decide.sensitivity.switches import Crossings, Lines
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
 
-# Naming a later choice takes a `solve` for each side, so only the nearest switches are named.
-_MOST_NAMED = 40
 _STEPS_COMPARED = 2000
 _MOST_CHANGES = 10
 
 
 def switches_of(
-    lines: Lines, found: Crossings, rows: int | None
+    lines: Lines, found: Crossings, rows: int | None, most_named: int
 ) -> list[tuple[list[Switch], bool]]:
-    """Each line's switches, and whether they are all. A cut spares changes of the first choice."""
+    """Each line's switches, and whether they are all. A cut spares changes of the first choice.
+
+    Naming a later choice takes a `solve` for each side, so only the nearest are named.
+    """
     evaluator = lines.evaluator
     options, left, right = evaluator.base.options, found.left, found.right
     later = left.choice == right.choice
@@ -28,7 +29,7 @@ def switches_of(
     distance = np.abs(found.x - base[left.line]) / lines.width(left.line)
     nearest = np.lexsort((distance, later))
     nearest = nearest[listed[nearest]]
-    named = set(nearest[later[nearest]][:_MOST_NAMED].tolist())
+    named = set(nearest[later[nearest]][:most_named].tolist())
     reached: dict[bytes, dict[Hashable, Step]] = {}
 
     def steps(at: int, policies: Array) -> dict[Hashable, Step]:

@@ -60,8 +60,8 @@ class Smoother:
         """The option with the least fitted score, [..., draw], of `scores` [option, ..., draw]."""
         barred = ~np.isfinite(scores[..., :1])
         gaps = _linear(attitude, np.where(barred, 0.0, scores) if barred.any() else scores)
-        # Only differences matter, and they are smoother and round less.
-        gaps = gaps - np.take_along_axis(gaps, barred.argmin(axis=0)[None], axis=0)
+        # Only differences matter. Those from a good option are smoother and round less.
+        gaps = gaps - np.take_along_axis(gaps, scores[..., :1].argmin(axis=0)[None], axis=0)
         gaps = gaps * (1.0 if reach is None else reach) + np.zeros_like(self._leverage)
         flat = gaps.reshape(-1, gaps.shape[-1])
         # A fit that sees the draw flatters the choice as much as one without it slights it.

@@ -32,6 +32,7 @@ POINTS = 21
 # Of a table's states, only the likeliest have their prior swept unasked.
 _MOST_STATES = 30
 _LINES_AT_ONCE = 32
+_MOST_NAMED = 40
 # Rows are made into objects only so far; CSV is written from the arrays, whole.
 _MOST_LISTED = 10_000
 _COARSEST, _FINEST = 17, 257
@@ -55,7 +56,7 @@ def sweep(
     swept: dict[str, Swept] = {}
     all_lines = list(_grouped(evaluator, spans))
     for lines in track(all_lines, "Sweeping"):
-        swept.update(_swept(lines, rows))
+        swept.update(_swept(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans))))
     one_way = two_way = None
     if len(vary) == 1:
         one_way = _one_way(all_lines[0], points or POINTS, rows)
@@ -143,7 +144,7 @@ def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Lines]:
         yield Lines(evaluator, free[at : at + _LINES_AT_ONCE])
 
 
-def _swept(lines: Lines, rows: int | None) -> Iterator[tuple[str, Swept]]:
+def _swept(lines: Lines, rows: int | None, most_named: int) -> Iterator[tuple[str, Swept]]:
     evaluator, spans = lines.evaluator, lines.spans
     sign = evaluator.problem.sign
     affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
@@ -156,7 +157,7 @@ def _swept(lines: Lines, rows: int | None) -> Iterator[tuple[str, Swept]]:
         # The value peaks at a switch, if anywhere inside an affine range.
         folded = joined([folded, evaluator.fold(lines.values(found.left.line, found.x))])
     on_line, x = np.concatenate([marks.line, found.left.line]), np.concatenate([marks.x, found.x])
-    switches = switches_of(lines, found, rows)
+    switches = switches_of(lines, found, rows, most_named)
     for line, span in enumerate(spans):
         own = np.flatnonzero(on_line == line)
         own = own[np.unique(x[own], return_index=True)[1]]
