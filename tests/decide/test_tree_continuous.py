@@ -64,6 +64,7 @@ def test_two_thresholds_and_whole_numbers():
     found = solve(draw("binomial(4, 0.5)", **bet("x - 2.5")))
     assert [step.ranges["x"] for step in found.policy] == [[0, 2], [3, 4]]
     assert (found.value, found.profile_exact) == (pytest.approx(3.5 / 16), True)
+    assert solve(draw("poisson(3)", **bet("x - 2.5"))).policy[1].ranges == {"x": [3, None]}
 
 
 def test_a_probability_may_name_the_value_and_evidence_then_moves_it():

@@ -59,7 +59,8 @@ def _runs(solved: Solved, draw: int, choice: Array, scores: Sequence[Array]) -> 
     if grid.discrete:
         for run in np.split(live, changes):
             inside = np.isin(np.arange(len(points)), run)
-            yield Region(int(choice[run[0]]), inside, {name: spans(points, True, run[0], run[-1])})
+            ends = spans(points, True, run[0], run[-1], grid.endless)
+            yield Region(int(choice[run[0]]), inside, {name: ends})
         return
     cuts = []
     for pair in zip(live[changes - 1], live[changes], strict=True):

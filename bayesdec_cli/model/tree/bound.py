@@ -251,7 +251,7 @@ class Bound:
                 len(array), *[1] * (context.depth + 1 - array.ndim), *array.shape[1:]
             )
 
-        return Grid(aligned(grid.points), aligned(grid.p), grid.discrete)
+        return grid._replace(points=aligned(grid.points), p=aligned(grid.p))
 
 
 def _shapes(values: Values, names: Iterable[str]) -> list[tuple[int, ...]]:
