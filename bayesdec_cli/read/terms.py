@@ -130,3 +130,20 @@ def _token(match: re.Match[str]) -> tuple[str, str]:
     if group == "name" and text.lower() in ("and", "or", "not"):
         return text.lower(), text
     return ("number" if group == "number" else "name"), text
+
+
+def term_text(term: Term, least: int = 0) -> str:
+    """The text that parses to `term`, in brackets if its operator binds less than `least`."""
+    if not isinstance(term, Call):
+        return term if isinstance(term, str) else repr(term).removesuffix(".0")
+    if term.name in ("negate", "not"):
+        sign, power = ("-", _NEGATE) if term.name == "negate" else ("not ", _NOT)
+        text = sign + term_text(term.arguments[0], power)
+    elif power := _POWER.get(term.name, 0):
+        left, right = term.arguments
+        chains = term.name != "^" and power != _COMPARE
+        sign = {"^": "^", "=": " == "}.get(term.name, f" {term.name} ")
+        text = term_text(left, power + (not chains)) + sign + term_text(right, power + 1)
+    else:
+        return f"{term.name}({', '.join(map(term_text, term.arguments))})"
+    return f"({text})" if power < least else text

@@ -46,12 +46,15 @@ def _plan(solution: Solution, steps: Sequence[Step]) -> str | None:
     if len(steps) > _MOST_ROWS:
         return None
     settled = {name.lower() for name, _ in solution.request.given}
+    start = solution.policy[0].given if solution.decision is not None else {}
     decided = {step.node for step in solution.policy}
     news = [
         {
             name: seen
             for name, seen in step.given.items()
-            if name not in decided and not (name.lower() in settled and isinstance(seen, str))
+            if name not in decided
+            and start.get(name) != seen
+            and not (name.lower() in settled and isinstance(seen, str))
         }
         for step in steps
     ]

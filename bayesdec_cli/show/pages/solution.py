@@ -17,7 +17,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.recommendation import recommendation
-from bayesdec_cli.show.words import evidence, measure, number, percent
+from bayesdec_cli.show.words import evidence, measure, number, percent, probability
 
 # Of --rows, the tree takes this share: a deep tree is read less easily than a table.
 _TREE_SHARE = 0.4
@@ -28,6 +28,10 @@ _ROOM_FOR_BELIEFS = 56
 
 def blocks(solution: Solution, result: Result) -> Iterator[Block]:
     yield Verdict(recommendation(solution))
+    if solution.request.given and solution.policy and (beliefs := solution.policy[0].posterior):
+        likeliest = sorted(beliefs.items(), key=lambda belief: -belief[1])
+        chances = listing([f"{state} {probability(p)}" for state, p in likeliest], most=6)
+        yield Paragraph(f"The probabilities are now {chances}.")
     yield from map(Paragraph, solution.remarks)
     worth = measure(solution.problem)
     if solution.outline is not None and solution.outline.children:

@@ -1,0 +1,25 @@
+"""Other programs' files, translated to our YAML. That text is then read like any other."""
+
+from bayesdec_cli.model.errors import Place, ProblemError, Source
+from bayesdec_cli.read.files import decode
+from bayesdec_cli.read.foreign.draft import Draft
+
+
+def translate(content: bytes, name: str, tree: int | None = None) -> Source:
+    draft = Draft(Place(Source(name)))
+    if content.lstrip(b"\0\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{"):
+        from bayesdec_cli.read.foreign.silver import read_silver
+
+        read_silver(decode(content, name), tree, draft)
+    else:
+        from bayesdec_cli.read.foreign.bifxml import read_bifxml
+        from bayesdec_cli.read.foreign.markup import parse_xml
+        from bayesdec_cli.read.foreign.xdsl import read_xdsl
+
+        root = parse_xml(content, draft.place.source)
+        reader = {"bif": read_bifxml, "smile": read_xdsl}.get(root.tag)
+        if reader is None:
+            message = f"this XML starts with <{root.tag}>, so it is neither BIFXML nor XDSL"
+            raise ProblemError(message, root.place)
+        reader(root, draft)
+    return Source(f"{name} (as YAML)", draft.text())

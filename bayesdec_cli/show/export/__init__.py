@@ -1,0 +1,1 @@
+"""Problems in other programs' formats: each module has `export(problem)`."""

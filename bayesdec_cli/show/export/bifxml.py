@@ -1,0 +1,123 @@
+"""BIFXML, for aGrUM and its kin."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.diagram import Diagram
+from bayesdec_cli.model.errors import ProblemError, note
+from bayesdec_cli.model.network import Variable
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.table import Table
+from bayesdec_cli.show.words import printable
+
+
+def export(problem: Problem) -> str:
+    if not isinstance(problem, Diagram | Table):
+        raise _cannot_hold(f"a {problem.kind} problem", problem)
+    if problem.utility:
+        raise _cannot_hold("a 'utility' of the total", problem)
+    variables = list(_diagram(problem) if isinstance(problem, Diagram) else _table(problem))
+    if problem.parameters.declared:
+        note("BIFXML has no parameters, so each stands at its base value", problem.place)
+    if problem.sign > 0:
+        note("BIFXML maximises, so losses are written as negative utilities", problem.place)
+    root = Element("BIF", VERSION="0.3")
+    network = SubElement(root, "NETWORK")
+
+    def add(parent: Element, tag: str, *texts: str) -> None:
+        for text in texts:
+            SubElement(parent, tag).text = printable(text)
+
+    add(network, "NAME", *filter(None, [problem.title]))
+    if problem.description:
+        add(network, "PROPERTY", f"description = {problem.description}")
+    if isinstance(problem, Diagram) and problem.limited:
+        add(network, "PROPERTY", "recall = limited")
+    for variable in variables:
+        element = SubElement(network, "VARIABLE", TYPE=variable.kind)
+        add(element, "NAME", variable.name)
+        add(element, "PROPERTY", variable.name)
+        add(element, "OUTCOME", *variable.states or ["0"])
+    for variable in variables:
+        if variable.parents or variable.table:
+            element = SubElement(network, "DEFINITION")
+            add(element, "FOR", variable.name)
+            add(element, "GIVEN", *variable.parents)
+            add(element, "TABLE", *filter(None, [" ".join(variable.table)]))
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _cannot_hold(what: str, problem: Problem) -> ProblemError:
+    hint = "it holds influence diagrams of listed outcomes, whose amounts add up"
+    return ProblemError(f"BIFXML cannot hold {what}", problem.place, hint)
+
+
+def _flat(table: Array) -> list[str]:
+    return [repr(cell).removesuffix(".0") for cell in (table + 0.0).ravel().tolist()]
+
+
+def _diagram(diagram: Diagram) -> Iterator[Variable]:
+    if diagram.willingness_to_pay is not None:
+        raise _cannot_hold("an 'effect' apart from its cost", diagram)
+    tables = diagram.bind({}).tables
+    for at, node in enumerate(diagram.nodes):
+        parents = list(node.parents)
+        if node.distributed:
+            raise _cannot_hold(f"the distribution of '{node.name}'", diagram)
+        if node.kind == "decision" and not diagram.limited:
+            # Other programs may let a decision see only its parents, so recall is spelt out.
+            stage = diagram.decisions.index(at)
+            parents += [
+                n for n, known in diagram.stages.items() if known <= stage and n not in parents
+            ]
+        names = [diagram.nodes[parent].name for parent in parents]
+        states = node.states.all if node.states else ()
+        if node.kind == "chance":
+            yield Variable(
+                node.name, "nature", states, names, _flat(np.moveaxis(tables[at], 0, -1))
+            )
+        elif node.kind == "value":
+            yield Variable(node.name, "utility", (), names, _flat(-tables[at]))
+        else:
+            yield Variable(node.name, "decision", states, names)
+
+
+def _table(table: Table) -> Iterator[Variable]:
+    bound = table.bind({})
+    if bound.prior is None:
+        raise _cannot_hold("a table without a prior", table)
+    if min(table.max_experiments, sum(e.max_repeats for e in table.experiments)) > 1:
+        raise _cannot_hold("a table's experiments in sequence", table)
+    yield Variable("state", "nature", table.states.all, (), _flat(bound.prior))
+    required = [at for at, experiment in enumerate(table.experiments) if experiment.required]
+    offered = required or [*range(len(table.experiments) * bool(table.max_experiments))]
+    if offered:
+        # Running none is an experiment that is free, and has one outcome.
+        none = [("no experiment", ["nothing"], np.ones((1, len(table.states))), 0.0)] * (
+            not required
+        )
+        choices = none + [
+            (
+                e.name,
+                [f"{e.name}: {o}" for o in e.outcomes],
+                bound.likelihoods[at][..., 0],
+                bound.costs[at].item(),
+            )
+            for at, e in enumerate(table.experiments)
+            if at in offered
+        ]
+        names, outcomes, likelihoods, costs = zip(*choices, strict=True)
+        results = [outcome for group in outcomes for outcome in group]
+        owner = np.repeat(range(len(names)), [len(group) for group in outcomes])
+        chances = np.concatenate(likelihoods).T * (owner == np.arange(len(names))[:, None, None])
+        yield Variable("experiment", "decision", names, ())
+        yield Variable("result", "nature", results, ("experiment", "state"), _flat(chances))
+        yield Variable("fee", "utility", (), ("experiment",), _flat(-np.array(costs)))
+    yield Variable(
+        "action", "decision", table.actions.all, ("experiment", "result") * bool(offered)
+    )
+    yield Variable("payoff", "utility", (), ("action", "state"), _flat(-bound.loss))
