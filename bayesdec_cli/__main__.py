@@ -9,7 +9,7 @@ def main() -> None:
     # Idle BLAS threads spin for longer than a small problem takes, and our products are small.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Files become many small objects without cycles; scanning them again and again is waste.
-    gc.set_threshold(1_000_000, 50, 100)
+    gc.set_threshold(20_000_000, 50, 100)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     from bayesdec_cli.cli.group import bayesdec

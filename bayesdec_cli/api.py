@@ -152,9 +152,9 @@ def as_dict(result: Result) -> dict[str, Any]:
     """The result as its JSON has it."""
     import orjson
 
-    from bayesdec_cli.show.json import to_json
+    from bayesdec_cli.show.json import json_pieces
 
-    return orjson.loads(to_json(result, indent=False))
+    return orjson.loads(b"".join(json_pieces(result, indent=False)))
 
 
 def render(result: Result, format: str = "text", *, table: str | None = None) -> str:
@@ -168,9 +168,9 @@ def stream(
     """What `render` gives, in pieces of UTF-8."""
     match Names("format", ["text", "json", "csv"]).spelling(format):
         case "json":
-            from bayesdec_cli.show.json import to_json
+            from bayesdec_cli.show.json import json_pieces
 
-            return iter([to_json(result)])
+            return json_pieces(result)
         case "csv":
             from bayesdec_cli.show.csv import to_csv
 

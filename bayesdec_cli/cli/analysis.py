@@ -75,6 +75,9 @@ class Analysis(click.Command):
             result = self.result(params)
             if params["plot"]:
                 api.plot(result, params["plot"], charts=params["chart"])
+        # In a cycle, a large problem is not taken apart object by object just before the exit.
+        kept: list[object] = [result]
+        kept.append(kept)
         width, colour = _terminal()
         for piece in api.stream(
             result, _format(params), table=params["table"], width=width, colour=colour

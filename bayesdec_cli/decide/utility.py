@@ -103,7 +103,10 @@ class Curve(Attitude):
 
     def certain(self, score: Array) -> Array:
         self._check_direction()
-        return find_root(lambda loss: self._curve(loss) + score, self._least, self._most)
+        root = find_root(lambda loss: self._curve(loss) + score, self._least, self._most)
+        # Many neighbouring floats share one utility; a sure 0 should come back as 0.
+        tidy = np.round(root, 9)
+        return np.where(self._curve(tidy) == -score, tidy, root)
 
     def utility(self, loss: Value) -> Value:
         return self._curve(loss)

@@ -1,7 +1,10 @@
 """From a file or a mapping to a valid problem of whichever kind it holds."""
 
+import gc
 import re
+from collections.abc import Iterator
 from collections.abc import Mapping as Pairs
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -53,6 +56,19 @@ def read_source(path: Path, tree: int | None = None) -> Source:
     return decode(content, source_name(path))
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A file becomes millions of objects without cycles, and scanning them triples the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def read_problem(
     origin: Path | Pairs[str, object], settings: Pairs[str, object], data: Path | None = None
 ) -> Problem:

@@ -8,7 +8,7 @@ import orjson
 
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.model.names import Names
-from bayesdec_cli.show.document import Cell, Column, Labels, sheets_of
+from bayesdec_cli.show.document import Column, Labels, sheets_of
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
@@ -28,19 +28,25 @@ def _pieces(chunk: Sequence[Column]) -> Iterator[list[bytes]]:
     for column in chunk:
         if isinstance(column, Labels):
             yield np.array([*map(_field, column.names)], dtype=object)[column.codes].tolist()
-        elif not isinstance(column, np.ndarray):
-            yield [_field(cell) for cell in column]
-        elif len(column):
-            text = orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY)
-            text = text.replace(b"null", b"")
-            yield text[1:-1].split(b",") if column.ndim == 1 else text[2:-2].split(b"],[")
-        else:
+        elif not len(column):
             yield []
+        elif isinstance(column, np.ndarray):
+            text = _numbers(np.ascontiguousarray(column))
+            yield text.split(b",") if column.ndim == 1 else text[1:-1].split(b"],[")
+        else:
+            numbers = _numbers([None if isinstance(cell, str) else cell for cell in column])
+            yield [
+                _field(cell) if isinstance(cell, str) else number
+                for cell, number in zip(column, numbers.split(b","), strict=True)
+            ]
 
 
-def _field(cell: Cell) -> bytes:
-    if not isinstance(cell, str):
-        return orjson.dumps(cell, option=orjson.OPT_SERIALIZE_NUMPY).replace(b"null", b"")
+def _numbers(column: object) -> bytes:
+    """JSON's digits are the shortest that read back exactly; its null is an empty field."""
+    return orjson.dumps(column, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].replace(b"null", b"")
+
+
+def _field(cell: str) -> bytes:
     # A spreadsheet would run such text as a formula.
     if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell):
         cell = "'" + cell

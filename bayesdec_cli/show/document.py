@@ -79,6 +79,11 @@ def _page(part: Part) -> ModuleType:
     return import_module(f"bayesdec_cli.show.pages.{part.view}")
 
 
+def leading_first(result: Result) -> list[Part]:
+    """The sections, with those first whose page `LEADS`: they hold what its kind is about."""
+    return sorted(result.sections(), key=lambda part: not getattr(_page(part), "LEADS", False))
+
+
 def blocks_of(result: Result) -> Iterator[Block]:
     """Each section's `blocks(section, result)`, in order."""
     for section in result.sections():
@@ -88,7 +93,7 @@ def blocks_of(result: Result) -> Iterator[Block]:
 def sheets_of(result: Result) -> dict[str, Sheet]:
     """Each section's `sheets(section, result)`, by name; the first is the default."""
     found: dict[str, Sheet] = {}
-    for section in result.sections():
+    for section in leading_first(result):
         if sheets := getattr(_page(section), "sheets", None):
             found |= sheets(section, result)
     return found

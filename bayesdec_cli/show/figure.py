@@ -9,6 +9,7 @@ from typing import Any
 
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.show.chart import COLOURS, FAINT, GREY, INK, WIDTH, Chart, label, plain_ticks
+from bayesdec_cli.show.document import leading_first
 
 FORMATS = ("svg", "png", "pdf")
 
@@ -44,7 +45,7 @@ _METADATA: dict[str, dict[str, None]] = {
 def charts_of(result: Result) -> list[Chart]:
     """Each section's `charts(section, result)`, where its view has any."""
     found: list[Chart] = []
-    for section in result.sections():
+    for section in leading_first(result):
         if find_spec(module := f"bayesdec_cli.show.plots.{section.view}"):
             found += import_module(module).charts(section, result)
     return found

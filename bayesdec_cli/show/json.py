@@ -1,6 +1,6 @@
 """Results as JSON: a dataclass's fields are its keys."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any
@@ -15,8 +15,11 @@ SCHEMA_VERSION = 1
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_SERIALIZE_NUMPY
 
 
-def to_json(result: Result, indent: bool = True) -> bytes:
-    """NaN and infinity become null. Any iterable is a list, so long ones may be lazy."""
+def json_pieces(result: Result, indent: bool = True) -> Iterator[bytes]:
+    """NaN and infinity become null. Any iterable is a list, so long ones may be lazy.
+
+    A top-level list that has `chunks()` is written one chunk at a time.
+    """
     document = {
         "schema_version": SCHEMA_VERSION,
         "kind": result.problem.kind,
@@ -26,8 +29,21 @@ def to_json(result: Result, indent: bool = True) -> bytes:
     }
     for section in result.sections():
         document |= _plain(section)
-    options = _OPTIONS | orjson.OPT_APPEND_NEWLINE | (orjson.OPT_INDENT_2 if indent else 0)
-    return orjson.dumps(document, default=_plain, option=options)
+    long = {key: value for key, value in document.items() if hasattr(value, "chunks") and value}
+    # JSON never holds a zero byte, so one marks each place where a long list goes.
+    document |= dict.fromkeys(long, orjson.Fragment(b"\0"))
+    options = _OPTIONS | (orjson.OPT_INDENT_2 if indent else 0)
+    text = orjson.dumps(document, default=_plain, option=options | orjson.OPT_APPEND_NEWLINE)
+    *before, last = text.split(b"\0") if long else [text]
+    for opening, items in zip(before, long.values(), strict=True):
+        yield opening
+        for at, chunk in enumerate(items.chunks()):
+            # Inside another list, the items are indented as they are inside the document.
+            nested = orjson.dumps([chunk], default=_plain, option=options)
+            yield b"," if at else b"["
+            yield nested[5:-6] if indent else nested[2:-2]
+        yield b"\n  ]" if indent else b"]"
+    yield last
 
 
 @cache

@@ -28,7 +28,12 @@ def to_text(result: Result, width: int = 80, colour: bool = False) -> Iterator[s
     previous = None
     for block in blocks:
         gap = "" if previous is None or isinstance(previous, Heading) else "\n"
-        yield gap + _styled(list(_lines(block, width)), colour)
+        if isinstance(block, Table) and hasattr(block.rows, "lines"):
+            # Too many rows to hold at once: they lay themselves out.
+            yield gap
+            yield from block.rows.lines(block.header)
+        else:
+            yield gap + _styled(list(_lines(block, width)), colour)
         previous = block
 
 

@@ -25,8 +25,9 @@ def read_bifxml(root: Element, draft: Draft) -> None:
     definitions: dict[str, Element] = {}
     for element in network.children:
         if element.tag in ("definition", "probability"):
-            if definitions.setdefault(name := element.first_text("for"), element) is not element:
-                faults.add(f"'{name}' is defined twice", element.place)
+            name = element.first_text("for")
+            if _content(definitions.setdefault(name, element)) != _content(element):
+                faults.add(f"'{name}' is defined twice, in different ways", element.place)
         elif element.tag not in ("name", "property", "variable"):
             faults.add(f"<{element.tag.upper()}> is not supported", element.place)
     variables = []
@@ -55,6 +56,10 @@ def read_bifxml(root: Element, draft: Draft) -> None:
     if properties.get("recall") == "limited":
         draft.keys["recall"] = "limited"
     add_diagram(by_name(variables), {}, draft)
+
+
+def _content(element: Element) -> list[tuple[str, list[str]]]:
+    return [(child.tag, child.text.split()) for child in element.children]
 
 
 def _properties(element: Element) -> dict[str, str]:

@@ -40,7 +40,7 @@ Variables: TypeAlias = dict[str, Term | Definition]
 
 
 class Translator:
-    """Each assignment becomes a parameter; one that shadows another gets a number after its name."""
+    """Each assignment becomes a parameter; one that shadows another gets a number."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
