@@ -1,9 +1,10 @@
 """Decision analysis: `solve(load("oil.yaml"))`. See `bayesdec_cli.api` for each function."""
 
-__version__ = "0.1.0"
+from bayesdec_cli.version import __version__
 
 __all__ = [
     "ProblemError",
+    "__version__",
     "admissible",
     "as_dict",
     "convert",

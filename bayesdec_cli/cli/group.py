@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from bayesdec_cli import __version__
 from bayesdec_cli.model.errors import Note, ProblemError
+from bayesdec_cli.version import __version__
 
 # Each command's module under `cli`, imported only when it is run.
 COMMANDS = {

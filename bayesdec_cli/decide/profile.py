@@ -29,7 +29,7 @@ def profile_of(losses: Array, probabilities: Array, exact: bool = True) -> Profi
     losses, probabilities = losses[order], probabilities[order]
     # Sums taken in different orders differ in their last digits, also where they cancel.
     typical = np.abs(losses) @ probabilities
-    apart = np.diff(losses) > TIE * np.abs(losses[1:]) + 1e-3 * TIE * typical
+    apart = losses[1:] - losses[:-1] > TIE * np.abs(losses[1:]) + 1e-3 * TIE * typical
     starts = np.flatnonzero(np.concatenate([[True], apart]))
     return Profile(losses[starts], np.add.reduceat(probabilities, starts), exact)
 
@@ -64,14 +64,16 @@ def spread_of(profile: Profile, sign: int) -> Spread:
     losses, p, _ = profile
     mean = float(losses @ p)
     widest = np.abs(losses - mean).max() or 1.0
-    in_tail = np.diff(np.minimum(np.cumsum(p[::-1]), TAIL), prepend=0.0)
-    values, below = (sign * losses)[::sign] + 0.0, np.cumsum(p[::sign])
+    in_tail = np.minimum(p[::-1].cumsum(), TAIL)
+    in_tail[1:] -= in_tail[:-1]
+    at = p[::sign].cumsum().searchsorted([q - TIE for q in QUANTILES])
+    quantiles = (sign * losses[::sign][at] + 0.0).tolist()
     return Spread(
         mean=sign * mean + 0.0,
         sd=float(widest * np.sqrt(((losses - mean) / widest) ** 2 @ p)),
         worst=sign * float(losses[-1]) + 0.0,
         best=sign * float(losses[0]) + 0.0,
-        quantiles={str(q): float(values[np.searchsorted(below, q - TIE)]) for q in QUANTILES},
+        quantiles=dict(zip(map(str, QUANTILES), quantiles, strict=True)),
         tail=TAIL,
         cvar=sign * float(losses[::-1] @ in_tail / in_tail.sum()) + 0.0,
     )

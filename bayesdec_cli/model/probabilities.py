@@ -1,5 +1,6 @@
 """A row of probabilities, checked wherever it is evaluated."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ class Row(NamedTuple):
 
     def bind(self, values: Values) -> Array:
         """The probabilities as [outcome, batch]; more axes follow those of `values`."""
+        if (plain := self.plain()) is not None:
+            return np.array(plain)[:, None]
         p = stack([0.0 if cell is None else evaluate(cell, values) for cell in self.cells])
         if p.min() < -NOISE or p.max() > 1 + NOISE:
             raise self._outside(p, values)
@@ -49,6 +52,17 @@ class Row(NamedTuple):
             note(f"{self.what} {state}; taken as rounded, and rescaled", self.place)
             p /= total
         return np.maximum(p, 0, out=p)
+
+    def plain(self) -> list[float] | None:
+        """Constants that plainly add up, as most rows are, need none of the work on arrays."""
+        plain = [cell for cell in self.cells if type(cell) is float and 0 <= cell <= 1]
+        left = 1 - math.fsum(plain)
+        if len(plain) == len(self.cells):
+            return plain if abs(left) < NOISE else None
+        if len(plain) + 1 == len(self.cells) and left > NOISE and None in self.cells:
+            plain.insert(self.cells.index(None), left)
+            return plain
+        return None
 
     def _outside(self, p: Array, values: Values) -> ProblemError:
         failed = (p < -NOISE) | (p > 1 + NOISE)

@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import orjson
+
 from bayesdec_cli.model.errors import Fault, ProblemError
-from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.names import Names, folded
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import constant
@@ -36,13 +38,14 @@ def expectations(problem: Problem) -> Iterator[Expectation]:
 def mismatches(wanted: Node, found: Any, path: str = "") -> Iterator[Fault]:
     """Where the JSON value `found` differs from what is `wanted`."""
     if isinstance(wanted, Mapping) and isinstance(found, dict):
-        keys = Names("key", found)
         for key, value in wanted.pairs():
-            inner = f"{path}.{key.text}".lstrip(".")
-            if (at := keys.find(key.text)) is None:
-                yield Fault(f"{inner} is not in the result", key, keys.suggestion(key.text))
+            inner = f"{path}.{key.text}" if path else key.text
+            if key.text in found:
+                yield from mismatches(value, found[key.text], inner)
+            elif key.text in (keys := Names("key", found)):
+                yield from mismatches(value, found[keys.spelling(key.text)], inner)
             else:
-                yield from mismatches(value, found[keys[at]], inner)
+                yield Fault(f"{inner} is not in the result", key, keys.suggestion(key.text))
     elif isinstance(wanted, Sequence) and isinstance(found, list):
         if wanted.items and all(isinstance(item, Mapping) for item in wanted.items):
             yield from _unmatched(wanted.items, found, path)
@@ -90,7 +93,7 @@ def _agrees(wanted: Scalar, found: Any) -> bool:
     if isinstance(found, bool):
         return text.lower() in (("true", "yes") if found else ("false", "no"))
     if isinstance(found, str):
-        return text in Names("text", [found])
+        return folded(text) == folded(found)
     if not isinstance(found, int | float):
         return False
     try:
@@ -105,9 +108,7 @@ def _agrees(wanted: Scalar, found: Any) -> bool:
 
 
 def _brief(found: Any) -> str:
-    if isinstance(found, float):
-        return f"{found:.10g}"
-    import json
-
-    text = json.dumps(found, ensure_ascii=False)
+    if isinstance(found, int | float) and not isinstance(found, bool):
+        return f"{found:.10g}" if isinstance(found, float) else str(found)
+    text = orjson.dumps(found).decode()
     return text if len(text) <= 60 else text[:57] + "..."

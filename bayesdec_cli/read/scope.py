@@ -23,7 +23,6 @@ class Scope:
         self.names = Names("name", dict.fromkeys(names))
         self.lookups = lookups or {}
         self._functions = FUNCTIONS | dict(self.lookups)
-        self._function_names = Names("function", self._functions)
 
     def including(self, *names: str) -> "Scope":
         return Scope((*self.names, *names), self.lookups)
@@ -82,8 +81,8 @@ class Scope:
         if not isinstance(term, Call):
             return term
         name = term.name
-        if name not in OPERATORS:
-            name = self._function_names.spelling(name, place)
+        if name not in OPERATORS and name not in self._functions:
+            name = Names("function", self._functions).spelling(name, place)
         function = OPERATORS.get(name) or self._functions[name]
         if term.keywords:
             raise ProblemError(f"{name} takes no named arguments", place, "compare with ==")
@@ -97,9 +96,12 @@ class Scope:
         return Call(name, tuple([self._resolve(a, place) for a in term.arguments]), (), function)
 
 
+_NO_NAMES = Scope()
+
+
 def constant(node: Node) -> float:
     """A number that shapes the problem, and so cannot name a parameter."""
-    number = Scope().number(node)
+    number = _NO_NAMES.number(node)
     assert not isinstance(number, Expression)
     return number
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import PurePath
 
-from bayesdec_cli import __version__
 from bayesdec_cli.decide.survey import Finding
 from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.problem import Problem
@@ -12,6 +11,7 @@ from bayesdec_cli.show.document import Cell, Paragraph, Table, Verdict, blocks_o
 from bayesdec_cli.show.figure import charts_of
 from bayesdec_cli.show.html import block_html, chart_html, escape
 from bayesdec_cli.show.words import interval
+from bayesdec_cli.version import __version__
 
 _SOURCE_LINES = 500
 _SOURCE_COLUMNS = 500
