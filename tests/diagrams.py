@@ -101,7 +101,9 @@ def search(nodes, paths, decisions, utility):
         return sum(p * utility(total) for _, p, total in paths)
     first, *later = decisions
     ways = [list(_split(seen, [first])) for seen in _split(paths, nodes[first]["given"])]
-    return max(search(nodes, sum(way, []), later, utility) for way in itertools.product(*ways))
+    return max(
+        search(nodes, [*itertools.chain(*way)], later, utility) for way in itertools.product(*ways)
+    )
 
 
 def pigs(months):

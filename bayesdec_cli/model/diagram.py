@@ -207,7 +207,8 @@ class Diagram(Problem):
                     for place, state in enumerate(entry.at)
                 ]
                 named[other.name] = np.asarray(numbers).reshape(*shape, -1)[tuple(index)]
-            yield entry, self.parameters.resolve(bound.values | named) if named else bound.values
+            known = self.parameters.resolve({**bound.values, **named}) if named else bound.values
+            yield entry, known
 
 
 def check_cells(cells: int, node: Node, hint: str | None = None) -> None:

@@ -101,11 +101,13 @@ def masses(distribution: Distribution, points: Array) -> Array:
     """The probability that each of `points` is the nearest."""
     points = _lined_up(points, distribution)
     edges = (points[:-1] + points[1:]) / 2
-    below, above = distribution.cdf(edges), distribution.sf(edges)
-    # Each half is taken from its own tail, where the digits are.
-    rising = np.diff(below, axis=0, prepend=0, append=1)
-    falling = -np.diff(above, axis=0, prepend=1, append=0)
-    return np.maximum(np.where(np.cumsum(rising, axis=0) < 0.5, rising, falling), 0)
+    below = distribution.cdf(edges)
+    p = np.diff(below, axis=0, prepend=0, append=1)
+    if p.shape[-1] == 1:
+        # The upper tail loses its digits beyond 1e-16, which only a whole batch can put up with.
+        above = -np.diff(distribution.sf(edges), axis=0, append=0)
+        np.copyto(p[1:], above, where=below > 0.5)
+    return np.maximum(p, 0, out=p)
 
 
 def observed(distribution: Distribution, value: float) -> Grid:

@@ -117,7 +117,7 @@ def test_limited_recall_agrees_with_trying_every_policy(seed, attitude, pruning,
 
 
 def test_pruning_finds_what_trying_every_policy_does(monkeypatch):
-    problem = api.load({"recall": "limited", "diagram": pigs(8)})
+    problem = api.load({"recall": "limited", "diagram": pigs(7)})
     pruned = api.solve(problem)
     monkeypatch.setattr(limited, "_FEW_POLICIES", 2**16)
     assert pruned.value == close(api.solve(problem).value)

@@ -7,9 +7,9 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.diagram.elimination import query
 from bayesdec_cli.decide.diagram.fold import Solved, optimise
 from bayesdec_cli.decide.diagram.network import Network
+from bayesdec_cli.decide.diagram.queries import query
 from bayesdec_cli.decide.diagram.situation import Situation
 from bayesdec_cli.decide.information import buying_price
 from bayesdec_cli.model.arrays import Array

@@ -18,7 +18,16 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
 from bayesdec_cli.decide.choice import Chooser, pick
-from bayesdec_cli.decide.diagram.network import Factor, Network, Scope
+from bayesdec_cli.decide.diagram.factors import (
+    Factor,
+    Scope,
+    normalised,
+    split,
+    stretched,
+    sums,
+    union,
+)
+from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.diagram import check_cells
 from bayesdec_cli.model.errors import Limit
@@ -86,15 +95,15 @@ class Elimination:
         self._sum_out_all({v for v, factors in self._with.items() if factors} - {*scope})
         if scope:
             self._size(scope, scope[0])
-        chances, losses = _split(self._live)
+        chances, losses = split(self._live)
         weights, scores = Factor(scope), Factor(scope)
 
         def combine() -> None:
             shape = self.network.shape(scope)
-            weights.array = _stretched(self._product(chances, scope), shape)
-            total, *extras = _totals(losses, scope)
-            scores.array = _stretched(total, shape)
-            scores.extras = [_stretched(extra, shape) for extra in extras]
+            weights.array = stretched(self._product(chances, scope), shape)
+            total, *extras = sums(losses, scope)
+            scores.array = stretched(total, shape)
+            scores.extras = [stretched(extra, shape) for extra in extras]
 
         self._steps.append(combine)
         return weights, scores
@@ -143,7 +152,8 @@ class Elimination:
     def _unseen(self, decision: int) -> set[int]:
         """The variables that the decision cannot see, and that bear on it through their like."""
         stages, stage = self.network.stages, self.network.stages[decision]
-        found, edge, met = {decision}, [decision], set()
+        found, edge = {decision}, [decision]
+        met: set[Factor] = set()
         while edge:
             for factor in self._with[edge.pop()].keys() - met:
                 met.add(factor)
@@ -173,15 +183,15 @@ class Elimination:
         # A hub waits for its many neighbours, without being measured anew after each of them.
         if len(factors) > 64:
             return 2**64 * len(factors)
-        return self.network.cells(_union(factors))
+        return self.network.cells(union(factors))
 
     def _sum_out(self, variable: int) -> set[int]:
         """Gives the variables whose factors changed."""
         network, attitude = self.network, self.attitude
         factors = list(self._with[variable])
         self._remove(factors)
-        chances, losses = _split(factors)
-        inside = _union(chances)
+        chances, losses = split(factors)
+        inside = union(chances)
         scope = network.scope(inside)
         self._size(scope, variable)
         conditional = Factor(scope)
@@ -209,12 +219,12 @@ class Elimination:
             for mean, members in groups:
                 axes = (variable, *mean.scope)
                 p = conditional.over(axes)
-                scores, *extras = _totals(members, axes)
+                scores, *extras = sums(members, axes)
                 mean.array = attitude.mean(p, scores)
                 mean.extras = [NEUTRAL.mean(p, extra) for extra in extras]
 
         self._steps.append(average)
-        return _union(factors)
+        return union(factors)
 
     def _groups(
         self, inside: set[int], losses: Sequence[Factor], variable: int
@@ -237,7 +247,7 @@ class Elimination:
         network = self.network
         losses = list(self._with[decision])
         self._remove(losses)
-        scope = network.scope({*_union(losses), *seen} - {decision})
+        scope = network.scope({*union(losses), *seen} - {decision})
         axes = (decision, *scope)
         self._size(axes, decision)
         others = list(self._live) if chooser.pooled else []
@@ -250,8 +260,8 @@ class Elimination:
 
         def choose() -> None:
             shape = network.shape(axes)
-            scores, *extras = _totals(losses or [_nothing(network)], axes)
-            scores = _stretched(scores, shape)
+            scores, *extras = sums(losses or [_nothing(network)], axes)
+            scores = stretched(scores, shape)
             reach, past = self._arrival(scope, others, earlier)
             key = network.problem.nodes[decision].name
             whole = scores if past is None else scores + past
@@ -260,7 +270,7 @@ class Elimination:
             if self._record and network.has_points(scope):
                 choice.extras = [scores]
             best.array = pick(choice.array, scores)
-            best.extras = [pick(choice.array, _stretched(extra, shape)) for extra in extras]
+            best.extras = [pick(choice.array, stretched(extra, shape)) for extra in extras]
 
         self._steps.append(choose)
 
@@ -286,65 +296,5 @@ class Elimination:
         return normalised(weights.array), None if linear else scores.array
 
 
-def query(
-    network: Network, keep: Iterable[int], attitude: Attitude = NEUTRAL
-) -> tuple[Array, Factor]:
-    """The probabilities and scores of `keep`, which has every decision that is left."""
-    elimination = Elimination(network, attitude)
-    weights, scores = elimination.table(keep)
-    elimination.run()
-    return normalised(weights.array), scores
-
-
-def possible(network: Network, variables: Iterable[int]) -> Array:
-    """Which states of `variables` can occur under some decisions, as [*variables, batch]."""
-    return query(replace(network, losses=()).at_random(), variables)[0] > 0
-
-
-def scored(network: Network, attitude: Attitude) -> Network:
-    """With scores for losses. A utility that is not additive needs one table of the total."""
-    if attitude.additive:
-        return network
-    scope = network.scope(_union(network.losses))
-    hint = (
-        f"this utility needs one table over all {len(scope)} nodes that amounts depend on; "
-        "a 'risk_tolerance' does not"
-    )
-    last = [node for node in network.problem.nodes if node.kind == "value"][-1]
-    check_cells(network.cells(scope) * network.batch, last, hint)
-    total, _, *extras = _totals(network.losses, scope)
-    scores = attitude.score(total, possible(network, scope))
-    sizes = np.where(np.isfinite(scores), np.abs(scores), 0)
-    return replace(network, losses=[Factor(scope, scores, [sizes, *extras])])
-
-
-def normalised(weights: Array) -> Array:
-    total = weights.sum(axis=tuple(range(weights.ndim - 1)))
-    return weights / np.where(total > 0, total, 1)
-
-
 def _nothing(network: Network) -> Factor:
     return Factor((), np.zeros(1), [np.zeros(1) for _ in network.losses[0].extras])
-
-
-def _union(factors: Iterable[Factor]) -> set[int]:
-    return set().union(*[factor.scope for factor in factors])
-
-
-def _split(factors: Collection[Factor]) -> tuple[list[Factor], list[Factor]]:
-    return [f for f in factors if f.heads], [f for f in factors if not f.heads]
-
-
-def _stretched(array: Array, shape: tuple[int, ...]) -> Array:
-    return array if array.shape[:-1] == shape else np.broadcast_to(array, (*shape, array.shape[-1]))
-
-
-def _totals(factors: Sequence[Factor], scope: Scope) -> list[Array]:
-    """The sum of the scores, and then of each extra."""
-    if not factors:
-        return [np.zeros((1,) * (len(scope) + 1))]
-    layers = [
-        [factor.over(scope, array) for array in (factor.array, *factor.extras)]
-        for factor in sorted(factors, key=lambda factor: factor.array.size)
-    ]
-    return [reduce(np.add, layer) for layer in zip(*layers, strict=True)]

@@ -8,8 +8,10 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser, pick
-from bayesdec_cli.decide.diagram.elimination import Elimination, Removal, scored
-from bayesdec_cli.decide.diagram.network import Factor, Network
+from bayesdec_cli.decide.diagram.elimination import Elimination, Removal
+from bayesdec_cli.decide.diagram.factors import Factor
+from bayesdec_cli.decide.diagram.network import Network
+from bayesdec_cli.decide.diagram.queries import scored
 from bayesdec_cli.decide.diagram.situation import situation_of
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.model.arrays import Array, Values, batch_size
@@ -22,8 +24,9 @@ if TYPE_CHECKING:
 # What is seen may teach about an uncertain probability, though it is not otherwise requisite.
 # A policy for a whole batch can use that, where it has at most this many histories to tell apart.
 _MOST_HISTORIES = 64
-# A large batch averages out the error of few points, so it gets about this many cells in all.
+# A large batch makes do with fewer points, to keep within about this many cells.
 _BATCH_CELLS = 2**24
+_FEWEST_POINTS = 256
 
 
 class Solved(NamedTuple):
@@ -141,7 +144,7 @@ def _rough_counts(problem: Diagram, given: Given) -> tuple[int, dict[int, int]]:
         return trial_of(solved, situation.attitude)
 
     count = refine(trial, problem.place, rough=True).count
-    return count, {n: size for n, size in cells.items() if min(32, count) <= n <= count}
+    return count, {n: size for n, size in cells.items() if min(_FEWEST_POINTS, count) <= n <= count}
 
 
 def _has_uncertain_chances(problem: Diagram) -> bool:

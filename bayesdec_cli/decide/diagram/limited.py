@@ -14,10 +14,12 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser, first_best, pick, tied_best
-from bayesdec_cli.decide.diagram.elimination import Elimination, normalised, query
+from bayesdec_cli.decide.diagram.elimination import Elimination
+from bayesdec_cli.decide.diagram.factors import Factor, normalised
 from bayesdec_cli.decide.diagram.fold import Solved, as_options, optimise
-from bayesdec_cli.decide.diagram.network import Factor, Network
+from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.pruning import Candidates, undominated_policies
+from bayesdec_cli.decide.diagram.queries import query
 from bayesdec_cli.decide.diagram.situation import Situation
 from bayesdec_cli.decide.engine import SEED
 from bayesdec_cli.decide.result import OPTIONAL, Part
@@ -32,6 +34,8 @@ _MANY_POLICIES = 2**16
 _CHUNK_CELLS = 2**18
 _STARTS = 16
 _MOST_SWEEPS = 50
+# Putting a found decision to the chooser only settles its ties, and costs a whole elimination.
+_MOST_REVISITED = 50
 
 
 @dataclass
@@ -61,7 +65,7 @@ def recall_of(situation: Situation, solved: Solved) -> Recall:
 def optimise_limited(
     network: Network, attitude: Attitude, chooser: Chooser, record: bool
 ) -> Solved:
-    """`network` is scored. Each option that opens has its own best sequel, unless one is imposed."""
+    """`network` is scored. Each opening option has its own best sequel, unless one is imposed."""
     names = {d: network.problem.nodes[d].name for d in network.decisions}
     for decision in names:
         cells = network.cells([decision, *network.sees(decision)])
@@ -74,14 +78,18 @@ def optimise_limited(
     opening = [] if network.opening is None else [network.opening]
     found, exact = _search(network.following(policy), attitude, chooser.pooled)
     policy |= found
+    free = type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
     for decision in reversed(network.decisions):
+        if free and len(names) > _MOST_REVISITED and not network.has_points(network.sees(decision)):
+            chooser.made[names[decision]] = policy[decision].array
+            continue
         reach, scores = _responses(network, attitude, policy, decision)
         choice = chooser.choose(names[decision], scores.array, scores.extras[0], reach, attitude)
         policy[decision] = Factor(_scope(network, decision), choice, [scores.array])
     choice = policy[opening[0]].array if opening else np.zeros(1, dtype=int)
     later = {d: factor for d, factor in policy.items() if d not in opening}
     options = as_options(query(network.following(later), opening, attitude)[1])
-    if opening and later and type(chooser) is Chooser and not (chooser.follows or chooser.pooled):
+    if opening and later and free:
         options = _with_own_sequels(network, attitude, options, choice)
     elimination = Elimination(network.following(policy), attitude, record)
     elimination.table(())
@@ -131,9 +139,9 @@ def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[in
     bits = {d: network.cells(network.sees(d)) * log2(network.sizes[d]) for d in network.decisions}
     largest = max(bits, key=bits.__getitem__)
     others = sum(bits.values()) - bits[largest]
-    if others > log2(_FEW_POLICIES) and network.batch == 1:
-        if pruned := undominated_policies(network, attitude):
-            return _best(network, attitude, pooled, pruned), True
+    worth_pruning = others > log2(_FEW_POLICIES) and network.batch == 1
+    if worth_pruning and (pruned := undominated_policies(network, attitude)):
+        return _best(network, attitude, pooled, pruned), True
     if others <= log2(max(_FEW_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
         return _best(network, attitude, pooled, _all_policies(network, largest)), True
     optima = [_updated(network, attitude, pooled, start) for start in _starts(network)]

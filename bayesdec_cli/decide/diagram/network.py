@@ -1,58 +1,13 @@
-"""A diagram's numbers as factors: tables over a few variables each."""
+"""A diagram's numbers as factors, with what is known and what is left to decide."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.decide.diagram.factors import Factor, Scope
 from bayesdec_cli.model.diagram import BoundDiagram, Diagram
-
-# Variables are indices of nodes. In a scope, later ones come first: a small table about the
-# present then broadcasts over whole blocks of a large one about the past.
-Scope: TypeAlias = tuple[int, ...]
-
-
-class Factor:
-    """`array` is [*scope, batch]; an elimination fills it in only when it runs.
-
-    Probabilities are of `heads`, given the rest of the scope. Scores have `extras`, which are
-    averaged plainly beside them: the absolute amounts, and then maybe cost and effect.
-    """
-
-    __slots__ = ("array", "extras", "heads", "scope")
-
-    array: Array
-
-    def __init__(
-        self,
-        scope: Scope,
-        array: Array | None = None,
-        extras: Sequence[Array] = (),
-        heads: frozenset[int] = frozenset(),
-    ) -> None:
-        self.scope, self.extras, self.heads = scope, extras, heads
-        if array is not None:
-            self.array = array
-
-    def over(self, scope: Scope, array: Array | None = None) -> Array:
-        """Its array, or one like it, with an axis for each variable of the wider `scope`."""
-        array = self.array if array is None else array
-        if scope == self.scope:
-            return array
-        axes = {variable: axis for axis, variable in enumerate(self.scope)}
-        moved = array.transpose(*[axes[v] for v in scope if v in axes], -1)
-        return moved[tuple([slice(None) if v in axes else None for v in scope])]
-
-    def at(self, states: Mapping[int, int]) -> "Factor":
-        """With some variables fixed."""
-        if states.keys().isdisjoint(self.scope):
-            return self
-        index = tuple(states.get(v, slice(None)) for v in self.scope)
-        scope = tuple(v for v in self.scope if v not in states)
-        return Factor(scope, self.array[index], [e[index] for e in self.extras], self.heads)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.diagram.network import Factor, Network, Scope
+from bayesdec_cli.decide.diagram.factors import Factor, Scope
+from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.model.arrays import Array
 
 # For each decision, the option that each candidate takes: [*what it sees, candidate, batch].
@@ -124,7 +125,7 @@ class _Search:
         self._choices[decision] = taken.reshape(*network.shape(seen), -1)
 
     def _undominated(self, tables: Array) -> Array:
-        """The columns of `tables` [cell, candidate] that no other matches or beats in every cell."""
+        """The columns of `tables` [cell, candidate] that no other matches or beats throughout."""
         # The least sum is never dominated; each round keeps it, and drops all that it dominates.
         left, kept = np.argsort(tables.sum(axis=0), kind="stable"), []
         while len(left):

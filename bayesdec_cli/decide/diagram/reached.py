@@ -13,7 +13,8 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.diagram.elimination import Removal
-from bayesdec_cli.decide.diagram.network import Factor, Network
+from bayesdec_cli.decide.diagram.factors import Factor
+from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.totals import Totals, added, merged, sure
 from bayesdec_cli.decide.profile import Profile, profile_of
 from bayesdec_cli.model.arrays import Array

@@ -8,8 +8,9 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude, attitude_of
 from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.diagram.elimination import Elimination, possible
+from bayesdec_cli.decide.diagram.elimination import Elimination
 from bayesdec_cli.decide.diagram.network import Network, network_of
+from bayesdec_cli.decide.diagram.queries import possible
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.diagram import BoundDiagram, Diagram, Node, blank_row_error
@@ -123,7 +124,7 @@ def _settled(network: Network, given: Given, fixed: Values) -> tuple[Network, Ar
         name = problem.nodes[missing].name
         hint = f"say what was chosen, with --given {name}=OPTION"
         raise ProblemError(f"--given {words} comes after the decision '{name}'", None, hint)
-    never = ~occurs.reshape(-1, occurs.shape[-1]).any(axis=0)
+    never: Array = np.asarray(~occurs.reshape(-1, occurs.shape[-1]).any(axis=0))
     if never.any():
         case = failing_case(never, fixed.keys(), fixed)
         raise ProblemError(f"--given {words} cannot happen{case}: its probability is 0")

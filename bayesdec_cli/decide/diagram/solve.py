@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.diagram.clairvoyance import evpi_of
-from bayesdec_cli.decide.diagram.elimination import scored
 from bayesdec_cli.decide.diagram.fold import Solved, batch_count, optimise, trial_of
+from bayesdec_cli.decide.diagram.queries import scored
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.diagram.steps import steps_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bayesdec_cli.decide.diagram.network import Factor
+from bayesdec_cli.decide.diagram.factors import Factor
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation
 from bayesdec_cli.decide.solution import Step
@@ -51,7 +51,7 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
         assert states is not None
         return states[columns[variable][row]]
 
-    for at, (start, end) in enumerate(zip(starts, ends, strict=True)):
+    for at, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
         first, last = (
             {v: int(column[row]) for v, column in columns.items()} for row in (start, end)
         )

@@ -9,9 +9,10 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL
 from bayesdec_cli.decide.choice import Chooser, pick
-from bayesdec_cli.decide.diagram.elimination import query
+from bayesdec_cli.decide.diagram.factors import Factor
 from bayesdec_cli.decide.diagram.fold import optimise
-from bayesdec_cli.decide.diagram.network import Factor, Network
+from bayesdec_cli.decide.diagram.network import Network
+from bayesdec_cli.decide.diagram.queries import query
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation
 from bayesdec_cli.decide.diagram.steps import steps_of

@@ -6,7 +6,8 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import first_best, pick
-from bayesdec_cli.decide.diagram.network import Factor, Network
+from bayesdec_cli.decide.diagram.factors import Factor
+from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.solution import OUTLINE_BRANCHES, Branch
 from bayesdec_cli.model.arrays import Array
 

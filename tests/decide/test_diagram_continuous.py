@@ -1,0 +1,152 @@
+"""Chance nodes with a distribution, against closed forms."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import answer, printed, refusal, sample
+
+import bayesdec_cli as api
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.engine import fold
+
+approx = pytest.approx
+
+UNIT = NormalDist()
+
+
+def excess(mean, sd):
+    """E max(X, 0) for a normal X."""
+    return mean * UNIT.cdf(mean / sd) + sd * UNIT.pdf(mean / sd)
+
+
+def gamble(distribution, payoff="x", seen=(), **top):
+    nodes = {
+        "x": {"chance": distribution},
+        "d": {"decision": ["go", "stop"], "given": list(seen)},
+        "u": {"given": "d", "payoff": [payoff, 0]},
+    }
+    return {"diagram": nodes, **top}
+
+
+@settings(max_examples=15)
+@given(st.floats(50, 150), st.floats(5, 40), st.floats(1, 9))
+def test_newsvendor(mean, sd, cost):
+    nodes = {
+        "demand": {"chance": f"normal({mean}, {sd})"},
+        "order": {"decision": [60, 80, 100, 120, 140]},
+        "profit": {"payoff": f"10 * min(order, demand) - {cost} * order"},
+    }
+    found = api.solve(api.load({"diagram": nodes}))
+    for order, value in found.options.items():
+        exact = (10 - cost) * int(order) - 10 * excess(int(order) - mean, sd)
+        assert value == approx(exact, abs=found.discretisation["error"] + 1e-9)
+    assert found.discretisation["error"] < 1e-3
+
+
+@settings(max_examples=15)
+@given(st.floats(-5, 5), st.floats(1, 10))
+def test_normal_evpi(mean, sd):
+    found = api.solve(api.load(gamble(f"normal({mean}, {sd})")))
+    assert found.evpi_of["x"] == approx(excess(-abs(mean), sd), abs=1e-6 * sd)
+
+
+@pytest.mark.parametrize(
+    ("distribution", "payoff", "exact"),
+    [
+        ("lognormal(0, 3)", "x", math.exp(4.5)),
+        ("pareto(1, 1.2)", "x", 6),
+        ("student_t(1.5, 1, 1)", "x", 1),
+        ("cauchy(1, 1)", "max(-1, min(x, 3))", 1),
+        ("normal(0, 1)", "if(x > 2, 100, -1)", 101 * UNIT.cdf(-2) - 1),
+        ("normal(0, 1)", "1 - 1e6 * (x > 5)", 1 - 1e6 * UNIT.cdf(-5)),
+        ("uniform(0, 1)", "-log(x)", 1),
+    ],
+)
+def test_the_stated_error_covers_the_true_one(distribution, payoff, exact):
+    found = api.solve(api.load(gamble(distribution, payoff)))
+    assert found.value == approx(exact, abs=found.discretisation["error"] + 1e-9)
+    assert found.discretisation["error"] < 1e-3
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [gamble("cauchy(1, 1)"), gamble("lognormal(0, 1)", "10 - x", utility={"risk_tolerance": 5})],
+)
+def test_a_value_that_does_not_exist_is_refused(problem):
+    assert "the value does not exist" in refusal("solve", problem)
+
+
+def test_exponential_utility_of_a_normal():
+    found = answer("solve", gamble("normal(10, 3)", utility={"risk_tolerance": 2}))
+    assert found["value"] == approx(10 - 9 / 4)
+
+
+def test_points_overrides():
+    problem = gamble("normal(1, 1)")
+    problem["diagram"]["x"]["points"] = 3
+    found = answer("solve", problem)
+    assert [mass["value"] for mass in found["profile"]] == approx([1 - 3**0.5, 1, 1 + 3**0.5])
+    assert [mass["probability"] for mass in found["profile"]] == approx([1 / 6, 2 / 3, 1 / 6])
+    assert found["discretisation"]["error"] is None
+
+
+def test_a_decision_that_sees_the_node_has_a_threshold():
+    stop, go = answer("solve", gamble("normal(1, 3)", "x - 0.77", ["x"]))["policy"]
+    assert (stop["ranges"], go["ranges"]) == ({"x": [None, 0.77]}, {"x": [0.77, None]})
+    assert go["probability"] == approx(UNIT.cdf(0.23 / 3), abs=1e-3)
+
+
+def test_a_discrete_family_is_exact():
+    found = answer("solve", gamble("poisson(4)", "x - 2.5", ["x"]))
+    assert [step["ranges"]["x"] for step in found["policy"]] == [[0, 2], [3, None]]
+    assert found["value"] == approx(1.5 + math.exp(-4) * (2.5 + 1.5 * 4 + 0.5 * 8), rel=1e-12)
+    assert found["profile_exact"]
+
+
+NOISY = """
+    diagram:
+      theta: {chance: "normal(1, 3)"}
+      test: {decision: [yes, no]}
+      reading: {given: test, chance: {yes: "normal(theta, 2)", no: 0}}
+      d: {decision: [go, stop], given: reading}
+      fee: {given: test, cost: [0.1, 0]}
+      u: {given: d, payoff: [theta, 0]}
+"""
+
+
+def test_a_noisy_reading_gives_the_normal_evsi():
+    found = answer("solve", NOISY)
+    assert found["options"] == approx({"yes": excess(1, 9 / 13**0.5) - 0.1, "no": 1}, abs=1e-5)
+    assert found["policy"][1]["ranges"]["reading"] == [None, approx(-4 / 9, abs=2e-3)]
+
+
+def test_a_reading_can_be_given():
+    assert answer("solve", NOISY, "--given", "reading=2")["value"] == approx(1 + 9 / 13 - 0.1)
+
+
+def test_a_followed_policy_keeps_its_threshold_when_the_distribution_moves():
+    problem = api.load(gamble("normal(mu, 1)", "x - k", ["x"], parameters={"mu": 0, "k": 0}))
+    chooser = Chooser()
+    fold(problem, {}, (), chooser)
+    means = np.array([-1.0, 0, 2, 40])
+    followed = fold(problem, {"mu": means, "k": 1.0}, (), Chooser(chooser.policy()))
+    exact = [excess(mean, 1) - UNIT.cdf(mean) for mean in means]
+    assert (-followed.loss).tolist() == approx(exact, rel=1e-2, abs=1e-3)
+
+
+def test_a_pooled_policy_has_one_threshold():
+    problem = api.load(gamble("normal(mu, 1)", seen=["x"], parameters={"mu": 0}))
+    means = np.array([-2.0, 0, 3])
+    pooled = fold(problem, {"mu": means}, (), Chooser(pooled=True))
+    assert (-pooled.loss).tolist() == approx([excess(mean, 1) for mean in means], abs=2e-3)
+
+
+def test_launch_states_its_error_and_keeps_the_fee_as_an_atom():
+    assert "leaves an error of up to about" in " ".join(printed("solve", sample("launch")).split())
+    found = answer("solve", sample("launch"))
+    assert found["options"]["yes"] == approx(73890.4, abs=0.1)
+    assert (found["spread"]["quantiles"]["0.5"], found["profile_exact"]) == (approx(-50000), False)
