@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 # The most memory that one fold-back may take, and the batch beyond which it leaves the cache.
 MEMORY = 2**27
 CACHED = 2**14
-# Where posteriors are found case by case, memory says nothing of the time that they take.
-POSTERIORS = 400
+# Where posteriors or optima are found case by case, memory says nothing of their time.
+POSTERIORS, _SEARCHES = 400, 24
 ONE_BY_ONE = Limit("cases that each need a posterior or a plan of their own", 100_000)
 _TRIALS = (2, 128)
 
@@ -64,9 +64,9 @@ class Evaluator:
         for names, capacity in self._capacities.items():
             if names >= values.keys():
                 return capacity
-        if self._one_by_one(values):
-            self._capacities[frozenset(values)] = POSTERIORS
-            return POSTERIORS
+        if few := self._one_by_one(values):
+            self._capacities[frozenset(values)] = few
+            return few
         capacity = _TRIALS[0]
         for most in _TRIALS:
             count = min(capacity, most)
@@ -78,23 +78,23 @@ class Evaluator:
         self._capacities[frozenset(values)] = capacity
         return capacity
 
-    def _one_by_one(self, values: Values) -> bool:
-        """Whether each case needs a posterior or a sampling plan of its own."""
+    def _one_by_one(self, values: Values) -> int | None:
+        """The batch to take where each case needs a posterior, or a search, of its own."""
         if self.problem.engine != "statistical":
-            return False
+            return None
         from bayesdec_cli.decide.statistical.kinds import hook
 
         problem = cast("Statistical", self.problem)
-        moved = problem.parameters.closure(problem.inputs) & values.keys()
-        test = problem.test
-        if problem.sampling or (moved and test and test.point):
-            return True
-        if not moved:
-            return False
+        if problem.sampling or (problem.estimate and problem.estimate.form is None):
+            return _SEARCHES
+        if not problem.parameters.closure(problem.inputs) & values.keys():
+            return None
         batched = hook("infer", problem, "infer_batch")
+        if batched is None or (problem.test and problem.test.point):
+            return POSTERIORS
         pair = {name: np.resize(value, 2) for name, value in values.items()}
         try:
-            return batched is None or batched(problem, problem.bind(pair)) is None
+            return POSTERIORS if batched(problem, problem.bind(pair)) is None else None
         except ProblemError as error:
             raise self._blamed(pair, error) from None
 

@@ -36,10 +36,10 @@ class Bounds:
         self.answers = 1 + self.options + len(evaluator.base.quantities or ())
         rng = np.random.default_rng(seed)
         self.capacity = evaluator.capacity(region.values(region.corners(2, rng)))
-        self.budget = _BATCHES * max(self.capacity, 100)
+        self.budget = _BATCHES * max(self.capacity, _PROBES)
         corners = region.corners(min(_MOST_CORNERS, self.budget // 8), rng)
         self.every_corner = corners.shape[1] == region.corner_count
-        scattered = region.scatter(min(_MOST_SCATTERED, self.budget // 64), rng)
+        scattered = region.scatter(min(_MOST_SCATTERED, max(self.budget // 64, _PROBES)), rng)
         self.points = np.concatenate([corners, scattered], axis=1)
         self._size: float | None = None
         self.search = search = Search(region, self._measure, self.points, seed)

@@ -63,9 +63,10 @@ class Search:
         region = self._region
         tries = 3 * self._kept
         cost = tries + region.size + region.sides + 1
-        stalls = np.where(np.isfinite(self.least[functions]), 0, _PATIENCE)
+        patience = int(np.clip(budget // (8 * cost * max(len(functions), 1)), 2, _PATIENCE))
+        stalls = np.where(np.isfinite(self.least[functions]), 0, patience)
         for _ in track(range(_ROUNDS), "Searching the ranges"):
-            going = np.flatnonzero((stalls < _PATIENCE) & (self.least[functions] > enough))
+            going = np.flatnonzero((stalls < patience) & (self.least[functions] > enough))
             going = going[: max(1, budget // (4 * cost))]
             if not len(going) or budget <= 0:
                 return
