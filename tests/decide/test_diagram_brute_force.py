@@ -10,7 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import bayesdec_cli as api
-from bayesdec_cli.decide.diagram import limited
+from bayesdec_cli.decide.diagram import limited, scores
 
 seeds = st.integers(0, 10**6)
 attitudes = st.sampled_from(list(UTILITIES))
@@ -114,6 +114,20 @@ def test_limited_recall_agrees_with_trying_every_policy(seed, attitude, pruning,
     for option, value in result.options.items():
         taken = [path for path in paths if path[0][decisions[0]] == option]
         assert value == close(certain(search(nodes, taken, decisions[1:], utility) / mass))
+
+
+@given(seeds, st.sampled_from(["full", "limited"]))
+def test_running_totals_agree_with_one_table_of_the_total(seed, recall):
+    problem = load(random_diagram(seed), "root", recall=recall)[0]
+    whole = api.solve(problem)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scores, "_ONE_TABLE", 0)
+        running = api.solve(problem)
+    assert running.value == close(whole.value)
+    assert running.options == close(whole.options)
+    assert running.evpi_of == close(whole.evpi_of)
+    utility = sum(m["probability"] * UTILITIES["root"][1](m["value"]) for m in running.profile)
+    assert utility == close(whole.expected_utility)
 
 
 def test_pruning_finds_what_trying_every_policy_does(monkeypatch):

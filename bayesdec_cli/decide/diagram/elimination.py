@@ -163,7 +163,7 @@ class Elimination:
         return found - {decision}
 
     def _sum_out_all(self, variables: set[int]) -> None:
-        """Greedily, the one with the smallest table first."""
+        """Greedily: first those whose table is hardly larger than one in hand, smallest first."""
         ranks = self.network.ranks
         costs = {variable: self._cost(variable) for variable in variables}
         queue = [(cost, -ranks[variable], variable) for variable, cost in costs.items()]
@@ -176,14 +176,16 @@ class Elimination:
                     costs[other] = self._cost(other)
                     heappush(queue, (costs[other], -ranks[other], other))
 
-    def _cost(self, variable: int) -> float:
+    def _cost(self, variable: int) -> tuple[int, int]:
         factors = self._with[variable]
         if len(factors) == 1 and next(iter(factors)).heads == {variable}:
-            return 0
+            return 0, 0
         # A hub waits for its many neighbours, without being measured anew after each of them.
         if len(factors) > 64:
-            return 2**64 * len(factors)
-        return self.network.cells(union(factors))
+            return 3, len(factors)
+        cells = self.network.cells(union(factors))
+        largest = max((self.network.cells(factor.scope) for factor in factors), default=1)
+        return 1 if cells <= 4 * largest else 2, cells
 
     def _sum_out(self, variable: int) -> set[int]:
         """Gives the variables whose factors changed."""

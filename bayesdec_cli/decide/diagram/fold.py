@@ -11,7 +11,7 @@ from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.diagram.elimination import Elimination, Removal
 from bayesdec_cli.decide.diagram.factors import Factor
 from bayesdec_cli.decide.diagram.network import Network
-from bayesdec_cli.decide.diagram.queries import scored
+from bayesdec_cli.decide.diagram.scores import scored
 from bayesdec_cli.decide.diagram.situation import situation_of
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.model.arrays import Array, Values, batch_size
@@ -32,10 +32,12 @@ _FEWEST_POINTS = 256
 class Solved(NamedTuple):
     """`options` are the scores [option, batch] of the opening decision, or of one option if none.
 
-    `top` has the weights and scores of the variables that were asked for. `cells` measures
-    the work. A policy that is not `exact` may be only a local optimum.
+    `network` is the one with scores for losses. `top` has the weights and scores of the variables
+    that were asked for, and `cells` measures the work. A policy that is not `exact` may be only a
+    local optimum.
     """
 
+    network: Network
     options: Factor
     choice: Array
     policy: dict[int, Factor]
@@ -58,8 +60,11 @@ def optimise(
     top: Sequence[int] = (),
     learning: bool = False,
 ) -> Solved:
-    """Take every decision through `chooser`; `top` must be the first variables in time."""
-    network = scored(network, attitude)
+    """Take every decision through `chooser`; `top` must be the first variables in time.
+
+    When `learning`, the policy has the shape that serves every value of the parameters.
+    """
+    network = scored(network, attitude, learning)
     if network.problem.limited and network.decisions:
         from bayesdec_cli.decide.diagram.limited import optimise_limited
 
@@ -78,7 +83,7 @@ def optimise(
     policy = elimination.policy
     choice = policy[opening[0]].array.astype(int) if opening else np.zeros(1, dtype=int)
     return Solved(
-        as_options(options), choice, policy, elimination.removals, elimination.work, tables
+        network, as_options(options), choice, policy, elimination.removals, elimination.work, tables
     )
 
 

@@ -97,7 +97,9 @@ def optimise_limited(
         elimination.run()
     if not exact and network.batch > 1:
         note("with limited recall, the policy found for each case may be only a local optimum")
-    return Solved(options, choice, policy, elimination.removals, elimination.work, None, exact)
+    return Solved(
+        network, options, choice, policy, elimination.removals, elimination.work, None, exact
+    )
 
 
 def _with_own_sequels(

@@ -60,23 +60,23 @@ class _Clique:
 
 
 class Reached:
-    """`network` has the losses, and `scores` the same as `attitude` sees them; one case each."""
+    """`network` has the scores of `losses`, as `attitude` sees them, in one case."""
 
     def __init__(
         self,
         network: Network,
-        scores: Sequence[Factor],
+        losses: Sequence[Factor],
         attitude: Attitude,
         removals: Sequence[Removal],
         policy: Mapping[int, Factor],
     ) -> None:
-        self._network, self._attitude = network, attitude
+        self.network, self._attitude = network, attitude
         self._turn = {removal.variable: at for at, removal in enumerate(removals)}
         # The last clique is the root, which has no variable.
         self._all = [_Clique() for _ in range(len(removals) + 1)]
-        for factor in scores:
-            self._home(factor.scope).scores.append(factor)
         for factor in network.losses:
+            self._home(factor.scope).scores.append(factor)
+        for factor in losses:
             self._home(factor.scope).losses.append(factor)
         for decision, choice in policy.items():
             self._home((decision, *choice.scope))
@@ -121,8 +121,8 @@ class Reached:
         variable, factor, chosen = removal
         assert clique.parent is not None
         clique.link, columns = self._grouped(clique.parent, sorted(clique.separator))
-        contexts, size = int(clique.link.max()) + 1, self._network.sizes[variable]
-        REACHED.check(size * contexts, self._network.problem.nodes[variable].place)
+        contexts, size = int(clique.link.max()) + 1, self.network.sizes[variable]
+        REACHED.check(size * contexts, self.network.problem.nodes[variable].place)
         states = np.arange(size)[:, None]
         found = factor.array[(*[columns.get(v, states) for v in factor.scope], 0)]
         clique.p = np.broadcast_to(states == found if chosen else found, (size, contexts)) + 0.0
@@ -134,8 +134,8 @@ class Reached:
         """A number for each row's joint state of `variables`, and those states."""
         codes, span = np.zeros(len(clique.state), dtype=np.int64), 1
         for variable in variables:
-            codes = codes * self._network.sizes[variable] + clique.columns[variable]
-            span *= self._network.sizes[variable]
+            codes = codes * self.network.sizes[variable] + clique.columns[variable]
+            span *= self.network.sizes[variable]
             if span > 2**36:
                 codes, span = _renumbered(codes, span)
         codes, span = _renumbered(codes, span)

@@ -8,7 +8,6 @@ import numpy as np
 from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.diagram.clairvoyance import evpi_of
 from bayesdec_cli.decide.diagram.fold import Solved, batch_count, optimise, trial_of
-from bayesdec_cli.decide.diagram.queries import scored
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.diagram.steps import steps_of
@@ -65,9 +64,7 @@ def _described(
     network, attitude = situation.network, situation.attitude
     problem = network.problem
     remarks = _remarks(problem)
-    reached = Reached(
-        network, scored(network, attitude).losses, attitude, solved.removals, solved.policy
-    )
+    reached = Reached(solved.network, network.losses, attitude, solved.removals, solved.policy)
     # These are the largest tables, and pricing information needs the room.
     solved.removals.clear()
     profile = reached.profile()

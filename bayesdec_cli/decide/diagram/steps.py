@@ -28,7 +28,7 @@ def steps_of(
 
 
 def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor) -> Iterator[Step]:
-    network, nodes = situation.network, situation.network.problem.nodes
+    network, nodes = reached.network, reached.network.problem.nodes
     seen = sorted(choice.scope, key=lambda v: (network.stages[v], nodes[v].kind != "decision", v))
     listed = [v for v in seen if not nodes[v].distributed]
     numeric = [v for v in seen if nodes[v].distributed]
