@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from bayesdec_cli.model.distributions.base import Distribution
 
 CELLS = Limit("cells in one table of a diagram", 50_000_000)
+AXES = Limit("nodes in one table of a diagram", 60)
+# Amounts must leave room for their sums.
+_LARGEST = 1e300
 
 # A state of each of the first parents; one that has a distribution is never split.
 Index: TypeAlias = tuple[int | slice, ...]
@@ -153,10 +156,13 @@ class Diagram(Problem):
         outlay = np.zeros((*shape, 1))
         for key in node.entries:
             cells = [(e.at, evaluate(e.cell, known)) for e, known in self._cells(node, key, bound)]
+            table = _filled(node, shape, cells)
+            if max(table.max(), -table.min()) > _LARGEST:
+                raise ProblemError(f"{key} of '{node.name}' is too large to add up", node.place)
             if key == "effect":
-                bound.effects[at] = _filled(node, shape, cells)
+                bound.effects[at] = table
             else:
-                outlay = outlay + OUTLAY[key] * _filled(node, shape, cells)
+                outlay = outlay + OUTLAY[key] * table
         bound.tables[at] = bound.outlays[at] = outlay
         if at in bound.effects and self.willingness_to_pay is not None:
             worth = evaluate(self.willingness_to_pay, bound.values)
@@ -191,6 +197,7 @@ class Diagram(Problem):
     def _shape(self, node: Node, bound: BoundDiagram) -> tuple[int, ...]:
         shape = tuple(bound.sizes[parent] for parent in node.parents)
         check_cells(prod(shape), node)
+        AXES.check(len(shape) + 1, node.place)
         return shape
 
     def _cells(self, node: Node, key: str, bound: BoundDiagram) -> Iterator[tuple[Entry, Values]]:

@@ -113,7 +113,8 @@ def masses(distribution: Distribution, points: Array) -> Array:
 def observed(distribution: Distribution, value: float) -> Grid:
     """The one point that was seen, weighted by its likelihood."""
     point = np.full((1, 1), value)
-    return Grid(point, distribution.pdf(_lined_up(point, distribution)), distribution.discrete)
+    likelihood = np.minimum(distribution.pdf(_lined_up(point, distribution)), 1e150)
+    return Grid(point, likelihood, distribution.discrete)
 
 
 def spans(

@@ -100,6 +100,21 @@ def test_a_decision_that_sees_the_node_has_a_threshold():
     assert go["probability"] == approx(UNIT.cdf(0.23 / 3), abs=1e-3)
 
 
+def test_a_choice_that_turns_on_two_nodes_is_listed_in_bands():
+    problem = gamble("normal(0, 1)", "x + y", ["x", "y"], utility="x")
+    problem["diagram"]["y"] = {"chance": "normal(0, 1)", "points": 200}
+    problem["diagram"]["x"]["points"] = 300
+    found = answer("solve", problem)
+    assert found["value"] == approx(excess(0, 2**0.5), abs=1e-3)
+    assert len(found["policy"]) == 20
+    assert sum(step["probability"] * step["value"] for step in found["policy"]) == approx(
+        found["value"]
+    )
+    assert "d turns on x and y together" in found["remarks"][0]
+    sharp = answer("solve", problem, "--given", "x=0.5")["policy"][0]
+    assert sharp["ranges"] == {"y": [None, approx(-0.5)]}
+
+
 def test_a_discrete_family_is_exact():
     found = answer("solve", gamble("poisson(4)", "x - 2.5", ["x"]))
     assert [step["ranges"]["x"] for step in found["policy"]] == [[0, 2], [3, None]]

@@ -29,6 +29,7 @@ START = "diagram:\n  a: {chance: [x, y], p: [0.5, 0.5]}\n  u: {payoff: 1}\n"
         ("b: {given: a, payoff: {x: 1}}", "4:25", "payoff of 'b' lacks outcome 'y'"),
         ("b: {payoff: {x: 1, y: 2}}", "4:15", "expected a number, found a mapping"),
         ("b: {loss: 1}", "4:13", "a file uses 'loss' or 'payoff', never both"),
+        ("b: {cost: 1e308}", "4:3", "cost of 'b' is too large to add up"),
         ("b: {effect: 1}", "4:15", "an 'effect' needs 'willingness_to_pay'"),
         ("b: {chance: 'dirichlet(1, 1)'}", "4:15", "a chance node is one number"),
         ("b: {chance: 'beta(1, 1)', points: 1e7}", "4:37", "too many points for one distribution"),

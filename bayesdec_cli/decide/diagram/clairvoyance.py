@@ -46,10 +46,13 @@ def evpi_of(
                 prices[name] = _price(situation, solved, variable)
             except ProblemError:
                 too_hard.append(name)
+                del prices[name]
         elif variable not in network.known:
             say(f"A decision affects {name}, so it cannot be known beforehand.")
     if too_hard:
-        say(f"Information on {listing(too_hard)} is not priced: that problem is too large.")
+        say(
+            f"Information on {listing(too_hard)} is not priced: that is too large to solve exactly."
+        )
     return prices
 
 

@@ -29,7 +29,7 @@ from bayesdec_cli.decide.diagram.factors import (
 )
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.diagram import check_cells
+from bayesdec_cli.model.diagram import AXES, check_cells
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.progress import track
 
@@ -124,11 +124,12 @@ class Elimination:
         cells = self.network.cells(scope)
         self.work += cells
         problem = self.network.problem
-        if cells > 1000 and variable < len(problem.nodes):
+        if (cells > 1000 or len(scope) > AXES.most) and variable < len(problem.nodes):
             hint = f"it ties {len(scope)} nodes together; use fewer stages or states"
             if not problem.limited and len(problem.decisions) > 1:
                 hint += ", or 'recall: limited'"
             check_cells(cells * self._batch, problem.nodes[variable], hint)
+            AXES.check(len(scope), problem.nodes[variable].place, hint)
             WORK.check(self.work if self._record else 0, problem.nodes[variable].place, hint)
 
     def _rescaled(self, weights: Array, heads: frozenset[int]) -> Array:

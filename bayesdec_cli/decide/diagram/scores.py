@@ -39,7 +39,8 @@ def scored(network: Network, attitude: Attitude, varying: bool = False) -> Netwo
         if len(f.extras) > 1
     ]
     losses = network.losses
-    if network.cells(union(losses)) > _ONE_TABLE and not varying:
+    many = network.cells(union(losses)) > _ONE_TABLE
+    if many and not varying and not network.has_points(union(losses)):
         network, losses = _with_running_totals(network, amounts[-1])
     scope = network.scope(union(losses))
     check_cells(network.cells(scope) * network.batch, amounts[-1], _HINT)

@@ -63,7 +63,7 @@ def _described(
 ) -> Solution:
     network, attitude = situation.network, situation.attitude
     problem = network.problem
-    remarks = _remarks(problem)
+    remarks = _remarks(situation, solved)
     reached = Reached(solved.network, network.losses, attitude, solved.removals, solved.policy)
     # These are the largest tables, and pricing information needs the room.
     solved.removals.clear()
@@ -102,8 +102,20 @@ def _described(
     )
 
 
-def _remarks(problem: Diagram) -> list[str]:
-    if not problem.open_order or problem.limited:
-        return []
-    order = listing((problem.nodes[at].name for at in problem.decisions), "then")
-    return [f"The arrows leave the order of decisions open, so it is as declared: {order}."]
+def _remarks(situation: Situation, solved: Solved) -> list[str]:
+    problem, remarks = situation.network.problem, []
+    if problem.open_order and not problem.limited:
+        order = listing((problem.nodes[at].name for at in problem.decisions), "then")
+        remarks.append(
+            f"The arrows leave the order of decisions open, so it is as declared: {order}."
+        )
+    grids = situation.bound.grids
+    for decision, choice in solved.policy.items():
+        seen = [at for at in choice.scope[::-1] if at in grids]
+        if len(seen) > 1 and not all(grids[at].discrete for at in seen):
+            names = listing(problem.nodes[at].name for at in seen)
+            remarks.append(
+                f"{problem.nodes[decision].name} turns on {names} together, so its ranges may "
+                "overlap; --given all but one of them for a sharp threshold."
+            )
+    return remarks

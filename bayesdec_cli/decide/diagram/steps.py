@@ -9,6 +9,10 @@ from bayesdec_cli.decide.diagram.factors import Factor
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation
 from bayesdec_cli.decide.solution import Step
+from bayesdec_cli.model.arrays import Array
+
+# A choice that turns on two continuous values has a threshold for each point of the first.
+_BANDS = 10
 
 
 def steps_of(
@@ -33,37 +37,50 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
     listed = [v for v in seen if not nodes[v].distributed]
     numeric = [v for v in seen if nodes[v].distributed]
     columns, probability, score = reached.marginal([*listed, *numeric, decision])
-    starts = ends = np.arange(len(score))
+    firsts = lasts = columns
     if numeric:
-        # Neighbouring points with the same choice are one row, bounded by thresholds.
-        rank = np.unique(columns[numeric[-1]], return_inverse=True)[1]
-        breaks = np.diff(rank) != 1
-        for other in [*listed, *numeric[:-1], decision]:
-            breaks |= columns[other][1:] != columns[other][:-1]
-        starts = np.flatnonzero(np.concatenate([[True], breaks]))
-        ends = np.append(starts[1:], len(score)) - 1
-        runs = np.concatenate([[0], np.cumsum(breaks)])
-        probability, score = reached.within(runs, probability, score)
+        if banded := [v for v in numeric[:-1] if not situation.bound.grids[v].discrete]:
+            keys = [
+                _bands(c, probability) if v in banded else c
+                for v, c in columns.items()
+                if v != numeric[-1]
+            ]
+            codes = np.ravel_multi_index(keys, [int(key.max()) + 1 for key in keys])
+            groups = np.unique(codes, return_inverse=True)[1]
+        else:
+            groups = _runs(columns, numeric[-1])
+        probability, score = reached.within(groups, probability, score)
+        order = np.argsort(groups, kind="stable")
+        starts = np.searchsorted(groups[order], np.arange(len(score)))
+        firsts = {v: np.minimum.reduceat(column[order], starts) for v, column in columns.items()}
+        lasts = {v: np.maximum.reduceat(column[order], starts) for v, column in columns.items()}
     values = network.problem.sign * situation.attitude.certain(score[:, None])[:, 0] + 0.0
-
-    def state(variable: int, row: int) -> str:
-        states = nodes[variable].states
-        assert states is not None
-        return states[columns[variable][row]]
-
-    for at, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-        first, last = (
-            {v: int(column[row]) for v, column in columns.items()} for row in (start, end)
-        )
+    states = {v: names for v in (*listed, decision) if (names := nodes[v].states)}
+    for row, value in enumerate(values.tolist()):
+        first, last = ({v: int(c[row]) for v, c in ends.items()} for ends in (firsts, lasts))
         ranges = {nodes[v].name: _range(situation, choice, v, first, last) for v in numeric}
         yield Step(
             node=nodes[decision].name,
-            given={nodes[v].name: state(v, start) for v in listed},
+            given={nodes[v].name: states[v][first[v]] for v in listed},
             ranges=ranges or None,
-            choose=state(decision, start),
-            probability=min(float(probability[at]), 1.0),
-            value=float(values[at]),
+            choose=states[decision][first[decision]],
+            probability=min(float(probability[row]), 1.0),
+            value=value,
         )
+
+
+def _runs(columns: Mapping[int, Array], along: int) -> Array:
+    """A number for each run of neighbouring points in which nothing else changes."""
+    breaks = np.diff(np.unique(columns[along], return_inverse=True)[1]) != 1
+    for other in columns.keys() - {along}:
+        breaks |= columns[other][1:] != columns[other][:-1]
+    return np.concatenate([[0], np.cumsum(breaks)])
+
+
+def _bands(column: Array, probability: Array) -> Array:
+    """Which of a few equally likely bands each point lies in."""
+    mass = np.bincount(column, probability)
+    return np.minimum((np.cumsum(mass) - mass / 2) * _BANDS, _BANDS - 1).astype(int)[column]
 
 
 def _range(
