@@ -25,14 +25,14 @@ class Averages(NamedTuple):
     median: Array
     jackknife: Array
 
-    def named(self, at: int) -> tuple[dict[str, float], dict[str, float]]:
+    def named(self, at: int | tuple[()]) -> tuple[dict[str, float], dict[str, float]]:
         """The three averages at an index, and their logs."""
         logs = {name: float(getattr(self, name)[at]) for name in AVERAGES}
         return {name: unlogged(log) for name, log in logs.items()}, logs
 
 
 def unlogged(log: float) -> float:
-    return math.exp(log) if log < 709 else math.inf
+    return math.inf if log > 709 else math.exp(log)
 
 
 def every_sample(rows: int, size: int) -> Array:

@@ -16,7 +16,7 @@ def regression(rows, columns, options=""):
         np.savetxt(folder / "data.csv", table, "%.5f", ",", header=header, comments="")
         return write(
             folder,
-            f"data: {{file: data.csv}}\nregression:\n  response: y\n  predictors: [{', '.join(names)}]"
+            "data: {file: data.csv}\nregression:\n  response: y"
             f"\n  predict: {[0.5] * columns}\n  {options}\n",
         )
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.squares import Squares
+from bayesdec_cli.infer.regression.squares import Squares, factor_of
 from bayesdec_cli.model.arrays import Array
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Fits:
             sigma = sigma * np.sqrt(self.df[part] / rng.chisquare(self.df[part]))
         centres, factors = self.loadings(rows)
         # No more normal draws are needed than there are rows.
-        factors = np.linalg.qr(factors.transpose(0, 2, 1), mode="r")
+        factors = factor_of(factors.transpose(0, 2, 1))
         z = rng.standard_normal((count, factors.shape[1]))
         starts = np.flatnonzero(np.diff(part, prepend=-1))
         blocks = zip(np.split(z, starts[1:]), part[starts], strict=True)
@@ -89,7 +89,7 @@ def subset_fits(fit: Squares, weights: Array, holds: Array) -> Fits:
         parts = np.flatnonzero(sizes == size)[:, None]
         held = np.nonzero(holds[parts[:, 0]])[1].reshape(len(parts), size)
         columns = np.column_stack([held, np.full(len(parts), width)])
-        triangles = np.linalg.qr(fit.triangle.T[columns].transpose(0, 2, 1), mode="r")
+        triangles = factor_of(fit.triangle.T[columns].transpose(0, 2, 1))
         inverse = np.linalg.inv(triangles[:, :size, :size])
         root[parts, held, :size] = inverse
         centre[parts, held] = (inverse @ triangles[:, :size, size:])[..., 0]

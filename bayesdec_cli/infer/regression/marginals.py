@@ -46,7 +46,7 @@ class _Tabulated(Density):
     """A mixture with its density interpolated. Its moments stay exact."""
 
     def __init__(self, mixture: Mixture, peaks: Sequence[tuple[float, float]]) -> None:
-        super().__init__(mixture.log_density, mixture.low, mixture.high, peaks=peaks)
+        super().__init__(mixture.log_density, float(mixture.low), float(mixture.high), peaks=peaks)
         self.mean, self.sd = mixture.mean, mixture.sd
 
 

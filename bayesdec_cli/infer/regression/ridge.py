@@ -38,8 +38,8 @@ def ridge_fit(problem: Regression, ridge: Ridge, table: Array, values: Values) -
     shift = centre(table, problem.intercept)
     columns = columns_of(problem)
     sds = np.linalg.norm(table[:, first:-1], axis=0) / math.sqrt(max(rows - first, 1))
-    for at in np.flatnonzero(sds <= 1e-13 * np.abs(shift[first:-1]))[:1] + first:
-        raise redundant(*columns[at], [], response=False)
+    if (level := sds <= 1e-13 * np.abs(shift[first:-1])).any():
+        raise redundant(*columns[first + int(level.argmax())], [], response=False)
     basis = _basis(sds if ridge.standardize else np.ones_like(sds), first, ridge.toward_mean)
     turned = np.column_stack([table[:, :-1] @ basis, table[:, -1]])
     # What is not shrunk must be determined by the data alone.

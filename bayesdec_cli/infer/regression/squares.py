@@ -32,15 +32,20 @@ def centre(table: Array, intercept: bool) -> Array:
     return shift
 
 
+def factor_of(tables: Array) -> Array:
+    """R in QR, for each of a stack of tables."""
+    return np.asarray(np.linalg.qr(tables, mode="r"))
+
+
 def triangle_of(table: Array) -> Array:
     """The square R of table = QR. A tall table goes by blocks, which fit the processor's cache."""
     width = table.shape[1]
     block = max(512, 8 * width)
     while len(table) > 2 * block:
         whole = len(table) - len(table) % block
-        tops = np.linalg.qr(table[:whole].reshape(-1, block, width), mode="r")
+        tops = factor_of(table[:whole].reshape(-1, block, width))
         table = np.concatenate([tops.reshape(-1, width), table[whole:]])
-    triangle = np.linalg.qr(table, mode="r")
+    triangle = factor_of(table)
     return np.pad(triangle, ((0, width - len(triangle)), (0, 0)))
 
 
@@ -78,7 +83,7 @@ def least_squares(
     noise = _ROUNDING * parts.sum(axis=0)
     if (noise >= 1).any():
         at = int((noise >= 1).argmax())
-        involved = np.flatnonzero(parts[:at, at] > 1e-7 * parts[: at + 1, at].max())
+        involved = np.flatnonzero(parts[:at, at] > 1e-7 * parts[: at + 1, at].max()).tolist()
         others = [columns[other][0] for other in involved if columns[other][0] != INTERCEPT]
         if np.linalg.norm(triangle[:, at]) <= _ROUNDING * sizes[at]:
             others = []

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.squares import Squares
+from bayesdec_cli.infer.regression.squares import Squares, factor_of
 from bayesdec_cli.infer.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError
@@ -94,7 +94,7 @@ def _proper_triangles(fit: Squares, table: Array, samples: Array) -> Array:
     least = np.abs(np.diag(fit.triangle)) / math.sqrt(fit.rows) * np.maximum(fit.noise, 1e-9)
     kept = []
     for chunk in np.array_split(samples, 1 + samples.size * table.shape[1] // 2_000_000):
-        triangles = np.linalg.qr(table[chunk], mode="r")
+        triangles = factor_of(table[chunk])
         kept.append(triangles[(np.abs(np.diagonal(triangles, 0, 1, 2)) > least).all(axis=1)])
     return np.concatenate(kept)
 

@@ -108,8 +108,9 @@ def read(root: Mapping, context: Context) -> Regression:
     decision = read_decision(top, common, scope, unknowns, deciding)
     for message, place, hint in deciding.found:
         if not points and message in (f"unknown name '{NEXT}'", f"unknown name '{MEAN_RESPONSE}'"):
-            hint = "say which case is meant, with 'predict' under 'regression'"
-        context.faults.add(message, place, hint)
+            context.faults.add(message, place, "say which case is meant, with 'predict'")
+        else:
+            context.faults.add(message, place, hint)
     return Regression(
         **decision,
         response=design.response,

@@ -1,0 +1,142 @@
+"""Several models of the same data: their probabilities, and the average of their posteriors."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import Averaged, Product, joint_of
+from bayesdec_cli.infer.joint import Joint
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.exact import Point
+from bayesdec_cli.infer.marginals.sample import listed
+from bayesdec_cli.infer.parametric import Fitted, posterior_of
+from bayesdec_cli.infer.peaks import Impossible
+from bayesdec_cli.infer.posterior import Draws, Posterior
+from bayesdec_cli.infer.training import Averages, averages, jackknife_error, shares
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.comparison import Comparison, indicator
+from bayesdec_cli.model.errors import Faults, ProblemError
+from bayesdec_cli.model.names import folded
+from bayesdec_cli.model.numerics import log_sum
+from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.progress import track
+
+if TYPE_CHECKING:
+    from bayesdec_cli.infer.comparison.trained import Trained
+
+
+def infer(problem: Comparison, values: Values, method: str | None, seed: int) -> "Compared":
+    fitted, ruled_out = {}, {}
+    for name in track(problem.models, "Fitting models"):
+        model = problem.models[name]
+        [sample] = model.samples
+        try:
+            observe(sample.likelihood, sample.data, sample.whole, values)
+        except ProblemError as error:
+            ruled_out[name] = error.faults[0]
+            continue
+        try:
+            fitted[name] = posterior_of(model, values, method, seed)
+        except ProblemError as error:
+            if not isinstance(error.__context__, Impossible):
+                raise
+            ruled_out[name] = error.faults[0]
+    chances = dict(zip(problem.models, problem.prior_probabilities(values), strict=True))
+    if not any(chances[name] for name in fitted):
+        faults = Faults()
+        faults.found += ruled_out.values()
+        raise faults.error()
+    found = Compared(problem, fitted, chances, seed)
+    found.remarks = [
+        f"{name} cannot have produced the data ({fault.place}: {fault.message})."
+        for name, fault in ruled_out.items()
+    ]
+    return found
+
+
+class Compared(Averaged):
+    """`fitted` are the models that could have produced the data.
+
+    `reference` has the most unknowns among them, and the probabilities follow its arithmetic
+    factors. `trained` is None where every prior is proper, so that the factors are exact.
+    """
+
+    def __init__(
+        self,
+        problem: Comparison,
+        fitted: Mapping[str, Fitted],
+        chances: Mapping[str, float],
+        seed: int,
+    ) -> None:
+        self.problem, self.fitted, self.chances = problem, fitted, chances
+        self.reference = min(fitted, key=lambda name: (-len(fitted[name].names), folded(name)))
+        self.trained: Trained | None = None
+        improper = any(own.log_evidence is None and own.learned for own in fitted.values())
+        if improper and len(fitted) > 1:
+            from bayesdec_cli.infer.comparison.trained import train
+
+            self.trained = train(problem, fitted, seed)
+        factors = [self.factor(self.reference, name) for name in fitted]
+        with np.errstate(divide="ignore"):
+            before = np.log([chances[name] for name in fitted])
+        weights = shares(before - [factor.arithmetic for factor in factors])
+        self.probabilities = dict(zip(fitted, weights.tolist(), strict=True))
+        self.errors: dict[str, float] | None = None
+        if self.trained and self.trained.drawn:
+            again = shares(before[:, None] - [factor.jackknife for factor in factors])
+            self.errors = dict(zip(fitted, jackknife_error(again).tolist(), strict=True))
+        super().__init__(weights, [_Told(own, problem, name) for name, own in fitted.items()])
+        self.names = [name for name in self.names if name in problem.unknowns]
+        self.error = None if self.method == "quadrature" else self.error
+        if not improper:
+            logs = before + [own.log_marginal for own in fitted.values()]
+            self.log_evidence = float(log_sum(logs))
+
+    def factor(self, of: str, against: str) -> Averages:
+        """The logs of the Bayes factors of one model over another."""
+        plain = self.fitted[of].log_marginal - self.fitted[against].log_marginal
+        log_c = self.trained.logs[against] - self.trained.logs[of] if self.trained else np.zeros(1)
+        return Averages(*(log + plain for log in averages(log_c)))
+
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        """Where the data rule a model out, its prior has not been set up."""
+        own = [name for name in names if name not in map(indicator, self.problem.models)]
+        found = []
+        for name in self.problem.models:
+            before = self.fitted[name].prior(own) if name in self.fitted and own else None
+            if own and before is None:
+                return None
+            found.append(_Told(before or Product([]), self.problem, name))
+        return Averaged(list(self.chances.values()), found)
+
+
+class _Told(Posterior):
+    """One model's beliefs, with the knowledge that it is the true one."""
+
+    def __init__(self, beliefs: Posterior, problem: Comparison, model: str) -> None:
+        self.beliefs, self.names, self.predicts = beliefs, beliefs.names, beliefs.predicts
+        self.method, self.error = beliefs.method, beliefs.error
+        self.truth = {indicator(name): float(name == model) for name in problem.models}
+
+    def marginal(self, name: str) -> Marginal:
+        return Point(self.truth[name]) if name in self.truth else self.beliefs.marginal(name)
+
+    def _known(self, names: Sequence[str], count: int) -> dict[str, Array]:
+        return {name: np.full(count, self.truth[name]) for name in names if name in self.truth}
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        own = [name for name in names if name not in self.truth]
+        if not own:
+            return Draws(self._known(names, count))
+        drawn = self.beliefs.draws(own, count, rng)
+        known = self._known(names, len(drawn.values[own[0]]))
+        return drawn._replace(values={**drawn.values, **known})
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        own = [name for name in names if name not in self.truth]
+        known = listed(self._known(names, 1), np.ones(1))
+        if not own:
+            return [known]
+        pieces = joint_of(self.beliefs, own)
+        return pieces and (pieces if len(own) == len(names) else [known.times(p) for p in pieces])

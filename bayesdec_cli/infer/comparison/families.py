@@ -1,0 +1,205 @@
+"""The marginal likelihood of a few observations under each family that may have improper priors.
+
+Each family declares the least size of a proper sample. For a sample that is improper all the same,
+such as two equal values under an unknown scale, the result is not finite.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import joint_of
+from bayesdec_cli.infer.forms import Coordinate, Form, NoForm, Reader, form_of
+from bayesdec_cli.infer.joint import Joint, constant, nested
+from bayesdec_cli.infer.parametric import Fitted
+from bayesdec_cli.model.algebra import term_of
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.base import special, xlogy
+from bayesdec_cli.model.distributions.counts import log_choose
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.numerics import integrate, log_sum
+
+# How many values of the density one marginal by quadrature takes.
+_QUADRATURE = 500.0
+
+
+class Trainee(NamedTuple):
+    """`log_marginal` takes [observation, sample], of `least` to `most` observations each.
+
+    `cost` is that of a sample of that size, in values of the density.
+    """
+
+    log_marginal: Callable[[Array], Array]
+    least: int = 0
+    most: float = math.inf
+    cost: Callable[[int], float] = lambda size: 1.0
+
+
+def trainee(fitted: Fitted) -> Trainee:
+    """Raises NoForm for an improper model that is not known here."""
+    priors, values = fitted.setup.priors, fitted.setup.values
+    likelihood = fitted.setup.samples[0].likelihood
+    if all(prior.proper for prior in priors.values()):
+        return _proper(fitted, likelihood)
+    read, terms = Reader(priors, values), [*map(term_of, likelihood.arguments.values())]
+    if likelihood.family.name == "poisson" and len(priors) == 1:
+        return Trainee(partial(_poisson, read.log(terms[0])), 1)
+    if likelihood.family.name in ("bernoulli", "binomial", "geometric", "negative_binomial"):
+        powers = next(iter(priors.values())).powers
+        if [terms[-1]] != list(priors) or powers is None:
+            raise NoForm
+        fixed = read.known(terms[0]) if len(terms) > 1 else 1.0
+        waits = likelihood.family.name in ("geometric", "negative_binomial")
+        return Trainee(partial(_trials, waits, fixed, powers), 1)
+    return _of_form(form_of(likelihood, priors, values))
+
+
+def _proper(fitted: Fitted, likelihood: Formula) -> Trainee:
+    names, values = fitted.names, fitted.setup.values
+    if not names:
+        return Trainee(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
+    prior = fitted.prior(names)
+    pieces = prior and joint_of(prior, names)
+    if not pieces or any(len(piece.axes) > 2 for piece in pieces):
+        raise NoForm
+
+    def log_marginal(x: Array) -> Array:
+        found = []
+        for piece in pieces:
+
+            def at(coordinates: list[Array], case: Array, at=piece.at) -> tuple[Values, Value]:  # type: ignore[no-untyped-def]
+                unknowns, logs = at(coordinates, case)
+                law = likelihood.unchecked({**values, **unknowns})
+                logs = logs + sum(law.logpdf(row[case]) for row in x)
+                return unknowns, np.where(law.valid, logs, -np.inf)
+
+            top, sums = nested(Joint(piece.axes, at), constant, (), [], np.arange(x.shape[1]))  # type: ignore[arg-type]
+            found.append(top + np.log(sums[0]))
+        return log_sum(np.array(found))
+
+    return Trainee(log_marginal, cost=lambda size: 2 * sum(piece.cost for piece in pieces))
+
+
+def _log_gamma(x: Value) -> Array:
+    return np.where(np.greater(x, 0), special().gammaln(x), np.inf)
+
+
+def _poisson(rate: Coordinate, x: Array) -> Array:
+    shape = x.sum(axis=0) + rate.tilt
+    return rate.height + _log_gamma(shape) - shape * np.log(len(x)) - _log_gamma(x + 1).sum(axis=0)
+
+
+def _trials(waits: bool, fixed: Value, powers: tuple[float, float], x: Array) -> Array:
+    """Either the successes or the trials are `fixed`."""
+    total = x.sum(axis=0)
+    successes, failures = (len(x) * fixed, total) if waits else (total, len(x) * fixed - total)
+    a, b = successes + powers[0] + 1, failures + powers[1] + 1
+    ways = log_choose(x + fixed - 1 if waits else fixed, x).sum(axis=0)
+    return ways + _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
+
+
+def _of_form(form: Form) -> Trainee:
+    location, scale, family = form.location, form.log_scale, form.standard.name
+    height = location.height + scale.height
+    if family == "gumbel" and not scale.name:
+        least = math.floor(-location.tilt * np.exp(scale.constant) / form.shape) + 1
+        return Trainee(lambda x: height + _extreme(form, x), max(least, 1))
+    if location.tilt:
+        raise NoForm
+
+    def in_y(log_marginal: Callable[[Form, Array], Array]) -> Callable[[Array], Array]:
+        if not form.logs:
+            return lambda x: height + log_marginal(form, x)
+        return lambda x: height + log_marginal(form, form.logs * np.log(x)) - np.log(x).sum(axis=0)
+
+    least = bool(location.name) + (max(math.floor(scale.tilt) + 1, 1) if scale.name else 0)
+    if family in ("normal", "uniform"):
+        return Trainee(in_y(_normal if family == "normal" else _uniform), least)
+    if not (location.name and scale.name):
+        one = _location_only if location.name else _scale_only
+        plain = not scale.tilt
+        return Trainee(in_y(one), least, cost=lambda k: 1.0 if k == 1 and plain else _QUADRATURE)
+    if scale.tilt:
+        raise NoForm
+    # Whatever the family, two observations give 1 / (2 |y1 - y2|).
+    return Trainee(in_y(lambda _, y: -np.log(2 * np.abs(y[0] - y[1]))), 2, 2)
+
+
+def _extreme(form: Form, x: Array) -> Array:
+    """exp(-y / scale) is a gamma variable, whose rate is the unknown."""
+    size, scale = len(x), np.exp(form.log_scale.constant)
+    shape = size * form.shape + form.location.tilt * scale
+    if form.logs:
+        y = form.logs * np.log(x)
+        own = xlogy(-form.logs * form.shape / scale - 1, x).sum(axis=0)
+    else:
+        y, own = x, -form.shape * x.sum(axis=0) / scale
+    fixed = _log_gamma(shape) - size * _log_gamma(form.shape) + (1 - size) * np.log(scale)
+    return fixed + own - shape * log_sum(-y / scale)
+
+
+def _normal(form: Form, y: Array) -> Array:
+    free, scale = len(y) - bool(form.location.name), form.log_scale
+    y = y - (y[0] if form.location.name else form.location.constant)
+    squares = np.square(y - y.mean(axis=0) if form.location.name else y).sum(axis=0)
+    fixed = -(free * math.log(2 * math.pi) + (len(y) - free) * math.log(len(y))) / 2
+    if not scale.name:
+        return fixed - free * scale.constant - squares / 2 / np.exp(2 * scale.constant)
+    half = (free - scale.tilt) / 2
+    return fixed + _log_gamma(half) - math.log(2) - half * np.log(squares / 2)
+
+
+def _uniform(form: Form, y: Array) -> Array:
+    power, scale = len(y) - form.log_scale.tilt, form.log_scale
+    if not scale.name:
+        return np.log(np.exp(scale.constant) - np.ptp(y, axis=0)) - len(y) * scale.constant
+    if form.location.name:
+        return (1 - power) * np.log(np.ptp(y, axis=0)) - math.log(power * (power - 1))
+    y = y - form.location.constant
+    low, high = form.standard.support
+    narrowest = np.where(y == 0, 0, np.abs(y / np.where(y < 0, low, high))).max(axis=0)
+    return -power * np.log(narrowest) - math.log(power)
+
+
+def _integral(log_density: Callable[[Array, Array], Value], edges: Array) -> Array:
+    top, sums = integrate(lambda t, case: (log_density(t, case), np.ones((1, 1, 1))), edges)
+    return top + np.log(sums[0])
+
+
+def _location_only(form: Form, y: Array) -> Array:
+    if len(y) == 1:
+        return np.zeros(y.shape[1])
+    z = (y - y.mean(axis=0)) / np.exp(form.log_scale.constant)
+
+    def log_density(t: Array, case: Array) -> Value:
+        return sum(form.standard.logpdf(row[case] - np.sinh(t)) for row in z) + np.log(np.cosh(t))
+
+    marks = np.sort(np.arcsinh(z), axis=0)
+    steps = np.array([2.0, 6, 40])[:, None]
+    edges = np.vstack([marks[0] - steps[::-1], marks, marks[-1] + steps])
+    return _integral(log_density, edges) + (1 - len(y)) * form.log_scale.constant
+
+
+def _scale_only(form: Form, y: Array) -> Array:
+    y, tilt = y - form.location.constant, form.log_scale.tilt
+    if len(y) == 1 and not tilt:
+        side = np.where(y[0] > 0, form.standard.sf(0), form.standard.cdf(0))
+        return np.log(side / np.abs(y[0]))
+    # Towards a scale of 0, values at the location push the density up, and the others' tails down.
+    zeros = (y == 0).sum(axis=0)
+    tail = 1.0 if "cauchy" in form.standard.name else getattr(form.standard, "df", 50.0)
+    falls = tail * (len(y) - zeros) - zeros + tilt
+    proper = (falls > 0) & (zeros < len(y))
+    largest = np.abs(y).max(axis=0)
+    marks = np.sort(np.log(np.where(proper, np.where(y == 0, largest, np.abs(y)), 1)), axis=0)
+
+    def log_density(t: Array, case: Array) -> Value:
+        return sum(form.standard.logpdf(row[case] / np.exp(t)) - t for row in y) + tilt * t
+
+    first, last = marks[0] - 3, marks[-1] + 3
+    ends = first - 30 / np.where(proper, falls, 1), last + 30 / (len(y) - tilt)
+    found = _integral(log_density, np.vstack([ends[0], first, marks, last, ends[1]]))
+    return np.where(proper, found, np.inf)

@@ -1,0 +1,92 @@
+"""Each model's marginal likelihood on the minimal training samples that all of them share."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.comparison.families import Trainee, trainee
+from bayesdec_cli.infer.forms import NoForm
+from bayesdec_cli.infer.parametric import Fitted
+from bayesdec_cli.infer.training import drawn_samples, every_sample
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.comparison import Comparison
+from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.errors import Faults, ProblemError, listing
+
+_MOST_LISTED, _MOST_DRAWN, _FEWEST_DRAWN = 1_000_000, 200_000, 500
+# Values of a density that all the marginals may take together.
+_BUDGET = 10_000_000
+
+
+class Trained(NamedTuple):
+    """`logs` holds each model's log marginal likelihood of each proper sample."""
+
+    trainees: Mapping[str, Trainee]
+    logs: Mapping[str, Array]
+    size: int
+    count: int
+    drawn: bool
+
+
+def train(problem: Comparison, fitted: Mapping[str, Fitted], seed: int) -> Trained:
+    trainees = _trainees(problem, fitted)
+    size = max(one.least for one in trainees.values())
+    for name, one in trainees.items():
+        if size > one.most:
+            needy = listing(other for other in trainees if trainees[other].least == size)
+            raise ProblemError(
+                f"{name} cannot be trained on the {size} observations that {needy} needs",
+                problem.models[name].place,
+                "give every scale the prior 'reciprocal'",
+            )
+    cells = next(iter(fitted.values())).setup.samples[0].data.cells
+    assert cells is not None
+    cost = sum(one.cost(size) for one in trainees.values())
+    affordable = max(int(_BUDGET / cost), _FEWEST_DRAWN)
+    drawn = math.comb(len(cells), size) > min(_MOST_LISTED, affordable)
+    if drawn:
+        random = np.random.default_rng(seed)
+        rows = drawn_samples(len(cells), size, min(_MOST_DRAWN, affordable), random)
+    else:
+        rows = every_sample(len(cells), size)
+    samples = np.sort(cells)[rows.T]
+    with np.errstate(all="ignore"):
+        logs = np.array([one.log_marginal(samples) for one in trainees.values()])
+    logs = logs[:, np.isfinite(logs).all(axis=0)]
+    if logs.shape[1] < (100 if drawn else 1):
+        raise ProblemError(
+            f"too few sets of {size} observations make the posterior of every model proper",
+            problem.place,
+            "use proper priors, or give more varied data",
+        )
+    return Trained(trainees, dict(zip(trainees, logs, strict=True)), size, logs.shape[1], drawn)
+
+
+def _trainees(problem: Comparison, fitted: Mapping[str, Fitted]) -> dict[str, Trainee]:
+    found, faults = {}, Faults()
+    for name, own in fitted.items():
+        model = problem.models[name]
+        loose = listing(n for n, prior in own.setup.priors.items() if not prior.proper)
+        if loose and (model.samples[0].whole or not isinstance(problem.data, Column)):
+            raise ProblemError(
+                f"{name} has an improper prior, so its Bayes factors need each observation",
+                model.place,
+                "list the data and describe one observation, or use proper priors, or a 'test'",
+            )
+        try:
+            found[name] = trainee(own)
+        except NoForm:
+            if not loose:
+                message = f"{name} has too many unknowns to be compared with an improper model"
+                faults.add(message, model.place, "give every model proper priors")
+                continue
+            faults.add(
+                f"no intrinsic Bayes factor is known for {name}: {model.samples[0].likelihood.text} "
+                f"with an improper prior on {loose}",
+                model.place,
+                "use proper priors, or only improper ones on a location, a scale or a rate",
+            )
+    faults.check()
+    return found

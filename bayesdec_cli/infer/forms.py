@@ -1,0 +1,165 @@
+"""A likelihood and its improper priors in standard form, however the file wrote them.
+
+Most families are of location and scale, for the observation or for its log: (y - location) /
+exp(log scale) has a fixed distribution. In those two coordinates `flat`, `reciprocal` and
+`jeffreys` are all exponentials, whether they were put on a rate, a mean or a variance.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.parametric.priors import Prior
+from bayesdec_cli.model.algebra import affine, call, power_of, substitute, term_of, value_of
+from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.bounded import Uniform
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.distributions.positive import Exponential
+from bayesdec_cli.model.distributions.real import Gumbel, Normal
+from bayesdec_cli.model.expression import Term, names_in
+
+_ON_THE_LINE = ("normal", "student_t", "cauchy", "laplace", "logistic", "gumbel")
+
+
+class NoForm(Exception):
+    """The model is none of those that are known here."""
+
+
+class Coordinate(NamedTuple):
+    """u = `constant` + `slope` times the unknown `name`, or its log; or just `constant`.
+
+    The prior's log density in u is `height` + `tilt` u.
+    """
+
+    constant: Value
+    name: str | None = None
+    slope: Value = 0.0
+    logged: bool = False
+    height: Value = 0.0
+    tilt: float = 0.0
+
+    def at(self, x: Value) -> Value:
+        return self.constant + self.slope * (np.log(x) if self.logged else x)
+
+    def log_stretch(self, x: Value) -> Value:
+        """log |du/dx|."""
+        return np.log(np.abs(self.slope / x if self.logged else self.slope))
+
+
+class Form(NamedTuple):
+    """y is the observation, or `logs` times its log. `standard` is that of y at (0, 0).
+
+    A Gumbel with a `shape` stands for minus the log of a gamma variable of that shape.
+    """
+
+    standard: Distribution
+    location: Coordinate
+    log_scale: Coordinate
+    logs: int = 0
+    shape: Value = 1.0
+
+
+class Reader(NamedTuple):
+    """Reads terms against the unknowns' `priors` and the other names' `values`."""
+
+    priors: Mapping[str, Prior]
+    values: Values
+
+    def known(self, term: Term) -> Value:
+        if self._unknown(term):
+            raise NoForm
+        return value_of(term, self.values)
+
+    def _unknown(self, term: Term) -> str | None:
+        names = names_in(term) & self.priors.keys()
+        if len(names) > 1:
+            raise NoForm
+        return next(iter(names), None)
+
+    def _power(self, name: str) -> tuple[float, float]:
+        """The prior's power of the unknown, and the log of its height at 1."""
+        prior = self.priors[name]
+        if prior.powers is None or prior.powers[1] or prior.high < np.inf or prior.discrete:
+            raise NoForm
+        with np.errstate(all="ignore"):
+            return prior.powers[0], float(prior.log_density({name: 1.0}))
+
+    def linear(self, term: Term) -> Coordinate:
+        if (name := self._unknown(term)) is None:
+            return Coordinate(self.known(term))
+        power, height = self._power(name)
+        line = affine(term, [name], self.values)
+        if power or self.priors[name].low > -np.inf or line is None or not line.slopes:
+            raise NoForm
+        slope = line.slopes[name]
+        return Coordinate(line.constant, name, slope, False, height - np.log(np.abs(slope)))
+
+    def log(self, term: Term, sign: int = 1) -> Coordinate:
+        """Of `sign` times the log of a term that is c x^k."""
+        if (name := self._unknown(term)) is None:
+            return Coordinate(sign * np.log(self.known(term)))
+        power, height = self._power(name)
+        k = power_of(term, name)
+        at_one = value_of(term, {**self.values, name: 1.0})
+        low = self.priors[name].low
+        if not k or low > 0 or (low < 0 and k != 1) or np.all(np.less_equal(at_one, 0)):
+            raise NoForm
+        constant, tilt = sign * np.log(at_one), (power + 1) / (sign * k)
+        height = height - np.log(abs(k)) - tilt * constant
+        return Coordinate(constant, name, sign * k, True, height, tilt)
+
+
+def form_of(likelihood: Formula, priors: Mapping[str, Prior], values: Values) -> Form:
+    """Raises NoForm unless each unknown in `priors` is one of the two coordinates."""
+    read, family = Reader(priors, values), likelihood.family
+    terms = [*map(term_of, likelihood.arguments.values())]
+    fixed, extreme = Coordinate(0.0), Gumbel(0, 1)
+    match family.name, terms:
+        case name, [*others, location, scale] if name in _ON_THE_LINE:
+            standard = family(*map(read.known, others), 0, 1)
+            form = Form(standard, read.linear(location), read.log(scale))
+        case "half_normal" | "half_cauchy", [scale]:
+            form = Form(family(1), fixed, read.log(scale))
+        case "lognormal", [mu, sigma]:
+            form = Form(Normal(0, 1), read.linear(mu), read.log(sigma), 1)
+        case "pareto", [minimum, shape]:
+            form = Form(Exponential(1), read.log(minimum), read.log(shape, -1), 1)
+        case "weibull", [shape, scale]:
+            form = Form(extreme, read.log(scale, -1), read.log(shape, -1), -1)
+        case "exponential", [rate]:
+            form = Form(extreme, read.log(rate), fixed, -1)
+        case "gamma" | "inv_gamma" as name, [shape, last]:
+            form = Form(
+                extreme, read.log(last), fixed, -1 if name == "gamma" else 1, read.known(shape)
+            )
+        case "uniform", [low, high]:
+            return _uniform(low, high, read)
+        case _:
+            raise NoForm
+    names = [c.name for c in (form.location, form.log_scale) if c.name]
+    if sorted(names) != sorted(priors):
+        raise NoForm
+    return form
+
+
+def _uniform(low: Term, high: Term, read: Reader) -> Form:
+    """The scale is the width, and the location any point at a fixed share of it."""
+    start, width = (affine(t, read.priors, read.values) for t in (low, call("-", high, low)))
+    if start is None or width is None or {*start.slopes, *width.slopes} != {*read.priors}:
+        raise NoForm
+    if not width.slopes:
+        return Form(Uniform(0, 1), read.linear(low), Coordinate(np.log(width.constant)))
+    name, *others = width.slopes
+    if others:
+        if sorted([low, high], key=str) != sorted(read.priors):
+            raise NoForm
+        first, second = read.linear(low), read.linear(high)
+        return Form(Uniform(0, 1), first, second._replace(logged=True, tilt=1.0))
+    share = float(start.slopes.get(name, 0.0) / width.slopes[name])
+    location = read.linear(substitute(low, {name: 0.0}))
+    if np.any(width.constant) or not (location.name or -1 <= share <= 0):
+        raise NoForm
+    scale = read.log(call("*", float(width.slopes[name]), name))
+    return Form(Uniform(share, share + 1), location, scale)
