@@ -45,7 +45,8 @@ class Evaluator:
         chooser = Chooser()
         self.base = fold(problem, {}, given, chooser)
         self.base_values = problem.parameters.resolve()
-        # Where a decision sees a continuous outcome, a policy also holds the points it is cut at.
+        # A policy may also hold numbers: where a continuous outcome is cut, or what a sampling
+        # plan was made for.
         self.grids = {key: x for key, x in chooser.made.items() if x.dtype.kind == "f"}
         self.entries: dict[Hashable, tuple[slice, tuple[int, ...]]] = {}
         self.decisions = size = 0

@@ -188,6 +188,22 @@ def test_the_acceptability_curve(tmp_path):
     assert "Cost-effectiveness plane" in (tmp_path / "all.svg").read_text()
 
 
+def test_a_sample_size_cannot_adapt_to_a_cost_that_is_not_known():
+    problem = {
+        "parameters": {"dear": SIGN, "idle": dict(SIGN)},
+        "prior": {"theta": "normal(10, 2)"},
+        "likelihood": "normal(theta, 3)",
+        "estimate": {"of": "theta", "loss": "squared"},
+        "sampling": {"cost": "(0.01 + 0.15 * dear) * n", "max": 100},
+    }
+    result = bayesdec.sensitivity(bayesdec.load(problem), draws=200)
+    n, costs = np.arange(101), 0.01 + 0.15 * result.drawn["dear"]
+    losses = 1 / (1 / 4 + n / 9) + costs[:, None] * n
+    assert result.value == pytest.approx(losses.mean(axis=0).min())
+    assert result.evpi == pytest.approx(result.value - losses.min(axis=1).mean())
+    assert result.evppi == pytest.approx({"dear": result.evpi, "idle": 0}, abs=0.01)
+
+
 def test_an_estimate_is_summarised_and_not_priced():
     problem = yaml.safe_load(sample("ignorance").read_text())
     problem["parameters"]["guess"] = {"distribution": "uniform(0, 1)"}

@@ -121,9 +121,10 @@ def _where(bounds: Bounds, point: Array) -> dict[str, float]:
 def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     evaluator, region = bounds.evaluator, bounds.region
     problem = evaluator.problem
-    if getattr(getattr(problem, "estimate", None), "form", None) == "squared":
+    squared = getattr(getattr(problem, "estimate", None), "form", None) == "squared"
+    if squared and not evaluator.decisions:
         return _safest_estimate(bounds)
-    if bounds.options < 2 and (problem.engine == "statistical" or not evaluator.decisions):
+    if not evaluator.decisions:
         return None
     points = np.column_stack([bounds.worst, bounds.points])
     sets = int(np.clip(bounds.budget // points.shape[1], _FEWEST_SETS, _MOST_SETS))

@@ -137,20 +137,25 @@ class Pricer:
             adapted = np.concatenate([self._adapted(learnt, part) for part in parts])
             if refolded == self._count:
                 return averager.saving(fixed.loss, adapted)
+        if self._evaluator.grids and not self._finite:
+            # A sampling plan is made for what was learnt, with the rest at their base values.
+            plans = self._evaluator.optimise({name: self._drawn[name] for name in learnt})[1]
+            losses = self._evaluator.follow(self._drawn, plans).losses
+            return averager.saving(fixed.loss, pick(self._first_choice(learnt, losses), losses))
         losses = self._controls.quieter(learnt) if self._controls else fixed.losses
-        choice = np.concatenate(
-            [
-                self._smoother(learnt, part).best(
-                    averager.scores(losses[:, part]), None, averager.attitude
-                )
-                for part in even_parts(self._count, _BLOCK)
-            ]
-        )
+        choice = self._first_choice(learnt, losses)
         first = averager.saving(losses[averager.mean(losses).argmin()], pick(choice, losses))
         if not refolded:
             return first
         more = averager.saving(pick(choice[:refolded], fixed.losses[:, :refolded]), adapted)
         return Estimate(first.value + more.value, float(np.hypot(first.error, more.error)))
+
+    def _first_choice(self, learnt: Sequence[str], losses: Array) -> Array:
+        scores, attitude = self._averager.scores(losses), self._averager.attitude
+        parts = even_parts(self._count, _BLOCK)
+        return np.concatenate(
+            [self._smoother(learnt, p).best(scores[:, p], None, attitude) for p in parts]
+        )
 
     @cached_property
     def _controls(self) -> Controls | None:

@@ -1,6 +1,7 @@
 """The best policy for someone who does not know which draw is true, and averages over draws."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayesdec_cli.decide.batches import Evaluator, cases, joined
 from bayesdec_cli.decide.choice import Chooser, Policy, first_best
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.problem import Problem
 
@@ -105,12 +107,22 @@ def _pooled(attitude: Attitude, weights: Array, scores: Array) -> tuple[Array, A
     return total, attitude.pool(shares / shares.sum(axis=-1, keepdims=True), scores)
 
 
+def _central_grids(evaluator: Evaluator, drawn: Values) -> Policy:
+    """What a policy holds beside its choices, made for the draws' means where those are valid."""
+    if evaluator.grids:
+        with suppress(ProblemError):
+            means = {name: float(np.mean(x)) for name, x in drawn.items()}
+            policy = evaluator.policy(evaluator.optimise(means)[1])
+            return {key: policy[key] for key in evaluator.grids}
+    return evaluator.grids
+
+
 def best_fixed(evaluator: Evaluator, drawn: Values) -> tuple[Folded, Policy]:
     """Each first option with the later choices that are best on average, and those choices.
 
     The first chunk of draws proposes a policy, and policy iteration over all of them settles it.
     """
-    policy: Policy = evaluator.grids
+    policy = _central_grids(evaluator, drawn)
     for _ in range(_MOST_PASSES):
         tally = _Tally(policy)
         chunks = evaluator.chunks(drawn, "Finding the best fixed policy")

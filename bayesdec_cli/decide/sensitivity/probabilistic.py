@@ -110,7 +110,7 @@ def probabilistic(
     count, sign = len(free.loss), problem.sign
 
     fixed, steps, complete = free, list[Step](), True
-    if evaluator.decisions > 1 or (evaluator.decisions and len(free.options) == 1):
+    if evaluator.grids or evaluator.decisions > (len(free.options) > 1):
         fixed, policy = best_fixed(evaluator, drawn)
         steps, complete = evaluator.steps(evaluator.columns(policy, 1)[:, 0], {}, _POLICY_ROWS)
     strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
@@ -118,7 +118,7 @@ def probabilistic(
     fixed = fixed._replace(loss=fixed.losses[best], choice=np.broadcast_to(best, count))
 
     evpi, worth = None, {}
-    if len(free.options) > 1 or (evaluator.decisions and problem.engine != "statistical"):
+    if evaluator.decisions:
         evpi = _within(averager.saving(fixed.loss, free.loss), np.inf)
         pricer = Pricer(evaluator, drawn, fixed, averager, 1 / len(learnable))
         for label in track(learnable, "Pricing each parameter"):

@@ -118,6 +118,7 @@ class Sensitivity(Result):
     two_way: TwoWay | None = field(metadata=OPTIONAL)
     remarks: list[str]
     base: Folded = field(metadata=HIDDEN, repr=False)
+    gradual: bool = field(metadata=HIDDEN)
 
 
 def watched(folded: Folded, sign: int) -> tuple[str, Array]:

@@ -51,8 +51,6 @@ def sweep(
     remarks: list[str] = []
     spans = [_possible(problem, given, span) for span in vary or _default_spans(problem, remarks)]
     evaluator = Evaluator(problem, given)
-    if evaluator.grids:
-        remarks.append("Choices that follow a continuous outcome change gradually, not at points.")
     swept: dict[str, Swept] = {}
     all_lines = list(_grouped(evaluator, spans))
     for lines in track(all_lines, "Sweeping"):
@@ -78,6 +76,7 @@ def sweep(
         two_way=two_way,
         remarks=remarks,
         base=base,
+        gradual=bool(evaluator.grids),
     )
 
 

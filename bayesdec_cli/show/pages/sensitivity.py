@@ -82,7 +82,12 @@ def _switches(part: Sensitivity) -> Iterator[Block]:
         yield Paragraph(
             f"A later choice changes at {len(later):,} points; --vary NAME shows one parameter's."
         )
-    if cut := [name for name, swept in part.parameters.items() if not swept.switches_complete]:
+    if part.gradual:
+        what = "The sampling plan" if part.problem.engine == "statistical" else "A threshold"
+        yield Paragraph(
+            f"{what} may change gradually; only changes of the first choice are listed."
+        )
+    elif cut := [name for name, swept in part.parameters.items() if not swept.switches_complete]:
         yield Paragraph(f"Not every change of a later choice is listed for {listing(cut)}.")
 
 
