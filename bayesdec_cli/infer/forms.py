@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.parametric.priors import Prior
-from bayesdec_cli.model.algebra import affine, call, power_of, substitute, term_of, value_of
+from bayesdec_cli.model.algebra import Affine, affine, call, power_of, substitute, term_of, value_of
 from bayesdec_cli.model.arrays import Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.bounded import Uniform
@@ -146,9 +146,11 @@ def form_of(likelihood: Formula, priors: Mapping[str, Prior], values: Values) ->
 
 def _uniform(low: Term, high: Term, read: Reader) -> Form:
     """The scale is the width, and the location any point at a fixed share of it."""
-    start, width = (affine(t, read.priors, read.values) for t in (low, call("-", high, low)))
-    if start is None or width is None or {*start.slopes, *width.slopes} != {*read.priors}:
+    start, end = (affine(term, read.priors, read.values) for term in (low, high))
+    if start is None or end is None or {*start.slopes, *end.slopes} != {*read.priors}:
         raise NoForm
+    slopes = {name: end.slopes.get(name, 0.0) - start.slopes.get(name, 0.0) for name in read.priors}
+    width = Affine(end.constant - start.constant, {n: s for n, s in slopes.items() if np.any(s)})
     if not width.slopes:
         return Form(Uniform(0, 1), read.linear(low), Coordinate(np.log(width.constant)))
     name, *others = width.slopes

@@ -100,7 +100,7 @@ def _of_log_scale(form: Form, gap: Value) -> Value:
 
 
 def _of_log_rate(gap: Value, shape: Value, tilt: Value) -> Value:
-    """Where each observation gives a gamma variable of that shape: the rate's ratio is beta prime."""
+    """Where each observation gives a gamma of that shape, the rates' ratio is beta prime."""
     shape = shape * np.maximum(np.floor(-tilt / shape) + 1, 1)
     constant = special().betaln(shape + tilt, shape)
     return (shape + tilt) * gap - (2 * shape + tilt) * np.logaddexp(0, gap) - constant

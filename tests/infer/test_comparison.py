@@ -177,7 +177,7 @@ def test_a_decision_may_name_the_model_and_the_next_observation():
 
 def test_a_sweep_finds_the_prior_at_which_the_models_tie():
     choice = COIN | {"payoff": {"keep": "model.fair", "replace": "model.bent"}}
-    assert f"{1024 / 1134:.5f}"[:-1] in printed("sensitivity", choice, "--vary", "trust=0.1:0.99")
+    assert f"above {1024 / 1134:.6f}" in printed("sensitivity", choice, "--vary", "trust=0.1:0.99")
 
 
 def test_a_shared_unknown_is_averaged():

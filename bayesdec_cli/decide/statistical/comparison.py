@@ -89,7 +89,7 @@ def _rival(name: str, found: Compared) -> Rival:
         probability_error=found.errors.get(name, 0.0) if found.errors else None,
         prior_probability=float(found.chances[name]),
         log_evidence=own.log_evidence if own else None,
-        log_marginal=own.log_marginal if own else None,
+        log_marginal=found.log_marginals.get(name),
         posterior={n: summarise(own.marginal(n), level) for n in own.names} if own else {},
     )
 
@@ -123,7 +123,7 @@ def _factors(found: Compared, pairs: list[tuple[str, str]]) -> Iterator[Factor]:
         logs = expected_logs(
             fit, trained.size, lambda x: bottom.log_marginal(x) - top.log_marginal(x)
         )
-        plain = larger.log_marginal - smaller.log_marginal
+        plain = found.log_marginals[of] - found.log_marginals[against]
         return logs[0] + plain, logs[1] + plain
 
     for of, against in pairs:

@@ -77,6 +77,8 @@ class Compared(Averaged):
             from bayesdec_cli.infer.comparison.trained import train
 
             self.trained = train(problem, fitted, seed)
+        self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
+        self.log_marginals |= self.trained.whole if self.trained else {}
         factors = [self.factor(self.reference, name) for name in fitted]
         with np.errstate(divide="ignore"):
             before = np.log([chances[name] for name in fitted])
@@ -90,12 +92,12 @@ class Compared(Averaged):
         self.names = [name for name in self.names if name in problem.unknowns]
         self.error = None if self.method == "quadrature" else self.error
         if not improper:
-            logs = before + [own.log_marginal for own in fitted.values()]
+            logs = before + [*self.log_marginals.values()]
             self.log_evidence = float(log_sum(logs))
 
     def factor(self, of: str, against: str) -> Averages:
         """The logs of the Bayes factors of one model over another."""
-        plain = self.fitted[of].log_marginal - self.fitted[against].log_marginal
+        plain = self.log_marginals[of] - self.log_marginals[against]
         log_c = self.trained.logs[against] - self.trained.logs[of] if self.trained else np.zeros(1)
         return Averages(*(log + plain for log in averages(log_c)))
 

@@ -21,10 +21,14 @@ _BUDGET = 10_000_000
 
 
 class Trained(NamedTuple):
-    """`logs` holds each model's log marginal likelihood of each proper sample."""
+    """`logs` holds each model's log marginal likelihood of each proper sample.
+
+    `whole` holds that of all the data, for the models that have a formula for it.
+    """
 
     trainees: Mapping[str, Trainee]
     logs: Mapping[str, Array]
+    whole: Mapping[str, float]
     size: int
     count: int
     drawn: bool
@@ -54,6 +58,11 @@ def train(problem: Comparison, fitted: Mapping[str, Fitted], seed: int) -> Train
     samples = np.sort(cells)[rows.T]
     with np.errstate(all="ignore"):
         logs = np.array([one.log_marginal(samples) for one in trainees.values()])
+        whole = {
+            name: float(one.log_marginal(cells[:, None])[0])
+            for name, one in trainees.items()
+            if len(cells) <= one.most and one.cost(len(cells)) == 1
+        }
     logs = logs[:, np.isfinite(logs).all(axis=0)]
     if logs.shape[1] < (100 if drawn else 1):
         raise ProblemError(
@@ -61,7 +70,8 @@ def train(problem: Comparison, fitted: Mapping[str, Fitted], seed: int) -> Train
             problem.place,
             "use proper priors, or give more varied data",
         )
-    return Trained(trainees, dict(zip(trainees, logs, strict=True)), size, logs.shape[1], drawn)
+    by_model = dict(zip(trainees, logs, strict=True))
+    return Trained(trainees, by_model, whole, size, logs.shape[1], drawn)
 
 
 def _trainees(problem: Comparison, fitted: Mapping[str, Fitted]) -> dict[str, Trainee]:
@@ -83,8 +93,8 @@ def _trainees(problem: Comparison, fitted: Mapping[str, Fitted]) -> dict[str, Tr
                 faults.add(message, model.place, "give every model proper priors")
                 continue
             faults.add(
-                f"no intrinsic Bayes factor is known for {name}: {model.samples[0].likelihood.text} "
-                f"with an improper prior on {loose}",
+                f"no intrinsic Bayes factor is known for {name}: "
+                f"{model.samples[0].likelihood.text} with an improper prior on {loose}",
                 model.place,
                 "use proper priors, or only improper ones on a location, a scale or a rate",
             )

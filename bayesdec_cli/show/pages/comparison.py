@@ -35,7 +35,8 @@ def verdict(part: Rivals, result: Inference) -> str | None:
         return None
     best, second, *_ = part.models
     if math.isclose(best.probability, second.probability):
-        return f"{best.name} and {second.name} tie, with probability {probability(best.probability)} each."
+        each = probability(best.probability)
+        return f"{best.name} and {second.name} tie, with probability {each} each."
     return (
         f"The most probable model is {best.name}: probability {probability(best.probability)}, "
         f"against {probability(second.probability)} for {second.name}."
