@@ -1,9 +1,11 @@
 """Named columns of text, turned into numbers or names as a problem asks for them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,8 +52,12 @@ class Columns(ABC):
         self.success: list[Scalar] = []
 
     @abstractmethod
-    def _texts(self, at: int) -> list[str]:
-        """A column's cells, in the rows kept."""
+    def _texts(self, at: int) -> tuple[list[str], Array]:
+        """A column's texts, in order, and which one each row kept has."""
+
+    @abstractmethod
+    def _first_texts(self, at: int) -> list[str]:
+        """A hundred or so of a column's cells."""
 
     @abstractmethod
     def _numbers(self, columns: list[int]) -> list[Column]: ...
@@ -87,6 +93,12 @@ class Columns(ABC):
         cells = self._filled(at)
         return 2 * sum(map(self._is_number, cells)) < len(cells)
 
+    def newest_first(self, at: int) -> bool:
+        """Whether a column holds ISO dates that fall from row to row."""
+        dates = [text.strip() for text in self._first_texts(at)]
+        dated = all(re.match(r"\d{4}-\d\d", date) for date in dates)
+        return dated and len(dates) > 1 and all(a > b for a, b in pairwise(dates))
+
     def chosen(self) -> Column:
         """The numbers of `column`, or of the only column that could be meant."""
         return self.numbers(self.names[self._chosen()])[0]
@@ -102,9 +114,6 @@ class Columns(ABC):
 
     def _filled(self, at: int) -> list[str]:
         return [text for text in self._first_texts(at) if text.strip().lower() not in MISSING]
-
-    def _first_texts(self, at: int) -> list[str]:
-        return self._texts(at)[:200]
 
     def _key(self, text: str) -> object:
         """What two cells share when they are the same value."""
@@ -135,14 +144,14 @@ class Columns(ABC):
         return self.column or 0
 
     def _labels(self, at: int) -> Column:
-        texts = self._texts(at)
+        texts, which = self._texts(at)
         levels: dict[str, tuple[int, str]] = {}
-        codes = dict.fromkeys(texts, np.nan)
-        for text in codes:
+        codes = np.full(len(texts), np.nan)
+        for nth, text in enumerate(texts):
             name = " ".join(text.split())
             if (key := folded(name)) not in _NO_NAME:
-                codes[text] = levels.setdefault(key, (len(levels), name))[0]
-        cells = np.fromiter(map(codes.__getitem__, texts), float, len(texts))
+                codes[nth] = levels.setdefault(key, (len(levels), name))[0]
+        cells = codes[which]
         return replace(self._column(at, cells), levels=tuple(name for _, name in levels.values()))
 
     def _successes(self, at: int) -> Column:
@@ -174,8 +183,11 @@ class Written(Columns):
     def locate(self, at: int, row: int) -> Place:
         return self._cells[at][row]
 
-    def _texts(self, at: int) -> list[str]:
-        return [cell.text for cell in self._cells[at]]
+    def _texts(self, at: int) -> tuple[list[str], Array]:
+        return [cell.text for cell in self._cells[at]], self.rows
+
+    def _first_texts(self, at: int) -> list[str]:
+        return [cell.text for cell in self._cells[at][:200]]
 
     def _is_number(self, text: str) -> bool:
         with Faults():

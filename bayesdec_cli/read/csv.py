@@ -47,7 +47,8 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
         delimiter, text = delimiter or declared[1], text[declared.end() :]
     if "#" in text or "```" in text:
         text = re.sub(r"(?m)^(# [^,;\t\n]*|##.*|```\w*)$", "", text)
-    names = set(map(folded, wanted))
+    # A small number asks for a column by its position, and says nothing of a header.
+    names = {folded(name) for name in wanted if not (name.isdigit() and len(name) < 4)}
     delimiter = delimiter or _find_delimiter(text, names)
     rows, lines, separator = _records(source, text.rstrip("\n\x1a"), delimiter)
     top = [[cell.strip() for cell in row.split(separator)] for row in rows[:_LINES_EXAMINED]]
@@ -58,7 +59,9 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     heading, width = rows[start] if header else None, len(top[start])
     start += header is not None
     layout = Layout(source, header, rows[start:], lines[start:], width, separator, delimiter)
-    return _without_footer(_squared(_without_fillers(layout, heading)))
+    if not _is_tidy(layout, heading):
+        layout = _squared(_without_fillers(layout, heading))
+    return _without_footer(layout)
 
 
 def _find_delimiter(text: str, names: set[str]) -> str:
@@ -163,9 +166,21 @@ def _is_header(row: list[str], below: list[list[str]], names: set[str]) -> bool:
         return True
     if len(row) == 1 and any(folded(row[0]) == folded(other[0]) for other in below):
         return any(is_numeral(other[0]) for other in below) and not is_numeral(row[0])
-    if is_numeral(row[-1]) and not any(map(is_numeral, row[:-1])):
+    numerals = [cell for cell in row if is_numeral(cell)]
+    years = len(numerals) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numerals)
+    worded = not all(cell in numerals or cell.lower() in MISSING for cell in row)
+    return worded and (years or not numerals)
+
+
+def _is_tidy(layout: Layout, heading: str | None) -> bool:
+    """Whether every row is full and is data, found without a step in Python for each."""
+    text, separator = "\n".join(["", *layout.rows, ""]), layout.separator
+    starts = ["\n", " ", "\t", separator, f"{heading}\n"]
+    if not layout.rows or any(f"\n{start}" in text for start in starts):
         return False
-    return not all(is_numeral(cell) or cell.lower() in MISSING for cell in row)
+    others = bytes(set(range(256)) - set(f"\n{separator}".encode()))
+    row = f"{separator * (layout.width - 1)}\n".encode()
+    return text.encode().translate(None, others) == b"\n" + row * len(layout.rows)
 
 
 def _select(layout: Layout, kept: Array) -> Layout:

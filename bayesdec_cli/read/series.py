@@ -84,6 +84,9 @@ def read(root: Mapping, context: Context) -> Series:
     with faults:
         noise = _observation_variance(keys.get(VARIANCE), scope)
     table = read_columns(fields.get("data"), scope, context, node, wanted)
+    if table.newest_first(clock := table.index(keys["time"]) if "time" in keys else 0):
+        message = f"the rows run backwards in {table.names[clock]}"
+        raise ProblemError(message, table.place, "sort them with the oldest first")
     found = read_components(keys, node, scope, table)
     components: dict[str, Component] = found["components"]
     observed = _observed(keys.get("of"), table, components)

@@ -1,7 +1,8 @@
 """The columns of a CSV file."""
 
+from collections import defaultdict
 from functools import cached_property
-from itertools import compress
+from itertools import compress, count
 from pathlib import Path
 
 import numpy as np
@@ -61,12 +62,6 @@ class Spreadsheet(Columns):
                 starts.append(column)
         return Place(layout.source, line, (starts[at] if at < len(starts) else len(text)) + 1)
 
-    @cached_property
-    def _cells(self) -> list[str]:
-        separator = self._layout.separator
-        rows = self._layout.rows
-        return rows if self._layout.width == 1 else separator.join(rows).split(separator)
-
     def _kept(self, texts: list[str]) -> list[str]:
         if len(self.rows) == len(texts):
             return texts
@@ -74,8 +69,16 @@ class Spreadsheet(Columns):
         kept[self.rows] = True
         return list(compress(texts, kept.tolist()))
 
-    def _texts(self, at: int) -> list[str]:
-        return self._kept(self._cells[at :: self._layout.width])
+    def _texts(self, at: int) -> tuple[list[str], Array]:
+        rows, separator = self._kept(self._layout.rows), self._layout.separator
+        seen: dict[str, int] = defaultdict(count().__next__)
+        if self._layout.width == 1 or not rows:
+            which = np.fromiter(map(seen.__getitem__, rows), int, len(rows))
+        else:
+            which = np.loadtxt(
+                rows, int, None, separator, converters=seen.__getitem__, usecols=at, ndmin=1
+            )
+        return list(seen), which
 
     def _first_texts(self, at: int) -> list[str]:
         rows, separator = self._layout.rows, self._layout.separator
@@ -122,35 +125,52 @@ class Spreadsheet(Columns):
             rows = text.replace(",", ".").split("\n")
         elif self._mark is None and layout.delimiter == ";" and "." in "".join(rows):
             return None
-        try:
-            table = np.loadtxt(
-                rows, delimiter=layout.separator, usecols=columns, comments=None, ndmin=2
-            )
-        except ValueError:
-            return None
-        whole = len(table) == len(rows) and not np.isinf(table).any()
-        return np.ascontiguousarray(table.T) if whole else None
+        table = _load(rows, layout.separator, columns)
+        if table is None:
+            table = _load(_with_nan(rows, layout.separator), layout.separator, columns)
+        return table
 
     def _parse(self, at: int) -> Array:
-        texts = self._texts(at)
-        values = dict.fromkeys(texts, np.nan)
+        texts, which = self._texts(at)
+        values = np.empty(len(texts))
         mark = self._mark
-        if mark is None and (self._layout.delimiter == ";" or "," in "".join(values)):
-            mark = _only_mark(set(values))
+        if mark is None and (self._layout.delimiter == ";" or "," in "".join(texts)):
+            mark = _only_mark(set(texts))
         else:
             mark = mark or "."
         faults = Faults()
-        for text in values:
+        for nth, text in enumerate(texts):
             try:
-                values[text] = _value(text, mark)
+                values[nth] = _value(text, mark)
             except ProblemError as error:
                 fault = error.faults[0]
-                place = self.locate(at, int(self.rows[texts.index(text)]))
+                place = self.locate(at, int(self.rows[np.argmax(which == nth)]))
                 faults.add(f"{self.names[at]}: {fault.message}", place, fault.hint)
                 if len(faults.found) == _FAULTS_SHOWN:
                     break
         faults.check()
-        return np.fromiter(map(values.__getitem__, texts), float, len(texts))
+        return values[which]
+
+
+def _load(rows: list[str], separator: str, columns: list[int]) -> Array | None:
+    if not any(rows):
+        return None
+    try:
+        table = np.loadtxt(rows, delimiter=separator, usecols=columns, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    whole = len(table) == len(rows) and not np.isinf(table).any()
+    return np.ascontiguousarray(table.T) if whole else None
+
+
+def _with_nan(rows: list[str], separator: str) -> list[str]:
+    """The commonest gaps, spelt so that numpy reads them."""
+    edge = f"{separator}\n{separator}"
+    text = f"{separator}{edge.join(rows)}{separator}"
+    # A replacement uses up the separator after it, so neighbouring gaps take two rounds.
+    for gap in ("", "", "NA", "NA"):
+        text = text.replace(f"{separator}{gap}{separator}", f"{separator}nan{separator}")
+    return text[1:-1].split(edge)
 
 
 def _only_mark(cells: set[str]) -> str | None:

@@ -12,12 +12,15 @@ from bayesdec_cli.decide.statistical.hypotheses import jeffreys_words
 from bayesdec_cli.infer.groups import Pooled
 from bayesdec_cli.infer.groups.classical import Mode, james_stein, joint_mode
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.groups import TAU, Groups, W
 from bayesdec_cli.model.numerics import find_root
 from bayesdec_cli.model.progress import track
 
 # Numbers in one array of nodes, or of draws, by groups.
 _CELLS = 250_000
+# Beyond this many, intervals use the coarser of the two last grids, which agree to 1e-5.
+_FINE_CELLS = 20_000
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN = 500, 200_000, 1_600_000
 
 
@@ -48,7 +51,7 @@ class Sameness:
 
 @dataclass(kw_only=True, eq=False)
 class Pooling(Part):
-    """`best` is the group most likely to be the best; `probability_best_error` is from the draws."""
+    """`best` is the group most likely to be the best."""
 
     view = "groups"
 
@@ -126,28 +129,31 @@ def _groups(posterior: Pooled, index: Array, chances: Array) -> Iterator[Group]:
 
 def _figures(posterior: Pooled, index: Array) -> Array:
     """[5, group]: the mean, the sd, both ends of the interval, and the shrinkage."""
-    at, weights = posterior.nodes
+    at, weights, _ = posterior.nodes
     each = posterior.layer.groups(at, index)
     mean = weights @ each.mean
     sd = np.sqrt(weights @ (each.sd**2 + (each.mean - mean) ** 2))
-    tail = (1 - posterior.problem.level) / 2
-    # Only moments need the nodes that are far out, and a few thousand draws fix a quantile.
-    heavy = np.flatnonzero(weights > 1e-7 * tail / len(weights) ** 0.5)[
-        :: len(weights) // 4_000 + 1 if posterior.error else 1
-    ]
-    each, shares = posterior.layer.groups(posterior.nodes.take(heavy), index), weights[heavy]
-    shares = shares / shares.sum()
-    p = np.array([[tail], [1 - tail]])
+    shrinkage = weights @ posterior.layer.shrinkage(at, index)
+    return np.vstack([mean, sd, _intervals(posterior, index, mean, sd), shrinkage])
+
+
+def _intervals(posterior: Pooled, index: Array, mean: Array, sd: Array) -> Array:
+    nodes, problem = posterior.nodes, posterior.problem
+    tail = (1 - problem.level) / 2
+    used = np.arange(len(nodes.weights))
+    used = nodes.coarse if len(used) * len(problem.labels) > _FINE_CELLS else used
+    # Only moments need the nodes that are far out.
+    used = used[nodes.weights[used] > 1e-7 * tail / len(used)]
+    each = posterior.layer.groups(nodes.take(used), index)
+    weights = nodes.weights[used] / nodes.weights[used].sum()
+    p, score = np.array([[tail], [1 - tail]]), Normal(0, 1).quantile
 
     def excess(z: Array) -> Array:
-        return shares @ each.cdf((mean + sd * z)[:, None]) - p
+        # In normal scores the distribution function is nearly straight.
+        return score(np.minimum(weights @ each.cdf((mean + sd * z)[:, None]), 1)) - score(p)
 
     # Cantelli's inequality brackets each quantile, in sds from the mean.
-    z = find_root(excess, -np.sqrt((1 - p) / p), np.sqrt(p / (1 - p)), 1e-8)
-    shrinkage = weights @ np.broadcast_to(
-        posterior.layer.shrinkage(at, index), (len(weights), len(index))
-    )
-    return np.vstack([mean, sd, mean + sd * z, shrinkage])
+    return mean + sd * find_root(excess, -np.sqrt((1 - p) / p), np.sqrt(p / (1 - p)), 1e-8)
 
 
 def _sameness(posterior: Pooled) -> Sameness | None:

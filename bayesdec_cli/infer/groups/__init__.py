@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesdec_cli.infer.groups.layer import Layer
 from bayesdec_cli.infer.groups.priors import prior_of, unknown_of
+from bayesdec_cli.infer.groups.rates import Rates
 from bayesdec_cli.infer.groups.shared import Nodes, Shared
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact, Point
@@ -14,6 +15,7 @@ from bayesdec_cli.infer.marginals.mixture import Mixture
 from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.bounded import Beta
 from bayesdec_cli.model.distributions.improper import Flat
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.errors import Limit, ProblemError
@@ -22,6 +24,10 @@ from bayesdec_cli.model.groups import MU, NEW, SIGMA, TAU, Groups, W
 from bayesdec_cli.model.statistical import NEXT
 
 SAMPLED = Limit("groups of different sizes in Gibbs sampling", 10_000)
+
+# Beyond this many nodes, only a mixture's moments use them all.
+_MANY_NODES = 4_000
+_MIXED = 1.05
 
 
 def infer(problem: Groups, values: Values, method: str | None, seed: int) -> "Pooled":
@@ -86,18 +92,24 @@ class Pooled(Posterior):
         SAMPLED.check(self.layer.cost, self.problem.place, "use quadrature, the default")
         chains = int(np.clip(20_000 // len(self.problem.labels), 16, 200))
         self._chains = sample(self.shared, chains, np.random.default_rng(seed))
-        self.method, self.error = "mcmc", {"seed": seed, **diagnose(self._chains)}
+        mixing = diagnose(self._chains)
+        if not mixing["r_hat"] < _MIXED:
+            message = f"the chains did not converge: R-hat is {mixing['r_hat']:.3f}"
+            raise ProblemError(message, self.problem.place, "use quadrature, the default")
+        self.method, self.error = "mcmc", {"seed": seed, **mixing}
 
     @cached_property
     def nodes(self) -> Nodes:
         if self._chains:
             values = self.shared.spread(self._chains)
             count = len(next(iter(values.values())))
-            return Nodes(self.layer.prepared(values), np.full(count, 1 / count))
+            return Nodes(
+                self.layer.prepared(values), np.full(count, 1 / count), np.arange(0, count, 7)
+            )
         grid = self.shared.grid
         if grid.error > 1e-4:
             self.remarks = [f"The quadrature is good to about {grid.error:.0e} of each figure."]
-        return Nodes(self.layer.prepared(grid.nodes.values), grid.nodes.weights)
+        return grid.nodes._replace(values=self.layer.prepared(grid.nodes.values))
 
     @property
     def log_evidence(self) -> float | None:  # type: ignore[override]
@@ -135,7 +147,17 @@ class Pooled(Posterior):
             return None if np.ptp(found.mean) else Point(float(found.mean[0]))
         if len(nodes.weights) == 1:
             return Exact(type(found)(*(argument.ravel()[0] for argument in found.arguments)))
-        return _limited(Mixture(nodes.weights, found), self._moments(own, other))
+        whole = Mixture(nodes.weights, found)
+        used = nodes.coarse if len(nodes.weights) > _MANY_NODES else np.arange(len(nodes.weights))
+        fewer = type(found)(
+            *(np.broadcast_to(a, nodes.weights.shape)[used] for a in found.arguments)
+        )
+        if isinstance(fewer, Beta):
+            mixture: Mixture = Rates(nodes.weights[used], fewer, self.problem.level)
+        else:
+            mixture = Mixture(nodes.weights[used], fewer)
+        vars(mixture).update(mean=whole.mean, sd=whole.sd)
+        return _limited(mixture, self._moments(own, other))
 
     def _moments(self, own: Mapping[int, float], other: Mapping[str, float]) -> int:
         """A sum whose spread grows with tau or sigma has only as many moments as they have."""
@@ -187,7 +209,8 @@ class Pooled(Posterior):
         return null.shared.grid.log_total - self.shared.grid.log_total
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
-        if not all(name in self.priors and x.names <= values.keys() for name, x in point.items()):
+        shared = self.priors.keys() | self.fixed.keys()
+        if not all(name in shared and x.names <= values.keys() for name, x in point.items()):
             return super().log_bayes_factor(point, values)
         place = next(iter(point.values())).place
         if improper := [name for name in point if name in self.improper]:

@@ -14,8 +14,10 @@ from bayesdec_cli.infer.line import Line
 from bayesdec_cli.infer.marginals.density import Density, Improper
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import Place, ProblemError
+from bayesdec_cli.model.groups import MU
 from bayesdec_cli.model.numerics import log_sum
 
+_BULK = np.array([0.16, 0.5, 0.84])
 _REACH = 45.0
 # Halving the step squares the error, so two grids that agree this well leave about 1e-10.
 _AGREEMENT = 1e-5
@@ -32,10 +34,14 @@ class Unknown(NamedTuple):
 
 
 class Nodes(NamedTuple):
-    """Values [node] of the shared unknowns, with weights that add up to one."""
+    """Values [node] of the shared unknowns, with weights that add up to one.
+
+    The nodes indexed by `coarse` are a cheaper rule on their own.
+    """
 
     values: Mapping[str, Array]
     weights: Array
+    coarse: Array
 
     def take(self, at: Array) -> dict[str, Array]:
         return {name: values[at] for name, values in self.values.items()}
@@ -112,34 +118,47 @@ class Shared:
         except ProblemError as error:
             raise ProblemError(error.faults[0].message, place) from None
 
+    def _conditional(self, name: str, at: Values) -> Density:
+        return self._density(name, lambda x: self.log_density({**at, name: x}))
+
     @cached_property
     def bulks(self) -> dict[str, Bulk]:
-        """From each unknown's density given the others, in turn, until they have found their place."""
-        at: dict[str, Value] = {}
+        """From each unknown's density given the others, in turn, until none moves far."""
+        at: dict[str, float] = {}
         for name, unknown in self.free.items():
             line, guess = Line(unknown.low, unknown.high), self._guesses[name]
             at[name] = guess if unknown.low < guess < unknown.high else float(line.value(0.0))
-        found: dict[str, Bulk] = {}
+        found: dict[str, Density] = {}
         for _ in range(20):
             moved = False
-            for name in self.free:
-                density = self._density(name, lambda x: self.log_density(at | {name: x}))  # noqa: B023
-                quantiles = density.quantile(np.array([0.16, 0.5, 0.84]))
-                low, centre, high = density.line.position(quantiles).tolist()
-                moved |= not quantiles[0] < at[name] < quantiles[2]
-                at[name] = float(quantiles[1])
-                found[name] = Bulk(density.line, centre, high - low, density.moments)
-                if len(self.free) == 1:
-                    self._marginals[name] = density
-                    return found
-            if not moved:
+            for name in sorted(self.free, key=MU.__eq__):
+                found[name] = self._conditional(name, at)
+                low, middle, high = found[name].quantile(_BULK).tolist()
+                moved |= not low < at[name] < high
+                at[name] = middle
+            if not moved or len(found) == 1:
                 break
-        return found
+        if len(found) == 1:
+            self._marginals |= found
+        elif MU in found:
+            # mu is narrowest where the groups vary least, and its grid must resolve that too.
+            least = {name: float(density.quantile(0.01)) for name, density in found.items()}
+            found[MU] = self._conditional(MU, least)
+        bulks = {}
+        for name, density in found.items():
+            low, centre, high = density.line.position(density.quantile(_BULK)).tolist()
+            bulks[name] = Bulk(density.line, centre, high - low, density.moments)
+        return bulks
 
     @cached_property
     def grid(self) -> Grid:
         if not self.free:
-            return Grid({}, Nodes(self.spread({}), np.ones(1)), float(self.log_density({})), 0.0)
+            return Grid(
+                {},
+                Nodes(self.spread({}), np.ones(1), np.zeros(1, int)),
+                float(self.log_density({})),
+                0.0,
+            )
         spans = {}
         for name, (line, centre, width, _) in self.bulks.items():
             ends = np.clip([centre - _REACH, centre + _REACH], *line.limits())
@@ -158,7 +177,9 @@ class Shared:
             last = step <= _FINEST or len(logs) * 2 ** len(axes) > _MOST_NODES
             if last or (error < _AGREEMENT and step < 0.5):
                 nodes = {name: x[kept] for name, x in self.spread(values).items()}
-                return Grid(axes, Nodes(nodes, weights[kept] / weights[kept].sum()), total, error)
+                even = np.all([z[kept] % (2 * step) == 0 for z in places.values()], axis=0)
+                shares = weights[kept] / weights[kept].sum()
+                return Grid(axes, Nodes(nodes, shares, np.flatnonzero(even)), total, error)
             for name, z in places.items():
                 spans[name] = np.clip([z[kept].min() - step, z[kept].max() + step], *spans[name])
             step /= 2
@@ -195,8 +216,10 @@ class Shared:
         points = int(_MOST_NODES ** (1 / len(self.free)) if self._chunk > 100 else 60)
         zs, steps = {}, {}
         for name, (line, centre, width, _) in self.bulks.items():
-            ends = np.arcsinh((line.position(self.grid.axes[name][0][[0, -1]]) - centre) / width)
-            zs[name], steps[name] = np.linspace(*ends, min(points, 2_000), retstep=True)
+            first, last = np.arcsinh(
+                (line.position(self.grid.axes[name][0][[0, -1]]) - centre) / width
+            )
+            zs[name], steps[name] = np.linspace(first, last, min(points, 2_000), retstep=True)
         logs = self._weigh({n: self._axis(n, z, steps[n]) for n, z in zs.items()}, {})[1]
         cells = rng.choice(len(logs), count, p=np.exp(logs - log_sum(logs)))
         found = {}

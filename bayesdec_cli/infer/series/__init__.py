@@ -13,7 +13,9 @@ from bayesdec_cli.infer.series.kalman import evolve
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.positive import InverseGamma
-from bayesdec_cli.model.series import TOTAL, VARIANCE, Series, ahead
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.model.series import LEVEL, TOTAL, TREND, VARIANCE, Series, ahead
 
 
 def infer(problem: Series, values: Values, method: str | None, seed: int) -> "Outlook":
@@ -54,6 +56,25 @@ class Outlook(Posterior):
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         return None if VARIANCE in names else self._student.joint(names)
+
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        """A discount or a learned variance makes the drift depend on the data."""
+        problem = self.history.problem
+        needed = {*names, *([TREND] if LEVEL in names else [])}
+        forecast = not problem.components.keys() >= set(names)
+        parts = [part for name, part in problem.components.items() if forecast or name in needed]
+        if self.df < np.inf or any(part.start is None or part.discount for part in parts):
+            return None
+        return Outlook(History(problem, self.history.values, seen=False))
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        if self.prior(list(point)) is None:
+            raise ProblemError(
+                "a point null needs a normal start, a known observation variance, and no discount",
+                next(iter(point.values())).place,
+                "or test a region, such as trend <= 0",
+            )
+        return super().log_bayes_factor(point, values)
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         if VARIANCE not in names:

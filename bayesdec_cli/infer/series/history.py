@@ -42,10 +42,13 @@ class Beliefs(NamedTuple):
 
 
 class History:
-    """`estimates` and `df` hold S_t and n_t from t = 0. `system` runs on through the forecast."""
+    """`estimates` and `df` hold S_t and n_t from t = 0. `system` runs on through the forecast.
 
-    def __init__(self, problem: Series, values: Values) -> None:
-        self.problem = problem
+    Where the data are not `seen`, it follows the prior of the components that have a proper one.
+    """
+
+    def __init__(self, problem: Series, values: Values, seen: bool = True) -> None:
+        self.problem, self.values = problem, values
         self.count = len(problem.observed)
         self.remarks: list[str] = []
         self.system, start, self.rows, self.drift = build(problem, values)
@@ -53,14 +56,16 @@ class History:
         self.y = self.system.y[: self.count]
         if np.isnan(self.y).all():
             raise ProblemError("every observation is ignored", problem.place)
+        if not seen:
+            self.y[:], start = np.nan, start._replace(flat=start.flat[:, :0])
         self.proper = not start.flat.size
-        prior = self._first_guess(values, start)
         with np.errstate(all="ignore"):
+            prior = self._first_guess(values, start)
             try:
                 self._run(start, *prior)
             except BarelySeenError:
                 self._run(self._widened(start), *prior)
-        self._check()
+            self._check()
 
     def _first_guess(self, values: Values, start: Start) -> tuple[float, float]:
         """S_0 and n_0."""
@@ -133,7 +138,7 @@ class History:
             unknown = self._unknown(found.flat[-1])
             names = [name for name, u in zip(self.problem.components, unknown, strict=True) if u]
             raise ProblemError(
-                f"the data cannot determine {listing(names) or 'every component'} from a flat start",
+                f"the data cannot determine {listing(names) or 'the state'} from a flat start",
                 place,
                 "give each a start such as normal(0, 10), add observations, or drop a component",
             )

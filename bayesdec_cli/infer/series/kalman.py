@@ -130,7 +130,7 @@ def _run_head(system: System, start: Start, found: Filtered) -> int:
         if flat.size:
             flat = np.linalg.qr(system.evolution @ flat)[0]
             view = design @ flat
-            sight = np.linalg.norm(view) / np.linalg.norm(design)
+            sight = float(np.linalg.norm(view) / np.linalg.norm(design))
             if sight > _UNSEEN and not np.isnan(system.y[t]):
                 if sight < _BARELY_SEEN:
                     raise BarelySeenError

@@ -35,7 +35,9 @@ def variances_along(rows: Array, covariance: Array) -> Array:
     return np.maximum(covariance.reshape(len(covariance), -1).dot(squares.T), 0)
 
 
-def _steps_back(system: System, found: Filtered, begin: int, end: int) -> tuple[Array, ...]:
+def _steps_back(
+    system: System, found: Filtered, begin: int, end: int
+) -> tuple[Array, Array, Array]:
     """B, d and D, where θ_t given θ_(t+1) is N(B θ_(t+1) + d, D)."""
     after = slice(begin + 1, end + 1)
     spread, noise = evolve(system, after, found.covariance[begin:end])

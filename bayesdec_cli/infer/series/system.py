@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.series.kalman import Start, System
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.series import LEVEL, SEASON, TREND, Component, Given, Series
@@ -39,7 +39,8 @@ def build(problem: Series, values: Values) -> Model:
     noise, rates = np.zeros(size), np.zeros(size)
     design = np.zeros((count, size))
     for row, part, at in zip(rows, parts.values(), spans.values(), strict=True):
-        shape = drifting = 1.0
+        shape: Value = 1.0
+        drifting: Value = 1.0
         row[at] = design[:, at] = 1
         if part.name == TREND:
             evolution[0, at], design[:, at] = 1, 0

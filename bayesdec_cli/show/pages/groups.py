@@ -1,12 +1,14 @@
 """Groups in words and a table."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.decide.statistical.groups import Group, Pooling
 from bayesdec_cli.model.errors import listing
-from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
+from bayesdec_cli.show.document import Block, Cell, Column, Heading, Paragraph, Sheet, Table
 from bayesdec_cli.show.words import number, percent, probability
 
 LEADS = True
@@ -73,9 +75,22 @@ def _remarks(part: Pooling) -> Iterator[str]:
 
 def sheets(part: Pooling, result: Result) -> dict[str, Sheet]:
     header = ["name", "n", "observed", "se", "mean", "sd", "lower", "upper", "shrinkage"]
-    rows: Iterator[list[Cell]] = (
-        [g.name, g.n, g.observed, g.se, g.mean, g.sd, *g.equal_tail, g.shrinkage,
-         g.probability_best, g.james_stein]
-        for g in part.groups
-    )  # fmt: skip
-    return {"groups": sheet_of([*header, "probability_best", "james_stein"], rows)}
+    return {"groups": Sheet([*header, "probability_best", "james_stein"], _chunks(part.groups))}
+
+
+def _chunks(groups: list[Group]) -> Iterator[Sequence[Column]]:
+    figures = [
+        [
+            g.observed,
+            g.se,
+            g.mean,
+            g.sd,
+            *g.equal_tail,
+            g.shrinkage,
+            g.probability_best,
+            g.james_stein,
+        ]
+        for g in groups
+    ]
+    sizes = ["" if group.n is None else str(group.n) for group in groups]
+    yield [[group.name for group in groups], sizes, np.array(figures, dtype=float)]

@@ -90,7 +90,7 @@ def _remarks(part: Course, problem: Series) -> Iterator[str]:
     if part.gap_count:
         yield f"The series has {counted(part.gap_count, 'gap')}."
     if part.steady and part.steady.gain:
-        yield f"Once settled, each error moves the level by {percent(part.steady.gain)} of its size."
+        yield f"Once settled, the level moves by {percent(part.steady.gain)} of each error."
     if not part.steps_complete:
         yield (
             f"The last {len(part.steps):,} of {part.step_count:,} steps are shown; "

@@ -47,7 +47,8 @@ def _fan(part: Course, axes: "Axes") -> None:
         ahead = history.count + 1 + (at if problem.horizon > 1 else np.array([-0.3, 0.3]))
         (line,) = axes.plot(ahead, part.coming.centre[at], color=ORANGE)
         entries.append((line, "forecast from now"))
-        for level, shade in ((problem.level / 1.9, 0.4), (problem.level, 0.18)):
+        inner = 0.5 if problem.level > 0.5 else problem.level / 2
+        for level, shade in ((inner, 0.4), (problem.level, 0.18)):
             low, high = part.coming.interval(level)
             band = axes.fill_between(ahead, low[at], high[at], color=ORANGE, alpha=shade, lw=0)
             entries.append((band, f"{percent(level)} interval"))
@@ -88,7 +89,7 @@ def _finish(axes: "Axes", steps: Steps, entries: list[tuple[object, str]], name:
     axes.xaxis.set_major_locator(MaxNLocator(6 if steps.times else 8, integer=True))
     if labels := steps.times:
 
-        def tick(t: float, _: int) -> str:
+        def tick(t: float, _: float) -> str:
             at = round(t) - 1 - steps.first
             ahead = f"+{at - len(labels) + 1}"
             return "" if at < 0 else label(labels[at], 11, 2) if at < len(labels) else ahead

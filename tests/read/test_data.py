@@ -1,0 +1,133 @@
+"""Data as people write them, and CSV as spreadsheets save it."""
+
+import numpy as np
+import pytest
+from support import answer, refusal, run
+
+from bayesdec_cli.read.spreadsheet import read_spreadsheet
+
+COIN = "prior: {p: 'beta(1, 1)'}\nlikelihood: bernoulli(p)\n"
+MEAN = "prior: {mu: flat}\nlikelihood: normal(mu, 1)\n"
+LOTS = "lot,result\nL17,fail\nL18,Fail\nl18,pass\nL18,\nL18,PASS\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, problem=MEAN, **keys):
+        csv = tmp_path / "data.csv"
+        csv.write_bytes(content if isinstance(content, bytes) else content.encode())
+        more = "".join(f", {key}: {value}" for key, value in keys.items())
+        (tmp_path / "problem.yaml").write_text(f"{problem}data: {{file: data.csv{more}}}\n")
+        return tmp_path / "problem.yaml"
+
+    return save
+
+
+@pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,x\na,1234.5\nb,-0.25\n",
+        "name;x\r\na;1234,5\r\nb;-0,25\r\n",
+        "name;x\na;1.234,5\nb;−0,25\n",
+        "name\tx\na\t1 234,5\nb\t-25%\n",
+        'name,x\n"Smith, J ""Jo""\nsenior","1,234.50"\nb,(0.25)\n',
+        '"","name","x"\n"1","a",1234.5\n"2","b",-0.25\n',
+        "sep=|\nname|x\na|$1234.5\nb|-.25\n",
+        "Sales, by shop;;\n;;\nName;X;\na;1234,5;\n;;\nb;-0,25;\n",
+        "Exported,2024\n\nname,x\na,1234.5\nname,x\nb,-0.25\nTotal,1234.25\n\nSource: the till\n",
+        "x\n1234,5\n-0,25\n",
+        "Sales\n\nx\n1234.5\n-0.25\n\n",
+        "name,x\na,1234.5\nb,-0.25\n".encode("utf-16"),
+        "name,x\ra,1234.5\rb,-0.25".encode("utf-8-sig"),
+    ],
+)
+def test_every_dialect_gives_the_same_numbers(saved, content):
+    table = read_spreadsheet(saved(content).with_name("data.csv"))
+    assert table.numbers("x")[0].cells.tolist() == [1234.5, -0.25]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "NaN", "#N/A", "null", "-"])
+def test_an_empty_cell_is_left_out_and_said_to_be(saved, gap):
+    problem = saved(f"id,x\na,2\nb,{gap}\nc,4\n")
+    assert answer("solve", problem)["posterior"]["mu"]["mean"] == pytest.approx(3)
+    assert "data.csv:3:3: note: left out row 2 of the data" in run("solve", problem).stderr
+
+
+def test_an_empty_line_of_a_lone_column_is_a_gap(saved):
+    cells = read_spreadsheet(saved("x\n1\n\n3\n").with_name("data.csv")).chosen().cells
+    np.testing.assert_equal(cells, [1, np.nan, 3])
+
+
+def test_a_file_without_a_header_keeps_its_first_row(saved):
+    assert answer("solve", saved("1\n2\n6\n"))["posterior"]["mu"]["mean"] == pytest.approx(3)
+    numbered = saved("a,5,1\nb,3,2\nc,4,6\n", column=3)
+    assert answer("solve", numbered)["posterior"]["mu"]["mean"] == pytest.approx(3)
+    words = saved("pass\nfail\npass\n", COIN, success="pass")
+    assert answer("solve", words)["posterior"]["p"]["mean"] == pytest.approx(3 / 5)
+
+
+def test_success_and_where_ignore_letter_case(saved):
+    problem = saved(LOTS, COIN, column="Result", success="fail", where="{lot: L18}")
+    assert answer("solve", problem)["posterior"]["p"]["mean"] == pytest.approx(2 / 5)
+
+
+def test_the_option_supplies_data_that_the_problem_lacks(saved):
+    csv = saved("x\n1\n5\n").with_name("data.csv")
+    for own in ("", "data: [100]\n", "data: {file: absent.csv}\n"):
+        assert answer("solve", MEAN + own, "--data", csv)["posterior"]["mu"]["mean"] == 3
+
+
+@pytest.mark.parametrize(("mark", "mean"), [("point", 1.5), ("comma", 1500)])
+def test_an_open_decimal_mark_must_be_given(saved, mark, mean):
+    content = "id;x\na;1.250\nb;1.750\n"
+    assert "data.csv:2:3: error: x: '1.250' could be 1.25 or 1250" in refusal(
+        "solve", saved(content)
+    )
+    found = answer("solve", saved(content, decimal=mark))
+    assert found["posterior"]["mu"]["mean"] == pytest.approx(mean)
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "message"),
+    [
+        ("id,x\na,1\nb,lots\nc,2\n", {}, "data.csv:3:3: error: x: 'lots' is not a number"),
+        ("x\n#DIV/0!\n1\n2\n", {}, "data.csv:2:1: error: x: '#DIV/0!' is not a number"),
+        ("x\n1\ninf\n", {}, "data.csv:3:1: error: x: 'inf' is not a number"),
+        ("id,x\na,1\nb,2,5\nc,3\n", {}, "data.csv:3:1: error: this row has 3 cells"),
+        ('id,x\na,1\n"b,2\n', {}, "data.csv:3:1: error: a quoted cell does not end"),
+        ("x,y\n1,2\n", {}, "which column holds the observations?"),
+        ("x,X\n1,2\n", {"column": "x"}, "two columns are named 'x'"),
+        ("x\n", {}, "the file has a header and no data"),
+        ("\n", {}, "the file has no data"),
+        (b"x\n1\n\xe9\n", {}, "data.csv:3:1: error: the file is not UTF-8"),
+        (LOTS, {"column": "reslt"}, "did you mean 'result'?"),
+        (LOTS, {"column": "result", "success": "bad"}, "no row has 'bad' as its result"),
+        (LOTS, {"success": "fail", "where": "{lot: L9}"}, "its values are L17 and L18"),
+    ],
+)
+def test_a_faulty_file_is_refused_at_its_place(saved, content, keys, message):
+    assert message in refusal("solve", saved(content, **keys))
+
+
+@pytest.mark.parametrize(
+    "data",
+    ["[2, a, NA]", "{x: [2, a]}", "[{x: 2}, {x: a}]", "{n: 2, sum: 2 + a}", "{n: 2, mean: 5}"],
+)
+def test_written_forms_agree(data):
+    found = answer("solve", f"{MEAN}parameters: {{a: 0}}\ndata: {data}\n", "--set", "a=8")
+    assert found["posterior"]["mu"]["mean"] == pytest.approx(5)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("{x: [1, 2], y: [1]}", "3:22: error: 'y' has 1 values, and 'x' has 2"),
+        ("{n: 3}", "a summary is {n, sum}"),
+        ("{n: 2.5, sum: 1}", "n must be a whole number"),
+        ("[[1, 2]]", "expected one value, found a list"),
+        ("{column: x}", "the data lack 'file'"),
+    ],
+)
+def test_faulty_written_data_are_refused(data, message):
+    assert message in refusal("solve", f"{MEAN}data: {data}\n")
