@@ -13,7 +13,7 @@ from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Faults, Limit, Place, ProblemError
 from bayesdec_cli.model.expression import Number, evaluate
 from bayesdec_cli.model.names import Names
-from bayesdec_cli.model.probabilities import NOISE, Row
+from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
 
 if TYPE_CHECKING:
@@ -63,17 +63,6 @@ class Node:
     @property
     def distributed(self) -> bool:
         return self.kind == "chance" and self.states is None
-
-    @cached_property
-    def plain_rows(self) -> list[Array | None]:
-        """Each row of probabilities that is constant and needs no rescaling, as an array."""
-        return [
-            np.array(row.cells)
-            if all(type(p) is float and p >= 0 for p in row.cells)
-            and abs(sum(row.cells) - 1) < NOISE
-            else None
-            for _, row, _ in self.entries["p"]
-        ]
 
     @cached_property
     def blank_rows(self) -> list[Entry]:
@@ -173,11 +162,10 @@ class Diagram(Problem):
         shape = (bound.sizes[at], *self._shape(node, bound))
         faults = Faults()
         rows = []
-        for (entry, known), p in zip(self._cells(node, "p", bound), node.plain_rows, strict=True):
+        for entry, known in self._cells(node, "p", bound):
             with faults:
-                if p is None:
-                    # Any row will do where the parents' states cannot occur.
-                    p = np.eye(1, shape[0])[0] if _is_blank(entry.cell) else entry.cell.bind(known)
+                # Any row will do where the parents' states cannot occur.
+                p = np.eye(1, shape[0])[0] if _is_blank(entry.cell) else entry.cell.bind(known)
                 rows.append(((slice(None), *entry.at), _spread(p, entry, node)))
         faults.check()
         bound.tables[at] = _filled(node, shape, rows)

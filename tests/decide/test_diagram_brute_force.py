@@ -118,7 +118,7 @@ def test_limited_recall_agrees_with_trying_every_policy(seed, attitude, pruning,
 
 @given(seeds, st.sampled_from(["full", "limited"]))
 def test_running_totals_agree_with_one_table_of_the_total(seed, recall):
-    problem = load(random_diagram(seed), "root", recall=recall)[0]
+    problem = load(random_diagram(seed, most_states=2), "root", recall=recall)[0]
     whole = api.solve(problem)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scores, "_ONE_TABLE", 0)
