@@ -131,7 +131,12 @@ def _answer(question: str, check: Callable[[float], None] | None = None) -> floa
 
 
 def _number(text: str, what: str) -> float:
-    return constant(from_python(text, Source(what)))
+    try:
+        return constant(from_python(text, Source(what)))
+    except ProblemError as error:
+        if not error.faults[0].message.startswith("unknown name"):
+            raise
+        raise ProblemError(f"'{text}' is not a number", error.faults[0].place) from None
 
 
 def _text(value: float) -> str:

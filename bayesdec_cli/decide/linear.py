@@ -22,6 +22,8 @@ _OPTIONS = {
     "mip_abs_gap": 1e-12,
 }
 _LOOSER = {"primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
+# An ill-conditioned basis can put the tightest tolerances out of reach, or stop one method.
+_RESORTS: tuple[dict[str, object], ...] = ({}, {"presolve": "on"}, {"solver": "ipm"})
 _Status = highspy.HighsModelStatus
 _SETTLED = (_Status.kOptimal, _Status.kInfeasible, _Status.kSolutionLimit)
 
@@ -106,11 +108,14 @@ class Program:
         """The optimum, at a vertex; None where nothing is feasible. It must be bounded."""
         highs = self._highs
         highs.run()
-        if highs.getModelStatus() not in _SETTLED:
-            # An ill-conditioned basis can put the tightest tolerances out of reach.
-            self._configure(_LOOSER)
+        for resort in _RESORTS:
+            if highs.getModelStatus() in _SETTLED:
+                break
+            usual = {name: highs.getOptionValue(name)[1] for name in {**_LOOSER, **resort}}
+            self._configure({**_LOOSER, **resort})
             highs.clearSolver()
             highs.run()
+            self._configure(usual)
         status = highs.getModelStatus()
         if status == _Status.kInfeasible:
             return None
@@ -130,7 +135,7 @@ class Program:
             raise ProblemError("a linear program lost its solution to rounding", hint=hint)
         return found
 
-    def _configure(self, options: "dict[str, object] | dict[str, float]") -> None:
+    def _configure(self, options: dict[str, object]) -> None:
         for name, value in options.items():
             self._highs.setOptionValue(name, value)
 

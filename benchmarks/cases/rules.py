@@ -7,7 +7,9 @@ from case import Case, Peer, sample, write
 def random_table(states, outcomes, actions):
     def make(folder):
         rng = np.random.default_rng(0)
-        losses = rng.uniform(0, 100, (actions, states)).round(3)
+        losses = rng.uniform(0, 100, (actions, states))
+        # With equal totals no action dominates another, which would make the work too easy.
+        losses = (losses * 50 / losses.mean(axis=1, keepdims=True)).round(3)
         likelihood = rng.dirichlet(np.ones(outcomes), states)
         lines = [
             f"states: [{', '.join(f's{at}' for at in range(states))}]",

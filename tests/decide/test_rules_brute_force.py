@@ -151,10 +151,12 @@ def test_every_way_of_judging_agrees_with_brute_force(table):
     listed = bd.risk_set(problem)
     assert listed.count == len(risks)
     assert [*map(key, listed.rules)] == [*map(key, every_rule(table))]
+    half = len(risks) // 2
     found = [listed.rules, bd.admissible(problem).rules]
+    found.append([*bd.risk_set(problem, limit=half).rules, *listed.rules[half:]])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(frontier, "_MOST_STATES", 0)
-        patch.setattr(risk_set, "_FEW", 0)
+        patch.setattr(risk_set, "_EFFORT", 0)
         found.append(bd.admissible(problem).rules)
         found.append([*bd.risk_set(problem, limit=len(risks) - 1).rules, listed.rules[-1]])
     for entries in found:

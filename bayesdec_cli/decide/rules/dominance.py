@@ -5,12 +5,11 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, R, listed_game, spread
+from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, R, spread
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
 _BLOCK = 2**22
-_TRIALS = 8
 
 
 class Judgement(NamedTuple, Generic[R]):
@@ -51,25 +50,6 @@ def judge(risks: Array, game: Game[R]) -> Judgement[R]:
             still = by[waiting] < 0
             waiting, rest = waiting[still], rest[:, still]
     return Judgement(admissible, by, plays)
-
-
-def undominated(risks: Array) -> tuple[Array, Array]:
-    """The admissible rows of `risks` [rule, state], and a positive prior for each."""
-    risks = risks - risks.min(axis=0)
-    priors = np.zeros(risks.shape)
-    # The winner under any positive prior needs no linear program.
-    rng, scale = np.random.default_rng(0), spread(risks)
-    for power in range(1, _TRIALS):
-        draws = rng.exponential(size=(min(len(risks), _BLOCK // len(risks) + 1), len(scale)))
-        trials = (draws**power / (draws**power).max(axis=1, keepdims=True) + 1e-3) / scale
-        priors[(trials @ risks.T).argmin(axis=1)] = trials / trials.sum(axis=1, keepdims=True)
-    doubtful = np.flatnonzero(~priors.any(axis=1))
-    if len(doubtful):
-        found = judge(risks[doubtful], listed_game(risks))
-        for rule, play in zip(doubtful[found.admissible], found.by[found.admissible], strict=True):
-            priors[rule] = found.plays[play].prior
-    kept = np.flatnonzero(priors.any(axis=1))
-    return kept, priors[kept]
 
 
 def covering(risks: Array, rivals: Array) -> Array:

@@ -9,8 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayesdec_cli.decide.linear import Optimum, Program
+from bayesdec_cli.decide.linear import Program
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 
 R = TypeVar("R")
 
@@ -19,42 +20,54 @@ _RESOLVED = 1e-11
 SLIGHT = 1e-8
 # The programs' priors jump about; pricing near the best one so far saves most rounds (Wentges).
 _SMOOTHING = 0.8
+# A ruinous rule can be Bayes for a prior whose zero is really a tiny number, and hide the others.
+_RUINOUS = 1e4
+_LIFTS = (1e-13, 1e-11, 1e-9, 1e-7)
 
 
 class Play(NamedTuple, Generic[R]):
-    """A mixture with its `risk` by state, and a `prior` for which it is Bayes."""
+    """A mixture with its `risk` by state, and a `prior` for which it is Bayes.
+
+    `gap` bounds how far it may be from the optimum, as a share of the game's scale.
+    """
 
     weights: Array
     rules: list[R]
     risk: Array
     prior: Array
+    gap: float
 
 
 class Game(Generic[R]):
     """`respond(prior)` gives the risk by state of a Bayes rule, and that rule.
 
     Risks are measured from about the least that each state allows, and differences that matter
-    are not far below `scale`, a number or one for each state.
+    are not far below that state's `scale`. An excess of risk is counted in each state's scale,
+    or else in one `unit` for all.
     """
 
-    def __init__(self, respond: Callable[[Array], tuple[Array, R]], scale: Array) -> None:
+    def __init__(
+        self, respond: Callable[[Array], tuple[Array, R]], scale: Array, unit: float | None = None
+    ) -> None:
         self._respond = respond
         self.scale = scale
         self._states = len(scale)
+        self._units = (scale if unit is None else unit) / scale
         self._risks: list[Array] = []
         self._rules: list[R] = []
         self._sizes: list[float] = []
         self._known: set[bytes] = set()
         # The first column is the worst excess over the target; the last row sums the weights.
         self._program = Program(np.ones(1), lower=-np.inf)
-        self._program.add_rows(-np.ones((self._states, 1)), high=0.0)
+        self._program.add_rows(-self._units[:, None], high=0.0)
         self._program.add_rows(np.zeros((1, 1)), 1.0, 1.0)
         self._add(*self._response(np.ones(self._states)), summed=False)
 
     def minimax(self, target: Array) -> Play[R]:
         """A mixture whose largest excess of risk over `target` is least, and nature's prior."""
         self._program.bound_rows(np.arange(self._states), -np.inf, target / self.scale)
-        return self._play(*self._generate(target / self.scale, summed=False))
+        self._last = self._generate(target / self.scale, summed=False)
+        return self._last
 
     def improve(self, bound: Array) -> Play[R]:
         """An admissible mixture within `bound`, which the last `minimax` must have met.
@@ -65,28 +78,41 @@ class Game(Generic[R]):
         program.bound_rows(np.arange(self._states), -np.inf, bound / self.scale)
         program.bound_columns(excess, 0.0, 0.0)
         program.set_cost(np.append(0.0, np.sum(self._risks, axis=1) / self._sizes))
-        play = self._play(*self._generate(bound / self.scale, summed=True))
+        try:
+            play = self._generate(bound / self.scale, summed=True)
+        except ProblemError:
+            # The bound leaves less room than rounding does, so there is none to improve in.
+            prices = self._last.prior * self.scale
+            play = self._last._replace(prior=self._prior(prices + _RESOLVED * prices.sum()))
         program.bound_columns(excess, -np.inf, np.inf)
         program.set_cost(np.append(1.0, np.zeros(len(self._risks))))
         return play
 
-    def _generate(self, target: Array, summed: bool) -> tuple[Optimum, Array]:
+    def _generate(self, target: Array, summed: bool) -> Play[R]:
         """Add rules until none helps. With `summed`, the cost is the total risk."""
         centre, proved = None, -np.inf
         while True:
             found = self._program.optimum()
             prices = np.maximum(-found.duals[:-1], 0) + summed
-            for share in (0.0,) if centre is None else (_SMOOTHING, 0.0):
-                trial = prices if centre is None else share * centre + (1 - share) * prices
+            trials = [prices]
+            if centre is not None:
+                trials.insert(0, _SMOOTHING * centre + (1 - _SMOOTHING) * prices)
+            for trial in trials:
                 risk, rule = self._response(trial)
-                if (bound := trial @ risk - (trial - summed) @ target) > proved:
+                bound = trial @ risk - (trial - summed) @ target
+                if bound > proved - _RESOLVED * (trial is prices):
                     centre, proved = trial, bound
                 helps = prices @ risk < found.duals[-1] - _RESOLVED * prices.sum()
                 if helps and risk.tobytes() not in self._known:
                     self._add(risk, rule, summed)
                     break
+                if trial is prices and helps and np.abs(risk).max() > _RUINOUS:
+                    trials += [prices + lift * prices.sum() for lift in _LIFTS]
             else:
-                return found, prices
+                weights, rules, risk = self._mixture(found.x[1:])
+                reached = risk.sum() if summed else ((risk - target) / self._units).max()
+                prior = self._prior(prices if summed or centre is None else centre)
+                return Play(weights, rules, risk * self.scale, prior, reached - proved)
 
     def _response(self, prices: Array) -> tuple[Array, R]:
         risk, rule = self._respond(self._prior(prices))
@@ -105,14 +131,13 @@ class Game(Generic[R]):
         self._sizes.append(size)
         self._known.add(risk.tobytes())
 
-    def _play(self, found: Optimum, prices: Array) -> Play[R]:
-        shares = found.x[1:]
+    def _mixture(self, shares: Array) -> tuple[Array, list[R], Array]:
         used = np.argsort(-shares, kind="stable")[: self._states]
         used = np.sort(used[shares[used] > _RESOLVED])
         weights = shares[used] / np.array([self._sizes[at] for at in used])
         weights /= weights.sum()
-        risk = weights @ np.array([self._risks[at] for at in used]) * self.scale
-        return Play(weights, [self._rules[at] for at in used], risk, self._prior(prices))
+        risk = weights @ np.array([self._risks[at] for at in used])
+        return weights, [self._rules[at] for at in used], risk
 
 
 def listed_game(risks: Array) -> Game[int]:
@@ -127,7 +152,7 @@ def listed_game(risks: Array) -> Game[int]:
 
 def spread(risks: Array) -> Array:
     """A typical size of each state's risks, which a few ruinous rules do not distort."""
-    sizes = np.abs(risks)
-    largest = sizes.max(axis=0)
-    typical = np.maximum(np.sort(sizes, axis=0)[len(sizes) // 2], 1e-6 * largest)
-    return np.where(largest > 0, typical, 1.0)
+    sizes = np.sort(np.abs(risks), axis=0)
+    middle = len(sizes) - 1 - np.count_nonzero(sizes, axis=0) // 2
+    typical = np.maximum(sizes[middle, np.arange(len(middle))], 1e-4 * sizes[-1])
+    return np.where(typical > 0, typical, 1.0)

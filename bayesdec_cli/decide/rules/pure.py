@@ -6,15 +6,15 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.linear import Program, Sparse
-from bayesdec_cli.decide.rules.dominance import judge
 from bayesdec_cli.decide.rules.enumeration import first_rules
-from bayesdec_cli.decide.rules.safest import game_of, target_of
-from bayesdec_cli.decide.rules.sets import BRANCHES, Rules, Share
+from bayesdec_cli.decide.rules.safest import judged, target_of
+from bayesdec_cli.decide.rules.sets import Rules, Share
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit
 
 TERMS = Limit("choices times states in the search for one minimax rule", 100_000)
+ORDERS = Limit("orders of results in the search for one minimax rule", 100_000)
 _HINT = "without --pure, the minimax mixture is found quickly"
 _MOST_LISTED = 10_000_000
 _MOST_NODES = 10_000
@@ -31,13 +31,14 @@ class Pure(NamedTuple):
     proven: bool = True
 
 
-def safest_rule(space: Space, regret: bool) -> Pure:
+def safest_rule(space: Space, regret: bool, mixed: Array) -> Pure:
+    """`mixed` is the risk of the minimax mixture, which shows how large risks are."""
     if space.count is not None and space.count * space.states <= _MOST_LISTED:
         return _by_listing(space, space.count, regret)
-    search = _Search(space)
+    search = _Search(space, np.abs(mixed).max() or 1.0)
     target = target_of(space, regret, search.minimax)
     risk = search.improve(target + (search.minimax(target) - target).max())
-    admissible = bool(judge(risk[None], game_of(space)).admissible[0])
+    admissible = bool(judged(space, risk[None]).admissible[0])
     return Pure(Share(1.0, *search.rule(0, 0)), risk, admissible, proven=search.proven)
 
 
@@ -53,7 +54,7 @@ def _by_listing(space: Space, count: int, regret: bool) -> Pure:
     totals = risks[tied].sum(axis=1)
     least = tied[totals <= totals.min() + TIE * abs(totals.min())][0]
     tied = np.sort(tied[np.argsort(totals, kind="stable")[: 10 * _MOST_TIES]])
-    admissible = judge(risks[tied], game_of(space)).admissible
+    admissible = judged(space, risks[tied]).admissible
     chosen = int(tied[admissible.argmax()] if admissible.any() else least)
     ties = [Share(1.0, rules, at) for at in tied[tied != chosen][:_MOST_TIES].tolist()]
     return Pure(Share(1.0, rules, chosen), risks[chosen], bool(admissible.any()), ties)
@@ -62,7 +63,7 @@ def _by_listing(space: Space, count: int, regret: bool) -> Pure:
 class _Search:
     """Each variable counts the orders of results that take one option at one node."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, scale: float) -> None:
         self._space = space
         self.proven = True
         levels, place = space.levels, space.table.place
@@ -88,9 +89,9 @@ class _Search:
                 np.add.at(orders, firsts[depth + 1] + children, orders[owners[-1]][None])
                 taken.append(np.full(len(nodes), len(space.acts) + experiment))
                 risks.append(chance[nodes] * space.charges[experiment])
-            BRANCHES.check(orders[firsts[depth] : firsts[depth + 1]].sum(), place, _HINT)
+            ORDERS.check(orders[firsts[depth] : firsts[depth + 1]].sum(), place, _HINT)
         self._owners, self._taken, self._risks = map(np.concatenate, (owners, taken, risks))
-        self._scale = game_of(space).scale
+        self._scale = max(scale, 1e-9 * np.abs(self._risks).max())
         size = len(self._owners)
         # The last column is the worst excess over the target.
         self._program = program = Program(

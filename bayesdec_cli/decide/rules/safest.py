@@ -4,17 +4,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play
+from bayesdec_cli.decide.choice import TIE
+from bayesdec_cli.decide.rules.dominance import Judgement, judge
+from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, spread
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 
 
-def game_of(space: Space) -> Game[Array]:
+_PRECISE = 1e-7
+_RESCALINGS = 12
+
+
+def game_of(space: Space, scale: Array, unit: float | None = None) -> Game[Array]:
     """The game among all rules, each known by a prior for which `space.respond` finds it."""
-    typical = np.abs(space.respond(np.ones(space.states))[0]).max()
-    largest = max(np.abs(space.charges).max(initial=0), *(ends.max() for ends in space.ends))
-    scale = np.full(space.states, max(typical, 1e-6 * largest) or 1.0)
-    return Game(lambda prior: (space.respond(prior)[0], prior), scale)
+    return Game(lambda prior: (space.respond(prior)[0], prior), scale, unit)
+
+
+def judged(space: Space, risks: Array) -> Judgement[Array]:
+    """`risks` [rule, state] against all the rules."""
+    both = np.vstack([risks, space.respond(np.ones(space.states))[0]])
+    scale = spread(both)
+    return judge(risks, game_of(space, np.maximum(scale, 1e-6 * np.abs(both).max(axis=1).min())))
 
 
 def worst(space: Space, risks: Array, regret: bool) -> Array:
@@ -42,12 +53,42 @@ def target_of(space: Space, regret: bool, safest: Callable[[Array], Array]) -> A
     return target(find_root(excess, low, worst(space, safest(target(low)), True), rtol=1e-13))
 
 
+def _played(space: Space, target: Array) -> tuple[Game[Array], Play[Array]]:
+    """Played again on the scale of its own answer, until one ruinous loss no longer blurs it."""
+    unit = _size(space.respond(np.ones(space.states))[0], target) or 1.0
+    best, nearest = None, np.abs(target).min(where=target != 0, initial=unit * target.any())
+    for _ in range(_RESCALINGS):
+        game = game_of(space, np.maximum(unit, np.abs(target)), unit)
+        play = game.minimax(target)
+        size, doubt = _size(play.risk, target), play.gap * unit
+        if best is None or doubt < best[0]:
+            best = doubt, size, game, play
+        if doubt <= max(SLIGHT * size, TIE * nearest) or not 0 < size < 1e-2 * unit:
+            break
+        unit = size
+    assert best is not None
+    doubt, size, game, play = best
+    finest = min(ends.min(where=ends > 0, initial=np.inf) for ends in space.ends)
+    if doubt > _PRECISE * max(size, finest):
+        hint = "bring the largest losses within about 1e9 times the differences that matter"
+        raise ProblemError("rounding hides the minimax mixture", space.table.place, hint)
+    return game, play
+
+
+def _size(risk: Array, target: Array) -> float:
+    """The worst excess over the target, from the least that the states alone would allow."""
+    return float(abs((risk - target).max() + target.min()))
+
+
 def safest_mixture(space: Space, regret: bool = False) -> Play[Array]:
     """An admissible minimax mixture, with the least favourable prior."""
-    game = game_of(space)
-    target = target_of(space, regret, lambda target: game.minimax(target).risk)
-    play = game.minimax(target)
-    if play.prior.min() > SLIGHT:
+    target = target_of(space, regret, lambda target: _played(space, target)[1].risk)
+    game, play = _played(space, target)
+    prices = play.prior * game.scale
+    if prices.min() > SLIGHT * prices.sum():
         return play
     # A state that nature never plays may be left with more risk than it need have.
-    return game.improve(target + (play.risk - target).max())._replace(prior=play.prior)
+    value = (play.risk - target).max()
+    better = game.improve(target + value)
+    kept = (better.risk - target).max() <= value + SLIGHT * game.scale.min()
+    return better._replace(prior=play.prior) if kept else play

@@ -89,11 +89,16 @@ class Space:
 
     def amounts(self, risks: Array) -> Array:
         """`risks` [..., state] as they are reported: sure amounts in the file's sign."""
-        return self.table.sign * self.scoring.certain(risks + self.floor) + 0.0
+        return self._reported(risks + self.floor, np.abs(self.floor))
 
     def mean_amounts(self, risks: Array, prior: Array) -> Array:
         mean = np.asarray(((risks + self.floor) * prior).sum(axis=-1))
-        return self.table.sign * self.scoring.certain(mean) + 0.0
+        return self._reported(mean, prior @ np.abs(self.floor))
+
+    def _reported(self, scores: Array, sizes: Array) -> Array:
+        # What is left where the floor cancels a risk is only rounding.
+        scores = np.where(np.abs(scores) < 1e-15 * sizes, 0.0, scores)
+        return self.table.sign * self.scoring.certain(scores) + 0.0
 
     def utilities(self, amounts: Array) -> Array:
         return np.asarray(self.scoring.attitude.utility(self.table.sign * amounts))
@@ -113,6 +118,11 @@ class Space:
                 outcomes = np.flatnonzero(self.possible[depth + 1][children[:, at]])
                 yield Fork(experiment, outcomes.tolist(), children[outcomes, at].tolist())
 
+    def going(self, experiment: int, after: Array) -> Array:
+        """The risks [node, state] of an experiment, from those `after` [outcome, node, state]."""
+        mean = np.einsum("os,ons->ns", self.likelihoods[experiment], after)
+        return mean + self.charges[experiment]
+
     def respond(self, prior: Array) -> tuple[Array, list[Array]]:
         """The risk of a Bayes rule, and its option at each node: actions, then experiments."""
         choices, later = [], np.zeros(0)
@@ -126,10 +136,7 @@ class Space:
                 choice = np.einsum("ns,nas->na", weight * prior, ends).argmin(axis=1)
                 risk = ends[np.arange(level.size), choice]
             for experiment, nodes, children in level.moves:
-                going = np.einsum(
-                    "os,ons->ns", self.likelihoods[experiment], later.take(children, 0)
-                )
-                going += self.charges[experiment]
+                going = self.going(experiment, later.take(children, 0))
                 belief, so_far = weight.take(nodes, 0), risk.take(nodes, 0)
                 gain = ((so_far - going) * belief) @ prior
                 better = gain > TIE * (np.abs(so_far * belief) @ np.abs(prior))

@@ -56,7 +56,7 @@ def minimax(table: Table, regret: bool = False, pure: bool = False) -> Minimax:
     if pure:
         from bayesdec_cli.decide.rules.pure import safest_rule
 
-        found = safest_rule(space, regret)
+        found = safest_rule(space, regret, play.risk)
         shares, risks = [found.rule], found.risk[None]
         extra = {"admissible": found.admissible, "proven": found.proven}
         extra["mixed_value"] = value_of(play.risk)

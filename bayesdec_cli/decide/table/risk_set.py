@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.dominance import covering, judge
 from bayesdec_cli.decide.rules.enumeration import first_rules
 from bayesdec_cli.decide.rules.frontier import Frontier, frontier
 from bayesdec_cli.decide.rules.game import listed_game
 from bayesdec_cli.decide.rules.listing import Dominators, Listed, RiskSet
-from bayesdec_cli.decide.rules.safest import game_of
+from bayesdec_cli.decide.rules.safest import judged
 from bayesdec_cli.decide.rules.sets import Rules, Share
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
@@ -20,8 +21,8 @@ from bayesdec_cli.model.table import Table
 LISTED = Limit("rules to list", 5_000_000)
 LISTED_CELLS = Limit("rules to list, times their states and outcomes", 150_000_000)
 _HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
-# So few rules are all judged together even when only some are listed.
-_FEW = 20_000
+# Where only some rules are listed, judging each beats a long search for the admissible ones.
+_EFFORT = 0.05
 
 
 def risk_set(table: Table, limit: int | None = None) -> RiskSet:
@@ -35,28 +36,30 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
     LISTED.check(shown, table.place, _HINT)
     cells = space.states + max(map(len, space.likelihoods), default=0)
     LISTED_CELLS.check(shown * cells, table.place, _HINT)
-    found = None
-    if count is not None and count <= max(shown, _FEW):
-        found = frontier(space)
-        everything, risks = first_rules(space, count)
-        positions = everything.positions(found.rules)
-        witness = np.full(count, -1, dtype=np.int32)
-        witness[positions] = np.arange(len(positions))
-        listed = _beside(space, everything, risks[:shown], witness[:shown], found, positions)
+    try:
+        found = frontier(space, 1.0 if shown == count else _EFFORT)
+    except ProblemError:
+        if shown == count:
+            raise
+        found = None
+    rules, risks = first_rules(space, shown)
+    mine = {name: space.own(rule) for name, rule in table.rules.items()}
+    singles = [(Rules.of([share]), risk[None]) for share, risk in mine.values()]
+    if found is None:
+        listed, *own = (_judged(space, *pair) for pair in [(rules, risks), *singles])
     else:
-        listed = _judged(space, *first_rules(space, shown))
-    own = []
-    for name, rule in table.rules.items():
-        share, risk = space.own(rule)
-        rules = Rules.of([share])
-        at = int(listed.rules.positions(rules)[0])
-        if 0 <= at < shown:
+        positions = rules.positions(found.rules)
+        witness = np.full(shown, -1, dtype=np.int32)
+        witness[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
+        listed = _beside(space, rules, risks, witness, found, positions)
+        own = [
+            _beside(space, rule, risk, _equal(risk, found.risks), found, positions)
+            for rule, risk in singles
+        ]
+    for name, rule in zip(mine, own, strict=True):
+        rule.names[0] = name
+        if (at := int(rules.positions(rule.rules)[0])) >= 0:
             listed.names.setdefault(at, name)
-        if found is None or at < 0:
-            own.append(_judged(space, rules, risk[None]))
-        else:
-            own.append(_beside(space, rules, risk[None], witness[[at]], found, positions))
-        own[-1].names[0] = name
     return RiskSet(
         problem=table,
         objective=table.objective,
@@ -67,6 +70,12 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
         named_rules=[rule[0] for rule in own] or None,
         own=own,
     )
+
+
+def _equal(risk: Array, admissible: Array) -> Array:
+    """The index of an admissible rule with this `risk` [1, state], or -1."""
+    same = np.isclose(admissible, risk, rtol=10 * TIE, atol=0).all(axis=1)
+    return np.array([same.argmax() if same.any() else -1])
 
 
 def _beside(
@@ -97,7 +106,7 @@ def _dominators(risks: Array, witness: Array, found: Frontier, positions: Array)
 
 def _judged(space: Space, rules: Rules, risks: Array) -> Listed:
     """Some rules, set against all the others without listing those."""
-    admissible, by, plays = judge(risks, game_of(space))
+    admissible, by, plays = judged(space, risks)
     mixtures: list[Sequence[Share]] = [[] for _ in plays]
     for at in set(by[~admissible].tolist()):
         mixtures[at] = space.bayes_rules(

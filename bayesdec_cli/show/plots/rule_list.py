@@ -12,6 +12,8 @@ from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.show.chart import (
     BLUE,
+    COLOURS,
+    DASHES,
     FAINT,
     GREY,
     INK,
@@ -20,7 +22,6 @@ from bayesdec_cli.show.chart import (
     Chart,
     label,
     legend,
-    line_style,
 )
 from bayesdec_cli.show.words import capital, measure
 
@@ -108,7 +109,11 @@ class Picture:
             ]
             entries.append((line, name))
         if 0 < len(self.risks) <= _MOST_NUMBERED:
-            _number(axes, self._flat(self.risks), np.ptp(corners, axis=0))
+            # Admissible rules are numbered on the outside of their boundary.
+            outward = 1 if space.table.utility else -space.table.sign
+            for good, side in ((True, outward), (False, -outward)):
+                which = np.flatnonzero(self.good == good)
+                _number(axes, self._flat(self.risks)[which], which, np.ptp(corners, axis=0), side)
         what = "expected utility" if space.table.utility else measure(space.table)
         axes.set_xlabel(label(f"{what} in state {self._states[0]}", 60, 2))
         axes.set_ylabel(label(f"{what} in state {self._states[1]}", 48, 2))
@@ -165,7 +170,8 @@ class Picture:
                     )
                 entries.append((line[0], "one rule, whatever the prior"))
             best = space.mean_amounts(risks[(priors @ risks.T).argmin(axis=1)], priors)
-            line = axes.plot(shares, best, **line_style(index))  # type: ignore[arg-type]
+            # Dashes keep two curves visible where symmetry lays one on the other.
+            line = axes.plot(shares, best, DASHES[index % 4], color=COLOURS[index])
             entries.append((line[0], "the best rule" if two else self._states[state]))
         if space.prior is not None:
             value = space.mean_amounts(space.respond(base)[0], base)
@@ -183,11 +189,15 @@ class Picture:
         legend(axes, entries)
 
 
-def _number(axes: "Axes", points: Array, extent: Array) -> None:
+def _number(axes: "Axes", points: Array, which: Array, extent: Array, side: int) -> None:
     """The rules' numbers; those too close together to read share a label."""
     groups: dict[int, list[str]] = {}
     for at, point in enumerate(points):
         near = (np.abs(points - point) <= extent * [0.06, 0.04]).all(axis=1)
-        groups.setdefault(next((g for g in groups if near[g]), at), []).append(str(at + 1))
+        groups.setdefault(next((g for g in groups if near[g]), at), []).append(str(which[at] + 1))
     for at, numbers in groups.items():
-        axes.annotate(", ".join(numbers), points[at], (6, 6), textcoords="offset points")
+        ha, va = ("left", "bottom") if side > 0 else ("right", "top")
+        offset = (4 * side, 4 * side)
+        axes.annotate(
+            ", ".join(numbers), points[at], offset, textcoords="offset points", ha=ha, va=va
+        )

@@ -1,10 +1,8 @@
 """Convex regions of priors, by their corners, many at a time.
 
-A rule is Bayes on a polytope of priors, and admissible just when that holds a prior which is
-positive in every state (Arrow, Barankin and Blackwell, 1953). Cutting is the double description
-method. A corner on a cutting plane counts as inside, as if each plane lay a little further out
-than all before it. So a region that is flat survives, and yet each corner is on exactly
-states - 1 planes, and two corners share an edge when they differ in one.
+Cutting is the double description method. A corner on a cutting plane counts as inside, as if each
+plane lay a little further out than all before it. So a region that is flat survives, and yet each
+corner is on exactly states - 1 planes, and two corners share an edge when they differ in one.
 
 Every test is relative, so that neither units nor likelihoods of 1e-100 disturb it.
 """
@@ -34,14 +32,14 @@ _name = Random(0).getrandbits
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-class TooManyCorners(Exception):
-    """`regions` of this dimension are not worth holding by their corners."""
+class Overflow(Exception):
+    """So many `candidates` cannot be held in this way."""
 
-    def __init__(self, regions: int) -> None:
-        self.regions = regions
+    def __init__(self, candidates: int) -> None:
+        self.candidates = candidates
 
 
-class Regions(NamedTuple):
+class Corners(NamedTuple):
     """`corners` [corner, state] and their `planes` [corner, state - 1], region after region."""
 
     corners: Array
@@ -55,20 +53,19 @@ class Regions(NamedTuple):
         planes = np.tile(sides, (states, 1))[~np.eye(states, dtype=bool)]
         return cls(np.eye(states), planes.reshape(states, -1), np.array([states]))
 
-    @classmethod
-    def joined(cls, parts: Sequence["Regions"]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+    def joined(self, others: Sequence["Corners"]) -> "Corners":
+        return Corners(*map(np.concatenate, zip(self, *others, strict=True)))
 
     @property
     def starts(self) -> Array:
         return np.cumsum(self.sizes) - self.sizes
 
-    def take(self, which: Array) -> "Regions":
+    def take(self, which: Array) -> "Corners":
         sizes = self.sizes[which]
         _check_room(int(sizes.sum()), len(sizes), self.corners.shape[1])
         rows = np.repeat(self.starts[which] - (np.cumsum(sizes) - sizes), sizes)
         rows += np.arange(len(rows))
-        return Regions(self.corners.take(rows, 0), self.planes.take(rows, 0), sizes)
+        return Corners(self.corners.take(rows, 0), self.planes.take(rows, 0), sizes)
 
     def centres(self) -> Array:
         return np.add.reduceat(self.corners, self.starts) / self.sizes[:, None]
@@ -78,30 +75,22 @@ class Regions(NamedTuple):
         bounds = [end.reduceat(self.corners, self.starts) for end in (np.minimum, np.maximum)]
         return np.stack(bounds, axis=-1)
 
-    def split(self, risks: Array, weight: Array) -> tuple["Regions", Array, Array]:
-        """Divide each region by which of `risks` [option, state], times `weight`, is Bayes.
-
-        Gives the pieces, and the region and the option of each.
-        """
+    def split(self, risks: Array, weight: Array) -> tuple["Corners", Array, Array]:
         region, option = self._candidates(risks * weight)
         alone = np.bincount(region)[region] == 1
         whole, shared = np.flatnonzero(alone), np.flatnonzero(~alone)
         pieces, kept = self.take(region[shared]).narrow(risks[option[shared]], risks, weight)
         order = np.concatenate([whole, shared[kept]])
-        return Regions.joined([self.take(region[whole]), pieces]), region[order], option[order]
+        return self.take(region[whole]).joined([pieces]), region[order], option[order]
 
-    def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple["Regions", Array]:
-        """Keep the priors where no rival beats a region's `own` risk [region, state].
-
-        Gives the regions that are left, and their indices.
-        """
+    def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple["Corners", Array]:
         left, index = self, np.arange(len(own))
         if len(rivals) <= _FEW_RIVALS:
             for rival in rivals:
                 left, kept, _ = left._cut(own[index], rival, weight)
                 index = index[kept]
             return left, index
-        settled, indices = [left.take(index[:0])], [index[:0]]
+        settled, indices = [], []
         while len(index):
             strongest = left._strongest(own[index], rivals, weight)
             left, kept, changed = left._cut(own[index], rivals[strongest], weight)
@@ -109,7 +98,7 @@ class Regions(NamedTuple):
             settled.append(left.take(done))
             indices.append(index[kept[done]])
             left, index = left.take(busy), index[kept[busy]]
-        return Regions.joined(settled), np.concatenate(indices)
+        return left.joined(settled), np.concatenate([index, *indices])
 
     def _candidates(self, risks: Array) -> tuple[Array, Array]:
         """Pairs of a region and an option, less those where another is clearly better all over."""
@@ -137,17 +126,17 @@ class Regions(NamedTuple):
         best = np.concatenate(
             [(self.corners[at : at + step] @ weighted).argmin(1) for at in blocks]
         )
-        normal, slack = _plane(np.repeat(own, self.sizes, axis=0), rivals[best], weight)
+        normal, slack = plane(np.repeat(own, self.sizes, axis=0), rivals[best], weight)
         lead = _dot(self.corners, normal - slack)
         return best[np.lexsort((-lead, self._owners()))[self.starts]]
 
     def _owners(self) -> Array:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def _cut(self, own: Array, rival: Array, weight: Array) -> tuple["Regions", Array, Array]:
+    def _cut(self, own: Array, rival: Array, weight: Array) -> tuple["Corners", Array, Array]:
         """The regions left by one rival each, their indices, and whether each has changed."""
         count, owner = len(own), self._owners()
-        normal, slack = _plane(own, rival, weight)
+        normal, slack = plane(own, rival, weight)
         height, margin = _dot(self.corners, normal[owner]), _dot(self.corners, slack[owner])
         outside = height > margin
         changed = np.bincount(owner[outside], minlength=count) > 0
@@ -164,7 +153,7 @@ class Regions(NamedTuple):
         order = np.argsort(owner, kind="stable")
         sizes = np.bincount(owner, minlength=count)
         kept = np.flatnonzero(sizes)
-        left = Regions(
+        left = Corners(
             np.concatenate([self.corners[~outside], fresh]).take(order, 0),
             np.concatenate([self.planes[~outside], planes]).take(order, 0),
             sizes[kept],
@@ -194,7 +183,7 @@ class Regions(NamedTuple):
         return inner[first // sides], first % sides, outer[second // sides]
 
 
-def _plane(own: Array, rival: Array, weight: Array) -> tuple[Array, Array]:
+def plane(own: Array, rival: Array, weight: Array) -> tuple[Array, Array]:
     """The normal of the plane where two risks tie, and the doubt in each of its terms."""
     gap, size = own - rival, np.abs(own) + np.abs(rival)
     weight = weight * (np.abs(gap) > _EQUAL * size)
@@ -208,4 +197,4 @@ def _dot(left: Array, right: Array) -> Array:
 def _check_room(corners: int, regions: int, states: int) -> None:
     numbers = corners * states
     if numbers > _MOST_NUMBERS or (numbers > _BLOCK and corners > _MOST_CORNERS * regions):
-        raise TooManyCorners(regions)
+        raise Overflow(regions)
