@@ -17,7 +17,8 @@ def number(value: float | None, digits: int = DIGITS) -> str:
     if value == 0:
         return "0"
     if not 1e-5 <= abs(value) < 1e15:
-        return f"{value:.{min(digits, 5) - 1}e}".replace("e+", "e")
+        mantissa, exponent = f"{value:.{min(digits, 5) - 1}e}".split("e")
+        return f"{float(mantissa):g}e{int(exponent)}"
     text = f"{value:,.{decimals(value, digits)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 

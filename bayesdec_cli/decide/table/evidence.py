@@ -107,12 +107,12 @@ def _all_levels(outcomes: Sequence[int], repeats: Sequence[int], total: int) -> 
     first = np.cumsum([0, *outcomes]).tolist()
     owner = np.repeat(np.arange(len(outcomes)), outcomes)
     parent = cell = np.zeros(1, dtype=np.intp)
-    left = np.array(repeats, dtype=np.int16 if max(repeats, default=0) < 2**15 else int)[:, None]
+    left = np.array(repeats, dtype=np.min_scalar_type(max(repeats, default=0)))[:, None]
     before = np.zeros((first[-1], 1), dtype=np.int32)
     for _ in range(total):
         size = len(parent)
         child = np.empty((first[-1], size), dtype=np.int32)
-        runs = [(at, left[at].nonzero()[0]) for at in range(len(outcomes))]
+        runs = [(at, (left[at] > 0).nonzero()[0]) for at in range(len(outcomes))]
         runs = [(at, nodes) for at, nodes in runs if len(nodes)]
         parents, cells, later = [], [], []
         made = 0
@@ -130,8 +130,12 @@ def _all_levels(outcomes: Sequence[int], repeats: Sequence[int], total: int) -> 
         row = cell * size
         for c, nodes in zip(cells, later, strict=True):
             if len(nodes):
-                child[c][nodes] = child.take(row[nodes] + before[c][parent[nodes]])
-        moves = [Move(at, n, child[first[at] : first[at + 1]].take(n, axis=1)) for at, n in runs]
+                beside = before[c].take(parent.take(nodes))
+                child[c][nodes] = child.take(row.take(nodes) + beside)
+        moves = [
+            Move(at, n.astype(np.int32), child[first[at] : first[at + 1]].take(n, axis=1))
+            for at, n in runs
+        ]
         yield Level(parent, cell, moves)
         parent, cell = np.concatenate(parents), np.repeat(cells, [len(p) for p in parents])
         left = left.take(parent, axis=1)

@@ -15,6 +15,8 @@ from bayesdec_cli.model.table import BoundTable, Table
 
 # Every option's score is kept only where it is small enough to be shown.
 _KEPT = 100_000
+# This many nodes are decided at once: enough for numpy, and few enough for the cache.
+_SLAB = 2**14
 
 
 class Stage(NamedTuple):
@@ -28,8 +30,8 @@ class Stage(NamedTuple):
     spent: Array
     choice: Array
     score: Array
-    size: Array | None
-    scores: Array | None
+    size: Array | None = None
+    scores: Array | None = None
 
 
 def option_names(table: Table, level: Level) -> list[str]:
@@ -51,24 +53,41 @@ def induct(
     # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
     floor = 2 * np.abs(bound.loss.min(axis=0))[None]
     stages: list[Stage] = []
-    for depth in track(range(len(levels))[::-1], "Folding back"):
-        level, spent = levels[depth], spents.pop()
-        posterior, log_marginal = normalised(joints.pop())
+
+    def decide(depth: int, first: int) -> Stage:
+        """The stage of a slab of nodes, from `first` on."""
+        level, slab = levels[depth], slice(first, first + _SLAB)
+        posterior, log_marginal = normalised(joints[-1][:, slab])
+        spent = spents[depth][slab]
         actions = len(table.actions) * level.may_act
-        scores = np.full((actions + len(level.moves), level.size, batch), np.inf)
+        scores = np.full((actions + len(level.moves), len(spent), batch), np.inf)
         size = expectation(floor, posterior)[0] + np.abs(spent) if attitude.additive else None
         if level.may_act:
             scores[:actions] = acting(attitude, posterior, bound.loss, spent)
         for row, (experiment, nodes, children) in enumerate(level.moves, actions):
-            everywhere = len(nodes) == level.size
+            if level.size > _SLAB:
+                low, high = nodes.searchsorted(np.array([first, slab.stop], nodes.dtype))
+                nodes, children = nodes[low:high] - np.intp(first), children[:, low:high]
+            everywhere = len(nodes) == len(spent)
             beliefs = posterior if everywhere else posterior.take(nodes, axis=1)
             chances = expectation(bound.likelihoods[experiment], beliefs)
             ahead = attitude.mean(chances, stages[-1].score.take(children, axis=0))
             scores[row][slice(None) if everywhere else nodes] = ahead
         reach = normalised(log_marginal.T)[0].T if chooser.pooled else None
-        choice = chooser.choose(depth, scores, size, reach, attitude)
-        kept = scores if depth == 0 or (depth < 9 and scores.size <= _KEPT) else None
-        stages.append(Stage(level, posterior, spent, choice, pick(choice, scores), size, kept))
+        choice = chooser.choose((depth, first), scores, size, reach, attitude)
+        score = pick(choice, scores)
+        if depth == 0 or (depth < 9 and level.size * len(scores) * batch <= _KEPT):
+            return Stage(level, posterior, spent, choice, score, size, scores)
+        return Stage(level, posterior, spent, choice, score)
+
+    for depth in track(range(len(levels))[::-1], "Folding back"):
+        slabs = [decide(depth, first) for first in range(0, levels[depth].size, _SLAB)]
+        joints.pop()
+        if len(slabs) > 1:
+            columns = zip(*[(s.posterior, s.choice, s.score) for s in slabs], strict=True)
+            posterior, choice, score = (np.concatenate(parts, axis=-2) for parts in columns)
+            slabs = [Stage(levels[depth], posterior, spents[depth], choice, score)]
+        stages += slabs
     return stages[::-1]
 
 
@@ -86,7 +105,7 @@ def expectation(rows: Array, posterior: Array) -> Array:
     if rows.shape[-1] > 1:
         return np.einsum("os...,sn...->on...", rows, posterior)
     states, nodes, batch = posterior.shape
-    return (rows[..., 0] @ posterior.reshape(states, -1)).reshape(-1, nodes, batch)
+    return (rows[..., 0] @ posterior.reshape(states, -1)).reshape(len(rows), nodes, batch)
 
 
 def acting(attitude: Attitude, posterior: Array, loss: Array, spent: Array) -> Array:
