@@ -1,7 +1,7 @@
 """Distributions on whole numbers."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +29,12 @@ SUMMED = Limit("values of a discrete distribution to add up", 20_000_000)
 
 def log_choose(n: Value, k: Value) -> Array:
     return np.asarray(-np.log1p(n) - special().betaln(k + 1, n - k + 1))
+
+
+def _tabled_choose(log_factorials: Array, n: Value, k: Value) -> Array:
+    n, k = np.asarray(n).astype(np.intp), np.asarray(k).astype(np.intp)
+    whole, part, rest = (log_factorials.take(at, mode="clip") for at in (n, k, n - k))
+    return np.asarray(whole - part - rest)
 
 
 def least_whole(of: Distribution, p: Array, upper: bool, low: Value, high: Value) -> Array:
@@ -163,8 +169,13 @@ class Hypergeometric(Counts):
         return least, np.minimum(self.n, self.successes)
 
     def _logpdf(self, x: Array) -> Any:
-        others = log_choose(self.population - self.successes, self.n - x)
-        return log_choose(self.successes, x) + others - log_choose(self.population, self.n)
+        choose: Callable[[Value, Value], Array] = log_choose
+        top = np.max(self.population)
+        # In a table of outcomes by states, the same few factorials come up again and again.
+        if np.broadcast(x, *self.arguments).size > top > 0 and self.valid.all():
+            choose = partial(_tabled_choose, special().gammaln(np.arange(top + 1) + 1))
+        others = choose(self.population - self.successes, self.n - x)
+        return choose(self.successes, x) + others - log_choose(self.population, self.n)
 
     def _moments(self) -> tuple[Any, Any]:
         p = self.successes / np.maximum(self.population, 1)

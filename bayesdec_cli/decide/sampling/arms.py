@@ -1,0 +1,166 @@
+"""Several samples of one size, each about an unknown of its own, as in an A/B test."""
+
+from functools import cache
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.learner import shares
+from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.stakes import best_of
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, ProblemError, listing
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.sampling import OUTCOME, SIZE
+from bayesdec_cli.model.statistical import NEXT
+
+JOINT = Limit("joint outcomes or states of several samples, times options", 60_000_000)
+
+
+class Arms:
+    """Where amounts add up over the arms, each arm is updated alone."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self._place = setting.problem.sampling.place if setting.problem.sampling else None
+        self._check()
+        terms = setting.stakes_for(1).terms
+        self._additive = not setting.problem.estimate and all(
+            len(term.names & set(setting.names)) == 1 and SIZE not in term.names for term in terms
+        )
+        if not self._additive and len(setting.samples) > 2:
+            hint = "make each amount a sum of terms, each in one sample's unknown"
+            raise ProblemError(
+                "more than two samples cannot be planned for this", self._place, hint
+            )
+        arms = range(len(setting.samples))
+        self.learners = [setting.learner(arm, conjugate=self._additive) for arm in arms]
+        self._extra = 0
+        self._joint_features = cache(self._features)
+
+    def _check(self) -> None:
+        setting = self.setting
+        own = [name for group in setting.groups for name in group]
+        apart = own == setting.names and len(own) == len(setting.samples)
+        if not apart or not setting.posterior.independent(own):
+            message = (
+                f"the samples have no sufficient statistics apart for {listing(setting.names)}"
+            )
+            hint = "give each sample one unknown, with a prior that names no other"
+            raise ProblemError(message, self._place, hint)
+        for name in names_of(*setting.losses.values()) & {OUTCOME, NEXT}:
+            raise ProblemError(f"with several samples, no amount can name {name}", self._place)
+
+    @property
+    def work(self) -> int:
+        return self._extra + sum(learner.work for learner in self.learners)
+
+    def floor(self) -> float:
+        """About the risk with perfect information."""
+        return self.risk(int(min(10**7, self.setting.largest)))
+
+    def closed(self, largest: float) -> bool:
+        return False
+
+    def risks(self, sizes: Array) -> Array:
+        return np.array([self.risk(n) for n in sizes.tolist()])
+
+    def risk(self, n: int, fine: bool = False) -> float:
+        return float(self.price(n, fine)[1].sum())
+
+    def price(self, n: int, fine: bool = True) -> tuple[Array, Array]:
+        """The probability that each action is taken in the end, and its part of the risk."""
+        if not self._additive:
+            return self._jointly(n)
+        base, changes, chances = self._changes(n, 20_000 if fine else 4_000)
+        moved = np.array([change.any(axis=1) for change in changes])
+        if (moved.sum(axis=0) <= 1).all():
+            return _least_of_independent(base, changes, chances, moved)
+        base, changes, chances = self._changes(n, 1_200 if fine else 400)
+        JOINT.check(
+            len(base) * np.prod([float(len(p)) for p in chances]),
+            self._place,
+            "write each action's amount in one sample's unknown",
+        )
+        losses, p = base, np.ones(())
+        for change, chance in zip(changes, chances, strict=True):
+            losses = losses[..., None] + change.reshape(len(base), *[1] * p.ndim, -1)
+            p = p[..., None] * chance
+        return self._totals(best_of(losses), losses.min(axis=0), p)
+
+    def _totals(self, choice: Array, losses: Array, p: Array) -> tuple[Array, Array]:
+        self._extra += 3 * p.size
+        count, at = len(self.setting.losses), choice.ravel()
+        return np.bincount(at, p.ravel(), count), np.bincount(at, (p * losses).ravel(), count)
+
+    def _changes(self, n: int, most: int) -> tuple[Array, list[Array], list[Array]]:
+        """The expected losses now; and by arm, what its outcomes add, and their probabilities."""
+        setting, actions = self.setting, self.setting.actions
+        now = np.zeros((max(len(actions.terms), 1), 1))
+        found = []
+        for name, learner in zip(setting.names, self.learners, strict=True):
+            outcomes = learner.outcomes(
+                n, (most if learner.pair else most // 8) * (2 + setting.check) // 2
+            )
+            own = [at for at, term in enumerate(actions.terms) if name in term.names]
+            means, logs = np.empty((len(own), len(outcomes.x))), np.empty(len(outcomes.x))
+            for part in learner.update(n, outcomes.x):
+                logs[part.rows] = part.logs
+                for row, at in enumerate(own):
+                    values = setting.evaluate(actions.terms[at], part.values)
+                    means[row, part.rows] = (values * part.weights).sum(axis=1)
+            p = shares(logs, outcomes)
+            now[own, 0] = means @ p
+            found.append((own, means[:, p > 1e-18], p[p > 1e-18]))
+        known = {**setting.values, SIZE: float(n)}
+        base = actions.losses(now, known)
+        changes = []
+        for own, means, p in found:
+            after = np.repeat(now, len(p), axis=1)
+            after[own] = means
+            changes.append(actions.losses(after, known) - base)
+        return base[:, 0], changes, [p for *_, p in found]
+
+    def _features(self, bracket: int, n: int) -> Array:
+        first, second = (learner.states(bracket) for learner in self.learners)
+        stakes = self.setting.stakes_for(1)
+        JOINT.check(3 * len(first.weights) * len(second.weights), self._place, "lower 'max'")
+        rows = {name: at[:, None] for name, at in first.values.items()}
+        return stakes.features({**rows, **second.values, SIZE: float(n)})
+
+    def _jointly(self, n: int) -> tuple[Array, Array]:
+        stakes = self.setting.stakes_for(1)
+        weights, chances = [], []
+        for learner in self.learners:
+            outcomes = learner.outcomes(n, 400)
+            parts = list(learner.update(n, outcomes.x))
+            weights.append(np.concatenate([part.weights for part in parts]))
+            chances.append(shares(np.concatenate([part.logs for part in parts]), outcomes))
+        features = self._joint_features(self.setting.bracket(n), n if stakes.entangled else 0)
+        self._extra += features.size * len(chances[0]) // 100
+        means = weights[0] @ features @ weights[1].T
+        choice, losses = stakes.decide(means, {**self.setting.values, SIZE: float(n)})
+        choice = np.zeros(losses.shape, dtype=int) if self.setting.problem.estimate else choice
+        return self._totals(choice, losses, np.outer(*chances))
+
+
+def _least_of_independent(
+    base: Array, changes: list[Array], chances: list[Array], moved: Array
+) -> tuple[Array, Array]:
+    """Each arm offers its own best action, and wins where every other arm's is worse."""
+    offers = []
+    fixed = ~moved.any(axis=0), np.zeros((len(base), 1)), np.ones(1)
+    for own, change, p in [fixed, *zip(moved, changes, chances, strict=True)]:
+        if own.any():
+            losses = base[own, None] + change[own]
+            order = np.argsort(losses.min(axis=0))
+            actions = np.flatnonzero(own)[losses.argmin(axis=0)]
+            above = np.append(np.cumsum(p[order][::-1])[::-1], 0)
+            offers.append((losses.min(axis=0)[order], actions[order], p[order], above))
+    taken, risks = np.zeros(len(base)), np.zeros(len(base))
+    for at, (losses, actions, p, _) in enumerate(offers):
+        for other, (rival, _, _, above) in enumerate(offers):
+            if other != at:
+                p = p * above[np.searchsorted(rival, losses, "right" if other < at else "left")]
+        taken += np.bincount(actions, p, len(base))
+        risks += np.bincount(actions, p * losses, len(base))
+    return taken, risks

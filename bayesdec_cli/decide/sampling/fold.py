@@ -1,0 +1,114 @@
+"""The choice between acting and sampling, for each case of a batch of parameter values.
+
+A plan is too large to keep as an array of choices. A policy holds instead the parameters' values
+for which its plan is the best one, from which the plan follows.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from bayesdec_cli.decide.choice import Chooser, pick
+from bayesdec_cli.decide.engine import SEED, Folded, Given
+from bayesdec_cli.decide.sampling.planning import Best, Planner
+from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.solve import worth_it
+from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.statistical import hypotheses
+from bayesdec_cli.decide.statistical.fold import act_now
+from bayesdec_cli.decide.statistical.kinds import acting_now
+from bayesdec_cli.infer.parametric import infer
+from bayesdec_cli.infer.posterior import Posterior
+from bayesdec_cli.model.arrays import Values, batch_size
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.parametric import Parametric
+from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.sampling import SAMPLE
+
+_PLAN = ("points", "plan")
+
+
+def setting_of(problem: Parametric, values: Values) -> Setting:
+    posterior, p_h0 = (
+        _posterior(problem, tuple(values[name] for name in sorted(problem.inputs))),
+        None,
+    )
+    if problem.test:
+        odds = hypotheses.weigh(problem.test, acting_now(problem, posterior, values, SEED))
+        p_h0 = hypotheses.chance(odds.posterior).item()
+    return Setting(problem, values, posterior, p_h0, SEED)
+
+
+@lru_cache(maxsize=4)
+def _posterior(problem: Parametric, inputs: tuple[float, ...]) -> Posterior:
+    return infer(
+        problem, problem.bind(dict(zip(sorted(problem.inputs), inputs, strict=True))), None, SEED
+    )
+
+
+def _planner(problem: Parametric, case: tuple[float, ...]) -> Planner:
+    return Planner(setting_of(problem, dict(zip(problem.parameters.declared, case, strict=True))))
+
+
+@lru_cache(maxsize=64)
+def _best(problem: Parametric, case: tuple[float, ...]) -> tuple[Planner, Best]:
+    planner = _planner(problem, case)
+    return planner, planner.best(budget=0)
+
+
+def _follow(
+    problem: Parametric, case: tuple[float, ...], made_for: tuple[float, ...]
+) -> tuple[float, float, int]:
+    """The loss of the plan that was `made_for` some values, that of acting now, and its size."""
+    maker, best = _best(problem, made_for)
+    if case == made_for:
+        return best.loss, float(best.curve.risks[0]), best.n
+    planner = _planner(problem, case)
+    engine = planner.engine
+    if best.sequential:
+        return planner.sequential(follow=best.sequential).go_on, engine.risk(0), best.n
+    if isinstance(engine, Study) and isinstance(maker.engine, Study):
+        risk = engine.price(maker.engine.bayes(best.n, False, engine.learner.marks(best.n)), False)[
+            1
+        ].sum()
+    else:
+        risk = engine.risk(best.n)
+    return float(risk + planner.cost(np.array(best.n))), engine.risk(0), best.n
+
+
+def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> Folded:
+    if given:
+        hint = "put what has been seen under 'data'"
+        raise ProblemError("only solve takes --given for a problem with sampling", hint=hint)
+    count, values = batch_size(fixed), problem.bind(fixed)
+    cases = np.array(
+        [np.broadcast_to(values[name], count) for name in problem.parameters.declared], dtype=float
+    ).reshape(-1, count)
+    plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
+    pairs = list(zip(cases.T.tolist(), np.broadcast_to(plans, cases.shape).T.tolist(), strict=True))
+    found = [
+        _follow(problem, tuple(case), tuple(plan))
+        for case, plan in track(pairs, "Planning samples")
+    ]
+    sampling, rough, sizes = np.array(found).T
+    now = act_now(problem, fixed, Chooser())
+    acting = np.nan_to_num(now.losses, nan=np.inf)
+    if not problem.estimate:
+        sampling = sampling + acting.min(axis=0) - rough
+    losses = np.vstack([acting, sampling])
+    assert problem.sampling is not None
+    # A size that is fixed is taken; otherwise sampling must gain more than rounding could.
+    if problem.sampling.size is None:
+        tied = ~worth_it(sampling, acting.min(axis=0))
+        scores = np.vstack(
+            [acting, np.where(tied, np.maximum(sampling, acting.min(axis=0)), sampling)]
+        )
+        options = (*(name or "estimate" for name in now.options), SAMPLE)
+    else:
+        scores, losses, options = losses[-1:], losses[-1:], (SAMPLE,)
+    choice = np.broadcast_to(chooser.choose("action", scores), count)
+    quantities = dict(now.quantities or {})
+    if problem.sampling.size is None:
+        key = "best_fixed.sample_size" if problem.sampling.sequential else "sample_size"
+        quantities[key] = np.where(choice == len(acting), sizes, 0)
+    return Folded(options, losses, choice, pick(choice, losses), quantities=quantities)

@@ -1,0 +1,123 @@
+"""The statistical game on a grid of states (Wald, 1950). Risks are scaled to about one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.progress import track
+
+_GAP = 1e-10
+_MOST_STEPS = 200
+_FEW_CHOICES = 20
+
+
+class Solved(NamedTuple):
+    """`rule` is by outcome; `floor` is the Bayes risk of the least favourable `prior`."""
+
+    rule: Array
+    prior: Array
+    floor: float
+
+
+def quadratic_game(square: Array, linear: Array, constant: Array) -> Solved:
+    """The estimates u for which the largest of square @ u^2 + linear @ u + constant is least.
+
+    The Bayes risk is concave in the prior, with the Bayes rule's risks as its gradient. It is
+    maximised by a primal-dual interior point method.
+    """
+    count = len(constant)
+    prior, slack = np.full(count, 1 / count), np.ones(count)
+    best, least = Solved(np.zeros(square.shape[1]), prior, -np.inf), np.inf
+    for _ in range(_MOST_STEPS):
+        bend = np.maximum(2 * prior @ square, 1e-300)
+        rule = -(prior @ linear) / bend
+        risks = square @ rule**2 + linear @ rule + constant
+        if (gap := risks.max() - prior @ risks) < least:
+            best, least = Solved(rule, prior, float(prior @ risks)), gap
+        if gap < _GAP * max(abs(risks.max()), 1e-3) or prior @ slack < 1e-15:
+            break
+        slopes = (2 * square * rule + linear) / np.sqrt(bend)
+        target = max(0.15 * prior @ slack, 0.02 * gap) / count
+        system = slopes @ slopes.T + np.diag(slack / prior + 1e-13)
+        wanted, level = np.linalg.solve(
+            system, np.column_stack([risks - risks.max() + target / prior, np.ones(count)])
+        ).T
+        step = wanted - level * wanted.sum() / level.sum()
+        slack_step = target / prior - slack - slack / prior * step
+        prior = prior + step * min(1, 0.9 / max((-step / prior).max(), 1e-9))
+        slack = slack + slack_step * min(1, 0.9 / max((-slack_step / slack).max(), 1e-9))
+        prior = prior / prior.sum()
+    return best
+
+
+def linear_game(
+    p: Array, losses: Callable[[Array, Array], Array], weigh: Callable[[Array], Array], pure: bool
+) -> Solved:
+    """P(choice | outcome) as [choice, outcome], for which the largest risk is least.
+
+    `p` is [state, outcome], `losses(choices, outcomes)` [state, pair], and `weigh(prior)` every
+    choice's part of the Bayes risk, [choice, outcome]. Only Bayes choices become columns.
+    """
+    from bayesdec_cli.decide.linear import Program
+
+    states, outcomes = p.shape
+    prior = np.full(states, 1 / states)
+    used = np.zeros(weigh(prior).shape, dtype=bool)
+    program = Program(
+        np.ones(1),
+        lower=-np.inf,
+        primal_feasibility_tolerance=1e-9,
+        dual_feasibility_tolerance=1e-9,
+    )
+    program.add_rows(-np.ones((states, 1)), high=0.0)
+    program.add_rows(np.zeros((outcomes, 1)), 1.0, 1.0)
+
+    def columns(choices: Array, at: Array) -> Array:
+        risks = p[:, at] * losses(choices, at)
+        return np.vstack([risks * (np.abs(risks) > 1e-11), np.arange(outcomes)[:, None] == at])
+
+    few = len(used) <= _FEW_CHOICES
+    pairs = np.zeros((2, 0), dtype=int)
+    centre, floor, x, value = prior, -np.inf, np.zeros(0), np.inf
+    for _ in track(range(_MOST_STEPS), "Playing against nature"):
+        fresh = np.zeros_like(used)
+        # The programs' priors jump about; pricing near the best one so far saves most rounds.
+        for trial in (prior, 0.7 * centre + 0.3 * prior):
+            parts = weigh(trial)
+            if (bayes := float(parts.min(axis=0).sum())) > floor:
+                centre, floor = trial, bayes
+            fresh[parts.argmin(axis=0), np.arange(outcomes)] = True
+        fresh = (fresh | few) & ~used
+        if not fresh.any() or value - floor < 1e-5 * abs(floor):
+            break
+        used |= fresh
+        pairs = np.append(pairs, added := np.nonzero(fresh), axis=1)
+        program.add_columns(np.zeros(fresh.sum()), columns(*added))
+        found = program.optimum()
+        x, value, prior = found.x[1:], found.value, np.maximum(-found.duals[:states], 0)
+        prior /= prior.sum()
+    if few:
+        # Of the rules that are this good at worst, one with the least total risk is admissible.
+        program.bound_columns(np.arange(1), -np.inf, value + 1e-12)
+        program.set_cost(np.append(0, columns(*pairs)[:states].sum(axis=0)))
+        x = (program.solve() or found).x[1:]
+    if pure and ((x > 1e-9) & (x < 1 - 1e-9)).any():
+        pairs = np.array(np.nonzero(np.ones_like(used)))
+        first = np.arange(used.size + 1) == 0
+        risks = columns(*pairs)
+        whole = Program(
+            np.append(1, 1e-6 * risks[:states].mean(axis=0)),
+            np.where(first, -np.inf, 0),
+            np.where(first, np.inf, 1),
+            ~first,
+            mip_max_nodes=2_000,
+        )
+        is_state = np.arange(states + outcomes) < states
+        matrix = np.column_stack([-1.0 * is_state, risks])
+        whole.add_rows(matrix, np.where(is_state, -np.inf, 1), 1.0 * ~is_state)
+        x = np.round(whole.optimum().x[1:])
+    rule = np.zeros(used.shape)
+    rule[tuple(pairs)] = np.where(x > 1e-9, x, 0)
+    return Solved(rule / rule.sum(axis=0), centre, floor)

@@ -1,0 +1,127 @@
+"""What to do now that the new sample, or a part of it, has been seen."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesdec_cli.decide.engine import Given, Request
+from bayesdec_cli.decide.sampling.planning import Planner
+from bayesdec_cli.decide.sampling.result import Method, Row, Sampled
+from bayesdec_cli.decide.sampling.solve import BUDGET, stepwise
+from bayesdec_cli.decide.sampling.stakes import best_of
+from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.statistical.result import Inference
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
+
+_IN_DATA = "put what has been seen under 'data'"
+
+
+def _seen(given: Given, planner: Planner) -> tuple[int, float]:
+    names, found = Names("name", [SIZE, OUTCOME]), {}
+    for name, text in given:
+        try:
+            found[names.spelling(name)] = float(text)
+        except ValueError as error:
+            raise (
+                error
+                if isinstance(error, ProblemError)
+                else ProblemError(f"--given {name} needs a number, not '{text}'")
+            ) from None
+    sampling = planner.sampling
+    if (
+        OUTCOME not in found
+        or len(found) < len(given)
+        or (sampling.sequential and SIZE not in found)
+    ):
+        hint = "give the size and the outcome so far, once each: --given n=4 --given x=3"
+        raise ProblemError("--given does not say what the sample has shown", hint=hint)
+    n = found[SIZE] if SIZE in found else float(planner.best(BUDGET).n)
+    most = planner.most if sampling.sequential else planner.setting.largest
+    if not (n.is_integer() and 0 <= n <= most):
+        limit = f"from 0 to {most:,.0f}" if most < np.inf else "0 or more"
+        raise ProblemError(f"--given n must be a whole number, {limit}, not {n:g}")
+    return planner.size(n, sampling.place), found[OUTCOME]
+
+
+def after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
+    study, setting, sampling = planner.engine, planner.setting, planner.sampling
+    if not isinstance(study, Study):
+        raise ProblemError("--given does not apply to several samples", hint=_IN_DATA)
+    n, x = _seen(request.given, planner)
+    marks, seen = study.learner.marks(n), np.array([x])
+    logs, means = study.means(n, seen) if np.isfinite(x) else (-np.abs(seen), seen)
+    if not logs[0] > -np.inf or (not n and x):
+        raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
+    # The states do not reach where so strange an outcome would take the posterior.
+    strange = logs[0] < study.means(n, marks)[0].max() - 23
+    if strange and (sampling.sequential or not study.learner.pair):
+        raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
+    sign, known = setting.problem.sign, study.known(n, seen)
+    extra = float(planner.cost(np.array(n))) + planner.offset
+    estimate = None
+    if study.estimating:
+        choice, loss = study.stakes(n).decide(means, known)
+        estimate, losses = float(choice[0]), {"estimate": float(loss[0]) + extra}
+    else:
+        losses = dict(
+            zip(
+                setting.losses,
+                (setting.actions.losses(means, known)[:, 0] + extra).tolist(),
+                strict=True,
+            )
+        )
+    most = planner.most if sampling.size is None else None
+    method = Method(
+        plan="sequential" if sampling.sequential else "fixed",
+        max=most,
+        statistic=setting.statistics[0].meaning,
+        proven=True,
+        error=planner.error(n),
+    )
+    plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
+    if plan:
+        losses[SAMPLE] = plan.go_on + planner.offset
+    decision = list(losses)[int(best_of(np.array([*losses.values()])))]
+    options = {name: sign * loss + 0.0 for name, loss in losses.items()}
+    if plan and decision == SAMPLE:
+        part = stepwise(planner, plan, method, request.rows)
+    else:
+        choose = None if study.estimating else decision
+        rows = [
+            Row(
+                ranges={SIZE: [n, n], OUTCOME: [x, x]},
+                choose=choose,
+                estimate=estimate,
+                probability=1.0,
+                value=options[decision],
+            )
+        ]
+        part = Sampled(
+            sample_size=n,
+            mean_sample_size=float(n),
+            sampling=method,
+            policy=rows,
+            policy_complete=True,
+            whole_policy=rows,
+        )
+    part.seen = n, x
+    ties = [
+        name
+        for name in options
+        if name != decision and np.isclose(options[name], options[decision], 1e-9, 0)
+    ]
+    return replace(
+        result,
+        value=options[decision],
+        decision=decision,
+        ties=ties,
+        options=options,
+        estimate=estimate,
+        probability_best=None,
+        evpi=None,
+        test=None,
+        remarks=[*result.remarks, "It is the one from before the new sample."],
+        parts=(part,),
+    )

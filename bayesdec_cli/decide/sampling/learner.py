@@ -1,0 +1,165 @@
+"""What one sample may turn out to be, and what is then believed."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.conjugate import Conjugate
+from bayesdec_cli.decide.sampling.states import SCORES, States, gauss, levels, ranked
+from bayesdec_cli.infer.marginals.base import between, distinct
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.counts import DiscreteUniform
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.sampling import SIZE
+
+# Cells of a table of outcomes by states that are worked on at once.
+BLOCK = 2**19
+_ORDER = 5
+_FEW_STATES = 24
+
+
+class Outcomes(NamedTuple):
+    """Rising `x`, and how much of the line or how many whole numbers each stands for."""
+
+    x: Array
+    widths: Array
+    complete: bool
+
+
+class Updated(NamedTuple):
+    """For some outcomes: their log probability or density, and `weights` [outcome, state].
+
+    Each of `values` is [state], or [outcome, state] where the states move with the outcome.
+    """
+
+    rows: slice
+    logs: Array
+    values: Values
+    weights: Array
+
+
+def outcome_of(statistic: Formula, values: Values, n: int) -> Distribution:
+    return statistic.bind({**values, SIZE: float(n)}) if n else DiscreteUniform(0, 0)
+
+
+def signal_of(outcome: Distribution, count: int) -> tuple[Array, Array]:
+    """The outcome's centre and spread in each of `count` states."""
+    centre, spread = outcome.mean, outcome.sd
+    if not np.isfinite(spread).all():
+        centre, spread = outcome.quantile(0.5), outcome.quantile(0.75) - outcome.quantile(0.25)
+    return np.broadcast_to(centre, count), np.broadcast_to(spread, count)
+
+
+class Learner:
+    """`states(n)` are the beliefs now, as finely as a sample of `n` needs them.
+
+    With a conjugate `pair`, a posterior is two points with its mean and variance, which serves
+    any loss of degree two or less. `work` counts the cells that were evaluated.
+    """
+
+    def __init__(
+        self,
+        statistic: Formula,
+        values: Values,
+        states: Callable[[int], States],
+        pair: Conjugate | None,
+    ) -> None:
+        self.statistic = statistic
+        self.values = values
+        self.states = states
+        self.pair = pair
+        self.work = 0
+
+    def outcome(self, states: Values, n: int) -> Distribution:
+        return outcome_of(self.statistic, {**self.values, **states}, n)
+
+    def breadth(self, n: int) -> int:
+        """The number of states that an update weighs."""
+        return 2 if self.pair else len(self.states(n).weights)
+
+    def marks(self, n: int, states: States | None = None) -> Array:
+        """Rising outcomes that span the likely ones, close together wherever `states` are."""
+        states = states or self.states(n)
+        count = len(states.weights)
+        centre, spread = signal_of(self.outcome(states.values, n), count)
+        if count <= _FEW_STATES:
+            at, scores = np.repeat(np.arange(count), 9), np.tile(np.linspace(-1, 1, 9) * 7.5, count)
+        else:
+            # Outcomes are taken as far out as their states are, and so overshoot a little.
+            order = np.argsort(centre + spread)
+            at = np.append(ranked(centre + spread, states.weights, levels(SCORES)), order[[0, -1]])
+            scores = np.append(SCORES, [-3.0, 3.0])
+        outcome = self.outcome({name: column[at] for name, column in states.values.items()}, n)
+        low, high = outcome.support
+        if outcome.discrete:
+            # A count is skewed by at most its variance over its mean.
+            skew = np.maximum(spread**2 / np.maximum(centre, 1e-300), 1)[at]
+            marks = np.round(centre[at] + scores * spread[at] + skew * scores * np.abs(scores) / 2)
+        else:
+            marks = outcome.quantile(levels(scores))
+        middles = np.sort(centre)[:: max(count // 40, 1)]
+        middles = np.round(middles) if outcome.discrete else middles
+        marks = np.append(np.clip(marks, low, high), middles)
+        return distinct(marks[np.isfinite(marks)])
+
+    def outcomes(self, n: int, most: int, cuts: Array | None = None) -> Outcomes:
+        """Every likely count if there are `most` at most; else about as many points for a sum.
+
+        No panel of those straddles one of `cuts`, which end runs of outcomes.
+        """
+        marks = self.marks(n)
+        discrete = self.statistic.discrete or not n
+        if discrete and marks[-1] - marks[0] < most:
+            x = np.arange(marks[0], marks[-1] + 1)
+            return Outcomes(x, np.ones(len(x)), True)
+        if cuts is not None:
+            marks = np.append(marks, cuts[(cuts > marks[0]) & (cuts < marks[-1])])
+        edges = between(marks, int(np.clip(most // (_ORDER * len(marks)), 1, 16)))
+        if not discrete:
+            return Outcomes(*gauss(edges, _ORDER), False)
+        # The probabilities of counts may have a pole at either end.
+        steps = 2.0 ** np.arange(np.log2(edges[-1] - edges[0]) - 4)
+        ends = [edges[0] + steps, edges[-1] - steps, [edges[0] - 1]]
+        edges = distinct(np.floor(np.concatenate([edges, *ends]))) + 0.5
+        x, widths = gauss(edges, _ORDER)
+        # Each point is shared between the counts on either side of it, within its own panel.
+        first, last = np.repeat(edges[:-1] + 0.5, _ORDER), np.repeat(edges[1:] - 0.5, _ORDER)
+        x = np.clip(x, first, last)
+        below, share = np.floor(x), x - np.floor(x)
+        both = np.append(below, np.minimum(below + 1, last))
+        x = distinct(both)
+        widths = np.bincount(
+            np.searchsorted(x, both), np.append(1 - share, share) * np.tile(widths, 2)
+        )
+        return Outcomes(x, widths, False)
+
+    def update(self, n: int, x: Array) -> Iterator[Updated]:
+        self.work += len(x) * (self.breadth(n) + 20) + 20_000
+        if (pair := self.pair) is not None:
+            mean, sd = pair.posterior(n, x) if n else (pair.mean + 0 * x, pair.sd)
+            points = np.stack([mean - sd, mean + sd], axis=1)
+            logs = pair.predictive(n).logpdf(x) if n else 0 * x
+            yield Updated(slice(None), logs, {pair.name: points}, np.full(points.shape, 0.5))
+            return
+        states = self.states(n)
+        outcome, prior = self.outcome(states.values, n), np.log(states.weights)
+        step = max(BLOCK // len(prior), 1)
+        for first in range(0, len(x), step):
+            rows = slice(first, first + step)
+            logs = outcome.logpdf(x[rows, None]) + prior
+            top = logs.max(axis=1, keepdims=True)
+            # An outcome that no state allows teaches nothing.
+            logs[~np.isfinite(top[:, 0])] = prior
+            # Weights that underflow are slow to reach and to multiply.
+            logs -= np.where(np.isfinite(top), top, 0)
+            weights = np.exp(np.maximum(logs, -600)) * (logs > -600)
+            total = weights.sum(axis=1, keepdims=True)
+            top = np.where(top < np.inf, top, -np.inf)
+            yield Updated(rows, (top + np.log(total))[:, 0], states.values, weights / total)
+
+
+def shares(logs: Array, outcomes: Outcomes) -> Array:
+    p = np.exp(logs - logs.max()) * outcomes.widths
+    return np.asarray(p / p.sum())

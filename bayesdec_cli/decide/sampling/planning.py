@@ -1,0 +1,122 @@
+"""The best way to sample, at one set of parameter values."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.arms import Arms
+from bayesdec_cli.decide.sampling.search import Curve, search
+from bayesdec_cli.decide.sampling.sequential import Sequential, induce
+from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, Place, ProblemError
+from bayesdec_cli.model.expression import Number, evaluate, names_of
+from bayesdec_cli.model.sampling import OUTCOME, SIZE, Sampling
+
+SIZES = Limit("observations in a new sample", 1_000_000_000)
+
+
+class Best(NamedTuple):
+    """`n` is the best fixed size above 0, and `loss` that of the best way to sample."""
+
+    curve: Curve
+    n: int
+    loss: float
+    sequential: Sequential | None = None
+
+
+class Planner:
+    """`now` is the loss of acting now, where it is known more exactly than the states give it."""
+
+    def __init__(self, setting: Setting, now: float | None = None) -> None:
+        self.setting = setting
+        problem = setting.problem
+        self.sampling = problem.sampling or Sampling(0.0, None, None, False, (), problem.place)
+        self.engine = Study(setting) if len(setting.samples) == 1 else Arms(setting)
+        self._now = now
+
+    @cached_property
+    def offset(self) -> float:
+        """What the states get wrong about acting now, they get wrong about sampling too."""
+        if self._now is None or self.setting.problem.estimate:
+            return 0.0
+        return self._now - self.engine.risk(0)
+
+    def cost(self, sizes: Array) -> Array:
+        """No sample costs nothing, whatever a fixed charge may say."""
+        n = np.maximum(sizes, 1.0)
+        return np.where(
+            sizes > 0, evaluate(self.sampling.cost, {**self.setting.values, SIZE: n}), 0
+        )
+
+    def size(self, number: Number, place: Place, cap: bool = False) -> int:
+        """A stated size; one that is a `cap` gives way to what the likelihood allows."""
+        size, largest = float(evaluate(number, self.setting.values)), self.setting.largest
+        if size < cap:
+            raise ProblemError(f"a sample cannot have the size {size:.7g}", place)
+        if size > largest and not cap or largest < cap:
+            message = f"the likelihood allows a sample of {largest:,.0f} at most, not {size:,.0f}"
+            raise ProblemError(message, place)
+        SIZES.check(min(size, largest), place)
+        return round(min(size, largest))
+
+    @cached_property
+    def most(self) -> int:
+        """Without `max`, the size at which the cost passes all that information can be worth."""
+        sampling = self.sampling
+        if sampling.most is not None or self.setting.largest < np.inf:
+            most = self.setting.largest if sampling.most is None else sampling.most
+            return self.size(most, sampling.place, cap=True)
+        if self._falling:
+            sizes = 2 ** np.arange(3, 30)
+            costs = self.cost(sizes)
+            # The best total so far, less the least risk there can be, bounds what is worth paying.
+            floor, best = self.engine.floor(), self.engine.risk(0)
+            for n, cost in zip(sizes.tolist(), costs, strict=True):
+                best = min(best, self.engine.risk(n) + cost)
+                if floor + cost > best:
+                    return int(n)
+        raise ProblemError("the sampling block lacks 'max'", sampling.place, "no size is too dear")
+
+    @property
+    def _falling(self) -> bool:
+        return names_of(*self.setting.losses.values()).isdisjoint((SIZE, OUTCOME))
+
+    def best(self, budget: float) -> Best:
+        sampling, engine = self.sampling, self.engine
+        if sampling.size is not None:
+            n = self.size(sampling.size, sampling.place)
+            sizes = np.array([0, n])
+            risks = np.array([engine.risk(size, fine=True) for size in (0, n)]) + self.offset
+            curve = Curve(sizes, risks, self.cost(sizes), True)
+            return Best(curve, n, float(curve.totals[1]))
+        if sampling.sequential:
+            plan = self.sequential()
+            sizes = np.arange(self.most + 1)
+            costs = self.cost(sizes)
+            curve = Curve(sizes, plan.fixed - costs + self.offset, costs, True)
+            return Best(curve, curve.best, plan.go_on + self.offset, plan)
+        curve = search(engine, self.cost, self.most, self._falling, budget)
+        at = curve.best
+        n = int(curve.sizes[at])
+        if budget:
+            curve.risks[at] = engine.risk(n, fine=True)
+        curve = curve._replace(risks=curve.risks + self.offset)
+        return Best(curve, n, float(curve.totals[at]))
+
+    def sequential(
+        self, start: tuple[int, int] = (0, 0), follow: Sequential | None = None
+    ) -> Sequential:
+        assert isinstance(self.engine, Study)
+        stages = follow and follow.stages
+        return induce(self.engine, self.cost, self.most, self.sampling.place, start, stages)
+
+    def error(self, n: int) -> float:
+        """How far the loss after a sample of `n` moves when it is approximated in another way."""
+        if self.engine.closed(n):
+            return 0.0
+        other = Planner(self.setting.rechecked(), self._now)
+        own = self.engine.risk(n, fine=True) + self.offset
+        return abs(other.engine.risk(n, fine=True) + other.offset - own)

@@ -1,0 +1,203 @@
+"""The optimal sequential plan, by backward induction over the size and the total so far.
+
+The total is sufficient, so the chance of the path behind it is free of the unknown. One posterior
+for each total at the horizon therefore gives every earlier one, by thinning.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.learner import Learner
+from bayesdec_cli.decide.sampling.stakes import NOISE
+from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.distributions import counts
+from bayesdec_cli.model.errors import Limit, Place, ProblemError
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.sampling import SIZE
+
+STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by features)", 1_500_000_000)
+# A state that is less likely than this is not reported, nor planned for.
+NEGLIGIBLE = 1e-13
+
+
+class Stage(NamedTuple):
+    """The totals from `first` on, after `n` observations.
+
+    `p` is the chance of each total in a sample of that size, `goes_on` where the plan samples
+    again, `choice` the best of stopping, and `value` the expected loss, cost included.
+    """
+
+    n: int
+    first: int
+    p: Array
+    goes_on: Array
+    choice: Array
+    value: Array
+
+    @property
+    def x(self) -> Array:
+        return np.arange(self.first, self.first + len(self.p), dtype=float)
+
+    def cropped(self, low: int, high: int) -> "Stage":
+        kept = slice(max(low - self.first, 0), max(high + 1 - self.first, 0))
+        return Stage(self.n, max(low, self.first), *(column[kept].copy() for column in self[2:]))
+
+
+class Steps:
+    """How the total grows with one more observation: by 0 to `widest`, and to `tops[n]`."""
+
+    def __init__(self, learner: Learner, most: int, place: Place) -> None:
+        statistic = learner.statistic
+        self.family = statistic.family.name
+        growing = {"poisson": "rate", "negative_binomial": "r"}.get(self.family, "n")
+        states = learner.states(1)
+        some = {
+            name: column[[len(column) // 3, len(column) // 2], None]
+            for name, column in states.values.items()
+        }
+        outcome = statistic.bind({**learner.values, **some, SIZE: np.arange(1.0, most + 1)})
+        exposure = np.broadcast_to(getattr(outcome, growing, 0.0), (2, most))
+        steady = SIZE not in names_of(*(v for k, v in statistic.arguments.items() if k != growing))
+        if self.family == "poisson":
+            exposure = exposure / np.maximum(exposure[:, -1:], 1e-300)
+        known = self.family in (
+            "binomial",
+            "beta_binomial",
+            "hypergeometric",
+            "poisson",
+            "negative_binomial",
+        )
+        self.exposure = np.append(0.0, exposure[1])
+        gains = np.diff(self.exposure)
+        if not (known and steady and (gains > 0).all() and np.allclose(*exposure)):
+            message = f"the outcome of '{statistic.text}' is not a running total of observations"
+            raise ProblemError(message, place, "use plan: fixed")
+        self.top = int(learner.marks(most)[-1])
+        self.bounded = growing == "n"
+        self.widest = int(gains.max())
+        if not self.bounded:
+            self.widest = min(int(learner.marks(1)[-1] * gains.max() / gains[0]), self.top)
+        self._counts = np.arange(self.top + self.widest + 2.0)
+
+    def count(self, n: int) -> int:
+        """How many totals there are after `n` observations."""
+        return 1 + min(int(self.exposure[n]) if self.bounded else n * self.widest, self.top)
+
+    def behind(self, n: int, first: int, count: int) -> Array:
+        """P(total was x after `n` | it is x + y after one more), as [y, x] from x = `first`."""
+        before, after = self.exposure[n], self.exposure[n + 1]
+        x = self._counts[first : first + count]
+        if self.bounded and self.widest == 1:
+            return np.array([(after - x) / after, (x + 1) / after])
+        y = self._counts[: self.widest + 1, None]
+        if not n:
+            return np.ones((len(y), count))
+        if self.bounded:
+            chances = counts.Hypergeometric(after, np.minimum(x + y, after), after - before).pdf(y)
+            return np.asarray(chances * (x + y <= after))
+        if self.family == "poisson":
+            return counts.Binomial(x + y, 1 - before / after).pdf(y)
+        return counts.BetaBinomial(x + y, after - before, before).pdf(y)
+
+
+class Sequential(NamedTuple):
+    """`stages` run from the start, where sampling loses `go_on`; `fixed` is by fixed size."""
+
+    steps: Steps
+    stages: list[Stage]
+    fixed: Array
+    go_on: float
+
+
+def induce(
+    study: Study,
+    cost: Callable[[Array], Array],
+    most: int,
+    place: Place,
+    start: tuple[int, int] = (0, 0),
+    follow: Sequence[Stage] | None = None,
+) -> Sequential:
+    """The best plan from `start`, a size and a total; or the value of one to `follow`."""
+    steps, stakes = Steps(study.learner, most, place), study.stakes(most)
+    features = len(getattr(stakes, "candidates", stakes.terms)) + 2
+    each = study.learner.breadth(most) if stakes.entangled else 0
+    dearer = 1 if steps.bounded and steps.widest == 1 else 30
+    STEPS.check(
+        most * steps.count(most) / 2 * ((steps.widest + 1) * (features + dearer) + 5 * each),
+        place,
+        "lower 'max'",
+    )
+    costs = cost(np.arange(most + 1))
+    totals = np.arange(steps.count(most), dtype=float)
+    logs, means = study.means(most, totals)
+    # Rows are the probability, then that times each feature's mean and times the plan's value.
+    table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means, means[:1]])
+    stages: list[Stage] = []
+    fixed, go_on = np.full(most + 1, np.nan), np.inf
+    for n in track(range(most, start[0] - 1, -1), "Planning"):
+        count = steps.count(n)
+        if n < most:
+            table = _thinned(table, steps.behind(n, 0, count))
+        p, x = table[0], totals[:count]
+        possible = np.maximum(p, 1e-290)
+        means = study.means(n, x)[1] if stakes.entangled else table[1:-1] / possible
+        known = study.known(n, x)
+        choice, stop = stakes.decide(means, known)
+        fixed[n] = stop @ p + costs[n]
+        onward = table[-1] / possible
+        if follow is None:
+            slack = NOISE * np.abs(stop)
+            goes_on = (onward < stop + costs[n] - slack) & (p > NEGLIGIBLE * 1e-3) & (n < most)
+        else:
+            goes_on, choice = _followed(follow, n, x, choice)
+            stop = stakes.expected(choice, means, known)
+        value = np.where(goes_on, onward, stop + costs[n])
+        table[-1] = value * p
+        if n == start[0] and n < most:
+            go_on, goes = float(onward[start[1]]), np.array([start[1]])
+        else:
+            goes = np.flatnonzero(goes_on)
+        if stages:
+            low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
+            stages[-1] = stages[-1].cropped(int(low), int(high))
+        stages.append(Stage(n, 0, p, goes_on, choice, value))
+    stages[-1] = stages[-1].cropped(start[1], start[1])
+    return Sequential(steps, stages[::-1], fixed, go_on)
+
+
+def _thinned(table: Array, behind: Array) -> Array:
+    count = behind.shape[1]
+    earlier = table[:, :count] * behind[0]
+    for y in range(1, len(behind)):
+        later = table[:, y : y + count]
+        earlier[:, : later.shape[1]] += later * behind[y, : later.shape[1]]
+    return np.asarray(earlier)
+
+
+def _followed(stages: Sequence[Stage], n: int, x: Array, choice: Array) -> tuple[Array, Array]:
+    """Beyond the totals that the plan expected, it does as at the nearest of them."""
+    at = n - stages[0].n
+    if at >= len(stages) or not len(stages[at].p):
+        return np.zeros(len(x), dtype=bool), choice
+    stage = stages[at]
+    nearest = np.clip(x.astype(int) - stage.first, 0, len(stage.p) - 1)
+    return stage.goes_on[nearest] & (at + 1 < len(stages)), stage.choice[nearest]
+
+
+def reached(plan: Sequential) -> Iterator[tuple[Stage, Array]]:
+    """Each stage that the plan may get to, with the share of the paths to each total that do."""
+    stages = plan.stages
+    share = np.ones(1)
+    for stage, later in zip(stages, [*stages[1:], None], strict=True):
+        yield stage, share
+        going = share * stage.goes_on
+        if later is None or going @ stage.p < NEGLIGIBLE * stages[0].p[0]:
+            return
+        behind = plan.steps.behind(stage.n, stage.first, len(going)) * going
+        grown = np.arange(len(behind))[:, None] + np.arange(len(going)) + stage.first - later.first
+        inside = (grown >= 0) & (grown < len(later.p))
+        share = np.bincount(grown[inside], behind[inside], len(later.p))

@@ -1,0 +1,325 @@
+"""A problem at one set of parameter values, in the terms that planning a sample needs."""
+
+from collections.abc import Mapping
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling import states as points
+from bayesdec_cli.decide.sampling.conjugate import Conjugate, conjugate_of
+from bayesdec_cli.decide.sampling.learner import Learner, outcome_of, signal_of
+from bayesdec_cli.decide.sampling.stakes import (
+    SEEN,
+    Actions,
+    Estimates,
+    Stakes,
+    is_quadratic,
+    spaced,
+)
+from bayesdec_cli.decide.sampling.states import Mesh, States
+from bayesdec_cli.infer.marginals.base import Marginal, between
+from bayesdec_cli.infer.posterior import Posterior
+from bayesdec_cli.model.algebra import call, switches, term_of
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.counts import BetaBinomial
+from bayesdec_cli.model.errors import ProblemError, listing
+from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
+from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.sampling import OUTCOME, SIZE, Statistic, rest_of_lot, statistic_of
+from bayesdec_cli.model.statistical import NEXT, Test
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.parametric import Parametric, Sample
+
+DRAWS = 8_000
+_FOR_ACTIONS = Mesh(order=8, width=3.0, most=60)
+_FOR_MOMENTS = Mesh(order=8, width=3.0, most=600)
+_FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=6)
+_CANDIDATES = 1_000
+_NEXT_POINTS = 200
+
+
+class Setting:
+    """`p_h0` is the probability that a test's null has now.
+
+    With `check`, every approximation is made in another way, so that its error shows.
+    """
+
+    def __init__(
+        self,
+        problem: "Parametric",
+        values: Values,
+        posterior: Posterior,
+        p_h0: float | None,
+        seed: int,
+        check: bool = False,
+    ) -> None:
+        self.problem = problem
+        self.values = dict(values)
+        self.posterior = posterior
+        self.p_h0 = p_h0
+        self.seed = seed
+        self.check = check
+        self.samples = problem.model.samples
+        self.statistics = [self._statistic(sample) for sample in self.samples]
+        self.groups = [self._named(sample.likelihood.names) for sample in self.samples]
+        self.losses = self._losses()
+        self.names = self._doubtful()
+        self.stakes_for = cache(self._stakes)
+        self._states = cache(self._build)
+
+    def rechecked(self) -> "Setting":
+        return Setting(self.problem, self.values, self.posterior, self.p_h0, self.seed, check=True)
+
+    def _named(self, names: frozenset[str]) -> list[str]:
+        return [name for name in self.problem.unknowns if name in names and name != NEXT]
+
+    def _statistic(self, sample: "Sample") -> Statistic:
+        sampling = self.problem.sampling
+        single = sampling is None or 1.0 in (sampling.size, sampling.most)
+        statistic = statistic_of(sample.likelihood, self.problem.unknowns, single)
+        if statistic.formula.family.name != "hypergeometric" or sample.data is None:
+            return statistic
+        formula = rest_of_lot(statistic.formula, *self._taken(sample))
+        return Statistic(formula, f"{statistic.meaning}, drawn from what is left of the lot")
+
+    def _taken(self, sample: "Sample") -> tuple[float, float]:
+        """The size and the outcome of the data, where the likelihood is of a whole sample."""
+        data = observe(sample.likelihood, sample.data, sample.whole, self.values)
+        return (
+            (0.0, 0.0)
+            if data is None or data.size is None
+            else (float(data.size), float(data.total))
+        )
+
+    def _losses(self) -> Mapping[str, Expression]:
+        problem = self.problem
+        if problem.estimate:
+            assert problem.estimate.loss is not None
+            return {"": problem.estimate.loss}
+        if test := problem.test:
+            null, other = self.hypotheses
+            terms = {"accept": (test.wrong_accept, other), "reject": (test.wrong_reject, null)}
+            return {
+                name: Expression(call("*", term_of(loss), wrong.term), test.h0.text, test.place)
+                for name, (loss, wrong) in terms.items()
+            }
+        assert problem.actions
+        return {
+            name: Expression(call("*", float(problem.sign), amount.term), amount.text, amount.place)
+            for name, amount in problem.actions.items()
+        }
+
+    @cached_property
+    def spikes(self) -> list[float]:
+        """The values to which a test gives a probability of their own: h0's, and maybe h1's."""
+        test = self.problem.test
+        if not test or all(self.posterior.marginal(name).discrete for name in test.point):
+            return []
+        if len(unknowns := self._named(frozenset(self.problem.unknowns))) > 1:
+            message = f"a sample cannot be planned for a point null in {listing(unknowns)} together"
+            raise ProblemError(message, test.h0.place, "test a narrow interval instead")
+        fixed = [*test.point.values(), *test.other_point.values()]
+        return [float(value(self.values)) for value in fixed]
+
+    @cached_property
+    def hypotheses(self) -> tuple[Expression, Expression]:
+        test: Test = self.problem.test  # type: ignore[assignment]
+        null, other, *_ = [call("=", *test.point, at) for at in self.spikes] + [None, None]
+        h0 = null or test.h0.term
+        h1 = other or (test.h1.term if test.h1 else call("not", h0))
+        return Expression(h0, test.h0.text, test.place), Expression(h1, test.h0.text, test.place)
+
+    def _doubtful(self) -> list[str]:
+        """The unknowns to keep. One that the sample says nothing of may be taken at its mean."""
+        sampled = [name for group in self.groups for name in group]
+        others = [n for n in self._named(names_of(*self.losses.values())) if n not in sampled]
+        affine = all(degree(loss.term, others) <= 1 for loss in self.losses.values())
+        if others and affine and self.posterior.independent([*sampled, *others]):
+            self.values |= {name: float(self.posterior.marginal(name).mean) for name in others}
+            others = []
+        if not sampled:
+            likelihood = self.samples[0].likelihood
+            raise ProblemError("a sample from this says nothing of any unknown", likelihood.place)
+        return [*dict.fromkeys(sampled), *others]
+
+    @property
+    def drawn(self) -> bool:
+        return len(self.samples) == 1 and len(self.names) > 1
+
+    def evaluate(self, expression: Expression, values: Values) -> Array:
+        """In each state of `values`, averaged over `next`."""
+        shape = np.broadcast_shapes(*map(np.shape, values.values()))
+        known = {**self.values, **values}
+        value = expression.unchecked if self.problem.estimate else expression
+        if NEXT not in expression.names or NEXT in known:
+            return np.broadcast_to(value(known), shape)
+        future = self.posterior.future.formula  # type: ignore[attr-defined]
+        if future.family.name == "hypergeometric":
+            hint = "write the amount in the unknown, n and x"
+            raise ProblemError(
+                "what comes next from a lot depends on the sample", expression.place, hint
+            )
+        one = future.bind(known)
+        if degree(expression.term, [NEXT]) <= 2:
+            low, high = (value({**known, NEXT: one.mean + side * one.sd}) for side in (-1, 1))
+            return np.broadcast_to((low + high) / 2, shape)
+        from bayesdec_cli.model.discretise import discretise
+
+        grid = discretise(one, _NEXT_POINTS + 31 * self.check)
+        parts = (p * value({**known, NEXT: x}) for x, p in zip(grid.points, grid.p, strict=True))
+        return np.broadcast_to(sum(parts), shape)
+
+    def learner(self, arm: int = 0, conjugate: bool = True) -> Learner:
+        pair = self._pair(arm) if conjugate else None
+        # A pair needs its states only as landmarks.
+        states = (lambda n: self._states(arm, 1)) if pair else partial(self.states, arm)
+        return Learner(self.statistics[arm].formula, self.values, states, pair)
+
+    def _pair(self, arm: int) -> Conjugate | None:
+        name = self.groups[arm][0]
+        if self.drawn or self.problem.test or NEXT in names_of(*self.losses.values()):
+            return None
+        if any(degree(loss.term, [name]) > 2 for loss in self.losses.values()):
+            return None
+        if self.problem.estimate and not is_quadratic(self.losses[""]):
+            return None
+        statistic, stated = self.statistics[arm].formula, self.problem.model.prior.get(name)
+        if (
+            statistic.family.name == "hypergeometric"
+            and stated
+            and stated.names <= self.values.keys()
+        ):
+            lot, (drawn, found) = stated.bind(self.values), self._taken(self.samples[arm])
+            if lot.name == "discrete_uniform" and lot.arguments[0] == 0:
+                lot = BetaBinomial(lot.arguments[1], 1, 1)
+            if not isinstance(lot, BetaBinomial):
+                return None
+            left = BetaBinomial(lot.n - drawn, lot.a + found, lot.b + drawn - found)
+            return conjugate_of(name, left, found, statistic, self.values)
+        prior = getattr(self.posterior.marginal(name), "distribution", None)
+        return prior and conjugate_of(name, prior, 0.0, statistic, self.values)
+
+    def states(self, arm: int, n: int) -> States:
+        return self._states(arm, self.bracket(n))
+
+    def bracket(self, n: int) -> int:
+        """The size whose states serve `n`, and others near it."""
+        if self.drawn or self.posterior.marginal(self.names[0]).discrete:
+            return 1
+        return int(min(8 ** -(-max(n - 1, 1).bit_length() // 3), max(self.largest, 1)))
+
+    @cached_property
+    def largest(self) -> float:
+        """The largest size that the likelihoods allow."""
+        found = np.inf
+        for statistic in self.statistics:
+            numbers = statistic.formula.arguments
+            if statistic.formula.family.name == "hypergeometric":
+                at = {**self.values, **dict.fromkeys(self.names, 0.0), SIZE: 1.0}
+                found = min(
+                    found, evaluate(numbers["population"], at) // evaluate(numbers["n"], at)
+                )
+            elif SIZE not in statistic.formula.names:
+                found = 1
+        return float(found)
+
+    def _build(self, arm: int, n: int) -> States:
+        if self.drawn:
+            wanted = self.names + [NEXT] * (NEXT in names_of(*self.losses.values()))
+            draws = self.posterior.draws(
+                wanted, DRAWS, np.random.default_rng(self.seed + self.check)
+            )
+            count = len(draws.values[wanted[0]])
+            rows = slice(None, None, max(count // DRAWS, 1))
+            weights = np.ones(count) if draws.weights is None else draws.weights
+            found = States({name: draws.values[name][rows] for name in wanted}, weights[rows])
+            return self._tested(points.kept(found))
+        name = self.groups[arm][0]
+        if len(self.spikes) == 2:
+            return self._tested(States({name: np.array(self.spikes[1:])}, np.ones(1)))
+        marginal = self.posterior.marginal(name)
+        found = points.atoms(name, marginal) if marginal.discrete else self._mesh(arm, marginal, n)
+        return self._tested(found) if len(self.samples) == 1 else found
+
+    def _mesh(self, arm: int, marginal: Marginal, n: int) -> States:
+        name = self.groups[arm][0]
+        mesh = _FOR_ACTIONS
+        if self.problem.estimate or len(self.samples) > 1:
+            moments = not self.problem.estimate or is_quadratic(self.losses[""])
+            mesh = _FOR_MOMENTS if moments else _FOR_ESTIMATES
+        # Arms with the same points would meet exactly where an amount compares them.
+        mesh = (mesh.other() if self.check else mesh)._replace(
+            order=mesh.order + arm % 2 + self.check
+        )
+
+        def signal(at: Array) -> tuple[Array, Array]:
+            known = {**self.values, name: at}
+            return signal_of(outcome_of(self.statistics[arm].formula, known, n), len(at))
+
+        def turn(term: Term, at: Array) -> Array:
+            seen = {SIZE: float(n), OUTCOME: signal(at)[0]} if SEEN & names else {}
+            return self.evaluate(Expression(term, text, place), {name: at, **seen})
+
+        edges = points.outline(marginal, mesh.reach)
+        turns = [np.array(self.spikes)]
+        if not self.problem.estimate and len(self.samples) == 1:
+            names, text, place = names_of(*self.losses.values()), "the loss", self.problem.place
+            terms = self.actions.turns(name)
+            turns += [points.crossings(partial(turn, term), between(edges, 8)) for term in terms]
+        inside = np.concatenate(turns)
+        inside = inside[(inside > edges[0]) & (inside < edges[-1])]
+        return points.quadrature(name, marginal, edges, inside, signal, mesh)
+
+    def _tested(self, states: States) -> States:
+        """With the probabilities that a test gives its two hypotheses."""
+        if self.p_h0 is None:
+            return states
+        if self.spikes:
+            values = {name: np.append(at, self.spikes[0]) for name, at in states.values.items()}
+            states = States(values, np.append(states.weights, 1.0), states.edges)
+        null, other = (self.evaluate(h, states.values) != 0 for h in self.hypotheses)
+        weights = np.zeros(len(null))
+        for holds, share in ((other & ~null, 1 - self.p_h0), (null, self.p_h0)):
+            weights[holds] = states.weights[holds] / states.weights[holds].sum() * share
+        return points.kept(states._replace(weights=weights))
+
+    @cached_property
+    def actions(self) -> Actions:
+        groups = self.groups if len(self.samples) > 1 else [[*self.names, NEXT]]
+        return Actions(self.losses, groups, self.evaluate)
+
+    def _stakes(self, bracket: int) -> Stakes:
+        estimate = self.problem.estimate
+        if estimate is None:
+            return self.actions
+        loss = self.losses[""]
+        if is_quadratic(loss):
+            quartiles = np.array([0.16, 0.5, 0.84])
+            at = {name: self.posterior.marginal(name).quantile(quartiles) for name in self.names}
+            middle, *others = self.evaluate(estimate.of, at)[[1, 0, 2]]
+            step = np.abs(np.array(others) - middle).max() or abs(middle) or 1.0
+            return Estimates(loss, middle + step * np.array([-1, 0, 1]), True, self.evaluate)
+        if loss.names & SEEN or len(self.samples) > 1:
+            message = (
+                "with several samples, or with n or x, the loss must be quadratic in 'estimate'"
+            )
+            raise ProblemError(message, loss.place)
+        states = self._states(0, bracket)
+        kinked = any(switches(loss.term, self.names))
+        if states.edges is None or NEXT in estimate.of.names:
+            draws = self.posterior.draws(
+                self._named(estimate.of.names) + [NEXT] * (NEXT in estimate.of.names),
+                DRAWS,
+                np.random.default_rng(self.seed),
+            )
+            found = self.evaluate(estimate.of, draws.values)
+            whole = bool((found == np.round(found)).all())
+            tried = found if whole else np.quantile(found, np.linspace(0, 1, 200 + 31 * self.check))
+        else:
+            whole = self.posterior.marginal(self.names[0]).discrete
+            tried = self.evaluate(estimate.of, {self.names[0]: states.edges})
+        if whole and not kinked:
+            tried = np.linspace(tried.min(), tried.max(), _CANDIDATES)
+        return Estimates(loss, spaced(tried, _CANDIDATES), not (whole and kinked), self.evaluate)

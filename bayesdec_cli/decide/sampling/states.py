@@ -1,0 +1,139 @@
+"""Beliefs as weighted points, fine enough to be updated by a sample of a given size."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
+from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.numerics import find_root, subdivide
+
+# Normal scores, at whose quantiles a distribution is outlined.
+SCORES = np.array([-7.5, -6.2, -5, -4, *np.arange(-3.2, 3.3, 0.4), 4, 5, 6.2, 7.5])
+
+
+class States(NamedTuple):
+    """`values` by unknown and their `weights`, each [state].
+
+    For one unknown, `edges` bound the panels of its quadrature, or are its only values.
+    """
+
+    values: dict[str, Array]
+    weights: Array
+    edges: Array | None = None
+
+
+class Mesh(NamedTuple):
+    """Panels of `order` points, each at most `width` standard errors wide while `most` allows.
+
+    The panels that fit the density are first cut into `parts`. Tails end at the score `reach`.
+    """
+
+    order: int
+    width: float
+    most: int
+    parts: int = 1
+    reach: float = 7.5
+
+    def other(self) -> "Mesh":
+        """One that shares no point with this, so that their difference shows the error."""
+        return Mesh(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
+
+
+@cache
+def _legendre(order: int) -> tuple[Array, Array]:
+    steps = np.arange(1.0, order)
+    nodes, vectors = np.linalg.eigh(np.diag(steps / np.sqrt(4 * steps**2 - 1), -1))
+    return (nodes + 1) / 2, vectors[0] ** 2
+
+
+def gauss(edges: Array, order: int) -> tuple[Array, Array]:
+    """Gauss and Legendre's points and weights on the panels between `edges`."""
+    nodes, weights = _legendre(order)
+    widths = np.diff(edges)[:, None]
+    return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
+
+
+def levels(scores: Array) -> Array:
+    from bayesdec_cli.model.distributions.real import Normal
+
+    return Normal(0, 1).cdf(scores)
+
+
+def crossings(f: Callable[[Array], Value], grid: Array) -> Array:
+    """Where `f` is zero, as far as its signs on `grid` show."""
+    signs = np.sign(f(grid) + np.zeros(len(grid)))
+    at = np.flatnonzero((signs[:-1] != signs[1:]) & ~np.isnan(signs[:-1] + signs[1:]))
+    return find_root(f, grid[at], grid[at + 1]) if len(at) else grid[:0]
+
+
+def outline(marginal: Marginal, reach: float = SCORES[-1]) -> Array:
+    """Edges between which the density is smooth, just inside the bounds of a continuous unknown."""
+    low, high = float(marginal.low), float(marginal.high)
+    inner = np.nextafter(low, high) + 1e-100, np.nextafter(high, low)
+    edges = distinct(np.clip(marginal.quantile(levels(np.linspace(-reach, reach, 9))), *inner))
+    panels = subdivide(lambda x, _: (marginal.log_density(x), np.ones((1, 1, 1))), edges[:, None])
+    return distinct(np.append(panels.low, edges[-1]))
+
+
+def quadrature(
+    name: str,
+    marginal: Marginal,
+    edges: Array,
+    turns: Array,
+    signal: Callable[[Array], tuple[Array, Array]],
+    mesh: Mesh,
+) -> States:
+    """Points for a continuous unknown, finest about the `turns` of the losses.
+
+    `signal` gives the centre and the spread of the sample's outcome at values of the unknown.
+    """
+    edges = distinct(np.append(between(edges, mesh.parts), turns))
+    most = len(edges) + mesh.most
+    while True:
+        centre, spread = signal(edges)
+        with np.errstate(all="ignore"):
+            wide = np.abs(np.diff(centre)) / (spread[:-1] + spread[1:]) * 2 > mesh.width
+        widths = np.diff(edges)
+        wide &= widths > 1e-12 * np.abs(edges[1:])
+        # However many panels there are, those near a turn are resolved, since the choice is there.
+        middles = edges[:-1] + widths / 2
+        near = (np.abs(middles[:, None] - turns) < 3 * widths[:, None]).any(axis=1)
+        mass = np.diff(marginal.cdf(edges))
+        others = np.flatnonzero(wide & ~near & (mass > 1e-13))
+        room = max(most - len(edges), 0)
+        if len(others) > room:
+            others = others[np.argsort(-mass[others])[: (room + 1) // 2]]
+        split = np.append(np.flatnonzero(wide & near), others)
+        if not len(split):
+            break
+        edges = np.sort(np.append(edges, middles[split]))
+    points, weights = gauss(edges, mesh.order)
+    weights = weights * np.exp(marginal.log_density(points))
+    # Beside a pole, floats run out before the probability does.
+    points = np.concatenate([edges[:1], points, edges[-1:]])
+    weights = np.concatenate([marginal.cdf(edges[:1]), weights, marginal.sf(edges[-1:])])
+    return kept(States({name: points}, weights, edges))
+
+
+def atoms(name: str, marginal: Marginal) -> States:
+    points = marginal.grid()
+    return kept(States({name: points}, np.exp(marginal.log_density(points)), points))
+
+
+def kept(states: States) -> States:
+    """Without the impossible states, and with weights that add up to one."""
+    possible = (states.weights > 0) & (states.weights < np.inf)
+    weights = states.weights[possible]
+    values = {name: column[possible] for name, column in states.values.items()}
+    return States(values, weights / weights.sum(), states.edges)
+
+
+def ranked(values: Array, weights: Array, shares: Array) -> Array:
+    """The index of the weighted quantile of `values` at each of `shares`."""
+    order = np.argsort(values, kind="stable")
+    return np.asarray(
+        order[np.minimum(np.searchsorted(np.cumsum(weights[order]), shares), len(order) - 1)]
+    )

@@ -1,0 +1,167 @@
+"""The Bayes rule and the Bayes risk for one sample of a given size."""
+
+from functools import cache
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.closed import linear_risks, unexplained
+from bayesdec_cli.decide.sampling.learner import shares
+from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
+from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.stakes import Stakes
+from bayesdec_cli.infer.marginals.base import between, distinct
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.expression import degree, names_of
+from bayesdec_cli.model.sampling import OUTCOME, SIZE
+
+# Cells of outcomes by states: for one of many sizes, and for the size that is reported.
+_ROUGH, _FINE = 200_000, 4_000_000
+# The path through Pólya's urn takes a step for each trial.
+CLOSED_SIZES = 2_000_000
+
+
+class Study:
+    """Risks leave out the cost of the sample."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.learner = setting.learner()
+        self.estimating = setting.problem.estimate is not None
+        self.discrete = self.learner.statistic.discrete
+        self._features = cache(self._state_features)
+
+    @property
+    def work(self) -> int:
+        return self.learner.work
+
+    def stakes(self, n: int) -> Stakes:
+        return self.setting.stakes_for(1 if self.learner.pair else self.setting.bracket(n))
+
+    def known(self, n: int, x: Array) -> Values:
+        return {**self.setting.values, SIZE: float(n), OUTCOME: x}
+
+    def _state_features(self, bracket: int) -> Array:
+        return self.stakes(bracket).features(self.learner.states(bracket).values)
+
+    def means(self, n: int, x: Array) -> tuple[Array, Array]:
+        """Each outcome's log probability, and the features' posterior means [feature, outcome]."""
+        stakes = self.stakes(n)
+        logs, means = [], []
+        for part in self.learner.update(n, x):
+            logs.append(part.logs)
+            if self.learner.pair or stakes.entangled:
+                features = stakes.features(
+                    {**part.values, SIZE: float(n), OUTCOME: x[part.rows, None]}
+                )
+                means.append((features * part.weights).sum(axis=-1))
+            else:
+                features = self._features(self.setting.bracket(n))
+                self.learner.work += part.weights.size * len(features) // 200
+                means.append(features @ part.weights.T)
+        return np.concatenate(logs), np.concatenate(means, axis=1)
+
+    def decide(self, n: int, x: Array) -> tuple[Array, Array, Array]:
+        """Each outcome's log probability, best choice and expected loss."""
+        logs, means = self.means(n, x)
+        return logs, *self.stakes(n).decide(means, self.known(n, x))
+
+    def most(self, n: int, fine: bool) -> int:
+        cells = (_FINE if fine else _ROUGH) // (self.learner.breadth(n) + 20)
+        return max(cells, 400) * (2 if self.setting.check else 1)
+
+    def bayes(self, n: int, fine: bool = True, marks: Array | None = None) -> Plan:
+        """The Bayes rule, for the likely outcomes or for those that `marks` span."""
+
+        def choose(x: Array) -> Array:
+            return self.decide(n, np.ravel(x))[1].reshape(np.shape(x))
+
+        if self.estimating:
+            return Plan(n, choose, costly=self.learner.pair is None)
+        scan = between(self.learner.marks(n) if marks is None else marks, 8 if fine else 1)
+        if spikes := self.setting.spikes:
+            at = {self.setting.names[0]: np.array(spikes)}
+            scan = np.append(scan, self.learner.outcome(at, n).quantile(0.5))
+        scan = distinct(np.round(scan) if self.discrete else scan)
+        return Plan(n, runs_of(choose, scan, self.discrete, 12 if fine else 4))
+
+    def by_tails(self, n: int) -> bool:
+        """Whether runs are better weighed by the outcome's cdf in each state than by a sum."""
+        setting = self.setting
+        summed = self.learner.statistic.family.name in ("hypergeometric", "beta_binomial")
+        named = OUTCOME in names_of(*setting.losses.values())
+        return not (self.learner.pair or self.estimating or summed or named) and n > 0
+
+    def price(self, plan: Plan, fine: bool = True) -> tuple[Array, Array]:
+        """The probability of each run, and its part of the risk; an estimator is one run."""
+        n, choose, _ = plan
+        stakes = self.stakes(n)
+        runs = choose if isinstance(choose, Runs) else None
+        if runs and self.by_tails(n):
+            states = self.learner.states(n)
+            p = runs.chances(self.learner.outcome(states.values, n), len(states.weights))
+            features = (
+                stakes.features({**states.values, SIZE: float(n)})
+                if stakes.entangled
+                else self._features(self.setting.bracket(n))
+            )
+            losses = self.setting.actions.losses(features, self.known(n, np.zeros(1)))
+            self.learner.work += 30 * p.size
+            return p @ states.weights, (p * losses[runs.actions]) @ states.weights
+        outcomes = self.learner.outcomes(n, self.most(n, fine), runs.cuts if runs else None)
+        x = outcomes.x
+        if runs:
+            logs, means = self.means(n, x)
+            p = shares(logs, outcomes)
+            losses = stakes.expected(runs(x), means, self.known(n, x))
+            at, count = np.searchsorted(runs.cuts, x), len(runs.actions)
+            return np.bincount(at, p, count), np.bincount(at, p * losses, count)
+        estimates, logs, losses = choose(x), np.empty(len(x)), np.empty(len(x))
+        for part in self.learner.update(n, x):
+            seen = {**part.values, SIZE: float(n), OUTCOME: x[part.rows, None]}
+            found = np.where(part.weights > 0, stakes.loss(estimates[part.rows, None], seen), 0)
+            logs[part.rows], losses[part.rows] = part.logs, (found * part.weights).sum(axis=1)
+        p = shares(logs, outcomes)
+        return np.ones(1), np.array([p[p > 0] @ losses[p > 0]])
+
+    def risk(self, n: int, fine: bool = False) -> float:
+        if self.closed(n) and n:
+            return float(self.risks(np.array([n]))[0])
+        most = self.most(n, fine)
+        listed = not n or (
+            self.discrete
+            and np.ptp(self.learner.marks(n)) < (most if not self.by_tails(n) else 150)
+        )
+        if not (listed or self.estimating):
+            return float(self.price(self.bayes(n, fine), fine)[1].sum())
+        outcomes = self.learner.outcomes(n, most)
+        logs, _, losses = self.decide(n, outcomes.x)
+        return float(shares(logs, outcomes) @ losses)
+
+    def floor(self) -> float:
+        """The risk with perfect information."""
+        states, stakes = self.learner.states(1), self.setting.stakes_for(1)
+        return float(
+            stakes.decide(stakes.features(states.values), self.setting.values)[1] @ states.weights
+        )
+
+    def closed(self, largest: float) -> bool:
+        """Whether `risks` applies to the sizes up to `largest`."""
+        if (pair := self.learner.pair) is None:
+            return False
+        if estimate := self.setting.problem.estimate:
+            return estimate.form == "squared" and degree(estimate.of.term, [pair.name]) == 1
+        losses = self.setting.losses.values()
+        if any(degree(loss.term, [pair.name, OUTCOME]) > 1 for loss in losses):
+            return False
+        counted = self.learner.statistic.family.name in ("binomial", "hypergeometric")
+        return not counted or bool(pair.predictive(float(largest)).support[1] <= CLOSED_SIZES)
+
+    def risks(self, sizes: Array) -> Array:
+        """For rising sizes above 0, in closed form."""
+        pair, n = self.learner.pair, sizes.astype(float)
+        assert pair is not None
+        pair.check(n)
+        self.learner.work += 20_000 + 30 * len(n)
+        if self.estimating:
+            return self.risk(0) * unexplained(pair, n)
+        return linear_risks(pair, self.setting.actions, self.setting.values, n)

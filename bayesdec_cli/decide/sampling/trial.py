@@ -1,0 +1,179 @@
+"""The ground on which rules are compared without trusting the prior: a size, and some states."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.behaviour import Bench, round_steps, values_of
+from bayesdec_cli.decide.sampling.fold import setting_of
+from bayesdec_cli.decide.sampling.planning import Planner
+from bayesdec_cli.decide.sampling.solve import BUDGET
+from bayesdec_cli.decide.sampling.states import crossings
+from bayesdec_cli.infer.marginals.base import between, distinct
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.bounded import Uniform
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.errors import ProblemError, listing
+from bayesdec_cli.model.expression import Expression, evaluate
+from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.parametric import Parametric
+from bayesdec_cli.model.sampling import OUTCOME, SIZE
+
+
+class Trial:
+    """`n` is the size that the file implies, or None; `trusted` is false under an improper prior.
+
+    Without a `sampling` block, rules are judged before the data, for a sample of their size.
+    """
+
+    def __init__(self, problem: Parametric, analysis: str) -> None:
+        values = problem.bind({})
+        _check(problem, analysis)
+        self.problem = problem
+        self.remarks: list[str] = []
+        self.n: int | None = None
+        [sample] = problem.model.samples
+        if problem.sampling is None:
+            if data := observe(sample.likelihood, sample.data, sample.whole, values):
+                self.n = int(data.n if data.size is None else data.size)
+                self.remarks.append("Rules are judged before the data, for a sample of their size.")
+            elif not sample.whole:
+                self.n = 1
+            problem = replace(
+                problem, model=problem.model._replace(samples=(sample._replace(data=None),))
+            )
+        self.trusted = True
+        try:
+            setting = setting_of(problem, values)
+        except ProblemError:
+            if all(prior.proper for prior in problem.model.prior.values()):
+                raise
+            self.trusted = False
+            problem, self._support = _stand_in(problem, values)
+            setting = setting_of(problem, values)
+        if len(setting.names) > 1:
+            message = (
+                f"{analysis} judges rules for one unknown, and here are {listing(setting.names)}"
+            )
+            raise ProblemError(message, problem.place, "make the others parameters")
+        self.planner = planner = Planner(setting)
+        self.bench = Bench(planner)
+        self.name = self.bench.name
+        self.marginal = setting.posterior.marginal(self.name)
+        self.sequential = None
+        if planner.sampling.size is not None:
+            self.n = planner.size(planner.sampling.size, planner.sampling.place)
+        elif problem.sampling and self.trusted:
+            best = planner.best(BUDGET)
+            self.n, self.sequential = best.n, best.sequential
+            if analysis == "minimax" or not best.sequential:
+                self.remarks.append(f"{self.n:,} is the best fixed size under the prior.")
+        elif self.n:
+            planner.size(float(self.n), problem.place)
+
+    @property
+    def support(self) -> tuple[float, float]:
+        if not self.trusted:
+            return self._support
+        prior, values = self.problem.model.prior.get(self.name), self.planner.setting.values
+        # A discrete posterior leaves out the values that are very unlikely.
+        if self.marginal.discrete and prior and prior.names <= values.keys():
+            low, high = prior.bind(values).support
+            return float(low), float(high)
+        return float(self.marginal.low), float(self.marginal.high)
+
+    def states(self, count: int) -> Array:
+        """About `count` values of the unknown: all over its range, or where it is likely."""
+        setting, (low, high) = self.planner.setting, self.support
+        if len(setting.spikes) == 2:
+            return distinct(np.array(setting.spikes))
+        at = values_of(self.marginal, count, 1e-4)
+        prior = self.problem.model.prior.get(self.name)
+        listed = prior is not None and prior.family.name == "finite"
+        if np.isfinite(high - low) and not listed:
+            at = np.append(round_steps(low, high, count, self.marginal.discrete), [low, high])
+        return self.usable(distinct(np.append(at, setting.spikes)))
+
+    def usable(self, at: Array) -> Array:
+        """Those of `at` where the likelihood and the losses are defined; an end moves inwards."""
+        setting = self.planner.setting
+        if len(at) > 1 and not self.marginal.discrete:
+            inner = at[[0, -1]] + 1e-9 * (at[[1, -2]] - at[[0, -1]])
+            for end, moved in zip((0, -1), inner, strict=True):
+                known = {
+                    **setting.values,
+                    self.name: at[end],
+                    SIZE: 1.0,
+                    OUTCOME: 0.0,
+                    "estimate": inner.mean(),
+                }
+                losses = (
+                    loss.unchecked(known)
+                    for loss in setting.losses.values()
+                    if loss.names <= known.keys()
+                )
+                if not all(map(np.isfinite, losses)):
+                    at[end] = moved
+        return self.bench.allowed(at)
+
+    def turns(self, at: Array) -> Array:
+        """Values on both sides of each kink or jump of the actions' losses."""
+        setting = self.planner.setting
+        if self.problem.estimate or len(setting.spikes) == 2:
+            return at[:0]
+        known = {SIZE: float(self.n or 0), OUTCOME: 0.0}
+        found = np.concatenate(
+            [
+                at[:0],
+                *(
+                    crossings(
+                        lambda x, e=Expression(term, ""): setting.evaluate(
+                            e, {self.name: x, **known}
+                        ),
+                        between(at, 4),
+                    )  # type: ignore[misc]
+                    for term in setting.actions.turns(self.name)
+                ),
+            ]
+        )
+        if self.marginal.discrete:
+            whole = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
+            found = np.append(np.floor(found), np.floor(found) + 1) if whole else at[:0]
+        else:
+            found = np.append(found - 1e-11 * np.ptp(at), found + 1e-11 * np.ptp(at))
+        return found[(found > at[0]) & (found < at[-1])]
+
+    def stated(self) -> Array:
+        values = self.planner.setting.values
+        return self.bench.allowed(
+            np.array([evaluate(at, values) for at in self.planner.sampling.at])
+        )
+
+
+def _check(problem: Parametric, analysis: str) -> None:
+    fault = None
+    if not problem.decides:
+        fault = "something to decide", "add 'loss', 'payoff', 'estimate' or 'test'"
+    elif len(problem.model.samples) != 1:
+        fault = "one likelihood", "'robust' gives the safest choice when inputs are in doubt"
+    elif problem.estimate and problem.estimate.loss is None:
+        fault = "a loss with a size", "use squared or absolute loss instead of zero-one"
+    elif {SIZE, OUTCOME} & {*problem.parameters.declared, *problem.unknowns}:
+        fault = "the names n and x for the sample", "rename the parameter or the unknown"
+    if fault:
+        raise ProblemError(f"{analysis} needs {fault[0]}", problem.place, fault[1])
+
+
+def _stand_in(problem: Parametric, values: Values) -> tuple[Parametric, tuple[float, float]]:
+    """The problem with a uniform prior that only says which states to show, and the true range."""
+    likelihood = problem.model.samples[0].likelihood
+    priors = dict(problem.model.prior)
+    support = -np.inf, np.inf
+    for name, prior in priors.items():
+        known = {**values, **dict.fromkeys(priors, 0.5), SIZE: 1.0, name: np.array([-1.0, 2.0])}
+        negative, large = np.broadcast_to(likelihood.unchecked(known).valid, 2)
+        negative &= prior.family.name != "reciprocal"
+        support = -np.inf if negative else 0.0, np.inf if large else 1.0
+        low, high = (-5.0, 5.0) if negative else (0.0, 10.0 if large else 1.0)
+        priors[name] = Formula(Uniform, {"low": low, "high": high}, prior.text, prior.place)
+    return replace(problem, model=problem.model._replace(prior=priors)), support

@@ -1,0 +1,12 @@
+"""The rules of a parametric problem that none of the others dominates."""
+
+from bayesdec_cli.decide.statistical.risk_set import RiskFunctions, compare
+from bayesdec_cli.model.parametric import Parametric
+
+
+class Undominated(RiskFunctions):
+    analysis = "admissible"
+
+
+def admissible(problem: Parametric, limit: int | None) -> RiskFunctions:
+    return compare(problem, limit, Undominated)

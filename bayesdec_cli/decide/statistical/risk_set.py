@@ -1,0 +1,249 @@
+"""The risk functions of the user's rules and of the Bayes rule, and who dominates whom."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Result
+from bayesdec_cli.decide.sampling.plans import Plan
+from bayesdec_cli.decide.sampling.sequential import Sequential
+from bayesdec_cli.decide.sampling.trial import Trial
+from bayesdec_cli.infer.marginals.base import distinct
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.numerics import find_peak, find_root
+from bayesdec_cli.model.parametric import Parametric
+from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.sampling import BAYES
+
+RULES = Limit("rules of a parametric problem to compare", 200)
+_STATES = 100
+_PAIRED = 8
+# Risks are found to about this share of their size.
+_RESOLVED = 1e-6
+
+
+@dataclass(kw_only=True)
+class Weighted:
+    name: str
+    weight: float
+
+
+@dataclass(kw_only=True)
+class RiskFunction:
+    """`max_risk` is the worst risk, at `worst_at`; it is None where there is no worst.
+
+    `beats` has the ranges of the unknown where this rule is better than another.
+    """
+
+    name: str
+    sample_size: int | None
+    risk: dict[str, float]
+    max_risk: float | None
+    worst_at: float | None
+    bayes_risk: float | None
+    admissible: bool = True
+    dominated_by: list[Weighted] | None = field(default=None, metadata=OPTIONAL)
+    beats: dict[str, list[list[float]]] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True, eq=False)
+class RiskFunctions(Result):
+    """A rule is judged against the others here and their mixtures, for the unknown in `range`."""
+
+    view = "risk_functions"
+    analysis = "risk-set"
+
+    objective: str
+    unknown: str
+    range: list[float]
+    count: int
+    rules: list[RiskFunction]
+    complete: bool
+    remarks: list[str]
+    at: Array = field(metadata=HIDDEN)
+    discrete: bool = field(metadata=HIDDEN)
+
+
+def by_state(at: Array, values: Array) -> dict[str, float]:
+    return {
+        f"{state:.12g}": value + 0.0
+        for state, value in zip(at.tolist(), values.tolist(), strict=True)
+    }
+
+
+def risk_set(problem: Parametric, limit: int | None) -> RiskFunctions:
+    return compare(problem, limit, RiskFunctions)
+
+
+def compare(problem: Parametric, limit: int | None, kind: type[RiskFunctions]) -> RiskFunctions:
+    RULES.check(len(problem.rules), problem.place)
+    trial = Trial(problem, kind.analysis)
+    bench, sign = trial.bench, problem.sign
+    at = distinct(np.append(trial.states(_STATES), trial.stated()))
+    beyond = _beyond(trial, at)
+    grid = distinct(np.concatenate([at, trial.turns(at), *beyond]))
+    plans = _plans(trial, grid)
+    functions: list[Callable[[Array], Array]] = [
+        partial(_risk, trial, plan) for plan in plans.values()
+    ]
+    risks = np.array([function(grid) for function in track(functions, "Finding risks")])
+    near = (grid >= at[0]) & (grid <= at[-1])
+    rules = []
+    for (name, plan), function, risk in zip(plans.items(), functions, risks, strict=True):
+        stepwise = isinstance(plan, Sequential)
+        # Far from the prior, a Bayes rule that rests on quadrature is not known.
+        if name not in problem.rules and not bench.study.learner.pair and problem.estimate:
+            risk[~near] = np.nan
+        worst, where = _worst(function, grid, risk, beyond, trial.marginal.discrete or len(at) < 3)
+        mean = None
+        if trial.trusted and not np.isinf(risk[near]).all():
+            mean = sign * (plan.go_on if isinstance(plan, Sequential) else bench.bayes_risk(plan))
+        rules.append(
+            RiskFunction(
+                name=name,
+                sample_size=None if stepwise else plan.n,  # type: ignore[union-attr]
+                risk=by_state(at, sign * risk[np.searchsorted(grid, at)]),
+                max_risk=None if worst is None else sign * worst + 0.0,
+                worst_at=where,
+                bayes_risk=mean,
+            )
+        )
+    _judge(rules, risks)
+    for one, other in combinations(range(len(rules) * (len(rules) <= _PAIRED)), 2):
+        pair = functions[one], functions[other]
+        ranges = _better(
+            pair,
+            grid[near],
+            risks[one, near],
+            risks[other, near],
+            trial.marginal.discrete or len(at) < 3,
+        )
+        rules[one].beats[rules[other].name], rules[other].beats[rules[one].name] = ranges
+    if kind.analysis != RiskFunctions.analysis:
+        rules = [rule for rule in rules if rule.admissible]
+    return kind(
+        problem=problem,
+        objective=problem.objective,
+        unknown=trial.name,
+        range=at[[0, -1]].tolist(),
+        count=len(rules),
+        rules=rules[:limit],
+        complete=limit is None or limit >= len(rules),
+        remarks=trial.remarks,
+        at=at,
+        discrete=trial.marginal.discrete or len(at) < 3,
+    )
+
+
+def _risk(trial: Trial, plan: Plan | Sequential, at: Array) -> Array:
+    return trial.bench.behaviour(plan, at.ravel()).risk.reshape(at.shape)
+
+
+def _plans(trial: Trial, at: Array) -> dict[str, Plan | Sequential]:
+    rules = trial.problem.rules
+    own = {name: trial.bench.own(rule, trial.n, at) for name, rule in rules.items()}
+    size = trial.n if trial.n is not None else next((plan.n for plan in own.values()), None)
+    if not trial.trusted or size is None:
+        if not own:
+            hint = "add 'rules', or a proper prior and sampling: {n: 20}"
+            raise ProblemError("there are no rules to compare", trial.problem.place, hint)
+        return {**own}
+    name = BAYES + "*" * (BAYES in Names("rule", rules))
+    return {**own, name: trial.sequential or trial.bench.bayes(size, at)}
+
+
+def _beyond(trial: Trial, at: Array) -> list[Array]:
+    """For each end that the unknown lacks, states ever farther out."""
+    steps = max(np.ptp(at), 1e-9 * abs(at[0])) * 2.0 ** np.arange(-3, 8)
+    ends = zip(trial.support, (at[0] - steps, at[-1] + steps), strict=True)
+    found = [far for end, far in ends if np.isinf(end) and len(at) > 2]
+    allowed = (
+        trial.bench.allowed(np.round(far) if trial.marginal.discrete else far) for far in found
+    )
+    return [far for far in allowed if len(far) > 2]
+
+
+def _worst(
+    function: Callable[[Array], Array],
+    grid: Array,
+    risk: Array,
+    beyond: list[Array],
+    discrete: bool,
+) -> tuple[float | None, float | None]:
+    known = np.nan_to_num(risk, nan=-np.inf, posinf=np.inf)
+    for far in beyond:
+        rises = (
+            np.diff(risk[np.searchsorted(grid, far[-3:])])
+            if np.isfinite(known.max())
+            else np.zeros(2)
+        )
+        if rises[1] > max(0.9 * rises[0], _RESOLVED * abs(known.max())):
+            return None, None
+    if np.isinf(known.max()):
+        return None, None
+    # Of equal risks, the one in the middle is shown.
+    tied = np.flatnonzero(known >= known.max() - 1e-9 * abs(known.max()))
+    top = tied[len(tied) // 2]
+    worst, where = float(known[top]), float(grid[top])
+    if not discrete and len(tied) < 3:
+        low, high = grid[np.clip([top - 1, top + 1], 0, len(grid) - 1)]
+        peak = find_peak(function, low, high, rounds=5)
+        if (height := function(peak).item()) > worst + 1e-12 * abs(worst):
+            worst, where = height, float(peak)
+    return worst, where
+
+
+def _judge(rules: list[RiskFunction], risks: Array) -> None:
+    if len(rules) < 2:
+        return
+    from bayesdec_cli.decide.rules.dominance import judge
+    from bayesdec_cli.decide.rules.game import listed_game
+
+    finite = np.abs(np.nan_to_num(risks, nan=0, posinf=0)).max(axis=0)
+    # A risk that is not known is taken as too large to dominate another.
+    scaled = np.where(np.isfinite(risks), risks / np.where(finite > 0, finite, 1), 1e3)
+    scaled = np.round(scaled - scaled.min(axis=0), 7)
+    verdicts = judge(scaled, listed_game(scaled))
+    for rule, own, risk, by in zip(rules, scaled, risks, verdicts.by, strict=True):
+        play = verdicts.plays[by]
+        gains = (own - play.risk)[~np.isnan(risk)]
+        if gains.max() > 10 * _RESOLVED and gains.min() > -_RESOLVED / 10:
+            rule.admissible = False
+            alone = [
+                at
+                for at, other in enumerate(scaled)
+                if (other <= own).all() and (other < own - 10 * _RESOLVED).any()
+            ]
+            mixture = (
+                [(min(alone, key=lambda at: scaled[at].sum()), 1.0)]
+                if alone
+                else zip(play.rules, play.weights.tolist(), strict=True)
+            )
+            rule.dominated_by = [Weighted(name=rules[at].name, weight=w) for at, w in mixture]
+
+
+def _better(
+    pair: tuple[Callable[[Array], Array], ...],
+    grid: Array,
+    one: Array,
+    other: Array,
+    discrete: bool,
+) -> tuple[list[list[float]], list[list[float]]]:
+    """The ranges where the first of two risk functions is the lower, and where the second is."""
+    with np.errstate(invalid="ignore"):
+        gap = np.nan_to_num(other - one, nan=0.0)
+        signs = np.sign(gap) * (
+            np.abs(gap) > _RESOLVED / 10 * np.minimum(np.abs(one), np.abs(other))
+        )
+    changes = np.flatnonzero(signs[1:] != signs[:-1])
+    before, after = grid[changes], grid[changes + 1]
+    if len(changes) and not discrete and np.isfinite(one + other).all():
+        before = after = find_root(lambda at: pair[1](at) - pair[0](at), before, after, 1e-9)
+    ranges = np.column_stack([np.append(grid[0], after), np.append(before, grid[-1])])
+    sides = signs[np.append(changes, -1)]
+    return ranges[sides > 0].tolist(), ranges[sides < 0].tolist()

@@ -1,0 +1,236 @@
+"""The page of a sampling plan: how much to observe, and what to do then."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.behaviour import round_steps
+from bayesdec_cli.decide.sampling.result import Operating, Row, Sampled
+from bayesdec_cli.decide.statistical.result import Inference
+from bayesdec_cli.infer.marginals.base import distinct
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
+from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
+from bayesdec_cli.show.words import amount, capital, measure, number, probability
+
+LEADS = True
+BEST = "best plan"
+_SHOWN = 14
+_MOST_COLUMNS = 5
+
+
+def verdict(part: Sampled, result: Inference) -> str:
+    problem = result.problem
+    worth = f"{measure(problem)} {amount(result.value or 0.0, problem)}"
+    act = f"choose {result.decision}"
+    if problem.estimate:
+        act = f"estimate {problem.estimate.of.text} as {number(result.estimate)}"
+    seen = part.seen and f"With x = {number(part.seen[1])} in a sample of {part.seen[0]:,}, "
+    if result.decision != SAMPLE:
+        return f"{seen}{act}: {worth}." if seen else f"{capital(act)} without sampling: {worth}."
+    if part.sample_size is None:
+        mean = number(part.mean_sample_size, 4)
+        if seen:
+            return f"{seen}sample again: {worth}, with {mean} observations in all on average."
+        return f"Sample one at a time, {mean} on average: {worth}."
+    each = " for each arm" if not part.unknown else ""
+    rows = list(islice(part.policy, 1, 5))
+    then = "estimate" if problem.estimate else "choose"
+    if len(rows) == 2 and rows[0].ranges and rows[0].choose:
+        then = f"choose {rows[0].choose} if x is {span(rows[0], OUTCOME)}, else {rows[1].choose}"
+    return f"Take a sample of {part.sample_size:,}{each}, then {then}: {worth}."
+
+
+def span(row: Row, name: str) -> str:
+    low, high = (row.ranges or {})[name]
+    if low is None or high is None:
+        return (
+            "any"
+            if low == high
+            else f"up to {number(high)}"
+            if low is None
+            else f"{number(low)} or more"
+        )
+    return number(low) if low == high else f"{number(low)} to {number(high)}"
+
+
+def blocks(part: Sampled, result: Inference) -> Iterator[Block]:
+    if part.seen and result.decision != SAMPLE:
+        return
+    yield Heading("Sampling")
+    yield Paragraph(" ".join(_summary(part, result)))
+    if result.decision == SAMPLE:
+        yield from _stepwise(part, result) if part.sample_size is None else _fixed(part, result)
+    if (sizes := part.sizes) is not None and part.sampling.plan == "fixed":
+        best = int(np.searchsorted(sizes.n, part.sample_size or 0))
+        near = (part.sample_size or sizes.n[-1] / 10) * np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4])
+        at = distinct(np.minimum(np.searchsorted(sizes.n, [*near, sizes.n[-1]]), len(sizes.n) - 1))
+        rows: list[list[Cell]] = [[s.n, s.value, s.evsi, s.cost, s.net] for s in sizes.rows(at)]
+        yield Heading("Other sizes")
+        yield Table(
+            ["n", measure(result.problem), "EVSI", "cost", "net gain"],
+            rows,
+            np.flatnonzero(at == best).tolist(),
+        )
+    if part.rules:
+        yield Heading("Your rules")
+        errors = ["alpha", "beta"] if result.test else []
+        yield Table(
+            ["rule", "n", measure(result.problem), "worse than the best by", *errors],
+            [
+                [r.name, r.sample_size, r.value, r.shortfall, *(getattr(r, e) for e in errors)]
+                for r in part.rules
+            ],
+        )
+    if part.operating_characteristic and (
+        part.rules or (result.decision == SAMPLE and not result.problem.estimate)
+    ):
+        yield from _operating(part, result)
+
+
+def _summary(part: Sampled, result: Inference) -> Iterator[str]:
+    problem, method = result.problem, part.sampling
+    if result.decision != SAMPLE:
+        yield (
+            f"No sample of up to {method.max:,} is worth its cost."
+            if method.max
+            else "No sample is taken."
+        )
+    elif part.evsi is not None and part.net is not None:
+        gain = f"a net gain of {amount(part.net, problem)}"
+        if part.net < 0:
+            gain = f"so acting now would be better by {amount(-part.net, problem)}"
+        yield f"The sample is worth {number(part.evsi)} (EVSI) and costs {number(part.sampling_cost)}, {gain}."
+    if part.best_fixed and result.decision == SAMPLE:
+        yield f"The best fixed size is {part.best_fixed.sample_size:,}, with {measure(problem)} {amount(part.best_fixed.value, problem)}."
+    if part.sample_size and part.sample_size == method.max:
+        yield "That is the largest size allowed; a larger one may be better."
+    if part.alpha is not None and part.beta is not None:
+        yield f"It rejects a true h0 with probability {probability(part.alpha)} (alpha), and accepts a false one with {probability(part.beta)} (beta)."
+    if part.unknown and result.decision == SAMPLE or part.seen:
+        yield f"Here x is {method.statistic}."
+    if not method.proven and part.sizes is not None:
+        yield f"{len(part.sizes.n):,} sizes were tried; one between them may be slightly better."
+    if method.error > 1e-7 * abs(result.options[SAMPLE]):
+        yield f"The numerical error of sampling's value is about {number(method.error, 1)}."
+
+
+def _cut(part: Sampled, shown: int) -> Iterator[Block]:
+    if not part.policy_complete:
+        yield Paragraph(f"The first {shown:,} rows; --rows shows more.")
+
+
+def _fixed(part: Sampled, result: Inference) -> Iterator[Block]:
+    rows = list(part.policy)[1:]
+    if rows:
+        yield policy_table(rows, measure(result.problem))
+        yield from _cut(part, len(rows))
+
+
+def policy_table(rows: Sequence[Row], what: str) -> Table:
+    header = ["x", "choose", "estimate", "with chance", "probability", what]
+    cells: list[list[Cell]] = [
+        [
+            span(r, OUTCOME) if r.ranges else None,
+            r.choose,
+            r.estimate,
+            r.weight,
+            r.probability,
+            r.value,
+        ]
+        for r in rows
+    ]
+    kept = [at for at in range(len(header)) if any(row[at] is not None for row in cells)]
+    return Table([header[at] for at in kept], [[row[at] for at in kept] for row in cells])
+
+
+def round_rows(at: Array) -> list[int]:
+    """The indices of about a dozen of the roundest among rising values."""
+    if len(at) <= _SHOWN + 4:
+        return list(range(len(at)))
+    found = np.flatnonzero(np.isin(at, round_steps(at[0], at[-1], _SHOWN, False)))
+    return found.tolist() if len(found) > 3 else list(range(0, len(at), len(at) // _SHOWN))
+
+
+def _stepwise(part: Sampled, result: Inference) -> Iterator[Block]:
+    stages = [(n, list(rows)) for n, rows in groupby(part.policy, lambda row: span(row, SIZE))]
+    stages = stages if part.policy_complete else stages[:-1]
+    names = [*dict.fromkeys(row.choose or "stop" for _, rows in stages for row in rows)]
+    names.sort(key=lambda name: name != SAMPLE)
+
+    def totals(rows: list[Row], name: str) -> str:
+        return ", ".join(span(row, OUTCOME) for row in rows if (row.choose or "stop") == name)
+
+    yield Paragraph("What to do after n observations, for each x that the plan can reach:")
+    yield Table(["n", *names], [[n, *(totals(rows, name) for name in names)] for n, rows in stages])
+    yield from _cut(part, len(stages))
+
+
+def plans(part: Sampled) -> dict[str, Sequence[Operating]]:
+    own = {rule.name: rule.operating_characteristic for rule in part.rules or ()}
+    return {BEST + "*" * (BEST in own): part.operating_characteristic, **own}
+
+
+def _operating(part: Sampled, result: Inference) -> Iterator[Block]:
+    best = part.operating_characteristic
+    compared = dict(islice(plans(part).items(), _MOST_COLUMNS))
+    actions = list(best[0].probability or ())
+    columns: dict[str, list[float]]
+    if not actions:
+        what = f"The {measure(result.problem)}"
+        columns = {name: [p.risk for p in points] for name, points in compared.items()}
+    elif part.rules:
+        what = f"The probability of {actions[0]}"
+        columns = {
+            name: [round((p.probability or {})[actions[0]], 4) for p in points]
+            for name, points in compared.items()
+        }
+    else:
+        what = "The probability of each action"
+        columns = {
+            name: [round((p.probability or {})[name], 4) for p in best]
+            for name in actions[:_MOST_COLUMNS]
+        }
+    if part.sample_size is None:
+        columns["mean n"] = [p.mean_sample_size for p in best]
+    stated = result.problem.sampling and result.problem.sampling.at
+    shown = range(len(best)) if stated else round_rows(np.array([p.at for p in best]))
+    yield Heading("Operating characteristic" if actions else "Risk")
+    yield Paragraph(f"{what}, for each true value of {part.unknown}:")
+    rows = [[best[j].at, *(column[j] for column in columns.values())] for j in shown]
+    yield Table([part.unknown, *columns], rows)
+
+
+def policy_sheet(rows: Iterable[Row]) -> Sheet:
+    def cells(row: Row) -> list[Cell]:
+        ranges = row.ranges or {}
+        n, x = ranges.get(SIZE, [None])[0], ranges.get(OUTCOME, [None, None])
+        return [n, *x, row.choose, row.estimate, row.weight, row.probability, row.value]
+
+    header = ["n", "x_low", "x_high", "choose", "estimate", "weight", "probability", "value"]
+    return sheet_of(header, map(cells, rows))
+
+
+def sheets(part: Sampled, result: Inference) -> dict[str, Sheet]:
+    found = {"policy": policy_sheet(part.whole_policy)}
+    if part.sizes is not None:
+        curve = {"curve": Sheet(part.sizes._fields, [part.sizes])}
+        found = curve | found if part.sampling.plan == "fixed" else found | curve
+    if part.boundary is not None:
+        rows = ([b.n, *ends] for b in part.boundary for ends in b.continue_)
+        found["boundary"] = sheet_of(["n", "continue_low", "continue_high"], rows)
+    if part.rules:
+        keys = ["name", "sample_size", "value", "shortfall", "alpha", "beta"]
+        found["rules"] = sheet_of(keys, ([getattr(r, key) for key in keys] for r in part.rules))
+    if part.operating_characteristic:
+        actions = part.operating_characteristic[0].probability or {}
+        found["operating"] = sheet_of(
+            ["plan", "at", "risk", "mean_sample_size", *(f"p.{name}" for name in actions)],
+            (
+                [name, p.at, p.risk, p.mean_sample_size, *(p.probability or {}).values()]
+                for name, points in plans(part).items()
+                for p in points
+            ),
+        )
+    return found

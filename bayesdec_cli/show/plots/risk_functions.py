@@ -1,0 +1,17 @@
+"""Each rule's risk against the true value."""
+
+from functools import partial
+
+from bayesdec_cli.decide.statistical.risk_set import RiskFunctions
+from bayesdec_cli.show.chart import Chart
+from bayesdec_cli.show.plots.sampling import curves
+from bayesdec_cli.show.words import measure
+
+
+def charts(part: RiskFunctions, result: RiskFunctions) -> list[Chart]:
+    lines = {
+        rule.name + " (dominated)" * (not rule.admissible): list(rule.risk.values())
+        for rule in part.rules
+    }
+    draw = partial(curves, part.at, lines, part.unknown, measure(part.problem))
+    return [Chart("risk", "The risk of each rule", draw)]
