@@ -1,6 +1,6 @@
 """A normal linear model of one column of the data on others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,17 +22,24 @@ MEAN_RESPONSE = "mean_response"
 
 
 class Predictor(NamedTuple):
-    """Its columns of the design, by the name of their coefficients: several for a category."""
+    """Its columns of the design, by the name of their coefficients.
+
+    A category has one for each level but its `base`.
+    """
 
     name: str
     columns: Mapping[str, Expression]
     place: Place
+    base: str | None = None
 
 
-def columns_behind(predictors: Sequence[Predictor], data: Mapping[str, Column]) -> tuple[str, ...]:
-    """The columns of the data that the predictors are made from."""
+def terms_of(predictors: Iterable[Predictor]) -> dict[str, Expression]:
+    return {name: term for predictor in predictors for name, term in predictor.columns.items()}
+
+
+def columns_behind(terms: Iterable[Expression], data: Mapping[str, Column]) -> tuple[str, ...]:
+    """The columns of the data that the terms are made from."""
     owner = {f"{name}.{level}": name for name in data for level in data[name].levels or ()}
-    terms = (term for predictor in predictors for term in predictor.columns.values())
     names = (owner.get(name, name) for term in terms for name in sorted(term.names))
     return tuple(dict.fromkeys(name for name in names if name in data))
 
@@ -86,11 +93,11 @@ class Regression(Statistical):
     def terms(self) -> dict[str, Expression]:
         """Each column of the design, by its coefficient."""
         terms = {INTERCEPT: Expression(1.0, INTERCEPT, self.block)} if self.intercept else {}
-        return terms | {name: term for p in self.predictors for name, term in p.columns.items()}
+        return terms | terms_of(self.predictors)
 
     @cached_property
     def explaining(self) -> tuple[str, ...]:
-        return columns_behind(self.predictors, self.columns)
+        return columns_behind(self.terms.values(), self.columns)
 
     @property
     def finds_lambda(self) -> bool:
@@ -153,8 +160,7 @@ class Regression(Statistical):
 
     def source_of(self, term: Expression) -> Column:
         """The first column that `term` is made from."""
-        named = (column for name, column in self.columns.items() if name in term.names)
-        return next(named, next(iter(self.columns.values())))
+        return self.columns[next(iter(columns_behind([term], self.columns) or self.columns))]
 
     def _named(self, cells: Values, values: Values) -> dict[str, Value]:
         known = {**values, **cells}

@@ -123,6 +123,14 @@ def test_box_cox_power_of_failure_times(unit):
     assert found["predictive"]["mean"] is None
 
 
+def test_box_cox_has_a_mean_to_decide_by():
+    rng = np.random.default_rng(6)
+    x = rng.uniform(0, 2, (200, 1))
+    y = np.exp(x[:, 0] + rng.normal(size=200) / 4)
+    choice = problem(x, y, predict=[1], transform="box-cox") | {"payoff": {"go": "next", "no": 2}}
+    assert answer("solve", choice)["value"] == approx(np.exp(1 + 1 / 32), rel=0.03)
+
+
 def test_box_cox_near_zero_predicts_as_the_log_does():
     rng = np.random.default_rng(4)
     x = rng.uniform(0, 3, (25, 1))
@@ -167,6 +175,22 @@ def test_estimated_ridge_against_brute_force(shape):
         slopes.append(tau**2 * z.T @ solved / sds)
     due = np.average(slopes, axis=0, weights=weights)
     assert means(found, [f"x{at}" for at in range(shape[1])]) == approx(due, rel=1e-5)
+
+
+def test_point_nulls_under_proper_priors_are_ratios_of_densities():
+    shrunk = cement(NEW_MIX, shrink={"sigma": 2.5, "tau": 0.5})
+    x1 = answer("solve", shrunk)["posterior"]["x1"]
+    due = np.exp(-(((0.8 - x1["mean"]) / x1["sd"]) ** 2) / 2 + (0.8 / 0.5) ** 2 / 2) / x1["sd"] / 2
+    assert answer("solve", shrunk | {"test": "x1 = 0.8"})["test"]["bayes_factor"] == approx(due)
+
+    powers, y = (
+        np.linspace(-2, 2, 4000)[:, None],
+        CEMENT[:, -1] / np.exp(np.log(CEMENT[:, -1]).mean()),
+    )
+    design = np.column_stack([y**0, CEMENT[:, :2]])
+    heights = np.linalg.lstsq(design, np.vstack([(y**powers - 1) / powers, y]).T)[1] ** -6.5
+    found = answer("solve", cement(top={"test": "lambda = 1"}, transform="box-cox"))["test"]
+    assert found["bayes_factor"] == approx(heights[-1] / heights[:-1].mean(), rel=1e-3)
 
 
 def test_losses_estimates_and_sweeps_use_the_posterior():

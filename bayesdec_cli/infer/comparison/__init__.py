@@ -92,7 +92,7 @@ class Compared(Averaged):
         self.names = [name for name in self.names if name in problem.unknowns]
         self.error = None if self.method == "quadrature" else self.error
         if not improper:
-            logs = before + [*self.log_marginals.values()]
+            logs = before + np.fromiter(self.log_marginals.values(), float)
             self.log_evidence = float(log_sum(logs))
 
     def factor(self, of: str, against: str) -> Averages:

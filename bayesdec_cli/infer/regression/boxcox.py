@@ -23,6 +23,8 @@ from bayesdec_cli.model.numerics import find_peak, log_sum
 from bayesdec_cli.model.regression import Regression
 
 _AT_ONCE = 500_000
+# A tail of this probability is cut, if it starts within that many medians.
+_CUT, _FURTHEST = 1e-9, 1e3
 
 
 def transformed(logs: Array, power: Value) -> Array:
@@ -95,4 +97,9 @@ def response_marginal(fits: Fits, centre: Array, scale: Array) -> Marginal:
 
     marks = Mixture(fits.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))
     hints = fits.restored(middle * (1 + marks), fits.weights.argmax())
-    return Density(log_density, 0, hints=[middle, *hints[hints > 0]])
+    whole = Density(log_density, 0, hints=[middle, *hints[hints > 0]])
+    # A power near 0 leaves y no mean, if only through values that are all but impossible.
+    median, top = whole.quantile(np.array([0.5, 1 - _CUT]))
+    if np.isfinite(whole.sd) or top > _FURTHEST * median:
+        return whole
+    return Density(log_density, 0, top, hints=[median])

@@ -25,6 +25,7 @@ class Fits:
     `df` is infinite where sigma is known. Where the parts are values of an unknown lambda,
     `lambdas` lists them and `lambda_marginal` is its posterior. `squares` is the least-squares
     fit of the whole model, and `middle` the geometric mean of a transformed response.
+    Under shrinkage, `log_marginal` is known but for a constant that sigma and the intercept bring.
     """
 
     weights: Array
@@ -39,6 +40,7 @@ class Fits:
     lambdas: Array | None = None
     lambda_marginal: "Marginal | None" = None
     middle: float | None = None
+    log_marginal: float = np.nan
 
     def loadings(self, rows: Array) -> tuple[Array, Array]:
         """`rows` @ coefficients: its centres [part, row], and its factors on sigma z [.., z]."""

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from bayesdec_cli.infer.regression.fits import Fits
+from bayesdec_cli.infer.regression.ridge import ridge_fit
 from bayesdec_cli.infer.regression.selection import Selection, in_order
 from bayesdec_cli.infer.regression.squares import Squares, centre, columns_of, least_squares
 from bayesdec_cli.infer.regression.subsets import Factors, intrinsic_factors
@@ -11,7 +13,7 @@ from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, degree
 from bayesdec_cli.model.numerics import log_sum
-from bayesdec_cli.model.regression import INTERCEPT, Regression
+from bayesdec_cli.model.regression import INTERCEPT, Regression, Ridge
 
 
 def null_factor(
@@ -39,6 +41,21 @@ def selection_factor(
     return float(inside - outside)
 
 
+def ridge_factor(
+    problem: Regression, ridge: Ridge, fits: Fits, point: Mapping[str, Expression], values: Values
+) -> float:
+    """The exact log Bayes factor: only what both sides share has an improper prior."""
+    names = list(problem.terms)
+    for name, value in point.items():
+        shrunk = name in names and name != INTERCEPT and not ridge.toward_mean
+        if not (shrunk and value.names <= values.keys()):
+            hint = "test a coefficient that is shrunk toward zero against a number, or a region"
+            raise _no_factor(value, hint)
+    null = {names.index(name): float(value(values)) for name, value in point.items()}
+    smaller = ridge_fit(problem, ridge, problem.table(values), values, null)
+    return smaller.log_marginal - fits.log_marginal
+
+
 def restricted(
     problem: Regression, table: Array, point: Mapping[str, Expression], values: Values
 ) -> tuple[Squares, Array]:
@@ -60,8 +77,8 @@ def restricted(
 
 
 def _check(problem: Regression, name: str, value: Expression, free: list[str]) -> None:
-    if problem.ridge or problem.box_cox:
-        hint = "test a region, such as an interval, or leave out 'shrink' and 'transform'"
+    if problem.box_cox:
+        hint = "test lambda, or a region; or write the transform out, as in response: log(y)"
         raise _no_factor(value, hint)
     if (
         name not in problem.terms

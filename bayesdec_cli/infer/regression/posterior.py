@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesdec_cli.infer.averaged import Single
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.marginals.sample import Atoms, listed
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.regression.fits import Fits
@@ -14,6 +16,7 @@ from bayesdec_cli.infer.regression.marginals import linear_marginal, spread_marg
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.infer.training import jackknife_error
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.bounded import Uniform
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.regression import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
 from bayesdec_cli.model.statistical import NEXT
@@ -130,18 +133,24 @@ class Linear(Posterior):
         return table[:, -1], fits.restored(rows @ fits.centre[best] + fits.shift[-1], best)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
-        """Only the chance that a predictor is left out is known before the data."""
+        """Of the power; or, for a test against 0, the even chance that a predictor is left out."""
         problem, test = self.problem, self.problem.test
+        if problem.box_cox and list(names) == [LAMBDA]:
+            return Single(LAMBDA, Exact(Uniform(*problem.box_cox)))
         if not problem.optional or test is None or test.h1 or len(names) != 1:
             return None
         value = test.point.get(names[0])
         if value is None or value.names or value({}) or not self.marginal(names[0]).spikes():
             return None
-        return _EvenOdds(names[0])
+        return Single(names[0], Atoms(np.array([0.0, 1.0])))
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
-        from bayesdec_cli.infer.regression.nulls import null_factor, selection_factor
+        from bayesdec_cli.infer.regression.nulls import null_factor, ridge_factor, selection_factor
 
+        if self.problem.box_cox and list(point) == [LAMBDA]:
+            return super().log_bayes_factor(point, values)
+        if self.problem.ridge:
+            return ridge_factor(self.problem, self.problem.ridge, self.fits, point, values)
         if self.fits.selection:
             return selection_factor(self.problem, self.fits.selection, point, values)
         factors = null_factor(self.problem, point, values, self.seed)
@@ -155,16 +164,3 @@ class Linear(Posterior):
             remark += f" drawn at random; its standard error is {error:.1%}"
         self.remarks = [f"{remark}."]
         return -float(factors.logs.arithmetic[0])
-
-
-class _EvenOdds(Posterior):
-    """A coefficient that is as likely to be 0 as not."""
-
-    def __init__(self, name: str) -> None:
-        self.names = (name,)
-
-    def marginal(self, name: str) -> Marginal:
-        return Atoms(np.array([0.0, 1.0]))
-
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
-        return Draws({name: self.marginal(name).draw(count, rng) for name in names})

@@ -11,6 +11,7 @@ prior, whose scale is one over the columns' typical sd.
 """
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -29,7 +30,10 @@ from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.regression import LAMBDA, SIGMA, Regression, Ridge
 
 
-def ridge_fit(problem: Regression, ridge: Ridge, table: Array, values: Values) -> Fits:
+def ridge_fit(
+    problem: Regression, ridge: Ridge, table: Array, values: Values, null: Mapping[int, float] = {}
+) -> Fits:
+    """`null` fixes the coefficients of some columns; the others keep their prior."""
     given = {key: float(evaluate(number, values)) for key, number in ridge.numbers.items()}
     sigma, rows, first = given.get(SIGMA), len(table), int(problem.intercept)
     free, width = first + ridge.toward_mean, table.shape[1] - 1
@@ -40,6 +44,9 @@ def ridge_fit(problem: Regression, ridge: Ridge, table: Array, values: Values) -
     sds = np.linalg.norm(table[:, first:-1], axis=0) / math.sqrt(max(rows - first, 1))
     if (level := sds <= 1e-13 * np.abs(shift[first:-1])).any():
         raise redundant(*columns[first + int(level.argmax())], [], response=False)
+    for column, value in null.items():
+        table[:, -1] -= value * table[:, column]
+        table[:, column] = 0
     basis = _basis(sds if ridge.standardize else np.ones_like(sds), first, ridge.toward_mean)
     turned = np.column_stack([table[:, :-1] @ basis, table[:, -1]])
     # What is not shrunk must be determined by the data alone.
@@ -73,10 +80,11 @@ def ridge_fit(problem: Regression, ridge: Ridge, table: Array, values: Values) -
             raise ProblemError(message, ridge.place, hint) from None
         ends = np.log(marginal.quantile(np.array([1e-13, 1 - 1e-13])))
         logs, weights = rule_for(Density(log_density, *ends))
-        penalties = np.exp(logs)
+        penalties, log_marginal = np.exp(logs), marginal.log_total
     else:
         penalty = given[LAMBDA] if LAMBDA in given else (given[SIGMA] / given["tau"]) ** 2
         penalties, weights = np.array([penalty]), np.ones(1)
+        log_marginal = float(log_density(np.log(penalties))[0])
 
     inverse = np.linalg.inv(triangle[:free, :free])
     root = np.block(
@@ -98,6 +106,7 @@ def ridge_fit(problem: Regression, ridge: Ridge, table: Array, values: Values) -
         shift,
         lambdas=penalties,
         lambda_marginal=marginal,
+        log_marginal=log_marginal,
     )
 
 

@@ -8,7 +8,7 @@ from bayesdec_cli.model.data import Column, complete
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Number, names_in
 from bayesdec_cli.model.names import Names, folded
-from bayesdec_cli.model.regression import CELLS, COEFFICIENTS, Predictor, columns_behind
+from bayesdec_cli.model.regression import CELLS, COEFFICIENTS, Predictor, columns_behind, terms_of
 from bayesdec_cli.read.columns import Columns
 from bayesdec_cli.read.data import read_columns
 from bayesdec_cli.read.header import Context
@@ -149,7 +149,7 @@ def _category(name: str, column: Column, base: Node | None, whole: bool, at: Nod
         for level in levels
         if whole or level != left
     }
-    return Predictor(name, columns, at)
+    return Predictor(name, columns, at, None if whole else left)
 
 
 def _natural(level: str) -> list[object]:
@@ -160,7 +160,8 @@ def _natural(level: str) -> list[object]:
 
 def read_points(node: Node | None, design: Design, scope: Scope) -> list[dict[str, Number]]:
     """One case, a list of them, or a list for each column. Without predictors none is needed."""
-    needed = Names("column", columns_behind(design.predictors, design.columns))
+    terms = terms_of(design.predictors).values()
+    needed = Names("column", columns_behind(terms, design.columns))
     if node is None or not len(needed):
         return [] if len(needed) else [{}]
     faults = Faults()

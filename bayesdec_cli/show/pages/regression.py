@@ -96,10 +96,8 @@ def _notes(part: Fit, problem: Regression) -> Iterator[str]:
     if (squares := part.least_squares) and problem.predictors:
         yield f"It explains {percent(squares.r_squared)} of the variation (R²)."
     for predictor in problem.predictors:
-        levels = problem.source_of(next(iter(predictor.columns.values()))).levels or ()
-        bases = [level for level in levels if f"{predictor.name}.{level}" not in predictor.columns]
-        if len(bases) == 1:
-            yield f"Each level of {predictor.name} is compared with {bases[0]}."
+        if predictor.base is not None:
+            yield f"Each level of {predictor.name} is compared with '{predictor.base}'."
     if problem.box_cox:
         yield (
             "lambda is the power: 1 leaves the response as it is, and 0 takes its log. "
