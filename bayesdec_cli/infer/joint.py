@@ -28,10 +28,12 @@ class Joint(NamedTuple):
     """A distribution, or a piece of one, in whatever coordinates make it smooth.
 
     `at(coordinates, case)` gives the unknowns' values and the log density in those coordinates.
+    `peak` is a typical log density of the bulk, where work on the far tails should be spared.
     """
 
     axes: Sequence[Axis]
     at: Callable[[Sequence[Array], Array], tuple[Values, Value]]
+    peak: float = -np.inf
 
     def weighted(self, log_weight: float) -> "Joint":
         def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
@@ -96,7 +98,7 @@ def nested(
             weights = np.exp(logs - top[:, None])
             return top, np.where(weights > 0, weights * values, 0).sum(axis=-1)
         edges = _edges(piece, switches, outer, case)
-    return integrate(integrand, edges, piece.tolerance)
+    return integrate(integrand, edges, piece.tolerance, piece.peak)
 
 
 def _integrand(
@@ -127,7 +129,9 @@ def nodes_of(piece: Joint) -> tuple[Values, Array]:
     for axis in piece.axes:
         case = np.zeros(len(weights), dtype=int)
         edges = np.repeat(axis.points[:, None], len(case), axis=1)
-        panels = subdivide(_integrand(piece, constant, (), outer, case), edges, piece.tolerance)
+        panels = subdivide(
+            _integrand(piece, constant, (), outer, case), edges, piece.tolerance, piece.peak
+        )
         widths = (panels.high - panels.low)[:, None]
         x = panels.low[:, None] + widths * (nodes + 1) / 2
         weights = (weights[panels.case, None] * widths * to_coefficients[:, 0]).ravel()

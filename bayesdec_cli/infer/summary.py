@@ -106,6 +106,12 @@ def _densest(
     found = _above(marginal, x, logs, height)
     if abs(_mass(marginal, found, spikes) - level) > 1e-6 and not isinstance(marginal, Sample):
         found = _trimmed(marginal, x, logs, height, level, spikes)
+    # Rounding next to a bound must not part the set, or the mode, from it.
+    if len(found) and not spikes:
+        for end, bound, tail in ((0, marginal.low, marginal.cdf), (-1, marginal.high, marginal.sf)):
+            if np.isfinite(bound) and tail(found[end, end]) < 1e-7:
+                found[end, end] = bound
+                mode = float(bound) if tail(mode) < 1e-4 else mode
     alone = [[at, at] for at in spikes if not ((found[:, 0] <= at) & (at <= found[:, 1])).any()]
     two_poles = not spikes and logs[0] > logs[1] and logs[-1] > logs[-2] and logs[0] == logs[-1]
     return None if two_poles else mode, sorted(found.tolist() + alone)

@@ -11,6 +11,7 @@ from bayesdec_cli.model.arrays import Array, Value
 NODES = 16
 _DEEPEST = 60
 _MOST_PANELS = 1_000
+_HOPELESS = 150.0
 
 # Given x [panel, node] and each panel's case [panel, 1], the log of a weight [panel, node] and
 # the values [component, panel, node] that it multiplies. Both may broadcast to those shapes.
@@ -110,11 +111,12 @@ class Panels(NamedTuple):
         return np.array([np.bincount(self.case, row, cases) for row in terms])
 
 
-def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8) -> Panels:
+def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.inf) -> Panels:
     """Halve the panels between `edges` [edge, case] until each component of `f` is resolved.
 
     `rtol` bounds the error of the interpolating polynomials; where `f` is smooth, that of the
     integral is far less. As weights are logs, a single peak is found however narrow it is.
+    Cases that lie far below the log weight `peak` are resolved only roughly.
     """
     cases = edges.shape[1]
     low, high = edges[:-1].ravel(), edges[1:].ravel()
@@ -125,8 +127,11 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8) -> Panels:
         # Rounding in a large log is noise that no halving removes.
         slack = rtol + 1e-15 * np.abs(np.nan_to_num(top, neginf=0))
         with np.errstate(invalid="ignore", over="ignore"):
+            slack = np.fmax(slack, np.minimum(rtol * np.exp(0.7 * (peak - top)), 1e-2))
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
             rough = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
+            if peak > -np.inf:
+                rough[rough] = _ceilings(panels.logs[rough]) > peak - _HOPELESS
         rough &= panels.high - panels.low > 1e-14 * np.abs(panels.high)
         rough &= (np.bincount(panels.case, minlength=cases) < _MOST_PANELS)[panels.case]
         if not rough.any():
@@ -138,6 +143,12 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8) -> Panels:
         joined = [np.concatenate([old[..., ~rough], new], axis=-1) for old, new in pairs]
         panels = Panels._make([*joined, np.concatenate([panels.logs[~rough], halves.logs])])
     return panels
+
+
+def _ceilings(logs: Array) -> Array:
+    """The most that a concave function could reach in each panel, given its `logs` at the nodes."""
+    beside = np.clip(logs.argmax(axis=1)[:, None] + [-1, 1], 0, NODES - 1)
+    return 3 * logs.max(axis=1) - 2 * np.take_along_axis(logs, beside, axis=1).min(axis=1)
 
 
 def _panels(f: Integrand, low: Array, high: Array, case: Array) -> Panels:
@@ -155,9 +166,11 @@ def _panels(f: Integrand, low: Array, high: Array, case: Array) -> Panels:
         return Panels(low, high, case, top, sums * width, sizes * width, errors * width, logs)
 
 
-def integrate(f: Integrand, edges: Array, rtol: float = 1e-8) -> tuple[Array, Array]:
+def integrate(
+    f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.inf
+) -> tuple[Array, Array]:
     """The integrals of `f` as exp(log scale [case]) times [component, case]; see `subdivide`."""
-    panels = subdivide(f, edges, rtol)
+    panels = subdivide(f, edges, rtol, peak)
     top, scale = panels.scales(edges.shape[1])
     with np.errstate(invalid="ignore"):
         return top, panels.by_case(np.where(scale > 0, panels.sums * scale, 0), edges.shape[1])

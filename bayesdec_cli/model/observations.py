@@ -260,7 +260,7 @@ def _support(likelihood: Formula, values: Values) -> tuple[Value, Value]:
 def _possible(likelihood: Formula, cells: Array, values: Values) -> tuple[Array, Array, str]:
     """Which `cells` the likelihood can produce, the cells as compared, and that in words."""
     low, high = _support(likelihood, values)
-    if np.ndim(low + high) and cells.ndim == 1:
+    if (np.ndim(low) or np.ndim(high)) and cells.ndim == 1:
         cells = cells[:, None]
     family = likelihood.family.name
     # There the density at an end is 0 or infinite, whatever was true.

@@ -15,7 +15,10 @@ from bayesdec_cli.infer.marginals.sample import listed
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.algebra import Affine, affine, call, substitute, switches
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
+
+POINTS = Limit("points at which to evaluate one loss, over all draws of a sweep", 3_000_000_000)
 
 DRAWS = 400_000
 # Quadrature that would take more points than this gives way to draws.
@@ -126,6 +129,9 @@ class Beliefs:
 
             return at
 
+        POINTS.check(
+            cases * sum(piece.cost for piece in route.pieces), hint="use fewer draws or points"
+        )
         functions = [function(term) for term in route.terms]
         kinks = dict.fromkeys(s for term in route.terms for s in switches(term, route.names))
         return expectation(

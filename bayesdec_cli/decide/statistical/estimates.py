@@ -102,7 +102,7 @@ def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     def rise(at: Array) -> Array:
         change = expected(call("-", *ends), at, step)
         # Where the loss is not defined, the way back to where it is leads downhill.
-        return np.where(np.isfinite(change), change, np.sign(at - found) * np.inf)
+        return np.where(np.isfinite(change), change, np.copysign(np.inf, at - found))
 
     root = find_root(rise, low, high, 1e-11)
     # The risk has kinks at values that have a probability of their own.

@@ -94,6 +94,9 @@ def beside_test(
         shape = _shape(test, name, posterior, values, line) if statistic or sample else None
         if shape and statistic and all(line.low < end < line.high for end in shape.ends):
             evidence = _by_statistic(evidence, test, statistic, shape, values)
+            if not setup.priors[name].discrete:
+                ratio = _likelihood_ratio(statistic, test, shape, values)
+                evidence = replace(evidence, likelihood_ratio=ratio)
         elif shape and sample and len(shape.ends) == 1:
             evidence = _by_t(evidence, test, name, sample, shape, posterior)
         if evidence.point and setup.samples and list(setup.priors) == [name]:
@@ -165,8 +168,7 @@ def _by_statistic(
     name = "umpu" if side == "outside" else "ump"
     discrete = statistic.law(ends[0]).discrete
     found = _described(name, test, statistic.name, statistic.observed, region, discrete, power)
-    ratio = _likelihood_ratio(statistic, test, shape, values)
-    return replace(evidence, p_value=p_value, classical=found, likelihood_ratio=ratio)
+    return replace(evidence, p_value=p_value, classical=found)
 
 
 def _described(

@@ -69,7 +69,7 @@ class Marginal(ABC):
         return between(self.quantile(LANDMARKS), 12)
 
     def closed_mode(self) -> float | None:
-        """The mode, where a formula gives it."""
+        """The mode, where there is a better way to it than a search of the density."""
         return None
 
     def spikes(self) -> dict[float, float]:

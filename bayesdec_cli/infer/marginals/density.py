@@ -14,7 +14,10 @@ from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.numerics import find_root, lobatto, subdivide
 
 # A tail that falls more slowly than this, in logs for each unit of position, is level.
+# A costly function is known less finely out there.
 _LEVEL = 1e-5
+# Further below its peak than this, a costly function is not known at all.
+_DEPTH = 140.0
 
 
 class Improper(ProblemError):
@@ -46,6 +49,7 @@ class Density(Marginal):
         self.low, self.high = low, high
         self.line = Line(low, high)
         self._interpolated = False
+        self._level, self._depth = (1000 * _LEVEL, _DEPTH) if peaks else (_LEVEL, np.inf)
         with np.errstate(all="ignore"):
             places, widths = np.array(peaks or find_peaks(log_density, self.line, hints)).T
             self.line = Line(low, high, places[0], widths[0])
@@ -77,9 +81,11 @@ class Density(Marginal):
         logs, t = self._direct(np.array([self._ends, self._ends + np.array([2, -2])]))
         self._falls = np.where(logs[0] > -np.inf, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
         bounds = np.array([self.low, self.high])
-        if (self._falls < _LEVEL).any():
-            raise Improper(bounds[np.argmax(self._falls < _LEVEL)])
-        self.moments = int(np.clip(self._falls[np.isinf(bounds)] - 1e-3, 0, 2).min(initial=2))
+        if (self._falls < self._level).any():
+            raise Improper(bounds[np.argmax(self._falls < self._level)])
+        self.moments = int(
+            np.clip(self._falls[np.isinf(bounds)] - 3 * self._level, 0, 2).min(initial=2)
+        )
         rates = self._falls - np.where(np.isinf(bounds), self.moments, 0)
         first, last = self._ends + np.array([-1, 1]) * DROP / rates
         steps = 2.0 ** np.arange(1, 64)[:, None] * widths
@@ -113,11 +119,11 @@ class Density(Marginal):
         nodes, to_coefficients = lobatto()
         with np.errstate(invalid="ignore"):
             coefficients = self._logs @ to_coefficients
-            smooth = np.abs(coefficients[:, -2:]).sum(axis=1) < 1e-2
-        nearest = self._logs[at, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, u)]
-        fitted = _series(np.where(smooth[:, None], coefficients, 0), at, u)
-        inside = (t >= self.edges[0]) & (t <= self.edges[-1])
-        return np.where(inside, np.where(smooth[at], fitted, nearest), -np.inf)
+            smooth = np.abs(coefficients[:, -2:]).sum(axis=1) < 1e-3
+            fitted = _series(np.where(smooth[:, None], coefficients, 0), at, u)
+            if not smooth[at].all():
+                fitted = np.where(smooth[at], fitted, _locally(nodes, self._logs, at, u))
+        return np.where((t >= self.edges[0]) & (t <= self.edges[-1]), fitted, -np.inf)
 
     def log_density(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -191,3 +197,16 @@ class Density(Marginal):
 def _series(coefficients: Array, at: Array, u: Array) -> Array:
     """The Legendre series in rows `at` of `coefficients`, at `u`."""
     return np.polynomial.legendre.legval(u, coefficients.T[:, at], tensor=False)
+
+
+def _locally(nodes: Array, values: Array, at: Array, u: Array) -> Array:
+    """Between two nodes, with the gentler of their bends: one polynomial would swing at a jump."""
+    slopes = np.diff(values) / np.diff(nodes)
+    bends = np.pad(np.diff(slopes) / (nodes[2:] - nodes[:-2]), ((0, 0), (1, 1)), "edge")
+    right = np.clip(np.searchsorted(nodes, u), 1, len(nodes) - 1)
+    before, after = u - nodes[right - 1], nodes[right] - u
+    share = np.clip(before / (before + after), 1e-9, 1 - 1e-9)
+    first, second = bends[at, right - 1], bends[at, right]
+    bend = np.where(np.abs(first) < np.abs(second), first, second)
+    bend = np.where(np.isfinite(bend) & (first * second > 0), bend, 0)
+    return values[at, right - 1] * (1 - share) + values[at, right] * share - bend * before * after

@@ -15,6 +15,7 @@ from bayesdec_cli.model.distributions.real import Normal
 # Integrals run over the normal score of a value, in which no density has a pole or a long tail.
 SCORES = Axis(np.array([-12, -7.5, -4.5, -2.2, 0, 2.2, 4.5, 7.5, 12]))
 _STANDARD = Normal(0, 1)
+_MANY = 500
 
 
 def at_score(distribution: Distribution, z: Array) -> tuple[Array, Array]:
@@ -22,14 +23,23 @@ def at_score(distribution: Distribution, z: Array) -> tuple[Array, Array]:
     logs = -0.5 * (z * z + math.log(2 * math.pi))
     if type(distribution) is Normal:
         return distribution.location + distribution.scale * z, logs
+    if z.size > _MANY and not distribution.batch_shape:
+        # Nested integrals ask for the same scores again and again, and quantiles are slow.
+        scores, at = np.unique(z, return_inverse=True)
+        x = _inverted(distribution, scores)[at].reshape(z.shape)
+    else:
+        x = _inverted(distribution, z)
+    return x, np.where(np.isfinite(x), logs, -np.inf)
+
+
+def _inverted(distribution: Distribution, z: Array) -> Array:
     # Each tail is inverted from its own side, so that it keeps its digits.
     p = _STANDARD.cdf(-np.abs(z))
-    x = np.where(
+    return np.where(
         z < 0,
         distribution.quantile(np.where(z < 0, p, 0.0)),
         distribution.quantile(np.where(z < 0, 0.0, p), upper=True),
     )
-    return x, np.where(np.isfinite(x), logs, -np.inf)
 
 
 class Exact(Marginal):

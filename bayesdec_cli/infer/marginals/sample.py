@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesdec_cli.infer.joint import Axis, Joint
-from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.base import Marginal, distinct
 from bayesdec_cli.model.arrays import Array, Value, Values
 
-_BINS = 1024
+_BINS = 400
 
 
 def listed(values: Values, weights: Array) -> Joint:
@@ -70,33 +70,42 @@ class Atoms(Marginal):
 
 
 class Sample(Atoms):
-    """Draws of a continuous unknown. Its density is a smoothed histogram of them."""
+    """Draws of a continuous unknown. Its density comes from the gaps between their quantiles."""
 
     discrete = False
 
+    def _smoothed(self, width: int) -> tuple[Array, Array]:
+        """Points, and the log density there over about `width` equally likely bins."""
+        edges = self.quantile(np.linspace(0.1, _BINS - 0.1, _BINS + 1) / _BINS)
+        least = 1e-15 * np.abs(edges[1:]) + 1e-300
+        logs = -np.log(np.maximum(np.diff(edges), least) * _BINS)
+        # A bin that spans the gap between two peaks is not averaged with either.
+        gaps = np.pad(logs[1:-1] < np.minimum(logs[:-2], logs[2:]) - 1, 1)
+        stretch, at = np.cumsum(gaps), np.arange(_BINS)
+        together = (stretch == stretch[:, None]) & ~gaps
+        # Narrower towards the ends of a stretch, where the density changes fastest.
+        inwards = np.abs(at - np.append([0, _BINS - 1], at[gaps])[:, None]).min(axis=0)
+        widths = np.minimum(inwards / 3 + 0.5, width)
+        kernel = together * np.exp(-0.5 * ((at - at[:, None]) / widths[:, None]) ** 2)
+        smooth = kernel[~gaps] @ logs / kernel[~gaps].sum(axis=1)
+        middles = (edges[1:] + edges[:-1])[~gaps] / 2
+        x = np.concatenate([middles, edges[:-1][gaps], edges[1:][gaps]])
+        order = np.argsort(x)
+        return x[order], np.concatenate([smooth, logs[gaps], logs[gaps]])[order]
+
     @cached_property
-    def _smoothed(self) -> tuple[Array, Array]:
-        first, last = self.quantile(np.array([0.001, 0.999]))
-        margin = (last - first) / 4
-        first, last = max(first - margin, self.low), min(last + margin, self.high)
-        counts, edges = np.histogram(self.values, _BINS, (first, last), weights=self.weights)
-        step = edges[1] - edges[0]
-        # The narrowest tenth gives the width of a peak, where the sd would span two of them.
-        tenths = np.diff(self.quantile(np.linspace(0.001, 0.999, 11)))
-        width = 1.2 * tenths.min() / 0.25 * float(self.weights @ self.weights) ** 0.2 / step
-        width = float(np.clip(width, 1, _BINS / 8))
-        reach = int(4 * width)
-        kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-        heights = np.convolve(np.pad(counts, reach, "symmetric"), kernel / kernel.sum(), "valid")
-        return (edges[1:] + edges[:-1]) / 2, heights / step
+    def _curve(self) -> tuple[Array, Array]:
+        return self._smoothed(_BINS // 25)
 
     def log_density(self, x: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            inside = (x >= self.low) & (x <= self.high)
-            return np.log(np.interp(x, *self._smoothed) * inside)
+        return np.where((x >= self.low) & (x <= self.high), np.interp(x, *self._curve), -np.inf)
 
     def grid(self) -> Array:
-        return self._smoothed[0]
+        return distinct(self._curve[0])
+
+    def closed_mode(self) -> float:
+        x, logs = self._smoothed(_BINS // 10)
+        return float(x[logs.argmax()])
 
     def spikes(self) -> dict[float, float]:
         return {}

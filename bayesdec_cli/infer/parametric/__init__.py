@@ -62,7 +62,9 @@ def infer_batch(problem: Parametric, values: Values) -> "Fitted | None":
 
 
 def _whole(setup: Setup, method: str | None, seed: int) -> Factor:
-    factors = [_factor(part, method, seed) for part in setup.parts()]
+    # Searches and chains try wild values, whose overflows only mean a density of 0.
+    with np.errstate(all="ignore"):
+        factors = [_factor(part, method, seed) for part in setup.parts()]
     return Factor(
         Product([factor.posterior for factor in factors if factor.posterior.names]),
         lambda: sum(factor.log_marginal() for factor in factors),
@@ -107,12 +109,12 @@ def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
         not method and few and (len(names) < 3 or setup.cost < _MOST_TERMS)
     ):
         try:
-            return quadrature.quadrature(setup)
+            return quadrature.quadrature(setup, seed, patient=bool(method) or len(names) < 3)
         except quadrature.Unsettled:
             if method:
                 raise
     method = method or "mcmc"
-    return getattr(_module(method), method)(*_module("space").explore(setup), seed)
+    return getattr(_module(method), method)(setup, seed)
 
 
 class Fitted(Product):
@@ -140,6 +142,7 @@ class Fitted(Product):
         self.learned = bool(setup.samples)
         self.error = _merged([factor.error for factor in self.factors if factor.error])
         self._batch = batch
+        self._intrinsic: str | None = None
         formula = model and _future(model, setup, predict)
         self.future = formula and Future(formula, self, setup.values, seed)
         self.predicts = bool(self.future)
@@ -160,6 +163,10 @@ class Fitted(Product):
         priors = self.model.prior if self.model else {}
         if len(own := [n for n, prior in priors.items() if prior.family.name == "jeffreys"]) > 1:
             found.append(f"Jeffreys' rule is applied to each of {listing(own)} separately.")
+        if self._intrinsic:
+            found.append(
+                f"The prior of {self._intrinsic} is improper, so the test uses its intrinsic prior."
+            )
         if self.future and self.future.simulated and self.method not in ("mcmc", "importance"):
             found.append(
                 "The figures for next come from draws, and are good to two or three digits."
@@ -257,7 +264,7 @@ class Fitted(Product):
             powers=None,
         )
         alternative = self.setup._replace(priors={**self.setup.priors, name: intrinsic})
-        self.intrinsic = name
+        self._intrinsic = name
         return null - _whole(alternative, None, self._seed).log_marginal()
 
 

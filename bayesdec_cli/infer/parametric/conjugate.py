@@ -14,8 +14,9 @@ from bayesdec_cli.infer.averaged import Single
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.parametric.factor import Factor, improper
-from bayesdec_cli.infer.parametric.priors import Prior
+from bayesdec_cli.infer.parametric.priors import Prior, is_complement
 from bayesdec_cli.infer.parametric.setup import Seen, Setup
+from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.model.algebra import affine, power_of, term_of
 from bayesdec_cli.model.arrays import Value, Values
 from bayesdec_cli.model.distributions.base import Distribution, special
@@ -86,16 +87,16 @@ def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:
     likelihood, data = sample
     family = likelihood.family.name
     used = [key for key, number in likelihood.arguments.items() if name in names_of(number)]
-    if len(used) != 1 or likelihood.components:
+    if len(used) != 1 or likelihood.components or likelihood.parts:
         return None
     term = term_of(likelihood.arguments[used[0]])
     at_one: Any = likelihood.unchecked({**values, name: 1.0})
     power, n, total = power_of(term, name), data.n, data.total
     match family, used[0]:
-        case "bernoulli" | "binomial", "p" if term == name:
-            return Kernel("beta", total, n * at_one.n - total)
-        case "geometric" | "negative_binomial", "p" if term == name:
-            return Kernel("beta", n * at_one.r, total)
+        case _, "p" if term == name or is_complement(term, name):
+            fixed = family in ("bernoulli", "binomial")
+            seen = (total, n * at_one.n - total) if fixed else (n * at_one.r, total)
+            return Kernel("beta", *(seen if term == name else seen[::-1]))
         case "poisson", "rate" if power and np.all(at_one.rate > 0):
             return Kernel(power, total, n * at_one.rate)
         case "exponential" | "gamma", "rate" if power and np.all(at_one.rate > 0):
@@ -170,7 +171,7 @@ def conjugate(setup: Setup) -> Factor | None:
     if len(updated) < len(components):
         return None
     if not all(after.valid.all() for after in updated):
-        raise improper([name], setup)
+        raise Impossible if prior.proper else improper([name], setup)
 
     def evidence(before: Callable[[Value], Value], after: Distribution) -> float:
         """Chib's identity: the prior times the likelihood over the posterior, at any one value."""

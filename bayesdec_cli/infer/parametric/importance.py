@@ -9,7 +9,8 @@ import numpy as np
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.parametric.factor import Factor
-from bayesdec_cli.infer.parametric.space import Peak, Space
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.parametric.space import Peak, Space, explore, lower_root
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
@@ -64,9 +65,8 @@ class Proposal(NamedTuple):
             if own.sum() ** 2 > 3 * len(t) * (own @ own):
                 centres[at] = t @ own / own.sum()
                 gaps = (t - centres[at][:, None]) * np.sqrt(own / own.sum())
-                lower = np.linalg.qr(gaps.T, mode="r").T
-                if np.diag(lower).all():
-                    roots[at] = lower * np.sign(np.diag(lower))
+                if (np.diag(lower := lower_root(gaps)) > 0).all():
+                    roots[at] = lower
         return Proposal(np.array(shares) / sum(shares), centres, roots)
 
 
@@ -114,7 +114,8 @@ def adapted(space: Space, peaks: Sequence[Peak], count: int, rng: np.random.Gene
     return proposal
 
 
-def importance(space: Space, peaks: Sequence[Peak], seed: int) -> Factor:
+def importance(setup: Setup, seed: int) -> Factor:
+    space, peaks = explore(setup)
     rng = np.random.default_rng(seed)
     count = int(np.clip(1e8 // space.setup.cost, 10_000, _DRAWS))
     _, draws, total = weighed(space, adapted(space, peaks, count // 10, rng), count, rng)

@@ -15,7 +15,8 @@ from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.importance import adapted, weighed
-from bayesdec_cli.infer.parametric.space import Peak, Space, climb, noise_of
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.parametric.space import Peak, Space, climb, explore, noise_of
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -62,7 +63,8 @@ class Bell(Posterior):
         return [Joint(piece.axes, at)]
 
 
-def laplace(space: Space, peaks: Sequence[Peak], seed: int) -> Factor:
+def laplace(setup: Setup, seed: int) -> Factor:
+    space, peaks = explore(setup)
     found = [_about(space, peak) for peak in peaks]
     logs = np.array([log_mass for _, log_mass in found])
     total = float(log_sum(logs))
@@ -99,8 +101,11 @@ def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
         if top.sharp and np.isfinite(moments).all():
             break
     else:
-        message = "Laplace's approximation needs a smooth peak, and this posterior has none"
-        raise ProblemError(message, setup.place, "use --method quadrature or mcmc")
+        if not top.sharp:
+            message = "Laplace's approximation needs a smooth peak, and this posterior has none"
+            raise ProblemError(message, setup.place, "use --method quadrature or mcmc")
+        plain = dict(zip(names, space.lines, strict=True))
+        return Bell(plain, top.centre, top.root @ top.root.T), top.log_mass
     lines = [
         k._replace(centre=m, scale=1e4 * s) for k, (m, s) in zip(space.lines, moments, strict=True)
     ]

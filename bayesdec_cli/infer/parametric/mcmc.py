@@ -19,7 +19,8 @@ from bayesdec_cli.infer.parametric.importance import (
     adapted,
     weighed,
 )
-from bayesdec_cli.infer.parametric.space import Peak, Space
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.parametric.space import Peak, Space, centred, explore, lower_root
 from bayesdec_cli.infer.posterior import Draws
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.real import Symmetric
@@ -61,10 +62,17 @@ class Standardised:
 
 
 class Chains:
-    def __init__(self, space: Space, start: Array, rng: np.random.Generator) -> None:
+    """Move 0 is an independent proposal and move 1 a difference; 2 and 3 are those, standardised."""
+
+    def __init__(
+        self, space: Space, start: Array, proposal: Proposal, rng: np.random.Generator
+    ) -> None:
         self.space, self.rng, self.points = space, rng, start
         self.logs = space.log_density(start)
         self.standardised = Standardised(space)
+        self.proposal = proposal
+        self._standard_proposal = proposal
+        self._shares = np.array([1.0, 1.0, 0.0, float(bool(self.standardised.children))])
 
     def _differences(self, others: Array) -> Array:
         size, count = others.shape
@@ -78,53 +86,96 @@ class Chains:
         )
         return gaps * moved * np.where(rng.random(count) < 0.1, 1.0, length)
 
-    def move(self, turn: int, proposal: Proposal) -> None:
+    def _move(self, kind: int) -> None:
         half = self.points.shape[1] // 2
         sides = slice(None, half), slice(half, None)
-        for own, other in (sides, sides[::-1]):
-            old, bias = self.points[:, own], 0.0
-            if turn % 3 == 0:
-                new = proposal.draw(half, self.rng)
-                bias = proposal.log_density(old) - proposal.log_density(new)
-            elif turn % 3 == 1 and self.standardised.children:
-                both, before = self.standardised.convert(self.points, back=False)
-                moved = both[:, own] + self._differences(both[:, other])
-                new, after = self.standardised.convert(moved, back=True)
-                bias = after - before[own]
+        now, stretch = self.points, np.zeros(2 * half)
+        if kind > 1:
+            now, stretch = self.standardised.convert(now, back=False)
+        proposal = self._standard_proposal if kind > 1 else self.proposal
+        # Differences come from the other half, which stands still meanwhile.
+        for own, other in (sides, sides[::-1]) if kind % 2 else [(slice(None), slice(None))]:
+            old, bias = now[:, own], -stretch[own]
+            if kind % 2:
+                new = moved = old + self._differences(now[:, other])
             else:
-                new = old + self._differences(self.points[:, other])
-            logs = self.space.log_density(new)
-            taken = logs - self.logs[own] + bias > -self.rng.standard_exponential(half)
-            self.points[:, own] = np.where(taken, new, old)
+                new = moved = proposal.draw(old.shape[1], self.rng)
+                bias = bias + proposal.log_density(old) - proposal.log_density(new)
+            if kind > 1:
+                moved, after = self.standardised.convert(new, back=True)
+                bias = bias + after
+            logs = self.space.log_density(moved)
+            taken = logs - self.logs[own] + bias > -self.rng.standard_exponential(len(logs))
+            now[:, own] = np.where(taken, new, old)
+            self.points[:, own] = np.where(taken, moved, self.points[:, own])
             self.logs[own] = np.where(taken, logs, self.logs[own])
 
-    def run(self, kept: int, thinning: int, proposal: Proposal) -> Array:
-        """[unknown, step, chain]."""
+    def run(self, kept: int, thinning: int) -> Array:
+        """[unknown, step, chain]. The next run favours the moves that went furthest in this."""
         found = np.empty((len(self.points), kept, self.points.shape[1]))
-        with np.errstate(all="ignore"):
-            for turn in track(range(kept * thinning), "Sampling"):
-                self.move(turn, proposal)
-                found[:, turn // thinning] = self.points
+        kinds = self.rng.choice(4, kept * thinning, p=self._shares / self._shares.sum())
+        jumps = np.zeros((4, len(self.points)))
+        for turn in track(range(len(kinds)), "Sampling"):
+            before = self.points.copy()
+            self._move(kinds[turn])
+            jumps[kinds[turn]] += np.square(self.points - before).sum(axis=1)
+            found[:, turn // thinning] = self.points
+        jumps /= np.maximum(np.bincount(kinds, minlength=4), 1)[:, None]
+        merits = np.nan_to_num(jumps / jumps.sum(axis=0)).mean(axis=1)
+        merits[2] = merits[2] if self._shares[2] else merits.max()
+        self._shares = (merits**2 + 0.02) * [1, 1, *[bool(self.standardised.children)] * 2]
+        self._refit(found[:, kept // 2 :].reshape(len(found), -1))
         return found
 
+    def _refit(self, points: Array) -> None:
+        even = np.full(points.shape[1], 1 / points.shape[1])
+        self.proposal = self.proposal.refitted(points, even)
+        if self.standardised.children:
+            standard = np.nan_to_num(self.standardised.convert(points, back=False)[0])
+            plain = Proposal(np.ones(1), [np.zeros(len(points))], [np.eye(len(points))])
+            self._standard_proposal = plain.refitted(standard, even)
 
-def mcmc(space: Space, peaks: Sequence[Peak], seed: int) -> Factor:
-    rng = np.random.default_rng(seed)
+
+def _warmed(space: Space, peaks: Sequence[Peak], rng: np.random.Generator) -> Chains:
     count = max(128, 8 * len(space.names))
     proposal = adapted(space, peaks, 4000, rng)
     points, draws, _ = weighed(space, proposal, 20 * count, rng)
     # Flattened weights leave the chains apart, as R-hat needs.
     chances = np.asarray(draws.weights) ** 0.3 + 1e-300
-    chains = Chains(
-        space, points[:, rng.choice(len(chances), count, False, chances / chances.sum())], rng
-    )
-    trace = chains.run(_KEPT // 2, 1, proposal)[:, _KEPT // 4 :]
+    chosen = rng.choice(len(chances), count, replace=False, p=chances / chances.sum())
+    chains = Chains(space, points[:, chosen], proposal, rng)
+    chains.run(_KEPT // 4, 1)
+    return chains
+
+
+def survey(setup: Setup, seed: int) -> tuple[Space, list[Peak]]:
+    """Where the posterior lies: at its peaks, or where short chains go if it has no smooth one."""
+    space, peaks = explore(setup)
+    rng = np.random.default_rng(seed)
+    for _ in range(0 if peaks[0].sharp else 3):
+        values = space.values(
+            _warmed(space, peaks, rng).run(_KEPT // 4, 1).reshape(len(space.names), -1)
+        )
+        first, middle, last = np.quantile([*values.values()], [0.16, 0.5, 0.84], axis=1)
+        if not (np.isfinite(last - first) & (last > first)).all():
+            break
+        space = centred(space, middle, np.diag(last - first) / 2)
+        t = space.positions(values)
+        centre = np.median(t, axis=1)
+        root = lower_root((t - centre[:, None]) / math.sqrt(t.shape[1]))
+        peaks = [Peak(centre, root, float(np.median(space.log_density(t))) + len(t) / 2, False)]
+    return space, peaks
+
+
+def mcmc(setup: Setup, seed: int) -> Factor:
+    space, peaks = survey(setup, seed)
+    rng = np.random.default_rng(seed)
+    chains = _warmed(space, peaks, rng)
+    chains.run(_KEPT // 4, 1)
     for thinning in _THINNING:
-        flat = trace.reshape(len(trace), -1)
-        proposal = proposal.refitted(flat, np.full(flat.shape[1], 1 / flat.shape[1]))
-        trace = chains.run(_KEPT, thinning, proposal)
-        with np.errstate(all="ignore"):
-            r_hats, sizes = np.array([mixing(own) for own in trace]).T
+        # The bridge needs a proposal that has not seen the draws it is compared with.
+        proposal, trace = chains.proposal, chains.run(_KEPT, thinning)
+        r_hats, sizes = np.array([mixing(own) for own in trace]).T
         if r_hats.max() < R_HAT and sizes.min() > _WANTED:
             break
     if not (r_hats.max() < R_HAT and sizes.min() > LEAST_EFFECTIVE):
@@ -143,7 +194,7 @@ def mcmc(space: Space, peaks: Sequence[Peak], seed: int) -> Factor:
     error = {
         "seed": seed,
         "draws": flat.shape[1],
-        "chains": count,
+        "chains": trace.shape[2],
         "effective_sample_size": float(sizes.min()),
         "r_hat": float(r_hats.max()),
         "mean": dict(zip(values, map(float, errors), strict=True)),

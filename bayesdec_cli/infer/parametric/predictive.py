@@ -27,6 +27,7 @@ from bayesdec_cli.model.statistical import NEXT
 
 _DRAWS = 200_000
 _MOST_COUNTS = 20_000
+_MOST_TERMS = 1e7
 
 
 def formula_of(family: type[Distribution], like: Formula, *terms: Term) -> Formula:
@@ -141,7 +142,7 @@ class Future:
         pieces = joint_of(posterior, self.names)
         if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
             return None
-        return pieces if sum(piece.cost for piece in pieces) < 1e6 else None
+        return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
 
     def marginal(self) -> Marginal:
         if (closed := self.closed()) is not None:
@@ -155,8 +156,16 @@ class Future:
             if pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < _MOST_COUNTS / 4:
                 return Compound(self, pieces, pilot)
         self.simulated = True
-        found = self.draws([], _DRAWS, rng).values[NEXT]
-        return (Atoms if self.formula.discrete else Sample)(found[np.isfinite(found)])
+        draws = self.draws([], _DRAWS, rng).values
+        found = (Atoms if self.formula.discrete else Sample)(draws[NEXT][np.isfinite(draws[NEXT])])
+        # The moments need no draws of the observation itself, and often none at all.
+        pieces = None if self.posterior.error else joint_of(self.posterior, self.names)
+        if pieces is None or sum(piece.cost for piece in pieces) > 1e5:
+            pieces = [listed(draws, np.full(_DRAWS, 1 / _DRAWS))]
+        compound = Compound(self, pieces, found.values)
+        exists = [np.isfinite(self.posterior.mean(name)) for name in self.names]
+        found.mean, found.sd = (compound.mean, compound.sd) if all(exists) else (np.nan, np.nan)
+        return found
 
     def _pilot(self, pieces: Sequence[Joint], rng: np.random.Generator) -> Array:
         """A few draws, to show where the bulk is."""
@@ -213,11 +222,15 @@ class Compound(Marginal):
 
     def _average(self, f: Any) -> float:
         found = expectation(self._pieces, lambda values, _: [f(self._future.given(values))]).item()
-        if not np.isfinite(found) or not self._pieces[0].axes[0].discrete:
+        if (
+            not np.isfinite(found)
+            or len(self._pieces[0].axes) > 1
+            or not self._pieces[0].axes[0].discrete
+        ):
             return found
         # Fixed nodes cannot go on into a tail: a moment that rests on the remotest does not exist.
         piece = self._pieces[0]
-        values, logs = piece.at([axis.points for axis in piece.axes[:1]], np.zeros(1, dtype=int))
+        values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
         with np.errstate(all="ignore"):
             terms = np.abs(f(self._future.given(values))) * np.exp(logs)
         return found if np.sum(terms, where=logs < -35) <= 1e-3 * terms.sum() else np.nan
@@ -270,12 +283,12 @@ class Compound(Marginal):
     def _table(self) -> tuple[Array, Array]:
         """The counts as far as they matter, or can be afforded, and their probabilities."""
         first, last = self._pilot[[len(self._pilot) // 100, -len(self._pilot) // 100]]
-        margin = last - first + 2
+        margin, cost = last - first + 2, sum(piece.cost for piece in self._light)
         while True:
             x = np.arange(max(first - margin, self.low), min(last + margin, self.high) + 1)
             p = np.exp(self.log_density(x))
             ends = p[0] * (x[0] > self.low) + p[-1] * (x[-1] < self.high)
-            if ends < 1e-14 or len(x) > _MOST_COUNTS / 2:
+            if ends < 1e-14 or len(x) > _MOST_COUNTS / 2 or len(x) * cost > _MOST_TERMS:
                 return x, p
             margin *= 4
 

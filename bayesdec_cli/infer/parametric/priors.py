@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.model.algebra import affine, power_of, term_of, value_of
+from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions import base
 from bayesdec_cli.model.distributions.base import xlog1m, xlogy
@@ -73,6 +73,10 @@ def uses_of(name: str, formulas: Sequence[Formula]) -> Iterator[Use]:
                 yield Use(formula, argument, term_of(number))
 
 
+def is_complement(term: Term, name: str) -> bool:
+    return term == call("-", 1.0, name)
+
+
 def allowed(name: str, uses: Sequence[Use]) -> tuple[float, float, bool]:
     """The range that the uses leave an unknown, and whether it must be whole."""
     low, high, whole = -np.inf, np.inf, False
@@ -82,6 +86,8 @@ def allowed(name: str, uses: Sequence[Use]) -> tuple[float, float, bool]:
         if term == name:
             low, high = max(low, first), min(high, last)
             whole |= domain in (base.COUNT, base.WHOLE)
+        elif is_complement(term, name) and last == 1:
+            low, high = max(low, 0.0), min(high, 1.0)
         elif first == 0 and power_of(term, name):
             others = dict.fromkeys(names_in(term), 1.0)
             signs = [value_of(term, others | {name: x}) > 0 for x in (-1.0, 1.0)]
@@ -207,7 +213,9 @@ def _jeffreys(
         return _power(name, frame, 0.0)
     if exponent and not exponent[1] and len(powers) == 1 and (k := powers.pop()):
         return _power(name, frame._replace(low=max(low, 0.0)), k * (exponent[0] + 1) - 1)
-    if exponent and all(use.term == name for use in uses):
+    flipped = all(is_complement(use.term, name) for use in uses)
+    if exponent and (flipped or all(use.term == name for use in uses)):
+        exponent = exponent[::-1] if flipped else exponent
         if min(exponent) > -1:
             return _known(name, formula, Beta, exponent[0] + 1, exponent[1] + 1)
         return _power(name, frame, *exponent)

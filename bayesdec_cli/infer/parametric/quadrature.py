@@ -10,8 +10,10 @@ from bayesdec_cli.infer.joint import Axis, Joint, constant, nested, nodes_of
 from bayesdec_cli.infer.marginals.base import Marginal, distinct
 from bayesdec_cli.infer.marginals.density import Density, Improper
 from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.importance import Proposal, weighed
+from bayesdec_cli.infer.parametric.mcmc import survey
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Peak, Space, explore
+from bayesdec_cli.infer.parametric.space import Peak, Space, lower_root
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
@@ -20,15 +22,18 @@ MOST_UNKNOWNS = 3
 # Each unknown's marginal gives the evidence anew. They must agree to this, in logs.
 _AGREEMENT = 1e-3
 _FAR = 60.0
+# The terms of the density that may be evaluated.
+_WORK = 5e8
 
 
 class Unsettled(ProblemError):
     """Quadrature did not reach its accuracy."""
 
 
-def quadrature(setup: Setup) -> Factor:
+def quadrature(setup: Setup, seed: int, patient: bool) -> Factor:
+    """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
     if len(setup.priors) > 1:
-        posterior = Cubature(*explore(setup))
+        posterior = Cubature(*survey(setup, seed), _WORK * (10 if patient else 1))
         return Factor(posterior, lambda: posterior.log_total)
     [(name, prior)] = setup.priors.items()
     try:
@@ -45,42 +50,58 @@ class Cubature(Posterior):
 
     method = "quadrature"
 
-    def __init__(self, space: Space, peaks: Sequence[Peak]) -> None:
+    def __init__(self, space: Space, peaks: Sequence[Peak], work: float) -> None:
         self.space, self.peaks, self.names = space, peaks, space.names
+        self._work, self._cost = work, space.setup.cost
         self._marginals = {name: self._marginal(at) for at, name in enumerate(self.names)}
         totals = [marginal.log_total for marginal in self._marginals.values()]
         self.log_total = float(np.median(totals))
         self.error = {"log_evidence": float(np.ptp(totals))}
+        self._work = np.inf
         if np.ptp(totals) > _AGREEMENT:
-            hint = "try --method mcmc, or firmer priors"
-            raise Unsettled("quadrature did not settle on this posterior", space.setup.place, hint)
+            raise self._unsettled()
 
     def _piece(self, first: int, edges: Array, shift: float = 0.0) -> Joint:
-        """The first coordinate is a position; each later one, a gap from the ridge."""
+        """The first coordinate is a position; each later one, the asinh of a gap from the ridge."""
         order = [first, *(at for at in range(len(self.names)) if at != first)]
-        main = self.peaks[0]
-        centre, root = main.centre[order], np.linalg.qr(main.root[order].T, mode="r").T
-        shear = root / np.diag(root)
-        axes = [Axis(edges)]
-        for at in range(1, len(order)):
-            marks = [np.array([-_FAR, _FAR])]
-            for peak in self.peaks:
-                gap = np.linalg.solve(shear, peak.centre[order] - centre)[at]
-                width = abs(np.linalg.qr(peak.root[order].T, mode="r")[at, at])
-                marks.append(gap + min(width, 2.0) * np.array([-6, 0, 6]))
-            axes.append(Axis(distinct(np.concatenate(marks))))
+        roots = [lower_root(peak.root[order]) for peak in self.peaks]
+        widths = [np.minimum(np.diag(root), 2.0) for root in roots]
+        centre, shear, units = (
+            self.peaks[0].centre[order],
+            roots[0] / np.diag(roots[0]),
+            3 * widths[0],
+        )
+        marks = [np.full(len(order), side * _FAR) for side in (-1, 1)]
+        for peak, width in zip(self.peaks, widths, strict=True):
+            gap = np.linalg.solve(shear, peak.centre[order] - centre)
+            marks += [gap + step * width for step in (-6, 0, 6)]
+        axes = [Axis(distinct(own)) for own in np.arcsinh(marks / units).T[1:]]
 
         def point(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            # Far from the peak its ridge says nothing, and must not lead out of reach.
-            gaps = [coordinates[0] - centre[0], *coordinates[1:]]
-            t = [coordinates[0]] * len(order)
-            for at in range(1, len(order)):
-                ridge = sum(shear[at, k] * gaps[k] for k in range(at))
-                t[order[at]] = centre[at] + np.clip(ridge, -_FAR / 3, _FAR / 3) + gaps[at]
+            self._spend(coordinates[-1].size)
+            gaps, t = [coordinates[0] - centre[0]], [coordinates[0]] * len(order)
+            stretch: Value = 1.0
+            for at, z in enumerate(coordinates[1:], 1):
+                # Far from the peak its ridge says nothing, and must not lead out of reach.
+                ridge = np.clip(sum(shear[at, k] * gaps[k] for k in range(at)), -_FAR / 3, _FAR / 3)
+                gaps.append(units[at] * np.sinh(z))
+                t[order[at]] = centre[at] + ridge + gaps[at]
+                stretch = stretch * np.hypot(units[at], gaps[at])
             values, logs = self.space.at(t)
-            return values, logs - shift
+            return values, logs + np.log(stretch) - shift
 
-        return Joint(axes, point)
+        return Joint([Axis(edges), *axes], point, self.peaks[0].log_mass - shift)
+
+    def _spend(self, points: int) -> None:
+        self._work -= points * (self._cost + 3)
+        if self._work < 0:
+            raise self._unsettled()
+
+    def _unsettled(self) -> Unsettled:
+        hint = "try --method mcmc, or firmer priors"
+        return Unsettled(
+            "quadrature did not settle on this posterior", self.space.setup.place, hint
+        )
 
     def _marginal(self, at: int) -> Density:
         line, piece = self.space.lines[at], self._piece(at, np.zeros(1))
@@ -98,7 +119,7 @@ class Cubature(Posterior):
         except Improper as fault:
             setup = self.space.setup
             if all(prior.proper for prior in setup.priors.values()):
-                raise Unsettled("quadrature lost this posterior's tail", setup.place) from None
+                raise self._unsettled() from None
             raise improper([self.names[at]], setup, fault.end) from None
 
     def marginal(self, name: str) -> Marginal:
@@ -115,8 +136,6 @@ class Cubature(Posterior):
         return nodes_of(self.joint(self.names)[0])
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
-        from bayesdec_cli.infer.parametric.importance import Proposal, weighed
-
         values, weights = self.nodes
         points = self.space.positions({n: np.asarray(values[n]) + 0 * weights for n in self.names})
         proposal = Proposal.around(self.peaks).refitted(points, weights)

@@ -114,8 +114,13 @@ def climb(f: Callable[[Array], Array], start: Array, root: Array, noise: float) 
                 x = tried[:, gains.argmax()]
             elif np.abs(slope).max() >= 1e-2:
                 break
-        lower = np.linalg.qr(root.T, mode="r").T
-        return Peak(x, lower * np.sign(np.diag(lower)), float(f(x[:, None])[0]), sharp)
+        return Peak(x, lower_root(root), float(f(x[:, None])[0]), sharp)
+
+
+def lower_root(root: Array) -> Array:
+    """The lower triangular L, with a positive diagonal, for which L L' = root root'."""
+    lower = np.linalg.qr(root.T, mode="r").T
+    return lower * np.sign(np.diag(lower))
 
 
 def noise_of(setup: Setup, height: float) -> float:
@@ -150,7 +155,9 @@ def explore(setup: Setup) -> tuple[Space, list[Peak]]:
     if not found:
         raise Impossible
     found.sort(key=lambda pair: (not pair[1].sharp, -pair[1].log_mass))
-    space = _centred(*found[0])
+    space, top = found[0]
+    centres = np.array([*space.values(top.centre).values()])
+    space = centred(space, centres, top.root * _stretches(space, top.centre)[:, None])
     peaks: list[Peak] = []
     for peak in (_moved(peak, old, space) for old, peak in found):
         apart = (np.linalg.norm(np.linalg.solve(p.root, peak.centre - p.centre)) > 2 for p in peaks)
@@ -163,11 +170,15 @@ def _stretches(space: Space, t: Array) -> Array:
     return np.exp([*map(Line.log_stretch, space.lines, space.values(t).values())])
 
 
-def _centred(space: Space, peak: Peak) -> Space:
-    """Lines that are nearly straight over the peak, and draw in the tails beyond it."""
-    spreads = np.linalg.norm(peak.root, axis=1) * _stretches(space, peak.centre)
-    each = zip(space.lines, space.values(peak.centre).values(), spreads, strict=True)
-    return Space(space.setup, [k._replace(centre=float(x), scale=8 * s) for k, x, s in each])
+def centred(space: Space, centres: Array, root: Array) -> Space:
+    """Lines that draw in the far tails, yet leave straight the ridge that `root` describes.
+
+    Both arrays are in terms of the unknowns' values.
+    """
+    spreads = np.linalg.norm(root, axis=1)
+    thinness = np.linalg.norm(np.linalg.pinv(root / spreads[:, None]), axis=0)
+    each = zip(space.lines, centres.tolist(), 8 * spreads * np.sqrt(thinness), strict=True)
+    return Space(space.setup, [line._replace(centre=x, scale=scale) for line, x, scale in each])
 
 
 def _moved(peak: Peak, old: Space, new: Space) -> Peak:
