@@ -65,7 +65,8 @@ def parse_yaml(source: Source, faults: Faults) -> Node:
 
 
 def _compose(source: Source, faults: Faults) -> Node:
-    next_event: Any = yaml.CSafeLoader(source.text).get_event
+    # Text pasted from a page or a document has no-break spaces where its author sees spaces.
+    next_event: Any = yaml.CSafeLoader(source.text.replace("\xa0", " ")).get_event
     items: list[Any] = []
     above: list[tuple[list[Any], Any, int]] = []
     anchors: dict[str, tuple[Node, int]] = {}
@@ -202,6 +203,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
     hint = "check the indentation, and quote text that holds ': ' or starts with a symbol"
     if re.match(r" *\t", line):
         hint = "indent with spaces, not tabs"
+    elif line.startswith("```"):
+        hint = "take out the ``` lines, which belong to Markdown"
     elif error.context_mark and "flow" in (error.context or ""):
         hint = f"is the bracket on line {error.context_mark.line + 1} closed?"
     return ProblemError(f"not valid YAML: {error.problem}", place, hint)

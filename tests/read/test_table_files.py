@@ -32,6 +32,7 @@ def edited(old, new):
             "oil: {drill: -5000, sell: 0}\n  dry: [2000, -500]",
         ),
         ("\n", "\r\n"),
+        (" ", "\xa0"),
         ("title:", "\ufefftitle:"),
     ],
 )

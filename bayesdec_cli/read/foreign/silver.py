@@ -24,6 +24,7 @@ _RULES = {
     "mini-min": ("loss", "best-case"),
 }
 _TWO_CRITERIA = ("max-min", "min-max", "max-max", "min-min")
+_KINDS = Names("type of node", ["decision", "chance", "terminal"])
 
 T = TypeVar("T")
 
@@ -119,12 +120,12 @@ class _Reader:
 
     def node(self, node: Any, outer: Variables, depth: int) -> dict[str, Any]:
         TREE_DEPTH.check(depth, self.draft.place)
-        kind = self.field(node, "type", "")
+        kind = _KINDS.spelling(self.field(node, "type", ""), self.draft.place)
         edges: list[Any] = self.field(node, "childEdges", [])
         name = one_line(str(node.get("name") or ""))
         if kind == "terminal" and not edges:
             return {"description": name} if name else {}
-        if kind not in ("decision", "chance") or not edges:
+        if kind == "terminal" or not edges:
             message = f"the {kind} node '{name}' has {len(edges)} branches, and cannot be read"
             raise ProblemError(message, self.draft.place)
         if not name:

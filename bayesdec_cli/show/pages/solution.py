@@ -51,7 +51,8 @@ def blocks(solution: Solution, result: Result) -> Iterator[Block]:
             yield Table(["chance node", "value of perfect information"], list(known.items()))
         if unknown := [name for name in solution.evpi_of if name not in known]:
             yield Paragraph(
-                f"No value is given for {listing(unknown)}, whose probabilities depend on what came before."
+                f"No value is given for {listing(unknown)}, "
+                "whose probabilities depend on what came before."
             )
 
 
