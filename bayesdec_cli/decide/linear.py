@@ -23,9 +23,14 @@ _OPTIONS = {
 }
 _LOOSER = {"primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
 # An ill-conditioned basis can put the tightest tolerances out of reach, or stop one method.
-_RESORTS: tuple[dict[str, object], ...] = ({}, {"presolve": "on"}, {"solver": "ipm"})
+_RESORTS: tuple[dict[str, object], ...] = (
+    {},
+    {"simplex_scale_strategy": 0},
+    {"simplex_scale_strategy": 0, "simplex_strategy": 4},
+    {"presolve": "on", "solver": "ipm"},
+)
 _Status = highspy.HighsModelStatus
-_SETTLED = (_Status.kOptimal, _Status.kInfeasible, _Status.kSolutionLimit)
+_SOLVED = (_Status.kOptimal, _Status.kSolutionLimit)
 
 
 class Sparse(NamedTuple):
@@ -106,34 +111,35 @@ class Program:
 
     def solve(self) -> Optimum | None:
         """The optimum, at a vertex; None where nothing is feasible. It must be bounded."""
+        status = self._run((*_SOLVED, _Status.kInfeasible))
+        return None if status == _Status.kInfeasible else self._found(status)
+
+    def optimum(self) -> Optimum:
+        """As `solve`, for a program that is feasible by construction."""
+        return self._found(self._run(_SOLVED))
+
+    def _run(self, wanted: tuple[object, ...]) -> object:
         highs = self._highs
         highs.run()
         for resort in _RESORTS:
-            if highs.getModelStatus() in _SETTLED:
+            if highs.getModelStatus() in wanted:
                 break
             usual = {name: highs.getOptionValue(name)[1] for name in {**_LOOSER, **resort}}
             self._configure({**_LOOSER, **resort})
-            highs.clearSolver()
+            highs.passModel(highs.getLp())
             highs.run()
             self._configure(usual)
-        status = highs.getModelStatus()
-        if status == _Status.kInfeasible:
-            return None
-        if status not in _SETTLED:
+        if (status := highs.getModelStatus()) not in wanted:
             raise ProblemError(
                 f"a linear program could not be solved ({highs.modelStatusToString(status)})",
                 hint="the problem's numbers may span too many powers of ten",
             )
-        found = highs.getSolution()
-        x, duals, reduced = map(np.array, (found.col_value, found.row_dual, found.col_dual))
-        return Optimum(highs.getObjectiveValue(), x, duals, reduced, status == _Status.kOptimal)
+        return status
 
-    def optimum(self) -> Optimum:
-        """As `solve`, for a program that is feasible by construction."""
-        if (found := self.solve()) is None:
-            hint = "the problem's numbers may span too many powers of ten"
-            raise ProblemError("a linear program lost its solution to rounding", hint=hint)
-        return found
+    def _found(self, status: object) -> Optimum:
+        found, value = self._highs.getSolution(), self._highs.getObjectiveValue()
+        x, duals, reduced = map(np.array, (found.col_value, found.row_dual, found.col_dual))
+        return Optimum(value, x, duals, reduced, status == _Status.kOptimal)
 
     def _configure(self, options: dict[str, object]) -> None:
         for name, value in options.items():

@@ -62,7 +62,12 @@ class LongRows(Sequence[Sequence[Cell]]):
                 yield _GAP + "".join(title for title, _ in blocks).rstrip() + "\n"
             margin, end = (np.tile(_bytes(text), (len(which), 1)) for text in (_GAP, "\n"))
             text = np.hstack([margin, *[block for _, block in blocks], end])
-            text[:, -1 - len(_GAP) : -1] = 0
+            blank = np.ones(len(which), dtype=bool)
+            for column in text.T[-2::-1]:
+                blank &= (column == ord(" ")) | (column == 0)
+                if not blank.any():
+                    break
+                column[blank] = 0
             yield text.tobytes().replace(b"\0", b"").decode()
 
 

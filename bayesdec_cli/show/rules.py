@@ -10,7 +10,8 @@ from bayesdec_cli.model.table import Table
 from bayesdec_cli.show.words import percent
 
 # What a reader can take in of one rule.
-_LONGEST = 400
+_LONGEST = 300
+_MOST_NAMED = 4
 
 
 class _Nested(str):
@@ -41,8 +42,12 @@ class Phraser(Speller):
         # The condition goes first where a long consequence would part it from its experiment.
         form = "if {1}, {0}" if any(isinstance(then, _Nested) for then in row) else "{0} if {1}"
         parts = [form.format(then, listing(n, "or", len(n))) for then, n in cases.items()]
+        usual, names = max(cases.items(), key=lambda case: len(case[1]))
         if len(cases) == 1:
-            parts = [f"{then} regardless" for then in cases]
+            parts = [f"{usual} regardless"]
+        elif len(names) > _MOST_NAMED:
+            del parts[list(cases).index(usual)]
+            parts.append(f"otherwise {usual}")
         text = f"{experiment}: {'; '.join(parts)}"
         if self._longest and len(text) > self._longest:
             text, self.cut = text[: self._longest].rsplit(" ", 1)[0] + " …", True

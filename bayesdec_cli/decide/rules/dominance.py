@@ -41,14 +41,15 @@ def judge(risks: Array, game: Game[R]) -> Judgement[R]:
             gain = (risks[rule] - play.risk) / game.scale
         admissible[rule] = gain.max() <= SLIGHT
         by[rule] = len(plays)
-        gains = rest - (play.risk / game.scale)[:, None]
-        covered = np.flatnonzero(gains.min(axis=0) >= -TIE)
-        covered = covered[(gains[:, covered].max(axis=0) > SLIGHT) & (by[waiting[covered]] < 0)]
+        reached = play.risk / game.scale
+        covered = np.flatnonzero((rest >= reached[:, None] - TIE).all(axis=0))
+        covered = covered[by[waiting[covered]] < 0]
+        covered = covered[(rest[:, covered] > reached[:, None] + SLIGHT).any(axis=0)]
         by[waiting[covered]] = len(plays)
         plays.append(play)
         if len(plays) % 16 == 1:
             still = by[waiting] < 0
-            waiting, rest = waiting[still], rest[:, still]
+            waiting, rest = waiting[still], rest.compress(still, axis=1)
     return Judgement(admissible, by, plays)
 
 

@@ -131,7 +131,7 @@ class _Growth:
         children = [rules for rules, _ in grown] or [space.acts] * len(fork.nodes)
         order = sorted(range(len(children)), key=lambda at: -len(children[at]))
         risks, regions = np.full((1, space.states), space.charges[fork.experiment]), self._whole
-        steps = []
+        steps: list[tuple[Array, Array]] = []
         for at in track(order, "finding admissible rules") if depth == 0 else order:
             node = fork.nodes[at]
             options = space.acting(depth + 1, node) if last else grown[at][1].risks

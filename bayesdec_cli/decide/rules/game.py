@@ -58,7 +58,7 @@ class Game(Generic[R]):
         self._sizes: list[float] = []
         self._known: set[bytes] = set()
         # The first column is the worst excess over the target; the last row sums the weights.
-        self._program = Program(np.ones(1), lower=-np.inf)
+        self._program = Program(np.ones(1), lower=-np.inf, simplex_strategy=0)
         self._program.add_rows(-self._units[:, None], high=0.0)
         self._program.add_rows(np.zeros((1, 1)), 1.0, 1.0)
         self._add(*self._response(np.ones(self._states)), summed=False)

@@ -11,7 +11,6 @@ from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 
-
 _PRECISE = 1e-7
 _RESCALINGS = 12
 

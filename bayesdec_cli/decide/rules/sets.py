@@ -90,6 +90,7 @@ class Speller:
         self.table = table
         self._actions = np.array(table.actions.all, dtype=object)
         self._whole: dict[Rules, Array] = {}
+        self._single: dict[tuple[Rules, int], Any] = {}
 
     def __call__(self, rules: Rules, which: Array) -> Array:
         """An action's name, or what `run` makes of the others."""
@@ -112,7 +113,10 @@ class Speller:
         return self._whole[rules]
 
     def one(self, share: Share) -> Any:
-        return self(share.rules, np.array([share.at]))[0]
+        key = share.rules, share.at
+        if key not in self._single:
+            self._single[key] = self(share.rules, np.array([share.at]))[0]
+        return self._single[key]
 
     def run(self, experiment: str, outcomes: list[str], rows: list[list[Any]]) -> list[Any]:
         return [

@@ -6,6 +6,7 @@ from bayesdec_cli.decide.rules.frontier import frontier
 from bayesdec_cli.decide.rules.listing import Admissible, Listed
 from bayesdec_cli.decide.rules.sets import Rules
 from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError, note
 from bayesdec_cli.model.table import Table
 
@@ -37,7 +38,7 @@ def admissible(table: Table, limit: int | None = None) -> Admissible:
 def _sample(space: Space, count: int) -> Listed:
     """The different Bayes rules of seeded random priors."""
     rng = np.random.default_rng(0)
-    found = {}
+    found: dict[bytes, tuple[int, Array, Array]] = {}
     for prior in rng.dirichlet(np.ones(space.states), 4 * count):
         if len(found) < count:
             risk, choices = space.respond(prior)

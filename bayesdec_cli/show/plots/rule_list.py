@@ -97,7 +97,9 @@ class Picture:
         if space.prior is not None:
             point = self._flat(space.respond(space.prior)[0])
             along = space.prior[::-1] * [1, -1] * (np.ptp(corners) or 1.0)
-            line = axes.axline(point, point + along, color=ORANGE, linestyle="--", linewidth=1.3)
+            line = axes.axline(
+                tuple(point), tuple(point + along), color=ORANGE, linestyle="--", linewidth=1.3
+            )
             # The second point that fixes the line is not part of the picture.
             axes.dataLim.update_from_data_xy(corners, ignore=True)
             entries.append((line, "Bayes line for your prior"))
