@@ -11,14 +11,15 @@ from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.statistical import NEXT
 from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of
 from bayesdec_cli.read.columns import Columns
+from bayesdec_cli.read.counts import read_counts
 from bayesdec_cli.read.data import read_data
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
+from bayesdec_cli.read.hints import hinted
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar
 from bayesdec_cli.read.parametric import (
     LIKELIHOOD,
     PRIOR,
     SAMPLE,
-    _counts,
     read_likelihood,
     read_prior,
     unknown_names,
@@ -59,7 +60,8 @@ def read(root: Mapping, context: Context) -> Comparison:
     models, stated = {}, {}
     for name, key, node in zip(names, block.keys, block.values, strict=True):
         with faults:
-            own = {"likelihood": node} if isinstance(node, Scalar) else MODEL.read(node, faults)
+            own: dict[str, Node] = {"likelihood": node}
+            own = own if isinstance(node, Scalar) else MODEL.read(node, faults)
             stated[name] = own.get("p")
             models[name] = _model(own, key, scope)
     faults.check()
@@ -75,10 +77,9 @@ def read(root: Mapping, context: Context) -> Comparison:
         unknowns.append(NEXT)
     deciding = Faults()
     decision = read_decision(fields, common, scope, [*unknowns, *map(indicator, names)], deciding)
-    partial = {f"unknown name '{name}'" for model in models.values() for name in model.unknowns}
-    for message, place, hint in deciding.found:
-        shared = "only an unknown that every model has is averaged over them"
-        context.faults.add(message, place, shared if message in partial else hint)
+    partial = [name for model in models.values() for name in model.unknowns]
+    shared = "only an unknown that every model has is averaged over them"
+    context.faults.found += hinted(deciding, partial, shared)
     return Comparison(**decision, models=models, chances=chances, left_out=left_out)
 
 
@@ -140,7 +141,7 @@ def _with_data(
     if families.intersection(BY_PARTS):
         if len(families) > 1:
             raise ProblemError("write every model as categorical, or as multinomial", root)
-        found = [_counts(sample.likelihood, node, scope, context) for sample in samples]
+        found = [read_counts(sample.likelihood, node, scope, context) for sample in samples]
     else:
         data = read_data(node, scope, context)
         if isinstance(data, Columns):

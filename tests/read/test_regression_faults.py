@@ -27,6 +27,7 @@ regression:
         ("predictors: [a, same]\n  shrink: ridge", "11:19", "'same' is the same in every row"),
         ("predictors: [a, 2 * y]", "10:13", "the response 'y' follows exactly from '2 * y'"),
         ("predictors: [a, b, c, site]", "10:13", "6 rows are too few for 6 coefficients"),
+        ("predictors: [a, 2 * y]\n  shrink: ridge", "12:11", "fit the response exactly"),
         ("predictors: [a, totl]", "11:19", "unknown column 'totl'"),
         ("predictors: [a, A]", "11:19", "duplicate predictor 'A'"),
         ("predictors: [log(c - 1)]", "5:13", "'log(c - 1)' is infinite or too large in row 3"),

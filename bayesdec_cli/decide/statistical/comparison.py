@@ -71,7 +71,7 @@ def parts(problem: Comparison, posterior: Compared, request: Request) -> Iterato
         models=models,
         reference=posterior.reference,
         intrinsic=trained is not None,
-        training_samples=trained.count if trained else 0,
+        training_samples=trained.samples if trained else 0,
         training_size=trained.size if trained else 0,
         training_drawn=bool(trained and trained.drawn),
         bayes_factors=list(islice(_factors(posterior, pairs), request.rows)),

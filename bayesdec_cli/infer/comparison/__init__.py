@@ -1,6 +1,7 @@
 """Several models of the same data: their probabilities, and the average of their posteriors."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,7 +38,8 @@ def infer(problem: Comparison, values: Values, method: str | None, seed: int) ->
             ruled_out[name] = error.faults[0]
             continue
         try:
-            fitted[name] = posterior_of(model, values, method, seed)
+            inputs = tuple((n, float(values[n])) for n in sorted(model.names & problem.inputs))
+            fitted[name] = _fitted(problem, name, inputs, method, seed)
         except ProblemError as error:
             if not isinstance(error.__context__, Impossible):
                 raise
@@ -53,6 +55,18 @@ def infer(problem: Comparison, values: Values, method: str | None, seed: int) ->
         for name, fault in ruled_out.items()
     ]
     return found
+
+
+# A sweep of one model's numbers, or of the models' probabilities, leaves the others as they are.
+@lru_cache(maxsize=16)
+def _fitted(
+    problem: Comparison,
+    name: str,
+    inputs: tuple[tuple[str, float], ...],
+    method: str | None,
+    seed: int,
+) -> Fitted:
+    return posterior_of(problem.models[name], dict(inputs), method, seed)
 
 
 class Compared(Averaged):

@@ -30,7 +30,7 @@ class Trained(NamedTuple):
     logs: Mapping[str, Array]
     whole: Mapping[str, float]
     size: int
-    count: int
+    samples: int
     drawn: bool
 
 

@@ -1,6 +1,6 @@
 """Posteriors of a regression's coefficients, each a finite mixture of multivariate t's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +26,7 @@ class Fits:
     `lambdas` lists them and `lambda_marginal` is its posterior. `squares` is the least-squares
     fit of the whole model, and `middle` the geometric mean of a transformed response.
     Under shrinkage, `log_marginal` is known but for a constant that sigma and the intercept bring.
+    `marginals` keeps those that are the same at every point of prediction.
     """
 
     weights: Array
@@ -41,6 +42,7 @@ class Fits:
     lambda_marginal: "Marginal | None" = None
     middle: float | None = None
     log_marginal: float = np.nan
+    marginals: "dict[str, Marginal]" = field(default_factory=dict)
 
     def loadings(self, rows: Array) -> tuple[Array, Array]:
         """`rows` @ coefficients: its centres [part, row], and its factors on sigma z [.., z]."""
@@ -100,9 +102,11 @@ def subset_fits(fit: Squares, weights: Array, holds: Array) -> Fits:
     return Fits(weights, df, scale, centre, root, np.ones((count, 1)), fit.shift, fit)
 
 
-def rule_for(marginal: "Marginal") -> tuple[Array, Array]:
+def rule_for(marginal: "Marginal", widest: float = np.inf) -> tuple[Array, Array]:
     """Points and weights that stand for a smooth marginal: Gauss's rule between its quantiles."""
     edges = marginal.quantile(np.concatenate([_TAIL, [0.5], 1 - _TAIL[::-1]]))
+    cuts = np.maximum(np.ceil(np.diff(edges) / widest), 1).astype(int)
+    edges = np.interp(np.arange(cuts.sum() + 1), np.append(0, np.cumsum(cuts)), edges)
     nodes, weights = np.polynomial.legendre.leggauss(8)
     widths = np.diff(edges)[:, None]
     points = (edges[:-1, None] + widths * (nodes + 1) / 2).ravel()

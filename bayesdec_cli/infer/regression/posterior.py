@@ -15,7 +15,7 @@ from bayesdec_cli.infer.regression.fits import Fits
 from bayesdec_cli.infer.regression.marginals import linear_marginal, spread_marginal
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.infer.training import jackknife_error
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.bounded import Uniform
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.regression import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
@@ -34,7 +34,7 @@ class Linear(Posterior):
         self.names = tuple(name for name in problem.unknowns if name != NEXT)
         self.predicts = bool(problem.points)
         self._index = {name: at for at, name in enumerate(problem.terms)}
-        self._marginals: dict[object, Marginal] = {}
+        self._responses: dict[tuple[int, bool], Marginal] = {}
 
     @cached_property
     def points(self) -> Array:
@@ -53,26 +53,32 @@ class Linear(Posterior):
 
     def response(self, point: int, new: bool) -> Marginal:
         """Of the mean response at a point of prediction, or of a `new` observation there."""
-        if (point, new) not in self._marginals:
+        if (point, new) not in self._responses:
             make = linear_marginal
             if self.problem.box_cox:
                 from bayesdec_cli.infer.regression.boxcox import response_marginal as make
-            self._marginals[point, new] = make(self.fits, *self.fits.along(self.points[point], new))
-        return self._marginals[point, new]
+            self._responses[point, new] = make(self.fits, *self.fits.along(self.points[point], new))
+        return self._responses[point, new]
 
     def marginal(self, name: str) -> Marginal:
-        if name not in self._marginals:
+        fits = self.fits
+        if name in (MEAN_RESPONSE, NEXT):
+            return self.response(0, name == NEXT)
+        if name not in fits.marginals:
             if name in self._index:
-                found = linear_marginal(self.fits, *self.fits.along(self._row(name)))
-            elif name in (MEAN_RESPONSE, NEXT):
-                found = self.response(0, name == NEXT)
+                fits.marginals[name] = linear_marginal(fits, *fits.along(self._row(name)))
             elif name == LAMBDA:
-                assert self.fits.lambda_marginal is not None
-                found = self.fits.lambda_marginal
+                assert fits.lambda_marginal is not None
+                fits.marginals[name] = fits.lambda_marginal
             else:
-                found = spread_marginal(self.fits, squared=name != SIGMA)
-            self._marginals[name] = found
-        return self._marginals[name]
+                fits.marginals[name] = spread_marginal(fits, squared=name != SIGMA)
+        return fits.marginals[name]
+
+    def mean(self, name: str) -> Value:
+        fits = self.fits
+        if name in self._index or not self._linear([name]) or fits.df.min() <= 1:
+            return super().mean(name)
+        return float(fits.weights @ fits.loadings(self.points[:1])[0][:, 0])
 
     def combination(self, weights: Mapping[str, float]) -> Marginal | None:
         if not self._linear(list(weights)):

@@ -72,14 +72,16 @@ def ridge_fit(
 
     marginal = None
     if ridge.estimated:
-        try:
-            marginal = Density(lambda x: log_density(np.log(x)) - np.log(x), 0, hints=[typical])
-        except ProblemError:
-            hint = "give 'lambda' under 'shrink'"
+        # With as many directions as rows any response is fitted, and sigma shrinks with lambda.
+        saturated = np.count_nonzero(d) >= rows - free
+        left_over = residual + np.square(u[d == 0]).sum()
+        if sigma is None and not saturated and left_over < 1e-24 * (u @ u):
             message = "the predictors fit the response exactly, so no shrinkage can be estimated"
-            raise ProblemError(message, ridge.place, hint) from None
+            raise ProblemError(message, ridge.place, "give 'lambda' under 'shrink'")
+        marginal = Density(lambda x: log_density(np.log(x)) - np.log(x), 0, hints=[typical])
         ends = np.log(marginal.quantile(np.array([1e-13, 1 - 1e-13])))
-        logs, weights = rule_for(Density(log_density, *ends))
+        widest = 8 / math.sqrt(rows) if saturated else math.inf
+        logs, weights = rule_for(Density(log_density, *ends), widest)
         penalties, log_marginal = np.exp(logs), marginal.log_total
     else:
         penalty = given[LAMBDA] if LAMBDA in given else (given[SIGMA] / given["tau"]) ** 2

@@ -40,11 +40,9 @@ def factor_of(tables: Array) -> Array:
 def triangle_of(table: Array) -> Array:
     """The square R of table = QR. A tall table goes by blocks, which fit the processor's cache."""
     width = table.shape[1]
-    block = max(512, 8 * width)
+    block = max(1024, 8 * width)
     while len(table) > 2 * block:
-        whole = len(table) - len(table) % block
-        tops = factor_of(table[:whole].reshape(-1, block, width))
-        table = np.concatenate([tops.reshape(-1, width), table[whole:]])
+        table = np.vstack([factor_of(table[at : at + block]) for at in range(0, len(table), block)])
     triangle = factor_of(table)
     return np.pad(triangle, ((0, width - len(triangle)), (0, 0)))
 

@@ -17,6 +17,7 @@ from bayesdec_cli.model.statistical import NEXT
 from bayesdec_cli.read.blocks import FLAG, NUMBER, TEXT, Block, Key, either, list_of, map_of, words
 from bayesdec_cli.read.data import DATA
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
+from bayesdec_cli.read.hints import hinted
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar
 from bayesdec_cli.read.regression.design import listed, read_design, read_points
 from bayesdec_cli.read.scope import Scope, constant
@@ -106,11 +107,8 @@ def read(root: Mapping, context: Context) -> Regression:
     unknowns = _unknowns(predictors, intercept, unknowns, bool(points), scope.names)
     deciding = Faults()
     decision = read_decision(top, common, scope, unknowns, deciding)
-    for message, place, hint in deciding.found:
-        if not points and message in (f"unknown name '{NEXT}'", f"unknown name '{MEAN_RESPONSE}'"):
-            context.faults.add(message, place, "say which case is meant, with 'predict'")
-        else:
-            context.faults.add(message, place, hint)
+    lacking = [] if points else [NEXT, MEAN_RESPONSE]
+    context.faults.found += hinted(deciding, lacking, "say which case is meant, with 'predict'")
     return Regression(
         **decision,
         response=design.response,

@@ -10,7 +10,7 @@ from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.infer.comparison import Compared
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.statistical import NEXT
-from bayesdec_cli.show.chart import INK, Chart, label, legend, line_style
+from bayesdec_cli.show.chart import COLOURS, INK, Chart, label, legend
 from bayesdec_cli.show.plots.bars import probability_bars
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _fit(compared: Compared, names: list[str], data: Column, axes: "Axes") -> No
     x = np.linspace(seen[0], seen[-1], 301)
     for index, name in enumerate(names):
         below = compared.fitted[name].marginal(NEXT).cdf(x)
-        entries.append((axes.plot(x, below, **line_style(index))[0], name))
+        entries.append((axes.plot(x, below, color=COLOURS[index])[0], name))
     axes.set_ylim(0, 1.02)
     axes.set_xlabel(label(data.name, 60, 2))
     axes.set_ylabel("share at or below")
