@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.numerics import log_sum
 
 # Drawn samples are split into this many blocks, each left out in turn to measure the error.
 BLOCKS = 20
@@ -53,6 +54,32 @@ def drawn_samples(rows: int, size: int, count: int, random: np.random.Generator)
         pick = random.integers(last + 1, size=count)
         found[taken] = np.where((found[:taken] == pick).any(axis=0), last, pick)
     return found.T
+
+
+def covering_samples(strata: Array, size: int, count: int, random: np.random.Generator) -> Array:
+    """As `drawn_samples`, evenly among the sets that hold a row of each of the `strata` [row]."""
+    members = np.split(np.argsort(strata, kind="stable"), np.cumsum(np.bincount(strata))[:-1])
+    members = [rows for rows in members if len(rows)]
+    if len(members) == 1:
+        return drawn_samples(len(strata), size, count, random)
+    # Each stratum gives one row, and some of the spare ones. `terms` [spare left, taken here] are
+    # the logs of the number of ways to finish a set from that stratum on.
+    spare = np.arange(size - len(members) + 1)
+    rest, later, terms = spare[:, None] - spare, np.where(spare, -np.inf, 0.0), []
+    for rows in reversed(members):
+        ways = [math.comb(len(rows), 1 + taken) for taken in spare.tolist()]
+        own = np.array([math.log(n) if n else -np.inf for n in ways])
+        terms.append(np.where(rest >= 0, own + later[rest], -np.inf))
+        later = log_sum(terms[-1], 1)
+    found, left = np.empty((count, size), dtype=np.intp), np.full(count, spare[-1])
+    for at, rows in enumerate(members):
+        taken = (terms[-1 - at][left] + random.gumbel(size=(count, len(spare)))).argmax(axis=1)
+        for more in np.flatnonzero(np.bincount(taken)).tolist():
+            sets = np.flatnonzero(taken == more)[:, None]
+            places = at + spare[-1] - left[sets] + np.arange(more + 1)
+            found[sets, places] = rows[drawn_samples(len(rows), more + 1, len(sets), random)]
+        left -= taken
+    return found
 
 
 def averages(log_c: Array) -> Averages:

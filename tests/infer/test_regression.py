@@ -153,7 +153,7 @@ def test_ridge_with_given_shrinkage(toward, due):
     )
     assert means(known, NEW_MIX) == approx(due)
     assert toward != "mean" or known["posterior"]["x1"]["sd"] == approx(0.7409347)
-    ratio = answer("solve", cement(NEW_MIX, shrink={"lambda": 24, "toward": toward}))
+    ratio = answer("solve", cement(NEW_MIX, shrink={"ridge": 24, "toward": toward}))
     assert means(ratio, NEW_MIX) == approx(due)
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import PROBLEMS, answer, printed, sample
 
 from bayesdec_cli.infer.regression import subsets
-from bayesdec_cli.infer.training import drawn_samples, every_sample
+from bayesdec_cli.infer.training import covering_samples, drawn_samples, every_sample
 
 approx = pytest.approx
 
@@ -147,3 +147,21 @@ def test_samples_are_listed_once_and_drawn_evenly():
     found, counts = np.unique(drawn, axis=0, return_counts=True)
     assert found.tolist() == every_sample(5, 3).tolist()
     assert counts == approx(2000, rel=0.08)
+
+
+def test_samples_that_cover_every_level_are_drawn_evenly():
+    strata = np.array([3, 1, 1, 4, 1, 3, 1])
+    drawn = np.sort(covering_samples(strata, 5, 28_000, np.random.default_rng(0)), axis=1)
+    found, counts = np.unique(drawn, axis=0, return_counts=True)
+    assert found.tolist() == [s for s in every_sample(7, 5).tolist() if len(set(strata[s])) == 3]
+    assert counts == approx(28_000 / len(found), rel=0.08)
+
+
+def test_a_category_with_many_levels_can_be_selected(monkeypatch):
+    monkeypatch.setattr(subsets, "_MOST_DRAWN", 2000)
+    rng = np.random.default_rng(1)
+    store, x = np.arange(150) % 25, rng.normal(size=150)
+    data = {"store": store, "x": x, "y": store + rng.normal(size=150)}
+    found = answer("solve", selecting(data, categories="store"))
+    assert found["training_samples"] == 2000
+    assert found["models"][0]["predictors"] == ["store"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdec_cli.infer.regression.fits import Fits
 from bayesdec_cli.infer.regression.ridge import ridge_fit
-from bayesdec_cli.infer.regression.selection import Selection, in_order
+from bayesdec_cli.infer.regression.selection import Selection, in_order, strata_of
 from bayesdec_cli.infer.regression.squares import Squares, centre, columns_of, least_squares
 from bayesdec_cli.infer.regression.subsets import Factors, intrinsic_factors
 from bayesdec_cli.model.arrays import Array, Values
@@ -21,8 +21,9 @@ def null_factor(
 ) -> Factors:
     """Subset 0 is the null, and subset 1 the whole model."""
     table = in_order(problem.table(values), list(problem.terms))
+    strata = strata_of(problem, table)
     fit, table = restricted(problem, table, point, values)
-    return intrinsic_factors(fit, table, [len(point)], seed, problem.block)
+    return intrinsic_factors(fit, table, strata, [len(point)], seed, problem.block)
 
 
 def selection_factor(

@@ -35,13 +35,24 @@ def in_order(table: Array, names: Sequence[str]) -> Array:
     return table[order]
 
 
+def strata_of(problem: Regression, table: Array) -> Array:
+    """Each row's level of the category that has the most; `table` is not yet centred."""
+    categories = [p for p in problem.predictors if p.base is not None or len(p.columns) > 1]
+    if not categories:
+        return np.zeros(len(table), dtype=int)
+    widest = max(categories, key=lambda predictor: (len(predictor.columns), predictor.name))
+    columns = [at for at, name in enumerate(problem.terms) if name in widest.columns]
+    return (table[:, columns] @ np.arange(1, len(columns) + 1)).astype(int)
+
+
 def averaged_fit(problem: Regression, optional: int, table: Array, seed: int) -> Fits:
     """Every subset is as likely as any other before the data."""
     table = in_order(table, list(problem.terms))
+    strata = strata_of(problem, table)
     fit = squares_of(problem, table)
     widths = [len(predictor.columns) for predictor in problem.predictors]
     kept = len(widths) - optional
-    factors = intrinsic_factors(fit, table, widths[kept:], seed, problem.block)
+    factors = intrinsic_factors(fit, table, strata, widths[kept:], seed, problem.block)
     probabilities = shares(-factors.logs.arithmetic)
     holds = np.ones((1 << optional, len(widths)), dtype=bool)
     holds[:, kept:] = np.arange(1 << optional)[:, None] >> np.arange(optional) & 1

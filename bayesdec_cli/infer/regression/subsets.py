@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.regression.squares import Squares, factor_of
-from bayesdec_cli.infer.training import Averages, averages, drawn_samples, every_sample
+from bayesdec_cli.infer.training import Averages, averages, covering_samples, every_sample
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError
 from bayesdec_cli.model.progress import track
@@ -52,11 +52,12 @@ class _Nodes(NamedTuple):
 
 
 def intrinsic_factors(
-    fit: Squares, table: Array, widths: Sequence[int], seed: int, place: Place
+    fit: Squares, table: Array, strata: Array, widths: Sequence[int], seed: int, place: Place
 ) -> Factors:
     """`table` [row, column] is [X y] in a canonical order of rows.
 
     Its last predictors, of `widths` columns each, may be left out; the columns before them stay.
+    No sample is proper that lacks one of the rows' `strata`.
     """
     size = table.shape[1]
     subsets = 1 << len(widths)
@@ -64,7 +65,7 @@ def intrinsic_factors(
     drawn = possible > max(_FEWEST_DRAWN, min(_MOST_LISTED, _MOST_LISTED_PAIRS // subsets))
     if drawn:
         wanted = min(max(_DRAWN_PAIRS // max(subsets, size**2), _FEWEST_DRAWN), _MOST_DRAWN)
-        triangles = _drawn_triangles(fit, table, wanted, seed)
+        triangles = _drawn_triangles(fit, table, strata, wanted, seed)
     else:
         triangles = _proper_triangles(fit, table, every_sample(len(table), size))
     if len(triangles) < (100 if drawn else 1):
@@ -99,13 +100,13 @@ def _proper_triangles(fit: Squares, table: Array, samples: Array) -> Array:
     return np.concatenate(kept)
 
 
-def _drawn_triangles(fit: Squares, table: Array, wanted: int, seed: int) -> Array:
+def _drawn_triangles(fit: Squares, table: Array, strata: Array, wanted: int, seed: int) -> Array:
     random = np.random.default_rng(seed)
     size = table.shape[1]
     kept: list[Array] = []
-    # With categories most samples miss some level, so it takes more rounds.
+    # With several categories many samples miss some level, so it takes more rounds.
     for _ in range(max(1, 100_000_000 // (wanted * size**2))):
-        kept.append(_proper_triangles(fit, table, drawn_samples(len(table), size, wanted, random)))
+        kept.append(_proper_triangles(fit, table, covering_samples(strata, size, wanted, random)))
         if sum(map(len, kept)) >= wanted:
             break
     return np.concatenate(kept)[:wanted]

@@ -32,6 +32,7 @@ RIDGE = Block(
     "shrinkage",
     {
         "method": Key(words("ridge"), "the kind of shrinkage"),
+        "ridge": Key(NUMBER, "another name for lambda"),
         "lambda": Key(NUMBER, "the penalty, sigma^2 / tau^2; estimated when absent"),
         "tau": Key(NUMBER, "the prior sd of the coefficients, in place of lambda; needs sigma"),
         "sigma": Key(NUMBER, "the sd of the errors, where it is known"),
@@ -173,6 +174,8 @@ def _ridge(node: Node, scope: Scope) -> Ridge | None:
     fields = _options(node, RIDGE, "ridge")
     if fields is None:
         return None
+    if "ridge" in fields and fields.setdefault("lambda", fields["ridge"]) is not fields["ridge"]:
+        raise ProblemError("'ridge' and 'lambda' both give the penalty", fields["ridge"])
     if "tau" in fields and ("lambda" in fields or "sigma" not in fields):
         hint = "give tau and sigma, or their ratio lambda = sigma^2 / tau^2"
         raise ProblemError("'tau' goes with 'sigma', and not with 'lambda'", fields["tau"], hint)
