@@ -28,6 +28,7 @@ class Summary:
 def summarise(marginal: Marginal, level: float) -> Summary:
     tail = (1 - level) / 2
     low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
+    mode: float | None
     with np.errstate(all="ignore"):
         if marginal.discrete:
             mode, hpd = _most_probable(marginal, level)
@@ -89,30 +90,40 @@ def _densest(
     # Rounding blurs the top of a smooth peak; a symmetric one is exactly at the median.
     if _logs(marginal, np.array([median])) >= logs.max() - 1e-13:
         mode = median
-    if spikes:
-        mode = max(spikes, key=spikes.__getitem__)
-        likeliest = sorted(spikes, key=spikes.__getitem__, reverse=True)
-        held = np.cumsum([spikes[at] for at in likeliest])
-        if held[-1] >= level:
-            return mode, [[at, at] for at in sorted(likeliest[: np.searchsorted(held, level) + 1])]
+    likeliest = sorted(spikes, key=spikes.__getitem__, reverse=True)
+    held = np.cumsum([0, *map(spikes.__getitem__, likeliest)])
+    # A slight spike would mislead as the mode, or as a piece of the set.
+    mode = likeliest[0] if held[-1] >= 0.5 else mode
+    shown = [at for at in likeliest if spikes[at] >= (1 - level) / 10]
+    if held[-1] >= level:
+        return mode, [[at, at] for at in sorted(likeliest[: np.searchsorted(held, level)])]
+    level += held[-1] - held[len(shown)]
     finite = logs[np.isfinite(logs)]
     if not len(finite) or np.ptp(finite) < _LEVEL:
-        return (mode if spikes else None), []
+        return (mode if held[-1] >= 0.5 else None), []
 
     def excess(height: Array) -> float:
         return _mass(marginal, _above(marginal, x, logs, float(height)), spikes) - level
 
-    height = float(find_root(excess, finite.min() - 1e-6, finite.max() + 1e-6, 1e-12))
+    # Whatever is less dense than this holds too little to be left out.
+    lowest = max(finite.min() - 1e-6, np.log((1 - level) / 4 / np.ptp(x)))
+    height = float(find_root(excess, lowest, finite.max() + 1e-6, 1e-12))
     found = _above(marginal, x, logs, height)
     if abs(_mass(marginal, found, spikes) - level) > 1e-6 and not isinstance(marginal, Sample):
         found = _trimmed(marginal, x, logs, height, level, spikes)
+    # A pole that holds next to nothing is neither a piece of the set nor the mode.
+    if len(found) > 1 and (slight := np.diff(marginal.cdf(found))[:, 0] < 1e-6).any():
+        found = found[~slight]
+        kept = ((x >= found[:, :1]) & (x <= found[:, 1:])).any(axis=0)
+        mode = float(x[np.where(kept, logs, -np.inf).argmax()]) if held[-1] < 0.5 else mode
     # Rounding next to a bound must not part the set, or the mode, from it.
-    if len(found) and not spikes:
+    if len(found) and not shown:
         for end, bound, tail in ((0, marginal.low, marginal.cdf), (-1, marginal.high, marginal.sf)):
-            if np.isfinite(bound) and tail(found[end, end]) < 1e-7:
+            near = abs(found[end, end] - bound) < 1e-5 * np.ptp(found[end])
+            if near and tail(found[end, end]) < 1e-7:
                 found[end, end] = bound
                 mode = float(bound) if tail(mode) < 1e-4 else mode
-    alone = [[at, at] for at in spikes if not ((found[:, 0] <= at) & (at <= found[:, 1])).any()]
+    alone = [[at, at] for at in shown if not ((found[:, 0] <= at) & (at <= found[:, 1])).any()]
     two_poles = not spikes and logs[0] > logs[1] and logs[-1] > logs[-2] and logs[0] == logs[-1]
     return None if two_poles else mode, sorted(found.tolist() + alone)
 

@@ -1,26 +1,27 @@
 """Priors, likelihoods and their data."""
 
 import re
+from functools import partial, reduce
 
 import numpy as np
 
-from bayesdec_cli.model.data import Column, Summary, complete
+from bayesdec_cli.model.algebra import call, term_of
+from bayesdec_cli.model.distributions.finite import finite_on
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import Faults, ProblemError
-from bayesdec_cli.model.expression import Number
-from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.expression import Expression, Number
 from bayesdec_cli.model.observations import BY_PARTS
 from bayesdec_cli.model.parametric import Model, Parametric, Sample, parts_of
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of
-from bayesdec_cli.read.columns import Columns
-from bayesdec_cli.read.data import DATA, read_data, read_sample
+from bayesdec_cli.read.counts import read_counts
+from bayesdec_cli.read.data import DATA, read_sample
 from bayesdec_cli.read.distributions import part_names, read_distribution
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
 from bayesdec_cli.read.nodes import Mapping, Node, Sequence
 from bayesdec_cli.read.sampling import SAMPLING_KEYS, read_sampling
 from bayesdec_cli.read.scope import Scope, constant, whole
-from bayesdec_cli.read.shapes import by_name, declare, mapping, row
+from bayesdec_cli.read.shapes import declare, mapping
 from bayesdec_cli.read.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.read.terms import NAME
 
@@ -48,17 +49,14 @@ def read(root: Mapping, context: Context) -> Parametric:
     fields = PROBLEM.read(root, faults)
     common, scope = read_header(root, fields, context)
     unknowns = unknown_names(fields["prior"])
-    model = None
+    prior = samples = None
     with faults:
-        model = Model(read_prior(fields["prior"], scope), (), root)
+        prior = read_prior(fields["prior"], scope)
     with faults:
         samples = _samples(fields, scope.including(*unknowns), scope, context)
-        model = model and model._replace(samples=samples)
-        if len(samples) == 1 and samples[0].likelihood.family.name not in BY_PARTS:
-            unknowns.append(NEXT)
+    if samples is None or (len(samples) == 1 and samples[0].likelihood.family.name not in BY_PARTS):
+        unknowns.append(NEXT)
     also = [name for name in ("n", "x") if "sampling" in fields and name not in scope.names]
-    faults.check()
-    assert model is not None
     shared = read_decision(fields, common, scope, unknowns, faults, also)
     if "predict" in fields:
         with faults:
@@ -67,7 +65,9 @@ def read(root: Mapping, context: Context) -> Parametric:
                 raise ProblemError("there is nothing to predict here", fields["predict"], hint)
             shared["predict"] = float(whole(fields["predict"], "predict", 1))
     faults.check()
-    problem = Parametric(model=model, **shared)
+    assert prior is not None
+    assert samples is not None
+    problem = Parametric(model=Model(prior, samples, root), **shared)
     if SAMPLING_KEYS.keys() & fields.keys():
         return read_sampling(fields, problem, scope, context)
     return problem
@@ -114,10 +114,6 @@ def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
 
 def _finite(name: str, node: Mapping, scope: Scope) -> Formula:
     """{value: probability}."""
-    from bayesdec_cli.model.algebra import call
-    from bayesdec_cli.model.distributions.finite import finite_on
-    from bayesdec_cli.model.expression import Expression
-
     try:
         values = np.array([constant(key) for key in node.keys])
     except ProblemError:
@@ -131,8 +127,8 @@ def _finite(name: str, node: Mapping, scope: Scope) -> Formula:
     if not any(isinstance(cell, Expression) for cell in stated.cells):
         cells: list[Number] = stated.bind({})[:, 0].tolist()
     else:
-        terms = [getattr(cell, "term", cell) for cell in stated.cells if cell is not None]
-        rest = call("max", call("-", 1.0, call("npv", 0.0, *terms)), 0.0)
+        terms = [term_of(cell) for cell in stated.cells if cell is not None]
+        rest = call("max", call("-", 1.0, reduce(partial(call, "+"), terms)), 0.0)
         cells = [Expression(rest, "rest", node) if cell is None else cell for cell in stated.cells]
     order = np.argsort(values)
     arguments = {node.keys[at].text: cells[at] for at in order}
@@ -184,62 +180,6 @@ def _sample(
     likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
     node = fields.get("data")
     if likelihood.family.name in BY_PARTS:
-        return Sample(name, likelihood, _counts(likelihood, node, scope, context), is_whole)
+        return Sample(name, likelihood, read_counts(likelihood, node, scope, context), is_whole)
     empty = isinstance(node, Sequence) and not node.items and not context.data
     return Sample(name, likelihood, None if empty else read_sample(node, scope, context), is_whole)
-
-
-def _counts(
-    likelihood: Formula, node: Node | None, scope: Scope, context: Context
-) -> Summary | None:
-    """How often each part was seen: from counts by name or in order, or from the observations."""
-    parts = Names("category", likelihood.parts)
-    place = node or likelihood.place
-    assert place is not None
-    counts: list[Number]
-    if isinstance(node, Mapping) and not (context.data or node.get("file") or _has_lists(node)):
-        faults = Faults()
-        cells = by_name(node, parts, faults)
-        faults.check()
-        counts = [scope.number(cells[at]) if at in cells else 0.0 for at in range(len(parts))]
-    elif (
-        isinstance(node, Sequence) and likelihood.family.name == "multinomial" and _all_counts(node)
-    ):
-        counts = scope.numbers(row(node, parts, "the data"))
-    elif isinstance(table := read_data(node, scope, context), Columns):
-        counts = _tally(table, parts).tolist()
-    else:
-        return None
-    if any(isinstance(count, float) and not count.is_integer() for count in counts):
-        raise ProblemError("counts must be whole numbers", place)
-    size = likelihood.arguments.get("n")
-    if (
-        isinstance(size, float)
-        and all(isinstance(c, float) for c in counts)
-        and np.sum(counts) != size
-    ):
-        raise ProblemError(f"the counts add up to {np.sum(counts):g}, not {size:g}", place)
-    # Keys that no part can have keep a part called n or sd from being read as that figure.
-    figures = {f" {part}": count for part, count in zip(parts, counts, strict=True)}
-    return Summary(figures, dict.fromkeys(figures, place), place)
-
-
-def _has_lists(node: Mapping) -> bool:
-    return any(isinstance(value, Sequence) for value in node.values)
-
-
-def _all_counts(node: Sequence) -> bool:
-    return all(getattr(item, "text", "")[:1].isdigit() for item in node.items)
-
-
-def _tally(table: Columns, parts: Names) -> np.ndarray:
-    if table.column is None and len(table.names) > 1:
-        raise ProblemError("which column holds the observations?", table.place, "give 'column'")
-    column: Column = complete([table.labels(table.names[table.column or 0])])[0][0]
-    counts = np.zeros(len(parts))
-    for code, level in enumerate(column.levels or ()):
-        rows = column.codes == code
-        numbered = level not in parts and level.isdigit() and 1 <= int(level) <= len(parts)
-        at = int(level) - 1 if numbered else parts.index(level, column.place(int(rows.argmax())))
-        counts[at] += rows.sum()
-    return counts

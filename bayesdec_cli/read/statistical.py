@@ -59,7 +59,7 @@ def read_decision(
     `unknowns` includes `next` where the kind has one. Losses may name `also` too.
     """
     parameters: Parameters = common["parameters"]
-    found = common | {"unknowns": tuple(unknowns)}
+    found: dict[str, Any] = common | {"unknowns": tuple(unknowns)}
     for name in unknowns:
         if name in parameters.names:
             place = parameters.declared[parameters.names.spelling(name)].place

@@ -112,7 +112,7 @@ def cut_at(law: Distribution, p: float) -> Cut:
     """The cut with exactly the probability `p` below it."""
     p = min(max(p, 1e-300), 1 - 1e-16)
     at = float(law.quantile(p))
-    share = (p - law.cdf(at - 1)) / max(law.pdf(at), 1e-300) if law.discrete else 0.0
+    share = (p - law.cdf(at - 1)) / (law.pdf(at) + 1e-300) if law.discrete else 0.0
     return Cut(at, float(np.clip(share, 0, 1)))
 
 

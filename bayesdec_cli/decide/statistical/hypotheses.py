@@ -98,7 +98,7 @@ def _is_point(test: Test, beliefs: Beliefs) -> bool:
 
 def _before(beliefs: Beliefs, *terms: Term) -> Beliefs | None:
     prior = beliefs.posterior.prior(beliefs.named(*terms))
-    return prior and Beliefs(prior, beliefs.unknowns, beliefs.values, beliefs.seed)
+    return Beliefs(prior, beliefs.unknowns, beliefs.values, beliefs.seed) if prior else None
 
 
 def _point_factor(test: Test, beliefs: Beliefs) -> Value:

@@ -79,7 +79,8 @@ class Density(Marginal):
         reach = REACH + 12 * widths[0] + 2 * widths[0] ** 2
         self._ends = np.clip([peaks.min() - reach, peaks.max() + reach], *self.line.limits())
         logs, t = self._direct(np.array([self._ends, self._ends + np.array([2, -2])]))
-        self._falls = np.where(logs[0] > -np.inf, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
+        floor = self._direct(peaks[:1])[0] - self._depth
+        self._falls = np.where(logs[0] > floor, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
         bounds = np.array([self.low, self.high])
         if (self._falls < self._level).any():
             raise Improper(bounds[np.argmax(self._falls < self._level)])

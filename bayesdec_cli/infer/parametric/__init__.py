@@ -13,16 +13,15 @@ from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.parametric.conjugate import conjugate
 from bayesdec_cli.infer.parametric.factor import Factor, improper
-from bayesdec_cli.infer.parametric.predictive import Future, formula_of, pooled
-from bayesdec_cli.infer.parametric.setup import Setup, put_in, set_up
+from bayesdec_cli.infer.parametric.predictive import Future, future_of
+from bayesdec_cli.infer.parametric.priors import allowed, uses_of
+from bayesdec_cli.infer.parametric.setup import Setup, set_up
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
-from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Value, Values
-from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.errors import Limit, ProblemError, listing
 from bayesdec_cli.model.expression import Expression, degree
-from bayesdec_cli.model.observations import BY_PARTS
 from bayesdec_cli.model.parametric import Model, Parametric
 from bayesdec_cli.model.statistical import METHODS, NEXT
 
@@ -56,9 +55,10 @@ def infer_batch(problem: Parametric, values: Values) -> "Fitted | None":
     if estimate and not isinstance(estimate.of.term, str):
         return None
     setup = set_up(model, values)
-    if all(len(part.priors) == 1 and conjugate(part) for part in setup.parts()):
-        return Fitted(setup, None, 0, model, problem.predict, batch=True)
-    return None
+    if not all(len(part.priors) == 1 and conjugate(part) for part in setup.parts()):
+        return None
+    found = Fitted(setup, None, 0, model, problem.predict)
+    return None if found.future and found.future.mean() is None else found
 
 
 def _whole(setup: Setup, method: str | None, seed: int) -> Factor:
@@ -127,7 +127,6 @@ class Fitted(Product):
         seed: int,
         model: Model | None = None,
         predict: float = 1.0,
-        batch: bool = False,
     ) -> None:
         try:
             product, self._log_marginal = _whole(setup, method, seed)
@@ -141,10 +140,9 @@ class Fitted(Product):
         self.names = tuple(setup.owners())
         self.learned = bool(setup.samples)
         self.error = _merged([factor.error for factor in self.factors if factor.error])
-        self._batch = batch
         self._intrinsic: str | None = None
-        formula = model and _future(model, setup, predict)
-        self.future = formula and Future(formula, self, setup.values, seed)
+        formula = future_of(model, setup, predict) if model else None
+        self.future = Future(formula, self, setup.values, seed) if formula else None
         self.predicts = bool(self.future)
 
     @cached_property
@@ -182,9 +180,8 @@ class Fitted(Product):
         return self._predictive if name == NEXT else super().marginal(name)
 
     def mean(self, name: str) -> Value:
-        if name != NEXT or not self.future:
-            return super().mean(name)
-        return self.future.mean(self._batch)
+        short = self.future.mean() if name == NEXT and self.future else None
+        return super().mean(name) if short is None else short
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         if NEXT in names and self.future:
@@ -200,8 +197,6 @@ class Fitted(Product):
         )
 
     def _normal_sum(self, weights: Mapping[str, float]) -> Marginal | None:
-        from bayesdec_cli.model.distributions.real import Normal
-
         parts: list[Any] = [getattr(self.marginal(name), "distribution", None) for name in weights]
         if not self.independent(list(weights)) or any(type(part) is not Normal for part in parts):
             return None
@@ -229,16 +224,12 @@ class Fitted(Product):
         if not point.keys() <= self.setup.priors.keys():
             return super().log_bayes_factor(point, values)
         for name, value in point.items():
-            prior = self.setup.priors[name]
-            if value.names <= values.keys() and not prior.low <= value(values) <= prior.high:
-                hint = f"its range is {prior.low:g} to {prior.high:g}"
-                if (
-                    self.setup.log_likelihood(
-                        {**dict.fromkeys(self.names, 0.5), name: value(values)}
-                    )
-                    == -np.inf
-                ):
-                    raise ProblemError(f"{name} cannot be {value(values):g}", value.place, hint)
+            low, high, _ = allowed(
+                name, [*uses_of(name, [s.likelihood for s in self.setup.samples])]
+            )
+            if value.names <= values.keys() and not low <= value(values) <= high:
+                hint = f"its range is {low:g} to {high:g}"
+                raise ProblemError(f"{name} cannot be {value(values):g}", value.place, hint)
         try:
             method = None if self._asked == "exact" else self._asked
             return _whole(self.setup.under(point), method, self._seed).log_marginal()
@@ -266,30 +257,6 @@ class Fitted(Product):
         alternative = self.setup._replace(priors={**self.setup.priors, name: intrinsic})
         self._intrinsic = name
         return null - _whole(alternative, None, self._seed).log_marginal()
-
-
-def _future(model: Model, setup: Setup, predict: float) -> Formula | None:
-    """The likelihood of `predict` new observations."""
-    if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
-        return None
-    [sample] = model.samples
-    likelihood = sample.likelihood
-    if not sample.whole:
-        if predict != 1 and (found := pooled(likelihood, predict)) is None:
-            message = f"several observations of {likelihood.family.name} cannot be predicted as one"
-            raise ProblemError(message, likelihood.place, "leave 'predict' out")
-        return likelihood if predict == 1 else found
-    likelihood = put_in(likelihood, {"n": predict})
-    if likelihood.family.name != "hypergeometric" or not setup.samples:
-        return likelihood
-    # What has been drawn is no longer in the lot.
-    data = setup.samples[0].data
-    population, successes, size = map(term_of, likelihood.arguments.values())
-    drawn, found_ = float(np.max(data.size or 0)), float(np.max(data.total))
-    left = call("-", population, drawn)
-    return formula_of(
-        likelihood.family, likelihood, left, call("-", successes, found_), call("min", size, left)
-    )
 
 
 def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:

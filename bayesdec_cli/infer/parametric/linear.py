@@ -41,7 +41,7 @@ class NormalGamma(Student):
     def marginal(self, name: str) -> Marginal:
         return self._spread if name == self.spread else super().marginal(name)
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Marginal | None:  # type: ignore[override]
         return None if self.spread in weights else super().combination(weights)
 
     def _placed(self, spread: Value, standard: Values) -> dict[str, Array]:

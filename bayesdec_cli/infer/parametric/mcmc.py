@@ -62,7 +62,7 @@ class Standardised:
 
 
 class Chains:
-    """Move 0 is an independent proposal and move 1 a difference; 2 and 3 are those, standardised."""
+    """Move 0 is an independent proposal and 1 a difference; 2 and 3 are those, standardised."""
 
     def __init__(
         self, space: Space, start: Array, proposal: Proposal, rng: np.random.Generator

@@ -12,17 +12,21 @@ from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
 from bayesdec_cli.infer.marginals.sample import Atoms, Sample, listed
+from bayesdec_cli.infer.parametric.setup import Setup, put_in
 from bayesdec_cli.infer.posterior import Draws
 from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions import counts
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.distributions.positive import Gamma
+from bayesdec_cli.model.distributions.positive import Gamma, InverseGamma
 from bayesdec_cli.model.distributions.real import Normal, StudentT
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import Expression, Term, names_in
+from bayesdec_cli.model.expression import Term, names_in
 from bayesdec_cli.model.numerics import log_sum
+from bayesdec_cli.model.observations import BY_PARTS, SUFFICIENT_FOR
+from bayesdec_cli.model.parametric import Model
+from bayesdec_cli.model.sampling import SIZE, rest_of_lot, statistic_of
 from bayesdec_cli.model.statistical import NEXT
 
 _DRAWS = 200_000
@@ -30,30 +34,31 @@ _MOST_COUNTS = 20_000
 _MOST_TERMS = 1e7
 
 
-def formula_of(family: type[Distribution], like: Formula, *terms: Term) -> Formula:
-    numbers = [Expression(term, like.text, like.place) for term in terms]
-    return Formula(family, dict(zip(family.domains, numbers, strict=True)), like.text, like.place)
-
-
-def pooled(likelihood: Formula, size: Term) -> Formula | None:
+def pooled(likelihood: Formula, size: float) -> Formula | None:
     """The distribution of the total of `size` counts, or of the mean of so many measurements."""
-    own = [term_of(number) for number in likelihood.arguments.values()]
-    match likelihood.family.name:
-        case "bernoulli" | "binomial":
-            family: type[Distribution] = counts.Binomial
-        case "geometric" | "negative_binomial":
-            family = counts.NegativeBinomial
-        case "exponential" | "gamma":
-            family, own[-1] = Gamma, call("*", size, own[-1])
-        case "poisson":
-            return formula_of(counts.Poisson, likelihood, call("*", size, own[0]))
-        case "normal":
-            return formula_of(Normal, likelihood, own[0], call("/", own[1], call("sqrt", size)))
-        case _:
-            return None
-    return formula_of(
-        family, likelihood, call("*", size, own[0]) if len(own) > 1 else size, own[-1]
-    )
+    if likelihood.family.name not in SUFFICIENT_FOR:
+        return None
+    # A parameter may itself be called n.
+    statistic = statistic_of(put_in(likelihood, {SIZE: " own"}), (), single=False)
+    return put_in(statistic.formula, {SIZE: size, " own": SIZE})
+
+
+def future_of(model: Model, setup: Setup, size: float) -> Formula | None:
+    """The likelihood of `size` new observations."""
+    if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
+        return None
+    [(_, likelihood, _, whole)] = model.samples
+    if not whole:
+        if size != 1 and pooled(likelihood, size) is None:
+            message = f"several observations of {likelihood.family.name} cannot be predicted as one"
+            raise ProblemError(message, likelihood.place, "leave 'predict' out")
+        return likelihood if size == 1 else pooled(likelihood, size)
+    if likelihood.family.name == "hypergeometric" and setup.samples:
+        data = setup.samples[0].data
+        likelihood = rest_of_lot(likelihood, float(data.size or 0), float(data.total))
+        left = term_of(likelihood.arguments["population"])
+        return put_in(likelihood, {SIZE: call("min", size, left)})
+    return put_in(likelihood, {SIZE: size})
 
 
 class Future:
@@ -121,8 +126,8 @@ class Future:
         )
         return StudentT(belief.df, centre, scale) if spread else Normal(centre, scale)
 
-    def mean(self, batch: bool) -> Value:
-        """The short way, where the observations' own mean is affine in the unknowns."""
+    def mean(self) -> Value | None:
+        """Where there is a shorter way to it than the whole distribution."""
         if (closed := self.closed()) is not None:
             return closed.mean
         family, own = self.formula.family.name, [*map(term_of, self.formula.arguments.values())]
@@ -130,7 +135,13 @@ class Future:
             line := affine(own[0], self.names, self.values)
         ):
             return sum((s * self.posterior.mean(n) for n, s in line.slopes.items()), line.constant)
-        return np.nan if batch else self.posterior.marginal(NEXT).mean
+        name, *others = self.names
+        rate: Any = getattr(self.posterior.marginal(name), "distribution", None)
+        if others or not isinstance(rate, Gamma) or family not in ("exponential", "gamma"):
+            return None
+        if [power_of(term, name) for term in own] != [0] * (len(own) - 1) + [1]:
+            return None
+        return self.given({name: 1.0}).mean * InverseGamma(*rate.arguments).mean
 
     def _pieces(self) -> Sequence[Joint] | None:
         posterior = self.posterior
@@ -138,7 +149,9 @@ class Future:
             return None
         factor, *others = {posterior.owner[name] for name in self.names}
         if len(self.names) > 1 and not others and posterior.learned and hasattr(factor, "nodes"):
-            return [listed(*factor.nodes)]
+            # Fixed nodes would show in a density whose range moves with them.
+            moving = np.isnan(self.given(dict.fromkeys(self.names, np.nan)).support).any()
+            return None if moving else [listed(*factor.nodes)]
         pieces = joint_of(posterior, self.names)
         if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
             return None
@@ -285,7 +298,9 @@ class Compound(Marginal):
         first, last = self._pilot[[len(self._pilot) // 100, -len(self._pilot) // 100]]
         margin, cost = last - first + 2, sum(piece.cost for piece in self._light)
         while True:
-            x = np.arange(max(first - margin, self.low), min(last + margin, self.high) + 1)
+            x = np.arange(
+                np.maximum(first - margin, self.low), np.minimum(last + margin, self.high) + 1
+            )
             p = np.exp(self.log_density(x))
             ends = p[0] * (x[0] > self.low) + p[-1] * (x[-1] < self.high)
             if ends < 1e-14 or len(x) > _MOST_COUNTS / 2 or len(x) * cost > _MOST_TERMS:

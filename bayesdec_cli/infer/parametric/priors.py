@@ -170,7 +170,7 @@ def _power(name: str, frame: Prior, a: float, b: float = 0.0, height: Value = 1.
 
 def _improper(formula: Formula, low: float, high: float, whole: bool) -> Prior:
     """The frame of a prior whose density is still to be put in."""
-    return Prior(low, high, np.zeros_like, formula.place, whole, proper=False, arbitrary=True)  # type: ignore[arg-type]
+    return Prior(low, high, np.zeros_like, formula.place, whole, proper=False, arbitrary=True)
 
 
 def _known(name: str, like: Formula, family: type[base.Distribution], *arguments: float) -> Prior:

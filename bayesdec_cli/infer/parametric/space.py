@@ -119,7 +119,7 @@ def climb(f: Callable[[Array], Array], start: Array, root: Array, noise: float) 
 
 def lower_root(root: Array) -> Array:
     """The lower triangular L, with a positive diagonal, for which L L' = root root'."""
-    lower = np.linalg.qr(root.T, mode="r").T
+    lower = np.asarray(np.linalg.qr(root.T, mode="r")).T
     return lower * np.sign(np.diag(lower))
 
 
@@ -205,7 +205,7 @@ def _starts(setup: Setup, lines: Sequence[Line]) -> list[dict[str, float]]:
             )
     logs = setup.log_density(values)
     order = np.argsort(-np.where(logs < np.inf, logs, -np.inf))
-    possible = max(np.count_nonzero(np.isfinite(logs)), 1)
+    possible = max(int(np.isfinite(logs).sum()), 1)
     ranks = [0] if len(lines) == 1 else sorted({k * possible // 40 for k in range(_STARTS)})
     return [{name: float(x[order[rank]]) for name, x in values.items()} for rank in ranks]
 

@@ -119,8 +119,9 @@ def _verdict(result: Inference) -> str:
 def _options(result: Inference) -> Iterator[Block]:
     problem, chances = result.problem, result.probability_best or {}
     names = list(result.options)
-    header = ["option", measure(problem), "probability that it is best"]
-    rows: list[list[Cell]] = [[name, result.options[name], chances.get(name)] for name in names]
+    header = ["option", measure(problem), "probability that it is best"][: 3 if chances else 2]
+    rows: list[list[Cell]] = [[n, result.options[n], chances.get(n)] for n in names]
+    rows = [row[: len(header)] for row in rows]
     yield Table(header, rows, [at for at, name in enumerate(names) if name == result.decision])
     if result.evpi is not None and problem.actions:
         yield Paragraph(
@@ -173,6 +174,8 @@ def _classical(test: Classical) -> str:
 
 
 def _errors(error: Mapping[str, Any]) -> Iterator[str]:
+    if error.keys() == {"log_evidence"} and error["log_evidence"] > 1e-5:
+        yield f"Its relative error is about {number(error['log_evidence'], 1)}."
     if "effective_sample_size" in error:
         text = f"Its draws are worth {error['effective_sample_size']:,.0f} independent ones"
         yield text + (f", and R-hat is {error['r_hat']:.3f}." if "r_hat" in error else ".")
@@ -185,9 +188,6 @@ def _errors(error: Mapping[str, Any]) -> Iterator[str]:
 
 def sheets(part: Inference, result: Inference) -> dict[str, Sheet]:
     found: dict[str, Sheet] = {}
-    for other in result.parts:
-        if getattr(_page(other), "LEADS", False):
-            found |= _page(other).sheets(other, result)
     if result.options:
         chances = result.probability_best or {}
         rows = ([n, v, chances.get(n), n == result.decision] for n, v in result.options.items())

@@ -1,7 +1,7 @@
 """Each unknown's prior, likelihood and posterior, and the losses of the actions."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -47,7 +47,9 @@ def _span(marginal: Marginal, tail: float = 0.001) -> Array:
 def _points(marginal: Marginal, span: Array) -> Array:
     grid = marginal.grid()
     grid = grid[(grid >= span[0]) & (grid <= span[1])]
-    return grid if marginal.discrete else distinct(np.append(grid, np.linspace(*span, 301)))
+    return (
+        grid if marginal.discrete else distinct(np.append(grid, np.linspace(span[0], span[1], 301)))
+    )
 
 
 def _heights(marginal: Marginal, x: Array) -> Array:
@@ -91,7 +93,7 @@ def _beliefs(result: Inference, name: str, summary: Summary, axes: "Axes") -> No
         # A pole would flatten all the rest.
         top = min(top, 3 * np.nanmax(_heights(marginal, marginal.quantile(np.array([0.2, 0.8])))))
     if prior:
-        style = {"marker": "o", "linestyle": ""} if bars else {"linestyle": "--"}
+        style: dict[str, Any] = {"marker": "o", "linestyle": ""} if bars else {"linestyle": "--"}
         earlier = _heights(prior, x)
         entries.append((axes.plot(x, earlier, color=GREY, **style)[0], "prior"))
         with np.errstate(all="ignore"):
@@ -119,7 +121,8 @@ def _actions(result: Inference, name: str, axes: "Axes") -> None:
     values = {"n": 0.0, "x": 0.0} | problem.bind({}) | {name: x}
     entries: list[tuple[object, str]] = []
     for at, (action, amount) in enumerate((problem.actions or {}).items()):
-        line = axes.plot(x, amount.unchecked(values) + 0 * x, **line_style(at))[0]
+        line = axes.plot(x, amount.unchecked(values) + 0 * x)[0]
+        line.set(**line_style(at))
         entries.append((line, action))
     axes.set_xlabel(label(f"{name}, over its likely values", 60, 2))
     axes.set_ylabel(label(problem.unit or ("loss" if problem.sign > 0 else "payoff")))
