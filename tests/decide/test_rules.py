@@ -171,6 +171,16 @@ def test_a_limit_samples_where_admissible_rules_are_countless():
     assert "these are a sample" in result.stderr
 
 
+def test_hopeless_growth_is_refused_early(monkeypatch):
+    monkeypatch.setattr(frontier, "ADMISSIBLE", frontier.ADMISSIBLE._replace(most=500))
+    calls = {str(theta): f"abs(theta - {theta})" for theta in (0.2, 0.5, 0.8)}
+    assert "of 201 outcomes, where" in refusal("admissible", tosses([0.2, 0.5, 0.8], 200, calls))
+
+
+def test_amounts_that_would_overflow_are_refused():
+    assert "beyond 1e290" in refusal("minimax", game({"a": [1e308, -1e308], "b": [0, 0]}))
+
+
 def test_totals_far_beyond_the_risk_tolerance_are_refused():
     message = refusal("minimax", oil(utility={"risk_tolerance": 10}))
     assert "the totals span 709 risk tolerances" in message

@@ -24,6 +24,7 @@ _CLEAR = 1e-8
 _FEW_RIVALS = 16
 _BLOCK = 2**20
 _MOST_NUMBERS = 16_000_000
+_MOST_COMPARISONS = 300_000_000
 # With more corners than this to a region, linear programs are quicker.
 _MOST_CORNERS = 400
 
@@ -102,6 +103,8 @@ class Corners(NamedTuple):
 
     def _candidates(self, risks: Array) -> tuple[Array, Array]:
         """Pairs of a region and an option, less those where another is clearly better all over."""
+        if len(risks) * len(self.corners) > _MOST_COMPARISONS:
+            raise Overflow(len(risks) * len(self.sizes))
         starts, centres = self.starts, self.centres()
         margin = _CLEAR * np.abs(risks)
         step = max(1, _BLOCK * len(starts) // (len(risks) * len(self.corners)))

@@ -32,7 +32,7 @@ def judge(risks: Array, game: Game[R]) -> Judgement[R]:
     for rule in track(order.tolist(), "comparing rules"):
         if by[rule] >= 0:
             continue
-        play = game.minimax(risks[rule])
+        play = game.minimax(risks[rule], roughly=True)
         gain = (risks[rule] - play.risk) / game.scale
         if gain.min() <= SLIGHT and (play.prior * game.scale).min() <= SLIGHT * (
             play.prior @ game.scale

@@ -77,12 +77,13 @@ def frontier(space: Space, effort: float = 1.0) -> Frontier:
             return _Growth(space, Corners.whole(space.states), rules).frontier()
         except Overflow as error:
             if error.candidates > compared.most:
-                message = f"too many admissible rules: {count_text(error.candidates)} candidates"
-                raise ProblemError(f"{message} already fill the memory", place, _HINT) from None
+                size = count_text(error.candidates)
+                message = f"too many candidates for admissible rules to compare at once: {size}"
+                raise ProblemError(message, place, _HINT) from None
     from bayesdec_cli.decide.rules.witnesses import Witnesses
 
     try:
-        return _Growth(space, Witnesses.whole(space.states, compared.most), rules).frontier()
+        return _Growth(space, Witnesses.whole(space.states, compared.most), compared).frontier()
     except Overflow as error:
         compared.check(error.candidates, place, _HINT)
         raise
@@ -98,6 +99,16 @@ class _Growth:
         two = self._space.states == 2
         ranges = regions.extents()[:, 0] if two and isinstance(regions, Corners) else None
         return Frontier(rules, risks, regions.centres(), ranges)
+
+    def _foresee(self, counts: Sequence[int], outcomes: int) -> None:
+        """Parts grow as a power of the outcomes so far, so hopeless work is seen early."""
+        what, most = self._limit
+        count, done = counts[-1], len(counts) / outcomes
+        power = min(np.log2(count / counts[len(counts) // 2]), 3)
+        if count > most / 50 and count > 2 * most * done**power:
+            size = f"{count:,} after {len(counts):,} of {outcomes:,} outcomes"
+            message = f"too many {what}: {size}, where the limit is {most:,}"
+            raise ProblemError(message, self._space.table.place, _HINT)
 
     def _at(self, depth: int, node: int) -> tuple[Rules, _Kept]:
         if (depth, node) not in self._found:
@@ -132,6 +143,7 @@ class _Growth:
         order = sorted(range(len(children)), key=lambda at: -len(children[at]))
         risks, regions = np.full((1, space.states), space.charges[fork.experiment]), self._whole
         steps: list[tuple[Array, Array]] = []
+        counts = []
         for at in track(order, "finding admissible rules") if depth == 0 else order:
             node = fork.nodes[at]
             options = space.acting(depth + 1, node) if last else grown[at][1].risks
@@ -142,8 +154,11 @@ class _Growth:
                 regions, earlier, option = regions.split(options, space.weights[depth + 1][node])
             chance = space.likelihoods[fork.experiment][fork.outcomes[at]]
             risks = risks.take(earlier, 0) + (chance * options).take(option, 0)
-            self._limit.check(len(risks), space.table.place, _HINT)
             steps.append((earlier.astype(np.int32), option.astype(np.int32)))
+            counts.append(len(risks))
+            self._limit.check(len(risks), space.table.place, _HINT)
+            if last:
+                self._foresee(counts, len(order))
         kind = np.min_scalar_type(max(map(len, children)))
         picks, rule = np.empty((len(children), len(risks)), dtype=kind), np.arange(len(risks))
         for at, (earlier, option) in zip(order[::-1], steps[::-1], strict=True):

@@ -63,10 +63,13 @@ class Game(Generic[R]):
         self._program.add_rows(np.zeros((1, 1)), 1.0, 1.0)
         self._add(*self._response(np.ones(self._states)), summed=False)
 
-    def minimax(self, target: Array) -> Play[R]:
-        """A mixture whose largest excess of risk over `target` is least, and nature's prior."""
+    def minimax(self, target: Array, roughly: bool = False) -> Play[R]:
+        """A mixture whose largest excess of risk over `target` is least, and nature's prior.
+
+        `roughly`, it is enough to beat the target in every state by half as much as can be.
+        """
         self._program.bound_rows(np.arange(self._states), -np.inf, target / self.scale)
-        self._last = self._generate(target / self.scale, summed=False)
+        self._last = self._generate(target / self.scale, summed=False, roughly=roughly)
         return self._last
 
     def improve(self, bound: Array) -> Play[R]:
@@ -88,7 +91,7 @@ class Game(Generic[R]):
         program.set_cost(np.append(1.0, np.zeros(len(self._risks))))
         return play
 
-    def _generate(self, target: Array, summed: bool) -> Play[R]:
+    def _generate(self, target: Array, summed: bool, roughly: bool = False) -> Play[R]:
         """Add rules until none helps. With `summed`, the cost is the total risk."""
         centre, proved = None, -np.inf
         while True:
@@ -97,7 +100,8 @@ class Game(Generic[R]):
             trials = [prices]
             if centre is not None:
                 trials.insert(0, _SMOOTHING * centre + (1 - _SMOOTHING) * prices)
-            for trial in trials:
+            enough = roughly and found.value < min(proved / 2, -100 * SLIGHT)
+            for trial in [] if enough else trials:
                 risk, rule = self._response(trial)
                 bound = trial @ risk - (trial - summed) @ target
                 if bound > proved - _RESOLVED * (trial is prices):
