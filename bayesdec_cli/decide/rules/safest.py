@@ -58,7 +58,13 @@ def _played(space: Space, target: Array) -> tuple[Game[Array], Play[Array]]:
     best, nearest = None, np.abs(target).min(where=target != 0, initial=unit * target.any())
     for _ in range(_RESCALINGS):
         game = game_of(space, np.maximum(unit, np.abs(target)), unit)
-        play = game.minimax(target)
+        try:
+            play = game.minimax(target)
+        except ProblemError:
+            # A finer scale may be more than the simplex method can take.
+            if best is None:
+                raise
+            break
         size, doubt = _size(play.risk, target), play.gap * unit
         if best is None or doubt < best[0]:
             best = doubt, size, game, play
