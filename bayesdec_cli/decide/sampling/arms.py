@@ -35,6 +35,7 @@ class Arms:
         arms = range(len(setting.samples))
         self.learners = [setting.learner(arm, conjugate=self._additive) for arm in arms]
         self._extra = 0
+        self.price = cache(self._price)
         self._joint_features = cache(self._features)
 
     def _check(self) -> None:
@@ -67,14 +68,15 @@ class Arms:
     def risk(self, n: int, fine: bool = False) -> float:
         return float(self.price(n, fine)[1].sum())
 
-    def price(self, n: int, fine: bool = True) -> tuple[Array, Array]:
+    def _price(self, n: int, fine: bool = True) -> tuple[Array, Array]:
         """The probability that each action is taken in the end, and its part of the risk."""
         if not self._additive:
             return self._jointly(n)
         base, changes, chances = self._changes(n, 20_000 if fine else 4_000)
-        moved = np.array([change.any(axis=1) for change in changes])
+        common, own = zip(*map(_apart, changes), strict=True)
+        moved = np.array([change.any(axis=1) for change in own])
         if (moved.sum(axis=0) <= 1).all():
-            return _least_of_independent(base, changes, chances, moved)
+            return _least_of_independent(base, list(zip(moved, own, common, chances, strict=True)))
         base, changes, chances = self._changes(n, 1_200 if fine else 400)
         JOINT.check(
             len(base) * np.prod([float(len(p)) for p in chances]),
@@ -143,24 +145,38 @@ class Arms:
         return self._totals(choice, losses, np.outer(*chances))
 
 
-def _least_of_independent(
-    base: Array, changes: list[Array], chances: list[Array], moved: Array
-) -> tuple[Array, Array]:
-    """Each arm offers its own best action, and wins where every other arm's is worse."""
+def _apart(change: Array) -> tuple[Array, Array]:
+    """What an arm adds to most actions alike, which sways no choice; and what it adds beyond."""
+    ends = change[:, [0, len(change[0]) // 3, -1]]
+    alike = (np.abs(ends[:, None] - ends) <= 1e-9 * np.abs(ends).max()).all(axis=-1)
+    most = np.argmax(2 * alike.sum(axis=1) + ~change.any(axis=1))
+    return change[most], (change - change[most]) * ~alike[most, :, None]
+
+
+def _least_of_independent(base: Array, arms: list[tuple[Array, ...]]) -> tuple[Array, Array]:
+    """Each arm offers its own best action, and wins where every other arm's is worse.
+
+    An arm is the actions that it moves, by how much, what it adds to all, and the probabilities.
+    """
+    unmoved = ~np.any([moved for moved, *_ in arms], axis=0)
     offers = []
-    fixed = ~moved.any(axis=0), np.zeros((len(base), 1)), np.ones(1)
-    for own, change, p in [fixed, *zip(moved, changes, chances, strict=True)]:
-        if own.any():
-            losses = base[own, None] + change[own]
+    none: tuple[Array, ...] = unmoved, np.zeros((len(base), 1)), np.zeros(1), np.ones(1)
+    for moved, change, common, p in [none, *arms]:
+        if moved.any():
+            losses = base[moved, None] + change[moved]
             order = np.argsort(losses.min(axis=0))
-            actions = np.flatnonzero(own)[losses.argmin(axis=0)]
-            above = np.append(np.cumsum(p[order][::-1])[::-1], 0)
-            offers.append((losses.min(axis=0)[order], actions[order], p[order], above))
+            actions = np.flatnonzero(moved)[losses.argmin(axis=0)]
+            masses = np.array([p, p * common])[:, order]
+            above = np.cumsum(np.hstack([masses, [[0], [0]]])[:, ::-1], axis=1)[:, ::-1]
+            offers.append((losses.min(axis=0)[order], actions[order], masses, above))
     taken, risks = np.zeros(len(base)), np.zeros(len(base))
-    for at, (losses, actions, p, _) in enumerate(offers):
+    for at, (losses, actions, (p, added), _) in enumerate(offers):
         for other, (rival, _, _, above) in enumerate(offers):
             if other != at:
-                p = p * above[np.searchsorted(rival, losses, "right" if other < at else "left")]
+                worse, more = above[
+                    :, np.searchsorted(rival, losses, "right" if other < at else "left")
+                ]
+                p, added = p * worse, added * worse + p * more
         taken += np.bincount(actions, p, len(base))
-        risks += np.bincount(actions, p * losses, len(base))
+        risks += np.bincount(actions, p * losses + added, len(base))
     return taken, risks

@@ -24,7 +24,7 @@ _SCORES = np.array([-10.0, -6, -3, 0, 3, 6, 10])
 
 
 class Behaviour(NamedTuple):
-    """By state: the risk with the cost, each action's probability [action, state], the mean size."""
+    """By state: the risk, cost included, each action's chance [action, state], the mean size."""
 
     risk: Array
     chances: Array | None
@@ -93,12 +93,20 @@ class Bench:
         return self.study.bayes(n, marks=self.marks(n, at))
 
     def bayes_risk(self, plan: Plan) -> float:
-        cost = self.planner.cost(np.array(plan.n))
-        return float(self.study.price(plan)[1].sum() + cost + self.planner.offset)
+        """NaN where it is infinite, which shows in its changing with the reach of the states."""
+        cost = float(self.planner.cost(np.array(plan.n)))
+        if not self.study.estimating or self.study.learner.pair or self.setting.drawn:
+            return float(self.study.price(plan)[1].sum()) + cost + self.planner.offset
+        if plan.costly:
+            return self.study.risk(plan.n, fine=True) + cost
+        both = (setting.states(0, 1) for setting in (self.setting, self.setting.rechecked()))
+        risk, other = (s.weights @ self.behaviour(plan, s.values[self.name]).risk for s in both)
+        return float(risk) if np.isclose(risk, other, rtol=0.01, atol=0) else np.nan
 
     def chances(self, plan: Plan, states: States) -> Array:
         """Each action's probability, as [action, state]."""
-        assert isinstance(runs := plan.choose, Runs)
+        runs = plan.choose
+        assert isinstance(runs, Runs)
         p = runs.chances(self.study.learner.outcome(states.values, plan.n), len(states.weights))
         return np.asarray((np.arange(len(self.setting.losses))[:, None] == runs.actions) @ p)
 

@@ -5,6 +5,7 @@ for which its plan is the best one, from which the plan follows.
 """
 
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from bayesdec_cli.infer.parametric import infer
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.arrays import Values, batch_size
 from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.sampling import SAMPLE
@@ -28,11 +30,14 @@ from bayesdec_cli.model.sampling import SAMPLE
 _PLAN = ("points", "plan")
 
 
+_Case: TypeAlias = tuple[float, ...]
+
+
 def setting_of(problem: Parametric, values: Values) -> Setting:
-    posterior, p_h0 = (
-        _posterior(problem, tuple(values[name] for name in sorted(problem.inputs))),
-        None,
+    posterior = _posterior(
+        problem, tuple((name, float(values[name])) for name in sorted(problem.inputs))
     )
+    p_h0 = None
     if problem.test:
         odds = hypotheses.weigh(problem.test, acting_now(problem, posterior, values, SEED))
         p_h0 = hypotheses.chance(odds.posterior).item()
@@ -40,25 +45,40 @@ def setting_of(problem: Parametric, values: Values) -> Setting:
 
 
 @lru_cache(maxsize=4)
-def _posterior(problem: Parametric, inputs: tuple[float, ...]) -> Posterior:
-    return infer(
-        problem, problem.bind(dict(zip(sorted(problem.inputs), inputs, strict=True))), None, SEED
+def _posterior(problem: Parametric, inputs: tuple[tuple[str, float], ...]) -> Posterior:
+    return infer(problem, problem.bind(dict(inputs)), None, SEED)
+
+
+@lru_cache(maxsize=4)
+def _risky(problem: Parametric, inputs: tuple[tuple[str, float], ...]) -> Planner:
+    return Planner(setting_of(problem, problem.bind(dict(inputs))))
+
+
+def _planner(problem: Parametric, case: _Case) -> Planner:
+    """Cases that differ only in the sampling block share their risks."""
+    numbers: list[object] = [*(problem.actions or {}).values(), *(problem.estimate or ())]
+    if test := problem.test:
+        numbers += [test.h0, test.h1, test.p, test.wrong_accept, test.wrong_reject]
+    named = problem.inputs | names_of(*numbers)
+    values = dict(zip(problem.parameters.declared, case, strict=True))
+    return _risky(problem, tuple(pair for pair in values.items() if pair[0] in named)).priced_at(
+        values
     )
 
 
-def _planner(problem: Parametric, case: tuple[float, ...]) -> Planner:
-    return Planner(setting_of(problem, dict(zip(problem.parameters.declared, case, strict=True))))
-
-
-@lru_cache(maxsize=64)
-def _best(problem: Parametric, case: tuple[float, ...]) -> tuple[Planner, Best]:
+@lru_cache(maxsize=16)
+def _best(problem: Parametric, case: _Case) -> tuple[Planner, Best]:
     planner = _planner(problem, case)
-    return planner, planner.best(budget=0)
+    return planner, planner.best(thorough=False)
 
 
-def _follow(
-    problem: Parametric, case: tuple[float, ...], made_for: tuple[float, ...]
-) -> tuple[float, float, int]:
+@lru_cache(maxsize=16)
+def _kept(study: Study, maker: Study, n: int) -> float:
+    """The risk in one study of the Bayes rule of another."""
+    return float(study.price(maker.bayes(n, False, study.learner.marks(n)), False)[1].sum())
+
+
+def _follow(problem: Parametric, case: _Case, made_for: _Case) -> tuple[float, float, int]:
     """The loss of the plan that was `made_for` some values, that of acting now, and its size."""
     maker, best = _best(problem, made_for)
     if case == made_for:
@@ -67,10 +87,8 @@ def _follow(
     engine = planner.engine
     if best.sequential:
         return planner.sequential(follow=best.sequential).go_on, engine.risk(0), best.n
-    if isinstance(engine, Study) and isinstance(maker.engine, Study):
-        risk = engine.price(maker.engine.bayes(best.n, False, engine.learner.marks(best.n)), False)[
-            1
-        ].sum()
+    if isinstance(engine, Study) and engine is not maker.engine:
+        risk = _kept(engine, maker.engine, best.n)
     else:
         risk = engine.risk(best.n)
     return float(risk + planner.cost(np.array(best.n))), engine.risk(0), best.n
@@ -99,7 +117,7 @@ def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> 
     assert problem.sampling is not None
     # A size that is fixed is taken; otherwise sampling must gain more than rounding could.
     if problem.sampling.size is None:
-        tied = ~worth_it(sampling, acting.min(axis=0))
+        tied = ~worth_it(sampling, acting.min(axis=0), problem.sampling.cost)
         scores = np.vstack(
             [acting, np.where(tied, np.maximum(sampling, acting.min(axis=0)), sampling)]
         )

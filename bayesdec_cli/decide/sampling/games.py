@@ -1,12 +1,16 @@
 """The statistical game on a grid of states (Wald, 1950). Risks are scaled to about one."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.progress import track
+
+if TYPE_CHECKING:
+    from bayesdec_cli.decide.linear import Program
 
 _GAP = 1e-10
 _MOST_STEPS = 200
@@ -80,7 +84,8 @@ def linear_game(
 
     few = len(used) <= _FEW_CHOICES
     pairs = np.zeros((2, 0), dtype=int)
-    centre, floor, x, value = prior, -np.inf, np.zeros(0), np.inf
+    centre, floor, value = prior, -np.inf, np.inf
+    x: Array = np.zeros(0)
     for _ in track(range(_MOST_STEPS), "Playing against nature"):
         fresh = np.zeros_like(used)
         # The programs' priors jump about; pricing near the best one so far saves most rounds.
@@ -93,16 +98,13 @@ def linear_game(
         if not fresh.any() or value - floor < 1e-5 * abs(floor):
             break
         used |= fresh
-        pairs = np.append(pairs, added := np.nonzero(fresh), axis=1)
+        pairs = np.append(pairs, added := np.array(np.nonzero(fresh)), axis=1)
         program.add_columns(np.zeros(fresh.sum()), columns(*added))
         found = program.optimum()
         x, value, prior = found.x[1:], found.value, np.maximum(-found.duals[:states], 0)
         prior /= prior.sum()
     if few:
-        # Of the rules that are this good at worst, one with the least total risk is admissible.
-        program.bound_columns(np.arange(1), -np.inf, value + 1e-12)
-        program.set_cost(np.append(0, columns(*pairs)[:states].sum(axis=0)))
-        x = (program.solve() or found).x[1:]
+        x = _admissible(program, value, columns(*pairs)[:states].sum(axis=0))
     if pure and ((x > 1e-9) & (x < 1 - 1e-9)).any():
         pairs = np.array(np.nonzero(np.ones_like(used)))
         first = np.arange(used.size + 1) == 0
@@ -120,4 +122,22 @@ def linear_game(
         x = np.round(whole.optimum().x[1:])
     rule = np.zeros(used.shape)
     rule[tuple(pairs)] = np.where(x > 1e-9, x, 0)
+    # The programs cannot see an outcome that is unlikely in every state; there, follow the prior.
+    unseen = p.max(axis=0) < 1e-7
+    bayes = weigh(centre + 1e-6 / states).argmin(axis=0)
+    rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
     return Solved(rule / rule.sum(axis=0), centre, floor)
+
+
+def _admissible(program: "Program", value: float, totals: Array) -> Array:
+    """Of the rules whose worst risk is `value`, one with the least total risk."""
+    worst = np.arange(1)
+    program.bound_columns(worst, -np.inf, value + 1e-12)
+    program.set_cost(np.append(0, totals))
+    try:
+        return program.optimum().x[1:]
+    except ProblemError:
+        # So tight a bound can leave too thin a region; a high price on the worst risk does not.
+        program.bound_columns(worst, -np.inf, np.inf)
+        program.set_cost(np.append(1e7, totals))
+        return program.optimum().x[1:]

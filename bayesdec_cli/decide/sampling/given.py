@@ -1,18 +1,24 @@
 """What to do now that the new sample, or a part of it, has been seen."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.decide.engine import Given, Request
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.result import Method, Row, Sampled
-from bayesdec_cli.decide.sampling.solve import BUDGET, stepwise
-from bayesdec_cli.decide.sampling.stakes import best_of
+from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.solve import stepwise
+from bayesdec_cli.decide.sampling.stakes import NOISE, best_of
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.decide.statistical.result import Inference
+from bayesdec_cli.infer.parametric import posterior_of
+from bayesdec_cli.infer.summary import summarise
+from bayesdec_cli.model.data import Summary
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.parametric import Sample
 from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
 
 _IN_DATA = "put what has been seen under 'data'"
@@ -37,7 +43,7 @@ def _seen(given: Given, planner: Planner) -> tuple[int, float]:
     ):
         hint = "give the size and the outcome so far, once each: --given n=4 --given x=3"
         raise ProblemError("--given does not say what the sample has shown", hint=hint)
-    n = found[SIZE] if SIZE in found else float(planner.best(BUDGET).n)
+    n = found[SIZE] if SIZE in found else float(planner.best().n)
     most = planner.most if sampling.sequential else planner.setting.largest
     if not (n.is_integer() and 0 <= n <= most):
         limit = f"from 0 to {most:,.0f}" if most < np.inf else "0 or more"
@@ -110,7 +116,7 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
     ties = [
         name
         for name in options
-        if name != decision and np.isclose(options[name], options[decision], 1e-9, 0)
+        if name != decision and np.isclose(options[name], options[decision], NOISE, 0)
     ]
     return replace(
         result,
@@ -122,6 +128,26 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
         probability_best=None,
         evpi=None,
         test=None,
-        remarks=[*result.remarks, "It is the one from before the new sample."],
         parts=(part,),
+        **(_updated(planner.setting, n, x, request) if n else {}),
     )
+
+
+def _updated(setting: Setting, n: int, x: float, request: Request) -> dict[str, Any]:
+    """The fields of the result that describe the posterior, with the new sample among the data."""
+    problem, formula = setting.problem, setting.statistics[0].formula
+    figures = {SIZE: float(n), OUTCOME: x}
+    data = Summary(figures, dict.fromkeys(figures, problem.place), problem.place)
+    samples = (*problem.model.samples, Sample("new", formula, data, SIZE in formula.names))
+    model = problem.model._replace(samples=samples)
+    posterior = posterior_of(model, problem.bind({}), None, request.seed)
+    return {
+        "posterior": {
+            name: summarise(posterior.marginal(name), problem.level) for name in posterior.names
+        },
+        "predictive": None,
+        "beliefs": posterior,
+        "method": posterior.method,
+        "error": posterior.error,
+        "log_evidence": None,
+    }

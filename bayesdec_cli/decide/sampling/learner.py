@@ -135,6 +135,13 @@ class Learner:
         )
         return Outcomes(x, widths, False)
 
+    def ceiling(self, n: int, beyond: float) -> int:
+        """A count that is exceeded with a probability of about `beyond` at most."""
+        outcomes = self.outcomes(n, 2_000)
+        logs = np.concatenate([part.logs for part in self.update(n, outcomes.x)])
+        above = np.cumsum(shares(logs, outcomes)[::-1])[::-1]
+        return int(outcomes.x[min(int((above > beyond).sum()), len(above) - 1)])
+
     def update(self, n: int, x: Array) -> Iterator[Updated]:
         self.work += len(x) * (self.breadth(n) + 20) + 20_000
         if (pair := self.pair) is not None:

@@ -1,5 +1,6 @@
 """The best way to sample, at one set of parameter values."""
 
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from bayesdec_cli.decide.sampling.search import Curve, search
 from bayesdec_cli.decide.sampling.sequential import Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.study import Study
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.expression import Number, evaluate, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Sampling
@@ -35,7 +36,15 @@ class Planner:
         problem = setting.problem
         self.sampling = problem.sampling or Sampling(0.0, None, None, False, (), problem.place)
         self.engine = Study(setting) if len(setting.samples) == 1 else Arms(setting)
+        self.values: Values = setting.values
         self._now = now
+
+    def priced_at(self, values: Values) -> "Planner":
+        """The same, at parameter values that change nothing but the sampling block."""
+        other = copy(self)
+        other.values = values
+        vars(other).pop("most", None)
+        return other
 
     @cached_property
     def offset(self) -> float:
@@ -47,16 +56,14 @@ class Planner:
     def cost(self, sizes: Array) -> Array:
         """No sample costs nothing, whatever a fixed charge may say."""
         n = np.maximum(sizes, 1.0)
-        return np.where(
-            sizes > 0, evaluate(self.sampling.cost, {**self.setting.values, SIZE: n}), 0
-        )
+        return np.where(sizes > 0, evaluate(self.sampling.cost, {**self.values, SIZE: n}), 0)
 
     def size(self, number: Number, place: Place, cap: bool = False) -> int:
         """A stated size; one that is a `cap` gives way to what the likelihood allows."""
-        size, largest = float(evaluate(number, self.setting.values)), self.setting.largest
+        size, largest = float(evaluate(number, self.values)), self.setting.largest
         if size < cap:
             raise ProblemError(f"a sample cannot have the size {size:.7g}", place)
-        if size > largest and not cap or largest < cap:
+        if largest < (1 if cap else size):
             message = f"the likelihood allows a sample of {largest:,.0f} at most, not {size:,.0f}"
             raise ProblemError(message, place)
         SIZES.check(min(size, largest), place)
@@ -84,7 +91,7 @@ class Planner:
     def _falling(self) -> bool:
         return names_of(*self.setting.losses.values()).isdisjoint((SIZE, OUTCOME))
 
-    def best(self, budget: float) -> Best:
+    def best(self, thorough: bool = True) -> Best:
         sampling, engine = self.sampling, self.engine
         if sampling.size is not None:
             n = self.size(sampling.size, sampling.place)
@@ -98,10 +105,10 @@ class Planner:
             costs = self.cost(sizes)
             curve = Curve(sizes, plan.fixed - costs + self.offset, costs, True)
             return Best(curve, curve.best, plan.go_on + self.offset, plan)
-        curve = search(engine, self.cost, self.most, self._falling, budget)
+        curve = search(engine, self.cost, self.most, self._falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])
-        if budget:
+        if thorough:
             curve.risks[at] = engine.risk(n, fine=True)
         curve = curve._replace(risks=curve.risks + self.offset)
         return Best(curve, n, float(curve.totals[at]))

@@ -1,6 +1,7 @@
 """Plans of a fixed size: what to do for each outcome."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ _SECTIONS = 12
 _SCANNED = 100_000
 
 
-class Runs(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Runs:
     """Run `k` takes `actions[k]` for outcomes above `cuts[k - 1]`, up to `cuts[k]`."""
 
     cuts: Array

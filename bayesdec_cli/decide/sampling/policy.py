@@ -1,9 +1,11 @@
 """A plan as rows that say what to do for each outcome."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
+from bayesdec_cli.decide.sampling.behaviour import round_steps
 from bayesdec_cli.decide.sampling.learner import shares
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs
@@ -29,7 +31,7 @@ def support(study: Study, n: int) -> tuple[float, float]:
 
 
 def fixed_rows(planner: Planner, n: int, plan: Plan | None, most: int | None) -> Iterator[Row]:
-    """Where there are more than `most` outcomes to estimate from, the likely ones come first."""
+    """Of more than `most` outcomes to estimate from, an even choice of the likely is given."""
     engine, setting = planner.engine, planner.setting
     sign, names = setting.problem.sign, list(setting.losses)
     extra = float(planner.cost(np.array(n))) + planner.offset
@@ -64,8 +66,6 @@ def fixed_rows(planner: Planner, n: int, plan: Plan | None, most: int | None) ->
 
 
 def _shown(study: Study, n: int, most: int | None) -> Array:
-    from bayesdec_cli.decide.sampling.behaviour import round_steps
-
     outcomes = study.learner.outcomes(n, study.most(n, fine=True))
     low, high = support(study, n)
     if study.discrete and high - low < (most or _LISTED):
@@ -75,14 +75,19 @@ def _shown(study: Study, n: int, most: int | None) -> Array:
     below = np.cumsum(shares(study.means(n, outcomes.x)[0], outcomes))
     low, high = outcomes.x[np.searchsorted(below, [0.005, 0.995])]
     if study.discrete:
-        return np.arange(low, high + 1)[:: int((high - low) // _LISTED) + 1]
+        low, high = outcomes.x[[0, -1]] if most and high - low < most else (low, high)
+        return (
+            np.arange(low, high + 1)
+            if high - low < (most or _LISTED)
+            else np.round(np.linspace(low, high, most or _LISTED))
+        )
     return round_steps(low, high, 16, False)
 
 
 def _runs(labels: Array) -> Iterator[slice]:
     """The stretches of equal `labels`, but for those that are NaN."""
     starts = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
-    for first, last in zip(starts, starts[1:], strict=False):
+    for first, last in pairwise(starts):
         if last > first and not np.isnan(labels[first]):
             yield slice(first, last)
 

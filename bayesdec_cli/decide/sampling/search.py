@@ -12,7 +12,12 @@ from bayesdec_cli.model.progress import track
 
 # Every size is tried where that takes a formula and no more than these.
 _ALL_SIZES = 1_000_000
+_QUICK_SIZES = 2_000
+# Without a formula, a curve this short is still filled in while work remains.
+_SHOWN_SIZES = 1_000
 _AT_ONCE = 8
+# Cells to spend on sizes once the best is bracketed, and how many times that on a jagged curve.
+_BUDGET, _JAGGED = 25_000_000, 10
 
 
 class Risks(Protocol):
@@ -49,15 +54,15 @@ class Curve(NamedTuple):
 
 
 def search(
-    study: Risks, cost: Callable[[Array], Array], most: int, falling: bool, budget: float
+    study: Risks, cost: Callable[[Array], Array], most: int, falling: bool, thorough: bool
 ) -> Curve:
-    """Narrow down the best size, then spend the `budget` of work on the sizes in between.
+    """Narrow down the best size; if `thorough`, go on to the sizes in between.
 
     Where the risk is `falling` in n and the cost rising, most gaps cannot hold a better size.
     """
-    closed = study.closed(most)
+    closed, begun = study.closed(most), study.work
     sizes, risks = np.zeros(1, dtype=int), np.array([study.risk(0)])
-    if closed and most <= _ALL_SIZES and (budget or most <= 5_000):
+    if closed and most <= (_ALL_SIZES if thorough else _QUICK_SIZES):
         fresh = np.arange(1, most + 1)
     else:
         fresh = distinct(np.round(np.geomspace(1, most, 400 if closed else 16))).astype(int)
@@ -70,22 +75,32 @@ def search(
         sizes, risks = np.append(sizes, fresh)[order], np.append(risks, found)[order]
         curve = Curve(sizes, risks, cost(sizes), False)
         totals, best = curve.totals, curve.best
-        gaps = np.flatnonzero(np.diff(sizes) > 1)
-        doubtful = np.ones(len(gaps), dtype=bool)
+        gaps = open_gaps = np.flatnonzero(np.diff(sizes) > 1)
         if falling and (np.diff(curve.costs) >= 0).all():
-            doubtful = risks[gaps + 1] + cost(sizes[gaps] + 1) < totals[best]
-        chosen = gaps[doubtful & ((gaps == best) | (gaps == best - 1))]
-        if study.work < budget and (doubtful.any() or most <= 1_000):
-            pool = gaps[doubtful] if doubtful.any() else gaps
-            # Next to a low total first; of the gaps that are only for show, the widest.
-            rank = (
-                np.minimum(totals[pool], totals[pool + 1])
-                if doubtful.any()
-                else -np.diff(sizes)[pool]
+            open_gaps = gaps[risks[gaps + 1] + cost(sizes[gaps] + 1) < totals[best]]
+        lows = np.minimum(totals[open_gaps], totals[open_gaps + 1])
+        pool, spent = open_gaps[np.argsort(lows)], study.work - begun
+        if not thorough or spent > _BUDGET:
+            spare = (
+                spent < _JAGGED * _BUDGET
+                if thorough
+                else len(sizes) < (_QUICK_SIZES if closed else 48)
             )
-            chosen = np.append(chosen, pool[np.argsort(rank)[: 400 if closed else _AT_ONCE]])
+            pool = pool[np.sort(lows) < totals[best] + 2 * _teeth(curve)] if spare else pool[:0]
+        elif not len(pool) and most <= _SHOWN_SIZES:
+            pool = gaps[np.argsort(-np.diff(sizes)[gaps])]
+        beside = open_gaps[(open_gaps == best) | (open_gaps == best - 1)]
+        chosen = np.append(beside, pool[: 400 if closed else _AT_ONCE])
         if not len(chosen):
-            return curve._replace(proven=not doubtful.any())
+            return curve._replace(proven=not len(open_gaps))
         steps = np.linspace(0, 1, 18 if closed else 3)[1:-1]
         inner = sizes[chosen, None] + 1 + (np.diff(sizes)[chosen, None] - 1) * steps
         fresh = distinct(inner.astype(int))
+
+
+def _teeth(curve: Curve) -> float:
+    """How far the curve is from convex about its best size: counts make it jagged."""
+    n, totals, best = curve.sizes, curve.totals, curve.sizes[curve.best]
+    share = (n[1:-1] - n[:-2]) / (n[2:] - n[:-2])
+    above = totals[1:-1] - totals[:-2] - share * (totals[2:] - totals[:-2])
+    return float(above[(n[:-2] >= best / 2) & (n[2:] <= 2 * best)].max(initial=0))

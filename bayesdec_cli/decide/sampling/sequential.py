@@ -19,7 +19,8 @@ from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.sampling import SIZE
 
-STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by features)", 1_500_000_000)
+HORIZON = Limit("observations in a sequential plan", 20_000)
+STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by features)", 2_500_000_000)
 # A state that is less likely than this is not reported, nor planned for.
 NEGLIGIBLE = 1e-13
 
@@ -76,11 +77,13 @@ class Steps:
         if not (known and steady and (gains > 0).all() and np.allclose(*exposure)):
             message = f"the outcome of '{statistic.text}' is not a running total of observations"
             raise ProblemError(message, place, "use plan: fixed")
-        self.top = int(learner.marks(most)[-1])
         self.bounded = growing == "n"
-        self.widest = int(gains.max())
+        self.top, self.widest = int(learner.marks(most)[-1]), int(gains.max())
         if not self.bounded:
-            self.widest = min(int(learner.marks(1)[-1] * gains.max() / gains[0]), self.top)
+            self.top = learner.ceiling(most, NEGLIGIBLE)
+            self.widest = min(
+                int(learner.ceiling(1, NEGLIGIBLE) * gains.max() / gains[0]), self.top
+            )
         self._counts = np.arange(self.top + self.widest + 2.0)
 
     def count(self, n: int) -> int:
@@ -122,6 +125,7 @@ def induce(
     follow: Sequence[Stage] | None = None,
 ) -> Sequential:
     """The best plan from `start`, a size and a total; or the value of one to `follow`."""
+    HORIZON.check(most, place, "lower 'max', or use plan: fixed")
     steps, stakes = Steps(study.learner, most, place), study.stakes(most)
     features = len(getattr(stakes, "candidates", stakes.terms)) + 2
     each = study.learner.breadth(most) if stakes.entangled else 0
@@ -131,6 +135,9 @@ def induce(
         place,
         "lower 'max'",
     )
+    if start[1] >= steps.count(start[0]):
+        message = f"x = {start[1]:,} is too unlikely to have been planned for"
+        raise ProblemError(message, hint="put what has been seen under 'data'")
     costs = cost(np.arange(most + 1))
     totals = np.arange(steps.count(most), dtype=float)
     logs, means = study.means(most, totals)
@@ -191,7 +198,7 @@ def _followed(stages: Sequence[Stage], n: int, x: Array, choice: Array) -> tuple
 def reached(plan: Sequential) -> Iterator[tuple[Stage, Array]]:
     """Each stage that the plan may get to, with the share of the paths to each total that do."""
     stages = plan.stages
-    share = np.ones(1)
+    share: Array = np.ones(1)
     for stage, later in zip(stages, [*stages[1:], None], strict=True):
         yield stage, share
         going = share * stage.goes_on

@@ -2,25 +2,19 @@
 
 from collections.abc import Mapping
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
 from bayesdec_cli.decide.sampling.conjugate import Conjugate, conjugate_of
+from bayesdec_cli.decide.sampling.estimates import estimates_for, is_quadratic
 from bayesdec_cli.decide.sampling.learner import Learner, outcome_of, signal_of
-from bayesdec_cli.decide.sampling.stakes import (
-    SEEN,
-    Actions,
-    Estimates,
-    Stakes,
-    is_quadratic,
-    spaced,
-)
+from bayesdec_cli.decide.sampling.stakes import SEEN, Actions, Stakes
 from bayesdec_cli.decide.sampling.states import Mesh, States
 from bayesdec_cli.infer.marginals.base import Marginal, between
 from bayesdec_cli.infer.posterior import Posterior
-from bayesdec_cli.model.algebra import call, switches, term_of
+from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.counts import BetaBinomial
 from bayesdec_cli.model.errors import ProblemError, listing
@@ -35,8 +29,7 @@ if TYPE_CHECKING:
 DRAWS = 8_000
 _FOR_ACTIONS = Mesh(order=8, width=3.0, most=60)
 _FOR_MOMENTS = Mesh(order=8, width=3.0, most=600)
-_FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=6)
-_CANDIDATES = 1_000
+_FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=4)
 _NEXT_POINTS = 200
 
 
@@ -165,9 +158,9 @@ class Setting:
         if degree(expression.term, [NEXT]) <= 2:
             low, high = (value({**known, NEXT: one.mean + side * one.sd}) for side in (-1, 1))
             return np.broadcast_to((low + high) / 2, shape)
-        from bayesdec_cli.model.discretise import discretise
+        from bayesdec_cli.model.discretise import Mesh, discretise
 
-        grid = discretise(one, _NEXT_POINTS + 31 * self.check)
+        grid = discretise(one, Mesh(_NEXT_POINTS + 31 * self.check))
         parts = (p * value({**known, NEXT: x}) for x, p in zip(grid.points, grid.p, strict=True))
         return np.broadcast_to(sum(parts), shape)
 
@@ -208,12 +201,12 @@ class Setting:
         """The size whose states serve `n`, and others near it."""
         if self.drawn or self.posterior.marginal(self.names[0]).discrete:
             return 1
-        return int(min(8 ** -(-max(n - 1, 1).bit_length() // 3), max(self.largest, 1)))
+        return int(min(8 ** -(-max(int(n) - 1, 1).bit_length() // 3), max(self.largest, 1)))
 
     @cached_property
     def largest(self) -> float:
         """The largest size that the likelihoods allow."""
-        found = np.inf
+        found: Any = np.inf
         for statistic in self.statistics:
             numbers = statistic.formula.arguments
             if statistic.formula.family.name == "hypergeometric":
@@ -259,10 +252,10 @@ class Setting:
             return signal_of(outcome_of(self.statistics[arm].formula, known, n), len(at))
 
         def turn(term: Term, at: Array) -> Array:
-            seen = {SIZE: float(n), OUTCOME: signal(at)[0]} if SEEN & names else {}
+            seen: Values = {SIZE: float(n), OUTCOME: signal(at)[0]} if SEEN & names else {}
             return self.evaluate(Expression(term, text, place), {name: at, **seen})
 
-        edges = points.outline(marginal, mesh.reach)
+        edges = points.outline(marginal, mesh.reach, 25 if self.problem.estimate else 9)
         turns = [np.array(self.spikes)]
         if not self.problem.estimate and len(self.samples) == 1:
             names, text, place = names_of(*self.losses.values()), "the loss", self.problem.place
@@ -294,32 +287,9 @@ class Setting:
         estimate = self.problem.estimate
         if estimate is None:
             return self.actions
-        loss = self.losses[""]
-        if is_quadratic(loss):
-            quartiles = np.array([0.16, 0.5, 0.84])
-            at = {name: self.posterior.marginal(name).quantile(quartiles) for name in self.names}
-            middle, *others = self.evaluate(estimate.of, at)[[1, 0, 2]]
-            step = np.abs(np.array(others) - middle).max() or abs(middle) or 1.0
-            return Estimates(loss, middle + step * np.array([-1, 0, 1]), True, self.evaluate)
-        if loss.names & SEEN or len(self.samples) > 1:
-            message = (
-                "with several samples, or with n or x, the loss must be quadratic in 'estimate'"
-            )
+        if not is_quadratic(loss := self.losses[""]) and (
+            loss.names & SEEN or len(self.samples) > 1
+        ):
+            message = "with several samples, n or x, the loss must be quadratic in 'estimate'"
             raise ProblemError(message, loss.place)
-        states = self._states(0, bracket)
-        kinked = any(switches(loss.term, self.names))
-        if states.edges is None or NEXT in estimate.of.names:
-            draws = self.posterior.draws(
-                self._named(estimate.of.names) + [NEXT] * (NEXT in estimate.of.names),
-                DRAWS,
-                np.random.default_rng(self.seed),
-            )
-            found = self.evaluate(estimate.of, draws.values)
-            whole = bool((found == np.round(found)).all())
-            tried = found if whole else np.quantile(found, np.linspace(0, 1, 200 + 31 * self.check))
-        else:
-            whole = self.posterior.marginal(self.names[0]).discrete
-            tried = self.evaluate(estimate.of, {self.names[0]: states.edges})
-        if whole and not kinked:
-            tried = np.linspace(tried.min(), tried.max(), _CANDIDATES)
-        return Estimates(loss, spaced(tried, _CANDIDATES), not (whole and kinked), self.evaluate)
+        return estimates_for(self, estimate.of, bracket)

@@ -32,14 +32,11 @@ from bayesdec_cli.infer.marginals.base import distinct
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import evaluate
+from bayesdec_cli.model.expression import Number, evaluate
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import SAMPLE
 
 T = TypeVar("T")
-
-# Cells to spend on sizes beyond those that finding the best one takes.
-BUDGET = 25_000_000
 
 
 def extend(result: Inference, posterior: Posterior, request: Request) -> Inference:
@@ -53,8 +50,10 @@ def extend(result: Inference, posterior: Posterior, request: Request) -> Inferen
         from bayesdec_cli.decide.sampling.given import after_seeing
 
         return after_seeing(result, planner, request)
-    best = planner.best(BUDGET)
-    sampled = worth_it(best.loss, now) or (planner.sampling.size is not None and best.n > 0)
+    best = planner.best()
+    sampled = worth_it(best.loss, now, planner.sampling.cost) or (
+        planner.sampling.size is not None and best.n > 0
+    )
     loss = best.loss if sampled else now
     method = method_of(planner, best, now)
     first = Row(
@@ -68,7 +67,7 @@ def extend(result: Inference, posterior: Posterior, request: Request) -> Inferen
         part.evsi = now - loss + (part.sampling_cost or 0.0)
     if best.sequential:
         fixed = float(best.curve.totals[best.n])
-        size = best.n if worth_it(fixed, now) else 0
+        size = best.n if worth_it(fixed, now, planner.sampling.cost) else 0
         part.best_fixed = Fixed(sample_size=size, value=problem.sign * min(fixed, now))
     if planner.sampling.size is None:
         _add_curve(part, best, now, problem.sign, request.rows)
@@ -82,9 +81,9 @@ def extend(result: Inference, posterior: Posterior, request: Request) -> Inferen
     return replace(result, options=options, parts=(*result.parts, part), **decided)
 
 
-def worth_it(sampling: Any, now: Any) -> Any:
-    """Among ties, acting beats sampling."""
-    return sampling < now - NOISE * np.abs(sampling)
+def worth_it(sampling: Any, now: Any, cost: Number) -> Any:
+    """Among ties, acting beats sampling. A free sample must gain more than quadrature may err."""
+    return sampling < now - (1e-9 if cost == 0 else NOISE) * np.abs(sampling)
 
 
 def method_of(planner: Planner, best: Best, now: float) -> Method:
@@ -142,7 +141,7 @@ def _sampled(
     if best and (plan := best.sequential):
         part = stepwise(planner, plan, method, rows)
     else:
-        plan = fixed = bench and bench.bayes(n, at)
+        plan = fixed = bench.bayes(n, at) if bench else None
         whole = Lazy(
             lambda: chain([first], policy.fixed_rows(planner, n, fixed, rows) if n else ())
         )
@@ -162,6 +161,8 @@ def _sampled(
     part.operating_characteristic = _operating(bench, plan, at)
     part.alpha, part.beta = _errors(bench, plan)
     sign, size = setting.problem.sign, n if planner.sampling.size is not None else None
+    if setting.problem.estimate:
+        size = n or 1
     for rule in setting.problem.rules.values():
         own = bench.own(rule, size, at)
         operating = _operating(bench, own, at)

@@ -17,12 +17,14 @@ SCORES = np.array([-7.5, -6.2, -5, -4, *np.arange(-3.2, 3.3, 0.4), 4, 5, 6.2, 7.
 class States(NamedTuple):
     """`values` by unknown and their `weights`, each [state].
 
-    For one unknown, `edges` bound the panels of its quadrature, or are its only values.
+    For one unknown, `edges` bound the panels of its quadrature, each with `order` points,
+    or are its only values.
     """
 
     values: dict[str, Array]
     weights: Array
     edges: Array | None = None
+    order: int = 0
 
 
 class Mesh(NamedTuple):
@@ -69,11 +71,11 @@ def crossings(f: Callable[[Array], Value], grid: Array) -> Array:
     return find_root(f, grid[at], grid[at + 1]) if len(at) else grid[:0]
 
 
-def outline(marginal: Marginal, reach: float = SCORES[-1]) -> Array:
+def outline(marginal: Marginal, reach: float, count: int) -> Array:
     """Edges between which the density is smooth, just inside the bounds of a continuous unknown."""
     low, high = float(marginal.low), float(marginal.high)
     inner = np.nextafter(low, high) + 1e-100, np.nextafter(high, low)
-    edges = distinct(np.clip(marginal.quantile(levels(np.linspace(-reach, reach, 9))), *inner))
+    edges = distinct(np.clip(marginal.quantile(levels(np.linspace(-reach, reach, count))), *inner))
     panels = subdivide(lambda x, _: (marginal.log_density(x), np.ones((1, 1, 1))), edges[:, None])
     return distinct(np.append(panels.low, edges[-1]))
 
@@ -115,7 +117,7 @@ def quadrature(
     # Beside a pole, floats run out before the probability does.
     points = np.concatenate([edges[:1], points, edges[-1:]])
     weights = np.concatenate([marginal.cdf(edges[:1]), weights, marginal.sf(edges[-1:])])
-    return kept(States({name: points}, weights, edges))
+    return kept(States({name: points}, weights, edges, mesh.order))
 
 
 def atoms(name: str, marginal: Marginal) -> States:
@@ -128,7 +130,7 @@ def kept(states: States) -> States:
     possible = (states.weights > 0) & (states.weights < np.inf)
     weights = states.weights[possible]
     values = {name: column[possible] for name, column in states.values.items()}
-    return States(values, weights / weights.sum(), states.edges)
+    return states._replace(values=values, weights=weights / weights.sum())
 
 
 def ranked(values: Array, weights: Array, shares: Array) -> Array:

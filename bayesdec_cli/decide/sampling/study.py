@@ -29,6 +29,8 @@ class Study:
         self.estimating = setting.problem.estimate is not None
         self.discrete = self.learner.statistic.discrete
         self._features = cache(self._state_features)
+        self._risks = cache(self._risk)
+        self._curve: tuple[Array, Array] = np.zeros(0), np.zeros(0)
 
     @property
     def work(self) -> int:
@@ -41,7 +43,7 @@ class Study:
         return {**self.setting.values, SIZE: float(n), OUTCOME: x}
 
     def _state_features(self, bracket: int) -> Array:
-        return self.stakes(bracket).features(self.learner.states(bracket).values)
+        return self.stakes(bracket).table(self.learner.states(bracket))
 
     def means(self, n: int, x: Array) -> tuple[Array, Array]:
         """Each outcome's log probability, and the features' posterior means [feature, outcome]."""
@@ -124,6 +126,9 @@ class Study:
         return np.ones(1), np.array([p[p > 0] @ losses[p > 0]])
 
     def risk(self, n: int, fine: bool = False) -> float:
+        return self._risks(n, fine)
+
+    def _risk(self, n: int, fine: bool) -> float:
         if self.closed(n) and n:
             return float(self.risks(np.array([n]))[0])
         most = self.most(n, fine)
@@ -158,7 +163,12 @@ class Study:
 
     def risks(self, sizes: Array) -> Array:
         """For rising sizes above 0, in closed form."""
-        pair, n = self.learner.pair, sizes.astype(float)
+        if not np.array_equal(sizes, self._curve[0]):
+            self._curve = sizes, self._closed_risks(sizes.astype(float))
+        return self._curve[1]
+
+    def _closed_risks(self, n: Array) -> Array:
+        pair = self.learner.pair
         assert pair is not None
         pair.check(n)
         self.learner.work += 20_000 + 30 * len(n)

@@ -1,20 +1,23 @@
 """The ground on which rules are compared without trusting the prior: a size, and some states."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.sampling.behaviour import Bench, round_steps, values_of
 from bayesdec_cli.decide.sampling.fold import setting_of
 from bayesdec_cli.decide.sampling.planning import Planner
-from bayesdec_cli.decide.sampling.solve import BUDGET
+from bayesdec_cli.decide.sampling.solve import worth_it
 from bayesdec_cli.decide.sampling.states import crossings
+from bayesdec_cli.decide.statistical.fold import act_now
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.bounded import Uniform
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError, listing
-from bayesdec_cli.model.expression import Expression, evaluate
+from bayesdec_cli.model.expression import Expression, Term, evaluate
 from bayesdec_cli.model.observations import observe
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
@@ -61,13 +64,15 @@ class Trial:
         self.name = self.bench.name
         self.marginal = setting.posterior.marginal(self.name)
         self.sequential = None
+        # Without a finite loss now, the states cannot be trusted to give a Bayes rule.
+        self.bayesian = self.trusted and (not problem.estimate or _has_estimate(problem))
+        self.sampled = True
         if planner.sampling.size is not None:
             self.n = planner.size(planner.sampling.size, planner.sampling.place)
-        elif problem.sampling and self.trusted:
-            best = planner.best(BUDGET)
-            self.n, self.sequential = best.n, best.sequential
-            if analysis == "minimax" or not best.sequential:
-                self.remarks.append(f"{self.n:,} is the best fixed size under the prior.")
+        elif problem.sampling and self.bayesian and analysis != "minimax":
+            best = planner.best()
+            self.sampled = bool(worth_it(best.loss, best.curve.risks[0], planner.sampling.cost))
+            self.n, self.sequential = best.n, best.sequential if self.sampled else None
         elif self.n:
             planner.size(float(self.n), problem.place)
 
@@ -91,7 +96,8 @@ class Trial:
         prior = self.problem.model.prior.get(self.name)
         listed = prior is not None and prior.family.name == "finite"
         if np.isfinite(high - low) and not listed:
-            at = np.append(round_steps(low, high, count, self.marginal.discrete), [low, high])
+            whole = np.append(round_steps(low, high, count, self.marginal.discrete), [low, high])
+            at = np.append(whole, at) if np.ptp(at) < (high - low) / 3 else whole
         return self.usable(distinct(np.append(at, setting.spikes)))
 
     def usable(self, at: Array) -> Array:
@@ -122,19 +128,13 @@ class Trial:
         if self.problem.estimate or len(setting.spikes) == 2:
             return at[:0]
         known = {SIZE: float(self.n or 0), OUTCOME: 0.0}
+
+        def turn(term: Term, x: Array) -> Array:
+            return setting.evaluate(Expression(term, ""), {self.name: x, **known})
+
+        terms = setting.actions.turns(self.name)
         found = np.concatenate(
-            [
-                at[:0],
-                *(
-                    crossings(
-                        lambda x, e=Expression(term, ""): setting.evaluate(
-                            e, {self.name: x, **known}
-                        ),
-                        between(at, 4),
-                    )  # type: ignore[misc]
-                    for term in setting.actions.turns(self.name)
-                ),
-            ]
+            [at[:0], *(crossings(partial(turn, t), between(at, 4)) for t in terms)]
         )
         if self.marginal.discrete:
             whole = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
@@ -162,6 +162,13 @@ def _check(problem: Parametric, analysis: str) -> None:
         fault = "the names n and x for the sample", "rename the parameter or the unknown"
     if fault:
         raise ProblemError(f"{analysis} needs {fault[0]}", problem.place, fault[1])
+
+
+def _has_estimate(problem: Parametric) -> bool:
+    try:
+        return bool(np.isfinite(act_now(problem, {}, Chooser()).loss).all())
+    except ProblemError:
+        return False
 
 
 def _stand_in(problem: Parametric, values: Values) -> tuple[Parametric, tuple[float, float]]:

@@ -99,10 +99,15 @@ def compare(problem: Parametric, limit: int | None, kind: type[RiskFunctions]) -
         # Far from the prior, a Bayes rule that rests on quadrature is not known.
         if name not in problem.rules and not bench.study.learner.pair and problem.estimate:
             risk[~near] = np.nan
+        # An end that was moved off a pole of the loss shows the pole.
+        for end, inner in ((0, 1), (-1, -2))[: 2 * (len(grid) > 2)]:
+            if 0 < abs(grid[end] - trial.support[end]) < 1e-6 * abs(grid[inner] - grid[end]):
+                risk[end] = np.inf if risk[end] > 1e4 * abs(risk[inner]) else risk[end]
         worst, where = _worst(function, grid, risk, beyond, trial.marginal.discrete or len(at) < 3)
         mean = None
         if trial.trusted and not np.isinf(risk[near]).all():
             mean = sign * (plan.go_on if isinstance(plan, Sequential) else bench.bayes_risk(plan))
+            mean = mean + 0.0 if np.isfinite(mean) else None
         rules.append(
             RiskFunction(
                 name=name,
@@ -148,13 +153,13 @@ def _plans(trial: Trial, at: Array) -> dict[str, Plan | Sequential]:
     rules = trial.problem.rules
     own = {name: trial.bench.own(rule, trial.n, at) for name, rule in rules.items()}
     size = trial.n if trial.n is not None else next((plan.n for plan in own.values()), None)
-    if not trial.trusted or size is None:
+    if not trial.bayesian or size is None:
         if not own:
-            hint = "add 'rules', or a proper prior and sampling: {n: 20}"
+            hint = "add 'rules', or sampling: {n: 20} and a prior with a finite expected loss"
             raise ProblemError("there are no rules to compare", trial.problem.place, hint)
         return {**own}
     name = BAYES + "*" * (BAYES in Names("rule", rules))
-    return {**own, name: trial.sequential or trial.bench.bayes(size, at)}
+    return {**own, name: trial.sequential or trial.bench.bayes(size * trial.sampled, at)}
 
 
 def _beyond(trial: Trial, at: Array) -> list[Array]:

@@ -17,17 +17,20 @@ def blocks(part: MinimaxRule, result: MinimaxRule) -> Iterator[Block]:
     problem = part.problem
     what = "expected regret" if part.regret else measure(problem)
     side = "most" if part.objective == "minimize" else "least"
+    sample = f"for a sample of {part.sample_size:,}" if part.sample_size else "without a sample"
     yield Verdict(
-        f"Whatever {part.unknown} is, this rule for a sample of {part.sample_size:,} has "
+        f"Whatever {part.unknown} is, this rule {sample} has "
         f"{what} {amount(part.value, problem)} at {side}."
     )
     step = -(-len(part.policy) // _MOST_ROWS)
     yield policy_table(part.policy[::step], what)
-    notes = [f"Here x is {part.statistic}.", *part.remarks]
+    notes = [f"Here x is {part.statistic if part.sample_size else 0}.", *part.remarks]
     if step > 1:
         notes.append(f"One row in {step:,} is shown; JSON and CSV have all.")
     if number(part.bound) != number(part.value):
-        notes.append(f"No rule, mixed or pure, can guarantee better than {number(part.bound)}.")
+        notes.append(
+            f"No rule of this size, mixed or pure, can guarantee better than {number(part.bound)}."
+        )
     yield Paragraph(" ".join(notes))
     yield Heading("Least favourable prior")
     prior = part.least_favorable_prior

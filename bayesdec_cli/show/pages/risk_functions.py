@@ -8,6 +8,7 @@ from bayesdec_cli.model.errors import listing
 from bayesdec_cli.show.document import (
     Block,
     Cell,
+    Column,
     Heading,
     Paragraph,
     Sheet,
@@ -36,7 +37,8 @@ def blocks(part: RiskFunctions, result: RiskFunctions) -> Iterator[Block]:
         )
     if len(bounded := [rule for rule in rules if rule.max_risk is not None]) > 1:
         safest = min(bounded, key=lambda rule: problem.sign * (rule.max_risk or 0))
-        text += f" The safest is {safest.name}: {measure(problem)} {amount(safest.max_risk or 0, problem)} at worst."
+        worst = amount(safest.max_risk or 0, problem)
+        text += f" The safest is {safest.name}: {measure(problem)} {worst} at worst."
     yield Verdict(text)
     header = ["rule", "n", "Bayes risk", "worst risk", f"at {part.unknown}", "dominated by"]
     rows: list[list[Cell]] = [
@@ -76,7 +78,7 @@ def _comparisons(part: RiskFunctions) -> Iterator[str]:
 def sheets(part: RiskFunctions, result: RiskFunctions) -> dict[str, Sheet]:
     keys = ["name", "sample_size", "bayes_risk", "max_risk", "worst_at", "admissible"]
     rules = ([*(getattr(rule, key) for key in keys), _mixture(rule)] for rule in part.rules)
-    columns = [part.at, *(list(rule.risk.values()) for rule in part.rules)]
+    columns: list[Column] = [part.at, *(list(rule.risk.values()) for rule in part.rules)]
     return {
         "rules": sheet_of([*keys, "dominated_by"], rules),
         "risk": Sheet([part.unknown, *(rule.name for rule in part.rules)], [columns]),

@@ -101,14 +101,19 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
         gain = f"a net gain of {amount(part.net, problem)}"
         if part.net < 0:
             gain = f"so acting now would be better by {amount(-part.net, problem)}"
-        yield f"The sample is worth {number(part.evsi)} (EVSI) and costs {number(part.sampling_cost)}, {gain}."
+        costs = f"costs {number(part.sampling_cost)}, {gain}"
+        yield f"The sample is worth {number(part.evsi)} (EVSI)" + (
+            f" and {costs}." if part.sampling_cost else "."
+        )
     if part.best_fixed and result.decision == SAMPLE:
-        yield f"The best fixed size is {part.best_fixed.sample_size:,}, with {measure(problem)} {amount(part.best_fixed.value, problem)}."
+        worth = f"{measure(problem)} {amount(part.best_fixed.value, problem)}"
+        yield f"The best fixed size is {part.best_fixed.sample_size:,}, with {worth}."
     if part.sample_size and part.sample_size == method.max:
         yield "That is the largest size allowed; a larger one may be better."
     if part.alpha is not None and part.beta is not None:
-        yield f"It rejects a true h0 with probability {probability(part.alpha)} (alpha), and accepts a false one with {probability(part.beta)} (beta)."
-    if part.unknown and result.decision == SAMPLE or part.seen:
+        yield f"It rejects a true h0 with probability {probability(part.alpha)} (alpha),"
+        yield f"and accepts a false one with {probability(part.beta)} (beta)."
+    if (part.unknown and result.decision == SAMPLE) or part.seen:
         yield f"Here x is {method.statistic}."
     if not method.proven and part.sizes is not None:
         yield f"{len(part.sizes.n):,} sizes were tried; one between them may be slightly better."
@@ -118,7 +123,7 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
 
 def _cut(part: Sampled, shown: int) -> Iterator[Block]:
     if not part.policy_complete:
-        yield Paragraph(f"The first {shown:,} rows; --rows shows more.")
+        yield Paragraph(f"That is only {shown:,} of the rows; --rows shows more.")
 
 
 def _fixed(part: Sampled, result: Inference) -> Iterator[Block]:

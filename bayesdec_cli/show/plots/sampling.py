@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -63,9 +63,8 @@ def curves(
     order = np.argsort(at)
     for index, (name, heights) in enumerate(islice(lines.items(), _MOST_LINES)):
         finite = np.where(np.isfinite(heights), heights, np.nan)[order]
-        (line,) = axes.plot(
-            at[order], finite, marker="o" if len(at) < 12 else "", **line_style(index)
-        )  # type: ignore[arg-type]
+        style: dict[str, Any] = {"marker": "o" if len(at) < 12 else "", **line_style(index)}
+        (line,) = axes.plot(at[order], finite, **style)
         entries.append((line, name))
     axes.set_xlabel(label(across, 60))
     axes.set_ylabel(label(up, 36))
@@ -92,6 +91,7 @@ def _sizes(part: Sampled, result: Inference, axes: "Axes") -> None:
         entries.append((axes.axhline(value[0], color=GREY, linestyle="--"), "act now"))
     if part.best_fixed:
         entries.append((axes.axhline(result.options[SAMPLE], color=ORANGE), "sequential plan"))
+    axes.locator_params("x", integer=True)
     axes.set_xlabel("sample size")
     axes.set_ylabel(measure(result.problem))
     legend(axes, entries)

@@ -1,0 +1,203 @@
+"""The game between the statistician and nature, for a sample of one size."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling.behaviour import round_steps
+from bayesdec_cli.decide.sampling.estimates import is_quadratic
+from bayesdec_cli.decide.sampling.games import linear_game, quadratic_game
+from bayesdec_cli.decide.sampling.plans import Plan, Runs
+from bayesdec_cli.decide.sampling.policy import spans
+from bayesdec_cli.decide.sampling.result import Row
+from bayesdec_cli.decide.sampling.states import States
+from bayesdec_cli.decide.sampling.trial import Trial
+from bayesdec_cli.infer.marginals.base import between, distinct
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.sampling import OUTCOME, SIZE
+
+OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
+ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
+STATES = 100
+_CELLS = 300
+_CANDIDATES = 1_001
+
+
+class Answer(NamedTuple):
+    """`rule` is by outcome, as the games give it, and `mixture` the same as plans."""
+
+    rule: Array
+    mixture: list[tuple[float, Plan]]
+    prior: Array
+    floor: float
+
+
+class Contest:
+    """A measurement is taken to fall in one of many narrow cells, with the middles `x`."""
+
+    def __init__(self, trial: Trial, n: int, regret: bool, pure: bool) -> None:
+        problem, self.setting = trial.problem, trial.planner.setting
+        if not np.isfinite(trial.support).all() and len(self.setting.spikes) < 2:
+            hint = "only the prior's range matters here: write it as uniform(low, high)"
+            message = f"minimax needs a bounded unknown, and {trial.name} is not"
+            raise ProblemError(message, problem.model.prior[trial.name].place, hint)
+        self.trial, self.n, self.regret, self.pure = trial, n, regret, pure
+        self.study = trial.bench.study
+        self.discrete = self.study.discrete or not self.n
+        self.cost = float(trial.planner.cost(np.array(self.n)))
+        self.actions = list(self.setting.losses)
+        self.estimate = problem.estimate
+        self.quadratic = bool(self.estimate) and is_quadratic(self.setting.losses[""])
+        self.tolerance = 1e-4 if self.estimate and not self.quadratic else 1e-6
+        self.at = at = trial.states(STATES)
+        self.ends = self.study.learner.outcome({trial.name: at}, self.n).support
+        marks = self.study.learner.marks(
+            self.n, States({trial.name: at}, np.ones(len(at)) / len(at))
+        )
+        if self.discrete:
+            limit = ROUGH_OUTCOMES if self.estimate and not self.quadratic else OUTCOMES
+            limit.check(np.ptp(marks) + 1, problem.place, "use a smaller sample")
+            self.x = np.arange(marks[0], marks[-1] + 1)
+            self.edges = np.append(self.x[0] - 1, self.x)
+        else:
+            cells = _CELLS * (4 if self.quadratic else 1 if not self.estimate else 0.4)
+            self.edges = between(marks, max(int(cells // len(marks)), 1))
+            self.x = (self.edges[1:] + self.edges[:-1]) / 2
+        if self.estimate:
+            targets = self.setting.evaluate(self.estimate.of, {trial.name: at})
+            self.choices = np.linspace(targets.min(), targets.max(), _CANDIDATES)
+        else:
+            self.choices = np.arange(len(self.actions))
+
+    def loss(self, choices: Array, at: Array, x: Array) -> Array:
+        known: Values = {self.trial.name: at, SIZE: float(self.n), OUTCOME: x}
+        return self.study.stakes(1).loss(choices, known) - self._hindsight(at)
+
+    def _hindsight(self, at: Array) -> Array | float:
+        """The loss of acting at once on a known state, from which regret is measured."""
+        if not self.regret:
+            return 0.0
+        known: Values = {self.trial.name: at, SIZE: 0.0, OUTCOME: 0.0}
+        stakes = self.study.stakes(1)
+        return stakes.decide(stakes.features(known), {**self.setting.values, **known})[1]
+
+    def risk(self, answer: Answer, at: Array) -> Array:
+        parts = (w * self.trial.bench.behaviour(plan, at).risk for w, plan in answer.mixture)
+        return np.asarray(sum(parts) - self._hindsight(at))
+
+    def solve(self, at: Array) -> Answer:
+        column = at[:, None]
+        outcome = self.study.learner.outcome({self.trial.name: column}, self.n)
+        p = outcome.pdf(self.x) if self.discrete else np.diff(outcome.cdf(self.edges), axis=-1)
+        p = np.broadcast_to(p / p.sum(axis=-1, keepdims=True), (len(at), len(self.x)))
+        some = self.choices[[0, len(self.choices) // 2, -1]]
+        low, middle, high = (self.loss(choice, column, self.x) for choice in some)
+        if self.quadratic:
+            scale = np.abs(middle).max() or 1.0
+            parts = p * ((low + high) / 2 - middle), p * (high - low) / 2, (p * middle).sum(axis=1)
+            u, prior, floor = quadratic_game(
+                *(part / np.median(np.abs(low + high) / 2 + 1e-9 * scale) for part in parts)
+            )
+            estimates = some[1] + u * (some[2] - some[1])
+            floor = float(prior @ (p * self.loss(estimates, column, self.x)).sum(axis=1))
+            return Answer(estimates, [(1.0, self._estimator(estimates))], prior, floor)
+        # A common level would use up the digits that the program has.
+        level = np.minimum(np.minimum(low, middle), high).min(axis=1).max()
+        scale = max(np.abs(part - level).max() for part in (low, middle, high)) or 1.0
+        named = any(OUTCOME in loss.names for loss in self.setting.losses.values())
+        table = np.array(
+            [self.loss(c, column, self.x if named else self.x[:1]) for c in self.choices]
+        )
+        table = np.minimum((table - level) / scale, 1e6)
+
+        def weigh(prior: Array) -> Array:
+            joint = prior[:, None] * p
+            return np.asarray((table * joint).sum(axis=1) if named else table[..., 0] @ joint)
+
+        whole = self.pure and self.discrete and not self.estimate
+        rule, prior, floor = linear_game(p, lambda c, x: table[c, :, x * named].T, weigh, whole)
+        return Answer(rule, self._mixture(rule, p, column), prior, floor * scale + level)
+
+    def _estimator(self, estimates: Array) -> Plan:
+        return Plan(self.n, lambda x: np.interp(x, self.x, estimates), costly=not self.discrete)
+
+    def _mixture(self, rule: Array, p: Array, at: Array) -> list[tuple[float, Plan]]:
+        """Pure rules that make up a randomised one: one draw decides for every outcome."""
+        below = np.cumsum(rule, axis=0)
+        if not self.discrete and not self.estimate:
+            return [(1.0, Plan(self.n, self._split(rule)))]
+        if self.estimate:
+            # Under a convex loss the mean of the estimates is at least as good.
+            mean = self.choices @ rule
+            used = np.flatnonzero(rule.any(axis=1))
+            mixed = sum(rule[c] * self.loss(self.choices[c], at, self.x) for c in used)
+            worst = [
+                (p * losses).sum(axis=1).max() for losses in (self.loss(mean, at, self.x), mixed)
+            ]
+            if worst[0] <= worst[1] + 1e-9 * abs(worst[1]):
+                return [(1.0, self._estimator(mean))]
+            if self.pure:
+                raise ProblemError(
+                    "--pure needs a loss that is convex in the estimate", self.estimate.place
+                )
+        levels = distinct(np.round(np.append(below[:-1], [0, 1]), 9))
+        found = []
+        for weight, draw in zip(
+            np.diff(levels).tolist(), (levels[1:] + levels[:-1]) / 2, strict=True
+        ):
+            chosen = (below < draw).sum(axis=0)
+            at_change = np.flatnonzero(np.diff(chosen))
+            runs = Runs(self.x[at_change], chosen[np.append(at_change, -1)])
+            found.append(
+                (
+                    weight,
+                    self._estimator(self.choices[chosen]) if self.estimate else Plan(self.n, runs),
+                )
+            )
+        return found
+
+    def _split(self, rule: Array) -> Runs:
+        """A cell in which actions are mixed is shared out among them."""
+        ends, actions = [], [int(rule[:, 0].argmax())]
+        for cell, shares in enumerate(rule.T):
+            passed = 0.0
+            for action in sorted(np.flatnonzero(shares).tolist(), key=lambda a: a != actions[-1]):
+                if action != actions[-1]:
+                    ends.append(
+                        self.edges[cell] + passed * (self.edges[cell + 1] - self.edges[cell])
+                    )
+                    actions.append(action)
+                passed += shares[action]
+        return Runs(np.array(ends), np.array(actions))
+
+    def rows(self, plan: Plan) -> Iterator[Row]:
+        low, high = float(np.min(self.ends[0])), float(np.max(self.ends[1]))
+        if isinstance(runs := plan.choose, Runs):
+            for action, span in zip(
+                runs.actions, spans(runs, low, high, self.discrete), strict=True
+            ):
+                yield Row(ranges={OUTCOME: span}, choose=self.actions[action])
+            return
+        x = self.x
+        if not self.discrete:
+            outcome = self.study.learner.outcome({self.trial.name: self.at}, self.n)
+            x = round_steps(outcome.quantile(0.02).min(), outcome.quantile(0.98).max(), 24, False)
+        for seen, estimate in zip(
+            x.astype(int if self.discrete else float).tolist(), plan.choose(x).tolist(), strict=True
+        ):
+            yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate)
+
+    def mixed_rows(self, rule: Array) -> Iterator[Row]:
+        changes = np.flatnonzero((np.abs(np.diff(rule, axis=1)) > 1e-9).any(axis=0))
+        runs = Runs(self.edges[changes + 1], np.append(changes, -1))
+        low, high = float(np.min(self.ends[0])), float(np.max(self.ends[1]))
+        for at, span in zip(runs.actions, spans(runs, low, high, self.discrete), strict=True):
+            for choice in np.flatnonzero(rule[:, at]):
+                row = Row(ranges={OUTCOME: span}, weight=float(rule[choice, at]))
+                if self.estimate:
+                    row.estimate = float(self.choices[choice])
+                else:
+                    row.choose = self.actions[choice]
+                yield row

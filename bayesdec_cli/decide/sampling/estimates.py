@@ -1,0 +1,163 @@
+"""Choosing an estimate, for many posteriors at once."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.decide.choice import pick
+from bayesdec_cli.decide.sampling.stakes import Evaluator, Stakes
+from bayesdec_cli.decide.sampling.states import States, gauss
+from bayesdec_cli.infer.marginals.base import between, distinct
+from bayesdec_cli.model.algebra import switches
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.expression import Expression, degree
+from bayesdec_cli.model.numerics import find_peak, find_root
+from bayesdec_cli.model.statistical import ESTIMATE, NEXT
+
+if TYPE_CHECKING:
+    from bayesdec_cli.decide.sampling.setting import Setting
+
+_NEIGHBOURS = 7
+_CANDIDATES = 1_000
+
+
+class Estimates(Stakes):
+    """The features are the losses of some `candidates`, and the rest is interpolated.
+
+    Three are exact for a quadratic loss. Unless the expected loss is `smooth`, one of the
+    candidates is taken as it is.
+    """
+
+    def __init__(self, loss: Expression, candidates: Array, smooth: bool, evaluate: Evaluator):
+        super().__init__(evaluate)
+        self.terms = [loss]
+        self.candidates = candidates
+        self.smooth = smooth and len(candidates) >= _NEIGHBOURS
+        self.quadratic = is_quadratic(loss)
+
+    def features(self, values: Values) -> Array:
+        found = np.stack([self.loss(candidate, values) for candidate in self.candidates])
+        # A candidate that is absurd in some states must still get a weight of zero there.
+        return np.asarray(np.nan_to_num(found, nan=1e250, posinf=1e250))
+
+    def table(self, states: States) -> Array:
+        """Where a kink or a jump falls inside a panel, the loss is projected on its polynomials."""
+        table, edges, loss = self.features(states.values), states.edges, self.terms[0]
+        if edges is None or not states.order or NEXT in loss.names:
+            return table
+        [(name, points)] = states.values.items()
+        nodes, weights = gauss(np.array([0.0, 1.0]), states.order)
+        basis = np.linalg.inv(np.vander(nodes)) / weights
+        for term in switches(loss.term, [name]):
+            switch = partial(self._switch, Expression(term, loss.text, loss.place), name)
+            signs = np.sign(switch(self.candidates[:, None], edges))
+            row, panel = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
+            low, width = edges[panel, None], np.diff(edges)[panel, None]
+            tried = self.candidates[row, None]
+            share = (find_root(partial(switch, tried), low, low + width, 1e-12) - low) / width
+            inner = np.hstack([share * nodes, share + (1 - share) * nodes])
+            terms = np.hstack([share * weights, (1 - share) * weights])
+            terms = terms * self.loss(tried, {name: low + width * inner})
+            projected = np.einsum(
+                "pm,pmk->pk", terms, inner[..., None] ** np.arange(states.order)[::-1] @ basis
+            )
+            own = low + width * nodes
+            at = np.minimum(np.searchsorted(points, own), len(points) - 1)
+            kept = (points[at] == own) & np.isfinite(projected)
+            table[np.broadcast_to(row[:, None], at.shape)[kept], at[kept]] = projected[kept]
+        return table
+
+    def _switch(self, term: Expression, name: str, estimate: Array, at: Array) -> Array:
+        return self.evaluate(term, {name: at, ESTIMATE: estimate})
+
+    def loss(self, choice: Array, values: Values) -> Array:
+        return self.evaluate(self.terms[0], {**values, ESTIMATE: choice})
+
+    def decide(self, means: Array, values: Values) -> tuple[Array, Array]:
+        candidates = self.candidates
+        if self.quadratic:
+            below, middle, above = means
+            slope, bend = (above - below) / 2, above + below - 2 * middle
+            step = np.divide(-slope, bend, out=np.zeros(np.shape(bend)), where=bend > 0)
+            return candidates[1] + step * (candidates[2] - candidates[1]), middle + slope * step / 2
+        at = means.argmin(axis=0)
+        best, least = candidates[at], means.min(axis=0)
+        if not self.smooth:
+            return best, least
+        curve = self._through(at, means)
+        low, high = candidates[np.clip([at - 1, at + 1], 0, len(candidates) - 1)]
+        refined = find_peak(lambda estimate: -curve(estimate), low, high, rounds=7)
+        lower = curve(refined)
+        # Between candidates the loss dips by less than it rises to the next; else the fit is wild.
+        sound = (lower <= least) & (least - lower <= np.minimum(curve(low), curve(high)) - lower)
+        sound &= (lower >= 0) | (least < 0)
+        return np.where(sound, refined, best), np.where(sound, lower, least)
+
+    def expected(self, choice: Array, means: Array, values: Values) -> Array:
+        at = np.minimum(np.searchsorted(self.candidates, choice), len(self.candidates) - 1)
+        return (
+            self._through(at, means)(choice) if self.smooth or self.quadratic else pick(at, means)
+        )
+
+    def _through(self, at: Array, means: Array) -> Callable[[Array], Array]:
+        """Newton's polynomial through the candidates about index `at`."""
+        count = min(_NEIGHBOURS, len(self.candidates))
+        first = np.clip(at - count // 2, 0, len(self.candidates) - count)
+        rows = first + np.arange(count).reshape(-1, *[1] * first.ndim)
+        knots, terms = self.candidates[rows], np.take_along_axis(means, rows, axis=0)
+        with np.errstate(all="ignore"):
+            for k in range(1, count):
+                terms[k:] = (terms[k:] - terms[k - 1 : -1]) / (knots[k:] - knots[:-k])
+
+        def curve(estimate: Array) -> Array:
+            total = terms[-1]
+            with np.errstate(all="ignore"):
+                for knot, term in zip(knots[-2::-1], terms[-2::-1], strict=True):
+                    total = term + (estimate - knot) * total
+            return np.asarray(total)
+
+        return curve
+
+
+def is_quadratic(loss: Expression) -> bool:
+    return degree(loss.term, [ESTIMATE]) == 2
+
+
+def _spaced(points: Array, most: int) -> Array:
+    """At most about `most` of `points`, with none so near another as to upset interpolation."""
+    points = distinct(points[np.isfinite(points)])
+    points = points[:: -(-len(points) // most)]
+    gaps = np.diff(points)
+    if len(gaps) < 3:
+        return points
+    beside = np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1]))
+    return np.asarray(points[np.append(True, gaps > 0.02 * beside)])
+
+
+def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates:
+    """With candidates at the edges of the states' panels, so that no panel holds a kink."""
+    loss, posterior, evaluate = setting.losses[""], setting.posterior, setting.evaluate
+    if is_quadratic(loss):
+        shares = np.array([0.16, 0.5, 0.84])
+        low, middle, high = evaluate(
+            of, {n: posterior.marginal(n).quantile(shares) for n in setting.names}
+        )
+        step = max(abs(low - middle), abs(high - middle)) or abs(middle) or 1.0
+        return Estimates(loss, middle + step * np.array([-1, 0, 1]), True, evaluate)
+    edges = setting.states(0, bracket).edges
+    if edges is None or NEXT in of.names:
+        named = [name for name in setting.problem.unknowns if name in of.names]
+        draws = posterior.draws(named, 50 * _CANDIDATES, np.random.default_rng(setting.seed))
+        found = evaluate(of, draws.values)
+        whole = bool((found == np.round(found)).all())
+        tried = found if whole else np.quantile(found, np.linspace(0, 1, 200 + 31 * setting.check))
+    else:
+        whole = posterior.marginal(setting.names[0]).discrete
+        tried = evaluate(of, {setting.names[0]: edges})
+    kinked = any(switches(loss.term, setting.problem.unknowns))
+    if whole and len(tried := distinct(tried)) < _CANDIDATES // 2:
+        # The best estimate may lie between the values that the unknown can take.
+        tried = between(tried, _CANDIDATES // len(tried))
+    return Estimates(loss, _spaced(tried, _CANDIDATES), not (whole and kinked), evaluate)

@@ -1,0 +1,147 @@
+"""Risk functions and minimax rules of parametric problems, against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import answer, refusal, sample
+
+approx = pytest.approx
+
+PROPORTION = {
+    "prior": {"theta": "beta(1, 1)"},
+    "likelihood": "binomial(n, theta)",
+    "estimate": "theta",
+}
+MEAN = {"prior": {"theta": "normal(0, 1)"}, "likelihood": "normal(theta, 1)", "estimate": "theta"}
+
+
+def rules(command, problem):
+    return {rule["name"]: rule for rule in answer(command, problem)["rules"]}
+
+
+def test_the_minimax_estimator_beats_the_frequency_in_the_middle():
+    found = rules("risk-set", sample("binomial-minimax"))
+    assert found["shrunk"]["beats"]["frequency"] == [approx([0.2, 0.8])]
+    assert found["frequency"]["risk"]["0.3"] == approx(0.21 / 16)
+    assert found["bayes"]["bayes_risk"] == approx(1 / 108)
+
+
+def test_dominance_on_the_whole_line():
+    problem = MEAN | {"sampling": {"n": 4}, "rules": {"mean": "x", "biased": "x + 1", "zero": 0}}
+    found = rules("risk-set", problem)
+    assert [rule["max_risk"] for rule in found.values()] == [approx(0.25), approx(1.25), None, None]
+    assert found["biased"]["dominated_by"] == [{"name": "mean", "weight": 1}]
+    assert list(rules("admissible", problem)) == ["mean", "zero", "bayes"]
+
+
+def test_a_mixture_may_dominate_where_no_rule_does():
+    problem = {
+        "prior": {"theta": {0: 0.9, 1: 0.1}},
+        "likelihood": "bernoulli(0.5 + theta / 100)",
+        "loss": {"a": "10 * theta", "b": "10 - 10 * theta", "c": 6},
+        "rules": {"always a": "a", "always b": "b", "always c": "c"},
+    }
+    assert len(rules("risk-set", problem)["always c"]["dominated_by"]) == 2
+
+
+def test_rules_need_no_proper_prior_and_may_have_infinite_risk():
+    problem = MEAN | {"prior": {"theta": "flat"}, "likelihood": "cauchy(theta, 1)"}
+    found = rules("risk-set", problem | {"rules": {"own": "x", "clipped": "max(-1, min(1, x))"}})
+    assert set(found["own"]["risk"].values()) == {None}
+    assert found["clipped"]["risk"]["0"] == approx(2 / np.pi)
+    assert found["clipped"]["bayes_risk"] is None
+
+
+@pytest.mark.parametrize("n", [1, 4, 100])
+def test_the_minimax_estimator_of_a_proportion(n):
+    result = answer("minimax", PROPORTION | {"sampling": {"n": n}})
+    assert [result["value"], result["bound"]] == approx([1 / 4 / (np.sqrt(n) + 1) ** 2] * 2)
+    estimates = (np.arange(n + 1) + np.sqrt(n) / 2) / (n + np.sqrt(n))
+    assert [row["estimate"] for row in result["policy"]] == approx(estimates, abs=2e-3)
+
+
+def test_a_bounded_normal_mean_has_its_prior_at_the_ends():
+    """Casella and Strawderman (1981): for |theta| <= 1 the rule is tanh(x)."""
+    result = answer("minimax", MEAN | {"prior": {"theta": "uniform(-1, 1)"}})
+    assert result["value"] == approx(
+        stats.norm.expect(lambda x: (np.tanh(x + 1) - 1) ** 2), rel=1e-4
+    )
+    assert result["least_favorable_prior"] == approx({"-1": 0.5, "1": 0.5}, abs=1e-4)
+
+
+def test_minimax_picks_its_own_size():
+    n = np.arange(60)
+    totals = 1 / 4 / (np.sqrt(n) + 1) ** 2 + 0.001 * n
+    result = answer("minimax", PROPORTION | {"sampling": {"cost": "0.001 * n", "max": 59}})
+    assert (result["sample_size"], result["value"]) == (totals.argmin(), approx(totals.min()))
+
+
+def test_a_pole_of_the_loss_leaves_only_the_frequency_a_finite_risk():
+    estimate = {"of": "theta", "loss": "(estimate - theta)^2 / (theta * (1 - theta))"}
+    own = {"frequency": "x / n", "laplace": "(x + 1) / (n + 2)"}
+    found = rules(
+        "risk-set", PROPORTION | {"estimate": estimate, "sampling": {"n": 10}, "rules": own}
+    )
+    assert [(r["max_risk"], r["bayes_risk"]) for r in found.values()] == [
+        approx((0.1, 0.1)),
+        (None, None),
+    ]
+
+
+def test_minimax_under_absolute_loss():
+    problem = PROPORTION | {"estimate": {"of": "theta", "loss": "absolute"}, "sampling": {"n": 1}}
+    result = answer("minimax", problem)
+    assert result["value"] == approx(0.25, abs=1e-4)
+    assert [row["estimate"] for row in result["policy"]] == approx([0.25, 0.75], abs=1e-3)
+
+
+@pytest.mark.parametrize("options", [(), ("--regret",), ("--pure",)])
+def test_minimax_among_actions_agrees_with_the_table(options):
+    loss = {
+        "low": "10 * abs(theta - 0.2) + theta",
+        "even": "10 * abs(theta - 0.5) + theta",
+        "high": "10 * abs(theta - 0.8) + theta",
+    }
+    states = {"a": {"theta": 0.2}, "b": {"theta": 0.5}, "c": {"theta": 0.8}}
+    toss = {"required": True, "likelihood": "binomial(5, theta)"}
+    table = {"states": states, "actions": list(loss), "loss": loss, "experiments": {"toss": toss}}
+    prior = {"theta": {0.2: "1/3", 0.5: "1/3", 0.8: "1/3"}}
+    problem = {"prior": prior, "likelihood": "bernoulli(theta)", "loss": loss, "sampling": {"n": 5}}
+    assert answer("minimax", problem, *options)["value"] == approx(
+        answer("minimax", table, *options)["value"]
+    )
+
+
+def test_the_minimax_test_of_two_means_balances_its_errors():
+    test = {"h0": "theta = 0", "h1": "theta = 1"}
+    problem = {"prior": MEAN["prior"], "likelihood": "normal(theta, 1)", "test": test}
+    result = answer("minimax", problem | {"sampling": {"n": 4}})
+    assert result["value"] == approx(stats.norm.sf(1), rel=1e-3)
+    assert result["policy"][0]["ranges"]["x"] == [None, approx(0.5, abs=1e-3)]
+
+
+def test_a_table_takes_a_count_without_an_end():
+    table = {
+        "states": {"calm": {"rate": 1}, "busy": {"rate": 4}},
+        "actions": ["calm", "busy"],
+        "prior": [0.5, 0.5],
+        "loss": {"calm": "rate > 2", "busy": "rate < 2"},
+        "experiments": {"calls": {"likelihood": "poisson(rate)"}},
+    }
+    wrong = stats.poisson.sf(2, 1) + stats.poisson.cdf(2, 4)
+    assert answer("solve", table)["value"] == approx(wrong / 2)
+    table["experiments"]["calls"]["likelihood"] = "normal(rate, 1)"
+    assert "a table's experiment needs one count as its outcome" in refusal("solve", table)
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        (MEAN, "2:10: error: minimax needs a bounded unknown, and theta is not"),
+        (PROPORTION, "minimax needs a sample size"),
+        (PROPORTION | {"sampling": {"n": 1e6}}, "too many outcomes of a sample for minimax"),
+        ({"prior": MEAN["prior"], "likelihood": "normal(theta, 1)"}, "needs something to decide"),
+    ],
+)
+def test_refusals(problem, message):
+    assert message in refusal("minimax", problem)
