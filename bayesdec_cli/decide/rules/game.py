@@ -52,7 +52,8 @@ class Game(Generic[R]):
         self._respond = respond
         self.scale = scale
         self._states = len(scale)
-        self._units = (scale if unit is None else unit) / scale
+        # HiGHS would drop a smaller coefficient, and the excess could not make up for that state.
+        self._units = np.maximum((scale if unit is None else unit) / scale, 1e-9)
         self._risks: list[Array] = []
         self._rules: list[R] = []
         self._sizes: list[float] = []
