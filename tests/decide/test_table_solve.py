@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -69,6 +70,26 @@ def test_agrees_with_recursion_over_histories(table):
     assert sum(step.probability for step in endings) == pytest.approx(1)
     assert sum(s.probability * s.value for s in endings) == pytest.approx(solution.value, abs=1e-9)
     assert all(-1e-12 <= e.evsi <= solution.evpi + 1e-9 for e in solution.experiments.values())
+
+
+def test_levels_may_be_decided_in_slabs():
+    rng = np.random.default_rng(0)
+    tests = {
+        f"t{at}": {
+            "cost": 0.01,
+            "max_repeats": 1,
+            "required": at == 2,
+            "outcomes": ["x", "y"],
+            "likelihood": rng.dirichlet([1, 1], 2).tolist(),
+        }
+        for at in range(4)
+    }
+    table = {"states": ["a", "b"], "actions": ["c", "d"], "prior": [0.5, 0.5]}
+    table |= {"loss": [[0, 1], [1, 0]], "experiments": tests, "max_experiments": 4}
+    with mock.patch("bayesdec_cli.decide.table.fold._SLAB", 2):
+        in_slabs = solve(load(table))
+    assert in_slabs.value == pytest.approx(brute_force(table), abs=1e-9)
+    assert in_slabs.spread.mean == pytest.approx(in_slabs.value, abs=1e-9)
 
 
 @given(tables())
