@@ -158,11 +158,10 @@ def _edges(piece: Joint, switches: Sequence[Function], outer: list[Array], case:
             values, _ = piece.at([*(c[point] for c in outer), x, *inner], case[point])
             return np.broadcast_to(switch(values, case[point]), x.shape)
 
-        # Looking between the edges too finds a switch that turns twice within one panel.
-        looks = 8 if len(piece.axes) == 1 else 1
-        shares = np.arange(looks)[:, None] / looks
+        # A switch may turn twice within a panel, or have a pole at its edge.
+        shares = np.linspace(1e-9, 1 - 1e-9, 9 if len(piece.axes) == 1 else 2)[:, None]
         grid = edges[:-1, None] + np.diff(edges, axis=0)[:, None] * shares
-        grid = np.vstack([grid.reshape(-1, len(case)), edges[-1:]])
+        grid = grid.reshape(-1, len(case))
         signs = np.sign(level(grid, np.arange(len(case))))
         at, point = np.nonzero((np.diff(signs, axis=0) != 0) & ~np.isnan(signs[1:] + signs[:-1]))
         if len(at):

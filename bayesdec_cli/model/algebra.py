@@ -25,13 +25,15 @@ def substitute(term: Term, terms: Mapping[str, Term]) -> Term:
 
 
 def switches(term: Term, names: Collection[str]) -> Iterator[Term]:
-    """Terms in `names` that change sign where `term` has a kink or a jump, the inner ones first."""
+    """Terms in `names` that change sign where `term` has a kink, jump or pole, inner ones first."""
     if not isinstance(term, Call) or names_in(term).isdisjoint(names):
         return
     for argument in term.arguments:
         yield from switches(argument, names)
     if term.name == "abs":
         yield term.arguments[0]
+    elif term.name == "/" and not names_in(term.arguments[1]).isdisjoint(names):
+        yield term.arguments[1]
     elif term.name in _SWITCHING:
         yield from (call("-", a, b) for a, b in combinations(term.arguments, 2))
 

@@ -102,7 +102,11 @@ class Observations:
         with np.errstate(all="ignore"):
             terms = self.terms(distribution.name)
             found = self._reduced(distribution) if terms is None else _summed(distribution, *terms)
-            return np.where(distribution.valid & ~np.isnan(found), found, -np.inf)
+            valid = distribution.valid & ~np.isnan(found)
+            if distribution.name == "negative_binomial":
+                # So near its Poisson limit, 1 - p is mostly rounding.
+                valid = valid & (distribution.arguments[0] < 1e11)
+            return np.where(valid, found, -np.inf)
 
     def _reduced(self, d: Any) -> Value:
         n, total = self.n, self.total

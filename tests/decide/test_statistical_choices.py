@@ -78,6 +78,15 @@ def test_a_loss_in_the_unknown_and_the_next_observation():
     assert answer("solve", problem)["value"] == pytest.approx(3 * math.sqrt(2 / math.pi))
 
 
+def test_the_median_of_a_ratio_with_a_pole():
+    """It is Cauchy, with centre and scale 1/2."""
+    problem = {
+        "prior": dict.fromkeys("ab", "normal(0, 1)"),
+        "estimate": {"of": "a / (a + b)", "loss": "absolute"},
+    }
+    assert answer("solve", problem)["estimate"] == pytest.approx(0.5)
+
+
 def test_beyond_three_unknowns_draws_state_their_error():
     prior = dict.fromkeys("abcd", "uniform(0, 1)")
     found = answer("solve", {"prior": prior, "payoff": {"best": "max(a, b, c, d)"}})

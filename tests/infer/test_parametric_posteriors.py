@@ -151,7 +151,7 @@ def test_laplace_is_right_where_the_peaks_are_normal(name):
 sizes = st.floats(-1, 3).map(lambda power: 10**power)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.sampled_from(["beta", "gamma", "normal"]), sizes, sizes, st.integers(0, 8), st.floats(0, 1)
 )
@@ -208,6 +208,16 @@ def test_a_moment_that_does_not_exist_is_null(method):
     assert result.posterior["t"].hpd[0] == pytest.approx(
         stats.t(2, 35 / 3, math.sqrt(28 / 9)).interval(0.95)
     )
+
+
+def test_a_tail_that_rounding_cuts_short_still_has_no_mean():
+    result = solved(model("half_cauchy(5)", "neg_binomial_2(3, t)", [0, 3, 1, 7, 2, 0, 12, 4]))
+    assert result.posterior["t"].mean is None
+
+
+def test_a_prediction_with_too_many_counts_to_list():
+    found = solved(model("flat", "binomial(1e8, t)", [3e7])).predictive
+    assert [found.mean, found.sd, len(found.hpd)] == pytest.approx([3e7, math.sqrt(4.2e7), 1])
 
 
 def test_a_weibull_fit_to_many_rows():

@@ -63,6 +63,7 @@ def test_the_row_of_a_csv_file_is_named(tmp_path):
         (text("reciprocal", data="[0, 0]"), "2:6: error: the posterior of t is improper"),
         (text("flat", "normal(t, 1)", "[]"), "2:6: error: the posterior of t is improper"),
         (text("normal(u, 1)\n  u: flat"), "2:6: error: the prior of t names u"),
+        (text("flat", "student_t(t, 0, 1)"), "2:6: error: the posterior of t is improper"),
         (text("uniform(2, 3)"), "2:6: error: t must be from 0 to 1, which its prior rules out"),
         (text("gamma(2, 1)", "binomial(t, 0.5)"), "2:6: error: t must be a whole number"),
         (text("jeffreys", "student_t(t, 0, 1)"), "2:6: error: Jeffreys' prior for t is not known"),

@@ -26,8 +26,8 @@ def best_estimate(estimate: Estimate, beliefs: Beliefs) -> tuple[Array, Array]:
         return _mode(of, beliefs)
     if estimate.form == "squared":
         best = beliefs.mean(of.term, "estimate")
-    elif estimate.form == "absolute" and (line := beliefs.line(of.term)):
-        best = np.broadcast_to(line[0] + line[1] * line[2].quantile(0.5), beliefs.cases)
+    elif estimate.form == "absolute":
+        best = _median(of, beliefs)
     else:
         best = _minimum(of, loss, beliefs)
     if not np.isfinite(best).all():
@@ -48,6 +48,25 @@ def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Marginal]:
     found = np.asarray(of({**first, **draws}))
     discrete = all(beliefs.posterior.marginal(name).discrete for name in names)
     return 0.0, 1.0, (Atoms if discrete else Sample)(found, weights)
+
+
+def _median(of: Expression, beliefs: Beliefs) -> Array:
+    constant, slope, marginal = _spread(of, beliefs)
+    if beliefs.line(of.term):
+        return np.broadcast_to(constant + slope * marginal.quantile(0.5), beliefs.cases)
+    route = beliefs.route([call("<=", of.term, ESTIMATE)])
+
+    def excess(at: Array) -> Array:
+        below = beliefs.integrate(route, {**beliefs.values, ESTIMATE: at}, beliefs.cases)[0]
+        # Exactly a half must count as enough, or a search would stop between two values.
+        return below - (0.5 - 1e-12)
+
+    low, high = marginal.quantile(np.array([[0.45], [0.55]])) + np.zeros(beliefs.cases)
+    step = high - low + 1e-9 * np.abs(high) + 1e-300
+    # The draws are those of the first case; the others may lie elsewhere.
+    while ((early := excess(low) > 0) | (late := excess(high) < 0)).any() and step.max() < 1e200:
+        low, high, step = low - early * step, high + late * step, 8 * step
+    return find_root(excess, low, high, 1e-14 if marginal.discrete else 1e-10)
 
 
 def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:

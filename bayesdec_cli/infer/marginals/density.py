@@ -78,10 +78,17 @@ class Density(Marginal):
         widths = widths / np.exp(self.line.log_stretch(places))
         reach = REACH + 12 * widths[0] + 2 * widths[0] ** 2
         self._ends = np.clip([peaks.min() - reach, peaks.max() + reach], *self.line.limits())
+        bounds = np.array([self.low, self.high])
+        # A function may round to nothing far out, after its tail has long been straight.
+        nearer = np.array([peaks.min(), peaks.max()]) + np.array([[-1, 1]]) * [[18], [20], [22]]
+        logs = self._direct(np.vstack([nearer, self._ends]))[0]
+        straight = np.abs(logs[0] - 2 * logs[1] + logs[2]) < 0.02
+        self._ends = np.where(
+            straight & np.isinf(bounds) & np.isinf(logs[3]), nearer[2], self._ends
+        )
         logs, t = self._direct(np.array([self._ends, self._ends + np.array([2, -2])]))
         floor = self._direct(peaks[:1])[0] - self._depth
         self._falls = np.where(logs[0] > floor, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
-        bounds = np.array([self.low, self.high])
         if (self._falls < self._level).any():
             raise Improper(bounds[np.argmax(self._falls < self._level)])
         self.moments = int(

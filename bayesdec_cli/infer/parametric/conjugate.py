@@ -19,9 +19,10 @@ from bayesdec_cli.infer.parametric.setup import Seen, Setup
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.model.algebra import affine, power_of, term_of
 from bayesdec_cli.model.arrays import Value, Values
-from bayesdec_cli.model.distributions.base import Distribution, special
+from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.bounded import Beta
-from bayesdec_cli.model.distributions.positive import Gamma, InverseGamma, Positive
+from bayesdec_cli.model.distributions.derived import gamma_root
+from bayesdec_cli.model.distributions.positive import Gamma
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.numerics import log_sum
@@ -33,54 +34,6 @@ class Kernel(NamedTuple):
     form: str | float
     a: Value
     b: Value
-
-
-class GammaRoot(Positive):
-    """X, where X^power is gamma(shape, rate): a standard deviation, for one."""
-
-    name = "gamma_root"
-
-    @property
-    def _parts(self) -> tuple[Gamma, Any]:
-        return Gamma(*self.arguments[:2]), self.arguments[2]
-
-    def _logpdf(self, x: Any) -> Any:
-        (shape, rate, power), log_x = self.arguments, np.log(x)
-        constant = np.log(np.abs(power)) + shape * np.log(rate) - special().gammaln(shape)
-        return np.where(x > 0, constant + (power * shape - 1) * log_x - rate * x**power, -np.inf)
-
-    def _tail(self, x: Any, upper: bool) -> Any:
-        gamma, power = self._parts
-        return gamma.tail(x**power, upper == bool(power.flat[0] > 0))
-
-    def _quantile(self, p: Any, upper: bool) -> Any:
-        gamma, power = self._parts
-        return gamma.quantile(p, upper == bool(power.flat[0] > 0)) ** (1 / power)
-
-    def _moments(self) -> tuple[Any, Any]:
-        shape, rate, power = self.arguments
-        first, second = (
-            np.where(shape + k / power > 0, special().poch(shape, k / power), np.inf)
-            for k in (1, 2)
-        )
-        # Beside a large shape the difference of the moments loses its digits.
-        spread = np.where(shape > 1e7, 1 / (power**2 * shape), second / first**2 - 1)
-        mean = first * rate ** (-1 / power)
-        return mean, mean * np.sqrt(spread)
-
-    def _mode(self) -> Any:
-        shape, rate, power = self.arguments
-        return (np.maximum(shape - 1 / power, 0) / rate) ** (1 / power)
-
-    def _draw(self, rng: np.random.Generator, size: Any) -> Any:
-        gamma, power = self._parts
-        return gamma.draw(rng, size) ** (1 / power)
-
-
-def gamma_root(shape: Value, rate: Value, power: float) -> Distribution:
-    if abs(power) == 1:
-        return (Gamma if power == 1 else InverseGamma)(shape, rate)
-    return GammaRoot(shape, rate, power)
 
 
 def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:

@@ -12,13 +12,14 @@ import numpy as np
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact
-from bayesdec_cli.infer.parametric.conjugate import gamma_kernel, gamma_root
+from bayesdec_cli.infer.parametric.conjugate import gamma_kernel
 from bayesdec_cli.infer.parametric.factor import Factor, improper
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.posterior import Draws
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
 from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.derived import gamma_root
 from bayesdec_cli.model.expression import Term, names_in
 
 

@@ -1,15 +1,14 @@
 """The distribution of `next`: the likelihood of new observations, averaged over the posterior."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Product, joint_of, resampled
-from bayesdec_cli.infer.joint import Axis, Joint, constant, expectation, nested
+from bayesdec_cli.infer.joint import Axis, Joint
 from bayesdec_cli.infer.marginals.base import Marginal
-from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.marginals.compound import MOST_COUNTS, Compound
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
 from bayesdec_cli.infer.marginals.sample import Atoms, Sample, listed
 from bayesdec_cli.infer.parametric.setup import Setup, put_in
@@ -18,20 +17,19 @@ from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions import counts
 from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.derived import Lomax
 from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.distributions.positive import Gamma, InverseGamma
 from bayesdec_cli.model.distributions.real import Normal, StudentT
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Term, names_in
-from bayesdec_cli.model.numerics import log_sum
 from bayesdec_cli.model.observations import BY_PARTS, SUFFICIENT_FOR
 from bayesdec_cli.model.parametric import Model
 from bayesdec_cli.model.sampling import SIZE, rest_of_lot, statistic_of
 from bayesdec_cli.model.statistical import NEXT
 
 _DRAWS = 200_000
-_MOST_COUNTS = 20_000
-_MOST_TERMS = 1e7
+# Counts that spread over more values than this are too many to list.
+_WIDEST = 2e6
 
 
 def pooled(likelihood: Formula, size: float) -> Formula | None:
@@ -94,8 +92,10 @@ class Future:
         match family, belief.name:
             case "bernoulli", "beta" if bare:
                 return counts.Bernoulli(belief.mean)
-            case "binomial", "beta" if bare:
+            case "binomial", "beta" if bare and np.all(at_one.n < _WIDEST):
                 return counts.BetaBinomial(at_one.n, belief.a, belief.b)
+            case "exponential", "gamma" if power_of(terms[0], name) == 1:
+                return Lomax(belief.shape, belief.rate / at_one.rate)
             case "poisson", "gamma" if power_of(terms[0], name) == 1 and np.all(belief.rate < 1e6):
                 return counts.NegativeBinomial(
                     belief.shape, belief.rate / (belief.rate + at_one.rate)
@@ -135,13 +135,7 @@ class Future:
             line := affine(own[0], self.names, self.values)
         ):
             return sum((s * self.posterior.mean(n) for n, s in line.slopes.items()), line.constant)
-        name, *others = self.names
-        rate: Any = getattr(self.posterior.marginal(name), "distribution", None)
-        if others or not isinstance(rate, Gamma) or family not in ("exponential", "gamma"):
-            return None
-        if [power_of(term, name) for term in own] != [0] * (len(own) - 1) + [1]:
-            return None
-        return self.given({name: 1.0}).mean * InverseGamma(*rate.arguments).mean
+        return None
 
     def _pieces(self) -> Sequence[Joint] | None:
         posterior = self.posterior
@@ -150,7 +144,9 @@ class Future:
         factor, *others = {posterior.owner[name] for name in self.names}
         if len(self.names) > 1 and not others and posterior.learned and hasattr(factor, "nodes"):
             # Fixed nodes would show in a density whose range moves with them.
-            moving = np.isnan(self.given(dict.fromkeys(self.names, np.nan)).support).any()
+            moving = any(
+                np.isnan(end) for end in self.given(dict.fromkeys(self.names, np.nan)).support
+            )
             return None if moving else [listed(*factor.nodes)]
         pieces = joint_of(posterior, self.names)
         if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
@@ -158,24 +154,30 @@ class Future:
         return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
 
     def marginal(self) -> Marginal:
-        if (closed := self.closed()) is not None:
+        closed = self.closed()
+        if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
             return Exact(closed)
         rng = np.random.default_rng(self.seed)
         if (pieces := self._pieces()) is not None:
             pilot = np.sort(self._pilot(pieces, rng))
             first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
             if not self.formula.discrete:
-                return Compound(self, pieces, pilot).continuous(middle, last - first)
-            if pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < _MOST_COUNTS / 4:
-                return Compound(self, pieces, pilot)
+                return Compound(self.given, self.names, pieces, pilot).continuous(
+                    middle, last - first
+                )
+            if pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < MOST_COUNTS / 4:
+                return Compound(self.given, self.names, pieces, pilot)
         self.simulated = True
         draws = self.draws([], _DRAWS, rng).values
-        found = (Atoms if self.formula.discrete else Sample)(draws[NEXT][np.isfinite(draws[NEXT])])
+        seen = draws[NEXT][np.isfinite(draws[NEXT])]
+        # Draws spread thinly over many counts would break the credible set into shreds.
+        narrow = self.formula.discrete and np.ptp(np.quantile(seen, [0.25, 0.75])) < 30
+        found = (Atoms if narrow else Sample)(seen)
         # The moments need no draws of the observation itself, and often none at all.
         pieces = None if self.posterior.error else joint_of(self.posterior, self.names)
         if pieces is None or sum(piece.cost for piece in pieces) > 1e5:
             pieces = [listed(draws, np.full(_DRAWS, 1 / _DRAWS))]
-        compound = Compound(self, pieces, found.values)
+        compound = Compound(self.given, self.names, pieces, found.values)
         exists = [np.isfinite(self.posterior.mean(name)) for name in self.names]
         found.mean, found.sd = (compound.mean, compound.sd) if all(exists) else (np.nan, np.nan)
         return found
@@ -208,114 +210,3 @@ class Future:
             return Joint([*piece.axes, axis], at)
 
         return pieces and [extended(piece) for piece in pieces]
-
-
-class Compound(Marginal):
-    """Counts whose probabilities are each an integral over the posterior.
-
-    For measurements, `continuous` tabulates the density instead.
-    """
-
-    discrete = True
-
-    def __init__(self, future: Future, pieces: Sequence[Joint], pilot: Array) -> None:
-        self._future, self._pieces, self._pilot = future, pieces, pilot
-        unknown = future.given(dict.fromkeys(future.names, np.nan))
-        low, high = unknown.support
-        least = 0.0 if unknown.name in ("hypergeometric", "pareto") else -np.inf
-        self.low, self.high = float(np.fmax(low, least)), float(np.fmin(high, np.inf))
-
-    def continuous(self, middle: float, width: float) -> Marginal:
-        low, high = float(self.low), float(self.high)
-        middle = float(np.clip(middle, np.nextafter(low, high) + 1e-300, np.nextafter(high, low)))
-        width = min(width or 1.0, 4 * (middle - low), 4 * (high - middle))
-        density = Density(self.log_density, low, high, peaks=[(middle, width)], rtol=1e-8)
-        density.mean, density.sd = self.mean, self.sd
-        return density
-
-    def _average(self, f: Any) -> float:
-        found = expectation(self._pieces, lambda values, _: [f(self._future.given(values))]).item()
-        if (
-            not np.isfinite(found)
-            or len(self._pieces[0].axes) > 1
-            or not self._pieces[0].axes[0].discrete
-        ):
-            return found
-        # Fixed nodes cannot go on into a tail: a moment that rests on the remotest does not exist.
-        piece = self._pieces[0]
-        values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
-        with np.errstate(all="ignore"):
-            terms = np.abs(f(self._future.given(values))) * np.exp(logs)
-        return found if np.sum(terms, where=logs < -35) <= 1e-3 * terms.sum() else np.nan
-
-    @cached_property
-    def mean(self) -> float:
-        return self._average(lambda given: given.mean)
-
-    @cached_property
-    def sd(self) -> float:
-        return float(
-            np.sqrt(self._average(lambda given: given.sd**2 + (given.mean - self.mean) ** 2))
-        )
-
-    def log_density(self, x: Array) -> Array:
-        points, found = np.ravel(x), []
-        for piece in self._light:
-
-            def at(coordinates: Sequence[Array], case: Array, piece: Joint = piece) -> Any:
-                values, logs = piece.at(coordinates, case)
-                given = self._future.given(values)
-                return values, logs + np.where(given.valid, given.logpdf(points[case]), -np.inf)
-
-            top, sums = nested(Joint(piece.axes, at), constant, (), [], np.arange(len(points)))
-            with np.errstate(divide="ignore"):
-                found.append(top + np.log(sums[0]))
-        return log_sum(np.array(found)).reshape(np.shape(x))
-
-    @cached_property
-    def _light(self) -> Sequence[Joint]:
-        """The pieces without the fixed nodes that carry no weight."""
-        piece, *others = self._pieces
-        if others or len(piece.axes) > 1 or not piece.axes[0].discrete:
-            return self._pieces
-        points = piece.axes[0].points
-        logs = np.asarray(piece.at([points], np.zeros(1, dtype=int))[1])
-        order = np.argsort(logs)
-        dropped = np.searchsorted(np.cumsum(np.exp(logs[order])), 1e-9)
-        return [Joint([Axis(points[order[dropped:]], True)], piece.at)]
-
-    def cdf(self, x: Value) -> Array:
-        points = np.ravel(x)
-
-        def below(values: Values, case: Array) -> list[Value]:
-            return [self._future.given(values).cdf(points[case])]
-
-        return expectation(self._light, below, (), len(points))[0].reshape(np.shape(x))
-
-    @cached_property
-    def _table(self) -> tuple[Array, Array]:
-        """The counts as far as they matter, or can be afforded, and their probabilities."""
-        first, last = self._pilot[[len(self._pilot) // 100, -len(self._pilot) // 100]]
-        margin, cost = last - first + 2, sum(piece.cost for piece in self._light)
-        while True:
-            x = np.arange(
-                np.maximum(first - margin, self.low), np.minimum(last + margin, self.high) + 1
-            )
-            p = np.exp(self.log_density(x))
-            ends = p[0] * (x[0] > self.low) + p[-1] * (x[-1] < self.high)
-            if ends < 1e-14 or len(x) > _MOST_COUNTS / 2 or len(x) * cost > _MOST_TERMS:
-                return x, p
-            margin *= 4
-
-    def quantile(self, p: Value) -> Array:
-        x, mass = self._table
-        before = self.cdf(x[0] - 1) if x[0] > self.low else 0.0
-        at = np.searchsorted(before + np.cumsum(mass), np.multiply(p, 1 - 1e-12))
-        return x[np.minimum(at, len(x) - 1)]
-
-    def grid(self) -> Array:
-        return self._table[0]
-
-    def pieces(self, name: str) -> Sequence[Joint]:
-        x, p = self._table
-        return [listed({name: x}, p / p.sum())]

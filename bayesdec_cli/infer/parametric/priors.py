@@ -181,6 +181,11 @@ def _known(name: str, like: Formula, family: type[base.Distribution], *arguments
 def _level(name: str, formula: Formula, uses: Sequence[Use], values: Values) -> Prior:
     """`flat`, or `reciprocal`, which is flat in the log."""
     low, high, whole = allowed(name, uses)
+    roles = {(use.formula.family.name, use.argument) for use in uses}
+    # As these grow, the likelihood tends to a normal or a Poisson one, and never to 0.
+    if roles in ({("student_t", "df")}, {("negative_binomial", "r"), ("negative_binomial", "p")}):
+        message = f"the posterior of {name} is improper: the data cannot rule out huge values"
+        raise ProblemError(message, formula.place, "use a proper prior, such as gamma(2, 0.1)")
     if formula.family.name == "reciprocal":
         return _power(name, _improper(formula, max(low, float(whole)), high, whole), -1.0)
     if "height" in formula.arguments:

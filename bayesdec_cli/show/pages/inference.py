@@ -1,5 +1,6 @@
 """The page of a statistical problem: what to do, and what is believed."""
 
+import math
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any
@@ -135,7 +136,7 @@ def _evidence(test: Evidence) -> Iterator[Block]:
         text = "The prior is improper, so there is no Bayes factor."
     else:
         factor = number(test.bayes_factor, 4)
-        if abs(test.log10_bayes_factor) > 300:
+        if 300 < abs(test.log10_bayes_factor) < math.inf:
             factor = f"10^{number(test.log10_bayes_factor, 5)}"
         against = f" against {test.h1}" if test.h1 else ""
         grade, side = test.evidence.split(" ", 1)

@@ -25,7 +25,8 @@ def blocks(part: DataAlone, result: Inference) -> Iterator[Block]:
 
 
 def sheets(part: DataAlone, result: Inference) -> dict[str, Sheet]:
-    rows = (
-        (n, mle, *part.confidence_interval[n], part.prior_pull[n]) for n, mle in part.mle.items()
-    )
+    rows: list[list[Cell]] = [
+        [name, mle, *part.confidence_interval[name], part.prior_pull[name]]
+        for name, mle in part.mle.items()
+    ]
     return {"confidence": sheet_of(["name", "mle", "lower", "upper", "prior_pull"], rows)}

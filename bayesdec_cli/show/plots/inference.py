@@ -108,6 +108,8 @@ def _beliefs(result: Inference, name: str, summary: Summary, axes: "Axes") -> No
     estimate = result.problem.estimate
     if estimate and estimate.of.term == name and result.estimate is not None:
         entries.append((axes.axvline(result.estimate, color=INK, lw=1), "estimate"))
+    if not bars:
+        axes.locator_params("x", nbins=6)
     axes.set_ylim(0, 1.05 * top or 1)
     axes.set_xlabel(label(name, 60, 2))
     axes.set_ylabel("probability" if marginal.discrete else "density")

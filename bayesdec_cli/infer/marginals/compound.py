@@ -1,0 +1,136 @@
+"""A distribution whose arguments are themselves uncertain."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.infer.joint import Axis, Joint, constant, expectation, nested
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.marginals.sample import listed
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.numerics import log_sum
+
+MOST_COUNTS = 20_000
+_MOST_TERMS = 1e7
+
+
+class Compound(Marginal):
+    """Counts whose probabilities are each an integral over the posterior.
+
+    For measurements, `continuous` tabulates the density instead. `given` is the distribution
+    at values of the unknowns `names`, and `pilot` some draws in rising order.
+    """
+
+    discrete = True
+
+    def __init__(
+        self,
+        given: Callable[[Values], Distribution],
+        names: Sequence[str],
+        pieces: Sequence[Joint],
+        pilot: Array,
+    ) -> None:
+        self._given, self._pieces, self._pilot = given, pieces, pilot
+        unknown = given(dict.fromkeys(names, np.nan))
+        low, high = unknown.support
+        least = 0.0 if unknown.name in ("hypergeometric", "pareto") else -np.inf
+        self.low, self.high = float(np.fmax(low, least)), float(np.fmin(high, np.inf))
+
+    def continuous(self, middle: float, width: float) -> Marginal:
+        low, high = float(self.low), float(self.high)
+        middle = float(np.clip(middle, np.nextafter(low, high) + 1e-300, np.nextafter(high, low)))
+        width = min(width or 1.0, 4 * (middle - low), 4 * (high - middle))
+        density = Density(self.log_density, low, high, peaks=[(middle, width)], rtol=1e-8)
+        density.mean, density.sd = self.mean, self.sd
+        return density
+
+    def _average(self, f: Callable[[Distribution], Value]) -> float:
+        found = expectation(self._pieces, lambda values, _: [f(self._given(values))]).item()
+        if (
+            not np.isfinite(found)
+            or len(self._pieces[0].axes) > 1
+            or not self._pieces[0].axes[0].discrete
+        ):
+            return found
+        # Fixed nodes cannot go on into a tail: a moment that rests on the remotest does not exist.
+        piece = self._pieces[0]
+        values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
+        with np.errstate(all="ignore"):
+            terms = np.abs(f(self._given(values))) * np.exp(logs)
+        return found if np.sum(terms, where=logs < -35) <= 1e-3 * terms.sum() else np.nan
+
+    @cached_property
+    def mean(self) -> float:
+        return self._average(lambda given: given.mean)
+
+    @cached_property
+    def sd(self) -> float:
+        return float(
+            np.sqrt(self._average(lambda given: given.sd**2 + (given.mean - self.mean) ** 2))
+        )
+
+    def log_density(self, x: Array) -> Array:
+        points, found = np.ravel(x), []
+        for piece in self._light:
+
+            def at(coordinates: Sequence[Array], case: Array, piece: Joint = piece) -> Any:
+                values, logs = piece.at(coordinates, case)
+                given = self._given(values)
+                return values, logs + np.where(given.valid, given.logpdf(points[case]), -np.inf)
+
+            top, sums = nested(Joint(piece.axes, at), constant, (), [], np.arange(len(points)))
+            with np.errstate(divide="ignore"):
+                found.append(top + np.log(sums[0]))
+        return log_sum(np.array(found)).reshape(np.shape(x))
+
+    @cached_property
+    def _light(self) -> Sequence[Joint]:
+        """The pieces without the fixed nodes that carry no weight."""
+        piece, *others = self._pieces
+        if others or len(piece.axes) > 1 or not piece.axes[0].discrete:
+            return self._pieces
+        points = piece.axes[0].points
+        logs = np.asarray(piece.at([points], np.zeros(1, dtype=int))[1])
+        order = np.argsort(logs)
+        dropped = np.searchsorted(np.cumsum(np.exp(logs[order])), 1e-9)
+        return [Joint([Axis(points[order[dropped:]], True)], piece.at)]
+
+    def cdf(self, x: Value) -> Array:
+        points = np.ravel(x)
+
+        def below(values: Values, case: Array) -> list[Value]:
+            return [self._given(values).cdf(points[case])]
+
+        return expectation(self._light, below, (), len(points))[0].reshape(np.shape(x))
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        """The counts as far as they matter, or can be afforded, and their probabilities."""
+        first, last = self._pilot[[len(self._pilot) // 100, -len(self._pilot) // 100]]
+        margin, cost = last - first + 2, sum(piece.cost for piece in self._light)
+        while True:
+            x = np.arange(
+                np.maximum(first - margin, self.low), np.minimum(last + margin, self.high) + 1
+            )
+            p = np.exp(self.log_density(x))
+            ends = p[0] * (x[0] > self.low) + p[-1] * (x[-1] < self.high)
+            if ends < 1e-14 or len(x) > MOST_COUNTS / 2 or len(x) * cost > _MOST_TERMS:
+                return x, p
+            margin *= 4
+
+    def quantile(self, p: Value) -> Array:
+        x, mass = self._table
+        before = self.cdf(x[0] - 1) if x[0] > self.low else 0.0
+        at = np.searchsorted(before + np.cumsum(mass), np.multiply(p, 1 - 1e-12))
+        return x[np.minimum(at, len(x) - 1)]
+
+    def grid(self) -> Array:
+        return self._table[0]
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        x, p = self._table
+        return [listed({name: x}, p / p.sum())]
