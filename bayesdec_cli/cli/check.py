@@ -76,11 +76,13 @@ def _files(path: Path) -> list[Path]:
 
 
 def _steps(file: Path) -> Iterator["Checked"]:
+    from bayesdec_cli.decide import engine
     from bayesdec_cli.read.expectations import expectations, mismatches
     from bayesdec_cli.show.junit import Checked
 
     try:
         problem = api.load(file)
+        engine.check(problem)
         expected = list(expectations(problem))
     except ProblemError as error:
         yield Checked(str(file), "valid", error.faults)

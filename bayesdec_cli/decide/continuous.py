@@ -1,17 +1,17 @@
-"""Chance nodes with a distribution: how many points they get, and how a decision sees them."""
+"""Chance nodes with a distribution: how many points they need for the answers to settle."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from math import log
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.result import Part
+from bayesdec_cli.decide.engine import Impossible
+from bayesdec_cli.decide.result import HIDDEN, Part
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.discretise import Grid, discretise, evenly_ranked, masses
-from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.discretise import Mesh
 from bayesdec_cli.model.errors import Place, ProblemError
 
 
@@ -35,6 +35,8 @@ _ROUGH = _Effort(1e-4, 2**7, 2**10, 2**12, 2**17)
 _CONVINCING = 64
 # An error above this share of the amounts is said not to have settled.
 _UNSETTLED = 2e-3
+# Sharp evidence may fall between a few points, and so seem impossible.
+_FIRST_COUNTS = (2, 16, 128, 1024, 8192)
 
 
 class Trial(NamedTuple):
@@ -58,107 +60,124 @@ class Accuracy(Part):
     view = "accuracy"
 
     discretisation: Discretisation
-
-    @property
-    def count(self) -> int:
-        return self.discretisation["points"]
+    mesh: Mesh = field(metadata=HIDDEN)
 
 
-def refine(trial: Callable[[int], Trial], place: Place, rough: bool = False) -> Accuracy:
-    """Raise the count of points until the answers settle. The last trial is at that count.
-
-    A `rough` count serves whole batches.
-    """
+def refine(trial: Callable[[Mesh], Trial], place: Place, rough: bool = False) -> Accuracy:
+    """Raise the count of points until the answers settle. A `rough` count serves whole batches."""
     effort = _ROUGH if rough else _FINE
-    counts, trials = [2], [trial(2)]
-    count = 4 if trials[0].cells < 2**8 else 3
-    while count > counts[-1]:
-        before, last = trials[-1], trial(count)
-        if last.cells == before.cells and np.array_equal(last.answers, before.answers):
-            return Accuracy({"points": count, "error": None, "settled": True})
-        counts.append(count)
-        trials.append(last)
-        steady = abs(last.scale - before.scale) <= _UNSETTLED * last.scale
-        enough = count >= (effort.least_points if last.cells < effort.cheap_cells else _CONVINCING)
-        if enough and steady and _error(counts, trials) <= effort.tolerance * last.scale:
-            break
-        count = _next_count(counts, trials, effort)
-    if counts[-1] >= _CONVINCING and _diverges(counts, trials):
-        raise ProblemError(
-            "the value does not exist: it grows without end as more of a tail is counted",
-            place,
-            "cap the amount with min() or max(), or choose a distribution with lighter tails",
-        )
-    error = _error(counts, trials)
-    # One change alone may be small by luck.
-    bar = _UNSETTLED if len(counts) > 2 else effort.tolerance
+    ladder = _Ladder(trial, effort, far=False)
+    if ladder.cut_short():
+        # The far tails may overflow or have no utility, and the near ones still be enough.
+        with suppress(ProblemError):
+            wider = _Ladder(trial, effort, far=True)
+            if ladder.exact or not ladder.settled or wider.error() < ladder.error():
+                ladder = wider
+        if not ladder.settled and ladder.creeps():
+            raise ProblemError(
+                "the value does not exist or is out of reach: it grows with more of a tail",
+                place,
+                "cap the amount with min() or max(), or choose a distribution with lighter tails",
+            )
+    error = None if ladder.exact else ladder.error()
     return Accuracy(
-        {"points": counts[-1], "error": error, "settled": error <= bar * trials[-1].scale}
+        {"points": ladder.mesh.count, "error": error, "settled": ladder.settled}, ladder.mesh
     )
 
 
-def _error(counts: Sequence[int], trials: Sequence[Trial]) -> float:
-    """What the last changes would leave, if errors fell only as 1 / count, as they do at a jump.
+class _Ladder:
+    """Trials at rising counts. They are `exact` when more points change nothing at all."""
 
-    The largest is taken, because two counts may agree by luck.
-    """
-    steps = np.array(counts[-4:], dtype=float)
-    changes = np.abs(np.diff([trial.answers for trial in trials[-4:]], axis=0)).max(axis=1)
-    errors = changes / -np.diff(1 / steps) / steps[-1]
-    # For a smooth amount errors fall so fast that the earlier changes say nothing.
-    smooth = len(errors) > 1 and errors[-1] < 1e-4 * errors[-2] and changes[-1] > 0
-    return float(errors[-1] if smooth else errors.max())
+    def __init__(self, trial: Callable[[Mesh], Trial], effort: _Effort, far: bool) -> None:
+        self._trial, self._effort, self._far = trial, effort, far
+        self._counts: list[int] = []
+        self._trials: list[Trial] = []
+        self._start()
+        count = self._counts[0] * (4 if self._trials[0].cells < 2**8 else 3) // 2
+        while count > self._counts[-1]:
+            self._add(count)
+            before, last = self._trials[-2:]
+            self.exact = last.cells == before.cells and np.array_equal(last.answers, before.answers)
+            steady = abs(last.scale - before.scale) <= _UNSETTLED * last.scale
+            least = effort.least_points if last.cells < effort.cheap_cells else _CONVINCING
+            if self.exact or (count >= least and steady and self._within(effort.tolerance)):
+                return
+            count = self._next_count()
+        if len(self._counts) == 2 and not self._within(effort.tolerance):
+            # One change alone may be small by luck, so the change from one point counts too.
+            with suppress(Impossible):
+                self._trials.insert(0, trial(Mesh(1)))
+                self._counts.insert(0, 1)
 
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(self._counts[-1], self._far)
 
-def _next_count(counts: Sequence[int], trials: Sequence[Trial], effort: _Effort) -> int:
-    """Twice the last, or as many as the work allows; the last itself if that is hardly more."""
-    count, cells = counts[-1], trials[-1].cells
-    power = max(log(cells / trials[-2].cells) / log(count / counts[-2]), 0.1)
-    affordable = count * min(effort.most_cells / cells, 1e9) ** (1 / power)
-    following = int(min(2 * count, affordable, effort.most_points))
-    following -= following % 2 if following > 8 else 0
-    return following if following >= 1.2 * count else count
+    @property
+    def settled(self) -> bool:
+        return self._within(_UNSETTLED)
 
+    def error(self) -> float:
+        """What the last changes would leave, if errors fell only as 1 / count, as at a jump.
 
-def _diverges(counts: Sequence[int], trials: Sequence[Trial]) -> bool:
-    """Whether the amounts, or some answer, have moved one way without slowing, step after step."""
-    sizes = np.abs([[*trial.answers, trial.scale] for trial in trials[-5:]])
-    gains = np.diff(sizes, axis=0) / np.diff(np.log2(counts[-5:]))[:, None]
-    steady = (gains[1:] > 0.8 * gains[:-1]).all(axis=0)
-    return bool((steady & (gains > 0.01 * sizes[1:]).all(axis=0)).any())
+        The largest is taken, because two counts may agree by luck.
+        """
+        steps = np.array(self._counts[-4:], dtype=float)
+        answers = [trial.answers for trial in self._trials[-4:]]
+        changes = np.abs(np.diff(answers, axis=0)).max(axis=1)
+        errors = changes / -np.diff(1 / steps) / steps[-1]
+        # For a smooth amount errors fall so fast that the earlier changes say nothing.
+        smooth = len(errors) > 1 and errors[-1] < 1e-4 * errors[-2] and changes[-1] > 0
+        return float(errors[-1] if smooth else errors.max())
 
+    def cut_short(self) -> bool:
+        """Whether the answers may depend on tails beyond the outer points."""
+        if not self.exact:
+            return self.creeps(0.4)
+        last = self._trials[-1]
+        with suppress(ProblemError):
+            gaps = np.abs(self._trial(Mesh(self._counts[-1], far=True)).answers - last.answers)
+            return bool(gaps.max() > 1e-10 * last.scale)
+        return False
 
-def seen_grid(key: Hashable, distribution: Distribution, count: int, chooser: Chooser) -> Grid:
-    """The grid of a node that a later decision sees."""
-    return kept_grids(key, [distribution], [discretise(distribution, count)], chooser)[0]
+    def creeps(self, pace: float = 0.8) -> bool:
+        """Whether the amounts, or some answer, move one way, each step at `pace` of the last."""
+        if self._counts[-1] < _CONVINCING or len(self._counts) < 5:
+            return False
+        values = [[*trial.answers, trial.scale] for trial in self._trials[-5:]]
+        gains = np.diff(values, axis=0) / np.diff(np.log2(self._counts[-5:]))[:, None]
+        gains *= np.sign(gains[-1])
+        steady = (gains[1:] > pace * gains[:-1]).all(axis=0)
+        felt = (gains > 0.1 * self._effort.tolerance * self._trials[-5].scale).all(axis=0)
+        return bool((steady & felt).any())
 
+    def _within(self, share: float) -> bool:
+        before, last = self._trials[-2:]
+        # Tails that cancel leave an answer still, but not the amounts behind it.
+        growing = last.scale > (1 + _UNSETTLED) * before.scale and self.creeps(0.1)
+        return self.error() <= share * last.scale and not growing
 
-def kept_grids(
-    key: Hashable, distributions: Sequence[Distribution], grids: Sequence[Grid], chooser: Chooser
-) -> Sequence[Grid]:
-    """`grids`, moved onto the points that the chooser's policy speaks of.
+    def _add(self, count: int) -> None:
+        self._trials.append(self._trial(Mesh(count, self._far)))
+        self._counts.append(count)
 
-    A policy is a choice for each point, so the points are a part of it, kept under `key`. One that
-    is followed, or that serves a whole batch, then has the same thresholds in every case.
-    """
-    own = grids[0].points
-    points = chooser.follows.get(key, own)
-    if chooser.pooled and points is own and own.shape[-1] > 1:
-        some = own[..., :: 1 + own.shape[-1] // 256]
-        ends = [own.min(axis=(0, -1))[None], own.max(axis=(0, -1))[None]]
-        pooled = np.concatenate([*np.moveaxis(some, -1, 0), *ends])
-        points = evenly_ranked(pooled, len(own))[..., None]
-    chooser.made[key] = points
-    if points is own:
-        return grids
-    # A case may lie far beyond the policy's points; the outer ones then go out to meet it.
-    middle = (own[len(own) // 2] + own[(len(own) - 1) // 2]) / 2
-    reaching = points + np.zeros_like(middle)
-    reaching[0], reaching[-1] = np.minimum(points[0], middle), np.maximum(points[-1], middle)
-    moved = []
-    for distribution, grid in zip(distributions, grids, strict=True):
-        p = masses(distribution, points)
-        if len(points) == len(own):
-            p = np.where((points == own).all(axis=0), grid.p, p)
-        moved.append(grid._replace(points=reaching, p=p))
-    return moved
+    def _start(self) -> None:
+        impossible = None
+        for count in _FIRST_COUNTS:
+            try:
+                return self._add(count)
+            except Impossible as error:
+                impossible = error
+            except ProblemError as error:
+                raise impossible or error from None
+        assert impossible is not None
+        raise impossible
+
+    def _next_count(self) -> int:
+        """Twice the last, or as many as the work allows; the last itself if that is hardly more."""
+        (fewer, count), (before, last) = self._counts[-2:], self._trials[-2:]
+        power = max(log(last.cells / before.cells) / log(count / fewer), 0.1)
+        affordable = count * min(self._effort.most_cells / last.cells, 1e9) ** (1 / power)
+        following = int(min(2 * count, affordable, self._effort.most_points))
+        following -= following % 2 if following > 8 else 0
+        return following if following >= 1.2 * count else count

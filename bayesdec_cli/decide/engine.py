@@ -4,6 +4,7 @@
 `fold(problem, fixed, given, chooser)`. They are imported only when a problem needs them.
 """
 
+import math
 from collections.abc import Mapping
 from importlib import import_module
 from typing import NamedTuple, TypeAlias
@@ -18,6 +19,22 @@ from bayesdec_cli.model.problem import Problem
 Given: TypeAlias = tuple[tuple[str, str], ...]
 
 SEED = 0
+
+
+class Impossible(ProblemError):
+    """What is given has no probability."""
+
+
+def reading(name: str, text: str) -> float:
+    """The number that `--given` states for `name`, which may be a fraction or in per cent."""
+    top, _, bottom = text.replace("−", "-").replace("%", "/100").partition("/")
+    try:
+        value = float(top) / float(bottom or 1)
+    except (ValueError, ZeroDivisionError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise ProblemError(f"--given {name} needs a plain number, not '{text}'")
+    return value
 
 
 class Request(NamedTuple):
@@ -69,6 +86,12 @@ def fold(
     """
     engine = import_module(f"bayesdec_cli.decide.{problem.engine}.fold")
     return engine.fold(problem, fixed, given, chooser or Chooser())
+
+
+def check(problem: Problem) -> None:
+    """Raise the faults that reading alone cannot find."""
+    if problem.kind == "diagram":
+        import_module("bayesdec_cli.decide.diagram.situation").check(problem)
 
 
 def by_rules(problem: Problem, analysis: str, *options: object) -> Result:

@@ -1,9 +1,9 @@
 """Cost-effectiveness: dominance among whole policies, and the price of each step up in effect."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Literal, NamedTuple
+from itertools import islice, pairwise, product
+from typing import Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.result import Part
@@ -11,14 +11,69 @@ from bayesdec_cli.decide.result import Part
 # With more policies than this, only those on the frontier are sought, and at most MOST_TRACED.
 MOST_LISTED = 2_000
 MOST_TRACED = 100
+# A name holds this many choices, each after its last few outcomes.
+_NAMED = 16
+_SEEN = 6
+
+# The outcomes seen, and the option then taken.
+Choice: TypeAlias = tuple[tuple[str, ...], str]
 
 
 class Plan(NamedTuple):
-    """A whole policy with its expected cost (less any payoffs) and effect."""
+    """A policy from some node on, with its expected cost (less any payoffs) and effect."""
 
-    name: str
-    cost: float
-    effect: float
+    cost: float = 0.0
+    effect: float = 0.0
+    choices: tuple[Choice, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """Such as `test; treat if positive; wait if negative`."""
+        parts = [
+            f"{option} if {', '.join(seen[-_SEEN:])}" if seen else option
+            for seen, option in self.choices[:_NAMED]
+        ]
+        return "; ".join(parts + ["..."] * (len(self.choices) > _NAMED)) or "no decision"
+
+    def paying(self, cost: float, effect: float) -> "Plan":
+        return self._replace(cost=self.cost + cost, effect=self.effect + effect)
+
+    def making(self, choices: Iterable[Choice]) -> "Plan":
+        """With as many of `choices` as its name needs."""
+        return self._replace(choices=tuple(islice(choices, _NAMED + 1)))
+
+
+def plans_at_decision(options: Mapping[str, Sequence[Plan]]) -> list[Plan]:
+    return [
+        plan.making([((), option), *plan.choices]) for option in options for plan in options[option]
+    ]
+
+
+def plans_at_chance(outcomes: Mapping[str, Sequence[Plan]], p: Iterable[float]) -> list[Plan]:
+    """A plan for each way to go on after every outcome, up to one too many to list."""
+    together = [Plan()]
+    for (outcome, plans), weight in zip(outcomes.items(), p, strict=True):
+        told = (outcome,) if len(outcomes) > 1 else ()
+        together = [
+            so_far.paying(weight * plan.cost, weight * plan.effect).making(
+                [
+                    *so_far.choices,
+                    *[(told + seen[-_SEEN:], option) for seen, option in plan.choices],
+                ]
+            )
+            for so_far, plan in islice(product(together, plans), MOST_LISTED + 1)
+        ]
+    return together
+
+
+def range_names(ranges: Mapping[str, Sequence[float | None]] | None) -> list[str]:
+    names = []
+    for name, (low, high) in (ranges or {}).items():
+        if low is not None and high is not None:
+            names.append(f"{low:.6g} <= {name} <= {high:.6g}")
+        elif low is not None or high is not None:
+            names.append(f"{name} <= {high:.6g}" if low is None else f"{name} >= {low:.6g}")
+    return names
 
 
 @dataclass
@@ -47,18 +102,13 @@ class Frontier(Part):
     frontier_complete: bool
 
 
-def plan_name(choices: Iterable[tuple[Sequence[str], str]]) -> str:
-    """`test; treat if positive; wait if negative`, from (outcomes seen, option taken) pairs."""
-    parts = [f"{option} if {', '.join(seen)}" if seen else option for seen, option in choices]
-    return "; ".join(parts) or "no decision"
-
-
 def frontier_of(
     plans: Iterable[Plan], worth: float, rows: int | None = None, complete: bool = True
 ) -> Frontier:
     """Classify `plans` at a willingness to pay of `worth`. Cutting to `rows` spares the best."""
     found = [
-        Strategy(n, cost + 0.0, effect + 0.0, worth * effect - cost) for n, cost, effect in plans
+        Strategy(plan.name, plan.cost + 0.0, plan.effect + 0.0, worth * plan.effect - plan.cost)
+        for plan in plans
     ]
     found.sort(key=lambda one: (one.cost, -one.effect))
     _classify(found)

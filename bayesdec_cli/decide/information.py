@@ -12,6 +12,13 @@ from bayesdec_cli.model.arrays import Array
 if TYPE_CHECKING:
     from bayesdec_cli.decide.utility import Curve
 
+# Each costs another solution, so beyond these only the chance nodes asked for are priced.
+MOST_UNASKED = 20
+
+
+def unasked(count: int) -> str:
+    return f"Of {count:,} chance nodes, --evpi NAME prices knowing any one."
+
 
 def buying_price(
     attitude: Attitude,

@@ -1,16 +1,22 @@
 """The risk profile: the distribution of a policy's total, and the measures taken from it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.model.arrays import Array
 
+if TYPE_CHECKING:
+    from bayesdec_cli.model.discretise import Grid
+
 MOST_VALUES = 10_000
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 TAIL = 0.05
+# An outermost total less likely than this is only where the points of an endless tail stop.
+_REMOTE = 1e-9
 
 
 class Profile(NamedTuple):
@@ -49,19 +55,25 @@ def binned(profile: Profile, most: int = MOST_VALUES) -> Profile:
 
 @dataclass
 class Spread:
-    """`cvar` is the mean of the worst `tail` of the probability."""
+    """`cvar` is the mean of the worst `tail` of the probability. What is infinite is None."""
 
     mean: float
-    sd: float
-    worst: float
-    best: float
+    sd: float | None
+    worst: float | None
+    best: float | None
     quantiles: dict[str, float]
     tail: float
     cvar: float
 
 
-def spread_of(profile: Profile, sign: int) -> Spread:
+def spread_of(profile: Profile, sign: int, grids: "Collection[Grid]" = ()) -> Spread:
+    """`grids` are those of the distributions that the profile was made from."""
     losses, p, _ = profile
+    endless = any(grid.endless for grid in grids)
+    best, worst = [
+        None if endless and p[end] < _REMOTE else sign * float(losses[end]) + 0.0 for end in (0, -1)
+    ]
+    heavy = None in (best, worst) and any(grid.heavy for grid in grids)
     mean = float(losses @ p)
     widest = np.abs(losses - mean).max() or 1.0
     in_tail = np.minimum(p[::-1].cumsum(), TAIL)
@@ -70,9 +82,9 @@ def spread_of(profile: Profile, sign: int) -> Spread:
     quantiles = (sign * losses[::sign][at] + 0.0).tolist()
     return Spread(
         mean=sign * mean + 0.0,
-        sd=float(widest * np.sqrt(((losses - mean) / widest) ** 2 @ p)),
-        worst=sign * float(losses[-1]) + 0.0,
-        best=sign * float(losses[0]) + 0.0,
+        sd=None if heavy else float(widest * np.sqrt(((losses - mean) / widest) ** 2 @ p)),
+        worst=worst,
+        best=best,
         quantiles=dict(zip(map(str, QUANTILES), quantiles, strict=True)),
         tail=TAIL,
         cvar=sign * float(losses[::-1] @ in_tail / in_tail.sum()) + 0.0,

@@ -1,9 +1,9 @@
 """The one result of solving a table, a tree or a diagram."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from bayesdec_cli.decide.profile import Profile, Spread, binned, spread_of
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part, Result
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.problem import Problem
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.discretise import Grid
 
 POLICY_ROWS = Limit("rows of a policy listed whole", 1_000_000)
 
@@ -102,6 +105,7 @@ def assemble(
     criterion: str = "mean",
     remarks: Sequence[str] = (),
     parts: Sequence[Part] = (),
+    grids: "Collection[Grid]" = (),
 ) -> Solution:
     """The solution, from a fold-back of the base case.
 
@@ -115,7 +119,7 @@ def assemble(
     policy = list(islice(steps, rows + 1))
     if request.rows is None:
         POLICY_ROWS.check(len(policy), problem.place, "cut it with --rows, or use --given")
-    spread = spread_of(profile, sign)
+    spread = spread_of(profile, sign, grids)
     losses, probabilities, exact = binned(profile)
     values = (sign * losses + 0.0)[::sign].tolist()
     utility = attitude.utility(loss)

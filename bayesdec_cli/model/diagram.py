@@ -11,7 +11,7 @@ import numpy as np
 from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Faults, Limit, Place, ProblemError
-from bayesdec_cli.model.expression import Number, evaluate
+from bayesdec_cli.model.expression import Number, evaluate, names_of
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
@@ -19,6 +19,7 @@ from bayesdec_cli.model.problem import Problem
 if TYPE_CHECKING:
     from bayesdec_cli.model.discretise import Grid
     from bayesdec_cli.model.distributions.base import Distribution
+    from bayesdec_cli.model.jumps import Jumps
 
 CELLS = Limit("cells in one table of a diagram", 50_000_000)
 AXES = Limit("nodes in one table of a diagram", 60)
@@ -63,6 +64,19 @@ class Node:
     @property
     def distributed(self) -> bool:
         return self.kind == "chance" and self.states is None
+
+    @cached_property
+    def cells(self) -> list[Any]:
+        """Every number or distribution's formula in its tables."""
+        found = [entry.cell for table in self.entries.values() for entry in table]
+        return [cell for row in found for cell in row.cells] if "p" in self.entries else found
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The parameters and nodes that its tables name."""
+        if self.distributed:
+            return frozenset().union(*[formula.names for formula in self.cells])
+        return names_of(*self.cells)
 
     @cached_property
     def blank_rows(self) -> list[Entry]:
@@ -119,6 +133,12 @@ class Diagram(Problem):
                 stages.setdefault(parent, stage)
             stages[decision] = stage + 1
         return stages
+
+    @cached_property
+    def jumps(self) -> "Jumps":
+        from bayesdec_cli.model.jumps import Jumps
+
+        return Jumps([cell for node in self.nodes for cell in node.cells], self.parameters)
 
     def bind(self, fixed: Values, discretiser: Discretiser | None = None) -> BoundDiagram:
         """Without a `discretiser`, the median stands for each distribution."""
@@ -223,9 +243,9 @@ def _is_blank(row: Row) -> bool:
 
 
 def _medians(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
-    from bayesdec_cli.model.discretise import common_grids
+    from bayesdec_cli.model.discretise import Mesh, common_grids
 
-    return common_grids(distributions, 1)
+    return common_grids(distributions, Mesh())
 
 
 def _spread(p: Array, entry: Entry, node: Node) -> Array:

@@ -6,6 +6,7 @@ as 1 / count^2 at a kink and as 1 / count at a jump.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -21,21 +22,36 @@ _WHOLE_SUPPORT = 1_000
 # Up to this many points, Gauss and Hermite's rule is the better one.
 _GAUSS = 16
 _REACHES = np.array([7.0, 8.0, 10.0, 14.0, 20.0])
+# Near where a tail's probability is too small for a float.
+_FAR = 30.0
 _STRETCH = 4.0
 # Several distributions are outlined by this many points each, to find where a common grid goes.
 _SKETCH = 48
 
 
+@dataclass(frozen=True)
+class Mesh:
+    """`count` points for each distribution, which go `far` where the amounts outgrow its tails."""
+
+    count: int = 1
+    far: bool = False
+
+    def unless(self, points: int | None) -> "Mesh":
+        """A node's own `points` come first."""
+        return Mesh(points) if points else self
+
+
 class Grid(NamedTuple):
     """Rising `points` and their probabilities `p`, as [point, ..., batch].
 
-    The last point of an `endless` discrete family stands for all above it too.
+    The outer points of an `endless` family stand for all beyond them; a `heavy` one has no sd.
     """
 
     points: Array
     p: Array
     discrete: bool = False
     endless: bool = False
+    heavy: bool = False
 
 
 class Sure(Distribution):
@@ -58,33 +74,49 @@ class Sure(Distribution):
         return p + self.arguments[0]
 
 
-def discretise(distribution: Distribution, count: int) -> Grid:
-    """`count` points for each setting of the arguments; a discrete family keeps its own values."""
+def discretise(distribution: Distribution, mesh: Mesh) -> Grid:
+    """Points for each setting of the arguments; a discrete family keeps its own values."""
     if distribution.discrete:
-        return _counting([distribution], count)[0]
-    z, p = _scores(count, distribution)
+        return _counting([distribution], mesh)[0]
+    z, p = _scores(mesh, distribution)
     points = _at_scores(distribution, z)
-    return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)))
+    return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)), False, *_tails([distribution]))
 
 
-def common_grids(distributions: Sequence[Distribution], count: int) -> list[Grid]:
+def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
     """A grid for each, with points [point, batch] that are the same whatever their parents do."""
     if all(d.discrete or isinstance(d, Sure) for d in distributions) and any(
         d.discrete for d in distributions
     ):
-        return _counting(distributions, count)
+        return _counting(distributions, mesh)
     if len(distributions) == 1 and len(distributions[0].batch_shape) <= 1:
-        return [discretise(distributions[0], count)]
+        return [discretise(distributions[0], mesh)]
     sketches = []
     for distribution in distributions:
-        z = _scores(count, distribution)[0]
-        z = _stretched(_SKETCH, z[-1])[0] if count > _SKETCH else z
+        z = _scores(mesh, distribution)[0]
+        z = _stretched(_SKETCH, z[-1])[0] if mesh.count > _SKETCH else z
         sketch = _at_scores(distribution, z)
         sketches.append(sketch.reshape(-1, sketch.shape[-1]))
     batch = max(sketch.shape[-1] for sketch in sketches)
     pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
-    points = evenly_ranked(pooled, count)
-    return [Grid(points, masses(distribution, points)) for distribution in distributions]
+    points, tails = evenly_ranked(pooled, mesh.count), _tails(distributions)
+    return [Grid(points, masses(d, points), False, *tails) for d in distributions]
+
+
+def split_at(grid: Grid, distribution: Distribution, cuts: Sequence[float]) -> Grid:
+    """With the exact probability on either side of each cut, which lies between two points."""
+    points, p = grid.points.ravel(), grid.p.copy()
+    for cut in cuts:
+        above = int(points.searchsorted(cut).clip(1, len(points) - 1))
+        below = distribution.cdf(cut)
+        # The smaller side is the one that has kept its digits.
+        owed = np.where(
+            below < 0.5, below - p[:above].sum(axis=0), p[above:].sum(axis=0) - distribution.sf(cut)
+        )
+        owed = np.clip(owed, -p[above - 1], p[above])
+        p[above - 1] += owed
+        p[above] -= owed
+    return grid._replace(p=p)
 
 
 def evenly_ranked(values: Array, count: int) -> Array:
@@ -117,12 +149,11 @@ def observed(distribution: Distribution, value: float) -> Grid:
     return Grid(point, likelihood, distribution.discrete)
 
 
-def spans(
-    points: Array, discrete: bool, first: int, last: int, endless: bool = False
-) -> list[float | None]:
-    """The values that `points[first]` to `points[last]` stand for; None is infinite."""
+def spans(grid: Grid, first: int, last: int) -> list[float | None]:
+    """The values that the points `first` to `last` of one case stand for; None is infinite."""
+    points, discrete = grid.points.ravel(), grid.discrete
     if discrete and points[-1] - points[0] == len(points) - 1:
-        open_ended = endless and last + 1 == len(points)
+        open_ended = grid.endless and last + 1 == len(points)
         return [float(points[first]), None if open_ended else float(points[last])]
     low = float(points[first - 1] + points[first]) / 2 if first else None
     high = float(points[last] + points[last + 1]) / 2 if last + 1 < len(points) else None
@@ -136,13 +167,21 @@ def _lined_up(points: Array, distribution: Distribution) -> Array:
     return points.reshape(len(points), *[1] * missing, *points.shape[1:])
 
 
-def _counting(distributions: Sequence[Distribution], count: int) -> list[Grid]:
+def _tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
+    """Whether they are endless, and whether heavy."""
+    endless = [d for d in distributions if any(np.isinf(end).any() for end in d.support)]
+    return bool(endless), not all(np.isfinite(d.sd).all() for d in endless)
+
+
+def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
     """On whole numbers: all that are likely, or an even choice of them where they are many."""
+    count = mesh.count
     low = min(np.min(d.support[0]) for d in distributions)
     high = max(np.max(d.support[1]) for d in distributions)
     if endless := bool(high - low >= _WHOLE_SUPPORT):
-        low = min(d.quantile(1e-16).min() for d in distributions)
-        high = max(d.quantile(1e-16, upper=True).max() for d in distributions)
+        tail = special().ndtr(-_grown(_FAR, count)) if mesh.far else 1e-16
+        low = min(d.quantile(tail).min() for d in distributions)
+        high = max(d.quantile(tail, upper=True).max() for d in distributions)
     if high - low < max(count, _WHOLE_SUPPORT):
         points = np.arange(low, high + 1, dtype=float)
     else:
@@ -152,11 +191,15 @@ def _counting(distributions: Sequence[Distribution], count: int) -> list[Grid]:
     return [Grid(points[:, None], masses(d, points[:, None]), True, endless) for d in distributions]
 
 
-def _scores(count: int, distribution: Distribution) -> tuple[Array, Array]:
-    if count <= _GAUSS:
-        return _gauss(count)
-    # More points also go farther out, so that a mean which does not exist never settles.
-    return _stretched(count, _reach(distribution) * (0.8 + np.log2(count) / 40))
+def _scores(mesh: Mesh, distribution: Distribution) -> tuple[Array, Array]:
+    if mesh.count <= _GAUSS:
+        return _gauss(mesh.count)
+    return _stretched(mesh.count, _grown(_FAR if mesh.far else _reach(distribution), mesh.count))
+
+
+def _grown(reach: float, count: int) -> float:
+    """More points also go farther out, so that a mean which does not exist never settles."""
+    return reach * (0.8 + float(np.log2(count)) / 40)
 
 
 def _gauss(count: int) -> tuple[Array, Array]:
@@ -187,7 +230,9 @@ def _at_scores(distribution: Distribution, z: Array) -> Array:
     tail = special().ndtr(-np.abs(z)).reshape(-1, *[1] * max(len(distribution.batch_shape), 1))
     lower = int((z < 0).sum())
     halves = distribution.quantile(tail[:lower]), distribution.quantile(tail[lower:], upper=True)
-    points = np.clip(np.concatenate(halves), -1e150, 1e150)
+    # The cap recedes too, or a mean that does not exist would settle at it.
+    cap = 10 ** (75 + 2 * np.abs(z).max())
+    points = np.clip(np.concatenate(halves), -cap, cap)
     if distribution.discrete or isinstance(distribution, Sure):
         return points
     # An end of the support has no probability, and may have no logarithm.

@@ -251,6 +251,10 @@ class _Tables:
             names = names_of(*cell.cells)
         elif not isinstance(table, yaml.Scalar):
             hint = f"the table is nested deeper than the 'given' of '{node.name}' goes"
+            if key == "chance" and not node.parents:
+                hint = (
+                    "list the outcomes, and give 'p' beside them: {chance: [a, b], p: [0.4, 0.6]}"
+                )
             raise expected("a distribution" if key == "chance" else "a number", table, hint)
         elif key == "chance":
             cell = _distribution(table, self._scope)

@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import answer, printed, refusal, sample
@@ -165,3 +166,59 @@ def test_launch_states_its_error_and_keeps_the_fee_as_an_atom():
     found = answer("solve", sample("launch"))
     assert found["options"]["yes"] == approx(73890.4, abs=0.1)
     assert (found["spread"]["quantiles"]["0.5"], found["profile_exact"]) == (approx(-50000), False)
+
+
+@pytest.mark.parametrize("sd", [5, 10, 25])
+def test_a_tail_that_the_utility_outgrows_is_followed(sd):
+    problem = gamble(f"normal({sd**2}, {sd})", utility={"risk_tolerance": 1})
+    assert answer("solve", problem)["value"] == approx(sd**2 / 2)
+
+
+def test_so_is_the_tail_of_a_count():
+    problem = gamble("poisson(4)", "20 - x", utility={"risk_tolerance": 0.5})
+    assert answer("solve", problem)["value"] == approx(20 - 2 * math.expm1(2))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "payoff"), [("geometric(0.5)", "2^x"), ("pareto(1, 0.5)", "x")]
+)
+def test_st_petersburg_and_its_like_are_refused(distribution, payoff):
+    assert "the value does not exist" in refusal("solve", gamble(distribution, payoff))
+
+
+def test_a_comparison_has_its_exact_chance():
+    problem = gamble("normal(0, 1)", "prize", parameters={"k": 1, "prize": "if(2 * x > k, 9, 0)"})
+    assert answer("solve", problem)["value"] == approx(9 * UNIT.cdf(-0.5), rel=1e-10)
+
+
+def test_a_few_points_that_agree_by_luck_do_not_hide_the_error():
+    nodes = {f"x{at}": {"chance": "normal(0, 1)"} for at in range(12)}
+    found = answer("solve", {"diagram": nodes | {"u": {"payoff": f"max({'+'.join(nodes)}, 0)"}}})
+    assert found["value"] == approx(excess(0, 12**0.5), abs=found["discretisation"]["error"])
+
+
+def test_what_is_infinite_in_a_profile_is_null():
+    spread = answer("solve", gamble("student_t(2, 1, 1)", "max(x, -3)"))["spread"]
+    assert (spread["worst"], spread["best"], spread["sd"]) == (-3, None, None)
+    spread = answer("solve", gamble("normal(1, 2)"))["spread"]
+    assert (spread["worst"], spread["best"], spread["sd"]) == (None, None, approx(2))
+    assert answer("solve", gamble("uniform(1, 2)"))["spread"]["worst"] == approx(1)
+
+
+def test_a_sharp_reading_can_be_given_as_a_fraction():
+    sharp = NOISY.replace("theta, 2", "theta, 0.01")
+    assert answer("solve", sharp, "--given", "reading=5/2")["value"] == approx(2.4, abs=1e-4)
+
+
+def test_the_rows_of_a_threshold_have_its_probability():
+    stop = answer("solve", NOISY)["policy"][1]
+    assert stop["probability"] == approx(UNIT.cdf((-4 / 9 - 1) / 13**0.5), abs=1e-4)
+
+
+def test_a_large_batch_keeps_its_accuracy_with_fewer_points():
+    problem = api.load(
+        yaml.safe_load(NOISY.replace("normal(1,", "normal(m,")) | {"parameters": {"m": 1}}
+    )
+    means = np.linspace(-1, 2, 200)
+    exact = [excess(mean, 9 / 13**0.5) - 0.1 for mean in means]
+    assert (-fold(problem, {"m": means}).losses[0]).tolist() == approx(exact, abs=1e-3)

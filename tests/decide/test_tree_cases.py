@@ -6,10 +6,8 @@ import yaml
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.engine import fold
 from bayesdec_cli.decide.frontier import Plan, frontier_of
-from bayesdec_cli.model.errors import Note
 
 
 def chance(name, *outcomes, key="payoff"):
@@ -166,7 +164,7 @@ def test_sas_wildcatter_with_a_sounding():
 
 
 def statuses(*points):
-    plans = [Plan(str(at), *point) for at, point in enumerate(points)]
+    plans = [Plan(*point).making([((), str(at))]) for at, point in enumerate(points)]
     return {int(s.strategy): (s.status, s.icer) for s in frontier_of(plans, 1.0).frontier}
 
 
@@ -264,14 +262,3 @@ def test_an_american_put_on_a_recombining_lattice():
         ]
     assert api.solve(tree).value == pytest.approx(values[0])
     assert fold(tree, {"up": 1.05}).loss == pytest.approx([-values[0]])
-
-
-def test_a_fixed_policy_says_when_histories_are_too_many(monkeypatch):
-    monkeypatch.setattr("bayesdec_cli.model.tree.graph._MOST_HISTORIES", 20)
-
-    def level(at, on):
-        return chance(f"c{at}", (f"q ^ {at + 1}", on), ("rest", on))
-
-    tree = chain(8, level, decision(a={"payoff": "q"}, b={"payoff": 0}), parameters={"q": 0.5})
-    with pytest.warns(Note, match="choose alike in a shared subtree"):
-        assert fold(tree, {"q": 0.2}, (), Chooser(pooled=True)).loss == pytest.approx([-0.2])

@@ -145,3 +145,32 @@ def test_a_batch_and_the_best_fixed_threshold():
     assert -fold(tree, fixed).loss == pytest.approx([excess(m, 1) for m in fixed["m"]], rel=1e-3)
     pooled = fold(tree, fixed, (), Chooser(pooled=True))
     assert -pooled.loss.mean() == pytest.approx(excess(0.5, 1), rel=1e-3)
+
+
+def test_nor_do_those_written_one_inside_another():
+    tree, value = {"payoff": 0}, 0
+    for at in range(5):
+        options = {"take": {"payoff": f"x{at}"}, "pass": tree}
+        tree = draw("uniform(0, 1)", f"x{at}", decision=f"d{at}", options=options)
+        value = (1 + value**2) / 2
+    assert solve(tree).value == pytest.approx(value)
+
+
+def test_a_utility_still_sees_the_total_of_nested_draws():
+    tree = draw("normal(0, 1)", payoff="x", then=draw("normal(0, 2)", "y", payoff="y"))
+    found = solve(tree, utility="-exp(-x / 5) + 0 * x^3")
+    assert found.value == pytest.approx(-0.5)
+
+
+def test_a_comparison_has_its_exact_chance():
+    assert solve(draw("uniform(0, 10)", payoff="if(x > 7, 100, 0)")).value == pytest.approx(30)
+
+
+def test_the_worst_case_of_an_endless_tail_is_refused():
+    problem = {"criterion": "worst-case", "tree": draw("normal(20, 1)", payoff="x")}
+    assert "does not exist" in refusal("solve", problem)
+
+
+def test_a_sharp_reading_can_be_given():
+    tree = draw("normal(0, 10)", payoff="x", then=draw("normal(x, 0.05)", "y"))
+    assert solve(tree, {"y": 3}).value == pytest.approx(3, abs=1e-3)

@@ -1,7 +1,7 @@
 """Faults in influence diagrams, each with its text and its place."""
 
 import pytest
-from support import answer, refusal
+from support import answer, invoke, refusal
 
 START = "diagram:\n  a: {chance: [x, y], p: [0.5, 0.5]}\n  u: {payoff: 1}\n"
 
@@ -76,3 +76,17 @@ def test_a_table_nests_past_a_distribution_and_may_name_a_numbered_parent():
           d: {decision: [a, b]}
     """
     assert answer("solve", text)["options"] == pytest.approx({"a": 3.75, "b": 7.25})
+
+
+def test_check_finds_a_row_of_zeros_that_can_be_reached(tmp_path):
+    path = tmp_path / "zeros.yaml"
+    path.write_text(
+        "diagram:\n"
+        "  a: {chance: [x, y, z], p: [0.5, 0.5, 0]}\n"
+        "  b: {chance: [u, v], given: a, p: [[1, 0], [0, 0], [0, 0]]}\n"
+        "  gain: {given: b, payoff: [1, 2]}\n"
+    )
+    result = invoke("check", path)
+    assert result.exit_code == 2
+    assert "zeros.yaml:3:45: error: p of 'b' given a = y adds up to 0" in result.stderr
+    assert "a = z" not in result.stderr

@@ -11,14 +11,12 @@ from bayesdec_cli.decide.diagram.fold import Solved, optimise
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.queries import query
 from bayesdec_cli.decide.diagram.situation import Situation
-from bayesdec_cli.decide.information import buying_price
+from bayesdec_cli.decide.information import MOST_UNASKED, buying_price, unasked
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.progress import track
 
-# Each name costs another solution, so beyond these only the names asked for are priced.
-MOST_NAMES = 20
-# Under limited recall each outcome does, too.
+# Under limited recall each outcome costs a solution of its own.
 _MOST_OUTCOMES = 64
 
 
@@ -33,8 +31,8 @@ def evpi_of(
         if node.kind != "chance":
             raise ProblemError(f"--evpi needs a chance node, which '{node.name}' is not")
     free = [v for v in sorted(above) if not above[v] & undecided and v not in network.known]
-    if not chosen and len(free) > MOST_NAMES:
-        say(f"With {len(free):,} chance nodes, information is priced only on request: --evpi NAME.")
+    if not chosen and len(free) > MOST_UNASKED:
+        say(unasked(len(free)))
         return {}
     prices: dict[str, float | None] = {}
     too_hard = []

@@ -34,6 +34,7 @@ from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.progress import track
 
 WORK = Limit("cells in all the tables that solve a diagram", 400_000_000)
+HISTORIES = Limit("histories for one decision to learn from, in a policy for all draws", 2**12)
 
 
 class Removal(NamedTuple):
@@ -74,17 +75,23 @@ class Elimination:
         for _ in track(range(len(self._steps)), "Eliminating variables"):
             self._steps.popleft()()
 
-    def decide(self, chooser: Chooser, keep: Collection[int] = (), most_seen: int = 0) -> None:
+    def decide(
+        self, chooser: Chooser, keep: Collection[int] = (), learners: Collection[int] = ()
+    ) -> None:
         """Take the decisions that are not in `keep`, last first.
 
-        One that can see at most `most_seen` different histories tells all of them apart.
+        `learners` tell all their histories apart, where those are few enough.
         """
         network = self.network
         while self._pending and self._pending[-1] not in keep:
             decision = self._pending.pop()
             self._sum_out_all(self._unseen(decision))
-            seen = network.sees(decision) if len(self._pending) < most_seen else []
-            self._choose(decision, chooser, seen if network.cells(seen) <= most_seen else [])
+            early = len(self._pending) < 64 or chooser.pooled
+            seen = network.sees(decision) if early and decision in learners else []
+            if chooser.pooled and self._batch > 1 and {*seen} - union(self._with[decision]):
+                hint = "with 'recall: limited' each decision uses only its own 'given'"
+                HISTORIES.check(network.cells(seen), network.problem.nodes[decision].place, hint)
+            self._choose(decision, chooser, seen if network.cells(seen) <= HISTORIES.most else [])
 
     def table(self, keep: Iterable[int]) -> tuple[Factor, Factor]:
         """Sum out all else, for the weights and the scores of `keep`, in that order of axes.

@@ -1,6 +1,8 @@
 """The fold-back of a diagram, for a whole batch of parameter values."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,21 +14,20 @@ from bayesdec_cli.decide.diagram.elimination import Elimination, Removal
 from bayesdec_cli.decide.diagram.factors import Factor
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.scores import scored
-from bayesdec_cli.decide.diagram.situation import situation_of
-from bayesdec_cli.decide.engine import Folded, Given
+from bayesdec_cli.decide.diagram.situation import Situation, situation_of
+from bayesdec_cli.decide.engine import Folded, Given, Impossible
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.diagram import Diagram
-from bayesdec_cli.model.expression import names_of
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.continuous import Trial
+    from bayesdec_cli.model.discretise import Mesh
 
-# What is seen may teach about an uncertain probability, though it is not otherwise requisite.
-# A policy for a whole batch can use that, where it has at most this many histories to tell apart.
-_MOST_HISTORIES = 64
-# A large batch makes do with fewer points, to keep within about this many cells.
-_BATCH_CELLS = 2**24
-_FEWEST_POINTS = 256
+# To keep within about this many cells, a large batch takes fewer points where none is seen.
+_BATCH_CELLS = 2**21
+# These many always do, and fewer if half as many give the base case to this share of its amounts.
+_ENOUGH_POINTS = 256
+_CLOSE = 1e-4
 
 
 class Solved(NamedTuple):
@@ -69,14 +70,14 @@ def optimise(
         from bayesdec_cli.decide.diagram.limited import optimise_limited
 
         return optimise_limited(network, attitude, chooser, record)
-    most_seen = _MOST_HISTORIES if learning and _has_uncertain_chances(network.problem) else 0
     elimination = Elimination(network, attitude, record)
+    learners = _learners(network, attitude) if learning else ()
     tables = None
     if top:
-        elimination.decide(chooser, top, most_seen)
+        elimination.decide(chooser, top, learners)
         tables = elimination.table(top)
     opening = [] if network.opening is None else [network.opening]
-    elimination.decide(chooser, opening, most_seen)
+    elimination.decide(chooser, opening, learners)
     _, options = elimination.table(opening)
     elimination.decide(chooser)
     elimination.run()
@@ -107,7 +108,7 @@ def trial_of(solved: Solved, attitude: Attitude) -> "Trial":
 
 def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Folded:
     batch = batch_size(fixed)
-    situation = situation_of(problem, fixed, given, batch_count(problem, given, batch), chooser)
+    situation = batch_situation(problem, fixed, given, chooser)
     network, attitude = situation.network, situation.attitude
     solved = optimise(network, attitude, chooser, learning=True)
     states = None if network.opening is None else problem.nodes[network.opening].states
@@ -124,39 +125,52 @@ def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Fol
     return folded._replace(log_evidence=np.broadcast_to(situation.log_evidence, batch))
 
 
-def batch_count(problem: Diagram, given: Given, batch: int) -> int:
-    """The points for each distribution in a fold; always the same where a decision sees one."""
-    distributed = [at for at, node in enumerate(problem.nodes) if node.distributed]
-    if not distributed:
-        return 0
-    count, cells = _rough_counts(problem, given)
-    if problem.stages.keys().isdisjoint(distributed):
-        return max([min(cells), *(n for n in cells if cells[n] * batch <= _BATCH_CELLS)])
-    return count
+def batch_situation(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Situation:
+    """With the points of a fold, which are always the same where a decision sees them."""
+    if not any(node.distributed for node in problem.nodes):
+        return situation_of(problem, fixed, given, chooser)
+    mesh, cells = _rough_meshes(problem, given)
+    fitting = [count for count in cells if cells[count] * batch_size(fixed) <= _BATCH_CELLS]
+    return situation_of(problem, fixed, given, chooser, mesh, max(fitting, default=min(cells)))
 
 
 @lru_cache(maxsize=8)
-def _rough_counts(problem: Diagram, given: Given) -> tuple[int, dict[int, int]]:
-    """A count at which the base case has settled, and the cells of each usable one up to it."""
+def _rough_meshes(problem: Diagram, given: Given) -> tuple["Mesh", dict[int, int]]:
+    """Where the base case has settled, and the cells at each count that unseen nodes may take."""
     from bayesdec_cli.decide.continuous import refine
 
-    cells = {}
-
-    def trial(count: int) -> "Trial":
-        situation = situation_of(problem, {}, given, count, Chooser())
+    def trial(mesh: "Mesh", unseen: int | None = None) -> "Trial":
+        situation = situation_of(problem, {}, given, Chooser(), mesh, unseen)
         solved = optimise(situation.network, situation.attitude, Chooser())
-        cells[count] = solved.cells
         return trial_of(solved, situation.attitude)
 
-    count = refine(trial, problem.place, rough=True).count
-    return count, {n: size for n, size in cells.items() if min(_FEWEST_POINTS, count) <= n <= count}
+    mesh = refine(trial, problem.place, rough=True).mesh
+    full, count = trial(mesh), mesh.count // 2
+    cells = {mesh.count: full.cells}
+    with suppress(Impossible):
+        while count >= 32:
+            if count < _ENOUGH_POINTS:
+                gaps = np.abs(trial(mesh, count // 2).answers - full.answers)
+                if gaps.max() > _CLOSE * full.scale:
+                    break
+            cells[count], count = trial(mesh, count).cells, count // 2
+    return mesh, cells
 
 
-def _has_uncertain_chances(problem: Diagram) -> bool:
-    return any(
-        entry.cell.names if node.distributed else names_of(*entry.cell.cells)
-        for node in problem.nodes
-        if node.kind == "chance"
-        for entries in node.entries.values()
-        for entry in entries
-    )
+def _learners(network: Network, attitude: Attitude) -> list[int]:
+    """The decisions for which the past may tell about the parameters, requisite or not.
+
+    Under a utility, so does what has been paid: it makes the poorer cases count for more.
+    """
+    problem = network.problem
+    uncertain = {
+        at
+        for at, node in enumerate(problem.nodes)
+        if node.names & problem.parameters.declared.keys()
+    }
+    if uncertain - network.chances.keys() and not attitude.linear:
+        return list(network.decisions)
+    bits = sum(1 << at for at in uncertain)
+    telling = [v for v, above in network.ancestry().items() if above & bits]
+    first = min((network.stages[v] for v in telling if v in network.stages), default=math.inf)
+    return [decision for decision in network.decisions if network.stages[decision] > first]

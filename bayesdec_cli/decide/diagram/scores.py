@@ -30,8 +30,8 @@ def scored(network: Network, attitude: Attitude, varying: bool = False) -> Netwo
     if attitude.additive:
         return network
     amounts = [node for node in network.problem.nodes if node.kind == "value"]
-    cells = [entry.cell for node in amounts for table in node.entries.values() for entry in table]
-    varying = varying and bool(names_of(*cells, network.problem.willingness_to_pay))
+    named = names_of(network.problem.willingness_to_pay) or any(node.names for node in amounts)
+    varying = varying and bool(named)
     # Cost and effect are still plain sums.
     beside = [
         Factor(f.scope, np.zeros_like(f.array), [np.zeros_like(f.array), *f.extras[1:]])

@@ -11,14 +11,14 @@ from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.diagram.elimination import Elimination
 from bayesdec_cli.decide.diagram.network import Network, network_of
 from bayesdec_cli.decide.diagram.queries import possible
-from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.engine import Given, Impossible, reading
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.diagram import BoundDiagram, Diagram, Node, blank_row_error
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.expression import failing_case
 
 if TYPE_CHECKING:
-    from bayesdec_cli.model.discretise import Grid
+    from bayesdec_cli.model.discretise import Grid, Mesh
     from bayesdec_cli.model.distributions.base import Distribution
 
 
@@ -33,19 +33,30 @@ class Situation(NamedTuple):
 
 
 def situation_of(
-    problem: Diagram, fixed: Values, given: Given, count: int, chooser: Chooser
+    problem: Diagram,
+    fixed: Values,
+    given: Given,
+    chooser: Chooser,
+    mesh: "Mesh | None" = None,
+    unseen: int | None = None,
 ) -> Situation:
-    """`count` points stand for each distribution that does not set its own."""
+    """`mesh` stands for the distributions; `unseen` points do for those that no decision sees."""
     states, readings = _parse(problem, given)
 
     def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
-        from bayesdec_cli.decide.continuous import kept_grids
+        from bayesdec_cli.decide.thresholds import kept_grids
         from bayesdec_cli.model.discretise import common_grids, observed
 
+        assert mesh is not None
         at = problem.names.index(node.name)
         if at in readings:
             return [observed(distribution, readings[at]) for distribution in distributions]
-        grids = common_grids(distributions, node.points or count)
+        own = mesh if at in problem.stages else replace(mesh, count=unseen or mesh.count)
+        grids = common_grids(distributions, own.unless(node.points))
+        if not node.points:
+            values = problem.parameters.resolve(fixed)
+            pairs = zip(grids, distributions, strict=True)
+            grids = [problem.jumps.met(node.name, grid, d, values) for grid, d in pairs]
         if at not in problem.stages:
             return grids
         return kept_grids(("points", node.name), distributions, grids, chooser)
@@ -64,6 +75,13 @@ def situation_of(
     return Situation(network, bound, attitude_of(problem, bound.values), said, log_evidence)
 
 
+def check(problem: Diagram) -> None:
+    """Refuse rows of zeros that can be reached, which only an elimination finds."""
+    if not any(node.blank_rows for node in problem.nodes):
+        return
+    _check_blank_rows(network_of(problem, problem.bind({})))
+
+
 def _parse(problem: Diagram, given: Given) -> tuple[dict[int, int], dict[int, float]]:
     """The state of each node that is given, and the value of those with a distribution."""
     states: dict[int, int] = {}
@@ -79,20 +97,10 @@ def _parse(problem: Diagram, given: Given) -> tuple[dict[int, int], dict[int, fl
                 hint = "give the outcome of a chance node, or the option taken at a decision"
                 raise ProblemError(f"--given cannot name '{node.name}', an amount", None, hint)
             if node.states is None:
-                readings[at] = _reading(node, outcome)
+                readings[at] = reading(node.name, outcome)
             states[at] = node.states.index(outcome) if node.states else 0
     faults.check()
     return states, readings
-
-
-def _reading(node: Node, text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = np.nan
-    if not np.isfinite(value):
-        raise ProblemError(f"--given {node.name} needs a plain number, not '{text}'")
-    return value
 
 
 def _check_blank_rows(network: Network) -> None:
@@ -127,6 +135,6 @@ def _settled(network: Network, given: Given, fixed: Values) -> tuple[Network, Ar
     never: Array = np.asarray(~occurs.reshape(-1, occurs.shape[-1]).any(axis=0))
     if never.any():
         case = failing_case(never, fixed.keys(), fixed)
-        raise ProblemError(f"--given {words} cannot happen{case}: its probability is 0")
+        raise Impossible(f"--given {words} cannot happen{case}: its probability is 0")
     taken = dict(zip(causes, options[0].tolist(), strict=True))
     return network.given(taken), np.log(weights.at(taken).array) + elimination.log_scale

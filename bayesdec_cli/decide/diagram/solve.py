@@ -1,13 +1,14 @@
 """The best policy of an influence diagram, and all that is said about it."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.diagram.clairvoyance import evpi_of
-from bayesdec_cli.decide.diagram.fold import Solved, batch_count, optimise, trial_of
+from bayesdec_cli.decide.diagram.fold import Solved, batch_situation, optimise, trial_of
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.diagram.steps import steps_of
@@ -20,6 +21,7 @@ from bayesdec_cli.model.errors import listing
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.continuous import Trial
+    from bayesdec_cli.model.discretise import Mesh
 
 
 @dataclass
@@ -32,30 +34,30 @@ class Structure(Part):
 
 
 def solve(problem: Diagram, request: Request) -> Solution:
-    following = request.follow is not None
-    parts: list[Part] = [Structure(problem)]
-    found: list[tuple[Situation, Solved]] = []
+    following, chooser = request.follow is not None, Chooser(request.follow)
 
-    def attempt(count: int) -> tuple[Situation, Solved]:
-        chooser = Chooser(request.follow)
-        situation = situation_of(problem, {}, request.given, count, chooser)
+    def solved_in(situation: Situation) -> tuple[Situation, Solved]:
         network, attitude = situation.network, situation.attitude
         top = [] if following else outlined(network)
         solved = optimise(network, attitude, chooser, record=True, top=top, learning=following)
-        found[:] = [(situation, solved)]
-        return found[0]
-
-    def trial(count: int) -> "Trial":
-        situation, solved = attempt(count)
-        return trial_of(solved, situation.attitude)
+        return situation, solved
 
     if following or not any(node.distributed for node in problem.nodes):
-        attempt(batch_count(problem, request.given, 1))
-    else:
-        from bayesdec_cli.decide.continuous import refine
+        found = solved_in(batch_situation(problem, {}, request.given, chooser))
+        return _described(*found, request, [Structure(problem)])
+    from bayesdec_cli.decide.continuous import refine
 
-        parts.insert(0, refine(trial, problem.place))
-    return _described(*found.pop(), request, parts)
+    # The last trial is usually the one that is kept.
+    @lru_cache(maxsize=1)
+    def attempt(mesh: "Mesh") -> tuple[Situation, Solved]:
+        return solved_in(situation_of(problem, {}, request.given, chooser, mesh))
+
+    def trial(mesh: "Mesh") -> "Trial":
+        situation, solved = attempt(mesh)
+        return trial_of(solved, situation.attitude)
+
+    accuracy = refine(trial, problem.place)
+    return _described(*attempt(accuracy.mesh), request, [accuracy, Structure(problem)])
 
 
 def _described(
@@ -99,6 +101,7 @@ def _described(
         evpi_of=prices,
         remarks=remarks,
         parts=parts,
+        grids=situation.bound.grids.values(),
     )
 
 

@@ -1,6 +1,5 @@
 """A policy as rows: one for each state of what a decision depends on, that it can reach."""
 
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -38,6 +37,7 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
     numeric = [v for v in seen if nodes[v].distributed]
     columns, probability, score = reached.marginal([*listed, *numeric, decision])
     firsts = lasts = columns
+    cuts: dict[int, float] = {}
     if numeric:
         if banded := [v for v in numeric[:-1] if not situation.bound.grids[v].discrete]:
             keys = [
@@ -49,16 +49,22 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
             groups = np.unique(codes, return_inverse=True)[1]
         else:
             groups = _runs(columns, numeric[-1])
+            if len(numeric) == 1 and not situation.bound.grids[numeric[0]].discrete:
+                cuts, probability = _thresholds(situation, decision, choice, columns, probability)
         probability, score = reached.within(groups, probability, score)
         order = np.argsort(groups, kind="stable")
         starts = np.searchsorted(groups[order], np.arange(len(score)))
+        edges = [*starts.tolist(), len(groups)]
         firsts = {v: np.minimum.reduceat(column[order], starts) for v, column in columns.items()}
         lasts = {v: np.maximum.reduceat(column[order], starts) for v, column in columns.items()}
     values = network.problem.sign * situation.attitude.certain(score[:, None])[:, 0] + 0.0
     states = {v: names for v in (*listed, decision) if (names := nodes[v].states)}
     for row, value in enumerate(values.tolist()):
-        first, last = ({v: int(c[row]) for v, c in ends.items()} for ends in (firsts, lasts))
-        ranges = {nodes[v].name: _range(situation, choice, v, first, last) for v in numeric}
+        first = {v: int(column[row]) for v, column in firsts.items()}
+        ranges = {nodes[v].name: _range(situation, v, first[v], lasts[v][row]) for v in numeric}
+        if cuts:
+            (ends,) = ranges.values()
+            ends[:] = cuts.get(edges[row], ends[0]), cuts.get(edges[row + 1], ends[1])
         yield Step(
             node=nodes[decision].name,
             given={nodes[v].name: states[v][first[v]] for v in listed},
@@ -83,26 +89,32 @@ def _bands(column: Array, probability: Array) -> Array:
     return np.minimum((np.cumsum(mass) - mass / 2) * _BANDS, _BANDS - 1).astype(int)[column]
 
 
-def _range(
-    situation: Situation, choice: Factor, variable: int, first: dict[int, int], last: dict[int, int]
-) -> list[float | None]:
-    """From the row with states `first` to that with `last`."""
+def _range(situation: Situation, variable: int, first: int, last: int) -> list[float | None]:
     from bayesdec_cli.model.discretise import spans
 
-    grid = situation.bound.grids[variable]
-    points = grid.points[:, 0]
-    ends = spans(points, grid.discrete, first[variable], last[variable], grid.endless)
-    if grid.discrete or sum(v in situation.bound.grids for v in choice.scope) > 1:
-        return ends
-    line = (*[slice(None) if v == variable else first[v] for v in choice.scope], 0)
-    chosen, scores = choice.array[line], choice.extras[0][(slice(None), *line)]
-    for side, below in enumerate((first[variable] - 1, last[variable])):
-        if ends[side] is not None:
-            # The threshold is where the lines through the two options' scores cross.
-            pair = slice(below, below + 2)
-            before, after = (scores[chosen[below + 1], pair] - scores[chosen[below], pair]).tolist()
-            if before >= 0 >= after and before > after:
-                low, high = points[pair].tolist()
-                crossing = low + (high - low) * before / (before - after)
-                ends[side] = round(crossing, 6 - math.floor(math.log10(high - low or 1.0)))
-    return ends
+    return spans(situation.bound.grids[variable], first, last)
+
+
+def _thresholds(
+    situation: Situation, decision: int, choice: Factor, columns: Mapping[int, Array], p: Array
+) -> tuple[dict[int, float], Array]:
+    """The threshold below each row at which the choice changes, and `p` split at those."""
+    from bayesdec_cli.decide.thresholds import crossing
+
+    (along,) = columns.keys() & situation.bound.grids.keys()
+    points, chosen = situation.bound.grids[along].points[:, 0], columns[decision]
+    changes = (chosen[1:] != chosen[:-1]) & (np.diff(columns[along].astype(int)) == 1)
+    for other in columns.keys() - {along, decision}:
+        changes &= columns[other][1:] == columns[other][:-1]
+    cuts, p = {}, p.copy()
+    for row in np.flatnonzero(changes).tolist():
+        pair = [row, row + 1]
+        scores = np.moveaxis(choice.extras[0], 0, -1)[
+            (*[columns[v][pair] for v in choice.scope], 0)
+        ].T
+        ends = points[columns[along][pair]]
+        cuts[row + 1] = crossing(ends, scores[chosen[row]] - scores[chosen[row + 1]])
+        # The point whose cell holds the threshold gives up the part beyond it.
+        shift = (cuts[row + 1] - ends.mean()) / (np.ptp(ends) or 1.0)
+        p[pair] += shift * p[row + (shift > 0)] * np.array([1, -1])
+    return cuts, p

@@ -1,9 +1,6 @@
 """The cost and the effect of a diagram's whole policies."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,23 +19,15 @@ from bayesdec_cli.decide.frontier import (
     Frontier,
     Plan,
     frontier_of,
-    plan_name,
+    plans_at_chance,
+    plans_at_decision,
+    range_names,
     trace_frontier,
 )
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.expression import evaluate
 
 _MOST_HISTORIES = 2**14
-# A long policy is named by its first choices.
-_MOST_NAMED = 12
-
-
-class _Sequel(NamedTuple):
-    """A way to go on from some history: its choices, each after the outcomes seen."""
-
-    choices: tuple[tuple[tuple[str, ...], str], ...]
-    cost: float
-    effect: float
 
 
 def frontier(situation: Situation, rows: int | None) -> Frontier:
@@ -63,34 +52,21 @@ def _all_plans(network: Network) -> list[Plan] | None:
     chances = conditionals(variables, weights[..., 0])
     cost, effect = (extra[..., 0] for extra in scores.extras[1:])
 
-    def sequels(path: tuple[int, ...], seen: tuple[str, ...]) -> list[_Sequel] | None:
+    def plans(path: tuple[int, ...]) -> list[Plan] | None:
         if len(path) == len(nodes):
-            return [_Sequel((), float(cost[path]), float(effect[path]))]
+            return [Plan(float(cost[path]), float(effect[path]))]
         node, p = nodes[len(path)], chances[len(path)][path]
-        states = {at: state for at, state in enumerate(node.states or ()) if p[at] > 0}
-        forks = node.kind == "chance" and len(states) > 1
-        branches = []
-        for at, state in states.items():
-            if not (branch := sequels((*path, at), (*seen, state) if forks else seen)):
-                return None
-            branches.append(branch)
-        if node.kind == "decision":
-            found = [
-                sequel._replace(choices=((seen, state), *sequel.choices))
-                for state, branch in zip(states.values(), branches, strict=True)
-                for sequel in branch
-            ]
-        else:
-            ways = islice(product(*branches), MOST_LISTED + 1)
-            found = [_mixed(p[p > 0].tolist(), way) for way in ways]
+        ways = {}
+        for at, state in enumerate(node.states or ()):
+            if p[at] > 0:
+                if not (below := plans((*path, at))):
+                    return None
+                ways[state] = below
+        decides = node.kind == "decision"
+        found = plans_at_decision(ways) if decides else plans_at_chance(ways, p[p > 0].tolist())
         return found if len(found) <= MOST_LISTED else None
 
-    return [Plan(plan_name(choices), *amounts) for choices, *amounts in sequels((), ()) or ()]
-
-
-def _mixed(p: Sequence[float], sequels: Sequence[_Sequel]) -> _Sequel:
-    choices, costs, effects = zip(*sequels, strict=True)
-    return _Sequel(sum(choices, ()), float(np.dot(p, costs)), float(np.dot(p, effects)))
+    return plans(())
 
 
 def _best_plan(situation: Situation, worth: float) -> Plan:
@@ -103,19 +79,12 @@ def _best_plan(situation: Situation, worth: float) -> Plan:
     solved = optimise(network, NEUTRAL, Chooser(), record=True)
     reached = Reached(network, losses, NEUTRAL, solved.removals, solved.policy)
     plain = situation._replace(network=network, attitude=NEUTRAL, said={})
-    steps = list(islice(steps_of(plain, reached, solved.policy), _MOST_NAMED + 1))
-    name = plan_name((_seen(network, step), step.choose) for step in steps[:_MOST_NAMED])
+    steps = steps_of(plain, reached, solved.policy)
     cost, effect = (pick(solved.choice, extra).item() for extra in solved.options.extras[1:])
-    return Plan(name + ("; ..." if len(steps) > _MOST_NAMED else ""), cost, effect)
+    return Plan(cost, effect).making((_seen(network, step), step.choose) for step in steps)
 
 
-def _seen(network: Network, step: Step) -> list[str]:
+def _seen(network: Network, step: Step) -> tuple[str, ...]:
     nodes, names = network.problem.nodes, network.problem.names
     seen = [str(s) for name, s in step.given.items() if nodes[names.index(name)].kind == "chance"]
-    for name, (low, high) in (step.ranges or {}).items():
-        seen += [
-            f"{name} {sign} {end:.4g}"
-            for sign, end in ((">=", low), ("<=", high))
-            if end is not None
-        ]
-    return seen
+    return *seen, *range_names(step.ranges)

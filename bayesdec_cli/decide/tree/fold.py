@@ -1,22 +1,26 @@
 """Folding a tree back for a batch of parameter values."""
 
-from weakref import WeakKeyDictionary
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.engine import Folded, Given
-from bayesdec_cli.decide.tree.folded import Folding, accuracy_of, is_continuous
+from bayesdec_cli.decide.tree.folded import Folding, accuracy_of
 from bayesdec_cli.decide.tree.passes import mean
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.tree import Tree
 
-_COUNTS: WeakKeyDictionary[Tree, dict[Given, int]] = WeakKeyDictionary()
+if TYPE_CHECKING:
+    from bayesdec_cli.model.discretise import Mesh
 
 
 def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded:
-    folding = Folding(problem, given, chooser, fixed, _count(problem, given))
+    folding = Folding(
+        problem, given, chooser, fixed, _mesh(problem, given) if problem.draws else None
+    )
     layer, row = folding.graph.layers[folding.index], folding.row
     valued = folding.roll(folding.attitude)[layer.index]
     batch = batch_size(fixed)
@@ -51,9 +55,7 @@ def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded
     )
 
 
-def _count(tree: Tree, given: Given) -> int:
+@lru_cache(maxsize=8)
+def _mesh(tree: Tree, given: Given) -> "Mesh":
     """The points of a continuous node, settled once so that every fold has the same."""
-    counts = _COUNTS.setdefault(tree, {})
-    if given not in counts:
-        counts[given] = accuracy_of(tree, given, rough=True).count if is_continuous(tree) else 1
-    return counts[given]
+    return accuracy_of(tree, given, rough=True).mesh

@@ -12,7 +12,6 @@ from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.tree.given import condition, locate
 from bayesdec_cli.decide.tree.passes import Rollback, Valued
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.errors import note
 from bayesdec_cli.model.tree import Tree
 from bayesdec_cli.model.tree.bound import Bound
 from bayesdec_cli.model.tree.layers import Layer
@@ -20,7 +19,7 @@ from bayesdec_cli.model.tree.marks import Sharing
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.continuous import Accuracy
-    from bayesdec_cli.model.discretise import Grid
+    from bayesdec_cli.model.discretise import Grid, Mesh
     from bayesdec_cli.model.distributions.base import Distribution
 
 
@@ -37,7 +36,7 @@ class Folding:
         given: Given,
         chooser: Chooser,
         fixed: Values | None = None,
-        count: int = 1,
+        mesh: "Mesh | None" = None,
         pinned: Values | None = None,
     ) -> None:
         self.tree = tree
@@ -46,15 +45,12 @@ class Folding:
         self.varied = varied = fixed is not None
         self.attitude = attitude_of(tree, tree.parameters.resolve(fixed), tree.criterion)
         self.graph = graph = tree.graph(Sharing(varied, not self.attitude.additive, varied))
-        if graph.blurred and chooser.pooled:
-            note("with so many paths, the best fixed policy is sought only among those that "
-                 "choose alike in a shared subtree", tree.place)  # fmt: skip
         self.position = position = locate(tree, graph, given)
         self.bound = Bound(
             tree,
             graph,
             fixed or {},
-            count,
+            mesh,
             {**position.pinned, **(pinned or {})},
             partial(_seen_grid, chooser) if varied else None,
         )
@@ -100,10 +96,12 @@ class Folding:
         return on_branches[self.open, self.row].reshape(len(self.open), -1)
 
 
-def _seen_grid(chooser: Chooser, key: Hashable, distribution: "Distribution", count: int) -> "Grid":
-    from bayesdec_cli.decide.continuous import seen_grid
+def _seen_grid(
+    chooser: Chooser, key: Hashable, distribution: "Distribution", grid: "Grid"
+) -> "Grid":
+    from bayesdec_cli.decide.thresholds import kept_grids
 
-    return seen_grid(("points", key), distribution, count, chooser)
+    return kept_grids(("points", key), [distribution], [grid], chooser)[0]
 
 
 def _effort(layer: Layer) -> int:
@@ -115,24 +113,22 @@ def _effort(layer: Layer) -> int:
     return 1 + int(cycles) * len(cohort.states) // 10
 
 
-def is_continuous(tree: Tree) -> bool:
-    return any(node.distribution for node in tree.nodes)
-
-
 def accuracy_of(tree: Tree, given: Given, rough: bool = False) -> "Accuracy":
     """How many points the continuous nodes need for the options' values to settle."""
     from bayesdec_cli.decide.continuous import Trial, refine
 
-    def trial(count: int) -> Trial:
-        folding = Folding(tree, given, Chooser(), count=count)
+    def trial(mesh: "Mesh") -> Trial:
+        folding = Folding(tree, given, Chooser(), mesh=mesh)
         layers = folding.roll(folding.attitude, whole=True)
         top = layers[folding.index]
         scores = folding.on_options(top.scores) if folding.chooses else top.score[folding.row]
         losses = folding.losses(scores).ravel()
-        cells = sum(layers[one.index].scores.size * _effort(one) for one in folding.graph.layers)
+        cells = sum(
+            _effort(one) * max(layers[one.index].scores.size, folding.bound.points_above(one))
+            for one in folding.graph.layers
+        )
         sizes = folding.on_options(top.sizes) if folding.chooses else top.size[folding.row]
         sizes = sizes if folding.attitude.additive else losses
         return Trial(losses, float(np.abs(sizes).mean()), cells)
 
-    place = next(node.place for node in tree.nodes if node.distribution)
-    return refine(trial, place, rough=rough)
+    return refine(trial, tree.nodes[tree.draws[0]].place, rough=rough)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.engine import Given, Impossible, reading
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError, Source
 from bayesdec_cli.model.names import Names, folded
@@ -87,12 +87,7 @@ def _checked(tree: Tree, given: Given) -> tuple[list[tuple[str, str]], dict[str,
         name = names.spelling(typed, _ASKED)
         same = [node for node in nodes if folded(node.name) == folded(name)]
         if same[0].kind == "continuous":
-            try:
-                pinned[name] = float(outcome)
-            except ValueError:
-                pinned[name] = np.nan
-            if not np.isfinite(pinned[name]):
-                raise ProblemError(f"'{name}' takes a plain number, not '{outcome}'", _ASKED)
+            pinned[name] = reading(name, outcome)
         else:
             labels = dict.fromkeys(branch.label for node in same for branch in node.branches)
             pending.append((name, Names(_labels(same[0]).what, labels).spelling(outcome, _ASKED)))
@@ -134,7 +129,7 @@ def condition(bound: Bound, position: Position) -> Array:
         factors.append((_density(bound, layer) if node.distribution else p[branch, row]).flatten())
         if not factors[-1].any():
             label = node.branches[branch].label or f"{position.pinned[node.name]:g}"
-            raise ProblemError(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
+            raise Impossible(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
         p[:, row], p[branch, row] = 0.0, 1.0
         bound.weights[index] = p
     with np.errstate(divide="ignore"):
@@ -194,7 +189,7 @@ class _Evidence:
                 likelihoods[layer.index] = self.weigh_layer(layer, likelihoods)
         index, row = graph.positions[self.position.start]
         if not likelihoods[index][row].any():
-            raise ProblemError("what is given is impossible: its probability is 0", _ASKED)
+            raise Impossible("what is given is impossible: its probability is 0", _ASKED)
         # Where it depends on a choice still to be made, it says nothing yet.
         return np.nan_to_num(likelihoods[index][row].ravel(), nan=1.0)
 

@@ -3,20 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.information import buying_price
+from bayesdec_cli.decide.information import MOST_UNASKED, buying_price, unasked
 from bayesdec_cli.decide.tree.folded import Folding
 from bayesdec_cli.decide.tree.passes import Rollback, mean
 from bayesdec_cli.decide.tree.solved import Solved
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, Source, listing
 from bayesdec_cli.model.names import Names, folded
-
-MOST_UNASKED = 20
 
 # Foreseeing one continuous node among others takes coarser points, to stay within these cells.
 _CELLS = 2_000_000
@@ -36,7 +35,7 @@ def evpi_of(solved: Solved, asked: Sequence[str]) -> tuple[dict[str, float | Non
     names = Names("chance node", sorted(events, key=lambda name: _line(solved, events[name])))
     wanted = [names.spelling(name, Place(Source("--evpi"))) for name in asked] or names.all
     if not asked and len(wanted) > MOST_UNASKED:
-        return {}, [f"Of {len(wanted):,} chance nodes, --evpi NAME prices knowing any one."]
+        return {}, [unasked(len(wanted))]
     if not solved.vertices[solved.folding.top].decides:
         return dict.fromkeys(wanted, 0.0), []
     repeated = _repeated(solved, ahead, {name: events[name] for name in wanted})
@@ -133,10 +132,11 @@ def _continuous(solved: Solved, event: list[int]) -> float | None:
     """Each point is one case of a batch, in which the node is held at that point."""
     tree, given = solved.tree, solved.folding.given
     name = solved.vertices[event[0]].node.name
-    if any(node.distribution and node.name != name for node in tree.nodes):
+    mesh = solved.bound.mesh
+    if mesh and any(tree.nodes[at].name != name for at in tree.draws):
         axes = 1 + max(layer.inner for layer in solved.graph.layers)
-        count = min(solved.bound.count, int(_CELLS ** (1 / axes)))
-        solved = Solved(Folding(tree, given, Chooser(), count=count))
+        mesh = replace(mesh, count=min(mesh.count, int(_CELLS ** (1 / axes))))
+        solved = Solved(Folding(tree, given, Chooser(), mesh=mesh))
     grids = [solved.bound.grid(solved.vertices[at]) for at in event if solved.possible(at)]
     if not grids:
         return 0.0
@@ -149,7 +149,7 @@ def _continuous(solved: Solved, event: list[int]) -> float | None:
         index in solved.bound.weights for index, _ in (solved.graph.positions[at] for at in event)
     ):
         return None
-    folding = Folding(tree, given, Chooser(), None, solved.bound.count, {name: points.ravel()})
+    folding = Folding(tree, given, Chooser(), None, mesh, {name: points.ravel()})
 
     def informed(attitude: Attitude) -> Array:
         score = folding.roll(copy(attitude))[folding.index].score[folding.row]

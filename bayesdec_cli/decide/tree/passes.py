@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
-from bayesdec_cli.decide.choice import Chooser, pick
+from bayesdec_cli.decide.choice import Chooser, first_best, pick
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.tree.bound import Bound
 from bayesdec_cli.model.tree.layers import Layer, Link, common_shape
 
@@ -15,11 +16,13 @@ from bayesdec_cli.model.tree.layers import Layer, Link, common_shape
 class Arrival(NamedTuple):
     """At a layer's vertices: the chance of getting there if one tries, and the loss so far.
 
-    The loss is that of any one path, so it means something only where paths agree on it.
+    The loss is that of any one path, so it means something only where paths agree on it. A layer is
+    `blurred` once paths that tell different things about the cases have been taken together.
     """
 
     reach: Array
     before: Array
+    blurred: bool = False
 
 
 class Valued(NamedTuple):
@@ -44,6 +47,7 @@ def arrivals(
     """Unless `weighed`, `reach` only tells what is possible, and so cannot underflow."""
     layers = bound.graph.layers
     found = {}
+    blurred = set()
     inbox: dict[int, list[tuple[Link, Array, Array]]] = defaultdict(list)
     for layer in reversed(layers):
         if to_decisions and not layer.decides:
@@ -57,7 +61,9 @@ def arrivals(
                 before[link.targets] = loss
         else:
             reach, before = np.ones(shape), np.zeros(shape)
-        found[layer.index] = Arrival(reach if weighed else np.sign(reach), before)
+        found[layer.index] = Arrival(
+            reach if weighed else np.sign(reach), before, layer.index in blurred
+        )
         links = [link for link in layer.links if layers[link.layer].decides or not to_decisions]
         if not links:
             continue
@@ -67,10 +73,21 @@ def arrivals(
         for link in links:
             dropped = tuple(range(1, 1 + layer.inner - layers[link.layer].depth))
             chance, loss = chances[link.branches, link.rows], losses[link.branches, link.rows]
+            if layer.index in blurred or (weighed and _tells(chance, dropped)):
+                blurred.add(link.layer)
             if dropped:
                 chance, loss = chance.sum(dropped), loss.mean(dropped)
             inbox[link.layer].append((link, chance, loss))
     return found
+
+
+def _tells(values: Array, axes: tuple[int, ...]) -> bool:
+    """Whether the cases of the batch are weighed differently at different points along `axes`."""
+    if not axes or values.shape[-1] == 1:
+        return False
+    total = values.sum(axes, keepdims=True)
+    shares = values / np.where(total > 0, total, 1.0)
+    return bool(((shares.max(axis=-1, keepdims=True) - shares) * total > 1e-12).any())
 
 
 def _add_rows(total: Array, rows: Array, addends: Array) -> None:
@@ -123,7 +140,7 @@ class Rollback:
         ends = (layer.children < 0).reshape(layer.outlay.shape)
         if not ends.any():
             return np.zeros(ends.shape)
-        reach, before = map(layer.spread, self.arrivals[layer.index])
+        reach, before = map(layer.spread, self.arrivals[layer.index][:2])
         return attitude.score(before + loss, ends & (reach > 0) & (p > 0))
 
     def settle(self, layer: Layer, below: list[dict[int, Array]]) -> tuple[Valued, list[Array]]:
@@ -151,14 +168,32 @@ class Rollback:
 
     def choose(self, layer: Layer, scores: Array, sizes: Array) -> Array:
         scores, reach = self.open_scores(layer, scores), None
+        if self.bound.varied and layer.depth == 1:
+            # A value that no amount names may still tell about the parameters.
+            points = self.bound.points_above(layer)
+            scores = np.broadcast_to(scores, (*layer.shape, points, scores.shape[-1]))
         if self.chooser.pooled:
-            reach, before = self.weights.pop(layer.index)
-            if self.attitude.additive and self.bound.tree.utility:
-                scores = scores + before
-            unseen = tuple(at for at in range(1, layer.depth + 1) if scores.shape[at + 1] == 1)
-            reach = reach.sum(unseen, keepdims=True)
+            scores, reach = self.pooled(layer, scores)
         choice = self.chooser.choose(layer.index, scores, sizes, reach, self.attitude)
         return choice.astype(np.intp, copy=False)
+
+    def pooled(self, layer: Layer, scores: Array) -> tuple[Array, Array]:
+        """The scores and each case's weight, for one choice that serves all cases."""
+        reach, before, blurred = self.weights.pop(layer.index)
+        curved = self.bound.tree.utility is not None
+        unseen = tuple(at for at in range(1, layer.depth + 1) if scores.shape[at + 1] == 1)
+        varies = reach.shape[-1] > 1 or (curved and before.shape[-1] > 1)
+        blurred = blurred or _tells(reach, unseen) or (self.bound.graph.blurred and varies)
+        if blurred and np.ptp(first_best(scores), axis=-1).any():
+            node = layer.vertices[0].node
+            raise ProblemError(
+                f"a policy for all draws could learn at '{node.name}' from too many histories",
+                node.place,
+                "give the uncertain probabilities a 'range' and no 'distribution', and sweep them",
+            )
+        if self.attitude.additive and curved:
+            scores = scores + before
+        return scores, reach.sum(unseen, keepdims=True)
 
 
 def mean(layer: Layer, p: Array, scores: Array, attitude: Attitude) -> Array:

@@ -6,7 +6,7 @@ from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import Part
 from bayesdec_cli.decide.solution import Solution, assemble
-from bayesdec_cli.decide.tree.folded import Folding, accuracy_of, is_continuous
+from bayesdec_cli.decide.tree.folded import Folding, accuracy_of
 from bayesdec_cli.decide.tree.information import evpi_of
 from bayesdec_cli.decide.tree.outline import outline_of
 from bayesdec_cli.decide.tree.policy import Walk
@@ -18,11 +18,11 @@ from bayesdec_cli.model.tree import Tree
 def solve(problem: Tree, request: Request) -> Solution:
     given, follow = request.given, request.follow
     parts: list[Part] = []
-    count = 1
-    if is_continuous(problem):
+    mesh = None
+    if problem.draws:
         parts.append(accuracy := accuracy_of(problem, given, rough=follow is not None))
-        count = accuracy.count
-    solved = Solved(Folding(problem, given, Chooser(follow), None if follow is None else {}, count))
+        mesh = accuracy.mesh
+    solved = Solved(Folding(problem, given, Chooser(follow), None if follow is None else {}, mesh))
     folding = solved.folding
     remarks = list(folding.position.remarks)
     if folding.position.known:
@@ -55,6 +55,7 @@ def solve(problem: Tree, request: Request) -> Solution:
         criterion=problem.criterion,
         remarks=remarks,
         parts=parts,
+        grids=solved.bound.grids.values(),
     )
 
 

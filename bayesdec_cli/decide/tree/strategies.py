@@ -1,19 +1,20 @@
 """A tree's whole policies, each with its expected cost and effect."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
-from itertools import islice, product
 from math import prod
-from typing import NamedTuple, TypeAlias
 
 from bayesdec_cli.decide.attitude import NEUTRAL
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.frontier import (
     MOST_LISTED,
+    Choice,
     Frontier,
     Plan,
     frontier_of,
-    plan_name,
+    plans_at_chance,
+    plans_at_decision,
+    range_names,
     trace_frontier,
 )
 from bayesdec_cli.decide.tree.folded import Folding
@@ -21,21 +22,8 @@ from bayesdec_cli.decide.tree.passes import mean
 from bayesdec_cli.decide.tree.policy import Walk, history
 from bayesdec_cli.decide.tree.solved import Solved
 
-# A name holds this many choices, each after its last few outcomes.
-_NAMED = 16
-_SEEN = 6
 # Each corner of a traced frontier costs a fold-back; together they take about this many layers.
 _TRACED_LAYERS = 30_000
-
-_Choices: TypeAlias = tuple[tuple[tuple[str, ...], str], ...]
-
-
-class _Part(NamedTuple):
-    """A policy from some vertex on."""
-
-    cost: float
-    effect: float
-    choices: _Choices = ()
 
 
 def frontier(solved: Solved, rows: int | None) -> Frontier:
@@ -47,13 +35,13 @@ def frontier(solved: Solved, rows: int | None) -> Frontier:
         most = max(6, _TRACED_LAYERS // len(solved.graph.layers))
         plans = trace_frontier(lambda at: _best(_neutral(solved.folding, at)), worth, most)
         return frontier_of(plans, worth, rows, complete=False)
-    parts: dict[int, list[_Part]] = {-1: [_Part(0.0, 0.0)]}
+    below = {-1: [Plan()]}
     for at in ahead:
         if solved.vertices[at].decides:
-            parts[at] = _policies(solved, at, parts)
+            below[at] = _plans(solved, at, below)
     top = solved.folding.top
-    found = parts.get(top) or [_expected(solved, top)]
-    return frontier_of([_plan(solved, part) for part in found], worth, rows)
+    found = below.get(top) or [_expected(solved, top)]
+    return frontier_of([_whole(solved, plan) for plan in found], worth, rows)
 
 
 def _neutral(folding: Folding, worth: float) -> Solved:
@@ -85,7 +73,7 @@ def _count(solved: Solved, ahead: Sequence[int]) -> int:
     return counts.get(solved.folding.top, 1)
 
 
-def _expected(solved: Solved, at: int) -> _Part:
+def _expected(solved: Solved, at: int) -> Plan:
     index, row = solved.graph.positions[at]
     layer, valued = solved.graph.layers[index], solved.layers[index]
     found = []
@@ -97,57 +85,37 @@ def _expected(solved: Solved, at: int) -> _Part:
             found.append(mean(layer, p, own, NEUTRAL).item())
         else:
             found.append(pick(valued.choice[row : row + 1], own).item())
-    return _Part(found[0], found[1])
+    return Plan(found[0], found[1])
 
 
-def _policies(solved: Solved, at: int, parts: dict[int, list[_Part]]) -> list[_Part]:
+def _plans(solved: Solved, at: int, below: dict[int, list[Plan]]) -> list[Plan]:
     node, _, _, children, _ = solved.vertices[at]
     index, row = solved.graph.positions[at]
     p, costs, effects = solved.bound.numbers(solved.graph.layers[index])
     taken = _taken(solved, at)
-    ways = []
-    for way in taken:
-        label, child = node.branches[way].label, children[way]
-        weight, cost, effect = (array[way, row].item() for array in (p, costs, effects))
-        found = []
-        for part in parts.get(child) or [_expected(solved, child)]:
-            choices = part.choices
-            if node.kind == "decision":
-                choices = (((), label), *choices[:_NAMED])
-            elif len(taken) > 1:
-                choices = tuple([((label, *seen)[-_SEEN:], option) for seen, option in choices])
-            found.append(
-                _Part(weight * (cost + part.cost), weight * (effect + part.effect), choices)
-            )
-        ways.append(found)
-    if node.kind == "decision":
-        return [part for found in ways for part in found]
-    together = [_Part(0.0, 0.0)]
-    for found in ways:
-        together = [
-            _Part(a.cost + b.cost, a.effect + b.effect, (a.choices + b.choices)[: _NAMED + 1])
-            for a, b in product(together, found)
+    ways = {
+        node.branches[way].label: [
+            plan.paying(costs[way, row].item(), effects[way, row].item())
+            for plan in below.get(children[way]) or [_expected(solved, children[way])]
         ]
-    return together
+        for way in taken
+    }
+    if node.kind == "decision":
+        return plans_at_decision(ways)
+    return plans_at_chance(ways, p[taken, row].ravel().tolist())
 
 
 def _best(solved: Solved) -> Plan:
+    return _whole(solved, _expected(solved, solved.folding.top).making(_choices(solved)))
+
+
+def _choices(solved: Solved) -> Iterator[Choice]:
     skipped = len(solved.folding.position.path)
-    choices = []
-    for path, option, _ in islice(Walk(solved).choices(), _NAMED + 1):
+    for path, option, _ in Walk(solved).choices():
         seen = [past.label for past in history(path.past)[skipped:] if not past.chosen]
-        seen += [_range_name(name, *ends) for name, ends in (path.ranges or {}).items()]
-        choices.append((tuple(seen[-_SEEN:]), solved.vertices[path.at].node.branches[option].label))
-    return _plan(solved, _expected(solved, solved.folding.top)._replace(choices=tuple(choices)))
+        label = solved.vertices[path.at].node.branches[option].label
+        yield (*seen, *range_names(path.ranges)), label
 
 
-def _plan(solved: Solved, part: _Part) -> Plan:
-    cost, effect = (paid.item() for paid in solved.folding.paid)
-    name = plan_name(part.choices[:_NAMED]) + ("; ..." if part.choices[_NAMED:] else "")
-    return Plan(name, cost + part.cost, effect + part.effect)
-
-
-def _range_name(name: str, low: float | None, high: float | None) -> str:
-    if low is None or high is None:
-        return f"{name} <= {high:.6g}" if low is None else f"{name} >= {low:.6g}"
-    return f"{low:.6g} <= {name} <= {high:.6g}"
+def _whole(solved: Solved, plan: Plan) -> Plan:
+    return plan.paying(*[paid.item() for paid in solved.folding.paid])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.decide.thresholds import crossing
 from bayesdec_cli.decide.tree.solved import Solved
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.discretise import spans
@@ -59,14 +60,12 @@ def _runs(solved: Solved, draw: int, choice: Array, scores: Sequence[Array]) -> 
     if grid.discrete:
         for run in np.split(live, changes):
             inside = np.isin(np.arange(len(points)), run)
-            ends = spans(points, True, run[0], run[-1], grid.endless)
-            yield Region(int(choice[run[0]]), inside, {name: ends})
+            yield Region(int(choice[run[0]]), inside, {name: spans(grid, run[0], run[-1])})
         return
-    cuts = []
-    for pair in zip(live[changes - 1], live[changes], strict=True):
-        left, right = (scores[choice[pair[0]]] - scores[choice[pair[1]]])[list(pair)]
-        part = left / (left - right) if left < 0 < right else 0.5
-        cuts.append(float(points[pair[0]] + part * (points[pair[1]] - points[pair[0]])))
+    cuts = [
+        crossing(points[pair], (scores[choice[pair[0]]] - scores[choice[pair[1]]])[pair])
+        for pair in np.stack([live[changes - 1], live[changes]], axis=1)
+    ]
     assert vertex.node.distribution is not None
     distribution = vertex.node.distribution.bind(solved.bound.values_in(vertex.context))
     p = grid.p.reshape(len(points), -1)[:, 0]

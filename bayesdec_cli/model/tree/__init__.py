@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.model.amounts import Amounts
@@ -14,6 +15,7 @@ from bayesdec_cli.model.problem import Problem
 if TYPE_CHECKING:
     from bayesdec_cli.model.cohort import Cohort
     from bayesdec_cli.model.distributions.formula import Formula
+    from bayesdec_cli.model.jumps import Jumps
     from bayesdec_cli.model.tree.bound import Bound
     from bayesdec_cli.model.tree.graph import Graph
     from bayesdec_cli.model.tree.marks import Sharing
@@ -60,6 +62,22 @@ class Tree(Problem):
     criterion: str = "mean"
     willingness_to_pay: Number | None = None
     _graphs: "dict[Sharing, Graph]" = field(default_factory=dict, init=False)
+
+    @cached_property
+    def draws(self) -> list[int]:
+        """The continuous nodes."""
+        return [at for at, node in enumerate(self.nodes) if node.distribution]
+
+    @cached_property
+    def jumps(self) -> "Jumps":
+        from bayesdec_cli.model.jumps import Jumps
+
+        numbers: list[object] = []
+        for node in self.nodes:
+            numbers += node.p.cells if isinstance(node.p, Row) else ()
+            for branch in node.branches:
+                numbers += [*branch.amounts.values(), *(branch.settings or {}).values()]
+        return Jumps(numbers, self.parameters)
 
     def graph(self, sharing: "Sharing") -> "Graph":
         from bayesdec_cli.model.tree.graph import unfold

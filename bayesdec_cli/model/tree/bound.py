@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,11 +18,11 @@ from bayesdec_cli.model.tree.layers import Layer, check_cells, common_shape
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.cohort import Cycle
-    from bayesdec_cli.model.discretise import Grid
+    from bayesdec_cli.model.discretise import Grid, Mesh
     from bayesdec_cli.model.distributions.base import Distribution
 
-# The points of a continuous node that a decision sees, from its key, distribution and count.
-SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", int], "Grid"]
+# Moves the grid of a continuous node that a decision sees, which has the given key.
+SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", "Grid"], "Grid"]
 
 # This leaves room to add amounts up along any path.
 _LARGEST = 1e300
@@ -44,7 +45,7 @@ class _Frame(NamedTuple):
 
 
 class Bound:
-    """Continuous nodes get `count` points, but those `pinned` to a value that was seen.
+    """Continuous nodes get the points of `mesh`, or their median, unless `pinned` to a value.
 
     `weights` replaces the probabilities of some layers, once there is evidence.
     """
@@ -54,18 +55,19 @@ class Bound:
         tree: Tree,
         graph: Graph,
         fixed: Values,
-        count: int = 1,
+        mesh: "Mesh | None" = None,
         pinned: Values | None = None,
         seen_grid: SeenGrid | None = None,
     ) -> None:
         self.tree = tree
         self.graph = graph
         self.fixed = fixed
-        self.count = count
+        self.mesh = mesh
         self.pinned = pinned or {}
         self.values = tree.parameters.resolve(fixed)
         self.weights: dict[int, Array] = {}
         self.grids: dict[Context, Grid] = {}
+        self.varied = seen_grid is not None
         self._seen_grid = seen_grid
         self._frames: dict[Context, _Frame] = {}
         # A large batch would not fit in memory twice over; a cohort is slow to follow again.
@@ -163,6 +165,22 @@ class Bound:
         self.values_in(context)
         return self.grids[context]
 
+    def points_above(self, layer: Layer) -> int:
+        """The joint points of the continuous nodes on a layer's branches, used there or not."""
+        if not layer.inner:
+            return 1
+        return max(map(self._points_in, {vertex.inner[0] for vertex in layer.vertices}))
+
+    def _points_in(self, inner: Context) -> int:
+        self.values_in(inner)
+        counts: dict[int, int] = {}
+        context: Context | None = inner
+        while context and len(counts) < inner.depth:
+            if context in self.grids and context.depth <= inner.depth:
+                counts.setdefault(context.depth, len(self.grids[context].points))
+            context = context.parent
+        return prod(counts.values())
+
     def course(self, vertex: Vertex) -> "Iterator[Cycle]":
         """A Markov node's cohort, cycle by cycle."""
         assert vertex.node.cohort is not None
@@ -229,22 +247,24 @@ class Bound:
         return _Frame(fixed, values, frozenset(timed))
 
     def _draw(self, context: Context, values: Values) -> "Grid":
-        from bayesdec_cli.model.discretise import Grid, discretise
+        from bayesdec_cli.model.discretise import Grid, Mesh, discretise
 
         node = context.drawn
         assert node is not None
         assert node.distribution is not None
-        count = node.points or self.count
-        new_axis = (count, *[1] * context.depth)
+        mesh = (self.mesh or Mesh()).unless(node.points)
+        new_axis = (1 if node.name in self.pinned else mesh.count, *[1] * context.depth)
         check_cells([new_axis, *_shapes(values, node.distribution.names)], node.place)
         distribution = node.distribution.bind(values)
         if node.name in self.pinned:
             seen = np.reshape(self.pinned[node.name], (1, -1))
             grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
-        elif context.seen and self._seen_grid:
-            grid = self._seen_grid(context.marks[node.name], distribution, count)
         else:
-            grid = discretise(distribution, count)
+            grid = discretise(distribution, mesh)
+            if context.seen and self._seen_grid:
+                grid = self._seen_grid(context.marks[node.name], distribution, grid)
+            elif not node.points:
+                grid = self.tree.jumps.met(node.name, grid, distribution, values)
 
         def aligned(array: Array) -> Array:
             return array.reshape(

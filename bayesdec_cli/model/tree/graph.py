@@ -92,7 +92,7 @@ _Visit: TypeAlias = Generator[tuple[int, Context, _Past], int, int]
 
 def unfold(tree: Tree, sharing: Sharing) -> Graph:
     simpler = sharing._replace(histories=False) if sharing.histories else Sharing()
-    if sharing != simpler and not tree.subtrees:
+    if sharing != simpler and not tree.subtrees and len(tree.draws) < 2:
         return tree.graph(Sharing())
     try:
         return Graph(_Unfolding(tree, sharing).run())
@@ -129,7 +129,8 @@ class _Unfolding:
     def visit(self, index: int, context: Context, past: _Past) -> _Visit:
         node = self.tree.nodes[index]
         key = None
-        if index in self.shared:
+        # A draw leaves behind the axes of earlier ones that nothing below it uses.
+        if index in self.shared or (node.distribution and context.depth):
             key, context = self.state(index, context, past)
             if key in self.solved:
                 return self.solved[key]
@@ -195,7 +196,7 @@ class _Unfolding:
         context = Context(outer)
         context.drawn = node
         context.depth += 1
-        AXES.check(context.depth, node.place, "move independent parts into 'subtrees'")
+        AXES.check(context.depth, node.place, "put each amount right after the nodes that it names")
         self.draws += 1
         context.marks[node.name] = unknown(node.name, self.draws)
         context.axes[node.name] = context.depth

@@ -1,6 +1,5 @@
 """The nodes and branches of a tree."""
 
-import math
 import re
 from graphlib import CycleError, TopologicalSorter
 
@@ -48,6 +47,10 @@ _NODES = {
 }
 _OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys)}
 _Fields = dict[str, Node]
+
+
+def _is_rest(node: Node) -> bool:
+    return type(node) is Scalar and node.text.lower() == "rest"
 
 
 class Reader:
@@ -245,17 +248,10 @@ class Reader:
         self, branches: list[Branch], nodes: list[Node | None], at: Scalar
     ) -> Row | list[float]:
         cells = [node for node in nodes if node]
-        rest = [i for i, c in enumerate(cells) if type(c) is Scalar and c.text.lower() == "rest"]
-        # Plain numbers that plainly add up, as most do, are spared the cost of arrays.
+        # Plain numbers that plainly add up, as most do, need no names or places.
         with Faults():
-            p = [0.0 if i in rest else self.number(cell) for i, cell in enumerate(cells)]
-            plain = [cell for cell in p if type(cell) is float and 0 <= cell <= 1]
-            left = 1 - math.fsum(plain)
-            if len(plain) == len(p) and (
-                len(rest) == 1 if left > 1e-9 else not rest and left > -1e-12
-            ):
-                if rest:
-                    plain[rest[0]] = left
+            numbers = [None if _is_rest(cell) else self.number(cell) for cell in cells]
+            if plain := Row("", (), numbers).plain():
                 return plain
         labels = [branch.label for branch in branches]
         row = self.scope.probabilities(f"chance node '{at.text}'", labels, cells, at)

@@ -112,8 +112,9 @@ def _risk(solution: Solution) -> Iterator[Block]:
         yield Table(
             ["quantile", *[percent(float(q)) for q in quantiles]], [["total", *quantiles.values()]]
         )
+    sd = "infinite" if spread.sd is None else number(spread.sd)
     text = (
-        f"Mean {number(spread.mean)}, standard deviation {number(spread.sd)}. "
+        f"Mean {number(spread.mean)}, standard deviation {sd}. "
         f"The worst {percent(spread.tail)} averages {number(spread.cvar)} (CVaR)."
     )
     if solution.expected_utility is not None:
