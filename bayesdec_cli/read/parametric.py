@@ -18,7 +18,8 @@ from bayesdec_cli.read.counts import read_counts
 from bayesdec_cli.read.data import DATA, read_sample
 from bayesdec_cli.read.distributions import part_names, read_distribution
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
-from bayesdec_cli.read.nodes import Mapping, Node, Sequence
+from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
+from bayesdec_cli.read.numbers import parse_number
 from bayesdec_cli.read.sampling import SAMPLING_KEYS, read_sampling
 from bayesdec_cli.read.scope import Scope, constant, whole
 from bayesdec_cli.read.shapes import declare, mapping
@@ -99,6 +100,12 @@ def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
         with faults:
             if isinstance(value, Mapping):
                 formula = _finite(key.text, value, scope)
+            elif (
+                isinstance(value, Scalar) and (known := parse_number(value.text, value)) is not None
+            ):
+                formula = Formula(
+                    finite_on(np.array([known])), {value.text: 1.0}, value.text, value
+                )
             else:
                 formula = read_distribution(value, scope, improper=True)
             if formula.family.name == "multinomial":

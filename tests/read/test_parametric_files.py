@@ -89,3 +89,9 @@ def test_independent_faults_come_together():
 def test_a_method_that_does_not_apply():
     problem = text("cauchy(0, 1)", "normal(t, 1)")
     assert "--method exact does not apply to t" in refusal("solve", problem, "--method", "exact")
+
+
+def test_a_prior_may_be_a_known_value():
+    found = answer("solve", text("normal(0, 2)\n  s: 2", "normal(t, s)", "[3]"))
+    assert (found["method"], found["posterior"]["t"]["mean"]) == ("exact", pytest.approx(1.5))
+    assert found["predictive"]["sd"] == pytest.approx(6**0.5)

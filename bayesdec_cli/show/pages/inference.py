@@ -22,6 +22,7 @@ from bayesdec_cli.show.document import (
 )
 from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent, probability
 
+_WIDTH = 80
 _METHODS = {
     "exact": "The posterior is exact.",
     "quadrature": "The posterior was found by quadrature.",
@@ -50,11 +51,7 @@ def blocks(part: Inference, result: Inference) -> Iterator[Block]:
         yield Heading(
             "Posterior, if h0 is false" if result.test and result.test.point else "Posterior"
         )
-        level = percent(result.level)
-        yield Table(
-            ["", "mean", "sd", "median", "mode", f"{level} HPD", f"{level} equal tails"],
-            [[name, *_figures(s)] for name, s in list(summaries.items())[:rows]],
-        )
+        yield _summary_table(list(summaries.items())[:rows], percent(result.level))
         if rows is not None and len(summaries) > rows:
             yield Paragraph(f"The first {rows:,} of {len(summaries):,}; --rows shows more.")
     notes = [_METHODS[result.method], *result.remarks, *_errors(result.error or {})]
@@ -82,7 +79,22 @@ def credible_set(summary: Summary, pieces: list[list[float]] | None = None) -> s
     return listing((" to ".join(piece) for piece in ends), most=6)
 
 
-def _figures(summary: Summary) -> list[Cell]:
+def _summary_table(summaries: list[tuple[str, Summary]], level: str) -> Table:
+    """Without the columns that repeat another, or that would break up the rest."""
+    header = ["", "mean", "sd", "median", "mode", f"{level} HPD", f"{level} equal tails"]
+    columns = dict(
+        zip(header, zip(*([n, *_figures(s)] for n, s in summaries), strict=True), strict=True)
+    )
+    for spare, like in ((header[6], header[5]), ("mode", "median"), ("median", "mean")):
+        if columns[spare] == columns[like]:
+            del columns[spare]
+    for spare in (header[6], "mode"):
+        if sum(2 + max(map(len, [name, *cells])) for name, cells in columns.items()) > _WIDTH:
+            columns.pop(spare, None)
+    return Table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def _figures(summary: Summary) -> list[str]:
     digits = digits_of(summary)
     return [
         number(summary.mean, digits),
