@@ -6,9 +6,9 @@ or not. So many policies make a matrix, [entry, case], and each case may follow 
 
 import math
 import tracemalloc
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from bayesdec_cli.decide.choice import Chooser, Policy
 from bayesdec_cli.decide.engine import Folded, Given, Request, fold, solve
 from bayesdec_cli.decide.solution import Solution, Step
 from bayesdec_cli.model.arrays import Array, Values, batch_size
+from bayesdec_cli.model.bends import Bends
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
@@ -27,9 +28,10 @@ if TYPE_CHECKING:
 # The most memory that one fold-back may take, and the batch beyond which it leaves the cache.
 MEMORY = 2**27
 CACHED = 2**14
-# Where posteriors or optima are found case by case, memory says nothing of their time.
+# Posteriors or optima that are found case by case come in far smaller batches.
 POSTERIORS, _SEARCHES = 400, 24
 ONE_BY_ONE = Limit("cases that each need a posterior or a plan of their own", 100_000)
+SLOW = Limit("cases that each need a search, or a posterior that is slow to find", 10_000)
 _TRIALS = (2, 128)
 
 
@@ -57,6 +59,10 @@ class Evaluator:
             self.decisions = self.decisions if key in self.grids else size
         self._capacities: dict[frozenset[str], int] = {}
 
+    @cached_property
+    def bends(self) -> Bends:
+        return Bends(self.problem)
+
     def capacity(self, values: Values) -> int:
         """How many cases fit in one fold-back when the names of `values` vary.
 
@@ -65,7 +71,7 @@ class Evaluator:
         for names, capacity in self._capacities.items():
             if names >= values.keys():
                 return capacity
-        if few := self._one_by_one(values):
+        if few := self.one_by_one(values):
             self._capacities[frozenset(values)] = few
             return few
         capacity = _TRIALS[0]
@@ -79,7 +85,7 @@ class Evaluator:
         self._capacities[frozenset(values)] = capacity
         return capacity
 
-    def _one_by_one(self, values: Values) -> int | None:
+    def one_by_one(self, values: Values) -> int | None:
         """The batch to take where each case needs a posterior, or a search, of its own."""
         if self.problem.engine != "statistical":
             return None
@@ -91,32 +97,41 @@ class Evaluator:
         if not problem.parameters.closure(problem.inputs) & values.keys():
             return None
         batched = hook("infer", problem, "infer_batch")
-        if batched is None or (problem.test and problem.test.point):
-            return POSTERIORS
-        pair = {name: np.resize(value, 2) for name, value in values.items()}
-        try:
-            return POSTERIORS if batched(problem, problem.bind(pair)) is None else None
-        except ProblemError as error:
-            raise self._blamed(pair, error) from None
+        if batched and not (problem.test and problem.test.point):
+            pair = {name: np.resize(value, 2) for name, value in values.items()}
+            try:
+                if batched(problem, problem.bind(pair)) is not None:
+                    return None
+            except ProblemError as error:
+                raise self._blamed(pair, error) from None
+        return self._posteriors
+
+    @cached_property
+    def _posteriors(self) -> int:
+        """The memory that one posterior takes stands for its work, and is the same in every run."""
+        taken = _peak_memory(partial(fold, self.problem, {}, self.given))
+        return int(np.clip(2 ** int(math.log2(MEMORY / 8 / taken)), _SEARCHES, POSTERIORS))
 
     def chunks(self, values: Values, what: str = "Folding back") -> Iterator[slice]:
         count = batch_size(values)
-        if count > ONE_BY_ONE.most and self._one_by_one(values):
-            ONE_BY_ONE.check(count, self.problem.place, "use fewer draws or points")
+        if count > SLOW.most and (few := self.one_by_one(values)):
+            limit = SLOW if few <= _SEARCHES else ONE_BY_ONE
+            limit.check(count, self.problem.place, "use fewer draws or points")
         return track(
             even_parts(count, min(self.capacity(values), CACHED) if count > 1 else 1), what
         )
 
     def fold(self, values: Values, chooser: Callable[[], Chooser] = Chooser) -> Folded:
-        return joined(
-            [self.fold_at_once(cases(values, part), chooser()) for part in self.chunks(values)]
-        )
+        return filled(self.folds(values, chooser), batch_size(values))
+
+    def folds(self, values: Values, chooser: Callable[[], Chooser] = Chooser) -> Iterator[Folded]:
+        """A fold-back for each chunk of the cases."""
+        return (self.fold_at_once(cases(values, part), chooser()) for part in self.chunks(values))
 
     def follow(self, values: Values, policies: Array) -> Folded:
         """Fold back with each case held to its column of `policies`, or all to the only one."""
         if policies.shape[1] == 1:
-            policy = self.policy(policies)
-            return self.fold(values, lambda: Chooser(policy))
+            return self.fold(values, partial(Chooser, self.policy(policies)))
         return joined(
             [
                 self.fold_at_once(cases(values, part), Chooser(self.policy(policies[:, part])))
@@ -212,7 +227,20 @@ def joined(folds: Sequence[Folded]) -> Folded:
     return folds[0] if len(folds) == 1 else _each(folds, partial(np.concatenate, axis=-1))
 
 
-def _each(folds: Sequence[Folded], combine: Callable[[Any], Array]) -> Folded:
+def filled(folds: Iterable[Folded], count: int) -> Folded:
+    """`joined`, for `count` cases in all, without holding the parts beside the whole."""
+    whole, at = None, 0
+    for folded in folds:
+        if len(folded.choice) == count:
+            return folded
+        whole = whole or _each([folded], lambda a: np.empty((*a[0].shape[:-1], count), a[0].dtype))
+        part = slice(at, at := at + len(folded.choice))
+        _each([taken(whole, part), folded], lambda pair: np.copyto(*pair))
+    assert whole is not None
+    return whole
+
+
+def _each(folds: Sequence[Folded], combine: Callable[[Any], Array | None]) -> Folded:
     """One fold-back from several, array by array."""
 
     def field(found: Sequence[Any]) -> Any:

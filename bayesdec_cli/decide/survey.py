@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bayesdec_cli.decide import engine
+from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.problem import Problem
@@ -14,6 +15,7 @@ from bayesdec_cli.model.table import Table
 _MOST_RULES = 50
 _MOST_STATES = 4
 _MOST_OUTCOMES = 16
+_FEWEST_DRAWS = 50
 
 
 class Finding(NamedTuple):
@@ -38,7 +40,9 @@ def survey(problem: Problem, given: engine.Given, draws: int, seed: int) -> list
         if ranged or isinstance(problem, Table):
             plan["Would the decision change?"] = lambda: sweep(problem, given, [], None, 100)
         if any(parameter.distribution for parameter in parameters):
-            plan["All doubts together"] = lambda: probabilistic(problem, given, draws, (), seed)
+            plan["All doubts together"] = lambda: probabilistic(
+                problem, given, _affordable(problem, given, draws), (), seed
+            )
         if ranged:
             plan["Over all ranges at once"] = lambda: analyse(problem, given, None, seed)
     if not given:
@@ -52,6 +56,14 @@ def survey(problem: Problem, given: engine.Given, draws: int, seed: int) -> list
                 raise
             findings.append(Finding(heading, error.faults[0].message))
     return findings
+
+
+def _affordable(problem: Problem, given: engine.Given, draws: int) -> int:
+    """Fewer draws where each is solved by itself."""
+    evaluator = Evaluator(problem, given)
+    drawn = [name for name, p in problem.parameters.declared.items() if p.distribution]
+    few = evaluator.one_by_one({name: evaluator.base_values[name] for name in drawn})
+    return min(draws, max(few, _FEWEST_DRAWS)) if few else draws
 
 
 def _of_rules(problem: Problem) -> dict[str, Callable[[], Result]]:

@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Call, Expression, Number, Term, evaluate
 from bayesdec_cli.model.functions import OPERATORS
@@ -16,9 +19,19 @@ PRIOR, COST = "prior.", "cost."
 
 
 class Span(NamedTuple):
+    """A count is `whole`."""
+
     name: str
     low: float
     high: float
+    whole: bool = False
+
+    def ladder(self, count: int) -> Array:
+        """Values by orders of magnitude above `low`, where even steps would skip some of those."""
+        width = self.high - self.low
+        if not 0 <= 100 * self.low < width:
+            return np.zeros(0)
+        return self.low + np.geomspace(max(self.low / 10, 1e-7 * width), width / 100, count)
 
 
 def declared_spans(problem: Problem) -> dict[str, Span]:

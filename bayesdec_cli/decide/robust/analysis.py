@@ -1,24 +1,27 @@
 """The decision when each parameter may lie anywhere in its range, or the prior is in doubt."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator, nested
+from bayesdec_cli.decide.choice import first_best
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.robust.bounds import Bounds
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.decide.robust.result import GammaMinimax, Mixed, Robust
-from bayesdec_cli.decide.robust.safest import safest, safest_estimate
+from bayesdec_cli.decide.robust.safest import Safest, safest, safest_estimate
 from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.decide.robust.tables import posterior_bounds, prior_at, rule_of, usable_share
 from bayesdec_cli.decide.sensitivity.result import by_option, watched
+from bayesdec_cli.decide.sensitivity.spans import over
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import contaminated, declared_spans
+from bayesdec_cli.model.ranges import Span, contaminated, declared_spans
 from bayesdec_cli.model.table import Table
 
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 2_000)
 
 _POLICY_ROWS = 100
 _MOST_ADDED = 8
+_FEW_MARKS, _MOST_MARKS = 3, 64
 _FEWEST_SETS, _MOST_SETS = 10, 2000
 
 
@@ -41,10 +45,10 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
         return contaminate(cast("Statistical", problem), given, contamination, seed)
     spans = list(declared_spans(problem).values())
     doubted, contamination, simplex = _doubted(problem, given, contamination, bool(spans))
-    region = Region(spans, simplex)
-    FREE_INPUTS.check(region.size, problem.place)
-    evaluator = Evaluator(doubted, given)
-    bounds = Bounds(evaluator, region, seed)
+    FREE_INPUTS.check(len(spans) + len(simplex), problem.place)
+    evaluator, remarks = Evaluator(doubted, given), list[str]()
+    bounds = over(doubted, given, spans, remarks, partial(_bounds, evaluator, simplex, seed))
+    region = bounds.region
     base, sign = evaluator.base, problem.sign
 
     def signed(answer: int) -> list[float]:
@@ -73,10 +77,22 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
         best_at=best_at,
         gamma_minimax=_gamma_minimax(bounds) if valued else None,
         nested_quantities=extras,
-        remarks=_remarks(bounds),
+        remarks=[*remarks, _method(bounds)],
         quantities=quantities,
         watched=watched(base, sign)[0],
     )
+
+
+def _bounds(evaluator: Evaluator, simplex: list[str], seed: int, spans: Sequence[Span]) -> Bounds:
+    one_by_one = evaluator.one_by_one({span.name: span.low for span in spans})
+    most = _FEW_MARKS if one_by_one else _MOST_MARKS
+    marks = [
+        np.append(evaluator.bends.landmarks(s.name, s.low, s.high, most), s.ladder(most // 4))
+        if evaluator.bends.bent(s.name)
+        else np.zeros(0)
+        for s in spans
+    ]
+    return Bounds(evaluator, Region(spans, simplex, marks), seed)
 
 
 def _doubted(
@@ -126,9 +142,7 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
         return _safest_estimate(bounds)
     if not evaluator.decisions:
         return None
-    points = np.column_stack([bounds.worst, bounds.points])
-    sets = int(np.clip(bounds.budget // points.shape[1], _FEWEST_SETS, _MOST_SETS))
-    found = safest(evaluator, region, points, bounds.worst_of, sets)
+    found = _safest(bounds)
     # In the middle of the region, whatever can happen anywhere has a row.
     middle = _values(bounds, region.inside(np.full((region.size, 1), 0.5))[:, 0])
 
@@ -155,6 +169,19 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
             weight = float(peak.weights[at])
             answer.mixture.append(Mixed(weight=weight, decision=decision, rule=rule, policy=steps))
     return answer
+
+
+def _safest(bounds: Bounds) -> Safest:
+    evaluator = bounds.evaluator
+    if evaluator.decisions == 1 and bounds.options > 1 and not evaluator.grids:
+        # Each option is then a whole policy, and its worst case is known.
+        worst = [bounds.of(1 + option)[1] for option in range(bounds.options)]
+        option = int(first_best(np.array(worst)[:, None])[0])
+        point = bounds.search.where[bounds.answers + 1 + option]
+        return Safest(np.array([option]), worst[option], point, worst[option])
+    points = np.column_stack([bounds.worst, bounds.points])
+    sets = int(np.clip(bounds.budget // points.shape[1], _FEWEST_SETS, _MOST_SETS))
+    return safest(evaluator, bounds.region, points, bounds.worst_of, sets)
 
 
 def _safest_estimate(bounds: Bounds) -> GammaMinimax:
@@ -187,17 +214,13 @@ def _safest_estimate(bounds: Bounds) -> GammaMinimax:
     )
 
 
-def _remarks(bounds: Bounds) -> list[str]:
-    corners = "every corner" if bounds.every_corner else "some of the corners"
+def _method(bounds: Bounds) -> str:
     if bounds.peak is None:
-        return [
-            f"Method: a search from {corners} and from points inside, as the model is not affine "
-            "or is too large for a linear program. Each bound is reached, but a narrow extreme "
-            "could be missed."
-        ]
-    remark = "Method: linear programs, as each policy's value is affine in the inputs."
-    if not bounds.every_corner:
-        remark += (
-            " The best cases come from a search among the corners, which are too many to list."
+        return (
+            f"Method: a search from {'every corner' if bounds.every_corner else 'many corners'} "
+            "and from points inside, as the model is not affine or is too large for a linear "
+            "program. Each bound is reached, but a search cannot prove that none is wider."
         )
-    return [remark]
+    many = " The best cases come from a search among the corners, which are too many to list."
+    exact = "Method: linear programs, as each policy's value is affine in the inputs."
+    return exact if bounds.every_corner else exact + many

@@ -15,7 +15,7 @@ from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.progress import track
 
 _MOST_CORNERS = 4096
-_MOST_SCATTERED = 512
+_MOST_SCATTERED = 2048
 _PROBES = 16
 _MOST_CLIMBED = 50
 _TIED = 1e-10
@@ -43,7 +43,12 @@ class Bounds:
         self.points = np.concatenate([corners, scattered], axis=1)
         self._size: float | None = None
         self.search = search = Search(region, self._measure, self.points, seed)
-        probes = np.concatenate([region.corners(_PROBES, rng), scattered[:, :_PROBES]], axis=1)
+        # A bump that the search has found must not be lost on the check that all is affine.
+        extremes = search.where[: 2 * self.answers][:_MOST_CLIMBED].T
+        probes = np.column_stack(
+            [region.corners(_PROBES, rng)[:, :_PROBES], scattered[:, :_PROBES]]
+        )
+        probes = np.column_stack([probes, np.unique(extremes, axis=1)])
         self.planes = Planes(evaluator, region, probes, self.budget)
         self.peak: Peak | None = None
 

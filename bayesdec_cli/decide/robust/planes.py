@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator
+from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.model.arrays import Array, Value
 
 _FLAT = 1e-10
+_RECENT = 8
 
 
 class NotLinear(Exception):
@@ -50,21 +52,28 @@ class Planes:
         policy = evaluator.optimise(region.values(point[:, None]))[1]
         if (key := policy.tobytes()) not in self._known:
             probes = np.column_stack([self._probes, point])
-            points = np.concatenate([region.frame(), probes], axis=1)
-            self._budget -= points.shape[1]
-            folded = evaluator.follow(region.values(points), policy)
-            losses = np.vstack([folded.losses, folded.loss])
-            if self._budget < 0 or not np.isfinite(losses).all():
-                raise NotLinear
-            planes = losses[:, : region.size + 1].copy()
-            planes[:, 1:] -= planes[:, :1]
-            missed = np.abs(heights(planes, probes) - losses[:, region.size + 1 :])
-            if (missed > _FLAT * np.abs(losses).max(axis=1, keepdims=True)).any():
-                raise NotLinear
+            folded = self._follow(probes, policy)
+            # A policy that differs from an earlier one only in its first choice has its planes.
+            earlier = (planes[:-1] for planes in self._planes[-_RECENT:])
+            planes = next((p for p in earlier if _fits(p, probes, folded.losses)), None)
+            if planes is None:
+                planes = self._follow(region.frame(), policy).losses.copy()
+                planes[:, 1:] -= planes[:, :1]
+                if not _fits(planes, probes, folded.losses):
+                    raise NotLinear
             self._known[key] = len(self.policies)
             self.policies.append(policy[:, 0])
-            self._planes.append(planes)
+            self._planes.append(np.vstack([planes, planes[folded.choice[0]]]))
         return self._planes[self._known[key]]
+
+    def _follow(self, points: Array, policy: Array) -> Folded:
+        self._budget -= points.shape[1]
+        if self._budget < 0:
+            raise NotLinear
+        folded = self._evaluator.follow(self._region.values(points), policy)
+        if not np.isfinite(folded.losses).all():
+            raise NotLinear
+        return folded
 
     def peak(self, rows: Callable[[Array], Array], start: Array) -> Peak:
         """The greatest value, over the region, of the least of `rows(planes)` over all policies."""
@@ -83,6 +92,11 @@ class Planes:
             bound = float(heights(cuts, point).min())
             if len(self._planes) == known or bound <= value + _FLAT * scale:
                 return Peak(point, value, weights)
+
+
+def _fits(planes: Array, points: Array, losses: Array) -> bool:
+    size = np.abs(losses).max(axis=1, keepdims=True) + np.abs(planes[:, :1])
+    return bool((np.abs(heights(planes, points) - losses) <= _FLAT * size).all())
 
 
 def summit(region: Region, cuts: Array, low: Value = 0.0, high: Value = 1.0) -> tuple[Array, Array]:

@@ -12,16 +12,28 @@ from bayesdec_cli.model.ranges import Span
 
 
 class Region:
-    def __init__(self, spans: Sequence[Span], simplex: Sequence[str] = ()) -> None:
+    """`marks` has, for each range, the values inside it that deserve a try."""
+
+    def __init__(
+        self, spans: Sequence[Span], simplex: Sequence[str] = (), marks: Sequence[Array] = ()
+    ) -> None:
         self.names = [*(span.name for span in spans), *simplex]
         self.sides, self.size = len(spans), len(self.names)
         self.vertices = len(simplex)
         self._low = np.array([span.low for span in spans] + [0.0] * len(simplex))[:, None]
         self._high = np.array([span.high for span in spans] + [1.0] * len(simplex))[:, None]
         self.corner_count: int = 2**self.sides * max(self.vertices, 1)
+        self._whole = [side for side, span in enumerate(spans) if span.whole]
+        # Each range's ends and marks, as shares of it.
+        self.stops = [
+            np.append([0, 1], (inner - span.low) / (span.high - span.low))
+            for span, inner in zip(spans, marks, strict=True)
+        ]
+        self.stop_count = sum(map(len, self.stops)) + self.vertices
 
     def values(self, points: Array) -> dict[str, Array]:
         found = np.clip((1 - points) * self._low + points * self._high, self._low, self._high)
+        found[self._whole] = found[self._whole].round()
         return dict(zip(self.names, found, strict=True))
 
     def inside(self, points: Array) -> Array:
@@ -51,6 +63,9 @@ class Region:
             flattened = rng.random((self.size, count)) < np.linspace(-0.8, 0.8, count)
             box = np.where(flattened[: self.sides], box.round(), box)
             prior *= ~flattened[self.sides :]
+        for side, stops in enumerate(self.stops):
+            if len(stops) > 2:
+                box[side, 2::3] = rng.choice(stops[2:], count // 3)
         return self.inside(np.concatenate([box, prior]))
 
     def frame(self) -> Array:
@@ -60,12 +75,13 @@ class Region:
             points[self.sides, : self.sides + 1] = 1
         return points
 
-    def ends(self, point: Array) -> Array:
-        """The point with each range at its low end, then each at its high end, then each prior."""
-        points = np.repeat(point[:, None], self.size + self.sides, axis=1)
-        sides = np.arange(self.sides)
-        points[sides, sides], points[sides, self.sides + sides] = 0, 1
-        points[self.sides :, 2 * self.sides :] = np.eye(self.vertices)
+    def axes(self, point: Array) -> Array:
+        """The point with each range in turn at each of its stops, then with each sure prior."""
+        points, at = np.repeat(point[:, None], self.stop_count, axis=1), 0
+        for side, stops in enumerate(self.stops):
+            points[side, at : at + len(stops)] = stops
+            at += len(stops)
+        points[self.sides :, at:] = np.eye(self.vertices)
         return points
 
     def highest(self, planes: Array) -> Array:

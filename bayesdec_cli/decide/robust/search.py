@@ -1,8 +1,8 @@
 """Looking for the least values of several functions of the inputs at once.
 
-Each function keeps its best few points. New ones are tried at the ends of each range, which
-settles what is monotone, and along differences between the best (Storn and Price, 1997), which
-follows the ridges where two policies meet.
+Each function keeps its best few points. New ones are tried at the ends and marks of each range,
+which settles what is monotone or a sum, and along differences between the best (Storn and Price,
+1997), which follows the ridges where two policies meet.
 """
 
 from collections.abc import Callable
@@ -62,7 +62,7 @@ class Search:
         """Improve `functions` until each stalls or is down to `enough`, in about `budget` cases."""
         region = self._region
         tries = 3 * self._kept
-        cost = tries + region.size + region.sides + 1
+        cost = tries + region.stop_count + 1
         patience = int(np.clip(budget // (8 * cost * max(len(functions), 1)), 2, _PATIENCE))
         stalls = np.where(np.isfinite(self.least[functions]), 0, patience)
         for _ in track(range(_ROUNDS), "Searching the ranges"):
@@ -78,7 +78,7 @@ class Search:
             found = self.visit(np.concatenate(trials, axis=1))
             if region.sides > 1:
                 own = found.reshape(len(found), len(active), -1)[active, np.arange(len(active))]
-                self.visit(self._all_ends(starts, before, own))
+                self.visit(self._all_stops(starts, before, own))
             gained = before - self.least[active] > _SLIGHT * self._scale[active]
             stalls[going] = np.where(gained, 0, stalls[going] + 1)
 
@@ -93,14 +93,14 @@ class Search:
         steps[lone] = 0
         steps[lone, rng.integers(best.shape[1], size=len(lone))] = sizes
         moved = self._region.inside((best[0] + steps).T)
-        return np.concatenate([self._region.ends(best[0]), moved], axis=1)
+        return np.concatenate([self._region.axes(best[0]), moved], axis=1)
 
-    def _all_ends(self, starts: Array, before: Array, found: Array) -> Array:
-        """Each start with every range at the end that helped it when moved alone."""
-        sides = self._region.sides
-        low, high = found[:, :sides], found[:, sides : 2 * sides]
-        helped = np.minimum(low, high) < before[:, None]
-        starts[:, :sides] = np.where(helped, high < low, starts[:, :sides])
+    def _all_stops(self, starts: Array, before: Array, found: Array) -> Array:
+        """Each start with every range at the stop that helped it most when moved alone."""
+        for side, stops in enumerate(self._region.stops):
+            own, found = found[:, : len(stops)], found[:, len(stops) :]
+            helped = own.min(axis=1) < before
+            starts[helped, side] = stops[own.argmin(axis=1)[helped]]
         return starts.T
 
     def _measured(self, points: Array) -> Array:

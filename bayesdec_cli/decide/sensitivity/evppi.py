@@ -5,24 +5,27 @@ Oakley and Brennan, 2014). Later choices are made likewise, from the last decisi
 and Schwartz, 2001). The value is what those choices save, on the draws themselves.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
-from bayesdec_cli.decide.batches import Evaluator, cases, even_parts
+from bayesdec_cli.decide.batches import Evaluator, cases, even_parts, joined
 from bayesdec_cli.decide.choice import Chooser, Policy, first_best, pick
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.decide.sensitivity.controls import Controls, controls_for
 from bayesdec_cli.decide.sensitivity.fixed import Averager, Estimate
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 
 # Each block of draws has a regression of its own, which bounds memory.
 _BLOCK = 2**15
 _FEWEST_REFOLDED = 4096
 _KNOTS = (0.5, 0.2, 0.8, 0.05, 0.95, 0.35, 0.65, 0.01, 0.99)
+_RANKED = 2048
 _MOST_TERMS = 96
 _DRAWS_A_TERM = 16
 
@@ -30,31 +33,34 @@ _DRAWS_A_TERM = 16
 class Smoother:
     """Least squares on linear splines of `inputs`, their products, and any `extra` terms."""
 
-    def __init__(self, inputs: Sequence[Array], extra: Iterable[Array] = ()) -> None:
+    def __init__(self, inputs: Sequence[Array], extra: Sequence[Array] = ()) -> None:
         count = len(inputs[0])
         most = max(1, min(_MOST_TERMS + len(inputs), count // _DRAWS_A_TERM))
         scaled = [_standard(x) for x in inputs]
-        terms = [np.ones(count), *map(_standard, extra), *scaled]
-        ranked = [np.sort(x[:4096]) for x in scaled]
+        design = np.empty((max(most, 1 + len(inputs) + len(extra)), count))
+        used = 1 + len(extra) + len(inputs)
+        design[0], design[1:used] = 1, [*map(_standard, extra), *scaled]
+        ranked = [np.sort(x[:_RANKED]) for x in scaled]
 
         def bend(knot: float) -> None:
-            if len(terms) + len(scaled) <= most:
-                knots = (x[int(knot * len(x))] for x in ranked)
-                terms.extend(np.maximum(x, at) for x, at in zip(scaled, knots, strict=True))
+            nonlocal used
+            for x, ranks in zip(scaled, ranked, strict=True) if used + len(scaled) <= most else ():
+                np.maximum(x, ranks[int(knot * len(ranks))], out=design[used])
+                used += 1
 
         bend(_KNOTS[0])
-        for size in (2, 3):
-            for factors in combinations(scaled, size):
-                if len(terms) + 2 * len(scaled) >= most:
-                    break
-                terms.append(np.prod(factors, axis=0))
+        for factors in chain(combinations(scaled, 2), combinations(scaled, 3)):
+            if used + 2 * len(scaled) >= most:
+                break
+            np.prod(factors, axis=0, out=design[used])
+            used += 1
         for knot in _KNOTS[1:]:
             bend(knot)
-        design = np.array(terms[:most])
+        self._design = design = design[: min(used, most)]
         spread, axes = np.linalg.eigh(design @ design.T)
         independent = spread > 1e-11 * spread[-1]
-        self._basis = (axes[:, independent] / np.sqrt(spread[independent])).T @ design
-        self._leverage = np.einsum("kn,kn->n", self._basis, self._basis)
+        self._inverse = (axes[:, independent] / spread[independent]) @ axes[:, independent].T
+        self._leverage = independent.sum() / count
 
     def best(self, scores: Array, reach: Array | None, attitude: Attitude) -> Array:
         """The option with the least fitted score, [..., draw], of `scores` [option, ..., draw]."""
@@ -62,18 +68,20 @@ class Smoother:
         gaps = _linear(attitude, np.where(barred, 0.0, scores) if barred.any() else scores)
         # Only differences matter. Those from a good option are smoother and round less.
         gaps = gaps - np.take_along_axis(gaps, scores[..., :1].argmin(axis=0)[None], axis=0)
-        gaps = gaps * (1.0 if reach is None else reach) + np.zeros_like(self._leverage)
+        gaps = gaps if reach is None else gaps * reach
         flat = gaps.reshape(-1, gaps.shape[-1])
+        fitted = (flat @ self._design.T @ self._inverse) @ self._design
         # A fit that sees the draw flatters the choice as much as one without it slights it.
-        fitted = (flat @ self._basis.T) @ self._basis - flat * (self._leverage / 2)
+        fitted -= np.multiply(flat, self._leverage / 2, out=flat)
         fitted = fitted.reshape(gaps.shape)
         return first_best(np.where(barred, np.inf, fitted) if barred.any() else fitted)
 
 
 def _standard(x: Array) -> Array:
     x = x - x.mean()
-    x /= np.abs(x).max() or 1.0
-    return x / (x.std() or 1.0)
+    x /= max(x.max(), -x.min()) or 1.0
+    x /= np.sqrt(x @ x / len(x)) or 1.0
+    return x
 
 
 def _linear(attitude: Attitude, scores: Array) -> Array:
@@ -118,12 +126,8 @@ class Pricer:
         averager: Averager,
         share: float,
     ) -> None:
-        self._evaluator, self._drawn, self._fixed, self._averager = (
-            evaluator,
-            drawn,
-            fixed,
-            averager,
-        )
+        self._evaluator, self._drawn = evaluator, drawn
+        self._fixed, self._averager = fixed, averager
         self._finite = evaluator.problem.engine != "statistical"
         self._count = len(fixed.loss)
         self._refolded = 0
@@ -138,9 +142,7 @@ class Pricer:
             if refolded == self._count:
                 return averager.saving(fixed.loss, adapted)
         if self._evaluator.grids and not self._finite:
-            # A sampling plan is made for what was learnt, with the rest at their base values.
-            plans = self._evaluator.optimise({name: self._drawn[name] for name in learnt})[1]
-            losses = self._evaluator.follow(self._drawn, plans).losses
+            losses = joined([*self._planned(learnt)]).losses
             return averager.saving(fixed.loss, pick(self._first_choice(learnt, losses), losses))
         losses = self._controls.quieter(learnt) if self._controls else fixed.losses
         choice = self._first_choice(learnt, losses)
@@ -149,6 +151,13 @@ class Pricer:
             return first
         more = averager.saving(pick(choice[:refolded], fixed.losses[:, :refolded]), adapted)
         return Estimate(first.value + more.value, float(np.hypot(first.error, more.error)))
+
+    def _planned(self, learnt: Sequence[str]) -> Iterator[Folded]:
+        """A sampling plan is made for what was learnt, with the rest at their base values."""
+        for part in self._evaluator.chunks(self._drawn, "Planning for what is learnt"):
+            drawn = cases(self._drawn, part)
+            plans = self._evaluator.optimise({name: drawn[name] for name in learnt})[1]
+            yield self._evaluator.follow(drawn, plans)
 
     def _first_choice(self, learnt: Sequence[str], losses: Array) -> Array:
         scores, attitude = self._averager.scores(losses), self._averager.attitude
@@ -165,11 +174,19 @@ class Pricer:
 
     def _smoother(self, learnt: Sequence[str], part: slice) -> Smoother:
         known = {name: self._drawn[name][part] for name in learnt}
-        if len(learnt) < 3 or not self._finite:
-            return Smoother([*known.values()])
-        # Splines miss the products of many factors; the model at the others' base values has them.
-        losses = self._evaluator.fold(known).losses
-        return Smoother([*known.values()], (losses[1:] - losses[0])[: _MOST_TERMS // 4])
+        bends, extra = self._evaluator.bends, list[Array]()
+        bent = [name for name in learnt if bends.bent(name)]
+        if self._finite and (bent or len(learnt) > 2):
+            # Splines miss jumps and the products of many factors. The model has those, with the
+            # other parameters at their base values, unless these do not go with the draws.
+            with suppress(ProblemError):
+                losses = self._evaluator.fold(known).losses
+                extra += [*(losses[1:] - losses[0])[: _MOST_TERMS // 4]]
+        for name in bent:
+            x = known[name]
+            marks = bends.landmarks(name, x.min(), x.max(), _MOST_TERMS // 4 // len(bent))
+            extra += [1.0 * (x > mark) for mark in marks]
+        return Smoother([*known.values()], extra)
 
     def _adapted(self, learnt: Sequence[str], part: slice) -> Array:
         informed = _Informed(self._smoother(learnt, part), self._evaluator.grids)

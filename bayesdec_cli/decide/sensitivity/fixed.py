@@ -1,22 +1,22 @@
 """The best policy for someone who does not know which draw is true, and averages over draws."""
 
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude, attitude_of
-from bayesdec_cli.decide.batches import Evaluator, cases, joined
+from bayesdec_cli.decide.batches import Evaluator, cases, filled
 from bayesdec_cli.decide.choice import Chooser, Policy, first_best
 from bayesdec_cli.decide.engine import Folded
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.problem import Problem
 
 _MOST_PASSES = 12
 _BATCHES = 1000
+_RIVALS, _MOST_TRIED = 10, 100
 
 
 class Estimate(NamedTuple):
@@ -63,8 +63,12 @@ def averager_for(problem: Problem, drawn: Values) -> Averager:
 def deviation(x: Array) -> float:
     """The sample standard deviation: 0 of a constant, and without overflow."""
     x = x - x[0]
-    widest = float(np.abs(x).max())
-    return widest * float((x / widest).std(ddof=1)) if widest and len(x) > 1 else 0.0
+    widest = float(max(x.max(), -x.min()))
+    if not widest:
+        return 0.0
+    x /= widest
+    x -= x.mean()
+    return widest * float(x @ x / (len(x) - 1)) ** 0.5
 
 
 class _Tally(Chooser):
@@ -107,14 +111,26 @@ def _pooled(attitude: Attitude, weights: Array, scores: Array) -> tuple[Array, A
     return total, attitude.pool(shares / shares.sum(axis=-1, keepdims=True), scores)
 
 
-def _central_grids(evaluator: Evaluator, drawn: Values) -> Policy:
-    """What a policy holds beside its choices, made for the draws' means where those are valid."""
-    if evaluator.grids:
-        with suppress(ProblemError):
-            means = {name: float(np.mean(x)) for name, x in drawn.items()}
-            policy = evaluator.policy(evaluator.optimise(means)[1])
-            return {key: policy[key] for key in evaluator.grids}
-    return evaluator.grids
+def _shared_grids(evaluator: Evaluator, drawn: Values) -> Policy:
+    """What a policy holds beside its choices, made for the draws' means where those are valid.
+
+    A sampling plan made for one of the first draws is taken instead if it is clearly better.
+    """
+    if not evaluator.grids:
+        return {}
+    try:
+        made = evaluator.optimise({name: float(np.mean(x)) for name, x in drawn.items()})[1]
+    except ProblemError:
+        return evaluator.grids
+    if evaluator.problem.engine == "statistical" and (count := batch_size(drawn) // _RIVALS) > 1:
+        trial = cases(drawn, slice(min(count, _MOST_TRIED)))
+        plans = np.column_stack([made, evaluator.optimise(cases(drawn, slice(_RIVALS)))[1]])
+        # Sampling is the last option.
+        losses = np.array([evaluator.follow(trial, plan[:, None]).losses[-1] for plan in plans.T])
+        extra = losses - losses[0]
+        made = plans[:, [(extra.mean(1) + 2 * extra.std(1) / extra.shape[1] ** 0.5).argmin()]]
+    policy = evaluator.policy(made)
+    return {key: policy[key] for key in evaluator.grids}
 
 
 def best_fixed(evaluator: Evaluator, drawn: Values) -> tuple[Folded, Policy]:
@@ -122,11 +138,12 @@ def best_fixed(evaluator: Evaluator, drawn: Values) -> tuple[Folded, Policy]:
 
     The first chunk of draws proposes a policy, and policy iteration over all of them settles it.
     """
-    policy = _central_grids(evaluator, drawn)
+    policy = _shared_grids(evaluator, drawn)
     for _ in range(_MOST_PASSES):
         tally = _Tally(policy)
         chunks = evaluator.chunks(drawn, "Finding the best fixed policy")
-        folded = joined([evaluator.fold_at_once(cases(drawn, part), tally) for part in chunks])
+        folds = (evaluator.fold_at_once(cases(drawn, part), tally) for part in chunks)
+        folded = filled(folds, batch_size(drawn))
         policy = tally.improved()
         if all(np.array_equal(choice, tally.follows[key]) for key, choice in policy.items()):
             break

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import CACHED, Evaluator, even_parts, nested
+from bayesdec_cli.decide.batches import CACHED, Evaluator, even_parts, filled, nested
 from bayesdec_cli.decide.choice import first_best
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
@@ -21,7 +21,7 @@ from bayesdec_cli.decide.sensitivity.fixed import (
 )
 from bayesdec_cli.decide.sensitivity.result import by_option
 from bayesdec_cli.decide.solution import Step
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, batch_size
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.names import Names
@@ -106,16 +106,18 @@ def probabilistic(
     KEPT.check(draws * width, problem.place, "lower --draws")
     drawn = draw_given(evaluator, draws, seed)
     averager = averager_for(problem, drawn)
-    free = evaluator.fold(drawn)
-    count, sign = len(free.loss), problem.sign
+    count, sign = batch_size(drawn), problem.sign
 
-    fixed, steps, complete = free, list[Step](), True
-    if evaluator.grids or evaluator.decisions > (len(free.options) > 1):
-        fixed, policy = best_fixed(evaluator, drawn)
-        steps, complete = evaluator.steps(evaluator.columns(policy, 1)[:, 0], {}, _POLICY_ROWS)
+    steps, complete = list[Step](), True
+    later = bool(evaluator.grids) or evaluator.decisions > (len(evaluator.base.options) > 1)
+    fixed, policy = best_fixed(evaluator, drawn) if later else (evaluator.fold(drawn), {})
+    free = None if later else fixed
     strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
     best = int(first_best(np.array([[sign * one.mean] for one in strategies]))[0])
     fixed = fixed._replace(loss=fixed.losses[best], choice=np.broadcast_to(best, count))
+    if free is None:
+        free = filled(map(_outcome, evaluator.folds(drawn)), count)
+        steps, complete = evaluator.steps(evaluator.columns(policy, 1)[:, 0], {}, _POLICY_ROWS)
 
     evpi, worth = None, {}
     if evaluator.decisions:
@@ -189,6 +191,11 @@ def _learnable(problem: Problem, groups: Sequence[Sequence[str]]) -> dict[str, l
         if names:
             found[",".join(names)] = list(dict.fromkeys(m for n in names for m in members[n]))
     return found
+
+
+def _outcome(folded: Folded) -> Folded:
+    """Without the figures of each option, which would double the memory."""
+    return folded._replace(losses=folded.losses[:0], cost=None, effect=None)
 
 
 def _within(found: Estimate, most: float) -> Estimate:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.model.arrays import Array
@@ -120,6 +122,17 @@ class Sensitivity(Result):
     base: Folded = field(metadata=HIDDEN, repr=False)
     gradual: bool = field(metadata=HIDDEN)
 
+    def leads(self) -> dict[str, Array]:
+        """The base choice's lead along each curve, widest swing first; only with effects.
+
+        There most of the net benefit is common to all options, and its swings say little.
+        """
+        if self.base.effect is None or len(self.base.options) < 2:
+            return {}
+        chosen = self.base.choice.item()
+        found = {name: lead(one.curve.folded, chosen) for name, one in self.parameters.items()}
+        return dict(sorted(found.items(), key=lambda item: -np.ptp(item[1])))
+
 
 def watched(folded: Folded, sign: int) -> tuple[str, Array]:
     """The answer that matters most, by its path: the value, if there is a choice to be made."""
@@ -129,6 +142,11 @@ def watched(folded: Folded, sign: int) -> tuple[str, Array]:
     means = [path for path in quantities if path.startswith("posterior.")]
     path = "estimate" if "estimate" in quantities else [*means, *quantities][0]
     return path, quantities[path]
+
+
+def lead(folded: Folded, option: int) -> Array:
+    """By how much an option beats the best of the others; below 0 where it loses."""
+    return np.delete(folded.losses, option, axis=0).min(axis=0) - folded.losses[option]
 
 
 def by_option(folded: Folded, items: list[Any]) -> dict[str, Any]:

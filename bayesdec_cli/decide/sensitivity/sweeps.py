@@ -19,6 +19,7 @@ from bayesdec_cli.decide.sensitivity.result import (
     by_option,
     watched,
 )
+from bayesdec_cli.decide.sensitivity.spans import over
 from bayesdec_cli.decide.sensitivity.switches import Lines, crossings, scan
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
@@ -35,8 +36,8 @@ _LINES_AT_ONCE = 32
 _MOST_NAMED = 40
 # Rows are made into objects only so far; CSV is written from the arrays, whole.
 _MOST_LISTED = 10_000
-_COARSEST, _FINEST = 17, 257
-_NEARLY = 1e-9
+_COARSEST, _FINEST = 17, 1025
+_FINEST_MAP = 257
 
 
 def sweep(
@@ -49,19 +50,31 @@ def sweep(
         raise ProblemError("--points must be 2 or more")
     TABULATED.check((points or POINTS) ** len(vary), problem.place, "lower --points")
     remarks: list[str] = []
-    spans = [_possible(problem, given, span) for span in vary or _default_spans(problem, remarks)]
+    spans = vary or _default_spans(problem, remarks)
+    analysis = partial(_sweep, problem, given, (points or POINTS) if vary else None, rows, remarks)
+    return over(problem, given, spans, remarks, analysis)
+
+
+def _sweep(
+    problem: Problem,
+    given: Given,
+    points: int | None,
+    rows: int | None,
+    remarks: list[str],
+    spans: Sequence[Span],
+) -> Sensitivity:
     evaluator = Evaluator(problem, given)
     swept: dict[str, Swept] = {}
     all_lines = list(_grouped(evaluator, spans))
     for lines in track(all_lines, "Sweeping"):
         swept.update(_swept(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans))))
     one_way = two_way = None
-    if len(vary) == 1:
-        one_way = _one_way(all_lines[0], points or POINTS, rows)
-    elif vary:
+    if points and len(spans) == 1:
+        one_way = _one_way(all_lines[0], points, rows)
+    elif points:
         together = Evaluator(with_inputs(problem, [span.name for span in spans]), given)
         _check_priors(problem, spans)
-        two_way = _two_way(together, spans, all_lines, points or POINTS)
+        two_way = _two_way(together, spans, all_lines, points)
     base = evaluator.base
     return Sensitivity(
         problem=problem,
@@ -104,18 +117,6 @@ def _default_spans(problem: Problem, remarks: list[str]) -> list[Span]:
                 f"--vary {PRIOR}STATE sweeps any other."
             )
     return list(spans.values())
-
-
-def _possible(problem: Problem, given: Given, span: Span) -> Span:
-    """A table's prior stops just short of 0 and 1 where those would rule out what is `given`."""
-    if given and span.name not in problem.parameters.declared and span.name.startswith(PRIOR):
-        evaluator = Evaluator(with_inputs(problem, [span.name]), given)
-        try:
-            evaluator.fold({span.name: np.array([0.0, 1.0])})
-        except ProblemError:
-            low, high = (_NEARLY if span.low == 0 else span.low), span.high
-            return Span(span.name, low, 1 - _NEARLY if high == 1 else high)
-    return span
 
 
 def _check_priors(problem: Problem, spans: Sequence[Span]) -> None:
@@ -222,7 +223,9 @@ def _two_way(
 
     def finer() -> Grid:
         affordable = evaluator.capacity({first: table.x[:1], second: table.y[:1]})
-        count = _FINEST if affordable >= CACHED else 4 * POINTS if affordable > POSTERIORS else 0
+        count = (
+            _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > POSTERIORS else 0
+        )
         return grid(count) if count > points else table
 
     table = grid(points)

@@ -3,7 +3,8 @@
 Between two values whose best policies differ, the difference of those policies' losses has a
 root. Either both are still best there, and that is a switch, or a third is better and the two
 halves are searched in turn (Eisner and Severance, 1976). Where losses are affine in the
-parameter, this finds every switch from the two ends alone. Elsewhere a grid gives the brackets.
+parameter, this finds every switch from the two ends alone. Elsewhere the brackets come from
+a grid, from where the formulas bend, and from a closer look wherever another option comes near.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ import numpy as np
 from bayesdec_cli.decide.batches import Evaluator, joined
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.numerics import find_root
 from bayesdec_cli.model.ranges import Span
 
@@ -24,7 +24,8 @@ MOST_SWITCHES = 300
 _NOISE = 8 * np.finfo(float).eps
 _SAME = 1e-12
 _ROUNDS = 64
-_DIP_ROUNDS = 8
+_DIP_ROUNDS = 6
+_TOUCH = 1e-7
 
 
 class Lines:
@@ -36,8 +37,8 @@ class Lines:
     def __init__(self, evaluator: Evaluator, spans: Sequence[Span]) -> None:
         self.evaluator = evaluator
         self.spans = spans
-        self.low, self.high = np.array([span[1:] for span in spans]).T
-        self.whole = np.zeros(len(spans), dtype=bool)
+        self.low, self.high = np.array([(span.low, span.high) for span in spans]).T
+        self.whole = np.array([span.whole for span in spans])
 
     def values(self, line: Array, x: Array) -> Values:
         x = np.where(self.whole[line], np.floor(x), x)
@@ -49,19 +50,20 @@ class Lines:
     def grid(self, line: int, count: int) -> Array:
         x = tidy(np.linspace(self.low[line], self.high[line], count), self.width(line))
         x[[0, -1]] = self.low[line], self.high[line]
+        return self._distinct(line, x)
+
+    def trials(self, line: int, count: int) -> Array:
+        """The grid, and the values between its points that are likeliest to differ."""
+        span = self.spans[line]
+        marks = self.evaluator.bends.landmarks(span.name, span.low, span.high, count)
+        return self._distinct(line, self.grid(line, count), marks, span.ladder(count // 20))
+
+    def _distinct(self, line: int, *values: Array) -> Array:
+        x = np.concatenate(values)
         return np.unique(np.round(x) if self.whole[line] else x)
 
     def width(self, line: Array | int) -> Array:
         return self.high[line] - self.low[line]
-
-    def find_counts(self) -> None:
-        """Mark as `whole` each parameter that is refused between whole numbers, as a count is."""
-        for at, (name, low, high) in enumerate(self.spans):
-            if low.is_integer() and high.is_integer() and high - low > 1:
-                try:
-                    self.evaluator.fold({name: low + 0.5})
-                except ProblemError:
-                    self.whole[at] = True
 
 
 class Marks(NamedTuple):
@@ -98,16 +100,8 @@ def scan(lines: Lines, count: int) -> tuple[Marks, Folded]:
     every = np.arange(len(lines.spans))
     # A range that leaves the problem's domain is best reported at its end.
     lines.evaluator.fold(lines.values(np.tile(every, 2), np.concatenate([lines.low, lines.high])))
-
-    def on_grid() -> tuple[Marks, Folded]:
-        grids = [lines.grid(line, count) for line in every.tolist()]
-        return _solved(lines, np.repeat(every, [*map(len, grids)]), np.concatenate(grids))
-
-    try:
-        marks, folded = on_grid()
-    except ProblemError:
-        lines.find_counts()
-        marks, folded = on_grid()
+    trials = [lines.trials(line, count) for line in every.tolist()]
+    marks, folded = _solved(lines, np.repeat(every, [*map(len, trials)]), np.concatenate(trials))
     for _ in range(_DIP_ROUNDS):
         line, x = _dips(lines, marks, folded)
         if not len(x):
@@ -123,20 +117,21 @@ def _solved(lines: Lines, line: Array, x: Array) -> tuple[Marks, Folded]:
 
 
 def _dips(lines: Lines, marks: Marks, folded: Folded) -> tuple[Array, Array]:
-    """The lowest points of parabolas by which an option might be best between two marks."""
+    """More points around each mark where an option lags least, and by less than it has gained."""
     order = np.lexsort((marks.x, marks.line))
     line, x = marks.line[order], marks.x[order]
     with np.errstate(all="ignore"):
         gaps = (folded.losses - folded.loss)[:, order]
-        slopes = np.diff(gaps) / np.diff(x)
-        bend = np.diff(slopes) / (x[2:] - x[:-2])
-        vertex = (x[:-2] + x[1:-1]) / 2 - slopes[:, :-1] / (2 * bend)
-        lowest = gaps[:, 1:-1] - bend * (vertex - x[1:-1]) ** 2
-    behind = gaps > _SAME * np.abs(folded.losses[:, order])
-    dipping = (line[:-2] == line[2:]) & (slopes[:, :-1] < 0) & (slopes[:, 1:] > 0)
-    dipping &= behind[:, :-2] & behind[:, 1:-1] & behind[:, 2:] & (lowest < 0.9 * gaps[:, 1:-1])
-    dipping &= ~lines.whole[line[1:-1]]
-    return line[1:-1][dipping.nonzero()[1]], vertex[dipping]
+        steps = np.diff(x)
+        slopes = np.diff(gaps) / steps
+        # No convex lag falls further than this between the mark and its neighbours.
+        fall = np.maximum(-slopes[:, :-1] * steps[1:], slopes[:, 1:] * steps[:-1])
+    dipping = (slopes[:, :-1] < 0) & (slopes[:, 1:] >= 0) & (gaps[:, 1:-1] < fall)
+    dipping &= (gaps > _SAME * np.abs(folded.losses[:, order]))[:, 1:-1]
+    at = 1 + np.flatnonzero(dipping.any(axis=0) & (line[:-2] == line[2:]) & ~lines.whole[line[2:]])
+    shares = np.array([[0.1], [0.3], [0.6]])
+    closer = np.concatenate([x[at] - shares * steps[at - 1], x[at] + shares * steps[at]])
+    return np.tile(line[at], len(closer)), closer.ravel()
 
 
 def crossings(lines: Lines, marks: Marks) -> Crossings:
@@ -169,8 +164,19 @@ def crossings(lines: Lines, marks: Marks) -> Crossings:
     xs, losses, lefts, rights = zip(*found, strict=True)
     left, right = Marks.plus(*lefts), Marks.plus(*rights)
     order = np.lexsort((left.x, left.line))
-    x, loss = np.concatenate(xs)[order], np.concatenate(losses)[order]
-    return Crossings(x, loss, left.at(order), right.at(order), cut)
+    x, loss = np.concatenate(xs), np.concatenate(losses)
+    order = order[~_touching(x[order], left.at(order), right.at(order))]
+    return Crossings(x[order], loss[order], left.at(order), right.at(order), cut)
+
+
+def _touching(x: Array, left: Marks, right: Marks) -> Array:
+    """The switches that are undone on the spot: a policy that ties at one value is no change."""
+    undone = (left.line[:-1] == left.line[1:]) & (np.diff(x) == 0)
+    undone &= (left.policies[:, :-1] == right.policies[:, 1:]).all(axis=0)
+    touching = np.zeros(len(x), dtype=bool)
+    touching[:-1] |= undone
+    touching[1:] |= undone
+    return touching
 
 
 def _meetings(lines: Lines, left: Marks, right: Marks) -> tuple[Marks, Marks, Array, Array]:
@@ -199,7 +205,7 @@ def _meetings(lines: Lines, left: Marks, right: Marks) -> tuple[Marks, Marks, Ar
     x = find_root(lead, left.x, right.x, rtol=1e-14)
     width = lines.width(left.line)
     tied = np.where(side > 0, left.x, right.x)
-    x = np.where((side != 0) & (np.abs(x - tied) < 1e-7 * width), tied, tidy(x, width))
+    x = np.where((side != 0) & (np.abs(x - tied) < _TOUCH * width), tied, tidy(x, width))
     x = np.where(lines.whole[left.line], np.maximum(np.round(x), left.x + 1), x)
     return left, right, x, both(x).min(axis=0)
 

@@ -83,7 +83,7 @@ def _doubts(part: Robust) -> str:
 
 def _point(at: Mapping[str, float]) -> str:
     shown = {n: x for n, x in at.items() if x or not n.startswith("prior.")}
-    return listing([f"{name} = {number(x, 4)}" for name, x in shown.items()], most=6)
+    return listing([f"{name} = {number(x, 4)}" for name, x in shown.items()], most=10)
 
 
 def _policy(decision: str | None, steps: Sequence[Step]) -> str:

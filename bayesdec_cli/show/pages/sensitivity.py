@@ -31,7 +31,7 @@ from bayesdec_cli.show.document import (
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.words import capital, counted, evidence, interval, measure, number
+from bayesdec_cli.show.words import capital, evidence, interval, measure, number
 
 _IN_VERDICT = 4
 _LATER_SHOWN = 12
@@ -59,9 +59,12 @@ def blocks(part: Sensitivity, result: Sensitivity) -> Iterator[Block]:
     elif part.two_way:
         yield from _two_way(part, part.two_way)
     else:
-        yield Heading(f"{capital(quantity(part.watched, part.problem))}, one parameter at a time")
         header = ["parameter", "base", "range", "at low", "at high", "swing"]
-        yield Table(header, [_tornado_row(part, *item) for item in part.parameters.items()])
+        if leads := part.leads():
+            yield Heading(f"Lead of {part.decision} over the best other choice")
+            yield Table(header, [_tornado_row(part, *item) for item in leads.items()])
+        yield Heading(f"{capital(quantity(part.watched, part.problem))}, one parameter at a time")
+        yield Table(header, [_tornado_row(part, *item) for item in along(part).items()])
     yield from map(Paragraph, part.remarks)
 
 
@@ -91,9 +94,16 @@ def _switches(part: Sensitivity) -> Iterator[Block]:
         yield Paragraph(f"Not every change of a later choice is listed for {listing(cut)}.")
 
 
-def _tornado_row(part: Sensitivity, name: str, swept: Swept) -> list[Cell]:
-    ends = watched(swept.curve.folded, part.problem.sign)[1][[0, -1]].tolist()
-    return [name, number(swept.base), interval(swept.low.at, swept.high.at), *ends, swept.swing]
+def along(part: Sensitivity) -> dict[str, Array]:
+    """What is watched, along each parameter's curve."""
+    sign = part.problem.sign
+    return {name: watched(one.curve.folded, sign)[1] for name, one in part.parameters.items()}
+
+
+def _tornado_row(part: Sensitivity, name: str, seen: Array) -> list[Cell]:
+    swept, swing = part.parameters[name], float(np.fmax.reduce(seen) - np.fmin.reduce(seen))
+    ends = seen[[0, -1]].tolist()
+    return [name, number(swept.base), interval(swept.low.at, swept.high.at), *ends, swing]
 
 
 def _verdict(part: Sensitivity) -> str:
@@ -104,7 +114,7 @@ def _verdict(part: Sensitivity) -> str:
             f"The {quantity(part.watched, part.problem)} moves "
             f"{'most ' if len(swept) > 1 else ''}with {name}, from {interval(*widest.extremes)}."
         )
-    conditions = [text for item in swept.items() if (text := _holds(part, *item))]
+    conditions = [found for item in swept.items() for found in _nearest(part, *item)]
     if not conditions:
         name, first = next(iter(swept.items()))
         where = f"the range of {name}" if len(swept) == 1 else "each range, taken one at a time"
@@ -112,24 +122,23 @@ def _verdict(part: Sensitivity) -> str:
             return f"Best in the base case: {part.decision}. Over {where}: {first.low.decision}."
         later = " Only later choices change." * any(own.switches for own in swept.values())
         return f"Best choice: {part.decision}, over the whole of {where}.{later}"
-    more = len(conditions) - _IN_VERDICT
-    text = "; ".join(conditions[:_IN_VERDICT]) + (
-        f"; and with {counted(more, 'more parameter')}" if more > 0 else ""
-    )
-    return f"Best choice: {part.decision}. It changes {text}."
+    by_change: dict[str, list[str]] = {}
+    for change, condition in conditions[:_IN_VERDICT]:
+        by_change.setdefault(change, []).append(condition)
+    text = "; ".join(f"{change} when {' or '.join(when)}" for change, when in by_change.items())
+    more = " More switch points follow." * (len(conditions) > _IN_VERDICT)
+    return f"Best choice: {part.decision}. It changes {text}.{more}"
 
 
-def _holds(part: Sensitivity, name: str, swept: Swept) -> str | None:
-    """The changes of the first choice that lie nearest the base value, on either side."""
+def _nearest(part: Sensitivity, name: str, swept: Swept) -> list[tuple[str, str]]:
+    """The changes of the first choice nearest the base value on either side, and when they come."""
     first = [switch for switch in swept.switches if not switch.later]
     base = swept.low.at if swept.base is None else swept.base
     below = [s for s in first if s.at <= base and s.from_ != part.decision][-1:]
     above = [s for s in first if s.at >= base and s.to != part.decision][:1]
-    texts = [f"to {s.from_} when {name} is below {number(s.at)}" for s in below]
-    texts += [f"to {s.to} when {name} is above {number(s.at)}" for s in above]
-    if first and not texts:
-        texts = [f"from {first[0].from_} to {first[0].to} at {name} = {number(first[0].at)}"]
-    return ", and ".join(texts) or None
+    found = [(f"to {s.from_}", f"{name} is below {number(s.at)}") for s in below]
+    found += [(f"to {s.to}", f"{name} is above {number(s.at)}") for s in above]
+    return found or [(switch_text(s), f"{name} is above {number(s.at)}") for s in first[:1]]
 
 
 def switch_text(switch: Switch) -> str:
@@ -238,12 +247,12 @@ def sheets(part: Sensitivity, result: Sensitivity) -> dict[str, Sheet]:
             part.two_way.parameters, [np.repeat(x, len(y)), np.tile(y, len(x))], strict=True
         )
         found["two-way"] = _cases(dict(inputs), folded, part.problem)
-    what = part.watched
+    what, seen = part.watched, along(part)
     found["tornado"] = sheet_of(
         ["parameter", "base", "low", "high", f"{what} at low", f"{what} at high", "swing",
          "decision at low", "decision at high", "switches"],
         (
-            [name, s.base, s.low.at, s.high.at, *_tornado_row(part, name, s)[3:],
+            [name, s.base, s.low.at, s.high.at, *_tornado_row(part, name, seen[name])[3:],
              s.low.decision, s.high.decision, len(s.switches)]
             for name, s in part.parameters.items()
         ),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.decide.sensitivity.result import Sensitivity, TwoWay, watched
+from bayesdec_cli.decide.sensitivity.result import Sensitivity, TwoWay, lead, watched
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.show.chart import (
@@ -21,7 +21,7 @@ from bayesdec_cli.show.chart import (
     line_style,
     plain_ticks,
 )
-from bayesdec_cli.show.pages.sensitivity import quantity
+from bayesdec_cli.show.pages.sensitivity import along, quantity
 from bayesdec_cli.show.words import capital, interval
 
 if TYPE_CHECKING:
@@ -40,14 +40,18 @@ def charts(part: Sensitivity, result: Sensitivity) -> list[Chart]:
         return [Chart("two-way", title, partial(_two_way, part, part.two_way), 4.8)]
     swept = part.parameters
     name = next((name for name in swept if swept[name].switches), next(iter(swept)))
-    along = Chart("one-way", f"{what} along {name}", partial(_one_way, part, name))
+    one_way = Chart("one-way", f"{what} along {name}", partial(_one_way, part, name))
     if part.one_way:
-        return [along]
-    title = f"{what}, one parameter at a time"
-    if len(swept) > MOST_BARS:
-        title += f" (the widest {MOST_BARS} of {len(swept):,})"
+        return [one_way]
+    cut = f" (the widest {MOST_BARS} of {len(swept):,})" * (len(swept) > MOST_BARS)
     height = 1.3 + 0.5 * max(min(len(swept), MOST_BARS), 2)
-    return [Chart("tornado", title, partial(_tornado, part), height), along]
+    tornado = partial(_tornado, part, along(part), watched(part.base, part.problem.sign)[1])
+    found = [Chart("tornado", f"{what}, one parameter at a time{cut}", tornado, height), one_way]
+    if leads := part.leads():
+        tornado = partial(_tornado, part, leads, lead(part.base, part.base.choice.item()))
+        title = f"Lead of {part.decision} over the best other choice{cut}"
+        found.insert(0, Chart("lead", title, tornado, height))
+    return found
 
 
 def axis_label(path: str, problem: Problem) -> str:
@@ -63,13 +67,12 @@ def name_rows(axes: "Axes", names: list[str]) -> None:
     axes.grid(False, axis="y")
 
 
-def _tornado(part: Sensitivity, axes: "Axes") -> None:
-    sign = part.problem.sign
-    base = watched(part.base, sign)[1].item()
-    shown = list(part.parameters.items())[:MOST_BARS]
+def _tornado(part: Sensitivity, curves: dict[str, Array], centre: Array, axes: "Axes") -> None:
+    base = centre.item()
+    shown = [(name, part.parameters[name]) for name in curves][:MOST_BARS]
     entries: dict[str, object] = {}
-    for row, (_, swept) in enumerate(shown):
-        x, seen = swept.curve.x, watched(swept.curve.folded, sign)[1]
+    for row, (name, swept) in enumerate(shown):
+        x, seen = swept.curve.x, curves[name]
         middle = x[0] if swept.base is None else swept.base
         sides = [(x <= middle, BLUE, "below its base"), (x >= middle, ORANGE, "above its base")]
         for index, (side, colour, text) in enumerate(sides):
@@ -82,7 +85,7 @@ def _tornado(part: Sensitivity, axes: "Axes") -> None:
         first = [switch for switch in swept.switches if not switch.later]
         if first:
             entries["first choice changes"] = axes.scatter(
-                [switch.value for switch in first],
+                np.interp([switch.at for switch in first], x, seen),
                 [row + (0.16 if switch.at > middle else -0.16) for switch in first],
                 s=28, marker="D", facecolor="white", edgecolor=INK, zorder=3,
             )  # fmt: skip
@@ -97,6 +100,11 @@ def _tornado(part: Sensitivity, axes: "Axes") -> None:
 def _one_way(part: Sensitivity, name: str, axes: "Axes") -> None:
     swept, sign = part.parameters[name], part.problem.sign
     x, folded = swept.curve
+    what = axis_label(part.watched, part.problem)
+    if part.leads():
+        common = folded.losses[part.base.choice.item()]
+        folded = folded._replace(loss=folded.loss - common, losses=folded.losses - common)
+        what = label(f"net benefit less that of {part.decision}", 36, 2)
     seen = watched(folded, sign)[1]
     entries: list[tuple[object, str]] = []
     if len(folded.options) > 1:
@@ -108,17 +116,22 @@ def _one_way(part: Sensitivity, name: str, axes: "Axes") -> None:
     else:
         axes.plot(x, seen, color=BLUE)
     for later, text in [(False, "first choice changes"), (True, "later choice changes")]:
-        if marked := [(s.at, s.value) for s in swept.switches if s.later == later]:
-            at, value = zip(*marked, strict=True)
+        if at := [switch.at for switch in swept.switches if switch.later == later]:
             marker, size = ("o", 16) if later else ("D", 32)
             points = axes.scatter(
-                at, value, s=size, marker=marker, c="white", edgecolor=INK, zorder=3
+                at,
+                np.interp(at, x, seen),
+                s=size,
+                marker=marker,
+                c="white",
+                edgecolor=INK,
+                zorder=3,
             )
             entries.append((points, text))
     if swept.base is not None and x[0] <= swept.base <= x[-1]:
         entries.append((axes.axvline(swept.base, color=GREY, linewidth=1, ls=":"), "base case"))
     axes.locator_params(axis="x", nbins=6)
-    axes.set(xlabel=label(name, 60, 2), ylabel=axis_label(part.watched, part.problem))
+    axes.set(xlabel=label(name, 60, 2), ylabel=what)
     if entries:
         legend(axes, entries)
 
@@ -137,9 +150,8 @@ def _two_way(part: Sensitivity, table: TwoWay, axes: "Axes") -> None:
     entries: list[tuple[object, str]] = []
     if len(folded.options) > 1:
         for index, option in enumerate(np.unique(folded.choice).tolist()):
-            others = np.delete(folded.losses, option, axis=0).min(axis=0)
             # The margin's zero lies between grid points, which keeps the borders smooth.
-            margin = np.nan_to_num(np.abs(others - folded.losses[option]), posinf=1.0) + 1e-300
+            margin = np.nan_to_num(np.abs(lead(folded, option)), posinf=1.0) + 1e-300
             margin *= np.where(folded.choice == option, 1, -1)
             colour, hatch = COLOURS[index % 7], _HATCHES[index // 7 % len(_HATCHES)]
             levels = [0, 2 * margin.max()]

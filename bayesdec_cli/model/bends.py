@@ -1,0 +1,92 @@
+"""Where a problem's own formulas bend, so that a search need not step over a narrow feature."""
+
+import gc
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from bayesdec_cli.model.algebra import switches, value_of
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Place, ProblemError
+from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
+from bayesdec_cli.model.numerics import find_root
+from bayesdec_cli.model.problem import Problem
+
+_MODEL = __name__.rpartition(".")[0]
+_BRACKETS = 65
+_BESIDE = 1e-9
+
+
+class Bends:
+    """The formulas of a problem that are not affine in each of their names."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._parameters = parameters = problem.parameters
+        terms = dict.fromkeys(_terms(problem)) if parameters.declared else {}
+        self._curved = {
+            term: parameters.closure(names_in(term))
+            for term in terms
+            if any(degree(term, {name}) > 1 for name in names_in(term))
+        }
+
+    def bent(self, name: str) -> bool:
+        """Whether such a formula may depend on `name`; one with a local name may on any."""
+        declared = self._parameters.declared.keys()
+        return any(name in names or not names <= declared for names in self._curved.values())
+
+    def landmarks(self, name: str, low: float, high: float, most: int) -> Array:
+        """Values at, beside and between those where a formula jumps, kinks or has a zero factor.
+
+        The other parameters are at their base values.
+        """
+        terms = [term for term, names in self._curved.items() if name in names]
+        hinges = dict.fromkeys(hinge for term in terms for hinge in _hinges(term))
+        grid = np.linspace(low, high, _BRACKETS)
+        try:
+            roots = np.unique([x for hinge in hinges for x in self._roots(hinge, name, grid)])
+        except ProblemError:
+            return grid[:0]
+        beside = _BESIDE * (high - low)
+        marks = np.concatenate(
+            [roots, (roots[1:] + roots[:-1]) / 2, roots - beside, roots + beside]
+        )
+        return marks[(low < marks) & (marks < high)][:most]
+
+    def _roots(self, hinge: Term, name: str, grid: Array) -> Array:
+        needs = self._parameters.closure(names_in(hinge))
+        if name not in needs or not needs <= self._parameters.declared.keys():
+            return grid[:0]
+        height = partial(self._height, hinge, name)
+        signs = np.sign(height(grid))
+        at = np.flatnonzero((signs[:-1] != signs[1:]) & np.isfinite(signs[:-1] + signs[1:]))
+        return find_root(height, grid[at], grid[at + 1], rtol=1e-15) if len(at) else grid[:0]
+
+    def _height(self, hinge: Term, name: str, x: Array) -> Array:
+        return value_of(hinge, self._parameters.resolve({name: x})) + 0 * x
+
+
+def _hinges(term: Term) -> Iterator[Term]:
+    yield from switches(term, names_in(term))
+    yield from _factors(term)
+
+
+def _factors(term: Term) -> Iterator[Term]:
+    if isinstance(term, Call):
+        for argument in term.arguments:
+            if term.name in ("*", "^") and getattr(argument, "name", None) in ("+", "-"):
+                yield argument
+            yield from _factors(argument)
+
+
+def _terms(problem: Problem) -> Iterator[Term]:
+    """Every expression that the problem holds, whatever its kind."""
+    seen, waiting = set(), list[object]([problem])
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, Expression):
+            yield item.term
+        elif id(item) not in seen and not isinstance(item, Place):
+            seen.add(id(item))
+            if isinstance(item, tuple | list | dict) or type(item).__module__.startswith(_MODEL):
+                waiting += filter(gc.is_tracked, gc.get_referents(item))
