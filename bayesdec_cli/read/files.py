@@ -5,21 +5,22 @@ from pathlib import Path
 
 from bayesdec_cli.model.errors import Limit, Place, ProblemError, Source
 
-FILE_SIZE = Limit("bytes in a file", 256_000_000)
+FILE_SIZE = Limit("bytes in a data file", 256_000_000)
+PROBLEM_SIZE = Limit("bytes in a problem file", 128_000_000)
 
 
-def read_bytes(path: Path, place: Place | None = None) -> bytes:
+def read_bytes(path: Path, place: Place | None = None, limit: Limit = FILE_SIZE) -> bytes:
     """The content of `path`, or of standard input for `-`; `place` is where it was named."""
     try:
         if str(path) == "-":
-            content = sys.stdin.buffer.read(FILE_SIZE.most + 1)
+            content = sys.stdin.buffer.read(limit.most + 1)
         else:
-            FILE_SIZE.check(path.stat().st_size, place or Place(Source(str(path))))
+            limit.check(path.stat().st_size, place or Place(Source(str(path))))
             with path.open("rb") as file:
-                content = file.read(FILE_SIZE.most + 1)
+                content = file.read(limit.most + 1)
     except OSError as error:
         raise ProblemError(f"cannot read '{path}': {error.strerror}", place) from None
-    FILE_SIZE.check(len(content), place or Place(Source(source_name(path))))
+    limit.check(len(content), place or Place(Source(source_name(path))))
     return content
 
 

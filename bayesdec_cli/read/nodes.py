@@ -9,7 +9,6 @@ import yaml
 from bayesdec_cli.model.errors import Faults, Limit, Place, ProblemError, Source
 
 NESTING = Limit("levels of nesting in YAML", 1_000)
-NODES = Limit("values in a file, with aliases expanded", 20_000_000)
 ALIASED = Limit("values that YAML aliases repeat", 1_000_000)
 _TOO_DEEP = "write a long chain with 'subtrees'"
 
@@ -85,10 +84,8 @@ def _compose(source: Source, faults: Faults) -> Node:
             above.append((items, event, count))
             items = []
             count += 1
-            if len(above) > NESTING.most or count > NODES.most:
-                place = _place(source, event.start_mark)
-                NESTING.check(len(above), place, _TOO_DEEP)
-                NODES.check(count, place)
+            if len(above) > NESTING.most:
+                NESTING.check(len(above), _place(source, event.start_mark), _TOO_DEEP)
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             inner = items
             items, start, before = above.pop()

@@ -12,7 +12,7 @@ from pathlib import Path
 from bayesdec_cli.model.errors import Faults, ProblemError, Source
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.read.files import decode, read_bytes, source_name
+from bayesdec_cli.read.files import PROBLEM_SIZE, decode, read_bytes, source_name
 from bayesdec_cli.read.header import Context
 from bayesdec_cli.read.nodes import Mapping, Node, from_python, parse_yaml
 from bayesdec_cli.read.parameters import read_settings
@@ -48,7 +48,7 @@ def is_foreign(content: bytes) -> bool:
 
 def read_source(path: Path, tree: int | None = None) -> Source:
     """The YAML text of a problem; another program's file is translated first."""
-    content = read_bytes(path)
+    content = read_bytes(path, limit=PROBLEM_SIZE)
     if is_foreign(content):
         from bayesdec_cli.read.foreign import translate
 

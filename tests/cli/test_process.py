@@ -68,6 +68,12 @@ def test_a_missing_file(tmp_path):
     assert "cannot read" in refusal("solve", tmp_path / "absent.yaml")
 
 
+def test_a_file_too_large_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.yaml").open("wb") as file:
+        file.truncate(10**9)
+    assert "too many bytes in a problem file" in refusal("solve", tmp_path / "huge.yaml")
+
+
 def test_the_input_is_never_overwritten(tmp_path):
     path = tmp_path / "oil.yaml"
     path.write_text(sample("oil").read_text())
