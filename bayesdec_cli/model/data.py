@@ -63,7 +63,8 @@ class Column:
             return self.cells[:, None]
         found = stack([cell(values) for cell in self.expressions.values()])
         cells = np.repeat(self.cells[:, None], found.shape[1], axis=1)
-        cells[np.searchsorted(self.rows, list(self.expressions))] = found
+        order = np.argsort(self.rows)
+        cells[order[np.searchsorted(self.rows, list(self.expressions), sorter=order)]] = found
         return cells
 
     def require(self, valid: Array, cells: Array, what: str, hint: str | None = None) -> None:
@@ -76,6 +77,14 @@ class Column:
             raise ProblemError(message, self.place(int(failed.argmax())), hint)
 
 
+def repeated(name: str, number: Number, rows: Array, place: Place) -> Column:
+    """A column with the same number in each of `rows`."""
+    if isinstance(number, Expression):
+        cells = dict.fromkeys(rows.tolist(), number)
+        return Column(name, np.zeros(len(rows)), rows, lambda _: place, expressions=cells)
+    return Column(name, np.full(len(rows), number), rows, lambda _: place)
+
+
 def complete(columns: Iterable[Column]) -> tuple[list[Column], Array]:
     """The columns without the rows where any is empty, and those rows' numbers, from 1."""
     columns = list(columns)
@@ -86,7 +95,8 @@ def complete(columns: Iterable[Column]) -> tuple[list[Column], Array]:
     first = int(empty.argmax())
     place = next(column for column in columns if column.missing[first]).place(first)
     if empty.all():
-        raise ProblemError("every row of the data has an empty cell", place)
+        blank = [f"the column {column.name} is empty" for column in columns if column.missing.all()]
+        raise ProblemError([*blank, "every row of the data has an empty cell"][0], place)
     if len(left_out) == 1:
         note(f"left out row {left_out[0]} of the data, which has an empty cell", place)
     else:

@@ -1,11 +1,9 @@
 """Named columns of text, turned into numbers or names as a problem asks for them."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -20,20 +18,8 @@ from bayesdec_cli.read.shapes import expected, scalar
 
 # What stands for a missing value. Among names, only the first set does: `none` may be a dose.
 _NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
-MISSING = _NO_NAME | {
-    "null",
-    "none",
-    "n.a.",
-    ".nan",
-    "\\n",
-    "missing",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-    "?",
-}
+_NO_NUMBER = frozenset(["null", "none", "n.a.", ".nan", "\\n", "missing", "--", *"-–—.?"])
+MISSING = _NO_NAME | _NO_NUMBER
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -56,8 +42,8 @@ class Columns(ABC):
         """A column's texts, in order, and which one each row kept has."""
 
     @abstractmethod
-    def _first_texts(self, at: int) -> list[str]:
-        """A hundred or so of a column's cells."""
+    def some_texts(self, at: int) -> list[str]:
+        """A hundred or so of a column's cells, in order."""
 
     @abstractmethod
     def _numbers(self, columns: list[int]) -> list[Column]: ...
@@ -83,7 +69,14 @@ class Columns(ABC):
 
     def labels(self, name: Node | str) -> Column:
         """A column of names, which match whatever their letter case."""
-        return self._labels(self.index(name))
+        column = self._labels(self.index(name))
+        levels = Names("level", column.levels or ())
+        for code, level in enumerate(levels):
+            if level[-1] in ".,;" and level[:-1] in levels:
+                message = f"{column.name} has both '{level}' and '{levels.spelling(level[:-1])}'"
+                place = column.place(int(np.argmax(column.cells == code)))
+                raise ProblemError(message, place, "write them alike, or tell them further apart")
+        return column
 
     def holds_names(self, name: Node | str) -> bool:
         """Whether most of a column is words; a few among numbers are mistakes, not categories."""
@@ -92,12 +85,6 @@ class Columns(ABC):
             return False
         cells = self._filled(at)
         return 2 * sum(map(self._is_number, cells)) < len(cells)
-
-    def newest_first(self, at: int) -> bool:
-        """Whether a column holds ISO dates that fall from row to row."""
-        dates = [text.strip() for text in self._first_texts(at)]
-        dated = all(re.match(r"\d{4}-\d\d", date) for date in dates)
-        return dated and len(dates) > 1 and all(a > b for a, b in pairwise(dates))
 
     def chosen(self) -> Column:
         """The numbers of `column`, or of the only column that could be meant."""
@@ -113,7 +100,7 @@ class Columns(ABC):
         return f"its values are {listing(self._labels(at).levels or ['all empty'])}"
 
     def _filled(self, at: int) -> list[str]:
-        return [text for text in self._first_texts(at) if text.strip().lower() not in MISSING]
+        return [text for text in self.some_texts(at) if text.strip().lower() not in MISSING]
 
     def _key(self, text: str) -> object:
         """What two cells share when they are the same value."""
@@ -186,7 +173,7 @@ class Written(Columns):
     def _texts(self, at: int) -> tuple[list[str], Array]:
         return [cell.text for cell in self._cells[at]], self.rows
 
-    def _first_texts(self, at: int) -> list[str]:
+    def some_texts(self, at: int) -> list[str]:
         return [cell.text for cell in self._cells[at][:200]]
 
     def _is_number(self, text: str) -> bool:

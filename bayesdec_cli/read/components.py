@@ -7,16 +7,17 @@ from bayesdec_cli.model.errors import Faults, Limit, ProblemError
 from bayesdec_cli.model.names import Names, folded
 from bayesdec_cli.model.series import LEVEL, SEASON, TOTAL, TREND, VARIANCE, Component, Given
 from bayesdec_cli.model.statistical import NEXT
-from bayesdec_cli.read.blocks import FLAG, NUMBER, TEXT, Block, Key, either, list_of, map_of
+from bayesdec_cli.read.blocks import FLAG, NUMBER, TEXT, Block, Key, either, list_of, map_of, row_of
 from bayesdec_cli.read.columns import Columns
 from bayesdec_cli.read.distributions import read_distribution
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope, constant, whole
-from bayesdec_cli.read.shapes import by_name, declare, flag, scalar
+from bayesdec_cli.read.shapes import by_name, declare, flag, row, scalar
 
 STATE_SIZE = Limit("numbers in the state of a series", 200)
 
 _START, _EVOLUTION, _DISCOUNT = "start", "evolution_variance", "discount"
+_ABSENT = ("false", "no", "none")
 _OWN = {
     _START: Key(TEXT, "normal(mean, sd) before the first step; flat when absent"),
     _EVOLUTION: Key(NUMBER, "the variance of its change in a step"),
@@ -33,7 +34,7 @@ SEASON_BLOCK = Block(
 )
 COMPONENT_KEYS = {
     **{
-        key: Key(either(own.schema, map_of(own.schema)), f"{own.help}; or by component")
+        key: Key(either(own.schema, row_of(own.schema)), f"{own.help}; or by component")
         for key, own in _OWN.items()
     },
     TREND: Key(either(FLAG, COMPONENT.schema), "true, or the start of the growth in a step"),
@@ -55,6 +56,18 @@ def require_normal(formula: Formula, node: Node) -> Formula:
     return formula
 
 
+def by_component(node: Node, names: Names, faults: Faults) -> dict[int, Node]:
+    """Values by name, or as a list in the components' order; a lone one is the level's."""
+    if isinstance(node, Scalar):
+        return {0: node}
+    if isinstance(node, Sequence):
+        return dict(enumerate(row(node, names, "the list")))
+    for key in node.keys:
+        if folded(key.text) in ("slope", "growth") and key.text not in names:
+            names = Names(names.what, [key.text if name == TREND else name for name in names])
+    return by_name(node, names, faults)
+
+
 def read_components(
     keys: dict[str, Node], series: Node, scope: Scope, table: Columns
 ) -> dict[str, Any]:
@@ -63,15 +76,13 @@ def read_components(
     names, faults = Names("component", places), Faults()
     for key in _OWN:
         node = keys.get(key)
-        if isinstance(node, Mapping):
-            found = by_name(node, names, faults)
-        else:
-            found = {0: node} if node and key != _DISCOUNT else {}
-        for at, value in found.items():
+        if node is None or (key == _DISCOUNT and isinstance(node, Scalar)):
+            continue
+        for at, value in by_component(node, names, faults).items():
             if own[names[at]].setdefault(key, value) is not value:
                 faults.add(f"the {key} of {names[at]} is given twice", value)
     drifting = [name for name in names if own[name].keys() & {_EVOLUTION, _DISCOUNT}]
-    if isinstance(common := keys.get(_DISCOUNT), Scalar | Sequence):
+    if isinstance(common := keys.get(_DISCOUNT), Scalar):
         if len(drifting) == len(names):
             faults.add("give evolution_variance or discount, not both", common)
         for name in set(names) - set(drifting):
@@ -107,13 +118,17 @@ def _declared(
     places: dict[str, Node] = {LEVEL: series}
     own: dict[str, dict[str, Node]] = {LEVEL: {}}
     if node := keys.get(TREND):
-        switch = isinstance(node, Scalar) and "(" not in node.text and node.text.lower() != "flat"
-        if not switch or flag(node):
-            places[TREND], own[TREND] = node, {} if switch else _own_keys(node)
-    if node := keys.get(SEASON):
+        text = node.text.lower() if isinstance(node, Scalar) else None
+        if text is None or "(" in text:
+            places[TREND], own[TREND] = node, _own_keys(node)
+        elif text in ("flat", "linear") or (text not in _ABSENT and flag(node)):
+            places[TREND], own[TREND] = node, {}
+    node = keys.get(SEASON)
+    if node and not (isinstance(node, Scalar) and node.text.lower() in _ABSENT):
         places[SEASON] = node
         own[SEASON] = SEASON_BLOCK.read(node) if isinstance(node, Mapping) else {"period": node}
-    if node := keys.get("regressors"):
+    node = keys.get("regressors")
+    if node and not (isinstance(node, Sequence) and not node.items):
         listed = node.items if isinstance(node, Sequence) else [node]
         named = node.keys if isinstance(node, Mapping) else listed
         declare("regressor", named, node)

@@ -1,16 +1,19 @@
 """Groups: estimates with standard errors, raw values, or counts out of trials."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from bayesdec_cli.model.data import Column, complete
+from bayesdec_cli.model.data import Column, complete, repeated
 from bayesdec_cli.model.errors import Faults, Limit, ProblemError
+from bayesdec_cli.model.expression import Number
 from bayesdec_cli.model.groups import MU, NEW, SIGMA, TAU, Groups, Prediction, Prior, W
 from bayesdec_cli.model.names import Names, folded
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 from bayesdec_cli.read.belief import read_belief
 from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, map_of, words
+from bayesdec_cli.read.columns import Columns
 from bayesdec_cli.read.data import DATA, read_columns
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
 from bayesdec_cli.read.nodes import Mapping, Node
@@ -97,12 +100,12 @@ def read(root: Mapping, context: Context) -> Groups:
         table.column = table.index(named[0])
     if not len(table.rows):
         raise ProblemError("there are no groups", table.place)
-    columns, left_out = complete([*table.numbers(*named), *map(table.labels, naming)])
+    columns, left_out = complete([*_figures(form, named, table, scope), *map(table.labels, naming)])
     if naming:
         column = columns.pop()
         labels, members = column.levels or (), column.codes
         if form[0] in ("estimate", "mean") and len(labels) < len(members):
-            raise _repeated(column)
+            raise _second_row(column)
     else:
         labels, members = tuple(map(str, columns[0].rows + 1)), np.arange(len(columns[0]))
     GROUP_COUNT.check(len(labels), node)
@@ -122,7 +125,20 @@ def read(root: Mapping, context: Context) -> Groups:
     )
 
 
-def _repeated(column: Column) -> ProblemError:
+def _figures(form: Sequence[str], named: list[Node], table: Columns, scope: Scope) -> list[Column]:
+    """After the first column, one number may stand for all the groups, as in `trials: 20`."""
+    same: dict[int, Number] = {}
+    for at, node in enumerate(named):
+        if at and scalar(node).text not in table.names:
+            with suppress(ProblemError):
+                same[at] = scope.number(node)
+    columns = table.numbers(*(node for at, node in enumerate(named) if at not in same))
+    for at, number in same.items():
+        columns.insert(at, repeated(form[at], number, table.rows, named[at]))
+    return columns
+
+
+def _second_row(column: Column) -> ProblemError:
     # Levels are numbered as they first appear, so the first repeat is the first out of step.
     at = int(np.argmax(column.codes != np.arange(len(column))))
     name = (column.levels or ())[column.codes[at]]

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import Faults, Limit, ProblemError, listing
+from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.series import (
     LEVEL,
@@ -23,10 +25,17 @@ from bayesdec_cli.model.series import (
     ahead,
 )
 from bayesdec_cli.read.belief import read_belief
-from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, list_of, map_of
+from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, list_of, map_of, row_of
 from bayesdec_cli.read.columns import Columns
-from bayesdec_cli.read.components import COMPONENT_KEYS, given, read_components, require_normal
+from bayesdec_cli.read.components import (
+    COMPONENT_KEYS,
+    by_component,
+    given,
+    read_components,
+    require_normal,
+)
 from bayesdec_cli.read.data import DATA, read_columns
+from bayesdec_cli.read.dates import runs_backwards
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope, whole
@@ -48,10 +57,10 @@ SERIES = Block(
     {
         "of": Key(TEXT, "the column of observations, where there are several"),
         "time": Key(TEXT, "a column that labels the steps, such as the month"),
-        VARIANCE: Key(either(NUMBER, LEARNED.schema), "of the noise; learned when it is absent"),
+        VARIANCE: Key(either(NUMBER, LEARNED.schema), "of the noise: known, inv_gamma, or absent"),
         **COMPONENT_KEYS,
         "interventions": Key(
-            map_of(either(NUMBER, map_of(NUMBER))),
+            map_of(either(NUMBER, row_of(NUMBER))),
             "by step: a change such as normal(143, 30), or ignore for an outlier",
         ),
         "forecast": Key(
@@ -84,17 +93,21 @@ def read(root: Mapping, context: Context) -> Series:
     with faults:
         noise = _observation_variance(keys.get(VARIANCE), scope)
     table = read_columns(fields.get("data"), scope, context, node, wanted)
-    if table.newest_first(clock := table.index(keys["time"]) if "time" in keys else 0):
-        message = f"the rows run backwards in {table.names[clock]}"
-        raise ProblemError(message, table.place, "sort them with the oldest first")
     found = read_components(keys, node, scope, table)
     components: dict[str, Component] = found["components"]
     observed = _observed(keys.get("of"), table, components)
+    times = table.labels(keys["time"]) if "time" in keys else None
+    used = {observed.name, *components}
+    spare = [at for at, name in enumerate(table.names) if name not in used]
+    if runs_backwards(table, [table.index(keys["time"])] if "time" in keys else spare):
+        order = np.arange(len(observed))[::-1]
+        observed, times = observed.take(order), times and times.take(order)
+        for name, part in components.items():
+            components[name] = part._replace(column=part.column and part.column.take(order))
     observed, horizon = _forecast(keys.get("forecast"), scope, observed, components)
     size = sum(part.size for part in components.values())
     hint = "give the season a few 'harmonics', or use a shorter series"
     COVARIANCES.check((len(observed) + horizon) * size**2, node, hint)
-    times = table.labels(keys["time"]) if "time" in keys else None
     interventions: list[Intervention] = []
     if "interventions" in keys:
         for key, value in mapping(keys["interventions"], "a change for each step").pairs():
@@ -123,7 +136,17 @@ def _observation_variance(node: Node | None, scope: Scope) -> Given | Learned:
         (text := scalar(node).text.lower()) in _UNKNOWN and text not in scope.names
     ):
         return Learned()
-    return given(node, scope)
+    belief = read_belief(node, scope, improper=True)
+    if not isinstance(belief, Formula):
+        return Given(belief, node)
+    if belief.family.name in ("reciprocal", "jeffreys"):
+        return Learned()
+    if belief.family.name != "inv_gamma" or belief.arguments.keys() != {"shape", "scale"}:
+        hint = "write a number, inv_gamma(shape, scale), or {estimate: 100, df: 1}"
+        raise ProblemError(f"the variance cannot be learned from '{belief.text}'", node, hint)
+    shape, scale = (term_of(belief.arguments[key]) for key in ("shape", "scale"))
+    terms = call("/", scale, shape), call("*", 2.0, shape)
+    return Learned(*(Given(Expression(term, belief.text, node), node) for term in terms))
 
 
 def _observed(node: Node | None, table: Columns, components: dict[str, Component]) -> Column:
@@ -215,7 +238,7 @@ def _changes(t: int, node: Node, scope: Scope, names: Names) -> list[Interventio
     if isinstance(node, Scalar) and node.text.lower() in ("ignore", "outlier"):
         return [Intervention(t, LEVEL, None)]
     faults = Faults()
-    changes = by_name(node, names, faults) if isinstance(node, Mapping) else {0: node}
+    changes = by_component(node, names, faults)
     faults.check()
     return [Intervention(t, names[at], _change(value, scope)) for at, value in changes.items()]
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
-from itertools import compress, count
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,7 @@ def read_spreadsheet(
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ProblemError(f"'{path}' is a workbook", named_at, "save the sheet as CSV UTF-8")
     source = decode(content, source_name(path))
+    del content
     return Spreadsheet(read_layout(source, wanted or [], delimiter), decimal)
 
 
@@ -39,7 +40,7 @@ class Spreadsheet(Columns):
     def __init__(self, layout: Layout, decimal: str | None) -> None:
         header = layout.header or [""] * layout.width
         names = [" ".join(name.split()) or str(at) for at, name in enumerate(header, 1)]
-        first = Place(layout.source, max(int(layout.lines[0]) - bool(layout.header), 1))
+        first = Place(layout.source, max(int(layout.rows.lines[0]) - bool(layout.header), 1))
         super().__init__(Names("column", names), len(layout.rows), first)
         self.headed = layout.header is not None
         self._layout = layout
@@ -53,7 +54,7 @@ class Spreadsheet(Columns):
 
     def locate(self, at: int, row: int) -> Place:
         layout = self._layout
-        line = int(layout.lines[row])
+        line = int(layout.rows.lines[row])
         text = layout.source.text.split("\n", line)[line - 1]
         quoted, starts = False, [0]
         for column, character in enumerate(text, 1):
@@ -62,28 +63,23 @@ class Spreadsheet(Columns):
                 starts.append(column)
         return Place(layout.source, line, (starts[at] if at < len(starts) else len(text)) + 1)
 
-    def _kept(self, texts: list[str]) -> list[str]:
-        if len(self.rows) == len(texts):
-            return texts
-        kept = np.zeros(len(texts), bool)
-        kept[self.rows] = True
-        return list(compress(texts, kept.tolist()))
-
     def _texts(self, at: int) -> tuple[list[str], Array]:
-        rows, separator = self._kept(self._layout.rows), self._layout.separator
+        layout, found = self._layout, [np.zeros(0, int)]
         seen: dict[str, int] = defaultdict(count().__next__)
-        if self._layout.width == 1 or not rows:
-            which = np.fromiter(map(seen.__getitem__, rows), int, len(rows))
-        else:
-            which = np.loadtxt(
-                rows, int, None, separator, converters=seen.__getitem__, usecols=at, ndmin=1
-            )
-        return list(seen), which
+        for block, places in layout.rows.holding(self.rows):
+            cells = block.replace("\n", layout.separator).split(layout.separator)
+            cells = cells[at :: layout.width]
+            kept = cells if places is None else map(cells.__getitem__, places)
+            found.append(np.fromiter(map(seen.__getitem__, kept), int))
+        return list(seen), np.concatenate(found)
 
-    def _first_texts(self, at: int) -> list[str]:
-        rows, separator = self._layout.rows, self._layout.separator
-        spread = self.rows[:: len(self.rows) // 100 + 1]
-        return [rows[row].split(separator, at + 1)[at] for row in spread.tolist()]
+    @cached_property
+    def _examined(self) -> list[list[str]]:
+        rows = self._layout.rows.take(self.rows[:: len(self.rows) // 100 + 1])
+        return [row.split(self._layout.separator) for row in rows]
+
+    def some_texts(self, at: int) -> list[str]:
+        return [row[at] for row in self._examined]
 
     def _is_number(self, text: str) -> bool:
         return is_numeral(text)
@@ -95,11 +91,11 @@ class Spreadsheet(Columns):
     @cached_property
     def _mark(self) -> str | None:
         """The decimal mark, where it is given or the first rows show it."""
-        layout = self._layout
-        rows = layout.rows[: _CELLS_EXAMINED // layout.width + 1]
-        cells = {cell for row in rows for cell in row.split(layout.separator)}
         if self._decimal:
             return self._decimal
+        layout = self._layout
+        rows = layout.rows.take(np.arange(len(layout.rows))[: _CELLS_EXAMINED // layout.width + 1])
+        cells = {cell for row in rows for cell in row.split(layout.separator)}
         if not any("," in cell for cell in cells) and layout.delimiter != ";":
             return None
         return _only_mark(cells)
@@ -116,8 +112,16 @@ class Spreadsheet(Columns):
 
     def _parse_plain(self, columns: list[int]) -> Array | None:
         """[column, row] by numpy's parser, where every cell is a plain number."""
+        table, done = np.empty((len(columns), len(self.rows))), 0
+        for rows in self._layout.rows.batches(self.rows):
+            if (block := self._parse_block(rows, columns)) is None:
+                return None
+            table[:, done : done + len(rows)] = block.T
+            done += len(rows)
+        return table
+
+    def _parse_block(self, rows: list[str], columns: list[int]) -> Array | None:
         layout = self._layout
-        rows = self._kept(layout.rows)
         if self._mark == ",":
             text = "\n".join(rows)
             if layout.separator == "," or "." in text:
@@ -159,8 +163,7 @@ def _load(rows: list[str], separator: str, columns: list[int]) -> Array | None:
         table = np.loadtxt(rows, delimiter=separator, usecols=columns, comments=None, ndmin=2)
     except ValueError:
         return None
-    whole = len(table) == len(rows) and not np.isinf(table).any()
-    return np.ascontiguousarray(table.T) if whole else None
+    return table if len(table) == len(rows) and not np.isinf(table).any() else None
 
 
 def _with_nan(rows: list[str], separator: str) -> list[str]:

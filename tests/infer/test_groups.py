@@ -198,8 +198,8 @@ def test_the_unit_of_measure_changes_nothing(unit):
 
 def test_rows_with_an_empty_cell_are_named():
     problem = estimates([1, "", 2, 9, 4])
-    assert answer("solve", problem)["rows_left_out"] == [2]
-    assert "empty cell: 2." in " ".join(printed("solve", problem).split())
+    assert answer("solve", problem)["left_out"] == [2]
+    assert "empty cell: row 2." in " ".join(printed("solve", problem).split())
     lines = printed("solve", problem, "--format", "csv").splitlines()
     assert [line.split(",")[0] for line in lines] == ["name", "1", "3", "4", "5"]
 
@@ -221,3 +221,24 @@ def test_rows_with_an_empty_cell_are_named():
 )
 def test_refusals(problem, message):
     assert message in refusal("solve", problem)
+
+
+def test_one_number_may_stand_for_a_column():
+    data = {"y": [1, 5, 0, 9, 3], "n": [20] * 5}
+    due = answer("solve", {"data": data, "groups": {"successes": "y", "trials": "n"}})
+    for trials in (20, "size"):
+        groups = {"successes": "y", "trials": trials}
+        found = answer("solve", {"parameters": {"size": 20}, "data": data, "groups": groups})
+        assert found["groups"] == due["groups"]
+    wrong = {"data": data, "groups": {"estimate": "y", "se": -1}}
+    assert "se must be above 0" in refusal("solve", wrong)
+
+
+def test_intervals_of_many_groups_are_those_of_each_marginal():
+    rng = np.random.default_rng(0)
+    trials = rng.integers(10, 200, 2_000)
+    data = {"y": rng.binomial(trials, rng.beta(8, 24, 2_000)).tolist(), "n": trials.tolist()}
+    problem = {"data": data, "groups": {"successes": "y", "trials": "n"}}
+    low, high = answer("solve", problem, "--rows", "1")["groups"][0]["equal_tail"]
+    test = answer("solve", problem | {"test": f"theta.1 > {low} and theta.1 < {high}"})["test"]
+    assert test["p_h0"] == pytest.approx(0.95, abs=1e-6)

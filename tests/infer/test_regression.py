@@ -256,3 +256,14 @@ def test_several_predictions_and_the_fit_as_csv():
     assert rows[:, 2] == approx([100.3729, fitted[0, 2]])
     assert fitted[:, 1] == approx(CEMENT[:, -1])
     assert np.square(fitted[:, 3]).sum() == approx(57.90448)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"shrink": 24}, {"shrink": "ridge", "lambda": 24}, {"shrink": {"lambda": 24}}]
+)
+def test_the_penalty_may_stand_inside_shrink_or_beside_it(keys):
+    data = {"file": str(sample("hald").with_suffix(".csv"))}
+    found = answer("solve", {"data": data, "regression": {"response": "heat", **keys}})
+    assert found["posterior"]["x1"]["mean"] == pytest.approx(1.016492)
+    alone = {"data": data, "regression": {"response": "heat", "sigma": 2}}
+    assert "'sigma' needs 'shrink: ridge'" in refusal("solve", alone)

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 import pytest
-from support import answer, printed, refusal, sample
+from support import answer, printed, refusal, run, sample
 
 from bayesdec_cli import api
 
@@ -220,9 +220,57 @@ def test_no_trend_as_a_point_null_is_the_ratio_of_two_evidences():
     assert "a point null needs a normal start" in refusal("solve", file)
 
 
-def test_rows_with_the_newest_first_are_refused():
-    file = problem([1, 2, 3], {"day": ["2024-03", "2024-02", "2024-01"]}, time="day", discount=0.9)
-    assert "the rows run backwards in day" in refusal("solve", file)
+@pytest.mark.parametrize(
+    "days",
+    [
+        ["2024-03", "2024-02", "2024-01"],
+        ["2024-01-02T09:00:00Z", "2024-01-02T08:00:00Z", "2024-01-01T23:00:00Z"],
+        ["02/01/2024", "31/12/2023", "30/12/2023"],
+        ["1/2/24", "12/31/23", "12/30/23"],
+        ["Feb 2024", "Jan 2024", "Dec 2023"],
+        ["2024 Q1", "2023 Q4", "2023 Q3"],
+        [2024, 2023, 2022],
+    ],
+)
+def test_rows_with_the_newest_first_are_turned_round(days):
+    keys = {"discount": 0.9, "observation_variance": 1, "regressors": ["x"]}
+    due = problem([7, 2, 1], {"date": days[::-1], "x": [3, 5, 4]}, **keys)
+    file = problem(["k", 2, 7], {"date": days, "x": [4, 5, 3]}, **keys) | {"parameters": {"k": 1}}
+    assert answer("solve", file)["posterior"] == answer("solve", due)["posterior"]
+    assert "date runs from newest to oldest" in run("solve", file).stderr
+    assert not run("solve", due).stderr
+
+
+def test_rows_in_no_order_are_refused():
+    file = problem([1, 2, 3], {"day": ["2024-03", "2024-01", "2024-02"]}, discount=0.9)
+    assert "the rows are not in order of day" in refusal("solve", file)
+
+
+def test_components_may_be_listed_in_order_or_go_by_other_names():
+    starts = ["normal(130, 20)", "normal(0, 1)"]
+    due = solved(
+        SALES,
+        trend={"start": starts[1], "evolution_variance": 0.1},
+        start=starts[0],
+        evolution_variance=5,
+    )
+    found = solved(
+        SALES,
+        trend="linear",
+        season=False,
+        regressors=[],
+        start=starts,
+        evolution_variance={"level": 5, "slope": 0.1},
+    )
+    assert found == due
+
+
+def test_an_inverse_gamma_prior_on_the_variance_is_conjugate():
+    found = solved(SALES, discount=1, observation_variance="inv_gamma(2, 100)")
+    scale, shape = 100 + len(SALES) * np.var(SALES) / 2, 2 + (len(SALES) - 1) / 2
+    assert found["posterior"]["observation_variance"]["mean"] == pytest.approx(scale / (shape - 1))
+    file = problem(SALES, discount=1, observation_variance="gamma(2, 1)")
+    assert "cannot be learned from 'gamma(2, 1)'" in refusal("solve", file)
 
 
 def test_long_tables_are_cut_but_csv_is_whole():

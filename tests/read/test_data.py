@@ -131,3 +131,30 @@ def test_written_forms_agree(data):
 )
 def test_faulty_written_data_are_refused(data, message):
     assert message in refusal("solve", f"{MEAN}data: {data}\n")
+
+
+@pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
+@pytest.mark.parametrize("filler", ["", "\n", "lot,x\n", ",\n"])
+def test_a_file_of_many_blocks_keeps_its_rows_and_their_lines(saved, filler):
+    rows = [f"L{at % 3},{at}\n" for at in range(40_000)]
+    content = "".join(["Title\n\nlot,x\n", *rows[:30_000], filler, *rows[30_000:], "Total,0\n"])
+    table = read_spreadsheet(saved(content).with_name("data.csv"))
+    assert table.labels("lot").codes.tolist() == [at % 3 for at in range(40_000)]
+    table.keep(table.rows % 3 == 1)
+    [column] = table.numbers("x")
+    assert column.cells.tolist() == list(range(1, 40_000, 3))
+    assert column.place(-1).line == 3 + 39_998 + bool(filler)
+
+
+def test_quoted_gaps_at_the_ends_of_a_lone_column_are_kept(saved):
+    cells = read_spreadsheet(saved('x\n""\n1\n""\n').with_name("data.csv")).chosen().cells
+    np.testing.assert_equal(cells, [np.nan, 1, np.nan])
+
+
+def test_a_stray_full_stop_does_not_make_another_group(saved):
+    problem = saved("g,y\nnorth,1\nsouth,2\nNorth.,3\n", "groups: {value: y, by: g}\n")
+    assert "data.csv:4:1: error: g has both 'North.' and 'north'" in refusal("solve", problem)
+
+
+def test_an_empty_column_is_named(saved):
+    assert "the column x is empty" in refusal("solve", saved("id,x\na,\nb,\n", column="x"))

@@ -11,6 +11,7 @@ from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.decide.statistical.hypotheses import jeffreys_words
 from bayesdec_cli.infer.groups import Pooled
 from bayesdec_cli.infer.groups.classical import Mode, james_stein, joint_mode
+from bayesdec_cli.infer.training import unlogged
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.groups import TAU, Groups, W
@@ -21,6 +22,8 @@ from bayesdec_cli.model.progress import track
 _CELLS = 250_000
 # Beyond this many, intervals use the coarser of the two last grids, which agree to 1e-5.
 _FINE_CELLS = 20_000
+# A tail that is right to this share is right to about its square once corrected.
+_NEAR = 2e-3
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN = 500, 200_000, 1_600_000
 
 
@@ -60,7 +63,8 @@ class Pooling(Part):
     probability_best_error: float
     all_equal: Sameness | None = field(metadata=OPTIONAL)
     joint_mode: Mode | None = field(metadata=OPTIONAL)
-    rows_left_out: list[int]
+    left_out_count: int
+    left_out: list[int]
     groups: list[Group]
     groups_complete: bool
     problem: Groups = field(metadata=HIDDEN)
@@ -77,7 +81,8 @@ def parts(problem: Groups, posterior: Pooled, request: Request) -> Sequence[Part
         probability_best_error=math.sqrt(float((chances * (1 - chances)).max()) / draws),
         all_equal=_sameness(posterior),
         joint_mode=joint_mode(posterior),
-        rows_left_out=problem.left_out.tolist(),
+        left_out_count=len(problem.left_out),
+        left_out=problem.left_out[: request.rows].tolist(),
         groups=groups,
         groups_complete=shown == count,
         problem=problem,
@@ -144,16 +149,26 @@ def _intervals(posterior: Pooled, index: Array, mean: Array, sd: Array) -> Array
     used = nodes.coarse if len(used) * len(problem.labels) > _FINE_CELLS else used
     # Only moments need the nodes that are far out.
     used = used[nodes.weights[used] > 1e-7 * tail / len(used)]
-    each = posterior.layer.groups(nodes.take(used), index)
-    weights = nodes.weights[used] / nodes.weights[used].sum()
+    at, weights = nodes.take(used), nodes.weights[used] / nodes.weights[used].sum()
     p, score = np.array([[tail], [1 - tail]]), Normal(0, 1).quantile
+
+    # The more groups there are, the nearer each is to one distribution of its mean and sd.
+    # Then a single correction of that one's quantiles is enough.
+    alike = posterior.layer.matching(mean, sd)
+    miss = weights @ posterior.layer.groups(at, index).cdf(alike.quantile(p)[:, None]) - p
+    far = ~(np.abs(miss) < _NEAR * tail).all(axis=0)
+    ends = alike.quantile(p - np.where(far, 0, miss))
+    if not far.any():
+        return ends
+    each, mean, sd = posterior.layer.groups(at, index[far]), mean[far], sd[far]
 
     def excess(z: Array) -> Array:
         # In normal scores the distribution function is nearly straight.
         return score(np.minimum(weights @ each.cdf((mean + sd * z)[:, None]), 1)) - score(p)
 
     # Cantelli's inequality brackets each quantile, in sds from the mean.
-    return mean + sd * find_root(excess, -np.sqrt((1 - p) / p), np.sqrt(p / (1 - p)), 1e-8)
+    ends[:, far] = mean + sd * find_root(excess, -np.sqrt((1 - p) / p), np.sqrt(p / (1 - p)), 1e-8)
+    return ends
 
 
 def _sameness(posterior: Pooled) -> Sameness | None:
@@ -161,5 +176,4 @@ def _sameness(posterior: Pooled) -> Sameness | None:
     if spread in posterior.improper or posterior.fixed.get(spread) == 0:
         return None
     log_factor = posterior.log_factor_at({spread: 0.0})
-    factor = math.exp(log_factor) if log_factor < 700 else math.inf
-    return Sameness(factor, log_factor / math.log(10), jeffreys_words(log_factor))
+    return Sameness(unlogged(log_factor), log_factor / math.log(10), jeffreys_words(log_factor))

@@ -73,6 +73,10 @@ class CountLayer(Layer):
         a, b = self._new(at)
         return Beta(a[:, None] + self._hits[index], b[:, None] + self._misses[index])
 
+    def matching(self, mean: Array, sd: Array) -> Beta:
+        size = mean * (1 - mean) / sd**2 - 1
+        return Beta(mean * size, (1 - mean) * size)
+
     def shrinkage(self, at: At, index: Array) -> Array:
         return 1 / (1 + at[W][:, None] * self._trials[index])
 

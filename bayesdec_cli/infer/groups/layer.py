@@ -40,6 +40,10 @@ class Layer(ABC):
         """[node, group]: the posterior of each of those groups."""
 
     @abstractmethod
+    def matching(self, mean: Array, sd: Array) -> Distribution:
+        """The member of those posteriors' family that has these moments."""
+
+    @abstractmethod
     def shrinkage(self, at: At, index: Array) -> Array:
         """[node, group]: the share of each posterior mean that comes from the common mean."""
 

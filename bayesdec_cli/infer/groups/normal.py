@@ -115,6 +115,9 @@ class NormalLayer(Layer):
         centre, doubt = at[_CENTRE], at[_DOUBT]
         return Normal(own + share * centre[:, None], np.sqrt(variance + share**2 * doubt[:, None]))
 
+    def matching(self, mean: Array, sd: Array) -> Normal:
+        return Normal(mean, sd)
+
     def _error(self, at: At) -> Value:
         """The variance of next about its group's value."""
         return self._noise * at.get(SIGMA, 1.0) ** 2

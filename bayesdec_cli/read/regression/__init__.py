@@ -27,6 +27,7 @@ from bayesdec_cli.read.statistical import DECISION_KEYS, read_decision
 _NAMES = either(TEXT, list_of(TEXT))
 _POINT = either(map_of(_NAMES), list_of(TEXT))
 _POWERS = (-2.0, 2.0)
+_AMOUNTS = ("lambda", "tau", "sigma")
 
 RIDGE = Block(
     "shrinkage",
@@ -58,7 +59,8 @@ REGRESSION = Block(
         "select": Key(words("all", "none"), "all: compare every subset, and average over them"),
         "keep": Key(_NAMES, "the predictors that every subset holds"),
         "transform": Key(either(words("box-cox", "none"), TRANSFORM.schema), "of the response"),
-        "shrink": Key(either(words("ridge", "none"), RIDGE.schema), "of the coefficients"),
+        "shrink": Key(either(NUMBER, RIDGE.schema), "of the coefficients: ridge, or its penalty"),
+        **{key: RIDGE.keys[key] for key in _AMOUNTS},
     },
 )
 PROBLEM = Block(
@@ -83,7 +85,7 @@ def read(root: Mapping, context: Context) -> Regression:
     with faults:
         box_cox = _box_cox(fields["transform"]) if "transform" in fields else None
     with faults:
-        ridge = _ridge(fields["shrink"], scope) if "shrink" in fields else None
+        ridge = _ridge(fields, scope)
     asked = {"select": select, "transform": box_cox, "shrink": ridge}
     if len(keys := [key for key, value in asked.items() if value]) > 1:
         both = listing(f"'{key}'" for key in keys)
@@ -153,7 +155,8 @@ def _kept_first(predictors: list[Predictor], keep: Node | None) -> tuple[list[Pr
 def _options(node: Node, block: Block, method: str) -> dict[str, Node] | None:
     """The block's keys: none where the method is only named, and None where it is `none`."""
     if isinstance(node, Scalar):
-        return {} if word(node, block.name, [method, "none"]) == method else None
+        named = node.text.lower() == method.replace("-", "")
+        return {} if named or word(node, block.name, [method, "none"]) == method else None
     fields = block.read(node)
     if "method" in fields:
         word(fields["method"], block.name, [method])
@@ -161,6 +164,9 @@ def _options(node: Node, block: Block, method: str) -> dict[str, Node] | None:
 
 
 def _box_cox(node: Node) -> tuple[float, float] | None:
+    if isinstance(node, Scalar) and node.text.lower() in ("log", "sqrt"):
+        hint = f"write it into the response, as in response: {node.text.lower()}(y)"
+        raise ProblemError("'transform' finds a power, and takes only box-cox", node, hint)
     fields = _options(node, TRANSFORM, "box-cox")
     if fields is None or "range" not in fields:
         return None if fields is None else _POWERS
@@ -170,18 +176,26 @@ def _box_cox(node: Node) -> tuple[float, float] | None:
     return ends[0], ends[1]
 
 
-def _ridge(node: Node, scope: Scope) -> Ridge | None:
-    fields = _options(node, RIDGE, "ridge")
-    if fields is None:
+def _ridge(block: dict[str, Node], scope: Scope) -> Ridge | None:
+    """The amounts may stand inside `shrink`, or beside it."""
+    node, fields = block.get("shrink"), None
+    if isinstance(node, Scalar) and (node.text in scope.names or not node.text.isalpha()):
+        fields = {"lambda": node}
+    elif node:
+        fields = _options(node, RIDGE, "ridge")
+    for key in filter(block.__contains__, _AMOUNTS):
+        if fields is None:
+            raise ProblemError(f"'{key}' needs 'shrink: ridge'", block[key])
+        if fields.setdefault(key, block[key]) is not block[key]:
+            raise ProblemError(f"'{key}' is given twice", block[key])
+    if node is None or fields is None:
         return None
     if "ridge" in fields and fields.setdefault("lambda", fields["ridge"]) is not fields["ridge"]:
         raise ProblemError("'ridge' and 'lambda' both give the penalty", fields["ridge"])
     if "tau" in fields and ("lambda" in fields or "sigma" not in fields):
         hint = "give tau and sigma, or their ratio lambda = sigma^2 / tau^2"
         raise ProblemError("'tau' goes with 'sigma', and not with 'lambda'", fields["tau"], hint)
-    penalty, tau, sigma = (
-        scope.number(fields[key]) if key in fields else None for key in ("lambda", "tau", "sigma")
-    )
+    penalty, tau, sigma = (scope.number(fields[key]) if key in fields else None for key in _AMOUNTS)
     toward = word(fields["toward"], "centre", ["zero", "mean", "0"]) if "toward" in fields else ""
     estimated = penalty is None and tau is None
     standardize = flag(fields["standardize"]) if "standardize" in fields else estimated

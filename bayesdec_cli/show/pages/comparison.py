@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from bayesdec_cli.decide.statistical.comparison import Rivals
 from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.model.comparison import Comparison
-from bayesdec_cli.model.errors import listing
 from bayesdec_cli.show.document import (
     Block,
     Cell,
@@ -16,8 +15,8 @@ from bayesdec_cli.show.document import (
     Table,
     sheet_of,
 )
-from bayesdec_cli.show.pages.factors import factor, training
 from bayesdec_cli.show.pages.inference import credible_set
+from bayesdec_cli.show.pages.remarks import factor, left_out, training
 from bayesdec_cli.show.words import number, percent, probability
 
 LEADS = True
@@ -50,14 +49,9 @@ def blocks(part: Rivals, result: Inference) -> Iterator[Block]:
         for model in part.models
     ]
     yield Table(["model", "probability before the data", "after"], rows, [0])
-    notes = ["The posterior above is the average over the models."] * bool(
-        result.posterior or result.predictive
-    )
+    notes = ["The posterior is their average."] if result.posterior or result.predictive else []
     assert isinstance(result.problem, Comparison)
-    if count := part.left_out_count:
-        numbers = listing(map(str, result.problem.left_out.tolist()))
-        notes.append(f"Left out for an empty cell: row{'s' * (count > 1)} {numbers}.")
-    if notes:
+    if notes := notes + left_out(result.problem.left_out):
         yield Paragraph(" ".join(notes))
     yield from _factors(part)
     rows = [

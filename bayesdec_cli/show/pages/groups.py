@@ -1,14 +1,13 @@
 """Groups in words and a table."""
 
 import math
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Iterator
+from operator import attrgetter
 
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.decide.statistical.groups import Group, Pooling
-from bayesdec_cli.model.errors import listing
-from bayesdec_cli.show.document import Block, Cell, Column, Heading, Paragraph, Sheet, Table
+from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
+from bayesdec_cli.show.pages.remarks import left_out
 from bayesdec_cli.show.words import number, percent, probability
 
 LEADS = True
@@ -64,8 +63,7 @@ def _remarks(part: Pooling) -> Iterator[str]:
     if part.probability_best_error:
         error = probability(float(f"{part.probability_best_error:.1g}"))
         yield f"P({_best(part)}) comes from draws, with a standard error of at most {error}."
-    if part.rows_left_out:
-        yield f"Rows left out for an empty cell: {listing(map(str, part.rows_left_out))}."
+    yield from left_out(part.problem.left_out)
     if not part.groups_complete:
         yield (
             f"The first {len(part.groups):,} of {part.group_count:,} groups are shown; "
@@ -74,23 +72,8 @@ def _remarks(part: Pooling) -> Iterator[str]:
 
 
 def sheets(part: Pooling, result: Result) -> dict[str, Sheet]:
-    header = ["name", "n", "observed", "se", "mean", "sd", "lower", "upper", "shrinkage"]
-    return {"groups": Sheet([*header, "probability_best", "james_stein"], _chunks(part.groups))}
-
-
-def _chunks(groups: list[Group]) -> Iterator[Sequence[Column]]:
-    figures = [
-        [
-            g.observed,
-            g.se,
-            g.mean,
-            g.sd,
-            *g.equal_tail,
-            g.shrinkage,
-            g.probability_best,
-            g.james_stein,
-        ]
-        for g in groups
-    ]
-    sizes = ["" if group.n is None else str(group.n) for group in groups]
-    yield [[group.name for group in groups], sizes, np.array(figures, dtype=float)]
+    keys = ["name", "n", "observed", "se", "mean", "sd"]
+    more = ["shrinkage", "probability_best", "james_stein"]
+    first, last = attrgetter(*keys), attrgetter(*more)
+    rows = ([*first(group), *group.equal_tail, *last(group)] for group in part.groups)
+    return {"groups": sheet_of([*keys, "lower", "upper", *more], rows)}

@@ -16,6 +16,7 @@ from bayesdec_cli.show.document import (
     Table,
     sheet_of,
 )
+from bayesdec_cli.show.pages.remarks import left_out
 from bayesdec_cli.show.words import counted, interval, number, percent
 
 
@@ -90,9 +91,7 @@ def _case(prediction: Prediction) -> dict[str, str | float]:
 
 def _notes(part: Fit, problem: Regression) -> Iterator[str]:
     yield f"The fit of {problem.response.text} uses {counted(part.rows_used, 'row')}."
-    if count := part.left_out_count:
-        rows = listing(map(str, problem.left_out.tolist()))
-        yield f"Left out for an empty cell: row{'s' * (count > 1)} {rows}."
+    yield from left_out(problem.left_out)
     if (squares := part.least_squares) and problem.predictors:
         yield f"It explains {percent(squares.r_squared)} of the variation (R²)."
     for predictor in problem.predictors:

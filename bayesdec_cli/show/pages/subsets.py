@@ -19,8 +19,8 @@ from bayesdec_cli.show.document import (
     Table,
     sheet_of,
 )
-from bayesdec_cli.show.pages.factors import factor, training
 from bayesdec_cli.show.pages.regression import forecast
+from bayesdec_cli.show.pages.remarks import factor, training
 from bayesdec_cli.show.words import probability
 
 LEADS = True
@@ -62,7 +62,7 @@ def blocks(part: Subsets, result: Inference) -> Iterator[Block]:
     yield Paragraph(
         "The last three columns are intrinsic Bayes factors of the full model over the row's, so "
         f"small ones favour the row. {training(part.training_samples, part.training_size, error)} "
-        "The posterior above is the average over all models."
+        "The posterior is the average over all models."
     )
     if part.inclusion:
         header = ["predictor", "probability that it belongs"]
