@@ -1,6 +1,6 @@
 """Chance nodes with a distribution: how many points they need for the answers to settle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import log
@@ -37,6 +37,9 @@ _CONVINCING = 64
 _UNSETTLED = 2e-3
 # Sharp evidence may fall between a few points, and so seem impossible.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
+# Nodes that leave each other fewer points than the first share them out, from the second up.
+_CROWDED, _FIRST_SHARE = 128, 3
+_MOST_PROBES = 8
 
 
 class Trial(NamedTuple):
@@ -63,8 +66,10 @@ class Accuracy(Part):
     mesh: Mesh = field(metadata=HIDDEN)
 
 
-def refine(trial: Callable[[Mesh], Trial], place: Place, rough: bool = False) -> Accuracy:
-    """Raise the count of points until the answers settle. A `rough` count serves whole batches."""
+def refine(
+    trial: Callable[[Mesh], Trial], names: Sequence[str], place: Place, rough: bool = False
+) -> Accuracy:
+    """Give the nodes in `names` more points until the answers settle; `rough` serves batches."""
     effort = _ROUGH if rough else _FINE
     ladder = _Ladder(trial, effort, far=False)
     if ladder.cut_short():
@@ -79,10 +84,45 @@ def refine(trial: Callable[[Mesh], Trial], place: Place, rough: bool = False) ->
                 place,
                 "cap the amount with min() or max(), or choose a distribution with lighter tails",
             )
-    error = None if ladder.exact else ladder.error()
-    return Accuracy(
-        {"points": ladder.mesh.count, "error": error, "settled": ladder.settled}, ladder.mesh
-    )
+    mesh, error, scale = ladder.mesh, ladder.error(), ladder.last.scale
+    crowded = len(set(names)) > 2 and _FIRST_SHARE < mesh.count < _CROWDED
+    if crowded and error > effort.tolerance * scale:
+        with suppress(Impossible):
+            uneven, left, answers = _share_out(trial, mesh, names, effort)
+            if 2 * left < error and np.abs(answers - ladder.last.answers).max() < 2 * error:
+                return _accuracy(uneven, left, left <= _UNSETTLED * scale)
+    return _accuracy(mesh, None if ladder.exact else error, ladder.settled)
+
+
+def _accuracy(mesh: Mesh, error: float | None, settled: bool) -> Accuracy:
+    return Accuracy({"points": mesh.count, "error": error, "settled": settled}, mesh)
+
+
+def _share_out(
+    trial: Callable[[Mesh], Trial], mesh: Mesh, names: Sequence[str], effort: _Effort
+) -> tuple[Mesh, float, Array]:
+    """Double the points of whichever node moves the answers most (Gerstner and Griebel, 2003).
+
+    Most nodes enter an amount smoothly, and many points on one smooth a kink for all the others.
+    Gives the mesh, its error and its answers.
+    """
+    counts = dict.fromkeys(names, _FIRST_SHARE)
+    now = trial(mesh.shared(counts))
+    moves, floors = dict.fromkeys(counts, np.inf), dict.fromkeys(counts, 0.0)
+    for _ in range(_MOST_PROBES * len(counts)):
+        if 2 * now.cells > effort.most_cells or sum(moves.values()) <= effort.tolerance * now.scale:
+            break
+        name = max(moves, key=moves.__getitem__)
+        if 2 * counts[name] > effort.most_points:
+            break
+        doubled = counts | {name: 2 * counts[name]}
+        finer = trial(mesh.shared(doubled))
+        # Two counts may agree by luck, so an error is not believed to fall faster than at a kink.
+        moves[name] = max(float(np.abs(finer.answers - now.answers).max()), floors[name])
+        if moves[name] == max(moves.values()):
+            counts, now = doubled, finer
+            moves[name], floors[name] = moves[name] / 2, moves[name] / 8
+    return mesh.shared(counts), 2 * sum(moves.values()), now.answers
 
 
 class _Ladder:
@@ -114,6 +154,10 @@ class _Ladder:
         return Mesh(self._counts[-1], self._far)
 
     @property
+    def last(self) -> Trial:
+        return self._trials[-1]
+
+    @property
     def settled(self) -> bool:
         return self._within(_UNSETTLED)
 
@@ -134,7 +178,7 @@ class _Ladder:
         """Whether the answers may depend on tails beyond the outer points."""
         if not self.exact:
             return self.creeps(0.4)
-        last = self._trials[-1]
+        last = self.last
         with suppress(ProblemError):
             gaps = np.abs(self._trial(Mesh(self._counts[-1], far=True)).answers - last.answers)
             return bool(gaps.max() > 1e-10 * last.scale)

@@ -135,6 +135,11 @@ class Diagram(Problem):
         return stages
 
     @cached_property
+    def refinable(self) -> list[str]:
+        """The nodes with a distribution that leave their count of points open."""
+        return [node.name for node in self.nodes if node.distributed and not node.points]
+
+    @cached_property
     def jumps(self) -> "Jumps":
         from bayesdec_cli.model.jumps import Jumps
 

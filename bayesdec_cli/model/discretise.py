@@ -5,8 +5,9 @@ function. That is the trapezoid rule, whose error falls faster than any power fo
 as 1 / count^2 at a kink and as 1 / count at a jump.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -31,14 +32,28 @@ _SKETCH = 48
 
 @dataclass(frozen=True)
 class Mesh:
-    """`count` points for each distribution, which go `far` where the amounts outgrow its tails."""
+    """`count` points for each distribution, which go `far` where the amounts outgrow its tails.
+
+    Where many nodes must share the work, `counts` gives each its own, by name.
+    """
 
     count: int = 1
     far: bool = False
+    counts: tuple[tuple[str, int], ...] = ()
 
-    def unless(self, points: int | None) -> "Mesh":
-        """A node's own `points` come first."""
-        return Mesh(points) if points else self
+    def of(self, name: str, points: int | None) -> "Mesh":
+        """For one node, whose own `points` come first."""
+        return Mesh(points) if points else Mesh(dict(self.counts).get(name, self.count), self.far)
+
+    def shared(self, counts: Mapping[str, int]) -> "Mesh":
+        return Mesh(max(counts.values()), self.far, tuple(counts.items()))
+
+    def focused(self, name: str) -> "Mesh":
+        """With points moved to one of `counts`, as pricing the knowledge of it needs."""
+        own = dict(self.counts)
+        counts = {other: min(count, _GAUSS) for other, count in own.items()}
+        room = min(2 * prod(own.values()) // prod(counts.values()), 32)
+        return self.shared(counts | {name: max(own[name], min(room * own[name], 128))})
 
 
 class Grid(NamedTuple):

@@ -222,3 +222,23 @@ def test_a_large_batch_keeps_its_accuracy_with_fewer_points():
     means = np.linspace(-1, 2, 200)
     exact = [excess(mean, 9 / 13**0.5) - 0.1 for mean in means]
     assert (-fold(problem, {"m": means}).losses[0]).tolist() == approx(exact, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["diagram", "tree"])
+def test_many_nodes_in_one_amount_share_out_the_points(kind):
+    sds = {"a": 10, "b": 2, "c": 2, "e": 1, "f": 1}
+    payoff = f"max({' + '.join(sds)}, -4) - 2"
+    problem = gamble("normal(0, 1)", payoff)
+    del problem["diagram"]["x"]
+    go = {"payoff": payoff}
+    for name, sd in sds.items():
+        problem["diagram"][name] = {"chance": f"normal(0, {sd})"}
+        go = {"chance": f"normal(0, {sd})", "name": name, "then": go}
+    if kind == "tree":
+        problem = {"tree": {"decision": "d", "options": {"go": go, "stop": {}}}}
+    found = answer("solve", problem)
+    value = excess(4, 110**0.5) - 6
+    assert found["value"] == approx(value, abs=min(found["discretisation"]["error"], 1e-3))
+    xs = [NormalDist(0, 2).inv_cdf((at + 0.5) / 4000) for at in range(4000)]
+    informed = np.mean([max(excess(4 + x, 106**0.5) - 6, 0) for x in xs])
+    assert found["evpi_of"]["b"] == approx(informed - value, rel=0.03)

@@ -61,6 +61,11 @@ def _price(situation: Situation, solved: Solved, variable: int) -> float:
         return 0.0
     if not solved.exact:
         raise ProblemError("the best policy is not known")
+    name = network.problem.nodes[variable].name
+    if situation.mesh and name in dict(situation.mesh.counts):
+        situation = situation.remeshed(situation.mesh.focused(name))
+        network = situation.network
+        solved = optimise(network, situation.attitude, Chooser())
 
     def informed(attitude: Attitude) -> Array:
         if network.problem.limited:

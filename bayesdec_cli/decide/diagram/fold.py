@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _BATCH_CELLS = 2**21
 # These many always do, and fewer if half as many give the base case to this share of its amounts.
 _ENOUGH_POINTS = 256
-_CLOSE = 1e-4
+_CLOSE = 5e-4
 
 
 class Solved(NamedTuple):
@@ -144,11 +144,11 @@ def _rough_meshes(problem: Diagram, given: Given) -> tuple["Mesh", dict[int, int
         solved = optimise(situation.network, situation.attitude, Chooser())
         return trial_of(solved, situation.attitude)
 
-    mesh = refine(trial, problem.place, rough=True).mesh
+    mesh = refine(trial, problem.refinable, problem.place, rough=True).mesh
     full, count = trial(mesh), mesh.count // 2
     cells = {mesh.count: full.cells}
     with suppress(Impossible):
-        while count >= 32:
+        while count >= 32 and not mesh.counts:
             if count < _ENOUGH_POINTS:
                 gaps = np.abs(trial(mesh, count // 2).answers - full.answers)
                 if gaps.max() > _CLOSE * full.scale:

@@ -1,7 +1,8 @@
 """A diagram at some parameter values, with what has been seen and done so far."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ class Situation(NamedTuple):
     attitude: Attitude
     said: dict[str, str]
     log_evidence: Array | None
+    remeshed: "Callable[[Mesh], Situation]"
+    mesh: "Mesh | None"
 
 
 def situation_of(
@@ -52,7 +55,7 @@ def situation_of(
         if at in readings:
             return [observed(distribution, readings[at]) for distribution in distributions]
         own = mesh if at in problem.stages else replace(mesh, count=unseen or mesh.count)
-        grids = common_grids(distributions, own.unless(node.points))
+        grids = common_grids(distributions, own.of(node.name, node.points))
         if not node.points:
             values = problem.parameters.resolve(fixed)
             pairs = zip(grids, distributions, strict=True)
@@ -72,7 +75,9 @@ def situation_of(
     for at in sorted(network.known, key=network.ranks.__getitem__):
         node = problem.nodes[at]
         said[node.name] = node.states[network.known[at]] if node.states else f"{readings[at]:.15g}"
-    return Situation(network, bound, attitude_of(problem, bound.values), said, log_evidence)
+    attitude = attitude_of(problem, bound.values)
+    remeshed = partial(situation_of, problem, fixed, given, Chooser())
+    return Situation(network, bound, attitude, said, log_evidence, remeshed, mesh)
 
 
 def check(problem: Diagram) -> None:

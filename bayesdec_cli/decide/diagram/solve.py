@@ -56,7 +56,7 @@ def solve(problem: Diagram, request: Request) -> Solution:
         situation, solved = attempt(mesh)
         return trial_of(solved, situation.attitude)
 
-    accuracy = refine(trial, problem.place)
+    accuracy = refine(trial, problem.refinable, problem.place)
     return _described(*attempt(accuracy.mesh), request, [accuracy, Structure(problem)])
 
 

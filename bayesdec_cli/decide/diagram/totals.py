@@ -12,6 +12,7 @@ from bayesdec_cli.model.arrays import Array
 _MOST_PAIRS = 2_000_000
 # Once some exactness is lost, each row keeps about this many values.
 _BINS = 2_000
+_ROW_PAIRS = 250_000
 _ATOM = 0.01
 
 
@@ -35,8 +36,9 @@ def added(totals: Totals, other: Totals, link: Array) -> Totals:
         losses = totals.losses + other.losses[link[totals.rows]]
         return totals._replace(losses=losses, exact=totals.exact and other.exact)
     both_vary = len(totals.rows) > len(link)
-    if lengths[link[totals.rows]].sum() > max(_MOST_PAIRS, 4 * len(totals.rows)):
-        room = max(_MOST_PAIRS / len(link), 4)
+    most = _MOST_PAIRS if totals.exact and other.exact else min(_MOST_PAIRS, _ROW_PAIRS * len(link))
+    if lengths[link[totals.rows]].sum() > max(most, 4 * len(totals.rows)):
+        room = max(most / len(link), 4)
         totals = _binned(totals, int(room**0.5) + 1)
         other = _binned(other, int(room * len(link) / len(totals.rows)) + 1)
         lengths = np.bincount(other.rows)

@@ -131,4 +131,5 @@ def accuracy_of(tree: Tree, given: Given, rough: bool = False) -> "Accuracy":
         sizes = sizes if folding.attitude.additive else losses
         return Trial(losses, float(np.abs(sizes).mean()), cells)
 
-    return refine(trial, tree.nodes[tree.draws[0]].place, rough=rough)
+    nodes = [tree.nodes[at] for at in tree.draws]
+    return refine(trial, [node.name for node in nodes if not node.points], nodes[0].place, rough)

@@ -133,9 +133,12 @@ def _continuous(solved: Solved, event: list[int]) -> float | None:
     tree, given = solved.tree, solved.folding.given
     name = solved.vertices[event[0]].node.name
     mesh = solved.bound.mesh
-    if mesh and any(tree.nodes[at].name != name for at in tree.draws):
+    if mesh and name in dict(mesh.counts):
+        mesh = mesh.focused(name)
+    elif mesh and any(tree.nodes[at].name != name for at in tree.draws):
         axes = 1 + max(layer.inner for layer in solved.graph.layers)
         mesh = replace(mesh, count=min(mesh.count, int(_CELLS ** (1 / axes))))
+    if mesh != solved.bound.mesh:
         solved = Solved(Folding(tree, given, Chooser(), mesh=mesh))
     grids = [solved.bound.grid(solved.vertices[at]) for at in event if solved.possible(at)]
     if not grids:

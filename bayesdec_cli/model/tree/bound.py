@@ -69,6 +69,7 @@ class Bound:
         self.grids: dict[Context, Grid] = {}
         self.varied = seen_grid is not None
         self._seen_grid = seen_grid
+        self._alike: dict[Hashable, Grid] = {}
         self._frames: dict[Context, _Frame] = {}
         # A large batch would not fit in memory twice over; a cohort is slow to follow again.
         self._keep = batch_size(fixed) == 1
@@ -124,17 +125,22 @@ class Bound:
             self._check_room(layer)
         faults = Faults()
         rows = []
+        alike: dict[Hashable, Array] = {}
         for row, cells, context in layer.rows:
-            with faults:
-                rows.append((row, cells.bind(self.values_in(context))))
+            key = (*cells.cells, context)
+            if key not in alike:
+                with faults:
+                    alike[key] = cells.bind(self.values_in(context))
+            if key in alike:
+                rows.append((row, alike[key]))
         outlays, effects = [], []
-        for branch, row, key, expression, context in layer.formulas:
+        for branch, row, amount, expression, context in layer.formulas:
             with faults:
                 value = self._value(expression, context)
-                if key == "effect":
+                if amount == "effect":
                     effects.append((branch, row, value))
                 else:
-                    outlays.append((branch, row, value if OUTLAY[key] > 0 else -value))
+                    outlays.append((branch, row, value if OUTLAY[amount] > 0 else -value))
         faults.check()
         if rows:
             p = np.broadcast_to(p, layer.shape + _shape(p, [one[0] for _, one in rows])).copy()
@@ -252,19 +258,25 @@ class Bound:
         node = context.drawn
         assert node is not None
         assert node.distribution is not None
-        mesh = (self.mesh or Mesh()).unless(node.points)
+        mesh = (self.mesh or Mesh()).of(node.name, node.points)
         new_axis = (1 if node.name in self.pinned else mesh.count, *[1] * context.depth)
         check_cells([new_axis, *_shapes(values, node.distribution.names)], node.place)
         distribution = node.distribution.bind(values)
         if node.name in self.pinned:
             seen = np.reshape(self.pinned[node.name], (1, -1))
             grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
+        elif context.seen and self._seen_grid:
+            own = discretise(distribution, mesh)
+            grid = self._seen_grid(context.marks[node.name], distribution, own)
         else:
-            grid = discretise(distribution, mesh)
-            if context.seen and self._seen_grid:
-                grid = self._seen_grid(context.marks[node.name], distribution, grid)
-            elif not node.points:
-                grid = self.tree.jumps.met(node.name, grid, distribution, values)
+            # One event is often written out under each of many options.
+            key = node.name, node.distribution.text, mesh, context.parent
+            if key not in self._alike:
+                grid = discretise(distribution, mesh)
+                if not node.points:
+                    grid = self.tree.jumps.met(node.name, grid, distribution, values)
+                self._alike[key] = grid
+            grid = self._alike[key]
 
         def aligned(array: Array) -> Array:
             return array.reshape(

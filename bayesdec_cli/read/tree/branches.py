@@ -248,13 +248,16 @@ class Reader:
         self, branches: list[Branch], nodes: list[Node | None], at: Scalar
     ) -> Row | list[float]:
         cells = [node for node in nodes if node]
-        # Plain numbers that plainly add up, as most do, need no names or places.
+        what, labels = f"chance node '{at.text}'", [branch.label for branch in branches]
+        # Most rows are sound, and share their numbers; any other is read again for its faults.
         with Faults():
             numbers = [None if _is_rest(cell) else self.number(cell) for cell in cells]
-            if plain := Row("", (), numbers).plain():
+            row = Row(what, labels, numbers, at, cells)
+            if plain := row.plain():
                 return plain
-        labels = [branch.label for branch in branches]
-        row = self.scope.probabilities(f"chance node '{at.text}'", labels, cells, at)
+            if numbers.count(None) < 2 and names_of(*numbers):
+                return row
+        row = self.scope.probabilities(what, labels, cells, at)
         return row if names_of(*row.cells) else row.bind({})[:, 0].tolist()
 
     def continuous(self, fields: _Fields, place: Node) -> model.Node:
