@@ -57,6 +57,8 @@ class Evaluator:
             start, size = size, size + math.prod(shape)
             self.entries[key] = slice(start, size), shape
             self.decisions = self.decisions if key in self.grids else size
+        # Under limited recall, the best choices cannot be found one decision at a time.
+        self.forgetful: bool = getattr(problem, "limited", False) and self.decisions > 1
         self._capacities: dict[frozenset[str], int] = {}
 
     @cached_property

@@ -72,9 +72,12 @@ def _hinges(term: Term) -> Iterator[Term]:
 
 
 def _factors(term: Term) -> Iterator[Term]:
+    """The bases of powers, and the sums in products."""
     if isinstance(term, Call):
+        if term.name == "^":
+            yield term.arguments[0]
         for argument in term.arguments:
-            if term.name in ("*", "^") and getattr(argument, "name", None) in ("+", "-"):
+            if term.name == "*" and getattr(argument, "name", None) in ("+", "-"):
                 yield argument
             yield from _factors(argument)
 

@@ -213,3 +213,61 @@ def test_contaminating_a_normal_prior():
 )
 def test_refusals(problem, options, message):
     assert message in refusal("robust", problem, *options)
+
+
+@pytest.mark.parametrize(
+    ("loss", "high", "top"),
+    [
+        ("2 * exp(-((x - 0.3337)^2 + (y - 0.61)^2) / 1e-6)", 1, 2),
+        ("y * x * exp(-x / 10)", 1e6, 10 / np.e),
+        ("max(x / 2, 1 - 900 * abs(x - 0.2)) + max(y / 2, 1 - 900 * abs(y - 0.7))", 1, 2),
+    ],
+)
+def test_a_narrow_peak_is_found_and_not_taken_for_a_plane(loss, high, top):
+    found = answer("robust", tree({"x": [0, high], "y": [0, 1]}, peaked=loss, flat=1.9))
+    assert found["options"]["peaked"][1] == pytest.approx(top)
+    assert (found["method"], found["possible"]) == ("search", ["peaked", "flat"])
+
+
+def test_ranges_may_end_at_a_limit_and_hold_counts():
+    problem = {
+        "parameters": {"m": {"value": 0.5, "range": [0, 1]}, "k": {"value": 9, "range": [8, 12]}},
+        "prior": {"t": "beta(2 * m, 2 * (1 - m))"},
+        "likelihood": "binomial(n, t)",
+        "data": {"n": 20, "x": "k"},
+    }
+    assert answer("robust", problem)["predictive"]["mean"] == pytest.approx([8 / 22, 14 / 22])
+
+
+def test_the_safest_of_65536_rules_is_proven():
+    rng = np.random.default_rng(12)
+    loss, likelihood = rng.integers(40, 100, (4, 4)) * (1 - np.eye(4)), rng.dirichlet([2] * 8, 4)
+    outcomes = [dict(zip("stuvwxyz", row, strict=True)) for row in likelihood.tolist()]
+    problem = {
+        "states": list("abcd"),
+        "actions": list("ijkl"),
+        "loss": dict(zip("ijkl", loss.tolist(), strict=True)),
+        "experiments": {"e": {"likelihood": dict(zip("abcd", outcomes, strict=True))}},
+    }
+    risks = np.einsum("ros,so->rs", loss[np.indices([4] * 8).reshape(8, -1).T], likelihood)
+    safest = answer("robust", problem)["gamma_minimax"]
+    assert safest["value"] == safest["bound"] == pytest.approx(risks.max(axis=1).min())
+
+
+def test_under_limited_recall_choices_are_safest_together():
+    payoff = {"a": {"a": "10 * x", "b": -9}, "b": {"a": -9, "b": "10 - 10 * x"}, "c": [-9, -9, 2]}
+    payoff["a"]["c"] = payoff["b"]["c"] = -9
+    problem = {
+        "recall": "limited",
+        "parameters": {"x": {"value": 0.2, "range": [0, 1], "distribution": "uniform(0, 1)"}},
+        "diagram": {
+            "one": {"decision": list("abc")},
+            "two": {"decision": list("abc")},
+            "pay": {"given": ["one", "two"], "payoff": payoff},
+        },
+    }
+    problem["parameters"]["idle"] = {"distribution": "normal(0, 1)"}
+    safest = answer("robust", problem)["gamma_minimax"]
+    assert (safest["decision"], safest["value"]) == ("c", 2)
+    worth = answer("sensitivity", problem, "--draws", 4000)["evppi"]
+    assert worth == pytest.approx({"x": 2.5, "idle": 0}, abs=0.2)

@@ -12,6 +12,7 @@ from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
 from bayesdec_cli.decide import batches
+from bayesdec_cli.decide.survey import survey
 
 OIL = sample("oil-uncertain")
 SIGN = {"distribution": "bernoulli(0.5)"}
@@ -224,3 +225,39 @@ def test_an_estimate_is_summarised_and_not_priced():
 )
 def test_refusals(problem, options, message):
     assert message in refusal("sensitivity", problem, "--draws", "100", *options)
+
+
+@pytest.mark.parametrize(
+    ("x", "payoff", "label", "worth"),
+    [
+        ("uniform(0, 1)", "if(x > 0.9, if(x < 0.92, 50, -2), -2) + z", "x", 1),
+        ("uniform(0, 1)", "if(x > 0.5, 1, -1) * if(y > 0.3, 1, -1) + z", "x,y", 0.5),
+        ("poisson(2)", "if(x = 5, 10, -1) + z", "x", 10 * np.exp(-2) * 2**5 / 120),
+    ],
+)
+def test_jumps_are_priced_in_full(x, payoff, label, worth):
+    problem = gamble({"x": x, "y": "uniform(0, 1)", "z": "normal(0, 1)"}, payoff)
+    found = drawn(problem, "--group", "x,y")
+    assert found["evppi"][label] == pytest.approx(worth, abs=3 * found["evppi_error"][label])
+
+
+SURVEY = {
+    "parameters": {
+        "fee": {"value": 1e-4, "distribution": "uniform(0.04, 0.06)"},
+        "bar": {"distribution": "uniform(-3, 3)"},
+    },
+    "prior": {"theta": "normal(0, 1)"},
+    "likelihood": "normal(theta, 3)",
+    "payoff": {"go": "10 * (theta - bar)", "stop": 0},
+    "sampling": {"cost": "fee * n", "max": 2000},
+}
+
+
+def test_a_plan_for_what_is_learnt_takes_the_rest_at_their_means():
+    found = drawn(SURVEY, draws=50)
+    assert found["evppi"]["bar"] == pytest.approx(found["evpi"], rel=0.1)
+
+
+def test_the_report_takes_few_draws_where_each_is_a_search():
+    assert survey(bayesdec.load(SURVEY), (), 10_000, 0)[1].result.draws == 50
+    assert "10,000" in refusal("sensitivity", SURVEY, "--draws", 20_000)

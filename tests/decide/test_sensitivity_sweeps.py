@@ -245,3 +245,52 @@ def test_names_stay_text(command, tmp_path):
         assert name in text
         assert name in picture.read_text()
     assert ",=1+1" not in printed(command[0], problem, *command[1:], "--format", "csv")
+
+
+@pytest.mark.parametrize(
+    ("payoff", "high", "roots"),
+    [
+        ("1e-4 - abs(x - 0.3337)", 1, [0.3336, 0.3338]),
+        ("if(twice > 0.6662, if(twice < 0.6664, 1, -1), -1)", 1, [0.3331, 0.3332]),
+        ("exp(1 - ((x - 0.3337) / 0.00001)^2) - 1", 1, [0.33369, 0.33371]),
+        ("(x - 0.5001) * (x - 0.5002) * (x - 0.5003)", 1, [0.5001, 0.5002, 0.5003]),
+        ("x * exp(-x / 10) - 2", 1e6, [2.59171102, 25.42641358]),
+        ("-(x - 0.5)^2", 1, []),
+    ],
+)
+def test_no_window_is_too_narrow_and_a_touch_is_no_switch(payoff, high, roots):
+    problem = choice({"x": {"value": 0.1, "range": [0, high]}, "twice": "2 * x"}, a=payoff, b=0)
+    assert [at for at, _, _ in switches(problem, "x")] == pytest.approx(roots, rel=1e-8)
+
+
+def test_an_end_is_approached_only_where_there_is_a_limit():
+    ranged = {"x": {"value": 1, "range": [0, 2]}}
+    found = answer("sensitivity", choice(ranged, a="(1 - exp(-x)) / x", b=0.5))
+    assert found["parameters"]["x"]["low"]["value"] == pytest.approx(1)
+    assert found["remarks"] == ["x can only approach 0."]
+    assert "too large when x = 0" in refusal("sensitivity", choice(ranged, a="1 / x", b=3))
+
+
+def test_net_benefits_are_ranked_by_the_lead_of_the_choice(tmp_path):
+    options = {"old": {"cost": "care", "effect": 1}, "new": {"cost": "care + drug", "effect": 2}}
+    problem = {
+        "willingness_to_pay": 100,
+        "parameters": {
+            "care": {"value": 500, "range": [0, 9000]},
+            "drug": {"value": 80, "range": [50, 120]},
+        },
+        "tree": {"decision": "d", "options": options},
+    }
+    text = printed("sensitivity", problem, "--plot", tmp_path / "lead.svg", "--chart", "lead")
+    first = text.partition("Lead of new over the best other choice\n")[2].splitlines()[1]
+    assert first.split() == ["drug", "80", "50", "to", "120", "50", "-20", "70"]
+
+
+def test_with_nothing_to_choose_an_answer_that_moves_is_watched():
+    problem = {
+        "parameters": {"at": {"value": 2, "range": [0, 4]}},
+        "data": {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.9, 2.2, 2.8, 4.1, 4.9]},
+        "regression": {"response": "y", "predictors": ["x"], "predict": {"x": "at"}},
+    }
+    slope = np.polyfit(problem["data"]["x"], problem["data"]["y"], 1)[0]
+    assert answer("sensitivity", problem)["parameters"]["at"]["swing"] == pytest.approx(4 * slope)

@@ -12,10 +12,10 @@ from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.robust.bounds import Bounds
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.decide.robust.result import GammaMinimax, Mixed, Robust
-from bayesdec_cli.decide.robust.safest import Safest, safest, safest_estimate
+from bayesdec_cli.decide.robust.safest import Safest, safest, safest_estimate, safest_listed
 from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.decide.robust.tables import posterior_bounds, prior_at, rule_of, usable_share
-from bayesdec_cli.decide.sensitivity.result import by_option, watched
+from bayesdec_cli.decide.sensitivity.result import apart, by_option, watched
 from bayesdec_cli.decide.sensitivity.spans import over
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
@@ -31,8 +31,8 @@ FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 2_000)
 
 _POLICY_ROWS = 100
 _MOST_ADDED = 8
+_MOST_BRANCHED = 2**21
 _FEW_MARKS, _MOST_MARKS = 3, 64
-_FEWEST_SETS, _MOST_SETS = 10, 2000
 
 
 def analyse(problem: Problem, given: Given, contamination: float | None, seed: int) -> Robust:
@@ -79,7 +79,7 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
         nested_quantities=extras,
         remarks=[*remarks, _method(bounds)],
         quantities=quantities,
-        watched=watched(base, sign)[0],
+        watched=watched(base, lambda path: apart(*quantities[path])),
     )
 
 
@@ -179,9 +179,10 @@ def _safest(bounds: Bounds) -> Safest:
         option = int(first_best(np.array(worst)[:, None])[0])
         point = bounds.search.where[bounds.answers + 1 + option]
         return Safest(np.array([option]), worst[option], point, worst[option])
-    points = np.column_stack([bounds.worst, bounds.points])
-    sets = int(np.clip(bounds.budget // points.shape[1], _FEWEST_SETS, _MOST_SETS))
-    return safest(evaluator, bounds.region, points, bounds.worst_of, sets)
+    if evaluator.forgetful:
+        return safest_listed(evaluator, bounds.region, bounds.worst, bounds.worst_of)
+    budget = min(4 * bounds.budget, _MOST_BRANCHED)
+    return safest(evaluator, bounds.region, bounds.telling(), bounds.worst_of, budget)
 
 
 def _safest_estimate(bounds: Bounds) -> GammaMinimax:

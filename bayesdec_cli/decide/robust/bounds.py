@@ -17,6 +17,7 @@ from bayesdec_cli.model.progress import track
 _MOST_CORNERS = 4096
 _MOST_SCATTERED = 2048
 _PROBES = 16
+_NEAR = 32
 _MOST_CLIMBED = 50
 _TIED = 1e-10
 # The work allowed to each stage, in the largest batches that fit in memory.
@@ -58,7 +59,8 @@ class Bounds:
         with suppress(NotLinear, ProblemError):
             self.peak = self._programmed(lags)
         rest = np.concatenate([lows, self.answers + lows])
-        if self.peak is not None:
+        # Under limited recall, a policy's planes do not give the other options their own sequels.
+        if self.peak is not None and not evaluator.forgetful:
             others = lows[1 + self.options :]
             rest = np.concatenate([others if self.every_corner else lows, self.answers + others])
         search.descend(rest, self.budget)
@@ -79,6 +81,19 @@ class Bounds:
         lags = slice(2 * self.answers, None)
         found = zip(self.search.least[lags], self.search.where[lags], strict=True)
         return {option: point for option, (lag, point) in enumerate(found) if lag <= _TIED}
+
+    def telling(self) -> Array:
+        """Points that tell safe policies from others: near the worst, and where each option is."""
+        worst = self.worst[:, None]
+        inside = self.points[:, -_NEAR:]
+        near = worst + (inside - worst) * np.geomspace(0.02, 0.4, inside.shape[1])
+        tops = self.search.where[self.answers : 2 * self.answers][:_NEAR].T
+        return np.unique(
+            np.column_stack(
+                [worst, near, tops, self.points[:, : min(self.region.corner_count, _NEAR)]]
+            ),
+            axis=1,
+        )
 
     def worst_of(self, policy: Array) -> tuple[float, Array]:
         """A fixed policy's greatest loss, and where."""

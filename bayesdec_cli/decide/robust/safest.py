@@ -6,23 +6,27 @@ gives that. Worst cases are taken over a list of points, to which the winner's t
 until it holds (Blankenship and Falk, 1976).
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
-from bayesdec_cli.decide.batches import Evaluator, cases
+from bayesdec_cli.decide.batches import CACHED, Evaluator, cases
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.robust.region import Region
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.numerics import find_root
 
 _CLOSE = 1e-10
 _MOST_FLIPS = 256
 _MOST_ADDED = 20
+_MOST_BITS = 16
+
+# A set of policies: at each entry, the option is barred, or with True all but it are.
+_Bars: TypeAlias = tuple[tuple[int, int, bool], ...]
 
 
 class Safest(NamedTuple):
@@ -34,16 +38,10 @@ class Safest(NamedTuple):
     bound: float
 
 
-class _Bar(NamedTuple):
-    """At one entry of the policy, `option` is barred, or with `others` all but it are."""
-
-    entry: int
-    option: int
-    others: bool
-
-
 class _Barred(Chooser):
-    def __init__(self, evaluator: Evaluator, bars: Sequence[_Bar]) -> None:
+    """Each case has its own `bars` [option, entry, case]."""
+
+    def __init__(self, evaluator: Evaluator, bars: Array) -> None:
         super().__init__()
         self._entries = evaluator.entries
         self._bars = bars
@@ -56,12 +54,9 @@ class _Barred(Chooser):
         reach: Array | None = None,
         attitude: Attitude = NEUTRAL,
     ) -> Array:
-        rows = self._entries[key][0]
-        if here := [bar for bar in self._bars if rows.start <= bar.entry < rows.stop]:
-            scores = scores.copy()
-            flat = scores.reshape(len(scores), -1, scores.shape[-1])
-            for entry, option, others in here:
-                flat[(np.arange(len(flat)) == option) != others, entry - rows.start] = np.inf
+        rows, shape = self._entries[key]
+        barred = self._bars[: len(scores), rows].reshape(len(scores), *shape, -1)
+        scores = np.where(barred, np.inf, scores)
         return super().choose(key, scores, sizes)
 
 
@@ -72,19 +67,72 @@ def safest(
     worst_of: Callable[[Array], tuple[float, Array]],
     budget: int,
 ) -> Safest:
-    """`worst_of(policy)` gives its worst loss and the point. `budget` counts sets of policies."""
+    """`worst_of(policy)` gives its worst loss and the point. `budget` counts cases."""
     best: Safest | None = None
+    widest = int(_counts(evaluator, region, points[:, 0]).max())
     for _ in range(_MOST_ADDED):
-        policy, seeming, bound, budget = _over_points(evaluator, region.values(points), budget)
-        loss, point = worst_of(policy)
+        search = _Branching(evaluator, region.values(points), widest)
+        if best is not None:
+            search.policy, search.least = best.policy, best.loss
+        bound, budget = search.run(budget)
+        loss, point = worst_of(search.policy)
         if best is None or loss < best.loss:
-            best = Safest(policy, loss, point, bound)
+            best = Safest(search.policy, loss, point, bound)
         best = best._replace(bound=max(best.bound, bound))
-        if _reaches(seeming, best.loss):
+        if _reaches(search.least, best.loss):
             break
         points = np.column_stack([points, point])
     assert best is not None
     return best._replace(bound=best.loss) if _reaches(best.bound, best.loss) else best
+
+
+class _Counting(Chooser):
+    """Notes how many options each decision has, in place of the one that it takes."""
+
+    def choose(
+        self,
+        key: Hashable,
+        scores: Array,
+        sizes: Array | None = None,
+        reach: Array | None = None,
+        attitude: Attitude = NEUTRAL,
+    ) -> Array:
+        choice = super().choose(key, scores, sizes)
+        self.made[key] = np.full_like(choice, len(scores))
+        return choice
+
+
+def _counts(evaluator: Evaluator, region: Region, point: Array) -> Array:
+    policy = evaluator.optimise(region.values(point[:, None]), _Counting)[1]
+    return policy[: evaluator.decisions, 0].astype(int)
+
+
+def safest_listed(
+    evaluator: Evaluator,
+    region: Region,
+    point: Array,
+    worst_of: Callable[[Array], tuple[float, Array]],
+) -> Safest:
+    """Under limited recall, where barring choices gives no bound: from a list of whole policies.
+
+    `point` is where the best loss is worst. If policies are too many, the list has those that are
+    best somewhere, and the bound is that loss.
+    """
+    counts, bound = _counts(evaluator, region, point), evaluator.fold(region.values(point[:, None]))
+    complete = not evaluator.grids and np.log2(counts).sum() <= _MOST_BITS
+    if complete:
+        policies = np.indices(counts.tolist(), dtype=np.int16).reshape(len(counts), -1)
+    else:
+        points = np.column_stack([point, region.scatter(_MOST_FLIPS, np.random.default_rng(0))])
+        policies = np.unique(evaluator.optimise(region.values(points))[1], axis=1)
+    worst, tried = np.full(policies.shape[1], -np.inf), dict[int, Safest]()
+    while True:
+        there = region.values(np.repeat(point[:, None], len(worst), axis=1))
+        worst = np.maximum(worst, evaluator.follow(there, policies).loss)
+        if (at := int(worst.argmin())) in tried:
+            return tried[at]
+        loss, point = worst_of(policies[:, at])
+        tried[at] = Safest(policies[:, at], loss, point, loss if complete else bound.loss.item())
 
 
 def safest_estimate(means: Array, variances: Array) -> tuple[float, float]:
@@ -97,49 +145,67 @@ def safest_estimate(means: Array, variances: Array) -> tuple[float, float]:
     return float(best), float(risks(best).max())
 
 
-def _reaches(bound: float, loss: float) -> bool:
-    return bound >= loss - _CLOSE * abs(loss)
+def _reaches(bound: Any, loss: Any) -> Any:
+    return bound >= loss - _CLOSE * np.abs(loss)
 
 
-def _over_points(
-    evaluator: Evaluator, values: Values, budget: int
-) -> tuple[Array, float, float, int]:
-    """The policy, its worst loss at `values`, the bound on any other's, and the budget left."""
-    best, least = np.zeros(0), np.inf
-    order = count()
-    sets: list[tuple[float, int, tuple[_Bar, ...]]] = [(-np.inf, 0, ())]
-    unsplit = np.inf
-    while sets and (np.isinf(least) or (budget > 0 and not _reaches(sets[0][0], least))):
-        budget -= 1
-        bars = heappop(sets)[2]
-        folded, policies = evaluator.optimise(values, lambda: _Barred(evaluator, bars))  # noqa: B023
-        bound, policy = float(folded.loss.max()), policies[:, [folded.loss.argmax()]]
-        if np.isfinite(least) and _reaches(bound, least):
-            continue
-        losses = evaluator.follow(values, policy).loss
-        worst = int(losses.argmax())
-        if losses[worst] < least:
-            best, least = policy[:, 0], float(losses[worst])
-        if _reaches(bound, losses[worst]):
-            continue
-        entry = _weightiest(evaluator, values, worst, policy, policies[:, worst])
-        if entry is None:
-            unsplit = min(unsplit, bound)
-            continue
-        for others in (False, True):
-            bar = _Bar(entry, int(policy[entry, 0]), others)
-            heappush(sets, (bound, -next(order), (*bars, bar)))
-    return best, least, min(least, unsplit, sets[0][0] if sets else np.inf), budget
+class _Branching:
+    """The `policy` whose worst loss at `values` is `least`. Many sets are bounded at a time."""
 
+    def __init__(self, evaluator: Evaluator, values: Values, widest: int) -> None:
+        self._evaluator, self._values, self._points = evaluator, values, batch_size(values)
+        self._shape = widest, evaluator.decisions
+        self.policy, self.least = np.zeros(0), np.inf
 
-def _weightiest(
-    evaluator: Evaluator, values: Values, case: int, policy: Array, other: Array
-) -> int | None:
-    """Of the choices in which two policies differ, the one that matters most in `case`."""
-    entries = np.flatnonzero((policy[:, 0] != other)[: evaluator.decisions])[-_MOST_FLIPS:]
-    if len(entries) < 2:
-        return int(entries[0]) if len(entries) else None
-    flipped = np.repeat(policy, len(entries) + 1, axis=1)
-    flipped[entries, np.arange(len(entries))] = other[entries]
-    losses = evaluator.follow(cases(values, np.full(len(entries) + 1, case)), flipped).loss
-    return int(entries[np.abs(losses[:-1] - losses[-1]).argmax()])
+    def run(self, budget: int) -> tuple[float, int]:
+        """A bound on the worst loss of any policy, and the budget that is left."""
+        most = max(1, min(self._evaluator.capacity(self._values), CACHED) // self._points)
+        order, unsplit, taken = count(), np.inf, 1
+        sets: list[tuple[float, int, _Bars]] = [(-np.inf, 0, ())]
+        while sets and (taken == 1 or (budget > 0 and not _reaches(sets[0][0], self.least))):
+            batch = [heappop(sets)[2] for _ in range(min(len(sets), taken, most))]
+            budget, taken = budget - len(batch) * self._points, taken + 4
+            for bars, bound, entry, option in self._splits(batch):
+                if entry < 0:
+                    unsplit = min(unsplit, bound)
+                for others in (False, True) if entry >= 0 else ():
+                    heappush(sets, (bound, -next(order), (*bars, (entry, option, others))))
+        return min(self.least, unsplit, sets[0][0] if sets else np.inf), budget
+
+    def _splits(self, sets: list[_Bars]) -> Iterator[tuple[_Bars, float, int, int]]:
+        """The sets that may hold a safer policy, each with its bound and a choice to split on."""
+        evaluator, points, every = self._evaluator, self._points, np.arange(len(sets))
+        bars = np.zeros((*self._shape, len(sets)), dtype=bool)
+        for at, own in enumerate(sets):
+            for entry, option, others in own:
+                bars[:, entry, at] |= (np.arange(len(bars)) == option) != others
+        values = cases(self._values, np.tile(np.arange(points), len(sets)))
+        choosers = (
+            _Barred(evaluator, bars[..., np.arange(part.start, part.stop) // points])
+            for part in evaluator.chunks(values)
+        )
+        folded, policies = evaluator.optimise(values, choosers.__next__)
+        best = np.nan_to_num(folded.loss, nan=np.inf, posinf=np.inf).reshape(-1, points)
+        bounds, tried = best.max(axis=1), policies[:, every * points + best.argmax(axis=1)]
+        losses = evaluator.follow(values, tried.repeat(points, axis=1)).loss.reshape(-1, points)
+        tops, worst = losses.max(axis=1), losses.argmax(axis=1)
+        if tops.min() < self.least:
+            self.policy, self.least = tried[:, tops.argmin()], float(tops.min())
+        live = np.flatnonzero(~_reaches(bounds, self.least))
+        rivals = policies[:, live * points + worst[live]]
+        entries = self._weightiest(tried[:, live], rivals, worst[live], tops[live])
+        for at, entry in zip(live.tolist(), entries.tolist(), strict=True):
+            yield sets[at], float(bounds[at]), entry, int(tried[entry, at])
+
+    def _weightiest(self, policies: Array, rivals: Array, at: Array, losses: Array) -> Array:
+        """Each policy's choice, unlike its rival's, that matters most `at` its point; or -1."""
+        unlike = (policies != rivals)[: self._shape[1]]
+        unlike &= np.cumsum(unlike[::-1], axis=0)[::-1] <= _MOST_FLIPS
+        entries, which = unlike.nonzero()
+        effects = np.full(unlike.shape, -1.0)
+        if len(which):
+            flipped = policies[:, which]
+            flipped[entries, np.arange(len(which))] = rivals[entries, which]
+            found = self._evaluator.follow(cases(self._values, at[which]), flipped).loss
+            effects[entries, which] = np.abs(found - losses[which])
+        return np.where(unlike.any(axis=0), effects.argmax(axis=0), -1)

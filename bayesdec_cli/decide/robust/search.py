@@ -34,6 +34,7 @@ class Search:
         found = self._measured(points)
         finite = np.where(np.isfinite(found), np.abs(found), 0)
         self._scale = np.sort(finite, axis=1)[:, points.shape[1] // 2]
+        self._constant = (found == found[:, :1]).all(axis=1)
         order = np.argsort(found, axis=1, kind="stable")[:, : self._kept]
         self._values, self._points = np.take_along_axis(found, order, axis=1), points.T[order]
 
@@ -65,6 +66,10 @@ class Search:
         cost = tries + region.stop_count + 1
         patience = int(np.clip(budget // (8 * cost * max(len(functions), 1)), 2, _PATIENCE))
         stalls = np.where(np.isfinite(self.least[functions]), 0, patience)
+        if budget < 8 * cost * len(functions):
+            # Where cases are dear, what is least at a corner gets one try, and a constant none.
+            stalls = np.maximum(stalls, (self.where[functions] % 1 == 0).all(axis=1))
+            stalls[self._constant[functions]] = patience
         for _ in track(range(_ROUNDS), "Searching the ranges"):
             going = np.flatnonzero((stalls < patience) & (self.least[functions] > enough))
             going = going[: max(1, budget // (4 * cost))]

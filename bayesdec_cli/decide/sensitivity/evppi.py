@@ -25,6 +25,7 @@ from bayesdec_cli.model.errors import ProblemError
 _BLOCK = 2**15
 _FEWEST_REFOLDED = 4096
 _KNOTS = (0.5, 0.2, 0.8, 0.05, 0.95, 0.35, 0.65, 0.01, 0.99)
+_MOST_POLICIES = 48
 _RANKED = 2048
 _MOST_TERMS = 96
 _DRAWS_A_TERM = 16
@@ -131,7 +132,10 @@ class Pricer:
         self._finite = evaluator.problem.engine != "statistical"
         self._count = len(fixed.loss)
         self._refolded = 0
-        if evaluator.decisions > 1 and self._finite:
+        self._losses = fixed.losses
+        if evaluator.forgetful:
+            self._losses = np.vstack([fixed.losses, *self._whole_policies()])
+        elif evaluator.decisions > 1 and self._finite:
             self._refolded = min(self._count, max(_FEWEST_REFOLDED, int(share * self._count)))
 
     def worth(self, learnt: Sequence[str]) -> Estimate:
@@ -144,7 +148,7 @@ class Pricer:
         if self._evaluator.grids and not self._finite:
             losses = joined([*self._planned(learnt)]).losses
             return averager.saving(fixed.loss, pick(self._first_choice(learnt, losses), losses))
-        losses = self._controls.quieter(learnt) if self._controls else fixed.losses
+        losses = self._controls.quieter(learnt) if self._controls else self._losses
         choice = self._first_choice(learnt, losses)
         first = averager.saving(losses[averager.mean(losses).argmin()], pick(choice, losses))
         if not refolded:
@@ -152,11 +156,19 @@ class Pricer:
         more = averager.saving(pick(choice[:refolded], fixed.losses[:, :refolded]), adapted)
         return Estimate(first.value + more.value, float(np.hypot(first.error, more.error)))
 
+    def _whole_policies(self) -> Iterator[Array]:
+        """The losses of the policies that are most often best, to be chosen among as options."""
+        policies = self._evaluator.optimise(cases(self._drawn, slice(_FEWEST_REFOLDED)))[1]
+        policies, counts = np.unique(policies, axis=1, return_counts=True)
+        for at in np.argsort(-counts)[:_MOST_POLICIES]:
+            yield self._evaluator.follow(self._drawn, policies[:, [at]]).loss
+
     def _planned(self, learnt: Sequence[str]) -> Iterator[Folded]:
-        """A sampling plan is made for what was learnt, with the rest at their base values."""
+        """A sampling plan is made for what was learnt, with the rest at their means."""
+        means = {name: float(x.mean()) for name, x in self._drawn.items()}
         for part in self._evaluator.chunks(self._drawn, "Planning for what is learnt"):
             drawn = cases(self._drawn, part)
-            plans = self._evaluator.optimise({name: drawn[name] for name in learnt})[1]
+            plans = self._evaluator.optimise(means | {name: drawn[name] for name in learnt})[1]
             yield self._evaluator.follow(drawn, plans)
 
     def _first_choice(self, learnt: Sequence[str], losses: Array) -> Array:
@@ -170,7 +182,7 @@ class Pricer:
     def _controls(self) -> Controls | None:
         if self._averager.attitude is not NEUTRAL or self._evaluator.given:
             return None
-        return controls_for(self._evaluator.problem.parameters, self._drawn, self._fixed.losses)
+        return controls_for(self._evaluator.problem.parameters, self._drawn, self._losses)
 
     def _smoother(self, learnt: Sequence[str], part: slice) -> Smoother:
         known = {name: self._drawn[name][part] for name in learnt}

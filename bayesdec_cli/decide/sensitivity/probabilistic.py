@@ -19,7 +19,7 @@ from bayesdec_cli.decide.sensitivity.fixed import (
     best_fixed,
     deviation,
 )
-from bayesdec_cli.decide.sensitivity.result import by_option
+from bayesdec_cli.decide.sensitivity.result import apart, by_option, watched
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array, batch_size
 from bayesdec_cli.model.errors import Limit, ProblemError
@@ -89,6 +89,7 @@ class Probabilistic(Result):
     nested_quantities: dict[str, Any] = field(metadata=INLINE, repr=False)
     remarks: list[str]
     quantities: dict[str, Figures] = field(metadata=HIDDEN)
+    watched: str = field(metadata=HIDDEN)
     willingness_to_pay: float | None = field(metadata=HIDDEN)
     drawn: dict[str, Array] = field(metadata=HIDDEN, repr=False)
     free: Folded = field(metadata=HIDDEN, repr=False)
@@ -163,6 +164,7 @@ def probabilistic(
         nested_quantities=nested(quantities),
         remarks=_remarks(evaluator, averager, draws, count),
         quantities=quantities,
+        watched=watched(free, lambda path: apart(*quantities[path].interval)),
         willingness_to_pay=price,
         drawn=drawn,
         free=free,

@@ -134,14 +134,28 @@ class Sensitivity(Result):
         return dict(sorted(found.items(), key=lambda item: -np.ptp(item[1])))
 
 
-def watched(folded: Folded, sign: int) -> tuple[str, Array]:
-    """The answer that matters most, by its path: the value, if there is a choice to be made."""
-    quantities = folded.quantities or {}
-    if not quantities or len(folded.options) > 1:
-        return "value", sign * folded.loss + 0.0
-    means = [path for path in quantities if path.startswith("posterior.")]
-    path = "estimate" if "estimate" in quantities else [*means, *quantities][0]
-    return path, quantities[path]
+def watched(base: Folded, moves: Callable[[str], bool]) -> str:
+    """The path of the answer that matters most: the value, if there is a choice to be made.
+
+    Otherwise it is the first that `moves`, a model's probability before a mean.
+    """
+    if not base.quantities or len(base.options) > 1:
+        return "value"
+    paths = sorted(base.quantities, key=lambda path: path.endswith(".mean"))
+    return next(filter(moves, paths), "value" if "estimate" in paths else paths[0])
+
+
+def answer(folded: Folded, path: str, sign: int) -> Array:
+    return sign * folded.loss + 0.0 if path == "value" else (folded.quantities or {})[path]
+
+
+def apart(low: float, high: float) -> bool:
+    """By more than rounding."""
+    return high - low > 1e-12 * abs(high)
+
+
+def extremes(x: Array) -> list[float]:
+    return [float(np.fmin.reduce(x)), float(np.fmax.reduce(x))]
 
 
 def lead(folded: Folded, option: int) -> Array:

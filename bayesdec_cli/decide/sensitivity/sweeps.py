@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,8 +16,12 @@ from bayesdec_cli.decide.sensitivity.result import (
     Point,
     Sensitivity,
     Swept,
+    Switch,
     TwoWay,
+    answer,
+    apart,
     by_option,
+    extremes,
     watched,
 )
 from bayesdec_cli.decide.sensitivity.spans import over
@@ -38,6 +43,9 @@ _MOST_NAMED = 40
 _MOST_LISTED = 10_000
 _COARSEST, _FINEST = 17, 1025
 _FINEST_MAP = 257
+
+# A parameter's curve, its base value, its switches, and whether those are all.
+_Trace: TypeAlias = tuple[Curve, float | None, list[Switch], bool]
 
 
 def sweep(
@@ -64,10 +72,16 @@ def _sweep(
     spans: Sequence[Span],
 ) -> Sensitivity:
     evaluator = Evaluator(problem, given)
-    swept: dict[str, Swept] = {}
-    all_lines = list(_grouped(evaluator, spans))
+    all_lines, found = list(_grouped(evaluator, spans)), dict[str, _Trace]()
     for lines in track(all_lines, "Sweeping"):
-        swept.update(_swept(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans))))
+        found |= _traced(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans)))
+    base, sign = evaluator.base, problem.sign
+
+    def moves(path: str) -> bool:
+        return any(apart(*extremes(answer(one[0].folded, path, sign))) for one in found.values())
+
+    path = watched(base, moves)
+    swept = {span.name: _swept(*found[span.name], path, sign) for span in spans}
     one_way = two_way = None
     if points and len(spans) == 1:
         one_way = _one_way(all_lines[0], points, rows)
@@ -75,16 +89,13 @@ def _sweep(
         together = Evaluator(with_inputs(problem, [span.name for span in spans]), given)
         _check_priors(problem, spans)
         two_way = _two_way(together, spans, all_lines, points)
-    base = evaluator.base
     return Sensitivity(
         problem=problem,
         objective=problem.objective,
         value=problem.sign * base.loss.item() + 0.0,
         decision=base.options[base.choice.item()] or None,
-        watched=watched(base, problem.sign)[0],
-        parameters={
-            s.name: swept[s.name] for s in sorted(spans, key=lambda s: -swept[s.name].swing)
-        },
+        watched=path,
+        parameters=dict(sorted(swept.items(), key=lambda item: -item[1].swing)),
         one_way=one_way,
         two_way=two_way,
         remarks=remarks,
@@ -144,9 +155,8 @@ def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Lines]:
         yield Lines(evaluator, free[at : at + _LINES_AT_ONCE])
 
 
-def _swept(lines: Lines, rows: int | None, most_named: int) -> Iterator[tuple[str, Swept]]:
+def _traced(lines: Lines, rows: int | None, most_named: int) -> dict[str, _Trace]:
     evaluator, spans = lines.evaluator, lines.spans
-    sign = evaluator.problem.sign
     affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
     count = _FINEST
     while count > max(affordable // 8, _COARSEST):
@@ -158,27 +168,31 @@ def _swept(lines: Lines, rows: int | None, most_named: int) -> Iterator[tuple[st
         folded = joined([folded, evaluator.fold(lines.values(found.left.line, found.x))])
     on_line, x = np.concatenate([marks.line, found.left.line]), np.concatenate([marks.x, found.x])
     switches = switches_of(lines, found, rows, most_named)
+    traces = {}
     for line, span in enumerate(spans):
         own = np.flatnonzero(on_line == line)
         own = own[np.unique(x[own], return_index=True)[1]]
-        curve = Curve(x[own], taken(folded, own))
-        seen = watched(curve.folded, sign)[1]
-        least, most = float(np.fmin.reduce(seen)), float(np.fmax.reduce(seen))
-        low, high = _points(Curve(curve.x[[0, -1]], taken(curve.folded, np.array([0, -1]))), sign)
         base = evaluator.base_values.get(span.name)
-        yield (
-            span.name,
-            Swept(
-                base=None if base is None else float(base),
-                low=low,
-                high=high,
-                extremes=[least, most],
-                swing=most - least,
-                switches=switches[line][0],
-                switches_complete=switches[line][1],
-                curve=curve,
-            ),
-        )
+        curve = Curve(x[own], taken(folded, own))
+        traces[span.name] = curve, None if base is None else float(base), *switches[line]
+    return traces
+
+
+def _swept(
+    curve: Curve, base: float | None, switches: list[Switch], complete: bool, path: str, sign: int
+) -> Swept:
+    least, most = extremes(answer(curve.folded, path, sign))
+    low, high = _points(Curve(curve.x[[0, -1]], taken(curve.folded, np.array([0, -1]))), sign)
+    return Swept(
+        base=base,
+        low=low,
+        high=high,
+        extremes=[least, most],
+        swing=most - least,
+        switches=switches,
+        switches_complete=complete,
+        curve=curve,
+    )
 
 
 def _points(curve: Curve, sign: int) -> list[Point]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdec_cli.decide.batches import even_parts
 from bayesdec_cli.decide.sensitivity.probabilistic import Acceptability, Probabilistic
-from bayesdec_cli.decide.sensitivity.result import watched
+from bayesdec_cli.decide.sensitivity.result import apart
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.show.document import (
     Block,
@@ -42,12 +42,12 @@ def blocks(part: Probabilistic, result: Probabilistic) -> Iterator[Block]:
         yield Table(["choose", "when"], later[:_LATER_ROWS])
         if len(later) > _LATER_ROWS:
             yield Paragraph("More are in the JSON.")
-    if part.quantities:
-        yield Heading(f"Answers over {part.draws:,} draws")
-        rows = [
-            [quantity(path, part.problem), one.mean, _error(one.error), *one.interval]
-            for path, one in part.quantities.items()
-        ]
+    if rows := [
+        [quantity(path, part.problem), one.mean, _error(one.error), *one.interval]
+        for path, one in part.quantities.items()
+        if apart(*one.interval)
+    ]:
+        yield Heading(f"Answers that vary over {part.draws:,} draws")
         yield Table(["", "mean", "error", *spread], rows)
     if part.acceptability:
         yield from _effects(part, part.acceptability)
@@ -65,8 +65,7 @@ def _error(error: float | None) -> float | None:
 
 def _verdict(part: Probabilistic) -> str:
     problem = part.problem
-    if part.quantities and len(part.strategies) < 2:
-        path = watched(part.free, problem.sign)[0]
+    if (path := part.watched) != "value":
         found = part.quantities[path]
         return (
             f"The {quantity(path, problem)} averages {number(found.mean)}; "

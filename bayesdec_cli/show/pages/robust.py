@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from bayesdec_cli.decide.robust.result import GammaMinimax, Robust
+from bayesdec_cli.decide.sensitivity.result import apart
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.show.document import (
@@ -38,7 +39,8 @@ def blocks(part: Robust, result: Robust) -> Iterator[Block]:
         )
         if len(names) < len(part.options):
             yield Paragraph(f"{len(names):,} of {len(part.options):,} options; CSV has them all.")
-    if rows := [[quantity(path, part.problem), *map(number, ends)] for path, ends in _others(part)]:
+    moving = [(path, ends) for path, ends in _others(part) if apart(*ends)]
+    if rows := [[quantity(path, part.problem), *map(number, ends)] for path, ends in moving]:
         yield Table(["", "from", "to"], rows)
     if part.value and part.worst_at:
         yield Paragraph(

@@ -13,7 +13,8 @@ from bayesdec_cli.decide.sensitivity.result import (
     Swept,
     Switch,
     TwoWay,
-    watched,
+    answer,
+    extremes,
 )
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
@@ -46,6 +47,8 @@ def quantity(path: str, problem: Problem) -> str:
     if head == "posterior" and "." in rest:
         name, _, figure = rest.rpartition(".")
         return f"posterior {figure} of {name}"
+    if head == "model_probability":
+        return f"probability of {rest}"
     if path == "value":
         return measure(problem)
     return _WORDS.get(path) or path.replace(".", " ").replace("_", " ")
@@ -96,12 +99,12 @@ def _switches(part: Sensitivity) -> Iterator[Block]:
 
 def along(part: Sensitivity) -> dict[str, Array]:
     """What is watched, along each parameter's curve."""
-    sign = part.problem.sign
-    return {name: watched(one.curve.folded, sign)[1] for name, one in part.parameters.items()}
+    path, sign = part.watched, part.problem.sign
+    return {name: answer(one.curve.folded, path, sign) for name, one in part.parameters.items()}
 
 
 def _tornado_row(part: Sensitivity, name: str, seen: Array) -> list[Cell]:
-    swept, swing = part.parameters[name], float(np.fmax.reduce(seen) - np.fmin.reduce(seen))
+    swept, swing = part.parameters[name], float(np.ptp(extremes(seen)))
     ends = seen[[0, -1]].tolist()
     return [name, number(swept.base), interval(swept.low.at, swept.high.at), *ends, swing]
 
@@ -190,7 +193,7 @@ def _two_way(part: Sensitivity, table: TwoWay) -> Iterator[Block]:
     deciding = len(folded.options) > 1
     across, down = _spaced(len(x), _MAP_SIDE if deciding else 6), _spaced(len(y), _MAP_SIDE)[::-1]
     if not deciding:
-        seen = watched(folded, part.problem.sign)[1].reshape(len(x), len(y))
+        seen = answer(folded, part.watched, part.problem.sign).reshape(len(x), len(y))
         yield Heading(f"{capital(quantity(part.watched, part.problem))} by {first} (across)")
         rows = [[float(y[j]), *seen[across, j].tolist()] for j in down]
         yield Table([second, *map(number, x[across].tolist())], rows)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.decide.sensitivity.probabilistic import Acceptability, Probabilistic
-from bayesdec_cli.decide.sensitivity.result import watched
+from bayesdec_cli.decide.sensitivity.result import answer
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.show.chart import BLUE, FAINT, GREY, INK, Chart, label, legend, line_style
 from bayesdec_cli.show.pages.sensitivity import quantity
@@ -21,7 +21,7 @@ _QUANTILES = np.linspace(0.005, 0.995, 199)
 
 
 def charts(part: Probabilistic, result: Probabilistic) -> list[Chart]:
-    what = capital(quantity(watched(part.fixed, part.problem.sign)[0], part.problem))
+    what = capital(quantity(part.watched, part.problem))
     found = [Chart("draws", f"{what} over {part.draws:,} draws", partial(_spread, part), 3.6)]
     if len(part.evppi) > 1:
         height = 1.4 + 0.3 * min(len(part.evppi), MOST_BARS)
@@ -45,7 +45,6 @@ def _shown(part: Probabilistic) -> list[int]:
 
 def _spread(part: Probabilistic, axes: "Axes") -> None:
     fixed, sign = part.fixed, part.problem.sign
-    path, seen = watched(fixed, sign)
 
     def cumulative(x: Array, index: int) -> object:
         at = np.sort(x)[(_QUANTILES * len(x)).astype(int)]
@@ -59,9 +58,11 @@ def _spread(part: Probabilistic, axes: "Axes") -> None:
         shares = part.probability_best
         legend(axes, [(line, f"{n} (best in {percent(shares[n])})") for line, n in entries])
     else:
-        cumulative(seen, 0)
+        cumulative(answer(fixed, part.watched, sign), 0)
     axes.locator_params(axis="x", nbins=5)
-    axes.set(xlabel=axis_label(path, part.problem), ylabel="share of draws below", ylim=(0, 1))
+    axes.set(
+        xlabel=axis_label(part.watched, part.problem), ylabel="share of draws below", ylim=(0, 1)
+    )
 
 
 def _worth(part: Probabilistic, axes: "Axes") -> None:

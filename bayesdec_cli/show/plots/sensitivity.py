@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.decide.sensitivity.result import Sensitivity, TwoWay, lead, watched
+from bayesdec_cli.decide.sensitivity.result import Sensitivity, TwoWay, answer, lead
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.show.chart import (
@@ -45,7 +45,8 @@ def charts(part: Sensitivity, result: Sensitivity) -> list[Chart]:
         return [one_way]
     cut = f" (the widest {MOST_BARS} of {len(swept):,})" * (len(swept) > MOST_BARS)
     height = 1.3 + 0.5 * max(min(len(swept), MOST_BARS), 2)
-    tornado = partial(_tornado, part, along(part), watched(part.base, part.problem.sign)[1])
+    centre = answer(part.base, part.watched, part.problem.sign)
+    tornado = partial(_tornado, part, along(part), centre)
     found = [Chart("tornado", f"{what}, one parameter at a time{cut}", tornado, height), one_way]
     if leads := part.leads():
         tornado = partial(_tornado, part, leads, lead(part.base, part.base.choice.item()))
@@ -105,7 +106,7 @@ def _one_way(part: Sensitivity, name: str, axes: "Axes") -> None:
         common = folded.losses[part.base.choice.item()]
         folded = folded._replace(loss=folded.loss - common, losses=folded.losses - common)
         what = label(f"net benefit less that of {part.decision}", 36, 2)
-    seen = watched(folded, sign)[1]
+    seen = answer(folded, part.watched, sign)
     entries: list[tuple[object, str]] = []
     if len(folded.options) > 1:
         entries.append((axes.plot(x, seen, color=FAINT, linewidth=8)[0], "best"))
@@ -158,7 +159,7 @@ def _two_way(part: Sensitivity, table: TwoWay, axes: "Axes") -> None:
             axes.contourf(across, up, surface(margin), levels, colors=[colour], hatches=[hatch])
             entries.append((Patch(facecolor=colour, hatch=hatch), folded.options[option]))
     else:
-        seen = surface(watched(folded, part.problem.sign)[1])
+        seen = surface(answer(folded, part.watched, part.problem.sign))
         filled = axes.contourf(across, up, seen, 10, cmap="cividis")
         bar = axes.figure.colorbar(filled, ax=axes, label=axis_label(part.watched, part.problem))
         plain_ticks(bar.ax.yaxis)
