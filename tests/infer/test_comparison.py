@@ -222,3 +222,21 @@ def test_refusal(data, other, place, message):
     text = refusal("solve", f"data: {data}\nmodels:\n  free: {free}\n  other: {other}\n")
     assert f":{place}: error:" in text
     assert message in text
+
+
+@pytest.mark.parametrize("sigma", ["reciprocal", 2])
+def test_a_known_value_under_prior_is_no_unknown(sigma):
+    spread = {"sigma": sigma} if sigma == "reciprocal" else {}
+    sd = "sigma" if spread else 2
+    due = compare(
+        OUTLIER,
+        a=model(f"normal(10, {sd})", **spread),
+        b=model(f"normal(mu, {sd})", mu="flat", **spread),
+    )
+    a, b = (model("normal(mu, sigma)", mu=mu, sigma=sigma) for mu in (10, "flat"))
+    found = compare(OUTLIER, a=a, b=b)
+    assert found["reference"] == "b"
+    [factor] = found["bayes_factors"]
+    assert factor["logs"] == approx(due["bayes_factors"][0]["logs"])
+    chance = next(one["probability"] for one in found["models"] if one["name"] == "b")
+    assert found["posterior"]["mu"]["mean"] == approx(10 + chance * (np.mean(OUTLIER) - 10))

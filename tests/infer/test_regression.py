@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 import yaml
-from support import PROBLEMS, answer, printed, sample
+from support import PROBLEMS, answer, printed, refusal, sample
+
+from bayesdec_cli import load, solve
+from bayesdec_cli.show.figure import charts_of
 
 approx = pytest.approx
 
@@ -262,8 +265,13 @@ def test_several_predictions_and_the_fit_as_csv():
     "keys", [{"shrink": 24}, {"shrink": "ridge", "lambda": 24}, {"shrink": {"lambda": 24}}]
 )
 def test_the_penalty_may_stand_inside_shrink_or_beside_it(keys):
-    data = {"file": str(sample("hald").with_suffix(".csv"))}
-    found = answer("solve", {"data": data, "regression": {"response": "heat", **keys}})
+    found = answer("solve", {"data": HALD, "regression": {"response": "heat", **keys}})
     assert found["posterior"]["x1"]["mean"] == pytest.approx(1.016492)
-    alone = {"data": data, "regression": {"response": "heat", "sigma": 2}}
+    alone = {"data": HALD, "regression": {"response": "heat", "sigma": 2}}
     assert "'sigma' needs 'shrink: ridge'" in refusal("solve", alone)
+
+
+def test_the_coefficients_are_the_default_table_and_the_fit_the_first_chart():
+    problem = {"data": {"x": [1, 2, 4, 5], "y": [1, 3, 4, 7]}, "regression": {"response": "y"}}
+    assert printed("solve", problem, "--format", "csv").splitlines()[2].startswith("x,1.3")
+    assert charts_of(solve(load(problem)))[0].name == "fit"

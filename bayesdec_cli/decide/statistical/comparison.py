@@ -99,8 +99,7 @@ def _pairs(found: Compared, names: list[str]) -> list[tuple[str, str]]:
     pairs = list(permutations(names, 2))
     if found.trained is None:
         return pairs
-    sizes = {name: len(found.fitted[name].names) for name in names}
-    pairs = [(of, against) for of, against in pairs if sizes[of] >= sizes[against]]
+    pairs = [(of, against) for of, against in pairs if found.sizes[of] >= found.sizes[against]]
     return sorted(pairs, key=lambda pair: pair[0] != found.reference)
 
 
@@ -112,8 +111,8 @@ def _factors(found: Compared, pairs: list[tuple[str, str]]) -> Iterator[Factor]:
         return likeliest(found.fitted[name])
 
     def expected(of: str, against: str) -> tuple[float, float]:
-        trained, larger, smaller = found.trained, found.fitted[of], found.fitted[against]
-        if trained is None or len(larger.names) <= len(smaller.names):
+        trained = found.trained
+        if trained is None or found.sizes[of] <= found.sizes[against]:
             return math.nan, math.nan
         top, bottom = trained.trainees[of], trained.trainees[against]
         if top.cost(trained.size) + bottom.cost(trained.size) > 2 or (fit := law(of)) is None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Averaged, Product, joint_of
+from bayesdec_cli.infer.comparison.free import free_part
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Point
@@ -70,7 +71,7 @@ def _fitted(
 
 
 class Compared(Averaged):
-    """`fitted` are the models that could have produced the data.
+    """`fitted` are the models that could have produced the data; `sizes` count their unknowns.
 
     `reference` has the most unknowns among them, and the probabilities follow its arithmetic
     factors. `trained` is None where every prior is proper, so that the factors are exact.
@@ -84,7 +85,8 @@ class Compared(Averaged):
         seed: int,
     ) -> None:
         self.problem, self.fitted, self.chances = problem, fitted, chances
-        self.reference = min(fitted, key=lambda name: (-len(fitted[name].names), folded(name)))
+        self.sizes = {name: len(free_part(own).owners()) for name, own in fitted.items()}
+        self.reference = min(fitted, key=lambda name: (-self.sizes[name], folded(name)))
         self.trained: Trained | None = None
         improper = any(own.log_evidence is None and own.learned for own in fitted.values())
         if improper and len(fitted) > 1:

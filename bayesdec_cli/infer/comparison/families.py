@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.averaged import joint_of
+from bayesdec_cli.infer.comparison.free import free_part
 from bayesdec_cli.infer.forms import Coordinate, Form, NoForm, Reader, form_of
 from bayesdec_cli.infer.joint import Joint, constant, nested
 from bayesdec_cli.infer.parametric import Fitted
@@ -40,10 +41,10 @@ class Trainee(NamedTuple):
 
 def trainee(fitted: Fitted) -> Trainee:
     """Raises NoForm for an improper model that is not known here."""
-    priors, values = fitted.setup.priors, fitted.setup.values
-    likelihood = fitted.setup.samples[0].likelihood
+    setup = free_part(fitted)
+    priors, values, likelihood = setup.priors, setup.values, setup.samples[0].likelihood
     if all(prior.proper for prior in priors.values()):
-        return _proper(fitted, likelihood)
+        return _proper(fitted, list(setup.owners()), values, likelihood)
     read, terms = Reader(priors, values), [*map(term_of, likelihood.arguments.values())]
     if likelihood.family.name == "poisson" and len(priors) == 1:
         return Trainee(partial(_poisson, read.log(terms[0])), 1)
@@ -57,8 +58,7 @@ def trainee(fitted: Fitted) -> Trainee:
     return _of_form(form_of(likelihood, priors, values))
 
 
-def _proper(fitted: Fitted, likelihood: Formula) -> Trainee:
-    names, values = fitted.names, fitted.setup.values
+def _proper(fitted: Fitted, names: list[str], values: Values, likelihood: Formula) -> Trainee:
     if not names:
         return Trainee(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
     prior = fitted.prior(names)

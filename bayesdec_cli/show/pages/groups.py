@@ -18,9 +18,10 @@ def verdict(part: Pooling, result: Result) -> str | None:
     if problem.decides:
         return None
     own = "" if math.isnan(best.observed) else f", against {number(best.observed, 4)} on its own"
+    chance = number(best.probability_best, 2) if best.probability_best < 0.995 else "above 0.99"
     return (
         f"Group {best.name} is the most likely to be the {_best(part)}, with probability "
-        f"{number(best.probability_best, 2)}. Pooled with the others, its "
+        f"{chance}. Pooled with the others, its "
         f"{'rate' if problem.counts else 'mean'} is {number(best.mean, 4)}{own}."
     )
 

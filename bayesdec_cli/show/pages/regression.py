@@ -16,8 +16,11 @@ from bayesdec_cli.show.document import (
     Table,
     sheet_of,
 )
+from bayesdec_cli.show.pages import inference
 from bayesdec_cli.show.pages.remarks import left_out
 from bayesdec_cli.show.words import counted, interval, number, percent
+
+LEADS = True
 
 
 def forecast(problem: Regression, result: Inference) -> str:
@@ -117,7 +120,9 @@ def sheets(part: Fit, result: Inference) -> dict[str, Sheet]:
         observed, fit = part.linear.fitted()
         yield [problem.source_of(problem.response).rows + 1, observed, fit, observed - fit]
 
-    found = {"fitted": Sheet(["row", "observed", "fitted", "residual"], fitted())}
+    # The coefficients, or the options, stay the default table.
+    found = inference.sheets(result, result)
+    found["fitted"] = Sheet(["row", "observed", "fitted", "residual"], fitted())
     if part.predictions:
         figures = ["mean", "sd", "median", "lower", "upper", "mean_lower", "mean_upper"]
         found["predictions"] = sheet_of(
