@@ -171,10 +171,47 @@ def test_a_limit_samples_where_admissible_rules_are_countless():
     assert "these are a sample" in result.stderr
 
 
-def test_hopeless_growth_is_refused_early(monkeypatch):
-    monkeypatch.setattr(frontier, "ADMISSIBLE", frontier.ADMISSIBLE._replace(most=500))
-    calls = {str(theta): f"abs(theta - {theta})" for theta in (0.2, 0.5, 0.8)}
-    assert "of 201 outcomes, where" in refusal("admissible", tosses([0.2, 0.5, 0.8], 200, calls))
+def test_hopeless_growth_is_refused_early():
+    calls = {str(theta): f"abs(theta - {theta})" for theta in (0.4, 0.5, 0.6)}
+    message = refusal("admissible", tosses([0.4, 0.5, 0.6], 700, calls))
+    assert "an estimated" in message
+    assert "the limit for 701 outcomes is 71,326" in message
+
+
+def test_a_free_experiment_keeps_the_rules_of_its_tails():
+    problem = tosses([0.3, 0.6], 100, TWO_CALLS)
+    problem["experiments"]["heads"]["required"] = False
+    assert bd.admissible(bd.load(problem)).count == 102 + 2
+    problem["experiments"]["few"] = {"likelihood": "binomial(90, theta)"}
+    assert "give 'heads' a cost" in refusal("admissible", problem)
+
+
+def test_many_states_reach_priors_of_any_ratio():
+    calls = {str(theta): f"abs(theta - {theta})" for theta in (0.2, 0.52, 0.8)}
+    found = bd.admissible(bd.load(tosses(np.linspace(0.05, 0.95, 7), 40, calls)))
+    assert found.count == comb(43, 2)
+    assert found.rules.priors.min() < 1e-20
+
+
+def test_chances_that_underflow_are_refused():
+    assert "too rare" in refusal("admissible", tosses([0.01, 0.99], 200, TWO_CALLS))
+
+
+def test_an_own_rule_far_above_the_least_loss_is_admissible_as_its_twin_is():
+    rows = {"s0": {"x": "1/3", "y": "2/3"}, "s1": {"x": "6/7", "y": "1/7"}}
+    problem = game({"a": [1e6, 3e6], "b": [1e6 + 1, 3e6 - 1]}) | {
+        "experiments": {"e": {"cost": 0.1, "required": True, "likelihood": rows}},
+        "rules": {"mine": {"experiment": "e", "actions": {"x": "b", "y": "a"}}},
+    }
+    assert answer("risk-set", problem)["named_rules"][0]["admissible"]
+
+
+def test_minimax_beside_a_prize_a_million_times_the_stakes():
+    rows = {"s0": ["4/15", "2/15", "3/5", 0], "s1": ["1/54", "1/108", "25/27", "5/108"]}
+    test = {"cost": 1e8, "outcomes": list("wxyz"), "likelihood": rows}
+    problem = game({"a": [-2e9, 1e15], "b": [0, -1e9]}, "payoff") | {"experiments": {"e": test}}
+    # By an exact simplex method over all 18 rules.
+    assert answer("minimax", problem)["value"] == pytest.approx(-1337.1398695903486)
 
 
 def test_amounts_that_would_overflow_are_refused():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.rules import frontier, pure
+from bayesdec_cli.decide.rules import frontier, pure, safest
 from bayesdec_cli.decide.table import risk_set
 
 
@@ -165,9 +165,12 @@ def test_every_way_of_judging_agrees_with_brute_force(table):
             check_evidence(table, entry, risks)
 
 
-@given(tables(), st.booleans())
-def test_minimax_is_an_admissible_equilibrium(table, regret):
-    found, risks = bd.minimax(bd.load(table), regret=regret), all_risks(table)
+@given(tables(), st.booleans(), st.booleans())
+def test_minimax_is_an_admissible_equilibrium(table, regret, precisely):
+    with pytest.MonkeyPatch.context() as patch:
+        if precisely:
+            patch.setattr(safest, "_is_bayes", lambda *_: False)
+        found, risks = bd.minimax(bd.load(table), regret=regret), all_risks(table)
     base = regret * np.min([*table["loss"].values()], axis=0)
     risk = mixed(table, found.mixture)
     assert found.value == pytest.approx(game_value(risks - base), abs=1e-9)

@@ -15,29 +15,18 @@ import numpy as np
 
 from bayesdec_cli.model.arrays import Array
 
-# Risks closer than _EQUAL are equal; a corner is on a plane within _ON of the terms' sizes.
-_EQUAL = 1e-12
-_ON = 1e-10
+# Risks closer than EQUAL are equal; a corner is on a plane within ON of the terms' sizes.
+EQUAL = 1e-12
+ON = 1e-10
 _ROUNDING = 1e-14
 # Beyond this margin, comparing two Bayes risks needs no care.
 _CLEAR = 1e-8
-_FEW_RIVALS = 16
+FEW_RIVALS = 16
 _BLOCK = 2**20
-_MOST_NUMBERS = 16_000_000
-_MOST_COMPARISONS = 300_000_000
-# With more corners than this to a region, linear programs are quicker.
-_MOST_CORNERS = 400
 
 # Planes are named at random, so that the sum of their names names an edge.
 _name = Random(0).getrandbits
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
-class Overflow(Exception):
-    """So many `candidates` cannot be held in this way."""
-
-    def __init__(self, candidates: int) -> None:
-        self.candidates = candidates
 
 
 class Corners(NamedTuple):
@@ -63,7 +52,6 @@ class Corners(NamedTuple):
 
     def take(self, which: Array) -> "Corners":
         sizes = self.sizes[which]
-        _check_room(int(sizes.sum()), len(sizes), self.corners.shape[1])
         rows = np.repeat(self.starts[which] - (np.cumsum(sizes) - sizes), sizes)
         rows += np.arange(len(rows))
         return Corners(self.corners.take(rows, 0), self.planes.take(rows, 0), sizes)
@@ -86,7 +74,7 @@ class Corners(NamedTuple):
 
     def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple["Corners", Array]:
         left, index = self, np.arange(len(own))
-        if len(rivals) <= _FEW_RIVALS:
+        if len(rivals) <= FEW_RIVALS:
             for rival in rivals:
                 left, kept, _ = left._cut(own[index], rival, weight)
                 index = index[kept]
@@ -103,12 +91,10 @@ class Corners(NamedTuple):
 
     def _candidates(self, risks: Array) -> tuple[Array, Array]:
         """Pairs of a region and an option, less those where another is clearly better all over."""
-        if len(risks) * len(self.corners) > _MOST_COMPARISONS:
-            raise Overflow(len(risks) * len(self.sizes))
         starts, centres = self.starts, self.centres()
         margin = _CLEAR * np.abs(risks)
         step = max(1, _BLOCK * len(starts) // (len(risks) * len(self.corners)))
-        found, count = [], 0
+        found = []
         for first in range(0, len(starts), step):
             sizes, offsets = self.sizes[first : first + step], starts[first : first + step]
             corners = self.corners[offsets[0] : offsets[-1] + sizes[-1]]
@@ -117,8 +103,6 @@ class Corners(NamedTuple):
             close = (risks - margin) @ corners.T <= bar
             option, region = np.nonzero(np.logical_or.reduceat(close, offsets - offsets[0], 1))
             found.append((first + region, option))
-            count += int(sizes[region].sum())
-            _check_room(count, count * len(starts) // len(self.corners), risks.shape[1])
         region, option = map(np.concatenate, zip(*found, strict=True))
         return region, option
 
@@ -189,15 +173,9 @@ class Corners(NamedTuple):
 def plane(own: Array, rival: Array, weight: Array) -> tuple[Array, Array]:
     """The normal of the plane where two risks tie, and the doubt in each of its terms."""
     gap, size = own - rival, np.abs(own) + np.abs(rival)
-    weight = weight * (np.abs(gap) > _EQUAL * size)
-    return gap * weight, (_ON * np.abs(gap) + _ROUNDING * size) * weight
+    weight = weight * (np.abs(gap) > EQUAL * size)
+    return gap * weight, (ON * np.abs(gap) + _ROUNDING * size) * weight
 
 
 def _dot(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->i", left, right)
-
-
-def _check_room(corners: int, regions: int, states: int) -> None:
-    numbers = corners * states
-    if numbers > _MOST_NUMBERS or (numbers > _BLOCK and corners > _MOST_CORNERS * regions):
-        raise Overflow(regions)

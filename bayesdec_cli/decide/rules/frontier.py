@@ -10,19 +10,28 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.corners import Corners, Overflow
+from bayesdec_cli.decide.rules.corners import EQUAL, Corners
 from bayesdec_cli.decide.rules.counting import most_tied
 from bayesdec_cli.decide.rules.sets import DEPTH, Rules, Run
 from bayesdec_cli.decide.rules.space import Fork, Space
+from bayesdec_cli.decide.rules.witnesses import Witnesses
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit, ProblemError, count_text
+from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.progress import track
 
 ADMISSIBLE = Limit("admissible rules, or parts of them", 500_000)
-COMPARED = Limit("candidates for admissible rules, among many states", 30_000)
+CHOICES = Limit("admissible rules times the outcomes of an experiment", 50_000_000)
+COMPARED = Limit("comparisons of parts of rules at once, for admissible rules", 500_000_000)
 STAGES = Limit("sets of results with a choice of experiment, for admissible rules", 20_000)
 _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list none"
-_MOST_STATES = 30
+_RAREST = 1e-305
+_TOO_RARE = f"some results are too rare, near {_RAREST:g}, to tell all the admissible rules apart"
+# With more states, a region has too many corners.
+_MOST_STATES = 4
+# An estimate tries so many candidates for each outcome, and may be too high by this factor.
+_SAMPLE = 1_500
+_LEAST_SAMPLE = 30
+_DOUBT = 1.25
 
 
 class Frontier(NamedTuple):
@@ -54,6 +63,14 @@ class Regions(Protocol):
         """What is left where no rival beats a region's `own` risk, and those regions' indices."""
 
 
+class _Step(NamedTuple):
+    """An outcome: the risks of its `options`, the likelihood up to it, and its own."""
+
+    options: Array
+    weight: Array
+    chance: Array
+
+
 class _Kept(NamedTuple):
     risks: Array
     regions: Regions
@@ -65,28 +82,38 @@ class _Kept(NamedTuple):
 def frontier(space: Space, effort: float = 1.0) -> Frontier:
     """`effort` is the share of each limit after which to give up."""
     place = space.table.place
-    rules, compared, stages = (
-        limit._replace(most=int(effort * limit.most)) for limit in (ADMISSIBLE, COMPARED, STAGES)
+    rules, stages = (
+        limit._replace(most=int(effort * limit.most)) for limit in (ADMISSIBLE, STAGES)
     )
     DEPTH.check(len(space.levels) - 1, place, _HINT)
     stages.check(sum(level.size for level in space.levels[:-1]), place, _HINT)
+    _check_tails(space)
     if space.count is None or space.count > rules.most:
         rules.check(most_tied(space), place, _HINT)
-    if space.states <= _MOST_STATES:
-        try:
-            return _Growth(space, Corners.whole(space.states), rules).frontier()
-        except Overflow as error:
-            if error.candidates > compared.most:
-                size = count_text(error.candidates)
-                message = f"too many candidates for admissible rules to compare at once: {size}"
-                raise ProblemError(message, place, _HINT) from None
-    from bayesdec_cli.decide.rules.witnesses import Witnesses
-
+    kind = Corners if space.states <= _MOST_STATES else Witnesses
     try:
-        return _Growth(space, Witnesses.whole(space.states, compared.most), compared).frontier()
-    except Overflow as error:
-        compared.check(error.candidates, place, _HINT)
-        raise
+        with np.errstate(over="raise"):
+            return _Growth(space, kind.whole(space.states), rules).frontier()
+    except FloatingPointError:
+        raise ProblemError(_TOO_RARE, place, _HINT) from None
+
+
+def _check_tails(space: Space) -> None:
+    """Rules that differ only after the rarest results count too, so those must not be lost."""
+    place = space.table.place
+    if any((logs[logs > -np.inf] < np.log(_RAREST)).any() for logs in space.logs):
+        raise ProblemError(_TOO_RARE, place, _HINT)
+    costs, names = space.bound.costs[:, 0], [e.name for e in space.table.experiments]
+    # Another experiment, then acting regardless, matches a free one in all but its tails.
+    if (costs == 0).sum() > 1 or (len(costs) > 1 and len(space.levels) > 2):
+        for name, cost, chances in zip(names, costs, space.likelihoods, strict=True):
+            if not cost and (chances[chances > 0] < EQUAL).any():
+                raise ProblemError(
+                    f"'{name}' is free and has outcomes rarer than {EQUAL:g}, so rounding would "
+                    "decide whether another experiment dominates some of its rules",
+                    place,
+                    f"give '{name}' a cost, however small",
+                )
 
 
 class _Growth:
@@ -100,15 +127,26 @@ class _Growth:
         ranges = regions.extents()[:, 0] if two and isinstance(regions, Corners) else None
         return Frontier(rules, risks, regions.centres(), ranges)
 
-    def _foresee(self, counts: Sequence[int], outcomes: int) -> None:
-        """Parts grow as a power of the outcomes so far, so hopeless work is seen early."""
-        what, most = self._limit
-        count, done = counts[-1], len(counts) / outcomes
-        power = min(np.log2(count / counts[len(counts) // 2]), 3)
-        if count > most / 50 and count > 2 * most * done**power:
-            size = f"{count:,} after {len(counts):,} of {outcomes:,} outcomes"
-            message = f"too many {what}: {size}, where the limit is {most:,}"
-            raise ProblemError(message, self._space.table.place, _HINT)
+    def _check(self, count: float, outcomes: int = 1) -> None:
+        self._limit.check(count, self._space.table.place, _HINT)
+        CHOICES.check(count * outcomes, self._space.table.place, _HINT)
+
+    def _foresee(self, regions: Regions, count: int, rest: Sequence[_Step], outcomes: int) -> None:
+        """Refuse hopeless work early, by following a sample of the parts to the end."""
+        rng, estimate = np.random.default_rng(0), float(count)
+        for options, weight, _ in rest:
+            size = min(count, max(_LEAST_SAMPLE, _SAMPLE // len(options)))
+            sample = regions.take(rng.permutation(count)[:size])
+            regions, _, option = sample.split(options, weight)
+            estimate *= (count := len(option)) / size
+            most = min(self._limit.most, CHOICES.most // outcomes)
+            if estimate > _DOUBT * most:
+                size = float(f"{estimate:.1e}")
+                message = (
+                    f"too many {ADMISSIBLE.what}: an estimated {size:,.0f} or more, "
+                    f"where the limit for {outcomes:,} outcomes is {most:,}"
+                )
+                raise ProblemError(message, self._space.table.place, _HINT)
 
     def _at(self, depth: int, node: int) -> tuple[Rules, _Kept]:
         if (depth, node) not in self._found:
@@ -127,8 +165,14 @@ class _Growth:
             actions = np.sort(actions)
         if len(parts) == 1:
             return Rules(actions, runs), parts[0]
-        kept, survivors = _united(parts, weight)
-        self._limit.check(len(kept.risks), space.table.place, _HINT)
+        sizes = [len(part.risks) for part in parts]
+        COMPARED.check(sum(size * (sum(sizes) - size) for size in sizes), space.table.place, _HINT)
+        # Acting now is no rival of a free experiment, whose own rules include acting regardless.
+        # Its rarest outcomes would be lost in the rounding of that comparison.
+        free = [not space.bound.costs[run.experiment, 0] for run in runs]
+        spared = [False, *free] if len(acting) else [False] * len(parts)
+        kept, survivors = _united(parts, spared, weight)
+        self._check(len(kept.risks))
         actions = actions[survivors.pop(0)] if len(acting) else actions
         runs = [run._replace(picks=run.picks[at]) for run, at in zip(runs, survivors, strict=True)]
         return Rules(actions, [run for run in runs if len(run.picks)]), kept
@@ -141,39 +185,54 @@ class _Growth:
         grown = [] if last else [self._at(depth + 1, node) for node in fork.nodes]
         children = [rules for rules, _ in grown] or [space.acts] * len(fork.nodes)
         order = sorted(range(len(children)), key=lambda at: -len(children[at]))
+        steps = [
+            _Step(
+                space.acting(depth + 1, fork.nodes[at]) if last else grown[at][1].risks,
+                space.weights[depth + 1][fork.nodes[at]],
+                space.likelihoods[fork.experiment][fork.outcomes[at]],
+            )
+            for at in order
+        ]
         risks, regions = np.full((1, space.states), space.charges[fork.experiment]), self._whole
-        steps: list[tuple[Array, Array]] = []
-        counts = []
-        for at in track(order, "finding admissible rules") if depth == 0 else order:
-            node = fork.nodes[at]
-            options = space.acting(depth + 1, node) if last else grown[at][1].risks
-            if grown and at == order[0]:
-                regions, option = grown[at][1].regions, np.arange(len(options))
+        kind = np.min_scalar_type(max(map(len, children)))
+        trail: list[tuple[Array, Array]] = []
+        foreseen = 0
+        for options, weight, chance in (
+            track(steps, "finding admissible rules") if depth == 0 else steps
+        ):
+            pairs = len(risks) * len(options)
+            if grown and not trail:
+                regions, option = grown[order[0]][1].regions, np.arange(len(options))
                 earlier = np.zeros_like(option)
             else:
-                regions, earlier, option = regions.split(options, space.weights[depth + 1][node])
-            chance = space.likelihoods[fork.experiment][fork.outcomes[at]]
+                COMPARED.check(pairs * space.states, space.table.place, _HINT)
+                if pairs > max(4 * _SAMPLE, 4 * foreseen):
+                    self._foresee(regions, len(risks), steps[len(trail) :], len(steps))
+                    foreseen = pairs
+                regions, earlier, option = regions.split(options, weight)
             risks = risks.take(earlier, 0) + (chance * options).take(option, 0)
-            steps.append((earlier.astype(np.int32), option.astype(np.int32)))
-            counts.append(len(risks))
-            self._limit.check(len(risks), space.table.place, _HINT)
-            if last:
-                self._foresee(counts, len(order))
-        kind = np.min_scalar_type(max(map(len, children)))
+            trail.append((earlier.astype(np.min_scalar_type(pairs)), option.astype(kind)))
+            self._check(len(risks), len(steps))
         picks, rule = np.empty((len(children), len(risks)), dtype=kind), np.arange(len(risks))
-        for at, (earlier, option) in zip(order[::-1], steps[::-1], strict=True):
+        for at, (earlier, option) in zip(order[::-1], trail[::-1], strict=True):
             picks[at], rule = option[rule], earlier[rule]
         rule = np.lexsort(picks[::-1])
         run = Run(fork.experiment, fork.outcomes, children, picks.T[rule])
         return run, _Kept(risks, regions).take(rule)
 
 
-def _united(parts: Sequence[_Kept], weight: Array) -> tuple[_Kept, list[Array]]:
-    """What is admissible among all the parts together, and each part's survivors."""
+def _united(
+    parts: Sequence[_Kept], spared: Sequence[bool], weight: Array
+) -> tuple[_Kept, list[Array]]:
+    """What is admissible among all the parts together, and each part's survivors.
+
+    The first part is no rival of those that are `spared`.
+    """
     pieces, survivors = [], []
-    for part in parts:
-        rivals = np.concatenate([other.risks for other in parts if other is not part])
-        regions, left = part.regions.narrow(part.risks, rivals, weight)
+    for part, skip in zip(parts, spared, strict=True):
+        regions, left = part.regions, np.arange(len(part.risks))
+        if rivals := [other.risks for other in parts[skip:] if other is not part]:
+            regions, left = regions.narrow(part.risks, np.concatenate(rivals), weight)
         pieces.append(_Kept(part.risks[left], regions).take(left.argsort()))
         survivors.append(np.sort(left))
     regions = pieces[0].regions.joined([piece.regions for piece in pieces[1:]])

@@ -26,16 +26,12 @@ _LIFTS = (1e-13, 1e-11, 1e-9, 1e-7)
 
 
 class Play(NamedTuple, Generic[R]):
-    """A mixture with its `risk` by state, and a `prior` for which it is Bayes.
-
-    `gap` bounds how far it may be from the optimum, as a share of the game's scale.
-    """
+    """A mixture with its `risk` by state, and a `prior` for which it is Bayes."""
 
     weights: Array
     rules: list[R]
     risk: Array
     prior: Array
-    gap: float
 
 
 class Game(Generic[R]):
@@ -115,9 +111,8 @@ class Game(Generic[R]):
                     trials += [prices + lift * prices.sum() for lift in _LIFTS]
             else:
                 weights, rules, risk = self._mixture(found.x[1:])
-                reached = risk.sum() if summed else ((risk - target) / self._units).max()
                 prior = self._prior(prices if summed or centre is None else centre)
-                return Play(weights, rules, risk * self.scale, prior, reached - proved)
+                return Play(weights, rules, risk * self.scale, prior)
 
     def _response(self, prices: Array) -> tuple[Array, R]:
         risk, rule = self._respond(self._prior(prices))

@@ -1,18 +1,19 @@
 """The least worst risk, or regret, that a table's rules allow."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.dominance import Judgement, judge
 from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, spread
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 
-_PRECISE = 1e-7
-_RESCALINGS = 12
+# The shares of the value, and of the terms it comes from, by which a proof may be off.
+_OF_VALUE = 1e-8
+_OF_TERMS = 1e-13
 
 
 def game_of(space: Space, scale: Array, unit: float | None = None) -> Game[Array]:
@@ -52,48 +53,37 @@ def target_of(space: Space, regret: bool, safest: Callable[[Array], Array]) -> A
     return target(find_root(excess, low, worst(space, safest(target(low)), True), rtol=1e-13))
 
 
-def _played(space: Space, target: Array) -> tuple[Game[Array], Play[Array]]:
-    """Played again on the scale of its own answer, until one ruinous loss no longer blurs it."""
-    unit = _size(space.respond(np.ones(space.states))[0], target) or 1.0
-    best, nearest = None, np.abs(target).min(where=target != 0, initial=unit * target.any())
-    for _ in range(_RESCALINGS):
-        game = game_of(space, np.maximum(unit, np.abs(target)), unit)
-        try:
-            play = game.minimax(target)
-        except ProblemError:
-            # A finer scale may be more than the simplex method can take.
-            if best is None:
-                raise
-            break
-        size, doubt = _size(play.risk, target), play.gap * unit
-        if best is None or doubt < best[0]:
-            best = doubt, size, game, play
-        if doubt <= max(SLIGHT * size, TIE * nearest) or not 0 < size < 1e-2 * unit:
-            break
-        unit = size
-    assert best is not None
-    doubt, size, game, play = best
-    finest = min(ends.min(where=ends > 0, initial=np.inf) for ends in space.ends)
-    if doubt > _PRECISE * max(size, finest):
-        hint = "bring the largest losses within about 1e9 times the differences that matter"
-        raise ProblemError("rounding hides the minimax mixture", space.table.place, hint)
-    return game, play
-
-
-def _size(risk: Array, target: Array) -> float:
-    """The worst excess over the target, from the least that the states alone would allow."""
-    return float(abs((risk - target).max() + target.min()))
-
-
 def safest_mixture(space: Space, regret: bool = False) -> Play[Array]:
     """An admissible minimax mixture, with the least favourable prior."""
-    target = target_of(space, regret, lambda target: _played(space, target)[1].risk)
-    game, play = _played(space, target)
-    prices = play.prior * game.scale
-    if prices.min() > SLIGHT * prices.sum():
-        return play
-    # A state that nature never plays may be left with more risk than it need have.
-    value = (play.risk - target).max()
-    better = game.improve(target + value)
-    kept = (better.risk - target).max() <= value + SLIGHT * game.scale.min()
-    return better._replace(prior=play.prior) if kept else play
+    origin = 0.0 if regret else space.floor.max()
+    target = target_of(space, regret, lambda target: _played(space, target, origin).risk)
+    return _played(space, target, origin)
+
+
+def _played(space: Space, target: Array, origin: float) -> Play[Array]:
+    """By HiGHS where its answer can be proved. The value is the worst excess plus `origin`."""
+    priors = [np.ones(space.states)]
+    unit = abs((space.respond(priors[0])[0] - target).max() + target.min()) or 1.0
+    game = game_of(space, np.maximum(unit, np.abs(target)), unit)
+    with suppress(ProblemError):
+        play = best = game.minimax(target)
+        prices, priors = play.prior * game.scale, play.rules
+        if prices.min() <= SLIGHT * prices.sum():
+            # A state that nature never plays may be left with more risk than it need have.
+            best = game.improve(target + (play.risk - target).max())
+        excess = (best.risk - target).max()
+        value = min(abs(excess + origin), abs(excess + target.min()))
+        gap = excess - play.prior @ (space.respond(play.prior)[0] - target)
+        proved = gap <= _OF_VALUE * value + _OF_TERMS * (play.prior @ best.risk)
+        if proved and _is_bayes(space, best):
+            return best._replace(prior=play.prior)
+    from bayesdec_cli.decide.rules.precise import precise_minimax
+
+    return precise_minimax(lambda prior: space.respond(prior)[0], target, priors)
+
+
+def _is_bayes(space: Space, play: Play[Array]) -> bool:
+    """Whether each rule of the mixture is so for its prior, judged by where they differ."""
+    gaps = np.array([space.respond(rule)[0] for rule in play.rules]) - space.respond(play.prior)[0]
+    doubt = 1e-5 * np.abs(gaps) + _OF_TERMS * play.risk
+    return bool(((gaps - doubt) @ play.prior <= 0).all())

@@ -52,6 +52,18 @@ class Rules:
             yield run, mine, run.picks[which[mine] - first]
             first += len(run.picks)
 
+    def find(self, other: "Rules", at: int) -> int:
+        """Where rule `at` of `other` stands here, or -1."""
+        if at < len(other.actions):
+            return int(np.append(np.flatnonzero(self.actions == other.actions[at]), -1)[0])
+        theirs, picks = next((r, p[0]) for r, _, p in other.by_run(np.array([at])) if len(p))
+        which = np.arange(len(self))
+        for run, mine, ours in self.by_run(which):
+            if run.experiment == theirs.experiment:
+                wanted = [*map(Rules.find, run.children, theirs.children, picks)]
+                return int(np.append(which[mine][(ours == wanted).all(axis=1)], -1)[0])
+        return -1
+
     def positions(self, others: "Rules") -> Array:
         """Where each of `others` stands here, or -1. These must be the first rules in order."""
         found = [np.where(others.actions < len(self.actions), others.actions, -1)]

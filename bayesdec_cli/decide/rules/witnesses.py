@@ -1,8 +1,8 @@
 """Regions of priors by their planes and one prior inside, for many states.
 
-It serves as `Corners` does, where those would be too many, at the cost of a small linear program
-for each candidate. Each is scaled by the prior that was last inside, so that the tails of a
-likelihood, which only extreme priors heed, are reached step by step.
+It serves as `Corners` does, where those would be too many. Each candidate needs a small linear
+program, and the dual simplex method steps through thousands at once. Every test is relative to
+the terms of its own sum, so the tails of a likelihood, which only extreme priors heed, count too.
 """
 
 from collections.abc import Sequence
@@ -10,89 +10,146 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.linear import Program
-from bayesdec_cli.decide.rules.corners import Overflow, plane
+from bayesdec_cli.decide.rules.corners import FEW_RIVALS, ON, plane
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 
-# The most by which one program may multiply a probability.
-_REACH = 1e8
-_MET = 1e-9
-_ROWS_AT_ONCE = 24
-
-
-class _Region(NamedTuple):
-    """Each of `bounds` is a risk, its rivals, and their weight."""
-
-    prior: Array
-    bounds: tuple[tuple[Array, Array, Array], ...] = ()
+_BLOCK = 2**18
+_STEPS_A_STATE = 50
 
 
-class Witnesses:
-    """`most` is the greatest number of candidates to try at once."""
+class _Contest(NamedTuple):
+    """Each region's row `which` of `own` (or none, for -1) is no worse than any of `rivals`."""
 
-    def __init__(self, regions: Sequence[_Region], most: int) -> None:
-        self._regions, self._most = regions, most
+    own: Array
+    rivals: Array
+    weight: Array
+    which: Array
+
+
+class Witnesses(NamedTuple):
+    """A region is below its `sides` [region, side] among `planes`, and wins its `contests`.
+
+    The first plane bounds nothing. A contest has too many planes to hold them.
+    """
+
+    priors: Array
+    planes: Array
+    sides: Array
+    contests: Sequence[_Contest] = ()
 
     @classmethod
-    def whole(cls, states: int, most: int) -> "Witnesses":
-        return cls([_Region(np.full(states, 1 / states))], most)
+    def whole(cls, states: int) -> "Witnesses":
+        sides = np.zeros((1, 1), dtype=np.int32)
+        return cls(np.full((1, states), 1 / states), np.zeros((1, states)), sides)
 
     def joined(self, others: Sequence["Witnesses"]) -> "Witnesses":
-        return Witnesses([r for part in (self, *others) for r in part._regions], self._most)
+        priors = np.concatenate([part.priors for part in (self, *others)])
+        width = max(part.sides.shape[1] for part in (self, *others))
+        planes, sides = self.planes[:0], np.zeros((len(priors), width), dtype=np.int32)
+        contests, first = [], 0
+        for part in (self, *others):
+            rows = slice(first, first := first + len(part.priors))
+            sides[rows, : part.sides.shape[1]] = part.sides + len(planes)
+            planes = np.concatenate([planes, part.planes])
+            for contest in part.contests:
+                contests.append(contest._replace(which=np.full(len(priors), -1)))
+                contests[-1].which[rows] = contest.which
+        return Witnesses(priors, planes, sides, contests)
 
     def take(self, which: Array) -> "Witnesses":
-        return Witnesses([self._regions[at] for at in which.tolist()], self._most)
+        contests = [contest._replace(which=contest.which[which]) for contest in self.contests]
+        return Witnesses(self.priors[which], self.planes, self.sides[which], contests)
 
     def centres(self) -> Array:
-        return np.array([region.prior for region in self._regions])
+        return self.priors
 
     def split(self, risks: Array, weight: Array) -> tuple["Witnesses", Array, Array]:
-        if (count := len(self._regions) * len(risks)) > self._most:
-            raise Overflow(count)
-        region, option = np.divmod(np.arange(count), len(risks))
-        pieces, kept = self.take(region).narrow(risks[option], risks, weight)
+        count = len(risks)
+        region, option = np.divmod(np.arange(len(self.priors) * count), count)
+        pieces = self.take(region)
+        if count <= FEW_RIVALS:
+            own, rival = np.nonzero(~np.eye(count, dtype=bool))
+            planes = np.concatenate([self.planes, plane(risks[own], risks[rival], weight)[0]])
+            added = np.arange(len(self.planes), len(planes), dtype=np.int32)
+            sides = np.hstack([pieces.sides, added.reshape(count, count - 1)[option]])
+            pieces, kept = pieces._replace(planes=planes, sides=sides)._inhabited()
+        else:
+            pieces, kept = pieces._winning(_Contest(risks, risks, weight, option))
         return pieces, region[kept], option[kept]
 
     def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple["Witnesses", Array]:
-        left = {}
-        for at, (region, risk) in enumerate(zip(self._regions, own, strict=True)):
-            bounds = (*region.bounds, (risk, rivals, weight))
-            if (prior := _inside(region.prior, bounds)) is not None:
-                left[at] = _Region(prior, bounds)
-        return Witnesses([*left.values()], self._most), np.array([*left], dtype=int)
+        return self._winning(_Contest(own, rivals, weight, np.arange(len(own))))
 
+    def _winning(self, contest: _Contest) -> tuple["Witnesses", Array]:
+        return self._replace(contests=[*self.contests, contest])._inhabited()
 
-def _inside(prior: Array, bounds: Sequence[tuple[Array, Array, Array]]) -> Array | None:
-    """A positive prior within all the bounds; `prior` is within all but the last."""
-    latest = np.subtract(*plane(*bounds[-1]))
-    if (latest @ prior <= 0).all():
-        return prior
-    if ((latest >= 0).all(axis=1) & latest.any(axis=1)).any():
-        return None
-    rows = np.vstack([latest, *[np.subtract(*plane(*bound)) for bound in bounds[:-1]]])
-    found = _scaled(rows, prior)
-    sizes = np.abs(latest).max(axis=0)
-    if found is None and np.ptp(np.log10((sizes * prior + 1e-300)[sizes > 0])) > 4:
-        # Out of reach from the last prior, perhaps: start where this outcome is informative.
-        start = prior * (sizes * prior).max()
-        found = _scaled(rows, np.where(sizes > 0, start / (sizes * prior + 1e-300), prior))
-    return found
+    def _inhabited(self) -> tuple["Witnesses", Array]:
+        """The regions that hold a positive prior, each with one, and their indices."""
+        priors, (count, states) = self.priors.copy(), self.priors.shape
+        widths = [states**2, len(self.planes), *[len(c.rivals) for c in self.contests]]
+        step = max(64, _BLOCK // max(widths))
+        for first in range(0, count, step):
+            which = np.arange(first, min(first + step, count))
+            priors[which] = self.take(which)._inside()
+        kept = np.flatnonzero(priors[:, 0] > 0)
+        return self._replace(priors=priors).take(kept), kept
 
+    def _inside(self) -> Array:
+        """For each region, its prior with the least added to bring it inside, or else zeros.
 
-def _scaled(rows: Array, prior: Array) -> Array | None:
-    """Multiply the parts of `prior` until it meets every row, adding only those it fails."""
-    rows = rows * (prior / prior.max())
-    sizes = np.abs(rows).max(axis=1)
-    rows = rows[sizes > 0] / sizes[sizes > 0, None]
-    program = Program(np.ones(len(prior)), 1.0, _REACH)
-    factors, waiting = np.ones(len(prior)), np.ones(len(rows), dtype=bool)
-    while True:
-        failure = np.where(waiting, rows @ factors / (np.abs(rows) @ factors), -np.inf)
-        if failure.max(initial=0) <= _MET:
-            return prior * factors / (prior @ factors)
-        worst = np.argsort(-failure)[: min(_ROWS_AT_ONCE, waiting.sum())]
-        waiting[worst] = False
-        program.add_rows(rows[worst], high=0.0)
-        if (found := program.solve()) is None:
-            return None
-        factors = found.x
+        The search stands at a corner of the planes met so far, from which `edges` [edge, state]
+        lead away. It follows the cheapest edge that reaches the plane which it fails most.
+        """
+        count, states = self.priors.shape
+        found, busy, at = np.zeros((count, states)), np.arange(count), self.priors
+        edges = at[:, None] * np.eye(states)
+        # Unequal costs leave no ties for the method to cycle among.
+        costs = np.tile(1 + np.sqrt(np.arange(states) / 997), (count, 1))
+        for _ in range(_STEPS_A_STATE * states):
+            normal, height = self._failed(busy, at)
+            done = height <= 0
+            found[busy[done]] = at[done] / at[done].sum(axis=1, keepdims=True)
+            rates = np.einsum("res,rs->re", edges, normal)
+            rates *= np.abs(rates) > ON * np.einsum("res,rs->re", np.abs(edges), np.abs(normal))
+            going = ~done & (rates < 0).any(axis=1)
+            if not going.any():
+                return found
+            busy, at, edges, costs, rates, height = (
+                values[going] for values in (busy, at, edges, costs, rates, height)
+            )
+            prices = np.divide(costs, -rates, np.full_like(costs, np.inf), where=rates < 0)
+            best = np.arange(len(busy)), prices.argmin(axis=1)
+            edge, shares = edges[best], rates / rates[best][:, None]
+            at = at - edge * (height / rates[best])[:, None]
+            shares[best] = 0
+            change = shares[..., None] * edge[:, None]
+            edges -= change
+            edges *= np.abs(edges) > ON * np.abs(change)
+            costs = np.maximum(costs - shares * costs[best][:, None], 0)
+        raise ProblemError("rounding hides which rules are admissible")
+
+    def _failed(self, regions: Array, at: Array) -> tuple[Array, Array]:
+        """The plane that each of `at` is furthest above, and how far; 0 where it is inside."""
+        rows, sides = np.arange(len(at)), self.sides[regions]
+        heights, sizes = at @ self.planes.T, np.abs(at) @ np.abs(self.planes).T
+        shares = np.take_along_axis(heights / np.maximum(sizes, 1e-320), sides, axis=1)
+        side = shares.argmax(axis=1)
+        normal, worst = self.planes[sides[rows, side]], shares[rows, side]
+        for own, rivals, weight, which in self.contests:
+            if len(mine := np.flatnonzero(which[regions] >= 0)):
+                strongest = rivals[((at[mine] * weight) @ rivals.T).argmin(axis=1)]
+                other = plane(own[which[regions[mine]]], strongest, weight)[0]
+                terms = other * at[mine]
+                share = terms.sum(axis=1) / np.maximum(np.abs(terms).sum(axis=1), 1e-320)
+                worse = share > worst[mine]
+                normal[mine[worse]], worst[mine[worse]] = other[worse], share[worse]
+        height = np.where(worst > ON, np.einsum("rs,rs->r", normal, at), 0.0)
+        # No probability may fall below where it started.
+        ratios = at / self.priors[regions]
+        state = ratios.argmin(axis=1)
+        low = np.flatnonzero(ratios[rows, state] < 0.5)
+        normal[low] = 0
+        normal[low, state[low]] = -1
+        height[low] = (self.priors[regions[low]] - at[low])[np.arange(len(low)), state[low]]
+        return normal, height

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.dominance import covering, judge
 from bayesdec_cli.decide.rules.enumeration import first_rules
 from bayesdec_cli.decide.rules.frontier import Frontier, frontier
@@ -53,7 +52,7 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
         witness[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
         listed = _beside(space, rules, risks, witness, found, positions)
         own = [
-            _beside(space, rule, risk, _equal(risk, found.risks), found, positions)
+            _beside(space, rule, risk, np.array([found.rules.find(rule, 0)]), found, positions)
             for rule, risk in singles
         ]
     for name, rule in zip(mine, own, strict=True):
@@ -70,12 +69,6 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
         named_rules=[rule[0] for rule in own] or None,
         own=own,
     )
-
-
-def _equal(risk: Array, admissible: Array) -> Array:
-    """The index of an admissible rule with this `risk` [1, state], or -1."""
-    same = np.isclose(admissible, risk, rtol=10 * TIE, atol=0).all(axis=1)
-    return np.array([same.argmax() if same.any() else -1])
 
 
 def _beside(
