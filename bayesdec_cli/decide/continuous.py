@@ -78,12 +78,12 @@ def refine(
             wider = _Ladder(trial, effort, far=True)
             if ladder.exact or not ladder.settled or wider.error() < ladder.error():
                 ladder = wider
-        if not ladder.settled and ladder.creeps():
-            raise ProblemError(
-                "the value does not exist or is out of reach: it grows with more of a tail",
-                place,
-                "cap the amount with min() or max(), or choose a distribution with lighter tails",
-            )
+    if ladder.diverges():
+        raise ProblemError(
+            "the value does not exist or is out of reach: it grows with more of a tail",
+            place,
+            "cap the amount with min() or max(), or choose a distribution with lighter tails",
+        )
     mesh, error, scale = ladder.mesh, ladder.error(), ladder.last.scale
     crowded = len(set(names)) > 2 and _FIRST_SHARE < mesh.count < _CROWDED
     if crowded and error > effort.tolerance * scale:
@@ -183,6 +183,10 @@ class _Ladder:
             gaps = np.abs(self._trial(Mesh(self._counts[-1], far=True)).answers - last.answers)
             return bool(gaps.max() > 1e-10 * last.scale)
         return False
+
+    def diverges(self) -> bool:
+        hopeless = self._counts[-1] > 1000 and not self._within(10 * _UNSETTLED)
+        return hopeless or (not self.settled and self.creeps())
 
     def creeps(self, pace: float = 0.8) -> bool:
         """Whether the amounts, or some answer, move one way, each step at `pace` of the last."""

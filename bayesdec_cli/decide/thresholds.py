@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.discretise import Grid, evenly_ranked, masses
+from bayesdec_cli.model.discretise import Grid, capped, evenly_ranked, masses
 from bayesdec_cli.model.distributions.base import Distribution
 
 
@@ -36,9 +36,10 @@ def kept_grids(
         ends = [own.min(axis=(0, -1))[None], own.max(axis=(0, -1))[None]]
         pooled = np.concatenate([*np.moveaxis(some, -1, 0), *ends])
         points = evenly_ranked(pooled, len(own))[..., None]
+        points = np.round(points) if grids[0].discrete else points
     chooser.made[key] = points
     if points is own:
-        return grids
+        return [capped(grid, distributions) for grid in grids]
     # A case may lie far beyond the policy's points; the outer ones then go out to meet it.
     middle = (own[len(own) // 2] + own[(len(own) - 1) // 2]) / 2
     reaching = points + np.zeros_like(middle)
@@ -48,5 +49,5 @@ def kept_grids(
         p = masses(distribution, points)
         if len(points) == len(own):
             p = np.where((points == own).all(axis=0), grid.p, p)
-        moved.append(grid._replace(points=reaching, p=p))
+        moved.append(capped(grid._replace(points=reaching, p=p), distributions))
     return moved

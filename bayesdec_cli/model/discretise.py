@@ -5,8 +5,9 @@ function. That is the trapezoid rule, whose error falls faster than any power fo
 as 1 / count^2 at a kink and as 1 / count at a jump.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
@@ -34,16 +35,25 @@ _SKETCH = 48
 class Mesh:
     """`count` points for each distribution, which go `far` where the amounts outgrow its tails.
 
-    Where many nodes must share the work, `counts` gives each its own, by name.
+    Where many nodes must share the work, `counts` gives each its own, by name. `lengths` fix
+    the number of whole values of discrete nodes, which would otherwise move with the parameters.
     """
 
     count: int = 1
     far: bool = False
     counts: tuple[tuple[str, int], ...] = ()
+    lengths: tuple[tuple[str, int], ...] = ()
 
     def of(self, name: str, points: int | None) -> "Mesh":
         """For one node, whose own `points` come first."""
-        return Mesh(points) if points else Mesh(dict(self.counts).get(name, self.count), self.far)
+        own = Mesh(points) if points else Mesh(dict(self.counts).get(name, self.count), self.far)
+        return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
+
+    def holding(self, grids: Iterable[tuple[str, "Grid"]]) -> "Mesh":
+        """With room for the discrete `grids`, by name, to spread in a policy of one shape."""
+        sizes = sorted((name, len(grid.points)) for name, grid in grids if grid.discrete)
+        lengths = {name: size + min(2 * size + 16, 256) for name, size in sizes}
+        return replace(self, lengths=tuple(lengths.items()))
 
     def shared(self, counts: Mapping[str, int]) -> "Mesh":
         return Mesh(max(counts.values()), self.far, tuple(counts.items()))
@@ -157,6 +167,14 @@ def masses(distribution: Distribution, points: Array) -> Array:
     return np.maximum(p, 0, out=p)
 
 
+def capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
+    """With counts that cannot occur at the highest that can, where amounts are sure to exist."""
+    if not grid.discrete:
+        return grid
+    most = _outermost(np.maximum, [d.support[1] for d in distributions])
+    return grid._replace(points=np.minimum(grid.points, most))
+
+
 def observed(distribution: Distribution, value: float) -> Grid:
     """The one point that was seen, weighted by its likelihood."""
     point = np.full((1, 1), value)
@@ -167,9 +185,11 @@ def observed(distribution: Distribution, value: float) -> Grid:
 def spans(grid: Grid, first: int, last: int) -> list[float | None]:
     """The values that the points `first` to `last` of one case stand for; None is infinite."""
     points, discrete = grid.points.ravel(), grid.discrete
-    if discrete and points[-1] - points[0] == len(points) - 1:
-        open_ended = grid.endless and last + 1 == len(points)
-        return [float(points[first]), None if open_ended else float(points[last])]
+    if discrete and np.diff(points).max(initial=0) <= 1:
+        open_below = grid.endless and not first and points[0] > 0
+        open_above = grid.endless and last + 1 == len(points)
+        ends = (open_below, points[first]), (open_above, points[last])
+        return [None if is_open else float(end) for is_open, end in ends]
     low = float(points[first - 1] + points[first]) / 2 if first else None
     high = float(points[last] + points[last + 1]) / 2 if last + 1 < len(points) else None
     if discrete:
@@ -190,6 +210,8 @@ def _tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
 
 def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
     """On whole numbers: all that are likely, or an even choice of them where they are many."""
+    if mesh.lengths:
+        return _counting_out(distributions, mesh.lengths[0][1])
     count = mesh.count
     low = min(np.min(d.support[0]) for d in distributions)
     high = max(np.max(d.support[1]) for d in distributions)
@@ -204,6 +226,24 @@ def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
         pooled = np.concatenate([_at_scores(d, z).ravel() for d in distributions])
         points = np.unique(np.round(evenly_ranked(pooled, count)))
     return [Grid(points[:, None], masses(d, points[:, None]), True, endless) for d in distributions]
+
+
+def _counting_out(distributions: Sequence[Distribution], length: int) -> list[Grid]:
+    """Just `length` whole numbers around each case's likely ones; some may be impossible."""
+    least = _outermost(np.minimum, [d.support[0] for d in distributions])
+    low = _outermost(np.minimum, [d.quantile(1e-12) for d in distributions])
+    high = _outermost(np.maximum, [d.quantile(1e-12, upper=True) for d in distributions])
+    # With an odd step each value has one nearest point, so the mean is kept.
+    step = np.ceil((high - low + 1) / length) // 2 * 2 + 1
+    start = np.maximum((low + high - step * (length - 1)) // 2, least)
+    points = start + step * np.arange(length)[:, None]
+    return [Grid(points, masses(d, points), True, *_tails(distributions)) for d in distributions]
+
+
+def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
+    """In each case of the batch, over all states of the parents."""
+    by_case = [np.reshape(end, (-1, np.shape(end)[-1] if np.ndim(end) else 1)) for end in ends]
+    return reduce(pick, map(pick.reduce, by_case))
 
 
 def _scores(mesh: Mesh, distribution: Distribution) -> tuple[Array, Array]:

@@ -140,6 +140,7 @@ def test_pruning_finds_what_trying_every_policy_does(monkeypatch):
 def test_single_policy_updating_is_called_local_and_bounded(monkeypatch):
     monkeypatch.setattr(limited, "_FEW_POLICIES", 1)
     monkeypatch.setattr(limited, "_MANY_POLICIES", 1)
+    monkeypatch.setattr(limited, "_BATCH_POLICIES", 1)
     monkeypatch.setattr(limited, "undominated_policies", lambda *_: None)
     result = api.solve(api.load({"recall": "limited", "diagram": pigs(4)}))
     assert (result.value, result.optimum, result.bound) == (

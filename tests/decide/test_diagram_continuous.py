@@ -242,3 +242,10 @@ def test_many_nodes_in_one_amount_share_out_the_points(kind):
     xs = [NormalDist(0, 2).inv_cdf((at + 0.5) / 4000) for at in range(4000)]
     informed = np.mean([max(excess(4 + x, 106**0.5) - 6, 0) for x in xs])
     assert found["evpi_of"]["b"] == approx(informed - value, rel=0.03)
+
+
+def test_a_mean_that_does_not_exist_is_refused_under_a_parent_too():
+    problem = gamble({"a": "cauchy(0, 1)", "b": "cauchy(1, 1)"}, "max(x, 0)")
+    problem["diagram"]["x"]["given"] = "s"
+    problem["diagram"]["s"] = {"chance": ["a", "b"], "p": [0.5, 0.5]}
+    assert "the value does not exist" in refusal("solve", problem)

@@ -313,3 +313,16 @@ def test_the_picture_names_every_node(tmp_path):
     assert all(
         f">{name}<" in drawn for name in ("oil", "test", "structure", "drill", "fee", "profit")
     )
+
+
+@pytest.mark.parametrize("stake", [0.1, 0.3, 0.7, 1.1, 2.3])
+def test_under_limited_recall_tied_openings_each_have_their_own_sequel(stake):
+    nodes = {
+        "first": {"decision": ["a", "b"]},
+        "luck": {"chance": ["x", "y", "z"], "p": [0.1, 0.2, 0.7]},
+        "second": {"decision": ["a", "b"]},
+        "gain": {"given": ["first", "second", "luck"]},
+    }
+    nodes["gain"]["payoff"] = [[[stake, stake, stake], 0], [0, [3 * stake, 0, stake]]]
+    found = answer("solve", {"recall": "limited", "diagram": nodes})
+    assert found["options"] == approx({"a": stake, "b": stake})

@@ -4,6 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
+from support import answer
 
 from bayesdec_cli import api
 from bayesdec_cli.decide.choice import Chooser
@@ -81,3 +82,23 @@ def test_so_is_one_with_too_many_paths(monkeypatch):
     problem = {"parameters": {"q": 0.5}, "subtrees": subtrees | {"s8": bet}, "tree": {"then": "s0"}}
     with pytest.raises(ProblemError, match="could learn at 'bet' from too many histories"):
         pooled(problem, BIASES)
+
+
+def seen_count(kind, distribution):
+    """Take the count, or 5."""
+    if kind == "tree":
+        options = {"take": {"payoff": "x"}, "pass": {"payoff": 5}}
+        return {"tree": {"chance": distribution, "name": "x", "decision": "d", "options": options}}
+    decision = {"decision": ["take", "pass"], "given": "x"}
+    gain = {"given": "d", "payoff": ["x", 5]}
+    return {"diagram": {"x": {"chance": distribution}, "d": decision, "gain": gain}}
+
+
+@pytest.mark.parametrize("kind", ["tree", "diagram"])
+@pytest.mark.parametrize("distribution", ["poisson(m)", "binomial(round(2 * m), 0.5)"])
+def test_a_count_that_is_seen_may_spread_with_a_parameter(kind, distribution):
+    m = {"value": 3, "range": [1, 12], "distribution": "uniform(1, 12)"}
+    problem = {"parameters": {"m": m}, **seen_count(kind, distribution)}
+    ends = [answer("solve", problem, "--set", f"m={end}")["value"] for end in (1, 12)]
+    assert answer("robust", problem)["value"] == pytest.approx(ends)
+    assert answer("sensitivity", problem, "--draws", 200)["evpi"] == pytest.approx(0, abs=1e-9)

@@ -174,3 +174,8 @@ def test_the_worst_case_of_an_endless_tail_is_refused():
 def test_a_sharp_reading_can_be_given():
     tree = draw("normal(0, 10)", payoff="x", then=draw("normal(x, 0.05)", "y"))
     assert solve(tree, {"y": 3}).value == pytest.approx(3, abs=1e-3)
+
+
+def test_a_large_tree_may_mix_nodes_with_different_counts_of_points():
+    options = {f"o{at}": draw(f"poisson({4 + at % 2})", **bet("x")) for at in range(200)}
+    assert solve({"decision": "first", "options": options}).value == pytest.approx(5)

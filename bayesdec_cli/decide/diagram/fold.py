@@ -154,7 +154,9 @@ def _rough_meshes(problem: Diagram, given: Given) -> tuple["Mesh", dict[int, int
                 if gaps.max() > _CLOSE * full.scale:
                     break
             cells[count], count = trial(mesh, count).cells, count // 2
-    return mesh, cells
+    grids = situation_of(problem, {}, given, Chooser(), mesh).bound.grids
+    seen = [(problem.nodes[at], grid) for at, grid in grids.items() if at in problem.stages]
+    return mesh.holding((node.name, grid) for node, grid in seen if node.names), cells
 
 
 def _learners(network: Network, attitude: Attitude) -> list[int]:

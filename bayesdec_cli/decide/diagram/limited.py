@@ -31,6 +31,8 @@ from bayesdec_cli.model.progress import track
 # Policies are all tried up to the first count, and up to the second where pruning fails.
 _FEW_POLICIES = 2**8
 _MANY_POLICIES = 2**16
+# A large batch lowers the second, but no further than this.
+_BATCH_POLICIES = 2**12
 _CHUNK_CELLS = 2**18
 _STARTS = 16
 _MOST_SWEEPS = 50
@@ -111,8 +113,9 @@ def _with_own_sequels(
             after = network.given({network.decisions[0]: option})
             own = query(after.following(_search(after, attitude, False)[0]), (), attitude)[1]
             # Only a search that is not exact could find better than the option that it chose.
-            usable = (own.array < layers[0][option]) & (own.array >= pick(choice, options.array))
-            for layer, array in zip(layers, (own.array, *own.extras), strict=True):
+            score = np.maximum(own.array, pick(choice, options.array))
+            usable = score < layers[0][option]
+            for layer, array in zip(layers, (score, *own.extras), strict=True):
                 layer[option] = np.where(usable, array, layer[option])
     return Factor(options.scope, layers[0], layers[1:])
 
@@ -144,7 +147,7 @@ def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[in
     worth_pruning = others > log2(_FEW_POLICIES) and network.batch == 1
     if worth_pruning and (pruned := undominated_policies(network, attitude)):
         return _best(network, attitude, pooled, pruned), True
-    if others <= log2(max(_FEW_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
+    if others <= log2(max(_BATCH_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
         return _best(network, attitude, pooled, _all_policies(network, largest)), True
     optima = [_updated(network, attitude, pooled, start) for start in _starts(network)]
     del bits[largest]

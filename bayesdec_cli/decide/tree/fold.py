@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded:
     folding = Folding(
-        problem, given, chooser, fixed, _mesh(problem, given) if problem.draws else None
+        problem, given, chooser, fixed, batch_mesh(problem, given) if problem.draws else None
     )
     layer, row = folding.graph.layers[folding.index], folding.row
     valued = folding.roll(folding.attitude)[layer.index]
@@ -56,6 +56,14 @@ def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded
 
 
 @lru_cache(maxsize=8)
-def _mesh(tree: Tree, given: Given) -> "Mesh":
+def batch_mesh(tree: Tree, given: Given) -> "Mesh":
     """The points of a continuous node, settled once so that every fold has the same."""
-    return accuracy_of(tree, given, rough=True).mesh
+    mesh = accuracy_of(tree, given, rough=True).mesh
+    folding = Folding(tree, given, Chooser(), mesh=mesh)
+    folding.roll(folding.attitude, whole=True)
+    seen = [(draw.drawn, grid) for draw, grid in folding.bound.grids.items() if draw.seen]
+    return mesh.holding(
+        (node.name, grid)
+        for node, grid in seen
+        if node and node.distribution and node.distribution.names
+    )

@@ -113,7 +113,7 @@ def _effort(layer: Layer) -> int:
     return 1 + int(cycles) * len(cohort.states) // 10
 
 
-def accuracy_of(tree: Tree, given: Given, rough: bool = False) -> "Accuracy":
+def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
     """How many points the continuous nodes need for the options' values to settle."""
     from bayesdec_cli.decide.continuous import Trial, refine
 

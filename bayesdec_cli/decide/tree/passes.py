@@ -189,7 +189,7 @@ class Rollback:
             raise ProblemError(
                 f"a policy for all draws could learn at '{node.name}' from too many histories",
                 node.place,
-                "give the uncertain probabilities a 'range' and no 'distribution', and sweep them",
+                "'sensitivity --vary' and 'robust' apply; or make the parameter a chance node",
             )
         if self.attitude.additive and curved:
             scores = scores + before

@@ -164,28 +164,16 @@ class Bound:
 
     def grid(self, vertex: Vertex) -> "Grid":
         """The points of a continuous node, along the first of the axes on its branch."""
-        context = vertex.inner[0]
-        while context.drawn is None:
-            assert context.parent is not None
-            context = context.parent
+        context = vertex.inner[0].draws[-1]
         self.values_in(context)
         return self.grids[context]
 
     def points_above(self, layer: Layer) -> int:
         """The joint points of the continuous nodes on a layer's branches, used there or not."""
-        if not layer.inner:
-            return 1
-        return max(map(self._points_in, {vertex.inner[0] for vertex in layer.vertices}))
-
-    def _points_in(self, inner: Context) -> int:
-        self.values_in(inner)
-        counts: dict[int, int] = {}
-        context: Context | None = inner
-        while context and len(counts) < inner.depth:
-            if context in self.grids and context.depth <= inner.depth:
-                counts.setdefault(context.depth, len(self.grids[context].points))
-            context = context.parent
-        return prod(counts.values())
+        context = layer.vertices[0].inner[0]
+        if context.draws:
+            self.values_in(context)
+        return prod([len(self.grids[draw].points) for draw in context.draws])
 
     def course(self, vertex: Vertex) -> "Iterator[Cycle]":
         """A Markov node's cohort, cycle by cycle."""

@@ -23,10 +23,10 @@ class Context:
 
     The change is a `with`, the draw of a continuous node, or forgetting all but `kept`. `marks`
     and `axes` hold, for each name set, its mark and how many continuous axes its value may span.
-    A draw is `seen` when a decision follows it.
+    `draws` are the contexts that made its axes. A draw is `seen` when a decision follows it.
     """
 
-    __slots__ = ("axes", "depth", "drawn", "kept", "marks", "parent", "seen", "settings")
+    __slots__ = ("axes", "drawn", "draws", "kept", "marks", "parent", "seen", "settings")
 
     def __init__(self, parent: "Context | None" = None) -> None:
         self.parent = parent
@@ -36,7 +36,11 @@ class Context:
         self.kept: frozenset[str] | None = None
         self.marks: dict[str, Mark] = dict(parent.marks) if parent else {}
         self.axes: dict[str, int] = dict(parent.axes) if parent else {}
-        self.depth: int = parent.depth if parent else 0
+        self.draws: tuple[Context, ...] = parent.draws if parent else ()
+
+    @property
+    def depth(self) -> int:
+        return len(self.draws)
 
 
 class Vertex(NamedTuple):
@@ -179,7 +183,7 @@ class _Unfolding:
             return tuple(key), self.top
         if len(kept) < len(context.marks) or depth < context.depth:
             context = Context(context)
-            context.kept, context.depth = frozenset(kept), depth
+            context.kept, context.draws = frozenset(kept), context.draws[:depth]
             context.marks = {name: context.marks[name] for name in kept}
             context.axes = {name: context.axes[name] for name in kept}
         return (*key, depth), context
@@ -195,7 +199,7 @@ class _Unfolding:
     def draw(self, node: Node, outer: Context) -> Context:
         context = Context(outer)
         context.drawn = node
-        context.depth += 1
+        context.draws += (context,)
         AXES.check(context.depth, node.place, "put each amount right after the nodes that it names")
         self.draws += 1
         context.marks[node.name] = unknown(node.name, self.draws)

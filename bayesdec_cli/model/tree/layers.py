@@ -149,14 +149,17 @@ def check_cells(shapes: Iterable[tuple[int, ...]], place: Place | None) -> tuple
 def stratify(vertices: Sequence["Vertex"]) -> tuple[list[Layer], list[list[int]]]:
     """The layers, each after those below it, and the layer and row of each vertex."""
     span = max(1, len(vertices) // _BLOCKS)
-    groups: dict[tuple[int, int, int, int, str, int], list[int]] = {}
+    groups: dict[tuple[int, int, int, str, int], list[int]] = {}
     levels: list[int] = []
+    firsts: dict[tuple[Context, ...], int] = {}
     for at, (node, context, _, children, _) in enumerate(vertices):
         block = at - at % span
         level = max([levels[child] + 1 for child in children if child >= block], default=0)
         levels.append(level)
-        alone = at if node.distribution or node.cohort else -1
-        key = (block, level, len(children), context.depth, node.kind, alone)
+        # Only vertices under the same draws are sure to have axes of the same lengths.
+        company = firsts.setdefault(context.draws, at)
+        alone = node.distribution or node.cohort
+        key = (block, level, len(children), node.kind, at if alone else company)
         groups.setdefault(key, []).append(at)
     ordered = [groups[key] for key in sorted(groups)]
     positions = np.empty((len(vertices), 2), dtype=int)
