@@ -52,11 +52,8 @@ def read_sampling(
     if not problem.model.samples:
         hint = "say how observations arise, as in likelihood: normal(theta, 1)"
         raise ProblemError(f"'{key}' needs a likelihood", fields[key], hint)
-    if problem.estimate and problem.estimate.loss is None:
-        hint = "use squared or absolute loss, or one such as abs(estimate - theta) > 0.05"
-        raise ProblemError(f"'{key}' cannot be judged under zero-one loss", fields[key], hint)
     for name in (SIZE, OUTCOME):
-        if name in problem.parameters.names or name in problem.unknowns:
+        if name in problem.parameters.names.all or name in problem.unknowns:
             message = f"with '{key}', {name} belongs to the new sample, and can name nothing else"
             raise ProblemError(message, fields[key], f"rename the other {name}")
     for action, amount in (problem.actions or {}).items():

@@ -1,22 +1,24 @@
 """Several samples of one size, each about an unknown of its own, as in an A/B test."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling.learner import shares
+from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import best_of
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.decide.sampling.states import project
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError, listing
-from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.expression import Expression, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import NEXT
 
 JOINT = Limit("joint outcomes or states of several samples, times options", 60_000_000)
 
 
-class Arms:
+class Arms(Risks):
     """Where amounts add up over the arms, each arm is updated alone."""
 
     def __init__(self, setting: Setting) -> None:
@@ -33,8 +35,7 @@ class Arms:
                 "more than two samples cannot be planned for this", self._place, hint
             )
         arms = range(len(setting.samples))
-        self.learners = [setting.learner(arm, conjugate=self._additive) for arm in arms]
-        self._extra = 0
+        self.learners = [setting.learner(self.spend, arm, self._additive) for arm in arms]
         self.price = cache(self._price)
         self._joint_features = cache(self._features)
 
@@ -51,19 +52,8 @@ class Arms:
         for name in names_of(*setting.losses.values()) & {OUTCOME, NEXT}:
             raise ProblemError(f"with several samples, no amount can name {name}", self._place)
 
-    @property
-    def work(self) -> int:
-        return self._extra + sum(learner.work for learner in self.learners)
-
     def floor(self) -> float:
-        """About the risk with perfect information."""
         return self.risk(int(min(10**7, self.setting.largest)))
-
-    def closed(self, largest: float) -> bool:
-        return False
-
-    def risks(self, sizes: Array) -> Array:
-        return np.array([self.risk(n) for n in sizes.tolist()])
 
     def risk(self, n: int, fine: bool = False) -> float:
         return float(self.price(n, fine)[1].sum())
@@ -90,7 +80,7 @@ class Arms:
         return self._totals(best_of(losses), losses.min(axis=0), p)
 
     def _totals(self, choice: Array, losses: Array, p: Array) -> tuple[Array, Array]:
-        self._extra += 3 * p.size
+        self.spend(3 * p.size)
         count, at = len(self.setting.losses), choice.ravel()
         return np.bincount(at, p.ravel(), count), np.bincount(at, (p * losses).ravel(), count)
 
@@ -127,7 +117,14 @@ class Arms:
         stakes = self.setting.stakes_for(1)
         JOINT.check(3 * len(first.weights) * len(second.weights), self._place, "lower 'max'")
         rows = {name: at[:, None] for name, at in first.values.items()}
-        return stakes.features({**rows, **second.values, SIZE: float(n)})
+        features = stakes.features({**rows, **second.values, SIZE: float(n)})
+        if not self.setting.problem.estimate:
+            for table, term in zip(features, stakes.terms, strict=False):
+                project(table, term, rows, second, partial(self._evaluate, n))
+        return features
+
+    def _evaluate(self, n: int, expression: Expression, values: Values) -> Array:
+        return self.setting.evaluate(expression, {**values, SIZE: float(n)})
 
     def _jointly(self, n: int) -> tuple[Array, Array]:
         stakes = self.setting.stakes_for(1)
@@ -138,7 +135,7 @@ class Arms:
             weights.append(np.concatenate([part.weights for part in parts]))
             chances.append(shares(np.concatenate([part.logs for part in parts]), outcomes))
         features = self._joint_features(self.setting.bracket(n), n if stakes.entangled else 0)
-        self._extra += features.size * len(chances[0]) // 100
+        self.spend(features.size * len(chances[0]) // 100)
         means = weights[0] @ features @ weights[1].T
         choice, losses = stakes.decide(means, {**self.setting.values, SIZE: float(n)})
         choice = np.zeros(losses.shape, dtype=int) if self.setting.problem.estimate else choice

@@ -68,6 +68,11 @@ class Contest:
         if self.estimate:
             targets = self.setting.evaluate(self.estimate.of, {trial.name: at})
             self.choices = np.linspace(targets.min(), targets.max(), _CANDIDATES)
+            if trial.marginal.discrete and not self.quadratic:
+                exact = distinct(targets)
+                self.choices = (
+                    distinct(np.append(self.choices, exact)) if self.estimate.loss else exact
+                )
         else:
             self.choices = np.arange(len(self.actions))
 

@@ -1,24 +1,25 @@
 """Choosing an estimate, for many posteriors at once."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import pick
-from bayesdec_cli.decide.sampling.stakes import Evaluator, Stakes
-from bayesdec_cli.decide.sampling.states import States, gauss
+from bayesdec_cli.decide.sampling.stakes import Stakes
+from bayesdec_cli.decide.sampling.states import Evaluator, States, project
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import Expression, degree
-from bayesdec_cli.model.numerics import find_peak, find_root
+from bayesdec_cli.model.numerics import find_peak
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.sampling.setting import Setting
 
+VALUES = Limit("values to choose from in planning a sample under zero-one loss", 2_001)
 _NEIGHBOURS = 7
 _CANDIDATES = 1_000
 
@@ -43,34 +44,10 @@ class Estimates(Stakes):
         return np.asarray(np.nan_to_num(found, nan=1e250, posinf=1e250))
 
     def table(self, states: States) -> Array:
-        """Where a kink or a jump falls inside a panel, the loss is projected on its polynomials."""
-        table, edges, loss = self.features(states.values), states.edges, self.terms[0]
-        if edges is None or not states.order or NEXT in loss.names:
-            return table
-        [(name, points)] = states.values.items()
-        nodes, weights = gauss(np.array([0.0, 1.0]), states.order)
-        basis = np.linalg.inv(np.vander(nodes)) / weights
-        for term in switches(loss.term, [name]):
-            switch = partial(self._switch, Expression(term, loss.text, loss.place), name)
-            signs = np.sign(switch(self.candidates[:, None], edges))
-            row, panel = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
-            low, width = edges[panel, None], np.diff(edges)[panel, None]
-            tried = self.candidates[row, None]
-            share = (find_root(partial(switch, tried), low, low + width, 1e-12) - low) / width
-            inner = np.hstack([share * nodes, share + (1 - share) * nodes])
-            terms = np.hstack([share * weights, (1 - share) * weights])
-            terms = terms * self.loss(tried, {name: low + width * inner})
-            projected = np.einsum(
-                "pm,pmk->pk", terms, inner[..., None] ** np.arange(states.order)[::-1] @ basis
-            )
-            own = low + width * nodes
-            at = np.minimum(np.searchsorted(points, own), len(points) - 1)
-            kept = (points[at] == own) & np.isfinite(projected)
-            table[np.broadcast_to(row[:, None], at.shape)[kept], at[kept]] = projected[kept]
+        table, loss = self.features(states.values), self.terms[0]
+        if NEXT not in loss.names:
+            project(table, loss, {ESTIMATE: self.candidates[:, None]}, states, self.evaluate)
         return table
-
-    def _switch(self, term: Expression, name: str, estimate: Array, at: Array) -> Array:
-        return self.evaluate(term, {name: at, ESTIMATE: estimate})
 
     def loss(self, choice: Array, values: Values) -> Array:
         return self.evaluate(self.terms[0], {**values, ESTIMATE: choice})
@@ -156,6 +133,9 @@ def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates
     else:
         whole = posterior.marginal(setting.names[0]).discrete
         tried = evaluate(of, {setting.names[0]: edges})
+    if setting.problem.estimate and setting.problem.estimate.loss is None:
+        VALUES.check(len(tried := distinct(tried)), of.place, "use absolute loss")
+        return Estimates(loss, tried, False, evaluate)
     kinked = any(switches(loss.term, setting.problem.unknowns))
     if whole and len(tried := distinct(tried)) < _CANDIDATES // 2:
         # The best estimate may lie between the values that the unknown can take.

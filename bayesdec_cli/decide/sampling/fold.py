@@ -11,10 +11,10 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.engine import SEED, Folded, Given
-from bayesdec_cli.decide.sampling.planning import Best, Planner
+from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
 from bayesdec_cli.decide.sampling.setting import Setting
-from bayesdec_cli.decide.sampling.solve import worth_it
 from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.sampling.vague import Vague, is_vague
 from bayesdec_cli.decide.statistical import hypotheses
 from bayesdec_cli.decide.statistical.fold import act_now
 from bayesdec_cli.decide.statistical.kinds import acting_now
@@ -51,7 +51,11 @@ def _posterior(problem: Parametric, inputs: tuple[tuple[str, float], ...]) -> Po
 
 @lru_cache(maxsize=4)
 def _risky(problem: Parametric, inputs: tuple[tuple[str, float], ...]) -> Planner:
-    return Planner(setting_of(problem, problem.bind(dict(inputs))))
+    values = problem.bind(dict(inputs))
+    if is_vague(problem, values):
+        engine = Vague(problem, values, SEED)
+        return Planner(engine.setting, engine=engine)
+    return Planner(setting_of(problem, values))
 
 
 def _planner(problem: Parametric, case: _Case) -> Planner:
@@ -94,6 +98,17 @@ def _follow(problem: Parametric, case: _Case, made_for: _Case) -> tuple[float, f
     return float(risk + planner.cost(np.array(best.n))), engine.risk(0), best.n
 
 
+def losses_now(problem: Parametric, fixed: Values) -> Folded:
+    """Acting now, where an estimate may have no finite loss."""
+    try:
+        return act_now(problem, fixed, Chooser())
+    except ProblemError:
+        if not problem.estimate:
+            raise
+    endless = np.full((1, batch_size(fixed)), np.inf)
+    return Folded(("",), endless, np.zeros(endless.shape[1], dtype=int), endless[0])
+
+
 def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> Folded:
     if given:
         hint = "put what has been seen under 'data'"
@@ -109,14 +124,15 @@ def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> 
         for case, plan in track(pairs, "Planning samples")
     ]
     sampling, rough, sizes = np.array(found).T
-    now = act_now(problem, fixed, Chooser())
-    acting = np.nan_to_num(now.losses, nan=np.inf)
+    now = losses_now(problem, fixed)
+    acting = np.where(np.isnan(now.losses), np.inf, now.losses)
+    assert problem.sampling is not None
+    free = problem.sampling.size is None
     if not problem.estimate:
         sampling = sampling + acting.min(axis=0) - rough
     losses = np.vstack([acting, sampling])
-    assert problem.sampling is not None
     # A size that is fixed is taken; otherwise sampling must gain more than rounding could.
-    if problem.sampling.size is None:
+    if free and np.isfinite(acting).any():
         tied = ~worth_it(sampling, acting.min(axis=0), problem.sampling.cost)
         scores = np.vstack(
             [acting, np.where(tied, np.maximum(sampling, acting.min(axis=0)), sampling)]
@@ -126,7 +142,7 @@ def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> 
         scores, losses, options = losses[-1:], losses[-1:], (SAMPLE,)
     choice = np.broadcast_to(chooser.choose("action", scores), count)
     quantities = dict(now.quantities or {})
-    if problem.sampling.size is None:
+    if free:
         key = "best_fixed.sample_size" if problem.sampling.sequential else "sample_size"
-        quantities[key] = np.where(choice == len(acting), sizes, 0)
+        quantities[key] = np.where(choice == len(options) - 1, sizes, 0)
     return Folded(options, losses, choice, pick(choice, losses), quantities=quantities)

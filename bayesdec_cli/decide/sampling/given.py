@@ -5,36 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.engine import Given, Request
+from bayesdec_cli.decide.engine import Given, Request, reading
 from bayesdec_cli.decide.sampling.planning import Planner
-from bayesdec_cli.decide.sampling.result import Method, Row, Sampled
+from bayesdec_cli.decide.sampling.result import Row, Sampled
 from bayesdec_cli.decide.sampling.setting import Setting
-from bayesdec_cli.decide.sampling.solve import stepwise
+from bayesdec_cli.decide.sampling.solve import method_of, stepwise
 from bayesdec_cli.decide.sampling.stakes import NOISE, best_of
 from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.sampling.vague import posterior_after
 from bayesdec_cli.decide.statistical.result import Inference
-from bayesdec_cli.infer.parametric import posterior_of
 from bayesdec_cli.infer.summary import summarise
-from bayesdec_cli.model.data import Summary
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.names import Names
-from bayesdec_cli.model.parametric import Sample
 from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
 
 _IN_DATA = "put what has been seen under 'data'"
 
 
 def _seen(given: Given, planner: Planner) -> tuple[int, float]:
-    names, found = Names("name", [SIZE, OUTCOME]), {}
-    for name, text in given:
-        try:
-            found[names.spelling(name)] = float(text)
-        except ValueError as error:
-            raise (
-                error
-                if isinstance(error, ProblemError)
-                else ProblemError(f"--given {name} needs a number, not '{text}'")
-            ) from None
+    names = Names("name", [SIZE, OUTCOME])
+    found = {names.spelling(name): reading(name, text) for name, text in given}
     sampling = planner.sampling
     if (
         OUTCOME not in found
@@ -43,7 +33,13 @@ def _seen(given: Given, planner: Planner) -> tuple[int, float]:
     ):
         hint = "give the size and the outcome so far, once each: --given n=4 --given x=3"
         raise ProblemError("--given does not say what the sample has shown", hint=hint)
-    n = found[SIZE] if SIZE in found else float(planner.best().n)
+    if SIZE not in found:
+        best = planner.best()
+        if not planner.samples(best):
+            hint = "say how large it was, as in --given n=50"
+            raise ProblemError("the best plan takes no sample, so x has no size", hint=hint)
+        found[SIZE] = float(best.n)
+    n = found[SIZE]
     most = planner.most if sampling.sequential else planner.setting.largest
     if not (n.is_integer() and 0 <= n <= most):
         limit = f"from 0 to {most:,.0f}" if most < np.inf else "0 or more"
@@ -54,10 +50,10 @@ def _seen(given: Given, planner: Planner) -> tuple[int, float]:
 def after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
     study, setting, sampling = planner.engine, planner.setting, planner.sampling
     if not isinstance(study, Study):
-        raise ProblemError("--given does not apply to several samples", hint=_IN_DATA)
+        raise ProblemError("--given needs one sample and a proper prior", hint=_IN_DATA)
     n, x = _seen(request.given, planner)
     marks, seen = study.learner.marks(n), np.array([x])
-    logs, means = study.means(n, seen) if np.isfinite(x) else (-np.abs(seen), seen)
+    logs, means = study.means(n, seen)
     if not logs[0] > -np.inf or (not n and x):
         raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
     # The states do not reach where so strange an outcome would take the posterior.
@@ -78,14 +74,7 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
                 strict=True,
             )
         )
-    most = planner.most if sampling.size is None else None
-    method = Method(
-        plan="sequential" if sampling.sequential else "fixed",
-        max=most,
-        statistic=setting.statistics[0].meaning,
-        proven=True,
-        error=planner.error(n),
-    )
+    method = method_of(planner, True, planner.error(n))
     plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
     if plan:
         losses[SAMPLE] = plan.go_on + planner.offset
@@ -129,18 +118,14 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
         evpi=None,
         test=None,
         parts=(part,),
-        **(_updated(planner.setting, n, x, request) if n else {}),
+        **(_updated(setting, n, x) if n else {}),
     )
 
 
-def _updated(setting: Setting, n: int, x: float, request: Request) -> dict[str, Any]:
+def _updated(setting: Setting, n: int, x: float) -> dict[str, Any]:
     """The fields of the result that describe the posterior, with the new sample among the data."""
-    problem, formula = setting.problem, setting.statistics[0].formula
-    figures = {SIZE: float(n), OUTCOME: x}
-    data = Summary(figures, dict.fromkeys(figures, problem.place), problem.place)
-    samples = (*problem.model.samples, Sample("new", formula, data, SIZE in formula.names))
-    model = problem.model._replace(samples=samples)
-    posterior = posterior_of(model, problem.bind({}), None, request.seed)
+    problem = setting.problem
+    posterior = posterior_after(problem, setting, n, x)
     return {
         "posterior": {
             name: summarise(posterior.marginal(name), problem.level) for name in posterior.names

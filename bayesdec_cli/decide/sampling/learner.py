@@ -56,7 +56,7 @@ class Learner:
     """`states(n)` are the beliefs now, as finely as a sample of `n` needs them.
 
     With a conjugate `pair`, a posterior is two points with its mean and variance, which serves
-    any loss of degree two or less. `work` counts the cells that were evaluated.
+    any loss of degree two or less. `spend` is told how many cells are evaluated.
     """
 
     def __init__(
@@ -65,12 +65,13 @@ class Learner:
         values: Values,
         states: Callable[[int], States],
         pair: Conjugate | None,
+        spend: Callable[[int], None],
     ) -> None:
         self.statistic = statistic
         self.values = values
         self.states = states
         self.pair = pair
-        self.work = 0
+        self._spend = spend
 
     def outcome(self, states: Values, n: int) -> Distribution:
         return outcome_of(self.statistic, {**self.values, **states}, n)
@@ -143,7 +144,7 @@ class Learner:
         return int(outcomes.x[min(int((above > beyond).sum()), len(above) - 1)])
 
     def update(self, n: int, x: Array) -> Iterator[Updated]:
-        self.work += len(x) * (self.breadth(n) + 20) + 20_000
+        self._spend(len(x) * (self.breadth(n) + 20) + 20_000)
         if (pair := self.pair) is not None:
             mean, sd = pair.posterior(n, x) if n else (pair.mean + 0 * x, pair.sd)
             points = np.stack([mean - sd, mean + sd], axis=1)

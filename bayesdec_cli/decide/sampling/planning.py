@@ -2,14 +2,15 @@
 
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling.arms import Arms
-from bayesdec_cli.decide.sampling.search import Curve, search
+from bayesdec_cli.decide.sampling.search import Curve, Risks, search
 from bayesdec_cli.decide.sampling.sequential import Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.stakes import NOISE
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
@@ -17,6 +18,11 @@ from bayesdec_cli.model.expression import Number, evaluate, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Sampling
 
 SIZES = Limit("observations in a new sample", 1_000_000_000)
+
+
+def worth_it(sampling: Any, now: Any, cost: Number) -> Any:
+    """Among ties, acting beats sampling. A free sample must gain more than quadrature may err."""
+    return sampling < now - (1e-9 if cost == 0 else NOISE) * np.abs(sampling)
 
 
 class Best(NamedTuple):
@@ -31,11 +37,11 @@ class Best(NamedTuple):
 class Planner:
     """`now` is the loss of acting now, where it is known more exactly than the states give it."""
 
-    def __init__(self, setting: Setting, now: float | None = None) -> None:
+    def __init__(self, setting: Setting, now: float | None = None, engine: Risks | None = None):
         self.setting = setting
         problem = setting.problem
         self.sampling = problem.sampling or Sampling(0.0, None, None, False, (), problem.place)
-        self.engine = Study(setting) if len(setting.samples) == 1 else Arms(setting)
+        self.engine = engine or (Study(setting) if len(setting.samples) == 1 else Arms(setting))
         self.values: Values = setting.values
         self._now = now
 
@@ -108,10 +114,17 @@ class Planner:
         curve = search(engine, self.cost, self.most, self._falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])
-        if thorough:
+        if thorough or not isinstance(engine, Study | Arms):
             curve.risks[at] = engine.risk(n, fine=True)
         curve = curve._replace(risks=curve.risks + self.offset)
         return Best(curve, n, float(curve.totals[at]))
+
+    def samples(self, best: Best) -> bool:
+        """Whether `best` is taken rather than acting now."""
+        if self.sampling.size is not None:
+            return best.n > 0
+        now = best.curve.risks[0] if self._now is None else self._now
+        return bool(worth_it(best.loss, now, self.sampling.cost))
 
     def sequential(
         self, start: tuple[int, int] = (0, 0), follow: Sequential | None = None
@@ -122,7 +135,7 @@ class Planner:
 
     def error(self, n: int) -> float:
         """How far the loss after a sample of `n` moves when it is approximated in another way."""
-        if self.engine.closed(n):
+        if self.engine.closed(n) or not isinstance(self.engine, Study | Arms):
             return 0.0
         other = Planner(self.setting.rechecked(), self._now)
         own = self.engine.risk(n, fine=True) + self.offset

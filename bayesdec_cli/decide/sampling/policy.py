@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from bayesdec_cli.decide.sampling.arms import Arms
 from bayesdec_cli.decide.sampling.behaviour import round_steps
 from bayesdec_cli.decide.sampling.learner import shares
 from bayesdec_cli.decide.sampling.planning import Planner
@@ -12,6 +13,7 @@ from bayesdec_cli.decide.sampling.plans import Plan, Runs
 from bayesdec_cli.decide.sampling.result import Boundary, Row
 from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, Sequential, reached
 from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.sampling.vague import OUTCOMES, Vague
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
 
@@ -35,13 +37,19 @@ def fixed_rows(planner: Planner, n: int, plan: Plan | None, most: int | None) ->
     engine, setting = planner.engine, planner.setting
     sign, names = setting.problem.sign, list(setting.losses)
     extra = float(planner.cost(np.array(n))) + planner.offset
-    if not isinstance(engine, Study):
+    if isinstance(engine, Vague):
+        for seen in OUTCOMES:
+            estimate, loss = engine.decide(n, seen)
+            yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
+        return
+    if isinstance(engine, Arms):
         chances, risks = engine.price(n)
         for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
             if name and p > NEGLIGIBLE:
                 yield Row(choose=name, probability=p, value=sign * (risk / p + extra))
         return
     assert plan is not None
+    assert isinstance(engine, Study)
     if isinstance(runs := plan.choose, Runs):
         ends = spans(runs, *support(engine, n), engine.discrete)
         for action, span, p, risk in zip(runs.actions, ends, *engine.price(plan), strict=True):

@@ -1,7 +1,8 @@
 """The best size of a fixed sample."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,15 +21,27 @@ _AT_ONCE = 8
 _BUDGET, _JAGGED = 25_000_000, 10
 
 
-class Risks(Protocol):
-    @property
-    def work(self) -> int: ...
+class Risks(ABC):
+    """The risk of each size, without its cost. `work` counts the cells that were evaluated."""
 
+    work = 0
+
+    def spend(self, cells: int) -> None:
+        self.work += cells
+
+    @abstractmethod
     def risk(self, n: int, fine: bool = False) -> float: ...
 
-    def closed(self, largest: float) -> bool: ...
+    def closed(self, largest: float) -> bool:
+        """Whether `risks` is a formula for the sizes up to `largest`."""
+        return False
 
-    def risks(self, sizes: Array) -> Array: ...
+    def risks(self, sizes: Array) -> Array:
+        return np.array([self.risk(n) for n in track(sizes.tolist(), "Trying sizes")])
+
+    def floor(self) -> float:
+        """About the risk with perfect information."""
+        return self.risk(10**7)
 
 
 class Curve(NamedTuple):
@@ -49,6 +62,8 @@ class Curve(NamedTuple):
         totals = self.totals[1:]
         # Ties are judged by the gain from sampling, which an offset in every loss does not move.
         least = totals.min()
+        if least == np.inf:
+            return len(totals)
         gain = min(abs(self.risks[0] - least), abs(least))
         return 1 + int(np.argmax(totals <= least + NOISE * gain + 1e-14 * abs(least)))
 
@@ -67,10 +82,7 @@ def search(
     else:
         fresh = distinct(np.round(np.geomspace(1, most, 400 if closed else 16))).astype(int)
     while True:
-        if closed:
-            found = study.risks(fresh)
-        else:
-            found = np.array([study.risk(n) for n in track(fresh.tolist(), "Trying sizes")])
+        found = study.risks(fresh)
         order = np.argsort(np.append(sizes, fresh))
         sizes, risks = np.append(sizes, fresh)[order], np.append(risks, found)[order]
         curve = Curve(sizes, risks, cost(sizes), False)
@@ -81,12 +93,14 @@ def search(
         lows = np.minimum(totals[open_gaps], totals[open_gaps + 1])
         pool, spent = open_gaps[np.argsort(lows)], study.work - begun
         if not thorough or spent > _BUDGET:
+            proof = spent * (1 + _to_prove(curve, open_gaps, lows) / len(sizes))
             spare = (
                 spent < _JAGGED * _BUDGET
                 if thorough
                 else len(sizes) < (_QUICK_SIZES if closed else 48)
             )
-            pool = pool[np.sort(lows) < totals[best] + 2 * _teeth(curve)] if spare else pool[:0]
+            if not (thorough and falling and proof < _JAGGED * _BUDGET):
+                pool = pool[np.sort(lows) < totals[best] + 2 * _teeth(curve)] if spare else pool[:0]
         elif not len(pool) and most <= _SHOWN_SIZES:
             pool = gaps[np.argsort(-np.diff(sizes)[gaps])]
         beside = open_gaps[(open_gaps == best) | (open_gaps == best - 1)]
@@ -98,9 +112,17 @@ def search(
         fresh = distinct(inner.astype(int))
 
 
+def _to_prove(curve: Curve, gaps: Array, lows: Array) -> float:
+    """About how many more sizes close the `gaps`: each rules out those that save too little."""
+    with np.errstate(all="ignore"):
+        needed = np.diff(curve.costs)[gaps] / (lows - curve.totals[curve.best])
+    return float(np.fmin(np.abs(needed), np.diff(curve.sizes)[gaps] - 1).sum())
+
+
 def _teeth(curve: Curve) -> float:
     """How far the curve is from convex about its best size: counts make it jagged."""
-    n, totals, best = curve.sizes, curve.totals, curve.sizes[curve.best]
+    finite = np.isfinite(curve.totals)
+    n, totals, best = curve.sizes[finite], curve.totals[finite], curve.sizes[curve.best]
     share = (n[1:-1] - n[:-2]) / (n[2:] - n[:-2])
     above = totals[1:-1] - totals[:-2] - share * (totals[2:] - totals[:-2])
     return float(above[(n[:-2] >= best / 2) & (n[2:] <= 2 * best)].max(initial=0))

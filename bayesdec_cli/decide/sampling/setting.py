@@ -1,6 +1,6 @@
 """A problem at one set of parameter values, in the terms that planning a sample needs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
 from bayesdec_cli.model.observations import observe
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Statistic, rest_of_lot, statistic_of
-from bayesdec_cli.model.statistical import NEXT, Test
+from bayesdec_cli.model.statistical import ESTIMATE, NEXT, Test
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.parametric import Parametric, Sample
@@ -89,8 +89,7 @@ class Setting:
     def _losses(self) -> Mapping[str, Expression]:
         problem = self.problem
         if problem.estimate:
-            assert problem.estimate.loss is not None
-            return {"": problem.estimate.loss}
+            return {"": problem.estimate.loss or self._miss(problem.estimate.of)}
         if test := problem.test:
             null, other = self.hypotheses
             terms = {"accept": (test.wrong_accept, other), "reject": (test.wrong_reject, null)}
@@ -103,6 +102,16 @@ class Setting:
             name: Expression(call("*", float(problem.sign), amount.term), amount.text, amount.place)
             for name, amount in problem.actions.items()
         }
+
+    def _miss(self, of: Expression) -> Expression:
+        """Zero-one loss."""
+        if not all(
+            self.posterior.marginal(n).discrete for n in of.names & {*self.problem.unknowns}
+        ):
+            message = f"no sample helps under zero-one loss: no estimate hits '{of.text}' exactly"
+            hint = f"use squared or absolute loss, or one such as abs(estimate - {of.text}) > 0.05"
+            raise ProblemError(message, of.place, hint)
+        return Expression(call("not", call("=", ESTIMATE, of.term)), of.text, of.place)
 
     @cached_property
     def spikes(self) -> list[float]:
@@ -164,11 +173,13 @@ class Setting:
         parts = (p * value({**known, NEXT: x}) for x, p in zip(grid.points, grid.p, strict=True))
         return np.broadcast_to(sum(parts), shape)
 
-    def learner(self, arm: int = 0, conjugate: bool = True) -> Learner:
+    def learner(
+        self, spend: Callable[[int], None], arm: int = 0, conjugate: bool = True
+    ) -> Learner:
         pair = self._pair(arm) if conjugate else None
         # A pair needs its states only as landmarks.
         states = (lambda n: self._states(arm, 1)) if pair else partial(self.states, arm)
-        return Learner(self.statistics[arm].formula, self.values, states, pair)
+        return Learner(self.statistics[arm].formula, self.values, states, pair, spend)
 
     def _pair(self, arm: int) -> Conjugate | None:
         name = self.groups[arm][0]

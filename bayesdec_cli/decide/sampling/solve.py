@@ -11,7 +11,7 @@ import numpy as np
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.sampling import policy
 from bayesdec_cli.decide.sampling.behaviour import Bench, values_of
-from bayesdec_cli.decide.sampling.planning import Best, Planner
+from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
 from bayesdec_cli.decide.sampling.plans import Plan
 from bayesdec_cli.decide.sampling.result import (
     Fixed,
@@ -27,35 +27,92 @@ from bayesdec_cli.decide.sampling.sequential import Sequential
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import NOISE
 from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.sampling.vague import Vague, is_vague
+from bayesdec_cli.decide.statistical.kinds import refuse_given
 from bayesdec_cli.decide.statistical.result import Inference
+from bayesdec_cli.decide.statistical.solve import conclude
 from bayesdec_cli.infer.marginals.base import distinct
-from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import Number, evaluate
+from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import SAMPLE
 
 T = TypeVar("T")
 
 
-def extend(result: Inference, posterior: Posterior, request: Request) -> Inference:
+def solve(problem: Parametric, request: Request) -> Inference:
+    values = problem.bind({})
+    if problem.sampling and is_vague(problem, values):
+        engine = Vague(problem, values, request.seed)
+        return _planned(
+            _unformed(engine, request), Planner(engine.setting, math.inf, engine), request
+        )
+    result = _acting_now(problem, request)
+    if problem.sampling is None:
+        refuse_given(problem, request.given)
+        if all(rule.size is None for rule in problem.rules.values()):
+            return result
+    setting = Setting(
+        problem, values, result.beliefs, result.test and result.test.p_h0, request.seed
+    )
+    planner = Planner(setting, _loss_of(result))
+    if problem.sampling:
+        return _planned(result, planner, request)
+    first = Row(
+        choose=result.decision, estimate=result.estimate, probability=1.0, value=result.value
+    )
+    part = _sampled(planner, None, first, method_of(planner, True, 0.0), request.rows)
+    return replace(result, parts=(*result.parts, part))
+
+
+def _loss_of(result: Inference) -> float:
+    return math.inf if result.value is None else result.problem.sign * result.value
+
+
+def _unformed(engine: Vague, request: Request) -> Inference:
+    """The result of acting now, where there are no beliefs to act on."""
+    problem = engine.problem
+    remarks = ["The prior is improper, but the loss is the same whatever the sample shows."]
+    return Inference(
+        problem=problem,
+        objective=problem.objective,
+        method="exact",
+        level=problem.level,
+        posterior={},
+        predictive=None,
+        log_evidence=None,
+        error=None,
+        remarks=remarks + ["'risk-set' compares your rules."] * bool(problem.rules),
+        beliefs=engine.setting.posterior,
+        request=request,
+    )
+
+
+def _acting_now(problem: Parametric, request: Request) -> Inference:
+    """Beliefs with heavy tails may give no estimate until a sample is seen."""
+    try:
+        return conclude(problem, request)
+    except ProblemError:
+        if not (problem.sampling and problem.estimate):
+            raise
+        result = conclude(replace(problem, estimate=None), request)
+        if all(summary.sd is not None for summary in result.posterior.values()):
+            raise
+        return replace(result, problem=problem)
+
+
+def _planned(result: Inference, planner: Planner, request: Request) -> Inference:
     """`result` is that of acting now."""
-    problem = result.problem
-    assert isinstance(problem, Parametric)
-    p_h0 = result.test.p_h0 if result.test else None
-    now = math.inf if result.value is None else problem.sign * result.value
-    planner = Planner(Setting(problem, problem.bind({}), posterior, p_h0, request.seed), now)
+    problem, now = result.problem, _loss_of(result)
     if request.given:
         from bayesdec_cli.decide.sampling.given import after_seeing
 
         return after_seeing(result, planner, request)
     best = planner.best()
-    sampled = worth_it(best.loss, now, planner.sampling.cost) or (
-        planner.sampling.size is not None and best.n > 0
-    )
+    sampled = planner.samples(best)
     loss = best.loss if sampled else now
-    method = method_of(planner, best, now)
+    method = method_of(planner, best.curve.proven, _error(planner, best, now))
     first = Row(
         choose=SAMPLE if sampled else result.decision, probability=1.0, value=problem.sign * loss
     )
@@ -81,12 +138,8 @@ def extend(result: Inference, posterior: Posterior, request: Request) -> Inferen
     return replace(result, options=options, parts=(*result.parts, part), **decided)
 
 
-def worth_it(sampling: Any, now: Any, cost: Number) -> Any:
-    """Among ties, acting beats sampling. A free sample must gain more than quadrature may err."""
-    return sampling < now - (1e-9 if cost == 0 else NOISE) * np.abs(sampling)
-
-
-def method_of(planner: Planner, best: Best, now: float) -> Method:
+def _error(planner: Planner, best: Best, now: float) -> float:
+    """The numerical error of sampling's value, if that is small enough to go on."""
     sampling, setting = planner.sampling, planner.setting
     error = planner.error(best.n)
     risk = float(best.curve.risks[best.curve.best])
@@ -95,11 +148,16 @@ def method_of(planner: Planner, best: Best, now: float) -> Method:
         message = f"the expected loss after a sample of {best.n:,} is infinite or does not settle"
         hint = "try a prior with lighter tails, a bounded loss, or a smaller sample"
         raise ProblemError(message, sampling.place, hint)
+    return error
+
+
+def method_of(planner: Planner, proven: bool, error: float) -> Method:
+    setting, sampling = planner.setting, planner.sampling
     return Method(
         plan="sequential" if sampling.sequential else "fixed",
-        max=planner.most if sampling.size is None else None,
+        max=planner.most if setting.problem.sampling and sampling.size is None else None,
         statistic=setting.statistics[0].meaning,
-        proven=best.curve.proven,
+        proven=proven,
         error=error,
     )
 
@@ -164,13 +222,19 @@ def _sampled(
     if setting.problem.estimate:
         size = n or 1
     for rule in setting.problem.rules.values():
+        if rule.size is None and not setting.problem.sampling:
+            continue
         own = bench.own(rule, size, at)
+        # Without a sampling block there is no best size, only a best use of the rule's own sample.
+        least = sign * (first.value or 0.0)
+        if not setting.problem.sampling:
+            least = planner.engine.risk(own.n, fine=True) + planner.offset
         operating = _operating(bench, own, at)
         endless = all(math.isinf(point.risk) for point in operating) and bool(operating)
         loss = math.inf if endless else bench.bayes_risk(own)
         alpha, beta = _errors(bench, own)
-        shortfall = loss - sign * (first.value or 0.0)
-        shortfall *= abs(shortfall) > NOISE * abs(first.value or 0.0)
+        shortfall = loss - least
+        shortfall *= abs(shortfall) > NOISE * abs(least)
         priced = Priced(
             name=rule.name,
             sample_size=own.n,

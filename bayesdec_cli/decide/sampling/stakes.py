@@ -4,21 +4,17 @@ A choice is the index of an action, or an estimate.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations, pairwise
-from typing import TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import first_best, pick
-from bayesdec_cli.decide.sampling.states import States
+from bayesdec_cli.decide.sampling.states import Evaluator, States
 from bayesdec_cli.model.algebra import call, switches
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
-
-# An expression's value in each state, as the array that `values` broadcast to.
-Evaluator: TypeAlias = Callable[[Expression, Values], Array]
 
 SEEN = frozenset((SIZE, OUTCOME))
 # Long sums leave this share of noise in a loss, which must not break a tie.

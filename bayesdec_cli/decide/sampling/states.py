@@ -1,14 +1,19 @@
 """Beliefs as weighted points, fine enough to be updated by a sample of a given size."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
-from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.algebra import switches
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.numerics import find_root, subdivide
+
+# An expression's value in each state, as the array that `values` broadcast to.
+Evaluator: TypeAlias = Callable[[Expression, Values], Array]
 
 # Normal scores, at whose quantiles a distribution is outlined.
 SCORES = np.array([-7.5, -6.2, -5, -4, *np.arange(-3.2, 3.3, 0.4), 4, 5, 6.2, 7.5])
@@ -118,6 +123,41 @@ def quadrature(
     points = np.concatenate([edges[:1], points, edges[-1:]])
     weights = np.concatenate([marginal.cdf(edges[:1]), weights, marginal.sf(edges[-1:])])
     return kept(States({name: points}, weights, edges, mesh.order))
+
+
+def project(
+    table: Array, loss: Expression, rows: Values, states: States, evaluate: Evaluator
+) -> None:
+    """Mend the `table` of a loss, [row, state], where a kink or a jump falls inside a panel.
+
+    There the loss is projected on the panel's polynomials. Each of `rows` is [row, 1].
+    """
+    if (edges := states.edges) is None or not states.order:
+        return
+    [(name, points)] = states.values.items()
+    nodes, weights = gauss(np.array([0.0, 1.0]), states.order)
+    basis = np.linalg.inv(np.vander(nodes)) / weights
+
+    def value(expression: Expression, known: Values, at: Array) -> Array:
+        return evaluate(expression, {**known, name: at})
+
+    for term in switches(loss.term, [name]):
+        switch = partial(value, Expression(term, loss.text, loss.place))
+        signs = np.sign(switch(rows, edges))
+        row, panel = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
+        low, width = edges[panel, None], np.diff(edges)[panel, None]
+        known = {key: np.asarray(column)[row] for key, column in rows.items()}
+        share = (find_root(partial(switch, known), low, low + width, 1e-12) - low) / width
+        inner = np.hstack([share * nodes, share + (1 - share) * nodes])
+        terms = np.hstack([share * weights, (1 - share) * weights])
+        terms = terms * value(loss, known, low + width * inner)
+        projected = np.einsum(
+            "pm,pmk->pk", terms, inner[..., None] ** np.arange(states.order)[::-1] @ basis
+        )
+        own = low + width * nodes
+        at = np.minimum(np.searchsorted(points, own), len(points) - 1)
+        sound = (points[at] == own) & np.isfinite(projected)
+        table[np.broadcast_to(row[:, None], at.shape)[sound], at[sound]] = projected[sound]
 
 
 def atoms(name: str, marginal: Marginal) -> States:

@@ -7,6 +7,7 @@ import numpy as np
 from bayesdec_cli.decide.sampling.closed import linear_risks, unexplained
 from bayesdec_cli.decide.sampling.learner import shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
+from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import Stakes
 from bayesdec_cli.infer.marginals.base import between, distinct
@@ -20,21 +21,15 @@ _ROUGH, _FINE = 200_000, 4_000_000
 CLOSED_SIZES = 2_000_000
 
 
-class Study:
-    """Risks leave out the cost of the sample."""
-
+class Study(Risks):
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
-        self.learner = setting.learner()
+        self.learner = setting.learner(self.spend)
         self.estimating = setting.problem.estimate is not None
         self.discrete = self.learner.statistic.discrete
         self._features = cache(self._state_features)
         self._risks = cache(self._risk)
         self._curve: tuple[Array, Array] = np.zeros(0), np.zeros(0)
-
-    @property
-    def work(self) -> int:
-        return self.learner.work
 
     def stakes(self, n: int) -> Stakes:
         return self.setting.stakes_for(1 if self.learner.pair else self.setting.bracket(n))
@@ -58,7 +53,7 @@ class Study:
                 means.append((features * part.weights).sum(axis=-1))
             else:
                 features = self._features(self.setting.bracket(n))
-                self.learner.work += part.weights.size * len(features) // 200
+                self.spend(part.weights.size * len(features) // 200)
                 means.append(features @ part.weights.T)
         return np.concatenate(logs), np.concatenate(means, axis=1)
 
@@ -107,7 +102,7 @@ class Study:
                 else self._features(self.setting.bracket(n))
             )
             losses = self.setting.actions.losses(features, self.known(n, np.zeros(1)))
-            self.learner.work += 30 * p.size
+            self.spend(30 * p.size)
             return p @ states.weights, (p * losses[runs.actions]) @ states.weights
         outcomes = self.learner.outcomes(n, self.most(n, fine), runs.cuts if runs else None)
         x = outcomes.x
@@ -143,14 +138,12 @@ class Study:
         return float(shares(logs, outcomes) @ losses)
 
     def floor(self) -> float:
-        """The risk with perfect information."""
         states, stakes = self.learner.states(1), self.setting.stakes_for(1)
         return float(
             stakes.decide(stakes.features(states.values), self.setting.values)[1] @ states.weights
         )
 
     def closed(self, largest: float) -> bool:
-        """Whether `risks` applies to the sizes up to `largest`."""
         if (pair := self.learner.pair) is None:
             return False
         if estimate := self.setting.problem.estimate:
@@ -162,7 +155,8 @@ class Study:
         return not counted or bool(pair.predictive(float(largest)).support[1] <= CLOSED_SIZES)
 
     def risks(self, sizes: Array) -> Array:
-        """For rising sizes above 0, in closed form."""
+        if not self.closed(sizes[-1]):
+            return super().risks(sizes)
         if not np.array_equal(sizes, self._curve[0]):
             self._curve = sizes, self._closed_risks(sizes.astype(float))
         return self._curve[1]
@@ -171,7 +165,7 @@ class Study:
         pair = self.learner.pair
         assert pair is not None
         pair.check(n)
-        self.learner.work += 20_000 + 30 * len(n)
+        self.spend(20_000 + 30 * len(n))
         if self.estimating:
             return self.risk(0) * unexplained(pair, n)
         return linear_risks(pair, self.setting.actions, self.setting.values, n)

@@ -5,17 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.sampling.behaviour import Bench, round_steps, values_of
-from bayesdec_cli.decide.sampling.fold import setting_of
+from bayesdec_cli.decide.sampling.fold import losses_now, setting_of
 from bayesdec_cli.decide.sampling.planning import Planner
-from bayesdec_cli.decide.sampling.solve import worth_it
 from bayesdec_cli.decide.sampling.states import crossings
-from bayesdec_cli.decide.statistical.fold import act_now
+from bayesdec_cli.decide.sampling.vague import is_improper, stand_in
 from bayesdec_cli.infer.marginals.base import between, distinct
-from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.distributions.bounded import Uniform
-from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, evaluate
 from bayesdec_cli.model.observations import observe
@@ -45,15 +41,10 @@ class Trial:
             problem = replace(
                 problem, model=problem.model._replace(samples=(sample._replace(data=None),))
             )
-        self.trusted = True
-        try:
-            setting = setting_of(problem, values)
-        except ProblemError:
-            if all(prior.proper for prior in problem.model.prior.values()):
-                raise
-            self.trusted = False
-            problem, self._support = _stand_in(problem, values)
-            setting = setting_of(problem, values)
+        self.trusted = not is_improper(problem, values)
+        if not self.trusted:
+            problem, self._support = stand_in(problem, values)
+        setting = setting_of(problem, values)
         if len(setting.names) > 1:
             message = (
                 f"{analysis} judges rules for one unknown, and here are {listing(setting.names)}"
@@ -65,13 +56,15 @@ class Trial:
         self.marginal = setting.posterior.marginal(self.name)
         self.sequential = None
         # Without a finite loss now, the states cannot be trusted to give a Bayes rule.
-        self.bayesian = self.trusted and (not problem.estimate or _has_estimate(problem))
+        self.bayesian = self.trusted and (
+            not problem.estimate or bool(np.isfinite(losses_now(problem, {}).losses).all())
+        )
         self.sampled = True
         if planner.sampling.size is not None:
             self.n = planner.size(planner.sampling.size, planner.sampling.place)
         elif problem.sampling and self.bayesian and analysis != "minimax":
             best = planner.best()
-            self.sampled = bool(worth_it(best.loss, best.curve.risks[0], planner.sampling.cost))
+            self.sampled = planner.samples(best)
             self.n, self.sequential = best.n, best.sequential if self.sampled else None
         elif self.n:
             planner.size(float(self.n), problem.place)
@@ -156,31 +149,7 @@ def _check(problem: Parametric, analysis: str) -> None:
         fault = "something to decide", "add 'loss', 'payoff', 'estimate' or 'test'"
     elif len(problem.model.samples) != 1:
         fault = "one likelihood", "'robust' gives the safest choice when inputs are in doubt"
-    elif problem.estimate and problem.estimate.loss is None:
-        fault = "a loss with a size", "use squared or absolute loss instead of zero-one"
     elif {SIZE, OUTCOME} & {*problem.parameters.declared, *problem.unknowns}:
         fault = "the names n and x for the sample", "rename the parameter or the unknown"
     if fault:
         raise ProblemError(f"{analysis} needs {fault[0]}", problem.place, fault[1])
-
-
-def _has_estimate(problem: Parametric) -> bool:
-    try:
-        return bool(np.isfinite(act_now(problem, {}, Chooser()).loss).all())
-    except ProblemError:
-        return False
-
-
-def _stand_in(problem: Parametric, values: Values) -> tuple[Parametric, tuple[float, float]]:
-    """The problem with a uniform prior that only says which states to show, and the true range."""
-    likelihood = problem.model.samples[0].likelihood
-    priors = dict(problem.model.prior)
-    support = -np.inf, np.inf
-    for name, prior in priors.items():
-        known = {**values, **dict.fromkeys(priors, 0.5), SIZE: 1.0, name: np.array([-1.0, 2.0])}
-        negative, large = np.broadcast_to(likelihood.unchecked(known).valid, 2)
-        negative &= prior.family.name != "reciprocal"
-        support = -np.inf if negative else 0.0, np.inf if large else 1.0
-        low, high = (-5.0, 5.0) if negative else (0.0, 10.0 if large else 1.0)
-        priors[name] = Formula(Uniform, {"low": low, "high": high}, prior.text, prior.place)
-    return replace(problem, model=problem.model._replace(prior=priors)), support

@@ -1,6 +1,7 @@
 """The rules of a parametric problem that none of the others dominates."""
 
 from bayesdec_cli.decide.statistical.risk_set import RiskFunctions, compare
+from bayesdec_cli.model.groups import Groups
 from bayesdec_cli.model.parametric import Parametric
 
 
@@ -8,5 +9,5 @@ class Undominated(RiskFunctions):
     analysis = "admissible"
 
 
-def admissible(problem: Parametric, limit: int | None) -> RiskFunctions:
+def admissible(problem: Parametric | Groups, limit: int | None) -> RiskFunctions:
     return compare(problem, limit, Undominated)

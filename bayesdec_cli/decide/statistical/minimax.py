@@ -8,11 +8,10 @@ import numpy as np
 from bayesdec_cli.decide.result import HIDDEN, Result
 from bayesdec_cli.decide.sampling.contest import STATES, Contest
 from bayesdec_cli.decide.sampling.result import Row
-from bayesdec_cli.decide.sampling.search import search
+from bayesdec_cli.decide.sampling.search import Risks, search
 from bayesdec_cli.decide.sampling.trial import Trial
 from bayesdec_cli.decide.statistical.risk_set import by_state
 from bayesdec_cli.infer.marginals.base import distinct
-from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.parametric import Parametric
 
@@ -92,10 +91,8 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
     )
 
 
-class _Sizes:
+class _Sizes(Risks):
     """The game's value at each size, as the search for the best size asks for it."""
-
-    work = 0
 
     def __init__(self, trial: Trial, regret: bool) -> None:
         self._trial, self._regret = trial, regret
@@ -107,12 +104,6 @@ class _Sizes:
 
     def risk(self, n: int, fine: bool = False) -> float:
         return self._value(n)
-
-    def closed(self, largest: float) -> bool:
-        return False
-
-    def risks(self, sizes: Array) -> Array:
-        return np.array([self.risk(n) for n in sizes.tolist()])
 
     def best(self) -> int:
         """Sizes double until the total has risen twice; the best is sought below that."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bayesdec_cli.decide.sampling.trial import Trial
 from bayesdec_cli.infer.marginals.base import distinct
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.groups import Groups
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.numerics import find_peak, find_root
 from bayesdec_cli.model.parametric import Parametric
@@ -66,7 +68,6 @@ class RiskFunctions(Result):
     complete: bool
     remarks: list[str]
     at: Array = field(metadata=HIDDEN)
-    discrete: bool = field(metadata=HIDDEN)
 
 
 def by_state(at: Array, values: Array) -> dict[str, float]:
@@ -76,13 +77,61 @@ def by_state(at: Array, values: Array) -> dict[str, float]:
     }
 
 
-def risk_set(problem: Parametric, limit: int | None) -> RiskFunctions:
+def risk_set(problem: Parametric | Groups, limit: int | None) -> RiskFunctions:
     return compare(problem, limit, RiskFunctions)
 
 
-def compare(problem: Parametric, limit: int | None, kind: type[RiskFunctions]) -> RiskFunctions:
+def compare(
+    problem: Parametric | Groups, limit: int | None, kind: type[RiskFunctions]
+) -> RiskFunctions:
+    found = _own(problem, kind.analysis) if isinstance(problem, Parametric) else _shrunk(problem)
+    _judge(found.rules, found.risks)
+    rules = [r for r in found.rules if r.admissible or kind.analysis == RiskFunctions.analysis]
+    return kind(
+        problem=problem,
+        objective=found.objective,
+        unknown=found.unknown,
+        range=found.at[[0, -1]].tolist(),
+        count=len(rules),
+        rules=rules[:limit],
+        complete=limit is None or limit >= len(rules),
+        remarks=found.remarks,
+        at=found.at,
+    )
+
+
+class _Found(NamedTuple):
+    """`risks` [rule, state] are losses, and may be at more states than those shown, `at`."""
+
+    rules: list[RiskFunction]
+    risks: Array
+    at: Array
+    unknown: str
+    objective: str
+    remarks: list[str]
+
+
+def _shrunk(problem: Groups) -> _Found:
+    from bayesdec_cli.decide.statistical import stein
+
+    at, risks, remark = stein.risk_functions(problem)
+    rules = [
+        RiskFunction(
+            name=name,
+            sample_size=None,
+            risk=by_state(at, risk),
+            max_risk=float(len(problem.labels)),
+            worst_at=None,
+            bayes_risk=None,
+        )
+        for name, risk in risks.items()
+    ]
+    return _Found(rules, np.array([*risks.values()]), at, stein.DISTANCE, "minimize", [remark])
+
+
+def _own(problem: Parametric, analysis: str) -> _Found:
     RULES.check(len(problem.rules), problem.place)
-    trial = Trial(problem, kind.analysis)
+    trial = Trial(problem, analysis)
     bench, sign = trial.bench, problem.sign
     at = distinct(np.append(trial.states(_STATES), trial.stated()))
     beyond = _beyond(trial, at)
@@ -93,6 +142,7 @@ def compare(problem: Parametric, limit: int | None, kind: type[RiskFunctions]) -
     ]
     risks = np.array([function(grid) for function in track(functions, "Finding risks")])
     near = (grid >= at[0]) & (grid <= at[-1])
+    discrete = trial.marginal.discrete or len(at) < 3
     rules = []
     for (name, plan), function, risk in zip(plans.items(), functions, risks, strict=True):
         stepwise = isinstance(plan, Sequential)
@@ -103,7 +153,7 @@ def compare(problem: Parametric, limit: int | None, kind: type[RiskFunctions]) -
         for end, inner in ((0, 1), (-1, -2))[: 2 * (len(grid) > 2)]:
             if 0 < abs(grid[end] - trial.support[end]) < 1e-6 * abs(grid[inner] - grid[end]):
                 risk[end] = np.inf if risk[end] > 1e4 * abs(risk[inner]) else risk[end]
-        worst, where = _worst(function, grid, risk, beyond, trial.marginal.discrete or len(at) < 3)
+        worst, where = _worst(function, grid, risk, beyond, discrete)
         mean = None
         if trial.trusted and not np.isinf(risk[near]).all():
             mean = sign * (plan.go_on if isinstance(plan, Sequential) else bench.bayes_risk(plan))
@@ -118,31 +168,11 @@ def compare(problem: Parametric, limit: int | None, kind: type[RiskFunctions]) -
                 bayes_risk=mean,
             )
         )
-    _judge(rules, risks)
     for one, other in combinations(range(len(rules) * (len(rules) <= _PAIRED)), 2):
         pair = functions[one], functions[other]
-        ranges = _better(
-            pair,
-            grid[near],
-            risks[one, near],
-            risks[other, near],
-            trial.marginal.discrete or len(at) < 3,
-        )
+        ranges = _better(pair, grid[near], risks[one, near], risks[other, near], discrete)
         rules[one].beats[rules[other].name], rules[other].beats[rules[one].name] = ranges
-    if kind.analysis != RiskFunctions.analysis:
-        rules = [rule for rule in rules if rule.admissible]
-    return kind(
-        problem=problem,
-        objective=problem.objective,
-        unknown=trial.name,
-        range=at[[0, -1]].tolist(),
-        count=len(rules),
-        rules=rules[:limit],
-        complete=limit is None or limit >= len(rules),
-        remarks=trial.remarks,
-        at=at,
-        discrete=trial.marginal.discrete or len(at) < 3,
-    )
+    return _Found(rules, risks, at, trial.name, problem.objective, trial.remarks)
 
 
 def _risk(trial: Trial, plan: Plan | Sequential, at: Array) -> Array:

@@ -25,8 +25,14 @@ from bayesdec_cli.model.statistical import METHODS, NEXT, Statistical, Test
 
 
 def solve(problem: Statistical, request: Request) -> Inference:
-    if problem.sampling is None:
-        refuse_given(problem, request.given)
+    if problem.sampling or getattr(problem, "rules", None):
+        return import_module("bayesdec_cli.decide.statistical.sampling").solve(problem, request)
+    refuse_given(problem, request.given)
+    return conclude(problem, request)
+
+
+def conclude(problem: Statistical, request: Request) -> Inference:
+    """Without further sampling."""
     values = problem.bind({})
     method = request.method and Names("method", [*METHODS, "gibbs"]).spelling(request.method)
     method = "mcmc" if method == "gibbs" else method
@@ -42,7 +48,7 @@ def solve(problem: Statistical, request: Request) -> Inference:
     if beliefs.errors:
         error = {**(error or {}), "seed": request.seed, "standard_error": beliefs.errors}
     parts = hook("decide.statistical", problem, "parts")
-    result = Inference(
+    return Inference(
         problem=problem,
         parts=tuple(parts(problem, posterior, request)) if parts else (),
         objective=problem.objective,
@@ -57,10 +63,6 @@ def solve(problem: Statistical, request: Request) -> Inference:
         request=request,
         **decided,
     )
-    if problem.sampling is None:
-        return result
-    sampling = import_module("bayesdec_cli.decide.statistical.sampling")
-    return sampling.extend(result, posterior, request)
 
 
 def _decide(problem: Statistical, beliefs: Beliefs) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from bayesdec_cli.show.document import (
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.pages.sampling import round_rows
+from bayesdec_cli.show.pages.sampling import filled_table, round_rows
 from bayesdec_cli.show.words import amount, counted, interval, measure, number, percent
 
 _MOST_COLUMNS = 5
@@ -35,17 +35,18 @@ def blocks(part: RiskFunctions, result: RiskFunctions) -> Iterator[Block]:
         text = (
             f"{counted(part.count, 'rule')}: {found}." if part.count > 1 else "There is one rule."
         )
-    if len(bounded := [rule for rule in rules if rule.max_risk is not None]) > 1:
+    bounded = [rule for rule in rules if rule.max_risk is not None]
+    if len(bounded) > 1 and problem.kind != "groups":
         safest = min(bounded, key=lambda rule: problem.sign * (rule.max_risk or 0))
         worst = amount(safest.max_risk or 0, problem)
         text += f" The safest is {safest.name}: {measure(problem)} {worst} at worst."
     yield Verdict(text)
     header = ["rule", "n", "Bayes risk", "worst risk", f"at {part.unknown}", "dominated by"]
     rows: list[list[Cell]] = [
-        [r.name, r.sample_size, r.bayes_risk, r.max_risk, r.worst_at, _mixture(r)] for r in rules
+        [r.name, r.sample_size, r.bayes_risk, r.max_risk, r.worst_at, _mixture(r) or None]
+        for r in rules
     ]
-    width = len(header) - (not any(row[-1] for row in rows))
-    yield Table(header[:width], [row[:width] for row in rows])
+    yield filled_table(header, rows, always="worst risk")
     notes = [*part.remarks, *_comparisons(part)]
     if any(rule.max_risk is None for rule in rules):
         notes.append("A dash for the worst risk means that it has no bound.")
@@ -54,11 +55,15 @@ def blocks(part: RiskFunctions, result: RiskFunctions) -> Iterator[Block]:
     if notes:
         yield Paragraph(" ".join(notes))
     columns = [list(rule.risk.values()) for rule in rules[:_MOST_COLUMNS]]
-    yield Heading(f"The {measure(problem)} for each true value")
+    yield Heading(f"The {what_is_risked(part)} for each true value")
     yield Table(
         [part.unknown, *(rule.name for rule in rules[:_MOST_COLUMNS])],
         [[float(part.at[j]), *(column[j] for column in columns)] for j in round_rows(part.at)],
     )
+
+
+def what_is_risked(part: RiskFunctions) -> str:
+    return "risk" if part.problem.kind == "groups" else measure(part.problem)
 
 
 def _mixture(rule: RiskFunction) -> str:

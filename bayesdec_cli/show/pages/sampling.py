@@ -34,7 +34,7 @@ def verdict(part: Sampled, result: Inference) -> str:
         if seen:
             return f"{seen}sample again: {worth}, with {mean} observations in all on average."
         return f"Sample one at a time, {mean} on average: {worth}."
-    each = " for each arm" if not part.unknown else ""
+    each = " for each arm" if len(problem.model.samples) > 1 else ""  # type: ignore[attr-defined]
     rows = list(islice(part.policy, 1, 5))
     then = "estimate" if problem.estimate else "choose"
     if len(rows) == 2 and rows[0].ranges and rows[0].choose:
@@ -96,6 +96,8 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
             f"No sample of up to {method.max:,} is worth its cost."
             if method.max
             else "No sample is taken."
+            if problem.sampling
+            else "Without a sampling block, each of your rules is set against the best of its size."
         )
     elif part.evsi is not None and part.net is not None:
         gain = f"a net gain of {amount(part.net, problem)}"
@@ -117,7 +119,7 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
         yield f"Here x is {method.statistic}."
     if not method.proven and part.sizes is not None:
         yield f"{len(part.sizes.n):,} sizes were tried; one between them may be slightly better."
-    if method.error > 1e-7 * abs(result.options[SAMPLE]):
+    if method.error > 1e-7 * abs(result.options.get(SAMPLE, 0)):
         yield f"The numerical error of sampling's value is about {number(method.error, 1)}."
 
 
@@ -146,8 +148,17 @@ def policy_table(rows: Sequence[Row], what: str) -> Table:
         ]
         for r in rows
     ]
-    kept = [at for at in range(len(header)) if any(row[at] is not None for row in cells)]
-    return Table([header[at] for at in kept], [[row[at] for at in kept] for row in cells])
+    return filled_table(header, cells)
+
+
+def filled_table(header: Sequence[str], rows: Sequence[Sequence[Cell]], always: str = "") -> Table:
+    """Without the columns that are empty, but for the one that is `always` shown."""
+    kept = [
+        at
+        for at, name in enumerate(header)
+        if name == always or any(row[at] is not None for row in rows)
+    ]
+    return Table([header[at] for at in kept], [[row[at] for at in kept] for row in rows])
 
 
 def round_rows(at: Array) -> list[int]:

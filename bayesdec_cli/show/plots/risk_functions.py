@@ -4,8 +4,8 @@ from functools import partial
 
 from bayesdec_cli.decide.statistical.risk_set import RiskFunctions
 from bayesdec_cli.show.chart import Chart
+from bayesdec_cli.show.pages.risk_functions import what_is_risked
 from bayesdec_cli.show.plots.sampling import curves
-from bayesdec_cli.show.words import measure
 
 
 def charts(part: RiskFunctions, result: RiskFunctions) -> list[Chart]:
@@ -13,5 +13,5 @@ def charts(part: RiskFunctions, result: RiskFunctions) -> list[Chart]:
         rule.name + " (dominated)" * (not rule.admissible): list(rule.risk.values())
         for rule in part.rules
     }
-    draw = partial(curves, part.at, lines, part.unknown, measure(part.problem))
+    draw = partial(curves, part.at, lines, part.unknown, what_is_risked(part))
     return [Chart("risk", "The risk of each rule", draw)]
