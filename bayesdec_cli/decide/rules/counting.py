@@ -19,13 +19,13 @@ def most_tied(space: Space) -> float:
     rng, most = np.random.default_rng(0), 1.0
     searches = _SEARCHES * (8 if len(space.levels) > 5 else 1)
     for ends in rng.dirichlet(np.ones(space.states), (searches, 2)):
-        risks, prior = [space.respond(end)[0] for end in ends], ends[0]
+        risks, prior = [space.least_risk(end) for end in ends], ends[0]
         for step in range(_STEPS):
             low, high = ends @ (risks[0] - risks[1])
             if not low < 0 < high:
                 break
             prior = (high * ends[0] - low * ends[1]) / (high - low)
-            ends[step % 2], risks[step % 2] = prior, space.respond(prior)[0]
+            ends[step % 2], risks[step % 2] = prior, space.least_risk(prior)
         most = max(most, _tied(space, prior))
     return most
 

@@ -1,62 +1,89 @@
-"""Whether a mixture dominates a rule, asked of many rules with few linear programs."""
+"""Whether a mixture dominates a rule: just when no positive prior makes it Bayes."""
 
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, R, spread
+from bayesdec_cli.decide.rules.cones import Normals, search
+from bayesdec_cli.decide.rules.corners import ON, plane
+from bayesdec_cli.decide.rules.game import Play, Rivals
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
 _BLOCK = 2**22
+_BATCH = 512
+# A mixture that is better by such a share in every state is more convincing, so it is sought first.
+_MARGINS = (1e-2, 1e-6, 0.0)
 
 
-class Judgement(NamedTuple, Generic[R]):
+class Judgement(NamedTuple):
     """Each rule's verdict is `plays[by[rule]]`: its witness prior, or what dominates it."""
 
     admissible: Array
     by: Array
-    plays: list[Play[R]]
+    plays: list[Play[int]]
 
 
-def judge(risks: Array, game: Game[R]) -> Judgement[R]:
-    """Judge `risks` [rule, state] against all the rules of `game`."""
-    admissible = np.zeros(len(risks), dtype=bool)
-    by = np.full(len(risks), -1)
-    plays: list[Play[R]] = []
-    scaled = risks / game.scale
+def judge(risks: Array, rivals: Rivals) -> Judgement:
+    """Judge `risks` [rule, state], which are not negative, against all the `rivals`."""
+    admissible, by = np.zeros(len(risks), dtype=bool), np.full(len(risks), -1)
+    plays: list[Play[int]] = []
+    prices = _prices(risks)
     # What dominates a good rule dominates many worse ones.
-    waiting = order = np.argsort(scaled.sum(axis=1), kind="stable")
-    rest = np.ascontiguousarray(scaled[order].T)
-    for rule in track(order.tolist(), "comparing rules"):
-        if by[rule] >= 0:
+    order = np.argsort(risks @ prices, kind="stable")
+    step = int(np.clip(_BLOCK // len(prices) ** 2, 1, _BATCH))
+    for first in track(range(0, len(order), step), "comparing rules"):
+        batch = order[first : first + step]
+        if not len(batch := batch[by[batch] < 0]):
             continue
-        play = game.minimax(risks[rule], roughly=True)
-        gain = (risks[rule] - play.risk) / game.scale
-        if gain.min() <= SLIGHT and (play.prior * game.scale).min() <= SLIGHT * (
-            play.prior @ game.scale
-        ):
-            play = game.improve(np.maximum(play.risk, risks[rule]))
-            gain = (risks[rule] - play.risk) / game.scale
-        admissible[rule] = gain.max() <= SLIGHT
-        by[rule] = len(plays)
-        reached = play.risk / game.scale
-        covered = np.flatnonzero((rest >= reached[:, None] - TIE).all(axis=0))
-        covered = covered[by[waiting[covered]] < 0]
-        covered = covered[(rest[:, covered] > reached[:, None] + SLIGHT).any(axis=0)]
-        by[waiting[covered]] = len(plays)
-        plays.append(play)
-        if len(plays) % 16 == 1:
-            still = by[waiting] < 0
-            waiting, rest = waiting[still], rest.compress(still, axis=1)
+        by[batch] = len(plays) + np.arange(len(batch))
+        admissible[batch], verdicts = _verdicts(risks[batch], prices, rivals)
+        plays += verdicts
+        if len(beaten := by[batch[~admissible[batch]]]):
+            mixed, waiting = np.array([plays[at].risk for at in beaten]), np.flatnonzero(by < 0)
+            cover = covering(risks[waiting], mixed)
+            covered = (cover >= 0) & (risks[waiting] > (1 + ON) * mixed[cover]).any(axis=1)
+            by[waiting[covered]] = beaten[cover[covered]]
     return Judgement(admissible, by, plays)
+
+
+def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[Play[int]]]:
+    """Which rules are admissible; for those, a Bayes rule for their prior, and else a mixture."""
+    priors, left = np.tile(prices, (len(risks), 1)), np.arange(len(risks))
+    plays: dict[int, Play[int]] = {}
+    for margin in _MARGINS:
+
+        def highest(cones: Array, at: Array, own: Array = (1 - margin) * risks[left]) -> Normals:
+            best = rivals.best(at)
+            return plane(own[cones], rivals.risks(best), np.ones(1))[0], best
+
+        found = search(priors[left], highest)
+        for rule, prior, planes, weights in zip(left.tolist(), *found, strict=True):
+            if not prior.any():
+                used = np.flatnonzero(weights)[planes[weights > 0].argsort()]
+                shares, rules = weights[used] / weights.sum(), planes[used]
+                plays[rule] = Play(shares, rules.tolist(), shares @ rivals.risks(rules), prior)
+        priors[left] = found.priors
+        if not len(left := left[found.priors.any(axis=1)]):
+            break
+    else:
+        for rule, best in zip(left.tolist(), rivals.best(priors[left]).tolist(), strict=True):
+            plays[rule] = Play(np.ones(1), [best], risks[rule], priors[rule])
+    return priors.any(axis=1), [plays[rule] for rule in range(len(risks))]
+
+
+def _prices(risks: Array) -> Array:
+    """A prior under which each state's risks weigh about the same."""
+    sizes = risks.max(axis=0, initial=0)
+    prices = 1 / np.maximum(sizes / (sizes.max() or 1.0), 1e-12)
+    return prices / prices.sum()
 
 
 def covering(risks: Array, rivals: Array) -> Array:
     """For each of `risks`, one of `rivals` that is nowhere worse, or -1."""
     found = np.full(len(risks), -1)
-    order = np.argsort((rivals / spread(rivals)).sum(axis=1), kind="stable")
+    order = np.argsort(rivals @ _prices(rivals), kind="stable")
     lowered = (rivals - TIE * np.abs(rivals))[order]
     waiting, rest, done = np.arange(len(risks)), np.ascontiguousarray(risks.T), 0
     while len(waiting) and done < len(rivals):

@@ -23,7 +23,7 @@ def boundary(space: Space, first: Array, last: Array) -> Array:
 
     Each new one is sought where its neighbours tie. Negative weights reach the worst rules.
     """
-    found = {share: space.respond(first + share * (last - first))[0] for share in (0.0, 1.0)}
+    found = {share: space.least_risk(first + share * (last - first)) for share in (0.0, 1.0)}
     gaps = deque([(0.0, 1.0)])
     size = np.abs(found[0.0] - found[1.0]) @ (np.abs(first) + np.abs(last))
     for _ in range(responses(space)):
@@ -37,7 +37,7 @@ def boundary(space: Space, first: Array, last: Array) -> Array:
             # At an end, step inside: the rule found there may be one of several that tie.
             share = float(np.clip(share, low + 1e-9 * (high - low), high - 1e-9 * (high - low)))
             weights = first + share * (last - first)
-            risk = space.respond(weights)[0]
+            risk = space.least_risk(weights)
             if (np.minimum(found[low] @ weights, found[high] @ weights) - risk @ weights) > (
                 _FINE * size
             ):

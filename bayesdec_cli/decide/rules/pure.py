@@ -38,7 +38,7 @@ def safest_rule(space: Space, regret: bool, mixed: Array) -> Pure:
     search = _Search(space, np.abs(mixed).max() or 1.0)
     target = target_of(space, regret, search.minimax)
     risk = search.improve(target + (search.minimax(target) - target).max())
-    admissible = bool(judged(space, risk[None]).admissible[0])
+    admissible = bool(judged(space, risk[None])[0].admissible[0])
     return Pure(Share(1.0, *search.rule(0, 0)), risk, admissible, proven=search.proven)
 
 
@@ -54,7 +54,7 @@ def _by_listing(space: Space, count: int, regret: bool) -> Pure:
     totals = risks[tied].sum(axis=1)
     least = tied[totals <= totals.min() + TIE * abs(totals.min())][0]
     tied = np.sort(tied[np.argsort(totals, kind="stable")[: 10 * _MOST_TIES]])
-    admissible = judged(space, risks[tied]).admissible
+    admissible = judged(space, risks[tied])[0].admissible
     chosen = int(tied[admissible.argmax()] if admissible.any() else least)
     ties = [Share(1.0, rules, at) for at in tied[tied != chosen][:_MOST_TIES].tolist()]
     return Pure(Share(1.0, rules, chosen), risks[chosen], bool(admissible.any()), ties)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from bayesdec_cli.decide.rules.dominance import Judgement, judge
-from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, spread
+from bayesdec_cli.decide.rules.game import SLIGHT, Game, Play, Rivals
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
@@ -16,16 +16,18 @@ _OF_VALUE = 1e-8
 _OF_TERMS = 1e-13
 
 
-def game_of(space: Space, scale: Array, unit: float | None = None) -> Game[Array]:
-    """The game among all rules, each known by a prior for which `space.respond` finds it."""
-    return Game(lambda prior: (space.respond(prior)[0], prior), scale, unit)
+def judged(space: Space, risks: Array) -> tuple[Judgement, list[Array]]:
+    """`risks` [rule, state] against all the rules, and the prior that makes each rival Bayes."""
+    priors: list[Array] = []
+    found: list[Array] = []
 
+    def best(at: Array) -> Array:
+        priors.extend(at)
+        found.extend(map(space.least_risk, at))
+        return np.arange(len(found) - len(at), len(found))
 
-def judged(space: Space, risks: Array) -> Judgement[Array]:
-    """`risks` [rule, state] against all the rules."""
-    both = np.vstack([risks, space.respond(np.ones(space.states))[0]])
-    scale = spread(both)
-    return judge(risks, game_of(space, np.maximum(scale, 1e-6 * np.abs(both).max(axis=1).min())))
+    rivals = Rivals(best, lambda numbers: np.array([found[number] for number in numbers]))
+    return judge(risks, rivals), priors
 
 
 def worst(space: Space, risks: Array, regret: bool) -> Array:
@@ -63,8 +65,8 @@ def safest_mixture(space: Space, regret: bool = False) -> Play[Array]:
 def _played(space: Space, target: Array, origin: float) -> Play[Array]:
     """By HiGHS where its answer can be proved. The value is the worst excess plus `origin`."""
     priors = [np.ones(space.states)]
-    unit = abs((space.respond(priors[0])[0] - target).max() + target.min()) or 1.0
-    game = game_of(space, np.maximum(unit, np.abs(target)), unit)
+    unit = abs((space.least_risk(priors[0]) - target).max() + target.min()) or 1.0
+    game = Game(space.least_risk, np.maximum(unit, np.abs(target)), unit)
     with suppress(ProblemError):
         play = best = game.minimax(target)
         prices, priors = play.prior * game.scale, play.rules
@@ -73,17 +75,17 @@ def _played(space: Space, target: Array, origin: float) -> Play[Array]:
             best = game.improve(target + (play.risk - target).max())
         excess = (best.risk - target).max()
         value = min(abs(excess + origin), abs(excess + target.min()))
-        gap = excess - play.prior @ (space.respond(play.prior)[0] - target)
+        gap = excess - play.prior @ (space.least_risk(play.prior) - target)
         proved = gap <= _OF_VALUE * value + _OF_TERMS * (play.prior @ best.risk)
         if proved and _is_bayes(space, best):
             return best._replace(prior=play.prior)
     from bayesdec_cli.decide.rules.precise import precise_minimax
 
-    return precise_minimax(lambda prior: space.respond(prior)[0], target, priors)
+    return precise_minimax(space.least_risk, target, priors)
 
 
 def _is_bayes(space: Space, play: Play[Array]) -> bool:
     """Whether each rule of the mixture is so for its prior, judged by where they differ."""
-    gaps = np.array([space.respond(rule)[0] for rule in play.rules]) - space.respond(play.prior)[0]
+    gaps = np.array([space.least_risk(rule) for rule in play.rules]) - space.least_risk(play.prior)
     doubt = 1e-5 * np.abs(gaps) + _OF_TERMS * play.risk
     return bool(((gaps - doubt) @ play.prior <= 0).all())

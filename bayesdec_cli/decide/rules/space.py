@@ -151,6 +151,9 @@ class Space:
             later = risk
         return later[0], choices[::-1]
 
+    def least_risk(self, prior: Array) -> Array:
+        return self.respond(prior)[0]
+
     def bayes_rules(self, priors: Sequence[Array], weights: Array, hint: str) -> list[Share]:
         """The rules that `respond` finds, unless they are too large to write."""
         policies = [self.respond(prior)[1] for prior in priors]

@@ -1,8 +1,7 @@
 """Regions of priors by their planes and one prior inside, for many states.
 
-It serves as `Corners` does, where those would be too many. Each candidate needs a small linear
-program, and the dual simplex method steps through thousands at once. Every test is relative to
-the terms of its own sum, so the tails of a likelihood, which only extreme priors heed, count too.
+It serves as `Corners` does, where those would be too many, at the cost of a small linear program
+for each candidate.
 """
 
 from collections.abc import Sequence
@@ -10,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.corners import FEW_RIVALS, ON, plane
+from bayesdec_cli.decide.rules.cones import Normals, above, search
+from bayesdec_cli.decide.rules.corners import FEW_RIVALS, plane
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
 
 _BLOCK = 2**18
-_STEPS_A_STATE = 50
 
 
 class _Contest(NamedTuple):
@@ -91,48 +89,14 @@ class Witnesses(NamedTuple):
         step = max(64, _BLOCK // max(widths))
         for first in range(0, count, step):
             which = np.arange(first, min(first + step, count))
-            priors[which] = self.take(which)._inside()
+            priors[which] = search(priors[which], self.take(which)._highest).priors
         kept = np.flatnonzero(priors[:, 0] > 0)
         return self._replace(priors=priors).take(kept), kept
 
-    def _inside(self) -> Array:
-        """For each region, its prior with the least added to bring it inside, or else zeros.
-
-        The search stands at a corner of the planes met so far, from which `edges` [edge, state]
-        lead away. It follows the cheapest edge that reaches the plane which it fails most.
-        """
-        count, states = self.priors.shape
-        found, busy, at = np.zeros((count, states)), np.arange(count), self.priors
-        edges = at[:, None] * np.eye(states)
-        # Unequal costs leave no ties for the method to cycle among.
-        costs = np.tile(1 + np.sqrt(np.arange(states) / 997), (count, 1))
-        for _ in range(_STEPS_A_STATE * states):
-            normal, height = self._failed(busy, at)
-            done = height <= 0
-            found[busy[done]] = at[done] / at[done].sum(axis=1, keepdims=True)
-            rates = np.einsum("res,rs->re", edges, normal)
-            rates *= np.abs(rates) > ON * np.einsum("res,rs->re", np.abs(edges), np.abs(normal))
-            going = ~done & (rates < 0).any(axis=1)
-            if not going.any():
-                return found
-            busy, at, edges, costs, rates, height = (
-                values[going] for values in (busy, at, edges, costs, rates, height)
-            )
-            prices = np.divide(costs, -rates, np.full_like(costs, np.inf), where=rates < 0)
-            best = np.arange(len(busy)), prices.argmin(axis=1)
-            edge, shares = edges[best], rates / rates[best][:, None]
-            at = at - edge * (height / rates[best])[:, None]
-            shares[best] = 0
-            change = shares[..., None] * edge[:, None]
-            edges -= change
-            edges *= np.abs(edges) > ON * np.abs(change)
-            costs = np.maximum(costs - shares * costs[best][:, None], 0)
-        raise ProblemError("rounding hides which rules are admissible")
-
-    def _failed(self, regions: Array, at: Array) -> tuple[Array, Array]:
-        """The plane that each of `at` is furthest above, and how far; 0 where it is inside."""
+    def _highest(self, regions: Array, at: Array) -> Normals:
+        """The plane that each of the priors `at` is furthest above."""
         rows, sides = np.arange(len(at)), self.sides[regions]
-        heights, sizes = at @ self.planes.T, np.abs(at) @ np.abs(self.planes).T
+        heights, sizes = at @ self.planes.T, at @ np.abs(self.planes).T
         shares = np.take_along_axis(heights / np.maximum(sizes, 1e-320), sides, axis=1)
         side = shares.argmax(axis=1)
         normal, worst = self.planes[sides[rows, side]], shares[rows, side]
@@ -140,16 +104,7 @@ class Witnesses(NamedTuple):
             if len(mine := np.flatnonzero(which[regions] >= 0)):
                 strongest = rivals[((at[mine] * weight) @ rivals.T).argmin(axis=1)]
                 other = plane(own[which[regions[mine]]], strongest, weight)[0]
-                terms = other * at[mine]
-                share = terms.sum(axis=1) / np.maximum(np.abs(terms).sum(axis=1), 1e-320)
+                share = above(other, at[mine])
                 worse = share > worst[mine]
                 normal[mine[worse]], worst[mine[worse]] = other[worse], share[worse]
-        height = np.where(worst > ON, np.einsum("rs,rs->r", normal, at), 0.0)
-        # No probability may fall below where it started.
-        ratios = at / self.priors[regions]
-        state = ratios.argmin(axis=1)
-        low = np.flatnonzero(ratios[rows, state] < 0.5)
-        normal[low] = 0
-        normal[low, state[low]] = -1
-        height[low] = (self.priors[regions[low]] - at[low])[np.arange(len(low)), state[low]]
-        return normal, height
+        return normal, side

@@ -71,7 +71,7 @@ def minimax(table: Table, regret: bool = False, pure: bool = False) -> Minimax:
         order = np.argsort(-play.weights.round(12), kind="stable")
         priors = [play.rules[at] for at in order]
         shares = space.bayes_rules(priors, play.weights[order], hint)
-        risks = np.array([space.respond(prior)[0] for prior in priors])
+        risks = np.array([space.least_risk(prior) for prior in priors])
     risk = np.array([share.weight for share in shares]) @ risks
     amounts = space.amounts(risk)
     return Minimax(

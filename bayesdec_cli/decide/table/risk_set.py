@@ -14,11 +14,13 @@ from bayesdec_cli.decide.rules.safest import judged
 from bayesdec_cli.decide.rules.sets import Rules, Share
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.table import Table
 
 LISTED = Limit("rules to list", 5_000_000)
 LISTED_CELLS = Limit("rules to list, times their states and outcomes", 150_000_000)
+PAIRS = Limit("dominated rules times admissible ones, to say what dominates each", 4_000_000_000)
+_PLAINER = "text and --format csv say only whether each rule is dominated; or use --limit N"
 _HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
 # Where only some rules are listed, judging each beats a long search for the admissible ones.
 _EFFORT = 0.05
@@ -75,17 +77,20 @@ def _beside(
     space: Space, rules: Rules, risks: Array, witness: Array, found: Frontier, positions: Array
 ) -> Listed:
     """Rules beside the admissible ones, which stand at `positions` in the whole list."""
-    dominators = partial(_dominators, risks, witness, found, positions)
+    dominators = partial(_dominators, space.table.place, risks, witness, found, positions)
     return Listed(space, rules, risks, witness, found.priors, found.ranges, dominators)
 
 
-def _dominators(risks: Array, witness: Array, found: Frontier, positions: Array) -> Dominators:
+def _dominators(
+    place: Place | None, risks: Array, witness: Array, found: Frontier, positions: Array
+) -> Dominators:
     """One admissible rule where that is enough, and else a mixture of them."""
 
     def share(weight: float, at: int) -> Share:
         return Share(weight, found.rules, at, int(positions[at]) + 1)
 
     dominated = np.flatnonzero(witness < 0)
+    PAIRS.check(len(dominated) * len(found.risks), place, _PLAINER)
     cover = covering(risks[dominated], found.risks)
     by = np.full(len(risks), -1)
     singles, by[dominated[cover >= 0]] = np.unique(cover[cover >= 0], return_inverse=True)
@@ -99,12 +104,11 @@ def _dominators(risks: Array, witness: Array, found: Frontier, positions: Array)
 
 def _judged(space: Space, rules: Rules, risks: Array) -> Listed:
     """Some rules, set against all the others without listing those."""
-    admissible, by, plays = judged(space, risks)
+    (admissible, by, plays), rivals = judged(space, risks)
     mixtures: list[Sequence[Share]] = [[] for _ in plays]
     for at in set(by[~admissible].tolist()):
-        mixtures[at] = space.bayes_rules(
-            plays[at].rules, plays[at].weights, "lower max_experiments"
-        )
+        used = [rivals[number] for number in plays[at].rules]
+        mixtures[at] = space.bayes_rules(used, plays[at].weights, "lower max_experiments")
     priors = np.reshape([play.prior for play in plays], (-1, space.states))
     found = Dominators(by, mixtures)
     return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, lambda: found)

@@ -1,0 +1,84 @@
+"""A positive prior below each of some planes through the origin, or the proof that there is none.
+
+The dual simplex method steps through thousands of these small programs at once. Every test is
+relative to the terms of its own sum, so priors of any ratio are within reach.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.rules.corners import ON
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
+
+_STEPS_A_STATE = 500
+
+# Planes, as their normals [plane, state] and their numbers.
+Normals = tuple[Array, Array]
+
+
+class Found(NamedTuple):
+    """Each is [cone, state]. Where `priors` is zero, the `planes` with these `weights` add up to
+    one that every positive prior is above (Farkas's lemma)."""
+
+    priors: Array
+    planes: Array
+    weights: Array
+
+
+def search(starts: Array, highest: Callable[[Array, Array], Normals]) -> Found:
+    """Add as little as possible to each of the priors `starts`, to bring it into its cone.
+
+    `highest(cones, priors)` gives a plane that each prior is above, if there is any.
+    The search stands at a corner of the `planes` met so far, from which `edges`
+    [edge, state] lead away, and follows the cheapest one that reaches the new plane.
+    """
+    count, states = starts.shape
+    found = Found(np.zeros(starts.shape), np.zeros(starts.shape, int), np.zeros(starts.shape))
+    busy, at, edges = np.arange(count), starts, starts[:, None] * np.eye(states)
+    # How fast each edge leaves its plane; the bounds on single states are no part of a proof.
+    planes, slopes = found.planes.copy(), np.full(starts.shape, np.inf)
+    # Unequal costs leave no ties for the method to cycle among.
+    costs = np.tile(1 + np.sqrt(np.arange(states) / 997), (count, 1))
+    for _ in range(_STEPS_A_STATE * states):
+        normal, number = highest(busy, np.maximum(at, starts[busy] / 2))
+        height = np.einsum("cs,cs->c", normal, at) * (above(normal, at) > ON)
+        # No probability may fall far below where it started.
+        state = (at / starts[busy]).argmin(axis=1)
+        now, least = at[np.arange(len(at)), state], starts[busy, state]
+        low = now < least / 2
+        normal[low], height[low] = -np.eye(states)[state[low]], (least - now)[low]
+        rates = np.einsum("ces,cs->ce", edges, normal)
+        rates *= np.abs(rates) > ON * np.einsum("ces,cs->ce", np.abs(edges), np.abs(normal))
+        inside, going = height <= 0, (height > 0) & (rates < 0).any(axis=1)
+        found.priors[busy[inside]] = at[inside] / at[inside].sum(axis=1, keepdims=True)
+        if len(empty := np.flatnonzero(~inside & ~going)):
+            # At least one edge leaves a bound, whose place the last plane can take.
+            weights, spare = rates[empty] / slopes[empty], slopes[empty].argmax(axis=1)
+            weights[np.arange(len(empty)), spare] += ~low[empty]
+            planes[empty, spare] = np.where(low[empty], planes[empty, spare], number[empty])
+            found.planes[busy[empty]], found.weights[busy[empty]] = planes[empty], weights
+        if not going.any():
+            return found
+        busy, at, edges, costs, rates, height, planes, slopes, number, low = (
+            values[going]
+            for values in (busy, at, edges, costs, rates, height, planes, slopes, number, low)
+        )
+        prices = np.divide(costs, -rates, np.full_like(costs, np.inf), where=rates < 0)
+        best = np.arange(len(busy)), prices.argmin(axis=1)
+        edge, shares = edges[best], rates / rates[best][:, None]
+        at = at - edge * (height / rates[best])[:, None]
+        planes[best], slopes[best], shares[best] = number, np.where(low, np.inf, -rates[best]), 0
+        change = shares[..., None] * edge[:, None]
+        edges -= change
+        edges *= np.abs(edges) > ON * np.abs(change)
+        costs = np.maximum(costs - shares * costs[best][:, None], 0)
+    raise ProblemError("rounding hides which rules are admissible")
+
+
+def above(normals: Array, priors: Array) -> Array:
+    """How far each prior is above its plane, from -1 to 1."""
+    terms = normals * priors
+    return np.asarray(terms.sum(axis=1) / np.maximum(np.abs(terms).sum(axis=1), 1e-320))
