@@ -57,6 +57,8 @@ class Evaluator:
             start, size = size, size + math.prod(shape)
             self.entries[key] = slice(start, size), shape
             self.decisions = self.decisions if key in self.grids else size
+        # Whether anything is decided after the first choice, or after chance has moved.
+        self.later = self.decisions > (len(self.base.options) > 1)
         # Under limited recall, the best choices cannot be found one decision at a time.
         self.forgetful: bool = getattr(problem, "limited", False) and self.decisions > 1
         self._capacities: dict[frozenset[str], int] = {}
@@ -99,7 +101,8 @@ class Evaluator:
         if not problem.parameters.closure(problem.inputs) & values.keys():
             return None
         batched = hook("infer", problem, "infer_batch")
-        if batched and not (problem.test and problem.test.point):
+        mode = problem.estimate and problem.estimate.loss is None
+        if batched and not mode and not (problem.test and problem.test.point):
             pair = {name: np.resize(value, 2) for name, value in values.items()}
             try:
                 if batched(problem, problem.bind(pair)) is not None:

@@ -261,3 +261,26 @@ def test_a_plan_for_what_is_learnt_takes_the_rest_at_their_means():
 def test_the_report_takes_few_draws_where_each_is_a_search():
     assert survey(bayesdec.load(SURVEY), (), 10_000, 0)[1].result.draws == 50
     assert "10,000" in refusal("sensitivity", SURVEY, "--draws", 20_000)
+
+
+def test_the_only_decision_may_follow_chance():
+    problem = gamble({"x": "normal(0, 1)", "y": "normal(0, 2)"}, "x + y")
+    outcomes = {"offer": {"p": 0.5, **problem["tree"]}, "none": {"p": "rest"}}
+    found = drawn(problem | {"tree": {"chance": "c", "outcomes": outcomes}})
+    assert_worth(found, {"x": normal_worth(0, 1) / 2, "y": normal_worth(0, 2) / 2})
+
+
+def test_a_draw_that_is_not_valid_gets_advice():
+    assert "beta suits a probability" in refusal(
+        "sensitivity", gamble({"x": "normal(1, 1)"}, "log(x)"), "--draws", 100
+    )
+
+
+def test_modes_are_known_to_be_found_one_by_one():
+    problem = {
+        "parameters": {"k": {"distribution": "uniform(1, 9)"}},
+        "prior": {"t": "beta(k, 2)"},
+        "likelihood": "bernoulli(t)",
+        "estimate": {"of": "t", "loss": "zero-one"},
+    }
+    assert batches.Evaluator(bayesdec.load(problem), ()).one_by_one({"k": 2.0})

@@ -173,7 +173,7 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
 
 def _safest(bounds: Bounds) -> Safest:
     evaluator = bounds.evaluator
-    if evaluator.decisions == 1 and bounds.options > 1 and not evaluator.grids:
+    if not evaluator.later and not evaluator.grids:
         # Each option is then a whole policy, and its worst case is known.
         worst = [bounds.of(1 + option)[1] for option in range(bounds.options)]
         option = int(first_best(np.array(worst)[:, None])[0])

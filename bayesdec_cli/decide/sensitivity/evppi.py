@@ -135,7 +135,7 @@ class Pricer:
         self._losses = fixed.losses
         if evaluator.forgetful:
             self._losses = np.vstack([fixed.losses, *self._whole_policies()])
-        elif evaluator.decisions > 1 and self._finite:
+        elif evaluator.later and self._finite:
             self._refolded = min(self._count, max(_FEWEST_REFOLDED, int(share * self._count)))
 
     def worth(self, learnt: Sequence[str]) -> Estimate:

@@ -33,6 +33,7 @@ KEPT = Limit("numbers kept for the draws (draws times parameters and options)", 
 LEVEL = 0.95
 _POLICY_ROWS = 100
 _PRICES = 41
+_STRAYED = "every draw must be valid: beta suits a probability, and gamma or lognormal a cost"
 
 
 @dataclass(kw_only=True)
@@ -110,8 +111,12 @@ def probabilistic(
     count, sign = batch_size(drawn), problem.sign
 
     steps, complete = list[Step](), True
-    later = bool(evaluator.grids) or evaluator.decisions > (len(evaluator.base.options) > 1)
-    fixed, policy = best_fixed(evaluator, drawn) if later else (evaluator.fold(drawn), {})
+    later = bool(evaluator.grids) or evaluator.later
+    try:
+        fixed, policy = best_fixed(evaluator, drawn) if later else (evaluator.fold(drawn), {})
+    except ProblemError as error:
+        error.faults[:] = [fault._replace(hint=fault.hint or _STRAYED) for fault in error.faults]
+        raise
     free = None if later else fixed
     strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
     best = int(first_best(np.array([[sign * one.mean] for one in strategies]))[0])
