@@ -32,7 +32,7 @@ def deliver(text: str, output: Path | None) -> None:
     type=click.IntRange(2),
     default=10_000,
     metavar="N",
-    help="Draws of the parameters' distributions (10,000).",
+    help="The most draws of the parameters' distributions (10,000).",
 )
 @options.seed
 def report(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import orjson
@@ -17,8 +18,11 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 def to_csv(result: Result, table: str | None = None) -> Iterator[bytes]:
     sheets = sheets_of(result)
     sheet = sheets[Names("table", sheets).spelling(table) if table else next(iter(sheets))]
+    chunks = iter(sheet.chunks)
+    # Nothing is written until the first chunk is made, as that may yet be refused.
+    first = next(chunks, ())
     yield b",".join(map(_field, sheet.header)) + b"\n"
-    for chunk in sheet.chunks:
+    for chunk in chain([first], chunks):
         if lines := b"\n".join(map(b",".join, zip(*_pieces(chunk), strict=True))):
             yield lines + b"\n"
 

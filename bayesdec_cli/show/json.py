@@ -36,11 +36,11 @@ def json_pieces(result: Result, indent: bool = True) -> Iterator[bytes]:
     text = orjson.dumps(document, default=_plain, option=options | orjson.OPT_APPEND_NEWLINE)
     *before, last = text.split(b"\0") if long else [text]
     for opening, items in zip(before, long.values(), strict=True):
-        yield opening
         for at, chunk in enumerate(items.chunks()):
             # Inside another list, the items are indented as they are inside the document.
             nested = orjson.dumps([chunk], default=_plain, option=options)
-            yield b"," if at else b"["
+            # Nothing is written until the first chunk is made, as that may yet be refused.
+            yield b"," if at else opening + b"["
             yield nested[5:-6] if indent else nested[2:-2]
         yield b"\n  ]" if indent else b"]"
     yield last
