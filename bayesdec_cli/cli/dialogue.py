@@ -1,5 +1,6 @@
 """The questions of `elicit`, put to a person or to a pipe."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -86,7 +87,7 @@ def _settle(method: Callable[[Ask], Elicited]) -> Elicited:
         _say(
             f"Your answers are inconsistent: the others imply {_text(found.expected)} for question "
             f"{len(asked)}, and you said {_text(given)}. That is off by "
-            f"{_text(abs(given - found.expected))}, or {number(found.gap, 3)} in utility."
+            f"{_text(abs(given - found.expected))}, or {number(abs(found.gap), 3)} in utility."
         )
         if (revised := _revision(len(asked))) is None:
             _say(f"Keeping the curve of the first {len(asked) - 1} answers, though inconsistent.")
@@ -131,6 +132,9 @@ def _answer(question: str, check: Callable[[float], None] | None = None) -> floa
 
 
 def _number(text: str, what: str) -> float:
+    # The questions write thousands with a comma, so here it is no decimal mark.
+    if re.fullmatch(r"[-−]?[1-9]\d{0,2},\d{3}", text):
+        text = text.replace(",", "")
     try:
         return constant(from_python(text, Source(what)))
     except ProblemError as error:

@@ -29,6 +29,10 @@ def test_pericchis_example_is_caught_and_repaired():
     )
 
 
+def test_thousands_may_be_written_as_the_questions_write_them():
+    assert points(elicit("0 5,000 1,500 700 3,000 1,500"))[1500] == 0.5
+
+
 @pytest.mark.parametrize("ending", ["", " keep", " 9 no"])
 def test_inconsistent_answers_may_be_kept(ending):
     result = elicit("0 5000 1500 700 3000 1700" + ending)
@@ -45,7 +49,7 @@ def test_a_revision_asks_again_whatever_rested_on_it():
 def test_by_probabilities():
     result = elicit("0 100 0.4 50% 2/5 3 0.25", "--at", 30, "--at", 60)
     assert "imply 0.25 for question 3" in said(result)
-    assert "-0.12 in utility" in said(result)
+    assert "or 0.12 in utility" in said(result)
     assert "agrees with the others" in said(result)
     assert points(result) == {0: 0, 30: 0.6, 60: 0.8, 100: 1}
 

@@ -14,6 +14,7 @@ import bayesdec_cli as bd
 from bayesdec_cli.decide.rules import frontier
 from bayesdec_cli.decide.rules.geometry import hull
 from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.table import risk_set
 from bayesdec_cli.show.listing import LongRows
 
 
@@ -212,6 +213,30 @@ def test_minimax_beside_a_prize_a_million_times_the_stakes():
     problem = game({"a": [-2e9, 1e15], "b": [0, -1e9]}, "payoff") | {"experiments": {"e": test}}
     # By an exact simplex method over all 18 rules.
     assert answer("minimax", problem)["value"] == pytest.approx(-1337.14, abs=1)
+
+
+@pytest.mark.parametrize("count", [30, 200])
+def test_minimax_among_many_states_whose_value_is_zero(count):
+    problem = tosses(np.linspace(0.01, 0.99, 101), count, {"go": "theta - 0.403", "stay": "0"})
+    found = answer("minimax", problem)
+    assert (found["value"], len(found["mixture"])) == (pytest.approx(0, abs=1e-12), 1)
+
+
+def test_dominators_of_rules_that_differ_in_their_tails_do_dominate():
+    problem = tosses([0.02, 0.5, 0.98], 5, {str(t): f"(theta - {t})^2" for t in (0.1, 0.5, 0.9)})
+    rules = answer("risk-set", problem)["rules"]
+    risks = {str(rule["actions"]): np.array([*rule["risk"].values()]) for rule in rules}
+    for rule in filter(lambda rule: not rule["admissible"], rules):
+        mixed = sum(part["weight"] * risks[str(part["actions"])] for part in rule["dominated_by"])
+        gain = 1 - mixed / risks[str(rule["actions"])]
+        assert gain.min() > -1e-12
+        assert gain.max() > 1e-10
+
+
+def test_too_many_dominators_are_refused_but_the_list_is_not(monkeypatch):
+    monkeypatch.setattr(risk_set, "PAIRS", risk_set.PAIRS._replace(most=100))
+    assert "to say what dominates" in run("risk-set", sample("homework"), "--format", "json").stderr
+    assert "28 of 729" in printed("risk-set", sample("homework"))
 
 
 def test_amounts_that_would_overflow_are_refused():

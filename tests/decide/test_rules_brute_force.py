@@ -169,7 +169,7 @@ def test_every_way_of_judging_agrees_with_brute_force(table):
 def test_minimax_is_an_admissible_equilibrium(table, regret, precisely):
     with pytest.MonkeyPatch.context() as patch:
         if precisely:
-            patch.setattr(safest, "_is_bayes", lambda *_: False)
+            patch.setattr(safest, "_admissible", lambda *_: ())
         found, risks = bd.minimax(bd.load(table), regret=regret), all_risks(table)
     base = regret * np.min([*table["loss"].values()], axis=0)
     risk = mixed(table, found.mixture)

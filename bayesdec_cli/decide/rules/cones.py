@@ -5,6 +5,7 @@ relative to the terms of its own sum, so priors of any ratio are within reach.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _STEPS_A_STATE = 500
 
 # Planes, as their normals [plane, state] and their numbers.
 Normals = tuple[Array, Array]
+Highest = Callable[[Array, Array], Normals]
 
 
 class Found(NamedTuple):
@@ -28,13 +30,21 @@ class Found(NamedTuple):
     weights: Array
 
 
-def search(starts: Array, highest: Callable[[Array, Array], Normals]) -> Found:
+def search(starts: Array, highest: Highest) -> Found:
     """Add as little as possible to each of the priors `starts`, to bring it into its cone.
 
     `highest(cones, priors)` gives a plane that each prior is above, if there is any.
     The search stands at a corner of the `planes` met so far, from which `edges`
     [edge, state] lead away, and follows the cheapest one that reaches the new plane.
     """
+    with suppress(FloatingPointError), np.errstate(over="raise"):
+        if found := _search(starts, highest):
+            return found
+    hint = "the losses or the likelihoods may span too many powers of ten"
+    raise ProblemError("rounding hides which rules are admissible", hint=hint)
+
+
+def _search(starts: Array, highest: Highest) -> Found | None:
     count, states = starts.shape
     found = Found(np.zeros(starts.shape), np.zeros(starts.shape, int), np.zeros(starts.shape))
     busy, at, edges = np.arange(count), starts, starts[:, None] * np.eye(states)
@@ -66,7 +76,7 @@ def search(starts: Array, highest: Callable[[Array, Array], Normals]) -> Found:
             values[going]
             for values in (busy, at, edges, costs, rates, height, planes, slopes, number, low)
         )
-        prices = np.divide(costs, -rates, np.full_like(costs, np.inf), where=rates < 0)
+        prices = np.where(rates < 0, costs / np.maximum(-rates, 1e-290), np.inf)
         best = np.arange(len(busy)), prices.argmin(axis=1)
         edge, shares = edges[best], rates / rates[best][:, None]
         at = at - edge * (height / rates[best])[:, None]
@@ -75,7 +85,7 @@ def search(starts: Array, highest: Callable[[Array, Array], Normals]) -> Found:
         edges -= change
         edges *= np.abs(edges) > ON * np.abs(change)
         costs = np.maximum(costs - shares * costs[best][:, None], 0)
-    raise ProblemError("rounding hides which rules are admissible")
+    return None
 
 
 def above(normals: Array, priors: Array) -> Array:

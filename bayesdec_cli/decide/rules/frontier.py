@@ -25,7 +25,6 @@ COMPARED = Limit("comparisons of parts of rules at once, for admissible rules", 
 STAGES = Limit("sets of results with a choice of experiment, for admissible rules", 20_000)
 _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list none"
 _RAREST = 1e-305
-_TOO_RARE = f"some results are too rare, near {_RAREST:g}, to tell all the admissible rules apart"
 # With more states, a region has too many corners.
 _MOST_STATES = 4
 # An estimate tries so many candidates for each outcome, and may be too high by this factor.
@@ -91,18 +90,15 @@ def frontier(space: Space, effort: float = 1.0) -> Frontier:
     if space.count is None or space.count > rules.most:
         rules.check(most_tied(space), place, _HINT)
     kind = Corners if space.states <= _MOST_STATES else Witnesses
-    try:
-        with np.errstate(over="raise"):
-            return _Growth(space, kind.whole(space.states), rules).frontier()
-    except FloatingPointError:
-        raise ProblemError(_TOO_RARE, place, _HINT) from None
+    return _Growth(space, kind.whole(space.states), rules).frontier()
 
 
 def _check_tails(space: Space) -> None:
     """Rules that differ only after the rarest results count too, so those must not be lost."""
     place = space.table.place
     if any((logs[logs > -np.inf] < np.log(_RAREST)).any() for logs in space.logs):
-        raise ProblemError(_TOO_RARE, place, _HINT)
+        message = f"some results are too rare (below {_RAREST:g}) to tell admissible rules apart"
+        raise ProblemError(message, place, _HINT)
     costs, names = space.bound.costs[:, 0], [e.name for e in space.table.experiments]
     # Another experiment, then acting regardless, matches a free one in all but its tails.
     if (costs == 0).sum() > 1 or (len(costs) > 1 and len(space.levels) > 2):

@@ -18,7 +18,8 @@ _DIGITS = 60
 _ZERO = Decimal("1e-40")
 # The share of a risk that is the rounding of the floats it came from.
 _NOISE = 1e-15
-_MOST_PIVOTS = 20_000
+# Pivots, times the square of the states.
+_MOST_WORK = 2_000_000
 
 
 def precise_minimax(respond: Respond, target: Array, priors: list[Array]) -> Play[Array]:
@@ -31,7 +32,7 @@ def precise_minimax(respond: Respond, target: Array, priors: list[Array]) -> Pla
         # Lower the risks that have room to fall. What is then used is Bayes for one positive
         # prior, so every mixture of it is admissible.
         rules.insert(0, (risk, prior))
-        prices = 1 / np.where(risk > 0, risk, risk.max() or 1.0)
+        prices = 1 / np.maximum(risk / (risk.max() or 1.0), 1e-12)
         weights, _ = _optimum(rules, risk * (1 + 4 * _NOISE), respond, prices)
         used = [rules[at] for at in np.flatnonzero(weights) if at] + mixed * bool(weights[0])
         weights, _ = _optimum(used, target, None)
@@ -70,7 +71,7 @@ def _optimum(
     # Unequal nudges leave no ties for the method to cycle among.
     values[:-1] += _ZERO * _decimals(np.sqrt(np.arange(2, states + 2)) * np.abs(target))
     known = {risk.tobytes() for risk, _ in rules}
-    for _ in range(_MOST_PIVOTS):
+    for _ in range(_MOST_WORK // max(states, 10) ** 2):
         duals = _less(base, costs[basis] @ inverse)
         terms = duals - base
         gains = -_less(costs, -(columns @ terms))

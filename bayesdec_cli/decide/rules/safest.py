@@ -1,6 +1,6 @@
 """The least worst risk, or regret, that a table's rules allow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -67,21 +67,35 @@ def _played(space: Space, target: Array, origin: float) -> Play[Array]:
     priors = [np.ones(space.states)]
     unit = abs((space.least_risk(priors[0]) - target).max() + target.min()) or 1.0
     game = Game(space.least_risk, np.maximum(unit, np.abs(target)), unit)
+    finest = min(ends.min(where=ends > 0, initial=unit) for ends in space.ends)
     with suppress(ProblemError):
-        play = best = game.minimax(target)
-        prices, priors = play.prior * game.scale, play.rules
-        if prices.min() <= SLIGHT * prices.sum():
-            # A state that nature never plays may be left with more risk than it need have.
-            best = game.improve(target + (play.risk - target).max())
-        excess = (best.risk - target).max()
-        value = min(abs(excess + origin), abs(excess + target.min()))
-        gap = excess - play.prior @ (space.least_risk(play.prior) - target)
-        proved = gap <= _OF_VALUE * value + _OF_TERMS * (play.prior @ best.risk)
-        if proved and _is_bayes(space, best):
-            return best._replace(prior=play.prior)
+        play = game.minimax(target)
+        priors, least = play.rules, play.prior @ (space.least_risk(play.prior) - target)
+        for best in _admissible(space, game, play, target):
+            excess = (best.risk - target).max()
+            value = max(min(abs(excess + origin), abs(excess + target.min())), finest)
+            if excess - least <= _OF_VALUE * value + _OF_TERMS * (play.prior @ best.risk):
+                return best._replace(prior=play.prior)
     from bayesdec_cli.decide.rules.precise import precise_minimax
 
     return precise_minimax(space.least_risk, target, priors)
+
+
+def _admissible(
+    space: Space, game: Game, play: Play[Array], target: Array
+) -> Iterator[Play[Array]]:
+    """Admissible mixtures that are about as safe as `play`, the cheapest to find first."""
+    prices, single = play.prior * game.scale, len(play.rules) == 1
+    if prices.min() > SLIGHT * prices.sum() and _is_bayes(space, play):
+        yield play
+    if single and judged(space, play.risk[None])[0].admissible[0]:
+        yield play
+    # A state that nature never plays may be left with more risk than it need have.
+    with suppress(ProblemError):
+        if _is_bayes(space, better := game.improve(target + (play.risk - target).max())):
+            yield better
+    if not single and judged(space, play.risk[None])[0].admissible[0]:
+        yield play
 
 
 def _is_bayes(space: Space, play: Play[Array]) -> bool:

@@ -203,9 +203,13 @@ class Space:
 
         risk = np.zeros(self.states)
         for action, spent, likelihood in self.table.endings(rule, self.bound):
-            totals = (self.bound.loss[action] + spent)[:, 0]
-            scores = self.scoring.score(np.where(likelihood[:, 0] > 0, totals, self.scoring.least))
-            risk += likelihood[:, 0] * (scores - self.floor)
+            chance, totals = likelihood[:, 0], (self.bound.loss[action] + spent)[:, 0]
+            if self.table.utility is None:
+                # Summed as other risks are, so that a small cost is not lost beside a large loss.
+                risk += chance * (self.ends[0][0, action] + spent)
+            else:
+                scores = self.scoring.score(np.where(chance > 0, totals, self.scoring.least))
+                risk += chance * np.maximum(scores - self.floor, 0)
         return Share(1.0, *pruned(rule, np.ones(self.states, dtype=bool))), risk
 
     @cached_property

@@ -24,6 +24,7 @@ _PLAINER = "text and --format csv say only whether each rule is dominated; or us
 _HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
 # Where only some rules are listed, judging each beats a long search for the admissible ones.
 _EFFORT = 0.05
+_HAIR = 3e-10
 
 
 def risk_set(table: Table, limit: int | None = None) -> RiskSet:
@@ -95,10 +96,15 @@ def _dominators(
     by = np.full(len(risks), -1)
     singles, by[dominated[cover >= 0]] = np.unique(cover[cover >= 0], return_inverse=True)
     mixtures = [[share(1.0, at)] for at in singles.tolist()]
-    if len(left := dominated[cover < 0]):
-        verdicts = judge(risks[left], listed_game(found.risks))
-        by[left] = len(mixtures) + verdicts.by
-        mixtures += [[*map(share, play.weights.tolist(), play.rules)] for play in verdicts.plays]
+    left = dominated[cover < 0]
+    # A rule that is worse by less than rounding is shown a mixture that is as good to ten digits.
+    for slack in (0, _HAIR):
+        if len(left):
+            verdicts = judge(risks[left] * (1 + slack), listed_game(found.risks))
+            by[left], left = len(mixtures) + verdicts.by, left[verdicts.admissible]
+            mixtures += [[*map(share, p.weights.tolist(), p.rules)] for p in verdicts.plays]
+    if len(left):
+        raise ProblemError("rounding hides what dominates some rules", place, _PLAINER)
     return Dominators(by, mixtures)
 
 
