@@ -8,6 +8,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.engine import Impossible
 from bayesdec_cli.decide.result import HIDDEN, Part
 from bayesdec_cli.model.arrays import Array
@@ -48,6 +49,14 @@ class Trial(NamedTuple):
     answers: Array
     scale: float
     cells: int
+
+
+def measured(attitude: Attitude, losses: Array, scores: Array, sizes: Array, cells: int) -> Trial:
+    """From the options' certain `losses`, and their `scores` and `sizes` as the fold has them."""
+    if not attitude.additive:
+        # A utility's size is mostly its arbitrary origin, so it only keeps the scale from zero.
+        sizes = 1e4 * (attitude.certain(scores + 1e-6 * sizes) - losses)
+    return Trial(losses.ravel(), float(max(sizes.max(), np.abs(losses).max())), cells)
 
 
 class Discretisation(TypedDict):

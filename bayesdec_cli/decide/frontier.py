@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.result import Part
 
-# With more policies than this, only those on the frontier are sought, and at most MOST_TRACED.
+# With more policies than this, only those on the frontier are sought.
 MOST_LISTED = 2_000
-MOST_TRACED = 100
+_FEWEST_TRACED, _MOST_TRACED = 6, 100
+# Each corner costs a fold-back; together they take about this many cells.
+_TRACED_CELLS = 2**25
 # A name holds this many choices, each after its last few outcomes.
 _NAMED = 16
 _SEEN = 6
@@ -165,20 +167,19 @@ def _above(middle: Strategy, low: Strategy, high: Strategy) -> bool:
     return excess > TIE * (abs(low.cost) + abs(high.cost) + slope * abs(middle.effect))
 
 
-def trace_frontier(
-    best: Callable[[float], Plan], worth: float, most: int = MOST_TRACED
-) -> list[Plan]:
+def trace_frontier(best: Callable[[float], Plan], worth: float, cells: int) -> list[Plan]:
     """The corners of the frontier, where policies are too many to list.
 
     `best(w)` gives the policy with the highest net benefit at a willingness to pay of w. Between
     two corners, any other is best at their ICER (Eisner and Severance, 1976). Corners nearest to
-    `worth` are found first, as the search stops at `most`.
+    `worth` are found first, as the search stops sooner the more `cells` each takes.
     """
+    most = min(max(_TRACED_CELLS // max(cells, 1), _FEWEST_TRACED), _MOST_TRACED)
     chosen = best(worth)
     scale = worth or abs(chosen.cost / (chosen.effect or 1.0)) or 1.0
     corners = [best(1e-8 * scale), chosen, best(1e8 * scale)]
     gaps = [(a, b) for a, b in pairwise(corners) if b.effect > a.effect]
-    while gaps and len(corners) < min(most, MOST_TRACED):
+    while gaps and len(corners) < most:
         gaps.sort(key=lambda gap: -abs(_icer(*gap) - worth))
         low, high = gaps.pop()
         middle = best(_icer(low, high))

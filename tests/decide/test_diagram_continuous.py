@@ -249,3 +249,9 @@ def test_a_mean_that_does_not_exist_is_refused_under_a_parent_too():
     problem["diagram"]["x"]["given"] = "s"
     problem["diagram"]["s"] = {"chance": ["a", "b"], "p": [0.5, 0.5]}
     assert "the value does not exist" in refusal("solve", problem)
+
+
+def test_the_origin_of_a_utility_does_not_loosen_the_tolerance():
+    problem = gamble("normal(1, 3)", "max(x, 0)", utility="log(1000 + x)")
+    shifted = problem | {"utility": "log(1000 + x) - log(1000)"}
+    assert answer("solve", problem)["value"] == approx(answer("solve", shifted)["value"], rel=1e-5)

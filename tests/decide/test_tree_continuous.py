@@ -179,3 +179,8 @@ def test_a_sharp_reading_can_be_given():
 def test_a_large_tree_may_mix_nodes_with_different_counts_of_points():
     options = {f"o{at}": draw(f"poisson({4 + at % 2})", **bet("x")) for at in range(200)}
     assert solve({"decision": "first", "options": options}).value == pytest.approx(5)
+
+
+def test_a_count_may_depend_on_a_continuous_value():
+    found = solve(draw("beta(2, 2)", then=draw("binomial(10, x)", "k", payoff="k^2")))
+    assert found.value == pytest.approx(32)

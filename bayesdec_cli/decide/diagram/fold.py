@@ -96,14 +96,10 @@ def as_options(scores: Factor) -> Factor:
 
 
 def trial_of(solved: Solved, attitude: Attitude) -> "Trial":
-    from bayesdec_cli.decide.continuous import Trial
+    from bayesdec_cli.decide.continuous import measured
 
-    answers = attitude.certain(solved.options.array)[:, 0]
-    sizes = solved.options.extras[0]
-    if not attitude.additive:
-        # The sizes are utilities, whose rounding matters as far as it moves a certain equivalent.
-        sizes = (attitude.certain(solved.options.array + 1e-6 * sizes)[:, 0] - answers) / 1e-6
-    return Trial(answers, float(max(sizes.max(), np.abs(answers).max())), solved.cells)
+    scores, sizes = solved.options.array, solved.options.extras[0]
+    return measured(attitude, attitude.certain(scores), scores, sizes, solved.cells)
 
 
 def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Folded:

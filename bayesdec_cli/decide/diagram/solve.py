@@ -87,7 +87,7 @@ def _described(
         if problem.willingness_to_pay is not None:
             from bayesdec_cli.decide.diagram.strategies import frontier
 
-            parts.insert(0, frontier(situation, request.rows))
+            parts.insert(0, frontier(situation, solved.cells, request.rows))
     return assemble(
         problem,
         request,

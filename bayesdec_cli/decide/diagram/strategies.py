@@ -30,15 +30,14 @@ from bayesdec_cli.model.expression import evaluate
 _MOST_HISTORIES = 2**14
 
 
-def frontier(situation: Situation, rows: int | None) -> Frontier:
+def frontier(situation: Situation, cells: int, rows: int | None) -> Frontier:
     network = situation.network
     assert network.problem.willingness_to_pay is not None
     worth = float(evaluate(network.problem.willingness_to_pay, situation.bound.values))
     if plans := _all_plans(network):
         return frontier_of(plans, worth, rows)
-    return frontier_of(
-        trace_frontier(lambda w: _best_plan(situation, w), worth), worth, rows, False
-    )
+    plans = trace_frontier(lambda at: _best_plan(situation, at), worth, cells)
+    return frontier_of(plans, worth, rows, complete=False)
 
 
 def _all_plans(network: Network) -> list[Plan] | None:

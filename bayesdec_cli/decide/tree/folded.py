@@ -115,21 +115,19 @@ def _effort(layer: Layer) -> int:
 
 def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
     """How many points the continuous nodes need for the options' values to settle."""
-    from bayesdec_cli.decide.continuous import Trial, refine
+    from bayesdec_cli.decide.continuous import Trial, measured, refine
 
     def trial(mesh: "Mesh") -> Trial:
         folding = Folding(tree, given, Chooser(), mesh=mesh)
         layers = folding.roll(folding.attitude, whole=True)
         top = layers[folding.index]
         scores = folding.on_options(top.scores) if folding.chooses else top.score[folding.row]
-        losses = folding.losses(scores).ravel()
         cells = sum(
             _effort(one) * max(layers[one.index].scores.size, folding.bound.points_above(one))
             for one in folding.graph.layers
         )
         sizes = folding.on_options(top.sizes) if folding.chooses else top.size[folding.row]
-        sizes = sizes if folding.attitude.additive else losses
-        return Trial(losses, float(np.abs(sizes).mean()), cells)
+        return measured(folding.attitude, folding.losses(scores), scores, sizes, cells)
 
     nodes = [tree.nodes[at] for at in tree.draws]
     return refine(trial, [node.name for node in nodes if not node.points], nodes[0].place, rough)

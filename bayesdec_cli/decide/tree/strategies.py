@@ -22,8 +22,8 @@ from bayesdec_cli.decide.tree.passes import mean
 from bayesdec_cli.decide.tree.policy import Walk, history
 from bayesdec_cli.decide.tree.solved import Solved
 
-# Each corner of a traced frontier costs a fold-back; together they take about this many layers.
-_TRACED_LAYERS = 30_000
+# A layer takes as long as this many cells, however small it is.
+_LAYER_CELLS = 1_000
 
 
 def frontier(solved: Solved, rows: int | None) -> Frontier:
@@ -32,8 +32,8 @@ def frontier(solved: Solved, rows: int | None) -> Frontier:
         solved = _neutral(solved.folding, worth)
     ahead = solved.graph.below(solved.folding.top)
     if _count(solved, ahead) > MOST_LISTED:
-        most = max(6, _TRACED_LAYERS // len(solved.graph.layers))
-        plans = trace_frontier(lambda at: _best(_neutral(solved.folding, at)), worth, most)
+        cells = sum(_LAYER_CELLS + layer.scores.size for layer in solved.layers.values())
+        plans = trace_frontier(lambda at: _best(_neutral(solved.folding, at)), worth, cells)
         return frontier_of(plans, worth, rows, complete=False)
     below = {-1: [Plan()]}
     for at in ahead:

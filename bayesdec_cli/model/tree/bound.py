@@ -26,6 +26,7 @@ SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", "Grid"], "Grid"]
 
 # This leaves room to add amounts up along any path.
 _LARGEST = 1e300
+_FEW_VALUES = 100
 
 
 class Numbers(NamedTuple):
@@ -247,9 +248,12 @@ class Bound:
         assert node is not None
         assert node.distribution is not None
         mesh = (self.mesh or Mesh()).of(node.name, node.points)
-        new_axis = (1 if node.name in self.pinned else mesh.count, *[1] * context.depth)
-        check_cells([new_axis, *_shapes(values, node.distribution.names)], node.place)
+        shape = check_cells([(1,), *_shapes(values, node.distribution.names)], node.place)
         distribution = node.distribution.bind(values)
+        # A discrete family takes only as many points as it has likely values.
+        count = min(mesh.count, _FEW_VALUES) if distribution.discrete else mesh.count
+        if node.name not in self.pinned:
+            check_cells([(count, *[1] * context.depth), shape], node.place)
         if node.name in self.pinned:
             seen = np.reshape(self.pinned[node.name], (1, -1))
             grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
