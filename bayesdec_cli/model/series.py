@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.base import CHANCE, NOT_NEGATIVE, POSITIVE, REAL
 from bayesdec_cli.model.distributions.formula import Formula, Stated
@@ -56,6 +56,13 @@ class Learned(NamedTuple):
     df: Given | None = None
 
 
+class Times(NamedTuple):
+    """The name of the column that labels the steps, and its texts."""
+
+    name: str
+    labels: Array
+
+
 def ahead(step: int) -> str:
     """The name of the observation that many steps after the last."""
     return NEXT if step == 1 else f"{NEXT}_{step}"
@@ -71,7 +78,7 @@ class Series(Statistical):
     kind = "series"
 
     observed: Column
-    times: Column | None
+    times: Times | None
     components: Mapping[str, Component]
     observation_variance: Given | Learned
     one_discount: bool

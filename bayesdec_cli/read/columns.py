@@ -78,6 +78,11 @@ class Columns(ABC):
                 raise ProblemError(message, place, "write them alike, or tell them further apart")
         return column
 
+    def texts(self, name: Node | str) -> Array:
+        """A column's cells as they are, which is quicker where most of them differ."""
+        texts, which = self._texts(self.index(name))
+        return np.array(list(map(str.strip, texts)), dtype=object)[which]
+
     def holds_names(self, name: Node | str) -> bool:
         """Whether most of a column is words; a few among numbers are mistakes, not categories."""
         at = self.index(name)

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from io import StringIO
-from itertools import chain, compress, islice, pairwise, repeat
+from itertools import chain, compress, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -34,18 +34,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def holding(self, wanted: Array) -> Iterator[tuple[str, list[int] | None]]:
-        """Each block that has `wanted` rows, with their places in it; None where all are."""
+    def holding(self, wanted: Array) -> Iterator[tuple[str, Array]]:
+        """Each block that has `wanted` rows, with their places in it."""
         pieces = np.split(wanted, np.searchsorted(wanted, self._edges[1:-1]))
-        for block, (first, end), at in zip(self.blocks, pairwise(self._edges), pieces, strict=True):
-            if len(at):
-                yield block, None if len(at) == end - first else (at - first).tolist()
+        for block, first, places in zip(self.blocks, self._edges, pieces, strict=False):
+            if len(places):
+                yield block, places - first
 
     def batches(self, wanted: Array) -> Iterator[list[str]]:
         """The `wanted` rows, a block at a time."""
         for block, places in self.holding(wanted):
             rows = block.split("\n")
-            yield rows if places is None else [rows[at] for at in places]
+            yield rows if len(places) == len(rows) else [rows[at] for at in places.tolist()]
 
     def take(self, wanted: Array) -> list[str]:
         return list(chain.from_iterable(self.batches(wanted)))

@@ -35,6 +35,7 @@ FILE = Block(
         "success": Key(_VALUES, "the value that counts as 1; any other counts as 0"),
         "where": Key(map_of(_VALUES), "keep only the rows that have these values"),
         "decimal": Key(words(*_DECIMALS, *_DECIMALS.values()), "where the file leaves it open"),
+        "encoding": Key(TEXT, "where it is not Unicode: cp1252 for Excel's plain CSV in the West"),
         "delimiter": Key(words(*_DELIMITERS, *_DELIMITERS.values()), "between the cells of a row"),
     },
 )
@@ -124,7 +125,8 @@ def _read_summary(node: Mapping, scope: Scope) -> Summary:
         message = "a summary is {n, sum}, {n, mean}, {n, mean, sd} or {n, x}"
         raise ProblemError(message, node)
     figures = dict(zip(fields, scope.numbers(fields.values()), strict=True))
-    if "n" in fields and not isinstance(figures["n"], Expression):
+    # Beside an outcome, n may be an exposure, as in poisson(rate * n).
+    if "x" not in fields and not isinstance(figures["n"], Expression):
         whole(fields["n"], "n")
     return Summary(figures, fields, node)
 
@@ -153,6 +155,7 @@ def _read_file(
         [*wanted, *(key.text for key in keys)],
         _mark(fields.get("delimiter"), "delimiter", _DELIMITERS),
         _mark(fields.get("decimal"), "decimal mark", _DECIMALS),
+        scalar(fields["encoding"]) if "encoding" in fields else None,
     )
     faults = Faults()
     with faults:

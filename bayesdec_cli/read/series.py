@@ -22,6 +22,7 @@ from bayesdec_cli.model.series import (
     Intervention,
     Learned,
     Series,
+    Times,
     ahead,
 )
 from bayesdec_cli.read.belief import read_belief
@@ -96,14 +97,15 @@ def read(root: Mapping, context: Context) -> Series:
     found = read_components(keys, node, scope, table)
     components: dict[str, Component] = found["components"]
     observed = _observed(keys.get("of"), table, components)
-    times = table.labels(keys["time"]) if "time" in keys else None
-    used = {observed.name, *components}
-    spare = [at for at, name in enumerate(table.names) if name not in used]
-    if runs_backwards(table, [table.index(keys["time"])] if "time" in keys else spare):
-        order = np.arange(len(observed))[::-1]
-        observed, times = observed.take(order), times and times.take(order)
+    clock = table.index(keys["time"]) if "time" in keys else None
+    spare = [at for at, name in enumerate(table.names) if name not in (observed.name, *components)]
+    order = np.arange(len(observed))
+    if runs_backwards(table, spare if clock is None else [clock]):
+        order = order[::-1]
+        observed = observed.take(order)
         for name, part in components.items():
             components[name] = part._replace(column=part.column and part.column.take(order))
+    times = None if clock is None else Times(table.names[clock], table.texts(keys["time"])[order])
     observed, horizon = _forecast(keys.get("forecast"), scope, observed, components)
     size = sum(part.size for part in components.values())
     hint = "give the season a few 'harmonics', or use a shorter series"
@@ -219,11 +221,11 @@ def _require_whole(column: Column, empty: Array) -> None:
         raise ProblemError(f"the regressor {column.name} has an empty cell", place, hint)
 
 
-def _step(key: Scalar, times: Column | None, last: int) -> int:
+def _step(key: Scalar, times: Times | None, last: int) -> int:
     """The step that a key names: by its label under `time`, else by its number from 1."""
-    labels = Names("time", (times.levels or ()) if times else ())
+    labels = Names("time", times.labels if times else ())
     if times is not None and (key.text in labels or not key.text.isdigit()):
-        rows = np.flatnonzero(times.codes == labels.index(key.text, key)) + 1
+        rows = np.flatnonzero(times.labels == labels.spelling(key.text, key)) + 1
         if len(rows) > 1:
             message = f"'{key.text}' labels steps {listing(map(str, rows))}"
             raise ProblemError(message, key, "give the number of the step")

@@ -9,16 +9,17 @@ import numpy as np
 
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.data import Column
-from bayesdec_cli.model.errors import Faults, Place, ProblemError
+from bayesdec_cli.model.errors import Faults, Place, ProblemError, Source
 from bayesdec_cli.model.names import Names, folded
 from bayesdec_cli.read.cells import cell_value, decimal_shown, is_numeral
 from bayesdec_cli.read.columns import MISSING, TRUTH, Columns
 from bayesdec_cli.read.csv import Layout, read_layout
 from bayesdec_cli.read.files import decode, read_bytes, source_name
-from bayesdec_cli.read.nodes import Node
+from bayesdec_cli.read.nodes import Node, Scalar
 
 _FAULTS_SHOWN = 5
 _CELLS_EXAMINED = 5_000
+_BYTE_MASKS = np.array([256**size - 1 for size in range(9)], "<u8")
 
 
 def read_spreadsheet(
@@ -27,13 +28,23 @@ def read_spreadsheet(
     wanted: list[str] | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
+    encoding: Scalar | None = None,
 ) -> "Spreadsheet":
-    content = read_bytes(path, named_at)
+    source = _read_text(path, named_at, encoding)
+    return Spreadsheet(read_layout(source, wanted or [], delimiter), decimal)
+
+
+def _read_text(path: Path, named_at: Place | None, encoding: Scalar | None) -> Source:
+    content, name = read_bytes(path, named_at), source_name(path)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ProblemError(f"'{path}' is a workbook", named_at, "save the sheet as CSV UTF-8")
-    source = decode(content, source_name(path))
-    del content
-    return Spreadsheet(read_layout(source, wanted or [], delimiter), decimal)
+    hint = "save it as CSV UTF-8, or say what it is under 'data': {file: ..., encoding: cp1252}"
+    try:
+        return Source(name, content.decode(encoding.text)) if encoding else decode(content, name)
+    except ProblemError as error:
+        raise ProblemError(error.faults[0].message, error.faults[0].place, hint) from None
+    except (LookupError, ValueError):
+        raise ProblemError(f"'{path}' is not in that encoding", encoding, hint) from None
 
 
 class Spreadsheet(Columns):
@@ -67,10 +78,8 @@ class Spreadsheet(Columns):
         layout, found = self._layout, [np.zeros(0, int)]
         seen: dict[str, int] = defaultdict(count().__next__)
         for block, places in layout.rows.holding(self.rows):
-            cells = block.replace("\n", layout.separator).split(layout.separator)
-            cells = cells[at :: layout.width]
-            kept = cells if places is None else map(cells.__getitem__, places)
-            found.append(np.fromiter(map(seen.__getitem__, kept), int))
+            texts, which = _cells(block, layout.separator, places * layout.width + at)
+            found.append(np.fromiter(map(seen.__getitem__, texts), int)[which])
         return list(seen), np.concatenate(found)
 
     @cached_property
@@ -154,6 +163,26 @@ class Spreadsheet(Columns):
                     break
         faults.check()
         return values[which]
+
+
+def _cells(block: str, separator: str, wanted: Array) -> tuple[list[str], Array]:
+    """Texts in order, and which one each `wanted` cell has, counting along the rows."""
+    block = block.replace("\n", separator) + separator
+    content = block.encode() + bytes(8)
+    edges = np.append(-1, np.flatnonzero(np.frombuffer(content, np.uint8) == ord(separator)))
+    starts = edges[wanted] + 1
+    sizes = edges[wanted + 1] - starts
+    if sizes.max() > 8:
+        cells = block.split(separator)
+        return [cells[at] for at in wanted.tolist()], np.arange(len(wanted))
+    # A short text fits in one integer, so only the different ones need become strings.
+    words = np.ndarray(len(content) - 7, "<u8", content, strides=1)[starts] & _BYTE_MASKS[sizes]
+    distinct = np.unique(words)
+    which = np.searchsorted(distinct, words)
+    firsts = np.full(len(distinct), len(words))
+    np.minimum.at(firsts, which, np.arange(len(words)))
+    order = np.argsort(firsts)
+    return [text.decode() for text in distinct[order].view("S8").tolist()], np.argsort(order)[which]
 
 
 def _load(rows: list[str], separator: str, columns: list[int]) -> Array | None:

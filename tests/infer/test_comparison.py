@@ -240,3 +240,12 @@ def test_a_known_value_under_prior_is_no_unknown(sigma):
     assert factor["logs"] == approx(due["bayes_factors"][0]["logs"])
     chance = next(one["probability"] for one in found["models"] if one["name"] == "b")
     assert found["posterior"]["mu"]["mean"] == approx(10 + chance * (np.mean(OUTLIER) - 10))
+
+
+def test_a_sweep_follows_the_probability_of_each_model():
+    problem = {
+        "parameters": {"bias": {"value": 0.7, "range": [0.6, 0.9]}},
+        "data": [1, 1, 0, 1],
+        "models": {"fair": "bernoulli(0.5)", "bent": "bernoulli(bias)"},
+    }
+    assert "model_probability.fair" in printed("sensitivity", problem, "--format", "json")

@@ -158,3 +158,28 @@ def test_a_stray_full_stop_does_not_make_another_group(saved):
 
 def test_an_empty_column_is_named(saved):
     assert "the column x is empty" in refusal("solve", saved("id,x\na,\nb,\n", column="x"))
+
+
+def test_an_older_encoding_is_read_once_it_is_named(saved):
+    content = "Prüfung;Maß\nä;1,5 €\nö;2,5 €\n".encode("cp1252")
+    assert "encoding: cp1252" in refusal("solve", saved(content))
+    found = answer("solve", saved(content, column="Maß", encoding="cp1252"))
+    assert found["posterior"]["mu"]["mean"] == pytest.approx(2)
+    for wrong in ("ascii", "klingon"):
+        assert "is not in that encoding" in refusal("solve", saved(content, encoding=wrong))
+
+
+def test_the_n_of_an_outcome_may_be_an_exposure():
+    problem = "prior: {r: 'gamma(1, 0.5)'}\nlikelihood: poisson(r * n)\ndata: {n: 12.5, x: 7}\n"
+    assert answer("solve", problem)["posterior"]["r"]["mean"] == pytest.approx(8 / 13)
+    trials = "prior: {p: 'beta(1, 1)'}\nlikelihood: binomial(n, p)\ndata: {n: 12.5, x: 7}\n"
+    assert "whole number" in refusal("solve", trials)
+
+
+@pytest.mark.parametrize("longest", ["zürich1", "zürich12"])
+def test_names_keep_their_order_whether_short_or_long(saved, longest):
+    names = [longest, "b", "", "zürich", "b", "a", longest]
+    content = "x,name\n" + "".join(f"1,{name}\n" for name in names)
+    column = read_spreadsheet(saved(content).with_name("data.csv"), wanted=["x"]).labels("name")
+    assert column.levels == (longest, "b", "zürich", "a")
+    assert column.codes.tolist() == [0, 1, -1, 2, 1, 3, 0]

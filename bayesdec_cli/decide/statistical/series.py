@@ -66,11 +66,8 @@ class Steps:
 
     @cached_property
     def times(self) -> list[str] | None:
-        column = self.history.problem.times
-        if column is None:
-            return None
-        labels = (*(column.levels or ()), "")
-        return [labels[code] for code in column.codes[self.first : self.history.count].tolist()]
+        times = self.history.problem.times
+        return times.labels[self.first : self.history.count].tolist() if times else None
 
     @cached_property
     def _listed(self) -> list[dict[str, Any]]:

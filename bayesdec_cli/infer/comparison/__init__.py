@@ -111,6 +111,10 @@ class Compared(Averaged):
             logs = before + np.fromiter(self.log_marginals.values(), float)
             self.log_evidence = float(log_sum(logs))
 
+    def figures(self) -> dict[str, float]:
+        chances = dict.fromkeys(self.problem.models, 0.0) | self.probabilities
+        return {f"model_probability.{name}": chance for name, chance in chances.items()}
+
     def factor(self, of: str, against: str) -> Averages:
         """The logs of the Bayes factors of one model over another."""
         plain = self.log_marginals[of] - self.log_marginals[against]

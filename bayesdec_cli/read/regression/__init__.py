@@ -178,7 +178,8 @@ def _box_cox(node: Node) -> tuple[float, float] | None:
 
 def _ridge(block: dict[str, Node], scope: Scope) -> Ridge | None:
     """The amounts may stand inside `shrink`, or beside it."""
-    node, fields = block.get("shrink"), None
+    node = block.get("shrink")
+    fields: dict[str, Node] | None = None
     if isinstance(node, Scalar) and (node.text in scope.names or not node.text.isalpha()):
         fields = {"lambda": node}
     elif node:
