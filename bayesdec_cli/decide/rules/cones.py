@@ -76,7 +76,9 @@ def _search(starts: Array, highest: Highest) -> Found | None:
             values[going]
             for values in (busy, at, edges, costs, rates, height, planes, slopes, number, low)
         )
-        prices = np.where(rates < 0, costs / np.maximum(-rates, 1e-290), np.inf)
+        with np.errstate(over="ignore"):
+            prices = (costs / np.where(rates < 0, -rates, 1)).clip(max=1e308)
+        prices[rates >= 0] = np.inf
         best = np.arange(len(busy)), prices.argmin(axis=1)
         edge, shares = edges[best], rates / rates[best][:, None]
         at = at - edge * (height / rates[best])[:, None]
