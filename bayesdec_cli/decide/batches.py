@@ -16,7 +16,7 @@ import numpy as np
 from bayesdec_cli.decide.choice import Chooser, Policy
 from bayesdec_cli.decide.engine import Folded, Given, Request, fold, solve
 from bayesdec_cli.decide.solution import Solution, Step
-from bayesdec_cli.model.arrays import Array, Values, batch_size
+from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.bends import Bends
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
@@ -32,6 +32,7 @@ CACHED = 2**14
 POSTERIORS, _SEARCHES = 400, 24
 ONE_BY_ONE = Limit("cases that each need a posterior or a plan of their own", 100_000)
 SLOW = Limit("cases that each need a search, or a posterior that is slow to find", 10_000)
+_KEPT = 2**25 - 2**16
 _TRIALS = (2, 128)
 
 
@@ -81,7 +82,7 @@ class Evaluator:
         capacity = _TRIALS[0]
         for most in _TRIALS:
             count = min(capacity, most)
-            trial = {name: np.resize(value, count) for name, value in values.items()}
+            trial = {name: _first(value, count) for name, value in values.items()}
             taken = _peak_memory(partial(self.fold_at_once, trial, Chooser()))
             capacity = max(1, MEMORY * count // taken)
             if capacity >= CACHED or capacity <= most:
@@ -103,7 +104,7 @@ class Evaluator:
         batched = hook("infer", problem, "infer_batch")
         mode = problem.estimate and problem.estimate.loss is None
         if batched and not mode and not (problem.test and problem.test.point):
-            pair = {name: np.resize(value, 2) for name, value in values.items()}
+            pair = {name: _first(value, 2) for name, value in values.items()}
             try:
                 if batched(problem, problem.bind(pair)) is not None:
                     return None
@@ -117,11 +118,18 @@ class Evaluator:
         taken = _peak_memory(partial(fold, self.problem, {}, self.given))
         return int(np.clip(2 ** int(math.log2(MEMORY / 8 / taken)), _SEARCHES, POSTERIORS))
 
-    def chunks(self, values: Values, what: str = "Folding back") -> Iterator[slice]:
+    def check(self, values: Values) -> None:
+        """Refuse more cases than can be solved one by one."""
         count = batch_size(values)
         if count > SLOW.most and (few := self.one_by_one(values)):
             limit = SLOW if few <= _SEARCHES else ONE_BY_ONE
             limit.check(count, self.problem.place, "use fewer draws or points")
+
+    def chunks(self, values: Values, what: str = "Folding back") -> Iterator[slice]:
+        self.check(values)
+        # Once it has freed a block this large, glibc keeps one chunk's memory for the next.
+        np.empty(_KEPT, dtype=np.uint8)
+        count = batch_size(values)
         return track(
             even_parts(count, min(self.capacity(values), CACHED) if count > 1 else 1), what
         )
@@ -267,6 +275,10 @@ def nested(by_path: Mapping[str, object]) -> dict[str, Any]:
             branch = branch.setdefault(parent, {})
         branch[last] = value
     return tree
+
+
+def _first(value: Value, count: int) -> Array:
+    return np.resize(np.ravel(value)[:count], count)
 
 
 def _peak_memory(work: Callable[[], object]) -> int:

@@ -249,7 +249,7 @@ SURVEY = {
     "prior": {"theta": "normal(0, 1)"},
     "likelihood": "normal(theta, 3)",
     "payoff": {"go": "10 * (theta - bar)", "stop": 0},
-    "sampling": {"cost": "fee * n", "max": 2000},
+    "sampling": {"cost": "fee * n", "max": 60},
 }
 
 

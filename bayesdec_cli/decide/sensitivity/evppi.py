@@ -23,7 +23,7 @@ from bayesdec_cli.model.errors import ProblemError
 
 # Each block of draws has a regression of its own, which bounds memory.
 _BLOCK = 2**15
-_FEWEST_REFOLDED = 4096
+_FEWEST_REFOLDED = 3000
 _KNOTS = (0.5, 0.2, 0.8, 0.05, 0.95, 0.35, 0.65, 0.01, 0.99)
 _MOST_POLICIES = 48
 _RANKED = 2048

@@ -107,6 +107,7 @@ def probabilistic(
     width = sum(map(len, uncertain(problem.parameters).values())) + len(evaluator.base.options)
     KEPT.check(draws * width, problem.place, "lower --draws")
     drawn = draw_given(evaluator, draws, seed)
+    evaluator.check(drawn)
     averager = averager_for(problem, drawn)
     count, sign = batch_size(drawn), problem.sign
 
@@ -202,7 +203,8 @@ def _learnable(problem: Problem, groups: Sequence[Sequence[str]]) -> dict[str, l
 
 def _outcome(folded: Folded) -> Folded:
     """Without the figures of each option, which would double the memory."""
-    return folded._replace(losses=folded.losses[:0], cost=None, effect=None)
+    choice = folded.choice.astype(np.min_scalar_type(len(folded.options)))
+    return folded._replace(choice=choice, losses=folded.losses[:0], cost=None, effect=None)
 
 
 def _within(found: Estimate, most: float) -> Estimate:
