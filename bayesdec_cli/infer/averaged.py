@@ -113,6 +113,10 @@ class Product(Posterior):
     def independent(self, names: Sequence[str]) -> bool:
         return len(self._split(names)) == len(names)
 
+    def log_density(self, point: Mapping[str, float]) -> float | None:
+        factor, *others = {self.owner.get(name) for name in point}
+        return super().log_density(point) if others or not factor else factor.log_density(point)
+
     def combination(self, weights: Mapping[str, float]) -> Marginal | None:
         factor, *others = self._split(list(weights))
         return None if others else factor.combination(weights)

@@ -15,6 +15,8 @@ Functions: TypeAlias = Callable[[Values, Array], Sequence[Value]]
 # By the number of continuous axes. Integrals of smooth functions are far better than this.
 TOLERANCES = (1e-9, 1e-9, 1e-6, 1e-4)
 _BLOCK = 200_000
+# Nodes whose log density is below minus this are not kept.
+_NOTHING = 150.0
 
 
 class Axis(NamedTuple):
@@ -121,26 +123,32 @@ def constant(values: Values, case: Array) -> list[Value]:
     return [1.0]
 
 
-def nodes_of(piece: Joint) -> tuple[Values, Array]:
-    """The points at which continuous axes are integrated, and the probability of each."""
+def nodes_of(piece: Joint, settled: bool = False) -> tuple[Values, Array]:
+    """The points at which continuous axes are integrated, and the probability of each.
+
+    Where the panels of the first axis are `settled` already, they are not looked into again.
+    """
     nodes, to_coefficients = lobatto()
     outer: list[Array] = []
     weights = np.ones(1)
     for axis in piece.axes:
         case = np.zeros(len(weights), dtype=int)
         edges = np.repeat(axis.points[:, None], len(case), axis=1)
-        panels = subdivide(
-            _integrand(piece, constant, (), outer, case), edges, piece.tolerance, piece.peak
-        )
+        f = _level if settled and not outer else _integrand(piece, constant, (), outer, case)
+        panels = subdivide(f, edges, piece.tolerance, piece.peak)
         widths = (panels.high - panels.low)[:, None]
         x = panels.low[:, None] + widths * (nodes + 1) / 2
         weights = (weights[panels.case, None] * widths * to_coefficients[:, 0]).ravel()
         outer = [*(np.repeat(c[panels.case], len(nodes)) for c in outer), x.ravel()]
-    kept = panels.logs.ravel() > -700
+    kept = panels.logs.ravel() > -_NOTHING
     with np.errstate(all="ignore"):
         values, _ = piece.at([coordinate[kept] for coordinate in outer], np.zeros(1, dtype=int))
     weights = weights[kept] * np.exp(panels.logs.ravel()[kept])
     return values, weights / weights.sum()
+
+
+def _level(x: Array, case: Array) -> tuple[Value, Array]:
+    return 0.0, np.ones((1, 1, 1))
 
 
 def _middle(axis: Axis) -> Array:

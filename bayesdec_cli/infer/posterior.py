@@ -58,9 +58,18 @@ class Posterior(ABC):
         """That of the marginal, for a kind to replace where it has a shorter way."""
         return self.marginal(name).mean
 
+    def figures(self) -> Mapping[str, float]:
+        """What a sweep should follow before the means, such as each model's probability."""
+        return {}
+
     def combination(self, weights: Mapping[str, float]) -> Marginal | None:
         """The marginal of a weighted sum of unknowns, where that is known exactly."""
         return None
+
+    def log_density(self, point: Mapping[str, float]) -> float | None:
+        """Of the unknowns in `point` together, where that is known."""
+        (name, value), *others = point.items()
+        return None if others else self.marginal(name).log_density(np.array([value])).item()
 
     def independent(self, names: Sequence[str]) -> bool:
         return False
@@ -73,21 +82,25 @@ class Posterior(ABC):
         """The beliefs about `names` before the data; None where they are improper."""
         return None
 
+    def priors_given_scale(self, names: Sequence[str]) -> Sequence["Posterior"]:
+        """Where their priors name an unknown with an improper one: at a few of its values."""
+        return []
+
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         """For the null that fixes the unknowns in `point`, against the whole model.
 
         By default, Savage and Dickey's ratio of posterior to prior density at the point.
         """
-        (name, value), *others = point.items()
-        if others or not value.names <= values.keys():
+        claim = next(iter(point.values()))
+        known = all(value.names <= values.keys() for value in point.values())
+        at = {name: float(value(values)) for name, value in point.items()} if known else {}
+        if not at or (after := self.log_density(at)) is None:
             hint = "test one unknown against a number"
-            raise ProblemError(f"'{value.text}' cannot be tested in this model", value.place, hint)
-        prior = self.prior([name])
-        if prior is None:
-            raise arbitrary_factor([name], value.place)
-        at = np.array([value(values)])
-        ratio = self.marginal(name).log_density(at) - prior.marginal(name).log_density(at)
-        return float(ratio[0]) if not np.isnan(ratio[0]) else -math.inf
+            raise ProblemError(f"'{claim.text}' cannot be tested in this model", claim.place, hint)
+        prior = self.prior(list(point))
+        if prior is None or (before := prior.log_density(at)) is None:
+            raise arbitrary_factor(list(point), claim.place)
+        return -math.inf if math.isnan(after - before) else after - before
 
     def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
         """The log marginal likelihood under `point`, less any constant that all points share."""

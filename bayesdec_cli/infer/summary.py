@@ -34,6 +34,9 @@ def summarise(marginal: Marginal, level: float) -> Summary:
             mode, hpd = _most_probable(marginal, level)
         else:
             mode, hpd = _densest(marginal, level, median)
+            # A smooth peak is placed to about eight digits of its width.
+            if mode and marginal.low < 0 < marginal.high and abs(mode) < 1e-7 * (high - low):
+                mode = 0.0
             mode = mode if (closed := marginal.closed_mode()) is None else closed
     mean, sd = (float(m) if np.isfinite(m) else None for m in (marginal.mean, marginal.sd))
     return Summary(mean, sd, median, mode, [low, high], hpd or [[low, high]])

@@ -1,7 +1,9 @@
 """A sample's data as numbers: checked against its likelihood, and reduced where possible."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from bayesdec_cli.model.distributions.base import Distribution, special, xlog1m,
 from bayesdec_cli.model.distributions.counts import log_choose
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import first_where, names_of
+from bayesdec_cli.model.expression import evaluate, first_where, names_of
 
 BY_PARTS = ("categorical", "multinomial")
 # For each family whose total says all that a sample does, the one argument that it speaks of.
@@ -28,7 +30,7 @@ SUFFICIENT_FOR = {
 }
 _SMOOTH = ("weibull", "student_t", "cauchy", "logistic", "gumbel", "inv_gamma")
 _MOST_DISTINCT = 1_000
-_BLOCK = 100_000
+BLOCK = 60_000
 
 
 class Observations:
@@ -146,7 +148,7 @@ class Observations:
 
 def _summed(distribution: Distribution, points: Array, weights: Array) -> Value:
     shape = distribution.batch_shape
-    step = max(_BLOCK // max(math.prod(shape), 1), 1)
+    step = max(BLOCK // max(math.prod(shape), 1), 1)
     total: Value = 0.0
     for start in range(0, len(points), step):
         logs = distribution.logpdf(points[start : start + step].reshape(-1, *[1] * len(shape)))
@@ -164,7 +166,7 @@ def observe(
         cells = data.bind(values)
         cells = cells[:, 0] if cells.shape[1] == 1 else cells
         if not whole:
-            data.require(*_possible(likelihood, cells, values))
+            data.require(*_possible(likelihood, cells, *_support(likelihood, values)))
             return Observations.of(cells)
         hint = "this likelihood names n, so it describes the whole sample: give {n: ..., x: ...}"
         if likelihood.family.name not in ("binomial", "hypergeometric", "poisson", "beta_binomial"):
@@ -185,15 +187,20 @@ def observe(
         if np.any(figures.get("sum", figures.get("x", 0))):
             raise ProblemError("no observations cannot add up to more than 0", data.place)
         return None
-    if whole or "n" not in figures or ("x" in figures and _is_one_outcome(likelihood, data)):
+    if (
+        whole
+        or "n" not in figures
+        or ("x" in figures and _is_one_outcome(likelihood, figures, values))
+    ):
         return _outcome(likelihood, data, figures, whole, values)
     return _summary(likelihood, data, figures, values)
 
 
-def _is_one_outcome(likelihood: Formula, data: Summary) -> bool:
+def _is_one_outcome(likelihood: Formula, figures: Values, values: Values) -> bool:
     """Whether {n, x} repeats the likelihood's own n, as {n: 10, x: 7} does binomial(10, p)."""
-    own, n = likelihood.arguments.get("n"), data.figures["n"]
-    return n == 1 or (own is not None and getattr(own, "term", own) == getattr(n, "term", n))
+    own = likelihood.arguments.get("n", 1.0)
+    size = evaluate(own, values) if names_of(own) <= values.keys() else 1.0
+    return bool(np.all(figures["n"] == 1) or np.all(figures["n"] == size))
 
 
 def _outcome(
@@ -214,7 +221,7 @@ def _outcome(
     for stated in likelihood.stated:
         if names_of(stated.number) <= known.keys():
             stated.check(known, likelihood.place)
-    valid, _, what = _possible(likelihood, cells, known)
+    valid, _, what = _possible(likelihood, cells, *_support(likelihood, known))
     if not valid.all():
         found = first_where(~valid, cells)
         raise ProblemError(f"the outcome must be {what}, not {found:.10g}", data.places[key])
@@ -261,9 +268,21 @@ def _support(likelihood: Formula, values: Values) -> tuple[Value, Value]:
     return np.where(np.isnan(low), least, low), np.where(np.isnan(high), np.inf, high)
 
 
-def _possible(likelihood: Formula, cells: Array, values: Values) -> tuple[Array, Array, str]:
+def require_within_reach(
+    likelihood: Formula, data: Column, values: Values, ranges: Mapping[str, tuple[float, float]]
+) -> None:
+    """Refuse an observation that no values of the unknowns, in their `ranges`, could produce."""
+    names = [name for name in ranges if name in likelihood.names][:10]
+    corners = np.array([*product(*map(ranges.__getitem__, names))]).T
+    with np.errstate(all="ignore"):
+        low, high = _support(likelihood, {**values, **dict(zip(names, corners, strict=True))})
+    data.require(*_possible(likelihood, data.bind(values), np.min(low), np.max(high)))
+
+
+def _possible(
+    likelihood: Formula, cells: Array, low: Value, high: Value
+) -> tuple[Array, Array, str]:
     """Which `cells` the likelihood can produce, the cells as compared, and that in words."""
-    low, high = _support(likelihood, values)
     if (np.ndim(low) or np.ndim(high)) and cells.ndim == 1:
         cells = cells[:, None]
     family = likelihood.family.name

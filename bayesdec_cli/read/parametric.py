@@ -57,7 +57,7 @@ def read(root: Mapping, context: Context) -> Parametric:
         samples = _samples(fields, scope.including(*unknowns), scope, context)
     if samples is None or (len(samples) == 1 and samples[0].likelihood.family.name not in BY_PARTS):
         unknowns.append(NEXT)
-    also = [name for name in ("n", "x") if "sampling" in fields and name not in scope.names]
+    also = [name for name in ("n", "x") if "sampling" in fields and name not in scope.names.all]
     shared = read_decision(fields, common, scope, unknowns, faults, also)
     if "predict" in fields:
         with faults:
@@ -144,7 +144,8 @@ def _finite(name: str, node: Mapping, scope: Scope) -> Formula:
 
 def read_likelihood(node: Node, scope: Scope) -> tuple[Formula, bool]:
     """The likelihood, and whether it describes the whole sample. `scope` has the unknowns."""
-    free = "n" not in scope.names
+    # N, for the size of a lot or a population, often stands beside n.
+    free = "n" not in scope.names.all
     likelihood = read_distribution(node, scope.including("n") if free else scope)
     if likelihood.family.name == "dirichlet":
         raise ProblemError("a dirichlet cannot be a likelihood", node, "use a multinomial")

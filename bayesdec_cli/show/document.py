@@ -75,25 +75,37 @@ def sheet_of(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Sheet:
     return Sheet(header, chunks())
 
 
-def _page(part: Part) -> ModuleType:
+def page_of(part: Part) -> ModuleType:
     return import_module(f"bayesdec_cli.show.pages.{part.view}")
+
+
+def _leads(part: Part) -> bool:
+    return getattr(page_of(part), "LEADS", False)
 
 
 def leading_first(result: Result) -> list[Part]:
     """The sections, with those first whose page `LEADS`: they hold what its kind is about."""
-    return sorted(result.sections(), key=lambda part: not getattr(_page(part), "LEADS", False))
+    return sorted(result.sections(), key=lambda part: not _leads(part))
 
 
 def blocks_of(result: Result) -> Iterator[Block]:
-    """Each section's `blocks(section, result)`, in order."""
-    for section in result.sections():
-        yield from _page(section).blocks(section, result)
+    """Each section's `blocks(section, result)`.
+
+    The main page may hold back its `details(result)` until the parts that lead have been shown.
+    """
+    for section in (result, *filter(_leads, result.parts)):
+        yield from page_of(section).blocks(section, result)
+    if details := getattr(page_of(result), "details", None):
+        yield from details(result)
+    for part in result.parts:
+        if not _leads(part):
+            yield from page_of(part).blocks(part, result)
 
 
 def sheets_of(result: Result) -> dict[str, Sheet]:
     """Each section's `sheets(section, result)`, by name; the first is the default."""
     found: dict[str, Sheet] = {}
     for section in leading_first(result):
-        if sheets := getattr(_page(section), "sheets", None):
+        if sheets := getattr(page_of(section), "sheets", None):
             found |= sheets(section, result)
     return found

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 from support import answer, printed, refusal, sample
 
 
@@ -178,3 +178,80 @@ def test_an_interval_test_has_its_size_at_both_ends(h0):
 )
 def test_refusals(test, message):
     assert message in refusal("solve", problem("flat", "bernoulli(t)", [1, 0], test))
+
+
+def cauchy_factor(t, size, df, scale=0.7071):
+    """Rouder and others (2009), equation 1, for the null."""
+
+    def averaged(g):
+        spread = math.sqrt(1 + size * g)
+        return stats.t.pdf(t / spread, df) / spread * stats.invgamma.pdf(g, 0.5, scale=scale**2 / 2)
+
+    return stats.t.pdf(t, df) / integrate.quad(averaged, 0, np.inf)[0]
+
+
+@pytest.mark.parametrize(
+    ("prior", "mean", "test", "factor"),
+    [
+        ({"s": "jeffreys", "t": "cauchy(0, 0.7071)"}, "t * s", {"h0": "t = 0"}, 1 / 0.361),
+        ({}, "t", {"h0": "t = 0", "h1": "t > 0"}, 1 / 0.594),
+        ({}, "t", {"h0": "t <= 0"}, 0.128 / 0.594),
+        ({}, "t", {"h0": "t <= 1"}, None),
+    ],
+)
+def test_spellings_of_the_cauchy_t_test(prior, mean, test, factor):
+    prior = prior or {"s": "reciprocal", "t": "cauchy(0, 0.7071 * s)"}
+    found = evidence(prior, f"normal({mean}, s)", {"n": 20, "mean": 20**-0.5, "sd": 1}, test)
+    assert found["bayes_factor"] == (factor and pytest.approx(factor, rel=4e-3))
+
+
+def two_samples(prior, first, second, h0):
+    samples = {
+        "old": {"likelihood": f"normal({first}, s)", "data": {"n": 12, "mean": 5, "sd": 2}},
+        "new": {"likelihood": f"normal({second}, s)", "data": {"n": 20, "mean": 6.5, "sd": 1.5}},
+    }
+    prior = {"a": "flat", "s": "reciprocal", "b": prior}
+    return answer("solve", {"prior": prior, "samples": samples, "test": {"h0": h0}})["test"]
+
+
+def test_two_samples_with_one_sd_get_the_pooled_t_test():
+    t, p = stats.ttest_ind_from_stats(6.5, 1.5, 20, 5, 2, 12)
+    found = two_samples("cauchy(0, 0.7071)", "a - b * s / 2", "a + b * s / 2", "b = 0")
+    assert [found["p_value"], found["bayes_factor"]] == pytest.approx(
+        [p, cauchy_factor(t, 7.5, 30)]
+    )
+    for second, h0 in (("b", "a >= b"), ("a + b", "b <= 0")):
+        found = two_samples("flat", "a", second, h0)
+        assert [found["p_value"], found["p_h0"]] == pytest.approx([p / 2, p / 2])
+    assert two_samples("flat", "a", "b", "2 * a >= b")["p_value"] is None
+
+
+@pytest.mark.parametrize("h0", ["s.a = 1/3 and s.b = 1/3", "s.a = 1/3 and s.b = 1/3 and s.c = 1/3"])
+def test_whether_all_shares_are_equal(h0):
+    found = answer(
+        "solve",
+        {
+            "prior": {"s": "dirichlet(a=1, b=1, c=1)"},
+            "likelihood": "multinomial(n, s)",
+            "data": {"a": 5, "b": 2, "c": 1},
+            "test": {"h0": h0},
+        },
+    )
+    # Under the flat prior, each of the 45 ways to split 8 counts is as likely.
+    due = 45 * stats.multinomial.pmf([5, 2, 1], 8, [1 / 3] * 3)
+    assert found["test"]["bayes_factor"] == pytest.approx(due)
+
+
+@pytest.mark.parametrize(("seen", "chance"), [(1, 19 / 118), (0, 1 / 1882)])
+def test_a_reliable_test_for_a_rare_tumour(seen, chance):
+    found = evidence({0: 0.99, 1: 0.01}, "bernoulli(0.05 + 0.9 * t)", [seen], {"h0": "t = 1"})
+    assert found["p_h0"] == pytest.approx(chance)
+
+
+@pytest.mark.parametrize(
+    ("prior", "data", "chance"),
+    [("flat", [0.7], 0.08377314), ("normal(0.6, sqrt(0.015))", [], 0.2071081)],
+)
+def test_normal_approximations_to_seven_successes_in_ten(prior, data, chance):
+    found = evidence(prior, "normal(t, sqrt(0.021))", data, {"h0": "t <= 0.5"})
+    assert found["p_h0"] == pytest.approx(chance)

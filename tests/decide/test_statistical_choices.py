@@ -156,3 +156,25 @@ def test_a_fixed_choice_is_followed():
 def test_charts(name, texts, tmp_path):
     assert invoke("solve", sample(name), "--plot", tmp_path / "out.svg").exit_code == 0
     assert all(text in (tmp_path / "out.svg").read_text() for text in texts)
+
+
+def test_a_product_of_many_independent_unknowns_is_exact():
+    prior = {"a": "beta(3, 9)", "b": "gamma(4, 2)", "c": "normal(5, 1)", "d": "lognormal(0, 0.3)"}
+    found = answer("solve", {"prior": prior, "payoff": {"go": "a * b * c * d / 2 - 1"}})
+    assert found["value"] == pytest.approx(1.25 * math.exp(0.045) - 1, rel=1e-9)
+    assert "error" not in found
+
+
+@pytest.mark.parametrize("sure", [-1, 0.9, 2])
+def test_many_like_arms_beside_a_sure_amount(sure):
+    names = [f"p{at}" for at in range(30)]
+    problem = {
+        "prior": dict.fromkeys(names, "beta(0.5, 1)"),
+        "payoff": {name: name for name in names} | {"sure": sure},
+    }
+    found = answer("solve", problem)
+    # The greatest of them is beta(15, 1).
+    cut = min(max(sure, 0), 1)
+    best = cut**15 * sure + 15 / 16 * (1 - cut**16)
+    assert found["evpi"] == pytest.approx(best - max(sure, 1 / 3), abs=1e-9)
+    assert found["probability_best"]["p7"] == pytest.approx((1 - cut**15) / 30, abs=1e-9)

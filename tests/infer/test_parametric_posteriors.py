@@ -290,6 +290,41 @@ def test_no_method_answers_for_an_improper_posterior(method, message):
 
 
 def test_chains_that_have_not_converged_are_an_error(monkeypatch):
-    monkeypatch.setattr("bayesdec_cli.infer.parametric.mcmc._THINNING", (1,))
+    monkeypatch.setattr("bayesdec_cli.infer.parametric.mcmc._THINNEST", 1)
     problem = model({"t": "flat", "s": "reciprocal"}, "normal(t, s)", [9])
     assert "the chains did not converge: R-hat" in refusal("solve", problem, "--method", "mcmc")
+
+
+def test_a_capital_n_is_not_the_size_of_the_sample():
+    problem = model(
+        {"N": "discrete_uniform(50, 900)"}, "hypergeometric(N, 30, n)", {"n": 25, "x": 5}
+    )
+    sizes = np.arange(50, 901)
+    due = np.average(sizes, weights=stats.hypergeom.pmf(5, sizes, 30, 25))
+    assert solved(problem).posterior["N"].mean == pytest.approx(due)
+
+
+def test_a_parameter_may_give_the_size_that_the_data_repeat():
+    problem = model("beta(1, 9)", "binomial(n, t)", {"n": 20, "x": 3}, parameters={"n": 20})
+    assert solved(problem).posterior["t"].mean == pytest.approx(4 / 30)
+
+
+def test_an_observation_beyond_the_reach_of_the_prior_is_pointed_at():
+    text = "prior: {t: 'uniform(0, 5)'}\nlikelihood: uniform(0, t)\ndata: [1, 2, 7]"
+    assert ":3:14: error: data must be from 0 to 5, not 7" in refusal("solve", text)
+
+
+def test_a_lognormal_is_predicted_without_draws():
+    logs = np.log(data := [9, 11, 12, 14, 14, 20])
+    found = solved(model({"m": "flat", "s": "reciprocal"}, "lognormal(m, s)", data)).predictive
+    due = stats.t(5, logs.mean(), logs.std(ddof=1) * math.sqrt(7 / 6)).interval(0.95)
+    assert found.equal_tail == pytest.approx(np.exp(due))
+    assert found.mean is None
+
+
+def test_the_mean_of_very_many_observations_is_predicted_like_the_unknown_mean():
+    prior = {"m": "normal(0, 10)", "s": "half_cauchy(0, 5)"}
+    found = solved(model(prior, "normal(m, s)", [9, 11, 12, 14, 14], predict=10_000))
+    assert np.array(found.predictive.hpd) == pytest.approx(
+        np.array(found.posterior["m"].hpd), abs=0.1
+    )

@@ -58,7 +58,7 @@ def test_the_row_of_a_csv_file_is_named(tmp_path):
         (text("flat", "normal(0, t)", "{n: 3, mean: 1}"), "add 'sd' to it"),
         (
             text("uniform(0, 1)", "uniform(0, t)", "[2]"),
-            "3:13: error: no value that the prior allows",
+            "4:8: error: data must be from 0 to 1, not 2",
         ),
         (text("reciprocal", data="[0, 0]"), "2:6: error: the posterior of t is improper"),
         (text("flat", "normal(t, 1)", "[]"), "2:6: error: the posterior of t is improper"),

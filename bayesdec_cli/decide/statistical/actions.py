@@ -5,9 +5,10 @@ from functools import partial, reduce
 
 import numpy as np
 
+from bayesdec_cli.decide.statistical.arms import separate_arms
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.joint import expectation
-from bayesdec_cli.model.algebra import Affine, call
+from bayesdec_cli.model.algebra import call
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, Term, failing_case
@@ -43,16 +44,8 @@ def hindsight(problem: Statistical, beliefs: Beliefs, chosen: int) -> tuple[Arra
     losses = [call("*", float(problem.sign), a.term) for a in problem.actions.values()]
     if len(losses) == 1:
         return np.ones(1), 0.0
-    forms = [form for form in map(beliefs.affine, losses) if form and len(form.slopes) <= 1]
-    arms = [name for form in forms for name in form.slopes]
-    posterior = beliefs.posterior
-    if (
-        len(forms) == len(losses)
-        and 1 < len(arms) == len(set(arms))
-        and posterior.independent(arms)
-        and not any(posterior.marginal(a).discrete or posterior.marginal(a).spikes() for a in arms)
-    ):
-        return _separate_arms(beliefs, forms, beliefs.mean(losses[chosen]).item())
+    if apart := separate_arms(beliefs, losses, chosen):
+        return apart
     gains = [
         call("-", losses[chosen], loss) if loss is not losses[chosen] else 0.0 for loss in losses
     ]
@@ -84,36 +77,3 @@ def _many_actions(beliefs: Beliefs, gains: Sequence[Term]) -> tuple[Array, float
 
     found = expectation(route.pieces, f)[:, 0]
     return found[1:] / found[1:].sum(), float(found[0])
-
-
-def _separate_arms(beliefs: Beliefs, forms: Sequence[Affine], loss: float) -> tuple[Array, float]:
-    """Each action's loss is affine in an independent unknown of its own, or is a constant."""
-    marginal = beliefs.posterior.marginal
-    sure = min((float(f.constant) for f in forms if not f.slopes), default=np.inf)
-
-    def all_exceed(amount: Value, besides: Affine | None) -> Value:
-        chance: Value = 1.0
-        for form in forms:
-            for name, slope in form.slopes.items() if form is not besides else ():
-                x = (amount - form.constant) / slope
-                chance = chance * (marginal(name).sf(x) if slope > 0 else marginal(name).cdf(x))
-        return chance
-
-    def arm(form: Affine) -> Array:
-        [(name, slope)] = form.slopes.items()
-
-        def margin(unknowns: Values, case: Array) -> Value:
-            return min(sure, 1e300) - form.constant - slope * unknowns[name]
-
-        def f(unknowns: Values, case: Array) -> list[Value]:
-            amount = form.constant + slope * unknowns[name]
-            wins = (amount < sure) * all_exceed(amount, form)
-            return [wins, wins * (loss - amount)]
-
-        return expectation(marginal(name).pieces(name), f, [margin])[:, 0]
-
-    found = np.array([arm(form) if form.slopes else np.zeros(2) for form in forms])
-    if sure < np.inf:
-        first = next(at for at, f in enumerate(forms) if not f.slopes and f.constant == sure)
-        found[first] = all_exceed(sure, None) * np.array([1, loss - sure])
-    return found[:, 0] / found[:, 0].sum(), max(float(found[:, 1].sum()), 0.0)

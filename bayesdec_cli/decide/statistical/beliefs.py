@@ -92,14 +92,25 @@ class Beliefs:
             return sum(parts, form.constant)
         assert isinstance(term, Call)
         # A sum over different unknowns needs only their own marginals.
-        sizes = [len(self.named(argument)) for argument in term.arguments]
-        if term.name in ("+", "-") and max(sizes) < len(self.named(term)):
+        sizes, count = [len(self.named(part)) for part in term.arguments], len(self.named(term))
+        if (term.name in ("+", "-") and max(sizes) < count) or (count > 1 and self._apart(term)):
             assert term.function is not None
             return term.function.apply(*(self._mean(part, label) for part in term.arguments))
         if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
             constant, slope, x = line
             return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
         return self.expect([term], [label])[0]
+
+    def _apart(self, term: Term) -> bool:
+        """Whether `term` is made of functions of one unknown, by sums and independent products."""
+        if len(names := self.named(term)) < 2:
+            return True
+        assert isinstance(term, Call)
+        sizes = [len(self.named(part)) for part in term.arguments]
+        factors = term.name == "*" and sum(sizes) == len(names)
+        linear = term.name in ("+", "-", "negate") or (term.name == "/" and not sizes[1])
+        splits = linear or (factors and (0 in sizes or self.posterior.independent(names)))
+        return splits and all(map(self._apart, term.arguments))
 
     def expect(self, terms: Sequence[Term], labels: Sequence[str | None] = ()) -> Array:
         """E[term] as [term, case], in one pass."""

@@ -4,7 +4,7 @@ In these families the likelihood ratio is monotone in the total, so the tests of
 Romano (2005, chapters 3 and 4) are the most powerful, or the most powerful unbiased ones.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,11 @@ import numpy as np
 from bayesdec_cli.infer.line import Line
 from bayesdec_cli.infer.parametric.predictive import pooled
 from bayesdec_cli.infer.parametric.priors import allowed, uses_of
-from bayesdec_cli.infer.parametric.setup import Seen, Setup
-from bayesdec_cli.model.algebra import is_monotone, term_of
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.model.algebra import call, is_monotone, term_of
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.distributions.base import Distribution
-from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.expression import Term, names_in, names_of
 from bayesdec_cli.model.numerics import find_root
 from bayesdec_cli.model.observations import SUFFICIENT_FOR
 
@@ -64,14 +64,35 @@ def statistic_of(name: str, setup: Setup) -> Statistic | None:
     return Statistic(label, observed, law, bool(probes.mean[-1] > probes.mean[0]), line)
 
 
-def normal_sample(name: str, setup: Setup) -> Seen | None:
-    """The one sample whose mean names the unknown, if it is normal with an unknown sd."""
-    samples = [sample for sample in setup.samples if name in sample.likelihood.names]
-    if len(samples) != 1 or samples[0].likelihood.family.name != "normal":
-        return None
-    [(likelihood, data)] = samples
-    spread = names_of(likelihood.arguments["sd"]) - setup.values.keys()
-    return samples[0] if spread and name not in spread and data.n > 1 and data.squares else None
+class Contrast(NamedTuple):
+    """A normal mean, or a difference of two, whose `error` comes from the data, on `df` degrees."""
+
+    term: Term
+    observed: float
+    error: float
+    df: float
+
+
+def contrasts(name: str, setup: Setup) -> Iterator[Contrast]:
+    """What a t-test could say of an unknown: from its one sample, or from two that share an sd."""
+    own = [sample for sample in setup.samples if name in sample.likelihood.names]
+    for samples in (own, setup.samples):
+        if not 0 < len(samples) <= 2 or any(s.likelihood.family.name != "normal" for s in samples):
+            continue
+        sd, *others = {term_of(s.likelihood.arguments["sd"]) for s in samples}
+        spread = names_in(sd) - setup.values.keys()
+        squares = [s.data.squares for s in samples if s.data.squares is not None]
+        df = float(sum(s.data.n - 1 for s in samples))
+        if others or not spread or name in spread or len(squares) < len(samples):
+            continue
+        first, *second = (term_of(s.likelihood.arguments["mean"]) for s in samples)
+        if df > 0 and sum(squares) > 0:
+            yield Contrast(
+                call("-", first, *second) if second else first,
+                float(samples[0].data.mean - sum(s.data.mean for s in samples[1:])),
+                float(np.sqrt(sum(squares) / df * sum(1 / s.data.n for s in samples))),
+                df,
+            )
 
 
 def invert(statistic: Statistic, level: float) -> tuple[float, float, float]:

@@ -91,6 +91,7 @@ def _judge(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Arr
         if not np.isnan(odds.factor).all():
             found["test.bayes_factor"] = np.exp(np.minimum(odds.factor, 700))
     posterior = beliefs.posterior
+    found |= {path: np.asarray(figure) for path, figure in posterior.figures().items()}
     paths = {f"posterior.{name}.mean": name for name in posterior.names}
     for path, name in (paths | ({"predictive.mean": NEXT} if posterior.predicts else {})).items():
         mean = np.asarray(posterior.mean(name))

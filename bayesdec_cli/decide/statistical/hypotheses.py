@@ -59,17 +59,12 @@ def weigh(test: Test, beliefs: Beliefs) -> Odds:
             raise ProblemError("h0 and h1 overlap", test.h1.place, "no value may satisfy both")
         after = _log_probability(test.h0.term, beliefs, "test.p_h0")
         after = after - _log_probability(alternative, beliefs)
-        earlier = _before(beliefs, test.h0.term, alternative)
-        if earlier is None:
+        if (earlier := _log_priors(beliefs, test.h0.term, alternative)) is None:
             if test.p is not None:
                 raise arbitrary_factor(beliefs.named(test.h0.term, alternative), test.h0.place)
             before = np.full(beliefs.cases, np.nan)
-        else:
-            before = _log_probability(test.h0.term, earlier) - _log_probability(
-                alternative, earlier
-            )
-            if not np.isfinite(before).all():
-                raise _impossible(test, null=not (before > 0).any())
+        elif not np.isfinite(before := earlier[0] - earlier[1]).all():
+            raise _impossible(test, null=not (before > 0).any())
         if np.isnan(after).any():
             raise ProblemError("the hypothesis is not defined for every possible value", test.place)
         if test.p is None:
@@ -96,9 +91,16 @@ def _is_point(test: Test, beliefs: Beliefs) -> bool:
     return any(m.low == m.high or not (m.discrete or m.spikes()) for m in marginals)
 
 
-def _before(beliefs: Beliefs, *terms: Term) -> Beliefs | None:
-    prior = beliefs.posterior.prior(beliefs.named(*terms))
-    return Beliefs(prior, beliefs.unknowns, beliefs.values, beliefs.seed) if prior else None
+def _log_priors(beliefs: Beliefs, *claims: Term) -> Array | None:
+    """The log probabilities before the data, [claim, case], unless an improper prior sways them."""
+    posterior, names = beliefs.posterior, beliefs.named(*claims)
+    whole = posterior.prior(names)
+    found = []
+    for prior in [whole] if whole else posterior.priors_given_scale(names):
+        earlier = Beliefs(prior, beliefs.unknowns, beliefs.values, beliefs.seed)
+        found.append(np.array([_log_probability(claim, earlier) for claim in claims]))
+    agreed = found and all(np.allclose(other, found[0], atol=1e-6) for other in found[1:])
+    return found[0] if agreed else None
 
 
 def _point_factor(test: Test, beliefs: Beliefs) -> Value:
@@ -111,13 +113,11 @@ def _point_factor(test: Test, beliefs: Beliefs) -> Value:
     factor = posterior.log_bayes_factor(test.point, values)
     if test.h1 is None:
         return factor
-    earlier = _before(beliefs, test.h1.term)
-    if earlier is None:
+    if (earlier := _log_priors(beliefs, test.h1.term)) is None:
         raise arbitrary_factor(beliefs.named(test.h1.term), test.h1.place)
-    before = _log_probability(test.h1.term, earlier)
-    if not np.isfinite(before).all():
+    if not np.isfinite(earlier).all():
         raise _impossible(test, null=False)
-    return factor + before - _log_probability(test.h1.term, beliefs)
+    return factor + earlier[0] - _log_probability(test.h1.term, beliefs)
 
 
 def _log_probability(claim: Term, beliefs: Beliefs, label: str | None = None) -> Array:

@@ -18,9 +18,8 @@ from bayesdec_cli.infer.marginals.base import distinct
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.parametric import Fitted
 from bayesdec_cli.infer.parametric.priors import allowed, uses_of
-from bayesdec_cli.infer.parametric.setup import Seen
 from bayesdec_cli.infer.summary import mode_of
-from bayesdec_cli.model.algebra import affine, switches, term_of, value_of
+from bayesdec_cli.model.algebra import affine, switches, value_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.real import StudentT
 from bayesdec_cli.model.errors import ProblemError
@@ -54,20 +53,11 @@ def _interval(name: str, posterior: Fitted, level: float) -> Sequence[float] | N
     setup = posterior.setup
     if statistic := classical.statistic_of(name, setup):
         return classical.invert(statistic, level)
-    sample = classical.normal_sample(name, setup)
-    if sample is None or term_of(sample.likelihood.arguments["mean"]) != name:
-        return None
-    df, error = _standard_error(sample)
-    return (
-        StudentT(df, sample.data.mean, error)
-        .quantile(np.array([1, 1 - level, 1 + level]) / 2)
-        .tolist()
-    )
-
-
-def _standard_error(sample: Seen) -> tuple[float, float]:
-    n = float(sample.data.n)
-    return n - 1, math.sqrt(float(sample.data.squares or 0) / (n - 1) / n)
+    for term, observed, error, df in classical.contrasts(name, setup):
+        if term == name:
+            shares = np.array([1, 1 - level, 1 + level]) / 2
+            return StudentT(df, observed, error).quantile(shares).tolist()
+    return None
 
 
 class Shape(NamedTuple):
@@ -82,23 +72,22 @@ def beside_test(
 ) -> Evidence:
     test, setup = problem.test, posterior.setup
     assert test is not None
-    name, *others = test.h0.names.intersection(problem.unknowns)
-    if others or name not in setup.priors:
+    name, *others = sorted(
+        test.h0.names.intersection(problem.unknowns), key=lambda n: (n not in test.point, n)
+    )
+    if not {name, *others} <= setup.priors.keys():
         return evidence
     with np.errstate(all="ignore"):
-        statistic, sample = (
-            classical.statistic_of(name, setup),
-            classical.normal_sample(name, setup),
-        )
-        line = statistic.line if statistic else Line(-np.inf, np.inf)
-        shape = _shape(test, name, posterior, values, line) if statistic or sample else None
-        if shape and statistic and all(line.low < end < line.high for end in shape.ends):
+        statistic = None if others else classical.statistic_of(name, setup)
+        if statistic is None:
+            evidence = _by_t(evidence, test, name, posterior, values)
+        elif (shape := _shape(test, name, posterior, values, statistic.line)) and all(
+            statistic.line.low < end < statistic.line.high for end in shape.ends
+        ):
             evidence = _by_statistic(evidence, test, statistic, shape, values)
             if not setup.priors[name].discrete:
                 ratio = _likelihood_ratio(statistic, test, shape, values)
                 evidence = replace(evidence, likelihood_ratio=ratio)
-        elif shape and sample and len(shape.ends) == 1:
-            evidence = _by_t(evidence, test, name, sample, shape, posterior)
         if evidence.point and setup.samples and list(setup.priors) == [name]:
             evidence = replace(evidence, lower_bound=_lower_bounds(evidence, name, posterior, test))
     return evidence
@@ -210,22 +199,33 @@ def _likelihood_ratio(
     return float(np.exp(top - at_ends if holds else at_ends - top))
 
 
-def _by_t(
-    evidence: Evidence, test: Test, name: str, sample: Seen, shape: Shape, posterior: Fitted
-) -> Evidence:
-    """Where the null fixes the mean, whatever the sd is."""
-    setup, mean = posterior.setup, term_of(sample.likelihood.arguments["mean"])
-    spreads = dict.fromkeys(setup.priors, np.array([1.0, 2.0]))
-    line = affine(mean, [name], {**setup.values, **spreads})
-    if line is None or not line.slopes:
+def _t_statistic(
+    test: Test, name: str, posterior: Fitted, values: Values
+) -> tuple[float, float, str] | None:
+    """t, its degrees and the alternative, where h0 fixes a contrast whatever the other unknowns."""
+    setup = posterior.setup
+    others = [other for other in setup.priors if other != name]
+    probes = [{other: 1.0 + step * at for at, other in enumerate(others, 1)} for step in (0, 1)]
+    for term, observed, error, df in classical.contrasts(name, setup):
+        found = []
+        for probe in probes:
+            shape = _shape(test, name, posterior, {**values, **probe}, Line(-np.inf, np.inf))
+            line = affine(term, [name], {**setup.values, **probe})
+            if shape and len(shape.ends) == 1 and line and (slope := line.slopes.get(name)):
+                null = line.constant + slope * shape.ends[0]
+                found.append(
+                    (float(np.sign(slope) * (observed - null) / error), df, shape.alternative)
+                )
+        if len(found) == 2 and math.isclose(found[0][0], found[1][0], abs_tol=1e-9):
+            return found[0]
+    return None
+
+
+def _by_t(evidence: Evidence, test: Test, name: str, posterior: Fitted, values: Values) -> Evidence:
+    if len(test.point) > 1 or (found := _t_statistic(test, name, posterior, values)) is None:
         return evidence
-    slope = np.ravel(line.slopes[name])
-    nulls = np.ravel(line.constant + slope * shape.ends[0])
-    if np.ptp(nulls):
-        return evidence
-    df, error = _standard_error(sample)
-    t = float(np.sign(slope[0]) * (sample.data.mean - nulls[0]) / error)
-    law, side = StudentT(df, 0, 1), shape.alternative
+    t, df, side = found
+    law = StudentT(df, 0, 1)
     if side == "outside":
         region = Region(
             side, [classical.cut_at(law, p) for p in (test.alpha / 2, 1 - test.alpha / 2)]

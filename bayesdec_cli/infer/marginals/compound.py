@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.infer.joint import Axis, Joint, constant, expectation, nested
+from bayesdec_cli.infer.joint import Joint, constant, expectation, nested
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.marginals.sample import listed
@@ -16,6 +16,7 @@ from bayesdec_cli.model.numerics import log_sum
 
 MOST_COUNTS = 20_000
 _MOST_TERMS = 1e7
+_MOST_NODES = 60_000
 
 
 class Compound(Marginal):
@@ -89,15 +90,20 @@ class Compound(Marginal):
 
     @cached_property
     def _light(self) -> Sequence[Joint]:
-        """The pieces without the fixed nodes that carry no weight."""
+        """The pieces with fewer fixed nodes: in each run of slight ones, one stands for all."""
         piece, *others = self._pieces
         if others or len(piece.axes) > 1 or not piece.axes[0].discrete:
             return self._pieces
-        points = piece.axes[0].points
-        logs = np.asarray(piece.at([points], np.zeros(1, dtype=int))[1])
-        order = np.argsort(logs)
-        dropped = np.searchsorted(np.cumsum(np.exp(logs[order])), 1e-9)
-        return [Joint([Axis(points[order[dropped:]], True)], piece.at)]
+        values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
+        weights, least = np.exp(logs), 1e-12
+        while np.minimum(weights / least, 1).sum() > _MOST_NODES:
+            least *= 1.5
+        slight = weights < least
+        steps = np.diff(np.round(np.cumsum(weights * slight) / least), prepend=0)
+        weights = np.where(slight, steps * least, weights)
+        kept = weights > 0
+        columns = {name: np.broadcast_to(x, kept.shape)[kept] for name, x in values.items()}
+        return [listed(columns, weights[kept])]
 
     def cdf(self, x: Value) -> Array:
         points = np.ravel(x)

@@ -1,33 +1,31 @@
-"""Parametric models: each independent part is inferred by the most exact method that applies."""
+"""The posterior of a parametric model, with its predictions and Bayes factors."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
-from importlib import import_module
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Product
 from bayesdec_cli.infer.joint import Joint
+from bayesdec_cli.infer.line import Line
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.parametric.conjugate import conjugate
-from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.methods import infer_parts
 from bayesdec_cli.infer.parametric.predictive import Future, future_of
 from bayesdec_cli.infer.parametric.priors import allowed, uses_of
 from bayesdec_cli.infer.parametric.setup import Setup, set_up
 from bayesdec_cli.infer.peaks import Impossible
-from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
+from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor
 from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.real import Normal
-from bayesdec_cli.model.errors import Limit, ProblemError, listing
+from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, degree
+from bayesdec_cli.model.observations import require_within_reach
 from bayesdec_cli.model.parametric import Model, Parametric
-from bayesdec_cli.model.statistical import METHODS, NEXT
-
-UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
-# By default, three unknowns go to quadrature only while each value takes fewer terms than this.
-_MOST_TERMS = 150
+from bayesdec_cli.model.statistical import NEXT
 
 
 def infer(problem: Parametric, values: Values, method: str | None, seed: int) -> "Fitted":
@@ -61,62 +59,6 @@ def infer_batch(problem: Parametric, values: Values) -> "Fitted | None":
     return None if found.future and found.future.mean() is None else found
 
 
-def _whole(setup: Setup, method: str | None, seed: int) -> Factor:
-    # Searches and chains try wild values, whose overflows only mean a density of 0.
-    with np.errstate(all="ignore"):
-        factors = [_factor(part, method, seed) for part in setup.parts()]
-    return Factor(
-        Product([factor.posterior for factor in factors if factor.posterior.names]),
-        lambda: sum(factor.log_marginal() for factor in factors),
-    )
-
-
-def _module(name: str) -> Any:
-    return import_module(f"{__name__}.{name}")
-
-
-def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
-    names = list(setup.priors)
-    if not names:
-        if (log_marginal := float(setup.log_density({}))) == -np.inf:
-            raise Impossible
-        return Factor(Product([]), lambda: log_marginal)
-    for name, prior in setup.priors.items():
-        if prior.formula and prior.formula.family.name == "dirichlet":
-            check_method(method, ["exact"], "a dirichlet", prior.place or setup.place)
-            return _module("dirichlet").dirichlet(setup, name)
-    loose = [name for name, prior in setup.priors.items() if not prior.proper]
-    if loose and not setup.samples and not setup.conditions:
-        raise improper(loose, setup)
-    discrete = {name: p.high - p.low for name, p in setup.priors.items() if p.discrete}
-    if method in (None, "exact") or discrete:
-        found = conjugate(setup) if len(names) == 1 else _module("linear").linear_normal(setup)
-        if found:
-            return found
-    if discrete:
-        rest = partial(_whole, method=method, seed=seed)
-        return _module("sums").summed(setup, min(discrete, key=discrete.__getitem__), rest)
-    UNKNOWNS.check(len(names), setup.place, "for many groups, use the 'groups' block")
-    quadrature = _module("quadrature")
-    few = len(names) <= quadrature.MOST_UNKNOWNS
-    what = (
-        f"{listing(names)}, which no conjugate form covers"
-        if method == "exact"
-        else "so many unknowns"
-    )
-    check_method(method, METHODS[1 if few else 2 :], what, setup.place)
-    if method == "quadrature" or (
-        not method and few and (len(names) < 3 or setup.cost < _MOST_TERMS)
-    ):
-        try:
-            return quadrature.quadrature(setup, seed, patient=bool(method) or len(names) < 3)
-        except quadrature.Unsettled:
-            if method:
-                raise
-    method = method or "mcmc"
-    return getattr(_module(method), method)(setup, seed)
-
-
 class Fitted(Product):
     """The posterior of a whole model. Without a `model`, it predicts nothing."""
 
@@ -129,11 +71,9 @@ class Fitted(Product):
         predict: float = 1.0,
     ) -> None:
         try:
-            product, self._log_marginal = _whole(setup, method, seed)
+            product, self._log_marginal = infer_parts(setup, method, seed)
         except Impossible as fault:
-            places = [sample.likelihood.place for sample in setup.samples]
-            hint = "check the data, and the ranges that the prior and the likelihood allow"
-            raise ProblemError(fault.faults[0].message, [*places, setup.place][0], hint) from None
+            raise _located(fault, setup, model) from None
         assert isinstance(product, Product)
         super().__init__(product.factors)
         self.setup, self.model, self._asked, self._seed = setup, model, method, seed
@@ -220,6 +160,23 @@ class Fitted(Product):
         before.future = future and Future(future.formula, before, setup.values, self._seed)
         return before
 
+    def priors_given_scale(self, names: Sequence[str]) -> Sequence[Posterior]:
+        if NEXT in names:
+            return []
+        setup = self.setup.before(names)
+        loose = {name: prior for name, prior in setup.priors.items() if not prior.proper}
+        if loose.keys() & {*names}:
+            return []
+        found = []
+        # Each takes other values than the rest, so that no difference between two stays fixed.
+        for t in (0.0, -3.0, 3.0):
+            point = {
+                name: Expression(float(Line(prior.low, prior.high).value(t / at)), name)
+                for at, (name, prior) in enumerate(loose.items(), 1)
+            }
+            found.append(Fitted(setup.under(point), None, self._seed))
+        return found
+
     def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
         if not point.keys() <= self.setup.priors.keys():
             return super().log_bayes_factor(point, values)
@@ -232,7 +189,7 @@ class Fitted(Product):
                 raise ProblemError(f"{name} cannot be {value(values):g}", value.place, hint)
         try:
             method = None if self._asked == "exact" else self._asked
-            return _whole(self.setup.under(point), method, self._seed).log_marginal()
+            return infer_parts(self.setup.under(point), method, self._seed).log_marginal()
         except Impossible:
             return -np.inf
 
@@ -256,7 +213,21 @@ class Fitted(Product):
         )
         alternative = self.setup._replace(priors={**self.setup.priors, name: intrinsic})
         self._intrinsic = name
-        return null - _whole(alternative, None, self._seed).log_marginal()
+        return null - infer_parts(alternative, None, self._seed).log_marginal()
+
+
+def _located(fault: Impossible, setup: Setup, model: Model | None) -> ProblemError:
+    """At the first observation that is out of the likelihood's reach, if there is one."""
+    ranges = {name: (prior.low, prior.high) for name, prior in setup.priors.items()}
+    hint = "check the data, and the ranges that the prior and the likelihood allow"
+    for _, likelihood, data, whole in model.samples if model else ():
+        if isinstance(data, Column) and not whole:
+            try:
+                require_within_reach(likelihood, data, setup.values, ranges)
+            except ProblemError as error:
+                return ProblemError(error.faults[0].message, error.faults[0].place, hint)
+    places = [sample.likelihood.place for sample in setup.samples]
+    return ProblemError(fault.faults[0].message, [*places, setup.place][0], hint)
 
 
 def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:

@@ -34,6 +34,14 @@ class Shares(Posterior):
         plain = set(weights.values()) == {1} and len(weights) < len(self.names)
         return Exact(self._share(list(weights))) if plain else None
 
+    def log_density(self, point: Mapping[str, float]) -> float | None:
+        """The parts that are not named count as one; the last of all follows from the rest."""
+        shares = [*point.values()]
+        weights = [self.weights[name] for name in point]
+        if rest := sum(weight for name, weight in self.weights.items() if name not in point):
+            shares, weights = [*shares, 1 - sum(shares)], [*weights, rest]
+        return float(Dirichlet(*weights).logpdf(np.array(shares)))
+
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         found = Dirichlet(*self.weights.values()).draw(rng, count)
         return Draws(dict(zip(self.names, found, strict=True)))

@@ -16,7 +16,8 @@ class Factor(NamedTuple):
 
 
 def improper(names: Sequence[str], setup: Setup, end: str | None = None) -> ProblemError:
-    culprits = [prior for prior in setup.priors.values() if not prior.proper]
+    priors = [setup.priors[name] for name in [*names, *setup.priors] if name in setup.priors]
+    culprits = [prior for prior in priors if not prior.proper]
     why = f": it does not fall off towards {end}" if end else ""
     return ProblemError(
         f"the posterior of {listing(names)} is improper{why}",

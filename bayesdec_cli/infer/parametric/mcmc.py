@@ -30,7 +30,7 @@ from bayesdec_cli.model.progress import track
 
 R_HAT = 1.01
 _KEPT = 500
-_THINNING = (1, 2, 4, 8, 16)
+_THINNEST = 16
 _WANTED = 10_000
 
 
@@ -172,12 +172,16 @@ def mcmc(setup: Setup, seed: int) -> Factor:
     rng = np.random.default_rng(seed)
     chains = _warmed(space, peaks, rng)
     chains.run(_KEPT // 4, 1)
-    for thinning in _THINNING:
+    thinning = 1
+    while True:
         # The bridge needs a proposal that has not seen the draws it is compared with.
         proposal, trace = chains.proposal, chains.run(_KEPT, thinning)
         r_hats, sizes = np.array([mixing(own) for own in trace]).T
-        if r_hats.max() < R_HAT and sizes.min() > _WANTED:
+        # Both what R-hat exceeds 1 by, and what the draws lack, shrink as the run grows.
+        short = np.nan_to_num(max((r_hats.max() - 1) / (R_HAT - 1), _WANTED / sizes.min()), nan=4)
+        if short < 1 or thinning == _THINNEST:
             break
+        thinning = min(math.ceil(thinning * min(1.2 * short, 5)), _THINNEST)
     if not (r_hats.max() < R_HAT and sizes.min() > LEAST_EFFECTIVE):
         worst = int(np.nan_to_num(r_hats, nan=np.inf).argmax())
         raise ProblemError(

@@ -1,12 +1,13 @@
 """The distribution of `next`: the likelihood of new observations, averaged over the posterior."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Product, joint_of, resampled
-from bayesdec_cli.infer.joint import Axis, Joint
+from bayesdec_cli.infer.joint import Axis, Joint, nodes_of
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.compound import MOST_COUNTS, Compound
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
@@ -137,20 +138,28 @@ class Future:
             return sum((s * self.posterior.mean(n) for n, s in line.slopes.items()), line.constant)
         return None
 
+    @cached_property
+    def _nodes(self) -> tuple[Any, Array] | None:
+        """Points and weights that stand for several unknowns, which the data have tied together."""
+        factor, *others = {self.posterior.owner[name] for name in self.names}
+        if len(self.names) < 2 or others or not self.posterior.learned:
+            return None
+        # Fixed nodes would show in a density whose range moves with them.
+        if any(map(np.isnan, self.given(dict.fromkeys(self.names, np.nan)).support)):
+            return None
+        if nodes := getattr(factor, "nodes", None):
+            return nodes
+        pieces = factor.joint(self.names) or []
+        plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
+        return nodes_of(pieces[0]) if plain else None
+
     def _pieces(self) -> Sequence[Joint] | None:
         posterior = self.posterior
         if posterior.method in ("mcmc", "importance"):
             return None
-        factor, *others = {posterior.owner[name] for name in self.names}
-        if len(self.names) > 1 and not others and posterior.learned and hasattr(factor, "nodes"):
-            # Fixed nodes would show in a density whose range moves with them.
-            moving = any(
-                np.isnan(end) for end in self.given(dict.fromkeys(self.names, np.nan)).support
-            )
-            return None if moving else [listed(*factor.nodes)]
         pieces = joint_of(posterior, self.names)
         if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
-            return None
+            return [listed(*self._nodes)] if self._nodes else None
         return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
 
     def marginal(self) -> Marginal:
@@ -158,8 +167,7 @@ class Future:
         if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
             return Exact(closed)
         rng = np.random.default_rng(self.seed)
-        if (pieces := self._pieces()) is not None:
-            pilot = np.sort(self._pilot(pieces, rng))
+        if (pieces := self._pieces()) is not None and (pilot := self._pilot(rng)) is not None:
             first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
             if not self.formula.discrete:
                 return Compound(self.given, self.names, pieces, pilot).continuous(
@@ -182,17 +190,25 @@ class Future:
         found.mean, found.sd = (compound.mean, compound.sd) if all(exists) else (np.nan, np.nan)
         return found
 
-    def _pilot(self, pieces: Sequence[Joint], rng: np.random.Generator) -> Array:
-        """A few draws, to show where the bulk is."""
-        factor = self.posterior.owner[self.names[0]]
-        if hasattr(factor, "nodes") and len(self.names) > 1:
-            values = resampled(Draws(*factor.nodes), 2000, rng)
-        else:
-            values = resampled(Product.draws(self.posterior, self.names, 2000, rng), 2000, rng)
-        found = self.given(values).draw(rng, 2000)
-        if not np.isfinite(found).any():
+    def _pilot(self, rng: np.random.Generator) -> Array | None:
+        """A few draws in rising order, to show where the bulk is.
+
+        None where the observation is so sharp that each fixed node would show as a bump.
+        """
+        draws = (
+            Draws(*self._nodes)
+            if self._nodes
+            else Product.draws(self.posterior, self.names, 2000, rng)
+        )
+        given = self.given(resampled(draws, 2000, rng))
+        found, again = given.draw(rng, 2000), given.draw(rng, 2000)
+        finite = np.isfinite(found) & np.isfinite(again)
+        if not finite.any():
             raise ProblemError("the next observation has no distribution", self.formula.place)
-        return found[np.isfinite(found)]
+        found, again = found[finite], again[finite]
+        noise, spread = np.abs(found - again), np.abs(found - rng.permutation(again))
+        sharp = self._nodes and np.mean(noise + given.discrete < spread / 8) > 0.45
+        return None if sharp else np.sort(found)
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         """Of `next` with the unknowns in `names`."""

@@ -197,12 +197,20 @@ def _level(name: str, formula: Formula, uses: Sequence[Use], values: Values) -> 
     return _power(name, _improper(formula, low, high, whole), 0.0)
 
 
+def _scalings(name: str, uses: Sequence[Use]) -> set[float | None]:
+    """The powers of an unknown in its uses. In normal(delta * s, s), s is still a pure scale."""
+    return {power_of(use.term, name) for use in uses}
+
+
 def _jeffreys(
     name: str, formula: Formula, uses: Sequence[Use], unknowns: frozenset[str], values: Values
 ) -> Prior:
     """The root of Fisher's information, with any other unknowns held fixed."""
     roles = {(use.formula.family.name, use.argument) for use in uses}
     exponents = {_INFORMATION.get(role, _BY_ROLE.get(role[1])) for role in roles}
+    if exponents == {(0, 0), (-1, 0)} and len(_scalings(name, uses)) == 1:
+        exponents = {(-1.0, 0.0)}
+        uses = [use for use in uses if _BY_ROLE.get(use.argument) == (-1, 0)]
     low, high, whole = allowed(name, uses)
     frame = _improper(formula, low, high, whole)
     if roles == {("gamma", "shape")} and uses[0].term == name:
@@ -211,7 +219,7 @@ def _jeffreys(
         )
     if roles == {("uniform", "high")} and uses[0].formula.arguments["low"] == 0:
         low, exponents = 0.0, {(-1.0, 0.0)}
-    powers = {power_of(use.term, name) for use in uses}
+    powers = _scalings(name, uses)
     slopes = [affine(use.term, [name], dict.fromkeys(names_in(use.term), 1.0)) for use in uses]
     exponent = exponents.pop() if len(exponents) == 1 else None
     if exponent == (0, 0) and all(slopes):

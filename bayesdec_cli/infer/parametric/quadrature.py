@@ -133,7 +133,7 @@ class Cubature(Posterior):
 
     @cached_property
     def nodes(self) -> tuple[Values, Array]:
-        return nodes_of(self.joint(self.names)[0])
+        return nodes_of(self.joint(self.names)[0], settled=True)
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         values, weights = self.nodes

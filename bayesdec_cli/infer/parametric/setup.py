@@ -1,5 +1,6 @@
 """A model at given parameter values: a joint density over its unknowns, in independent parts."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import Place
 from bayesdec_cli.model.expression import Expression, Term
-from bayesdec_cli.model.observations import BY_PARTS, Observations, observe
+from bayesdec_cli.model.observations import BLOCK, BY_PARTS, Observations, observe
 from bayesdec_cli.model.parametric import Model, parts_of
 
 _LANDMARKS = np.array([1e-6, 0.02, 0.2, 0.5, 0.8, 0.98, 1 - 1e-6])
@@ -34,6 +35,24 @@ class Setup(NamedTuple):
     conditions: tuple[Prior, ...] = ()
 
     def log_likelihood(self, unknowns: Values) -> Value:
+        shape = np.broadcast_shapes(*map(np.shape, unknowns.values()))
+        size = math.prod(shape)
+        terms = self._terms if size > 1000 else 0
+        if terms <= len(self.samples) or size * terms < 2 * BLOCK:
+            return self._log_likelihood(unknowns)
+        step = max(BLOCK * shape[0] // (size * terms), 1)
+        # All observations at once, for a few points: what they share is then worked out once.
+        found = np.empty(shape)
+        arrays = {name: np.asarray(x) for name, x in unknowns.items()}
+        long = {n: x for n, x in arrays.items() if x.ndim == len(shape) and len(x) > 1}
+        for start in range(0, shape[0], step):
+            rows = slice(start, start + step)
+            found[rows] = self._log_likelihood(
+                {**unknowns, **{n: x[rows] for n, x in long.items()}}
+            )
+        return found
+
+    def _log_likelihood(self, unknowns: Values) -> Value:
         known = {**self.values, **unknowns}
         return sum(s.data.log_likelihood(s.likelihood.unchecked(known)) for s in self.samples)
 
@@ -46,10 +65,14 @@ class Setup(NamedTuple):
             return np.where(np.isnan(logs), -np.inf, logs)
 
     @property
+    def _terms(self) -> int:
+        terms = (sample.data.terms(sample.likelihood.family.name) for sample in self.samples)
+        return sum(len(found[0]) if found else 1 for found in terms)
+
+    @property
     def cost(self) -> int:
         """How many terms each value of the density takes."""
-        terms = (sample.data.terms(sample.likelihood.family.name) for sample in self.samples)
-        return len(self.priors) + sum(len(found[0]) if found else 1 for found in terms)
+        return len(self.priors) + self._terms
 
     def hints(self, name: str, others: Values | None = None) -> list[float]:
         """Values of an unknown near which its density may have a narrow peak."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.line import Line
+from bayesdec_cli.infer.parametric.propriety import refuse_level_tails
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.peaks import Impossible, find_peaks
 from bayesdec_cli.model.arrays import Array, Value
@@ -163,6 +164,8 @@ def explore(setup: Setup) -> tuple[Space, list[Peak]]:
         apart = (np.linalg.norm(np.linalg.solve(p.root, peak.centre - p.centre)) > 2 for p in peaks)
         if not peaks or (all(apart) and peak.log_mass > peaks[0].log_mass - _SLIGHT):
             peaks.append(peak)
+    # Beside the peak, since at the peak itself a location may sit exactly on an observation.
+    refuse_level_tails(setup, space.values(peaks[0].centre + 0.1 * peaks[0].root.sum(axis=1)))
     return space, peaks[:_MOST_PEAKS]
 
 
@@ -227,7 +230,7 @@ def _sweep(
             if settled:
                 peaks.sort(key=lambda peak, at=values[name]: abs(peak[0] - at))  # type: ignore[misc]
             elif turn or len(lines) == 1:
-                room = max(_STARTS + _MOST_PEAKS - len(starts), 0)
+                room = max(_STARTS + _MOST_PEAKS - max(len(lines) - 3, 0) - len(starts), 0)
                 starts += [values | {name: place, "": 0.0} for place, _ in peaks[1 : 1 + room]]
             values[name], widths[name] = peaks[0]
     return values, widths

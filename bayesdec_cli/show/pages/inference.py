@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from importlib import import_module
 from typing import Any
 
-from bayesdec_cli.decide.result import Part
 from bayesdec_cli.decide.statistical.result import Classical, Evidence, Inference
 from bayesdec_cli.infer.summary import Summary
 from bayesdec_cli.model.errors import listing
@@ -18,6 +16,7 @@ from bayesdec_cli.show.document import (
     Sheet,
     Table,
     Verdict,
+    page_of,
     sheet_of,
 )
 from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent, probability
@@ -34,17 +33,16 @@ _FORMS = {"squared": "posterior mean", "absolute": "posterior median", "zero-one
 _TESTS = {"ump": "most powerful test", "umpu": "most powerful unbiased test", "t": "t-test"}
 
 
-def _page(part: Part) -> Any:
-    return import_module(f"bayesdec_cli.show.pages.{part.view}")
-
-
 def blocks(part: Inference, result: Inference) -> Iterator[Block]:
-    offered = (getattr(_page(p), "verdict", lambda *_: None)(p, result) for p in result.parts)
+    offered = (getattr(page_of(p), "verdict", lambda *_: None)(p, result) for p in result.parts)
     yield Verdict(next(filter(None, offered), None) or _verdict(result))
     if result.options:
         yield from _options(result)
     if result.test:
         yield from _evidence(result.test)
+
+
+def details(result: Inference) -> Iterator[Block]:
     summaries = _summaries(result)
     rows = result.request.rows
     if summaries:
@@ -94,13 +92,19 @@ def _summary_table(summaries: list[tuple[str, Summary]], level: str) -> Table:
     return Table(list(columns), list(zip(*columns.values(), strict=True)))
 
 
+def _centre(figure: float | None, summary: Summary) -> str:
+    """A figure that is only rounding beside the spread reads as 0."""
+    low, high = summary.equal_tail
+    slight = figure and low < 0 < high and abs(figure) < 1e-8 * min(-low, high)
+    return number(0.0 if slight else figure, digits_of(summary))
+
+
 def _figures(summary: Summary) -> list[str]:
-    digits = digits_of(summary)
     return [
-        number(summary.mean, digits),
+        _centre(summary.mean, summary),
         number(summary.sd, 4),
-        number(summary.median, digits),
-        number(summary.mode, digits),
+        _centre(summary.median, summary),
+        _centre(summary.mode, summary),
         credible_set(summary),
         credible_set(summary, [summary.equal_tail]),
     ]
@@ -124,7 +128,7 @@ def _verdict(result: Inference) -> str:
         tied = f" It ties with {listing(result.ties)}." if result.ties else ""
         return f"Choose {result.decision}: {worth}.{tied}"
     name, summary = next(iter(_summaries(result).items()))
-    centre = number(summary.median, digits_of(summary))
+    centre = _centre(summary.median, summary)
     held = f"with probability {percent(result.level)} it lies in {credible_set(summary)}"
     return f"The posterior median of {name} is {centre}; {held}."
 
@@ -149,7 +153,7 @@ def _evidence(test: Evidence) -> Iterator[Block]:
     else:
         factor = number(test.bayes_factor, 4)
         if 300 < abs(test.log10_bayes_factor) < math.inf:
-            factor = f"10^{number(test.log10_bayes_factor, 5)}"
+            factor = f"10^{test.log10_bayes_factor:.1f}"
         against = f" against {test.h1}" if test.h1 else ""
         grade, side = test.evidence.split(" ", 1)
         text = f"The Bayes factor for h0{against} is {factor}: {grade} evidence {side}. "

@@ -89,7 +89,7 @@ def _beliefs(result: Inference, name: str, summary: Summary, axes: "Axes") -> No
             (axes.fill_between(x, heights, where=inside, color=BLUE, alpha=0.2, lw=0), held)
         )
     top = np.nanmax(heights, initial=0)
-    if summary.mode in (marginal.low, marginal.high) and not marginal.discrete:
+    if summary.mode in (None, marginal.low, marginal.high) and not marginal.discrete:
         # A pole would flatten all the rest.
         top = min(top, 3 * np.nanmax(_heights(marginal, marginal.quantile(np.array([0.2, 0.8])))))
     if prior:

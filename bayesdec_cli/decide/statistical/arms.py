@@ -1,0 +1,109 @@
+"""Which of several independent arms proves best, as in an A/B test.
+
+Given the least of the losses, each arm is the one that has it in proportion to its hazard there.
+So one integral over that least loss serves any number of arms.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.decide.statistical.beliefs import Beliefs
+from bayesdec_cli.infer.joint import expectation
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Term
+from bayesdec_cli.model.numerics import log_sum
+
+
+class Arm(NamedTuple):
+    """The loss constant + slope x."""
+
+    constant: float
+    slope: float
+    x: Marginal
+
+    def logs(self, amount: Array) -> tuple[Array, Array]:
+        """Of the density at `amount`, and of the probability beyond it."""
+        x = (amount - self.constant) / self.slope
+        beyond = self.x.sf(x) if self.slope > 0 else self.x.cdf(x)
+        return self.x.log_density(x) - np.log(abs(self.slope)), np.log(beyond)
+
+    def quantiles(self, p: Array) -> Array:
+        return self.constant + self.slope * self.x.quantile(p if self.slope > 0 else 1 - p)
+
+
+def separate_arms(
+    beliefs: Beliefs, losses: Sequence[Term], chosen: int
+) -> tuple[Array, float] | None:
+    """The probability that each loss is least, and the expected regret of the `chosen`.
+
+    None unless each is a constant, or is affine in a continuous, independent unknown of its own.
+    """
+    forms = [form for form in map(beliefs.affine, losses) if form and len(form.slopes) <= 1]
+    names = [name for form in forms for name in form.slopes]
+    posterior = beliefs.posterior
+    if len(forms) < len(losses) or not 1 < len(names) == len(set(names)):
+        return None
+    if not posterior.independent(names) or any(
+        x.discrete or x.spikes() for x in map(posterior.marginal, names)
+    ):
+        return None
+    # Measured from the chosen action's constant, a large one that all share costs no digits.
+    origin = float(forms[chosen].constant)
+    arms = {
+        at: Arm(float(form.constant) - origin, float(slope), posterior.marginal(name))
+        for at, form in enumerate(forms)
+        for name, slope in form.slopes.items()
+    }
+    constants = [np.inf if form.slopes else float(form.constant) - origin for form in forms]
+    loss = float(arms[chosen].slope * arms[chosen].x.mean) if chosen in arms else 0.0
+    with np.errstate(all="ignore"):
+        found = _below(list(arms.values()), sure := min(constants), loss)
+    if found is None:
+        return None
+    regret, left, *wins = found
+    chances = np.zeros(len(forms))
+    chances[list(arms)] = wins
+    if sure < np.inf:
+        chances[constants.index(sure)], regret = left, regret + left * (loss - sure)
+    return chances / chances.sum(), max(float(regret), 0.0)
+
+
+def _log_hazards(arms: Sequence[Arm], amount: Array) -> tuple[Array, Array]:
+    """[arm, ...], and the log probability that every arm's loss exceeds the amount."""
+    densities, beyond = np.swapaxes([arm.logs(amount) for arm in arms], 0, 1)
+    return np.where(beyond > -np.inf, densities - beyond, -np.inf), beyond.sum(axis=0)
+
+
+def _below(arms: Sequence[Arm], sure: float, loss: float) -> list[float] | None:
+    """The regret of `loss` where an arm beats the `sure` amount, the probability that none does,
+    and that of each arm being the best. None where the integral misses some probability."""
+    left = float(np.exp(_log_hazards(arms, np.array([sure]))[1][0])) if sure < np.inf else 0.0
+    if left == 1:
+        return [0.0, left, *[0.0] * len(arms)]
+
+    def log_density(amount: Array) -> Array:
+        hazards, beyond = _log_hazards(arms, amount)
+        return log_sum(hazards) + beyond
+
+    def outcomes(unknowns: Values, case: Array) -> list[Value]:
+        hazards, _ = _log_hazards(arms, amount := np.asarray(unknowns["least"]))
+        return [loss - amount, *np.nan_to_num(np.exp(hazards - log_sum(hazards)))]
+
+    shares = np.array([0, 0.1 / len(arms), 0.5, 1])
+    low, early, middle, high = np.min([arm.quantiles(shares) for arm in arms], axis=0).tolist()
+    high = min(high, sure)
+    peak = min((early + middle) / 2, high - min(middle - early, high - low) / 4)
+    width = min(middle - early, peak - low, high - peak)
+    try:
+        least = Density(log_density, low, high, peaks=[(peak, width)])
+    except ProblemError:
+        return None
+    if abs(np.exp(least.log_total) + left - 1) > 1e-5:
+        return None
+    regret, *wins = (1 - left) * expectation(least.pieces("least"), outcomes)[:, 0]
+    return [regret, left, *wins]

@@ -1,0 +1,78 @@
+"""Each independent part of a model is inferred by the most exact method that applies."""
+
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.infer.averaged import Product
+from bayesdec_cli.infer.parametric.conjugate import conjugate
+from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.propriety import refuse_loose_spread
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.peaks import Impossible
+from bayesdec_cli.infer.posterior import check_method
+from bayesdec_cli.model.errors import Limit, listing
+from bayesdec_cli.model.statistical import METHODS
+
+UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
+# By default, three unknowns go to quadrature only while each value takes fewer terms than this.
+_MOST_TERMS = 150
+
+
+def infer_parts(setup: Setup, method: str | None, seed: int) -> Factor:
+    # Searches and chains try wild values, whose overflows only mean a density of 0.
+    with np.errstate(all="ignore"):
+        factors = [_factor(part, method, seed) for part in setup.parts()]
+    return Factor(
+        Product([factor.posterior for factor in factors if factor.posterior.names]),
+        lambda: sum(factor.log_marginal() for factor in factors),
+    )
+
+
+def _module(name: str) -> Any:
+    return import_module(f"{__package__}.{name}")
+
+
+def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
+    names = list(setup.priors)
+    if not names:
+        if (log_marginal := float(setup.log_density({}))) == -np.inf:
+            raise Impossible
+        return Factor(Product([]), lambda: log_marginal)
+    for name, prior in setup.priors.items():
+        if prior.formula and prior.formula.family.name == "dirichlet":
+            check_method(method, ["exact"], "a dirichlet", prior.place or setup.place)
+            return _module("dirichlet").dirichlet(setup, name)
+    loose = [name for name, prior in setup.priors.items() if not prior.proper]
+    if loose and not setup.samples and not setup.conditions:
+        raise improper(loose, setup)
+    discrete = {name: p.high - p.low for name, p in setup.priors.items() if p.discrete}
+    if method in (None, "exact") or discrete:
+        found = conjugate(setup) if len(names) == 1 else _module("linear").linear_normal(setup)
+        if found:
+            return found
+    if discrete:
+        rest = partial(infer_parts, method=method, seed=seed)
+        return _module("sums").summed(setup, min(discrete, key=discrete.__getitem__), rest)
+    refuse_loose_spread(setup)
+    UNKNOWNS.check(len(names), setup.place, "for many groups, use the 'groups' block")
+    quadrature = _module("quadrature")
+    few = len(names) <= quadrature.MOST_UNKNOWNS
+    what = (
+        f"{listing(names)}, which no conjugate form covers"
+        if method == "exact"
+        else "so many unknowns"
+    )
+    check_method(method, METHODS[1 if few else 2 :], what, setup.place)
+    if method == "quadrature" or (
+        not method and few and (len(names) < 3 or setup.cost < _MOST_TERMS)
+    ):
+        try:
+            return quadrature.quadrature(setup, seed, patient=bool(method) or len(names) < 3)
+        except quadrature.Unsettled:
+            if method:
+                raise
+    method = method or "mcmc"
+    return getattr(_module(method), method)(setup, seed)

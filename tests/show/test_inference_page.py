@@ -1,0 +1,15 @@
+"""The text of a statistical problem."""
+
+from support import printed, sample
+
+
+def test_what_a_kind_is_about_comes_before_the_posterior():
+    text = printed("solve", sample("kurit"))
+    assert text.index("Estimate") < text.index("\nSteps\n") < text.index("\nPosterior\n")
+
+
+def test_rounding_beside_the_spread_reads_as_zero():
+    problem = {"prior": {"t": "flat"}, "likelihood": "cauchy(t, 1)", "data": [-5, 5]}
+    text = printed("solve", problem)
+    assert "median of t is 0;" in text
+    assert "e-1" not in text
