@@ -103,7 +103,14 @@ class Curve(Attitude):
 
     def certain(self, score: Array) -> Array:
         self._check_direction()
-        root = find_root(lambda loss: self._curve(loss) + score, self._least, self._most)
+        low, high = self._least, self._most
+        while True:
+            root = find_root(lambda loss: self._curve(loss) + score, low, high)
+            # A heavy tail's totals span more digits than one search narrows down.
+            doubt = 1e-28 * (high - low)
+            if not np.any(np.isfinite(doubt) & (doubt > 1e-15 * np.abs(root) + 1e-20)):
+                break
+            low, high = np.maximum(low, root - doubt), np.minimum(high, root + doubt)
         # Many neighbouring floats share one utility; a sure 0 should come back as 0.
         tidy = np.round(root, 9)
         return np.where(self._curve(tidy) == -score, tidy, root)

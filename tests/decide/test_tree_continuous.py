@@ -184,3 +184,10 @@ def test_a_large_tree_may_mix_nodes_with_different_counts_of_points():
 def test_a_count_may_depend_on_a_continuous_value():
     found = solve(draw("beta(2, 2)", then=draw("binomial(10, x)", "k", payoff="k^2")))
     assert found.value == pytest.approx(32)
+
+
+def test_a_log_utility_tames_a_mean_that_does_not_exist():
+    found = solve(draw("pareto(1, 0.8)", payoff="x"), utility="log(x)")
+    assert found.value == pytest.approx(math.exp(1.25))
+    found = solve(draw("geometric(0.5)", "n", payoff="2^n"), utility="log(x)")
+    assert found.value == pytest.approx(2)
