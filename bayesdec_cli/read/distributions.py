@@ -1,8 +1,8 @@
 """A distribution as people write it: `gamma(mean=40, sd=8)`, `0.9 * normal(0, 1) + ...`."""
 
 import re
-from collections.abc import Mapping
 
+from bayesdec_cli.model.algebra import substitute
 from bayesdec_cli.model.distributions.base import POSITIVE, PROBABILITY
 from bayesdec_cli.model.distributions.formula import Formula, Stated
 from bayesdec_cli.model.distributions.mixture import Mixture
@@ -18,6 +18,8 @@ from bayesdec_cli.read.shapes import scalar
 from bayesdec_cli.read.terms import parse_term
 
 _DUE = "a distribution, such as normal(0, 1)"
+_CONJUGATE = ("beta", "gamma", "inv_gamma")
+_NEARLY_IMPROPER = "for a prior that says nothing, write jeffreys, or a small number such as 1e-9"
 _KNOWN = Names("distribution", [*FAMILIES, *DISGUISED])
 _SPELLINGS = {
     name.replace("_", ""): OTHER_NAMES.get(name, name) for name in (*_KNOWN, *OTHER_NAMES)
@@ -56,7 +58,8 @@ def _parse(node: Scalar) -> Term:
     joined = re.sub(
         r"(?i)\b(half|log|student|beta|chi|inverse|negative)-(?=[a-z]+\()", _join, node.text
     )
-    return parse_term(joined, node)
+    # The parts of a multinomial or a Dirichlet are often put in brackets.
+    return parse_term(re.sub(r"\[([^\[\]]*)\](?=\s*\))", r" \1 ", joined), node)
 
 
 def _join(match: re.Match[str]) -> str:
@@ -139,7 +142,7 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
     form, given = _match(name, own + FORMS.get(name, []), call, node)
 
     def derived(text: str) -> Number:
-        return _number(_substitute(parse_term(text), given), node, scope)
+        return _number(substitute(parse_term(text), CONSTANTS | given), node, scope)
 
     stated = [Stated(f"{key} of {name}", derived(key), form.given[key]) for key in given]
     if form.limit:
@@ -147,7 +150,8 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
         stated.append(Stated(f"{meaning}: {text}", derived(text), POSITIVE))
     # Constants are checked first, since what follows from a wrong one may be undefined.
     for constant in [s for s in stated if isinstance(s.number, float)]:
-        constant.check({}, node)
+        hint = _NEARLY_IMPROPER if constant.number == 0 and name in _CONJUGATE else None
+        constant.check({}, node, hint)
     arguments = dict(zip(family.domains, map(derived, form.own), strict=False))
     return Formula(family, arguments, node.text, node, stated=stated)
 
@@ -168,12 +172,6 @@ def _match(name: str, forms: list[Form], call: Call, node: Scalar) -> tuple[Form
     if unknown := [key for key, _ in keywords if key not in known]:
         raise ProblemError(f"{name} has no argument '{unknown[0]}'", node, f"write {ways}")
     raise ProblemError(f"wrong arguments for {name}", node, f"write {ways}")
-
-
-def _substitute(term: Term, given: Mapping[str, Term]) -> Term:
-    if isinstance(term, Call):
-        return Call(term.name, tuple(_substitute(a, given) for a in term.arguments))
-    return given.get(term, CONSTANTS.get(term, term)) if isinstance(term, str) else term
 
 
 def _parted(family: type[Parted], call: Call, node: Scalar, scope: Scope) -> Formula:

@@ -5,6 +5,10 @@ import pytest
 from scipy import stats
 from support import answer, refusal, sample
 
+import bayesdec_cli as bd
+from bayesdec_cli.decide.statistical.risk_set import risk_set
+from bayesdec_cli.model.errors import ProblemError
+
 approx = pytest.approx
 
 PROPORTION = {
@@ -145,3 +149,48 @@ def test_a_table_takes_a_count_without_an_end():
 )
 def test_refusals(problem, message):
     assert message in refusal("minimax", problem)
+
+
+def test_a_bayes_rule_whose_risk_keeps_rising_has_no_worst():
+    problem = {
+        "prior": {"theta": "normal(0, 1)"},
+        "likelihood": "normal(theta, 1)",
+        "estimate": {"of": "theta", "loss": "absolute"},
+        "sampling": {"n": 1},
+    }
+    [bayes] = answer("risk-set", problem)["rules"]
+    assert bayes["max_risk"] is None
+
+
+def test_minimax_under_zero_one_loss():
+    problem = {
+        "prior": {"theta": {"0.2": 0.3, "0.5": 0.4, "0.8": 0.3}},
+        "likelihood": "bernoulli(theta)",
+        "estimate": {"of": "theta", "loss": "zero-one"},
+        "sampling": {"n": 1},
+    }
+    # Guessing the nearer end with chance a is right with chance 0.8 a there, and 1 - a at 0.5.
+    assert answer("minimax", problem)["value"] == pytest.approx(5 / 9)
+
+
+def shrinking(count, **more):
+    data = {"y": list(range(count)), "se": [1] * count}
+    problem = bd.load({"data": data, "groups": {"estimate": "y", "se": "se"}, **more})
+    return risk_set(problem, None).rules
+
+
+def test_james_and_stein_dominate_the_observed_values():
+    observed, plain, positive = rules = shrinking(5, prior={"mu": 0})
+    assert [plain.risk[at] for at in ("0", "5", "25")] == pytest.approx([2, 3.661326, 4.655066])
+    assert set(observed.risk.values()) == {5}
+    assert [rule.admissible for rule in rules] == [False, False, True]
+    theta = np.ones(5)
+    x = theta + np.random.default_rng(0).normal(size=(200_000, 5))
+    shrunk = np.maximum(1 - 3 / (x**2).sum(axis=1, keepdims=True), 0) * x
+    assert positive.risk["5"] == pytest.approx(((shrunk - theta) ** 2).sum(axis=1).mean(), 0.01)
+
+
+def test_an_estimated_centre_costs_one_group():
+    assert shrinking(5)[1].risk["0"] == pytest.approx(3)
+    with pytest.raises(ProblemError, match="fewer than 4 groups"):
+        shrinking(3)

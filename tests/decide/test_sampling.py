@@ -1,5 +1,6 @@
 """Fixed and sequential plans, against published figures and plain recursion."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,8 @@ from support import answer, printed, refusal, sample
 import bayesdec_cli as bd
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.decide.sampling.fold import setting_of
+from bayesdec_cli.decide.sampling.planning import Planner
 
 approx = pytest.approx
 
@@ -320,9 +323,9 @@ def test_three_arms_may_be_measured_against_a_control():
     }
     x = np.arange(10)
     largest = np.diff(stats.betabinom.cdf(x, 9, 2, 5) ** 3, prepend=0)
-    result = answer("solve", problem)
-    assert result["value"] == approx(largest @ (2 + x) / 16 - 2 / 7)
-    assert result["policy"][1]["value"] == approx(0, abs=1e-12)
+    chances, risks = Planner(setting_of(bd.load(problem), {})).engine.price(9)
+    assert -risks.sum() == approx(largest @ (2 + x) / 16 - 2 / 7)
+    assert (chances.sum(), risks[0]) == approx((1, 0), abs=1e-12)
 
 
 def test_a_common_offset_does_not_hide_the_gain():
@@ -379,7 +382,7 @@ def test_a_batch_agrees_with_solving_each_case_and_can_keep_one_plan(plan):
             {"rules": {"r": {"n": 5, "choose": {"go": "x > 2"}}}},
             "rule 'r' has no action when x = 0",
         ),
-        ({"rules": {"r": {"choose": {"go": "rest"}}}}, "rule 'r' has no sample size"),
+        ({"rules": {"r": {"choose": {"go": "x >= 0"}}}}, "rule 'r' has no sample size"),
         ({"rules": {"r": {"n": 5, "choose": {"og": "rest"}}}}, "unknown action 'og'"),
     ],
 )
@@ -391,3 +394,133 @@ def test_an_outcome_that_cannot_happen_is_refused():
     assert "x = 9 cannot happen in a sample of 3" in refusal(
         "solve", URN, "--given", "n=3", "--given", "x=9"
     )
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "loss", "risk"),
+    [
+        ("flat", "normal(theta, 3)", "squared", lambda n: 9 / n),
+        ("jeffreys", "normal(theta, 3)", "absolute", lambda n: np.sqrt(18 / np.pi / n)),
+        ("reciprocal", "exponential(theta)", "(1 - estimate / theta)^2", lambda n: 1 / (n - 1)),
+    ],
+)
+def test_an_improper_prior_is_planned_for_where_the_outcome_does_not_matter(
+    prior, likelihood, loss, risk
+):
+    problem = {
+        "prior": {"theta": prior},
+        "likelihood": likelihood,
+        "estimate": {"of": "theta", "loss": loss},
+        "sampling": {"cost": "0.01 * n", "max": 40},
+    }
+    value, size = min((risk(n) + 0.01 * n, n) for n in range(2, 41))
+    found = answer("solve", problem)
+    assert (found["value"], found["sample_size"], found["evsi"]) == (approx(value), size, None)
+    assert fold(bd.load(problem), {}).loss == approx([value])
+
+
+def test_an_improper_prior_is_refused_where_the_outcome_matters():
+    problem = NORMAL | {"prior": {"theta": "reciprocal"}, "likelihood": "exponential(theta)"}
+    message = refusal("solve", problem | {"sampling": {"n": 5}})
+    assert "2:10: error: the prior of theta is improper" in message
+
+
+@pytest.mark.parametrize(
+    ("prior", "peer"), [("cauchy(0, 1)", stats.cauchy), ("student_t(2, 0, 1)", stats.t(2))]
+)
+def test_a_sample_gives_a_finite_loss_where_the_prior_has_none(prior, peer):
+    z, weights = np.polynomial.hermite_e.hermegauss(40)
+    sd = 3 / 20
+
+    def explained(x):
+        joint = weights * peer.pdf(x + sd * z) / weights.sum()
+        return (sd * joint @ z) ** 2 / joint.sum()
+
+    found = answer("solve", NORMAL | {"prior": {"theta": prior}, "sampling": {"n": 400}})
+    assert found["value"] == approx(sd**2 - 2 * integrate.quad(explained, 0, np.inf)[0], rel=1e-4)
+
+
+def test_zero_one_loss_is_the_chance_of_missing_a_discrete_unknown():
+    problem = {
+        "prior": {"bad": "discrete_uniform(0, 10)"},
+        "likelihood": "hypergeometric(10, bad, n)",
+        "estimate": {"of": "bad", "loss": "zero-one"},
+        "sampling": {"n": 7},
+    }
+    joint = stats.hypergeom.pmf(np.arange(8)[:, None], 10, np.arange(11), 7) / 11
+    assert answer("solve", problem)["value"] == approx(1 - joint.max(axis=1).sum())
+    continuous = NORMAL | {"estimate": {"of": "theta", "loss": "zero-one"}, "sampling": {"n": 3}}
+    assert "error: no sample helps under zero-one loss" in refusal("solve", continuous)
+
+
+def test_two_arms_are_compared_exactly():
+    problem = {
+        "prior": {"a": "beta(1, 1)", "b": "beta(1, 1)"},
+        "samples": {"A": {"likelihood": "bernoulli(a)"}, "B": {"likelihood": "bernoulli(b)"}},
+        "test": {"h0": "a >= b"},
+        "sampling": {"n": 1},
+    }
+    # Equal results leave even odds, and unequal ones odds of 5 to 1.
+    assert answer("solve", problem)["value"] == approx((1 / 2 + 1 / 6) / 2)
+
+
+def test_two_samples_may_share_their_unknowns():
+    arms = {"A": {"likelihood": "normal(a, 5)"}, "B": {"likelihood": "normal(b, 5)"}}
+    tied = {
+        "prior": {"a": "normal(0, 2)", "b": "normal(a, 1)"},
+        "samples": arms,
+        "payoff": {"A": "a", "B": "b"},
+        "sampling": {"n": 25},
+    }
+    covariance, gap = np.array([[4, 4], [4, 5]]), np.array([-1, 1])
+    learned = gap @ covariance @ np.linalg.solve(covariance + np.eye(2), covariance @ gap)
+    assert answer("solve", tied)["value"] == approx(np.sqrt(learned / 2 / np.pi), rel=0.03)
+    shared = {
+        "prior": {"a": "normal(0, 1)"},
+        "samples": arms | {"B": {"likelihood": "normal(a, 10)"}},
+        "estimate": {"of": "a", "loss": "squared"},
+        "sampling": {"n": 100},
+    }
+    assert answer("solve", shared)["value"] == approx(1 / (1 + 4 + 1))
+
+
+def test_sizes_with_the_same_instructions_share_a_line():
+    rare = {"prior": {"theta": "beta(1, 19)"}, "loss": {"accept": "1e4 * theta", "reject": 500}}
+    problem = {"likelihood": "bernoulli(theta)", "sampling": URN["sampling"] | {"max": 60}} | rare
+    lines = printed("solve", problem).split("can reach:")[1].split("Operating")[0].splitlines()
+    sizes = [re.match(r" +(\d+)(?: to (\d+))?  ", line) for line in lines]
+    spans = [range(int(found[1]), int(found[2] or found[1]) + 1) for found in sizes if found]
+    covered = [n for span in spans for n in span]
+    assert covered == list(range(len(covered)))
+    assert len(spans) < len(covered) / 2
+
+
+def test_the_best_size_of_an_ab_test_is_proven():
+    assert answer("solve", sample("ab-test"))["sampling"]["proven"]
+
+
+def test_plans_are_priced_without_a_sampling_block():
+    problem = {key: COIN[key] for key in ("prior", "likelihood", "payoff")}
+    rules = {"bold": {"n": 5, "choose": {"go": "x >= 1", "stay": "rest"}}}
+    x = np.arange(6)
+    gains = stats.betabinom.pmf(x, 5, 2, 3) * (100 * (2 + x) / 10 - 45)
+    found = answer("solve", problem | {"rules": rules})
+    [rule] = found["rules"]
+    assert (found["decision"], list(found["options"])) == ("stay", ["go", "stay"])
+    assert rule["value"] == approx(gains[1:].sum())
+    assert rule["shortfall"] == approx(np.maximum(gains, 0).sum() - gains[1:].sum())
+
+
+def test_a_rule_that_ignores_the_outcome_takes_no_sample():
+    [rule] = answer("solve", COIN | {"rules": {"always": "go"}})["rules"]
+    assert (rule["sample_size"], rule["value"]) == (0, approx(-5))
+
+
+def test_an_outcome_needs_a_size_where_no_sample_is_best():
+    dear = COIN | {"sampling": {"cost": "50 * n", "max": 9}}
+    assert "--given n=" in refusal("solve", dear, "--given", "x=3")
+
+
+def test_a_parameter_may_be_called_capital_n():
+    named = COIN | {"parameters": {"N": 100}, "payoff": {"go": "N * theta - 45", "stay": 0}}
+    assert answer("solve", named)["value"] == approx(answer("solve", COIN)["value"])

@@ -151,3 +151,13 @@ for text in {list(PEERS)}:
 assert "scipy" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_parts_may_stand_in_brackets():
+    assert bound("dirichlet([2, 6])").mean == pytest.approx([0.25, 0.75])
+
+
+def test_haldanes_prior_gets_a_hint():
+    with pytest.raises(ProblemError) as caught:
+        bound("beta(0, 0)")
+    assert "jeffreys" in caught.value.faults[0].hint

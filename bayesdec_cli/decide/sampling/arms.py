@@ -1,4 +1,4 @@
-"""Several samples of one size, each about an unknown of its own, as in an A/B test."""
+"""Several samples of one size, as in an A/B test."""
 
 from functools import cache, partial
 
@@ -26,11 +26,16 @@ class Arms(Risks):
         self._place = setting.problem.sampling.place if setting.problem.sampling else None
         self._check()
         terms = setting.stakes_for(1).terms
-        self._additive = not setting.problem.estimate and all(
-            len(term.names & set(setting.names)) == 1 and SIZE not in term.names for term in terms
+        self._additive = (
+            setting.apart
+            and not setting.problem.estimate
+            and all(
+                len(term.names & set(setting.names)) == 1 and SIZE not in term.names
+                for term in terms
+            )
         )
         if not self._additive and len(setting.samples) > 2:
-            hint = "make each amount a sum of terms, each in one sample's unknown"
+            hint = "give each an independent unknown, and make each amount a sum of terms in one"
             raise ProblemError(
                 "more than two samples cannot be planned for this", self._place, hint
             )
@@ -41,12 +46,8 @@ class Arms(Risks):
 
     def _check(self) -> None:
         setting = self.setting
-        own = [name for group in setting.groups for name in group]
-        apart = own == setting.names and len(own) == len(setting.samples)
-        if not apart or not setting.posterior.independent(own):
-            message = (
-                f"the samples have no sufficient statistics apart for {listing(setting.names)}"
-            )
+        if setting.drawn and setting.problem.estimate:
+            message = f"no estimate can be planned while {listing(setting.names)} are tied together"
             hint = "give each sample one unknown, with a prior that names no other"
             raise ProblemError(message, self._place, hint)
         for name in names_of(*setting.losses.values()) & {OUTCOME, NEXT}:
@@ -130,16 +131,35 @@ class Arms(Risks):
         stakes = self.setting.stakes_for(1)
         weights, chances = [], []
         for learner in self.learners:
-            outcomes = learner.outcomes(n, 400)
+            outcomes = learner.outcomes(n, 100 if self.setting.drawn else 400)
             parts = list(learner.update(n, outcomes.x))
             weights.append(np.concatenate([part.weights for part in parts]))
             chances.append(shares(np.concatenate([part.logs for part in parts]), outcomes))
-        features = self._joint_features(self.setting.bracket(n), n if stakes.entangled else 0)
-        self.spend(features.size * len(chances[0]) // 100)
-        means = weights[0] @ features @ weights[1].T
+        if self.setting.apart:
+            features = self._joint_features(self.setting.bracket(n), n if stakes.entangled else 0)
+            self.spend(features.size * len(chances[0]) // 100)
+            means, p = weights[0] @ features @ weights[1].T, np.outer(*chances)
+        else:
+            means, p = self._tied(
+                n, *(w * p[:, None] for w, p in zip(weights, chances, strict=True))
+            )
         choice, losses = stakes.decide(means, {**self.setting.values, SIZE: float(n)})
         choice = np.zeros(losses.shape, dtype=int) if self.setting.problem.estimate else choice
-        return self._totals(choice, losses, np.outer(*chances))
+        return self._totals(choice, losses, p)
+
+    def _tied(self, n: int, first: Array, second: Array) -> tuple[Array, Array]:
+        """The features' means and the probability of each pair of outcomes, in shared states.
+
+        `first` and `second` are each sample's joint probabilities, [outcome, state].
+        """
+        states = self.setting.states(0, n)
+        features = self.setting.stakes_for(1).features({**states.values, SIZE: float(n)})
+        # Products of tiny numbers are slow, and add nothing.
+        first, second = (part * (part > 1e-100) for part in (first / states.weights, second))
+        p = first @ second.T
+        self.spend(p.size * features.size // 50)
+        sums = np.array([(first * feature) @ second.T for feature in features])
+        return sums / np.maximum(p, 1e-300), p / p.sum()
 
 
 def _apart(change: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from bayesdec_cli.decide.sampling.learner import signal_of
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, plan_of
 from bayesdec_cli.decide.sampling.sequential import Sequential, reached
+from bayesdec_cli.decide.sampling.stakes import SEEN
 from bayesdec_cli.decide.sampling.states import States
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
@@ -83,6 +84,8 @@ class Bench:
         """A rule of the user's, with a sample of `size` unless it has its own."""
         if rule.size is not None:
             size = self.planner.size(rule.size, rule.place)
+        elif size is None and not names_of(rule.estimate, *rule.choose.values()) & SEEN:
+            size = 0
         elif size is None:
             hint = "give it 'n', or fix one size for all rules with sampling: {n: 20}"
             raise ProblemError(f"rule '{rule.name}' has no sample size", rule.place, hint)

@@ -12,6 +12,7 @@ from bayesdec_cli.decide.sampling.sequential import Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import NOISE
 from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.sampling.vague import Vague
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.expression import Number, evaluate, names_of
@@ -114,7 +115,7 @@ class Planner:
         curve = search(engine, self.cost, self.most, self._falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])
-        if thorough or not isinstance(engine, Study | Arms):
+        if thorough or isinstance(engine, Vague):
             curve.risks[at] = engine.risk(n, fine=True)
         curve = curve._replace(risks=curve.risks + self.offset)
         return Best(curve, n, float(curve.totals[at]))
@@ -135,7 +136,7 @@ class Planner:
 
     def error(self, n: int) -> float:
         """How far the loss after a sample of `n` moves when it is approximated in another way."""
-        if self.engine.closed(n) or not isinstance(self.engine, Study | Arms):
+        if self.engine.closed(n) or isinstance(self.engine, Vague):
             return 0.0
         other = Planner(self.setting.rechecked(), self._now)
         own = self.engine.risk(n, fine=True) + self.offset

@@ -15,7 +15,7 @@ from bayesdec_cli.decide.sampling.states import Mesh, States
 from bayesdec_cli.infer.marginals.base import Marginal, between
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.algebra import call, term_of
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.counts import BetaBinomial
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
@@ -141,14 +141,24 @@ class Setting:
         if others and affine and self.posterior.independent([*sampled, *others]):
             self.values |= {name: float(self.posterior.marginal(name).mean) for name in others}
             others = []
-        if not sampled:
-            likelihood = self.samples[0].likelihood
+        if not all(self.groups):
+            likelihood = self.samples[self.groups.index([])].likelihood
             raise ProblemError("a sample from this says nothing of any unknown", likelihood.place)
         return [*dict.fromkeys(sampled), *others]
 
+    @cached_property
+    def apart(self) -> bool:
+        """Whether there are several samples, each about an independent unknown of its own."""
+        own = [name for group in self.groups for name in group]
+        return (
+            own == self.names
+            and 1 < len(own) == len(self.samples)
+            and self.posterior.independent(own)
+        )
+
     @property
     def drawn(self) -> bool:
-        return len(self.samples) == 1 and len(self.names) > 1
+        return len(self.names) > 1 and not self.apart
 
     def evaluate(self, expression: Expression, values: Values) -> Array:
         """In each state of `values`, averaged over `next`."""
@@ -206,7 +216,7 @@ class Setting:
         return prior and conjugate_of(name, prior, 0.0, statistic, self.values)
 
     def states(self, arm: int, n: int) -> States:
-        return self._states(arm, self.bracket(n))
+        return self._states(arm * self.apart, self.bracket(n))
 
     def bracket(self, n: int) -> int:
         """The size whose states serve `n`, and others near it."""
@@ -245,12 +255,12 @@ class Setting:
             return self._tested(States({name: np.array(self.spikes[1:])}, np.ones(1)))
         marginal = self.posterior.marginal(name)
         found = points.atoms(name, marginal) if marginal.discrete else self._mesh(arm, marginal, n)
-        return self._tested(found) if len(self.samples) == 1 else found
+        return found if self.apart else self._tested(found)
 
     def _mesh(self, arm: int, marginal: Marginal, n: int) -> States:
         name = self.groups[arm][0]
         mesh = _FOR_ACTIONS
-        if self.problem.estimate or len(self.samples) > 1:
+        if self.problem.estimate or self.apart:
             moments = not self.problem.estimate or is_quadratic(self.losses[""])
             mesh = _FOR_MOMENTS if moments else _FOR_ESTIMATES
         # Arms with the same points would meet exactly where an amount compares them.
@@ -262,19 +272,26 @@ class Setting:
             known = {**self.values, name: at}
             return signal_of(outcome_of(self.statistics[arm].formula, known, n), len(at))
 
-        def turn(term: Term, at: Array) -> Array:
-            seen: Values = {SIZE: float(n), OUTCOME: signal(at)[0]} if SEEN & names else {}
-            return self.evaluate(Expression(term, text, place), {name: at, **seen})
-
         edges = points.outline(marginal, mesh.reach, 25 if self.problem.estimate else 9)
         turns = [np.array(self.spikes)]
-        if not self.problem.estimate and len(self.samples) == 1:
-            names, text, place = names_of(*self.losses.values()), "the loss", self.problem.place
-            terms = self.actions.turns(name)
-            turns += [points.crossings(partial(turn, term), between(edges, 8)) for term in terms]
+        if not self.problem.estimate and not self.apart:
+            turns.append(self.turns(between(edges, 8), n, lambda at: signal(at)[0]))
         inside = np.concatenate(turns)
         inside = inside[(inside > edges[0]) & (inside < edges[-1])]
         return points.quadrature(name, marginal, edges, inside, signal, mesh)
+
+    def turns(self, grid: Array, n: int, outcome: Callable[[Array], Value]) -> Array:
+        """Where an action's loss has a kink or meets another's, given the `outcome` in a state."""
+        name, named = self.names[0], names_of(*self.losses.values())
+
+        def turn(term: Term, at: Array) -> Array:
+            seen: Values = {SIZE: float(n), OUTCOME: outcome(at)} if SEEN & named else {}
+            return self.evaluate(
+                Expression(term, "the loss", self.problem.place), {name: at, **seen}
+            )
+
+        found = (points.crossings(partial(turn, term), grid) for term in self.actions.turns(name))
+        return np.concatenate([grid[:0], *found])
 
     def _tested(self, states: States) -> States:
         """With the probabilities that a test gives its two hypotheses."""
@@ -291,7 +308,7 @@ class Setting:
 
     @cached_property
     def actions(self) -> Actions:
-        groups = self.groups if len(self.samples) > 1 else [[*self.names, NEXT]]
+        groups = self.groups if self.apart else [[*self.names, NEXT]]
         return Actions(self.losses, groups, self.evaluate)
 
     def _stakes(self, bracket: int) -> Stakes:

@@ -10,31 +10,27 @@ import numpy as np
 
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.sampling import policy
-from bayesdec_cli.decide.sampling.behaviour import Bench, values_of
+from bayesdec_cli.decide.sampling.appraisal import appraise, judged_at
+from bayesdec_cli.decide.sampling.behaviour import Bench
 from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
 from bayesdec_cli.decide.sampling.plans import Plan
 from bayesdec_cli.decide.sampling.result import (
     Fixed,
     Lazy,
     Method,
-    Operating,
-    Priced,
     Row,
     Sampled,
     Sizes,
 )
 from bayesdec_cli.decide.sampling.sequential import Sequential
 from bayesdec_cli.decide.sampling.setting import Setting
-from bayesdec_cli.decide.sampling.stakes import NOISE
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.decide.sampling.vague import Vague, is_vague
 from bayesdec_cli.decide.statistical.kinds import refuse_given
 from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.decide.statistical.solve import conclude
 from bayesdec_cli.infer.marginals.base import distinct
-from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import SAMPLE
 
@@ -53,9 +49,8 @@ def solve(problem: Parametric, request: Request) -> Inference:
         refuse_given(problem, request.given)
         if all(rule.size is None for rule in problem.rules.values()):
             return result
-    setting = Setting(
-        problem, values, result.beliefs, result.test and result.test.p_h0, request.seed
-    )
+    p_h0 = result.test.p_h0 if result.test else None
+    setting = Setting(problem, values, result.beliefs, p_h0, request.seed)
     planner = Planner(setting, _loss_of(result))
     if problem.sampling:
         return _planned(result, planner, request)
@@ -73,7 +68,7 @@ def _loss_of(result: Inference) -> float:
 def _unformed(engine: Vague, request: Request) -> Inference:
     """The result of acting now, where there are no beliefs to act on."""
     problem = engine.problem
-    remarks = ["The prior is improper, but the loss is the same whatever the sample shows."]
+    remarks = ["Until the sample is seen there is none, but no outcome changes the expected loss."]
     return Inference(
         problem=problem,
         objective=problem.objective,
@@ -194,7 +189,7 @@ def _sampled(
     setting = planner.setting
     n = best.n if best else 0
     bench = Bench(planner) if isinstance(planner.engine, Study) else None
-    at = _judged_at(bench) if bench and not setting.drawn else None
+    at = judged_at(bench) if bench and not setting.drawn else None
     plan: Plan | Sequential | None
     if best and (plan := best.sequential):
         part = stepwise(planner, plan, method, rows)
@@ -213,84 +208,9 @@ def _sampled(
             policy_complete=complete,
             whole_policy=whole,
         )
-    if bench is None or plan is None:
-        return part
-    part.unknown = bench.name
-    part.operating_characteristic = _operating(bench, plan, at)
-    part.alpha, part.beta = _errors(bench, plan)
-    sign, size = setting.problem.sign, n if planner.sampling.size is not None else None
-    if setting.problem.estimate:
-        size = n or 1
-    for rule in setting.problem.rules.values():
-        if rule.size is None and not setting.problem.sampling:
-            continue
-        own = bench.own(rule, size, at)
-        # Without a sampling block there is no best size, only a best use of the rule's own sample.
-        least = sign * (first.value or 0.0)
-        if not setting.problem.sampling:
-            least = planner.engine.risk(own.n, fine=True) + planner.offset
-        operating = _operating(bench, own, at)
-        endless = all(math.isinf(point.risk) for point in operating) and bool(operating)
-        loss = math.inf if endless else bench.bayes_risk(own)
-        alpha, beta = _errors(bench, own)
-        shortfall = loss - least
-        shortfall *= abs(shortfall) > NOISE * abs(least)
-        priced = Priced(
-            name=rule.name,
-            sample_size=own.n,
-            value=sign * loss,
-            shortfall=shortfall + 0.0,
-            alpha=alpha,
-            beta=beta,
-            operating_characteristic=operating,
-        )
-        part.rules = [*(part.rules or []), priced]
+    if bench and plan is not None:
+        appraise(part, bench, plan, n, at, setting.problem.sign * (first.value or 0.0))
     return part
-
-
-def _judged_at(bench: Bench) -> Array:
-    setting = bench.setting
-    if stated := bench.planner.sampling.at:
-        at = np.array([evaluate(number, setting.values) for number in stated])
-        bench.study.learner.outcome({bench.name: at}, 1)
-        return at
-    if len(setting.spikes) == 2:
-        return np.array(setting.spikes)
-    found = values_of(setting.posterior.marginal(bench.name), 50, 0.002)
-    return bench.allowed(distinct(np.append(found, setting.spikes)))
-
-
-def _operating(bench: Bench, plan: Plan | Sequential, at: Array | None) -> list[Operating]:
-    if at is None:
-        return []
-    risk, chances, sizes = bench.behaviour(plan, at)
-    names, sign = list(bench.setting.losses), bench.setting.problem.sign
-    return [
-        Operating(
-            at=float(value),
-            probability=None
-            if chances is None
-            else dict(zip(names, chances[:, j].tolist(), strict=True)),
-            risk=float(sign * risk[j]) + 0.0,
-            mean_sample_size=float(sizes[j]),
-        )
-        for j, value in enumerate(at)
-    ]
-
-
-def _errors(bench: Bench, plan: Plan | Sequential) -> tuple[float | None, float | None]:
-    """A test's chances of each wrong decision, averaged over the hypothesis that is true."""
-    setting = bench.setting
-    if not setting.problem.test or (setting.drawn and isinstance(plan, Sequential)):
-        return None, None
-    states = setting.states(0, plan.n if isinstance(plan, Plan) else bench.planner.most)
-    if isinstance(plan, Plan):
-        chances: Any = bench.chances(plan, states)
-    else:
-        chances = np.nan_to_num(bench.behaviour(plan, states.values[bench.name]).chances)  # type: ignore[arg-type]
-    null, other = (setting.evaluate(h, states.values) * states.weights for h in setting.hypotheses)
-    with np.errstate(invalid="ignore"):
-        return float(chances[1] @ null / null.sum()), float(chances[0] @ other / other.sum())
 
 
 def _add_curve(part: Sampled, best: Best, now: float, sign: int, rows: int | None) -> None:

@@ -51,9 +51,8 @@ class Mesh(NamedTuple):
 
 @cache
 def _legendre(order: int) -> tuple[Array, Array]:
-    steps = np.arange(1.0, order)
-    nodes, vectors = np.linalg.eigh(np.diag(steps / np.sqrt(4 * steps**2 - 1), -1))
-    return (nodes + 1) / 2, vectors[0] ** 2
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    return (nodes + 1) / 2, weights / 2
 
 
 def gauss(edges: Array, order: int) -> tuple[Array, Array]:

@@ -1,11 +1,12 @@
 """The Bayes rule and the Bayes risk for one sample of a given size."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling.closed import linear_risks, unexplained
-from bayesdec_cli.decide.sampling.learner import shares
+from bayesdec_cli.decide.sampling.estimates import is_quadratic
+from bayesdec_cli.decide.sampling.learner import Outcomes, shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
@@ -19,6 +20,7 @@ from bayesdec_cli.model.sampling import OUTCOME, SIZE
 _ROUGH, _FINE = 200_000, 4_000_000
 # The path through Pólya's urn takes a step for each trial.
 CLOSED_SIZES = 2_000_000
+_QUARTILES = np.array([0.25, 0.75])
 
 
 class Study(Risks):
@@ -135,7 +137,31 @@ class Study(Risks):
             return float(self.price(self.bayes(n, fine), fine)[1].sum())
         outcomes = self.learner.outcomes(n, most)
         logs, _, losses = self.decide(n, outcomes.x)
+        if n and self.estimating and self._heavy_tailed:
+            return self._within_reach(n, outcomes, logs, losses)
         return float(shares(logs, outcomes) @ losses)
+
+    @cached_property
+    def _heavy_tailed(self) -> bool:
+        states = self.learner.states(1)
+        if self.learner.pair or self.discrete or states.edges is None or not states.order:
+            return False
+        quartiles = self.setting.posterior.marginal(self.setting.names[0]).quantile(_QUARTILES)
+        return bool(np.ptp(states.edges) > 1e3 * np.ptp(quartiles))
+
+    def _within_reach(self, n: int, outcomes: Outcomes, logs: Array, losses: Array) -> float:
+        """Far out, states lie too thinly to hold a posterior; the farthest that do stand in."""
+        peaks = np.concatenate([u.weights.max(axis=1) for u in self.learner.update(n, outcomes.x)])
+        middle = int(np.argmax(logs))
+        thin = np.flatnonzero(peaks > (0.4 if is_quadratic(self.setting.losses[""]) else 0.1))
+        held = slice(
+            thin[thin <= middle].max(initial=-1) + 1, thin[thin >= middle].min(initial=len(logs))
+        )
+        p = np.exp(logs[held]) * outcomes.widths[held]
+        if abs(1 - p.sum()) > 0.5:
+            return float(shares(logs, outcomes) @ losses)
+        ends = np.searchsorted(np.cumsum(p) / p.sum(), [1e-3, 1 - 1e-3])
+        return float(p @ losses[held] + (1 - p.sum()) * losses[held][ends].mean())
 
     def floor(self) -> float:
         states, stakes = self.learner.states(1), self.setting.stakes_for(1)

@@ -1,22 +1,21 @@
 """The ground on which rules are compared without trusting the prior: a size, and some states."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling.behaviour import Bench, round_steps, values_of
 from bayesdec_cli.decide.sampling.fold import losses_now, setting_of
 from bayesdec_cli.decide.sampling.planning import Planner
-from bayesdec_cli.decide.sampling.states import crossings
 from bayesdec_cli.decide.sampling.vague import is_improper, stand_in
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError, listing
-from bayesdec_cli.model.expression import Expression, Term, evaluate
+from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.observations import observe
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
+from bayesdec_cli.model.statistical import ESTIMATE
 
 
 class Trial:
@@ -104,7 +103,7 @@ class Trial:
                     self.name: at[end],
                     SIZE: 1.0,
                     OUTCOME: 0.0,
-                    "estimate": inner.mean(),
+                    ESTIMATE: inner.mean(),
                 }
                 losses = (
                     loss.unchecked(known)
@@ -120,15 +119,7 @@ class Trial:
         setting = self.planner.setting
         if self.problem.estimate or len(setting.spikes) == 2:
             return at[:0]
-        known = {SIZE: float(self.n or 0), OUTCOME: 0.0}
-
-        def turn(term: Term, x: Array) -> Array:
-            return setting.evaluate(Expression(term, ""), {self.name: x, **known})
-
-        terms = setting.actions.turns(self.name)
-        found = np.concatenate(
-            [at[:0], *(crossings(partial(turn, t), between(at, 4)) for t in terms)]
-        )
+        found = setting.turns(between(at, 4), self.n or 0, lambda _: 0.0)
         if self.marginal.discrete:
             whole = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
             found = np.append(np.floor(found), np.floor(found) + 1) if whole else at[:0]

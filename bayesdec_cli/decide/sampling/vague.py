@@ -23,6 +23,7 @@ from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.parametric import Parametric, Sample
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
+from bayesdec_cli.model.statistical import NEXT
 
 OUTCOMES = (1.0, 2.0, 10.0)
 
@@ -42,7 +43,8 @@ def is_vague(problem: Parametric, values: Values) -> bool:
     """Whether `Vague` may apply."""
     samples = problem.model.samples
     alone = len(problem.model.prior) == len(samples) == 1 and samples[0].data is None
-    estimating = problem.estimate is not None and problem.estimate.loss is not None
+    loss = problem.estimate and problem.estimate.loss
+    estimating = loss is not None and NEXT not in loss.names
     return alone and estimating and is_improper(problem, values)
 
 

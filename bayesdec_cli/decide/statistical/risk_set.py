@@ -224,6 +224,9 @@ def _worst(
     # Of equal risks, the one in the middle is shown.
     tied = np.flatnonzero(known >= known.max() - 1e-9 * abs(known.max()))
     top = tied[len(tied) // 2]
+    # A risk that is still rising where it ceases to be known has no worst that can be stated.
+    if len(tied) < 3 and np.isnan(risk[max(top - 1, 0) : top + 2]).any():
+        return None, None
     worst, where = float(known[top]), float(grid[top])
     if not discrete and len(tied) < 3:
         low, high = grid[np.clip([top - 1, top + 1], 0, len(grid) - 1)]

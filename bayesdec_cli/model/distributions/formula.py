@@ -26,13 +26,13 @@ class Stated(NamedTuple):
     number: Number
     domain: Domain
 
-    def check(self, values: Values, place: Place | None) -> None:
+    def check(self, values: Values, place: Place | None, hint: str | None = None) -> None:
         value = evaluate(self.number, values)
         failed: Array = np.logical_not(self.domain.holds(value))
         if failed.any():
             case = failing_case(failed, names_of(self.number), values)
             found = f"{first_where(failed, value):.7g}{case}"
-            raise ProblemError(f"{self.what} must be {self.domain.words}, not {found}", place)
+            raise ProblemError(f"{self.what} must be {self.domain.words}, not {found}", place, hint)
 
 
 class Formula:

@@ -49,7 +49,7 @@ def blocks(part: RiskFunctions, result: RiskFunctions) -> Iterator[Block]:
     yield filled_table(header, rows, always="worst risk")
     notes = [*part.remarks, *_comparisons(part)]
     if any(rule.max_risk is None for rule in rules):
-        notes.append("A dash for the worst risk means that it has no bound.")
+        notes.append("A dash for the worst risk means that it keeps rising.")
     if not part.complete:
         notes.append(f"The first {len(rules):,} of {part.count:,}.")
     if notes:

@@ -10,6 +10,7 @@ from bayesdec_cli.decide.sampling.result import Operating, Row, Sampled
 from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.infer.marginals.base import distinct
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
 from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
 from bayesdec_cli.show.words import amount, capital, measure, number, probability
@@ -34,7 +35,7 @@ def verdict(part: Sampled, result: Inference) -> str:
         if seen:
             return f"{seen}sample again: {worth}, with {mean} observations in all on average."
         return f"Sample one at a time, {mean} on average: {worth}."
-    each = " for each arm" if len(problem.model.samples) > 1 else ""  # type: ignore[attr-defined]
+    each = "" if _one_sample(result) else " for each arm"
     rows = list(islice(part.policy, 1, 5))
     then = "estimate" if problem.estimate else "choose"
     if len(rows) == 2 and rows[0].ranges and rows[0].choose:
@@ -42,16 +43,16 @@ def verdict(part: Sampled, result: Inference) -> str:
     return f"Take a sample of {part.sample_size:,}{each}, then {then}: {worth}."
 
 
+def _one_sample(result: Inference) -> bool:
+    return isinstance(result.problem, Parametric) and len(result.problem.model.samples) == 1
+
+
 def span(row: Row, name: str) -> str:
     low, high = (row.ranges or {})[name]
     if low is None or high is None:
-        return (
-            "any"
-            if low == high
-            else f"up to {number(high)}"
-            if low is None
-            else f"{number(low)} or more"
-        )
+        if low == high:
+            return "any"
+        return f"up to {number(high)}" if low is None else f"{number(low)} or more"
     return number(low) if low == high else f"{number(low)} to {number(high)}"
 
 
@@ -59,20 +60,20 @@ def blocks(part: Sampled, result: Inference) -> Iterator[Block]:
     if part.seen and result.decision != SAMPLE:
         return
     yield Heading("Sampling")
-    yield Paragraph(" ".join(_summary(part, result)))
+    if summary := " ".join(_summary(part, result)):
+        yield Paragraph(summary)
     if result.decision == SAMPLE:
         yield from _stepwise(part, result) if part.sample_size is None else _fixed(part, result)
     if (sizes := part.sizes) is not None and part.sampling.plan == "fixed":
         best = int(np.searchsorted(sizes.n, part.sample_size or 0))
         near = (part.sample_size or sizes.n[-1] / 10) * np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4])
         at = distinct(np.minimum(np.searchsorted(sizes.n, [*near, sizes.n[-1]]), len(sizes.n) - 1))
-        rows: list[list[Cell]] = [[s.n, s.value, s.evsi, s.cost, s.net] for s in sizes.rows(at)]
+        rows: list[list[Cell]] = [
+            [s.n, s.value, _finite(s.evsi), s.cost, _finite(s.net)] for s in sizes.rows(at)
+        ]
+        header = ["n", measure(result.problem), "EVSI", "cost", "net gain"]
         yield Heading("Other sizes")
-        yield Table(
-            ["n", measure(result.problem), "EVSI", "cost", "net gain"],
-            rows,
-            np.flatnonzero(at == best).tolist(),
-        )
+        yield filled_table(header, rows, marked=np.flatnonzero(at == best).tolist())
     if part.rules:
         yield Heading("Your rules")
         errors = ["alpha", "beta"] if result.test else []
@@ -87,6 +88,10 @@ def blocks(part: Sampled, result: Inference) -> Iterator[Block]:
         part.rules or (result.decision == SAMPLE and not result.problem.estimate)
     ):
         yield from _operating(part, result)
+
+
+def _finite(value: float) -> float | None:
+    return value if np.isfinite(value) else None
 
 
 def _summary(part: Sampled, result: Inference) -> Iterator[str]:
@@ -115,7 +120,7 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
     if part.alpha is not None and part.beta is not None:
         yield f"It rejects a true h0 with probability {probability(part.alpha)} (alpha),"
         yield f"and accepts a false one with {probability(part.beta)} (beta)."
-    if (part.unknown and result.decision == SAMPLE) or part.seen:
+    if (_one_sample(result) and result.decision == SAMPLE) or part.seen:
         yield f"Here x is {method.statistic}."
     if not method.proven and part.sizes is not None:
         yield f"{len(part.sizes.n):,} sizes were tried; one between them may be slightly better."
@@ -123,16 +128,12 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
         yield f"The numerical error of sampling's value is about {number(method.error, 1)}."
 
 
-def _cut(part: Sampled, shown: int) -> Iterator[Block]:
-    if not part.policy_complete:
-        yield Paragraph(f"That is only {shown:,} of the rows; --rows shows more.")
-
-
 def _fixed(part: Sampled, result: Inference) -> Iterator[Block]:
     rows = list(part.policy)[1:]
     if rows:
         yield policy_table(rows, measure(result.problem))
-        yield from _cut(part, len(rows))
+        if not part.policy_complete:
+            yield Paragraph(f"That is only {len(rows):,} of the rows; --rows shows more.")
 
 
 def policy_table(rows: Sequence[Row], what: str) -> Table:
@@ -151,14 +152,19 @@ def policy_table(rows: Sequence[Row], what: str) -> Table:
     return filled_table(header, cells)
 
 
-def filled_table(header: Sequence[str], rows: Sequence[Sequence[Cell]], always: str = "") -> Table:
+def filled_table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[Cell]],
+    always: str = "",
+    marked: Sequence[int] = (),
+) -> Table:
     """Without the columns that are empty, but for the one that is `always` shown."""
     kept = [
         at
         for at, name in enumerate(header)
         if name == always or any(row[at] is not None for row in rows)
     ]
-    return Table([header[at] for at in kept], [[row[at] for at in kept] for row in rows])
+    return Table([header[at] for at in kept], [[row[at] for at in kept] for row in rows], marked)
 
 
 def round_rows(at: Array) -> list[int]:
@@ -179,8 +185,13 @@ def _stepwise(part: Sampled, result: Inference) -> Iterator[Block]:
         return ", ".join(span(row, OUTCOME) for row in rows if (row.choose or "stop") == name)
 
     yield Paragraph("What to do after n observations, for each x that the plan can reach:")
-    yield Table(["n", *names], [[n, *(totals(rows, name) for name in names)] for n, rows in stages])
-    yield from _cut(part, len(stages))
+    lines = []
+    for cells, alike in groupby(stages, lambda stage: [totals(stage[1], name) for name in names]):
+        first, *later = (n for n, _ in alike)
+        lines.append([" to ".join([first, *later[-1:]]), *cells])
+    yield Table(["n", *names], lines)
+    if not part.policy_complete:
+        yield Paragraph("The plan goes on; --rows shows more.")
 
 
 def plans(part: Sampled) -> dict[str, Sequence[Operating]]:
@@ -199,13 +210,13 @@ def _operating(part: Sampled, result: Inference) -> Iterator[Block]:
     elif part.rules:
         what = f"The probability of {actions[0]}"
         columns = {
-            name: [round((p.probability or {})[actions[0]], 4) for p in points]
+            name: [round((p.probability or {})[actions[0]], 3) for p in points]
             for name, points in compared.items()
         }
     else:
         what = "The probability of each action"
         columns = {
-            name: [round((p.probability or {})[name], 4) for p in best]
+            name: [round((p.probability or {})[name], 3) for p in best]
             for name in actions[:_MOST_COLUMNS]
         }
     if part.sample_size is None:

@@ -119,14 +119,12 @@ def _boundary(part: Sampled, axes: "Axes") -> None:
     ]
     tallest = max(ranges[OUTCOME][1] or 0 for _, ranges in rows)
     # In a long plan, a stop of one count would be too thin to see.
-    margin = max(0.5, tallest / 150)
+    margins = max(0.5, (rows[-1][1][SIZE][0] or 0) / 150), max(0.5, tallest / 150)
     for name, ranges in rows:
         n, (low, high) = ranges[SIZE][0] or 0, (end or 0 for end in ranges[OUTCOME])
-        pad = 0.5 if name == SAMPLE else margin
-        low, high = low - pad, high + pad
-        boxes.setdefault(name, []).append(
-            [(n - 0.5, low), (n + 0.5, low), (n + 0.5, high), (n - 0.5, high)]
-        )
+        wide, tall = (0.5, 0.5) if name == SAMPLE else margins
+        left, right, low, high = n - wide, n + wide, low - tall, high + tall
+        boxes.setdefault(name, []).append([(left, low), (right, low), (right, high), (left, high)])
     entries: list[tuple[object, str]] = []
     for index, (name, corners) in enumerate(boxes.items()):
         colour = line_style(index - 1)["color"] if index else FAINT
