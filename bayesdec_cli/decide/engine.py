@@ -96,7 +96,8 @@ def check(problem: Problem) -> None:
 
 def by_rules(problem: Problem, analysis: str, *options: object) -> Result:
     """`risk_set`, `admissible` or `minimax`, each in the engine's module of that name."""
-    if problem.kind not in ("table", "parametric"):
+    shrinks = problem.kind == "groups" and analysis != "minimax"
+    if problem.kind not in ("table", "parametric") and not shrinks:
         raise ProblemError(
             f"{analysis.replace('_', '-')} does not apply to a {problem.kind} problem: "
             "it needs a table's states or a parametric problem's unknown",

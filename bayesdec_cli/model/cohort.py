@@ -101,6 +101,12 @@ class _Course:
         used = {name: np.shape(first.get(name, 0.0)) for name in cohort.names}
         self.timed = {name for name, shape in used.items() if len(shape) > ndim}
         self.shape = np.broadcast_shapes((1,) * ndim, *[shape[-ndim:] for shape in used.values()])
+        # Where only amounts vary, one cohort serves every case.
+        cells = [cell for state in cohort.states for cell in state.row.cells]
+        moving = [
+            used[name][-ndim:] for name in names_of(cohort.cycles, *cohort.start.cells, *cells)
+        ]
+        self.moving = np.broadcast_shapes((1,) * ndim, *moving)
         self.length = evaluate(cohort.cycles, first)
         if names_of(cohort.cycles) & self.timed or np.min(self.length) <= 0:
             raise ProblemError("cycles must be above 0, and cannot name 'cycle'", cohort.place)
@@ -112,7 +118,7 @@ class _Course:
         CELLS.check(len(self.sources) * prod(self.shape), cohort.place)
         self.timed_cells = [self.timed_among(state.row.cells) for state in cohort.states]
         self.block = min(self.longest, 1 + _BLOCK // (len(self.sources) * prod(self.shape)))
-        self.p = np.empty((len(self.sources), self.block, *self.shape))
+        self.p = np.empty((len(self.sources), self.block, *self.moving))
         self.in_states = self.tables([state.amounts for state in cohort.states])
         self.on_moves = self.tables([move for state in cohort.states for move in state.on_moves])
         self.rates: dict[str, Array] = {}
@@ -133,11 +139,11 @@ class _Course:
         targets = [target for state in cohort.states for target in state.targets]
         arrivals = np.equal.outer(range(len(cohort.states)), targets).astype(float)
         start = cohort.start.bind(self.first)
-        shares = np.stack([np.broadcast_to(share, (1, *self.shape))[0] for share in start])
+        shares = np.stack([np.broadcast_to(share, (1, *self.moving))[0] for share in start])
         yield Cycle(shares, 0.0, 0.0)
         early = COUNTS[cohort.count]
         factors: dict[str, Value] = dict.fromkeys([*self.in_states, *self.on_moves], 1.0)
-        flows = np.empty((len(targets), *self.shape))
+        flows = np.empty((len(targets), *self.moving))
         # Amounts that never change are summed once for the end of a cycle and the next one's start.
         standing: dict[str, Array] = {}
         shortest = np.min(self.length)

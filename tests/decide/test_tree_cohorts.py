@@ -169,3 +169,11 @@ def test_a_lookup_from_csv(tmp_path):
     assert answer("solve", looked_up(table, 66))["value"] == 0.03
     assert "'F(59)' is not defined" in refusal("solve", looked_up(table, 59))
     assert "pick one with 'column': men or women" in run("solve", looked_up(str(path), 66)).stderr
+
+
+def test_a_continuous_value_may_move_only_the_amounts():
+    states = {"a": {"cost": "x * cycle", "to": {"a": 0.5, "b": {"p": 0.5, "cost": "x"}}}, "b": {}}
+    cohort = {"markov": "m", "cycles": 2, "count": "start", "states": states}
+    found = answer("solve", {"tree": {"chance": "uniform(0, 8)", "name": "x", **cohort}})
+    assert found["value"] == pytest.approx(4 * (1 + 0.5 * 2 + 0.75))
+    assert found["cohorts"][0]["time_in"] == pytest.approx({"a": 1.5, "b": 0.5})
