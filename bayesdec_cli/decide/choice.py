@@ -1,7 +1,7 @@
 """Choosing among options: the one place where ties are judged and broken."""
 
 from collections.abc import Hashable, Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -61,6 +61,27 @@ def pick(choice: Array, values: Array) -> Array:
     return picked
 
 
+class Decision(NamedTuple):
+    """The arguments of `Chooser.choose`."""
+
+    key: Hashable
+    scores: Array
+    sizes: Array | None
+    reach: Array | None
+    attitude: Attitude
+
+    def pooled(self) -> tuple[Array, Array]:
+        """The reach of the whole batch, and each option's score over the cases that arrive."""
+        weights = np.ones(1) if self.reach is None else self.reach
+        shape = np.broadcast_shapes(weights.shape, self.scores.shape[1:])
+        weights = np.broadcast_to(weights, shape)
+        total = weights.sum(axis=-1, keepdims=True)
+        if not total.all():
+            # Where no case arrives, any weights will do.
+            weights = np.where(total > 0, weights, 1.0)
+        return total, self.attitude.pool(weights / weights.sum(axis=-1, keepdims=True), self.scores)
+
+
 class Chooser:
     """Makes the decisions of one fold-back, and remembers them.
 
@@ -88,17 +109,17 @@ class Chooser:
         pooled chooser needs `reach` [..., batch], each case's probability of getting here, and,
         under a utility, the `attitude` with scores that include the path so far.
         """
-        if key in self.follows:
-            choice = self.follows[key]
+        return self.decide(Decision(key, scores, sizes, reach, attitude))
+
+    def decide(self, decision: Decision) -> Array:
+        """What a subclass changes to choose in another way."""
+        if decision.key in self.follows:
+            choice = self.follows[decision.key]
         elif self.pooled:
-            weights = np.ones(1) if reach is None else reach
-            weights = np.broadcast_to(weights, np.broadcast_shapes(weights.shape, scores.shape[1:]))
-            # Where no case arrives, any weights will do.
-            weights = np.where(weights.any(axis=-1, keepdims=True), weights, 1.0)
-            choice = first_best(attitude.pool(weights / weights.sum(-1, keepdims=True), scores))
+            choice = first_best(decision.pooled()[1])
         else:
-            choice = first_best(scores, sizes)
-        self.made[key] = choice
+            choice = first_best(decision.scores, decision.sizes)
+        self.made[decision.key] = choice
         return choice
 
     def policy(self, case: int = 0) -> Policy:

@@ -6,16 +6,15 @@ gives that. Worst cases are taken over a list of points, to which the winner's t
 until it holds (Blankenship and Falk, 1976).
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
 from bayesdec_cli.decide.batches import CACHED, Evaluator, cases
-from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.choice import Chooser, Decision
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.numerics import find_root
@@ -46,18 +45,11 @@ class _Barred(Chooser):
         self._entries = evaluator.entries
         self._bars = bars
 
-    def choose(
-        self,
-        key: Hashable,
-        scores: Array,
-        sizes: Array | None = None,
-        reach: Array | None = None,
-        attitude: Attitude = NEUTRAL,
-    ) -> Array:
-        rows, shape = self._entries[key]
+    def decide(self, decision: Decision) -> Array:
+        scores = decision.scores
+        rows, shape = self._entries[decision.key]
         barred = self._bars[: len(scores), rows].reshape(len(scores), *shape, -1)
-        scores = np.where(barred, np.inf, scores)
-        return super().choose(key, scores, sizes)
+        return super().decide(decision._replace(scores=np.where(barred, np.inf, scores)))
 
 
 def safest(
@@ -89,16 +81,9 @@ def safest(
 class _Counting(Chooser):
     """Notes how many options each decision has, in place of the one that it takes."""
 
-    def choose(
-        self,
-        key: Hashable,
-        scores: Array,
-        sizes: Array | None = None,
-        reach: Array | None = None,
-        attitude: Attitude = NEUTRAL,
-    ) -> Array:
-        choice = super().choose(key, scores, sizes)
-        self.made[key] = np.full_like(choice, len(scores))
+    def decide(self, decision: Decision) -> Array:
+        choice = super().decide(decision)
+        self.made[decision.key] = np.full_like(choice, len(decision.scores))
         return choice
 
 

@@ -5,7 +5,7 @@ Oakley and Brennan, 2014). Later choices are made likewise, from the last decisi
 and Schwartz, 2001). The value is what those choices save, on the draws themselves.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, combinations
@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
 from bayesdec_cli.decide.batches import Evaluator, cases, even_parts, joined
-from bayesdec_cli.decide.choice import Chooser, Policy, first_best, pick
+from bayesdec_cli.decide.choice import Chooser, Decision, Policy, first_best, pick
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.decide.sensitivity.controls import Controls, controls_for
 from bayesdec_cli.decide.sensitivity.fixed import Averager, Estimate
@@ -99,14 +99,8 @@ class _Informed(Chooser):
         super().__init__(grids, pooled=True)
         self._smoother = smoother
 
-    def choose(
-        self,
-        key: Hashable,
-        scores: Array,
-        sizes: Array | None = None,
-        reach: Array | None = None,
-        attitude: Attitude = NEUTRAL,
-    ) -> Array:
+    def decide(self, decision: Decision) -> Array:
+        _, scores, sizes, reach, attitude = decision
         if scores.shape[-1] == 1:
             return first_best(scores, sizes)
         return self._smoother.best(scores, reach, attitude)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude, attitude_of
 from bayesdec_cli.decide.batches import Evaluator, cases, filled
-from bayesdec_cli.decide.choice import Chooser, Policy, first_best
+from bayesdec_cli.decide.choice import Chooser, Decision, Policy, first_best
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.errors import ProblemError
@@ -78,37 +78,20 @@ class _Tally(Chooser):
         super().__init__(policy, pooled=True)
         self.totals: dict[Hashable, tuple[Array, Array]] = {}
 
-    def choose(
-        self,
-        key: Hashable,
-        scores: Array,
-        sizes: Array | None = None,
-        reach: Array | None = None,
-        attitude: Attitude = NEUTRAL,
-    ) -> Array:
-        weights = np.ones(1) if reach is None else reach
-        weights = np.broadcast_to(weights, np.broadcast_shapes(weights.shape, scores.shape[1:]))
-        weight, pooled = _pooled(attitude, weights, scores)
+    def decide(self, decision: Decision) -> Array:
+        key = decision.key
+        weight, pooled = decision.pooled()
         if key in self.totals:
             pairs = zip(self.totals[key], (weight, pooled), strict=True)
             weights, both = (np.concatenate(pair, axis=-1) for pair in pairs)
-            weight, pooled = _pooled(attitude, weights, both)
+            weight, pooled = decision._replace(reach=weights, scores=both).pooled()
         self.totals[key] = weight, pooled
         if key not in self.follows:
             self.follows = {**self.follows, key: first_best(pooled)}
-        return super().choose(key, scores)
+        return super().decide(decision)
 
     def improved(self) -> Policy:
         return {**self.follows, **{key: first_best(s) for key, (_, s) in self.totals.items()}}
-
-
-def _pooled(attitude: Attitude, weights: Array, scores: Array) -> tuple[Array, Array]:
-    total = weights.sum(axis=-1, keepdims=True)
-    if total.all():
-        return total, attitude.pool(weights / total, scores)
-    # Where no case arrives, any weights will do.
-    shares = np.where(total > 0, weights, 1.0)
-    return total, attitude.pool(shares / shares.sum(axis=-1, keepdims=True), scores)
 
 
 def _shared_grids(evaluator: Evaluator, drawn: Values) -> Policy:
