@@ -17,8 +17,8 @@ every_sample = pytest.mark.parametrize(
 
 
 @every_sample
-def test_expectations(path):
-    result = invoke("check", path)
+def test_the_printed_sample_meets_its_expectations(path):
+    result = invoke("check", "-", input=invoke("example", path.stem).stdout)
     assert (result.exit_code, result.stderr) == (0, "")
     assert "expectation" in result.stdout
 

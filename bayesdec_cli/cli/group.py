@@ -1,5 +1,6 @@
 """The `bayesdec` command: finds a subcommand, and turns faults and notes into messages."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ COMMANDS = {
 }
 BAD_INPUT = 2
 INTERRUPTED = 130
+PIPE_CLOSED = 141
 _MOST_NOTES = 10
 
 
@@ -82,6 +84,12 @@ class Commands(click.Group):
             click.echo("\n".join(fault_lines(error.faults)), err=True)
         except MemoryError:
             click.echo("bayesdec: error: this problem needs more memory than is free", err=True)
+        except BrokenPipeError:
+            # Python would otherwise try to flush to the closed pipe again, as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(PIPE_CLOSED)
+        except OSError as error:
+            click.echo(f"bayesdec: error: {error}", err=True)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
         sys.exit(BAD_INPUT)

@@ -43,7 +43,7 @@ def test_a_closed_pipe_gets_no_traceback():
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run([BAYESDEC, "solve", sample("oil")], stdout=writer, stderr=subprocess.PIPE)
-    assert done.stderr == b""
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 @pytest.mark.parametrize("name", ["oil", "party", "wildcatter-diagram"])
