@@ -27,7 +27,10 @@ def _self_contained(path: Path) -> str:
 
     def columns(match: re.Match[str]) -> str:
         rows = csv.reader(path.with_name(match[1]).read_text(encoding="utf-8").splitlines())
-        lines = (f"  {name}: [{', '.join(cells)}]" for name, *cells in zip(*rows, strict=True))
+        lines = (
+            f"  {name}: [{', '.join(cell or 'NA' for cell in cells)}]"
+            for name, *cells in zip(*rows, strict=True)
+        )
         wrapped = (
             fill(line, 100, subsequent_indent="    ", break_on_hyphens=False) for line in lines
         )

@@ -200,6 +200,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
     hint = "check the indentation, and quote text that holds ': ' or starts with a symbol"
     if re.match(r" *\t", line):
         hint = "indent with spaces, not tabs"
+    elif line[place.column - 1 : place.column] == "," and "node content" in (error.problem or ""):
+        hint = "nothing stands before this comma; in data, write NA for a missing value"
     elif line.startswith("```"):
         hint = "take out the ``` lines, which belong to Markdown"
     elif error.context_mark and "flow" in (error.context or ""):

@@ -74,6 +74,7 @@ def test_names_stay_as_written():
         ("{oil: 0, dry: -500}", "[5,000]", "9:10: error: '5,000' could be one number or two"),
         ("{oil: 0, dry: -500}", "{oil: max(0, 1), dry: 1}", "quote"),
         ("{oil: 0, dry: -500}", "[max(0, 1), 1]", "quote"),
+        ("{oil: 0, dry: -500}", "[0, , 1]", "nothing stands before this comma"),
         ("{oil: 0, dry: -500}", "{oil, dry: 1}", "'oil' has no value"),
         ("cost: 90", "cost: 1,000", "13:11: error: '1,000' could be 1000 or 1.000"),
         ("cost: 90", "cost: 3:20", "13:11: error: cannot read '3:20'"),
