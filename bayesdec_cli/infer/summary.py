@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdec_cli.infer.marginals.base import Marginal, distinct
-from bayesdec_cli.infer.marginals.sample import Sample
+from bayesdec_cli.infer.marginals.sample import Counts, Sample
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.numerics import find_peak, find_root
 
@@ -38,6 +38,8 @@ def summarise(marginal: Marginal, level: float) -> Summary:
             if mode and marginal.low < 0 < marginal.high and abs(mode) < 1e-7 * (high - low):
                 mode = 0.0
             mode = mode if (closed := marginal.closed_mode()) is None else closed
+    if isinstance(marginal, Counts):
+        hpd = np.clip(np.round(hpd), marginal.low, marginal.high).tolist()
     mean, sd = (float(m) if np.isfinite(m) else None for m in (marginal.mean, marginal.sd))
     return Summary(mean, sd, median, mode, [low, high], hpd or [[low, high]])
 

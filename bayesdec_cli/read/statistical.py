@@ -162,7 +162,14 @@ def _test(node: Node, scope: Scope, unknowns: Items[str], level: float) -> Test:
 
 
 def _hypothesis(node: Node, scope: Scope, unknowns: Items[str]) -> Expression:
-    claim = scope.including(*unknowns).expression(node)
+    text = scalar(node, "a hypothesis").text
+    try:
+        claim = scope.including(*unknowns).expression(node)
+    except ProblemError as error:
+        if spaced := [name for name in unknowns if " " in name and name in text]:
+            hint = f"put a name with spaces in backticks, and quote the whole: '`{spaced[0]}` <= 0'"
+            raise ProblemError(error.faults[0].message, node, hint) from None
+        raise
     hint = f"write a comparison, such as {unknowns[0]} <= 0.5 or {unknowns[0]} = 0"
     if claim.names.isdisjoint(unknowns):
         raise ProblemError(f"the hypothesis '{claim.text}' names no unknown", node, hint)

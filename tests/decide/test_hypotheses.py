@@ -255,3 +255,12 @@ def test_a_reliable_test_for_a_rare_tumour(seen, chance):
 def test_normal_approximations_to_seven_successes_in_ten(prior, data, chance):
     found = evidence(prior, "normal(t, sqrt(0.021))", data, {"h0": "t <= 0.5"})
     assert found["p_h0"] == pytest.approx(chance)
+
+
+def test_a_name_with_spaces_gets_the_hint_that_works():
+    problem = {
+        "data": {"Ad spend": [1, 2, 4, 6, 7], "sales": [1, 3, 4, 8, 8]},
+        "regression": {"response": "sales", "predictors": ["Ad spend"]},
+    }
+    assert "'`Ad spend` <= 0'" in refusal("solve", problem | {"test": {"h0": "Ad spend <= 0"}})
+    assert answer("solve", problem | {"test": {"h0": "`Ad spend` <= 0"}})["decision"] == "reject"

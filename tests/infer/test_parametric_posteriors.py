@@ -328,3 +328,11 @@ def test_the_mean_of_very_many_observations_is_predicted_like_the_unknown_mean()
     assert np.array(found.predictive.hpd) == pytest.approx(
         np.array(found.posterior["m"].hpd), abs=0.1
     )
+
+
+def test_a_widely_spread_count_is_summarised_in_whole_numbers():
+    prior = {"a": "gamma(2, 1)", "b": "gamma(2, 1)"}
+    found = solved(model(prior, "poisson(a * b)", [3, 4], predict=200)).predictive
+    # Summed over a fine grid of a and b.
+    assert [found.mode, *found.hpd[0]] == pytest.approx([602, 254, 1189], abs=30)
+    assert all(figure.is_integer() for figure in [found.mode, *found.hpd[0]])

@@ -13,3 +13,8 @@ def test_rounding_beside_the_spread_reads_as_zero():
     text = printed("solve", problem)
     assert "median of t is 0;" in text
     assert "e-1" not in text
+
+
+def test_a_bayes_factor_from_draws_states_its_error():
+    text = printed("solve", sample("lindley"), "--method", "importance")
+    assert "Bayes factor has an error of about 0.00" in " ".join(text.split())

@@ -74,9 +74,12 @@ class Sample(Atoms):
 
     discrete = False
 
+    def _edges(self, p: Array) -> Array:
+        return self.quantile(p)
+
     def _smoothed(self, width: int) -> tuple[Array, Array]:
         """Points, and the log density there over about `width` equally likely bins."""
-        edges = self.quantile(np.linspace(0.1, _BINS - 0.1, _BINS + 1) / _BINS)
+        edges = self._edges(np.linspace(0.1, _BINS - 0.1, _BINS + 1) / _BINS)
         least = 1e-15 * np.abs(edges[1:]) + 1e-300
         logs = -np.log(np.maximum(np.diff(edges), least) * _BINS)
         # A bin that spans the gap between two peaks is not averaged with either.
@@ -109,3 +112,14 @@ class Sample(Atoms):
 
     def spikes(self) -> dict[float, float]:
         return {}
+
+
+class Counts(Sample):
+    """Draws of a count, spread too thinly to show each value's probability."""
+
+    def _edges(self, p: Array) -> Array:
+        # Each count is spread over its unit, or bins would be alternately too wide and too narrow.
+        return np.interp(p, self._below, np.append(self.values - 0.5, self.high + 0.5))
+
+    def closed_mode(self) -> float:
+        return float(np.clip(np.round(super().closed_mode()), self.low, self.high))

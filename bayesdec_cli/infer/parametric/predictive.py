@@ -11,7 +11,7 @@ from bayesdec_cli.infer.joint import Axis, Joint, nodes_of
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.compound import MOST_COUNTS, Compound
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
-from bayesdec_cli.infer.marginals.sample import Atoms, Sample, listed
+from bayesdec_cli.infer.marginals.sample import Atoms, Counts, Sample, listed
 from bayesdec_cli.infer.parametric.setup import Setup, put_in
 from bayesdec_cli.infer.posterior import Draws
 from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
@@ -180,7 +180,7 @@ class Future:
         seen = draws[NEXT][np.isfinite(draws[NEXT])]
         # Draws spread thinly over many counts would break the credible set into shreds.
         narrow = self.formula.discrete and np.ptp(np.quantile(seen, [0.25, 0.75])) < 30
-        found = (Atoms if narrow else Sample)(seen)
+        found = (Atoms if narrow else Counts if self.formula.discrete else Sample)(seen)
         # The moments need no draws of the observation itself, and often none at all.
         pieces = None if self.posterior.error else joint_of(self.posterior, self.names)
         if pieces is None or sum(piece.cost for piece in pieces) > 1e5:

@@ -52,7 +52,16 @@ def details(result: Inference) -> Iterator[Block]:
         yield _summary_table(list(summaries.items())[:rows], percent(result.level))
         if rows is not None and len(summaries) > rows:
             yield Paragraph(f"The first {rows:,} of {len(summaries):,}; --rows shows more.")
-    notes = [_METHODS[result.method], *result.remarks, *_errors(result.error or {})]
+    notes = [_METHODS[result.method], *result.remarks, *_errors(error := result.error or {})]
+    if (
+        result.test
+        and result.test.point
+        and result.method != "quadrature"
+        and "log_evidence" in error
+    ):
+        notes.append(
+            f"The log of the Bayes factor has an error of about {error['log_evidence']:.1g}."
+        )
     if any(s.sd is None for s in summaries.values()):
         notes.append("A dash marks a figure that does not exist.")
     yield Paragraph(" ".join(notes))
