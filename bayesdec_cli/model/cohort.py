@@ -63,12 +63,16 @@ class Cohort:
     discount: Mapping[str, Number]
 
     @cached_property
+    def amounts(self) -> list[Number]:
+        tables = [table for state in self.states for table in (state.amounts, *state.on_moves)]
+        return [number for table in tables for number in table.values()]
+
+    @cached_property
     def names(self) -> frozenset[str]:
-        numbers = [self.cycles, *self.start.cells, *self.discount.values()]
-        for state in self.states:
-            numbers += state.row.cells
-            numbers += [n for amounts in (state.amounts, *state.on_moves) for n in amounts.values()]
-        return names_of(*numbers)
+        cells = [cell for state in self.states for cell in state.row.cells]
+        return names_of(
+            self.cycles, *self.start.cells, *self.discount.values(), *cells, *self.amounts
+        )
 
     def follow(self, values_in: Callable[[Array], Values], ndim: int) -> Iterator[Cycle]:
         """Cycle 0, which earns nothing, and then each of the others.
@@ -86,6 +90,9 @@ class _Table(NamedTuple):
     timed: list[int]
     values: Array
 
+    def at(self, cycle: int) -> Array:
+        return self.values[:, cycle if self.timed else 0]
+
 
 class _Course:
     """With m the shares, P the transitions and d the discount factor after t cycles,
@@ -100,13 +107,11 @@ class _Course:
         self.first = first = values_in(np.ones((1,) * (ndim + 1)))
         used = {name: np.shape(first.get(name, 0.0)) for name in cohort.names}
         self.timed = {name for name, shape in used.items() if len(shape) > ndim}
-        self.shape = np.broadcast_shapes((1,) * ndim, *[shape[-ndim:] for shape in used.values()])
+        self.shapes = {name: shape[-ndim:] for name, shape in used.items()}
         # Where only amounts vary, one cohort serves every case.
         cells = [cell for state in cohort.states for cell in state.row.cells]
-        moving = [
-            used[name][-ndim:] for name in names_of(cohort.cycles, *cohort.start.cells, *cells)
-        ]
-        self.moving = np.broadcast_shapes((1,) * ndim, *moving)
+        self.moving = self.shape_of([*cohort.start.cells, *cells])
+        whole = np.broadcast_shapes((1,) * ndim, *self.shapes.values())
         self.length = evaluate(cohort.cycles, first)
         if names_of(cohort.cycles) & self.timed or np.min(self.length) <= 0:
             raise ProblemError("cycles must be above 0, and cannot name 'cycle'", cohort.place)
@@ -115,13 +120,19 @@ class _Course:
         counts = [len(state.targets) for state in cohort.states]
         self.sources = np.repeat(range(len(counts)), counts)
         self.moves = [*starmap(slice, pairwise(accumulate(counts, initial=0)))]
-        CELLS.check(len(self.sources) * prod(self.shape), cohort.place)
+        CELLS.check(len(self.sources) * prod(whole), cohort.place)
         self.timed_cells = [self.timed_among(state.row.cells) for state in cohort.states]
-        self.block = min(self.longest, 1 + _BLOCK // (len(self.sources) * prod(self.shape)))
+        timed = [number for number in cohort.amounts if names_of(number) & self.timed]
+        width = len(self.sources) * prod(self.shape_of([*cells, *timed]))
+        self.block = min(self.longest, 1 + _BLOCK // width)
         self.p = np.empty((len(self.sources), self.block, *self.moving))
         self.in_states = self.tables([state.amounts for state in cohort.states])
         self.on_moves = self.tables([move for state in cohort.states for move in state.on_moves])
         self.rates: dict[str, Array] = {}
+
+    def shape_of(self, numbers: Sequence[Number | None]) -> tuple[int, ...]:
+        shapes = [self.shapes[name] for name in names_of(self.cohort.cycles, *numbers)]
+        return np.broadcast_shapes((1,) * self.ndim, *shapes)
 
     def timed_among(self, numbers: Sequence[Number | None]) -> list[int]:
         return [at for at, number in enumerate(numbers) if names_of(number) & self.timed]
@@ -130,8 +141,9 @@ class _Course:
         found = {}
         for key in dict.fromkeys(key for one in amounts for key in one):
             numbers = [one.get(key, 0.0) for one in amounts]
-            values = np.zeros((len(amounts), self.block, *self.shape))
-            found[key] = _Table(numbers, self.timed_among(numbers), values)
+            timed = self.timed_among(numbers)
+            values = np.zeros((len(amounts), self.block if timed else 1, *self.shape_of(numbers)))
+            found[key] = _Table(numbers, timed, values)
         return found
 
     def cycles(self) -> Iterator[Cycle]:
@@ -165,12 +177,13 @@ class _Course:
                 opening, closing = early * factor, (1 - early) * factors[key]
                 earned[key] = 0.0
                 if key in self.in_states:
-                    _, timed, table = self.in_states[key]
-                    first = _dot(shares, table[:, at]) if timed or not done else standing[key]
-                    standing[key] = _dot(after, table[:, at])
+                    table = self.in_states[key]
+                    fresh = table.timed or not done
+                    first = _dot(shares, table.at(at)) if fresh else standing[key]
+                    standing[key] = _dot(after, table.at(at))
                     earned[key] = opening * first + closing * standing[key]
                 if key in self.on_moves:
-                    paid = _dot(flows, self.on_moves[key].values[:, at])
+                    paid = _dot(flows, self.on_moves[key].at(at))
                     earned[key] = earned[key] + (opening + closing) * paid
             shares = after
             outlay = sum(sign * earned[key] for key, sign in OUTLAY.items() if key in earned)
