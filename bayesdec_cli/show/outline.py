@@ -8,7 +8,7 @@ from bayesdec_cli.decide.solution import Branch
 from bayesdec_cli.show.document import Outline
 from bayesdec_cli.show.words import probability
 
-_SHAPES = {"decision": "□", "chance": "○", "end": ""}
+_SHAPES = {"decision": "□", "chance": "○", "end": "→"}
 
 
 class Row(NamedTuple):
@@ -60,7 +60,7 @@ def outline_rows(outline: Outline, deepest: int) -> Iterator[Row]:
         name = branch.name or (
             "" if lead else "decision" if branch.kind == "decision" else "chance"
         )
-        node = f"{_SHAPES[branch.kind]} {name}".strip()
+        node = f"{_SHAPES[branch.kind]} {name}".strip() if name or branch.kind != "end" else ""
         closed = " ..." if branch.kind != "end" and not branch.children else ""
         text = f"{'* ' if branch.chosen else ''}{caption(branch)} {node}".strip() + closed
         stem = "│ " if branch.children else "  "
