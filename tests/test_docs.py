@@ -69,5 +69,5 @@ def test_every_limit_is_in_the_table():
         import_module, (m.name for m in walk_packages(bayesdec_cli.__path__, "bayesdec_cli."))
     )
     limits = {v for module in modules for v in vars(module).values() if isinstance(v, Limit)}
-    listed = re.findall(r"^\| (.+) \| ([\d,]+) \|$", page("limits.md"), re.MULTILINE)
+    listed = re.findall(r"\| ([^|]+) \| ([\d,]+) \|$", page("limits.md"), re.MULTILINE)
     assert set(listed) == {(limit.what, f"{limit.most:,}") for limit in limits}
