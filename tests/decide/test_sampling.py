@@ -524,3 +524,11 @@ def test_an_outcome_needs_a_size_where_no_sample_is_best():
 def test_a_parameter_may_be_called_capital_n():
     named = COIN | {"parameters": {"N": 100}, "payoff": {"go": "N * theta - 45", "stay": 0}}
     assert answer("solve", named)["value"] == approx(answer("solve", COIN)["value"])
+
+
+def test_a_stock_is_planned_for_the_demand_that_comes_next():
+    loss = "3 * max(0, next - estimate) + max(0, estimate - next)"
+    problem = NORMAL | {"estimate": {"of": "next", "loss": loss}, "sampling": {"n": 9}}
+    sd = np.sqrt(9 + 1 / (1 / 4 + 1))
+    exact = 4 * sd * stats.norm.pdf(stats.norm.ppf(0.75))
+    assert answer("solve", problem)["value"] == approx(exact, rel=1e-4)

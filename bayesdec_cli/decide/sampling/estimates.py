@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import pick
 from bayesdec_cli.decide.sampling.stakes import Stakes
-from bayesdec_cli.decide.sampling.states import Evaluator, States, project
+from bayesdec_cli.decide.sampling.states import SCORES, Evaluator, States, levels, project
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Values
@@ -98,6 +98,29 @@ class Estimates(Stakes):
         return curve
 
 
+class Forecasts(Estimates):
+    """Of a loss whose only unknown is `next`: one table of it serves every state."""
+
+    def __init__(self, setting: "Setting", candidates: Array, smooth: bool) -> None:
+        super().__init__(setting.losses[""], candidates, smooth, setting.evaluate)
+        self._future = setting.future
+
+    def table(self, states: States) -> Array:
+        future = self._future(states.values)
+        step = max(len(states.weights) // 40, 1)
+        some = self._future({name: np.sort(at)[::step] for name, at in states.values.items()})
+        marks = np.sort(some.quantile(levels(SCORES)[:, None]), axis=None)
+        edges = between(distinct(np.concatenate([self.candidates, marks[::8], marks[-1:]])), 4)
+        if future.discrete:
+            few = np.ptp(edges) < 4 * _CANDIDATES
+            whole = np.arange(np.floor(edges[0]), edges[-1] + 1) if few else np.floor(edges)
+            edges = distinct(np.append(whole[0] - 1, whole)) + 0.5
+        below = future.cdf(edges[1:-1, None])
+        p = np.diff(below, axis=0, prepend=0, append=1)
+        losses = self.loss(self.candidates[:, None], {NEXT: (edges[1:] + edges[:-1]) / 2})
+        return np.asarray(np.nan_to_num(losses, nan=1e250, posinf=1e250) @ p)
+
+
 def is_quadratic(loss: Expression) -> bool:
     return degree(loss.term, [ESTIMATE]) == 2
 
@@ -140,4 +163,7 @@ def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates
     if whole and len(tried := distinct(tried)) < _CANDIDATES // 2:
         # The best estimate may lie between the values that the unknown can take.
         tried = between(tried, _CANDIDATES // len(tried))
-    return Estimates(loss, _spaced(tried, _CANDIDATES), not (whole and kinked), evaluate)
+    candidates, smooth = _spaced(tried, _CANDIDATES), not (whole and kinked)
+    if loss.names & {*setting.problem.unknowns} == {NEXT} and not setting.drawn:
+        return Forecasts(setting, candidates, smooth)
+    return Estimates(loss, candidates, smooth, evaluate)

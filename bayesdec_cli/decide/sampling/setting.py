@@ -16,7 +16,9 @@ from bayesdec_cli.infer.marginals.base import Marginal, between
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.counts import BetaBinomial
+from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
 from bayesdec_cli.model.observations import observe
@@ -167,21 +169,26 @@ class Setting:
         value = expression.unchecked if self.problem.estimate else expression
         if NEXT not in expression.names or NEXT in known:
             return np.broadcast_to(value(known), shape)
-        future = self.posterior.future.formula  # type: ignore[attr-defined]
-        if future.family.name == "hypergeometric":
-            hint = "write the amount in the unknown, n and x"
-            raise ProblemError(
-                "what comes next from a lot depends on the sample", expression.place, hint
-            )
-        one = future.bind(known)
+        one = self.future(known)
         if degree(expression.term, [NEXT]) <= 2:
             low, high = (value({**known, NEXT: one.mean + side * one.sd}) for side in (-1, 1))
             return np.broadcast_to((low + high) / 2, shape)
-        from bayesdec_cli.model.discretise import Mesh, discretise
+        from bayesdec_cli.model.discretise import Mesh as Grid
+        from bayesdec_cli.model.discretise import discretise
 
-        grid = discretise(one, Mesh(_NEXT_POINTS + 31 * self.check))
+        grid = discretise(one, Grid(_NEXT_POINTS + 31 * self.check))
         parts = (p * value({**known, NEXT: x}) for x, p in zip(grid.points, grid.p, strict=True))
         return np.broadcast_to(sum(parts), shape)
+
+    def future(self, values: Values) -> Distribution:
+        """The distribution of `next` in each state."""
+        formula: Formula = self.posterior.future.formula  # type: ignore[attr-defined]
+        if formula.family.name == "hypergeometric":
+            hint = "write the amount in the unknown, n and x"
+            raise ProblemError(
+                "what comes next from a lot depends on the sample", formula.place, hint
+            )
+        return formula.bind({**self.values, **values})
 
     def learner(
         self, spend: Callable[[int], None], arm: int = 0, conjugate: bool = True
