@@ -178,3 +178,11 @@ def test_many_like_arms_beside_a_sure_amount(sure):
     best = cut**15 * sure + 15 / 16 * (1 - cut**16)
     assert found["evpi"] == pytest.approx(best - max(sure, 1 / 3), abs=1e-9)
     assert found["probability_best"]["p7"] == pytest.approx((1 - cut**15) / 30, abs=1e-9)
+
+
+def test_arms_may_be_measured_against_a_control():
+    prior = dict.fromkeys("abc", "normal(0, 1)")
+    found = answer("solve", {"prior": prior, "payoff": {"keep": 0, "B": "b - a", "C": "c - a"}})
+    # The mean of the greatest of three standard normals.
+    assert found["evpi"] == pytest.approx(1.5 / math.sqrt(math.pi), rel=1e-9)
+    assert list(found["probability_best"].values()) == pytest.approx([1 / 3] * 3, rel=1e-9)

@@ -336,3 +336,12 @@ def test_a_widely_spread_count_is_summarised_in_whole_numbers():
     # Summed over a fine grid of a and b.
     assert [found.mode, *found.hpd[0]] == pytest.approx([602, 254, 1189], abs=30)
     assert all(figure.is_integer() for figure in [found.mode, *found.hpd[0]])
+
+
+def test_the_evidence_of_a_uniform_with_unknown_centre_and_width():
+    data = np.round(np.random.default_rng(1).uniform(2, 6, 30), 3)
+    prior = {"c": "uniform(0, 10)", "w": "uniform(0, 10)"}
+    found = solved(model(prior, "uniform(c - w / 2, c + w / 2)", data.tolist()))
+    span = np.ptp(data)
+    due = integrate.quad(lambda w: (w - span) * w**-30 / 100, span, 10, epsabs=0)[0]
+    assert found.log_evidence == pytest.approx(math.log(due), abs=1e-5)

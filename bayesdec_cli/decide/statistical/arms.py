@@ -4,6 +4,7 @@ Given the least of the losses, each arm is the one that has it in proportion to 
 So one integral over that least loss serves any number of arms.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.joint import expectation
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.model.algebra import Affine
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Term
@@ -43,7 +45,8 @@ def separate_arms(
 
     None unless each is a constant, or is affine in a continuous, independent unknown of its own.
     """
-    forms = [form for form in map(beliefs.affine, losses) if form and len(form.slopes) <= 1]
+    forms = _less_common_part([form for form in map(beliefs.affine, losses) if form])
+    forms = [form for form in forms if len(form.slopes) <= 1]
     names = [name for form in forms for name in form.slopes]
     posterior = beliefs.posterior
     if len(forms) < len(losses) or not 1 < len(names) == len(set(names)):
@@ -71,6 +74,17 @@ def separate_arms(
     if sure < np.inf:
         chances[constants.index(sure)], regret = left, regret + left * (loss - sure)
     return chances / chances.sum(), max(float(regret), 0.0)
+
+
+def _less_common_part(forms: Sequence[Affine]) -> list[Affine]:
+    """What most losses share, such as a control's rate, changes neither the best nor the regret."""
+    counts = Counter((name, float(slope)) for form in forms for name, slope in form.slopes.items())
+    common = {name: slope for (name, slope), count in counts.items() if 2 * count > len(forms)}
+    found = []
+    for constant, own in forms:
+        slopes = {name: own.get(name, 0.0) - common.get(name, 0.0) for name in common | own}
+        found.append(Affine(constant, {name: slope for name, slope in slopes.items() if slope}))
+    return found
 
 
 def _log_hazards(arms: Sequence[Arm], amount: Array) -> tuple[Array, Array]:

@@ -19,8 +19,8 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
 
 MOST_UNKNOWNS = 3
-# Each unknown's marginal gives the evidence anew. They must agree to this, in logs.
-_AGREEMENT = 1e-3
+# Each unknown's marginal gives the evidence anew. Apart by more in logs, draws would do better.
+_AGREEMENT = 5e-3
 _FAR = 60.0
 # The terms of the density that may be evaluated.
 _WORK = 5e8
@@ -55,7 +55,8 @@ class Cubature(Posterior):
         self._work, self._cost = work, space.setup.cost
         self._marginals = {name: self._marginal(at) for at, name in enumerate(self.names)}
         totals = [marginal.log_total for marginal in self._marginals.values()]
-        self.log_total = float(np.median(totals))
+        # A sliver of a moving range can slip between the nodes, but no probability can be gained.
+        self.log_total = max(totals)
         self.error = {"log_evidence": float(np.ptp(totals))}
         self._work = np.inf
         if np.ptp(totals) > _AGREEMENT:
