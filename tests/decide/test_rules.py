@@ -16,6 +16,7 @@ from bayesdec_cli.decide.rules.geometry import hull
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.decide.table import risk_set
 from bayesdec_cli.show.listing import LongRows
+from bayesdec_cli.show.pages import rule_list
 
 
 def game(rows, key="loss"):
@@ -179,6 +180,11 @@ def test_hopeless_growth_is_refused_early():
     assert "the limit for 701 outcomes is 71,326" in message
 
 
+def test_sequences_with_too_much_to_combine_are_refused(monkeypatch):
+    monkeypatch.setattr(frontier, "COMPARED", frontier.COMPARED._replace(most=200))
+    assert "too many comparisons" in refusal("admissible", sample("screening"))
+
+
 def test_a_free_experiment_keeps_the_rules_of_its_tails():
     problem = tosses([0.3, 0.6], 100, TWO_CALLS)
     problem["experiments"]["heads"]["required"] = False
@@ -212,7 +218,7 @@ def test_minimax_beside_a_prize_a_million_times_the_stakes():
     test = {"cost": 1e8, "outcomes": list("wxyz"), "likelihood": rows}
     problem = game({"a": [-2e9, 1e15], "b": [0, -1e9]}, "payoff") | {"experiments": {"e": test}}
     # By an exact simplex method over all 18 rules.
-    assert answer("minimax", problem)["value"] == pytest.approx(-1337.14, abs=1)
+    assert answer("minimax", problem)["value"] == pytest.approx(-1337.1398695903486)
 
 
 @pytest.mark.parametrize("count", [30, 200])
@@ -235,8 +241,8 @@ def test_dominators_of_rules_that_differ_in_their_tails_do_dominate():
 
 def test_too_many_dominators_are_refused_but_the_list_is_not(monkeypatch):
     monkeypatch.setattr(risk_set, "PAIRS", risk_set.PAIRS._replace(most=100))
-    assert "to say what dominates" in run("risk-set", sample("homework"), "--format", "json").stderr
-    assert "28 of 729" in printed("risk-set", sample("homework"))
+    assert "to say what dominates" in refusal("risk-set", sample("homework"), "--format", "json")
+    assert printed("risk-set", sample("homework"), "--format", "csv").count("true") == 28
 
 
 def test_amounts_that_would_overflow_are_refused():
@@ -248,7 +254,12 @@ def test_totals_far_beyond_the_risk_tolerance_are_refused():
     assert "the totals span 709 risk tolerances" in message
 
 
-def test_long_lists_say_the_same_in_every_format():
+def test_a_textbook_risk_set_fits_80_columns():
+    assert max(map(len, printed("risk-set", sample("homework")).splitlines())) <= 80
+
+
+def test_long_lists_say_the_same_in_every_format(monkeypatch):
+    monkeypatch.setattr(rule_list, "_SHORT", 300)
     problem = sample("homework")
     rules = answer("risk-set", problem)["rules"]
     rows = list(csv.DictReader(io.StringIO(printed("risk-set", problem, "--format", "csv"))))

@@ -70,7 +70,7 @@ def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[
     else:
         for rule, best in zip(left.tolist(), rivals.best(priors[left]).tolist(), strict=True):
             plays[rule] = Play(np.ones(1), [best], risks[rule], priors[rule])
-    return priors.any(axis=1), [plays[rule] for rule in range(len(risks))]
+    return np.asarray(priors.any(axis=1)), [plays[rule] for rule in range(len(risks))]
 
 
 def _prices(risks: Array) -> Array:

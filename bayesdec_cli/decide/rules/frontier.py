@@ -21,15 +21,16 @@ from bayesdec_cli.model.progress import track
 
 ADMISSIBLE = Limit("admissible rules, or parts of them", 500_000)
 CHOICES = Limit("admissible rules times the outcomes of an experiment", 50_000_000)
-COMPARED = Limit("comparisons of parts of rules at once, for admissible rules", 500_000_000)
+COMPARED = Limit("comparisons of parts of rules at once, for admissible rules", 100_000_000)
+RIVALS = Limit("pairs of admissible rules that start differently", 500_000_000)
 STAGES = Limit("sets of results with a choice of experiment, for admissible rules", 20_000)
 _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list none"
 _RAREST = 1e-305
 # With more states, a region has too many corners.
 _MOST_STATES = 4
 # An estimate tries so many candidates for each outcome, and may be too high by this factor.
-_SAMPLE = 1_500
-_LEAST_SAMPLE = 30
+_SAMPLE = 1_000
+_LEAST_SAMPLE = 20
 _DOUBT = 1.25
 
 
@@ -127,19 +128,25 @@ class _Growth:
         self._limit.check(count, self._space.table.place, _HINT)
         CHOICES.check(count * outcomes, self._space.table.place, _HINT)
 
+    def _check_split(self, parts: float, options: int) -> None:
+        # Corners rule most options out at a glance; a linear program sets each against all.
+        each = self._space.states if isinstance(self._whole, Corners) else options
+        COMPARED.check(parts * options * each, self._space.table.place, _HINT)
+
     def _foresee(self, regions: Regions, count: int, rest: Sequence[_Step], outcomes: int) -> None:
         """Refuse hopeless work early, by following a sample of the parts to the end."""
         rng, estimate = np.random.default_rng(0), float(count)
         for options, weight, _ in rest:
+            self._check_split(estimate / _DOUBT, len(options))
             size = min(count, max(_LEAST_SAMPLE, _SAMPLE // len(options)))
             sample = regions.take(rng.permutation(count)[:size])
             regions, _, option = sample.split(options, weight)
             estimate *= (count := len(option)) / size
             most = min(self._limit.most, CHOICES.most // outcomes)
             if estimate > _DOUBT * most:
-                size = float(f"{estimate:.1e}")
+                rounded = float(f"{estimate:.1e}")
                 message = (
-                    f"too many {ADMISSIBLE.what}: an estimated {size:,.0f} or more, "
+                    f"too many {ADMISSIBLE.what}: an estimated {rounded:,.0f} or more, "
                     f"where the limit for {outcomes:,} outcomes is {most:,}"
                 )
                 raise ProblemError(message, self._space.table.place, _HINT)
@@ -162,7 +169,7 @@ class _Growth:
         if len(parts) == 1:
             return Rules(actions, runs), parts[0]
         sizes = [len(part.risks) for part in parts]
-        COMPARED.check(sum(size * (sum(sizes) - size) for size in sizes), space.table.place, _HINT)
+        RIVALS.check(sum(size * (sum(sizes) - size) for size in sizes), space.table.place, _HINT)
         # Acting now is no rival of a free experiment, whose own rules include acting regardless.
         # Its rarest outcomes would be lost in the rounding of that comparison.
         free = [not space.bound.costs[run.experiment, 0] for run in runs]
@@ -173,12 +180,23 @@ class _Growth:
         runs = [run._replace(picks=run.picks[at]) for run, at in zip(runs, survivors, strict=True)]
         return Rules(actions, [run for run in runs if len(run.picks)]), kept
 
+    def _following(self, depth: int, fork: Fork) -> list[tuple[Rules, _Kept]]:
+        """What is admissible after each outcome, unless that is soon too much to combine."""
+        grown, most = [], 1
+        for node in fork.nodes:
+            grown.append(self._at(depth + 1, node))
+            count = len(grown[-1][0])
+            # Deep down, as many again are bound to come from other results on the way up.
+            self._check_split(max(most, count), count if depth else min(most, count))
+            most = max(most, count)
+        return grown
+
     def _sum(self, depth: int, fork: Fork) -> tuple[Run, _Kept]:
         """The rules that are admissible among those that start with the fork's experiment."""
         space = self._space
         # After the last experiment, the sum itself prunes the actions.
         last = not space.levels[depth + 1].moves
-        grown = [] if last else [self._at(depth + 1, node) for node in fork.nodes]
+        grown = [] if last else self._following(depth, fork)
         children = [rules for rules, _ in grown] or [space.acts] * len(fork.nodes)
         order = sorted(range(len(children)), key=lambda at: -len(children[at]))
         steps = [
@@ -201,7 +219,7 @@ class _Growth:
                 regions, option = grown[order[0]][1].regions, np.arange(len(options))
                 earlier = np.zeros_like(option)
             else:
-                COMPARED.check(pairs * space.states, space.table.place, _HINT)
+                self._check_split(len(risks), len(options))
                 if pairs > max(4 * _SAMPLE, 4 * foreseen):
                     self._foresee(regions, len(risks), steps[len(trail) :], len(steps))
                     foreseen = pairs

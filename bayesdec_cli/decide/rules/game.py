@@ -18,7 +18,7 @@ R = TypeVar("R")
 _RESOLVED = 1e-11
 SLIGHT = 1e-8
 # The programs' priors jump about; pricing near the best one so far saves most rounds (Wentges).
-_SMOOTHING = 0.8
+_SMOOTHING = 0.93
 
 
 class Play(NamedTuple, Generic[R]):

@@ -103,7 +103,8 @@ def _optimum(
 def _less(left: Array, right: Array) -> Array:
     """The difference, which is exactly zero where only rounding is left."""
     difference = left - right
-    return np.where(np.abs(difference) > _ZERO * np.abs(left), difference, Decimal(0))
+    difference[np.abs(difference) <= _ZERO * np.abs(left)] = Decimal(0)
+    return difference
 
 
 def _decimals(values: Array) -> Array:

@@ -30,9 +30,10 @@ def judged(space: Space, risks: Array) -> tuple[Judgement, list[Array]]:
     return judge(risks, rivals), priors
 
 
-def worst(space: Space, risks: Array, regret: bool) -> Array:
-    """The greatest loss, or regret, over the states of `risks` [..., state]."""
-    return (space.table.sign * space.amounts(risks) - regret * space.least_loss).max(axis=-1)
+def worst(space: Space, risk: Array, regret: bool) -> Array:
+    """The greatest loss, or regret, of `risk` [state]; among ties, the one known most exactly."""
+    losses = space.table.sign * space.amounts(risk) - regret * space.least_loss
+    return np.asarray(losses[(losses - 1e-15 * np.abs(space.least_loss)).argmax()])
 
 
 def target_of(space: Space, regret: bool, safest: Callable[[Array], Array]) -> Array:

@@ -23,7 +23,7 @@ from bayesdec_cli.show.rules import Phraser
 from bayesdec_cli.show.words import amount, capital, measure, probability
 
 # Beyond this, a rule gets one line, with a column for each outcome.
-_SHORT = 300
+_SHORT = 1_000
 
 
 def blocks(part: RuleList, result: RuleList) -> Iterator[Block]:
