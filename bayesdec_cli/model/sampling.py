@@ -65,7 +65,8 @@ def statistic_of(likelihood: Formula, unknowns: Collection[str], single: bool) -
             return Statistic(likelihood, "the observation")
     named = listing(name for name in unknowns if name in likelihood.names)
     raise ProblemError(
-        f"a sample from '{likelihood.text}' has no single sufficient statistic for {named}",
+        f"a sample from '{likelihood.text}' has no single sufficient statistic for {named} "
+        "that can be planned for",
         likelihood.place,
         "describe the whole sample by one number, as in normal(mu, 3 / sqrt(n))",
     )

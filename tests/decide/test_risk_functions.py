@@ -5,10 +5,6 @@ import pytest
 from scipy import stats
 from support import answer, refusal, sample
 
-import bayesdec_cli as bd
-from bayesdec_cli.decide.statistical.risk_set import risk_set
-from bayesdec_cli.model.errors import ProblemError
-
 approx = pytest.approx
 
 PROPORTION = {
@@ -173,24 +169,22 @@ def test_minimax_under_zero_one_loss():
     assert answer("minimax", problem)["value"] == pytest.approx(5 / 9)
 
 
-def shrinking(count, **more):
+def groups(count, **more):
     data = {"y": list(range(count)), "se": [1] * count}
-    problem = bd.load({"data": data, "groups": {"estimate": "y", "se": "se"}, **more})
-    return risk_set(problem, None).rules
+    return {"data": data, "groups": {"estimate": "y", "se": "se"}, **more}
 
 
 def test_james_and_stein_dominate_the_observed_values():
-    observed, plain, positive = rules = shrinking(5, prior={"mu": 0})
-    assert [plain.risk[at] for at in ("0", "5", "25")] == pytest.approx([2, 3.661326, 4.655066])
-    assert set(observed.risk.values()) == {5}
-    assert [rule.admissible for rule in rules] == [False, False, True]
+    observed, plain, positive = rules = answer("risk-set", groups(5, prior={"mu": 0}))["rules"]
+    assert [plain["risk"][at] for at in ("0", "5", "25")] == approx([2, 3.661326, 4.655066])
+    assert set(observed["risk"].values()) == {5}
+    assert [rule["admissible"] for rule in rules] == [False, False, True]
     theta = np.ones(5)
     x = theta + np.random.default_rng(0).normal(size=(200_000, 5))
     shrunk = np.maximum(1 - 3 / (x**2).sum(axis=1, keepdims=True), 0) * x
-    assert positive.risk["5"] == pytest.approx(((shrunk - theta) ** 2).sum(axis=1).mean(), 0.01)
+    assert positive["risk"]["5"] == pytest.approx(((shrunk - theta) ** 2).sum(axis=1).mean(), 0.01)
 
 
 def test_an_estimated_centre_costs_one_group():
-    assert shrinking(5)[1].risk["0"] == pytest.approx(3)
-    with pytest.raises(ProblemError, match="fewer than 4 groups"):
-        shrinking(3)
+    assert answer("risk-set", groups(5))["rules"][1]["risk"]["0"] == approx(3)
+    assert "fewer than 4 groups" in refusal("risk-set", groups(3))
