@@ -20,8 +20,8 @@ HERE = Path(__file__).parent
 BAYESDEC = str(Path(sys.executable).with_name("bayesdec"))
 FLOOR = [sys.executable, "-c", "import numpy, yaml, click"]
 FORMATS = ("text", "json", "csv")
-# Quick commands are repeated until they have used about this many seconds.
-PATIENCE = 1.2
+# A command runs up to this often, until it has used the seconds that it is allowed.
+REPEATS = 5
 
 # Starting each command from a small process keeps the harness's memory out of its peak.
 METER = """
@@ -38,19 +38,19 @@ class Timing(NamedTuple):
     megabytes: float
 
 
-def measure(command: list[str], folder: Path, repeats: int = 5) -> Timing | None:
+def measure(command: list[str], folder: Path, seconds: float) -> Timing | None:
     """The least CPU time of a few runs, or None if the command fails."""
     # An installed program has its bytecode compiled, so a checkout gets the same.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     runs: list[Timing] = []
-    while len(runs) < repeats and sum(run.seconds for run in runs) < PATIENCE * repeats / 2:
+    while len(runs) < REPEATS and sum(run.seconds for run in runs) < seconds:
         meter = [sys.executable, "-S", "-c", METER, *command]
         done = subprocess.run(meter, cwd=folder, env=environment, capture_output=True, text=True)
-        status, seconds, peak = done.stdout.split()
+        status, used, peak = done.stdout.split()
         if int(status):
             print(f"failed: {shlex.join(command)}\n{done.stderr[-500:]}", file=sys.stderr)
             return None
-        runs.append(Timing(float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)))
+        runs.append(Timing(float(used), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)))
     return min(runs)
 
 
@@ -70,8 +70,8 @@ def interfaces(case: Case, problem: Path, wide: bool) -> dict[str, list[str]]:
 def row(case: Case, folder: Path, floor: float, wide: bool, peers: bool) -> list[str]:
     problem = case.make(folder)
     commands = interfaces(case, problem, wide)
-    repeats = 2 if case.wide else 5
-    timings = {form: measure(command, folder, repeats) for form, command in commands.items()}
+    allowed = 0.4 if case.wide else 2.0
+    timings = {form: measure(command, folder, allowed) for form, command in commands.items()}
     cells = {form: f"{t.seconds / floor:.1f}" if t else "fails" for form, t in timings.items()}
     ours = timings.get("json") or next(iter(timings.values()))
     targets, beside = [], []
@@ -81,7 +81,7 @@ def row(case: Case, folder: Path, floor: float, wide: bool, peers: bool) -> list
         targets.append(f"{case.megabytes:g} MB" + _verdict(ours.megabytes <= case.megabytes))
     for peer in case.peers if peers and ours else ():
         script = [sys.executable, str(HERE / "peers" / peer.script), str(problem), *peer.args]
-        if (theirs := measure(script, folder, 2)) is None:
+        if (theirs := measure(script, folder, allowed)) is None:
             beside.append(f"{peer.name} fails")
             continue
         ratio = theirs.seconds / ours.seconds
@@ -104,10 +104,14 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     chosen = parser.parse_args()
     sys.path.insert(0, str(HERE / "cases"))
-    floor = measure(FLOOR, HERE, 15)
+    floor = measure(FLOOR, HERE, 5)
+    # bayesdec keeps BLAS to one thread; left alone, its idle threads are a part of the floor.
+    bare = measure(["/usr/bin/env", "OPENBLAS_NUM_THREADS=1", *FLOOR], HERE, 5)
     assert floor is not None
+    assert bare is not None
     machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    print(f"One floor is {floor.seconds:.3f} s of CPU time ({machine}).\n")
+    print(f"One floor is {floor.seconds:.3f} s of CPU time ({machine});")
+    print(f"with one BLAS thread the same import takes {bare.seconds:.3f} s.\n")
     header = ["work", "text", "JSON", "CSV", "Python", "MB", "speed beside peers", "target"]
     print("| " + " | ".join(header) + " |\n|---|--:|--:|--:|--:|--:|---|---|")
     for area in sorted((HERE / "cases").glob("*.py")):
