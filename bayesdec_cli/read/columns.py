@@ -30,7 +30,6 @@ class Columns(ABC):
     """
 
     def __init__(self, names: Names | None, count: int, place: Place) -> None:
-        self.headed = names is not None
         self.names = names or Names("column", ["data"])
         self.rows: Array = np.arange(count)
         self.place = place

@@ -53,7 +53,6 @@ class Spreadsheet(Columns):
         names = [" ".join(name.split()) or str(at) for at, name in enumerate(header, 1)]
         first = Place(layout.source, max(int(layout.rows.lines[0]) - bool(layout.header), 1))
         super().__init__(Names("column", names), len(layout.rows), first)
-        self.headed = layout.header is not None
         self._layout = layout
         self._decimal = decimal
 

@@ -20,7 +20,7 @@ def json_pieces(result: Result, indent: bool = True) -> Iterator[bytes]:
 
     A top-level list that has `chunks()` is written one chunk at a time.
     """
-    document = {
+    document: dict[str, Any] = {
         "schema_version": SCHEMA_VERSION,
         "kind": result.problem.kind,
         "analysis": result.analysis,

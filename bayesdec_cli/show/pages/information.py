@@ -15,8 +15,7 @@ def blocks(information: Information, result: Result) -> Iterator[Block]:
     if experiments:
         header = ["experiment", "one use (EVSI)", "cost", "net", "mean uses in the policy"]
         rows = [(name, w.evsi, w.cost, w.net, w.mean_uses) for name, w in experiments.items()]
-        columns = slice(None if adaptive else -1)
-        yield Table(header[columns], [row[columns] for row in rows])
+        yield Table(header, rows) if adaptive else Table(header[:-1], [row[:-1] for row in rows])
     yield Paragraph(
         f"Knowing the state for certain (EVPI) is worth {amount(information.evpi, result.problem)}."
     )
