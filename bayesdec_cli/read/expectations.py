@@ -63,14 +63,14 @@ def mismatches(wanted: Node, found: Any, path: str = "") -> Iterator[Fault]:
 
 def _unmatched(items: list[Node], found: list[Any], path: str) -> Iterator[Fault]:
     """Each item needs a different match, so an earlier one may have to give way (Kuhn, 1955)."""
-    fits = [
-        [at for at, value in enumerate(found) if not any(mismatches(item, value))] for item in items
-    ]
     holder: dict[int, int] = {}
 
+    def fits(item: int, at: int) -> bool:
+        return not any(mismatches(items[item], found[at]))
+
     def seat(item: int, tried: set[int]) -> bool:
-        for at in sorted(fits[item], key=holder.__contains__):
-            if at not in tried:
+        for at in sorted(range(len(found)), key=holder.__contains__):
+            if at not in tried and fits(item, at):
                 tried.add(at)
                 if at not in holder or seat(holder[at], tried):
                     holder[at] = item
@@ -82,7 +82,7 @@ def _unmatched(items: list[Node], found: list[Any], path: str) -> Iterator[Fault
             near = (list(mismatches(item, v, f"{path}[{at}]")) for at, v in enumerate(found))
             nearest = min(near, key=len, default=[])
             hint = f"the nearest differs: {nearest[0].message}" if nearest else None
-            other = "other " if fits[index] else ""
+            other = "other " if any(fits(index, at) for at in holder) else ""
             yield Fault(f"no {other}item of {path} matches this one", item, hint)
 
 

@@ -15,9 +15,11 @@ def read_bytes(path: Path, place: Place | None = None, limit: Limit = FILE_SIZE)
         if str(path) == "-":
             content = sys.stdin.buffer.read(limit.most + 1)
         else:
-            limit.check(path.stat().st_size, place or Place(Source(str(path))))
+            size = path.stat().st_size
+            limit.check(size, place or Place(Source(str(path))))
             with path.open("rb") as file:
-                content = file.read(limit.most + 1)
+                # A pipe or a device states no size.
+                content = file.read(-1 if size else limit.most + 1)
     except OSError as error:
         raise ProblemError(f"cannot read '{path}': {error.strerror}", place) from None
     limit.check(len(content), place or Place(Source(source_name(path))))
