@@ -116,6 +116,7 @@ def _read_kind(root: Node, context: Context) -> Problem:
         for text, key in keys.items():
             if (close := markers.suggestion(text)).startswith("did you mean"):
                 raise ProblemError(f"unknown key '{key.text}'", key, close)
-        message = "no problem here: expected 'states', 'tree', 'diagram', 'likelihood' or 'data'"
+        kinds = "states, tree, diagram, likelihood, models, regression, groups or series"
+        message = f"no key says what kind of problem this is: expected {kinds}"
         raise ProblemError(message, root, hint)
     return import_module(f"bayesdec_cli.read.{READERS[marker]}").read(root, context)
