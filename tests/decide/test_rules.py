@@ -185,6 +185,40 @@ def test_sequences_with_too_much_to_combine_are_refused(monkeypatch):
     assert "too many comparisons" in refusal("admissible", sample("screening"))
 
 
+def in_any_order(count, uses):
+    numbers = np.random.default_rng(1).uniform([0.2, 0.55, 0.2], [2, 0.8, 0.45], (count, 3))
+    tests = {
+        f"t{at}": {"cost": cost, "outcomes": ["x", "y"], "likelihood": [[p, 1 - p], [q, 1 - q]]}
+        for at, (cost, p, q) in enumerate(numbers.round(3).tolist())
+    }
+    return {
+        "states": ["sound", "faulty"],
+        "actions": ["ship", "scrap"],
+        "loss": [[0, 100], [100, 0]],
+        "max_experiments": uses,
+        "experiments": tests,
+    }
+
+
+def test_results_that_share_a_search_keep_their_own_priors():
+    rules = bd.admissible(bd.load(in_any_order(5, 5))).rules
+    assert len(rules) == 72
+    least = [prior @ rules.space.least_risk(prior) for prior in rules.priors]
+    assert (rules.priors * rules.risks).sum(axis=1) == pytest.approx(least)
+
+
+@pytest.mark.parametrize(
+    ("count", "uses", "options", "message"),
+    [
+        (8, 8, (), "too many parts of admissible rules foreseen"),
+        (30, 3, (), "too many different choices of an experiment, for admissible rules: 13,080"),
+        (11, 11, ("--limit", "1000"), "sampled, times the sets of results: 177,147,000"),
+    ],
+)
+def test_many_tests_in_any_order_are_refused_early(count, uses, options, message):
+    assert message in refusal("admissible", in_any_order(count, uses), *options)
+
+
 def test_a_free_experiment_keeps_the_rules_of_its_tails():
     problem = tosses([0.3, 0.6], 100, TWO_CALLS)
     problem["experiments"]["heads"]["required"] = False

@@ -56,6 +56,10 @@ class Corners(NamedTuple):
         rows += np.arange(len(rows))
         return Corners(self.corners.take(rows, 0), self.planes.take(rows, 0), sizes)
 
+    def scaled(self, factors: Array) -> "Corners":
+        corners = self.corners * factors
+        return self._replace(corners=corners / corners.sum(axis=1, keepdims=True))
+
     def centres(self) -> Array:
         return np.add.reduceat(self.corners, self.starts) / self.sizes[:, None]
 

@@ -17,7 +17,8 @@ _STEPS = 20
 def most_tied(space: Space) -> float:
     """The most rules that are Bayes together, at some positive priors where the best changes."""
     rng, most = np.random.default_rng(0), 1.0
-    searches = _SEARCHES * (8 if len(space.levels) > 5 else 1)
+    # Ties multiply where few experiments are repeated often.
+    searches = _SEARCHES * (max(1, 8 // len(space.likelihoods)) if len(space.levels) > 5 else 1)
     for ends in rng.dirichlet(np.ones(space.states), (searches, 2)):
         risks, prior = [space.least_risk(end) for end in ends], ends[0]
         for step in range(_STEPS):

@@ -24,6 +24,8 @@ CHOICES = Limit("admissible rules times the outcomes of an experiment", 50_000_0
 COMPARED = Limit("comparisons of parts of rules at once, for admissible rules", 100_000_000)
 RIVALS = Limit("pairs of admissible rules that start differently", 500_000_000)
 STAGES = Limit("sets of results with a choice of experiment, for admissible rules", 20_000)
+FORKS = Limit("different choices of an experiment, for admissible rules", 10_000)
+AHEAD = Limit("parts of admissible rules foreseen for the choices of experiment", 30_000)
 _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list none"
 _RAREST = 1e-305
 # With more states, a region has too many corners.
@@ -32,6 +34,8 @@ _MOST_STATES = 4
 _SAMPLE = 1_000
 _LEAST_SAMPLE = 20
 _DOUBT = 1.25
+# Fewer rules than this say little about how their number will grow.
+_TELLING = 100
 
 
 class Frontier(NamedTuple):
@@ -52,6 +56,9 @@ class Regions(Protocol):
     def joined(self, others: Sequence[Self]) -> Self: ...
 
     def take(self, which: Array) -> Self: ...
+
+    def scaled(self, factors: Array) -> Self:
+        """With each state's probability multiplied by its factor."""
 
     def centres(self) -> Array:
         """A positive prior in each."""
@@ -117,6 +124,13 @@ class _Growth:
     def __init__(self, space: Space, whole: Regions, limit: Limit) -> None:
         self._space, self._whole, self._limit = space, whole, limit
         self._found: dict[tuple[int, int], tuple[Rules, _Kept]] = {}
+        self._alike = space.alike()
+        self._forks = [
+            sum(int((alike[nodes] == nodes).sum()) for _, nodes, _ in level.moves)
+            for level, alike in zip(space.levels, self._alike, strict=True)
+        ]
+        FORKS.check(sum(self._forks), space.table.place, _HINT)
+        self._most = [0] * len(space.levels)
 
     def frontier(self) -> Frontier:
         rules, (risks, regions) = self._at(0, 0)
@@ -152,9 +166,25 @@ class _Growth:
                 raise ProblemError(message, self._space.table.place, _HINT)
 
     def _at(self, depth: int, node: int) -> tuple[Rules, _Kept]:
-        if (depth, node) not in self._found:
-            self._found[depth, node] = self._grow(depth, node)
-        return self._found[depth, node]
+        """Nodes that are alike have the same admissible rules, though for other priors."""
+        model = int(self._alike[depth][node])
+        if (depth, model) not in self._found:
+            self._found[depth, model] = self._grow(depth, model)
+            self._look_back(depth, len(self._found[depth, model][0]))
+        return self._found[depth, model]
+
+    def _look_back(self, depth: int, count: int) -> None:
+        """Refuse early if rules go on multiplying, at each earlier stage, as they did at this."""
+        self._most[depth] = max(self._most[depth], count)
+        if count >= _TELLING and self._most[depth + 1] and len(self._space.likelihoods) > 1:
+            growth = min(count / self._most[depth + 1], _TELLING)
+            ahead = count * growth ** np.arange(depth, 0, -1) @ self._forks[:depth]
+            AHEAD.check(float(f"{ahead:.1e}"), self._space.table.place, _HINT)
+
+    def _regions(self, depth: int, node: int) -> Regions:
+        theirs, own = self._space.weights[depth][[self._alike[depth][node], node]]
+        factors = np.divide(theirs, own, out=np.ones(len(own)), where=own > 0)
+        return self._at(depth, node)[1].regions.scaled(factors)
 
     def _grow(self, depth: int, node: int) -> tuple[Rules, _Kept]:
         space = self._space
@@ -216,7 +246,8 @@ class _Growth:
         ):
             pairs = len(risks) * len(options)
             if grown and not trail:
-                regions, option = grown[order[0]][1].regions, np.arange(len(options))
+                regions = self._regions(depth + 1, fork.nodes[order[0]])
+                option = np.arange(len(options))
                 earlier = np.zeros_like(option)
             else:
                 self._check_split(len(risks), len(options))

@@ -122,6 +122,22 @@ class Space:
                 outcomes = np.flatnonzero(self.possible[depth + 1][children[:, at]])
                 yield Fork(experiment, outcomes.tolist(), children[outcomes, at].tolist())
 
+    def alike(self) -> list[Array]:
+        """By level, the first node with the same possible states and the same rules ahead."""
+        found: list[Array] = []
+        for level, weights, ends in zip(
+            self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
+        ):
+            columns = [weights > 0, *[ends.reshape(len(ends), -1)] * (len(ends) > 1)]
+            for _, nodes, children in level.moves:
+                columns.append(np.full((level.size, len(children)), -1))
+                columns[-1][nodes] = found[-1][children.T]
+            rows = np.ascontiguousarray(np.hstack(columns))
+            keys = rows.view(f"V{rows[0].nbytes}")[:, 0]
+            _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+            found.append(first[kind])
+        return found[::-1]
+
     def going(self, experiment: int, after: Array) -> Array:
         """The risks [node, state] of an experiment, from those `after` [outcome, node, state]."""
         mean = np.einsum("os,ons->ns", self.likelihoods[experiment], after)

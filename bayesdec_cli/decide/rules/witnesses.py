@@ -59,6 +59,12 @@ class Witnesses(NamedTuple):
         contests = [contest._replace(which=contest.which[which]) for contest in self.contests]
         return Witnesses(self.priors[which], self.planes, self.sides[which], contests)
 
+    def scaled(self, factors: Array) -> "Witnesses":
+        priors = self.priors * factors
+        priors /= priors.sum(axis=1, keepdims=True)
+        contests = [contest._replace(weight=contest.weight / factors) for contest in self.contests]
+        return Witnesses(priors, self.planes / factors, self.sides, contests)
+
     def centres(self) -> Array:
         return self.priors
 

@@ -11,6 +11,7 @@ from bayesdec_cli.model.errors import Limit, ProblemError, note
 from bayesdec_cli.model.table import Table
 
 SAMPLED = Limit("admissible rules sampled where there are too many to find", 1_000)
+SAMPLED_STAGES = Limit("admissible rules sampled, times the sets of results", 100_000_000)
 
 
 def admissible(table: Table, limit: int | None = None) -> Admissible:
@@ -21,6 +22,8 @@ def admissible(table: Table, limit: int | None = None) -> Admissible:
         if limit is None:
             raise
         SAMPLED.check(limit, table.place, "lower --limit")
+        stages = sum(level.size for level in space.levels)
+        SAMPLED_STAGES.check(limit * stages, table.place, "lower --limit or max_experiments")
         note(f"{error.faults[0].message}; these are a sample", table.place)
         count, rules = None, _sample(space, limit)
     else:
