@@ -10,6 +10,7 @@ from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.diagram.fold import Solved, optimise
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.queries import query
+from bayesdec_cli.decide.diagram.scores import scored
 from bayesdec_cli.decide.diagram.situation import Situation
 from bayesdec_cli.decide.information import MOST_UNASKED, buying_price, unasked
 from bayesdec_cli.model.arrays import Array
@@ -78,11 +79,11 @@ def _price(situation: Situation, solved: Solved, variable: int) -> float:
 
 
 def _told_to_all(network: Network, attitude: Attitude, variable: int) -> Array:
+    from bayesdec_cli.decide.diagram.limited import least_score
+
     p = query(replace(network, losses=()).at_random(), [variable])[0]
     outcomes = np.flatnonzero(p).tolist()
     if len(outcomes) > _MOST_OUTCOMES:
         raise ProblemError("too many outcomes to solve for each")
-    each = [optimise(network.given({variable: at}), attitude, Chooser()) for at in outcomes]
-    if not all(solved.exact for solved in each):
-        raise ProblemError("the best policy is not known")
-    return attitude.mean(p[outcomes], np.stack([solved.score for solved in each]))
+    each = (scored(network.given({variable: at}), attitude, False) for at in outcomes)
+    return attitude.mean(p[outcomes], np.stack([least_score(told, attitude) for told in each]))

@@ -104,6 +104,14 @@ def optimise_limited(
     )
 
 
+def least_score(network: Network, attitude: Attitude) -> Array:
+    """The best policy's score alone, which needs no ties settled. `network` is scored."""
+    policy, exact = _search(network, attitude, False)
+    if not exact:
+        raise ProblemError("the best policy is not known")
+    return query(network.following(policy), (), attitude)[1].array
+
+
 def _with_own_sequels(
     network: Network, attitude: Attitude, options: Factor, choice: Array
 ) -> Factor:

@@ -14,6 +14,7 @@ _MOST_PAIRS = 2_000_000
 _BINS = 2_000
 _ROW_PAIRS = 250_000
 _ATOM = 0.01
+_FEW = 8
 
 
 class Totals(NamedTuple):
@@ -44,8 +45,13 @@ def added(totals: Totals, other: Totals, link: Array) -> Totals:
         lengths = np.bincount(other.rows)
     sources = link[totals.rows]
     repeats = lengths[sources]
-    left = np.repeat(np.arange(len(sources)), repeats)
-    right = np.arange(len(left)) + (np.cumsum(lengths)[sources] - np.cumsum(repeats))[left]
+    if both_vary and lengths.max() <= _FEW:
+        # Whole shifted copies stay sorted, so that sorting them only merges a few runs.
+        right, left = np.nonzero(np.arange(lengths.max())[:, None] < repeats)
+        right += (np.cumsum(lengths) - lengths)[sources[left]]
+    else:
+        left = np.repeat(np.arange(len(sources)), repeats)
+        right = np.arange(len(left)) + (np.cumsum(lengths)[sources] - np.cumsum(repeats))[left]
     pairs = Totals(
         totals.rows[left],
         totals.losses[left] + other.losses[right],
@@ -58,6 +64,8 @@ def added(totals: Totals, other: Totals, link: Array) -> Totals:
 def merged(totals: Totals, into: Array, weights: Array) -> Totals:
     """The mixtures in which each row goes `into` another, with its weight."""
     rows = totals.rows
+    if totals.exact and (into == np.arange(len(into))).all():
+        return totals._replace(p=totals.p * weights[rows])
     return _compact(totals._replace(rows=into[rows], p=totals.p * weights[rows]))
 
 
