@@ -8,7 +8,7 @@ import numpy as np
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.robust.planes import NotLinear, Peak, Planes
 from bayesdec_cli.decide.robust.region import Region
-from bayesdec_cli.decide.robust.ridges import climb
+from bayesdec_cli.decide.robust.ridges import climb, footings
 from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
@@ -127,12 +127,13 @@ class Bounds:
         if self.evaluator.decisions > 1:
             tops += [(self.answers + 1 + option, [option], None) for option in options]
         for option in np.argsort(search.least[lags])[:_MOST_CLIMBED].tolist():
-            tops.append((lags[option], options[:option] + options[option + 1 :], option))
+            if search.least[lags[option]] > _TIED:
+                tops.append((lags[option], options[:option] + options[option + 1 :], option))
         budget, reached = self.budget // 2, [search.where[0]]
-        for function, rows, less in track(tops, "Climbing ridges"):
-            if budget > 0 and (less is None or search.least[function] > _TIED):
-                start = search.where[function]
-                top, budget = climb(self.evaluator, self.region, start, rows, less, budget)
+        starts = footings(self.evaluator, self.region, search.where[[top[0] for top in tops]].T)
+        for _, rows, less in track(tops, "Climbing ridges"):
+            if budget > 0:
+                top, budget = climb(self.evaluator, self.region, next(starts), rows, less, budget)
                 reached.append(top)
         search.visit(np.transpose(reached))
 

@@ -5,7 +5,8 @@ policy met is replaced by its tangent plane, and a linear program takes the step
 that shrinks whenever the planes mislead (Madsen, 1975).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +20,29 @@ _SLIGHT = 1e-12
 _MOST_STEPS = 40
 
 
+class Footing(NamedTuple):
+    """A `point`, each option's loss there, and the best policy, with its tangent `planes`."""
+
+    point: Array
+    losses: Array
+    policy: Array
+    planes: Array
+
+
+def footings(evaluator: Evaluator, region: Region, starts: Array) -> Iterator[Footing]:
+    """At `starts` [coordinate, start]. Most climbs end where they start, so these go in batches."""
+    step = max(1, evaluator.capacity(region.values(starts)) // (4 * (region.size + 1)))
+    for first in range(0, starts.shape[1], step):
+        points = starts[:, first : first + step]
+        folded, policies = evaluator.optimise(region.values(points))
+        planes = _tangents(evaluator, region, points.T, policies)
+        yield from map(Footing, points.T, folded.losses.T, policies.T, planes)
+
+
 def climb(
     evaluator: Evaluator,
     region: Region,
-    start: Array,
+    start: Footing,
     rows: Sequence[int],
     less: int | None,
     budget: int,
@@ -32,22 +52,21 @@ def climb(
     What is climbed is the least loss of the options in `rows`, less that of another if given.
     """
 
-    def solved(point: Array) -> tuple[float, Array]:
-        folded, policy = evaluator.optimise(region.values(point[:, None]))
-        losses = folded.losses[:, 0]
-        return losses[list(rows)].min() - (0 if less is None else losses[less]), policy[:, 0]
+    def height_of(losses: Array) -> float:
+        return losses[list(rows)].min() - (0 if less is None else losses[less])
 
-    point, radius = start, 0.1
+    point, height, policy, radius = start.point, height_of(start.losses), start.policy, 0.1
     # A fold-back has a cost of its own, however few cases it holds.
-    overhead = min(evaluator.capacity(region.values(start[:, None])) // 30, 500)
-    height, policy = solved(point)
-    met = {policy.tobytes(): policy}
-    for _ in range(_MOST_STEPS):
+    overhead = min(evaluator.capacity(region.values(point[:, None])) // 30, 500)
+    met, planes = {policy.tobytes(): policy}, np.stack([start.planes] * 2)
+    for step in range(_MOST_STEPS):
         policies = [policy, *list(met.values())[-region.size - 2 :]]
         budget -= len(policies) * (region.size + 1) + overhead
         if budget < 0:
             break
-        planes = _tangents(evaluator, region, point, np.transpose(policies))
+        if step:
+            points = np.tile(point, (len(policies), 1))
+            planes = _tangents(evaluator, region, points, np.transpose(policies))
         cuts = np.concatenate(planes[:, rows]) - (0 if less is None else planes[0, less])
         cuts[:, 0] -= height
         scale = np.abs(cuts[heights(cuts, point).argmin(), 1:]).max()
@@ -57,7 +76,8 @@ def climb(
         promised = heights(cuts, trial).min()
         if promised <= _SLIGHT * scale:
             break
-        reached, other = solved(trial)
+        folded, best = evaluator.optimise(region.values(trial[:, None]))
+        reached, other = height_of(folded.losses[:, 0]), best[:, 0]
         if other.tobytes() in met or reached > height:
             radius *= 2 if reached - height > promised / 2 else 1 / 3
         met[other.tobytes()] = other
@@ -66,18 +86,20 @@ def climb(
     return point, budget
 
 
-def _tangents(evaluator: Evaluator, region: Region, point: Array, policies: Array) -> Array:
-    """The plane [policy, option, term] that touches each option's loss at `point`."""
-    steps = np.diag(np.where(point > 0.5, -_NUDGE, _NUDGE))
-    sizes = steps.diagonal().copy()
+def _tangents(evaluator: Evaluator, region: Region, points: Array, policies: Array) -> Array:
+    """The plane [policy, option, term] that touches each option's loss at the policy's point."""
+    sizes = np.where(points > 0.5, -_NUDGE, _NUDGE)
+    steps = sizes[:, None] * np.eye(region.size, region.size + 1, 1).T
     # A prior is nudged towards each state, which keeps its total.
     prior = slice(region.sides, None)
-    steps[prior, prior] = _NUDGE * (np.eye(region.vertices) - point[prior, None])
-    sizes[prior] = _NUDGE
-    points = np.tile(np.column_stack([point, point[:, None] + steps]), policies.shape[1])
-    folded = evaluator.follow(region.values(points), np.repeat(policies, region.size + 1, axis=1))
-    planes = folded.losses.reshape(-1, policies.shape[1], region.size + 1).swapaxes(0, 1).copy()
+    steps[:, 1 + region.sides :, prior] = _NUDGE * (
+        np.eye(region.vertices) - points[:, None, prior]
+    )
+    sizes[:, prior] = _NUDGE
+    nudged = np.concatenate(points[:, None] + steps).T
+    folded = evaluator.follow(region.values(nudged), np.repeat(policies, region.size + 1, axis=1))
+    planes = folded.losses.reshape(-1, len(points), region.size + 1).swapaxes(0, 1).copy()
     with np.errstate(invalid="ignore"):
-        planes[..., 1:] = (planes[..., 1:] - planes[..., :1]) / sizes
-        planes[..., 0] -= planes[..., 1:] @ point
+        planes[..., 1:] = (planes[..., 1:] - planes[..., :1]) / sizes[:, None]
+        planes[..., :1] -= planes[..., 1:] @ points[..., None]
     return planes
