@@ -6,13 +6,14 @@ the parameters as plain numbers, and `method` is None for the most exact one tha
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.tails import diverges
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import Place, ProblemError, listing
 from bayesdec_cli.model.expression import Expression
@@ -57,6 +58,14 @@ class Posterior(ABC):
     def mean(self, name: str) -> Value:
         """That of the marginal, for a kind to replace where it has a shorter way."""
         return self.marginal(name).mean
+
+    def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        """False where `f`, of the unknowns `names`, is seen to outgrow a tail."""
+        marginals = {name: self.marginal(name) for name in names}
+        tails = {name: own.tails for name, own in marginals.items() if not own.discrete}
+        fixed = {n: own.quantile(0.5) for n, own in marginals.items() if tails and own.discrete}
+        tied = len(names) > 1 and not self.independent(names)
+        return not diverges(tails, lambda values: f({**fixed, **values}), tied)
 
     def figures(self) -> Mapping[str, float]:
         """What a sweep should follow before the means, such as each model's probability."""

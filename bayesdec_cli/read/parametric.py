@@ -8,8 +8,10 @@ import numpy as np
 from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.distributions.finite import finite_on
 from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.distributions.improper import Haldane, Unstated
 from bayesdec_cli.model.errors import Faults, ProblemError
-from bayesdec_cli.model.expression import Expression, Number
+from bayesdec_cli.model.expression import Call, Expression, Number, names_in
+from bayesdec_cli.model.functions import CONSTANTS
 from bayesdec_cli.model.observations import BY_PARTS
 from bayesdec_cli.model.parametric import Model, Parametric, Sample, parts_of
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
@@ -24,8 +26,9 @@ from bayesdec_cli.read.sampling import SAMPLING_KEYS, read_sampling
 from bayesdec_cli.read.scope import Scope, constant, whole
 from bayesdec_cli.read.shapes import declare, mapping
 from bayesdec_cli.read.statistical import DECISION_KEYS, read_decision
-from bayesdec_cli.read.terms import NAME
+from bayesdec_cli.read.terms import NAME, parse_term
 
+_BETA = re.compile(r"(?i)beta\( *(?:a *= *)?(\d*\.?\d+) *, *(?:b *= *)?(\d*\.?\d+) *\)")
 PRIOR = Key(map_of(either(TEXT, map_of(NUMBER))), "each unknown's distribution before the data")
 LIKELIHOOD = Key(TEXT, "the distribution of each observation, or of x if it names n")
 _COUNTS = DATA._replace(schema=either(DATA.schema, map_of(NUMBER)))
@@ -34,7 +37,7 @@ PROBLEM = Block(
     "parametric problem",
     HEADER_KEYS
     | {
-        "prior": PRIOR._replace(required=True),
+        "prior": PRIOR,
         "likelihood": LIKELIHOOD,
         "data": _COUNTS,
         "samples": Key(map_of(SAMPLE.schema), "several samples, each with its likelihood and data"),
@@ -49,10 +52,13 @@ def read(root: Mapping, context: Context) -> Parametric:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
     common, scope = read_header(root, fields, context)
-    unknowns = unknown_names(fields["prior"])
     prior = samples = None
-    with faults:
-        prior = read_prior(fields["prior"], scope)
+    if "prior" in fields:
+        unknowns = unknown_names(fields["prior"])
+        with faults:
+            prior = read_prior(fields["prior"], scope)
+    else:
+        unknowns = list(prior := _unstated(root, fields, scope))
     with faults:
         samples = _samples(fields, scope.including(*unknowns), scope, context)
     if samples is None or (len(samples) == 1 and samples[0].likelihood.family.name not in BY_PARTS):
@@ -72,6 +78,19 @@ def read(root: Mapping, context: Context) -> Parametric:
     if SAMPLING_KEYS.keys() & fields.keys():
         return read_sampling(fields, problem, scope, context)
     return problem
+
+
+def _unstated(root: Mapping, fields: dict[str, Node], scope: Scope) -> dict[str, Formula]:
+    """Rules can be compared without a prior, where the likelihood leaves one name open."""
+    names: frozenset[str] = frozenset()
+    if "rules" in fields and isinstance(node := fields.get("likelihood"), Scalar):
+        call = parse_term(node.text, node)
+        keywords = [term for _, term in call.keywords] if isinstance(call, Call) else []
+        names = names_in(call).union(*map(names_in, keywords)) - {*scope.names.all, *CONSTANTS, "n"}
+    if len(names) != 1:
+        hint = "name each unknown, as in prior: {theta: beta(1, 1)}"
+        raise ProblemError("the parametric problem lacks 'prior'", root, hint)
+    return {name: Formula(Unstated, {}, "no prior", fields["likelihood"]) for name in names}
 
 
 def unknown_names(node: Node) -> list[str]:
@@ -107,7 +126,7 @@ def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
                     finite_on(np.array([known])), {value.text: 1.0}, value.text, value
                 )
             else:
-                formula = read_distribution(value, scope, improper=True)
+                formula = _haldane(value) or read_distribution(value, scope, improper=True)
             if formula.family.name == "multinomial":
                 raise ProblemError("a multinomial cannot be a prior", value, "use a dirichlet")
             if early := sorted(formula.names & later):
@@ -117,6 +136,14 @@ def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
         later -= set(parts_of(key.text, prior[key.text]) if key.text in prior else [key.text])
     faults.check()
     return prior
+
+
+def _haldane(node: Node) -> Formula | None:
+    """beta(0, 0), or a beta with one count of 0, which data can make proper."""
+    if not isinstance(node, Scalar) or not (found := _BETA.fullmatch(node.text)):
+        return None
+    counts = dict(zip("ab", map(float, found.groups()), strict=True))
+    return None if all(counts.values()) else Formula(Haldane, counts, node.text, node)
 
 
 def _finite(name: str, node: Mapping, scope: Scope) -> Formula:

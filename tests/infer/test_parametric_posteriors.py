@@ -345,3 +345,17 @@ def test_the_evidence_of_a_uniform_with_unknown_centre_and_width():
     span = np.ptp(data)
     due = integrate.quad(lambda w: (w - span) * w**-30 / 100, span, 10, epsabs=0)[0]
     assert found.log_evidence == pytest.approx(math.log(due), abs=1e-5)
+
+
+def test_data_make_haldanes_prior_proper():
+    result = solved(model("beta(0, 0)", "bernoulli(t)", [1, 0, 0]))
+    assert result.posterior["t"].equal_tail == pytest.approx(stats.beta(1, 2).interval(0.95))
+    assert (result.method, result.log_evidence) == ("exact", None)
+    assert "improper" in refusal("solve", model("beta(0, 0)", "bernoulli(t)", [0, 0]))
+
+
+def test_a_dirichlet_is_drawn_on_request():
+    problem = model("dirichlet(a=1, b=2, c=1)", "categorical(t)", {"a": 3, "b": 1, "c": 0})
+    result = solved(problem | {"loss": {"only": "t.a * t.b"}}, "mcmc")
+    assert (result.method, result.value) == ("mcmc", pytest.approx(1 / 6, abs=2e-3))
+    assert abs(result.posterior["t.a"].mean - 0.5) < 4 * result.error["mean"]["t.a"]

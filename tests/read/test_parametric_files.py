@@ -82,7 +82,7 @@ def test_faults(problem, fault):
 
 
 def test_independent_faults_come_together():
-    message = refusal("solve", text("beta(0, 1)", "bernouli(t)", more="loss: {a: u}"))
+    message = refusal("solve", text("beta(-1, 1)", "bernouli(t)", more="loss: {a: u}"))
     assert message.count("error:") == 3
 
 

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from bayesdec_cli.model.algebra import power_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.bounded import Beta
 from bayesdec_cli.model.distributions.counts import BetaBinomial, NegativeBinomial
+from bayesdec_cli.model.distributions.derived import BetaPrime
 from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.distributions.positive import Gamma
+from bayesdec_cli.model.distributions.positive import Gamma, InverseGamma
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.expression import Expression, degree, names_of
 from bayesdec_cli.model.sampling import SIZE
@@ -136,13 +138,38 @@ class _Mean(Conjugate):
         return x.cdf(cut), x.sd**2 * x.pdf(cut)
 
 
+class _Scale(Conjugate):
+    """The unknown is inverse gamma, and the outcome is a gamma in proportion to it."""
+
+    def predictive(self, n: Value) -> BetaPrime:
+        shape, scale = self.prior.arguments
+        # No sample at all leaves the rate 0 and the outcome without a distribution.
+        count, rate = self._arguments(np.maximum(n, 1), 1.0)
+        return BetaPrime(count, shape, scale / rate)
+
+    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
+        shape, scale = self.prior.arguments
+        count, rate = self._arguments(n, 1.0)
+        after = InverseGamma(shape + count, scale + rate * x)
+        return after.mean, after.sd
+
+    def below(self, n: Array, cut: Array) -> tuple[Array, Array]:
+        x, cut = self.predictive(n), np.clip(cut, 1e-100, 1e100)
+        return x.cdf(cut), x.pdf(cut) * cut * (cut + x.scale) / (x.b - 1)
+
+
 def conjugate_of(
     name: str, prior: Distribution, shift: float, statistic: Formula, values: Values
 ) -> Conjugate | None:
     """The pair that `prior`, moved up by `shift`, makes with the statistic, if any."""
     linked = [key for key, number in statistic.arguments.items() if name in names_of(number)]
     link = statistic.arguments[linked[0]] if len(linked) == 1 else None
-    if not isinstance(link, Expression) or degree(link.term, [name]) != 1:
+    if not isinstance(link, Expression):
+        return None
+    if (prior.name, statistic.family.name, linked[0]) == ("inv_gamma", "gamma", "rate"):
+        fits = power_of(link.term, name) == -1 and np.isfinite(prior.sd)
+        return _Scale(name, prior, statistic, values) if fits else None
+    if degree(link.term, [name]) != 1:
         return None
     # Two sizes tell a link that is the same at every size.
     at = {**values, SIZE: np.array([[1.0], [7.0]]), name: shift + np.array([0.0, 1.0])}

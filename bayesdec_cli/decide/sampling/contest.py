@@ -100,13 +100,16 @@ class Contest:
         some = self.choices[[0, len(self.choices) // 2, -1]]
         low, middle, high = (self.loss(choice, column, self.x) for choice in some)
         if self.quadratic:
-            scale = np.abs(middle).max() or 1.0
-            parts = p * ((low + high) / 2 - middle), p * (high - low) / 2, (p * middle).sum(axis=1)
-            u, prior, floor = quadratic_game(
-                *(part / np.median(np.abs(low + high) / 2 + 1e-9 * scale) for part in parts)
-            )
-            estimates = some[1] + u * (some[2] - some[1])
-            floor = float(prior @ (p * self.loss(estimates, column, self.x)).sum(axis=1))
+            unit = np.median(np.abs(low + high) / 2)
+            unit = unit or np.abs(middle).max() or 1.0
+
+            def risks_of(u: Array) -> Array:
+                losses = self.loss(some[1] + u * (some[2] - some[1]), column, self.x)
+                return np.asarray((p * losses).sum(axis=1) / unit)
+
+            square, linear = p * ((low + high) / 2 - middle), p * (high - low) / 2
+            u, prior, floor = quadratic_game(square / unit, linear / unit, risks_of)
+            estimates, floor = some[1] + u * (some[2] - some[1]), floor * unit
             return Answer(estimates, [(1.0, self._estimator(estimates))], prior, floor)
         # A common level would use up the digits that the program has.
         level = np.minimum(np.minimum(low, middle), high).min(axis=1).max()

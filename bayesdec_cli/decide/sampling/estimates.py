@@ -1,6 +1,7 @@
 """Choosing an estimate, for many posteriors at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,9 +12,10 @@ from bayesdec_cli.decide.sampling.states import SCORES, Evaluator, States, level
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.errors import Limit
-from bayesdec_cli.model.expression import Expression, degree
-from bayesdec_cli.model.numerics import find_peak
+from bayesdec_cli.model.expression import Expression, Term, degree
+from bayesdec_cli.model.numerics import find_peak, find_root
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
 if TYPE_CHECKING:
@@ -103,19 +105,40 @@ class Forecasts(Estimates):
 
     def __init__(self, setting: "Setting", candidates: Array, smooth: bool) -> None:
         super().__init__(setting.losses[""], candidates, smooth, setting.evaluate)
-        self._future = setting.future
+        self._formula, self._values = setting.future, setting.values
+
+    def _future(self, states: Values) -> Distribution:
+        return self._formula.bind({**self._values, **states})
 
     def table(self, states: States) -> Array:
         future = self._future(states.values)
         step = max(len(states.weights) // 40, 1)
         some = self._future({name: np.sort(at)[::step] for name, at in states.values.items()})
         marks = np.sort(some.quantile(levels(SCORES)[:, None]), axis=None)
-        edges = between(distinct(np.concatenate([self.candidates, marks[::8], marks[-1:]])), 4)
+        marks = distinct(np.concatenate([self.candidates, marks[::8], marks[-1:]]))
+        edges = between(np.concatenate([marks, *self._kinks(marks)]), 4)
         if future.discrete:
             few = np.ptp(edges) < 4 * _CANDIDATES
             whole = np.arange(np.floor(edges[0]), edges[-1] + 1) if few else np.floor(edges)
             edges = distinct(np.append(whole[0] - 1, whole)) + 0.5
+            return self._by_cells(edges, future.cdf(edges[1:-1, None]))
+        # The error goes as the square of the cells' width, so two widths cancel it (Richardson).
         below = future.cdf(edges[1:-1, None])
+        return (4 * self._by_cells(edges, below) - self._by_cells(edges[::2], below[1::2])) / 3
+
+    def _kinks(self, grid: Array) -> Iterator[Array]:
+        """The values of `next`, between those of `grid`, where a candidate's loss turns."""
+        for term in switches(self.terms[0].term, [NEXT]):
+
+            def switch(estimate: Array, x: Array, term: Term = term) -> Array:
+                return self.evaluate(Expression(term, ""), {ESTIMATE: estimate, NEXT: x})
+
+            signs = np.sign(switch(self.candidates[:, None], grid))
+            row, at = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
+            yield find_root(partial(switch, self.candidates[row]), grid[at], grid[at + 1])
+
+    def _by_cells(self, edges: Array, below: Array) -> Array:
+        """Each cell counts as its middle; `below` is the cdf at the inner edges."""
         p = np.diff(below, axis=0, prepend=0, append=1)
         losses = self.loss(self.candidates[:, None], {NEXT: (edges[1:] + edges[:-1]) / 2})
         return np.asarray(np.nan_to_num(losses, nan=1e250, posinf=1e250) @ p)

@@ -25,19 +25,20 @@ class Solved(NamedTuple):
     floor: float
 
 
-def quadratic_game(square: Array, linear: Array, constant: Array) -> Solved:
+def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Array]) -> Solved:
     """The estimates u for which the largest of square @ u^2 + linear @ u + constant is least.
 
+    `risks_of(u)` gives those without the sum, whose terms cancel beside a pole of the loss.
     The Bayes risk is concave in the prior, with the Bayes rule's risks as its gradient. It is
     maximised by a primal-dual interior point method.
     """
-    count = len(constant)
+    count = len(square)
     prior, slack = np.full(count, 1 / count), np.ones(count)
     best, least = Solved(np.zeros(square.shape[1]), prior, -np.inf), np.inf
     for _ in range(_MOST_STEPS):
         bend = np.maximum(2 * prior @ square, 1e-300)
         rule = -(prior @ linear) / bend
-        risks = square @ rule**2 + linear @ rule + constant
+        risks = risks_of(rule)
         if (gap := risks.max() - prior @ risks) < least:
             best, least = Solved(rule, prior, float(prior @ risks)), gap
         if gap < _GAP * max(abs(risks.max()), 1e-3) or prior @ slack < 1e-15:

@@ -138,6 +138,8 @@ class Planner:
         """How far the loss after a sample of `n` moves when it is approximated in another way."""
         if self.engine.closed(n) or isinstance(self.engine, Vague):
             return 0.0
-        other = Planner(self.setting.rechecked(), self._now)
+        # One other set of draws may agree by luck.
+        turns = range(4 if self.setting.drawn else 1)
+        others = (Planner(self.setting.rechecked(turn), self._now) for turn in turns)
         own = self.engine.risk(n, fine=True) + self.offset
-        return abs(other.engine.risk(n, fine=True) + other.offset - own)
+        return max(abs(other.engine.risk(n, fine=True) + other.offset - own) for other in others)

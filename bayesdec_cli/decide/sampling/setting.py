@@ -9,14 +9,14 @@ import numpy as np
 from bayesdec_cli.decide.sampling import states as points
 from bayesdec_cli.decide.sampling.conjugate import Conjugate, conjugate_of
 from bayesdec_cli.decide.sampling.estimates import estimates_for, is_quadratic
-from bayesdec_cli.decide.sampling.learner import Learner, outcome_of, signal_of
+from bayesdec_cli.decide.sampling.future import over_next
+from bayesdec_cli.decide.sampling.layout import states_of
+from bayesdec_cli.decide.sampling.learner import Learner
 from bayesdec_cli.decide.sampling.stakes import SEEN, Actions, Stakes
-from bayesdec_cli.decide.sampling.states import Mesh, States
-from bayesdec_cli.infer.marginals.base import Marginal, between
+from bayesdec_cli.decide.sampling.states import States
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.counts import BetaBinomial
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError, listing
@@ -27,12 +27,6 @@ from bayesdec_cli.model.statistical import ESTIMATE, NEXT, Test
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.parametric import Parametric, Sample
-
-DRAWS = 8_000
-_FOR_ACTIONS = Mesh(order=8, width=3.0, most=60)
-_FOR_MOMENTS = Mesh(order=8, width=3.0, most=600)
-_FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=4)
-_NEXT_POINTS = 200
 
 
 class Setting:
@@ -62,10 +56,11 @@ class Setting:
         self.losses = self._losses()
         self.names = self._doubtful()
         self.stakes_for = cache(self._stakes)
-        self._states = cache(self._build)
+        self._states = cache(partial(states_of, self))
 
-    def rechecked(self) -> "Setting":
-        return Setting(self.problem, self.values, self.posterior, self.p_h0, self.seed, check=True)
+    def rechecked(self, turn: int = 0) -> "Setting":
+        seed = self.seed + turn
+        return Setting(self.problem, self.values, self.posterior, self.p_h0, seed, check=True)
 
     def _named(self, names: frozenset[str]) -> list[str]:
         return [name for name in self.problem.unknowns if name in names and name != NEXT]
@@ -169,18 +164,11 @@ class Setting:
         value = expression.unchecked if self.problem.estimate else expression
         if NEXT not in expression.names or NEXT in known:
             return np.broadcast_to(value(known), shape)
-        one = self.future(known)
-        if degree(expression.term, [NEXT]) <= 2:
-            low, high = (value({**known, NEXT: one.mean + side * one.sd}) for side in (-1, 1))
-            return np.broadcast_to((low + high) / 2, shape)
-        from bayesdec_cli.model.discretise import Mesh as Grid
-        from bayesdec_cli.model.discretise import discretise
+        mean = over_next(expression, value, self.future, known, self.check)
+        return np.broadcast_to(mean, shape)
 
-        grid = discretise(one, Grid(_NEXT_POINTS + 31 * self.check))
-        parts = (p * value({**known, NEXT: x}) for x, p in zip(grid.points, grid.p, strict=True))
-        return np.broadcast_to(sum(parts), shape)
-
-    def future(self, values: Values) -> Distribution:
+    @property
+    def future(self) -> Formula:
         """The distribution of `next` in each state."""
         formula: Formula = self.posterior.future.formula  # type: ignore[attr-defined]
         if formula.family.name == "hypergeometric":
@@ -188,7 +176,7 @@ class Setting:
             raise ProblemError(
                 "what comes next from a lot depends on the sample", formula.place, hint
             )
-        return formula.bind({**self.values, **values})
+        return formula
 
     def learner(
         self, spend: Callable[[int], None], arm: int = 0, conjugate: bool = True
@@ -246,47 +234,6 @@ class Setting:
                 found = 1
         return float(found)
 
-    def _build(self, arm: int, n: int) -> States:
-        if self.drawn:
-            wanted = self.names + [NEXT] * (NEXT in names_of(*self.losses.values()))
-            draws = self.posterior.draws(
-                wanted, DRAWS, np.random.default_rng(self.seed + self.check)
-            )
-            count = len(draws.values[wanted[0]])
-            rows = slice(None, None, max(count // DRAWS, 1))
-            weights = np.ones(count) if draws.weights is None else draws.weights
-            found = States({name: draws.values[name][rows] for name in wanted}, weights[rows])
-            return self._tested(points.kept(found))
-        name = self.groups[arm][0]
-        if len(self.spikes) == 2:
-            return self._tested(States({name: np.array(self.spikes[1:])}, np.ones(1)))
-        marginal = self.posterior.marginal(name)
-        found = points.atoms(name, marginal) if marginal.discrete else self._mesh(arm, marginal, n)
-        return found if self.apart else self._tested(found)
-
-    def _mesh(self, arm: int, marginal: Marginal, n: int) -> States:
-        name = self.groups[arm][0]
-        mesh = _FOR_ACTIONS
-        if self.problem.estimate or self.apart:
-            moments = not self.problem.estimate or is_quadratic(self.losses[""])
-            mesh = _FOR_MOMENTS if moments else _FOR_ESTIMATES
-        # Arms with the same points would meet exactly where an amount compares them.
-        mesh = (mesh.other() if self.check else mesh)._replace(
-            order=mesh.order + arm % 2 + self.check
-        )
-
-        def signal(at: Array) -> tuple[Array, Array]:
-            known = {**self.values, name: at}
-            return signal_of(outcome_of(self.statistics[arm].formula, known, n), len(at))
-
-        edges = points.outline(marginal, mesh.reach, 25 if self.problem.estimate else 9)
-        turns = [np.array(self.spikes)]
-        if not self.problem.estimate and not self.apart:
-            turns.append(self.turns(between(edges, 8), n, lambda at: signal(at)[0]))
-        inside = np.concatenate(turns)
-        inside = inside[(inside > edges[0]) & (inside < edges[-1])]
-        return points.quadrature(name, marginal, edges, inside, signal, mesh)
-
     def turns(self, grid: Array, n: int, outcome: Callable[[Array], Value]) -> Array:
         """Where an action's loss has a kink or meets another's, given the `outcome` in a state."""
         name, named = self.names[0], names_of(*self.losses.values())
@@ -299,19 +246,6 @@ class Setting:
 
         found = (points.crossings(partial(turn, term), grid) for term in self.actions.turns(name))
         return np.concatenate([grid[:0], *found])
-
-    def _tested(self, states: States) -> States:
-        """With the probabilities that a test gives its two hypotheses."""
-        if self.p_h0 is None:
-            return states
-        if self.spikes:
-            values = {name: np.append(at, self.spikes[0]) for name, at in states.values.items()}
-            states = States(values, np.append(states.weights, 1.0), states.edges)
-        null, other = (self.evaluate(h, states.values) != 0 for h in self.hypotheses)
-        weights = np.zeros(len(null))
-        for holds, share in ((other & ~null, 1 - self.p_h0), (null, self.p_h0)):
-            weights[holds] = states.weights[holds] / states.weights[holds].sum() * share
-        return points.kept(states._replace(weights=weights))
 
     @cached_property
     def actions(self) -> Actions:

@@ -10,11 +10,12 @@ from bayesdec_cli.decide.sampling.learner import Outcomes, shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
-from bayesdec_cli.decide.sampling.stakes import Stakes
+from bayesdec_cli.decide.sampling.stakes import SEEN, Stakes
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.expression import degree, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
+from bayesdec_cli.model.statistical import ESTIMATE
 
 # Cells of outcomes by states: for one of many sizes, and for the size that is reported.
 _ROUGH, _FINE = 200_000, 4_000_000
@@ -172,8 +173,9 @@ class Study(Risks):
     def closed(self, largest: float) -> bool:
         if (pair := self.learner.pair) is None:
             return False
-        if estimate := self.setting.problem.estimate:
-            return estimate.form == "squared" and degree(estimate.of.term, [pair.name]) == 1
+        if self.estimating:
+            loss = self.setting.losses[""]
+            return not loss.names & SEEN and degree(loss.term, [pair.name, ESTIMATE]) == 2
         losses = self.setting.losses.values()
         if any(degree(loss.term, [pair.name, OUTCOME]) > 1 for loss in losses):
             return False
@@ -193,5 +195,9 @@ class Study(Risks):
         pair.check(n)
         self.spend(20_000 + 30 * len(n))
         if self.estimating:
-            return self.risk(0) * unexplained(pair, n)
+            # Beyond the loss that knowing the unknown leaves, the rest goes as its variance.
+            stakes, ends = self.stakes(1), {pair.name: pair.mean + pair.sd * np.array([-1, 1])}
+            best = stakes.decide(stakes.features(ends), self.setting.values)[0]
+            left = stakes.loss(best, ends).mean()
+            return np.asarray(left + (self.risk(0) - left) * unexplained(pair, n))
         return linear_risks(pair, self.setting.actions, self.setting.values, n)

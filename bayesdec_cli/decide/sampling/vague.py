@@ -45,7 +45,8 @@ def is_vague(problem: Parametric, values: Values) -> bool:
     alone = len(problem.model.prior) == len(samples) == 1 and samples[0].data is None
     loss = problem.estimate and problem.estimate.loss
     estimating = loss is not None and NEXT not in loss.names
-    return alone and estimating and is_improper(problem, values)
+    stated = all(prior.family.name != "unstated" for prior in problem.model.prior.values())
+    return alone and stated and estimating and is_improper(problem, values)
 
 
 def stand_in(problem: Parametric, values: Values) -> tuple[Parametric, tuple[float, float]]:

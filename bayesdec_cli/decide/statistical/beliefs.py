@@ -99,7 +99,14 @@ class Beliefs:
         if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
             constant, slope, x = line
             return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
-        return self.expect([term], [label])[0]
+        return self.expect([term], [label])[0] if self.has_mean(term) else np.nan
+
+    def has_mean(self, term: Term) -> bool:
+        """As far as the posterior's tails show; a batch is left to the quadrature's own check."""
+        f = Expression(term, "").unchecked
+        return self.cases > 1 or self.posterior.has_mean(
+            self.named(term), lambda unknowns: f({**self.values, **unknowns})
+        )
 
     def _apart(self, term: Term) -> bool:
         """Whether `term` is made of functions of one unknown, by sums and independent products."""

@@ -88,6 +88,8 @@ def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     marks = np.sort(constant + slope * marginal.quantile(_PROBES) + 0.0 * cases, axis=0)
     width = marks[-5] - marks[4]
     width = np.where(width > 0, width, np.maximum(np.abs(marks[7]), 1.0))
+    if not beliefs.given({ESTIMATE: marks[7, 0]}).has_mean(loss.term):
+        raise undefined_mean(loss, np.ones(1, dtype=bool), beliefs.values)
     route = beliefs.route([loss.term])
 
     def expected(term: Term, at: Array, step: Value = 0.0) -> Array:

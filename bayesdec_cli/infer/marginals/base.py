@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from bayesdec_cli.infer.joint import Joint, expectation
+from bayesdec_cli.infer.tails import Tails
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import Limit
 
 ATOMS = Limit("likely values of a discrete unknown", 20_000_000)
 
+QUARTILES = np.array([0.25, 0.5, 0.75])
 _TAIL = np.array([1e-9, 1e-6, 1e-4, 0.003, 0.03, 0.15])
 LANDMARKS = np.concatenate([_TAIL, [0.35, 0.5, 0.65], 1 - _TAIL[::-1]])
 
@@ -52,6 +55,10 @@ class Marginal(ABC):
     def sf(self, x: Value) -> Array:
         """P(X > x)."""
         return 1 - self.cdf(x)
+
+    @cached_property
+    def tails(self) -> Tails:
+        return Tails(float(self.low), float(self.high), self.quantile(QUARTILES), self.log_density)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return self.quantile(rng.random(count))

@@ -1,6 +1,6 @@
 """The posterior of a parametric model, with its predictions and Bayes factors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -122,6 +122,21 @@ class Fitted(Product):
     def mean(self, name: str) -> Value:
         short = self.future.mean() if name == NEXT and self.future else None
         return super().mean(name) if short is None else short
+
+    def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        if NEXT not in names or (future := self.future) is None:
+            return super().has_mean(names, f)
+
+        def typical(unknowns: Values) -> Value:
+            given = future.given(unknowns)
+            sides = (np.clip(given.mean + side * given.sd, *given.support) for side in (-1, 1))
+            inner = ((x + given.mean) / 2 for x in sides)
+            return np.fmax(*(np.abs(f({**unknowns, NEXT: x})) for x in inner))
+
+        # The tails of `next` are known only in closed form; else, by those of the unknowns.
+        behind = [*dict.fromkeys([*future.names, *(name for name in names if name != NEXT)])]
+        closed = isinstance(self.marginal(NEXT), Exact)
+        return super().has_mean(names, f) if closed else super().has_mean(behind, typical)
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         if NEXT in names and self.future:

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from bayesdec_cli.infer.diagnostics import mixing
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
+from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.posterior import Draws, Posterior
@@ -16,6 +18,8 @@ from bayesdec_cli.model.distributions.bounded import Beta
 from bayesdec_cli.model.distributions.parts import Dirichlet
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.observations import BY_PARTS
+
+_DRAWS = 64_000
 
 
 class Shares(Posterior):
@@ -62,7 +66,32 @@ class Shares(Posterior):
         return [Joint([SCORES] * len(free), at)]
 
 
-def dirichlet(setup: Setup, name: str) -> Factor:
+class Drawn(Shares):
+    """By Gibbs sampling. All parts are drawn in one block, so no step depends on the last."""
+
+    method = "mcmc"
+
+    def __init__(self, weights: Mapping[str, float], seed: int) -> None:
+        super().__init__(weights)
+        self._draws = super().draws(self.names, _DRAWS, np.random.default_rng(seed))
+        values = self._draws.values
+        self._marginals = {name: Sample(x) for name, x in values.items()}
+        self.error = {
+            "seed": seed,
+            "draws": _DRAWS,
+            "effective_sample_size": float(_DRAWS),
+            "r_hat": max(float(mixing(x.reshape(-1, 4))[0]) for x in values.values()),
+            "mean": {name: float(x.std() / _DRAWS**0.5) for name, x in values.items()},
+        }
+
+    def marginal(self, name: str) -> Marginal:
+        return self._marginals[name]
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        return self._draws
+
+
+def dirichlet(setup: Setup, name: str, method: str | None, seed: int) -> Factor:
     formula = setup.priors[name].formula
     assert formula is not None
     parts = list(setup.owners())
@@ -87,4 +116,5 @@ def dirichlet(setup: Setup, name: str) -> Factor:
     after = Dirichlet(*(before.weights + np.array([*counts.values()])))
     likelihood_at_mean = setup.log_likelihood(dict(zip(parts, after.mean, strict=True)))
     evidence = float(likelihood_at_mean + before.logpdf(after.mean) - after.logpdf(after.mean))
-    return Factor(Shares(dict(zip(parts, after.weights.tolist(), strict=True))), lambda: evidence)
+    weights = dict(zip(parts, after.weights.tolist(), strict=True))
+    return Factor(Drawn(weights, seed) if method == "mcmc" else Shares(weights), lambda: evidence)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Peak, Space, explore, lower_root
+from bayesdec_cli.infer.parametric.tails import Traced, limit
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
@@ -89,16 +90,23 @@ def weighed(space: Space, proposal: Proposal, count: int, rng: np.random.Generat
 class Sampled(Posterior):
     """Known only by its draws."""
 
-    def __init__(
-        self, space: Space, draws: Draws, method: str, error: Mapping[str, object]
-    ) -> None:
-        self.names, self.method, self.error = space.names, method, error
-        self._draws = draws
+    def __init__(self, space: Space, draws: Draws, method: str, error: Mapping[str, Any]) -> None:
+        self.names, self.method, self._error = space.names, method, error
+        self._setup, self._draws = space.setup, draws
         self._marginals: dict[str, Marginal] = {}
+
+    @property
+    def error(self) -> Mapping[str, object]:  # type: ignore[override]
+        means = self._error["mean"].items()
+        known = {name: size for name, size in means if np.isfinite(self.mean(name))}
+        return {**self._error, "mean": known}
 
     def marginal(self, name: str) -> Marginal:
         if name not in self._marginals:
-            self._marginals[name] = Sample(self._draws.values[name], self._draws.weights)
+            values, weights, _ = self._draws
+            self._marginals[name] = found = Sample(values[name], weights)
+            middle = {other: np.median(x[::50]) for other, x in values.items()}
+            limit(found, Traced(self._setup, name, found, middle))
         return self._marginals[name]
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:

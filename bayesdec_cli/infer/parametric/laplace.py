@@ -5,6 +5,7 @@ Each unknown is then taken as normal on its line, placed so that it has those mo
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from bayesdec_cli.infer.line import Line
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.parametric.factor import Factor
-from bayesdec_cli.infer.parametric.importance import adapted, weighed
+from bayesdec_cli.infer.parametric.importance import Sampled, adapted, weighed
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Peak, Space, climb, explore, noise_of
+from bayesdec_cli.infer.parametric.tails import limit
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -73,7 +75,11 @@ def laplace(setup: Setup, seed: int) -> Factor:
     # An approximation cannot see its own error; a short run of importance sampling can.
     rng = np.random.default_rng(seed)
     _, draws, check = weighed(space, adapted(space, peaks, 2000, rng), 20_000, rng)
-    means = {n: abs(float(posterior.mean(n) - x @ draws.weights)) for n, x in draws.values.items()}
+    sampled = Sampled(space, draws, "importance", {})
+    for name, bell in product(space.names, bells):
+        limit(bell.marginal(name), sampled.marginal(name).tails)
+    gaps = {name: abs(float(posterior.mean(name) - sampled.mean(name))) for name in space.names}
+    means = {name: gap for name, gap in gaps.items() if math.isfinite(gap)}
     posterior.error = {"seed": seed, "mean": means, "log_evidence": abs(total - check)}
     return Factor(posterior, lambda: total)
 

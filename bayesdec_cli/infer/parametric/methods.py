@@ -43,8 +43,8 @@ def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
         return Factor(Product([]), lambda: log_marginal)
     for name, prior in setup.priors.items():
         if prior.formula and prior.formula.family.name == "dirichlet":
-            check_method(method, ["exact"], "a dirichlet", prior.place or setup.place)
-            return _module("dirichlet").dirichlet(setup, name)
+            check_method(method, ["exact", "mcmc"], "a dirichlet", prior.place or setup.place)
+            return _module("dirichlet").dirichlet(setup, name, method, seed)
     loose = [name for name, prior in setup.priors.items() if not prior.proper]
     if loose and not setup.samples and not setup.conditions:
         raise improper(loose, setup)

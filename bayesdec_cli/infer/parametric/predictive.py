@@ -170,9 +170,8 @@ class Future:
         if (pieces := self._pieces()) is not None and (pilot := self._pilot(rng)) is not None:
             first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
             if not self.formula.discrete:
-                return Compound(self.given, self.names, pieces, pilot).continuous(
-                    middle, last - first
-                )
+                compound = Compound(self.given, self.names, pieces, pilot)
+                return self._limited(compound.continuous(middle, last - first), compound)
             if pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < MOST_COUNTS / 4:
                 return Compound(self.given, self.names, pieces, pilot)
         self.simulated = True
@@ -186,9 +185,21 @@ class Future:
         if pieces is None or sum(piece.cost for piece in pieces) > 1e5:
             pieces = [listed(draws, np.full(_DRAWS, 1 / _DRAWS))]
         compound = Compound(self.given, self.names, pieces, found.values)
-        exists = [np.isfinite(self.posterior.mean(name)) for name in self.names]
-        found.mean, found.sd = (compound.mean, compound.sd) if all(exists) else (np.nan, np.nan)
+        return self._limited(found, compound)
+
+    def _limited(self, found: Any, moments: Marginal) -> Marginal:
+        """`found`, with those of the `moments` that the unknowns' tails allow."""
+        found.mean = moments.mean if self._has_moment(1) else np.nan
+        found.sd = moments.sd if self._has_moment(2) else np.nan
         return found
+
+    def _has_moment(self, power: int) -> bool:
+        def size(unknowns: Values) -> Value:
+            given = self.given(unknowns)
+            spread = np.where(np.isfinite(given.sd), given.sd, 0)
+            return (np.abs(given.mean) + spread) ** power
+
+        return self.posterior.has_mean(self.names, size)
 
     def _pilot(self, rng: np.random.Generator) -> Array | None:
         """A few draws in rising order, to show where the bulk is.

@@ -107,6 +107,12 @@ def resolve(model: Model, values: Values) -> dict[str, Prior]:
             found[name] = _jeffreys(
                 name, formula, list(uses_of(name, likelihoods)), unknowns, values
             )
+        elif formula.family.name == "haldane":
+            a, b = (float(count) - 1 for count in formula.unchecked(values).arguments)
+            found[name] = _power(name, _improper(formula, 0.0, 1.0, False), a, b)
+        elif formula.family.name == "unstated":
+            hint = "add 'prior', or compare the rules without one by 'risk-set'"
+            raise ProblemError(f"{name} has no prior", formula.place, hint)
         else:
             found[name] = _level(name, formula, uses, values)
     return found

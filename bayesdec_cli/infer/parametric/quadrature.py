@@ -14,6 +14,7 @@ from bayesdec_cli.infer.parametric.importance import Proposal, weighed
 from bayesdec_cli.infer.parametric.mcmc import survey
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Peak, Space, lower_root
+from bayesdec_cli.infer.parametric.tails import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
@@ -61,6 +62,8 @@ class Cubature(Posterior):
         self._work = np.inf
         if np.ptp(totals) > _AGREEMENT:
             raise self._unsettled()
+        for name, marginal in self._marginals.items():
+            marginal.tails = Traced(space.setup, name, marginal, space.values(peaks[0].centre))
 
     def _piece(self, first: int, edges: Array, shift: float = 0.0) -> Joint:
         """The first coordinate is a position; each later one, the asinh of a gap from the ridge."""

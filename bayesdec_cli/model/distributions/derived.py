@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value
-from bayesdec_cli.model.distributions.base import POSITIVE, Distribution, special
+from bayesdec_cli.model.distributions.base import POSITIVE, Distribution, special, xlogy
+from bayesdec_cli.model.distributions.bounded import Beta
 from bayesdec_cli.model.distributions.positive import Gamma, InverseGamma, Lifetime, Positive
 
 
@@ -77,3 +78,25 @@ class Lomax(Lifetime):
     def _moments(self) -> tuple[Any, Any]:
         mean = self.scale / np.maximum(self.shape - 1, 0)
         return mean, mean * np.sqrt(self.shape / np.maximum(self.shape - 2, 0))
+
+
+class BetaPrime(Positive):
+    """`scale` times the odds of a beta(a, b): a gamma whose own scale is inverse gamma."""
+
+    name = "beta_prime"
+    domains: ClassVar = {"a": POSITIVE, "b": POSITIVE, "scale": POSITIVE}
+    a: Array
+    b: Array
+    scale: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        logs = xlogy(self.a - 1, x / self.scale) - (self.a + self.b) * np.log1p(x / self.scale)
+        return logs - special().betaln(self.a, self.b) - np.log(self.scale)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return Beta(self.a, self.b).tail(x / (x + self.scale), upper)
+
+    def _moments(self) -> tuple[Any, Any]:
+        a, b = self.a, self.b
+        mean = self.scale * a / np.maximum(b - 1, 0)
+        return mean, mean * np.sqrt((a + b - 1) / a / np.maximum(b - 2, 0))

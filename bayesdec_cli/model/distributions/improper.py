@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value
-from bayesdec_cli.model.distributions.base import POSITIVE, Distribution
+from bayesdec_cli.model.distributions.base import NOT_NEGATIVE, POSITIVE, Distribution
 
 
 class Improper(Distribution):
@@ -44,3 +44,16 @@ class Jeffreys(Improper):
     """A mark: the density follows from the likelihood, and inference puts it in."""
 
     name = "jeffreys"
+
+
+class Haldane(Improper):
+    """A beta with a count of 0, whose density inference puts in."""
+
+    name = "haldane"
+    domains: ClassVar = {"a": NOT_NEGATIVE, "b": NOT_NEGATIVE}
+
+
+class Unstated(Improper):
+    """A mark for an unknown without a prior, in a file that only compares rules."""
+
+    name = "unstated"

@@ -1,0 +1,79 @@
+"""Where a setting's states lie: at draws, at an unknown's own values, or on a mesh."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.decide.sampling import states as points
+from bayesdec_cli.decide.sampling.estimates import is_quadratic
+from bayesdec_cli.decide.sampling.learner import outcome_of, signal_of
+from bayesdec_cli.decide.sampling.states import Mesh, States
+from bayesdec_cli.infer.marginals.base import Marginal, between
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.statistical import NEXT
+
+if TYPE_CHECKING:
+    from bayesdec_cli.decide.sampling.setting import Setting
+
+DRAWS = 8_000
+_FOR_ACTIONS = Mesh(order=8, width=3.0, most=60)
+_FOR_MOMENTS = Mesh(order=8, width=3.0, most=600)
+_FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=4)
+
+
+def states_of(setting: "Setting", arm: int, n: int) -> States:
+    if setting.drawn:
+        wanted = setting.names + [NEXT] * (NEXT in names_of(*setting.losses.values()))
+        draws = setting.posterior.draws(
+            wanted, DRAWS, np.random.default_rng(setting.seed + setting.check)
+        )
+        count = len(draws.values[wanted[0]])
+        rows = slice(None, None, max(count // DRAWS, 1))
+        weights = np.ones(count) if draws.weights is None else draws.weights
+        found = States({name: draws.values[name][rows] for name in wanted}, weights[rows])
+        return _tested(setting, points.kept(found))
+    name = setting.groups[arm][0]
+    if len(setting.spikes) == 2:
+        return _tested(setting, States({name: np.array(setting.spikes[1:])}, np.ones(1)))
+    marginal = setting.posterior.marginal(name)
+    found = points.atoms(name, marginal) if marginal.discrete else _mesh(setting, arm, marginal, n)
+    return found if setting.apart else _tested(setting, found)
+
+
+def _mesh(setting: "Setting", arm: int, marginal: Marginal, n: int) -> States:
+    name = setting.groups[arm][0]
+    mesh = _FOR_ACTIONS
+    if setting.problem.estimate or setting.apart:
+        moments = not setting.problem.estimate or is_quadratic(setting.losses[""])
+        mesh = _FOR_MOMENTS if moments else _FOR_ESTIMATES
+    # Arms with the same points would meet exactly where an amount compares them.
+    mesh = (mesh.other() if setting.check else mesh)._replace(
+        order=mesh.order + arm % 2 + setting.check
+    )
+
+    def signal(at: Array) -> tuple[Array, Array]:
+        known = {**setting.values, name: at}
+        return signal_of(outcome_of(setting.statistics[arm].formula, known, n), len(at))
+
+    edges = points.outline(marginal, mesh.reach, 25 if setting.problem.estimate else 9)
+    turns = [np.array(setting.spikes)]
+    if not setting.problem.estimate and not setting.apart:
+        turns.append(setting.turns(between(edges, 8), n, lambda at: signal(at)[0]))
+    inside = np.concatenate(turns)
+    inside = inside[(inside > edges[0]) & (inside < edges[-1])]
+    return points.quadrature(name, marginal, edges, inside, signal, mesh)
+
+
+def _tested(setting: "Setting", states: States) -> States:
+    """With the probabilities that a test gives its two hypotheses."""
+    if setting.p_h0 is None:
+        return states
+    if setting.spikes:
+        values = {name: np.append(at, setting.spikes[0]) for name, at in states.values.items()}
+        states = States(values, np.append(states.weights, 1.0), states.edges)
+    null, other = (setting.evaluate(h, states.values) != 0 for h in setting.hypotheses)
+    weights = np.zeros(len(null))
+    for holds, share in ((other & ~null, 1 - setting.p_h0), (null, setting.p_h0)):
+        weights[holds] = states.weights[holds] / states.weights[holds].sum() * share
+    return points.kept(states._replace(weights=weights))

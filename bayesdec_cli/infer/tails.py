@@ -1,0 +1,89 @@
+"""Whether an expectation exists, which is settled further out than draws or quadrature reach."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+
+from bayesdec_cli.infer.line import Line
+from bayesdec_cli.model.arrays import Array, Value, Values
+
+# Distances from the median in position, each the log of a factor in the value.
+_FAR = np.array([14.0, 18.0])
+_LADDER = np.arange(0, 26, 0.5)
+# Powers are measured this finely, and a log passes for a power below the second.
+_CLOSE, _SLOW = 0.02, 0.2
+# Out there, a tail that is exponential or lighter seems a greater power than this.
+_LIGHT = 1e5
+
+
+class Tails:
+    """`order(side)` is the power from which moments cease to exist at the end on that side.
+
+    At a bound, it is the power of one over the gap. `log_density` may lack a constant.
+    """
+
+    def __init__(
+        self, low: float, high: float, quartiles: Array, log_density: Callable[[Array], Array]
+    ) -> None:
+        first, self.median, last = quartiles.tolist()
+        self.line = Line(low, high, self.median, last - first)
+        self.log_density = log_density
+        self.order = cache(self._order)
+
+    def out(self, side: int, distances: Array) -> Array:
+        t = self.line.position(self.median) + side * distances
+        return self.line.value(t[t == np.clip(t, *self.line.limits())])
+
+    def open(self, side: int) -> bool:
+        return bool(np.isinf(self.line.high if side > 0 else self.line.low))
+
+    def outgrown(self, side: int, growth: float) -> bool:
+        """Whether a function that grows as this power has no mean."""
+        return lacks(self.order(side), growth)
+
+    def has_moment(self, power: int) -> bool:
+        return not any(self.open(side) and self.outgrown(side, power) for side in (-1, 1))
+
+    def _order(self, side: int) -> float:
+        return self.fall(side, self.log_density)
+
+    def fall(self, side: int, log_density: Callable[[Array], Array]) -> float:
+        with np.errstate(all="ignore"):
+            if len(x := self.out(side, _FAR)) < 2:
+                return np.inf
+            near, far = log_density(x) + self.line.log_stretch(x)
+            return float((near - far) / np.ptp(_FAR)) if np.isfinite(near - far) else np.inf
+
+
+def lacks(order: float, growth: float) -> bool:
+    return order < min(growth + _CLOSE, _LIGHT)
+
+
+def diverges(tails: Mapping[str, Tails], f: Callable[[Values], Value], tied: bool) -> bool:
+    """Whether `f` outgrows the tail of some unknown.
+
+    Where they are `tied`, one may go far out only with a scale, as in mean / sd.
+    """
+    middle: Values = {name: own.median for name, own in tails.items()}
+    with np.errstate(all="ignore"):
+        scales = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1) and not t.open(-1)}
+        for name, own in tails.items():
+            for side in (-1, 1):
+                x = own.out(side, _LADDER)
+                growth = _growth(f({**middle, name: x}) + 0 * x)
+                if tied and own.line.whole:
+                    growth = min(growth, _growth(f({**middle, **scales, name: x}) + 0 * x))
+                if growth > _SLOW and own.outgrown(side, growth):
+                    return True
+    return False
+
+
+def _growth(heights: Array) -> float:
+    """The power at which `heights` rise along the ladder; infinite if they explode."""
+    logs = np.log(np.abs(heights))
+    known = logs[np.logical_and.accumulate(logs < np.inf)]
+    if len(known) < 2:
+        return 0.0
+    power = float(np.nan_to_num((known[-1] - known[-2]) / _LADDER[1], posinf=0))
+    return np.inf if len(known) < len(logs) and power > 100 else power

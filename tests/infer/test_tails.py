@@ -1,0 +1,55 @@
+"""Moments and expected losses that do not exist, under every method."""
+
+import pytest
+from support import answer, refusal
+
+approx = pytest.approx
+
+# The mean is Student t with one degree of freedom fewer than there are data.
+NORMAL = {"prior": {"mu": "flat", "s": "reciprocal"}, "likelihood": "normal(mu, s)"}
+MANY = NORMAL | {"data": {"n": 200, "mean": 1, "sd": 0.5}}
+
+
+@pytest.mark.parametrize("method", ["mcmc", "importance", "laplace"])
+@pytest.mark.parametrize("moments", [0, 1, 2])
+def test_an_approximation_has_only_the_true_moments(method, moments):
+    found = answer("solve", NORMAL | {"data": [1, 2, 4, 3][: moments + 2]}, "--method", method)
+    for summary in [*found["posterior"].values(), found["predictive"]]:
+        assert [summary["mean"] is not None, summary["sd"] is not None] == [
+            moments > 0,
+            moments > 1,
+        ]
+    assert len(found["error"]["mean"]) == 2 * (moments > 0)
+
+
+def test_a_rate_near_zero_leaves_a_lifetime_without_a_variance():
+    problem = {"prior": {"t": "gamma(1, 1)"}, "likelihood": "exponential(t)", "data": [1]}
+    found = answer("solve", problem, "--method", "mcmc")["predictive"]
+    assert (found["mean"], found["sd"]) == (approx(2, rel=0.1), None)
+
+
+@pytest.mark.parametrize("method", ["exact", "quadrature", "mcmc"])
+@pytest.mark.parametrize(
+    "decision",
+    [
+        {"loss": {"a": "exp(mu)", "b": 3}},
+        {"loss": {"a": "exp(mu + s^2 / 2)", "b": 3}},
+        {"loss": {"a": "exp(next)", "b": 3}},
+        {"estimate": {"of": "mu", "loss": "exp(estimate - mu) - (estimate - mu) - 1"}},
+    ],
+)
+def test_an_exponential_outgrows_any_student_t(method, decision):
+    assert "has no finite expected value" in refusal("solve", MANY | decision, "--method", method)
+
+
+@pytest.mark.parametrize(
+    ("loss", "value"),
+    [
+        ("min(exp(mu), 1e6)", 2.72),
+        ("log(1 + exp(mu))", 1.3134),
+        ("exp(mu / s)", 7.426),
+        ("mu^4", 1.0076),
+    ],
+)
+def test_what_only_seems_to_outgrow_it_has_a_mean(loss, value):
+    assert answer("solve", MANY | {"loss": {"a": loss}})["value"] == approx(value, rel=3e-3)
