@@ -42,6 +42,10 @@ def test_estimating_an_inverse_gamma(loss, value):
     assert sampled(SCALE | {"estimate": {"of": "t", "loss": loss}}) == approx(value, rel=1e-10)
 
 
+def test_forecasting_a_lifetime_whose_mean_is_inverse_gamma():
+    assert sampled(SCALE | {"estimate": {"of": "next"}}) == approx(2 + 1 / 6, rel=1e-10)
+
+
 def test_acting_on_an_inverse_gamma():
     total = stats.betaprime(10, 3, scale=2)
     value = total.expect(lambda x: (2 + x) / 12, ub=11.2) + 1.1 * total.sf(11.2)

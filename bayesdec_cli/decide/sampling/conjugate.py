@@ -38,6 +38,17 @@ class Conjugate(ABC):
         typical = round(self.mean) if self.prior.discrete else self.mean
         self._statistic.bind({**self._values, self.name: float(typical), SIZE: n})
 
+    def points(self, mean: Value, sd: Value) -> tuple[Array, Array]:
+        """Two values with this mean and sd, and their weights, each as [..., 2]."""
+        down = self._reach(mean, sd)
+        up = sd**2 / np.maximum(down, 1e-300)
+        share = np.where(down < up, up / np.maximum(up + down, 1e-300), 0.5) + 0 * mean
+        return np.stack([mean - down, mean + up], -1), np.stack([share, 1 - share], -1)
+
+    def _reach(self, mean: Value, sd: Value) -> Value:
+        """How far below the mean the lower point lies."""
+        return sd
+
     @abstractmethod
     def predictive(self, n: Value) -> Distribution: ...
 
@@ -140,6 +151,10 @@ class _Mean(Conjugate):
 
 class _Scale(Conjugate):
     """The unknown is inverse gamma, and the outcome is a gamma in proportion to it."""
+
+    def _reach(self, mean: Value, sd: Value) -> Value:
+        # `next` has a distribution only where the unknown is positive.
+        return np.minimum(sd, mean / 2)
 
     def predictive(self, n: Value) -> BetaPrime:
         shape, scale = self.prior.arguments

@@ -147,9 +147,9 @@ class Learner:
         self._spend(len(x) * (self.breadth(n) + 20) + 20_000)
         if (pair := self.pair) is not None:
             mean, sd = pair.posterior(n, x) if n else (pair.mean + 0 * x, pair.sd)
-            points = np.stack([mean - sd, mean + sd], axis=1)
+            points, weights = pair.points(mean, sd)
             logs = pair.predictive(n).logpdf(x) if n else 0 * x
-            yield Updated(slice(None), logs, {pair.name: points}, np.full(points.shape, 0.5))
+            yield Updated(slice(None), logs, {pair.name: points}, weights)
             return
         states = self.states(n)
         outcome, prior = self.outcome(states.values, n), np.log(states.weights)

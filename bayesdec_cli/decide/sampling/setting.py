@@ -188,9 +188,18 @@ class Setting:
 
     def _pair(self, arm: int) -> Conjugate | None:
         name = self.groups[arm][0]
-        if self.drawn or self.problem.test or NEXT in names_of(*self.losses.values()):
+        if self.drawn or self.problem.test:
             return None
-        if any(degree(loss.term, [name]) > 2 for loss in self.losses.values()):
+        prior = getattr(self.posterior.marginal(name), "distribution", None)
+        # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
+        if NEXT in names_of(*self.losses.values()) and not (
+            self.problem.estimate
+            and prior
+            and prior.name == "inv_gamma"
+            and self.future.family.name in ("exponential", "gamma", "normal")
+        ):
+            return None
+        if any(degree(loss.term, [name, NEXT]) > 2 for loss in self.losses.values()):
             return None
         if self.problem.estimate and not is_quadratic(self.losses[""]):
             return None
@@ -207,7 +216,6 @@ class Setting:
                 return None
             left = BetaBinomial(lot.n - drawn, lot.a + found, lot.b + drawn - found)
             return conjugate_of(name, left, found, statistic, self.values)
-        prior = getattr(self.posterior.marginal(name), "distribution", None)
         return prior and conjugate_of(name, prior, 0.0, statistic, self.values)
 
     def states(self, arm: int, n: int) -> States:

@@ -15,7 +15,7 @@ from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.expression import degree, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
-from bayesdec_cli.model.statistical import ESTIMATE
+from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
 # Cells of outcomes by states: for one of many sizes, and for the size that is reported.
 _ROUGH, _FINE = 200_000, 4_000_000
@@ -175,7 +175,7 @@ class Study(Risks):
             return False
         if self.estimating:
             loss = self.setting.losses[""]
-            return not loss.names & SEEN and degree(loss.term, [pair.name, ESTIMATE]) == 2
+            return not loss.names & SEEN and degree(loss.term, [pair.name, NEXT, ESTIMATE]) == 2
         losses = self.setting.losses.values()
         if any(degree(loss.term, [pair.name, OUTCOME]) > 1 for loss in losses):
             return False
@@ -196,8 +196,9 @@ class Study(Risks):
         self.spend(20_000 + 30 * len(n))
         if self.estimating:
             # Beyond the loss that knowing the unknown leaves, the rest goes as its variance.
-            stakes, ends = self.stakes(1), {pair.name: pair.mean + pair.sd * np.array([-1, 1])}
+            points, weights = pair.points(pair.mean, pair.sd)
+            stakes, ends = self.stakes(1), {pair.name: points}
             best = stakes.decide(stakes.features(ends), self.setting.values)[0]
-            left = stakes.loss(best, ends).mean()
+            left = stakes.loss(best, ends) @ weights
             return np.asarray(left + (self.risk(0) - left) * unexplained(pair, n))
         return linear_risks(pair, self.setting.actions, self.setting.values, n)
