@@ -80,7 +80,7 @@ def lobatto() -> tuple[Array, Array]:
     """
     from numpy.polynomial import legendre
 
-    inner = legendre.legroots(legendre.legder(np.eye(NODES)[-1]))
+    inner = legendre.legroots(legendre.legder(np.eye(NODES)[-1])).real
     nodes = np.concatenate([[-1 + 1e-9], inner, [1 - 1e-9]])
     return nodes, np.linalg.inv(legendre.legvander(nodes, NODES - 1)).T
 
