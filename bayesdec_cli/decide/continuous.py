@@ -9,7 +9,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
-from bayesdec_cli.decide.engine import Impossible
+from bayesdec_cli.decide.given import CannotHappen
 from bayesdec_cli.decide.result import HIDDEN, Part
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.discretise import Mesh
@@ -96,7 +96,7 @@ def refine(
     mesh, error, scale = ladder.mesh, ladder.error(), ladder.last.scale
     crowded = len(set(names)) > 2 and _FIRST_SHARE < mesh.count < _CROWDED
     if crowded and error > effort.tolerance * scale:
-        with suppress(Impossible):
+        with suppress(CannotHappen):
             uneven, left, answers = _share_out(trial, mesh, names, effort)
             if 2 * left < error and np.abs(answers - ladder.last.answers).max() < 2 * error:
                 return _accuracy(uneven, left, left <= _UNSETTLED * scale)
@@ -154,7 +154,7 @@ class _Ladder:
             count = self._next_count()
         if len(self._counts) == 2 and not self._within(effort.tolerance):
             # One change alone may be small by luck, so the change from one point counts too.
-            with suppress(Impossible):
+            with suppress(CannotHappen):
                 self._trials.insert(0, trial(Mesh(1)))
                 self._counts.insert(0, 1)
 
@@ -223,7 +223,7 @@ class _Ladder:
         for count in _FIRST_COUNTS:
             try:
                 return self._add(count)
-            except Impossible as error:
+            except CannotHappen as error:
                 impossible = error
             except ProblemError as error:
                 raise impossible or error from None

@@ -4,7 +4,6 @@
 `fold(problem, fixed, given, chooser)`. They are imported only when a problem needs them.
 """
 
-import math
 from collections.abc import Mapping
 from importlib import import_module
 from typing import NamedTuple, TypeAlias
@@ -19,22 +18,6 @@ from bayesdec_cli.model.problem import Problem
 Given: TypeAlias = tuple[tuple[str, str], ...]
 
 SEED = 0
-
-
-class Impossible(ProblemError):
-    """What is given has no probability."""
-
-
-def reading(name: str, text: str) -> float:
-    """The number that `--given` states for `name`, which may be a fraction or in per cent."""
-    top, _, bottom = text.replace("−", "-").replace("%", "/100").partition("/")
-    try:
-        value = float(top) / float(bottom or 1)
-    except (ValueError, ZeroDivisionError):
-        value = math.nan
-    if not math.isfinite(value):
-        raise ProblemError(f"--given {name} needs a plain number, not '{text}'")
-    return value
 
 
 class Request(NamedTuple):

@@ -13,6 +13,8 @@ from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
 
+_LARGEST = 1e290
+
 
 class Likelihood(Protocol):
     def bind(self, values: Values) -> Array:
@@ -120,6 +122,9 @@ class Table(Problem):
             stack(costs),
             values,
         )
+        if max(np.abs(bound.loss).max(), np.abs(bound.costs).max(initial=0)) > _LARGEST:
+            message = "amounts beyond 1e290 would overflow when they are added up"
+            raise ProblemError(message, self.place, "write them in a larger unit")
         for rule in self.rules.values():
             with faults:
                 list(self.endings(rule, bound))

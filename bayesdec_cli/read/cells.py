@@ -2,7 +2,7 @@
 
 import re
 
-from bayesdec_cli.read.numbers import MINUS_SIGNS
+from bayesdec_cli.model.numbers import MINUS_SIGNS
 
 _CURRENCY = r"[$€£¥₹]|\b(?:USD|EUR|GBP|CHF)\b"
 _ASCII = MINUS_SIGNS | {code + 0xFEE0: code for code in range(33, 127)}

@@ -10,13 +10,13 @@ from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.graph import CycleError, arrange
 from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.numbers import parse_number
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.read import nodes as yaml
 from bayesdec_cli.read.amounts import AMOUNTS, WILLINGNESS_KEY, Ledger, amount_keys
 from bayesdec_cli.read.blocks import ANY, NUMBER, TEXT, Block, Key, either, list_of, map_of, words
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
-from bayesdec_cli.read.numbers import parse_number
 from bayesdec_cli.read.parameters import parameter_names
 from bayesdec_cli.read.scope import Scope, whole
 from bayesdec_cli.read.shapes import declare, expected, items, mapping, reference, row, word

@@ -12,6 +12,7 @@ from bayesdec_cli.model.distributions.improper import Haldane, Unstated
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import Call, Expression, Number, names_in
 from bayesdec_cli.model.functions import CONSTANTS
+from bayesdec_cli.model.numbers import parse_number
 from bayesdec_cli.model.observations import BY_PARTS
 from bayesdec_cli.model.parametric import Model, Parametric, Sample, parts_of
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
@@ -21,7 +22,6 @@ from bayesdec_cli.read.data import DATA, read_sample
 from bayesdec_cli.read.distributions import part_names, read_distribution
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
-from bayesdec_cli.read.numbers import parse_number
 from bayesdec_cli.read.sampling import SAMPLING_KEYS, read_sampling
 from bayesdec_cli.read.scope import Scope, constant, whole
 from bayesdec_cli.read.shapes import declare, mapping

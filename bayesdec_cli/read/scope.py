@@ -7,9 +7,9 @@ from bayesdec_cli.model.errors import Faults, Place, ProblemError
 from bayesdec_cli.model.expression import Call, Expression, Number, Term
 from bayesdec_cli.model.functions import CONSTANTS, FUNCTIONS, OPERATORS, Function
 from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.numbers import parse_number
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.read.nodes import Node, Scalar
-from bayesdec_cli.read.numbers import parse_number
 from bayesdec_cli.read.shapes import expected, scalar
 from bayesdec_cli.read.terms import parse_term
 

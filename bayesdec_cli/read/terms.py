@@ -4,7 +4,7 @@ import re
 
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.expression import Call, Term
-from bayesdec_cli.read.numbers import MINUS_SIGNS, parse_number
+from bayesdec_cli.model.numbers import MINUS_SIGNS, parse_number
 
 DEPTH = Limit("levels of brackets and operators in an expression", 200)
 LENGTH = Limit("characters in an expression", 20_000)

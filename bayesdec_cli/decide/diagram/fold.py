@@ -15,7 +15,8 @@ from bayesdec_cli.decide.diagram.factors import Factor
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.scores import scored
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
-from bayesdec_cli.decide.engine import Folded, Given, Impossible
+from bayesdec_cli.decide.engine import Folded, Given
+from bayesdec_cli.decide.given import CannotHappen
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.diagram import Diagram
 
@@ -143,7 +144,7 @@ def _rough_meshes(problem: Diagram, given: Given) -> tuple["Mesh", dict[int, int
     mesh = refine(trial, problem.refinable, problem.place, rough=True).mesh
     full, count = trial(mesh), mesh.count // 2
     cells = {mesh.count: full.cells}
-    with suppress(Impossible):
+    with suppress(CannotHappen):
         while count >= 32 and not mesh.counts:
             if count < _ENOUGH_POINTS:
                 gaps = np.abs(trial(mesh, count // 2).answers - full.answers)

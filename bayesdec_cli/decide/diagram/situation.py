@@ -12,7 +12,8 @@ from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.diagram.elimination import Elimination
 from bayesdec_cli.decide.diagram.network import Network, network_of
 from bayesdec_cli.decide.diagram.queries import possible
-from bayesdec_cli.decide.engine import Given, Impossible, reading
+from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.given import CannotHappen, reading
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.diagram import BoundDiagram, Diagram, Node, blank_row_error
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
@@ -140,6 +141,6 @@ def _settled(network: Network, given: Given, fixed: Values) -> tuple[Network, Ar
     never: Array = np.asarray(~occurs.reshape(-1, occurs.shape[-1]).any(axis=0))
     if never.any():
         case = failing_case(never, fixed.keys(), fixed)
-        raise Impossible(f"--given {words} cannot happen{case}: its probability is 0")
+        raise CannotHappen(f"--given {words} cannot happen{case}: its probability is 0")
     taken = dict(zip(causes, options[0].tolist(), strict=True))
     return network.given(taken), np.log(weights.at(taken).array) + elimination.log_scale

@@ -16,13 +16,13 @@ from bayesdec_cli.decide.rules.scoring import Scoring
 from bayesdec_cli.decide.rules.sets import BRANCHES, DEPTH, Rules, Share
 from bayesdec_cli.decide.table.evidence import accumulate, cell_terms, lattice
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.table import Rule, Table
 
+RESULTS = Limit("sets of results in a table whose rules are compared", 1_000_000)
 UTILITIES = Limit("utilities of a table's rules (results × actions × states)", 20_000_000)
 # A larger count is not a number that readers of JSON can hold.
 _MOST_DIGITS = 300
-_LARGEST = 1e290
 
 
 class Fork(NamedTuple):
@@ -43,10 +43,7 @@ class Space:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.bound = bound = table.bind({})
-        if max(np.abs(bound.loss).max(), np.abs(bound.costs).max(initial=0)) > _LARGEST:
-            message = "amounts beyond 1e290 would overflow when rules are compared"
-            raise ProblemError(message, table.place, "write them in a larger unit")
-        self.levels = lattice(table)
+        self.levels = lattice(table, limit=RESULTS)
         self.prior = None if bound.prior is None else bound.prior[:, 0]
         self.likelihoods = [likelihood[..., 0] for likelihood in bound.likelihoods]
         self.states = len(table.states)

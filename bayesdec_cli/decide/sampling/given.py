@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.engine import Given, Request, reading
+from bayesdec_cli.decide.engine import Given, Request
+from bayesdec_cli.decide.given import reading
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.result import Row, Sampled
 from bayesdec_cli.decide.sampling.setting import Setting

@@ -64,7 +64,9 @@ def allowance(table: Table, used: Sequence[int] | None = None) -> Allowance:
     )
 
 
-def lattice(table: Table, allowed: Allowance | None = None) -> Sequence[Level]:
+def lattice(
+    table: Table, allowed: Allowance | None = None, limit: Limit = NODES
+) -> Sequence[Level]:
     """The levels, from the one node of no further evidence on. Do not change them."""
     repeats, total, required = allowed or allowance(table)
     optional = total - len(required)
@@ -75,7 +77,7 @@ def lattice(table: Table, allowed: Allowance | None = None) -> Sequence[Level]:
         place, hint = table.experiments[0].place, "lower max_experiments or max_repeats"
         DEPTH.check(total, place, hint)
         count = _node_count(outcomes, repeats, total)
-        NODES.check(count, place, hint)
+        limit.check(count, place, hint)
         CELLS.check(count * max(len(table.states), len(table.actions)), place, hint)
     return _build(outcomes, repeats, total, required)
 
@@ -88,7 +90,7 @@ def _node_count(outcomes: Sequence[int], repeats: Sequence[int], total: int) -> 
             # The multisets of each size.
             ways = np.cumprod(np.concatenate([[1], (uses + kinds - 1) / uses]))
             by_depth = np.convolve(by_depth, ways)[: total + 1]
-    return float(np.nan_to_num(by_depth, nan=1e300).clip(max=1e300).sum())
+    return float(np.nan_to_num(by_depth, nan=1e300).clip(max=1e300).sum().round())
 
 
 @lru_cache(maxsize=2)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.engine import Given, Impossible, reading
+from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.given import CannotHappen, reading
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError, Source
 from bayesdec_cli.model.names import Names, folded
@@ -129,7 +130,7 @@ def condition(bound: Bound, position: Position) -> Array:
         factors.append((_density(bound, layer) if node.distribution else p[branch, row]).flatten())
         if not factors[-1].any():
             label = node.branches[branch].label or f"{position.pinned[node.name]:g}"
-            raise Impossible(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
+            raise CannotHappen(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
         p[:, row], p[branch, row] = 0.0, 1.0
         bound.weights[index] = p
     with np.errstate(divide="ignore"):
@@ -189,7 +190,7 @@ class _Evidence:
                 likelihoods[layer.index] = self.weigh_layer(layer, likelihoods)
         index, row = graph.positions[self.position.start]
         if not likelihoods[index][row].any():
-            raise Impossible("what is given is impossible: its probability is 0", _ASKED)
+            raise CannotHappen("what is given is impossible: its probability is 0", _ASKED)
         # Where it depends on a choice still to be made, it says nothing yet.
         return np.nan_to_num(likelihoods[index][row].ravel(), nan=1.0)
 
