@@ -32,6 +32,8 @@ def summarise(marginal: Marginal, level: float) -> Summary:
     with np.errstate(all="ignore"):
         if marginal.discrete:
             mode, hpd = _most_probable(marginal, level)
+        elif marginal.symmetric:
+            mode, hpd = median, []
         else:
             mode, hpd = _densest(marginal, level, median)
             # A smooth peak is placed to about eight digits of its width.

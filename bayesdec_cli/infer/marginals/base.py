@@ -26,6 +26,8 @@ class Marginal(ABC):
     """
 
     discrete = False
+    # About one peak, so that its equal tails are also its densest set.
+    symmetric = False
     low: Value = -np.inf
     high: Value = np.inf
 

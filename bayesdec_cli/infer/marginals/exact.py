@@ -10,7 +10,7 @@ from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import Atoms, listed
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
-from bayesdec_cli.model.distributions.real import Normal
+from bayesdec_cli.model.distributions.real import Normal, Symmetric
 
 # Integrals run over the normal score of a value, in which no density has a pole or a long tail.
 SCORES = Axis(np.array([-12, -7.5, -4.5, -2.2, 0, 2.2, 4.5, 7.5, 12]))
@@ -48,6 +48,7 @@ class Exact(Marginal):
     def __init__(self, distribution: Distribution) -> None:
         self.distribution = distribution
         self.discrete = distribution.discrete
+        self.symmetric = isinstance(distribution, Symmetric)
         self.low, self.high = distribution.support
 
     @property
