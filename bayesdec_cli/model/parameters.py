@@ -54,12 +54,16 @@ class Parameters:
     @cached_property
     def order(self) -> tuple[str, ...]:
         """Every parameter, after those that it names."""
-        graph = {name: p.needs & self.declared.keys() for name, p in self.declared.items()}
+        return self.ordered({name: p.needs for name, p in self.declared.items()}, "defined by")
+
+    def ordered(self, needs: Mapping[str, frozenset[str]], relation: str) -> tuple[str, ...]:
+        """Every parameter, after those among its `needs`; `relation` words a cycle."""
+        graph = {name: names & self.declared.keys() for name, names in needs.items()}
         try:
             return tuple(TopologicalSorter(graph).static_order())
         except CycleError as cycle:
             loop = cycle.args[1]
-            message = f"parameters are defined by each other: {' -> '.join(loop)}"
+            message = f"parameters are {relation} each other: {' -> '.join(loop)}"
             raise ProblemError(message, self.declared[loop[0]].place) from None
 
     def resolve(self, fixed: Values | None = None) -> dict[str, Value]:

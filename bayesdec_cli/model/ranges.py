@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.model.algebra import call
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import Call, Expression, Number, Term, evaluate
-from bayesdec_cli.model.functions import OPERATORS
+from bayesdec_cli.model.expression import Expression, Number, Term, evaluate
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
@@ -91,11 +91,11 @@ def with_inputs(problem: Problem, names: Sequence[str]) -> Problem:
             raise ProblemError("the prior adds up to 1, so one state must be left to follow")
         left: Term = 1.0
         for name in moved:
-            left = _call("-", left, name)
+            left = call("-", left, name)
         total = sum(prior.values())
         shares = {name: p / total if total else 1 / len(prior) for name, p in prior.items()}
         terms = [
-            name if name in moved else _call("*", shares[name], left)
+            name if name in moved else call("*", shares[name], left)
             for name in (PRIOR + state for state in row.outcomes)
         ]
         row = row._replace(cells=[Expression(term, "prior") for term in terms])
@@ -113,15 +113,11 @@ def contaminated(table: Table, share: float) -> tuple[Table, list[str]]:
 
     def mixed(cell: Number, name: str) -> Expression:
         own = cell.term if isinstance(cell, Expression) else cell
-        return Expression(_call("+", _call("*", 1 - share, own), _call("*", share, name)), "prior")
+        return Expression(call("+", call("*", 1 - share, own), call("*", share, name)), "prior")
 
     cells = [None if c is None else mixed(c, n) for c, n in zip(row.cells, names, strict=True)]
     parameters = _plus(table, dict.fromkeys(names, even))
     return replace(table, prior=row._replace(cells=cells), parameters=parameters), names
-
-
-def _call(operator: str, *arguments: Term) -> Call:
-    return Call(operator, arguments, (), OPERATORS[operator])
 
 
 def _plus(problem: Problem, values: Mapping[str, float]) -> Parameters:

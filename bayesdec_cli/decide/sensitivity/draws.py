@@ -1,7 +1,5 @@
 """Drawing the parameters from their distributions."""
 
-from graphlib import CycleError, TopologicalSorter
-
 import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator
@@ -46,19 +44,13 @@ def draw(parameters: Parameters, count: int, seed: list[int]) -> dict[str, Array
     return {name: drawn[name] for name in parts}
 
 
-def _order(parameters: Parameters) -> list[str]:
+def _order(parameters: Parameters) -> tuple[str, ...]:
     """A distribution that names its own parameter means the base value."""
-    graph = {
-        name: ((p.distribution.names if p.distribution else p.needs) - {name})
-        & parameters.declared.keys()
+    needs = {
+        name: (p.distribution.names if p.distribution else p.needs) - {name}
         for name, p in parameters.declared.items()
     }
-    try:
-        return list(TopologicalSorter(graph).static_order())
-    except CycleError as cycle:
-        loop = cycle.args[1]
-        message = f"parameters are drawn from each other: {' -> '.join(loop)}"
-        raise ProblemError(message, parameters.declared[loop[0]].place) from None
+    return parameters.ordered(needs, "drawn from")
 
 
 def draw_given(evaluator: Evaluator, count: int, seed: int) -> dict[str, Array]:
