@@ -174,3 +174,16 @@ def integrate(
     top, scale = panels.scales(edges.shape[1])
     with np.errstate(invalid="ignore"):
         return top, panels.by_case(np.where(scale > 0, panels.sums * scale, 0), edges.shape[1])
+
+
+@cache
+def _legendre(order: int) -> tuple[Array, Array]:
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    return (nodes + 1) / 2, weights / 2
+
+
+def gauss(edges: Array, order: int) -> tuple[Array, Array]:
+    """Gauss and Legendre's points and weights on the panels between `edges`."""
+    nodes, weights = _legendre(order)
+    widths = np.diff(edges)[:, None]
+    return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.sampling.conjugate import Conjugate
-from bayesdec_cli.decide.sampling.states import SCORES, States, gauss, levels, ranked
+from bayesdec_cli.decide.sampling.states import SCORES, States, levels, ranked
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.counts import DiscreteUniform
 from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.numerics import gauss
 from bayesdec_cli.model.sampling import SIZE
 
 # Cells of a table of outcomes by states that are worked on at once.

@@ -1,7 +1,7 @@
 """Beliefs as weighted points, fine enough to be updated by a sample of a given size."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.expression import Expression
-from bayesdec_cli.model.numerics import find_root, subdivide
+from bayesdec_cli.model.numerics import find_root, gauss, subdivide
 
 # An expression's value in each state, as the array that `values` broadcast to.
 Evaluator: TypeAlias = Callable[[Expression, Values], Array]
@@ -47,19 +47,6 @@ class Mesh(NamedTuple):
     def other(self) -> "Mesh":
         """One that shares no point with this, so that their difference shows the error."""
         return Mesh(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
-
-
-@cache
-def _legendre(order: int) -> tuple[Array, Array]:
-    nodes, weights = np.polynomial.legendre.leggauss(order)
-    return (nodes + 1) / 2, weights / 2
-
-
-def gauss(edges: Array, order: int) -> tuple[Array, Array]:
-    """Gauss and Legendre's points and weights on the panels between `edges`."""
-    nodes, weights = _legendre(order)
-    widths = np.diff(edges)[:, None]
-    return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
 
 
 def levels(scores: Array) -> Array:

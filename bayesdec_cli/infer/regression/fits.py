@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesdec_cli.infer.regression.squares import Squares, factor_of
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.numerics import gauss
 
 if TYPE_CHECKING:
     from bayesdec_cli.infer.marginals.base import Marginal
@@ -107,8 +108,6 @@ def rule_for(marginal: "Marginal", widest: float = np.inf) -> tuple[Array, Array
     edges = marginal.quantile(np.concatenate([_TAIL, [0.5], 1 - _TAIL[::-1]]))
     cuts = np.maximum(np.ceil(np.diff(edges) / widest), 1).astype(int)
     edges = np.interp(np.arange(cuts.sum() + 1), np.append(0, np.cumsum(cuts)), edges)
-    nodes, weights = np.polynomial.legendre.leggauss(8)
-    widths = np.diff(edges)[:, None]
-    points = (edges[:-1, None] + widths * (nodes + 1) / 2).ravel()
-    weights = (widths * weights).ravel() * np.exp(marginal.log_density(points))
+    points, weights = gauss(edges, 8)
+    weights = weights * np.exp(marginal.log_density(points))
     return points, weights / weights.sum()
