@@ -1,10 +1,24 @@
-"""What a module under `cases/` declares in its `CASES`."""
+"""What a module under `cases/` declares: its `CASES`, `FAMILIES` and `REFUSALS`."""
 
-from collections.abc import Callable
+import runpy
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-PROBLEMS = Path(__file__).parent.parent / "problems"
+HERE = Path(__file__).parent
+PROBLEMS = HERE.parent / "problems"
+
+# What every kind of problem takes, if it has a parameter with a range and a distribution.
+EVERY = (
+    "solve",
+    "sensitivity",
+    "sensitivity --draws 1000",
+    "robust",
+    "report",
+    "check",
+    "convert",
+)
+OF_RULES = ("risk-set", "admissible", "minimax")
 
 
 class Peer(NamedTuple):
@@ -20,10 +34,9 @@ class Peer(NamedTuple):
 
 
 class Case(NamedTuple):
-    """`bayesdec COMMAND PROBLEM`, where `make(folder)` writes PROBLEM and gives its path.
+    """A target: `bayesdec COMMAND PROBLEM`, where `make(folder)` writes PROBLEM and gives its path.
 
-    `floors` and `megabytes` are targets. Without a `--format` in `command`, the wide run times
-    each format and the Python functions. `wide` cases run only there.
+    It is timed as JSON, unless `command` names a format or writes a document.
     """
 
     name: str
@@ -33,6 +46,40 @@ class Case(NamedTuple):
     megabytes: float | None = None
     peers: tuple[Peer, ...] = ()
     wide: bool = False
+
+
+class Family(NamedTuple):
+    """Problems that `make(size, folder)` writes at a `small` size, a `large` one and ten times it.
+
+    `name` says what the size counts. Each of `commands` is timed through each interface, and
+    `peers` do the work of the first.
+    """
+
+    name: str
+    make: Callable[[int, Path], Path]
+    small: int
+    large: int
+    commands: tuple[str, ...] = EVERY
+    peers: tuple[Peer, ...] = ()
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return self.small, self.large, 10 * self.large
+
+
+class Refusal(NamedTuple):
+    """Work just past the limit that docs/limits.md words as `limit`: the dearest to refuse."""
+
+    limit: str
+    make: Callable[[Path], Path]
+    command: str = "solve"
+
+
+def declared(name: str) -> Iterator[tuple[str, Any]]:
+    """Each item of the list `name` in every module under `cases/`, with that module's name."""
+    for area in sorted((HERE / "cases").glob("*.py")):
+        for item in runpy.run_path(str(area)).get(name, ()):
+            yield area.stem, item
 
 
 def sample(name: str) -> Callable[[Path], Path]:

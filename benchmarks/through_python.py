@@ -1,9 +1,16 @@
-"""An analysis as a script gets it: `load` and the function, with no tuning of the process."""
+"""A command's work as a script gets it: the functions, with no tuning of the process."""
 
 import sys
 
-from bayesdec_cli.cli import analyses
+import bayesdec_cli
+from bayesdec_cli.cli.group import bayesdec
 
 name, *words = sys.argv[1:]
-command = getattr(analyses, name.replace("-", "_"))
-command.result(command.make_context(name, words).params)
+command = bayesdec.get_command(None, name)
+params = command.make_context(name, words).params
+if name == "report":
+    bayesdec_cli.report(bayesdec_cli.load(params["file"]), draws=params["draws"])
+elif name == "convert":
+    bayesdec_cli.convert(params["file"], params["to"] or "yaml")
+else:
+    command.result(params)

@@ -1,10 +1,10 @@
-"""Solving tables, and the commands that work on whole files."""
+"""Solving tables."""
 
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from case import PROBLEMS, Case, Peer, sample, write
+from case import Case, Peer, sample, write
 
 TWO_STATES = """\
 states: [sound, faulty]
@@ -47,14 +47,6 @@ def wide_table(states: int, outcomes: int, actions: int, folder: Path) -> Path:
     )
 
 
-def many_files(count: int, folder: Path) -> Path:
-    """Small tables and trees, each with one expectation."""
-    for at in range(count):
-        name = ("wildcatter", "used-car", "party", "patient")[at % 4]
-        write(folder, (PROBLEMS / f"{name}.yaml").read_text(encoding="utf-8"), f"{at}.yaml")
-    return folder
-
-
 def _agrum(times: int, target: float) -> tuple[Peer]:
     return (Peer("pyAgrum", "agrum_table.py", (str(times),), target),)
 
@@ -68,5 +60,4 @@ CASES = [
     Case("solve a table (50, 1,000, 10)", partial(wide_table, 50, 1000, 10), wide=True),
     Case("solve a table (500, 1,000, 10)", partial(wide_table, 500, 1000, 10), wide=True),
     Case("report on oil", sample("oil"), "report -o page.html", floors=12),
-    Case("check 1,000 files", partial(many_files, 1000), "check", floors=10),
 ]
