@@ -5,7 +5,7 @@ import re
 
 from bayesdec_cli.model.errors import Place, ProblemError
 
-_PLAIN = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+PLAIN = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 # The rarer forms are compiled on first use, by re's own cache.
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _COMMA_GROUPS = r"[-+]?[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?"
@@ -18,7 +18,7 @@ MINUS_SIGNS = str.maketrans("−–", "--")
 
 def parse_number(text: str, place: Place | None = None) -> float | None:
     """The number that the whole of `text` spells, or None if it spells none."""
-    if not _PLAIN.fullmatch(text):
+    if not PLAIN.fullmatch(text):
         plain = _plain_form(text.strip().translate(MINUS_SIGNS), place)
         if plain is None:
             return None
@@ -35,7 +35,7 @@ def _plain_form(text: str, place: Place | None) -> str | None:
         plain = None if text.count("%") > 1 else _plain_form(text[:-1].rstrip(), place)
         # Shifting the exponent gives the very float that 0.07 does; 7 / 100 need not.
         return None if plain is None or "e" in plain.lower() else plain + "e-2"
-    if _PLAIN.fullmatch(text):
+    if PLAIN.fullmatch(text):
         return text
     if not text.lstrip("-+")[:1].isdigit():
         return None

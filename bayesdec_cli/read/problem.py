@@ -36,26 +36,6 @@ READERS = {
 }
 
 
-def is_foreign(content: bytes) -> bool:
-    """Whether another program saved it: XML, or the JSON of SilverDecisions."""
-    start = content[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    if start.startswith(b"{"):
-        return (
-            re.search(rb'"(SilverDecisions|childEdges)"', content.replace(b"\0", b"")) is not None
-        )
-    return start.startswith(b"<") and not start.startswith(b"<<")
-
-
-def read_source(path: Path, tree: int | None = None) -> Source:
-    """The YAML text of a problem; another program's file is translated first."""
-    content = read_bytes(path, limit=PROBLEM_SIZE)
-    if is_foreign(content):
-        from bayesdec_cli.read.foreign import translate
-
-        return translate(content, source_name(path), tree)
-    return decode(content, source_name(path))
-
-
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """A file becomes millions of objects without cycles, and scanning them triples the time."""
@@ -68,6 +48,27 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def is_foreign(content: bytes) -> bool:
+    """Whether another program saved it: XML, or the JSON of SilverDecisions."""
+    start = content[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if start.startswith(b"{"):
+        return (
+            re.search(rb'"(SilverDecisions|childEdges)"', content.replace(b"\0", b"")) is not None
+        )
+    return start.startswith(b"<") and not start.startswith(b"<<")
+
+
+@_collector_paused()
+def read_source(path: Path, tree: int | None = None) -> Source:
+    """The YAML text of a problem; another program's file is translated first."""
+    content = read_bytes(path, limit=PROBLEM_SIZE)
+    if is_foreign(content):
+        from bayesdec_cli.read.foreign import translate
+
+        return translate(content, source_name(path), tree)
+    return decode(content, source_name(path))
+
+
 @_collector_paused()
 def read_problem(
     origin: Path | Pairs[str, object], settings: Pairs[str, object], data: Path | None = None
@@ -78,6 +79,7 @@ def read_problem(
     return _read(root, Context(Path(), data, Faults()), settings)
 
 
+@_collector_paused()
 def read_text(
     source: Source, folder: Path, settings: Pairs[str, object] = {}, data: Path | None = None
 ) -> Problem:

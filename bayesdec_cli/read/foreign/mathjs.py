@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.expression import Call, Term
 from bayesdec_cli.model.functions import FUNCTIONS, OPERATORS
+from bayesdec_cli.model.numbers import PLAIN
 from bayesdec_cli.read.foreign.draft import Draft, Namer
 from bayesdec_cli.read.terms import DEPTH, parse_term, term_text
 
@@ -78,6 +79,8 @@ class Translator:
     def text(self, written: object, scope: Variables) -> str:
         """Our spelling of an expression: the file's own, unless a name or a function changes."""
         text = " ".join(_uncommented(str(written)).split())
+        if PLAIN.fullmatch(text):
+            return text
         term = parse_term(text, self.draft.place)
         self._terms = 0
         ours = self._term(term, scope, 0)
