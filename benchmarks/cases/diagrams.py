@@ -1,77 +1,83 @@
 """Influence diagrams: long memories, long chains, wide networks and continuous chance."""
 
+from functools import partial
+
 import yaml
-from case import PROBLEMS, Case, Peer, sample, write
+from case import EVERY, PROBLEMS, Case, Family, Peer, sample, write
+
+COMMANDS = tuple("convert --to dot" if name == "convert" else name for name in EVERY)
 
 
-def _file(nodes, **more):
-    return lambda folder: write(
-        folder, yaml.safe_dump({"diagram": nodes(), **more}, sort_keys=False)
-    )
+def _file(folder, nodes, **more):
+    return write(folder, yaml.safe_dump({**more, "diagram": nodes}, sort_keys=False))
 
 
-def pigs(months, **more):
+def pigs(months, folder, **more):
     """The sample's pig, sold in the last of `months`."""
-
-    def nodes():
-        first = yaml.safe_load((PROBLEMS / "pig-breeding.yaml").read_text())["diagram"]
-        found = {"health1": first["health1"]}
-        for now in range(1, months):
-            health, test, month = f"health{now}", f"test{now}", f"month{now}"
-            found[test] = first["test1"] | {"given": [health]}
-            found[month] = first["month1"] | {"given": [test]}
-            found[f"vet{now}"] = first["vet1"] | {"given": [month]}
-            found[f"health{now + 1}"] = first["health2"] | {"given": [health, month]}
-        return found | {"sale": first["sale"] | {"given": [f"health{months}"]}}
-
-    return _file(nodes, **more)
+    first = yaml.safe_load((PROBLEMS / "pig-breeding.yaml").read_text())["diagram"]
+    nodes = {"health1": first["health1"]}
+    for now in range(1, months):
+        health, test, month = f"health{now}", f"test{now}", f"month{now}"
+        nodes[test] = first["test1"] | {"given": [health]}
+        nodes[month] = first["month1"] | {"given": [test]}
+        nodes[f"vet{now}"] = first["vet1"] | {"given": [month]}
+        nodes[f"health{now + 1}"] = first["health2"] | {"given": [health, month]}
+    return _file(folder, nodes | {"sale": first["sale"] | {"given": [f"health{months}"]}}, **more)
 
 
-def machine(years):
+def machine(years, folder):
     """A machine whose state is seen each year, and which may then be repaired."""
+    states = ["good", "worn", "broken"]
+    wear = {"run": [[0.7, 0.2, 0.1], [0, 0.6, 0.4], [0, 0, 1]], "repair": [0.9, 0.1, 0]}
+    nodes = {"state0": {"chance": states, "p": [0.8, 0.2, 0]}}
+    for now in range(years):
+        given = [f"year{now}", f"state{now}"]
+        nodes[given[0]] = {"decision": ["run", "repair"], "given": given[1:]}
+        nodes[f"gain{now}"] = {"given": given, "payoff": {"run": [10, "slow", 0], "repair": "-fee"}}
+        nodes[f"state{now + 1}"] = {"chance": states, "given": given, "p": wear}
+    parameters = {
+        "slow": {"range": [4, 9], "distribution": "normal(7, 1)"},
+        "fee": {"range": [1, 12], "distribution": "gamma(5, 1)"},
+    }
+    return _file(folder, nodes, parameters=parameters)
 
-    def nodes():
-        states = ["good", "worn", "broken"]
-        wear = {"run": [[0.7, 0.2, 0.1], [0, 0.6, 0.4], [0, 0, 1]], "repair": [0.9, 0.1, 0]}
-        found = {"state0": {"chance": states, "p": [0.8, 0.2, 0]}}
-        for now in range(years):
-            given = [f"year{now}", f"state{now}"]
-            found[given[0]] = {"decision": ["run", "repair"], "given": given[1:]}
-            found[f"gain{now}"] = {"given": given, "payoff": {"run": [10, 7, 0], "repair": -5}}
-            found[f"state{now + 1}"] = {"chance": states, "given": given, "p": wear}
-        return found
 
-    return _file(nodes)
-
-
-def markets(count):
+def markets(count, folder):
     """One choice, and many markets that a hidden economy moves together."""
-
-    def nodes():
-        found = {
-            "economy": {"chance": ["boom", "slump"], "p": [0.6, 0.4]},
-            "enter": {"decision": ["wide", "narrow"]},
-        }
-        for at in range(count):
-            demand = {"chance": ["high", "low"], "p": [[0.8, 0.2], [0.3, 0.7]]}
-            found[f"demand{at}"] = demand | {"given": ["economy"]}
-            payoff = [[10 + at % 7, -9], [4, -1]]
-            found[f"sales{at}"] = {"given": ["enter", f"demand{at}"], "payoff": payoff}
-        return found
-
-    return _file(nodes)
+    nodes = {
+        "economy": {"chance": ["boom", "slump"], "p": [0.6, 0.4]},
+        "enter": {"decision": ["wide", "narrow"]},
+    }
+    for at in range(count):
+        demand = {"chance": ["high", "low"], "p": [[0.8, 0.2], [0.3, 0.7]]}
+        nodes[f"demand{at}"] = demand | {"given": ["economy"]}
+        payoff = [[10 + at % 7, -9], [4, -1]]
+        nodes[f"sales{at}"] = {"given": ["enter", f"demand{at}"], "payoff": payoff}
+    return _file(folder, nodes)
 
 
-PYAGRUM = Peer("pyAgrum", "pyagrum_pigs.py", target=10)
+def overrun(count, folder):
+    """A budget, and a fine for what the costs of `count` tasks together go over it."""
+    nodes = {f"task{at}": {"chance": f"lognormal(2, {0.2 + at % 5 / 10})"} for at in range(count)}
+    fine = f"max(0, {' + '.join(nodes)} - budget)"
+    nodes["budget"] = {"decision": [7 * count, 8 * count, 9 * count]}
+    return _file(folder, nodes | {"bill": {"cost": f"budget + 3 * {fine}"}})
 
+
+JSON = ("solve --format json",)
 CASES = [
-    Case("pig breeding, 12 months", pigs(12), peers=(PYAGRUM,), megabytes=670),
+    Case(
+        "pig breeding, 12 months",
+        partial(pigs, 12),
+        peers=(Peer("pyAgrum", "pyagrum_pigs.py", target=10),),
+        megabytes=670,
+    ),
     Case("launch", sample("launch"), floors=4),
-    Case("wildcatter diagram", sample("wildcatter-diagram"), wide=True),
-    *[
-        Case(f"pig breeding, limited, {n} months", pigs(n, recall="limited"), wide=True)
-        for n in (4, 12, 40)
-    ],
-    *[Case(f"diagram, chain of {n:,}", machine(n), wide=True) for n in (10, 100, 1_000)],
-    *[Case(f"diagram, {n:,} markets", markets(n), wide=True) for n in (10, 100, 1_000)],
 ]
+FAMILIES = [
+    Family("stages of a diagram", machine, 3, 20, COMMANDS),
+    Family("markets in a diagram", markets, 10, 100, JSON),
+    Family("months with limited recall", partial(pigs, recall="limited"), 3, 6, JSON),
+    Family("continuous nodes in one amount", overrun, 2, 4, JSON),
+]
+REFUSALS = []

@@ -3,13 +3,21 @@
 import random
 from functools import partial
 
-from case import Case, Peer, sample, write
+from case import EVERY, Case, Family, Peer, write
+
+COMMANDS = tuple("convert --to dot" if name == "convert" else name for name in EVERY)
 
 
-def bushy(folder, levels):
+def bushy(leaves, folder):
     """Decisions and chance in turn, ten branches each; no two leaves are alike."""
     rng = random.Random(0)
-    lines = ["tree:"]
+    levels = len(str(leaves)) - 1
+    lines = [
+        "parameters:",
+        '  fee: {range: [0, 40], distribution: "gamma(4, 0.2)"}',
+        '  luck: {range: [0.05, 0.15], distribution: "uniform(0.05, 0.15)"}',
+        "tree:",
+    ]
 
     def node(level, indent):
         chance = level % 2
@@ -17,6 +25,8 @@ def bushy(folder, levels):
         lines.append(f"{indent}{'outcomes' if chance else 'options'}:")
         for branch in range(10):
             own = "p: 0.1" if chance else f"cost: {rng.randrange(20)}"
+            if level < 3 and branch < 2:
+                own = ("p: luck", "p: rest")[branch] if chance else "cost: fee"
             if level == levels - 1:
                 lines.append(f"{indent}  b{branch}: {{{own}, payoff: {rng.uniform(0, 999):.3f}}}")
             else:
@@ -27,7 +37,7 @@ def bushy(folder, levels):
     return write(folder, "\n".join(lines))
 
 
-def chain(folder, depth):
+def chain(depth, folder):
     lines = ["tree: {then: s0}", "subtrees:", f"  s{depth}: {{payoff: 0}}"]
     for at in range(depth):
         on = f"then: s{at + 1}"
@@ -39,7 +49,7 @@ def chain(folder, depth):
     return write(folder, "\n".join(lines))
 
 
-def lattice(folder, steps):
+def lattice(steps, folder):
     """An American put, whose price moves by `with`."""
     lines = ["parameters: {price: 100, up: 1.02}", "tree: {then: s0}", "subtrees:"]
     for at in range(steps):
@@ -53,7 +63,7 @@ def lattice(folder, steps):
     return write(folder, "\n".join([*lines, f"  s{steps}: {{payoff: 0}}"]))
 
 
-def cohort(folder, cycles=100):
+def cohort(cycles, folder):
     """Nine stages and death, whose risk grows with the cycle; peers/cohort_loop.py is the same."""
     states = [
         f"      s{at}: {{cost: care * {at + 1} + drug, effect: quality ^ {at}, to: {{s{at}: rest, "
@@ -64,11 +74,11 @@ def cohort(folder, cycles=100):
     text = f"""
 willingness_to_pay: 30000
 parameters:
-  worsen: {{distribution: "beta(20, 80)"}}
+  worsen: {{range: [0.1, 0.3], distribution: "beta(20, 80)"}}
   death: {{distribution: "beta(5, 995)"}}
-  care: {{distribution: "gamma(25, 0.05)"}}
+  care: {{range: [300, 700], distribution: "gamma(25, 0.05)"}}
   quality: {{distribution: "beta(90, 10)"}}
-  risk_a: {{distribution: "beta(70, 30)"}}
+  risk_a: {{range: [0.6, 0.8], distribution: "beta(70, 30)"}}
   risk_b: {{distribution: "beta(50, 50)"}}
   dying: death * (1 + cycle / {cycles})
 tree:
@@ -87,29 +97,46 @@ subtrees:
     return write(folder, text + "\n".join([*states, "      dead: {}"]))
 
 
-JSON = "solve --format json"
+def offers(count, folder):
+    """Offers come one by one, and each is taken or lost."""
+    lines = [
+        "parameters:",
+        '  fee: {range: [0.5, 2], distribution: "gamma(9, 9)"}',
+        '  fallback: {range: [60, 110], distribution: "normal(90, 8)"}',
+        "tree: {then: s0}",
+        "subtrees:",
+        f"  s{count}: {{payoff: fallback}}",
+    ]
+    for at in range(count):
+        options = f"{{take: {{payoff: offer}}, wait: {{cost: fee, then: s{at + 1}}}}}"
+        draw = f'chance: "lognormal(4.6, {0.2 + at / count / 10})", name: offer'
+        lines.append(f"  s{at}: {{{draw}, decision: d{at}, options: {options}}}")
+    return write(folder, "\n".join(lines))
+
+
+def text(problem):
+    return lambda folder: write(folder, problem)
+
+
 CASES = [
     Case(
         "tree of 100,000 leaves",
-        partial(bushy, levels=5),
-        JSON,
+        partial(bushy, 100_000),
         peers=(Peer("yaml.load", "yaml_load.py", target=4),),
     ),
-    Case("chain of 5,000 subtrees", partial(chain, depth=5000), JSON),
     Case(
         "10,000 draws of a cohort",
-        cohort,
-        "sensitivity --draws 10000 --format json",
+        partial(cohort, 100),
+        "sensitivity --draws 10000",
         floors=10,
         peers=(Peer("numpy loop", "cohort_loop.py", ("10000",), target=10),),
     ),
-    Case("wildcatter tree", sample("wildcatter-tree"), wide=True),
-    Case("tree of 10,000 leaves", partial(bushy, levels=4), wide=True),
-    Case("tree of 100,000 leaves, each format", partial(bushy, levels=5), wide=True),
-    Case("lattice of 40 steps", partial(lattice, steps=40), JSON, wide=True),
-    Case("lattice of 130 steps", partial(lattice, steps=130), JSON, wide=True),
-    Case("continuous node", sample("offer"), wide=True),
-    Case("HIV cohort", sample("hiv"), wide=True),
-    Case("cohort of 1,000 cycles", partial(cohort, cycles=1000), wide=True),
-    Case("cohort of 10,000 cycles", partial(cohort, cycles=10_000), wide=True),
 ]
+FAMILIES = [
+    Family("leaves of a tree", bushy, 100, 1_000, COMMANDS),
+    Family("cycles of three cohorts", cohort, 20, 500, COMMANDS),
+    Family("continuous offers in a row", offers, 1, 3, COMMANDS),
+    Family("subtrees in a chain", chain, 10, 500, ("solve --format json",)),
+    Family("steps of a lattice", lattice, 4, 25, ("solve --format json",)),
+]
+REFUSALS = []

@@ -9,13 +9,13 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude, attitude_of
 from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.diagram.check import check, check_blank_rows  # noqa: F401
 from bayesdec_cli.decide.diagram.elimination import Elimination
 from bayesdec_cli.decide.diagram.network import Network, network_of
-from bayesdec_cli.decide.diagram.queries import possible
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.given import CannotHappen, reading
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.diagram import BoundDiagram, Diagram, Node, blank_row_error
+from bayesdec_cli.model.diagram import BoundDiagram, Diagram, Node
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.expression import failing_case
 
@@ -68,7 +68,7 @@ def situation_of(
     bound = problem.bind(fixed, discretiser)
     network = network_of(problem, bound)
     if not readings:
-        _check_blank_rows(network)
+        check_blank_rows(network)
     log_evidence = None
     if states:
         network, log_evidence = _settled(network.given(states), given, fixed)
@@ -79,13 +79,6 @@ def situation_of(
     attitude = attitude_of(problem, bound.values)
     remeshed = partial(situation_of, problem, fixed, given, Chooser())
     return Situation(network, bound, attitude, said, log_evidence, remeshed, mesh)
-
-
-def check(problem: Diagram) -> None:
-    """Refuse rows of zeros that can be reached, which only an elimination finds."""
-    if not any(node.blank_rows for node in problem.nodes):
-        return
-    _check_blank_rows(network_of(problem, problem.bind({})))
 
 
 def _parse(problem: Diagram, given: Given) -> tuple[dict[int, int], dict[int, float]]:
@@ -107,17 +100,6 @@ def _parse(problem: Diagram, given: Given) -> tuple[dict[int, int], dict[int, fl
             states[at] = node.states.index(outcome) if node.states else 0
     faults.check()
     return states, readings
-
-
-def _check_blank_rows(network: Network) -> None:
-    faults = Faults()
-    for node in network.problem.nodes:
-        if node.blank_rows:
-            occurs = possible(network, node.parents)
-            for entry in node.blank_rows:
-                if occurs[entry.at].any():
-                    faults.found += blank_row_error(entry.cell).faults
-    faults.check()
 
 
 def _settled(network: Network, given: Given, fixed: Values) -> tuple[Network, Array]:
