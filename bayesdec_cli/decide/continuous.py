@@ -1,8 +1,8 @@
 """Chance nodes with a distribution: how many points they need for the answers to settle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import log
 from typing import NamedTuple, TypedDict
 
@@ -38,9 +38,10 @@ _CONVINCING = 64
 _UNSETTLED = 2e-3
 # Sharp evidence may fall between a few points, and so seem impossible.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
-# Nodes that leave each other fewer points than the first share them out, from the second up.
-_CROWDED, _FIRST_SHARE = 128, 3
-_MOST_PROBES = 8
+# A lattice is tried where a grid has fewer points a node than the first, and a larger error than
+# the second. Where more nodes than the third meet, a grid is not tried at all.
+_CROWDED, _COARSE, _HOPELESS = 128, 2e-5, 12
+_FIRST_LATTICE = 256
 
 
 class Trial(NamedTuple):
@@ -76,73 +77,56 @@ class Accuracy(Part):
 
 
 def refine(
-    trial: Callable[[Mesh], Trial], names: Sequence[str], place: Place, rough: bool = False
+    trial: Callable[[Mesh], Trial], place: Place, crowd: int, lattice: Mesh | None, rough: bool
 ) -> Accuracy:
-    """Give the nodes in `names` more points until the answers settle; `rough` serves batches."""
+    """Add points until the answers settle; `rough` serves batches.
+
+    At most `crowd` nodes meet in one table, and `lattice` is the mesh on which some could share.
+    """
     effort = _ROUGH if rough else _FINE
-    ladder = _Ladder(trial, effort, far=False)
-    if ladder.cut_short():
-        # The far tails may overflow or have no utility, and the near ones still be enough.
-        with suppress(ProblemError):
-            wider = _Ladder(trial, effort, far=True)
-            if ladder.exact or not ladder.settled or wider.error() < ladder.error():
-                ladder = wider
+    ladder = _on_either(trial, effort, lattice, crowd) if lattice else _on_grid(trial, effort)
     if ladder.diverges():
         raise ProblemError(
             "the value does not exist or is out of reach: it grows with more of a tail",
             place,
             "cap the amount with min() or max(), or choose a distribution with lighter tails",
         )
-    mesh, error, scale = ladder.mesh, ladder.error(), ladder.last.scale
-    crowded = len(set(names)) > 2 and _FIRST_SHARE < mesh.count < _CROWDED
-    if crowded and error > effort.tolerance * scale:
-        with suppress(CannotHappen):
-            uneven, left, answers = _share_out(trial, mesh, names, effort)
-            if 2 * left < error and np.abs(answers - ladder.last.answers).max() < 2 * error:
-                return _accuracy(uneven, left, left <= _UNSETTLED * scale)
-    return _accuracy(mesh, None if ladder.exact else error, ladder.settled)
+    mesh, error = ladder.mesh, None if ladder.exact else ladder.error()
+    return Accuracy({"points": mesh.count, "error": error, "settled": ladder.settled}, mesh)
 
 
-def _accuracy(mesh: Mesh, error: float | None, settled: bool) -> Accuracy:
-    return Accuracy({"points": mesh.count, "error": error, "settled": settled}, mesh)
+def _on_either(
+    trial: Callable[[Mesh], Trial], effort: _Effort, lattice: Mesh, crowd: int
+) -> "_Ladder":
+    longer = effort._replace(most_points=16 * effort.most_points, most_cells=2 * effort.most_cells)
+    grid = None
+    with suppress(ProblemError):
+        grid = _on_grid(trial, effort) if crowd <= _HOPELESS else None
+        if grid and grid.crowded() and (joint := _Ladder(trial, longer, lattice)).betters(grid):
+            return joint
+    return grid or _Ladder(trial, longer, lattice)
 
 
-def _share_out(
-    trial: Callable[[Mesh], Trial], mesh: Mesh, names: Sequence[str], effort: _Effort
-) -> tuple[Mesh, float, Array]:
-    """Double the points of whichever node moves the answers most (Gerstner and Griebel, 2003).
-
-    Most nodes enter an amount smoothly, and many points on one smooth a kink for all the others.
-    Gives the mesh, its error and its answers.
-    """
-    counts = dict.fromkeys(names, _FIRST_SHARE)
-    now = trial(mesh.shared(counts))
-    moves, floors = dict.fromkeys(counts, np.inf), dict.fromkeys(counts, 0.0)
-    for _ in range(_MOST_PROBES * len(counts)):
-        if 2 * now.cells > effort.most_cells or sum(moves.values()) <= effort.tolerance * now.scale:
-            break
-        name = max(moves, key=moves.__getitem__)
-        if 2 * counts[name] > effort.most_points:
-            break
-        doubled = counts | {name: 2 * counts[name]}
-        finer = trial(mesh.shared(doubled))
-        # Two counts may agree by luck, so an error is not believed to fall faster than at a kink.
-        moves[name] = max(float(np.abs(finer.answers - now.answers).max()), floors[name])
-        if moves[name] == max(moves.values()):
-            counts, now = doubled, finer
-            moves[name], floors[name] = moves[name] / 2, moves[name] / 8
-    return mesh.shared(counts), 2 * sum(moves.values()), now.answers
+def _on_grid(trial: Callable[[Mesh], Trial], effort: _Effort) -> "_Ladder":
+    ladder = _Ladder(trial, effort, Mesh())
+    if ladder.cut_short():
+        # The far tails may overflow or have no utility, and the near ones still be enough.
+        with suppress(ProblemError):
+            wider = _Ladder(trial, effort, Mesh(far=True))
+            if ladder.exact or not ladder.settled or wider.error() < ladder.error():
+                return wider
+    return ladder
 
 
 class _Ladder:
     """Trials at rising counts. They are `exact` when more points change nothing at all."""
 
-    def __init__(self, trial: Callable[[Mesh], Trial], effort: _Effort, far: bool) -> None:
-        self._trial, self._effort, self._far = trial, effort, far
+    def __init__(self, trial: Callable[[Mesh], Trial], effort: _Effort, kind: Mesh) -> None:
+        self._trial, self._effort, self._kind = trial, effort, kind
         self._counts: list[int] = []
         self._trials: list[Trial] = []
         self._start()
-        count = self._counts[0] * (4 if self._trials[0].cells < 2**8 else 3) // 2
+        count = self._counts[0] * (4 if self._trials[0].cells < 2**8 or kind.joint else 3) // 2
         while count > self._counts[-1]:
             self._add(count)
             before, last = self._trials[-2:]
@@ -152,7 +136,7 @@ class _Ladder:
             if self.exact or (count >= least and steady and self._within(effort.tolerance)):
                 return
             count = self._next_count()
-        if len(self._counts) == 2 and not self._within(effort.tolerance):
+        if len(self._counts) == 2 and not kind.joint and not self._within(effort.tolerance):
             # One change alone may be small by luck, so the change from one point counts too.
             with suppress(CannotHappen):
                 self._trials.insert(0, trial(Mesh(1)))
@@ -160,7 +144,7 @@ class _Ladder:
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(self._counts[-1], self._far)
+        return replace(self._kind, count=self._counts[-1])
 
     @property
     def last(self) -> Trial:
@@ -179,9 +163,21 @@ class _Ladder:
         answers = [trial.answers for trial in self._trials[-4:]]
         changes = np.abs(np.diff(answers, axis=0)).max(axis=1)
         errors = changes / -np.diff(1 / steps) / steps[-1]
+        if self._kind.joint:
+            # A lattice errs at random, so its last changes are only a small sample.
+            return 2 * float(errors.max())
         # For a smooth amount errors fall so fast that the earlier changes say nothing.
         smooth = len(errors) > 1 and errors[-1] < 1e-4 * errors[-2] and changes[-1] > 0
         return float(errors[-1] if smooth else errors.max())
+
+    def crowded(self) -> bool:
+        coarse = not self._within(max(_COARSE, self._effort.tolerance))
+        return coarse and self._counts[-1] < _CROWDED
+
+    def betters(self, grid: "_Ladder") -> bool:
+        """A lattice may miss a remote tail that a grid sees, and then the two disagree."""
+        gap = np.abs(self.last.answers - grid.last.answers).max()
+        return bool(max(self.error(), gap / 2) < grid.error())
 
     def cut_short(self) -> bool:
         """Whether the answers may depend on tails beyond the outer points."""
@@ -205,7 +201,8 @@ class _Ladder:
         gains = np.diff(values, axis=0) / np.diff(np.log2(self._counts[-5:]))[:, None]
         gains *= np.sign(gains[-1])
         steady = (gains[1:] > pace * gains[:-1]).all(axis=0)
-        felt = (gains > 0.1 * self._effort.tolerance * self._trials[-5].scale).all(axis=0)
+        noise = _UNSETTLED if self._kind.joint else 0.1 * self._effort.tolerance
+        felt = (gains > noise * self._trials[-5].scale).all(axis=0)
         return bool((steady & felt).any())
 
     def _within(self, share: float) -> bool:
@@ -215,12 +212,12 @@ class _Ladder:
         return self.error() <= share * last.scale and not growing
 
     def _add(self, count: int) -> None:
-        self._trials.append(self._trial(Mesh(count, self._far)))
+        self._trials.append(self._trial(replace(self._kind, count=count)))
         self._counts.append(count)
 
     def _start(self) -> None:
         impossible = None
-        for count in _FIRST_COUNTS:
+        for count in (_FIRST_LATTICE,) if self._kind.joint else _FIRST_COUNTS:
             try:
                 return self._add(count)
             except CannotHappen as error:
@@ -236,5 +233,7 @@ class _Ladder:
         power = max(log(last.cells / before.cells) / log(count / fewer), 0.1)
         affordable = count * min(self._effort.most_cells / last.cells, 1e9) ** (1 / power)
         following = int(min(2 * count, affordable, self._effort.most_points))
+        if self._kind.joint:
+            return following if following == 2 * count else count
         following -= following % 2 if following > 8 else 0
         return following if following >= 1.2 * count else count

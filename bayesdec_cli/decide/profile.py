@@ -17,6 +17,7 @@ QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 TAIL = 0.05
 # An outermost total less likely than this is only where the points of an endless tail stop.
 _REMOTE = 1e-9
+_ATOM = 0.01
 
 
 class Profile(NamedTuple):
@@ -27,30 +28,67 @@ class Profile(NamedTuple):
     exact: bool = True
 
 
-def profile_of(losses: Array, probabilities: Array, exact: bool = True) -> Profile:
+class Totals(NamedTuple):
+    """The distribution of a total loss in each of many `rows`, as flat arrays."""
+
+    rows: Array
+    losses: Array
+    p: Array
+    exact: bool = True
+
+
+def profile_of(
+    losses: Array, probabilities: Array, exact: bool = True, most: int | None = None
+) -> Profile:
     """Gather paths into a profile: equal totals merge, and the impossible ones go."""
-    possible = probabilities > 0
-    losses, probabilities = losses[possible], probabilities[possible]
-    order = np.argsort(losses)
-    losses, probabilities = losses[order], probabilities[order]
+    paths = Totals(np.zeros(len(losses), dtype=np.uint8), losses, probabilities, exact)
+    return Profile(*compact(paths, most)[1:])
+
+
+def compact(totals: Totals, most: int | None) -> Totals:
+    """Sorted by row and loss, with equal totals together; binned where a row has over `most`."""
+    order = np.argsort(totals.losses, stable=True)
+    if not totals.p.all():
+        order = order[totals.p[order] > 0]
+    if last := totals.rows.max():
+        # Small whole numbers are sorted by radix.
+        order = order[np.argsort(totals.rows.astype(np.min_scalar_type(last))[order], stable=True)]
+    rows, losses, p = totals.rows[order], totals.losses[order], totals.p[order]
     # Sums taken in different orders differ in their last digits, also where they cancel.
-    typical = np.abs(losses) @ probabilities
-    apart = losses[1:] - losses[:-1] > TIE * np.abs(losses[1:]) + 1e-3 * TIE * typical
-    starts = np.flatnonzero(np.concatenate([[True], apart]))
-    return Profile(losses[starts], np.add.reduceat(probabilities, starts), exact)
+    sizes = np.abs(losses)
+    slack = TIE * (sizes[1:] + 1e-3 * (sizes @ p) / p.sum())
+    starts = _starts((rows[1:] != rows[:-1]) | (losses[1:] - losses[:-1] > slack))
+    if len(starts) < len(p):
+        rows, losses, p = rows[starts], losses[starts], np.add.reduceat(p, starts)
+    merged = Totals(rows, losses, p, totals.exact)
+    return _binned(merged, most) if most and len(p) > most else merged
 
 
-def binned(profile: Profile, most: int = MOST_VALUES) -> Profile:
-    """At most `most` values, each bin at its own mean so that the whole keeps its mean."""
-    losses, p, _ = profile
-    if len(losses) <= most:
-        return profile
+def _starts(breaks: Array) -> Array:
+    return np.flatnonzero(np.concatenate([[True], breaks]))
+
+
+def _binned(totals: Totals, most: int) -> Totals:
+    """Each bin is at its own mean, so that a row keeps its mean; so it does its two ends."""
+    rows, losses, p, _ = totals
+    firsts = _starts(rows[1:] != rows[:-1])
+    counts = np.diff(firsts, append=len(p))
+    if counts.max() <= most:
+        return totals
+    lasts = firsts + counts - 1
+    shares = p / np.add.reduceat(p, firsts).repeat(counts)
+    widths = np.where(counts > 1, losses[lasts] - losses[firsts], 1.0)
     # Bins narrow in both amount and probability serve the tails as well as the bulk.
-    position = (losses - losses[0]) / (losses[-1] - losses[0]) + (np.cumsum(p) - p) / p.sum()
-    bins = np.minimum(position * most / 2, most - 1).astype(int)
-    mass = np.bincount(bins, p)
-    used = mass > 0
-    return Profile(np.bincount(bins, p * losses)[used] / mass[used], mass[used], False)
+    places = (losses - losses[firsts].repeat(counts)) / widths.repeat(counts) + shares.cumsum()
+    bins = (places * (0.48 * most)).astype(int)
+    # A likely total is a fact about the problem, and its neighbours must not blur it.
+    alone = shares > max(_ATOM, 4 / most)
+    alone[firsts] = alone[lasts] = True
+    starts = _starts((bins[1:] != bins[:-1]) | alone[1:] | alone[:-1])
+    offsets = losses - losses[starts].repeat(np.diff(starts, append=len(p)))
+    mass = np.add.reduceat(p, starts)
+    means = losses[starts] + np.add.reduceat(p * offsets, starts) / mass
+    return Totals(rows[starts], means, mass, False)
 
 
 @dataclass
@@ -70,8 +108,9 @@ def spread_of(profile: Profile, sign: int, grids: "Collection[Grid]" = ()) -> Sp
     """`grids` are those of the distributions that the profile was made from."""
     losses, p, _ = profile
     endless = any(grid.endless for grid in grids)
+    remote = max([_REMOTE, *[1.5 * grid.grain for grid in grids]])
     best, worst = [
-        None if endless and p[end] < _REMOTE else sign * float(losses[end]) + 0.0 for end in (0, -1)
+        None if endless and p[end] < remote else sign * float(losses[end]) + 0.0 for end in (0, -1)
     ]
     heavy = None in (best, worst) and any(grid.heavy for grid in grids)
     mean = float(losses @ p)

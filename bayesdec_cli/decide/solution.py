@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.engine import Request
-from bayesdec_cli.decide.profile import Profile, Spread, binned, spread_of
+from bayesdec_cli.decide.profile import MOST_VALUES, Profile, Spread, profile_of, spread_of
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part, Result
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.problem import Problem
@@ -120,7 +120,7 @@ def assemble(
     if request.rows is None:
         POLICY_ROWS.check(len(policy), problem.place, "cut it with --rows, or use --given")
     spread = spread_of(profile, sign, grids)
-    losses, probabilities, exact = binned(profile)
+    losses, probabilities, exact = profile_of(*profile, MOST_VALUES)
     values = (sign * losses + 0.0)[::sign].tolist()
     utility = attitude.utility(loss)
     return Solution(

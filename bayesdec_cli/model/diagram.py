@@ -15,16 +15,15 @@ from bayesdec_cli.model.expression import Number, evaluate, names_of
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.room import CELLS, LARGEST
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.discretise import Grid
     from bayesdec_cli.model.distributions.base import Distribution
     from bayesdec_cli.model.jumps import Jumps
 
-CELLS = Limit("cells in one table of a diagram", 50_000_000)
+# numpy has room for 64 axes.
 AXES = Limit("nodes in one table of a diagram", 60)
-# Amounts must leave room for their sums.
-_LARGEST = 1e300
 
 # A state of each of the first parents; one that has a distribution is never split.
 Index: TypeAlias = tuple[int | slice, ...]
@@ -50,6 +49,7 @@ class Node:
 
     A value node has no `states`, nor has a chance node with a distribution, which `points` may
     tell how finely to divide. `numbers` are the states' values, where each is a number.
+    A node on a lattice has a `seat`: its carrier, which has no entries, and its dimension.
     """
 
     name: str
@@ -60,6 +60,7 @@ class Node:
     parents: tuple[int, ...] = ()
     entries: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
     points: int | None = None
+    seat: tuple[int, int] | None = None
 
     @property
     def distributed(self) -> bool:
@@ -135,11 +136,6 @@ class Diagram(Problem):
         return stages
 
     @cached_property
-    def refinable(self) -> list[str]:
-        """The nodes with a distribution that leave their count of points open."""
-        return [node.name for node in self.nodes if node.distributed and not node.points]
-
-    @cached_property
     def jumps(self) -> "Jumps":
         from bayesdec_cli.model.jumps import Jumps
 
@@ -153,7 +149,9 @@ class Diagram(Problem):
             node = self.nodes[at]
             if node.states is not None:
                 bound.sizes[at] = len(node.states)
-            if node.kind != "decision" and all(parent in bound.sizes for parent in node.parents):
+            if node.seat:
+                self._bind_rider(at, node.seat, bound)
+            elif node.kind != "decision" and all(parent in bound.sizes for parent in node.parents):
                 with faults:
                     if node.kind == "value":
                         self._bind_amounts(at, bound)
@@ -171,7 +169,7 @@ class Diagram(Problem):
         for key in node.entries:
             cells = [(e.at, evaluate(e.cell, known)) for e, known in self._cells(node, key, bound)]
             table = _filled(node, shape, cells)
-            if max(table.max(), -table.min()) > _LARGEST:
+            if max(table.max(), -table.min()) > LARGEST:
                 raise ProblemError(f"{key} of '{node.name}' is too large to add up", node.place)
             if key == "effect":
                 bound.effects[at] = table
@@ -198,14 +196,27 @@ class Diagram(Problem):
     def _bind_distribution(self, at: int, bound: BoundDiagram, discretiser: Discretiser) -> None:
         node = self.nodes[at]
         shape = self._shape(node, bound)
-        cells = list(self._cells(node, "chance", bound))
+        cells = list(self._cells(node, "chance", bound)) if node.entries else []
         grids = discretiser(node, [entry.cell.bind(known) for entry, known in cells])
         rows = [
             ((slice(None), *entry.at), _spread(grid.p, entry, node))
-            for (entry, _), grid in zip(cells, grids, strict=True)
+            for (entry, _), grid in zip(cells, grids, strict=False)
         ]
-        bound.tables[at] = _filled(node, (len(grids[0].p), *shape), rows)
+        bound.tables[at] = _filled(node, (len(grids[0].p), *shape), rows) if rows else grids[0].p
         bound.grids[at], bound.sizes[at] = grids[0], len(grids[0].p)
+
+    def _bind_rider(self, at: int, seat: tuple[int, int], bound: BoundDiagram) -> None:
+        from bayesdec_cli.model.lattice import on_lattice
+
+        node, name, count = self.nodes[at], self.nodes[seat[0]].name, bound.sizes[seat[0]]
+        shape = self._shape(node, bound)
+        grids = [
+            (entry.at, on_lattice(entry.cell.bind(known), np.asarray(known[name]), count, seat[1]))
+            for entry, known in self._cells(node, "chance", bound)
+        ]
+        points = _filled(node, shape, [(index, grid.points) for index, grid in grids])
+        wildest = max((grid for _, grid in grids), key=lambda grid: (grid.heavy, grid.endless))
+        bound.grids[at] = wildest._replace(points=points)
 
     def _shape(self, node: Node, bound: BoundDiagram) -> tuple[int, ...]:
         shape = tuple(bound.sizes[parent] for parent in node.parents)
@@ -218,24 +229,24 @@ class Diagram(Problem):
         for entry in node.entries[key]:
             named = {}
             for parent in entry.needs:
-                other, axis = self.nodes[parent], node.parents.index(parent)
+                other = self.nodes[parent]
+                axes = other.parents if other.seat else (parent,)
                 numbers = bound.grids[parent].points if other.distributed else other.numbers
-                shape = [1] * len(node.parents)
-                shape[axis] = bound.sizes[parent]
+                order = [axes.index(v) for v in node.parents if v in axes]
+                shape = [bound.sizes[v] if v in axes else 1 for v in node.parents]
                 index = [
-                    state if place == axis or isinstance(state, slice) else 0
-                    for place, state in enumerate(entry.at)
+                    state if v in axes or isinstance(state, slice) else 0
+                    for v, state in zip(node.parents, entry.at, strict=False)
                 ]
-                named[other.name] = np.asarray(numbers).reshape(*shape, -1)[tuple(index)]
+                table = np.transpose(numbers, [*order, -1]) if other.seat else np.asarray(numbers)
+                named[other.name] = table.reshape(*shape, -1)[tuple(index)]
             known = self.parameters.resolve({**bound.values, **named}) if named else bound.values
             yield entry, known
 
 
 def check_cells(cells: int, node: Node, hint: str | None = None) -> None:
-    if cells > CELLS.most:
-        at_node = CELLS._replace(what=f"cells in one table, at node '{node.name}'")
-        split = "; a sum can be split among several nodes" if node.kind == "value" else ""
-        at_node.check(cells, node.place, hint or f"give it fewer parents or states{split}")
+    split = "; a sum can be split among several nodes" if node.kind == "value" else ""
+    CELLS.check(cells, node.place, hint or f"give '{node.name}' fewer parents or states{split}")
 
 
 def blank_row_error(row: Row) -> ProblemError:

@@ -5,19 +5,16 @@ function. That is the trapezoid rule, whose error falls faster than any power fo
 as 1 / count^2 at a kink and as 1 / count at a jump.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from math import prod
+from math import isqrt
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.distributions.base import REAL, Distribution, Domain, special
-from bayesdec_cli.model.errors import Limit
-
-POINTS = Limit("points for one distribution", 1_000_000)
 
 # A discrete distribution keeps every value when it has no more than these.
 _WHOLE_SUPPORT = 1_000
@@ -29,24 +26,28 @@ _FAR = 30.0
 _STRETCH = 4.0
 # Several distributions are outlined by this many points each, to find where a common grid goes.
 _SKETCH = 48
+_FOCUSED = 2**13
 
 
 @dataclass(frozen=True)
 class Mesh:
     """`count` points for each distribution, which go `far` where the amounts outgrow its tails.
 
-    Where many nodes must share the work, `counts` gives each its own, by name. `lengths` fix
-    the number of whole values of discrete nodes, which would otherwise move with the parameters.
+    When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`.
+    `lengths` fix the number of whole values of discrete nodes, which would otherwise move with
+    the parameters.
     """
 
     count: int = 1
     far: bool = False
-    counts: tuple[tuple[str, int], ...] = ()
+    joint: bool = False
+    apart: frozenset[str] = frozenset()
     lengths: tuple[tuple[str, int], ...] = ()
 
     def of(self, name: str, points: int | None) -> "Mesh":
-        """For one node, whose own `points` come first."""
-        own = Mesh(points) if points else Mesh(dict(self.counts).get(name, self.count), self.far)
+        """For one node with points of its own, whose `points` come first."""
+        count = isqrt(self.count) if self.joint else self.count
+        own = Mesh(points) if points else Mesh(count, self.far)
         return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
 
     def holding(self, grids: Iterable[tuple[str, "Grid"]]) -> "Mesh":
@@ -55,21 +56,16 @@ class Mesh:
         lengths = {name: size + min(2 * size + 16, 256) for name, size in sizes}
         return replace(self, lengths=tuple(lengths.items()))
 
-    def shared(self, counts: Mapping[str, int]) -> "Mesh":
-        return Mesh(max(counts.values()), self.far, tuple(counts.items()))
-
     def focused(self, name: str) -> "Mesh":
-        """With points moved to one of `counts`, as pricing the knowledge of it needs."""
-        own = dict(self.counts)
-        counts = {other: min(count, _GAUSS) for other, count in own.items()}
-        room = min(2 * prod(own.values()) // prod(counts.values()), 32)
-        return self.shared(counts | {name: max(own[name], min(room * own[name], 128))})
+        """With one node off the lattice, as pricing the knowledge of it needs."""
+        return replace(self, count=min(self.count, _FOCUSED), apart=self.apart | {name})
 
 
 class Grid(NamedTuple):
     """Rising `points` and their probabilities `p`, as [point, ..., batch].
 
     The outer points of an `endless` family stand for all beyond them; a `heavy` one has no sd.
+    On a lattice, points are in no order, and `grain` is the probability of each.
     """
 
     points: Array
@@ -77,6 +73,7 @@ class Grid(NamedTuple):
     discrete: bool = False
     endless: bool = False
     heavy: bool = False
+    grain: float = 0.0
 
 
 class Sure(Distribution):
@@ -104,8 +101,8 @@ def discretise(distribution: Distribution, mesh: Mesh) -> Grid:
     if distribution.discrete:
         return _counting([distribution], mesh)[0]
     z, p = _scores(mesh, distribution)
-    points = _at_scores(distribution, z)
-    return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)), False, *_tails([distribution]))
+    points = at_scores(distribution, z)
+    return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)), False, *tails([distribution]))
 
 
 def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
@@ -120,12 +117,12 @@ def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid
     for distribution in distributions:
         z = _scores(mesh, distribution)[0]
         z = _stretched(_SKETCH, z[-1])[0] if mesh.count > _SKETCH else z
-        sketch = _at_scores(distribution, z)
+        sketch = at_scores(distribution, z)
         sketches.append(sketch.reshape(-1, sketch.shape[-1]))
     batch = max(sketch.shape[-1] for sketch in sketches)
     pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
-    points, tails = evenly_ranked(pooled, mesh.count), _tails(distributions)
-    return [Grid(points, masses(d, points), False, *tails) for d in distributions]
+    points, flags = evenly_ranked(pooled, mesh.count), tails(distributions)
+    return [Grid(points, masses(d, points), False, *flags) for d in distributions]
 
 
 def split_at(grid: Grid, distribution: Distribution, cuts: Sequence[float]) -> Grid:
@@ -202,7 +199,7 @@ def _lined_up(points: Array, distribution: Distribution) -> Array:
     return points.reshape(len(points), *[1] * missing, *points.shape[1:])
 
 
-def _tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
+def tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
     """Whether they are endless, and whether heavy."""
     endless = [d for d in distributions if any(np.isinf(end).any() for end in d.support)]
     return bool(endless), not all(np.isfinite(d.sd).all() for d in endless)
@@ -223,7 +220,7 @@ def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
         points = np.arange(low, high + 1, dtype=float)
     else:
         z = _stretched(_SKETCH, _REACHES[0])[0] if count > _GAUSS else _gauss(count)[0]
-        pooled = np.concatenate([_at_scores(d, z).ravel() for d in distributions])
+        pooled = np.concatenate([at_scores(d, z).ravel() for d in distributions])
         points = np.unique(np.round(evenly_ranked(pooled, count)))
     return [Grid(points[:, None], masses(d, points[:, None]), True, endless) for d in distributions]
 
@@ -237,7 +234,7 @@ def _counting_out(distributions: Sequence[Distribution], length: int) -> list[Gr
     step = np.ceil((high - low + 1) / length) // 2 * 2 + 1
     start = np.maximum((low + high - step * (length - 1)) // 2, least)
     points = start + step * np.arange(length)[:, None]
-    return [Grid(points, masses(d, points), True, *_tails(distributions)) for d in distributions]
+    return [Grid(points, masses(d, points), True, *tails(distributions)) for d in distributions]
 
 
 def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
@@ -273,14 +270,14 @@ def _stretched(count: int, reach: float) -> tuple[Array, Array]:
 def _reach(distribution: Distribution) -> float:
     """The score beyond which the tails add nothing to the mean."""
     z = np.concatenate([-_REACHES, [-1, 1], _REACHES])
-    x = _at_scores(distribution, z).reshape(len(z), -1)
+    x = at_scores(distribution, z).reshape(len(z), -1)
     left, (low, high), right = np.split(x, [len(_REACHES), len(_REACHES) + 2])
-    tails = special().ndtr(-_REACHES)[:, None] * np.maximum(low - left, right - high)
-    heavy = (tails > 1e-10 * (high - low)).any(axis=1)
+    beyond = special().ndtr(-_REACHES)[:, None] * np.maximum(low - left, right - high)
+    heavy = (beyond > 1e-10 * (high - low)).any(axis=1)
     return float(_REACHES[min(heavy.sum(), len(_REACHES) - 1)])
 
 
-def _at_scores(distribution: Distribution, z: Array) -> Array:
+def at_scores(distribution: Distribution, z: Array) -> Array:
     """The quantiles at normal scores `z`, of which the negative come first."""
     tail = special().ndtr(-np.abs(z)).reshape(-1, *[1] * max(len(distribution.batch_shape), 1))
     lower = int((z < 0).sum())

@@ -3,7 +3,7 @@
 from functools import reduce
 
 from bayesdec_cli.model.amounts import Amounts
-from bayesdec_cli.model.cohort import COUNTS, CYCLES, STATES, Cohort, State
+from bayesdec_cli.model.cohort import COUNTS, Cohort, State
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import Expression, Number
 from bayesdec_cli.model.names import Names
@@ -49,7 +49,6 @@ def read_cohort(fields: dict[str, Node], at: Scalar, scope: Scope, ledger: Ledge
     faults.check()
     block = mapping(fields["states"], "states by name")
     names = declare("state", block.keys, block)
-    STATES.check(len(names), block)
     reader = _Reader(names, scope, ledger, faults)
     states = []
     for index, node in enumerate(block.values):
@@ -58,7 +57,7 @@ def read_cohort(fields: dict[str, Node], at: Scalar, scope: Scope, ledger: Ledge
     with faults:
         cycles = scope.number(fields["cycles"])
         if isinstance(cycles, float):
-            CYCLES.check(whole(fields["cycles"], "cycles", 1), fields["cycles"])
+            whole(fields["cycles"], "cycles", 1)
     with faults:
         count = word(fields["count"], "count", list(COUNTS)) if "count" in fields else "half"
     with faults:

@@ -13,6 +13,7 @@ from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.numbers import parse_number
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.probabilities import Row
+from bayesdec_cli.model.room import POINTS
 from bayesdec_cli.read import nodes as yaml
 from bayesdec_cli.read.amounts import AMOUNTS, WILLINGNESS_KEY, Ledger, amount_keys
 from bayesdec_cli.read.blocks import ANY, NUMBER, TEXT, Block, Key, either, list_of, map_of, words
@@ -126,8 +127,6 @@ def _outline(key: yaml.Scalar, fields: dict[str, yaml.Node], names: Names) -> No
     if "points" in fields:
         if not node.distributed:
             raise ProblemError("'points' goes with a distribution", fields["points"])
-        from bayesdec_cli.model.discretise import POINTS
-
         points = whole(fields["points"], "points", 1)
         POINTS.check(points, fields["points"])
         node = replace(node, points=points)

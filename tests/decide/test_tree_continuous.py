@@ -132,7 +132,7 @@ def test_points_overrides_the_refinement():
 def test_too_many_points_together_are_refused():
     inner = draw("normal(0, 1)", "y", points=10**5, payoff="x * y")
     message = refusal("solve", {"tree": draw("normal(0, 1)", points=10**5, then=inner)})
-    assert "too many numbers at one node of a tree" in message
+    assert "too many numbers in one table" in message
 
 
 def test_a_mean_that_does_not_exist_is_refused():

@@ -26,12 +26,16 @@ def evpi_of(
 ) -> dict[str, float | None]:
     """By name; `say` is told why any is missing."""
     network, problem = situation.network, situation.network.problem
-    above, undecided = network.ancestry(), sum(1 << d for d in network.decisions)
     chosen = [problem.names.index(name) for name in asked]
     for node in map(problem.nodes.__getitem__, chosen):
         if node.kind != "chance":
             raise ProblemError(f"--evpi needs a chance node, which '{node.name}' is not")
-    free = [v for v in sorted(above) if not above[v] & undecided and v not in network.known]
+    affected = set(network.decisions)
+    for at in problem.order:
+        if at not in network.known and not affected.isdisjoint(problem.nodes[at].parents):
+            affected.add(at)
+    chances = {at for at, n in enumerate(problem.nodes) if n.kind == "chance" and n.entries}
+    free = sorted(chances - affected - network.known.keys())
     if not chosen and len(free) > MOST_UNASKED:
         say(unasked(len(free)))
         return {}
@@ -62,9 +66,9 @@ def _price(situation: Situation, solved: Solved, variable: int) -> float:
         return 0.0
     if not solved.exact:
         raise ProblemError("the best policy is not known")
-    name = network.problem.nodes[variable].name
-    if situation.mesh and name in dict(situation.mesh.counts):
-        situation = situation.remeshed(situation.mesh.focused(name))
+    node = network.problem.nodes[variable]
+    if situation.mesh and node.seat:
+        situation = situation.remeshed(situation.mesh.focused(node.name))
         network = situation.network
         solved = optimise(network, situation.attitude, Chooser())
 

@@ -1,7 +1,7 @@
 """The fold-back of a diagram, for a whole batch of parameter values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,7 +21,7 @@ from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.diagram import Diagram
 
 if TYPE_CHECKING:
-    from bayesdec_cli.decide.continuous import Trial
+    from bayesdec_cli.decide.continuous import Accuracy, Trial
     from bayesdec_cli.model.discretise import Mesh
 
 # To keep within about this many cells, a large batch takes fewer points where none is seen.
@@ -96,11 +96,29 @@ def as_options(scores: Factor) -> Factor:
     )
 
 
-def trial_of(solved: Solved, attitude: Attitude) -> "Trial":
+def trial_of(situation: Situation, solved: Solved) -> "Trial":
     from bayesdec_cli.decide.continuous import measured
 
-    scores, sizes = solved.options.array, solved.options.extras[0]
-    return measured(attitude, attitude.certain(scores), scores, sizes, solved.cells)
+    attitude, scores, sizes = situation.attitude, solved.options.array, solved.options.extras[0]
+    on_lattice = sum(grid.points.size for grid in situation.bound.grids.values() if grid.grain)
+    cells = solved.cells + on_lattice // 2
+    return measured(attitude, attitude.certain(scores), scores, sizes, cells)
+
+
+def accuracy_of(
+    problem: Diagram, given: Given, trial: Callable[["Mesh"], "Trial"], rough: bool = False
+) -> "Accuracy":
+    from bayesdec_cli.decide.continuous import refine
+    from bayesdec_cli.decide.diagram.joint import companies
+    from bayesdec_cli.model.discretise import Mesh
+
+    nodes = problem.nodes
+    apart = {nodes[problem.names.index(name)].name for name, _ in given}
+    # A policy that is followed must speak of the same values whatever the parameters are.
+    apart |= {nodes[at].name for at in problem.stages if rough and nodes[at].names}
+    crowd = max(sum(nodes[parent].distributed for parent in node.parents) for node in nodes)
+    lattice = Mesh(joint=True, apart=frozenset(apart)) if companies(problem) else None
+    return refine(trial, problem.place, crowd, lattice, rough)
 
 
 def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Folded:
@@ -134,18 +152,17 @@ def batch_situation(problem: Diagram, fixed: Values, given: Given, chooser: Choo
 @lru_cache(maxsize=8)
 def _rough_meshes(problem: Diagram, given: Given) -> tuple["Mesh", dict[int, int]]:
     """Where the base case has settled, and the cells at each count that unseen nodes may take."""
-    from bayesdec_cli.decide.continuous import refine
 
     def trial(mesh: "Mesh", unseen: int | None = None) -> "Trial":
         situation = situation_of(problem, {}, given, Chooser(), mesh, unseen)
         solved = optimise(situation.network, situation.attitude, Chooser())
-        return trial_of(solved, situation.attitude)
+        return trial_of(situation, solved)
 
-    mesh = refine(trial, problem.refinable, problem.place, rough=True).mesh
+    mesh = accuracy_of(problem, given, trial, rough=True).mesh
     full, count = trial(mesh), mesh.count // 2
     cells = {mesh.count: full.cells}
     with suppress(CannotHappen):
-        while count >= 32 and not mesh.counts:
+        while count >= 32 and not mesh.joint:
             if count < _ENOUGH_POINTS:
                 gaps = np.abs(trial(mesh, count // 2).answers - full.answers)
                 if gaps.max() > _CLOSE * full.scale:
@@ -163,7 +180,7 @@ def _learners(network: Network, attitude: Attitude) -> list[int]:
     """
     problem = network.problem
     uncertain = {
-        at
+        node.seat[0] if node.seat else at
         for at, node in enumerate(problem.nodes)
         if node.names & problem.parameters.declared.keys()
     }

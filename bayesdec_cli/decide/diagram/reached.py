@@ -15,13 +15,11 @@ from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.diagram.elimination import Removal
 from bayesdec_cli.decide.diagram.factors import Factor
 from bayesdec_cli.decide.diagram.network import Network
-from bayesdec_cli.decide.diagram.totals import Totals, added, merged, sure
-from bayesdec_cli.decide.profile import Profile, profile_of
+from bayesdec_cli.decide.diagram.totals import added, merged, sure
+from bayesdec_cli.decide.profile import Profile, Totals, profile_of
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.diagram import check_cells
 from bayesdec_cli.model.progress import track
-
-REACHED = Limit("states of a diagram that a policy reaches at once", 20_000_000)
 
 
 class Marginal(NamedTuple):
@@ -122,7 +120,7 @@ class Reached:
         assert clique.parent is not None
         clique.link, columns = self._grouped(clique.parent, sorted(clique.separator))
         contexts, size = int(clique.link.max()) + 1, self.network.sizes[variable]
-        REACHED.check(size * contexts, self.network.problem.nodes[variable].place)
+        check_cells(size * contexts, self.network.problem.nodes[variable])
         states = np.arange(size)[:, None]
         found = factor.array[(*[columns.get(v, states) for v in factor.scope], 0)]
         clique.p = np.broadcast_to(states == found if chosen else found, (size, contexts)) + 0.0

@@ -45,13 +45,21 @@ def situation_of(
     unseen: int | None = None,
 ) -> Situation:
     """`mesh` stands for the distributions; `unseen` points do for those that no decision sees."""
+    remeshed = partial(situation_of, problem, fixed, given, Chooser())
     states, readings = _parse(problem, given)
+    if mesh and mesh.joint:
+        from bayesdec_cli.decide.diagram.joint import joined
+
+        problem = joined(problem, mesh)
 
     def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
         from bayesdec_cli.decide.thresholds import kept_grids
-        from bayesdec_cli.model.discretise import common_grids, observed
+        from bayesdec_cli.model.discretise import Grid, common_grids, observed
 
         assert mesh is not None
+        if not distributions:
+            index = np.arange(float(mesh.count))[:, None]
+            return [Grid(index, np.full(index.shape, 1 / mesh.count), grain=1 / mesh.count)]
         at = problem.names.index(node.name)
         if at in readings:
             return [observed(distribution, readings[at]) for distribution in distributions]
@@ -77,7 +85,6 @@ def situation_of(
         node = problem.nodes[at]
         said[node.name] = node.states[network.known[at]] if node.states else f"{readings[at]:.15g}"
     attitude = attitude_of(problem, bound.values)
-    remeshed = partial(situation_of, problem, fixed, given, Chooser())
     return Situation(network, bound, attitude, said, log_evidence, remeshed, mesh)
 
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.diagram.clairvoyance import evpi_of
-from bayesdec_cli.decide.diagram.fold import Solved, batch_situation, optimise, trial_of
+from bayesdec_cli.decide.diagram.fold import (
+    Solved,
+    accuracy_of,
+    batch_situation,
+    optimise,
+    trial_of,
+)
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.diagram.steps import steps_of
@@ -20,7 +26,6 @@ from bayesdec_cli.model.diagram import Diagram
 from bayesdec_cli.model.errors import listing
 
 if TYPE_CHECKING:
-    from bayesdec_cli.decide.continuous import Trial
     from bayesdec_cli.model.discretise import Mesh
 
 
@@ -44,27 +49,21 @@ def solve(problem: Diagram, request: Request) -> Solution:
 
     if following or not any(node.distributed for node in problem.nodes):
         found = solved_in(batch_situation(problem, {}, request.given, chooser))
-        return _described(*found, request, [Structure(problem)])
-    from bayesdec_cli.decide.continuous import refine
+        return _described(problem, *found, request, [Structure(problem)])
 
     # The last trial is usually the one that is kept.
     @lru_cache(maxsize=1)
     def attempt(mesh: "Mesh") -> tuple[Situation, Solved]:
         return solved_in(situation_of(problem, {}, request.given, chooser, mesh))
 
-    def trial(mesh: "Mesh") -> "Trial":
-        situation, solved = attempt(mesh)
-        return trial_of(solved, situation.attitude)
-
-    accuracy = refine(trial, problem.refinable, problem.place)
-    return _described(*attempt(accuracy.mesh), request, [accuracy, Structure(problem)])
+    accuracy = accuracy_of(problem, request.given, lambda mesh: trial_of(*attempt(mesh)))
+    return _described(problem, *attempt(accuracy.mesh), request, [accuracy, Structure(problem)])
 
 
 def _described(
-    situation: Situation, solved: Solved, request: Request, parts: list[Part]
+    problem: Diagram, situation: Situation, solved: Solved, request: Request, parts: list[Part]
 ) -> Solution:
     network, attitude = situation.network, situation.attitude
-    problem = network.problem
     remarks = _remarks(situation, solved)
     reached = Reached(solved.network, network.losses, attitude, solved.removals, solved.policy)
     # These are the largest tables, and pricing information needs the room.
@@ -115,8 +114,13 @@ def _remarks(situation: Situation, solved: Solved) -> list[str]:
     grids = situation.bound.grids
     for decision, choice in solved.policy.items():
         seen = [at for at in choice.scope[::-1] if at in grids]
-        if len(seen) > 1 and not all(grids[at].discrete for at in seen):
-            names = listing(problem.nodes[at].name for at in seen)
+        names = listing(problem.nodes[at].name for at in seen)
+        if any(grids[at].grain for at in seen):
+            remarks.append(
+                f"{problem.nodes[decision].name} turns on {names} together, so it has no ranges; "
+                "--given answers for any values."
+            )
+        elif len(seen) > 1 and not all(grids[at].discrete for at in seen):
             remarks.append(
                 f"{problem.nodes[decision].name} turns on {names} together, so its ranges may "
                 "overlap; --given all but one of them for a sharp threshold."

@@ -39,17 +39,22 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
     firsts = lasts = columns
     cuts: dict[int, float] = {}
     if numeric:
-        if banded := [v for v in numeric[:-1] if not situation.bound.grids[v].discrete]:
+        grids = situation.bound.grids
+        # The points of a lattice are in no order, so they make no ranges.
+        lumped = [v for v in numeric if grids[v].grain] or numeric[-1:]
+        banded = [v for v in numeric if v not in lumped and not grids[v].discrete]
+        if banded or grids[lumped[0]].grain:
+            numeric = [v for v in numeric if not grids[v].grain]
             keys = [
                 _bands(c, probability) if v in banded else c
                 for v, c in columns.items()
-                if v != numeric[-1]
+                if v not in lumped
             ]
             codes = np.ravel_multi_index(keys, [int(key.max()) + 1 for key in keys])
             groups = np.unique(codes, return_inverse=True)[1]
         else:
             groups = _runs(columns, numeric[-1])
-            if len(numeric) == 1 and not situation.bound.grids[numeric[0]].discrete:
+            if len(numeric) == 1 and not grids[numeric[0]].discrete:
                 cuts, probability = _thresholds(situation, decision, choice, columns, probability)
         probability, score = reached.within(groups, probability, score)
         order = np.argsort(groups, kind="stable")

@@ -7,7 +7,7 @@ import numpy as np
 from bayesdec_cli.decide.result import HIDDEN, Part
 from bayesdec_cli.decide.tree.passes import arrivals
 from bayesdec_cli.decide.tree.solved import Solved
-from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.cohort import COUNTS
 
 
@@ -74,24 +74,20 @@ def _trace(solved: Solved, at: int, given: dict[str, str], reach: Array) -> Trac
     assert cohort is not None
     weights = reach / reach.sum() if reach.size > 1 else np.ones(reach.shape)
 
-    def averaged(value: Value) -> Array:
+    def averaged(values: Array) -> Array:
         """Over the continuous nodes above."""
-        return (weights * value).sum(tuple(range(-weights.ndim, 0)))
+        return (weights * values).sum(tuple(range(-weights.ndim, 0)))
 
-    cycles = [[*map(averaged, cycle)] for cycle in solved.bound.course(vertex)]
-    shares, earned = np.array([c[0] for c in cycles]), np.array([c[1:3] for c in cycles])
-    early = COUNTS[cohort.count]
-    time = np.array([c[3] for c in cycles[1:]]) @ (early * shares[:-1] + (1 - early) * shares[1:])
+    early, time = COUNTS[cohort.count], np.zeros(len(cohort.states))
+    trace: list[Array] = []
+    amounts = [np.zeros((1, 2))]
+    for stretch in solved.bound.course(vertex):
+        shares, outlay, effect, part = map(averaged, stretch)
+        time += part @ (early * shares[:-1] + (1 - early) * shares[1:])
+        trace.append(shares[bool(trace) :])
+        amounts.append(np.stack(np.broadcast_arrays(outlay, effect, part)[:2], axis=1))
+    shares, earned = np.concatenate(trace), np.concatenate(amounts)
     cost, effect = earned.sum(axis=0).tolist()
     time_in = dict(zip(cohort.state_names, time.tolist(), strict=True))
-    return Trace(
-        vertex.node.name,
-        given,
-        len(cycles) - 1,
-        cohort.count,
-        cost,
-        effect,
-        time_in,
-        shares,
-        earned,
-    )
+    name, cycles = vertex.node.name, len(shares) - 1
+    return Trace(name, given, cycles, cohort.count, cost, effect, time_in, shares, earned)

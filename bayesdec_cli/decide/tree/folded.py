@@ -116,8 +116,9 @@ def _effort(layer: Layer) -> int:
 def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
     """How many points the continuous nodes need for the options' values to settle."""
     from bayesdec_cli.decide.continuous import Trial, measured, refine
+    from bayesdec_cli.model.discretise import Mesh
 
-    def trial(mesh: "Mesh") -> Trial:
+    def trial(mesh: Mesh) -> Trial:
         folding = Folding(tree, given, Chooser(), mesh=mesh)
         layers = folding.roll(folding.attitude, whole=True)
         top = layers[folding.index]
@@ -129,5 +130,11 @@ def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
         sizes = folding.on_options(top.sizes) if folding.chooses else top.size[folding.row]
         return measured(folding.attitude, folding.losses(scores), scores, sizes, cells)
 
-    nodes = [tree.nodes[at] for at in tree.draws]
-    return refine(trial, [node.name for node in nodes if not node.points], nodes[0].place, rough)
+    graph = tree.graph(Sharing(totals=not attitude_of(tree, tree.parameters.resolve()).additive))
+    draws = [vertex for vertex in graph.vertices if vertex.node.distribution]
+    crowd = 1 + max(vertex.context.depth for vertex in draws)
+    # A policy that is followed must speak of the same values whatever the parameters are.
+    seen = [vertex.node for vertex in draws if rough and vertex.decides]
+    apart = frozenset(node.name for node in seen if node.distribution and node.distribution.names)
+    lattice = Mesh(joint=True, apart=apart) if crowd > 2 else None
+    return refine(trial, tree.nodes[tree.draws[0]].place, crowd, lattice, rough)

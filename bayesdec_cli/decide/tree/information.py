@@ -133,10 +133,11 @@ def _continuous(solved: Solved, event: list[int]) -> float | None:
     tree, given = solved.tree, solved.folding.given
     name = solved.vertices[event[0]].node.name
     mesh = solved.bound.mesh
-    if mesh and name in dict(mesh.counts):
+    if mesh and mesh.joint:
         mesh = mesh.focused(name)
     elif mesh and any(tree.nodes[at].name != name for at in tree.draws):
-        axes = 1 + max(layer.inner for layer in solved.graph.layers)
+        drawn = (vertex.inner[0].draws for vertex in solved.vertices if vertex.node.distribution)
+        axes = 1 + max(sum(d.drawn.name != name for d in draws if d.drawn) for draws in drawn)
         mesh = replace(mesh, count=min(mesh.count, int(_CELLS ** (1 / axes))))
     if mesh != solved.bound.mesh:
         solved = Solved(Folding(tree, given, Chooser(), mesh=mesh))

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.profile import MOST_VALUES, Profile, binned, profile_of
+from bayesdec_cli.decide.profile import MOST_VALUES, Profile, Totals, compact, profile_of
 from bayesdec_cli.decide.tree.solved import Solved
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.tree.layers import Layer
@@ -63,9 +62,9 @@ class _Carrier:
                 )
         return self.gathered()
 
-    def gathered(self) -> Profile:
+    def gathered(self, most: int | None = None) -> Profile:
         totals, masses = map(np.concatenate, zip(*self.ended, strict=True))
-        return profile_of(totals, masses, self.exact)
+        return profile_of(totals, masses, self.exact, most)
 
     def drawn(self, layer: Layer, paths: _Paths) -> _Paths:
         """Each path once for each point of a continuous node."""
@@ -102,7 +101,7 @@ class _Carrier:
             self.ended.append((totals[there], masses[there]))
             self.held += int(there.sum())
         if self.held > 2 * _HELD:
-            losses, masses, self.exact = binned(self.gathered(), _HELD // 4)
+            losses, masses, self.exact = self.gathered(_HELD // 4)
             self.ended, self.held = [(losses, masses)], len(losses)
 
     def merged(self, paths: _Paths, most: int) -> _Paths:
@@ -113,18 +112,6 @@ class _Carrier:
         if len(paths.totals) <= np.prod(sizes):
             return paths
         groups = np.ravel_multi_index(tuple(paths.places), sizes)
-        order = np.lexsort((paths.totals, groups))
-        groups, totals = groups[order], paths.totals[order]
-        moved = np.diff(groups) > 0
-        apart = moved | (np.diff(totals) > 0.1 * TIE * np.abs(totals[1:]))
-        starts = np.flatnonzero(np.concatenate([[True], apart]))
-        masses = np.add.reduceat(paths.masses[order], starts)
-        paths = paths.take(order[starts])._replace(masses=masses)
-        if len(masses) <= most or np.bincount(groups[starts]).max() <= most:
-            return paths
-        self.exact = False
-        parts = []
-        for group in np.split(np.arange(len(masses)), np.flatnonzero(np.diff(groups[starts])) + 1):
-            totals, p, _ = binned(Profile(paths.totals[group], masses[group]), most)
-            parts.append(_Paths(paths.places[:, group[: len(p)]], totals, p))
-        return _joined(parts)
+        found = compact(Totals(groups, paths.totals, paths.masses, self.exact), most)
+        self.exact = found.exact
+        return _Paths(np.array(np.unravel_index(found.rows, sizes)), found.losses, found.p)

@@ -28,7 +28,8 @@ def regions(solved: Solved, at: int, share: Array, draws: Sequence[int]) -> Iter
     if low.min() == high.max():
         yield Region(int(high.max()), live, {})
         return
-    for axis, draw in enumerate(draws):
+    joint = any(solved.bound.grid(solved.vertices[draw]).grain for draw in draws)
+    for axis, draw in enumerate(() if joint else draws):
         others = tuple(other for other in range(choice.ndim) if other != axis)
         points = solved.bound.grid(solved.vertices[draw]).points
         if (low.min(others) >= high.max(others)).all() and points.size == len(points):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -12,20 +12,19 @@ from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import Expression, evaluate, names_of
+from bayesdec_cli.model.room import LARGEST
 from bayesdec_cli.model.tree import Tree
 from bayesdec_cli.model.tree.graph import Context, Graph, Vertex
-from bayesdec_cli.model.tree.layers import Layer, check_cells, common_shape
+from bayesdec_cli.model.tree.layers import Layer, check_cells, common_shape, widened
 
 if TYPE_CHECKING:
-    from bayesdec_cli.model.cohort import Cycle
+    from bayesdec_cli.model.course import Stretch
     from bayesdec_cli.model.discretise import Grid, Mesh
     from bayesdec_cli.model.distributions.base import Distribution
 
 # Moves the grid of a continuous node that a decision sees, which has the given key.
 SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", "Grid"], "Grid"]
 
-# This leaves room to add amounts up along any path.
-_LARGEST = 1e300
 _FEW_VALUES = 100
 
 
@@ -74,7 +73,7 @@ class Bound:
         self._frames: dict[Context, _Frame] = {}
         # A large batch would not fit in memory twice over; a cohort is slow to follow again.
         self._keep = batch_size(fixed) == 1
-        self._numbers: dict[int, Numbers] = {}
+        self._numbers: dict[int, Numbers] = {} if fixed or tree.draws else graph.base
         self._evaluated: dict[tuple[Expression, Context], Value] = {}
 
     @cached_property
@@ -89,7 +88,7 @@ class Bound:
         with np.errstate(all="ignore"):
             for layer in self.graph.layers:
                 with faults:
-                    fits = np.abs(self.loss(self.numbers(layer))) < _LARGEST
+                    fits = np.abs(self.loss(self.numbers(layer))) < LARGEST
                     if not fits.all():
                         node = layer.vertices[np.argwhere(~fits)[0, 1]].node
                         raise ProblemError("an amount here is too large a number", node.place)
@@ -115,8 +114,8 @@ class Bound:
             paid: Value = 0.0
             gained: Value = 0.0
             with np.errstate(all="ignore"):
-                for cycle in self.course(vertex):
-                    paid, gained = paid + cycle.outlay, gained + cycle.effect
+                for stretch in self.course(vertex):
+                    paid, gained = paid + stretch.outlay.sum(0), gained + stretch.effect.sum(0)
             if not (np.isfinite(paid) & np.isfinite(gained)).all():
                 raise ProblemError("the cohort's total is too large a number", vertex.node.place)
             return Numbers(p, outlay + paid, effect + gained)
@@ -176,8 +175,10 @@ class Bound:
             self.values_in(context)
         return prod([len(self.grids[draw].points) for draw in context.draws])
 
-    def course(self, vertex: Vertex) -> "Iterator[Cycle]":
-        """A Markov node's cohort, cycle by cycle."""
+    def course(self, vertex: Vertex) -> "Iterator[Stretch]":
+        """A Markov node's cohort, a stretch of cycles at a time."""
+        from bayesdec_cli.model.course import Course
+
         assert vertex.node.cohort is not None
         self.values_in(vertex.context)
         context, replayed = vertex.context, []
@@ -195,7 +196,7 @@ class Bound:
                 frame = self._enter(inner, frame)
             return frame.values
 
-        return vertex.node.cohort.follow(values_in, vertex.context.depth + 1)
+        return Course(vertex.node.cohort, values_in, vertex.context.depth + 1).stretches()
 
     def values_in(self, context: Context) -> Values:
         due = []
@@ -252,6 +253,8 @@ class Bound:
         distribution = node.distribution.bind(values)
         # A discrete family takes only as many points as it has likely values.
         count = min(mesh.count, _FEW_VALUES) if distribution.discrete else mesh.count
+        if self.mesh and (grid := self._on_lattice(context, distribution, self.mesh)):
+            return grid
         if node.name not in self.pinned:
             check_cells([(count, *[1] * context.depth), shape], node.place)
         if node.name in self.pinned:
@@ -269,13 +272,37 @@ class Bound:
                     grid = self.tree.jumps.met(node.name, grid, distribution, values)
                 self._alike[key] = grid
             grid = self._alike[key]
+        points, p = (widened(array, context.depth - 1) for array in grid[:2])
+        return grid._replace(points=points, p=p)
 
-        def aligned(array: Array) -> Array:
-            return array.reshape(
-                len(array), *[1] * (context.depth + 1 - array.ndim), *array.shape[1:]
-            )
+    def _on_lattice(
+        self, context: Context, distribution: "Distribution", mesh: "Mesh"
+    ) -> "Grid | None":
+        """The first of some draws with no decision between them carries a lattice on its axis.
 
-        return grid._replace(points=aligned(grid.points), p=aligned(grid.p))
+        The others then have one point each, whose value varies along that axis.
+        """
+        node = context.drawn
+        assert node is not None
+        if not mesh.joint or node.points or node.name in {*mesh.apart, *self.pinned}:
+            return None
+        from bayesdec_cli.model.lattice import on_lattice
+
+        carrier = context
+        for later, draw in pairwise(reversed(context.draws)):
+            if draw.seen and draw.next is not later:
+                break
+            if self.grids[draw].grain:
+                carrier = draw
+        if carrier is context and not (context.next if context.seen else context.height):
+            return None
+        index = np.arange(mesh.count).reshape(-1, *[1] * carrier.depth)
+        check_cells([index.shape, distribution.batch_shape], node.place)
+        grid = on_lattice(distribution, index, mesh.count, context.height)
+        if carrier is context:
+            return grid._replace(p=np.full(index.shape, grid.grain))
+        points = widened(grid.points[None], context.depth - 1)
+        return grid._replace(points=points, p=np.ones((1,) * points.ndim))
 
 
 def _shapes(values: Values, names: Iterable[str]) -> list[tuple[int, ...]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.errors import Limit
@@ -12,7 +12,8 @@ from bayesdec_cli.model.tree import Branch, Node, Tree
 from bayesdec_cli.model.tree.marks import Mark, Sharing, mark_of, plus, settled, times, unknown
 
 REPEATS = Limit("extra nodes from subtrees that are reached in different states", 100_000)
-AXES = Limit("continuous chance nodes that a node depends on", 12)
+# numpy broadcasts 32 axes.
+AXES = Limit("continuous chance nodes that a node of a tree depends on", 25)
 
 # Telling histories apart is given up beyond this many extra nodes.
 _MOST_HISTORIES = 10_000
@@ -24,15 +25,16 @@ class Context:
     The change is a `with`, the draw of a continuous node, or forgetting all but `kept`. `marks`
     and `axes` hold, for each name set, its mark and how many continuous axes its value may span.
     `draws` are the contexts that made its axes. A draw is `seen` when a decision follows it.
+    Its `height` is the most draws below it on a path, and `next` the one that follows at once.
     """
-
-    __slots__ = ("axes", "drawn", "draws", "kept", "marks", "parent", "seen", "settings")
 
     def __init__(self, parent: "Context | None" = None) -> None:
         self.parent = parent
         self.settings: Mapping[str, Number] = {}
         self.drawn: Node | None = None
         self.seen = False
+        self.height = 0
+        self.next: Context | None = None
         self.kept: frozenset[str] | None = None
         self.marks: dict[str, Mark] = dict(parent.marks) if parent else {}
         self.axes: dict[str, int] = dict(parent.axes) if parent else {}
@@ -59,7 +61,8 @@ class Vertex(NamedTuple):
 class Graph:
     """`vertices` come after their children, so the root is the last.
 
-    `blurred`: histories were too many to tell apart, as was asked.
+    `blurred`: histories were too many to tell apart, as was asked. `base` keeps each layer's
+    numbers in the base case, for all who fold it.
     """
 
     def __init__(self, vertices: list[Vertex], blurred: bool = False) -> None:
@@ -68,6 +71,7 @@ class Graph:
         self.vertices = vertices
         self.root = len(vertices) - 1
         self.blurred = blurred
+        self.base: dict[int, Any] = {}
         self.layers, self.positions = stratify(vertices)
 
     def below(self, start: int) -> list[int]:
@@ -152,7 +156,11 @@ class _Unfolding:
             inner.append(inside)
             children.append(child)
         if node.distribution:
-            here.seen = decides
+            here.seen, here.height, child = decides, self.heights[index] - 1, children[0]
+            while child >= 0 and self.vertices[child].node.kind == "link":
+                child = self.vertices[child].children[0]
+            if child >= 0 and self.vertices[child].node.distribution:
+                here.next = self.vertices[child].inner[0].draws[-1]
         self.vertices.append(Vertex(node, context, inner, children, decides))
         if key is not None:
             self.solved[key] = len(self.vertices) - 1
@@ -255,6 +263,14 @@ class _Unfolding:
         for index in self.tree.order:
             node = self.tree.nodes[index]
             found[index] = node.kind == "decision" or any(found[b.to] for b in node.branches)
+        return found
+
+    @cached_property
+    def heights(self) -> dict[int | None, int]:
+        found: dict[int | None, int] = {None: 0}
+        for index in self.tree.order:
+            node = self.tree.nodes[index]
+            found[index] = bool(node.distribution) + max(found[b.to] for b in node.branches)
         return found
 
     @cached_property

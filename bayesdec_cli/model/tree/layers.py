@@ -14,9 +14,10 @@ import numpy as np
 
 from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit, Place
+from bayesdec_cli.model.errors import Place
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.probabilities import Row
+from bayesdec_cli.model.room import CELLS
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.tree.graph import Context, Vertex
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 # Level by level, a whole tree would be in memory at once for every draw; node by node, a large
 # one would be slow. So it is cut, depth first, into this many blocks, each taken level by level.
 _BLOCKS = 64
-
-CELLS = Limit("numbers at one node of a tree, over continuous points and draws", 30_000_000)
+# No cut is needed where each level is narrower than a block, or than this, as in a lattice.
+_NARROW = 64
 
 
 class Link(NamedTuple):
@@ -146,20 +147,29 @@ def check_cells(shapes: Iterable[tuple[int, ...]], place: Place | None) -> tuple
     return shape
 
 
+def _levels(vertices: Sequence["Vertex"], span: int) -> list[int]:
+    """How far each vertex is above the bottom of its block of `span`."""
+    levels: list[int] = []
+    for at, vertex in enumerate(vertices):
+        block = at - at % span
+        levels.append(max([levels[c] + 1 for c in vertex.children if c >= block], default=0))
+    return levels
+
+
 def stratify(vertices: Sequence["Vertex"]) -> tuple[list[Layer], list[list[int]]]:
     """The layers, each after those below it, and the layer and row of each vertex."""
-    span = max(1, len(vertices) // _BLOCKS)
+    span = len(vertices)
+    levels = _levels(vertices, span)
+    if np.bincount(levels).max() > max(span // _BLOCKS, _NARROW):
+        span //= _BLOCKS
+        levels = _levels(vertices, span)
     groups: dict[tuple[int, int, int, str, int], list[int]] = {}
-    levels: list[int] = []
     firsts: dict[tuple[Context, ...], int] = {}
     for at, (node, context, _, children, _) in enumerate(vertices):
-        block = at - at % span
-        level = max([levels[child] + 1 for child in children if child >= block], default=0)
-        levels.append(level)
         # Only vertices under the same draws are sure to have axes of the same lengths.
         company = firsts.setdefault(context.draws, at)
         alone = node.distribution or node.cohort
-        key = (block, level, len(children), node.kind, at if alone else company)
+        key = (at // span, levels[at], len(children), node.kind, at if alone else company)
         groups.setdefault(key, []).append(at)
     ordered = [groups[key] for key in sorted(groups)]
     positions = np.empty((len(vertices), 2), dtype=int)

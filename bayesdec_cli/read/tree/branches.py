@@ -8,6 +8,7 @@ from bayesdec_cli.model.errors import Faults, Place, ProblemError, listing
 from bayesdec_cli.model.expression import Number, names_of
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
+from bayesdec_cli.model.room import POINTS
 from bayesdec_cli.model.tree import Branch
 from bayesdec_cli.read.amounts import AMOUNTS, Ledger, amount_keys
 from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of, ref
@@ -261,7 +262,6 @@ class Reader:
         return row if names_of(*row.cells) else row.bind({})[:, 0].tolist()
 
     def continuous(self, fields: _Fields, place: Node) -> model.Node:
-        from bayesdec_cli.model.discretise import POINTS
         from bayesdec_cli.read.distributions import read_distribution
 
         at = scalar(fields["chance"], "a name or a distribution")

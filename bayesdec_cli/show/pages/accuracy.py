@@ -12,9 +12,9 @@ def blocks(part: Accuracy, result: Result) -> Iterator[Block]:
     points, error = part.discretisation["points"], part.discretisation["error"]
     if error is None:
         return
-    most = "up to " if part.mesh.counts else ""
+    joint = "joint " if part.mesh.joint else ""
     text = (
-        f"Distributions are taken at {most}{points:,} points, "
+        f"Distributions are taken at {points:,} {joint}points, "
         f"which leaves an error of up to about {number(error, 2)} in the value."
     )
     if not part.discretisation["settled"]:
