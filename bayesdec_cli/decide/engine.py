@@ -1,11 +1,15 @@
 """What each kind of problem gives to the analyses that are built on top of it.
 
 `decide.<engine>.solve` has `solve(problem, request)`, and `decide.<engine>.fold` has
-`fold(problem, fixed, given, chooser)`. They are imported only when a problem needs them.
+`fold(problem, fixed, given, chooser)`; `decide.<engine>.check` may have `check(problem)`. They are
+imported only when a problem needs them.
 """
 
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
 from bayesdec_cli.decide.choice import Chooser, Policy
@@ -73,8 +77,14 @@ def fold(
 
 def check(problem: Problem) -> None:
     """Raise the faults that reading alone cannot find."""
-    if problem.kind == "diagram":
-        import_module("bayesdec_cli.decide.diagram.situation").check(problem)
+    if module := _offered(problem.engine, "check"):
+        module.check(problem)
+
+
+@cache
+def _offered(engine: str, name: str) -> ModuleType | None:
+    module = f"bayesdec_cli.decide.{engine}.{name}"
+    return import_module(module) if find_spec(module) else None
 
 
 def by_rules(problem: Problem, analysis: str, *options: object) -> Result:
