@@ -6,6 +6,7 @@ import re
 from bayesdec_cli.model.errors import Place, ProblemError
 
 PLAIN = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
 # The rarer forms are compiled on first use, by re's own cache.
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _COMMA_GROUPS = r"[-+]?[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?"
@@ -28,6 +29,17 @@ def parse_number(text: str, place: Place | None = None) -> float | None:
     if math.isinf(value):
         raise ProblemError(f"'{text[:60]}' is too large a number", place)
     return value
+
+
+def plain_numbers(texts: list[str]) -> list[float] | None:
+    """A whole row at once, if each of its cells has only digits, a point, signs and exponents."""
+    if _NOT_PLAIN.search("".join(texts)):
+        return None
+    try:
+        values = list(map(float, texts))
+    except ValueError:
+        return None
+    return values if math.isfinite(sum(values)) else None
 
 
 def _plain_form(text: str, place: Place | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import yaml
@@ -159,21 +160,20 @@ def _check_braces(mapping: Mapping) -> None:
 
 
 def _check_commas(items: list[Node], faults: Faults) -> None:
-    """`[5,000]` would otherwise be the two numbers 5 and 0."""
-    for at in range(1, len(items)):
-        item = items[at]
-        if type(item) is Scalar and item.text[:1] == "0" and item.text[1:2].isdigit():
-            before = items[at - 1]
-            if (
-                type(before) is Scalar
-                and before.text[-1:].isdigit()
-                and (before.line, before.column + len(before.text) + 1) == (item.line, item.column)
-            ):
-                faults.add(
-                    f"'{before.text},{item.text}' could be one number or two",
-                    before,
-                    "in [], a comma separates: drop it or quote the number, or add a space",
-                )
+    """`[5,000]` would otherwise be the two numbers 5 and 0. In ASCII, `:` follows 9."""
+    for before, item in pairwise(items):
+        if (
+            type(item) is Scalar
+            and "00" <= item.text < "0:"
+            and type(before) is Scalar
+            and before.text[-1:].isdigit()
+            and (before.line, before.column + len(before.text) + 1) == (item.line, item.column)
+        ):
+            faults.add(
+                f"'{before.text},{item.text}' could be one number or two",
+                before,
+                "in [], a comma separates: drop it or quote the number, or add a space",
+            )
 
 
 def _merge(mapping: Mapping) -> None:

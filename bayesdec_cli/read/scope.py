@@ -7,7 +7,7 @@ from bayesdec_cli.model.errors import Faults, Place, ProblemError
 from bayesdec_cli.model.expression import Call, Expression, Number, Term
 from bayesdec_cli.model.functions import CONSTANTS, FUNCTIONS, OPERATORS, Function
 from bayesdec_cli.model.names import Names
-from bayesdec_cli.model.numbers import parse_number
+from bayesdec_cli.model.numbers import parse_number, plain_numbers
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.read.nodes import Node, Scalar
 from bayesdec_cli.read.shapes import expected, scalar
@@ -44,6 +44,10 @@ class Scope:
         return number if isinstance(number, Expression) else Expression(number, text, node)
 
     def numbers(self, nodes: Iterable[Node]) -> list[Number]:
+        nodes = list(nodes)
+        return [*plain] if (plain := _all_plain(nodes)) else self._each_number(nodes)
+
+    def _each_number(self, nodes: list[Node]) -> list[Number]:
         faults = Faults()
         found = []
         for node in nodes:
@@ -56,6 +60,8 @@ class Scope:
 
     def probabilities(self, what: str, outcomes: Items[str], cells: Items[Node], at: Node) -> Row:
         """A row from one cell for each outcome, of which one may be `rest`."""
+        if plain := _all_plain(cells):
+            return Row(what, outcomes, plain, at, cells)
         rest = [i for i, c in enumerate(cells) if type(c) is Scalar and c.text.lower() == "rest"]
         if len(rest) > 1:
             raise ProblemError(f"{what} has 'rest' more than once", cells[rest[1]])
@@ -94,6 +100,10 @@ class Scope:
             plural = "" if due == 1 else "s"
             raise ProblemError(f"{name} takes {bound}{due} argument{plural}, not {count}", place)
         return Call(name, tuple([self._resolve(a, place) for a in term.arguments]), (), function)
+
+
+def _all_plain(nodes: Items[Node]) -> list[float] | None:
+    return plain_numbers([node.text if type(node) is Scalar else "" for node in nodes])
 
 
 _NO_NAMES = Scope()
