@@ -88,7 +88,7 @@ class Arms(Risks):
     def _changes(self, n: int, most: int) -> tuple[Array, list[Array], list[Array]]:
         """The expected losses now; and by arm, what its outcomes add, and their probabilities."""
         setting, actions = self.setting, self.setting.actions
-        now = np.zeros((max(len(actions.terms), 1), 1))
+        now = np.zeros((len(actions), 1))
         found = []
         for name, learner in zip(setting.names, self.learners, strict=True):
             outcomes = learner.outcomes(

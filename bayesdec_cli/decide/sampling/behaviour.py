@@ -8,7 +8,7 @@ import numpy as np
 from bayesdec_cli.decide.sampling.learner import signal_of
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, plan_of
-from bayesdec_cli.decide.sampling.sequential import Sequential, reached
+from bayesdec_cli.decide.sampling.sequential import Sequential
 from bayesdec_cli.decide.sampling.stakes import SEEN
 from bayesdec_cli.decide.sampling.states import States
 from bayesdec_cli.decide.sampling.study import Study
@@ -173,24 +173,11 @@ class Bench:
         return np.where(endless & (risk != 0), np.inf, risk)
 
     def _stepwise(self, plan: Sequential, at: Array) -> Behaviour:
-        stops = []
-        for stage, share in reached(plan):
-            stop = (share > 0) & ~stage.goes_on
-            stops.append(
-                [
-                    np.full(stop.sum(), float(stage.n)),
-                    stage.x[stop],
-                    share[stop],
-                    stage.choice[stop],
-                ]
-            )
-        n, x, share, choice = (
-            np.concatenate(column)[:, None] for column in zip(*stops, strict=True)
-        )
+        n, x, _, share, choice = (column[:, None] for column in plan.ends)
         outcome = self.study.learner.statistic.unchecked(
             {**self.setting.values, self.name: at, SIZE: n}
         )
-        p = share * np.where(n > 0, outcome.pdf(x), 1.0)
+        p = share * outcome.pdf(x)
         with np.errstate(invalid="ignore"):
             # In a state that leads beyond the totals that were planned for, nothing can be said.
             p = p / np.where(p.sum(axis=0) > 0.999, p.sum(axis=0), np.nan)

@@ -40,6 +40,9 @@ class Estimates(Stakes):
         self.smooth = smooth and len(candidates) >= _NEIGHBOURS
         self.quadratic = is_quadratic(loss)
 
+    def __len__(self) -> int:
+        return len(self.candidates)
+
     def features(self, values: Values) -> Array:
         found = np.stack([self.loss(candidate, values) for candidate in self.candidates])
         # A candidate that is absurd in some states must still get a weight of zero there.

@@ -4,6 +4,7 @@ A plan is too large to keep as an array of choices. A policy holds instead the p
 for which its plan is the best one, from which the plan follows.
 """
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.engine import SEED, Folded, Given
 from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
 from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.stakes import best_of
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.decide.sampling.vague import Vague, is_vague
 from bayesdec_cli.decide.statistical import hypotheses
@@ -20,7 +22,7 @@ from bayesdec_cli.decide.statistical.fold import act_now
 from bayesdec_cli.decide.statistical.kinds import acting_now
 from bayesdec_cli.infer.parametric import infer
 from bayesdec_cli.infer.posterior import Posterior
-from bayesdec_cli.model.arrays import Values, batch_size
+from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.parametric import Parametric
@@ -28,15 +30,14 @@ from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.sampling import SAMPLE
 
 _PLAN = ("points", "plan")
+_AT_ONCE = 128
 
-
-_Case: TypeAlias = tuple[float, ...]
+# Parameters, each with its value.
+_Case: TypeAlias = tuple[tuple[str, float], ...]
 
 
 def setting_of(problem: Parametric, values: Values) -> Setting:
-    posterior = _posterior(
-        problem, tuple((name, float(values[name])) for name in sorted(problem.inputs))
-    )
+    posterior = _posterior(problem, _only(problem.inputs, values))
     p_h0 = None
     if problem.test:
         odds = hypotheses.weigh(problem.test, acting_now(problem, posterior, values, SEED))
@@ -44,58 +45,107 @@ def setting_of(problem: Parametric, values: Values) -> Setting:
     return Setting(problem, values, posterior, p_h0, SEED)
 
 
+def _only(names: Collection[str], values: Values) -> _Case:
+    return tuple((name, float(value)) for name, value in values.items() if name in names)
+
+
 @lru_cache(maxsize=4)
-def _posterior(problem: Parametric, inputs: tuple[tuple[str, float], ...]) -> Posterior:
+def _posterior(problem: Parametric, inputs: _Case) -> Posterior:
     return infer(problem, problem.bind(dict(inputs)), None, SEED)
 
 
 @lru_cache(maxsize=4)
-def _risky(problem: Parametric, inputs: tuple[tuple[str, float], ...]) -> Planner:
-    values = problem.bind(dict(inputs))
+def _planner(problem: Parametric, case: _Case) -> Planner:
+    values = problem.bind(dict(case))
     if is_vague(problem, values):
         engine = Vague(problem, values, SEED)
         return Planner(engine.setting, engine=engine)
     return Planner(setting_of(problem, values))
 
 
-def _planner(problem: Parametric, case: _Case) -> Planner:
-    """Cases that differ only in the sampling block share their risks."""
-    numbers: list[object] = [*(problem.actions or {}).values(), *(problem.estimate or ())]
-    if test := problem.test:
-        numbers += [test.h0, test.h1, test.p, test.wrong_accept, test.wrong_reject]
-    named = problem.inputs | names_of(*numbers)
-    values = dict(zip(problem.parameters.declared, case, strict=True))
-    return _risky(problem, tuple(pair for pair in values.items() if pair[0] in named)).priced_at(
-        values
-    )
+@lru_cache(maxsize=4)
+def _names(problem: Parametric) -> tuple[frozenset[str], frozenset[str]]:
+    """The parameters on which the risks depend, and those that cases of one batch must share."""
+    planner, test = _planner(problem, ()), problem.test
+    beliefs = problem.inputs | names_of(*(problem.estimate or ()))
+    beliefs |= names_of(test.h0, test.h1, test.p) if test else frozenset()
+    risky = beliefs | names_of(*planner.setting.losses.values())
+    apart = isinstance(planner.engine, Study) and not problem.estimate
+    shared = beliefs | names_of(*planner.setting.actions.terms) if apart else risky
+    return risky, shared | names_of(planner.sampling.most, planner.sampling.size)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=32)
 def _best(problem: Parametric, case: _Case) -> tuple[Planner, Best]:
-    planner = _planner(problem, case)
+    """Cases that differ only in the sampling block share their risks."""
+    planner = _planner(problem, _only(_names(problem)[0], dict(case))).priced_at(dict(case))
     return planner, planner.best(thorough=False)
 
 
-@lru_cache(maxsize=16)
-def _kept(study: Study, maker: Study, n: int) -> float:
-    """The risk in one study of the Bayes rule of another."""
-    return float(study.price(maker.bayes(n, False, study.learner.marks(n)), False)[1].sum())
+def _plan(problem: Parametric, shared: _Case, batch: Values) -> tuple[Value, ...]:
+    """For each case: the loss of its best plan, that of acting now, and the best fixed size."""
+    if not (problem.sampling and problem.sampling.sequential and batch):
+        best = _best(problem, shared)[1]
+        return best.loss, best.curve.risks[0], best.n
+    plan = _planner(problem, shared).priced_at(batch).sequential()
+    return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
 
 
-def _follow(problem: Parametric, case: _Case, made_for: _Case) -> tuple[float, float, int]:
-    """The loss of the plan that was `made_for` some values, that of acting now, and its size."""
-    maker, best = _best(problem, made_for)
-    if case == made_for:
-        return best.loss, float(best.curve.risks[0]), best.n
-    planner = _planner(problem, case)
-    engine = planner.engine
+def _follow(
+    problem: Parametric, made_for: _Case, shared: _Case, batch: Values
+) -> tuple[Value, ...]:
+    """The same, where each case keeps to the plan that was `made_for` some values."""
+    (maker, best), risky = _best(problem, made_for), _names(problem)[0]
+    # The states are finest where the maker's choice turns.
+    values = dict(made_for) | dict(shared)
+    planner = _planner(problem, _only(risky, values)).priced_at(values | dict(batch))
+    study, values = planner.engine, dict(planner.values)
+    cost = planner.cost(np.array([best.n]))[..., 0]
+    alike = all(np.all(values[name] == value) for name, value in _only(risky, dict(made_for)))
+    if not isinstance(study, Study) or (alike and not best.sequential):
+        return study.risk(best.n) + cost, study.risk(0), best.n
+    now = study.stakes(0).least(study.means(0, np.zeros(1))[1], study.known(0, 0.0, values))
     if best.sequential:
-        return planner.sequential(follow=best.sequential).go_on, engine.risk(0), best.n
-    if isinstance(engine, Study) and engine is not maker.engine:
-        risk = _kept(engine, maker.engine, best.n)
-    else:
-        risk = engine.risk(best.n)
-    return float(risk + planner.cost(np.array(best.n))), engine.risk(0), best.n
+        n, x, _, share, choice = best.sequential.ends
+        logs, means = study.means(n, x)
+        losses = study.stakes(int(n[-1])).expected(choice, means, study.known(n, x, values))
+        p = share * np.exp(logs - logs.max())
+        return (losses + planner.cost(n)) @ p / p.sum(), now[..., 0], best.n
+    assert isinstance(maker.engine, Study)
+    plan = maker.engine.bayes(best.n, False, study.learner.marks(best.n))
+    return study.price(plan, False, values)[1].sum(axis=-1) + cost, now[..., 0], best.n
+
+
+def _planned(problem: Parametric, cases: Array, plans: Array) -> Array:
+    """What `_plan` gives, [3, case], where `cases` keep to the `plans`, both [parameter, case]."""
+    names, shared = list(problem.parameters.declared), _names(problem)[1]
+    sequential = problem.sampling and problem.sampling.sequential
+    groups: dict[tuple[_Case | None, _Case], list[int]] = {}
+    for at, (case, plan) in enumerate(zip(cases.T.tolist(), plans.T.tolist(), strict=True)):
+        made_for = None if case == plan else tuple(zip(names, plan, strict=True))
+        # The best fixed size takes a search of its own.
+        held = shared if made_for or sequential else names
+        groups.setdefault((made_for, _only(held, dict(zip(names, case, strict=True)))), []).append(
+            at
+        )
+    found = np.empty((3, cases.shape[1]))
+    parts = [
+        (key, rows[at : at + _AT_ONCE])
+        for key, rows in groups.items()
+        for at in range(0, len(rows), _AT_ONCE)
+    ]
+    for (made_for, held), rows in track(parts, "Planning samples"):
+        batch = {
+            n: column[rows, None]
+            for n, column in zip(names, cases, strict=True)
+            if n not in dict(held)
+        }
+        figures = (
+            _follow(problem, made_for, held, batch) if made_for else _plan(problem, held, batch)
+        )
+        for row, figure in zip(found, figures, strict=True):
+            row[rows] = figure
+    return found
 
 
 def losses_now(problem: Parametric, fixed: Values) -> Folded:
@@ -118,12 +168,7 @@ def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> 
         [np.broadcast_to(values[name], count) for name in problem.parameters.declared], dtype=float
     ).reshape(-1, count)
     plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
-    pairs = list(zip(cases.T.tolist(), np.broadcast_to(plans, cases.shape).T.tolist(), strict=True))
-    found = [
-        _follow(problem, tuple(case), tuple(plan))
-        for case, plan in track(pairs, "Planning samples")
-    ]
-    sampling, rough, sizes = np.array(found).T
+    sampling, rough, sizes = _planned(problem, cases, np.broadcast_to(plans, cases.shape))
     now = losses_now(problem, fixed)
     acting = np.where(np.isnan(now.losses), np.inf, now.losses)
     assert problem.sampling is not None

@@ -78,7 +78,7 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
     method = method_of(planner, True, planner.error(n))
     plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
     if plan:
-        losses[SAMPLE] = plan.go_on + planner.offset
+        losses[SAMPLE] = float(plan.go_on) + planner.offset
     decision = list(losses)[int(best_of(np.array([*losses.values()])))]
     options = {name: sign * loss + 0.0 for name, loss in losses.items()}
     if plan and decision == SAMPLE:

@@ -44,7 +44,8 @@ def states_of(setting: "Setting", arm: int, n: int) -> States:
 def _mesh(setting: "Setting", arm: int, marginal: Marginal, n: int) -> States:
     name = setting.groups[arm][0]
     mesh = _FOR_ACTIONS
-    if setting.problem.estimate or setting.apart:
+    sampling = setting.problem.sampling
+    if setting.problem.estimate or setting.apart or (sampling and sampling.sequential):
         moments = not setting.problem.estimate or is_quadratic(setting.losses[""])
         mesh = _FOR_MOMENTS if moments else _FOR_ESTIMATES
     # Arms with the same points would meet exactly where an amount compares them.

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.conjugate import Conjugate
+from bayesdec_cli.decide.sampling.conjugate import Pair
 from bayesdec_cli.decide.sampling.states import SCORES, States, levels, ranked
 from bayesdec_cli.infer.marginals.base import between, distinct
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.counts import DiscreteUniform
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.numerics import gauss
-from bayesdec_cli.model.sampling import SIZE
+from bayesdec_cli.model.sampling import OUTCOME, SIZE
 
 # Cells of a table of outcomes by states that are worked on at once.
 BLOCK = 2**19
@@ -32,7 +32,7 @@ class Outcomes(NamedTuple):
 class Updated(NamedTuple):
     """For some outcomes: their log probability or density, and `weights` [outcome, state].
 
-    Each of `values` is [state], or [outcome, state] where the states move with the outcome.
+    `values` broadcast to that shape, and hold n and x beside the unknowns.
     """
 
     rows: slice
@@ -41,8 +41,8 @@ class Updated(NamedTuple):
     weights: Array
 
 
-def outcome_of(statistic: Formula, values: Values, n: int) -> Distribution:
-    return statistic.bind({**values, SIZE: float(n)}) if n else DiscreteUniform(0, 0)
+def outcome_of(statistic: Formula, values: Values, n: Value) -> Distribution:
+    return statistic.bind({**values, SIZE: n + 0.0}) if np.any(n) else DiscreteUniform(0, 0)
 
 
 def signal_of(outcome: Distribution, count: int) -> tuple[Array, Array]:
@@ -65,7 +65,7 @@ class Learner:
         statistic: Formula,
         values: Values,
         states: Callable[[int], States],
-        pair: Conjugate | None,
+        pair: Pair | None,
         spend: Callable[[int], None],
     ) -> None:
         self.statistic = statistic
@@ -74,7 +74,7 @@ class Learner:
         self.pair = pair
         self._spend = spend
 
-    def outcome(self, states: Values, n: int) -> Distribution:
+    def outcome(self, states: Values, n: Value) -> Distribution:
         return outcome_of(self.statistic, {**self.values, **states}, n)
 
     def breadth(self, n: int) -> int:
@@ -111,8 +111,9 @@ class Learner:
 
         No panel of those straddles one of `cuts`, which end runs of outcomes.
         """
-        marks = self.marks(n)
-        discrete = self.statistic.discrete or not n
+        if not n:
+            return Outcomes(np.zeros(1), np.ones(1), True)
+        marks, discrete = self.marks(n), self.statistic.discrete
         if discrete and marks[-1] - marks[0] < most:
             x = np.arange(marks[0], marks[-1] + 1)
             return Outcomes(x, np.ones(len(x)), True)
@@ -144,20 +145,29 @@ class Learner:
         above = np.cumsum(shares(logs, outcomes)[::-1])[::-1]
         return int(outcomes.x[min(int((above > beyond).sum()), len(above) - 1)])
 
-    def update(self, n: int, x: Array) -> Iterator[Updated]:
-        self._spend(len(x) * (self.breadth(n) + 20) + 20_000)
+    def update(self, n: Value, x: Array) -> Iterator[Updated]:
+        """`n` is one size, or a size above 0 for each outcome."""
+        largest = int(np.max(n))
+        self._spend(len(x) * (self.breadth(largest) + 20) + 20_000)
+
+        def seen(rows: slice) -> Values:
+            return {
+                SIZE: np.asarray(n)[rows, None] if np.ndim(n) else float(n),
+                OUTCOME: x[rows, None],
+            }
+
         if (pair := self.pair) is not None:
-            mean, sd = pair.posterior(n, x) if n else (pair.mean + 0 * x, pair.sd)
+            mean, sd = pair.posterior(n, x) if largest else (pair.mean + 0 * x, pair.sd)
             points, weights = pair.points(mean, sd)
-            logs = pair.predictive(n).logpdf(x) if n else 0 * x
-            yield Updated(slice(None), logs, {pair.name: points}, weights)
+            logs = pair.predictive(n).logpdf(x) if largest else 0 * x
+            yield Updated(slice(None), logs, {pair.name: points, **seen(slice(None))}, weights)
             return
-        states = self.states(n)
-        outcome, prior = self.outcome(states.values, n), np.log(states.weights)
+        states = self.states(largest)
+        prior = np.log(states.weights)
         step = max(BLOCK // len(prior), 1)
         for first in range(0, len(x), step):
-            rows = slice(first, first + step)
-            logs = outcome.logpdf(x[rows, None]) + prior
+            values = {**states.values, **seen(rows := slice(first, first + step))}
+            logs = self.outcome(states.values, values[SIZE]).logpdf(values[OUTCOME]) + prior
             top = logs.max(axis=1, keepdims=True)
             # An outcome that no state allows teaches nothing.
             logs[~np.isfinite(top[:, 0])] = prior
@@ -166,7 +176,7 @@ class Learner:
             weights = np.exp(np.maximum(logs, -600)) * (logs > -600)
             total = weights.sum(axis=1, keepdims=True)
             top = np.where(top < np.inf, top, -np.inf)
-            yield Updated(rows, (top + np.log(total))[:, 0], states.values, weights / total)
+            yield Updated(rows, (top + np.log(total))[:, 0], values, weights / total)
 
 
 def shares(logs: Array, outcomes: Outcomes) -> Array:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.sampling.arms import Arms
-from bayesdec_cli.decide.sampling.search import Curve, Risks, search
-from bayesdec_cli.decide.sampling.sequential import Sequential, induce
+from bayesdec_cli.decide.sampling.search import QUICK_SIZES, Curve, Risks, search
+from bayesdec_cli.decide.sampling.sequential import HORIZON, Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import NOISE
 from bayesdec_cli.decide.sampling.study import Study
@@ -47,9 +47,12 @@ class Planner:
         self._now = now
 
     def priced_at(self, values: Values) -> "Planner":
-        """The same, at parameter values that change nothing but the sampling block."""
+        """The same at other `values`, which may be a batch as [case, 1].
+
+        They count in the cost, and outside the features of a plan that is sequential or followed.
+        """
         other = copy(self)
-        other.values = values
+        other.values = {**self.values, **values}
         vars(other).pop("most", None)
         return other
 
@@ -83,16 +86,22 @@ class Planner:
         if sampling.most is not None or self.setting.largest < np.inf:
             most = self.setting.largest if sampling.most is None else sampling.most
             return self.size(most, sampling.place, cap=True)
-        if self._falling:
-            sizes = 2 ** np.arange(3, 30)
-            costs = self.cost(sizes)
-            # The best total so far, less the least risk there can be, bounds what is worth paying.
-            floor, best = self.engine.floor(), self.engine.risk(0)
-            for n, cost in zip(sizes.tolist(), costs, strict=True):
-                best = min(best, self.engine.risk(n) + cost)
-                if floor + cost > best:
-                    return int(n)
+        if self._falling and (most := self._too_dear(2**29)):
+            # A curve that goes on past its best size shows why that is best.
+            return 1 << (most - 1).bit_length()
         raise ProblemError("the sampling block lacks 'max'", sampling.place, "no size is too dear")
+
+    def _too_dear(self, most: int) -> int | None:
+        """A size from which on the cost passes all that information can still be worth."""
+        sizes = np.geomspace(8, most, 200).astype(int)
+        costs = np.minimum.accumulate(self.cost(sizes)[::-1])[::-1]
+        floor, best, n = self.engine.floor(), self.engine.risk(0), 16
+        while n < most:
+            best = min(best, self.engine.risk(n) + float(self.cost(np.array(n))))
+            dear, n = sizes[floor + costs > best], 8 * n
+            if len(dear) and dear[0] <= n:
+                return int(dear[0])
+        return None
 
     @property
     def _falling(self) -> bool:
@@ -111,8 +120,11 @@ class Planner:
             sizes = np.arange(self.most + 1)
             costs = self.cost(sizes)
             curve = Curve(sizes, plan.fixed - costs + self.offset, costs, True)
-            return Best(curve, curve.best, plan.go_on + self.offset, plan)
-        curve = search(engine, self.cost, self.most, self._falling, thorough)
+            return Best(curve, curve.best, float(plan.go_on) + self.offset, plan)
+        most = self.most
+        if not thorough and most > QUICK_SIZES and self._falling and engine.closed(most):
+            most = self._too_dear(most) or most
+        curve = search(engine, self.cost, most, self._falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])
         if thorough or isinstance(engine, Vague):
@@ -127,12 +139,12 @@ class Planner:
         now = best.curve.risks[0] if self._now is None else self._now
         return bool(worth_it(best.loss, now, self.sampling.cost))
 
-    def sequential(
-        self, start: tuple[int, int] = (0, 0), follow: Sequential | None = None
-    ) -> Sequential:
+    def sequential(self, start: tuple[int, int] = (0, 0)) -> Sequential:
         assert isinstance(self.engine, Study)
-        stages = follow and follow.stages
-        return induce(self.engine, self.cost, self.most, self.sampling.place, start, stages)
+        HORIZON.check(self.most, self.sampling.place, "lower 'max', or use plan: fixed")
+        cases = np.zeros(np.broadcast_shapes(*map(np.shape, self.values.values())))
+        costs = self.cost(np.arange(self.most + 1)) + cases
+        return induce(self.engine, self.values, costs, self.sampling.place, start)
 
     def error(self, n: int) -> float:
         """How far the loss after a sample of `n` moves when it is approximated in another way."""

@@ -11,7 +11,7 @@ from bayesdec_cli.decide.sampling.learner import shares
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs
 from bayesdec_cli.decide.sampling.result import Boundary, Row
-from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, Sequential, reached
+from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, Sequential
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.decide.sampling.vague import OUTCOMES, Vague
 from bayesdec_cli.model.arrays import Array
@@ -103,8 +103,8 @@ def _runs(labels: Array) -> Iterator[slice]:
 def sequential_rows(planner: Planner, plan: Sequential) -> Iterator[Row]:
     setting = planner.setting
     sign, names, start = setting.problem.sign, list(setting.losses), plan.stages[0].p[0]
-    for stage, share in reached(plan):
-        p = share * stage.p / start
+    for stage in plan.stages:
+        p = stage.share * stage.p / start
         labels = np.where(p > NEGLIGIBLE, np.where(stage.goes_on, np.inf, stage.choice), np.nan)
         for run in _runs(labels):
             label, chance = float(labels[run.start]), float(p[run].sum())
@@ -123,14 +123,7 @@ def sequential_rows(planner: Planner, plan: Sequential) -> Iterator[Row]:
 
 
 def boundary(plan: Sequential) -> Iterator[Boundary]:
-    for stage, share in reached(plan):
-        going = np.where(stage.goes_on & (share > 0), 1.0, np.nan)
+    for stage in plan.stages:
+        going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
         totals = [[stage.first + run.start, stage.first + run.stop - 1] for run in _runs(going)]
         yield Boundary(n=stage.n, continue_=totals)
-
-
-def size_chances(plan: Sequential) -> tuple[Array, Array]:
-    """The sizes at which the plan may stop, and their probabilities."""
-    found = [(stage.n, (share * ~stage.goes_on) @ stage.p) for stage, share in reached(plan)]
-    sizes, p = np.array(found).T
-    return sizes, p / p.sum()

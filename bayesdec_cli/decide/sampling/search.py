@@ -13,7 +13,7 @@ from bayesdec_cli.model.progress import track
 
 # Every size is tried where that takes a formula and no more than these.
 _ALL_SIZES = 1_000_000
-_QUICK_SIZES = 2_000
+QUICK_SIZES = 3_000
 # Without a formula, a curve this short is still filled in while work remains.
 _SHOWN_SIZES = 1_000
 _AT_ONCE = 8
@@ -77,7 +77,7 @@ def search(
     """
     closed, begun = study.closed(most), study.work
     sizes, risks = np.zeros(1, dtype=int), np.array([study.risk(0)])
-    if closed and most <= (_ALL_SIZES if thorough else _QUICK_SIZES):
+    if closed and most <= (_ALL_SIZES if thorough else QUICK_SIZES):
         fresh = np.arange(1, most + 1)
     else:
         fresh = distinct(np.round(np.geomspace(1, most, 400 if closed else 16))).astype(int)
@@ -97,7 +97,7 @@ def search(
             spare = (
                 spent < _JAGGED * _BUDGET
                 if thorough
-                else len(sizes) < (_QUICK_SIZES if closed else 48)
+                else len(sizes) < (QUICK_SIZES if closed else 48)
             )
             if not (thorough and falling and proof < _JAGGED * _BUDGET):
                 pool = pool[np.sort(lows) < totals[best] + 2 * _teeth(curve)] if spare else pool[:0]

@@ -4,7 +4,10 @@ The total is sufficient, so the chance of the path behind it is free of the unkn
 for each total at the horizon therefore gives every earlier one, by thinning.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +15,7 @@ import numpy as np
 from bayesdec_cli.decide.sampling.learner import Learner
 from bayesdec_cli.decide.sampling.stakes import NOISE
 from bayesdec_cli.decide.sampling.study import Study
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions import counts
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.expression import names_of
@@ -29,7 +32,8 @@ class Stage(NamedTuple):
     """The totals from `first` on, after `n` observations.
 
     `p` is the chance of each total in a sample of that size, `goes_on` where the plan samples
-    again, `choice` the best of stopping, and `value` the expected loss, cost included.
+    again, `choice` the best of stopping, and `value` the expected loss, cost included. `share` is
+    that of the paths to each total along which the plan has not stopped.
     """
 
     n: int
@@ -38,6 +42,7 @@ class Stage(NamedTuple):
     goes_on: Array
     choice: Array
     value: Array
+    share: Array
 
     @property
     def x(self) -> Array:
@@ -61,7 +66,7 @@ class Steps:
             for name, column in states.values.items()
         }
         outcome = statistic.bind({**learner.values, **some, SIZE: np.arange(1.0, most + 1)})
-        exposure = np.broadcast_to(getattr(outcome, growing, 0.0), (2, most))
+        exposure = np.broadcast_to(vars(outcome).get(growing, 0.0), (2, most))
         steady = SIZE not in names_of(*(v for k, v in statistic.arguments.items() if k != growing))
         if self.family == "poisson":
             exposure = exposure / np.maximum(exposure[:, -1:], 1e-300)
@@ -107,104 +112,97 @@ class Steps:
         return counts.BetaBinomial(x + y, after - before, before).pdf(y)
 
 
-class Sequential(NamedTuple):
-    """`stages` run from the start, where sampling loses `go_on`; `fixed` is by fixed size."""
+@dataclass(frozen=True, eq=False)
+class Sequential:
+    """`stages` are those that may be reached from the start, where sampling loses `go_on`.
 
-    steps: Steps
+    `fixed` is the loss by fixed size. A batch has these for each case, and no stages.
+    """
+
     stages: list[Stage]
     fixed: Array
-    go_on: float
+    go_on: Array
+
+    @cached_property
+    def ends(self) -> tuple[Array, ...]:
+        """Wherever the plan stops: the size, the total, its `p` and `share`, and the choice."""
+        rows = [(np.full(len(s.p), s.n + 0.0), s.x, s.p, s.share, s.choice) for s in self.stages]
+        stops = np.concatenate([(s.share > 0) & ~s.goes_on for s in self.stages])
+        return tuple(np.concatenate(column)[stops] for column in zip(*rows, strict=True))
 
 
 def induce(
-    study: Study,
-    cost: Callable[[Array], Array],
-    most: int,
-    place: Place,
-    start: tuple[int, int] = (0, 0),
-    follow: Sequence[Stage] | None = None,
+    study: Study, values: Values, costs: Array, place: Place, start: tuple[int, int] = (0, 0)
 ) -> Sequential:
-    """The best plan from `start`, a size and a total; or the value of one to `follow`."""
-    HORIZON.check(most, place, "lower 'max', or use plan: fixed")
+    """The best plan from `start`, a size and a total. `costs` are [size], or [case, size]."""
+    most = costs.shape[-1] - 1
     steps, stakes = Steps(study.learner, most, place), study.stakes(most)
-    features = len(getattr(stakes, "candidates", stakes.terms)) + 2
     each = study.learner.breadth(most) if stakes.entangled else 0
     dearer = 1 if steps.bounded and steps.widest == 1 else 30
     STEPS.check(
-        most * steps.count(most) / 2 * ((steps.widest + 1) * (features + dearer) + 5 * each),
+        most * steps.count(most) / 2 * ((steps.widest + 1) * (len(stakes) + 2 + dearer) + 5 * each),
         place,
         "lower 'max'",
     )
     if start[1] >= steps.count(start[0]):
         message = f"x = {start[1]:,} is too unlikely to have been planned for"
         raise ProblemError(message, hint="put what has been seen under 'data'")
-    costs = cost(np.arange(most + 1))
     totals = np.arange(steps.count(most), dtype=float)
     logs, means = study.means(most, totals)
-    # Rows are the probability, then that times each feature's mean and times the plan's value.
-    table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means, means[:1]])
+    # Rows are the probability, then that times each feature's mean.
+    table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means])
     stages: list[Stage] = []
-    fixed, go_on = np.full(most + 1, np.nan), np.inf
+    fixed, onward = costs.copy(), np.full((*costs.shape[:-1], len(totals)), np.inf)
     for n in track(range(most, start[0] - 1, -1), "Planning"):
-        count = steps.count(n)
-        if n < most:
-            table = _thinned(table, steps.behind(n, 0, count))
-        p, x = table[0], totals[:count]
+        p, x = table[0], totals[: steps.count(n)]
         possible = np.maximum(p, 1e-290)
-        means = study.means(n, x)[1] if stakes.entangled else table[1:-1] / possible
-        known = study.known(n, x)
-        choice, stop = stakes.decide(means, known)
-        fixed[n] = stop @ p + costs[n]
-        onward = table[-1] / possible
-        if follow is None:
-            slack = NOISE * np.abs(stop)
-            goes_on = (onward < stop + costs[n] - slack) & (p > NEGLIGIBLE * 1e-3) & (n < most)
+        means = study.means(n, x)[1] if stakes.entangled else table[1:] / possible
+        known = study.known(n, x, values)
+        choice, stop = (
+            (x, stakes.least(means, known)) if costs.ndim > 1 else stakes.decide(means, known)
+        )
+        fixed[..., n] += stop @ p
+        value = stop + costs[..., n, None]
+        if costs.ndim > 1:
+            value = np.minimum(value, onward)
         else:
-            goes_on, choice = _followed(follow, n, x, choice)
-            stop = stakes.expected(choice, means, known)
-        value = np.where(goes_on, onward, stop + costs[n])
-        table[-1] = value * p
-        if n == start[0] and n < most:
-            go_on, goes = float(onward[start[1]]), np.array([start[1]])
-        else:
-            goes = np.flatnonzero(goes_on)
-        if stages:
-            low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
-            stages[-1] = stages[-1].cropped(int(low), int(high))
-        stages.append(Stage(n, 0, p, goes_on, choice, value))
-    stages[-1] = stages[-1].cropped(start[1], start[1])
-    return Sequential(steps, stages[::-1], fixed, go_on)
+            goes_on = (onward < value - NOISE * np.abs(stop)) & (p > NEGLIGIBLE * 1e-3)
+            value = np.where(goes_on, onward, value)
+            # The first observation is taken, so that the plan is one for sampling.
+            goes_on = x == start[1] if n == start[0] else goes_on
+            if stages:
+                goes = np.flatnonzero(goes_on)
+                low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
+                stages[-1] = stages[-1].cropped(int(low), int(high))
+            stages.append(Stage(n, 0, p, goes_on, choice, value, p[:0]))
+        if n > start[0]:
+            behind = steps.behind(n - 1, 0, steps.count(n - 1))
+            table = _thinned(table, behind)
+            onward = _thinned(value, behind, p) / np.maximum(table[0], 1e-290)
+    if stages:
+        stages[-1] = stages[-1].cropped(start[1], start[1])
+    return Sequential(list(_reached(steps, stages[::-1])), fixed, onward[..., start[1]])
 
 
-def _thinned(table: Array, behind: Array) -> Array:
-    count = behind.shape[1]
-    earlier = table[:, :count] * behind[0]
-    for y in range(1, len(behind)):
-        later = table[:, y : y + count]
-        earlier[:, : later.shape[1]] += later * behind[y, : later.shape[1]]
-    return np.asarray(earlier)
+def _thinned(table: Array, behind: Array, p: Array | None = None) -> Array:
+    """One observation earlier; with the totals' probabilities `p`, of the table times those."""
+    earlier = np.zeros((*table.shape[:-1], behind.shape[1]))
+    for y, chances in enumerate(behind):
+        later = table[..., y : y + len(chances)]
+        count = later.shape[-1]
+        earlier[..., :count] += later * (chances[:count] * (1 if p is None else p[y : y + count]))
+    return earlier
 
 
-def _followed(stages: Sequence[Stage], n: int, x: Array, choice: Array) -> tuple[Array, Array]:
-    """Beyond the totals that the plan expected, it does as at the nearest of them."""
-    at = n - stages[0].n
-    if at >= len(stages) or not len(stages[at].p):
-        return np.zeros(len(x), dtype=bool), choice
-    stage = stages[at]
-    nearest = np.clip(x.astype(int) - stage.first, 0, len(stage.p) - 1)
-    return stage.goes_on[nearest] & (at + 1 < len(stages)), stage.choice[nearest]
-
-
-def reached(plan: Sequential) -> Iterator[tuple[Stage, Array]]:
-    """Each stage that the plan may get to, with the share of the paths to each total that do."""
-    stages = plan.stages
+def _reached(steps: Steps, stages: list[Stage]) -> Iterator[Stage]:
+    """Those that the plan may get to, each with its `share`."""
     share: Array = np.ones(1)
-    for stage, later in zip(stages, [*stages[1:], None], strict=True):
-        yield stage, share
+    for stage, later in zip_longest(stages, stages[1:]):
+        yield stage._replace(share=share)
         going = share * stage.goes_on
         if later is None or going @ stage.p < NEGLIGIBLE * stages[0].p[0]:
             return
-        behind = plan.steps.behind(stage.n, stage.first, len(going)) * going
+        behind = steps.behind(stage.n, stage.first, len(going)) * going
         grown = np.arange(len(behind))[:, None] + np.arange(len(going)) + stage.first - later.first
         inside = (grown >= 0) & (grown < len(later.p))
         share = np.bincount(grown[inside], behind[inside], len(later.p))

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
-from bayesdec_cli.decide.sampling.conjugate import Conjugate, conjugate_of
+from bayesdec_cli.decide.sampling.conjugate import Pair, lot_of, pair_of
 from bayesdec_cli.decide.sampling.estimates import estimates_for, is_quadratic
 from bayesdec_cli.decide.sampling.future import over_next
 from bayesdec_cli.decide.sampling.layout import states_of
 from bayesdec_cli.decide.sampling.learner import Learner
 from bayesdec_cli.decide.sampling.stakes import SEEN, Actions, Stakes
 from bayesdec_cli.decide.sampling.states import States
+from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.distributions.counts import BetaBinomial
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
@@ -186,11 +186,12 @@ class Setting:
         states = (lambda n: self._states(arm, 1)) if pair else partial(self.states, arm)
         return Learner(self.statistics[arm].formula, self.values, states, pair, spend)
 
-    def _pair(self, arm: int) -> Conjugate | None:
+    def _pair(self, arm: int) -> Pair | None:
         name = self.groups[arm][0]
         if self.drawn or self.problem.test:
             return None
-        prior = getattr(self.posterior.marginal(name), "distribution", None)
+        marginal = self.posterior.marginal(name)
+        prior = marginal.distribution if isinstance(marginal, Exact) else None
         # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
         if NEXT in names_of(*self.losses.values()) and not (
             self.problem.estimate
@@ -204,19 +205,12 @@ class Setting:
         if self.problem.estimate and not is_quadratic(self.losses[""]):
             return None
         statistic, stated = self.statistics[arm].formula, self.problem.model.prior.get(name)
-        if (
-            statistic.family.name == "hypergeometric"
-            and stated
-            and stated.names <= self.values.keys()
-        ):
-            lot, (drawn, found) = stated.bind(self.values), self._taken(self.samples[arm])
-            if lot.name == "discrete_uniform" and lot.arguments[0] == 0:
-                lot = BetaBinomial(lot.arguments[1], 1, 1)
-            if not isinstance(lot, BetaBinomial):
-                return None
-            left = BetaBinomial(lot.n - drawn, lot.a + found, lot.b + drawn - found)
-            return conjugate_of(name, left, found, statistic, self.values)
-        return prior and conjugate_of(name, prior, 0.0, statistic, self.values)
+        if statistic.family.name != "hypergeometric":
+            return prior and pair_of(name, prior, statistic, self.values)
+        if not (stated and stated.names <= self.values.keys()):
+            return None
+        taken = self._taken(self.samples[arm])
+        return lot_of(name, stated.bind(self.values), taken, statistic, self.values)
 
     def states(self, arm: int, n: int) -> States:
         return self._states(arm * self.apart, self.bracket(n))

@@ -166,7 +166,8 @@ def cut(items: Iterable[T], rows: int | None) -> tuple[Iterable[T], bool]:
 
 
 def stepwise(planner: Planner, plan: Sequential, method: Method, rows: int | None) -> Sampled:
-    sizes, p = policy.size_chances(plan)
+    sizes, _, p, share, _ = plan.ends
+    p = p * share / (p @ share)
     whole = Lazy(lambda: policy.sequential_rows(planner, plan))
     listed, complete = cut(whole, rows)
     part = Sampled(

@@ -5,6 +5,7 @@ A choice is the index of an action, or an estimate.
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from bayesdec_cli.decide.choice import first_best, pick
 from bayesdec_cli.decide.sampling.states import Evaluator, States
 from bayesdec_cli.model.algebra import call, switches
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 
@@ -34,6 +35,10 @@ class Stakes(ABC):
     def __init__(self, evaluate: Evaluator) -> None:
         self.evaluate = evaluate
 
+    def __len__(self) -> int:
+        """The number of features."""
+        return max(len(self.terms), 1)
+
     @property
     def entangled(self) -> bool:
         """Whether the features themselves depend on the sample."""
@@ -51,6 +56,9 @@ class Stakes(ABC):
     def decide(self, means: Array, values: Values) -> tuple[Array, Array]:
         """The best choice and its expected loss, given the features' `means` [feature, ...]."""
 
+    def least(self, means: Array, values: Values) -> Array:
+        return self.decide(means, values)[1]
+
     @abstractmethod
     def expected(self, choice: Array, means: Array, values: Values) -> Array:
         """The expected loss of another choice."""
@@ -61,7 +69,11 @@ class Stakes(ABC):
 
 
 class Actions(Stakes):
-    """Each feature stays within one of the `groups` of unknowns, where the amount allows it."""
+    """Each feature is as small a part of an amount as leaves that affine in the features.
+
+    So parameters mostly stay outside them, and `values` may hold a batch of those, as [case, 1].
+    A feature stays within one of the `groups` of unknowns, where the amount allows it.
+    """
 
     def __init__(
         self,
@@ -74,31 +86,26 @@ class Actions(Stakes):
         self.amounts = list(losses.values())
         self._groups = groups
         self._unknowns = frozenset().union(*groups)
-        self._found: dict[Term, Expression] = {}
-        self._outer = [self._separated(amount) for amount in self.amounts]
-        self.terms = list(self._found.values())
+        self._named: dict[Term, str] = {}
+        self._outer = [Expression(self._split(a.term), a.text, a.place) for a in self.amounts]
+        self._features = {
+            name: Expression(term, outer.text, outer.place)
+            for outer in self._outer
+            for term, name in self._named.items()
+            if name in outer.names
+        }
+        self.terms = list(self._features.values())
 
-    def _separated(self, amount: Expression) -> Expression:
-        found = dict(self._found)
-
-        def feature(term: Term) -> str:
-            found.setdefault(term, Expression(term, amount.text, amount.place))
-            return f" {list(found).index(term)}"
-
-        def outer(term: Term) -> Term:
-            named = names_in(term) & (self._unknowns | SEEN)
-            if named <= SEEN:
-                return term
-            if not isinstance(term, Call) or any(named <= set(group) for group in self._groups):
-                return feature(term)
-            return term._replace(arguments=tuple(map(outer, term.arguments)))
-
-        term = outer(amount.term)
-        if degree(term, {f" {at}" for at in range(len(found))}) > 1:
-            found = dict(self._found)
-            term = feature(amount.term)
-        self._found = found
-        return Expression(term, amount.text, amount.place)
+    def _split(self, term: Term) -> Term:
+        """With a name of its own in place of each feature."""
+        named = names_in(term)
+        if named.isdisjoint(self._unknowns):
+            return term
+        if isinstance(term, Call) and not any(named <= set(group) for group in self._groups):
+            split = term._replace(arguments=tuple(map(self._split, term.arguments)))
+            if degree(split, set(self._named.values())) <= 1:
+                return split
+        return self._named.setdefault(term, f" {len(self._named)}")
 
     def turns(self, name: str) -> list[Term]:
         """Terms that change sign at a kink in `name`, or where two actions are as good."""
@@ -111,17 +118,24 @@ class Actions(Stakes):
         found = [self.evaluate(term, values) for term in self.terms]
         return np.stack(found) if found else self.evaluate(Expression(0.0, ""), values)[None]
 
+    def _each(self, means: Array, values: Values) -> list[Value]:
+        known = {**values, **dict(zip(self._features, means, strict=False))}
+        return [outer(known) for outer in self._outer]
+
     def losses(self, means: Array, values: Values) -> Array:
         """Each action's expected loss, as [action, ...]."""
-        known = {**values, **{f" {at}": mean for at, mean in enumerate(means)}}
-        losses = np.empty((len(self._outer), *means.shape[1:]))
-        for at, outer in enumerate(self._outer):
-            losses[at] = outer(known)
+        each = self._each(means, values)
+        losses = np.empty((len(each), *np.broadcast_shapes(means.shape[1:], *map(np.shape, each))))
+        for at, loss in enumerate(each):
+            losses[at] = loss
         return losses
 
     def decide(self, means: Array, values: Values) -> tuple[Array, Array]:
         losses = self.losses(means, values)
         return best_of(losses), losses.min(axis=0)
+
+    def least(self, means: Array, values: Values) -> Array:
+        return reduce(np.minimum, self._each(means, values), np.full(means.shape[1:], np.inf))
 
     def expected(self, choice: Array, means: Array, values: Values) -> Array:
         return pick(choice, self.losses(means, values))

@@ -4,15 +4,17 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.closed import linear_risks, unexplained
+from bayesdec_cli.decide.sampling.closed import mean_of_least
+from bayesdec_cli.decide.sampling.conjugate import Pair
 from bayesdec_cli.decide.sampling.estimates import is_quadratic
 from bayesdec_cli.decide.sampling.learner import Outcomes, shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import SEEN, Stakes
+from bayesdec_cli.decide.sampling.states import States
 from bayesdec_cli.infer.marginals.base import between, distinct
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.expression import degree, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
@@ -37,25 +39,23 @@ class Study(Risks):
     def stakes(self, n: int) -> Stakes:
         return self.setting.stakes_for(1 if self.learner.pair else self.setting.bracket(n))
 
-    def known(self, n: int, x: Array) -> Values:
-        return {**self.setting.values, SIZE: float(n), OUTCOME: x}
+    def known(self, n: Value, x: Value, values: Values | None = None) -> Values:
+        """`values` replace parameters that no feature names, and may be a batch, [case, 1]."""
+        return {**self.setting.values, **(values or {}), SIZE: n + 0.0, OUTCOME: x}
 
     def _state_features(self, bracket: int) -> Array:
         return self.stakes(bracket).table(self.learner.states(bracket))
 
-    def means(self, n: int, x: Array) -> tuple[Array, Array]:
+    def means(self, n: Value, x: Array) -> tuple[Array, Array]:
         """Each outcome's log probability, and the features' posterior means [feature, outcome]."""
-        stakes = self.stakes(n)
+        stakes = self.stakes(largest := int(np.max(n)))
         logs, means = [], []
         for part in self.learner.update(n, x):
             logs.append(part.logs)
             if self.learner.pair or stakes.entangled:
-                features = stakes.features(
-                    {**part.values, SIZE: float(n), OUTCOME: x[part.rows, None]}
-                )
-                means.append((features * part.weights).sum(axis=-1))
+                means.append((stakes.features(part.values) * part.weights).sum(axis=-1))
             else:
-                features = self._features(self.setting.bracket(n))
+                features = self._features(self.setting.bracket(largest))
                 self.spend(part.weights.size * len(features) // 200)
                 means.append(features @ part.weights.T)
         return np.concatenate(logs), np.concatenate(means, axis=1)
@@ -91,7 +91,9 @@ class Study(Risks):
         named = OUTCOME in names_of(*setting.losses.values())
         return not (self.learner.pair or self.estimating or summed or named) and n > 0
 
-    def price(self, plan: Plan, fine: bool = True) -> tuple[Array, Array]:
+    def price(
+        self, plan: Plan, fine: bool = True, values: Values | None = None
+    ) -> tuple[Array, Array]:
         """The probability of each run, and its part of the risk; an estimator is one run."""
         n, choose, _ = plan
         stakes = self.stakes(n)
@@ -104,22 +106,23 @@ class Study(Risks):
                 if stakes.entangled
                 else self._features(self.setting.bracket(n))
             )
-            losses = self.setting.actions.losses(features, self.known(n, np.zeros(1)))
             self.spend(30 * p.size)
-            return p @ states.weights, (p * losses[runs.actions]) @ states.weights
+            chances = p @ states.weights
+            means = (features * states.weights) @ p.T / np.maximum(chances, 1e-300)
+            losses = stakes.expected(runs.actions, means, self.known(n, 0.0, values))
+            return chances, chances * losses
         outcomes = self.learner.outcomes(n, self.most(n, fine), runs.cuts if runs else None)
         x = outcomes.x
         if runs:
             logs, means = self.means(n, x)
-            p = shares(logs, outcomes)
-            losses = stakes.expected(runs(x), means, self.known(n, x))
-            at, count = np.searchsorted(runs.cuts, x), len(runs.actions)
-            return np.bincount(at, p, count), np.bincount(at, p * losses, count)
+            within = np.searchsorted(runs.cuts, x) == np.arange(len(runs.actions))[:, None]
+            p = within * shares(logs, outcomes)
+            return p.sum(axis=1), stakes.expected(runs(x), means, self.known(n, x, values)) @ p.T
         estimates, logs, losses = choose(x), np.empty(len(x)), np.empty(len(x))
         for part in self.learner.update(n, x):
-            seen = {**part.values, SIZE: float(n), OUTCOME: x[part.rows, None]}
-            found = np.where(part.weights > 0, stakes.loss(estimates[part.rows, None], seen), 0)
-            logs[part.rows], losses[part.rows] = part.logs, (found * part.weights).sum(axis=1)
+            found = stakes.loss(estimates[part.rows, None], part.values)
+            logs[part.rows] = part.logs
+            losses[part.rows] = (np.where(part.weights > 0, found, 0) * part.weights).sum(axis=1)
         p = shares(logs, outcomes)
         return np.ones(1), np.array([p[p > 0] @ losses[p > 0]])
 
@@ -127,7 +130,7 @@ class Study(Risks):
         return self._risks(n, fine)
 
     def _risk(self, n: int, fine: bool) -> float:
-        if self.closed(n) and n:
+        if n and self.closed(n):
             return float(self.risks(np.array([n]))[0])
         most = self.most(n, fine)
         listed = not n or (
@@ -165,40 +168,56 @@ class Study(Risks):
         return float(p @ losses[held] + (1 - p.sum()) * losses[held][ends].mean())
 
     def floor(self) -> float:
-        states, stakes = self.learner.states(1), self.setting.stakes_for(1)
-        return float(
-            stakes.decide(stakes.features(states.values), self.setting.values)[1] @ states.weights
-        )
+        pair, values, stakes = self.learner.pair, self.setting.values, self.setting.stakes_for(1)
+        if pair and self._formula and not self.estimating:
+            losses, name = self.setting.actions.amounts, pair.name
+            least = mean_of_least(
+                losses, lambda at: {**values, name: pair.shift + at}, pair.prior, 1
+            )
+            return float(least[0])
+        if pair and self._formula:
+            points, weights = pair.points(pair.mean, pair.sd)
+            states = States({pair.name: points}, weights)
+        else:
+            states = self.learner.states(1)
+        best = stakes.decide(stakes.features(states.values), values)[0]
+        return float(stakes.loss(best, states.values) @ states.weights)
+
+    @cached_property
+    def _formula(self) -> bool:
+        """Whether the losses are simple enough for a closed form."""
+        name, losses = self.setting.names[0], self.setting.losses
+        if self.estimating:
+            loss = losses[""]
+            return not loss.names & SEEN and degree(loss.term, [name, NEXT, ESTIMATE]) == 2
+        return all(degree(loss.term, [name, OUTCOME]) <= 1 for loss in losses.values())
 
     def closed(self, largest: float) -> bool:
-        if (pair := self.learner.pair) is None:
+        if (pair := self.learner.pair) is None or not self._formula:
             return False
-        if self.estimating:
-            loss = self.setting.losses[""]
-            return not loss.names & SEEN and degree(loss.term, [pair.name, NEXT, ESTIMATE]) == 2
-        losses = self.setting.losses.values()
-        if any(degree(loss.term, [pair.name, OUTCOME]) > 1 for loss in losses):
-            return False
-        counted = self.learner.statistic.family.name in ("binomial", "hypergeometric")
-        return not counted or bool(pair.predictive(float(largest)).support[1] <= CLOSED_SIZES)
+        if self.estimating or pair.prior.name not in ("beta", "beta_binomial"):
+            return True
+        first, last = pair.predictive(np.array([1.0, max(largest, 1)])).arguments[0] + np.zeros(2)
+        return bool(first <= last <= CLOSED_SIZES)
 
     def risks(self, sizes: Array) -> Array:
-        if not self.closed(sizes[-1]):
+        if not (self.learner.pair and self.closed(sizes[-1])):
             return super().risks(sizes)
         if not np.array_equal(sizes, self._curve[0]):
-            self._curve = sizes, self._closed_risks(sizes.astype(float))
+            self._curve = sizes, self._closed_risks(self.learner.pair, sizes.astype(float))
         return self._curve[1]
 
-    def _closed_risks(self, n: Array) -> Array:
-        pair = self.learner.pair
-        assert pair is not None
-        pair.check(n)
+    def _closed_risks(self, pair: Pair, n: Array) -> Array:
+        pair.bound(n)
         self.spend(20_000 + 30 * len(n))
+        x = pair.predictive(n)
         if self.estimating:
             # Beyond the loss that knowing the unknown leaves, the rest goes as its variance.
-            points, weights = pair.points(pair.mean, pair.sd)
-            stakes, ends = self.stakes(1), {pair.name: points}
-            best = stakes.decide(stakes.features(ends), self.setting.values)[0]
-            left = stakes.loss(best, ends) @ weights
-            return np.asarray(left + (self.risk(0) - left) * unexplained(pair, n))
-        return linear_risks(pair, self.setting.actions, self.setting.values, n)
+            explained = (pair.posterior(n, x.mean + x.sd)[0] - pair.mean) / pair.sd
+            floor = self.floor()
+            return np.asarray(floor + (self.risk(0) - floor) * np.maximum(1 - explained**2, 0))
+
+        def known(seen: Array) -> Values:
+            return self.known(n, seen, {pair.name: pair.posterior(n, seen)[0]})
+
+        return mean_of_least(self.setting.actions.amounts, known, x, len(n))

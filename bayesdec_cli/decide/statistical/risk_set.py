@@ -156,7 +156,9 @@ def _own(problem: Parametric, analysis: str) -> _Found:
         worst, where = _worst(function, grid, risk, beyond, discrete)
         mean = None
         if trial.trusted and not np.isinf(risk[near]).all():
-            mean = sign * (plan.go_on if isinstance(plan, Sequential) else bench.bayes_risk(plan))
+            mean = sign * (
+                float(plan.go_on) if isinstance(plan, Sequential) else bench.bayes_risk(plan)
+            )
             mean = mean + 0.0 if np.isfinite(mean) else None
         rules.append(
             RiskFunction(

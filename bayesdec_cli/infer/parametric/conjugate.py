@@ -21,10 +21,12 @@ from bayesdec_cli.model.algebra import affine, power_of, term_of
 from bayesdec_cli.model.arrays import Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.bounded import Beta
-from bayesdec_cli.model.distributions.derived import gamma_root
+from bayesdec_cli.model.distributions.counts import BetaBinomial, NegativeBinomial
+from bayesdec_cli.model.distributions.derived import BetaPrime, Lomax, gamma_root
+from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.distributions.positive import Gamma
 from bayesdec_cli.model.distributions.real import Normal
-from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.expression import Term, names_of
 from bayesdec_cli.model.numerics import log_sum
 
 
@@ -36,16 +38,20 @@ class Kernel(NamedTuple):
     b: Value
 
 
-def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:
-    likelihood, data = sample
-    family = likelihood.family.name
+def _link(name: str, likelihood: Formula, values: Values) -> tuple[str, Term, Any]:
+    """The one argument that names the unknown (else ""), its term, and the likelihood at 1."""
     used = [key for key, number in likelihood.arguments.items() if name in names_of(number)]
     if len(used) != 1 or likelihood.components or likelihood.parts:
-        return None
+        return "", 0.0, None
     term = term_of(likelihood.arguments[used[0]])
-    at_one: Any = likelihood.unchecked({**values, name: 1.0})
-    power, n, total = power_of(term, name), data.n, data.total
-    match family, used[0]:
+    return used[0], term, likelihood.unchecked({**values, name: 1.0})
+
+
+def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:
+    likelihood, data = sample
+    key, term, at_one = _link(name, likelihood, values)
+    family, power, n, total = likelihood.family.name, power_of(term, name), data.n, data.total
+    match family, key:
         case _, "p" if term == name or is_complement(term, name):
             fixed = family in ("bernoulli", "binomial")
             seen = (total, n * at_one.n - total) if fixed else (n * at_one.r, total)
@@ -53,8 +59,9 @@ def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:
         case "poisson", "rate" if power and np.all(at_one.rate > 0):
             return Kernel(power, total, n * at_one.rate)
         case "exponential" | "gamma", "rate" if power and np.all(at_one.rate > 0):
-            return Kernel(power, n * getattr(at_one, "shape", 1.0), total * at_one.rate)
-        case "normal" | "lognormal", key:
+            shape = at_one.shape if family == "gamma" else 1.0
+            return Kernel(power, n * shape, total * at_one.rate)
+        case "normal" | "lognormal", _ if key:
             data = data.logs if family == "lognormal" else data
             centre, sd = at_one.arguments
             if key in ("sd", "sigma") and power and np.all(sd > 0) and data.squares is not None:
@@ -67,9 +74,31 @@ def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:
     return None
 
 
-def gamma_kernel(prior: Prior, stated: Any, power: float) -> tuple[Value, Value] | None:
+def predictive_of(
+    name: str, belief: Any, likelihood: Formula, values: Values
+) -> Distribution | None:
+    """The `likelihood` averaged over the distribution `belief`, where that has a formula."""
+    key, term, at_one = _link(name, likelihood, values)
+    match likelihood.family.name, key, belief.name, power_of(term, name):
+        case "bernoulli" | "binomial", "p", "beta", _ if term == name or is_complement(term, name):
+            return BetaBinomial(at_one.n, *belief.arguments[:: 1 if term == name else -1])
+        case "poisson", "rate", "gamma", 1:
+            return NegativeBinomial(belief.shape, belief.rate / (belief.rate + at_one.rate))
+        case "exponential", "rate", "gamma", 1:
+            return Lomax(belief.shape, belief.rate / at_one.rate)
+        case "gamma", "rate", "inv_gamma", -1:
+            return BetaPrime(at_one.shape, belief.shape, belief.scale / at_one.rate)
+        case "normal", "mean", "normal", _ if line := affine(term, [name], values):
+            slope = line.slopes.get(name, 0.0)
+            spread = np.hypot(slope * belief.scale, at_one.scale)
+            return Normal(line.constant + slope * belief.location, spread)
+    return None
+
+
+def gamma_kernel(prior: Prior | None, stated: Any, power: float) -> tuple[Value, Value] | None:
     """The shape and rate that a prior gives the unknown's `power`, where it is gamma or a limit."""
     if stated is None:
+        assert prior is not None
         a, b = prior.powers or (0.0, 1.0)
         return ((a + 1) / power, 0.0) if not b and (prior.low, prior.high) == (0, np.inf) else None
     if (stated.name, power) in (("gamma", 1), ("inv_gamma", -1)):
@@ -79,8 +108,8 @@ def gamma_kernel(prior: Prior, stated: Any, power: float) -> tuple[Value, Value]
     return (1.0, stated.rate) if (stated.name, power) == ("exponential", 1) else None
 
 
-def _updated(prior: Prior, stated: Any, kernel: Kernel) -> Distribution | None:
-    """`stated` is the prior's distribution or one of its components; None if it is improper."""
+def update(stated: Any, kernel: Kernel, prior: Prior | None = None) -> Distribution | None:
+    """`stated` is a distribution or, where the `prior` is improper, None."""
     form, a, b = kernel
     family = stated and stated.name
     if form == "beta":
@@ -88,12 +117,12 @@ def _updated(prior: Prior, stated: Any, kernel: Kernel) -> Distribution | None:
             return Beta(stated.a + a, stated.b + b)
         if family == "uniform" and np.all(stated.low == 0) and np.all(stated.high == 1):
             return Beta(1 + a, 1 + b)
-        powers = prior.powers if stated is None else None
+        powers = prior and prior.powers
         return Beta(powers[0] + 1 + a, powers[1] + 1 + b) if powers else None
     if form == "normal":
         if family == "normal":
             a, b = a + stated.scale**-2, b + stated.location / stated.scale**2
-        elif prior.powers != (0, 0) or (prior.low, prior.high) != (-np.inf, np.inf):
+        elif not prior or (prior.powers, prior.low, prior.high) != ((0, 0), -np.inf, np.inf):
             return None
         with np.errstate(all="ignore"):
             return Normal(np.divide(b, a), np.power(a, -0.5))
@@ -120,7 +149,9 @@ def conjugate(setup: Setup) -> Factor | None:
     if len(kernels) < len(setup.samples) or len({kernel.form for kernel in kernels}) > 1:
         return None
     kernel = Kernel(kernels[0].form, sum(k.a for k in kernels), sum(k.b for k in kernels))
-    updated = [after for part in components if (after := _updated(prior, part, kernel))]
+    updated = [
+        after for part in components if (after := update(part, kernel, None if stated else prior))
+    ]
     if len(updated) < len(components):
         return None
     if not all(after.valid.all() for after in updated):
