@@ -1,14 +1,15 @@
 """Several samples of one size, as in an A/B test."""
 
+from bisect import bisect
 from functools import cache, partial
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.learner import shares
+from bayesdec_cli.decide.sampling.learner import Learner, shares, signal_of
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import best_of
-from bayesdec_cli.decide.sampling.states import project
+from bayesdec_cli.decide.sampling.states import project, ranked
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError, listing
 from bayesdec_cli.model.expression import Expression, names_of
@@ -131,8 +132,9 @@ class Arms(Risks):
         stakes = self.setting.stakes_for(1)
         weights, chances = [], []
         for learner in self.learners:
-            outcomes = learner.outcomes(n, 100 if self.setting.drawn else 400)
-            parts = list(learner.update(n, outcomes.x))
+            size = self._blunt(learner, n) if self.setting.drawn else n
+            outcomes = learner.outcomes(size, 100 if self.setting.drawn else 400)
+            parts = list(learner.update(size, outcomes.x))
             weights.append(np.concatenate([part.weights for part in parts]))
             chances.append(shares(np.concatenate([part.logs for part in parts]), outcomes))
         if self.setting.apart:
@@ -146,6 +148,17 @@ class Arms(Risks):
         choice, losses = stakes.decide(means, {**self.setting.values, SIZE: float(n)})
         choice = np.zeros(losses.shape, dtype=int) if self.setting.problem.estimate else choice
         return self._totals(choice, losses, p)
+
+    def _blunt(self, learner: Learner, n: int) -> int:
+        """`n`, or the size that already tells the cells apart, beyond which little is to learn."""
+        states = learner.states(n)
+
+        def sharp(size: int) -> bool:
+            centre, spread = signal_of(learner.outcome(states.values, size), len(states.weights))
+            likely = centre[ranked(centre, states.weights, np.array([0.16, 0.84]))]
+            return bool(np.median(spread) * (35 if self.setting.check else 50) < np.ptp(likely))
+
+        return min(1 + bisect(range(1, n), False, key=sharp), n) if n and sharp(n) else n
 
     def _tied(self, n: int, first: Array, second: Array) -> tuple[Array, Array]:
         """The features' means and the probability of each pair of outcomes, in shared states.

@@ -14,7 +14,7 @@ from bayesdec_cli.decide.sampling.states import States
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
 from bayesdec_cli.infer.marginals.exact import at_score
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.numerics import integrate
@@ -131,6 +131,11 @@ class Bench:
         return Behaviour(
             risk + self.planner.cost(np.array(plan.n)), chances, np.full(len(at), float(plan.n))
         )
+
+    def least(self, at: Array, n: int, x: Value) -> Array:
+        """The loss of the best choice in each known state."""
+        stakes, known = self.study.stakes(1), self.study.known(n, x, {self.name: at})
+        return stakes.least(stakes.features(known), known)
 
     def _loss(self, choice: Array, at: Array, n: float | Array, x: Array) -> Array:
         return self.study.stakes(1).loss(choice, {self.name: at, SIZE: n + 0.0, OUTCOME: x})

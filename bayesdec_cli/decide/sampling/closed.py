@@ -62,7 +62,7 @@ def _below(x: Distribution, cut: Array) -> tuple[Array, Array]:
 
 
 def _through_urn(x: BetaBinomial, cut: Array) -> Array:
-    """The cdf for rising numbers of trials, along a path through Pólya's urn from each to the next."""
+    """The cdf for rising numbers of trials, along one path through Pólya's urn."""
     a, b, count = x.a, x.b, len(cut)
     trials = x.n + np.zeros(count)
     cut = np.clip(cut, -1, trials)

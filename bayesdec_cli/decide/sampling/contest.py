@@ -82,11 +82,7 @@ class Contest:
 
     def _hindsight(self, at: Array) -> Array | float:
         """The loss of acting at once on a known state, from which regret is measured."""
-        if not self.regret:
-            return 0.0
-        known: Values = {self.trial.name: at, SIZE: 0.0, OUTCOME: 0.0}
-        stakes = self.study.stakes(1)
-        return stakes.decide(stakes.features(known), {**self.setting.values, **known})[1]
+        return self.trial.bench.least(at, 0, 0.0) if self.regret else 0.0
 
     def risk(self, answer: Answer, at: Array) -> Array:
         parts = (w * self.trial.bench.behaviour(plan, at).risk for w, plan in answer.mixture)
@@ -97,20 +93,12 @@ class Contest:
         outcome = self.study.learner.outcome({self.trial.name: column}, self.n)
         p = outcome.pdf(self.x) if self.discrete else np.diff(outcome.cdf(self.edges), axis=-1)
         p = np.broadcast_to(p / p.sum(axis=-1, keepdims=True), (len(at), len(self.x)))
+        # Tiny chances change no risk, and their products are slow.
+        p = np.where(p > 1e-40, p, 0.0)
         some = self.choices[[0, len(self.choices) // 2, -1]]
-        low, middle, high = (self.loss(choice, column, self.x) for choice in some)
         if self.quadratic:
-            unit = np.median(np.abs(low + high) / 2)
-            unit = unit or np.abs(middle).max() or 1.0
-
-            def risks_of(u: Array) -> Array:
-                losses = self.loss(some[1] + u * (some[2] - some[1]), column, self.x)
-                return np.asarray((p * losses).sum(axis=1) / unit)
-
-            square, linear = p * ((low + high) / 2 - middle), p * (high - low) / 2
-            u, prior, floor = quadratic_game(square / unit, linear / unit, risks_of)
-            estimates, floor = some[1] + u * (some[2] - some[1]), floor * unit
-            return Answer(estimates, [(1.0, self._estimator(estimates))], prior, floor)
+            return self._by_moments(at, p, some)
+        low, middle, high = (self.loss(choice, column, self.x) for choice in some)
         # A common level would use up the digits that the program has.
         level = np.minimum(np.minimum(low, middle), high).min(axis=1).max()
         scale = max(np.abs(part - level).max() for part in (low, middle, high)) or 1.0
@@ -127,6 +115,23 @@ class Contest:
         whole = self.pure and self.discrete and not self.estimate
         rule, prior, floor = linear_game(p, lambda c, x: table[c, :, x * named].T, weigh, whole)
         return Answer(rule, self._mixture(rule, p, column), prior, floor * scale + level)
+
+    def _by_moments(self, at: Array, p: Array, some: Array) -> Answer:
+        """`some` are three estimates at equal steps, whose losses settle a quadratic one."""
+        state, outcome = likely = np.nonzero(p)
+        chances, at, x = p[likely], at[state], self.x[outcome]
+        low, middle, high = (self.loss(choice, at, x) for choice in some)
+        unit = np.median(np.abs(low + high) / 2) or np.abs(middle).max() or 1.0
+
+        def risks_of(u: Array) -> Array:
+            losses = self.loss(some[1] + u[outcome] * (some[2] - some[1]), at, x)
+            return np.bincount(state, chances * losses) / unit
+
+        terms = np.zeros((2, *p.shape))
+        terms[:, state, outcome] = chances / unit * [(low + high) / 2 - middle, (high - low) / 2]
+        u, prior, floor = quadratic_game(terms[0], terms[1], risks_of)
+        estimates = some[1] + u * (some[2] - some[1])
+        return Answer(estimates, [(1.0, self._estimator(estimates))], prior, floor * unit)
 
     def _estimator(self, estimates: Array) -> Plan:
         return Plan(self.n, lambda x: np.interp(x, self.x, estimates), costly=not self.discrete)

@@ -4,6 +4,7 @@ A plan is too large to keep as an array of choices. A policy holds instead the p
 for which its plan is the best one, from which the plan follows.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
 from functools import lru_cache
 from typing import TypeAlias
@@ -97,9 +98,9 @@ def _follow(
     """The same, where each case keeps to the plan that was `made_for` some values."""
     (maker, best), risky = _best(problem, made_for), _names(problem)[0]
     # The states are finest where the maker's choice turns.
-    values = dict(made_for) | dict(shared)
-    planner = _planner(problem, _only(risky, values)).priced_at(values | dict(batch))
-    study, values = planner.engine, dict(planner.values)
+    typical = dict(made_for) | dict(shared)
+    planner = _planner(problem, _only(risky, typical)).priced_at({**typical, **batch})
+    study, values = planner.engine, planner.values
     cost = planner.cost(np.array([best.n]))[..., 0]
     alike = all(np.all(values[name] == value) for name, value in _only(risky, dict(made_for)))
     if not isinstance(study, Study) or (alike and not best.sequential):
@@ -120,31 +121,23 @@ def _planned(problem: Parametric, cases: Array, plans: Array) -> Array:
     """What `_plan` gives, [3, case], where `cases` keep to the `plans`, both [parameter, case]."""
     names, shared = list(problem.parameters.declared), _names(problem)[1]
     sequential = problem.sampling and problem.sampling.sequential
-    groups: dict[tuple[_Case | None, _Case], list[int]] = {}
+    groups: defaultdict[tuple[_Case, _Case], list[int]] = defaultdict(list)
     for at, (case, plan) in enumerate(zip(cases.T.tolist(), plans.T.tolist(), strict=True)):
-        made_for = None if case == plan else tuple(zip(names, plan, strict=True))
+        made_for = () if case == plan else tuple(zip(names, plan, strict=True))
         # The best fixed size takes a search of its own.
-        held = shared if made_for or sequential else names
-        groups.setdefault((made_for, _only(held, dict(zip(names, case, strict=True)))), []).append(
-            at
-        )
+        common = shared if made_for or sequential else names
+        groups[made_for, _only(common, dict(zip(names, case, strict=True)))].append(at)
     found = np.empty((3, cases.shape[1]))
-    parts = [
-        (key, rows[at : at + _AT_ONCE])
-        for key, rows in groups.items()
-        for at in range(0, len(rows), _AT_ONCE)
-    ]
-    for (made_for, held), rows in track(parts, "Planning samples"):
-        batch = {
-            n: column[rows, None]
-            for n, column in zip(names, cases, strict=True)
-            if n not in dict(held)
-        }
-        figures = (
-            _follow(problem, made_for, held, batch) if made_for else _plan(problem, held, batch)
-        )
-        for row, figure in zip(found, figures, strict=True):
-            row[rows] = figure
+    for (made_for, held), members in track(groups.items(), "Planning samples"):
+        free = [at for at, name in enumerate(names) if name not in dict(held)]
+        for first in range(0, len(members), _AT_ONCE):
+            rows = members[first : first + _AT_ONCE]
+            batch = {names[at]: cases[at, rows, None] for at in free}
+            figures = (
+                _follow(problem, made_for, held, batch) if made_for else _plan(problem, held, batch)
+            )
+            for row, figure in zip(found, figures, strict=True):
+                row[rows] = figure
     return found
 
 

@@ -5,34 +5,41 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
+from bayesdec_cli.decide.sampling.cells import DRAWS, Cells, gather, signals
 from bayesdec_cli.decide.sampling.estimates import is_quadratic
 from bayesdec_cli.decide.sampling.learner import outcome_of, signal_of
 from bayesdec_cli.decide.sampling.states import Mesh, States
 from bayesdec_cli.infer.marginals.base import Marginal, between
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.sampling import SIZE
 from bayesdec_cli.model.statistical import NEXT
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.sampling.setting import Setting
 
-DRAWS = 8_000
 _FOR_ACTIONS = Mesh(order=8, width=3.0, most=60)
 _FOR_MOMENTS = Mesh(order=8, width=3.0, most=600)
 _FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=4)
 
 
+def cells_of(setting: "Setting") -> Cells:
+    wanted = setting.names + [NEXT] * (NEXT in names_of(*setting.losses.values()))
+    # Features that name n or x are evaluated for every outcome and every draw.
+    count = DRAWS // (10 if not setting.problem.estimate and setting.actions.entangled else 1)
+    rng = np.random.default_rng(setting.seed + setting.check)
+    draws = setting.posterior.draws(wanted, count, rng)
+    values = {name: draws.values[name] for name in wanted}
+    weights = np.ones(len(values[wanted[0]])) if draws.weights is None else draws.weights
+    found = _tested(setting, points.kept(States(values, weights)))
+    links = {e.term: e for s in setting.statistics for e in signals(s.formula, setting.names)}
+    keys = [setting.evaluate(link, {**found.values, SIZE: 1.0}) for link in links.values()]
+    return gather(found, keys, setting.check)
+
+
 def states_of(setting: "Setting", arm: int, n: int) -> States:
     if setting.drawn:
-        wanted = setting.names + [NEXT] * (NEXT in names_of(*setting.losses.values()))
-        draws = setting.posterior.draws(
-            wanted, DRAWS, np.random.default_rng(setting.seed + setting.check)
-        )
-        count = len(draws.values[wanted[0]])
-        rows = slice(None, None, max(count // DRAWS, 1))
-        weights = np.ones(count) if draws.weights is None else draws.weights
-        found = States({name: draws.values[name][rows] for name in wanted}, weights[rows])
-        return _tested(setting, points.kept(found))
+        return setting.cells.states
     name = setting.groups[arm][0]
     if len(setting.spikes) == 2:
         return _tested(setting, States({name: np.array(setting.spikes[1:])}, np.ones(1)))

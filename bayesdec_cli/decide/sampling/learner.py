@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.sampling.conjugate import Pair
-from bayesdec_cli.decide.sampling.states import SCORES, States, levels, ranked
+from bayesdec_cli.decide.sampling.states import BLOCK, SCORES, States, levels, ranked
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
@@ -15,8 +15,6 @@ from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.numerics import gauss
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 
-# Cells of a table of outcomes by states that are worked on at once.
-BLOCK = 2**19
 _ORDER = 5
 _FEW_STATES = 24
 

@@ -86,9 +86,9 @@ class Planner:
         if sampling.most is not None or self.setting.largest < np.inf:
             most = self.setting.largest if sampling.most is None else sampling.most
             return self.size(most, sampling.place, cap=True)
-        if self._falling and (most := self._too_dear(2**29)):
+        if self.falling and (dear := self._too_dear(2**29)):
             # A curve that goes on past its best size shows why that is best.
-            return 1 << (most - 1).bit_length()
+            return 1 << (dear - 1).bit_length()
         raise ProblemError("the sampling block lacks 'max'", sampling.place, "no size is too dear")
 
     def _too_dear(self, most: int) -> int | None:
@@ -104,7 +104,8 @@ class Planner:
         return None
 
     @property
-    def _falling(self) -> bool:
+    def falling(self) -> bool:
+        """Whether more data never raise the risk."""
         return names_of(*self.setting.losses.values()).isdisjoint((SIZE, OUTCOME))
 
     def best(self, thorough: bool = True) -> Best:
@@ -122,9 +123,9 @@ class Planner:
             curve = Curve(sizes, plan.fixed - costs + self.offset, costs, True)
             return Best(curve, curve.best, float(plan.go_on) + self.offset, plan)
         most = self.most
-        if not thorough and most > QUICK_SIZES and self._falling and engine.closed(most):
+        if not thorough and most > QUICK_SIZES and self.falling and engine.closed(most):
             most = self._too_dear(most) or most
-        curve = search(engine, self.cost, most, self._falling, thorough)
+        curve = search(engine, self.cost, most, self.falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])
         if thorough or isinstance(engine, Vague):

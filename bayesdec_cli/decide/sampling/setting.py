@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
+from bayesdec_cli.decide.sampling.cells import CELL, Cells
 from bayesdec_cli.decide.sampling.conjugate import Pair, lot_of, pair_of
 from bayesdec_cli.decide.sampling.estimates import estimates_for, is_quadratic
 from bayesdec_cli.decide.sampling.future import over_next
-from bayesdec_cli.decide.sampling.layout import states_of
+from bayesdec_cli.decide.sampling.layout import cells_of, states_of
 from bayesdec_cli.decide.sampling.learner import Learner
 from bayesdec_cli.decide.sampling.stakes import SEEN, Actions, Stakes
 from bayesdec_cli.decide.sampling.states import States
@@ -157,8 +158,14 @@ class Setting:
     def drawn(self) -> bool:
         return len(self.names) > 1 and not self.apart
 
+    @cached_property
+    def cells(self) -> Cells:
+        return cells_of(self)
+
     def evaluate(self, expression: Expression, values: Values) -> Array:
         """In each state of `values`, averaged over `next`."""
+        if CELL in values:
+            return self.cells.mean(partial(self.evaluate, expression), values)
         shape = np.broadcast_shapes(*map(np.shape, values.values()))
         known = {**self.values, **values}
         value = expression.unchecked if self.problem.estimate else expression
@@ -206,7 +213,7 @@ class Setting:
             return None
         statistic, stated = self.statistics[arm].formula, self.problem.model.prior.get(name)
         if statistic.family.name != "hypergeometric":
-            return prior and pair_of(name, prior, statistic, self.values)
+            return pair_of(name, prior, statistic, self.values) if prior else None
         if not (stated and stated.names <= self.values.keys()):
             return None
         taken = self._taken(self.samples[arm])

@@ -107,7 +107,7 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     best = planner.best()
     sampled = planner.samples(best)
     loss = best.loss if sampled else now
-    method = method_of(planner, best.curve.proven, _error(planner, best, now))
+    method = method_of(planner, best.curve.proven, _error(planner, best, result))
     first = Row(
         choose=SAMPLE if sampled else result.decision, probability=1.0, value=problem.sign * loss
     )
@@ -133,12 +133,14 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     return replace(result, options=options, parts=(*result.parts, part), **decided)
 
 
-def _error(planner: Planner, best: Best, now: float) -> float:
+def _error(planner: Planner, best: Best, result: Inference) -> float:
     """The numerical error of sampling's value, if that is small enough to go on."""
     sampling, setting = planner.sampling, planner.setting
     error = planner.error(best.n)
-    risk = float(best.curve.risks[best.curve.best])
-    scale = abs(risk) if setting.problem.estimate else max(abs(now - risk), 1e-4 * abs(now))
+    risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
+    # Draws cannot resolve a gain that is next to nothing, nor need they.
+    slight = (result.evpi or 0.0) / 5 if setting.drawn else 0.0
+    scale = abs(risk) if setting.problem.estimate else max(abs(now - risk), 1e-4 * abs(now), slight)
     if not math.isfinite(best.loss) or error > (0.25 if setting.drawn else 0.05) * scale + 1e-300:
         message = f"the expected loss after a sample of {best.n:,} is infinite or does not settle"
         hint = "try a prior with lighter tails, a bounded loss, or a smaller sample"

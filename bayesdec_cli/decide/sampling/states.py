@@ -15,6 +15,8 @@ from bayesdec_cli.model.numerics import find_root, gauss, subdivide
 # An expression's value in each state, as the array that `values` broadcast to.
 Evaluator: TypeAlias = Callable[[Expression, Values], Array]
 
+# The entries of a table by states that are worked on at once.
+BLOCK = 2**19
 # Normal scores, at whose quantiles a distribution is outlined.
 SCORES = np.array([-7.5, -6.2, -5, -4, *np.arange(-3.2, 3.3, 0.4), 4, 5, 6.2, 7.5])
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.result import HIDDEN, Result
 from bayesdec_cli.decide.sampling.contest import STATES, Contest
+from bayesdec_cli.decide.sampling.learner import signal_of
 from bayesdec_cli.decide.sampling.result import Row
 from bayesdec_cli.decide.sampling.search import Risks, search
 from bayesdec_cli.decide.sampling.trial import Trial
@@ -102,17 +103,23 @@ class _Sizes(Risks):
     def _solved(self, n: int) -> float:
         return Contest(self._trial, n, self._regret, False).solve(self._at).floor
 
+    def _known(self, n: int) -> float:
+        """The worst risk of one who knows the state, with the outcome at its mean."""
+        bench, states = self._trial.bench, {self._trial.name: self._at}
+        x = signal_of(bench.study.learner.outcome(states, n), len(self._at))[0]
+        least = bench.least(self._at, n, x)
+        return float(np.nanmax(least - self._regret * bench.least(self._at, 0, 0.0)))
+
     def risk(self, n: int, fine: bool = False) -> float:
         return self._value(n)
 
     def best(self) -> int:
-        """Sizes double until the total has risen twice; the best is sought below that."""
-        planner, totals, most = self._trial.planner, [self.risk(0)], 2
-        while most < planner.most:
-            most = min(2 * most, planner.most)
-            totals.append(self.risk(most) + float(planner.cost(np.array(most))))
-            if most >= 32 and totals[-1] > totals[-2] > totals[-3]:
-                break
-        curve = search(self, planner.cost, min(most, planner.most), False, thorough=False)
-        gains = curve.totals[curve.best] < totals[0] - 1e-7 * abs(totals[0])
+        """Sizes double while knowing the state, at their cost, would beat the best so far."""
+        planner, least, most = self._trial.planner, self.risk(0), 1
+        for n in distinct(np.minimum(2 ** np.arange(31), planner.most)).tolist():
+            cost = float(planner.cost(np.array(n)))
+            if self._known(n) + cost < least - 1e-7 * abs(least):
+                least, most = min(least, self.risk(n) + cost), min(2 * n, planner.most)
+        curve = search(self, planner.cost, most, planner.falling, thorough=False)
+        gains = curve.totals[curve.best] < self.risk(0) - 1e-7 * abs(self.risk(0))
         return int(curve.sizes[curve.best]) if gains else 0
