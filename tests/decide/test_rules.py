@@ -279,11 +279,6 @@ def test_too_many_dominators_are_refused_but_the_list_is_not(monkeypatch):
     assert printed("risk-set", sample("homework"), "--format", "csv").count("true") == 28
 
 
-def test_too_many_sets_of_results_are_refused_before_they_are_made():
-    table = sample("repeated-test").read_text().replace(": 40", ": 2000")
-    assert "whose rules are compared: 2,003,001" in refusal("minimax", table)
-
-
 def test_amounts_that_would_overflow_are_refused():
     assert "beyond 1e290" in refusal("minimax", game({"a": [1e308, -1e308], "b": [0, 0]}))
 

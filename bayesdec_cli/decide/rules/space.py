@@ -14,13 +14,12 @@ from bayesdec_cli.decide.attitude import attitude_of
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.scoring import Scoring
 from bayesdec_cli.decide.rules.sets import BRANCHES, DEPTH, Rules, Share
-from bayesdec_cli.decide.table.evidence import accumulate, cell_terms, lattice
+from bayesdec_cli.decide.table.lattice import allowance, cell_terms, lattice
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.table import Rule, Table
 
-RESULTS = Limit("sets of results in a table whose rules are compared", 1_000_000)
-UTILITIES = Limit("utilities of a table's rules (results × actions × states)", 20_000_000)
+COMPARED = Limit("sets of results, times states and actions, to compare rules", 10_000_000)
 # A larger count is not a number that readers of JSON can hold.
 _MOST_DIGITS = 300
 
@@ -43,14 +42,18 @@ class Space:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.bound = bound = table.bind({})
-        self.levels = lattice(table, limit=RESULTS)
+        # A utility has to be found for each action in each state, at each node.
+        self._lattice = lattice(
+            table, allowance(table), COMPARED, bound.loss.size * bool(table.utility)
+        )
+        self.levels = list(self._lattice)
         self.prior = None if bound.prior is None else bound.prior[:, 0]
         self.likelihoods = [likelihood[..., 0] for likelihood in bound.likelihoods]
         self.states = len(table.states)
         self.acts = Rules(np.arange(len(table.actions)))
         logs, self._costs = cell_terms(bound)
-        by_level = accumulate(self.levels, logs, np.zeros((self.states, 1)))
-        self.logs = [level[..., 0].T for level in by_level]
+        by_level = self._lattice.sums(logs, np.zeros((self.states, 1)))
+        self.logs = [by_level(depth)[..., 0].T for depth in range(len(self.levels))]
         tops = [level.max(axis=1, keepdims=True) for level in self.logs]
         self.possible = [top[:, 0] > -np.inf for top in tops]
         self.weights = [
@@ -73,10 +76,8 @@ class Space:
         if table.utility is None:
             self.scoring = Scoring(attitude, loss, None)
             return [loss]
-        size = sum(level.size for level in self.levels) * loss.size
-        UTILITIES.check(size, table.utility.place, "lower max_experiments or max_repeats")
-        spent = accumulate(self.levels, self._costs, np.zeros(1))
-        totals = [loss + level[..., None] for level in spent]
+        spent = self._lattice.sums(self._costs, np.zeros(1))
+        totals = [loss + spent(depth)[..., None] for depth in range(len(self.levels))]
         reached = [
             np.broadcast_to((logs[:, None] > -np.inf) & level.may_act, total.shape)
             for level, logs, total in zip(self.levels, self.logs, totals, strict=True)

@@ -6,7 +6,6 @@ from itertools import groupby
 import numpy as np
 
 from bayesdec_cli.decide.result import HIDDEN, Part
-from bayesdec_cli.decide.table.evidence import accumulate
 from bayesdec_cli.decide.table.policy import Course
 
 # Fewer rows than this read well enough as they are.
@@ -44,7 +43,7 @@ class Stopping(Part):
     points: list[tuple[int, int, str]] = field(metadata=HIDDEN, repr=False)
 
 
-def stopping(course: Course, seen: list[tuple[int, int]]) -> Stopping | None:
+def stopping(course: Course) -> Stopping | None:
     """The boundary in whichever tally says it in fewest bands, where the policy is such a test."""
     table = course.table
     used = course.shares()[len(table.actions) :].nonzero()[0].tolist()
@@ -55,15 +54,14 @@ def stopping(course: Course, seen: list[tuple[int, int]]) -> Stopping | None:
         return None
     offset = sum(len(other.outcomes) for other in table.experiments[: used[0]])
     cells = sum(len(other.outcomes) for other in table.experiments)
-    before = [outcome for at, outcome in seen if at == used[0]]
-    levels = [visit.stage.level for visit in course.visits]
+    before = [outcome for at, outcome in course.start.seen if at == used[0]]
     is_first = (np.arange(cells) == offset)[:, None]
-    firsts = accumulate(levels, is_first, np.array([before.count(0)]))
+    firsts = course.levels.sums(is_first, np.array([before.count(0)]))
     points = [
-        (uses, first, course.names[choice])
-        for uses, (visit, counts) in enumerate(zip(course.visits, firsts, strict=True), len(before))
+        (len(before) + depth, int(first), course.names[choice])
+        for depth, visit in enumerate(course.visits)
         for first, choice in zip(
-            counts[visit.nodes, 0].tolist(), visit.choice.tolist(), strict=True
+            firsts(depth)[visit.nodes, 0].tolist(), visit.choice.tolist(), strict=True
         )
     ]
     drawn = {name: _bands(points, *weights) for name, weights in TALLIES.items()}

@@ -7,11 +7,11 @@ import numpy as np
 from bayesdec_cli.decide.attitude import Attitude, attitude_of
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.engine import Folded, Given
-from bayesdec_cli.decide.table.evidence import Level, accumulate, cell_terms, lattice
-from bayesdec_cli.decide.table.position import Position, position
+from bayesdec_cli.decide.table.lattice import Level, cell_terms, lattice
+from bayesdec_cli.decide.table.position import position
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.progress import track
-from bayesdec_cli.model.table import BoundTable, Table
+from bayesdec_cli.model.table import Table
 
 # Every option's score is kept only where it is small enough to be shown.
 _KEPT = 100_000
@@ -25,9 +25,6 @@ class Stage(NamedTuple):
     The options are the actions (where one may act), then the level's moves.
     """
 
-    level: Level
-    posterior: Array
-    spent: Array
     choice: Array
     score: Array
     size: Array | None = None
@@ -39,56 +36,60 @@ def option_names(table: Table, level: Level) -> list[str]:
     return [*table.actions, *moves] if level.may_act else moves
 
 
-def induct(
-    table: Table, bound: BoundTable, start: Position, attitude: Attitude, chooser: Chooser
-) -> list[Stage]:
-    """The stages, first to last. Actions come first among the options, so they win ties."""
-    levels = lattice(table, start.allowed)
-    logs, costs = cell_terms(bound)
-    joints, spents = (
-        accumulate(levels, logs, start.log_joint),
-        accumulate(levels, costs, start.spent),
-    )
-    batch = batch_size(bound.values)
-    # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
-    floor = 2 * np.abs(bound.loss.min(axis=0))[None]
-    stages: list[Stage] = []
+class Induction:
+    """The `stages`, first to last. Actions come first among the options, so they win ties."""
 
-    def decide(depth: int, first: int) -> Stage:
+    def __init__(self, table: Table, fixed: Values, given: Given, chooser: Chooser) -> None:
+        self.table, self._chooser = table, chooser
+        self.bound = bound = table.bind(fixed)
+        self.attitude = attitude_of(table, bound.values)
+        self.start = start = position(table, bound, given)
+        self.levels = levels = lattice(table, start.allowed)
+        logs, costs = cell_terms(bound)
+        self.log_joint = levels.sums(logs, start.log_joint)
+        self.spent = levels.sums(costs, start.spent)
+        # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
+        self._floor = 2 * np.abs(bound.loss.min(axis=0))[None]
+        self.stages: list[Stage] = []
+        for depth in track(range(len(levels.sizes))[::-1], "Folding back"):
+            self.stages.insert(0, self._stage(depth))
+
+    def _stage(self, depth: int) -> Stage:
+        level, log_joint, spent = self.levels[depth], self.log_joint(depth), self.spent(depth)
+        slabs = []
+        for first in range(0, level.size, _SLAB):
+            slab = slice(first, first + _SLAB)
+            slabs.append(self._decide(depth, level, first, log_joint[:, slab], spent[slab]))
+        if len(slabs) == 1:
+            return slabs[0]
+        choices = np.concatenate([slab.choice for slab in slabs], dtype=np.int32)
+        return Stage(choices, np.concatenate([slab.score for slab in slabs]))
+
+    def _decide(
+        self, depth: int, level: Level, first: int, log_joint: Array, spent: Array
+    ) -> Stage:
         """The stage of a slab of nodes, from `first` on."""
-        level, slab = levels[depth], slice(first, first + _SLAB)
-        posterior, log_marginal = normalised(joints[-1][:, slab])
-        spent = spents[depth][slab]
-        actions = len(table.actions) * level.may_act
+        bound, attitude, batch = self.bound, self.attitude, batch_size(self.bound.values)
+        posterior, log_marginal = normalised(log_joint)
+        actions = len(self.table.actions) * level.may_act
         scores = np.full((actions + len(level.moves), len(spent), batch), np.inf)
-        size = expectation(floor, posterior)[0] + np.abs(spent) if attitude.additive else None
+        size = expectation(self._floor, posterior)[0] + np.abs(spent) if attitude.additive else None
         if level.may_act:
             scores[:actions] = acting(attitude, posterior, bound.loss, spent)
         for row, (experiment, nodes, children) in enumerate(level.moves, actions):
             if level.size > _SLAB:
-                low, high = nodes.searchsorted(np.array([first, slab.stop], nodes.dtype))
+                low, high = nodes.searchsorted(np.array([first, first + _SLAB], nodes.dtype))
                 nodes, children = nodes[low:high] - np.intp(first), children[:, low:high]
             everywhere = len(nodes) == len(spent)
             beliefs = posterior if everywhere else posterior.take(nodes, axis=1)
             chances = expectation(bound.likelihoods[experiment], beliefs)
-            ahead = attitude.mean(chances, stages[-1].score.take(children, axis=0))
+            ahead = attitude.mean(chances, self.stages[0].score.take(children, axis=0))
             scores[row][slice(None) if everywhere else nodes] = ahead
-        reach = normalised(log_marginal.T)[0].T if chooser.pooled else None
-        choice = chooser.choose((depth, first), scores, size, reach, attitude)
-        score = pick(choice, scores)
+        reach = normalised(log_marginal.T)[0].T if self._chooser.pooled else None
+        choice = self._chooser.choose((depth, first), scores, size, reach, attitude)
         if depth == 0 or (depth < 9 and level.size * len(scores) * batch <= _KEPT):
-            return Stage(level, posterior, spent, choice, score, size, scores)
-        return Stage(level, posterior, spent, choice, score)
-
-    for depth in track(range(len(levels))[::-1], "Folding back"):
-        slabs = [decide(depth, first) for first in range(0, levels[depth].size, _SLAB)]
-        joints.pop()
-        if len(slabs) > 1:
-            columns = zip(*[(s.posterior, s.choice, s.score) for s in slabs], strict=True)
-            posterior, choice, score = (np.concatenate(parts, axis=-2) for parts in columns)
-            slabs = [Stage(levels[depth], posterior, spents[depth], choice, score)]
-        stages += slabs
-    return stages[::-1]
+            return Stage(choice, pick(choice, scores), size, scores)
+        return Stage(choice, pick(choice, scores))
 
 
 def normalised(logs: Array) -> tuple[Array, Array]:
@@ -119,13 +120,11 @@ def acting(attitude: Attitude, posterior: Array, loss: Array, spent: Array) -> A
 
 
 def fold(table: Table, fixed: Values, given: Given, chooser: Chooser) -> Folded:
-    bound = table.bind(fixed)
-    attitude = attitude_of(table, bound.values)
-    start = position(table, bound, given)
-    root = induct(table, bound, start, attitude, chooser)[0]
+    done = Induction(table, fixed, given, chooser)
+    root, start = done.stages[0], done.start
     assert root.scores is not None
-    losses = attitude.certain(root.scores[:, 0])
+    losses = done.attitude.certain(root.scores[:, 0])
     choice = np.broadcast_to(root.choice[0], losses.shape[1:])
     evidence = np.broadcast_to(normalised(start.log_joint)[1], choice.shape) if given else None
-    names = tuple(option_names(table, root.level))
+    names = tuple(option_names(table, done.levels[0]))
     return Folded(names, losses, choice, pick(choice, losses), log_evidence=evidence)

@@ -1,41 +1,43 @@
 """Following a table's best policy forwards: its rows, its risk profile and its tree."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.attitude import Attitude
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.profile import Profile, profile_of
 from bayesdec_cli.decide.solution import OUTLINE_BRANCHES, Branch, Step
-from bayesdec_cli.decide.table.evidence import Move
-from bayesdec_cli.decide.table.fold import Stage, expectation, option_names
+from bayesdec_cli.decide.table.fold import Induction, expectation, normalised, option_names
+from bayesdec_cli.decide.table.lattice import Move
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.table import BoundTable, Table
+from bayesdec_cli.model.table import Table
 
 _WIDEST_FAN = 12
 
 
 class Visit(NamedTuple):
-    """The `nodes` of a stage that the policy reaches, each with its probability and its choice.
+    """The `nodes` of a level that the policy reaches, each with its probability and its choice.
 
-    `choice` is an action, or the number of actions plus an experiment.
+    `choice` is an action, or the number of actions plus an experiment, whose move is in `moves`.
+    `posterior` is [state, node, 1], and `spent` [node, 1].
     """
 
-    stage: Stage
     nodes: Array
     reach: Array
     choice: Array
+    posterior: Array
+    spent: Array
+    moves: dict[int, Move]
 
 
-class Course:
-    """The fold-back of a base case, and what its policy reaches."""
+class Course(Induction):
+    """The fold-back of the base case, and what its policy reaches."""
 
-    def __init__(
-        self, table: Table, bound: BoundTable, stages: Sequence[Stage], attitude: Attitude
-    ) -> None:
-        self.table, self.bound, self.stages, self.attitude = table, bound, stages, attitude
+    def __init__(self, table: Table, given: Given, chooser: Chooser) -> None:
+        super().__init__(table, {}, given, chooser)
         self.names = [*table.actions, *(experiment.name for experiment in table.experiments)]
         self.visits = list(self._visits())
 
@@ -43,29 +45,26 @@ class Course:
         nodes: Array = np.zeros(1, dtype=int)
         reach: Array = np.ones(1)
         actions = len(self.table.actions)
-        for stage in self.stages:
-            moves = stage.level.moves
-            options = [*range(actions * stage.level.may_act)]
-            options += [actions + move.experiment for move in moves]
+        for depth, (level, stage) in enumerate(zip(self.levels, self.stages, strict=True)):
+            options = [*range(actions * level.may_act)]
+            options += [actions + move.experiment for move in level.moves]
             choice = np.array(options)[stage.choice[nodes, 0]]
-            yield Visit(stage, nodes, reach, choice)
-            children, flows = [], []
-            for move in moves:
+            posterior = normalised(self.log_joint(depth)[:, nodes])[0]
+            moves, flows = {}, []
+            for move in level.moves:
                 if (runs := choice == actions + move.experiment).any():
-                    below, chances = self._results(stage, move, nodes[runs])
-                    children.append(below.ravel())
-                    flows.append((chances * reach[runs]).ravel())
-            if not children:
+                    moves[actions + move.experiment] = move.of(nodes[runs])
+                    flows.append((self._chances(move, posterior[:, runs]) * reach[runs]).ravel())
+            yield Visit(nodes, reach, choice, posterior, self.spent(depth)[nodes], moves)
+            if not moves:
                 return
-            arriving = np.bincount(np.concatenate(children), np.concatenate(flows))
+            children = np.concatenate([move.children.ravel() for move in moves.values()])
+            arriving = np.bincount(children, np.concatenate(flows))
             nodes = arriving.nonzero()[0]
             reach = arriving[nodes]
 
-    def _results(self, stage: Stage, move: Move, nodes: Array) -> tuple[Array, Array]:
-        """The children of `nodes` and their probabilities, both [outcome, node]."""
-        likelihood = self.bound.likelihoods[move.experiment]
-        chances = expectation(likelihood, stage.posterior[:, nodes])[..., 0]
-        return move.children[:, move.nodes.searchsorted(nodes)], chances
+    def _chances(self, move: Move, posterior: Array) -> Array:
+        return expectation(self.bound.likelihoods[move.experiment], posterior)[..., 0]
 
     def _shown(self, scores: Array) -> list[float]:
         return (self.table.sign * self.attitude.certain(scores)[..., 0] + 0.0).tolist()
@@ -78,21 +77,21 @@ class Course:
 
     def profile(self) -> Profile:
         losses, chances = [], []
-        for stage, nodes, reach, choice in self.visits:
+        for _, reach, choice, posterior, spent, _ in self.visits:
             acts = choice < len(self.table.actions)
-            losses.append(self.bound.loss[choice[acts], :, 0] + stage.spent[nodes[acts]])
-            chances.append((stage.posterior[:, nodes[acts], 0] * reach[acts]).T)
+            losses.append(self.bound.loss[choice[acts], :, 0] + spent[acts])
+            chances.append((posterior[:, acts, 0] * reach[acts]).T)
         return profile_of(np.concatenate(losses).ravel(), np.concatenate(chances).ravel())
 
-    def steps(self, seen: Sequence[tuple[int, int]]) -> Iterator[Step]:
+    def steps(self) -> Iterator[Step]:
         """A row for each reachable decision, the earlier first."""
         table = self.table
         known: dict[int, dict[str, str | dict[str, int]]] = {0: {}}
-        for experiment, outcome in seen:
+        for experiment, outcome in self.start.seen:
             known[0] = self._told(known[0], experiment, outcome)
-        for stage, nodes, reach, choice in self.visits:
+        for stage, visit in zip(self.stages, self.visits, strict=False):
+            nodes, reach, choice, posterior, _, moves = visit
             values = self._shown(stage.score[nodes])
-            moves = {len(table.actions) + move.experiment: move for move in stage.level.moves}
             where = {node: at for at, node in enumerate(nodes.tolist())}
             current, known = known, {}
             for node, given in current.items():
@@ -103,9 +102,7 @@ class Course:
                     choose=self.names[choice[at]],
                     probability=float(reach[at]),
                     value=values[at],
-                    posterior=dict(
-                        zip(table.states, stage.posterior[:, node, 0].tolist(), strict=True)
-                    ),
+                    posterior=dict(zip(table.states, posterior[:, at, 0].tolist(), strict=True)),
                 )
                 if move := moves.get(choice[at]):
                     children = move.children[:, move.nodes.searchsorted(node)].tolist()
@@ -135,8 +132,9 @@ class Course:
             assert isinstance(options, list)
             if stage.scores is None:
                 break
-            names = option_names(self.table, stage.level)
-            moves = dict(enumerate(stage.level.moves, len(names) - len(stage.level.moves)))
+            level = self.levels[depth]
+            names = option_names(self.table, level)
+            moves = dict(enumerate(level.moves, len(names) - len(level.moves)))
             open_ = np.isfinite(stage.scores[:, node, 0]).nonzero()[0]
             values = self._shown(stage.scores[open_, node])
             for option, value in zip(open_.tolist(), values, strict=True):
@@ -155,7 +153,8 @@ class Course:
         return root
 
     def _outcomes(self, depth: int, move: Move, node: int) -> Iterator[tuple[Branch, int]]:
-        children, chances = self._results(self.stages[depth], move, np.array([node]))
+        children = move.of(np.array([node])).children
+        chances = self._chances(move, normalised(self.log_joint(depth)[:, [node]])[0])
         possible = chances[:, 0].nonzero()[0]
         values = self._shown(self.stages[depth + 1].score[children[possible, 0]])
         outcomes = self.table.experiments[move.experiment].outcomes

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.engine import Given
-from bayesdec_cli.decide.table.evidence import Allowance, allowance
+from bayesdec_cli.decide.table.lattice import Allowance, allowance
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError, Source, listing
 from bayesdec_cli.model.names import Names

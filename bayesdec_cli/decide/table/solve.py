@@ -4,16 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesdec_cli.decide.attitude import Attitude, attitude_of
+from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.information import buying_price
 from bayesdec_cli.decide.result import OPTIONAL, Part
 from bayesdec_cli.decide.solution import Solution, assemble
-from bayesdec_cli.decide.table.evidence import rule_risk
-from bayesdec_cli.decide.table.fold import acting, induct, normalised, option_names
+from bayesdec_cli.decide.table.fold import acting, normalised, option_names
 from bayesdec_cli.decide.table.policy import Course
-from bayesdec_cli.decide.table.position import position
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.table import Rule, Table
@@ -55,14 +53,10 @@ class Information(Part):
 def solve(table: Table, request: Request) -> Solution:
     if request.evpi:
         raise ProblemError("--evpi names a chance node; a table's EVPI is always given")
-    bound = table.bind({})
-    attitude = attitude_of(table, bound.values)
-    start = position(table, bound, request.given)
-    stages = induct(table, bound, start, attitude, Chooser(request.follow))
-    course = Course(table, bound, stages, attitude)
-    root = stages[0]
+    course = Course(table, request.given, Chooser(request.follow))
+    bound, attitude, root = course.bound, course.attitude, course.stages[0]
     assert root.scores is not None
-    names = option_names(table, root.level)
+    names = option_names(table, course.levels[0])
     losses = attitude.certain(root.scores[:, 0])[:, 0].tolist()
     loss = losses[root.choice.item()]
     parts: list[Part] = []
@@ -70,10 +64,10 @@ def solve(table: Table, request: Request) -> Solution:
     if request.follow is None:
         parts.append(_information(course, None if request.given else loss))
         best = np.flatnonzero(tied_best(root.scores, root.size)).tolist()
-    if len(stages) > 3:
+    if len(course.stages) > 3:
         from bayesdec_cli.decide.table.boundary import stopping
 
-        parts[:0] = filter(None, [stopping(course, start.seen)])
+        parts[:0] = filter(None, [stopping(course)])
     if request.explain:
         from bayesdec_cli.decide.table.working import working
 
@@ -85,7 +79,7 @@ def solve(table: Table, request: Request) -> Solution:
         loss=loss,
         options=dict(zip(names, losses, strict=True)),
         best=[names[at] for at in best],
-        steps=course.steps(start.seen),
+        steps=course.steps(),
         profile=course.profile(),
         outline=course.outline(),
         option_costs={e.name: bound.costs[at].item() for at, e in enumerate(table.experiments)},
@@ -95,10 +89,10 @@ def solve(table: Table, request: Request) -> Solution:
 
 def _information(course: Course, best: float | None) -> Information:
     """`best` is the least loss from the start, which the user's rules are set against."""
-    table, bound, attitude, root = course.table, course.bound, course.attitude, course.stages[0]
+    table, bound, attitude, root = course.table, course.bound, course.attitude, course.visits[0]
     prior = root.posterior[:, 0]
     now = acting(attitude, root.posterior, bound.loss, root.spent).min(axis=0)[0]
-    size = None if root.size is None else root.size[0]
+    size = None if (sizes := course.stages[0].size) is None else sizes[0]
 
     def clairvoyant(attitude: Attitude) -> Array:
         least = bound.loss.min(axis=0, keepdims=True)
@@ -120,14 +114,17 @@ def _information(course: Course, best: float | None) -> Information:
         chances = np.concatenate([end.likelihood * prior for end in endings])
         totals = np.concatenate([bound.loss[end.action] + end.spent for end in endings])
         loss = attitude.certain(attitude.mean(chances, attitude.score(totals, chances > 0))).item()
-        risk = (table.sign * rule_risk(table, bound, rule)[:, 0] + 0.0).tolist()
+        means = np.sum(
+            [end.likelihood * (bound.loss[end.action] + end.spent) for end in endings], 0
+        )
+        risk = (table.sign * means[:, 0] + 0.0).tolist()
         shortfall = 0.0 if tied_best(np.array([[loss], [best]]), size)[0, 0] else loss - best
         return Scored(
             name, table.sign * loss + 0.0, shortfall, dict(zip(table.states, risk, strict=True))
         )
 
     shares = course.shares().tolist()
-    available = {move.experiment for move in root.level.moves}
+    available = {move.experiment for move in course.levels[0].moves}
     experiments = {}
     for at, experiment in enumerate(table.experiments):
         worth, cost = evsi(bound.likelihoods[at]), bound.costs[at].item()

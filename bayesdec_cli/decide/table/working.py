@@ -40,7 +40,7 @@ class Working(Part):
 
 
 def working(course: Course) -> Working:
-    table, bound, attitude, root = course.table, course.bound, course.attitude, course.stages[0]
+    table, bound, attitude, root = course.table, course.bound, course.attitude, course.visits[0]
     prior = root.posterior[:, 0, 0]
 
     def values(beliefs: Array, spent: Array) -> Array:
@@ -48,7 +48,7 @@ def working(course: Course) -> Working:
         return table.sign * attitude.certain(scores)[..., 0].T + 0.0
 
     updates = {}
-    for move in root.level.moves:
+    for move in course.levels[0].moves:
         experiment = table.experiments[move.experiment]
         likelihood = bound.likelihoods[move.experiment][..., 0]
         joint = likelihood * prior
