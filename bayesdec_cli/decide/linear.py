@@ -51,7 +51,6 @@ class Optimum(NamedTuple):
     value: float
     x: Array
     duals: Array
-    reduced_costs: Array
     proven: bool = True
 
 
@@ -138,8 +137,8 @@ class Program:
 
     def _found(self, status: object) -> Optimum:
         found, value = self._highs.getSolution(), self._highs.getObjectiveValue()
-        x, duals, reduced = map(np.array, (found.col_value, found.row_dual, found.col_dual))
-        return Optimum(value, x, duals, reduced, status == _Status.kOptimal)
+        x, duals = np.array(found.col_value), np.array(found.row_dual)
+        return Optimum(value, x, duals, status == _Status.kOptimal)
 
     def _configure(self, options: dict[str, object]) -> None:
         for name, value in options.items():

@@ -1,6 +1,7 @@
 """What every analysis returns. A result's fields are its JSON keys."""
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,6 +11,16 @@ from bayesdec_cli.model.problem import Problem
 HIDDEN = {"json": "hidden"}  # only for text and plots
 OPTIONAL = {"json": "optional"}  # no key when None
 INLINE = {"json": "inline"}  # its own keys stand in the parent
+
+
+class LongList(Sequence[dict[str, Any]]):
+    """A field of a result that is too long to hold spelt out, and so is written in chunks."""
+
+    @abstractmethod
+    def chunks(self) -> Iterator[list[dict[str, Any]]]: ...
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (entry for chunk in self.chunks() for entry in chunk)
 
 
 class Part:

@@ -7,12 +7,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value, Values, stack
-from bayesdec_cli.model.errors import Faults, Place, ProblemError
+from bayesdec_cli.model.errors import Faults, Limit, Place, ProblemError
 from bayesdec_cli.model.expression import Number, evaluate
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
 
+RULE_DEPTH = Limit("experiments in a row in a written rule", 100)
 _LARGEST = 1e290
 
 

@@ -1,13 +1,11 @@
 """A user's own decision rules for a table."""
 
-from bayesdec_cli.model.errors import Faults, Limit, ProblemError
+from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.names import Names
-from bayesdec_cli.model.table import Rule, Table
+from bayesdec_cli.model.table import RULE_DEPTH, Rule, Table
 from bayesdec_cli.read.blocks import TEXT, Block, Key, either, ref, row_of
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar
 from bayesdec_cli.read.shapes import by_name, mapping, reference, row
-
-RULE_DEPTH = Limit("experiments in a row in a rule of your own", 100)
 
 RULE = Block(
     "rule",
@@ -36,7 +34,7 @@ def read_rules(node: Node, table: Table) -> dict[str, Rule]:
             raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
         at = reference(fields["experiment"], experiments)
         experiment, used = table.experiments[at], (*used, at)
-        RULE_DEPTH.check(len(used), node)
+        RULE_DEPTH.check(len(used), node, "'solve' gives a longer policy as a stopping boundary")
         if len(used) > table.max_experiments or used.count(at) > experiment.max_repeats:
             cap = "max_experiments" if len(used) > table.max_experiments else "max_repeats"
             raise ProblemError(f"the rule runs more experiments than {cap} allows", node)

@@ -46,7 +46,13 @@ class Outline(NamedTuple):
     rows: int | None
 
 
-Block: TypeAlias = Verdict | Heading | Paragraph | Table | Outline
+class Lines(NamedTuple):
+    """Text that is too long to hold at once, already laid out, in pieces of whole lines."""
+
+    pieces: Iterable[str]
+
+
+Block: TypeAlias = Verdict | Heading | Paragraph | Table | Outline | Lines
 
 
 class Labels(NamedTuple):

@@ -5,7 +5,7 @@ import re
 
 from bayesdec_cli.decide.solution import Branch
 from bayesdec_cli.show.chart import Chart
-from bayesdec_cli.show.document import Block, Heading, Outline, Table, Verdict
+from bayesdec_cli.show.document import Block, Heading, Lines, Outline, Table, Verdict
 from bayesdec_cli.show.figure import draw
 from bayesdec_cli.show.outline import caption, pruned
 from bayesdec_cli.show.words import cells, is_numeric, number, printable
@@ -24,6 +24,8 @@ def block_html(block: Block) -> str:
     if isinstance(block, Outline):
         root = _branch(pruned(block.root, None, _DEEPEST), 0, True)
         return f'<div class="scroll"><ul class="tree">{root}</ul></div>'
+    if isinstance(block, Lines):
+        return f'<pre class="scroll">{html.escape("".join(block.pieces))}</pre>'
     if isinstance(block, Heading):
         return f"<h3>{escape(block.text)}</h3>"
     kind = ' class="verdict"' if isinstance(block, Verdict) else ""

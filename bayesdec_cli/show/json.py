@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from bayesdec_cli.decide.result import Result
+from bayesdec_cli.decide.result import LongList, Result
 
 SCHEMA_VERSION = 1
 
@@ -16,10 +16,7 @@ _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_SERIALIZE_NUMPY
 
 
 def json_pieces(result: Result, indent: bool = True) -> Iterator[bytes]:
-    """NaN and infinity become null. Any iterable is a list, so long ones may be lazy.
-
-    A top-level list that has `chunks()` is written one chunk at a time.
-    """
+    """NaN and infinity become null. Any iterable is a list, so long ones may be lazy."""
     document: dict[str, Any] = {
         "schema_version": SCHEMA_VERSION,
         "kind": result.problem.kind,
@@ -29,7 +26,7 @@ def json_pieces(result: Result, indent: bool = True) -> Iterator[bytes]:
     }
     for section in result.sections():
         document |= _plain(section)
-    long = {key: value for key, value in document.items() if hasattr(value, "chunks") and value}
+    long = {key: items for key, items in document.items() if isinstance(items, LongList) and items}
     # JSON never holds a zero byte, so one marks each place where a long list goes.
     document |= dict.fromkeys(long, orjson.Fragment(b"\0"))
     options = _OPTIONS | (orjson.OPT_INDENT_2 if indent else 0)

@@ -1,74 +1,42 @@
 """Rows of a table that may number millions, laid out a whole column at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.show.document import Cell, Labels
+from bayesdec_cli.show.document import Labels
 from bayesdec_cli.show.words import DIGITS, decimals, printable
 
-# A column of numbers, where NaN is a blank, or of names.
+# A column of numbers, or of names.
 Columns = Sequence[Array | Labels]
 
 _GAP = "  "
 _WIDEST_NAME = 30
 
 
-class LongRows(Sequence[Sequence[Cell]]):
-    """`columns(indices)` gives those rows; no number in a column exceeds its `largest`."""
-
-    def __init__(
-        self,
-        count: int,
-        spans: Callable[[], Iterator[Array]],
-        columns: Callable[[Array], Columns],
-        largest: Sequence[float],
-    ) -> None:
-        self._count, self._spans, self._columns, self._largest = count, spans, columns, largest
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, at: Any) -> Any:
-        return next(self._rows(np.array([range(self._count)[at]])))
-
-    def __iter__(self) -> Iterator[Sequence[Cell]]:
-        return chain.from_iterable(map(self._rows, self._spans()))
-
-    def _rows(self, which: Array) -> Iterator[Sequence[Cell]]:
-        cells = [
-            np.array(column.names, dtype=object)[column.codes]
-            if isinstance(column, Labels)
-            else np.where(np.isnan(column), np.array(None), column)
-            for column in self._columns(which)
+def long_table(
+    header: Sequence[str], chunks: Iterable[Columns], largest: Sequence[float]
+) -> Iterator[str]:
+    """Each chunk's lines, as long as they need to be. No number exceeds its column's `largest`."""
+    titles = [printable(name) + _GAP for name in header]
+    for at, columns in enumerate(chunks):
+        blocks = [
+            _names(column, title) if isinstance(column, Labels) else _numbers(column, most, title)
+            for column, most, title in zip(columns, largest, titles, strict=True)
         ]
-        return zip(*[column.tolist() for column in cells], strict=True)
-
-    def lines(self, header: Sequence[str]) -> Iterator[str]:
-        """The text, many lines at a time. Lines are as long as they need to be."""
-        titles = [printable(name) + _GAP for name in header]
-        for which in self._spans():
-            columns = self._columns(which)
-            blocks = [
-                _names(column, title)
-                if isinstance(column, Labels)
-                else _numbers(column, most, title)
-                for column, most, title in zip(columns, self._largest, titles, strict=True)
-            ]
-            if which[0] == 0:
-                yield _GAP + "".join(title for title, _ in blocks).rstrip() + "\n"
-            margin, end = (np.tile(_bytes(text), (len(which), 1)) for text in (_GAP, "\n"))
-            text = np.hstack([margin, *[block for _, block in blocks], end])
-            blank = np.ones(len(which), dtype=bool)
-            for column in text.T[-2::-1]:
-                blank &= (column == ord(" ")) | (column == 0)
-                if not blank.any():
-                    break
-                column[blank] = 0
-            yield text.tobytes().replace(b"\0", b"").decode()
+        if not at:
+            yield _GAP + "".join(title for title, _ in blocks).rstrip() + "\n"
+        count = len(blocks[0][1])
+        margin, end = (np.tile(_bytes(text), (count, 1)) for text in (_GAP, "\n"))
+        text = np.hstack([margin, *[block for _, block in blocks], end])
+        blank = np.ones(count, dtype=bool)
+        for letters in text.T[-2::-1]:
+            blank &= (letters == ord(" ")) | (letters == 0)
+            if not blank.any():
+                break
+            letters[blank] = 0
+        yield text.tobytes().replace(b"\0", b"").decode()
 
 
 def _bytes(text: str) -> Array:
@@ -91,7 +59,7 @@ def _numbers(column: Array, largest: float, title: str) -> tuple[str, Array]:
     power = 0 if 1e-5 <= (largest or 1) < 1e15 else int(np.floor(np.log10(largest)))
     largest, suffix = (largest or 1) / 10.0**power, _bytes(f"e{power}" if power else "")
     places = 0 if column.dtype.kind == "i" else decimals(largest, DIGITS if largest > 1 else 5)
-    units = np.rint(np.abs(np.nan_to_num(column)) * 10.0 ** (places - power)).astype(np.int64)
+    units = np.rint(np.abs(column) * 10.0 ** (places - power)).astype(np.int64)
     width = max(len(title), len(f"{-largest:,.{places}f}") + len(suffix) + len(_GAP))
     cells = np.full((width, len(column)), ord(" "), dtype=np.uint8)
     at = width - len(_GAP) - len(suffix)
@@ -110,5 +78,4 @@ def _numbers(column: Array, largest: float, title: str) -> tuple[str, Array]:
         digit = ord("0") + units - 10 * rest
         cells[at] = np.where(shown, digit, ord(" ") + unsigned * (ord("-") - ord(" ")))
         units, unsigned = rest, unsigned & shown
-    cells[:, np.isnan(column)] = ord(" ")
     return title.rjust(width), cells.T

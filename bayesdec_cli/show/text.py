@@ -10,7 +10,7 @@ from textwrap import wrap
 from typing import TypeAlias
 
 from bayesdec_cli.decide.result import Result
-from bayesdec_cli.show.document import Block, Heading, Outline, Table, Verdict, blocks_of
+from bayesdec_cli.show.document import Heading, Lines, Outline, Paragraph, Table, Verdict, blocks_of
 from bayesdec_cli.show.words import cells, is_numeric, printable
 
 # A line of text and its rich style.
@@ -28,10 +28,9 @@ def to_text(result: Result, width: int = 80, colour: bool = False) -> Iterator[s
     previous = None
     for block in blocks:
         gap = "" if previous is None or isinstance(previous, Heading) else "\n"
-        if isinstance(block, Table) and hasattr(block.rows, "lines"):
-            # Too many rows to hold at once: they lay themselves out.
+        if isinstance(block, Lines):
             yield gap
-            yield from block.rows.lines(block.header)
+            yield from block.pieces
         else:
             yield gap + _styled(list(_lines(block, width)), colour)
         previous = block
@@ -45,7 +44,7 @@ def _styled(lines: list[Line], colour: bool) -> str:
     return "".join([Style.parse(style).render(text.rstrip()) + "\n" for text, style in lines])
 
 
-def _lines(block: Block, width: int) -> Iterator[Line]:
+def _lines(block: Verdict | Heading | Paragraph | Table | Outline, width: int) -> Iterator[Line]:
     if isinstance(block, Table):
         yield from _table(block, width)
     elif isinstance(block, Outline):

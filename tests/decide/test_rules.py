@@ -15,7 +15,7 @@ from bayesdec_cli.decide.rules import frontier
 from bayesdec_cli.decide.rules.geometry import hull
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.decide.table import risk_set
-from bayesdec_cli.show.listing import LongRows
+from bayesdec_cli.show.listing import long_table
 from bayesdec_cli.show.pages import rule_list
 
 
@@ -160,7 +160,7 @@ def test_too_large_is_refused_with_its_size():
     assert "screening.yaml:1:1: error: too many rules to list: 11,765,280,396" in message
     assert "'admissible'" in message
     assert "rules to list: about 1e1618" in refusal("risk-set", repeated(12))
-    assert "too many admissible rules" in refusal("admissible", repeated(12))
+    assert "'admissible --limit N'" in refusal("admissible", repeated(12))
     message = refusal("minimax", repeated(60))
     assert "too many branches in the rules of a mixture" in message
     assert "the minimax value is" in message
@@ -176,13 +176,8 @@ def test_a_limit_samples_where_admissible_rules_are_countless():
 def test_hopeless_growth_is_refused_early():
     calls = {str(theta): f"abs(theta - {theta})" for theta in (0.4, 0.5, 0.6)}
     message = refusal("admissible", tosses([0.4, 0.5, 0.6], 700, calls))
-    assert "an estimated" in message
-    assert "the limit for 701 outcomes is 71,326" in message
-
-
-def test_sequences_with_too_much_to_combine_are_refused(monkeypatch):
-    monkeypatch.setattr(frontier, "COMPARED", frontier.COMPARED._replace(most=200))
-    assert "too many comparisons" in refusal("admissible", sample("screening"))
+    assert "too many admissible rules" in message
+    assert f"the limit is {100_000_000 // (701 + 3):,}" in message
 
 
 def in_any_order(count, uses):
@@ -207,16 +202,9 @@ def test_results_that_share_a_search_keep_their_own_priors():
     assert (rules.priors * rules.risks).sum(axis=1) == pytest.approx(least)
 
 
-@pytest.mark.parametrize(
-    ("count", "uses", "options", "message"),
-    [
-        (8, 8, (), "too many parts of admissible rules foreseen"),
-        (30, 3, (), "too many different choices of an experiment, for admissible rules: 13,080"),
-        (11, 11, ("--limit", "1000"), "sampled, times the sets of results: 177,147,000"),
-    ],
-)
-def test_many_tests_in_any_order_are_refused_early(count, uses, options, message):
-    assert message in refusal("admissible", in_any_order(count, uses), *options)
+@pytest.mark.parametrize(("count", "uses", "options"), [(30, 3, ()), (11, 11, ("--limit", "1000"))])
+def test_many_tests_in_any_order_are_refused_early(count, uses, options):
+    assert "too many comparisons" in refusal("admissible", in_any_order(count, uses), *options)
 
 
 def test_a_free_experiment_keeps_the_rules_of_its_tails():
@@ -274,8 +262,8 @@ def test_dominators_of_rules_that_differ_in_their_tails_do_dominate():
 
 
 def test_too_many_dominators_are_refused_but_the_list_is_not(monkeypatch):
-    monkeypatch.setattr(risk_set, "PAIRS", risk_set.PAIRS._replace(most=100))
-    assert "to say what dominates" in refusal("risk-set", sample("homework"), "--format", "json")
+    monkeypatch.setattr(risk_set, "SEARCH", risk_set.SEARCH._replace(most=100))
+    assert "say only whether" in refusal("risk-set", sample("homework"), "--format", "json")
     assert printed("risk-set", sample("homework"), "--format", "csv").count("true") == 28
 
 
@@ -321,10 +309,8 @@ def test_long_lists_say_the_same_in_every_format(monkeypatch):
 )
 def test_columns_of_numbers_read_as_python_writes_them(largest, form):
     values = largest * np.array([1, -1, 0, 0.3001, -0.0301, 0.00101, -0.00101, -0.2503])
-    rows = LongRows(
-        len(values), lambda: iter([np.arange(len(values))]), lambda at: [values], [largest]
-    )
-    assert "".join(rows.lines(["x"])).split()[1:] == [format(value, form) for value in values]
+    text = "".join(long_table(["x"], [[values]], [largest]))
+    assert text.split()[1:] == [format(value, form) for value in values]
 
 
 def test_rules_in_words():

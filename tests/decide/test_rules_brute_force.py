@@ -156,7 +156,7 @@ def test_every_way_of_judging_agrees_with_brute_force(table):
     found.append([*bd.risk_set(problem, limit=half).rules, *listed.rules[half:]])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(frontier, "_MOST_STATES", 0)
-        patch.setattr(risk_set, "_EFFORT", 0)
+        patch.setattr(risk_set, "_EFFORT", 1e-30)
         found.append(bd.admissible(problem).rules)
         found.append([*bd.risk_set(problem, limit=len(risks) - 1).rules, listed.rules[-1]])
     for entries in found:

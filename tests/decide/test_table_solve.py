@@ -222,4 +222,4 @@ def test_too_many_sets_of_results_are_refused_with_their_number():
         "max_experiments": 20,
         "experiments": {f"t{at}": dict(test) for at in range(20)},
     }
-    assert f"{3**20 * (2 + 1):,}" in refusal("solve", table)
+    assert f"{3**20:,}" in refusal("solve", table)

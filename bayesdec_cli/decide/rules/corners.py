@@ -68,6 +68,9 @@ class Corners(NamedTuple):
         bounds = [end.reduceat(self.corners, self.starts) for end in (np.minimum, np.maximum)]
         return np.stack(bounds, axis=-1)
 
+    def effort(self, options: float) -> float:
+        return options * self.corners.shape[1] ** 2
+
     def split(self, risks: Array, weight: Array) -> tuple["Corners", Array, Array]:
         region, option = self._candidates(risks * weight)
         alone = np.bincount(region)[region] == 1

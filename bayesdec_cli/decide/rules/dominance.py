@@ -29,16 +29,18 @@ def judge(risks: Array, rivals: Rivals) -> Judgement:
     """Judge `risks` [rule, state], which are not negative, against all the `rivals`."""
     admissible, by = np.zeros(len(risks), dtype=bool), np.full(len(risks), -1)
     plays: list[Play[int]] = []
-    prices = _prices(risks)
+    prices = start = _prices(risks)
     # What dominates a good rule dominates many worse ones.
     order = np.argsort(risks @ prices, kind="stable")
     step = int(np.clip(_BLOCK // len(prices) ** 2, 1, _BATCH))
-    for first in track(range(0, len(order), step), "comparing rules"):
-        batch = order[first : first + step]
+    # The very best goes alone, as its verdict may serve all the others.
+    for batch in track(np.split(order, range(1, len(order), step)), "comparing rules"):
         if not len(batch := batch[by[batch] < 0]):
             continue
         by[batch] = len(plays) + np.arange(len(batch))
-        admissible[batch], verdicts = _verdicts(risks[batch], prices, rivals)
+        admissible[batch], verdicts = _verdicts(risks[batch], start, rivals)
+        if not plays and admissible[batch[0]]:
+            start = verdicts[0].prior
         plays += verdicts
         if len(beaten := by[batch[~admissible[batch]]]):
             mixed, waiting = np.array([plays[at].risk for at in beaten]), np.flatnonzero(by < 0)

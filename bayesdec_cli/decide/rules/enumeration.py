@@ -5,9 +5,10 @@ from math import prod
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.sets import DEPTH, Rules, Run
+from bayesdec_cli.decide.rules.sets import Rules, Run
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.table import RULE_DEPTH
 
 
 def first_rules(space: Space, count: int) -> tuple[Rules, Array]:
@@ -20,7 +21,7 @@ def first_rules(space: Space, count: int) -> tuple[Rules, Array]:
         for experiment, outcomes, nodes in space.forks(depth, node):
             if not (room := count - sum(map(len, risks))):
                 break
-            DEPTH.check(depth + 1, space.table.place, "lower --limit")
+            RULE_DEPTH.check(depth + 1, space.table.place, "lower --limit")
             children, wanted = [], room
             risk = np.full((1, space.states), space.charges[experiment])
             for outcome, child in zip(outcomes[::-1], nodes[::-1], strict=True):

@@ -11,21 +11,17 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from bayesdec_cli.decide.rules.corners import EQUAL, Corners
-from bayesdec_cli.decide.rules.counting import most_tied
-from bayesdec_cli.decide.rules.sets import DEPTH, Rules, Run
+from bayesdec_cli.decide.rules.sets import Rules, Run
 from bayesdec_cli.decide.rules.space import Fork, Space
 from bayesdec_cli.decide.rules.witnesses import Witnesses
+from bayesdec_cli.decide.table.lattice import narrowed
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.table import RULE_DEPTH
 
-ADMISSIBLE = Limit("admissible rules, or parts of them", 500_000)
-CHOICES = Limit("admissible rules times the outcomes of an experiment", 50_000_000)
-COMPARED = Limit("comparisons of parts of rules at once, for admissible rules", 100_000_000)
-RIVALS = Limit("pairs of admissible rules that start differently", 500_000_000)
-STAGES = Limit("sets of results with a choice of experiment, for admissible rules", 20_000)
-FORKS = Limit("different choices of an experiment, for admissible rules", 10_000)
-AHEAD = Limit("parts of admissible rules foreseen for the choices of experiment", 30_000)
+ADMISSIBLE = Limit("admissible rules", 500_000)
+SEARCH = Limit("comparisons to find which rules are admissible", 5_000_000_000)
 _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list none"
 _RAREST = 1e-305
 # With more states, a region has too many corners.
@@ -36,6 +32,8 @@ _LEAST_SAMPLE = 20
 _DOUBT = 1.25
 # Fewer rules than this say little about how their number will grow.
 _TELLING = 100
+# The least search for one experiment at one node takes as long as so many comparisons.
+_OVERHEAD = 500_000
 
 
 class Frontier(NamedTuple):
@@ -63,6 +61,9 @@ class Regions(Protocol):
     def centres(self) -> Array:
         """A positive prior in each."""
 
+    def effort(self, options: float) -> float:
+        """About how many comparisons it takes to split one region among so many options."""
+
     def split(self, risks: Array, weight: Array) -> tuple[Self, Array, Array]:
         """The pieces in which each of `risks` is Bayes, with the region and the risk of each."""
 
@@ -87,18 +88,13 @@ class _Kept(NamedTuple):
 
 
 def frontier(space: Space, effort: float = 1.0) -> Frontier:
-    """`effort` is the share of each limit after which to give up."""
-    place = space.table.place
-    rules, stages = (
-        limit._replace(most=int(effort * limit.most)) for limit in (ADMISSIBLE, STAGES)
-    )
-    DEPTH.check(len(space.levels) - 1, place, _HINT)
-    stages.check(sum(level.size for level in space.levels[:-1]), place, _HINT)
+    """`effort` is the share of each limit after which to give up.
+
+    A refusal gives the size that the search had reached or foreseen, and the whole may be larger.
+    """
+    RULE_DEPTH.check(len(space.levels) - 1, space.table.place, _HINT)
     _check_tails(space)
-    if space.count is None or space.count > rules.most:
-        rules.check(most_tied(space), place, _HINT)
-    kind = Corners if space.states <= _MOST_STATES else Witnesses
-    return _Growth(space, kind.whole(space.states), rules).frontier()
+    return _Growth(space, effort).frontier()
 
 
 def _check_tails(space: Space) -> None:
@@ -121,15 +117,18 @@ def _check_tails(space: Space) -> None:
 
 
 class _Growth:
-    def __init__(self, space: Space, whole: Regions, limit: Limit) -> None:
-        self._space, self._whole, self._limit = space, whole, limit
+    def __init__(self, space: Space, effort: float) -> None:
+        self._space, self._effort = space, effort
+        kind = Corners if space.states <= _MOST_STATES else Witnesses
+        self._whole: Regions = kind.whole(space.states)
         self._found: dict[tuple[int, int], tuple[Rules, _Kept]] = {}
+        self._afford(sum(level.size for level in space.levels[:-1]) * _OVERHEAD / 10)
         self._alike = space.alike()
         self._forks = [
             sum(int((alike[nodes] == nodes).sum()) for _, nodes, _ in level.moves)
             for level, alike in zip(space.levels, self._alike, strict=True)
         ]
-        FORKS.check(sum(self._forks), space.table.place, _HINT)
+        self._afford(sum(self._forks) * _OVERHEAD)
         self._most = [0] * len(space.levels)
 
     def frontier(self) -> Frontier:
@@ -138,32 +137,23 @@ class _Growth:
         ranges = regions.extents()[:, 0] if two and isinstance(regions, Corners) else None
         return Frontier(rules, risks, regions.centres(), ranges)
 
-    def _check(self, count: float, outcomes: int = 1) -> None:
-        self._limit.check(count, self._space.table.place, _HINT)
-        CHOICES.check(count * outcomes, self._space.table.place, _HINT)
+    def _afford(self, comparisons: float) -> None:
+        SEARCH.check(_rounded(comparisons / self._effort), self._space.table.place, _HINT)
 
-    def _check_split(self, parts: float, options: int) -> None:
-        # Corners rule most options out at a glance; a linear program sets each against all.
-        each = self._space.states if isinstance(self._whole, Corners) else options
-        COMPARED.check(parts * options * each, self._space.table.place, _HINT)
+    def _check(self, count: float, outcomes: int = 0) -> None:
+        limit = narrowed(ADMISSIBLE, 200, outcomes + self._space.states)
+        limit.check(count / self._effort, self._space.table.place, _HINT)
 
     def _foresee(self, regions: Regions, count: int, rest: Sequence[_Step], outcomes: int) -> None:
         """Refuse hopeless work early, by following a sample of the parts to the end."""
-        rng, estimate = np.random.default_rng(0), float(count)
+        rng, estimate = np.random.default_rng(0), count / _DOUBT
         for options, weight, _ in rest:
-            self._check_split(estimate / _DOUBT, len(options))
+            self._afford(estimate * regions.effort(len(options)))
             size = min(count, max(_LEAST_SAMPLE, _SAMPLE // len(options)))
             sample = regions.take(rng.permutation(count)[:size])
             regions, _, option = sample.split(options, weight)
             estimate *= (count := len(option)) / size
-            most = min(self._limit.most, CHOICES.most // outcomes)
-            if estimate > _DOUBT * most:
-                rounded = float(f"{estimate:.1e}")
-                message = (
-                    f"too many {ADMISSIBLE.what}: an estimated {rounded:,.0f} or more, "
-                    f"where the limit for {outcomes:,} outcomes is {most:,}"
-                )
-                raise ProblemError(message, self._space.table.place, _HINT)
+            self._check(_rounded(estimate), outcomes)
 
     def _at(self, depth: int, node: int) -> tuple[Rules, _Kept]:
         """Nodes that are alike have the same admissible rules, though for other priors."""
@@ -174,12 +164,11 @@ class _Growth:
         return self._found[depth, model]
 
     def _look_back(self, depth: int, count: int) -> None:
-        """Refuse early if rules go on multiplying, at each earlier stage, as they did at this."""
+        """Refuse early if the earlier stages are too much, should rules multiply once more."""
         self._most[depth] = max(self._most[depth], count)
-        if count >= _TELLING and self._most[depth + 1] and len(self._space.likelihoods) > 1:
-            growth = min(count / self._most[depth + 1], _TELLING)
-            ahead = count * growth ** np.arange(depth, 0, -1) @ self._forks[:depth]
-            AHEAD.check(float(f"{ahead:.1e}"), self._space.table.place, _HINT)
+        if count >= _TELLING and self._most[depth + 1]:
+            ahead = count * min(count / self._most[depth + 1], _TELLING)
+            self._afford(sum(self._forks[:depth]) * ahead * self._whole.effort(ahead) / 4)
 
     def _regions(self, depth: int, node: int) -> Regions:
         theirs, own = self._space.weights[depth][[self._alike[depth][node], node]]
@@ -199,7 +188,7 @@ class _Growth:
         if len(parts) == 1:
             return Rules(actions, runs), parts[0]
         sizes = [len(part.risks) for part in parts]
-        RIVALS.check(sum(size * (sum(sizes) - size) for size in sizes), space.table.place, _HINT)
+        self._afford(sum(size * (sum(sizes) - size) for size in sizes) * space.states)
         # Acting now is no rival of a free experiment, whose own rules include acting regardless.
         # Its rarest outcomes would be lost in the rounding of that comparison.
         free = [not space.bound.costs[run.experiment, 0] for run in runs]
@@ -217,7 +206,9 @@ class _Growth:
             grown.append(self._at(depth + 1, node))
             count = len(grown[-1][0])
             # Deep down, as many again are bound to come from other results on the way up.
-            self._check_split(max(most, count), count if depth else min(most, count))
+            self._afford(
+                max(most, count) * self._whole.effort(count if depth else min(most, count))
+            )
             most = max(most, count)
         return grown
 
@@ -250,7 +241,7 @@ class _Growth:
                 option = np.arange(len(options))
                 earlier = np.zeros_like(option)
             else:
-                self._check_split(len(risks), len(options))
+                self._afford(len(risks) * regions.effort(len(options)))
                 if pairs > max(4 * _SAMPLE, 4 * foreseen):
                     self._foresee(regions, len(risks), steps[len(trail) :], len(steps))
                     foreseen = pairs
@@ -264,6 +255,10 @@ class _Growth:
         rule = np.lexsort(picks[::-1])
         run = Run(fork.experiment, fork.outcomes, children, picks.T[rule])
         return run, _Kept(risks, regions).take(rule)
+
+
+def _rounded(estimate: float) -> float:
+    return float(f"{estimate:.1e}")
 
 
 def _united(

@@ -18,6 +18,7 @@ R = TypeVar("R")
 _RESOLVED = 1e-11
 SLIGHT = 1e-8
 # The programs' priors jump about; pricing near the best one so far saves most rounds (Wentges).
+# With few states they jump less, and need less of it.
 _SMOOTHING = 0.93
 
 
@@ -72,12 +73,13 @@ class Game:
     def _generate(self, target: Array, summed: bool) -> Play[Array]:
         """Add rules until none helps. With `summed`, the cost is the total risk."""
         centre, proved = None, -np.inf
+        smoothing = min(_SMOOTHING, 1 - 2 / self._states)
         while True:
             found = self._program.optimum()
             prices = np.maximum(-found.duals[:-1], 0) + summed
             trials = [prices]
-            if centre is not None:
-                trials.insert(0, _SMOOTHING * centre + (1 - _SMOOTHING) * prices)
+            if centre is not None and smoothing > 0:
+                trials.insert(0, smoothing * centre + (1 - smoothing) * prices)
             for trial in trials:
                 risk, rule = self._response(trial)
                 bound = trial @ risk - (trial - summed) @ target

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Result
+from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, LongList, Result
 from bayesdec_cli.decide.rules.sets import Rules, Share, Speller, keyed
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
@@ -22,7 +22,7 @@ class Dominators(NamedTuple):
     mixtures: Sequence[Sequence[Share]]
 
 
-class Listed(Sequence[dict[str, Any]]):
+class Listed(LongList):
     """The first rules of `rules`, one for each of `risks` [rule, state].
 
     `witness` is each one's row of `priors`, or -1 where it is dominated. With two states,
@@ -60,9 +60,6 @@ class Listed(Sequence[dict[str, Any]]):
 
     def __len__(self) -> int:
         return len(self.risks)
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (entry for chunk in self.chunks() for entry in chunk)
 
     @overload
     def __getitem__(self, at: int) -> dict[str, Any]: ...

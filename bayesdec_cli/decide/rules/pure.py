@@ -13,8 +13,7 @@ from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit
 
-TERMS = Limit("choices times states in the search for one minimax rule", 100_000)
-ORDERS = Limit("orders of results in the search for one minimax rule", 100_000)
+CHOICES = Limit("choices in the search for one minimax rule", 100_000)
 _HINT = "without --pure, the minimax mixture is found quickly"
 _MOST_LISTED = 10_000_000
 _MOST_NODES = 10_000
@@ -68,11 +67,10 @@ class _Search:
         self.proven = True
         levels, place = space.levels, space.table.place
         options = len(space.acts) + len(space.likelihoods)
-        TERMS.check(sum(level.size for level in levels) * options * space.states, place, _HINT)
+        CHOICES.check(sum(level.size for level in levels) * options * space.states, place, _HINT)
+        CHOICES.check(space.most_branches, place, _HINT)
         self._firsts = firsts = np.cumsum([0, *[level.size for level in levels]])
         owners, taken, risks, arrivals = [], [], [], []
-        orders = np.zeros(firsts[-1])
-        orders[0] = 1
         for depth, level in enumerate(levels):
             chance = np.exp(space.logs[depth])
             for action in range(len(space.acts) * level.may_act):
@@ -86,10 +84,8 @@ class _Search:
                 possible = space.possible[depth + 1][children]
                 arrivals.append((firsts[depth + 1] + children[possible], columns[possible]))
                 owners.append(firsts[depth] + nodes)
-                np.add.at(orders, firsts[depth + 1] + children, orders[owners[-1]][None])
                 taken.append(np.full(len(nodes), len(space.acts) + experiment))
                 risks.append(chance[nodes] * space.charges[experiment])
-            ORDERS.check(orders[firsts[depth] : firsts[depth + 1]].sum(), place, _HINT)
         self._owners, self._taken, self._risks = map(np.concatenate, (owners, taken, risks))
         self._scale = max(scale, 1e-9 * np.abs(self._risks).max())
         size = len(self._owners)
@@ -97,7 +93,7 @@ class _Search:
         self._program = program = Program(
             np.append(np.zeros(size), 1.0),
             np.append(np.zeros(size), -np.inf),
-            np.append(orders[self._owners], np.inf),
+            np.inf,
             np.arange(size + 1) < size,
             mip_max_nodes=_MOST_NODES,
         )

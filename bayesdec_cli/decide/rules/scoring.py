@@ -7,6 +7,7 @@ have the same score.
 import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
+from bayesdec_cli.decide.utility import Exponential
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError
 
@@ -20,7 +21,9 @@ class Scoring:
     def __init__(self, attitude: Attitude, totals: Array, place: Place | None) -> None:
         self.attitude = attitude
         self.least, self.most = float(totals.min()), float(totals.max())
-        self._tolerance = np.asarray(getattr(attitude, "tolerance", 0.0)).item()
+        self._tolerance = (
+            np.asarray(attitude.tolerance).item() if isinstance(attitude, Exponential) else 0
+        )
         if not self._tolerance:
             self.score(totals)
         elif (span := (self.most - self.least) / abs(self._tolerance)) > _WIDEST:

@@ -7,11 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.table import Table
-
-DEPTH = Limit("experiments in a row in a rule that is written out", 100)
-BRANCHES = Limit("branches in the rules of a mixture", 1_000_000)
 
 
 class Run(NamedTuple):
@@ -113,9 +109,9 @@ class Speller:
             if len(picks):
                 experiment = self.table.experiments[run.experiment]
                 outcomes = [experiment.outcomes[outcome] for outcome in run.outcomes]
-                following = np.empty(picks.shape, dtype=object)
-                for at, child in enumerate(run.children):
-                    following[:, at] = self.whole(child)[picks[:, at]]
+                after = [*map(self.whole, run.children)]
+                firsts = np.cumsum([0, *map(len, after[:-1])])
+                following = np.concatenate(after)[firsts + picks]
                 spelt[mine] = self.run(experiment.name, outcomes, following.tolist())
         return spelt
 

@@ -13,13 +13,14 @@ import numpy as np
 from bayesdec_cli.decide.attitude import attitude_of
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.scoring import Scoring
-from bayesdec_cli.decide.rules.sets import BRANCHES, DEPTH, Rules, Share
+from bayesdec_cli.decide.rules.sets import Rules, Run, Share
 from bayesdec_cli.decide.table.lattice import allowance, cell_terms, lattice
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit
-from bayesdec_cli.model.table import Rule, Table
+from bayesdec_cli.model.table import RULE_DEPTH, Rule, Table
 
-COMPARED = Limit("sets of results, times states and actions, to compare rules", 10_000_000)
+NODES = Limit("sets of results in a table whose rules are compared", 2_000_000)
+BRANCHES = Limit("branches in the rules of a mixture or a sample", 1_000_000)
 # A larger count is not a number that readers of JSON can hold.
 _MOST_DIGITS = 300
 
@@ -44,20 +45,21 @@ class Space:
         self.bound = bound = table.bind({})
         # A utility has to be found for each action in each state, at each node.
         self._lattice = lattice(
-            table, allowance(table), COMPARED, bound.loss.size * bool(table.utility)
+            table, allowance(table), NODES, bound.loss.size * bool(table.utility)
         )
         self.levels = list(self._lattice)
         self.prior = None if bound.prior is None else bound.prior[:, 0]
         self.likelihoods = [likelihood[..., 0] for likelihood in bound.likelihoods]
         self.states = len(table.states)
         self.acts = Rules(np.arange(len(table.actions)))
+        self._responses: dict[bytes, Array] = {}
         logs, self._costs = cell_terms(bound)
         by_level = self._lattice.sums(logs, np.zeros((self.states, 1)))
         self.logs = [by_level(depth)[..., 0].T for depth in range(len(self.levels))]
         tops = [level.max(axis=1, keepdims=True) for level in self.logs]
         self.possible = [top[:, 0] > -np.inf for top in tops]
         self.weights = [
-            np.exp(level - np.nan_to_num(top, neginf=0), order="C")
+            np.exp(level - np.nan_to_num(top, neginf=0))
             for level, top in zip(self.logs, tops, strict=True)
         ]
         self.least_loss = bound.loss[..., 0].min(axis=0)
@@ -136,37 +138,45 @@ class Space:
             found.append(first[kind])
         return found[::-1]
 
-    def going(self, experiment: int, after: Array) -> Array:
-        """The risks [node, state] of an experiment, from those `after` [outcome, node, state]."""
-        mean = np.einsum("os,ons->ns", self.likelihoods[experiment], after)
-        return mean + self.charges[experiment]
-
     def respond(self, prior: Array) -> tuple[Array, list[Array]]:
         """The risk of a Bayes rule, and its option at each node: actions, then experiments."""
         choices, later = [], np.zeros(0)
         for level, weight, ends in zip(
             self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
         ):
+            # Here arrays are [state, node], as numpy is slow along a short last axis.
             if len(ends) == 1:
                 choice = (weight @ (ends[0] * prior).T).argmin(axis=1)
-                risk = ends[0].take(choice, axis=0)
+                risk = ends[0].T.take(choice, axis=1)
             else:
                 choice = np.einsum("ns,nas->na", weight * prior, ends).argmin(axis=1)
-                risk = ends[np.arange(level.size), choice]
+                risk = ends[np.arange(level.size), choice].T.copy()
+            if level.moves:
+                belief = weight.T * prior[:, None]
+                # An experiment has to be better by more than rounding.
+                bar = np.einsum("sn,sn->n", belief - TIE * np.abs(belief), risk)
             for experiment, nodes, children in level.moves:
-                going = self.going(experiment, later.take(children, 0))
-                belief, so_far = weight.take(nodes, 0), risk.take(nodes, 0)
-                gain = ((so_far - going) * belief) @ prior
-                better = gain > TIE * (np.abs(so_far * belief) @ np.abs(prior))
-                better |= not level.may_act
-                risk[nodes[better]] = going[better]
-                choice[nodes[better]] = len(self.acts) + experiment
+                chances, after = self.likelihoods[experiment], later.take(children, axis=1)
+                going = np.einsum("os,son->sn", chances, after) + self.charges[experiment]
+                means = np.einsum("sn,sn->n", belief.take(nodes, axis=1), going)
+                better = np.flatnonzero((means < bar.take(nodes)) | (not level.may_act))
+                nodes, means = nodes.take(better), means.take(better)
+                risk[:, nodes], bar[nodes] = going.take(better, axis=1), means - TIE * np.abs(means)
+                choice[nodes] = len(self.acts) + experiment
             choices.append(choice)
             later = risk
-        return later[0], choices[::-1]
+        return later[:, 0], choices[::-1]
 
     def least_risk(self, prior: Array) -> Array:
-        return self.respond(prior)[0]
+        if (key := prior.tobytes()) not in self._responses:
+            self._responses[key] = self.respond(prior)[0]
+        return self._responses[key]
+
+    @property
+    def effort(self) -> int:
+        """About how many comparisons one response takes, numpy's overheads included."""
+        cells = sum(move.children.size + 2_000 for level in self.levels for move in level.moves)
+        return cells * (10 + self.states + len(self.acts))
 
     def bayes_rules(self, priors: Sequence[Array], weights: Array, hint: str) -> list[Share]:
         """The rules that `respond` finds, unless they are too large to write."""
@@ -194,11 +204,13 @@ class Space:
         if option < len(self.acts):
             return self.acts, option
         if (depth, node) not in made:
-            DEPTH.check(depth + 1, self.table.place, "lower max_experiments")
+            RULE_DEPTH.check(depth + 1, self.table.place, "lower max_experiments")
             fork = self.fork(depth, node, option - len(self.acts))
-            after = [self._following(choices, depth + 1, child, made) for child in fork.nodes]
-            branches = dict(zip(fork.outcomes, after, strict=True))
-            made[depth, node] = Rules.single(fork.experiment, branches)
+            children, picks = [self.acts] * len(fork.nodes), choices[depth + 1][fork.nodes]
+            for at in np.flatnonzero(picks >= len(self.acts)).tolist():
+                children[at], picks[at] = self._following(choices, depth + 1, fork.nodes[at], made)
+            run = Run(fork.experiment, fork.outcomes, children, picks[None])
+            made[depth, node] = Rules(np.arange(0), [run])
         return made[depth, node], 0
 
     def fork(self, depth: int, node: int, experiment: int) -> Fork:
@@ -229,23 +241,27 @@ class Space:
     @cached_property
     def digits(self) -> float:
         """The logarithm to base 10 of the number of rules; it may be infinite."""
-        later = np.zeros(0)
-        for level, possible in zip(self.levels[::-1], self.possible[::-1], strict=True):
-            logs = np.full(level.size, np.log(len(self.acts)) if level.may_act else -np.inf)
-            for _, nodes, children in level.moves:
-                with np.errstate(over="ignore"):
-                    logs[nodes] = np.logaddexp(logs[nodes], later[children].sum(axis=0))
-            later = np.where(possible, logs, 0.0)
-        return float(later[0] / np.log(10))
+        logs = np.array([-np.inf, np.log(len(self.acts))])
+        return float(self._total(logs, np.logaddexp, np.add) / np.log(10))
 
     @cached_property
     def count(self) -> int | None:
         if self.digits > _MOST_DIGITS:
             return None
-        later = np.zeros(0, dtype=object)
+        return int(self._total(np.array([0, len(self.acts)], dtype=object), np.add, np.multiply))
+
+    @property
+    def most_branches(self) -> float:
+        """How many ends the largest rule has, or 1e300 if it has more."""
+        return min(self._total(np.array([0.0, 1.0]), np.maximum, np.add), 1e300)
+
+    def _total(self, acting: Array, over_options: np.ufunc, over_outcomes: np.ufunc) -> float:
+        """Folds back a size, of which `acting` has its own where it is barred and where not."""
+        later = acting
         for level, possible in zip(self.levels[::-1], self.possible[::-1], strict=True):
-            counts = np.full(level.size, len(self.acts) * level.may_act, dtype=object)
+            sizes = acting[[int(level.may_act)]].repeat(level.size)
             for _, nodes, children in level.moves:
-                counts[nodes] += later[children].prod(axis=0)
-            later = np.where(possible, counts, 1)
-        return int(later[0])
+                with np.errstate(over="ignore"):
+                    sizes[nodes] = over_options(sizes[nodes], over_outcomes.reduce(later[children]))
+            later = np.where(possible, sizes, over_outcomes.identity)
+        return later[0]

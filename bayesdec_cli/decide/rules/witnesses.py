@@ -68,6 +68,10 @@ class Witnesses(NamedTuple):
     def centres(self) -> Array:
         return self.priors
 
+    def effort(self, options: float) -> float:
+        states = self.priors.shape[1]
+        return 2 * options * states * (options + 10 * states)
+
     def split(self, risks: Array, weight: Array) -> tuple["Witnesses", Array, Array]:
         count = len(risks)
         region, option = np.divmod(np.arange(len(self.priors) * count), count)

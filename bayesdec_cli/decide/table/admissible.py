@@ -2,16 +2,13 @@
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.frontier import frontier
+from bayesdec_cli.decide.rules.frontier import SEARCH, frontier
 from bayesdec_cli.decide.rules.listing import Admissible, Listed
 from bayesdec_cli.decide.rules.sets import Rules
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit, ProblemError, note
+from bayesdec_cli.model.errors import ProblemError, note
 from bayesdec_cli.model.table import Table
-
-SAMPLED = Limit("admissible rules sampled where there are too many to find", 1_000)
-SAMPLED_STAGES = Limit("admissible rules sampled, times the sets of results", 100_000_000)
 
 
 def admissible(table: Table, limit: int | None = None) -> Admissible:
@@ -21,9 +18,7 @@ def admissible(table: Table, limit: int | None = None) -> Admissible:
     except ProblemError as error:
         if limit is None:
             raise
-        SAMPLED.check(limit, table.place, "lower --limit")
-        stages = sum(level.size for level in space.levels)
-        SAMPLED_STAGES.check(limit * stages, table.place, "lower --limit or max_experiments")
+        SEARCH.check(4 * limit * space.effort, table.place, "lower --limit")
         note(f"{error.faults[0].message}; these are a sample", table.place)
         count, rules = None, _sample(space, limit)
     else:

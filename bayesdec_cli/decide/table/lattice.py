@@ -17,8 +17,7 @@ from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.table import BoundTable, Table
 
-SIZE = Limit("sets of results, times states and actions, in a table", 100_000_000)
-FEWER = "lower max_experiments or max_repeats"
+NODES = Limit("sets of results in a table", 20_000_000)
 # Beyond this depth one two-way test is too much, and counting the nodes would itself be slow.
 _DEEPEST = 10_000
 _KEPT = 2**16
@@ -200,19 +199,25 @@ class Lattice:
         return lambda depth: owed[depth] if depth < count else owed[0] + free(depth - count)
 
 
+def narrowed(limit: Limit, usual: int, width: int) -> Limit:
+    """A limit on things of up to `usual` numbers each allows fewer that are wider."""
+    return limit._replace(most=limit.most * usual // max(usual, width))
+
+
 _shared = lru_cache(maxsize=2)(Lattice)
 
 
-def lattice(table: Table, allowed: Allowance, limit: Limit = SIZE, each: int = 0) -> Lattice:
-    """A node counts towards the `limit` as `each` numbers, or as the states and the actions."""
+def lattice(table: Table, allowed: Allowance, limit: Limit = NODES, width: int = 0) -> Lattice:
+    """Each node is to hold `width` numbers; by default, one for each state or each action."""
     repeats, total, required = allowed
     optional = total - len(required)
     repeats = tuple(min(most, optional + (at in required)) for at, most in enumerate(repeats))
     allowed = Allowance(repeats, min(total, sum(repeats)), required)
     outcomes = tuple(len(experiment.outcomes) for experiment in table.experiments)
     if allowed.total:
-        size = _node_count(outcomes, allowed) * (each or len(table.states) + len(table.actions))
-        limit.check(size, table.experiments[0].place, FEWER)
+        limit = narrowed(limit, 5, width or max(len(table.states), len(table.actions)))
+        hint = "lower max_experiments or max_repeats"
+        limit.check(_node_count(outcomes, allowed), table.experiments[0].place, hint)
     return _shared(outcomes, allowed)
 
 

@@ -7,19 +7,18 @@ import numpy as np
 
 from bayesdec_cli.decide.rules.dominance import covering, judge
 from bayesdec_cli.decide.rules.enumeration import first_rules
-from bayesdec_cli.decide.rules.frontier import Frontier, frontier
+from bayesdec_cli.decide.rules.frontier import SEARCH, Frontier, frontier
 from bayesdec_cli.decide.rules.game import listed_game
 from bayesdec_cli.decide.rules.listing import Dominators, Listed, RiskSet
 from bayesdec_cli.decide.rules.safest import judged
 from bayesdec_cli.decide.rules.sets import Rules, Share
 from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.table.lattice import narrowed
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.table import Table
 
 LISTED = Limit("rules to list", 5_000_000)
-LISTED_CELLS = Limit("rules to list, times their states and outcomes", 150_000_000)
-PAIRS = Limit("dominated rules times admissible ones, to say what dominates each", 4_000_000_000)
 _PLAINER = "text and --format csv say only whether each rule is dominated; or use --limit N"
 _HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
 # Where only some rules are listed, judging each beats a long search for the admissible ones.
@@ -35,9 +34,8 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
         message = f"too many {LISTED.what}: {size}, where the limit is {LISTED.most:,}"
         raise ProblemError(message, table.place, _HINT)
     shown = min(size for size in (count, limit) if size is not None)
-    LISTED.check(shown, table.place, _HINT)
     cells = space.states + max(map(len, space.likelihoods), default=0)
-    LISTED_CELLS.check(shown * cells, table.place, _HINT)
+    narrowed(LISTED, 20, cells).check(shown, table.place, _HINT)
     try:
         found = frontier(space, 1.0 if shown == count else _EFFORT)
     except ProblemError:
@@ -91,7 +89,7 @@ def _dominators(
         return Share(weight, found.rules, at, int(positions[at]) + 1)
 
     dominated = np.flatnonzero(witness < 0)
-    PAIRS.check(len(dominated) * len(found.risks), place, _PLAINER)
+    SEARCH.check(len(dominated) * len(found.risks), place, _PLAINER)
     cover = covering(risks[dominated], found.risks)
     by = np.full(len(risks), -1)
     singles, by[dominated[cover >= 0]] = np.unique(cover[cover >= 0], return_inverse=True)

@@ -8,7 +8,7 @@ from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.information import buying_price
-from bayesdec_cli.decide.result import OPTIONAL, Part
+from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.decide.solution import Solution, assemble
 from bayesdec_cli.decide.table.fold import acting, normalised, option_names
 from bayesdec_cli.decide.table.policy import Course
@@ -48,6 +48,7 @@ class Information(Part):
     experiments: dict[str, Worth]
     actions: dict[str, float]
     rules: list[Scored] | None = field(metadata=OPTIONAL)
+    adaptive: bool = field(metadata=HIDDEN)
 
 
 def solve(table: Table, request: Request) -> Solution:
@@ -135,4 +136,5 @@ def _information(course: Course, best: float | None) -> Information:
         experiments,
         dict(zip(table.actions, shares, strict=False)),
         None if best is None else [scored(*rule, best) for rule in table.rules.items()] or None,
+        table.max_experiments > 1,
     )

@@ -11,7 +11,7 @@ from bayesdec_cli.show.words import amount, measure
 def blocks(information: Information, result: Result) -> Iterator[Block]:
     yield Heading("What information is worth, against acting now")
     experiments = {n: worth for n, worth in information.experiments.items() if worth.available}
-    adaptive = getattr(result.problem, "max_experiments", 1) > 1
+    adaptive = information.adaptive
     if experiments:
         header = ["experiment", "one use (EVSI)", "cost", "net", "mean uses in the policy"]
         rows = [(name, w.evsi, w.cost, w.net, w.mean_uses) for name, w in experiments.items()]

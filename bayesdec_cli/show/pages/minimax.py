@@ -46,7 +46,7 @@ def blocks(part: Minimax, result: Minimax) -> Iterator[Block]:
     yield Table(header, list(_states(part)))
     if part.bayes_risk is not None and part.space.prior is not None:
         space, prior = part.space, part.space.prior
-        best = float(space.mean_amounts(space.respond(prior)[0], prior))
+        best = float(space.mean_amounts(space.least_risk(prior), prior))
         yield Paragraph(
             f"{capital(measure(problem))} for your prior: {amount(part.bayes_risk, problem)}, "
             f"where the best rule for it has {amount(best, problem)}."
@@ -67,8 +67,9 @@ def _advice(part: Minimax, phrases: list[str]) -> str:
 
 
 def _cautions(part: Minimax, phraser: Phraser, what: str) -> Iterator[str]:
-    if not part.proven:
-        yield "The search stopped before it proved that no single rule does better."
+    if not part.proven and part.mixed_value is not None:
+        gap = amount(abs(part.value - part.mixed_value), part.problem)
+        yield f"The search stopped short of a proof; no single rule is better by more than {gap}."
     if part.tied:
         ties = listing([f"'{phraser.one(share)}'" for share in part.tied], most=4)
         yield f"As good at worst: {ties}."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.listing import Listed, RiskSet, RuleList
 from bayesdec_cli.decide.rules.sets import Share
 from bayesdec_cli.model.arrays import Array
@@ -14,11 +15,13 @@ from bayesdec_cli.show.document import (
     Column,
     Heading,
     Labels,
+    Lines,
     Paragraph,
     Sheet,
     Table,
     Verdict,
 )
+from bayesdec_cli.show.listing import long_table
 from bayesdec_cli.show.rules import Phraser
 from bayesdec_cli.show.words import amount, capital, measure, probability
 
@@ -80,7 +83,7 @@ def _best(listed: Listed) -> int:
     """The first admissible rule that is Bayes for the problem's prior."""
     admissible = np.flatnonzero(listed.witness >= 0)
     risks = listed.risks[admissible] @ listed.space.prior
-    return int(admissible[(risks <= risks.min() + 1e-12 * abs(risks.min())).argmax()])
+    return int(admissible[(risks <= risks.min() + TIE * abs(risks.min())).argmax()])
 
 
 def _short(
@@ -177,9 +180,7 @@ def _used(codes: Array, names: list[str]) -> Labels:
     return Labels(codes, [names[at] for at in used])
 
 
-def _long(listed: Listed, judged: bool) -> Table:
-    from bayesdec_cli.show.listing import LongRows
-
+def _long(listed: Listed, judged: bool) -> Lines:
     space, columns = listed.space, _Columns(listed)
     states, means = space.table.states.all, space.prior is not None
     several = len({experiment for experiment, _ in columns.outcomes}) > 1
@@ -205,7 +206,7 @@ def _long(listed: Listed, judged: bool) -> Table:
     largest = np.abs(ends).max(axis=0).tolist()
     largest = [len(listed), *largest, *[max(largest)] * means]
     largest += [1.0] * (len(header) - len(largest))
-    return Table(header, LongRows(len(listed), listed.spans, chunk, largest))
+    return Lines(long_table(header, map(chunk, listed.spans()), largest))
 
 
 def sheets(part: RuleList, result: RuleList) -> dict[str, Sheet]:

@@ -95,7 +95,7 @@ class Picture:
                 line = axes.plot(*points, marker, color=colour, markersize=size)[0]
                 entries.append((line, self._entry(good, _MOST_POINTS)))
         if space.prior is not None:
-            point = self._flat(space.respond(space.prior)[0])
+            point = self._flat(space.least_risk(space.prior))
             along = space.prior[::-1] * [1, -1] * (np.ptp(corners) or 1.0)
             line = axes.axline(
                 tuple(point), tuple(point + along), color=ORANGE, linestyle="--", linewidth=1.3
@@ -135,7 +135,7 @@ class Picture:
                 entries.append((lines[0], self._entry(good, _MOST_LINES)))
         marked = [(self.minimax_name, self.minimax[0], RED, "-")]
         if space.prior is not None:
-            marked.insert(0, ("best for your prior", space.respond(space.prior)[0], ORANGE, "--"))
+            marked.insert(0, ("best for your prior", space.least_risk(space.prior), ORANGE, "--"))
         marked += [
             (*own, INK, dash) for own, dash in zip(self.named, [":", "-.", "--"], strict=False)
         ]
@@ -176,12 +176,12 @@ class Picture:
             line = axes.plot(shares, best, DASHES[index % 4], color=COLOURS[index])
             entries.append((line[0], "the best rule" if two else self._states[state]))
         if space.prior is not None:
-            value = space.mean_amounts(space.respond(base)[0], base)
+            value = space.mean_amounts(space.least_risk(base), base)
             at = base[:1] if two else base[states]
             line = axes.plot(at, np.full(len(at), value), "o", color=ORANGE if two else INK)
             entries.append((line[0], "your prior"))
         if two and (prior := self.minimax[1]) is not None:
-            value = space.mean_amounts(space.respond(prior)[0], prior)
+            value = space.mean_amounts(space.least_risk(prior), prior)
             line = axes.plot(prior[0], value, "*", color=RED, markersize=13)
             entries.append((line[0], "least favourable prior"))
         rest = "equally likely" if space.prior is None else "in the proportions of your prior"
