@@ -68,7 +68,7 @@ class _Search:
         levels, place = space.levels, space.table.place
         options = len(space.acts) + len(space.likelihoods)
         CHOICES.check(sum(level.size for level in levels) * options * space.states, place, _HINT)
-        CHOICES.check(space.most_branches, place, _HINT)
+        CHOICES.check(space.histories, place, _HINT)
         self._firsts = firsts = np.cumsum([0, *[level.size for level in levels]])
         owners, taken, risks, arrivals = [], [], [], []
         for depth, level in enumerate(levels):

@@ -251,9 +251,9 @@ class Space:
         return int(self._total(np.array([0, len(self.acts)], dtype=object), np.add, np.multiply))
 
     @property
-    def most_branches(self) -> float:
-        """How many ends the largest rule has, or 1e300 if it has more."""
-        return min(self._total(np.array([0.0, 1.0]), np.maximum, np.add), 1e300)
+    def histories(self) -> float:
+        """In how many orders of results some rule can end; at most 1e300."""
+        return min(self._total(np.array([0.0, 1.0]), np.add, np.add), 1e300)
 
     def _total(self, acting: Array, over_options: np.ufunc, over_outcomes: np.ufunc) -> float:
         """Folds back a size, of which `acting` has its own where it is barred and where not."""
