@@ -222,6 +222,14 @@ def test_many_states_reach_priors_of_any_ratio():
     assert found.rules.priors.min() < 1e-20
 
 
+def test_an_experiment_that_pays_keeps_its_equal_rules():
+    test = {"cost": -0.5, "outcomes": ["x", "y"], "likelihood": [[0, 1], ["1/3", "2/3"]]}
+    problem = game({"a": [3, 0], "twin": [3, 0]}) | {"experiments": {"e": test}}
+    for options in ((), ("--limit", "5")):
+        rules = answer("risk-set", problem, *options)["rules"]
+        assert [rule["admissible"] for rule in rules[:5]] == [False, False, True, True, True]
+
+
 def test_chances_that_underflow_are_refused():
     assert "too rare" in refusal("admissible", tosses([0.01, 0.99], 200, TWO_CALLS))
 

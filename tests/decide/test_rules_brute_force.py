@@ -31,7 +31,7 @@ def tables(draw, most_rules=90):
     for at in range(draw(st.sampled_from([1, 1, 2, 0]))):
         outcomes = "xyz"[: draw(st.integers(2, 3))]
         experiments[f"e{at}"] = {
-            "cost": draw(st.sampled_from([0, 0.25, 0.1, 1])),
+            "cost": draw(st.sampled_from([0, 0.25, 0.1, 1, -0.5])),
             "max_repeats": draw(st.integers(1, 2)),
             "required": at == 0 and draw(st.booleans()),
             "likelihood": {

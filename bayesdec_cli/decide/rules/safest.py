@@ -41,7 +41,7 @@ def target_of(space: Space, regret: bool, safest: Callable[[Array], Array]) -> A
     if not regret:
         return space.floor.max() - space.floor
     if space.table.utility is None:
-        return np.zeros(space.states)
+        return space.least_loss - space.floor
     from bayesdec_cli.model.numerics import find_root
 
     # Regret is a difference of certain equivalents, which is not linear in a mixture. But a

@@ -66,6 +66,8 @@ class Space:
         self.charges = bound.costs[:, 0] * (table.utility is None)
         scores = self._scores()
         self.floor = np.min([level.min(axis=(0, 1)) for level in scores], axis=0)
+        # An experiment that pays must not take a risk below zero, nor cancel it to rounding.
+        self.floor += 2 * len(self.levels) * self.charges.min(initial=0)
         noise = 1e-14 * np.abs(self.floor)
         gaps = [level - self.floor for level in scores]
         self.ends = [np.where((gap > noise) & (gap < np.inf), gap, 0.0) for gap in gaps]
