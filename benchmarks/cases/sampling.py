@@ -1,20 +1,20 @@
 """Sample sizes, sequential plans, and rules of parametric problems."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from case import EVERY, OF_RULES, Case, Family, Refusal, sample, write
 
-_ALL = (*(c.replace("convert", "convert --to yaml") for c in EVERY), *OF_RULES)
+_ALL = (*EVERY, *OF_RULES)
 
 _LAUNCH = """\
 parameters:
-  market: {value: 1e6, range: [5e5, 2e6], distribution: "gamma(mean=1e6, sd=2e5)"}
   even: {value: 0.45, range: [0.35, 0.5], distribution: "beta(90, 110)"}
   each: {value: EACH, range: [EACH / 2, EACH * 2], distribution: "gamma(mean=EACH, sd=EACH / 5)"}
 prior: {theta: "PRIOR"}
 likelihood: bernoulli(theta)
-payoff: {launch: market * (theta - even), shelve: 0}
+payoff: {launch: 1e6 * (theta - even), shelve: 0}
 rules:
   majority: {n: 20, choose: {launch: x > 10, shelve: rest}}
 """
@@ -37,6 +37,12 @@ prior: {a: "beta(11, 190)", b: "beta(12, 189)"}
 samples: {A: {likelihood: bernoulli(a)}, B: {likelihood: bernoulli(b)}}
 payoff: {ship A: 1e7 * a, ship B: 1e7 * b}
 """
+_LOT = """\
+prior: {bad: "beta_binomial(SIZE, 1, 19)"}
+likelihood: hypergeometric(SIZE, bad, n)
+loss: {accept: "20 * max(0, bad - SIZE / 50)", reject: 0.6 * SIZE}
+sampling: {cost: 2 * n, max: SIZE}
+"""
 
 
 def launch(prior: str, plan: str = "fixed") -> Callable[[int, Path], Path]:
@@ -58,15 +64,72 @@ def arms(most: int, folder: Path) -> Path:
     return write(folder, f"{_ARMS}sampling: {{cost: 10000 / {most} * n, max: {most}}}\n")
 
 
+def lot(size: int, folder: Path) -> Path:
+    return write(folder, _LOT.replace("SIZE", str(size)))
+
+
+def stated(text: str) -> Callable[[Path], Path]:
+    return lambda folder: write(folder, text)
+
+
 CASES = [
     Case("lot, all 10,001 sizes", sample("lot"), "solve --format csv", floors=5),
     Case("lot", sample("lot"), floors=5),
-    Case("sequential plan of 2,000", lambda folder: write(folder, _CALL), floors=8),
+    Case("sequential plan of 2,000", stated(_CALL), floors=8),
     Case("A/B test", sample("ab-test")),
     Case("minimax estimator", sample("binomial-minimax"), "minimax"),
 ]
 
+_SOLVE = ("solve --format json",)
 FAMILIES = [
     Family("fixed plan: largest size", launch("beta(2, 3)"), 100, 10_000, _ALL),
-    Family("sequential plan: largest size", launch("beta(2, 3)", "sequential"), 10, 100, _ALL),
+    Family("sequential plan: largest size", launch("beta(2, 3)", "sequential"), 10, 50, _ALL),
+    Family("long sequential plan", launch("beta(2, 3)", "sequential"), 100, 1_000, _SOLVE),
+    Family("sizes in closed form", launch("beta(2, 3)"), 1_000, 100_000, _SOLVE),
+    Family("sizes by quadrature", launch("pert(0, 0.4, 0.9)"), 100, 100_000, _SOLVE),
+    Family("items in a lot, by sums", lot, 100, 10_000, _SOLVE),
+    Family("A/B test: largest size", arms, 100, 100_000, _SOLVE),
+    Family("minimax estimator: size", estimator("squared"), 10, 500, ("minimax --format json",)),
+]
+
+_MANY_ARMS = """\
+prior: {a: "normal(0, 1)", b: "normal(0, 1)", c: "normal(0, 1)"}
+samples:
+  A: {likelihood: "normal(a, 1)"}
+  B: {likelihood: "normal(b, 1)"}
+  C: {likelihood: "normal(c, 1)"}
+payoff: {one: a + 2 * b, two: b + 3 * c, three: c + 4 * a}
+sampling: {n: 10}
+"""
+_GUESS = """\
+prior: {bad: "discrete_uniform(0, 2001)"}
+likelihood: hypergeometric(2001, bad, n)
+estimate: {of: bad, loss: zero-one}
+sampling: {n: 10}
+"""
+_COUNTS = """\
+prior: {rate: "gamma(4, 1)"}
+likelihood: poisson(rate)
+payoff: {go: rate - 4, stay: 0}
+sampling: {plan: sequential, cost: 0.001 * n, max: 400}
+"""
+_RULES = _ESTIMATE.replace("LOSS", "squared").replace(
+    "frequency: x / n", ", ".join(f"r{k}: (x + {k}) / (n + {2 * k})" for k in range(201))
+)
+
+REFUSALS = [
+    Refusal("observations in a new sample", partial(launch("beta(2, 3)"), 10**9 + 1)),
+    Refusal(
+        "observations in a sequential plan", partial(launch("beta(2, 3)", "sequential"), 20_001)
+    ),
+    Refusal("steps of a sequential plan (sizes by totals by outcomes by terms)", stated(_COUNTS)),
+    Refusal("joint outcomes of several samples, times options", stated(_MANY_ARMS)),
+    Refusal("values to choose from in planning a sample under zero-one loss", stated(_GUESS)),
+    Refusal("rules of a parametric problem to compare", stated(_RULES), "risk-set"),
+    Refusal("outcomes of a sample for minimax", partial(estimator("squared"), 5_001), "minimax"),
+    Refusal(
+        "outcomes of a sample for minimax under a loss that is not quadratic",
+        partial(estimator("absolute"), 301),
+        "minimax",
+    ),
 ]

@@ -16,7 +16,7 @@ from bayesdec_cli.model.expression import Expression, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import NEXT
 
-JOINT = Limit("joint outcomes or states of several samples, times options", 60_000_000)
+JOINT = Limit("joint outcomes of several samples, times options", 60_000_000)
 
 
 class Arms(Risks):

@@ -23,7 +23,7 @@ from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.sampling import SIZE
 
 HORIZON = Limit("observations in a sequential plan", 20_000)
-STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by features)", 2_500_000_000)
+STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by terms)", 2_500_000_000)
 # A state that is less likely than this is not reported, nor planned for.
 NEGLIGIBLE = 1e-13
 
