@@ -90,16 +90,16 @@ def averages(log_c: Array) -> Averages:
     sums = np.add.reduceat(np.exp(log_c - top), edges[:-1], axis=-1)
     total = sums.sum(axis=-1, keepdims=True)
     others = np.maximum(total - sums, 1e-16) / np.maximum(count - np.diff(edges), 1)
-    geometric = log_c.mean(axis=-1)
+    return Averages((top + np.log(total / count))[..., 0], *typical(log_c), top + np.log(others))
+
+
+def typical(log_c: Array) -> tuple[Array, Array]:
+    """The logs of the geometric mean and the median over the last axis, which is reordered."""
+    count, geometric = log_c.shape[-1], log_c.mean(axis=-1)
     log_c.partition(count // 2, axis=-1)
     above = log_c[..., count // 2]
     below = above if count % 2 else log_c[..., : count // 2].max(axis=-1)
-    return Averages(
-        (top + np.log(total / count))[..., 0],
-        geometric,
-        np.logaddexp(below, above) - math.log(2),
-        top + np.log(others),
-    )
+    return geometric, np.logaddexp(below, above) - math.log(2)
 
 
 def shares(log_weights: Array) -> Array:

@@ -5,9 +5,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from scipy import special
 from support import PROBLEMS, answer, printed, sample
 
-from bayesdec_cli.infer.regression import subsets
+from bayesdec_cli.infer.regression import factors
 from bayesdec_cli.infer.training import covering_samples, drawn_samples, every_sample
 
 approx = pytest.approx
@@ -114,15 +115,40 @@ def test_order_and_unit_change_no_probability(rows):
 
 
 def test_drawn_samples_state_an_honest_error(monkeypatch):
-    monkeypatch.setattr(subsets, "_MOST_LISTED", 0)
-    monkeypatch.setattr(subsets, "_FEWEST_DRAWN", 1000)
-    monkeypatch.setattr(subsets, "_MOST_DRAWN", 4000)
+    monkeypatch.setattr(factors, "_MOST_LISTED", 0)
+    monkeypatch.setattr(factors, "_FEWEST_DRAWN", 500)
+    monkeypatch.setattr(factors, "_MOST_DRAWN", 4000)
     found = answer("solve", cement())
     assert found["training_drawn"]
     for digits, model in by_digits(found).items():
         assert abs(model["probability"] - TABLE[digits][3]) < 4 * model["probability_error"]
         assert model["probability_error"] < 0.1 * model["probability"]
     assert "drawn at random" in " ".join(printed("solve", cement()).split())
+
+
+def test_drawn_samples_find_the_rare_ones_that_carry_the_average(tmp_path):
+    """Under the null, the mean of c has a closed form; even draws alone give a third of it."""
+    rows, tested = 4_000, 12
+    x = np.random.default_rng(0).normal(size=(tested, rows))
+    y = special.ndtri((np.arange(rows) + 0.5) / rows)
+    names = [f"x{at}" for at in range(tested)]
+    design = np.column_stack([y**0, *x])
+    squares = np.linalg.lstsq(design, y)[1][0]
+
+    def log_m(design, squares):
+        half = (rows - design.shape[1]) / 2
+        log_det = np.linalg.slogdet(design.T @ design)[1]
+        return math.lgamma(half) - log_det / 2 - half * math.log(np.pi * squares)
+
+    due = log_m(design, squares) - log_m(design[:, :1], y @ y)
+    due += math.lgamma((tested + 1) / 2) - (tested + 1) / 2 * math.log(np.pi)
+    header = ",".join([*names, "y"])
+    np.savetxt(tmp_path / "a.csv", np.vstack([x, y]).T, delimiter=",", header=header, comments="")
+    data = str(tmp_path / "a.csv")
+    null = " and ".join(f"{name} = 0" for name in names)
+    found = answer("solve", {"data": data, "regression": {"response": "y"}, "test": null})
+    assert found["error"]["log_bayes_factor"] < 0.15
+    assert -found["test"]["log_bayes_factor"] == approx(due, abs=0.3)
 
 
 def test_many_subsets_average_as_few_do(monkeypatch):
@@ -158,10 +184,10 @@ def test_samples_that_cover_every_level_are_drawn_evenly():
 
 
 def test_a_category_with_many_levels_can_be_selected(monkeypatch):
-    monkeypatch.setattr(subsets, "_MOST_DRAWN", 2000)
+    monkeypatch.setattr(factors, "_MOST_DRAWN", 2000)
     rng = np.random.default_rng(1)
     store, x = np.arange(150) % 25, rng.normal(size=150)
     data = {"store": store, "x": x, "y": store + rng.normal(size=150)}
     found = answer("solve", selecting(data, categories="store"))
-    assert found["training_samples"] == 2000
+    assert found["training_drawn"]
     assert found["models"][0]["predictors"] == ["store"]

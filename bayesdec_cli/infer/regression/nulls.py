@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from bayesdec_cli.infer.regression.factors import Factors, intrinsic_factors
 from bayesdec_cli.infer.regression.fits import Fits
 from bayesdec_cli.infer.regression.ridge import ridge_fit
 from bayesdec_cli.infer.regression.selection import Selection, in_order, strata_of
 from bayesdec_cli.infer.regression.squares import Squares, centre, columns_of, least_squares
-from bayesdec_cli.infer.regression.subsets import Factors, intrinsic_factors
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, degree

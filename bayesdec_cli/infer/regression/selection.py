@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.infer.regression.factors import Factors, intrinsic_factors
 from bayesdec_cli.infer.regression.fits import Fits, subset_fits
 from bayesdec_cli.infer.regression.squares import squares_of
-from bayesdec_cli.infer.regression.subsets import Factors, intrinsic_factors
 from bayesdec_cli.infer.training import shares
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.regression import Regression

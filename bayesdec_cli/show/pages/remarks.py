@@ -26,6 +26,5 @@ def training(count: int, size: int, error: float | None) -> str:
         return f"They average over all {samples}; probabilities follow the arithmetic one."
     return (
         f"They average over {samples}, drawn at random; probabilities follow the arithmetic one, "
-        f"with standard errors of up to {number(error, 2)}. Rare samples weigh heavily in it, so "
-        "try another --seed before trusting a close ranking."
+        f"with standard errors of up to {number(error, 2)}."
     )

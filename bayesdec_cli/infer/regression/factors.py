@@ -1,0 +1,179 @@
+"""Intrinsic Bayes factors of a regression over each subset of its predictors."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.infer.regression.squares import Squares, factor_of
+from bayesdec_cli.infer.regression.subsets import Subsets
+from bayesdec_cli.infer.regression.weighty import Chains, bridged
+from bayesdec_cli.infer.training import (
+    BLOCKS,
+    Averages,
+    averages,
+    covering_samples,
+    every_sample,
+    shares,
+    typical,
+)
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import Limit, Place, ProblemError
+from bayesdec_cli.model.progress import track
+
+COMPARED = Limit("coefficients in a regression with intrinsic Bayes factors", 200)
+
+# Training samples are listed up to these sizes: alone, and times the number of subsets.
+_MOST_LISTED, _MOST_LISTED_PAIRS = 250_000, 80_000_000
+_FEWEST_DRAWN, _MOST_DRAWN, _DRAWN_PAIRS = 1_000, 50_000, 4_000_000
+# Each block has this many chains, whose first sweeps are not kept.
+_CHAINS, _WARM_UP, _SWEEPS = 32, 8, 16
+# Where more columns than this are dropped, eased chains link the others to the even samples.
+_NEAR, _EASED = 8, (0, 0.1, 0.3, 0.6)
+
+
+class Factors(NamedTuple):
+    """Logs of the intrinsic factors of the full model over each subset, and its R."""
+
+    logs: Averages
+    residuals: Array
+    training_samples: int
+    drawn: bool
+
+
+def intrinsic_factors(
+    fit: Squares, table: Array, strata: Array, widths: Sequence[int], seed: int, place: Place
+) -> Factors:
+    """`table` [row, column] is [X y] in a canonical order of rows.
+
+    Its last predictors, of `widths` columns each, may be left out; the columns before them stay.
+    No sample is proper that lacks one of the rows' `strata`.
+    """
+    size, count = table.shape[1], 1 << len(widths)
+    COMPARED.check(size - 1, place, "drop predictors, or use 'shrink: ridge', which tests exactly")
+    training, random = _Training(fit, table, widths), np.random.default_rng(seed)
+    most = max(2 * _FEWEST_DRAWN, min(_MOST_LISTED, _MOST_LISTED_PAIRS // max(count, size**2)))
+    drawn = math.comb(len(table), size) > most
+    if drawn:
+        wanted = min(max(_DRAWN_PAIRS // max(count, size**2), _FEWEST_DRAWN), _MOST_DRAWN)
+        samples, corners = training.draw(strata, wanted, random)
+    else:
+        samples, corners = training.proper(every_sample(len(table), size))
+    if len(samples) < (100 if drawn else 1):
+        raise ProblemError(
+            f"the subsets cannot be compared: too few sets of {size} rows determine every "
+            "coefficient and leave a residual",
+            place,
+            "merge rare categories, or drop predictors that are nearly constant",
+        )
+    kept = training.kept
+    whole, residuals = np.empty((2, count))
+    for found in Subsets(fit.triangle[None, kept:, kept:], fit.rows - kept, widths):
+        whole[found.numbers], residuals[found.numbers] = found.logs[:, 0], found.residuals[:, 0]
+    plain, weights = whole[-1] - whole, None
+    # With one column to drop, even draws do well enough.
+    if drawn and sum(widths) > 1:
+        rough = shares(-plain - training.averages(corners[:100], 100).arithmetic)
+        corners, weights = training.enrich(samples, corners, rough, random)
+    logs = training.averages(corners, len(samples), weights)
+    return Factors(Averages(*((log.T + plain).T for log in logs)), residuals, len(corners), drawn)
+
+
+class _Training:
+    """Samples [sample, row], and the corners of their factors that tell the subsets apart."""
+
+    def __init__(self, fit: Squares, table: Array, widths: Sequence[int]) -> None:
+        self.fit, self.table, self.widths = fit, table, widths
+        self.size, self.full = table.shape[1], (1 << len(widths)) - 1
+        self.kept = self.size - 1 - sum(widths)
+
+    def proper(self, samples: Array) -> tuple[Array, Array]:
+        """Those that have full rank and a residual."""
+        fit, found = self.fit, []
+        least = np.abs(np.diag(fit.triangle)) / math.sqrt(fit.rows) * np.maximum(fit.noise, 1e-9)
+        for chunk in np.array_split(samples, 1 + samples.size * self.size // 2_000_000):
+            triangles = factor_of(self.table[chunk])
+            sound = (np.abs(np.diagonal(triangles, 0, 1, 2)) > least).all(axis=1)
+            found.append((chunk[sound], triangles[sound, self.kept :, self.kept :]))
+        return _joined(found)
+
+    def draw(self, strata: Array, wanted: int, random: np.random.Generator) -> tuple[Array, Array]:
+        found = []
+        # With several categories many samples miss some level, so it takes more rounds.
+        for _ in range(max(1, 100_000_000 // (wanted * self.size**2))):
+            found.append(self.proper(covering_samples(strata, self.size, wanted, random)))
+            if sum(len(samples) for samples, _ in found) >= wanted:
+                break
+        samples, corners = _joined(found)
+        return samples[:wanted], corners[:wanted]
+
+    def averages(self, corners: Array, even: int, weights: Array | None = None) -> Averages:
+        """Of c. The first `even` samples are evenly drawn; `weights` [sample, set] cover all."""
+        subsets = Subsets(corners, self.size - self.kept, self.widths)
+        full, order, parts = subsets[self.full].logs, [], []
+        for numbers, log_c, _ in subsets:
+            log_c -= full
+            order.append(numbers)
+            if weights is None:
+                parts.append(averages(log_c))
+                continue
+            top = log_c.max(axis=1, keepdims=True)
+            means = top + np.log(np.maximum(np.exp(log_c - top) @ weights, 1e-300))
+            parts.append(Averages(means[:, -1], *typical(log_c[:, :even]), means[:, :-1]))
+        back = np.argsort(np.concatenate(order))
+        return Averages(*(np.concatenate(logs)[back] for logs in zip(*parts, strict=True)))
+
+    def enrich(
+        self, samples: Array, corners: Array, rough: Array, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Add samples that weigh heavily for the subsets whose `rough` probability is high.
+
+        Gives all the corners, and their weights without each block and then with every one.
+        Samples and chains are dealt to the blocks in turn.
+        """
+        numbers, holds, eased = self._aims(rough)
+        starts = np.arange(len(numbers) * BLOCKS) % (len(samples) // BLOCKS * BLOCKS)
+        chains = Chains(self.fit, self.table, samples[starts.reshape(-1, BLOCKS).T], holds, eased)
+        # Under normal errors R settles as chi-square(1 + eased), which lies a little below these.
+        ceilings = random.chisquare(2 + eased, (BLOCKS, len(eased)))[..., None]
+        every = int(np.clip(len(rough) // 2048, 1, _SWEEPS // 2))
+        found = [corners]
+        for left in track(range(_WARM_UP + _SWEEPS)[::-1], "Drawing training samples"):
+            chains.sweep(random, ceilings if left >= _SWEEPS + _WARM_UP // 4 else np.inf)
+            if left < _SWEEPS and left % every == 0:
+                triangles = factor_of(self.table[np.concatenate(chains.rows.swapaxes(0, 1))])
+                found.append(triangles[:, self.kept :, self.kept :].copy())
+        corners, rounds = np.concatenate(found), len(found) - 1
+        subsets = Subsets(corners, self.size - self.kept, self.widths)
+        of = {number: subsets[number] for number in {self.full, *numbers}}
+        logs = [
+            of[number].logs - of[self.full].logs + ease / 2 * np.log(of[number].residuals)
+            for number, ease in zip([self.full, *numbers], [0, *eased], strict=True)
+        ]
+        blocks = np.append(
+            np.arange(len(samples)) % BLOCKS, np.arange(len(corners) - len(samples)) % BLOCKS
+        )
+        counts = np.append(len(samples), np.full(len(numbers), BLOCKS * rounds))
+        return corners, bridged(np.vstack(logs), counts, blocks[:, None] != np.arange(BLOCKS + 1))
+
+    def _aims(self, rough: Array) -> tuple[list[int], Array, Array]:
+        """The subsets that a block's chains aim at, their columns, and how far each is eased."""
+        fewest = len(_EASED) if sum(self.widths) > _NEAR else 1
+        count = int(np.clip(_CHAINS * (16 / self.size) ** 2, fewest, _CHAINS))
+        # The full model needs no chain. The power spreads them over the runners-up.
+        likely = np.argsort(-rough[:-1], kind="stable")
+        edges = np.cumsum(np.maximum(rough[likely], 1e-300) ** 0.8)
+        numbers = likely[np.searchsorted(edges, edges[-1] * np.arange(count) / count)]
+        holds = np.repeat(numbers[:, None] >> np.arange(len(self.widths)) & 1, self.widths, axis=1)
+        eased = np.maximum((1 - holds).sum(axis=1) - _NEAR, 0) * np.resize(_EASED, count)
+        return (
+            numbers.tolist(),
+            np.pad(holds > 0, ((0, 0), (self.kept, 0)), constant_values=1),
+            eased,
+        )
+
+
+def _joined(found: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    samples, corners = map(np.concatenate, zip(*found, strict=True))
+    return samples, corners
