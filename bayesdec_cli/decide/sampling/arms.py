@@ -54,9 +54,6 @@ class Arms(Risks):
         for name in names_of(*setting.losses.values()) & {OUTCOME, NEXT}:
             raise ProblemError(f"with several samples, no amount can name {name}", self._place)
 
-    def floor(self) -> float:
-        return self.risk(int(min(10**7, self.setting.largest)))
-
     def risk(self, n: int, fine: bool = False) -> float:
         return float(self.price(n, fine)[1].sum())
 

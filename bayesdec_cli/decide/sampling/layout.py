@@ -9,7 +9,7 @@ from bayesdec_cli.decide.sampling.cells import DRAWS, Cells, gather, signals
 from bayesdec_cli.decide.sampling.estimates import is_quadratic
 from bayesdec_cli.decide.sampling.learner import outcome_of, signal_of
 from bayesdec_cli.decide.sampling.states import Mesh, States
-from bayesdec_cli.infer.marginals.base import Marginal, between
+from bayesdec_cli.infer.marginals.base import between
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.sampling import SIZE
@@ -18,6 +18,7 @@ from bayesdec_cli.model.statistical import NEXT
 if TYPE_CHECKING:
     from bayesdec_cli.decide.sampling.setting import Setting
 
+_FEW_ATOMS = 2_500
 _FOR_ACTIONS = Mesh(order=8, width=3.0, most=60)
 _FOR_MOMENTS = Mesh(order=8, width=3.0, most=600)
 _FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=4)
@@ -43,34 +44,41 @@ def states_of(setting: "Setting", arm: int, n: int) -> States:
     name = setting.groups[arm][0]
     if len(setting.spikes) == 2:
         return _tested(setting, States({name: np.array(setting.spikes[1:])}, np.ones(1)))
-    marginal = setting.posterior.marginal(name)
-    found = points.atoms(name, marginal) if marginal.discrete else _mesh(setting, arm, marginal, n)
+    found = _laid_out(setting, arm, n)
     return found if setting.apart else _tested(setting, found)
 
 
-def _mesh(setting: "Setting", arm: int, marginal: Marginal, n: int) -> States:
-    name = setting.groups[arm][0]
-    mesh = _FOR_ACTIONS
-    sampling = setting.problem.sampling
-    if setting.problem.estimate or setting.apart or (sampling and sampling.sequential):
-        moments = not setting.problem.estimate or is_quadratic(setting.losses[""])
-        mesh = _FOR_MOMENTS if moments else _FOR_ESTIMATES
-    # Arms with the same points would meet exactly where an amount compares them.
-    mesh = (mesh.other() if setting.check else mesh)._replace(
-        order=mesh.order + arm % 2 + setting.check
-    )
+def _laid_out(setting: "Setting", arm: int, n: int) -> States:
+    problem, name = setting.problem, setting.groups[arm][0]
+    marginal = setting.posterior.marginal(name)
+    moments = not problem.estimate or is_quadratic(setting.losses[""])
 
     def signal(at: Array) -> tuple[Array, Array]:
         known = {**setting.values, name: at}
         return signal_of(outcome_of(setting.statistics[arm].formula, known, n), len(at))
 
-    edges = points.outline(marginal, mesh.reach, 25 if setting.problem.estimate else 9)
-    turns = [np.array(setting.spikes)]
-    if not setting.problem.estimate and not setting.apart:
-        turns.append(setting.turns(between(edges, 8), n, lambda at: signal(at)[0]))
-    inside = np.concatenate(turns)
-    inside = inside[(inside > edges[0]) & (inside < edges[-1])]
-    return points.quadrature(name, marginal, edges, inside, signal, mesh)
+    def turns(grid: Array) -> Array:
+        found = np.array(setting.spikes)
+        if not problem.estimate and not setting.apart:
+            seen = signal(grid)[0]
+            found = np.append(found, setting.turns(grid, n, lambda at: np.interp(at, grid, seen)))
+        return found[(found > grid[0]) & (found < grid[-1])]
+
+    if marginal.discrete:
+        found = points.atoms(name, marginal)
+        smooth = moments and not setting.apart and NEXT not in names_of(*setting.losses.values())
+        if len(found.weights) <= _FEW_ATOMS or not smooth:
+            return found
+        width = 0.2 if setting.check else 0.3
+        return points.thinned(found, turns(found.values[name]), signal, width)
+    # Without one turn to be finest about, the mesh must be fine everywhere.
+    even = problem.estimate or setting.apart or (problem.sampling and problem.sampling.sequential)
+    mesh = _FOR_ESTIMATES if not moments else _FOR_MOMENTS if even else _FOR_ACTIONS
+    # Arms with the same points would meet exactly where an amount compares them.
+    order = mesh.order + arm % 2 + setting.check
+    mesh = (mesh.other() if setting.check else mesh)._replace(order=order)
+    edges = points.outline(marginal, mesh.reach, 25 if problem.estimate else 9)
+    return points.quadrature(name, marginal, edges, turns(between(edges, 8)), signal, mesh)
 
 
 def _tested(setting: "Setting", states: States) -> States:

@@ -123,8 +123,10 @@ class Planner:
             curve = Curve(sizes, plan.fixed - costs + self.offset, costs, True)
             return Best(curve, curve.best, float(plan.go_on) + self.offset, plan)
         most = self.most
-        if not thorough and most > QUICK_SIZES and self.falling and engine.closed(most):
-            most = self._too_dear(most) or most
+        bounded = most > QUICK_SIZES and self.falling and isinstance(engine, Study)
+        # Only a formula is worth drawing far past the best size.
+        if bounded and not (thorough and engine.closed(most)):
+            most = min((self._too_dear(most) or most) * (4 if thorough else 1), most)
         curve = search(engine, self.cost, most, self.falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])

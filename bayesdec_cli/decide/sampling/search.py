@@ -40,8 +40,8 @@ class Risks(ABC):
         return np.array([self.risk(n) for n in track(sizes.tolist(), "Trying sizes")])
 
     def floor(self) -> float:
-        """About the risk with perfect information."""
-        return self.risk(10**7)
+        """At most the risk with perfect information, which is neared as 1 / sqrt(n) or faster."""
+        return 2 * self.risk(4 * 10**6) - self.risk(10**6)
 
 
 class Curve(NamedTuple):

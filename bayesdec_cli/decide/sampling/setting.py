@@ -224,7 +224,7 @@ class Setting:
 
     def bracket(self, n: int) -> int:
         """The size whose states serve `n`, and others near it."""
-        if self.drawn or self.posterior.marginal(self.names[0]).discrete:
+        if self.drawn:
             return 1
         return int(min(8 ** -(-max(int(n) - 1, 1).bit_length() // 3), max(self.largest, 1)))
 

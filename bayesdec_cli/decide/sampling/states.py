@@ -14,6 +14,8 @@ from bayesdec_cli.model.numerics import find_root, gauss, subdivide
 
 # An expression's value in each state, as the array that `values` broadcast to.
 Evaluator: TypeAlias = Callable[[Expression, Values], Array]
+# The centre and the spread of the sample's outcome, at values of the unknown.
+Signal: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 # The entries of a table by states that are worked on at once.
 BLOCK = 2**19
@@ -78,13 +80,10 @@ def quadrature(
     marginal: Marginal,
     edges: Array,
     turns: Array,
-    signal: Callable[[Array], tuple[Array, Array]],
+    signal: Signal,
     mesh: Mesh,
 ) -> States:
-    """Points for a continuous unknown, finest about the `turns` of the losses.
-
-    `signal` gives the centre and the spread of the sample's outcome at values of the unknown.
-    """
+    """Points for a continuous unknown, finest about the `turns` of the losses."""
     edges = distinct(np.append(between(edges, mesh.parts), turns))
     most = len(edges) + mesh.most
     while True:
@@ -151,6 +150,28 @@ def project(
 def atoms(name: str, marginal: Marginal) -> States:
     points = marginal.grid()
     return kept(States({name: points}, np.exp(marginal.log_density(points)), points))
+
+
+def thinned(states: States, turns: Array, signal: Signal, width: float) -> States:
+    """Many atoms of one unknown, with each run of them moved to its ends and its middle.
+
+    That is exact for a quadratic. A run spans `width` standard errors at most, and no turn.
+    """
+    [x], p = states.values.values(), states.weights
+    centre, spread = signal(x)
+    with np.errstate(all="ignore"):
+        steps = np.fmin(np.abs(np.diff(centre)) / np.minimum(spread[1:], spread[:-1]), width)
+    steps += np.abs(np.diff(np.log(p))) + 50 * (p[1:] + 1 / len(x))
+    run = np.append(0, np.cumsum(steps) // width) + np.searchsorted(np.sort(turns), x)
+    first, last = np.searchsorted(run, run), np.searchsorted(run, run, "right") - 1
+    nodes = np.array([first, (first + last) // 2, last])
+    long = last - first > 2
+    weights = np.where(long, 0.0, p)
+    for _ in nodes:
+        (own, one, other), nodes = x[nodes[:, long]], np.roll(nodes, 1, axis=0)
+        lagrange = (x[long] - one) * (x[long] - other) / (own - one) / (own - other)
+        weights += np.bincount(nodes[1, long], p[long] * lagrange, len(x))
+    return kept(states._replace(weights=weights))
 
 
 def kept(states: States) -> States:

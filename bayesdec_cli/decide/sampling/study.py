@@ -181,7 +181,10 @@ class Study(Risks):
         else:
             states = self.learner.states(1)
         best = stakes.decide(stakes.features(states.values), values)[0]
-        return float(stakes.loss(best, states.values) @ states.weights)
+        found = float(stakes.loss(best, states.values) @ states.weights)
+        # A known state would be estimated more closely than by the nearest candidate.
+        rough = self.estimating and not is_quadratic(self.setting.losses[""])
+        return min(found, 0.0) if rough else found
 
     @cached_property
     def _formula(self) -> bool:
