@@ -1,6 +1,7 @@
 """Expectations over one or several unknowns, by sums and nested quadrature."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -182,16 +183,19 @@ def _edges(piece: Joint, switches: Sequence[Function], outer: list[Array], case:
 
 
 def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
-    """Whether `f` grows, at the far end of some axis, as fast as the density falls."""
-    found = np.zeros(totals.shape, dtype=bool)
+    """Whether `f` grows as fast as the density falls, at the far end of one axis or of several."""
+    if all(axis.discrete for axis in piece.axes):
+        return np.zeros(totals.shape, dtype=bool)
+    # Beside the middle too, where a product with a centred unknown is not 0.
+    marks = [
+        points[[middle] if discrete else [0, max(middle - 1, 0), middle, -1]]
+        for points, discrete in piece.axes
+        for middle in [len(points) // 2]
+    ]
+    coordinates = [np.array(column)[:, None] for column in zip(*product(*marks), strict=True)]
     case = np.arange(totals.shape[1])[None]
-    for at, axis in enumerate(piece.axes):
-        if not axis.discrete:
-            coordinates = [_middle(other) for other in piece.axes]
-            coordinates[at] = axis.points[[0, -1], None]
-            values, logs = piece.at(coordinates, case)
-            ends = np.abs([np.broadcast_to(v, (2, case.size)) for v in f(values, case)])
-            heights = ends * np.exp(logs)
-            heavy = heights > 1e-4 * np.abs(totals[:, None]) + 1e-20
-            found |= (heavy & (ends > 1e9 * np.abs(totals[:, None])) & (ends > 1e9)).any(axis=1)
-    return found
+    values, logs = piece.at(coordinates, case)
+    far = np.abs([np.broadcast_to(v, (len(coordinates[0]), case.size)) for v in f(values, case)])
+    sizes = np.abs(totals[:, None])
+    heavy = far * np.exp(logs) > 1e-4 * sizes + 1e-20
+    return (heavy & (far > 1e9 * np.maximum(sizes, 1))).any(axis=1)

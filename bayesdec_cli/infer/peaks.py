@@ -40,7 +40,7 @@ def find_peaks(
     padded = np.pad(logs, 1, constant_values=-np.inf)
     at = np.flatnonzero((logs > padded[:-2]) & (logs >= padded[2:]))
     at = at[np.argsort(-logs[at])[:_MOST_PEAKS]]
-    found = find_peak(f, t[np.maximum(at - 1, 0)], t[np.minimum(at + 1, len(t) - 1)], rounds=16)
+    found = find_peak(f, t[np.maximum(at - 1, 0)], t[np.minimum(at + 1, len(t) - 1)], 16, 0.1)
     tops = f(found)
     # A support narrower than the search's steps may be lost again.
     found, tops = np.where(tops >= logs[at], found, t[at]), np.maximum(tops, logs[at])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -77,6 +78,34 @@ def diverges(tails: Mapping[str, Tails], f: Callable[[Values], Value], tied: boo
                 if growth > _SLOW and own.outgrown(side, growth):
                     return True
     return False
+
+
+def diverges_together(
+    tails: Mapping[str, Tails], f: Callable[[Values], Value], log_density: Callable[[Values], Array]
+) -> bool:
+    """Whether `f` outgrows the joint density, along a ray on which several unknowns go far out.
+
+    Slopes of a half let a mean go out with the root of a variance.
+    """
+    slopes = np.array([*product([-1, -0.5, 0, 0.5, 1], repeat=len(tails))])
+    slopes = slopes[(np.count_nonzero(slopes, axis=1) > 1) & (np.abs(slopes).max(axis=1) == 1)]
+    rungs = _LADDER[_FAR[-1] >= _LADDER, None]
+    with np.errstate(all="ignore"):
+        rays = {
+            name: own.line.value(own.line.position(own.median) + rungs * slope)
+            for (name, own), slope in zip(tails.items(), slopes.T, strict=True)
+        }
+        logs = np.log(np.abs(np.broadcast_to(f(rays), (len(rungs), len(slopes)))))
+        # The last three rungs before `f` overflows.
+        last = np.logical_and.accumulate(logs < np.inf).sum(axis=0) - 1
+        at = np.maximum(last - [[2], [1], [0]], 0), np.arange(len(slopes))
+        grows = (last > 4) & (np.diff(logs[at], axis=0)[-1] > _SLOW * _LADDER[1])
+        far = {name: x[at][:, grows] for name, x in rays.items()}
+        if not grows.any():
+            return False
+        stretch = sum(tails[name].line.log_stretch(x) for name, x in far.items())
+        before, after = np.diff(logs[at][:, grows] + log_density(far) + stretch, axis=0)
+        return bool((np.isfinite(before) & (after > np.maximum(-_CLOSE, before) - 1e-3)).any())
 
 
 def _growth(heights: Array) -> float:

@@ -38,6 +38,17 @@ def switches(term: Term, names: Collection[str]) -> Iterator[Term]:
         yield from (call("-", a, b) for a, b in combinations(term.arguments, 2))
 
 
+def divisors(term: Term) -> Iterator[Term]:
+    """The terms at whose zeros `term` may have a pole."""
+    match term:
+        case Call("/", (_, below)):
+            yield below
+        case Call("^", (below, power)) if not names_in(power) and value_of(power, {}) < 0:
+            yield below
+    for argument in term.arguments if isinstance(term, Call) else ():
+        yield from divisors(argument)
+
+
 def power_of(term: Term, name: str) -> float | None:
     """k, where `term` is c name^k however it is written."""
     if name not in names_in(term):

@@ -48,10 +48,13 @@ def find_root(f: Callable[[Array], Value], low: Value, high: Value, rtol: float 
     return np.where(np.abs(fa) <= np.abs(fb), a, b)
 
 
-def find_peak(f: Callable[[Array], Array], low: Value, high: Value, rounds: int = 13) -> Array:
+def find_peak(
+    f: Callable[[Array], Array], low: Value, high: Value, rounds: int = 13, level: float = 0
+) -> Array:
     """Where `f`, given [point, ...], is greatest between `low` and `high`, for each element.
 
     Each round looks at 17 points and keeps an eighth of the range, so kinks and jumps do no harm.
+    It stops early once those points differ in height by less than `level`.
     """
     low, high = np.broadcast_arrays(np.asarray(low, dtype=float), high)
     shares = np.linspace(0, 1, 17).reshape(-1, *[1] * low.ndim)
@@ -60,6 +63,8 @@ def find_peak(f: Callable[[Array], Array], low: Value, high: Value, rounds: int 
         heights = f(x)
         best = np.where(np.isnan(heights), -np.inf, heights).argmax(axis=0)
         low, peak, high = np.take_along_axis(x, np.clip([best - 1, best, best + 1], 0, 16), axis=0)
+        if level and (heights.min(axis=0) > heights.max(axis=0) - level).all():
+            break
     return peak
 
 
@@ -118,7 +123,7 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
     integral is far less. As weights are logs, a single peak is found however narrow it is.
     Cases that lie far below the log weight `peak` are resolved only roughly.
     """
-    cases = edges.shape[1]
+    cases, roughest = edges.shape[1], max(1e-2, 2000 * rtol)
     low, high = edges[:-1].ravel(), edges[1:].ravel()
     wide = high > low
     panels = _panels(f, low[wide], high[wide], np.tile(np.arange(cases), len(edges) - 1)[wide])
@@ -127,7 +132,7 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
         # Rounding in a large log is noise that no halving removes.
         slack = rtol + 1e-15 * np.abs(np.nan_to_num(top, neginf=0))
         with np.errstate(invalid="ignore", over="ignore"):
-            slack = np.minimum(np.fmax(slack, rtol * np.exp(0.7 * (peak - top))), 1e-2)
+            slack = np.minimum(np.fmax(slack, rtol * np.exp(0.7 * (peak - top))), roughest)
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
             rough = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
             if peak > -np.inf:

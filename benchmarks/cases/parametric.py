@@ -1,38 +1,89 @@
-"""Posteriors and tests of parametric problems."""
+"""Posteriors and tests of parametric problems, and comparisons of models."""
 
 from functools import partial
 
 import numpy as np
-from case import Case, Peer, sample, write
+from case import Case, Family, Peer, sample, write
 
 PINGOUIN = (Peer("pingouin", "pingouin_binomial.py", target=3),)
 
+# One parameter is in a prior, so that each case of a sweep has a posterior of its own.
+LIFETIMES = """\
+parameters:
+  weight: {value: 2, range: [1, 4], distribution: "gamma(8, 4)"}
+  price: {value: 270, range: [200, 350], distribution: "normal(270, 30)"}
+data: {file: data.csv}
+"""
+CONJUGATE = """\
+prior: {rate: "gamma(weight, 3 * weight)"}
+likelihood: exponential(rate)
+payoff: {keep: 100 / rate, sell: price}
+"""
+WEIBULL = """\
+prior: {shape: "gamma(weight, 1)", scale: "lognormal(1, weight)"}
+likelihood: weibull(shape, scale)
+payoff: {keep: 350 * scale * 0.69 ^ (1 / shape) / 3, sell: price}
+"""
+STUDENT = """\
+prior: {df: "gamma(weight, 0.1)", centre: "normal(0, 10)", spread: half_cauchy(5)}
+likelihood: student_t(df, centre, spread)
+payoff: {keep: 100 * centre, sell: price}
+"""
+SUMMARY = """\
+prior: {a: "normal(0, 5)", b: "cauchy(0, weight)", sigma: half_cauchy(5)}
+samples:
+  before: {likelihood: "normal(a, sigma)", data: {n: 12, mean: 1.9, sd: 1.4}}
+  after: {likelihood: "normal(a + b, sigma)", data: {n: SIZE, mean: 2.7, sd: 1.7}}
+payoff: {keep: "300 * max(b, 0)", sell: price}
+"""
+MODELS = """\
+models:
+  exponential: {prior: {rate: "gamma(weight, 3 * weight)"}, likelihood: exponential(rate)}
+  lognormal: {prior: {mu: "normal(1, 2)", s: half_normal(2)}, likelihood: "lognormal(mu, s)"}
+  weibull: {prior: {k: "gamma(weight, 1)", s: "lognormal(1, 2)"}, likelihood: "weibull(k, s)"}
+payoff: {keep: 400 * model.weibull, sell: price}
+"""
+INTRINSIC = """\
+models:
+  exponential: {prior: {rate: jeffreys}, likelihood: exponential(rate)}
+  lognormal: {prior: {mu: flat, sigma: reciprocal}, likelihood: "lognormal(mu, sigma)"}
+  weibull: {prior: {k: reciprocal, s: reciprocal}, likelihood: "weibull(k, s)"}
+"""
 
-def from_csv(folder, rows, prior, likelihood):
-    x = 3 * np.random.default_rng(0).weibull(1.5, rows) + 1e-4
-    write(folder, "hours\n" + "".join([f"{value:.4f}\n" for value in x]), "data.csv")
-    return write(folder, f"prior: {prior}\nlikelihood: {likelihood}\ndata: {{file: data.csv}}\n")
+
+def lifetimes(model, rows, folder):
+    hours = 3 * np.random.default_rng(0).weibull(1.2, rows) + 1e-4
+    write(folder, "hours\n" + "".join([f"{value:.4f}\n" for value in hours]), "data.csv")
+    return write(folder, LIFETIMES + model)
 
 
-def arms(folder, count):
+def two_samples(size, folder):
+    return write(folder, LIFETIMES.partition("data:")[0] + SUMMARY.replace("SIZE", str(size)))
+
+
+def arms(count, folder):
     names = [f"rate{k}" for k in range(count)]
     lines = ["prior:", *(f"  {name}: beta({200 + k % 17}, 3800)" for k, name in enumerate(names))]
     lines += ["payoff:", *(f"  ship {name}: 1e6 * {name}" for name in names)]
     return write(folder, "\n".join(lines))
 
 
-conjugate = partial(from_csv, prior='{rate: "gamma(1, 1)"}', likelihood="exponential(rate)")
-weibull = partial(from_csv, prior="{k: reciprocal, s: reciprocal}", likelihood="weibull(k, s)")
-
 CASES = [
     Case("lindley", sample("lindley"), peers=PINGOUIN),
     Case("proportion", sample("proportion"), peers=PINGOUIN),
-    Case("a million rows, conjugate", partial(conjugate, rows=10**6), floors=5),
-    Case("t-test, two unknowns by quadrature", sample("t-test"), wide=True),
-    Case("proportion by MCMC", sample("proportion"), "solve --method mcmc", wide=True),
-    *(
-        Case(f"Weibull fit, {rows:,} rows", partial(weibull, rows=rows), wide=True)
-        for rows in (100, 10**5, 10**6)
-    ),
-    *(Case(f"{count} arms", partial(arms, count=count), wide=True) for count in (2, 20, 200)),
+    Case("a million rows, conjugate", partial(lifetimes, CONJUGATE, 10**6), floors=5),
+]
+
+EVERY = ("solve", "sensitivity", "sensitivity --draws 1000", "robust", "report", "check")
+METHODS = tuple(f"solve --method {way} --format json" for way in ("laplace", "importance", "mcmc"))
+SOLVE = ("solve --format json",)
+
+FAMILIES = [
+    Family("conjugate pair: rows", partial(lifetimes, CONJUGATE), 20, 10**4, EVERY),
+    Family("two unknowns: rows", partial(lifetimes, WEIBULL), 20, 10**4, EVERY + METHODS),
+    Family("three unknowns: rows", partial(lifetimes, STUDENT), 20, 1000, SOLVE),
+    Family("three unknowns: size of a summary", two_samples, 10, 1000, SOLVE),
+    Family("three models: rows", partial(lifetimes, MODELS), 20, 1000, EVERY),
+    Family("intrinsic factors: rows", partial(lifetimes, INTRINSIC), 20, 1000, SOLVE),
+    Family("arms of a trial", arms, 2, 20, SOLVE),
 ]

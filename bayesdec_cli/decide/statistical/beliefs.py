@@ -13,7 +13,15 @@ from bayesdec_cli.infer.joint import Function, Joint, expectation
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import listed
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.model.algebra import Affine, affine, call, substitute, switches
+from bayesdec_cli.model.algebra import (
+    Affine,
+    affine,
+    call,
+    divisors,
+    substitute,
+    switches,
+    value_of,
+)
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
@@ -23,6 +31,8 @@ POINTS = Limit("points at which to evaluate one loss, over all draws of a sweep"
 DRAWS = 400_000
 # Quadrature that would take more points than this gives way to draws.
 _MOST_POINTS = 4e6
+# A pole with less probability than this beyond it changes no digit that is shown.
+_REMOTE_POLE = 1e-9
 _SUM = " sum"
 
 
@@ -104,9 +114,26 @@ class Beliefs:
     def has_mean(self, term: Term) -> bool:
         """As far as the posterior's tails show; a batch is left to the quadrature's own check."""
         f = Expression(term, "").unchecked
-        return self.cases > 1 or self.posterior.has_mean(
-            self.named(term), lambda unknowns: f({**self.values, **unknowns})
+        return self.cases > 1 or (
+            self.posterior.has_mean(self.named(term), lambda x: f({**self.values, **x}))
+            and not any(self._has_pole(term, divisor) for divisor in divisors(term))
         )
+
+    def _has_pole(self, term: Term, divisor: Term) -> bool:
+        """Whether `term` rises as one over `divisor`, where that is 0 and has some probability.
+
+        The two sides of such a pole may cancel in a quadrature, though there is no mean.
+        """
+        if (form := self.affine(divisor)) is None or len(form.slopes) != 1:
+            return False
+        [(name, slope)] = form.slopes.items()
+        marginal, pole = self.posterior.marginal(name), -form.constant / slope
+        if marginal.discrete or min(marginal.cdf(pole), marginal.sf(pole)) < _REMOTE_POLE:
+            return False
+        typical = {n: self.posterior.marginal(n).quantile(0.6) for n in self.named(term)}
+        near = pole + (abs(pole) + abs(typical[name])) * np.array([[1e-9], [1e-11]]) * [1, -1]
+        far, close = np.abs(value_of(term, {**self.values, **typical, name: near}))
+        return bool((close > 90 * far).any())
 
     def _apart(self, term: Term) -> bool:
         """Whether `term` is made of functions of one unknown, by sums and independent products."""

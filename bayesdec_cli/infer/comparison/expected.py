@@ -8,8 +8,9 @@ import numpy as np
 from bayesdec_cli.infer.comparison.free import free_part
 from bayesdec_cli.infer.joint import Axis, Joint, constant, nested
 from bayesdec_cli.infer.marginals.exact import Exact, at_score
+from bayesdec_cli.infer.newton import climb
 from bayesdec_cli.infer.parametric import Fitted
-from bayesdec_cli.infer.parametric.space import climb, noise_of
+from bayesdec_cli.infer.parametric.space import noise_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.real import Normal

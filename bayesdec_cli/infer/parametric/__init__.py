@@ -18,7 +18,8 @@ from bayesdec_cli.infer.parametric.priors import allowed, uses_of
 from bayesdec_cli.infer.parametric.setup import Setup, set_up
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor
-from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.infer.tails import diverges_together
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.errors import ProblemError, listing
@@ -26,6 +27,9 @@ from bayesdec_cli.model.expression import Expression, degree
 from bayesdec_cli.model.observations import require_within_reach
 from bayesdec_cli.model.parametric import Model, Parametric
 from bayesdec_cli.model.statistical import NEXT
+
+# How many unknowns are followed outwards together.
+_MOST_TOGETHER = 4
 
 
 def infer(problem: Parametric, values: Values, method: str | None, seed: int) -> "Fitted":
@@ -124,6 +128,30 @@ class Fitted(Product):
         return super().mean(name) if short is None else short
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        return self._has_mean_alone(names, f) and not self._diverges_together(names, f)
+
+    def _diverges_together(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        future = self.future if NEXT in names else None
+        touched = {*names, *(future.names if future else ())}
+        parts = [part for part in self.setup.parts() if touched & part.priors.keys()]
+        priors = {name: prior for part in parts for name, prior in part.priors.items()}
+        # The shares of a Dirichlet have no priors of their own.
+        if len(names) < 2 or not {*names} <= {*priors, NEXT}:
+            return False
+        free = [n for n in dict.fromkeys([*names, *priors]) if not self.marginal(n).discrete]
+        middle = {name: self.marginal(name).quantile(0.5) for name in {*names, *priors}}
+
+        def log_density(far: Values) -> Array:
+            known = {**middle, **far}
+            logs = sum(part.log_density(known) for part in parts)
+            return np.asarray(logs + (future.given(known).logpdf(known[NEXT]) if future else 0))
+
+        tails = {name: self.marginal(name).tails for name in free[:_MOST_TOGETHER]}
+        return len(free) > 1 and diverges_together(
+            tails, lambda far: f({**middle, **far}), log_density
+        )
+
+    def _has_mean_alone(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
         if NEXT not in names or (future := self.future) is None:
             return super().has_mean(names, f)
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import Sample
+from bayesdec_cli.infer.newton import Peak, lower_root
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Peak, Space, explore, lower_root
+from bayesdec_cli.infer.parametric.space import Space, explore
 from bayesdec_cli.infer.parametric.tails import Traced, limit
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array

@@ -14,10 +14,11 @@ from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.line import Line
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.newton import Peak, climb
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.importance import Sampled, adapted, weighed
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Peak, Space, climb, explore, noise_of
+from bayesdec_cli.infer.parametric.space import Space, explore, noise_of
 from bayesdec_cli.infer.parametric.tails import limit
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.student import Student

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesdec_cli.infer.diagnostics import mixing
+from bayesdec_cli.infer.newton import Peak, lower_root
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.importance import (
     LEAST_EFFECTIVE,
@@ -20,7 +21,7 @@ from bayesdec_cli.infer.parametric.importance import (
     weighed,
 )
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Peak, Space, centred, explore, lower_root
+from bayesdec_cli.infer.parametric.space import Space, centred, explore
 from bayesdec_cli.infer.posterior import Draws
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.real import Symmetric

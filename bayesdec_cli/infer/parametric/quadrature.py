@@ -9,11 +9,12 @@ from bayesdec_cli.infer.averaged import Single
 from bayesdec_cli.infer.joint import Axis, Joint, constant, nested, nodes_of
 from bayesdec_cli.infer.marginals.base import Marginal, distinct
 from bayesdec_cli.infer.marginals.density import Density, Improper
+from bayesdec_cli.infer.newton import Peak, lower_root
 from bayesdec_cli.infer.parametric.factor import Factor, improper
 from bayesdec_cli.infer.parametric.importance import Proposal, weighed
 from bayesdec_cli.infer.parametric.mcmc import survey
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Peak, Space, lower_root
+from bayesdec_cli.infer.parametric.space import Space
 from bayesdec_cli.infer.parametric.tails import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -24,7 +25,7 @@ MOST_UNKNOWNS = 3
 _AGREEMENT = 5e-3
 _FAR = 60.0
 # The terms of the density that may be evaluated.
-_WORK = 5e8
+_WORK = 3e8
 
 
 class Unsettled(ProblemError):

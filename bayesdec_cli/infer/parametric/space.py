@@ -1,20 +1,24 @@
 """Several continuous unknowns as points of a space without bounds, and the peaks there."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import product
 
 import numpy as np
 
 from bayesdec_cli.infer.line import Line
+from bayesdec_cli.infer.newton import Peak, climbs
 from bayesdec_cli.infer.parametric.propriety import refuse_level_tails
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.peaks import Impossible, find_peaks
-from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.arrays import Array, Values
 
-_STARTS = 4
-_MOST_PEAKS = 6
+# How many starts are first improved along each unknown in turn, and how many other peaks met on
+# the way are followed up.
+_SWEPT, _MET = 3, 6
 # A peak whose share of the probability is smaller than this, in logs, is left out.
-_SLIGHT = 25.0
+_SLIGHT = 18.0
 
 
 class Space:
@@ -57,73 +61,6 @@ class Space:
         return self.at(t)[1]
 
 
-class Peak(NamedTuple):
-    """A maximum, with a lower triangular root of the inverse curvature there.
-
-    It is `sharp` if the search ended on level ground that curves down on every side.
-    """
-
-    centre: Array
-    root: Array
-    height: float
-    sharp: bool
-
-    @property
-    def log_mass(self) -> float:
-        """Laplace's approximation."""
-        return self.height + float(np.log(np.sqrt(2 * np.pi) * np.diag(self.root)).sum())
-
-
-def climb(f: Callable[[Array], Array], start: Array, root: Array, noise: float) -> Peak:
-    """Newton's method, by differences in coordinates that it keeps whitening.
-
-    `f` takes [unknown, point], and has rounding errors of about `noise`.
-    """
-    size = len(start)
-    step = float(np.clip(4 * noise**0.25, 2e-3, 0.3))
-    eye = np.eye(size)
-    first, second = np.triu_indices(size, 1)
-    moves = np.hstack([eye, eye[:, first] + eye[:, second]]) * step
-    moves = np.hstack([np.zeros((size, 1)), moves, -moves])
-    lengths = 2.0 ** np.arange(-12, 9)
-    x, sharp = start, False
-    with np.errstate(all="ignore"):
-        for _ in range(60):
-            heights = f(x[:, None] + root @ moves)
-            height, (ahead, behind) = heights[0], heights[1:].reshape(2, -1)
-            if not np.isfinite(heights).all():
-                break
-            bends = (2 * height - ahead - behind) / step**2
-            curvature = np.diag(bends[:size])
-            across = (bends[size:] - bends[first] - bends[second]) / 2
-            curvature[first, second] = curvature[second, first] = across
-            scales, axes = np.linalg.eigh(curvature)
-            turn = axes / np.sqrt(np.clip(np.abs(scales), 1e-2, 1e4))
-            slope = turn.T @ (ahead - behind)[:size] / (2 * step)
-            root = root @ turn
-            if (
-                np.abs(slope).max() < max(1e-6, 100 * noise / step)
-                and np.abs(scales - 1).max() < 0.3
-            ):
-                sharp = True
-                break
-            tried = x[:, None] + (root @ slope)[:, None] * lengths
-            gains = np.nan_to_num(f(tried) - height, nan=-np.inf)
-            if np.abs(slope).max() < 1e-2 and gains[12] > -100 * noise:
-                x = tried[:, 12]
-            elif gains.max() > 0:
-                x = tried[:, gains.argmax()]
-            elif np.abs(slope).max() >= 1e-2:
-                break
-        return Peak(x, lower_root(root), float(f(x[:, None])[0]), sharp)
-
-
-def lower_root(root: Array) -> Array:
-    """The lower triangular L, with a positive diagonal, for which L L' = root root'."""
-    lower = np.asarray(np.linalg.qr(root.T, mode="r")).T
-    return lower * np.sign(np.diag(lower))
-
-
 def noise_of(setup: Setup, height: float) -> float:
     """The rounding error of a log density, whose terms may cancel."""
     counts = sum(float(np.max(data.size or data.n)) for _, data in setup.samples)
@@ -132,45 +69,40 @@ def noise_of(setup: Setup, height: float) -> float:
 
 def explore(setup: Setup) -> tuple[Space, list[Peak]]:
     """The space, centred on the heaviest peak, and the peaks in it, that one first."""
-    names = list(setup.priors)
     plain = [Line(prior.low, prior.high) for prior in setup.priors.values()]
-    starts = _starts(setup, plain)
-    found: list[tuple[Space, Peak]] = []
-    for start in starts:
-        try:
-            values, widths = _sweep(setup, plain, start, starts)
-        except Impossible:
-            continue
+    with np.errstate(all="ignore"):
+        starts = _starts(setup, plain)
+        swept, widths = _swept(setup, plain, starts)
         # The scale is wide, so that a straight ridge stays straight on the way up.
-        lines = [line._replace(centre=values[n], scale=1e3 * widths[n])
-                 for n, line in zip(names, plain, strict=True)]  # fmt: skip
-        space = Space(setup, lines)
-        with np.errstate(all="ignore"):
-            t = space.positions({name: np.array(values[name]) for name in names})
-            steps = [
-                widths[n] / np.exp(k.log_stretch(values[n]))
-                for n, k in zip(names, lines, strict=True)
-            ]
-        noise = noise_of(setup, float(space.log_density(t[:, None])[0]))
-        found.append((space, climb(space.log_density, t, np.diag(steps), noise)))
-    if not found:
-        raise Impossible
-    found.sort(key=lambda pair: (not pair[1].sharp, -pair[1].log_mass))
-    space, top = found[0]
-    centres = np.array([*space.values(top.centre).values()])
-    space = centred(space, centres, top.root * _stretches(space, top.centre)[:, None])
-    peaks: list[Peak] = []
-    for peak in (_moved(peak, old, space) for old, peak in found):
-        apart = (np.linalg.norm(np.linalg.solve(p.root, peak.centre - p.centre)) > 2 for p in peaks)
-        if not peaks or (all(apart) and peak.log_mass > peaks[0].log_mass - _SLIGHT):
+        each = zip(plain, swept[0], 1e3 * widths[0], strict=True)
+        wide = Space(setup, [line._replace(centre=x, scale=scale) for line, x, scale in each])
+        # Peaks that lie along no axis from those are climbed from all over the priors.
+        size = len(plain)
+        count = int(np.clip(2e5 // (setup.cost * (size**2 + 24)), 12 * (size < 9), 64)) * (size > 1)
+        others = starts[np.linspace(0, len(starts) // 2, count).astype(int)]
+        t = wide.positions(dict(zip(wide.names, np.vstack([swept, others]).T, strict=True)))
+        steps = widths / _stretches(wide, t[:, : len(swept)]).T
+        steps = np.vstack([steps, np.tile(steps[0], (count, 1))])
+        noise = noise_of(setup, float(wide.log_density(t[:, :1])[0]))
+        found = climbs(wide.log_density, t.T, steps[:, None] * np.eye(size), noise)
+    found = [peak for at, peak in enumerate(found) if peak.sharp or at < len(swept)]
+    found.sort(key=lambda peak: (not peak.sharp, -peak.log_mass))
+    top = found[0]
+    centres = np.array([*wide.values(top.centre).values()])
+    space = centred(wide, centres, top.root * _stretches(wide, top.centre)[:, None])
+    peaks = [top]
+    for peak in found[1:]:
+        if peak.log_mass > top.log_mass - _SLIGHT and all(map(peak.differs, peaks)):
             peaks.append(peak)
+    peaks = [_moved(peak, wide, space) for peak in peaks]
     # Beside the peak, since at the peak itself a location may sit exactly on an observation.
     refuse_level_tails(setup, space.values(peaks[0].centre + 0.1 * peaks[0].root.sum(axis=1)))
-    return space, peaks[:_MOST_PEAKS]
+    return space, peaks
 
 
 def _stretches(space: Space, t: Array) -> Array:
-    return np.exp([*map(Line.log_stretch, space.lines, space.values(t).values())])
+    pairs = zip(space.lines, space.values(t).values(), strict=True)
+    return np.exp([line.log_stretch(x) for line, x in pairs])
 
 
 def centred(space: Space, centres: Array, root: Array) -> Space:
@@ -191,46 +123,46 @@ def _moved(peak: Peak, old: Space, new: Space) -> Peak:
     return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
 
 
-def _starts(setup: Setup, lines: Sequence[Line]) -> list[dict[str, float]]:
-    """The best of many points, drawn from the priors, near the data, and at every scale."""
+def _starts(setup: Setup, lines: Sequence[Line]) -> Array:
+    """Points [point, unknown] from the priors, near the data and at every scale, the best first."""
     rng = np.random.default_rng(0)
     count = int(np.clip(2e6 // setup.cost, 200, 4000))
     values: dict[str, Array] = {}
-    with np.errstate(all="ignore"):
-        for (name, prior), line in zip(setup.priors.items(), lines, strict=True):
-            x = line.value(rng.standard_normal(count) * rng.choice([1, 5], count))
-            if prior.formula and not prior.parents:
-                x[::2] = prior.formula.unchecked(setup.values).quantile(rng.random(len(x[::2])))
-            near = rng.choice([*setup.hints(name), np.nan], count)
-            chosen = (rng.random(count) < 0.3) & (near > prior.low) & (near < prior.high)
-            values[name] = line.value(
-                np.clip(line.position(np.where(chosen, near, x)), *line.limits())
-            )
+    for (name, prior), line in zip(setup.priors.items(), lines, strict=True):
+        x = line.value(rng.standard_normal(count) * rng.choice([1, 5], count))
+        if prior.formula and not prior.parents:
+            x[::2] = prior.formula.unchecked(setup.values).draw(rng, len(x[::2]))
+        near = rng.choice([*setup.hints(name), np.nan], count)
+        chosen = (rng.random(count) < 0.3) & (near > prior.low) & (near < prior.high)
+        values[name] = line.value(np.clip(line.position(np.where(chosen, near, x)), *line.limits()))
     logs = setup.log_density(values)
     order = np.argsort(-np.where(logs < np.inf, logs, -np.inf))
-    possible = max(int(np.isfinite(logs).sum()), 1)
-    ranks = [0] if len(lines) == 1 else sorted({k * possible // 40 for k in range(_STARTS)})
-    return [{name: float(x[order[rank]]) for name, x in values.items()} for rank in ranks]
+    return np.column_stack([*values.values()])[order[: max(int(np.isfinite(logs).sum()), 1)]]
 
 
-def _sweep(
-    setup: Setup, lines: Sequence[Line], start: dict[str, float], starts: list[dict[str, float]]
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Search along each unknown in turn. Other peaks that are met are added to the `starts`."""
-    values, widths = dict(start), {}
-    settled = values.pop("", None) is not None
-    for turn in range(1 if len(lines) == 1 else 2):
-        for name, line in zip(setup.priors, lines, strict=True):
+def _swept(setup: Setup, lines: Sequence[Line], starts: Array) -> tuple[Array, Array]:
+    """Where searches along each unknown in turn end, and the widths there: [end, unknown].
 
-            def along(x: Value, name: str = name) -> Array:
-                return setup.log_density({**values, name: x})
+    Such a search needs no smoothness and no sense of scale. Other peaks that it meets are ends too.
+    """
+    names, found, met = list(setup.priors), [], []
+    for rank in {k * len(starts) // 30 for k in range(_SWEPT if len(lines) > 1 else 1)}:
+        x, widths = starts[rank].copy(), np.ones(len(lines))
+        with suppress(Impossible):
+            for last, at in product([False, True][len(lines) == 1 :], range(len(lines))):
+                values = dict(zip(names, x.tolist(), strict=True))
+                hints = [x[at], *setup.hints(names[at], values)]
+                along = partial(_along, setup, values, names[at])
+                (x[at], widths[at]), *lower = find_peaks(along, lines[at], hints, 121)
+                own = np.arange(len(lines)) == at
+                for place, width in lower if last else ():
+                    met.append((np.where(own, place, x), np.where(own, width, widths)))
+            found.append((x, widths))
+    if not found:
+        raise Impossible
+    places, spans = np.swapaxes(found + met[: max(_MET + 3 - len(lines), 0)], 0, 1)
+    return places, spans
 
-            with np.errstate(all="ignore"):
-                peaks = find_peaks(along, line, [values[name], *setup.hints(name, values)], 121)
-            if settled:
-                peaks.sort(key=lambda peak, at=values[name]: abs(peak[0] - at))  # type: ignore[misc]
-            elif turn or len(lines) == 1:
-                room = max(_STARTS + _MOST_PEAKS - max(len(lines) - 3, 0) - len(starts), 0)
-                starts += [values | {name: place, "": 0.0} for place, _ in peaks[1 : 1 + room]]
-            values[name], widths[name] = peaks[0]
-    return values, widths
+
+def _along(setup: Setup, values: Values, name: str, x: Array) -> Array:
+    return setup.log_density({**values, name: x})
