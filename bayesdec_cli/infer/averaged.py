@@ -1,6 +1,6 @@
 """Posteriors made of others: their weighted average, or their product."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import product
 
@@ -10,8 +10,10 @@ from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.mixture import NEGLIGIBLE, Blend
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.statistical import METHODS
+
+_MOST_LOOKED_AT = 16
 
 
 def joint_of(posterior: Posterior, names: Sequence[str]) -> Sequence[Joint] | None:
@@ -39,8 +41,12 @@ class Single(Posterior):
 
     predicts = False
 
-    def __init__(self, name: str, marginal: Marginal, method: str = "exact") -> None:
-        self.names, self._marginal, self.method = (name,), marginal, method
+    def __init__(
+        self,
+        name: str,
+        marginal: Marginal,
+    ) -> None:
+        self.names, self._marginal = (name,), marginal
 
     def marginal(self, name: str) -> Marginal:
         return self._marginal
@@ -66,6 +72,24 @@ class Averaged(Posterior):
         if name not in self._marginals:
             self._marginals[name] = Blend(self.weights, [p.marginal(name) for p in self.posteriors])
         return self._marginals[name]
+
+    def mean(self, name: str) -> Value:
+        return sum(w * p.mean(name) for w, p in zip(self.weights, self.posteriors, strict=True))
+
+    def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        # Many parts are the values of a discrete unknown, under which the tails are alike.
+        heaviest = np.argsort(-self.weights)[:_MOST_LOOKED_AT]
+        return all(self.posteriors[at].has_mean(names, f) for at in heaviest)
+
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+        if len(self.posteriors) > _MOST_LOOKED_AT:
+            return None
+        found = [own for p in self.posteriors if (own := p.weighted_nodes(names, version))]
+        if len(found) < len(self.posteriors):
+            return None
+        values = {name: np.concatenate([own.values[name] for own in found]) for name in names}
+        pairs = zip(self.weights, found, strict=True)
+        return Draws(values, np.concatenate([weight * own.weights for weight, own in pairs]))
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         counts = rng.multinomial(count, self.weights / self.weights.sum()).tolist()
@@ -109,6 +133,13 @@ class Product(Posterior):
             return parts[0]
         values = {n: column for part in parts for n, column in resampled(part, count, rng).items()}
         return Draws(values, None, min((part.effective or count for part in parts), default=count))
+
+    def mean(self, name: str) -> Value:
+        return self.owner[name].mean(name)
+
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+        factor, *others = {self.owner.get(name) for name in names}
+        return None if others or not factor else factor.weighted_nodes(names, version)
 
     def independent(self, names: Sequence[str]) -> bool:
         return len(self._split(names)) == len(names)

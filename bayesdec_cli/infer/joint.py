@@ -16,7 +16,7 @@ Functions: TypeAlias = Callable[[Values, Array], Sequence[Value]]
 # By the number of continuous axes. Integrals of smooth functions are far better than this.
 TOLERANCES = (1e-9, 1e-9, 1e-6, 1e-4)
 _BLOCK = 200_000
-# Nodes whose log density is below minus this are not kept.
+# Nodes whose log density is this far below the greatest are not kept.
 _NOTHING = 150.0
 
 
@@ -43,7 +43,7 @@ class Joint(NamedTuple):
             values, logs = self.at(coordinates, case)
             return values, logs + log_weight
 
-        return Joint(self.axes, at)
+        return Joint(self.axes, at, self.peak + log_weight)
 
     def times(self, other: "Joint") -> "Joint":
         """The joint distribution of two that are independent."""
@@ -124,32 +124,31 @@ def constant(values: Values, case: Array) -> list[Value]:
     return [1.0]
 
 
-def nodes_of(piece: Joint, settled: bool = False) -> tuple[Values, Array]:
-    """The points at which continuous axes are integrated, and the probability of each.
+def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[dict[str, Array], Array, Array]:
+    """The points at which the continuous axes after those at `outer` [row] are integrated.
 
-    Where the panels of the first axis are `settled` already, they are not looked into again.
+    With each come its probability given its row, and that row.
     """
     nodes, to_coefficients = lobatto()
-    outer: list[Array] = []
-    weights = np.ones(1)
-    for axis in piece.axes:
+    outer, rows = list(outer), np.arange(len(outer[0]) if outer else 1)
+    weights = np.ones(len(rows))
+    for axis in piece.axes[len(outer) :]:
         case = np.zeros(len(weights), dtype=int)
         edges = np.repeat(axis.points[:, None], len(case), axis=1)
-        f = _level if settled and not outer else _integrand(piece, constant, (), outer, case)
+        f = _integrand(piece, constant, (), outer, case)
         panels = subdivide(f, edges, piece.tolerance, piece.peak)
         widths = (panels.high - panels.low)[:, None]
         x = panels.low[:, None] + widths * (nodes + 1) / 2
         weights = (weights[panels.case, None] * widths * to_coefficients[:, 0]).ravel()
-        outer = [*(np.repeat(c[panels.case], len(nodes)) for c in outer), x.ravel()]
-    kept = panels.logs.ravel() > -_NOTHING
+        rows, *outer = (np.repeat(c[panels.case], len(nodes)) for c in (rows, *outer))
+        outer.append(x.ravel())
+    logs = panels.logs.ravel() - panels.top.max()
+    kept = logs > -_NOTHING
     with np.errstate(all="ignore"):
         values, _ = piece.at([coordinate[kept] for coordinate in outer], np.zeros(1, dtype=int))
-    weights = weights[kept] * np.exp(panels.logs.ravel()[kept])
-    return values, weights / weights.sum()
-
-
-def _level(x: Array, case: Array) -> tuple[Value, Array]:
-    return 0.0, np.ones((1, 1, 1))
+    weights, rows = weights[kept] * np.exp(logs[kept]), rows[kept]
+    columns = {name: np.broadcast_to(column, rows.shape) for name, column in values.items()}
+    return columns, weights / np.bincount(rows, weights)[rows], rows
 
 
 def _middle(axis: Axis) -> Array:
@@ -198,4 +197,4 @@ def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
     far = np.abs([np.broadcast_to(v, (len(coordinates[0]), case.size)) for v in f(values, case)])
     sizes = np.abs(totals[:, None])
     heavy = far * np.exp(logs) > 1e-4 * sizes + 1e-20
-    return (heavy & (far > 1e9 * np.maximum(sizes, 1))).any(axis=1)
+    return np.any(heavy & (far > 1e9 * np.maximum(sizes, 1)), axis=1)

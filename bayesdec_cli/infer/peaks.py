@@ -8,7 +8,7 @@ import numpy as np
 from bayesdec_cli.infer.line import FARTHEST, Line
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import Place, ProblemError
 from bayesdec_cli.model.numerics import find_peak
 
 # A density this far below its peak, in logs, holds nothing.
@@ -19,8 +19,13 @@ _MOST_PEAKS = 40
 
 
 class Impossible(ProblemError):
-    def __init__(self) -> None:
-        super().__init__("no value that the prior allows could have produced the data")
+    def __init__(
+        self,
+        message: str = "no value that the prior allows could have produced the data",
+        place: Place | None = None,
+        hint: str | None = None,
+    ) -> None:
+        super().__init__(message, place, hint)
 
 
 def find_peaks(

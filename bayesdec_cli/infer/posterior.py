@@ -13,7 +13,8 @@ import numpy as np
 
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
-from bayesdec_cli.infer.tails import diverges
+from bayesdec_cli.infer.marginals.sample import listed
+from bayesdec_cli.infer.tails import Tails, diverges, diverges_together
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import Place, ProblemError, listing
 from bayesdec_cli.model.expression import Expression
@@ -25,6 +26,13 @@ class Draws(NamedTuple):
     values: Mapping[str, Array]
     weights: Array | None = None
     effective: float | None = None
+
+    @property
+    def piece(self) -> Joint:
+        count = len(next(iter(self.values.values())))
+        return listed(
+            self.values, np.full(count, 1 / count) if self.weights is None else self.weights
+        )
 
 
 class Posterior(ABC):
@@ -43,6 +51,8 @@ class Posterior(ABC):
     predicts: bool = True
     # False where there are no data, so that the posterior is the prior.
     learned: bool = True
+    # True where it was found as `nearby` another, for one of many cases.
+    swept: bool = False
     log_evidence: float | None = None
     error: Mapping[str, object] | None = None
     remarks: Sequence[str] = ()
@@ -60,12 +70,42 @@ class Posterior(ABC):
         return self.marginal(name).mean
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
-        """False where `f`, of the unknowns `names`, is seen to outgrow a tail."""
+        """False where `f`, of the unknowns `names`, is seen to outgrow a tail.
+
+        Unknowns that are tied are taken to share a scale, and so to go far out together.
+        """
+        tails, known = self._tails(names)
+        tied = len(tails) > 1 and not self.independent(names)
+
+        def rarest(far: Values) -> Array:
+            each = [(own, np.asarray(far[name])) for name, own in tails.items() if name in far]
+            stretches = np.array([own.line.log_stretch(x) for own, x in each])
+            logs = stretches + [own.log_density(x) for own, x in each]
+            return np.asarray(logs.min(axis=0) - stretches.sum(axis=0))
+
+        def g(far: Values) -> Value:
+            return f({**known, **far})
+
+        return not (diverges(tails, g, tied) or (tied and diverges_together(tails, g, rarest)))
+
+    def _tails(self, names: Sequence[str]) -> tuple[dict[str, Tails], dict[str, Value]]:
+        """Those of the continuous unknowns, and a typical value for each."""
         marginals = {name: self.marginal(name) for name in names}
         tails = {name: own.tails for name, own in marginals.items() if not own.discrete}
-        fixed = {n: own.quantile(0.5) for n, own in marginals.items() if tails and own.discrete}
-        tied = len(names) > 1 and not self.independent(names)
-        return not diverges(tails, lambda values: f({**fixed, **values}), tied)
+        known = {
+            n: tails[n].median if n in tails else m.quantile(0.5)
+            for n, m in marginals.items()
+            if tails
+        }
+        return tails, known
+
+    def nearby(self, values: Values) -> "Posterior | None":
+        """The posterior at other values of the parameters, where this one is a help to it."""
+        return None
+
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+        """Weighted points that integrate smooth functions. Another `version` shows how well."""
+        return None
 
     def figures(self) -> Mapping[str, float]:
         """What a sweep should follow before the means, such as each model's probability."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _LADDER = np.arange(0, 26, 0.5)
 _CLOSE, _SLOW = 0.02, 0.2
 # Out there, a tail that is exponential or lighter seems a greater power than this.
 _LIGHT = 1e5
+_MOST_TOGETHER = 4
 
 
 class Tails:
@@ -87,6 +88,8 @@ def diverges_together(
 
     Slopes of a half let a mean go out with the root of a variance.
     """
+    if len(tails := dict(islice(tails.items(), _MOST_TOGETHER))) < 2:
+        return False
     slopes = np.array([*product([-1, -0.5, 0, 0.5, 1], repeat=len(tails))])
     slopes = slopes[(np.count_nonzero(slopes, axis=1) > 1) & (np.abs(slopes).max(axis=1) == 1)]
     rungs = _LADDER[_FAR[-1] >= _LADDER, None]

@@ -41,10 +41,15 @@ class Model(NamedTuple):
         return tuple(part for name, prior in self.prior.items() for part in parts_of(name, prior))
 
     @property
+    def seen(self) -> frozenset[str]:
+        """All that its samples depend on."""
+        used = (part for s in self.samples for part in (s.likelihood, s.data) if part is not None)
+        return frozenset().union(*(part.names for part in used))
+
+    @property
     def names(self) -> frozenset[str]:
         """All that its numbers depend on."""
-        used = [*self.prior.values(), *(p for s in self.samples for p in (s.likelihood, s.data))]
-        return frozenset().union(*(part.names for part in used if part is not None))
+        return self.seen.union(*(prior.names for prior in self.prior.values()))
 
     def check(self, values: Values) -> None:
         """Refuse numbers that are wrong whatever the unknowns are."""

@@ -53,3 +53,29 @@ def test_an_exponential_outgrows_any_student_t(method, decision):
 )
 def test_what_only_seems_to_outgrow_it_has_a_mean(loss, value):
     assert answer("solve", MANY | {"loss": {"a": loss}})["value"] == approx(value, rel=3e-3)
+
+
+@pytest.mark.parametrize("method", ["exact", "quadrature", "mcmc"])
+def test_a_mean_and_its_sd_go_far_out_together(method):
+    """Each has two moments less a hair, so their product has none, and mu sqrt(s) has one."""
+    problem = NORMAL | {"data": [1, 2, 4]}
+    assert "no finite" in refusal("solve", problem | {"loss": {"a": "mu * s"}}, "--method", method)
+    assert answer("solve", problem | {"loss": {"a": "mu * s^0.2"}}, "--method", method)["value"] > 2
+
+
+def test_so_do_a_coefficient_and_the_sd_of_a_regression():
+    problem = {"data": {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}, "regression": {"response": "y"}}
+    assert "no finite" in refusal("solve", problem | {"loss": {"a": "x * sigma"}})
+
+
+def test_a_product_of_independent_unknowns_may_outgrow_both():
+    prior = {"prior": {"a": "normal(0, 1)", "b": "normal(0, 1)"}}
+    assert "no finite" in refusal("solve", prior | {"loss": {"x": "exp(1.1 * a * b)"}})
+    found = answer("solve", prior | {"loss": {"x": "exp(0.6 * a * b)"}})["value"]
+    assert found == approx((1 - 0.6**2) ** -0.5)
+
+
+def test_the_two_sides_of_a_pole_do_not_cancel():
+    assert "no finite" in refusal("solve", {"prior": {"a": "normal(1, 1)"}, "loss": {"x": "1 / a"}})
+    remote = answer("solve", {"prior": {"a": "normal(100, 1)"}, "loss": {"x": "1 / a"}})
+    assert remote["value"] == approx((1 + 1e-4 + 3e-8) / 100)

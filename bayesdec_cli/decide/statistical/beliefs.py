@@ -11,7 +11,6 @@ import numpy as np
 
 from bayesdec_cli.infer.joint import Function, Joint, expectation
 from bayesdec_cli.infer.marginals.base import Marginal
-from bayesdec_cli.infer.marginals.sample import listed
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.algebra import (
     Affine,
@@ -23,10 +22,7 @@ from bayesdec_cli.model.algebra import (
     value_of,
 )
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
-from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
-
-POINTS = Limit("points at which to evaluate one loss, over all draws of a sweep", 3_000_000_000)
 
 DRAWS = 400_000
 # Quadrature that would take more points than this gives way to draws.
@@ -131,7 +127,7 @@ class Beliefs:
         if marginal.discrete or min(marginal.cdf(pole), marginal.sf(pole)) < _REMOTE_POLE:
             return False
         typical = {n: self.posterior.marginal(n).quantile(0.6) for n in self.named(term)}
-        near = pole + (abs(pole) + abs(typical[name])) * np.array([[1e-9], [1e-11]]) * [1, -1]
+        near = pole + (np.abs(pole) + np.abs(typical[name])) * np.array([[1e-9], [1e-11]]) * [1, -1]
         far, close = np.abs(value_of(term, {**self.values, **typical, name: near}))
         return bool((close > 90 * far).any())
 
@@ -148,6 +144,8 @@ class Beliefs:
 
     def expect(self, terms: Sequence[Term], labels: Sequence[str | None] = ()) -> Array:
         """E[term] as [term, case], in one pass."""
+        if (by_nodes := self._by_nodes(terms)) is not None:
+            return by_nodes
         route = self.route(terms)
         found = self.integrate(route, self.values, self.cases)
         if route.effective and self.cases == 1 and any(labels):
@@ -158,6 +156,21 @@ class Beliefs:
                     error = math.sqrt(variance / route.effective)
                     self.errors[label] = math.hypot(error, self.errors.get(label, 0.0))
         return found
+
+    def _by_nodes(self, terms: Sequence[Term]) -> Array | None:
+        """For many cases, smooth terms are summed over fixed nodes, if two sets of them agree."""
+        names = self.named(*terms)
+        many = self.cases > 1 or self.posterior.swept
+        if not many or len(names) < 2 or any({*switches(t, names)} - {*divisors(t)} for t in terms):
+            return None
+        found = []
+        for version in range(2):
+            if (nodes := self.posterior.weighted_nodes(names, version)) is None:
+                return None
+            found.append(
+                self.integrate(Route(terms, names, [nodes.piece]), self.values, self.cases)
+            )
+        return found[0] if np.allclose(found[0], found[1], 1e-7, 0) else None
 
     @staticmethod
     def integrate(route: Route, values: Values, cases: int) -> Array:
@@ -174,9 +187,6 @@ class Beliefs:
 
             return at
 
-        POINTS.check(
-            cases * sum(piece.cost for piece in route.pieces), hint="use fewer draws or points"
-        )
         functions = [function(term) for term in route.terms]
         kinks = dict.fromkeys(s for term in route.terms for s in switches(term, route.names))
         return expectation(
@@ -200,10 +210,8 @@ class Beliefs:
                 pieces = [reduce(Joint.times, chosen) for chosen in product(*own)]
             if pieces is not None and sum(piece.cost for piece in pieces) <= _MOST_POINTS:
                 return Route(terms, names, pieces)
-        draws, weights, effective = self.draws(names)
-        count = len(draws[names[0]])
-        weights = np.full(count, 1 / count) if weights is None else weights
-        return Route(terms, names, [listed(draws, weights)], effective or count)
+        draws = self.draws(names)
+        return Route(terms, names, [draws.piece], draws.effective or len(draws.values[names[0]]))
 
     def draws(self, names: Sequence[str]) -> Draws:
         if (key := tuple(names)) not in self._draws:

@@ -1,11 +1,12 @@
 """The decision for each case of a batch of parameter values.
 
 A kind whose posteriors have formulas may offer `infer_batch(problem, values)`: one posterior
-whose marginals hold the whole batch, or None. Otherwise each distinct case is inferred alone.
+whose marginals hold the whole batch, or None. Otherwise each distinct case has its own, which
+the base case's posterior may find quickly as `nearby`.
 """
 
 from collections.abc import Iterator
-from importlib import import_module
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,19 +17,19 @@ from bayesdec_cli.decide.statistical.actions import expected_losses
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.decide.statistical.estimates import best_estimate
 from bayesdec_cli.decide.statistical.kinds import acting_now, hook, refuse_given
+from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.arrays import Array, Values, batch_size
-from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.statistical import NEXT, Statistical
 
-POSTERIORS = Limit("posteriors to find one by one in a sweep or in draws", 50_000)
-
 
 def fold(problem: Statistical, fixed: Values, given: Given, chooser: Chooser) -> Folded:
-    if problem.sampling is not None:
-        sampling = import_module("bayesdec_cli.decide.statistical.sampling")
-        return sampling.fold(problem, fixed, given, chooser)
+    if isinstance(problem, Parametric) and problem.sampling:
+        from bayesdec_cli.decide.sampling.fold import fold as planned
+
+        return planned(problem, fixed, given, chooser)
     refuse_given(problem, given)
     return act_now(problem, fixed, chooser)
 
@@ -48,31 +49,58 @@ def act_now(problem: Statistical, fixed: Values, chooser: Chooser) -> Folded:
     return Folded(options, losses, choice, pick(choice, losses), quantities=quantities)
 
 
+def one_by_one(problem: Statistical, values: Values) -> bool:
+    """Whether cases that differ as `values` do need a posterior each."""
+    values = problem.bind(values)
+    return bool(_varied(problem, values)) and _batched(problem, values) is None
+
+
+def _own(problem: Statistical) -> frozenset[str]:
+    """A point null's factor and a mode are found for one case at a time."""
+    test, estimate = problem.test, problem.estimate
+    names = names_of(test.h0, test.h1) if test and test.point else frozenset()
+    return names | (names_of(estimate.of) if estimate and estimate.loss is None else frozenset())
+
+
+def _varied(problem: Statistical, values: Values) -> list[str]:
+    return [n for n in sorted(problem.inputs | _own(problem)) if np.size(values.get(n, 0)) > 1]
+
+
+def _batched(problem: Statistical, values: Values) -> Posterior | None:
+    batched = not _own(problem) and hook("infer", problem, "infer_batch")
+    return batched(problem, values) if batched else None
+
+
+# An analysis folds one problem many times.
+@lru_cache(maxsize=1)
+def _base_case(problem: Statistical) -> tuple[Values, Posterior]:
+    values = problem.bind({})
+    return values, hook("infer", problem, "infer")(problem, values, None, SEED)
+
+
+def _posterior_at(problem: Statistical, values: Values) -> Posterior:
+    known, base = _base_case(problem)
+    if all(values[n] == known[n] for n in (problem.inputs | _own(problem)) & known.keys()):
+        return base
+    return base.nearby(values) or hook("infer", problem, "infer")(problem, values, None, SEED)
+
+
 def _posteriors(
     problem: Statistical, values: Values, cases: int
 ) -> Iterator[tuple[Array | slice, Beliefs]]:
     """Groups of cases, each with its beliefs."""
-    test, estimate = problem.test, problem.estimate
-    # A point null's factor and a mode are found for one case at a time.
-    single = names_of(test.h0, test.h1) if test and test.point else frozenset()
-    single |= names_of(estimate.of) if estimate and estimate.loss is None else frozenset()
-    varied = [name for name in sorted(problem.inputs | single) if np.size(values.get(name, 0)) > 1]
-    batched = varied and not single and hook("infer", problem, "infer_batch")
-    if batched and (posterior := batched(problem, values)) is not None:
-        yield slice(None), acting_now(problem, posterior, values, SEED)
-        return
     groups = [np.arange(cases)]
-    if varied:
+    if varied := _varied(problem, values):
+        if (posterior := _batched(problem, values)) is not None:
+            yield slice(None), acting_now(problem, posterior, values, SEED)
+            return
         _, codes = np.unique([values[name] for name in varied], axis=1, return_inverse=True)
-        counts = np.bincount(codes.ravel())
-        POSTERIORS.check(len(counts), problem.place, "use fewer draws or points")
-        groups = np.split(np.argsort(codes.ravel()), np.cumsum(counts)[:-1])
+        groups = np.split(np.argsort(codes.ravel()), np.cumsum(np.bincount(codes.ravel()))[:-1])
     for group in track(groups, "Finding posteriors"):
         own = {n: np.ravel(v)[group % np.size(v)] for n, v in values.items()}
         first = {name: float(column[0]) for name, column in own.items()}
-        posterior = hook("infer", problem, "infer")(problem, first, None, SEED)
         rest = {name: column for name, column in own.items() if (column != column[0]).any()}
-        yield group, acting_now(problem, posterior, first | rest, SEED)
+        yield group, acting_now(problem, _posterior_at(problem, first), first | rest, SEED)
 
 
 def _judge(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Array]]:

@@ -6,7 +6,6 @@ evidence with classical figures filled in.
 """
 
 import math
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,16 @@ from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.infer.summary import summarise
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.statistical import METHODS, NEXT, Statistical, Test
 
 
 def solve(problem: Statistical, request: Request) -> Inference:
-    if problem.sampling or getattr(problem, "rules", None):
-        return import_module("bayesdec_cli.decide.statistical.sampling").solve(problem, request)
+    if isinstance(problem, Parametric) and (problem.sampling or problem.rules):
+        from bayesdec_cli.decide.sampling.solve import solve as planned
+
+        return planned(problem, request)
     refuse_given(problem, request.given)
     return conclude(problem, request)
 

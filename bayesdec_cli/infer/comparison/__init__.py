@@ -1,7 +1,6 @@
 """Several models of the same data: their probabilities, and the average of their posteriors."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +15,7 @@ from bayesdec_cli.infer.parametric import Fitted, posterior_of
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.training import Averages, averages, jackknife_error, shares
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.comparison import Comparison, indicator
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.names import folded
@@ -28,23 +27,32 @@ if TYPE_CHECKING:
     from bayesdec_cli.infer.comparison.trained import Trained
 
 
-def infer(problem: Comparison, values: Values, method: str | None, seed: int) -> "Compared":
+def infer(
+    problem: Comparison,
+    values: Values,
+    method: str | None,
+    seed: int,
+    near: Mapping[str, Fitted] = {},
+) -> "Compared":
+    """`near` holds the models at other values of the parameters."""
     fitted, ruled_out = {}, {}
     for name in track(problem.models, "Fitting models"):
         model = problem.models[name]
-        [sample] = model.samples
+        own = {n: float(values[n]) for n in model.names & problem.inputs}
         try:
-            observe(sample.likelihood, sample.data, sample.whole, values)
-        except ProblemError as error:
+            fitted[name] = (
+                near[name].nearby(own) if name in near else posterior_of(model, own, method, seed)
+            )
+        except Impossible as error:
             ruled_out[name] = error.faults[0]
-            continue
-        try:
-            inputs = tuple((n, float(values[n])) for n in sorted(model.names & problem.inputs))
-            fitted[name] = _fitted(problem, name, inputs, method, seed)
-        except ProblemError as error:
-            if not isinstance(error.__context__, Impossible):
+        except ProblemError:
+            [sample] = model.samples
+            try:
+                observe(sample.likelihood, sample.data, sample.whole, values)
+            except ProblemError as error:
+                ruled_out[name] = error.faults[0]
+            else:
                 raise
-            ruled_out[name] = error.faults[0]
     chances = dict(zip(problem.models, problem.prior_probabilities(values), strict=True))
     if not any(chances[name] for name in fitted):
         faults = Faults()
@@ -55,19 +63,8 @@ def infer(problem: Comparison, values: Values, method: str | None, seed: int) ->
         f"{name} cannot have produced the data ({fault.place}: {fault.message})."
         for name, fault in ruled_out.items()
     ]
+    found.swept = bool(near)
     return found
-
-
-# A sweep of one model's numbers, or of the models' probabilities, leaves the others as they are.
-@lru_cache(maxsize=16)
-def _fitted(
-    problem: Comparison,
-    name: str,
-    inputs: tuple[tuple[str, float], ...],
-    method: str | None,
-    seed: int,
-) -> Fitted:
-    return posterior_of(problem.models[name], dict(inputs), method, seed)
 
 
 class Compared(Averaged):
@@ -84,7 +81,7 @@ class Compared(Averaged):
         chances: Mapping[str, float],
         seed: int,
     ) -> None:
-        self.problem, self.fitted, self.chances = problem, fitted, chances
+        self.problem, self.fitted, self.chances, self._seed = problem, fitted, chances, seed
         self.sizes = {name: len(free_part(own).owners()) for name, own in fitted.items()}
         self.reference = min(fitted, key=lambda name: (-self.sizes[name], folded(name)))
         self.trained: Trained | None = None
@@ -110,6 +107,9 @@ class Compared(Averaged):
         if not improper:
             logs = before + np.fromiter(self.log_marginals.values(), float)
             self.log_evidence = float(log_sum(logs))
+
+    def nearby(self, values: Values) -> "Compared":
+        return infer(self.problem, values, None, self._seed, self.fitted)
 
     def figures(self) -> dict[str, float]:
         chances = dict.fromkeys(self.problem.models, 0.0) | self.probabilities
@@ -143,6 +143,13 @@ class _Told(Posterior):
 
     def marginal(self, name: str) -> Marginal:
         return Point(self.truth[name]) if name in self.truth else self.beliefs.marginal(name)
+
+    def mean(self, name: str) -> Value:
+        return self.truth[name] if name in self.truth else self.beliefs.mean(name)
+
+    def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        own = [name for name in names if name not in self.truth]
+        return not own or self.beliefs.has_mean(own, lambda far: f({**self.truth, **far}))
 
     def _known(self, names: Sequence[str], count: int) -> dict[str, Array]:
         return {name: np.full(count, self.truth[name]) for name in names if name in self.truth}

@@ -19,6 +19,18 @@ _MOST_TERMS = 1e7
 _MOST_NODES = 60_000
 
 
+def average(pieces: Sequence[Joint], f: Callable[[Values], Value]) -> float:
+    """E[f]. Fixed nodes cannot go on into a tail: a mean that rests on the remotest is NaN."""
+    piece, *others = pieces
+    if others or len(piece.axes) > 1 or not piece.axes[0].discrete:
+        return expectation(pieces, lambda values, _: [f(values)]).item()
+    values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
+    with np.errstate(all="ignore"):
+        terms = np.where(logs > -np.inf, f(values) * np.exp(logs), 0)
+        remote = np.sum(np.abs(terms), where=logs < -35)
+        return float(terms.sum()) if remote <= 1e-3 * np.abs(terms).sum() else np.nan
+
+
 class Compound(Marginal):
     """Counts whose probabilities are each an integral over the posterior.
 
@@ -27,6 +39,8 @@ class Compound(Marginal):
     """
 
     discrete = True
+    # Whoever makes one puts these in.
+    mean = sd = np.nan
 
     def __init__(
         self,
@@ -45,34 +59,7 @@ class Compound(Marginal):
         low, high = float(self.low), float(self.high)
         middle = float(np.clip(middle, np.nextafter(low, high) + 1e-300, np.nextafter(high, low)))
         width = min(width or 1.0, 4 * (middle - low), 4 * (high - middle))
-        density = Density(self.log_density, low, high, peaks=[(middle, width)], rtol=1e-8)
-        density.mean, density.sd = self.mean, self.sd
-        return density
-
-    def _average(self, f: Callable[[Distribution], Value]) -> float:
-        found = expectation(self._pieces, lambda values, _: [f(self._given(values))]).item()
-        if (
-            not np.isfinite(found)
-            or len(self._pieces[0].axes) > 1
-            or not self._pieces[0].axes[0].discrete
-        ):
-            return found
-        # Fixed nodes cannot go on into a tail: a moment that rests on the remotest does not exist.
-        piece = self._pieces[0]
-        values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
-        with np.errstate(all="ignore"):
-            terms = np.abs(f(self._given(values))) * np.exp(logs)
-        return found if np.sum(terms, where=logs < -35) <= 1e-3 * terms.sum() else np.nan
-
-    @cached_property
-    def mean(self) -> float:
-        return self._average(lambda given: given.mean)
-
-    @cached_property
-    def sd(self) -> float:
-        return float(
-            np.sqrt(self._average(lambda given: given.sd**2 + (given.mean - self.mean) ** 2))
-        )
+        return Density(self.log_density, low, high, peaks=[(middle, width)], rtol=1e-8)
 
     def log_density(self, x: Array) -> Array:
         points, found = np.ravel(x), []

@@ -1,6 +1,7 @@
 """A marginal known by its log density, up to a constant."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -45,7 +46,7 @@ class Density(Marginal):
         peaks: Sequence[tuple[float, float]] = (),
         rtol: float = 1e-10,
     ) -> None:
-        self._function = log_density
+        self._function, self._rtol = log_density, rtol
         self.low, self.high = low, high
         self.line = Line(low, high)
         self._interpolated = False
@@ -67,6 +68,35 @@ class Density(Marginal):
         self._logs = panels.logs[order] - self.log_total
         self._masses = masses[order] / masses.sum()
         self._interpolated = bool(peaks)
+
+    @cached_property
+    def nodes(self) -> tuple[Array, Array]:
+        """The values at which it was integrated, in rising order, and the probability of each."""
+        nodes, to_coefficients = lobatto()
+        widths = np.diff(self.edges)[:, None]
+        t = np.clip(self.edges[:-1, None] + widths * (nodes + 1) / 2, *self.line.limits())
+        weights = np.exp(self._logs) * widths * to_coefficients[:, 0]
+        return self.line.value(t).ravel(), weights.ravel()
+
+    def tilted(self, rows: Array, logs: Array) -> "Density | None":
+        """Times a function whose `logs` are known at those `rows` of the nodes that matter.
+
+        None if the same panels do not resolve the product.
+        """
+        x, weights = self.nodes
+        logs = np.interp(np.arange(len(x)), rows, logs).reshape(self._logs.shape)
+        weights = weights.reshape(logs.shape) * np.exp(logs)
+        total = weights.sum()
+        found = copy(self)
+        for cached in ("_integrals", "_before", "tails"):
+            vars(found).pop(cached, None)
+        found._logs, found._masses = self._logs + logs - np.log(total), weights.sum(axis=1) / total
+        found.log_total, found._interpolated = self.log_total + float(np.log(total)), True
+        found.nodes = x, (weights := weights.ravel() / total)
+        found.mean = float(weights @ x) if self.moments else np.nan
+        found.sd = float(np.sqrt(weights @ (x - found.mean) ** 2)) if self.moments > 1 else np.nan
+        rough = np.abs(np.exp(found._logs) @ lobatto()[1][:, -2:]).sum(axis=1) @ np.diff(self.edges)
+        return found if rough < 200 * self._rtol else None
 
     def _direct(self, t: Array) -> tuple[Array, Array]:
         """The log density of the position nearest to `t` that a float can hold, and that."""

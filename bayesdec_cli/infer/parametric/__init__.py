@@ -1,7 +1,7 @@
 """The posterior of a parametric model, with its predictions and Bayes factors."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from bayesdec_cli.infer.line import Line
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.parametric.conjugate import conjugate
+from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.methods import infer_parts
 from bayesdec_cli.infer.parametric.predictive import Future, future_of
 from bayesdec_cli.infer.parametric.priors import allowed, uses_of
 from bayesdec_cli.infer.parametric.setup import Setup, set_up
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor
-from bayesdec_cli.infer.tails import diverges_together
+from bayesdec_cli.infer.tails import diverges, diverges_together
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.real import Normal
@@ -27,9 +28,6 @@ from bayesdec_cli.model.expression import Expression, degree
 from bayesdec_cli.model.observations import require_within_reach
 from bayesdec_cli.model.parametric import Model, Parametric
 from bayesdec_cli.model.statistical import NEXT
-
-# How many unknowns are followed outwards together.
-_MOST_TOGETHER = 4
 
 
 def infer(problem: Parametric, values: Values, method: str | None, seed: int) -> "Fitted":
@@ -60,11 +58,14 @@ def infer_batch(problem: Parametric, values: Values) -> "Fitted | None":
     if not all(len(part.priors) == 1 and conjugate(part) for part in setup.parts()):
         return None
     found = Fitted(setup, None, 0, model, problem.predict)
-    return None if found.future and found.future.mean() is None else found
+    return None if found.future and found.future.short_mean() is None else found
 
 
 class Fitted(Product):
-    """The posterior of a whole model. Without a `model`, it predicts nothing."""
+    """The posterior of a whole model. Without a `model`, it predicts nothing.
+
+    `base` is that of the same model at other values of the parameters.
+    """
 
     def __init__(
         self,
@@ -73,13 +74,17 @@ class Fitted(Product):
         seed: int,
         model: Model | None = None,
         predict: float = 1.0,
+        base: "Fitted | None" = None,
     ) -> None:
         try:
-            product, self._log_marginal = infer_parts(setup, method, seed)
+            self._whole: Factor = (base and base._whole.nearby(setup)) or infer_parts(
+                setup, method, seed
+            )
         except Impossible as fault:
             raise _located(fault, setup, model) from None
-        assert isinstance(product, Product)
-        super().__init__(product.factors)
+        assert isinstance(self._whole.posterior, Product)
+        super().__init__(self._whole.posterior.factors)
+        self._base, self._predict, self.swept = base, predict, base is not None
         self.setup, self.model, self._asked, self._seed = setup, model, method, seed
         self.names = tuple(setup.owners())
         self.learned = bool(setup.samples)
@@ -92,7 +97,7 @@ class Fitted(Product):
     @cached_property
     def log_marginal(self) -> float:
         """The log probability of the data, with each improper prior at height 1."""
-        return float(self._log_marginal())
+        return float(self._whole.log_marginal())
 
     @property
     def log_evidence(self) -> float | None:  # type: ignore[override]
@@ -123,48 +128,50 @@ class Fitted(Product):
     def marginal(self, name: str) -> Marginal:
         return self._predictive if name == NEXT else super().marginal(name)
 
+    def nearby(self, values: Values) -> "Fitted":
+        assert self.model is not None
+        if all(
+            values[name] == self.setup.values[name] for name in values.keys() & self.setup.values
+        ):
+            return self
+        setup = set_up(self.model, values, self.setup)
+        return Fitted(setup, self._asked, self._seed, self.model, self._predict, self)
+
     def mean(self, name: str) -> Value:
-        short = self.future.mean() if name == NEXT and self.future else None
-        return super().mean(name) if short is None else short
+        return self._next_mean if name == NEXT else super().mean(name)
+
+    @cached_property
+    def _next_mean(self) -> Value:
+        assert self.future is not None
+        if (short := self.future.short_mean()) is not None:
+            return short
+        # A sweep follows only what the base case has.
+        return self.future.mean if not self._base or np.isfinite(self._base.mean(NEXT)) else np.nan
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
-        return self._has_mean_alone(names, f) and not self._diverges_together(names, f)
-
-    def _diverges_together(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        """A sweep is left to the checks of the quadrature."""
+        if self.swept and self.method == "quadrature":
+            return True
         future = self.future if NEXT in names else None
-        touched = {*names, *(future.names if future else ())}
-        parts = [part for part in self.setup.parts() if touched & part.priors.keys()]
-        priors = {name: prior for part in parts for name, prior in part.priors.items()}
+        behind = dict.fromkeys([*names, *(future.names if future else ())])
+        parts = [part for part in self.setup.parts() if behind.keys() & part.priors.keys()]
+        linked = dict.fromkeys([*names, *(name for part in parts for name in part.priors)])
         # The shares of a Dirichlet have no priors of their own.
-        if len(names) < 2 or not {*names} <= {*priors, NEXT}:
-            return False
-        free = [n for n in dict.fromkeys([*names, *priors]) if not self.marginal(n).discrete]
-        middle = {name: self.marginal(name).quantile(0.5) for name in {*names, *priors}}
+        if len(names) > 1 and {*linked} <= {*self.setup.priors, NEXT} & {*self.names, NEXT}:
+            tails, known = self._tails([*linked])
 
-        def log_density(far: Values) -> Array:
-            known = {**middle, **far}
-            logs = sum(part.log_density(known) for part in parts)
-            return np.asarray(logs + (future.given(known).logpdf(known[NEXT]) if future else 0))
+            def log_density(far: Values) -> Array:
+                at = {**known, **far}
+                logs = sum(part.log_density(at) for part in parts)
+                return np.asarray(logs + (future.given(at).logpdf(at[NEXT]) if future else 0))
 
-        tails = {name: self.marginal(name).tails for name in free[:_MOST_TOGETHER]}
-        return len(free) > 1 and diverges_together(
-            tails, lambda far: f({**middle, **far}), log_density
-        )
-
-    def _has_mean_alone(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
-        if NEXT not in names or (future := self.future) is None:
-            return super().has_mean(names, f)
-
-        def typical(unknowns: Values) -> Value:
-            given = future.given(unknowns)
-            sides = (np.clip(given.mean + side * given.sd, *given.support) for side in (-1, 1))
-            inner = ((x + given.mean) / 2 for x in sides)
-            return np.fmax(*(np.abs(f({**unknowns, NEXT: x})) for x in inner))
-
+            if diverges_together(tails, lambda far: f({**known, **far}), log_density):
+                return False
         # The tails of `next` are known only in closed form; else, by those of the unknowns.
-        behind = [*dict.fromkeys([*future.names, *(name for name in names if name != NEXT)])]
-        closed = isinstance(self.marginal(NEXT), Exact)
-        return super().has_mean(names, f) if closed else super().has_mean(behind, typical)
+        if future and not isinstance(self.marginal(NEXT), Exact):
+            names, f = [name for name in behind if name != NEXT], partial(future.typical, f)
+        tails, known = self._tails(names)
+        return not diverges(tails, lambda far: f({**known, **far}), not self.independent(names))
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         if NEXT in names and self.future:
@@ -259,7 +266,7 @@ class Fitted(Product):
         return null - infer_parts(alternative, None, self._seed).log_marginal()
 
 
-def _located(fault: Impossible, setup: Setup, model: Model | None) -> ProblemError:
+def _located(fault: Impossible, setup: Setup, model: Model | None) -> Impossible:
     """At the first observation that is out of the likelihood's reach, if there is one."""
     ranges = {name: (prior.low, prior.high) for name, prior in setup.priors.items()}
     hint = "check the data, and the ranges that the prior and the likelihood allow"
@@ -268,9 +275,9 @@ def _located(fault: Impossible, setup: Setup, model: Model | None) -> ProblemErr
             try:
                 require_within_reach(likelihood, data, setup.values, ranges)
             except ProblemError as error:
-                return ProblemError(error.faults[0].message, error.faults[0].place, hint)
+                return Impossible(error.faults[0].message, error.faults[0].place, hint)
     places = [sample.likelihood.place for sample in setup.samples]
-    return ProblemError(fault.faults[0].message, [*places, setup.place][0], hint)
+    return Impossible(fault.faults[0].message, [*places, setup.place][0], hint)
 
 
 def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:

@@ -9,10 +9,14 @@ from bayesdec_cli.model.errors import ProblemError, listing
 
 
 class Factor(NamedTuple):
-    """`log_marginal` is the log probability of its data, with improper priors at height 1."""
+    """`log_marginal` is the log probability of its data, with improper priors at height 1.
+
+    `nearby` may have a quick way to the same part at other values of the parameters.
+    """
 
     posterior: Posterior
     log_marginal: Callable[[], float]
+    nearby: Callable[[Setup], "Factor | None"] = lambda setup: None
 
 
 def improper(names: Sequence[str], setup: Setup, end: str | None = None) -> ProblemError:

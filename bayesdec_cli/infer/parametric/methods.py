@@ -1,7 +1,10 @@
 """Each independent part of a model is inferred by the most exact method that applies."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -14,20 +17,28 @@ from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import check_method
 from bayesdec_cli.model.errors import Limit, listing
+from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.statistical import METHODS
 
 UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
 # By default, three unknowns go to quadrature only while each value takes fewer terms than this.
 _MOST_TERMS = 150
+# Mixture priors are taken apart while their components combine in no more ways than this.
+_MOST_WAYS = 16
 
 
-def infer_parts(setup: Setup, method: str | None, seed: int) -> Factor:
+def infer_parts(setup: Setup, method: str | None, seed: int, near: Sequence[Factor] = ()) -> Factor:
+    """`near` are the parts at other values of the parameters."""
     # Searches and chains try wild values, whose overflows only mean a density of 0.
     with np.errstate(all="ignore"):
-        factors = [_factor(part, method, seed) for part in setup.parts()]
+        factors = [
+            (known and known.nearby(part)) or _factor(part, method, seed)
+            for part, known in zip(setup.parts(), chain(near, repeat(None)), strict=False)
+        ]
     return Factor(
         Product([factor.posterior for factor in factors if factor.posterior.names]),
         lambda: sum(factor.log_marginal() for factor in factors),
+        partial(infer_parts, method=method, seed=seed, near=factors),
     )
 
 
@@ -53,9 +64,16 @@ def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
         found = conjugate(setup) if len(names) == 1 else _module("linear").linear_normal(setup)
         if found:
             return found
+    rest = partial(infer_parts, method=method, seed=seed)
     if discrete:
-        rest = partial(infer_parts, method=method, seed=seed)
         return _module("sums").summed(setup, min(discrete, key=discrete.__getitem__), rest)
+    mixtures = {n: p.formula for n, p in setup.priors.items() if p.formula and p.formula.components}
+    mixtures = {
+        n: f for n, f in mixtures.items() if names_of(*f.arguments.values()) <= {*setup.values}
+    }
+    ways = math.prod(len(formula.components) for formula in mixtures.values())
+    if len(names) > 1 and 1 < ways <= _MOST_WAYS and method in (None, "exact", "quadrature"):
+        return _module("sums").mixed(setup, next(iter(mixtures)), rest)
     refuse_loose_spread(setup)
     UNKNOWNS.check(len(names), setup.place, "for many groups, use the 'groups' block")
     quadrature = _module("quadrature")

@@ -1,6 +1,7 @@
 """The distribution of `next`: the likelihood of new observations, averaged over the posterior."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 from bayesdec_cli.infer.averaged import Product, joint_of, resampled
 from bayesdec_cli.infer.joint import Axis, Joint, nodes_of
 from bayesdec_cli.infer.marginals.base import Marginal
-from bayesdec_cli.infer.marginals.compound import MOST_COUNTS, Compound
+from bayesdec_cli.infer.marginals.compound import MOST_COUNTS, Compound, average
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
-from bayesdec_cli.infer.marginals.sample import Atoms, Counts, Sample, listed
+from bayesdec_cli.infer.marginals.sample import Atoms, Counts, Sample
 from bayesdec_cli.infer.parametric.setup import Setup, put_in
 from bayesdec_cli.infer.posterior import Draws
 from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
@@ -71,6 +72,12 @@ class Future:
     def given(self, unknowns: Values) -> Distribution:
         return self.formula.unchecked({**self.values, **unknowns})
 
+    def typical(self, f: Callable[[Values], Value], unknowns: Values) -> Value:
+        """The size of `f`, which names `next` too, where that is as the `unknowns` make it."""
+        given = self.given(unknowns)
+        sides = (np.clip(given.mean + side * given.sd, *given.support) for side in (-1, 1))
+        return np.fmax(*(np.abs(f({**unknowns, NEXT: (x + given.mean) / 2})) for x in sides))
+
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         needed = list(dict.fromkeys([*self.names, *names]))
         draws = Product.draws(self.posterior, needed, count, rng)
@@ -127,8 +134,8 @@ class Future:
         )
         return StudentT(belief.df, centre, scale) if spread else Normal(centre, scale)
 
-    def mean(self) -> Value | None:
-        """Where there is a shorter way to it than the whole distribution."""
+    def short_mean(self) -> Value | None:
+        """Where a formula gives it."""
         if (closed := self.closed()) is not None:
             return closed.mean
         family, own = self.formula.family.name, [*map(term_of, self.formula.arguments.values())]
@@ -139,7 +146,7 @@ class Future:
         return None
 
     @cached_property
-    def _nodes(self) -> tuple[Any, Array] | None:
+    def _nodes(self) -> Draws | None:
         """Points and weights that stand for several unknowns, which the data have tied together."""
         factor, *others = {self.posterior.owner[name] for name in self.names}
         if len(self.names) < 2 or others or not self.posterior.learned:
@@ -147,51 +154,67 @@ class Future:
         # Fixed nodes would show in a density whose range moves with them.
         if any(map(np.isnan, self.given(dict.fromkeys(self.names, np.nan)).support)):
             return None
-        if nodes := getattr(factor, "nodes", None):
+        if nodes := factor.weighted_nodes(self.names):
             return nodes
         pieces = factor.joint(self.names) or []
         plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
-        return nodes_of(pieces[0]) if plain else None
+        return Draws(*nodes_of(pieces[0])[:2]) if plain else None
 
+    @cached_property
     def _pieces(self) -> Sequence[Joint] | None:
+        """The unknowns' distribution, if it is cheap enough to integrate for each value of next."""
         posterior = self.posterior
         if posterior.method in ("mcmc", "importance"):
             return None
         pieces = joint_of(posterior, self.names)
         if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
-            return [listed(*self._nodes)] if self._nodes else None
+            return [self._nodes.piece] if self._nodes else None
         return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
 
     def marginal(self) -> Marginal:
         closed = self.closed()
         if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
             return Exact(closed)
-        rng = np.random.default_rng(self.seed)
-        if (pieces := self._pieces()) is not None and (pilot := self._pilot(rng)) is not None:
-            first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
-            if not self.formula.discrete:
-                compound = Compound(self.given, self.names, pieces, pilot)
-                return self._limited(compound.continuous(middle, last - first), compound)
-            if pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < MOST_COUNTS / 4:
-                return Compound(self.given, self.names, pieces, pilot)
+        found: Any = self._integrated() or self._simulated()
+        found.mean = self.mean
+        spread = self._moment(2, lambda given: given.sd**2 + (given.mean - self.mean) ** 2)
+        found.sd = math.sqrt(spread)
+        return found
+
+    def _integrated(self) -> Marginal | None:
+        if self._pieces is None or (pilot := self._pilot(np.random.default_rng(self.seed))) is None:
+            return None
+        compound = Compound(self.given, self.names, self._pieces, pilot)
+        first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
+        if not self.formula.discrete:
+            return compound.continuous(middle, last - first)
+        narrow = pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < MOST_COUNTS / 4
+        return compound if narrow else None
+
+    @cached_property
+    def _drawn(self) -> Draws:
+        return self.draws([], _DRAWS, np.random.default_rng(self.seed))
+
+    def _simulated(self) -> Marginal:
         self.simulated = True
-        draws = self.draws([], _DRAWS, rng).values
-        seen = draws[NEXT][np.isfinite(draws[NEXT])]
+        seen = self._drawn.values[NEXT][np.isfinite(self._drawn.values[NEXT])]
         # Draws spread thinly over many counts would break the credible set into shreds.
         narrow = self.formula.discrete and np.ptp(np.quantile(seen, [0.25, 0.75])) < 30
-        found = (Atoms if narrow else Counts if self.formula.discrete else Sample)(seen)
-        # The moments need no draws of the observation itself, and often none at all.
-        pieces = None if self.posterior.error else joint_of(self.posterior, self.names)
-        if pieces is None or sum(piece.cost for piece in pieces) > 1e5:
-            pieces = [listed(draws, np.full(_DRAWS, 1 / _DRAWS))]
-        compound = Compound(self.given, self.names, pieces, found.values)
-        return self._limited(found, compound)
+        return (Atoms if narrow else Counts if self.formula.discrete else Sample)(seen)
 
-    def _limited(self, found: Any, moments: Marginal) -> Marginal:
-        """`found`, with those of the `moments` that the unknowns' tails allow."""
-        found.mean = moments.mean if self._has_moment(1) else np.nan
-        found.sd = moments.sd if self._has_moment(2) else np.nan
-        return found
+    @cached_property
+    def mean(self) -> float:
+        return self._moment(1, lambda given: given.mean)
+
+    def _moment(self, power: int, f: Callable[[Distribution], Value]) -> float:
+        """The average of `f`, which needs no draws of the observation itself, and often none."""
+        if not self._has_moment(power):
+            return math.nan
+        pieces = self._pieces
+        if pieces is None and self.posterior.method not in ("mcmc", "importance"):
+            pieces = joint_of(self.posterior, self.names)
+            pieces = pieces if sum(piece.cost for piece in pieces or ()) <= 1e5 else None
+        return average(pieces or [self._drawn.piece], lambda values: f(self.given(values)))
 
     def _has_moment(self, power: int) -> bool:
         def size(unknowns: Values) -> Value:
@@ -206,11 +229,7 @@ class Future:
 
         None where the observation is so sharp that each fixed node would show as a bump.
         """
-        draws = (
-            Draws(*self._nodes)
-            if self._nodes
-            else Product.draws(self.posterior, self.names, 2000, rng)
-        )
+        draws = self._nodes or Product.draws(self.posterior, self.names, 2000, rng)
         given = self.given(resampled(draws, 2000, rng))
         found, again = given.draw(rng, 2000), given.draw(rng, 2000)
         finite = np.isfinite(found) & np.isfinite(again)

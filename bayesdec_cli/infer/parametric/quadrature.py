@@ -1,42 +1,56 @@
 """Up to three continuous unknowns, under any prior."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.infer.averaged import Single
 from bayesdec_cli.infer.joint import Axis, Joint, constant, nested, nodes_of
 from bayesdec_cli.infer.marginals.base import Marginal, distinct
 from bayesdec_cli.infer.marginals.density import Density, Improper
-from bayesdec_cli.infer.newton import Peak, lower_root
+from bayesdec_cli.infer.newton import Peak
 from bayesdec_cli.infer.parametric.factor import Factor, improper
 from bayesdec_cli.infer.parametric.importance import Proposal, weighed
 from bayesdec_cli.infer.parametric.mcmc import survey
+from bayesdec_cli.infer.parametric.ridge import FAR, along_ridge
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Space
 from bayesdec_cli.infer.parametric.tails import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 
 MOST_UNKNOWNS = 3
 # Each unknown's marginal gives the evidence anew. Apart by more in logs, draws would do better.
 _AGREEMENT = 5e-3
-_FAR = 60.0
 # The terms of the density that may be evaluated.
 _WORK = 3e8
+# Nodes that add less than the first to any moment are dropped, and those below the second are
+# remote.
+_DROPPED, _REMOTE = 1e-17, 1e-13
+# How far a posterior that is found by reweighing nodes may be out, and its log evidence may move:
+# beyond that, a peak that was too slight to be seen could come to matter.
+_REWEIGHED, _MOVED = 1e-7, 8.0
 
 
 class Unsettled(ProblemError):
-    """Quadrature did not reach its accuracy."""
+    def __init__(self, setup: Setup) -> None:
+        hint = "try --method mcmc, or firmer priors"
+        super().__init__("quadrature did not settle on this posterior", setup.place, hint)
 
 
 def quadrature(setup: Setup, seed: int, patient: bool) -> Factor:
     """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
     if len(setup.priors) > 1:
-        posterior = Cubature(*survey(setup, seed), _WORK * (10 if patient else 1))
-        return Factor(posterior, lambda: posterior.log_total)
+        space, peaks = survey(setup, seed)
+        marginals = _marginals(space, peaks, _WORK * (15 if patient else 1))
+        found = Quadrature(space, peaks, marginals)
+        if found.disagreement > _AGREEMENT:
+            raise Unsettled(setup)
+        for name, marginal in marginals.items():
+            marginal.tails = Traced(setup, name, marginal, space.values(peaks[0].centre))
+        return found.factor()
     [(name, prior)] = setup.priors.items()
     try:
         density = Density(
@@ -44,88 +58,67 @@ def quadrature(setup: Setup, seed: int, patient: bool) -> Factor:
         )
     except Improper as fault:
         raise improper([name], setup, fault.end) from None
-    return Factor(Single(name, density, "quadrature"), lambda: density.log_total)
+    return Quadrature(Space(setup, [density.line]), (), {name: density}).factor()
 
 
-class Cubature(Posterior):
-    """Each marginal integrates the other unknowns out, along the ridge that its peak shows."""
+def _marginals(space: Space, peaks: Sequence[Peak], work: float) -> dict[str, Density]:
+    """Each integrates the other unknowns out."""
+    setup, cost = space.setup, space.setup.cost + 3
 
-    method = "quadrature"
+    def spend(points: int) -> None:
+        nonlocal work
+        if (work := work - points * cost) < 0:
+            raise Unsettled(setup)
 
-    def __init__(self, space: Space, peaks: Sequence[Peak], work: float) -> None:
-        self.space, self.peaks, self.names = space, peaks, space.names
-        self._work, self._cost = work, space.setup.cost
-        self._marginals = {name: self._marginal(at) for at, name in enumerate(self.names)}
-        totals = [marginal.log_total for marginal in self._marginals.values()]
-        # A sliver of a moving range can slip between the nodes, but no probability can be gained.
-        self.log_total = max(totals)
-        self.error = {"log_evidence": float(np.ptp(totals))}
-        self._work = np.inf
-        if np.ptp(totals) > _AGREEMENT:
-            raise self._unsettled()
-        for name, marginal in self._marginals.items():
-            marginal.tails = Traced(space.setup, name, marginal, space.values(peaks[0].centre))
-
-    def _piece(self, first: int, edges: Array, shift: float = 0.0) -> Joint:
-        """The first coordinate is a position; each later one, the asinh of a gap from the ridge."""
-        order = [first, *(at for at in range(len(self.names)) if at != first)]
-        roots = [lower_root(peak.root[order]) for peak in self.peaks]
-        widths = [np.minimum(np.diag(root), 2.0) for root in roots]
-        centre, shear, units = (
-            self.peaks[0].centre[order],
-            roots[0] / np.diag(roots[0]),
-            3 * widths[0],
-        )
-        marks = [np.full(len(order), side * _FAR) for side in (-1, 1)]
-        for peak, width in zip(self.peaks, widths, strict=True):
-            gap = np.linalg.solve(shear, peak.centre[order] - centre)
-            marks += [gap + step * width for step in (-6, 0, 6)]
-        axes = [Axis(distinct(own)) for own in np.arcsinh(marks / units).T[1:]]
-
-        def point(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            self._spend(coordinates[-1].size)
-            gaps, t = [coordinates[0] - centre[0]], [coordinates[0]] * len(order)
-            stretch: Value = 1.0
-            for at, z in enumerate(coordinates[1:], 1):
-                # Far from the peak its ridge says nothing, and must not lead out of reach.
-                ridge = np.clip(sum(shear[at, k] * gaps[k] for k in range(at)), -_FAR / 3, _FAR / 3)
-                gaps.append(units[at] * np.sinh(z))
-                t[order[at]] = centre[at] + ridge + gaps[at]
-                stretch = stretch * np.hypot(units[at], gaps[at])
-            values, logs = self.space.at(t)
-            return values, logs + np.log(stretch) - shift
-
-        return Joint([Axis(edges), *axes], point, self.peaks[0].log_mass - shift)
-
-    def _spend(self, points: int) -> None:
-        self._work -= points * (self._cost + 3)
-        if self._work < 0:
-            raise self._unsettled()
-
-    def _unsettled(self) -> Unsettled:
-        hint = "try --method mcmc, or firmer priors"
-        return Unsettled(
-            "quadrature did not settle on this posterior", self.space.setup.place, hint
-        )
-
-    def _marginal(self, at: int) -> Density:
-        line, piece = self.space.lines[at], self._piece(at, np.zeros(1))
+    def marginal(at: int) -> Density:
+        line, piece = space.lines[at], along_ridge(space, peaks, at, spend)
 
         def log_density(x: Array) -> Array:
             top, sums = nested(piece, constant, (), [line.position(x)], np.zeros(len(x), dtype=int))
             return top + np.log(sums[0]) - line.log_stretch(x)
 
-        peaks = []
-        for peak in self.peaks:
-            x = float(line.value(peak.centre[at]))
-            peaks.append((x, min(np.linalg.norm(peak.root[at]), 4) * np.exp(line.log_stretch(x))))
+        places = line.value(np.array([peak.centre[at] for peak in peaks]))
+        widths = np.minimum([np.linalg.norm(peak.root[at]) for peak in peaks], 4)
+        own = list(zip(places, widths * np.exp(line.log_stretch(places)), strict=True))
         try:
-            return Density(log_density, line.low, line.high, (), peaks, piece.tolerance / 20)
+            return Density(log_density, line.low, line.high, (), own, piece.tolerance / 20)
         except Improper as fault:
-            setup = self.space.setup
             if all(prior.proper for prior in setup.priors.values()):
-                raise self._unsettled() from None
-            raise improper([self.names[at]], setup, fault.end) from None
+                raise Unsettled(setup) from None
+            raise improper([space.names[at]], setup, fault.end) from None
+
+    return {name: marginal(at) for at, name in enumerate(space.names)}
+
+
+class Grid(NamedTuple):
+    """The nodes that give one unknown's marginal, with their `weights`, which add up to one.
+
+    `rows` says to which of that marginal's own nodes each belongs, and `sizes` how many times its
+    weight it adds to the greatest moment.
+    """
+
+    values: Mapping[str, Array]
+    weights: Array
+    rows: Array
+    sizes: Array
+
+
+class Quadrature(Posterior):
+    method = "quadrature"
+
+    def __init__(
+        self, space: Space, peaks: Sequence[Peak], marginals: Mapping[str, Density]
+    ) -> None:
+        self.space, self.peaks, self.names, self._marginals = space, peaks, space.names, marginals
+        totals = [marginal.log_total for marginal in marginals.values()]
+        # A sliver of a moving range can slip between the nodes, but no probability can be gained.
+        self.log_total, self.disagreement = max(totals), max(totals) - min(totals)
+        self.error = {"log_evidence": self.disagreement} if peaks else None
+        self._grids: dict[str, Grid] = {}
+        self._heights: dict[object, Array] = {}
+
+    def factor(self) -> Factor:
+        return Factor(self, lambda: self.log_total, self._reweighed)
 
     def marginal(self, name: str) -> Marginal:
         return self._marginals[name]
@@ -133,15 +126,78 @@ class Cubature(Posterior):
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
         marginal, line = self._marginals[self.names[0]], self.space.lines[0]
         edges = line.position(marginal.line.value(marginal.edges))
-        edges = distinct(np.clip(edges, -_FAR * 5, _FAR * 5))
-        return [self._piece(0, edges, marginal.log_total)]
-
-    @cached_property
-    def nodes(self) -> tuple[Values, Array]:
-        return nodes_of(self.joint(self.names)[0], settled=True)
+        piece = along_ridge(self.space, self.peaks, 0).weighted(-marginal.log_total)
+        return [
+            piece._replace(axes=[Axis(distinct(edges.clip(-5 * FAR, 5 * FAR))), *piece.axes[1:]])
+        ]
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
-        values, weights = self.nodes
-        points = self.space.positions({n: np.asarray(values[n]) + 0 * weights for n in self.names})
-        proposal = Proposal.around(self.peaks).refitted(points, weights)
+        if not self.peaks:
+            return Draws({name: own.draw(count, rng) for name, own in self._marginals.items()})
+        values, weights, *_ = self._grid(self.names[0])
+        proposal = Proposal.around(self.peaks).refitted(self.space.positions(values), weights)
         return weighed(self.space, proposal, count, rng).draws
+
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+        if version >= len(self.names):
+            return None
+        values, weights, *_ = self._grid(self.names[version])
+        return Draws(values, weights)
+
+    def _grid(self, name: str) -> Grid:
+        if name not in self._grids:
+            with np.errstate(all="ignore"):
+                self._grids[name] = self._new_grid(name)
+        return self._grids[name]
+
+    def _new_grid(self, name: str) -> Grid:
+        x, weights = self._marginals[name].nodes
+        least = _DROPPED if self.peaks else 0.0
+        rows = np.flatnonzero(weights * self._sizes({name: x}) > least)
+        values, weights = {name: x[rows]}, weights[rows]
+        if self.peaks:
+            at = self.names.index(name)
+            outer = self.space.lines[at].position(values[name])
+            values, given, own = nodes_of(along_ridge(self.space, self.peaks, at), [outer])
+            weights, rows = weights[own] * given, rows[own]
+        sizes = self._sizes(values)
+        kept = weights * sizes > least
+        values = {n: column[kept] for n, column in values.items()}
+        return Grid(values, weights[kept] / weights[kept].sum(), rows[kept], sizes[kept])
+
+    @cached_property
+    def _quartiles(self) -> dict[str, Array]:
+        return {n: own.quantile(np.array([0.25, 0.75])) for n, own in self._marginals.items()}
+
+    def _sizes(self, values: Values) -> Array:
+        gaps = {
+            n: (x - self._quartiles[n][0]) / np.ptp(self._quartiles[n]) for n, x in values.items()
+        }
+        return np.asarray(1 + sum(np.abs(z) ** self._marginals[n].moments for n, z in gaps.items()))
+
+    def _reweighed(self, setup: Setup) -> Factor | None:
+        """At other parameter values, by new weights for the same nodes, if they are good enough."""
+        if (changed := setup.changes(self.space.setup)) is None:
+            return None
+        new, old = changed
+        if not new.priors and not new.samples:
+            return self.factor()
+        grids, marginals = {}, {}
+        for name, marginal in self._marginals.items():
+            grid = self._grid(name)
+            if (key := (name, *old.priors, *map(id, old.samples))) not in self._heights:
+                self._heights[key] = old.log_density(grid.values)
+            logs = new.log_density(grid.values) - self._heights[key]
+            weights = grid.weights * np.exp(logs)
+            remote = (weights * grid.sizes)[grid.weights * grid.sizes < _REMOTE].sum()
+            total = weights.sum()
+            if not (abs(np.log(total)) < _MOVED and remote < _REWEIGHED * total):
+                return None
+            before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
+            rows = np.flatnonzero(after)
+            if (own := marginal.tilted(rows, np.log(after[rows] / before[rows]))) is None:
+                return None
+            grids[name], marginals[name] = grid._replace(weights=weights / total), own
+        found = Quadrature(Space(setup, self.space.lines), self.peaks, marginals)
+        found._grids = grids
+        return found.factor() if found.disagreement < self.disagreement + _REWEIGHED else None

@@ -89,6 +89,28 @@ class Setup(NamedTuple):
                     found += [*points[:: len(points) // 30 + 1], (points[0] + points[-1]) / 2]
         return [float(value) for value in found]
 
+    def changes(self, other: "Setup") -> "tuple[Setup, Setup] | None":
+        """The terms of each that differ at the other's parameter values; None if a range does too,
+        or a part of a mixture, which may be too narrow to be noticed."""
+        if len(self.samples) != len(other.samples) or self.priors.keys() != other.priors.keys():
+            return None
+        moved = {name for name, value in self.values.items() if value != other.values.get(name)}
+        names = [n for n, p in self.priors.items() if not p.formula or p.formula.names & moved]
+        rows = [at for at, own in enumerate(self.samples) if own is not other.samples[at]]
+        new, old = (
+            s._replace(
+                priors={n: s.priors[n] for n in names}, samples=tuple(s.samples[at] for at in rows)
+            )
+            for s in (self, other)
+        )
+        formulas = [p.formula for p in new.priors.values() if p.formula]
+        unknown = dict.fromkeys(self.priors, np.nan)
+        for formula in formulas + [sample.likelihood for sample in new.samples]:
+            now, was = (formula.unchecked({**s.values, **unknown}).support for s in (self, other))
+            if formula.components or not np.array_equal(np.array(now), np.array(was)):
+                return None
+        return (new, old) if all(new.priors[n][:2] == old.priors[n][:2] for n in names) else None
+
     def given(self, name: str, value: float) -> "Setup":
         """With an unknown at one of its values, whose prior probability still counts."""
         rest = self._without([name])._replace(values={**self.values, name: value})
@@ -147,8 +169,11 @@ class Setup(NamedTuple):
                 yield part._replace(samples=samples, conditions=conditions)
 
 
-def set_up(model: Model, values: Values) -> Setup:
+def set_up(model: Model, values: Values, like: Setup | None = None) -> Setup:
+    """The samples are those of the setup that it is `like`, if they name nothing that has moved."""
     known, samples = dict(values), []
+    if like and all(values[name] == like.values[name] for name in model.seen & values.keys()):
+        return like._replace(priors=resolve(model, values), values={**like.values, **values})
     for at, sample in enumerate(model.samples):
         if (data := observe(sample.likelihood, sample.data, sample.whole, values)) is not None:
             likelihood = sample.likelihood

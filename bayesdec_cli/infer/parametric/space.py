@@ -33,7 +33,7 @@ class Space:
         each = zip(self.names, self.lines, self._limits, t, strict=True)
         return {name: line.value(np.clip(own, *limits)) for name, line, limits, own in each}
 
-    def positions(self, values: dict[str, Array]) -> Array:
+    def positions(self, values: Values) -> Array:
         return np.array(
             [line.position(values[n]) for n, line in zip(self.names, self.lines, strict=True)]
         )

@@ -1,7 +1,8 @@
-"""A discrete unknown: each likely value is weighed, with whatever other unknowns it leaves."""
+"""Sums over the likely values of a discrete unknown, or over the parts of a mixture prior."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from bayesdec_cli.infer.marginals.base import distinct
 from bayesdec_cli.infer.marginals.exact import Point
 from bayesdec_cli.infer.marginals.sample import Atoms
 from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.priors import stated
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.numerics import log_sum
 
 VALUES = Limit("likely values of a discrete unknown that the data bear on", 4_000_000)
@@ -53,6 +56,30 @@ def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
         if (factor := given(value))
     ]
     return Factor(Averaged(np.exp(logs[kept] - total), posteriors), lambda: total)
+
+
+def mixed(
+    setup: Setup, name: str, infer: Callable[[Setup], Factor], near: Mapping[int, Factor] = {}
+) -> Factor:
+    """Under each part of the prior in turn: a spike may lie across any coordinates of the whole."""
+    prior = setup.priors[name]
+    assert prior.formula is not None
+    weights = [evaluate(weight, setup.values) for weight in prior.formula.arguments.values()]
+    found, logs = {}, []
+    for at, part in enumerate(prior.formula.components):
+        parents = prior.parents & part.names
+        low, high = prior[:2] if parents else part.unchecked(setup.values).support
+        priors = {**setup.priors, name: stated(name, part, float(low), float(high), parents)}
+        own = setup._replace(priors=priors)
+        with suppress(Impossible):
+            if weights[at]:
+                found[at] = (near[at].nearby(own) if at in near else None) or infer(own)
+                logs.append(np.log(weights[at] / sum(weights)) + found[at].log_marginal())
+    if not found:
+        raise Impossible
+    total = float(log_sum(np.array(logs)))
+    posterior = Averaged(np.exp(np.array(logs) - total), [f.posterior for f in found.values()])
+    return Factor(posterior, lambda: total, partial(mixed, name=name, infer=infer, near=found))
 
 
 def _likely(

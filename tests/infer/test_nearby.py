@@ -1,0 +1,85 @@
+"""A sweep finds its posteriors from the base case's; each must be what solving it alone gives."""
+
+import numpy as np
+import pytest
+
+import bayesdec_cli
+from bayesdec_cli.decide.engine import fold
+
+LIVES = [1.2, 0.4, 3.1, 2.2, 5.0, 0.9, 1.7, 2.8]
+WEIBULL = {"likelihood": "weibull(k, s)", "data": LIVES}
+PROBLEMS = {
+    "one unknown": {
+        "prior": {"t": "cauchy(w, 1)"},
+        "likelihood": "normal(t, 2)",
+        "data": LIVES,
+        "loss": {"a": "max(t - w, 0)", "b": 1},
+    },
+    "a kink that moves": {
+        "prior": {"t": "laplace(w, 0.5)"},
+        "likelihood": "normal(t, 2)",
+        "data": LIVES,
+        "estimate": {"of": "t", "loss": "absolute"},
+    },
+    "a range that moves": {
+        "prior": {"k": "uniform(0.5, w)", "s": "lognormal(1, 1)"},
+        "estimate": "k",
+    }
+    | WEIBULL,
+    "two unknowns in a loss": {
+        "prior": {"k": "gamma(w, 1)", "s": "lognormal(1, w / 2)"},
+        "loss": {"a": "s * 0.69 ^ (1 / k)", "b": "max(s - k, 0)"},
+    }
+    | WEIBULL,
+    "a region": {"prior": {"k": "gamma(w, 1)", "s": "half_normal(5)"}, "test": "k < 1"} | WEIBULL,
+    "a point": {
+        "prior": {"d": "cauchy(0, w)", "s": "reciprocal"},
+        "likelihood": "normal(d * s, s)",
+        "data": LIVES,
+        "test": "d = 0",
+    },
+    "the likelihood": {
+        "prior": {"m": "flat", "s": "half_normal(3)"},
+        "likelihood": "student_t(w + 1, m, s)",
+        "data": LIVES,
+        "estimate": "m",
+    },
+    "a far peak that takes over": {
+        "prior": {"t": "normal(7 - 2 * w, 0.4)"},
+        "likelihood": "normal(t^2, 0.1)",
+        "data": [9],
+        "estimate": "t",
+    },
+    "a mixture": {
+        "prior": {"m": "w / 10 * normal(0, 0.1) + rest * normal(0, w)", "s": "half_normal(3)"},
+        "likelihood": "normal(m, s)",
+        "data": [0.3, 1.9, 0.8],
+        "estimate": "m",
+    },
+    "models": {
+        "models": {
+            "one": {"prior": {"r": "gamma(w, 4)"}, "likelihood": "exponential(r)"},
+            "two": {
+                "prior": {"k": "gamma(w, 1)", "s": "half_normal(4)"},
+                "likelihood": "weibull(k, s)",
+            },
+        },
+        "data": LIVES,
+        "loss": {"a": "model.one", "b": "model.two"},
+    },
+}
+
+
+@pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
+def test_each_case_of_a_sweep_is_as_if_solved_alone(problem):
+    swept = [1.0, 2.3, 5.0]
+    folded = fold(bayesdec_cli.load(problem | {"parameters": {"w": 2}}), {"w": np.array(swept)})
+    for at, w in enumerate(swept):
+        alone = bayesdec_cli.solve(bayesdec_cli.load(problem | {"parameters": {"w": w}}))
+        due = [*alone.options.values()] or [alone.value]
+        assert folded.losses[:, at] == pytest.approx(due, rel=2e-6)
+        means = {f"posterior.{name}.mean": own.mean for name, own in alone.posterior.items()}
+        found = {path: folded.quantities[path][at] for path in means}
+        assert found == pytest.approx(means, rel=2e-6)
+        if "predictive.mean" in folded.quantities:
+            assert folded.quantities["predictive.mean"][at] == pytest.approx(alone.predictive.mean)
