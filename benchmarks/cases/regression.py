@@ -1,51 +1,90 @@
-"""Regressions from CSV files, all their subsets, and comparisons of families."""
+"""Regressions from CSV files: plain, over subsets, shrunk and transformed."""
 
 import numpy as np
-from case import Case, Peer, sample, write
+from case import Case, Family, Peer, Refusal, write
+
+DECISION = """
+parameters:
+  dose: {value: 0.5, range: [0, 2], distribution: "uniform(0, 2)"}
+  cost: {value: 20, range: [19, 23], distribution: "normal(20.5, 1)"}
+payoff: {launch: next - cost, wait: 0}
+"""
 
 
-def regression(rows, columns, options=""):
+def save(folder, rows, columns):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(min(rows, 100_000), columns))
+    # A third of the predictors matter, some of them barely.
+    slopes = np.where(np.arange(columns) % 3, 0, 1 / (1 + np.arange(columns)))
+    table = np.column_stack([x, 20 + x @ slopes + rng.normal(size=len(x))])
+    header = ",".join([*(f"x{at}" for at in range(1, columns + 1)), "y"])
+    # Longer files repeat these rows, which reads no faster and writes far faster.
+    lines = (",".join(["%.5f"] * (columns + 1)) + "\n") * len(x) % tuple(table.ravel().tolist())
+    write(folder, f"{header}\n" + lines * (rows // len(x)), "data.csv")
+
+
+def regression(rows, columns, folder, options="", decides=False):
+    save(folder, rows, columns)
+    at = ", ".join(["dose" if decides else "0.5", *["0.5"] * (columns - 1)])
+    text = f"data: {{file: data.csv}}\nregression: {{response: y, predict: [{at}], {options}}}\n"
+    return write(folder, text + DECISION * decides)
+
+
+def by_rows(options="", decides=False):
+    return lambda rows, folder: regression(rows, 20, folder, options, decides)
+
+
+def subsets(count, folder):
+    return regression(200, count.bit_length() - 1, folder, "select: all")
+
+
+def categories(rows, levels):
     def make(folder):
-        rng = np.random.default_rng(0)
-        x = rng.normal(size=(rows, columns))
-        # A third of the predictors matter, some of them barely.
-        slopes = np.where(np.arange(columns) % 3, 0, 1 / (1 + np.arange(columns)))
-        table = np.column_stack([x, 20 + x @ slopes + rng.normal(size=rows)])
-        names = [f"x{at}" for at in range(1, columns + 1)]
-        header = ",".join([*names, "y"])
-        np.savetxt(folder / "data.csv", table, "%.5f", ",", header=header, comments="")
-        return write(
-            folder,
-            "data: {file: data.csv}\nregression:\n  response: y"
-            f"\n  predict: {[0.5] * columns}\n  {options}\n",
-        )
+        cells = "".join(f"s{at % levels},{at % 7}\n" for at in range(rows))
+        write(folder, f"store,y\n{cells}", "data.csv")
+        return write(folder, "data: data.csv\nregression: {response: y}\n")
 
     return make
 
 
-def families(rows):
-    def make(folder):
-        hours = 50 * np.random.default_rng(0).weibull(1.05, rows)
-        np.savetxt(folder / "data.csv", hours, "%.6g", header="hours", comments="")
-        models = sample("proschan")(folder).read_text().partition("models:")[2]
-        return write(folder, "data: {file: data.csv}\nmodels:" + models.partition("expect:")[0])
-
-    return make
+def huge(folder):
+    with (folder / "data.csv").open("wb") as file:
+        file.truncate(256_000_001)
+    return write(folder, "data: data.csv\nregression: {response: y}\n")
 
 
 OLS = (Peer("statsmodels", "statsmodels_ols.py"),)
+SOLVE = ("solve",)
+KEPT = [f"x{at}" for at in range(1, 200)]
 
 CASES = [
-    Case("regression, 100,000 rows by 20", regression(100_000, 20), peers=OLS),
-    Case("4,096 subsets on 200 rows", regression(200, 12, "select: all"), floors=30),
-    Case("regression, 50 rows by 3", regression(50, 3), peers=OLS, wide=True),
-    Case("regression, 1,000,000 rows by 20", regression(1_000_000, 20), peers=OLS, wide=True),
-    Case("regression, 5,000 rows by 200", regression(5_000, 200), peers=OLS, wide=True),
-    Case("hald", sample("hald"), wide=True),
-    Case("32,768 subsets on 200 rows", regression(200, 15, "select: all"), wide=True),
-    Case("ridge, 100,000 rows by 20", regression(100_000, 20, "shrink: ridge"), wide=True),
-    Case("Box-Cox, 100,000 rows by 20", regression(100_000, 20, "transform: box-cox"), wide=True),
-    Case("proschan", sample("proschan"), wide=True),
-    Case("three families, 1,000 rows", families(1_000), wide=True),
-    Case("three families, 10,000 rows", families(10_000), wide=True),
+    Case("regression, 100,000 rows by 20", lambda folder: by_rows()(10**5, folder), peers=OLS),
+    Case("regression, a million rows by 20", lambda folder: by_rows()(10**6, folder), peers=OLS),
+    Case("4,096 subsets on 200 rows", lambda folder: subsets(4_096, folder), floors=30),
+]
+
+FAMILIES = [
+    Family("regression, rows of 20 predictors", by_rows(decides=True), 50, 10_000, peers=OLS),
+    Family(
+        "regression, predictors on 5,000 rows",
+        lambda columns, folder: regression(5_000, columns, folder),
+        3,
+        30,
+        SOLVE,
+        OLS,
+    ),
+    Family("ridge regression, rows", by_rows("shrink: ridge"), 50, 10_000, SOLVE),
+    Family("Box-Cox regression, rows", by_rows("transform: box-cox"), 50, 10_000, SOLVE),
+    Family("regression on 200 rows, subsets", subsets, 16, 2_048, ("solve --format json",)),
+]
+
+REFUSALS = [
+    Refusal("bytes in a data file", huge),
+    Refusal("coefficients in a regression", categories(50_000, 2_001)),
+    Refusal("rows times coefficients in a regression", categories(500_001, 100)),
+    Refusal("subsets of predictors to compare", lambda folder: subsets(2**17, folder)),
+    Refusal(
+        "coefficients in a regression with intrinsic Bayes factors",
+        lambda folder: regression(300, 200, folder, f"select: all, keep: {KEPT}"),
+    ),
 ]
