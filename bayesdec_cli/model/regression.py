@@ -1,6 +1,6 @@
 """A normal linear model of one column of the data on others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,11 +14,12 @@ from bayesdec_cli.model.expression import Expression, Number, evaluate, first_wh
 from bayesdec_cli.model.statistical import Statistical
 
 COEFFICIENTS = Limit("coefficients in a regression", 2_000)
-CELLS = Limit("rows times coefficients in a regression", 200_000_000)
+CELLS = Limit("rows times coefficients in a regression", 100_000_000)
 SUBSETS = Limit("subsets of predictors to compare", 65_536)
 
 INTERCEPT, SIGMA, VARIANCE, LAMBDA = "intercept", "sigma", "variance", "lambda"
 MEAN_RESPONSE = "mean_response"
+_BLOCK = 16_384
 
 
 class Predictor(NamedTuple):
@@ -95,6 +96,10 @@ class Regression(Statistical):
         terms = {INTERCEPT: Expression(1.0, INTERCEPT, self.block)} if self.intercept else {}
         return terms | terms_of(self.predictors)
 
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values())))
+
     @cached_property
     def explaining(self) -> tuple[str, ...]:
         return columns_behind(self.terms.values(), self.columns)
@@ -130,20 +135,25 @@ class Regression(Statistical):
         """The data's columns, at parameters that are plain numbers."""
         return {name: column.bind(values)[:, 0] for name, column in self.columns.items()}
 
+    def blocks(self, values: Values) -> Iterator[Array]:
+        """The design with the response as its last column, some rows at a time: [row, column]."""
+        whole, terms = self.cells(values), [*self.terms.values(), self.response]
+        for first in range(0, self.rows, _BLOCK):
+            known = self._named({n: x[first : first + _BLOCK] for n, x in whole.items()}, values)
+            block = np.empty((len(terms), min(_BLOCK, self.rows - first)))
+            for cells, term in zip(block, terms, strict=True):
+                cells[:] = term.unchecked(known)
+                if not (finite := np.abs(cells) < 1e150).all():
+                    state = (
+                        "not defined" if np.isnan(cells[~finite][0]) else "infinite or too large"
+                    )
+                    at, source = first + int(finite.argmin()), self.source_of(term)
+                    message = f"'{term.text}' is {state} in row {source.rows[at] + 1} of the data"
+                    raise ProblemError(message, source.place(at))
+            yield block.T
+
     def table(self, values: Values) -> Array:
-        """The design with the response as its last column: [row, column]."""
-        known = self._named(self.cells(values), values)
-        terms = [*self.terms.values(), self.response]
-        table = np.empty((len(terms), len(next(iter(self.columns.values())))))
-        for cells, term in zip(table, terms, strict=True):
-            cells[:] = term.unchecked(known)
-            if not (finite := np.abs(cells) < 1e150).all():
-                at = int(finite.argmin())
-                state = "not defined" if np.isnan(cells[at]) else "infinite or too large"
-                source = self.source_of(term)
-                message = f"'{term.text}' is {state} in row {source.rows[at] + 1} of the data"
-                raise ProblemError(message, source.place(at))
-        return table.T
+        return np.concatenate(list(self.blocks(values)))
 
     def design(self, cells: Values, values: Values) -> Array:
         """The rows [point, coefficient] of the design at other values of the columns."""

@@ -32,7 +32,7 @@ class Columns(ABC):
     def __init__(self, names: Names | None, count: int, place: Place) -> None:
         self.names = names or Names("column", ["data"])
         self.rows: Array = np.arange(count)
-        self.place = place
+        self.place, self._count = place, count
         self.column: int | None = None
         self.success: list[Scalar] = []
 
@@ -108,7 +108,7 @@ class Columns(ABC):
 
     def _key(self, text: str) -> object:
         """What two cells share when they are the same value."""
-        return folded(text.strip())
+        return TRUTH.get(key := folded(text.strip()), key)
 
     def _among(self, column: Column, values: Iterable[Scalar]) -> Array:
         keys = {self._key(value.text) for value in values}
@@ -146,13 +146,16 @@ class Columns(ABC):
         return replace(self._column(at, cells), levels=tuple(name for _, name in levels.values()))
 
     def _successes(self, at: int) -> Column:
-        column = self._labels(at)
-        levels = column.levels or ()
-        hit = self._among(column, self.success)
+        # What `where` leaves may lack the value, so the whole column shows whether it is misspelt.
+        kept, self.rows = self.rows, np.arange(self._count)
+        column = self.labels(self.names[at])
+        levels, hit = column.levels or (), self._among(column, self.success)
         shown = listing((f"'{value.text}'" for value in self.success), "or")
-        if not hit.any() and len(levels) > 1:
+        if not hit.any() and (len(levels) > 1 or _begin_alike(levels, self.success)):
             message = f"no row has {shown} as its {column.name}"
             raise ProblemError(message, self.success[0], self.offer(at))
+        self.rows, hit, column = kept, hit[kept], column.take(kept)
+        levels = column.levels or ()
         blank = np.array([*(level.lower() in MISSING - {"none", "-"} for level in levels), True])
         missing = blank[column.codes] & ~hit
         others = column.take(~hit & ~missing).levels or ()
@@ -205,6 +208,12 @@ class Written(Columns):
             found.append(replace(self._column(at, cells), expressions=expressions))
         faults.check()
         return found
+
+
+def _begin_alike(levels: Iterable[str], values: list[Scalar]) -> bool:
+    """As `fail` and `failed` do."""
+    starts = {folded(value.text)[:3] for value in values}
+    return any(level[:3].isalpha() and folded(level)[:3] in starts for level in levels)
 
 
 def _cell(node: Node) -> Scalar:

@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from io import StringIO
-from itertools import chain, compress, islice, repeat
+from itertools import chain, compress, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,14 @@ import numpy as np
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError, Source, note
 from bayesdec_cli.model.names import folded
-from bayesdec_cli.read.sniff import LINES_EXAMINED, UNIT, find_delimiter, find_start, is_header
+from bayesdec_cli.read.sniff import (
+    LINES_EXAMINED,
+    UNIT,
+    find_delimiter,
+    find_start,
+    first_lines,
+    is_header,
+)
 
 # Characters in a block of rows: few enough to stay in the processor's cache.
 _BLOCK = 1 << 17
@@ -21,25 +28,34 @@ _TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\s*:?"
 
 
 class Rows:
-    """Rows of text in `blocks`, as a string for each would cost more than reading its numbers.
+    """The rows of `text` from `start`, read a block at a time: a string for each costs too much.
 
     `lines` are the file's lines on which they start.
     """
 
-    def __init__(self, blocks: Iterable[str], lines: Array) -> None:
-        self.blocks = list(blocks)
-        self._edges = np.cumsum([0, *(block.count("\n") + 1 for block in self.blocks)])
+    def __init__(self, text: str, lines: Array, start: int = 0) -> None:
+        self._text, self._spans = text, []
+        tail = text[-_BLOCK:]
+        end = len(text) - len(tail) + len(tail.rstrip("\n\x1a"))
+        while start < end:
+            stop = text.find("\n", start + _BLOCK, end)
+            self._spans.append((start, end if stop < 0 else stop))
+            start = self._spans[-1][1] + 1
+        self._edges = np.cumsum([0, *(text.count("\n", *span) + 1 for span in self._spans)])
         self.lines = lines[: self._edges[-1]]
 
     def __len__(self) -> int:
         return len(self.lines)
 
+    def blocks(self) -> Iterator[str]:
+        return (self._text[start:stop] for start, stop in self._spans)
+
     def holding(self, wanted: Array) -> Iterator[tuple[str, Array]]:
         """Each block that has `wanted` rows, with their places in it."""
         pieces = np.split(wanted, np.searchsorted(wanted, self._edges[1:-1]))
-        for block, first, places in zip(self.blocks, self._edges, pieces, strict=False):
+        for (start, stop), first, places in zip(self._spans, self._edges, pieces, strict=False):
             if len(places):
-                yield block, places - first
+                yield self._text[start:stop], places - first
 
     def batches(self, wanted: Array) -> Iterator[list[str]]:
         """The `wanted` rows, a block at a time."""
@@ -75,7 +91,7 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     names = {folded(name) for name in wanted if not (name.isdigit() and len(name) < 4)}
     delimiter = delimiter or find_delimiter(text, names)
     text, lines, separator = _records(source, text, delimiter)
-    first = list(islice((row for block in _cut(text) for row in block.split("\n")), LINES_EXAMINED))
+    first = first_lines(text)
     top = [[cell.strip() for cell in row.split(separator)] for row in first]
     if not any(map(any, top)):
         raise ProblemError("the file has no data", Place(source, 1))
@@ -83,22 +99,12 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     header = top[start] if is_header(top[start], top[start + 1 :], names) else None
     heading, width = first[start] if header else None, len(top[start])
     start += header is not None
-    rows = Rows(_cut(text, sum(map(len, first[:start])) + start), lines[start:])
+    rows = Rows(text, lines[start:], sum(map(len, first[:start])) + start)
     layout = Layout(source, header, rows, width, separator, delimiter)
-    if not rows or not all(_is_tidy(block, layout, heading) for block in rows.blocks):
+    if not rows or not all(_is_tidy(block, layout, heading) for block in rows.blocks()):
         layout = layout._replace(rows=_tidied(layout, heading))
-    return layout._replace(rows=_without_footer(layout))
-
-
-def _cut(text: str, start: int = 0) -> Iterator[str]:
-    """Blocks of whole lines, without the empty ones at the end."""
-    tail = text[-_BLOCK:]
-    end = len(text) - len(tail) + len(tail.rstrip("\n\x1a"))
-    while start < end:
-        stop = text.find("\n", start + _BLOCK, end)
-        stop = end if stop < 0 else stop
-        yield text[start:stop]
-        start = stop + 1
+    _drop_footer(layout)
+    return layout
 
 
 def _records(source: Source, text: str, delimiter: str) -> tuple[str, Array, str]:
@@ -144,7 +150,7 @@ def _is_tidy(block: str, layout: Layout, heading: str | None) -> bool:
 
 def _tidied(layout: Layout, heading: str | None) -> Rows:
     """Without empty rows and repeats of the header. In a lone column, an empty row is a cell."""
-    rows = "\n".join(layout.rows.blocks).split("\n")
+    rows = "\n".join(layout.rows.blocks()).split("\n")
     data = np.fromiter(map(str.__ne__, rows, repeat(heading or "\n")), bool, len(rows))
     kept = data & np.fromiter(map(str.strip, rows, repeat(layout.separator + " \t")), bool)
     if not kept.any():
@@ -156,7 +162,7 @@ def _tidied(layout: Layout, heading: str | None) -> Rows:
     counts = np.fromiter(map(str.count, rows, repeat(layout.separator)), int, len(rows))
     for at in np.flatnonzero(counts != layout.width - 1).tolist():
         rows[at] = _squared(rows[at], layout, int(lines[at]))
-    return Rows(_cut("\n".join(rows)), lines)
+    return Rows("\n".join(rows), lines)
 
 
 def _squared(row: str, layout: Layout, line: int) -> str:
@@ -169,21 +175,17 @@ def _squared(row: str, layout: Layout, line: int) -> str:
     return layout.separator.join((cells + [""] * width)[:width])
 
 
-def _without_footer(layout: Layout) -> Rows:
-    """Without the totals and remarks below a table, which would pass for observations."""
-    rows = "\n".join(layout.rows.blocks[-2:]).split("\n")
-    lines, count = layout.rows.lines[-len(rows) :], len(rows)
-    while layout.width > 1 and count > max(1, len(rows) - _FOOTER_ROWS):
-        cells = [cell.strip() for cell in rows[count - 1].split(layout.separator)]
-        label = next(filter(None, cells))
-        above = rows[max(count - 1 - LINES_EXAMINED, 0) : count - 1]
-        total = re.fullmatch(_TOTAL, label, re.IGNORECASE) and not any(label in r for r in above)
-        apart = lines[count - 1] > lines[count - 2] + 1
+def _drop_footer(layout: Layout) -> None:
+    """Leave out the totals and remarks below a table, which would pass for observations."""
+    rows = layout.rows
+    *above, last = rows.take(np.arange(max(len(rows) - LINES_EXAMINED, 0), len(rows)))
+    for _ in range(min(_FOOTER_ROWS, len(above)) if layout.width > 1 else 0):
+        cells = [cell.strip() for cell in last.split(layout.separator)]
+        label, apart = next(filter(None, cells)), rows.lines[-1] > rows.lines[-2] + 1
         remark = not any(cells[1:]) and label[0].isalpha() and (apart or ": " in label)
-        if not total and not remark:
-            break
-        count -= 1
-        note(f"left out the row '{label[:60]}'", Place(layout.source, int(lines[count])))
-    if count == len(rows):
-        return layout.rows
-    return Rows([*layout.rows.blocks[:-2], "\n".join(rows[:count])], layout.rows.lines)
+        # A label that the table itself uses is one of its values.
+        used = any(label in map(str.strip, row.split(layout.separator)) for row in above)
+        if used or not (remark or re.fullmatch(_TOTAL, label, re.IGNORECASE)):
+            return
+        note(f"left out the row '{label[:60]}'", Place(layout.source, int(rows.lines[-1])))
+        rows.lines, last = rows.lines[:-1], above.pop()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import islice
 
 from bayesdec_cli.model.names import folded
 from bayesdec_cli.read.cells import is_numeral
@@ -14,9 +15,14 @@ _TITLE_ROWS = 8
 _FAULTY = r"^(#\S+|[-+]?inf(inity)?|[^a-z]*\d.*|.*\d\W*[.,]\d+|\S+ \d{1,3})$"
 
 
+def first_lines(text: str) -> list[str]:
+    found = islice(re.finditer(r"(?m)^.*", text), LINES_EXAMINED)
+    return "\n".join(line[0] for line in found).rstrip("\n\x1a").split("\n")
+
+
 def find_delimiter(text: str, names: set[str]) -> str:
     """The one that parts the most lines alike; UNIT where there is a single column."""
-    lines = [line for line in text[:1_000_000].split("\n")[:LINES_EXAMINED] if line.strip()]
+    lines = [line for line in first_lines(text) if line.strip()]
     lines = [re.sub(r'"([^"]*)"', lambda m: re.sub("[\t;|,]", " ", m[1]), line) for line in lines]
     best, most = UNIT, (False, 0)
     for delimiter in "\t;|,":

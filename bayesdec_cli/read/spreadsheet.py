@@ -1,8 +1,9 @@
 """The columns of a CSV file."""
 
+import re
 from collections import defaultdict
 from functools import cached_property
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ class Spreadsheet(Columns):
     def locate(self, at: int, row: int) -> Place:
         layout = self._layout
         line = int(layout.rows.lines[row])
-        text = layout.source.text.split("\n", line)[line - 1]
+        text = next(islice(re.finditer(r"(?m)^.*", layout.source.text), line - 1, None))[0]
         quoted, starts = False, [0]
         for column, character in enumerate(text, 1):
             quoted ^= character == '"'

@@ -81,7 +81,7 @@ FAMILIES = [
 REFUSALS = [
     Refusal("bytes in a data file", huge),
     Refusal("coefficients in a regression", categories(50_000, 2_001)),
-    Refusal("rows times coefficients in a regression", categories(500_001, 100)),
+    Refusal("rows times coefficients in a regression", categories(500_001, 200)),
     Refusal("subsets of predictors to compare", lambda folder: subsets(2**17, folder)),
     Refusal(
         "coefficients in a regression with intrinsic Bayes factors",

@@ -103,7 +103,7 @@ def parts(problem: Regression, posterior: Linear, request: Request) -> Iterator[
         yield _subsets(problem, fits.selection, fits.squares, request.rows)
     plain = fits.squares and not fits.selection
     yield Fit(
-        rows_used=len(next(iter(problem.columns.values()))),
+        rows_used=problem.rows,
         left_out_count=len(problem.left_out),
         left_out=problem.left_out[: request.rows].tolist(),
         least_squares=_least_squares(posterior, fits.squares) if fits.squares and plain else None,

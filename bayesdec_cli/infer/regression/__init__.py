@@ -21,17 +21,16 @@ def infer(problem: Regression, values: Values, method: str | None, seed: int) ->
 @lru_cache(maxsize=1)
 def _fits(problem: Regression, inputs: tuple[tuple[str, float], ...], seed: int) -> Fits:
     values = dict(inputs)
-    table = problem.table(values)
     if problem.ridge:
         from bayesdec_cli.infer.regression.ridge import ridge_fit
 
-        return ridge_fit(problem, problem.ridge, table, values)
+        return ridge_fit(problem, problem.ridge, values)
     if problem.box_cox:
         from bayesdec_cli.infer.regression.boxcox import box_cox_fit
 
-        return box_cox_fit(problem, problem.box_cox, table)
+        return box_cox_fit(problem, problem.box_cox, values)
     if problem.optional is not None:
         from bayesdec_cli.infer.regression.selection import averaged_fit
 
-        return averaged_fit(problem, problem.optional, table, seed)
-    return plain_fit(squares_of(problem, table))
+        return averaged_fit(problem, problem.optional, values, seed)
+    return plain_fit(squares_of(problem, values))

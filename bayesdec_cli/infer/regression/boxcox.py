@@ -10,19 +10,20 @@ z, p(lambda | y) ∝ S^(-n / 2).
 """
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.marginals.mixture import Mixture
 from bayesdec_cli.infer.regression.fits import Fits, rule_for
-from bayesdec_cli.infer.regression.squares import squares_of
-from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.infer.regression.squares import squares_of, triangle_of
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.real import StudentT
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.numerics import find_peak, log_sum
 from bayesdec_cli.model.regression import Regression
 
-_AT_ONCE = 500_000
+_NODES = 16
 # A tail of this probability is cut, if it starts within that many medians.
 _CUT, _FURTHEST = 1e-9, 1e3
 
@@ -33,27 +34,43 @@ def transformed(logs: Array, power: Value) -> Array:
         return np.where(power == 0, logs, np.expm1(power * logs) / power)
 
 
-def box_cox_fit(problem: Regression, powers: tuple[float, float], table: Array) -> Fits:
-    y = table[:, -1].copy()
-    source = problem.source_of(problem.response)
-    source.require(y > 0, y, "above 0 for a Box-Cox transform")
+def _condensed(design: Array, logs: Array, steepest: float) -> tuple[Array, Array, list[Array]]:
+    """A few rows with the cross-products of the design and of any transform of the response.
+
+    Within a narrow band of log y, a transform is a polynomial through its values at some nodes.
+    Gives the rows of the design, the nodes [band, node], and each band's rows by its nodes.
+    """
+    bands = int(np.ptp(logs) * steepest / 2) + 1
+    half = np.ptp(logs) / bands / 2
+    band = np.minimum((logs - logs.min()) // (2 * half), bands - 1)
+    nodes, found = chebyshev.chebpts1(_NODES), []
+    used, to_series = np.unique(band), np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1))
+    middles = logs.min() + half * (2 * used + 1)
+    for at, middle in zip(used, middles, strict=True):
+        series = chebyshev.chebvander((logs[band == at] - middle) / half, _NODES - 1)
+        found.append(triangle_of(np.hstack([series, design[band == at]]))[: len(series)])
+    rows = np.vstack(found)[:, _NODES:]
+    return rows, middles[:, None] + half * nodes, [part[:, :_NODES] @ to_series for part in found]
+
+
+def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values) -> Fits:
+    table = problem.table(values)
+    y = table[:, -1]
+    problem.source_of(problem.response).require(y > 0, y, "above 0 for a Box-Cox transform")
     middle = float(np.exp(np.log(y).mean()))
     logs = np.log(y / middle)
     # An exact fit of y itself is refused along with collinear predictors.
-    fit = squares_of(problem, table)
-    basis, triangle = np.linalg.qr(table[:, :-1])
+    fit = squares_of(problem, values)
+    table[:, :-1] -= fit.shift[:-1]
+    design, nodes, lifts = _condensed(table[:, :-1], logs, max(map(abs, powers)))
+    basis, triangle = np.linalg.qr(design)
 
     def fitted(power: Array) -> tuple[Array, Array]:
         """Q'z and S, for z / g - 1."""
-        found = []
-        for block in np.array_split(
-            power, 1 + min(len(power) - 1, power.size * len(y) // _AT_ONCE)
-        ):
-            z = transformed(logs, block[:, None])
-            inside = z @ basis
-            z -= inside @ basis.T
-            found.append((inside, np.einsum("ij,ij->i", z, z)))
-        return np.vstack([inside for inside, _ in found]), np.hstack([s for _, s in found])
+        pairs = zip(nodes, lifts, strict=True)
+        z = np.hstack([transformed(at, power[:, None]) @ lift.T for at, lift in pairs])
+        inside = z @ basis
+        return inside, np.square(z - inside @ basis.T).sum(axis=1)
 
     def log_density(power: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -72,7 +72,7 @@ class Fits:
         order = rng.permutation(count)
         return part[order], sigma[order], sums[:, order]
 
-    def restored(self, z: Array, part: Array | np.intp) -> Array:
+    def restored(self, z: Array, part: Array | np.intp | int) -> Array:
         """The response from its transform, if it has one; NaN where no response has that z."""
         if self.lambdas is None or self.middle is None:
             return z

@@ -7,7 +7,7 @@ import numpy as np
 from bayesdec_cli.infer.regression.factors import Factors, intrinsic_factors
 from bayesdec_cli.infer.regression.fits import Fits
 from bayesdec_cli.infer.regression.ridge import ridge_fit
-from bayesdec_cli.infer.regression.selection import Selection, in_order, strata_of
+from bayesdec_cli.infer.regression.selection import Selection, in_order
 from bayesdec_cli.infer.regression.squares import Squares, centre, columns_of, least_squares
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
@@ -20,8 +20,7 @@ def null_factor(
     problem: Regression, point: Mapping[str, Expression], values: Values, seed: int
 ) -> Factors:
     """Subset 0 is the null, and subset 1 the whole model."""
-    table = in_order(problem.table(values), list(problem.terms))
-    strata = strata_of(problem, table)
+    table, strata = in_order(problem, values)
     fit, table = restricted(problem, table, point, values)
     return intrinsic_factors(fit, table, strata, [len(point)], seed, problem.block)
 
@@ -53,7 +52,7 @@ def ridge_factor(
             hint = "test a coefficient that is shrunk toward zero against a number, or a region"
             raise _no_factor(value, hint)
     null = {names.index(name): float(value(values)) for name, value in point.items()}
-    smaller = ridge_fit(problem, ridge, problem.table(values), values, null)
+    smaller = ridge_fit(problem, ridge, values, null)
     return smaller.log_marginal - fits.log_marginal
 
 
@@ -74,7 +73,7 @@ def restricted(
     table = np.ascontiguousarray(table[:, order])
     plain = all(INTERCEPT not in (name, *value.names) for name, value in point.items())
     shift, columns = centre(table, problem.intercept and plain), columns_of(problem)
-    return least_squares(table, shift, [columns[at] for at in order]), table
+    return least_squares(table, shift, len(table), [columns[at] for at in order]), table
 
 
 def _check(problem: Regression, name: str, value: Expression, free: list[str]) -> None:

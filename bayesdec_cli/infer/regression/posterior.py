@@ -131,12 +131,14 @@ class Linear(Posterior):
 
     def fitted(self) -> tuple[Array, Array]:
         """Each row's response, and the fit to it: under a transform, by the likeliest power."""
-        fits, table = self.fits, self.problem.table(self.values)
-        rows = table[:, :-1] - fits.shift[:-1]
-        if fits.lambda_marginal is None or fits.lambdas is None or fits.middle is None:
-            return table[:, -1], rows @ (fits.weights @ fits.centre) + fits.shift[-1]
-        best = fits.lambda_marginal.log_density(fits.lambdas).argmax()
-        return table[:, -1], fits.restored(rows @ fits.centre[best] + fits.shift[-1], best)
+        fits, best = self.fits, 0
+        centre = fits.weights @ fits.centre
+        if fits.lambda_marginal and fits.lambdas is not None and fits.middle:
+            best = int(fits.lambda_marginal.log_density(fits.lambdas).argmax())
+            centre = fits.centre[best]
+        blocks = self.problem.blocks(self.values)
+        y, z = np.hstack([[b[:, -1], (b[:, :-1] - fits.shift[:-1]) @ centre] for b in blocks])
+        return y, fits.restored(z + fits.shift[-1], best)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
         """Of the power; or, for a test against 0, the even chance that a predictor is left out."""

@@ -18,8 +18,8 @@ import numpy as np
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.regression.fits import Fits, rule_for
 from bayesdec_cli.infer.regression.squares import (
-    centre,
     columns_of,
+    condensed,
     least_squares,
     redundant,
     triangle_of,
@@ -31,15 +31,15 @@ from bayesdec_cli.model.regression import LAMBDA, SIGMA, Regression, Ridge
 
 
 def ridge_fit(
-    problem: Regression, ridge: Ridge, table: Array, values: Values, null: Mapping[int, float] = {}
+    problem: Regression, ridge: Ridge, values: Values, null: Mapping[int, float] = {}
 ) -> Fits:
     """`null` fixes the coefficients of some columns; the others keep their prior."""
     given = {key: float(evaluate(number, values)) for key, number in ridge.numbers.items()}
-    sigma, rows, first = given.get(SIGMA), len(table), int(problem.intercept)
-    free, width = first + ridge.toward_mean, table.shape[1] - 1
+    sigma, rows, first = given.get(SIGMA), problem.rows, int(problem.intercept)
+    free, width = first + ridge.toward_mean, len(problem.terms)
     if width <= free:
         raise ProblemError("there are too few coefficients to shrink", ridge.place)
-    shift = centre(table, problem.intercept)
+    table, shift = condensed(problem, values)
     columns = columns_of(problem)
     sds = np.linalg.norm(table[:, first:-1], axis=0) / math.sqrt(max(rows - first, 1))
     if (level := sds <= 1e-13 * np.abs(shift[first:-1])).any():
@@ -52,7 +52,7 @@ def ridge_fit(
     # What is not shrunk must be determined by the data alone.
     at = [*range(free), -1]
     names = [*columns[:first], *[("the sum of the predictors", ridge.place)] * ridge.toward_mean]
-    least_squares(turned[:, at], np.append(np.zeros(free), shift[-1]), [*names, columns[-1]])
+    least_squares(turned[:, at], np.append(np.zeros(free), shift[-1]), rows, [*names, columns[-1]])
     triangle = triangle_of(turned)
     left, d, right = np.linalg.svd(triangle[free:-1, free:-1])
     d = np.where(d > 1e-14 * d.max(), d, 0)

@@ -1,6 +1,5 @@
 """The probability of each subset of the predictors, and the average over them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from bayesdec_cli.infer.regression.factors import Factors, intrinsic_factors
 from bayesdec_cli.infer.regression.fits import Fits, subset_fits
 from bayesdec_cli.infer.regression.squares import squares_of
 from bayesdec_cli.infer.training import shares
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.regression import Regression
 
 # Subsets that hold no more than this together are left out of the average.
@@ -26,30 +25,27 @@ class Selection(NamedTuple):
     factors: Factors
 
 
-def in_order(table: Array, names: Sequence[str]) -> Array:
-    """The rows sorted by the response, then by columns by name: no order in the file matters."""
+def in_order(problem: Regression, values: Values) -> tuple[Array, Array]:
+    """[X y], and each row's level of the category that has the most.
+
+    Rows are sorted by the response, then by columns by name: no order in the file matters.
+    """
+    table, names = problem.table(values), list(problem.terms)
     order = np.argsort(table[:, -1])
     if (np.diff(table[order, -1]) == 0).any():
         by_name = sorted(range(len(names)), key=names.__getitem__, reverse=True)
         order = np.lexsort([table[:, at] for at in (*by_name, -1)])
-    return table[order]
-
-
-def strata_of(problem: Regression, table: Array) -> Array:
-    """Each row's level of the category that has the most; `table` is not yet centred."""
+    table = table[order]
     categories = [p for p in problem.predictors if p.base is not None or len(p.columns) > 1]
-    if not categories:
-        return np.zeros(len(table), dtype=int)
-    widest = max(categories, key=lambda predictor: (len(predictor.columns), predictor.name))
-    columns = [at for at, name in enumerate(problem.terms) if name in widest.columns]
-    return (table[:, columns] @ np.arange(1, len(columns) + 1)).astype(int)
+    widest = max(categories, key=lambda p: (len(p.columns), p.name), default=None)
+    columns = [at for at, name in enumerate(names) if widest and name in widest.columns]
+    return table, (table[:, columns] @ np.arange(1, len(columns) + 1)).astype(int)
 
 
-def averaged_fit(problem: Regression, optional: int, table: Array, seed: int) -> Fits:
+def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) -> Fits:
     """Every subset is as likely as any other before the data."""
-    table = in_order(table, list(problem.terms))
-    strata = strata_of(problem, table)
-    fit = squares_of(problem, table)
+    fit, (table, strata) = squares_of(problem, values), in_order(problem, values)
+    table -= fit.shift
     widths = [len(predictor.columns) for predictor in problem.predictors]
     kept = len(widths) - optional
     factors = intrinsic_factors(fit, table, strata, widths[kept:], seed, problem.block)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Place, ProblemError, listing
 from bayesdec_cli.model.regression import INTERCEPT, Regression
 
@@ -49,9 +49,23 @@ def triangle_of(table: Array) -> Array:
     return np.pad(triangle, ((0, width - len(triangle)), (0, 0)))
 
 
-def squares_of(problem: Regression, table: Array) -> Squares:
-    """Factor the problem's [X y], which is centred in place."""
-    return least_squares(table, centre(table, problem.intercept), columns_of(problem))
+def condensed(problem: Regression, values: Values) -> tuple[Array, Array]:
+    """R for the problem's centred [X y], and the shift, without all its rows at once."""
+    blocks = problem.blocks(values)
+    shift = centre(first := next(blocks), problem.intercept)
+    triangle = triangle_of(first)
+    for block in blocks:
+        block -= shift
+        triangle = triangle_of(np.vstack([triangle, triangle_of(block)]))
+    if problem.intercept:
+        # The first row holds what the first block's means missed.
+        shift[1:] += triangle[0, 1:] / triangle[0, 0]
+        triangle[0, 1:] = 0
+    return triangle, shift
+
+
+def squares_of(problem: Regression, values: Values) -> Squares:
+    return least_squares(*condensed(problem, values), problem.rows, columns_of(problem))
 
 
 def columns_of(problem: Regression) -> list[tuple[str, Place | None]]:
@@ -61,10 +75,10 @@ def columns_of(problem: Regression) -> list[tuple[str, Place | None]]:
 
 
 def least_squares(
-    table: Array, shift: Array, columns: Sequence[tuple[str, Place | None]]
+    table: Array, shift: Array, rows: int, columns: Sequence[tuple[str, Place | None]]
 ) -> Squares:
-    """Factor a centred [X y]; refuse it where a column, y included, follows from the others."""
-    rows, count = len(table), len(columns) - 1
+    """Factor a centred [X y] or its R; refuse it where a column follows from the others."""
+    count = len(columns) - 1
     if rows <= count:
         raise ProblemError(
             f"{rows} row{'s are' if rows > 1 else ' is'} too few for {count} "
