@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from collections.abc import Sequence as Items
 from dataclasses import replace
+from graphlib import CycleError
 from typing import TYPE_CHECKING, Any, Literal
 
 from bayesdec_cli.model.diagram import Diagram, Entry, Index, Node, blank_row_error
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import names_of
-from bayesdec_cli.model.graph import CycleError, arrange
+from bayesdec_cli.model.graph import arrange
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.numbers import parse_number
 from bayesdec_cli.model.parameters import Parameters
@@ -174,11 +175,19 @@ def _order(nodes: Items[Node], fields: dict[int, dict[str, yaml.Node]]) -> tuple
     try:
         return arrange([node.parents for node in nodes], [n.kind == "decision" for n in nodes])
     except CycleError as cycle:
-        first = cycle.nodes[0]
-        path = " -> ".join(nodes[at].name for at in [*cycle.nodes, first])
+        loop = cycle.args[1][:-1]
+        start = loop.index(first := min(loop))
+        path = " -> ".join(nodes[at].name for at in [*loop[start:], *loop[:start], first])
         place = fields[first].get("given", nodes[first].place)
         hint = "no node can come before itself; take one of these out of a 'given'"
         raise ProblemError(f"the diagram has a cycle: {path}", place, hint) from None
+
+
+def _nests(table: yaml.Node) -> bool:
+    if isinstance(table, yaml.Scalar):
+        return False
+    cells = table.items if isinstance(table, yaml.Sequence) else table.values
+    return not all(isinstance(cell, yaml.Scalar) for cell in cells)
 
 
 class _Tables:
@@ -234,13 +243,12 @@ class _Tables:
         """Whether the table stops here, before `parent`."""
         if isinstance(table, yaml.Scalar):
             return True
-        cells = table.items if isinstance(table, yaml.Sequence) else table.values
-        if key != "p" or not all(isinstance(cell, yaml.Scalar) for cell in cells):
+        if key != "p" or _nests(table):
             return False
         # Plain numbers under the parent's states are rows that were left unfinished.
         assert node.states is not None
         assert parent.states is not None
-        first = table.keys[0].text if isinstance(table, yaml.Mapping) and cells else None
+        first = table.keys[0].text if isinstance(table, yaml.Mapping) and table.keys else None
         return first is None or first in node.states or first not in parent.states
 
     def _entry(self, node: Node, key: str, table: yaml.Node, at: Index) -> Entry:
@@ -268,8 +276,7 @@ class _Tables:
 
     def _row(self, node: Node, table: yaml.Node, what: str) -> Row:
         assert node.states is not None
-        inner = table.items if isinstance(table, yaml.Sequence) else getattr(table, "values", ())
-        if not all(isinstance(cell, yaml.Scalar) for cell in inner):
+        if _nests(table):
             hint = "list its parents under 'given', in the order in which the table nests"
             raise ProblemError(f"{what} is nested deeper than 'given' goes", table, hint)
         cells = row(table, node.states, what)

@@ -6,11 +6,10 @@ only on what is requisite for it. Every step is planned on scopes alone, and siz
 does any arithmetic.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
-from heapq import heapify, heappop, heappush
 from operator import or_
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ from bayesdec_cli.decide.diagram.factors import (
     union,
 )
 from bayesdec_cli.decide.diagram.network import Network
+from bayesdec_cli.decide.diagram.pool import Pool
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.diagram import AXES, check_cells
 from bayesdec_cli.model.errors import Limit
@@ -66,10 +66,7 @@ class Elimination:
         self._above = network.ancestry()
         self._pending = list(network.decisions)
         self._steps: deque[Callable[[], None]] = deque()
-        # Dictionaries stand in for sets, so that sums are always taken in the same order.
-        self._live: dict[Factor, None] = {}
-        self._with: dict[int, dict[Factor, None]] = defaultdict(dict)
-        self._add(*network.chances.values(), *network.losses)
+        self._pool = Pool(network)
 
     def run(self) -> None:
         for _ in track(range(len(self._steps)), "Eliminating variables"):
@@ -85,10 +82,11 @@ class Elimination:
         network = self.network
         while self._pending and self._pending[-1] not in keep:
             decision = self._pending.pop()
-            self._sum_out_all(self._unseen(decision))
+            for variable in self._pool.cheapest_first(self._pool.unseen(decision)):
+                self._sum_out(variable)
             early = len(self._pending) < 64 or chooser.pooled
             seen = network.sees(decision) if early and decision in learners else []
-            if chooser.pooled and self._batch > 1 and {*seen} - union(self._with[decision]):
+            if chooser.pooled and self._batch > 1 and {*seen} - union(self._pool.having[decision]):
                 hint = "with 'recall: limited' each decision uses only its own 'given'"
                 HISTORIES.check(network.cells(seen), network.problem.nodes[decision].place, hint)
             self._choose(decision, chooser, seen if network.cells(seen) <= HISTORIES.most else [])
@@ -99,10 +97,11 @@ class Elimination:
         The weights are in proportion to probabilities, given the decisions among them.
         """
         scope = tuple(keep)
-        self._sum_out_all({v for v, factors in self._with.items() if factors} - {*scope})
+        for variable in self._pool.cheapest_first(union(self._pool.live) - {*scope}):
+            self._sum_out(variable)
         if scope:
             self._size(scope, scope[0])
-        chances, losses = split(self._live)
+        chances, losses = split(self._pool.live)
         weights, scores = Factor(scope), Factor(scope)
 
         def combine() -> None:
@@ -114,18 +113,6 @@ class Elimination:
 
         self._steps.append(combine)
         return weights, scores
-
-    def _add(self, *factors: Factor) -> None:
-        for factor in factors:
-            self._live[factor] = None
-            for variable in factor.scope:
-                self._with[variable][factor] = None
-
-    def _remove(self, factors: Iterable[Factor]) -> None:
-        for factor in factors:
-            del self._live[factor]
-            for variable in factor.scope:
-                del self._with[variable][factor]
 
     def _size(self, scope: Scope, variable: int) -> None:
         cells = self.network.cells(scope)
@@ -157,50 +144,9 @@ class Elimination:
             product = self._rescaled(product * factor.over(scope), factor.heads)
         return product
 
-    def _unseen(self, decision: int) -> set[int]:
-        """The variables that the decision cannot see, and that bear on it through their like."""
-        stages, stage = self.network.stages, self.network.stages[decision]
-        found, edge = {decision}, [decision]
-        met: set[Factor] = set()
-        while edge:
-            for factor in self._with[edge.pop()].keys() - met:
-                met.add(factor)
-                new = {v for v in factor.scope if stages.get(v, stage) >= stage} - found
-                found |= new
-                edge += new
-        return found - {decision}
-
-    def _sum_out_all(self, variables: set[int]) -> None:
-        """Greedily: first those whose table is hardly larger than one in hand, smallest first."""
-        ranks = self.network.ranks
-        costs = {variable: self._cost(variable) for variable in variables}
-        queue = [(cost, -ranks[variable], variable) for variable, cost in costs.items()]
-        heapify(queue)
-        while queue:
-            cost, _, variable = heappop(queue)
-            if costs.get(variable) == cost:
-                del costs[variable]
-                for other in self._sum_out(variable) & costs.keys():
-                    costs[other] = self._cost(other)
-                    heappush(queue, (costs[other], -ranks[other], other))
-
-    def _cost(self, variable: int) -> tuple[int, int]:
-        factors = self._with[variable]
-        if len(factors) == 1 and next(iter(factors)).heads == {variable}:
-            return 0, 0
-        # A hub waits for its many neighbours, without being measured anew after each of them.
-        if len(factors) > 64:
-            return 3, len(factors)
-        cells = self.network.cells(union(factors))
-        largest = max((self.network.cells(factor.scope) for factor in factors), default=1)
-        return 1 if cells <= 4 * largest else 2, cells
-
-    def _sum_out(self, variable: int) -> set[int]:
-        """Gives the variables whose factors changed."""
+    def _sum_out(self, variable: int) -> None:
         network, attitude = self.network, self.attitude
-        factors = list(self._with[variable])
-        self._remove(factors)
-        chances, losses = split(factors)
+        chances, losses = split(self._pool.take(variable))
         inside = union(chances)
         scope = network.scope(inside)
         self._size(scope, variable)
@@ -214,9 +160,9 @@ class Elimination:
             tuple([v for v in scope if v != variable and above >> v & 1]), heads=heads
         )
         if heads:
-            self._add(marginal)
+            self._pool.add(marginal)
         groups = self._groups(inside, losses, variable)
-        self._add(*[mean for mean, _ in groups])
+        self._pool.add(*[mean for mean, _ in groups])
 
         def average() -> None:
             conditional.array = joint = self._product(chances, scope)
@@ -234,7 +180,6 @@ class Elimination:
                 mean.extras = [NEUTRAL.mean(p, extra) for extra in extras]
 
         self._steps.append(average)
-        return union(factors)
 
     def _groups(
         self, inside: set[int], losses: Sequence[Factor], variable: int
@@ -255,18 +200,17 @@ class Elimination:
 
     def _choose(self, decision: int, chooser: Chooser, seen: Sequence[int]) -> None:
         network = self.network
-        losses = list(self._with[decision])
-        self._remove(losses)
+        losses = self._pool.take(decision)
         scope = network.scope({*union(losses), *seen} - {decision})
         axes = (decision, *scope)
         self._size(axes, decision)
-        others = list(self._live) if chooser.pooled else []
+        others = list(self._pool.live) if chooser.pooled else []
         earlier = list(self._pending) if chooser.pooled else []
         choice, best = Factor(scope), Factor(scope)
         self.policy[decision] = choice
         if self._record:
             self.removals.append(Removal(decision, choice, True))
-        self._add(best)
+        self._pool.add(best)
 
         def choose() -> None:
             shape = network.shape(axes)
@@ -300,7 +244,7 @@ class Elimination:
             self.attitude,
         )
         rest._above |= self._above
-        rest._add(*others)
+        rest._pool.add(*others)
         weights, scores = rest.table(scope)
         rest.run()
         return normalised(weights.array), None if linear else scores.array

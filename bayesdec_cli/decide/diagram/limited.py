@@ -6,7 +6,9 @@ best response to each.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from math import log2
 from typing import Literal
 
@@ -42,7 +44,7 @@ _MOST_REVISITED = 50
 
 @dataclass
 class Recall(Part):
-    """A local optimum comes with the value under full recall as its `bound`, if that is found."""
+    """A local optimum comes with the value for one who knows more as its `bound`."""
 
     view = "recall"
 
@@ -54,10 +56,16 @@ def recall_of(situation: Situation, solved: Solved) -> Recall:
     if solved.exact:
         return Recall("global")
     network, attitude = situation.network, situation.attitude
-    remembering = replace(network, problem=replace(network.problem, limited=False))
-    try:
-        bound = optimise(remembering, attitude, Chooser()).score
-    except ProblemError:
+    problem = replace(network.problem, limited=False)
+    decided = accumulate(problem.nodes[at].kind == "decision" for at in problem.order)
+    watching = dict(zip(problem.order, decided, strict=True))
+    # To remember, and failing that to see all that has happened, can only help.
+    for stages in (network.stages, {v: watching[v] for v in watching if v in network.sizes}):
+        with suppress(ProblemError):
+            knowing = replace(network, problem=problem, stages=stages)
+            bound = optimise(knowing, attitude, Chooser()).score
+            break
+    else:
         return Recall("local")
     reaches = tied_best(np.stack([solved.score, bound]), solved.options.extras[0].max(axis=0))[0]
     value = network.problem.sign * attitude.certain(bound).item() + 0.0
@@ -98,7 +106,7 @@ def optimise_limited(
     if record:
         elimination.run()
     if not exact and network.batch > 1:
-        note("with limited recall, the policy found for each case may be only a local optimum")
+        note("with limited recall, policies are too many to search: each case has a local optimum")
     return Solved(
         network, options, choice, policy, elimination.removals, elimination.work, None, exact
     )
@@ -152,8 +160,7 @@ def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[in
     bits = {d: network.cells(network.sees(d)) * log2(network.sizes[d]) for d in network.decisions}
     largest = max(bits, key=bits.__getitem__)
     others = sum(bits.values()) - bits[largest]
-    worth_pruning = others > log2(_FEW_POLICIES) and network.batch == 1
-    if worth_pruning and (pruned := undominated_policies(network, attitude)):
+    if others > log2(_FEW_POLICIES) and (pruned := undominated_policies(network, attitude)):
         return _best(network, attitude, pooled, pruned), True
     if others <= log2(max(_BATCH_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
         return _best(network, attitude, pooled, _all_policies(network, largest)), True
@@ -180,10 +187,8 @@ def _among(network: Network, candidates: Candidates) -> tuple[Network, dict[int,
     """The network with a variable that picks one of `candidates`, their policies, and it."""
     which = len(network.problem.nodes)
     count = max((choices.shape[-2] for choices in candidates.values()), default=1)
-    wider = replace(
-        network, sizes={**network.sizes, which: count}, ranks={**network.ranks, which: -1}
-    )
-    return wider, {d: Factor((*_scope(network, d), which), c) for d, c in candidates.items()}, which
+    policies = {d: Factor((*_scope(network, d), which), c) for d, c in candidates.items()}
+    return network.widened(count), policies, which
 
 
 def _best(

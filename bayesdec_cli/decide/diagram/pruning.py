@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.diagram.factors import Factor, Scope
+from bayesdec_cli.decide.diagram.factors import Factor, Scope, union
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.model.arrays import Array
 
@@ -31,7 +31,7 @@ class _TooManyError(Exception):
 
 
 def undominated_policies(network: Network, attitude: Attitude) -> Candidates | None:
-    """For all decisions but one, which comes first; None if they are too many. One case only."""
+    """For all decisions but one, which comes first; None if they are too many."""
     try:
         return _Search(network, attitude).run()
     except _TooManyError:
@@ -39,15 +39,22 @@ def undominated_policies(network: Network, attitude: Attitude) -> Candidates | N
 
 
 class _Search:
-    """`_future` has the candidates where other factors have the batch."""
+    """`_future` has the candidates where other factors have the batch.
+
+    The batch becomes one more variable, the earliest, so a policy is kept if any case needs it.
+    """
 
     def __init__(self, network: Network, attitude: Attitude) -> None:
-        self._network, self._attitude = network, attitude
-        self._chances = list(network.chances.values())
-        self._losses = list(network.losses)
-        self._future = Factor((), np.zeros(1))
+        case = len(network.problem.nodes)
+        self._network, self._attitude = network.widened(network.batch), attitude
+        self._chances, self._losses = (
+            [Factor((*f.scope, case), f.array[..., None]) for f in factors]
+            for factors in (network.chances.values(), network.losses)
+        )
+        self._future = Factor((case,), np.zeros((1, 1)))
         self._choices: dict[int, Array] = {}
         self._comparisons = 0
+        self._room = _MOST_CELLS * min(network.batch, 8)
 
     def run(self) -> Candidates:
         network = self._network
@@ -75,7 +82,7 @@ class _Search:
         return parents.union(self._future.scope, *[f.scope for f in factors]) - {variable}
 
     def _afford(self, cells: int) -> None:
-        if cells > _MOST_CELLS:
+        if cells > self._room:
             raise _TooManyError
 
     def _scores(self, axes: Scope) -> Array:
@@ -90,14 +97,18 @@ class _Search:
         axes = (variable, *scope)
         own = [factor for factor in self._chances if variable in factor.scope]
         self._chances = [factor for factor in self._chances if variable not in factor.scope]
-        p = prod((factor.over(axes) for factor in own), start=np.ones(1))
+        p = prod((factor.over(axes) for factor in own), start=np.ones((1, 1)))
         if len(own) > 1:
             # The likelihood of what was seen, which no decision affects, passes up to the parents.
             total = p.sum(axis=0)
             p = p / np.where(total > 0, total, 1)
-            rest = tuple(v for v in scope if any(v in factor.scope for factor in own))
-            self._chances.append(Factor(rest, total.reshape(*self._network.shape(rest), 1)))
-        means = self._attitude.mean(p, self._scores(axes))
+            inside = union(own)
+            rest = Factor(tuple(v for v in scope if v in inside))
+            rest.array = total[tuple(slice(None) if v in inside else 0 for v in scope)]
+            self._chances.append(rest)
+        # An attitude that varies has its cases last.
+        pair = (array.swapaxes(-1, -2) for array in (p, self._scores(axes)))
+        means = self._attitude.mean(*pair).swapaxes(-1, -2)
         kept = self._undominated(means.reshape(-1, means.shape[-1]))
         self._future = Factor(scope, means[..., kept])
         self._choices = {d: choices[..., kept] for d, choices in self._choices.items()}
@@ -113,7 +124,7 @@ class _Search:
         for origin, tables in enumerate(scores.transpose(3, 1, 2, 0)):
             options = [sorted(self._undominated(table).tolist()) for table in tables]
             count = prod(map(len, options))
-            self._afford((len(rules) + count) * network.cells(scope) * 8)
+            self._afford((len(rules) + count) * max(network.cells(scope), 64))
             origins += [origin] * count
             rules += product(*options)
         taken = np.array(rules).T

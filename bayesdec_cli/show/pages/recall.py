@@ -18,7 +18,7 @@ def blocks(part: Recall, result: Result) -> Iterator[Block]:
         "no change to a single decision improves it. "
     )
     if part.bound is None:
-        yield Paragraph(text + "Full recall would bound the best, but is too large to solve.")
+        yield Paragraph(text + "A bound on the best is too large to solve.")
     else:
         bound = amount(part.bound, result.problem)
-        yield Paragraph(f"{text}None can do better than {bound}, the value with full recall.")
+        yield Paragraph(f"{text}None can do better than {bound}, the value with more known.")
