@@ -34,8 +34,8 @@ _FINE = _Effort(1e-7, 2**13, 2**16, 2**19, 2**22)
 _ROUGH = _Effort(1e-4, 2**7, 2**10, 2**12, 2**17)
 # With fewer points than this, agreement may mean only that all of them missed a rare event.
 _CONVINCING = 64
-# An error above this share of the amounts is said not to have settled.
-_UNSETTLED = 2e-3
+# An error above the first share of the amounts is said not to have settled; above the second, wild.
+_UNSETTLED, _WILD = 2e-3, 0.1
 # Sharp evidence may fall between a few points, and so seem impossible.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
 # A lattice is tried where a grid has fewer points a node than the first, and a larger error than
@@ -133,6 +133,8 @@ class _Ladder:
             self.exact = last.cells == before.cells and np.array_equal(last.answers, before.answers)
             steady = abs(last.scale - before.scale) <= _UNSETTLED * last.scale
             least = effort.least_points if last.cells < effort.cheap_cells else _CONVINCING
+            # The points of a lattice do not seek out the tails, so it takes all that it can.
+            least = effort.most_points if kind.joint else least
             if self.exact or (count >= least and steady and self._within(effort.tolerance)):
                 return
             count = self._next_count()
@@ -177,7 +179,10 @@ class _Ladder:
     def betters(self, grid: "_Ladder") -> bool:
         """A lattice may miss a remote tail that a grid sees, and then the two disagree."""
         gap = np.abs(self.last.answers - grid.last.answers).max()
-        return bool(max(self.error(), gap / 2) < grid.error())
+        short = 2 * self.last.scale < grid.last.scale or self.diverges()
+        # Where the grid is wild too, the value may well not exist.
+        doubted = short and (grid._within(_WILD) or not self.last.scale)
+        return bool(max(self.error(), gap / 2) < grid.error()) and not doubted
 
     def cut_short(self) -> bool:
         """Whether the answers may depend on tails beyond the outer points."""
@@ -190,8 +195,8 @@ class _Ladder:
         return False
 
     def diverges(self) -> bool:
-        hopeless = self._counts[-1] > 1000 and not self._within(10 * _UNSETTLED)
-        return hopeless or (not self.settled and self.creeps())
+        fine = self._counts[-1] > 1000 and not self._kind.joint
+        return (fine and not self._within(10 * _UNSETTLED)) or (not self.settled and self.creeps())
 
     def creeps(self, pace: float = 0.8) -> bool:
         """Whether the amounts, or some answer, move one way, each step at `pace` of the last."""

@@ -18,6 +18,7 @@ TAIL = 0.05
 # An outermost total less likely than this is only where the points of an endless tail stop.
 _REMOTE = 1e-9
 _ATOM = 0.01
+_WIDE = 2_000
 
 
 class Profile(NamedTuple):
@@ -77,18 +78,35 @@ def _binned(totals: Totals, most: int) -> Totals:
         return totals
     lasts = firsts + counts - 1
     shares = p / np.add.reduceat(p, firsts).repeat(counts)
-    widths = np.where(counts > 1, losses[lasts] - losses[firsts], 1.0)
+    gaps = losses - np.add.reduceat(shares * losses, firsts).repeat(counts)
+    typical = np.add.reduceat((shares + 1e-100) * np.abs(gaps), firsts)
+    sizes = np.arcsinh(gaps / np.where(typical > 0, typical, 1).repeat(counts))
+    widths = np.maximum(sizes[lasts] - sizes[firsts], 1.0)
     # Bins narrow in both amount and probability serve the tails as well as the bulk.
-    places = (losses - losses[firsts].repeat(counts)) / widths.repeat(counts) + shares.cumsum()
-    bins = (places * (0.48 * most)).astype(int)
+    places = sizes / widths.repeat(counts) + shares.cumsum()
+    bins = np.floor(places * (0.48 * most))
     # A likely total is a fact about the problem, and its neighbours must not blur it.
     alone = shares > max(_ATOM, 4 / most)
     alone[firsts] = alone[lasts] = True
     starts = _starts((bins[1:] != bins[:-1]) | alone[1:] | alone[:-1])
-    offsets = losses - losses[starts].repeat(np.diff(starts, append=len(p)))
     mass = np.add.reduceat(p, starts)
-    means = losses[starts] + np.add.reduceat(p * offsets, starts) / mass
+    means = np.add.reduceat(p / mass.repeat(np.diff(starts, append=len(p))) * losses, starts)
+    if most < _WIDE:
+        # Wide bins would shrink the spread at every step, so it is stretched back.
+        row = np.arange(len(firsts)).repeat(counts)
+        was = _spread(row, losses, np.where(alone, 0, p))[1]
+        row, loose = row[starts], ~alone[starts]
+        centre, now = _spread(row, means, mass * loose)
+        stretch = np.divide(was, now, out=np.ones(len(was)), where=now > 0)
+        means += loose * (means - centre[row]) * (stretch - 1)[row]
+        means = means.clip(losses[firsts][row], losses[lasts][row])
     return Totals(rows[starts], means, mass, False)
+
+
+def _spread(rows: Array, losses: Array, p: Array) -> tuple[Array, Array]:
+    """Each row's mean, and the root of its sum of squares."""
+    mean = np.bincount(rows, p * losses) / np.maximum(np.bincount(rows, p), 1e-300)
+    return mean, np.sqrt(np.bincount(rows, p * np.minimum(np.abs(losses - mean[rows]), 1e150) ** 2))
 
 
 @dataclass

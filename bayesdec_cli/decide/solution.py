@@ -98,7 +98,7 @@ def assemble(
     options: dict[str, float],
     best: Sequence[str],
     steps: Iterable[Step],
-    profile: Profile,
+    profile: Profile | None,
     outline: Branch | None,
     evpi_of: dict[str, float | None] | None = None,
     option_costs: dict[str, float] | None = None,
@@ -112,13 +112,15 @@ def assemble(
     `loss`, `options` and `profile` are (certain equivalent) losses; `steps` and `outline` are
     already in the file's sign. `best` lists the first choice, then its ties; it and `options`
     are empty where no decision comes first. `steps` is read only as far as `request.rows`, so it
-    may be a generator; earlier decisions come first.
+    may be a generator; earlier decisions come first. A policy that is followed is wanted for its
+    rows, and may come without a `profile`.
     """
     sign = problem.sign
     rows = POLICY_ROWS.most if request.rows is None else request.rows
     policy = list(islice(steps, rows + 1))
     if request.rows is None:
         POLICY_ROWS.check(len(policy), problem.place, "cut it with --rows, or use --given")
+    profile = profile or Profile(np.array([loss]), np.ones(1), exact=False)
     spread = spread_of(profile, sign, grids)
     losses, probabilities, exact = profile_of(*profile, MOST_VALUES)
     values = (sign * losses + 0.0)[::sign].tolist()

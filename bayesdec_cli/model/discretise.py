@@ -26,19 +26,19 @@ _FAR = 30.0
 _STRETCH = 4.0
 # Several distributions are outlined by this many points each, to find where a common grid goes.
 _SKETCH = 48
-_FOCUSED = 2**13
 
 
 @dataclass(frozen=True)
 class Mesh:
     """`count` points for each distribution, which go `far` where the amounts outgrow its tails.
 
+    With none, the median stands for each, which is enough to check a file.
     When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`.
     `lengths` fix the number of whole values of discrete nodes, which would otherwise move with
     the parameters.
     """
 
-    count: int = 1
+    count: int = 0
     far: bool = False
     joint: bool = False
     apart: frozenset[str] = frozenset()
@@ -46,7 +46,7 @@ class Mesh:
 
     def of(self, name: str, points: int | None) -> "Mesh":
         """For one node with points of its own, whose `points` come first."""
-        count = isqrt(self.count) if self.joint else self.count
+        count = max(isqrt(self.count), 2 * _GAUSS) if self.joint else self.count
         own = Mesh(points) if points else Mesh(count, self.far)
         return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
 
@@ -58,7 +58,8 @@ class Mesh:
 
     def focused(self, name: str) -> "Mesh":
         """With one node off the lattice, as pricing the knowledge of it needs."""
-        return replace(self, count=min(self.count, _FOCUSED), apart=self.apart | {name})
+        count = min(max(self.count // 16, 2**8), 2**13)
+        return replace(self, count=count, apart=self.apart | {name})
 
 
 class Grid(NamedTuple):
@@ -216,7 +217,7 @@ def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
         tail = special().ndtr(-_grown(_FAR, count)) if mesh.far else 1e-16
         low = min(d.quantile(tail).min() for d in distributions)
         high = max(d.quantile(tail, upper=True).max() for d in distributions)
-    if high - low < max(count, _WHOLE_SUPPORT):
+    if count and high - low < max(count, _WHOLE_SUPPORT):
         points = np.arange(low, high + 1, dtype=float)
     else:
         z = _stretched(_SKETCH, _REACHES[0])[0] if count > _GAUSS else _gauss(count)[0]

@@ -17,10 +17,16 @@ _MULTIPLIER = 199_853
 _KNOTS = 2**13
 
 
+def carrier(count: int) -> Grid:
+    """The numbers of the points."""
+    index = np.arange(count)[:, None]
+    return Grid(index, np.full(index.shape, 1 / count), grain=1 / count)
+
+
 def on_lattice(distribution: Distribution, index: Array, count: int, dimension: int) -> Grid:
     """A node's value at each point `index` of `count`, which broadcasts against its arguments."""
     shift = np.random.default_rng([count, dimension]).integers(count)
-    ranks = (index.astype(int) * pow(_MULTIPLIER, dimension, count) + shift) % count
+    ranks = (index * pow(_MULTIPLIER, dimension, count) + shift) % count
     # Folding the ranks at the middle makes amounts periodic in them, which suits a lattice.
     ranks = np.minimum(2 * ranks, 2 * (count - ranks) - 1)
     levels = (np.arange(count) + 0.5) / count

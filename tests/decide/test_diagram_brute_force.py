@@ -10,7 +10,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import bayesdec_cli as api
+from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.diagram import limited, scores
+from bayesdec_cli.decide.engine import fold
 
 seeds = st.integers(0, 10**6)
 attitudes = st.sampled_from(list(UTILITIES))
@@ -149,6 +151,29 @@ def test_single_policy_updating_is_called_local_and_bounded(monkeypatch):
         close(729.225),
     )
     assert "local optimum" in " ".join(api.render(result).split())
+
+
+def test_a_bound_is_found_where_full_recall_is_too_large(monkeypatch):
+    problem = api.load({"recall": "limited", "diagram": pigs(16)})
+    best = api.solve(problem).value
+    monkeypatch.setattr(limited, "undominated_policies", lambda *_: None)
+    result = api.solve(problem)
+    assert result.value <= best + 1e-9 < result.bound < 1000
+
+
+@pytest.mark.parametrize("utility", [{}, {"utility": {"risk_tolerance": "8 * fee"}}])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_pruning_serves_a_batch(monkeypatch, utility, pooled):
+    nodes = pigs(6)
+    for name in [name for name in nodes if name.startswith("vet")]:
+        nodes[name] = nodes[name] | {"cost": ["fee", 0]}
+    problem = api.load({"recall": "limited", "parameters": {"fee": 99}, "diagram": nodes} | utility)
+    fees = {"fee": np.linspace(20, 200, 12)}
+    monkeypatch.setattr(limited, "_FEW_POLICIES", 2**16)
+    tried = fold(problem, fees, (), Chooser(pooled=pooled)).loss
+    monkeypatch.setattr(limited, "_FEW_POLICIES", 1)
+    monkeypatch.setattr(limited, "_all_policies", None)
+    assert fold(problem, fees, (), Chooser(pooled=pooled)).loss == close(tried)
 
 
 def three_forms(rng):

@@ -225,7 +225,7 @@ def test_a_large_batch_keeps_its_accuracy_with_fewer_points():
 
 
 @pytest.mark.parametrize("kind", ["diagram", "tree"])
-def test_many_nodes_in_one_amount_share_out_the_points(kind):
+def test_many_nodes_in_one_amount_share_a_lattice(kind):
     sds = {"a": 10, "b": 2, "c": 2, "e": 1, "f": 1}
     payoff = f"max({' + '.join(sds)}, -4) - 2"
     problem = gamble("normal(0, 1)", payoff)
@@ -241,7 +241,56 @@ def test_many_nodes_in_one_amount_share_out_the_points(kind):
     assert found["value"] == approx(value, abs=min(found["discretisation"]["error"], 1e-3))
     xs = [NormalDist(0, 2).inv_cdf((at + 0.5) / 4000) for at in range(4000)]
     informed = np.mean([max(excess(4 + x, 106**0.5) - 6, 0) for x in xs])
-    assert found["evpi_of"]["b"] == approx(informed - value, rel=0.03)
+    assert found["evpi_of"]["b"] == approx(informed - value, rel=0.01)
+
+
+def together(kind, distributions, payoff, seen=False):
+    """A bet of `payoff`, made before the nodes are drawn or once they are `seen`."""
+    if kind == "diagram":
+        problem = gamble("0", payoff, distributions if seen else ())
+        del problem["diagram"]["x"]
+        problem["diagram"] |= {name: {"chance": one} for name, one in distributions.items()}
+        return problem
+    bet = {"decision": "d", "options": {"go": {"payoff": payoff}, "stop": {}}}
+    tree = bet if seen else bet["options"]["go"]
+    for name, one in reversed(distributions.items()):
+        tree = {"chance": one, "name": name, "then": tree}
+    return {"tree": tree if seen else bet | {"options": {"go": tree, "stop": {}}}}
+
+
+@pytest.mark.parametrize("kind", ["diagram", "tree"])
+def test_a_choice_on_six_values_is_worth_the_excess_of_their_sum(kind):
+    nodes = dict.fromkeys("abcefg", "normal(0, 1)")
+    found = api.solve(api.load(together(kind, nodes, "+".join(nodes), seen=True)), evpi=["a"])
+    assert found.value == approx(excess(0, 6**0.5), abs=found.discretisation["error"])
+    assert found.discretisation["error"] < 1e-3
+    assert [step.probability for step in found.policy] == approx([0.5, 0.5], abs=2e-3)
+    assert (found.spread.best, found.evpi_of) == (None, {"a": 0})
+
+
+@pytest.mark.parametrize("kind", ["diagram", "tree"])
+def test_counts_share_a_lattice_too_also_in_a_batch(kind):
+    nodes = dict.fromkeys("abcefgh", "poisson(4)")
+    problem = together(kind, nodes, f"max({'+'.join(nodes)} - k, 0)") | {"parameters": {"k": 30}}
+    chances = [math.exp(-28) * 28**n / math.factorial(n) for n in range(90)]
+    exact = [np.maximum(np.arange(90) - k, 0) @ chances for k in (25, 30)]
+    found = fold(api.load(problem), {"k": np.array([25.0, 30])})
+    assert (-found.loss).tolist() == approx(exact, rel=5e-3)
+
+
+def test_a_hundred_nodes_may_meet_and_depend_on_a_decision():
+    spreads = {"given": "d", "chance": {"wide": "normal(0, 2)", "narrow": "normal(0, 1)"}}
+    nodes = {f"x{at}": spreads for at in range(100)}
+    nodes |= {"u": {"payoff": f"max({'+'.join(nodes)}, 0)"}, "d": {"decision": ["wide", "narrow"]}}
+    exact = {"wide": excess(0, 20), "narrow": excess(0, 10)}
+    assert answer("solve", {"diagram": nodes})["options"] == approx(exact, rel=3e-3)
+
+
+def test_a_decision_between_two_lattices_does_not_see_the_second():
+    later = together("tree", dict.fromkeys("efg", "normal(0, 1)"), "a + b + c + e + f + g")["tree"]
+    for name in "abc":
+        later = {"chance": "normal(0, 1)", "name": name, "then": later}
+    assert -fold(api.load({"tree": later}), {}).loss == approx([excess(0, 3**0.5)], rel=0.02)
 
 
 def test_a_mean_that_does_not_exist_is_refused_under_a_parent_too():

@@ -114,6 +114,17 @@ def test_the_number_of_cycles_may_be_a_parameter():
     assert -fold(problem, {"n": np.array([1, 1.5, 3])}).loss == pytest.approx([0.5, 0.625, 0.875])
 
 
+def test_a_long_tunnel_of_states_over_several_blocks_of_cycles():
+    states = {
+        f"s{at}": {"payoff": 1, "to": {f"s{at + 1}": 0.999, "s1200": "rest"}} for at in range(1199)
+    }
+    states |= {"s1199": {}, "s1200": {}}
+    life = {"markov": "m", "cycles": 1000, "count": "start", "discount": 0.001, "states": states}
+    found = api.solve(api.load({"tree": life}))
+    assert found.value == pytest.approx(sum((0.999 / 1.001) ** t for t in range(1000)))
+    assert found.cohorts[0].shares.diagonal() == pytest.approx(0.999 ** np.arange(1001))
+
+
 def test_the_trace_as_csv_and_as_a_plot(tmp_path):
     text = printed("solve", sample("hiv"), "--table", "trace", "--plot", tmp_path / "hiv.svg")
     rows = [row for row in csv.DictReader(text.splitlines()) if row["cohort"] == "mono"]

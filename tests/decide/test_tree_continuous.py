@@ -107,6 +107,14 @@ def test_independent_draws_in_a_chain_do_not_multiply():
     assert (found.value, found.spread.mean) == pytest.approx((value, value))
 
 
+def test_a_sum_of_skewed_draws_keeps_its_spread():
+    tree, sigmas = {"payoff": 0}, (0.5, 1, 1.5, 1)
+    for at, sigma in enumerate(sigmas):
+        tree = draw(f"lognormal(0, {sigma})", f"x{at}", payoff=f"x{at}", then=tree)
+    variance = sum(math.expm1(sigma**2) * math.exp(sigma**2) for sigma in sigmas)
+    assert solve(tree).spread.sd == pytest.approx(variance**0.5, rel=1e-3)
+
+
 def test_utility_over_a_continuous_total():
     tree = draw("normal(10, 4)", payoff="x")
     assert solve(tree, utility={"risk_tolerance": 8}).value == pytest.approx(9)

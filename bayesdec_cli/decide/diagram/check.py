@@ -8,7 +8,7 @@ from bayesdec_cli.model.errors import Faults
 
 def check(problem: Diagram) -> None:
     if any(node.blank_rows for node in problem.nodes):
-        check_blank_rows(network_of(problem, problem.bind({})))
+        check_blank_rows(network_of(problem.bind({})))
 
 
 def check_blank_rows(network: Network) -> None:

@@ -29,9 +29,10 @@ from bayesdec_cli.decide.diagram.factors import (
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.pool import Pool
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.diagram import AXES, check_cells
+from bayesdec_cli.model.diagram import check_cells
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.room import AXES
 
 WORK = Limit("cells in all the tables that solve a diagram", 400_000_000)
 HISTORIES = Limit("histories for one decision to learn from, in a policy for all draws", 2**12)

@@ -109,16 +109,15 @@ def accuracy_of(
     problem: Diagram, given: Given, trial: Callable[["Mesh"], "Trial"], rough: bool = False
 ) -> "Accuracy":
     from bayesdec_cli.decide.continuous import refine
-    from bayesdec_cli.decide.diagram.joint import companies
     from bayesdec_cli.model.discretise import Mesh
+    from bayesdec_cli.model.joint import companies
 
     nodes = problem.nodes
     apart = {nodes[problem.names.index(name)].name for name, _ in given}
     # A policy that is followed must speak of the same values whatever the parameters are.
     apart |= {nodes[at].name for at in problem.stages if rough and nodes[at].names}
-    crowd = max(sum(nodes[parent].distributed for parent in node.parents) for node in nodes)
     lattice = Mesh(joint=True, apart=frozenset(apart)) if companies(problem) else None
-    return refine(trial, problem.place, crowd, lattice, rough)
+    return refine(trial, problem.place, problem.crowd, lattice, rough)
 
 
 def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Folded:

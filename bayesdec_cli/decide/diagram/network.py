@@ -7,7 +7,8 @@ from math import prod
 import numpy as np
 
 from bayesdec_cli.decide.diagram.factors import Factor, Scope
-from bayesdec_cli.model.diagram import BoundDiagram, Diagram
+from bayesdec_cli.model.binding import BoundDiagram
+from bayesdec_cli.model.diagram import Diagram
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ class Network:
         return above
 
 
-def network_of(problem: Diagram, bound: BoundDiagram) -> Network:
+def network_of(bound: BoundDiagram) -> Network:
+    problem = bound.problem
     ranks = {node: rank for rank, node in enumerate(problem.order)}
     empty = Network(problem, bound.sizes, ranks, problem.stages, problem.decisions)
     chances, losses = {}, []

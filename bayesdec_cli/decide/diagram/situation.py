@@ -9,13 +9,14 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude, attitude_of
 from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.diagram.check import check, check_blank_rows  # noqa: F401
+from bayesdec_cli.decide.diagram.check import check_blank_rows
 from bayesdec_cli.decide.diagram.elimination import Elimination
 from bayesdec_cli.decide.diagram.network import Network, network_of
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.given import CannotHappen, reading
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.diagram import BoundDiagram, Diagram, Node
+from bayesdec_cli.model.binding import BoundDiagram
+from bayesdec_cli.model.diagram import Diagram, Node
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.expression import failing_case
 
@@ -48,18 +49,15 @@ def situation_of(
     remeshed = partial(situation_of, problem, fixed, given, Chooser())
     states, readings = _parse(problem, given)
     if mesh and mesh.joint:
-        from bayesdec_cli.decide.diagram.joint import joined
+        from bayesdec_cli.model.joint import joined
 
-        problem = joined(problem, mesh)
+        problem = joined(problem, mesh.count, mesh.apart)
 
     def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
         from bayesdec_cli.decide.thresholds import kept_grids
-        from bayesdec_cli.model.discretise import Grid, common_grids, observed
+        from bayesdec_cli.model.discretise import common_grids, observed
 
         assert mesh is not None
-        if not distributions:
-            index = np.arange(float(mesh.count))[:, None]
-            return [Grid(index, np.full(index.shape, 1 / mesh.count), grain=1 / mesh.count)]
         at = problem.names.index(node.name)
         if at in readings:
             return [observed(distribution, readings[at]) for distribution in distributions]
@@ -74,7 +72,7 @@ def situation_of(
         return kept_grids(("points", node.name), distributions, grids, chooser)
 
     bound = problem.bind(fixed, discretiser)
-    network = network_of(problem, bound)
+    network = network_of(bound)
     if not readings:
         check_blank_rows(network)
     log_evidence = None

@@ -68,8 +68,9 @@ def _described(
     reached = Reached(solved.network, network.losses, attitude, solved.removals, solved.policy)
     # These are the largest tables, and pricing information needs the room.
     solved.removals.clear()
-    profile = reached.profile()
-    if any(len(grid.p) > 1 and not grid.discrete for grid in situation.bound.grids.values()):
+    profile = reached.profile() if request.follow is None else None
+    grids = situation.bound.grids.values()
+    if profile and any(len(grid.p) > 1 and not grid.discrete for grid in grids):
         profile = profile._replace(exact=False)
     losses = attitude.certain(solved.options.array)[:, 0].tolist()
     choice = int(solved.choice.item())
@@ -100,7 +101,7 @@ def _described(
         evpi_of=prices,
         remarks=remarks,
         parts=parts,
-        grids=situation.bound.grids.values(),
+        grids=grids,
     )
 
 

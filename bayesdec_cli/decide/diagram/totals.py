@@ -27,8 +27,8 @@ def added(totals: Totals, other: Totals, link: Array) -> Totals:
     most = _MOST_PAIRS if totals.exact and other.exact else min(_MOST_PAIRS, _ROW_PAIRS * len(link))
     if lengths[link[totals.rows]].sum() > max(most, 4 * len(totals.rows)):
         room = max(most / len(link), 4)
-        totals = _coarse(totals, int(room**0.5) + 1)
-        other = _coarse(other, int(room * len(link) / len(totals.rows)) + 1)
+        totals = compact(totals, int(room**0.5) + 1)
+        other = compact(other, int(room * len(link) / len(totals.rows)) + 1)
         lengths = np.bincount(other.rows)
     sources = link[totals.rows]
     repeats = lengths[sources]
@@ -56,17 +56,3 @@ def merged(totals: Totals, into: Array, weights: Array) -> Totals:
 
 def _compact(totals: Totals) -> Totals:
     return compact(totals, MOST_VALUES if totals.exact else _BINS)
-
-
-def _coarse(totals: Totals, most: int) -> Totals:
-    """Wide bins would shrink the spread at every step, so it is stretched back."""
-    found = compact(totals, most)
-    if found.exact:
-        return found
-    mean = np.bincount(totals.rows, totals.p * totals.losses)
-    was, now = (
-        np.bincount(rows, p * np.minimum(np.abs(losses - mean[rows]), 1e150) ** 2)
-        for rows, losses, p, _ in (totals, found)
-    )
-    stretch = np.sqrt(np.divide(was, now, out=np.ones(len(was)), where=now > 0))[found.rows]
-    return found._replace(losses=found.losses + (found.losses - mean[found.rows]) * (stretch - 1))

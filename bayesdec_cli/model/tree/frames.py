@@ -177,21 +177,21 @@ class Frames:
         assert node is not None
         if not mesh.joint or node.points or node.name in {*mesh.apart, *self.pinned}:
             return None
-        from bayesdec_cli.model.lattice import on_lattice
+        from bayesdec_cli.model.lattice import carrier, on_lattice
 
-        carrier = context
+        first = context
         for later, draw in pairwise(reversed(context.draws)):
             if draw.seen and draw.next is not later:
                 break
             if self.grids[draw].grain:
-                carrier = draw
-        if carrier is context and not (context.next if context.seen else context.height):
+                first = draw
+        if first is context and not (context.next if context.seen else context.height):
             return None
-        index = np.arange(mesh.count).reshape(-1, *[1] * carrier.depth)
+        index, p = (widened(array, first.depth - 1) for array in carrier(mesh.count)[:2])
         check_cells([index.shape, distribution.batch_shape], node.place)
         grid = on_lattice(distribution, index, mesh.count, context.height)
-        if carrier is context:
-            return grid._replace(p=np.full(index.shape, grid.grain))
+        if first is context:
+            return grid._replace(p=p)
         points = widened(grid.points[None], context.depth - 1)
         return grid._replace(points=points, p=np.ones((1,) * points.ndim))
 

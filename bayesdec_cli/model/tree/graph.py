@@ -8,12 +8,11 @@ from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import Number, names_of
 from bayesdec_cli.model.probabilities import Row
+from bayesdec_cli.model.room import AXES
 from bayesdec_cli.model.tree import Branch, Node, Tree
 from bayesdec_cli.model.tree.marks import Mark, Sharing, mark_of, plus, settled, times, unknown
 
 REPEATS = Limit("extra nodes from subtrees that are reached in different states", 100_000)
-# numpy broadcasts 32 axes.
-AXES = Limit("continuous chance nodes that a node of a tree depends on", 25)
 
 # Telling histories apart is given up beyond this many extra nodes.
 _MOST_HISTORIES = 10_000

@@ -18,5 +18,8 @@ def blocks(part: Accuracy, result: Result) -> Iterator[Block]:
         f"which leaves an error of up to about {number(error, 2)} in the value."
     )
     if not part.discretisation["settled"]:
-        text += " It has not settled: set 'points' on each node, with most on those that matter."
+        text += (
+            " That is over 0.2% of the amounts: write a sum as several amounts, "
+            "or a number for a node that matters little."
+        )
     yield Paragraph(text)

@@ -8,7 +8,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 from bayesdec_cli.model.diagram import Diagram, Entry, Node
-from bayesdec_cli.model.discretise import Mesh
 from bayesdec_cli.model.errors import listing
 
 
@@ -27,16 +26,16 @@ def companies(problem: Diagram) -> list[list[int]]:
     return [members for members in found.values() if len(members) > 2]
 
 
-def joined(problem: Diagram, mesh: Mesh) -> Diagram:
+def joined(problem: Diagram, count: int, apart: frozenset[str]) -> Diagram:
     """The nodes keep their indices, and the carriers come after them."""
     nodes = list(problem.nodes)
     riders: dict[int, tuple[int, int]] = {}
     for members in companies(problem):
         own = {at: (len(nodes), j) for j, at in enumerate(members)}
-        own = {at: seat for at, seat in own.items() if nodes[at].name not in mesh.apart}
+        own = {at: seat for at, seat in own.items() if nodes[at].name not in apart}
         if own:
             name = f"the values of {listing(nodes[at].name for at in own)}"
-            nodes.append(Node(name, "chance", nodes[members[0]].place, points=mesh.count))
+            nodes.append(Node(name, "chance", nodes[members[0]].place, points=count))
             riders |= own
     for at in problem.order:
         node = nodes[at]
