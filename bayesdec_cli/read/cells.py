@@ -1,19 +1,30 @@
 """Numbers as spreadsheets format them. One file has one decimal mark, which settles `1,234`."""
 
 import re
+import struct
+from contextlib import suppress
 
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.numbers import MINUS_SIGNS
+
+# What stands for a missing value. Among names, only the first set does: `none` may be a dose.
+NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
+MISSING = NO_NAME | {"null", "none", "n.a.", ".nan", "\\n", "missing", "--", *"-–—.?"}
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 _CURRENCY = r"[$€£¥₹]|\b(?:USD|EUR|GBP|CHF)\b"
 _ASCII = MINUS_SIGNS | {code + 0xFEE0: code for code in range(33, 127)}
+# Compiled on first use, by re's own cache.
 _FORMS = {
-    mark: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}\s'’_]\d{{3}})+|(?:,\d\d)+,\d{{3}}))"
-        rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|\s*%)?",
-        re.ASCII,
-    )
+    mark: rf"(?a)[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}\s'’_]\d{{3}})+|(?:,\d\d)+,\d{{3}}))"
+    rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|\s*%)?"
     for mark, group in (".,", ",.")
 }
+# The commonest gaps, as JSON spells them. A comma is used up, so neighbouring gaps take two rounds.
+_GAPS = [(b",,", b",null,")] * 2 + [(gap, b"null") for gap in (b"NA", b"NaN", b"nan")]
 
 
 def cell_value(text: str, decimal: str) -> float | None:
@@ -24,7 +35,7 @@ def cell_value(text: str, decimal: str) -> float | None:
     elif text.endswith("-"):
         text = "-" + text[:-1].strip()
     text = text.replace("- ", "-")
-    if not _FORMS[decimal].fullmatch(text) or text.count(decimal) > 1:
+    if not re.fullmatch(_FORMS[decimal], text) or text.count(decimal) > 1:
         return None
     digits = re.sub(rf"[^-+\deE%{decimal}]", "", text)
     return float(digits.replace(decimal, ".").replace("%", "e-2"))
@@ -38,3 +49,49 @@ def decimal_shown(text: str) -> str | None:
     """The decimal mark that a cell proves its file to have, if it reads with only one."""
     marks = [mark for mark in ".," if cell_value(text, mark) is not None]
     return marks[0] if len(marks) == 1 else None
+
+
+def read_cell(text: str, mark: str | None) -> float:
+    """NaN for a gap. Without a decimal `mark`, the cell must read in only one way."""
+    if mark == "." or "." not in text:
+        try:
+            if abs(plain := float(text.replace(",", ".") if mark == "," else text)) < np.inf:
+                return plain
+        except ValueError:
+            pass
+    text = text.strip()
+    if text.lower() in MISSING or text.lower() in TRUTH:
+        return TRUTH.get(text.lower(), np.nan)
+    readings = {cell_value(text, one) for one in mark or ".,"}
+    values = sorted(value for value in readings if value is not None and abs(value) < np.inf)
+    if len(values) == 1:
+        return values[0]
+    hint = "say which under 'data': {file: ..., decimal: comma} or decimal: point"
+    if values:
+        raise ProblemError(f"'{text}' could be {values[0]:.15g} or {values[1]:.15g}", None, hint)
+    if mark and decimal_shown(text):
+        name = "comma" if mark == "," else "point"
+        raise ProblemError(f"'{text}' does not fit this file's decimal {name}", None, hint)
+    hint = "leave a missing value empty; to count one word as 1, give 'success' under 'data'"
+    raise ProblemError(f"'{text[:60]}' is not a number", None, hint)
+
+
+def plain_values(cells: bytes, separator: str, marks: set[str | None]) -> Array | None:
+    """Of cells that each end in `separator`, if all are plain numbers with the one decimal mark.
+
+    Plain numbers are JSON's, which orjson reads several times faster than numpy does.
+    """
+    import orjson
+
+    meanings = dict.fromkeys('.,"[{', "!") | {m: "." for m in marks if m and len(marks) == 1}
+    meanings[separator] = ","
+    table = bytes.maketrans("".join(meanings).encode(), "".join(meanings.values()).encode())
+    listed = b"," + cells.translate(table)
+    with suppress(ValueError, struct.error):
+        values = orjson.loads(b"[%b]" % listed[1:-1])
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    for gap, null in _GAPS:
+        listed = listed.replace(gap, null)
+    with suppress(ValueError):
+        return np.array(orjson.loads(b"[%b]" % listed[1:-1]), float)
+    return None

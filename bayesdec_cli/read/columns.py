@@ -12,15 +12,10 @@ from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.errors import Faults, Place, ProblemError, listing, note
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.names import Names, folded
+from bayesdec_cli.read.cells import MISSING, NO_NAME, TRUTH
 from bayesdec_cli.read.nodes import Node, Scalar
 from bayesdec_cli.read.scope import Scope
 from bayesdec_cli.read.shapes import expected, scalar
-
-# What stands for a missing value. Among names, only the first set does: `none` may be a dose.
-_NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
-_NO_NUMBER = frozenset(["null", "none", "n.a.", ".nan", "\\n", "missing", "--", *"-–—.?"])
-MISSING = _NO_NAME | _NO_NUMBER
-TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class Columns(ABC):
@@ -31,14 +26,14 @@ class Columns(ABC):
 
     def __init__(self, names: Names | None, count: int, place: Place) -> None:
         self.names = names or Names("column", ["data"])
-        self.rows: Array = np.arange(count)
-        self.place, self._count = place, count
+        self._all = self.rows = np.arange(count)
+        self.place = place
         self.column: int | None = None
         self.success: list[Scalar] = []
 
     @abstractmethod
-    def _texts(self, at: int) -> tuple[list[str], Array]:
-        """A column's texts, in order, and which one each row kept has."""
+    def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
+        """A column's texts, in order, and which one each of `rows` has."""
 
     @abstractmethod
     def some_texts(self, at: int) -> list[str]:
@@ -68,18 +63,11 @@ class Columns(ABC):
 
     def labels(self, name: Node | str) -> Column:
         """A column of names, which match whatever their letter case."""
-        column = self._labels(self.index(name))
-        levels = Names("level", column.levels or ())
-        for code, level in enumerate(levels):
-            if level[-1] in ".,;" and level[:-1] in levels:
-                message = f"{column.name} has both '{level}' and '{levels.spelling(level[:-1])}'"
-                place = column.place(int(np.argmax(column.cells == code)))
-                raise ProblemError(message, place, "write them alike, or tell them further apart")
-        return column
+        return _told_apart(self._labels(self.index(name), self.rows))
 
     def texts(self, name: Node | str) -> Array:
         """A column's cells as they are, which is quicker where most of them differ."""
-        texts, which = self._texts(self.index(name))
+        texts, which = self._texts(self.index(name), self.rows)
         return np.array(list(map(str.strip, texts)), dtype=object)[which]
 
     def holds_names(self, name: Node | str) -> bool:
@@ -94,14 +82,14 @@ class Columns(ABC):
         """The numbers of `column`, or of the only column that could be meant."""
         return self.numbers(self.names[self._chosen()])[0]
 
-    def keep(self, kept: Array) -> None:
-        self.rows = self.rows[kept]
-
-    def matches(self, at: int, values: Iterable[Scalar]) -> Array:
-        return self._among(self._labels(at), values)
-
-    def offer(self, at: int) -> str:
-        return f"its values are {listing(self._labels(at).levels or ['all empty'])}"
+    def keep(self, at: int, values: list[Scalar], place: Place) -> None:
+        """Only the rows that have one of `values` in that column."""
+        column = self._labels(at, self._all)
+        found = self._among(column, values)
+        self.rows = self.rows[found[self.rows]]
+        if not len(self.rows):
+            hint = "each condition under 'where' must hold" if found.any() else None
+            raise _lacking(column, values, place, hint)
 
     def _filled(self, at: int) -> list[str]:
         return [text for text in self.some_texts(at) if text.strip().lower() not in MISSING]
@@ -122,7 +110,8 @@ class Columns(ABC):
         if self.column is None and len(self.names) > 1:
             everything = range(len(self.names))
             if self.success:
-                able = [at for at in everything if self.matches(at, self.success).any()]
+                columns = ((at, self._labels(at, self._all)) for at in everything)
+                able = [at for at, column in columns if self._among(column, self.success).any()]
             else:
                 filled = [at for at in everything if self._filled(at)]
                 able = [
@@ -134,33 +123,29 @@ class Columns(ABC):
             self.column = able[0]
         return self.column or 0
 
-    def _labels(self, at: int) -> Column:
-        texts, which = self._texts(at)
+    def _labels(self, at: int, rows: Array) -> Column:
+        texts, which = self._texts(at, rows)
         levels: dict[str, tuple[int, str]] = {}
         codes = np.full(len(texts), np.nan)
         for nth, text in enumerate(texts):
             name = " ".join(text.split())
-            if (key := folded(name)) not in _NO_NAME:
+            if (key := folded(name)) not in NO_NAME:
                 codes[nth] = levels.setdefault(key, (len(levels), name))[0]
-        cells = codes[which]
-        return replace(self._column(at, cells), levels=tuple(name for _, name in levels.values()))
+        names = tuple(name for _, name in levels.values())
+        return replace(self._column(at, codes[which]), rows=rows, levels=names)
 
     def _successes(self, at: int) -> Column:
         # What `where` leaves may lack the value, so the whole column shows whether it is misspelt.
-        kept, self.rows = self.rows, np.arange(self._count)
-        column = self.labels(self.names[at])
+        column = _told_apart(self._labels(at, self._all))
         levels, hit = column.levels or (), self._among(column, self.success)
-        shown = listing((f"'{value.text}'" for value in self.success), "or")
         if not hit.any() and (len(levels) > 1 or _begin_alike(levels, self.success)):
-            message = f"no row has {shown} as its {column.name}"
-            raise ProblemError(message, self.success[0], self.offer(at))
-        self.rows, hit, column = kept, hit[kept], column.take(kept)
-        levels = column.levels or ()
+            raise _lacking(column, self.success, self.success[0])
         blank = np.array([*(level.lower() in MISSING - {"none", "-"} for level in levels), True])
-        missing = blank[column.codes] & ~hit
-        others = column.take(~hit & ~missing).levels or ()
+        hit, codes = hit[self.rows], column.codes[self.rows]
+        missing = blank[codes] & ~hit
+        others = [levels[code] for code in np.flatnonzero(np.bincount(codes[~hit & ~missing]))]
         if len(others) > 1 or (others and not hit.any()):
-            note(f"{shown} counts as 1, and {listing(others)} as 0", self.success[0])
+            note(f"{_shown(self.success)} counts as 1, and {listing(others)} as 0", self.success[0])
         return self._column(at, np.where(missing, np.nan, hit))
 
 
@@ -177,8 +162,8 @@ class Written(Columns):
     def locate(self, at: int, row: int) -> Place:
         return self._cells[at][row]
 
-    def _texts(self, at: int) -> tuple[list[str], Array]:
-        return [cell.text for cell in self._cells[at]], self.rows
+    def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
+        return [cell.text for cell in self._cells[at]], rows
 
     def some_texts(self, at: int) -> list[str]:
         return [cell.text for cell in self._cells[at][:200]]
@@ -208,6 +193,27 @@ class Written(Columns):
             found.append(replace(self._column(at, cells), expressions=expressions))
         faults.check()
         return found
+
+
+def _told_apart(column: Column) -> Column:
+    levels = Names("level", column.levels or ())
+    for code, level in enumerate(levels):
+        if level[-1] in ".,;" and level[:-1] in levels:
+            message = f"{column.name} has both '{level}' and '{levels.spelling(level[:-1])}'"
+            place = column.place(int(np.argmax(column.cells == code)))
+            raise ProblemError(message, place, "write them alike, or tell them further apart")
+    return column
+
+
+def _shown(values: list[Scalar]) -> str:
+    return listing((f"'{value.text}'" for value in values), "or")
+
+
+def _lacking(
+    column: Column, values: list[Scalar], place: Place, hint: str | None = None
+) -> ProblemError:
+    hint = hint or f"its values are {listing(column.levels or ['all empty'])}"
+    return ProblemError(f"no row has {_shown(values)} as its {column.name}", place, hint)
 
 
 def _begin_alike(levels: Iterable[str], values: list[Scalar]) -> bool:

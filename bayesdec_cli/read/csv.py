@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from io import StringIO
-from itertools import chain, compress, repeat
+from itertools import compress, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +30,11 @@ _TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\s*:?"
 class Rows:
     """The rows of `text` from `start`, read a block at a time: a string for each costs too much.
 
-    `lines` are the file's lines on which they start.
+    `lines` are the file's lines on which the rows start, where those are not the text's own.
     """
 
-    def __init__(self, text: str, lines: Array, start: int = 0) -> None:
-        self._text, self._spans = text, []
+    def __init__(self, text: str, lines: Array | None, start: int = 0) -> None:
+        self._text, self._spans, skipped = text, [], text.count("\n", 0, start)
         tail = text[-_BLOCK:]
         end = len(text) - len(tail) + len(tail.rstrip("\n\x1a"))
         while start < end:
@@ -42,7 +42,8 @@ class Rows:
             self._spans.append((start, end if stop < 0 else stop))
             start = self._spans[-1][1] + 1
         self._edges = np.cumsum([0, *(text.count("\n", *span) + 1 for span in self._spans)])
-        self.lines = lines[: self._edges[-1]]
+        own = np.arange(self._edges[-1]) + skipped
+        self.lines: Array = own + 1 if lines is None else lines[own]
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -57,14 +58,9 @@ class Rows:
             if len(places):
                 yield self._text[start:stop], places - first
 
-    def batches(self, wanted: Array) -> Iterator[list[str]]:
-        """The `wanted` rows, a block at a time."""
-        for block, places in self.holding(wanted):
-            rows = block.split("\n")
-            yield rows if len(places) == len(rows) else [rows[at] for at in places.tolist()]
-
     def take(self, wanted: Array) -> list[str]:
-        return list(chain.from_iterable(self.batches(wanted)))
+        parts = ((block.split("\n"), places) for block, places in self.holding(wanted))
+        return [rows[at] for rows, places in parts for at in places.tolist()]
 
 
 class Layout(NamedTuple):
@@ -83,7 +79,7 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
         source = Source(source.name, text)
-    if declared := re.match(r'"?sep=(.)"?[,;\t]*$', text, re.IGNORECASE | re.MULTILINE):
+    if declared := re.match(r'"?sep=([\t -~])"?[,;\t]*$', text, re.IGNORECASE | re.MULTILINE):
         delimiter, text = delimiter or declared[1], text[declared.end() :]
     if "#" in text or "`" in text:
         text = re.sub(r"(?m)^(# [^,;\t\n]*|##.*|```\w*)$", "", text)
@@ -99,7 +95,7 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     header = top[start] if is_header(top[start], top[start + 1 :], names) else None
     heading, width = first[start] if header else None, len(top[start])
     start += header is not None
-    rows = Rows(text, lines[start:], sum(map(len, first[:start])) + start)
+    rows = Rows(text, lines, sum(map(len, first[:start])) + start)
     layout = Layout(source, header, rows, width, separator, delimiter)
     if not rows or not all(_is_tidy(block, layout, heading) for block in rows.blocks()):
         layout = layout._replace(rows=_tidied(layout, heading))
@@ -107,7 +103,7 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     return layout
 
 
-def _records(source: Source, text: str, delimiter: str) -> tuple[str, Array, str]:
+def _records(source: Source, text: str, delimiter: str) -> tuple[str, Array | None, str]:
     """The text without its quotes, the line where each row starts, and what parts the cells."""
     if '"' in text:
         if delimiter == UNIT:
@@ -118,7 +114,7 @@ def _records(source: Source, text: str, delimiter: str) -> tuple[str, Array, str
         if delimiter in inside or "\n" in inside or not all(pieces[2:-1:2]) or len(pieces) % 2 == 0:
             return _quoted_records(source, text, delimiter)
         text = "".join(pieces)
-    return text, np.arange(text.count("\n") + 1) + 1, delimiter
+    return text, None, delimiter
 
 
 def _quoted_records(source: Source, text: str, delimiter: str) -> tuple[str, Array, str]:

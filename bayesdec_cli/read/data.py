@@ -164,15 +164,8 @@ def _read_file(
     faults.check()
     if "success" in fields:
         table.success = _values(fields["success"])
-    everything = table.rows
     for at, value in conditions.items():
-        table.keep(table.matches(at, _values(value)))
-        if not len(table.rows):
-            table.rows = everything
-            shown = " or ".join(f"'{one.text}'" for one in _values(value))
-            known = table.matches(at, _values(value))
-            hint = "each condition under 'where' must hold" if known.any() else table.offer(at)
-            raise ProblemError(f"no row has {shown} as its {table.names[at]}", value, hint)
+        table.keep(at, _values(value), value)
     return table
 
 

@@ -5,8 +5,7 @@ from collections import Counter
 from itertools import islice
 
 from bayesdec_cli.model.names import folded
-from bayesdec_cli.read.cells import is_numeral
-from bayesdec_cli.read.columns import MISSING
+from bayesdec_cli.read.cells import MISSING, is_numeral
 
 # Parts cells that may themselves hold the file's delimiter.
 UNIT = "\x1f"

@@ -12,15 +12,15 @@ from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.errors import Faults, Place, ProblemError, Source
 from bayesdec_cli.model.names import Names, folded
-from bayesdec_cli.read.cells import cell_value, decimal_shown, is_numeral
-from bayesdec_cli.read.columns import MISSING, TRUTH, Columns
+from bayesdec_cli.read.cells import cell_value, decimal_shown, is_numeral, plain_values, read_cell
+from bayesdec_cli.read.columns import Columns
 from bayesdec_cli.read.csv import Layout, read_layout
 from bayesdec_cli.read.files import decode, read_bytes, source_name
 from bayesdec_cli.read.nodes import Node, Scalar
 
 _FAULTS_SHOWN = 5
-_CELLS_EXAMINED = 5_000
-_BYTE_MASKS = np.array([256**size - 1 for size in range(9)], "<u8")
+_EXAMINED = 5_000
+_MASKS = np.array([256**size - 1 for size in range(9)], "<u8")
 
 
 def read_spreadsheet(
@@ -74,11 +74,12 @@ class Spreadsheet(Columns):
                 starts.append(column)
         return Place(layout.source, line, (starts[at] if at < len(starts) else len(text)) + 1)
 
-    def _texts(self, at: int) -> tuple[list[str], Array]:
+    def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
         layout, found = self._layout, [np.zeros(0, int)]
         seen: dict[str, int] = defaultdict(count().__next__)
-        for block, places in layout.rows.holding(self.rows):
-            texts, which = _cells(block, layout.separator, places * layout.width + at)
+        for block, places in layout.rows.holding(rows):
+            content = _picked(block, layout.separator, places * layout.width + at)
+            texts, which = _distinct(content, layout.separator)
             found.append(np.fromiter(map(seen.__getitem__, texts), int)[which])
         return list(seen), np.concatenate(found)
 
@@ -99,136 +100,82 @@ class Spreadsheet(Columns):
 
     @cached_property
     def _mark(self) -> str | None:
-        """The decimal mark, where it is given or the first rows show it."""
-        if self._decimal:
-            return self._decimal
+        """The decimal mark, where it is given or the first rows agree on it."""
         layout = self._layout
-        rows = layout.rows.take(np.arange(len(layout.rows))[: _CELLS_EXAMINED // layout.width + 1])
+        commas = layout.separator != "," and "," in layout.source.text
+        if self._decimal or not (commas or layout.delimiter == ";"):
+            return self._decimal or "."
+        rows = layout.rows.take(np.arange(min(len(layout.rows), _EXAMINED // layout.width + 1)))
         cells = {cell for row in rows for cell in row.split(layout.separator)}
-        if not any("," in cell for cell in cells) and layout.delimiter != ";":
-            return None
-        return _only_mark(cells)
+        marks = [mark for mark in ".," if any(decimal_shown(c) == mark for c in cells if mark in c)]
+        return marks[0] if len(marks) == 1 else None
+
+    def _mark_of(self, at: int) -> str | None:
+        """Failing the file's, the first that the column shows."""
+        if self._mark:
+            return self._mark
+        marked = [text for text in self._texts(at, self._all)[0] if "," in text or "." in text]
+        if self._layout.delimiter != ";" and not any("," in text for text in marked):
+            return "."
+        return next(filter(None, map(decimal_shown, marked)), None)
 
     def _numbers(self, columns: list[int]) -> list[Column]:
-        table = self._parse_plain(columns)
-        faults = Faults()
-        found = []
-        for nth, at in enumerate(columns):
-            with faults:
-                found.append(self._column(at, self._parse(at) if table is None else table[nth]))
+        layout, marks = self._layout, {at: self._mark_of(at) for at in sorted(columns)}
+        table, done = np.empty((len(marks), len(self.rows))), 0
+        for block, places in layout.rows.holding(self.rows):
+            cells = (places[:, None] * layout.width + list(marks)).ravel()
+            content = _picked(block, layout.separator, cells)
+            span = slice(done, done := done + len(places))
+            plain = plain_values(content, layout.separator, set(marks.values()))
+            if plain is None or len(plain) != len(cells):
+                table[:, span] = self._spelt(content.decode(), marks, self.rows[span])
+            else:
+                table[:, span] = plain.reshape(len(places), -1).T
+        found = dict(zip(marks, table, strict=True))
+        return [self._column(at, found[at]) for at in columns]
+
+    def _spelt(self, text: str, marks: dict[int, str | None], rows: Array) -> list[Array]:
+        """The columns of a block in which some cell is not a plain number."""
+        cells, faults, found = text.split(self._layout.separator)[:-1], Faults(), []
+        for nth, (at, mark) in enumerate(marks.items()):
+            texts = cells[nth :: len(marks)]
+            values = dict.fromkeys(texts, np.nan)
+            for text in values:
+                try:
+                    values[text] = read_cell(text, mark)
+                except ProblemError as error:
+                    message, _, hint = error.faults[0]
+                    place = self.locate(at, int(rows[texts.index(text)]))
+                    faults.add(f"{self.names[at]}: {message}", place, hint)
+                    if len(faults.found) >= _FAULTS_SHOWN:
+                        break
+            found.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))
         faults.check()
         return found
 
-    def _parse_plain(self, columns: list[int]) -> Array | None:
-        """[column, row] by numpy's parser, where every cell is a plain number."""
-        table, done = np.empty((len(columns), len(self.rows))), 0
-        for rows in self._layout.rows.batches(self.rows):
-            if (block := self._parse_block(rows, columns)) is None:
-                return None
-            table[:, done : done + len(rows)] = block.T
-            done += len(rows)
-        return table
 
-    def _parse_block(self, rows: list[str], columns: list[int]) -> Array | None:
-        layout = self._layout
-        if self._mark == ",":
-            text = "\n".join(rows)
-            if layout.separator == "," or "." in text:
-                return None
-            rows = text.replace(",", ".").split("\n")
-        elif self._mark is None and layout.delimiter == ";" and "." in "".join(rows):
-            return None
-        table = _load(rows, layout.separator, columns)
-        if table is None:
-            table = _load(_with_nan(rows, layout.separator), layout.separator, columns)
-        return table
-
-    def _parse(self, at: int) -> Array:
-        texts, which = self._texts(at)
-        values = np.empty(len(texts))
-        mark = self._mark
-        if mark is None and (self._layout.delimiter == ";" or "," in "".join(texts)):
-            mark = _only_mark(set(texts))
-        else:
-            mark = mark or "."
-        faults = Faults()
-        for nth, text in enumerate(texts):
-            try:
-                values[nth] = _value(text, mark)
-            except ProblemError as error:
-                fault = error.faults[0]
-                place = self.locate(at, int(self.rows[np.argmax(which == nth)]))
-                faults.add(f"{self.names[at]}: {fault.message}", place, fault.hint)
-                if len(faults.found) == _FAULTS_SHOWN:
-                    break
-        faults.check()
-        return values[which]
+def _picked(block: str, separator: str, wanted: Array) -> bytes:
+    """The `wanted` cells, counting along the rows, each followed by the separator."""
+    content = (block.replace("\n", separator) + separator).encode()
+    codes = np.frombuffer(content, np.uint8)
+    ends = codes == ord(separator)
+    if np.count_nonzero(ends) == len(wanted):
+        return content
+    sizes = np.diff(np.flatnonzero(ends), prepend=-1)
+    return codes[np.repeat(np.bincount(wanted, minlength=len(sizes)) > 0, sizes)].tobytes()
 
 
-def _cells(block: str, separator: str, wanted: Array) -> tuple[list[str], Array]:
-    """Texts in order, and which one each `wanted` cell has, counting along the rows."""
-    block = block.replace("\n", separator) + separator
-    content = block.encode() + bytes(8)
-    edges = np.append(-1, np.flatnonzero(np.frombuffer(content, np.uint8) == ord(separator)))
-    starts = edges[wanted] + 1
-    sizes = edges[wanted + 1] - starts
+def _distinct(cells: bytes, separator: str) -> tuple[list[str], Array]:
+    """Texts in order of appearance, and which one each cell has."""
+    ends = np.flatnonzero(np.frombuffer(cells, np.uint8) == ord(separator))
+    sizes = np.diff(ends, prepend=-1) - 1
     if sizes.max() > 8:
-        cells = block.split(separator)
-        return [cells[at] for at in wanted.tolist()], np.arange(len(wanted))
+        return cells.decode().split(separator)[:-1], np.arange(len(ends))
     # A short text fits in one integer, so only the different ones need become strings.
-    words = np.ndarray(len(content) - 7, "<u8", content, strides=1)[starts] & _BYTE_MASKS[sizes]
+    words = np.ndarray(len(cells), "<u8", cells + bytes(8), strides=1)[ends - sizes] & _MASKS[sizes]
     distinct = np.unique(words)
     which = np.searchsorted(distinct, words)
     firsts = np.full(len(distinct), len(words))
     np.minimum.at(firsts, which, np.arange(len(words)))
     order = np.argsort(firsts)
     return [text.decode() for text in distinct[order].view("S8").tolist()], np.argsort(order)[which]
-
-
-def _load(rows: list[str], separator: str, columns: list[int]) -> Array | None:
-    if not any(rows):
-        return None
-    try:
-        table = np.loadtxt(rows, delimiter=separator, usecols=columns, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    return table if len(table) == len(rows) and not np.isinf(table).any() else None
-
-
-def _with_nan(rows: list[str], separator: str) -> list[str]:
-    """The commonest gaps, spelt so that numpy reads them."""
-    edge = f"{separator}\n{separator}"
-    text = f"{separator}{edge.join(rows)}{separator}"
-    # A replacement uses up the separator after it, so neighbouring gaps take two rounds.
-    for gap in ("", "", "NA", "NA"):
-        text = text.replace(f"{separator}{gap}{separator}", f"{separator}nan{separator}")
-    return text[1:-1].split(edge)
-
-
-def _only_mark(cells: set[str]) -> str | None:
-    marks = {decimal_shown(cell) for cell in cells if "," in cell or "." in cell} - {None}
-    return marks.pop() if len(marks) == 1 else None
-
-
-def _value(text: str, mark: str | None) -> float:
-    if mark == "." or "." not in text:
-        try:
-            if abs(plain := float(text.replace(",", ".") if mark == "," else text)) < np.inf:
-                return plain
-        except ValueError:
-            pass
-    text = text.strip()
-    if text.lower() in MISSING or text.lower() in TRUTH:
-        return TRUTH.get(text.lower(), np.nan)
-    readings = {cell_value(text, one) for one in mark or ".,"}
-    values = sorted(value for value in readings if value is not None and abs(value) < np.inf)
-    if len(values) == 1:
-        return values[0]
-    hint = "say which under 'data': {file: ..., decimal: comma} or decimal: point"
-    if values:
-        raise ProblemError(f"'{text}' could be {values[0]:.15g} or {values[1]:.15g}", None, hint)
-    if mark and decimal_shown(text):
-        name = "comma" if mark == "," else "point"
-        raise ProblemError(f"'{text}' does not fit this file's decimal {name}", None, hint)
-    hint = "leave a missing value empty; to count one word as 1, give 'success' under 'data'"
-    raise ProblemError(f"'{text[:60]}' is not a number", None, hint)

@@ -140,10 +140,39 @@ def test_a_file_of_many_blocks_keeps_its_rows_and_their_lines(saved, filler):
     content = "".join(["Title\n\nlot,x\n", *rows[:30_000], filler, *rows[30_000:], "Total,0\n"])
     table = read_spreadsheet(saved(content).with_name("data.csv"))
     assert table.labels("lot").codes.tolist() == [at % 3 for at in range(40_000)]
-    table.keep(table.rows % 3 == 1)
+    table.rows = table.rows[1::3]
     [column] = table.numbers("x")
     assert column.cells.tolist() == list(range(1, 40_000, 3))
     assert column.place(-1).line == 3 + 39_998 + bool(filler)
+
+
+@pytest.mark.parametrize("odd", [".5", "+0.5", "50%", "00.5", " 0.5 "])
+def test_a_number_that_json_lacks_changes_only_its_own_cell(saved, odd):
+    values = np.random.default_rng(0).normal(size=(20_000, 2)) * 1e-5
+    rows = [f"{a!r},w,{b!r}" for a, b in values.tolist()]
+    rows[15_000], values[15_000] = f"{odd},w,NA", [0.5, np.nan]
+    table = read_spreadsheet(saved("\n".join(["a,word,b", *rows])).with_name("data.csv"))
+    np.testing.assert_equal([column.cells for column in table.numbers("b", "a")], values.T[::-1])
+
+
+def test_a_late_cell_shows_the_decimal_mark_of_those_before_it(saved):
+    content = "id\tx\n" + "a\t1.250\n" * 30_000 + "b\t1.250,0\n"
+    assert answer("solve", saved(content))["posterior"]["mu"]["mean"] == pytest.approx(1250)
+
+
+def test_success_is_judged_by_the_whole_column(saved):
+    clean = saved(f"{LOTS}L19,pass\nL19,redo\n", COIN, success="fail", where="{lot: L19}")
+    assert answer("solve", clean)["posterior"]["p"]["mean"] == pytest.approx(1 / 4)
+    truths = saved("ok\nTRUE\nTRUE\n", COIN, success="yes")
+    assert answer("solve", truths)["posterior"]["p"]["mean"] == pytest.approx(3 / 4)
+    assert "no row has 'pass'" in refusal(
+        "solve", saved("x\npassed\npassed\n", COIN, success="pass")
+    )
+
+
+def test_a_last_row_with_a_value_of_the_table_is_no_remark(saved):
+    problem = saved("result,why\nfail,dent\npass,\n\npass,\n", COIN, success="fail")
+    assert answer("solve", problem)["posterior"]["p"]["mean"] == pytest.approx(2 / 5)
 
 
 def test_quoted_gaps_at_the_ends_of_a_lone_column_are_kept(saved):

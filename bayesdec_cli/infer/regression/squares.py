@@ -10,8 +10,7 @@ from bayesdec_cli.model.errors import Place, ProblemError, listing
 from bayesdec_cli.model.regression import INTERCEPT, Regression
 
 _ROUNDING = 200 * np.finfo(float).eps
-# OpenBLAS shares a larger block among its threads, which then wait on each other at every column.
-_CELLS = 8192
+_BLOCK = 2_048
 
 
 class Squares(NamedTuple):
@@ -42,7 +41,7 @@ def factor_of(tables: Array) -> Array:
 def triangle_of(table: Array) -> Array:
     """The square R of table = QR. A tall table goes by blocks, which fit the processor's cache."""
     width = table.shape[1]
-    block = _CELLS // width if 3 * width**2 <= _CELLS else max(1024, 8 * width)
+    block = max(_BLOCK, 8 * width)
     while len(table) > 2 * block:
         table = np.vstack([factor_of(table[at : at + block]) for at in range(0, len(table), block)])
     triangle = factor_of(table)
