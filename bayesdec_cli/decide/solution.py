@@ -89,6 +89,10 @@ class Solution(Result):
     request: Request = field(metadata=HIDDEN, repr=False)
 
 
+def check_rows(count: int, problem: Problem) -> None:
+    POLICY_ROWS.check(count, problem.place, "cut it with --rows, or use --given")
+
+
 def assemble(
     problem: Problem,
     request: Request,
@@ -119,7 +123,7 @@ def assemble(
     rows = POLICY_ROWS.most if request.rows is None else request.rows
     policy = list(islice(steps, rows + 1))
     if request.rows is None:
-        POLICY_ROWS.check(len(policy), problem.place, "cut it with --rows, or use --given")
+        check_rows(len(policy), problem)
     profile = profile or Profile(np.array([loss]), np.ones(1), exact=False)
     spread = spread_of(profile, sign, grids)
     losses, probabilities, exact = profile_of(*profile, MOST_VALUES)

@@ -3,7 +3,7 @@
 from functools import partial
 
 import yaml
-from case import EVERY, PROBLEMS, Case, Family, Peer, sample, write
+from case import EVERY, PROBLEMS, Case, Family, Peer, Refusal, sample, write
 
 COMMANDS = tuple("convert --to dot" if name == "convert" else name for name in EVERY)
 
@@ -64,6 +64,28 @@ def overrun(count, folder):
     return _file(folder, nodes | {"bill": {"cost": f"budget + 3 * {fine}"}})
 
 
+def signs(count, folder, bets=1):
+    """Bets on a hidden state, each after `count` signs of it, all of them remembered."""
+    nodes = {"state": {"chance": ["up", "down"], "p": ["odds", "rest"]}}
+    sign = {"chance": ["high", "low"], "given": "state", "p": [[0.6, 0.4], [0.3, 0.7]]}
+    seen = [f"sign{at}" for at in range(count)]
+    nodes |= dict.fromkeys(seen, sign)
+    for at in range(bets):
+        nodes[f"bet{at}"] = {"decision": ["up", "down"], "given": seen}
+        nodes[f"win{at}"] = {"given": [f"bet{at}", "state"], "payoff": [[1, 0], [0, 1]]}
+    return _file(folder, nodes, parameters={"odds": {"distribution": "beta(5, 5)"}})
+
+
+def tosses(count, folder):
+    """One bet, after `count` tosses of a coin whose bias is in doubt."""
+    nodes = {
+        f"toss{at}": {"chance": ["head", "tail"], "p": ["bias", "rest"]} for at in range(count)
+    }
+    nodes["bet"] = {"decision": ["head", "tail"], "given": list(nodes)}
+    nodes["win"] = {"given": "bet", "payoff": ["bias", "1 - bias"]}
+    return _file(folder, nodes, parameters={"bias": {"distribution": "beta(5, 5)"}})
+
+
 JSON = ("solve --format json",)
 CASES = [
     Case(
@@ -80,4 +102,13 @@ FAMILIES = [
     Family("months with limited recall", partial(pigs, recall="limited"), 3, 6, JSON),
     Family("continuous nodes in one amount", overrun, 2, 4, JSON),
 ]
-REFUSALS = []
+REFUSALS = [
+    Refusal("numbers in one table of a tree or a diagram", partial(pigs, 14)),
+    Refusal("cells in all the tables that solve a diagram", partial(signs, 20, bets=100)),
+    Refusal("rows of a policy listed whole", partial(signs, 20), "solve --format csv"),
+    Refusal(
+        "histories for one decision to learn from, in a policy for all draws",
+        partial(tosses, 13),
+        "sensitivity --draws 1000",
+    ),
+]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from case import EVERY, OF_RULES, Case, Family, sample, write
+from case import EVERY, OF_RULES, Case, Family, Refusal, sample, write
 
 _ALL = (*EVERY, *OF_RULES)
 

@@ -1,9 +1,10 @@
 """Decision trees and Markov cohorts."""
 
+import json
 import random
 from functools import partial
 
-from case import EVERY, Case, Family, Peer, write
+from case import EVERY, Case, Family, Peer, Refusal, write
 
 COMMANDS = tuple("convert --to dot" if name == "convert" else name for name in EVERY)
 
@@ -114,8 +115,18 @@ def offers(count, folder):
     return write(folder, "\n".join(lines))
 
 
-def text(problem):
-    return lambda folder: write(folder, problem)
+def draws(count, folder, **keys):
+    """Continuous nodes, one inside another, that all meet in one amount."""
+    tree = {"payoff": " + ".join(f"x{at}" for at in range(count))}
+    for at in range(count):
+        tree = {"chance": "normal(0, 1)", "name": f"x{at}", **keys, "then": tree}
+    return write(folder, json.dumps({"tree": tree}))
+
+
+def tunnel(states, folder):
+    """A cohort that passes through all its `states`, for as many cycles as there may be."""
+    chain = {f"s{at}": {"cost": 1, "to": f"s{(at + 1) % states}"} for at in range(states)}
+    return write(folder, json.dumps({"tree": {"markov": "m", "cycles": 100_000, "states": chain}}))
 
 
 CASES = [
@@ -139,4 +150,13 @@ FAMILIES = [
     Family("subtrees in a chain", chain, 10, 500, ("solve --format json",)),
     Family("steps of a lattice", lattice, 4, 25, ("solve --format json",)),
 ]
-REFUSALS = []
+REFUSALS = [
+    Refusal("points for one distribution", partial(draws, 1, points=1_000_001)),
+    Refusal("nodes that one table of a tree or a diagram depends on", partial(draws, 29)),
+    Refusal("numbers in one table of a tree or a diagram", partial(draws, 3, points=342)),
+    Refusal(
+        "extra nodes from subtrees that are reached in different states", partial(lattice, 320)
+    ),
+    Refusal("cycles of a cohort", partial(cohort, 100_001)),
+    Refusal("cycles times transitions of a cohort", partial(tunnel, 301)),
+]

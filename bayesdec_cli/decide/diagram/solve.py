@@ -17,11 +17,11 @@ from bayesdec_cli.decide.diagram.fold import (
 )
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
-from bayesdec_cli.decide.diagram.steps import steps_of
+from bayesdec_cli.decide.diagram.steps import least_rows, steps_of
 from bayesdec_cli.decide.diagram.unrolled import outline_of, outlined
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import HIDDEN, Part
-from bayesdec_cli.decide.solution import Solution, assemble
+from bayesdec_cli.decide.solution import Solution, assemble, check_rows
 from bayesdec_cli.model.diagram import Diagram
 from bayesdec_cli.model.errors import listing
 
@@ -68,6 +68,8 @@ def _described(
     reached = Reached(solved.network, network.losses, attitude, solved.removals, solved.policy)
     # These are the largest tables, and pricing information needs the room.
     solved.removals.clear()
+    if request.rows is None:
+        check_rows(least_rows(reached, solved.policy), problem)
     profile = reached.profile() if request.follow is None else None
     grids = situation.bound.grids.values()
     if profile and any(len(grid.p) > 1 and not grid.discrete for grid in grids):

@@ -30,6 +30,12 @@ def steps_of(
             so_far[node.name] = node.states[policy[decision].array.item()]
 
 
+def least_rows(reached: Reached, policy: Mapping[int, Factor]) -> int:
+    """Counted without making them, for the decisions that see no points."""
+    listed = [(*c.scope, d) for d, c in policy.items() if not reached.network.has_points(c.scope)]
+    return sum(len(reached.marginal(variables).score) for variables in listed)
+
+
 def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor) -> Iterator[Step]:
     network, nodes = reached.network, reached.network.problem.nodes
     seen = sorted(choice.scope, key=lambda v: (network.stages[v], nodes[v].kind != "decision", v))

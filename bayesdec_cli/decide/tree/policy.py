@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.solution import POLICY_ROWS, Step
+from bayesdec_cli.decide.solution import Step, check_rows
 from bayesdec_cli.decide.tree.solved import Solved
 from bayesdec_cli.model.arrays import Array
 
@@ -64,8 +64,7 @@ class Walk:
 
     def steps(self, whole: bool) -> Iterator[Step]:
         if whole:
-            hint = "cut it with --rows, or use --given"
-            POLICY_ROWS.check(self.least_rows(), self.solved.tree.place, hint)
+            check_rows(self.least_rows(), self.solved.tree)
         choices = self.choices()
         while some := list(islice(choices, 4096 if whole else 101)):
             values = self.solved.values([choice.score for choice in some])

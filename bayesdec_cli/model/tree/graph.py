@@ -4,6 +4,8 @@ from collections.abc import Generator, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import Number, names_of
@@ -102,7 +104,9 @@ def unfold(tree: Tree, sharing: Sharing) -> Graph:
     if sharing != simpler and not tree.subtrees and len(tree.draws) < 2:
         return tree.graph(Sharing())
     try:
-        return Graph(_Unfolding(tree, sharing).run())
+        # A number that is not finite is reported when the tree is bound.
+        with np.errstate(all="ignore"):
+            return Graph(_Unfolding(tree, sharing).run())
     except _TooManyHistories:
         return Graph(tree.graph(simpler).vertices, blurred=True)
 

@@ -9,8 +9,6 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from bayesdec_cli.model.expression import Call, Expression, Number, Term
 
 Mark: TypeAlias = float | int
@@ -75,10 +73,9 @@ def _mark(term: Term, marks: Mapping[str, Mark]) -> Mark:
     if not isinstance(term, Call):
         return float(term)
     parts = [_mark(argument, marks) for argument in term.arguments]
-    if all(isinstance(part, float) for part in parts):
+    if int not in map(type, parts):
         assert term.function is not None
-        with np.errstate(all="ignore"):
-            return float(term.function.apply(*parts))
+        return float(term.function.apply(*parts))
     match term.name, parts:
         case "+", [a, b]:
             return plus(a, b)
