@@ -158,8 +158,10 @@ class Regression(Statistical):
     def design(self, cells: Values, values: Values) -> Array:
         """The rows [point, coefficient] of the design at other values of the columns."""
         known = self._named(cells, values)
-        shape = np.broadcast_shapes((1,), *map(np.shape, cells.values()))
-        return np.stack([np.broadcast_to(term(known), shape) for term in self.terms.values()], 1)
+        rows = np.empty((max(map(np.size, cells.values()), default=1), len(self.terms)))
+        for column, term in zip(rows.T, self.terms.values(), strict=True):
+            column[:] = term(known)
+        return rows
 
     def point_cells(self, values: Values) -> dict[str, Array]:
         """The columns' values at `points`."""

@@ -5,8 +5,8 @@ import pytest
 import yaml
 from support import answer, printed, refusal, sample
 
-from bayesdec_cli import api
-from bayesdec_cli.infer.groups import infer
+from bayesdec_cli import api, load
+from bayesdec_cli.infer.groups import Pooled, infer
 
 SCHOOLS = yaml.safe_load(sample("eight-schools").read_text())
 LAYOUT = {
@@ -242,3 +242,23 @@ def test_intervals_of_many_groups_are_those_of_each_marginal():
     low, high = answer("solve", problem, "--rows", "1")["groups"][0]["equal_tail"]
     test = answer("solve", problem | {"test": f"theta.1 > {low} and theta.1 < {high}"})["test"]
     assert test["p_h0"] == pytest.approx(0.95, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "prior", ["half_cauchy(s)", "uniform(0, s)", "normal(s, 0.01)", "inv_gamma(s, 5)"]
+)
+@pytest.mark.parametrize("s", [0.05, 6, 400])
+def test_a_posterior_found_from_a_nearby_one_is_the_same(prior, s):
+    problem = load(
+        {
+            "parameters": {"s": 5},
+            "data": {"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]},
+            "groups": {"estimate": "y", "se": "se"},
+            "prior": {"tau": prior},
+        }
+    )
+    whole = Pooled(problem, {"s": s})
+    found = Pooled(problem, {"s": 5}).nearby({"s": s})
+    assert found or prior != "half_cauchy(s)"
+    for name in ("mu", "tau"):
+        assert (found or whole).mean(name) == pytest.approx(whole.marginal(name).mean, rel=1e-6)

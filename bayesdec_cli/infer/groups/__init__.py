@@ -14,7 +14,7 @@ from bayesdec_cli.infer.marginals.exact import Exact, Point
 from bayesdec_cli.infer.marginals.mixture import Mixture
 from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.bounded import Beta
 from bayesdec_cli.model.distributions.improper import Flat
 from bayesdec_cli.model.distributions.real import Normal
@@ -59,6 +59,7 @@ class Pooled(Posterior):
         self.improper = [name for name, p in self.priors.items() if p and not p.proper]
         self._chains: dict[str, Array] = {}
         self._marginals: dict[str, Marginal] = {}
+        self._tail_moments: dict[str, int] = {}
 
     def _next_differs(self) -> bool:
         prediction = self.problem.prediction
@@ -80,6 +81,11 @@ class Pooled(Posterior):
         moments = (float(mu.mean), float(mu.sd) ** -2) if isinstance(mu, Normal) else (0.0, 0.0)
         free = [name for name in self.priors if name != MU or not isinstance(mu, Normal | Flat)]
         return NormalLayer(self.problem, self.values, moments, seen), free
+
+    def nearby(self, values: Values) -> "Pooled | None":
+        other = Pooled(self.problem, values)
+        other._tail_moments = {name: self.moments(name) for name in self.shared.free}
+        return other if other.shared.follow(self.shared) else None
 
     def sample(self, seed: int) -> None:
         """Put the draws of Gibbs chains in the place of the quadrature's nodes."""
@@ -129,6 +135,12 @@ class Pooled(Posterior):
             self._marginals[name] = found
         return self._marginals[name]
 
+    def mean(self, name: str) -> Value:
+        if name not in self.shared.free or self._chains:
+            return super().mean(name)
+        values, weights, _ = self.nodes
+        return float(weights @ values[name]) if self.moments(name) else np.nan
+
     def combination(self, weights: Mapping[str, float]) -> Marginal | None:
         own: dict[int, float] = {}
         other = {}
@@ -172,9 +184,10 @@ class Pooled(Posterior):
         return moments
 
     def moments(self, name: str) -> int:
-        return (
-            self.shared.bulks[name].moments if self._chains else self.shared.marginal(name).moments
-        )
+        if name not in self._tail_moments:
+            known = self.shared.bulks[name] if self._chains else self.shared.marginal(name)
+            self._tail_moments[name] = known.moments
+        return self._tail_moments[name]
 
     def draw_nodes(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         return self.nodes.take(rng.choice(len(self.nodes.weights), count, p=self.nodes.weights))

@@ -57,9 +57,14 @@ class Bulk(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """`axes` holds each unknown's values, and the logs of their quadrature weights."""
+    """`axes` holds each unknown's values, and the logs of their quadrature weights.
+
+    They are `step` apart before the stretch, and reach over `spans`.
+    """
 
     axes: dict[str, tuple[Array, Array]]
+    spans: dict[str, Array]
+    step: float
     nodes: Nodes
     log_total: float
     error: float
@@ -153,17 +158,33 @@ class Shared:
     @cached_property
     def grid(self) -> Grid:
         if not self.free:
-            return Grid(
-                {},
-                Nodes(self.spread({}), np.ones(1), np.zeros(1, int)),
-                float(self.log_density({})),
-                0.0,
-            )
-        spans = {}
-        for name, (line, centre, width, _) in self.bulks.items():
-            ends = np.clip([centre - _REACH, centre + _REACH], *line.limits())
-            spans[name] = np.arcsinh((ends - centre) / width)
-        step, previous = 1.0, np.array([np.inf])
+            nodes = Nodes(self.spread({}), np.ones(1), np.zeros(1, int))
+            return Grid({}, {}, 1.0, nodes, float(self.log_density({})), 0.0)
+        return self._refined(self._reach(), 1.0)
+
+    def follow(self, other: "Shared") -> bool:
+        """Start from the grid of a like posterior, if that spans this one and resolves it."""
+        ranges = [[(u.low, u.high) for u in shared.free.values()] for shared in (self, other)]
+        if not self.free or ranges[0] != ranges[1]:
+            return False
+        self.bulks = other.bulks
+        spans = {n: np.clip(other.grid.spans[n] + [-1, 1], *z) for n, z in self._reach().items()}
+        with np.errstate(all="ignore"):
+            self.grid = grid = self._refined(spans, min(2 * other.grid.step, 0.5))
+        # What the outermost nodes still hold, in a variance too, bounds what lies beyond them.
+        values, weights, _ = grid.nodes
+        outer = np.any([np.isin(values[n], x[[0, -1]]) for n, (x, _) in grid.axes.items()], axis=0)
+        return grid.error < _AGREEMENT and (weights * self._leverage(values)) @ outer < 1e-9
+
+    def _reach(self) -> dict[str, Array]:
+        ends = {
+            name: (np.clip([centre - _REACH, centre + _REACH], *line.limits()) - centre) / width
+            for name, (line, centre, width, _) in self.bulks.items()
+        }
+        return {name: np.arcsinh(end) for name, end in ends.items()}
+
+    def _refined(self, spans: dict[str, Array], step: float) -> Grid:
+        previous = np.array([np.inf])
         while True:
             zs = {n: step * np.arange(-(-a // step), b // step + 1) for n, (a, b) in spans.items()}
             axes = {name: self._axis(name, z, step) for name, z in zs.items()}
@@ -173,15 +194,15 @@ class Shared:
             places = self._product(zs)
             figures = np.array([total, *(weights @ z for z in places.values())])
             error, previous = float(np.abs(figures - previous).max()), figures
-            kept = weights * self._leverage(values) > _NEGLIGIBLE
+            kept = ~(weights * self._leverage(values) <= _NEGLIGIBLE)
+            for name, z in places.items():
+                spans[name] = np.clip([z[kept].min() - step, z[kept].max() + step], *spans[name])
             last = step <= _FINEST or len(logs) * 2 ** len(axes) > _MOST_NODES
             if last or (error < _AGREEMENT and step < 0.5):
                 nodes = {name: x[kept] for name, x in self.spread(values).items()}
                 even = np.all([z[kept] % (2 * step) == 0 for z in places.values()], axis=0)
-                shares = weights[kept] / weights[kept].sum()
-                return Grid(axes, Nodes(nodes, shares, np.flatnonzero(even)), total, error)
-            for name, z in places.items():
-                spans[name] = np.clip([z[kept].min() - step, z[kept].max() + step], *spans[name])
+                rule = Nodes(nodes, weights[kept] / weights[kept].sum(), np.flatnonzero(even))
+                return Grid(axes, spans, step, rule, total, error)
             step /= 2
 
     def _axis(self, name: str, z: Array, step: float) -> tuple[Array, Array]:

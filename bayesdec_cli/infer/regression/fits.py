@@ -1,6 +1,7 @@
 """Posteriors of a regression's coefficients, each a finite mixture of multivariate t's."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,11 +46,20 @@ class Fits:
     log_marginal: float = np.nan
     marginals: "dict[str, Marginal]" = field(default_factory=dict)
 
+    def centres(self, rows: Array) -> Array:
+        """[part, row]: of `rows` @ coefficients."""
+        return self.centre @ self._moved(rows).T + rows[:, 0] * self.shift[-1]
+
     def loadings(self, rows: Array) -> tuple[Array, Array]:
-        """`rows` @ coefficients: its centres [part, row], and its factors on sigma z [.., z]."""
-        moved = rows - rows[:, :1] * self.shift[:-1]
-        centre = self.centre @ moved.T + rows[:, 0] * self.shift[-1]
-        return centre, moved @ self.root * self.stretch[:, None]
+        """Those centres, and their factors [part, row, z] on sigma z."""
+        return self.centres(rows), self._moved(rows) @ self.root * self.stretch[:, None]
+
+    def _moved(self, rows: Array) -> Array:
+        return rows - rows[:, :1] * self.shift[:-1]
+
+    @cached_property
+    def means(self) -> Array:
+        return self.weights @ self.centres(np.eye(self.centre.shape[1]))
 
     def along(self, row: Array, noise: float = 0) -> tuple[Array, Array]:
         """Each part's centre and scale for `row` @ coefficients + `noise` times a new error."""

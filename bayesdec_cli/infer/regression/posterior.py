@@ -76,9 +76,11 @@ class Linear(Posterior):
 
     def mean(self, name: str) -> Value:
         fits = self.fits
-        if name in self._index or not self._linear([name]) or fits.df.min() <= 1:
+        if not self._linear([name]) or fits.df.min() <= 1:
             return super().mean(name)
-        return float(fits.weights @ fits.loadings(self.points[:1])[0][:, 0])
+        if name in self._index:
+            return fits.means[self._index[name]]
+        return float(self.points[0] @ fits.means)
 
     def combination(self, weights: Mapping[str, float]) -> Marginal | None:
         if not self._linear(list(weights)):
