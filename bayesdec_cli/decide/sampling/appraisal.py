@@ -7,11 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.sampling.behaviour import Bench, values_of
 from bayesdec_cli.decide.sampling.plans import Plan
-from bayesdec_cli.decide.sampling.result import (
-    Operating,
-    Priced,
-    Sampled,
-)
+from bayesdec_cli.decide.sampling.result import Operating, Priced, Sampled
 from bayesdec_cli.decide.sampling.sequential import Sequential
 from bayesdec_cli.decide.sampling.stakes import NOISE
 from bayesdec_cli.infer.marginals.base import distinct
@@ -78,17 +74,13 @@ def _operating(bench: Bench, plan: Plan | Sequential, at: Array | None) -> list[
         return []
     risk, chances, sizes = bench.behaviour(plan, at)
     names, sign = list(bench.setting.losses), bench.setting.problem.sign
-    return [
-        Operating(
-            at=float(value),
-            probability=None
-            if chances is None
-            else dict(zip(names, chances[:, j].tolist(), strict=True)),
-            risk=float(sign * risk[j]) + 0.0,
-            mean_sample_size=float(sizes[j]),
-        )
-        for j, value in enumerate(at)
-    ]
+    p = (
+        [None] * len(at)
+        if chances is None
+        else [dict(zip(names, row, strict=True)) for row in chances.T.tolist()]
+    )
+    rows = zip(at.tolist(), p, (sign * risk + 0.0).tolist(), sizes.tolist(), strict=True)
+    return [Operating(*row) for row in rows]
 
 
 def _errors(bench: Bench, plan: Plan | Sequential) -> tuple[float | None, float | None]:
@@ -97,10 +89,12 @@ def _errors(bench: Bench, plan: Plan | Sequential) -> tuple[float | None, float 
     if not setting.problem.test or (setting.drawn and isinstance(plan, Sequential)):
         return None, None
     states = setting.states(0, plan.n if isinstance(plan, Plan) else bench.planner.most)
-    if isinstance(plan, Plan):
-        chances: Any = bench.chances(plan, states)
-    else:
-        chances = np.nan_to_num(bench.behaviour(plan, states.values[bench.name]).chances)  # type: ignore[arg-type]
+    chances: Any = (
+        bench.chances(plan, states)
+        if isinstance(plan, Plan)
+        else bench.behaviour(plan, states.values[bench.name]).chances
+    )
+    chances = np.nan_to_num(chances)
     null, other = (setting.evaluate(h, states.values) * states.weights for h in setting.hypotheses)
     with np.errstate(invalid="ignore"):
         return float(chances[1] @ null / null.sum()), float(chances[0] @ other / other.sum())

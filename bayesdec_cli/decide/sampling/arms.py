@@ -12,7 +12,7 @@ from bayesdec_cli.decide.sampling.stakes import best_of
 from bayesdec_cli.decide.sampling.states import project, ranked
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError, listing
-from bayesdec_cli.model.expression import Expression, names_of
+from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import NEXT
 
@@ -23,26 +23,19 @@ class Arms(Risks):
     """Where amounts add up over the arms, each arm is updated alone."""
 
     def __init__(self, setting: Setting) -> None:
+        super().__init__()
         self.setting = setting
         self._place = setting.problem.sampling.place if setting.problem.sampling else None
         self._check()
         terms = setting.stakes_for(1).terms
-        self._additive = (
-            setting.apart
-            and not setting.problem.estimate
-            and all(
-                len(term.names & set(setting.names)) == 1 and SIZE not in term.names
-                for term in terms
-            )
-        )
+        alone = all(len(t.names & set(setting.names)) == 1 and SIZE not in t.names for t in terms)
+        self._additive = alone and setting.apart and not setting.problem.estimate
         if not self._additive and len(setting.samples) > 2:
             hint = "give each an independent unknown, and make each amount a sum of terms in one"
-            raise ProblemError(
-                "more than two samples cannot be planned for this", self._place, hint
-            )
+            message = "more than two samples cannot be planned for this"
+            raise ProblemError(message, self._place, hint)
         arms = range(len(setting.samples))
         self.learners = [setting.learner(self.spend, arm, self._additive) for arm in arms]
-        self.price = cache(self._price)
         self._joint_features = cache(self._features)
 
     def _check(self) -> None:
@@ -51,13 +44,13 @@ class Arms(Risks):
             message = f"no estimate can be planned while {listing(setting.names)} are tied together"
             hint = "give each sample one unknown, with a prior that names no other"
             raise ProblemError(message, self._place, hint)
-        for name in names_of(*setting.losses.values()) & {OUTCOME, NEXT}:
+        for name in setting.named & {OUTCOME, NEXT}:
             raise ProblemError(f"with several samples, no amount can name {name}", self._place)
 
-    def risk(self, n: int, fine: bool = False) -> float:
+    def _risk(self, n: int, fine: bool) -> float:
         return float(self.price(n, fine)[1].sum())
 
-    def _price(self, n: int, fine: bool = True) -> tuple[Array, Array]:
+    def price(self, n: int, fine: bool = True) -> tuple[Array, Array]:
         """The probability that each action is taken in the end, and its part of the risk."""
         if not self._additive:
             return self._jointly(n)

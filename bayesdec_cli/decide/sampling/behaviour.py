@@ -10,7 +10,7 @@ from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, plan_of
 from bayesdec_cli.decide.sampling.sequential import Sequential
 from bayesdec_cli.decide.sampling.stakes import SEEN
-from bayesdec_cli.decide.sampling.states import States
+from bayesdec_cli.decide.sampling.states import States, evenly
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
 from bayesdec_cli.infer.marginals.exact import at_score
@@ -77,8 +77,7 @@ class Bench:
         marks = self.study.learner.marks(n)
         if at is None:
             return marks
-        states = States({self.name: at}, np.full(len(at), 1 / len(at)))
-        return distinct(np.append(marks, self.study.learner.marks(n, states)))
+        return distinct(np.append(marks, self.study.learner.marks(n, evenly(self.name, at))))
 
     def own(self, rule: Rule, size: int | None, at: Array | None) -> Plan:
         """A rule of the user's, with a sample of `size` unless it has its own."""
@@ -97,7 +96,7 @@ class Bench:
 
     def bayes_risk(self, plan: Plan) -> float:
         """NaN where it is infinite, which shows in its changing with the reach of the states."""
-        cost = float(self.planner.cost(np.array(plan.n)))
+        cost = float(self.planner.cost(plan.n))
         if not self.study.estimating or self.study.learner.pair or self.setting.drawn:
             return float(self.study.price(plan)[1].sum()) + cost + self.planner.offset
         if plan.costly:
@@ -118,19 +117,15 @@ class Bench:
             return self._stepwise(plan, at)
         chances = None
         if isinstance(plan.choose, Runs):
-            chances = self.chances(plan, States({self.name: at}, at))
-        if chances is not None and OUTCOME not in names_of(*self.setting.losses.values()):
+            chances = self.chances(plan, evenly(self.name, at))
+        if chances is not None and OUTCOME not in self.setting.named:
             losses = self._loss(np.arange(len(chances))[:, None], at, plan.n, np.zeros(1))
             risk = (chances * losses).sum(axis=0)
         else:
-            risk = (
-                self._summed(plan, at)
-                if self.study.discrete or not plan.n
-                else self._integrated(plan, at)
+            risk = (self._summed if self.study.discrete or not plan.n else self._integrated)(
+                plan, at
             )
-        return Behaviour(
-            risk + self.planner.cost(np.array(plan.n)), chances, np.full(len(at), float(plan.n))
-        )
+        return Behaviour(risk + self.planner.cost(plan.n), chances, np.full(len(at), float(plan.n)))
 
     def least(self, at: Array, n: int, x: Value) -> Array:
         """The loss of the best choice in each known state."""

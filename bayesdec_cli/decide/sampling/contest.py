@@ -1,17 +1,16 @@
 """The game between the statistician and nature, for a sample of one size."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling.behaviour import round_steps
-from bayesdec_cli.decide.sampling.estimates import is_quadratic
 from bayesdec_cli.decide.sampling.games import linear_game, quadratic_game
 from bayesdec_cli.decide.sampling.plans import Plan, Runs
-from bayesdec_cli.decide.sampling.policy import spans
 from bayesdec_cli.decide.sampling.result import Row
-from bayesdec_cli.decide.sampling.states import States
+from bayesdec_cli.decide.sampling.states import evenly
 from bayesdec_cli.decide.sampling.trial import Trial
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
@@ -46,18 +45,17 @@ class Contest:
         self.trial, self.n, self.regret, self.pure = trial, n, regret, pure
         self.study = trial.bench.study
         self.discrete = self.study.discrete or not self.n
-        self.cost = float(trial.planner.cost(np.array(self.n)))
+        self.cost = float(trial.planner.cost(self.n))
         self.actions = list(self.setting.losses)
         self.estimate = problem.estimate
-        self.quadratic = bool(self.estimate) and is_quadratic(self.setting.losses[""])
-        self.tolerance = 1e-4 if self.estimate and not self.quadratic else 1e-6
-        self.at = at = trial.states(STATES)
-        self.ends = self.study.learner.outcome({trial.name: at}, self.n).support
-        marks = self.study.learner.marks(
-            self.n, States({trial.name: at}, np.ones(len(at)) / len(at))
-        )
+        self.quadratic = self.setting.quadratic
+        rough = self.estimate and not self.quadratic
+        self.tolerance = 1e-4 if rough else 1e-6
+        at = trial.states(STATES)
+        self.outcome = self.study.learner.outcome({trial.name: at}, n)
+        marks = self.study.learner.marks(n, evenly(trial.name, at))
         if self.discrete:
-            limit = ROUGH_OUTCOMES if self.estimate and not self.quadratic else OUTCOMES
+            limit = ROUGH_OUTCOMES if rough else OUTCOMES
             limit.check(np.ptp(marks) + 1, problem.place, "use a smaller sample")
             self.x = np.arange(marks[0], marks[-1] + 1)
             self.edges = np.append(self.x[0] - 1, self.x)
@@ -68,10 +66,10 @@ class Contest:
         if self.estimate:
             targets = self.setting.evaluate(self.estimate.of, {trial.name: at})
             self.choices = np.linspace(targets.min(), targets.max(), _CANDIDATES)
-            if trial.marginal.discrete and not self.quadratic:
-                exact = distinct(targets)
-                self.choices = (
-                    distinct(np.append(self.choices, exact)) if self.estimate.loss else exact
+            if trial.marginal.discrete and rough:
+                # Under zero-one loss, only the unknown's own values can hit it.
+                self.choices = distinct(
+                    np.append(targets, self.choices if self.estimate.loss else [])
                 )
         else:
             self.choices = np.arange(len(self.actions))
@@ -102,7 +100,7 @@ class Contest:
         # A common level would use up the digits that the program has.
         level = np.minimum(np.minimum(low, middle), high).min(axis=1).max()
         scale = max(np.abs(part - level).max() for part in (low, middle, high)) or 1.0
-        named = any(OUTCOME in loss.names for loss in self.setting.losses.values())
+        named = OUTCOME in self.setting.named
         table = np.array(
             [self.loss(c, column, self.x if named else self.x[:1]) for c in self.choices]
         )
@@ -152,23 +150,13 @@ class Contest:
             if worst[0] <= worst[1] + 1e-9 * abs(worst[1]):
                 return [(1.0, self._estimator(mean))]
             if self.pure:
-                raise ProblemError(
-                    "--pure needs a loss that is convex in the estimate", self.estimate.place
-                )
-        levels = distinct(np.round(np.append(below[:-1], [0, 1]), 9))
-        found = []
-        for weight, draw in zip(
-            np.diff(levels).tolist(), (levels[1:] + levels[:-1]) / 2, strict=True
-        ):
-            chosen = (below < draw).sum(axis=0)
-            at_change = np.flatnonzero(np.diff(chosen))
-            runs = Runs(self.x[at_change], chosen[np.append(at_change, -1)])
-            found.append(
-                (
-                    weight,
-                    self._estimator(self.choices[chosen]) if self.estimate else Plan(self.n, runs),
-                )
-            )
+                message = "--pure needs a loss that is convex in the estimate"
+                raise ProblemError(message, self.estimate.place)
+        levels, found = distinct(np.round(np.append(below[:-1], [0, 1]), 9)), []
+        for low, high in pairwise(levels.tolist()):
+            chosen = self.choices[(below < (low + high) / 2).sum(axis=0)]
+            runs = Plan(self.n, Runs.of(self.x, chosen))
+            found.append((high - low, self._estimator(chosen) if self.estimate else runs))
         return found
 
     def _split(self, rule: Array) -> Runs:
@@ -178,35 +166,30 @@ class Contest:
             passed = 0.0
             for action in sorted(np.flatnonzero(shares).tolist(), key=lambda a: a != actions[-1]):
                 if action != actions[-1]:
-                    ends.append(
-                        self.edges[cell] + passed * (self.edges[cell + 1] - self.edges[cell])
-                    )
+                    ends.append(np.interp(passed, [0, 1], self.edges[cell : cell + 2]))
                     actions.append(action)
                 passed += shares[action]
         return Runs(np.array(ends), np.array(actions))
 
     def rows(self, plan: Plan) -> Iterator[Row]:
-        low, high = float(np.min(self.ends[0])), float(np.max(self.ends[1]))
+        outcome, x = self.outcome, self.x.astype(int)
         if isinstance(runs := plan.choose, Runs):
             for action, span in zip(
-                runs.actions, spans(runs, low, high, self.discrete), strict=True
+                runs.actions, runs.spans(outcome.support, self.discrete), strict=True
             ):
                 yield Row(ranges={OUTCOME: span}, choose=self.actions[action])
             return
-        x = self.x
         if not self.discrete:
-            outcome = self.study.learner.outcome({self.trial.name: self.at}, self.n)
             x = round_steps(outcome.quantile(0.02).min(), outcome.quantile(0.98).max(), 24, False)
-        for seen, estimate in zip(
-            x.astype(int if self.discrete else float).tolist(), plan.choose(x).tolist(), strict=True
-        ):
+        for seen, estimate in zip(x.tolist(), plan.choose(x).tolist(), strict=True):
             yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate)
 
     def mixed_rows(self, rule: Array) -> Iterator[Row]:
         changes = np.flatnonzero((np.abs(np.diff(rule, axis=1)) > 1e-9).any(axis=0))
         runs = Runs(self.edges[changes + 1], np.append(changes, -1))
-        low, high = float(np.min(self.ends[0])), float(np.max(self.ends[1]))
-        for at, span in zip(runs.actions, spans(runs, low, high, self.discrete), strict=True):
+        for at, span in zip(
+            runs.actions, runs.spans(self.outcome.support, self.discrete), strict=True
+        ):
             for choice in np.flatnonzero(rule[:, at]):
                 row = Row(ranges={OUTCOME: span}, weight=float(rule[choice, at]))
                 if self.estimate:

@@ -165,7 +165,7 @@ def _spaced(points: Array, most: int) -> Array:
 def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates:
     """With candidates at the edges of the states' panels, so that no panel holds a kink."""
     loss, posterior, evaluate = setting.losses[""], setting.posterior, setting.evaluate
-    if is_quadratic(loss):
+    if setting.quadratic:
         shares = np.array([0.16, 0.5, 0.84])
         low, middle, high = evaluate(
             of, {n: posterior.marginal(n).quantile(shares) for n in setting.names}

@@ -70,7 +70,7 @@ def _names(problem: Parametric) -> tuple[frozenset[str], frozenset[str]]:
     planner, test = _planner(problem, ()), problem.test
     beliefs = problem.inputs | names_of(*(problem.estimate or ()))
     beliefs |= names_of(test.h0, test.h1, test.p) if test else frozenset()
-    risky = beliefs | names_of(*planner.setting.losses.values())
+    risky = beliefs | planner.setting.named
     apart = isinstance(planner.engine, Study) and not problem.estimate
     shared = beliefs | names_of(*planner.setting.actions.terms) if apart else risky
     return risky, shared | names_of(planner.sampling.most, planner.sampling.size)

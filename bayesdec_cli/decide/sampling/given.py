@@ -27,11 +27,8 @@ def _seen(given: Given, planner: Planner) -> tuple[int, float]:
     names = Names("name", [SIZE, OUTCOME])
     found = {names.spelling(name): reading(name, text) for name, text in given}
     sampling = planner.sampling
-    if (
-        OUTCOME not in found
-        or len(found) < len(given)
-        or (sampling.sequential and SIZE not in found)
-    ):
+    due = {OUTCOME, SIZE} if sampling.sequential else {OUTCOME}
+    if len(found) < len(given) or not due <= found.keys():
         hint = "give the size and the outcome so far, once each: --given n=4 --given x=3"
         raise ProblemError("--given does not say what the sample has shown", hint=hint)
     if SIZE not in found:
@@ -62,55 +59,34 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
     if strange and (sampling.sequential or not study.learner.pair):
         raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
     sign, known = setting.problem.sign, study.known(n, seen)
-    extra = float(planner.cost(np.array(n))) + planner.offset
+    extra = float(planner.cost(n)) + planner.offset
     estimate = None
     if study.estimating:
         choice, loss = study.stakes(n).decide(means, known)
         estimate, losses = float(choice[0]), {"estimate": float(loss[0]) + extra}
     else:
-        losses = dict(
-            zip(
-                setting.losses,
-                (setting.actions.losses(means, known)[:, 0] + extra).tolist(),
-                strict=True,
-            )
-        )
+        each = setting.actions.losses(means, known)[:, 0] + extra
+        losses = dict(zip(setting.losses, each.tolist(), strict=True))
     method = method_of(planner, True, planner.error(n))
     plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
     if plan:
         losses[SAMPLE] = float(plan.go_on) + planner.offset
     decision = list(losses)[int(best_of(np.array([*losses.values()])))]
     options = {name: sign * loss + 0.0 for name, loss in losses.items()}
+    value = options[decision]
     if plan and decision == SAMPLE:
         part = stepwise(planner, plan, method, request.rows)
     else:
-        choose = None if study.estimating else decision
-        rows = [
-            Row(
-                ranges={SIZE: [n, n], OUTCOME: [x, x]},
-                choose=choose,
-                estimate=estimate,
-                probability=1.0,
-                value=options[decision],
-            )
-        ]
-        part = Sampled(
-            sample_size=n,
-            mean_sample_size=float(n),
-            sampling=method,
-            policy=rows,
-            policy_complete=True,
-            whole_policy=rows,
-        )
+        row = Row(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
+        row.choose, row.estimate = None if study.estimating else decision, estimate
+        part = Sampled(sample_size=n, mean_sample_size=float(n), sampling=method, policy=[row])
     part.seen = n, x
     ties = [
-        name
-        for name in options
-        if name != decision and np.isclose(options[name], options[decision], NOISE, 0)
+        name for name in options if name != decision and np.isclose(options[name], value, NOISE, 0)
     ]
     return replace(
         result,
-        value=options[decision],
+        value=value,
         decision=decision,
         ties=ties,
         options=options,

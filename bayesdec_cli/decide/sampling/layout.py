@@ -6,12 +6,10 @@ import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
 from bayesdec_cli.decide.sampling.cells import DRAWS, Cells, gather, signals
-from bayesdec_cli.decide.sampling.estimates import is_quadratic
 from bayesdec_cli.decide.sampling.learner import outcome_of, signal_of
 from bayesdec_cli.decide.sampling.states import Mesh, States
 from bayesdec_cli.infer.marginals.base import between
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.sampling import SIZE
 from bayesdec_cli.model.statistical import NEXT
 
@@ -25,7 +23,7 @@ _FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=4)
 
 
 def cells_of(setting: "Setting") -> Cells:
-    wanted = setting.names + [NEXT] * (NEXT in names_of(*setting.losses.values()))
+    wanted = setting.names + [NEXT] * (NEXT in setting.named)
     # Features that name n or x are evaluated for every outcome and every draw.
     count = DRAWS // (10 if not setting.problem.estimate and setting.actions.entangled else 1)
     rng = np.random.default_rng(setting.seed + setting.check)
@@ -51,7 +49,7 @@ def states_of(setting: "Setting", arm: int, n: int) -> States:
 def _laid_out(setting: "Setting", arm: int, n: int) -> States:
     problem, name = setting.problem, setting.groups[arm][0]
     marginal = setting.posterior.marginal(name)
-    moments = not problem.estimate or is_quadratic(setting.losses[""])
+    moments = not problem.estimate or setting.quadratic
 
     def signal(at: Array) -> tuple[Array, Array]:
         known = {**setting.values, name: at}
@@ -66,7 +64,7 @@ def _laid_out(setting: "Setting", arm: int, n: int) -> States:
 
     if marginal.discrete:
         found = points.atoms(name, marginal)
-        smooth = moments and not setting.apart and NEXT not in names_of(*setting.losses.values())
+        smooth = moments and not setting.apart and NEXT not in setting.named
         if len(found.weights) <= _FEW_ATOMS or not smooth:
             return found
         width = 0.2 if setting.check else 0.3

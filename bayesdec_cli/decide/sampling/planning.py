@@ -2,6 +2,7 @@
 
 from copy import copy
 from functools import cached_property
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,13 @@ from bayesdec_cli.decide.sampling.arms import Arms
 from bayesdec_cli.decide.sampling.search import QUICK_SIZES, Curve, Risks, search
 from bayesdec_cli.decide.sampling.sequential import HORIZON, Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
-from bayesdec_cli.decide.sampling.stakes import NOISE
+from bayesdec_cli.decide.sampling.stakes import NOISE, SEEN
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.decide.sampling.vague import Vague
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
-from bayesdec_cli.model.expression import Number, evaluate, names_of
-from bayesdec_cli.model.sampling import OUTCOME, SIZE, Sampling
+from bayesdec_cli.model.expression import Number, evaluate
+from bayesdec_cli.model.sampling import SIZE, Sampling
 
 SIZES = Limit("observations in a new sample", 1_000_000_000)
 
@@ -44,6 +45,8 @@ class Planner:
         self.sampling = problem.sampling or Sampling(0.0, None, None, False, (), problem.place)
         self.engine = engine or (Study(setting) if len(setting.samples) == 1 else Arms(setting))
         self.values: Values = setting.values
+        # Whether more data never raise the risk.
+        self.falling = setting.named.isdisjoint(SEEN)
         self._now = now
 
     def priced_at(self, values: Values) -> "Planner":
@@ -63,7 +66,7 @@ class Planner:
             return 0.0
         return self._now - self.engine.risk(0)
 
-    def cost(self, sizes: Array) -> Array:
+    def cost(self, sizes: Value) -> Array:
         """No sample costs nothing, whatever a fixed charge may say."""
         n = np.maximum(sizes, 1.0)
         return np.where(sizes > 0, evaluate(self.sampling.cost, {**self.values, SIZE: n}), 0)
@@ -86,27 +89,25 @@ class Planner:
         if sampling.most is not None or self.setting.largest < np.inf:
             most = self.setting.largest if sampling.most is None else sampling.most
             return self.size(most, sampling.place, cap=True)
-        if self.falling and (dear := self._too_dear(2**29)):
+        if self.falling and (dear := self._too_dear(16, 2**29)):
             # A curve that goes on past its best size shows why that is best.
             return 1 << (dear - 1).bit_length()
         raise ProblemError("the sampling block lacks 'max'", sampling.place, "no size is too dear")
 
-    def _too_dear(self, most: int) -> int | None:
-        """A size from which on the cost passes all that information can still be worth."""
+    def _too_dear(self, n: int, most: int) -> int | None:
+        """A size from which on the cost passes all that information can still be worth.
+
+        The total to beat is that of the size `n`, and then of larger ones.
+        """
         sizes = np.geomspace(8, most, 200).astype(int)
         costs = np.minimum.accumulate(self.cost(sizes)[::-1])[::-1]
-        floor, best, n = self.engine.floor(), self.engine.risk(0), 16
+        floor, best = self.engine.floor(), self.engine.risk(0)
         while n < most:
-            best = min(best, self.engine.risk(n) + float(self.cost(np.array(n))))
+            best = min(best, self.engine.risk(n) + float(self.cost(n)))
             dear, n = sizes[floor + costs > best], 8 * n
             if len(dear) and dear[0] <= n:
                 return int(dear[0])
         return None
-
-    @property
-    def falling(self) -> bool:
-        """Whether more data never raise the risk."""
-        return names_of(*self.setting.losses.values()).isdisjoint((SIZE, OUTCOME))
 
     def best(self, thorough: bool = True) -> Best:
         sampling, engine = self.sampling, self.engine
@@ -126,7 +127,8 @@ class Planner:
         bounded = most > QUICK_SIZES and self.falling and isinstance(engine, Study)
         # Only a formula is worth drawing far past the best size.
         if bounded and not (thorough and engine.closed(most)):
-            most = min((self._too_dear(most) or most) * (4 if thorough else 1), most)
+            dear = self._too_dear(4 * isqrt(most), most) or most
+            most = min(dear * (4 if thorough else 1), most)
         curve = search(engine, self.cost, most, self.falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.marginals.base import distinct
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import first_where
@@ -23,6 +23,24 @@ class Runs:
 
     cuts: Array
     actions: Array
+
+    @classmethod
+    def of(cls, cuts: Array, actions: Array) -> "Runs":
+        """From an action for each outcome, and the `cuts` between neighbours."""
+        at = np.flatnonzero(actions[1:] != actions[:-1])
+        return cls(cuts[at], actions[np.append(at, -1)])
+
+    def spans(self, support: tuple[Value, Value], discrete: bool) -> list[list[float | None]]:
+        """Each run's ends, where `support` holds the least and the greatest outcomes by state."""
+        lows, highs = (
+            [np.min(support[0]), *(self.cuts + discrete)],
+            [*self.cuts, np.max(support[1])],
+        )
+        kind = int if discrete else float
+        return [
+            [kind(end) if np.isfinite(end) else None for end in pair]
+            for pair in zip(lows, highs, strict=True)
+        ]
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(self.actions[np.searchsorted(self.cuts, x)])
@@ -55,9 +73,7 @@ def runs_of(choose: Callable[[Array], Array], x: Array, discrete: bool, rounds: 
         x, chosen = np.append(x, inner), np.append(chosen, choose(inner))
         order = np.argsort(x, kind="stable")
         x, chosen = x[order], chosen[order]
-    at = np.flatnonzero(chosen[1:] != chosen[:-1])
-    cuts = x[at] if discrete else (x[at] + x[at + 1]) / 2
-    return Runs(cuts, chosen[np.append(at, -1)])
+    return Runs.of(x if discrete else (x[:-1] + x[1:]) / 2, chosen)
 
 
 def plan_of(
@@ -81,10 +97,6 @@ def plan_of(
             raise ProblemError(message, rule.place, "write 'rest' for one of its actions")
         return chosen
 
-    x = np.append(
-        np.linspace(
-            marks[0], marks[-1], int(min(_SCANNED, np.ptp(marks) + 1)) if discrete else 2_000
-        ),
-        marks,
-    )
+    count = int(min(_SCANNED, np.ptp(marks) + 1)) if discrete else 2_000
+    x = np.append(np.linspace(marks[0], marks[-1], count), marks)
     return Plan(n, runs_of(choose, distinct(np.round(x) if discrete else x), discrete, 14))

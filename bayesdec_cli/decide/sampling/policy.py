@@ -11,7 +11,7 @@ from bayesdec_cli.decide.sampling.learner import shares
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs
 from bayesdec_cli.decide.sampling.result import Boundary, Row
-from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, Sequential
+from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, Sequential, Stage
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.decide.sampling.vague import OUTCOMES, Vague
 from bayesdec_cli.model.arrays import Array
@@ -20,23 +20,13 @@ from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
 _LISTED = 200_000
 
 
-def spans(runs: Runs, low: float, high: float, discrete: bool) -> list[list[float | None]]:
-    """Each run's ends, for outcomes from `low` to `high`."""
-    ends = zip([low, *(runs.cuts + discrete)], [*runs.cuts, high], strict=True)
-    kind = int if discrete else float
-    return [[kind(end) if np.isfinite(end) else None for end in pair] for pair in ends]
-
-
-def support(study: Study, n: int) -> tuple[float, float]:
-    low, high = study.learner.outcome(study.learner.states(n).values, n).support
-    return float(np.min(low)), float(np.max(high))
-
-
 def fixed_rows(planner: Planner, n: int, plan: Plan | None, most: int | None) -> Iterator[Row]:
     """Of more than `most` outcomes to estimate from, an even choice of the likely is given."""
     engine, setting = planner.engine, planner.setting
     sign, names = setting.problem.sign, list(setting.losses)
-    extra = float(planner.cost(np.array(n))) + planner.offset
+    extra = float(planner.cost(n)) + planner.offset
+    if not n:
+        return
     if isinstance(engine, Vague):
         for seen in OUTCOMES:
             estimate, loss = engine.decide(n, seen)
@@ -50,46 +40,37 @@ def fixed_rows(planner: Planner, n: int, plan: Plan | None, most: int | None) ->
         return
     assert plan is not None
     assert isinstance(engine, Study)
+    support = engine.learner.outcome(engine.learner.states(n).values, n).support
     if isinstance(runs := plan.choose, Runs):
-        ends = spans(runs, *support(engine, n), engine.discrete)
+        ends = runs.spans(support, engine.discrete)
         for action, span, p, risk in zip(runs.actions, ends, *engine.price(plan), strict=True):
             value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
             yield Row(
                 ranges={OUTCOME: span}, choose=names[action], probability=float(p), value=value
             )
         return
-    x = _shown(engine, n, most)
+    x = _shown(engine, n, np.min(support[0]), np.max(support[1]), most)
     logs, estimates, losses = engine.decide(n, x)
-    for at, estimate, p, loss in zip(
-        x.tolist(), estimates.tolist(), np.exp(logs).tolist(), losses.tolist(), strict=True
-    ):
-        seen = int(at) if engine.discrete else at
-        chance = p if engine.discrete else None
-        yield Row(
-            ranges={OUTCOME: [seen, seen]},
-            estimate=estimate,
-            probability=chance,
-            value=loss + extra,
-        )
+    for at, estimate, p, loss in np.column_stack(
+        [x, estimates, np.exp(logs), losses + extra]
+    ).tolist():
+        seen, chance = (int(at), p) if engine.discrete else (at, None)
+        yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=loss)
 
 
-def _shown(study: Study, n: int, most: int | None) -> Array:
-    outcomes = study.learner.outcomes(n, study.most(n, fine=True))
-    low, high = support(study, n)
-    if study.discrete and high - low < (most or _LISTED):
+def _shown(study: Study, n: int, low: float, high: float, most: int | None) -> Array:
+    """Of the outcomes from `low` to `high`: all, or all that are likely, or an even choice."""
+    outcomes, count = study.learner.outcomes(n, study.most(n, fine=True)), most or _LISTED
+    if study.discrete and high - low < count:
         return np.arange(low, high + 1)
     if outcomes.complete and most is None:
         return outcomes.x
     below = np.cumsum(shares(study.means(n, outcomes.x)[0], outcomes))
     low, high = outcomes.x[np.searchsorted(below, [0.005, 0.995])]
-    if study.discrete:
-        low, high = outcomes.x[[0, -1]] if most and high - low < most else (low, high)
-        return (
-            np.arange(low, high + 1)
-            if high - low < (most or _LISTED)
-            else np.round(np.linspace(low, high, most or _LISTED))
-        )
-    return round_steps(low, high, 16, False)
+    if not study.discrete:
+        return round_steps(low, high, 16, False)
+    low, high = outcomes.x[[0, -1]] if most and high - low < most else (low, high)
+    return np.round(np.linspace(low, high, int(min(high - low + 1, count))))
 
 
 def _runs(labels: Array) -> Iterator[slice]:
@@ -98,6 +79,10 @@ def _runs(labels: Array) -> Iterator[slice]:
     for first, last in pairwise(starts):
         if last > first and not np.isnan(labels[first]):
             yield slice(first, last)
+
+
+def _totals(stage: Stage, run: slice) -> list[int]:
+    return [stage.first + run.start, stage.first + run.stop - 1]
 
 
 def sequential_rows(planner: Planner, plan: Sequential) -> Iterator[Row]:
@@ -111,10 +96,7 @@ def sequential_rows(planner: Planner, plan: Sequential) -> Iterator[Row]:
             value = float(stage.value[run] @ p[run]) / chance + planner.offset
             estimating = label < np.inf and setting.problem.estimate
             yield Row(
-                ranges={
-                    SIZE: [stage.n] * 2,
-                    OUTCOME: [stage.first + run.start, stage.first + run.stop - 1],
-                },
+                ranges={SIZE: [stage.n] * 2, OUTCOME: [*_totals(stage, run)]},
                 choose=SAMPLE if label == np.inf else None if estimating else names[int(label)],
                 estimate=label if estimating else None,
                 probability=chance,
@@ -125,5 +107,5 @@ def sequential_rows(planner: Planner, plan: Sequential) -> Iterator[Row]:
 def boundary(plan: Sequential) -> Iterator[Boundary]:
     for stage in plan.stages:
         going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
-        totals = [[stage.first + run.start, stage.first + run.stop - 1] for run in _runs(going)]
+        totals = [_totals(stage, run) for run in _runs(going)]
         yield Boundary(n=stage.n, continue_=totals)

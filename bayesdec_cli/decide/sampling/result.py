@@ -1,7 +1,8 @@
 """What planning a sample adds to a statistical result."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
@@ -20,6 +21,14 @@ class Lazy(Generic[T]):
         return iter(self._make())
 
 
+def cut(items: Iterable[T], rows: int | None) -> tuple[Iterable[T], bool]:
+    """The first `rows` of `items`, and whether that is all."""
+    if rows is None:
+        return items, True
+    found = list(islice(items, rows + 1))
+    return found[:rows], len(found) <= rows
+
+
 @dataclass(kw_only=True)
 class Row:
     """What to do for the outcomes in `ranges`; a bound of None is infinite.
@@ -36,7 +45,7 @@ class Row:
     value: float | None = None
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Size:
     n: int
     value: float
@@ -55,11 +64,10 @@ class Sizes(NamedTuple):
     net: Array
 
     def rows(self, at: Array) -> Iterator[Size]:
-        for cells in zip(*(column[at].tolist() for column in self), strict=True):
-            yield Size(**dict(zip(self._fields, cells, strict=True)))
+        return map(Size, *(column[at].tolist() for column in self))
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Operating:
     """What a plan does when the unknown is `at`."""
 
@@ -123,7 +131,7 @@ class Sampled(Part):
     beta: float | None = field(default=None, metadata=OPTIONAL)
     sampling: Method
     policy: Iterable[Row]
-    policy_complete: bool
+    policy_complete: bool = True
     boundary: Iterable[Boundary] | None = field(default=None, metadata=OPTIONAL)
     boundary_complete: bool | None = field(default=None, metadata=OPTIONAL)
     curve: Iterable[Size] = ()
@@ -134,3 +142,10 @@ class Sampled(Part):
     whole_policy: Iterable[Row] = field(default=(), metadata=HIDDEN)
     unknown: str = field(default="", metadata=HIDDEN)
     seen: tuple[int, float] | None = field(default=None, metadata=HIDDEN)
+    rows: InitVar[int | None] = None
+
+    def __post_init__(self, rows: int | None) -> None:
+        self.whole_policy = self.policy
+        self.policy, self.policy_complete = cut(self.policy, rows)
+        if self.boundary is not None:
+            self.boundary, self.boundary_complete = cut(self.boundary, rows)

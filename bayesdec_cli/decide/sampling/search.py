@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +25,18 @@ _BUDGET, _JAGGED = 25_000_000, 10
 class Risks(ABC):
     """The risk of each size, without its cost. `work` counts the cells that were evaluated."""
 
-    work = 0
+    def __init__(self) -> None:
+        self.work = 0
+        self._known = cache(self._risk)
+
+    def risk(self, n: int, fine: bool = False) -> float:
+        return self._known(n, fine)
 
     def spend(self, cells: int) -> None:
         self.work += cells
 
     @abstractmethod
-    def risk(self, n: int, fine: bool = False) -> float: ...
+    def _risk(self, n: int, fine: bool) -> float: ...
 
     def closed(self, largest: float) -> bool:
         """Whether `risks` is a formula for the sizes up to `largest`."""

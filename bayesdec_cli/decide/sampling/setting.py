@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +23,9 @@ from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
 from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.parametric import Parametric, Sample
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Statistic, rest_of_lot, statistic_of
-from bayesdec_cli.model.statistical import ESTIMATE, NEXT, Test
-
-if TYPE_CHECKING:
-    from bayesdec_cli.model.parametric import Parametric, Sample
+from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
 
 class Setting:
@@ -38,7 +36,7 @@ class Setting:
 
     def __init__(
         self,
-        problem: "Parametric",
+        problem: Parametric,
         values: Values,
         posterior: Posterior,
         p_h0: float | None,
@@ -53,8 +51,10 @@ class Setting:
         self.check = check
         self.samples = problem.model.samples
         self.statistics = [self._statistic(sample) for sample in self.samples]
-        self.groups = [self._named(sample.likelihood.names) for sample in self.samples]
+        self.groups = [self._among(sample.likelihood.names) for sample in self.samples]
         self.losses = self._losses()
+        self.named = names_of(*self.losses.values())
+        self.quadratic = bool(problem.estimate) and is_quadratic(self.losses[""])
         self.names = self._doubtful()
         self.stakes_for = cache(self._stakes)
         self._states = cache(partial(states_of, self))
@@ -63,10 +63,10 @@ class Setting:
         seed = self.seed + turn
         return Setting(self.problem, self.values, self.posterior, self.p_h0, seed, check=True)
 
-    def _named(self, names: frozenset[str]) -> list[str]:
+    def _among(self, names: frozenset[str]) -> list[str]:
         return [name for name in self.problem.unknowns if name in names and name != NEXT]
 
-    def _statistic(self, sample: "Sample") -> Statistic:
+    def _statistic(self, sample: Sample) -> Statistic:
         sampling = self.problem.sampling
         single = sampling is None or 1.0 in (sampling.size, sampling.most)
         statistic = statistic_of(sample.likelihood, self.problem.unknowns, single)
@@ -75,13 +75,11 @@ class Setting:
         formula = rest_of_lot(statistic.formula, *self._taken(sample))
         return Statistic(formula, f"{statistic.meaning}, drawn from what is left of the lot")
 
-    def _taken(self, sample: "Sample") -> tuple[float, float]:
+    def _taken(self, sample: Sample) -> tuple[float, float]:
         """The size and the outcome of the data, where the likelihood is of a whole sample."""
         data = observe(sample.likelihood, sample.data, sample.whole, self.values)
         return (
-            (0.0, 0.0)
-            if data is None or data.size is None
-            else (float(data.size), float(data.total))
+            (float(data.size), float(data.total)) if data and data.size is not None else (0.0, 0.0)
         )
 
     def _losses(self) -> Mapping[str, Expression]:
@@ -117,7 +115,7 @@ class Setting:
         test = self.problem.test
         if not test or all(self.posterior.marginal(name).discrete for name in test.point):
             return []
-        if len(unknowns := self._named(frozenset(self.problem.unknowns))) > 1:
+        if len(unknowns := self._among(frozenset(self.problem.unknowns))) > 1:
             message = f"a sample cannot be planned for a point null in {listing(unknowns)} together"
             raise ProblemError(message, test.h0.place, "test a narrow interval instead")
         fixed = [*test.point.values(), *test.other_point.values()]
@@ -125,7 +123,8 @@ class Setting:
 
     @cached_property
     def hypotheses(self) -> tuple[Expression, Expression]:
-        test: Test = self.problem.test  # type: ignore[assignment]
+        test = self.problem.test
+        assert test is not None
         null, other, *_ = [call("=", *test.point, at) for at in self.spikes] + [None, None]
         h0 = null or test.h0.term
         h1 = other or (test.h1.term if test.h1 else call("not", h0))
@@ -134,7 +133,7 @@ class Setting:
     def _doubtful(self) -> list[str]:
         """The unknowns to keep. One that the sample says nothing of may be taken at its mean."""
         sampled = [name for group in self.groups for name in group]
-        others = [n for n in self._named(names_of(*self.losses.values())) if n not in sampled]
+        others = [n for n in self._among(self.named) if n not in sampled]
         affine = all(degree(loss.term, others) <= 1 for loss in self.losses.values())
         if others and affine and self.posterior.independent([*sampled, *others]):
             self.values |= {name: float(self.posterior.marginal(name).mean) for name in others}
@@ -195,21 +194,23 @@ class Setting:
 
     def _pair(self, arm: int) -> Pair | None:
         name = self.groups[arm][0]
-        if self.drawn or self.problem.test:
+        curved = any(degree(loss.term, [name, NEXT]) > 2 for loss in self.losses.values())
+        if (
+            self.drawn
+            or self.problem.test
+            or curved
+            or (self.problem.estimate and not self.quadratic)
+        ):
             return None
         marginal = self.posterior.marginal(name)
         prior = marginal.distribution if isinstance(marginal, Exact) else None
         # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
-        if NEXT in names_of(*self.losses.values()) and not (
+        if NEXT in self.named and not (
             self.problem.estimate
             and prior
             and prior.name == "inv_gamma"
             and self.future.family.name in ("exponential", "gamma", "normal")
         ):
-            return None
-        if any(degree(loss.term, [name, NEXT]) > 2 for loss in self.losses.values()):
-            return None
-        if self.problem.estimate and not is_quadratic(self.losses[""]):
             return None
         statistic, stated = self.statistics[arm].formula, self.problem.model.prior.get(name)
         if statistic.family.name != "hypergeometric":
@@ -245,10 +246,10 @@ class Setting:
 
     def turns(self, grid: Array, n: int, outcome: Callable[[Array], Value]) -> Array:
         """Where an action's loss has a kink or meets another's, given the `outcome` in a state."""
-        name, named = self.names[0], names_of(*self.losses.values())
+        name = self.names[0]
 
         def turn(term: Term, at: Array) -> Array:
-            seen: Values = {SIZE: float(n), OUTCOME: outcome(at)} if SEEN & named else {}
+            seen: Values = {SIZE: float(n), OUTCOME: outcome(at)} if SEEN & self.named else {}
             return self.evaluate(
                 Expression(term, "the loss", self.problem.place), {name: at, **seen}
             )
@@ -265,9 +266,7 @@ class Setting:
         estimate = self.problem.estimate
         if estimate is None:
             return self.actions
-        if not is_quadratic(loss := self.losses[""]) and (
-            loss.names & SEEN or len(self.samples) > 1
-        ):
+        if not self.quadratic and (self.named & SEEN or len(self.samples) > 1):
             message = "with several samples, n or x, the loss must be quadratic in 'estimate'"
-            raise ProblemError(message, loss.place)
+            raise ProblemError(message, self.losses[""].place)
         return estimates_for(self, estimate.of, bracket)

@@ -1,10 +1,9 @@
 """Whether to sample, how much, and what to do then."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, islice
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +13,7 @@ from bayesdec_cli.decide.sampling.appraisal import appraise, judged_at
 from bayesdec_cli.decide.sampling.behaviour import Bench
 from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
 from bayesdec_cli.decide.sampling.plans import Plan
-from bayesdec_cli.decide.sampling.result import (
-    Fixed,
-    Lazy,
-    Method,
-    Row,
-    Sampled,
-    Sizes,
-)
+from bayesdec_cli.decide.sampling.result import Fixed, Lazy, Method, Row, Sampled, Sizes
 from bayesdec_cli.decide.sampling.sequential import Sequential
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.study import Study
@@ -34,16 +26,13 @@ from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import SAMPLE
 
-T = TypeVar("T")
-
 
 def solve(problem: Parametric, request: Request) -> Inference:
     values = problem.bind({})
     if problem.sampling and is_vague(problem, values):
         engine = Vague(problem, values, request.seed)
-        return _planned(
-            _unformed(engine, request), Planner(engine.setting, math.inf, engine), request
-        )
+        planner = Planner(engine.setting, math.inf, engine)
+        return _planned(_unformed(engine, request), planner, request)
     result = _acting_now(problem, request)
     if problem.sampling is None:
         refuse_given(problem, request.given)
@@ -54,11 +43,14 @@ def solve(problem: Parametric, request: Request) -> Inference:
     planner = Planner(setting, _loss_of(result))
     if problem.sampling:
         return _planned(result, planner, request)
-    first = Row(
+    part = _sampled(planner, None, _at_once(result), method_of(planner, True, 0.0), request.rows)
+    return replace(result, parts=(*result.parts, part))
+
+
+def _at_once(result: Inference) -> Row:
+    return Row(
         choose=result.decision, estimate=result.estimate, probability=1.0, value=result.value
     )
-    part = _sampled(planner, None, first, method_of(planner, True, 0.0), request.rows)
-    return replace(result, parts=(*result.parts, part))
 
 
 def _loss_of(result: Inference) -> float:
@@ -108,11 +100,8 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     sampled = planner.samples(best)
     loss = best.loss if sampled else now
     method = method_of(planner, best.curve.proven, _error(planner, best, result))
-    first = Row(
-        choose=SAMPLE if sampled else result.decision, probability=1.0, value=problem.sign * loss
-    )
-    if not sampled:
-        first.estimate = result.estimate
+    first = Row(choose=SAMPLE, probability=1.0, value=problem.sign * loss)
+    first = first if sampled else _at_once(result)
     part = _sampled(planner, best if sampled else None, first, method, request.rows)
     if math.isfinite(now):
         part.net = now - loss
@@ -159,38 +148,25 @@ def method_of(planner: Planner, proven: bool, error: float) -> Method:
     )
 
 
-def cut(items: Iterable[T], rows: int | None) -> tuple[Iterable[T], bool]:
-    """The first `rows` of `items`, and whether that is all."""
-    if rows is None:
-        return items, True
-    found = list(islice(items, rows + 1))
-    return found[:rows], len(found) <= rows
-
-
 def stepwise(planner: Planner, plan: Sequential, method: Method, rows: int | None) -> Sampled:
     sizes, _, p, share, _ = plan.ends
     p = p * share / (p @ share)
-    whole = Lazy(lambda: policy.sequential_rows(planner, plan))
-    listed, complete = cut(whole, rows)
-    part = Sampled(
+    return Sampled(
         sample_size=None,
         mean_sample_size=float(sizes @ p),
         sampling_cost=float(planner.cost(sizes) @ p),
         sampling=method,
-        policy=listed,
-        policy_complete=complete,
-        whole_policy=whole,
+        policy=Lazy(lambda: policy.sequential_rows(planner, plan)),
+        boundary=Lazy(lambda: policy.boundary(plan)),
+        rows=rows,
     )
-    part.boundary, part.boundary_complete = cut(Lazy(lambda: policy.boundary(plan)), rows)
-    return part
 
 
 def _sampled(
     planner: Planner, best: Best | None, first: Row, method: Method, rows: int | None
 ) -> Sampled:
     """The plan of `best`, or of acting now without one."""
-    setting = planner.setting
-    n = best.n if best else 0
+    setting, n = planner.setting, best.n if best else 0
     bench = Bench(planner) if isinstance(planner.engine, Study) else None
     at = judged_at(bench) if bench and not setting.drawn else None
     plan: Plan | Sequential | None
@@ -198,18 +174,13 @@ def _sampled(
         part = stepwise(planner, plan, method, rows)
     else:
         plan = fixed = bench.bayes(n, at) if bench else None
-        whole = Lazy(
-            lambda: chain([first], policy.fixed_rows(planner, n, fixed, rows) if n else ())
-        )
-        listed, complete = cut(whole, rows)
         part = Sampled(
             sample_size=n,
             mean_sample_size=float(n),
-            sampling_cost=float(planner.cost(np.array(n))),
+            sampling_cost=float(planner.cost(n)),
             sampling=method,
-            policy=listed,
-            policy_complete=complete,
-            whole_policy=whole,
+            policy=Lazy(lambda: chain([first], policy.fixed_rows(planner, n, fixed, rows))),
+            rows=rows,
         )
     if bench and plan is not None:
         appraise(part, bench, plan, n, at, setting.problem.sign * (first.value or 0.0))
@@ -227,12 +198,7 @@ def _add_curve(part: Sampled, best: Best, now: float, sign: int, rows: int | Non
     at = np.arange(len(n))
     if rows is not None and len(n) > rows:
         # A cut curve keeps its shape, its ends and its best size.
-        at = distinct(
-            np.append(np.linspace(0, 1, max(rows - 1, 0)) ** 3 * at[-1], best.curve.best)
-            .round()
-            .astype(int)
-        )[:rows]
-    part.curve, part.curve_complete = (
-        Lazy(lambda: sizes.rows(at)),
-        len(at) == (part.sampling.max or 0) + 1,
-    )
+        spread = np.linspace(0, 1, max(rows - 1, 0)) ** 3 * at[-1]
+        at = distinct(np.append(spread.round().astype(int), best.curve.best))[:rows]
+    part.curve = Lazy(lambda: sizes.rows(at))
+    part.curve_complete = len(at) == (part.sampling.max or 0) + 1

@@ -9,6 +9,7 @@ import numpy as np
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.numerics import find_root, gauss, subdivide
 
@@ -53,9 +54,11 @@ class Mesh(NamedTuple):
         return Mesh(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
 
 
-def levels(scores: Array) -> Array:
-    from bayesdec_cli.model.distributions.real import Normal
+def evenly(name: str, at: Array) -> States:
+    return States({name: at}, np.full(len(at), 1 / len(at)))
 
+
+def levels(scores: Array) -> Array:
     return Normal(0, 1).cdf(scores)
 
 

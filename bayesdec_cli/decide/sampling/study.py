@@ -5,17 +5,14 @@ from functools import cache, cached_property
 import numpy as np
 
 from bayesdec_cli.decide.sampling.closed import mean_of_least
-from bayesdec_cli.decide.sampling.conjugate import Pair
-from bayesdec_cli.decide.sampling.estimates import is_quadratic
 from bayesdec_cli.decide.sampling.learner import Outcomes, shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import SEEN, Stakes
-from bayesdec_cli.decide.sampling.states import States
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.expression import degree, names_of
+from bayesdec_cli.model.expression import degree
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
@@ -28,13 +25,12 @@ _QUARTILES = np.array([0.25, 0.75])
 
 class Study(Risks):
     def __init__(self, setting: Setting) -> None:
+        super().__init__()
         self.setting = setting
         self.learner = setting.learner(self.spend)
         self.estimating = setting.problem.estimate is not None
         self.discrete = self.learner.statistic.discrete
         self._features = cache(self._state_features)
-        self._risks = cache(self._risk)
-        self._curve: tuple[Array, Array] = np.zeros(0), np.zeros(0)
 
     def stakes(self, n: int) -> Stakes:
         return self.setting.stakes_for(1 if self.learner.pair else self.setting.bracket(n))
@@ -86,9 +82,8 @@ class Study(Risks):
 
     def by_tails(self, n: int) -> bool:
         """Whether runs are better weighed by the outcome's cdf in each state than by a sum."""
-        setting = self.setting
         summed = self.learner.statistic.family.name in ("hypergeometric", "beta_binomial")
-        named = OUTCOME in names_of(*setting.losses.values())
+        named = OUTCOME in self.setting.named
         return not (self.learner.pair or self.estimating or summed or named) and n > 0
 
     def price(
@@ -126,9 +121,6 @@ class Study(Risks):
         p = shares(logs, outcomes)
         return np.ones(1), np.array([p[p > 0] @ losses[p > 0]])
 
-    def risk(self, n: int, fine: bool = False) -> float:
-        return self._risks(n, fine)
-
     def _risk(self, n: int, fine: bool) -> float:
         if n and self.closed(n):
             return float(self.risks(np.array([n]))[0])
@@ -157,7 +149,7 @@ class Study(Risks):
         """Far out, states lie too thinly to hold a posterior; the farthest that do stand in."""
         peaks = np.concatenate([u.weights.max(axis=1) for u in self.learner.update(n, outcomes.x)])
         middle = int(np.argmax(logs))
-        thin = np.flatnonzero(peaks > (0.4 if is_quadratic(self.setting.losses[""]) else 0.1))
+        thin = np.flatnonzero(peaks > (0.4 if self.setting.quadratic else 0.1))
         held = slice(
             thin[thin <= middle].max(initial=-1) + 1, thin[thin >= middle].min(initial=len(logs))
         )
@@ -169,22 +161,17 @@ class Study(Risks):
 
     def floor(self) -> float:
         pair, values, stakes = self.learner.pair, self.setting.values, self.setting.stakes_for(1)
-        if pair and self._formula and not self.estimating:
-            losses, name = self.setting.actions.amounts, pair.name
-            least = mean_of_least(
-                losses, lambda at: {**values, name: pair.shift + at}, pair.prior, 1
-            )
-            return float(least[0])
-        if pair and self._formula:
+        if not (pair and self._formula):
+            at, weights, *_ = self.learner.states(1)
+        elif self.estimating:
             points, weights = pair.points(pair.mean, pair.sd)
-            states = States({pair.name: points}, weights)
+            at = {pair.name: points}
         else:
-            states = self.learner.states(1)
-        best = stakes.decide(stakes.features(states.values), values)[0]
-        found = float(stakes.loss(best, states.values) @ states.weights)
+            shift, name, losses = pair.shift, pair.name, self.setting.actions.amounts
+            return mean_of_least(losses, lambda x: values | {name: shift + x}, pair.prior, 1).item()
+        found = float(stakes.loss(stakes.decide(stakes.features(at), values)[0], at) @ weights)
         # A known state would be estimated more closely than by the nearest candidate.
-        rough = self.estimating and not is_quadratic(self.setting.losses[""])
-        return min(found, 0.0) if rough else found
+        return min(found, 0.0) if self.estimating and not self.setting.quadratic else found
 
     @cached_property
     def _formula(self) -> bool:
@@ -204,14 +191,9 @@ class Study(Risks):
         return bool(first <= last <= CLOSED_SIZES)
 
     def risks(self, sizes: Array) -> Array:
-        if not (self.learner.pair and self.closed(sizes[-1])):
+        if not ((pair := self.learner.pair) and self.closed(sizes[-1])):
             return super().risks(sizes)
-        if not np.array_equal(sizes, self._curve[0]):
-            self._curve = sizes, self._closed_risks(self.learner.pair, sizes.astype(float))
-        return self._curve[1]
-
-    def _closed_risks(self, pair: Pair, n: Array) -> Array:
-        pair.bound(n)
+        pair.bound(n := sizes.astype(float))
         self.spend(20_000 + 30 * len(n))
         x = pair.predictive(n)
         if self.estimating:

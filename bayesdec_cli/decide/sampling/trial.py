@@ -37,17 +37,15 @@ class Trial:
                 self.remarks.append("Rules are judged before the data, for a sample of their size.")
             elif not sample.whole:
                 self.n = 1
-            problem = replace(
-                problem, model=problem.model._replace(samples=(sample._replace(data=None),))
-            )
+            model = problem.model._replace(samples=(sample._replace(data=None),))
+            problem = replace(problem, model=model)
         self.trusted = not is_improper(problem, values)
         if not self.trusted:
             problem, self._support = stand_in(problem, values)
         setting = setting_of(problem, values)
         if len(setting.names) > 1:
-            message = (
-                f"{analysis} judges rules for one unknown, and here are {listing(setting.names)}"
-            )
+            names = listing(setting.names)
+            message = f"{analysis} judges rules for one unknown, and here are {names}"
             raise ProblemError(message, problem.place, "make the others parameters")
         self.planner = planner = Planner(setting)
         self.bench = Bench(planner)
@@ -96,22 +94,15 @@ class Trial:
         """Those of `at` where the likelihood and the losses are defined; an end moves inwards."""
         setting = self.planner.setting
         if len(at) > 1 and not self.marginal.discrete:
-            inner = at[[0, -1]] + 1e-9 * (at[[1, -2]] - at[[0, -1]])
-            for end, moved in zip((0, -1), inner, strict=True):
-                known = {
-                    **setting.values,
-                    self.name: at[end],
-                    SIZE: 1.0,
-                    OUTCOME: 0.0,
-                    ESTIMATE: inner.mean(),
-                }
-                losses = (
-                    loss.unchecked(known)
-                    for loss in setting.losses.values()
-                    if loss.names <= known.keys()
-                )
-                if not all(map(np.isfinite, losses)):
-                    at[end] = moved
+            ends = at[[0, -1]]
+            inner = ends + 1e-9 * (at[[1, -2]] - ends)
+            known = self.bench.study.known(1, 0.0, {self.name: ends, ESTIMATE: inner.mean()})
+            losses = (
+                loss.unchecked(known)
+                for loss in setting.losses.values()
+                if loss.names <= known.keys()
+            )
+            at[[0, -1]] = np.where(np.isfinite(sum(losses)), ends, inner)
         return self.bench.allowed(at)
 
     def turns(self, at: Array) -> Array:
@@ -128,10 +119,8 @@ class Trial:
         return found[(found > at[0]) & (found < at[-1])]
 
     def stated(self) -> Array:
-        values = self.planner.setting.values
-        return self.bench.allowed(
-            np.array([evaluate(at, values) for at in self.planner.sampling.at])
-        )
+        at = [evaluate(number, self.planner.values) for number in self.planner.sampling.at]
+        return self.bench.allowed(np.array(at))
 
 
 def _check(problem: Parametric, analysis: str) -> None:

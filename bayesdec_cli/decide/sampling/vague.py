@@ -76,6 +76,7 @@ class Vague(Risks):
     """`setting` is that of the problem's stand-in."""
 
     def __init__(self, problem: Parametric, values: Values, seed: int) -> None:
+        super().__init__()
         other, _ = stand_in(problem, values)
         self.problem = problem
         self.setting = Setting(other, values, infer(other, values, None, seed), None, seed)
@@ -86,11 +87,8 @@ class Vague(Risks):
     def _unplanned(self) -> ProblemError:
         [(name, prior)] = self.problem.model.prior.items()
         message = f"the prior of {name} is improper, so what a sample will show has no distribution"
-        return ProblemError(
-            f"{message}, and the loss depends on it",
-            prior.place,
-            "use a proper prior, or give data",
-        )
+        hint = "use a proper prior, or give data"
+        return ProblemError(f"{message}, and the loss depends on it", prior.place, hint)
 
     def _decide(self, n: int, x: float) -> tuple[float, float]:
         """The estimate and its expected loss, which too small a sample leaves infinite."""
@@ -106,7 +104,7 @@ class Vague(Risks):
             return math.nan, math.inf
         return estimate.item(), loss.item()
 
-    def risk(self, n: int, fine: bool = False) -> float:
+    def _risk(self, n: int, fine: bool) -> float:
         if not n:
             return math.inf
         loss, *others = (self.decide(n, x)[1] for x in OUTCOMES[: len(OUTCOMES) if fine else 1])

@@ -1,7 +1,6 @@
 """The minimax rule for a bounded unknown, and the least favourable prior, found numerically."""
 
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 
@@ -96,29 +95,26 @@ class _Sizes(Risks):
     """The game's value at each size, as the search for the best size asks for it."""
 
     def __init__(self, trial: Trial, regret: bool) -> None:
+        super().__init__()
         self._trial, self._regret = trial, regret
         self._at = distinct(np.append(at := trial.states(STATES), trial.turns(at)))
-        self._value = cache(self._solved)
 
-    def _solved(self, n: int) -> float:
+    def _risk(self, n: int, fine: bool) -> float:
         return Contest(self._trial, n, self._regret, False).solve(self._at).floor
 
-    def _known(self, n: int) -> float:
+    def _informed(self, n: int) -> float:
         """The worst risk of one who knows the state, with the outcome at its mean."""
         bench, states = self._trial.bench, {self._trial.name: self._at}
         x = signal_of(bench.study.learner.outcome(states, n), len(self._at))[0]
         least = bench.least(self._at, n, x)
         return float(np.nanmax(least - self._regret * bench.least(self._at, 0, 0.0)))
 
-    def risk(self, n: int, fine: bool = False) -> float:
-        return self._value(n)
-
     def best(self) -> int:
         """Sizes double while knowing the state, at their cost, would beat the best so far."""
         planner, least, most = self._trial.planner, self.risk(0), 1
         for n in distinct(np.minimum(2 ** np.arange(31), planner.most)).tolist():
-            cost = float(planner.cost(np.array(n)))
-            if self._known(n) + cost < least - 1e-7 * abs(least):
+            cost = float(planner.cost(n))
+            if self._informed(n) + cost < least - 1e-7 * abs(least):
                 least, most = min(least, self.risk(n) + cost), min(2 * n, planner.most)
         curve = search(self, planner.cost, most, planner.falling, thorough=False)
         gains = curve.totals[curve.best] < self.risk(0) - 1e-7 * abs(self.risk(0))

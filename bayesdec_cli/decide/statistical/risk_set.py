@@ -35,7 +35,7 @@ class Weighted:
     weight: float
 
 
-@dataclass(kw_only=True)
+@dataclass
 class RiskFunction:
     """`max_risk` is the worst risk, at `worst_at`; it is None where there is no worst.
 
@@ -46,8 +46,8 @@ class RiskFunction:
     sample_size: int | None
     risk: dict[str, float]
     max_risk: float | None
-    worst_at: float | None
-    bayes_risk: float | None
+    worst_at: float | None = None
+    bayes_risk: float | None = None
     admissible: bool = True
     dominated_by: list[Weighted] | None = field(default=None, metadata=OPTIONAL)
     beats: dict[str, list[list[float]]] = field(default_factory=dict)
@@ -84,12 +84,13 @@ def risk_set(problem: Parametric | Groups, limit: int | None) -> RiskFunctions:
 def compare(
     problem: Parametric | Groups, limit: int | None, kind: type[RiskFunctions]
 ) -> RiskFunctions:
+    own = isinstance(problem, Parametric)
     found = _own(problem, kind.analysis) if isinstance(problem, Parametric) else _shrunk(problem)
     _judge(found.rules, found.risks)
     rules = [r for r in found.rules if r.admissible or kind.analysis == RiskFunctions.analysis]
     return kind(
         problem=problem,
-        objective=found.objective,
+        objective=problem.objective if own else "minimize",
         unknown=found.unknown,
         range=found.at[[0, -1]].tolist(),
         count=len(rules),
@@ -107,7 +108,6 @@ class _Found(NamedTuple):
     risks: Array
     at: Array
     unknown: str
-    objective: str
     remarks: list[str]
 
 
@@ -115,18 +115,9 @@ def _shrunk(problem: Groups) -> _Found:
     from bayesdec_cli.decide.statistical import stein
 
     at, risks, remark = stein.risk_functions(problem)
-    rules = [
-        RiskFunction(
-            name=name,
-            sample_size=None,
-            risk=by_state(at, risk),
-            max_risk=float(len(problem.labels)),
-            worst_at=None,
-            bayes_risk=None,
-        )
-        for name, risk in risks.items()
-    ]
-    return _Found(rules, np.array([*risks.values()]), at, stein.DISTANCE, "minimize", [remark])
+    worst = float(len(problem.labels))
+    rules = [RiskFunction(name, None, by_state(at, risk), worst) for name, risk in risks.items()]
+    return _Found(rules, np.array([*risks.values()]), at, stein.DISTANCE, [remark])
 
 
 def _own(problem: Parametric, analysis: str) -> _Found:
@@ -145,7 +136,6 @@ def _own(problem: Parametric, analysis: str) -> _Found:
     discrete = trial.marginal.discrete or len(at) < 3
     rules = []
     for (name, plan), function, risk in zip(plans.items(), functions, risks, strict=True):
-        stepwise = isinstance(plan, Sequential)
         # Far from the prior, a Bayes rule that rests on quadrature is not known.
         if name not in problem.rules and not bench.study.learner.pair and problem.estimate:
             risk[~near] = np.nan
@@ -154,27 +144,19 @@ def _own(problem: Parametric, analysis: str) -> _Found:
             if 0 < abs(grid[end] - trial.support[end]) < 1e-6 * abs(grid[inner] - grid[end]):
                 risk[end] = np.inf if risk[end] > 1e4 * abs(risk[inner]) else risk[end]
         worst, where = _worst(function, grid, risk, beyond, discrete)
-        mean = None
+        size = None if isinstance(plan, Sequential) else plan.n
+        rule = RiskFunction(name, size, by_state(at, sign * risk[np.searchsorted(grid, at)]), None)
+        if worst is not None:
+            rule.max_risk, rule.worst_at = sign * worst + 0.0, where
         if trial.trusted and not np.isinf(risk[near]).all():
-            mean = sign * (
-                float(plan.go_on) if isinstance(plan, Sequential) else bench.bayes_risk(plan)
-            )
-            mean = mean + 0.0 if np.isfinite(mean) else None
-        rules.append(
-            RiskFunction(
-                name=name,
-                sample_size=None if stepwise else plan.n,  # type: ignore[union-attr]
-                risk=by_state(at, sign * risk[np.searchsorted(grid, at)]),
-                max_risk=None if worst is None else sign * worst + 0.0,
-                worst_at=where,
-                bayes_risk=mean,
-            )
-        )
+            mean = float(plan.go_on) if isinstance(plan, Sequential) else bench.bayes_risk(plan)
+            rule.bayes_risk = sign * mean + 0.0 if np.isfinite(mean) else None
+        rules.append(rule)
     for one, other in combinations(range(len(rules) * (len(rules) <= _PAIRED)), 2):
         pair = functions[one], functions[other]
         ranges = _better(pair, grid[near], risks[one, near], risks[other, near], discrete)
         rules[one].beats[rules[other].name], rules[other].beats[rules[one].name] = ranges
-    return _Found(rules, risks, at, trial.name, problem.objective, trial.remarks)
+    return _Found(rules, risks, at, trial.name, trial.remarks)
 
 
 def _risk(trial: Trial, plan: Plan | Sequential, at: Array) -> Array:
@@ -213,16 +195,12 @@ def _worst(
     discrete: bool,
 ) -> tuple[float | None, float | None]:
     known = np.nan_to_num(risk, nan=-np.inf, posinf=np.inf)
-    for far in beyond:
-        rises = (
-            np.diff(risk[np.searchsorted(grid, far[-3:])])
-            if np.isfinite(known.max())
-            else np.zeros(2)
-        )
-        if rises[1] > max(0.9 * rises[0], _RESOLVED * abs(known.max())):
-            return None, None
     if np.isinf(known.max()):
         return None, None
+    for far in beyond:
+        rises = np.diff(risk[np.searchsorted(grid, far[-3:])])
+        if rises[1] > max(0.9 * rises[0], _RESOLVED * abs(known.max())):
+            return None, None
     # Of equal risks, the one in the middle is shown.
     tied = np.flatnonzero(known >= known.max() - 1e-9 * abs(known.max()))
     top = tied[len(tied) // 2]
@@ -254,17 +232,13 @@ def _judge(rules: list[RiskFunction], risks: Array) -> None:
         gains = (own - play.risk)[~np.isnan(risk)]
         if gains.max() > 10 * _RESOLVED and gains.min() > -_RESOLVED / 10:
             rule.admissible = False
-            alone = [
-                at
-                for at, other in enumerate(scaled)
-                if (other <= own).all() and (other < own - 10 * _RESOLVED).any()
+            alone = (scaled <= own).all(axis=1) & (scaled < own - 10 * _RESOLVED).any(axis=1)
+            mixture = dict(zip(play.rules, play.weights.tolist(), strict=True))
+            if alone.any():
+                mixture = {int(np.where(alone, scaled.sum(axis=1), np.inf).argmin()): 1.0}
+            rule.dominated_by = [
+                Weighted(name=rules[at].name, weight=w) for at, w in mixture.items()
             ]
-            mixture = (
-                [(min(alone, key=lambda at: scaled[at].sum()), 1.0)]
-                if alone
-                else zip(play.rules, play.weights.tolist(), strict=True)
-            )
-            rule.dominated_by = [Weighted(name=rules[at].name, weight=w) for at, w in mixture]
 
 
 def _better(

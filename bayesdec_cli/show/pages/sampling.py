@@ -136,19 +136,13 @@ def _fixed(part: Sampled, result: Inference) -> Iterator[Block]:
             yield Paragraph(f"That is only {len(rows):,} of the rows; --rows shows more.")
 
 
+def _cells(row: Row) -> list[Cell]:
+    return [row.choose, row.estimate, row.weight, row.probability, row.value]
+
+
 def policy_table(rows: Sequence[Row], what: str) -> Table:
     header = ["x", "choose", "estimate", "with chance", "probability", what]
-    cells: list[list[Cell]] = [
-        [
-            span(r, OUTCOME) if r.ranges else None,
-            r.choose,
-            r.estimate,
-            r.weight,
-            r.probability,
-            r.value,
-        ]
-        for r in rows
-    ]
+    cells: list[list[Cell]] = [[span(r, OUTCOME) if r.ranges else None, *_cells(r)] for r in rows]
     return filled_table(header, cells)
 
 
@@ -233,7 +227,7 @@ def policy_sheet(rows: Iterable[Row]) -> Sheet:
     def cells(row: Row) -> list[Cell]:
         ranges = row.ranges or {}
         n, x = ranges.get(SIZE, [None])[0], ranges.get(OUTCOME, [None, None])
-        return [n, *x, row.choose, row.estimate, row.weight, row.probability, row.value]
+        return [n, *x, *_cells(row)]
 
     header = ["n", "x_low", "x_high", "choose", "estimate", "weight", "probability", "value"]
     return sheet_of(header, map(cells, rows))

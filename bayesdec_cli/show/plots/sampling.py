@@ -45,14 +45,8 @@ def charts(part: Sampled, result: Inference) -> list[Chart]:
             axis = f"probability of {actions[0]}" if part.rules else "probability"
             draw = partial(curves, at, chances, part.unknown, axis)
             found.append(Chart("operating", "Operating characteristic", draw, 3.2))
-        found.append(
-            Chart(
-                "risk",
-                "Risk for each true value",
-                partial(curves, at, risks, part.unknown, what),
-                3.2,
-            )
-        )
+        draw = partial(curves, at, risks, part.unknown, what)
+        found.append(Chart("risk", "Risk for each true value", draw, 3.2))
     return found
 
 
@@ -101,13 +95,8 @@ def _worth(part: Sampled, axes: "Axes") -> None:
     assert part.sizes is not None
     sizes, at = part.sizes, _shown(part)
     lines = {"worth (EVSI)": sizes.evsi, "cost": sizes.cost, "net gain": sizes.net}
-    curves(
-        sizes.n[at],
-        {name: line[at].tolist() for name, line in lines.items()},
-        "sample size",
-        "amount",
-        axes,
-    )
+    shown = {name: line[at].tolist() for name, line in lines.items()}
+    curves(sizes.n[at], shown, "sample size", "amount", axes)
 
 
 def _boundary(part: Sampled, axes: "Axes") -> None:
