@@ -57,6 +57,11 @@ class Column:
         cells = np.where(codes < 0, np.nan, np.searchsorted(used, codes))
         return replace(column, cells=cells, levels=tuple(self.levels[at] for at in used))
 
+    def arranged(self, order: Array) -> "Column":
+        """With its cells in that order, where -1 adds an empty one."""
+        cells, rows = np.append(self.cells, np.nan), np.append(self.rows, -1)
+        return replace(self, cells=cells[order], rows=rows[order])
+
     def bind(self, values: Values) -> Array:
         """The numbers, as [row, batch]; the batch is 1 long unless a cell varies."""
         if not self.expressions:

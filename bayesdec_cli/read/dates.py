@@ -1,10 +1,13 @@
-"""Which way the rows of a series run, as far as a column of dates shows it."""
+"""The order and the spacing of a series' rows, as far as a column of dates shows them."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
+import numpy as np
+
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError, note
 from bayesdec_cli.read.cells import is_numeral
 from bayesdec_cli.read.columns import Columns
@@ -16,37 +19,71 @@ _FORMS = [
     *("%Y Q %m", "Q %m %Y", "%Y"),
 ]
 _YEARS = range(1500, 2200)
+_REGULAR = 0.75
 
 
-def runs_backwards(table: Columns, columns: list[int]) -> bool:
-    """By the first of `columns` whose dates are in order. Dates in no order are refused."""
-    jumbled = []
+def row_of_each_step(table: Columns, columns: list[int]) -> Array:
+    """By the first of `columns` whose dates are in order; -1 where they skip a step."""
+    rows, jumbled = np.arange(len(table.rows)), []
     for at in columns:
         texts = [text for text in table.some_texts(at) if text.strip()]
-        readings, name = list(_readings(texts)), table.names[at]
+        readings, name = dict(_readings(texts, _FORMS)), table.names[at]
         # Plain numbers may only look like years.
         plain = readings and is_numeral(texts[0])
-        if not readings or (plain and at and not re.search("(?i)year|date|time", name)):
+        doubtful = plain and not re.search("(?i)year|date|time", name)
+        if not readings or (doubtful and at):
             continue
-        if any(dates == sorted(dates) for dates in readings):
-            return False
-        if any(dates == sorted(dates, reverse=True) for dates in readings):
-            note(f"{name} runs from newest to oldest, so the last row is step 1", table.place)
-            return True
+        for way in (1, -1):
+            if forms := [form for form, dates in readings.items() if dates == sorted(dates)[::way]]:
+                if way < 0:
+                    note(
+                        f"{name} runs from newest to oldest, so the last row is step 1", table.place
+                    )
+                first, *_, last = readings[forms[0]][::way] * 2
+                unspaced = doubtful or "%H" in forms[0] or len(rows) > 2 * (last - first).days
+                return rows[::way] if unspaced else _spaced(table, name, forms, way)
         jumbled += [] if plain else [name]
     if jumbled:
         hint = "sort them, and keep to one series with 'where'"
         raise ProblemError(f"the rows are not in order of {jumbled[0]}", table.place, hint)
-    return False
+    return rows
 
 
-def _readings(texts: list[str]) -> Iterator[list[datetime]]:
+def _spaced(table: Columns, name: str, forms: list[str], way: int) -> Array:
+    """Where nearly all dates are one period apart, each period that the others skip is a step."""
+    rows, found = np.arange(len(table.rows))[::way], []
+    for _, dates in _readings(table.texts(name)[rows].tolist(), forms):
+        days = np.diff([date.toordinal() for date in dates])
+        months = np.diff([12 * date.year + date.month for date in dates])
+        strides = months if days.min() >= 28 and months.all() and (days % 7).any() else days
+        # Working days are steps of their own, holidays or not.
+        if days.min() == 1 and days.max() <= 5 and max(date.weekday() for date in dates) < 5:
+            return rows
+        if strides.min() >= 1 and not (strides % strides.min()).any():
+            found.append(strides // strides.min())
+    strides = min(found, key=np.sum, default=np.ones(1, int))
+    if (strides == 1).mean() < _REGULAR or not (skipped := int((strides - 1).sum())):
+        return rows
+    place = table.locate(table.index(name), int(table.rows[rows[(strides > 1).argmax() + 1]]))
+    note(
+        f"{name} skips {skipped:,} step{'s' * (skipped > 1)}, taken as without an observation",
+        place,
+    )
+    steps = np.full(len(rows) + skipped, -1)
+    steps[np.cumsum([0, *strides])] = rows
+    return steps
+
+
+def _readings(texts: list[str], forms: list[str]) -> Iterator[tuple[str, list[datetime]]]:
     """The dates in each form that fits them all: 01/02/2024 has two."""
     words = [" ".join(re.findall(r"\d+|[^\W\d]{3,}|Q", text)[:6]) for text in texts]
     if not words or not re.search(r"\d{4}|\w \d\d", words[0]):
         return
-    for form in _FORMS:
+    for form in forms:
         with suppress(ValueError):
             dates = [datetime.strptime(word, form) for word in words]
             if all(date.year in _YEARS for date in dates):
-                yield dates
+                yield (
+                    form,
+                    [d.replace(month=3 * d.month - 2) for d in dates] if "Q" in form else dates,
+                )

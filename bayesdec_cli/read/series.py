@@ -36,7 +36,7 @@ from bayesdec_cli.read.components import (
     require_normal,
 )
 from bayesdec_cli.read.data import DATA, read_columns
-from bayesdec_cli.read.dates import runs_backwards
+from bayesdec_cli.read.dates import row_of_each_step
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope, whole
@@ -99,13 +99,12 @@ def read(root: Mapping, context: Context) -> Series:
     observed = _observed(keys.get("of"), table, components)
     clock = table.index(keys["time"]) if "time" in keys else None
     spare = [at for at, name in enumerate(table.names) if name not in (observed.name, *components)]
-    order = np.arange(len(observed))
-    if runs_backwards(table, spare if clock is None else [clock]):
-        order = order[::-1]
-        observed = observed.take(order)
-        for name, part in components.items():
-            components[name] = part._replace(column=part.column and part.column.take(order))
-    times = None if clock is None else Times(table.names[clock], table.texts(keys["time"])[order])
+    order = row_of_each_step(table, spare if clock is None else [clock])
+    observed, times = observed.arranged(order), None
+    for name, part in components.items():
+        components[name] = part._replace(column=part.column and part.column.arranged(order))
+    if clock is not None:
+        times = Times(table.names[clock], np.append(table.texts(keys["time"]), "")[order])
     observed, horizon = _forecast(keys.get("forecast"), scope, observed, components)
     size = sum(part.size for part in components.values())
     hint = "give the season a few 'harmonics', or use a shorter series"

@@ -306,3 +306,25 @@ def test_long_tables_are_cut_but_csv_is_whole():
 def test_refusals(keys, message):
     data = "data: {y: [1, 3, 2, 5], same: [2, 2, 2, 2], holed: [1, 2,NA, 4]}"
     assert message in refusal("solve", f"{data}\nseries: {{of: y, {keys}}}")
+
+
+@pytest.mark.parametrize(
+    ("dates", "skips"),
+    [
+        ("2023-11-30 2023-12-31 2024-01-31 2024-03-31 2024-04-30", True),
+        ("01/11/2023 01/12/2023 01/01/2024 01/03/2024 01/04/2024", True),
+        ("2023Q2 2023Q3 2023Q4 2024Q2 2024Q3", True),
+        ("1990 1991 1992 1994 1995", True),
+        ("2024-01-01 2024-01-08 2024-01-15 2024-01-29 2024-02-05", True),
+        ("2024-01-03 2024-01-04 2024-01-05 2024-01-08 2024-01-09", False),
+        ("01/01/2024 01/02/2024 01/03/2024 01/04/2024 01/05/2024", False),
+        ("2024-01-03 2024-01-06 2024-01-13 2024-02-08 2024-02-09", False),
+    ],
+)
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_period_that_the_dates_skip_is_a_gap(dates, skips, way):
+    keys = {"of": "y", "observation_variance": 4, "evolution_variance": 3}
+    data = {"date": dates.split()[::way], "y": [1, 5, 2, 9, 7][::way]}
+    found = answer("solve", {"data": data, "series": keys})
+    plain = {"y": [1, 5, 2, *["NA"] * skips, 9, 7]}
+    assert found["steps"] == answer("solve", {"data": plain, "series": keys})["steps"]
