@@ -6,32 +6,33 @@ or not. So many policies make a matrix, [entry, case], and each case may follow 
 
 import math
 import tracemalloc
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import cast
 
 import numpy as np
 
+from bayesdec_cli.decide.cases import cases, even_parts, filled, joined
 from bayesdec_cli.decide.choice import Chooser, Policy
 from bayesdec_cli.decide.engine import Folded, Given, Request, fold, solve
 from bayesdec_cli.decide.solution import Solution, Step
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.bends import Bends
+from bayesdec_cli.model.diagram import Diagram
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
+from bayesdec_cli.model.statistical import Statistical
 
-if TYPE_CHECKING:
-    from bayesdec_cli.model.statistical import Statistical
+NUMBERS = Limit("draws or points, times the parameters and options", 100_000_000)
+ONE_BY_ONE = Limit("draws or points that each need a posterior or a search of their own", 20_000)
 
 # The most memory that one fold-back may take, and the batch beyond which it leaves the cache.
 MEMORY = 2**27
 CACHED = 2**14
-# Posteriors or optima that are found case by case come in far smaller batches.
-POSTERIORS, _SEARCHES = 400, 24
-ONE_BY_ONE = Limit("cases that each need a posterior or a plan of their own", 100_000)
-SLOW = Limit("cases that each need a search, or a posterior that is slow to find", 10_000)
+# Few cases can be afforded where each is solved by itself, but many may follow one sampling plan.
+FEW, _PLANNED = 32, 4096
 _KEPT = 2**25 - 2**16
 _TRIALS = (2, 128)
 
@@ -45,6 +46,7 @@ class Evaluator:
     def __init__(self, problem: Problem, given: Given) -> None:
         self.problem = problem
         self.given = given
+        self.sampling = isinstance(problem, Statistical) and problem.sampling is not None
         chooser = Chooser()
         self.base = fold(problem, {}, given, chooser)
         self.base_values = problem.parameters.resolve()
@@ -58,10 +60,15 @@ class Evaluator:
             start, size = size, size + math.prod(shape)
             self.entries[key] = slice(start, size), shape
             self.decisions = self.decisions if key in self.grids else size
+        # The choices that are not made anew at each point of a continuous outcome.
+        sizes = {len(grid) for grid in self.grids.values() if not self.sampling}
+        self.discrete = np.zeros(size, dtype=bool)
+        for key, (rows, shape) in self.entries.items():
+            self.discrete[rows] = key not in self.grids and sizes.isdisjoint(shape)
         # Whether anything is decided after the first choice, or after chance has moved.
         self.later = self.decisions > (len(self.base.options) > 1)
         # Under limited recall, the best choices cannot be found one decision at a time.
-        self.forgetful: bool = getattr(problem, "limited", False) and self.decisions > 1
+        self.forgetful = isinstance(problem, Diagram) and problem.limited and self.decisions > 1
         self._capacities: dict[frozenset[str], int] = {}
 
     @cached_property
@@ -76,9 +83,8 @@ class Evaluator:
         for names, capacity in self._capacities.items():
             if names >= values.keys():
                 return capacity
-        if few := self.one_by_one(values):
-            self._capacities[frozenset(values)] = few
-            return few
+        if self.one_by_one(values):
+            return self._capacities.setdefault(frozenset(values), FEW)
         capacity = _TRIALS[0]
         for most in _TRIALS:
             count = min(capacity, most)
@@ -90,49 +96,32 @@ class Evaluator:
         self._capacities[frozenset(values)] = capacity
         return capacity
 
-    def one_by_one(self, values: Values) -> int | None:
-        """The batch to take where each case needs a posterior, or a search, of its own."""
-        if self.problem.engine != "statistical":
-            return None
-        from bayesdec_cli.decide.statistical.kinds import hook
-
-        problem = cast("Statistical", self.problem)
+    def one_by_one(self, values: Values) -> bool:
+        """Whether cases that differ in `values` each need a posterior or search of their own."""
+        if not isinstance(problem := self.problem, Statistical):
+            return False
         if problem.sampling or (problem.estimate and problem.estimate.form is None):
-            return _SEARCHES
-        if not problem.parameters.closure(problem.inputs) & values.keys():
-            return None
-        batched = hook("infer", problem, "infer_batch")
-        mode = problem.estimate and problem.estimate.loss is None
-        if batched and not mode and not (problem.test and problem.test.point):
-            pair = {name: _first(value, 2) for name, value in values.items()}
-            try:
-                if batched(problem, problem.bind(pair)) is not None:
-                    return None
-            except ProblemError as error:
-                raise self._blamed(pair, error) from None
-        return self._posteriors
+            return True
+        from bayesdec_cli.decide.statistical.fold import one_by_one
 
-    @cached_property
-    def _posteriors(self) -> int:
-        """The memory that one posterior takes stands for its work, and is the same in every run."""
-        taken = _peak_memory(partial(fold, self.problem, {}, self.given))
-        return int(np.clip(2 ** int(math.log2(MEMORY / 8 / taken)), _SEARCHES, POSTERIORS))
+        pair = {name: _first(value, 2) for name, value in values.items()}
+        try:
+            return one_by_one(problem, pair)
+        except ProblemError as error:
+            raise self._blamed(pair, error) from None
 
-    def check(self, values: Values) -> None:
-        """Refuse more cases than can be solved one by one."""
-        count = batch_size(values)
-        if count > SLOW.most and (few := self.one_by_one(values)):
-            limit = SLOW if few <= _SEARCHES else ONE_BY_ONE
-            limit.check(count, self.problem.place, "use fewer draws or points")
+    def check(self, count: int, values: Values, hint: str) -> None:
+        """Refuse too many cases like those of `values`, before any is made."""
+        NUMBERS.check(count * (len(values) + len(self.base.options)), self.problem.place, hint)
+        if count > ONE_BY_ONE.most and self.one_by_one(values):
+            ONE_BY_ONE.check(count, self.problem.place, hint)
 
     def chunks(self, values: Values, what: str = "Folding back") -> Iterator[slice]:
-        self.check(values)
         # Once it has freed a block this large, glibc keeps one chunk's memory for the next.
         np.empty(_KEPT, dtype=np.uint8)
         count = batch_size(values)
-        return track(
-            even_parts(count, min(self.capacity(values), CACHED) if count > 1 else 1), what
-        )
+        most = _PLANNED if self.sampling or count == 1 else min(self.capacity(values), CACHED)
+        return track(even_parts(count, most), what)
 
     def fold(self, values: Values, chooser: Callable[[], Chooser] = Chooser) -> Folded:
         return filled(self.folds(values, chooser), batch_size(values))
@@ -178,9 +167,10 @@ class Evaluator:
 
     def steps(self, policy: Array, at: Mapping[str, float], rows: int) -> tuple[list[Step], bool]:
         """The first `rows` decisions that a policy [entry] reaches `at` some values; is it all?"""
-        if self.problem.engine == "statistical" or not self.decisions:
+        if isinstance(problem := self.problem, Statistical) or not self.decisions:
             return [], True
-        problem = replace(self.problem, parameters=self.problem.parameters.set(at))
+        if at:
+            problem = replace(problem, parameters=problem.parameters.set(at))
         request = Request(self.given, rows, follow=self.policy(policy[:, None]))
         solution = cast(Solution, solve(problem, request))
         return solution.policy, solution.policy_complete
@@ -217,64 +207,6 @@ class Evaluator:
                 shown = ", ".join(unnamed[:8]) + (", ..." if unnamed[8:] else "")
                 error.faults[at] = fault._replace(message=f"{fault.message} (at {shown})")
         return error
-
-
-def even_parts(count: int, most: int) -> list[slice]:
-    parts = -(-count // most)
-    return [slice(count * at // parts, count * (at + 1) // parts) for at in range(parts)]
-
-
-def cases(values: Values, which: slice | Array) -> Values:
-    return {
-        name: value[which] if isinstance(value, np.ndarray) else value
-        for name, value in values.items()
-    }
-
-
-def taken(folded: Folded, which: slice | Array) -> Folded:
-    """The fold-back of some of its cases."""
-    return _each([folded], lambda arrays: arrays[0][..., which])
-
-
-def joined(folds: Sequence[Folded]) -> Folded:
-    return folds[0] if len(folds) == 1 else _each(folds, partial(np.concatenate, axis=-1))
-
-
-def filled(folds: Iterable[Folded], count: int) -> Folded:
-    """`joined`, for `count` cases in all, without holding the parts beside the whole."""
-    whole, at = None, 0
-    for folded in folds:
-        if len(folded.choice) == count:
-            return folded
-        whole = whole or _each([folded], lambda a: np.empty((*a[0].shape[:-1], count), a[0].dtype))
-        part = slice(at, at := at + len(folded.choice))
-        _each([taken(whole, part), folded], lambda pair: np.copyto(*pair))
-    assert whole is not None
-    return whole
-
-
-def _each(folds: Sequence[Folded], combine: Callable[[Any], Array | None]) -> Folded:
-    """One fold-back from several, array by array."""
-
-    def field(found: Sequence[Any]) -> Any:
-        if isinstance(found[0], Mapping):
-            return {path: combine([one[path] for one in found]) for path in found[0]}
-        return combine(found) if isinstance(found[0], np.ndarray) else found[0]
-
-    return Folded(*map(field, zip(*folds, strict=True)))
-
-
-def nested(by_path: Mapping[str, object]) -> dict[str, Any]:
-    """`{"test.p_h0": x}` as `{"test": {"p_h0": x}}`. An unknown's name may hold a point itself."""
-    tree: dict[str, Any] = {}
-    for path, value in by_path.items():
-        head, _, rest = path.partition(".")
-        *parents, last = filter(None, [head, *rest.rpartition(".")[::2]])
-        branch = tree
-        for parent in parents:
-            branch = branch.setdefault(parent, {})
-        branch[last] = value
-    return tree
 
 
 def _first(value: Value, count: int) -> Array:

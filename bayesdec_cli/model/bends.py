@@ -1,13 +1,13 @@
 """Where a problem's own formulas bend, so that a search need not step over a narrow feature."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 import numpy as np
 
 from bayesdec_cli.model.algebra import switches, value_of
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Place, ProblemError
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
 from bayesdec_cli.model.numerics import find_root
@@ -19,14 +19,15 @@ _BESIDE = 1e-9
 
 
 class Bends:
-    """The formulas of a problem that are not affine in each of their names."""
+    """The formulas of a problem that are not affine; `_curved` are not so in some one name."""
 
     def __init__(self, problem: Problem) -> None:
         self._parameters = parameters = problem.parameters
         terms = dict.fromkeys(_terms(problem)) if parameters.declared else {}
+        self._terms = [term for term in terms if degree(term, names_in(term)) > 1]
         self._curved = {
             term: parameters.closure(names_in(term))
-            for term in terms
+            for term in self._terms
             if any(degree(term, {name}) > 1 for name in names_in(term))
         }
 
@@ -34,6 +35,34 @@ class Bends:
         """Whether such a formula may depend on `name`; one with a local name may on any."""
         declared = self._parameters.declared.keys()
         return any(name in names or not names <= declared for names in self._curved.values())
+
+    def creases(self, names: Collection[str]) -> list[tuple[str, Callable[[Values], Array]]]:
+        """The jumps and kinks whose place depends on several of `names`, once for each of those.
+
+        Each comes as a function of the parameters that changes sign there.
+        """
+        found = []
+        for hinge in dict.fromkeys(h for t in self._curved for h in switches(t, names_in(t))):
+            needs = self._parameters.closure(names_in(hinge))
+            moving = [name for name in names if name in needs]
+            if len(moving) > 1 and needs <= self._parameters.declared.keys():
+                found += [(name, partial(self._height, hinge)) for name in moving]
+        return found
+
+    def shapes(self, names: Collection[str]) -> list[Term]:
+        """The formulas, or their largest parts that name only parameters, that bend in `names`."""
+        parameters = self._parameters
+
+        def parts(term: Term) -> Iterator[Term]:
+            if parameters.closure(named := names_in(term)) <= parameters.declared.keys():
+                moving = [n for n in named if parameters.closure(frozenset([n])) & {*names}]
+                if degree(term, moving) > 1:
+                    yield term
+            elif isinstance(term, Call):
+                for argument in term.arguments:
+                    yield from parts(argument)
+
+        return list(dict.fromkeys(part for term in self._terms for part in parts(term)))
 
     def landmarks(self, name: str, low: float, high: float, most: int) -> Array:
         """Values at, beside and between those where a formula jumps, kinks or has a zero factor.
@@ -57,13 +86,16 @@ class Bends:
         needs = self._parameters.closure(names_in(hinge))
         if name not in needs or not needs <= self._parameters.declared.keys():
             return grid[:0]
-        height = partial(self._height, hinge, name)
+
+        def height(x: Array) -> Array:
+            return self._height(hinge, {name: x}) + 0 * x
+
         signs = np.sign(height(grid))
         at = np.flatnonzero((signs[:-1] != signs[1:]) & np.isfinite(signs[:-1] + signs[1:]))
         return find_root(height, grid[at], grid[at + 1], rtol=1e-15) if len(at) else grid[:0]
 
-    def _height(self, hinge: Term, name: str, x: Array) -> Array:
-        return value_of(hinge, self._parameters.resolve({name: x})) + 0 * x
+    def _height(self, hinge: Term, values: Values) -> Array:
+        return np.asarray(value_of(hinge, self._parameters.resolve(values)))
 
 
 def _hinges(term: Term) -> Iterator[Term]:
@@ -77,7 +109,7 @@ def _factors(term: Term) -> Iterator[Term]:
         if term.name == "^":
             yield term.arguments[0]
         for argument in term.arguments:
-            if term.name == "*" and getattr(argument, "name", None) in ("+", "-"):
+            if term.name == "*" and isinstance(argument, Call) and argument.name in ("+", "-"):
                 yield argument
             yield from _factors(argument)
 

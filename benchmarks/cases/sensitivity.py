@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import yaml
-from case import Case, Peer, sample, write
+from case import Case, Family, Peer, Refusal, sample, write
 
 
 def tree(folder: Path, options: int = 4, parameters: int = 30, later: bool = True) -> Path:
@@ -37,6 +37,37 @@ def tree(folder: Path, options: int = 4, parameters: int = 30, later: bool = Tru
     return write(folder, yaml.safe_dump(problem, sort_keys=False))
 
 
+def jumping(options: int, folder: Path) -> Path:
+    """Each option earns a bonus once its sales pass a mark."""
+    rng = random.Random(1)
+    ranges = {"price": [5, 15], "share": [0.1, 0.6], "market": [500, 2000], "unit": [2, 6]}
+    parameters = {
+        name: {"range": ends, "distribution": f"uniform({ends[0]}, {ends[1]})"}
+        for name, ends in ranges.items()
+    }
+    payoffs = (
+        f"(price - unit) * min(share * market, {rng.randint(200, 900)}) - {rng.randint(0, 2000)}"
+        f" + if(price * share > {rng.uniform(2, 6):.2f}, {rng.randint(100, 900)}, 0)"
+        for _ in range(options)
+    )
+    first = {f"s{i}": {"payoff": payoff} for i, payoff in enumerate(payoffs)}
+    problem = {"parameters": parameters, "tree": {"decision": "first", "options": first}}
+    return write(folder, yaml.safe_dump(problem, sort_keys=False))
+
+
+def states(count: int, folder: Path) -> Path:
+    """A table with five actions, and a test with four outcomes."""
+    rng = random.Random(1)
+    lines = [f"states: [{', '.join(f's{i}' for i in range(count))}]", "actions: [a, b, c, d, e]"]
+    lines += [f"prior: [{', '.join([f'1/{count}'] * count)}]", "loss:"]
+    lines += [f"  {action}: {[rng.randint(0, 99) for _ in range(count)]}" for action in "abcde"]
+    lines += ["experiments:", "  test:", "    cost: 1", "    likelihood:"]
+    for state in range(count):
+        w, x, y = (rng.randint(1, 33) for _ in range(3))
+        lines.append(f"      s{state}: {{w: {w}%, x: {x}%, y: {y}%, z: rest}}")
+    return write(folder, "\n".join(lines))
+
+
 OIL = sample("oil-uncertain")
 CASES = [
     # pyAgrum takes a hundredth of the draws, so a tie is 100 times as many draws a second.
@@ -55,29 +86,45 @@ CASES = [
         500,
     ),
     Case("100,000 draws on 200 leaves, later choices", tree, "sensitivity --draws 100000", 20, 500),
-    Case("1,000 draws on oil", OIL, "sensitivity --draws 1000", wide=True),
-    Case("ten million draws on oil", OIL, "sensitivity --draws 10000000 --format json", wide=True),
-    Case(
-        "a million draws on oil, written out",
+]
+
+SWEEPS = ("sensitivity", "sensitivity --draws 1000", "robust")
+FAMILIES = [
+    Family(
+        "leaves of a tree with 30 doubts and later choices",
+        lambda leaves, folder: tree(folder, options=leaves // 50),
+        100,
+        200,
+        (*SWEEPS, "report"),
+    ),
+    Family(
+        "doubts in a tree of 200 leaves",
+        lambda doubts, folder: tree(folder, parameters=doubts),
+        4,
+        20,
+        SWEEPS,
+    ),
+    Family("options whose formulas jump across two doubts", jumping, 2, 10, SWEEPS),
+    Family("states whose prior is in doubt", states, 3, 30, ("robust --contamination 0.1",)),
+]
+
+OWN_LOSS = """
+parameters:
+  waste: {value: 1, range: [0.5, 3], distribution: "uniform(0.5, 3)"}
+prior: {rate: "gamma(20, 1)"}
+likelihood: poisson(rate)
+estimate: {of: rate, loss: "max(rate - estimate, waste * (estimate - rate))"}
+"""
+REFUSALS = [
+    Refusal(
+        "draws or points, times the parameters and options",
         OIL,
-        "sensitivity --draws 1000000 --format csv",
-        wide=True,
+        "sensitivity --vary p_oil --vary fee --points 4473",
     ),
-    Case("switch points of oil", OIL, "sensitivity", wide=True),
-    Case("switch points of a tree", tree, "sensitivity", wide=True),
-    Case(
-        "switch points of a tree ten times larger",
-        partial(tree, options=40),
-        "sensitivity",
-        wide=True,
+    Refusal(
+        "draws or points that each need a posterior or a search of their own",
+        partial(write, text=OWN_LOSS),
+        "sensitivity --draws 20001",
     ),
-    Case(
-        "two-way map of oil, 500 by 500",
-        OIL,
-        "sensitivity --vary p_oil --vary fee --points 500",
-        wide=True,
-    ),
-    Case("robust on oil", sample("oil"), "robust", wide=True),
-    Case("robust on a tree", tree, "robust", wide=True),
-    Case("robust on a tree ten times larger", partial(tree, options=40), "robust", wide=True),
+    Refusal("ranges and states whose prior is free, in robust", partial(states, 2001), "robust"),
 ]

@@ -271,3 +271,22 @@ def test_under_limited_recall_choices_are_safest_together():
     assert (safest["decision"], safest["value"]) == ("c", 2)
     worth = answer("sensitivity", problem, "--draws", 4000)["evppi"]
     assert worth == pytest.approx({"x": 2.5, "idle": 0}, abs=0.2)
+
+
+def test_a_second_hollow_beside_a_jump_across_two_ranges():
+    loss = "if(x * y > 0.3, 1, 0) * if(x + y < 1.1, 9, 0) * x + z - x"
+    found = answer("robust", tree({name: [0, 1] for name in "xyz"}, a=loss, b=0))
+    # The curves x y = 0.3 and x + y = 1.1 leave a sliver that ends at x = 0.6.
+    assert found["options"]["a"] == pytest.approx([-1, 5.8], abs=1e-3)
+
+
+def test_every_range_counts_where_each_case_is_a_search():
+    names = [f"w{at}" for at in range(8)]
+    slopes = dict(zip(names, "+-+--+-+", strict=True))
+    problem = {
+        "parameters": {name: {"value": 0, "range": [-1, 1]} for name in names},
+        "prior": {"t": f"normal(0 {' '.join(f'{s} {n}' for n, s in slopes.items())}, 1)"},
+        "likelihood": "normal(t, 1)",
+        "estimate": {"of": "t", "loss": "(estimate - t)^4"},
+    }
+    assert answer("robust", problem)["estimate"] == pytest.approx([-8, 8], abs=1e-3)

@@ -219,7 +219,7 @@ def test_an_estimate_is_summarised_and_not_priced():
         (sample("oil"), [], "nothing to draw: no parameter has a distribution"),
         (OIL, ["--group", "p_oil,fee"], "oil-uncertain.yaml:7:3: error: --group names 'fee'"),
         (OIL, ["--group", "q"], "unknown parameter 'q'"),
-        (OIL, ["--draws", "1000000000"], "too many numbers kept"),
+        (OIL, ["--draws", "1000000000"], "too many draws or points"),
         (gamble({"x": "normal(1, 1)"}, "log(x)"), [], "'log(x)' is not defined when x = -"),
     ],
 )
@@ -233,9 +233,12 @@ def test_refusals(problem, options, message):
         ("uniform(0, 1)", "if(x > 0.9, if(x < 0.92, 50, -2), -2) + z", "x", 1),
         ("uniform(0, 1)", "if(x > 0.5, 1, -1) * if(y > 0.3, 1, -1) + z", "x,y", 0.5),
         ("poisson(2)", "if(x = 5, 10, -1) + z", "x", 10 * np.exp(-2) * 2**5 / 120),
+        ("uniform(0, 1)", "if(x + y > 1.5, 5, -1) * z^2", "x,y", 5 / 8),
+        ("uniform(0, 1)", "sin(12 * pi * x) * z^2", "x", 1 / math.pi),
+        ("uniform(0, 20)", "(x - floor(x) - 0.5) * z^2", "x", 1 / 8),
     ],
 )
-def test_jumps_are_priced_in_full(x, payoff, label, worth):
+def test_jumps_and_waves_are_priced_in_full(x, payoff, label, worth):
     problem = gamble({"x": x, "y": "uniform(0, 1)", "z": "normal(0, 1)"}, payoff)
     found = drawn(problem, "--group", "x,y")
     assert found["evppi"][label] == pytest.approx(worth, abs=3 * found["evppi_error"][label])
@@ -260,7 +263,7 @@ def test_a_plan_for_what_is_learnt_takes_the_rest_at_their_means():
 
 def test_the_report_takes_few_draws_where_each_is_a_search():
     assert survey(bayesdec.load(SURVEY), (), 10_000, 0)[1].result.draws == 50
-    assert "10,000" in refusal("sensitivity", SURVEY, "--draws", 20_000)
+    assert "20,000" in refusal("sensitivity", SURVEY, "--draws", 30_000)
 
 
 def test_the_only_decision_may_follow_chance():

@@ -217,7 +217,7 @@ def test_a_heavy_tailed_prior_lets_go_of_the_estimate():
         (UNCERTAIN, ["--vary", "fee", "--vary", "Fee"], "--vary names 'fee' twice"),
         (UNCERTAIN, ["--vary", "fee"] * 3, "one or two parameters"),
         (UNCERTAIN, ["--points", "5"], "--points needs --vary"),
-        (UNCERTAIN, ["--vary", "fee", "--points", "5000000"], "too many cases"),
+        (UNCERTAIN, ["--vary", "fee", "--points", "50000000"], "too many draws or points"),
         (choice({"x": 1}, a="x", b=0), [], "<stdin>:1:1: error: nothing to vary"),
         (choice({"x": 1}, a="x", b=0), ["--vary", "x"], "<stdin>:2:3: error: 'x' has no range"),
         (choice({"x": 1, "y": "x - 1"}, a="sqrt(y)", b=0), ["--vary", "x=0:2"], "(at x = 0)"),
@@ -294,3 +294,22 @@ def test_with_nothing_to_choose_an_answer_that_moves_is_watched():
     }
     slope = np.polyfit(problem["data"]["x"], problem["data"]["y"], 1)[0]
     assert answer("sensitivity", problem)["parameters"]["at"]["swing"] == pytest.approx(4 * slope)
+
+
+def test_a_later_choice_is_listed_beside_a_threshold_that_moves():
+    def then(name, **payoffs):
+        return {"decision": name, "options": {n: {"payoff": x} for n, x in payoffs.items()}}
+
+    offered = {"chance": "normal(100, 20)", "name": "bid", **then("answer", yes="bid", no="x")}
+    outcomes = {"busy": {"p": 0.6, **offered}, "quiet": {"p": 0.4, **then("use", let=90, keep="x")}}
+    options = {
+        "wait": {"chance": "market", "outcomes": outcomes},
+        "never": {"cost": 500, **then("unreached", a=100, b="x")},
+    }
+    problem = {
+        "parameters": {"x": {"value": 95, "range": [80, 110]}},
+        "tree": {"decision": "plan", "options": options},
+    }
+    [switch] = answer("sensitivity", problem)["parameters"]["x"]["switches"]
+    [change] = switch["changes"]
+    assert (switch["at"], change["from"], change["to"]) == (pytest.approx(90), "let", "keep")

@@ -2,33 +2,31 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import Evaluator, nested
+from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.choice import first_best
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.robust.bounds import Bounds
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.decide.robust.result import GammaMinimax, Mixed, Robust
 from bayesdec_cli.decide.robust.safest import Safest, safest, safest_estimate, safest_listed
-from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.decide.robust.tables import posterior_bounds, prior_at, rule_of, usable_share
-from bayesdec_cli.decide.sensitivity.result import apart, by_option, watched
+from bayesdec_cli.decide.sensitivity.result import apart, by_option, nested, watched
 from bayesdec_cli.decide.sensitivity.spans import over
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span, contaminated, declared_spans
+from bayesdec_cli.model.statistical import Statistical
 from bayesdec_cli.model.table import Table
-
-if TYPE_CHECKING:
-    from bayesdec_cli.model.statistical import Statistical
 
 FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 2_000)
 
+_FEWER = "'sensitivity' shows which ranges matter, and 'minimax' takes a table with any prior"
 _POLICY_ROWS = 100
 _MOST_ADDED = 8
 _MOST_BRANCHED = 2**21
@@ -39,13 +37,13 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
     """A table without ranges, or without a prior, may have any prior."""
     if contamination is not None and not 0 <= contamination <= 1:
         raise ProblemError("--contamination must be from 0 to 1")
-    if contamination is not None and problem.engine == "statistical":
+    if contamination is not None and isinstance(problem, Statistical):
         from bayesdec_cli.decide.robust.contamination import contaminate
 
-        return contaminate(cast("Statistical", problem), given, contamination, seed)
+        return contaminate(problem, given, contamination, seed)
     spans = list(declared_spans(problem).values())
     doubted, contamination, simplex = _doubted(problem, given, contamination, bool(spans))
-    FREE_INPUTS.check(len(spans) + len(simplex), problem.place)
+    FREE_INPUTS.check(len(spans) + len(simplex), problem.place, _FEWER)
     evaluator, remarks = Evaluator(doubted, given), list[str]()
     bounds = over(doubted, given, spans, remarks, partial(_bounds, evaluator, simplex, seed))
     region = bounds.region
@@ -84,11 +82,11 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
 
 
 def _bounds(evaluator: Evaluator, simplex: list[str], seed: int, spans: Sequence[Span]) -> Bounds:
-    one_by_one = evaluator.one_by_one({span.name: span.low for span in spans})
-    most = _FEW_MARKS if one_by_one else _MOST_MARKS
+    bends = evaluator.bends
+    most = _FEW_MARKS if evaluator.one_by_one({s.name: s.low for s in spans}) else _MOST_MARKS
     marks = [
-        np.append(evaluator.bends.landmarks(s.name, s.low, s.high, most), s.ladder(most // 4))
-        if evaluator.bends.bent(s.name)
+        np.append(bends.landmarks(s.name, s.low, s.high, most), s.ladder(most // 4))
+        if bends.bent(s.name)
         else np.zeros(0)
         for s in spans
     ]
@@ -137,11 +135,9 @@ def _where(bounds: Bounds, point: Array) -> dict[str, float]:
 def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     evaluator, region = bounds.evaluator, bounds.region
     problem = evaluator.problem
-    squared = getattr(getattr(problem, "estimate", None), "form", None) == "squared"
-    if squared and not evaluator.decisions:
-        return _safest_estimate(bounds)
     if not evaluator.decisions:
-        return None
+        estimate = problem.estimate if isinstance(problem, Statistical) else None
+        return _safest_estimate(bounds) if estimate and estimate.form == "squared" else None
     found = _safest(bounds)
     # In the middle of the region, whatever can happen anywhere has a row.
     middle = _values(bounds, region.inside(np.full((region.size, 1), 0.5))[:, 0])
@@ -165,7 +161,7 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     if peak := bounds.peak:
         answer.mixed_value, answer.mixture = problem.sign * peak.value + 0.0, []
         for at in np.argsort(-peak.weights, kind="stable")[: np.count_nonzero(peak.weights)]:
-            decision, rule, steps, _ = described(bounds.planes.policies[at])
+            decision, rule, steps, _ = described(peak.policies[at])
             weight = float(peak.weights[at])
             answer.mixture.append(Mixed(weight=weight, decision=decision, rule=rule, policy=steps))
     return answer
@@ -193,22 +189,17 @@ def _safest_estimate(bounds: Bounds) -> GammaMinimax:
         folded = bounds.evaluator.fold(region.values(points))
         return (folded.quantities or {})["estimate"], folded.loss
 
-    def gain(estimate: float, points: Array) -> Array:
+    def risks(estimate: float, points: Array) -> Array:
         means, variances = moments(points)
-        return -(variances + (means - estimate) ** 2)[None]
+        return variances + (means - estimate) ** 2
 
-    points = np.column_stack([bounds.points, bounds.search.where.T])
-    means, variances = moments(points)
+    means, variances = moments(bounds.search.where.T)
     for _ in range(_MOST_ADDED):
         estimate, bound = safest_estimate(means, variances)
-        worst = points[:, np.argsort(variances + (means - estimate) ** 2)[-_MOST_ADDED:]]
-        search = Search(region, partial(gain, estimate), worst, bounds.seed)
-        search.descend(np.zeros(1, dtype=int), bounds.budget // 16)
-        risk, point = -float(search.least[0]), search.where[0]
+        risk, point = bounds.greatest(partial(risks, estimate))
         if risk <= bound * (1 + 1e-8):
             bound = risk
             break
-        points = np.column_stack([points, point])
         means, variances = np.column_stack([[means, variances], moments(point[:, None])])
     return GammaMinimax(
         value=risk, decision=None, estimate=estimate, worst_at=_where(bounds, point), bound=bound

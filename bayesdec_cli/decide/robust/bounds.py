@@ -1,73 +1,75 @@
 """Bounds on the value and on each option, and the options that are best somewhere."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator
-from bayesdec_cli.decide.robust.planes import NotLinear, Peak, Planes
+from bayesdec_cli.decide.robust.planes import OWN, Climber, Exact, Goal, NotLinear, Peak
 from bayesdec_cli.decide.robust.region import Region
-from bayesdec_cli.decide.robust.ridges import climb, footings
 from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.progress import track
 
 _MOST_CORNERS = 4096
-_MOST_SCATTERED = 2048
-_PROBES = 16
+_SCATTERED = 512
+_FEWEST = 8
+_MOST_CREASES = 200
 _NEAR = 32
 _MOST_CLIMBED = 50
 _TIED = 1e-10
-# The work allowed to each stage, in the largest batches that fit in memory.
-_BATCHES = 8
+# The work allowed to each stage: so many of the largest batches that fit in memory, or of cases.
+_BATCHES, _LEAST_WORK = 8, 1500
+# Walkers that leap, and a factor of work: a formula that breaks across inputs makes many hollows.
+_USUAL, _RUGGED = (2, 1), (12, 4)
 
 
 class Bounds:
     """Searches a region for the extremes of the answers: the loss, each option's, then the rest.
 
     The functions searched are the answers, their negatives, and each option's lag behind the
-    best other. `peak` is set where a linear program found the worst loss, among `planes`.
+    best other. `peak` is set where a linear program found the worst loss.
     """
 
     def __init__(self, evaluator: Evaluator, region: Region, seed: int) -> None:
-        self.evaluator, self.region, self.seed = evaluator, region, seed
+        self.evaluator, self.region, self._seed = evaluator, region, seed
         self.options = len(evaluator.base.options)
         self.answers = 1 + self.options + len(evaluator.base.quantities or ())
         rng = np.random.default_rng(seed)
-        self.capacity = evaluator.capacity(region.values(region.corners(2, rng)))
-        self.budget = _BATCHES * max(self.capacity, _PROBES)
-        corners = region.corners(min(_MOST_CORNERS, self.budget // 8), rng)
-        self.every_corner = corners.shape[1] == region.corner_count
-        scattered = region.scatter(min(_MOST_SCATTERED, max(self.budget // 64, _PROBES)), rng)
-        self.points = np.concatenate([corners, scattered], axis=1)
+        self.capacity = capacity = evaluator.capacity(region.values(region.corners(2, rng)))
+        creases = evaluator.bends.creases(region.names)[:_MOST_CREASES]
+        self._leapers, effort = _RUGGED if creases else _USUAL
+        self.budget = max(_BATCHES * capacity * effort, _LEAST_WORK)
+        self.every_corner = region.corner_count <= np.clip(capacity, 2 * _FEWEST, _MOST_CORNERS)
+        inside = int(np.clip(capacity // 8, _FEWEST, _SCATTERED))
+        corners = region.corners(_MOST_CORNERS if self.every_corner else 2 * inside, rng)
+        creased = [
+            region.beside(*crease, region.scatter(effort * inside // len(creases) + 2, rng))
+            for crease in creases
+        ]
+        self.points = np.column_stack([corners, *creased, region.scatter(inside, rng)])
         self._size: float | None = None
-        self.search = search = Search(region, self._measure, self.points, seed)
-        # A bump that the search has found must not be lost on the check that all is affine.
-        extremes = search.where[: 2 * self.answers][:_MOST_CLIMBED].T
-        probes = np.column_stack(
-            [region.corners(_PROBES, rng)[:, :_PROBES], scattered[:, :_PROBES]]
-        )
-        probes = np.column_stack([probes, np.unique(extremes, axis=1)])
-        self.planes = Planes(evaluator, region, probes, self.budget)
+        self.search = search = Search(region, self._measure, self.points, seed, self._leapers)
         self.peak: Peak | None = None
 
         lows = np.arange(self.answers)
         lags = 2 * self.answers + np.arange(self.options if self.options > 1 else 0)
+        search.enough[lags] = _TIED
         # A program that rounding defeats leaves the search.
         with suppress(NotLinear, ProblemError):
             self.peak = self._programmed(lags)
-        rest = np.concatenate([lows, self.answers + lows])
+        rest = np.concatenate([lows, self.answers + lows, lags])
         # Under limited recall, a policy's planes do not give the other options their own sequels.
         if self.peak is not None and not evaluator.forgetful:
             others = lows[1 + self.options :]
             rest = np.concatenate([others if self.every_corner else lows, self.answers + others])
         search.descend(rest, self.budget)
-        if self.peak is None:
-            search.descend(lags, self.budget, enough=_TIED)
+        if self.peak is None and evaluator.decisions:
             with suppress(ProblemError):
-                self._climb(lags)
+                climber = Climber(evaluator, region, self.budget // 2)
+                self._climb(climber, self._tops(False) | self._leads(lags))
 
     def of(self, answer: int) -> tuple[float, float]:
         return float(self.search.least[answer]), -float(self.search.least[self.answers + answer])
@@ -97,12 +99,19 @@ class Bounds:
 
     def worst_of(self, policy: Array) -> tuple[float, Array]:
         """A fixed policy's greatest loss, and where."""
+        return self.greatest(
+            lambda points: self.evaluator.follow(self.region.values(points), policy[:, None]).loss,
+            self.peak is not None and self.every_corner,
+        )
 
-        def gain(points: Array) -> Array:
-            return -self.evaluator.follow(self.region.values(points), policy[:, None]).loss[None]
-
-        search = Search(self.region, gain, self.points, self.seed)
-        if self.peak is None or not self.every_corner:
+    def greatest(
+        self, loss: Callable[[Array], Array], cornered: bool = False
+    ) -> tuple[float, Array]:
+        """The greatest of any `loss` of points, and where: at a corner, if `cornered`."""
+        starts = self.points[:, : self.region.corner_count if cornered else None]
+        starts = np.column_stack([self.worst, starts])
+        search = Search(self.region, lambda at: -loss(at)[None], starts, self._seed, self._leapers)
+        if not cornered:
             search.descend(np.zeros(1, dtype=int), self.budget // 4)
         return -float(search.least[0]), search.where[0]
 
@@ -118,46 +127,42 @@ class Bounds:
             lags = (losses - np.where(losses == first, second, first)) / self._size
         return np.vstack([answers, -answers, lags])
 
-    def _climb(self, lags: Array) -> None:
+    def _tops(self, each_option: bool) -> dict[int, Goal]:
+        """The greatest losses, by their functions in the search."""
+        ridged = self.evaluator.decisions > 1 or self.evaluator.grids
+        options = range(self.options if each_option or ridged else 0)
+        tops = {self.answers + 1 + option: Goal([option]) for option in options}
+        return {self.answers: Goal(range(self.options))} | tops
+
+    def _leads(self, lags: Array, most: int | None = _MOST_CLIMBED) -> dict[int, Goal]:
+        """The leads of the options that have been best nowhere, the nearest first."""
+        least, options = self.search.least[lags], np.arange(self.options)
+        behind = [option for option in np.argsort(least).tolist() if least[option] > _TIED]
+        return {lags[o]: Goal(np.delete(options, o).tolist(), o) for o in behind[:most]}
+
+    def _climb(self, climber: Climber, goals: dict[int, Goal]) -> list[Peak]:
         """Finish the searches whose ends may lie where policies meet."""
-        search, options = self.search, list(range(self.options))
-        tops: list[tuple[int, list[int], int | None]] = []
-        if self.evaluator.decisions:
-            tops.append((self.answers, options, None))
-        if self.evaluator.decisions > 1:
-            tops += [(self.answers + 1 + option, [option], None) for option in options]
-        for option in np.argsort(search.least[lags])[:_MOST_CLIMBED].tolist():
-            if search.least[lags[option]] > _TIED:
-                tops.append((lags[option], options[:option] + options[option + 1 :], option))
-        budget, reached = self.budget // 2, [search.where[0]]
-        starts = footings(self.evaluator, self.region, search.where[[top[0] for top in tops]].T)
-        for _, rows, less in track(tops, "Climbing ridges"):
-            if budget > 0:
-                top, budget = climb(self.evaluator, self.region, next(starts), rows, less, budget)
-                reached.append(top)
-        search.visit(np.transpose(reached))
+        if not goals:
+            return []
+        aims, starts = [*goals.values()], climber.footings(self.search.where[[*goals]].T)
+        rising = track(climber.rising(aims, starts), "Climbing ridges")
+        if peaks := [climber.climb(aims[at], starts[at]) for at in rising]:
+            self.search.visit(np.transpose([peak.point for peak in peaks]))
+        return peaks
 
     def _programmed(self, lags: Array) -> Peak:
-        planes, search = self.planes, self.search
-        for point in search.where[: 2 * self.answers : max(1, self.answers // 8)]:
-            planes.at(point)
-        for option in track(range(self.options), "Bounding each option"):
-            start = search.where[self.answers + 1 + option]
-            search.visit(planes.peak(partial(_rows, [option]), start).point[:, None])
-        worst = planes.peak(partial(_rows, [-1]), search.where[self.answers])
-        search.visit(worst.point[:, None])
-        if self.evaluator.decisions > 1:
-            search.descend(lags, self.budget, enough=_TIED)
-        for option, lag in enumerate(lags):
-            # With its later choices held, an option's lead is a program; they are then renewed.
-            others = np.delete(np.arange(self.options), option)
-            before = np.inf
-            while _TIED < search.least[lag] < before - _TIED:
-                before, start = search.least[lag], search.where[lag]
-                lead = partial(_rows, others, less=planes.at(start)[option])
-                search.visit(planes.peak(lead, start).point[:, None])
+        search, decisions = self.search, self.evaluator.decisions
+        # A bump that the search has found must not be lost on the check that all is affine.
+        extremes = np.unique(search.where[: 2 * self.answers][:_MOST_CLIMBED].T, axis=1)
+        few = min(2 * _FEWEST, self.capacity // _FEWEST + 1)
+        probes = np.column_stack([self.points[:, :few], self.points[:, -3 * few :: 3], extremes])
+        climber = Exact(self.evaluator, self.region, self.budget, probes)
+        climber.footings(search.where[:1].T)
+        climber.footings(search.where[: 2 * self.answers : max(1, self.answers // 8)].T)
+        goals = self._tops(not self.every_corner) | {self.answers: Goal([OWN])}
+        worst = self._climb(climber, goals)[0]
+        if decisions > 1:
+            search.descend(lags, self.budget)
+        # With its later choices held, an option's lead is a program; each step renews them.
+        self._climb(climber, self._leads(lags, None))
         return worst
-
-
-def _rows(which: list[int] | Array, planes: Array, less: Array | float = 0.0) -> Array:
-    return planes[which] - less

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import nested
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.robust.planes import summit
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.decide.robust.result import GammaMinimax, Robust
 from bayesdec_cli.decide.robust.safest import safest_estimate
+from bayesdec_cli.decide.sensitivity.result import nested
 from bayesdec_cli.decide.statistical.actions import undefined_mean
 from bayesdec_cli.decide.statistical.hypotheses import OPTIONS
 from bayesdec_cli.decide.statistical.kinds import acting_now, hook, refuse_given

@@ -3,12 +3,17 @@
 Points are columns of unit coordinates: a share of each range, then a probability for each state.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.numerics import find_root
 from bayesdec_cli.model.ranges import Span
+
+# A step from an end only asks which way the slope goes.
+_INWARDS = 1e-3
+_BESIDE = 1e-9
 
 
 class Region:
@@ -24,12 +29,10 @@ class Region:
         self._high = np.array([span.high for span in spans] + [1.0] * len(simplex))[:, None]
         self.corner_count: int = 2**self.sides * max(self.vertices, 1)
         self._whole = [side for side, span in enumerate(spans) if span.whole]
-        # Each range's ends and marks, as shares of it.
-        self.stops = [
-            np.append([0, 1], (inner - span.low) / (span.high - span.low))
-            for span, inner in zip(spans, marks, strict=True)
-        ]
-        self.stop_count = sum(map(len, self.stops)) + self.vertices
+        # Each mark's range, and its share of that.
+        self._marked = np.repeat(np.arange(len(marks)), [len(inner) for inner in marks])
+        low, high = self._low[self._marked, 0], self._high[self._marked, 0]
+        self.marks = (np.concatenate([[], *marks]) - low) / (high - low)
 
     def values(self, points: Array) -> dict[str, Array]:
         found = np.clip((1 - points) * self._low + points * self._high, self._low, self._high)
@@ -63,10 +66,21 @@ class Region:
             flattened = rng.random((self.size, count)) < np.linspace(-0.8, 0.8, count)
             box = np.where(flattened[: self.sides], box.round(), box)
             prior *= ~flattened[self.sides :]
-        for side, stops in enumerate(self.stops):
-            if len(stops) > 2:
-                box[side, 2::3] = rng.choice(stops[2:], count // 3)
+        for side in np.unique(self._marked):
+            box[side, 2::3] = rng.choice(self.marks[self._marked == side], count // 3)
         return self.inside(np.concatenate([box, prior]))
+
+    def beside(self, name: str, height: Callable[[Values], Array], points: Array) -> Array:
+        """The points, moved along one range to either side of where `height` changes sign."""
+        side, count = self.names.index(name), points.shape[1]
+
+        def along(x: Array) -> Array:
+            points[side] = x
+            return height(self.values(points))
+
+        roots = find_root(along, np.zeros(count), np.ones(count), rtol=_BESIDE / 100)
+        points[side] = roots + np.resize([-_BESIDE, _BESIDE], count) * (roots % 1 != 0)
+        return self.inside(points)
 
     def frame(self) -> Array:
         """A corner, then a step from it along each coordinate; they fix an affine function."""
@@ -75,14 +89,23 @@ class Region:
             points[self.sides, : self.sides + 1] = 1
         return points
 
-    def axes(self, point: Array) -> Array:
-        """The point with each range in turn at each of its stops, then with each sure prior."""
-        points, at = np.repeat(point[:, None], self.stop_count, axis=1), 0
-        for side, stops in enumerate(self.stops):
-            points[side, at : at + len(stops)] = stops
-            at += len(stops)
-        points[self.sides :, at:] = np.eye(self.vertices)
-        return points
+    def moves(self, points: Array, far: Array, steps: Array) -> tuple[Array, Array, Array]:
+        """For `points` [point, coordinate]: which point, which coordinate, and where it might go.
+
+        That is by its step either way, and for those that go `far`, to each end and each mark.
+        """
+        sides = np.append(np.tile(np.arange(self.size), 4), self._marked)
+        steps = np.minimum(steps[:, None], np.where(points % 1 == 0, _INWARDS, 1))
+        stops = np.append(np.repeat([0, 1], self.size), self.marks)
+        to = np.hstack([points - steps, points + steps, np.where(far[:, None], stops, -1)])
+        point, move = np.nonzero((to != points[:, sides]) & (to >= 0) & (to <= 1))
+        return point, sides[move], to[point, move]
+
+    def moved(self, points: Array, sides: Array, to: Array) -> Array:
+        """The points, each with one coordinate changed. A state that is sure leaves no other."""
+        points[self.sides :, (sides >= self.sides) & (to == 1)] = 0
+        points[sides, np.arange(len(to))] = to
+        return self.inside(points)
 
     def highest(self, planes: Array) -> Array:
         """The greatest value of each affine function [..., constant and slopes]."""

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import CACHED, Evaluator, cases
+from bayesdec_cli.decide.batches import CACHED, Evaluator
+from bayesdec_cli.decide.cases import cases
 from bayesdec_cli.decide.choice import Chooser, Decision
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.model.arrays import Array, Values, batch_size

@@ -1,8 +1,9 @@
 """Looking for the least values of several functions of the inputs at once.
 
-Each function keeps its best few points. New ones are tried at the ends and marks of each range,
-which settles what is monotone or a sum, and along differences between the best (Storn and Price,
-1997), which follows the ridges where two policies meet.
+A walker serves one function and keeps its best few points. It moves each input alone, to its ends
+and marks and by a shrinking step, and then all that helped together: that settles what is monotone
+or a sum. Where cases are cheap it also moves along differences between its points (Storn and
+Price, 1997), which follows the ridges where formulas or policies meet.
 """
 
 from collections.abc import Callable
@@ -15,99 +16,144 @@ from bayesdec_cli.model.progress import track
 
 _ROUNDS = 80
 _PATIENCE = 5
-_SLIGHT = 1e-11
+# Gains below this share of a function's size are none; the second is for those who do not leap.
+_SLIGHT, _ROUGH = 1e-11, 1e-7
+_STEP = 0.2
+_WALKERS, _SHARE = 24, 24
 
 
 class Search:
     """`measure(points)` gives [function, point]. Every point tried counts for every function.
 
-    `least` [function] and `where` [function, coordinate] are the best found so far.
+    `least` [function] and `where` [function, coordinate] are the best found so far. A function
+    may have many hollows, so many walkers start, each from its own share of the `points`. As many
+    as `leapers` go on to leap.
     """
 
     def __init__(
-        self, region: Region, measure: Callable[[Array], Array], points: Array, seed: int
+        self,
+        region: Region,
+        measure: Callable[[Array], Array],
+        points: Array,
+        seed: int,
+        leapers: int,
     ) -> None:
-        self._region = region
-        self._measure = measure
+        walkers = int(np.clip(points.shape[1] // _SHARE, 1, _WALKERS))
+        self._leapers = min(walkers, leapers)
+        self._region, self._measure = region, measure
+        self._cost = region.size + len(region.marks)
         self._rng = np.random.default_rng(seed)
-        self._kept = min(4 + 2 * region.size, 24)
+        self._kept = min(4 + 2 * region.size, 24, points.shape[1] // walkers)
         found = self._measured(points)
-        finite = np.where(np.isfinite(found), np.abs(found), 0)
-        self._scale = np.sort(finite, axis=1)[:, points.shape[1] // 2]
-        self._constant = (found == found[:, :1]).all(axis=1)
-        order = np.argsort(found, axis=1, kind="stable")[:, : self._kept]
-        self._values, self._points = np.take_along_axis(found, order, axis=1), points.T[order]
-
-    @property
-    def least(self) -> Array:
-        return self._values[:, 0]
-
-    @property
-    def where(self) -> Array:
-        return self._points[:, 0]
+        self.least, self.where = found.min(axis=1), points.T[found.argmin(axis=1)]
+        self.enough = np.full(len(found), -np.inf)
+        self._scale = np.median(np.where(np.isfinite(found), np.abs(found), 0)[:, -64:], axis=1)
+        shares = [np.argsort(found[:, at::walkers])[:, : self._kept] for at in range(walkers)]
+        self._starts = np.arange(walkers)[:, None, None] + walkers * np.stack(shares)
+        self._points, self._values = points.T, np.take_along_axis(found[None], self._starts, axis=2)
 
     def visit(self, points: Array) -> Array:
         found = self._measured(points)
-        for function in np.flatnonzero(found.min(axis=1) < self._values[:, -1]):
-            values = np.concatenate([self._values[function], found[function]])
-            pool = np.concatenate([self._points[function], points.T])
-            # Copies of the best would leave no differences to move along.
-            order = np.argsort(values, kind="stable")
-            repeated = np.append(False, (pool[order[1:]] == pool[order[:-1]]).all(axis=1))
-            order = order[np.argsort(repeated, kind="stable")[: self._values.shape[1]]]
-            order = order[np.argsort(values[order], kind="stable")]
-            self._values[function], self._points[function] = values[order], pool[order]
+        least, at = found.min(axis=1), found.argmin(axis=1)
+        better = least < self.least
+        self.least[better], self.where[better] = least[better], points.T[at[better]]
         return found
 
-    def descend(self, functions: Array, budget: int, enough: Array | float = -np.inf) -> None:
-        """Improve `functions` until each stalls or is down to `enough`, in about `budget` cases."""
-        region = self._region
-        tries = 3 * self._kept
-        cost = tries + region.stop_count + 1
-        patience = int(np.clip(budget // (8 * cost * max(len(functions), 1)), 2, _PATIENCE))
-        stalls = np.where(np.isfinite(self.least[functions]), 0, patience)
-        if budget < 8 * cost * len(functions):
-            # Where cases are dear, what is least at a corner gets one try, and a constant none.
-            stalls = np.maximum(stalls, (self.where[functions] % 1 == 0).all(axis=1))
-            stalls[self._constant[functions]] = patience
+    def descend(self, functions: Array, budget: int) -> None:
+        """Improve `functions` until each stalls or is low `enough`, in about `budget` cases."""
+        functions = functions[np.isfinite(self.least[functions])]
+        share, leaps = budget // (16 * len(functions) + 1), 3 * self._kept
+        if (walkers := min(share // self._cost, len(self._starts))) > 1:
+            self._walk(functions, walkers, 0, 1, budget)
+        leapers = min(share // (2 * self._cost + leaps), self._leapers)
+        patience = max(_PATIENCE, leapers // 2)
+        self._walk(functions, leapers or 1, leaps if leapers else 0, patience, budget)
+
+    def _walk(self, functions: Array, walkers: int, leaps: int, patience: int, budget: int) -> None:
+        serves, firsts = np.tile(functions, walkers), np.arange(len(functions))
+        values = self._values[:walkers, functions].reshape(-1, self._kept)
+        pools = self._points[self._starts[:walkers, functions].reshape(-1, self._kept)]
+        stalls = np.zeros(len(serves), dtype=int)
+        slights = (_SLIGHT if leaps else _ROUGH) * self._scale[serves]
         for _ in track(range(_ROUNDS), "Searching the ranges"):
-            going = np.flatnonzero((stalls < patience) & (self.least[functions] > enough))
-            going = going[: max(1, budget // (4 * cost))]
+            going = np.flatnonzero((stalls < patience) & (self.least > self.enough)[serves])
+            going = going[: max(1, budget // (4 * self._cost + 2 * leaps))]
             if not len(going) or budget <= 0:
                 return
-            budget -= cost * len(going)
-            active = functions[going]
-            before = self.least[active].copy()
-            trials = [self._trials(f, tries, s) for f, s in zip(active, stalls[going], strict=True)]
-            starts = self.where[active].copy()
-            found = self.visit(np.concatenate(trials, axis=1))
-            if region.sides > 1:
-                own = found.reshape(len(found), len(active), -1)[active, np.arange(len(active))]
-                self.visit(self._all_stops(starts, before, own))
-            gained = before - self.least[active] > _SLIGHT * self._scale[active]
-            stalls[going] = np.where(gained, 0, stalls[going] + 1)
+            # The first walker of each function goes on from the best that anyone has found.
+            _keep(values, pools, firsts, firsts, self.least[functions], self.where[functions])
+            before = values[going, 0]
+            owner, found, points, curved = self._round(
+                serves[going], before, pools[going], stalls[going], leaps
+            )
+            _keep(values, pools, going, going[owner], found, points)
+            budget -= len(found)
+            failed = before - values[going, 0] <= slights[going]
+            if leaps:
+                stalls[going] = failed * (stalls[going] + 2 - curved)
+            else:
+                stalls[going] += failed * np.where(curved | (stalls[going] == 0), 1, patience)
 
-    def _trials(self, function: int, count: int, stalls: int) -> Array:
-        rng, best = self._rng, self._points[function]
-        a, b, c = rng.integers(len(best), size=(3, count))
-        steps = best[a] - best[b] + (best[0] - best[c]) * rng.random((count, 1))
-        steps *= rng.uniform(-1, 1, (count, 1)) * 2.0 ** rng.integers(-3, 2, (count, 1))
-        # A third of the steps move one coordinate, by any order of size.
-        lone = np.arange(count // 3)
-        sizes = rng.normal(size=len(lone)) * 10 ** rng.uniform(-2 - stalls, -0.3, len(lone))
-        steps[lone] = 0
-        steps[lone, rng.integers(best.shape[1], size=len(lone))] = sizes
-        moved = self._region.inside((best[0] + steps).T)
-        return np.concatenate([self._region.axes(best[0]), moved], axis=1)
+    def _round(
+        self, serves: Array, before: Array, pools: Array, stalls: Array, leaps: int
+    ) -> tuple[Array, Array, Array, Array]:
+        """The walker, value and place of each new point; and who is not just at a corner."""
+        region, best = self._region, pools[:, 0].copy()
+        far = (stalls == 0) | (leaps > 0)
+        mover, side, to = region.moves(best, far, _STEP**stalls * (stalls > 0))
+        owner = np.append(mover, np.repeat(np.arange(len(pools)), leaps))
+        points = np.column_stack([region.moved(best[mover].T, side, to), self._leaps(pools, leaps)])
+        found = self._tried(points, serves[owner])
+        gains = before[mover] - found[: len(mover)]
+        felt = (best[mover, side] % 1 != 0) & (np.abs(gains) > _SLIGHT * self._scale[serves[mover]])
+        # Of several moves of one input, the best is made last.
+        helped = np.argsort(gains)
+        helped = helped[(gains[helped] > 0) & (side[helped] < region.sides)]
+        best[mover[helped], side[helped]] = to[helped]
+        several = np.flatnonzero((best != pools[:, 0]).sum(axis=1) > 1)
+        return (
+            np.append(owner, several),
+            np.append(found, self._tried(best[several].T, serves[several])),
+            np.concatenate([points.T, best[several]]),
+            np.bincount(mover[felt], minlength=len(pools)) > 0,
+        )
 
-    def _all_stops(self, starts: Array, before: Array, found: Array) -> Array:
-        """Each start with every range at the stop that helped it most when moved alone."""
-        for side, stops in enumerate(self._region.stops):
-            own, found = found[:, : len(stops)], found[:, len(stops) :]
-            helped = own.min(axis=1) < before
-            starts[helped, side] = stops[own.argmin(axis=1)[helped]]
-        return starts.T
+    def _tried(self, points: Array, functions: Array) -> Array:
+        """Each point's value of its own function. Walkers that stand together share their moves."""
+        if not len(functions):
+            return np.zeros(0)
+        rows = np.ascontiguousarray(points.T).view(f"V{points.itemsize * len(points)}")[:, 0]
+        _, distinct, which = np.unique(rows, return_index=True, return_inverse=True)
+        return self.visit(points[:, distinct])[functions, which]
+
+    def _leaps(self, pools: Array, count: int) -> Array:
+        rng, (walkers, kept, size) = self._rng, pools.shape
+        best, shape = pools[:, :1], (walkers, count, 1)
+        a, b, c = pools[np.arange(walkers)[:, None], rng.integers(kept, size=(3, walkers, count))]
+        leaps = a - b + (best - c) * rng.random(shape)
+        leaps *= rng.uniform(-1, 1, shape) * 2.0 ** rng.integers(-3, 2, shape)
+        # Half of them move a few inputs at random, by any order of size.
+        wild = leaps[:, ::2]
+        wild[:] = rng.normal(size=wild.shape) * (rng.random(wild.shape) < 2 / (size + 0.5))
+        wild *= 10 ** (0.3 - 5 * rng.random((*wild.shape[:2], 1)) ** 2)
+        return self._region.inside((best + leaps).reshape(-1, size).T)
 
     def _measured(self, points: Array) -> Array:
         found = self._measure(points)
         return np.where(np.isnan(found), np.inf, found)
+
+
+def _keep(
+    values: Array, pools: Array, walkers: Array, owner: Array, found: Array, points: Array
+) -> None:
+    """Leave the rising `walkers` their best points, old or new, least first."""
+    kept = values.shape[1]
+    owner, found = np.append(owner, np.repeat(walkers, kept)), np.append(found, values[walkers])
+    points = np.concatenate([points, *pools[walkers]])
+    order = np.lexsort((found, owner))
+    # Equals would leave no differences worth moving along.
+    fresh = (found[order[1:]] != found[order[:-1]]) | (owner[order[1:]] != owner[order[:-1]])
+    order = order[np.append(True, fresh)]
+    first, end = (np.searchsorted(owner[order], walkers, side) for side in ("left", "right"))
+    best = order[np.minimum(first[:, None] + np.arange(kept), end[:, None] - 1)]
+    values[walkers], pools[walkers] = found[best], points[best]

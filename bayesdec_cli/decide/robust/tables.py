@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import cases, even_parts
+from bayesdec_cli.decide.cases import cases, even_parts
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.decide.table.fold import normalised

@@ -21,41 +21,48 @@ def switches_of(
     Naming a later choice takes a `solve` for each side, so only the nearest are named.
     """
     evaluator = lines.evaluator
-    options, left, right = evaluator.base.options, found.left, found.right
-    later = left.choice == right.choice
+    options, (left, middle, right, cut) = evaluator.base.options, found
+    later = left.folded.choice == right.folded.choice
     # At the very end of a range, a probability of 0 leaves later choices open, not different.
-    listed = ~later | ((lines.low[left.line] < found.x) & (found.x < lines.high[left.line]))
+    listed = ~later | ((lines.low[left.line] < middle.x) & (middle.x < lines.high[left.line]))
     base = np.array([evaluator.base_values.get(span.name, span.low) for span in lines.spans])
-    distance = np.abs(found.x - base[left.line]) / lines.width(left.line)
+    distance = np.abs(middle.x - base[left.line]) / lines.width(left.line)
     nearest = np.lexsort((distance, later))
     nearest = nearest[listed[nearest]]
     named = set(nearest[later[nearest]][:most_named].tolist())
-    reached: dict[bytes, dict[Hashable, Step]] = {}
+    reached: dict[tuple[bytes, bool], dict[Hashable, Step]] = {}
 
-    def steps(at: int, policies: Array) -> dict[Hashable, Step]:
-        key = policies[:, at].tobytes()
-        if key not in reached:
-            values = {lines.spans[left.line[at]].name: float(found.x[at])}
-            policy = evaluator.steps(policies[:, at], values, _STEPS_COMPARED)[0]
-            reached[key] = {_situation(step): step for step in policy}
+    def steps(policy: Array, at: int, moved: bool) -> dict[Hashable, Step]:
+        if (key := (policy.tobytes(), moved)) not in reached:
+            values = {lines.spans[left.line[at]].name: float(middle.x[at])} if moved else {}
+            listed = evaluator.steps(policy, values, _STEPS_COMPARED)[0]
+            reached[key] = {_situation(step): step for step in listed}
         return reached[key]
 
+    def changes(at: int, moved: bool) -> list[Change]:
+        """The base case is ready to solve, but may not reach the choice that changes."""
+        # Both sides get the same thresholds, so that only the choices differ.
+        before = left.policies[:, at]
+        after = np.where(evaluator.discrete, right.policies[:, at], before)
+        differences = _changes(steps(before, at, moved), steps(after, at, moved))
+        return differences or ([] if moved else changes(at, True))
+
     def switch(at: int) -> Switch:
-        sides = (left.policies, right.policies)
         return Switch(
-            at=float(found.x[at]),
-            value=evaluator.problem.sign * float(found.loss[at]) + 0.0,
-            from_=options[left.choice[at]] or None,
-            to=options[right.choice[at]] or None,
+            at=float(middle.x[at]),
+            value=evaluator.problem.sign * float(middle.folded.loss[at]) + 0.0,
+            from_=options[left.folded.choice[at]] or None,
+            to=options[right.folded.choice[at]] or None,
             later=bool(later[at]),
-            changes=_changes(*(steps(at, side) for side in sides)) if at in named else [],
+            changes=changes(at, bool(evaluator.grids)) if at in named else [],
         )
 
     answers = []
     for line in range(len(lines.spans)):
         own = nearest[left.line[nearest] == line].tolist()
         kept = sorted(own[:rows])
-        answers.append(([*map(switch, kept)], len(kept) == len(own) and not found.cut[line]))
+        complete = len(kept) == len(own) and not cut[line] and not evaluator.grids
+        answers.append(([*map(switch, kept)], complete))
     return answers
 
 

@@ -13,12 +13,15 @@ from itertools import chain, combinations
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
-from bayesdec_cli.decide.batches import Evaluator, cases, even_parts, joined
+from bayesdec_cli.decide.batches import Evaluator
+from bayesdec_cli.decide.cases import cases, even_parts
 from bayesdec_cli.decide.choice import Chooser, Decision, Policy, first_best, pick
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.decide.sensitivity.controls import Controls, controls_for
 from bayesdec_cli.decide.sensitivity.fixed import Averager, Estimate
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.decide.utility import Exponential
+from bayesdec_cli.model.algebra import value_of
+from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
 
 # Each block of draws has a regression of its own, which bounds memory.
@@ -29,6 +32,8 @@ _MOST_POLICIES = 48
 _RANKED = 2048
 _MOST_TERMS = 96
 _DRAWS_A_TERM = 16
+_HELD, _MOST_SHAPES = 3, 24
+_PLANS = 24
 
 
 class Smoother:
@@ -78,6 +83,10 @@ class Smoother:
         return first_best(np.where(barred, np.inf, fitted) if barred.any() else fitted)
 
 
+def _varies(x: Value) -> bool:
+    return bool(np.isfinite(x).all() and np.ptp(x) > 1e-9 * np.abs(x).max())
+
+
 def _standard(x: Array) -> Array:
     x = x - x.mean()
     x /= max(x.max(), -x.min()) or 1.0
@@ -87,8 +96,7 @@ def _standard(x: Array) -> Array:
 
 def _linear(attitude: Attitude, scores: Array) -> Array:
     """Scores on a scale where they average. Only constant risk aversion's are on another."""
-    tolerance = getattr(attitude, "tolerance", None)
-    if tolerance is None or np.size(tolerance) > 1:
+    if not isinstance(attitude, Exponential) or np.size(tolerance := attitude.tolerance) > 1:
         return scores
     scaled = scores / tolerance
     return tolerance * np.expm1(scaled - scaled.max(axis=(0, -1), keepdims=True))
@@ -123,13 +131,12 @@ class Pricer:
     ) -> None:
         self._evaluator, self._drawn = evaluator, drawn
         self._fixed, self._averager = fixed, averager
-        self._finite = evaluator.problem.engine != "statistical"
         self._count = len(fixed.loss)
         self._refolded = 0
         self._losses = fixed.losses
         if evaluator.forgetful:
             self._losses = np.vstack([fixed.losses, *self._whole_policies()])
-        elif evaluator.later and self._finite:
+        elif evaluator.later and not evaluator.sampling:
             self._refolded = min(self._count, max(_FEWEST_REFOLDED, int(share * self._count)))
 
     def worth(self, learnt: Sequence[str]) -> Estimate:
@@ -139,8 +146,8 @@ class Pricer:
             adapted = np.concatenate([self._adapted(learnt, part) for part in parts])
             if refolded == self._count:
                 return averager.saving(fixed.loss, adapted)
-        if self._evaluator.grids and not self._finite:
-            losses = joined([*self._planned(learnt)]).losses
+        if self._evaluator.sampling:
+            losses = self._planned(learnt).losses
             return averager.saving(fixed.loss, pick(self._first_choice(learnt, losses), losses))
         losses = self._controls.quieter(learnt) if self._controls else self._losses
         choice = self._first_choice(learnt, losses)
@@ -157,13 +164,18 @@ class Pricer:
         for at in np.argsort(-counts)[:_MOST_POLICIES]:
             yield self._evaluator.follow(self._drawn, policies[:, [at]]).loss
 
-    def _planned(self, learnt: Sequence[str]) -> Iterator[Folded]:
-        """A sampling plan is made for what was learnt, with the rest at their means."""
+    def _planned(self, learnt: Sequence[str]) -> Folded:
+        """Sampling plans are made for a spread of what might be learnt, the rest at their means.
+
+        Each draw follows the nearest; a plan that is slightly off loses only to second order.
+        """
+        known = np.array([_standard(self._drawn[name]) for name in learnt])
+        some = np.argsort(known[0])[((np.arange(_PLANS) + 0.5) / _PLANS * self._count).astype(int)]
+        some = some[np.unique(known[:, some], axis=1, return_index=True)[1]]
         means = {name: float(x.mean()) for name, x in self._drawn.items()}
-        for part in self._evaluator.chunks(self._drawn, "Planning for what is learnt"):
-            drawn = cases(self._drawn, part)
-            plans = self._evaluator.optimise(means | {name: drawn[name] for name in learnt})[1]
-            yield self._evaluator.follow(drawn, plans)
+        plans = self._evaluator.optimise(means | {n: self._drawn[n][some] for n in learnt})[1]
+        nearest = np.square(known[:, None] - known[:, some, None]).sum(axis=0).argmin(axis=0)
+        return self._evaluator.follow(self._drawn, plans[:, nearest])
 
     def _first_choice(self, learnt: Sequence[str], losses: Array) -> Array:
         scores, attitude = self._averager.scores(losses), self._averager.attitude
@@ -179,20 +191,25 @@ class Pricer:
         return controls_for(self._evaluator.problem.parameters, self._drawn, self._losses)
 
     def _smoother(self, learnt: Sequence[str], part: slice) -> Smoother:
+        """Splines miss jumps, waves and the products of many factors, but the model has those.
+
+        So its formulas, and its losses, are terms too. In them, the other parameters are held at
+        some draws: a base value such as 0 could hide the shape.
+        """
+        evaluator, extra = self._evaluator, list[Value]()
         known = {name: self._drawn[name][part] for name in learnt}
-        bends, extra = self._evaluator.bends, list[Array]()
-        bent = [name for name in learnt if bends.bent(name)]
-        if self._finite and (bent or len(learnt) > 2):
-            # Splines miss jumps and the products of many factors. The model has those, with the
-            # other parameters at their base values, unless these do not go with the draws.
+        shapes = evaluator.bends.shapes(learnt)
+        for at in range(_HELD if shapes or len(learnt) > 2 else 0):
+            held = {name: float(x[at % len(x)]) for name, x in self._drawn.items()} | known
+            # Those draws may not go with all of these.
             with suppress(ProblemError):
-                losses = self._evaluator.fold(known).losses
-                extra += [*(losses[1:] - losses[0])[: _MOST_TERMS // 4]]
-        for name in bent:
-            x = known[name]
-            marks = bends.landmarks(name, x.min(), x.max(), _MOST_TERMS // 4 // len(bent))
-            extra += [1.0 * (x > mark) for mark in marks]
-        return Smoother([*known.values()], extra)
+                values = evaluator.problem.parameters.resolve(held)
+                extra += [value_of(shape, values) for shape in shapes[: _MOST_SHAPES // _HELD]]
+                if not at and not evaluator.one_by_one(known):
+                    losses = evaluator.fold(held).losses[: _MOST_SHAPES + 1]
+                    with np.errstate(invalid="ignore"):
+                        extra[:0] = losses[1:] - losses[0]
+        return Smoother([*known.values()], [np.asarray(x) for x in extra if _varies(x)])
 
     def _adapted(self, learnt: Sequence[str], part: slice) -> Array:
         informed = _Informed(self._smoother(learnt, part), self._evaluator.grids)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude, attitude_of
-from bayesdec_cli.decide.batches import Evaluator, cases, filled
+from bayesdec_cli.decide.batches import Evaluator
+from bayesdec_cli.decide.cases import cases, filled
 from bayesdec_cli.decide.choice import Chooser, Decision, Policy, first_best
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array, Values, batch_size
@@ -105,7 +106,7 @@ def _shared_grids(evaluator: Evaluator, drawn: Values) -> Policy:
         made = evaluator.optimise({name: float(np.mean(x)) for name, x in drawn.items()})[1]
     except ProblemError:
         return evaluator.grids
-    if evaluator.problem.engine == "statistical" and (count := batch_size(drawn) // _RIVALS) > 1:
+    if evaluator.sampling and (count := batch_size(drawn) // _RIVALS) > 1:
         trial = cases(drawn, slice(min(count, _MOST_TRIED)))
         plans = np.column_stack([made, evaluator.optimise(cases(drawn, slice(_RIVALS)))[1]])
         # Sampling is the last option.

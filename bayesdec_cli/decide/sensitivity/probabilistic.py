@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import CACHED, Evaluator, even_parts, filled, nested
+from bayesdec_cli.decide.batches import CACHED, Evaluator
+from bayesdec_cli.decide.cases import even_parts, filled
 from bayesdec_cli.decide.choice import first_best
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
-from bayesdec_cli.decide.sensitivity.draws import draw_given, uncertain
+from bayesdec_cli.decide.sensitivity.draws import draw, draw_given, uncertain
 from bayesdec_cli.decide.sensitivity.evppi import Pricer
 from bayesdec_cli.decide.sensitivity.fixed import (
     Averager,
@@ -19,16 +20,14 @@ from bayesdec_cli.decide.sensitivity.fixed import (
     best_fixed,
     deviation,
 )
-from bayesdec_cli.decide.sensitivity.result import apart, by_option, watched
+from bayesdec_cli.decide.sensitivity.result import apart, by_option, nested, watched
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array, batch_size
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
-
-KEPT = Limit("numbers kept for the draws (draws times parameters and options)", 200_000_000)
 
 LEVEL = 0.95
 _POLICY_ROWS = 100
@@ -104,10 +103,8 @@ def probabilistic(
         raise ProblemError("--draws must be 2 or more")
     learnable = _learnable(problem, groups)
     evaluator = Evaluator(problem, given)
-    width = sum(map(len, uncertain(problem.parameters).values())) + len(evaluator.base.options)
-    KEPT.check(draws * width, problem.place, "lower --draws")
+    evaluator.check(draws, draw(problem.parameters, 2, [seed]), "lower --draws")
     drawn = draw_given(evaluator, draws, seed)
-    evaluator.check(drawn)
     averager = averager_for(problem, drawn)
     count, sign = batch_size(drawn), problem.sign
 

@@ -163,6 +163,19 @@ def lead(folded: Folded, option: int) -> Array:
     return np.delete(folded.losses, option, axis=0).min(axis=0) - folded.losses[option]
 
 
+def nested(by_path: Mapping[str, object]) -> dict[str, Any]:
+    """`{"test.p_h0": x}` as `{"test": {"p_h0": x}}`. An unknown's name may hold a point itself."""
+    tree: dict[str, Any] = {}
+    for path, value in by_path.items():
+        head, _, rest = path.partition(".")
+        *parents, last = filter(None, [head, *rest.rpartition(".")[::2]])
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[last] = value
+    return tree
+
+
 def by_option(folded: Folded, items: list[Any]) -> dict[str, Any]:
     """`items` under the names of the first options; none where no decision comes first."""
     return {name: item for name, item in zip(folded.options, items, strict=True) if name}

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import CACHED, POSTERIORS, Evaluator, joined, nested, taken
+from bayesdec_cli.decide.batches import CACHED, FEW, Evaluator
+from bayesdec_cli.decide.cases import taken
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.sensitivity.changes import switches_of
 from bayesdec_cli.decide.sensitivity.result import (
@@ -22,23 +23,22 @@ from bayesdec_cli.decide.sensitivity.result import (
     apart,
     by_option,
     extremes,
+    nested,
     watched,
 )
 from bayesdec_cli.decide.sensitivity.spans import over
 from bayesdec_cli.decide.sensitivity.switches import Lines, crossings, scan
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, table_spans, with_inputs
 from bayesdec_cli.model.table import Table
 
-TABULATED = Limit("cases in a one-way or two-way table", 4_000_000)
-
 POINTS = 21
 # Of a table's states, only the likeliest have their prior swept unasked.
 _MOST_STATES = 30
 _LINES_AT_ONCE = 32
-_MOST_NAMED = 40
+_NAMING, _NAMED = 1000, (12, 40)
 # Rows are made into objects only so far; CSV is written from the arrays, whole.
 _MOST_LISTED = 10_000
 _COARSEST, _FINEST = 17, 1025
@@ -56,7 +56,6 @@ def sweep(
         raise ProblemError("--points needs --vary")
     if points is not None and points < 2:
         raise ProblemError("--points must be 2 or more")
-    TABULATED.check((points or POINTS) ** len(vary), problem.place, "lower --points")
     remarks: list[str] = []
     spans = vary or _default_spans(problem, remarks)
     analysis = partial(_sweep, problem, given, (points or POINTS) if vary else None, rows, remarks)
@@ -72,9 +71,18 @@ def _sweep(
     spans: Sequence[Span],
 ) -> Sensitivity:
     evaluator = Evaluator(problem, given)
+    together = evaluator
+    if points:
+        if (opened := with_inputs(problem, [span.name for span in spans])) is not problem:
+            together = Evaluator(opened, given)
+        _check_priors(problem, spans)
+        middle = {span.name: together.base_values.get(span.name, span.low) for span in spans}
+        together.check(points ** len(spans), middle, "lower --points")
     all_lines, found = list(_grouped(evaluator, spans)), dict[str, _Trace]()
+    # Naming a change takes a solve, which is dearer the more decisions there are.
+    named = int(np.clip(_NAMING // max(evaluator.decisions, 1), *_NAMED))
     for lines in track(all_lines, "Sweeping"):
-        found |= _traced(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans)))
+        found |= _traced(lines, rows, -(-named * len(lines.spans) // len(spans)))
     base, sign = evaluator.base, problem.sign
 
     def moves(path: str) -> bool:
@@ -86,8 +94,6 @@ def _sweep(
     if points and len(spans) == 1:
         one_way = _one_way(all_lines[0], points, rows)
     elif points:
-        together = Evaluator(with_inputs(problem, [span.name for span in spans]), given)
-        _check_priors(problem, spans)
         two_way = _two_way(together, spans, all_lines, points)
     return Sensitivity(
         problem=problem,
@@ -134,7 +140,7 @@ def _check_priors(problem: Problem, spans: Sequence[Span]) -> None:
     own = [
         s for s in spans if s.name.startswith(PRIOR) and s.name not in problem.parameters.declared
     ]
-    if (total := sum(span.high for span in own)) > 1 + 1e-12:
+    if (total := sum(span.high for span in own)) > 1 + 1e-12 and len(own) > 1:
         message = f"the two states' priors would add up to as much as {total:.7g}"
         raise ProblemError(message, hint=f"narrow them, as in --vary {own[0].name}=0:0.5")
 
@@ -161,12 +167,10 @@ def _traced(lines: Lines, rows: int | None, most_named: int) -> dict[str, _Trace
     count = _FINEST
     while count > max(affordable // 8, _COARSEST):
         count = count // 2 + 1
-    marks, folded = scan(lines, count)
+    marks = scan(lines, count)
     found = crossings(lines, marks)
-    if len(found.x):
-        # The value peaks at a switch, if anywhere inside an affine range.
-        folded = joined([folded, evaluator.fold(lines.values(found.left.line, found.x))])
-    on_line, x = np.concatenate([marks.line, found.left.line]), np.concatenate([marks.x, found.x])
+    # The value peaks at a switch, if anywhere inside an affine range.
+    on_line, x, _, folded = marks.plus(found.middle)
     switches = switches_of(lines, found, rows, most_named)
     traces = {}
     for line, span in enumerate(spans):
@@ -237,9 +241,7 @@ def _two_way(
 
     def finer() -> Grid:
         affordable = evaluator.capacity({first: table.x[:1], second: table.y[:1]})
-        count = (
-            _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > POSTERIORS else 0
-        )
+        count = _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > FEW else 0
         return grid(count) if count > points else table
 
     table = grid(points)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import Evaluator, joined
+from bayesdec_cli.decide.batches import Evaluator
+from bayesdec_cli.decide.cases import joined, taken
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.numerics import find_root
@@ -67,67 +68,67 @@ class Lines:
 
 
 class Marks(NamedTuple):
-    """Points on lines, each with its best first `choice` and whole policy [entry, point]."""
+    """Points on lines, each with its fold-back and its best policy [entry, point]."""
 
     line: Array
     x: Array
-    choice: Array
-    loss: Array
     policies: Array
+    folded: Folded
 
     def at(self, which: Array) -> "Marks":
-        return Marks(*(field[..., which] for field in self))
+        return Marks(
+            self.line[which], self.x[which], self.policies[:, which], taken(self.folded, which)
+        )
 
     def plus(self, *others: "Marks") -> "Marks":
-        return Marks(*(np.concatenate(f, axis=-1) for f in zip(self, *others, strict=True)))
+        *arrays, folds = zip(self, *others, strict=True)
+        line, x, policies = (np.concatenate(parts, axis=-1) for parts in arrays)
+        return Marks(line, x, policies, joined(folds))
+
+    def ordered(self) -> "Marks":
+        return self.at(np.lexsort((self.x, self.line)))
 
 
 class Crossings(NamedTuple):
-    """At `x`, the policy of `left` gives way to that of `right`. `cut` marks lines with more."""
+    """At `middle`, the policy of `left` gives way to that of `right`. `cut` lines have more."""
 
-    x: Array
-    loss: Array
     left: Marks
+    middle: Marks
     right: Marks
     cut: Array
 
 
-def scan(lines: Lines, count: int) -> tuple[Marks, Folded]:
-    """Solve at `count` values on each line, and wherever another option comes close to the best.
-
-    The marks are in no order, and the fold-back's cases are theirs.
-    """
-    every = np.arange(len(lines.spans))
-    # A range that leaves the problem's domain is best reported at its end.
-    lines.evaluator.fold(lines.values(np.tile(every, 2), np.concatenate([lines.low, lines.high])))
-    trials = [lines.trials(line, count) for line in every.tolist()]
-    marks, folded = _solved(lines, np.repeat(every, [*map(len, trials)]), np.concatenate(trials))
+def scan(lines: Lines, count: int) -> Marks:
+    """Solve at `count` values on each line, and wherever another option comes close to the best."""
+    trials = [lines.trials(line, count) for line in range(len(lines.spans))]
+    line, x = np.repeat(range(len(trials)), [*map(len, trials)]), np.concatenate(trials)
+    # A range that leaves the problem's domain is best reported at its end, so the ends go first.
+    order = np.argsort((lines.low[line] < x) & (x < lines.high[line]), kind="stable")
+    marks = _solved(lines, line[order], x[order]).ordered()
     for _ in range(_DIP_ROUNDS):
-        line, x = _dips(lines, marks, folded)
+        line, x = _dips(lines, marks)
         if not len(x):
             break
-        more, also = _solved(lines, line, x)
-        marks, folded = marks.plus(more), joined([folded, also])
-    return marks, folded
+        marks = marks.plus(_solved(lines, line, x)).ordered()
+    return marks
 
 
-def _solved(lines: Lines, line: Array, x: Array) -> tuple[Marks, Folded]:
+def _solved(lines: Lines, line: Array, x: Array) -> Marks:
     folded, policies = lines.evaluator.optimise(lines.values(line, x))
-    return Marks(line, x, folded.choice, folded.loss, policies), folded
+    return Marks(line, x, policies, folded)
 
 
-def _dips(lines: Lines, marks: Marks, folded: Folded) -> tuple[Array, Array]:
+def _dips(lines: Lines, marks: Marks) -> tuple[Array, Array]:
     """More points around each mark where an option lags least, and by less than it has gained."""
-    order = np.lexsort((marks.x, marks.line))
-    line, x = marks.line[order], marks.x[order]
+    line, x, _, folded = marks
     with np.errstate(all="ignore"):
-        gaps = (folded.losses - folded.loss)[:, order]
+        gaps = folded.losses - folded.loss
         steps = np.diff(x)
         slopes = np.diff(gaps) / steps
         # No convex lag falls further than this between the mark and its neighbours.
         fall = np.maximum(-slopes[:, :-1] * steps[1:], slopes[:, 1:] * steps[:-1])
     dipping = (slopes[:, :-1] < 0) & (slopes[:, 1:] >= 0) & (gaps[:, 1:-1] < fall)
-    dipping &= (gaps > _SAME * np.abs(folded.losses[:, order]))[:, 1:-1]
+    dipping &= (gaps > _SAME * np.abs(folded.losses))[:, 1:-1]
     at = 1 + np.flatnonzero(dipping.any(axis=0) & (line[:-2] == line[2:]) & ~lines.whole[line[2:]])
     shares = np.array([[0.1], [0.3], [0.6]])
     closer = np.concatenate([x[at] - shares * steps[at - 1], x[at] + shares * steps[at]])
@@ -136,37 +137,52 @@ def _dips(lines: Lines, marks: Marks, folded: Folded) -> tuple[Array, Array]:
 
 def crossings(lines: Lines, marks: Marks) -> Crossings:
     """Every change of the reachable policy between neighbouring `marks`, in order."""
-    marks = marks.at(np.lexsort((marks.x, marks.line)))
     neighbours = np.flatnonzero(marks.line[:-1] == marks.line[1:])
     left, right = marks.at(neighbours), marks.at(neighbours + 1)
-    nothing = marks.at(neighbours[:0])
-    found = [(nothing.x, nothing.loss, nothing, nothing)]
+    found = [(marks.at(neighbours[:0]),) * 3]
     counts = np.zeros(len(lines.spans), dtype=int)
-    # A threshold on a continuous outcome moves gradually; its steps would be those of our grid.
-    cut = np.full(len(counts), bool(lines.evaluator.grids))
+    cut = counts > 0
     for remaining in reversed(range(_ROUNDS)):
-        differ = (left.policies != right.policies)[: lines.evaluator.decisions].any(axis=0)
+        # A threshold on a continuous outcome moves gradually; its steps would be those of our grid.
+        differ = (left.policies != right.policies)[lines.evaluator.discrete].any(axis=0)
         cut |= counts + np.bincount(left.line[differ], minlength=len(cut)) > MOST_SWITCHES
-        differ &= ~cut[left.line] | (left.choice != right.choice)
+        differ = (differ & ~cut[left.line]) | (left.folded.choice != right.folded.choice)
+        if differ.any() and lines.evaluator.grids:
+            differ[differ] = _reached(lines, left.at(differ), right.at(differ))
         if not differ.any():
             break
-        left, right, x, met = _meetings(lines, left.at(differ), right.at(differ))
+        real, x, met = _meetings(lines, left.at(differ), right.at(differ))
         if not len(x):
             break
-        middle = _solved(lines, left.line, x)[0]
-        scale = np.maximum(np.abs(left.loss), np.abs(right.loss))
-        between = (middle.loss < met - 10 * _SAME * scale) & (left.x < x) & (x < right.x)
+        left, right = (side.at(np.flatnonzero(differ)[real]) for side in (left, right))
+        middle = _solved(lines, left.line, x)
+        scale = np.maximum(np.abs(left.folded.loss), np.abs(right.folded.loss))
+        between = (middle.folded.loss < met - 10 * _SAME * scale) & (left.x < x) & (x < right.x)
         between &= remaining > 0
-        found.append((x[~between], middle.loss[~between], left.at(~between), right.at(~between)))
+        found.append((left.at(~between), middle.at(~between), right.at(~between)))
         counts += np.bincount(left.line[~between], minlength=len(counts))
         middle = middle.at(between)
         left, right = left.at(between).plus(middle), middle.plus(right.at(between))
-    xs, losses, lefts, rights = zip(*found, strict=True)
-    left, right = Marks.plus(*lefts), Marks.plus(*rights)
+    left, middle, right = (Marks.plus(*parts) for parts in zip(*found, strict=True))
     order = np.lexsort((left.x, left.line))
-    x, loss = np.concatenate(xs), np.concatenate(losses)
-    order = order[~_touching(x[order], left.at(order), right.at(order))]
-    return Crossings(x[order], loss[order], left.at(order), right.at(order), cut)
+    order = order[~_touching(middle.x[order], left.at(order), right.at(order))]
+    return Crossings(left.at(order), middle.at(order), right.at(order), cut)
+
+
+def _reached(lines: Lines, left: Marks, right: Marks) -> Array:
+    """The pairs whose choices differ where it matters, even if their thresholds were the same."""
+    swapped = np.where(lines.evaluator.discrete[:, None], right.policies, left.policies)
+    own, other = _followed(lines, left.line, np.stack([left.x, right.x]), left.policies, swapped)
+    apart = (np.abs(own - other) > _SAME * np.abs(own)).any(axis=0)
+    return apart | (left.folded.choice != right.folded.choice)
+
+
+def _followed(lines: Lines, line: Array, x: Array, *policies: Array) -> Array:
+    """The loss [policy, ..., pair] of each of `policies` [entry, pair] at `x` [..., pair]."""
+    copies, each = len(policies), x.size // len(line)
+    values = lines.values(np.tile(line, copies * each), np.tile(x.ravel(), copies))
+    followed = np.hstack([np.tile(policy, each) for policy in policies])
+    return lines.evaluator.follow(values, followed).loss.reshape(copies, *x.shape)
 
 
 def _touching(x: Array, left: Marks, right: Marks) -> Array:
@@ -179,39 +195,55 @@ def _touching(x: Array, left: Marks, right: Marks) -> Array:
     return touching
 
 
-def _meetings(lines: Lines, left: Marks, right: Marks) -> tuple[Marks, Marks, Array, Array]:
+def _meetings(lines: Lines, left: Marks, right: Marks) -> tuple[Array, Array, Array]:
     """The pairs whose policies differ where it matters, where they meet, and the loss there."""
 
-    def both(x: Array) -> Array:
-        values = lines.values(np.tile(left.line, 2), np.tile(x, 2))
-        policies = np.concatenate([left.policies, right.policies], axis=1)
-        return lines.evaluator.follow(values, policies).loss.reshape(2, -1)
+    def both(x: Array, pairs: Array) -> Array:
+        return _followed(
+            lines, left.line[pairs], x, left.policies[:, pairs], right.policies[:, pairs]
+        )
 
-    start, end = both(left.x), both(right.x)
-    scale = np.maximum(np.abs(start).max(axis=0), np.abs(end).max(axis=0))
-    ahead, behind = start[1] - start[0] > _SAME * scale, end[0] - end[1] > _SAME * scale
+    def lead(losses: Array, pairs: Array) -> Array:
+        gap = losses[0] - losses[1] - (side * _SAME * scale)[pairs]
+        return np.where(np.abs(gap) > _NOISE * scale[pairs], gap, 0.0)
+
+    ends = both(np.stack([left.x, right.x]), np.arange(len(left.x)))
+    scale = np.abs(ends).max(axis=(0, 1))
+    start, end = ends[0] - ends[1]
+    ahead, behind = -start > _SAME * scale, end > _SAME * scale
     # Choices that cannot be reached leave the loss as it is.
-    real = ahead | behind
-    left, right, scale = left.at(real), right.at(real), scale[real]
-    if not real.any():
-        return left, right, left.x, left.loss
+    real = np.flatnonzero(ahead | behind)
+    if not len(real):
+        return real, left.x[real], scale[real]
     # Where the two tie at one end they may tie for a stretch; the switch is where that stops.
-    side = (behind.astype(int) - ahead)[real]
+    side = behind.astype(int) - ahead
+    low, high, width = left.x[real], right.x[real], lines.width(left.line[real])
 
-    def lead(x: Array) -> Array:
-        gap = np.subtract(*both(x)) - side * _SAME * scale
-        return np.where(np.abs(gap) > _NOISE * scale, gap, 0.0)
+    def settled(x: Array) -> Array:
+        tied = np.where(side[real] > 0, low, high)
+        x = np.where((side[real] != 0) & (np.abs(x - tied) < _TOUCH * width), tied, tidy(x, width))
+        return np.where(lines.whole[left.line[real]], np.maximum(np.round(x), low + 1), x)
 
-    x = find_root(lead, left.x, right.x, rtol=1e-14)
-    width = lines.width(left.line)
-    tied = np.where(side > 0, left.x, right.x)
-    x = np.where((side != 0) & (np.abs(x - tied) < _TOUCH * width), tied, tidy(x, width))
-    x = np.where(lines.whole[left.line], np.maximum(np.round(x), left.x + 1), x)
-    return left, right, x, both(x).min(axis=0)
+    # Affine losses meet where their chords do, which saves the search for a root.
+    with np.errstate(invalid="ignore"):
+        x = settled(
+            low + (high - low) * np.nan_to_num(start[real] / (start - end)[real]).clip(0, 1)
+        )
+        losses = both(x, real)
+        bent = (lead(losses, real) != 0) | (side[real] != 0)
+    if bent.any():
+        pairs = real[bent]
+        x[bent] = find_root(lambda x: lead(both(x, pairs), pairs), low[bent], high[bent], 1e-14)
+        x = settled(x)
+        losses[:, bent] = both(x[bent], pairs)
+    return real, x, losses.min(axis=0)
 
 
 def tidy(x: Array, width: Array) -> Array:
     """A short decimal in place of each number that only rounding parts from one."""
-    short = np.array([float(f"{value:.10g}") for value in x.tolist()])
-    x = np.where(np.abs(short - x) <= 1e-13 * np.abs(x), short, x)
+    with np.errstate(all="ignore"):
+        places = 9 - np.floor(np.log10(np.abs(x)))
+        up, down = 10 ** np.maximum(places, 0), 10 ** np.maximum(-places, 0)
+        short = np.round(x * up / down) * down / up
+        x = np.where(np.abs(short - x) <= 1e-13 * np.abs(x), short, x)
     return np.where(np.abs(x) < 1e-16 * width, 0.0, x)

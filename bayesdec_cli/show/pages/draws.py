@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import even_parts
+from bayesdec_cli.decide.cases import even_parts
 from bayesdec_cli.decide.sensitivity.probabilistic import Acceptability, Probabilistic
 from bayesdec_cli.decide.sensitivity.result import apart
 from bayesdec_cli.model.arrays import Array
