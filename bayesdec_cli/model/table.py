@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -32,6 +33,15 @@ class Experiment(NamedTuple):
     max_repeats: int
     required: bool
     place: Place
+
+    def bind(self, in_state: Sequence[Values]) -> Array:
+        """The likelihood, as [outcome, state, batch]."""
+        faults, rows = Faults(), []
+        for row, values in zip(self.likelihood, in_state, strict=True):
+            with faults:
+                rows.append(row.bind(values))
+        faults.check()
+        return np.stack(np.broadcast_arrays(*rows), axis=1)
 
 
 class Rule(NamedTuple):
@@ -95,6 +105,15 @@ class Table(Problem):
             for carried in self.state_values
         ] or [values] * len(self.states)
 
+    @cached_property
+    def _constants(self) -> list[Array | None]:
+        """Each likelihood that is all plain numbers, which a sweep need not read again."""
+        tables = (
+            [row.plain() if isinstance(row, Row) else None for row in experiment.likelihood]
+            for experiment in self.experiments
+        )
+        return [None if None in rows else np.array(rows).T[..., None] for rows in tables]
+
     def bind(self, fixed: Values) -> BoundTable:
         values = self.parameters.resolve(fixed)
         in_state = self.values_by_state(values)
@@ -106,20 +125,18 @@ class Table(Problem):
         for amounts in self.amounts:
             with faults:
                 cells += map(evaluate, amounts, in_state)
-        likelihoods: list[list[Array]] = []
+        likelihoods: list[Array] = []
         costs: list[Value] = []
-        for experiment in self.experiments:
-            likelihoods.append([])
+        for experiment, constant in zip(self.experiments, self._constants, strict=True):
             with faults:
                 costs.append(evaluate(experiment.cost, values))
-            for row, known in zip(experiment.likelihood, in_state, strict=True):
-                with faults:
-                    likelihoods[-1].append(row.bind(known))
+            with faults:
+                likelihoods.append(experiment.bind(in_state) if constant is None else constant)
         faults.check()
         bound = BoundTable(
             prior,
             self.sign * stack(cells).reshape(len(self.actions), len(self.states), -1),
-            [np.stack(np.broadcast_arrays(*rows), axis=1) for rows in likelihoods],
+            likelihoods,
             stack(costs),
             values,
         )

@@ -1,11 +1,17 @@
-"""Solving tables."""
+"""Tables: wide ones, and experiments in sequence."""
 
 from functools import partial
+from math import log
 from pathlib import Path
 
 import numpy as np
-from case import Case, Peer, sample, write
+from case import EVERY, Case, Family, Peer, Refusal, sample, write
 
+PARAMETERS = """\
+parameters:
+  stake: {value: 100, range: [60, 150], distribution: "gamma(mean=100, sd=20)"}
+  fee: {value: 1, range: [0.5, 2], distribution: "gamma(mean=1, sd=0.3)"}
+"""
 TWO_STATES = """\
 states: [sound, faulty]
 actions: [ship, scrap]
@@ -31,18 +37,24 @@ def different(count: int, folder: Path) -> Path:
     return write(folder, f"{TWO_STATES}max_experiments: {count}\nexperiments:\n{tests}")
 
 
-def wide_table(states: int, outcomes: int, actions: int, folder: Path) -> Path:
+def any_order(results: int, folder: Path) -> Path:
+    """Each test is passed, failed or not run."""
+    return different(round(log(results, 3)), folder)
+
+
+def names(letter: str, count: int) -> str:
+    return "[" + ", ".join(f"{letter}{at}" for at in range(count)) + "]"
+
+
+def wide_table(states: int, actions: int, outcomes: int, folder: Path) -> Path:
     rng = np.random.default_rng(2)
-
-    def names(letter: str, count: int) -> str:
-        return "[" + ", ".join(f"{letter}{at}" for at in range(count)) + "]"
-
+    losses = rng.uniform(0, 100, (actions, states)).round(2).tolist()
+    losses[0][0] = "stake"
     return write(
         folder,
-        f"states: {names('s', states)}\nactions: {names('a', actions)}\n"
-        f"prior: {rng.dirichlet(np.ones(states)).tolist()}\n"
-        f"loss: {rng.uniform(0, 100, (actions, states)).round(2).tolist()}\n"
-        f"experiments:\n  test:\n    cost: 1\n    outcomes: {names('x', outcomes)}\n"
+        f"{PARAMETERS}states: {names('s', states)}\nactions: {names('a', actions)}\n"
+        f"prior: {rng.dirichlet(np.ones(states)).tolist()}\nloss: {losses}\n"
+        f"experiments:\n  test:\n    cost: fee\n    outcomes: {names('x', outcomes)}\n"
         f"    likelihood: {rng.dirichlet(np.ones(outcomes), states).tolist()}\n",
     )
 
@@ -56,8 +68,41 @@ CASES = [
     Case("solve oil, as text", sample("oil"), "solve --format text", floors=1.6),
     Case("one test, up to 8 times", partial(repeated, 8), peers=_agrum(8, 30)),
     Case("one test, up to 1,000 times", partial(repeated, 1000), floors=4),
-    Case("14 tests in any order", partial(different, 14), floors=15),
-    Case("solve a table (50, 1,000, 10)", partial(wide_table, 50, 1000, 10), wide=True),
-    Case("solve a table (500, 1,000, 10)", partial(wide_table, 500, 1000, 10), wide=True),
+    Case("14 tests in any order", partial(different, 14), floors=15, megabytes=400),
     Case("report on oil", sample("oil"), "report -o page.html", floors=12),
+]
+
+FAMILIES = [
+    Family(
+        "table: outcomes, with 10 states and 5 actions",
+        partial(wide_table, 10, 5),
+        10,
+        1_000,
+        (
+            *[command for command in EVERY if command != "convert"],
+            "convert --to dot",
+            "risk-set --limit 20",
+            "admissible --limit 20",
+            "minimax",
+        ),
+    ),
+    Family("table: repeats of one test", repeated, 8, 100, ("solve",)),
+    Family(
+        "table: sets of results of tests in any order",
+        any_order,
+        243,
+        177_147,
+        ("solve", "minimax"),
+    ),
+]
+
+REFUSALS = [
+    Refusal("sets of results in a table", partial(repeated, 6_324)),
+    Refusal(
+        "sets of results in a table whose rules are compared", partial(repeated, 1_999), "minimax"
+    ),
+    Refusal("comparisons to find which rules are admissible", partial(different, 8), "admissible"),
+    Refusal("choices in the search for one minimax rule", partial(different, 13), "minimax --pure"),
+    Refusal("experiments in a row in a written rule", partial(repeated, 101), "admissible"),
+    Refusal("branches in the rules of a mixture or a sample", partial(repeated, 1_000), "minimax"),
 ]

@@ -7,7 +7,7 @@ import numpy as np
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.linear import Program, Sparse
 from bayesdec_cli.decide.rules.enumeration import first_rules
-from bayesdec_cli.decide.rules.safest import judged, target_of
+from bayesdec_cli.decide.rules.safest import judged, safest_mixture, target_of
 from bayesdec_cli.decide.rules.sets import Rules, Share
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.model.arrays import Array
@@ -30,11 +30,10 @@ class Pure(NamedTuple):
     proven: bool = True
 
 
-def safest_rule(space: Space, regret: bool, mixed: Array) -> Pure:
-    """`mixed` is the risk of the minimax mixture, which shows how large risks are."""
+def safest_rule(space: Space, regret: bool) -> Pure:
     if space.count is not None and space.count * space.states <= _MOST_LISTED:
         return _by_listing(space, space.count, regret)
-    search = _Search(space, np.abs(mixed).max() or 1.0)
+    search = _Search(space, regret)
     target = target_of(space, regret, search.minimax)
     risk = search.improve(target + (search.minimax(target) - target).max())
     admissible = bool(judged(space, risk[None])[0].admissible[0])
@@ -62,7 +61,7 @@ def _by_listing(space: Space, count: int, regret: bool) -> Pure:
 class _Search:
     """Each variable counts the orders of results that take one option at one node."""
 
-    def __init__(self, space: Space, scale: float) -> None:
+    def __init__(self, space: Space, regret: bool) -> None:
         self._space = space
         self.proven = True
         levels, place = space.levels, space.table.place
@@ -87,6 +86,8 @@ class _Search:
                 taken.append(np.full(len(nodes), len(space.acts) + experiment))
                 risks.append(chance[nodes] * space.charges[experiment])
         self._owners, self._taken, self._risks = map(np.concatenate, (owners, taken, risks))
+        # The minimax mixture shows how large the risks that matter are.
+        scale = np.abs(safest_mixture(space, regret).risk).max() or 1.0
         self._scale = max(scale, 1e-9 * np.abs(self._risks).max())
         size = len(self._owners)
         # The last column is the worst excess over the target.

@@ -17,6 +17,8 @@ from bayesdec_cli.model.table import Table
 _KEPT = 100_000
 # This many nodes are decided at once: enough for numpy, and few enough for the cache.
 _SLAB = 2**14
+# The last level costs little more in smaller slabs, which keep a long batch in the cache too.
+_LAST_SLAB = 2**7
 
 
 class Stage(NamedTuple):
@@ -56,40 +58,46 @@ class Induction:
 
     def _stage(self, depth: int) -> Stage:
         level, log_joint, spent = self.levels[depth], self.log_joint(depth), self.spent(depth)
-        slabs = []
-        for first in range(0, level.size, _SLAB):
-            slab = slice(first, first + _SLAB)
-            slabs.append(self._decide(depth, level, first, log_joint[:, slab], spent[slab]))
+        step = _SLAB if level.moves else min(_SLAB, max(_LAST_SLAB, level.size // 100))
+        slabs = [
+            self._decide(depth, level, slab, log_joint[:, slab], spent[slab])
+            for slab in (slice(first, first + step) for first in range(0, level.size, step))
+        ]
         if len(slabs) == 1:
             return slabs[0]
-        choices = np.concatenate([slab.choice for slab in slabs], dtype=np.int32)
-        return Stage(choices, np.concatenate([slab.score for slab in slabs]))
+        return Stage(
+            *[None if p[0] is None else np.concatenate(p, -2) for p in zip(*slabs, strict=True)]
+        )
 
     def _decide(
-        self, depth: int, level: Level, first: int, log_joint: Array, spent: Array
+        self, depth: int, level: Level, slab: slice, log_joint: Array, spent: Array
     ) -> Stage:
-        """The stage of a slab of nodes, from `first` on."""
         bound, attitude, batch = self.bound, self.attitude, batch_size(self.bound.values)
         posterior, log_marginal = normalised(log_joint)
         actions = len(self.table.actions) * level.may_act
-        scores = np.full((actions + len(level.moves), len(spent), batch), np.inf)
+        shape = actions + len(level.moves), len(spent), batch
         size = expectation(self._floor, posterior)[0] + np.abs(spent) if attitude.additive else None
-        if level.may_act:
-            scores[:actions] = acting(attitude, posterior, bound.loss, spent)
+        if not level.moves:
+            scores = np.broadcast_to(acting(attitude, posterior, bound.loss, spent), shape)
+        else:
+            scores = np.full(shape, np.inf)
+            if level.may_act:
+                scores[:actions] = acting(attitude, posterior, bound.loss, spent)
         for row, (experiment, nodes, children) in enumerate(level.moves, actions):
             if level.size > _SLAB:
-                low, high = nodes.searchsorted(np.array([first, first + _SLAB], nodes.dtype))
-                nodes, children = nodes[low:high] - np.intp(first), children[:, low:high]
+                low, high = nodes.searchsorted(np.array([slab.start, slab.stop], nodes.dtype))
+                nodes, children = nodes[low:high] - np.intp(slab.start), children[:, low:high]
             everywhere = len(nodes) == len(spent)
             beliefs = posterior if everywhere else posterior.take(nodes, axis=1)
             chances = expectation(bound.likelihoods[experiment], beliefs)
             ahead = attitude.mean(chances, self.stages[0].score.take(children, axis=0))
             scores[row][slice(None) if everywhere else nodes] = ahead
         reach = normalised(log_marginal.T)[0].T if self._chooser.pooled else None
-        choice = self._chooser.choose((depth, first), scores, size, reach, attitude)
-        if depth == 0 or (depth < 9 and level.size * len(scores) * batch <= _KEPT):
-            return Stage(choice, pick(choice, scores), size, scores)
-        return Stage(choice, pick(choice, scores))
+        choice = self._chooser.choose((depth, slab.start), scores, size, reach, attitude)
+        shown = depth == 0 or (depth < 9 and level.size * len(scores) * batch <= _KEPT)
+        # Many choices are kept, so they are kept small.
+        small = choice.astype(np.min_scalar_type(-len(scores)))
+        return Stage(small, pick(choice, scores), *((size, scores) if shown else ()))
 
 
 def normalised(logs: Array) -> tuple[Array, Array]:
@@ -103,6 +111,8 @@ def normalised(logs: Array) -> tuple[Array, Array]:
 
 def expectation(rows: Array, posterior: Array) -> Array:
     """Each of `rows` [row, state, batch] averaged over `posterior` [state, node, batch]."""
+    if rows.shape[-1] > 1 and posterior.shape[-1] == 1:
+        return posterior[..., 0].T @ rows
     if rows.shape[-1] > 1:
         return np.einsum("os...,sn...->on...", rows, posterior)
     states, nodes, batch = posterior.shape
@@ -124,7 +134,7 @@ def fold(table: Table, fixed: Values, given: Given, chooser: Chooser) -> Folded:
     root, start = done.stages[0], done.start
     assert root.scores is not None
     losses = done.attitude.certain(root.scores[:, 0])
-    choice = np.broadcast_to(root.choice[0], losses.shape[1:])
+    choice = np.broadcast_to(root.choice[0].astype(np.intp), losses.shape[1:])
     evidence = np.broadcast_to(normalised(start.log_joint)[1], choice.shape) if given else None
     names = tuple(option_names(table, done.levels[0]))
     return Folded(names, losses, choice, pick(choice, losses), log_evidence=evidence)

@@ -51,18 +51,18 @@ def minimax(table: Table, regret: bool = False, pure: bool = False) -> Minimax:
     def value_of(risk: Array) -> float:
         return (1 if regret else table.sign) * float(worst(space, risk, regret)) + 0.0
 
-    play = safest_mixture(space, regret)
     extra: dict[str, Any] = {}
     if pure:
         from bayesdec_cli.decide.rules.pure import safest_rule
 
-        found = safest_rule(space, regret, play.risk)
+        found, play = safest_rule(space, regret), safest_mixture(space, regret)
         shares, risks = [found.rule], found.risk[None]
         extra = {"admissible": found.admissible, "proven": found.proven}
         extra["mixed_value"] = value_of(play.risk)
         if found.ties is not None:
             extra |= {"tied": found.ties, "ties": [keyed(speller.one(t)) for t in found.ties]}
     else:
+        play = safest_mixture(space, regret)
         prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
         hint = (
             f"the minimax value is {value_of(play.risk):.7g}, and 'solve' gives a rule that is "

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.table import Table
 
 _WIDEST_FAN = 12
+
+_Given: TypeAlias = dict[str, str | dict[str, int]]
 
 
 class Visit(NamedTuple):
@@ -86,7 +88,7 @@ class Course(Induction):
     def steps(self) -> Iterator[Step]:
         """A row for each reachable decision, the earlier first."""
         table = self.table
-        known: dict[int, dict[str, str | dict[str, int]]] = {0: {}}
+        known: dict[int, _Given] = {0: {}}
         for experiment, outcome in self.start.seen:
             known[0] = self._told(known[0], experiment, outcome)
         for stage, visit in zip(self.stages, self.visits, strict=False):
@@ -110,9 +112,7 @@ class Course(Induction):
                         if child not in known:
                             known[child] = self._told(given, move.experiment, outcome)
 
-    def _told(
-        self, given: dict[str, str | dict[str, int]], index: int, outcome: int
-    ) -> dict[str, str | dict[str, int]]:
+    def _told(self, given: _Given, index: int, outcome: int) -> _Given:
         experiment = self.table.experiments[index]
         result = experiment.outcomes[outcome]
         if min(experiment.max_repeats, self.table.max_experiments) == 1:
@@ -143,21 +143,25 @@ class Course(Induction):
                 results: list[Branch] = []
                 more = 0
                 if move and (chosen or depth == 0):
-                    found = list(self._outcomes(depth, move, node))
-                    results = [result for result, _ in found[:_WIDEST_FAN]]
-                    more = len(found) - len(results)
-                    waiting += [(result, depth + 1, child) for result, child in found[:_WIDEST_FAN]]
+                    found, more = self._outcomes(depth, move, node)
+                    results = [result for result, _ in found]
+                    waiting += [(result, depth + 1, child) for result, child in found]
                 kind: Literal["chance", "end"] = "chance" if move else "end"
                 options.append(Branch(name, kind, None, value, None, bool(chosen), results, more))
                 count += 1 + len(results)
         return root
 
-    def _outcomes(self, depth: int, move: Move, node: int) -> Iterator[tuple[Branch, int]]:
-        children = move.of(np.array([node])).children
-        chances = self._chances(move, normalised(self.log_joint(depth)[:, [node]])[0])
-        possible = chances[:, 0].nonzero()[0]
-        values = self._shown(self.stages[depth + 1].score[children[possible, 0]])
-        outcomes = self.table.experiments[move.experiment].outcomes
-        for at, value in zip(possible.tolist(), values, strict=True):
-            chance = float(chances[at, 0])
-            yield Branch(outcomes[at], "decision", None, value, chance, False, []), children[at, 0]
+    def _outcomes(self, depth: int, move: Move, node: int) -> tuple[list[tuple[Branch, int]], int]:
+        """The first possible outcomes, each with its node, and how many more there are."""
+        children = move.of(np.array([node])).children[:, 0]
+        chances = self._chances(move, normalised(self.log_joint(depth)[:, [node]])[0])[:, 0]
+        shown, others = np.split(chances.nonzero()[0], [_WIDEST_FAN])
+        values = self._shown(self.stages[depth + 1].score[children[shown]])
+        names = self.table.experiments[move.experiment].outcomes
+        return [
+            (
+                Branch(names[at], "decision", None, value, float(chances[at]), False, []),
+                children[at],
+            )
+            for at, value in zip(shown.tolist(), values, strict=True)
+        ], len(others)
