@@ -29,8 +29,8 @@ class Stage(NamedTuple):
 
     choice: Array
     score: Array
-    size: Array | None = None
     scores: Array | None = None
+    size: Array | None = None
 
 
 def option_names(table: Table, level: Level) -> list[str]:
@@ -65,9 +65,8 @@ class Induction:
         ]
         if len(slabs) == 1:
             return slabs[0]
-        return Stage(
-            *[None if p[0] is None else np.concatenate(p, -2) for p in zip(*slabs, strict=True)]
-        )
+        kept = [parts for parts in zip(*slabs, strict=True) if parts[0] is not None]
+        return Stage(*[np.concatenate(parts, axis=-2) for parts in kept])
 
     def _decide(
         self, depth: int, level: Level, slab: slice, log_joint: Array, spent: Array
@@ -97,7 +96,7 @@ class Induction:
         shown = depth == 0 or (depth < 9 and level.size * len(scores) * batch <= _KEPT)
         # Many choices are kept, so they are kept small.
         small = choice.astype(np.min_scalar_type(-len(scores)))
-        return Stage(small, pick(choice, scores), *((size, scores) if shown else ()))
+        return Stage(small, pick(choice, scores), *((scores, size) if shown else ()))
 
 
 def normalised(logs: Array) -> tuple[Array, Array]:
