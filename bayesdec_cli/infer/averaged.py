@@ -8,7 +8,9 @@ import numpy as np
 
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.exact import Point
 from bayesdec_cli.infer.marginals.mixture import NEGLIGIBLE, Blend
+from bayesdec_cli.infer.marginals.sample import Atoms
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.statistical import METHODS
@@ -70,7 +72,13 @@ class Averaged(Posterior):
 
     def marginal(self, name: str) -> Marginal:
         if name not in self._marginals:
-            self._marginals[name] = Blend(self.weights, [p.marginal(name) for p in self.posteriors])
+            parts = [p.marginal(name) for p in self.posteriors]
+            known = all(isinstance(part, Point) for part in parts)
+            self._marginals[name] = (
+                Atoms(np.array([part.low for part in parts]), self.weights)
+                if known
+                else Blend(self.weights, parts)
+            )
         return self._marginals[name]
 
     def mean(self, name: str) -> Value:

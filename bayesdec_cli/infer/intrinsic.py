@@ -18,6 +18,7 @@ from bayesdec_cli.model.distributions.base import special
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.distributions.real import Cauchy, Normal
 from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.parametric import Model
 
 
@@ -66,7 +67,7 @@ def _log_density(
     if tested is form.log_scale:
         return _of_log_scale(form, gap) + tested.log_stretch(x)
     spread = list(likelihood.arguments.values())[-1]
-    loose = any(priors[n].arbitrary for n in getattr(spread, "names", ()) if n in priors)
+    loose = any(priors[n].arbitrary for n in names_of(spread) if n in priors)
     log_scale = form.log_scale.constant
     logs = _of_location(form, gap / np.exp(log_scale), loose)
     return logs - log_scale + tested.log_stretch(x)

@@ -1,13 +1,14 @@
 """Expectations over one or several unknowns, by sums and nested quadrature."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.numerics import Integrand, find_root, integrate, lobatto, subdivide
+from bayesdec_cli.model.numerics import Integrand, find_root, integrate, lobatto, log_sum, subdivide
 
 # Given the unknowns' values and the case of the batch that each belongs to.
 Function: TypeAlias = Callable[[Values, Array], Value]
@@ -79,6 +80,23 @@ def expectation(
             sums = np.where(top > -np.inf, np.exp(top) * sums, 0)
             total = total + np.where(_diverges(piece, f, sums), np.nan, sums)
     return np.asarray(total)
+
+
+def log_expectation(pieces: Sequence[Joint], log_f: Function, cases: int) -> Array:
+    """log E[exp(`log_f`)] as [case], where that is too small or too peaked for `expectation`."""
+
+    def tilted(piece: Joint, coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+        values, logs = piece.at(coordinates, case)
+        return values, logs + log_f(values, case)
+
+    found = []
+    for piece in pieces:
+        top, sums = nested(
+            Joint(piece.axes, partial(tilted, piece)), constant, (), [], np.arange(cases)
+        )
+        with np.errstate(divide="ignore"):
+            found.append(top + np.log(sums[0]))
+    return log_sum(np.array(found))
 
 
 def nested(
@@ -175,7 +193,7 @@ def _edges(piece: Joint, switches: Sequence[Function], outer: list[Array], case:
         if len(at):
             roots = np.full(grid.shape, points[-1])
             ends = grid[at, point], grid[at + 1, point]
-            roots[at, point] = find_root(lambda x, p=point: level(x, p), *ends, rtol=1e-14)  # type: ignore[misc]
+            roots[at, point] = find_root(partial(level, point=point), *ends, rtol=1e-14)
             roots = np.sort(roots, axis=0)[: np.bincount(point).max()]
             edges = np.sort(np.vstack([edges, roots]), axis=0)
     return edges

@@ -7,6 +7,7 @@ import numpy as np
 from bayesdec_cli.infer.marginals.base import Marginal, distinct
 from bayesdec_cli.infer.marginals.sample import Counts, Sample
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.numerics import find_peak, find_root
 
 # Log densities that differ by less are level.
@@ -34,6 +35,8 @@ def summarise(marginal: Marginal, level: float) -> Summary:
             mode, hpd = _most_probable(marginal, level)
         elif marginal.symmetric:
             mode, hpd = median, []
+        elif marginal.exact and marginal.low < marginal.exact.mode < marginal.high:
+            mode, hpd = float(marginal.exact.mode), [_about_one_peak(marginal.exact, level)]
         else:
             mode, hpd = _densest(marginal, level, median)
             # A smooth peak is placed to about eight digits of its width.
@@ -48,6 +51,17 @@ def summarise(marginal: Marginal, level: float) -> Summary:
 
 def mode_of(marginal: Marginal) -> float | None:
     return summarise(marginal, 0.5).mode
+
+
+def _about_one_peak(law: Distribution, level: float) -> list[float]:
+    """The interval that holds the level, and is equally dense at its ends."""
+
+    def ends(below: Array) -> Array:
+        return np.array([law.quantile(below), law.quantile(1 - level - below, upper=True)])
+
+    return ends(
+        find_root(lambda p: np.subtract(*law.logpdf(ends(p))), 0, 1 - level, 1e-12)
+    ).tolist()
 
 
 def _most_probable(marginal: Marginal, level: float) -> tuple[float, list[list[float]]]:

@@ -38,6 +38,14 @@ def switches(term: Term, names: Collection[str]) -> Iterator[Term]:
         yield from (call("-", a, b) for a, b in combinations(term.arguments, 2))
 
 
+def unkinked(term: Term) -> Term:
+    """With a sum for each max, min and abs: its degree is the greatest of any piece of `term`."""
+    if not isinstance(term, Call):
+        return term
+    name = "+" if term.name in ("max", "min", "abs") else term.name
+    return Call(name, tuple(map(unkinked, term.arguments)))
+
+
 def divisors(term: Term) -> Iterator[Term]:
     """The terms at whose zeros `term` may have a pole."""
     match term:

@@ -10,7 +10,7 @@ from bayesdec_cli.model.data import Column, Summary
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import Faults, Place
 from bayesdec_cli.model.expression import names_of
-from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.statistical import Statistical
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from bayesdec_cli.model.names import Names
 from bayesdec_cli.read.columns import Columns
 from bayesdec_cli.read.data import read_data
 from bayesdec_cli.read.header import Context
-from bayesdec_cli.read.nodes import Mapping, Node, Sequence
+from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope
 from bayesdec_cli.read.shapes import by_name, row
 
@@ -53,7 +53,7 @@ def _has_lists(node: Mapping) -> bool:
 
 
 def _all_counts(node: Sequence) -> bool:
-    return all(getattr(item, "text", "")[:1].isdigit() for item in node.items)
+    return all(isinstance(item, Scalar) and item.text[:1].isdigit() for item in node.items)
 
 
 def _tally(table: Columns, parts: Names) -> Array:

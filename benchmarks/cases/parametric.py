@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from case import Case, Family, Peer, sample, write
+from case import Case, Family, Peer, Refusal, sample, write
 
 PINGOUIN = (Peer("pingouin", "pingouin_binomial.py", target=3),)
 
@@ -68,6 +68,21 @@ def arms(count, folder):
     return write(folder, "\n".join(lines))
 
 
+def stated(text):
+    return partial(write, text=text)
+
+
+def hierarchy(folder):
+    names = [f"t{at}" for at in range(60)]
+    lines = ["prior:", "  tau: half_normal(2)", *(f"  {name}: normal(0, tau)" for name in names)]
+    return write(folder, "\n".join(lines))
+
+
+def models(folder):
+    lines = [f"  m{at}: normal({at}, 1)" for at in range(201)]
+    return write(folder, "\n".join(["data: [1]", "models:", *lines]))
+
+
 CASES = [
     Case("lindley", sample("lindley"), peers=PINGOUIN),
     Case("proportion", sample("proportion"), peers=PINGOUIN),
@@ -86,4 +101,26 @@ FAMILIES = [
     Family("three models: rows", partial(lifetimes, MODELS), 20, 1000, EVERY),
     Family("intrinsic factors: rows", partial(lifetimes, INTRINSIC), 20, 1000, SOLVE),
     Family("arms of a trial", arms, 2, 20, SOLVE),
+]
+
+REFUSALS = [
+    Refusal(
+        "likely values of a discrete quantity", stated("prior:\n  k: beta_binomial(5.1e6, 2, 3)")
+    ),
+    Refusal(
+        "likely values of a discrete unknown that is tied to other unknowns",
+        stated(
+            "prior:\n  k: discrete_uniform(1, 5100)\n  p: triangular(0, 0.2, 1)\n"
+            "likelihood: binomial(k, p)\ndata: [1]"
+        ),
+    ),
+    Refusal("unknowns tied together without a conjugate form", hierarchy),
+    Refusal("models to compare", models),
+    Refusal(
+        "outcomes of a distribution in a table",
+        stated(
+            "states: {calm: {rate: 1}, busy: {rate: 1e6}}\nactions: [a, b]\nprior: [0.5, 0.5]\n"
+            "loss: {a: rate, b: 2}\nexperiments: {calls: {likelihood: poisson(rate)}}"
+        ),
+    ),
 ]

@@ -127,7 +127,7 @@ def test_each_familys_training_marginal_is_the_integral(likelihood, prior, data)
     problem = load({"data": data, "models": dict.fromkeys("ab", model(likelihood, **prior))})
     fitted = posterior_of(problem.models["a"], {})
     with np.errstate(all="ignore"):
-        found = trainee(fitted).log_marginal(np.array(data, dtype=float)[:, None])
+        found = trainee(fitted.setup).log_marginal(np.array(data, dtype=float)[:, None])
     assert found == approx([fitted.log_marginal], abs=1e-6)
 
 

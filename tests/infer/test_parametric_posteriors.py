@@ -228,6 +228,13 @@ def test_a_weibull_fit_to_many_rows():
     assert [s.mode for s in result.posterior.values()] == pytest.approx([shape, scale], rel=5e-4)
 
 
+def test_many_rows_are_not_condensed_under_a_likelihood_sharper_than_their_bins():
+    x, grid = np.random.default_rng(0).normal(size=1100), np.linspace(-0.5, 0.5, 1001)
+    logs = stats.cauchy.logpdf(x[:, None], grid, 0.01).sum(axis=0)
+    found = solved(model("flat", "cauchy(t, 0.01)", x.tolist())).posterior["t"]
+    assert found.mean == pytest.approx(np.average(grid, weights=np.exp(logs - logs.max())))
+
+
 def test_a_range_that_moves_with_the_unknown():
     found = solved(model("reciprocal", "uniform(0, t)", [1, 2.5, 3, 0.2])).posterior["t"]
     assert [found.mean, found.mode, *found.hpd[0]] == pytest.approx([4, 3, 3, 3 / 0.05**0.25])

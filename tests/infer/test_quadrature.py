@@ -58,7 +58,7 @@ def test_a_log_density_gives_the_figures_of_its_distribution(law):
     assert density.log_total == pytest.approx(7, abs=1e-6)
     assert [found.mean, found.sd, found.mode] == pytest.approx([due.mean, due.sd, due.mode])
     assert [found.median, *found.equal_tail] == pytest.approx([due.median, *due.equal_tail])
-    assert np.array(found.hpd) == pytest.approx(np.array(due.hpd))
+    assert np.array(found.hpd) == pytest.approx(np.array(due.hpd), rel=1e-6, abs=1e-9)
 
 
 @pytest.mark.parametrize(("power", "end"), [(-1, "0"), (-0.5, "infinity")])

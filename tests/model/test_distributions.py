@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bayesdec_cli.infer.marginals.exact import Exact
+from bayesdec_cli.infer.summary import mode_of
 from bayesdec_cli.model.errors import ProblemError, Source
 from bayesdec_cli.read.distributions import part_names, read_distribution
 from bayesdec_cli.read.families import FORMS
@@ -101,7 +103,7 @@ def test_summed_tails_broadcast():
 
 def test_a_mixture_has_the_mode_of_its_tallest_peak():
     ours = bound("0.9 * normal(0, 1) + 0.1 * normal(8, 0.01)")
-    assert (ours.mode, ours.mean) == pytest.approx((8, 0.8))
+    assert (mode_of(Exact(ours)), ours.mean) == pytest.approx((8, 0.8))
     assert ours.cdf(ours.quantile(0.93)) == pytest.approx(0.93)
 
 

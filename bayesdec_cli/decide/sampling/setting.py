@@ -22,7 +22,7 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
-from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.parametric import Parametric, Sample
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Statistic, rest_of_lot, statistic_of
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT

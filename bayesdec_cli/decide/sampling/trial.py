@@ -12,7 +12,7 @@ from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import evaluate
-from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import ESTIMATE

@@ -124,7 +124,9 @@ class Beliefs:
             return False
         [(name, slope)] = form.slopes.items()
         marginal, pole = self.posterior.marginal(name), -form.constant / slope
-        if marginal.discrete or min(marginal.cdf(pole), marginal.sf(pole)) < _REMOTE_POLE:
+        if marginal.discrete or not marginal.low < pole < marginal.high:
+            return False
+        if min(marginal.cdf(pole), marginal.sf(pole)) < _REMOTE_POLE:
             return False
         typical = {n: self.posterior.marginal(n).quantile(0.6) for n in self.named(term)}
         near = pole + (np.abs(pole) + np.abs(typical[name])) * np.array([[1e-9], [1e-11]]) * [1, -1]

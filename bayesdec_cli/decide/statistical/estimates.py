@@ -7,10 +7,10 @@ from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import Atoms, Sample
 from bayesdec_cli.infer.summary import mode_of
-from bayesdec_cli.model.algebra import call, substitute
+from bayesdec_cli.model.algebra import affine, call, substitute, switches, unkinked, value_of
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import Expression, Term
+from bayesdec_cli.model.expression import Expression, Term, degree
 from bayesdec_cli.model.numerics import find_root
 from bayesdec_cli.model.statistical import ESTIMATE, Estimate
 
@@ -81,6 +81,26 @@ def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
     return np.full(beliefs.cases, constant + slope * mode), np.full(beliefs.cases, 1 - hit)
 
 
+def _fractile(of: Term, loss: Term, beliefs: Beliefs) -> Value | None:
+    """The share of the posterior below the best estimate, if the loss is straight on each side of
+    the truth, as a newsvendor's is."""
+    if not isinstance(of, str) or beliefs.named(loss) != [of]:
+        return None
+    names = [of, ESTIMATE]
+    if degree(unkinked(loss), names) > 1:
+        return None
+    for kink in switches(loss, names):
+        line = affine(kink, names, beliefs.values)
+        if line is None or np.any(line.constant) or np.any(sum(line.slopes.values())):
+            return None
+    under, exact, over = (
+        value_of(loss, {**beliefs.values, of: 0.0, ESTIMATE: at})
+        for at in (-(2.0**200), 0.0, 2.0**200)
+    )
+    under, over = under - exact, over - exact
+    return under / (under + over) if np.all(np.minimum(under, over) > 0) else None
+
+
 def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     """Look along the posterior and beyond it, then find where the slope of the risk is zero."""
     cases = np.arange(beliefs.cases)
@@ -90,6 +110,8 @@ def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     width = np.where(width > 0, width, np.maximum(np.abs(marks[7]), 1.0))
     if not beliefs.given({ESTIMATE: marks[7, 0]}).has_mean(loss.term):
         raise undefined_mean(loss, np.ones(1, dtype=bool), beliefs.values)
+    if (share := _fractile(of.term, loss.term, beliefs)) is not None:
+        return np.broadcast_to(marginal.quantile(share), beliefs.cases)
     route = beliefs.route([loss.term])
 
     def expected(term: Term, at: Array, step: Value = 0.0) -> Array:

@@ -18,6 +18,7 @@ from bayesdec_cli.decide.statistical.result import Evidence, Inference
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.infer.summary import summarise
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.progress import track
@@ -30,7 +31,12 @@ def solve(problem: Statistical, request: Request) -> Inference:
 
         return planned(problem, request)
     refuse_given(problem, request.given)
-    return conclude(problem, request)
+    try:
+        return conclude(problem, request)
+    except ProblemError as error:
+        # A distribution does not know where it was written.
+        error.faults = [f._replace(place=f.place or problem.place) for f in error.faults]
+        raise
 
 
 def conclude(problem: Statistical, request: Request) -> Inference:

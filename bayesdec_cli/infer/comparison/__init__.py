@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Averaged, Product, joint_of
-from bayesdec_cli.infer.comparison.free import free_part
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Point
 from bayesdec_cli.infer.marginals.sample import listed
-from bayesdec_cli.infer.parametric import Fitted, posterior_of
+from bayesdec_cli.infer.parametric import Fitted
+from bayesdec_cli.infer.parametric.setup import set_up
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.training import Averages, averages, jackknife_error, shares
@@ -20,11 +20,13 @@ from bayesdec_cli.model.comparison import Comparison, indicator
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.names import folded
 from bayesdec_cli.model.numerics import log_sum
-from bayesdec_cli.model.observations import observe
+from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.progress import track
 
 if TYPE_CHECKING:
     from bayesdec_cli.infer.comparison.trained import Trained
+
+_UNCORRECTED = averages(np.zeros(1))
 
 
 def infer(
@@ -32,38 +34,43 @@ def infer(
     values: Values,
     method: str | None,
     seed: int,
-    near: Mapping[str, Fitted] = {},
+    base: "Compared | None" = None,
 ) -> "Compared":
-    """`near` holds the models at other values of the parameters."""
-    fitted, ruled_out = {}, {}
-    for name in track(problem.models, "Fitting models"):
-        model = problem.models[name]
-        own = {n: float(values[n]) for n in model.names & problem.inputs}
+    """`base` is the comparison at other values of the parameters."""
+    near, inputs, fitted, ruled_out = base.fitted if base else {}, {}, {}, {}
+    for name, model in problem.models.items():
+        [sample] = model.samples
         try:
-            fitted[name] = (
-                near[name].nearby(own) if name in near else posterior_of(model, own, method, seed)
-            )
+            if name not in near or model.seen & problem.inputs:
+                observe(sample.likelihood, sample.data, sample.whole, values)
+            inputs[name] = {n: float(values[n]) for n in model.names & problem.inputs}
+        except ProblemError as error:
+            ruled_out[name] = error.faults[0]
+    setups = {} if base else {name: set_up(problem.models[name], inputs[name]) for name in inputs}
+    if len(setups) > 1 and any(setup.arbitrary for setup in setups.values()):
+        from bayesdec_cli.infer.comparison.trained import trainees_of
+
+        # What cannot be trained is refused before anything is fitted.
+        trainees_of(problem, setups)
+    for name in track(inputs, "Fitting models"):
+        model, own = problem.models[name], inputs[name]
+        try:
+            if name in near:
+                fitted[name] = near[name].nearby(own)
+            else:
+                fitted[name] = Fitted(setups.get(name) or set_up(model, own), method, seed, model)
         except Impossible as error:
             ruled_out[name] = error.faults[0]
-        except ProblemError:
-            [sample] = model.samples
-            try:
-                observe(sample.likelihood, sample.data, sample.whole, values)
-            except ProblemError as error:
-                ruled_out[name] = error.faults[0]
-            else:
-                raise
     chances = dict(zip(problem.models, problem.prior_probabilities(values), strict=True))
     if not any(chances[name] for name in fitted):
         faults = Faults()
         faults.found += ruled_out.values()
         raise faults.error()
-    found = Compared(problem, fitted, chances, seed)
+    found = Compared(problem, fitted, chances, seed, base)
     found.remarks = [
         f"{name} cannot have produced the data ({fault.place}: {fault.message})."
         for name, fault in ruled_out.items()
     ]
-    found.swept = bool(near)
     return found
 
 
@@ -80,16 +87,20 @@ class Compared(Averaged):
         fitted: Mapping[str, Fitted],
         chances: Mapping[str, float],
         seed: int,
+        base: "Compared | None",
     ) -> None:
+        self.swept = base is not None
         self.problem, self.fitted, self.chances, self._seed = problem, fitted, chances, seed
-        self.sizes = {name: len(free_part(own).owners()) for name, own in fitted.items()}
+        self.sizes = {name: len(own.setup.free().owners()) for name, own in fitted.items()}
         self.reference = min(fitted, key=lambda name: (-self.sizes[name], folded(name)))
         self.trained: Trained | None = None
-        improper = any(own.log_evidence is None and own.learned for own in fitted.values())
-        if improper and len(fitted) > 1:
+        improper = any(own.setup.arbitrary for own in fitted.values())
+        if base and base.fitted == fitted:
+            self.trained = base.trained
+        elif improper and len(fitted) > 1:
             from bayesdec_cli.infer.comparison.trained import train
 
-            self.trained = train(problem, fitted, seed)
+            self.trained = train(problem, {n: own.setup for n, own in fitted.items()}, seed)
         self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
         self.log_marginals |= self.trained.whole if self.trained else {}
         factors = [self.factor(self.reference, name) for name in fitted]
@@ -109,7 +120,7 @@ class Compared(Averaged):
             self.log_evidence = float(log_sum(logs))
 
     def nearby(self, values: Values) -> "Compared":
-        return infer(self.problem, values, None, self._seed, self.fitted)
+        return infer(self.problem, values, None, self._seed, self)
 
     def figures(self) -> dict[str, float]:
         chances = dict.fromkeys(self.problem.models, 0.0) | self.probabilities
@@ -118,8 +129,8 @@ class Compared(Averaged):
     def factor(self, of: str, against: str) -> Averages:
         """The logs of the Bayes factors of one model over another."""
         plain = self.log_marginals[of] - self.log_marginals[against]
-        log_c = self.trained.logs[against] - self.trained.logs[of] if self.trained else np.zeros(1)
-        return Averages(*(log + plain for log in averages(log_c)))
+        found = self.trained.correction(of, against) if self.trained else _UNCORRECTED
+        return Averages(*(log + plain for log in found))
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
         """Where the data rule a model out, its prior has not been set up."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.infer.comparison.free import free_part
 from bayesdec_cli.infer.joint import Axis, Joint, constant, nested
 from bayesdec_cli.infer.marginals.exact import Exact, at_score
 from bayesdec_cli.infer.newton import climb
@@ -23,7 +22,7 @@ _MOST_POINTS = 1e6
 
 def likeliest(fitted: Fitted) -> Distribution | None:
     """An observation's distribution at the maximum of the likelihood, if that is a smooth peak."""
-    setup = free_part(fitted)
+    setup = fitted.setup.free()
     names = list(setup.priors)
     logged = np.array([[setup.priors[name].low == 0] for name in names])
 

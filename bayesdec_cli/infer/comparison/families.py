@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.averaged import joint_of
-from bayesdec_cli.infer.comparison.free import free_part
 from bayesdec_cli.infer.forms import Coordinate, Form, NoForm, Reader, form_of
-from bayesdec_cli.infer.joint import Joint, constant, nested
+from bayesdec_cli.infer.joint import log_expectation
 from bayesdec_cli.infer.parametric import Fitted
+from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.model.algebra import term_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import special, xlogy
 from bayesdec_cli.model.distributions.counts import log_choose
-from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.distributions.real import StudentT
 from bayesdec_cli.model.numerics import integrate, log_sum
 
 # How many values of the density one marginal by quadrature takes.
@@ -39,12 +39,12 @@ class Trainee(NamedTuple):
     cost: Callable[[int], float] = lambda size: 1.0
 
 
-def trainee(fitted: Fitted) -> Trainee:
+def trainee(setup: Setup) -> Trainee:
     """Raises NoForm for an improper model that is not known here."""
-    setup = free_part(fitted)
+    setup = setup.free()
     priors, values, likelihood = setup.priors, setup.values, setup.samples[0].likelihood
     if all(prior.proper for prior in priors.values()):
-        return _proper(fitted, list(setup.owners()), values, likelihood)
+        return _proper(setup)
     read, terms = Reader(priors, values), [*map(term_of, likelihood.arguments.values())]
     if likelihood.family.name == "poisson" and len(priors) == 1:
         return Trainee(partial(_poisson, read.log(terms[0])), 1)
@@ -58,27 +58,20 @@ def trainee(fitted: Fitted) -> Trainee:
     return _of_form(form_of(likelihood, priors, values))
 
 
-def _proper(fitted: Fitted, names: list[str], values: Values, likelihood: Formula) -> Trainee:
+def _proper(setup: Setup) -> Trainee:
+    names, values, likelihood = list(setup.owners()), setup.values, setup.samples[0].likelihood
     if not names:
         return Trainee(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
-    prior = fitted.prior(names)
-    pieces = prior and joint_of(prior, names)
+    pieces = joint_of(Fitted(setup.before(names)._replace(conditions=()), None, 0), names)
     if not pieces or any(len(piece.axes) > 2 for piece in pieces):
         raise NoForm
 
     def log_marginal(x: Array) -> Array:
-        found = []
-        for piece in pieces:
+        def log_likelihood(unknowns: Values, case: Array) -> Value:
+            law = likelihood.unchecked({**values, **unknowns})
+            return np.where(law.valid, sum(law.logpdf(row[case]) for row in x), -np.inf)
 
-            def at(coordinates: list[Array], case: Array, at=piece.at) -> tuple[Values, Value]:  # type: ignore[no-untyped-def]
-                unknowns, logs = at(coordinates, case)
-                law = likelihood.unchecked({**values, **unknowns})
-                logs = logs + sum(law.logpdf(row[case]) for row in x)
-                return unknowns, np.where(law.valid, logs, -np.inf)
-
-            top, sums = nested(Joint(piece.axes, at), constant, (), [], np.arange(x.shape[1]))  # type: ignore[arg-type]
-            found.append(top + np.log(sums[0]))
-        return log_sum(np.array(found))
+        return log_expectation(pieces, log_likelihood, x.shape[1])
 
     return Trainee(log_marginal, cost=lambda size: 2 * sum(piece.cost for piece in pieces))
 
@@ -190,7 +183,8 @@ def _scale_only(form: Form, y: Array) -> Array:
         return np.log(side / np.abs(y[0]))
     # Towards a scale of 0, values at the location push the density up, and the others' tails down.
     zeros = (y == 0).sum(axis=0)
-    tail = 1.0 if "cauchy" in form.standard.name else getattr(form.standard, "df", 50.0)
+    law = form.standard
+    tail = law.df if isinstance(law, StudentT) else 1.0 if "cauchy" in law.name else 50.0
     falls = tail * (len(y) - zeros) - zeros + tilt
     proper = (falls > 0) & (zeros < len(y))
     largest = np.abs(y).max(axis=0)

@@ -1,16 +1,16 @@
 """Each model's marginal likelihood on the minimal training samples that all of them share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.infer.comparison.families import Trainee, trainee
 from bayesdec_cli.infer.forms import NoForm
-from bayesdec_cli.infer.parametric import Fitted
-from bayesdec_cli.infer.training import drawn_samples, every_sample
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.model.comparison import Comparison
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
@@ -21,21 +21,21 @@ _BUDGET = 10_000_000
 
 
 class Trained(NamedTuple):
-    """`logs` holds each model's log marginal likelihood of each proper sample.
+    """`correction(of, against)` gives the averages that make their Bayes factor intrinsic.
 
-    `whole` holds that of all the data, for the models that have a formula for it.
+    `whole` holds the log marginal likelihood of all the data, for the models that have a formula.
     """
 
     trainees: Mapping[str, Trainee]
-    logs: Mapping[str, Array]
+    correction: Callable[[str, str], Averages]
     whole: Mapping[str, float]
     size: int
     samples: int
     drawn: bool
 
 
-def train(problem: Comparison, fitted: Mapping[str, Fitted], seed: int) -> Trained:
-    trainees = _trainees(problem, fitted)
+def train(problem: Comparison, setups: Mapping[str, Setup], seed: int) -> Trained:
+    trainees = trainees_of(problem, setups)
     size = max(one.least for one in trainees.values())
     for name, one in trainees.items():
         if size > one.most:
@@ -45,7 +45,7 @@ def train(problem: Comparison, fitted: Mapping[str, Fitted], seed: int) -> Train
                 problem.models[name].place,
                 "give every scale the prior 'reciprocal'",
             )
-    cells = next(iter(fitted.values())).setup.samples[0].data.cells
+    cells = next(iter(setups.values())).samples[0].data.cells
     assert cells is not None
     cost = sum(one.cost(size) for one in trainees.values())
     affordable = max(int(_BUDGET / cost), _FEWEST_DRAWN)
@@ -71,14 +71,15 @@ def train(problem: Comparison, fitted: Mapping[str, Fitted], seed: int) -> Train
             "use proper priors, or give more varied data",
         )
     by_model = dict(zip(trainees, logs, strict=True))
-    return Trained(trainees, by_model, whole, size, logs.shape[1], drawn)
+    correction = cache(lambda of, against: averages(by_model[against] - by_model[of]))
+    return Trained(trainees, correction, whole, size, logs.shape[1], drawn)
 
 
-def _trainees(problem: Comparison, fitted: Mapping[str, Fitted]) -> dict[str, Trainee]:
+def trainees_of(problem: Comparison, setups: Mapping[str, Setup]) -> dict[str, Trainee]:
     found, faults = {}, Faults()
-    for name, own in fitted.items():
+    for name, own in setups.items():
         model = problem.models[name]
-        loose = listing(n for n, prior in own.setup.priors.items() if not prior.proper)
+        loose = listing(n for n, prior in own.priors.items() if not prior.proper)
         if loose and (model.samples[0].whole or not isinstance(problem.data, Column)):
             raise ProblemError(
                 f"{name} has an improper prior, so its Bayes factors need each observation",

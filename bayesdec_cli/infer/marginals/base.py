@@ -1,17 +1,16 @@
 """What every marginal distribution answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from bayesdec_cli.infer.joint import Joint, expectation
+from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.tails import Tails
 from bayesdec_cli.model.arrays import Array, Value
-from bayesdec_cli.model.errors import Limit
-
-ATOMS = Limit("likely values of a discrete unknown", 20_000_000)
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.counts import NARROWER, VALUES
 
 QUARTILES = np.array([0.25, 0.5, 0.75])
 _TAIL = np.array([1e-9, 1e-6, 1e-4, 0.003, 0.03, 0.15])
@@ -28,6 +27,8 @@ class Marginal(ABC):
     discrete = False
     # About one peak, so that its equal tails are also its densest set.
     symmetric = False
+    # The distribution that it is, where it has a formula.
+    exact: Distribution | None = None
     low: Value = -np.inf
     high: Value = np.inf
 
@@ -65,15 +66,11 @@ class Marginal(ABC):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return self.quantile(rng.random(count))
 
-    def expect(self, f: Callable[[Array], Value]) -> float:
-        found = expectation(self.pieces("x"), lambda values, _: [f(np.asarray(values["x"]))])
-        return found.item()
-
     def grid(self) -> Array:
         """Rising points that show every turn of the density; if discrete, every likely value."""
         if self.discrete:
             first, last = self.quantile(np.array([1e-14, 1 - 1e-14]))
-            ATOMS.check(last - first)
+            VALUES.check(last - first, hint=NARROWER)
             return np.arange(first, last + 1)
         return between(self.quantile(LANDMARKS), 12)
 

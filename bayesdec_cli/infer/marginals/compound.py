@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.infer.joint import Joint, constant, expectation, nested
+from bayesdec_cli.infer.joint import Joint, expectation, log_expectation
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.marginals.sample import listed
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
-from bayesdec_cli.model.numerics import log_sum
 
 MOST_COUNTS = 20_000
 _MOST_TERMS = 1e7
@@ -62,18 +60,11 @@ class Compound(Marginal):
         return Density(self.log_density, low, high, peaks=[(middle, width)], rtol=1e-8)
 
     def log_density(self, x: Array) -> Array:
-        points, found = np.ravel(x), []
-        for piece in self._light:
+        def at(values: Values, case: Array) -> Value:
+            given = self._given(values)
+            return np.where(given.valid, given.logpdf(np.ravel(x)[case]), -np.inf)
 
-            def at(coordinates: Sequence[Array], case: Array, piece: Joint = piece) -> Any:
-                values, logs = piece.at(coordinates, case)
-                given = self._given(values)
-                return values, logs + np.where(given.valid, given.logpdf(points[case]), -np.inf)
-
-            top, sums = nested(Joint(piece.axes, at), constant, (), [], np.arange(len(points)))
-            with np.errstate(divide="ignore"):
-                found.append(top + np.log(sums[0]))
-        return log_sum(np.array(found)).reshape(np.shape(x))
+        return log_expectation(self._light, at, np.size(x)).reshape(np.shape(x))
 
     @cached_property
     def _light(self) -> Sequence[Joint]:

@@ -219,17 +219,18 @@ class Density(Marginal):
         t = between(self.edges[likely[0] : likely[-1] + 2], 16)
         return distinct(self.line.value(np.clip(t, *self._ends)))
 
+    def _moment(self, about: float, power: int) -> float:
+        if self.moments < power:
+            return np.nan
+        return expectation(self.pieces("x"), lambda v, _: [(v["x"] - about) ** power]).item()
+
     @cached_property
     def mean(self) -> float:
-        centre = self.line.centre
-        return centre + self.expect(lambda x: x - centre) if self.moments else np.nan
+        return self.line.centre + self._moment(self.line.centre, 1)
 
     @cached_property
     def sd(self) -> float:
-        if self.moments < 2:
-            return np.nan
-        squares = expectation(self.pieces("x"), lambda v, _: [np.square(v["x"] - self.mean)])
-        return float(np.sqrt(squares.item()))
+        return float(np.sqrt(self._moment(self.mean, 2)))
 
 
 def _series(coefficients: Array, at: Array, u: Array) -> Array:

@@ -46,7 +46,7 @@ class Exact(Marginal):
     """For a sweep, the arguments of a continuous `distribution` may be arrays along the batch."""
 
     def __init__(self, distribution: Distribution) -> None:
-        self.distribution = distribution
+        self.distribution = self.exact = distribution
         self.discrete = distribution.discrete
         self.symmetric = isinstance(distribution, Symmetric)
         self.low, self.high = distribution.support
@@ -76,7 +76,7 @@ class Exact(Marginal):
 
     def closed_mode(self) -> float | None:
         mode = float(self.distribution.mode)
-        return None if math.isnan(mode) or self.distribution.name == "mixture" else mode
+        return None if math.isnan(mode) else mode
 
     def pieces(self, name: str) -> Sequence[Joint]:
         whole = self.distribution

@@ -13,6 +13,7 @@ from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.marginals.sample import Atoms
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.parts import Parted
 from bayesdec_cli.model.numerics import find_root, log_sum
 
 # Components lighter than this change no figure that is shown.
@@ -67,13 +68,19 @@ class Blend(Average):
         self.low = min(float(c.low) for c in self.components)
         self.high = max(float(c.high) for c in self.components)
         self._pairs = list(zip(self.weights.tolist(), self.components, strict=True))
+        # Many parts of one family are evaluated as one.
+        self._terms = self._pairs
+        laws = [c.exact for c in self.components if c.exact and not isinstance(c.exact, Parted)]
+        if len(laws) == len(self.components) > _FEW and len({*map(type, laws)}) == 1:
+            stacked = type(laws[0])(*np.transpose([law.arguments for law in laws]))
+            self._terms = [(1.0, Mixture(self.weights, stacked))]
 
     def _moments(self) -> tuple[Array, Array]:
         means, sds = np.array([(c.mean, c.sd) for c in self.components]).T
         return means, sds
 
     def _bracket(self, p: Array) -> tuple[Array, Array]:
-        quantiles = np.array([c.quantile(p) for c in self.components])
+        quantiles = np.array([c.quantile(p) for _, c in self._terms])
         return quantiles.min(axis=0), quantiles.max(axis=0)
 
     def quantile(self, p: Value) -> Array:
@@ -83,14 +90,14 @@ class Blend(Average):
         return super().quantile(p)
 
     def log_density(self, x: Array) -> Array:
-        logs = [np.log(w) + c.log_density(x) for w, c in self._pairs if c.discrete == self.discrete]
+        logs = [np.log(w) + c.log_density(x) for w, c in self._terms if c.discrete == self.discrete]
         return log_sum(np.array(logs))
 
     def cdf(self, x: Value) -> Array:
-        return np.asarray(sum(w * c.cdf(x) for w, c in self._pairs))
+        return np.asarray(sum(w * c.cdf(x) for w, c in self._terms))
 
     def sf(self, x: Value) -> Array:
-        return np.asarray(sum(w * c.sf(x) for w, c in self._pairs))
+        return np.asarray(sum(w * c.sf(x) for w, c in self._terms))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         counts = rng.multinomial(count, self.weights / self.weights.sum())

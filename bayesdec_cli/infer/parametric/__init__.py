@@ -25,7 +25,7 @@ from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, degree
-from bayesdec_cli.model.observations import require_within_reach
+from bayesdec_cli.model.observe import require_within_reach
 from bayesdec_cli.model.parametric import Model, Parametric
 from bayesdec_cli.model.statistical import NEXT
 
@@ -101,8 +101,7 @@ class Fitted(Product):
 
     @property
     def log_evidence(self) -> float | None:  # type: ignore[override]
-        known = self.learned and not any(prior.arbitrary for prior in self.setup.priors.values())
-        return self.log_marginal if known else None
+        return self.log_marginal if self.learned and not self.setup.arbitrary else None
 
     @property
     def remarks(self) -> Sequence[str]:  # type: ignore[override]
@@ -187,14 +186,12 @@ class Fitted(Product):
         )
 
     def _normal_sum(self, weights: Mapping[str, float]) -> Marginal | None:
-        parts: list[Any] = [getattr(self.marginal(name), "distribution", None) for name in weights]
-        if not self.independent(list(weights)) or any(type(part) is not Normal for part in parts):
+        parts = [own for name in weights if isinstance(own := self.marginal(name).exact, Normal)]
+        if len(parts) < len(weights) or not self.independent(list(weights)):
             return None
         pairs = list(zip(weights.values(), parts, strict=True))
         variance = sum((weight * part.scale) ** 2 for weight, part in pairs)
-        return Exact(
-            Normal(sum(weight * part.location for weight, part in pairs), np.sqrt(variance))
-        )
+        return Exact(Normal(sum(w * part.location for w, part in pairs), np.sqrt(variance)))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         if NEXT in names and self.future:

@@ -13,15 +13,17 @@ from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.compound import MOST_COUNTS, Compound, average
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
 from bayesdec_cli.infer.marginals.sample import Atoms, Counts, Sample
+from bayesdec_cli.infer.parametric.conjugate import predictive_of
+from bayesdec_cli.infer.parametric.linear import NormalGamma
 from bayesdec_cli.infer.parametric.setup import Setup, put_in
 from bayesdec_cli.infer.posterior import Draws
+from bayesdec_cli.infer.student import Student, student
 from bayesdec_cli.model.algebra import affine, call, power_of, term_of, value_of
 from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.distributions import counts
 from bayesdec_cli.model.distributions.base import Distribution
-from bayesdec_cli.model.distributions.derived import Lomax
+from bayesdec_cli.model.distributions.counts import BetaBinomial, NegativeBinomial
 from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.distributions.real import Normal, StudentT
+from bayesdec_cli.model.distributions.real import Normal, Symmetric
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Term, names_in
 from bayesdec_cli.model.observations import BY_PARTS, SUFFICIENT_FOR
@@ -88,51 +90,32 @@ class Future:
         """By a formula, for the conjugate pairs that have one."""
         if not self.names:
             return self.given({})
-        family, terms = self.formula.family.name, [*map(term_of, self.formula.arguments.values())]
-        if family == "normal":
-            return self._normal(*terms)
         name, *others = self.names
-        belief: Any = getattr(self.posterior.marginal(name), "distribution", None)
-        if others or belief is None:
+        factor, terms = self.posterior.owner[name], map(term_of, self.formula.arguments.values())
+        if isinstance(factor, Student) and self.formula.family is Normal:
+            return self._normal(factor, *terms)
+        belief = None if others else factor.marginal(name).exact
+        found = belief and predictive_of(name, belief, self.formula, self.values)
+        # Beyond these, the counts are too many to add up, or 1 - p is mostly rounding.
+        if isinstance(found, BetaBinomial) and np.any(found.n > _WIDEST):
             return None
-        at_one: Any = self.given({name: 1.0})
-        bare = terms[-1] == name and not any(name in names_in(term) for term in terms[:-1])
-        match family, belief.name:
-            case "bernoulli", "beta" if bare:
-                return counts.Bernoulli(belief.mean)
-            case "binomial", "beta" if bare and np.all(at_one.n < _WIDEST):
-                return counts.BetaBinomial(at_one.n, belief.a, belief.b)
-            case "exponential", "gamma" if power_of(terms[0], name) == 1:
-                return Lomax(belief.shape, belief.rate / at_one.rate)
-            case "poisson", "gamma" if power_of(terms[0], name) == 1 and np.all(belief.rate < 1e6):
-                return counts.NegativeBinomial(
-                    belief.shape, belief.rate / (belief.rate + at_one.rate)
-                )
-        return None
+        return None if isinstance(found, NegativeBinomial) and np.any(found.p > 1 - 1e-6) else found
 
-    def _normal(self, mean: Term, sd: Term) -> Distribution | None:
-        factor: Any = self.posterior.owner[self.names[0]]
-        spread = getattr(factor, "spread", None)
-        if not set(self.names) <= set(factor.names) or spread in names_in(mean):
+    def _normal(self, factor: Student, mean: Term, sd: Term) -> Distribution | None:
+        """The mean must be affine in the normal unknowns, and the sd scale as their spread does."""
+        scaled = factor if isinstance(factor, NormalGamma) else None
+        typical = {scaled.spread: scaled.typical} if scaled else {}
+        if not {*self.names} <= {*factor.names} or names_in(sd) & {*self.names} != {*typical}:
             return None
-        if (line := affine(mean, self.names, self.values)) is None or not line.slopes:
+        if names_in(mean) & {*typical} or not (line := affine(mean, self.names, self.values)):
             return None
-        if names_in(sd) & {*self.names} != ({spread} if spread else set()):
+        belief = factor.combination({name: float(s) for name, s in line.slopes.items()}).exact
+        if not isinstance(belief, Symmetric):
             return None
-        (name, slope), *others = line.slopes.items()
-        marginal = factor.combination(line.slopes) if others else factor.marginal(name)
-        slope = 1.0 if others else slope
-        belief: Any = getattr(marginal, "distribution", None)
-        if belief is None or (
-            power_of(sd, spread) != -factor.power / 2 if spread else belief.name != "normal"
-        ):
+        if scaled and power_of(sd, scaled.spread) != -scaled.power / 2:
             return None
-        noise = value_of(sd, {**self.values, **({spread: factor.typical} if spread else {})})
-        centre, scale = (
-            line.constant + slope * belief.location,
-            np.hypot(slope * belief.scale, noise),
-        )
-        return StudentT(belief.df, centre, scale) if spread else Normal(centre, scale)
+        noise = value_of(sd, {**self.values, **typical})
+        return student(factor.df, line.constant + belief.location, np.hypot(belief.scale, noise))
 
     def short_mean(self) -> Value | None:
         """Where a formula gives it."""

@@ -66,7 +66,7 @@ class Use(NamedTuple):
 
 
 def uses_of(name: str, formulas: Sequence[Formula]) -> Iterator[Use]:
-    for formula in formulas:
+    for formula in (formula for formula in formulas if name in formula.names):
         yield from uses_of(name, formula.components)
         for argument, number in formula.arguments.items():
             if name in names_of(number):
@@ -81,7 +81,7 @@ def allowed(name: str, uses: Sequence[Use]) -> tuple[float, float, bool]:
     """The range that the uses leave an unknown, and whether it must be whole."""
     low, high, whole = -np.inf, np.inf, False
     for formula, argument, term in uses:
-        domain = formula.family.domains.get(argument, getattr(formula.family, "each", base.REAL))
+        domain = formula.family.domains.get(argument, formula.family.each)
         first, last = _RANGES.get(domain, (-np.inf, np.inf))
         if term == name:
             low, high = max(low, first), min(high, last)

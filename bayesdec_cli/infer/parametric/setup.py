@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import Place
 from bayesdec_cli.model.expression import Expression, Term
-from bayesdec_cli.model.observations import BLOCK, BY_PARTS, Observations, observe
+from bayesdec_cli.model.observations import BLOCK, BY_PARTS, Observations
+from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.parametric import Model, parts_of
 
 _LANDMARKS = np.array([1e-6, 0.02, 0.2, 0.5, 0.8, 0.98, 1 - 1e-6])
@@ -65,6 +67,11 @@ class Setup(NamedTuple):
             return np.where(np.isnan(logs), -np.inf, logs)
 
     @property
+    def arbitrary(self) -> bool:
+        """Whether the probability of its data rests on the height of an improper prior."""
+        return bool(self.samples) and any(prior.arbitrary for prior in self.priors.values())
+
+    @property
     def _terms(self) -> int:
         terms = (sample.data.terms(sample.likelihood.family.name) for sample in self.samples)
         return sum(len(found[0]) if found else 1 for found in terms)
@@ -115,6 +122,13 @@ class Setup(NamedTuple):
         """With an unknown at one of its values, whose prior probability still counts."""
         rest = self._without([name])._replace(values={**self.values, name: value})
         return rest._replace(conditions=(*self.conditions, self.priors[name]))
+
+    def free(self) -> "Setup":
+        """What is left unknown: `prior: {mu: 10}` is a known value, written as a prior."""
+        known = [
+            (name, prior.low) for name, prior in self.priors.items() if prior.low == prior.high
+        ]
+        return reduce(lambda setup, pair: setup.given(*pair), known, self)
 
     def under(self, point: Mapping[str, Expression]) -> "Setup":
         """The smaller model in which `point` holds; the other unknowns keep their priors."""

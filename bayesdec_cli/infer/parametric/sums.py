@@ -15,11 +15,12 @@ from bayesdec_cli.infer.parametric.priors import stated
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.distributions.counts import NARROWER, VALUES
+from bayesdec_cli.model.distributions.finite import Finite
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.numerics import log_sum
 
-VALUES = Limit("likely values of a discrete unknown that the data bear on", 4_000_000)
 BRANCHES = Limit("likely values of a discrete unknown that is tied to other unknowns", 5_000)
 _DROP = 36.0
 
@@ -88,7 +89,8 @@ def _likely(
     """The values that matter, their log weights, and the power at which a cut tail was falling."""
     prior = setup.priors[name]
     low, high, fall = prior.low, prior.high, np.inf
-    values = getattr(prior.formula.family, "values", None) if prior.formula else None
+    family = prior.formula and prior.formula.family
+    values = family.values if family and issubclass(family, Finite) else None
     if values is None and high - low > limit.most / 20:
         steps = np.round(np.geomspace(1, 1e15, limit.most // 50))
         marks = np.concatenate([steps, -steps, [0], np.round(setup.hints(name))])
@@ -112,7 +114,7 @@ def _likely(
                 raise improper([name], setup, "infinity")
             if fall > 1.5 and ends[1] + np.log(far[1]) < logs.max() - 14:
                 high = far[1]
-        limit.check(high - low, prior.place, "give it a narrower prior, or a continuous one")
+        limit.check(high - low, prior.place, NARROWER)
     if values is None:
         values = np.arange(low, high + 1)
     logs = weigh(values)

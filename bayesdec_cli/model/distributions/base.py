@@ -42,6 +42,8 @@ class Distribution:
 
     name: ClassVar[str]
     domains: ClassVar[dict[str, Domain]] = {}
+    # That of any further arguments, of which some families take one for each part.
+    each: ClassVar[Domain] = REAL
     proper: ClassVar[bool] = True
     discrete: bool = False
 
@@ -126,7 +128,7 @@ class Distribution:
 
     @property
     def mode(self) -> Array:
-        """A most likely value; NaN where the density is level or has a pole at each end."""
+        """The one peak of a density; NaN where it is level, may have several, or is discrete."""
         with np.errstate(all="ignore"):
             return np.asarray(self._mode() + np.zeros(self.batch_shape))
 
@@ -149,7 +151,7 @@ class Distribution:
         raise NotImplementedError
 
     def _mode(self) -> Any:
-        raise NotImplementedError
+        return np.nan
 
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         return self.quantile(rng.random(size))

@@ -84,9 +84,6 @@ class Uniform(Interval):
     def _moments(self) -> tuple[Any, Any]:
         return (self.low + self.high) / 2, self.width / np.sqrt(12)
 
-    def _mode(self) -> Any:
-        return np.nan
-
 
 class ThreePoint(Interval):
     """Stated as experts give it: the least, the most likely and the greatest value."""

@@ -24,7 +24,8 @@ from bayesdec_cli.model.distributions.bounded import Beta
 from bayesdec_cli.model.distributions.positive import Gamma
 from bayesdec_cli.model.errors import Limit
 
-SUMMED = Limit("values of a discrete distribution to add up", 20_000_000)
+VALUES = Limit("likely values of a discrete quantity", 5_000_000)
+NARROWER = "give it a narrower distribution, or a continuous one"
 
 
 def log_choose(n: Value, k: Value) -> Array:
@@ -66,7 +67,7 @@ class Counts(Distribution):
         """The probabilities, with a first axis that starts at the least value."""
         low, high = self.support
         count = int(np.max(high - low)) + 1
-        SUMMED.check(count * np.prod(self.batch_shape, dtype=float))
+        VALUES.check(count * np.prod(self.batch_shape, dtype=float), hint=NARROWER)
         p = self.pdf(low + np.arange(count).reshape(-1, *[1] * len(self.batch_shape)))
         return np.asarray(p / p.sum(axis=0))
 
@@ -85,9 +86,6 @@ class Counts(Distribution):
         beyond = p if upper else 1 - p
         bound = np.ceil(self.mean + np.nan_to_num(self.sd / np.sqrt(beyond), posinf=np.inf))
         return least_whole(self, p, upper, low, np.minimum(high, bound))
-
-    def _mode(self) -> Any:
-        return self.support[0] + np.argmax(self._table, axis=0)
 
 
 class Binomial(Counts):
@@ -108,9 +106,6 @@ class Binomial(Counts):
 
     def _moments(self) -> tuple[Any, Any]:
         return self.n * self.p, np.sqrt(self.n * self.p * (1 - self.p))
-
-    def _mode(self) -> Any:
-        return np.minimum(np.floor((self.n + 1) * self.p), self.n)
 
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         return rng.binomial(self.n.astype(np.int64), self.p, size)
@@ -182,9 +177,6 @@ class Hypergeometric(Counts):
         finite = (self.population - self.n) / np.maximum(self.population - 1, 1)
         return self.n * p, np.sqrt(self.n * p * (1 - p) * finite)
 
-    def _mode(self) -> Any:
-        return np.floor((self.n + 1) * (self.successes + 1) / (self.population + 2))
-
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         # numpy's generator takes populations below a billion.
         if np.max(self.population) >= 1e9:
@@ -206,9 +198,6 @@ class Poisson(Counts):
 
     def _moments(self) -> tuple[Any, Any]:
         return self.rate, np.sqrt(self.rate)
-
-    def _mode(self) -> Any:
-        return np.floor(self.rate)
 
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         # numpy's generator stops near 2^63, where the spread is a billionth of the mean.
@@ -232,9 +221,6 @@ class NegativeBinomial(Counts):
 
     def _moments(self) -> tuple[Any, Any]:
         return self.r * (1 - self.p) / self.p, np.sqrt(self.r * (1 - self.p)) / self.p
-
-    def _mode(self) -> Any:
-        return np.floor(np.maximum(self.r - 1, 0) * (1 - self.p) / self.p)
 
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         return Poisson(rng.standard_gamma(self.r, size) * (1 - self.p) / self.p).draw(rng, size)
@@ -267,9 +253,6 @@ class DiscreteUniform(Counts):
 
     def _moments(self) -> tuple[Any, Any]:
         return (self.low + self.high) / 2, np.sqrt(((self.high - self.low + 1) ** 2 - 1) / 12)
-
-    def _mode(self) -> Any:
-        return np.nan
 
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         return self.low + np.floor(rng.random(size) * (self.high - self.low + 1))

@@ -96,6 +96,10 @@ class BetaPrime(Positive):
     def _tail(self, x: Array, upper: bool) -> Any:
         return Beta(self.a, self.b).tail(x / (x + self.scale), upper)
 
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        share, rest = Beta(self.a, self.b), Beta(self.b, self.a)
+        return self.scale * share.quantile(p, upper) / rest.quantile(p, not upper)
+
     def _moments(self) -> tuple[Any, Any]:
         a, b = self.a, self.b
         mean = self.scale * a / np.maximum(b - 1, 0)

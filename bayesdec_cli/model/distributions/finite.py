@@ -38,9 +38,6 @@ class Finite(Parted):
         mean = self._sum(lambda value: value)
         return mean, np.sqrt(self._sum(lambda value: (value - mean) ** 2))
 
-    def _mode(self) -> Any:
-        return self.values[self.shares.argmax(axis=0)]
-
 
 def finite_on(values: Array) -> type[Distribution]:
     return type("Finite", (Finite,), {"values": values})

@@ -14,9 +14,6 @@ class Improper(Distribution):
     def _moments(self) -> tuple[Any, Any]:
         return np.nan, np.nan
 
-    def _mode(self) -> Any:
-        return np.nan
-
 
 class Flat(Improper):
     """Without an argument, its height is arbitrary."""

@@ -61,24 +61,6 @@ class Mixture(Parted):
         )
         return mean, np.sqrt(sum(spreads))
 
-    def _mode(self) -> Any:
-        """The best of each component's mode and quantiles, refined between its neighbours."""
-        zero = np.zeros(self.batch_shape)
-        levels = np.linspace(0.005, 0.995, 199).reshape(-1, *[1] * zero.ndim)
-        modes = [
-            np.where(np.isnan(c.mode), c.quantile(0.5), c.mode) + zero for c in self.components
-        ]
-        points = np.sort(
-            np.concatenate([modes, *(c.quantile(levels) + zero for c in self.components)]), axis=0
-        )
-        for _ in range(8):
-            best = np.take_along_axis(points, np.argmax(self.logpdf(points), axis=0)[None], 0)[0]
-            low = np.minimum(best, np.where(points < best, points, points[0]).max(axis=0))
-            high = np.maximum(best, np.where(points > best, points, points[-1]).min(axis=0))
-            points = np.concatenate([np.linspace(low, best, 16), np.linspace(best, high, 16)])
-            points = np.round(points) if self.discrete else points
-        return best
-
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         draws = [part.draw(rng, size) for part in self.components]
         chance, found = rng.random(size), draws[0]

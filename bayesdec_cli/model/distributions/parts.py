@@ -15,7 +15,6 @@ from bayesdec_cli.model.distributions.base import (
     POSITIVE,
     PROBABILITY,
     Distribution,
-    Domain,
     Size,
     special,
     xlogy,
@@ -28,7 +27,7 @@ from bayesdec_cli.model.probabilities import ROUNDED
 class Parted(Distribution):
     """The arguments of `domains` come first, and then one in the domain `each` for each part."""
 
-    each: ClassVar[Domain] = PROBABILITY
+    each = PROBABILITY
 
     @property
     def weights(self) -> Array:
@@ -90,10 +89,6 @@ class Dirichlet(Vector):
             parts = sum(xlogy(a - 1, p) - gammaln(a) for a, p in zip(self.weights, x, strict=True))
         inside = (x >= 0).all(axis=0) & (np.abs(x.sum(axis=0) - 1) < 1e-9)
         return np.where(inside, parts + gammaln(self.weights.sum(axis=0)), -np.inf)
-
-    def _mode(self) -> Any:
-        excess = self.weights - 1
-        return np.where((excess >= 0).all(axis=0), excess / excess.sum(axis=0), np.nan)
 
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         # In logs, since a gamma draw of a small shape underflows.

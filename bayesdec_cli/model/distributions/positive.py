@@ -142,8 +142,10 @@ class Weibull(Lifetime):
     scale: Array
 
     def _logpdf(self, x: Array) -> Any:
-        z = x / self.scale
-        return np.log(self.shape / self.scale) + xlogy(self.shape - 1, z) - z**self.shape
+        # No log is taken for each pair of an observation and an argument.
+        log_z = np.log(x) - np.log(self.scale)
+        rise = np.where(self.shape == 1, 0, (self.shape - 1) * log_z)
+        return np.log(self.shape / self.scale) + rise - np.exp(self.shape * log_z)
 
     def _hazard(self, x: Array) -> Any:
         return (x / self.scale) ** self.shape
