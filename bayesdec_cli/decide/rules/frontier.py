@@ -26,8 +26,10 @@ _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list n
 _RAREST = 1e-305
 # With more states, a region has too many corners.
 _MOST_STATES = 4
-# An estimate tries so many candidates for each outcome, and may be too high by this factor.
+# For each outcome an estimate tries so many candidates, or fewer where they take more than so many
+# comparisons. It may be too high by this factor.
 _SAMPLE = 1_000
+_SAMPLE_EFFORT = 10_000_000
 _LEAST_SAMPLE = 20
 _DOUBT = 1.25
 # Fewer rules than this say little about how their number will grow.
@@ -149,7 +151,7 @@ class _Growth:
         rng, estimate = np.random.default_rng(0), count / _DOUBT
         for options, weight, _ in rest:
             self._afford(estimate * regions.effort(len(options)))
-            size = min(count, max(_LEAST_SAMPLE, _SAMPLE // len(options)))
+            size = min(count, _sample_size(regions, len(options)))
             sample = regions.take(rng.permutation(count)[:size])
             regions, _, option = sample.split(options, weight)
             estimate *= (count := len(option)) / size
@@ -242,7 +244,7 @@ class _Growth:
                 earlier = np.zeros_like(option)
             else:
                 self._afford(len(risks) * regions.effort(len(options)))
-                if pairs > max(4 * _SAMPLE, 4 * foreseen):
+                if pairs > 4 * max(foreseen, len(options) * _sample_size(regions, len(options))):
                     self._foresee(regions, len(risks), steps[len(trail) :], len(steps))
                     foreseen = pairs
                 regions, earlier, option = regions.split(options, weight)
@@ -255,6 +257,10 @@ class _Growth:
         rule = np.lexsort(picks[::-1])
         run = Run(fork.experiment, fork.outcomes, children, picks.T[rule])
         return run, _Kept(risks, regions).take(rule)
+
+
+def _sample_size(regions: Regions, options: int) -> int:
+    return max(_LEAST_SAMPLE, int(min(_SAMPLE / options, _SAMPLE_EFFORT / regions.effort(options))))
 
 
 def _rounded(estimate: float) -> float:

@@ -70,7 +70,7 @@ class Witnesses(NamedTuple):
 
     def effort(self, options: float) -> float:
         states = self.priors.shape[1]
-        return 2 * options * states * (options + 10 * states)
+        return 2 * options * states * (options + 10 * min(states, 30))
 
     def split(self, risks: Array, weight: Array) -> tuple["Witnesses", Array, Array]:
         count = len(risks)
@@ -95,7 +95,11 @@ class Witnesses(NamedTuple):
     def _inhabited(self) -> tuple["Witnesses", Array]:
         """The regions that hold a positive prior, each with one, and their indices."""
         priors, (count, states) = self.priors.copy(), self.priors.shape
-        widths = [states**2, len(self.planes), *[len(c.rivals) for c in self.contests]]
+        widths = [
+            states * min(states, 8),
+            len(self.planes),
+            *[len(c.rivals) for c in self.contests],
+        ]
         step = max(64, _BLOCK // max(widths))
         for first in range(0, count, step):
             which = np.arange(first, min(first + step, count))
