@@ -28,7 +28,7 @@ class Averages(NamedTuple):
 
     def named(self, at: int | tuple[()]) -> tuple[dict[str, float], dict[str, float]]:
         """The three averages at an index, and their logs."""
-        logs = {name: float(getattr(self, name)[at]) for name in AVERAGES}
+        logs = {name: float(log[at]) for name, log in zip(AVERAGES, self, strict=False)}
         return {name: unlogged(log) for name, log in logs.items()}, logs
 
 

@@ -45,7 +45,7 @@ class Column:
     def place(self, at: int) -> Place:
         return self.locate(int(self.rows[at]))
 
-    def take(self, keep: Array) -> "Column":
+    def take(self, keep: Array | slice) -> "Column":
         rows = self.rows[keep]
         kept = set(rows.tolist()) if self.expressions else ()
         expressions = {row: cell for row, cell in self.expressions.items() if row in kept}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.errors import Faults, Limit, ProblemError
+from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.names import Names, folded
 from bayesdec_cli.model.series import LEVEL, SEASON, TOTAL, TREND, VARIANCE, Component, Given
 from bayesdec_cli.model.statistical import NEXT
@@ -13,8 +13,6 @@ from bayesdec_cli.read.distributions import read_distribution
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope, constant, whole
 from bayesdec_cli.read.shapes import by_name, declare, flag, row, scalar
-
-STATE_SIZE = Limit("numbers in the state of a series", 200)
 
 _START, _EVOLUTION, _DISCOUNT = "start", "evolution_variance", "discount"
 _ABSENT = ("false", "no", "none")
@@ -101,8 +99,6 @@ def read_components(
     if SEASON in own:
         period, harmonics, size = _cycle(own[SEASON])
         components[SEASON] = components[SEASON]._replace(size=size)
-    size = sum(part.size for part in components.values())
-    STATE_SIZE.check(size, keys.get(SEASON, series), "give the season a few 'harmonics'")
     return {
         "components": components,
         "one_discount": not drifting,

@@ -108,7 +108,8 @@ def read(root: Mapping, context: Context) -> Series:
     observed, horizon = _forecast(keys.get("forecast"), scope, observed, components)
     size = sum(part.size for part in components.values())
     hint = "give the season a few 'harmonics', or use a shorter series"
-    COVARIANCES.check((len(observed) + horizon) * size**2, node, hint)
+    # A flat start takes as many steps as the state has numbers, so fewer are never counted.
+    COVARIANCES.check(max(len(observed) + horizon, size) * size**2, node, hint)
     interventions: list[Intervention] = []
     if "interventions" in keys:
         for key, value in mapping(keys["interventions"], "a change for each step").pairs():
@@ -191,7 +192,7 @@ def _forecast(
         # Last rows that hold only the regressors are the steps to forecast.
         count -= int(np.argmax(~observed.missing[::-1]))
         for name, column in columns.items():
-            rest = column.take(np.arange(count, len(column)))
+            rest = column.take(slice(count, None))
             HORIZON.check(len(rest), node or components[name].place)
             _require_whole(rest, rest.missing)
             numbers = zip(rest.rows.tolist(), rest.cells.tolist(), strict=True)
@@ -200,9 +201,9 @@ def _forecast(
     known = max(map(len, coming.values()), default=1)
     horizon = known if steps is None else whole(steps, "forecast")
     HORIZON.check(horizon, node)
-    observed = observed.take(np.arange(count))
+    observed = observed.take(slice(count))
     for name, column in columns.items():
-        column = column.take(np.arange(count))
+        column = column.take(slice(count))
         _require_whole(column, column.missing & ~observed.missing)
         future = coming.get(name, ())
         future *= horizon if len(future) == 1 and isinstance(node, Mapping) else 1

@@ -114,12 +114,6 @@ FAMILIES = [
 
 REFUSALS = [
     Refusal("groups", partial(estimates, 100_001)),
-    Refusal(
-        "groups of different sizes in Gibbs sampling",
-        partial(estimates, 11_000),
-        "solve --method gibbs",
-    ),
-    Refusal("numbers in the state of a series", long("season: 365")),
     Refusal("steps to forecast", long("forecast: 2001")),
     Refusal("steps of a series times the square of its state's size", long("season: 24", 105_000)),
 ]

@@ -299,7 +299,7 @@ def test_long_tables_are_cut_but_csv_is_whole():
         ("discount: 0.9, regressors: [same]", "cannot determine level and same"),
         ("discount: 0.9, regressors: [holed]", "1:58: error: the regressor holed has an empty"),
         ("discount: 0.9, regressors: [same], forecast: 2", "needs 2 coming values of same"),
-        ("discount: 0.9, season: 1000", "too many numbers in the state"),
+        ("discount: 0.9, season: 1000", "too many steps of a series times"),
         ("discount: {trend: 0.9}", "unknown component 'trend'"),
     ],
 )

@@ -191,3 +191,11 @@ def test_a_category_with_many_levels_can_be_selected(monkeypatch):
     found = answer("solve", selecting(data, categories="store"))
     assert found["training_drawn"]
     assert found["models"][0]["predictors"] == ["store"]
+
+
+def test_a_wild_response_leaves_the_draws_finite():
+    x = np.random.default_rng(14).normal(size=(6, 30))
+    data = {f"x{at}": column for at, column in enumerate(x[1:])} | {"y": [1e9, *x[0, 1:]]}
+    found = answer("solve", selecting(data))
+    assert found["training_drawn"]
+    assert sum(model["probability"] for model in found["models"]) == approx(1)

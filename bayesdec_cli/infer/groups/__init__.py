@@ -18,12 +18,10 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.bounded import Beta
 from bayesdec_cli.model.distributions.improper import Flat
 from bayesdec_cli.model.distributions.real import Normal
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.groups import MU, NEW, SIGMA, TAU, Groups, W
 from bayesdec_cli.model.statistical import NEXT
-
-SAMPLED = Limit("groups of different sizes in Gibbs sampling", 10_000)
 
 # Beyond this many nodes, only a mixture's moments use them all.
 _MANY_NODES = 4_000
@@ -95,7 +93,6 @@ class Pooled(Posterior):
         if not self.shared.free:
             self.remarks = ["The shared unknowns need no sampling, so the posterior is exact."]
             return
-        SAMPLED.check(self.layer.cost, self.problem.place, "use quadrature, the default")
         chains = int(np.clip(20_000 // len(self.problem.labels), 16, 200))
         self._chains = sample(self.shared, chains, np.random.default_rng(seed))
         mixing = diagnose(self._chains)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesdec_cli.infer.regression.squares import Squares, factor_of
 from bayesdec_cli.infer.regression.subsets import Subsets
-from bayesdec_cli.infer.regression.weighty import Chains, bridged
+from bayesdec_cli.infer.regression.weighty import Chains, bridged, keeps_digits
 from bayesdec_cli.infer.training import (
     BLOCKS,
     Averages,
@@ -73,7 +73,7 @@ def intrinsic_factors(
         whole[found.numbers], residuals[found.numbers] = found.logs[:, 0], found.residuals[:, 0]
     plain, weights = whole[-1] - whole, None
     # With one column to drop, even draws do well enough.
-    if drawn and sum(widths) > 1:
+    if drawn and sum(widths) > 1 and keeps_digits(fit, table, samples[:100]):
         rough = shares(-plain - training.averages(corners[:100], 100).arithmetic)
         corners, weights = training.enrich(samples, corners, rough, random)
     logs = training.averages(corners, len(samples), weights)

@@ -19,6 +19,11 @@ _RIVALS = 24
 _SINGULAR = 1e-9
 
 
+def keeps_digits(fit: Squares, table: Array, samples: Array) -> bool:
+    """False where one row lies so far out that, beside it, the others all look alike."""
+    return bool(np.median(np.linalg.cond(table[samples] @ np.linalg.inv(fit.triangle))) < 1e6)
+
+
 class Chains:
     """Each draws samples in proportion to c R^(`eased` / 2), for the columns that it `holds`.
 

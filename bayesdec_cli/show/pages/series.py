@@ -25,7 +25,7 @@ from bayesdec_cli.show.words import counted, number, percent
 
 LEADS = True
 
-_CHUNK = 50_000
+_CHUNK = 10_000
 
 
 def verdict(part: Course, result: Result) -> str | None:
@@ -112,12 +112,16 @@ def sheets(part: Course, result: Result) -> dict[str, Sheet]:
 
 
 def _chunks(steps: Steps) -> Iterator[Sequence[Column]]:
-    pairs = [_paired(beliefs) for beliefs in (steps.forecasts, steps.states, steps.smoothed)]
-    columns: list[Array | list[str]] = [np.arange(steps.first, steps.history.count) + 1]
-    columns += [*([steps.times] if steps.times else []), np.column_stack([steps.observed, *pairs])]
     for start in range(0, len(steps), _CHUNK):
-        yield [column[start : start + _CHUNK] for column in columns]
+        at = slice(start, start + _CHUNK)
+        pairs = [
+            _paired(beliefs, at) for beliefs in (steps.forecasts, steps.states, steps.smoothed)
+        ]
+        figures = np.column_stack([steps.observed[at], *pairs])
+        t = np.arange(len(figures)) + steps.first + start + 1
+        yield [t, steps.times[at], figures] if steps.times else [t, figures]
 
 
-def _paired(beliefs: Beliefs) -> Array:
-    return np.stack([beliefs.centre, beliefs.variance], axis=-1).reshape(len(beliefs.centre), -1)
+def _paired(beliefs: Beliefs, at: slice) -> Array:
+    part = Beliefs(*(array[at] for array in np.broadcast_arrays(*beliefs)))
+    return np.stack([part.centre, part.variance], axis=-1).reshape(len(part.centre), -1)

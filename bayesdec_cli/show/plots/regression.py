@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.decide.statistical.regression import Fit
+from bayesdec_cli.decide.statistical.regression import Fit, Subsets
 from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.infer.regression.posterior import Linear
 from bayesdec_cli.model.arrays import Array, Value
@@ -25,8 +25,8 @@ def charts(part: Fit, result: Inference) -> list[Chart]:
     linear = part.linear
     problem = linear.problem
     names = [n for n in problem.explaining if len(problem.columns[n].levels or ()) <= _MOST_LEVELS]
-    if inclusion := getattr(result, "inclusion", None):
-        names.sort(key=lambda name: -inclusion.get(name, 0))
+    inclusion = next((p.inclusion for p in result.parts if isinstance(p, Subsets)), {})
+    names.sort(key=lambda name: -inclusion.get(name, 0))
     others = ", other things equal" if len(problem.explaining) > 1 else ""
     found = [
         Chart(
