@@ -328,3 +328,12 @@ def test_a_period_that_the_dates_skip_is_a_gap(dates, skips, way):
     found = answer("solve", {"data": data, "series": keys})
     plain = {"y": [1, 5, 2, *["NA"] * skips, 9, 7]}
     assert found["steps"] == answer("solve", {"data": plain, "series": keys})["steps"]
+
+
+def test_a_strong_season_does_not_pass_for_noise():
+    rng = np.random.default_rng(0)
+    y = np.tile([100, -300, 250, -50], 15) + rng.normal(size=60)
+    keys = {"season": 4, "evolution_variance": 1e-6}
+    found = answer("solve", {"data": y.tolist(), "series": keys})
+    squares = np.square(y.reshape(15, 4) - y.reshape(15, 4).mean(axis=0)).sum()
+    assert found["steps"][-1]["observation_variance"] == pytest.approx(squares / 56, rel=0.01)

@@ -16,7 +16,7 @@ from bayesdec_cli.model.distributions.real import Normal, StudentT
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.series import Learned, Series
 
-_MOST_ROUNDS = 500
+_MOST_ROUNDS, _MENDING_ROUNDS = 500, 3
 # A start this many times wider than the data stands in for a flat one.
 _WIDE = 1e3
 
@@ -66,9 +66,14 @@ class History:
             except BarelySeenError:
                 self._run(self._widened(start), *prior)
             self._check()
+        if prior[1] is None:
+            self.remarks.append(
+                f"The observation variance is learned from a first guess of {self.estimates[0]:.4g}"
+                ", taken from the forecasts' errors, which has the weight of one observation."
+            )
 
-    def _first_guess(self, values: Values, start: Start) -> tuple[float, float]:
-        """S_0 and n_0."""
+    def _first_guess(self, values: Values, start: Start) -> tuple[float, float | None]:
+        """S_0 and n_0. Without n_0, S_0 is rough, and is needed only to scale other variances."""
         noise = self.problem.observation_variance
         if not isinstance(noise, Learned):
             return number(noise, values), np.inf
@@ -84,11 +89,7 @@ class History:
         guess = float(np.mean(changes**2) / 2)
         if not start.covariance.any() and not self.system.noise.any():
             return guess, 0.0
-        self.remarks.append(
-            f"The observation variance is learned from a first guess of {guess:.4g}, half the "
-            "mean squared change, which has the weight of one observation."
-        )
-        return guess, 1.0
+        return guess, None
 
     def _widened(self, start: Start) -> Start:
         sd = _WIDE * (float(np.nanstd(self.y)) or 1.0)
@@ -99,25 +100,28 @@ class History:
         mean = start.mean + start.flat @ start.flat[0] * np.nanmean(self.y)
         return Start(mean, start.covariance + sd**2 * start.flat @ start.flat.T, start.flat[:, :0])
 
-    def _run(self, start: Start, guess: float, df: float) -> None:
+    def _run(self, start: Start, guess: float, weight: float | None) -> None:
         """A variance in the data's units is divided by S_(t-1), which depends on earlier steps.
 
-        So the filter is run with the estimates of its last run, until they no longer move.
+        So the filter is run with the estimates of its last run, until they no longer move. The
+        first runs also mend a rough guess, which a season or a jump may have made far too large.
         """
-        stated, count = self.system, self.count
-        start = start._replace(covariance=start.covariance / guess)
-        self.estimates, self.df = np.full(count + 1, guess), np.full(count + 1, df)
-        matters = stated.noise[:count].any(axis=1)
-        for _ in range(_MOST_ROUNDS):
-            used = self.estimates
-            self.filtered: Filtered = run_filter(self._past(used), start)
+        df, mending = (1.0, _MENDING_ROUNDS) if weight is None else (weight, 0)
+        self.estimates, self.df = np.full(self.count + 1, guess), np.full(self.count + 1, df)
+        matters = self.system.noise[: self.count].any(axis=1)
+        for done in range(_MOST_ROUNDS):
+            used, scaled = self.estimates, start._replace(covariance=start.covariance / guess)
+            self.filtered: Filtered = run_filter(self._past(used), scaled)
             if df == np.inf:
                 return
             squares = (self.y - self.filtered.forecast) ** 2 / self.filtered.variance
             self.df = np.cumsum(np.append(df, ~np.isnan(squares)))
+            if done < mending and np.nansum(squares) > 0:
+                guess = max(float(np.nanmean(squares)), guess / 1e6)
             sums = np.nancumsum(np.append(df * guess, squares))
             self.estimates = np.where(sums > 0, sums / self.df, guess)
-            if not (np.abs(self.estimates / used - 1)[:-1][matters] > 1e-11).any():
+            moved = np.abs(self.estimates / used - 1)[:-1][matters]
+            if done >= mending and not (moved > 1e-11).any():
                 return
         hint = "use a discount, or give observation_variance"
         raise ProblemError("the observation variance does not settle", self.problem.place, hint)
