@@ -22,10 +22,14 @@ _NOTHING = 150.0
 
 
 class Axis(NamedTuple):
-    """A coordinate: the edges of its first panels, or every value of a `discrete` one."""
+    """A coordinate: the edges of its first panels, or every value of a `discrete` one.
+
+    The values of one that is `endless` go on beyond the last, but are very unlikely there.
+    """
 
     points: Array
     discrete: bool = False
+    endless: bool = False
 
 
 class Joint(NamedTuple):
@@ -201,12 +205,12 @@ def _edges(piece: Joint, switches: Sequence[Function], outer: list[Array], case:
 
 def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
     """Whether `f` grows as fast as the density falls, at the far end of one axis or of several."""
-    if all(axis.discrete for axis in piece.axes):
+    if all(axis.discrete and not axis.endless for axis in piece.axes):
         return np.zeros(totals.shape, dtype=bool)
     # Beside the middle too, where a product with a centred unknown is not 0.
     marks = [
-        points[[middle] if discrete else [0, max(middle - 1, 0), middle, -1]]
-        for points, discrete in piece.axes
+        points[[middle, -1][: 1 + endless] if discrete else [0, max(middle - 1, 0), middle, -1]]
+        for points, discrete, endless in piece.axes
         for middle in [len(points) // 2]
     ]
     coordinates = [np.array(column)[:, None] for column in zip(*product(*marks), strict=True)]

@@ -91,7 +91,7 @@ class Posterior(ABC):
     def _tails(self, names: Sequence[str]) -> tuple[dict[str, Tails], dict[str, Value]]:
         """Those of the continuous unknowns, and a typical value for each."""
         marginals = {name: self.marginal(name) for name in names}
-        tails = {name: own.tails for name, own in marginals.items() if not own.discrete}
+        tails = {name: own.tails for name, own in marginals.items() if own.cut or not own.discrete}
         known = {
             n: tails[n].median if n in tails else m.quantile(0.5)
             for n, m in marginals.items()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,12 @@ class Tails:
 
     def has_moment(self, power: int) -> bool:
         return not any(self.open(side) and self.outgrown(side, power) for side in (-1, 1))
+
+    def impose_on(self, marginal: Any) -> None:
+        """Give an approximate marginal these tails, and no moment that they rule out."""
+        marginal.tails = self
+        if not self.has_moment(2):
+            marginal.mean, marginal.sd = marginal.mean if self.has_moment(1) else np.nan, np.nan
 
     def _order(self, side: int) -> float:
         return self.fall(side, self.log_density)

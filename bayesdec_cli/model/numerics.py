@@ -132,7 +132,7 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
         # Rounding in a large log is noise that no halving removes.
         slack = rtol + 1e-15 * np.abs(np.nan_to_num(top, neginf=0))
         with np.errstate(invalid="ignore", over="ignore"):
-            slack = np.minimum(np.fmax(slack, rtol * np.exp(0.7 * (peak - top))), roughest)
+            slack = np.minimum(np.fmax(slack, rtol * np.exp(0.4 * (peak - top))), roughest)
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
             rough = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
             if peak > -np.inf:

@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from case import Case, Family, Peer, Refusal, sample, write
+from case import EVERY, Case, Family, Peer, Refusal, sample, write
 
 PINGOUIN = (Peer("pingouin", "pingouin_binomial.py", target=3),)
 
@@ -89,16 +89,17 @@ CASES = [
     Case("a million rows, conjugate", partial(lifetimes, CONJUGATE, 10**6), floors=5),
 ]
 
-EVERY = ("solve", "sensitivity", "sensitivity --draws 1000", "robust", "report", "check")
+# Statistical problems have no graph to convert.
+COMMANDS = tuple(command for command in EVERY if command != "convert")
 METHODS = tuple(f"solve --method {way} --format json" for way in ("laplace", "importance", "mcmc"))
 SOLVE = ("solve --format json",)
 
 FAMILIES = [
-    Family("conjugate pair: rows", partial(lifetimes, CONJUGATE), 20, 10**4, EVERY),
-    Family("two unknowns: rows", partial(lifetimes, WEIBULL), 20, 10**4, EVERY + METHODS),
+    Family("conjugate pair: rows", partial(lifetimes, CONJUGATE), 20, 10**4, COMMANDS),
+    Family("two unknowns: rows", partial(lifetimes, WEIBULL), 20, 10**4, COMMANDS + METHODS),
     Family("three unknowns: rows", partial(lifetimes, STUDENT), 20, 1000, SOLVE),
     Family("three unknowns: size of a summary", two_samples, 10, 1000, SOLVE),
-    Family("three models: rows", partial(lifetimes, MODELS), 20, 1000, EVERY),
+    Family("three models: rows", partial(lifetimes, MODELS), 20, 1000, COMMANDS),
     Family("intrinsic factors: rows", partial(lifetimes, INTRINSIC), 20, 1000, SOLVE),
     Family("arms of a trial", arms, 2, 20, SOLVE),
 ]

@@ -186,3 +186,11 @@ def test_arms_may_be_measured_against_a_control():
     # The mean of the greatest of three standard normals.
     assert found["evpi"] == pytest.approx(1.5 / math.sqrt(math.pi), rel=1e-9)
     assert list(found["probability_best"].values()) == pytest.approx([1 / 3] * 3, rel=1e-9)
+
+
+def test_the_mode_of_a_reciprocal_is_that_of_the_inverse_gamma():
+    problem = {
+        "prior": {"rate": "gamma(4, 10)"},
+        "estimate": {"of": "1 / rate", "loss": "zero-one"},
+    }
+    assert answer("solve", problem)["estimate"] == pytest.approx(10 / 5, rel=1e-5)

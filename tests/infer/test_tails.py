@@ -1,5 +1,7 @@
 """Moments and expected losses that do not exist, under every method."""
 
+import math
+
 import pytest
 from support import answer, refusal
 
@@ -79,3 +81,16 @@ def test_the_two_sides_of_a_pole_do_not_cancel():
     assert "no finite" in refusal("solve", {"prior": {"a": "normal(1, 1)"}, "loss": {"x": "1 / a"}})
     remote = answer("solve", {"prior": {"a": "normal(100, 1)"}, "loss": {"x": "1 / a"}})
     assert remote["value"] == approx((1 + 1e-4 + 3e-8) / 100)
+
+
+def test_a_loss_that_grows_exponentially_in_a_count_reaches_far_into_its_tail():
+    found = answer("solve", {"prior": {"k": "poisson(2)"}, "loss": {"x": "exp(2 * k)"}})
+    assert found["value"] == approx(math.exp(2 * math.expm1(2)))
+    geometric = {"prior": {"k": "geometric(0.3)"}}
+    assert answer("solve", geometric | {"loss": {"x": "1.35^k"}})["value"] == approx(0.3 / 0.055)
+    assert "no finite" in refusal("solve", geometric | {"loss": {"x": "1.5^k"}})
+
+
+def test_a_count_whose_tail_falls_as_a_power_lacks_the_higher_moments():
+    tanks = {"prior": {"t": "flat"}, "likelihood": "discrete_uniform(1, t)", "data": [19, 40, 60]}
+    assert "no finite" in refusal("solve", tanks | {"loss": {"x": "max(t - 100, 0)^2"}})

@@ -4,14 +4,14 @@ import numpy as np
 
 from bayesdec_cli.decide.statistical.actions import undefined_mean
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
-from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.base import QUARTILES, Marginal
 from bayesdec_cli.infer.marginals.sample import Atoms, Sample
 from bayesdec_cli.infer.summary import mode_of
 from bayesdec_cli.model.algebra import affine, call, substitute, switches, unkinked, value_of
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, Term, degree
-from bayesdec_cli.model.numerics import find_root
+from bayesdec_cli.model.numerics import find_peak, find_root
 from bayesdec_cli.model.statistical import ESTIMATE, Estimate
 
 _PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
@@ -70,6 +70,8 @@ def _median(of: Expression, beliefs: Beliefs) -> Array:
 
 
 def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
+    if (peak := _transformed_mode(of, beliefs)) is not None:
+        return np.full(beliefs.cases, peak), np.full(beliefs.cases, np.nan)
     constant, slope, marginal = _spread(of, beliefs)
     mode = mode_of(marginal)
     if mode is None:
@@ -79,6 +81,29 @@ def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
     if marginal.discrete:
         hit = np.exp(marginal.log_density(np.array([mode]))).item()
     return np.full(beliefs.cases, constant + slope * mode), np.full(beliefs.cases, 1 - hit)
+
+
+def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
+    """Without draws, where `of` only rises or falls with one unknown, and has a peak inside."""
+    name, *others = beliefs.named(of.term)
+    own = beliefs.posterior.marginal(name)
+    if others or beliefs.line(of.term) or own.discrete or own.spikes() or isinstance(own, Sample):
+        return None
+    known = {key: float(np.ravel(value)[0]) for key, value in beliefs.values.items()}
+    x, spread = own.grid(), np.ptp(own.quantile(QUARTILES))
+
+    def at(x: Array) -> Array:
+        return np.asarray(of.unchecked({**known, name: x}))
+
+    def log_density(x: Array) -> Array:
+        step = 1e-3 * np.minimum(np.minimum(x - own.low, own.high - x), spread)
+        return own.log_density(x) - np.log(np.abs(at(x + step) - at(x - step)) / step)
+
+    with np.errstate(all="ignore"):
+        top = np.nan_to_num(log_density(x), nan=-np.inf).argmax()
+        if abs(np.sign(np.diff(at(x))).sum()) != len(x) - 1 or top in (0, len(x) - 1):
+            return None
+        return float(at(find_peak(log_density, x[top - 1], x[top + 1])))
 
 
 def _fractile(of: Term, loss: Term, beliefs: Beliefs) -> Value | None:

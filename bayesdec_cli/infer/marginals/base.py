@@ -25,6 +25,8 @@ class Marginal(ABC):
     """
 
     discrete = False
+    # Where it is discrete: whether its list of values leaves off a tail that falls as a power.
+    cut = False
     # About one peak, so that its equal tails are also its densest set.
     symmetric = False
     # The distribution that it is, where it has a formula.

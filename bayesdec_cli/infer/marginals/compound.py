@@ -17,11 +17,15 @@ _MOST_TERMS = 1e7
 _MOST_NODES = 60_000
 
 
+def _is_list(pieces: Sequence[Joint]) -> bool:
+    return [[axis.discrete for axis in piece.axes] for piece in pieces] == [[True]]
+
+
 def average(pieces: Sequence[Joint], f: Callable[[Values], Value]) -> float:
     """E[f]. Fixed nodes cannot go on into a tail: a mean that rests on the remotest is NaN."""
-    piece, *others = pieces
-    if others or len(piece.axes) > 1 or not piece.axes[0].discrete:
+    if not _is_list(pieces):
         return expectation(pieces, lambda values, _: [f(values)]).item()
+    [piece] = pieces
     values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
     with np.errstate(all="ignore"):
         terms = np.where(logs > -np.inf, f(values) * np.exp(logs), 0)
@@ -57,7 +61,9 @@ class Compound(Marginal):
         low, high = float(self.low), float(self.high)
         middle = float(np.clip(middle, np.nextafter(low, high) + 1e-300, np.nextafter(high, low)))
         width = min(width or 1.0, 4 * (middle - low), 4 * (high - middle))
-        return Density(self.log_density, low, high, peaks=[(middle, width)], rtol=1e-8)
+        # Fixed nodes leave ripples, which are not worth resolving.
+        rtol = 1e-7 if _is_list(self._pieces) else 1e-8
+        return Density(self.log_density, low, high, peaks=[(middle, width)], rtol=rtol)
 
     def log_density(self, x: Array) -> Array:
         def at(values: Values, case: Array) -> Value:
@@ -69,9 +75,9 @@ class Compound(Marginal):
     @cached_property
     def _light(self) -> Sequence[Joint]:
         """The pieces with fewer fixed nodes: in each run of slight ones, one stands for all."""
-        piece, *others = self._pieces
-        if others or len(piece.axes) > 1 or not piece.axes[0].discrete:
+        if not _is_list(self._pieces):
             return self._pieces
+        [piece] = self._pieces
         values, logs = piece.at([piece.axes[0].points], np.zeros(1, dtype=int))
         weights, least = np.exp(logs), 1e-12
         while np.minimum(weights / least, 1).sum() > _MOST_NODES:

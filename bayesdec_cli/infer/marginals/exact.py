@@ -16,6 +16,7 @@ from bayesdec_cli.model.distributions.real import Normal, Symmetric
 SCORES = Axis(np.array([-12, -7.5, -4.5, -2.2, 0, 2.2, 4.5, 7.5, 12]))
 _STANDARD = Normal(0, 1)
 _MANY = 500
+_FEW_COUNTS = 1_000
 
 
 def at_score(distribution: Distribution, z: Array) -> tuple[Array, Array]:
@@ -82,8 +83,11 @@ class Exact(Marginal):
         whole = self.distribution
         if self.discrete:
             values = self.grid()
+            if endless := bool(self.high == np.inf and len(values) < _FEW_COUNTS):
+                # A loss that grows exponentially has its weight far out in the tail.
+                values = np.arange(values[0], whole.quantile(1e-100, upper=True) + 1)
             p = whole.pdf(values)
-            return [listed({name: values}, p / p.sum())]
+            return [listed({name: values}, p / p.sum(), endless)]
 
         def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
             own = whole

@@ -12,7 +12,7 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 _BINS = 400
 
 
-def listed(values: Values, weights: Array) -> Joint:
+def listed(values: Values, weights: Array, endless: bool = False) -> Joint:
     """The distribution that gives each row of `values` its weight."""
     columns = {name: np.broadcast_to(column, weights.shape) for name, column in values.items()}
     with np.errstate(divide="ignore"):
@@ -22,7 +22,7 @@ def listed(values: Values, weights: Array) -> Joint:
         rows = coordinates[0]
         return {name: column[rows] for name, column in columns.items()}, logs[rows]
 
-    return Joint([Axis(np.arange(len(weights)), discrete=True)], at)
+    return Joint([Axis(np.arange(len(weights)), True, endless)], at)
 
 
 class Atoms(Marginal):

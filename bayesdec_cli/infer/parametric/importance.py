@@ -12,7 +12,7 @@ from bayesdec_cli.infer.newton import Peak, lower_root
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Space, explore
-from bayesdec_cli.infer.parametric.tails import Traced, limit
+from bayesdec_cli.infer.parametric.tails import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
@@ -107,7 +107,7 @@ class Sampled(Posterior):
             values, weights, _ = self._draws
             self._marginals[name] = found = Sample(values[name], weights)
             middle = {other: np.median(x[::50]) for other, x in values.items()}
-            limit(found, Traced(self._setup, name, found, middle))
+            Traced(self._setup, name, found, middle).impose_on(found)
         return self._marginals[name]
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:

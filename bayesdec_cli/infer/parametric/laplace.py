@@ -19,7 +19,6 @@ from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.importance import Sampled, adapted, weighed
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Space, explore, noise_of
-from bayesdec_cli.infer.parametric.tails import limit
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -78,7 +77,7 @@ def laplace(setup: Setup, seed: int) -> Factor:
     _, draws, check = weighed(space, adapted(space, peaks, 2000, rng), 20_000, rng)
     sampled = Sampled(space, draws, "importance", {})
     for name, bell in product(space.names, bells):
-        limit(bell.marginal(name), sampled.marginal(name).tails)
+        sampled.marginal(name).tails.impose_on(bell.marginal(name))
     gaps = {name: abs(float(posterior.mean(name) - sampled.mean(name))) for name in space.names}
     means = {name: gap for name, gap in gaps.items() if math.isfinite(gap)}
     posterior.error = {"seed": seed, "mean": means, "log_evidence": abs(total - check)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.infer.joint import Axis, Joint, constant, nested, nodes_of
-from bayesdec_cli.infer.marginals.base import Marginal, distinct
+from bayesdec_cli.infer.marginals.base import QUARTILES, Marginal, distinct
 from bayesdec_cli.infer.marginals.density import Density, Improper
 from bayesdec_cli.infer.newton import Peak
 from bayesdec_cli.infer.parametric.factor import Factor, improper
@@ -18,7 +18,7 @@ from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Space
 from bayesdec_cli.infer.parametric.tails import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 
 MOST_UNKNOWNS = 3
@@ -26,9 +26,9 @@ MOST_UNKNOWNS = 3
 _AGREEMENT = 5e-3
 # The terms of the density that may be evaluated.
 _WORK = 3e8
-# Nodes that add less than the first to any moment are dropped, and those below the second are
-# remote.
-_DROPPED, _REMOTE = 1e-17, 1e-13
+# Lighter nodes than the first are not kept. In a sweep, those that add less than the second to any
+# moment are dropped too, and those below the third are remote.
+_NOTHING, _DROPPED, _REMOTE = 1e-65, 1e-17, 1e-13
 # How far a posterior that is found by reweighing nodes may be out, and its log evidence may move:
 # beyond that, a peak that was too slight to be seen could come to matter.
 _REWEIGHED, _MOVED = 1e-7, 8.0
@@ -93,14 +93,12 @@ def _marginals(space: Space, peaks: Sequence[Peak], work: float) -> dict[str, De
 class Grid(NamedTuple):
     """The nodes that give one unknown's marginal, with their `weights`, which add up to one.
 
-    `rows` says to which of that marginal's own nodes each belongs, and `sizes` how many times its
-    weight it adds to the greatest moment.
+    `rows` says to which of that marginal's own nodes each belongs.
     """
 
     values: Mapping[str, Array]
     weights: Array
     rows: Array
-    sizes: Array
 
 
 class Quadrature(Posterior):
@@ -146,34 +144,29 @@ class Quadrature(Posterior):
 
     def _grid(self, name: str) -> Grid:
         if name not in self._grids:
-            with np.errstate(all="ignore"):
-                self._grids[name] = self._new_grid(name)
+            x, weights = self._marginals[name].nodes
+            rows = np.flatnonzero(weights > _NOTHING)
+            values, weights = {name: x[rows]}, weights[rows]
+            if self.peaks:
+                at = self.names.index(name)
+                outer = self.space.lines[at].position(values[name])
+                values, given, own = nodes_of(along_ridge(self.space, self.peaks, at), [outer])
+                weights, rows = weights[own] * given, rows[own]
+            self._grids[name] = Grid(values, weights / weights.sum(), rows)
         return self._grids[name]
 
-    def _new_grid(self, name: str) -> Grid:
-        x, weights = self._marginals[name].nodes
-        least = _DROPPED if self.peaks else 0.0
-        rows = np.flatnonzero(weights * self._sizes({name: x}) > least)
-        values, weights = {name: x[rows]}, weights[rows]
-        if self.peaks:
-            at = self.names.index(name)
-            outer = self.space.lines[at].position(values[name])
-            values, given, own = nodes_of(along_ridge(self.space, self.peaks, at), [outer])
-            weights, rows = weights[own] * given, rows[own]
-        sizes = self._sizes(values)
-        kept = weights * sizes > least
-        values = {n: column[kept] for n, column in values.items()}
-        return Grid(values, weights[kept] / weights[kept].sum(), rows[kept], sizes[kept])
-
     @cached_property
-    def _quartiles(self) -> dict[str, Array]:
-        return {n: own.quantile(np.array([0.25, 0.75])) for n, own in self._marginals.items()}
-
-    def _sizes(self, values: Values) -> Array:
-        gaps = {
-            n: (x - self._quartiles[n][0]) / np.ptp(self._quartiles[n]) for n, x in values.items()
-        }
-        return np.asarray(1 + sum(np.abs(z) ** self._marginals[n].moments for n, z in gaps.items()))
+    def _bulk(self) -> dict[str, tuple[Grid, Array]]:
+        """Each grid's nodes that add to some moment, and how many times its weight each adds."""
+        found, marks = {}, {n: own.quantile(QUARTILES) for n, own in self._marginals.items()}
+        for name in self.names:
+            values, weights, rows = self._grid(name)
+            gaps = {n: np.abs(x - marks[n][1]) / np.ptp(marks[n]) for n, x in values.items()}
+            sizes = np.asarray(1 + sum(z ** self._marginals[n].moments for n, z in gaps.items()))
+            kept = weights * sizes > (_DROPPED if self.peaks else 0)
+            values = {n: x[kept] for n, x in values.items()}
+            found[name] = Grid(values, weights[kept], rows[kept]), sizes[kept]
+        return found
 
     def _reweighed(self, setup: Setup) -> Factor | None:
         """At other parameter values, by new weights for the same nodes, if they are good enough."""
@@ -183,19 +176,20 @@ class Quadrature(Posterior):
         if not new.priors and not new.samples:
             return self.factor()
         grids, marginals = {}, {}
-        for name, marginal in self._marginals.items():
-            grid = self._grid(name)
+        for name, (grid, sizes) in self._bulk.items():
             if (key := (name, *old.priors, *map(id, old.samples))) not in self._heights:
                 self._heights[key] = old.log_density(grid.values)
             logs = new.log_density(grid.values) - self._heights[key]
             weights = grid.weights * np.exp(logs)
-            remote = (weights * grid.sizes)[grid.weights * grid.sizes < _REMOTE].sum()
+            remote = (weights * sizes)[grid.weights * sizes < _REMOTE].sum()
             total = weights.sum()
             if not (abs(np.log(total)) < _MOVED and remote < _REWEIGHED * total):
                 return None
             before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
             rows = np.flatnonzero(after)
-            if (own := marginal.tilted(rows, np.log(after[rows] / before[rows]))) is None:
+            if (
+                own := self._marginals[name].tilted(rows, np.log(after[rows] / before[rows]))
+            ) is None:
                 return None
             grids[name], marginals[name] = grid._replace(weights=weights / total), own
         found = Quadrature(Space(setup, self.space.lines), self.peaks, marginals)

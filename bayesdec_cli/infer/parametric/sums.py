@@ -7,13 +7,14 @@ from functools import cache, partial
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Averaged, Product, Single
-from bayesdec_cli.infer.marginals.base import distinct
+from bayesdec_cli.infer.marginals.base import QUARTILES, distinct
 from bayesdec_cli.infer.marginals.exact import Point
 from bayesdec_cli.infer.marginals.sample import Atoms
 from bayesdec_cli.infer.parametric.factor import Factor, improper
 from bayesdec_cli.infer.parametric.priors import stated
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.peaks import Impossible
+from bayesdec_cli.infer.tails import Tails
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.counts import NARROWER, VALUES
 from bayesdec_cli.model.distributions.finite import Finite
@@ -31,11 +32,15 @@ def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
         values, logs, fall = _likely(setup, name, lambda x: setup.log_density({name: x}), VALUES)
         total = float(log_sum(logs))
         atoms = Atoms(values, np.exp(logs - total))
-        # A tail that was cut while falling as a power has only the moments below that power.
-        atoms.mean, atoms.sd = (
-            atoms.mean if fall > 2.01 else np.nan,
-            atoms.sd if fall > 3.01 else np.nan,
-        )
+        if fall < np.inf:
+            atoms.cut, quartiles = True, atoms.quantile(QUARTILES)
+            tails = Tails(
+                atoms.low - 1,
+                np.inf,
+                quartiles,
+                lambda x: np.where(x > quartiles[2], -fall * np.log(x), -np.inf),
+            )
+            tails.impose_on(atoms)
         return Factor(Single(name, atoms), lambda: total)
 
     @cache

@@ -1,7 +1,5 @@
 """The tails of an unknown that is known by draws or a table, from the joint density."""
 
-from typing import Any
-
 import numpy as np
 
 from bayesdec_cli.infer.marginals.base import QUARTILES, Marginal
@@ -48,10 +46,3 @@ class Traced(Tails):
             return explore(self._setup.given(self._name, x))[1][0].log_mass
         except ProblemError:
             return -np.inf
-
-
-def limit(marginal: Any, tails: Tails) -> None:
-    """Give an approximate marginal its true `tails`, and no moment that they rule out."""
-    marginal.tails = tails
-    if not tails.has_moment(2):
-        marginal.mean, marginal.sd = marginal.mean if tails.has_moment(1) else np.nan, np.nan
