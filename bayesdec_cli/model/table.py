@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,8 +14,12 @@ from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
 
+if TYPE_CHECKING:
+    from bayesdec_cli.model.distributions.outcomes import Outcomes
+
 RULE_DEPTH = Limit("experiments in a row in a written rule", 100)
 _LARGEST = 1e290
+_SMALLEST = 1e-290
 
 
 class Likelihood(Protocol):
@@ -24,7 +28,7 @@ class Likelihood(Protocol):
 
 
 class Experiment(NamedTuple):
-    """`likelihood` has a row for each state."""
+    """`likelihood` has a row for each state; each is `counts`, where a distribution gives them."""
 
     name: str
     outcomes: Names
@@ -33,6 +37,7 @@ class Experiment(NamedTuple):
     max_repeats: int
     required: bool
     place: Place
+    counts: "Outcomes | None" = None
 
     def bind(self, in_state: Sequence[Values]) -> Array:
         """The likelihood, as [outcome, state, batch]."""
@@ -42,6 +47,18 @@ class Experiment(NamedTuple):
                 rows.append(row.bind(values))
         faults.check()
         return np.stack(np.broadcast_arrays(*rows), axis=1)
+
+    def logs(self, likelihood: Array, in_state: Sequence[Values]) -> Array:
+        """Far in a distribution's tail a chance rounds to zero, but its outcome is possible."""
+        with np.errstate(divide="ignore"):
+            logs: Array = np.log(likelihood)
+        if self.counts is not None:
+            outcomes = self.counts.low + np.arange(len(logs), dtype=float)[:, None]
+            for state, values in enumerate(in_state):
+                if (lost := likelihood[:, state] < _SMALLEST).any():
+                    exact = self.counts.formula.bind(values).logpdf(outcomes)
+                    np.copyto(logs[:, state], exact, where=lost)
+        return logs
 
 
 class Rule(NamedTuple):
@@ -59,13 +76,14 @@ class Rule(NamedTuple):
 class BoundTable(NamedTuple):
     """A table's numbers; each batch axis has length one where nothing varies.
 
-    `prior` is [state, batch], `loss` [action, state, batch], each of `likelihoods`
-    [outcome, state, batch], and `costs` [experiment, batch]. `values` are the parameters'.
+    `prior` is [state, batch], `loss` [action, state, batch], each of `likelihoods` and of their
+    `logs` [outcome, state, batch], and `costs` [experiment, batch]. `values` are the parameters'.
     """
 
     prior: Array | None
     loss: Array
     likelihoods: list[Array]
+    logs: list[Array]
     costs: Array
     values: Values
 
@@ -137,6 +155,7 @@ class Table(Problem):
             prior,
             self.sign * stack(cells).reshape(len(self.actions), len(self.states), -1),
             likelihoods,
+            [e.logs(p, in_state) for e, p in zip(self.experiments, likelihoods, strict=True)],
             stack(costs),
             values,
         )
@@ -151,16 +170,17 @@ class Table(Problem):
 
     def endings(self, rule: Rule, bound: BoundTable) -> Iterator[Ending]:
         """Every path of `rule` that some state allows."""
-        paths = [(rule, np.zeros(1), np.ones((len(self.states), 1)))]
+        paths = [(rule, np.zeros(1), np.ones((len(self.states), 1)), np.ones((1, 1), dtype=bool))]
         while paths:
-            rule, spent, likelihood = paths.pop()
-            if rule.experiment is None:
+            rule, spent, likelihood, possible = paths.pop()
+            if (at := rule.experiment) is None:
                 assert rule.action is not None
                 yield Ending(rule.action, spent, likelihood)
                 continue
-            for outcome, chance in enumerate(bound.likelihoods[rule.experiment] * likelihood):
+            for outcome, states in enumerate(possible & (bound.logs[at] > -np.inf)):
                 if outcome in rule.then:
-                    paths.append((rule.then[outcome], spent + bound.costs[rule.experiment], chance))
-                elif chance.any():
-                    name = self.experiments[rule.experiment].outcomes[outcome]
+                    chance = likelihood * bound.likelihoods[at][outcome]
+                    paths.append((rule.then[outcome], spent + bound.costs[at], chance, states))
+                elif states.any():
+                    name = self.experiments[at].outcomes[outcome]
                     raise ProblemError(f"the rule has no action for '{name}'", rule.place)

@@ -187,9 +187,9 @@ def _experiment(
         from bayesdec_cli.read.state_likelihood import read_state_likelihood
 
         outcomes, shared = read_state_likelihood(written, inner, table.values_by_state({}))
-        likelihood: Items[Likelihood] = [shared] * len(table.states)
-    else:
-        outcomes, likelihood = _likelihood(key.text, fields, table.states, inner)
+        rows = [shared] * len(table.states)
+        return Experiment(key.text, outcomes, rows, cost, repeats, required, key, shared)
+    outcomes, likelihood = _likelihood(key.text, fields, table.states, inner)
     return Experiment(key.text, outcomes, likelihood, cost, repeats, required, key)
 
 

@@ -230,8 +230,17 @@ def test_an_experiment_that_pays_keeps_its_equal_rules():
         assert [rule["admissible"] for rule in rules[:5]] == [False, False, True, True, True]
 
 
-def test_chances_that_underflow_are_refused():
-    assert "too rare" in refusal("admissible", tosses([0.01, 0.99], 200, TWO_CALLS))
+def test_outcomes_whose_chances_underflow_are_still_possible():
+    problem = tosses([0.01, 0.05], 300, {"accept": "theta > 0.03", "reject": "theta < 0.03"})
+    assert answer("risk-set", problem, "--limit", "0")["count"] == 2**301
+    assert bd.admissible(bd.load(problem)).count == 302
+    assert all(len(rule["actions"]) == 301 for rule in answer("minimax", problem)["mixture"])
+    seen = answer("solve", problem | {"prior": [0.5, 0.5]}, "--given", "heads=300")
+    assert seen["policy"][0]["posterior"]["s0"] == pytest.approx(0.2**300, rel=1e-9, abs=0)
+
+
+def test_likelihood_ratios_that_underflow_are_refused():
+    assert "no prior can be written" in refusal("admissible", tosses([0.01, 0.99], 200, TWO_CALLS))
 
 
 def test_an_own_rule_far_above_the_least_loss_is_admissible_as_its_twin_is():

@@ -102,8 +102,12 @@ def frontier(space: Space, effort: float = 1.0) -> Frontier:
 def _check_tails(space: Space) -> None:
     """Rules that differ only after the rarest results count too, so those must not be lost."""
     place = space.table.place
-    if any((logs[logs > -np.inf] < np.log(_RAREST)).any() for logs in space.logs):
-        message = f"some results are too rare (below {_RAREST:g}) to tell admissible rules apart"
+    levels = zip(space.weights, space.logs, strict=True)
+    if any((weights[logs > -np.inf] < _RAREST).any() for weights, logs in levels):
+        message = (
+            f"some results are under {_RAREST:g} times as likely in one state as in another, "
+            "so no prior can be written for some admissible rules"
+        )
         raise ProblemError(message, place, _HINT)
     costs, names = space.bound.costs[:, 0], [e.name for e in space.table.experiments]
     # Another experiment, then acting regardless, matches a free one in all but its tails.

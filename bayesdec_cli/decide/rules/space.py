@@ -225,7 +225,7 @@ class Space:
             if rule.experiment is None:
                 assert rule.action is not None
                 return self.acts, rule.action
-            left = states & (self.likelihoods[rule.experiment] > 0)
+            left = states & (self.bound.logs[rule.experiment][..., 0] > -np.inf)
             branches = {o: pruned(rule.then[o], row) for o, row in enumerate(left) if row.any()}
             return Rules.single(rule.experiment, branches), 0
 

@@ -239,8 +239,7 @@ def cell_terms(bound: BoundTable) -> tuple[Array, Array]:
     """Each cell's log likelihood [state, cell, batch] and cost [cell, batch]."""
     states = bound.loss.shape[1]
     batch = max((table.shape[-1] for table in bound.likelihoods), default=1)
-    tables = [np.broadcast_to(t, (len(t), states, batch)) for t in bound.likelihoods]
-    with np.errstate(divide="ignore"):
-        logs = np.log(np.concatenate([np.empty((0, states, batch)), *tables]))
+    tables = [np.broadcast_to(t, (len(t), states, batch)) for t in bound.logs]
+    logs = np.concatenate([np.empty((0, states, batch)), *tables])
     by_state = np.ascontiguousarray(logs.transpose(1, 0, 2))
     return by_state, bound.costs.repeat([len(t) for t in tables], axis=0)

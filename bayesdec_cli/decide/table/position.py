@@ -45,8 +45,7 @@ def position(table: Table, bound: BoundTable, given: Given) -> Position:
             if owed := listing(f"'{experiments[other]}'" for other in left.required):
                 message += f", and {owed} must be run"
             raise ProblemError(message, place)
-        with np.errstate(divide="ignore"):
-            log_joint = log_joint + np.log(bound.likelihoods[at][outcome])
+        log_joint = log_joint + bound.logs[at][outcome]
         if np.isneginf(log_joint).all(axis=0).any():
             after = " after the results before it" if seen else ""
             raise ProblemError(f"this cannot happen: its probability{after} is 0", place)

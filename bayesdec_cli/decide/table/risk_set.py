@@ -35,7 +35,7 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
         raise ProblemError(message, table.place, _HINT)
     shown = min(size for size in (count, limit) if size is not None)
     cells = space.states + max(map(len, space.likelihoods), default=0)
-    narrowed(LISTED, 20, cells).check(shown, table.place, _HINT)
+    narrowed(LISTED, 30, cells).check(shown, table.place, _HINT)
     try:
         found = frontier(space, 1.0 if shown == count else _EFFORT)
     except ProblemError:
