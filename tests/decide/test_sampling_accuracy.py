@@ -5,6 +5,10 @@ import pytest
 from scipy import integrate, stats
 from support import answer, refusal
 
+import bayesdec_cli as bd
+from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.engine import fold
+
 approx = pytest.approx
 
 MEAN = {"prior": {"m": "normal(10, 2)"}, "likelihood": "normal(m, 3)", "sampling": {"n": 11}}
@@ -52,15 +56,16 @@ def test_acting_on_an_inverse_gamma():
     assert sampled(SCALE | {"loss": {"a": "t", "b": 1.1}}) == approx(value, rel=1e-8)
 
 
-def test_tied_arms_state_an_error_that_covers_the_truth():
+@pytest.mark.parametrize("n", [30, 10**6])
+def test_tied_arms_state_an_error_that_covers_the_truth(n):
     problem = {
         "prior": {"a": "normal(0, 2)", "b": "normal(a + 0.2, 1)"},
         "samples": {"A": {"likelihood": "normal(a, 5)"}, "B": {"likelihood": "normal(b, 5)"}},
         "payoff": {"A": "a", "B": "b"},
-        "sampling": {"n": 30},
+        "sampling": {"n": n},
     }
     prior, gap = np.array([[4, 4], [4, 5]]), np.array([-1, 1])
-    sd = np.sqrt(gap @ prior @ np.linalg.solve(prior + np.eye(2) * 25 / 30, prior @ gap))
+    sd = np.sqrt(gap @ prior @ np.linalg.solve(prior + np.eye(2) * 25 / n, prior @ gap))
     value = 0.2 * stats.norm.cdf(0.2 / sd) + sd * stats.norm.pdf(0.2 / sd)
     found = answer("solve", problem)
     assert abs(found["value"] - value) < found["sampling"]["error"] < 0.03 * value
@@ -78,3 +83,105 @@ def test_rules_are_compared_without_a_prior():
     assert (rule["max_risk"], rule["bayes_risk"]) == (approx(1 / 40), None)
     assert "p has no prior" in refusal("solve", problem)
     assert "lacks 'prior'" in refusal("risk-set", problem | {"likelihood": "binomial(n, p * q)"})
+
+
+def test_a_huge_sample_does_not_reveal_what_it_is_not_about():
+    problem = {
+        "prior": {"mu": "normal(0, 3)", "t": "normal(mu, 4)"},
+        "likelihood": "normal(t, 5)",
+        "sampling": {"n": 10**8},
+    }
+    # Knowing t leaves mu the variance 9 - 81 / 25, and moves its mean with sd 9 / 5.
+    assert sampled(problem | {"estimate": {"of": "mu"}}) == approx(5.76, rel=0.02)
+    found = sampled(problem | {"payoff": {"go": "mu", "stay": 0}})
+    assert found == approx(1.8 * stats.norm.pdf(0), rel=0.015)
+
+
+def test_minimax_looks_past_sizes_that_gain_nothing():
+    problem = {
+        "prior": {"t": {0.45: 0.5, 0.55: 0.5}},
+        "likelihood": "bernoulli(t)",
+        "loss": {"low": "1000 * (t > 0.5)", "high": "1000 * (t < 0.5)", "hedge": 40},
+        "sampling": {"cost": "0.04 * n", "max": 2000},
+    }
+
+    def total(n):
+        """The states mirror each other, so even odds are least favourable."""
+        low, high = stats.binom.pmf(np.arange(n + 1), n, [[0.45], [0.55]]) / 2
+        return np.min([1000 * low, 1000 * high, 40 * (low + high)], axis=0).sum() + 0.04 * n
+
+    assert answer("minimax", problem)["value"] == approx(min(map(total, range(600))), rel=1e-3)
+
+
+def test_a_large_lot_agrees_with_a_sum_over_every_value():
+    problem = {
+        "prior": {"bad": "beta_binomial(8000, 2, 9)"},
+        "likelihood": "hypergeometric(8000, bad, n)",
+        "loss": {"accept": "max(0, bad - 1234.5) + 500 * (bad > 2000)", "reject": 400},
+        "sampling": {"n": 60},
+    }
+    bad, x = np.arange(8001), np.arange(61)[:, None]
+    joint = stats.betabinom.pmf(x, 60, 2, 9) * stats.betabinom.pmf(bad - x, 7940, 2 + x, 69 - x)
+    accept = joint @ (np.maximum(0, bad - 1234.5) + 500 * (bad > 2000))
+    assert sampled(problem) == approx(np.minimum(accept, 400 * joint.sum(axis=1)).sum(), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood"),
+    [
+        ("uniform(0, 1)", "bernoulli(1 - t)"),
+        ("gamma(3, 6)", "poisson(2 * t)"),
+        ("normal(0.4, 0.2)", "normal(1 - t, 3)"),
+        ("inv_gamma(5, 2)", "exponential(1 / t)"),
+        ("beta_binomial(9000, 2, 3)", "hypergeometric(9000, t, n)"),
+    ],
+)
+def test_a_sweep_skips_only_sizes_that_cannot_be_best(prior, likelihood):
+    t = "t / 9000" if "9000" in prior else "t"
+    payoff = {"all": f"1e5 * ({t} - 0.5)", "half": f"5e4 * ({t} - 0.4)", "none": 0}
+    sampling = {"cost": "0.1 * n", "max": 9000}
+    problem = bd.load(
+        {"prior": {"t": prior}, "likelihood": likelihood, "payoff": payoff, "sampling": sampling}
+    )
+    every, swept = bd.solve(problem), fold(problem, {})
+    assert (-swept.loss[0], swept.quantities["sample_size"][0]) == (
+        approx(every.value, rel=1e-10),
+        every.sample_size,
+    )
+
+
+@pytest.mark.parametrize("plan", ["fixed", "sequential"])
+@pytest.mark.parametrize("share", ["t", "abs(t)"])
+def test_a_plan_is_priced_under_other_beliefs_and_stakes(plan, share):
+    problem = bd.load(
+        {
+            "parameters": {"a": 2, "hurdle": 45, "each": 0.2},
+            "prior": {"t": "beta(a, 3)"},
+            "likelihood": "bernoulli(t)",
+            "payoff": {"go": f"100 * {share} - hurdle", "stay": 0},
+            "sampling": {"plan": plan, "cost": "each * n", "max": 12},
+        }
+    )
+    best = bd.solve(problem)
+    choices = {
+        (row.ranges.get("n", [best.sample_size])[0], x): row.choose
+        for row in best.policy
+        if row.ranges
+        for x in range(row.ranges["x"][0], row.ranges["x"][1] + 1)
+    }
+
+    def value(a, hurdle, each, n=0, x=0):
+        mean, choice = (a + x) / (a + 3 + n), choices.get((n, x), "sample")
+        if choice != "sample":
+            return (choice == "go") * (100 * mean - hurdle) - each * n
+        failure, success = (value(a, hurdle, each, n + 1, x + y) for y in (0, 1))
+        return mean * success + (1 - mean) * failure
+
+    fold(problem, {}, chooser=(chooser := Chooser()))
+    cases = {
+        "a": np.array([2.0, 2, 7, 7]),
+        "hurdle": np.array([30.0, 60, 45, 20]),
+        "each": np.arange(4.0),
+    }
+    kept = fold(problem, cases, chooser=Chooser(chooser.policy()))
+    assert -kept.loss == approx([*map(value, *cases.values())])
