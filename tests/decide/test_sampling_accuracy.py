@@ -185,3 +185,33 @@ def test_a_plan_is_priced_under_other_beliefs_and_stakes(plan, share):
     }
     kept = fold(problem, cases, chooser=Chooser(chooser.policy()))
     assert -kept.loss == approx([*map(value, *cases.values())])
+
+
+@pytest.mark.parametrize(
+    ("estimate", "sd", "value"),
+    [
+        ({"of": "m", "loss": "absolute"}, 300, np.sqrt(2 / np.pi)),
+        ({"of": "m", "loss": "abs(estimate - m - 30)"}, 300, np.sqrt(2 / np.pi)),
+        ({"of": "max(m, -1e9)", "loss": "squared"}, 10_000, 1),
+        ({"of": "next", "loss": "absolute"}, 15, np.sqrt(2 / np.pi * (1 + 225 / 226))),
+    ],
+)
+def test_a_sample_may_be_far_sharper_than_the_prior(estimate, sd, value):
+    problem = {
+        "prior": {"m": f"normal(0, {sd})"},
+        "likelihood": "normal(m, 1)",
+        "sampling": {"n": 1},
+    }
+    assert sampled(problem | {"estimate": estimate}) == approx(value, rel=5e-4)
+
+
+def test_a_sharp_sample_of_counts_under_a_prior_with_poles():
+    n = 50_000
+    problem = SHARE | {"prior": {"p": "beta(0.5, 0.5)"}, "sampling": {"n": n}}
+    x = np.arange(n + 1)
+    a, b = x + 0.5, n - x + 0.5
+    # A beta's mean distance from its median m is 2 m (1 - m) pdf(m) / (a + b).
+    m = stats.beta.median(a, b)
+    losses = 2 * m * (1 - m) * stats.beta.pdf(m, a, b) / (a + b)
+    found = sampled(problem | {"estimate": {"of": "p", "loss": "absolute"}})
+    assert found == approx(stats.betabinom.pmf(x, n, 0.5, 0.5) @ losses, rel=5e-4)

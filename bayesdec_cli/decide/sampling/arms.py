@@ -5,11 +5,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.learner import Learner, shares, signal_of
+from bayesdec_cli.decide.sampling.learner import Learner, shares
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import best_of
-from bayesdec_cli.decide.sampling.states import project, ranked
+from bayesdec_cli.decide.sampling.states import project, ranked, signal_of
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError, listing
 from bayesdec_cli.model.expression import Expression

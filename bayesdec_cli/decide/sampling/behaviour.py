@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.learner import signal_of
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, plan_of
 from bayesdec_cli.decide.sampling.sequential import Sequential
 from bayesdec_cli.decide.sampling.stakes import SEEN
-from bayesdec_cli.decide.sampling.states import States, evenly
+from bayesdec_cli.decide.sampling.states import States, evenly, signal_of
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
 from bayesdec_cli.infer.marginals.exact import at_score

@@ -4,19 +4,16 @@ A draw that stood alone would be singled out by a large sample, which would then
 every unknown. A cell's losses are the means over its members, so only its likelihood is learnt.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling.states import BLOCK, States
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.expression import Expression
 
 DRAWS = 200_000
 CELL = " cell"
-_ON_A_LINE, _OTHERWISE = 1_000, 6_400
 
 
 class Cells(NamedTuple):
@@ -39,26 +36,17 @@ class Cells(NamedTuple):
         return total
 
 
-def signals(likelihood: Formula, unknowns: Sequence[str]) -> Iterator[Expression]:
-    """The arguments through which the `unknowns` reach a likelihood."""
-    for number in likelihood.arguments.values():
-        if isinstance(number, Expression) and not number.names.isdisjoint(unknowns):
-            yield number
-    for component in likelihood.components:
-        yield from signals(component, unknowns)
-
-
-def gather(draws: States, keys: Sequence[Array], coarse: bool) -> Cells:
-    """Cells with equal numbers of `draws`, cut by each of the `keys` [draw] in turn."""
+def gather(draws: States, keys: Sequence[tuple[Array, int]]) -> Cells:
+    """Cells with equal numbers of `draws`, cut by each key [draw] in turn into so many parts."""
     count = len(draws.weights)
-    cells = min((_ON_A_LINE if len(keys) == 1 else _OTHERWISE) // (1 + coarse), count)
-    side = int(cells ** (1 / len(keys)))
-    at = np.arange(count - count % side ** len(keys))[None]
-    for key in keys:
+    shrink = min(count / np.prod([parts for _, parts in keys]), 1) ** (1 / len(keys))
+    sides = [max(int(parts * shrink), 1) for _, parts in keys]
+    at = np.arange(count - count % np.prod(sides))[None]
+    for (key, _), side in zip(keys, sides, strict=True):
         at = np.take_along_axis(at, np.argsort(key[at]), 1).reshape(len(at) * side, -1)
     at = at.T
     members, weights = {n: column[at] for n, column in draws.values.items()}, draws.weights[at]
-    off = sum((key[at] - key[at].mean(0)) ** 2 / (key[at].var(0) + 1e-300) for key in keys)
+    off = sum((key[at] - key[at].mean(0)) ** 2 / (key[at].var(0) + 1e-300) for key, _ in keys)
     index = np.arange(at.shape[1])
     typical = {name: column[np.argmin(off, 0), index] for name, column in members.items()}
     total = weights.sum(axis=0)

@@ -8,7 +8,14 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import pick
 from bayesdec_cli.decide.sampling.stakes import Stakes
-from bayesdec_cli.decide.sampling.states import SCORES, Evaluator, States, levels, project
+from bayesdec_cli.decide.sampling.states import (
+    SCORES,
+    Evaluator,
+    States,
+    levels,
+    project,
+    signal_of,
+)
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Values
@@ -60,10 +67,7 @@ class Estimates(Stakes):
     def decide(self, means: Array, values: Values) -> tuple[Array, Array]:
         candidates = self.candidates
         if self.quadratic:
-            below, middle, above = means
-            slope, bend = (above - below) / 2, above + below - 2 * middle
-            step = np.divide(-slope, bend, out=np.zeros(np.shape(bend)), where=bend > 0)
-            return candidates[1] + step * (candidates[2] - candidates[1]), middle + slope * step / 2
+            return _vertex(candidates, means)
         at = means.argmin(axis=0)
         best, least = candidates[at], means.min(axis=0)
         if not self.smooth:
@@ -76,6 +80,27 @@ class Estimates(Stakes):
         sound = (lower <= least) & (least - lower <= np.minimum(curve(low), curve(high)) - lower)
         sound &= (lower >= 0) | (least < 0)
         return np.where(sound, refined, best), np.where(sound, lower, least)
+
+    def searched(self, of: Expression, values: Values, weights: Array) -> tuple[Array, Array]:
+        """As `decide`, without candidates, for posteriors that are points [posterior, point]."""
+        targets = self.evaluate(of, values)
+        low, high = targets.min(axis=1), targets.max(axis=1)
+
+        def gain(estimate: Array) -> Array:
+            losses = np.where(weights > 0, self.loss(estimate[..., None], values), 0)
+            # Of estimates that lose nothing, the middle one is taken.
+            return np.asarray(
+                -(losses * weights).sum(-1) - 1e-200 * np.abs(2 * estimate - low - high)
+            )
+
+        if self.quadratic:
+            some = np.linspace(low, high, 3)
+            return _vertex(some, -gain(some))
+        best = find_peak(gain, low, high, rounds=4)
+        if ((best == low) | (best == high)).any():
+            far = find_peak(gain, self.candidates[0] + 0 * low, self.candidates[-1], rounds=9)
+            best = np.where(gain(far) > gain(best), far, best)
+        return best, -gain(best)
 
     def expected(self, choice: Array, means: Array, values: Values) -> Array:
         at = np.minimum(np.searchsorted(self.candidates, choice), len(self.candidates) - 1)
@@ -147,6 +172,14 @@ class Forecasts(Estimates):
         return np.asarray(np.nan_to_num(losses, nan=1e250, posinf=1e250) @ p)
 
 
+def _vertex(estimates: Array, losses: Array) -> tuple[Array, Array]:
+    """Of the parabola through the `losses` of three evenly spaced `estimates`."""
+    below, middle, above = losses
+    slope, bend = (above - below) / 2, above + below - 2 * middle
+    step = np.divide(-slope, bend, out=np.zeros(np.shape(bend)), where=bend > 0)
+    return estimates[1] + step * (estimates[2] - estimates[1]), middle + slope * step / 2
+
+
 def is_quadratic(loss: Expression) -> bool:
     return degree(loss.term, [ESTIMATE]) == 2
 
@@ -160,6 +193,16 @@ def _spaced(points: Array, most: int) -> Array:
         return points
     beside = np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1]))
     return np.asarray(points[np.append(True, gaps > 0.02 * beside)])
+
+
+def _needed(setting: "Setting", targets: Array) -> float:
+    """How many candidates span the draws of a target, closer together than `next` strays."""
+    if setting.drawn or NEXT not in setting.named:
+        return 200
+    states = setting.states(0, 1)
+    future = setting.future.bind({**setting.values, **states.values})
+    noise = signal_of(future, len(states.weights))[1] @ states.weights
+    return float(np.clip(8 * np.ptp(np.quantile(targets, [0.16, 0.84])) / noise, 200, _CANDIDATES))
 
 
 def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates:
@@ -178,7 +221,8 @@ def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates
         draws = posterior.draws(named, 50 * _CANDIDATES, np.random.default_rng(setting.seed))
         found = evaluate(of, draws.values)
         whole = bool((found == np.round(found)).all())
-        tried = found if whole else np.quantile(found, np.linspace(0, 1, 200 + 31 * setting.check))
+        count = _needed(setting, found) * (0.6 if setting.check else 1)
+        tried = found if whole else np.quantile(found, levels(np.linspace(-4, 4, int(count))))
     else:
         whole = posterior.marginal(setting.names[0]).discrete
         tried = evaluate(of, {setting.names[0]: edges})
@@ -189,7 +233,7 @@ def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates
     if whole and len(tried := distinct(tried)) < _CANDIDATES // 2:
         # The best estimate may lie between the values that the unknown can take.
         tried = between(tried, _CANDIDATES // len(tried))
-    candidates, smooth = _spaced(tried, _CANDIDATES), not (whole and kinked)
+    candidates, smooth = _spaced(tried, _CANDIDATES // (1 + setting.check)), not (whole and kinked)
     if loss.names & {*setting.problem.unknowns} == {NEXT} and not setting.drawn:
         return Forecasts(setting, candidates, smooth)
     return Estimates(loss, candidates, smooth, evaluate)

@@ -51,21 +51,21 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
         raise ProblemError("--given needs one sample and a proper prior", hint=_IN_DATA)
     n, x = _seen(request.given, planner)
     marks, seen = study.learner.marks(n), np.array([x])
-    logs, means = study.means(n, seen)
+    logs = study.learner.logs(n, seen)
     if not logs[0] > -np.inf or (not n and x):
         raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
     # The states do not reach where so strange an outcome would take the posterior.
-    strange = logs[0] < study.means(n, marks)[0].max() - 23
+    strange = logs[0] < study.learner.logs(n, marks).max() - 23
     if strange and (sampling.sequential or not study.learner.pair):
         raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
     sign, known = setting.problem.sign, study.known(n, seen)
     extra = float(planner.cost(n)) + planner.offset
     estimate = None
     if study.estimating:
-        choice, loss = study.stakes(n).decide(means, known)
+        _, choice, loss = study.decide(n, seen)
         estimate, losses = float(choice[0]), {"estimate": float(loss[0]) + extra}
     else:
-        each = setting.actions.losses(means, known)[:, 0] + extra
+        each = setting.actions.losses(study.means(n, seen)[1], known)[:, 0] + extra
         losses = dict(zip(setting.losses, each.tolist(), strict=True))
     method = method_of(planner, True, planner.error(n))
     plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
-from bayesdec_cli.decide.sampling.cells import DRAWS, Cells, gather, signals
-from bayesdec_cli.decide.sampling.learner import outcome_of, signal_of
-from bayesdec_cli.decide.sampling.states import Mesh, States
+from bayesdec_cli.decide.sampling.cells import DRAWS, Cells, gather
+from bayesdec_cli.decide.sampling.learner import outcome_of
+from bayesdec_cli.decide.sampling.states import Mesh, States, signal_of
+from bayesdec_cli.decide.sampling.windows import FAMILIES, Windows
 from bayesdec_cli.infer.marginals.base import between
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.sampling import SIZE
+from bayesdec_cli.model.sampling import OUTCOME
 from bayesdec_cli.model.statistical import NEXT
 
 if TYPE_CHECKING:
@@ -31,9 +32,30 @@ def cells_of(setting: "Setting") -> Cells:
     values = {name: draws.values[name] for name in wanted}
     weights = np.ones(len(values[wanted[0]])) if draws.weights is None else draws.weights
     found = _tested(setting, points.kept(States(values, weights)))
-    links = {e.term: e for s in setting.statistics for e in signals(s.formula, setting.names)}
-    keys = [setting.evaluate(link, {**found.values, SIZE: 1.0}) for link in links.values()]
-    return gather(found, keys, setting.check)
+    # An estimate feels the width of a cell more than the noise in its mean.
+    fine = 80 if len(setting.samples) > 1 else 4_000 if setting.problem.estimate else 1_000
+    keys = []
+    for statistic in setting.statistics:
+        outcome = outcome_of(statistic.formula, {**setting.values, **found.values}, 1)
+        centre, spread = signal_of(outcome, len(found.weights))
+        # Where several arguments move, the outcome's spread tells apart what its centre does not.
+        several = sum(np.ndim(a) > 0 for a in outcome.arguments) > 1 or statistic.formula.components
+        own = [(spread, 4), (centre, fine // 2)] if several else [(centre, fine)]
+        keys += own if np.ptp(centre) else [(spread, fine)]
+    return gather(found, [(key, int(parts * (0.6 if setting.check else 1))) for key, parts in keys])
+
+
+def windows_of(setting: "Setting") -> Windows | None:
+    """None where no posterior is needed far from the turns of the losses, or none could be had."""
+    problem, marginal = setting.problem, setting.posterior.marginal(setting.names[0])
+    rough = problem.estimate and not setting.quadratic
+    wanted = problem.estimate or (OUTCOME in setting.named and not problem.test)
+    simple = len(setting.samples) == len(setting.names) == 1 and not marginal.discrete
+    if not (wanted and simple and setting.statistics[0].formula.family.name in FAMILIES):
+        return None
+    if (rough and NEXT in setting.named) or (problem.sampling and problem.sampling.sequential):
+        return None
+    return Windows(marginal, 0.25 if rough else 1.0, 400 if setting.check else 281)
 
 
 def states_of(setting: "Setting", arm: int, n: int) -> States:

@@ -1,12 +1,14 @@
 """What one sample may turn out to be, and what is then believed."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling.conjugate import Pair
-from bayesdec_cli.decide.sampling.states import BLOCK, SCORES, States, levels, ranked
+from bayesdec_cli.decide.sampling.states import BLOCK, SCORES, States, levels, ranked, signal_of
+from bayesdec_cli.decide.sampling.windows import Windows
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
@@ -43,14 +45,6 @@ def outcome_of(statistic: Formula, values: Values, n: Value) -> Distribution:
     return statistic.bind({**values, SIZE: n + 0.0}) if np.any(n) else DiscreteUniform(0, 0)
 
 
-def signal_of(outcome: Distribution, count: int) -> tuple[Array, Array]:
-    """The outcome's centre and spread in each of `count` states."""
-    centre, spread = outcome.mean, outcome.sd
-    if not np.isfinite(spread).all():
-        centre, spread = outcome.quantile(0.5), outcome.quantile(0.75) - outcome.quantile(0.25)
-    return np.broadcast_to(centre, count), np.broadcast_to(spread, count)
-
-
 class Learner:
     """`states(n)` are the beliefs now, as finely as a sample of `n` needs them.
 
@@ -65,12 +59,24 @@ class Learner:
         states: Callable[[int], States],
         pair: Pair | None,
         spend: Callable[[int], None],
+        windows: Windows | None,
     ) -> None:
         self.statistic = statistic
         self.values = values
         self.states = states
         self.pair = pair
         self._spend = spend
+        self._windows = windows
+        self.sharp = cache(self._sharp)
+
+    def _sharp(self, n: int) -> Windows | None:
+        """The windows, if a sample of `n` needs them."""
+        if not (n and self._windows):
+            return None
+        states = self.states(n)
+        return (
+            self._windows if self._windows.needed(states, self.outcome(states.values, n)) else None
+        )
 
     def outcome(self, states: Values, n: Value) -> Distribution:
         return outcome_of(self.statistic, {**self.values, **states}, n)
@@ -136,11 +142,14 @@ class Learner:
         )
         return Outcomes(x, widths, False)
 
+    def logs(self, n: int, x: Array) -> Array:
+        """Each outcome's log probability or density."""
+        return np.concatenate([part.logs for part in self.update(n, x)])
+
     def ceiling(self, n: int, beyond: float) -> int:
         """A count that is exceeded with a probability of about `beyond` at most."""
         outcomes = self.outcomes(n, 2_000)
-        logs = np.concatenate([part.logs for part in self.update(n, outcomes.x)])
-        above = np.cumsum(shares(logs, outcomes)[::-1])[::-1]
+        above = np.cumsum(shares(self.logs(n, outcomes.x), outcomes)[::-1])[::-1]
         return int(outcomes.x[min(int((above > beyond).sum()), len(above) - 1)])
 
     def update(self, n: Value, x: Array) -> Iterator[Updated]:
@@ -160,21 +169,26 @@ class Learner:
             logs = pair.predictive(n).logpdf(x) if largest else 0 * x
             yield Updated(slice(None), logs, {pair.name: points, **seen(slice(None))}, weights)
             return
-        states = self.states(largest)
-        prior = np.log(states.weights)
-        step = max(BLOCK // len(prior), 1)
+        states, windows = self.states(largest), self.sharp(largest)
+        name, values, prior = next(iter(states.values)), states.values, np.log(states.weights)
+        step = 100 if windows else max(BLOCK // len(prior), 1)
         for first in range(0, len(x), step):
-            values = {**states.values, **seen(rows := slice(first, first + step))}
-            logs = self.outcome(states.values, values[SIZE]).logpdf(values[OUTCOME]) + prior
+            known = seen(rows := slice(first, first + step))
+            if windows:
+                points, prior = windows.about(
+                    x[rows], states, lambda at: self.outcome({name: at}, n)
+                )
+                values = {name: points}
+            logs = self.outcome(values, known[SIZE]).logpdf(known[OUTCOME]) + prior
             top = logs.max(axis=1, keepdims=True)
             # An outcome that no state allows teaches nothing.
-            logs[~np.isfinite(top[:, 0])] = prior
+            np.copyto(logs, prior, where=~np.isfinite(top))
             # Weights that underflow are slow to reach and to multiply.
             logs -= np.where(np.isfinite(top), top, 0)
             weights = np.exp(np.maximum(logs, -600)) * (logs > -600)
             total = weights.sum(axis=1, keepdims=True)
             top = np.where(top < np.inf, top, -np.inf)
-            yield Updated(rows, (top + np.log(total))[:, 0], values, weights / total)
+            yield Updated(rows, (top + np.log(total))[:, 0], {**values, **known}, weights / total)
 
 
 def shares(logs: Array, outcomes: Outcomes) -> Array:

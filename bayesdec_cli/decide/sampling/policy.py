@@ -65,7 +65,7 @@ def _shown(study: Study, n: int, low: float, high: float, most: int | None) -> A
         return np.arange(low, high + 1)
     if outcomes.complete and most is None:
         return outcomes.x
-    below = np.cumsum(shares(study.means(n, outcomes.x)[0], outcomes))
+    below = np.cumsum(shares(study.learner.logs(n, outcomes.x), outcomes))
     low, high = outcomes.x[np.searchsorted(below, [0.005, 0.995])]
     if not study.discrete:
         return round_steps(low, high, 16, False)

@@ -11,7 +11,7 @@ from bayesdec_cli.decide.sampling.cells import CELL, Cells
 from bayesdec_cli.decide.sampling.conjugate import Pair, lot_of, pair_of
 from bayesdec_cli.decide.sampling.estimates import estimates_for, is_quadratic
 from bayesdec_cli.decide.sampling.future import over_next
-from bayesdec_cli.decide.sampling.layout import cells_of, states_of
+from bayesdec_cli.decide.sampling.layout import cells_of, states_of, windows_of
 from bayesdec_cli.decide.sampling.learner import Learner
 from bayesdec_cli.decide.sampling.stakes import SEEN, Actions, Stakes
 from bayesdec_cli.decide.sampling.states import States
@@ -190,7 +190,8 @@ class Setting:
         pair = self._pair(arm) if conjugate else None
         # A pair needs its states only as landmarks.
         states = (lambda n: self._states(arm, 1)) if pair else partial(self.states, arm)
-        return Learner(self.statistics[arm].formula, self.values, states, pair, spend)
+        windows = None if pair else windows_of(self)
+        return Learner(self.statistics[arm].formula, self.values, states, pair, spend, windows)
 
     def _pair(self, arm: int) -> Pair | None:
         name = self.groups[arm][0]

@@ -132,7 +132,7 @@ def _error(planner: Planner, best: Best, result: Inference) -> float:
     scale = abs(risk) if setting.problem.estimate else max(abs(now - risk), 1e-4 * abs(now), slight)
     if not math.isfinite(best.loss) or error > (0.25 if setting.drawn else 0.05) * scale + 1e-300:
         message = f"the expected loss after a sample of {best.n:,} is infinite or does not settle"
-        hint = "try a prior with lighter tails, a bounded loss, or a smaller sample"
+        hint = "try a narrower prior or one with lighter tails, a bounded loss, or a smaller sample"
         raise ProblemError(message, sampling.place, hint)
     return error
 

@@ -9,6 +9,7 @@ import numpy as np
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.numerics import find_root, gauss, subdivide
@@ -56,6 +57,14 @@ class Mesh(NamedTuple):
 
 def evenly(name: str, at: Array) -> States:
     return States({name: at}, np.full(len(at), 1 / len(at)))
+
+
+def signal_of(outcome: Distribution, count: int) -> tuple[Array, Array]:
+    """The outcome's centre and spread in each of `count` states."""
+    centre, spread = outcome.mean, outcome.sd
+    if not np.isfinite(spread).all():
+        centre, spread = outcome.quantile(0.5), outcome.quantile(0.75) - outcome.quantile(0.25)
+    return np.broadcast_to(centre, count), np.broadcast_to(spread, count)
 
 
 def levels(scores: Array) -> Array:

@@ -5,6 +5,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from bayesdec_cli.decide.sampling.closed import mean_of_least
+from bayesdec_cli.decide.sampling.estimates import Estimates
 from bayesdec_cli.decide.sampling.learner import Outcomes, shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
 from bayesdec_cli.decide.sampling.search import Risks
@@ -48,7 +49,7 @@ class Study(Risks):
         logs, means = [], []
         for part in self.learner.update(n, x):
             logs.append(part.logs)
-            if self.learner.pair or stakes.entangled:
+            if self.learner.pair or stakes.entangled or self.learner.sharp(largest):
                 means.append((stakes.features(part.values) * part.weights).sum(axis=-1))
             else:
                 features = self._features(self.setting.bracket(largest))
@@ -58,8 +59,15 @@ class Study(Risks):
 
     def decide(self, n: int, x: Array) -> tuple[Array, Array, Array]:
         """Each outcome's log probability, best choice and expected loss."""
+        stakes, estimate = self.stakes(n), self.setting.problem.estimate
+        if estimate and isinstance(stakes, Estimates) and self.learner.sharp(n):
+            self.spend((300 if stakes.quadratic else 3_000) * len(x))
+            parts = self.learner.update(n, x)
+            found = [(p.logs, *stakes.searched(estimate.of, p.values, p.weights)) for p in parts]
+            logs, choices, losses = np.concatenate(found, axis=1)
+            return logs, choices, losses
         logs, means = self.means(n, x)
-        return logs, *self.stakes(n).decide(means, self.known(n, x))
+        return logs, *stakes.decide(means, self.known(n, x))
 
     def most(self, n: int, fine: bool) -> int:
         cells = (_FINE if fine else _ROUGH) // (self.learner.breadth(n) + 20)
@@ -133,7 +141,7 @@ class Study(Risks):
             return float(self.price(self.bayes(n, fine), fine)[1].sum())
         outcomes = self.learner.outcomes(n, most)
         logs, _, losses = self.decide(n, outcomes.x)
-        if n and self.estimating and self._heavy_tailed:
+        if n and self.estimating and self._heavy_tailed and not self.learner.sharp(n):
             return self._within_reach(n, outcomes, logs, losses)
         return float(shares(logs, outcomes) @ losses)
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from bayesdec_cli.decide.result import HIDDEN, Result
 from bayesdec_cli.decide.sampling.contest import STATES, Contest
-from bayesdec_cli.decide.sampling.learner import signal_of
 from bayesdec_cli.decide.sampling.result import Row
 from bayesdec_cli.decide.sampling.search import Risks, search
+from bayesdec_cli.decide.sampling.states import signal_of
 from bayesdec_cli.decide.sampling.trial import Trial
 from bayesdec_cli.decide.statistical.risk_set import by_state
 from bayesdec_cli.infer.marginals.base import distinct
