@@ -48,10 +48,12 @@ def profile_of(
 
 def compact(totals: Totals, most: int | None) -> Totals:
     """Sorted by row and loss, with equal totals together; binned where a row has over `most`."""
-    order = np.argsort(totals.losses, stable=True)
+    last = totals.rows.max()
+    # The rows of a sum are sorted runs, which a stable sort only merges.
+    order = np.argsort(totals.losses, stable=bool(last))
     if not totals.p.all():
         order = order[totals.p[order] > 0]
-    if last := totals.rows.max():
+    if last:
         # Small whole numbers are sorted by radix.
         order = order[np.argsort(totals.rows.astype(np.min_scalar_type(last))[order], stable=True)]
     rows, losses, p = totals.rows[order], totals.losses[order], totals.p[order]

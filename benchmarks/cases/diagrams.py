@@ -104,7 +104,7 @@ FAMILIES = [
 ]
 REFUSALS = [
     Refusal("numbers in one table of a tree or a diagram", partial(pigs, 14)),
-    Refusal("cells in all the tables that solve a diagram", partial(signs, 20, bets=100)),
+    Refusal("cells in all the tables that solve a diagram", partial(signs, 20, bets=40)),
     Refusal("rows of a policy listed whole", partial(signs, 20), "solve --format csv"),
     Refusal(
         "histories for one decision to learn from, in a policy for all draws",

@@ -34,7 +34,7 @@ from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.room import AXES
 
-WORK = Limit("cells in all the tables that solve a diagram", 400_000_000)
+WORK = Limit("cells in all the tables that solve a diagram", 200_000_000)
 HISTORIES = Limit("histories for one decision to learn from, in a policy for all draws", 2**12)
 
 

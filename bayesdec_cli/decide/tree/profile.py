@@ -37,37 +37,38 @@ def _joined(parts: Iterable[_Paths]) -> _Paths:
 
 
 def risk_profile(solved: Solved) -> Profile:
-    return _Carrier(solved).run()
+    carrier = _Carrier(solved)
+    start = _Paths(np.zeros((1, 1), int), np.zeros(1), np.ones(1))
+    carrier.carry(len(solved.graph.layers) - 1, start)
+    return carrier.gathered()
 
 
 class _Carrier:
     def __init__(self, solved: Solved) -> None:
         self.solved = solved
         self.positions = np.array([*solved.graph.positions, (-1, 0)])
-        self.inbox: dict[int, list[_Paths]] = defaultdict(list)
         self.ended: list[tuple[Array, Array]] = []
         self.held = 0
         self.exact = True
 
-    def run(self) -> Profile:
+    def carry(self, top: int, first: _Paths) -> None:
+        """From the layer `top` to the leaves."""
         layers = self.solved.graph.layers
-        self.inbox[len(layers) - 1] = [_Paths(np.zeros((1, 1), int), np.zeros(1), np.ones(1))]
+        inbox = defaultdict(list, {top: [first]})
         coarse = min(MOST_VALUES, max(500, _CARRIED // len(layers)))
-        for layer in reversed(layers):
-            if parts := self.inbox.pop(layer.index, None):
+        for layer in layers[top::-1]:
+            if parts := inbox.pop(layer.index, None):
                 paths = parts[0] if len(parts) == 1 else _joined(parts)
                 paths = self.merged(paths, MOST_VALUES if self.exact else coarse)
-                self.advance(
-                    layer, self.drawn(layer, paths) if layer.inner > layer.depth else paths
-                )
-        return self.gathered()
+                if drawn := self.drawn(layer, paths) if layer.inner > layer.depth else paths:
+                    self.advance(layer, drawn, inbox)
 
     def gathered(self, most: int | None = None) -> Profile:
         totals, masses = map(np.concatenate, zip(*self.ended, strict=True))
         return profile_of(totals, masses, self.exact, most)
 
-    def drawn(self, layer: Layer, paths: _Paths) -> _Paths:
-        """Each path once for each point of a continuous node."""
+    def drawn(self, layer: Layer, paths: _Paths) -> _Paths | None:
+        """Each path once for each point of a continuous node; None if they went on in parts."""
         vertex = layer.vertices[0]
         grid = self.solved.bound.grid(vertex)
         count = len(grid.points)
@@ -75,11 +76,16 @@ class _Carrier:
         groups = int(np.prod(paths.places.max(axis=1) + 1))
         paths = self.merged(paths, max(2, _HELD // (count * groups)))
         known = len(paths.totals)
+        # Parts never meet again, so they would multiply at any later draw.
+        if known > 1 and known * count > 2 * _HELD and not vertex.inner[0].draws[-1].height:
+            for part in np.array_split(np.arange(known), min(known, known * count // _HELD)):
+                self.carry(layer.index, paths.take(part))
+            return None
         paths = paths.take(np.repeat(np.arange(known), count))
         places = np.insert(paths.places, 1, np.tile(np.arange(count), known), axis=0)
         return paths._replace(places=places)
 
-    def advance(self, layer: Layer, paths: _Paths) -> None:
+    def advance(self, layer: Layer, paths: _Paths, inbox: dict[int, list[_Paths]]) -> None:
         bound, graph = self.solved.bound, self.solved.graph
         numbers = bound.numbers(layer)
         choice = self.solved.layers[layer.index].choice
@@ -96,7 +102,7 @@ class _Carrier:
         for link in layer.links:
             if (there := targets == link.layer).any():
                 axes = [0, *range(1 + layer.inner - graph.layers[link.layer].depth, len(places))]
-                self.inbox[link.layer].append(_Paths(places[axes], totals, masses).take(there))
+                inbox[link.layer].append(_Paths(places[axes], totals, masses).take(there))
         if (there := targets < 0).any():
             self.ended.append((totals[there], masses[there]))
             self.held += int(there.sum())
