@@ -20,7 +20,7 @@ CYCLES = Limit("cycles of a cohort", 100_000)
 STEPS = Limit("cycles times transitions of a cohort", 30_000_000)
 
 # Cycles are evaluated together while their transitions hold about this many numbers.
-_BLOCK = 1_000_000
+_BLOCK = 250_000
 # With more numbers than this for a state, copying its share for each move costs more than a loop.
 _WIDE = 1_000
 # With more states than this, a sparse matrix is worth its import.
@@ -118,7 +118,8 @@ class Course:
             count = min(self.block, self.longest - done)
             if self.timed or not done:
                 self.load(done)
-            shares[0] = shares[-1]
+            # A share that dwindles would end as a subnormal float, on which arithmetic is slow.
+            np.multiply(shares[-1], shares[-1] > 1e-200, out=shares[0])
             self.move(shares[: count + 1], arrivals)
             part = np.clip(self.length - np.arange(done, done + count).reshape(column), 0, 1)
             earned = dict.fromkeys(["effect", *OUTLAY], nothing)

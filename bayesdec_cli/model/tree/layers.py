@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 # Level by level, a whole tree would be in memory at once for every draw; node by node, a large
 # one would be slow. So it is cut, depth first, into this many blocks, each taken level by level.
 _BLOCKS = 64
-# No cut is needed where each level is narrower than a block, or than this, as in a lattice.
-_NARROW = 64
+_SMALLEST_BLOCK = 128
+# With more numbers than this at a vertex, gathering copies of them costs more than a loop.
+_WIDE = 1_000
 
 
 class Link(NamedTuple):
@@ -122,10 +123,11 @@ class Layer:
         shape = common_shape([own.shape[2:], *[part.shape[1:] for part in parts]])
         if self.inner:
             check_cells([shape], self.vertices[0].node.place)
-        total = np.zeros(self.shape + shape)
-        for link, part in zip(self.links, parts, strict=True):
-            total[link.branches, link.rows] = part[link.targets]
-        total += own
+        total = np.empty(self.shape + shape)
+        total[...] = own
+        for (_, *ends), part in zip(self.links, parts, strict=True):
+            for branch, row, target in zip(*ends, strict=True) if prod(shape) > _WIDE else [ends]:
+                total[branch, row] += part[target]
         return total
 
 
@@ -158,11 +160,11 @@ def _levels(vertices: Sequence["Vertex"], span: int) -> list[int]:
 
 def stratify(vertices: Sequence["Vertex"]) -> tuple[list[Layer], list[list[int]]]:
     """The layers, each after those below it, and the layer and row of each vertex."""
-    span = len(vertices)
+    span, block = len(vertices), max(len(vertices) // _BLOCKS, _SMALLEST_BLOCK)
     levels = _levels(vertices, span)
-    if np.bincount(levels).max() > max(span // _BLOCKS, _NARROW):
-        span //= _BLOCKS
-        levels = _levels(vertices, span)
+    # No cut is needed where each level is narrow, as in a lattice.
+    if np.bincount(levels).max() > block:
+        span, levels = block, _levels(vertices, block)
     groups: dict[tuple[int, int, int, str, int], list[int]] = {}
     firsts: dict[tuple[Context, ...], int] = {}
     for at, (node, context, _, children, _) in enumerate(vertices):
