@@ -10,7 +10,7 @@ from bayesdec_cli.decide.sampling.behaviour import round_steps
 from bayesdec_cli.decide.sampling.games import linear_game, quadratic_game
 from bayesdec_cli.decide.sampling.plans import Plan, Runs
 from bayesdec_cli.decide.sampling.result import Row
-from bayesdec_cli.decide.sampling.states import evenly
+from bayesdec_cli.decide.sampling.states import evenly, signal_of
 from bayesdec_cli.decide.sampling.trial import Trial
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
@@ -73,6 +73,15 @@ class Contest:
                 )
         else:
             self.choices = np.arange(len(self.actions))
+
+    def footholds(self, at: Array) -> Array:
+        """Of `at`, states less than a standard error apart, where the usual ones are not."""
+        centre, spread = signal_of(
+            self.study.learner.outcome({self.trial.name: at}, self.n), len(at)
+        )
+        apart = np.cumsum(np.abs(np.diff(centre)) / np.maximum(spread[1:] + spread[:-1], 1e-300))
+        found = at[1:][np.diff(apart // 0.4, prepend=0) > 0]
+        return found if self.quadratic and STATES < len(found) < 5 * STATES else at[:0]
 
     def loss(self, choices: Array, at: Array, x: Array) -> Array:
         known: Values = {self.trial.name: at, SIZE: float(self.n), OUTCOME: x}

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _GAP = 1e-10
 _MOST_STEPS = 200
 _FEW_CHOICES = 20
+_STRETCH = 250
 
 
 class Solved(NamedTuple):
@@ -35,6 +36,11 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
     count = len(square)
     prior, slack = np.full(count, 1 / count), np.ones(count)
     best, least = Solved(np.zeros(square.shape[1]), prior, -np.inf), np.inf
+    # Each stretch of outcomes is likely in only a stretch of the states.
+    blocks = []
+    for first in range(0, square.shape[1], _STRETCH):
+        if len(used := np.flatnonzero(square[:, first : first + _STRETCH].any(axis=1))):
+            blocks.append((slice(used[0], used[-1] + 1), slice(first, first + _STRETCH)))
     for _ in range(_MOST_STEPS):
         bend = np.maximum(2 * prior @ square, 1e-300)
         rule = -(prior @ linear) / bend
@@ -43,9 +49,11 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
             best, least = Solved(rule, prior, float(prior @ risks)), gap
         if gap < _GAP * max(abs(risks.max()), 1e-3) or prior @ slack < 1e-15:
             break
-        slopes = (2 * square * rule + linear) / np.sqrt(bend)
         target = max(0.15 * prior @ slack, 0.02 * gap) / count
-        system = slopes @ slopes.T + np.diag(slack / prior + 1e-13)
+        system = np.diag(slack / prior + 1e-13)
+        for rows, x in blocks:
+            slopes = (2 * square[rows, x] * rule[x] + linear[rows, x]) / np.sqrt(bend[x])
+            system[rows, rows] += slopes @ slopes.T
         wanted, level = np.linalg.solve(
             system, np.column_stack([risks - risks.max() + target / prior, np.ones(count)])
         ).T

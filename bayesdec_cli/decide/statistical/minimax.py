@@ -58,6 +58,7 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
     shown = trial.states(STATES)
     at = distinct(np.append(shown, trial.turns(shown)))
     fine = distinct(np.append(at, trial.states(10 * STATES)))
+    at = distinct(np.append(at, game.footholds(fine)))
     # Where the rule does worse between the states than at them, those places become states.
     for done in range(1, _ROUNDS + 1):
         answer = game.solve(at)
