@@ -54,7 +54,8 @@ def huge(folder):
 
 
 OLS = (Peer("statsmodels", "statsmodels_ols.py"),)
-SOLVE = ("solve",)
+# The first family times every format.
+SOLVE = ("solve --format json",)
 KEPT = [f"x{at}" for at in range(1, 200)]
 
 CASES = [
@@ -75,7 +76,7 @@ FAMILIES = [
     ),
     Family("ridge regression, rows", by_rows("shrink: ridge"), 50, 10_000, SOLVE),
     Family("Box-Cox regression, rows", by_rows("transform: box-cox"), 50, 10_000, SOLVE),
-    Family("regression on 200 rows, subsets", subsets, 16, 2_048, ("solve --format json",)),
+    Family("regression on 200 rows, subsets", subsets, 16, 2_048, SOLVE),
 ]
 
 REFUSALS = [

@@ -82,7 +82,9 @@ def long(keys: str, count: int = 100) -> Callable[[Path], Path]:
 
 
 SMOOTHER = (Peer("statsmodels", "statsmodels_series.py"),)
-SOLVE = ("solve",)
+SOLVE = ("solve --format json",)
+# Each draw needs a posterior of its own, beside which the format counts for nothing.
+COMMANDS = tuple(f"{c} --format json" if "--draws" in c else c for c in EVERY)
 
 CASES = [
     Case("local level, 1,000 points", partial(series, 1_000), peers=SMOOTHER),
@@ -97,8 +99,11 @@ FAMILIES = [
         partial(series, keys=LEVEL.replace("0.25", "drift"), rest=ORDER),
         24,
         1_000,
+        COMMANDS,
     ),
-    Family("local level with gaps, steps", partial(series, gaps=0.05), 100, 10**5, SOLVE, SMOOTHER),
+    Family(
+        "local level with gaps, steps", partial(series, gaps=0.05), 100, 10**5, ("solve",), SMOOTHER
+    ),
     Family("trend and season, steps", partial(series, keys=SEASONAL), 120, 5_000, SOLVE, SMOOTHER),
     Family("discounted level, steps", partial(series, keys="discount: 0.9"), 100, 10**4, SOLVE),
     Family(
@@ -106,7 +111,7 @@ FAMILIES = [
         partial(estimates, rest=ROLL_OUT),
         8,
         200,
-        (*EVERY, "risk-set", "admissible", "solve --method gibbs --format json"),
+        (*COMMANDS, "risk-set", "admissible", "solve --method gibbs --format json"),
     ),
     Family("groups of 50 values", values, 10, 1_000, SOLVE),
     Family("groups of counts", counts, 10, 1_000, SOLVE),
