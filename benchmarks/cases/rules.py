@@ -78,5 +78,4 @@ FAMILIES = [
 
 REFUSALS = [
     Refusal("rules to list", partial(random_table, 2, 23, 2), "risk-set"),
-    Refusal("admissible rules", partial(random_table, 3, 1_000, 3), "admissible"),
 ]

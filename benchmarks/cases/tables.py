@@ -101,6 +101,7 @@ REFUSALS = [
     Refusal(
         "sets of results in a table whose rules are compared", partial(repeated, 1_999), "minimax"
     ),
+    Refusal("admissible rules", partial(repeated, 8), "admissible"),
     Refusal("comparisons to find which rules are admissible", partial(different, 8), "admissible"),
     Refusal("choices in the search for one minimax rule", partial(different, 13), "minimax --pure"),
     Refusal("experiments in a row in a written rule", partial(repeated, 101), "admissible"),

@@ -11,7 +11,7 @@ import yaml
 from support import answer, printed, refusal, run, sample
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.rules import frontier
+from bayesdec_cli.decide.rules import frontier, pure
 from bayesdec_cli.decide.rules.geometry import hull
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.decide.table import risk_set
@@ -67,11 +67,11 @@ def test_oil_dominators_are_pericchis():
 
 def test_lockharts_transport():
     problem = game({"car": [3, 5], "bike": [8, 0], "transit": [5, 2], "home": [25, 25]})
-    mixed, pure = answer("minimax", problem), answer("minimax", problem, "--pure")
+    mixed, one = answer("minimax", problem), answer("minimax", problem, "--pure")
     assert mixed["value"] == pytest.approx(3.8)
     assert weights(mixed) == pytest.approx({"car": 0.6, "transit": 0.4})
     assert mixed["least_favorable_prior"] == pytest.approx({"s0": 0.6, "s1": 0.4})
-    assert (pure["value"], weights(pure), pure["ties"]) == (5, {"car": 1}, [{"action": "transit"}])
+    assert (one["value"], weights(one), one["ties"]) == (5, {"car": 1}, [{"action": "transit"}])
     assert [r["action"] for r in answer("admissible", problem)["rules"]] == [
         "car",
         "bike",
@@ -160,10 +160,19 @@ def test_too_large_is_refused_with_its_size():
     assert "screening.yaml:1:1: error: too many rules to list: 11,765,280,396" in message
     assert "'admissible'" in message
     assert "rules to list: about 1e1618" in refusal("risk-set", repeated(12))
-    assert "'admissible --limit N'" in refusal("admissible", repeated(12))
     message = refusal("minimax", repeated(60))
     assert "too many branches in the rules of a mixture" in message
     assert "the minimax value is" in message
+
+
+def test_a_search_that_stops_short_states_how_far_off_it_may_be(monkeypatch):
+    rows = np.random.default_rng(0).dirichlet(np.ones(40), 8).tolist()
+    test = {"required": True, "outcomes": [*map(str, range(40))], "likelihood": rows}
+    problem = game({f"a{at}": row for at, row in enumerate((1 - np.eye(8)).tolist())})
+    monkeypatch.setattr(pure, "_MOST_NODES", 1)
+    found = bd.minimax(bd.load(problem | {"experiments": {"e": test}}), pure=True)
+    stated = bd.render(found, "text").split("better by more than")[1].split()[0]
+    assert float(stated[:-1]) == pytest.approx(found.value - found.mixed_value, rel=1e-4)
 
 
 def test_a_limit_samples_where_admissible_rules_are_countless():

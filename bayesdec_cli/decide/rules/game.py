@@ -9,7 +9,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayesdec_cli.decide.linear import Program
 from bayesdec_cli.model.arrays import Array
 
 R = TypeVar("R")
@@ -39,6 +38,8 @@ class Game:
     """
 
     def __init__(self, respond: Callable[[Array], Array], scale: Array, unit: float) -> None:
+        from bayesdec_cli.decide.linear import Program
+
         self._respond = respond
         self.scale = scale
         self._states = len(scale)

@@ -10,12 +10,7 @@ from bayesdec_cli.model.arrays import Array
 
 # As fine as a picture can show, and as long as one is worth waiting for.
 _FINE = 1e-4
-_MOST_NODES = 30_000_000
-
-
-def responses(space: Space) -> int:
-    """How many Bayes rules a picture may ask for."""
-    return int(np.clip(_MOST_NODES // sum(level.size for level in space.levels), 24, 300))
+_EFFORT = 1_000_000_000
 
 
 def boundary(space: Space, first: Array, last: Array) -> Array:
@@ -26,7 +21,7 @@ def boundary(space: Space, first: Array, last: Array) -> Array:
     found = {share: space.least_risk(first + share * (last - first)) for share in (0.0, 1.0)}
     gaps = deque([(0.0, 1.0)])
     size = np.abs(found[0.0] - found[1.0]) @ (np.abs(first) + np.abs(last))
-    for _ in range(responses(space)):
+    for _ in range(np.clip(_EFFORT // (space.effort + 1), 24, 300)):
         if not gaps:
             break
         low, high = gaps.popleft()
