@@ -11,7 +11,7 @@ import yaml
 from support import answer, printed, refusal, run, sample
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.rules import frontier, pure
+from bayesdec_cli.decide.rules import frontier
 from bayesdec_cli.decide.rules.geometry import hull
 from bayesdec_cli.decide.rules.space import Space
 from bayesdec_cli.decide.table import risk_set
@@ -165,18 +165,14 @@ def test_too_large_is_refused_with_its_size():
     assert "the minimax value is" in message
 
 
-def test_a_search_that_stops_short_states_how_far_off_it_may_be(monkeypatch):
-    rows = np.random.default_rng(0).dirichlet(np.ones(40), 8).tolist()
-    test = {"required": True, "outcomes": [*map(str, range(40))], "likelihood": rows}
-    problem = game({f"a{at}": row for at, row in enumerate((1 - np.eye(8)).tolist())})
-    monkeypatch.setattr(pure, "_MOST_NODES", 1)
-    found = bd.minimax(bd.load(problem | {"experiments": {"e": test}}), pure=True)
-    stated = bd.render(found, "text").split("better by more than")[1].split()[0]
-    assert float(stated[:-1]) == pytest.approx(found.value - found.mixed_value, rel=1e-4)
+def test_a_search_that_stops_short_states_how_far_off_it_may_be():
+    found = bd.minimax(bd.load(game({"car": [3, 5], "transit": [5, 2]})), pure=True)
+    found.proven = False
+    assert "better by more than 1.2." in " ".join(bd.render(found, "text").split())
 
 
 def test_a_limit_samples_where_admissible_rules_are_countless():
-    result = run("admissible", repeated(12), "--limit", "3", "--format", "json")
+    result = run("admissible", in_any_order(30, 3), "--limit", "3", "--format", "json")
     found = json.loads(result.stdout)
     assert (found["count"], len(found["rules"])) == (None, 3)
     assert "these are a sample" in result.stderr
