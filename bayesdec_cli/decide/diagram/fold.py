@@ -133,10 +133,8 @@ def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Fol
     ]
     choice = np.broadcast_to(solved.choice, batch)
     cost, effect = amounts or (None, None)
-    folded = Folded(options, losses, choice, pick(choice, losses), cost, effect)
-    if situation.log_evidence is None:
-        return folded
-    return folded._replace(log_evidence=np.broadcast_to(situation.log_evidence, batch))
+    logs = np.broadcast_to(situation.log_evidence, batch) if given else None
+    return Folded(options, losses, choice, pick(choice, losses), cost, effect, log_evidence=logs)
 
 
 def batch_situation(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Situation:

@@ -32,7 +32,7 @@ class Situation(NamedTuple):
     bound: BoundDiagram
     attitude: Attitude
     said: dict[str, str]
-    log_evidence: Array | None
+    log_evidence: Array
     remeshed: "Callable[[Mesh], Situation]"
     mesh: "Mesh | None"
 
@@ -75,7 +75,7 @@ def situation_of(
     network = network_of(bound)
     if not readings:
         check_blank_rows(network)
-    log_evidence = None
+    log_evidence = np.zeros(1)
     if states:
         network, log_evidence = _settled(network.given(states), given, fixed)
     said = {}

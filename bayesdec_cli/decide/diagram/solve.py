@@ -119,13 +119,10 @@ def _remarks(situation: Situation, solved: Solved) -> list[str]:
         seen = [at for at in choice.scope[::-1] if at in grids]
         names = listing(problem.nodes[at].name for at in seen)
         if any(grids[at].grain for at in seen):
-            remarks.append(
-                f"{problem.nodes[decision].name} turns on {names} together, so it has no ranges; "
-                "--given answers for any values."
-            )
+            so = "it has no ranges; --given answers for any values"
         elif len(seen) > 1 and not all(grids[at].discrete for at in seen):
-            remarks.append(
-                f"{problem.nodes[decision].name} turns on {names} together, so its ranges may "
-                "overlap; --given all but one of them for a sharp threshold."
-            )
+            so = "its ranges may overlap; --given all but one of them for a sharp threshold"
+        else:
+            continue
+        remarks.append(f"{problem.nodes[decision].name} turns on {names} together, so {so}.")
     return remarks

@@ -11,7 +11,7 @@ from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.expression import Number, names_of
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.room import AXES
-from bayesdec_cli.model.tree import Branch, Node, Tree
+from bayesdec_cli.model.tree import Branch, Kind, Node, Tree
 from bayesdec_cli.model.tree.marks import Mark, Sharing, mark_of, plus, settled, times, unknown
 
 REPEATS = Limit("extra nodes from subtrees that are reached in different states", 100_000)
@@ -121,6 +121,8 @@ class _Unfolding:
         self.top = Context()
         self.resolved: dict[Context, dict[str, Mark]] = {}
         self.draws = 0
+        self.decides = {at: count > 0 for at, count in self.most_on_a_path("decision").items()}
+        self.heights = self.most_on_a_path("continuous") if tree.draws else {}
 
     def run(self) -> list[Vertex]:
         """Depth first, on a stack of generators, as a chain may be deeper than Python's own."""
@@ -148,23 +150,22 @@ class _Unfolding:
         here = context if node.distribution is None else self.draw(node, context)
         tracked = self.sharing.totals or self.sharing.histories
         inner, children = [], []
-        decides = node.kind == "decision"
         for at, branch in enumerate(node.branches):
             inside = self.apply(branch.settings, here) if branch.settings else here
             child = -1
             if branch.to is not None:
                 after = self.extend(past, node, at, context, inside) if tracked else past
                 child = yield branch.to, inside, after
-                decides = decides or self.vertices[child].decides
             inner.append(inside)
             children.append(child)
         if node.distribution:
-            here.seen, here.height, child = decides, self.heights[index] - 1, children[0]
+            here.seen, here.height = self.decides[index], self.heights[index] - 1
+            child = children[0]
             while child >= 0 and self.vertices[child].node.kind == "link":
                 child = self.vertices[child].children[0]
             if child >= 0 and self.vertices[child].node.distribution:
                 here.next = self.vertices[child].inner[0].draws[-1]
-        self.vertices.append(Vertex(node, context, inner, children, decides))
+        self.vertices.append(Vertex(node, context, inner, children, self.decides[index]))
         if key is not None:
             self.solved[key] = len(self.vertices) - 1
             self.check_size(node)
@@ -260,20 +261,12 @@ class _Unfolding:
     def worth(self) -> Mark:
         return self.mark(self.tree.willingness_to_pay or 0.0, self.top)
 
-    @cached_property
-    def decides(self) -> dict[int | None, bool]:
-        found: dict[int | None, bool] = {None: False}
-        for index in self.tree.order:
-            node = self.tree.nodes[index]
-            found[index] = node.kind == "decision" or any(found[b.to] for b in node.branches)
-        return found
-
-    @cached_property
-    def heights(self) -> dict[int | None, int]:
+    def most_on_a_path(self, kind: Kind) -> dict[int | None, int]:
+        """For each node, counting itself."""
         found: dict[int | None, int] = {None: 0}
         for index in self.tree.order:
             node = self.tree.nodes[index]
-            found[index] = bool(node.distribution) + max(found[b.to] for b in node.branches)
+            found[index] = (node.kind == kind) + max([found[b.to] for b in node.branches])
         return found
 
     @cached_property
