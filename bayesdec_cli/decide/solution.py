@@ -28,7 +28,7 @@ class Step:
     """A decision that the policy can reach; `value` is of the whole path.
 
     `given` maps a name to its outcome, or to counts of outcomes. A bound of None in `ranges` is
-    infinite.
+    infinite. A `vague` choice turns on several values together, and `ranges` only enclose it.
     """
 
     node: str | None = field(default=None, metadata=OPTIONAL)
@@ -38,6 +38,7 @@ class Step:
     probability: float
     value: float
     posterior: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
+    vague: bool = field(default=False, metadata=HIDDEN)
 
 
 class Branch(NamedTuple):

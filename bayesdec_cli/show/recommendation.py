@@ -43,7 +43,7 @@ def _choice(solution: Solution, node: str | None, option: str, first: bool = Fal
 
 def _plan(solution: Solution, steps: Sequence[Step]) -> str | None:
     """`If present, drill; if absent, sell.`"""
-    if len(steps) > _MOST_ROWS:
+    if len(steps) > _MOST_ROWS or any(step.vague for step in steps):
         return None
     settled = {name.lower() for name, _ in solution.request.given}
     start = solution.policy[0].given if solution.decision is not None else {}

@@ -89,6 +89,7 @@ def test_nested_nodes_and_a_choice_on_both():
     found = solve(draw("normal(1, 3)", then=draw("normal(0, 4)", "y", **bet("x + y"))))
     assert found.value == pytest.approx(excess(1, 5), rel=1e-4)
     assert "several continuous values" in found.remarks[0]
+    assert "Follow the policy below." in api.render(found)
 
 
 def test_independent_draws_in_a_chain_do_not_multiply():

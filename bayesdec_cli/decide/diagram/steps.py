@@ -44,12 +44,13 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
     columns, probability, score = reached.marginal([*listed, *numeric, decision])
     firsts = lasts = columns
     cuts: dict[int, float] = {}
+    vague = False
     if numeric:
         grids = situation.bound.grids
         # The points of a lattice are in no order, so they make no ranges.
         lumped = [v for v in numeric if grids[v].grain] or numeric[-1:]
         banded = [v for v in numeric if v not in lumped and not grids[v].discrete]
-        if banded or grids[lumped[0]].grain:
+        if vague := bool(banded or grids[lumped[0]].grain):
             numeric = [v for v in numeric if not grids[v].grain]
             keys = [
                 _bands(c, probability) if v in banded else c
@@ -83,6 +84,7 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
             choose=states[decision][first[decision]],
             probability=min(float(probability[row]), 1.0),
             value=value,
+            vague=vague,
         )
 
 

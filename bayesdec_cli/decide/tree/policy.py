@@ -36,6 +36,7 @@ class Path(NamedTuple):
     past: Past | None = None
     ranges: Ranges | None = None
     draws: tuple[int, ...] = ()
+    vague: bool = False
 
 
 class Choice(NamedTuple):
@@ -55,11 +56,8 @@ def history(past: Past | None) -> list[Past]:
 
 
 class Walk:
-    """`curved` is set once a choice turns on several continuous nodes together."""
-
     def __init__(self, solved: Solved) -> None:
         self.solved = solved
-        self.curved = False
         self._barren: set[int] = set()
 
     def steps(self, whole: bool) -> Iterator[Step]:
@@ -85,6 +83,7 @@ class Walk:
             choose=node.branches[choice.option].label,
             probability=path.probability,
             value=value,
+            vague=path.vague,
         )
 
     def least_rows(self) -> int:
@@ -167,9 +166,8 @@ class Walk:
         if child >= 0 and (dropped := len(draws) - solved.vertices[child].context.depth):
             before = solved.average(share, before * solved.attitude.additive, dropped)
             share, draws = share.sum(tuple(range(dropped))), draws[dropped:]
-        return Path(
-            child, path.probability * chance, share / chance, before, past, path.ranges, draws
-        )
+        reach = path.probability * chance
+        return Path(child, reach, share / chance, before, past, path.ranges, draws, path.vague)
 
     def parts(self, path: Path) -> Iterator[tuple[int, Path]]:
         """Each option that is taken at a decision, with the part of the path that takes it."""
@@ -179,8 +177,7 @@ class Walk:
             return
         from bayesdec_cli.decide.tree.thresholds import regions
 
-        for option, inside, ranges, curved in regions(self.solved, path.at, path.share, path.draws):
-            self.curved |= curved
+        for option, inside, ranges, vague in regions(self.solved, path.at, path.share, path.draws):
             share = path.share * inside
             if (chance := float(share.sum())) > 0:
                 yield (
@@ -189,6 +186,7 @@ class Walk:
                         probability=path.probability * chance,
                         share=share / chance,
                         ranges=_narrowed(path.ranges or {}, ranges) or None,
+                        vague=path.vague or vague,
                     ),
                 )
 

@@ -30,13 +30,12 @@ def solve(problem: Tree, request: Request) -> Solution:
     remarks = list(folding.position.remarks)
     if folding.position.known:
         remarks.append("What is given further on in the tree is taken as known from the start.")
-    walk = Walk(solved)
-    steps = walk.steps(whole=request.rows is None)
+    steps = Walk(solved).steps(whole=request.rows is None)
     listed = list(islice(steps, None if request.rows is None else request.rows + 1))
-    if walk.curved:
+    if any(step.vague for step in listed):
         remarks.append(
-            "A choice turns on several continuous values together, so its ranges overlap with "
-            "those of others; --given answers for any values."
+            "A choice turns on several continuous values together, which ranges can only enclose; "
+            "--given answers for any values."
         )
     information = None
     if follow is None:

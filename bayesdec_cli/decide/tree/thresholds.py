@@ -13,12 +13,12 @@ from bayesdec_cli.model.discretise import spans
 
 
 class Region(NamedTuple):
-    """`inside` is each point's share in it. When `curved`, its `ranges` only enclose it."""
+    """`inside` is each point's share in it. When `vague`, its `ranges` only enclose it."""
 
     option: int
     inside: Array
     ranges: dict[str, list[float | None]]
-    curved: bool = False
+    vague: bool = False
 
 
 def regions(solved: Solved, at: int, share: Array, draws: Sequence[int]) -> Iterator[Region]:
@@ -28,8 +28,10 @@ def regions(solved: Solved, at: int, share: Array, draws: Sequence[int]) -> Iter
     if low.min() == high.max():
         yield Region(int(high.max()), live, {})
         return
-    joint = any(solved.bound.grid(solved.vertices[draw]).grain for draw in draws)
-    for axis, draw in enumerate(() if joint else draws):
+    # The points of a lattice are in no order, so they make no ranges.
+    ordered = [draw for draw in draws if not solved.bound.grid(solved.vertices[draw]).grain]
+    for draw in ordered:
+        axis = draws.index(draw)
         others = tuple(other for other in range(choice.ndim) if other != axis)
         points = solved.bound.grid(solved.vertices[draw]).points
         if (low.min(others) >= high.max(others)).all() and points.size == len(points):
@@ -42,13 +44,13 @@ def regions(solved: Solved, at: int, share: Array, draws: Sequence[int]) -> Iter
     for option in np.unique(choice[live]).tolist():
         inside = live & (choice == option)
         ranges: dict[str, list[float | None]] = {}
-        for vertex in (solved.vertices[draw] for draw in reversed(draws)):
+        for vertex in (solved.vertices[draw] for draw in reversed(ordered)):
             points = np.broadcast_to(solved.bound.grid(vertex).points, inside.shape)
             least, most = float(points[inside].min()), float(points[inside].max())
             ends = [least if least > points.min() else None, most if most < points.max() else None]
             if ends != [None, None]:
                 ranges[vertex.node.name] = ends
-        yield Region(option, inside, ranges, curved=True)
+        yield Region(option, inside, ranges, vague=True)
 
 
 def _runs(solved: Solved, draw: int, choice: Array, scores: Sequence[Array]) -> Iterator[Region]:

@@ -74,7 +74,11 @@ def _options(solution: Solution, worth: str) -> Iterator[Block]:
 def _policy(solution: Solution, worth: str) -> Iterator[Block]:
     named = any(step.node for step in solution.policy)
     states = list(solution.policy[0].posterior or ())
-    known = [evidence(step.given, step.ranges) or "at the start" for step in solution.policy]
+    known = [
+        ", ".join(filter(None, [evidence(step.given, step.ranges), "some values" * step.vague]))
+        or "at the start"
+        for step in solution.policy
+    ]
     if max(map(len, known)) + sum(len(state) + 6 for state in states) > _ROOM_FOR_BELIEFS:
         states = []
     yield Heading("Policy")
