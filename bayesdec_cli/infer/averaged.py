@@ -147,7 +147,9 @@ class Product(Posterior):
 
     def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
         factor, *others = {self.owner.get(name) for name in names}
-        return None if others or not factor else factor.weighted_nodes(names, version)
+        if others or not factor:
+            return super().weighted_nodes(names, version)
+        return factor.weighted_nodes(names, version)
 
     def independent(self, names: Sequence[str]) -> bool:
         return len(self._split(names)) == len(names)

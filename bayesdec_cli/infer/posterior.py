@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.infer.joint import Joint
+from bayesdec_cli.infer.joint import Joint, nodes_of
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.sample import listed
 from bayesdec_cli.infer.tails import Tails, diverges, diverges_together
@@ -105,7 +105,9 @@ class Posterior(ABC):
 
     def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
         """Weighted points that integrate smooth functions. Another `version` shows how well."""
-        return None
+        pieces = [] if version else self.joint(names) or []
+        plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
+        return Draws(*nodes_of(pieces[0])[:2]) if plain else None
 
     def figures(self) -> Mapping[str, float]:
         """What a sweep should follow before the means, such as each model's probability."""

@@ -7,7 +7,6 @@ import numpy as np
 from bayesdec_cli.infer.marginals.base import Marginal, distinct
 from bayesdec_cli.infer.marginals.sample import Counts, Sample
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.numerics import find_peak, find_root
 
 # Log densities that differ by less are level.
@@ -31,18 +30,19 @@ def summarise(marginal: Marginal, level: float) -> Summary:
     low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
     mode: float | None
     with np.errstate(all="ignore"):
+        closed = None if marginal.discrete else marginal.closed_mode()
         if marginal.discrete:
             mode, hpd = _most_probable(marginal, level)
         elif marginal.symmetric:
             mode, hpd = median, []
-        elif marginal.exact and marginal.low < marginal.exact.mode < marginal.high:
-            mode, hpd = float(marginal.exact.mode), [_about_one_peak(marginal.exact, level)]
+        elif marginal.exact and closed and (ends := _about(marginal, closed, level, [low, high])):
+            mode, hpd = closed, [ends]
         else:
-            mode, hpd = _densest(marginal, level, median)
+            mode, hpd = _densest(marginal, level, median, [low, high])
             # A smooth peak is placed to about eight digits of its width.
             if mode and marginal.low < 0 < marginal.high and abs(mode) < 1e-7 * (high - low):
                 mode = 0.0
-            mode = mode if (closed := marginal.closed_mode()) is None else closed
+            mode = mode if closed is None else closed
     if isinstance(marginal, Counts):
         hpd = np.clip(np.round(hpd), marginal.low, marginal.high).tolist()
     mean, sd = (float(m) if np.isfinite(m) else None for m in (marginal.mean, marginal.sd))
@@ -53,15 +53,28 @@ def mode_of(marginal: Marginal) -> float | None:
     return summarise(marginal, 0.5).mode
 
 
-def _about_one_peak(law: Distribution, level: float) -> list[float]:
-    """The interval that holds the level, and is equally dense at its ends."""
+def _about(marginal: Marginal, mode: float, level: float, start: list[float]) -> list[float] | None:
+    """An interval about the `mode` that holds the level and is equally dense at its ends.
 
-    def ends(below: Array) -> Array:
-        return np.array([law.quantile(below), law.quantile(1 - level - below, upper=True)])
-
-    return ends(
-        find_root(lambda p: np.subtract(*law.logpdf(ends(p))), 0, 1 - level, 1e-12)
-    ).tolist()
+    By Newton's method from `start`; None where that does not settle.
+    """
+    outer, ends = np.array([marginal.low, marginal.high]), np.array(start)
+    if not outer[0] < mode < outer[1] or mode > ends[1]:
+        return None
+    ends[0] = ends[0] if ends[0] < mode else (outer[0] + mode) / 2
+    for _ in range(25):
+        room = np.minimum(np.abs(ends - outer), np.abs(ends - mode))
+        before, logs, after = _logs(marginal, ends + 1e-4 * room * [[-1], [0], [1]])
+        slopes, heights = (after - before) / (2e-4 * room), np.exp(logs)
+        uneven, lacking = logs[0] - logs[1], level - np.diff(marginal.cdf(ends)).item()
+        step = (lacking * slopes[::-1] - uneven * heights[::-1]) / np.diff(-slopes * heights[::-1])
+        if not np.isfinite(step).all():
+            return None
+        if (np.abs(step) < 1e-8 * room).all():
+            return (ends + step).tolist()
+        # No end may pass the mode or a bound.
+        ends = np.clip(ends + step, *np.sort([0.1 * ends + 0.9 * outer, (ends + mode) / 2], axis=0))
+    return None
 
 
 def _most_probable(marginal: Marginal, level: float) -> tuple[float, list[list[float]]]:
@@ -102,7 +115,7 @@ def _turns(marginal: Marginal) -> tuple[Array, Array]:
 
 
 def _densest(
-    marginal: Marginal, level: float, median: float
+    marginal: Marginal, level: float, median: float, equal_tail: list[float]
 ) -> tuple[float | None, list[list[float]]]:
     spikes = marginal.spikes()
     x, logs = _turns(marginal)
@@ -111,6 +124,11 @@ def _densest(
     # Rounding blurs the top of a smooth peak; a symmetric one is exactly at the median.
     if _logs(marginal, np.array([median])) >= logs.max() - 1e-13:
         mode = median
+    smooth = not spikes and not isinstance(marginal, Sample)
+    if smooth and (ends := _about(marginal, mode, level, equal_tail)):
+        inside = (x > ends[0]) & (x < ends[1])
+        if (inside == (logs > _logs(marginal, np.array(ends[:1])))).all():
+            return mode, [ends]
     likeliest = sorted(spikes, key=spikes.__getitem__, reverse=True)
     held = np.cumsum([0, *map(spikes.__getitem__, likeliest)])
     # A slight spike would mislead as the mode, or as a piece of the set.

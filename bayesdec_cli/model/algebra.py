@@ -1,12 +1,12 @@
 """Building and taking apart the terms of expressions."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.expression import Call, Expression, Number, Term, degree, names_in
 from bayesdec_cli.model.functions import FUNCTIONS, OPERATORS
 
@@ -79,6 +79,11 @@ def power_of(term: Term, name: str) -> float | None:
 def value_of(term: Term, values: Values) -> Value:
     """The value, which may be infinite or NaN."""
     return Expression(term, "").unchecked(values)
+
+
+def along(term: Term, name: str, values: Values) -> Callable[[Value], Array]:
+    """`term` as a function of `name` alone."""
+    return lambda x: np.asarray(value_of(term, {**values, name: x}))
 
 
 def term_of(number: Number) -> Term:

@@ -21,6 +21,12 @@ PROBLEMS = {
         "data": LIVES,
         "estimate": {"of": "t", "loss": "absolute"},
     },
+    "a pole that gains weight": {
+        "prior": {"t": "weibull(8 - w, 1)"},
+        "likelihood": "normal(t, 2)",
+        "data": [1],
+        "loss": {"a": "t ^ -2"},
+    },
     "a range that moves": {
         "prior": {"k": "uniform(0.5, w)", "s": "lognormal(1, 1)"},
         "estimate": "k",

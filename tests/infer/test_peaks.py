@@ -53,3 +53,4 @@ def test_spikes_that_lie_across_a_ridge():
     found = answer("solve", {"prior": prior, "likelihood": "normal(a - b, 0.05)", "data": [0]})
     due = np.array([0.81, 0.18, 0.01]) @ normal(0, 0, np.hypot(0.05, np.sqrt([2, 1, 2e-8])))
     assert found["log_evidence"] == pytest.approx(np.log(due))
+    assert (found["method"], found["remarks"]) == ("exact", [])

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from copy import copy
-from functools import reduce
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.infer.averaged import Product, Single
 from bayesdec_cli.infer.joint import Function, Joint, expectation
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.posterior import Draws, Posterior
@@ -166,7 +165,7 @@ class Beliefs:
         if not many or len(names) < 2 or any({*switches(t, names)} - {*divisors(t)} for t in terms):
             return None
         found = []
-        for version in range(2):
+        for version in (1, 0):
             if (nodes := self.posterior.weighted_nodes(names, version)) is None:
                 return None
             found.append(
@@ -208,8 +207,7 @@ class Beliefs:
                 return reduced
             pieces = posterior.joint(names)
             if pieces is None and len(names) <= 3 and posterior.independent(names):
-                own = [posterior.marginal(name).pieces(name) for name in names]
-                pieces = [reduce(Joint.times, chosen) for chosen in product(*own)]
+                pieces = Product([Single(n, posterior.marginal(n)) for n in names]).joint(names)
             if pieces is not None and sum(piece.cost for piece in pieces) <= _MOST_POINTS:
                 return Route(terms, names, pieces)
         draws = self.draws(names)

@@ -7,7 +7,7 @@ from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.marginals.base import QUARTILES, Marginal
 from bayesdec_cli.infer.marginals.sample import Atoms, Sample
 from bayesdec_cli.infer.summary import mode_of
-from bayesdec_cli.model.algebra import affine, call, substitute, switches, unkinked, value_of
+from bayesdec_cli.model.algebra import affine, along, call, substitute, switches, unkinked, value_of
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, Term, degree
@@ -38,14 +38,17 @@ def best_estimate(estimate: Estimate, beliefs: Beliefs) -> tuple[Array, Array]:
     return best, np.where(np.isfinite(value), value, np.inf)
 
 
+def _first_case(beliefs: Beliefs) -> dict[str, float]:
+    return {name: float(np.ravel(value)[0]) for name, value in beliefs.values.items()}
+
+
 def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Marginal]:
     """`of` as a + b x, with the marginal of x: exact where that is known, and else from draws."""
     if line := beliefs.line(of.term):
         return line
     names = beliefs.named(of.term)
     draws, weights, _ = beliefs.draws(names)
-    first = {name: float(np.ravel(value)[0]) for name, value in beliefs.values.items()}
-    found = np.asarray(of({**first, **draws}))
+    found = np.asarray(of({**_first_case(beliefs), **draws}))
     discrete = all(beliefs.posterior.marginal(name).discrete for name in names)
     return 0.0, 1.0, (Atoms if discrete else Sample)(found, weights)
 
@@ -89,11 +92,8 @@ def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
     own = beliefs.posterior.marginal(name)
     if others or beliefs.line(of.term) or own.discrete or own.spikes() or isinstance(own, Sample):
         return None
-    known = {key: float(np.ravel(value)[0]) for key, value in beliefs.values.items()}
+    at = along(of.term, name, _first_case(beliefs))
     x, spread = own.grid(), np.ptp(own.quantile(QUARTILES))
-
-    def at(x: Array) -> Array:
-        return np.asarray(of.unchecked({**known, name: x}))
 
     def log_density(x: Array) -> Array:
         step = 1e-3 * np.minimum(np.minimum(x - own.low, own.high - x), spread)

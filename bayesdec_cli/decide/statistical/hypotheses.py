@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.marginals.sample import Atoms
 from bayesdec_cli.infer.posterior import arbitrary_factor
 from bayesdec_cli.model.algebra import call, value_of
 from bayesdec_cli.model.arrays import Array, Value
@@ -148,9 +150,6 @@ def _tail(claim: Term, beliefs: Beliefs) -> Array | None:
 
 def _remote(claim: Term, name: str, beliefs: Beliefs) -> float | None:
     """The log probability of a region far out in a tail, where the density is known there."""
-    from bayesdec_cli.infer.marginals.density import Density
-    from bayesdec_cli.infer.marginals.sample import Atoms
-
     marginal = beliefs.posterior.marginal(name)
     if marginal.discrete or isinstance(marginal, Atoms):
         return None

@@ -19,8 +19,8 @@ from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.parametric import Fitted
 from bayesdec_cli.infer.parametric.priors import allowed, uses_of
 from bayesdec_cli.infer.summary import mode_of
-from bayesdec_cli.model.algebra import affine, switches, value_of
-from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.algebra import affine, along, switches
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.real import StudentT
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, evaluate
@@ -98,10 +98,7 @@ def _region(claim: Expression, name: str, values: Values, line: Line) -> Shape |
     x = line.value(np.clip(np.linspace(-60, 60, 241), *line.limits()))
     cuts: Array = np.zeros(0)
     for switch in switches(claim.term, [name]):
-
-        def gap(at: Array, switch: object = switch) -> Value:
-            return value_of(switch, {**values, name: at})  # type: ignore[arg-type]
-
+        gap = along(switch, name, values)
         at = np.flatnonzero(np.abs(np.diff(np.sign(gap(x)))) > 0)
         cuts = np.append(cuts, find_root(gap, x[at], x[at + 1]))
         x = distinct(np.append(x, cuts))

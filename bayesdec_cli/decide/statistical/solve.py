@@ -12,7 +12,10 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import tied_best
 from bayesdec_cli.decide.engine import Request
+from bayesdec_cli.decide.statistical import hypotheses
+from bayesdec_cli.decide.statistical.actions import expected_losses, hindsight
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
+from bayesdec_cli.decide.statistical.estimates import best_estimate
 from bayesdec_cli.decide.statistical.kinds import acting_now, hook, refuse_given
 from bayesdec_cli.decide.statistical.result import Evidence, Inference
 from bayesdec_cli.infer.posterior import Posterior
@@ -75,8 +78,6 @@ def conclude(problem: Statistical, request: Request) -> Inference:
 
 def _decide(problem: Statistical, beliefs: Beliefs) -> dict[str, Any]:
     if problem.estimate:
-        from bayesdec_cli.decide.statistical.estimates import best_estimate
-
         estimate, loss = (found.item() for found in best_estimate(problem.estimate, beliefs))
         value = loss if math.isfinite(loss) else None
         evpi = value if problem.estimate.form else None
@@ -85,8 +86,6 @@ def _decide(problem: Statistical, beliefs: Beliefs) -> dict[str, Any]:
         return _test(problem, problem.test, beliefs)
     if not problem.actions:
         return {}
-    from bayesdec_cli.decide.statistical.actions import expected_losses, hindsight
-
     names = list(problem.actions)
     chosen = _choice(names, expected_losses(problem, beliefs)[:, 0], problem.sign)
     chances, evpi = hindsight(problem, beliefs, names.index(chosen["decision"]))
@@ -101,8 +100,6 @@ def _choice(names: list[str], losses: Array, sign: int) -> dict[str, Any]:
 
 
 def _test(problem: Statistical, test: Test, beliefs: Beliefs) -> dict[str, Any]:
-    from bayesdec_cli.decide.statistical import hypotheses
-
     odds = hypotheses.weigh(test, beliefs)
     chosen = _choice(list(hypotheses.OPTIONS), hypotheses.losses_of(test, odds, beliefs)[:, 0], 1)
     log_factor, known = odds.factor.item(), not np.isnan(odds.factor).item()

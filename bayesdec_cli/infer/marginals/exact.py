@@ -85,7 +85,7 @@ class Exact(Marginal):
             values = self.grid()
             if endless := bool(self.high == np.inf and len(values) < _FEW_COUNTS):
                 # A loss that grows exponentially has its weight far out in the tail.
-                values = np.arange(values[0], whole.quantile(1e-100, upper=True) + 1)
+                values = np.arange(values[0], float(whole.quantile(1e-100, upper=True)) + 1)
             p = whole.pdf(values)
             return [listed({name: values}, p / p.sum(), endless)]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bayesdec_cli.infer.diagnostics import mixing
+from bayesdec_cli.infer.diagnostics import diagnose
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
@@ -76,13 +76,9 @@ class Drawn(Shares):
         self._draws = super().draws(self.names, _DRAWS, np.random.default_rng(seed))
         values = self._draws.values
         self._marginals = {name: Sample(x) for name, x in values.items()}
-        self.error = {
-            "seed": seed,
-            "draws": _DRAWS,
-            "effective_sample_size": float(_DRAWS),
-            "r_hat": max(float(mixing(x.reshape(-1, 4))[0]) for x in values.values()),
-            "mean": {name: float(x.std() / _DRAWS**0.5) for name, x in values.items()},
-        }
+        mixed = diagnose({name: x.reshape(-1, 4) for name, x in values.items()})
+        means = {name: float(x.std() / _DRAWS**0.5) for name, x in values.items()}
+        self.error = {"seed": seed, "draws": _DRAWS, **mixed, "mean": means}
 
     def marginal(self, name: str) -> Marginal:
         return self._marginals[name]

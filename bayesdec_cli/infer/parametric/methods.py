@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from itertools import chain, repeat
-from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Product
 from bayesdec_cli.infer.parametric.conjugate import conjugate
 from bayesdec_cli.infer.parametric.factor import Factor, improper
+from bayesdec_cli.infer.parametric.linear import linear_normal
 from bayesdec_cli.infer.parametric.propriety import refuse_loose_spread
 from bayesdec_cli.infer.parametric.setup import Setup
+from bayesdec_cli.infer.parametric.sums import mixed, summed
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import check_method
 from bayesdec_cli.model.errors import Limit, listing
@@ -42,10 +43,6 @@ def infer_parts(setup: Setup, method: str | None, seed: int, near: Sequence[Fact
     )
 
 
-def _module(name: str) -> Any:
-    return import_module(f"{__package__}.{name}")
-
-
 def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
     names = list(setup.priors)
     if not names:
@@ -55,42 +52,44 @@ def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
     for name, prior in setup.priors.items():
         if prior.formula and prior.formula.family.name == "dirichlet":
             check_method(method, ["exact", "mcmc"], "a dirichlet", prior.place or setup.place)
-            return _module("dirichlet").dirichlet(setup, name, method, seed)
+            from bayesdec_cli.infer.parametric.dirichlet import dirichlet
+
+            return dirichlet(setup, name, method, seed)
     loose = [name for name, prior in setup.priors.items() if not prior.proper]
     if loose and not setup.samples and not setup.conditions:
         raise improper(loose, setup)
     discrete = {name: p.high - p.low for name, p in setup.priors.items() if p.discrete}
     if method in (None, "exact") or discrete:
-        found = conjugate(setup) if len(names) == 1 else _module("linear").linear_normal(setup)
+        found = conjugate(setup) if len(names) == 1 else linear_normal(setup)
         if found:
             return found
     rest = partial(infer_parts, method=method, seed=seed)
     if discrete:
-        return _module("sums").summed(setup, min(discrete, key=discrete.__getitem__), rest)
+        return summed(setup, min(discrete, key=discrete.__getitem__), rest)
     mixtures = {n: p.formula for n, p in setup.priors.items() if p.formula and p.formula.components}
     mixtures = {
         n: f for n, f in mixtures.items() if names_of(*f.arguments.values()) <= {*setup.values}
     }
     ways = math.prod(len(formula.components) for formula in mixtures.values())
     if len(names) > 1 and 1 < ways <= _MOST_WAYS and method in (None, "exact", "quadrature"):
-        return _module("sums").mixed(setup, next(iter(mixtures)), rest)
+        return mixed(setup, next(iter(mixtures)), rest)
+    return _approximate(setup, method, seed)
+
+
+def _approximate(setup: Setup, method: str | None, seed: int) -> Factor:
+    from bayesdec_cli.infer.parametric import importance, laplace, mcmc, quadrature
+
+    size = len(setup.priors)
     refuse_loose_spread(setup)
-    UNKNOWNS.check(len(names), setup.place, "for many groups, use the 'groups' block")
-    quadrature = _module("quadrature")
-    few = len(names) <= quadrature.MOST_UNKNOWNS
-    what = (
-        f"{listing(names)}, which no conjugate form covers"
-        if method == "exact"
-        else "so many unknowns"
-    )
+    UNKNOWNS.check(size, setup.place, "for many groups, use the 'groups' block")
+    few = size <= quadrature.MOST_UNKNOWNS
+    uncovered = f"{listing(setup.priors)}, which no conjugate form covers"
+    what = uncovered if method == "exact" else "so many unknowns"
     check_method(method, METHODS[1 if few else 2 :], what, setup.place)
-    if method == "quadrature" or (
-        not method and few and (len(names) < 3 or setup.cost < _MOST_TERMS)
-    ):
-        try:
-            return quadrature.quadrature(setup, seed, patient=bool(method) or len(names) < 3)
-        except quadrature.Unsettled:
-            if method:
-                raise
-    method = method or "mcmc"
-    return getattr(_module(method), method)(setup, seed)
+    if method == "quadrature":
+        return quadrature.quadrature(setup, seed, patient=True)
+    if not method and few and (size < 3 or setup.cost < _MOST_TERMS):
+        with suppress(quadrature.Unsettled):
+            return quadrature.quadrature(setup, seed, patient=size < 3)
+    ways = {"laplace": laplace.laplace, "importance": importance.importance, "mcmc": mcmc.mcmc}
+    return ways[method or "mcmc"](setup, seed)

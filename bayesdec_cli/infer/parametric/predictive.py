@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.infer.averaged import Product, joint_of, resampled
-from bayesdec_cli.infer.joint import Axis, Joint, nodes_of
+from bayesdec_cli.infer.joint import Axis, Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.compound import MOST_COUNTS, Compound, average
 from bayesdec_cli.infer.marginals.exact import SCORES, Exact, at_score
@@ -137,11 +137,7 @@ class Future:
         # Fixed nodes would show in a density whose range moves with them.
         if any(map(np.isnan, self.given(dict.fromkeys(self.names, np.nan)).support)):
             return None
-        if nodes := factor.weighted_nodes(self.names):
-            return nodes
-        pieces = factor.joint(self.names) or []
-        plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
-        return Draws(*nodes_of(pieces[0])[:2]) if plain else None
+        return factor.weighted_nodes(self.names)
 
     @cached_property
     def _pieces(self) -> Sequence[Joint] | None:

@@ -18,7 +18,7 @@ from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Space
 from bayesdec_cli.infer.parametric.tails import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
 
 MOST_UNKNOWNS = 3
@@ -27,7 +27,7 @@ _AGREEMENT = 5e-3
 # The terms of the density that may be evaluated.
 _WORK = 3e8
 # Lighter nodes than the first are not kept. In a sweep, those that add less than the second to any
-# moment are dropped too, and those below the third are remote.
+# moment are dropped too, and those lighter than the third are remote.
 _NOTHING, _DROPPED, _REMOTE = 1e-65, 1e-17, 1e-13
 # How far a posterior that is found by reweighing nodes may be out, and its log evidence may move:
 # beyond that, a peak that was too slight to be seen could come to matter.
@@ -157,16 +157,26 @@ class Quadrature(Posterior):
 
     @cached_property
     def _bulk(self) -> dict[str, tuple[Grid, Array]]:
-        """Each grid's nodes that add to some moment, and how many times its weight each adds."""
-        found, marks = {}, {n: own.quantile(QUARTILES) for n, own in self._marginals.items()}
+        """Each grid's nodes that add to some moment, and the `_growths` at them."""
+        found = {}
         for name in self.names:
             values, weights, rows = self._grid(name)
-            gaps = {n: np.abs(x - marks[n][1]) / np.ptp(marks[n]) for n, x in values.items()}
-            sizes = np.asarray(1 + sum(z ** self._marginals[n].moments for n, z in gaps.items()))
-            kept = weights * sizes > (_DROPPED if self.peaks else 0)
+            growths = self._growths(values)
+            kept = weights * growths[0] > (_DROPPED if self.peaks else 0)
             values = {n: x[kept] for n, x in values.items()}
-            found[name] = Grid(values, weights[kept], rows[kept]), sizes[kept]
+            found[name] = Grid(values, weights[kept], rows[kept]), growths[:, kept]
         return found
+
+    def _growths(self, values: Mapping[str, Array]) -> Array:
+        """[way, node]: as the greatest moments grow, not at all, and towards each bound."""
+        moments: Value = 1.0
+        poles = []
+        for name, own in self._marginals.items():
+            x, marks = values[name], own.quantile(QUARTILES)
+            moments = moments + np.abs((x - marks[1]) / np.ptp(marks)) ** own.moments
+            ends = [end for end in (own.low, own.high) if np.isfinite(end)]
+            poles += [np.abs(x - end) ** -power for end in ends for power in (1, 2)]
+        return np.array([moments, np.ones_like(moments), *poles])
 
     def _reweighed(self, setup: Setup) -> Factor | None:
         """At other parameter values, by new weights for the same nodes, if they are good enough."""
@@ -176,14 +186,14 @@ class Quadrature(Posterior):
         if not new.priors and not new.samples:
             return self.factor()
         grids, marginals = {}, {}
-        for name, (grid, sizes) in self._bulk.items():
+        for name, (grid, growths) in self._bulk.items():
             if (key := (name, *old.priors, *map(id, old.samples))) not in self._heights:
                 self._heights[key] = old.log_density(grid.values)
             logs = new.log_density(grid.values) - self._heights[key]
             weights = grid.weights * np.exp(logs)
-            remote = (weights * sizes)[grid.weights * sizes < _REMOTE].sum()
-            total = weights.sum()
-            if not (abs(np.log(total)) < _MOVED and remote < _REWEIGHED * total):
+            total, remote = weights.sum(), grid.weights < _REMOTE
+            was, now = (growths @ (w * remote) / (growths @ w) for w in (grid.weights, weights))
+            if not (abs(np.log(total)) < _MOVED and (now < 2 * was + _REWEIGHED).all()):
                 return None
             before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
             rows = np.flatnonzero(after)

@@ -35,7 +35,7 @@ def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
         if fall < np.inf:
             atoms.cut, quartiles = True, atoms.quantile(QUARTILES)
             tails = Tails(
-                atoms.low - 1,
+                float(atoms.low) - 1,
                 np.inf,
                 quartiles,
                 lambda x: np.where(x > quartiles[2], -fall * np.log(x), -np.inf),
