@@ -48,6 +48,11 @@ def declared_spans(problem: Problem) -> dict[str, Span]:
     return spans
 
 
+def nothing_to_vary(problem: Problem) -> ProblemError:
+    hint = "under 'parameters', write 'price: {value: 90, range: [50, 150]}' and use the name"
+    return ProblemError("nothing to vary: no parameter has a range", problem.place, hint)
+
+
 def table_spans(problem: Problem) -> dict[str, Span]:
     """`prior.STATE` and `cost.EXPERIMENT`, which a table has without declaring them."""
     if not isinstance(problem, Table):

@@ -290,3 +290,13 @@ def test_every_range_counts_where_each_case_is_a_search():
         "estimate": {"of": "t", "loss": "(estimate - t)^4"},
     }
     assert answer("robust", problem)["estimate"] == pytest.approx([-8, 8], abs=1e-3)
+
+
+def test_a_posterior_is_bounded_over_more_corners_than_can_be_listed():
+    names = [f"w{at}" for at in range(20)]
+    problem = oil_between(0, 1) | {"prior": {"oil": f"({' + '.join(names)}) / 25", "dry": "rest"}}
+    problem["parameters"] = {name: {"value": 0.5, "range": [0.25, 1]} for name in names}
+    problem["experiments"]["survey"]["cost"] = 90
+    problem["loss"] = {"drill": [1, 1], "sell": [2, 2]}
+    found = answer("robust", problem, "--given", "survey=present")
+    assert found["posterior"]["oil"] == pytest.approx([0.16 / 0.4, 0.64 / 0.7])

@@ -17,10 +17,10 @@ from bayesdec_cli.decide.robust.tables import posterior_bounds, prior_at, rule_o
 from bayesdec_cli.decide.sensitivity.result import apart, by_option, nested, watched
 from bayesdec_cli.decide.sensitivity.spans import over
 from bayesdec_cli.decide.solution import Step
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import Span, contaminated, declared_spans
+from bayesdec_cli.model.ranges import Span, contaminated, declared_spans, nothing_to_vary
 from bayesdec_cli.model.statistical import Statistical
 from bayesdec_cli.model.table import Table
 
@@ -46,7 +46,6 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
     FREE_INPUTS.check(len(spans) + len(simplex), problem.place, _FEWER)
     evaluator, remarks = Evaluator(doubted, given), list[str]()
     bounds = over(doubted, given, spans, remarks, partial(_bounds, evaluator, simplex, seed))
-    region = bounds.region
     base, sign = evaluator.base, problem.sign
 
     def signed(answer: int) -> list[float]:
@@ -56,10 +55,7 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
     quantities = {path: list(bounds.of(at)) for at, path in enumerate(base.quantities or (), first)}
     extras = nested(quantities)
     if isinstance(doubted, Table) and given:
-        points = np.column_stack([bounds.points, bounds.search.where.T])
-        extras["posterior"] = posterior_bounds(
-            doubted, given, region.values(points), bounds.capacity
-        )
+        extras["posterior"] = posterior_bounds(doubted, given, bounds)
     best_at = {base.options[o]: _where(bounds, point) for o, point in bounds.best_at().items()}
     best_at.pop("", None)
     valued = not np.isnan(base.loss).any()
@@ -112,11 +108,7 @@ def _doubted(
             "give the parameters that are in doubt a 'range'",
         )
     if not has_ranges:
-        raise ProblemError(
-            "nothing to vary: no parameter has a range",
-            problem.place,
-            "under 'parameters', write 'p: {value: 0.6, range: [0.4, 0.7]}' and use the name",
-        )
+        raise nothing_to_vary(problem)
     return problem, None, []
 
 
@@ -183,24 +175,23 @@ def _safest(bounds: Bounds) -> Safest:
 
 def _safest_estimate(bounds: Bounds) -> GammaMinimax:
     """Under squared loss, an estimate's risk follows from the best one and the variance."""
-    region = bounds.region
 
-    def moments(points: Array) -> tuple[Array, Array]:
-        folded = bounds.evaluator.fold(region.values(points))
+    def moments(values: Values) -> tuple[Array, Array]:
+        folded = bounds.evaluator.fold(values)
         return (folded.quantities or {})["estimate"], folded.loss
 
-    def risks(estimate: float, points: Array) -> Array:
-        means, variances = moments(points)
-        return variances + (means - estimate) ** 2
+    def risks(estimate: float, values: Values) -> Array:
+        means, variances = moments(values)
+        return (variances + (means - estimate) ** 2)[None]
 
-    means, variances = moments(bounds.search.where.T)
+    points = bounds.search.where
     for _ in range(_MOST_ADDED):
-        estimate, bound = safest_estimate(means, variances)
-        risk, point = bounds.greatest(partial(risks, estimate))
+        estimate, bound = safest_estimate(*moments(bounds.region.values(points.T)))
+        [risk], [point] = bounds.greatest(partial(risks, estimate), cornered=False)
+        points, risk = np.vstack([points, point]), float(risk)
         if risk <= bound * (1 + 1e-8):
             bound = risk
             break
-        means, variances = np.column_stack([[means, variances], moments(point[:, None])])
     return GammaMinimax(
         value=risk, decision=None, estimate=estimate, worst_at=_where(bounds, point), bound=bound
     )

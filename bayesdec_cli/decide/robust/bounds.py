@@ -9,7 +9,7 @@ from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.robust.planes import OWN, Climber, Exact, Goal, NotLinear, Peak
 from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.decide.robust.search import Search
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.progress import track
 
@@ -99,21 +99,24 @@ class Bounds:
 
     def worst_of(self, policy: Array) -> tuple[float, Array]:
         """A fixed policy's greatest loss, and where."""
-        return self.greatest(
-            lambda points: self.evaluator.follow(self.region.values(points), policy[:, None]).loss,
-            self.peak is not None and self.every_corner,
-        )
 
-    def greatest(
-        self, loss: Callable[[Array], Array], cornered: bool = False
-    ) -> tuple[float, Array]:
-        """The greatest of any `loss` of points, and where: at a corner, if `cornered`."""
-        starts = self.points[:, : self.region.corner_count if cornered else None]
+        def loss(values: Values) -> Array:
+            return self.evaluator.follow(values, policy[:, None]).loss[None]
+
+        [most], [point] = self.greatest(loss, self.peak is not None and self.every_corner)
+        return float(most), point
+
+    def greatest(self, of: Callable[[Values], Array], cornered: bool) -> tuple[Array, Array]:
+        """The greatest of each function [function, case], and where: at a corner if `cornered`."""
+        region = self.region
+        starts = self.points[:, : region.corner_count if cornered else None]
         starts = np.column_stack([self.worst, starts])
-        search = Search(self.region, lambda at: -loss(at)[None], starts, self._seed, self._leapers)
+        search = Search(
+            region, lambda at: -of(region.values(at)), starts, self._seed, self._leapers
+        )
         if not cornered:
-            search.descend(np.zeros(1, dtype=int), self.budget // 4)
-        return -float(search.least[0]), search.where[0]
+            search.descend(np.arange(len(search.least)), self.budget // 4)
+        return -search.least, search.where
 
     def _measure(self, points: Array) -> Array:
         folded = self.evaluator.fold(self.region.values(points))

@@ -18,7 +18,7 @@ _ROUNDS = 80
 _PATIENCE = 5
 # Gains below this share of a function's size are none; the second is for those who do not leap.
 _SLIGHT, _ROUGH = 1e-11, 1e-7
-_STEP = 0.2
+_STEP, _CATCHING_UP = 0.2, 0.003
 _WALKERS, _SHARE = 24, 24
 
 
@@ -88,7 +88,9 @@ class Search:
             )
             _keep(values, pools, going, going[owner], found, points)
             budget -= len(found)
-            failed = before - values[going, 0] <= slights[going]
+            # A walker that is far behind the best must gain in proportion.
+            behind = _CATCHING_UP * (values[going, 0] - self.least[serves[going]])
+            failed = before - values[going, 0] <= np.fmax(slights[going], behind)
             if leaps:
                 stalls[going] = failed * (stalls[going] + 2 - curved)
             else:

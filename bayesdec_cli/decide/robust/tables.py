@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.cases import cases, even_parts
+from bayesdec_cli.decide.cases import cases
 from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.robust.bounds import Bounds
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.decide.table.fold import normalised
 from bayesdec_cli.decide.table.position import position
-from bayesdec_cli.model.arrays import Values, batch_size
+from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.ranges import PRIOR
 from bayesdec_cli.model.table import Table
 
@@ -32,15 +33,18 @@ def prior_at(table: Table, at: Values) -> dict[str, float]:
     return {PRIOR + s: p for s, p in zip(table.states, prior[:, 0].tolist(), strict=True)}
 
 
-def posterior_bounds(
-    table: Table, given: Given, values: Values, chunk: int
-) -> dict[str, list[float]]:
-    """The least and greatest probability of each state, over the cases of `values`."""
-    least, most = np.ones(len(table.states)), np.zeros(len(table.states))
-    for part in even_parts(batch_size(values), chunk):
-        posterior = normalised(position(table, table.bind(cases(values, part)), given).log_joint)[0]
-        least, most = np.minimum(least, posterior.min(1)), np.maximum(most, posterior.max(1))
-    return dict(zip(table.states, np.column_stack([least, most]).tolist(), strict=True))
+def posterior_bounds(table: Table, given: Given, bounds: Bounds) -> dict[str, list[float]]:
+    """The least and greatest probability of each state. In a prior alone, those are at corners."""
+
+    def posterior(values: Values) -> Array:
+        found = np.empty((len(table.states), batch_size(values)))
+        for part in bounds.evaluator.chunks(values):
+            joint = position(table, table.bind(cases(values, part)), given).log_joint
+            found[:, part] = normalised(joint)[0]
+        return np.vstack([-found, found])
+
+    ends = np.abs(bounds.greatest(posterior, not bounds.region.sides)[0]).reshape(2, -1)
+    return dict(zip(table.states, ends.T.tolist(), strict=True))
 
 
 def rule_of(table: Table, steps: Sequence[Step]) -> dict[str, Any] | None:

@@ -31,7 +31,14 @@ from bayesdec_cli.decide.sensitivity.switches import Lines, crossings, scan
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
-from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, table_spans, with_inputs
+from bayesdec_cli.model.ranges import (
+    PRIOR,
+    Span,
+    declared_spans,
+    nothing_to_vary,
+    table_spans,
+    with_inputs,
+)
 from bayesdec_cli.model.table import Table
 
 POINTS = 21
@@ -115,12 +122,7 @@ def _default_spans(problem: Problem, remarks: list[str]) -> list[Span]:
         return list(spans.values())
     spans = table_spans(problem)
     if not spans:
-        raise ProblemError(
-            "nothing to vary: no parameter has a range",
-            problem.place,
-            "under 'parameters', write 'price: {value: 90, range: [50, 150]}' and use the name; "
-            "or give --vary NAME=LOW:HIGH",
-        )
+        raise nothing_to_vary(problem)
     if isinstance(problem, Table) and (prior := problem.bind({}).prior) is not None:
         # The second of two states only mirrors the first.
         unswept = [1] if len(prior) == 2 else np.argsort(-prior[:, 0], kind="stable")[_MOST_STATES:]
