@@ -126,5 +126,5 @@ REFUSALS = [
         partial(write, text=OWN_LOSS),
         "sensitivity --draws 20001",
     ),
-    Refusal("ranges and states whose prior is free, in robust", partial(states, 2001), "robust"),
+    Refusal("ranges and states whose prior is free, in robust", partial(states, 1001), "robust"),
 ]

@@ -24,7 +24,7 @@ from bayesdec_cli.model.ranges import Span, contaminated, declared_spans, nothin
 from bayesdec_cli.model.statistical import Statistical
 from bayesdec_cli.model.table import Table
 
-FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 2_000)
+FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 1_000)
 
 _FEWER = "'sensitivity' shows which ranges matter, and 'minimax' takes a table with any prior"
 _POLICY_ROWS = 100

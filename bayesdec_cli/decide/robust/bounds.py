@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.robust.planes import OWN, Climber, Exact, Goal, NotLinear, Peak
-from bayesdec_cli.decide.robust.region import Region
+from bayesdec_cli.decide.robust.region import ROOM, Region
 from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
@@ -16,6 +16,8 @@ from bayesdec_cli.model.progress import track
 _MOST_CORNERS = 4096
 _SCATTERED = 512
 _FEWEST = 8
+# However dear the cases, the planes of this many policies are worth an exact answer.
+_POLICIES = 100
 _MOST_CREASES = 200
 _NEAR = 32
 _MOST_CLIMBED = 50
@@ -41,10 +43,11 @@ class Bounds:
         self.capacity = capacity = evaluator.capacity(region.values(region.corners(2, rng)))
         creases = evaluator.bends.creases(region.names)[:_MOST_CREASES]
         self._leapers, effort = _RUGGED if creases else _USUAL
-        self.budget = max(_BATCHES * capacity * effort, _LEAST_WORK)
-        self.every_corner = region.corner_count <= np.clip(capacity, 2 * _FEWEST, _MOST_CORNERS)
+        self.budget = max(min(_BATCHES * capacity * effort, 2 * ROOM // region.size), _LEAST_WORK)
+        listed = region.corner_count <= np.clip(capacity, 2 * _FEWEST, _MOST_CORNERS)
         inside = int(np.clip(capacity // 8, _FEWEST, _SCATTERED))
-        corners = region.corners(_MOST_CORNERS if self.every_corner else 2 * inside, rng)
+        corners = region.corners(_MOST_CORNERS if listed else 2 * inside, rng)
+        self.every_corner = corners.shape[1] == region.corner_count
         creased = [
             region.beside(*crease, region.scatter(effort * inside // len(creases) + 2, rng))
             for crease in creases
@@ -134,20 +137,23 @@ class Bounds:
         """The greatest losses, by their functions in the search."""
         ridged = self.evaluator.decisions > 1 or self.evaluator.grids
         options = range(self.options if each_option or ridged else 0)
-        tops = {self.answers + 1 + option: Goal([option]) for option in options}
-        return {self.answers: Goal(range(self.options))} | tops
+        tops = {self.answers + 1 + option: Goal(option) for option in options}
+        return {self.answers: Goal(OWN)} | tops
 
     def _leads(self, lags: Array, most: int | None = _MOST_CLIMBED) -> dict[int, Goal]:
         """The leads of the options that have been best nowhere, the nearest first."""
-        least, options = self.search.least[lags], np.arange(self.options)
+        least = self.search.least[lags]
         behind = [option for option in np.argsort(least).tolist() if least[option] > _TIED]
-        return {lags[o]: Goal(np.delete(options, o).tolist(), o) for o in behind[:most]}
+        return {lags[o]: Goal(OWN, o) for o in behind[:most]}
 
-    def _climb(self, climber: Climber, goals: dict[int, Goal]) -> list[Peak]:
-        """Finish the searches whose ends may lie where policies meet."""
+    def _climb(
+        self, climber: Climber, goals: dict[int, Goal], at: Array | None = None
+    ) -> list[Peak]:
+        """Finish the searches whose ends may lie where policies meet, or start `at` a point."""
         if not goals:
             return []
-        aims, starts = [*goals.values()], climber.footings(self.search.where[[*goals]].T)
+        points = self.search.where[[*goals]] if at is None else np.tile(at, (len(goals), 1))
+        aims, starts = [*goals.values()], climber.footings(points.T)
         rising = track(climber.rising(aims, starts), "Climbing ridges")
         if peaks := [climber.climb(aims[at], starts[at]) for at in rising]:
             self.search.visit(np.transpose([peak.point for peak in peaks]))
@@ -159,13 +165,17 @@ class Bounds:
         extremes = np.unique(search.where[: 2 * self.answers][:_MOST_CLIMBED].T, axis=1)
         few = min(2 * _FEWEST, self.capacity // _FEWEST + 1)
         probes = np.column_stack([self.points[:, :few], self.points[:, -3 * few :: 3], extremes])
-        climber = Exact(self.evaluator, self.region, self.budget, probes)
+        budget = _BATCHES * self.capacity + _POLICIES * (self.region.size + probes.shape[1])
+        climber = Exact(self.evaluator, self.region, budget, probes)
         climber.footings(search.where[:1].T)
         climber.footings(search.where[: 2 * self.answers : max(1, self.answers // 8)].T)
-        goals = self._tops(not self.every_corner) | {self.answers: Goal([OWN])}
-        worst = self._climb(climber, goals)[0]
+        worst = self._climb(climber, self._tops(not self.every_corner))[0]
         if decisions > 1:
             search.descend(lags, self.budget)
         # With its later choices held, an option's lead is a program; each step renews them.
         self._climb(climber, self._leads(lags, None))
+        # Each sequel has a top of its own, so an option that is still behind gets more starts.
+        with suppress(NotLinear):
+            for start in self.points.T[-_FEWEST:] if decisions > 1 else ():
+                self._climb(climber, self._leads(lags, _FEWEST), start)
         return worst

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator
-from bayesdec_cli.decide.robust.region import Region
+from bayesdec_cli.decide.cases import even_parts
+from bayesdec_cli.decide.robust.region import ROOM, Region
 from bayesdec_cli.model.arrays import Array, Value
 
 _FLAT = 1e-10
 _NUDGE = 1e-7
 _RECENT = 8
-# After the first options, the planes of a policy have a row for its own choice among them.
+# After one for each first option, the losses of a policy have a row for its own choice.
 OWN = -1
 
 
@@ -27,26 +28,23 @@ class NotLinear(Exception):
 
 
 class Footing(NamedTuple):
-    """A `point`, the best `policy` there, and its `losses` in the order of its planes."""
+    """A `point`, the best `policy` there, its first `choice`, and its `losses`."""
 
     point: Array
-    losses: Array
     policy: Array
+    choice: int
+    losses: Array
 
 
 class Goal(NamedTuple):
-    """The least loss among `rows`, `less` that of another row if there is one."""
+    """The least loss of any policy in a `row`, `less` that of the policy in hand in another."""
 
-    rows: Sequence[int]
+    row: int
     less: int | None = None
 
-    def height(self, footing: Footing) -> float:
-        return float(self.cuts(footing.losses[None]).min())
-
-    def cuts(self, planes: Array) -> Array:
-        """From `planes` [policy, row, ...], the first of which is the policy in hand."""
-        least = np.concatenate(planes[:, self.rows])
-        return least if self.less is None else least - planes[0, self.less]
+    def of(self, losses: Array) -> Array:
+        """From `losses` [policy, row, ...], the first of which is in hand."""
+        return losses[:, self.row] - (0 if self.less is None else losses[0, self.less])
 
 
 class Peak(NamedTuple):
@@ -69,82 +67,77 @@ class Climber:
     def footings(self, points: Array) -> list[Footing]:
         folded, policies = self._evaluator.optimise(self._region.values(points))
         losses = np.vstack([folded.losses, folded.loss])
-        return [*map(Footing, points.T, losses.T, policies.T)]
+        return [*map(Footing, points.T, policies.T, folded.choice.tolist(), losses.T)]
 
     def rising(self, goals: Sequence[Goal], starts: Sequence[Footing]) -> list[int]:
         """Most climbs would end where they start, and one batch of tangents shows which do not."""
         starts = starts[: max(1, self._budget // (self._region.size + 1))]
-        points, _, policies = map(np.array, zip(*starts, strict=True))
-        planes = self._tangents(points, policies)
+        planes = self._tangents([s.point for s in starts], [s.policy for s in starts])
         return [
             at
-            for at, start in enumerate(starts)
-            if self._rises(goals[at], start, planes[at : at + 1]).min() > self.slight
+            for at, (goal, start, own) in enumerate(zip(goals, starts, planes, strict=False))
+            if self._region.highest(_scaled(goal.of(own[None]), start.point)[0]) > self.slight
         ]
 
     def climb(self, goal: Goal, here: Footing) -> Peak:
         met, radius = {here.policy.tobytes(): here.policy}, self.radius
+        height = goal.of(here.losses[None]).item()
         for _ in range(self.most_steps):
-            policies, planes = self._planes(here, [*met.values()])
-            rises, height = self._rises(goal, here, planes), goal.height(here)
+            policies, cuts = self._cuts(goal, here, [*met.values()])
+            cuts, scale = _scaled(cuts, here.point)
+            rises = self._region.highest(cuts)
             weights = 1.0 * (np.arange(len(rises)) == rises.argmin())
-            if rises.min() <= self.slight or self._budget < 0:
+            if not (rises.min() > self.slight and np.isfinite(cuts).all() and self._budget >= 0):
                 break
-            cuts, scale = self._cuts(goal, here, planes)
             trial, weights = summit(self._region, cuts, here.point - radius, here.point + radius)
-            if (promised := heights(cuts, trial).min()) <= _FLAT / 100:
+            promised = scale * heights(cuts, trial).min()
+            if promised <= scale * _FLAT / 100 or self._futile(goal, height + promised, scale):
                 break
             [there] = self.footings(trial[:, None])
-            gain, known = (goal.height(there) - height) / scale, there.policy.tobytes() in met
-            if known or gain > 0:
+            gain = goal.of(there.losses[None]).item() - height
+            if gain > 0 or there.policy.tobytes() in met:
                 radius = self._trusted(radius, gain / promised)
-            if not radius:
-                break
             met[there.policy.tobytes()] = there.policy
-            here = there if gain > 0 else here
-        return Peak(here.point, goal.height(here), policies, weights)
+            here, height = (there, height + gain) if gain > 0 else (here, height)
+            if not radius or (goal.less is not None and not height < 0):
+                break
+        return Peak(here.point, goal.of(here.losses[None]).item(), policies, weights)
 
     def _trusted(self, radius: float, kept_promise: float) -> float:
         return radius * (2 if kept_promise > 1 / 2 else 1 / 3)
 
-    def _cuts(self, goal: Goal, here: Footing, planes: Array) -> tuple[Array, float]:
-        """The planes of the goal, from its present height and in units of about one; that unit."""
-        cuts = goal.cuts(planes)
-        sizes = np.abs(cuts[heights(cuts, here.point).argmin()])
-        scale = max(sizes[1:].max(), sizes[0] / 1000) or 1.0
-        cuts[:, 0] -= goal.height(here)
-        return cuts / scale, scale
+    def _futile(self, goal: Goal, top: float, scale: float) -> bool:
+        return False
 
-    def _rises(self, goal: Goal, here: Footing, planes: Array) -> Array:
-        """How far each plane would let the goal rise, anywhere."""
-        if not np.isfinite(planes).all():
-            return np.zeros(1)
-        return self._region.highest(self._cuts(goal, here, planes)[0])
-
-    def _planes(self, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
-        """Policies, the one in hand first, and their planes [policy, row, term]."""
+    def _cuts(self, goal: Goal, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
+        """Policies, the one in hand first, and the goal's plane for each."""
         policies = [here.policy, *met[-self._region.size - 2 :]]
-        points = np.tile(here.point, (len(policies), 1))
         # A fold-back has a cost of its own, however few cases it holds.
-        self._budget -= min(self._evaluator.capacity(self._region.values(points.T)) // 30, 500)
-        return policies, self._tangents(points, np.array(policies))
+        capacity = self._evaluator.capacity(self._region.values(here.point[:, None]))
+        self._budget -= min(capacity // 30, 500)
+        return policies, goal.of(self._tangents([here.point] * len(policies), policies))
 
-    def _tangents(self, points: Array, policies: Array) -> Array:
-        """The planes that touch the losses of each of `policies` at its point."""
+    def _tangents(self, at: list[Array], policies: list[Array]) -> Array:
+        """The planes [policy, row, term] that touch the losses of each policy `at` its point."""
         region, terms = self._region, self._region.size + 1
-        self._budget -= len(points) * terms
+        if len(at) > 1 and len(at) * terms**2 > ROOM:
+            halves = even_parts(len(at), len(at) // 2)
+            return np.concatenate([self._tangents(at[half], policies[half]) for half in halves])
+        self._budget -= len(at) * terms
+        points = np.array(at)
         sizes = np.where(points > 0.5, -_NUDGE, _NUDGE)
         steps = sizes[:, None] * np.eye(region.size, terms, 1).T
         # A prior is nudged towards each state, which keeps its total.
         prior = slice(region.sides, None)
         towards = np.eye(region.vertices) - points[:, None, prior]
         steps[:, 1 + region.sides :, prior], sizes[:, prior] = _NUDGE * towards, _NUDGE
-        losses = self._losses(np.concatenate(points[:, None] + steps).T, policies.repeat(terms, 0))
+        nudged = np.concatenate(points[:, None] + steps).T
+        losses = self._losses(nudged, np.repeat(policies, terms, axis=0))
         planes = losses.reshape(-1, len(points), terms).swapaxes(0, 1).copy()
         with np.errstate(invalid="ignore"):
             planes[..., 1:] = (planes[..., 1:] - planes[..., :1]) / sizes[:, None]
             planes[..., :1] -= planes[..., 1:] @ points[..., None]
-        return planes
+        return np.where(np.isfinite(planes), planes, np.nan)
 
     def _losses(self, points: Array, policies: Array) -> Array:
         folded = self._evaluator.follow(self._region.values(points), policies.T)
@@ -162,15 +155,14 @@ class Exact(Climber):
     def __init__(self, evaluator: Evaluator, region: Region, budget: int, probes: Array) -> None:
         super().__init__(evaluator, region, budget)
         self._probes = probes
-        self._known: dict[bytes, tuple[Array, Array]] = {}
+        self._sequels = evaluator.later or bool(evaluator.grids)
+        self._known: dict[bytes, tuple[Footing, Array]] = {}
 
     def footings(self, points: Array) -> list[Footing]:
         found = super().footings(points)
-        for point, _, policy in found:
-            if policy.tobytes() not in self._known:
-                self._known[policy.tobytes()] = policy, self._checked(policy, point)
-        if self._budget < 0:
-            raise NotLinear
+        for footing in found:
+            if (key := footing.policy.tobytes()) not in self._known:
+                self._known[key] = footing, self._planes(footing)
         return found
 
     def rising(self, goals: Sequence[Goal], starts: Sequence[Footing]) -> list[int]:
@@ -180,29 +172,45 @@ class Exact(Climber):
         """Only rounding makes a known plane mislead."""
         return radius if kept_promise > 0 else 0.0
 
-    def _planes(self, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
-        own = self._known[here.policy.tobytes()]
-        policies, planes = zip(own, *self._known.values(), strict=True)
-        return [*policies], np.array(planes)
+    def _futile(self, goal: Goal, top: float, scale: float) -> bool:
+        """An option that cannot lead has no need of its top, unless its sequel may change there."""
+        return goal.less is not None and not self._sequels and top < -_NUDGE * scale
 
-    def _checked(self, policy: Array, point: Array) -> Array:
-        probes = np.column_stack([self._probes, point])
-        self._budget -= probes.shape[1]
-        losses = self._losses(probes, policy[None])
-        if self._budget < 0 or not np.isfinite(losses).all():
-            raise NotLinear
-        # A policy that differs from an earlier one only in its first choice has its planes.
-        own = (losses[:OWN] == losses[OWN]).all(axis=1).argmax()
+    def _cuts(self, goal: Goal, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
+        known = [self._known[here.policy.tobytes()], *self._known.values()]
+        cuts = [planes[one.choice if goal.row == OWN else goal.row] for one, planes in known]
+        less = 0 if goal.less is None else known[0][1][goal.less]
+        return [one.policy for one, _ in known], np.array(cuts) - less
+
+    def _planes(self, footing: Footing) -> Array:
+        """[option, term]. Policies that differ only in their first choice share them."""
+        probes, losses = footing.point[:, None], footing.losses[:OWN, None]
+        if self._sequels or not self._known:
+            probes = np.column_stack([self._probes, footing.point])
+            losses = self._affordable(probes, footing.policy)
         for _, planes in [*self._known.values()][-_RECENT:]:
-            if _fits(planes := np.vstack([planes[:OWN], planes[own]]), probes, losses):
+            if _fits(planes, probes, losses):
                 return planes
-        self._budget -= self._region.size + 1
-        planes = self._losses(self._region.frame(), policy[None])
-        with np.errstate(invalid="ignore"):
+        if self._sequels or not self._known:
+            planes = self._affordable(self._region.frame(), footing.policy)
             planes[:, 1:] -= planes[:, :1]
-            if not _fits(planes, probes, losses):
-                raise NotLinear
-        return planes
+            if _fits(planes, probes, losses):
+                return planes
+        raise NotLinear
+
+    def _affordable(self, points: Array, policy: Array) -> Array:
+        self._budget -= points.shape[1]
+        if self._budget < 0 or not np.isfinite(losses := self._losses(points, policy[None])).all():
+            raise NotLinear
+        return losses[:OWN]
+
+
+def _scaled(cuts: Array, point: Array) -> tuple[Array, float]:
+    """The planes from their least height at `point`, in units of about one; and that unit."""
+    there = heights(cuts, point)
+    sizes = np.abs(cuts[there.argmin()])
+    scale = max(sizes[1:].max(), sizes[0] / 1000) or 1.0
+    return np.column_stack([cuts[:, 0] - there.min(), cuts[:, 1:]]) / scale, scale
 
 
 def _fits(planes: Array, points: Array, losses: Array) -> bool:

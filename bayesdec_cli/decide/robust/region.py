@@ -11,6 +11,8 @@ from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.numerics import find_root
 from bayesdec_cli.model.ranges import Span
 
+# The most coordinates to hold at once.
+ROOM = 2**22
 # A step from an end only asks which way the slope goes.
 _INWARDS = 1e-3
 _BESIDE = 1e-9

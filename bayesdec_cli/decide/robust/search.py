@@ -10,12 +10,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesdec_cli.decide.robust.region import Region
+from bayesdec_cli.decide.robust.region import ROOM, Region
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
-_ROUNDS = 80
+_ROUNDS = 100
 _PATIENCE = 5
+_MOST_OWED = 2**17
 # Gains below this share of a function's size are none; the second is for those who do not leap.
 _SLIGHT, _ROUGH = 1e-11, 1e-7
 _STEP, _CATCHING_UP = 0.2, 0.003
@@ -65,6 +66,8 @@ class Search:
         share, leaps = budget // (16 * len(functions) + 1), 3 * self._kept
         if (walkers := min(share // self._cost, len(self._starts))) > 1:
             self._walk(functions, walkers, 0, 1, budget)
+        # Whatever it costs, each function gets a few rounds.
+        budget = max(budget, min(8 * self._cost * len(functions), _MOST_OWED))
         leapers = min(share // (2 * self._cost + leaps), self._leapers)
         patience = max(_PATIENCE, leapers // 2)
         self._walk(functions, leapers or 1, leaps if leapers else 0, patience, budget)
@@ -75,9 +78,10 @@ class Search:
         pools = self._points[self._starts[:walkers, functions].reshape(-1, self._kept)]
         stalls = np.zeros(len(serves), dtype=int)
         slights = (_SLIGHT if leaps else _ROUGH) * self._scale[serves]
+        room = ROOM // max(self._region.size, len(self.least) // 4)
         for _ in track(range(_ROUNDS), "Searching the ranges"):
             going = np.flatnonzero((stalls < patience) & (self.least > self.enough)[serves])
-            going = going[: max(1, budget // (4 * self._cost + 2 * leaps))]
+            going = going[: max(1, min(budget // 2, room) // (2 * self._cost + leaps))]
             if not len(going) or budget <= 0:
                 return
             # The first walker of each function goes on from the best that anyone has found.
