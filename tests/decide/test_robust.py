@@ -117,6 +117,12 @@ def test_against_every_rule(seed, states, share):
         == found.gamma_minimax.bound
         == pytest.approx(risks.max(axis=1).min())
     )
+    mixed = 0
+    for part in found.gamma_minimax.mixture:
+        acts = part.rule.get("actions", {})
+        row = 3 + int("".join(str("abc".index(acts[o])) for o in "xyz"), 3) if acts else None
+        mixed += part.weight * risks[row or "abc".index(part.decision)]
+    assert mixed.max() == pytest.approx(highest_of_least(risks))
     leads = [
         highest_of_least(risks[first != o] - risk) for o, risk in zip(first, risks, strict=True)
     ]

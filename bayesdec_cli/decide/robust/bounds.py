@@ -45,7 +45,7 @@ class Bounds:
         self._leapers, effort = _RUGGED if creases else _USUAL
         self.budget = max(min(_BATCHES * capacity * effort, 2 * ROOM // region.size), _LEAST_WORK)
         listed = region.corner_count <= np.clip(capacity, 2 * _FEWEST, _MOST_CORNERS)
-        inside = int(np.clip(capacity // 8, _FEWEST, _SCATTERED))
+        inside = int(np.clip(capacity // 8, _NEAR, _SCATTERED))
         corners = region.corners(_MOST_CORNERS if listed else 2 * inside, rng)
         self.every_corner = corners.shape[1] == region.corner_count
         creased = [
@@ -149,10 +149,10 @@ class Bounds:
     def _climb(
         self, climber: Climber, goals: dict[int, Goal], at: Array | None = None
     ) -> list[Peak]:
-        """Finish the searches whose ends may lie where policies meet, or start `at` a point."""
+        """Finish the searches whose ends may lie where policies meet, or start from others."""
         if not goals:
             return []
-        points = self.search.where[[*goals]] if at is None else np.tile(at, (len(goals), 1))
+        points = (self.search.where if at is None else at)[[*goals]]
         aims, starts = [*goals.values()], climber.footings(points.T)
         rising = track(climber.rising(aims, starts), "Climbing ridges")
         if peaks := [climber.climb(aims[at], starts[at]) for at in rising]:
@@ -176,6 +176,6 @@ class Bounds:
         self._climb(climber, self._leads(lags, None))
         # Each sequel has a top of its own, so an option that is still behind gets more starts.
         with suppress(NotLinear):
-            for start in self.points.T[-_FEWEST:] if decisions > 1 else ():
-                self._climb(climber, self._leads(lags, _FEWEST), start)
+            for walker in range(search.walkers if decisions > 1 else 0):
+                self._climb(climber, self._leads(lags, _FEWEST), search.starts(walker))
         return worst

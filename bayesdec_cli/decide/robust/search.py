@@ -39,7 +39,7 @@ class Search:
         seed: int,
         leapers: int,
     ) -> None:
-        walkers = int(np.clip(points.shape[1] // _SHARE, 1, _WALKERS))
+        self.walkers = walkers = int(np.clip(points.shape[1] // _SHARE, 1, _WALKERS))
         self._leapers = min(walkers, leapers)
         self._region, self._measure = region, measure
         self._cost = region.size + len(region.marks)
@@ -53,6 +53,10 @@ class Search:
         self._starts = np.arange(walkers)[:, None, None] + walkers * np.stack(shares)
         self._points, self._values = points.T, np.take_along_axis(found[None], self._starts, axis=2)
 
+    def starts(self, walker: int) -> Array:
+        """For each function, the best of a walker's share of the first points."""
+        return self._points[self._starts[walker, :, 0]]
+
     def visit(self, points: Array) -> Array:
         found = self._measured(points)
         least, at = found.min(axis=1), found.argmin(axis=1)
@@ -64,7 +68,7 @@ class Search:
         """Improve `functions` until each stalls or is low `enough`, in about `budget` cases."""
         functions = functions[np.isfinite(self.least[functions])]
         share, leaps = budget // (16 * len(functions) + 1), 3 * self._kept
-        if (walkers := min(share // self._cost, len(self._starts))) > 1:
+        if (walkers := min(share // self._cost, self.walkers)) > 1:
             self._walk(functions, walkers, 0, 1, budget)
         # Whatever it costs, each function gets a few rounds.
         budget = max(budget, min(8 * self._cost * len(functions), _MOST_OWED))

@@ -45,7 +45,7 @@ POINTS = 21
 # Of a table's states, only the likeliest have their prior swept unasked.
 _MOST_STATES = 30
 _LINES_AT_ONCE = 32
-_NAMING, _NAMED = 1000, (12, 40)
+_MOST_NAMED = 40
 # Rows are made into objects only so far; CSV is written from the arrays, whole.
 _MOST_LISTED = 10_000
 _COARSEST, _FINEST = 17, 1025
@@ -86,10 +86,8 @@ def _sweep(
         middle = {span.name: together.base_values.get(span.name, span.low) for span in spans}
         together.check(points ** len(spans), middle, "lower --points")
     all_lines, found = list(_grouped(evaluator, spans)), dict[str, _Trace]()
-    # Naming a change takes a solve, which is dearer the more decisions there are.
-    named = int(np.clip(_NAMING // max(evaluator.decisions, 1), *_NAMED))
     for lines in track(all_lines, "Sweeping"):
-        found |= _traced(lines, rows, -(-named * len(lines.spans) // len(spans)))
+        found |= _traced(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans)))
     base, sign = evaluator.base, problem.sign
 
     def moves(path: str) -> bool:
