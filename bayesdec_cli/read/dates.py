@@ -36,11 +36,10 @@ def row_of_each_step(table: Columns, columns: list[int]) -> Array:
         for way in (1, -1):
             if forms := [form for form, dates in readings.items() if dates == sorted(dates)[::way]]:
                 if way < 0:
-                    note(
-                        f"{name} runs from newest to oldest, so the last row is step 1", table.place
-                    )
-                first, *_, last = readings[forms[0]][::way] * 2
-                unspaced = doubtful or "%H" in forms[0] or len(rows) > 2 * (last - first).days
+                    turned = f"{name} runs from newest to oldest, so the last row is step 1"
+                    note(turned, table.place)
+                span = max(readings[forms[0]]) - min(readings[forms[0]])
+                unspaced = doubtful or "%H" in forms[0] or len(rows) > 2 * span.days
                 return rows[::way] if unspaced else _spaced(table, name, forms, way)
         jumbled += [] if plain else [name]
     if jumbled:
@@ -53,22 +52,21 @@ def _spaced(table: Columns, name: str, forms: list[str], way: int) -> Array:
     """Where nearly all dates are one period apart, each period that the others skip is a step."""
     rows, found = np.arange(len(table.rows))[::way], []
     for _, dates in _readings(table.texts(name)[rows].tolist(), forms):
-        days = np.diff([date.toordinal() for date in dates])
-        months = np.diff([12 * date.year + date.month for date in dates])
-        strides = months if days.min() >= 28 and months.all() and (days % 7).any() else days
-        # Working days are steps of their own, holidays or not.
-        if days.min() == 1 and days.max() <= 5 and max(date.weekday() for date in dates) < 5:
-            return rows
+        days = np.array(dates, "datetime64[D]")
+        strides = np.diff(days).astype(int)
+        if strides.min() >= 28 and (strides % 7).any():
+            strides = np.diff(days.astype("datetime64[M]")).astype(int)
+        elif strides.min() == 1:
+            # A day of the week that never occurs, such as Sunday, is no step.
+            open_on = np.isin(range(7), [date.weekday() for date in dates])
+            strides = np.busday_count(days[:-1], days[1:], open_on)
         if strides.min() >= 1 and not (strides % strides.min()).any():
             found.append(strides // strides.min())
     strides = min(found, key=np.sum, default=np.ones(1, int))
     if (strides == 1).mean() < _REGULAR or not (skipped := int((strides - 1).sum())):
         return rows
     place = table.locate(table.index(name), int(table.rows[rows[(strides > 1).argmax() + 1]]))
-    note(
-        f"{name} skips {skipped:,} step{'s' * (skipped > 1)}, taken as without an observation",
-        place,
-    )
+    note(f"{name} skips {skipped:,} of its periods, each taken as a gap", place)
     steps = np.full(len(rows) + skipped, -1)
     steps[np.cumsum([0, *strides])] = rows
     return steps

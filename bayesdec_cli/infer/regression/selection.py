@@ -12,8 +12,9 @@ from bayesdec_cli.infer.training import shares
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.regression import Regression
 
-# Subsets that hold no more than this together are left out of the average.
-_NEGLIGIBLE = 1e-12
+# Subsets that hold no more than this together are left out of the average; where the
+# probabilities come from draws, their own error dwarfs the second.
+_NEGLIGIBLE, _UNSEEN = 1e-12, 1e-6
 
 
 class Selection(NamedTuple):
@@ -55,6 +56,8 @@ def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) 
     columns = np.repeat(holds, widths, axis=1)
     columns = np.pad(columns, ((0, 0), (int(problem.intercept), 0)), constant_values=True)
     order = np.argsort(probabilities, kind="stable")
-    order = order[np.cumsum(probabilities[order]) > _NEGLIGIBLE][::-1]
+    order = order[np.cumsum(probabilities[order]) > (_UNSEEN if factors.drawn else _NEGLIGIBLE)][
+        ::-1
+    ]
     fits = subset_fits(fit, probabilities[order] / probabilities[order].sum(), columns[order])
     return replace(fits, selection=Selection(holds, columns.sum(axis=1), probabilities, factors))
