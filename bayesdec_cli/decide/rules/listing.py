@@ -51,7 +51,8 @@ class Listed(LongList):
 
     def spans(self) -> Iterator[Array]:
         """The rules' indices, in pieces that are cheap to hold spelt out."""
-        cells = self.space.states + sum(len(run.outcomes) for run in self.rules.runs)
+        outcomes = {run.experiment: len(run.outcomes) for run in self.rules.runs}
+        cells = self.space.states + sum(outcomes.values())
         step = max(1, _CHUNK_CELLS // cells // len(self.space.levels))
         return (np.arange(at, min(at + step, len(self))) for at in range(0, len(self), step))
 

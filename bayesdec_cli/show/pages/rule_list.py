@@ -127,20 +127,21 @@ class _Columns:
     def __init__(self, listed: Listed) -> None:
         self._listed, table = listed, listed.space.table
         experiments = table.experiments
-        self._phraser = phraser = Phraser(table, None)
         self._firsts = ["", *table.actions, *[experiment.name for experiment in experiments]]
-        # A sample of rules may have several runs of one experiment.
-        self._after: dict[tuple[int, int], list[str]] = {}
-        self._offsets: list[list[int]] = []
-        for run in listed.rules.runs:
-            self._offsets.append([])
-            for outcome, child in zip(run.outcomes, run.children, strict=True):
-                names = self._after.setdefault((run.experiment, outcome), [""])
-                self._offsets[-1].append(len(names))
-                names += phraser.whole(child).tolist()
-        self.outcomes = [
-            (experiments[at].name, experiments[at].outcomes[outcome]) for at, outcome in self._after
+        phraser, runs = Phraser(table, None), listed.rules.runs
+        # Each list of rules that follows some outcome is phrased once.
+        self._phrases, offsets = [""], {}
+        for child in dict.fromkeys(child for run in runs for child in run.children):
+            offsets[child] = len(self._phrases)
+            self._phrases += phraser.whole(child).tolist()
+        self._offsets = [np.array([offsets[child] for child in run.children]) for run in runs]
+        # A sample of rules may have several runs of one experiment, which share their columns.
+        columns: dict[tuple[int, int], int] = {}
+        self._columns = [
+            [columns.setdefault((run.experiment, at), len(columns)) for at in run.outcomes]
+            for run in runs
         ]
+        self.outcomes = [(experiments[e].name, experiments[e].outcomes[at]) for e, at in columns]
 
     def choices(self, which: Array) -> list[Labels]:
         """The action, the experiment, and then the outcomes."""
@@ -148,12 +149,14 @@ class _Columns:
         action, experiment = np.zeros((2, len(which)), dtype=int)
         acts = which < len(rules.actions)
         action[acts] = 1 + rules.actions[which[acts]]
-        codes = {key: np.zeros(len(which), dtype=int) for key in self._after}
-        for (run, mine, picks), offsets in zip(rules.by_run(which), self._offsets, strict=True):
+        codes = np.zeros((len(self.outcomes), len(which)), dtype=int)
+        for at, (run, mine, picks) in enumerate(rules.by_run(which)):
             experiment[mine] = 1 + actions + run.experiment
-            for outcome, offset, column in zip(run.outcomes, offsets, picks.T, strict=True):
-                codes[run.experiment, outcome][mine] = column.astype(int) + offset
-        after = [_used(codes[key], names) for key, names in self._after.items()]
+            if len(picks):
+                # The rules of a run are next to each other.
+                first = mine.argmax()
+                codes[self._columns[at], first : first + len(picks)] = (picks + self._offsets[at]).T
+        after = [_used(column, self._phrases) for column in codes]
         return [Labels(action, self._firsts), Labels(experiment, self._firsts), *after]
 
     def numbers(self, which: Array) -> tuple[Array, Array, Array]:
