@@ -46,7 +46,8 @@ class _Tabulated(Density):
     """A mixture with its density interpolated. Its moments stay exact."""
 
     def __init__(self, mixture: Mixture, peaks: Sequence[tuple[float, float]]) -> None:
-        super().__init__(mixture.log_density, float(mixture.low), float(mixture.high), peaks=peaks)
+        low, high = float(mixture.low), float(mixture.high)
+        super().__init__(mixture.log_density, low, high, peaks=peaks, rtol=1e-8)
         self.mean, self.sd = mixture.mean, mixture.sd
 
 
