@@ -6,7 +6,8 @@ from pathlib import Path
 
 from case import EVERY, OF_RULES, Case, Family, Refusal, sample, write
 
-_ALL = (*EVERY, *OF_RULES)
+# A parametric problem has no graph to convert.
+_ALL = (*(command for command in EVERY if command != "convert"), *OF_RULES)
 
 _LAUNCH = """\
 parameters:

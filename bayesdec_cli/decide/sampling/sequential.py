@@ -50,7 +50,7 @@ class Stage(NamedTuple):
 
     def cropped(self, low: int, high: int) -> "Stage":
         kept = slice(max(low - self.first, 0), max(high + 1 - self.first, 0))
-        return Stage(self.n, max(low, self.first), *(column[kept].copy() for column in self[2:]))
+        return Stage(self.n, max(low, self.first), *[column[kept].copy() for column in self[2:]])
 
 
 class Steps:
@@ -151,11 +151,11 @@ def induce(
     logs, means = study.means(most, totals)
     # Rows are the probability, then that times each feature's mean.
     table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means])
+    possible = np.maximum(table[0], 1e-290)
     stages: list[Stage] = []
     fixed, onward = costs.copy(), np.full((*costs.shape[:-1], len(totals)), np.inf)
     for n in track(range(most, start[0] - 1, -1), "Planning"):
         p, x = table[0], totals[: steps.count(n)]
-        possible = np.maximum(p, 1e-290)
         means = study.means(n, x)[1] if stakes.entangled else table[1:] / possible
         known = study.known(n, x, values)
         choice, stop = (
@@ -178,20 +178,20 @@ def induce(
         if n > start[0]:
             behind = steps.behind(n - 1, 0, steps.count(n - 1))
             table = _thinned(table, behind)
-            onward = _thinned(value, behind, p) / np.maximum(table[0], 1e-290)
+            possible = np.maximum(table[0], 1e-290)
+            onward = _thinned(value * p, behind) / possible
     if stages:
         stages[-1] = stages[-1].cropped(start[1], start[1])
     return Sequential(list(_reached(steps, stages[::-1])), fixed, onward[..., start[1]])
 
 
-def _thinned(table: Array, behind: Array, p: Array | None = None) -> Array:
-    """One observation earlier; with the totals' probabilities `p`, of the table times those."""
-    earlier = np.zeros((*table.shape[:-1], behind.shape[1]))
-    for y, chances in enumerate(behind):
-        later = table[..., y : y + len(chances)]
-        count = later.shape[-1]
-        earlier[..., :count] += later * (chances[:count] * (1 if p is None else p[y : y + count]))
-    return earlier
+def _thinned(table: Array, behind: Array) -> Array:
+    count = behind.shape[1]
+    earlier = table[..., :count] * behind[0]
+    for y in range(1, len(behind)):
+        later = table[..., y : y + count]
+        earlier[..., : later.shape[-1]] += later * behind[y, : later.shape[-1]]
+    return np.asarray(earlier)
 
 
 def _reached(steps: Steps, stages: list[Stage]) -> Iterator[Stage]:

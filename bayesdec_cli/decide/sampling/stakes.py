@@ -23,8 +23,7 @@ NOISE = 4e-12
 
 
 def best_of(losses: Array) -> Array:
-    least = losses.min(axis=0)
-    return first_best(np.where(losses <= least + NOISE * np.abs(least), least, losses))
+    return first_best(losses, np.abs(losses.min(axis=0)))
 
 
 class Stakes(ABC):
@@ -132,7 +131,8 @@ class Actions(Stakes):
 
     def decide(self, means: Array, values: Values) -> tuple[Array, Array]:
         losses = self.losses(means, values)
-        return best_of(losses), losses.min(axis=0)
+        least = losses.min(axis=0)
+        return first_best(losses, np.abs(least)), least
 
     def least(self, means: Array, values: Values) -> Array:
         return reduce(np.minimum, self._each(means, values), np.full(means.shape[1:], np.inf))
