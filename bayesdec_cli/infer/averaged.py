@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import product
+from operator import or_
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +38,16 @@ def resampled(draws: Draws, count: int, rng: np.random.Generator) -> Mapping[str
 
 def least_exact(posteriors: Sequence[Posterior]) -> str:
     return max((posterior.method for posterior in posteriors), key=METHODS.index, default="exact")
+
+
+def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """The errors of independent parts, as those of the whole."""
+    found: dict[str, Any] = {}
+    worst: dict[str, Any] = {"effective_sample_size": min, "log_evidence": np.hypot, "mean": or_}
+    for error in errors:
+        for key, value in error.items():
+            found[key] = worst.get(key, max)(found[key], value) if key in found else value
+    return found or None
 
 
 class Single(Posterior):
@@ -125,6 +137,7 @@ class Product(Posterior):
         self.owner = {name: factor for factor in factors for name in factor.names}
         self.names = tuple(self.owner)
         self.method = least_exact(factors)
+        self.error = _merged([factor.error for factor in factors if factor.error])
 
     def _split(self, names: Sequence[str]) -> dict[Posterior, list[str]]:
         found: dict[Posterior, list[str]] = {}

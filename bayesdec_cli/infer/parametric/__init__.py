@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -88,7 +87,6 @@ class Fitted(Product):
         self.setup, self.model, self._asked, self._seed = setup, model, method, seed
         self.names = tuple(setup.owners())
         self.learned = bool(setup.samples)
-        self.error = _merged([factor.error for factor in self.factors if factor.error])
         self._intrinsic: str | None = None
         formula = future_of(model, setup, predict) if model else None
         self.future = Future(formula, self, setup.values, seed) if formula else None
@@ -275,13 +273,3 @@ def _located(fault: Impossible, setup: Setup, model: Model | None) -> Impossible
                 return Impossible(error.faults[0].message, error.faults[0].place, hint)
     places = [sample.likelihood.place for sample in setup.samples]
     return Impossible(fault.faults[0].message, [*places, setup.place][0], hint)
-
-
-def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
-    """The errors of independent parts, as those of the whole."""
-    found: dict[str, Any] = {}
-    worst = {"effective_sample_size": min, "log_evidence": np.hypot, "mean": lambda a, b: a | b}
-    for error in errors:
-        for key, value in error.items():
-            found[key] = worst.get(key, max)(found[key], value) if key in found else value  # type: ignore[operator]
-    return found or None

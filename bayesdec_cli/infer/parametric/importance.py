@@ -12,7 +12,7 @@ from bayesdec_cli.infer.newton import Peak, lower_root
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Space, explore
-from bayesdec_cli.infer.parametric.tails import Traced
+from bayesdec_cli.infer.parametric.traced import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError

@@ -17,15 +17,16 @@ from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.sums import mixed, summed
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import check_method
-from bayesdec_cli.model.errors import Limit, listing
+from bayesdec_cli.model.errors import Limit, ProblemError, listing
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.statistical import METHODS
 
 UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
 # By default, three unknowns go to quadrature only while each value takes fewer terms than this.
 _MOST_TERMS = 150
-# Mixture priors are taken apart while their components combine in no more ways than this.
-_MOST_WAYS = 16
+# Mixture priors are taken apart while their parts combine in no more ways than the first, or than
+# the second if each way has an exact posterior.
+_MOST_WAYS, _MOST_EXACT_WAYS = 16, 256
 
 
 def infer_parts(setup: Setup, method: str | None, seed: int, near: Sequence[Factor] = ()) -> Factor:
@@ -71,8 +72,12 @@ def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
         n: f for n, f in mixtures.items() if names_of(*f.arguments.values()) <= {*setup.values}
     }
     ways = math.prod(len(formula.components) for formula in mixtures.values())
-    if len(names) > 1 and 1 < ways <= _MOST_WAYS and method in (None, "exact", "quadrature"):
-        return mixed(setup, next(iter(mixtures)), rest)
+    if len(names) > 1 and ways > 1 and method in (None, "exact", "quadrature"):
+        if ways <= _MOST_WAYS:
+            return mixed(setup, next(iter(mixtures)), rest)
+        if ways <= _MOST_EXACT_WAYS and method != "quadrature":
+            with suppress(ProblemError):
+                return mixed(setup, next(iter(mixtures)), partial(rest, method="exact"))
     return _approximate(setup, method, seed)
 
 

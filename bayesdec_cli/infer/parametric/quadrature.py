@@ -16,7 +16,7 @@ from bayesdec_cli.infer.parametric.mcmc import survey
 from bayesdec_cli.infer.parametric.ridge import FAR, along_ridge
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.space import Space
-from bayesdec_cli.infer.parametric.tails import Traced
+from bayesdec_cli.infer.parametric.traced import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
