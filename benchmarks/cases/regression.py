@@ -76,7 +76,7 @@ FAMILIES = [
     ),
     Family("ridge regression, rows", by_rows("shrink: ridge"), 50, 10_000, SOLVE),
     Family("Box-Cox regression, rows", by_rows("transform: box-cox"), 50, 10_000, SOLVE),
-    Family("regression on 200 rows, subsets", subsets, 16, 2_048, SOLVE),
+    Family("regression on 200 rows, at most this many subsets", subsets, 16, 2_048, SOLVE),
 ]
 
 REFUSALS = [
