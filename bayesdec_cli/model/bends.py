@@ -41,7 +41,7 @@ class Bends:
 
         Each comes as a function of the parameters that changes sign there.
         """
-        found = []
+        found = list[tuple[str, Callable[[Values], Array]]]()
         for hinge in dict.fromkeys(h for t in self._curved for h in switches(t, names_in(t))):
             needs = self._parameters.closure(names_in(hinge))
             moving = [name for name in names if name in needs]

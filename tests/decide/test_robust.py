@@ -306,3 +306,27 @@ def test_a_posterior_is_bounded_over_more_corners_than_can_be_listed():
     problem["loss"] = {"drill": [1, 1], "sell": [2, 2]}
     found = answer("robust", problem, "--given", "survey=present")
     assert found["posterior"]["oil"] == pytest.approx([0.16 / 0.4, 0.64 / 0.7])
+
+
+def test_an_experiment_that_is_best_only_by_a_hair_is_possible():
+    rng = np.random.default_rng(2)
+    states = [f"s{at}" for at in range(rng.integers(3, 7))]
+    loss, chances = (
+        rng.uniform(0, 100, (4, len(states))),
+        rng.dirichlet([1.5] * 3, (2, len(states))),
+    )
+    own, other = (loss[[*product(range(4), repeat=3)]].swapaxes(1, 2) * c for c in chances)
+    rivals = np.vstack([loss, other.sum(axis=2) + 1])
+    worth = max(highest_of_least(rivals - risk) for risk in own.sum(axis=2))
+
+    def experiment(cost, rows):
+        rows = (dict(zip("xyz", row, strict=True)) for row in rows.tolist())
+        return {"cost": cost, "likelihood": dict(zip(states, rows, strict=True))}
+
+    problem = {
+        "states": states,
+        "actions": list("abcd"),
+        "loss": dict(zip("abcd", loss.tolist(), strict=True)),
+        "experiments": {"e": experiment(worth - 1e-3, chances[0]), "f": experiment(1, chances[1])},
+    }
+    assert "e" in answer("robust", problem)["possible"]

@@ -91,7 +91,8 @@ class Climber:
                 break
             trial, weights = summit(self._region, cuts, here.point - radius, here.point + radius)
             promised = scale * heights(cuts, trial).min()
-            if promised <= scale * _FLAT / 100 or self._futile(goal, height + promised, scale):
+            hopeless = goal.less is not None and self._hopeless(-height, promised)
+            if hopeless or promised <= scale * _FLAT / 100:
                 break
             [there] = self.footings(trial[:, None])
             gain = goal.of(there.losses[None]).item() - height
@@ -106,8 +107,9 @@ class Climber:
     def _trusted(self, radius: float, kept_promise: float) -> float:
         return radius * (2 if kept_promise > 1 / 2 else 1 / 3)
 
-    def _futile(self, goal: Goal, top: float, scale: float) -> bool:
-        return False
+    def _hopeless(self, lag: float, promised: float) -> bool:
+        """Whether to give up on an option that is behind."""
+        return promised < lag / 50
 
     def _cuts(self, goal: Goal, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
         """Policies, the one in hand first, and the goal's plane for each."""
@@ -172,9 +174,9 @@ class Exact(Climber):
         """Only rounding makes a known plane mislead."""
         return radius if kept_promise > 0 else 0.0
 
-    def _futile(self, goal: Goal, top: float, scale: float) -> bool:
-        """An option that cannot lead has no need of its top, unless its sequel may change there."""
-        return goal.less is not None and not self._sequels and top < -_NUDGE * scale
+    def _hopeless(self, lag: float, promised: float) -> bool:
+        """One that cannot catch up may yet have a better sequel at its top."""
+        return not self._sequels and promised < lag * (1 - _NUDGE)
 
     def _cuts(self, goal: Goal, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
         known = [self._known[here.policy.tobytes()], *self._known.values()]
