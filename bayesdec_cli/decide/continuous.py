@@ -36,11 +36,15 @@ _ROUGH = _Effort(1e-4, 2**7, 2**10, 2**12, 2**17)
 _CONVINCING = 64
 # An error above the first share of the amounts is said not to have settled; above the second, wild.
 _UNSETTLED, _WILD = 2e-3, 0.1
+# An amount is smooth once an error is this share of the one before.
+_SMOOTH = 1e-4
 # Sharp evidence may fall between a few points, and so seem impossible.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
 # A lattice is tried where a grid has fewer points a node than the first, and a larger error than
 # the second. Where more nodes than the third meet, a grid is not tried at all.
 _CROWDED, _COARSE, _HOPELESS = 128, 2e-5, 12
+# So few points a node reach less far into its tails than a lattice does.
+_SHORT = 10
 _FIRST_LATTICE = 256
 
 
@@ -102,8 +106,8 @@ def _on_either(
     grid = None
     with suppress(ProblemError):
         grid = _on_grid(trial, effort) if crowd <= _HOPELESS else None
-        if grid and grid.crowded() and (joint := _Ladder(trial, longer, lattice)).betters(grid):
-            return joint
+        if grid and grid.crowded():
+            return grid.or_lattice(_Ladder(trial, longer, lattice))
     return grid or _Ladder(trial, longer, lattice)
 
 
@@ -125,6 +129,7 @@ class _Ladder:
         self._trial, self._effort, self._kind = trial, effort, kind
         self._counts: list[int] = []
         self._trials: list[Trial] = []
+        self._smooth = _SMOOTH
         self._start()
         count = self._counts[0] * (4 if self._trials[0].cells < 2**8 or kind.joint else 3) // 2
         while count > self._counts[-1]:
@@ -169,20 +174,28 @@ class _Ladder:
             # A lattice errs at random, so its last changes are only a small sample.
             return 2 * float(errors.max())
         # For a smooth amount errors fall so fast that the earlier changes say nothing.
-        smooth = len(errors) > 1 and errors[-1] < 1e-4 * errors[-2] and changes[-1] > 0
+        smooth = len(errors) > 1 and errors[-1] < self._smooth * errors[-2] and changes[-1] > 0
         return float(errors[-1] if smooth else errors.max())
 
     def crowded(self) -> bool:
+        """Whether its points are few, and either leave an error or may all miss a tail."""
+        count = self._counts[-1]
         coarse = not self._within(max(_COARSE, self._effort.tolerance))
-        return coarse and self._counts[-1] < _CROWDED
+        return not self.exact and count < (_CROWDED if coarse else _SHORT)
 
-    def betters(self, grid: "_Ladder") -> bool:
-        """A lattice may miss a remote tail that a grid sees, and then the two disagree."""
-        gap = np.abs(self.last.answers - grid.last.answers).max()
-        short = 2 * self.last.scale < grid.last.scale or self.diverges()
+    def or_lattice(self, lattice: "_Ladder") -> "_Ladder":
+        """The better of this grid and a lattice."""
+        gap, error = np.abs(self.last.answers - lattice.last.answers).max(), lattice.error()
+        # Changes that fall fast may do so by luck, unless the lattice bears them out.
+        self._smooth = 0.15
+        if gap > 2 * (error + self.error()):
+            self._smooth = _SMOOTH
+            # The grid is right only if it has met a tail that the lattice missed.
+            return lattice if lattice.last.scale > 0.9 * self.last.scale else self
         # Where the grid is wild too, the value may well not exist.
-        doubted = short and (grid._within(_WILD) or not self.last.scale)
-        return bool(max(self.error(), gap / 2) < grid.error()) and not doubted
+        short = 2 * lattice.last.scale < self.last.scale or lattice.diverges()
+        doubted = short and (self._within(_WILD) or not lattice.last.scale)
+        return lattice if error < self.error() and not doubted else self
 
     def cut_short(self) -> bool:
         """Whether the answers may depend on tails beyond the outer points."""

@@ -278,6 +278,18 @@ def test_counts_share_a_lattice_too_also_in_a_batch(kind):
     assert (-found.loss).tolist() == approx(exact, rel=5e-3)
 
 
+def test_a_tail_beyond_the_few_points_of_a_grid_is_found():
+    nodes = {f"x{at}": {"chance": "normal(0, 1)"} for at in range(10)}
+    found = answer("solve", {"diagram": nodes | {"u": {"cost": f"max({','.join(nodes)}) > 3"}}})
+    assert found["value"] == approx(1 - UNIT.cdf(3) ** 10, rel=5e-3)
+
+
+def test_a_smooth_amount_with_heavy_tails_stays_on_the_grid():
+    nodes = {f"x{at}": {"chance": "lognormal(0, 1)"} for at in range(7)}
+    found = answer("solve", {"diagram": nodes | {"u": {"payoff": "*".join(nodes)}}})
+    assert found["value"] == approx(math.exp(3.5), rel=1e-5)
+
+
 def test_a_hundred_nodes_may_meet_and_depend_on_a_decision():
     spreads = {"given": "d", "chance": {"wide": "normal(0, 2)", "narrow": "normal(0, 1)"}}
     nodes = {f"x{at}": spreads for at in range(100)}

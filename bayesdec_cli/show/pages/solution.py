@@ -41,7 +41,8 @@ def blocks(solution: Solution, result: Result) -> Iterator[Block]:
     if solution.options:
         yield from _options(solution, worth)
     first_only = len(solution.policy) == 1 and solution.policy_complete and solution.decision
-    if solution.policy and not first_only and not hasattr(solution, "boundary"):
+    as_boundary = any(part.view == "stopping" for part in solution.parts)
+    if solution.policy and not first_only and not as_boundary:
         yield from _policy(solution, worth)
     yield from _risk(solution)
     if solution.evpi_of:
