@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesdec_cli.model.amounts import OUTLAY, Amounts
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.cohort import COUNTS, Cohort, State
+from bayesdec_cli.model.cohort import COUNTS, Cohort
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.expression import Expression, Number, evaluate, failing_case, names_of
 from bayesdec_cli.model.probabilities import Row
@@ -21,7 +21,7 @@ STEPS = Limit("cycles times transitions of a cohort", 30_000_000)
 
 # Cycles are evaluated together while their transitions hold about this many numbers.
 _BLOCK = 250_000
-# With more numbers than this for a state, copying its share for each move costs more than a loop.
+# With more cases than this, a loop over the moves costs less than copies of the shares for them.
 _WIDE = 1_000
 # With more states than this, a sparse matrix is worth its import.
 _SPARSE = 100
@@ -76,6 +76,7 @@ class Course:
         CYCLES.check(self.longest, cohort.place, "take longer cycles")
         counts = [len(state.targets) for state in cohort.states]
         self.sources = np.repeat(range(len(counts)), counts)
+        self.targets = [target for state in cohort.states for target in state.targets]
         self.moves = [*starmap(slice, pairwise(accumulate(counts, initial=0)))]
         STEPS.check(len(self.sources) * self.longest, cohort.place, "take longer cycles")
         hint = "give the continuous nodes above it fewer 'points'"
@@ -110,7 +111,7 @@ class Course:
         shares = np.empty((self.block + 1, len(cohort.states), *self.moving))
         for state, share in enumerate(cohort.start.bind(self.first)):
             shares[-1:, state] = share
-        arrivals = _arrivals(cohort.states)
+        arrivals = _arrivals(len(cohort.states), self.targets)
         column = (-1, *[1] * self.ndim)
         nothing = np.zeros(1).reshape(column)
         factors = dict.fromkeys([*self.in_states, *self.on_moves], nothing + 1)
@@ -135,15 +136,13 @@ class Course:
         """Fill in each cycle's shares from those before."""
         shares = shares.reshape(*shares.shape[:2], -1)
         transitions = self.p.reshape(*self.p.shape[:2], -1).swapaxes(0, 1)
-        flows = np.empty(transitions.shape[1:])
-        wide = flows.size >= _WIDE * shares.shape[1]
         for now, after, p in zip(shares, shares[1:], transitions, strict=False):
-            if wide:
-                for share, moves in zip(now, self.moves, strict=True):
-                    np.multiply(share, p[moves], out=flows[moves])
+            if now.shape[1] > _WIDE:
+                after[...] = 0.0
+                for source, target, chance in zip(self.sources, self.targets, p, strict=True):
+                    after[target] += now[source] * chance
             else:
-                np.multiply(now.take(self.sources, 0), p, flows)
-            after[...] = arrivals @ flows
+                after[...] = arrivals @ (now.take(self.sources, 0) * p)
 
     def earnings(self, key: str, shares: Array, opening: Array, closing: Array) -> Array:
         """One kind of amount in each cycle, given the weights of its start and its end."""
@@ -218,15 +217,14 @@ def _updated(p: Array, row: Row, timed: list[int], values: Values) -> bool:
     return bool(p.min() >= 0)
 
 
-def _arrivals(states: Sequence[State]) -> Any:
+def _arrivals(states: int, targets: list[int]) -> Any:
     """The matrix [state, move] that adds up the moves into each state."""
-    targets = [target for state in states for target in state.targets]
-    if len(states) <= _SPARSE:
-        return np.equal.outer(range(len(states)), targets).astype(float)
+    if states <= _SPARSE:
+        return np.equal.outer(range(states), targets).astype(float)
     from scipy.sparse import csr_array
 
     moves = np.arange(len(targets))
-    return csr_array((np.ones(len(moves)), (targets, moves)), (len(states), len(moves)))
+    return csr_array((np.ones(len(moves)), (targets, moves)), (states, len(moves)))
 
 
 def _dot(shares: Array, amounts: Array) -> Array:
