@@ -145,7 +145,7 @@ CASES = [
 ]
 FAMILIES = [
     Family("leaves of a tree", bushy, 100, 1_000, COMMANDS),
-    Family("cycles of three cohorts", cohort, 20, 240, COMMANDS),
+    Family("cycles of three cohorts", cohort, 20, 200, COMMANDS),
     Family("continuous offers in a row", offers, 1, 2, COMMANDS),
     Family("subtrees in a chain", chain, 10, 500, ("solve --format json",)),
     Family("steps of a lattice", lattice, 4, 25, ("solve --format json",)),
