@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from bayesdec_cli.decide import engine
 from bayesdec_cli.decide.engine import SEED, Given, Request
 from bayesdec_cli.decide.result import Result
+from bayesdec_cli.decide.threads import one_thread
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.problem import Problem
@@ -40,6 +41,7 @@ def load(
     return read_problem(origin, set or {}, None if data is None else Path(data))
 
 
+@one_thread()
 def solve(
     problem: Problem,
     given: Evidence = (),
@@ -60,21 +62,25 @@ def solve(
     return engine.solve(problem, Request(_given(given), rows, explain, tuple(evpi), method, seed))
 
 
+@one_thread()
 def risk_set(problem: Problem, *, limit: int | None = None) -> Result:
     """Every pure rule with its risk in each state, or the first `limit` of them."""
     return engine.by_rules(problem, "risk_set", limit)
 
 
+@one_thread()
 def admissible(problem: Problem, *, limit: int | None = None) -> Result:
     """The rules that no mixture of rules dominates, each with a prior that makes it Bayes."""
     return engine.by_rules(problem, "admissible", limit)
 
 
+@one_thread()
 def minimax(problem: Problem, *, regret: bool = False, pure: bool = False) -> Result:
     """The mixture of rules whose worst risk is least, and the least favourable prior."""
     return engine.by_rules(problem, "minimax", regret, pure)
 
 
+@one_thread()
 def sensitivity(
     problem: Problem,
     given: Evidence = (),
@@ -106,6 +112,7 @@ def sensitivity(
     return sweep(problem, _given(given), read_ranges(problem, vary), points, rows)
 
 
+@one_thread()
 def robust(
     problem: Problem, given: Evidence = (), *, contamination: float | None = None, seed: int = SEED
 ) -> Result:
@@ -118,8 +125,14 @@ def robust(
     return analyse(problem, _given(given), contamination, seed)
 
 
-def report(problem: Problem, given: Evidence = (), *, draws: int = 10_000, seed: int = SEED) -> str:
-    """One self-contained HTML page with every analysis that applies."""
+@one_thread()
+def report(
+    problem: Problem, given: Evidence = (), *, draws: int | None = None, seed: int = SEED
+) -> str:
+    """One self-contained HTML page with every analysis that applies.
+
+    By default it takes 10,000 `draws`, and down to 300 where each is slow to solve.
+    """
     from bayesdec_cli.decide.survey import survey
     from bayesdec_cli.show.report import to_report
 
