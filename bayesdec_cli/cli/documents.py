@@ -30,9 +30,8 @@ def deliver(text: str, output: Path | None) -> None:
 @click.option(
     "--draws",
     type=click.IntRange(2),
-    default=10_000,
     metavar="N",
-    help="The most draws of the parameters' distributions (10,000).",
+    help="Draws of the parameters' distributions (10,000; fewer where each is slow).",
 )
 @options.seed
 def report(

@@ -15,7 +15,8 @@ from bayesdec_cli.model.table import Table
 _MOST_RULES = 50
 _MOST_STATES = 4
 _MOST_OUTCOMES = 16
-_FEWEST_DRAWS = 50
+
+_DRAWS = (10_000, 3_000, 1_000, 300)
 
 
 class Finding(NamedTuple):
@@ -25,7 +26,7 @@ class Finding(NamedTuple):
     result: Result | str
 
 
-def survey(problem: Problem, given: engine.Given, draws: int, seed: int) -> list[Finding]:
+def survey(problem: Problem, given: engine.Given, draws: int | None, seed: int) -> list[Finding]:
     """The first finding is the recommendation; if that fails, there is no report."""
     from bayesdec_cli.decide.robust.analysis import analyse
     from bayesdec_cli.decide.sensitivity.probabilistic import probabilistic
@@ -41,7 +42,7 @@ def survey(problem: Problem, given: engine.Given, draws: int, seed: int) -> list
             plan["Would the decision change?"] = lambda: sweep(problem, given, [], None, 100)
         if any(parameter.distribution for parameter in parameters):
             plan["All doubts together"] = lambda: probabilistic(
-                problem, given, _affordable(problem, given, draws), (), seed
+                problem, given, draws or _affordable(problem, given), (), seed
             )
         if ranged:
             plan["Over all ranges at once"] = lambda: analyse(problem, given, None, seed)
@@ -58,12 +59,12 @@ def survey(problem: Problem, given: engine.Given, draws: int, seed: int) -> list
     return findings
 
 
-def _affordable(problem: Problem, given: engine.Given, draws: int) -> int:
-    """Fewer draws where each is solved by itself."""
+def _affordable(problem: Problem, given: engine.Given) -> int:
+    """As many draws as ten fold-backs hold, so that a large problem's report is not held up."""
     evaluator = Evaluator(problem, given)
     drawn = [name for name, p in problem.parameters.declared.items() if p.distribution]
-    few = evaluator.one_by_one({name: evaluator.base_values[name] for name in drawn})
-    return min(draws, max(few, _FEWEST_DRAWS)) if few else draws
+    held = 10 * evaluator.capacity({name: evaluator.base_values[name] for name in drawn})
+    return next((draws for draws in _DRAWS if draws <= held), _DRAWS[-1])
 
 
 def _of_rules(problem: Problem) -> dict[str, Callable[[], Result]]:

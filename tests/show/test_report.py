@@ -110,3 +110,8 @@ def test_names_appear_as_typed_on_the_page(browser, tmp_path):
     assert page.title() == NAMES[0]
     assert all(name in page.locator("main").inner_text() for name in NAMES)
     assert page.locator("script").count() == 0
+
+
+def test_a_report_takes_the_draws_that_are_asked_for():
+    assert "10,000 draws" in printed("report", sample("oil-uncertain"))
+    assert "1,234 draws" in printed("report", sample("oil-uncertain"), "--draws", 1234)
