@@ -13,7 +13,7 @@ from bayesdec_cli.decide.given import CannotHappen
 from bayesdec_cli.decide.result import HIDDEN, Part
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.discretise import Mesh
-from bayesdec_cli.model.errors import Place, ProblemError
+from bayesdec_cli.model.errors import Place, ProblemError, note
 
 
 class _Effort(NamedTuple):
@@ -46,6 +46,10 @@ _CROWDED, _COARSE, _HOPELESS = 128, 2e-5, 12
 # So few points a node reach less far into its tails than a lattice does.
 _SHORT = 10
 _FIRST_LATTICE = 256
+# Finding a lean takes two lattices of this many points for each node, if those are no more than these.
+_PROBE, _MOST_LEANING = 2048, 30
+# Other options and other values of the parameters need the middle, so a lean stops at this score.
+_FARTHEST = 1.8
 
 
 class Trial(NamedTuple):
@@ -96,6 +100,9 @@ def refine(
             "cap the amount with min() or max(), or choose a distribution with lighter tails",
         )
     mesh, error = ladder.mesh, None if ladder.exact else ladder.error()
+    if rough and error and (mesh.joint or not ladder.settled):
+        rounded = float(f"{error:.1g}")
+        note(f"with so many continuous nodes together, values may be off by about {rounded:,.12g}")
     return Accuracy({"points": mesh.count, "error": error, "settled": ladder.settled}, mesh)
 
 
@@ -107,8 +114,34 @@ def _on_either(
     with suppress(ProblemError):
         grid = _on_grid(trial, effort) if crowd <= _HOPELESS else None
         if grid and grid.crowded():
-            return grid.or_lattice(_Ladder(trial, longer, lattice))
-    return grid or _Ladder(trial, longer, lattice)
+            return grid.or_lattice(_Ladder(trial, longer, _leaning(trial, lattice)))
+    return grid or _Ladder(trial, longer, _leaning(trial, lattice))
+
+
+def _leaning(trial: Callable[[Mesh], Trial], lattice: Mesh) -> Mesh:
+    """Leaning halfway to where the value lies, for the option that the nodes move most.
+
+    Along its steepest direction a product of lognormals grows as exp(s t), and lies s scores out.
+    For a sum s is near 0, and for a rare event it is about the distance to that.
+    """
+
+    def moved(scores: Array) -> Array:
+        return trial(replace(lattice, count=_PROBE, leans=(*scores.tolist(),), probe=True)).answers
+
+    count = len(lattice.leans)
+    if count <= _MOST_LEANING:
+        with suppress(ProblemError), np.errstate(all="ignore"):
+            middle = moved(np.zeros(count))
+            slopes = np.array([moved(step) - moved(-step) for step in np.eye(count)])
+            lengths = np.linalg.norm(slopes, axis=0)
+            if lengths.max() > 1e-9 * np.abs(middle).max():
+                option = lengths.argmax()
+                way = slopes[:, option] / lengths[option]
+                ahead, behind = (moved(way) - middle)[option], (middle - moved(-way))[option]
+                if ahead and ahead * behind >= 0:
+                    lean = np.clip(np.log(abs(ahead / behind)) / 2, -_FARTHEST, _FARTHEST)
+                    return replace(lattice, leans=(*(lean * way).tolist(),))
+    return replace(lattice, leans=())
 
 
 def _on_grid(trial: Callable[[Mesh], Trial], effort: _Effort) -> "_Ladder":

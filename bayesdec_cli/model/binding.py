@@ -104,17 +104,19 @@ class BoundDiagram:
             self.grids[at] = grids[0]
             self.tables[at] = _filled(node, (len(grids[0].p), *shape), rows)
         else:
-            self.grids[at] = carrier(node.points or 1)
+            seats = [other.seat for other in self.problem.nodes if other.seat]
+            self.grids[at] = carrier(self.problem.lattice, tuple(j for on, j in seats if on == at))
             self.tables[at] = self.grids[at].p
         self.sizes[at] = len(self.tables[at])
 
     def _ride(self, at: int, node: Node, carrier: int, dimension: int) -> None:
         from bayesdec_cli.model.lattice import on_lattice
 
-        shape, count, grids = self._shape(node), self.sizes[carrier], []
+        shape, mesh, grids = self._shape(node), self.problem.lattice, []
+        assert mesh is not None
         for entry, known in self._cells(node, "chance"):
             index = np.asarray(known[self.problem.nodes[carrier].name])
-            grids.append((entry.at, on_lattice(entry.cell.bind(known), index, count, dimension)))
+            grids.append((entry.at, on_lattice(entry.cell.bind(known), index, mesh, dimension)))
         points = _filled(node, shape, [(where, grid.points) for where, grid in grids])
         wildest = max((grid for _, grid in grids), key=lambda grid: (grid.heavy, grid.endless))
         self.grids[at] = wildest._replace(points=points)

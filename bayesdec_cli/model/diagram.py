@@ -15,6 +15,7 @@ from bayesdec_cli.model.room import AXES, CELLS
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.binding import BoundDiagram, Discretiser
+    from bayesdec_cli.model.discretise import Mesh
     from bayesdec_cli.model.jumps import Jumps
 
 # A state of each of the first parents; one that has a distribution is never split.
@@ -95,6 +96,7 @@ class Diagram(Problem):
     open_order: bool = False
     limited: bool = False
     willingness_to_pay: Number | None = None
+    lattice: "Mesh | None" = None
 
     @cached_property
     def names(self) -> Names:
@@ -130,9 +132,10 @@ class Diagram(Problem):
         """The diagram that is checked: where too many nodes meet, they share one point."""
         if self.crowd <= AXES.most // 2:
             return self
+        from bayesdec_cli.model.discretise import Mesh
         from bayesdec_cli.model.joint import joined
 
-        return joined(self, 1, frozenset())
+        return joined(self, Mesh(1))
 
     def bind(self, fixed: Values, discretiser: "Discretiser | None" = None) -> "BoundDiagram":
         """Without a `discretiser`, the median stands for each distribution of the `sketch`."""

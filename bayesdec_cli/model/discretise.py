@@ -34,6 +34,7 @@ class Mesh:
 
     With none, the median stands for each, which is enough to check a file.
     When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`.
+    Its `leans` move each dimension's normal scores; only a `probe` does not weigh them back.
     `lengths` fix the number of whole values of discrete nodes, which would otherwise move with
     the parameters.
     """
@@ -42,6 +43,8 @@ class Mesh:
     far: bool = False
     joint: bool = False
     apart: frozenset[str] = frozenset()
+    leans: tuple[float, ...] = ()
+    probe: bool = False
     lengths: tuple[tuple[str, int], ...] = ()
 
     def of(self, name: str, points: int | None) -> "Mesh":
@@ -66,7 +69,7 @@ class Grid(NamedTuple):
     """Rising `points` and their probabilities `p`, as [point, ..., batch].
 
     The outer points of an `endless` family stand for all beyond them; a `heavy` one has no sd.
-    On a lattice, points are in no order, and `grain` is the probability of each.
+    On a lattice, points are in no order, and `grain` is the probability of one.
     """
 
     points: Array

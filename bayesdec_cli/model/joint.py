@@ -6,8 +6,10 @@ that follows from the carrier and its own parents, and those take its place amon
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import count
 
 from bayesdec_cli.model.diagram import Diagram, Entry, Node
+from bayesdec_cli.model.discretise import Mesh
 from bayesdec_cli.model.errors import listing
 
 
@@ -26,16 +28,17 @@ def companies(problem: Diagram) -> list[list[int]]:
     return [members for members in found.values() if len(members) > 2]
 
 
-def joined(problem: Diagram, count: int, apart: frozenset[str]) -> Diagram:
+def joined(problem: Diagram, mesh: Mesh) -> Diagram:
     """The nodes keep their indices, and the carriers come after them."""
     nodes = list(problem.nodes)
     riders: dict[int, tuple[int, int]] = {}
+    dimensions = count()
     for members in companies(problem):
-        own = {at: (len(nodes), j) for j, at in enumerate(members)}
-        own = {at: seat for at, seat in own.items() if nodes[at].name not in apart}
+        own = {at: (len(nodes), next(dimensions)) for at in members}
+        own = {at: seat for at, seat in own.items() if nodes[at].name not in mesh.apart}
         if own:
             name = f"the values of {listing(nodes[at].name for at in own)}"
-            nodes.append(Node(name, "chance", nodes[members[0]].place, points=count))
+            nodes.append(Node(name, "chance", nodes[members[0]].place))
             riders |= own
     for at in problem.order:
         node = nodes[at]
@@ -56,4 +59,4 @@ def joined(problem: Diagram, count: int, apart: frozenset[str]) -> Diagram:
         parents = tuple(dict.fromkeys([*kept, *behind, *carrier]))
         nodes[at] = replace(node, parents=parents, entries=entries, seat=riders.get(at))
     order = [*range(len(problem.nodes), len(nodes)), *problem.order]
-    return replace(problem, nodes=nodes, order=order)
+    return replace(problem, nodes=nodes, order=order, lattice=mesh)

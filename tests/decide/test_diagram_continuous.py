@@ -13,6 +13,7 @@ from support import answer, printed, refusal, sample
 import bayesdec_cli as api
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.model.errors import Note
 
 approx = pytest.approx
 
@@ -268,6 +269,7 @@ def test_a_choice_on_six_values_is_worth_the_excess_of_their_sum(kind):
     assert (found.spread.best, found.evpi_of) == (None, {"a": 0})
 
 
+@pytest.mark.filterwarnings("ignore:.*may be off")
 @pytest.mark.parametrize("kind", ["diagram", "tree"])
 def test_counts_share_a_lattice_too_also_in_a_batch(kind):
     nodes = dict.fromkeys("abcefgh", "poisson(4)")
@@ -290,6 +292,46 @@ def test_a_smooth_amount_with_heavy_tails_stays_on_the_grid():
     assert found["value"] == approx(math.exp(3.5), rel=1e-5)
 
 
+MIXED = {
+    "lognormal(3, 0.8)": math.exp(3.32),
+    "gamma(2, 1)": 2,
+    "beta(2, 18)": 0.1,
+    "triangular(1, 2, 9)": 4,
+    "exponential(1)": 1,
+    "uniform(0, 2)": 1,
+    "poisson(3)": 3,
+    "normal(5, 1)": 5,
+}
+# Ten lognormal(0, 0.7) multiply to a lognormal whose logarithm has this variance.
+VARIANCE = 4.9
+
+
+@pytest.mark.parametrize("kind", ["diagram", "tree"])
+@pytest.mark.parametrize(
+    ("distributions", "payoff", "exact"),
+    [
+        (["lognormal(0, 1)"] * 7, "{} - 10", math.exp(3.5) - 10),
+        (list(MIXED), "{}", math.prod(MIXED.values())),
+        (
+            ["lognormal(0, 0.7)"] * 10,
+            "max({} - 1, 0)",
+            math.exp(VARIANCE / 2) * UNIT.cdf(VARIANCE**0.5) - 0.5,
+        ),
+    ],
+)
+def test_a_product_of_skewed_nodes_is_right_in_a_sweep(kind, distributions, payoff, exact):
+    nodes = {f"x{at}": one for at, one in enumerate(distributions)}
+    problem = api.load(together(kind, nodes, payoff.format("*".join(nodes))))
+    with pytest.warns(Note, match="may be off by about"):
+        assert -fold(problem, {}).loss == approx([exact], rel=3e-3)
+
+
+def test_a_lattice_leans_towards_a_rare_event():
+    nodes = dict.fromkeys("abcefghi", "normal(0, 1)")
+    found = answer("solve", together("diagram", nodes, f"{'+'.join(nodes)} < -9"), "--evpi", "a")
+    assert found["value"] == approx(UNIT.cdf(-9 / 8**0.5), rel=5e-3)
+
+
 def test_a_hundred_nodes_may_meet_and_depend_on_a_decision():
     spreads = {"given": "d", "chance": {"wide": "normal(0, 2)", "narrow": "normal(0, 1)"}}
     nodes = {f"x{at}": spreads for at in range(100)}
@@ -298,6 +340,7 @@ def test_a_hundred_nodes_may_meet_and_depend_on_a_decision():
     assert answer("solve", {"diagram": nodes})["options"] == approx(exact, rel=3e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*may be off")
 def test_a_decision_between_two_lattices_does_not_see_the_second():
     later = together("tree", dict.fromkeys("efg", "normal(0, 1)"), "a + b + c + e + f + g")["tree"]
     for name in "abc":

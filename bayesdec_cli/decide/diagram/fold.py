@@ -1,7 +1,7 @@
 """The fold-back of a diagram, for a whole batch of parameter values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,8 +17,10 @@ from bayesdec_cli.decide.diagram.scores import scored
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.decide.given import CannotHappen
+from bayesdec_cli.decide.solution import check_rows
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.diagram import Diagram
+from bayesdec_cli.model.errors import note
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.continuous import Accuracy, Trial
@@ -61,15 +63,19 @@ def optimise(
     record: bool = False,
     top: Sequence[int] = (),
     learning: bool = False,
+    listed: bool = False,
 ) -> Solved:
     """Take every decision through `chooser`; `top` must be the first variables in time.
 
     When `learning`, the policy has the shape that serves every value of the parameters.
+    One that is to be `listed` whole is refused as soon as it is sure to be too long.
     """
     network = scored(network, attitude, learning)
     if network.problem.limited and network.decisions:
         from bayesdec_cli.decide.diagram.limited import optimise_limited
 
+        if listed:
+            _check_length(network, map(network.sees, network.decisions))
         return optimise_limited(network, attitude, chooser, record)
     elimination = Elimination(network, attitude, record)
     learners = _learners(network, attitude) if learning else ()
@@ -81,12 +87,26 @@ def optimise(
     elimination.decide(chooser, opening, learners)
     _, options = elimination.table(opening)
     elimination.decide(chooser)
-    elimination.run()
     policy = elimination.policy
+    if listed:
+        _check_length(network, (choice.scope for choice in policy.values()))
+    elimination.run()
     choice = policy[opening[0]].array.astype(int) if opening else np.zeros(1, dtype=int)
     return Solved(
         network, as_options(options), choice, policy, elimination.removals, elimination.work, tables
     )
+
+
+def _check_length(network: Network, seen: Iterable[Sequence[int]]) -> None:
+    """Each node that a decision turns on multiplies its rows by the fewest outcomes it may have."""
+    fewest = {
+        head: int(np.count_nonzero(f.array, f.scope.index(head) if head in f.scope else ()).min())
+        for head, f in network.chances.items()
+    }
+    # Evidence that rules some states out leaves the count to those that are reached.
+    if all(fewest.values()):
+        plain = [scope for scope in seen if not network.has_points(scope)]
+        check_rows(sum(math.prod(fewest.get(v, 1) for v in s) for s in plain), network.problem)
 
 
 def as_options(scores: Factor) -> Factor:
@@ -116,7 +136,8 @@ def accuracy_of(
     apart = {nodes[problem.names.index(name)].name for name, _ in given}
     # A policy that is followed must speak of the same values whatever the parameters are.
     apart |= {nodes[at].name for at in problem.stages if rough and nodes[at].names}
-    lattice = Mesh(joint=True, apart=frozenset(apart)) if companies(problem) else None
+    upright = (0.0,) * sum(map(len, companies(problem)))
+    lattice = Mesh(joint=True, apart=frozenset(apart), leans=upright) if upright else None
     return refine(trial, problem.place, problem.crowd, lattice, rough)
 
 
@@ -125,6 +146,10 @@ def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Fol
     situation = batch_situation(problem, fixed, given, chooser)
     network, attitude = situation.network, situation.attitude
     solved = optimise(network, attitude, chooser, learning=True)
+    if not solved.exact and batch > 1:
+        from bayesdec_cli.decide.diagram.limited import shortfall
+
+        note(shortfall(problem, given))
     states = None if network.opening is None else problem.nodes[network.opening].states
     options = states.all if states else ("",)
     losses, *amounts = [

@@ -8,6 +8,7 @@ best response to each.
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import accumulate
 from math import log2
 from typing import Literal
@@ -18,16 +19,16 @@ from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser, first_best, pick, tied_best
 from bayesdec_cli.decide.diagram.elimination import Elimination
 from bayesdec_cli.decide.diagram.factors import Factor, normalised
-from bayesdec_cli.decide.diagram.fold import Solved, as_options, optimise
+from bayesdec_cli.decide.diagram.fold import Solved, as_options, batch_situation, optimise
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.pruning import Candidates, undominated_policies
 from bayesdec_cli.decide.diagram.queries import query
 from bayesdec_cli.decide.diagram.situation import Situation
-from bayesdec_cli.decide.engine import SEED
+from bayesdec_cli.decide.engine import SEED, Given
 from bayesdec_cli.decide.result import OPTIONAL, Part
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.diagram import check_cells
-from bayesdec_cli.model.errors import ProblemError, note
+from bayesdec_cli.model.diagram import Diagram, check_cells
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.progress import track
 
 # Policies are all tried up to the first count, and up to the second where pruning fails.
@@ -72,6 +73,20 @@ def recall_of(situation: Situation, solved: Solved) -> Recall:
     return Recall("global" if reaches.all() else "local", value)
 
 
+@lru_cache(maxsize=8)
+def shortfall(problem: Diagram, given: Given) -> str:
+    """The note on a batch's local optima; a bound for every case would cost a second sweep."""
+    situation = batch_situation(problem, {}, given, Chooser())
+    solved = optimise(situation.network, situation.attitude, Chooser())
+    recall, value = recall_of(situation, solved), situation.attitude.certain(solved.score).item()
+    text = "with limited recall, policies are too many to search: each case has a local optimum"
+    if recall.optimum == "global":
+        return f"{text}, though the base case has the best"
+    if recall.bound is None:
+        return text
+    return f"{text}, in the base case within {value - problem.sign * recall.bound:.3g} of the best"
+
+
 def optimise_limited(
     network: Network, attitude: Attitude, chooser: Chooser, record: bool
 ) -> Solved:
@@ -105,8 +120,6 @@ def optimise_limited(
     elimination.table(())
     if record:
         elimination.run()
-    if not exact and network.batch > 1:
-        note("with limited recall, policies are too many to search: each case has a local optimum")
     return Solved(
         network, options, choice, policy, elimination.removals, elimination.work, None, exact
     )

@@ -124,9 +124,9 @@ class Reached:
         states = np.arange(size)[:, None]
         found = factor.array[(*[columns.get(v, states) for v in factor.scope], 0)]
         clique.p = np.broadcast_to(states == found if chosen else found, (size, contexts)) + 0.0
-        clique.state, clique.context = np.nonzero(clique.p)
+        state, clique.context = np.nonzero(clique.p)
         clique.columns = {v: column[clique.context] for v, column in columns.items()}
-        clique.columns[variable] = clique.state.astype(np.min_scalar_type(size))
+        clique.columns[variable] = clique.state = state.astype(np.min_scalar_type(size))
 
     def _grouped(self, clique: _Clique, variables: Sequence[int]) -> tuple[Array, dict[int, Array]]:
         """A number for each row's joint state of `variables`, and those states."""

@@ -51,7 +51,7 @@ def situation_of(
     if mesh and mesh.joint:
         from bayesdec_cli.model.joint import joined
 
-        problem = joined(problem, mesh.count, mesh.apart)
+        problem = joined(problem, mesh)
 
     def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
         from bayesdec_cli.decide.thresholds import kept_grids

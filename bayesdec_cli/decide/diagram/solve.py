@@ -44,7 +44,15 @@ def solve(problem: Diagram, request: Request) -> Solution:
     def solved_in(situation: Situation) -> tuple[Situation, Solved]:
         network, attitude = situation.network, situation.attitude
         top = [] if following else outlined(network)
-        solved = optimise(network, attitude, chooser, record=True, top=top, learning=following)
+        solved = optimise(
+            network,
+            attitude,
+            chooser,
+            record=True,
+            top=top,
+            learning=following,
+            listed=request.rows is None,
+        )
         return situation, solved
 
     if following or not any(node.distributed for node in problem.nodes):

@@ -136,5 +136,6 @@ def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
     # A policy that is followed must speak of the same values whatever the parameters are.
     seen = [vertex.node for vertex in draws if rough and vertex.decides]
     apart = frozenset(node.name for node in seen if node.distribution and node.distribution.names)
-    lattice = Mesh(joint=True, apart=apart) if crowd > 2 else None
+    upright = (0.0,) * (1 + max(vertex.inner[0].draws[-1].height for vertex in draws))
+    lattice = Mesh(joint=True, apart=apart, leans=upright) if crowd > 2 else None
     return refine(trial, tree.nodes[tree.draws[0]].place, crowd, lattice, rough)

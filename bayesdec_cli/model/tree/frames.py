@@ -173,9 +173,12 @@ class Frames:
 
         The others then have one point each, whose value varies along that axis.
         """
-        node = context.drawn
-        assert node is not None
-        if not mesh.joint or node.points or node.name in {*mesh.apart, *self.pinned}:
+
+        def rides(draw: Context) -> bool:
+            node = draw.drawn
+            return bool(node and not node.points and node.name not in {*mesh.apart, *self.pinned})
+
+        if not (mesh.joint and context.drawn and rides(context)):
             return None
         from bayesdec_cli.model.lattice import carrier, on_lattice
 
@@ -187,11 +190,16 @@ class Frames:
                 first = draw
         if first is context and not (context.next if context.seen else context.height):
             return None
-        index, p = (widened(array, first.depth - 1) for array in carrier(mesh.count)[:2])
-        check_cells([index.shape, distribution.batch_shape], node.place)
-        grid = on_lattice(distribution, index, mesh.count, context.height)
+        chain = [first]
+        while chain[-1].next:
+            chain.append(chain[-1].next)
+        branching = range(0 if chain[-1].seen else chain[-1].height)
+        joint = carrier(mesh, (*[draw.height for draw in chain if rides(draw)], *branching))
+        index, p = (widened(array, first.depth - 1) for array in joint[:2])
+        check_cells([index.shape, distribution.batch_shape], context.drawn.place)
+        grid = on_lattice(distribution, index, mesh, context.height)
         if first is context:
-            return grid._replace(p=p)
+            return grid._replace(p=p, grain=joint.grain)
         points = widened(grid.points[None], context.depth - 1)
         return grid._replace(points=points, p=np.ones((1,) * points.ndim))
 
