@@ -42,7 +42,8 @@ def cell_value(text: str, decimal: str) -> float | None:
 
 
 def is_numeral(text: str) -> bool:
-    return any(cell_value(text, mark) is not None for mark in ".,")
+    plain = text.removeprefix("-").replace(".", "", 1).isdecimal()
+    return plain or any(cell_value(text, mark) is not None for mark in ".,")
 
 
 def decimal_shown(text: str) -> str | None:

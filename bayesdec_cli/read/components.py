@@ -131,9 +131,8 @@ def _declared(
         for at, key in enumerate(named):
             name = table.names[table.index(key)]
             if folded(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, "steps"):
-                raise ProblemError(
-                    f"a regressor cannot be named '{name}'", key, "rename the column"
-                )
+                hint = "rename the column"
+                raise ProblemError(f"a regressor cannot be named '{name}'", key, hint)
             places[name] = key
             own[name] = _own_keys(node.values[at]) if isinstance(node, Mapping) else {}
     return places, own

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from io import StringIO
-from itertools import compress, repeat
+from itertools import compress, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError, Source, note
 from bayesdec_cli.model.names import folded
+from bayesdec_cli.read.cells import cell_value
 from bayesdec_cli.read.sniff import (
     LINES_EXAMINED,
     UNIT,
@@ -100,7 +101,7 @@ def read_layout(source: Source, wanted: list[str], delimiter: str | None) -> Lay
     if not rows or not all(_is_tidy(block, layout, heading) for block in rows.blocks()):
         layout = layout._replace(rows=_tidied(layout, heading))
     _drop_footer(layout)
-    return layout
+    return layout._replace(rows=_without_subtotals(layout))
 
 
 def _records(source: Source, text: str, delimiter: str) -> tuple[str, Array | None, str]:
@@ -185,3 +186,28 @@ def _drop_footer(layout: Layout) -> None:
             return
         note(f"left out the row '{label[:60]}'", Place(layout.source, int(rows.lines[-1])))
         rows.lines, last = rows.lines[:-1], above.pop()
+
+
+def _without_subtotals(layout: Layout) -> Rows:
+    """The word may be a value too, so each row that has it must add up the rows before it."""
+    rows, word = layout.rows, re.compile(r"(?i)\b(sub)?totals?\b")
+    if "total" not in next(rows.blocks()).lower():
+        return rows
+    texts = rows.take(np.arange(len(rows)))
+    totals = [at for at, row in enumerate(texts) if word.search(row)]
+    parts = (texts[after + 1 : at + 1] for after, at in pairwise([-1, *totals]))
+    # A grand total comes straight after the last of the others.
+    sums = (_adds_up(part, layout.separator) for part in parts if len(part) > 1)
+    if not totals or not totals[0] or not all(sums):
+        return rows
+    place = Place(layout.source, int(rows.lines[totals[0]]))
+    note(f"left out each row that totals those above it ({len(totals):,} in all)", place)
+    kept = np.delete(np.arange(len(rows)), totals)
+    return Rows("\n".join(rows.take(kept)), rows.lines[kept])
+
+
+def _adds_up(rows: list[str], separator: str) -> bool:
+    """Whether, in some column, the last row has the sum of the others."""
+    columns = zip(*(row.split(separator) for row in rows), strict=True)
+    readings = ([cell_value(c, mark) or 0 for c in cells] for cells in columns for mark in ".,")
+    return any(abs(sum(above) - last) < 1e-3 * abs(last) for *above, last in readings)

@@ -132,10 +132,7 @@ def _read_summary(node: Mapping, scope: Scope) -> Summary:
 
 
 def _read_file(
-    fields: dict[str, Node],
-    node: Node | None,
-    context: Context,
-    wanted: Iterable[str],
+    fields: dict[str, Node], node: Node | None, context: Context, wanted: Iterable[str]
 ) -> Columns:
     from bayesdec_cli.read.spreadsheet import read_spreadsheet
 

@@ -22,7 +22,7 @@ _YEARS = range(1500, 2200)
 _REGULAR = 0.75
 
 
-def row_of_each_step(table: Columns, columns: list[int]) -> Array:
+def row_of_each_step(table: Columns, columns: list[int], seasonal: bool) -> Array:
     """By the first of `columns` whose dates are in order; -1 where they skip a step."""
     rows, jumbled = np.arange(len(table.rows)), []
     for at in columns:
@@ -38,35 +38,54 @@ def row_of_each_step(table: Columns, columns: list[int]) -> Array:
                 if way < 0:
                     turned = f"{name} runs from newest to oldest, so the last row is step 1"
                     note(turned, table.place)
+                cells, rows = table.texts(name)[::way], rows[::way]
+                again = (cells[1:] == cells[:-1]) & (cells[1:] != "")
+                # A year repeats beside a column of months.
+                if again.any() and not (plain and len(columns) > 1):
+                    row = table.rows[rows[again.argmax() + 1]]
+                    message = f"{name} repeats, yet each row is a step; 'where' keeps to one series"
+                    note(message, table.locate(at, int(row)))
                 span = max(readings[forms[0]]) - min(readings[forms[0]])
-                unspaced = doubtful or "%H" in forms[0] or len(rows) > 2 * span.days
-                return rows[::way] if unspaced else _spaced(table, name, forms, way)
-        jumbled += [] if plain else [name]
+                if doubtful or "%H" in forms[0] or len(rows) > 2 * span.days:
+                    return rows
+                found = [_strides(dates, seasonal) for _, dates in _readings(list(cells), forms)]
+                return _spaced(table, at, rows, [one for one in found if one is not None])
+        jumbled += [] if plain and "year" not in name.lower() else [name]
     if jumbled:
         hint = "sort them, and keep to one series with 'where'"
         raise ProblemError(f"the rows are not in order of {jumbled[0]}", table.place, hint)
     return rows
 
 
-def _spaced(table: Columns, name: str, forms: list[str], way: int) -> Array:
+def _strides(dates: list[datetime], seasonal: bool) -> Array | None:
+    """The periods from each date to the next, where all keep to one period."""
+    days = np.array(dates, "datetime64[D]")
+    strides, months = np.diff(days).astype(int), days.astype("datetime64[M]").astype(int)
+    if (strides % 7).any() and (np.abs(strides - 30.44 * np.diff(months).clip(1)) < 5).all():
+        strides = _open_steps(months, 12) if np.ptp(months) >= 24 else np.diff(months)
+    elif strides.min() == 1:
+        steps = _open_steps(days.astype(int), 7)
+        # Among working days a holiday is no step, unless a season must keep in time.
+        strides = steps if seasonal or (steps == strides).all() else np.where(steps > 3, steps, 1)
+    return (
+        None if strides.min() < 1 or (strides % strides.min()).any() else strides // strides.min()
+    )
+
+
+def _open_steps(times: Array, cycle: int) -> Array:
+    """A part of the cycle that hardly occurs, such as Sunday or August, is no step."""
+    counts = np.bincount(times % cycle, minlength=cycle)
+    passed = np.cumsum(4 * counts > counts.max())
+    return np.diff(times // cycle * passed[-1] + passed[times % cycle])
+
+
+def _spaced(table: Columns, at: int, rows: Array, found: list[Array]) -> Array:
     """Where nearly all dates are one period apart, each period that the others skip is a step."""
-    rows, found = np.arange(len(table.rows))[::way], []
-    for _, dates in _readings(table.texts(name)[rows].tolist(), forms):
-        days = np.array(dates, "datetime64[D]")
-        strides = np.diff(days).astype(int)
-        if strides.min() >= 28 and (strides % 7).any():
-            strides = np.diff(days.astype("datetime64[M]")).astype(int)
-        elif strides.min() == 1:
-            # A day of the week that never occurs, such as Sunday, is no step.
-            open_on = np.isin(range(7), [date.weekday() for date in dates])
-            strides = np.busday_count(days[:-1], days[1:], open_on)
-        if strides.min() >= 1 and not (strides % strides.min()).any():
-            found.append(strides // strides.min())
     strides = min(found, key=np.sum, default=np.ones(1, int))
     if (strides == 1).mean() < _REGULAR or not (skipped := int((strides - 1).sum())):
         return rows
-    place = table.locate(table.index(name), int(table.rows[rows[(strides > 1).argmax() + 1]]))
-    note(f"{name} skips {skipped:,} of its periods, each taken as a gap", place)
+    place = table.locate(at, int(table.rows[rows[(strides > 1).argmax() + 1]]))
+    note(f"{table.names[at]} skips {skipped:,} of its periods, each taken as a gap", place)
     steps = np.full(len(rows) + skipped, -1)
     steps[np.cumsum([0, *strides])] = rows
     return steps
@@ -81,7 +100,5 @@ def _readings(texts: list[str], forms: list[str]) -> Iterator[tuple[str, list[da
         with suppress(ValueError):
             dates = [datetime.strptime(word, form) for word in words]
             if all(date.year in _YEARS for date in dates):
-                yield (
-                    form,
-                    [d.replace(month=3 * d.month - 2) for d in dates] if "Q" in form else dates,
-                )
+                quarters = (date.replace(month=3 * date.month - 2) for date in dates)
+                yield form, list(quarters) if "Q" in form else dates

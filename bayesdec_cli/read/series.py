@@ -8,7 +8,7 @@ from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.errors import Faults, Limit, ProblemError, listing
+from bayesdec_cli.model.errors import Faults, Limit, ProblemError, listing, note
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.series import (
@@ -99,7 +99,7 @@ def read(root: Mapping, context: Context) -> Series:
     observed = _observed(keys.get("of"), table, components)
     clock = table.index(keys["time"]) if "time" in keys else None
     spare = [at for at, name in enumerate(table.names) if name not in (observed.name, *components)]
-    order = row_of_each_step(table, spare if clock is None else [clock])
+    order = row_of_each_step(table, spare if clock is None else [clock], SEASON in components)
     observed, times = observed.arranged(order), None
     for name, part in components.items():
         components[name] = part._replace(column=part.column and part.column.arranged(order))
@@ -168,6 +168,8 @@ def _observed(node: Node | None, table: Columns, components: dict[str, Component
             components[name] = components[name]._replace(column=column)
     if observed.missing.all():
         raise ProblemError("the series has no observations", table.place)
+    if observed.missing[0]:
+        note(f"{observed.name} has no number in the first row, which is a gap", observed.place(0))
     return observed
 
 

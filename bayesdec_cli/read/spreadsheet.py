@@ -1,7 +1,7 @@
 """The columns of a CSV file."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
@@ -54,12 +54,12 @@ class Spreadsheet(Columns):
         names = [" ".join(name.split()) or str(at) for at, name in enumerate(header, 1)]
         first = Place(layout.source, max(int(layout.rows.lines[0]) - bool(layout.header), 1))
         super().__init__(Names("column", names), len(layout.rows), first)
-        self._layout = layout
-        self._decimal = decimal
+        self._layout, self._decimal = layout, decimal
+        self._uses = Counter(map(folded, names))
 
     def index(self, name: Node | str) -> int:
         at = super().index(name)
-        if [folded(other) for other in self.names].count(folded(self.names[at])) > 1:
+        if self._uses[folded(self.names[at])] > 1:
             raise ProblemError(f"two columns are named '{self.names[at]}'", self.place)
         return at
 

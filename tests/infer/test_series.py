@@ -63,6 +63,7 @@ def test_kurit_with_a_discount():
     assert found["steady"]["gain"] == pytest.approx(0.2)
 
 
+@pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
 @pytest.mark.parametrize("seed", range(8))
 def test_agrees_with_statsmodels(seed):
     from statsmodels.tsa.statespace.structural import UnobservedComponents
@@ -318,7 +319,10 @@ def test_refusals(keys, message):
         ("2024-01-01 2024-01-08 2024-01-15 2024-01-29 2024-02-05", True),
         ("2024-01-03 2024-01-04 2024-01-05 2024-01-08 2024-01-09", False),
         ("2024-01-04 2024-01-05 2024-01-06 2024-01-08 2024-01-09", False),
-        ("2024-01-01 2024-01-02 2024-01-08 2024-01-15 2024-01-16", True),
+        ("2024-01-01 2024-01-02 2024-01-08 2024-01-15 2024-01-16", False),
+        ("2024-01-02 2024-01-03 2024-01-04 2024-01-05 2024-01-08", False),
+        ("2023-12-01 2024-01-01 2024-01-31 2024-03-11 2024-04-28", False),
+        ("2022-11-28 2022-12-29 2023-01-29 2023-03-01 2023-04-01", False),
         ("01/01/2024 01/02/2024 01/03/2024 01/04/2024 01/05/2024", False),
         ("2024-01-03 2024-01-06 2024-01-13 2024-02-08 2024-02-09", False),
     ],
@@ -339,3 +343,54 @@ def test_a_strong_season_does_not_pass_for_noise():
     found = answer("solve", {"data": y.tolist(), "series": keys})
     squares = np.square(y.reshape(15, 4) - y.reshape(15, 4).mean(axis=0)).sum()
     assert found["steps"][-1]["observation_variance"] == pytest.approx(squares / 56, rel=0.01)
+
+
+def test_a_holiday_is_a_gap_only_for_a_season():
+    days = np.delete(np.busday_offset("2024-01-01", np.arange(30)), 10).astype(str).tolist()
+    for season, steps in ((False, 29), (5, 30)):
+        file = problem(SALES + SALES[1:], {"date": days}, discount=0.9, season=season)
+        assert answer("solve", file)["step_count"] == steps
+
+
+def test_months_that_never_occur_are_no_steps():
+    months = [f"{year}-{month:02}" for year in (2021, 2022, 2023) for month in range(3, 8)]
+    assert answer("solve", problem(SALES, {"month": months}, discount=0.9))["step_count"] == 15
+
+
+@pytest.mark.parametrize(
+    ("y", "times", "message"),
+    [
+        (
+            [1, 2, 4],
+            ["2024-01", "2024-02", "2024-02"],
+            "note: year repeats, yet each row is a step",
+        ),
+        ([1, 2, 4], [2023, 2024, 2023], "error: the rows are not in order of year"),
+        (["-", 2, 4, 3], ["yyyy", 2022, 2023, 2024], "note: y has no number in the first row"),
+    ],
+)
+def test_rows_that_may_be_no_steps_are_named(y, times, message):
+    assert message in run("solve", problem(y, {"year": times}, discount=0.9)).stderr
+
+
+def test_a_drift_that_explains_everything_leaves_some_noise():
+    """Against the exact posterior median, under a flat prior on the noise's sd."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=100).cumsum() + rng.normal(size=100)
+    noise = np.linspace(0.001, 3, 3_000) ** 2
+    mean, spread, logs = y[0], noise, 0
+    for value in y[1:]:
+        q, error = spread + 20 + noise, value - mean
+        logs -= (np.log(q) + error**2 / q) / 2
+        mean, spread = mean + (1 - noise / q) * error, (1 - noise / q) * noise
+    below = np.cumsum(np.exp(logs - logs.max()))
+    due = noise[np.searchsorted(below, below[-1] / 2)]
+    found = solved(y.tolist(), evolution_variance=20)["posterior"]["observation_variance"]
+    assert due / 3 < found["median"] < due * 3
+
+
+def test_a_loss_may_join_the_variance_to_a_forecast():
+    file = problem(discount=0.8) | {"loss": {"a": "next * observation_variance", "b": 0}}
+    found = answer("solve", file)
+    due = found["predictive"]["mean"] * found["posterior"]["observation_variance"]["mean"]
+    assert found["options"]["a"] == pytest.approx(due, rel=0.01)

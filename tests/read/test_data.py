@@ -94,6 +94,7 @@ def test_an_open_decimal_mark_must_be_given(saved, mark, mean):
         ("id,x\na,1\nb,lots\nc,2\n", {}, "data.csv:3:3: error: x: 'lots' is not a number"),
         ("x\n#DIV/0!\n1\n2\n", {}, "data.csv:2:1: error: x: '#DIV/0!' is not a number"),
         ("x\n1\ninf\n", {}, "data.csv:3:1: error: x: 'inf' is not a number"),
+        ("x\n1\n1e400\n", {}, "data.csv:3:1: error: x: '1e400' is not a number"),
         ("id,x\na,1\nb,2,5\nc,3\n", {}, "data.csv:3:1: error: this row has 3 cells"),
         ('id,x\na,1\n"b,2\n', {}, "data.csv:3:1: error: a quoted cell does not end"),
         ("x,y\n1,2\n", {}, "which column holds the observations?"),
@@ -212,3 +213,28 @@ def test_names_keep_their_order_whether_short_or_long(saved, longest):
     column = read_spreadsheet(saved(content).with_name("data.csv"), wanted=["x"]).labels("name")
     assert column.levels == (longest, "b", "zürich", "a")
     assert column.codes.tolist() == [0, 1, -1, 2, 1, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "mean"),
+    [
+        ("a;1,5 b;2 Subtotal;3,5 c;4,5 Subtotal;4,5 Total;8", 8 / 3),
+        ("a;1 b;2 Total;3 c;6 Total;6 Total;9", 3),
+        ("a;1 b;2 a/b-total;3 c;6", 3),
+        ("partial;1 partial;2 total;3 partial;4 total;5", 3),
+        ("total;1 total;2 total;6", 3),
+    ],
+)
+def test_subtotals_are_left_out_but_a_value_named_total_is_not(saved, rows, mean):
+    problem = saved("\n".join(["kind;x", *rows.split()]))
+    assert answer("solve", problem)["posterior"]["mu"]["mean"] == pytest.approx(mean)
+    assert ("note: left out each row" in run("solve", problem).stderr) == rows.startswith("a")
+
+
+@pytest.mark.parametrize("gap", ["1", ""])
+@pytest.mark.parametrize(
+    "cell", ["007", "5.", "-0", "1E5", "1e-400", "4.9e-324", *(str(2**n + 1) for n in (53, 64, 99))]
+)
+def test_a_cell_is_the_number_that_python_reads(saved, cell, gap):
+    table = read_spreadsheet(saved(f"a,b\n2,3\n{cell},{gap}\n").with_name("data.csv"))
+    assert table.numbers("a", "b")[0].cells.tolist() == [2, float(cell)]

@@ -81,9 +81,8 @@ class Outlook(Posterior):
             return self._student.draws(names, count, rng)
         variance = self._variance().draw(rng, count)
         others = [name for name in names if name != VARIANCE] or self._order[:1]
-        errors = (
-            Student(self._order, 0 * self._centre, self._scale).draws(others, count, rng).values
-        )
+        about_zero = Student(self._order, 0 * self._centre, self._scale)
+        errors = about_zero.draws(others, count, rng).values
         stretch = np.sqrt(variance / self.estimate)
         found = {n: self._centre[self._order.index(n)] + errors[n] * stretch for n in others}
         return Draws(found | {VARIANCE: variance})

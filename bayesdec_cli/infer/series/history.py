@@ -69,7 +69,7 @@ class History:
         if prior[1] is None:
             self.remarks.append(
                 f"The observation variance is learned from a first guess of {self.estimates[0]:.4g}"
-                ", taken from the forecasts' errors, which has the weight of one observation."
+                ", which has the weight of one observation."
             )
 
     def _first_guess(self, values: Values, start: Start) -> tuple[float, float | None]:
@@ -108,6 +108,8 @@ class History:
         """
         df, mending = (1.0, _MENDING_ROUNDS) if weight is None else (weight, 0)
         self.estimates, self.df = np.full(self.count + 1, guess), np.full(self.count + 1, df)
+        # The errors cannot tell a variance much below the drift from 0.
+        least = float(self.drift.sum()) / self.count**0.5
         matters = self.system.noise[: self.count].any(axis=1)
         for done in range(_MOST_ROUNDS):
             used, scaled = self.estimates, start._replace(covariance=start.covariance / guess)
@@ -117,7 +119,7 @@ class History:
             squares = (self.y - self.filtered.forecast) ** 2 / self.filtered.variance
             self.df = np.cumsum(np.append(df, ~np.isnan(squares)))
             if done < mending and np.nansum(squares) > 0:
-                guess = max(float(np.nanmean(squares)), guess / 1e6)
+                guess = max(float(np.nanmean(squares)), guess / 1e6, least)
             sums = np.nancumsum(np.append(df * guess, squares))
             self.estimates = np.where(sums > 0, sums / self.df, guess)
             moved = np.abs(self.estimates / used - 1)[:-1][matters]

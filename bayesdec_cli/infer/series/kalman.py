@@ -140,10 +140,8 @@ def _run_head(system: System, start: Start, found: Filtered) -> int:
             system, slice(t, t + 1), mean, covariance, gain
         )
         found.mean[t], found.covariance[t] = mean[0, 0], covariance[0]
-        known = sight <= _UNSEEN
-        found.forecast[t], found.variance[t] = (
-            (forecast[0, 0], variance[0]) if known else [np.nan] * 2
-        )
+        found.forecast[t] = np.nan if sight > _UNSEEN else forecast[0, 0]
+        found.variance[t] = np.nan if sight > _UNSEEN else variance[0]
         if flat.size:
             found.flat.append(flat)
     return len(system.y)

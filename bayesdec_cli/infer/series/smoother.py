@@ -83,10 +83,7 @@ def _unroll(
 ) -> tuple[Array, Array]:
     """Every state of a stretch from the one after it, by merging neighbouring steps in pairs."""
     count = len(slope)
-    means, covariances = (
-        np.empty((count + 1, *mean.shape)),
-        np.empty((count + 1, *covariance.shape)),
-    )
+    means, covariances = (np.empty((count + 1, *last.shape)) for last in (mean, covariance))
     means[-1], covariances[-1] = mean, covariance
     if count > 1:
         early, late = slice(count % 2, count, 2), slice(count % 2 + 1, count, 2)

@@ -1,7 +1,5 @@
 """A series' components as the matrices of one state-space model."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bayesdec_cli.infer.series.kalman import Start, System
@@ -11,23 +9,13 @@ from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.series import LEVEL, SEASON, TREND, Component, Given, Series
 
 
-class Model(NamedTuple):
-    """`system` runs on through the forecast. `rows` times the state gives each component.
-
-    `drift` is the diagonal of W where nothing intervenes.
-    """
-
-    system: System
-    start: Start
-    rows: Array
-    drift: Array
-
-
 def number(given: Given | None, values: Values, default: float = 0.0) -> float:
     return default if given is None else float(evaluate(given.number, values))
 
 
-def build(problem: Series, values: Values) -> Model:
+def build(problem: Series, values: Values) -> tuple[System, Start, Array, Array]:
+    """The system, on through the forecast; its start; rows that take the state to each component;
+    and the diagonal of W where nothing intervenes."""
     parts = problem.components
     ends = np.cumsum([part.size for part in parts.values()]).tolist()
     spans = {
@@ -62,7 +50,7 @@ def build(problem: Series, values: Values) -> Model:
     inflation = _inflation(problem, rates, spans)
     system = System(y, design, evolution, 1.0, *changes, inflation, np.ones((count, size), bool))
     _intervene(problem, values, system, rows)
-    return Model(system, Start(mean, covariance, np.eye(size)[:, flat]), rows, noise)
+    return system, Start(mean, covariance, np.eye(size)[:, flat]), rows, noise
 
 
 def _season(problem: Series, size: int) -> tuple[Array, Array, Array, Array]:
@@ -112,8 +100,6 @@ def _intervene(problem: Series, values: Values, system: System, rows: Array) -> 
             system.shift[at] = number(change, values) / row[at[1]]
         else:
             normal = change.bind(values)
-            system.shift[at], system.noise[at] = (
-                normal.mean / row[at[1]],
-                (normal.sd / row[at[1]]) ** 2,
-            )
+            system.shift[at] = normal.mean / row[at[1]]
+            system.noise[at] = (normal.sd / row[at[1]]) ** 2
             system.discounted[at] = False

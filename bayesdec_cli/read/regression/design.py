@@ -193,12 +193,8 @@ def _cases(node: Node, needed: Names, header: Names) -> list[Node]:
     if len(lengths) > 1 or 0 in lengths:
         counts = listing(f"{len(cells)} for {key.text}" for key, cells in pairs)
         raise ProblemError(f"the prediction's lists differ in length: {counts}", node)
-    return [
-        Mapping(
-            node.source,
-            node.line,
-            node.column,
-            [part for key, cells in pairs for part in (key, cells[at % len(cells)])],
-        )
+    cases = (
+        [part for key, cells in pairs for part in (key, cells[at % len(cells)])]
         for at in range(max(lengths, default=1))
-    ]
+    )
+    return [Mapping(node.source, node.line, node.column, case) for case in cases]
