@@ -9,8 +9,10 @@ import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.distributions.base import POSITIVE
+from bayesdec_cli.model.distributions.formula import Stated
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
-from bayesdec_cli.model.expression import Expression, Number, evaluate, first_where, names_of
+from bayesdec_cli.model.expression import Expression, Number, evaluate, names_of
 from bayesdec_cli.model.statistical import Statistical
 
 COEFFICIENTS = Limit("coefficients in a regression", 2_000)
@@ -19,7 +21,8 @@ SUBSETS = Limit("subsets of predictors to compare", 65_536)
 
 INTERCEPT, SIGMA, VARIANCE, LAMBDA = "intercept", "sigma", "variance", "lambda"
 MEAN_RESPONSE = "mean_response"
-_BLOCK = 16_384
+# The most rows, and the most cells, in a block of the design.
+_ROWS, _CELLS = 16_384, 12_000_000
 
 
 class Predictor(NamedTuple):
@@ -126,9 +129,7 @@ class Regression(Statistical):
         values = super().bind(fixed)
         if self.ridge:
             for key, number in self.ridge.numbers.items():
-                if (failed := np.less_equal(value := evaluate(number, values), 0)).any():
-                    message = f"'{key}' must be above 0, and is {first_where(failed, value):.7g}"
-                    raise ProblemError(message, self.ridge.place)
+                Stated(key, number, POSITIVE).check(values, self.ridge.place)
         return values
 
     def cells(self, values: Values) -> dict[str, Array]:
@@ -138,15 +139,15 @@ class Regression(Statistical):
     def blocks(self, values: Values) -> Iterator[Array]:
         """The design with the response as its last column, some rows at a time: [row, column]."""
         whole, terms = self.cells(values), [*self.terms.values(), self.response]
-        for first in range(0, self.rows, _BLOCK):
-            known = self._named({n: x[first : first + _BLOCK] for n, x in whole.items()}, values)
-            block = np.empty((len(terms), min(_BLOCK, self.rows - first)))
+        step = min(_ROWS, _CELLS // len(terms))
+        for first in range(0, self.rows, step):
+            known = self._named({n: x[first : first + step] for n, x in whole.items()}, values)
+            block = np.empty((len(terms), min(step, self.rows - first)))
             for cells, term in zip(block, terms, strict=True):
                 cells[:] = term.unchecked(known)
                 if not (finite := np.abs(cells) < 1e150).all():
-                    state = (
-                        "not defined" if np.isnan(cells[~finite][0]) else "infinite or too large"
-                    )
+                    first_bad = cells[~finite][0]
+                    state = "not defined" if np.isnan(first_bad) else "infinite or too large"
                     at, source = first + int(finite.argmin()), self.source_of(term)
                     message = f"'{term.text}' is {state} in row {source.rows[at] + 1} of the data"
                     raise ProblemError(message, source.place(at))

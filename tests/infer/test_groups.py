@@ -262,3 +262,14 @@ def test_a_posterior_found_from_a_nearby_one_is_the_same(prior, s):
     assert found or prior != "half_cauchy(s)"
     for name in ("mu", "tau"):
         assert (found or whole).mean(name) == pytest.approx(whole.marginal(name).mean, rel=1e-6)
+
+
+def test_joint_draws_of_tau_and_a_group_agree_with_quadrature():
+    file = {
+        "data": {"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]},
+        "groups": {"estimate": "y", "se": "se"},
+    }
+    apart = answer("solve", file | {"loss": {"a": "tau > 5", "b": "theta.1"}})["options"]
+    # The group is all but never that low, yet its mention calls for draws of both.
+    both = {"a": "tau > 5 and theta.1 > -999", "b": "if(tau > 0, theta.1, 0)"}
+    assert answer("solve", file | {"loss": both})["options"] == pytest.approx(apart, rel=0.01)

@@ -275,3 +275,15 @@ def test_the_coefficients_are_the_default_table_and_the_fit_the_first_chart():
     problem = {"data": {"x": [1, 2, 4, 5], "y": [1, 3, 4, 7]}, "regression": {"response": "y"}}
     assert printed("solve", problem, "--format", "csv").splitlines()[2].startswith("x,1.3")
     assert charts_of(solve(load(problem)))[0].name == "fit"
+
+
+def test_a_product_of_two_coefficients_has_their_covariance():
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(12, 2)) @ [[1, 1], [0, 1]]
+    y = x @ [1, 2] + rng.normal(size=12)
+    data = {"u": x[:, 0].tolist(), "v": x[:, 1].tolist(), "y": y.tolist()}
+    file = {"data": data, "regression": {"response": "y"}, "loss": {"a": "u * v", "b": 0}}
+    design = np.column_stack([y**0, x])
+    fit, squares = np.linalg.lstsq(design, y)[:2]
+    due = fit[1] * fit[2] + np.linalg.inv(design.T @ design)[1, 2] * squares[0] / (9 - 2)
+    assert answer("solve", file)["options"]["a"] == pytest.approx(due)

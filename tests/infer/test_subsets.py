@@ -199,3 +199,15 @@ def test_a_wild_response_leaves_the_draws_finite():
     found = answer("solve", selecting(data))
     assert found["training_drawn"]
     assert sum(model["probability"] for model in found["models"]) == approx(1)
+
+
+@pytest.mark.parametrize("far", [1e5, 1e9])
+def test_a_wild_row_leaves_the_stated_error_honest(monkeypatch, far):
+    x = np.random.default_rng(1).normal(size=(4, 24))
+    x[0, 3] = far
+    file = selecting({"x1": x[0], "x2": x[1], "x3": x[2], "y": x[1] / 2 + x[3]})
+    listed = answer("solve", file)["inclusion"]
+    monkeypatch.setattr(factors, "_MOST_LISTED", 0)
+    found = answer("solve", file)
+    for name, error in found["inclusion_error"].items():
+        assert abs(found["inclusion"][name] - listed[name]) < 4 * error < 0.04

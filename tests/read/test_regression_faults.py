@@ -39,7 +39,7 @@ regression:
         ("predictors: [a]\n  transform: box-cox", "8:13", "y must be above 0 for a Box-Cox"),
         ("predictors: [a]\n  select: all\n  shrink: ridge", "13:11", "cannot stand together"),
         ("predictors: [a]\n  shrink: {tau: 1}", "12:17", "'tau' goes with 'sigma'"),
-        ("predictors: [a]\n  shrink: {lambda: -1}", "12:11", "'lambda' must be above 0"),
+        ("predictors: [a]\n  shrink: {lambda: -1}", "12:11", "lambda must be above 0"),
         ("predictors: [a]\ntest: sigma = 1", "12:7", "has no Bayes factor in this model"),
         (
             f"select: all\n  predictors: {[f'a + {n}' for n in range(17)]}",

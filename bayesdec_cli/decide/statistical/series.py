@@ -42,12 +42,6 @@ class Steps:
     def __len__(self) -> int:
         return self.history.count - self.first
 
-    def __getitem__(self, at: int) -> dict[str, Any]:
-        return self._listed[at]
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self._listed)
-
     @cached_property
     def forecasts(self) -> Beliefs:
         return self.history.forecasts(self.first)
@@ -69,8 +63,7 @@ class Steps:
         times = self.history.problem.times
         return times.labels[self.first : self.history.count].tolist() if times else None
 
-    @cached_property
-    def _listed(self) -> list[dict[str, Any]]:
+    def __iter__(self) -> Iterator[dict[str, Any]]:
         history = self.history
         columns: dict[str, Sequence[object]] = {"t": range(self.first + 1, history.count + 1)}
         if self.times:
@@ -82,7 +75,7 @@ class Steps:
         if history.df[-1] < math.inf:
             columns["observation_variance"] = history.estimates[self.first + 1 :].tolist()
             columns["df"] = history.df[self.first + 1 :].tolist()
-        return _by_row(columns)
+        return iter(_by_row(columns))
 
     def _components(self, beliefs: Beliefs) -> dict[str, Sequence[object]]:
         found: dict[str, Sequence[object]] = {}

@@ -48,7 +48,9 @@ class Pooled(Posterior):
         priors = {name: known.get(name, prior_of(problem, name, values)) for name in names}
         self.fixed = {name: prior for name, prior in priors.items() if isinstance(prior, float)}
         self.priors = {name: p for name, p in priors.items() if not isinstance(p, float)}
-        self.names = [*self.priors, *([NEW] if self._next_differs() else [])]
+        group, size, _ = problem.prediction
+        next_differs = SIGMA in names or size or group is not None
+        self.names = [*self.priors, *([NEW] if next_differs else [])]
         self.layer, free = self._layer(seen)
         unknowns = {name: unknown_of(problem, name, self.priors[name]) for name in free}
         layer = self.layer
@@ -56,16 +58,9 @@ class Pooled(Posterior):
         self.method = "quadrature" if free else "exact"
         self.improper = [name for name, p in self.priors.items() if p and not p.proper]
         self._chains: dict[str, Array] = {}
+        self._effective: float | None = None
         self._marginals: dict[str, Marginal] = {}
         self._tail_moments: dict[str, int] = {}
-
-    def _next_differs(self) -> bool:
-        prediction = self.problem.prediction
-        return (
-            SIGMA in self.problem.unknowns[:3]
-            or bool(prediction.size)
-            or prediction.group is not None
-        )
 
     def _layer(self, seen: bool) -> tuple[Layer, list[str]]:
         """And the unknowns that it leaves to be integrated."""
@@ -100,15 +95,15 @@ class Pooled(Posterior):
             message = f"the chains did not converge: R-hat is {mixing['r_hat']:.3f}"
             raise ProblemError(message, self.problem.place, "use quadrature, the default")
         self.method, self.error = "mcmc", {"seed": seed, **mixing}
+        self._effective = mixing["effective_sample_size"]
 
     @cached_property
     def nodes(self) -> Nodes:
         if self._chains:
             values = self.shared.spread(self._chains)
             count = len(next(iter(values.values())))
-            return Nodes(
-                self.layer.prepared(values), np.full(count, 1 / count), np.arange(0, count, 7)
-            )
+            weights = np.full(count, 1 / count)
+            return Nodes(self.layer.prepared(values), weights, np.arange(0, count, 7))
         grid = self.shared.grid
         if grid.error > 1e-4:
             self.remarks = [f"The quadrature is good to about {grid.error:.0e} of each figure."]
@@ -158,9 +153,7 @@ class Pooled(Posterior):
             return Exact(type(found)(*(argument.ravel()[0] for argument in found.arguments)))
         whole = Mixture(nodes.weights, found)
         used = nodes.coarse if len(nodes.weights) > _MANY_NODES else np.arange(len(nodes.weights))
-        fewer = type(found)(
-            *(np.broadcast_to(a, nodes.weights.shape)[used] for a in found.arguments)
-        )
+        fewer = type(found)(*(a[used] for a in np.broadcast_arrays(*found.arguments)))
         if isinstance(fewer, Beta):
             mixture: Mixture = Rates(nodes.weights[used], fewer, self.problem.level)
         else:
@@ -191,10 +184,8 @@ class Pooled(Posterior):
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         aliases = self.problem.aliases
-        wanted = {aliases[name] for name in names if name in aliases} | {
-            self.problem.prediction.group or 0
-        }
-        index = np.array(sorted(wanted))
+        wanted = {aliases[name] for name in names if name in aliases}
+        index = np.array(sorted(wanted | {self.problem.prediction.group or 0}))
         if self._chains or self.shared.free.keys().isdisjoint(names):
             at = self.draw_nodes(count, rng)
         else:
@@ -202,9 +193,7 @@ class Pooled(Posterior):
         groups, others = self.layer.draw(at, index, rng)
         own = {n: groups[:, np.searchsorted(index, aliases[n])] for n in names if n in aliases}
         every = at | others | own
-        effective = self.error and self.error["effective_sample_size"]
-        assert effective is None or isinstance(effective, float | int)
-        return Draws({name: every[name] for name in names}, None, effective)
+        return Draws({name: every[name] for name in names}, None, self._effective)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
         return None if self.improper else self._prior

@@ -236,10 +236,7 @@ class Shared:
         """
         points = int(_MOST_NODES ** (1 / len(self.free)) if self._chunk > 100 else 60)
         zs, steps = {}, {}
-        for name, (line, centre, width, _) in self.bulks.items():
-            first, last = np.arcsinh(
-                (line.position(self.grid.axes[name][0][[0, -1]]) - centre) / width
-            )
+        for name, (first, last) in self.grid.spans.items():
             zs[name], steps[name] = np.linspace(first, last, min(points, 2_000), retstep=True)
         logs = self._weigh({n: self._axis(n, z, steps[n]) for n, z in zs.items()}, {})[1]
         cells = rng.choice(len(logs), count, p=np.exp(logs - log_sum(logs)))

@@ -2,8 +2,10 @@
 
 from functools import lru_cache
 
+import numpy as np
+
 from bayesdec_cli.infer.posterior import check_method
-from bayesdec_cli.infer.regression.fits import Fits, plain_fit
+from bayesdec_cli.infer.regression.fits import Fits, subset_fits
 from bayesdec_cli.infer.regression.posterior import Linear
 from bayesdec_cli.infer.regression.squares import squares_of
 from bayesdec_cli.model.arrays import Values
@@ -33,4 +35,6 @@ def _fits(problem: Regression, inputs: tuple[tuple[str, float], ...], seed: int)
         from bayesdec_cli.infer.regression.selection import averaged_fit
 
         return averaged_fit(problem, problem.optional, values, seed)
-    return plain_fit(squares_of(problem, values))
+    return subset_fits(
+        squares_of(problem, values), np.ones(1), np.ones((1, len(problem.terms)), bool)
+    )

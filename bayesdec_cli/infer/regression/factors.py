@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesdec_cli.infer.regression.squares import Squares, factor_of
 from bayesdec_cli.infer.regression.subsets import Subsets
-from bayesdec_cli.infer.regression.weighty import Chains, bridged, keeps_digits
+from bayesdec_cli.infer.regression.weighty import Chains, bridged, tamed
 from bayesdec_cli.infer.training import (
     BLOCKS,
     Averages,
@@ -73,7 +73,7 @@ def intrinsic_factors(
         whole[found.numbers], residuals[found.numbers] = found.logs[:, 0], found.residuals[:, 0]
     plain, weights = whole[-1] - whole, None
     # With one column to drop, even draws do well enough.
-    if drawn and sum(widths) > 1 and keeps_digits(fit, table, samples[:100]):
+    if drawn and sum(widths) > 1:
         rough = shares(-plain - training.averages(corners[:100], 100).arithmetic)
         corners, weights = training.enrich(samples, corners, rough, random)
     logs = training.averages(corners, len(samples), weights)
@@ -96,7 +96,8 @@ class _Training:
             triangles = factor_of(self.table[chunk])
             sound = (np.abs(np.diagonal(triangles, 0, 1, 2)) > least).all(axis=1)
             found.append((chunk[sound], triangles[sound, self.kept :, self.kept :]))
-        return _joined(found)
+        samples, corners = map(np.concatenate, zip(*found, strict=True))
+        return samples, corners
 
     def draw(self, strata: Array, wanted: int, random: np.random.Generator) -> tuple[Array, Array]:
         found = []
@@ -105,7 +106,7 @@ class _Training:
             found.append(self.proper(covering_samples(strata, self.size, wanted, random)))
             if sum(len(samples) for samples, _ in found) >= wanted:
                 break
-        samples, corners = _joined(found)
+        samples, corners = map(np.concatenate, zip(*found, strict=True))
         return samples[:wanted], corners[:wanted]
 
     def averages(self, corners: Array, even: int, weights: Array | None = None) -> Averages:
@@ -134,28 +135,31 @@ class _Training:
         """
         numbers, holds, eased = self._aims(rough)
         starts = np.arange(len(numbers) * BLOCKS) % (len(samples) // BLOCKS * BLOCKS)
-        chains = Chains(self.fit, self.table, samples[starts.reshape(-1, BLOCKS).T], holds, eased)
+        table, factor = tamed(self.table, self.fit.triangle, samples[:15])
+        chains = Chains(table, factor, samples[starts.reshape(-1, BLOCKS).T], holds, eased)
         # Under normal errors R settles as chi-square(1 + eased), which lies a little below these.
         ceilings = random.chisquare(2 + eased, (BLOCKS, len(eased)))[..., None]
         every = int(np.clip(len(rough) // 2048, 1, _SWEEPS // 2))
-        found = [corners]
+        found = []
         for left in track(range(_WARM_UP + _SWEEPS)[::-1], "Drawing training samples"):
             chains.sweep(random, ceilings if left >= _SWEEPS + _WARM_UP // 4 else np.inf)
             if left < _SWEEPS and left % every == 0:
-                triangles = factor_of(self.table[np.concatenate(chains.rows.swapaxes(0, 1))])
-                found.append(triangles[:, self.kept :, self.kept :].copy())
-        corners, rounds = np.concatenate(found), len(found) - 1
-        subsets = Subsets(corners, self.size - self.kept, self.widths)
+                found.append(np.concatenate(chains.rows.swapaxes(0, 1)))
+        corners = aimed = np.concatenate([corners, *(self._corners(self.table, s) for s in found)])
+        if table is not self.table:
+            aimed = np.concatenate([self._corners(table, rows) for rows in (samples, *found)])
+        subsets = Subsets(aimed, self.size - self.kept, self.widths)
         of = {number: subsets[number] for number in {self.full, *numbers}}
         logs = [
             of[number].logs - of[self.full].logs + ease / 2 * np.log(of[number].residuals)
             for number, ease in zip([self.full, *numbers], [0, *eased], strict=True)
         ]
-        blocks = np.append(
-            np.arange(len(samples)) % BLOCKS, np.arange(len(corners) - len(samples)) % BLOCKS
-        )
-        counts = np.append(len(samples), np.full(len(numbers), BLOCKS * rounds))
+        blocks = np.append(np.arange(len(samples)), np.arange(len(corners) - len(samples))) % BLOCKS
+        counts = np.append(len(samples), np.full(len(numbers), BLOCKS * len(found)))
         return corners, bridged(np.vstack(logs), counts, blocks[:, None] != np.arange(BLOCKS + 1))
+
+    def _corners(self, table: Array, samples: Array) -> Array:
+        return factor_of(table[samples])[:, self.kept :, self.kept :].copy()
 
     def _aims(self, rough: Array) -> tuple[list[int], Array, Array]:
         """The subsets that a block's chains aim at, their columns, and how far each is eased."""
@@ -167,13 +171,5 @@ class _Training:
         numbers = likely[np.searchsorted(edges, edges[-1] * np.arange(count) / count)]
         holds = np.repeat(numbers[:, None] >> np.arange(len(self.widths)) & 1, self.widths, axis=1)
         eased = np.maximum((1 - holds).sum(axis=1) - _NEAR, 0) * np.resize(_EASED, count)
-        return (
-            numbers.tolist(),
-            np.pad(holds > 0, ((0, 0), (self.kept, 0)), constant_values=1),
-            eased,
-        )
-
-
-def _joined(found: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    samples, corners = map(np.concatenate, zip(*found, strict=True))
-    return samples, corners
+        held = np.pad(holds > 0, ((0, 0), (self.kept, 0)), constant_values=1)
+        return numbers.tolist(), held, eased

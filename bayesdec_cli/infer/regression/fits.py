@@ -52,7 +52,10 @@ class Fits:
 
     def loadings(self, rows: Array) -> tuple[Array, Array]:
         """Those centres, and their factors [part, row, z] on sigma z."""
-        return self.centres(rows), self._moved(rows) @ self.root * self.stretch[:, None]
+        moved = self._moved(rows)
+        # One coefficient among thousands needs only its own row of the root.
+        used = moved.any(axis=0)
+        return self.centres(rows), moved[:, used] @ self.root[:, used] * self.stretch[:, None]
 
     def _moved(self, rows: Array) -> Array:
         return rows - rows[:, :1] * self.shift[:-1]
@@ -89,10 +92,6 @@ class Fits:
         power = self.lambdas[part]
         with np.errstate(all="ignore"):
             return self.middle * np.exp(np.log1p(power * (z / self.middle - 1)) / power)
-
-
-def plain_fit(fit: Squares) -> Fits:
-    return subset_fits(fit, np.ones(1), np.ones((1, len(fit.triangle) - 1), dtype=bool))
 
 
 def subset_fits(fit: Squares, weights: Array, holds: Array) -> Fits:

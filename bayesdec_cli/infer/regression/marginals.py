@@ -1,7 +1,6 @@
 """The marginals of a mixture of linear fits."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,35 +10,12 @@ from bayesdec_cli.infer.marginals.exact import Exact, Point
 from bayesdec_cli.infer.marginals.mixture import Blend, Mixture
 from bayesdec_cli.infer.regression.fits import Fits
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.distributions.base import Distribution, special
-from bayesdec_cli.model.distributions.positive import InverseGamma, Positive
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.derived import gamma_root
 from bayesdec_cli.model.distributions.real import Normal, StudentT
 
 # Beyond this many parts, a table of the density is quicker than a sum for every point.
 _MANY = 200
-
-
-class _Root(Positive):
-    """The square root of an inverse gamma."""
-
-    name = "root_inv_gamma"
-
-    def _logpdf(self, x: Array) -> Any:
-        return np.where(x > 0, InverseGamma(*self.arguments).logpdf(x * x) + np.log(2 * x), -np.inf)
-
-    def _tail(self, x: Array, upper: bool) -> Any:
-        return InverseGamma(*self.arguments).tail(x * x, upper)
-
-    def _quantile(self, p: Array, upper: bool) -> Any:
-        return np.sqrt(InverseGamma(*self.arguments).quantile(p, upper))
-
-    def _moments(self) -> tuple[Any, Any]:
-        shape, scale = self.arguments
-        mean = np.where(shape > 0.5, np.sqrt(scale) / special().poch(shape - 0.5, 0.5), np.inf)
-        return mean, np.sqrt(InverseGamma(shape, scale).mean - mean**2)
-
-    def _mode(self) -> Any:
-        return np.sqrt(self.arguments[1] / (self.arguments[0] + 0.5))
 
 
 class _Tabulated(Density):
@@ -79,6 +55,6 @@ def linear_marginal(fits: Fits, centre: Array, scale: Array) -> Marginal:
 
 def spread_marginal(fits: Fits, squared: bool) -> Marginal:
     """Of sigma, or of its square."""
-    parts = (InverseGamma if squared else _Root)(fits.df / 2, fits.df * fits.scale**2 / 2)
+    parts = gamma_root(fits.df / 2, fits.df * fits.scale**2 / 2, -1 if squared else -2)
     centre = fits.scale**2 if squared else fits.scale
     return _mixed(fits.weights, parts, centre, centre / np.sqrt(fits.df))

@@ -56,8 +56,7 @@ def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) 
     columns = np.repeat(holds, widths, axis=1)
     columns = np.pad(columns, ((0, 0), (int(problem.intercept), 0)), constant_values=True)
     order = np.argsort(probabilities, kind="stable")
-    order = order[np.cumsum(probabilities[order]) > (_UNSEEN if factors.drawn else _NEGLIGIBLE)][
-        ::-1
-    ]
+    slight = _UNSEEN if factors.drawn else _NEGLIGIBLE
+    order = order[np.cumsum(probabilities[order]) > slight][::-1]
     fits = subset_fits(fit, probabilities[order] / probabilities[order].sum(), columns[order])
     return replace(fits, selection=Selection(holds, columns.sum(axis=1), probabilities, factors))

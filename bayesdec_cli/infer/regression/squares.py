@@ -41,6 +41,8 @@ def factor_of(tables: Array) -> Array:
 def triangle_of(table: Array) -> Array:
     """The square R of table = QR. A tall table goes by blocks, which fit the processor's cache."""
     width = table.shape[1]
+    if len(table) == width and not np.tril(table, -1).any():
+        return table
     block = max(_BLOCK, 8 * width)
     while len(table) > 2 * block:
         table = np.vstack([factor_of(table[at : at + block]) for at in range(0, len(table), block)])
@@ -54,8 +56,7 @@ def condensed(problem: Regression, values: Values) -> tuple[Array, Array]:
     shift = centre(first := next(blocks), problem.intercept)
     triangle = triangle_of(first)
     for block in blocks:
-        block -= shift
-        triangle = triangle_of(np.vstack([triangle, triangle_of(block)]))
+        triangle = triangle_of(np.vstack([triangle, block - shift]))
     if problem.intercept:
         # The first row holds what the first block's means missed.
         shift[1:] += triangle[0, 1:] / triangle[0, 0]
@@ -83,7 +84,7 @@ def least_squares(
             f"{rows} row{'s are' if rows > 1 else ' is'} too few for {count} "
             f"coefficient{'s' * (count > 1)} and the size of the errors",
             columns[-1][1],
-            "drop predictors, or use 'shrink: ridge'",
+            "drop predictors (a column of names counts once for each), or use 'shrink: ridge'",
         )
     triangle = triangle_of(table)
     sizes = np.hypot(np.linalg.norm(triangle, axis=0), shift * np.sqrt(rows))

@@ -10,7 +10,7 @@ to fit closely. Gibbs chains over the rows find those, and bridge sampling weigh
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.squares import Squares
+from bayesdec_cli.infer.regression.squares import triangle_of
 from bayesdec_cli.model.arrays import Array, Value
 
 # A row of a sample competes for its place with this many others.
@@ -19,26 +19,37 @@ _RIVALS = 24
 _SINGULAR = 1e-9
 
 
-def keeps_digits(fit: Squares, table: Array, samples: Array) -> bool:
-    """False where one row lies so far out that, beside it, the others all look alike."""
-    return bool(np.median(np.linalg.cond(table[samples] @ np.linalg.inv(fit.triangle))) < 1e6)
+def tamed(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
+    """[X y] and its factor, with rows scaled down where, beside them, the others all look alike.
+
+    A chain could never let go of such a row. Scaling keeps close fits close, so chains may aim at
+    the c of these rows instead.
+    """
+    if np.median(np.linalg.cond(table[samples] @ np.linalg.inv(triangle))) < 1e4:
+        return table, triangle
+    sizes = np.array([np.linalg.norm(table @ one, axis=1) for one in np.linalg.inv(table[samples])])
+    far = (sizes / np.median(sizes, axis=1, keepdims=True)).max(axis=0)
+    table = table / np.maximum(far / 30, 1)[:, None]
+    return table, triangle_of(table)
 
 
 class Chains:
     """Each draws samples in proportion to c R^(`eased` / 2), for the columns that it `holds`.
 
-    `table` is the [X y] of `fit`. `rows` [block, chain, size] are proper samples to start from;
+    `factor` is that of `table`. `rows` [block, chain, size] are proper samples to start from;
     the chains of a block share their rivals, and blocks are independent. Rows are taken on
     orthonormal columns, which keeps their digits and changes c only by a constant.
     """
 
-    def __init__(self, fit: Squares, table: Array, rows: Array, holds: Array, eased: Array) -> None:
-        self._table, self.rows, self._whiten = table, rows.copy(), np.linalg.inv(fit.triangle)
+    def __init__(
+        self, table: Array, factor: Array, rows: Array, holds: Array, eased: Array
+    ) -> None:
+        self._table, self.rows, self._whiten = table, rows.copy(), np.linalg.inv(factor)
         size, count = rows.shape[-1], holds.sum(axis=1)
         self._df = (size - count - eased)[:, None]
         # The subset's columns come first, and then the response.
         order = np.argsort(np.column_stack([2 * ~holds, np.ones(len(holds))]), axis=1)
-        basis = np.linalg.qr(fit.triangle.T[order].mT)[0]
+        basis = np.linalg.qr(factor.T[order].mT)[0]
         self._response = basis[np.arange(len(holds)), :, count, None]
         self._span = (basis * (np.arange(size) < count[:, None, None])) @ basis.mT
 

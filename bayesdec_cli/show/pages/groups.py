@@ -7,7 +7,7 @@ from operator import attrgetter
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.decide.statistical.groups import Group, Pooling
 from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
-from bayesdec_cli.show.pages.remarks import left_out
+from bayesdec_cli.show.pages.remarks import cut, left_out
 from bayesdec_cli.show.words import number, percent, probability
 
 LEADS = True
@@ -66,10 +66,7 @@ def _remarks(part: Pooling) -> Iterator[str]:
         yield f"P({_best(part)}) comes from draws, with a standard error of at most {error}."
     yield from left_out(part.problem.left_out)
     if not part.groups_complete:
-        yield (
-            f"The first {len(part.groups):,} of {part.group_count:,} groups are shown; "
-            "--rows shows more, and --format csv all."
-        )
+        yield cut("first", len(part.groups), part.group_count, "groups")
 
 
 def sheets(part: Pooling, result: Result) -> dict[str, Sheet]:

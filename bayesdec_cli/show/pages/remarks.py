@@ -13,6 +13,11 @@ def left_out(rows: Array) -> list[str]:
     return [f"Left out for an empty cell: {named}."] if len(rows) else []
 
 
+def cut(which: str, shown: int, count: int, noun: str) -> str:
+    more = "--rows shows more, and --format csv all"
+    return f"The {which} {shown:,} of {count:,} {noun} are shown; {more}."
+
+
 def factor(log: float) -> str:
     if math.isfinite(log) and abs(log) > 700:
         return f"10^{number(log / math.log(10), 5)}"

@@ -21,6 +21,7 @@ from bayesdec_cli.show.document import (
     Table,
     sheet_of,
 )
+from bayesdec_cli.show.pages.remarks import cut
 from bayesdec_cli.show.words import counted, number, percent
 
 LEADS = True
@@ -92,10 +93,7 @@ def _remarks(part: Course, problem: Series) -> Iterator[str]:
     if part.steady and part.steady.gain:
         yield f"Once settled, the level moves by {percent(part.steady.gain)} of each error."
     if not part.steps_complete:
-        yield (
-            f"The last {len(part.steps):,} of {part.step_count:,} steps are shown; "
-            "--rows shows more, and --format csv all."
-        )
+        yield cut("last", len(part.steps), part.step_count, "steps")
 
 
 def sheets(part: Course, result: Result) -> dict[str, Sheet]:

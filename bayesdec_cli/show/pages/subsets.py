@@ -20,7 +20,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages.regression import forecast
-from bayesdec_cli.show.pages.remarks import factor, training
+from bayesdec_cli.show.pages.remarks import cut, factor, training
 from bayesdec_cli.show.words import probability
 
 LEADS = True
@@ -51,14 +51,9 @@ def blocks(part: Subsets, result: Inference) -> Iterator[Block]:
     ]
     yield Table(["predictors", "probability", *AVERAGES], rows, [0])
     if not part.models_complete:
-        yield Paragraph(
-            f"The most probable {len(rows):,} of {part.model_count:,}; --rows shows more, "
-            "and --format csv all."
-        )
+        yield Paragraph(cut("most probable", len(rows), part.model_count, "models"))
     errors = [model.probability_error or 0.0 for model in part.models]
-    error = (
-        max([*errors, *part.inclusion_error.values()], default=0) if part.inclusion_error else None
-    )
+    error = max([*errors, *part.inclusion_error.values()]) if part.inclusion_error else None
     yield Paragraph(
         "The last three columns are intrinsic Bayes factors of the full model over the row's, so "
         f"small ones favour the row. {training(part.training_samples, part.training_size, error)} "
