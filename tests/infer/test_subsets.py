@@ -201,11 +201,11 @@ def test_a_wild_response_leaves_the_draws_finite():
     assert sum(model["probability"] for model in found["models"]) == approx(1)
 
 
-@pytest.mark.parametrize("far", [1e5, 1e9])
-def test_a_wild_row_leaves_the_stated_error_honest(monkeypatch, far):
-    x = np.random.default_rng(1).normal(size=(4, 24))
+@pytest.mark.parametrize(("far", "rows", "count"), [(1e5, 24, 3), (1e9, 24, 3), (1e8, 16, 8)])
+def test_a_wild_row_leaves_the_stated_error_honest(monkeypatch, far, rows, count):
+    x = np.random.default_rng(1).normal(size=(count + 1, rows))
     x[0, 3] = far
-    file = selecting({"x1": x[0], "x2": x[1], "x3": x[2], "y": x[1] / 2 + x[3]})
+    file = selecting({f"x{at}": x[at] for at in range(count)} | {"y": x[1] / 2 + x[-1]})
     listed = answer("solve", file)["inclusion"]
     monkeypatch.setattr(factors, "_MOST_LISTED", 0)
     found = answer("solve", file)

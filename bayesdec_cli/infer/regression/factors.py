@@ -135,7 +135,7 @@ class _Training:
         """
         numbers, holds, eased = self._aims(rough)
         starts = np.arange(len(numbers) * BLOCKS) % (len(samples) // BLOCKS * BLOCKS)
-        table, factor = tamed(self.table, self.fit.triangle, samples[:15])
+        table, factor = tamed(self.table, self.fit.triangle, samples[:30])
         chains = Chains(table, factor, samples[starts.reshape(-1, BLOCKS).T], holds, eased)
         # Under normal errors R settles as chi-square(1 + eased), which lies a little below these.
         ceilings = random.chisquare(2 + eased, (BLOCKS, len(eased)))[..., None]

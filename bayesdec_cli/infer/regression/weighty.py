@@ -25,7 +25,7 @@ def tamed(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
     A chain could never let go of such a row. Scaling keeps close fits close, so chains may aim at
     the c of these rows instead.
     """
-    if np.median(np.linalg.cond(table[samples] @ np.linalg.inv(triangle))) < 1e4:
+    if np.linalg.cond(table[samples] @ np.linalg.inv(triangle)).max() < 1e5:
         return table, triangle
     sizes = np.array([np.linalg.norm(table @ one, axis=1) for one in np.linalg.inv(table[samples])])
     far = (sizes / np.median(sizes, axis=1, keepdims=True)).max(axis=0)
