@@ -9,7 +9,7 @@ import tracemalloc
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.statistical import Statistical
 
-NUMBERS = Limit("draws or points, times the parameters and options", 100_000_000)
+NUMBERS = Limit("draws or points, times the parameters and options", 50_000_000)
 ONE_BY_ONE = Limit("draws or points that each need a posterior or a search of their own", 20_000)
 
 # The most memory that one fold-back may take, and the batch beyond which it leaves the cache.
@@ -35,6 +35,13 @@ CACHED = 2**14
 FEW, _PLANNED = 32, 4096
 _KEPT = 2**25 - 2**16
 _TRIALS = (2, 128)
+
+# Who chooses for each chunk of the cases.
+Choosers: TypeAlias = Callable[[slice], Chooser]
+
+
+def _free(part: slice) -> Chooser:
+    return Chooser()
 
 
 class Evaluator:
@@ -116,38 +123,32 @@ class Evaluator:
         if count > ONE_BY_ONE.most and self.one_by_one(values):
             ONE_BY_ONE.check(count, self.problem.place, hint)
 
-    def chunks(self, values: Values, what: str = "Folding back") -> Iterator[slice]:
+    def chunks(self, values: Values) -> Iterator[slice]:
         # Once it has freed a block this large, glibc keeps one chunk's memory for the next.
         np.empty(_KEPT, dtype=np.uint8)
         count = batch_size(values)
         most = _PLANNED if self.sampling or count == 1 else min(self.capacity(values), CACHED)
-        return track(even_parts(count, most), what)
+        return track(even_parts(count, most), "Folding back")
 
-    def fold(self, values: Values, chooser: Callable[[], Chooser] = Chooser) -> Folded:
+    def fold(self, values: Values, chooser: Choosers = _free) -> Folded:
         return filled(self.folds(values, chooser), batch_size(values))
 
-    def folds(self, values: Values, chooser: Callable[[], Chooser] = Chooser) -> Iterator[Folded]:
+    def folds(self, values: Values, chooser: Choosers = _free) -> Iterator[Folded]:
         """A fold-back for each chunk of the cases."""
-        return (self.fold_at_once(cases(values, part), chooser()) for part in self.chunks(values))
+        return (self.fold_at_once(cases(values, at), chooser(at)) for at in self.chunks(values))
 
     def follow(self, values: Values, policies: Array) -> Folded:
         """Fold back with each case held to its column of `policies`, or all to the only one."""
         if policies.shape[1] == 1:
-            return self.fold(values, partial(Chooser, self.policy(policies)))
-        return joined(
-            [
-                self.fold_at_once(cases(values, part), Chooser(self.policy(policies[:, part])))
-                for part in self.chunks(values)
-            ]
-        )
+            policy = self.policy(policies)
+            return self.fold(values, lambda _: Chooser(policy))
+        return self.fold(values, lambda part: Chooser(self.policy(policies[:, part])))
 
-    def optimise(
-        self, values: Values, chooser: Callable[[], Chooser] = Chooser
-    ) -> tuple[Folded, Array]:
+    def optimise(self, values: Values, chooser: Choosers = _free) -> tuple[Folded, Array]:
         """The fold-back, and each case's policy."""
         folds, policies = [], []
         for part in self.chunks(values):
-            folds.append(self.fold_at_once(cases(values, part), deciding := chooser()))
+            folds.append(self.fold_at_once(cases(values, part), deciding := chooser(part)))
             policies.append(self.columns(deciding.made, part.stop - part.start))
         return joined(folds), np.concatenate(policies, axis=1)
 

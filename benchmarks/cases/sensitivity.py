@@ -119,7 +119,7 @@ REFUSALS = [
     Refusal(
         "draws or points, times the parameters and options",
         OIL,
-        "sensitivity --vary p_oil --vary fee --points 4473",
+        "sensitivity --vary p_oil --vary fee --points 3163",
     ),
     Refusal(
         "draws or points that each need a posterior or a search of their own",

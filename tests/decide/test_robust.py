@@ -330,3 +330,19 @@ def test_an_experiment_that_is_best_only_by_a_hair_is_possible():
         "experiments": {"e": experiment(worth - 1e-3, chances[0]), "f": experiment(1, chances[1])},
     }
     assert "e" in answer("robust", problem)["possible"]
+
+
+def test_the_largest_sample_is_not_the_nearest_tooth():
+    problem = {
+        "parameters": {
+            "a": {"value": 2, "range": [1, 4]},
+            "bad": {"value": 30, "range": [15, 60]},
+            "each": {"value": 1, "range": [0.4, 3]},
+        },
+        "prior": {"rate": "beta(a, 40)"},
+        "likelihood": "bernoulli(rate)",
+        "loss": {"accept": "1000 * rate * bad", "reject": 1500},
+        "sampling": {"cost": "20 + each * n", "max": 300},
+    }
+    inside = answer("solve", problem, "--set", "a=1.5", "--set", "bad=60", "--set", "each=0.4")
+    assert answer("robust", problem)["sample_size"][1] >= inside["sample_size"] > 150

@@ -244,6 +244,24 @@ def test_jumps_and_waves_are_priced_in_full(x, payoff, label, worth):
     assert found["evppi"][label] == pytest.approx(worth, abs=3 * found["evppi_error"][label])
 
 
+def test_a_later_choice_that_follows_a_wave_is_priced_in_full():
+    problem = gamble({"x": "uniform(0, 1)", "z": "normal(0, 1)"}, "sin(12 * pi * x) + z")
+    options = {"stay": {"payoff": 0.1}, "go": problem["tree"]}
+    found = drawn(problem | {"tree": {"decision": "first", "options": options}}, draws=100_000)
+    worth = np.maximum(np.sin(np.linspace(0, 2 * np.pi, 100_001)) - 0.1, 0).mean()
+    assert found["evppi"]["x"] == pytest.approx(worth, rel=0.015)
+
+
+def test_splines_that_are_not_needed_do_not_blur_a_product():
+    problem = gamble(dict.fromkeys("xyzwv", "normal(0, 1)"), "x * y * z * w * v^2 + v")
+    runs = [
+        drawn(problem, "--group", "x,y,z,w", "--seed", seed, draws=10_000) for seed in range(12)
+    ]
+    assert np.mean([run["evppi"]["x,y,z,w"] for run in runs]) == pytest.approx(
+        2 / np.pi**2, rel=0.05
+    )
+
+
 SURVEY = {
     "parameters": {
         "fee": {"value": 1e-4, "distribution": "uniform(0.04, 0.06)"},
@@ -261,8 +279,18 @@ def test_a_plan_for_what_is_learnt_takes_the_rest_at_their_means():
     assert found["evppi"]["bar"] == pytest.approx(found["evpi"], rel=0.1)
 
 
+def test_plans_may_be_made_anew_for_only_some_of_the_draws(monkeypatch):
+    problem = SURVEY | {
+        "parameters": SURVEY["parameters"] | {"bar": {"distribution": "uniform(-1, 1)"}}
+    }
+    whole = drawn(problem, draws=400)
+    monkeypatch.setattr("bayesdec_cli.decide.sensitivity.evppi._FEWEST_REFOLDED", 200)
+    some = drawn(problem, draws=400)
+    assert some["evppi"]["bar"] == pytest.approx(whole["evpi"], abs=2 * some["evppi_error"]["bar"])
+
+
 def test_the_report_takes_few_draws_where_each_is_a_search():
-    assert survey(bayesdec.load(SURVEY), (), 10_000, 0)[1].result.draws == 50
+    assert survey(bayesdec.load(SURVEY), (), None, 0)[1].result.draws == 300
     assert "20,000" in refusal("sensitivity", SURVEY, "--draws", 30_000)
 
 

@@ -69,6 +69,9 @@ class Bounds:
             others = lows[1 + self.options :]
             rest = np.concatenate([others if self.every_corner else lows, self.answers + others])
         search.descend(rest, self.budget)
+        for answer, path in enumerate(evaluator.base.quantities or (), 1 + self.options):
+            if path.endswith("sample_size"):
+                search.hop(self.answers + answer, self.budget)
         if self.peak is None and evaluator.decisions:
             with suppress(ProblemError):
                 climber = Climber(evaluator, region, self.budget // 2)
@@ -93,12 +96,8 @@ class Bounds:
         inside = self.points[:, -_NEAR:]
         near = worst + (inside - worst) * np.geomspace(0.02, 0.4, inside.shape[1])
         tops = self.search.where[self.answers : 2 * self.answers][:_NEAR].T
-        return np.unique(
-            np.column_stack(
-                [worst, near, tops, self.points[:, : min(self.region.corner_count, _NEAR)]]
-            ),
-            axis=1,
-        )
+        corners = self.points[:, : min(self.region.corner_count, _NEAR)]
+        return np.unique(np.column_stack([worst, near, tops, corners]), axis=1)
 
     def worst_of(self, policy: Array) -> tuple[float, Array]:
         """A fixed policy's greatest loss, and where."""

@@ -64,11 +64,7 @@ def contaminate(problem: Statistical, given: Given, share: float, seed: int) -> 
     means, unbounded = _extreme_points(expected, _atoms(before, after))
     if unbounded.any():
         what = expressions[int(unbounded.argmax())].text
-        raise ProblemError(
-            f"--contamination leaves '{what}' without a bound: the data do not rule out far values",
-            problem.place,
-            "give the prior's parameters a 'range' instead",
-        )
+        raise _refusal(problem, f"'{what}' is without a bound, as the data rule out no far value")
     found = dict(zip(paths, means, strict=False))
     return _result(problem, share, found, list(losses), means[len(paths) :])
 

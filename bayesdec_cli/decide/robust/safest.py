@@ -89,7 +89,7 @@ class _Counting(Chooser):
 
 
 def _counts(evaluator: Evaluator, region: Region, point: Array) -> Array:
-    policy = evaluator.optimise(region.values(point[:, None]), _Counting)[1]
+    policy = evaluator.optimise(region.values(point[:, None]), lambda _: _Counting())[1]
     return policy[: evaluator.decisions, 0].astype(int)
 
 
@@ -166,11 +166,10 @@ class _Branching:
             for entry, option, others in own:
                 bars[:, entry, at] |= (np.arange(len(bars)) == option) != others
         values = cases(self._values, np.tile(np.arange(points), len(sets)))
-        choosers = (
-            _Barred(evaluator, bars[..., np.arange(part.start, part.stop) // points])
-            for part in evaluator.chunks(values)
+        owner = every.repeat(points)
+        folded, policies = evaluator.optimise(
+            values, lambda part: _Barred(evaluator, bars[..., owner[part]])
         )
-        folded, policies = evaluator.optimise(values, choosers.__next__)
         best = np.nan_to_num(folded.loss, nan=np.inf, posinf=np.inf).reshape(-1, points)
         bounds, tried = best.max(axis=1), policies[:, every * points + best.argmax(axis=1)]
         losses = evaluator.follow(values, tried.repeat(points, axis=1)).loss.reshape(-1, points)

@@ -15,7 +15,9 @@ from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
 _ROUNDS = 100
-_PATIENCE = 5
+# Rounds without gain: for those who leap, and for those who can only close in on a top.
+_PATIENCE, _SHRINKS = 5, 8
+_HOPS = 48
 _MOST_OWED = 2**17
 # Gains below this share of a function's size are none; the second is for those who do not leap.
 _SLIGHT, _ROUGH = 1e-11, 1e-7
@@ -73,8 +75,12 @@ class Search:
         # Whatever it costs, each function gets a few rounds.
         budget = max(budget, min(8 * self._cost * len(functions), _MOST_OWED))
         leapers = min(share // (2 * self._cost + leaps), self._leapers)
-        patience = max(_PATIENCE, leapers // 2)
+        patience = max(_PATIENCE, leapers // 2) if leapers else _SHRINKS
         self._walk(functions, leapers or 1, leaps if leapers else 0, patience, budget)
+
+    def hop(self, function: int, budget: int) -> None:
+        """Improve a function like a saw, whose slopes lead only to the nearest tooth."""
+        self._walk(np.array([function]), 1, _HOPS, _SHRINKS, budget)
 
     def _walk(self, functions: Array, walkers: int, leaps: int, patience: int, budget: int) -> None:
         serves, firsts = np.tile(functions, walkers), np.arange(len(functions))

@@ -54,9 +54,8 @@ def controls_for(parameters: Parameters, drawn: dict[str, Array], losses: Array)
     scales = np.array([sd or 1.0 for sd in sds.values()])[:, None]
     design = np.array([x[:count] - x[:count].mean() for x in drawn.values()]) / scales
     inverse = np.linalg.pinv(design @ design.T, 1e-10, hermitian=True)
-    slopes = dict(
-        zip(drawn, (inverse @ (design @ losses[:, :count].T) / scales)[..., None], strict=True)
-    )
+    fitted = inverse @ (design @ losses[:, :count].T) / scales
+    slopes = dict(zip(drawn, fitted[..., None], strict=True))
     residuals = losses.copy()
     for name, x in drawn.items():
         residuals -= slopes[name] * (x - means[name])

@@ -69,10 +69,8 @@ def draw_given(evaluator: Evaluator, count: int, seed: int) -> dict[str, Array]:
         evidence = evaluator.fold(drawn).log_evidence
         assert evidence is not None
         top = max(top, evidence.max())
-        slack = np.random.default_rng([seed, round_, len(parameters.declared)]).exponential(
-            1, count
-        )
-        keys = np.concatenate([keys, evidence + slack])
+        rng = np.random.default_rng([seed, round_, len(parameters.declared)])
+        keys = np.concatenate([keys, evidence + rng.exponential(1, count)])
         kept = {n: np.concatenate([kept.get(n, x[:0]), x])[keys >= top] for n, x in drawn.items()}
         keys = keys[keys >= top]
         if len(keys) >= count:

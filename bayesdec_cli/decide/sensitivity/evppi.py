@@ -63,10 +63,25 @@ class Smoother:
         for knot in _KNOTS[1:]:
             bend(knot)
         self._design = design = design[: min(used, most)]
-        spread, axes = np.linalg.eigh(design @ design.T)
-        independent = spread > 1e-11 * spread[-1]
-        self._inverse = (axes[:, independent] / spread[independent]) @ axes[:, independent].T
-        self._leverage = independent.sum() / count
+        self._grams = np.array([half @ half.T for half in np.array_split(design, 2, axis=1)])
+        gram, plain = self._grams.sum(axis=0), np.arange(len(design)) <= len(extra) + len(inputs)
+        # For the terms that are no splines or products, and for all.
+        self._inverses = np.linalg.pinv([gram * plain * plain[:, None], gram], 1e-11, True)
+        self._leverages = (self._inverses * gram).sum(axis=(1, 2)) / count
+
+    def _fitted(self, rows: Array) -> Array:
+        """Splines and products add noise, so they count as far as two halves of the draws agree."""
+        halves = zip(*(np.array_split(x, 2, axis=1) for x in (rows, self._design)), strict=True)
+        moments = np.array([some @ terms.T for some, terms in halves])
+        plain = moments.sum(axis=0) @ self._inverses[0]
+        left = moments - plain @ self._grams
+        more = left @ self._inverses[1]
+        agreed, whole = 4 * (more[0] * left[1]).sum(1), (more.sum(0) * left.sum(0)).sum(1)
+        trust = np.divide(agreed, whole, out=np.zeros(len(rows)), where=whole > 0).clip(0, 1)
+        fitted = (plain + trust[:, None] * more.sum(axis=0)) @ self._design
+        # A fit that sees the draw flatters the choice as much as one without it slights it.
+        fitted -= np.multiply(rows, np.interp(trust, [0, 1], self._leverages / 2)[:, None], rows)
+        return fitted
 
     def best(self, scores: Array, reach: Array | None, attitude: Attitude) -> Array:
         """The option with the least fitted score, [..., draw], of `scores` [option, ..., draw]."""
@@ -75,11 +90,7 @@ class Smoother:
         # Only differences matter. Those from a good option are smoother and round less.
         gaps = gaps - np.take_along_axis(gaps, scores[..., :1].argmin(axis=0)[None], axis=0)
         gaps = gaps if reach is None else gaps * reach
-        flat = gaps.reshape(-1, gaps.shape[-1])
-        fitted = (flat @ self._design.T @ self._inverse) @ self._design
-        # A fit that sees the draw flatters the choice as much as one without it slights it.
-        fitted -= np.multiply(flat, self._leverage / 2, out=flat)
-        fitted = fitted.reshape(gaps.shape)
+        fitted = self._fitted(gaps.reshape(-1, gaps.shape[-1])).reshape(gaps.shape)
         return first_best(np.where(barred, np.inf, fitted) if barred.any() else fitted)
 
 
@@ -132,23 +143,22 @@ class Pricer:
         self._evaluator, self._drawn = evaluator, drawn
         self._fixed, self._averager = fixed, averager
         self._count = len(fixed.loss)
+        self._means = {name: float(x.mean()) for name, x in drawn.items()}
         self._refolded = 0
         self._losses = fixed.losses
         if evaluator.forgetful:
             self._losses = np.vstack([fixed.losses, *self._whole_policies()])
-        elif evaluator.later and not evaluator.sampling:
+        elif evaluator.sampling:
+            self._refolded = min(self._count, _FEWEST_REFOLDED)
+        elif evaluator.later:
             self._refolded = min(self._count, max(_FEWEST_REFOLDED, int(share * self._count)))
 
     def worth(self, learnt: Sequence[str]) -> Estimate:
         averager, fixed, refolded = self._averager, self._fixed, self._refolded
         if refolded:
-            parts = even_parts(refolded, min(_BLOCK, self._evaluator.capacity(self._drawn)))
-            adapted = np.concatenate([self._adapted(learnt, part) for part in parts])
+            adapted = (self._planned if self._evaluator.sampling else self._adapted)(learnt)
             if refolded == self._count:
                 return averager.saving(fixed.loss, adapted)
-        if self._evaluator.sampling:
-            losses = self._planned(learnt).losses
-            return averager.saving(fixed.loss, pick(self._first_choice(learnt, losses), losses))
         losses = self._controls.quieter(learnt) if self._controls else self._losses
         choice = self._first_choice(learnt, losses)
         first = averager.saving(losses[averager.mean(losses).argmin()], pick(choice, losses))
@@ -164,22 +174,23 @@ class Pricer:
         for at in np.argsort(-counts)[:_MOST_POLICIES]:
             yield self._evaluator.follow(self._drawn, policies[:, [at]]).loss
 
-    def _planned(self, learnt: Sequence[str]) -> Folded:
+    def _planned(self, learnt: Sequence[str]) -> Array:
         """Sampling plans are made for a spread of what might be learnt, the rest at their means.
 
         Each draw follows the nearest; a plan that is slightly off loses only to second order.
         """
-        known = np.array([_standard(self._drawn[name]) for name in learnt])
-        some = np.argsort(known[0])[((np.arange(_PLANS) + 0.5) / _PLANS * self._count).astype(int)]
+        part = slice(count := self._refolded)
+        known = np.array([_standard(self._drawn[name][part]) for name in learnt])
+        some = np.argsort(known[0])[((np.arange(_PLANS) + 0.5) / _PLANS * count).astype(int)]
         some = some[np.unique(known[:, some], axis=1, return_index=True)[1]]
-        means = {name: float(x.mean()) for name, x in self._drawn.items()}
-        plans = self._evaluator.optimise(means | {n: self._drawn[n][some] for n in learnt})[1]
+        plans = self._evaluator.optimise(self._means | {n: self._drawn[n][some] for n in learnt})[1]
         nearest = np.square(known[:, None] - known[:, some, None]).sum(axis=0).argmin(axis=0)
-        return self._evaluator.follow(self._drawn, plans[:, nearest])
+        losses = self._evaluator.follow(cases(self._drawn, part), plans[:, nearest]).losses
+        return pick(self._first_choice(learnt, losses), losses)
 
     def _first_choice(self, learnt: Sequence[str], losses: Array) -> Array:
         scores, attitude = self._averager.scores(losses), self._averager.attitude
-        parts = even_parts(self._count, _BLOCK)
+        parts = even_parts(losses.shape[1], _BLOCK)
         return np.concatenate(
             [self._smoother(learnt, p).best(scores[:, p], None, attitude) for p in parts]
         )
@@ -194,23 +205,28 @@ class Pricer:
         """Splines miss jumps, waves and the products of many factors, but the model has those.
 
         So its formulas, and its losses, are terms too. In them, the other parameters are held at
-        some draws: a base value such as 0 could hide the shape.
+        their means, which is exact where they only multiply and add; and at some draws, as a mean
+        such as 0 could hide the shape.
         """
         evaluator, extra = self._evaluator, list[Value]()
         known = {name: self._drawn[name][part] for name in learnt}
         shapes = evaluator.bends.shapes(learnt)
         for at in range(_HELD if shapes or len(learnt) > 2 else 0):
-            held = {name: float(x[at % len(x)]) for name, x in self._drawn.items()} | known
+            draw = {name: float(x[at % len(x)]) for name, x in self._drawn.items()}
+            held = (draw if at else self._means) | known
             # Those draws may not go with all of these.
             with suppress(ProblemError):
                 values = evaluator.problem.parameters.resolve(held)
                 extra += [value_of(shape, values) for shape in shapes[: _MOST_SHAPES // _HELD]]
-                if not at and not evaluator.one_by_one(known):
+                if at < 2 and not evaluator.one_by_one(known):
                     losses = evaluator.fold(held).losses[: _MOST_SHAPES + 1]
                     with np.errstate(invalid="ignore"):
                         extra[:0] = losses[1:] - losses[0]
         return Smoother([*known.values()], [np.asarray(x) for x in extra if _varies(x)])
 
-    def _adapted(self, learnt: Sequence[str], part: slice) -> Array:
-        informed = _Informed(self._smoother(learnt, part), self._evaluator.grids)
-        return self._evaluator.fold_at_once(cases(self._drawn, part), informed).loss
+    def _adapted(self, learnt: Sequence[str]) -> Array:
+        evaluator, losses = self._evaluator, []
+        for part in even_parts(self._refolded, min(_BLOCK, evaluator.capacity(self._drawn))):
+            informed = _Informed(self._smoother(learnt, part), evaluator.grids)
+            losses.append(evaluator.fold_at_once(cases(self._drawn, part), informed).loss)
+        return np.concatenate(losses)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude, attitude_of
 from bayesdec_cli.decide.batches import Evaluator
-from bayesdec_cli.decide.cases import cases, filled
+from bayesdec_cli.decide.cases import cases
 from bayesdec_cli.decide.choice import Chooser, Decision, Policy, first_best
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array, Values, batch_size
@@ -125,9 +125,7 @@ def best_fixed(evaluator: Evaluator, drawn: Values) -> tuple[Folded, Policy]:
     policy = _shared_grids(evaluator, drawn)
     for _ in range(_MOST_PASSES):
         tally = _Tally(policy)
-        chunks = evaluator.chunks(drawn, "Finding the best fixed policy")
-        folds = (evaluator.fold_at_once(cases(drawn, part), tally) for part in chunks)
-        folded = filled(folds, batch_size(drawn))
+        folded = evaluator.fold(drawn, lambda _: tally)  # noqa: B023 (called at once)
         policy = tally.improved()
         if all(np.array_equal(choice, tally.follows[key]) for key, choice in policy.items()):
             break

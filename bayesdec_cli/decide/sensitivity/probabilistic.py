@@ -115,12 +115,11 @@ def probabilistic(
     except ProblemError as error:
         error.faults[:] = [fault._replace(hint=fault.hint or _STRAYED) for fault in error.faults]
         raise
-    free = None if later else fixed
+    free = filled(map(_outcome, evaluator.folds(drawn)), count) if later else fixed
     strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
     best = int(first_best(np.array([[sign * one.mean] for one in strategies]))[0])
     fixed = fixed._replace(loss=fixed.losses[best], choice=np.broadcast_to(best, count))
-    if free is None:
-        free = filled(map(_outcome, evaluator.folds(drawn)), count)
+    if later:
         steps, complete = evaluator.steps(evaluator.columns(policy, 1)[:, 0], {}, _POLICY_ROWS)
 
     evpi, worth = None, {}

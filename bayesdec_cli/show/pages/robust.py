@@ -107,14 +107,9 @@ def _gamma_minimax(part: Robust, safest: GammaMinimax) -> Iterator[Block]:
             "The search was cut short, so a safer rule may exist; none guarantees better "
             f"than {amount(safest.bound, problem)}."
         )
-    if (
-        safest.mixture
-        and safest.mixed_value is not None
-        and number(safest.mixed_value) != number(safest.value)
-    ):
-        yield Paragraph(
-            f"Drawing lots among rules guarantees {amount(safest.mixed_value, problem)}:"
-        )
+    mixed = safest.mixed_value
+    if safest.mixture and mixed is not None and number(mixed) != number(safest.value):
+        yield Paragraph(f"Drawing lots among rules guarantees {amount(mixed, problem)}:")
         rows: list[list[Cell]] = [[m.weight, _policy(m.decision, m.policy)] for m in safest.mixture]
         yield Table(["weight", "rule"], rows)
 

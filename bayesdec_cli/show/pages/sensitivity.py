@@ -5,6 +5,7 @@ from string import ascii_letters
 
 import numpy as np
 
+from bayesdec_cli.decide.cases import even_parts
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.decide.sensitivity.result import (
     Change,
@@ -37,7 +38,7 @@ from bayesdec_cli.show.words import capital, evidence, interval, measure, number
 _IN_VERDICT = 4
 _LATER_SHOWN = 12
 _MAP_SIDE = 21
-CHUNK = 2**16
+CHUNK = 2**12
 _WORDS = {"test.p_h0": "probability of h0", "test.bayes_factor": "Bayes factor"}
 
 
@@ -230,8 +231,7 @@ def _answers(folded: Folded, problem: Problem, part: slice) -> tuple[list[str], 
 
 def _cases(inputs: dict[str, Array], folded: Folded, problem: Problem) -> Sheet:
     def chunks() -> Iterator[list[Column]]:
-        for at in range(0, len(folded.loss), CHUNK):
-            part = slice(at, at + CHUNK)
+        for part in even_parts(len(folded.loss), CHUNK):
             yield [*(x[part] for x in inputs.values()), *_answers(folded, problem, part)[1]]
 
     return Sheet([*inputs, *_answers(folded, problem, slice(0))[0]], chunks())
@@ -244,10 +244,9 @@ def sheets(part: Sensitivity, result: Sensitivity) -> dict[str, Sheet]:
         found["one-way"] = _cases({part.one_way.parameter: x}, folded, part.problem)
     if part.two_way:
         x, y, folded = part.two_way.grid
-        inputs = zip(
-            part.two_way.parameters, [np.repeat(x, len(y)), np.tile(y, len(x))], strict=True
-        )
-        found["two-way"] = _cases(dict(inputs), folded, part.problem)
+        first, second = part.two_way.parameters
+        inputs = {first: np.repeat(x, len(y)), second: np.tile(y, len(x))}
+        found["two-way"] = _cases(inputs, folded, part.problem)
     what, seen = part.watched, along(part)
     found["tornado"] = sheet_of(
         ["parameter", "base", "low", "high", f"{what} at low", f"{what} at high", "swing",
