@@ -46,7 +46,7 @@ _CROWDED, _COARSE, _HOPELESS = 128, 2e-5, 12
 # So few points a node reach less far into its tails than a lattice does.
 _SHORT = 10
 _FIRST_LATTICE = 256
-# Finding a lean takes two lattices of this many points for each node, if those are no more than these.
+# Finding a lean takes two lattices of the first size for each node, up to the second many nodes.
 _PROBE, _MOST_LEANING = 2048, 30
 # Other options and other values of the parameters need the middle, so a lean stops at this score.
 _FARTHEST = 1.8
@@ -85,14 +85,14 @@ class Accuracy(Part):
 
 
 def refine(
-    trial: Callable[[Mesh], Trial], place: Place, crowd: int, lattice: Mesh | None, rough: bool
+    trial: Callable[[Mesh], Trial], place: Place, crowd: int, lattice: Mesh, rough: bool
 ) -> Accuracy:
     """Add points until the answers settle; `rough` serves batches.
 
-    At most `crowd` nodes meet in one table, and `lattice` is the mesh on which some could share.
+    At most `crowd` nodes meet in one table, and `lattice` has a lean for each that could share it.
     """
     effort = _ROUGH if rough else _FINE
-    ladder = _on_either(trial, effort, lattice, crowd) if lattice else _on_grid(trial, effort)
+    ladder = _on_either(trial, effort, lattice, crowd)
     if ladder.diverges():
         raise ProblemError(
             "the value does not exist or is out of reach: it grows with more of a tail",
@@ -109,6 +109,8 @@ def refine(
 def _on_either(
     trial: Callable[[Mesh], Trial], effort: _Effort, lattice: Mesh, crowd: int
 ) -> "_Ladder":
+    if not lattice.leans:
+        return _on_grid(trial, effort)
     longer = effort._replace(most_points=16 * effort.most_points, most_cells=2 * effort.most_cells)
     grid = None
     with suppress(ProblemError):

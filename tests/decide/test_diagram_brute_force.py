@@ -13,6 +13,7 @@ import bayesdec_cli as api
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.diagram import limited, scores
 from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.model.errors import Note
 
 seeds = st.integers(0, 10**6)
 attitudes = st.sampled_from(list(UTILITIES))
@@ -151,6 +152,9 @@ def test_single_policy_updating_is_called_local_and_bounded(monkeypatch):
         close(729.225),
     )
     assert "local optimum" in " ".join(api.render(result).split())
+    fee = {"parameters": {"fee": 0}, "diagram": pigs(4) | {"extra": {"cost": "fee"}}}
+    with pytest.warns(Note, match="within 2.41 of the best"):
+        fold(api.load({"recall": "limited", **fee}), {"fee": np.array([0.0, 1])})
 
 
 def test_a_bound_is_found_where_full_recall_is_too_large(monkeypatch):

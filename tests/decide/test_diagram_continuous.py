@@ -332,6 +332,15 @@ def test_a_lattice_leans_towards_a_rare_event():
     assert found["value"] == approx(UNIT.cdf(-9 / 8**0.5), rel=5e-3)
 
 
+def test_a_choice_on_three_values_has_a_row_for_each_option():
+    nodes = dict.fromkeys("abc", "normal(0, 1)")
+    problem = together("diagram", nodes, "a + b + c", seen=True)
+    for name in nodes:
+        problem["diagram"][name]["points"] = 20
+    rows = answer("solve", problem)["policy"]
+    assert [row["probability"] for row in rows] == approx([0.5, 0.5], abs=0.02)
+
+
 def test_a_hundred_nodes_may_meet_and_depend_on_a_decision():
     spreads = {"given": "d", "chance": {"wide": "normal(0, 2)", "narrow": "normal(0, 1)"}}
     nodes = {f"x{at}": spreads for at in range(100)}

@@ -327,3 +327,15 @@ def test_under_limited_recall_tied_openings_each_have_their_own_sequel(stake):
     nodes["gain"]["payoff"] = [[[stake, stake, stake], 0], [0, [3 * stake, 0, stake]]]
     found = answer("solve", {"recall": "limited", "diagram": nodes})
     assert found["options"] == approx({"a": stake, "b": stake})
+
+
+def test_a_long_policy_is_refused_before_it_is_found(monkeypatch):
+    monkeypatch.setattr("bayesdec_cli.decide.diagram.elimination.Elimination.run", None)
+    sign = {"chance": ["high", "low"], "given": "state", "p": [[0.6, 0.4], [0.3, 0.7]]}
+    signs = {f"sign{at}": sign for at in range(22)}
+    nodes = signs | {
+        "state": {"chance": ["up", "down"], "p": [0.5, 0.5]},
+        "bet": {"decision": ["up", "down"], "given": list(signs)},
+        "win": {"given": ["bet", "state"], "payoff": [[1, 0], [0, 1]]},
+    }
+    assert "4,194,304" in refusal("solve", {"diagram": nodes}, "--format", "csv")

@@ -132,12 +132,11 @@ def accuracy_of(
     from bayesdec_cli.model.discretise import Mesh
     from bayesdec_cli.model.joint import companies
 
-    nodes = problem.nodes
+    nodes, dimensions = problem.nodes, sum(map(len, companies(problem)))
     apart = {nodes[problem.names.index(name)].name for name, _ in given}
     # A policy that is followed must speak of the same values whatever the parameters are.
     apart |= {nodes[at].name for at in problem.stages if rough and nodes[at].names}
-    upright = (0.0,) * sum(map(len, companies(problem)))
-    lattice = Mesh(joint=True, apart=frozenset(apart), leans=upright) if upright else None
+    lattice = Mesh(joint=True, apart=frozenset(apart), leans=(0.0,) * dimensions)
     return refine(trial, problem.place, problem.crowd, lattice, rough)
 
 

@@ -19,8 +19,6 @@ from bayesdec_cli.model.diagram import Node, check_cells
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.names import Names
 
-TOTAL_SO_FAR = "total so far"
-
 _ONE_TABLE = 2**20
 _HINT = "this utility needs the total of each path, which a 'risk_tolerance' does not"
 
@@ -75,7 +73,7 @@ def _with_running_totals(network: Network, blamed: Node) -> tuple[Network, Seque
         check_cells(cells, blamed, _HINT)
         variable = len(nodes)
         labels = Names("total", [f"{problem.sign * value + 0.0:.12g}" for value in values])
-        nodes.append(Node(TOTAL_SO_FAR, "chance", blamed.place, labels))
+        nodes.append(Node("total so far", "chance", blamed.place, labels))
         sizes[variable], ranks[variable] = len(values), variable
         # A total is known once all that it is made of is.
         if scope and all(v in stages for v in scope):

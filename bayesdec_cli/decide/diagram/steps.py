@@ -51,6 +51,8 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
         lumped = [v for v in numeric if grids[v].grain] or numeric[-1:]
         banded = [v for v in numeric if v not in lumped and not grids[v].discrete]
         if vague := bool(banded or grids[lumped[0]].grain):
+            # Bands of two values or more would make hundreds of rows.
+            lumped += banded if len(banded) > 1 else []
             numeric = [v for v in numeric if not grids[v].grain]
             keys = [
                 _bands(c, probability) if v in banded else c

@@ -48,7 +48,7 @@ def _all_plans(network: Network) -> list[Plan] | None:
     if forgets or network.cells(variables) > _MOST_HISTORIES or network.has_points(variables):
         return None
     weights, scores = query(network, variables)
-    chances = conditionals(variables, weights[..., 0])
+    chances = conditionals(weights[..., 0])
     cost, effect = (extra[..., 0] for extra in scores.extras[1:])
 
     def plans(path: tuple[int, ...]) -> list[Plan] | None:

@@ -1,7 +1,5 @@
 """The start of a diagram as a tree, in the order in which things become known."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude
@@ -40,10 +38,10 @@ def outlined(network: Network) -> list[int]:
     return found
 
 
-def conditionals(variables: Sequence[int], weights: Array) -> list[Array]:
+def conditionals(weights: Array) -> list[Array]:
     """For each variable in turn, its probabilities given those before; a decision's are even."""
     found = []
-    for _ in variables:
+    while weights.ndim:
         total = weights.sum(axis=-1, keepdims=True)
         found.append(weights / np.where(total > 0, total, 1))
         weights = total[..., 0]
@@ -53,7 +51,7 @@ def conditionals(variables: Sequence[int], weights: Array) -> list[Array]:
 def outline_of(network: Network, attitude: Attitude, weights: Factor, scores: Factor) -> Branch:
     """The tree over the scope of the two tables, folded back."""
     variables, nodes = scores.scope, network.problem.nodes
-    chances = conditionals(variables, weights.array[..., 0])
+    chances = conditionals(weights.array[..., 0])
     levels, sizes, choices = [scores.array], scores.extras[0], {}
     for depth, variable in reversed(list(enumerate(variables))):
         below, sizes = np.moveaxis(levels[0], depth, 0), np.moveaxis(sizes, depth, 0)

@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.decide.attitude import NEUTRAL
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.decide.tree.folded import Folding, accuracy_of
-from bayesdec_cli.decide.tree.passes import mean
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.tree import Tree
 
@@ -21,38 +19,20 @@ def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded
     folding = Folding(
         problem, given, chooser, fixed, batch_mesh(problem, given) if problem.draws else None
     )
-    layer, row = folding.graph.layers[folding.index], folding.row
-    valued = folding.roll(folding.attitude)[layer.index]
-    batch = batch_size(fixed)
-
-    def by_option(on_branches: Array) -> Array:
-        if folding.chooses:
-            return folding.on_options(on_branches)
-        if valued.choice is not None:
-            return pick(valued.choice, on_branches)[row].reshape(1, -1)
-        return mean(layer, folding.bound.numbers(layer).p, on_branches, NEUTRAL)[row].reshape(1, -1)
+    valued = folding.roll(folding.attitude)[folding.index]
 
     def full(array: Array) -> Array:
-        return np.broadcast_to(array, (*array.shape[:-1], batch))
+        return np.broadcast_to(array, (*array.shape[:-1], batch_size(fixed)))
 
-    options: tuple[str, ...] = ("",)
-    scores, choice = valued.score[row].reshape(1, -1), np.zeros(1, dtype=int)
-    if folding.chooses:
-        assert valued.choice is not None
-        options = tuple([layer.vertices[row].node.branches[at].label for at in folding.open])
-        scores = folding.on_options(valued.scores)
-        choice = np.searchsorted(folding.open[:-1], valued.choice[row].ravel())
-    losses, choice = full(folding.losses(scores)), full(choice)
-    folded = Folded(options, losses, choice, pick(choice, losses))
-    if given:
-        folded = folded._replace(log_evidence=full(folding.log_evidence))
-    if valued.outlays is None or valued.effects is None:
-        return folded
-    outlay, effect = folding.paid
-    return folded._replace(
-        cost=full(by_option(valued.outlays) + outlay),
-        effect=full(by_option(valued.effects) + effect),
-    )
+    choice = np.zeros(1, dtype=int)
+    if folding.chooses and valued.choice is not None:
+        choice = np.searchsorted(folding.open[:-1], valued.choice[folding.row].ravel())
+    losses = full(folding.losses(folding.on_options(valued.scores, valued.score)))
+    amounts = map(folding.on_options, valued.amounts, valued.means)
+    cost, effect = [*map(full, map(np.add, amounts, folding.paid))] or (None, None)
+    logs, choice = full(folding.log_evidence) if given else None, full(choice)
+    loss = pick(choice, losses)
+    return Folded(folding.options, losses, choice, loss, cost, effect, log_evidence=logs)
 
 
 @lru_cache(maxsize=8)

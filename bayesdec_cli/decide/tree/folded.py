@@ -42,7 +42,7 @@ class Folding:
         self.tree = tree
         self.given = given
         self.chooser = chooser
-        self.varied = varied = fixed is not None
+        varied = fixed is not None
         self.attitude = attitude_of(tree, tree.parameters.resolve(fixed), tree.criterion)
         self.graph = graph = tree.graph(Sharing(varied, not self.attitude.additive, varied))
         self.position = position = locate(tree, graph, given)
@@ -61,9 +61,7 @@ class Folding:
         self.chooses = position.start >= 0 and graph.vertices[self.top].node.kind == "decision"
 
     def roll(self, attitude: Attitude, *, whole: bool = False) -> dict[int, Valued]:
-        effects = self.tree.willingness_to_pay is not None
-        rollback = Rollback(self.bound, attitude, self.chooser, effects)
-        return rollback.run(None if whole else self.index)
+        return Rollback(self.bound, attitude, self.chooser).run(None if whole else self.index)
 
     @cached_property
     def paid(self) -> tuple[Array, Array]:
@@ -91,9 +89,15 @@ class Folding:
         options = range(len(self.graph.vertices[self.top].children))
         return [at for at in options if p is None or p[at, self.row].any()]
 
-    def on_options(self, on_branches: Array) -> Array:
-        """[option, batch or 1], from an array on the branches of `top`'s layer."""
-        return on_branches[self.open, self.row].reshape(len(self.open), -1)
+    def on_options(self, on_branches: Array, at_rows: Array) -> Array:
+        """[option, batch or 1], from `top`'s layer; where nothing is chosen there, one option."""
+        found = on_branches[self.open, self.row] if self.chooses else at_rows[self.row][None]
+        return found.reshape(len(found), -1)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        branches = self.graph.vertices[self.top].node.branches
+        return tuple([branches[at].label for at in self.open]) if self.chooses else ("",)
 
 
 def _seen_grid(
@@ -122,12 +126,12 @@ def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
         folding = Folding(tree, given, Chooser(), mesh=mesh)
         layers = folding.roll(folding.attitude, whole=True)
         top = layers[folding.index]
-        scores = folding.on_options(top.scores) if folding.chooses else top.score[folding.row]
+        scores = folding.on_options(top.scores, top.score)
         cells = sum(
             _effort(one) * max(layers[one.index].scores.size, folding.bound.points_above(one))
             for one in folding.graph.layers
         )
-        sizes = folding.on_options(top.sizes) if folding.chooses else top.size[folding.row]
+        sizes = folding.on_options(top.sizes, top.size)
         return measured(folding.attitude, folding.losses(scores), scores, sizes, cells)
 
     graph = tree.graph(Sharing(totals=not attitude_of(tree, tree.parameters.resolve()).additive))
@@ -136,6 +140,6 @@ def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
     # A policy that is followed must speak of the same values whatever the parameters are.
     seen = [vertex.node for vertex in draws if rough and vertex.decides]
     apart = frozenset(node.name for node in seen if node.distribution and node.distribution.names)
-    upright = (0.0,) * (1 + max(vertex.inner[0].draws[-1].height for vertex in draws))
-    lattice = Mesh(joint=True, apart=apart, leans=upright) if crowd > 2 else None
+    dimensions = 1 + max(vertex.inner[0].draws[-1].height for vertex in draws) if crowd > 2 else 0
+    lattice = Mesh(joint=True, apart=apart, leans=(0.0,) * dimensions)
     return refine(trial, tree.nodes[tree.draws[0]].place, crowd, lattice, rough)

@@ -125,7 +125,7 @@ def _listed(solved: Solved, event: list[int]) -> float | None:
         score = below[solved.folding.index][solved.folding.row]
         return attitude.mean(chances, np.broadcast_to(score.reshape(-1, 1), chances.shape))
 
-    return buying_price(solved.attitude, _score(solved), informed, _size(solved))
+    return buying_price(solved.attitude, solved.score, informed, solved.size)
 
 
 def _continuous(solved: Solved, event: list[int]) -> float | None:
@@ -149,9 +149,7 @@ def _continuous(solved: Solved, event: list[int]) -> float | None:
         for own, first in ((grid.points, points), (grid.p, p)):
             if len(own) != len(first) or not np.allclose(own.reshape(len(own), -1), first, 1e-9, 0):
                 return None
-    if any(
-        index in solved.bound.weights for index, _ in (solved.graph.positions[at] for at in event)
-    ):
+    if any(solved.graph.positions[at][0] in solved.bound.weights for at in event):
         return None
     folding = Folding(tree, given, Chooser(), None, mesh, {name: points.ravel()})
 
@@ -159,12 +157,4 @@ def _continuous(solved: Solved, event: list[int]) -> float | None:
         score = folding.roll(copy(attitude))[folding.index].score[folding.row]
         return attitude.mean(p, np.broadcast_to(score.reshape(-1, 1), p.shape))
 
-    return buying_price(solved.attitude, _score(solved), informed, _size(solved))
-
-
-def _score(solved: Solved) -> Array:
-    return solved.score(solved.folding.top).ravel()
-
-
-def _size(solved: Solved) -> Array:
-    return solved.layers[solved.folding.index].size[solved.folding.row].ravel()
+    return buying_price(solved.attitude, solved.score, informed, solved.size)

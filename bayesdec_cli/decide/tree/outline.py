@@ -21,7 +21,7 @@ _WIDEST, _FEW = 25, 10
 def outline_of(solved: Solved) -> Branch:
     """Breadth first, so that a large tree loses its deepest branches."""
     folding = solved.folding
-    (value,) = solved.values([solved.whole(folding.before, solved.score(folding.top)).item()])
+    (value,) = solved.values([solved.whole(folding.before, solved.score).item()])
     top = [Branch("", "end", None, value)]
     # Each branch waits in its place among its siblings, to be given the node at its end.
     queue = deque([(top, 0, folding.position.start, folding.before)])

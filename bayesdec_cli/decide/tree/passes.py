@@ -29,7 +29,8 @@ class Valued(NamedTuple):
     """A layer folded back: `scores` of its branches, and the `score` and `choice` of its rows.
 
     `size` and `sizes` are the mean absolute amounts behind them. Scores leave out the path so far
-    under an additive attitude, and include it otherwise.
+    under an additive attitude, and include it otherwise. With a willingness to pay, the outlay and
+    the effect are kept too: `amounts` on the branches, and `means` at the rows.
     """
 
     scores: Array
@@ -37,8 +38,8 @@ class Valued(NamedTuple):
     choice: Array | None
     size: Array
     sizes: Array
-    outlays: Array | None = None
-    effects: Array | None = None
+    amounts: list[Array]
+    means: list[Array]
 
 
 def arrivals(
@@ -100,20 +101,18 @@ def _add_rows(total: Array, rows: Array, addends: Array) -> None:
 class Rollback:
     """Folds back, letting go of each layer once those above it are done, unless it is `kept`."""
 
-    def __init__(
-        self, bound: Bound, attitude: Attitude, chooser: Chooser, effects: bool = False
-    ) -> None:
+    def __init__(self, bound: Bound, attitude: Attitude, chooser: Chooser) -> None:
         self.bound = bound
         self.attitude = attitude
         self.chooser = chooser
-        self.effects = effects
+        self.effects = bound.tree.willingness_to_pay is not None
         self.arrivals: dict[int, Arrival] = {}
-        curved = bound.tree.utility is not None
+        self.curved = bound.tree.utility is not None
         if not attitude.additive:
             self.arrivals = arrivals(bound, weighed=False, totals=True)
         self.weights: dict[int, Arrival] = {}
         if chooser.pooled:
-            self.weights = arrivals(bound, weighed=True, totals=curved, to_decisions=True)
+            self.weights = arrivals(bound, weighed=True, totals=self.curved, to_decisions=True)
 
     def run(self, kept: int | None = None) -> dict[int, Valued]:
         """Every layer, or only the one `kept` and none above it."""
@@ -123,10 +122,12 @@ class Rollback:
         # Score, size and, if wanted, outlay and effect, at the vertices of each layer.
         below: list[dict[int, Array]] = [{} for _ in range(4 if self.effects else 2)]
         for layer in layers:
-            valued, results = self.settle(layer, below)
+            valued = self.settle(layer, below)
             if kept is None or layer.index == kept:
                 found[layer.index] = valued
-            for channel, result in zip(below, results, strict=True):
+            for channel, result in zip(
+                below, (valued.score, valued.size, *valued.means), strict=True
+            ):
                 channel[layer.index] = result
                 for link in layer.links:
                     if last_use[link.layer] == layer.index:
@@ -143,11 +144,11 @@ class Rollback:
         reach, before = map(layer.spread, self.arrivals[layer.index][:2])
         return attitude.score(before + loss, ends & (reach > 0) & (p > 0))
 
-    def settle(self, layer: Layer, below: list[dict[int, Array]]) -> tuple[Valued, list[Array]]:
+    def settle(self, layer: Layer, below: list[dict[int, Array]]) -> Valued:
         numbers = self.bound.numbers(layer)
         own = self.own(layer, self.bound.loss(numbers), numbers.p, self.attitude)
         size = np.abs(own)
-        if self.bound.tree.willingness_to_pay is not None and self.attitude.additive:
+        if self.effects and self.attitude.additive:
             size = size + np.abs(numbers.outlay)
         owns = (own, size, numbers.outlay, numbers.effect)
         channels = [layer.gather(*pair) for pair in zip(owns, below, strict=False)]
@@ -159,7 +160,8 @@ class Rollback:
             attitudes = (self.attitude, NEUTRAL, NEUTRAL, NEUTRAL)
             pairs = zip(attitudes, channels, strict=False)
             results = [mean(layer, numbers.p, channel, attitude) for attitude, channel in pairs]
-        return Valued(channels[0], results[0], choice, results[1], *channels[1:]), results
+        (scores, sizes, *amounts), (score, size, *means) = channels, results
+        return Valued(scores, score, choice, size, sizes, amounts, means)
 
     def open_scores(self, layer: Layer, scores: Array) -> Array:
         """An option that the evidence rules out is the worst of all."""
@@ -180,9 +182,8 @@ class Rollback:
     def pooled(self, layer: Layer, scores: Array) -> tuple[Array, Array]:
         """The scores and each case's weight, for one choice that serves all cases."""
         reach, before, blurred = self.weights.pop(layer.index)
-        curved = self.bound.tree.utility is not None
         unseen = tuple(at for at in range(1, layer.depth + 1) if scores.shape[at + 1] == 1)
-        varies = reach.shape[-1] > 1 or (curved and before.shape[-1] > 1)
+        varies = reach.shape[-1] > 1 or (self.curved and before.shape[-1] > 1)
         blurred = blurred or _tells(reach, unseen) or (self.bound.graph.blurred and varies)
         if blurred and np.ptp(first_best(scores), axis=-1).any():
             node = layer.vertices[0].node
@@ -191,7 +192,7 @@ class Rollback:
                 node.place,
                 "'sensitivity --vary' and 'robust' apply; or make the parameter a chance node",
             )
-        if self.attitude.additive and curved:
+        if self.attitude.additive and self.curved:
             scores = scores + before
         return scores, reach.sum(unseen, keepdims=True)
 

@@ -47,7 +47,7 @@ def solve(problem: Tree, request: Request) -> Solution:
         problem,
         request,
         solved.attitude,
-        loss=folding.losses(solved.score(folding.top).ravel()).item(),
+        loss=folding.losses(solved.score).item(),
         options=options,
         best=best,
         steps=listed,
@@ -66,12 +66,10 @@ def _options(solved: Solved) -> tuple[dict[str, float], list[str]]:
     folding = solved.folding
     if not folding.chooses:
         return {}, []
-    branches = solved.vertices[folding.top].node.branches
-    labels = [branches[at].label for at in folding.open]
-    valued = solved.layers[folding.index]
-    scores = folding.on_options(valued.scores)
-    tied = tied_best(scores, folding.on_options(valued.sizes)).ravel()
-    chosen = branches[solved.choice(folding.top).item()].label
+    labels, valued = folding.options, solved.layers[folding.index]
+    scores = folding.on_options(valued.scores, valued.score)
+    tied = tied_best(scores, folding.on_options(valued.sizes, valued.size)).ravel()
+    chosen = labels[folding.open.index(solved.choice(folding.top).item())]
     ties = [label for label, tie in zip(labels, tied, strict=True) if tie and label != chosen]
     return dict(zip(labels, folding.losses(scores).ravel().tolist(), strict=True)), [chosen, *ties]
 

@@ -12,7 +12,10 @@ from bayesdec_cli.model.tree.bound import Numbers
 
 
 class Solved:
-    """Its arrays are [*axes, 1] at a vertex, and [branch, *axes, 1] on its branches."""
+    """Its arrays are [*axes, 1] at a vertex, and [branch, *axes, 1] on its branches.
+
+    `score` and `size` are those of the answer.
+    """
 
     def __init__(self, folding: Folding) -> None:
         self.folding = folding
@@ -22,6 +25,8 @@ class Solved:
         self.vertices = folding.graph.vertices
         self.attitude = folding.attitude
         self.layers = folding.roll(self.attitude, whole=True)
+        top = self.layers[folding.index]
+        self.score, self.size = top.score[folding.row].ravel(), top.size[folding.row].ravel()
 
     @cached_property
     def arrivals(self) -> dict[int, Arrival]:
@@ -41,10 +46,6 @@ class Solved:
     def scores(self, at: int) -> Array:
         index, row = self.graph.positions[at]
         return self.layers[index].scores[:, row]
-
-    def score(self, at: int) -> Array:
-        index, row = self.graph.positions[at]
-        return self.layers[index].score[row]
 
     def choice(self, at: int) -> Array:
         index, row = self.graph.positions[at]

@@ -5,7 +5,7 @@ from copy import copy
 from math import prod
 
 from bayesdec_cli.decide.attitude import NEUTRAL
-from bayesdec_cli.decide.choice import Chooser, pick
+from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.frontier import (
     MOST_LISTED,
     Choice,
@@ -18,7 +18,6 @@ from bayesdec_cli.decide.frontier import (
     trace_frontier,
 )
 from bayesdec_cli.decide.tree.folded import Folding
-from bayesdec_cli.decide.tree.passes import mean
 from bayesdec_cli.decide.tree.policy import Walk, history
 from bayesdec_cli.decide.tree.solved import Solved
 
@@ -75,17 +74,8 @@ def _count(solved: Solved, ahead: Sequence[int]) -> int:
 
 def _expected(solved: Solved, at: int) -> Plan:
     index, row = solved.graph.positions[at]
-    layer, valued = solved.graph.layers[index], solved.layers[index]
-    found = []
-    for channel in (valued.outlays, valued.effects):
-        assert channel is not None
-        own = channel[:, row : row + 1]
-        if valued.choice is None:
-            p = solved.bound.numbers(layer).p[:, row : row + 1]
-            found.append(mean(layer, p, own, NEUTRAL).item())
-        else:
-            found.append(pick(valued.choice[row : row + 1], own).item())
-    return Plan(found[0], found[1])
+    cost, effect = (means[row].item() for means in solved.layers[index].means)
+    return Plan(cost, effect)
 
 
 def _plans(solved: Solved, at: int, below: dict[int, list[Plan]]) -> list[Plan]:
