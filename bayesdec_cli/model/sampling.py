@@ -1,6 +1,7 @@
 """How much more to observe, rules to compare, and the one number that sums up a new sample."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from bayesdec_cli.model.algebra import call, term_of
@@ -89,12 +90,7 @@ def _restated(like: Formula, family: type[Distribution], terms: tuple[Term, ...]
 def _sufficient(
     family: str, given: Mapping[str, Term], known: set[str]
 ) -> tuple[type[Distribution], tuple[Term, ...], str] | None:
-    def times_n(term: Term) -> Term:
-        return call("*", SIZE, term)
-
-    def mean_of_gammas(shape: Term, rate: Term) -> tuple[Term, Term]:
-        return times_n(shape), times_n(rate)
-
+    times_n = partial(call, "*", SIZE)
     total, mean = "the total of the observations", "the mean of the observations"
     match family, list(given.values()):
         case "bernoulli", [p]:
@@ -112,13 +108,13 @@ def _sufficient(
             return real.Normal, (centre, call("/", sd, call("sqrt", SIZE))), meaning
         case "normal", [_, sd] if "mean" in known:
             rate = call("/", 0.5, call("^", sd, 2.0))
-            return positive.Gamma, mean_of_gammas(0.5, rate), "the mean squared deviation"
+            return positive.Gamma, (times_n(0.5), times_n(rate)), "the mean squared deviation"
         case "exponential", [rate]:
-            return positive.Gamma, mean_of_gammas(1.0, rate), mean
+            return positive.Gamma, (SIZE, times_n(rate)), mean
         case "gamma", [shape, rate] if "shape" in known:
-            return positive.Gamma, mean_of_gammas(shape, rate), mean
+            return positive.Gamma, (times_n(shape), times_n(rate)), mean
         case "weibull", [shape, scale] if "shape" in known:
             meaning = "the mean of the observations, each to the power of the shape"
             rate = call("^", scale, call("negate", shape))
-            return positive.Gamma, mean_of_gammas(1.0, rate), meaning
+            return positive.Gamma, (SIZE, times_n(rate)), meaning
     return None

@@ -193,7 +193,9 @@ def test_a_plan_is_priced_under_other_beliefs_and_stakes(plan, share):
         ({"of": "m", "loss": "absolute"}, 300, np.sqrt(2 / np.pi)),
         ({"of": "m", "loss": "abs(estimate - m - 30)"}, 300, np.sqrt(2 / np.pi)),
         ({"of": "max(m, -1e9)", "loss": "squared"}, 10_000, 1),
-        ({"of": "next", "loss": "absolute"}, 15, np.sqrt(2 / np.pi * (1 + 225 / 226))),
+        ({"of": "next", "loss": "absolute"}, 10, np.sqrt(2 / np.pi * (1 + 100 / 101))),
+        ({"of": "next", "loss": "absolute"}, 10_000, np.sqrt(4 / np.pi)),
+        ({"of": "next", "loss": "abs(next - estimate) > 1"}, 10_000, 2 * stats.norm.sf(0.5**0.5)),
     ],
 )
 def test_a_sample_may_be_far_sharper_than_the_prior(estimate, sd, value):
@@ -215,3 +217,69 @@ def test_a_sharp_sample_of_counts_under_a_prior_with_poles():
     losses = 2 * m * (1 - m) * stats.beta.pdf(m, a, b) / (a + b)
     found = sampled(problem | {"estimate": {"of": "p", "loss": "absolute"}})
     assert found == approx(stats.betabinom.pmf(x, n, 0.5, 0.5) @ losses, rel=5e-4)
+
+
+def test_a_quantile_is_estimated_between_the_points_of_a_sharp_posterior():
+    loss = "3 * max(0, m - estimate) + max(0, estimate - m)"
+    vague = {"prior": {"m": "normal(0, 1e4)"}, "estimate": {"of": "m", "loss": loss}}
+    found = answer("solve", MEAN | vague | {"sampling": {"n": 9}})
+    z, row = stats.norm.ppf(0.75), found["policy"][1]
+    assert found["value"] == approx(4 * stats.norm.pdf(z), rel=1e-5)
+    assert row["estimate"] == approx(row["ranges"]["x"][0] + z, abs=1e-3)
+
+
+def test_a_stock_is_planned_for_counts_under_a_vague_prior():
+    loss = "3 * max(0, next - estimate) + max(0, estimate - next)"
+    problem = {"prior": {"r": "gamma(1, 0.001)"}, "likelihood": "poisson(r)", "sampling": {"n": 1}}
+    found = answer("solve", problem | {"estimate": {"of": "next", "loss": loss}})
+    x, q = np.arange(25_000), 1.001 / 2.001
+    future = stats.nbinom(1 + x, q)
+    stock, mean = future.ppf(0.75), future.mean()
+    left = stock * future.cdf(stock) - mean * stats.nbinom.cdf(stock - 1, 2 + x, q)
+    chances = stats.nbinom.pmf(x, 1, 0.001 / 1.001)
+    assert found["value"] == approx(chances @ (4 * left + 3 * (mean - stock)), rel=2e-4)
+    for row in found["policy"][1:4]:
+        assert row["estimate"] == stock[row["ranges"]["x"][0]]
+
+
+def test_an_action_whose_loss_turns_with_the_next_count():
+    problem = {"prior": {"r": "gamma(6, 2)"}, "likelihood": "poisson(r)", "sampling": {"n": 3}}
+    x, y = np.arange(150), np.arange(150)[:, None]
+    short = (np.maximum(y - 4, 0) * stats.nbinom.pmf(y, 6 + x, 5 / 6)).sum(axis=0)
+    value = stats.nbinom.pmf(x, 6, 2 / 5) @ np.minimum(short, 0.4)
+    assert sampled(problem | {"loss": {"a": "max(0, next - 4)", "b": 0.4}}) == approx(value)
+
+
+def test_actions_that_mix_two_arms():
+    problem = {
+        "prior": {"a": "beta(1, 1)", "b": "beta(1, 1)"},
+        "samples": {"A": {"likelihood": "bernoulli(a)"}, "B": {"likelihood": "bernoulli(b)"}},
+        "payoff": {"one": "a + 2 * b", "two": "3 * a + 0.1 * b", "none": 1.4},
+        "sampling": {"n": 6},
+    }
+    a, b = np.meshgrid(*[np.arange(1, 8) / 8] * 2)
+    assert sampled(problem) == approx(np.maximum(np.maximum(a + 2 * b, 3 * a + b / 10), 1.4).mean())
+
+
+def test_every_size_of_a_long_curve_is_right():
+    problem = {"prior": {"p": "beta(1, 1)"}, "likelihood": "bernoulli(p)"}
+    problem |= {"payoff": {"go": "p - 0.4", "stay": 0}, "sampling": {"max": 300_000}}
+    for row in answer("solve", problem)["curve"][-30::7]:
+        means = np.arange(1, row["n"] + 2) / (row["n"] + 2)
+        assert row["value"] == approx(np.maximum(means - 0.4, 0).mean(), rel=1e-8)
+
+
+def test_the_minimax_estimate_of_a_mean_within_one_of_zero():
+    # Casella and Strawderman (1981): the Bayes rule for a prior on the two ends.
+    problem = {"prior": {"m": "uniform(-1, 1)"}, "likelihood": "normal(m, 1)"}
+    found = answer("minimax", problem | {"estimate": {"of": "m"}, "sampling": {"n": 1}})
+    for row in found["policy"]:
+        assert row["estimate"] == approx(np.tanh(row["ranges"]["x"][0]), abs=1e-4)
+
+
+def test_a_tiny_chance_of_the_last_action_keeps_its_digits():
+    problem = SHARE | {"prior": {"p": "beta(1, 1)"}, "loss": {"keep": "p", "change": 0.9}}
+    [point] = answer("solve", problem | {"sampling": {"n": 10, "at": 0.001}})[
+        "operating_characteristic"
+    ]
+    assert point["probability"]["change"] == approx(1e-30, rel=1e-9, abs=0)

@@ -121,9 +121,8 @@ class Bench:
             losses = self._loss(np.arange(len(chances))[:, None], at, plan.n, np.zeros(1))
             risk = (chances * losses).sum(axis=0)
         else:
-            risk = (self._summed if self.study.discrete or not plan.n else self._integrated)(
-                plan, at
-            )
+            mean = self._summed if self.study.discrete or not plan.n else self._integrated
+            risk = mean(plan, at)
         return Behaviour(risk + self.planner.cost(plan.n), chances, np.full(len(at), float(plan.n)))
 
     def least(self, at: Array, n: int, x: Value) -> Array:

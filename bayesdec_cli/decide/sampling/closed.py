@@ -1,4 +1,7 @@
-"""The Bayes risk of every size at once, where a conjugate pair gives it in closed form."""
+"""The Bayes risk of every size at once, where a conjugate pair gives it in closed form.
+
+Its posterior mean is a line in the outcome (Diaconis and Ylvisaker, 1979).
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,10 +9,16 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.decide.choice import pick
+from bayesdec_cli.infer.parametric.conjugate import kernel_of, predictive_of, update
+from bayesdec_cli.infer.parametric.setup import Seen
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.counts import BetaBinomial
+from bayesdec_cli.model.distributions.formula import Formula
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.model.observations import Observations
+from bayesdec_cli.model.sampling import SIZE
 
 # In Pearson's and Ord's families, the mean of (E[x] - x) (x <= c) is the density at c times this.
 _PEARSON: dict[str, Callable[[Any, Array], Array]] = {
@@ -21,6 +30,84 @@ _PEARSON: dict[str, Callable[[Any, Array], Array]] = {
     "beta_binomial": lambda x, c: (x.n - c) * (x.a + c) / (x.a + x.b),
     "negative_binomial": lambda x, c: (c + x.r) * (1 - x.p) / x.p,
 }
+
+
+class Pair:
+    """The unknown `name` is `shift` plus `prior`; `statistic` is of a sample of any sizes `n`."""
+
+    def __init__(
+        self, name: str, prior: Distribution, statistic: Formula, values: Values, shift: float = 0.0
+    ) -> None:
+        self.name, self.prior, self.shift = name, prior, shift
+        self.mean, self.sd = float(prior.mean) + shift, float(prior.sd)
+        self._statistic, self._values = statistic, values
+
+    def bound(self, n: Value) -> Distribution:
+        """The likelihood in a typical state. Sizes at which it makes no sense are refused."""
+        typical = round(self.mean) if self.prior.discrete else self.mean
+        return self._statistic.bind({**self._values, self.name: float(typical), SIZE: n})
+
+    def predictive(self, n: Value) -> Distribution:
+        found = predictive_of(self.name, self.prior, self._statistic, {**self._values, SIZE: n})
+        assert found is not None
+        return found
+
+    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
+        """The unknown's mean and standard deviation."""
+        seen = Seen(self._statistic, Observations(1.0, x))
+        kernel = kernel_of(self.name, seen, {**self._values, SIZE: n})
+        if not (kernel and (after := update(self.prior, kernel))):
+            message = f"at some sizes, a sample from this says nothing of {self.name}"
+            raise ProblemError(message, self._statistic.place, "lower 'max'")
+        return after.mean, after.sd
+
+    def points(self, mean: Value, sd: Value) -> tuple[Array, Array]:
+        """Two values with this mean and sd, and their weights, each as [..., 2]."""
+        # `next` has a distribution only where a scale is positive.
+        down = np.minimum(sd, mean / 2) if self.prior.name == "inv_gamma" else sd
+        up = sd**2 / np.maximum(down, 1e-300)
+        share = np.where(down < up, up / np.maximum(up + down, 1e-300), 0.5) + 0 * mean
+        return np.stack([mean - down, mean + up], -1), np.stack([share, 1 - share], -1)
+
+
+class _Lot(Pair):
+    """The unknown counts successes in a lot, as a beta-binomial does."""
+
+    def predictive(self, n: Value) -> Distribution:
+        return BetaBinomial(self.bound(n).arguments[2], *self.prior.arguments[1:])
+
+    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
+        drawn, a, b = self.predictive(n).arguments
+        left = BetaBinomial(self.prior.arguments[0] - drawn, a + x, b + drawn - x)
+        return self.shift + x + left.mean, left.sd
+
+
+def pair_of(name: str, belief: Any, statistic: Formula, values: Values) -> Pair | None:
+    known = {**values, SIZE: 1.0}
+    kernel = kernel_of(name, Seen(statistic, Observations(1.0, 0.0)), known)
+    # No data at all put a belief in its conjugate form: a uniform becomes a beta.
+    prior = kernel and update(belief, kernel._replace(a=0.0, b=0.0))
+    outcome = prior and predictive_of(name, prior, statistic, known)
+    if prior and outcome and outcome.name != "lomax" and np.isfinite(prior.sd):
+        return Pair(name, prior, statistic, values)
+    return None
+
+
+def lot_of(
+    name: str, prior: Any, taken: tuple[float, float], statistic: Formula, values: Values
+) -> Pair | None:
+    """`prior` is from before an earlier sample, of which `taken` is the size and the outcome."""
+    if prior.name == "discrete_uniform" and prior.low == 0:
+        prior = BetaBinomial(prior.high, 1, 1)
+    if not isinstance(prior, BetaBinomial):
+        return None
+    drawn, found = taken
+    left = BetaBinomial(prior.n - drawn, prior.a + found, prior.b + drawn - found)
+    # Two sizes tell arguments that are the same at every size.
+    at = {**values, SIZE: np.array([[1.0], [7.0]]), name: found + np.arange(3.0)}
+    population, successes, _ = statistic.unchecked(at).arguments
+    fits = np.all(population == left.n) and np.all(successes == np.arange(3))
+    return _Lot(name, left, statistic, values, found) if fits else None
 
 
 def mean_of_least(
@@ -72,8 +159,8 @@ def _through_urn(x: BetaBinomial, cut: Array) -> Array:
         return BetaBinomial(size, a, b).pdf(at)
 
     # One more trial carries some probability over the cut.
-    passed = np.arange(trials[-1])
-    at = np.repeat(np.arange(count), np.diff(trials, prepend=0).astype(int))
+    passed = np.arange(trials[0], trials[-1])
+    at = np.repeat(np.arange(count), np.diff(trials, prepend=trials[0]).astype(int))
     carried = mass(passed, before[at]) * (a + before[at]) / (a + b + passed)
     change = -np.bincount(at, carried, count).astype(float)
     # Then the cut moves.

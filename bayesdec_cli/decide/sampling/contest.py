@@ -1,4 +1,4 @@
-"""The game between the statistician and nature, for a sample of one size."""
+"""A sample of one size as a table for `games`, and the answer from there as plans and rows."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -60,6 +60,8 @@ class Contest:
             self.x = np.arange(marks[0], marks[-1] + 1)
             self.edges = np.append(self.x[0] - 1, self.x)
         else:
+            # Between marks that differ only by rounding, a cell's probability would be noise.
+            marks = marks[np.diff(marks, prepend=-np.inf) > 1e-9 * np.ptp(marks)]
             cells = _CELLS * (4 if self.quadratic else 1 if not self.estimate else 0.4)
             self.edges = between(marks, max(int(cells // len(marks)), 1))
             self.x = (self.edges[1:] + self.edges[:-1]) / 2

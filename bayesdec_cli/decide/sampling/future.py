@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.infer.joint import Function, Joint, expectation
+from bayesdec_cli.infer.joint import Joint, expectation
 from bayesdec_cli.infer.marginals.exact import SCORES, at_score
 from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -18,12 +18,12 @@ _COUNTS = 200
 def over_next(
     amount: Expression,
     value: Callable[[Values], Value],
-    future: Formula,
+    law: Formula,
     known: Values,
     check: bool,
 ) -> Value:
-    """`value` evaluates the `amount`, and `future` is the distribution of `next`."""
-    one = future.bind(known)
+    """`value` evaluates the `amount`, and `law` is the distribution of `next`."""
+    one = law.bind(known)
     if degree(amount.term, [NEXT]) <= 2:
         low, high = (value({**known, NEXT: one.mean + side * one.sd}) for side in (-1, 1))
         return (low + high) / 2
@@ -32,18 +32,16 @@ def over_next(
 
         grid = discretise(one, Mesh(_COUNTS + 31 * check))
         return sum(p * value({**known, NEXT: x}) for x, p in zip(grid.points, grid.p, strict=True))
-    names = (amount.names | future.names) - {NEXT}
+    names = (amount.names | law.names) - {NEXT}
     shape = np.broadcast_shapes(*(np.shape(known[name]) for name in names))
     columns = {name: np.broadcast_to(known[name], shape).ravel() for name in names}
 
     def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
         own = {name: column[case] for name, column in columns.items()}
-        x, logs = at_score(future.unchecked(own), coordinates[0])
+        x, logs = at_score(law.unchecked(own), coordinates[0])
         return own | {NEXT: x}, logs
 
-    def kink(switch: Expression) -> Function:
-        return lambda values, _: switch.unchecked(values)
-
-    kinks = [kink(Expression(term, "")) for term in switches(amount.term, [NEXT])]
+    turns = (Expression(term, "") for term in switches(amount.term, [NEXT]))
+    kinks = [lambda values, _, turn=turn: turn.unchecked(values) for turn in turns]
     cases = int(np.prod(shape))
     return expectation([Joint([SCORES], at)], lambda v, _: [value(v)], kinks, cases).reshape(shape)

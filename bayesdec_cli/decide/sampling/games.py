@@ -1,16 +1,16 @@
-"""The statistical game on a grid of states (Wald, 1950). Risks are scaled to about one."""
+"""The game against nature on a grid of states (Wald, 1950). Risks are scaled to about one.
+
+Each outcome's choice is a variable of its own. `rules.game` mixes whole rules instead, which suits
+experiments in sequence, but would take thousands of them to build an estimator.
+"""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.progress import track
-
-if TYPE_CHECKING:
-    from bayesdec_cli.decide.linear import Program
 
 _GAP = 1e-10
 _MOST_STEPS = 200
@@ -81,6 +81,7 @@ def linear_game(
     program = Program(
         np.ones(1),
         lower=-np.inf,
+        simplex_strategy=4,  # Primal, as new columns leave the last basis feasible.
         primal_feasibility_tolerance=1e-9,
         dual_feasibility_tolerance=1e-9,
     )
@@ -113,7 +114,9 @@ def linear_game(
         x, value, prior = found.x[1:], found.value, np.maximum(-found.duals[:states], 0)
         prior /= prior.sum()
     if few:
-        x = _admissible(program, value, columns(*pairs)[:states].sum(axis=0))
+        # Of the minimax rules, one with the least total risk is admissible.
+        program.set_cost(np.append(1e7, columns(*pairs)[:states].sum(axis=0)))
+        x = program.optimum().x[1:]
     if pure and ((x > 1e-9) & (x < 1 - 1e-9)).any():
         pairs = np.array(np.nonzero(np.ones_like(used)))
         first = np.arange(used.size + 1) == 0
@@ -136,17 +139,3 @@ def linear_game(
     bayes = weigh(centre + 1e-6 / states).argmin(axis=0)
     rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
     return Solved(rule / rule.sum(axis=0), centre, floor)
-
-
-def _admissible(program: "Program", value: float, totals: Array) -> Array:
-    """Of the rules whose worst risk is `value`, one with the least total risk."""
-    worst = np.arange(1)
-    program.bound_columns(worst, -np.inf, value + 1e-12)
-    program.set_cost(np.append(0, totals))
-    try:
-        return program.optimum().x[1:]
-    except ProblemError:
-        # So tight a bound can leave too thin a region; a high price on the worst risk does not.
-        program.bound_columns(worst, -np.inf, np.inf)
-        program.set_cost(np.append(1e7, totals))
-        return program.optimum().x[1:]

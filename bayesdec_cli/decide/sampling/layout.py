@@ -53,9 +53,23 @@ def windows_of(setting: "Setting") -> Windows | None:
     simple = len(setting.samples) == len(setting.names) == 1 and not marginal.discrete
     if not (wanted and simple and setting.statistics[0].formula.family.name in FAMILIES):
         return None
-    if (rough and NEXT in setting.named) or (problem.sampling and problem.sampling.sequential):
+    if problem.sampling and problem.sampling.sequential:
         return None
-    return Windows(marginal, 0.25 if rough else 1.0, 400 if setting.check else 281)
+    if not (problem.estimate and rough and NEXT in setting.named):
+        return Windows(marginal, 0.25 if rough else 1.0, 400 if setting.check else 281)
+    # A forecast needs the states only to lie closer together than `next` strays.
+    plain = problem.estimate.of.term == NEXT and setting.names[0] not in setting.named
+    far = plain and problem.estimate.loss and vagueness(setting) > 25
+    return Windows(marginal, 0.0, 56 if setting.check else 40) if far else None
+
+
+def vagueness(setting: "Setting") -> float:
+    """How many times as wide as the spread of `next` the likely states lie."""
+    if len(setting.names) > 1 or NEXT not in setting.named:
+        return 0.0
+    at = setting.posterior.marginal(setting.names[0]).quantile(np.linspace(0.16, 0.84, 9))
+    centre, spread = signal_of(setting.future.bind({**setting.values, setting.names[0]: at}), 9)
+    return float(np.ptp(centre) / spread.mean())
 
 
 def states_of(setting: "Setting", arm: int, n: int) -> States:
@@ -94,9 +108,12 @@ def _laid_out(setting: "Setting", arm: int, n: int) -> States:
     # Without one turn to be finest about, the mesh must be fine everywhere.
     even = problem.estimate or setting.apart or (problem.sampling and problem.sampling.sequential)
     mesh = _FOR_ESTIMATES if not moments else _FOR_MOMENTS if even else _FOR_ACTIONS
-    # Arms with the same points would meet exactly where an amount compares them.
-    order = mesh.order + arm % 2 + setting.check
-    mesh = (mesh.other() if setting.check else mesh)._replace(order=order)
+    if not moments and NEXT in setting.named and setting.windows:
+        mesh = _FOR_ACTIONS._replace(most=0)
+    # Samples with the same points would meet exactly where an amount compares them.
+    mesh = mesh._replace(order=mesh.order + arm % 2)
+    if setting.check:
+        mesh = Mesh(mesh.order + 1, mesh.width * 0.8, mesh.most * 3 // 2, mesh.parts, 7.0)
     edges = points.outline(marginal, mesh.reach, 25 if problem.estimate else 9)
     return points.quadrature(name, marginal, edges, turns(between(edges, 8)), signal, mesh)
 

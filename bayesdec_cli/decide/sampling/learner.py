@@ -1,12 +1,13 @@
 """What one sample may turn out to be, and what is then believed."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.conjugate import Pair
+from bayesdec_cli.decide.sampling.closed import Pair
 from bayesdec_cli.decide.sampling.states import BLOCK, SCORES, States, levels, ranked, signal_of
 from bayesdec_cli.decide.sampling.windows import Windows
 from bayesdec_cli.infer.marginals.base import between, distinct
@@ -45,6 +46,7 @@ def outcome_of(statistic: Formula, values: Values, n: Value) -> Distribution:
     return statistic.bind({**values, SIZE: n + 0.0}) if np.any(n) else DiscreteUniform(0, 0)
 
 
+@dataclass(eq=False)
 class Learner:
     """`states(n)` are the beliefs now, as finely as a sample of `n` needs them.
 
@@ -52,31 +54,22 @@ class Learner:
     any loss of degree two or less. `spend` is told how many cells are evaluated.
     """
 
-    def __init__(
-        self,
-        statistic: Formula,
-        values: Values,
-        states: Callable[[int], States],
-        pair: Pair | None,
-        spend: Callable[[int], None],
-        windows: Windows | None,
-    ) -> None:
-        self.statistic = statistic
-        self.values = values
-        self.states = states
-        self.pair = pair
-        self._spend = spend
-        self._windows = windows
+    statistic: Formula
+    values: Values
+    states: Callable[[int], States]
+    pair: Pair | None
+    spend: Callable[[int], None]
+    windows: Windows | None
+
+    def __post_init__(self) -> None:
         self.sharp = cache(self._sharp)
 
     def _sharp(self, n: int) -> Windows | None:
         """The windows, if a sample of `n` needs them."""
-        if not (n and self._windows):
+        if not (n and self.windows):
             return None
         states = self.states(n)
-        return (
-            self._windows if self._windows.needed(states, self.outcome(states.values, n)) else None
-        )
+        return self.windows if self.windows.needed(states, self.outcome(states.values, n)) else None
 
     def outcome(self, states: Values, n: Value) -> Distribution:
         return outcome_of(self.statistic, {**self.values, **states}, n)
@@ -155,7 +148,7 @@ class Learner:
     def update(self, n: Value, x: Array) -> Iterator[Updated]:
         """`n` is one size, or a size above 0 for each outcome."""
         largest = int(np.max(n))
-        self._spend(len(x) * (self.breadth(largest) + 20) + 20_000)
+        self.spend(len(x) * (self.breadth(largest) + 20) + 20_000)
 
         def seen(rows: slice) -> Values:
             return {
@@ -169,16 +162,8 @@ class Learner:
             logs = pair.predictive(n).logpdf(x) if largest else 0 * x
             yield Updated(slice(None), logs, {pair.name: points, **seen(slice(None))}, weights)
             return
-        states, windows = self.states(largest), self.sharp(largest)
-        name, values, prior = next(iter(states.values)), states.values, np.log(states.weights)
-        step = 100 if windows else max(BLOCK // len(prior), 1)
-        for first in range(0, len(x), step):
-            known = seen(rows := slice(first, first + step))
-            if windows:
-                points, prior = windows.about(
-                    x[rows], states, lambda at: self.outcome({name: at}, n)
-                )
-                values = {name: points}
+        for rows, values, prior in self._blocks(largest, x):
+            known = seen(rows)
             logs = self.outcome(values, known[SIZE]).logpdf(known[OUTCOME]) + prior
             top = logs.max(axis=1, keepdims=True)
             # An outcome that no state allows teaches nothing.
@@ -189,6 +174,18 @@ class Learner:
             total = weights.sum(axis=1, keepdims=True)
             top = np.where(top < np.inf, top, -np.inf)
             yield Updated(rows, (top + np.log(total))[:, 0], {**values, **known}, weights / total)
+
+    def _blocks(self, n: int, x: Array) -> Iterator[tuple[slice, Values, Array]]:
+        """Some of `x` at a time, with the states that serve them and their log weights."""
+        states = self.states(n)
+        if windows := self.sharp(n):
+            [name] = states.values
+            for rows, at, logs in windows.about(x, states, lambda at: self.outcome({name: at}, n)):
+                yield rows, {name: at}, logs
+            return
+        step = max(BLOCK // len(states.weights), 1)
+        for first in range(0, len(x), step):
+            yield slice(first, first + step), states.values, np.log(states.weights)
 
 
 def shares(logs: Array, outcomes: Outcomes) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.arms import Arms
+from bayesdec_cli.decide.sampling.samples import Samples
 from bayesdec_cli.decide.sampling.search import QUICK_SIZES, Curve, Risks, search
 from bayesdec_cli.decide.sampling.sequential import HORIZON, Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
@@ -43,7 +43,7 @@ class Planner:
         self.setting = setting
         problem = setting.problem
         self.sampling = problem.sampling or Sampling(0.0, None, None, False, (), problem.place)
-        self.engine = engine or (Study(setting) if len(setting.samples) == 1 else Arms(setting))
+        self.engine = engine or (Study(setting) if len(setting.samples) == 1 else Samples(setting))
         self.values: Values = setting.values
         # Whether more data never raise the risk.
         self.falling = setting.named.isdisjoint(SEEN)
@@ -86,6 +86,8 @@ class Planner:
     def most(self) -> int:
         """Without `max`, the size at which the cost passes all that information can be worth."""
         sampling = self.sampling
+        if sampling.size is not None:
+            return self.size(sampling.size, sampling.place)
         if sampling.most is not None or self.setting.largest < np.inf:
             most = self.setting.largest if sampling.most is None else sampling.most
             return self.size(most, sampling.place, cap=True)
@@ -112,7 +114,7 @@ class Planner:
     def best(self, thorough: bool = True) -> Best:
         sampling, engine = self.sampling, self.engine
         if sampling.size is not None:
-            n = self.size(sampling.size, sampling.place)
+            n = self.most
             sizes = np.array([0, n])
             risks = np.array([engine.risk(size, fine=True) for size in (0, n)]) + self.offset
             curve = Curve(sizes, risks, self.cost(sizes), True)

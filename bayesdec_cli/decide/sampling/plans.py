@@ -32,10 +32,8 @@ class Runs:
 
     def spans(self, support: tuple[Value, Value], discrete: bool) -> list[list[float | None]]:
         """Each run's ends, where `support` holds the least and the greatest outcomes by state."""
-        lows, highs = (
-            [np.min(support[0]), *(self.cuts + discrete)],
-            [*self.cuts, np.max(support[1])],
-        )
+        lows = [np.min(support[0]), *(self.cuts + discrete)]
+        highs = [*self.cuts, np.max(support[1])]
         kind = int if discrete else float
         return [
             [kind(end) if np.isfinite(end) else None for end in pair]
@@ -47,9 +45,10 @@ class Runs:
 
     def chances(self, outcome: Distribution, states: int) -> Array:
         """The probability of each run, as [run, state]."""
-        cuts = np.concatenate([[-np.inf], self.cuts, [np.inf]])[:, None]
-        below = np.broadcast_to(outcome.cdf(cuts), (len(cuts), states))
-        return np.maximum(np.diff(below, axis=0), 0)
+        below = outcome.cdf(self.cuts[:, None]) + np.zeros(states)
+        # The last run is taken from its own tail, which keeps the digits of a small chance.
+        last = outcome.sf(np.append(-np.inf, self.cuts)[-1]) + np.zeros(states)
+        return np.maximum(np.vstack([np.diff(below, axis=0, prepend=0), last]), 0)
 
 
 class Plan(NamedTuple):

@@ -26,6 +26,7 @@ HORIZON = Limit("observations in a sequential plan", 20_000)
 STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by terms)", 2_500_000_000)
 # A state that is less likely than this is not reported, nor planned for.
 NEGLIGIBLE = 1e-13
+_TOTALS = ("binomial", "beta_binomial", "hypergeometric", "poisson", "negative_binomial")
 
 
 class Stage(NamedTuple):
@@ -70,16 +71,9 @@ class Steps:
         steady = SIZE not in names_of(*(v for k, v in statistic.arguments.items() if k != growing))
         if self.family == "poisson":
             exposure = exposure / np.maximum(exposure[:, -1:], 1e-300)
-        known = self.family in (
-            "binomial",
-            "beta_binomial",
-            "hypergeometric",
-            "poisson",
-            "negative_binomial",
-        )
         self.exposure = np.append(0.0, exposure[1])
         gains = np.diff(self.exposure)
-        if not (known and steady and (gains > 0).all() and np.allclose(*exposure)):
+        if not (self.family in _TOTALS and steady and (gains > 0).all() and np.allclose(*exposure)):
             message = f"the outcome of '{statistic.text}' is not a running total of observations"
             raise ProblemError(message, place, "use plan: fixed")
         self.bounded = growing == "n"
@@ -89,7 +83,6 @@ class Steps:
             self.widest = min(
                 int(learner.ceiling(1, NEGLIGIBLE) * gains.max() / gains[0]), self.top
             )
-        self._counts = np.arange(self.top + self.widest + 2.0)
 
     def count(self, n: int) -> int:
         """How many totals there are after `n` observations."""
@@ -98,10 +91,10 @@ class Steps:
     def behind(self, n: int, first: int, count: int) -> Array:
         """P(total was x after `n` | it is x + y after one more), as [y, x] from x = `first`."""
         before, after = self.exposure[n], self.exposure[n + 1]
-        x = self._counts[first : first + count]
+        x = np.arange(first, first + count, dtype=float)
         if self.bounded and self.widest == 1:
             return np.array([(after - x) / after, (x + 1) / after])
-        y = self._counts[: self.widest + 1, None]
+        y = np.arange(self.widest + 1.0)[:, None]
         if not n:
             return np.ones((len(y), count))
         if self.bounded:
@@ -136,7 +129,7 @@ def induce(
 ) -> Sequential:
     """The best plan from `start`, a size and a total. `costs` are [size], or [case, size]."""
     most = costs.shape[-1] - 1
-    steps, stakes = Steps(study.learner, most, place), study.stakes(most)
+    steps, stakes = Steps(study.learner, most, place), study.stakes(most).settled(values)
     each = study.learner.breadth(most) if stakes.entangled else 0
     dearer = 1 if steps.bounded and steps.widest == 1 else 30
     STEPS.check(

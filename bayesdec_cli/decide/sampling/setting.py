@@ -1,20 +1,22 @@
 """A problem at one set of parameter values, in the terms that planning a sample needs."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
+from bayesdec_cli.decide.sampling.candidates import estimates_for
 from bayesdec_cli.decide.sampling.cells import CELL, Cells
-from bayesdec_cli.decide.sampling.conjugate import Pair, lot_of, pair_of
-from bayesdec_cli.decide.sampling.estimates import estimates_for, is_quadratic
+from bayesdec_cli.decide.sampling.closed import Pair, lot_of, pair_of
 from bayesdec_cli.decide.sampling.future import over_next
 from bayesdec_cli.decide.sampling.layout import cells_of, states_of, windows_of
 from bayesdec_cli.decide.sampling.learner import Learner
 from bayesdec_cli.decide.sampling.stakes import SEEN, Actions, Stakes
 from bayesdec_cli.decide.sampling.states import States
+from bayesdec_cli.decide.sampling.windows import Windows
 from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.algebra import call, term_of
@@ -28,40 +30,33 @@ from bayesdec_cli.model.sampling import OUTCOME, SIZE, Statistic, rest_of_lot, s
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
 
+@dataclass(eq=False)
 class Setting:
     """`p_h0` is the probability that a test's null has now.
 
     With `check`, every approximation is made in another way, so that its error shows.
     """
 
-    def __init__(
-        self,
-        problem: Parametric,
-        values: Values,
-        posterior: Posterior,
-        p_h0: float | None,
-        seed: int,
-        check: bool = False,
-    ) -> None:
-        self.problem = problem
-        self.values = dict(values)
-        self.posterior = posterior
-        self.p_h0 = p_h0
-        self.seed = seed
-        self.check = check
-        self.samples = problem.model.samples
+    problem: Parametric
+    values: Values
+    posterior: Posterior
+    p_h0: float | None
+    seed: int
+    check: bool = False
+
+    def __post_init__(self) -> None:
+        self.samples = self.problem.model.samples
         self.statistics = [self._statistic(sample) for sample in self.samples]
         self.groups = [self._among(sample.likelihood.names) for sample in self.samples]
         self.losses = self._losses()
         self.named = names_of(*self.losses.values())
-        self.quadratic = bool(problem.estimate) and is_quadratic(self.losses[""])
+        self.quadratic = "" in self.losses and degree(self.losses[""].term, [ESTIMATE]) == 2
         self.names = self._doubtful()
         self.stakes_for = cache(self._stakes)
         self._states = cache(partial(states_of, self))
 
     def rechecked(self, turn: int = 0) -> "Setting":
-        seed = self.seed + turn
-        return Setting(self.problem, self.values, self.posterior, self.p_h0, seed, check=True)
+        return replace(self, seed=self.seed + turn, check=True)
 
     def _among(self, names: frozenset[str]) -> list[str]:
         return [name for name in self.problem.unknowns if name in names and name != NEXT]
@@ -136,8 +131,8 @@ class Setting:
         others = [n for n in self._among(self.named) if n not in sampled]
         affine = all(degree(loss.term, others) <= 1 for loss in self.losses.values())
         if others and affine and self.posterior.independent([*sampled, *others]):
-            self.values |= {name: float(self.posterior.marginal(name).mean) for name in others}
-            others = []
+            means = {name: float(self.posterior.marginal(name).mean) for name in others}
+            self.values, others = {**self.values, **means}, []
         if not all(self.groups):
             likelihood = self.samples[self.groups.index([])].likelihood
             raise ProblemError("a sample from this says nothing of any unknown", likelihood.place)
@@ -160,6 +155,10 @@ class Setting:
     @cached_property
     def cells(self) -> Cells:
         return cells_of(self)
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        return windows_of(self)
 
     def evaluate(self, expression: Expression, values: Values) -> Array:
         """In each state of `values`, averaged over `next`."""
@@ -190,7 +189,7 @@ class Setting:
         pair = self._pair(arm) if conjugate else None
         # A pair needs its states only as landmarks.
         states = (lambda n: self._states(arm, 1)) if pair else partial(self.states, arm)
-        windows = None if pair else windows_of(self)
+        windows = None if pair else self.windows
         return Learner(self.statistics[arm].formula, self.values, states, pair, spend, windows)
 
     def _pair(self, arm: int) -> Pair | None:
@@ -261,7 +260,7 @@ class Setting:
     @cached_property
     def actions(self) -> Actions:
         groups = self.groups if self.apart else [[*self.names, NEXT]]
-        return Actions(self.losses, groups, self.evaluate)
+        return Actions([*self.losses.values()], groups, self.evaluate)
 
     def _stakes(self, bracket: int) -> Stakes:
         estimate = self.problem.estimate

@@ -11,6 +11,7 @@ from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.sampling import policy
 from bayesdec_cli.decide.sampling.appraisal import appraise, judged_at
 from bayesdec_cli.decide.sampling.behaviour import Bench
+from bayesdec_cli.decide.sampling.fold import setting_of
 from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
 from bayesdec_cli.decide.sampling.plans import Plan
 from bayesdec_cli.decide.sampling.result import Fixed, Lazy, Method, Row, Sampled, Sizes
@@ -33,6 +34,10 @@ def solve(problem: Parametric, request: Request) -> Inference:
         engine = Vague(problem, values, request.seed)
         planner = Planner(engine.setting, math.inf, engine)
         return _planned(_unformed(engine, request), planner, request)
+    if problem.sampling and len(problem.model.samples) > 2:
+        # Too many joint outcomes are refused before the EVPI of so many unknowns is integrated.
+        trial = Planner(setting_of(problem, values))
+        trial.engine.risk(trial.most)
     result = _acting_now(problem, request)
     if problem.sampling is None:
         refuse_given(problem, request.given)

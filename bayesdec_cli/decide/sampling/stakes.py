@@ -4,8 +4,8 @@ A choice is the index of an action, or an estimate.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from functools import reduce
+from collections.abc import Collection, Sequence
+from copy import copy
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -13,13 +13,15 @@ import numpy as np
 from bayesdec_cli.decide.choice import first_best, pick
 from bayesdec_cli.decide.sampling.states import Evaluator, States
 from bayesdec_cli.model.algebra import call, switches
-from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in, names_of
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 
 SEEN = frozenset((SIZE, OUTCOME))
 # Long sums leave this share of noise in a loss, which must not break a tie.
 NOISE = 4e-12
+# So far out, a constant takes no digits from a slope.
+_FAR = 2.0**200
 
 
 def best_of(losses: Array) -> Array:
@@ -58,6 +60,10 @@ class Stakes(ABC):
     def least(self, means: Array, values: Values) -> Array:
         return self.decide(means, values)[1]
 
+    def settled(self, values: Values) -> "Stakes":
+        """The same for these parameter `values` only, and quicker to ask again and again."""
+        return self
+
     @abstractmethod
     def expected(self, choice: Array, means: Array, values: Values) -> Array:
         """The expected loss of another choice."""
@@ -75,15 +81,12 @@ class Actions(Stakes):
     """
 
     def __init__(
-        self,
-        losses: Mapping[str, Expression],
-        groups: Sequence[Collection[str]],
-        evaluate: Evaluator,
+        self, amounts: list[Expression], groups: Sequence[Collection[str]], evaluate: Evaluator
     ) -> None:
         super().__init__(evaluate)
-        self.names = tuple(losses)
-        self.amounts = list(losses.values())
+        self.amounts = amounts
         self._groups = groups
+        self._lines: tuple[Array, Array] | None = None
         self._unknowns = frozenset().union(*groups)
         self._named: dict[Term, str] = {}
         self._outer = [Expression(self._split(a.term), a.text, a.place) for a in self.amounts]
@@ -117,13 +120,20 @@ class Actions(Stakes):
         found = [self.evaluate(term, values) for term in self.terms]
         return np.stack(found) if found else self.evaluate(Expression(0.0, ""), values)[None]
 
-    def _each(self, means: Array, values: Values) -> list[Value]:
-        known = {**values, **dict(zip(self._features, means, strict=False))}
-        return [outer(known) for outer in self._outer]
+    def settled(self, values: Values) -> Stakes:
+        if names_of(*self._outer) & SEEN:
+            return self
+        other, probes = copy(self), _FAR * np.eye(len(self), len(self) + 1, 1)
+        found = self.losses(probes, values)
+        other._lines = found[..., :1], (found[..., 1:] - found[..., :1]) / _FAR
+        return other
 
     def losses(self, means: Array, values: Values) -> Array:
         """Each action's expected loss, as [action, ...]."""
-        each = self._each(means, values)
+        if self._lines:
+            return np.asarray(self._lines[0] + np.einsum("...f,fx->...x", self._lines[1], means))
+        known = {**values, **dict(zip(self._features, means, strict=False))}
+        each = [outer(known) for outer in self._outer]
         losses = np.empty((len(each), *np.broadcast_shapes(means.shape[1:], *map(np.shape, each))))
         for at, loss in enumerate(each):
             losses[at] = loss
@@ -135,7 +145,7 @@ class Actions(Stakes):
         return first_best(losses, np.abs(least)), least
 
     def least(self, means: Array, values: Values) -> Array:
-        return reduce(np.minimum, self._each(means, values), np.full(means.shape[1:], np.inf))
+        return np.asarray(self.losses(means, values).min(axis=0))
 
     def expected(self, choice: Array, means: Array, values: Values) -> Array:
         return pick(choice, self.losses(means, values))

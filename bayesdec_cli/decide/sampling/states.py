@@ -1,6 +1,6 @@
 """Beliefs as weighted points, fine enough to be updated by a sample of a given size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ from bayesdec_cli.model.algebra import switches
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.real import Normal
-from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.model.expression import Expression, Term
 from bayesdec_cli.model.numerics import find_root, gauss, subdivide
 
 # An expression's value in each state, as the array that `values` broadcast to.
@@ -50,10 +50,6 @@ class Mesh(NamedTuple):
     parts: int = 1
     reach: float = 7.5
 
-    def other(self) -> "Mesh":
-        """One that shares no point with this, so that their difference shows the error."""
-        return Mesh(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
-
 
 def evenly(name: str, at: Array) -> States:
     return States({name: at}, np.full(len(at), 1 / len(at)))
@@ -88,12 +84,7 @@ def outline(marginal: Marginal, reach: float, count: int) -> Array:
 
 
 def quadrature(
-    name: str,
-    marginal: Marginal,
-    edges: Array,
-    turns: Array,
-    signal: Signal,
-    mesh: Mesh,
+    name: str, marginal: Marginal, edges: Array, turns: Array, signal: Signal, mesh: Mesh
 ) -> States:
     """Points for a continuous unknown, finest about the `turns` of the losses."""
     edges = distinct(np.append(between(edges, mesh.parts), turns))
@@ -124,6 +115,22 @@ def quadrature(
     return kept(States({name: points}, weights, edges, mesh.order))
 
 
+def kinks(
+    loss: Expression, name: str, rows: Values, edges: Array, evaluate: Evaluator
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Where a loss turns or jumps: which of `rows` [row, 1], the panel, and the value of `name`."""
+
+    def switch(term: Term, row: Array | slice, at: Array) -> Array:
+        known = {key: np.asarray(column)[row] for key, column in rows.items()}
+        return evaluate(Expression(term, loss.text, loss.place), {**known, name: at})
+
+    for term in switches(loss.term, [name]):
+        signs = np.sign(switch(term, slice(None), edges))
+        row, panel = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
+        ends = edges[panel, None], edges[panel + 1, None]
+        yield row, panel, find_root(partial(switch, term, row), *ends, 1e-12)[:, 0]
+
+
 def project(
     table: Array, loss: Expression, rows: Values, states: States, evaluate: Evaluator
 ) -> None:
@@ -136,20 +143,13 @@ def project(
     [(name, points)] = states.values.items()
     nodes, weights = gauss(np.array([0.0, 1.0]), states.order)
     basis = np.linalg.inv(np.vander(nodes)) / weights
-
-    def value(expression: Expression, known: Values, at: Array) -> Array:
-        return evaluate(expression, {**known, name: at})
-
-    for term in switches(loss.term, [name]):
-        switch = partial(value, Expression(term, loss.text, loss.place))
-        signs = np.sign(switch(rows, edges))
-        row, panel = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
+    for row, panel, at in kinks(loss, name, rows, edges, evaluate):
         low, width = edges[panel, None], np.diff(edges)[panel, None]
         known = {key: np.asarray(column)[row] for key, column in rows.items()}
-        share = (find_root(partial(switch, known), low, low + width, 1e-12) - low) / width
+        share = (at[:, None] - low) / width
         inner = np.hstack([share * nodes, share + (1 - share) * nodes])
         terms = np.hstack([share * weights, (1 - share) * weights])
-        terms = terms * value(loss, known, low + width * inner)
+        terms = terms * evaluate(loss, {**known, name: low + width * inner})
         projected = np.einsum(
             "pm,pmk->pk", terms, inner[..., None] ** np.arange(states.order)[::-1] @ basis
         )

@@ -4,14 +4,14 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from bayesdec_cli.decide.sampling.candidates import Estimates
 from bayesdec_cli.decide.sampling.closed import mean_of_least
-from bayesdec_cli.decide.sampling.estimates import Estimates
 from bayesdec_cli.decide.sampling.learner import Outcomes, shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import SEEN, Stakes
-from bayesdec_cli.infer.marginals.base import between, distinct
+from bayesdec_cli.infer.marginals.base import QUARTILES, between, distinct
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.expression import degree
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
@@ -21,7 +21,7 @@ from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 _ROUGH, _FINE = 200_000, 4_000_000
 # The path through Pólya's urn takes a step for each trial.
 CLOSED_SIZES = 2_000_000
-_QUARTILES = np.array([0.25, 0.75])
+_AT_ONCE = 200_000
 
 
 class Study(Risks):
@@ -31,7 +31,7 @@ class Study(Risks):
         self.learner = setting.learner(self.spend)
         self.estimating = setting.problem.estimate is not None
         self.discrete = self.learner.statistic.discrete
-        self._features = cache(self._state_features)
+        self._features = cache(lambda n: self.stakes(n).table(self.learner.states(n)))
 
     def stakes(self, n: int) -> Stakes:
         return self.setting.stakes_for(1 if self.learner.pair else self.setting.bracket(n))
@@ -39,9 +39,6 @@ class Study(Risks):
     def known(self, n: Value, x: Value, values: Values | None = None) -> Values:
         """`values` replace parameters that no feature names, and may be a batch, [case, 1]."""
         return {**self.setting.values, **(values or {}), SIZE: n + 0.0, OUTCOME: x}
-
-    def _state_features(self, bracket: int) -> Array:
-        return self.stakes(bracket).table(self.learner.states(bracket))
 
     def means(self, n: Value, x: Array) -> tuple[Array, Array]:
         """Each outcome's log probability, and the features' posterior means [feature, outcome]."""
@@ -71,6 +68,8 @@ class Study(Risks):
 
     def most(self, n: int, fine: bool) -> int:
         cells = (_FINE if fine else _ROUGH) // (self.learner.breadth(n) + 20)
+        # Where each outcome takes a search of its own, the fewest must do.
+        cells *= not (self.estimating and not self.setting.quadratic and self.learner.sharp(n))
         return max(cells, 400) * (2 if self.setting.check else 1)
 
     def bayes(self, n: int, fine: bool = True, marks: Array | None = None) -> Plan:
@@ -150,7 +149,7 @@ class Study(Risks):
         states = self.learner.states(1)
         if self.learner.pair or self.discrete or states.edges is None or not states.order:
             return False
-        quartiles = self.setting.posterior.marginal(self.setting.names[0]).quantile(_QUARTILES)
+        quartiles = self.setting.posterior.marginal(self.setting.names[0]).quantile(QUARTILES)
         return bool(np.ptp(states.edges) > 1e3 * np.ptp(quartiles))
 
     def _within_reach(self, n: int, outcomes: Outcomes, logs: Array, losses: Array) -> float:
@@ -175,8 +174,8 @@ class Study(Risks):
             points, weights = pair.points(pair.mean, pair.sd)
             at = {pair.name: points}
         else:
-            shift, name, losses = pair.shift, pair.name, self.setting.actions.amounts
-            return mean_of_least(losses, lambda x: values | {name: shift + x}, pair.prior, 1).item()
+            shift, name, lines = pair.shift, pair.name, self.setting.actions.amounts
+            return mean_of_least(lines, lambda x: {**values, name: shift + x}, pair.prior, 1).item()
         found = float(stakes.loss(stakes.decide(stakes.features(at), values)[0], at) @ weights)
         # A known state would be estimated more closely than by the nearest candidate.
         return min(found, 0.0) if self.estimating and not self.setting.quadratic else found
@@ -201,6 +200,8 @@ class Study(Risks):
     def risks(self, sizes: Array) -> Array:
         if not ((pair := self.learner.pair) and self.closed(sizes[-1])):
             return super().risks(sizes)
+        if len(sizes) > _AT_ONCE:
+            return np.concatenate([self.risks(half) for half in np.array_split(sizes, 2)])
         pair.bound(n := sizes.astype(float))
         self.spend(20_000 + 30 * len(n))
         x = pair.predictive(n)

@@ -58,7 +58,7 @@ class Trial:
         )
         self.sampled = True
         if planner.sampling.size is not None:
-            self.n = planner.size(planner.sampling.size, planner.sampling.place)
+            self.n = planner.most
         elif problem.sampling and self.bayesian and analysis != "minimax":
             best = planner.best()
             self.sampled = planner.samples(best)

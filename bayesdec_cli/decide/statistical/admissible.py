@@ -1,6 +1,6 @@
 """The rules of a parametric problem that none of the others dominates."""
 
-from bayesdec_cli.decide.statistical.risk_set import RiskFunctions, compare
+from bayesdec_cli.decide.statistical.risk_set import RiskFunctions, risk_set
 from bayesdec_cli.model.groups import Groups
 from bayesdec_cli.model.parametric import Parametric
 
@@ -10,4 +10,4 @@ class Undominated(RiskFunctions):
 
 
 def admissible(problem: Parametric | Groups, limit: int | None) -> RiskFunctions:
-    return compare(problem, limit, Undominated)
+    return risk_set(problem, limit, Undominated)

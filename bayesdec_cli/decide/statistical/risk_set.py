@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _STATES = 100
 _PAIRED = 8
 # Risks are found to about this share of their size.
 _RESOLVED = 1e-6
+_Risk: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(kw_only=True)
@@ -77,12 +78,8 @@ def by_state(at: Array, values: Array) -> dict[str, float]:
     }
 
 
-def risk_set(problem: Parametric | Groups, limit: int | None) -> RiskFunctions:
-    return compare(problem, limit, RiskFunctions)
-
-
-def compare(
-    problem: Parametric | Groups, limit: int | None, kind: type[RiskFunctions]
+def risk_set(
+    problem: Parametric | Groups, limit: int | None, kind: type[RiskFunctions] = RiskFunctions
 ) -> RiskFunctions:
     own = isinstance(problem, Parametric)
     found = _own(problem, kind.analysis) if isinstance(problem, Parametric) else _shrunk(problem)
@@ -128,9 +125,7 @@ def _own(problem: Parametric, analysis: str) -> _Found:
     beyond = _beyond(trial, at)
     grid = distinct(np.concatenate([at, trial.turns(at), *beyond]))
     plans = _plans(trial, grid)
-    functions: list[Callable[[Array], Array]] = [
-        partial(_risk, trial, plan) for plan in plans.values()
-    ]
+    functions: list[_Risk] = [partial(_risk, trial, plan) for plan in plans.values()]
     risks = np.array([function(grid) for function in track(functions, "Finding risks")])
     near = (grid >= at[0]) & (grid <= at[-1])
     discrete = trial.marginal.discrete or len(at) < 3
@@ -188,11 +183,7 @@ def _beyond(trial: Trial, at: Array) -> list[Array]:
 
 
 def _worst(
-    function: Callable[[Array], Array],
-    grid: Array,
-    risk: Array,
-    beyond: list[Array],
-    discrete: bool,
+    function: _Risk, grid: Array, risk: Array, beyond: list[Array], discrete: bool
 ) -> tuple[float | None, float | None]:
     known = np.nan_to_num(risk, nan=-np.inf, posinf=np.inf)
     if np.isinf(known.max()):
@@ -242,11 +233,7 @@ def _judge(rules: list[RiskFunction], risks: Array) -> None:
 
 
 def _better(
-    pair: tuple[Callable[[Array], Array], ...],
-    grid: Array,
-    one: Array,
-    other: Array,
-    discrete: bool,
+    pair: tuple[_Risk, _Risk], grid: Array, one: Array, other: Array, discrete: bool
 ) -> tuple[list[list[float]], list[list[float]]]:
     """The ranges where the first of two risk functions is the lower, and where the second is."""
     with np.errstate(invalid="ignore"):

@@ -1,6 +1,7 @@
 """The page of a sampling plan: how much to observe, and what to do then."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, islice
 
 import numpy as np
@@ -62,18 +63,22 @@ def blocks(part: Sampled, result: Inference) -> Iterator[Block]:
     yield Heading("Sampling")
     if summary := " ".join(_summary(part, result)):
         yield Paragraph(summary)
-    if result.decision == SAMPLE:
-        yield from _stepwise(part, result) if part.sample_size is None else _fixed(part, result)
+    if part.sample_size is None:
+        yield from _stepwise(part)
+    elif rows := list(part.policy)[1:]:
+        yield policy_table(rows, measure(result.problem))
+        if not part.policy_complete:
+            yield Paragraph(f"That is only {len(rows):,} of the rows; --rows shows more.")
     if (sizes := part.sizes) is not None and part.sampling.plan == "fixed":
         best = int(np.searchsorted(sizes.n, part.sample_size or 0))
         near = (part.sample_size or sizes.n[-1] / 10) * np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4])
         at = distinct(np.minimum(np.searchsorted(sizes.n, [*near, sizes.n[-1]]), len(sizes.n) - 1))
-        rows: list[list[Cell]] = [
+        cells: list[list[Cell]] = [
             [s.n, s.value, _finite(s.evsi), s.cost, _finite(s.net)] for s in sizes.rows(at)
         ]
         header = ["n", measure(result.problem), "EVSI", "cost", "net gain"]
         yield Heading("Other sizes")
-        yield filled_table(header, rows, marked=np.flatnonzero(at == best).tolist())
+        yield filled_table(header, cells, marked=np.flatnonzero(at == best).tolist())
     if part.rules:
         yield Heading("Your rules")
         errors = ["alpha", "beta"] if result.test else []
@@ -128,29 +133,21 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
         yield f"The numerical error of sampling's value is about {number(method.error, 1)}."
 
 
-def _fixed(part: Sampled, result: Inference) -> Iterator[Block]:
-    rows = list(part.policy)[1:]
-    if rows:
-        yield policy_table(rows, measure(result.problem))
-        if not part.policy_complete:
-            yield Paragraph(f"That is only {len(rows):,} of the rows; --rows shows more.")
-
-
 def _cells(row: Row) -> list[Cell]:
     return [row.choose, row.estimate, row.weight, row.probability, row.value]
 
 
 def policy_table(rows: Sequence[Row], what: str) -> Table:
     header = ["x", "choose", "estimate", "with chance", "probability", what]
+    # What rounding leaves of an estimate of 0 is not shown.
+    noise = 1e-12 * max(abs(row.estimate or 0) for row in rows)
+    rows = [replace(r, estimate=0.0) if r.estimate and abs(r.estimate) < noise else r for r in rows]
     cells: list[list[Cell]] = [[span(r, OUTCOME) if r.ranges else None, *_cells(r)] for r in rows]
     return filled_table(header, cells)
 
 
 def filled_table(
-    header: Sequence[str],
-    rows: Sequence[Sequence[Cell]],
-    always: str = "",
-    marked: Sequence[int] = (),
+    header: Sequence[str], rows: list[list[Cell]], always: str = "", marked: Sequence[int] = ()
 ) -> Table:
     """Without the columns that are empty, but for the one that is `always` shown."""
     kept = [
@@ -169,7 +166,7 @@ def round_rows(at: Array) -> list[int]:
     return found.tolist() if len(found) > 3 else list(range(0, len(at), len(at) // _SHOWN))
 
 
-def _stepwise(part: Sampled, result: Inference) -> Iterator[Block]:
+def _stepwise(part: Sampled) -> Iterator[Block]:
     stages = [(n, list(rows)) for n, rows in groupby(part.policy, lambda row: span(row, SIZE))]
     stages = stages if part.policy_complete else stages[:-1]
     names = [*dict.fromkeys(row.choose or "stop" for _, rows in stages for row in rows)]

@@ -1,7 +1,10 @@
-"""Several samples of one size, as in an A/B test."""
+"""The risk of deciding after several samples of one size, as in an A/B test.
+
+It sums over their outcomes; `statistical.arms` integrates over the unknowns, for the EVPI.
+"""
 
 from bisect import bisect
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -10,16 +13,15 @@ from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import best_of
 from bayesdec_cli.decide.sampling.states import project, ranked, signal_of
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError, listing
-from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import NEXT
 
 JOINT = Limit("joint outcomes of several samples, times options", 60_000_000)
 
 
-class Arms(Risks):
+class Samples(Risks):
     """Where amounts add up over the arms, each arm is updated alone."""
 
     def __init__(self, setting: Setting) -> None:
@@ -109,14 +111,12 @@ class Arms(Risks):
         stakes = self.setting.stakes_for(1)
         JOINT.check(3 * len(first.weights) * len(second.weights), self._place, "lower 'max'")
         rows = {name: at[:, None] for name, at in first.values.items()}
-        features = stakes.features({**rows, **second.values, SIZE: float(n)})
+        rows[SIZE] = np.full((len(first.weights), 1), float(n))
+        features = stakes.features({**rows, **second.values})
         if not self.setting.problem.estimate:
             for table, term in zip(features, stakes.terms, strict=False):
-                project(table, term, rows, second, partial(self._evaluate, n))
+                project(table, term, rows, second, self.setting.evaluate)
         return features
-
-    def _evaluate(self, n: int, expression: Expression, values: Values) -> Array:
-        return self.setting.evaluate(expression, {**values, SIZE: float(n)})
 
     def _jointly(self, n: int) -> tuple[Array, Array]:
         stakes = self.setting.stakes_for(1)

@@ -1,28 +1,31 @@
-"""Choosing an estimate, for many posteriors at once."""
+"""Choosing an estimate from candidates, for the thousands of posteriors that a sample may lead to.
 
-from collections.abc import Callable, Iterator
-from functools import partial
+Those are only weighted points. For the one posterior in hand, `statistical.estimates` is exact.
+"""
+
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import pick
+from bayesdec_cli.decide.sampling.layout import vagueness
 from bayesdec_cli.decide.sampling.stakes import Stakes
 from bayesdec_cli.decide.sampling.states import (
     SCORES,
     Evaluator,
     States,
+    kinks,
     levels,
     project,
-    signal_of,
 )
 from bayesdec_cli.infer.marginals.base import between, distinct
-from bayesdec_cli.model.algebra import switches
+from bayesdec_cli.model.algebra import switches, unkinked
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.errors import Limit
-from bayesdec_cli.model.expression import Expression, Term, degree
-from bayesdec_cli.model.numerics import find_peak, find_root
+from bayesdec_cli.model.expression import Expression, degree
+from bayesdec_cli.model.numerics import find_peak
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
 if TYPE_CHECKING:
@@ -45,7 +48,10 @@ class Estimates(Stakes):
         self.terms = [loss]
         self.candidates = candidates
         self.smooth = smooth and len(candidates) >= _NEIGHBOURS
-        self.quadratic = is_quadratic(loss)
+        self.quadratic = degree(loss.term, [ESTIMATE]) == 2
+        # A mean over a jump takes more points than one over a kink.
+        jumps = any(switches(loss.term, [ESTIMATE])) and degree(unkinked(loss.term), [ESTIMATE]) > 2
+        self._parts = 32 if jumps else 4
 
     def __len__(self) -> int:
         return len(self.candidates)
@@ -96,17 +102,29 @@ class Estimates(Stakes):
         if self.quadratic:
             some = np.linspace(low, high, 3)
             return _vertex(some, -gain(some))
-        best = find_peak(gain, low, high, rounds=4)
+        best = find_peak(gain, low, high, rounds=3)
         if ((best == low) | (best == high)).any():
-            far = find_peak(gain, self.candidates[0] + 0 * low, self.candidates[-1], rounds=9)
+            far = find_peak(gain, self.candidates[0] + 0 * low, self.candidates[-1], rounds=8)
             best = np.where(gain(far) > gain(best), far, best)
-        return best, -gain(best)
+        best = best if self.smooth else np.round(best)
+        # A kink makes the sum over points ripple; means over the gap between them are smooth.
+        median = (np.cumsum(weights, axis=1) < 0.5).sum(axis=1)
+        gap = pick(median, np.abs(np.gradient(targets, axis=1)).T) + 1e-300
+        parts = self._parts
+        gains = gain(best + gap * ((np.arange(3 * parts)[:, None] + 0.5) / parts - 1.5))
+        with np.errstate(all="ignore"):
+            means = -gains.reshape(3, parts, -1).mean(axis=1)
+            step, least = _vertex(gap * np.arange(-1, 2)[:, None], means, not self.smooth)
+            # Such a mean lies above the curve at its middle, and an integral above a sum of counts.
+            excess = (1 - parts**-2) / 24 + (not self.smooth) / gap / gap / 12
+            least -= excess * np.diff(means, 2, axis=0)[0]
+        sound = (np.abs(step) <= gap) & np.isfinite(least) & (self.smooth | (gap > 1))
+        return best + np.where(sound, step, 0), np.where(sound, least, -gain(best))
 
     def expected(self, choice: Array, means: Array, values: Values) -> Array:
         at = np.minimum(np.searchsorted(self.candidates, choice), len(self.candidates) - 1)
-        return (
-            self._through(at, means)(choice) if self.smooth or self.quadratic else pick(at, means)
-        )
+        curved = self.smooth or self.quadratic
+        return self._through(at, means)(choice) if curved else pick(at, means)
 
     def _through(self, at: Array, means: Array) -> Callable[[Array], Array]:
         """Newton's polynomial through the candidates about index `at`."""
@@ -133,10 +151,10 @@ class Forecasts(Estimates):
 
     def __init__(self, setting: "Setting", candidates: Array, smooth: bool) -> None:
         super().__init__(setting.losses[""], candidates, smooth, setting.evaluate)
-        self._formula, self._values = setting.future, setting.values
+        self._setting = setting
 
     def _future(self, states: Values) -> Distribution:
-        return self._formula.bind({**self._values, **states})
+        return self._setting.future.bind({**self._setting.values, **states})
 
     def table(self, states: States) -> Array:
         future = self._future(states.values)
@@ -144,7 +162,10 @@ class Forecasts(Estimates):
         some = self._future({name: np.sort(at)[::step] for name, at in states.values.items()})
         marks = np.sort(some.quantile(levels(SCORES)[:, None]), axis=None)
         marks = distinct(np.concatenate([self.candidates, marks[::8], marks[-1:]]))
-        edges = between(np.concatenate([marks, *self._kinks(marks)]), 4)
+        turns = kinks(
+            self.terms[0], NEXT, {ESTIMATE: self.candidates[:, None]}, marks, self.evaluate
+        )
+        edges = between(np.concatenate([marks, *(at for *_, at in turns)]), 4)
         if future.discrete:
             few = np.ptp(edges) < 4 * _CANDIDATES
             whole = np.arange(np.floor(edges[0]), edges[-1] + 1) if few else np.floor(edges)
@@ -154,16 +175,16 @@ class Forecasts(Estimates):
         below = future.cdf(edges[1:-1, None])
         return (4 * self._by_cells(edges, below) - self._by_cells(edges[::2], below[1::2])) / 3
 
-    def _kinks(self, grid: Array) -> Iterator[Array]:
-        """The values of `next`, between those of `grid`, where a candidate's loss turns."""
-        for term in switches(self.terms[0].term, [NEXT]):
-
-            def switch(estimate: Array, x: Array, term: Term = term) -> Array:
-                return self.evaluate(Expression(term, ""), {ESTIMATE: estimate, NEXT: x})
-
-            signs = np.sign(switch(self.candidates[:, None], grid))
-            row, at = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
-            yield find_root(partial(switch, self.candidates[row]), grid[at], grid[at + 1])
+    def searched(self, of: Expression, values: Values, weights: Array) -> tuple[Array, Array]:
+        """Each posterior gets an even grid of `next` of its own."""
+        future = self._future({name: np.asarray(at)[..., None] for name, at in values.items()})
+        reach, points = 6 * future.sd + 10 * future.discrete, 200 if self._setting.check else 150
+        low = np.maximum(future.mean - reach, future.support[0]).min(axis=(1, 2))
+        step = ((future.mean + reach).max(axis=(1, 2)) - low) / points
+        low, step = (np.floor(low), np.ceil(step)) if future.discrete else (low, step)
+        grid = low[:, None] + step[:, None] * np.arange(points + 1)
+        p = (weights[:, None] @ future.pdf(grid[:, None]))[:, 0]
+        return super().searched(of, {NEXT: grid}, p / p.sum(axis=1, keepdims=True))
 
     def _by_cells(self, edges: Array, below: Array) -> Array:
         """Each cell counts as its middle; `below` is the cdf at the inner edges."""
@@ -172,16 +193,14 @@ class Forecasts(Estimates):
         return np.asarray(np.nan_to_num(losses, nan=1e250, posinf=1e250) @ p)
 
 
-def _vertex(estimates: Array, losses: Array) -> tuple[Array, Array]:
+def _vertex(estimates: Array, losses: Array, whole: bool = False) -> tuple[Array, Array]:
     """Of the parabola through the `losses` of three evenly spaced `estimates`."""
     below, middle, above = losses
     slope, bend = (above - below) / 2, above + below - 2 * middle
     step = np.divide(-slope, bend, out=np.zeros(np.shape(bend)), where=bend > 0)
-    return estimates[1] + step * (estimates[2] - estimates[1]), middle + slope * step / 2
-
-
-def is_quadratic(loss: Expression) -> bool:
-    return degree(loss.term, [ESTIMATE]) == 2
+    gap = estimates[2] - estimates[1]
+    step = np.round(step * gap) / gap if whole else step
+    return estimates[1] + step * gap, middle + (slope + bend * step / 2) * step
 
 
 def _spaced(points: Array, most: int) -> Array:
@@ -193,16 +212,6 @@ def _spaced(points: Array, most: int) -> Array:
         return points
     beside = np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1]))
     return np.asarray(points[np.append(True, gaps > 0.02 * beside)])
-
-
-def _needed(setting: "Setting", targets: Array) -> float:
-    """How many candidates span the draws of a target, closer together than `next` strays."""
-    if setting.drawn or NEXT not in setting.named:
-        return 200
-    states = setting.states(0, 1)
-    future = setting.future.bind({**setting.values, **states.values})
-    noise = signal_of(future, len(states.weights))[1] @ states.weights
-    return float(np.clip(8 * np.ptp(np.quantile(targets, [0.16, 0.84])) / noise, 200, _CANDIDATES))
 
 
 def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates:
@@ -221,7 +230,9 @@ def estimates_for(setting: "Setting", of: Expression, bracket: int) -> Estimates
         draws = posterior.draws(named, 50 * _CANDIDATES, np.random.default_rng(setting.seed))
         found = evaluate(of, draws.values)
         whole = bool((found == np.round(found)).all())
-        count = _needed(setting, found) * (0.6 if setting.check else 1)
+        # Candidates lie closer together than `next` strays.
+        count = 200 if setting.windows else np.clip(8 * vagueness(setting), 200, _CANDIDATES)
+        count *= 0.6 if setting.check else 1
         tried = found if whole else np.quantile(found, levels(np.linspace(-4, 4, int(count))))
     else:
         whole = posterior.marginal(setting.names[0]).discrete
