@@ -73,7 +73,7 @@ def stated(text):
 
 
 def hierarchy(folder):
-    names = [f"t{at}" for at in range(30)]
+    names = [f"t{at}" for at in range(60)]
     lines = ["prior:", "  tau: half_normal(2)", *(f"  {name}: normal(0, tau)" for name in names)]
     return write(folder, "\n".join(lines))
 

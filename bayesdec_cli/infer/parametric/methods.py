@@ -21,7 +21,7 @@ from bayesdec_cli.model.errors import Limit, ProblemError, listing
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.statistical import METHODS
 
-UNKNOWNS = Limit("unknowns tied together without a conjugate form", 30)
+UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
 # By default, three unknowns go to quadrature only while each value takes fewer terms than this.
 _MOST_TERMS = 150
 # Mixture priors are taken apart while their parts combine in no more ways than the first, or than
