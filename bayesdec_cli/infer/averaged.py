@@ -55,11 +55,7 @@ class Single(Posterior):
 
     predicts = False
 
-    def __init__(
-        self,
-        name: str,
-        marginal: Marginal,
-    ) -> None:
+    def __init__(self, name: str, marginal: Marginal) -> None:
         self.names, self._marginal = (name,), marginal
 
     def marginal(self, name: str) -> Marginal:

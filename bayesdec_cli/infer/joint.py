@@ -207,11 +207,11 @@ def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
     """Whether `f` grows as fast as the density falls, at the far end of one axis or of several."""
     if all(axis.discrete and not axis.endless for axis in piece.axes):
         return np.zeros(totals.shape, dtype=bool)
-    # Beside the middle too, where a product with a centred unknown is not 0.
+    # Beside the middle, where a product with a centred unknown is not 0, nor its log infinite.
     marks = [
-        points[[middle, -1][: 1 + endless] if discrete else [0, max(middle - 1, 0), middle, -1]]
-        for points, discrete, endless in piece.axes
-        for middle in [len(points) // 2]
+        x[[at, -1][: 1 + endless]] if discrete else [x[0], 0.3 * x[at - 1] + 0.7 * x[at], x[-1]]
+        for x, discrete, endless in piece.axes
+        for at in [len(x) // 2]
     ]
     coordinates = [np.array(column)[:, None] for column in zip(*product(*marks), strict=True)]
     case = np.arange(totals.shape[1])[None]

@@ -74,30 +74,24 @@ class Posterior(ABC):
 
         Unknowns that are tied are taken to share a scale, and so to go far out together.
         """
-        tails, known = self._tails(names)
+        tails, middle = self._tails(names)
         tied = len(tails) > 1 and not self.independent(names)
 
         def rarest(far: Values) -> Array:
-            each = [(own, np.asarray(far[name])) for name, own in tails.items() if name in far]
+            each = [(own, np.asarray(far[n])) for n, own in tails.items() if np.ndim(far[n])]
             stretches = np.array([own.line.log_stretch(x) for own, x in each])
             logs = stretches + [own.log_density(x) for own, x in each]
             return np.asarray(logs.min(axis=0) - stretches.sum(axis=0))
 
-        def g(far: Values) -> Value:
-            return f({**known, **far})
-
-        return not (diverges(tails, g, tied) or (tied and diverges_together(tails, g, rarest)))
+        alone = diverges(tails, middle, f, tied)
+        return not (alone or (tied and diverges_together(tails, middle, f, rarest)))
 
     def _tails(self, names: Sequence[str]) -> tuple[dict[str, Tails], dict[str, Value]]:
         """Those of the continuous unknowns, and a typical value for each."""
         marginals = {name: self.marginal(name) for name in names}
         tails = {name: own.tails for name, own in marginals.items() if own.cut or not own.discrete}
-        known = {
-            n: tails[n].median if n in tails else m.quantile(0.5)
-            for n, m in marginals.items()
-            if tails
-        }
-        return tails, known
+        others = {n: own.quantile(0.5) for n, own in marginals.items() if tails and n not in tails}
+        return tails, {**others, **{name: own.median for name, own in tails.items()}}
 
     def nearby(self, values: Values) -> "Posterior | None":
         """The posterior at other values of the parameters, where this one is a help to it."""

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import islice, product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.infer.line import Line
 from bayesdec_cli.model.arrays import Array, Value, Values
+
+OfUnknowns: TypeAlias = Callable[[Values], Value]
 
 # Distances from the median in position, each the log of a factor in the value.
 _FAR = np.array([14.0, 18.0])
@@ -69,12 +71,11 @@ def lacks(order: float, growth: float) -> bool:
     return order < min(growth + _CLOSE, _LIGHT)
 
 
-def diverges(tails: Mapping[str, Tails], f: Callable[[Values], Value], tied: bool) -> bool:
-    """Whether `f` outgrows the tail of some unknown.
+def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bool) -> bool:
+    """Whether `f` outgrows the tail of some unknown, with the others at their `middle`.
 
     Where they are `tied`, one may go far out only with a scale, as in mean / sd.
     """
-    middle: Values = {name: own.median for name, own in tails.items()}
     with np.errstate(all="ignore"):
         scales = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1) and not t.open(-1)}
         for name, own in tails.items():
@@ -89,7 +90,7 @@ def diverges(tails: Mapping[str, Tails], f: Callable[[Values], Value], tied: boo
 
 
 def diverges_together(
-    tails: Mapping[str, Tails], f: Callable[[Values], Value], log_density: Callable[[Values], Array]
+    tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, log_density: OfUnknowns
 ) -> bool:
     """Whether `f` outgrows the joint density, along a ray on which several unknowns go far out.
 
@@ -105,7 +106,7 @@ def diverges_together(
             name: own.line.value(own.line.position(own.median) + rungs * slope)
             for (name, own), slope in zip(tails.items(), slopes.T, strict=True)
         }
-        logs = np.log(np.abs(np.broadcast_to(f(rays), (len(rungs), len(slopes)))))
+        logs = np.log(np.abs(np.broadcast_to(f({**middle, **rays}), (len(rungs), len(slopes)))))
         # The last three rungs before `f` overflows.
         last = np.logical_and.accumulate(logs < np.inf).sum(axis=0) - 1
         at = np.maximum(last - [[2], [1], [0]], 0), np.arange(len(slopes))
@@ -114,7 +115,9 @@ def diverges_together(
         if not grows.any():
             return False
         stretch = sum(tails[name].line.log_stretch(x) for name, x in far.items())
-        before, after = np.diff(logs[at][:, grows] + log_density(far) + stretch, axis=0)
+        before, after = np.diff(
+            logs[at][:, grows] + log_density({**middle, **far}) + stretch, axis=0
+        )
         return bool((np.isfinite(before) & (after > np.maximum(-_CLOSE, before) - 1e-3)).any())
 
 

@@ -18,21 +18,22 @@ def call(name: str, *arguments: Term) -> Call:
     return Call(name, arguments, (), OPERATORS.get(name) or FUNCTIONS[name])
 
 
-def substitute(term: Term, terms: Mapping[str, Term]) -> Term:
-    if isinstance(term, Call):
-        return term._replace(arguments=tuple(substitute(a, terms) for a in term.arguments))
-    return terms.get(term, term) if isinstance(term, str) else term
+def substitute(term: Term, terms: Mapping[str, Term] | Mapping[Term, Term]) -> Term:
+    """With `terms` in place of some names, or of larger parts."""
+    if term in terms or not isinstance(term, Call):
+        return terms.get(term, term)  # type: ignore[arg-type]
+    return term._replace(arguments=tuple(substitute(a, terms) for a in term.arguments))
 
 
-def switches(term: Term, names: Collection[str]) -> Iterator[Term]:
+def switches(term: Term, names: Collection[str], poles: bool = True) -> Iterator[Term]:
     """Terms in `names` that change sign where `term` has a kink, jump or pole, inner ones first."""
     if not isinstance(term, Call) or names_in(term).isdisjoint(names):
         return
     for argument in term.arguments:
-        yield from switches(argument, names)
+        yield from switches(argument, names, poles)
     if term.name == "abs":
         yield term.arguments[0]
-    elif term.name == "/" and not names_in(term.arguments[1]).isdisjoint(names):
+    elif poles and term.name == "/" and not names_in(term.arguments[1]).isdisjoint(names):
         yield term.arguments[1]
     elif term.name in _SWITCHING:
         yield from (call("-", a, b) for a, b in combinations(term.arguments, 2))
@@ -44,17 +45,6 @@ def unkinked(term: Term) -> Term:
         return term
     name = "+" if term.name in ("max", "min", "abs") else term.name
     return Call(name, tuple(map(unkinked, term.arguments)))
-
-
-def divisors(term: Term) -> Iterator[Term]:
-    """The terms at whose zeros `term` may have a pole."""
-    match term:
-        case Call("/", (_, below)):
-            yield below
-        case Call("^", (below, power)) if not names_in(power) and value_of(power, {}) < 0:
-            yield below
-    for argument in term.arguments if isinstance(term, Call) else ():
-        yield from divisors(argument)
 
 
 def power_of(term: Term, name: str) -> float | None:

@@ -93,6 +93,25 @@ def test_beyond_three_unknowns_draws_state_their_error():
     assert abs(found["value"] - 0.8) < 4 * found["error"]["standard_error"]["options.best"] < 0.002
 
 
+@pytest.mark.parametrize("count", [5, 21])
+def test_the_nearest_of_many_guesses_proves_best(count):
+    losses = {f"g{k}": f"(t - {k} / {count - 1})^2" for k in range(count)}
+    found = answer("solve", {"prior": {"t": "uniform(0, 1)"}, "loss": losses})
+    step = 1 / (count - 1)
+    assert found["probability_best"]["g1"] == pytest.approx(step)
+    assert found["evpi"] == pytest.approx((1 - step**2) / 12)
+
+
+def test_three_unknowns_with_many_crossings_go_to_draws_with_their_errors():
+    prior = dict.fromkeys("abc", "uniform(0, 1)")
+    payoffs = {"x": "a * b", "y": "b * c", "z": "c * a", "stay": 0}
+    found = answer("solve", {"prior": prior, "payoff": payoffs})
+    errors = found["error"]["standard_error"]
+    assert abs(found["probability_best"]["x"] - 1 / 3) < 4 * errors["probability_best.x"] < 0.004
+    # The two greatest of three uniforms have a mean product of 2/5.
+    assert abs(found["evpi"] - (2 / 5 - 1 / 4)) < 4 * errors["evpi"] < 0.004
+
+
 def test_ties_are_reported():
     found = answer("solve", BETA | {"payoff": {"sure": 0.6, "gamble": "t"}})
     assert (found["decision"], found["ties"]) == ("sure", ["gamble"])

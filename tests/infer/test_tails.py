@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from scipy import stats
 from support import answer, refusal
 
 approx = pytest.approx
@@ -81,6 +82,46 @@ def test_the_two_sides_of_a_pole_do_not_cancel():
     assert "no finite" in refusal("solve", {"prior": {"a": "normal(1, 1)"}, "loss": {"x": "1 / a"}})
     remote = answer("solve", {"prior": {"a": "normal(100, 1)"}, "loss": {"x": "1 / a"}})
     assert remote["value"] == approx((1 + 1e-4 + 3e-8) / 100)
+
+
+@pytest.mark.parametrize(
+    ("loss", "f"),
+    [("1 / mu", lambda x: 1 / x), ("1 / mu^2", lambda x: x**-2), ("log(mu)", math.log)],
+)
+def test_a_remote_zero_is_no_reason_to_refuse(loss, f):
+    problem = NORMAL | {"data": {"n": 8, "mean": 50, "sd": 5}, "loss": {"x": loss}}
+    due = stats.t(7, 50, 5 / math.sqrt(8)).expect(f, lb=5, ub=500)
+    assert answer("solve", problem)["value"] == approx(due, rel=1e-5)
+
+
+def test_nor_is_it_where_the_divisor_is_a_difference():
+    problem = {"prior": {"a": "beta(13, 89)", "b": "beta(61, 41)"}, "loss": {"x": "1 / (b - a)"}}
+    a, b = (stats.beta(*own).rvs(10**6, random_state=own[0]) for own in ((13, 89), (61, 41)))
+    assert answer("solve", problem)["value"] == approx((1 / (b - a)).mean(), rel=5e-4)
+    problem["prior"]["b"] = "beta(21, 81)"
+    assert "no finite" in refusal("solve", problem)
+
+
+def test_a_remote_region_keeps_its_own_loss_and_probability():
+    prior, beyond = {"prior": {"a": "normal(5, 1)"}}, stats.norm.cdf(-5)
+    plain = answer("solve", prior | {"loss": {"x": "1 / a"}})["value"]
+    found = answer("solve", prior | {"loss": {"x": "1 / a + 1e9 * (a < 0)"}})["value"]
+    assert found - plain == approx(1e9 * beyond)
+    assert answer("solve", prior | {"test": {"h0": "1 / a < 0"}})["test"]["p_h0"] == approx(beyond)
+
+
+def test_a_sweep_answers_and_refuses_as_solve_does():
+    problem = {"parameters": {"m": 10}, "prior": {"a": "normal(m, 1)"}, "loss": {"x": "1 / a"}}
+    swept = answer("sensitivity", problem, "--vary", "m=5:20")["parameters"]["m"]
+    assert swept["low"]["value"] == approx(answer("solve", problem, "--set", "m=5")["value"])
+    assert "no finite expected value (at m = 2)" in refusal(
+        "sensitivity", problem, "--vary", "m=2:20"
+    )
+
+
+def test_a_log_may_be_infinite_at_the_centre():
+    found = answer("solve", {"prior": {"a": "normal(0, 1)"}, "loss": {"x": "log(abs(a))"}})
+    assert found["value"] == approx(-(0.5772156649 + math.log(2)) / 2)
 
 
 def test_a_loss_that_grows_exponentially_in_a_count_reaches_far_into_its_tail():

@@ -1,22 +1,23 @@
 """Choosing among actions whose losses depend on the unknowns."""
 
-from collections.abc import Sequence
-from functools import partial, reduce
+import math
 
 import numpy as np
 
 from bayesdec_cli.decide.statistical.arms import separate_arms
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.joint import expectation
-from bayesdec_cli.model.algebra import call
+from bayesdec_cli.model.algebra import call, switches
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import Expression, Term, failing_case
+from bayesdec_cli.model.expression import Expression, failing_case
 from bayesdec_cli.model.statistical import Statistical
+
+_MOST_SEARCHED = 12
 
 
 def undefined_mean(amount: Expression, failed: Array, values: Values) -> ProblemError:
-    case = failing_case(failed, [n for n, v in values.items() if np.ndim(v)], values)
+    case = failing_case(failed, [n for n in values if n[0] != " " and np.ndim(values[n])], values)
     return ProblemError(
         f"'{amount.text}' has no finite expected value{case}",
         amount.place,
@@ -49,31 +50,20 @@ def hindsight(problem: Statistical, beliefs: Beliefs, chosen: int) -> tuple[Arra
     gains = [
         call("-", losses[chosen], loss) if loss is not losses[chosen] else 0.0 for loss in losses
     ]
-    regret = call("max", *gains)
-    if len(gains) > 12:
-        return _many_actions(beliefs, gains)
-    proves_best: list[Term] = [
-        reduce(
-            partial(call, "and"),
-            [call(">" if j < i else ">=", gain, g) for j, g in enumerate(gains) if j != i],
-        )
-        for i, gain in enumerate(gains)
-    ]
-    labels = ["evpi", *(f"probability_best.{name}" for name in problem.actions)]
-    found = beliefs.expect([regret, *proves_best], labels)[:, 0]
-    return found[1:] / found[1:].sum(), float(found[0])
-
-
-def _many_actions(beliefs: Beliefs, gains: Sequence[Term]) -> tuple[Array, float]:
-    """Without a search for each pair's crossing: the quadrature finds those that matter."""
-    route = beliefs.route(gains)
-    expressions = [Expression(term, "") for term in route.terms]
+    # Among many actions, the quadrature finds the crossings that matter without a search for each.
+    few = len(gains) <= _MOST_SEARCHED
+    route = beliefs.route(gains, math.comb(len(gains), 2) if few else len(gains))
+    kinks = switches(call("max", *route.terms), route.names) if few else ()
+    functions = [beliefs.function(gain) for gain in route.terms]
 
     def f(unknowns: Values, case: Array) -> list[Value]:
-        known = {**beliefs.values, **unknowns}
-        each = np.array(np.broadcast_arrays(*(gain.unchecked(known) for gain in expressions)))
-        best = each.argmax(axis=0)
-        return [each.max(axis=0), *(best == at for at in range(len(each)))]
+        each = np.array(np.broadcast_arrays(*(gain(unknowns, case) for gain in functions)))
+        best, regret = each.argmax(axis=0), each.max(axis=0)
+        return [regret**2 if route.effective else 0, regret, *(best == k for k in range(len(each)))]
 
-    found = expectation(route.pieces, f)[:, 0]
-    return found[1:] / found[1:].sum(), float(found[0])
+    crossings = [*map(beliefs.function, dict.fromkeys(kinks))]
+    square, regret, *wins = expectation(route.pieces, f, crossings)[:, 0]
+    labels = ["evpi", *(f"probability_best.{name}" for name in problem.actions)]
+    for label, mean, second in zip(labels, [regret, *wins], [square, *wins], strict=True):
+        beliefs.note_error(label, second - mean**2, route)
+    return np.array(wins) / sum(wins), float(regret)

@@ -7,27 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.decide.statistical.poles import Held
 from bayesdec_cli.infer.averaged import Product, Single
 from bayesdec_cli.infer.joint import Function, Joint, expectation
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.model.algebra import (
-    Affine,
-    affine,
-    call,
-    divisors,
-    substitute,
-    switches,
-    value_of,
-)
+from bayesdec_cli.model.algebra import Affine, affine, call, substitute, switches
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
 
 DRAWS = 400_000
-# Quadrature that would take more points than this gives way to draws.
+# Quadrature that would take more points than this gives way to draws; kinks add to them.
 _MOST_POINTS = 4e6
-# A pole with less probability than this beyond it changes no digit that is shown.
-_REMOTE_POLE = 1e-9
 _SUM = " sum"
 
 
@@ -104,33 +95,17 @@ class Beliefs:
         if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
             constant, slope, x = line
             return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
-        return self.expect([term], [label])[0] if self.has_mean(term) else np.nan
+        exists = self.has_mean(term)
+        return np.where(exists, self.expect(term, label), np.nan) if exists.any() else np.nan
 
-    def has_mean(self, term: Term) -> bool:
-        """As far as the posterior's tails show; a batch is left to the quadrature's own check."""
-        f = Expression(term, "").unchecked
-        return self.cases > 1 or (
-            self.posterior.has_mean(self.named(term), lambda x: f({**self.values, **x}))
-            and not any(self._has_pole(term, divisor) for divisor in divisors(term))
+    def has_mean(self, term: Term) -> Array:
+        """For each case. The tails of a batch are left to the quadrature's own check."""
+        held = Held(self, term)
+        f = Expression(held.term, "").unchecked
+        light = self.cases > 1 or self.posterior.has_mean(
+            self.named(term), lambda x: f({**self.values, **x})
         )
-
-    def _has_pole(self, term: Term, divisor: Term) -> bool:
-        """Whether `term` rises as one over `divisor`, where that is 0 and has some probability.
-
-        The two sides of such a pole may cancel in a quadrature, though there is no mean.
-        """
-        if (form := self.affine(divisor)) is None or len(form.slopes) != 1:
-            return False
-        [(name, slope)] = form.slopes.items()
-        marginal, pole = self.posterior.marginal(name), -form.constant / slope
-        if marginal.discrete or not marginal.low < pole < marginal.high:
-            return False
-        if min(marginal.cdf(pole), marginal.sf(pole)) < _REMOTE_POLE:
-            return False
-        typical = {n: self.posterior.marginal(n).quantile(0.6) for n in self.named(term)}
-        near = pole + (np.abs(pole) + np.abs(typical[name])) * np.array([[1e-9], [1e-11]]) * [1, -1]
-        far, close = np.abs(value_of(term, {**self.values, **typical, name: near}))
-        return bool((close > 90 * far).any())
+        return ~held.has_pole() & light
 
     def _apart(self, term: Term) -> bool:
         """Whether `term` is made of functions of one unknown, by sums and independent products."""
@@ -143,62 +118,59 @@ class Beliefs:
         splits = linear or (factors and (0 in sizes or self.posterior.independent(names)))
         return splits and all(map(self._apart, term.arguments))
 
-    def expect(self, terms: Sequence[Term], labels: Sequence[str | None] = ()) -> Array:
-        """E[term] as [term, case], in one pass."""
-        if (by_nodes := self._by_nodes(terms)) is not None:
+    def expect(self, term: Term, label: str | None = None) -> Array:
+        """E[term] as [case], with no look at whether it exists."""
+        if (by_nodes := self._by_nodes(term)) is not None:
             return by_nodes
-        route = self.route(terms)
-        found = self.integrate(route, self.values, self.cases)
-        if route.effective and self.cases == 1 and any(labels):
-            squares = route._replace(terms=[call("^", term, 2.0) for term in route.terms])
-            variances = np.maximum(self.integrate(squares, self.values, 1) - found**2, 0)
-            for label, variance in zip(labels, variances[:, 0], strict=False):
-                if label:
-                    error = math.sqrt(variance / route.effective)
-                    self.errors[label] = math.hypot(error, self.errors.get(label, 0.0))
+        route = self.route([term])
+        found = self.integrate(route, route.terms[0])
+        if route.effective and self.cases == 1 and label:
+            square = self.integrate(route, call("^", route.terms[0], 2.0))
+            self.note_error(label, (square - found**2).item(), route)
         return found
 
-    def _by_nodes(self, terms: Sequence[Term]) -> Array | None:
-        """For many cases, smooth terms are summed over fixed nodes, if two sets of them agree."""
-        names = self.named(*terms)
+    def note_error(self, label: str, variance: float, route: Route) -> None:
+        if route.effective:
+            error = math.sqrt(max(variance, 0) / route.effective)
+            self.errors[label] = math.hypot(error, self.errors.get(label, 0.0))
+
+    def _by_nodes(self, term: Term) -> Array | None:
+        """For many cases, a smooth term is summed over fixed nodes, if two sets of them agree."""
+        names = self.named(term)
         many = self.cases > 1 or self.posterior.swept
-        if not many or len(names) < 2 or any({*switches(t, names)} - {*divisors(t)} for t in terms):
+        if not many or len(names) < 2 or any(switches(term, names, poles=False)):
             return None
         found = []
         for version in (1, 0):
             if (nodes := self.posterior.weighted_nodes(names, version)) is None:
                 return None
-            found.append(
-                self.integrate(Route(terms, names, [nodes.piece]), self.values, self.cases)
-            )
+            found.append(self.integrate(Route([term], names, [nodes.piece]), term))
         return found[0] if np.allclose(found[0], found[1], 1e-7, 0) else None
 
-    @staticmethod
-    def integrate(route: Route, values: Values, cases: int) -> Array:
-        """Each of `values` is a number, or an array that repeats along the `cases`."""
+    def function(self, term: Term) -> Function:
+        """Each of the `values` is a number, or an array that repeats along the cases."""
+        expression = Expression(term, "")
+        needed = {name: self.values[name] for name in expression.names & self.values.keys()}
 
-        def function(term: Term) -> Function:
-            expression = Expression(term, "")
-            needed = {name: values[name] for name in expression.names if name in values}
+        def at(unknowns: Values, case: Array) -> Value:
+            own = {n: np.ravel(v)[case % np.size(v)] for n, v in needed.items() if np.ndim(v)}
+            return expression.unchecked({**needed, **own, **unknowns})
 
-            def at(unknowns: Values, case: Array) -> Value:
-                known = {n: np.ravel(v)[case % np.size(v)] if np.ndim(v) else v
-                         for n, v in needed.items()}  # fmt: skip
-                return expression.unchecked({**known, **unknowns})
+        return at
 
-            return at
+    def integrate(self, route: Route, term: Term, cases: int | None = None) -> Array:
+        # A divisor that is never negative needs no search for its zero.
+        kinks = [
+            self.function(kink)
+            for kink in dict.fromkeys(switches(term, route.names))
+            if kink not in self.unknowns or np.min(self.posterior.marginal(str(kink)).low) < 0
+        ]
+        f, cases = self.function(term), cases or self.cases
+        return expectation(route.pieces, lambda x, case: [f(x, case)], kinks, cases)[0]
 
-        functions = [function(term) for term in route.terms]
-        kinks = dict.fromkeys(s for term in route.terms for s in switches(term, route.names))
-        return expectation(
-            route.pieces,
-            lambda unknowns, case: [f(unknowns, case) for f in functions],
-            [function(kink) for kink in kinks],
-            cases,
-        )
-
-    def route(self, terms: Sequence[Term]) -> Route:
-        posterior = self.posterior
+    def route(self, terms: Sequence[Term], kinks: int = 0) -> Route:
+        """`kinks` are those that the caller will add."""
+        posterior, terms = self.posterior, [Held(self, term).term for term in terms]
         names = self.named(*terms) or [self.unknowns[0]]
         if posterior.method not in ("mcmc", "importance"):
             if len(names) == 1:
@@ -208,7 +180,8 @@ class Beliefs:
             pieces = posterior.joint(names)
             if pieces is None and len(names) <= 3 and posterior.independent(names):
                 pieces = Product([Single(n, posterior.marginal(n)) for n in names]).joint(names)
-            if pieces is not None and sum(piece.cost for piece in pieces) <= _MOST_POINTS:
+            kinks += len({kink for term in terms for kink in switches(term, names)})
+            if pieces and sum(piece.cost for piece in pieces) * max(kinks / 5, 1) <= _MOST_POINTS:
                 return Route(terms, names, pieces)
         draws = self.draws(names)
         return Route(terms, names, [draws.piece], draws.effective or len(draws.values[names[0]]))
@@ -251,10 +224,4 @@ class Beliefs:
                     return None
             rest = substitute(part, dict.fromkeys(names, 0.0))
             replaced[part] = call("+", rest, call("*", float(ratio), _SUM))
-
-        def rewritten(term: Term) -> Term:
-            if term in replaced or not isinstance(term, Call):
-                return replaced.get(term, term)
-            return term._replace(arguments=tuple(map(rewritten, term.arguments)))
-
-        return Route([*map(rewritten, terms)], [_SUM], marginal.pieces(_SUM))
+        return Route([substitute(t, replaced) for t in terms], [_SUM], marginal.pieces(_SUM))

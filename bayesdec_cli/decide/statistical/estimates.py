@@ -60,7 +60,7 @@ def _median(of: Expression, beliefs: Beliefs) -> Array:
     route = beliefs.route([call("<=", of.term, ESTIMATE)])
 
     def excess(at: Array) -> Array:
-        below = beliefs.integrate(route, {**beliefs.values, ESTIMATE: at}, beliefs.cases)[0]
+        below = beliefs.given({ESTIMATE: at}).integrate(route, route.terms[0])
         # Exactly a half must count as enough, or a search would stop between two values.
         return below - (0.5 - 1e-12)
 
@@ -133,15 +133,15 @@ def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     marks = np.sort(constant + slope * marginal.quantile(_PROBES) + 0.0 * cases, axis=0)
     width = marks[-5] - marks[4]
     width = np.where(width > 0, width, np.maximum(np.abs(marks[7]), 1.0))
-    if not beliefs.given({ESTIMATE: marks[7, 0]}).has_mean(loss.term):
+    if not beliefs.given({ESTIMATE: marks[7, 0]}).has_mean(loss.term).any():
         raise undefined_mean(loss, np.ones(1, dtype=bool), beliefs.values)
     if (share := _fractile(of.term, loss.term, beliefs)) is not None:
         return np.broadcast_to(marginal.quantile(share), beliefs.cases)
     route = beliefs.route([loss.term])
 
     def expected(term: Term, at: Array, step: Value = 0.0) -> Array:
-        values = {**beliefs.values, ESTIMATE: at.ravel(), " step": step}
-        return beliefs.integrate(route._replace(terms=[term]), values, at.size).reshape(at.shape)
+        tried = beliefs.given({ESTIMATE: at.ravel(), " step": step})
+        return tried.integrate(route, term, at.size).reshape(at.shape)
 
     def risk(at: Array) -> Array:
         return np.nan_to_num(expected(route.terms[0], at), nan=np.inf, posinf=np.inf)

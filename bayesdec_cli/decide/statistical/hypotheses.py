@@ -125,7 +125,7 @@ def _point_factor(test: Test, beliefs: Beliefs) -> Value:
 def _log_probability(claim: Term, beliefs: Beliefs, label: str | None = None) -> Array:
     p = _tail(claim, beliefs)
     if p is None:
-        p = beliefs.expect([claim], [label])[0]
+        p = beliefs.expect(claim, label)
     logs = np.log(np.clip(p, 0, 1) + np.zeros(beliefs.cases))
     if beliefs.cases == 1 and p < _REMOTE and len(names := beliefs.named(claim)) == 1:
         return np.full(1, _remote(claim, names[0], beliefs) or logs[0])

@@ -155,20 +155,17 @@ class Fitted(Product):
         linked = dict.fromkeys([*names, *(name for part in parts for name in part.priors)])
         # The shares of a Dirichlet have no priors of their own.
         if len(names) > 1 and {*linked} <= {*self.setup.priors, NEXT} & {*self.names, NEXT}:
-            tails, known = self._tails([*linked])
 
-            def log_density(far: Values) -> Array:
-                at = {**known, **far}
+            def log_density(at: Values) -> Array:
                 logs = sum(part.log_density(at) for part in parts)
                 return np.asarray(logs + (future.given(at).logpdf(at[NEXT]) if future else 0))
 
-            if diverges_together(tails, lambda far: f({**known, **far}), log_density):
+            if diverges_together(*self._tails([*linked]), f, log_density):
                 return False
         # The tails of `next` are known only in closed form; else, by those of the unknowns.
         if future and not isinstance(self.marginal(NEXT), Exact):
             names, f = [name for name in behind if name != NEXT], partial(future.typical, f)
-        tails, known = self._tails(names)
-        return not diverges(tails, lambda far: f({**known, **far}), not self.independent(names))
+        return not diverges(*self._tails(names), f, not self.independent(names))
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         if NEXT in names and self.future:
