@@ -112,6 +112,15 @@ def test_three_unknowns_with_many_crossings_go_to_draws_with_their_errors():
     assert abs(found["evpi"] - (2 / 5 - 1 / 4)) < 4 * errors["evpi"] < 0.004
 
 
+def test_five_mixture_priors_in_one_mean_stay_exact():
+    prior = dict.fromkeys("abcde", "0.5 * normal(0, 1) + 0.5 * normal(0, 2)")
+    problem = {"prior": prior, "likelihood": "normal(a + b + c + d + e, 1)", "data": [3]}
+    found = answer("solve", problem)
+    wide = range(6)
+    due = sum(stats.binom.pmf(k, 5, 0.5) * stats.norm.pdf(3, 0, (6 + 3 * k) ** 0.5) for k in wide)
+    assert (found["method"], found["log_evidence"]) == ("exact", pytest.approx(math.log(due)))
+
+
 def test_ties_are_reported():
     found = answer("solve", BETA | {"payoff": {"sure": 0.6, "gamble": "t"}})
     assert (found["decision"], found["ties"]) == ("sure", ["gamble"])

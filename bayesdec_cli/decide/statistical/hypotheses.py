@@ -54,10 +54,8 @@ def weigh(test: Test, beliefs: Beliefs) -> Odds:
             prior = _stated_odds(test, beliefs)
             return Odds(np.where(np.isinf(prior), prior, prior + factor), prior, factor, True)
         alternative = test.h1.term if test.h1 else call("not", test.h0.term)
-        if (
-            test.h1
-            and _log_probability(call("and", test.h0.term, alternative), beliefs).max() > -20
-        ):
+        both = call("and", test.h0.term, alternative)
+        if test.h1 and _log_probability(both, beliefs).max() > -20:
             raise ProblemError("h0 and h1 overlap", test.h1.place, "no value may satisfy both")
         after = _log_probability(test.h0.term, beliefs, "test.p_h0")
         after = after - _log_probability(alternative, beliefs)

@@ -47,6 +47,10 @@ class Average(Marginal):
         with np.errstate(all="ignore"):
             return float(np.sqrt(self.weights @ (sds**2 + (means - self.mean) ** 2)))
 
+    @cached_property
+    def _listed(self) -> Atoms:
+        return Atoms(values := self.grid(), np.exp(self.log_density(values)))
+
     def quantile(self, p: Value) -> Array:
         p = np.asarray(p, dtype=float)
         low, high = self._bracket(p)
@@ -84,10 +88,7 @@ class Blend(Average):
         return quantiles.min(axis=0), quantiles.max(axis=0)
 
     def quantile(self, p: Value) -> Array:
-        if self.discrete:
-            values = self.grid()
-            return Atoms(values, np.exp(self.log_density(values))).quantile(p)
-        return super().quantile(p)
+        return self._listed.quantile(p) if self.discrete else super().quantile(p)
 
     def log_density(self, x: Array) -> Array:
         logs = [np.log(w) + c.log_density(x) for w, c in self._terms if c.discrete == self.discrete]
@@ -177,20 +178,16 @@ class Mixture(Average):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return self._chosen(rng.choice(len(self.weights), count, p=self.weights)).draw(rng, count)
 
-    def _heaviest(self) -> Distribution:
-        return self._chosen(np.argsort(-self.weights)[:_FEW])
-
     def grid(self) -> Array:
         if self.discrete:
             return super().grid()
-        own = self._heaviest().quantile(LANDMARKS[:, None])
+        own = self._chosen(np.argsort(-self.weights)[:_FEW]).quantile(LANDMARKS[:, None])
         return distinct(np.append(between(self.quantile(LANDMARKS), 10), own))
 
     @cached_property
     def _whole(self) -> Marginal:
         if self.discrete:
-            values = self.grid()
-            return Atoms(values, np.exp(self.log_density(values)))
+            return self._listed
         if len(self.weights) <= _FEW:
             return Blend(self.weights, [Exact(self._chosen(at)) for at in range(len(self.weights))])
         first, middle, last = self.quantile(np.array([0.25, 0.5, 0.75]))

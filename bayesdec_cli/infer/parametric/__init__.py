@@ -117,19 +117,13 @@ class Fitted(Product):
             )
         return found
 
-    @cached_property
-    def _predictive(self) -> Marginal:
-        assert self.future is not None
-        return self.future.marginal()
-
     def marginal(self, name: str) -> Marginal:
-        return self._predictive if name == NEXT else super().marginal(name)
+        return self.future.marginal if self.future and name == NEXT else super().marginal(name)
 
     def nearby(self, values: Values) -> "Fitted":
         assert self.model is not None
-        if all(
-            values[name] == self.setup.values[name] for name in values.keys() & self.setup.values
-        ):
+        before = self.setup.values
+        if all(values[name] == before[name] for name in values.keys() & before.keys()):
             return self
         setup = set_up(self.model, values, self.setup)
         return Fitted(setup, self._asked, self._seed, self.model, self._predict, self)

@@ -150,6 +150,7 @@ class Future:
             return [self._nodes.piece] if self._nodes else None
         return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
 
+    @cached_property
     def marginal(self) -> Marginal:
         closed = self.closed()
         if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
@@ -223,7 +224,7 @@ class Future:
         """Of `next` with the unknowns in `names`."""
         pieces = joint_of(self.posterior, list(dict.fromkeys([*names, *self.names])))
         discrete = self.formula.discrete
-        axis = Axis(self.posterior.marginal(NEXT).grid(), True) if discrete else SCORES
+        axis = Axis(self.marginal.grid(), True) if discrete else SCORES
 
         def extended(piece: Joint) -> Joint:
             def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:

@@ -1,7 +1,7 @@
 """Distributions on whole numbers."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,6 +30,11 @@ NARROWER = "give it a narrower distribution, or a continuous one"
 
 def log_choose(n: Value, k: Value) -> Array:
     return np.asarray(-np.log1p(n) - special().betaln(k + 1, n - k + 1))
+
+
+@lru_cache(maxsize=1)
+def _log_factorials(top: int) -> Array:
+    return np.asarray(special().gammaln(np.arange(top + 1) + 1))
 
 
 def _tabled_choose(log_factorials: Array, n: Value, k: Value) -> Array:
@@ -167,8 +172,8 @@ class Hypergeometric(Counts):
         choose: Callable[[Value, Value], Array] = log_choose
         top = np.max(self.population)
         # In a table of outcomes by states, the same few factorials come up again and again.
-        if np.broadcast(x, *self.arguments).size > top > 0 and self.valid.all():
-            choose = partial(_tabled_choose, special().gammaln(np.arange(top + 1) + 1))
+        if 0 < top < min(100 * np.broadcast(x, *self.arguments).size, 1e7) and self.valid.all():
+            choose = partial(_tabled_choose, _log_factorials(int(top)))
         others = choose(self.population - self.successes, self.n - x)
         return choose(self.successes, x) + others - log_choose(self.population, self.n)
 

@@ -62,9 +62,6 @@ class Formula:
         self.parts = tuple(parts)
         self.components = tuple(components)
 
-    def __repr__(self) -> str:
-        return f"Formula({self.text!r})"
-
     @cached_property
     def names(self) -> frozenset[str]:
         return names_of(*self.arguments.values()).union(*(c.names for c in self.components))

@@ -30,6 +30,7 @@ _METHODS = {
     "mcmc": "The posterior was found by Markov chain Monte Carlo.",
 }
 _FORMS = {"squared": "posterior mean", "absolute": "posterior median", "zero-one": "posterior mode"}
+_COLUMNS = ["h0", "p_h0", "prior_p_h0", "bayes_factor", "log_bayes_factor", "evidence", "p_value"]
 _TESTS = {"ump": "most powerful test", "umpu": "most powerful unbiased test", "t": "t-test"}
 
 
@@ -44,24 +45,15 @@ def blocks(part: Inference, result: Inference) -> Iterator[Block]:
 
 def details(result: Inference) -> Iterator[Block]:
     summaries = _summaries(result)
-    rows = result.request.rows
+    rows, point = result.request.rows, result.test and result.test.point
     if summaries:
-        yield Heading(
-            "Posterior, if h0 is false" if result.test and result.test.point else "Posterior"
-        )
+        yield Heading("Posterior, if h0 is false" if point else "Posterior")
         yield _summary_table(list(summaries.items())[:rows], percent(result.level))
         if rows is not None and len(summaries) > rows:
             yield Paragraph(f"The first {rows:,} of {len(summaries):,}; --rows shows more.")
     notes = [_METHODS[result.method], *result.remarks, *_errors(error := result.error or {})]
-    if (
-        result.test
-        and result.test.point
-        and result.method != "quadrature"
-        and "log_evidence" in error
-    ):
-        notes.append(
-            f"The log of the Bayes factor has an error of about {error['log_evidence']:.1g}."
-        )
+    if point and result.method != "quadrature" and "log_evidence" in error:
+        notes += [f"The log of the Bayes factor has an error of about {error['log_evidence']:.1g}."]
     if any(s.sd is None for s in summaries.values()):
         notes.append("A dash marks a figure that does not exist.")
     yield Paragraph(" ".join(notes))
@@ -230,14 +222,5 @@ def sheets(part: Inference, result: Inference) -> dict[str, Sheet]:
     if result.estimate is not None:
         found["estimate"] = sheet_of(["estimate", "value"], [[result.estimate, result.value]])
     if test := result.test:
-        keys = [
-            "h0",
-            "p_h0",
-            "prior_p_h0",
-            "bayes_factor",
-            "log_bayes_factor",
-            "evidence",
-            "p_value",
-        ]
-        found["test"] = sheet_of(keys, [[getattr(test, key) for key in keys]])
+        found["test"] = sheet_of(_COLUMNS, [[getattr(test, key) for key in _COLUMNS]])
     return found
