@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.infer.series.stretches import Stretches, after_each
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
@@ -154,7 +155,7 @@ def complement(basis: Array) -> Array:
 
 def _run_lanes(system: System, head: int, found: Filtered) -> None:
     rest = len(system.y) - head
-    length = max(math.isqrt(rest) // 2, 16)
+    length = max(math.isqrt(rest * found.mean.shape[1]) // 10, 4)
     rates = system.inflation.diagonal()
     if rates.any():
         # A discount forgets a wrong start within a lane this long; a state without one may not.
@@ -213,9 +214,8 @@ def _chain_starts(system: System, head: int, length: int, means: Array, covarian
         forecast[:, 0] = system.y[at] - forecast[:, 0]
         forecast[np.isnan(system.y[at])] = 0
         told += forecast[:, :, None] * (forecast[:, 1:] / variance[:, None])[:, None, :]
-    for lane in range(lanes):
-        score, information, slopes = told[lane, 0], told[lane, 1:], ends[lane, 1:]
-        before, offset = covariances[lane], means[lane] - origin
-        after = np.linalg.solve(identity + before @ information, before)
-        means[lane + 1] = ends[lane, 0] + (offset + after @ (score - information @ offset)) @ slopes
-        covariances[lane + 1] = slopes.T @ after @ slopes + spread[lane]
+    origin = origin[:, None]
+    slopes, score = ends[:, 1:].swapaxes(1, 2), told[:, 0, :, None]
+    each = Stretches(slopes, ends[:, 0, :, None] - origin, spread, score, told[:, 1:])
+    reached = after_each(each, covariances[0])
+    means[1:], covariances[1:] = (origin + reached.mean)[:, :, 0], reached.covariance
