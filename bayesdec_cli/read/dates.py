@@ -93,7 +93,9 @@ def _spaced(table: Columns, at: int, rows: Array, found: list[Array]) -> Array:
 
 def _readings(texts: list[str], forms: list[str]) -> Iterator[tuple[str, list[datetime]]]:
     """The dates in each form that fits them all: 01/02/2024 has two."""
-    words = [" ".join(re.findall(r"\d+|[^\W\d]{3,}|Q", text)[:6]) for text in texts]
+    words = [
+        " ".join(re.findall(r"\d+|[^\W\d]{3,}|Q", text.removesuffix(".0"))[:6]) for text in texts
+    ]
     if not words or not re.search(r"\d{4}|\w \d\d", words[0]):
         return
     for form in forms:

@@ -231,6 +231,7 @@ def test_no_trend_as_a_point_null_is_the_ratio_of_two_evidences():
         ["Feb 2024", "Jan 2024", "Dec 2023"],
         ["2024 Q1", "2023 Q4", "2023 Q3"],
         [2024, 2023, 2022],
+        [2024.0, 2023.0, 2022.0],
     ],
 )
 def test_rows_with_the_newest_first_are_turned_round(days):
