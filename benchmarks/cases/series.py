@@ -83,8 +83,6 @@ def long(keys: str, count: int = 100) -> Callable[[Path], Path]:
 
 SMOOTHER = (Peer("statsmodels", "statsmodels_series.py"),)
 SOLVE = ("solve --format json",)
-# Each draw needs a posterior of its own, beside which the format counts for nothing.
-COMMANDS = tuple(f"{c} --format json" if "--draws" in c else c for c in EVERY)
 
 CASES = [
     Case("local level, 1,000 points", partial(series, 1_000), peers=SMOOTHER),
@@ -99,7 +97,7 @@ FAMILIES = [
         partial(series, keys=LEVEL.replace("0.25", "drift"), rest=ORDER),
         24,
         1_000,
-        COMMANDS,
+        EVERY,
     ),
     Family(
         "local level with gaps, steps", partial(series, gaps=0.05), 100, 10**5, ("solve",), SMOOTHER
@@ -111,7 +109,7 @@ FAMILIES = [
         partial(estimates, rest=ROLL_OUT),
         8,
         200,
-        (*COMMANDS, "risk-set", "admissible", "solve --method gibbs --format json"),
+        (*EVERY, "risk-set", "admissible", "solve --method gibbs --format json"),
     ),
     Family("groups of 50 values", values, 10, 1_000, SOLVE),
     Family("groups of counts", counts, 10, 1_000, SOLVE),
