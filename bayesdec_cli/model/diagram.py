@@ -1,6 +1,6 @@
 """An influence diagram: chance, decision and value nodes, each with its parents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -97,6 +97,8 @@ class Diagram(Problem):
     limited: bool = False
     willingness_to_pay: Number | None = None
     lattice: "Mesh | None" = None
+    # As in a tree, and with the cells that each count of unseen points takes.
+    meshes: "dict[Hashable, tuple[Mesh, dict[int, int]]]" = field(default_factory=dict)
 
     @cached_property
     def names(self) -> Names:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as api
+from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.engine import fold
 from bayesdec_cli.model.errors import Note
@@ -339,6 +340,17 @@ def test_a_choice_on_three_values_has_a_row_for_each_option():
         problem["diagram"][name]["points"] = 20
     rows = answer("solve", problem)["policy"]
     assert [row["probability"] for row in rows] == approx([0.5, 0.5], abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:.*may be off")
+@pytest.mark.parametrize("kind", ["diagram", "tree"])
+def test_a_policy_keeps_its_lattice_when_described_at_other_values(kind):
+    nodes = dict.fromkeys("abcefghi", "lognormal(0, 0.5)")
+    problem = together(kind, nodes, f"{'*'.join(nodes)} - k", seen=True) | {"parameters": {"k": 1}}
+    evaluator = Evaluator(api.load(problem), ())
+    policy = evaluator.optimise({"k": np.array([20.0])})[1][:, 0]
+    go = evaluator.steps(policy, {"k": 20.0}, 10)[0][0]
+    assert go.probability == approx(UNIT.cdf(-math.log(20) / 2**0.5), rel=0.03)
 
 
 def test_a_hundred_nodes_may_meet_and_depend_on_a_decision():

@@ -142,6 +142,8 @@ def accuracy_of(
 
 def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Folded:
     batch = batch_size(fixed)
+    if any(node.distributed for node in problem.nodes):
+        problem.meshes[given] = _rough_meshes(problem, given)
     situation = batch_situation(problem, fixed, given, chooser)
     network, attitude = situation.network, situation.attitude
     solved = optimise(network, attitude, chooser, learning=True)
@@ -162,10 +164,10 @@ def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Fol
 
 
 def batch_situation(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Situation:
-    """With the points of a fold, which are always the same where a decision sees them."""
-    if not any(node.distributed for node in problem.nodes):
+    """With the points of the latest fold, which are always the same where a decision sees them."""
+    if given not in problem.meshes:
         return situation_of(problem, fixed, given, chooser)
-    mesh, cells = _rough_meshes(problem, given)
+    mesh, cells = problem.meshes[given]
     fitting = [count for count in cells if cells[count] * batch_size(fixed) <= _BATCH_CELLS]
     return situation_of(problem, fixed, given, chooser, mesh, max(fitting, default=min(cells)))
 

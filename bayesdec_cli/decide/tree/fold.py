@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded:
-    folding = Folding(
-        problem, given, chooser, fixed, batch_mesh(problem, given) if problem.draws else None
-    )
+    if problem.draws:
+        problem.meshes[given] = _batch_mesh(problem, given)
+    folding = Folding(problem, given, chooser, fixed, problem.meshes.get(given))
     valued = folding.roll(folding.attitude)[folding.index]
 
     def full(array: Array) -> Array:
@@ -36,7 +36,7 @@ def fold(problem: Tree, fixed: Values, given: Given, chooser: Chooser) -> Folded
 
 
 @lru_cache(maxsize=8)
-def batch_mesh(tree: Tree, given: Given) -> "Mesh":
+def _batch_mesh(tree: Tree, given: Given) -> "Mesh":
     """The points of a continuous node, settled once so that every fold has the same."""
     mesh = accuracy_of(tree, given, rough=True).mesh
     folding = Folding(tree, given, Chooser(), mesh=mesh)

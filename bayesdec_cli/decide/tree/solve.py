@@ -6,7 +6,6 @@ from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import Part
 from bayesdec_cli.decide.solution import Solution, assemble
-from bayesdec_cli.decide.tree.fold import batch_mesh
 from bayesdec_cli.decide.tree.folded import Folding, accuracy_of
 from bayesdec_cli.decide.tree.information import evpi_of
 from bayesdec_cli.decide.tree.outline import outline_of
@@ -19,10 +18,8 @@ from bayesdec_cli.model.tree import Tree
 def solve(problem: Tree, request: Request) -> Solution:
     given, follow = request.given, request.follow
     parts: list[Part] = []
-    mesh = None
-    if problem.draws and follow is not None:
-        mesh = batch_mesh(problem, given)
-    elif problem.draws:
+    mesh = problem.meshes.get(given)
+    if problem.draws and follow is None:
         parts.append(accuracy := accuracy_of(problem, given))
         mesh = accuracy.mesh
     solved = Solved(Folding(problem, given, Chooser(follow), None if follow is None else {}, mesh))

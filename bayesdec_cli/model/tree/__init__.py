@@ -1,6 +1,6 @@
 """A decision tree, as its file gives it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
@@ -14,6 +14,7 @@ from bayesdec_cli.model.problem import Problem
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.cohort import Cohort
+    from bayesdec_cli.model.discretise import Mesh
     from bayesdec_cli.model.distributions.formula import Formula
     from bayesdec_cli.model.jumps import Jumps
     from bayesdec_cli.model.tree.bound import Bound
@@ -61,6 +62,9 @@ class Tree(Problem):
     subtrees: Mapping[str, int] = field(default_factory=dict)
     criterion: str = "mean"
     willingness_to_pay: Number | None = None
+    # The points of the latest batch, by what was given. Copies at other values share these, as a
+    # policy that is described there must keep the points that it was made for.
+    meshes: "dict[Hashable, Mesh]" = field(default_factory=dict)
     _graphs: "dict[Sharing, Graph]" = field(default_factory=dict, init=False)
 
     @cached_property
