@@ -45,7 +45,6 @@ class Case(NamedTuple):
     floors: float | None = None
     megabytes: float | None = None
     peers: tuple[Peer, ...] = ()
-    wide: bool = False
 
 
 class Family(NamedTuple):

@@ -89,8 +89,7 @@ def _offered(engine: str, name: str) -> ModuleType | None:
 
 def by_rules(problem: Problem, analysis: str, *options: object) -> Result:
     """`risk_set`, `admissible` or `minimax`, each in the engine's module of that name."""
-    shrinks = problem.kind == "groups" and analysis != "minimax"
-    if problem.kind not in ("table", "parametric") and not shrinks:
+    if analysis not in problem.rule_analyses:
         raise ProblemError(
             f"{analysis.replace('_', '-')} does not apply to a {problem.kind} problem: "
             "it needs a table's states or a parametric problem's unknown",

@@ -7,6 +7,7 @@ from bayesdec_cli.decide import engine
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.table import Table
@@ -77,6 +78,6 @@ def _of_rules(problem: Problem) -> dict[str, Callable[[], Result]]:
         plan["Without a prior: minimax"] = lambda: engine.by_rules(problem, "minimax", False, False)
         if problem.prior is None:
             plan = dict(reversed(plan.items()))
-    elif getattr(problem, "rules", None):
+    elif isinstance(problem, Parametric) and problem.rules:
         plan["Risk of each rule"] = lambda: engine.by_rules(problem, "risk_set", None)
     return plan

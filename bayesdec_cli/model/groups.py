@@ -45,6 +45,7 @@ class Groups(Statistical):
     """
 
     kind = "groups"
+    rule_analyses = ("risk_set", "admissible")
 
     labels: tuple[str, ...]
     members: Array

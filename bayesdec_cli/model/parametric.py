@@ -86,6 +86,7 @@ class Parametric(Statistical):
     """`next` is the total count, or the mean measurement, of `predict` new observations."""
 
     kind = "parametric"
+    rule_analyses = ("risk_set", "admissible", "minimax")
 
     model: Model
     predict: float = 1.0

@@ -25,6 +25,8 @@ class Problem(ABC):
 
     kind: ClassVar[str]
     engine: ClassVar[str]
+    # Those of `risk_set`, `admissible` and `minimax` that apply.
+    rule_analyses: ClassVar[tuple[str, ...]] = ()
 
     place: Place
     title: str | None = None

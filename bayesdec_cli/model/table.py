@@ -104,6 +104,7 @@ class Table(Problem):
     """
 
     kind = "table"
+    rule_analyses = ("risk_set", "admissible", "minimax")
     engine = "table"
 
     states: Names

@@ -91,20 +91,15 @@ CASES = [
 
 # Statistical problems have no graph to convert.
 COMMANDS = tuple(command for command in EVERY if command != "convert")
-# Sweeps print the same pages for every model, so only the conjugate pair times each format.
-SWEEPS_ONCE = tuple(
-    f"{command} --format json" if command.startswith(("sensitivity", "robust")) else command
-    for command in COMMANDS
-)
 METHODS = tuple(f"solve --method {way} --format json" for way in ("laplace", "importance", "mcmc"))
 SOLVE = ("solve --format json",)
 
 FAMILIES = [
     Family("conjugate pair: rows", partial(lifetimes, CONJUGATE), 20, 10**4, COMMANDS),
-    Family("two unknowns: rows", partial(lifetimes, WEIBULL), 20, 10**4, SWEEPS_ONCE + METHODS),
+    Family("two unknowns: rows", partial(lifetimes, WEIBULL), 20, 10**4, COMMANDS + METHODS),
     Family("three unknowns: rows", partial(lifetimes, STUDENT), 20, 1000, SOLVE),
     Family("three unknowns: size of a summary", two_samples, 10, 1000, SOLVE),
-    Family("three models: rows", partial(lifetimes, MODELS), 20, 1000, SWEEPS_ONCE),
+    Family("three models: rows", partial(lifetimes, MODELS), 20, 1000, COMMANDS),
     Family("intrinsic factors: rows", partial(lifetimes, INTRINSIC), 20, 1000, SOLVE),
     Family("arms of a trial", arms, 2, 20, SOLVE),
 ]
