@@ -158,8 +158,9 @@ def _evidence(test: Evidence) -> Iterator[Block]:
         against = f" against {test.h1}" if test.h1 else ""
         grade, side = test.evidence.split(" ", 1)
         text = f"The Bayes factor for h0{against} is {factor}: {grade} evidence {side}. "
-        text += f"The data move its probability from {probability(test.prior_p_h0 or 0)} "
-        text += f"to {probability(test.p_h0)}."
+        before, after = probability(test.prior_p_h0 or 0), probability(test.p_h0)
+        moved = f"The data move its probability from {before} to {after}."
+        text += moved if before != after else f"Its probability stays at {after}."
     if bounds := test.lower_bound:
         text += f" No prior for the alternative brings it below {probability(bounds['any'])}"
         if "symmetric_unimodal" in bounds:
