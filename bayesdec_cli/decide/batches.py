@@ -4,6 +4,7 @@ Here a policy is a column of numbers: the option taken at each decision of the p
 or not. So many policies make a matrix, [entry, case], and each case may follow its own.
 """
 
+import gc
 import math
 import tracemalloc
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -128,7 +129,11 @@ class Evaluator:
         np.empty(_KEPT, dtype=np.uint8)
         count = batch_size(values)
         most = _PLANNED if self.sampling or count == 1 else min(self.capacity(values), CACHED)
-        return track(even_parts(count, most), "Folding back")
+        for part in track(even_parts(count, most), "Folding back"):
+            # Posteriors and plans hold cycles, which the command line would leave uncollected.
+            if part.start and isinstance(self.problem, Statistical):
+                gc.collect(0)
+            yield part
 
     def fold(self, values: Values, chooser: Choosers = _free) -> Folded:
         return filled(self.folds(values, chooser), batch_size(values))

@@ -71,25 +71,8 @@ def _situation(step: Step) -> Hashable:
 
 
 def _changes(before: dict[Hashable, Step], after: dict[Hashable, Step]) -> list[Change]:
-    pairs = [(old, after[at]) for at, old in before.items() if at in after]
-    pairs = [(old, new) for old, new in pairs if old.choose != new.choose]
-    # Rows for runs of numeric outcomes do not pair off when the cut between them moves.
-    for old in (before[gone] for gone in before if gone not in after and not pairs):
-        alike = [new for new in after.values() if (new.node, new.given) == (old.node, old.given)]
-        pairs += [(old, new) for new in alike if old.choose != new.choose and _overlap(old, new)]
     return [
-        Change(old.node, old.given, _overlap(old, new) or None, old.choose, new.choose)
-        for old, new in pairs[:_MOST_CHANGES]
-    ]
-
-
-def _overlap(old: Step, new: Step) -> dict[str, list[float | None]] | None:
-    shared: dict[str, list[float | None]] = {}
-    for name in {**(old.ranges or {}), **(new.ranges or {})}:
-        runs = [(step.ranges or {}).get(name, [None, None]) for step in (old, new)]
-        low = max((run[0] for run in runs if run[0] is not None), default=None)
-        high = min((run[1] for run in runs if run[1] is not None), default=None)
-        if low is not None and high is not None and low > high:
-            return None
-        shared[name] = [low, high]
-    return shared
+        Change(node=old.node, given=old.given, ranges=old.ranges, from_=old.choose, to=new.choose)
+        for situation, old in before.items()
+        if (new := after.get(situation)) and new.choose != old.choose
+    ][:_MOST_CHANGES]

@@ -22,7 +22,7 @@ class Point:
     quantities: dict[str, Any] = field(metadata=INLINE)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Change:
     """A later decision, known as in a row of a policy, that goes another way."""
 
