@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Place, ProblemError
-from bayesdec_cli.model.expression import Number, names_of
+from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.model.problem import Problem
@@ -95,7 +95,6 @@ class Diagram(Problem):
     order: Sequence[int]
     open_order: bool = False
     limited: bool = False
-    willingness_to_pay: Number | None = None
     lattice: "Mesh | None" = None
     # As in a tree, and with the cells that each count of unseen points takes.
     meshes: "dict[Hashable, tuple[Mesh, dict[int, int]]]" = field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from bayesdec_cli.model.arrays import Values
 from bayesdec_cli.model.errors import Place
+from bayesdec_cli.model.expression import Number
 from bayesdec_cli.model.functions import Function
 from bayesdec_cli.model.parameters import Parameters
 
@@ -37,6 +38,8 @@ class Problem(ABC):
     expect: Place | None = None
     sign: int = 1
     utility: "Utility | None" = None
+    criterion: str = "mean"
+    willingness_to_pay: Number | None = None
 
     def __repr__(self) -> str:
         return f"<{self.kind} problem {self.title or self.place.source.name!r}>"

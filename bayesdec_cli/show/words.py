@@ -52,14 +52,13 @@ def amount(value: float, problem: Problem) -> str:
 
 def measure(problem: Problem) -> str:
     """What the problem's values are: `expected loss`, `certain equivalent` and so on."""
-    if getattr(problem, "willingness_to_pay", None) is not None:
+    if problem.willingness_to_pay is not None:
         noun = "net benefit"
     else:
         noun = "loss" if problem.sign > 0 else "payoff"
     if problem.utility is not None:
         return "certain equivalent" + (" loss" if problem.sign > 0 else "")
-    criterion = getattr(problem, "criterion", "mean")
-    return f"{'expected' if criterion == 'mean' else criterion} {noun}"
+    return f"{'expected' if problem.criterion == 'mean' else problem.criterion} {noun}"
 
 
 def capital(text: str) -> str:

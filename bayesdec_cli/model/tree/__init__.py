@@ -60,8 +60,6 @@ class Tree(Problem):
     nodes: Sequence[Node]
     order: Sequence[int]
     subtrees: Mapping[str, int] = field(default_factory=dict)
-    criterion: str = "mean"
-    willingness_to_pay: Number | None = None
     # The points of the latest batch, by what was given. Copies at other values share these, as a
     # policy that is described there must keep the points that it was made for.
     meshes: "dict[Hashable, Mesh]" = field(default_factory=dict)
