@@ -36,6 +36,8 @@ _ROUGH = _Effort(1e-4, 2**7, 2**10, 2**12, 2**17)
 _CONVINCING = 64
 # An error above the first share of the amounts is said not to have settled; above the second, wild.
 _UNSETTLED, _WILD = 2e-3, 0.1
+# A sweep has no field for its error, so a note gives any above this share of the amounts.
+_WORTH_SAYING = 3e-4
 # An amount is smooth once an error is this share of the one before.
 _SMOOTH = 1e-4
 # Sharp evidence may fall between a few points, and so seem impossible.
@@ -100,9 +102,9 @@ def refine(
             "cap the amount with min() or max(), or choose a distribution with lighter tails",
         )
     mesh, error = ladder.mesh, None if ladder.exact else ladder.error()
-    if rough and error and (mesh.joint or not ladder.settled):
+    if rough and error and (mesh.joint or error > _WORTH_SAYING * ladder.last.scale):
         rounded = float(f"{error:.1g}")
-        note(f"with so many continuous nodes together, values may be off by about {rounded:,.12g}")
+        note(f"with continuous nodes on a few points, values may be off by about {rounded:,.12g}")
     return Accuracy({"points": mesh.count, "error": error, "settled": ladder.settled}, mesh)
 
 

@@ -1,6 +1,6 @@
-"""A finite problem's answer in a sentence or two."""
+"""A finite problem's policy in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bayesdec_cli.decide.solution import Solution, Step
 from bayesdec_cli.model.errors import listing
@@ -30,6 +30,24 @@ def recommendation(solution: Solution) -> str:
         sentences.append(plan or f"{start} the policy below.")
     worth = f"{capital(measure(solution.problem))} {amount(solution.value, solution.problem)}"
     return " ".join([*sentences, f"{worth}{_margin(solution)}."])
+
+
+def later_choices(decision: str | None, steps: Sequence[Step]) -> list[tuple[str, str]]:
+    """What is chosen after the first `decision`, and on seeing what."""
+    known = steps[0].given if steps and decision else {}
+    decisions = {step.node for step in steps}
+    found = []
+    for step in steps[bool(decision) :]:
+        seen = {n: o for n, o in step.given.items() if known.get(n) != o and n not in decisions}
+        choice = f"{step.node} = {step.choose}" if step.node else step.choose
+        found.append((choice, condition(step, seen)))
+    return found
+
+
+def condition(step: Step, seen: Mapping[str, str | Mapping[str, int]]) -> str:
+    """When a step is taken, as far as `seen` and its ranges tell."""
+    parts = [evidence(seen, step.ranges), "the values favour it" * step.vague]
+    return ", ".join(filter(None, parts))
 
 
 def _choice(solution: Solution, node: str | None, option: str, first: bool = False) -> str:
@@ -62,8 +80,8 @@ def _plan(solution: Solution, steps: Sequence[Step]) -> str | None:
     single = len(names) == 1 and all(news) and not any(step.ranges for step in steps)
     conditions: dict[str, list[str]] = {}
     for step, seen in zip(steps, news, strict=True):
-        condition = outcome(*seen.values()) if single else evidence(seen, step.ranges, " and ")
-        conditions.setdefault(_choice(solution, step.node, step.choose), []).append(condition)
+        case = outcome(*seen.values()) if single else evidence(seen, step.ranges, " and ")
+        conditions.setdefault(_choice(solution, step.node, step.choose), []).append(case)
     # In a table, the sentence before has just named the experiment.
     subject = f"{names.pop()} is " if single and solution.problem.kind != "table" else ""
     clauses = []

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import answer, printed, refusal, sample
+from support import answer, printed, refusal, run, sample
 
 import bayesdec_cli as api
 from bayesdec_cli.decide.batches import Evaluator
@@ -223,7 +223,8 @@ def test_a_large_batch_keeps_its_accuracy_with_fewer_points():
     )
     means = np.linspace(-1, 2, 200)
     exact = [excess(mean, 9 / 13**0.5) - 0.1 for mean in means]
-    assert (-fold(problem, {"m": means}).losses[0]).tolist() == approx(exact, abs=1e-3)
+    with pytest.warns(UserWarning, match="may be off by about 0.002"):
+        assert (-fold(problem, {"m": means}).losses[0]).tolist() == approx(exact, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["diagram", "tree"])
@@ -380,3 +381,16 @@ def test_the_origin_of_a_utility_does_not_loosen_the_tolerance():
     problem = gamble("normal(1, 3)", "max(x, 0)", utility="log(1000 + x)")
     shifted = problem | {"utility": "log(1000 + x) - log(1000)"}
     assert answer("solve", problem)["value"] == approx(answer("solve", shifted)["value"], rel=1e-5)
+
+
+def test_a_sweep_over_three_seen_values_states_its_error_and_its_rule():
+    nodes = {name: {"chance": "normal(0, 1)"} for name in "abc"} | {
+        "go": {"decision": ["yes", "no"], "given": [*"abc"]},
+        "gain": {"given": ["go", *"abc"], "payoff": {"yes": "a + b + c - k", "no": 0}},
+    }
+    problem = {"parameters": {"k": {"value": 1, "range": [0.5, 2]}}, "diagram": nodes}
+    done = run("robust", problem)
+    assert "go = yes if the values favour it" in done.stdout
+    stated = float(done.stderr.split("off by about")[1])
+    exact = 3**0.5 * NormalDist().pdf(2 / 3**0.5) - 2 * NormalDist().cdf(-2 / 3**0.5)
+    assert answer("robust", problem)["value"][0] == pytest.approx(exact, abs=2 * stated)

@@ -17,7 +17,8 @@ from bayesdec_cli.show.document import (
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.pages.sensitivity import later_choices, quantity
+from bayesdec_cli.show.pages.sensitivity import quantity
+from bayesdec_cli.show.recommendation import later_choices
 from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent
 
 _MOST_ROWS = 100

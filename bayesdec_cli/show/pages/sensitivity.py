@@ -1,6 +1,6 @@
 """Switch points, the tornado, and one- and two-way tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from string import ascii_letters
 
 import numpy as np
@@ -17,7 +17,6 @@ from bayesdec_cli.decide.sensitivity.result import (
     answer,
     extremes,
 )
-from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.problem import Problem
@@ -153,18 +152,6 @@ def _change_text(change: Change) -> str:
     known = evidence(change.given, change.ranges)
     where = " ".join(filter(None, [change.node, known and f"after {known}"]))
     return f"{where or 'later'}: from {change.from_} to {change.to}"
-
-
-def later_choices(decision: str | None, steps: Sequence[Step]) -> list[tuple[str, str]]:
-    """What is chosen after the first `decision`, and on seeing what."""
-    known = steps[0].given if steps and decision else {}
-    decisions = {step.node for step in steps}
-    found = []
-    for step in steps[bool(decision) :]:
-        seen = {n: o for n, o in step.given.items() if known.get(n) != o and n not in decisions}
-        choice = f"{step.node} = {step.choose}" if step.node else step.choose
-        found.append((choice, evidence(seen, step.ranges)))
-    return found
 
 
 def _one_way(part: Sensitivity, table: OneWay) -> Iterator[Block]:

@@ -16,7 +16,7 @@ from bayesdec_cli.show.document import (
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.recommendation import recommendation
+from bayesdec_cli.show.recommendation import condition, recommendation
 from bayesdec_cli.show.words import evidence, measure, number, percent, probability
 
 # Of --rows, the tree takes this share: a deep tree is read less easily than a table.
@@ -75,11 +75,7 @@ def _options(solution: Solution, worth: str) -> Iterator[Block]:
 def _policy(solution: Solution, worth: str) -> Iterator[Block]:
     named = any(step.node for step in solution.policy)
     states = list(solution.policy[0].posterior or ())
-    known = [
-        ", ".join(filter(None, [evidence(step.given, step.ranges), "some values" * step.vague]))
-        or "at the start"
-        for step in solution.policy
-    ]
+    known = [condition(step, step.given) or "at the start" for step in solution.policy]
     if max(map(len, known)) + sum(len(state) + 6 for state in states) > _ROOM_FOR_BELIEFS:
         states = []
     yield Heading("Policy")
