@@ -26,6 +26,7 @@ class Chart(NamedTuple):
     title: str
     draw: Callable[["Axes"], None]
     height: float = 4.0
+    in_report: bool = True
 
 
 def line_style(index: int) -> dict[str, str]:

@@ -55,13 +55,15 @@ def draw(charts: Sequence[Chart], form: str) -> bytes:
     """The charts, one above the other, as the content of a file."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     with rc_context(_STYLE | {"svg.hashsalt": charts[0].name}), warnings.catch_warnings():
         if form == "svg":
             # The viewer's fonts draw an SVG's text, so ours need not have every glyph.
             warnings.filterwarnings("ignore", "Glyph .* missing")
         heights = [chart.height for chart in charts]
-        figure = Figure(figsize=(WIDTH, sum(heights)), layout="constrained")
+        layout = ConstrainedLayoutEngine()
+        figure = Figure(figsize=(WIDTH, sum(heights)), layout=layout)
         panels = figure.subfigures(len(charts), squeeze=False, height_ratios=heights)
         for chart, panel in zip(charts, panels.flat, strict=True):
             axes = panel.add_subplot()
@@ -69,6 +71,9 @@ def draw(charts: Sequence[Chart], form: str) -> bytes:
             plain_ticks(axes.yaxis)
             chart.draw(axes)
             panel.suptitle(label(chart.title, 72, 2), x=0.01, ha="left", size=11, weight="bold")
+        # Left to savefig, the layout costs a whole drawing that is thrown away.
+        layout.execute(figure)
+        figure.set_layout_engine(None)
         content = io.BytesIO()
         figure.savefig(content, format=form, metadata=_METADATA[form])
     return content.getvalue()

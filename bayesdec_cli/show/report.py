@@ -51,8 +51,7 @@ def _section(finding: Finding, drawn: set[str]) -> Iterator[str]:
     blocks = sorted(blocks_of(finding.result), key=lambda block: not isinstance(block, Verdict))
     yield from map(block_html, blocks)
     for chart in charts_of(finding.result):
-        # The page has a tree that folds, so it needs no picture of one.
-        if chart.name != "tree" and chart.title not in drawn:
+        if chart.in_report and chart.title not in drawn:
             drawn.add(chart.title)
             yield chart_html(chart)
 

@@ -115,3 +115,8 @@ def test_names_appear_as_typed_on_the_page(browser, tmp_path):
 def test_a_report_takes_the_draws_that_are_asked_for():
     assert "10,000 draws" in printed("report", sample("oil-uncertain"))
     assert "1,234 draws" in printed("report", sample("oil-uncertain"), "--draws", 1234)
+
+
+def test_a_sure_total_gets_no_picture_of_its_risk():
+    assert "Risk profile of the best policy" in printed("report", sample("oil"))
+    assert "Risk profile of the best policy" not in printed("report", sample("hiv"))

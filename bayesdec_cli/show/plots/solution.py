@@ -27,9 +27,11 @@ def charts(solution: Solution, result: Result) -> list[Chart]:
     if solution.outline is not None and solution.outline.children:
         tree = _Tree(pruned(solution.outline, _BRANCHES, _DEPTH))
         title = f"Folded-back tree: {measure(solution.problem)} of the whole path"
-        found.append(Chart("tree", title, tree.draw, tree.rows * tree.row + 0.7))
+        # The report has a tree that folds, so it needs no picture of one.
+        found.append(Chart("tree", title, tree.draw, tree.rows * tree.row + 0.7, in_report=False))
     title = "Risk profile of the best policy"
-    return [*found, Chart("profile", title, partial(_profile, solution), 3.2)]
+    risky = len(solution.profile) > 1
+    return [*found, Chart("profile", title, partial(_profile, solution), 3.2, in_report=risky)]
 
 
 def _depth(branch: Branch) -> int:
