@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from support import answer, refusal, sample
+from support import answer, printed, refusal, sample
 
 approx = pytest.approx
 
@@ -188,3 +188,8 @@ def test_james_and_stein_dominate_the_observed_values():
 def test_an_estimated_centre_costs_one_group():
     assert answer("risk-set", groups(5))["rules"][1]["risk"]["0"] == approx(3)
     assert "fewer than 4 groups" in refusal("risk-set", groups(3))
+
+
+def test_the_least_favourable_prior_of_a_test_shows_both_sides_of_its_boundary():
+    page = " ".join(printed("minimax", sample("proportion")).split())
+    assert "just below 0.5 0.2 just above 0.5 0.8" in page

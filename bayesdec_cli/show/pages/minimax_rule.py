@@ -5,7 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesdec_cli.decide.statistical.minimax import MinimaxRule
-from bayesdec_cli.show.document import Block, Heading, Paragraph, Sheet, Table, Verdict, sheet_of
+from bayesdec_cli.show.document import (
+    Block,
+    Cell,
+    Heading,
+    Paragraph,
+    Sheet,
+    Table,
+    Verdict,
+    sheet_of,
+)
 from bayesdec_cli.show.pages.sampling import policy_sheet, policy_table
 from bayesdec_cli.show.words import amount, measure, number
 
@@ -36,7 +45,12 @@ def blocks(part: MinimaxRule, result: MinimaxRule) -> Iterator[Block]:
     prior = part.least_favorable_prior
     at, p = np.array([*map(float, prior)]), np.array([*prior.values()])
     if len(at) <= _MOST_STATES:
-        yield Table([part.unknown, "probability"], np.column_stack([at, p]).tolist())
+        rows: list[list[Cell]] = np.column_stack([at, p]).tolist()
+        # Nature sits on both sides of a test's boundary, which rounding would hide.
+        for low in np.flatnonzero(np.isclose(at[:-1], at[1:], rtol=1e-7, atol=0)):
+            boundary = number(at[low])
+            rows[low][0], rows[low + 1][0] = f"just below {boundary}", f"just above {boundary}"
+        yield Table([part.unknown, "probability"], rows)
     else:
         sd = float(np.sqrt((at - at @ p) ** 2 @ p))
         yield Paragraph(
