@@ -174,3 +174,8 @@ def test_a_damaged_file_solves_or_is_refused(text, data):
     patch = data.draw(st.sampled_from(["", "0", "[]", '"', "<", "null", " ", "x"]))
     damaged = text[:start] + patch + text[start + data.draw(st.integers(0, 8)) :]
     assert run("solve", damaged, "--format=json").exit_code in (0, 2)
+
+
+def test_a_name_keeps_the_joiners_that_its_script_needs():
+    name = "می\u200cروم"
+    assert answer("solve", silver(node("decision", edge(name, 2), edge("b"))))["decision"] == name

@@ -8,6 +8,8 @@ from bayesdec_cli.model.errors import Place, note
 from bayesdec_cli.model.names import folded
 
 _TAG = "tag:yaml.org,2002:"
+# Persian words and many emoji are spelt with these.
+_JOINERS = "\u200c\u200d"
 
 
 class Draft:
@@ -53,7 +55,7 @@ def _node(value: Any, depth: int) -> yaml.Node:
 
 def one_line(text: str) -> str:
     if not text.isprintable():
-        text = "".join(c if c.isprintable() else " " for c in text)
+        text = "".join(c if c.isprintable() or c in _JOINERS else " " for c in text)
     return " ".join(text.split())
 
 
