@@ -214,7 +214,11 @@ def test_unit_origin_and_sign_change_no_choice(table, factor, shift):
     for one in (False, True):
         before, after = bd.minimax(ours, pure=one), bd.minimax(theirs, pure=one)
         assert after.value / factor - shift == pytest.approx(before.value, abs=1e-9)
-        assert [*map(key, after.mixture)] == [*map(key, before.mixture)]
+        if one:
+            assert [*map(key, after.mixture)] == [*map(key, before.mixture)]
+        else:
+            # Several admissible mixtures may share the value, and rounding picks among them.
+            assert {*map(key, after.mixture)} <= {*map(key, bd.admissible(ours).rules)}
 
 
 UTILITIES = [
