@@ -259,9 +259,8 @@ def _grown(reach: float, count: int) -> float:
 
 
 def _gauss(count: int) -> tuple[Array, Array]:
-    """Golub and Welsch (1969): the eigenvalues of the Hermite polynomials' recurrence."""
-    z, vectors = np.linalg.eigh(np.diag(np.sqrt(np.arange(1.0, count)), -1))
-    return (z - z[::-1]) / 2, vectors[0] ** 2
+    z, weights = np.polynomial.hermite_e.hermegauss(count)
+    return z, weights / weights.sum()
 
 
 def _stretched(count: int, reach: float) -> tuple[Array, Array]:
