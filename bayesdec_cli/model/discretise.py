@@ -259,7 +259,8 @@ def _grown(reach: float, count: int) -> float:
 
 
 def _gauss(count: int) -> tuple[Array, Array]:
-    z, weights = np.polynomial.hermite_e.hermegauss(count)
+    """A count of 0 asks only for the median."""
+    z, weights = np.polynomial.hermite_e.hermegauss(max(count, 1))
     return z, weights / weights.sum()
 
 
