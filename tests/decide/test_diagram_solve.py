@@ -339,3 +339,24 @@ def test_a_long_policy_is_refused_before_it_is_found(monkeypatch):
         "win": {"given": ["bet", "state"], "payoff": [[1, 0], [0, 1]]},
     }
     assert "4,194,304" in refusal("solve", {"diagram": nodes}, "--format", "csv")
+
+
+def signs(count, rows):
+    nodes = {"state": {"chance": ["up", "mid", "down"], "p": [0.3, 0.3, 0.4]}}
+    names = [f"sign{at}" for at in range(count)]
+    nodes |= {name: {"chance": ["high", "low"], "given": "state", "p": rows} for name in names}
+    nodes["bet"] = {"decision": ["up", "down"], "given": names}
+    nodes["win"] = {"given": ["bet", "state"], "payoff": [[1, 0, 0], [0, 0, 1]]}
+    return {"diagram": nodes}
+
+
+@pytest.mark.parametrize("recall", [{}, {"recall": "limited"}])
+def test_a_sure_outcome_in_one_hidden_state_does_not_delay_the_refusal(recall, monkeypatch):
+    monkeypatch.delattr("bayesdec_cli.decide.diagram.solve.Reached")
+    problem = signs(22, [[0.6, 0.4], [1, 0], [0.3, 0.7]]) | recall
+    assert "listed whole: 4,194,304" in refusal("solve", problem, "--format", "csv")
+
+
+def test_a_policy_that_sure_outcomes_keep_short_is_listed():
+    listed = printed("solve", signs(20, [[1, 0], [1, 0], [0, 1]]), "--format", "csv")
+    assert len(listed.splitlines()) == 3

@@ -1,7 +1,7 @@
 """The fold-back of a diagram, for a whole batch of parameter values."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,12 +12,12 @@ from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.diagram.elimination import Elimination, Removal
 from bayesdec_cli.decide.diagram.factors import Factor
+from bayesdec_cli.decide.diagram.length import check_length
 from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.scores import scored
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.decide.given import CannotHappen
-from bayesdec_cli.decide.solution import check_rows
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.diagram import Diagram
 from bayesdec_cli.model.errors import note
@@ -75,7 +75,7 @@ def optimise(
         from bayesdec_cli.decide.diagram.limited import optimise_limited
 
         if listed:
-            _check_length(network, map(network.sees, network.decisions))
+            check_length(network, [(*network.sees(d),) for d in network.decisions])
         return optimise_limited(network, attitude, chooser, record)
     elimination = Elimination(network, attitude, record)
     learners = _learners(network, attitude) if learning else ()
@@ -89,24 +89,12 @@ def optimise(
     elimination.decide(chooser)
     policy = elimination.policy
     if listed:
-        _check_length(network, (choice.scope for choice in policy.values()))
+        check_length(network, [choice.scope for choice in policy.values()])
     elimination.run()
     choice = policy[opening[0]].array.astype(int) if opening else np.zeros(1, dtype=int)
     return Solved(
         network, as_options(options), choice, policy, elimination.removals, elimination.work, tables
     )
-
-
-def _check_length(network: Network, seen: Iterable[Sequence[int]]) -> None:
-    """Each node that a decision turns on multiplies its rows by the fewest outcomes it may have."""
-    fewest = {
-        head: int(np.count_nonzero(f.array, f.scope.index(head) if head in f.scope else ()).min())
-        for head, f in network.chances.items()
-    }
-    # Evidence that rules some states out leaves the count to those that are reached.
-    if all(fewest.values()):
-        plain = [scope for scope in seen if not network.has_points(scope)]
-        check_rows(sum(math.prod(fewest.get(v, 1) for v in s) for s in plain), network.problem)
 
 
 def as_options(scores: Factor) -> Factor:
