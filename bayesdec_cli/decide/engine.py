@@ -77,13 +77,14 @@ def fold(
 
 def check(problem: Problem) -> None:
     """Raise the faults that reading alone cannot find."""
-    if module := _offered(problem.engine, "check"):
+    if module := offered(f"decide.{problem.engine}.check"):
         module.check(problem)
 
 
 @cache
-def _offered(engine: str, name: str) -> ModuleType | None:
-    module = f"bayesdec_cli.decide.{engine}.{name}"
+def offered(name: str) -> ModuleType | None:
+    """A module of this package that only some kinds or views have."""
+    module = f"bayesdec_cli.{name}"
     return import_module(module) if find_spec(module) else None
 
 

@@ -23,3 +23,10 @@ def stack(cells: "list[Value]") -> Array:
     if all(type(cell) is float for cell in cells):
         return np.array(cells, dtype=float)[:, None]
     return np.stack(np.broadcast_arrays(*map(np.atleast_1d, cells)), dtype=float)
+
+
+def equal_rows(table: Array) -> tuple[Array, Array]:
+    """The first row of each kind, and each row's kind. As bytes, rows sort far faster."""
+    rows = np.ascontiguousarray(table)
+    keys = rows.view(f"V{rows[0].nbytes}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]

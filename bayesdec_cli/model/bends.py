@@ -10,7 +10,7 @@ from bayesdec_cli.model.algebra import switches, value_of
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Place, ProblemError
 from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
-from bayesdec_cli.model.numerics import find_root
+from bayesdec_cli.model.numerics import crossings
 from bayesdec_cli.model.problem import Problem
 
 _MODEL = __name__.rpartition(".")[0]
@@ -90,9 +90,7 @@ class Bends:
         def height(x: Array) -> Array:
             return self._height(hinge, {name: x}) + 0 * x
 
-        signs = np.sign(height(grid))
-        at = np.flatnonzero((signs[:-1] != signs[1:]) & np.isfinite(signs[:-1] + signs[1:]))
-        return find_root(height, grid[at], grid[at + 1], rtol=1e-15) if len(at) else grid[:0]
+        return crossings(height, grid)
 
     def _height(self, hinge: Term, values: Values) -> Array:
         return np.asarray(value_of(hinge, self._parameters.resolve(values)))

@@ -48,6 +48,13 @@ def find_root(f: Callable[[Array], Value], low: Value, high: Value, rtol: float 
     return np.where(np.abs(fa) <= np.abs(fb), a, b)
 
 
+def crossings(f: Callable[[Array], Value], grid: Array) -> Array:
+    """Where `f` is zero, as far as its signs on `grid` show."""
+    signs = np.sign(f(grid) + np.zeros(len(grid)))
+    at = np.flatnonzero((signs[:-1] != signs[1:]) & ~np.isnan(signs[:-1] + signs[1:]))
+    return find_root(f, grid[at], grid[at + 1]) if len(at) else grid[:0]
+
+
 def find_peak(
     f: Callable[[Array], Array], low: Value, high: Value, rounds: int = 13, level: float = 0
 ) -> Array:

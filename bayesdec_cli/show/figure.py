@@ -3,10 +3,9 @@
 import io
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
+from bayesdec_cli.decide.engine import offered
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.show.chart import COLOURS, FAINT, GREY, INK, WIDTH, Chart, label, plain_ticks
 from bayesdec_cli.show.document import leading_first
@@ -46,8 +45,8 @@ def charts_of(result: Result) -> list[Chart]:
     """Each section's `charts(section, result)`, where its view has any."""
     found: list[Chart] = []
     for section in leading_first(result):
-        if find_spec(module := f"bayesdec_cli.show.plots.{section.view}"):
-            found += import_module(module).charts(section, result)
+        if module := offered(f"show.plots.{section.view}"):
+            found += module.charts(section, result)
     return found
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesdec_cli.decide.robust.region import ROOM, Region
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, equal_rows
 from bayesdec_cli.model.progress import track
 
 _ROUNDS = 100
@@ -138,8 +138,7 @@ class Search:
         """Each point's value of its own function. Walkers that stand together share their moves."""
         if not len(functions):
             return np.zeros(0)
-        rows = np.ascontiguousarray(points.T).view(f"V{points.itemsize * len(points)}")[:, 0]
-        _, distinct, which = np.unique(rows, return_index=True, return_inverse=True)
+        distinct, which = equal_rows(points.T)
         return self.visit(points[:, distinct])[functions, which]
 
     def _leaps(self, pools: Array, count: int) -> Array:

@@ -15,7 +15,7 @@ from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.scoring import Scoring
 from bayesdec_cli.decide.rules.sets import Rules, Run, Share
 from bayesdec_cli.decide.table.lattice import allowance, cell_terms, lattice
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, equal_rows
 from bayesdec_cli.model.errors import Limit
 from bayesdec_cli.model.table import RULE_DEPTH, Rule, Table
 
@@ -134,9 +134,7 @@ class Space:
             for _, nodes, children in level.moves:
                 columns.append(np.full((level.size, len(children)), -1))
                 columns[-1][nodes] = found[-1][children.T]
-            rows = np.ascontiguousarray(np.hstack(columns))
-            keys = rows.view(f"V{rows[0].nbytes}")[:, 0]
-            _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+            first, kind = equal_rows(np.hstack(columns))
             found.append(first[kind])
         return found[::-1]
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling import states as points
 from bayesdec_cli.decide.sampling.candidates import estimates_for
 from bayesdec_cli.decide.sampling.cells import CELL, Cells
 from bayesdec_cli.decide.sampling.closed import Pair, lot_of, pair_of
@@ -24,6 +23,7 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Expression, Term, degree, evaluate, names_of
+from bayesdec_cli.model.numerics import crossings
 from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.parametric import Parametric, Sample
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Statistic, rest_of_lot, statistic_of
@@ -254,7 +254,7 @@ class Setting:
                 Expression(term, "the loss", self.problem.place), {name: at, **seen}
             )
 
-        found = (points.crossings(partial(turn, term), grid) for term in self.actions.turns(name))
+        found = (crossings(partial(turn, term), grid) for term in self.actions.turns(name))
         return np.concatenate([grid[:0], *found])
 
     @cached_property

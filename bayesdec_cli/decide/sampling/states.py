@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
 from bayesdec_cli.model.algebra import switches
-from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.expression import Expression, Term
@@ -65,13 +65,6 @@ def signal_of(outcome: Distribution, count: int) -> tuple[Array, Array]:
 
 def levels(scores: Array) -> Array:
     return Normal(0, 1).cdf(scores)
-
-
-def crossings(f: Callable[[Array], Value], grid: Array) -> Array:
-    """Where `f` is zero, as far as its signs on `grid` show."""
-    signs = np.sign(f(grid) + np.zeros(len(grid)))
-    at = np.flatnonzero((signs[:-1] != signs[1:]) & ~np.isnan(signs[:-1] + signs[1:]))
-    return find_root(f, grid[at], grid[at + 1]) if len(at) else grid[:0]
 
 
 def outline(marginal: Marginal, reach: float, count: int) -> Array:

@@ -1,10 +1,8 @@
 """Finding each kind's own code, by module name."""
 
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
-from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.engine import Given, offered
 from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.arrays import Values
@@ -14,8 +12,7 @@ from bayesdec_cli.model.statistical import Statistical
 
 def hook(layer: str, problem: Statistical, name: str) -> Any:
     """The function `name` of the module for the problem's kind in `layer`, if there is one."""
-    module = f"bayesdec_cli.{layer}.{problem.kind}"
-    return getattr(import_module(module), name, None) if find_spec(module) else None
+    return getattr(offered(f"{layer}.{problem.kind}"), name, None)
 
 
 def acting_now(problem: Statistical, posterior: Posterior, values: Values, seed: int) -> Beliefs:
