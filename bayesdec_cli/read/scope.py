@@ -62,7 +62,7 @@ class Scope:
         """A row from one cell for each outcome, of which one may be `rest`."""
         if plain := _all_plain(cells):
             return Row(what, outcomes, plain, at, cells)
-        rest = [i for i, c in enumerate(cells) if type(c) is Scalar and c.text.lower() == "rest"]
+        rest = [i for i, cell in enumerate(cells) if is_rest(cell)]
         if len(rest) > 1:
             raise ProblemError(f"{what} has 'rest' more than once", cells[rest[1]])
         numbers: list[Number | None] = [
@@ -100,6 +100,10 @@ class Scope:
             plural = "" if due == 1 else "s"
             raise ProblemError(f"{name} takes {bound}{due} argument{plural}, not {count}", place)
         return Call(name, tuple([self._resolve(a, place) for a in term.arguments]), (), function)
+
+
+def is_rest(node: Node) -> bool:
+    return type(node) is Scalar and node.text.lower() == "rest"
 
 
 def _all_plain(nodes: Items[Node]) -> list[float] | None:

@@ -14,7 +14,7 @@ from bayesdec_cli.read.amounts import AMOUNTS, Ledger, amount_keys
 from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of, ref
 from bayesdec_cli.read.cohort import COHORT_KEYS, read_cohort
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar
-from bayesdec_cli.read.scope import Scope, whole
+from bayesdec_cli.read.scope import Scope, is_rest, whole
 from bayesdec_cli.read.shapes import by_name, declare, expected, mapping, reference, scalar
 from bayesdec_cli.read.terms import NAME
 
@@ -48,10 +48,6 @@ _NODES = {
 }
 _OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys)}
 _Fields = dict[str, Node]
-
-
-def _is_rest(node: Node) -> bool:
-    return type(node) is Scalar and node.text.lower() == "rest"
 
 
 class Reader:
@@ -252,7 +248,7 @@ class Reader:
         what, labels = f"chance node '{at.text}'", [branch.label for branch in branches]
         # Most rows are sound, and share their numbers; any other is read again for its faults.
         with Faults():
-            numbers = [None if _is_rest(cell) else self.number(cell) for cell in cells]
+            numbers = [None if is_rest(cell) else self.number(cell) for cell in cells]
             row = Row(what, labels, numbers, at, cells)
             if plain := row.plain():
                 return plain
