@@ -36,7 +36,7 @@ class Fault(NamedTuple):
 
 
 class ProblemError(ValueError):
-    """Bad input, an analysis that does not apply, or a limit. `faults` holds every cause."""
+    """Bad input, or an analysis that does not apply. `faults` holds every cause."""
 
     def __init__(self, message: str, place: Place | None = None, hint: str | None = None) -> None:
         super().__init__(message)
@@ -44,6 +44,14 @@ class ProblemError(ValueError):
 
     def __str__(self) -> str:
         return "\n".join(f.headline() + (f" ({f.hint})" if f.hint else "") for f in self.faults)
+
+
+class LimitError(ProblemError):
+    """The problem is sound, but larger than a stated limit."""
+
+
+class ConvergenceError(ProblemError):
+    """A numerical method did not reach its tolerance. Only this is worth trying another for."""
 
 
 class Faults:
@@ -99,7 +107,7 @@ class Limit(NamedTuple):
     def check(self, size: float, place: Place | None = None, hint: str | None = None) -> None:
         if size > self.most:
             message = f"too many {self.what}: {count_text(size)}, where the limit is {self.most:,}"
-            raise ProblemError(message, place, hint)
+            raise LimitError(message, place, hint)
 
 
 def count_text(count: float) -> str:

@@ -23,6 +23,20 @@ def number(value: float | None, digits: int = DIGITS) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def rounded(value: float, error: float | None) -> float:
+    """The value without the digits that lie beyond the first digit of its error."""
+    if not error or not math.isfinite(error) or not math.isfinite(value):
+        return value
+    return round(value, -math.floor(math.log10(error)))
+
+
+def with_error(value: float, error: float | None) -> str:
+    """`814.9 ± 0.4`; the number alone where the error is too small to show in it."""
+    if not error or number(value + error) == number(value - error):
+        return number(value)
+    return f"{number(rounded(value, error))} ± {number(rounded(error, error))}"
+
+
 def decimals(value: float, digits: int = DIGITS) -> int:
     return max(0, digits - 1 - math.floor(math.log10(abs(value))))
 
