@@ -26,10 +26,22 @@ class Place:
         return f"{self.source.name}:{self.line}:{self.column}" if self.line else self.source.name
 
 
+class Upgrade(NamedTuple):
+    """`key: value`, which keeps the meaning that a released file had; `convert` adds it.
+
+    `node` is the YAML mapping that gains the key, or a file's name that stands for {file: NAME}.
+    """
+
+    node: Place
+    key: str
+    value: str
+
+
 class Fault(NamedTuple):
     message: str
     place: Place | None = None
     hint: str | None = None
+    upgrade: Upgrade | None = None
 
     def headline(self, severity: str = "error") -> str:
         return f"{self.place or 'bayesdec'}: {severity}: {self.message}"
@@ -38,9 +50,15 @@ class Fault(NamedTuple):
 class ProblemError(ValueError):
     """Bad input, or an analysis that does not apply. `faults` holds every cause."""
 
-    def __init__(self, message: str, place: Place | None = None, hint: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        place: Place | None = None,
+        hint: str | None = None,
+        upgrade: Upgrade | None = None,
+    ) -> None:
         super().__init__(message)
-        self.faults = [Fault(message, place, hint)]
+        self.faults = [Fault(message, place, hint, upgrade)]
 
     def __str__(self) -> str:
         return "\n".join(f.headline() + (f" ({f.hint})" if f.hint else "") for f in self.faults)
@@ -72,8 +90,14 @@ class Faults:
             return True
         return False
 
-    def add(self, message: str, place: Place | None = None, hint: str | None = None) -> None:
-        self.found.append(Fault(message, place, hint))
+    def add(
+        self,
+        message: str,
+        place: Place | None = None,
+        hint: str | None = None,
+        upgrade: Upgrade | None = None,
+    ) -> None:
+        self.found.append(Fault(message, place, hint, upgrade))
 
     def error(self) -> ProblemError:
         distinct = sorted({fault.headline(): fault for fault in self.found}.values(), key=_position)

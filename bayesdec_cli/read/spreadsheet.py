@@ -144,7 +144,7 @@ class Spreadsheet(Columns):
                 try:
                     values[text] = read_cell(text, mark)
                 except ProblemError as error:
-                    message, _, hint = error.faults[0]
+                    message, _, hint, _ = error.faults[0]
                     place = self.locate(at, int(rows[texts.index(text)]))
                     faults.add(f"{self.names[at]}: {message}", place, hint)
                     if len(faults.found) >= _FAULTS_SHOWN:
