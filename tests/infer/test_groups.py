@@ -6,7 +6,7 @@ import yaml
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import api, load
-from bayesdec_cli.infer.groups import Pooled, infer
+from bayesdec_cli.infer.groups.posterior import GroupsPosterior, infer
 
 SCHOOLS = yaml.safe_load(sample("eight-schools").read_text())
 LAYOUT = {
@@ -257,8 +257,8 @@ def test_a_posterior_found_from_a_nearby_one_is_the_same(prior, s):
             "prior": {"tau": prior},
         }
     )
-    whole = Pooled(problem, {"s": s})
-    found = Pooled(problem, {"s": 5}).nearby({"s": s})
+    whole = GroupsPosterior(problem, {"s": s})
+    found = GroupsPosterior(problem, {"s": 5}).nearby({"s": s})
     assert found or prior != "half_cauchy(s)"
     for name in ("mu", "tau"):
         assert (found or whole).mean(name) == pytest.approx(whole.marginal(name).mean, rel=1e-6)

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 from support import PROBLEMS, answer, printed, sample
 
-from bayesdec_cli.infer.regression import factors
+from bayesdec_cli.infer.regression import intrinsic, student_mixture
 from bayesdec_cli.infer.training import covering_samples, drawn_samples, every_sample
 
 approx = pytest.approx
@@ -115,9 +115,9 @@ def test_order_and_unit_change_no_probability(rows):
 
 
 def test_drawn_samples_state_an_honest_error(monkeypatch):
-    monkeypatch.setattr(factors, "_MOST_LISTED", 0)
-    monkeypatch.setattr(factors, "_FEWEST_DRAWN", 500)
-    monkeypatch.setattr(factors, "_MOST_DRAWN", 4000)
+    monkeypatch.setattr(intrinsic, "_MOST_LISTED", 0)
+    monkeypatch.setattr(intrinsic, "_FEWEST_DRAWN", 500)
+    monkeypatch.setattr(intrinsic, "_MOST_DRAWN", 4000)
     found = answer("solve", cement())
     assert found["training_drawn"]
     for digits, model in by_digits(found).items():
@@ -152,9 +152,7 @@ def test_drawn_samples_find_the_rare_ones_that_carry_the_average(tmp_path):
 
 
 def test_many_subsets_average_as_few_do(monkeypatch):
-    from bayesdec_cli.infer.regression import marginals
-
-    monkeypatch.setattr(marginals, "_MANY", 1)
+    monkeypatch.setattr(student_mixture, "_MANY", 1)
     found = answer("solve", sample("hald"))
     assert found["predictive"]["equal_tail"] == approx([95.19003, 107.4398])
 
@@ -184,7 +182,7 @@ def test_samples_that_cover_every_level_are_drawn_evenly():
 
 
 def test_a_category_with_many_levels_can_be_selected(monkeypatch):
-    monkeypatch.setattr(factors, "_MOST_DRAWN", 2000)
+    monkeypatch.setattr(intrinsic, "_MOST_DRAWN", 2000)
     rng = np.random.default_rng(1)
     store, x = np.arange(150) % 25, rng.normal(size=150)
     data = {"store": store, "x": x, "y": store + rng.normal(size=150)}
@@ -207,7 +205,7 @@ def test_a_wild_row_leaves_the_stated_error_honest(monkeypatch, far, rows, count
     x[0, 3] = far
     file = selecting({f"x{at}": x[at] for at in range(count)} | {"y": x[1] / 2 + x[-1]})
     listed = answer("solve", file)["inclusion"]
-    monkeypatch.setattr(factors, "_MOST_LISTED", 0)
+    monkeypatch.setattr(intrinsic, "_MOST_LISTED", 0)
     found = answer("solve", file)
     for name, error in found["inclusion_error"].items():
         assert abs(found["inclusion"][name] - listed[name]) < 4 * error < 0.04

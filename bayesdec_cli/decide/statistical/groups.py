@@ -9,8 +9,8 @@ import numpy as np
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.decide.statistical.hypotheses import jeffreys_words
-from bayesdec_cli.infer.groups import Pooled
-from bayesdec_cli.infer.groups.classical import Mode, james_stein, joint_mode
+from bayesdec_cli.infer.groups.point_estimates import JointMode, james_stein, joint_mode
+from bayesdec_cli.infer.groups.posterior import GroupsPosterior
 from bayesdec_cli.infer.training import unlogged
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.real import Normal
@@ -44,7 +44,7 @@ class Group:
 
 
 @dataclass
-class Sameness:
+class Homogeneity:
     """The Bayes factor for one value in all the groups, against values that vary."""
 
     bayes_factor: float
@@ -53,7 +53,7 @@ class Sameness:
 
 
 @dataclass(kw_only=True, eq=False)
-class Pooling(Part):
+class GroupsSummary(Part):
     """`best` is the group most likely to be the best."""
 
     view = "groups"
@@ -61,8 +61,8 @@ class Pooling(Part):
     group_count: int
     best: Group
     probability_best_error: float
-    all_equal: Sameness | None = field(metadata=OPTIONAL)
-    joint_mode: Mode | None = field(metadata=OPTIONAL)
+    all_equal: Homogeneity | None = field(metadata=OPTIONAL)
+    joint_mode: JointMode | None = field(metadata=OPTIONAL)
     left_out_count: int
     left_out: list[int]
     groups: list[Group]
@@ -70,16 +70,16 @@ class Pooling(Part):
     problem: Groups = field(metadata=HIDDEN)
 
 
-def parts(problem: Groups, posterior: Pooled, request: Request) -> Sequence[Part]:
+def parts(problem: Groups, posterior: GroupsPosterior, request: Request) -> Sequence[Part]:
     count = len(problem.labels)
     chances, draws = _chances_of_best(posterior, np.random.default_rng(request.seed))
     shown = count if request.rows is None else min(count, request.rows)
     *groups, best = _groups(posterior, np.append(np.arange(shown), chances.argmax()), chances)
-    pooling = Pooling(
+    pooling = GroupsSummary(
         group_count=count,
         best=best,
         probability_best_error=math.sqrt(float((chances * (1 - chances)).max()) / draws),
-        all_equal=_sameness(posterior),
+        all_equal=_homogeneity(posterior),
         joint_mode=joint_mode(posterior),
         left_out_count=len(problem.left_out),
         left_out=problem.left_out[: request.rows].tolist(),
@@ -90,7 +90,7 @@ def parts(problem: Groups, posterior: Pooled, request: Request) -> Sequence[Part
     return [pooling]
 
 
-def _chances_of_best(posterior: Pooled, rng: np.random.Generator) -> tuple[Array, int]:
+def _chances_of_best(posterior: GroupsPosterior, rng: np.random.Generator) -> tuple[Array, int]:
     """And the number of draws behind them. Groups that tie share a draw."""
     index = np.arange(len(posterior.problem.labels))
     draws = int(np.clip(_DRAWN // len(index), _FEWEST_DRAWS, _MOST_DRAWS))
@@ -98,16 +98,16 @@ def _chances_of_best(posterior: Pooled, rng: np.random.Generator) -> tuple[Array
     step = max(_CELLS // len(index), 1)
     for start in track(range(0, draws, step), "Ranking groups"):
         at = posterior.draw_nodes(min(step, draws - start), rng)
-        values = posterior.layer.draw(at, index, rng)[0]
+        values = posterior.conditional.draw(at, index, rng)[0]
         best = np.min if posterior.problem.lowest_is_best else np.max
         won = values == best(values, axis=1, keepdims=True)
         wins += (1 / won.sum(axis=1)) @ won
     return wins / draws, draws
 
 
-def _groups(posterior: Pooled, index: Array, chances: Array) -> Iterator[Group]:
-    layer = posterior.layer
-    _, first, kind = np.unique(layer.kinds[index], return_index=True, return_inverse=True)
+def _groups(posterior: GroupsPosterior, index: Array, chances: Array) -> Iterator[Group]:
+    conditional = posterior.conditional
+    _, first, kind = np.unique(conditional.kinds[index], return_index=True, return_inverse=True)
     pieces = np.array_split(
         index[first], min(len(first) * len(posterior.nodes.weights) // _CELLS + 1, len(first))
     )
@@ -120,9 +120,9 @@ def _groups(posterior: Pooled, index: Array, chances: Array) -> Iterator[Group]:
     ):
         yield Group(
             name=posterior.problem.labels[at],
-            n=None if layer.sizes is None else int(layer.sizes[at]),
-            observed=float(layer.observed[at]),
-            se=float(layer.se[at]),
+            n=None if conditional.sizes is None else int(conditional.sizes[at]),
+            observed=float(conditional.observed[at]),
+            se=float(conditional.se[at]),
             mean=mean,
             sd=sd,
             equal_tail=[low, high],
@@ -132,17 +132,17 @@ def _groups(posterior: Pooled, index: Array, chances: Array) -> Iterator[Group]:
         )
 
 
-def _figures(posterior: Pooled, index: Array) -> Array:
+def _figures(posterior: GroupsPosterior, index: Array) -> Array:
     """[5, group]: the mean, the sd, both ends of the interval, and the shrinkage."""
     at, weights, _ = posterior.nodes
-    each = posterior.layer.groups(at, index)
+    each = posterior.conditional.groups(at, index)
     mean = weights @ each.mean
     sd = np.sqrt(weights @ (each.sd**2 + (each.mean - mean) ** 2))
-    shrinkage = weights @ posterior.layer.shrinkage(at, index)
+    shrinkage = weights @ posterior.conditional.shrinkage(at, index)
     return np.vstack([mean, sd, _intervals(posterior, index, mean, sd), shrinkage])
 
 
-def _intervals(posterior: Pooled, index: Array, mean: Array, sd: Array) -> Array:
+def _intervals(posterior: GroupsPosterior, index: Array, mean: Array, sd: Array) -> Array:
     nodes, problem = posterior.nodes, posterior.problem
     tail = (1 - problem.level) / 2
     used = np.arange(len(nodes.weights))
@@ -154,13 +154,13 @@ def _intervals(posterior: Pooled, index: Array, mean: Array, sd: Array) -> Array
 
     # The more groups there are, the nearer each is to one distribution of its mean and sd.
     # Then a single correction of that one's quantiles is enough.
-    alike = posterior.layer.matching(mean, sd)
-    miss = weights @ posterior.layer.groups(at, index).cdf(alike.quantile(p)[:, None]) - p
+    alike = posterior.conditional.matching(mean, sd)
+    miss = weights @ posterior.conditional.groups(at, index).cdf(alike.quantile(p)[:, None]) - p
     far = ~(np.abs(miss) < _NEAR * tail).all(axis=0)
     ends = alike.quantile(p - np.where(far, 0, miss))
     if not far.any():
         return ends
-    each, mean, sd = posterior.layer.groups(at, index[far]), mean[far], sd[far]
+    each, mean, sd = posterior.conditional.groups(at, index[far]), mean[far], sd[far]
 
     def excess(z: Array) -> Array:
         # In normal scores the distribution function is nearly straight.
@@ -171,9 +171,9 @@ def _intervals(posterior: Pooled, index: Array, mean: Array, sd: Array) -> Array
     return ends
 
 
-def _sameness(posterior: Pooled) -> Sameness | None:
+def _homogeneity(posterior: GroupsPosterior) -> Homogeneity | None:
     spread = W if posterior.problem.counts else TAU
     if spread in posterior.improper or posterior.fixed.get(spread) == 0:
         return None
     log_factor = posterior.log_factor_at({spread: 0.0})
-    return Sameness(unlogged(log_factor), log_factor / math.log(10), jeffreys_words(log_factor))
+    return Homogeneity(unlogged(log_factor), log_factor / math.log(10), jeffreys_words(log_factor))

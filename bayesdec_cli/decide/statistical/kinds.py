@@ -12,7 +12,10 @@ from bayesdec_cli.model.statistical import Statistical
 
 def hook(layer: str, problem: Statistical, name: str) -> Any:
     """The function `name` of the module for the problem's kind in `layer`, if there is one."""
-    return getattr(offered(f"{layer}.{problem.kind}"), name, None)
+    module = offered(f"{layer}.{problem.kind}")
+    if layer == "infer":
+        module = offered(f"infer.{problem.kind}.posterior") or module
+    return getattr(module, name, None)
 
 
 def acting_now(problem: Statistical, posterior: Posterior, values: Values, seed: int) -> Beliefs:

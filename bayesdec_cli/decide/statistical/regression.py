@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,17 +9,16 @@ from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.decide.statistical.result import Evidence
 from bayesdec_cli.infer.marginals.base import Marginal
-from bayesdec_cli.infer.regression.posterior import Linear
-from bayesdec_cli.infer.regression.squares import Squares
+from bayesdec_cli.infer.regression.intrinsic import Selection
+from bayesdec_cli.infer.regression.least_squares import QRFit
+from bayesdec_cli.infer.regression.point_nulls import restricted
+from bayesdec_cli.infer.regression.posterior import RegressionPosterior
 from bayesdec_cli.infer.training import jackknife_error, shares
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import special
 from bayesdec_cli.model.expression import Call, degree
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.regression import MEAN_RESPONSE, Regression
-
-if TYPE_CHECKING:
-    from bayesdec_cli.infer.regression.selection import Selection
 
 
 @dataclass
@@ -53,7 +51,7 @@ class Prediction:
 
 
 @dataclass(kw_only=True, eq=False)
-class Fit(Part):
+class RegressionSummary(Part):
     """`left_out` numbers the data's rows, from 1, that have an empty cell."""
 
     view = "regression"
@@ -63,7 +61,7 @@ class Fit(Part):
     left_out: list[int]
     least_squares: LeastSquares | None = field(metadata=OPTIONAL)
     predictions: list[Prediction] | None = field(metadata=OPTIONAL)
-    linear: Linear = field(metadata=HIDDEN, repr=False)
+    linear: RegressionPosterior = field(metadata=HIDDEN, repr=False)
 
 
 @dataclass
@@ -92,17 +90,17 @@ class Subsets(Part):
     inclusion_error: dict[str, float] | None = field(metadata=OPTIONAL)
     models: list[Subset]
     models_complete: bool
-    selection: "Selection" = field(metadata=HIDDEN, repr=False)
+    selection: Selection = field(metadata=HIDDEN, repr=False)
     ranking: Array = field(metadata=HIDDEN, repr=False)
     p_values: Array = field(metadata=HIDDEN, repr=False)
 
 
-def parts(problem: Regression, posterior: Linear, request: Request) -> Iterator[Part]:
+def parts(problem: Regression, posterior: RegressionPosterior, request: Request) -> Iterator[Part]:
     fits = posterior.fits
     if fits.selection and fits.squares:
         yield _subsets(problem, fits.selection, fits.squares, request.rows)
     plain = fits.squares and not fits.selection
-    yield Fit(
+    yield RegressionSummary(
         rows_used=problem.rows,
         left_out_count=len(problem.left_out),
         left_out=problem.left_out[: request.rows].tolist(),
@@ -112,7 +110,7 @@ def parts(problem: Regression, posterior: Linear, request: Request) -> Iterator[
     )
 
 
-def _least_squares(posterior: Linear, fit: Squares) -> LeastSquares:
+def _least_squares(posterior: RegressionPosterior, fit: QRFit) -> LeastSquares:
     problem, count = posterior.problem, len(fit.triangle) - 1
     df, residual = fit.rows - count, float(fit.triangle[-1, -1] ** 2)
     centres, factors = posterior.fits.loadings(np.eye(count))
@@ -129,7 +127,7 @@ def _least_squares(posterior: Linear, fit: Squares) -> LeastSquares:
     )
 
 
-def _predictions(problem: Regression, posterior: Linear) -> Iterator[Prediction]:
+def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterator[Prediction]:
     tail = (1 - problem.level) / 2
 
     def spread(marginal: Marginal) -> Spread:
@@ -148,14 +146,14 @@ def _predictions(problem: Regression, posterior: Linear) -> Iterator[Prediction]
         yield Prediction(numbers, names, mean, new)
 
 
-def _f_test(fit: Squares, residual: Value, dropped: Value) -> Array:
+def _f_test(fit: QRFit, residual: Value, dropped: Value) -> Array:
     """The p-value of a model with `dropped` fewer columns and that residual sum of squares."""
     df, full = fit.rows - len(fit.triangle) + 1, fit.triangle[-1, -1] ** 2
     dropped = np.maximum(dropped, 1)
     return special().fdtrc(dropped, df, np.maximum(residual / full - 1, 0) * df / dropped)
 
 
-def _subsets(problem: Regression, found: "Selection", fit: Squares, rows: int | None) -> Subsets:
+def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None) -> Subsets:
     names = [predictor.name for predictor in problem.predictors]
     factors, holds = found.factors, found.holds
     ranking = np.argsort(factors.logs.arithmetic, kind="stable")
@@ -193,7 +191,7 @@ def _subsets(problem: Regression, found: "Selection", fit: Squares, rows: int | 
 
 
 def beside_test(
-    problem: Regression, posterior: Linear, values: Values, evidence: Evidence
+    problem: Regression, posterior: RegressionPosterior, values: Values, evidence: Evidence
 ) -> Evidence:
     """The p-value of the F test of a point null, or of the t test of a one-sided one."""
     test = problem.test
@@ -201,8 +199,6 @@ def beside_test(
     if posterior.fits.squares is None or posterior.fits.selection:
         return evidence
     if test.point and test.h1 is None:
-        from bayesdec_cli.infer.regression.nulls import restricted
-
         fit, _ = restricted(problem, problem.table(values), test.point, values)
         residual = np.square(fit.triangle[-1 - len(test.point) :, -1]).sum()
         return replace(evidence, p_value=float(_f_test(fit, residual, len(test.point))))

@@ -8,8 +8,8 @@ from typing import Any
 
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
-from bayesdec_cli.infer.series import Outlook
-from bayesdec_cli.infer.series.history import Beliefs, History
+from bayesdec_cli.infer.series.history import FilteredSeries, Students
+from bayesdec_cli.infer.series.posterior import DLMPosterior
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.series import LEVEL, Series
 
@@ -36,22 +36,22 @@ class Steady:
 class Steps:
     """The steps from `first` (counted from 0) to the last, worked out when they are asked for."""
 
-    def __init__(self, history: History, first: int) -> None:
+    def __init__(self, history: FilteredSeries, first: int) -> None:
         self.history, self.first = history, first
 
     def __len__(self) -> int:
         return self.history.count - self.first
 
     @cached_property
-    def forecasts(self) -> Beliefs:
+    def forecasts(self) -> Students:
         return self.history.forecasts(self.first)
 
     @cached_property
-    def states(self) -> Beliefs:
+    def states(self) -> Students:
         return self.history.states(self.first)
 
     @cached_property
-    def smoothed(self) -> Beliefs:
+    def smoothed(self) -> Students:
         return self.history.smoothed(self.first)
 
     @property
@@ -77,7 +77,7 @@ class Steps:
             columns["df"] = history.df[self.first + 1 :].tolist()
         return iter(_by_row(columns))
 
-    def _components(self, beliefs: Beliefs) -> dict[str, Sequence[object]]:
+    def _components(self, beliefs: Students) -> dict[str, Sequence[object]]:
         found: dict[str, Sequence[object]] = {}
         regressors: dict[str, Sequence[object]] = {}
         parts = self.history.problem.components.values()
@@ -96,7 +96,7 @@ def _by_row(columns: dict[str, Sequence[object]]) -> list[dict[str, Any]]:
 
 
 @dataclass(kw_only=True, eq=False)
-class Course(Part):
+class SeriesSummary(Part):
     """`steps` are the latest ones, where there are more than were asked for."""
 
     view = "series"
@@ -109,11 +109,11 @@ class Course(Part):
     forecast_total: Forecast | None = field(metadata=OPTIONAL)
     steps: Steps
     steps_complete: bool
-    coming: Beliefs = field(metadata=HIDDEN)
+    coming: Students = field(metadata=HIDDEN)
     rows: int | None = field(metadata=HIDDEN)
 
 
-def parts(problem: Series, posterior: Outlook, request: Request) -> Sequence[Part]:
+def parts(problem: Series, posterior: DLMPosterior, request: Request) -> Sequence[Part]:
     history, coming = posterior.history, posterior.coming()
     count = history.count
     first = 0 if request.rows is None else max(count - max(request.rows, 1), 0)
@@ -125,7 +125,7 @@ def parts(problem: Series, posterior: Outlook, request: Request) -> Sequence[Par
         Forecast(t, mean if posterior.df > 1 else math.nan, variance, [low, high])
         for t, mean, variance, low, high in zip(times, *figures, strict=True)
     ]
-    course = Course(
+    course = SeriesSummary(
         step_count=count,
         gap_count=int(problem.observed.missing.sum()),
         log_predictive=posterior.log_predictive,
@@ -140,7 +140,7 @@ def parts(problem: Series, posterior: Outlook, request: Request) -> Sequence[Par
     return [course]
 
 
-def _steady(history: History) -> Steady | None:
+def _steady(history: FilteredSeries) -> Steady | None:
     if list(history.problem.components) != [LEVEL] or history.df[-1] < math.inf:
         return None
     variance = float(history.estimates[-1])

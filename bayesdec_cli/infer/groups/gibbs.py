@@ -1,4 +1,4 @@
-"""Gibbs sampling of the shared unknowns, on many chains at once.
+"""Gibbs sampling of the quadrature unknowns, on many chains at once.
 
 Each is redrawn in turn given the newest values of the others, by slice sampling (Neal, 2003).
 The groups' own values are integrated out and drawn last, so that a small tau traps no chain.
@@ -6,7 +6,7 @@ The groups' own values are integrated out and drawn last, so that a small tau tr
 
 import numpy as np
 
-from bayesdec_cli.infer.groups.shared import Shared
+from bayesdec_cli.infer.sinh_quadrature import SinhQuadrature
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
@@ -15,9 +15,9 @@ _WARM_UP, _KEPT = 30, 100
 _WINDOW = 5
 
 
-def sample(shared: Shared, chains: int, rng: np.random.Generator) -> dict[str, Array]:
+def sample(quadrature: SinhQuadrature, chains: int, rng: np.random.Generator) -> dict[str, Array]:
     """Each unknown's draws, as [step, chain]."""
-    bulks = shared.bulks
+    bulks = quadrature.bulks
     places = {
         name: np.clip(bulk.centre + bulk.width * rng.standard_normal(chains), *bulk.line.limits())
         for name, bulk in bulks.items()
@@ -26,7 +26,7 @@ def sample(shared: Shared, chains: int, rng: np.random.Generator) -> dict[str, A
     def log_density(at: dict[str, Array]) -> Array:
         values = {name: bulks[name].line.value(t) for name, t in at.items()}
         stretch = sum(bulks[name].line.log_stretch(x) for name, x in values.items())
-        return shared.log_density(values) + stretch
+        return quadrature.log_density(values) + stretch
 
     current = log_density(places)
     draws = {name: np.empty((_WARM_UP + _KEPT, chains)) for name in bulks}

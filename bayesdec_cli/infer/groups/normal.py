@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesdec_cli.infer.groups.layer import At, Layer
+from bayesdec_cli.infer.groups.conditional import At, Conditional
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.real import Normal
 from bayesdec_cli.model.expression import evaluate
@@ -19,10 +19,10 @@ _CENTRE, _DOUBT = "mean of mu", "variance of mu"
 _CELLS = 200_000
 
 
-class NormalLayer(Layer):
+class NormalNormal(Conditional):
     """`mu` is its prior's mean and precision, unless it is among the shared unknowns.
 
-    Where the data are not `seen`, the layer gives the prior.
+    Where the data are not `seen`, the conditional gives the prior.
     """
 
     def __init__(

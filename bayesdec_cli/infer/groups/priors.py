@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesdec_cli.infer.groups.shared import Unknown
+from bayesdec_cli.infer.sinh_quadrature import Unknown
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.bounded import Beta, Uniform

@@ -15,8 +15,8 @@ from numpy.polynomial import chebyshev
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.marginals.mixture import Mixture
-from bayesdec_cli.infer.regression.fits import Fits, rule_for
-from bayesdec_cli.infer.regression.squares import squares_of, triangle_of
+from bayesdec_cli.infer.regression.least_squares import squares_of, triangle_of
+from bayesdec_cli.infer.regression.student_mixture import StudentMixture, rule_for
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.real import StudentT
 from bayesdec_cli.model.errors import ProblemError
@@ -53,7 +53,7 @@ def _condensed(design: Array, logs: Array, steepest: float) -> tuple[Array, Arra
     return rows, middles[:, None] + half * nodes, [part[:, :_NODES] @ to_series for part in found]
 
 
-def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values) -> Fits:
+def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values) -> StudentMixture:
     table = problem.table(values)
     y = table[:, -1]
     problem.source_of(problem.response).require(y > 0, y, "above 0 for a Box-Cox transform")
@@ -86,7 +86,7 @@ def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values
     lambdas, weights = rule_for(marginal)
     inside, squares = fitted(lambdas)
     root = np.linalg.inv(triangle)
-    return Fits(
+    return StudentMixture(
         weights,
         np.full(len(weights), float(len(y))),
         middle * np.sqrt(squares / len(y)),
@@ -100,7 +100,7 @@ def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values
     )
 
 
-def response_marginal(fits: Fits, centre: Array, scale: Array) -> Marginal:
+def response_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Marginal:
     """Of y, where z has that `centre` and `scale` in each part, given that some y has that z."""
     powers, middle = fits.lambdas, fits.middle
     assert powers is not None

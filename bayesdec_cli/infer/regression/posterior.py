@@ -1,7 +1,7 @@
 """A regression's beliefs about its coefficients, its errors and a new case."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -10,9 +10,18 @@ from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.marginals.sample import Atoms, listed
-from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.infer.regression.fits import Fits
-from bayesdec_cli.infer.regression.marginals import linear_marginal, spread_marginal
+from bayesdec_cli.infer.posterior import Draws, Posterior, check_method
+from bayesdec_cli.infer.regression.boxcox import box_cox_fit, response_marginal
+from bayesdec_cli.infer.regression.least_squares import squares_of
+from bayesdec_cli.infer.regression.point_nulls import null_factor, ridge_factor, selection_factor
+from bayesdec_cli.infer.regression.ridge import ridge_fit
+from bayesdec_cli.infer.regression.selection import averaged_fit
+from bayesdec_cli.infer.regression.student_mixture import (
+    StudentMixture,
+    linear_marginal,
+    spread_marginal,
+    subset_fits,
+)
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.infer.training import jackknife_error
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -25,9 +34,9 @@ from bayesdec_cli.model.statistical import NEXT
 _FEW = 16
 
 
-class Linear(Posterior):
+class RegressionPosterior(Posterior):
     def __init__(
-        self, problem: Regression, values: Values, fits: Fits, method: str, seed: int
+        self, problem: Regression, values: Values, fits: StudentMixture, method: str, seed: int
     ) -> None:
         self.problem, self.values, self.fits = problem, values, fits
         self.method, self.seed = method, seed
@@ -54,9 +63,7 @@ class Linear(Posterior):
     def response(self, point: int, new: bool) -> Marginal:
         """Of the mean response at a point of prediction, or of a `new` observation there."""
         if (point, new) not in self._responses:
-            make = linear_marginal
-            if self.problem.box_cox:
-                from bayesdec_cli.infer.regression.boxcox import response_marginal as make
+            make = response_marginal if self.problem.box_cox else linear_marginal
             self._responses[point, new] = make(self.fits, *self.fits.along(self.points[point], new))
         return self._responses[point, new]
 
@@ -155,8 +162,6 @@ class Linear(Posterior):
         return Single(names[0], Atoms(np.array([0.0, 1.0])))
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
-        from bayesdec_cli.infer.regression.nulls import null_factor, ridge_factor, selection_factor
-
         if self.problem.box_cox and list(point) == [LAMBDA]:
             return super().log_bayes_factor(point, values)
         if self.problem.ridge:
@@ -174,3 +179,27 @@ class Linear(Posterior):
             remark += f" drawn at random; its standard error is {error:.1%}"
         self.remarks = [f"{remark}."]
         return -float(factors.logs.arithmetic[0])
+
+
+def infer(
+    problem: Regression, values: Values, method: str | None, seed: int
+) -> RegressionPosterior:
+    found = "quadrature" if problem.finds_lambda else "exact"
+    check_method(method, [found], "this regression", problem.block)
+    inputs = tuple((name, float(values[name])) for name in sorted(problem.fit_inputs))
+    return RegressionPosterior(problem, values, _fits(problem, inputs, seed), found, seed)
+
+
+# A sweep of the point of prediction would otherwise fit the same data again for each case.
+@lru_cache(maxsize=1)
+def _fits(problem: Regression, inputs: tuple[tuple[str, float], ...], seed: int) -> StudentMixture:
+    values = dict(inputs)
+    if problem.ridge:
+        return ridge_fit(problem, problem.ridge, values)
+    if problem.box_cox:
+        return box_cox_fit(problem, problem.box_cox, values)
+    if problem.optional is not None:
+        return averaged_fit(problem, problem.optional, values, seed)
+    return subset_fits(
+        squares_of(problem, values), np.ones(1), np.ones((1, len(problem.terms)), bool)
+    )

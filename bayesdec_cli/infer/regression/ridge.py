@@ -16,14 +16,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayesdec_cli.infer.marginals.density import Density
-from bayesdec_cli.infer.regression.fits import Fits, rule_for
-from bayesdec_cli.infer.regression.squares import (
+from bayesdec_cli.infer.regression.least_squares import (
     columns_of,
     condensed,
     least_squares,
     redundant,
     triangle_of,
 )
+from bayesdec_cli.infer.regression.student_mixture import StudentMixture, rule_for
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import evaluate
@@ -32,7 +32,7 @@ from bayesdec_cli.model.regression import LAMBDA, SIGMA, Regression, Ridge
 
 def ridge_fit(
     problem: Regression, ridge: Ridge, values: Values, null: Mapping[int, float] = {}
-) -> Fits:
+) -> StudentMixture:
     """`null` fixes the coefficients of some columns; the others keep their prior."""
     given = {key: float(evaluate(number, values)) for key, number in ridge.numbers.items()}
     sigma, rows, first = given.get(SIGMA), problem.rows, int(problem.intercept)
@@ -98,7 +98,7 @@ def ridge_fit(
     root = basis @ root
     precisions, ones = d**2 + penalties[:, None], np.ones((len(penalties), free))
     df = np.full(len(penalties), rows - free if sigma is None else np.inf, dtype=float)
-    return Fits(
+    return StudentMixture(
         weights,
         df,
         np.sqrt(squares(penalties) / df) if sigma is None else np.full(len(df), sigma),

@@ -1,13 +1,12 @@
 """The probability of each subset of the predictors, and the average over them."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.factors import Factors, intrinsic_factors
-from bayesdec_cli.infer.regression.fits import Fits, subset_fits
-from bayesdec_cli.infer.regression.squares import squares_of
+from bayesdec_cli.infer.regression.intrinsic import Selection, intrinsic_factors
+from bayesdec_cli.infer.regression.least_squares import squares_of
+from bayesdec_cli.infer.regression.student_mixture import StudentMixture, subset_fits
 from bayesdec_cli.infer.training import shares
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.regression import Regression
@@ -15,15 +14,6 @@ from bayesdec_cli.model.regression import Regression
 # Subsets that hold no more than this together are left out of the average; where the
 # probabilities come from draws, their own error dwarfs the second.
 _NEGLIGIBLE, _UNSEEN = 1e-12, 1e-6
-
-
-class Selection(NamedTuple):
-    """`holds` is [subset, predictor], and `columns` counts each subset's coefficients."""
-
-    holds: Array
-    columns: Array
-    probabilities: Array
-    factors: Factors
 
 
 def in_order(problem: Regression, values: Values) -> tuple[Array, Array]:
@@ -43,7 +33,7 @@ def in_order(problem: Regression, values: Values) -> tuple[Array, Array]:
     return table, (table[:, columns] @ np.arange(1, len(columns) + 1)).astype(int)
 
 
-def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) -> Fits:
+def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) -> StudentMixture:
     """Every subset is as likely as any other before the data."""
     fit, (table, strata) = squares_of(problem, values), in_order(problem, values)
     table -= fit.shift

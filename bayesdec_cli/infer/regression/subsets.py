@@ -22,7 +22,7 @@ from bayesdec_cli.model.progress import track
 _AT_ONCE = 1 << 16
 
 
-class _Nodes(NamedTuple):
+class _Branches(NamedTuple):
     """Subsets that are decided up to some predictor; the last two axes are [subset, sample].
 
     The columns still to come, and the response, have the cross-products U' diag(squares) U once
@@ -37,7 +37,7 @@ class _Nodes(NamedTuple):
     upper: Array
 
 
-class Marginals(NamedTuple):
+class EvidenceBlock(NamedTuple):
     """log m [subset, sample], less a term that all subsets share, and R, for these `numbers`."""
 
     numbers: Array
@@ -45,7 +45,7 @@ class Marginals(NamedTuple):
     residuals: Array
 
 
-class Subsets:
+class SubsetEvidences:
     """Predictors of `widths` columns each may be left out, and the columns before them stay.
 
     `triangles` [sample, column, column] are the corners of the factors of samples of `rows` rows
@@ -56,33 +56,33 @@ class Subsets:
         factor = np.ascontiguousarray(triangles.transpose(1, 2, 0))[:, :, None]
         diagonal = np.einsum("ii...->i...", factor)
         none, upper = np.zeros(1, dtype=int), factor / diagonal[:, None]
-        self._root = _Nodes(none, none, np.zeros_like(diagonal[0]), diagonal**2, upper)
+        self._root = _Branches(none, none, np.zeros_like(diagonal[0]), diagonal**2, upper)
         self._rows, self._widths, self._samples = rows, widths, len(triangles)
         halves = (rows - np.arange(len(factor))) / 2
         self._constants = np.array(list(map(math.lgamma, halves))) - halves * math.log(math.pi)
 
-    def __iter__(self) -> Iterator[Marginals]:
+    def __iter__(self) -> Iterator[EvidenceBlock]:
         """All of them, in blocks."""
         apart = max(len(self._widths) - (_AT_ONCE // self._samples | 1).bit_length() + 1, 0)
         blocks = _leaves(self._root, self._widths, 0, apart)
         for _ in track(range(1 << apart), "Comparing subsets"):
             yield self._marginals(next(blocks))
 
-    def __getitem__(self, number: int) -> Marginals:
+    def __getitem__(self, number: int) -> EvidenceBlock:
         nodes = self._root
         for at, width in enumerate(self._widths):
             nodes = _with(nodes, width, 1 << at) if number >> at & 1 else _without(nodes, width)
         return self._marginals(nodes)
 
-    def _marginals(self, leaves: _Nodes) -> Marginals:
+    def _marginals(self, leaves: _Branches) -> EvidenceBlock:
         logs = np.log(leaves.squares[0])
         logs *= (leaves.columns[:, None] - self._rows) / 2
         logs -= leaves.log_det
         logs += self._constants[leaves.columns, None]
-        return Marginals(leaves.numbers, logs, leaves.squares[0])
+        return EvidenceBlock(leaves.numbers, logs, leaves.squares[0])
 
 
-def _leaves(nodes: _Nodes, widths: Sequence[int], at: int, apart: int) -> Iterator[_Nodes]:
+def _leaves(nodes: _Branches, widths: Sequence[int], at: int, apart: int) -> Iterator[_Branches]:
     """The first `apart` predictors are decided one branch at a time, and the rest together."""
     if at == len(widths):
         yield nodes
@@ -90,13 +90,13 @@ def _leaves(nodes: _Nodes, widths: Sequence[int], at: int, apart: int) -> Iterat
     children = [_with(nodes, widths[at], 1 << at), _without(nodes, widths[at])]
     if at >= apart:
         pairs = zip(*children, strict=True)
-        children = [_Nodes(*(np.concatenate(p, axis=max(p[0].ndim - 2, 0)) for p in pairs))]
+        children = [_Branches(*(np.concatenate(p, axis=max(p[0].ndim - 2, 0)) for p in pairs))]
     for child in children:
         yield from _leaves(child, widths, at + 1, apart)
 
 
-def _with(nodes: _Nodes, width: int, bit: int) -> _Nodes:
-    return _Nodes(
+def _with(nodes: _Branches, width: int, bit: int) -> _Branches:
+    return _Branches(
         nodes.numbers + bit,
         nodes.columns + width,
         nodes.log_det + sum(np.log(squares) for squares in nodes.squares[:width]) / 2,
@@ -105,7 +105,7 @@ def _with(nodes: _Nodes, width: int, bit: int) -> _Nodes:
     )
 
 
-def _without(nodes: _Nodes, width: int) -> _Nodes:
+def _without(nodes: _Branches, width: int) -> _Branches:
     """Fold the first rows into the others by Givens rotations without roots (Gentleman, 1973)."""
     squares, upper = nodes.squares[width:].copy(), nodes.upper[width:, width:].copy()
     for dropped in range(width):

@@ -21,7 +21,7 @@ _MOST_ROUNDS, _MENDING_ROUNDS = 500, 3
 _WIDE = 1e3
 
 
-class Beliefs(NamedTuple):
+class Students(NamedTuple):
     """Student t distributions, normal where `df` is infinite; `square` is the squared scale."""
 
     centre: Array
@@ -41,7 +41,7 @@ class Beliefs(NamedTuple):
         return self.centre - reach, self.centre + reach
 
 
-class History:
+class FilteredSeries:
     """`estimates` and `df` hold S_t and n_t from t = 0. `system` runs on through the forecast.
 
     Where the data are not `seen`, it follows the prior of the components that have a proper one.
@@ -161,14 +161,14 @@ class History:
         """The components that have a share in the `flat` directions."""
         return np.abs(self.rows @ flat).max(axis=1) > 1e-9 * self.rows.max(axis=1)
 
-    def forecasts(self, first: int = 0) -> Beliefs:
+    def forecasts(self, first: int = 0) -> Students:
         """Of each observation, from the step before it."""
         found, before = self.filtered, slice(first, self.count)
         square = found.variance[first:] * self.estimates[before]
         df = self.df[before]
-        return Beliefs(found.forecast[first:], np.where(df > 0, square, np.nan), df)
+        return Students(found.forecast[first:], np.where(df > 0, square, np.nan), df)
 
-    def states(self, first: int = 0) -> Beliefs:
+    def states(self, first: int = 0) -> Students:
         """Of each component [time, component], from the data up to then."""
         found = self.filtered
         centre = found.mean[first:] @ self.rows.T
@@ -177,12 +177,12 @@ class History:
             unknown = self._unknown(flat)
             centre[t, unknown] = square[t, unknown] = np.nan
         after = slice(first + 1, None), None
-        return Beliefs(centre, square * self.estimates[after], self.df[after])
+        return Students(centre, square * self.estimates[after], self.df[after])
 
-    def smoothed(self, first: int = 0) -> Beliefs:
+    def smoothed(self, first: int = 0) -> Students:
         """Of each component [time, component], from all the data."""
         centre, square = smooth(self._past(self.estimates), self.filtered, first, self.rows)
-        return Beliefs(centre, square * self.estimates[-1], self.df[-1:, None])
+        return Students(centre, square * self.estimates[-1], self.df[-1:, None])
 
     def log_predictive(self) -> float:
         """The sum of the log densities that the forecasts gave to what then came."""

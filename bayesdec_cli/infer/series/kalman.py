@@ -1,4 +1,4 @@
-"""The Kalman filter, in the notation of West and Harrison (1989), on many stretches at once.
+"""The Kalman filter, in the notation of West and Harrison (1989), on many elements at once.
 
     y_t = F_t' θ_t + N(0, V)        θ_t = G θ_(t-1) + N(h_t, W_t)
 
@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.infer.series.stretches import Stretches, after_each
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
@@ -216,6 +215,57 @@ def _chain_starts(system: System, head: int, length: int, means: Array, covarian
         told += forecast[:, :, None] * (forecast[:, 1:] / variance[:, None])[:, None, :]
     origin = origin[:, None]
     slopes, score = ends[:, 1:].swapaxes(1, 2), told[:, 0, :, None]
-    each = Stretches(slopes, ends[:, 0, :, None] - origin, spread, score, told[:, 1:])
-    reached = after_each(each, covariances[0])
+    each = ScanElements(slopes, ends[:, 0, :, None] - origin, spread, score, told[:, 1:])
+    reached = associative_scan(each, covariances[0])
     means[1:], covariances[1:] = (origin + reached.mean)[:, :, 0], reached.covariance
+
+
+class ScanElements(NamedTuple):
+    """From a start x, each ends at N(mean + slopes x, covariance).
+
+    Its data have the log likelihood score' x - x' information x / 2. Axes: stretch, row, column.
+    """
+
+    slopes: Array
+    mean: Array
+    covariance: Array
+    score: Array
+    information: Array
+
+    def at(self, which: slice) -> "ScanElements":
+        return ScanElements(*[part[which] for part in self])
+
+
+def associative_scan(elements: ScanElements, covariance: Array) -> ScanElements:
+    """The state after each stretch, given all data so far and a start of N(0, covariance)."""
+    whole = ScanElements(*[np.concatenate([np.zeros_like(part[:1]), part]) for part in elements])
+    whole.covariance[0] = covariance
+    _accumulate(whole)
+    return whole.at(slice(1, None))
+
+
+def _accumulate(elements: ScanElements) -> None:
+    """In place, each becomes the join of all up to it."""
+    if (count := len(elements.mean)) > 1:
+        odd = elements.at(slice(1, None, 2))
+        _prepend(elements.at(slice(0, count - 1, 2)), odd)
+        _accumulate(odd)
+        _prepend(elements.at(slice(1, count - 1, 2)), elements.at(slice(2, None, 2)))
+
+
+def _prepend(first: ScanElements, then: ScanElements) -> None:
+    size = first.mean.shape[1]
+    surprise = then.score - then.information @ first.mean
+    known = np.concatenate([first.slopes, first.covariance], axis=2)
+    solved = np.linalg.solve(np.eye(size) + first.covariance @ then.information, known)
+    slopes, covariance = solved[:, :, :size], solved[:, :, size:]
+    back = slopes.swapaxes(1, 2)
+    joined = ScanElements(
+        then.slopes @ slopes,
+        then.mean + then.slopes @ (first.mean + covariance @ surprise),
+        then.covariance + then.slopes @ covariance @ then.slopes.swapaxes(1, 2),
+        first.score + back @ surprise,
+        first.information + back @ then.information @ first.slopes,
+    )
+    for part, value in zip(then, joined, strict=True):
+        part[:] = value

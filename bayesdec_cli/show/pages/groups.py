@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from bayesdec_cli.decide.result import Result
-from bayesdec_cli.decide.statistical.groups import Group, Pooling
+from bayesdec_cli.decide.statistical.groups import Group, GroupsSummary
 from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
 from bayesdec_cli.show.pages.remarks import cut, left_out
 from bayesdec_cli.show.words import number, percent, probability
@@ -13,7 +13,7 @@ from bayesdec_cli.show.words import number, percent, probability
 LEADS = True
 
 
-def verdict(part: Pooling, result: Result) -> str | None:
+def verdict(part: GroupsSummary, result: Result) -> str | None:
     problem, best = part.problem, part.best
     if problem.decides:
         return None
@@ -26,11 +26,11 @@ def verdict(part: Pooling, result: Result) -> str | None:
     )
 
 
-def _best(part: Pooling) -> str:
+def _best(part: GroupsSummary) -> str:
     return "lowest" if part.problem.lowest_is_best else "highest"
 
 
-def blocks(part: Pooling, result: Result) -> Iterator[Block]:
+def blocks(part: GroupsSummary, result: Result) -> Iterator[Block]:
     stein = part.best.james_stein is not None
     header = ["group", "observed", "mean", "sd", f"{percent(part.problem.level)} from", "to"]
     header += [f"P({_best(part)})", *(["James-Stein"] if stein else [])]
@@ -48,7 +48,7 @@ def _row(group: Group) -> list[Cell]:
     return [group.name, *shown, round(group.probability_best, 3), stein]
 
 
-def _remarks(part: Pooling) -> Iterator[str]:
+def _remarks(part: GroupsSummary) -> Iterator[str]:
     if part.problem.counts:
         yield "mu is the mean of the groups' rates, and w is larger the more they vary."
     else:
@@ -69,7 +69,7 @@ def _remarks(part: Pooling) -> Iterator[str]:
         yield cut("first", len(part.groups), part.group_count, "groups")
 
 
-def sheets(part: Pooling, result: Result) -> dict[str, Sheet]:
+def sheets(part: GroupsSummary, result: Result) -> dict[str, Sheet]:
     keys = ["name", "n", "observed", "se", "mean", "sd"]
     more = ["shrinkage", "probability_best", "james_stein"]
     first, last = attrgetter(*keys), attrgetter(*more)

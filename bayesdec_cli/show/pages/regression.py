@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bayesdec_cli.decide.statistical.regression import Fit, Prediction
+from bayesdec_cli.decide.statistical.regression import Prediction, RegressionSummary
 from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.regression import LAMBDA, Regression
@@ -34,7 +34,7 @@ def forecast(problem: Regression, result: Inference) -> str:
     )
 
 
-def verdict(part: Fit, result: Inference) -> str | None:
+def verdict(part: RegressionSummary, result: Inference) -> str | None:
     problem = part.linear.problem
     if problem.decides:
         return None
@@ -65,7 +65,7 @@ def _effects(problem: Regression, result: Inference) -> str:
     return f"{problem.response.text} {', and '.join(moves)}.{rest}"
 
 
-def blocks(part: Fit, result: Inference) -> Iterator[Block]:
+def blocks(part: RegressionSummary, result: Inference) -> Iterator[Block]:
     problem = part.linear.problem
     yield Heading("Fit")
     yield Paragraph(" ".join(_notes(part, problem)))
@@ -92,7 +92,7 @@ def _case(prediction: Prediction) -> dict[str, str | float]:
     return {**prediction.at, **prediction.categories}
 
 
-def _notes(part: Fit, problem: Regression) -> Iterator[str]:
+def _notes(part: RegressionSummary, problem: Regression) -> Iterator[str]:
     yield f"The fit of {problem.response.text} uses {counted(part.rows_used, 'row')}."
     yield from left_out(problem.left_out)
     if (squares := part.least_squares) and problem.predictors:
@@ -113,7 +113,7 @@ def _notes(part: Fit, problem: Regression) -> Iterator[str]:
         yield f"The coefficients are shrunk toward {target}{per}, {how}."
 
 
-def sheets(part: Fit, result: Inference) -> dict[str, Sheet]:
+def sheets(part: RegressionSummary, result: Inference) -> dict[str, Sheet]:
     problem = part.linear.problem
 
     def fitted() -> Iterator[Sequence[Column]]:

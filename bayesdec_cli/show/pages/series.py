@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bayesdec_cli.decide.result import Result
-from bayesdec_cli.decide.statistical.series import Course, Steps
-from bayesdec_cli.infer.series.history import Beliefs
+from bayesdec_cli.decide.statistical.series import SeriesSummary, Steps
+from bayesdec_cli.infer.series.history import Students
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.series import Series
@@ -29,7 +29,7 @@ LEADS = True
 _CHUNK = 10_000
 
 
-def verdict(part: Course, result: Result) -> str | None:
+def verdict(part: SeriesSummary, result: Result) -> str | None:
     problem = part.steps.history.problem
     if problem.decides:
         return None
@@ -47,7 +47,7 @@ def subject(problem: Series) -> str:
     return "the series" if name in ("data", "1") else name
 
 
-def blocks(part: Course, result: Result) -> Iterator[Block]:
+def blocks(part: SeriesSummary, result: Result) -> Iterator[Block]:
     problem = part.steps.history.problem
     if len(part.forecasts) > 1:
         yield Heading("Forecast")
@@ -83,7 +83,7 @@ def _steps(steps: Steps) -> Table:
     return Table(header, rows, marked)
 
 
-def _remarks(part: Course, problem: Series) -> Iterator[str]:
+def _remarks(part: SeriesSummary, problem: Series) -> Iterator[str]:
     yield "Each level uses the data up to its step, and the smoothed level uses them all."
     if times := sorted({one.t for one in problem.interventions}):
         where = "step" if len(times) == 1 else "steps"
@@ -96,7 +96,7 @@ def _remarks(part: Course, problem: Series) -> Iterator[str]:
         yield cut("last", len(part.steps), part.step_count, "steps")
 
 
-def sheets(part: Course, result: Result) -> dict[str, Sheet]:
+def sheets(part: SeriesSummary, result: Result) -> dict[str, Sheet]:
     steps = part.steps
     problem = steps.history.problem
     names = ["forecast", *problem.components, *(f"smoothed_{name}" for name in problem.components)]
@@ -120,6 +120,6 @@ def _chunks(steps: Steps) -> Iterator[Sequence[Column]]:
         yield [t, steps.times[at], figures] if steps.times else [t, figures]
 
 
-def _paired(beliefs: Beliefs, at: slice) -> Array:
-    part = Beliefs(*(array[at] for array in np.broadcast_arrays(*beliefs)))
+def _paired(beliefs: Students, at: slice) -> Array:
+    part = Students(*(array[at] for array in np.broadcast_arrays(*beliefs)))
     return np.stack([part.centre, part.variance], axis=-1).reshape(len(part.centre), -1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.decide.result import Result
-from bayesdec_cli.decide.statistical.groups import Group, Pooling
+from bayesdec_cli.decide.statistical.groups import Group, GroupsSummary
 from bayesdec_cli.show.chart import BLUE, GREY, ORANGE, Chart, label, legend
 from bayesdec_cli.show.words import percent
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 40
 
 
-def charts(part: Pooling, result: Result) -> list[Chart]:
+def charts(part: GroupsSummary, result: Result) -> list[Chart]:
     groups = sorted(part.groups or [part.best], key=lambda group: group.mean)
     title = "Each group moves towards the others, the more so the less it knows"
     if part.group_count > min(len(groups), _MOST_SHOWN):
@@ -27,7 +27,7 @@ def charts(part: Pooling, result: Result) -> list[Chart]:
     return [Chart("shrinkage", title, draw, max(2.6, 1.2 + 0.26 * len(groups)))]
 
 
-def _shrinkage(part: Pooling, groups: list[Group], axes: "Axes") -> None:
+def _shrinkage(part: GroupsSummary, groups: list[Group], axes: "Axes") -> None:
     rows = np.arange(len(groups))
     observed, means, low, high = np.array([[g.observed, g.mean, *g.equal_tail] for g in groups]).T
     bars = axes.hlines(rows, low, high, color=BLUE, alpha=0.3, linewidth=6)

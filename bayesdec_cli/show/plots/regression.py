@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.decide.statistical.regression import Fit, Subsets
+from bayesdec_cli.decide.statistical.regression import RegressionSummary, Subsets
 from bayesdec_cli.decide.statistical.result import Inference
-from bayesdec_cli.infer.regression.posterior import Linear
+from bayesdec_cli.infer.regression.posterior import RegressionPosterior
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, Chart, label, legend
@@ -21,7 +21,7 @@ _MOST_DOTS = 2_000
 _MOST_LEVELS = 24
 
 
-def charts(part: Fit, result: Inference) -> list[Chart]:
+def charts(part: RegressionSummary, result: Inference) -> list[Chart]:
     linear = part.linear
     problem = linear.problem
     names = [n for n in problem.explaining if len(problem.columns[n].levels or ()) <= _MOST_LEVELS]
@@ -52,7 +52,7 @@ def _dots(axes: "Axes", x: Array, y: Array) -> object:
     return axes.plot(x, y, "o", color=INK, markeredgewidth=0, **style)[0]  # type: ignore[arg-type]
 
 
-def _against(linear: Linear, name: str, axes: "Axes") -> None:
+def _against(linear: RegressionPosterior, name: str, axes: "Axes") -> None:
     """The other columns are held at the new case, or else at a typical row's values."""
     problem, values = linear.problem, linear.values
     cells = problem.cells(values)
@@ -103,7 +103,7 @@ def _against(linear: Linear, name: str, axes: "Axes") -> None:
     legend(axes, entries[::-1])
 
 
-def _residuals(linear: Linear, axes: "Axes") -> None:
+def _residuals(linear: RegressionPosterior, axes: "Axes") -> None:
     observed, fitted = (column[_some(len(column))] for column in linear.fitted())
     axes.axhline(0, color=GREY, lw=1)
     _dots(axes, fitted, observed - fitted)

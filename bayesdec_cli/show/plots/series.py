@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.decide.result import Result
-from bayesdec_cli.decide.statistical.series import Course, Steps
-from bayesdec_cli.infer.series.history import Beliefs
+from bayesdec_cli.decide.statistical.series import SeriesSummary, Steps
+from bayesdec_cli.infer.series.history import Students
 from bayesdec_cli.model.series import LEVEL
 from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, RED, Chart, label, legend
 from bayesdec_cli.show.pages.series import subject
@@ -21,7 +21,7 @@ _FAN_STEPS, _POINTS = 300, 2_000
 _MOST_COMPONENTS = 6
 
 
-def charts(part: Course, result: Result) -> list[Chart]:
+def charts(part: SeriesSummary, result: Result) -> list[Chart]:
     history = part.steps.history
     problem = history.problem
     found = [Chart("forecast", f"Forecast of {subject(problem)}", partial(_fan, part))]
@@ -33,7 +33,7 @@ def charts(part: Course, result: Result) -> list[Chart]:
     return found
 
 
-def _fan(part: Course, axes: "Axes") -> None:
+def _fan(part: SeriesSummary, axes: "Axes") -> None:
     history = part.steps.history
     problem = history.problem
     steps = Steps(history, max(history.count - max(_FAN_STEPS, 3 * problem.horizon), 0))
@@ -66,7 +66,7 @@ def _component(steps: Steps, at: int, axes: "Axes") -> None:
     name = list(problem.components)[at]
     rows = np.arange(len(steps) - 1, -1, -(len(steps) // _POINTS + 1))[::-1]
     whole = steps.smoothed
-    beliefs = Beliefs(whole.centre[rows, at], whole.square[rows, at], whole.df[0])
+    beliefs = Students(whole.centre[rows, at], whole.square[rows, at], whole.df[0])
     band = axes.fill_between(
         rows + 1, *beliefs.interval(problem.level), color=BLUE, alpha=0.2, lw=0
     )

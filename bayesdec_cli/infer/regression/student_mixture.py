@@ -1,24 +1,28 @@
 """Posteriors of a regression's coefficients, each a finite mixture of multivariate t's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.squares import Squares, factor_of
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.infer.marginals.exact import Exact, Point
+from bayesdec_cli.infer.marginals.mixture import Blend, Mixture
+from bayesdec_cli.infer.regression.intrinsic import Selection
+from bayesdec_cli.infer.regression.least_squares import QRFit, factor_of
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.distributions.base import Distribution
+from bayesdec_cli.model.distributions.derived import gamma_root
+from bayesdec_cli.model.distributions.real import Normal, StudentT
 from bayesdec_cli.model.numerics import gauss
-
-if TYPE_CHECKING:
-    from bayesdec_cli.infer.marginals.base import Marginal
-    from bayesdec_cli.infer.regression.selection import Selection
 
 _TAIL = np.array([1e-11, 1e-8, 1e-5, 1e-3, 0.02, 0.15])
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
+class StudentMixture:
     """In each part, sigma^2 = df scale^2 / chi-square(df), and given sigma
 
         coefficients = centre + sigma root (stretch * z),   z standard normal
@@ -38,13 +42,13 @@ class Fits:
     root: Array
     stretch: Array
     shift: Array
-    squares: Squares | None = None
-    selection: "Selection | None" = None
+    squares: QRFit | None = None
+    selection: Selection | None = None
     lambdas: Array | None = None
-    lambda_marginal: "Marginal | None" = None
+    lambda_marginal: Marginal | None = None
     middle: float | None = None
     log_marginal: float = np.nan
-    marginals: "dict[str, Marginal]" = field(default_factory=dict)
+    marginals: dict[str, Marginal] = field(default_factory=dict)
 
     def centres(self, rows: Array) -> Array:
         """[part, row]: of `rows` @ coefficients."""
@@ -94,7 +98,7 @@ class Fits:
             return self.middle * np.exp(np.log1p(power * (z / self.middle - 1)) / power)
 
 
-def subset_fits(fit: Squares, weights: Array, holds: Array) -> Fits:
+def subset_fits(fit: QRFit, weights: Array, holds: Array) -> StudentMixture:
     """A part for each subset of the columns, which `holds` [part, column] marks."""
     count, width = holds.shape
     sizes = holds.sum(axis=1)
@@ -109,10 +113,10 @@ def subset_fits(fit: Squares, weights: Array, holds: Array) -> Fits:
         centre[parts, held] = (inverse @ triangles[:, :size, size:])[..., 0]
         scale[parts[:, 0]] = np.abs(triangles[:, size, size]) / np.sqrt(fit.rows - size)
     df = (fit.rows - sizes).astype(float)
-    return Fits(weights, df, scale, centre, root, np.ones((count, 1)), fit.shift, fit)
+    return StudentMixture(weights, df, scale, centre, root, np.ones((count, 1)), fit.shift, fit)
 
 
-def rule_for(marginal: "Marginal", widest: float = np.inf) -> tuple[Array, Array]:
+def rule_for(marginal: Marginal, widest: float = np.inf) -> tuple[Array, Array]:
     """Points and weights that stand for a smooth marginal: Gauss's rule between its quantiles."""
     edges = marginal.quantile(np.concatenate([_TAIL, [0.5], 1 - _TAIL[::-1]]))
     cuts = np.maximum(np.ceil(np.diff(edges) / widest), 1).astype(int)
@@ -120,3 +124,49 @@ def rule_for(marginal: "Marginal", widest: float = np.inf) -> tuple[Array, Array
     points, weights = gauss(edges, 8)
     weights = weights * np.exp(marginal.log_density(points))
     return points, weights / weights.sum()
+
+
+# Beyond this many parts, a table of the density is quicker than a sum for every point.
+_MANY = 200
+
+
+class _Tabulated(Density):
+    """A mixture with its density interpolated. Its moments stay exact."""
+
+    def __init__(self, mixture: Mixture, peaks: Sequence[tuple[float, float]]) -> None:
+        low, high = float(mixture.low), float(mixture.high)
+        super().__init__(mixture.log_density, low, high, peaks=peaks, rtol=1e-8)
+        self.mean, self.sd = mixture.mean, mixture.sd
+
+
+def _mixed(weights: Array, parts: Distribution, centre: Array, scale: Array) -> Marginal:
+    if len(weights) == 1:
+        return Exact(type(parts)(*(argument.item() for argument in parts.arguments)))
+    mixture = Mixture(weights, parts)
+    if len(weights) <= _MANY:
+        return mixture
+    # The heaviest part, the tallest, and those furthest out show where the density has detail.
+    likely = np.flatnonzero(weights > 1e-4 * weights.max())
+    ends = likely[[centre[likely].argmin(), centre[likely].argmax()]]
+    marks = dict.fromkeys([weights.argmax(), (weights / scale).argmax(), *ends])
+    return _Tabulated(mixture, [(centre[at], scale[at]) for at in marks])
+
+
+def linear_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Marginal:
+    """Of a sum with that `centre` and `scale` in each part. Without its terms, a part gives 0."""
+    free = scale > 0
+    if not free.any():
+        return Point(0.0)
+    df, centre, scale = fits.df[free], centre[free], scale[free]
+    parts = Normal(centre, scale) if np.isinf(df[0]) else StudentT(df, centre, scale)
+    rest = _mixed(fits.weights[free], parts, centre, scale)
+    if free.all():
+        return rest
+    return Blend([fits.weights[~free].sum(), fits.weights[free].sum()], [Point(0.0), rest])
+
+
+def spread_marginal(fits: StudentMixture, squared: bool) -> Marginal:
+    """Of sigma, or of its square."""
+    parts = gamma_root(fits.df / 2, fits.df * fits.scale**2 / 2, -1 if squared else -2)
+    centre = fits.scale**2 if squared else fits.scale
+    return _mixed(fits.weights, parts, centre, centre / np.sqrt(fits.df))

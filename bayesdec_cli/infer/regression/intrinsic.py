@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.squares import Squares, factor_of
-from bayesdec_cli.infer.regression.subsets import Subsets
-from bayesdec_cli.infer.regression.weighty import Chains, bridged, tamed
+from bayesdec_cli.infer.regression.least_squares import QRFit, factor_of
+from bayesdec_cli.infer.regression.subsets import SubsetEvidences
+from bayesdec_cli.infer.regression.training_sampler import (
+    GibbsChains,
+    bridge_weights,
+    rescale_outliers,
+)
 from bayesdec_cli.infer.training import (
     BLOCKS,
     Averages,
@@ -33,7 +37,7 @@ _CHAINS, _WARM_UP, _SWEEPS = 32, 8, 16
 _NEAR, _EASED = 8, (0, 0.1, 0.3, 0.6)
 
 
-class Factors(NamedTuple):
+class IntrinsicFactors(NamedTuple):
     """Logs of the intrinsic factors of the full model over each subset, and its R."""
 
     logs: Averages
@@ -42,9 +46,18 @@ class Factors(NamedTuple):
     drawn: bool
 
 
+class Selection(NamedTuple):
+    """`holds` is [subset, predictor], and `columns` counts each subset's coefficients."""
+
+    holds: Array
+    columns: Array
+    probabilities: Array
+    factors: IntrinsicFactors
+
+
 def intrinsic_factors(
-    fit: Squares, table: Array, strata: Array, widths: Sequence[int], seed: int, place: Place
-) -> Factors:
+    fit: QRFit, table: Array, strata: Array, widths: Sequence[int], seed: int, place: Place
+) -> IntrinsicFactors:
     """`table` [row, column] is [X y] in a canonical order of rows.
 
     Its last predictors, of `widths` columns each, may be left out; the columns before them stay.
@@ -69,7 +82,7 @@ def intrinsic_factors(
         )
     kept = training.kept
     whole, residuals = np.empty((2, count))
-    for found in Subsets(fit.triangle[None, kept:, kept:], fit.rows - kept, widths):
+    for found in SubsetEvidences(fit.triangle[None, kept:, kept:], fit.rows - kept, widths):
         whole[found.numbers], residuals[found.numbers] = found.logs[:, 0], found.residuals[:, 0]
     plain, weights = whole[-1] - whole, None
     # With one column to drop, even draws do well enough.
@@ -77,13 +90,15 @@ def intrinsic_factors(
         rough = shares(-plain - training.averages(corners[:100], 100).arithmetic)
         corners, weights = training.enrich(samples, corners, rough, random)
     logs = training.averages(corners, len(samples), weights)
-    return Factors(Averages(*((log.T + plain).T for log in logs)), residuals, len(corners), drawn)
+    return IntrinsicFactors(
+        Averages(*((log.T + plain).T for log in logs)), residuals, len(corners), drawn
+    )
 
 
 class _Training:
     """Samples [sample, row], and the corners of their factors that tell the subsets apart."""
 
-    def __init__(self, fit: Squares, table: Array, widths: Sequence[int]) -> None:
+    def __init__(self, fit: QRFit, table: Array, widths: Sequence[int]) -> None:
         self.fit, self.table, self.widths = fit, table, widths
         self.size, self.full = table.shape[1], (1 << len(widths)) - 1
         self.kept = self.size - 1 - sum(widths)
@@ -111,7 +126,7 @@ class _Training:
 
     def averages(self, corners: Array, even: int, weights: Array | None = None) -> Averages:
         """Of c. The first `even` samples are evenly drawn; `weights` [sample, set] cover all."""
-        subsets = Subsets(corners, self.size - self.kept, self.widths)
+        subsets = SubsetEvidences(corners, self.size - self.kept, self.widths)
         full, order, parts = subsets[self.full].logs, [], []
         for numbers, log_c, _ in subsets:
             log_c -= full
@@ -135,8 +150,8 @@ class _Training:
         """
         numbers, holds, eased = self._aims(rough)
         starts = np.arange(len(numbers) * BLOCKS) % (len(samples) // BLOCKS * BLOCKS)
-        table, factor = tamed(self.table, self.fit.triangle, samples[:30])
-        chains = Chains(table, factor, samples[starts.reshape(-1, BLOCKS).T], holds, eased)
+        table, factor = rescale_outliers(self.table, self.fit.triangle, samples[:30])
+        chains = GibbsChains(table, factor, samples[starts.reshape(-1, BLOCKS).T], holds, eased)
         # Under normal errors R settles as chi-square(1 + eased), which lies a little below these.
         ceilings = random.chisquare(2 + eased, (BLOCKS, len(eased)))[..., None]
         every = int(np.clip(len(rough) // 2048, 1, _SWEEPS // 2))
@@ -148,7 +163,7 @@ class _Training:
         corners = aimed = np.concatenate([corners, *(self._corners(self.table, s) for s in found)])
         if table is not self.table:
             aimed = np.concatenate([self._corners(table, rows) for rows in (samples, *found)])
-        subsets = Subsets(aimed, self.size - self.kept, self.widths)
+        subsets = SubsetEvidences(aimed, self.size - self.kept, self.widths)
         of = {number: subsets[number] for number in {self.full, *numbers}}
         logs = [
             of[number].logs - of[self.full].logs + ease / 2 * np.log(of[number].residuals)
@@ -156,7 +171,9 @@ class _Training:
         ]
         blocks = np.append(np.arange(len(samples)), np.arange(len(corners) - len(samples))) % BLOCKS
         counts = np.append(len(samples), np.full(len(numbers), BLOCKS * len(found)))
-        return corners, bridged(np.vstack(logs), counts, blocks[:, None] != np.arange(BLOCKS + 1))
+        return corners, bridge_weights(
+            np.vstack(logs), counts, blocks[:, None] != np.arange(BLOCKS + 1)
+        )
 
     def _corners(self, table: Array, samples: Array) -> Array:
         return factor_of(table[samples])[:, self.kept :, self.kept :].copy()

@@ -10,7 +10,7 @@ to fit closely. Gibbs chains over the rows find those, and bridge sampling weigh
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.squares import triangle_of
+from bayesdec_cli.infer.regression.least_squares import triangle_of
 from bayesdec_cli.model.arrays import Array, Value
 
 # A row of a sample competes for its place with this many others.
@@ -19,7 +19,7 @@ _RIVALS = 24
 _SINGULAR = 1e-9
 
 
-def tamed(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
+def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
     """[X y] and its factor, with rows scaled down where, beside them, the others all look alike.
 
     A chain could never let go of such a row. Scaling keeps close fits close, so chains may aim at
@@ -33,7 +33,7 @@ def tamed(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
     return table, triangle_of(table)
 
 
-class Chains:
+class GibbsChains:
     """Each draws samples in proportion to c R^(`eased` / 2), for the columns that it `holds`.
 
     `factor` is that of `table`. `rows` [block, chain, size] are proper samples to start from;
@@ -112,7 +112,7 @@ class Chains:
         return np.where(np.minimum(np.minimum(volume, squares), det) > _SINGULAR, odds, 0)
 
 
-def bridged(log_densities: Array, counts: Array, used: Array) -> Array:
+def bridge_weights(log_densities: Array, counts: Array, used: Array) -> Array:
     """Weights [sample, set] that average over the first of several densities (Geyer, 1994).
 
     The samples pool `counts` draws from each of `log_densities` [density, sample], which lack

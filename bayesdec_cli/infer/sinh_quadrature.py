@@ -56,7 +56,7 @@ class Bulk(NamedTuple):
     moments: int
 
 
-class Grid(NamedTuple):
+class TrapezoidRule(NamedTuple):
     """`axes` holds each unknown's values, and the logs of their quadrature weights.
 
     They are `step` apart before the stretch, and reach over `spans`.
@@ -70,7 +70,7 @@ class Grid(NamedTuple):
     error: float
 
 
-class Shared:
+class SinhQuadrature:
     """`log_likelihood` takes [node] arrays of the `free` and `fixed` unknowns; it costs `cost`."""
 
     def __init__(
@@ -156,13 +156,13 @@ class Shared:
         return bulks
 
     @cached_property
-    def grid(self) -> Grid:
+    def grid(self) -> TrapezoidRule:
         if not self.free:
             nodes = Nodes(self.spread({}), np.ones(1), np.zeros(1, int))
-            return Grid({}, {}, 1.0, nodes, float(self.log_density({})), 0.0)
+            return TrapezoidRule({}, {}, 1.0, nodes, float(self.log_density({})), 0.0)
         return self._refined(self._reach(), 1.0)
 
-    def follow(self, other: "Shared") -> bool:
+    def follow(self, other: "SinhQuadrature") -> bool:
         """Start from the grid of a like posterior, if that spans this one and resolves it."""
         ranges = [[(u.low, u.high) for u in shared.free.values()] for shared in (self, other)]
         if not self.free or ranges[0] != ranges[1]:
@@ -183,7 +183,7 @@ class Shared:
         }
         return {name: np.arcsinh(end) for name, end in ends.items()}
 
-    def _refined(self, spans: dict[str, Array], step: float) -> Grid:
+    def _refined(self, spans: dict[str, Array], step: float) -> TrapezoidRule:
         previous = np.array([np.inf])
         while True:
             zs = {n: step * np.arange(-(-a // step), b // step + 1) for n, (a, b) in spans.items()}
@@ -202,7 +202,7 @@ class Shared:
                 nodes = {name: x[kept] for name, x in self.spread(values).items()}
                 even = np.all([z[kept] % (2 * step) == 0 for z in places.values()], axis=0)
                 rule = Nodes(nodes, weights[kept] / weights[kept].sum(), np.flatnonzero(even))
-                return Grid(axes, spans, step, rule, total, error)
+                return TrapezoidRule(axes, spans, step, rule, total, error)
             step /= 2
 
     def _axis(self, name: str, z: Array, step: float) -> tuple[Array, Array]:

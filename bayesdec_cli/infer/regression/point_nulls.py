@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.factors import Factors, intrinsic_factors
-from bayesdec_cli.infer.regression.fits import Fits
+from bayesdec_cli.infer.regression.intrinsic import IntrinsicFactors, Selection, intrinsic_factors
+from bayesdec_cli.infer.regression.least_squares import QRFit, centre, columns_of, least_squares
 from bayesdec_cli.infer.regression.ridge import ridge_fit
-from bayesdec_cli.infer.regression.selection import Selection, in_order
-from bayesdec_cli.infer.regression.squares import Squares, centre, columns_of, least_squares
+from bayesdec_cli.infer.regression.selection import in_order
+from bayesdec_cli.infer.regression.student_mixture import StudentMixture
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, degree
@@ -18,7 +18,7 @@ from bayesdec_cli.model.regression import INTERCEPT, Regression, Ridge
 
 def null_factor(
     problem: Regression, point: Mapping[str, Expression], values: Values, seed: int
-) -> Factors:
+) -> IntrinsicFactors:
     """Subset 0 is the null, and subset 1 the whole model."""
     table, strata = in_order(problem, values)
     fit, table = restricted(problem, table, point, values)
@@ -42,7 +42,11 @@ def selection_factor(
 
 
 def ridge_factor(
-    problem: Regression, ridge: Ridge, fits: Fits, point: Mapping[str, Expression], values: Values
+    problem: Regression,
+    ridge: Ridge,
+    fits: StudentMixture,
+    point: Mapping[str, Expression],
+    values: Values,
 ) -> float:
     """The exact log Bayes factor: only what both sides share has an improper prior."""
     names = list(problem.terms)
@@ -58,7 +62,7 @@ def ridge_factor(
 
 def restricted(
     problem: Regression, table: Array, point: Mapping[str, Expression], values: Values
-) -> tuple[Squares, Array]:
+) -> tuple[QRFit, Array]:
     """The same model, written so that the null makes its last coefficients 0."""
     names = list(problem.terms)
     free = [name for name in names if name not in point]

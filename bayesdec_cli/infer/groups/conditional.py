@@ -13,7 +13,7 @@ from bayesdec_cli.model.distributions.base import Distribution
 At: TypeAlias = Mapping[str, Array]
 
 
-class Layer(ABC):
+class Conditional(ABC):
     """`observed`, `se` and `sizes` are each group's own figures.
 
     `cost` is the work of the likelihood at one node, and `guesses` are rough values of the

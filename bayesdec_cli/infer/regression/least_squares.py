@@ -13,7 +13,7 @@ _ROUNDING = 200 * np.finfo(float).eps
 _BLOCK = 2_048
 
 
-class Squares(NamedTuple):
+class QRFit(NamedTuple):
     """`triangle` is R in [X y] = QR, where each column was first lessened by its `shift`.
 
     `noise` is the share of each of its diagonal entries that rounding could account for.
@@ -64,7 +64,7 @@ def condensed(problem: Regression, values: Values) -> tuple[Array, Array]:
     return triangle, shift
 
 
-def squares_of(problem: Regression, values: Values) -> Squares:
+def squares_of(problem: Regression, values: Values) -> QRFit:
     return least_squares(*condensed(problem, values), problem.rows, columns_of(problem))
 
 
@@ -76,7 +76,7 @@ def columns_of(problem: Regression) -> list[tuple[str, Place | None]]:
 
 def least_squares(
     table: Array, shift: Array, rows: int, columns: Sequence[tuple[str, Place | None]]
-) -> Squares:
+) -> QRFit:
     """Factor a centred [X y] or its R; refuse it where a column follows from the others."""
     count = len(columns) - 1
     if rows <= count:
@@ -102,7 +102,7 @@ def least_squares(
         if np.linalg.norm(triangle[:, at]) <= _ROUNDING * sizes[at]:
             others = []
         raise redundant(*columns[at], others, at == count)
-    return Squares(triangle, shift, rows, noise)
+    return QRFit(triangle, shift, rows, noise)
 
 
 def redundant(name: str, place: Place | None, others: list[str], response: bool) -> ProblemError:

@@ -1,0 +1,226 @@
+"""Partial pooling. Every answer is an average, over the shared unknowns, of a closed form."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesdec_cli.infer.diagnostics import diagnose
+from bayesdec_cli.infer.groups.beta_binomial import BetaMixture, BinomialBeta
+from bayesdec_cli.infer.groups.conditional import Conditional
+from bayesdec_cli.infer.groups.gibbs import sample
+from bayesdec_cli.infer.groups.normal import NormalNormal
+from bayesdec_cli.infer.groups.priors import prior_of, unknown_of
+from bayesdec_cli.infer.marginals.base import Marginal
+from bayesdec_cli.infer.marginals.exact import Exact, Point
+from bayesdec_cli.infer.marginals.mixture import Mixture
+from bayesdec_cli.infer.marginals.sample import Sample
+from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
+from bayesdec_cli.infer.sinh_quadrature import Nodes, SinhQuadrature
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.distributions.bounded import Beta
+from bayesdec_cli.model.distributions.improper import Flat
+from bayesdec_cli.model.distributions.real import Normal
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Expression
+from bayesdec_cli.model.groups import MU, NEW, SIGMA, TAU, Groups, W
+from bayesdec_cli.model.statistical import NEXT
+
+# Beyond this many nodes, only a mixture's moments use them all.
+_MANY_NODES = 4_000
+_MIXED = 1.05
+
+
+def infer(problem: Groups, values: Values, method: str | None, seed: int) -> "GroupsPosterior":
+    pooled = GroupsPosterior(problem, values)
+    offered = ["quadrature", "mcmc"] if pooled.quadrature.free else ["exact", "quadrature", "mcmc"]
+    check_method(method, offered, "these groups", problem.place)
+    if method == "mcmc":
+        pooled.sample(seed)
+    return pooled
+
+
+class GroupsPosterior(Posterior):
+    """`known` overrides priors with values. Where the data are not `seen`, this is the prior."""
+
+    def __init__(
+        self, problem: Groups, values: Values, known: Mapping[str, float] = {}, seen: bool = True
+    ) -> None:
+        self.problem, self.values = problem, values
+        names = [name for name in (MU, TAU, SIGMA, W) if name in problem.unknowns[:3]]
+        priors = {name: known.get(name, prior_of(problem, name, values)) for name in names}
+        self.fixed = {name: prior for name, prior in priors.items() if isinstance(prior, float)}
+        self.priors = {name: p for name, p in priors.items() if not isinstance(p, float)}
+        group, size, _ = problem.prediction
+        next_differs = SIGMA in names or size or group is not None
+        self.names = [*self.priors, *([NEW] if next_differs else [])]
+        self.conditional, free = self._conditional(seen)
+        unknowns = {name: unknown_of(problem, name, self.priors[name]) for name in free}
+        conditional = self.conditional
+        self.quadrature = SinhQuadrature(
+            unknowns, self.fixed, conditional.log_likelihood, conditional.cost, conditional.guesses
+        )
+        self.method = "quadrature" if free else "exact"
+        self.improper = [name for name, p in self.priors.items() if p and not p.proper]
+        self._chains: dict[str, Array] = {}
+        self._effective: float | None = None
+        self._marginals: dict[str, Marginal] = {}
+        self._tail_moments: dict[str, int] = {}
+
+    def _conditional(self, seen: bool) -> tuple[Conditional, list[str]]:
+        """And the unknowns that it leaves to be integrated."""
+        if self.problem.counts:
+            return BinomialBeta(self.problem, self.values, seen), list(self.priors)
+        mu = self.priors.get(MU)
+        moments = (float(mu.mean), float(mu.sd) ** -2) if isinstance(mu, Normal) else (0.0, 0.0)
+        free = [name for name in self.priors if name != MU or not isinstance(mu, Normal | Flat)]
+        return NormalNormal(self.problem, self.values, moments, seen), free
+
+    def nearby(self, values: Values) -> "GroupsPosterior | None":
+        other = GroupsPosterior(self.problem, values)
+        other._tail_moments = {name: self.moments(name) for name in self.quadrature.free}
+        return other if other.quadrature.follow(self.quadrature) else None
+
+    def sample(self, seed: int) -> None:
+        """Put the draws of Gibbs chains in the place of the quadrature's nodes."""
+        if not self.quadrature.free:
+            self.remarks = ["The shared unknowns need no sampling, so the posterior is exact."]
+            return
+        chains = int(np.clip(20_000 // len(self.problem.labels), 16, 200))
+        self._chains = sample(self.quadrature, chains, np.random.default_rng(seed))
+        mixing = diagnose(self._chains)
+        if not mixing["r_hat"] < _MIXED:
+            message = f"the chains did not converge: R-hat is {mixing['r_hat']:.3f}"
+            raise ProblemError(message, self.problem.place, "use quadrature, the default")
+        self.method, self.error = "mcmc", {"seed": seed, **mixing}
+        self._effective = mixing["effective_sample_size"]
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        if self._chains:
+            values = self.quadrature.spread(self._chains)
+            count = len(next(iter(values.values())))
+            weights = np.full(count, 1 / count)
+            return Nodes(self.conditional.prepared(values), weights, np.arange(0, count, 7))
+        grid = self.quadrature.grid
+        if grid.error > 1e-4:
+            self.remarks = [f"The quadrature is good to about {grid.error:.0e} of each figure."]
+        return grid.nodes._replace(values=self.conditional.prepared(grid.nodes.values))
+
+    @property
+    def log_evidence(self) -> float | None:  # type: ignore[override]
+        return None if self.improper or self._chains else self.quadrature.grid.log_total
+
+    def marginal(self, name: str) -> Marginal:
+        if name not in self._marginals:
+            if name in self.fixed:
+                found: Marginal | None = Point(self.fixed[name])
+            elif name in self._chains:
+                found = _limited(Sample(self._chains[name].ravel()), self.moments(name))
+            elif name in self.quadrature.free:
+                found = self.quadrature.marginal(name)
+            else:
+                found = self.combination({name: 1.0})
+            assert found is not None
+            self._marginals[name] = found
+        return self._marginals[name]
+
+    def mean(self, name: str) -> Value:
+        if name not in self.quadrature.free or self._chains:
+            return super().mean(name)
+        values, weights, _ = self.nodes
+        return float(weights @ values[name]) if self.moments(name) else np.nan
+
+    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+        own: dict[int, float] = {}
+        other = {}
+        for name, weight in weights.items():
+            if (at := self.problem.aliases.get(name)) is not None:
+                own[at] = own.get(at, 0.0) + weight
+            elif name in (MU, NEW, NEXT):
+                other[name] = weight
+            else:
+                return None
+        nodes = self.nodes
+        found = self.conditional.combination(nodes.values, own, other)
+        if found is None:
+            return None
+        if not found.sd.any():
+            return None if np.ptp(found.mean) else Point(float(found.mean[0]))
+        if len(nodes.weights) == 1:
+            return Exact(type(found)(*(argument.ravel()[0] for argument in found.arguments)))
+        whole = Mixture(nodes.weights, found)
+        used = nodes.coarse if len(nodes.weights) > _MANY_NODES else np.arange(len(nodes.weights))
+        fewer = type(found)(*(a[used] for a in np.broadcast_arrays(*found.arguments)))
+        if isinstance(fewer, Beta):
+            mixture: Mixture = BetaMixture(nodes.weights[used], fewer, self.problem.level)
+        else:
+            mixture = Mixture(nodes.weights[used], fewer)
+        vars(mixture).update(mean=whole.mean, sd=whole.sd)
+        return _limited(mixture, self._moments(own, other))
+
+    def _moments(self, own: Mapping[int, float], other: Mapping[str, float]) -> int:
+        """A sum whose spread grows with tau or sigma has only as many moments as they have."""
+        moments = 2
+        for name in self.quadrature.free.keys() & {TAU, SIGMA}:
+            if (allowed := self.moments(name)) < moments:
+                at = self.nodes.take(np.full(2, self.nodes.weights.argmax()))
+                at[name] = at[name] * [1e6, 1e8]
+                far = self.conditional.combination(self.conditional.prepared(at), own, other)
+                assert far is not None
+                moments = allowed if far.sd[1] > 10 * far.sd[0] else moments
+        return moments
+
+    def moments(self, name: str) -> int:
+        if name not in self._tail_moments:
+            known = self.quadrature.bulks[name] if self._chains else self.quadrature.marginal(name)
+            self._tail_moments[name] = known.moments
+        return self._tail_moments[name]
+
+    def draw_nodes(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        return self.nodes.take(rng.choice(len(self.nodes.weights), count, p=self.nodes.weights))
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        aliases = self.problem.aliases
+        wanted = {aliases[name] for name in names if name in aliases}
+        index = np.array(sorted(wanted | {self.problem.prediction.group or 0}))
+        if self._chains or self.quadrature.free.keys().isdisjoint(names):
+            at = self.draw_nodes(count, rng)
+        else:
+            at = dict(self.conditional.prepared(self.quadrature.draw(count, rng)))
+        groups, others = self.conditional.draw(at, index, rng)
+        own = {n: groups[:, np.searchsorted(index, aliases[n])] for n in names if n in aliases}
+        every = at | others | own
+        return Draws({name: every[name] for name in names}, None, self._effective)
+
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        return None if self.improper else self._prior
+
+    @cached_property
+    def _prior(self) -> "GroupsPosterior":
+        return GroupsPosterior(self.problem, self.values, seen=False)
+
+    def log_factor_at(self, known: Mapping[str, float]) -> float:
+        """The log Bayes factor for those values. An improper prior on the rest is on both sides."""
+        null = GroupsPosterior(self.problem, self.values, known)
+        return null.quadrature.grid.log_total - self.quadrature.grid.log_total
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        shared = self.priors.keys() | self.fixed.keys()
+        if not all(name in shared and x.names <= values.keys() for name, x in point.items()):
+            return super().log_bayes_factor(point, values)
+        place = next(iter(point.values())).place
+        if improper := [name for name in point if name in self.improper]:
+            raise arbitrary_factor(improper, place)
+        known = {name: float(value(values)) for name, value in point.items()}
+        for name, value in known.items():
+            rate = name == MU and self.problem.counts
+            if (name != MU and value < 0) or (rate and not 0 < value < 1):
+                raise ProblemError(f"{name} cannot be {value:g}", place)
+        return self.log_factor_at(known)
+
+
+def _limited(marginal: Marginal, moments: int) -> Marginal:
+    """Any finite set of nodes has every moment, though the posterior that it stands for may not."""
+    vars(marginal).update(dict.fromkeys(["mean", "sd"][moments:], np.nan))
+    return marginal
