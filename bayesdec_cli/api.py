@@ -5,6 +5,7 @@ Bad input raises `ProblemError`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -17,33 +18,48 @@ from bayesdec_cli.decide.threads import one_thread
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.read.files import Folder
 from bayesdec_cli.read.problem import read_problem, with_settings
 
 File: TypeAlias = str | PathLike[str]
+# An analysis takes a loaded problem, or anything that `load` does.
+Loadable: TypeAlias = File | Mapping[str, object] | Problem
 Evidence: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
 
 
 def load(
-    source: File | Mapping[str, object] | Problem,
+    source: Loadable,
     set: Mapping[str, object] | None = None,
     data: File | None = None,
+    *,
+    allow: Iterable[File] = (),
 ) -> Problem:
     """Read a problem from a file (`-` is standard input) or from a mapping with the same keys.
 
     `set` gives parameters other values, also in a problem that is already loaded. `data` is a
-    CSV file to use in place of the problem's own.
+    CSV file to use in place of the problem's own. A problem reads only tables under its own folder
+    or the working folder; `allow` opens further folders to it.
     """
     if isinstance(source, Problem):
         if data is not None:
             raise ProblemError("data can be replaced only while a file is read", source.place)
         return with_settings(source, set) if set else source
     origin = source if isinstance(source, Mapping) else Path(source)
-    return read_problem(origin, set or {}, None if data is None else Path(data))
+    folder = _folder(origin.parent if isinstance(origin, Path) else Path(), allow)
+    table = None if data is None else Path(data)
+    problem = read_problem(origin, folder, set or {}, table)
+    read = [path for path in (origin, table, *folder.named) if isinstance(path, Path)]
+    return replace(problem, files=tuple(path.absolute() for path in read))
+
+
+def _folder(path: Path, allow: Iterable[File]) -> Folder:
+    # One string is one folder: taken letter by letter, its '/' would allow everything.
+    return Folder(path, map(Path, [allow] if isinstance(allow, str | PathLike) else allow))
 
 
 @one_thread()
 def solve(
-    problem: Problem,
+    problem: Loadable,
     given: Evidence = (),
     *,
     rows: int | None = 100,
@@ -57,32 +73,33 @@ def solve(
     `given` is what has been seen and done so far; pairs may repeat a name. `rows` cuts long
     lists, and None leaves them whole. `evpi` names the chance nodes to price, by default all.
     """
+    problem = load(problem)
     if method and problem.engine != "statistical":
         raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
     return engine.solve(problem, Request(_given(given), rows, explain, tuple(evpi), method, seed))
 
 
 @one_thread()
-def risk_set(problem: Problem, *, limit: int | None = None) -> Result:
+def risk_set(problem: Loadable, *, limit: int | None = None) -> Result:
     """Every pure rule with its risk in each state, or the first `limit` of them."""
-    return engine.by_rules(problem, "risk_set", limit)
+    return engine.by_rules(load(problem), "risk_set", limit)
 
 
 @one_thread()
-def admissible(problem: Problem, *, limit: int | None = None) -> Result:
+def admissible(problem: Loadable, *, limit: int | None = None) -> Result:
     """The rules that no mixture of rules dominates, each with a prior that makes it Bayes."""
-    return engine.by_rules(problem, "admissible", limit)
+    return engine.by_rules(load(problem), "admissible", limit)
 
 
 @one_thread()
-def minimax(problem: Problem, *, regret: bool = False, pure: bool = False) -> Result:
+def minimax(problem: Loadable, *, regret: bool = False, pure: bool = False) -> Result:
     """The mixture of rules whose worst risk is least, and the least favourable prior."""
-    return engine.by_rules(problem, "minimax", regret, pure)
+    return engine.by_rules(load(problem), "minimax", regret, pure)
 
 
 @one_thread()
 def sensitivity(
-    problem: Problem,
+    problem: Loadable,
     given: Evidence = (),
     *,
     vary: Sequence[str] = (),
@@ -98,6 +115,7 @@ def sensitivity(
     `NAME=LOW:HIGH`, tabulated at `points` values each. `draws` samples the parameters'
     distributions instead, and prices learning each one and each of `groups`.
     """
+    problem = load(problem)
     if draws is not None:
         if vary:
             raise ProblemError("--vary and --draws are different analyses; give one of them")
@@ -114,7 +132,7 @@ def sensitivity(
 
 @one_thread()
 def robust(
-    problem: Problem, given: Evidence = (), *, contamination: float | None = None, seed: int = SEED
+    problem: Loadable, given: Evidence = (), *, contamination: float | None = None, seed: int = SEED
 ) -> Result:
     """Bounds and the Γ-minimax rule, when each parameter may lie anywhere in its range.
 
@@ -122,12 +140,12 @@ def robust(
     """
     from bayesdec_cli.decide.robust.analysis import analyse
 
-    return analyse(problem, _given(given), contamination, seed)
+    return analyse(load(problem), _given(given), contamination, seed)
 
 
 @one_thread()
 def report(
-    problem: Problem, given: Evidence = (), *, draws: int | None = None, seed: int = SEED
+    problem: Loadable, given: Evidence = (), *, draws: int | None = None, seed: int = SEED
 ) -> str:
     """One self-contained HTML page with every analysis that applies.
 
@@ -136,10 +154,13 @@ def report(
     from bayesdec_cli.decide.survey import survey
     from bayesdec_cli.show.report import to_report
 
+    problem = load(problem)
     return to_report(problem, survey(problem, _given(given), draws, seed))
 
 
-def convert(file: File, to: str = "yaml", *, tree: int | None = None) -> str:
+def convert(
+    file: File, to: str = "yaml", *, tree: int | None = None, allow: Iterable[File] = ()
+) -> str:
     """A file of ours or of another program as `yaml`, `bifxml`, `dot` or `mermaid` text.
 
     `tree` picks one, from 1, of the trees in a SilverDecisions file.
@@ -147,7 +168,7 @@ def convert(file: File, to: str = "yaml", *, tree: int | None = None) -> str:
     from bayesdec_cli.read.problem import read_source, read_text
 
     source = read_source(Path(file), tree)
-    problem = read_text(source, Path(file).parent)
+    problem = read_text(source, _folder(Path(file).parent, allow))
     form = Names("format", ["yaml", "bifxml", "dot", "mermaid"]).spelling(to)
     if form == "yaml":
         return source.text
@@ -193,15 +214,20 @@ def stream(
     return map(str.encode, to_text(result, width, colour))
 
 
-def plot(result: Result, file: File, *, charts: Sequence[str] = ()) -> None:
-    """Draw the result's charts, or those named, into an `.svg`, `.png` or `.pdf` file."""
+def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool = False) -> None:
+    """Draw the result's charts, or those named, into an `.svg`, `.png` or `.pdf` file.
+
+    Without `force`, it replaces neither a file that the problem read nor one of another type.
+    """
     from bayesdec_cli.show.figure import FORMATS, charts_of, draw
-    from bayesdec_cli.show.files import write_whole
+    from bayesdec_cli.show.files import FileType, check_output, write_whole
 
     path = Path(file)
     form = path.suffix[1:].lower()
     if form not in FORMATS:
         raise ProblemError(f"cannot draw into '{path}'", hint="end the name in .svg, .png or .pdf")
+    if not force:
+        check_output(path, result.problem.files, FileType(f"a .{form} picture", (f".{form}",)))
     found = charts_of(result)
     if not found:
         raise ProblemError("this result has nothing to draw")

@@ -21,6 +21,7 @@ _SHARED = (
     options.file,
     options.settings,
     options.data,
+    options.allow,
     click.option(
         "--format",
         type=click.Choice(["text", "json", "csv"], case_sensitive=False),
@@ -29,6 +30,7 @@ _SHARED = (
     click.option("--table", metavar="NAME", help="Print this table of the result, as CSV."),
     click.option("--plot", type=options.PATH, metavar="OUT", help="Draw to an .svg, .png or .pdf."),
     click.option("--chart", multiple=True, metavar="NAME", help="Draw only this (repeatable)."),
+    options.force,
 )
 
 
@@ -55,7 +57,7 @@ class Analysis(click.Command):
         from bayesdec_cli import api
 
         source = loaded if loaded and not params["data"] else params["file"]
-        problem = api.load(source, dict(params["settings"]), params["data"])
+        problem = api.load(source, dict(params["settings"]), params["data"], allow=params["allow"])
         own = {name: params[name] for name in self._own}
         if "rows" in own and own["rows"] is None and _format(params) != "csv":
             own["rows"] = DEFAULT_ROWS
@@ -70,11 +72,10 @@ class Analysis(click.Command):
             ctx.fail("--table picks a table for --format csv")
         if params["chart"] and not params["plot"]:
             ctx.fail("--chart needs --plot")
-        options.protect_inputs(params["plot"], params["file"], params["data"])
         with watched():
             result = self.result(params)
             if params["plot"]:
-                api.plot(result, params["plot"], charts=params["chart"])
+                api.plot(result, params["plot"], charts=params["chart"], force=params["force"])
         # In a cycle, a large problem is not taken apart object by object just before the exit.
         kept: list[object] = [result]
         kept.append(kept)

@@ -1,6 +1,6 @@
 """`check`: validate files, and hold them to their `expect` blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,22 +11,32 @@ import bayesdec_cli as api
 from bayesdec_cli.cli import options
 from bayesdec_cli.cli.analysis import Analysis, watched
 from bayesdec_cli.cli.group import BAD_INPUT, COMMANDS, bayesdec
-from bayesdec_cli.model.errors import Fault, ProblemError
+from bayesdec_cli.model.errors import Fault, Place, ProblemError, Source
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.progress import track
+from bayesdec_cli.read.files import Folder
 
 if TYPE_CHECKING:
     from bayesdec_cli.show.junit import Checked
 
 EXPECTATION_FAILED = 1
+_PROBLEM_ENDINGS = (".yaml", ".yml")
 _ANALYSES = Names("analysis", [name for name, module in COMMANDS.items() if module == "analyses"])
 
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="PATH...")
 @click.option("--junit", type=options.PATH, metavar="OUT.xml", help="Also write JUnit XML here.")
+@options.allow
+@options.force
 @click.pass_context
-def check(ctx: click.Context, paths: tuple[Path, ...], junit: Path | None) -> None:
+def check(
+    ctx: click.Context,
+    paths: tuple[Path, ...],
+    junit: Path | None,
+    allow: tuple[Path, ...],
+    force: bool,
+) -> None:
     """Validate problems, and run their expect blocks.
 
     A folder stands for every .yaml and .yml file below it. The exit status is 1 if an
@@ -37,14 +47,19 @@ def check(ctx: click.Context, paths: tuple[Path, ...], junit: Path | None) -> No
       bayesdec check problems/ --junit results.xml
     """
     from bayesdec_cli.show.faults import fault_lines
-    from bayesdec_cli.show.files import write_whole
+    from bayesdec_cli.show.files import JUNIT, check_output, write_whole
     from bayesdec_cli.show.junit import to_junit
     from bayesdec_cli.show.words import counted, printable
 
-    files = list(dict.fromkeys(file for path in paths for file in _files(path)))
-    options.protect_inputs(junit, *files)
+    files = list(dict.fromkeys(file for path in paths for file in _files(path, allow)))
+    guarded = None if force else junit
+    if guarded:
+        check_output(guarded, files, JUNIT)
+    read: list[Path] = []
     with watched():
-        outcomes = [list(_steps(file)) for file in track(files, "Checking")]
+        outcomes = [list(_steps(file, allow, read)) for file in track(files, "Checking")]
+    if guarded:
+        check_output(guarded, read, JUNIT)
     verdicts = []
     for steps in outcomes:
         if faults := [fault for step in steps for fault in (*step.errors, *step.failures)]:
@@ -61,27 +76,33 @@ def check(ctx: click.Context, paths: tuple[Path, ...], junit: Path | None) -> No
     ctx.exit(BAD_INPUT if invalid else EXPECTATION_FAILED if failed else 0)
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path, allow: Sequence[Path]) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = sorted(
         file
         for file in path.rglob("*")
-        if file.suffix.lower() in (".yaml", ".yml")
+        if file.suffix.lower() in _PROBLEM_ENDINGS
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     )
     if not found:
         raise ProblemError(f"'{path}' holds no .yaml or .yml file")
+    # A link in a stranger's folder could lead to any file, whose lines an error would quote.
+    folder = Folder(path, allow)
+    for link in filter(Path.is_symlink, found):
+        folder.file(str(link.relative_to(path)), Place(Source(str(link))), _PROBLEM_ENDINGS)
     return found
 
 
-def _steps(file: Path) -> Iterator["Checked"]:
+def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator["Checked"]:
+    """Validate a file, then run each expectation. The files that they read join `read`."""
     from bayesdec_cli.decide import engine
     from bayesdec_cli.read.expectations import expectations, mismatches
     from bayesdec_cli.show.junit import Checked
 
     try:
-        problem = api.load(file)
+        problem = api.load(file, allow=allow)
+        read += problem.files
         engine.check(problem)
         expected = list(expectations(problem))
     except ProblemError as error:
@@ -91,10 +112,10 @@ def _steps(file: Path) -> Iterator["Checked"]:
     for place, words, wanted in expected:
         try:
             command, params = _parsed(*words)
-            params = params | {
-                "file": file,
-                "data": params["data"] and file.parent / params["data"],
-            }
+            # These options are a part of the file, and reach no further than its other keys.
+            data = params["data"] and Folder(file.parent, allow).file(str(params["data"]), place)
+            read += [data] if data else []
+            params = params | {"file": file, "data": data, "allow": allow}
             found = api.as_dict(command.result(params, problem))
         except click.UsageError as error:
             yield Checked(str(file), place.text, [Fault(error.format_message(), place)])
@@ -117,4 +138,8 @@ def _parsed(name: str, *words: str) -> tuple[Analysis, dict[str, Any]]:
     name = _ANALYSES.spelling(name)
     command = bayesdec.get_command(click.get_current_context(), name)
     assert isinstance(command, Analysis)
+    # Before parsing, which would tell whether the folder exists.
+    for option in ("--allow", "--force"):
+        if any(word.partition("=")[0] == option for word in words):
+            raise click.UsageError(f"{option} belongs on the command line, never in a file")
     return command, command.make_context(name, ["-", *words], help_option_names=[]).params

@@ -124,7 +124,7 @@ def _answer(question: str, check: Callable[[float], None] | None = None) -> floa
             if check:
                 check(answer)
         except ProblemError as error:
-            message, _, hint = error.faults[0]
+            message, _, hint, _ = error.faults[0]
             _say(f"Try again: {message}" + (f" ({hint})" if hint else ""))
         else:
             return answer

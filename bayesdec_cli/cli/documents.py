@@ -8,16 +8,21 @@ import click
 import bayesdec_cli as api
 from bayesdec_cli.cli import options
 from bayesdec_cli.cli.analysis import watched
+from bayesdec_cli.show.files import HTML, check_output, write_whole
 
-_BY_SUFFIX = {".xml": "bifxml", ".bifxml": "bifxml", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid"}
+_BY_ENDING = {
+    **dict.fromkeys([".xml", ".bifxml", ".xmlbif", ".xbif"], "bifxml"),
+    **dict.fromkeys([".dot", ".gv"], "dot"),
+    **dict.fromkeys([".mmd", ".mermaid"], "mermaid"),
+}
+# Names that promise a format which `convert` does not write.
+_NOT_WRITTEN = ".bif .csv .dne .html .json .net .pdf .png .svg .trex .xdsl .xlsx"
 
 
 def deliver(text: str, output: Path | None) -> None:
     if output is None or str(output) == "-":
         click.echo(text.encode(), nl=False)
     else:
-        from bayesdec_cli.show.files import write_whole
-
         write_whole(output, text.encode())
 
 
@@ -34,11 +39,15 @@ def deliver(text: str, output: Path | None) -> None:
     help="Draws of the parameters' distributions (10,000; fewer where each is slow).",
 )
 @options.seed
+@options.allow
+@options.force
 def report(
     file: Path,
     output: Path | None,
     settings: list[tuple[str, str]],
     data: Path | None,
+    allow: tuple[Path, ...],
+    force: bool,
     **chosen: Any,
 ) -> None:
     """Write one HTML page with every analysis that applies.
@@ -49,9 +58,11 @@ def report(
     Example:
       bayesdec report oil.yaml -o oil.html
     """
-    options.protect_inputs(output, file, data)
+    problem = api.load(file, dict(settings), data, allow=allow)
+    if output and not force:
+        check_output(output, problem.files, HTML)
     with watched():
-        page = api.report(api.load(file, dict(settings), data), **chosen)
+        page = api.report(problem, **chosen)
     deliver(page, output)
 
 
@@ -66,8 +77,16 @@ def report(
     "--tree", type=click.IntRange(1), metavar="N", help="Which tree of a SilverDecisions file."
 )
 @options.output
-@click.option("--force", is_flag=True, help="Replace --output if it exists.")
-def convert(file: Path, to: str | None, tree: int | None, output: Path | None, force: bool) -> None:
+@options.allow
+@options.force
+def convert(
+    file: Path,
+    to: str | None,
+    tree: int | None,
+    output: Path | None,
+    allow: tuple[Path, ...],
+    force: bool,
+) -> None:
     """Translate from and to other programs' formats.
 
     Reads BIFXML, GeNIe XDSL, SilverDecisions and our own files.
@@ -76,12 +95,15 @@ def convert(file: Path, to: str | None, tree: int | None, output: Path | None, f
     Example:
       bayesdec convert wildcatter-diagram.yaml --to mermaid
     """
-    options.protect_inputs(output, file)
     # Converted YAML is meant to be edited, and a second run must not undo that work.
-    if output and output.is_file() and not force:
-        raise api.ProblemError(f"'{output}' exists", hint="--force replaces it")
-    form = to or _BY_SUFFIX.get(output.suffix.lower() if output else "", "yaml")
-    deliver(api.convert(file, form, tree=tree), output)
+    if output and not force:
+        check_output(output, [file], replaceable=None)
+    ending = output.suffix.lower() if output else ""
+    if not to and ending in _NOT_WRITTEN.split():
+        hint = "end the name in .yaml, .bifxml, .dot or .mmd, or choose with --to"
+        raise api.ProblemError(f"convert does not write {ending} files", hint=hint)
+    form = to or _BY_ENDING.get(ending, "yaml")
+    deliver(api.convert(file, form, tree=tree, allow=allow), output)
 
 
 @click.command()

@@ -6,6 +6,7 @@ import click
 
 from bayesdec_cli.cli import options
 from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.show.files import check_output
 
 
 @click.command()
@@ -23,7 +24,7 @@ from bayesdec_cli.model.errors import ProblemError
     "--at", multiple=True, metavar="AMOUNT", help="For probability: an amount to rate (repeatable)."
 )
 @options.output
-@click.option("--force", is_flag=True, help="Replace --output if it exists.")
+@options.force
 def elicit(
     method: str | None,
     worst: str | None,
@@ -48,8 +49,8 @@ def elicit(
     if rounds if by_probability else at:
         raise click.UsageError("--rounds is for --method certainty, and --at for probability")
     # Nobody should answer every question only to learn that the result has nowhere to go.
-    if output and output.is_file() and not force:
-        raise ProblemError(f"'{output}' exists", hint="--force replaces it")
+    if output and not force:
+        check_output(output, [], replaceable=None)
     if output and (output.is_dir() or not output.parent.is_dir()):
         raise ProblemError(f"cannot write '{output}': it is not a file in an existing folder")
     deliver(interview(worst, best, at if by_probability else None, rounds or 2), output)

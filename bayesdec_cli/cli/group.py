@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -54,6 +54,42 @@ def _notes_shown() -> Iterator[None]:
                 click.echo(f"and {len(notes) - _MOST_NOTES:,} more notes", err=True)
 
 
+@contextmanager
+def _failures_reported() -> Iterator[None]:
+    try:
+        yield
+    except ProblemError as error:
+        from bayesdec_cli.show.faults import fault_lines
+
+        _fail("\n".join(fault_lines(error.faults)))
+    except MemoryError:
+        _fail("bayesdec: error: this problem needs more memory than is free")
+    except BrokenPipeError:
+        _discard(sys.stdout)
+        sys.exit(PIPE_CLOSED)
+    except OSError as error:
+        _discard(sys.stdout)
+        _fail(f"bayesdec: error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+
+
+def _fail(message: str) -> NoReturn:
+    try:
+        click.echo(message, err=True)
+    except OSError:
+        _discard(sys.stderr)
+    sys.exit(BAD_INPUT)
+
+
+def _discard(stream: TextIO) -> None:
+    """Drop what a failed stream still holds; Python would try to flush it again as it exits."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -74,25 +110,14 @@ class Commands(click.Group):
             ctx.fail(f"no command '{args[0]}'; {hint}")
         return super().resolve_command(ctx, args)
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with _notes_shown():
-                return super().invoke(ctx)
-        except ProblemError as error:
-            from bayesdec_cli.show.faults import fault_lines
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        # --help and --version write while the arguments are parsed.
+        with _failures_reported():
+            return super().make_context(*args, **kwargs)
 
-            click.echo("\n".join(fault_lines(error.faults)), err=True)
-        except MemoryError:
-            click.echo("bayesdec: error: this problem needs more memory than is free", err=True)
-        except BrokenPipeError:
-            # Python would otherwise try to flush to the closed pipe again, as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(PIPE_CLOSED)
-        except OSError as error:
-            click.echo(f"bayesdec: error: {error}", err=True)
-        except KeyboardInterrupt:
-            sys.exit(INTERRUPTED)
-        sys.exit(BAD_INPUT)
+    def invoke(self, ctx: click.Context) -> Any:
+        with _failures_reported(), _notes_shown():
+            return super().invoke(ctx)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import click
 
-from bayesdec_cli.model.errors import ProblemError
-
 PATH = click.Path(allow_dash=True, readable=False, path_type=Path)
 
 
@@ -47,9 +45,13 @@ rows = click.option(
 )
 limit = click.option("--limit", type=click.IntRange(0), metavar="N", help="List the first N rules.")
 output = click.option("-o", "--output", type=PATH, help="Write to this file.")
-
-
-def protect_inputs(output: Path | None, *inputs: Path | None) -> None:
-    for path in inputs:
-        if output and path and output.exists() and path.exists() and output.samefile(path):
-            raise ProblemError(f"'{output}' is the input, and would be overwritten")
+force = click.option(
+    "--force", is_flag=True, help="Let the output replace any file, even one that was read."
+)
+allow = click.option(
+    "--allow",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FOLDER",
+    help="Let the problem read any file in this folder (repeatable).",
+)

@@ -176,7 +176,7 @@ class Course:
         try:
             self.fill(np.array([cycle]), everything=True)
         except ProblemError as error:
-            message, place, hint = error.faults[0]
+            message, place, hint, _ = error.faults[0]
             raise ProblemError(f"in cycle {cycle:.0f}, {message}", place, hint) from None
 
     def fill(self, cycles: Array, everything: bool) -> None:

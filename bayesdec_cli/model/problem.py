@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from bayesdec_cli.model.arrays import Values
@@ -30,6 +31,8 @@ class Problem(ABC):
     rule_analyses: ClassVar[tuple[str, ...]] = ()
 
     place: Place
+    # The files that were read to make it, which no output may replace.
+    files: tuple[Path, ...] = ()
     title: str | None = None
     description: str | None = None
     unit: str | None = None

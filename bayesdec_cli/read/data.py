@@ -140,7 +140,7 @@ def _read_file(
         path, named_at = context.data, None
     elif "file" in fields:
         named_at = scalar(fields["file"], "the name of a file")
-        path = context.folder / named_at.text
+        path = context.folder.file(named_at.text, named_at)
     else:
         raise ProblemError("the data lack 'file'", node, "name a CSV file here, or use --data")
     where = mapping(fields["where"], "{column: value}") if "where" in fields else None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.read.blocks import ANY, NUMBER, TEXT, Key, either, map_of, ref
+from bayesdec_cli.read.files import Folder
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar
 from bayesdec_cli.read.parameters import PARAMETER, parameter_names, read_parameters
 from bayesdec_cli.read.scope import Scope, whole
@@ -27,11 +28,11 @@ HEADER_KEYS = {
 class Context(NamedTuple):
     """What a kind's reader needs beside its nodes.
 
-    `folder` anchors relative paths, and `data` replaces the file's own data file. Faults that do
-    not stop the reading go to `faults`, which the caller raises.
+    `folder` finds the files that it names, and `data` replaces the file's own data file.
+    Faults that do not stop the reading go to `faults`, which the caller raises.
     """
 
-    folder: Path
+    folder: Folder
     data: Path | None
     faults: Faults
 

@@ -2,7 +2,6 @@
 
 import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.functions import FUNCTIONS, Function
 from bayesdec_cli.read.blocks import FLAG, NUMBER, TEXT, Block, Key, either, list_of, map_of, words
+from bayesdec_cli.read.files import Folder
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import constant
 from bayesdec_cli.read.shapes import declare, flag, mapping, scalar, word
@@ -37,7 +37,7 @@ LOOKUP = _Lookup(
 )
 
 
-def read_lookups(node: Node, folder: Path) -> dict[str, Function]:
+def read_lookups(node: Node, folder: Folder) -> dict[str, Function]:
     block = mapping(node, "tables by name")
     if block.keys:
         declare("table", block.keys, block)
@@ -53,7 +53,7 @@ def read_lookups(node: Node, folder: Path) -> dict[str, Function]:
     return found
 
 
-def _read_lookup(node: Node, folder: Path) -> Function:
+def _read_lookup(node: Node, folder: Folder) -> Function:
     fields: dict[str, Node] = {"file" if isinstance(node, Scalar) else "values": node}
     if isinstance(node, Mapping) and any(key.text[:1].isalpha() for key in node.keys):
         fields = LOOKUP.read(node)
@@ -83,12 +83,12 @@ def _written(node: Node) -> tuple[Array, Array]:
     return np.array([*map(constant, pairs.keys)]), np.array([*map(constant, pairs.values)])
 
 
-def _from_file(fields: dict[str, Node], folder: Path) -> tuple[Array, Array]:
+def _from_file(fields: dict[str, Node], folder: Folder) -> tuple[Array, Array]:
     from bayesdec_cli.read.spreadsheet import read_spreadsheet
 
     named = scalar(fields["file"], "the name of a file")
     wanted = [scalar(fields[key]).text for key in ("key", "column") if key in fields]
-    table = read_spreadsheet(folder / named.text, named, wanted)
+    table = read_spreadsheet(folder.file(named.text, named), named, wanted)
     key = table.index(fields["key"]) if "key" in fields else 0
     others = [name for at, name in enumerate(table.names) if at != key]
     if "column" not in fields and len(others) != 1:

@@ -12,7 +12,7 @@ from pathlib import Path
 from bayesdec_cli.model.errors import Faults, ProblemError, Source
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.read.files import PROBLEM_SIZE, decode, read_bytes, source_name
+from bayesdec_cli.read.files import PROBLEM_SIZE, Folder, decode, read_bytes, source_name
 from bayesdec_cli.read.header import Context
 from bayesdec_cli.read.nodes import Mapping, Node, from_python, parse_yaml
 from bayesdec_cli.read.parameters import read_settings
@@ -71,17 +71,20 @@ def read_source(path: Path, tree: int | None = None) -> Source:
 
 @_collector_paused()
 def read_problem(
-    origin: Path | Pairs[str, object], settings: Pairs[str, object], data: Path | None = None
+    origin: Path | Pairs[str, object],
+    folder: Folder,
+    settings: Pairs[str, object],
+    data: Path | None = None,
 ) -> Problem:
     if isinstance(origin, Path):
-        return read_text(read_source(origin), origin.parent, settings, data)
+        return read_text(read_source(origin), folder, settings, data)
     root = from_python(origin, Source("<mapping>"))
-    return _read(root, Context(Path(), data, Faults()), settings)
+    return _read(root, Context(folder, data, Faults()), settings)
 
 
 @_collector_paused()
 def read_text(
-    source: Source, folder: Path, settings: Pairs[str, object] = {}, data: Path | None = None
+    source: Source, folder: Folder, settings: Pairs[str, object] = {}, data: Path | None = None
 ) -> Problem:
     faults = Faults()
     with faults:

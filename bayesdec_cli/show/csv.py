@@ -10,6 +10,7 @@ import orjson
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.show.document import Column, Labels, sheets_of
+from bayesdec_cli.show.words import without_controls
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
@@ -51,6 +52,8 @@ def _numbers(column: object) -> bytes:
 
 
 def _field(cell: str) -> bytes:
+    if not cell.isprintable():
+        cell = without_controls(cell)
     # A spreadsheet would run such text as a formula.
     if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell):
         cell = "'" + cell

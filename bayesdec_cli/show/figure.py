@@ -1,8 +1,11 @@
 """Charts to SVG, PNG or PDF."""
 
 import io
+import os
+import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from bayesdec_cli.decide.engine import offered
@@ -50,13 +53,37 @@ def charts_of(result: Result) -> list[Chart]:
     return found
 
 
+def _import_matplotlib() -> None:
+    """Import it whatever MPLBACKEND says: Jupyter names a backend that may not be installed."""
+    if "matplotlib" in sys.modules:
+        return
+    backend = os.environ.pop("MPLBACKEND", None)
+    try:
+        import matplotlib
+    finally:
+        if backend is not None:
+            os.environ["MPLBACKEND"] = backend
+    if backend:
+        # We draw without a backend, but the program that called us may want its own.
+        with suppress(ValueError):
+            matplotlib.rcParams["backend"] = backend
+
+
 def draw(charts: Sequence[Chart], form: str) -> bytes:
     """The charts, one above the other, as the content of a file."""
-    from matplotlib import rc_context
+    _import_matplotlib()
+    from matplotlib import rc_context, rcParams, rcParamsDefault
     from matplotlib.figure import Figure
     from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-    with rc_context(_STYLE | {"svg.hashsalt": charts[0].name}), warnings.catch_warnings():
+    # From the library's defaults, so that no matplotlibrc changes a chart.
+    changed = {
+        key: default
+        for key, default in dict.items(rcParamsDefault)
+        if key != "backend" and rcParams[key] != default
+    }
+    style = changed | _STYLE | {"svg.hashsalt": charts[0].name}
+    with rc_context(style), warnings.catch_warnings():
         if form == "svg":
             # The viewer's fonts draw an SVG's text, so ours need not have every glyph.
             warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -1,5 +1,6 @@
 """Results as JSON: a dataclass's fields are its keys."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -30,17 +31,25 @@ def json_pieces(result: Result, indent: bool = True) -> Iterator[bytes]:
     # JSON never holds a zero byte, so one marks each place where a long list goes.
     document |= dict.fromkeys(long, orjson.Fragment(b"\0"))
     options = _OPTIONS | (orjson.OPT_INDENT_2 if indent else 0)
-    text = orjson.dumps(document, default=_plain, option=options | orjson.OPT_APPEND_NEWLINE)
+    text = _dumps(document, options | orjson.OPT_APPEND_NEWLINE)
     *before, last = text.split(b"\0") if long else [text]
     for opening, items in zip(before, long.values(), strict=True):
         for at, chunk in enumerate(items.chunks()):
             # Inside another list, the items are indented as they are inside the document.
-            nested = orjson.dumps([chunk], default=_plain, option=options)
+            nested = _dumps([chunk], options)
             # Nothing is written until the first chunk is made, as that may yet be refused.
             yield b"," if at else opening + b"["
             yield nested[5:-6] if indent else nested[2:-2]
         yield b"\n  ]" if indent else b"]"
     yield last
+
+
+def _dumps(value: object, options: int) -> bytes:
+    text = orjson.dumps(value, default=_plain, option=options)
+    if text.isascii():
+        return text
+    # JSON lets the upper control codes stand bare, and some terminals obey them.
+    return re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], text)
 
 
 @cache

@@ -1,11 +1,14 @@
 """Numbers and recurring phrases, as people read them."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 from bayesdec_cli.model.problem import Problem
 
 DIGITS = 6
+# Control codes, lone surrogates, and the two characters that Unicode says are none.
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
 def number(value: float | None, digits: int = DIGITS) -> str:
@@ -135,10 +138,12 @@ def is_numeric(column: Sequence[object]) -> bool:
 
 
 def printable(text: str) -> str:
-    """A user's text with its control characters spelt out, so that none acts on a terminal."""
+    """A user's text on one line, safe for a terminal and for XML."""
     if text.isprintable():
         return text
-    return "".join(
-        " " if c.isspace() else ascii(c)[1:-1] if c < " " or "\x7f" <= c < "\xa0" else c
-        for c in text
-    )
+    return without_controls(re.sub(r"\s", " ", text))
+
+
+def without_controls(text: str) -> str:
+    """Spells out what would act on a terminal or make XML ill-formed; keeps lines and tabs."""
+    return re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text)

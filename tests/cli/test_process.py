@@ -90,3 +90,30 @@ def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write_whole(tmp_path / "page.html", b"new")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"page.html": "old"}
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("solve {oil} >&-", "Bad file descriptor"),
+        ("solve - <&-", "standard input: it is closed"),
+        ("--help >/dev/full", "No space left"),
+        ("solve {oil} >/dev/full", "No space left"),
+        ("solve absent.yaml 2>&-", ""),
+        ("solve absent.yaml 2>/dev/full", ""),
+    ],
+)
+def test_a_closed_or_full_stream_is_an_error_without_a_traceback(command, message):
+    line = f"'{BAYESDEC}' " + command.format(oil=f"'{sample('oil')}'")
+    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) == bool(message)
+
+
+def test_charts_ignore_the_users_matplotlib_settings(tmp_path):
+    invoke("solve", sample("oil"), "--plot", tmp_path / "plain.svg")
+    (tmp_path / "matplotlibrc").write_text("axes.facecolor: red\nsavefig.bbox: tight\n")
+    jupyter = os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+    output(BAYESDEC, "solve", sample("oil"), "--plot", "own.svg", cwd=tmp_path, env=jupyter)
+    assert (tmp_path / "own.svg").read_text() == (tmp_path / "plain.svg").read_text()
