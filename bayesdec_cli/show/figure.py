@@ -82,7 +82,7 @@ def draw(charts: Sequence[Chart], form: str) -> bytes:
         for key, default in dict.items(rcParamsDefault)
         if key != "backend" and rcParams[key] != default
     }
-    style = changed | _STYLE | {"svg.hashsalt": charts[0].name}
+    style: dict[Any, Any] = changed | _STYLE | {"svg.hashsalt": charts[0].name}
     with rc_context(style), warnings.catch_warnings():
         if form == "svg":
             # The viewer's fonts draw an SVG's text, so ours need not have every glyph.
