@@ -28,6 +28,7 @@ class Request(NamedTuple):
     """The options of `solve`. `rows` cuts long lists, and None leaves them whole.
 
     With `follow`, that policy is described instead of the best, and information is not priced.
+    If `brief`, only its rows are wanted.
     """
 
     given: Given = ()
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     method: str | None = None
     seed: int = SEED
     follow: Policy | None = None
+    brief: bool = True
 
 
 class Folded(NamedTuple):
@@ -47,7 +49,8 @@ class Folded(NamedTuple):
     Where chance comes first or nothing is decided, there is one option, named "".
     `cost` and `effect` are [option, batch] too. `quantities` [batch] are other answers worth
     watching, by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
-    `log_evidence` [batch] is the log probability of the outcomes in `given`, if there are any.
+    `log_evidence` [batch] is the log probability of the outcomes in `given`, or of the data where
+    they bear on an uncertain parameter, up to a constant.
     """
 
     options: tuple[str, ...]
