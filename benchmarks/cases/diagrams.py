@@ -86,6 +86,39 @@ def tosses(count, folder):
     return _file(folder, nodes, parameters={"bias": {"distribution": "beta(5, 5)"}})
 
 
+def upkeep(years, folder):
+    """`machine`, with discounted amounts whose totals all differ, and a logarithmic utility."""
+    problem = yaml.safe_load(machine(years, folder).read_text())
+    for now in range(years):
+        worth = 0.96**now
+        payoff = {"run": [10 * worth, f"slow * {worth}", 0], "repair": f"-fee * {worth}"}
+        problem["diagram"][f"gain{now}"]["payoff"] = payoff
+    return _file(folder, problem.pop("diagram"), **problem, utility=f"log({100 * years} + x)")
+
+
+def hazards(count, folder):
+    """Whether to cover `count` independent losses of odd sizes, under a logarithmic utility."""
+    nodes = {"cover": {"decision": ["buy", "go without"]}}
+    nodes["bill"] = {"given": "cover", "payoff": ["-premium", 0]}
+    for at in range(count):
+        nodes[f"hazard{at}"] = {"chance": ["strikes", "passes"], "p": [0.08, 0.92]}
+        payoff = [0, [-40 - 9 * (at + 1) ** 0.5, 0]]
+        nodes[f"damage{at}"] = {"given": ["cover", f"hazard{at}"], "payoff": payoff}
+    premium = {"range": [3 * count, 9 * count], "distribution": f"normal({6 * count}, {count / 2})"}
+    return _file(folder, nodes, parameters={"premium": premium}, utility=f"log({300 * count} + x)")
+
+
+def screening(count, folder):
+    """One choice after `count` tests of unlike accuracy, so that it switches thousands of times."""
+    nodes = {"fault": {"chance": ["there", "absent"], "p": ["rate", "rest"]}}
+    for at in range(count):
+        p = [[0.55 + 0.013 * at, "rest"], [0.35, "rest"]]
+        nodes[f"test{at}"] = {"chance": ["alarm", "quiet"], "given": "fault", "p": p}
+    nodes["act"] = {"decision": ["mend", "leave"], "given": list(nodes)[1:]}
+    nodes["bill"] = {"given": ["act", "fault"], "cost": [[30, 30], [200, 0]]}
+    return _file(folder, nodes, parameters={"rate": {"value": 0.1, "range": [0.02, 0.3]}})
+
+
 JSON = ("solve --format json",)
 CASES = [
     Case(
@@ -95,6 +128,9 @@ CASES = [
         megabytes=670,
     ),
     Case("launch", sample("launch"), floors=4),
+    Case("log utility, 20 years", partial(upkeep, 20), floors=25, megabytes=500),
+    Case("log utility, 20 hazards", partial(hazards, 20), floors=25, megabytes=500),
+    Case("sweep after 16 tests", partial(screening, 16), "sensitivity", floors=25, megabytes=500),
 ]
 FAMILIES = [
     Family("stages of a diagram", machine, 3, 20, COMMANDS),

@@ -19,6 +19,7 @@ from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.diagram.factors import (
     Factor,
+    Rounding,
     Scope,
     normalised,
     split,
@@ -78,7 +79,8 @@ class Elimination:
     ) -> None:
         """Take the decisions that are not in `keep`, last first.
 
-        `learners` tell all their histories apart, where those are few enough.
+        `learners` tell all their histories apart where those are few enough, and otherwise the
+        states of their own `given`.
         """
         network = self.network
         while self._pending and self._pending[-1] not in keep:
@@ -87,9 +89,11 @@ class Elimination:
                 self._sum_out(variable)
             early = len(self._pending) < 64 or chooser.pooled
             seen = network.sees(decision) if early and decision in learners else []
+            node = network.problem.nodes[decision]
+            if network.totals or network.cells(seen) > HISTORIES.most:
+                seen = [variable for variable in seen if variable in node.parents]
             if chooser.pooled and self._batch > 1 and {*seen} - union(self._pool.having[decision]):
-                hint = "with 'recall: limited' each decision uses only its own 'given'"
-                HISTORIES.check(network.cells(seen), network.problem.nodes[decision].place, hint)
+                HISTORIES.check(network.cells(seen), node.place, "give it fewer nodes to see")
             self._choose(decision, chooser, seen if network.cells(seen) <= HISTORIES.most else [])
 
     def table(self, keep: Iterable[int]) -> tuple[Factor, Factor]:
@@ -148,6 +152,9 @@ class Elimination:
     def _sum_out(self, variable: int) -> None:
         network, attitude = self.network, self.attitude
         chances, losses = split(self._pool.take(variable))
+        if len(chances) == 1 and isinstance(chances[0], Rounding) and variable in chances[0].heads:
+            self._sum_out_total(chances[0], losses)
+            return
         inside = union(chances)
         scope = network.scope(inside)
         self._size(scope, variable)
@@ -179,6 +186,23 @@ class Elimination:
                 scores, *extras = sums(members, axes)
                 mean.array = attitude.mean(p, scores)
                 mean.extras = [NEUTRAL.mean(p, extra) for extra in extras]
+
+        self._steps.append(average)
+
+    def _sum_out_total(self, rounding: Rounding, losses: Sequence[Factor]) -> None:
+        """Look the scores up at the two values that a running total can take."""
+        variable, *parents = rounding.scope
+        if self._record:
+            self.removals.append(Removal(variable, rounding, False))
+        if not losses:
+            return
+        mean = Factor(self.network.scope({*union(losses), *parents} - {variable}))
+        self._size(mean.scope, mean.scope[-1] if mean.scope else variable)
+        self._pool.add(mean)
+
+        def average() -> None:
+            layers = sums(losses, (variable, *mean.scope))
+            mean.array, *mean.extras = [rounding.mean(layer, mean.scope) for layer in layers]
 
         self._steps.append(average)
 
@@ -221,6 +245,9 @@ class Elimination:
             key = network.problem.nodes[decision].name
             whole = scores if past is None else scores + past
             chosen = chooser.choose(key, whole, extras[0], reach, self.attitude)
+            if scope and scope[0] in network.totals and len(chosen) != shape[1]:
+                # A policy that is followed may have been made with another number of bins.
+                chosen = chosen[np.linspace(0, len(chosen) - 1, shape[1]).round().astype(int)]
             choice.array = chosen.astype(np.min_scalar_type(shape[0]))
             if self._record and network.has_points(scope):
                 choice.extras = [scores]
@@ -234,10 +261,11 @@ class Elimination:
     ) -> tuple[Array | None, Array | None]:
         """For a pooled choice: each case's chance of each state of `scope`, and its other scores.
 
-        Earlier decisions outside the scope are not made yet, and count as random.
+        Earlier decisions outside the scope are not made yet, and count as random. A running
+        total is not taken as evidence: it may be made of amounts that the decision cannot see.
         """
         linear = self.attitude.linear
-        others = [factor for factor in others if factor.heads or not linear]
+        others = [f for f in others if (f.heads or not linear) and not isinstance(f, Rounding)]
         if all(factor.array.shape[-1] == 1 for factor in others):
             return None, None
         rest = Elimination(

@@ -35,6 +35,10 @@ class Factor:
         if array is not None:
             self.array = array
 
+    @property
+    def batch(self) -> int:
+        return self.array.shape[-1]
+
     def over(self, scope: Scope, array: Array | None = None) -> Array:
         """Its array, or one like it, with an axis for each variable of the wider `scope`."""
         array = self.array if array is None else array
@@ -51,6 +55,41 @@ class Factor:
         index = tuple(states.get(v, slice(None)) for v in self.scope)
         scope = tuple(v for v in self.scope if v not in states)
         return Factor(scope, self.array[index], [e[index] for e in self.extras], self.heads)
+
+
+class Rounding(Factor):
+    """The probabilities of a running total, the first of the scope, which has `size` values.
+
+    Given the rest, it takes the value numbered `lower`, or with probability `share` the next.
+    Both are [*rest, batch]. The full table is nearly all zeros, and is made only on demand.
+    """
+
+    __slots__ = ("lower", "share", "size")
+
+    def __init__(self, scope: Scope, size: int, lower: Array, share: Array) -> None:
+        super().__init__(scope, heads=frozenset(scope[:1]))
+        self.size, self.lower, self.share = size, lower, share
+
+    @property
+    def batch(self) -> int:
+        return self.share.shape[-1]
+
+    @property
+    def array(self) -> Array:  # type: ignore[override]
+        steps = np.arange(self.size).reshape(-1, *[1] * self.lower.ndim) - self.lower
+        return (steps == 0) * (1 - self.share) + (steps == 1) * self.share
+
+    def mean(self, scores: Array, scope: Scope) -> Array:
+        """The mean over the total of `scores` [total, *scope, batch]. An infinite one may occur."""
+        given = Factor(self.scope[1:])
+        lower, share = given.over(scope, self.lower), given.over(scope, self.share)
+        scores = np.ascontiguousarray(stretched(scores, (self.size, *scores.shape[1:-1])))
+        stride = scores[0].size
+        at = lower * stride + np.arange(stride).reshape(scores.shape[1:])
+        below, above = scores.take(at), scores.take(at + stride, mode="clip")
+        if np.isfinite(scores).all():
+            return below + share * (above - below)
+        return (1 - share) * np.where(share < 1, below, 0) + share * np.where(share > 0, above, 0)
 
 
 def normalised(weights: Array) -> Array:

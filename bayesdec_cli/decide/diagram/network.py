@@ -7,8 +7,17 @@ from math import prod
 import numpy as np
 
 from bayesdec_cli.decide.diagram.factors import Factor, Scope
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.binding import BoundDiagram
 from bayesdec_cli.model.diagram import Diagram
+
+
+@dataclass(frozen=True)
+class Binning:
+    """Running totals are rounded to so many `points`, which leaves this `error` in a value."""
+
+    points: int
+    error: float
 
 
 @dataclass(frozen=True)
@@ -16,7 +25,8 @@ class Network:
     """`chances` holds each chance variable's table, and `decisions` those still to be taken.
 
     `known` are the variables fixed so far, which no factor has any longer. `stages` is as in the
-    diagram, and `ranks` gives each variable's place in time.
+    diagram, and `ranks` gives each variable's place in time. Under a utility, `totals` has the
+    values [value, batch] of each running total, and `binning` says if they are rounded.
     """
 
     problem: Diagram
@@ -27,6 +37,8 @@ class Network:
     chances: Mapping[int, Factor] = field(default_factory=dict)
     losses: Sequence[Factor] = ()
     known: Mapping[int, int] = field(default_factory=dict)
+    totals: Mapping[int, Array] = field(default_factory=dict)
+    binning: Binning | None = None
 
     def scope(self, variables: Iterable[int]) -> Scope:
         return tuple(sorted(variables, key=self.ranks.__getitem__, reverse=True))
@@ -39,7 +51,7 @@ class Network:
 
     @property
     def batch(self) -> int:
-        return max((f.array.shape[-1] for f in (*self.chances.values(), *self.losses)), default=1)
+        return max((f.batch for f in (*self.chances.values(), *self.losses)), default=1)
 
     def has_points(self, scope: Iterable[int]) -> bool:
         return any(self.problem.nodes[variable].distributed for variable in scope)

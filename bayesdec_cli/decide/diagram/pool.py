@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 
-from bayesdec_cli.decide.diagram.factors import Factor, union
+from bayesdec_cli.decide.diagram.factors import Factor, Rounding, union
 from bayesdec_cli.decide.diagram.network import Network
 
 
@@ -67,9 +67,13 @@ class Pool:
         factors = self.having[variable]
         if len(factors) == 1 and next(iter(factors)).heads == {variable}:
             return 0, 0
+        # A running total goes before its parents, and then needs no axis of its own.
+        rounded = [f for f in factors if isinstance(f, Rounding)] if self._network.totals else []
+        if any(variable not in factor.heads for factor in rounded):
+            return 4, len(rounded)
         # A hub waits for its many neighbours, without being measured anew after each of them.
         if len(factors) > 64:
             return 3, len(factors)
-        cells = self._network.cells(union(factors))
-        largest = max((self._network.cells(factor.scope) for factor in factors), default=1)
+        cells = self._network.cells(union(factors) - {variable} if rounded else union(factors))
+        largest = max((self._network.cells(f.scope) for f in factors if f not in rounded), default=1)
         return 1 if cells <= 4 * largest else 2, cells

@@ -100,7 +100,7 @@ class Reached:
     def profile(self) -> Profile:
         below: dict[_Clique, Totals] = {}
         for clique in track(self._downward[::-1], "Adding up the risk profile"):
-            totals = sure(clique.values(clique.losses))
+            totals = sure(clique.values(clique.losses))._replace(exact=not self.network.binning)
             for child in clique.children:
                 totals = added(totals, below.pop(child), child.link)
             weights = clique.p[clique.state, clique.context]

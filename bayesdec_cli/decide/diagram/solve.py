@@ -1,6 +1,6 @@
 """The best policy of an influence diagram, and all that is said about it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from bayesdec_cli.decide.diagram.fold import (
     optimise,
     trial_of,
 )
+from bayesdec_cli.decide.diagram.network import Binning
 from bayesdec_cli.decide.diagram.reached import Reached
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.diagram.steps import least_rows, steps_of
@@ -36,6 +37,13 @@ class Structure(Part):
     view = "diagram"
 
     diagram: Diagram = field(metadata=HIDDEN)
+
+
+@dataclass
+class BinnedTotal(Part):
+    view = "binning"
+
+    binning: Binning
 
 
 def solve(problem: Diagram, request: Request) -> Solution:
@@ -88,8 +96,16 @@ def _described(
     tied = np.flatnonzero(tied_best(solved.options.array, solved.options.extras[0]))
     names = list(options)
     prices = None
+    if binning := solved.network.binning:
+        parts.insert(0, BinnedTotal(binning))
+        # Information is priced on the same bins, so that their error cancels.
+        situation = situation._replace(network=replace(network, binning=binning))
     if request.follow is None:
-        prices = evpi_of(situation, solved, request.evpi, remarks.append)
+        if binning and not request.evpi:
+            prices = {}
+            remarks.append("--evpi NAME prices knowing a chance node.")
+        else:
+            prices = evpi_of(situation, solved, request.evpi, remarks.append)
         if problem.limited:
             from bayesdec_cli.decide.diagram.limited import recall_of
 

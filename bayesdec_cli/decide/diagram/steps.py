@@ -32,15 +32,21 @@ def steps_of(
 
 def least_rows(reached: Reached, policy: Mapping[int, Factor]) -> int:
     """Counted without making them, for the decisions that see no points."""
-    listed = [(*c.scope, d) for d, c in policy.items() if not reached.network.has_points(c.scope)]
-    return sum(len(reached.marginal(variables).score) for variables in listed)
+    network = reached.network
+    binned = network.totals.keys() if network.binning else set()
+    listed = [({*c.scope, d} - binned) for d, c in policy.items() if not network.has_points(c.scope)]
+    return sum(len(reached.marginal([*variables]).score) for variables in listed)
 
 
 def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor) -> Iterator[Step]:
     network, nodes = reached.network, reached.network.problem.nodes
     seen = sorted(choice.scope, key=lambda v: (network.stages[v], nodes[v].kind != "decision", v))
-    listed = [v for v in seen if not nodes[v].distributed]
+    binned = [v for v in seen if v in network.totals and network.binning]
+    listed = [v for v in seen if not nodes[v].distributed and v not in binned]
     numeric = [v for v in seen if nodes[v].distributed]
+    if binned and not numeric:
+        yield from _rows_by_total(situation, reached, decision, listed, *binned)
+        return
     columns, probability, score = reached.marginal([*listed, *numeric, decision])
     firsts = lasts = columns
     cuts: dict[int, float] = {}
@@ -86,7 +92,35 @@ def _rows(situation: Situation, reached: Reached, decision: int, choice: Factor)
             choose=states[decision][first[decision]],
             probability=min(float(probability[row]), 1.0),
             value=value,
-            vague=vague,
+            vague=vague or bool(binned),
+        )
+
+
+def _rows_by_total(
+    situation: Situation, reached: Reached, decision: int, listed: list[int], total: int
+) -> Iterator[Step]:
+    """A row for each range of a binned total with one choice; none is named if it is the only."""
+    network, problem = reached.network, reached.network.problem
+    columns, probability, score = reached.marginal([*listed, total, decision])
+    moved = np.zeros(len(score) - 1, dtype=bool)
+    for variable in listed:
+        moved |= columns[variable][1:] != columns[variable][:-1]
+    breaks = moved | (columns[decision][1:] != columns[decision][:-1])
+    probability, score = reached.within(np.cumsum([0, *breaks]), probability, score)
+    values = problem.sign * situation.attitude.certain(score[:, None])[:, 0] + 0.0
+    totals = problem.sign * network.totals[total][columns[total], 0] + 0.0
+    between = ((totals[1:] + totals[:-1]) / 2).tolist()
+    cuts = [None, *[None if moved[at] else between[at] for at in np.flatnonzero(breaks)], None]
+    states = {v: names for v in (*listed, decision) if (names := problem.nodes[v].states)}
+    for row, first in enumerate(np.flatnonzero([True, *breaks]).tolist()):
+        ends = cuts[row : row + 2][:: problem.sign]
+        yield Step(
+            node=problem.nodes[decision].name,
+            given={problem.nodes[v].name: states[v][columns[v][first]] for v in listed},
+            ranges=None if ends == [None, None] else {problem.nodes[total].name: ends},
+            choose=states[decision][columns[decision][first]],
+            probability=min(float(probability[row]), 1.0),
+            value=float(values[row]),
         )
 
 

@@ -7,8 +7,8 @@ from bayesdec_cli.model.arrays import Array
 
 # Distributions are binned rather than have a sum of two of them list more pairs than this.
 _MOST_PAIRS = 2_000_000
-# Once some exactness is lost, each row keeps about this many values.
-_BINS = 2_000
+# Once some exactness is lost, each row keeps about this many values, or fewer where rows are many.
+_BINS, _ALL_BINS, _FEWEST_BINS = 2_000, 30_000, 32
 _ROW_PAIRS = 250_000
 _FEW = 8
 
@@ -55,4 +55,5 @@ def merged(totals: Totals, into: Array, weights: Array) -> Totals:
 
 
 def _compact(totals: Totals) -> Totals:
-    return compact(totals, MOST_VALUES if totals.exact else _BINS)
+    room = max(_ALL_BINS // (int(totals.rows.max()) + 1), _FEWEST_BINS)
+    return compact(totals, MOST_VALUES if totals.exact else min(_BINS, room))
