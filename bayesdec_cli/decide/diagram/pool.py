@@ -75,5 +75,7 @@ class Pool:
         if len(factors) > 64:
             return 3, len(factors)
         cells = self._network.cells(union(factors) - {variable} if rounded else union(factors))
-        largest = max((self._network.cells(f.scope) for f in factors if f not in rounded), default=1)
+        largest = max(
+            (self._network.cells(f.scope) for f in factors if f not in rounded), default=1
+        )
         return 1 if cells <= 4 * largest else 2, cells

@@ -62,9 +62,9 @@ def scored(network: Network, attitude: Attitude, varying: bool = False) -> Netwo
         return _scored_exactly(network, network.losses, attitude)
     amounts = [node for node in problem.nodes if node.kind == "value"]
     named = names_of(problem.willingness_to_pay) or any(node.names for node in amounts)
-    if not (varying and named) and not network.has_points(scope):
-        if exact := _augmented(network, _distinct_totals()):
-            return _scored_exactly(*exact, attitude)
+    constant = not (varying and named) and not network.has_points(scope)
+    if constant and (exact := _augmented(network, _distinct_totals())):
+        return _scored_exactly(*exact, attitude)
     utility = _Utility(network, attitude)
     binning = network.binning or (
         _batch_binning(problem) if varying else _binning(network, utility, _CLOSE)
@@ -165,7 +165,9 @@ class _Utility:
         )
         # The slopes are of chords short enough to follow the curve, and long enough for floats.
         chord = 1e-4 * np.where(self.most > self.least, self.most - self.least, 0.0)
-        ends = attitude.score(np.stack([self.least, self.least + chord, self.most - chord, self.most]))
+        ends = attitude.score(
+            np.stack([self.least, self.least + chord, self.most - chord, self.most])
+        )
         with np.errstate(all="ignore"):
             self._slopes = np.nan_to_num((ends[1::2] - ends[::2]) / chord, posinf=0.0)
 
@@ -235,7 +237,6 @@ def _batch_binning(problem: Diagram) -> Binning:
     network = network_of(bound)
     utility = _Utility(network, attitude_of(problem, bound.values))
     binning = _binning(network, utility, _CLOSE_EACH)
-    if binning.error > _CLOSE_EACH * (utility.most - utility.least).max():
-        message = f"totals are binned, which leaves an error of about {binning.error:.2g}"
-        note(f"{message} in the base case", problem.place)
+    message = "as parameters vary, the total so far is binned, which leaves an error of about"
+    note(f"{message} {binning.error:.2g} in each value", problem.place)
     return binning

@@ -86,7 +86,7 @@ def _described(
     solved.removals.clear()
     if request.rows is None:
         check_rows(least_rows(reached, solved.policy), problem)
-    profile = reached.profile() if request.follow is None else None
+    profile = reached.profile() if request.follow is None or not request.brief else None
     grids = situation.bound.grids.values()
     if profile and any(len(grid.p) > 1 and not grid.discrete for grid in grids):
         profile = profile._replace(exact=False)

@@ -34,7 +34,9 @@ def least_rows(reached: Reached, policy: Mapping[int, Factor]) -> int:
     """Counted without making them, for the decisions that see no points."""
     network = reached.network
     binned = network.totals.keys() if network.binning else set()
-    listed = [({*c.scope, d} - binned) for d, c in policy.items() if not network.has_points(c.scope)]
+    listed = [
+        ({*c.scope, d} - binned) for d, c in policy.items() if not network.has_points(c.scope)
+    ]
     return sum(len(reached.marginal([*variables]).score) for variables in listed)
 
 

@@ -38,7 +38,9 @@ def solve(problem: Tree, request: Request) -> Solution:
     if follow is None:
         information, notes = evpi_of(solved, request.evpi)
         remarks += notes
-        parts[:0] = _parts(solved, request.rows)
+    full = follow is None or not request.brief
+    if full:
+        parts[:0] = _parts(solved, request)
     options, best = _options(solved)
     return assemble(
         problem,
@@ -48,8 +50,8 @@ def solve(problem: Tree, request: Request) -> Solution:
         options=options,
         best=best,
         steps=listed,
-        profile=risk_profile(solved) if follow is None else None,
-        outline=outline_of(solved) if follow is None else None,
+        profile=risk_profile(solved) if full else None,
+        outline=outline_of(solved) if full else None,
         evpi_of=information,
         criterion=problem.criterion,
         remarks=remarks,
@@ -71,14 +73,14 @@ def _options(solved: Solved) -> tuple[dict[str, float], list[str]]:
     return dict(zip(labels, folding.losses(scores).ravel().tolist(), strict=True)), [chosen, *ties]
 
 
-def _parts(solved: Solved, rows: int | None) -> list[Part]:
+def _parts(solved: Solved, request: Request) -> list[Part]:
     parts: list[Part | None] = []
-    if solved.tree.willingness_to_pay is not None:
+    if solved.tree.willingness_to_pay is not None and request.follow is None:
         from bayesdec_cli.decide.tree.strategies import frontier
 
-        parts.append(frontier(solved, rows))
+        parts.append(frontier(solved, request.rows))
     if any(layer.kind == "markov" for layer in solved.graph.layers):
         from bayesdec_cli.decide.tree.cohorts import cohorts_of
 
-        parts.append(cohorts_of(solved, rows))
+        parts.append(cohorts_of(solved, request.rows))
     return [part for part in parts if part]
