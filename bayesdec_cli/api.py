@@ -163,12 +163,14 @@ def convert(
 ) -> str:
     """A file of ours or of another program as `yaml`, `bifxml`, `dot` or `mermaid` text.
 
-    `tree` picks one, from 1, of the trees in a SilverDecisions file.
+    `tree` picks one, from 1, of the trees in a SilverDecisions file. A file of ours gains
+    the keys, such as `rows`, that settle what it leaves open, as earlier versions read it.
     """
     from bayesdec_cli.read.problem import read_source, read_text
+    from bayesdec_cli.read.upgrade import upgraded
 
-    source = read_source(Path(file), tree)
-    problem = read_text(source, _folder(Path(file).parent, allow))
+    folder = _folder(Path(file).parent, allow)
+    source, problem = upgraded(read_source(Path(file), tree), lambda text: read_text(text, folder))
     form = Names("format", ["yaml", "bifxml", "dot", "mermaid"]).spelling(to)
     if form == "yaml":
         return source.text

@@ -1,14 +1,14 @@
 """A table: states, actions, losses, and experiments that are independent given the state."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Array, Value, Values, stack
-from bayesdec_cli.model.errors import Faults, Limit, Place, ProblemError
+from bayesdec_cli.model.arrays import Array, Value, Values, batch_size, stack
+from bayesdec_cli.model.errors import Faults, Limit, LimitError, Place, ProblemError
 from bayesdec_cli.model.expression import Number, evaluate
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
@@ -185,3 +185,59 @@ class Table(Problem):
                 elif states.any():
                     name = self.experiments[at].outcomes[outcome]
                     raise ProblemError(f"the rule has no action for '{name}'", rule.place)
+
+
+def covering(problem: Problem, cases: Values) -> Problem:
+    """The problem, with every outcome that its experiments can give in some of `cases`.
+
+    The outcomes of `binomial(n, t)` or `poisson(rate)` depend on parameters, and the policies of
+    one analysis must share them. So whoever sets or varies parameters widens them first, to a
+    batch of the values that it will try.
+    """
+    if not isinstance(problem, Table):
+        return problem
+    experiments, rules = list(problem.experiments), problem.rules
+    for at, experiment in enumerate(experiments):
+        if (old := experiment.counts) and (new := _widened(old, problem, cases)) != old:
+            rows = [new] * len(problem.states)
+            experiments[at] = experiment._replace(outcomes=new.names, likelihood=rows, counts=new)
+            rules = {name: _renumbered(rule, at, old, new) for name, rule in rules.items()}
+    same = all(a is b for a, b in zip(experiments, problem.experiments, strict=True))
+    return problem if same else replace(problem, experiments=experiments, rules=rules)
+
+
+def covering_ranges(problem: Problem, ends: Mapping[str, tuple[float, float]]) -> Problem:
+    """`covering` the lowest and the highest corner of some ranges, and the corners beside those."""
+    if not isinstance(problem, Table) or not any(e.counts for e in problem.experiments):
+        return problem
+    names = [name for name in ends if name in problem.parameters.declared]
+    raised = np.eye(len(names), len(names) + 1, dtype=bool)
+    corners = np.hstack([raised, ~raised])
+    cases = {name: np.take(ends[name], corners[at]) for at, name in enumerate(names)}
+    return covering(problem, cases)
+
+
+def _widened(outcomes: "Outcomes", table: Table, cases: Values) -> "Outcomes":
+    """An impossible case has no outcomes; it is reported by the analysis that meets it."""
+    from bayesdec_cli.model.distributions.outcomes import outcomes_of
+
+    try:
+        return outcomes.joined(outcomes_of(outcomes.formula, table.values_by_state(cases)))
+    except LimitError:
+        raise
+    except ProblemError:
+        if (count := batch_size(cases)) == 1:
+            return outcomes
+    for half in (slice(count // 2), slice(count // 2, count)):
+        part = {name: np.broadcast_to(value, count)[half] for name, value in cases.items()}
+        outcomes = _widened(outcomes, table, part)
+    return outcomes
+
+
+def _renumbered(rule: Rule, experiment: int, old: "Outcomes", new: "Outcomes") -> Rule:
+    then = {at: _renumbered(after, experiment, old, new) for at, after in rule.then.items()}
+    if rule.experiment == experiment:
+        counts = range(new.low, new.high + 1)
+        were = ((min(x, old.high) if old.endless else x) - old.low for x in counts)
+        then = {at: then[was] for at, was in enumerate(were) if was in then}
+    return rule._replace(then=then)

@@ -1,7 +1,8 @@
 """YAML as nodes that know their place, with every scalar left as text."""
 
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -49,6 +50,36 @@ class Mapping(Place):
 Node: TypeAlias = Scalar | Sequence | Mapping
 
 
+class Indexed(Sequence):
+    """A pandas Series: its values where a list is due, and by label where names are."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, source: Source, items: list[Node], index: Iterable[object]) -> None:
+        super().__init__(source, 0, 1, items)
+        self.index = index
+
+    def by_label(self) -> Mapping:
+        keys = [Scalar(self.source, 0, 1, _text(label)) for label in self.index]
+        return _mapping_of(self.source, zip(keys, self.items, strict=True))
+
+
+class Frame(Mapping):
+    """A pandas DataFrame: its columns by name, and its rows where a table is due."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, columns: Mapping, index: Iterable[object]) -> None:
+        super().__init__(columns.source, 0, 1, [part for pair in columns.pairs() for part in pair])
+        self.index = index
+
+    def rows(self) -> Indexed:
+        names = [key.text for key in self.keys]
+        columns = [column.items for column in self.values if isinstance(column, Indexed)]
+        rows = [Indexed(self.source, list(cells), names) for cells in zip(*columns, strict=True)]
+        return Indexed(self.source, [*rows], self.index)
+
+
 def parse_yaml(source: Source, faults: Faults) -> Node:
     """Compose libyaml's events, which is many times faster than `yaml.load`.
 
@@ -79,12 +110,16 @@ def _compose(source: Source, faults: Faults) -> Node:
             node = Scalar(source, mark.line + 1, mark.column + 1, event.value)
             items.append(node)
             count += 1
+            if event.tag:
+                faults.found += _tagged(source, event).faults
             if event.anchor:
                 anchors[event.anchor] = node, 1
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             above.append((items, event, count))
             items = []
             count += 1
+            if event.tag:
+                faults.found += _tagged(source, event).faults
             if len(above) > NESTING.most:
                 NESTING.check(len(above), _place(source, event.start_mark), _TOO_DEEP)
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
@@ -122,6 +157,15 @@ def _compose(source: Source, faults: Faults) -> Node:
 
 def _place(source: Source, mark: Any) -> Place:
     return Place(source, mark.line + 1, mark.column + 1)
+
+
+def _tagged(source: Source, event: Any) -> ProblemError:
+    """YAML takes a leading ! for a tag and drops it from the text, so `! ok` would be `ok`."""
+    tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+    hint = "write 'not' to negate, and quote text that starts with !"
+    hint += "; 'bayesdec convert' takes tags out"
+    message = f"'{tag}' is a YAML tag, which has no meaning here"
+    return ProblemError(message, _place(source, event.start_mark), hint)
 
 
 def _check_keys(mapping: Mapping, in_braces: bool, faults: Faults) -> None:
@@ -212,16 +256,33 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
 def from_python(data: object, source: Source, depth: int = 0) -> Node:
     """Nodes for dicts, lists, arrays and scalars; a line number would mean nothing here."""
     NESTING.check(3 * depth, Place(source))
+
+    def node(part: object) -> Node:
+        return from_python(part, source, depth + 1)
+
+    # Whoever passes one of pandas' objects has imported it already.
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Series):
+        return Indexed(source, [*map(node, data.tolist())], data.index)
+    if pandas and isinstance(data, pandas.DataFrame):
+        columns = _mapping_of(source, ((node(name), node(cells)) for name, cells in data.items()))
+        return Frame(columns, data.index)
     if hasattr(data, "tolist"):
         data = data.tolist()
     if hasattr(data, "items"):
-        flat = [from_python(part, source, depth + 1) for pair in data.items() for part in pair]
-        mapping = Mapping(source, 0, 1, flat)
-        faults = Faults()
-        _check_keys(mapping, False, faults)
-        faults.check()
-        return mapping
+        return _mapping_of(source, ((node(key), node(value)) for key, value in data.items()))
     if isinstance(data, list | tuple | range):
-        return Sequence(source, 0, 1, [from_python(item, source, depth + 1) for item in data])
-    text = "" if data is None else str(data).lower() if isinstance(data, bool) else str(data)
-    return Scalar(source, 0, 1, text)
+        return Sequence(source, 0, 1, [*map(node, data)])
+    return Scalar(source, 0, 1, _text(data))
+
+
+def _text(data: object) -> str:
+    return "" if data is None else str(data).lower() if isinstance(data, bool) else str(data)
+
+
+def _mapping_of(source: Source, pairs: Iterable[tuple[Node, Node]]) -> Mapping:
+    mapping = Mapping(source, 0, 1, [part for pair in pairs for part in pair])
+    faults = Faults()
+    _check_keys(mapping, False, faults)
+    faults.check()
+    return mapping

@@ -12,6 +12,7 @@ from pathlib import Path
 from bayesdec_cli.model.errors import Faults, ProblemError, Source
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.table import covering
 from bayesdec_cli.read.files import PROBLEM_SIZE, Folder, decode, read_bytes, source_name
 from bayesdec_cli.read.header import Context
 from bayesdec_cli.read.nodes import Mapping, Node, from_python, parse_yaml
@@ -105,7 +106,7 @@ def _read(root: Node, context: Context, settings: Pairs[str, object]) -> Problem
 def with_settings(problem: Problem, settings: Pairs[str, object]) -> Problem:
     """The problem with some parameters set, its numbers checked at those values."""
     if settings:
-        problem = replace(problem, parameters=read_settings(problem, settings))
+        problem = covering(replace(problem, parameters=read_settings(problem, settings)), {})
     problem.bind({})
     return problem
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence as Items
 
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.names import Names, folded
-from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
+from bayesdec_cli.read.nodes import Frame, Indexed, Mapping, Node, Scalar, Sequence
 
 _TRUE = ("true", "yes", "on", "y", "1")
 _FALSE = ("false", "no", "off", "n", "0")
@@ -25,6 +25,8 @@ def scalar(node: Node, what: str = "a name") -> Scalar:
 
 
 def mapping(node: Node, what: str = "a mapping") -> Mapping:
+    if isinstance(node, Indexed):
+        return node.by_label()
     if not isinstance(node, Mapping):
         raise expected(what, node)
     return node
@@ -83,8 +85,30 @@ def by_name(node: Mapping, names: Names, faults: Faults) -> dict[int, Node]:
     return found
 
 
+def labelled(node: Node, names: Names) -> Node:
+    """A pandas object as a mapping by its index, or as a list where that only numbers its rows.
+
+    A DataFrame gives its rows, unless only its columns have `names`. Other nodes stay as they are.
+    """
+    if isinstance(node, Frame):
+        across = all(key.text in names for key in node.keys)
+        if across and not all(str(label) in names for label in node.index):
+            return node
+        node = node.rows()
+    if not isinstance(node, Indexed):
+        return node
+    labels = [str(label) for label in node.index]
+    numbers = [int(label) for label in labels if label.isdecimal()]
+    only_numbers = len(numbers) == len(labels) and numbers == sorted(numbers)
+    if only_numbers and not all(label in names for label in labels):
+        return Sequence(node.source, node.line, node.column, node.items)
+    return node.by_label()
+
+
 def row(node: Node, names: Names, what: str) -> list[Node]:
     """A cell for each of `names`, from a mapping by name or a list in declared order."""
+    if not node.line:
+        node = labelled(node, names)
     if isinstance(node, Sequence):
         if len(node.items) != len(names):
             cut = len(node.items) > len(names)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence as Items
 from dataclasses import replace
 
-from bayesdec_cli.model.errors import Faults, ProblemError, note
-from bayesdec_cli.model.expression import Number
+from bayesdec_cli.model.errors import Faults, ProblemError, Upgrade, note
+from bayesdec_cli.model.expression import Expression, Number
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.table import Experiment, Likelihood, Table
 from bayesdec_cli.read.blocks import (
@@ -17,12 +17,13 @@ from bayesdec_cli.read.blocks import (
     list_of,
     map_of,
     row_of,
+    words,
 )
 from bayesdec_cli.read.header import HEADER_KEYS, Context, read_header
-from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
+from bayesdec_cli.read.nodes import Frame, Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.rules import RULE, read_rules
 from bayesdec_cli.read.scope import Scope, whole
-from bayesdec_cli.read.shapes import declare, flag, items, mapping, row
+from bayesdec_cli.read.shapes import declare, flag, items, labelled, mapping, row, word
 from bayesdec_cli.read.utility import UTILITY_KEY, read_utility
 
 EXPERIMENT = Block(
@@ -40,6 +41,7 @@ EXPERIMENT = Block(
         "description": Key(TEXT, "text for people"),
     },
 )
+_ROWS = ("actions", "states")
 _AMOUNTS = row_of(either(NUMBER, row_of(NUMBER)))
 PROBLEM = Block(
     "table",
@@ -48,8 +50,9 @@ PROBLEM = Block(
         "states": Key(either(list_of(TEXT), map_of(map_of(NUMBER))), "what may be true", True),
         "actions": Key(list_of(TEXT), "what may be done", True),
         "prior": Key(row_of(NUMBER), "the probability of each state"),
-        "loss": Key(_AMOUNTS, "by action and then state; minimised"),
-        "payoff": Key(_AMOUNTS, "by action and then state; maximised"),
+        "loss": Key(_AMOUNTS, "for each action and state; minimised"),
+        "payoff": Key(_AMOUNTS, "for each action and state; maximised"),
+        "rows": Key(words(*_ROWS), "what the rows of the loss or payoff are, where that is open"),
         "experiments": Key(map_of(EXPERIMENT.schema), "what may be found out"),
         "max_experiments": Key(NUMBER, "how many uses of experiments there may be in all (1)"),
         "rules": Key(map_of(either(TEXT, RULE.schema)), "rules of your own, to score"),
@@ -89,7 +92,7 @@ def read(root: Mapping, context: Context) -> Table:
             table = replace(table, prior=prior)
     with faults:
         key = _amounts_key(fields, root)
-        amounts = _amounts(fields[key], key, table, inner)
+        amounts = _amounts(fields, key, table, inner, root)
         table = replace(table, amounts=amounts, sign=1 if key == "loss" else -1)
     with faults:
         table = replace(table, utility=read_utility(fields.get("utility"), scope))
@@ -120,11 +123,30 @@ def _amounts_key(fields: dict[str, Node], root: Node) -> str:
     return "loss" if "loss" in fields else "payoff"
 
 
-def _amounts(node: Node, key: str, table: Table, scope: Scope) -> Items[Items[Number]]:
-    outer, inner = table.actions, table.states
-    by_state = isinstance(node, Mapping) and _fit(node, inner) > _fit(node, outer)
-    if by_state:
-        outer, inner = inner, outer
+def _amounts(
+    fields: dict[str, Node], key: str, table: Table, scope: Scope, root: Mapping
+) -> Items[Items[Number]]:
+    """By action and then state, whichever way round they are written."""
+    node = fields[key].rows() if isinstance(fields[key], Frame) else fields[key]
+    if "rows" in fields:
+        return _reading(node, key, table, scope, word(fields["rows"], "rows", _ROWS) == "states")
+    as_actions = _fit(node, table.actions, table.states)
+    as_states = _fit(node, table.states, table.actions)
+    amounts = _reading(node, key, table, scope, as_states > as_actions)
+    if as_actions == as_states and _may_be_turned(node, key, table, scope, amounts):
+        hint = "add 'rows: states' or 'rows: actions'"
+        hint += "; 'bayesdec convert' adds the second, as earlier versions read it" * bool(
+            root.line
+        )
+        message = f"the rows of '{key}' could be the states or the actions"
+        raise ProblemError(message, node, hint, Upgrade(root, "rows", "actions"))
+    return amounts
+
+
+def _reading(
+    node: Node, key: str, table: Table, scope: Scope, by_state: bool
+) -> Items[Items[Number]]:
+    outer, inner = (table.states, table.actions) if by_state else (table.actions, table.states)
     faults = Faults()
     rows = []
     for name, cells in zip(outer, row(node, outer, key), strict=True):
@@ -137,8 +159,38 @@ def _amounts(node: Node, key: str, table: Table, scope: Scope) -> Items[Items[Nu
     return list(zip(*rows, strict=True)) if by_state else rows
 
 
-def _fit(node: Mapping, names: Names) -> tuple[int, bool]:
-    return sum(key.text in names for key in node.keys), len(node.keys) == len(names)
+def _fit(node: Node, outer: Names, inner: Names) -> tuple[int, int, bool]:
+    """How many keys of the rows, and of the cells, are those names; and whether the count fits."""
+
+    def known(node: Node, names: Names) -> int:
+        return sum(key.text in names for key in node.keys) if isinstance(node, Mapping) else 0
+
+    node = labelled(node, outer)
+    rows = _children(node)
+    within = sum(known(labelled(cells, inner), inner) for cells in rows)
+    return known(node, outer), within, len(rows) == len(outer)
+
+
+def _children(node: Node) -> list[Node]:
+    return (
+        [] if isinstance(node, Scalar) else node.values if isinstance(node, Mapping) else node.items
+    )
+
+
+def _may_be_turned(
+    node: Node, key: str, table: Table, scope: Scope, by_action: Items[Items[Number]]
+) -> bool:
+    """Whether the table also reads with states as its rows, and is then another problem."""
+    # With one amount for each state, there would be nothing to choose.
+    if all(isinstance(cells, Scalar) for cells in _children(node)):
+        return False
+
+    def terms(amounts: Items[Items[Number]]) -> list[object]:
+        return [n.term if isinstance(n, Expression) else n for cells in amounts for n in cells]
+
+    with Faults():
+        return terms(_reading(node, key, table, scope, by_state=True)) != terms(by_action)
+    return False
 
 
 def _with_experiments(
@@ -186,9 +238,9 @@ def _experiment(
     if isinstance(written, Scalar):
         from bayesdec_cli.read.state_likelihood import read_state_likelihood
 
-        outcomes, shared = read_state_likelihood(written, inner, table.values_by_state({}))
+        shared = read_state_likelihood(written, inner, table.values_by_state({}))
         rows = [shared] * len(table.states)
-        return Experiment(key.text, outcomes, rows, cost, repeats, required, key, shared)
+        return Experiment(key.text, shared.names, rows, cost, repeats, required, key, shared)
     outcomes, likelihood = _likelihood(key.text, fields, table.states, inner)
     return Experiment(key.text, outcomes, likelihood, cost, repeats, required, key)
 
@@ -198,7 +250,8 @@ def _likelihood(
 ) -> tuple[Names, Items[Likelihood]]:
     written = fields["likelihood"]
     rows = row(written, states, f"likelihood of '{name}'")
-    named = [cells for cells in rows if isinstance(cells, Mapping)]
+    labels = (labelled(cells, Names("outcome", [])) for cells in rows)
+    named = [cells for cells in labels if isinstance(cells, Mapping)]
     if "outcomes" in fields:
         outcomes = declare("outcome", items(fields["outcomes"]), fields["outcomes"])
     elif named:

@@ -1,6 +1,8 @@
 """The grammar of expressions: text to terms, by precedence climbing. Nothing is ever `eval`ed."""
 
 import re
+from itertools import pairwise
+from typing import NamedTuple
 
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.expression import Call, Term
@@ -19,6 +21,10 @@ COMPARISONS = ("<", "<=", ">", ">=", "=", "!=")
 _NOT, _COMPARE, _NEGATE = 3, 4, 7
 _POWER = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
 _POWER |= dict.fromkeys(COMPARISONS, _COMPARE)
+# A run of one power, as in a + b - c, is bracketed in groups of this many, and so is a run of
+# groups. Its height then grows as the logarithm of its length.
+_GROUP = 32
+_INVERSES = {"-": "+", "/": "*"}
 _HINTS = {
     ",": "in an expression, write numbers without commas: 1000, 0.6",
     ":": "write a ratio as 3/20, and a time in one unit",
@@ -33,6 +39,35 @@ def parse_term(text: str, place: Place | None = None) -> Term:
     term, _ = parser.climb(0, 0)
     parser.take("end")
     return term
+
+
+class _Operand(NamedTuple):
+    """A term of a run, with the operator before it."""
+
+    operator: str
+    term: Term
+    height: int
+
+
+def _comparisons(run: list[_Operand]) -> list[_Operand]:
+    """`a < b < c` as `a < b and b < c`."""
+    return [
+        _Operand("and", Call(b.operator, (a.term, b.term)), max(a.height, b.height) + 1)
+        for a, b in pairwise(run)
+    ]
+
+
+def _joined(run: list[_Operand]) -> _Operand:
+    """A run as one term, from the left, under the operator that it starts with."""
+    if len(run) > _GROUP:
+        return _joined([_joined(run[at : at + _GROUP]) for at in range(0, len(run), _GROUP)])
+    lead, term, height = run[0]
+    if lead in _INVERSES:
+        term = Call("negate", (term,)) if lead == "-" else Call("/", (1.0, term))
+        lead, height = _INVERSES[lead], height + 1
+    for operator, right, other in run[1:]:
+        term, height = Call(operator, (term, right)), max(height, other) + 1
+    return _Operand(lead, term, height)
 
 
 class _Parser:
@@ -68,16 +103,12 @@ class _Parser:
     def climb(self, least: int, depth: int) -> tuple[Term, int]:
         DEPTH.check(depth, self.place)
         left, height = self.operand(depth)
-        compared: Term | None = None
         while (power := _POWER.get(self.peek(), 0)) > least:
-            operator = self.tokens.pop()[0]
-            right, other = self.climb(power - (operator == "^"), depth + 1)
-            if power == _COMPARE and compared is not None:
-                left = Call("and", (left, Call(operator, (compared, right))))
-            else:
-                left = Call(operator, (left, right))
-            compared = right if power == _COMPARE else None
-            height = max(height, other) + 1
+            run = [_Operand("", left, height)]
+            while _POWER.get(self.peek()) == power:
+                operator = self.tokens.pop()[0]
+                run.append(_Operand(operator, *self.climb(power - (operator == "^"), depth + 1)))
+            _, left, height = _joined(_comparisons(run) if power == _COMPARE else run)
             DEPTH.check(height, self.place, "give parts of it names under 'parameters'")
         return left, height
 

@@ -53,7 +53,7 @@ def wide_table(states: int, actions: int, outcomes: int, folder: Path) -> Path:
     return write(
         folder,
         f"{PARAMETERS}states: {names('s', states)}\nactions: {names('a', actions)}\n"
-        f"prior: {rng.dirichlet(np.ones(states)).tolist()}\nloss: {losses}\n"
+        f"prior: {rng.dirichlet(np.ones(states)).tolist()}\nrows: actions\nloss: {losses}\n"
         f"experiments:\n  test:\n    cost: fee\n    outcomes: {names('x', outcomes)}\n"
         f"    likelihood: {rng.dirichlet(np.ones(outcomes), states).tolist()}\n",
     )

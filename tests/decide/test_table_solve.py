@@ -37,6 +37,7 @@ def tables(draw):
         "states": [f"s{at}" for at in range(states)],
         "actions": [f"a{at}" for at in range(actions)],
         "prior": draw(rows(states)),
+        "rows": "actions",
         "loss": [draw(cells) for _ in range(actions)],
         "experiments": experiments,
         "max_experiments": draw(st.integers(required, 4)),

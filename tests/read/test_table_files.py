@@ -133,7 +133,7 @@ def test_set_reaches_the_parameters_that_follow_from_it():
         ("a: &a [*a]", "unknown alias"),
         ("a: " + "[" * 100_000, "too many levels of nesting"),
         (edited("cost: 90", "cost: " + "(" * 5000 + "1" + ")" * 5000), "too many levels"),
-        (edited("cost: 90", "cost: " + "1+" * 5000 + "1"), "too many levels"),
+        (edited("cost: 90", "cost: " + "2^" * 5000 + "1"), "too many levels"),
         ("", "the file is empty"),
         (OIL + "---\n" + OIL, "a second YAML document"),
         ("just words", "expected a problem"),

@@ -39,7 +39,7 @@ from bayesdec_cli.model.ranges import (
     table_spans,
     with_inputs,
 )
-from bayesdec_cli.model.table import Table
+from bayesdec_cli.model.table import Table, covering_ranges
 
 POINTS = 21
 # Of a table's states, only the likeliest have their prior swept unasked.
@@ -65,6 +65,7 @@ def sweep(
         raise ProblemError("--points must be 2 or more")
     remarks: list[str] = []
     spans = vary or _default_spans(problem, remarks)
+    problem = covering_ranges(problem, {span.name: (span.low, span.high) for span in spans})
     analysis = partial(_sweep, problem, given, (points or POINTS) if vary else None, rows, remarks)
     return over(problem, given, spans, remarks, analysis)
 

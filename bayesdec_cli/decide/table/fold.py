@@ -19,6 +19,8 @@ _KEPT = 100_000
 _SLAB = 2**14
 # The last level costs little more in smaller slabs, which keep a long batch in the cache too.
 _LAST_SLAB = 2**7
+# The logarithm of a chance that a float still holds with room to spare.
+_LEAST_LOG = -600
 
 
 class Stage(NamedTuple):
@@ -91,12 +93,17 @@ class Induction:
             chances = expectation(bound.likelihoods[experiment], beliefs)
             ahead = attitude.mean(chances, self.stages[0].score.take(children, axis=0))
             scores[row][slice(None) if everywhere else nodes] = ahead
-        reach = normalised(log_marginal.T)[0].T if self._chooser.pooled else None
+        reach = self._reach(log_marginal) if self._chooser.pooled else None
         choice = self._chooser.choose((depth, slab.start), scores, size, reach, attitude)
         shown = depth == 0 or (depth < 9 and level.size * len(scores) * batch <= _KEPT)
         # Many choices are kept, so they are kept small.
         small = choice.astype(np.min_scalar_type(-len(scores)))
         return Stage(small, pick(choice, scores), *((scores, size) if shown else ()))
+
+    def _reach(self, log_marginal: Array) -> Array:
+        """Each case's chance of each node, given what was seen; rescaled only against underflow."""
+        logs = log_marginal - normalised(self.start.log_joint)[1]
+        return np.exp(logs - np.minimum(logs.max(axis=-1, keepdims=True) - _LEAST_LOG, 0))
 
 
 def normalised(logs: Array) -> tuple[Array, Array]:
