@@ -65,6 +65,12 @@ class Posterior(ABC):
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         """About `count` joint draws of at least `names`."""
 
+    @property
+    def relative_log_evidence(self) -> Value | None:
+        """`log_evidence` up to a constant that the parameters do not change, so that it exists
+        under improper priors too; [case] for a batch. None where there are no data to weigh them."""
+        return self.log_evidence
+
     def mean(self, name: str) -> Value:
         """That of the marginal, for a kind to replace where it has a shorter way."""
         return self.marginal(name).mean
@@ -146,6 +152,13 @@ class Posterior(ABC):
         if prior is None or (before := prior.log_density(at)) is None:
             raise arbitrary_factor(list(point), claim.place)
         return -math.inf if math.isnan(after - before) else after - before
+
+    def log_one_sided_factor(
+        self, point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float
+    ) -> float | None:
+        """For the model held to constant + sum(slope * unknown) > 0, against the whole model, in a
+        test of the null `point`. None leaves it to the prior and posterior probabilities."""
+        return None
 
     def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
         """The log marginal likelihood under `point`, less any constant that all points share."""

@@ -93,6 +93,13 @@ def averages(log_c: Array) -> Averages:
     return Averages((top + np.log(total / count))[..., 0], *typical(log_c), top + np.log(others))
 
 
+def geometric_jackknife(log_c: Array) -> Array:
+    """The log of the geometric mean of c [sample] without each block, as [block]."""
+    blocks = np.array_split(log_c, min(BLOCKS, len(log_c)))
+    sums, counts = np.array([(block.sum(), len(block)) for block in blocks]).T
+    return (sums.sum() - sums) / np.maximum(len(log_c) - counts, 1)
+
+
 def typical(log_c: Array) -> tuple[Array, Array]:
     """The logs of the geometric mean and the median over the last axis, which is reordered."""
     count, geometric = log_c.shape[-1], log_c.mean(axis=-1)

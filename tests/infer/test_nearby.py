@@ -5,6 +5,7 @@ import pytest
 
 import bayesdec_cli
 from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.infer.parametric import infer, infer_batch
 
 LIVES = [1.2, 0.4, 3.1, 2.2, 5.0, 0.9, 1.7, 2.8]
 WEIBULL = {"likelihood": "weibull(k, s)", "data": LIVES}
@@ -89,3 +90,13 @@ def test_each_case_of_a_sweep_is_as_if_solved_alone(problem):
         assert found == pytest.approx(means, rel=2e-6)
         if "predictive.mean" in folded.quantities:
             assert folded.quantities["predictive.mean"][at] == pytest.approx(alone.predictive.mean)
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood"), [("gamma(w, 1)", "exponential(t)"), ("flat", "normal(t, w)")]
+)
+def test_a_batch_has_the_evidence_of_each_case(prior, likelihood):
+    problem = {"parameters": {"w": 2}, "prior": {"t": prior}, "likelihood": likelihood}
+    problem, swept = bayesdec_cli.load(problem | {"data": LIVES}), np.array([0.5, 2, 7])
+    due = [infer(problem, {"w": w}, "quadrature", 0).log_marginal for w in swept]
+    assert infer_batch(problem, {"w": swept}).relative_log_evidence == pytest.approx(due)

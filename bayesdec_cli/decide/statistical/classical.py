@@ -161,13 +161,19 @@ def one_sided(law: Distribution, rejects: str, alpha: float) -> Region:
     return Region(rejects, [cut_at(law, alpha if rejects == "below" else 1 - alpha)])
 
 
-def unbiased(statistic: Statistic, null: float, alpha: float) -> Region:
-    """The two-sided test whose power is least at the `null`."""
-    law, line = statistic.law(null), statistic.line
+def either_side(statistic: Statistic, null: float) -> list[Distribution]:
+    """The laws just below and just above that at the `null`: an unbiased test's power is level."""
+    line = statistic.line
     t = float(line.position(null))
     slope = np.ptp(statistic.law(line.value(t + np.array([-1e-6, 1e-6]))).mean) / 2e-6
-    step = min(1e-4 * float(law.sd) / slope, 1e-4)
-    before, after = (statistic.law(line.value(t + move)) for move in (-step, step))
+    step = min(1e-4 * float(statistic.law(null).sd) / slope, 1e-4) * (1 if statistic.rising else -1)
+    return [statistic.law(line.value(t + move)) for move in (-step, step)]
+
+
+def unbiased(statistic: Statistic, null: float, alpha: float) -> Region:
+    """The two-sided test whose power is least at the `null`."""
+    law = statistic.law(null)
+    before, after = either_side(statistic, null)
 
     def region(lower: Value) -> Region:
         return Region("outside", [cut_at(law, float(lower)), cut_at(law, float(lower) + 1 - alpha)])
@@ -193,3 +199,44 @@ def between_ends(first: Distribution, last: Distribution, rejects: str, alpha: f
         return 1 - region(beyond).cuts[1].below(first) - float(beyond)
 
     return region(find_root(excess, 0, (1 - alpha if inside else alpha) * (1 - 1e-9), 1e-12))
+
+
+def two_sided_p_value(
+    x: float, first: Distribution, last: Distribution, null: Distribution, rejects: str
+) -> float:
+    """The least size, under `null`, at which a test with two cuts is sure to reject `x`.
+
+    Such tests have the same power under `first` and `last`, and are nested as their size grows.
+    So the least has one cut at `x`, and the other wherever makes those powers equal. Each count
+    is spread evenly over its unit, which is what randomising at a cut does.
+    """
+    half = 0.5 if null.discrete else 0.0
+
+    def log_ratio(y: Value) -> Array:
+        y = np.round(y) if null.discrete else y
+        return first.logpdf(y) - last.logpdf(y)
+
+    # The cuts lie on either side of the place where the two laws are equally dense.
+    middle = float(find_root(log_ratio, first.mean - 2 * half, last.mean + 2 * half))
+    side = 1 if x < middle else -1
+    own = x + side * (half if rejects == "outside" else -half)
+
+    def power(law: Distribution, distance: Value) -> float:
+        other = middle + side * float(null.sd * np.sinh(distance))
+        (below, above), (under, over) = (_tails(law, cut) for cut in sorted([own, other]))
+        if rejects == "outside":
+            return below + over
+        return under - below if under < above else above - over
+
+    # At this distance, in the asinh of standard deviations, no law has any probability left.
+    distance = find_root(lambda d: power(first, d) - power(last, d), 0, 12, 1e-13)
+    return min(power(null, distance), 1.0)
+
+
+def _tails(law: Distribution, cut: float) -> tuple[float, float]:
+    """The probabilities below and above a cut, each to full precision."""
+    if not law.discrete:
+        return float(law.cdf(cut)), float(law.sf(cut))
+    count = round(cut)
+    share, own = cut - count + 0.5, law.pdf(count)
+    return float(law.cdf(count - 1) + share * own), float(law.sf(count) + (1 - share) * own)

@@ -30,7 +30,8 @@ class Rival:
 
 @dataclass(kw_only=True)
 class Factor:
-    """`bayes_factor` is the exact one, or else the arithmetic. `logs` has the logs of the five."""
+    """`bayes_factor` is the exact one; or else the arithmetic, or between models of one size the
+    geometric. `logs` has the logs of the five."""
 
     of: str
     against: str
@@ -46,7 +47,7 @@ class Factor:
 
 @dataclass(kw_only=True, eq=False)
 class Rivals(Part):
-    """`models` come by falling probability. The probabilities follow the factors of `reference`."""
+    """`models` come by falling probability. `reference` is the best of the largest."""
 
     view = "comparison"
 
@@ -128,11 +129,12 @@ def _factors(found: Compared, pairs: list[tuple[str, str]]) -> Iterator[Factor]:
     for of, against in pairs:
         _, logs = found.factor(of, against).named(())
         logs["expected_arithmetic"], logs["expected_geometric"] = expected(of, against)
+        used = logs["geometric" if found.sizes[of] == found.sizes[against] else "arithmetic"]
         yield Factor(
             of=of,
             against=against,
-            bayes_factor=unlogged(logs["arithmetic"]),
-            log_bayes_factor=logs["arithmetic"],
+            bayes_factor=unlogged(used),
+            log_bayes_factor=used,
             logs=logs,
             **{name: unlogged(log) for name, log in logs.items()},
         )

@@ -133,15 +133,14 @@ def _by_statistic(
     if not statistic.rising:
         side = {"below": "above", "above": "below"}.get(side, side)
     below, above = statistic.tails(np.array(ends))
-    p_value: float | None
     if len(ends) == 2:
         first, last = map(statistic.law, ends)
         region = classical.between_ends(first, last, side, test.alpha)
-        # Two one-sided tests show that the unknown is inside.
-        p_value = float(max(above[0], below[1])) if side == "inside" else None
+        p_value = classical.two_sided_p_value(statistic.observed, first, last, first, side)
     elif side == "outside":
-        region = classical.unbiased(statistic, ends[0], test.alpha)
-        p_value = min(2 * float(min(below[0], above[0])), 1.0)
+        region, null = classical.unbiased(statistic, ends[0], test.alpha), statistic.law(ends[0])
+        first, last = classical.either_side(statistic, ends[0])
+        p_value = classical.two_sided_p_value(statistic.observed, first, last, null, side)
     else:
         region = classical.one_sided(statistic.law(ends[0]), side, test.alpha)
         p_value = float((below if side == "below" else above)[0])

@@ -14,10 +14,16 @@ from bayesdec_cli.infer.parametric import Fitted
 from bayesdec_cli.infer.parametric.setup import set_up
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Draws, Posterior
-from bayesdec_cli.infer.training import Averages, averages, jackknife_error, shares
+from bayesdec_cli.infer.training import (
+    Averages,
+    averages,
+    geometric_jackknife,
+    jackknife_error,
+    shares,
+)
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.comparison import Comparison, indicator
-from bayesdec_cli.model.errors import Faults, ProblemError
+from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.names import folded
 from bayesdec_cli.model.numerics import log_sum
 from bayesdec_cli.model.observe import observe
@@ -71,14 +77,19 @@ def infer(
         f"{name} cannot have produced the data ({fault.place}: {fault.message})."
         for name, fault in ruled_out.items()
     ]
+    if found.trained and len(found.largest) > 1:
+        found.remarks.append(
+            f"{listing(sorted(found.largest, key=folded))} have as many unknowns as each other, "
+            "so their geometric factor weighs them."
+        )
     return found
 
 
 class Compared(Averaged):
     """`fitted` are the models that could have produced the data; `sizes` count their unknowns.
 
-    `reference` has the most unknowns among them, and the probabilities follow its arithmetic
-    factors. `trained` is None where every prior is proper, so that the factors are exact.
+    `largest` are those with the most unknowns, of which the data favour `reference`.
+    `trained` is None where every prior is proper, so that the factors are exact.
     """
 
     def __init__(
@@ -92,7 +103,7 @@ class Compared(Averaged):
         self.swept = base is not None
         self.problem, self.fitted, self.chances, self._seed = problem, fitted, chances, seed
         self.sizes = {name: len(own.setup.free().owners()) for name, own in fitted.items()}
-        self.reference = min(fitted, key=lambda name: (-self.sizes[name], folded(name)))
+        self.largest = [name for name in fitted if self.sizes[name] == max(self.sizes.values())]
         self.trained: Trained | None = None
         improper = any(own.setup.arbitrary for own in fitted.values())
         if base and base.fitted == fitted:
@@ -103,21 +114,49 @@ class Compared(Averaged):
             self.trained = train(problem, {n: own.setup for n, own in fitted.items()}, seed)
         self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
         self.log_marginals |= self.trained.whole if self.trained else {}
-        factors = [self.factor(self.reference, name) for name in fitted]
+        support = {name: self._support(name) for name in fitted}
+        self.reference = min(self.largest, key=lambda name: (-support[name][0], folded(name)))
         with np.errstate(divide="ignore"):
             before = np.log([chances[name] for name in fitted])
-        weights = shares(before - [factor.arithmetic for factor in factors])
+        logs = before[:, None] + np.array([*support.values()])
+        estimates, self._log_total = shares(logs), float(log_sum(logs[:, 0]))
+        weights = estimates[:, 0]
         self.probabilities = dict(zip(fitted, weights.tolist(), strict=True))
         self.errors: dict[str, float] | None = None
         if self.trained and self.trained.drawn:
-            again = shares(before[:, None] - [factor.jackknife for factor in factors])
-            self.errors = dict(zip(fitted, jackknife_error(again).tolist(), strict=True))
+            self.errors = dict(zip(fitted, jackknife_error(estimates[:, 1:]).tolist(), strict=True))
         super().__init__(weights, [_Told(own, problem, name) for name, own in fitted.items()])
         self.names = [name for name in self.names if name in problem.unknowns]
         self.error = None if self.method == "quadrature" else self.error
-        if not improper:
-            logs = before + np.fromiter(self.log_marginals.values(), float)
-            self.log_evidence = float(log_sum(logs))
+        self.log_evidence = None if improper else self._log_total
+
+    def _support(self, name: str) -> Array:
+        """The log of a model's factor over the largest ones, then that without each block.
+
+        The arithmetic factor needs the larger model on top, so among the largest it is the
+        geometric one, which is symmetric. Every one of them serves as the yardstick equally, so
+        that neither names nor order matter.
+        """
+        if not self.trained:
+            return np.array([self.log_marginals[name]])
+        logs = self.trained.logs
+        if name in self.largest:
+            return self.log_marginals[name] - np.append(
+                logs[name].mean(), geometric_jackknife(logs[name])
+            )
+        factors = {top: self.factor(top, name) for top in self.largest}
+        return np.mean(
+            [
+                self._support(top) - np.append(f.arithmetic, f.jackknife)
+                for top, f in factors.items()
+            ],
+            axis=0,
+        )
+
+    @property
+    def relative_log_evidence(self) -> float:
+        """Under improper priors, each model's marginal is on the scale of the largest ones'."""
+        return self._log_total
 
     def nearby(self, values: Values) -> "Compared":
         return infer(self.problem, values, None, self._seed, self)

@@ -11,6 +11,7 @@ from bayesdec_cli.infer.comparison.families import Trainee, trainee
 from bayesdec_cli.infer.forms import NoForm
 from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.training import Averages, averages, drawn_samples, every_sample
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.comparison import Comparison
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
@@ -23,12 +24,14 @@ _BUDGET = 10_000_000
 class Trained(NamedTuple):
     """`correction(of, against)` gives the averages that make their Bayes factor intrinsic.
 
-    `whole` holds the log marginal likelihood of all the data, for the models that have a formula.
+    `whole` holds the log marginal likelihood of all the data, for the models that have a formula,
+    and `logs` each model's for each training sample.
     """
 
     trainees: Mapping[str, Trainee]
     correction: Callable[[str, str], Averages]
     whole: Mapping[str, float]
+    logs: Mapping[str, Array]
     size: int
     samples: int
     drawn: bool
@@ -72,7 +75,7 @@ def train(problem: Comparison, setups: Mapping[str, Setup], seed: int) -> Traine
         )
     by_model = dict(zip(trainees, logs, strict=True))
     correction = cache(lambda of, against: averages(by_model[against] - by_model[of]))
-    return Trained(trainees, correction, whole, size, logs.shape[1], drawn)
+    return Trained(trainees, correction, whole, by_model, size, logs.shape[1], drawn)
 
 
 def trainees_of(problem: Comparison, setups: Mapping[str, Setup]) -> dict[str, Trainee]:

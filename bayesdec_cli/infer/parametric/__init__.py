@@ -102,6 +102,10 @@ class Fitted(Product):
         return self.log_marginal if self.learned and not self.setup.arbitrary else None
 
     @property
+    def relative_log_evidence(self) -> Value | None:
+        return self._whole.log_marginal() if self.learned else None
+
+    @property
     def remarks(self) -> Sequence[str]:  # type: ignore[override]
         found = []
         priors = self.model.prior if self.model else {}

@@ -157,11 +157,11 @@ def conjugate(setup: Setup) -> Factor | None:
     if not all(after.valid.all() for after in updated):
         raise Impossible if prior.proper else improper([name], setup)
 
-    def evidence(before: Callable[[Value], Value], after: Distribution) -> float:
+    def evidence(before: Callable[[Value], Value], after: Distribution) -> Any:
         """Chib's identity: the prior times the likelihood over the posterior, at any one value."""
-        x = after.mean if np.isfinite(after.mean) else after.mode
+        x = after.mean if np.isfinite(after.mean).all() else after.mode
         with np.errstate(all="ignore"):
-            return float(before(x) + setup.log_likelihood({name: x}) - after.logpdf(x))
+            return (before(x) + setup.log_likelihood({name: x}) - after.logpdf(x))[()]
 
     if len(components) == 1:
         after = updated[0]

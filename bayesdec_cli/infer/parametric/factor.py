@@ -9,7 +9,8 @@ from bayesdec_cli.model.errors import ProblemError, listing
 
 
 class Factor(NamedTuple):
-    """`log_marginal` is the log probability of its data, with improper priors at height 1.
+    """`log_marginal` is the log probability of its data, with improper priors at height 1;
+    that of a conjugate pair may be a whole batch's.
 
     `nearby` may have a quick way to the same part at other values of the parameters.
     """
