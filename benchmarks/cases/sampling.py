@@ -102,6 +102,12 @@ samples:
 payoff: {one: a + 2 * b, two: b + 3 * c, three: c + 4 * a}
 sampling: {n: 10}
 """
+_TIED_ARMS = """\
+prior: {a: "normal(0, 1)"}
+samples: {ARMS}
+payoff: {go: a, stay: 0}
+sampling: {n: 10}
+""".replace("ARMS", ", ".join(f'A{k}: {{likelihood: "normal(a, {k + 1})"}}' for k in range(6)))
 _GUESS = """\
 prior: {bad: "discrete_uniform(0, 2001)"}
 likelihood: hypergeometric(2001, bad, n)
@@ -125,6 +131,7 @@ REFUSALS = [
     ),
     Refusal("steps of a sequential plan (sizes by totals by outcomes by terms)", stated(_COUNTS)),
     Refusal("joint outcomes of several samples, times options", stated(_MANY_ARMS)),
+    Refusal("samples that share unknowns, or whose amounts do not add up", stated(_TIED_ARMS)),
     Refusal("values to choose from in planning a sample under zero-one loss", stated(_GUESS)),
     Refusal("rules of a parametric problem to compare", stated(_RULES), "risk-set"),
     Refusal("outcomes of a sample for minimax", partial(estimator("squared"), 5_001), "minimax"),

@@ -73,7 +73,7 @@ class Estimates(Stakes):
     def decide(self, means: Array, values: Values) -> tuple[Array, Array]:
         candidates = self.candidates
         if self.quadratic:
-            return _vertex(candidates, means)
+            return vertex(candidates, means)
         at = means.argmin(axis=0)
         best, least = candidates[at], means.min(axis=0)
         if not self.smooth:
@@ -101,7 +101,7 @@ class Estimates(Stakes):
 
         if self.quadratic:
             some = np.linspace(low, high, 3)
-            return _vertex(some, -gain(some))
+            return vertex(some, -gain(some))
         best = find_peak(gain, low, high, rounds=3)
         if ((best == low) | (best == high)).any():
             far = find_peak(gain, self.candidates[0] + 0 * low, self.candidates[-1], rounds=8)
@@ -114,7 +114,7 @@ class Estimates(Stakes):
         gains = gain(best + gap * ((np.arange(3 * parts)[:, None] + 0.5) / parts - 1.5))
         with np.errstate(all="ignore"):
             means = -gains.reshape(3, parts, -1).mean(axis=1)
-            step, least = _vertex(gap * np.arange(-1, 2)[:, None], means, not self.smooth)
+            step, least = vertex(gap * np.arange(-1, 2)[:, None], means, not self.smooth)
             # Such a mean lies above the curve at its middle, and an integral above a sum of counts.
             excess = (1 - parts**-2) / 24 + (not self.smooth) / gap / gap / 12
             least -= excess * np.diff(means, 2, axis=0)[0]
@@ -193,7 +193,7 @@ class Forecasts(Estimates):
         return np.asarray(np.nan_to_num(losses, nan=1e250, posinf=1e250) @ p)
 
 
-def _vertex(estimates: Array, losses: Array, whole: bool = False) -> tuple[Array, Array]:
+def vertex(estimates: Array, losses: Array, whole: bool = False) -> tuple[Array, Array]:
     """Of the parabola through the `losses` of three evenly spaced `estimates`."""
     below, middle, above = losses
     slope, bend = (above - below) / 2, above + below - 2 * middle

@@ -7,21 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.sampling.behaviour import round_steps
+from bayesdec_cli.decide.sampling.candidates import vertex
 from bayesdec_cli.decide.sampling.games import linear_game, quadratic_game
 from bayesdec_cli.decide.sampling.plans import Plan, Runs
 from bayesdec_cli.decide.sampling.result import Row
-from bayesdec_cli.decide.sampling.states import evenly, signal_of
+from bayesdec_cli.decide.sampling.states import evenly, kinks, signal_of
 from bayesdec_cli.decide.sampling.trial import Trial
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.numerics import find_peak, integrate, log_sum
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
+from bayesdec_cli.model.statistical import ESTIMATE
 
 OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
 ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
 STATES = 100
 _CELLS = 300
 _CANDIDATES = 1_001
+_PARTS = 16
+_PANELS = 12
+_UNLIKELY = 1e-12
 
 
 class Answer(NamedTuple):
@@ -67,7 +73,7 @@ class Contest:
             self.x = (self.edges[1:] + self.edges[:-1]) / 2
         if self.estimate:
             targets = self.setting.evaluate(self.estimate.of, {trial.name: at})
-            self.choices = np.linspace(targets.min(), targets.max(), _CANDIDATES)
+            self.choices = np.linspace(*self._range(at, targets), _CANDIDATES)
             if trial.marginal.discrete and rough:
                 # Under zero-one loss, only the unknown's own values can hit it.
                 self.choices = distinct(
@@ -75,6 +81,90 @@ class Contest:
                 )
         else:
             self.choices = np.arange(len(self.actions))
+
+    def _range(self, at: Array, targets: Array) -> tuple[float, float]:
+        """Of the estimates worth trying: a loss may favour one beyond every true value."""
+        ends = np.array([targets.min(), targets.max()])
+        if self.quadratic or not (self.estimate and self.estimate.loss):
+            return ends[0], ends[1]
+        steps = np.append(0, np.ptp(ends) * 2.0 ** np.arange(-6, 20))
+        tried = ends + steps[:, None] * [-1, 1]
+        with np.errstate(all="ignore"):
+            losses = self.loss(tried[..., None], at, np.mean(self.x))
+        # Each end goes one step past the last at which some state's loss still falls.
+        falls = (np.diff(losses, axis=0) < 0).any(axis=-1) & np.isfinite(losses[1:]).all(axis=-1)
+        last = [np.flatnonzero(side).max(initial=-2) + 2 for side in falls[:-1].T]
+        low, high = tried[last, [0, 1]]
+        return low, high
+
+    def refine(self, answer: Answer) -> bool:
+        """Cut up the cells about each change of action. False where there are none to cut."""
+        if self.discrete or self.estimate:
+            return False
+        changes = np.flatnonzero((np.abs(np.diff(answer.rule, axis=1)) > 1e-9).any(axis=0))
+        cells = distinct(np.append(changes, changes + 1))
+        shares = np.arange(1, _PARTS) / _PARTS
+        inner = self.edges[cells, None] + np.diff(self.edges)[cells, None] * shares
+        self.edges = distinct(np.append(self.edges, inner))
+        self.x = (self.edges[1:] + self.edges[:-1]) / 2
+        return len(cells) > 0
+
+    def bayes_risk(self, at: Array, prior: Array) -> float:
+        """Of a `prior` on the states `at`, with outcomes and estimates as the problem has them.
+
+        No rule's worst risk is less. That of the game on cells and candidates may be more.
+        """
+        likely = prior > _UNLIKELY
+        at, prior = at[likely], prior[likely] / prior[likely].sum()
+        outcome = self.study.learner.outcome({self.trial.name: at}, self.n)
+
+        def terms(x: Array) -> tuple[Array, Array]:
+            logs = outcome.logpdf(x.reshape(-1, 1)) + np.log(prior)
+            total = log_sum(logs, axis=1)
+            posterior = np.exp(logs - np.where(total > -np.inf, total, 0)[:, None])
+            least = self._least(at, posterior, x.reshape(-1, 1))
+            return total.reshape(x.shape), least.reshape(1, *x.shape)
+
+        if self.discrete:
+            logs, (least,) = terms(self.x)
+            return float(np.exp(logs) @ least / np.exp(logs).sum())
+
+        def integrand(x: Array, _: Array) -> tuple[Array, Array]:
+            logs, least = terms(x)
+            return logs, np.concatenate([np.ones(least.shape), least])
+
+        edges = np.append(self.edges[: -1 : len(self.edges) // _PANELS + 1], self.edges[-1])
+        rtol = self.tolerance / (10 if self.estimate and not self.quadratic else 1_000)
+        mass, risk = integrate(integrand, edges[:, None], rtol)[1][:, 0]
+        return float((risk - rtol * abs(risk)) / mass)
+
+    def _least(self, at: Array, posterior: Array, x: Array) -> Array:
+        """The least expected loss for each outcome in `x` [outcome, 1], by `posterior` on `at`."""
+        named = OUTCOME in self.setting.named
+
+        def expected(choices: Array) -> Array:
+            losses = np.nan_to_num(
+                self.loss(choices[..., None], at, x if named else x[0]), nan=1e250, posinf=1e250
+            )
+            return np.asarray(np.einsum("...xs,xs->...x", losses, posterior, optimize=True))
+
+        if self.quadratic:
+            some = self.choices[[0, len(self.choices) // 2, -1], None]
+            return expected(vertex(some, expected(some))[0])
+        if not (self.estimate and self.estimate.loss):
+            return np.asarray(expected(self.choices[:, None]).min(axis=0))
+        # The least lies at a kink of the loss, beside a jump, or between two candidates.
+        rows = {self.trial.name: at[:, None]}
+        turns = kinks(self.estimate.loss, ESTIMATE, rows, self.choices, self.setting.evaluate)
+        beside = 1e-10 * np.ptp(self.choices) * np.array([[-1], [0], [1]])
+        choices = distinct(
+            np.concatenate([self.choices, *((t + beside).ravel() for *_, t in turns)])
+        )
+        losses = expected(choices[:, None])
+        best = losses.argmin(axis=0)
+        low, high = choices[np.clip([best - 1, best + 1], 0, len(choices) - 1)]
+        between_them = find_peak(lambda choice: -expected(choice), low, high, rounds=2)
+        return np.asarray(np.minimum(losses.min(axis=0), expected(between_them)))
 
     def footholds(self, at: Array) -> Array:
         """Of `at`, states less than a standard error apart, where the usual ones are not."""

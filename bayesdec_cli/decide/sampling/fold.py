@@ -104,7 +104,7 @@ def _follow(
     cost = planner.cost(np.array([best.n]))[..., 0]
     alike = all(np.all(values[name] == value) for name, value in _only(risky, dict(made_for)))
     if not isinstance(study, Study) or (alike and not best.sequential):
-        return study.risk(best.n) + cost, study.risk(0), best.n
+        return study.risk(best.n, study.noisy) + cost, study.risk(0), best.n
     now = study.stakes(0).least(study.means(0, np.zeros(1))[1], study.known(0, 0.0, values))
     if best.sequential:
         n, x, _, share, choice = best.sequential.ends
@@ -183,4 +183,11 @@ def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> 
     if free:
         key = "best_fixed.sample_size" if problem.sampling.sequential else "sample_size"
         quantities[key] = np.where(choice == len(options) - 1, sizes, 0)
-    return Folded(options, losses, choice, pick(choice, losses), quantities=quantities)
+    return Folded(
+        options,
+        losses,
+        choice,
+        pick(choice, losses),
+        quantities=quantities,
+        log_evidence=now.log_evidence,
+    )

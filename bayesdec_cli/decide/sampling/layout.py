@@ -1,12 +1,20 @@
 """Where a setting's states lie: at draws, at an unknown's own values, or on a mesh."""
 
+from math import isqrt
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.decide.sampling import states as points
-from bayesdec_cli.decide.sampling.cells import DRAWS, Cells, gather
 from bayesdec_cli.decide.sampling.learner import outcome_of
+from bayesdec_cli.decide.sampling.simulation import (
+    POINTS,
+    Bins,
+    Simulated,
+    binned,
+    draw_from,
+    normalised,
+)
 from bayesdec_cli.decide.sampling.states import Mesh, States, signal_of
 from bayesdec_cli.decide.sampling.windows import FAMILIES, Windows
 from bayesdec_cli.infer.marginals.base import between
@@ -23,26 +31,35 @@ _FOR_MOMENTS = Mesh(order=8, width=3.0, most=600)
 _FOR_ESTIMATES = Mesh(order=3, width=0.35, most=700, parts=4)
 
 
-def cells_of(setting: "Setting") -> Cells:
-    wanted = setting.names + [NEXT] * (NEXT in setting.named)
+def simulated(setting: "Setting", points: int) -> Simulated:
+    """Draws of the unknowns, and of `next` if it is named, with a spare score for each sample."""
+    states, spare, effective = setting.simulator.draw(points)
+    if NEXT in setting.named:
+        future, logs = draw_from(
+            setting.future.bind({**setting.values, **states.values}), spare[-1]
+        )
+        with np.errstate(divide="ignore"):
+            states = States(
+                states.values | {NEXT: future}, normalised(np.log(states.weights) + logs)
+            )
+    return Simulated(states._replace(weights=_test_weights(setting, states)), spare, effective)
+
+
+def cells_of(setting: "Setting") -> Bins:
     # Features that name n or x are evaluated for every outcome and every draw.
-    count = DRAWS // (10 if not setting.problem.estimate and setting.actions.entangled else 1)
-    rng = np.random.default_rng(setting.seed + setting.check)
-    draws = setting.posterior.draws(wanted, count, rng)
-    values = {name: draws.values[name] for name in wanted}
-    weights = np.ones(len(values[wanted[0]])) if draws.weights is None else draws.weights
-    found = _tested(setting, points.kept(States(values, weights)))
-    # An estimate feels the width of a cell more than the noise in its mean.
-    fine = 80 if len(setting.samples) > 1 else 4_000 if setting.problem.estimate else 1_000
-    keys = []
-    for statistic in setting.statistics:
-        outcome = outcome_of(statistic.formula, {**setting.values, **found.values}, 1)
-        centre, spread = signal_of(outcome, len(found.weights))
-        # Where several arguments move, the outcome's spread tells apart what its centre does not.
-        several = sum(np.ndim(a) > 0 for a in outcome.arguments) > 1 or statistic.formula.components
-        own = [(spread, 4), (centre, fine // 2)] if several else [(centre, fine)]
-        keys += own if np.ptp(centre) else [(spread, fine)]
-    return gather(found, [(key, int(parts * (0.6 if setting.check else 1))) for key, parts in keys])
+    entangled = not setting.problem.estimate and setting.actions.entangled
+    found = points.kept(simulated(setting, POINTS[0 if entangled else 2]).states)
+    # An estimate feels the width of a bin more than the noise in its mean.
+    count = (4_000 if setting.problem.estimate else 1_000) * (0.6 if setting.check else 1)
+    formula = setting.statistics[0].formula
+    outcome = outcome_of(formula, {**setting.values, **found.values}, 1)
+    centre, spread = signal_of(outcome, len(found.weights))
+    if not np.ptp(centre):
+        return binned(found, [(spread, int(count))])
+    # Where several arguments move, the outcome's spread tells apart what its centre does not.
+    if sum(np.ndim(a) > 0 for a in outcome.arguments) > 1 or formula.components:
+        return binned(found, [(spread, isqrt(int(count)) // 2), (centre, 4 * isqrt(int(count)))])
+    return binned(found, [(centre, int(count))])
 
 
 def windows_of(setting: "Setting") -> Windows | None:
@@ -125,8 +142,14 @@ def _tested(setting: "Setting", states: States) -> States:
     if setting.spikes:
         values = {name: np.append(at, setting.spikes[0]) for name, at in states.values.items()}
         states = States(values, np.append(states.weights, 1.0), states.edges)
+    return points.kept(states._replace(weights=_test_weights(setting, states)))
+
+
+def _test_weights(setting: "Setting", states: States) -> Array:
+    if setting.p_h0 is None:
+        return states.weights
     null, other = (setting.evaluate(h, states.values) != 0 for h in setting.hypotheses)
     weights = np.zeros(len(null))
     for holds, share in ((other & ~null, 1 - setting.p_h0), (null, setting.p_h0)):
         weights[holds] = states.weights[holds] / states.weights[holds].sum() * share
-    return points.kept(states._replace(weights=weights))
+    return np.asarray(weights / weights.sum())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.samples import Samples
+from bayesdec_cli.decide.sampling.samples import Simulation, several_samples
 from bayesdec_cli.decide.sampling.search import QUICK_SIZES, Curve, Risks, search
 from bayesdec_cli.decide.sampling.sequential import HORIZON, Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
@@ -43,7 +43,9 @@ class Planner:
         self.setting = setting
         problem = setting.problem
         self.sampling = problem.sampling or Sampling(0.0, None, None, False, (), problem.place)
-        self.engine = engine or (Study(setting) if len(setting.samples) == 1 else Samples(setting))
+        self.engine = engine or (
+            Study(setting) if len(setting.samples) == 1 else several_samples(setting)
+        )
         self.values: Values = setting.values
         # Whether more data never raise the risk.
         self.falling = setting.named.isdisjoint(SEEN)
@@ -134,9 +136,11 @@ class Planner:
         curve = search(engine, self.cost, most, self.falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])
-        if thorough or isinstance(engine, Vague):
+        if thorough or engine.noisy or isinstance(engine, Vague):
             curve.risks[at] = engine.risk(n, fine=True)
-        curve = curve._replace(risks=curve.risks + self.offset)
+        curve = curve._replace(
+            risks=curve.risks + self.offset, proven=curve.proven and not engine.noisy
+        )
         return Best(curve, n, float(curve.totals[at]))
 
     def samples(self, best: Best) -> bool:
@@ -157,6 +161,8 @@ class Planner:
         """How far the loss after a sample of `n` moves when it is approximated in another way."""
         if self.engine.closed(n) or isinstance(self.engine, Vague):
             return 0.0
+        if isinstance(self.engine, Simulation):
+            return self.engine.error(n)
         # One other set of draws may agree by luck.
         turns = range(4 if self.setting.drawn else 1)
         others = (Planner(self.setting.rechecked(turn), self._now) for turn in turns)

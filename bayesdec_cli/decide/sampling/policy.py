@@ -10,7 +10,7 @@ from bayesdec_cli.decide.sampling.learner import shares
 from bayesdec_cli.decide.sampling.planning import Planner
 from bayesdec_cli.decide.sampling.plans import Plan, Runs
 from bayesdec_cli.decide.sampling.result import Boundary, Row
-from bayesdec_cli.decide.sampling.samples import Samples
+from bayesdec_cli.decide.sampling.samples import Samples, Simulation
 from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, Sequential, Stage
 from bayesdec_cli.decide.sampling.study import Study
 from bayesdec_cli.decide.sampling.vague import OUTCOMES, Vague
@@ -32,7 +32,7 @@ def fixed_rows(planner: Planner, n: int, plan: Plan | None, most: int | None) ->
             estimate, loss = engine.decide(n, seen)
             yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
         return
-    if isinstance(engine, Samples):
+    if isinstance(engine, Samples | Simulation):
         chances, risks = engine.price(n)
         for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
             if name and p > NEGLIGIBLE:

@@ -3,22 +3,139 @@
 It sums over their outcomes; `statistical.arms` integrates over the unknowns, for the EVPI.
 """
 
-from bisect import bisect
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.learner import Learner, shares
+from bayesdec_cli.decide.sampling.layout import simulated
+from bayesdec_cli.decide.sampling.learner import outcome_of, shares
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
+from bayesdec_cli.decide.sampling.simulation import (
+    COVERAGE,
+    POINTS,
+    cross_fitted,
+    draw_from,
+    mean_and_error,
+    normalised,
+)
 from bayesdec_cli.decide.sampling.stakes import best_of
-from bayesdec_cli.decide.sampling.states import project, ranked, signal_of
+from bayesdec_cli.decide.sampling.states import project
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit, ProblemError, listing
+from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import NEXT
 
 JOINT = Limit("joint outcomes of several samples, times options", 60_000_000)
+TIED = Limit("samples that share unknowns, or whose amounts do not add up", 5)
+# Simulation aims at an error of this share of the EVSI.
+ACCURACY = 0.005
+# An EVSI below this share of the EVPI is found no more closely than one of that size.
+_SLIGHT = 0.02
+
+
+def _additive(setting: Setting) -> bool:
+    terms = setting.stakes_for(1).terms
+    alone = all(len(t.names & set(setting.names)) == 1 and SIZE not in t.names for t in terms)
+    return alone and setting.apart and not setting.problem.estimate
+
+
+def several_samples(setting: Setting) -> "Samples | Simulation":
+    """Sums over the outcomes where those are few enough, and otherwise simulation."""
+    place = setting.problem.sampling.place if setting.problem.sampling else None
+    for name in setting.named & {OUTCOME, NEXT}:
+        raise ProblemError(f"with several samples, no amount can name {name}", place)
+    if not setting.drawn and (len(setting.samples) == 2 or _additive(setting)):
+        return Samples(setting)
+    hint = "give each an independent unknown, and make each amount a sum of terms in one"
+    TIED.check(len(setting.samples), place, hint)
+    return Simulation(setting)
+
+
+class _Run(NamedTuple):
+    """The risk from one set of draws, its error, and by action its probability and its part."""
+
+    risk: float
+    error: float
+    chances: Array
+    parts: Array
+
+
+class Simulation(Risks):
+    """Regression on simulated outcomes. Every size uses the same draws, so the curve is smooth."""
+
+    noisy = True
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__()
+        self.setting, self._stakes = setting, setting.stakes_for(1)
+        self._draws = cache(partial(simulated, setting))
+        self._run, self._settled = cache(self._simulate), cache(self._refine)
+        states = self._draws(POINTS[1]).states
+        known = {**setting.values, SIZE: 0.0}
+        features = self._stakes.features({**states.values, SIZE: 0.0})
+        self._informed = float(self._stakes.least(features, known) @ states.weights)
+        choice, loss = self._stakes.decide(features @ states.weights[:, None], known)
+        self._choice_now, self._now = choice, loss.item()
+
+    def _risk(self, n: int, fine: bool) -> float:
+        return (self._settled(n) if fine else self._run(n, POINTS[1])).risk if n else self._now
+
+    def price(self, n: int) -> tuple[Array, Array]:
+        """The probability that each action is taken in the end, and its part of the risk."""
+        risk, _, chances, parts = self._settled(n)
+        return chances, parts + chances * (risk - parts.sum())
+
+    def floor(self) -> float:
+        return self._informed
+
+    def error(self, n: int) -> float:
+        return self._settled(n).error if n else 0.0
+
+    def _refine(self, n: int) -> _Run:
+        """More draws are taken until the error is a small enough share of what is at stake."""
+        for points in POINTS[1:]:
+            run = self._run(n, points)
+            evsi = max(self._now - run.risk, _SLIGHT * (self._now - self._informed))
+            stake = run.risk if self.setting.problem.estimate else evsi
+            if run.error <= ACCURACY * abs(stake):
+                break
+        return run
+
+    def _simulate(self, n: int, points: int) -> _Run:
+        setting, stakes = self.setting, self._stakes
+        (values, weights, *_), scores, effective = self._draws(points)
+        drawn = [
+            draw_from(outcome_of(statistic.formula, {**setting.values, **values}, n), z)
+            for statistic, z in zip(setting.statistics, scores, strict=True)
+        ]
+        with np.errstate(divide="ignore"):
+            weights = normalised(np.log(weights) + sum(logs for _, logs in drawn))
+        self.spend(30 * len(weights) * len(drawn))
+        known = {**values, SIZE: float(n)}
+        features, outcomes = stakes.features(known), np.array([x for x, _ in drawn])
+        # What a choice saves is far less noisy than what it loses; an estimate's loss is small.
+        baseline, level = 0.0, 0.0
+        if not setting.problem.estimate:
+            baseline, level = stakes.loss(self._choice_now, {**values, SIZE: 0.0}), self._now
+        centre = features @ weights[:, None]
+        rules = []
+        for means in cross_fitted(outcomes, features - centre, weights):
+            choice = stakes.decide(means + centre, {**setting.values, SIZE: float(n)})[0]
+            losses = stakes.loss(choice, known)
+            rules.append((*mean_and_error(losses - baseline, weights, effective), choice, losses))
+        risks = np.array([risk for risk, *_ in rules])
+        best = int(risks.argmin())
+        risk, error, choice, losses = rules[best]
+        # Halving the intervals changes what bias or noise costs a rule at least fourfold, so a
+        # third of the change to a neighbouring spline is about what the best one still loses.
+        misfit = (risks[max(best - 1, 0) : best + 2].max() - risk) / 3
+        taken = np.zeros(len(weights), dtype=int) if setting.problem.estimate else choice
+        chances, parts = (
+            np.bincount(taken, w, len(setting.losses)) for w in (weights, weights * losses)
+        )
+        return _Run(level + risk, COVERAGE * error + float(misfit), chances, parts)
 
 
 class Samples(Risks):
@@ -28,26 +145,10 @@ class Samples(Risks):
         super().__init__()
         self.setting = setting
         self._place = setting.problem.sampling.place if setting.problem.sampling else None
-        self._check()
-        terms = setting.stakes_for(1).terms
-        alone = all(len(t.names & set(setting.names)) == 1 and SIZE not in t.names for t in terms)
-        self._additive = alone and setting.apart and not setting.problem.estimate
-        if not self._additive and len(setting.samples) > 2:
-            hint = "give each an independent unknown, and make each amount a sum of terms in one"
-            message = "more than two samples cannot be planned for this"
-            raise ProblemError(message, self._place, hint)
+        self._additive = _additive(setting)
         arms = range(len(setting.samples))
         self.learners = [setting.learner(self.spend, arm, self._additive) for arm in arms]
         self._joint_features = cache(self._features)
-
-    def _check(self) -> None:
-        setting = self.setting
-        if setting.drawn and setting.problem.estimate:
-            message = f"no estimate can be planned while {listing(setting.names)} are tied together"
-            hint = "give each sample one unknown, with a prior that names no other"
-            raise ProblemError(message, self._place, hint)
-        for name in setting.named & {OUTCOME, NEXT}:
-            raise ProblemError(f"with several samples, no amount can name {name}", self._place)
 
     def _risk(self, n: int, fine: bool) -> float:
         return float(self.price(n, fine)[1].sum())
@@ -122,9 +223,8 @@ class Samples(Risks):
         stakes = self.setting.stakes_for(1)
         weights, chances = [], []
         for learner in self.learners:
-            size = self._blunt(learner, n) if self.setting.drawn else n
-            outcomes = learner.outcomes(size, 100 if self.setting.drawn else 400)
-            parts = list(learner.update(size, outcomes.x))
+            outcomes = learner.outcomes(n, 400)
+            parts = list(learner.update(n, outcomes.x))
             weights.append(np.concatenate([part.weights for part in parts]))
             chances.append(shares(np.concatenate([part.logs for part in parts]), outcomes))
         if self.setting.apart:
@@ -138,17 +238,6 @@ class Samples(Risks):
         choice, losses = stakes.decide(means, {**self.setting.values, SIZE: float(n)})
         choice = np.zeros(losses.shape, dtype=int) if self.setting.problem.estimate else choice
         return self._totals(choice, losses, p)
-
-    def _blunt(self, learner: Learner, n: int) -> int:
-        """`n`, or the size that already tells the cells apart, beyond which little is to learn."""
-        states = learner.states(n)
-
-        def sharp(size: int) -> bool:
-            centre, spread = signal_of(learner.outcome(states.values, size), len(states.weights))
-            likely = centre[ranked(centre, states.weights, np.array([0.16, 0.84]))]
-            return bool(np.median(spread) * (35 if self.setting.check else 50) < np.ptp(likely))
-
-        return min(1 + bisect(range(1, n), False, key=sharp), n) if n and sharp(n) else n
 
     def _tied(self, n: int, first: Array, second: Array) -> tuple[Array, Array]:
         """The features' means and the probability of each pair of outcomes, in shared states.

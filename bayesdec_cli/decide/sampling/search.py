@@ -18,12 +18,17 @@ QUICK_SIZES = 3_000
 # Without a formula, a curve this short is still filled in while work remains.
 _SHOWN_SIZES = 1_000
 _AT_ONCE = 8
+# The total is flat at its least, so a simulation cannot tell sizes within this share of the best.
+_NEAR = 0.03
 # Cells to spend on sizes once the best is bracketed, and how many times that on a jagged curve.
 _BUDGET, _JAGGED = 25_000_000, 10
 
 
 class Risks(ABC):
     """The risk of each size, without its cost. `work` counts the cells that were evaluated."""
+
+    # Whether the risks are simulated, so that sizes close together cannot be told apart.
+    noisy = False
 
     def __init__(self) -> None:
         self.work = 0
@@ -111,6 +116,8 @@ def search(
             pool = gaps[np.argsort(-np.diff(sizes)[gaps])]
         beside = open_gaps[(open_gaps == best) | (open_gaps == best - 1)]
         chosen = np.append(beside, pool[: 400 if closed else _AT_ONCE])
+        if study.noisy:
+            chosen = beside[np.diff(sizes)[beside] > _NEAR * sizes[best]]
         if not len(chosen):
             return curve._replace(proven=not len(open_gaps))
         steps = np.linspace(0, 1, 18 if closed else 3)[1:-1]

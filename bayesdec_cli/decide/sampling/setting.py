@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.decide.sampling.candidates import estimates_for
-from bayesdec_cli.decide.sampling.cells import CELL, Cells
 from bayesdec_cli.decide.sampling.closed import Pair, lot_of, pair_of
 from bayesdec_cli.decide.sampling.future import over_next
 from bayesdec_cli.decide.sampling.layout import cells_of, states_of, windows_of
 from bayesdec_cli.decide.sampling.learner import Learner
+from bayesdec_cli.decide.sampling.simulation import BIN, Bins, Simulator
 from bayesdec_cli.decide.sampling.stakes import SEEN, Actions, Stakes
 from bayesdec_cli.decide.sampling.states import States
 from bayesdec_cli.decide.sampling.windows import Windows
 from bayesdec_cli.infer.marginals.exact import Exact
+from bayesdec_cli.infer.parametric import Fitted
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.algebra import call, term_of
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -153,7 +154,13 @@ class Setting:
         return len(self.names) > 1 and not self.apart
 
     @cached_property
-    def cells(self) -> Cells:
+    def simulator(self) -> Simulator:
+        assert isinstance(self.posterior, Fitted)
+        spare = len(self.samples) + (NEXT in self.named)
+        return Simulator(self.posterior, self.names, spare, self.seed + self.check)
+
+    @cached_property
+    def cells(self) -> Bins:
         return cells_of(self)
 
     @cached_property
@@ -162,7 +169,7 @@ class Setting:
 
     def evaluate(self, expression: Expression, values: Values) -> Array:
         """In each state of `values`, averaged over `next`."""
-        if CELL in values:
+        if BIN in values:
             return self.cells.mean(partial(self.evaluate, expression), values)
         shape = np.broadcast_shapes(*map(np.shape, values.values()))
         known = {**self.values, **values}

@@ -66,9 +66,21 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
         worst = risks[np.searchsorted(fine, at)].max()
         peaks = (risks >= np.append(risks[1:], -np.inf)) & (risks >= np.append(-np.inf, risks[:-1]))
         missed = fine[peaks & (risks > worst + game.tolerance * abs(worst))]
-        if not len(missed) or done == _ROUNDS:
+        if done == _ROUNDS:
+            break
+        # A measurement's cells are cut finer while they keep the rule from its bound.
+        coarse = not (game.discrete or game.estimate) and (
+            worst - game.cost - game.bayes_risk(at, answer.prior) > game.tolerance / 10 * abs(worst)
+        )
+        if not ((coarse and game.refine(answer)) or len(missed)):
             break
         at = distinct(np.append(at, missed))
+    bound = game.bayes_risk(at, answer.prior) + game.cost
+    # The bound is the more exact of the two, and no rule does better.
+    value = max(float(risks.max()), bound)
+    if not trial.marginal.discrete and len(fine) > 2:
+        low, high = fine[np.clip(risks.argmax() + np.array([-1, 1]), 0, len(fine) - 1)]
+        value = max(value, float(game.risk(answer, np.linspace(low, high, 33)).max()))
     sign = 1 if regret else problem.sign
     likely = answer.prior > 1e-6
     mixture = [Component(weight=w, policy=list(game.rows(plan))) for w, plan in answer.mixture]
@@ -77,8 +89,8 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
         objective="minimize" if regret else problem.objective,
         regret=regret,
         pure=pure,
-        value=sign * float(risks.max()) + 0.0,
-        bound=sign * min(answer.floor + game.cost, float(risks.max())) + 0.0,
+        value=sign * value + 0.0,
+        bound=sign * bound + 0.0,
         unknown=trial.name,
         sample_size=game.n,
         policy=mixture[0].policy if len(mixture) == 1 else list(game.mixed_rows(answer.rule)),

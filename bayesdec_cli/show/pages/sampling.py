@@ -14,7 +14,15 @@ from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
 from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
-from bayesdec_cli.show.words import amount, capital, measure, number, probability
+from bayesdec_cli.show.words import (
+    amount,
+    capital,
+    measure,
+    number,
+    probability,
+    rounded,
+    with_error,
+)
 
 LEADS = True
 BEST = "best plan"
@@ -24,7 +32,8 @@ _MOST_COLUMNS = 5
 
 def verdict(part: Sampled, result: Inference) -> str:
     problem = result.problem
-    worth = f"{measure(problem)} {amount(result.value or 0.0, problem)}"
+    error = _error(part, result) if result.decision == SAMPLE else None
+    worth = f"{measure(problem)} {amount(rounded(result.value or 0.0, error), problem)}"
     act = f"choose {result.decision}"
     if problem.estimate:
         act = f"estimate {problem.estimate.of.text} as {number(result.estimate)}"
@@ -42,6 +51,12 @@ def verdict(part: Sampled, result: Inference) -> str:
     if len(rows) == 2 and rows[0].ranges and rows[0].choose:
         then = f"choose {rows[0].choose} if x is {span(rows[0], OUTCOME)}, else {rows[1].choose}"
     return f"Take a sample of {part.sample_size:,}{each}, then {then}: {worth}."
+
+
+def _error(part: Sampled, result: Inference) -> float | None:
+    """The numerical error of sampling's value, where it reaches the digits that are shown."""
+    error = part.sampling.error
+    return error if error > 1e-7 * abs(result.options.get(SAMPLE, 0)) else None
 
 
 def _one_sample(result: Inference) -> bool:
@@ -73,8 +88,10 @@ def blocks(part: Sampled, result: Inference) -> Iterator[Block]:
         best = int(np.searchsorted(sizes.n, part.sample_size or 0))
         near = (part.sample_size or sizes.n[-1] / 10) * np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4])
         at = distinct(np.minimum(np.searchsorted(sizes.n, [*near, sizes.n[-1]]), len(sizes.n) - 1))
+        error = _error(part, result)
         cells: list[list[Cell]] = [
-            [s.n, s.value, _finite(s.evsi), s.cost, _finite(s.net)] for s in sizes.rows(at)
+            [s.n, rounded(s.value, error), _finite(s.evsi, error), s.cost, _finite(s.net, error)]
+            for s in sizes.rows(at)
         ]
         header = ["n", measure(result.problem), "EVSI", "cost", "net gain"]
         yield Heading("Other sizes")
@@ -95,8 +112,8 @@ def blocks(part: Sampled, result: Inference) -> Iterator[Block]:
         yield from _operating(part, result)
 
 
-def _finite(value: float) -> float | None:
-    return value if np.isfinite(value) else None
+def _finite(value: float, error: float | None) -> float | None:
+    return rounded(value, error) if np.isfinite(value) else None
 
 
 def _summary(part: Sampled, result: Inference) -> Iterator[str]:
@@ -110,11 +127,12 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
             else "Without a sampling block, each of your rules is set against the best of its size."
         )
     elif part.evsi is not None and part.net is not None:
-        gain = f"a net gain of {amount(part.net, problem)}"
+        error = _error(part, result)
+        gain = f"a net gain of {amount(rounded(part.net, error), problem)}"
         if part.net < 0:
-            gain = f"so acting now would be better by {amount(-part.net, problem)}"
+            gain = f"so acting now would be better by {amount(rounded(-part.net, error), problem)}"
         costs = f"costs {number(part.sampling_cost)}, {gain}"
-        yield f"The sample is worth {number(part.evsi)} (EVSI)" + (
+        yield f"The sample is worth {with_error(part.evsi, error)} (EVSI)" + (
             f" and {costs}." if part.sampling_cost else "."
         )
     if part.best_fixed and result.decision == SAMPLE:
@@ -129,7 +147,7 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
         yield f"Here x is {method.statistic}."
     if not method.proven and part.sizes is not None:
         yield f"{len(part.sizes.n):,} sizes were tried; one between them may be slightly better."
-    if method.error > 1e-7 * abs(result.options.get(SAMPLE, 0)):
+    if _error(part, result) and (result.decision != SAMPLE or part.evsi is None):
         yield f"The numerical error of sampling's value is about {number(method.error, 1)}."
 
 
