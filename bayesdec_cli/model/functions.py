@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Value
+from bayesdec_cli.model.arrays import Array, Value
 
 
 class Function(NamedTuple):
+    """It takes from `least` to `most` arguments. A lookup table can list its rising `keys`."""
+
     apply: Callable[..., Any]
     least: int = 1
     most: float = 1
+    keys: Callable[[], Array] | None = None
 
 
 def _truth(test: Callable[[Value, Value], Any]) -> Function:
