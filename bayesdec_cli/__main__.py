@@ -16,10 +16,15 @@ def main() -> None:
     sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    from bayesdec_cli.cli.group import bayesdec
+    from bayesdec_cli.cli.group import INTERRUPTED, bayesdec
 
     try:
         bayesdec(prog_name="bayesdec")
+    except SystemExit as end:
+        if end.code == INTERRUPTED:
+            # An ordinary exit would wait for a solver's thread to notice that it was cancelled.
+            os._exit(INTERRUPTED)
+        raise
     finally:
         gc.freeze()
 

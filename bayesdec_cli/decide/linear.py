@@ -3,13 +3,14 @@
 Its tolerances are absolute, so callers scale their numbers to about one.
 """
 
-from typing import NamedTuple
+from threading import Event, Thread
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError
 
 _OPTIONS = {
     "output_flag": False,
@@ -31,6 +32,9 @@ _RESORTS: tuple[dict[str, object], ...] = (
 )
 _Status = highspy.HighsModelStatus
 _SOLVED = (_Status.kOptimal, _Status.kSolutionLimit)
+_HINT = "the problem's numbers may span too many powers of ten"
+# Seconds between looks for Ctrl-C, which on Windows does not end a wait by itself.
+_POLL = 0.1
 
 
 class Sparse(NamedTuple):
@@ -68,9 +72,9 @@ class Program:
         integer: Array | None = None,
         **options: object,
     ) -> None:
-        self._highs = highspy.Highs()
+        self._highs, self._integer = highspy.Highs(), integer is not None
         self._configure({**_OPTIONS, "presolve": "off" if integer is None else "on", **options})
-        self._highs.addVars(len(cost), *_spread(len(cost), lower, upper))
+        _accepted(self._highs.addVars(len(cost), *_spread(len(cost), lower, upper)))
         self.set_cost(cost)
         if integer is not None:
             which = np.flatnonzero(integer).astype(np.int32)
@@ -81,7 +85,7 @@ class Program:
         entries = _sparse(matrix)
         count = entries.shape[0]
         packed = _packed(entries.rows, entries.columns, entries.values, count)
-        self._highs.addRows(count, *_spread(count, low, high), *packed)
+        _accepted(self._highs.addRows(count, *_spread(count, low, high), *packed))
 
     def add_columns(
         self, cost: Array, matrix: Array | Sparse, lower: Value = 0.0, upper: Value = np.inf
@@ -89,20 +93,22 @@ class Program:
         """`matrix` is [row, new column]."""
         entries = _sparse(matrix)
         packed = _packed(entries.columns, entries.rows, entries.values, len(cost))
-        self._highs.addCols(len(cost), *_spread(len(cost), cost, lower, upper), *packed)
+        _accepted(self._highs.addCols(len(cost), *_spread(len(cost), cost, lower, upper), *packed))
 
     def set_cost(self, cost: Array) -> None:
         columns = np.arange(len(cost), dtype=np.int32)
-        self._highs.changeColsCost(len(cost), columns, *_spread(len(cost), cost))
+        _accepted(self._highs.changeColsCost(len(cost), columns, *_spread(len(cost), cost)))
 
     def bound_columns(self, columns: Array, lower: Value, upper: Value) -> None:
         """`columns` are indices in rising order, as are the `rows` of `bound_rows`."""
         bounds = _spread(len(columns), lower, upper)
-        self._highs.changeColsBounds(len(columns), np.asarray(columns, np.int32), *bounds)
+        _accepted(
+            self._highs.changeColsBounds(len(columns), np.asarray(columns, np.int32), *bounds)
+        )
 
     def bound_rows(self, rows: Array, low: Value, high: Value) -> None:
         for row, least, most in zip(rows, *_spread(len(rows), low, high), strict=True):
-            self._highs.changeRowBounds(int(row), least, most)
+            _accepted(self._highs.changeRowBounds(int(row), least, most))
 
     def start_from(self, x: Array) -> None:
         """Give an integer program a feasible point to improve on."""
@@ -119,21 +125,33 @@ class Program:
 
     def _run(self, wanted: tuple[object, ...]) -> object:
         highs = self._highs
-        highs.run()
+        self._run_once()
         for resort in _RESORTS:
             if highs.getModelStatus() in wanted:
                 break
             usual = {name: highs.getOptionValue(name)[1] for name in {**_LOOSER, **resort}}
             self._configure({**_LOOSER, **resort})
             highs.passModel(highs.getLp())
-            highs.run()
+            self._run_once()
             self._configure(usual)
         if (status := highs.getModelStatus()) not in wanted:
-            raise ProblemError(
-                f"a linear program could not be solved ({highs.modelStatusToString(status)})",
-                hint="the problem's numbers may span too many powers of ten",
-            )
+            reason = highs.modelStatusToString(status)
+            raise ConvergenceError(f"a linear program could not be solved ({reason})", hint=_HINT)
+        if status == _Status.kSolutionLimit and not highs.getSolution().value_valid:
+            raise ConvergenceError("an integer program reached its limit without any solution")
         return status
+
+    def _run_once(self) -> None:
+        highs = self._highs
+        if self._integer:
+            _run_interruptibly(highs)
+        elif (
+            highs.run() == highspy.HighsStatus.kError and highs.getModelStatus() == _Status.kNotset
+        ):
+            # Each thread has one pool of workers, sized by whoever ran HiGHS in it first. Where
+            # that was the host program, 0 takes its pool as it is.
+            highs.setOptionValue("threads", 0)
+            highs.run()
 
     def _found(self, status: object) -> Optimum:
         found, value = self._highs.getSolution(), self._highs.getObjectiveValue()
@@ -143,6 +161,32 @@ class Program:
     def _configure(self, options: dict[str, object]) -> None:
         for name, value in options.items():
             self._highs.setOptionValue(name, value)
+
+
+def _accepted(status: object) -> None:
+    """HiGHS leaves out what it refuses, and would then solve another program."""
+    if status == highspy.HighsStatus.kError:
+        raise ConvergenceError("a linear program could not be set up", hint=_HINT)
+
+
+def _run_interruptibly(highs: Any) -> None:
+    """Run in another thread, since Python sees Ctrl-C only between calls of compiled code."""
+    done = Event()
+
+    def run() -> None:
+        try:
+            highs.run()
+        finally:
+            done.set()
+
+    highs.HandleUserInterrupt = True
+    try:
+        Thread(target=run).start()
+        while not done.wait(_POLL):
+            pass
+    except KeyboardInterrupt:
+        highs.cancelSolve()
+        raise
 
 
 def _spread(count: int, *values: Value) -> list[Array]:
