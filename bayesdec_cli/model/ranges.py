@@ -7,11 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.model.algebra import call
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import Expression, Number, Term, evaluate
+from bayesdec_cli.model.expression import (
+    Expression,
+    Number,
+    Term,
+    evaluate,
+    failing_case,
+    first_where,
+    names_of,
+)
 from bayesdec_cli.model.parameters import Parameter, Parameters
-from bayesdec_cli.model.probabilities import Row
+from bayesdec_cli.model.probabilities import NOISE, Row
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.table import Table
 
@@ -40,12 +48,43 @@ def declared_spans(problem: Problem) -> dict[str, Span]:
     spans = {}
     for name, parameter in problem.parameters.declared.items():
         if parameter.range is not None:
-            low, high = (float(evaluate(end, values)) for end in parameter.range)
-            if low > high:
-                message = f"the range of '{name}' goes from {low:.7g} down to {high:.7g}"
-                raise ProblemError(message, parameter.place, "a range goes from low to high")
-            spans[name] = Span(name, low, high)
+            low, high = _ends(problem.parameters, name, values)
+            spans[name] = Span(name, float(low), float(high))
     return spans
+
+
+def range_at(parameters: Parameters, name: str, others: Values) -> tuple[Value, Value]:
+    """The ends of a parameter's range, where the `others` have moved."""
+    return _ends(parameters, name, parameters.resolve(others))
+
+
+def _ends(parameters: Parameters, name: str, values: Values) -> tuple[Value, Value]:
+    parameter = parameters.declared[name]
+    assert parameter.range is not None
+    low, high = (evaluate(end, values) for end in parameter.range)
+    if (failed := np.asarray(low - high > NOISE * np.abs(high))).any():
+        ends = f"{first_where(failed, low):.7g} down to {first_where(failed, high):.7g}"
+        case = failing_case(failed, names_of(*parameter.range), values)
+        message = f"the range of '{name}' goes from {ends}{case}"
+        raise ProblemError(message, parameter.place, "a range goes from low to high")
+    return np.minimum(low, high), high
+
+
+def dependent_ranges(parameters: Parameters) -> list[str]:
+    """The parameters whose ranges name other ranged ones, each after those that it names.
+
+    In its own range, a parameter's name stands for its base value.
+    """
+    declared = parameters.declared
+    ranged = {name: one.range for name, one in declared.items() if one.range is not None}
+    needs = {}
+    for name, ends in ranged.items():
+        found = set(names_of(*ends))
+        for other in reversed(parameters.order) if found else ():
+            if other in found and (other == name or other not in ranged):
+                found |= declared[other].needs
+        needs[name] = frozenset(found & ranged.keys() - {name})
+    return [name for name in parameters.ordered(needs, "bounded by") if needs.get(name)]
 
 
 def nothing_to_vary(problem: Problem) -> ProblemError:

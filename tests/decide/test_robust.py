@@ -12,6 +12,7 @@ from scipy.special import ndtr
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
+from bayesdec_cli.decide.engine import fold
 
 OIL = sample("oil")
 
@@ -346,3 +347,138 @@ def test_the_largest_sample_is_not_the_nearest_tooth():
     }
     inside = answer("solve", problem, "--set", "a=1.5", "--set", "bad=60", "--set", "each=0.4")
     assert answer("robust", problem)["sample_size"][1] >= inside["sample_size"] > 150
+
+
+def test_a_sum_of_saws_is_bounded_beside_its_jumps_and_not_called_proven():
+    saws = [
+        (9.8, 260, 26, 29, 118),
+        (10.7, 290, 29, 30, 81),
+        (4.1, 30, 7, 3, 95),
+        (2, 25, 13, 5, 70),
+    ]
+    loss = " + ".join(
+        f"{a} * d{at} - {b} * ceil(d{at} / {c})" for at, (a, b, c, *_) in enumerate(saws)
+    )
+    ends = np.zeros(2)
+    for a, b, c, low, high in saws:
+        jumps = np.arange(c, high, c)
+        x = np.concatenate([[low, high], jumps[jumps >= low], jumps[jumps >= low] + 1e-9])
+        y = a * x - b * np.ceil(x / c)
+        ends += [y.min(), y.max()]
+    box = {f"d{at}": list(saw[3:]) for at, saw in enumerate(saws)}
+    problem = tree(box, go=loss, stop=float(ends[0]) + 0.5)
+    found, text = answer("robust", problem), " ".join(printed("robust", problem).split())
+    assert found["options"]["go"] == pytest.approx(ends, abs=1e-4)
+    assert (found["decision"], found["proven"]["options"]) == ("undecided", False)
+    assert "d0 just above 104" in text
+    text = " ".join(printed("robust", tree(box, go=loss, stop=1000)).split())
+    assert "Best choice: go, in every case tried" in text
+    assert "whatever" not in text
+
+
+def test_a_range_follows_the_parameters_that_it_names():
+    problem = tree({"a": [0, 10]}, go="a - b", stop=1)
+    problem["parameters"] |= {"top": "a + 2", "b": {"value": "a + 1", "range": ["a", "top"]}}
+    found = answer("robust", problem)
+    assert (found["options"]["go"], found["ranges"]["b"]) == ([-2, 0], [0, 12])
+    assert "go, whatever the inputs" in printed("robust", problem)
+    problem["parameters"]["b"] = {"value": "a + 4", "range": ["b / 2", "b + 1"]}
+    assert answer("robust", problem)["options"]["go"] == pytest.approx([-5, 3])
+    problem["parameters"]["b"] = {"value": 1, "range": ["a", 5]}
+    assert "from 10 down to 5 when a = 10" in refusal("robust", problem)
+    problem["parameters"]["a"]["range"] = [0, "b"]
+    assert "bounded by each other" in refusal("robust", problem)
+
+
+@pytest.mark.parametrize(("data", "bounded"), [([1, 1, 1], 0), ([0, 0, 0], 1)])
+def test_a_mean_that_becomes_infinite_has_no_bound_on_that_side(data, bounded):
+    problem = {
+        "parameters": {"k": {"value": 3, "range": [0.5, 3]}},
+        "prior": {"t": "student_t(k, 0, 1)"},
+        "likelihood": "bernoulli(inv_logit(t))",
+        "data": data,
+    }
+    ends = answer("robust", problem)["posterior"]["t"]["mean"]
+    assert ends[1 - bounded] is None
+    assert ends[bounded] == pytest.approx(answer("solve", problem)["posterior"]["t"]["mean"], 1e-5)
+
+
+def random_problem(rng):
+    """A table, tree or diagram whose formulas are affine, multilinear or neither."""
+    names = ["x", "y", "z", "w"]
+
+    def chance():
+        return str(rng.choice([*names, 0.3, 0.6, 0.8]))
+
+    def amount():
+        forms = ["{0}", "{0}", "{0} * {1}", "{0} * {1} * {2}", "{0} * 4 * {1} * (1 - {1})"]
+        form = rng.choice(forms, p=[0.3, 0.3, 0.3, 0.05, 0.05])
+        return form.format(rng.integers(-9, 10), *rng.choice(names, 2))
+
+    def row():
+        return {"u": chance(), "v": "rest"}
+
+    def node(depth):
+        if depth == 3:
+            return {"loss": amount()}
+        if depth == 1:
+            branches = {name: {"p": p, **node(2)} for name, p in row().items()}
+            return {"chance": "c", "outcomes": branches}
+        return {"decision": f"d{depth}", "options": {name: node(depth + 1) for name in "ab"}}
+
+    losses = {action: {"u": amount(), "v": amount()} for action in "ab"}
+    bodies = [
+        {"tree": node(0)},
+        {
+            "states": ["u", "v"],
+            "actions": ["a", "b"],
+            "prior": row(),
+            "loss": losses,
+            "experiments": {"e": {"cost": 0.2, "likelihood": {"u": row(), "v": row()}}},
+        },
+        {
+            "diagram": {
+                "s": {"chance": ["u", "v"], "p": row()},
+                "d": {"decision": ["a", "b"]},
+                "l": {"given": ["d", "s"], "loss": losses},
+            }
+        },
+    ]
+    box = {name: {"value": 0.5, "range": [0.1, 0.9]} for name in names}
+    return {"parameters": box, **bodies[rng.integers(3)]}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_proven_bounds_hold_and_every_bound_is_reached(seed):
+    rng = np.random.default_rng(seed)
+    written = random_problem(rng)
+    problem = bayesdec.load(written)
+    seen = (("e", "u"),) if "states" in written and seed % 2 else ()
+    found = bayesdec.robust(problem, dict(seen))
+    points = np.clip(rng.uniform(-0.2, 1.2, (4, 20_000)), 0.1, 0.9)
+    tried = fold(problem, dict(zip("xyzw", points, strict=True)), seen)
+    claims = [(found.proven.value, found.value, tried.loss)]
+    claims += [
+        (found.proven.options, *both)
+        for both in zip(found.options.values(), tried.losses, strict=True)
+    ]
+    for proven, (low, high), losses in claims:
+        slack = 1e-9 if proven else 0.01 * (high - low) + 1e-9
+        assert low - slack <= losses.min() <= losses.max() <= high + slack
+    if found.proven.possible:
+        assert {tried.options[at] for at in tried.choice} <= set(found.possible)
+    assert fold(problem, found.worst_at, seen).loss == pytest.approx(found.value[1])
+    for option, at in found.best_at.items():
+        there = fold(problem, at, seen)
+        assert there.losses[there.options.index(option)] == pytest.approx(there.loss, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("loss", "method"),
+    [("2 * x - y", "linear-program"), ("x * y", "corners"), ("x * twice", "search")],
+)
+def test_an_input_that_meets_itself_is_not_bounded_by_corners(loss, method):
+    problem = tree({"x": [0, 1], "y": [0, 1]}, a=loss, b=5)
+    problem["parameters"]["twice"] = "2 - 2 * x"
+    found = answer("robust", problem)
+    assert (found["method"], all(found["proven"].values())) == (method, method != "search")

@@ -1,7 +1,9 @@
 """The decision when each parameter may lie anywhere in its range, or the prior is in doubt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,26 @@ from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.choice import first_best
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.robust.bounds import Bounds
+from bayesdec_cli.decide.robust.gamma_minimax import (
+    MinimaxPolicy,
+    by_branch_and_bound,
+    by_enumeration,
+    minimax_estimate,
+)
+from bayesdec_cli.decide.robust.multilinear import Shape, shape_of
 from bayesdec_cli.decide.robust.region import Region
-from bayesdec_cli.decide.robust.result import GammaMinimax, Mixed, Robust
-from bayesdec_cli.decide.robust.safest import Safest, safest, safest_estimate, safest_listed
+from bayesdec_cli.decide.robust.result import GammaMinimax, Mixed, Proven, Robust, moves
 from bayesdec_cli.decide.robust.tables import posterior_bounds, prior_at, rule_of, usable_share
-from bayesdec_cli.decide.sensitivity.result import apart, by_option, nested, watched
+from bayesdec_cli.decide.sensitivity.result import by_option, nested, watched
 from bayesdec_cli.decide.sensitivity.spans import over
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.errors import Limit, ProblemError, listing
+from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span, contaminated, declared_spans, nothing_to_vary
 from bayesdec_cli.model.statistical import Statistical
-from bayesdec_cli.model.table import Table
+from bayesdec_cli.model.table import Table, covering_ranges
 
 FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 1_000)
 
@@ -42,6 +51,7 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
 
         return contaminate(problem, given, contamination, seed)
     spans = list(declared_spans(problem).values())
+    problem = covering_ranges(problem, {span.name: (span.low, span.high) for span in spans})
     doubted, contamination, simplex = _doubted(problem, given, contamination, bool(spans))
     FREE_INPUTS.check(len(spans) + len(simplex), problem.place, _FEWER)
     evaluator, remarks = Evaluator(doubted, given), list[str]()
@@ -59,34 +69,74 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
     best_at = {base.options[o]: _where(bounds, point) for o, point in bounds.best_at().items()}
     best_at.pop("", None)
     valued = not np.isnan(base.loss).any()
+    proven = _proven(bounds, valued)
+    exact = "linear-program" if bounds.maximum and bounds.shape.affine else "corners"
+    method = exact if all(astuple(proven)) else "search"
+    ranges = {span.name: [span.low, span.high] for span in spans}
+    dependent = {}
+    for name in bounds.region.dependent:
+        ranges[name] = _reach(bounds, name)
+        ends = problem.parameters.declared[name].range or ()
+        dependent[name] = [e.text if isinstance(e, Expression) else f"{e:.7g}" for e in ends]
     return Robust(
         problem=problem,
         objective=problem.objective,
-        method="linear-program" if bounds.peak else "search",
-        ranges={span.name: [span.low, span.high] for span in spans},
+        method=method,
+        proven=proven,
+        ranges=ranges,
+        dependent=dependent,
+        bent=[*compress(bounds.region.names, bounds.region.bent)],
         contamination=contamination,
         value=signed(0) if valued else None,
         worst_at=_where(bounds, bounds.worst) if valued else None,
         options=by_option(base, [signed(1 + option) for option in range(bounds.options)]),
         best_at=best_at,
-        gamma_minimax=_gamma_minimax(bounds) if valued else None,
+        gamma_minimax=_gamma_minimax(bounds) if valued and np.isfinite(bounds.of(0)[1]) else None,
         nested_quantities=extras,
-        remarks=[*remarks, _method(bounds)],
+        remarks=[*remarks, *_missing(bounds, list(quantities)), _method(method, proven)],
         quantities=quantities,
-        watched=watched(base, lambda path: apart(*quantities[path])),
+        watched=watched(base, lambda path: moves(*quantities[path])),
     )
 
 
 def _bounds(evaluator: Evaluator, simplex: list[str], seed: int, spans: Sequence[Span]) -> Bounds:
-    bends = evaluator.bends
+    problem = evaluator.problem
     most = _FEW_MARKS if evaluator.one_by_one({s.name: s.low for s in spans}) else _MOST_MARKS
-    marks = [
-        np.append(bends.landmarks(s.name, s.low, s.high, most), s.ladder(most // 4))
-        if bends.bent(s.name)
-        else np.zeros(0)
-        for s in spans
-    ]
-    return Bounds(evaluator, Region(spans, simplex, marks), seed)
+    shape = shape_of(problem, evaluator.given, [span.name for span in spans], simplex)
+    if any(span.whole for span in spans):
+        shape = Shape()
+    bends = None if shape.monotone else evaluator.bends
+    return Bounds(evaluator, Region(problem.parameters, spans, simplex, bends, most), shape, seed)
+
+
+def _proven(bounds: Bounds, valued: bool) -> Proven:
+    evaluator, first = bounds.evaluator, 1 + bounds.options
+    options = all(map(bounds.proven, range(1, first)))
+    # A table's posterior is a ratio of sums that the losses hold too.
+    posterior = isinstance(evaluator.problem, Table) and evaluator.given
+    return Proven(
+        possible=valued and bool(bounds.settled[bounds.lags].all()),
+        options=options,
+        value=bounds.proven(0),
+        gamma_minimax=bounds.cornered or (options and not evaluator.later),
+        quantities=all(map(bounds.proven, range(first, bounds.answers)))
+        and (not posterior or bounds.cornered),
+    )
+
+
+def _reach(bounds: Bounds, name: str) -> list[float]:
+    """The least and greatest values of a parameter whose range moves."""
+    ends = bounds.greatest(lambda at: np.array([-at[name], at[name]]), bounds.cornered)[0]
+    return [0.0 - float(ends[0]), float(ends[1])]
+
+
+def _missing(bounds: Bounds, paths: list[str]) -> Iterator[str]:
+    """Say where an answer does not exist, since its bounds alone would not."""
+    for answer, path in [(0, "value"), *enumerate(paths, 1 + bounds.options)]:
+        if answer in bounds.search.undefined and bounds.of(answer) != (np.inf, -np.inf):
+            point = _values(bounds, bounds.search.undefined[answer])
+            at = listing(f"{name} = {x:.4g}" for name, x in point.items())
+            yield f"'{path}' is infinite or does not exist in some cases, such as {at}."
 
 
 def _doubted(
@@ -129,8 +179,8 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     problem = evaluator.problem
     if not evaluator.decisions:
         estimate = problem.estimate if isinstance(problem, Statistical) else None
-        return _safest_estimate(bounds) if estimate and estimate.form == "squared" else None
-    found = _safest(bounds)
+        return _minimax_estimate(bounds) if estimate and estimate.form == "squared" else None
+    found = _minimax_policy(bounds)
     # In the middle of the region, whatever can happen anywhere has a row.
     middle = _values(bounds, region.inside(np.full((region.size, 1), 0.5))[:, 0])
 
@@ -150,7 +200,11 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
         policy=steps,
         policy_complete=complete,
     )
-    if peak := bounds.peak:
+    # A search may have found a case in which the planes, and so the mixture, do not hold.
+    peak = bounds.maximum
+    if peak and np.isclose(
+        peak.value, bounds.of(0)[1], atol=1e-9 * np.ptp(bounds.of(0)), rtol=1e-9
+    ):
         answer.mixed_value, answer.mixture = problem.sign * peak.value + 0.0, []
         for at in np.argsort(-peak.weights, kind="stable")[: np.count_nonzero(peak.weights)]:
             decision, rule, steps, _ = described(peak.policies[at])
@@ -159,21 +213,21 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     return answer
 
 
-def _safest(bounds: Bounds) -> Safest:
+def _minimax_policy(bounds: Bounds) -> MinimaxPolicy:
     evaluator = bounds.evaluator
     if not evaluator.later and not evaluator.grids:
         # Each option is then a whole policy, and its worst case is known.
         worst = [bounds.of(1 + option)[1] for option in range(bounds.options)]
         option = int(first_best(np.array(worst)[:, None])[0])
         point = bounds.search.where[bounds.answers + 1 + option]
-        return Safest(np.array([option]), worst[option], point, worst[option])
+        return MinimaxPolicy(np.array([option]), worst[option], point, worst[option])
     if evaluator.forgetful:
-        return safest_listed(evaluator, bounds.region, bounds.worst, bounds.worst_of)
+        return by_enumeration(evaluator, bounds.region, bounds.worst, bounds.worst_of)
     budget = min(4 * bounds.budget, _MOST_BRANCHED)
-    return safest(evaluator, bounds.region, bounds.telling(), bounds.worst_of, budget)
+    return by_branch_and_bound(evaluator, bounds.region, bounds.telling(), bounds.worst_of, budget)
 
 
-def _safest_estimate(bounds: Bounds) -> GammaMinimax:
+def _minimax_estimate(bounds: Bounds) -> GammaMinimax:
     """Under squared loss, an estimate's risk follows from the best one and the variance."""
 
     def moments(values: Values) -> tuple[Array, Array]:
@@ -186,7 +240,7 @@ def _safest_estimate(bounds: Bounds) -> GammaMinimax:
 
     points = bounds.search.where
     for _ in range(_MOST_ADDED):
-        estimate, bound = safest_estimate(*moments(bounds.region.values(points.T)))
+        estimate, bound = minimax_estimate(*moments(bounds.region.values(points.T)))
         [risk], [point] = bounds.greatest(partial(risks, estimate), cornered=False)
         points, risk = np.vstack([points, point]), float(risk)
         if risk <= bound * (1 + 1e-8):
@@ -197,13 +251,19 @@ def _safest_estimate(bounds: Bounds) -> GammaMinimax:
     )
 
 
-def _method(bounds: Bounds) -> str:
-    if bounds.peak is None:
-        return (
-            f"Method: a search from {'every corner' if bounds.every_corner else 'many corners'} "
-            "and from points inside, as the model is not affine or is too large for a linear "
-            "program. Each bound is reached, but a search cannot prove that none is wider."
-        )
-    many = " The best cases come from a search among the corners, which are too many to list."
-    exact = "Method: linear programs, as each policy's value is affine in the inputs."
-    return exact if bounds.every_corner else exact + many
+def _method(method: str, proven: Proven) -> str:
+    if method == "linear-program":
+        return "Method: linear programs, as each policy's value is affine in the inputs."
+    if method == "corners":
+        return "Method: every corner, as each policy's value is monotone in each input."
+    searched = (
+        "Method: a search of the ranges. Its bounds are reached, and hold in every case tried; "
+        "a case that was not tried may lie beyond them."
+    )
+    parts = {
+        "each option's bounds": proven.options,
+        "which options can be best": proven.possible and proven.gamma_minimax,
+        "the safest rule's worst case": proven.gamma_minimax,
+    }
+    sure = [part for part, is_proven in parts.items() if is_proven]
+    return f"{searched} Proven for all inputs: {listing(sure)}." if sure else searched

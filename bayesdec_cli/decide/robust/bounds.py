@@ -1,16 +1,31 @@
-"""Bounds on the value and on each option, and the options that are best somewhere."""
+"""Bounds on the value and on each option, the options that are best somewhere, and what is proven.
+
+Where each policy's loss is multilinear, corners give every least loss, and the greatest loss of a
+fixed policy. The greatest loss of the best policy may lie inside: Kelley's linear programs give it
+where losses are affine, and otherwise it is proven only if one policy's worst corner meets it.
+Whatever these leave open is searched for, and is not marked as proven.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import Evaluator
-from bayesdec_cli.decide.robust.planes import OWN, Climber, Exact, Goal, NotLinear, Peak
+from bayesdec_cli.decide.batches import FEW, Evaluator
+from bayesdec_cli.decide.robust.cutting_plane import (
+    OWN,
+    Goal,
+    Kelley,
+    Maximum,
+    NotAffine,
+    SequentialLP,
+)
+from bayesdec_cli.decide.robust.dominance import rule_out
+from bayesdec_cli.decide.robust.multilinear import Shape
 from bayesdec_cli.decide.robust.region import ROOM, Region
 from bayesdec_cli.decide.robust.search import Search
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError
 from bayesdec_cli.model.progress import track
 
 _MOST_CORNERS = 4096
@@ -20,69 +35,80 @@ _FEWEST = 8
 _POLICIES = 100
 _MOST_CREASES = 200
 _NEAR = 32
-_MOST_CLIMBED = 50
+_MOST_PROGRAMS = 50
+# Losses are equal within this share of the largest best loss.
 _TIED = 1e-10
 # The work allowed to each stage: so many of the largest batches that fit in memory, or of cases.
 _BATCHES, _LEAST_WORK = 8, 1500
-# Walkers that leap, and a factor of work: a formula that breaks across inputs makes many hollows.
-_USUAL, _RUGGED = (2, 1), (12, 4)
+# For evolution where each case needs a sampling plan of its own.
+_POPULATION, _GENERATIONS = 24, 15
+# Halvings of the way to where an answer ceases to exist, and the growth in its slope over them
+# that marks a pole: that of 1 / x would be about a thousand.
+_HALVINGS, _STEEPER = 6, 8
 
 
 class Bounds:
-    """Searches a region for the extremes of the answers: the loss, each option's, then the rest.
+    """The extremes over a region of the answers: the loss, each option's, then the rest.
 
-    The functions searched are the answers, their negatives, and each option's lag behind the
-    best other. `peak` is set where a linear program found the worst loss.
+    The functions minimised are the answers, their negatives, and each option's lag behind the
+    best other. One is `settled` once its least is proven; for a lag, once its sign is.
+    `maximum` is set where Kelley's method found the worst loss.
     """
 
-    def __init__(self, evaluator: Evaluator, region: Region, seed: int) -> None:
-        self.evaluator, self.region, self._seed = evaluator, region, seed
+    def __init__(self, evaluator: Evaluator, region: Region, shape: Shape, seed: int) -> None:
+        self.evaluator, self.region, self.shape, self._seed = evaluator, region, shape, seed
         self.options = len(evaluator.base.options)
         self.answers = 1 + self.options + len(evaluator.base.quantities or ())
+        self.lags = 2 * self.answers + np.arange(self.options if self.options > 1 else 0)
         rng = np.random.default_rng(seed)
         self.capacity = capacity = evaluator.capacity(region.values(region.corners(2, rng)))
-        creases = evaluator.bends.creases(region.names)[:_MOST_CREASES]
-        self._leapers, effort = _RUGGED if creases else _USUAL
-        self.budget = max(min(_BATCHES * capacity * effort, 2 * ROOM // region.size), _LEAST_WORK)
-        listed = region.corner_count <= np.clip(capacity, 2 * _FEWEST, _MOST_CORNERS)
-        inside = int(np.clip(capacity // 8, _NEAR, _SCATTERED))
-        corners = region.corners(_MOST_CORNERS if listed else 2 * inside, rng)
-        self.every_corner = corners.shape[1] == region.corner_count
-        creased = [
-            region.beside(*crease, region.scatter(effort * inside // len(creases) + 2, rng))
-            for crease in creases
-        ]
-        self.points = np.column_stack([corners, *creased, region.scatter(inside, rng)])
+        self.budget = max(min(_BATCHES * capacity, 2 * ROOM // region.size), _LEAST_WORK)
+        self._dear = capacity <= FEW
+        self.every_corner = region.corner_count <= np.clip(capacity, 2 * _FEWEST, _MOST_CORNERS)
+        self.points = self._starting_points(rng)
         self._size: float | None = None
-        self.search = search = Search(region, self._measure, self.points, seed, self._leapers)
-        self.peak: Peak | None = None
+        self.search = search = Search(region, self._measure, self.points)
+        search.enough[self.lags] = _TIED
+        self.settled = np.zeros(len(search.least), dtype=bool)
+        self.maximum: Maximum | None = None
 
-        lows = np.arange(self.answers)
-        lags = 2 * self.answers + np.arange(self.options if self.options > 1 else 0)
-        search.enough[lags] = _TIED
+        self._open_ends()
         # A program that rounding defeats leaves the search.
-        with suppress(NotLinear, ProblemError):
-            self.peak = self._programmed(lags)
-        rest = np.concatenate([lows, self.answers + lows, lags])
-        # Under limited recall, a policy's planes do not give the other options their own sequels.
-        if self.peak is not None and not evaluator.forgetful:
-            others = lows[1 + self.options :]
-            rest = np.concatenate([others if self.every_corner else lows, self.answers + others])
-        search.descend(rest, self.budget)
+        with suppress(NotAffine, ConvergenceError):
+            kelley = self._kelley()
+            self.maximum = self._by_cutting_planes(kelley)
+        self._prove()
+        if self.maximum is not None and evaluator.later:
+            with suppress(NotAffine, ConvergenceError):
+                self._restart_leads(kelley)
+        functions = np.concatenate([np.arange(2 * self.answers), self.lags])
+        search.minimise(functions[~self.settled[functions]], self.budget, seed, self._dear)
         for answer, path in enumerate(evaluator.base.quantities or (), 1 + self.options):
+            # A best sample size is a whole number, with plateaus and no slope to follow.
             if path.endswith("sample_size"):
-                search.hop(self.answers + answer, self.budget)
-        if self.peak is None and evaluator.decisions:
-            with suppress(ProblemError):
-                climber = Climber(evaluator, region, self.budget // 2)
-                self._climb(climber, self._tops(False) | self._leads(lags))
+                search.evolve(self.answers + answer, _POPULATION, _GENERATIONS, seed)
+        if self.maximum is None and evaluator.decisions:
+            with suppress(ConvergenceError):
+                method = SequentialLP(evaluator, region, self.budget // 2)
+                self._maximise(method, self._tops(False) | self._leads(_MOST_PROGRAMS))
+        self._open_ends()
+        self.settled[self.lags] |= search.least[self.lags] <= _TIED
 
     def of(self, answer: int) -> tuple[float, float]:
         return float(self.search.least[answer]), -float(self.search.least[self.answers + answer])
 
+    def proven(self, answer: int) -> bool:
+        return bool(self.settled[answer] and self.settled[self.answers + answer])
+
+    @property
+    def cornered(self) -> bool:
+        """Whether the corners that are listed bound any one policy."""
+        return bool(self.shape.monotone and self.every_corner)
+
     @property
     def worst(self) -> Array:
-        return self.peak.point if self.peak else self.search.where[self.answers]
+        exact = self.maximum is not None and self.shape.affine
+        return self.maximum.point if self.maximum and exact else self.search.where[self.answers]
 
     def best_at(self) -> dict[int, Array]:
         """For each option that is best somewhere, such a point."""
@@ -105,7 +131,7 @@ class Bounds:
         def loss(values: Values) -> Array:
             return self.evaluator.follow(values, policy[:, None]).loss[None]
 
-        [most], [point] = self.greatest(loss, self.peak is not None and self.every_corner)
+        [most], [point] = self.greatest(loss, self.cornered)
         return float(most), point
 
     def greatest(self, of: Callable[[Values], Array], cornered: bool) -> tuple[Array, Array]:
@@ -113,68 +139,154 @@ class Bounds:
         region = self.region
         starts = self.points[:, : region.corner_count if cornered else None]
         starts = np.column_stack([self.worst, starts])
-        search = Search(
-            region, lambda at: -of(region.values(at)), starts, self._seed, self._leapers
-        )
+        search = Search(region, lambda at: -of(region.values(at)), starts)
         if not cornered:
-            search.descend(np.arange(len(search.least)), self.budget // 4)
+            search.minimise(np.arange(len(search.least)), self.budget // 4, self._seed, self._dear)
         return -search.least, search.where
+
+    def _starting_points(self, rng: np.random.Generator) -> Array:
+        """Corners first; then points beside each jump or kink across ranges, and others inside."""
+        region = self.region
+        inside = int(np.clip(self.capacity // 8, _NEAR, _SCATTERED))
+        corners = region.corners(_MOST_CORNERS if self.every_corner else 2 * inside, rng)
+        creases = region.creases[:_MOST_CREASES]
+        creased = [
+            region.beside(*crease, region.scatter(4 * inside // len(creases) + 2, rng))
+            for crease in creases
+        ]
+        return np.column_stack([corners, *creased, region.scatter(inside, rng)])
 
     def _measure(self, points: Array) -> Array:
         folded = self.evaluator.fold(self.region.values(points))
         losses = folded.losses
         answers = np.vstack([folded.loss, losses, *(folded.quantities or {}).values()])
+        if self._size is None:
+            self._size = float(np.abs(np.nan_to_num(folded.loss)).max()) or 1.0
         lags = np.zeros_like(losses)
         if len(losses) > 1:
             first, second = np.partition(losses, 1, axis=0)[:2]
-            if self._size is None:
-                self._size = float(np.abs(first).max()) or 1.0
             lags = (losses - np.where(losses == first, second, first)) / self._size
         return np.vstack([answers, -answers, lags])
 
+    def _open_ends(self) -> None:
+        """An answer that does not exist somewhere has no bound on the side to which it runs off.
+
+        If it runs off to neither, as the mean of a symmetric density, it has no bound at all.
+        """
+        search = self.search
+        for answer, outside in list(search.undefined.items()):
+            if answer >= self.answers or not np.isfinite(self.of(answer)).all():
+                continue
+            ends = [answer, self.answers + answer]
+            if answer <= self.options:
+                # Only an estimate's risk can be missing, and it is never below zero.
+                ends = ends[1:]
+            elif rise := self._pole(answer, outside):
+                ends = [ends[rise > 0]]
+            search.least[ends], search.where[ends] = -np.inf, outside
+
+    def _pole(self, answer: int, outside: Array) -> float:
+        """The way that an answer runs off as it nears where it ceases to exist; or 0."""
+        ends = self.search.where[[answer, self.answers + answer]]
+        inside = ends[np.abs(ends - outside).sum(axis=1).argmax()]
+        shares, values, beyond = [0.0], [self._measure(inside[:, None])[answer, 0]], 1.0
+        while len(shares) <= _HALVINGS and beyond - shares[-1] > 4.0**-_HALVINGS:
+            share = (shares[-1] + beyond) / 2
+            value = self._measure((inside + share * (outside - inside))[:, None])[answer, 0]
+            if np.isfinite(value):
+                shares, values = [*shares, share], [*values, value]
+            else:
+                beyond = share
+        slopes = np.diff(values) / np.diff(shares)
+        steep = len(slopes) > 1 and abs(slopes[-1]) > _STEEPER * abs(slopes[0]) > 0
+        return float(slopes[-1]) if steep and abs(values[-1]) > abs(values[0]) else 0.0
+
+    def _prove(self) -> None:
+        search, evaluator, settled = self.search, self.evaluator, self.settled
+        losses = np.arange(1 + self.options)
+        if self.shape.monotone:
+            # The posterior, from which the other answers come, does not depend on the inputs.
+            others = np.arange(1 + self.options, self.answers)
+            settled[others] = settled[self.answers + others] = True
+        if self.shape.affine and self.maximum is not None:
+            settled[self.answers + losses] = True
+            # An option that is a whole policy has one plane, and its lead is one program.
+            settled[self.lags] = not evaluator.later
+            if not evaluator.later and not self.every_corner:
+                search.minimise(losses[1:], self.budget, self._seed, self._dear)
+                settled[losses] = True
+        if not self.cornered:
+            return
+        assert self._size is not None
+        margin = _TIED * self._size
+        settled[losses] = True
+        settled[self.answers + losses[1:]] |= not evaluator.later
+        corners = self.region.values(self.points[:, : self.region.corner_count])
+        for row in losses[~settled[self.answers + losses]][:_MOST_PROGRAMS]:
+            top = search.where[self.answers + row, :, None]
+            followed = evaluator.follow(corners, evaluator.optimise(self.region.values(top))[1])
+            most = (followed.losses[row - 1] if row else followed.loss).max()
+            settled[self.answers + row] = most <= self.of(row)[1] + margin
+        behind = np.flatnonzero(~settled[self.lags] & (search.least[self.lags] > _TIED))
+        if len(behind):
+            budget = max(self.budget // 4, 2 * self.region.corner_count)
+            beaten = rule_out(evaluator, self.region, behind, margin, budget, search.visit)
+            settled[self.lags[[*beaten]]] = True
+
     def _tops(self, each_option: bool) -> dict[int, Goal]:
-        """The greatest losses, by their functions in the search."""
-        ridged = self.evaluator.decisions > 1 or self.evaluator.grids
+        """The greatest losses that are still open, by their functions in the search."""
+        ridged = self.evaluator.later or self.evaluator.grids
         options = range(self.options if each_option or ridged else 0)
         tops = {self.answers + 1 + option: Goal(option) for option in options}
-        return {self.answers: Goal(OWN)} | tops
+        return {f: goal for f, goal in ({self.answers: Goal(OWN)} | tops).items() if self._open(f)}
 
-    def _leads(self, lags: Array, most: int | None = _MOST_CLIMBED) -> dict[int, Goal]:
+    def _leads(self, most: int | None) -> dict[int, Goal]:
         """The leads of the options that have been best nowhere, the nearest first."""
-        least = self.search.least[lags]
-        behind = [option for option in np.argsort(least).tolist() if least[option] > _TIED]
-        return {lags[o]: Goal(OWN, o) for o in behind[:most]}
+        order = np.argsort(self.search.least[self.lags]).tolist()
+        behind = [option for option in order if self._open(self.lags[option])]
+        return {self.lags[option]: Goal(OWN, option) for option in behind[:most]}
 
-    def _climb(
-        self, climber: Climber, goals: dict[int, Goal], at: Array | None = None
-    ) -> list[Peak]:
-        """Finish the searches whose ends may lie where policies meet, or start from others."""
+    def _open(self, function: int) -> bool:
+        search = self.search
+        return not self.settled[function] and search.least[function] > search.enough[function]
+
+    def _maximise(
+        self, method: SequentialLP, goals: dict[int, Goal], points: Array | None = None
+    ) -> list[Maximum]:
+        """Solve for maxima that may lie where policies meet: from `points`, or the best so far."""
         if not goals:
             return []
-        points = (self.search.where if at is None else at)[[*goals]]
-        aims, starts = [*goals.values()], climber.footings(points.T)
-        rising = track(climber.rising(aims, starts), "Climbing ridges")
-        if peaks := [climber.climb(aims[at], starts[at]) for at in rising]:
-            self.search.visit(np.transpose([peak.point for peak in peaks]))
-        return peaks
+        aims = [*goals.values()]
+        starts = method.iterates(self.search.where[[*goals]].T if points is None else points)
+        improvable = track(method.improvable(aims, starts), "Solving linear programs")
+        if found := [method.maximise(aims[at], starts[at]) for at in improvable]:
+            self.search.visit(np.transpose([maximum.point for maximum in found]))
+        return found
 
-    def _programmed(self, lags: Array) -> Peak:
-        search, decisions = self.search, self.evaluator.decisions
-        # A bump that the search has found must not be lost on the check that all is affine.
-        extremes = np.unique(search.where[: 2 * self.answers][:_MOST_CLIMBED].T, axis=1)
+    def _kelley(self) -> Kelley:
+        search = self.search
+        if not np.isfinite(self.of(0)).all():
+            raise NotAffine
+        # A bump among the starting points must not be lost on the check that all is affine.
+        extremes = np.unique(search.where[: 2 * self.answers][:_MOST_PROGRAMS].T, axis=1)
         few = min(2 * _FEWEST, self.capacity // _FEWEST + 1)
         probes = np.column_stack([self.points[:, :few], self.points[:, -3 * few :: 3], extremes])
         budget = _BATCHES * self.capacity + _POLICIES * (self.region.size + probes.shape[1])
-        climber = Exact(self.evaluator, self.region, budget, probes)
-        climber.footings(search.where[:1].T)
-        climber.footings(search.where[: 2 * self.answers : max(1, self.answers // 8)].T)
-        worst = self._climb(climber, self._tops(not self.every_corner))[0]
-        if decisions > 1:
-            search.descend(lags, self.budget)
+        return Kelley(self.evaluator, self.region, budget, probes)
+
+    def _by_cutting_planes(self, kelley: Kelley) -> Maximum:
+        """The worst loss, where each policy's loss is affine at the points that are tried."""
+        search = self.search
+        kelley.iterates(search.where[:1].T)
+        kelley.iterates(search.where[: 2 * self.answers : max(1, self.answers // 8)].T)
+        worst = self._maximise(kelley, self._tops(not self.every_corner))[0]
         # With its later choices held, an option's lead is a program; each step renews them.
-        self._climb(climber, self._leads(lags, None))
-        # Each sequel has a top of its own, so an option that is still behind gets more starts.
-        with suppress(NotLinear):
-            for walker in range(search.walkers if decisions > 1 else 0):
-                self._climb(climber, self._leads(lags, _FEWEST), search.starts(walker))
+        self._maximise(kelley, self._leads(None))
         return worst
+
+    def _restart_leads(self, kelley: Kelley) -> None:
+        """Each set of later choices has a top of its own, so an option behind gets more starts."""
+        for rank in range(_NEAR):
+            if leads := self._leads(_FEWEST):
+                starts = [self.search.best_starts(lag, _NEAR)[:, rank] for lag in leads]
+                self._maximise(kelley, leads, np.transpose(starts))

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from bayesdec_cli.decide.engine import Given
-from bayesdec_cli.decide.robust.planes import summit
+from bayesdec_cli.decide.robust.cutting_plane import solve_master
+from bayesdec_cli.decide.robust.gamma_minimax import minimax_estimate
 from bayesdec_cli.decide.robust.region import Region
-from bayesdec_cli.decide.robust.result import GammaMinimax, Robust
-from bayesdec_cli.decide.robust.safest import safest_estimate
+from bayesdec_cli.decide.robust.result import GammaMinimax, Proven, Robust
 from bayesdec_cli.decide.sensitivity.result import nested
 from bayesdec_cli.decide.statistical.actions import undefined_mean
 from bayesdec_cli.decide.statistical.hypotheses import OPTIONS
@@ -150,21 +150,21 @@ def _result(
     best_at = {}
     if (squares := found.pop("value", None)) is not None:
         variances = np.maximum(squares - found["estimate"] ** 2, 0)
-        estimate, risk = safest_estimate(found["estimate"], variances)
+        estimate, risk = minimax_estimate(found["estimate"], variances)
         at = (variances + (found["estimate"] - estimate) ** 2).argmax()
         value = [float(variances.min()), risk]
         safest = GammaMinimax(
             value=risk, decision=None, estimate=estimate, worst_at={path: centres[at]}, bound=risk
         )
     if options:
-        region = Region([], [path] * len(centres))
+        region = Region(problem.parameters, [], [path] * len(centres))
         planes = np.column_stack([np.zeros(len(losses)), losses / (np.abs(losses).max() or 1)])
-        worst = summit(region, planes)[0]
+        worst = solve_master(region, planes)[0]
         value = [sign * float(loss) + 0.0 for loss in (losses.min(), min(losses @ worst))][::sign]
         worst_at = {path: float(centres @ worst)}
         for option, name in enumerate(options):
             leads = np.delete(planes, option, axis=0) - planes[option]
-            point = summit(region, leads)[0] if len(leads) else worst
+            point = solve_master(region, leads)[0] if len(leads) else worst
             if (leads[:, 1:] @ point >= -_TIED).all():
                 best_at[name] = {path: float(centres @ point)}
         chosen = int(losses.max(axis=1).argmin())
@@ -181,6 +181,7 @@ def _result(
         problem=problem,
         objective=problem.objective,
         method="search",
+        proven=Proven(),
         ranges={},
         contamination=share,
         value=value,
@@ -191,7 +192,8 @@ def _result(
         nested_quantities=nested(quantities),
         remarks=[
             "Method: a search for the single values, among those that the prior allows, on which "
-            "the other prior does most. Parameters stay at their base values."
+            "the other prior does most. Each bound is reached, but a wider one may exist. "
+            "Parameters stay at their base values."
         ],
         quantities=quantities,
         watched="value" if options else "estimate" if problem.estimate else path,

@@ -7,39 +7,60 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.arrays import Array, Value, Values
+from bayesdec_cli.model.bends import Bends
 from bayesdec_cli.model.numerics import find_root
-from bayesdec_cli.model.ranges import Span
+from bayesdec_cli.model.parameters import Parameters
+from bayesdec_cli.model.ranges import Span, dependent_ranges, range_at
 
 # The most coordinates to hold at once.
 ROOM = 2**22
-# A step from an end only asks which way the slope goes.
-_INWARDS = 1e-3
+# So much of a range lies between a jump and the points that are tried on either side of it.
 _BESIDE = 1e-9
 
 
 class Region:
-    """`marks` has, for each range, the values inside it that deserve a try."""
+    """A range that names other ranged parameters is `dependent`: its ends move with them.
+
+    For each coordinate, `bent` says whether a formula is curved in it, and `marks` has up to
+    `most_marks` of the places where one jumps or kinks. `creases` are those that lie across ranges.
+    """
 
     def __init__(
-        self, spans: Sequence[Span], simplex: Sequence[str] = (), marks: Sequence[Array] = ()
+        self,
+        parameters: Parameters,
+        spans: Sequence[Span],
+        simplex: Sequence[str] = (),
+        bends: Bends | None = None,
+        most_marks: int = 0,
     ) -> None:
+        self._parameters = parameters
         self.names = [*(span.name for span in spans), *simplex]
         self.sides, self.size = len(spans), len(self.names)
         self.vertices = len(simplex)
+        self.dependent = dependent_ranges(parameters) if spans else []
         self._low = np.array([span.low for span in spans] + [0.0] * len(simplex))[:, None]
         self._high = np.array([span.high for span in spans] + [1.0] * len(simplex))[:, None]
         self.corner_count: int = 2**self.sides * max(self.vertices, 1)
         self._whole = [side for side, span in enumerate(spans) if span.whole]
-        # Each mark's range, and its share of that.
-        self._marked = np.repeat(np.arange(len(marks)), [len(inner) for inner in marks])
-        low, high = self._low[self._marked, 0], self._high[self._marked, 0]
-        self.marks = (np.concatenate([[], *marks]) - low) / (high - low)
+        self.creases = bends.creases(self.names) if bends else []
+        self.bent, self.marks = np.zeros(self.size, dtype=bool), [np.zeros(0)] * self.size
+        for side, span in enumerate(spans):
+            name, low, high = span[:3]
+            if bends and high > low and bends.bent(name):
+                marks = [bends.landmarks(name, low, high, most_marks), span.ladder(most_marks // 4)]
+                self.bent[side], self.marks[side] = True, (np.hstack(marks) - low) / (high - low)
 
     def values(self, points: Array) -> dict[str, Array]:
-        found = np.clip((1 - points) * self._low + points * self._high, self._low, self._high)
+        found = _between(self._low, self._high, points)
         found[self._whole] = found[self._whole].round()
-        return dict(zip(self.names, found, strict=True))
+        values = dict(zip(self.names, found, strict=True))
+        for name in self.dependent:
+            side = self.names.index(name)
+            others = {other: x for other, x in values.items() if other != name}
+            x = _between(*range_at(self._parameters, name, others), points[side])
+            values[name] = x.round() if side in self._whole else x
+        return values
 
     def inside(self, points: Array) -> Array:
         """The points, each moved into the region."""
@@ -68,8 +89,9 @@ class Region:
             flattened = rng.random((self.size, count)) < np.linspace(-0.8, 0.8, count)
             box = np.where(flattened[: self.sides], box.round(), box)
             prior *= ~flattened[self.sides :]
-        for side in np.unique(self._marked):
-            box[side, 2::3] = rng.choice(self.marks[self._marked == side], count // 3)
+        for side, marks in enumerate(self.marks):
+            if len(marks):
+                box[side, 2::3] = rng.choice(marks, count // 3)
         return self.inside(np.concatenate([box, prior]))
 
     def beside(self, name: str, height: Callable[[Values], Array], points: Array) -> Array:
@@ -91,18 +113,6 @@ class Region:
             points[self.sides, : self.sides + 1] = 1
         return points
 
-    def moves(self, points: Array, far: Array, steps: Array) -> tuple[Array, Array, Array]:
-        """For `points` [point, coordinate]: which point, which coordinate, and where it might go.
-
-        That is by its step either way, and for those that go `far`, to each end and each mark.
-        """
-        sides = np.append(np.tile(np.arange(self.size), 4), self._marked)
-        steps = np.minimum(steps[:, None], np.where(points % 1 == 0, _INWARDS, 1))
-        stops = np.append(np.repeat([0, 1], self.size), self.marks)
-        to = np.hstack([points - steps, points + steps, np.where(far[:, None], stops, -1)])
-        point, move = np.nonzero((to != points[:, sides]) & (to >= 0) & (to <= 1))
-        return point, sides[move], to[point, move]
-
     def moved(self, points: Array, sides: Array, to: Array) -> Array:
         """The points, each with one coordinate changed. A state that is sure leaves no other."""
         points[self.sides :, (sides >= self.sides) & (to == 1)] = 0
@@ -114,3 +124,7 @@ class Region:
         box, prior = planes[..., 1 : self.sides + 1], planes[..., self.sides + 1 :]
         top = planes[..., 0] + np.maximum(box, 0).sum(axis=-1)
         return top + prior.max(axis=-1) if self.vertices else top
+
+
+def _between(low: Value, high: Value, share: Array) -> Array:
+    return np.clip((1 - share) * low + share * high, low, high)

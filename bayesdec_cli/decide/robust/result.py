@@ -1,9 +1,11 @@
 """What `robust` finds. Bounds are [low, high], in the file's own sign."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
+from bayesdec_cli.decide.sensitivity.result import apart
 from bayesdec_cli.decide.solution import Step
 
 
@@ -37,11 +39,27 @@ class GammaMinimax:
     mixture: list[Mixed] | None = None
 
 
+@dataclass(kw_only=True)
+class Proven:
+    """Which parts hold whatever the inputs. The others hold in every case tried.
+
+    `possible` says that no other option is best anywhere, and `quantities` covers the bounds on
+    posteriors, estimates and the like.
+    """
+
+    possible: bool = False
+    options: bool = False
+    value: bool = False
+    gamma_minimax: bool = False
+    quantities: bool = False
+
+
 @dataclass(kw_only=True, eq=False)
 class Robust(Result):
     """`possible` are the first choices that are best somewhere, each at its point in `best_at`.
 
-    `method` is `linear-program` or `search`. A search's bounds are reached, but may be too narrow.
+    `method` is `linear-program` or `corners` where everything is `proven`, and otherwise `search`.
+    A search's bounds are reached, but may be too narrow. An end without a bound is infinite.
     `contamination` is the share of the prior that may be any other.
     """
 
@@ -50,6 +68,7 @@ class Robust(Result):
 
     objective: str
     method: str
+    proven: Proven
     ranges: dict[str, list[float]]
     contamination: float | None
     value: list[float] | None
@@ -64,8 +83,17 @@ class Robust(Result):
     remarks: list[str]
     quantities: dict[str, list[float]] = field(metadata=HIDDEN)
     watched: str = field(metadata=HIDDEN)
+    # The ranges that move with other inputs, as they were written.
+    dependent: dict[str, list[str]] = field(default_factory=dict, metadata=HIDDEN)
+    # The inputs in which a formula is curved, and so may jump.
+    bent: list[str] = field(default_factory=list, metadata=HIDDEN)
 
     def __post_init__(self) -> None:
         self.possible = list(self.best_at)
         self.undecided = len(self.possible) > 1
         self.decision = "undecided" if self.undecided else next(iter(self.possible), None)
+
+
+def moves(low: float, high: float) -> bool:
+    """Whether bounds differ by more than rounding."""
+    return math.isinf(high) or apart(low, high)

@@ -43,7 +43,9 @@ def posterior_bounds(table: Table, given: Given, bounds: Bounds) -> dict[str, li
             found[:, part] = normalised(joint)[0]
         return np.vstack([-found, found])
 
-    ends = np.abs(bounds.greatest(posterior, not bounds.region.sides)[0]).reshape(2, -1)
+    ends = np.abs(
+        bounds.greatest(posterior, bounds.cornered or not bounds.region.sides)[0]
+    ).reshape(2, -1)
     return dict(zip(table.states, ends.T.tolist(), strict=True))
 
 

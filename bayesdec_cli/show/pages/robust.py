@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from bayesdec_cli.decide.robust.result import GammaMinimax, Robust
-from bayesdec_cli.decide.sensitivity.result import apart
+from bayesdec_cli.decide.robust.result import GammaMinimax, Robust, moves
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.show.document import (
@@ -23,6 +22,8 @@ from bayesdec_cli.show.words import amount, capital, interval, measure, number, 
 
 _MOST_ROWS = 100
 _STEPS_IN_WORDS = 8
+# A value within this share of a round number was sought out for lying beside it.
+_BESIDE = 1e-8
 
 
 def blocks(part: Robust, result: Robust) -> Iterator[Block]:
@@ -32,7 +33,11 @@ def blocks(part: Robust, result: Robust) -> Iterator[Block]:
         yield Heading(f"{capital(measure(part.problem))} of each option")
         names = sorted(part.options, key=lambda name: name not in part.best_at)[:_MOST_ROWS]
         rows: list[list[Cell]] = [
-            [name, *part.options[name], _point(part.best_at[name]) if name in part.best_at else "-"]
+            [
+                name,
+                *part.options[name],
+                _point(part, part.best_at[name]) if name in part.best_at else "-",
+            ]
             for name in names
         ]
         yield Table(
@@ -40,13 +45,14 @@ def blocks(part: Robust, result: Robust) -> Iterator[Block]:
         )
         if len(names) < len(part.options):
             yield Paragraph(f"{len(names):,} of {len(part.options):,} options; CSV has them all.")
-    moving = [(path, ends) for path, ends in _others(part) if apart(*ends)]
+    moving = [(path, ends) for path, ends in _others(part) if moves(*ends)]
     if rows := [[quantity(path, part.problem), *map(number, ends)] for path, ends in moving]:
         yield Table(["", "from", "to"], rows)
     if part.value and part.worst_at:
         yield Paragraph(
             f"Knowing the inputs, the {measure(part.problem)} would be from "
-            f"{interval(*part.value)}; it is worst at {_point(part.worst_at)}."
+            f"{interval(*part.value)}{_unless(part.proven.value)}; "
+            f"it is worst at {_point(part, part.worst_at)}."
         )
     if part.gamma_minimax:
         yield from _gamma_minimax(part, part.gamma_minimax)
@@ -66,17 +72,30 @@ def _verdict(part: Robust) -> str:
         return (
             f"Undecided: {listing(part.possible)} are each best somewhere. The safest is "
             f"{safest.decision}, with {measure(part.problem)} no worse than "
-            f"{amount(safest.value, part.problem)}."
+            f"{amount(safest.value, part.problem)}{_unless(part.proven.gamma_minimax)}."
         )
     ends = part.quantities.get(part.watched) or part.value or [math.nan] * 2
-    bounds = f"{quantity(part.watched, part.problem)} is from {interval(*ends)}."
+    bounds = f"{quantity(part.watched, part.problem)} is from {interval(*ends)}"
+    bounded = part.proven.value if part.watched == "value" else part.proven.quantities
     if part.decision:
-        return f"Best choice: {part.decision}, whatever the inputs. The {bounds}"
-    return f"Whatever the inputs, the {bounds}"
+        chosen = part.proven.possible
+        caveat = _unless(bounded or not chosen)
+        return f"Best choice: {part.decision}, {_scope(chosen)}. The {bounds}{caveat}."
+    return f"{capital(_scope(bounded))}, the {bounds}."
+
+
+def _scope(proven: bool) -> str:
+    return "whatever the inputs" if proven else "in every case tried"
+
+
+def _unless(proven: bool) -> str:
+    return "" if proven else f" {_scope(proven)}"
 
 
 def _doubts(part: Robust) -> str:
-    doubts = [f"{name} from {interval(*ends)}" for name, ends in part.ranges.items()]
+    ranges = {name: interval(*ends) for name, ends in part.ranges.items()}
+    ranges |= {name: " to ".join(ends) for name, ends in part.dependent.items()}
+    doubts = [f"{name} from {ends}" for name, ends in ranges.items()]
     if part.contamination == 1:
         doubts.append("the prior, which may be any")
     elif part.contamination is not None:
@@ -84,9 +103,17 @@ def _doubts(part: Robust) -> str:
     return listing(doubts)
 
 
-def _point(at: Mapping[str, float]) -> str:
+def _point(part: Robust, at: Mapping[str, float]) -> str:
     shown = {n: x for n, x in at.items() if x or not n.startswith("prior.")}
-    return listing([f"{name} = {number(x, 4)}" for name, x in shown.items()], most=10)
+    return listing([_setting(name, x, name in part.bent) for name, x in shown.items()], most=10)
+
+
+def _setting(name: str, x: float, may_jump: bool) -> str:
+    """An extreme beside a jump is not met at the round number where the jump is."""
+    gap = x - float(f"{x:.6g}")
+    beside = may_jump and 0 < abs(gap) <= _BESIDE * abs(x)
+    sign = f"just {'above' if gap > 0 else 'below'}" if beside else "="
+    return f"{name} {sign} {number(x, 6 if beside else 4)}"
 
 
 def _policy(decision: str | None, steps: Sequence[Step]) -> str:
@@ -100,8 +127,8 @@ def _gamma_minimax(part: Robust, safest: GammaMinimax) -> Iterator[Block]:
     rule = _policy(safest.decision, safest.policy) or f"estimate {number(safest.estimate)}"
     yield Heading("The safest rule (Γ-minimax)")
     yield Paragraph(
-        f"Choose: {rule}. Its {measure(problem)} is {amount(safest.value, problem)} at worst, "
-        f"where {_point(safest.worst_at)}."
+        f"Choose: {rule}. Its {measure(problem)} is {amount(safest.value, problem)} at worst"
+        f"{_unless(part.proven.gamma_minimax)}, where {_point(part, safest.worst_at)}."
     )
     if number(safest.bound, 4) != number(safest.value, 4):
         yield Paragraph(
@@ -110,7 +137,11 @@ def _gamma_minimax(part: Robust, safest: GammaMinimax) -> Iterator[Block]:
         )
     mixed = safest.mixed_value
     if safest.mixture and mixed is not None and number(mixed) != number(safest.value):
-        yield Paragraph(f"Drawing lots among rules guarantees {amount(mixed, problem)}:")
+        sure = part.proven.value
+        gives = "guarantees" if sure else "does no worse than"
+        yield Paragraph(
+            f"Drawing lots among rules {gives} {amount(mixed, problem)}{_unless(sure)}:"
+        )
         rows: list[list[Cell]] = [[m.weight, _policy(m.decision, m.policy)] for m in safest.mixture]
         yield Table(["weight", "rule"], rows)
 

@@ -1,9 +1,11 @@
-"""The top of the least of many policies' losses, by linear programs.
+"""Kelley's cutting-plane method, for the greatest value of the least of many policies' losses.
 
-It often lies on a ridge where policies meet, on which trial steps seldom land. So each policy met
-stands as a plane, and a program takes the step. Where losses are affine that is exact (Kelley,
-1960), and the program's dual is the mixture of policies whose worst case is best. Elsewhere the
-planes are tangents, trusted within a radius that shrinks whenever they mislead (Madsen, 1975).
+max over x of min over policies of L(policy, x) often lies on a ridge where policies meet. Each
+policy met stands as a plane (a cut), a master linear program finds the top of the cuts so far, and
+the best policy there gives the next. Where losses are affine that ends at the exact maximum
+(Kelley, 1960), and the program's dual is the mixture of policies whose worst case is best.
+Elsewhere the cuts are tangents within a trust region, which is sequential linear programming
+(Madsen, 1975), and the maximum is a local one.
 """
 
 from collections.abc import Sequence
@@ -23,11 +25,11 @@ _RECENT = 8
 OWN = -1
 
 
-class NotLinear(Exception):
+class NotAffine(Exception):
     """A policy's loss is not affine, or the planes are too many to follow up."""
 
 
-class Footing(NamedTuple):
+class Iterate(NamedTuple):
     """A `point`, the best `policy` there, its first `choice`, and its `losses`."""
 
     point: Array
@@ -47,7 +49,7 @@ class Goal(NamedTuple):
         return losses[:, self.row] - (0 if self.less is None else losses[0, self.less])
 
 
-class Peak(NamedTuple):
+class Maximum(NamedTuple):
     """`weights` mix the planes of `policies` into one that is nowhere above `value`."""
 
     point: Array
@@ -56,21 +58,21 @@ class Peak(NamedTuple):
     weights: Array
 
 
-class Climber:
-    """Climbs by tangents, until `budget` cases are used."""
+class SequentialLP:
+    """Maximises by tangents within a trust region, until `budget` cases are used."""
 
     radius, slight, most_steps = 0.1, _NUDGE, 40
 
     def __init__(self, evaluator: Evaluator, region: Region, budget: int) -> None:
         self._evaluator, self._region, self._budget = evaluator, region, budget
 
-    def footings(self, points: Array) -> list[Footing]:
+    def iterates(self, points: Array) -> list[Iterate]:
         folded, policies = self._evaluator.optimise(self._region.values(points))
         losses = np.vstack([folded.losses, folded.loss])
-        return [*map(Footing, points.T, policies.T, folded.choice.tolist(), losses.T)]
+        return [*map(Iterate, points.T, policies.T, folded.choice.tolist(), losses.T)]
 
-    def rising(self, goals: Sequence[Goal], starts: Sequence[Footing]) -> list[int]:
-        """Most climbs would end where they start, and one batch of tangents shows which do not."""
+    def improvable(self, goals: Sequence[Goal], starts: Sequence[Iterate]) -> list[int]:
+        """Most runs would end where they start, and one batch of tangents shows which do not."""
         starts = starts[: max(1, self._budget // (self._region.size + 1))]
         planes = self._tangents([s.point for s in starts], [s.policy for s in starts])
         return [
@@ -79,7 +81,7 @@ class Climber:
             if self._region.highest(_scaled(goal.of(own[None]), start.point)[0]) > self.slight
         ]
 
-    def climb(self, goal: Goal, here: Footing) -> Peak:
+    def maximise(self, goal: Goal, here: Iterate) -> Maximum:
         met, radius = {here.policy.tobytes(): here.policy}, self.radius
         height = goal.of(here.losses[None]).item()
         for _ in range(self.most_steps):
@@ -89,12 +91,14 @@ class Climber:
             weights = 1.0 * (np.arange(len(rises)) == rises.argmin())
             if not (rises.min() > self.slight and np.isfinite(cuts).all() and self._budget >= 0):
                 break
-            trial, weights = summit(self._region, cuts, here.point - radius, here.point + radius)
+            trial, weights = solve_master(
+                self._region, cuts, here.point - radius, here.point + radius
+            )
             promised = scale * heights(cuts, trial).min()
             hopeless = goal.less is not None and self._hopeless(-height, promised)
             if hopeless or promised <= scale * _FLAT / 100:
                 break
-            [there] = self.footings(trial[:, None])
+            [there] = self.iterates(trial[:, None])
             gain = goal.of(there.losses[None]).item() - height
             if gain > 0 or there.policy.tobytes() in met:
                 radius = self._trusted(radius, gain / promised)
@@ -102,7 +106,7 @@ class Climber:
             here, height = (there, height + gain) if gain > 0 else (here, height)
             if not radius or (goal.less is not None and not height < 0):
                 break
-        return Peak(here.point, goal.of(here.losses[None]).item(), policies, weights)
+        return Maximum(here.point, goal.of(here.losses[None]).item(), policies, weights)
 
     def _trusted(self, radius: float, kept_promise: float) -> float:
         return radius * (2 if kept_promise > 1 / 2 else 1 / 3)
@@ -111,7 +115,7 @@ class Climber:
         """Whether to give up on an option that is behind."""
         return promised < lag / 50
 
-    def _cuts(self, goal: Goal, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
+    def _cuts(self, goal: Goal, here: Iterate, met: list[Array]) -> tuple[list[Array], Array]:
         """Policies, the one in hand first, and the goal's plane for each."""
         policies = [here.policy, *met[-self._region.size - 2 :]]
         # A fold-back has a cost of its own, however few cases it holds.
@@ -146,8 +150,8 @@ class Climber:
         return np.vstack([folded.losses, folded.loss])
 
 
-class Exact(Climber):
-    """Climbs by the true planes of all policies met so far, or raises `NotLinear`.
+class Kelley(SequentialLP):
+    """Maximises by the true planes of all policies met so far, or raises `NotAffine`.
 
     Each is checked at the `probes`, and where its policy was found.
     """
@@ -158,16 +162,16 @@ class Exact(Climber):
         super().__init__(evaluator, region, budget)
         self._probes = probes
         self._sequels = evaluator.later or bool(evaluator.grids)
-        self._known: dict[bytes, tuple[Footing, Array]] = {}
+        self._known: dict[bytes, tuple[Iterate, Array]] = {}
 
-    def footings(self, points: Array) -> list[Footing]:
-        found = super().footings(points)
-        for footing in found:
-            if (key := footing.policy.tobytes()) not in self._known:
-                self._known[key] = footing, self._planes(footing)
+    def iterates(self, points: Array) -> list[Iterate]:
+        found = super().iterates(points)
+        for iterate in found:
+            if (key := iterate.policy.tobytes()) not in self._known:
+                self._known[key] = iterate, self._planes(iterate)
         return found
 
-    def rising(self, goals: Sequence[Goal], starts: Sequence[Footing]) -> list[int]:
+    def improvable(self, goals: Sequence[Goal], starts: Sequence[Iterate]) -> list[int]:
         return [*range(len(goals))]
 
     def _trusted(self, radius: float, kept_promise: float) -> float:
@@ -178,32 +182,32 @@ class Exact(Climber):
         """One that cannot catch up may yet have a better sequel at its top."""
         return not self._sequels and promised < lag * (1 - _NUDGE)
 
-    def _cuts(self, goal: Goal, here: Footing, met: list[Array]) -> tuple[list[Array], Array]:
+    def _cuts(self, goal: Goal, here: Iterate, met: list[Array]) -> tuple[list[Array], Array]:
         known = [self._known[here.policy.tobytes()], *self._known.values()]
         cuts = [planes[one.choice if goal.row == OWN else goal.row] for one, planes in known]
         less = 0 if goal.less is None else known[0][1][goal.less]
         return [one.policy for one, _ in known], np.array(cuts) - less
 
-    def _planes(self, footing: Footing) -> Array:
+    def _planes(self, iterate: Iterate) -> Array:
         """[option, term]. Policies that differ only in their first choice share them."""
-        probes, losses = footing.point[:, None], footing.losses[:OWN, None]
+        probes, losses = iterate.point[:, None], iterate.losses[:OWN, None]
         if self._sequels or not self._known:
-            probes = np.column_stack([self._probes, footing.point])
-            losses = self._affordable(probes, footing.policy)
+            probes = np.column_stack([self._probes, iterate.point])
+            losses = self._affordable(probes, iterate.policy)
         for _, planes in [*self._known.values()][-_RECENT:]:
             if _fits(planes, probes, losses):
                 return planes
         if self._sequels or not self._known:
-            planes = self._affordable(self._region.frame(), footing.policy)
+            planes = self._affordable(self._region.frame(), iterate.policy)
             planes[:, 1:] -= planes[:, :1]
             if _fits(planes, probes, losses):
                 return planes
-        raise NotLinear
+        raise NotAffine
 
     def _affordable(self, points: Array, policy: Array) -> Array:
         self._budget -= points.shape[1]
         if self._budget < 0 or not np.isfinite(losses := self._losses(points, policy[None])).all():
-            raise NotLinear
+            raise NotAffine
         return losses[:OWN]
 
 
@@ -220,7 +224,9 @@ def _fits(planes: Array, points: Array, losses: Array) -> bool:
     return bool((np.abs(heights(planes, points) - losses) <= _FLAT * size).all())
 
 
-def summit(region: Region, cuts: Array, low: Value = 0.0, high: Value = 1.0) -> tuple[Array, Array]:
+def solve_master(
+    region: Region, cuts: Array, low: Value = 0.0, high: Value = 1.0
+) -> tuple[Array, Array]:
     """Where, from `low` to `high`, the least of the planes `cuts` is highest; and their weights.
 
     The planes should be scaled to about one.

@@ -1,4 +1,4 @@
-"""The pure policy whose worst case is best, by branch and bound.
+"""The Γ-minimax policy, whose worst case over the region is best, by branch and bound.
 
 It need not be best at any one point, so solving at points cannot find it. But no policy in a set
 has a worst case below the set's best loss at any point, and a fold-back with some choices barred
@@ -29,7 +29,7 @@ _MOST_BITS = 16
 _Bars: TypeAlias = tuple[tuple[int, int, bool], ...]
 
 
-class Safest(NamedTuple):
+class MinimaxPolicy(NamedTuple):
     """No policy's worst case is below `bound`."""
 
     policy: Array
@@ -53,24 +53,24 @@ class _Barred(Chooser):
         return super().decide(decision._replace(scores=np.where(barred, np.inf, scores)))
 
 
-def safest(
+def by_branch_and_bound(
     evaluator: Evaluator,
     region: Region,
     points: Array,
     worst_of: Callable[[Array], tuple[float, Array]],
     budget: int,
-) -> Safest:
+) -> MinimaxPolicy:
     """`worst_of(policy)` gives its worst loss and the point. `budget` counts cases."""
-    best: Safest | None = None
+    best: MinimaxPolicy | None = None
     widest = int(_counts(evaluator, region, points[:, 0]).max())
     for _ in range(_MOST_ADDED):
-        search = _Branching(evaluator, region.values(points), widest)
+        search = _BranchAndBound(evaluator, region.values(points), widest)
         if best is not None:
             search.policy, search.least = best.policy, best.loss
         bound, budget = search.run(budget)
         loss, point = worst_of(search.policy)
         if best is None or loss < best.loss:
-            best = Safest(search.policy, loss, point, bound)
+            best = MinimaxPolicy(search.policy, loss, point, bound)
         best = best._replace(bound=max(best.bound, bound))
         if _reaches(search.least, best.loss):
             break
@@ -93,12 +93,12 @@ def _counts(evaluator: Evaluator, region: Region, point: Array) -> Array:
     return policy[: evaluator.decisions, 0].astype(int)
 
 
-def safest_listed(
+def by_enumeration(
     evaluator: Evaluator,
     region: Region,
     point: Array,
     worst_of: Callable[[Array], tuple[float, Array]],
-) -> Safest:
+) -> MinimaxPolicy:
     """Under limited recall, where barring choices gives no bound: from a list of whole policies.
 
     `point` is where the best loss is worst. If policies are too many, the list has those that are
@@ -111,17 +111,19 @@ def safest_listed(
     else:
         points = np.column_stack([point, region.scatter(_MOST_FLIPS, np.random.default_rng(0))])
         policies = np.unique(evaluator.optimise(region.values(points))[1], axis=1)
-    worst, tried = np.full(policies.shape[1], -np.inf), dict[int, Safest]()
+    worst, tried = np.full(policies.shape[1], -np.inf), dict[int, MinimaxPolicy]()
     while True:
         there = region.values(np.repeat(point[:, None], len(worst), axis=1))
         worst = np.maximum(worst, evaluator.follow(there, policies).loss)
         if (at := int(worst.argmin())) in tried:
             return tried[at]
         loss, point = worst_of(policies[:, at])
-        tried[at] = Safest(policies[:, at], loss, point, loss if complete else bound.loss.item())
+        tried[at] = MinimaxPolicy(
+            policies[:, at], loss, point, loss if complete else bound.loss.item()
+        )
 
 
-def safest_estimate(means: Array, variances: Array) -> tuple[float, float]:
+def minimax_estimate(means: Array, variances: Array) -> tuple[float, float]:
     """The estimate whose greatest squared loss over some posteriors is least, and that loss."""
 
     def risks(estimate: Array) -> Array:
@@ -135,7 +137,7 @@ def _reaches(bound: Any, loss: Any) -> Any:
     return bound >= loss - _CLOSE * np.abs(loss)
 
 
-class _Branching:
+class _BranchAndBound:
     """The `policy` whose worst loss at `values` is `least`. Many sets are bounded at a time."""
 
     def __init__(self, evaluator: Evaluator, values: Values, widest: int) -> None:
