@@ -16,6 +16,12 @@ _LARGEST = np.finfo(float).max
 Policy: TypeAlias = Mapping[Hashable, Array]
 
 
+class Numbers(NamedTuple):
+    """The key of a policy's entry that holds numbers, not choices: a node's points, or a plan."""
+
+    name: Hashable
+
+
 def tied_best(scores: Array, sizes: Array | None = None) -> Array:
     """Which of `scores` [option, ...] are least, up to rounding. An infinite one is barred.
 

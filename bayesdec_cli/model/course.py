@@ -176,8 +176,9 @@ class Course:
         try:
             self.fill(np.array([cycle]), everything=True)
         except ProblemError as error:
-            message, place, hint, _ = error.faults[0]
-            raise ProblemError(f"in cycle {cycle:.0f}, {message}", place, hint) from None
+            fault = error.faults[0]
+            error.faults = [fault._replace(message=f"in cycle {cycle:.0f}, {fault.message}")]
+            raise
 
     def fill(self, cycles: Array, everything: bool) -> None:
         # A case that has ended stays at its last cycle, as its numbers may fail beyond it.

@@ -2,7 +2,10 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.arrays import Array
 
 
 class Source(NamedTuple):
@@ -48,7 +51,10 @@ class Fault(NamedTuple):
 
 
 class ProblemError(ValueError):
-    """Bad input, or an analysis that does not apply. `faults` holds every cause."""
+    """Bad input, or an analysis that does not apply. `faults` holds every cause.
+
+    Each of `cases` [..., batch] marks where a batch fails, from the checks that can tell.
+    """
 
     def __init__(
         self,
@@ -56,9 +62,11 @@ class ProblemError(ValueError):
         place: Place | None = None,
         hint: str | None = None,
         upgrade: Upgrade | None = None,
+        cases: "Array | None" = None,
     ) -> None:
         super().__init__(message)
         self.faults = [Fault(message, place, hint, upgrade)]
+        self.cases = [] if cases is None else [cases]
 
     def __str__(self) -> str:
         return "\n".join(f.headline() + (f" ({f.hint})" if f.hint else "") for f in self.faults)
@@ -80,6 +88,7 @@ class Faults:
 
     def __init__(self) -> None:
         self.found: list[Fault] = []
+        self._cases: list[Array] = []
 
     def __enter__(self) -> Self:
         return self
@@ -87,6 +96,7 @@ class Faults:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         if isinstance(error, ProblemError):
             self.found += error.faults
+            self._cases += error.cases
             return True
         return False
 
@@ -102,7 +112,7 @@ class Faults:
     def error(self) -> ProblemError:
         distinct = sorted({fault.headline(): fault for fault in self.found}.values(), key=_position)
         error = ProblemError(*distinct[0])
-        error.faults = distinct
+        error.faults, error.cases = distinct, self._cases
         return error
 
     def check(self) -> None:

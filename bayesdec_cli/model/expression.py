@@ -53,7 +53,7 @@ class Expression:
         if not finite.all():
             state = "is not defined" if np.isnan(result).any() else "is infinite or too large"
             case = failing_case(~finite, self.names, values)
-            raise ProblemError(f"'{self.text}' {state}{case}", self.place)
+            raise ProblemError(f"'{self.text}' {state}{case}", self.place, cases=~finite)
         return result
 
 

@@ -46,7 +46,8 @@ class Row(NamedTuple):
             hint = "write 'rest' for one of them to make them add up"
             if None in self.cells:
                 hint = "'rest' would have to be negative"
-            raise ProblemError(f"{self.what} adds up to {found:.7g}, not 1{case}", self.place, hint)
+            message = f"{self.what} adds up to {found:.7g}, not 1{case}"
+            raise ProblemError(message, self.place, hint, cases=failed)
         if gap.max() > 1e-9:
             state = f"adds up to {total.item():.10g}" if total.size == 1 else "is not exactly 1"
             note(f"{self.what} {state}; taken as rounded, and rescaled", self.place)
@@ -75,4 +76,5 @@ class Row(NamedTuple):
             "outside [0, 1]",
             self.cell_places[at] if self.cell_places else self.place,
             f"for per cent, write {found:g}%" if in_per_cent else None,
+            cases=failed,
         )

@@ -19,6 +19,7 @@ class Point:
     value: float
     decision: str | None
     options: dict[str, float]
+    error: float | None = field(default=None, metadata=OPTIONAL)
     quantities: dict[str, Any] = field(metadata=INLINE)
 
 
@@ -99,6 +100,7 @@ class TwoWay:
     at: dict[str, Array]
     decision: list[list[str | None]]
     value: Array
+    error: float | None = field(default=None, metadata=OPTIONAL)
     quantities: dict[str, Any] = field(metadata=INLINE)
     grid: Grid = field(metadata=HIDDEN, repr=False)
     finer: Callable[[], Grid] = field(metadata=HIDDEN, repr=False)
@@ -113,6 +115,7 @@ class Sensitivity(Result):
 
     objective: str
     value: float
+    error: float | None = field(default=None, metadata=OPTIONAL)
     decision: str | None
     watched: str
     parameters: Mapping[str, Swept]
