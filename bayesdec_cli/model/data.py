@@ -1,12 +1,13 @@
 """Observations, each traceable to where it was written."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value, Values, stack
-from bayesdec_cli.model.errors import Place, ProblemError, listing, note
+from bayesdec_cli.model.errors import Place, ProblemError
 from bayesdec_cli.model.expression import Expression, Number, evaluate, first_where, names_of
 
 
@@ -90,24 +91,18 @@ def repeated(name: str, number: Number, rows: Array, place: Place) -> Column:
     return Column(name, np.full(len(rows), number), rows, lambda _: place)
 
 
-def complete(columns: Iterable[Column]) -> tuple[list[Column], Array]:
-    """The columns without the rows where any is empty, and those rows' numbers, from 1."""
-    columns = list(columns)
-    empty = np.logical_or.reduce([column.missing for column in columns])
-    left_out = columns[0].rows[empty] + 1
-    if not len(left_out):
-        return columns, left_out
-    first = int(empty.argmax())
-    place = next(column for column in columns if column.missing[first]).place(first)
-    if empty.all():
-        blank = [f"the column {column.name} is empty" for column in columns if column.missing.all()]
-        raise ProblemError([*blank, "every row of the data has an empty cell"][0], place)
-    if len(left_out) == 1:
-        note(f"left out row {left_out[0]} of the data, which has an empty cell", place)
-    else:
-        rows = listing(map(str, left_out.tolist()))
-        note(f"left out {len(left_out):,} rows of the data that have an empty cell: {rows}", place)
-    return [column.take(~empty) for column in columns], left_out
+class DataUse(NamedTuple):
+    """What became of the rows of some data; `file` is None where the problem itself holds them.
+
+    `left_out` numbers, from 1, those with a missing value, and `excluded` counts those that `where`
+    does not keep. `remarks` say how rows and cells were read that could be read otherwise.
+    """
+
+    file: str | None
+    used: int
+    left_out: Array
+    excluded: int
+    remarks: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesdec_cli.model.arrays import Value, Values
+from bayesdec_cli.model.data import DataUse
 from bayesdec_cli.model.errors import Place, ProblemError
 from bayesdec_cli.model.expression import (
     Expression,
@@ -73,6 +74,7 @@ class Statistical(Problem):
     test: Test | None = None
     level: float = 0.95
     sampling: "Sampling | None" = None
+    data_use: tuple[DataUse, ...] = ()
 
     @property
     def decides(self) -> bool:

@@ -1,18 +1,16 @@
 """Numbers as spreadsheets format them. One file has one decimal mark, which settles `1,234`."""
 
 import re
-import struct
-from contextlib import suppress
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.numbers import MINUS_SIGNS
 
 # What stands for a missing value. Among names, only the first set does: `none` may be a dose.
 NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
-MISSING = NO_NAME | {"null", "none", "n.a.", ".nan", "\\n", "missing", "--", *"-–—.?"}
+_DASHES = frozenset("-–—")
+MISSING = NO_NAME | _DASHES | {"null", "none", "n.a.", ".nan", "\\n", "missing", "--", ".", "?"}
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 _CURRENCY = r"[$€£¥₹]|\b(?:USD|EUR|GBP|CHF)\b"
@@ -23,8 +21,6 @@ _FORMS = {
     rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|\s*%)?"
     for mark, group in (".,", ",.")
 }
-# The commonest gaps, as JSON spells them. A comma is used up, so neighbouring gaps take two rounds.
-_GAPS = [(b",,", b",null,")] * 2 + [(gap, b"null") for gap in (b"NA", b"NaN", b"nan")]
 
 
 def cell_value(text: str, decimal: str) -> float | None:
@@ -63,36 +59,28 @@ def read_cell(text: str, mark: str | None) -> float:
     text = text.strip()
     if text.lower() in MISSING or text.lower() in TRUTH:
         return TRUTH.get(text.lower(), np.nan)
+    if is_dash(text):
+        return np.nan
     readings = {cell_value(text, one) for one in mark or ".,"}
     values = sorted(value for value in readings if value is not None and abs(value) < np.inf)
     if len(values) == 1:
         return values[0]
-    hint = "say which under 'data': {file: ..., decimal: comma} or decimal: point"
+    hint = "say which beside 'file', with 'decimal: comma' or 'decimal: point'"
     if values:
         raise ProblemError(f"'{text}' could be {values[0]:.15g} or {values[1]:.15g}", None, hint)
     if mark and decimal_shown(text):
         name = "comma" if mark == "," else "point"
         raise ProblemError(f"'{text}' does not fit this file's decimal {name}", None, hint)
     hint = "leave a missing value empty; to count one word as 1, give 'success' under 'data'"
+    if not text.strip("#"):
+        hint = "a spreadsheet shows this where a column is too narrow: widen it, and save again"
     raise ProblemError(f"'{text[:60]}' is not a number", None, hint)
 
 
-def plain_values(cells: bytes, separator: str, marks: set[str | None]) -> Array | None:
-    """Of cells that each end in `separator`, if all are plain numbers with the one decimal mark.
+def is_dash(text: str) -> bool:
+    """A dash alone, perhaps with a currency sign: an accountant's zero, or anyone else's gap."""
+    return re.sub(_CURRENCY, "", text).strip() in _DASHES
 
-    Plain numbers are JSON's, which orjson reads several times faster than numpy does.
-    """
-    import orjson
 
-    meanings = dict.fromkeys('.,"[{', "!") | {m: "." for m in marks if m and len(marks) == 1}
-    meanings[separator] = ","
-    table = bytes.maketrans("".join(meanings).encode(), "".join(meanings.values()).encode())
-    listed = b"," + cells.translate(table)
-    with suppress(ValueError, struct.error):
-        values = orjson.loads(b"[%b]" % listed[1:-1])
-        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
-    for gap, null in _GAPS:
-        listed = listed.replace(gap, null)
-    with suppress(ValueError):
-        return np.array(orjson.loads(b"[%b]" % listed[1:-1]), float)
-    return None
+def is_money(text: str) -> bool:
+    return bool(re.search(rf"{_CURRENCY}|^\s*\(.*\)\s*$", text))

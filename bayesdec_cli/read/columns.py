@@ -3,33 +3,51 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.data import Column
-from bayesdec_cli.model.errors import Faults, Place, ProblemError, listing, note
+from bayesdec_cli.model.data import Column, DataUse
+from bayesdec_cli.model.errors import Faults, Place, ProblemError, Upgrade, listing, note
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.names import Names, folded
-from bayesdec_cli.read.cells import MISSING, NO_NAME, TRUTH
+from bayesdec_cli.read.cells import MISSING, NO_NAME, TRUTH, is_numeral
+from bayesdec_cli.read.dialect import Dialect
 from bayesdec_cli.read.nodes import Node, Scalar
 from bayesdec_cli.read.scope import Scope
 from bayesdec_cli.read.shapes import expected, scalar
+
+# Names checked for their quotes, to see whether a bare NA stands out among them.
+_NAMES_EXAMINED = 50
 
 
 class Columns(ABC):
     """`rows` are the source's rows that `where` keeps; `column` and `success` are the file's.
 
-    A column is asked for by its name, or by the node that names it.
+    A column is asked for by its name, or by the node that names it. `upgrades` would restore an
+    earlier version's reading, should the problem not open under this one.
     """
 
-    def __init__(self, names: Names | None, count: int, place: Place) -> None:
+    def __init__(self, names: Names | None, count: int, place: Place, dialect: Dialect) -> None:
         self.names = names or Names("column", ["data"])
         self._all = self.rows = np.arange(count)
         self.place = place
         self.column: int | None = None
         self.success: list[Scalar] = []
+        self.dialect = dialect
+        self.file: str | None = None
+        self.left_out = np.zeros(0, int)
+        self.upgrades: list[Upgrade] = []
+        self._remarks: list[str] = []
+
+    @property
+    def row_labels(self) -> list[int]:
+        """The first columns, where they only number or name the rows, as R and pandas add."""
+        return []
+
+    @abstractmethod
+    def is_quoted(self, at: int, row: int) -> bool: ...
 
     @abstractmethod
     def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
@@ -53,6 +71,37 @@ class Columns(ABC):
             return self.names.index(name, self.place)
         return self.names.index(scalar(name, "the name of a column").text, name)
 
+    def remark(self, message: str, place: Place, key: str = "", value: str | None = None) -> None:
+        """Say how something was read, at once and in the result; `key` would read it otherwise."""
+        if message not in self._remarks:
+            self._remarks.append(message)
+            note(message, place)
+            if key and (upgrade := self.dialect.upgrade(key, value)):
+                self.upgrades.append(upgrade)
+
+    def use(self) -> DataUse:
+        used, excluded = len(self.rows) - len(self.left_out), len(self._all) - len(self.rows)
+        return DataUse(self.file, used, self.left_out, excluded, tuple(self._remarks))
+
+    def complete(self, columns: Iterable[Column]) -> list[Column]:
+        """The columns without the rows where any is empty, which `left_out` then numbers."""
+        columns = list(columns)
+        empty = np.logical_or.reduce([column.missing for column in columns])
+        self.left_out = columns[0].rows[empty] + 1
+        if not empty.any():
+            return columns
+        first = int(empty.argmax())
+        place = next(column for column in columns if column.missing[first]).place(first)
+        if empty.all():
+            blank = [f"the column {each.name} is empty" for each in columns if each.missing.all()]
+            raise ProblemError([*blank, "every row of the data has an empty cell"][0], place)
+        rows = listing(map(str, self.left_out.tolist()))
+        if (count := len(self.left_out)) == 1:
+            note(f"left out row {rows} of the data, which has an empty cell", place)
+        else:
+            note(f"left out {count:,} rows of the data that have an empty cell: {rows}", place)
+        return [column.take(~empty) for column in columns]
+
     def numbers(self, *names: Node | str) -> list[Column]:
         """Columns of numbers. Ask for all at once: a file is then parsed in one pass."""
         indices = [self.index(name) for name in names]
@@ -61,9 +110,40 @@ class Columns(ABC):
         found = dict(zip(plain, self._numbers(plain) if plain else [], strict=True))
         return [found[at] if at in found else self._successes(at) for at in indices]
 
-    def labels(self, name: Node | str) -> Column:
-        """A column of names, which match whatever their letter case."""
-        return _told_apart(self._labels(self.index(name), self.rows))
+    def labels(self, name: Node | str, known: Names | None = None) -> Column:
+        """A column of names, which match whatever their letter case.
+
+        Where the names are `known` beforehand, they show whether NA is one.
+        """
+        at = self.index(name)
+        if known is not None:
+            return _told_apart(self._labels(at, self.rows, "NA" in known))
+        column = self._labels(at, self.rows, na=True)
+        if (na := Names("level", column.levels or ()).find("NA")) is not None:
+            column = self._settle_na(at, column, na)
+        return _told_apart(column)
+
+    def _settle_na(self, at: int, column: Column, na: int) -> Column:
+        """R quotes every name and leaves a missing one bare. Elsewhere NA is North America."""
+        levels, codes = column.levels or (), column.codes
+        found = np.flatnonzero(codes == na)
+        others = [code for code in range(len(levels)) if code != na][:_NAMES_EXAMINED]
+        answer = self.dialect.answers.get("na")
+        if answer:
+            missing = found if answer == "missing" else found[:0]
+        elif others and all(_is_value(levels[code]) for code in others):
+            missing = found
+        elif others and all(self.is_quoted(at, column.rows[codes == code][0]) for code in others):
+            bare = [not self.is_quoted(at, row) for row in column.rows[found].tolist()]
+            missing = found[bare]
+        else:
+            missing = found[:0]
+            instead = "'na: missing' leaves its rows out" if self.file else "a missing one is ~"
+            message = f"the {levels[na]} in {column.name} is read as a name; {instead}"
+            self.remark(message, column.place(int(found[0])), "na")
+        cells = column.cells.copy()
+        cells[missing] = np.nan
+        return replace(column, cells=cells).take(slice(None))
 
     def texts(self, name: Node | str) -> Array:
         """A column's cells as they are, which is quicker where most of them differ."""
@@ -78,13 +158,21 @@ class Columns(ABC):
         cells = self._filled(at)
         return 2 * sum(map(self._is_number, cells)) < len(cells)
 
+    def variables(self) -> list[int]:
+        """The columns that may be taken unasked: not row labels, nor blank ones without a name."""
+        return [
+            at
+            for at, name in enumerate(self.names)
+            if at not in self.row_labels and (name != str(at + 1) or self._filled(at))
+        ]
+
     def chosen(self) -> Column:
         """The numbers of `column`, or of the only column that could be meant."""
         return self.numbers(self.names[self._chosen()])[0]
 
     def keep(self, at: int, values: list[Scalar], place: Place) -> None:
         """Only the rows that have one of `values` in that column."""
-        column = self._labels(at, self._all)
+        column = self._labels(at, self._all, na=True)
         found = self._among(column, values)
         self.rows = self.rows[found[self.rows]]
         if not len(self.rows):
@@ -108,9 +196,9 @@ class Columns(ABC):
 
     def _chosen(self) -> int:
         if self.column is None and len(self.names) > 1:
-            everything = range(len(self.names))
+            everything = self.variables()
             if self.success:
-                columns = ((at, self._labels(at, self._all)) for at in everything)
+                columns = ((at, self._labels(at, self._all, na=True)) for at in everything)
                 able = [at for at, column in columns if self._among(column, self.success).any()]
             else:
                 filled = [at for at in everything if self._filled(at)]
@@ -119,24 +207,32 @@ class Columns(ABC):
                 ]
             if len(able) != 1:
                 hint = f"give one list, or a file with 'column': {listing(self.names, 'or')}"
-                raise ProblemError("which column holds the observations?", self.place, hint)
+                # Version 0.1 took row numbers, where they were the only numbers.
+                upgrade = (
+                    self.dialect.upgrade("column", "1") if self.row_labels and not able else None
+                )
+                raise ProblemError(
+                    "which column holds the observations?", self.place, hint, upgrade
+                )
             self.column = able[0]
         return self.column or 0
 
-    def _labels(self, at: int, rows: Array) -> Column:
+    def _labels(self, at: int, rows: Array, na: bool) -> Column:
+        """With `na`, NA is a name like any other."""
         texts, which = self._texts(at, rows)
         levels: dict[str, tuple[int, str]] = {}
         codes = np.full(len(texts), np.nan)
         for nth, text in enumerate(texts):
             name = " ".join(text.split())
-            if (key := folded(name)) not in NO_NAME:
+            if (key := folded(name)) not in NO_NAME or name == "Nan" or (na and key == "na"):
                 codes[nth] = levels.setdefault(key, (len(levels), name))[0]
         names = tuple(name for _, name in levels.values())
         return replace(self._column(at, codes[which]), rows=rows, levels=names)
 
     def _successes(self, at: int) -> Column:
+        wanted = [value.text for value in self.success]
         # What `where` leaves may lack the value, so the whole column shows whether it is misspelt.
-        column = _told_apart(self._labels(at, self._all))
+        column = _told_apart(self._labels(at, self._all, "na" in map(self._key, wanted)))
         levels, hit = column.levels or (), self._among(column, self.success)
         if not hit.any() and (len(levels) > 1 or _begin_alike(levels, self.success)):
             raise _lacking(column, self.success, self.success[0])
@@ -155,12 +251,21 @@ class Written(Columns):
     def __init__(
         self, names: Names | None, columns: list[list[Node]], place: Place, scope: Scope
     ) -> None:
-        super().__init__(names, len(columns[0]), place)
+        super().__init__(names, len(columns[0]), place, Dialect({}))
         self._scope = scope
         self._cells = [[_cell(node) for node in column] for column in columns]
 
     def locate(self, at: int, row: int) -> Place:
         return self._cells[at][row]
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.place.source.text.splitlines()
+
+    def is_quoted(self, at: int, row: int) -> bool:
+        cell = self._cells[at][row]
+        line = "".join(self._lines[cell.line - 1 : cell.line])
+        return line.startswith(('"', "'"), cell.column - 1)
 
     def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
         return [cell.text for cell in self._cells[at]], rows
@@ -193,6 +298,11 @@ class Written(Columns):
             found.append(replace(self._column(at, cells), expressions=expressions))
         faults.check()
         return found
+
+
+def _is_value(text: str) -> bool:
+    """A number or a truth value, among which NA is no name."""
+    return is_numeral(text) or text.lower() in TRUTH
 
 
 def _told_apart(column: Column) -> Column:

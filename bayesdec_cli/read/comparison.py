@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesdec_cli.model.comparison import MODELS, Comparison, indicator
-from bayesdec_cli.model.data import Column, Summary, complete
+from bayesdec_cli.model.data import Column, Summary
 from bayesdec_cli.model.errors import Faults, ProblemError, listing
 from bayesdec_cli.model.observations import BY_PARTS
 from bayesdec_cli.model.parametric import Model, Sample
@@ -145,7 +145,7 @@ def _with_data(
     else:
         data = read_data(node, scope, context)
         if isinstance(data, Columns):
-            [column], left_out = complete([data.chosen()])
+            [column], left_out = data.complete([data.chosen()]), data.left_out
             found = [column if len(column) else None] * len(samples)
         else:
             if data and "sd" in data.figures and families != {"normal"}:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.data import Column, Summary, complete
+from bayesdec_cli.model.data import Summary
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import Number
@@ -11,7 +11,7 @@ from bayesdec_cli.model.names import Names
 from bayesdec_cli.read.columns import Columns
 from bayesdec_cli.read.data import read_data
 from bayesdec_cli.read.header import Context
-from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
+from bayesdec_cli.read.nodes import Indexed, Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope
 from bayesdec_cli.read.shapes import by_name, row
 
@@ -24,6 +24,10 @@ def read_counts(
     place = node or likelihood.place
     assert place is not None
     counts: list[Number]
+    if isinstance(node, Indexed) and all(
+        isinstance(one, str) and one in parts for one in node.index
+    ):
+        node = node.by_label()
     if isinstance(node, Mapping) and not (context.data or node.get("file") or _has_lists(node)):
         faults = Faults()
         cells = by_name(node, parts, faults)
@@ -57,9 +61,10 @@ def _all_counts(node: Sequence) -> bool:
 
 
 def _tally(table: Columns, parts: Names) -> Array:
-    if table.column is None and len(table.names) > 1:
+    able = table.variables() if table.column is None else [table.column]
+    if len(able) != 1:
         raise ProblemError("which column holds the observations?", table.place, "give 'column'")
-    column: Column = complete([table.labels(table.names[table.column or 0])])[0][0]
+    [column] = table.complete([table.labels(table.names[able[0]], parts)])
     counts = np.zeros(len(parts))
     for code, level in enumerate(column.levels or ()):
         rows = column.codes == code

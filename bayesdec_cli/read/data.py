@@ -3,18 +3,17 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from bayesdec_cli.model.data import Column, Summary, complete
+from bayesdec_cli.model.data import Column, Summary
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import Expression
-from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, list_of, map_of, words
+from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, list_of, map_of
 from bayesdec_cli.read.columns import Columns, Written
+from bayesdec_cli.read.dialect import DATA_KEYS, Dialect
 from bayesdec_cli.read.header import Context
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope, whole
-from bayesdec_cli.read.shapes import by_name, declare, expected, items, mapping, row, scalar, word
+from bayesdec_cli.read.shapes import by_name, declare, expected, items, mapping, row, scalar
 
-_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
-_DECIMALS = {"point": ".", "comma": ","}
 _VALUES = either(TEXT, list_of(TEXT))
 
 SUMMARY = Block(
@@ -34,9 +33,7 @@ FILE = Block(
         "column": Key(TEXT, "the column of observations, where there are several"),
         "success": Key(_VALUES, "the value that counts as 1; any other counts as 0"),
         "where": Key(map_of(_VALUES), "keep only the rows that have these values"),
-        "decimal": Key(words(*_DECIMALS, *_DECIMALS.values()), "where the file leaves it open"),
-        "encoding": Key(TEXT, "where it is not Unicode: cp1252 for Excel's plain CSV in the West"),
-        "delimiter": Key(words(*_DELIMITERS, *_DELIMITERS.values()), "between the cells of a row"),
+        **DATA_KEYS,
     },
 )
 DATA = Key(
@@ -54,7 +51,7 @@ DATA = Key(
 def read_sample(node: Node | None, scope: Scope, context: Context) -> Column | Summary | None:
     """One variable, without its empty cells; None where there are no data."""
     data = read_data(node, scope, context)
-    return complete([data.chosen()])[0][0] if isinstance(data, Columns) else data
+    return data.complete([data.chosen()])[0] if isinstance(data, Columns) else data
 
 
 def read_columns(
@@ -72,6 +69,15 @@ def read_columns(
 
 def read_data(
     node: Node | None, scope: Scope, context: Context, wanted: Iterable[str] = ()
+) -> Columns | Summary | None:
+    data = _read_data(node, scope, context, wanted)
+    if isinstance(data, Columns):
+        context.tables[node] = data
+    return data
+
+
+def _read_data(
+    node: Node | None, scope: Scope, context: Context, wanted: Iterable[str]
 ) -> Columns | Summary | None:
     if isinstance(node, Mapping) and _names_file(node):
         return _read_file(FILE.read(node), node, context, wanted)
@@ -113,7 +119,7 @@ def _read_lists(node: Mapping, scope: Scope) -> Written:
     for name, cells, value in zip(names, columns, node.values, strict=True):
         if len(cells) != len(columns[0]):
             message = f"'{name}' has {len(cells)} values, and '{names[0]}' has {len(columns[0])}"
-            faults.add(message, value, "write NA for a value that is missing")
+            faults.add(message, value, "write ~ for a value that is missing")
     faults.check()
     return Written(names, columns, node, scope)
 
@@ -150,9 +156,8 @@ def _read_file(
         path,
         named_at,
         [*wanted, *(key.text for key in keys)],
-        _mark(fields.get("delimiter"), "delimiter", _DELIMITERS),
-        _mark(fields.get("decimal"), "decimal mark", _DECIMALS),
-        scalar(fields["encoding"]) if "encoding" in fields else None,
+        Dialect(fields, node if fields else None),
+        [value.text for values in (where.values if where else []) for value in _values(values)],
     )
     faults = Faults()
     with faults:
@@ -170,9 +175,3 @@ def _values(node: Node) -> list[Scalar]:
     if isinstance(node, Mapping) or (isinstance(node, Sequence) and not node.items):
         raise expected("a value or a list of values", node)
     return [scalar(item) for item in (node.items if isinstance(node, Sequence) else [node])]
-
-
-def _mark(node: Node | None, what: str, marks: dict[str, str]) -> str | None:
-    if isinstance(node, Scalar) and node.text in marks.values():
-        return node.text
-    return None if node is None else marks[word(node, what, list(marks))]

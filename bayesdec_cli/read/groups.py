@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from bayesdec_cli.model.data import Column, complete, repeated
+from bayesdec_cli.model.data import Column, repeated
 from bayesdec_cli.model.errors import Faults, Limit, ProblemError
 from bayesdec_cli.model.expression import Number
 from bayesdec_cli.model.groups import MU, NEW, SIGMA, TAU, Groups, Prediction, Prior, W
@@ -100,7 +100,7 @@ def read(root: Mapping, context: Context) -> Groups:
         table.column = table.index(named[0])
     if not len(table.rows):
         raise ProblemError("there are no groups", table.place)
-    columns, left_out = complete([*_figures(form, named, table, scope), *map(table.labels, naming)])
+    columns = table.complete([*_figures(form, named, table, scope), *map(table.labels, naming)])
     if naming:
         column = columns.pop()
         labels, members = column.levels or (), column.codes
@@ -116,7 +116,7 @@ def read(root: Mapping, context: Context) -> Groups:
         labels=labels,
         members=members,
         columns=dict(zip(form, columns, strict=True)),
-        left_out=left_out,
+        left_out=table.left_out,
         aliases=aliases,
         priors=priors,
         prediction=_prediction(keys.get("predict"), node, labels, size_key, scope),

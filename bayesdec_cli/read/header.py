@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.read.blocks import ANY, NUMBER, TEXT, Key, either, map_of, ref
@@ -11,6 +11,9 @@ from bayesdec_cli.read.nodes import Mapping, Node, Scalar
 from bayesdec_cli.read.parameters import PARAMETER, parameter_names, read_parameters
 from bayesdec_cli.read.scope import Scope, whole
 from bayesdec_cli.read.shapes import expected
+
+if TYPE_CHECKING:
+    from bayesdec_cli.read.columns import Columns
 
 FORMAT_VERSION = 1
 
@@ -29,12 +32,14 @@ class Context(NamedTuple):
     """What a kind's reader needs beside its nodes.
 
     `folder` finds the files that it names, and `data` replaces the file's own data file.
-    Faults that do not stop the reading go to `faults`, which the caller raises.
+    Faults that do not stop the reading go to `faults`, which the caller raises. `tables`
+    collects the data that were read, by the node that holds them.
     """
 
     folder: Folder
     data: Path | None
     faults: Faults
+    tables: "dict[Node | None, Columns]"
 
 
 def read_header(

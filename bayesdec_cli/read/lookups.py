@@ -1,19 +1,25 @@
 """The `tables` block: numbers that an expression looks up, as in `mortality(age + cycle)`."""
 
+import json
 import re
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array, Value
-from bayesdec_cli.model.errors import Faults, ProblemError, listing
+from bayesdec_cli.model.errors import Faults, ProblemError, listing, note
 from bayesdec_cli.model.functions import FUNCTIONS, Function
 from bayesdec_cli.read.blocks import FLAG, NUMBER, TEXT, Block, Key, either, list_of, map_of, words
+from bayesdec_cli.read.dialect import TABLE_KEYS, Dialect
 from bayesdec_cli.read.files import Folder
-from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
+from bayesdec_cli.read.nodes import Indexed, Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import constant
 from bayesdec_cli.read.shapes import declare, flag, mapping, scalar, word
 from bayesdec_cli.read.terms import NAME
+
+if TYPE_CHECKING:
+    from bayesdec_cli.read.spreadsheet import Spreadsheet
 
 _MANNERS = ("step", "linear")
 
@@ -33,6 +39,7 @@ LOOKUP = _Lookup(
         "key": Key(TEXT, "the file's column of keys; by default the first"),
         "column": Key(TEXT, "the file's column of values, where there are several"),
         "interpolate": Key(either(FLAG, words(*_MANNERS)), "join the values by straight lines"),
+        **TABLE_KEYS,
     },
 )
 
@@ -59,7 +66,9 @@ def _read_lookup(node: Node, folder: Folder) -> Function:
         fields = LOOKUP.read(node)
     if ("values" in fields) == ("file" in fields):
         raise ProblemError("a table has either 'values' or 'file'", node)
-    keys, values = _from_file(fields, folder) if "file" in fields else _written(fields["values"])
+    keys, values = (
+        _from_file(fields, node, folder) if "file" in fields else _written(fields["values"])
+    )
     if not len(keys):
         raise ProblemError("the table is empty", node)
     order = np.argsort(keys)
@@ -67,7 +76,7 @@ def _read_lookup(node: Node, folder: Folder) -> Function:
     if (repeated := np.diff(keys) == 0).any():
         raise ProblemError(f"the table has the key {keys[repeated.argmax()]:g} twice", node)
     joined = "interpolate" in fields and _interpolates(fields["interpolate"])
-    return Function(partial(_linear if joined else _step, keys, values))
+    return Function(partial(_linear if joined else _step, keys, values), keys=keys.view)
 
 
 def _interpolates(node: Node) -> bool:
@@ -77,29 +86,58 @@ def _interpolates(node: Node) -> bool:
 
 
 def _written(node: Node) -> tuple[Array, Array]:
-    if isinstance(node, Sequence):
+    indexed = isinstance(node, Indexed) and list(node.index) != list(range(len(node.items)))
+    if isinstance(node, Sequence) and not indexed:
         return np.arange(len(node.items)) + 1.0, np.array([*map(constant, node.items)])
     pairs = mapping(node, "{key: value}")
     return np.array([*map(constant, pairs.keys)]), np.array([*map(constant, pairs.values)])
 
 
-def _from_file(fields: dict[str, Node], folder: Folder) -> tuple[Array, Array]:
+def _from_file(fields: dict[str, Node], node: Node, folder: Folder) -> tuple[Array, Array]:
     from bayesdec_cli.read.spreadsheet import read_spreadsheet
 
     named = scalar(fields["file"], "the name of a file")
     wanted = [scalar(fields[key]).text for key in ("key", "column") if key in fields]
-    table = read_spreadsheet(folder.file(named.text, named), named, wanted)
-    key = table.index(fields["key"]) if "key" in fields else 0
-    others = [name for at, name in enumerate(table.names) if at != key]
+    table = read_spreadsheet(folder.file(named.text, named), named, wanted, Dialect(fields, node))
+    column = table.index(fields["column"]) if "column" in fields else None
+    key = table.index(fields["key"]) if "key" in fields else _key_column(table, column)
+    others = [table.names[at] for at in table.variables() if at != key]
     if "column" not in fields and len(others) != 1:
         hint = f"pick one with 'column': {listing(others, 'or')}" if others else None
         raise ProblemError("a table needs a column of keys and one of values", named, hint)
     keys, values = table.numbers(table.names[key], fields.get("column") or others[0])
-    for column in (keys, values):
-        if column.missing.any():
-            place = column.place(int(column.missing.argmax()))
-            raise ProblemError(f"the table's '{column.name}' is empty here", place)
+    for one in (keys, values):
+        if one.missing.any():
+            place = one.place(int(one.missing.argmax()))
+            raise ProblemError(f"the table's '{one.name}' is empty here", place)
     return keys.cells, values.cells
+
+
+def _key_column(table: "Spreadsheet", column: int | None) -> int:
+    """The first, unless it holds the row numbers that R and pandas put before the keys.
+
+    pandas puts a real index, such as ages, in the same place, and no more gives it a name.
+    """
+    if not table.row_labels:
+        return 0
+    numbered = table.counts_rows(0) or table.is_quoted(0, 0)
+    first, *others = table.variables()
+    rising = False
+    if others and first != column:
+        with Faults():
+            [keys] = table.numbers(table.names[first])
+            rising = bool((np.diff(keys.cells) > 0).all() and (keys.cells % 1 == 0).all())
+    if numbered and rising:
+        message = f"the key is {table.names[first]}, not the row numbers; 'key' names another"
+        note(message, table.place)
+        return first
+    if not (numbered or rising):
+        return 0
+    name = table.names[0]
+    hint = f"name the column of keys, as in 'key: {table.names[first]}', or keep the first with"
+    hint += f" 'key: {name}', which 'bayesdec convert' adds"
+    message = "the first column could be the table's keys, or only row numbers"
+    raise ProblemError(message, table.place, hint, table.dialect.upgrade("key", json.dumps(name)))
 
 
 def _step(keys: Array, values: Array, x: Value) -> Value:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from bayesdec_cli.model.errors import Faults, ProblemError, Source
 from bayesdec_cli.model.names import Names
@@ -18,6 +19,9 @@ from bayesdec_cli.read.header import Context
 from bayesdec_cli.read.nodes import Mapping, Node, from_python, parse_yaml
 from bayesdec_cli.read.parameters import read_settings
 from bayesdec_cli.read.shapes import expected
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.statistical import Statistical
 
 # The key that marks each kind, in order of precedence, and the module that reads it.
 # Each module has `PROBLEM`, the block of its top level, and `read(root, context)`.
@@ -80,7 +84,7 @@ def read_problem(
     if isinstance(origin, Path):
         return read_text(read_source(origin), folder, settings, data)
     root = from_python(origin, Source("<mapping>"))
-    return _read(root, Context(folder, data, Faults()), settings)
+    return _read(root, Context(folder, data, Faults(), {}), settings)
 
 
 @_collector_paused()
@@ -89,7 +93,7 @@ def read_text(
 ) -> Problem:
     faults = Faults()
     with faults:
-        return _read(parse_yaml(source, faults), Context(folder, data, faults), settings)
+        return _read(parse_yaml(source, faults), Context(folder, data, faults, {}), settings)
     raise faults.error()
 
 
@@ -98,9 +102,23 @@ def _read(root: Node, context: Context, settings: Pairs[str, object]) -> Problem
         problem = _read_kind(root, context)
         if context.data and problem.engine != "statistical":
             raise ProblemError(f"--data does not apply: a {problem.kind} has no data", root)
+        if context.tables:
+            uses = tuple(table.use() for table in context.tables.values())
+            problem = replace(cast("Statistical", problem), data_use=uses)
         problem = with_settings(problem, settings)
+    _offer_earlier_reading(context)
     context.faults.check()
     return problem
+
+
+def _offer_earlier_reading(context: Context) -> None:
+    """A problem that does not open may rest on how an earlier version read its data."""
+    found = context.faults.found
+    upgrades = [upgrade for table in context.tables.values() for upgrade in table.upgrades]
+    if found and upgrades and not any(fault.upgrade for fault in found):
+        offer = f"if an earlier version read this, 'bayesdec convert' adds '{upgrades[0].key}'"
+        hint = "; ".join(filter(None, [found[-1].hint, offer]))
+        found[-1] = found[-1]._replace(hint=hint, upgrade=upgrades[0])
 
 
 def with_settings(problem: Problem, settings: Pairs[str, object]) -> Problem:

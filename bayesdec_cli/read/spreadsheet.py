@@ -1,60 +1,113 @@
-"""The columns of a CSV file."""
+"""The one reader of tables in files: from a source's grid of cells to named columns.
+
+A source (`csv.py`) gives the cells, `layout.py` finds the table among them, and `summaries.py` the
+rows that only sum it up. Here its columns become numbers or names.
+"""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
-from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.data import Column
-from bayesdec_cli.model.errors import Faults, Place, ProblemError, Source
+from bayesdec_cli.model.errors import Faults, Place, ProblemError, listing
 from bayesdec_cli.model.names import Names, folded
-from bayesdec_cli.read.cells import cell_value, decimal_shown, is_numeral, plain_values, read_cell
+from bayesdec_cli.read.cells import (
+    cell_value,
+    decimal_shown,
+    is_dash,
+    is_money,
+    is_numeral,
+    read_cell,
+)
 from bayesdec_cli.read.columns import Columns
-from bayesdec_cli.read.csv import Layout, read_layout
-from bayesdec_cli.read.files import decode, read_bytes, source_name
-from bayesdec_cli.read.nodes import Node, Scalar
+from bayesdec_cli.read.csv import decoded, read_csv
+from bayesdec_cli.read.dialect import Dialect
+from bayesdec_cli.read.files import read_bytes, source_name
+from bayesdec_cli.read.grid import Grid, Table
+from bayesdec_cli.read.layout import Layout, find_layout, find_spilt
+from bayesdec_cli.read.nodes import Node
+from bayesdec_cli.read.summaries import find_summaries
 
 _FAULTS_SHOWN = 5
+# Cells searched for the decimal mark.
 _EXAMINED = 5_000
-_MASKS = np.array([256**size - 1 for size in range(9)], "<u8")
+# Leaving out more rows than both of these for their gaps must be asked for.
+_LOST_SHARE, _LOST_ROWS = 1 / 5, 4
+# The headings that R, readr and pandas give to row labels, and those that may head real data too.
+_ROW_LABELS = r"(?i)(row[._ ]?names|unnamed: [\d.]+|\.\.\.\d+|level_0)?"
+_COUNTERS = r"(?i)index|obs|id|case|#|n[or]\.?|row[._ ]?(id|no|num|number)?|(?-i:X(\.\d+)?)"
 
 
 def read_spreadsheet(
     path: Path,
     named_at: Place | None = None,
-    wanted: list[str] | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    encoding: Scalar | None = None,
+    wanted: Iterable[str] = (),
+    dialect: Dialect | None = None,
+    values: Iterable[str] = (),
 ) -> "Spreadsheet":
-    source = _read_text(path, named_at, encoding)
-    return Spreadsheet(read_layout(source, wanted or [], delimiter), decimal)
+    """The problem asks for the columns in `wanted`, and for rows that have one of `values`."""
+    dialect = dialect or Dialect({})
+    # A small number asks for a column by its position, and says nothing of a header.
+    names = {folded(name) for name in wanted if not (name.isdigit() and len(name) < 4)}
+    layout = find_layout(_read_grid(path, named_at, names, dialect), names)
+    summaries = _summary_rows(layout, {*map(folded, values)}, dialect)
+    if len(summaries):
+        layout = layout._replace(rows=np.setdiff1d(layout.rows, summaries))
+    if "short_rows" not in dialect.answers and (spilt := find_spilt(layout)):
+        message = f"'{spilt[0]}' may be one number, which its comma has spilt into the next column"
+        hint = "quote it, or say 'short_rows: pad' if other rows just leave off their last cells"
+        raise dialect.question("short_rows", message, spilt[1], hint)
+    table = Spreadsheet(layout, dialect)
+    if len(summaries):
+        table.remark(_describe(layout.grid, summaries), layout.grid.place(int(summaries[0])))
+    return table
 
 
-def _read_text(path: Path, named_at: Place | None, encoding: Scalar | None) -> Source:
-    content, name = read_bytes(path, named_at), source_name(path)
+def _read_grid(path: Path, named_at: Place | None, names: set[str], dialect: Dialect) -> Grid:
+    """From the source of cells that fits the file."""
+    content = read_bytes(path, named_at)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ProblemError(f"'{path}' is a workbook", named_at, "save the sheet as CSV UTF-8")
-    hint = "save it as CSV UTF-8, or say what it is under 'data': {file: ..., encoding: cp1252}"
-    try:
-        return Source(name, content.decode(encoding.text)) if encoding else decode(content, name)
-    except ProblemError as error:
-        raise ProblemError(error.faults[0].message, error.faults[0].place, hint) from None
-    except (LookupError, ValueError):
-        raise ProblemError(f"'{path}' is not in that encoding", encoding, hint) from None
+    source = decoded(content, source_name(path), dialect.encoding)
+    del content
+    return read_csv(source, names, dialect.delimiter)
+
+
+def _summary_rows(layout: Layout, values: set[str], dialect: Dialect) -> Array:
+    last = dialect.answers.get("last_row")
+    rows, doubtful = find_summaries(layout, values, at_end=last != "data")
+    if last == "summary" and len(layout.rows) > len(rows) + 1:
+        return np.union1d(rows, [layout.rows[-1] if doubtful is None else doubtful])
+    if doubtful is not None:
+        message = "the last row could be an observation, or a summary of the rows above it"
+        hint = "say 'last_row: data' or 'last_row: summary'"
+        raise dialect.question("last_row", message, layout.grid.place(doubtful), hint)
+    return rows
+
+
+def _describe(grid: Grid, summaries: Array) -> str:
+    labels = (next(filter(None, map(str.strip, cells)), "") for cells in grid.cells(summaries))
+    lines = grid.lines[summaries].tolist()
+    named = (f"'{label[:40]}' on line {line}" for label, line in zip(labels, lines, strict=True))
+    return f"left out as a summary or a remark: {listing(named, most=6)}"
 
 
 class Spreadsheet(Columns):
-    def __init__(self, layout: Layout, decimal: str | None) -> None:
+    """Its rows are counted from 0 below the header, without fillers and summaries."""
+
+    def __init__(self, layout: Layout, dialect: Dialect) -> None:
+        self._grid, self._header, self._in_grid, self._width = layout
         header = layout.header or [""] * layout.width
         names = [" ".join(name.split()) or str(at) for at, name in enumerate(header, 1)]
-        first = Place(layout.source, max(int(layout.rows.lines[0]) - bool(layout.header), 1))
-        super().__init__(Names("column", names), len(layout.rows), first)
-        self._layout, self._decimal = layout, decimal
+        first = max(int(layout.grid.lines[layout.rows[0]]) - bool(layout.header), 1)
+        place = Place(layout.grid.source, first)
+        super().__init__(Names("column", names), len(layout.rows), place, dialect)
+        self.file = layout.grid.source.name
         self._uses = Counter(map(folded, names))
 
     def index(self, name: Node | str) -> int:
@@ -64,35 +117,67 @@ class Spreadsheet(Columns):
         return at
 
     def locate(self, at: int, row: int) -> Place:
-        layout = self._layout
-        line = int(layout.rows.lines[row])
-        text = next(islice(re.finditer(r"(?m)^.*", layout.source.text), line - 1, None))[0]
-        quoted, starts = False, [0]
-        for column, character in enumerate(text, 1):
-            quoted ^= character == '"'
-            if character == layout.delimiter and not quoted:
-                starts.append(column)
-        return Place(layout.source, line, (starts[at] if at < len(starts) else len(text)) + 1)
+        return self._grid.place(int(self._in_grid[row]), at)
+
+    def complete(self, columns: Iterable[Column]) -> list[Column]:
+        columns = list(columns)
+        lost = np.logical_or.reduce([column.missing for column in columns])
+        count = int(lost.sum())
+        too_many = max(_LOST_ROWS, _LOST_SHARE * len(lost)) < count < len(lost)
+        if too_many and "missing" not in self.dialect.answers:
+            worst = max(columns, key=lambda column: column.missing.sum())
+            first = int(worst.missing.argmax())
+            cell = self._texts(self.index(worst.name), worst.rows[first : first + 1])[0][0].strip()
+            shown = f"'{cell}'" if cell else "empty"
+            message = f"{count:,} of {len(lost):,} rows would be left out for a missing value"
+            message += f": {worst.name} is {shown} here"
+            hint = "write a value where one is meant, such as 0 or no, or say 'missing: drop'"
+            raise self.dialect.question("missing", message, worst.place(first), hint)
+        return super().complete(columns)
+
+    @cached_property
+    def row_labels(self) -> list[int]:
+        found: list[int] = []
+        for at, heading in enumerate((self._header or [])[:-1]):
+            cells = [text.strip() for text in self.some_texts(at)]
+            if re.fullmatch(_ROW_LABELS, heading):
+                distinct = len(set(cells)) == len(cells) and not any(map(is_numeral, cells))
+                labels = distinct or all(map(str.isdecimal, cells))
+            else:
+                # Beside Z or X2, an X is a textbook's variable.
+                letters = sum(bool(re.fullmatch(r"[A-Z]\d*", name)) for name in self.names)
+                variable = heading == "X" and (letters > 1 or len(self.names) - at < 3)
+                labels = bool(re.fullmatch(_COUNTERS, heading)) and not variable
+                labels = labels and self.counts_rows(at)
+            if not labels:
+                break
+            found.append(at)
+        return found
+
+    def counts_rows(self, at: int) -> bool:
+        """Whether the column runs 0, 1, 2, ... or 1, 2, 3, ..."""
+        rows = self._all[:: len(self._all) // 100 + 1]
+        cells = [cells[at].strip() for cells in self._cells(rows)]
+        return any(cells == [*map(str, (rows + first).tolist())] for first in (0, 1))
+
+    def is_quoted(self, at: int, row: int) -> bool:
+        return '"' in self.place.source.text and self._grid.is_quoted(int(self._in_grid[row]), at)
+
+    def _cells(self, rows: Array) -> list[list[str]]:
+        return self._grid.cells(self._in_grid[rows], self._width)
 
     def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
-        layout, found = self._layout, [np.zeros(0, int)]
-        seen: dict[str, int] = defaultdict(count().__next__)
-        for block, places in layout.rows.holding(rows):
-            content = _picked(block, layout.separator, places * layout.width + at)
-            texts, which = _distinct(content, layout.separator)
-            found.append(np.fromiter(map(seen.__getitem__, texts), int)[which])
-        return list(seen), np.concatenate(found)
+        return self._grid.distinct(self._in_grid[rows], at)
 
     @cached_property
     def _examined(self) -> list[list[str]]:
-        rows = self._layout.rows.take(self.rows[:: len(self.rows) // 100 + 1])
-        return [row.split(self._layout.separator) for row in rows]
+        return self._cells(self.rows[:: len(self.rows) // 100 + 1])
 
     def some_texts(self, at: int) -> list[str]:
         return [row[at] for row in self._examined]
 
     def _is_number(self, text: str) -> bool:
-        return is_numeral(text)
+        return is_numeral(text) or is_dash(text)
 
     def _key(self, text: str) -> object:
         value = cell_value(text, decimal_shown(text) or ".") if text[-1:].isdigit() else None
@@ -101,12 +186,10 @@ class Spreadsheet(Columns):
     @cached_property
     def _mark(self) -> str | None:
         """The decimal mark, where it is given or the first rows agree on it."""
-        layout = self._layout
-        commas = layout.separator != "," and "," in layout.source.text
-        if self._decimal or not (commas or layout.delimiter == ";"):
-            return self._decimal or "."
-        rows = layout.rows.take(np.arange(min(len(layout.rows), _EXAMINED // layout.width + 1)))
-        cells = {cell for row in rows for cell in row.split(layout.separator)}
+        if self.dialect.decimal or not (self._grid.holds(",") or self._grid.delimiter == ";"):
+            return self.dialect.decimal or "."
+        rows = self._cells(self._all[: _EXAMINED // self._width + 1])
+        cells = {cell for row in rows for cell in row}
         marks = [mark for mark in ".," if any(decimal_shown(c) == mark for c in cells if mark in c)]
         return marks[0] if len(marks) == 1 else None
 
@@ -115,67 +198,77 @@ class Spreadsheet(Columns):
         if self._mark:
             return self._mark
         marked = [text for text in self._texts(at, self._all)[0] if "," in text or "." in text]
-        if self._layout.delimiter != ";" and not any("," in text for text in marked):
+        if self._grid.delimiter != ";" and not any("," in text for text in marked):
             return "."
         return next(filter(None, map(decimal_shown, marked)), None)
 
     def _numbers(self, columns: list[int]) -> list[Column]:
-        layout, marks = self._layout, {at: self._mark_of(at) for at in sorted(columns)}
-        table, done = np.empty((len(marks), len(self.rows))), 0
-        for block, places in layout.rows.holding(self.rows):
-            cells = (places[:, None] * layout.width + list(marks)).ravel()
-            content = _picked(block, layout.separator, cells)
-            span = slice(done, done := done + len(places))
-            plain = plain_values(content, layout.separator, set(marks.values()))
-            if plain is None or len(plain) != len(cells):
-                table[:, span] = self._spelt(content.decode(), marks, self.rows[span])
-            else:
-                table[:, span] = plain.reshape(len(places), -1).T
-        found = dict(zip(marks, table, strict=True))
-        return [self._column(at, found[at]) for at in columns]
+        marks = [self._mark_of(at) for at in columns]
+        numbers, done = np.empty((len(columns), len(self.rows))), 0
+        for table in self._grid.tables(self._in_grid[self.rows], columns):
+            plain = table.plain_numbers(marks[0]) if len(set(marks)) == 1 else None
+            span = slice(done, done := done + len(table.rows))
+            numbers[:, span] = self._spelt(table, marks) if plain is None else plain.T
+        for at, cells in zip(columns, numbers, strict=True):
+            self._settle_dashes(at, cells)
+        return [self._column(at, cells) for at, cells in zip(columns, numbers, strict=True)]
 
-    def _spelt(self, text: str, marks: dict[int, str | None], rows: Array) -> list[Array]:
+    def _spelt(self, table: Table, marks: list[str | None]) -> list[Array]:
         """The columns of a block in which some cell is not a plain number."""
-        cells, faults, found = text.split(self._layout.separator)[:-1], Faults(), []
-        for nth, (at, mark) in enumerate(marks.items()):
-            texts = cells[nth :: len(marks)]
+        faults, found = Faults(), []
+        for at, mark, texts in zip(table.columns, marks, table.load(object).T, strict=True):
+            if mark == "." and (plain := _plain_with_gaps(texts)) is not None:
+                found.append(plain)
+                continue
             values = dict.fromkeys(texts, np.nan)
             for text in values:
                 try:
                     values[text] = read_cell(text, mark)
                 except ProblemError as error:
-                    message, _, hint, _ = error.faults[0]
-                    place = self.locate(at, int(rows[texts.index(text)]))
-                    faults.add(f"{self.names[at]}: {message}", place, hint)
+                    fault = error.faults[0]
+                    place = self._grid.place(int(table.rows[np.argmax(texts == text)]), at)
+                    faults.add(f"{self.names[at]}: {fault.message}", place, fault.hint)
                     if len(faults.found) >= _FAULTS_SHOWN:
                         break
             found.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))
         faults.check()
         return found
 
+    def _settle_dashes(self, at: int, numbers: Array) -> None:
+        """Put 0 for the dash of the accounting format, which pads it or gives it a currency sign.
 
-def _picked(block: str, separator: str, wanted: Array) -> bytes:
-    """The `wanted` cells, counting along the rows, each followed by the separator."""
-    content = (block.replace("\n", separator) + separator).encode()
-    codes = np.frombuffer(content, np.uint8)
-    ends = codes == ord(separator)
-    if np.count_nonzero(ends) == len(wanted):
-        return content
-    sizes = np.diff(np.flatnonzero(ends), prepend=-1)
-    return codes[np.repeat(np.bincount(wanted, minlength=len(sizes)) > 0, sizes)].tobytes()
+        A bare dash is a gap; among sums of money it could be either.
+        """
+        gaps = np.flatnonzero(np.isnan(numbers))
+        texts, which = self._texts(at, self.rows[gaps])
+        dashes = [text for text in texts if is_dash(text)]
+        if not dashes or self.dialect.answers.get("dash") == "missing":
+            return
+        gaps = gaps[np.array([*map(is_dash, texts)])[which]]
+        place = self.locate(at, int(self.rows[gaps[0]]))
+        others = [text for text in self.some_texts(at) if is_numeral(text)]
+        # The format leaves room for a bracket after every number, and for cents after a dash.
+        spaced = all(re.search(r"(\S |\))$", text) for text in others)
+        spaced = spaced and self._grid.delimiter != "|" and all(d.endswith(" ") for d in dashes)
+        money = any(map(is_money, others))
+        accounting = spaced and (money or all(dash.endswith("  ") for dash in dashes))
+        if not (accounting or any(map(is_money, dashes)) or "dash" in self.dialect.answers):
+            if spaced or money:
+                message = f"{self.names[at]}: this dash could be a zero or a missing value"
+                raise self.dialect.question(
+                    "dash", message, place, "say 'dash: zero' or 'dash: missing'"
+                )
+            return
+        numbers[gaps] = 0
+        self.remark(
+            f"a dash in {self.names[at]} is read as 0, as accountants write it", place, "dash"
+        )
 
 
-def _distinct(cells: bytes, separator: str) -> tuple[list[str], Array]:
-    """Texts in order of appearance, and which one each cell has."""
-    ends = np.flatnonzero(np.frombuffer(cells, np.uint8) == ord(separator))
-    sizes = np.diff(ends, prepend=-1) - 1
-    if sizes.max() > 8:
-        return cells.decode().split(separator)[:-1], np.arange(len(ends))
-    # A short text fits in one integer, so only the different ones need become strings.
-    words = np.ndarray(len(cells), "<u8", cells + bytes(8), strides=1)[ends - sizes] & _MASKS[sizes]
-    distinct = np.unique(words)
-    which = np.searchsorted(distinct, words)
-    firsts = np.full(len(distinct), len(words))
-    np.minimum.at(firsts, which, np.arange(len(words)))
-    order = np.argsort(firsts)
-    return [text.decode() for text in distinct[order].view("S8").tolist()], np.argsort(order)[which]
+def _plain_with_gaps(texts: Array) -> Array | None:
+    """If every cell is a bare number, empty, or R's NA."""
+    try:
+        numbers = np.where((texts == "") | (texts == "NA"), np.nan, texts).astype(float)
+    except ValueError:
+        return None
+    return None if np.isinf(numbers).any() else numbers

@@ -114,7 +114,8 @@ class _Document:
     def _entry(self, key: str, value: str) -> str:
         """Quoted where the file is JSON, so that it stays so."""
         if re.match(r'\s*\{\s*"', self.text):
-            return f'"{key}": {value if value.startswith("[") else json.dumps(value)}'
+            is_json = value.startswith(("[", '"'))
+            return f'"{key}": {value if is_json else json.dumps(value)}'
         return f"{key}: {value}"
 
     def _around_name(self, token: Any, key: str, value: str) -> Edit:

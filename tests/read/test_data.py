@@ -101,7 +101,8 @@ def test_an_open_decimal_mark_must_be_given(saved, mark, mean):
         ("x,X\n1,2\n", {"column": "x"}, "two columns are named 'x'"),
         ("x\n", {}, "the file has a header and no data"),
         ("\n", {}, "the file has no data"),
-        (b"x\n1\n\xe9\n", {}, "data.csv:3:1: error: the file is not UTF-8"),
+        (b"x\n1\n\x81\n", {}, "the file is neither Unicode nor cp1252 text"),
+        ("x\n1\n#####\n3\n", {}, "a column is too narrow"),
         (LOTS, {"column": "reslt"}, "did you mean 'result'?"),
         (LOTS, {"column": "result", "success": "bad"}, "no row has 'bad' as its result"),
         (LOTS, {"success": "fail", "where": "{lot: L9}"}, "its values are L17 and L18"),
@@ -148,7 +149,7 @@ def test_a_file_of_many_blocks_keeps_its_rows_and_their_lines(saved, filler):
 
 
 @pytest.mark.parametrize("odd", [".5", "+0.5", "50%", "00.5", " 0.5 "])
-def test_a_number_that_json_lacks_changes_only_its_own_cell(saved, odd):
+def test_an_oddly_written_number_changes_only_its_own_cell(saved, odd):
     values = np.random.default_rng(0).normal(size=(20_000, 2)) * 1e-5
     rows = [f"{a!r},w,{b!r}" for a, b in values.tolist()]
     rows[15_000], values[15_000] = f"{odd},w,NA", [0.5, np.nan]
@@ -190,10 +191,17 @@ def test_an_empty_column_is_named(saved):
     assert "the column x is empty" in refusal("solve", saved("id,x\na,\nb,\n", column="x"))
 
 
-def test_an_older_encoding_is_read_once_it_is_named(saved):
-    content = "Prüfung;Maß\nä;1,5 €\nö;2,5 €\n".encode("cp1252")
-    assert "encoding: cp1252" in refusal("solve", saved(content))
-    found = answer("solve", saved(content, column="Maß", encoding="cp1252"))
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("name", ["é", "Maß", "€", "°C", "£5", "l’été", "São Paulo", "Ærø", "m²"])
+def test_a_short_western_file_keeps_its_letters(saved, name, encoding):
+    path = saved(f"id;{name}\r\n{name};1,5\r\n".encode(encoding)).with_name("data.csv")
+    table = read_spreadsheet(path, wanted=["id"])
+    assert (table.names.all, table.labels("id").levels) == (("id", name), (name,))
+
+
+def test_another_encoding_is_read_once_it_is_named(saved):
+    content = "Město;Měření\nč;1,5\nř;2,5\n".encode("cp1250")
+    found = answer("solve", saved(content, column="Měření", encoding="cp1250"))
     assert found["posterior"]["mu"]["mean"] == pytest.approx(2)
     for wrong in ("ascii", "klingon"):
         assert "is not in that encoding" in refusal("solve", saved(content, encoding=wrong))
@@ -228,7 +236,7 @@ def test_names_keep_their_order_whether_short_or_long(saved, longest):
 def test_subtotals_are_left_out_but_a_value_named_total_is_not(saved, rows, mean):
     problem = saved("\n".join(["kind;x", *rows.split()]))
     assert answer("solve", problem)["posterior"]["mu"]["mean"] == pytest.approx(mean)
-    assert ("note: left out each row" in run("solve", problem).stderr) == rows.startswith("a")
+    assert ("note: left out as a summary" in run("solve", problem).stderr) == rows.startswith("a")
 
 
 @pytest.mark.parametrize("gap", ["1", ""])

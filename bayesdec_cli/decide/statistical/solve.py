@@ -6,11 +6,13 @@ evidence with classical figures filled in.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import tied_best
+from bayesdec_cli.decide.data_use import rows_used
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.statistical import hypotheses
 from bayesdec_cli.decide.statistical.actions import expected_losses, hindsight
@@ -29,6 +31,13 @@ from bayesdec_cli.model.statistical import METHODS, NEXT, Statistical, Test
 
 
 def solve(problem: Statistical, request: Request) -> Inference:
+    result = _solve(problem, request)
+    if not problem.data_use:
+        return result
+    return replace(result, parts=(*result.parts, rows_used(problem.data_use, request.rows)))
+
+
+def _solve(problem: Statistical, request: Request) -> Inference:
     if isinstance(problem, Parametric) and (problem.sampling or problem.rules):
         from bayesdec_cli.decide.sampling.solve import solve as planned
 

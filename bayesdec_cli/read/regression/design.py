@@ -1,11 +1,12 @@
 """A regression's response, predictors and points of prediction, read against its data."""
 
+import json
 import re
 from typing import NamedTuple
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.data import Column, complete
-from bayesdec_cli.model.errors import Faults, ProblemError, listing
+from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.errors import Faults, ProblemError, Upgrade, listing
 from bayesdec_cli.model.expression import Expression, Number, names_in
 from bayesdec_cli.model.names import Names, folded
 from bayesdec_cli.model.regression import CELLS, COEFFICIENTS, Predictor, columns_behind, terms_of
@@ -50,7 +51,7 @@ def read_design(
     table = read_columns(data, scope, context, block, [t.text for t in (response, *terms)])
     explained = _sources(response, table, scope)
     if given is None:
-        others = [name for name in table.names if name not in explained]
+        others = _all_others(table, explained, block)
         keys = terms = [Scalar(block.source, block.line, block.column, name) for name in others]
     elif keys:
         declare("predictor", keys, given)
@@ -66,7 +67,7 @@ def read_design(
     bases = _bases(fields.get("categories"), table)
     named = [name for name in used if name in bases or table.holds_names(name)]
     read = [*table.numbers(*(n for n in used if n not in named)), *map(table.labels, named)]
-    read, left_out = complete(read)
+    read = table.complete(read)
     columns = {column.name: column for column in read}
     levels = [f"{name}.{level}" for name in named for level in columns[name].levels or ()]
     inner = scope.including(*columns, *levels)
@@ -91,7 +92,18 @@ def read_design(
     hint = "a column of names has a coefficient for each name; list the predictors that matter"
     COEFFICIENTS.check(count, given or block, hint)
     CELLS.check(count * len(read[0]), given or block, hint)
-    return Design(explained_by, predictors, columns, left_out, table.names)
+    return Design(explained_by, predictors, columns, table.left_out, table.names)
+
+
+def _all_others(table: Columns, explained: list[str], block: Node) -> list[str]:
+    """The default predictors: every other column but those that only label the rows."""
+    if labels := [table.names[at] for at in table.row_labels if table.names[at] not in explained]:
+        table.remark(
+            f"column {listing(labels)} only labels the rows, and is no predictor", table.place
+        )
+        everything = [name for name in table.names if name not in explained]
+        table.upgrades.append(Upgrade(block, "predictors", json.dumps(everything)))
+    return [table.names[at] for at in table.variables() if table.names[at] not in explained]
 
 
 def _sources(node: Scalar, table: Columns, scope: Scope) -> list[str]:

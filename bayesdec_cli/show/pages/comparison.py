@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from bayesdec_cli.decide.statistical.comparison import Rivals
 from bayesdec_cli.decide.statistical.result import Inference
-from bayesdec_cli.model.comparison import Comparison
 from bayesdec_cli.show.document import (
     Block,
     Cell,
@@ -16,7 +15,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages.inference import credible_set
-from bayesdec_cli.show.pages.remarks import factor, left_out, training
+from bayesdec_cli.show.pages.remarks import factor, training
 from bayesdec_cli.show.words import number, percent, probability
 
 LEADS = True
@@ -49,10 +48,8 @@ def blocks(part: Rivals, result: Inference) -> Iterator[Block]:
         for model in part.models
     ]
     yield Table(["model", "probability before the data", "after"], rows, [0])
-    notes = ["The posterior is their average."] if result.posterior or result.predictive else []
-    assert isinstance(result.problem, Comparison)
-    if notes := notes + left_out(result.problem.left_out):
-        yield Paragraph(" ".join(notes))
+    if result.posterior or result.predictive:
+        yield Paragraph("The posterior is their average.")
     yield from _factors(part)
     rows = [
         [model.name, name, number(s.median, 4), credible_set(s, [s.equal_tail])]

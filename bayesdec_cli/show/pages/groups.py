@@ -7,7 +7,7 @@ from operator import attrgetter
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.decide.statistical.groups import Group, GroupsSummary
 from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
-from bayesdec_cli.show.pages.remarks import cut, left_out
+from bayesdec_cli.show.pages.remarks import cut
 from bayesdec_cli.show.words import number, percent, probability
 
 LEADS = True
@@ -64,7 +64,6 @@ def _remarks(part: GroupsSummary) -> Iterator[str]:
     if part.probability_best_error:
         error = probability(float(f"{part.probability_best_error:.1g}"))
         yield f"P({_best(part)}) comes from draws, with a standard error of at most {error}."
-    yield from left_out(part.problem.left_out)
     if not part.groups_complete:
         yield cut("first", len(part.groups), part.group_count, "groups")
 

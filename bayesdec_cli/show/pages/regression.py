@@ -17,7 +17,6 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages import inference
-from bayesdec_cli.show.pages.remarks import left_out
 from bayesdec_cli.show.words import counted, interval, number, percent
 
 LEADS = True
@@ -94,7 +93,6 @@ def _case(prediction: Prediction) -> dict[str, str | float]:
 
 def _notes(part: RegressionSummary, problem: Regression) -> Iterator[str]:
     yield f"The fit of {problem.response.text} uses {counted(part.rows_used, 'row')}."
-    yield from left_out(problem.left_out)
     if (squares := part.least_squares) and problem.predictors:
         yield f"It explains {percent(squares.r_squared)} of the variation (R²)."
     for predictor in problem.predictors:

@@ -2,15 +2,7 @@
 
 import math
 
-from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import listing
 from bayesdec_cli.show.words import counted, number
-
-
-def left_out(rows: Array) -> list[str]:
-    """A sentence, where there are any."""
-    named = f"row{'s' * (len(rows) > 1)} {listing(map(str, rows.tolist()))}"
-    return [f"Left out for an empty cell: {named}."] if len(rows) else []
 
 
 def cut(which: str, shown: int, count: int, noun: str) -> str:
