@@ -214,7 +214,7 @@ def test_unknowns_that_are_tied_together_are_drawn():
         "sampling": {"n": 1},
     }
     result = answer("solve", problem)
-    assert result["value"] == approx(9 / np.sqrt(50) * stats.norm.pdf(0), rel=0.1)
+    assert result["value"] == approx(9 / np.sqrt(50) * stats.norm.pdf(0), rel=0.005)
     assert result["sampling"]["error"] > 0
 
 
@@ -474,7 +474,7 @@ def test_two_samples_may_share_their_unknowns():
     }
     covariance, gap = np.array([[4, 4], [4, 5]]), np.array([-1, 1])
     learned = gap @ covariance @ np.linalg.solve(covariance + np.eye(2), covariance @ gap)
-    assert answer("solve", tied)["value"] == approx(np.sqrt(learned / 2 / np.pi), rel=0.03)
+    assert answer("solve", tied)["value"] == approx(np.sqrt(learned / 2 / np.pi), rel=0.005)
     shared = {
         "prior": {"a": "normal(0, 1)"},
         "samples": arms | {"B": {"likelihood": "normal(a, 10)"}},

@@ -68,7 +68,7 @@ def test_tied_arms_state_an_error_that_covers_the_truth(n):
     sd = np.sqrt(gap @ prior @ np.linalg.solve(prior + np.eye(2) * 25 / n, prior @ gap))
     value = 0.2 * stats.norm.cdf(0.2 / sd) + sd * stats.norm.pdf(0.2 / sd)
     found = answer("solve", problem)
-    assert abs(found["value"] - value) < found["sampling"]["error"] < 0.03 * value
+    assert abs(found["value"] - value) < found["sampling"]["error"] < 0.005 * value
 
 
 def test_the_frequency_is_minimax_under_a_loss_with_poles():
@@ -92,9 +92,9 @@ def test_a_huge_sample_does_not_reveal_what_it_is_not_about():
         "sampling": {"n": 10**8},
     }
     # Knowing t leaves mu the variance 9 - 81 / 25, and moves its mean with sd 9 / 5.
-    assert sampled(problem | {"estimate": {"of": "mu"}}) == approx(5.76, rel=0.02)
+    assert sampled(problem | {"estimate": {"of": "mu"}}) == approx(5.76, rel=0.005)
     found = sampled(problem | {"payoff": {"go": "mu", "stay": 0}})
-    assert found == approx(1.8 * stats.norm.pdf(0), rel=0.015)
+    assert found == approx(1.8 * stats.norm.pdf(0), rel=0.005)
 
 
 def test_minimax_looks_past_sizes_that_gain_nothing():

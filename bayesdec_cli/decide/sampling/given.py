@@ -67,7 +67,7 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
     else:
         each = setting.actions.losses(study.means(n, seen)[1], known)[:, 0] + extra
         losses = dict(zip(setting.losses, each.tolist(), strict=True))
-    method = method_of(planner, True, planner.error(n))
+    method = method_of(planner, True, planner.engine.error(n))
     plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
     if plan:
         losses[SAMPLE] = float(plan.go_on) + planner.offset

@@ -48,7 +48,9 @@ def simulated(setting: "Setting", points: int) -> Simulated:
 def cells_of(setting: "Setting") -> Bins:
     # Features that name n or x are evaluated for every outcome and every draw.
     entangled = not setting.problem.estimate and setting.actions.entangled
-    found = points.kept(simulated(setting, POINTS[0 if entangled else 2]).states)
+    # Regression cannot take over from bins that are too few for such an estimate.
+    searched = setting.problem.estimate and not setting.quadratic
+    found = points.kept(simulated(setting, POINTS[0 if entangled else 2 if searched else 1]).states)
     # An estimate feels the width of a bin more than the noise in its mean.
     count = (4_000 if setting.problem.estimate else 1_000) * (0.6 if setting.check else 1)
     formula = setting.statistics[0].formula
@@ -116,12 +118,11 @@ def _laid_out(setting: "Setting", arm: int, n: int) -> States:
         return found[(found > grid[0]) & (found < grid[-1])]
 
     if marginal.discrete:
-        found = points.atoms(name, marginal)
+        values = marginal.grid()
+        # Only a sum that is smooth between the losses' turns can do without some of its terms.
         smooth = moments and not setting.apart and NEXT not in setting.named
-        if len(found.weights) <= _FEW_ATOMS or not smooth:
-            return found
-        width = 0.2 if setting.check else 0.3
-        return points.thinned(found, turns(found.values[name]), signal, width)
+        if len(values) <= _FEW_ATOMS or not smooth or (np.diff(values) != 1).any():
+            return points.every_value(name, marginal, values)
     # Without one turn to be finest about, the mesh must be fine everywhere.
     even = problem.estimate or setting.apart or (problem.sampling and problem.sampling.sequential)
     mesh = _FOR_ESTIMATES if not moments else _FOR_MOMENTS if even else _FOR_ACTIONS
@@ -132,7 +133,14 @@ def _laid_out(setting: "Setting", arm: int, n: int) -> States:
     if setting.check:
         mesh = Mesh(mesh.order + 1, mesh.width * 0.8, mesh.most * 3 // 2, mesh.parts, 7.0)
     edges = points.outline(marginal, mesh.reach, 25 if problem.estimate else 9)
-    return points.quadrature(name, marginal, edges, turns(between(edges, 8)), signal, mesh)
+    return points.quadrature(
+        name,
+        marginal,
+        edges,
+        turns(values if marginal.discrete else between(edges, 8)),
+        signal,
+        mesh,
+    )
 
 
 def _tested(setting: "Setting", states: States) -> States:

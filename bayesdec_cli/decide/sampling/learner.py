@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.sampling.closed import Pair
-from bayesdec_cli.decide.sampling.states import BLOCK, SCORES, States, levels, ranked, signal_of
+from bayesdec_cli.decide.sampling.states import (
+    BLOCK,
+    SCORES,
+    States,
+    count_rule,
+    levels,
+    ranked,
+    signal_of,
+)
 from bayesdec_cli.decide.sampling.windows import Windows
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -117,23 +125,7 @@ class Learner:
         if cuts is not None:
             marks = np.append(marks, cuts[(cuts > marks[0]) & (cuts < marks[-1])])
         edges = between(marks, int(np.clip(most // (_ORDER * len(marks)), 1, 16)))
-        if not discrete:
-            return Outcomes(*gauss(edges, _ORDER), False)
-        # The probabilities of counts may have a pole at either end.
-        steps = 2.0 ** np.arange(np.log2(edges[-1] - edges[0]) - 4)
-        ends = [edges[0] + steps, edges[-1] - steps, [edges[0] - 1]]
-        edges = distinct(np.floor(np.concatenate([edges, *ends]))) + 0.5
-        x, widths = gauss(edges, _ORDER)
-        # Each point is shared between the counts on either side of it, within its own panel.
-        first, last = np.repeat(edges[:-1] + 0.5, _ORDER), np.repeat(edges[1:] - 0.5, _ORDER)
-        x = np.clip(x, first, last)
-        below, share = np.floor(x), x - np.floor(x)
-        both = np.append(below, np.minimum(below + 1, last))
-        x = distinct(both)
-        widths = np.bincount(
-            np.searchsorted(x, both), np.append(1 - share, share) * np.tile(widths, 2)
-        )
-        return Outcomes(x, widths, False)
+        return Outcomes(*(count_rule if discrete else gauss)(edges, _ORDER), False)
 
     def logs(self, n: int, x: Array) -> Array:
         """Each outcome's log probability or density."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.samples import Simulation, several_samples
+from bayesdec_cli.decide.sampling.samples import several_samples
 from bayesdec_cli.decide.sampling.search import QUICK_SIZES, Curve, Risks, search
 from bayesdec_cli.decide.sampling.sequential import HORIZON, Sequential, induce
 from bayesdec_cli.decide.sampling.setting import Setting
@@ -136,7 +136,7 @@ class Planner:
         curve = search(engine, self.cost, most, self.falling, thorough)
         at = curve.best
         n = int(curve.sizes[at])
-        if thorough or engine.noisy or isinstance(engine, Vague):
+        if thorough or self.setting.drawn or engine.noisy or isinstance(engine, Vague):
             curve.risks[at] = engine.risk(n, fine=True)
         curve = curve._replace(
             risks=curve.risks + self.offset, proven=curve.proven and not engine.noisy
@@ -156,15 +156,3 @@ class Planner:
         cases = np.zeros(np.broadcast_shapes(*map(np.shape, self.values.values())))
         costs = self.cost(np.arange(self.most + 1)) + cases
         return induce(self.engine, self.values, costs, self.sampling.place, start)
-
-    def error(self, n: int) -> float:
-        """How far the loss after a sample of `n` moves when it is approximated in another way."""
-        if self.engine.closed(n) or isinstance(self.engine, Vague):
-            return 0.0
-        if isinstance(self.engine, Simulation):
-            return self.engine.error(n)
-        # One other set of draws may agree by luck.
-        turns = range(4 if self.setting.drawn else 1)
-        others = (Planner(self.setting.rechecked(turn), self._now) for turn in turns)
-        own = self.engine.risk(n, fine=True) + self.offset
-        return max(abs(other.engine.risk(n, fine=True) + other.offset - own) for other in others)

@@ -33,6 +33,7 @@ TIED = Limit("samples that share unknowns, or whose amounts do not add up", 5)
 ACCURACY = 0.005
 # An EVSI below this share of the EVPI is found no more closely than one of that size.
 _SLIGHT = 0.02
+_UNSEEN = {SIZE: 0.0, OUTCOME: 0.0}
 
 
 def _additive(setting: Setting) -> bool:
@@ -73,8 +74,8 @@ class Simulation(Risks):
         self._draws = cache(partial(simulated, setting))
         self._run, self._settled = cache(self._simulate), cache(self._refine)
         states = self._draws(POINTS[1]).states
-        known = {**setting.values, SIZE: 0.0}
-        features = self._stakes.features({**states.values, SIZE: 0.0})
+        known = {**setting.values, **_UNSEEN}
+        features = self._stakes.features({**states.values, **_UNSEEN})
         self._informed = float(self._stakes.least(features, known) @ states.weights)
         choice, loss = self._stakes.decide(features @ states.weights[:, None], known)
         self._choice_now, self._now = choice, loss.item()
@@ -108,21 +109,22 @@ class Simulation(Risks):
         (values, weights, *_), scores, effective = self._draws(points)
         drawn = [
             draw_from(outcome_of(statistic.formula, {**setting.values, **values}, n), z)
-            for statistic, z in zip(setting.statistics, scores, strict=True)
+            for statistic, z in zip(setting.statistics, scores, strict=False)
         ]
         with np.errstate(divide="ignore"):
             weights = normalised(np.log(weights) + sum(logs for _, logs in drawn))
         self.spend(30 * len(weights) * len(drawn))
-        known = {**values, SIZE: float(n)}
-        features, outcomes = stakes.features(known), np.array([x for x, _ in drawn])
+        outcomes = np.array([x for x, _ in drawn])
+        seen = {SIZE: float(n), OUTCOME: outcomes[0]}
+        features = stakes.features(known := {**values, **seen})
         # What a choice saves is far less noisy than what it loses; an estimate's loss is small.
         baseline, level = 0.0, 0.0
         if not setting.problem.estimate:
-            baseline, level = stakes.loss(self._choice_now, {**values, SIZE: 0.0}), self._now
+            baseline, level = stakes.loss(self._choice_now, {**values, **_UNSEEN}), self._now
         centre = features @ weights[:, None]
         rules = []
         for means in cross_fitted(outcomes, features - centre, weights):
-            choice = stakes.decide(means + centre, {**setting.values, SIZE: float(n)})[0]
+            choice = stakes.decide(means + centre, {**setting.values, **seen})[0]
             losses = stakes.loss(choice, known)
             rules.append((*mean_and_error(losses - baseline, weights, effective), choice, losses))
         risks = np.array([risk for risk, *_ in rules])
@@ -152,6 +154,10 @@ class Samples(Risks):
 
     def _risk(self, n: int, fine: bool) -> float:
         return float(self.price(n, fine)[1].sum())
+
+    def error(self, n: int) -> float:
+        estimating = self.setting.problem.estimate is not None
+        return self.change_to(Samples(self.setting.rechecked()), n, estimating)
 
     def price(self, n: int, fine: bool = True) -> tuple[Array, Array]:
         """The probability that each action is taken in the end, and its part of the risk."""

@@ -43,6 +43,15 @@ class Risks(ABC):
     @abstractmethod
     def _risk(self, n: int, fine: bool) -> float: ...
 
+    def error(self, n: int) -> float:
+        """The numerical error in what a sample of `n` saves, or in the loss of its estimate."""
+        return 0.0
+
+    def change_to(self, other: "Risks", n: int, estimating: bool) -> float:
+        """How far that figure moves under an `other` approximation."""
+        now = 0.0 if estimating else other.risk(0) - self.risk(0)
+        return abs(other.risk(n, fine=True) - self.risk(n, fine=True) - now)
+
     def closed(self, largest: float) -> bool:
         """Whether `risks` is a formula for the sizes up to `largest`."""
         return False

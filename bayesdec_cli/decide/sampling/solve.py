@@ -130,7 +130,7 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
 def _error(planner: Planner, best: Best, result: Inference) -> float:
     """The numerical error of sampling's value, if that is small enough to go on."""
     sampling, setting = planner.sampling, planner.setting
-    error = planner.error(best.n)
+    error = planner.engine.error(best.n)
     risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
     # Draws cannot resolve a gain that is next to nothing, nor need they.
     slight = (result.evpi or 0.0) / 5 if setting.drawn else 0.0

@@ -21,6 +21,8 @@ Signal: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 # The entries of a table by states that are worked on at once.
 BLOCK = 2**19
+# A panel with at most this many counts for each point of its rule is summed in full.
+_SHORT = 4
 # Normal scores, at whose quantiles a distribution is outlined.
 SCORES = np.array([-7.5, -6.2, -5, -4, *np.arange(-3.2, 3.3, 0.4), 4, 5, 6.2, 7.5])
 
@@ -67,29 +69,74 @@ def levels(scores: Array) -> Array:
     return Normal(0, 1).cdf(scores)
 
 
+def panel_rule(edges: Array, order: int, discrete: bool) -> tuple[Array, Array]:
+    """Rising points and their weights, for an integral or a sum over the panels between `edges`.
+
+    A sum is over the whole numbers above the first edge, up to the last. A short panel lists them
+    all. A long one takes those nearest to Gauss's points, weighted to be exact for polynomials of
+    degree below `order`: Gram's orthogonal polynomials, but for the constant, must sum to zero.
+    """
+    if not discrete:
+        return gauss(edges, order)
+    edges = distinct(np.floor(edges))
+    lengths = np.diff(edges)
+    long = lengths > _SHORT * order
+    first, length = edges[:-1][long, None] + 1, lengths[long, None]
+    points = np.floor(first + length * gauss(np.array([0.0, 1.0]), order)[0])
+    t = (points - first + 0.5) / length - 0.5
+    gram = [np.ones(t.shape), t]
+    for k in range(1, order - 1):
+        gram.append(t * gram[-1] - k * k * (1 - (k / length) ** 2) / (16 * k * k - 4) * gram[-2])
+    weights = length * np.linalg.inv(np.stack(gram, axis=1))[..., 0]
+    steps = np.arange(1, _SHORT * order + 1)
+    listed = (edges[:-1][~long, None] + steps)[steps <= lengths[~long, None]]
+    points, weights = np.append(points, listed), np.append(weights, np.ones(len(listed)))
+    rising = np.argsort(points)
+    return points[rising], weights[rising]
+
+
+def every_value(name: str, marginal: Marginal, values: Array) -> States:
+    """The grid of a discrete unknown, with no value left out."""
+    return kept(States({name: values}, np.exp(marginal.log_density(values)), values))
+
+
 def outline(marginal: Marginal, reach: float, count: int) -> Array:
     """Edges between which the density is smooth, just inside the bounds of a continuous unknown."""
+    quantiles = marginal.quantile(levels(np.linspace(-reach, reach, count)))
+    if marginal.discrete:
+        return _towards_ends(between(quantiles, 4))
     low, high = float(marginal.low), float(marginal.high)
-    inner = np.nextafter(low, high) + 1e-100, np.nextafter(high, low)
-    edges = distinct(np.clip(marginal.quantile(levels(np.linspace(-reach, reach, count))), *inner))
+    edges = distinct(np.clip(quantiles, np.nextafter(low, high) + 1e-100, np.nextafter(high, low)))
     panels = subdivide(lambda x, _: (marginal.log_density(x), np.ones((1, 1, 1))), edges[:, None])
     return distinct(np.append(panels.low, edges[-1]))
+
+
+def _towards_ends(counts: Array) -> Array:
+    """With edges that close in on both ends of the rising `counts`, where a pole may lie."""
+    steps = 2.0 ** np.arange(np.log2(max(counts[-1] - counts[0], 1)) - 4)
+    return distinct(np.floor(np.concatenate([counts, counts[0] + steps, counts[-1] - steps])))
 
 
 def quadrature(
     name: str, marginal: Marginal, edges: Array, turns: Array, signal: Signal, mesh: Mesh
 ) -> States:
-    """Points for a continuous unknown, finest about the `turns` of the losses."""
-    edges = distinct(np.append(between(edges, mesh.parts), turns))
+    """The grid of an unknown: panels are halved until a sample cannot resolve them.
+
+    The `turns` of the losses are edges too, and the panels about them are halved first.
+    """
+    discrete = marginal.discrete
+    # A count at a turn has a panel of its own, as it may belong to either side.
+    edges = np.concatenate([between(edges, mesh.parts), turns, *[turns - 1, turns + 1] * discrete])
+    edges = distinct(np.floor(edges) if discrete else edges)
     most = len(edges) + mesh.most
     while True:
         centre, spread = signal(edges)
         with np.errstate(all="ignore"):
             wide = np.abs(np.diff(centre)) / (spread[:-1] + spread[1:]) * 2 > mesh.width
         widths = np.diff(edges)
-        wide &= widths > 1e-12 * np.abs(edges[1:])
+        wide &= widths > (_SHORT * mesh.order if discrete else 1e-12 * np.abs(edges[1:]))
         # However many panels there are, those near a turn are resolved, since the choice is there.
-        middles = edges[:-1] + widths / 2
+        middles = edges[:-1] + (widths // 2 if discrete else widths / 2)
         near = (np.abs(middles[:, None] - turns) < 3 * widths[:, None]).any(axis=1)
         mass = np.diff(marginal.cdf(edges))
         others = np.flatnonzero(wide & ~near & (mass > 1e-13))
@@ -100,12 +147,17 @@ def quadrature(
         if not len(split):
             break
         edges = np.sort(np.append(edges, middles[split]))
-    points, weights = gauss(edges, mesh.order)
+    points, weights = panel_rule(edges, mesh.order, discrete)
     weights = weights * np.exp(marginal.log_density(points))
-    # Beside a pole, floats run out before the probability does.
+    # The ends carry all that lies beyond them: beside a pole, floats run out before it does.
     points = np.concatenate([edges[:1], points, edges[-1:]])
     weights = np.concatenate([marginal.cdf(edges[:1]), weights, marginal.sf(edges[-1:])])
-    return kept(States({name: points}, weights, edges, mesh.order))
+    return kept(States({name: points}, weights, edges, 0 if discrete else mesh.order))
+
+
+def count_rule(marks: Array, order: int) -> tuple[Array, Array]:
+    """For a sum over the counts from the first of the rising `marks` to the last."""
+    return panel_rule(np.append(marks[0] - 1, _towards_ends(marks)), order, True)
 
 
 def kinks(
@@ -150,33 +202,6 @@ def project(
         at = np.minimum(np.searchsorted(points, own), len(points) - 1)
         sound = (points[at] == own) & np.isfinite(projected)
         table[np.broadcast_to(row[:, None], at.shape)[sound], at[sound]] = projected[sound]
-
-
-def atoms(name: str, marginal: Marginal) -> States:
-    points = marginal.grid()
-    return kept(States({name: points}, np.exp(marginal.log_density(points)), points))
-
-
-def thinned(states: States, turns: Array, signal: Signal, width: float) -> States:
-    """Many atoms of one unknown, with each run of them moved to its ends and its middle.
-
-    That is exact for a quadratic. A run spans `width` standard errors at most, and no turn.
-    """
-    [x], p = states.values.values(), states.weights
-    centre, spread = signal(x)
-    with np.errstate(all="ignore"):
-        steps = np.fmin(np.abs(np.diff(centre)) / np.minimum(spread[1:], spread[:-1]), width)
-    steps += np.abs(np.diff(np.log(p))) + 50 * (p[1:] + 1 / len(x))
-    run = np.append(0, np.cumsum(steps) // width) + np.searchsorted(np.sort(turns), x)
-    first, last = np.searchsorted(run, run), np.searchsorted(run, run, "right") - 1
-    nodes = np.array([first, (first + last) // 2, last])
-    long = last - first > 2
-    weights = np.where(long, 0.0, p)
-    for _ in nodes:
-        (own, one, other), nodes = x[nodes[:, long]], np.roll(nodes, 1, axis=0)
-        lagrange = (x[long] - one) * (x[long] - other) / (own - one) / (own - other)
-        weights += np.bincount(nodes[1, long], p[long] * lagrange, len(x))
-    return kept(states._replace(weights=weights))
 
 
 def kept(states: States) -> States:

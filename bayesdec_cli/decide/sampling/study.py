@@ -8,9 +8,11 @@ from bayesdec_cli.decide.sampling.candidates import Estimates
 from bayesdec_cli.decide.sampling.closed import mean_of_least
 from bayesdec_cli.decide.sampling.learner import Outcomes, shares
 from bayesdec_cli.decide.sampling.plans import Plan, Runs, runs_of
+from bayesdec_cli.decide.sampling.samples import Simulation
 from bayesdec_cli.decide.sampling.search import Risks
 from bayesdec_cli.decide.sampling.setting import Setting
 from bayesdec_cli.decide.sampling.stakes import SEEN, Stakes
+from bayesdec_cli.decide.sampling.states import ranked, signal_of
 from bayesdec_cli.infer.marginals.base import QUARTILES, between, distinct
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.expression import degree
@@ -22,6 +24,10 @@ _ROUGH, _FINE = 200_000, 4_000_000
 # The path through Pólya's urn takes a step for each trial.
 CLOSED_SIZES = 2_000_000
 _AT_ONCE = 200_000
+# Bins serve while this share of the draws, some thousands, is within a standard error of another.
+_LEAST_ALIKE = 0.03
+# Other draws may agree by luck. Twice the largest change in three covers an error 19 times in 20.
+_REDRAWS, _MARGIN = 3, 2.0
 
 
 class Study(Risks):
@@ -128,9 +134,26 @@ class Study(Risks):
         p = shares(logs, outcomes)
         return np.ones(1), np.array([p[p > 0] @ losses[p > 0]])
 
+    def simulation(self, n: int) -> Simulation | None:
+        """The regression, for a sample so sharp that it would learn the noise in the bins."""
+        if not (n and self.setting.drawn) or (self.estimating and not self.setting.quadratic):
+            return None
+        states = self.learner.states(n)
+        centre, spread = signal_of(self.learner.outcome(states.values, n), len(states.weights))
+        [middle] = ranked(centre, states.weights, np.array([0.5]))
+        alike = states.weights @ (np.abs(centre - centre[middle]) <= spread[middle])
+        return self._simulation if alike < _LEAST_ALIKE else None
+
+    @cached_property
+    def _simulation(self) -> Simulation:
+        return Simulation(self.setting)
+
     def _risk(self, n: int, fine: bool) -> float:
         if n and self.closed(n):
             return float(self.risks(np.array([n]))[0])
+        if simulation := self.simulation(n):
+            now = 0.0 if self.estimating else self.risk(0) - simulation.risk(0)
+            return simulation.risk(n, fine) + now
         most = self.most(n, fine)
         listed = not n or (
             self.discrete
@@ -143,6 +166,15 @@ class Study(Risks):
         if n and self.estimating and self._heavy_tailed and not self.learner.sharp(n):
             return self._within_reach(n, outcomes, logs, losses)
         return float(shares(logs, outcomes) @ losses)
+
+    def error(self, n: int) -> float:
+        if self.closed(n):
+            return 0.0
+        if simulation := self.simulation(n):
+            return simulation.error(n)
+        turns, margin = (_REDRAWS, _MARGIN) if self.setting.drawn else (1, 1.0)
+        others = (Study(self.setting.rechecked(turn)) for turn in range(turns))
+        return margin * max(self.change_to(other, n, self.estimating) for other in others)
 
     @cached_property
     def _heavy_tailed(self) -> bool:

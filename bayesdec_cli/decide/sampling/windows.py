@@ -31,7 +31,7 @@ class Windows(NamedTuple):
         steps = np.diff(centre)
         # One window cannot hold two peaks of the likelihood.
         monotone = (steps >= 0).all() or (steps <= 0).all()
-        return bool(monotone and weights[1:] @ (np.abs(steps) > self.gap * spread[1:]) > 0.005)
+        return bool(monotone and weights[1:] @ (np.abs(steps) > self.gap * spread[1:]) > 1e-6)
 
     def about(
         self, x: Array, states: States, outcome: Callable[[Array], Distribution]
