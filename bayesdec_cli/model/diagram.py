@@ -55,6 +55,7 @@ class Node:
     entries: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
     points: int | None = None
     seat: tuple[int, int] | None = None
+    description: str = ""
     # Its tables, once bound, if they can never change.
     constants: dict[str, Array] = field(default_factory=dict, init=False)
 

@@ -115,6 +115,8 @@ def _outline(key: yaml.Scalar, fields: dict[str, yaml.Node], names: Names) -> No
         message = f"node '{name}' has both '{marks[0]}' and '{marks[1]}'"
         raise ProblemError(message, fields[marks[1]], None if marks[1] in kinds else hint)
     node = Node(name, kinds.get(marks[0], "value"), key, parents=_parents(fields, names))
+    if isinstance(about := fields.get("description"), yaml.Scalar):
+        node = replace(node, description=about.text)
     written = fields[marks[0]]
     if node.kind == "decision" or (node.kind == "chance" and isinstance(written, yaml.Sequence)):
         what = "option" if node.kind == "decision" else "outcome"

@@ -109,6 +109,14 @@ def with_amount(amount: str) -> partial[Path]:
 _ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 _IMPORTED = ("convert", "solve")
 
+
+def many_causes(folder: Path) -> Path:
+    states, names = '<state id="y"/><state id="n"/>', [f"c{at}" for at in range(40)]
+    causes = "".join(f'<decision id="{name}">{states}</decision>' for name in names)
+    effect = f'<noisymax id="e">{states}<parents>{" ".join(names)}</parents></noisymax>'
+    return write(folder, f"<smile><nodes>{causes}{effect}</nodes></smile>", "causes.xdsl")
+
+
 CASES = [Case("check 1,000 files", partial(many_files, 1000), "check", floors=10)]
 
 FAMILIES = [
@@ -127,4 +135,5 @@ REFUSALS = [
     Refusal("levels of nesting in XML", partial(write, text="<bif>" * 10**6, name="deep.xml")),
     Refusal("levels of a SilverDecisions tree", deep_silver),
     Refusal("terms in an expression, with its functions written out", doubling_functions),
+    Refusal("numbers in the table of a noisy-MAX node or of a formula in XDSL", many_causes),
 ]

@@ -1,4 +1,6 @@
 import json
+from itertools import product
+from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
@@ -78,6 +80,11 @@ def test_silver_keeps_every_tree():
         ("erf(1)", "", "'erf' is not supported"),
         ("random()", "", "'random' is not supported"),
         ("p", "p = random()", "saved no draw"),
+        ("10% + 5", "", "versions of math.js disagree"),
+        ("m", "m = [1, 2; 3, 4]", "'[' is not supported"),
+        ("2 cm", "", "unknown variable 'cm'"),
+        ("0x10", "", "'0x10' is not supported"),
+        ("a", "a = b = 2", "not an assignment to one name"),
         ("f(1)", "f(x) = f(x)", "does a function call itself?"),
         ("g(g(g(g(1))))", "f(x) = x + x + x\ng(x) = f(f(f(x)))", "too many terms"),
     ],
@@ -109,8 +116,9 @@ def test_xdsl_weights_deterministic_nodes_and_encoding(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("cpt", "noisymax", ":3:1: error: 'Año' is not supported: its kind is noisymax"),
-        ("<weights>2 3</weights>", "<expression>Prize*Fare</expression>", "<expression> in"),
+        ("cpt", "noisyadder", ":3:1: error: 'Año' is not supported: its kind is noisyadder"),
+        ("<weights>2 3</weights>", "<expression>Erf(Prize)</expression>", "'Erf' in 'Inner'"),
+        ("<weights>2 3</weights>", "<expression>Prize * D</expression>", "'D' is not a parent"),
         ("</nodes>", "</nodes><dynamic/>", "temporal"),
         ("0 100", "0 100 5", "the table of 'Prize' needs 2 numbers, and has 3"),
         ("0 100", "0 nan", "'nan' in 'Prize' is not a number"),
@@ -179,3 +187,136 @@ def test_a_damaged_file_solves_or_is_refused(text, data):
 def test_a_name_keeps_the_joiners_that_its_script_needs():
     name = "می\u200cروم"
     assert answer("solve", silver(node("decision", edge(name, 2), edge("b"))))["decision"] == name
+
+
+# The values are those of math.js 15.2, and for the last three, of Fraction.js.
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [
+        ("80 - 25%", 60),
+        ("80 - (25%)", 79.75),
+        ("80 + 25% * 2", 80.5),
+        ("-7 % x", 1),
+        ("0.6 mod 0.2", 0),
+        ("floor(0.7 / 0.1) + ceil(0.1 * 3 * 10)", 10),
+        ("round(1.005, 2)", 1.01),
+        ("fix(-2.7)", -2),
+        ("0.1 * 3 <= 0.3", 1),
+        ("0.1 * 3 > 0.3", 0),
+        ("not 0 + 2", 3),
+        ("1/2x + 8/x x", 2.5),
+        ("2(x + 1)(x - 1)", 30),
+        ("x < 1 ? 5 : x < 2 < 3 ? 6 : 7", 7),
+        ("-2^-x^0.5", -0.25),
+        ("1 xor x", 0),
+        ("mean(1, 2, 6) + sum(x, 1)", 8),
+        ("-2 1/4", -2.25),
+        ("3:4", 0.75),
+        ("0.1(6)", 1 / 6),
+    ],
+)
+def test_silver_formulas_mean_what_they_do_there(formula, value):
+    code = "label = 'a;b#'; x = (1 + # one\n 3) *\n 1"
+    found = answer("solve", silver(node("decision", edge("a", formula)), code=code))
+    assert found["value"] == pytest.approx(value, abs=1e-12)
+
+
+@pytest.mark.parametrize("draw", ["Poisson(2)", "pickRandom([1, 3])", "twice(2)"])
+def test_silver_keeps_a_saved_draw(draw):
+    code = f"twice(m) = 2 Erlang(4, m)\na = {draw}"
+    file = json.loads(silver(node("decision", edge("only", "a + 1")), code=code))
+    file["data"]["expressionScope"] = {"a": 3}
+    assert answer("solve", json.dumps(file))["value"] == 4
+
+
+def test_silver_takes_a_null_weight_as_one():
+    found = [answer("solve", silver(CHOICE, rule="max-min", weight=w))["value"] for w in (None, 1)]
+    assert found == pytest.approx([1.1, 1.1])
+
+
+@pytest.mark.parametrize("never", ["0", "1 - p", "#"])
+def test_a_worst_case_of_silver_counts_an_impossible_outcome(never):
+    risky = node("chance", edge("good", 5, "p"), edge("bad", -9, never))
+    tree = node("decision", edge("safe", 1), edge("risky", child=risky))
+    found = answer("solve", silver(tree, code="p = 1", rule="maxi-min"))
+    assert found["options"] == {"safe": 1, "risky": -9}
+
+
+@pytest.mark.parametrize(
+    ("formula", "going"),
+    [
+        ("Prize * Fare / -10 + Max(Fare, -4)", 75 - 4),
+        ("Inner = 2 * Prize + Pow(2, 1) * Fare", 130),
+        ("If(Prize = 100, 90, 10)", 70),
+    ],
+)
+def test_xdsl_formulas_of_utilities(formula, going):
+    text = XDSL.replace("ISO-8859-1", "UTF-8")
+    text = text.replace('<mau id="Inner"', '<maux id="Inner"')
+    text = text.replace(
+        "<weights>2 3</weights></mau>", f"<expression>{formula}</expression></maux>"
+    )
+    assert answer("solve", text)["options"]["go"] == pytest.approx(0.5 * going - 10)
+
+
+def test_xdsl_noisy_max_against_every_way_that_its_causes_can_act():
+    text = """<smile><nodes>
+    <cpt id="A"><state id="on"/><state id="off"/><probabilities>0.3 0.7</probabilities></cpt>
+    <decision id="D"><state id="some"/><state id="none"/><state id="much"/></decision>
+    <noisymax id="N"><state id="high"/><state id="low"/><state id="absent"/>
+      <parents>A D</parents><strengths>0 1 2 0 1</strengths>
+      <parameters>.5 .3 .2 0 0 1 .6 .3 .1 .1 .4 .5 0 0 1 .05 .15 .8</parameters></noisymax>
+    <utility id="U"><parents>N</parents><utilities>10 3 0</utilities></utility>
+    </nodes></smile>"""
+    a, leak = [0.15, 0.09, 0.76], [0.05, 0.15, 0.8]
+    doses = {"much": [0.6, 0.3, 0.1], "some": [0.1, 0.4, 0.5], "none": [0, 0, 1]}
+    expected = {
+        name: sum(
+            a[i] * dose[j] * leak[k] * (10, 3, 0)[min(i, j, k)]
+            for i, j, k in product(range(3), repeat=3)
+        )
+        for name, dose in doses.items()
+    }
+    assert answer("solve", text)["options"] == pytest.approx(expected)
+    assert "each state of each parent" in refusal("solve", text.replace("2 0 1<", "2 0 0<"))
+
+
+def test_xml_that_windows_calls_latin_1(tmp_path):
+    named = XDSL.replace("</smile>", '<extensions><genie name="Jo’s €"/></extensions></smile>')
+    (tmp_path / "net.xdsl").write_text(named, encoding="cp1252")
+    assert answer("solve", tmp_path / "net.xdsl")["title"] == "Jo’s €"
+
+
+def test_bifxml_keeps_descriptions_and_stays_well_formed():
+    diagram = {
+        "d": {"decision": ["a", "b"], "description": "Whether x = 1"},
+        "u": {"given": ["d"], "payoff": [1, 2], "description": "Gain \ufffe"},
+    }
+    back = printed("convert", printed("convert", {"diagram": diagram}, "--to", "bifxml"))
+    assert "description: Whether x = 1" in back
+    assert "description: Gain" in back
+
+
+def test_bifxml_never_repeats_a_state():
+    def experiment(*outcomes):
+        rows = {"s": [0.9, 0.1], "t": [0.1, 0.9]}
+        return {"cost": 0.1, "outcomes": list(outcomes), "likelihood": rows}
+
+    experiments = {"no experiment": experiment("u", "v")}
+    experiments |= {"a": experiment("b: c", "d"), "a: b": experiment("c", "e")}
+    table = {"states": ["s", "t"], "actions": ["x", "y"], "prior": [0.5, 0.5], "max_experiments": 1}
+    table |= {"payoff": {"x": [1, 0], "y": [0, 1]}, "experiments": experiments}
+    text = printed("convert", table, "--to", "bifxml")
+    for variable in ElementTree.fromstring(text).iter("VARIABLE"):
+        states = [outcome.text for outcome in variable.iter("OUTCOME")]
+        assert len(set(states)) == len(states)
+    assert answer("solve", text)["value"] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(
+    ("label", "written"),
+    [("1. Test", "1#46; Test"), ("- a", "#45; a"), ("[a](b)", "#91;a](b)"), ("p 0.5", "p 0.5")],
+)
+def test_mermaid_labels_are_not_markdown(label, written):
+    tree = {"tree": {"decision": label, "options": {"a": {"payoff": 1}}}}
+    assert f'["{written}"]' in printed("convert", tree, "--to=mermaid")

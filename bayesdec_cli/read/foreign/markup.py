@@ -6,26 +6,33 @@ from bayesdec_cli.model.errors import Limit, Place, ProblemError, Source
 
 XML_NESTING = Limit("levels of nesting in XML", 100)
 
+# Windows programs declare ISO-8859-1 and write cp1252, whose ’ and € then arrive as control codes.
+_WINDOWS = {code: bytes([code]).decode("cp1252", "ignore") or code for code in range(0x80, 0xA0)}
+
 
 class Element:
     """Tags and attribute names are in lower case."""
 
     def __init__(self, tag: str, attributes: dict[str, str], place: Place) -> None:
         self.tag = tag.lower()
-        self.attributes = {name.lower(): value for name, value in attributes.items()}
+        self.attributes = {name.lower(): _mended(value) for name, value in attributes.items()}
         self.place = place
         self.children: list[Element] = []
         self.pieces: list[str] = []
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces).strip()
+        return _mended("".join(self.pieces)).strip()
 
     def all(self, *tags: str) -> list["Element"]:
         return [child for child in self.children if child.tag in tags]
 
     def first_text(self, tag: str) -> str:
         return next((child.text for child in self.all(tag)), "")
+
+
+def _mended(text: str) -> str:
+    return text if text.isascii() else text.translate(_WINDOWS)
 
 
 def parse_xml(content: bytes, source: Source) -> Element:

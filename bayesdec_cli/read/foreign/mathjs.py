@@ -1,31 +1,59 @@
-"""The variables and expressions of SilverDecisions, whose language is math.js, as ours."""
+"""The variables and formulas of SilverDecisions, whose language is math.js, as ours.
 
+math.js forgives rounding: it takes numbers within 1e-12 of each other as equal when it compares or
+rounds them, so that floor(0.3 / 0.1) is 3. That allowance is written into the translation wherever
+an operand comes from arithmetic.
+"""
+
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from fractions import Fraction
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.algebra import call, value_of
+from bayesdec_cli.model.errors import Limit, LimitError, ProblemError
 from bayesdec_cli.model.expression import Call, Term
-from bayesdec_cli.model.functions import FUNCTIONS, OPERATORS
 from bayesdec_cli.model.numbers import PLAIN
 from bayesdec_cli.read.foreign.draft import Draft, Namer
-from bayesdec_cli.read.terms import DEPTH, parse_term, term_text
+from bayesdec_cli.read.foreign.mathjs_grammar import Statement, parse, statements
+from bayesdec_cli.read.terms import DEPTH, term_text
 
 EXPANDED = Limit("terms in an expression, with its functions written out", 5_000)
 
-_STATEMENT = r"([^\W\d]\w*)\s*(?:\(([\w\s,]*)\))?\s*=(?!=)(.+)"
-_RANDOM = (
-    r"\b(random|randomInt|pickRandom|Uniform|Exponential|Normal|Pareto|Levy|Triangular|Trapezoidal)"
-    r"\s*\("
-)
+# The defaults of math.js's `relTol` and `absTol`.
+_RELATIVE, _ABSOLUTE = 1e-12, 1e-15
+# math.js rounds a number's decimal digits; this factor lifts a half that binary left just short.
+_LIFT = 1 + 1e-13
+# Three of math.js's own, and those of SilverDecisions' package sd-random.
+_RANDOM = {
+    *("random", "randomInt", "pickRandom", "Uniform", "Exponential", "Normal", "Pareto", "Levy"),
+    *("Weibull", "Triangular", "Trapezoidal", "LogNormal", "Gamma", "Loglogistic", "Erlang"),
+    *("Bernoulli", "Binomial", "Geometric", "Poisson"),
+}
 _CONSTANTS: dict[str, Term] = {
-    "e": Call("exp", (1.0,)),
-    "E": Call("exp", (1.0,)),
+    "e": call("exp", 1.0),
+    "E": call("exp", 1.0),
     "pi": "pi",
     "PI": "pi",
+    "tau": call("*", 2.0, "pi"),
     "true": 1.0,
     "false": 0.0,
 }
+# What means the same in both languages: by its name and count of arguments there, its name here.
+_SAME = {
+    **{(name, 1): name for name in ("exp", "log", "log10", "log2", "sqrt", "abs")},
+    **{(name, 1): name for name in ("sin", "cos", "tan", "negate", "not")},
+    **{(name, 2): name for name in ("+", "-", "*", "/", "^", "and", "or")},
+    ("pow", 2): "^",
+    ("subtract", 2): "-",
+    ("divide", 2): "/",
+    ("?", 3): "if",
+}
+_REPEATED = {"sum": "+", "add": "+", "prod": "*", "multiply": "*"}
 
 
 class Definition(NamedTuple):
@@ -36,8 +64,12 @@ class Definition(NamedTuple):
     scope: "Variables"
 
 
-# What each name of the file stands for at some node.
-Variables: TypeAlias = dict[str, Term | Definition]
+# What each name of the file stands for at some node: if it could not be translated, the reason.
+Variables: TypeAlias = dict[str, Term | Definition | ProblemError]
+
+
+class _RandomDraw(ProblemError):
+    """A formula calls a random function, so only a saved value can stand for it."""
 
 
 class Translator:
@@ -46,79 +78,209 @@ class Translator:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self.parameters: dict[str, Any] = {}
+        self._values: dict[str, float] = {"pi": math.pi}
+        # The parameters that are plain numbers, and so carry no error from arithmetic.
+        self._plain: set[str] = set()
         self._name = Namer("{}_{}", ("rest", "and", "or", "not", "pi"))
         self._terms = 0
 
     def run(self, code: str, saved: Mapping[str, Any], outer: Variables) -> Variables:
         """The variables after `code`. `saved` holds the values that the file last had for them."""
-        scope = dict(outer)
-        statements = [s for line in code.splitlines() for s in _uncommented(line).split(";")]
-        drawn = set()
-        for statement in filter(None, map(str.strip, statements)):
-            if not (match := re.fullmatch(_STATEMENT, statement)):
-                raise self._refusal(f"'{statement}' is not an assignment")
-            name, arguments, text = match.groups()
+        scope, drawn = dict(outer), set[str]()
+        for statement in statements(code):
+            name, arguments, formula = self._assignment(statement)
             if name in drawn:
                 raise self._refusal(f"'{name}' is set again after its random draw, which is lost")
-            if arguments is not None:
-                names = arguments.replace(",", " ").split()
-                scope[name] = Definition(names, parse_term(text.strip(), self.draft.place), scope)
-                continue
-            if re.search(_RANDOM, text):
-                if type(saved.get(name)) not in (int, float):
-                    raise self._refusal(f"'{statement}' is random, and the file saved no draw")
-                self.draft.remark(f"{statement} keeps the draw that the file saved")
+            try:
+                # The arguments of a draw need no translation, and may have none.
+                if arguments is None and _draws(formula, scope):
+                    raise _RandomDraw(statement.text)
+                body = parse(formula, self.draft.place)
+                if arguments is not None:
+                    scope[name] = Definition(arguments, body, scope)
+                else:
+                    scope[name] = self._declare(name, self._translated(body, scope))
+            except _RandomDraw:
+                if type(saved.get(name)) not in (int, float, bool):
+                    message = f"'{statement.text}' is random, and the file saved no draw"
+                    raise self._refusal(message) from None
+                self.draft.remark(f"'{statement.text}' keeps the draw that the file saved")
                 drawn.add(name)
-                value = repr(saved[name])
-            else:
-                value = self.text(text, scope)
-            scope[name] = parameter = self._name(name)
-            self.parameters[parameter] = value
+                scope[name] = self._declare(name, float(saved[name]))
+            except LimitError:
+                raise
+            except ProblemError as error:
+                # It matters only if it is used.
+                self.draft.remark(
+                    f"the unused variable '{name}' is left out: {error.faults[0].message}"
+                )
+                scope[name] = error
         return scope
 
     def text(self, written: object, scope: Variables) -> str:
-        """Our spelling of an expression: the file's own, unless a name or a function changes."""
-        text = " ".join(_uncommented(str(written)).split())
-        if PLAIN.fullmatch(text):
-            return text
-        term = parse_term(text, self.draft.place)
+        """Our spelling of a payoff, a probability or a weight."""
+        text = str(written).strip()
+        return text if PLAIN.fullmatch(text) else term_text(self._field(text, scope))
+
+    def value(self, written: object, scope: Variables) -> float:
+        return float(value_of(self._field(str(written).strip(), scope), self._values))
+
+    def _field(self, text: str, scope: Variables) -> Term:
+        """SilverDecisions tries a field as a fraction before it takes it for a formula."""
+        with suppress(ValueError, ZeroDivisionError, OverflowError):
+            fraction = _fraction(text)
+            return call("/", float(fraction.numerator), float(fraction.denominator))
+        found = list(statements(text))
+        if len(found) != 1:
+            raise self._refusal(f"'{text}' is not one formula")
+        return self._translated(parse(found[0], self.draft.place), scope)
+
+    def _assignment(self, statement: Statement) -> tuple[str, list[str] | None, Statement]:
+        """The name that is set, its arguments if it is a function, and the formula."""
+        text, tokens = statement
+        kinds = [token.kind for token in tokens]
+        head = tokens[: kinds.index("=")] if kinds.count("=") == 1 else []
+        if not re.fullmatch(r"name(\((name(,name)*)?\))?", "".join(kinds[: len(head)])):
+            raise self._refusal(f"'{text}' is not an assignment to one name")
+        name, *arguments = [token.text for token in head if token.kind == "name"]
+        return name, arguments if head[1:] else None, Statement(text, tokens[len(head) + 1 :])
+
+    def _declare(self, name: str, term: Term) -> str:
+        parameter = self._name(name.replace("$", "_"))
+        self.parameters[parameter] = term_text(term)
+        self._values[parameter] = float(value_of(term, self._values))
+        if self._is_plain(term):
+            self._plain.add(parameter)
+        return parameter
+
+    def _is_plain(self, term: Term) -> bool:
+        if isinstance(term, Call):
+            return term.name == "negate" and self._is_plain(term.arguments[0])
+        return isinstance(term, float) or term in self._plain
+
+    def _translated(self, term: Term, scope: Variables) -> Term:
         self._terms = 0
-        ours = self._term(term, scope, 0)
-        return text if ours == term else term_text(ours)
+        return self._term(term, scope, 0)
 
     def _term(self, term: Term, scope: Variables, depth: int) -> Term:
-        self._terms += 1
-        EXPANDED.check(self._terms, self.draft.place)
+        self._count(1)
         DEPTH.check(depth, self.draft.place, "does a function call itself?")
-        if isinstance(term, str):
-            found = scope.get(term, _CONSTANTS.get(term))
-            if found is None or isinstance(found, Definition):
-                raise self._refusal(f"unknown variable '{term}'")
-            # An argument counts again wherever it is written out.
-            self._terms += _size(found) - 1
-            return found
-        if not isinstance(term, Call):
+        if isinstance(term, float):
             return term
-        arguments = tuple(self._term(argument, scope, depth + 1) for argument in term.arguments)
-        own = scope.get(term.name)
+        name = term.name if isinstance(term, Call) else term
+        own = scope.get(name)
+        if isinstance(own, ProblemError):
+            raise own
+        if not isinstance(term, Call):
+            found = _CONSTANTS.get(name) if own is None else own
+            if found is None or isinstance(found, Definition):
+                raise self._refusal(f"unknown variable '{name}'")
+            # An argument counts again wherever it is written out.
+            self._count(_size(found) - 1)
+            return found
+        if own is None and name in _RANDOM:
+            raise _RandomDraw(f"the function '{name}' is not supported here", self.draft.place)
+        arguments = [self._term(argument, scope, depth + 1) for argument in term.arguments]
         if isinstance(own, Definition) and len(own.arguments) == len(arguments):
             inner = own.scope | dict(zip(own.arguments, arguments, strict=True))
             return self._term(own.body, inner, depth + 1)
-        match term.name, arguments:
-            case "pow", (_, _):
-                return Call("^", arguments)
-            case "log", (value, base):
-                return Call("/", (Call("log", (value,)), Call("log", (base,))))
-            case name, _ if (name in OPERATORS or name in FUNCTIONS) and not term.keywords:
-                return term._replace(arguments=arguments)
-        raise self._refusal(f"the function '{term.name}' is not supported here")
+        if own is not None:
+            raise self._refusal(f"'{name}' is not a function of {len(arguments)} arguments")
+        if name in ("+", "-") and isinstance(last := term.arguments[1], Call) and last.name == "%":
+            # a - 10% is nine tenths of a.
+            return call("*", arguments[0], call(name, 1.0, arguments[1]))
+        if (name, len(arguments)) in _SAME:
+            return call(_SAME[name, len(arguments)], *arguments)
+        ours = self._spelt_out(name, arguments)
+        self._count(_size(ours) - sum(map(_size, arguments)))
+        return ours
+
+    def _spelt_out(self, name: str, arguments: list[Term]) -> Term:
+        """A function or operator that we lack, or that differs from ours of the same name."""
+        match name, arguments:
+            case "()", [x]:
+                return x
+            case "%", [x]:
+                return call("/", x, 100.0)
+            case "==" | "!=" | "<" | "<=" | ">" | ">=", [a, b]:
+                return self._comparison(name.replace("==", "="), a, b)
+            case "xor", [a, b]:
+                return call("!=", call("not", a), call("not", b))
+            case "floor" | "ceil" | "fix" | "round", [x]:
+                return self._rounded(name, x)
+            case "floor" | "ceil" | "fix" | "round", [x, places]:
+                shift = call("^", 10.0, places)
+                return call("/", self._rounded(name, call("*", x, shift)), shift)
+            case "mod", [x, y]:
+                left = call("-", x, call("*", y, self._rounded("floor", call("/", x, y))))
+                return left if isinstance(y, float) and y else call("if", y, left, x)
+            case "log", [x, base]:
+                return call("/", call("log", x), call("log", base))
+            case "square" | "cube", [x]:
+                return call("^", x, 2.0 if name == "square" else 3.0)
+            case "sign", [x]:
+                return call("-", call(">", x, 0.0), call("<", x, 0.0))
+            case "min" | "max", [x, *others]:
+                return call(name, *arguments) if others else x
+            case "mean", [_, *_]:
+                return call("/", self._spelt_out("sum", arguments), float(len(arguments)))
+            case _, [_, *_] if name in _REPEATED:
+                DEPTH.check(len(arguments), self.draft.place)
+                return reduce(partial(call, _REPEATED[name]), arguments)
+        raise self._refusal(f"the function '{name}' is not supported here")
+
+    def _comparison(self, sign: str, a: Term, b: Term) -> Term:
+        if self._is_plain(a) and self._is_plain(b):
+            return call(sign, a, b)
+        if sign in ("=", "!="):
+            return call("<" if sign == "=" else ">=", call("abs", call("-", a, b)), _allowance(b))
+        return call(sign, a, call("+" if sign in ("<=", ">") else "-", b, _allowance(b)))
+
+    def _rounded(self, name: str, x: Term) -> Term:
+        if name == "fix":
+            return call(
+                "if", call(">", x, 0.0), self._rounded("floor", x), self._rounded("ceil", x)
+            )
+        if self._is_plain(x):
+            return call(name, x)
+        if name == "round":
+            return call(name, call("*", x, _LIFT))
+        # The allowance of a huge number exceeds 1, and must not carry it past a whole number.
+        sign, limit, other = ("+", "min", "ceil") if name == "floor" else ("-", "max", "floor")
+        return call(limit, call(name, call(sign, x, _allowance(x))), call(other, x))
+
+    def _count(self, terms: int) -> None:
+        self._terms += terms
+        EXPANDED.check(self._terms, self.draft.place)
 
     def _refusal(self, message: str) -> ProblemError:
         return ProblemError(message, self.draft.place)
 
 
-def _uncommented(text: str) -> str:
-    return text.partition("#")[0]
+def _draws(formula: Statement, scope: Variables) -> bool:
+    called = {name.text for name, after in pairwise(formula.tokens) if after.kind == "("}
+    return not _RANDOM.isdisjoint(called - scope.keys())
+
+
+def _allowance(x: Term) -> Term:
+    """How far from `x` a number may lie and still equal it."""
+    if isinstance(x, float):
+        return float(f"{max(_RELATIVE * abs(x), _ABSOLUTE):.3g}")
+    return call("max", call("*", _RELATIVE, call("abs", x)), _ABSOLUTE)
+
+
+def _fraction(text: str) -> Fraction:
+    """The forms of Fraction.js that are no formulas: `1 1/2`, `1:2`, and `0.1(6)` for a sixth."""
+    if mixed := re.fullmatch(r"([-+]?)(?:(\d+) (?=\d+/)|(?=\d+:))(\d+)[/:](\d+)", text):
+        sign, whole, above, below = mixed.groups()
+        size = int(whole or 0) + Fraction(int(above), int(below))
+    elif recurring := re.fullmatch(r"([-+]?)(\d*)\.(\d*)[('](\d+)[)']", text):
+        sign, whole, fixed, cycle = recurring.groups()
+        tail = Fraction(int(cycle), 10 ** len(cycle) - 1)
+        size = (int(whole + fixed or 0) + tail) / 10 ** len(fixed)
+    else:
+        raise ValueError(text)
+    return -size if sign == "-" else size
 
 
 def _size(term: Term) -> int:

@@ -53,7 +53,7 @@ def add_diagram(
                 node["p"] = _nested(axes, _rows(variable, axes, draft))
             elif variable.kind == "utility":
                 factor = f"{weights[name]} * " if name in weights else ""
-                _checked(variable, axes, 1)
+                checked_table(variable, axes, 1)
                 node["payoff"] = _nested(axes, [factor + cell for cell in variable.table])
         nodes[names[name]] = node
     faults.check()
@@ -83,7 +83,7 @@ def numbers_in(cells: Sequence[str], variable: Variable) -> list[float]:
     return numbers
 
 
-def _checked(variable: Variable, axes: list[list[str]], width: int) -> list[float]:
+def checked_table(variable: Variable, axes: Sequence[Sequence[str]], width: int) -> list[float]:
     due = width * math.prod(map(len, axes))
     if not due or len(variable.table) != due:
         message = f"the table of '{variable.name}' needs {due:,} numbers"
@@ -93,7 +93,7 @@ def _checked(variable: Variable, axes: list[list[str]], width: int) -> list[floa
 
 def _rows(variable: Variable, axes: list[list[str]], draft: Draft) -> list[list[str]]:
     width = len(variable.states)
-    numbers = _checked(variable, axes, width)
+    numbers = checked_table(variable, axes, width)
     rows = []
     for start in range(0, len(numbers), width):
         row = list(variable.table[start : start + width])

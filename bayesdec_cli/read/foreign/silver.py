@@ -8,6 +8,7 @@ import orjson
 from bayesdec_cli.model.errors import Limit, Place, ProblemError, Source
 from bayesdec_cli.model.expression import Call
 from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.probabilities import NOISE
 from bayesdec_cli.read.foreign.draft import Draft, Namer, one_line
 from bayesdec_cli.read.foreign.mathjs import Translator, Variables
 from bayesdec_cli.read.terms import parse_term, term_text
@@ -89,7 +90,8 @@ class _Reader:
             if criterion:
                 self.draft.keys["criterion"] = criterion
             return
-        weight = str(data.get("defaultCriterion1Weight", 1)).strip()
+        saved = data.get("defaultCriterion1Weight")
+        weight = "1" if saved is None else str(saved).strip()
         first_gains, second_gains = (word == "max" for word in rule.split("-"))
         if weight == "Infinity":
             self.amounts[0] = "payoff", None if first_gains else "-"
@@ -139,10 +141,12 @@ class _Reader:
         branches = {}
         for at, (edge, child, chance) in enumerate(zip(edges, children, chances, strict=True), 1):
             amounts, below = self.edge_amounts(edge, scope), self.node(child, scope, depth + 1)
-            if "description" in amounts and "description" in below:
-                below["description"] += f"; {amounts['description']}"
+            texts = [
+                part["description"] for part in (below, amounts, chance) if "description" in part
+            ]
+            about = {"description": "; ".join(texts)} if texts else {}
             label = one_line(str(edge.get("name") or "")) or f"{what} {at}"
-            branches[namer(label)] = chance | amounts | below
+            branches[namer(label)] = chance | amounts | below | about
         return {kind: name, f"{what}s": branches}
 
     def probabilities(self, edges: list[Any], scope: Variables) -> list[dict[str, str]]:
@@ -150,11 +154,25 @@ class _Reader:
         written = [str(edge.get("probability")).strip() for edge in edges]
         stated = {at: self.translator.text(p, scope) for at, p in enumerate(written) if p != "#"}
         shares = len(edges) - len(stated)
+        if "criterion" in self.draft.keys:
+            known = [self.translator.value(written[at], scope) for at in stated]
+            if min([*known, *[1 - sum(known)] * shares]) <= NOISE:
+                return self.all_possible(written)
         share = "rest"
         if shares > 1:
             left = " - ".join(["1", *(term_text(parse_term(p), 6) for p in stated.values())])
             share = f"({left}) / {shares}" if stated else f"1/{shares}"
         return [{"p": stated.get(at, share)} for at in range(len(edges))]
+
+    def all_possible(self, written: list[str]) -> list[dict[str, str]]:
+        """A best or worst case of SilverDecisions counts impossible outcomes; ours does not."""
+        self.draft.remark(
+            "the file's rule counts outcomes of probability 0, so a node that has one gets equal "
+            "probabilities, and keeps its own as descriptions"
+        )
+        return [
+            {"p": f"1/{len(written)}", "description": one_line(f"probability {p}")} for p in written
+        ]
 
     def edge_amounts(self, edge: Any, scope: Variables) -> dict[str, str]:
         payoffs = edge.get("payoff")

@@ -1,6 +1,7 @@
 """BIFXML, for aGrUM and its kin."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain, count
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.diagram import Diagram
 from bayesdec_cli.model.errors import ProblemError, note
+from bayesdec_cli.model.names import folded
 from bayesdec_cli.model.network import Variable
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.table import Table
-from bayesdec_cli.show.words import printable
+from bayesdec_cli.show.words import printable, without_controls
 
 
 def export(problem: Problem) -> str:
@@ -29,7 +31,7 @@ def export(problem: Problem) -> str:
 
     def add(parent: Element, tag: str, *texts: str) -> None:
         for text in texts:
-            SubElement(parent, tag).text = printable(text)
+            SubElement(parent, tag).text = without_controls(text)
 
     add(network, "NAME", *filter(None, [problem.title]))
     if problem.description:
@@ -39,8 +41,10 @@ def export(problem: Problem) -> str:
     for variable in variables:
         element = SubElement(network, "VARIABLE", TYPE=variable.kind)
         add(element, "NAME", variable.name)
-        add(element, "PROPERTY", variable.name)
-        add(element, "OUTCOME", *variable.states or ["0"])
+        # aGrUM takes a bare property as the description; one with `=` would be read as a key.
+        about = variable.description or variable.name
+        add(element, "PROPERTY", f"description = {about}" if "=" in about else about)
+        add(element, "OUTCOME", *_distinct(variable.states) or ["0"])
     for variable in variables:
         if variable.parents or variable.table:
             element = SubElement(network, "DEFINITION")
@@ -49,6 +53,16 @@ def export(problem: Problem) -> str:
             add(element, "TABLE", *filter(None, [" ".join(variable.table)]))
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _distinct(states: Sequence[str]) -> list[str]:
+    """The states as written out. Of two that would be the same, the earlier gets a number."""
+    taken, found = set[str](), []
+    for state in map(printable, reversed(states)):
+        names = chain([state], (f"{state} ({number})" for number in count(2)))
+        found.append(next(name for name in names if folded(name) not in taken))
+        taken.add(folded(found[-1]))
+    return found[::-1]
 
 
 def _cannot_hold(what: str, problem: Problem) -> ProblemError:
@@ -76,14 +90,14 @@ def _diagram(diagram: Diagram) -> Iterator[Variable]:
             ]
         names = [diagram.nodes[parent].name for parent in parents]
         states = node.states.all if node.states else ()
+        about = node.description
         if node.kind == "chance":
-            yield Variable(
-                node.name, "nature", states, names, _flat(np.moveaxis(tables[at], 0, -1))
-            )
+            table = _flat(np.moveaxis(tables[at], 0, -1))
+            yield Variable(node.name, "nature", states, names, table, about)
         elif node.kind == "value":
-            yield Variable(node.name, "utility", (), names, _flat(-tables[at]))
+            yield Variable(node.name, "utility", (), names, _flat(-tables[at]), about)
         else:
-            yield Variable(node.name, "decision", states, names)
+            yield Variable(node.name, "decision", states, names, (), about)
 
 
 def _table(table: Table) -> Iterator[Variable]:

@@ -6,13 +6,13 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.show.export.graph import graph_of
 
 _SHAPES = {"decision": "[@]", "chance": "([@])", "value": "{{@}}", "end": "((@))"}
+# Labels may hold HTML, Markdown, maths and directives, so their symbols go as entity codes. That
+# includes the marks that start a list, a rule or a link, which Mermaid 11 cannot show.
+_MARKUP = r"""["#$%&*:;<>@\[\\`|~]|\b_|_\b|^[-+=\s]|(?<=\d)[.)](?!\S)|(?<=[wW]{3})\."""
 
 
 def _quoted(*lines: str) -> str:
-    # Labels may hold HTML, Markdown, maths and directives, so symbols go as entity codes.
-    escaped = (
-        re.sub(r"""["#$%&*:;<>\\`|~]|\b_|_\b""", lambda m: f"#{ord(m[0])};", s) for s in lines
-    )
+    escaped = (re.sub(_MARKUP, lambda found: f"#{ord(found[0])};", line) for line in lines)
     return '"' + ("<br>".join(escaped) or " ") + '"'
 
 
