@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,25 +64,32 @@ class Grid:
     def _measured(self, block: str) -> Array:
         codes = np.frombuffer(f"\n{block}\n".encode(errors="replace"), np.uint8)
         starts = np.flatnonzero(codes == ord("\n"))[:-1] + 1
-        widths = np.add.reduceat(codes == ord(self.separator), starts, dtype=np.int32) + 1
+        widths = np.ones(len(starts), np.int32)
+        if self.separator in block:
+            widths += np.add.reduceat(codes == ord(self.separator), starts, dtype=np.int32)
         filler = f"{self.separator} \t\n"
-        if len(doubtful := np.flatnonzero(np.isin(codes[starts], list(filler.encode())))):
+        if len(
+            doubtful := np.flatnonzero(np.isin(np.arange(256), [*filler.encode()])[codes[starts]])
+        ):
             rows = block.split("\n")
             widths[[at for at in doubtful.tolist() if not rows[at].strip(filler)]] = 0
-        return np.asarray(widths)
+        return widths
 
-    def _blocks(self, rows: Array) -> Iterator[tuple[Array, list[str]]]:
-        """`rows`, which ascend, a block at a time with their texts."""
+    def _blocks(self, rows: Array) -> Iterator[tuple[Array, str]]:
+        """`rows`, which ascend, a block at a time with their text."""
         pieces = np.split(rows, np.searchsorted(rows, self._edges[1:-1]))
-        for (start, stop), first, piece in zip(self._spans, self._edges, pieces, strict=False):
+        for at, piece in enumerate(pieces):
             if len(piece):
-                texts = self._text[start:stop].split("\n")
-                whole = len(piece) == len(texts)
-                yield piece, texts if whole else [texts[at] for at in (piece - first).tolist()]
+                text = self._text[slice(*self._spans[at])]
+                if len(piece) < self._edges[at + 1] - self._edges[at]:
+                    lines = text.split("\n")
+                    text = "\n".join(map(lines.__getitem__, (piece - self._edges[at]).tolist()))
+                yield piece, text
 
     def cells(self, rows: Array, width: int = 0) -> list[list[str]]:
         """The cells of a few rows; with `width`, exactly that many of each."""
-        found = [text.split(self.separator) for _, texts in self._blocks(rows) for text in texts]
+        lines = (line for _, text in self._blocks(rows) for line in text.split("\n"))
+        found = [line.split(self.separator) for line in lines]
         return [(cells + [""] * width)[:width] for cells in found] if width else found
 
     def copies(self, row: int) -> Array:
@@ -99,19 +106,28 @@ class Grid:
         """Whether it occurs in any cell."""
         return text != self.separator and text in self._text
 
-    def tables(self, rows: Array, columns: list[int]) -> Iterator["Table"]:
-        """Those columns of `rows`, a block at a time."""
-        for piece, texts in self._blocks(rows):
-            for at in np.flatnonzero(self.widths[piece] <= max(columns)).tolist():
-                texts[at] += self.separator * (max(columns) + 1)
-            yield Table(piece, texts, self.separator, columns)
+    def blocks(self, rows: Array, least: int) -> Iterator["Block"]:
+        """`rows`, a block at a time, filled out to one width of `least` cells or more."""
+        for piece, text in self._blocks(rows):
+            widths = self.widths[piece]
+            width = max(least, int(widths.max()))
+            if len(short := np.flatnonzero(widths < width)):
+                lines = text.split("\n")
+                for at, filled in zip(short.tolist(), widths[short].tolist(), strict=True):
+                    lines[at] = (lines[at] if filled else "") + self.separator * (
+                        width - max(filled, 1)
+                    )
+                text = "\n".join(lines)
+            yield Block(piece, text.replace("\n", self.separator), self.separator, width)
 
     def distinct(self, rows: Array, column: int) -> tuple[list[str], Array]:
         """A column's texts in order of appearance, and which one each row has."""
         seen: dict[str, int] = defaultdict(count().__next__)
-        tables = self.tables(rows, [column])
-        codes = [table.load(np.intp, converters=seen.__getitem__)[:, 0] for table in tables]
-        return list(seen), np.concatenate([np.zeros(0, np.intp), *codes])
+        codes = [np.zeros(0, np.intp)]
+        for block in self.blocks(rows, column + 1):
+            [texts] = block.texts([column])
+            codes.append(np.fromiter(map(seen.__getitem__, texts), np.intp, len(texts)))
+        return list(seen), np.concatenate(codes)
 
     @cached_property
     def _source_lines(self) -> list[str]:
@@ -135,24 +151,41 @@ class Grid:
         return self._source_lines[place.line - 1][place.column - 1 :].lstrip().startswith('"')
 
 
-class Table:
-    """Some columns of a block of a grid's `rows`. Arrays are [row, column]."""
+class Block(NamedTuple):
+    """The cells of some of a grid's `rows`, `width` of each, in one run parted by `separator`."""
 
-    def __init__(self, rows: Array, texts: list[str], separator: str, columns: list[int]) -> None:
-        self.rows, self._texts, self._separator, self.columns = rows, texts, separator, columns
+    rows: Array
+    text: str
+    separator: str
+    width: int
 
-    def load(self, kind: type, texts: list[str] | None = None, **options: Any) -> Array:
-        options |= {"delimiter": self._separator, "usecols": self.columns, "comments": None}
-        return np.loadtxt(texts or self._texts, kind, ndmin=2, encoding=None, **options)
+    def texts(self, columns: list[int]) -> list[list[str]]:
+        cells = self.text.split(self.separator)
+        return [cells[column :: self.width] for column in columns]
 
-    def plain_numbers(self, mark: str | None) -> Array | None:
-        """If every cell is a bare number with that decimal mark, or with none; else None."""
-        texts = self._texts
+    def plain_numbers(self, columns: list[int], mark: str | None) -> Array | None:
+        """[column, row], if each cell is empty, R's NA, or a bare number with that decimal mark."""
+        text, separator = self.text, self.separator
         if mark != ".":
-            changes = _TO_POINT[mark] | {ord(self._separator): ord(self._separator)}
-            texts = "\n".join(texts).translate(changes).split("\n")
+            text = text.translate(_TO_POINT[mark] | {ord(separator): ord(separator)})
+        numbers = self._loaded(text, columns)
+        if numbers is None:
+            text = separator + text.replace("NA", "nan") + separator
+            # A separator is used up, so neighbouring empty cells take two rounds.
+            for _ in range(2):
+                text = text.replace(separator * 2, f"{separator}nan{separator}")
+            numbers = self._loaded(text[1:-1], columns)
+        return None if numbers is None or np.isinf(numbers).any() else numbers
+
+    def _loaded(self, text: str, columns: list[int]) -> Array | None:
+        if not text:
+            return None
+        every = len(columns) == self.width
+        starts = np.arange(len(self.rows))[:, None] * self.width
+        cells = None if every else (starts + columns).ravel().tolist()
         try:
-            numbers = self.load(float, texts)
+            numbers = np.loadtxt([text], delimiter=self.separator, usecols=cells, comments=None)
         except ValueError:
             return None
-        return None if np.isinf(numbers).any() else numbers
+        table = numbers.reshape(len(self.rows), -1).T
+        return table[columns] if every else table

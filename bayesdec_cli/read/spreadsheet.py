@@ -28,7 +28,7 @@ from bayesdec_cli.read.columns import Columns
 from bayesdec_cli.read.csv import decoded, read_csv
 from bayesdec_cli.read.dialect import Dialect
 from bayesdec_cli.read.files import read_bytes, source_name
-from bayesdec_cli.read.grid import Grid, Table
+from bayesdec_cli.read.grid import Block, Grid
 from bayesdec_cli.read.layout import Layout, find_layout, find_spilt
 from bayesdec_cli.read.nodes import Node
 from bayesdec_cli.read.summaries import find_summaries
@@ -205,28 +205,25 @@ class Spreadsheet(Columns):
     def _numbers(self, columns: list[int]) -> list[Column]:
         marks = [self._mark_of(at) for at in columns]
         numbers, done = np.empty((len(columns), len(self.rows))), 0
-        for table in self._grid.tables(self._in_grid[self.rows], columns):
-            plain = table.plain_numbers(marks[0]) if len(set(marks)) == 1 else None
-            span = slice(done, done := done + len(table.rows))
-            numbers[:, span] = self._spelt(table, marks) if plain is None else plain.T
+        for block in self._grid.blocks(self._in_grid[self.rows], max(columns) + 1):
+            plain = block.plain_numbers(columns, marks[0]) if len(set(marks)) == 1 else None
+            span = slice(done, done := done + len(block.rows))
+            numbers[:, span] = self._spelt(block, columns, marks) if plain is None else plain
         for at, cells in zip(columns, numbers, strict=True):
             self._settle_dashes(at, cells)
         return [self._column(at, cells) for at, cells in zip(columns, numbers, strict=True)]
 
-    def _spelt(self, table: Table, marks: list[str | None]) -> list[Array]:
+    def _spelt(self, block: Block, columns: list[int], marks: list[str | None]) -> list[Array]:
         """The columns of a block in which some cell is not a plain number."""
         faults, found = Faults(), []
-        for at, mark, texts in zip(table.columns, marks, table.load(object).T, strict=True):
-            if mark == "." and (plain := _plain_with_gaps(texts)) is not None:
-                found.append(plain)
-                continue
+        for at, mark, texts in zip(columns, marks, block.texts(columns), strict=True):
             values = dict.fromkeys(texts, np.nan)
             for text in values:
                 try:
                     values[text] = read_cell(text, mark)
                 except ProblemError as error:
                     fault = error.faults[0]
-                    place = self._grid.place(int(table.rows[np.argmax(texts == text)]), at)
+                    place = self._grid.place(int(block.rows[texts.index(text)]), at)
                     faults.add(f"{self.names[at]}: {fault.message}", place, fault.hint)
                     if len(faults.found) >= _FAULTS_SHOWN:
                         break
@@ -263,12 +260,3 @@ class Spreadsheet(Columns):
         self.remark(
             f"a dash in {self.names[at]} is read as 0, as accountants write it", place, "dash"
         )
-
-
-def _plain_with_gaps(texts: Array) -> Array | None:
-    """If every cell is a bare number, empty, or R's NA."""
-    try:
-        numbers = np.where((texts == "") | (texts == "NA"), np.nan, texts).astype(float)
-    except ValueError:
-        return None
-    return None if np.isinf(numbers).any() else numbers

@@ -31,6 +31,7 @@ _TELLING = 4
 _SURE = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\s*:?"
 _TOTALS = r"(grand |sub-?)?total[se]?|totaal|sum|summe|somme|suma|gesamt|insgesamt"
 _MEANS = r"mean|average|avg|mittelwert|durchschnitt|moyenne|media|promedio"
+_ONLY_WORDS = {code: " " for code in range(128) if not chr(code).isalpha()}
 _TOTAL_WORD = rf"(?i)\b({_TOTALS})\b"
 
 
@@ -217,7 +218,8 @@ class _Table:
         The groups lie above their subtotals, or all below them.
         """
         word = re.compile(rf"(?i)\b({_TOTALS}|{_MEANS})\b")
-        if not word.search(" ".join(map(" ".join, self.grid.cells(rows[:_FIRST_ROWS])))):
+        first = (block.text for block in self.grid.blocks(rows[:_FIRST_ROWS], 1))
+        if not word.search(" ".join(set(" ".join(first).translate(_ONLY_WORDS).split()))):
             return rows
         table = self.cells(rows)
         labels = (next((cell for cell in cells if word.search(cell)), "") for cells in table)
