@@ -96,6 +96,10 @@ class Parametric(Statistical):
     def inputs(self) -> frozenset[str]:
         return self.model.names & self.parameters.declared.keys()
 
+    def package(self, analysis: str) -> str:
+        planned = {"solve": self.sampling or self.rules, "fold": self.sampling}
+        return "sampling" if planned.get(analysis) else super().package(analysis)
+
     def bind(self, fixed: Values) -> dict[str, Value]:
         values = super().bind(fixed)
         self.model.check(values)

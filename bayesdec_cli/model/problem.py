@@ -51,6 +51,10 @@ class Problem(ABC):
     def objective(self) -> str:
         return "minimize" if self.sign > 0 else "maximize"
 
+    def package(self, analysis: str) -> str:
+        """The package under `decide` whose module of this name does the analysis."""
+        return self.engine
+
     @abstractmethod
     def bind(self, fixed: Values) -> object:
         """Evaluate and check every number, with the parameters in `fixed` at those values.

@@ -85,6 +85,9 @@ class Statistical(Problem):
         """The parameters that the posterior may depend on. A sweep of others infers only once."""
         return frozenset(self.parameters.declared)
 
+    def package(self, analysis: str) -> str:
+        return "frequentist" if analysis in self.rule_analyses else self.engine
+
     def bind(self, fixed: Values) -> dict[str, Value]:
         """The parameters' values. Each kind extends this to check its own numbers."""
         values = self.parameters.resolve(fixed)

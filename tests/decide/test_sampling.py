@@ -13,8 +13,8 @@ from support import answer, printed, refusal, sample
 import bayesdec_cli as bd
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.engine import fold
-from bayesdec_cli.decide.sampling.fold import setting_of
-from bayesdec_cli.decide.sampling.planning import Planner
+from bayesdec_cli.decide.sampling.experiment import experiment_at
+from bayesdec_cli.decide.sampling.sample_size import Planner
 
 approx = pytest.approx
 
@@ -323,7 +323,7 @@ def test_three_arms_may_be_measured_against_a_control():
     }
     x = np.arange(10)
     largest = np.diff(stats.betabinom.cdf(x, 9, 2, 5) ** 3, prepend=0)
-    chances, risks = Planner(setting_of(bd.load(problem), {})).engine.price(9)
+    chances, risks = Planner(experiment_at(bd.load(problem), {})).preposterior.price(9)
     assert -risks.sum() == approx(largest @ (2 + x) / 16 - 2 / 7)
     assert (chances.sum(), risks[0]) == approx((1, 0), abs=1e-12)
 

@@ -5,24 +5,22 @@ for which its plan is the best one, from which the plan follows.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import Chooser, pick
 from bayesdec_cli.decide.engine import SEED, Folded, Given
-from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
-from bayesdec_cli.decide.sampling.setting import Setting
-from bayesdec_cli.decide.sampling.stakes import best_of
-from bayesdec_cli.decide.sampling.study import Study
-from bayesdec_cli.decide.sampling.vague import Vague, is_vague
-from bayesdec_cli.decide.statistical import hypotheses
+from bayesdec_cli.decide.sampling.experiment import (
+    Case,
+    case_of,
+    estimates_without_prior,
+    experiment_at,
+)
+from bayesdec_cli.decide.sampling.preposterior import ImproperPrior, OneSample
+from bayesdec_cli.decide.sampling.sample_size import BestPlan, Planner, worth_it
+from bayesdec_cli.decide.sampling.terminal_loss import best_of
 from bayesdec_cli.decide.statistical.fold import act_now
-from bayesdec_cli.decide.statistical.kinds import acting_now
-from bayesdec_cli.infer.parametric import infer
-from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import names_of
@@ -33,35 +31,14 @@ from bayesdec_cli.model.sampling import SAMPLE
 _PLAN = ("points", "plan")
 _AT_ONCE = 128
 
-# Parameters, each with its value.
-_Case: TypeAlias = tuple[tuple[str, float], ...]
-
-
-def setting_of(problem: Parametric, values: Values) -> Setting:
-    posterior = _posterior(problem, _only(problem.inputs, values))
-    p_h0 = None
-    if problem.test:
-        odds = hypotheses.weigh(problem.test, acting_now(problem, posterior, values, SEED))
-        p_h0 = hypotheses.chance(odds.posterior).item()
-    return Setting(problem, values, posterior, p_h0, SEED)
-
-
-def _only(names: Collection[str], values: Values) -> _Case:
-    return tuple((name, float(value)) for name, value in values.items() if name in names)
-
 
 @lru_cache(maxsize=4)
-def _posterior(problem: Parametric, inputs: _Case) -> Posterior:
-    return infer(problem, problem.bind(dict(inputs)), None, SEED)
-
-
-@lru_cache(maxsize=4)
-def _planner(problem: Parametric, case: _Case) -> Planner:
+def _planner(problem: Parametric, case: Case) -> Planner:
     values = problem.bind(dict(case))
-    if is_vague(problem, values):
-        engine = Vague(problem, values, SEED)
-        return Planner(engine.setting, engine=engine)
-    return Planner(setting_of(problem, values))
+    if estimates_without_prior(problem, values):
+        preposterior = ImproperPrior(problem, values, SEED)
+        return Planner(preposterior.experiment, preposterior=preposterior)
+    return Planner(experiment_at(problem, values))
 
 
 @lru_cache(maxsize=4)
@@ -70,20 +47,20 @@ def _names(problem: Parametric) -> tuple[frozenset[str], frozenset[str]]:
     planner, test = _planner(problem, ()), problem.test
     beliefs = problem.inputs | names_of(*(problem.estimate or ()))
     beliefs |= names_of(test.h0, test.h1, test.p) if test else frozenset()
-    risky = beliefs | planner.setting.named
-    apart = isinstance(planner.engine, Study) and not problem.estimate
-    shared = beliefs | names_of(*planner.setting.actions.terms) if apart else risky
+    risky = beliefs | planner.experiment.named
+    apart = isinstance(planner.preposterior, OneSample) and not problem.estimate
+    shared = beliefs | names_of(*planner.experiment.actions.terms) if apart else risky
     return risky, shared | names_of(planner.sampling.most, planner.sampling.size)
 
 
 @lru_cache(maxsize=32)
-def _best(problem: Parametric, case: _Case) -> tuple[Planner, Best]:
+def _best(problem: Parametric, case: Case) -> tuple[Planner, BestPlan]:
     """Cases that differ only in the sampling block share their risks."""
-    planner = _planner(problem, _only(_names(problem)[0], dict(case))).priced_at(dict(case))
+    planner = _planner(problem, case_of(_names(problem)[0], dict(case))).priced_at(dict(case))
     return planner, planner.best(thorough=False)
 
 
-def _plan(problem: Parametric, shared: _Case, batch: Values) -> tuple[Value, ...]:
+def _plan(problem: Parametric, shared: Case, batch: Values) -> tuple[Value, ...]:
     """For each case: the loss of its best plan, that of acting now, and the best fixed size."""
     if not (problem.sampling and problem.sampling.sequential and batch):
         best = _best(problem, shared)[1]
@@ -92,41 +69,43 @@ def _plan(problem: Parametric, shared: _Case, batch: Values) -> tuple[Value, ...
     return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
 
 
-def _follow(
-    problem: Parametric, made_for: _Case, shared: _Case, batch: Values
-) -> tuple[Value, ...]:
+def _follow(problem: Parametric, made_for: Case, shared: Case, batch: Values) -> tuple[Value, ...]:
     """The same, where each case keeps to the plan that was `made_for` some values."""
     (maker, best), risky = _best(problem, made_for), _names(problem)[0]
     # The states are finest where the maker's choice turns.
     typical = dict(made_for) | dict(shared)
-    planner = _planner(problem, _only(risky, typical)).priced_at({**typical, **batch})
-    study, values = planner.engine, planner.values
+    planner = _planner(problem, case_of(risky, typical)).priced_at({**typical, **batch})
+    preposterior, values = planner.preposterior, planner.values
     cost = planner.cost(np.array([best.n]))[..., 0]
-    alike = all(np.all(values[name] == value) for name, value in _only(risky, dict(made_for)))
-    if not isinstance(study, Study) or (alike and not best.sequential):
-        return study.risk(best.n, study.noisy) + cost, study.risk(0), best.n
-    now = study.stakes(0).least(study.means(0, np.zeros(1))[1], study.known(0, 0.0, values))
+    alike = all(np.all(values[name] == value) for name, value in case_of(risky, dict(made_for)))
+    if not isinstance(preposterior, OneSample) or (alike and not best.sequential):
+        return preposterior.risk(best.n, preposterior.noisy) + cost, preposterior.risk(0), best.n
+    now = preposterior.terminal(0).least(
+        preposterior.means(0, np.zeros(1))[1], preposterior.known(0, 0.0, values)
+    )
     if best.sequential:
         n, x, _, share, choice = best.sequential.ends
-        logs, means = study.means(n, x)
-        losses = study.stakes(int(n[-1])).expected(choice, means, study.known(n, x, values))
+        logs, means = preposterior.means(n, x)
+        losses = preposterior.terminal(int(n[-1])).expected(
+            choice, means, preposterior.known(n, x, values)
+        )
         p = share * np.exp(logs - logs.max())
         return (losses + planner.cost(n)) @ p / p.sum(), now[..., 0], best.n
-    assert isinstance(maker.engine, Study)
-    plan = maker.engine.bayes(best.n, False, study.learner.marks(best.n))
-    return study.price(plan, False, values)[1].sum(axis=-1) + cost, now[..., 0], best.n
+    assert isinstance(maker.preposterior, OneSample)
+    plan = maker.preposterior.bayes(best.n, False, preposterior.updater.landmarks(best.n))
+    return preposterior.price(plan, False, values)[1].sum(axis=-1) + cost, now[..., 0], best.n
 
 
 def _planned(problem: Parametric, cases: Array, plans: Array) -> Array:
     """What `_plan` gives, [3, case], where `cases` keep to the `plans`, both [parameter, case]."""
     names, shared = list(problem.parameters.declared), _names(problem)[1]
     sequential = problem.sampling and problem.sampling.sequential
-    groups: defaultdict[tuple[_Case, _Case], list[int]] = defaultdict(list)
+    groups: defaultdict[tuple[Case, Case], list[int]] = defaultdict(list)
     for at, (case, plan) in enumerate(zip(cases.T.tolist(), plans.T.tolist(), strict=True)):
         made_for = () if case == plan else tuple(zip(names, plan, strict=True))
         # The best fixed size takes a search of its own.
         common = shared if made_for or sequential else names
-        groups[made_for, _only(common, dict(zip(names, case, strict=True)))].append(at)
+        groups[made_for, case_of(common, dict(zip(names, case, strict=True)))].append(at)
     found = np.empty((3, cases.shape[1]))
     for (made_for, held), members in track(groups.items(), "Planning samples"):
         free = [at for at, name in enumerate(names) if name not in dict(held)]

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.learner import Learner
-from bayesdec_cli.decide.sampling.stakes import NOISE
-from bayesdec_cli.decide.sampling.study import Study
+from bayesdec_cli.decide.sampling.grid import Updater
+from bayesdec_cli.decide.sampling.preposterior import OneSample
+from bayesdec_cli.decide.sampling.terminal_loss import NOISE
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions import counts
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
@@ -54,19 +54,19 @@ class Stage(NamedTuple):
         return Stage(self.n, max(low, self.first), *[column[kept].copy() for column in self[2:]])
 
 
-class Steps:
+class Increments:
     """How the total grows with one more observation: by 0 to `widest`, and to `tops[n]`."""
 
-    def __init__(self, learner: Learner, most: int, place: Place) -> None:
-        statistic = learner.statistic
+    def __init__(self, updater: Updater, most: int, place: Place) -> None:
+        statistic = updater.statistic
         self.family = statistic.family.name
         growing = {"poisson": "rate", "negative_binomial": "r"}.get(self.family, "n")
-        states = learner.states(1)
+        states = updater.states(1)
         some = {
             name: column[[len(column) // 3, len(column) // 2], None]
             for name, column in states.values.items()
         }
-        outcome = statistic.bind({**learner.values, **some, SIZE: np.arange(1.0, most + 1)})
+        outcome = statistic.bind({**updater.values, **some, SIZE: np.arange(1.0, most + 1)})
         exposure = np.broadcast_to(vars(outcome).get(growing, 0.0), (2, most))
         steady = SIZE not in names_of(*(v for k, v in statistic.arguments.items() if k != growing))
         if self.family == "poisson":
@@ -77,11 +77,11 @@ class Steps:
             message = f"the outcome of '{statistic.text}' is not a running total of observations"
             raise ProblemError(message, place, "use plan: fixed")
         self.bounded = growing == "n"
-        self.top, self.widest = int(learner.marks(most)[-1]), int(gains.max())
+        self.top, self.widest = int(updater.landmarks(most)[-1]), int(gains.max())
         if not self.bounded:
-            self.top = learner.ceiling(most, NEGLIGIBLE)
+            self.top = updater.upper_quantile(most, NEGLIGIBLE)
             self.widest = min(
-                int(learner.ceiling(1, NEGLIGIBLE) * gains.max() / gains[0]), self.top
+                int(updater.upper_quantile(1, NEGLIGIBLE) * gains.max() / gains[0]), self.top
             )
 
     def count(self, n: int) -> int:
@@ -106,7 +106,7 @@ class Steps:
 
 
 @dataclass(frozen=True, eq=False)
-class Sequential:
+class SequentialPlan:
     """`stages` are those that may be reached from the start, where sampling loses `go_on`.
 
     `fixed` is the loss by fixed size. A batch has these for each case, and no stages.
@@ -124,16 +124,26 @@ class Sequential:
         return tuple(np.concatenate(column)[stops] for column in zip(*rows, strict=True))
 
 
-def induce(
-    study: Study, values: Values, costs: Array, place: Place, start: tuple[int, int] = (0, 0)
-) -> Sequential:
+def backward_induction(
+    preposterior: OneSample,
+    values: Values,
+    costs: Array,
+    place: Place,
+    start: tuple[int, int] = (0, 0),
+) -> SequentialPlan:
     """The best plan from `start`, a size and a total. `costs` are [size], or [case, size]."""
     most = costs.shape[-1] - 1
-    steps, stakes = Steps(study.learner, most, place), study.stakes(most).settled(values)
-    each = study.learner.breadth(most) if stakes.entangled else 0
+    steps, terminal = (
+        Increments(preposterior.updater, most, place),
+        preposterior.terminal(most).settled(values),
+    )
+    each = preposterior.updater.breadth(most) if terminal.names_sample else 0
     dearer = 1 if steps.bounded and steps.widest == 1 else 30
     STEPS.check(
-        most * steps.count(most) / 2 * ((steps.widest + 1) * (len(stakes) + 2 + dearer) + 5 * each),
+        most
+        * steps.count(most)
+        / 2
+        * ((steps.widest + 1) * (len(terminal) + 2 + dearer) + 5 * each),
         place,
         "lower 'max'",
     )
@@ -141,7 +151,7 @@ def induce(
         message = f"x = {start[1]:,} is too unlikely to have been planned for"
         raise ProblemError(message, hint="put what has been seen under 'data'")
     totals = np.arange(steps.count(most), dtype=float)
-    logs, means = study.means(most, totals)
+    logs, means = preposterior.means(most, totals)
     # Rows are the probability, then that times each feature's mean.
     table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means])
     possible = np.maximum(table[0], 1e-290)
@@ -149,10 +159,10 @@ def induce(
     fixed, onward = costs.copy(), np.full((*costs.shape[:-1], len(totals)), np.inf)
     for n in track(range(most, start[0] - 1, -1), "Planning"):
         p, x = table[0], totals[: steps.count(n)]
-        means = study.means(n, x)[1] if stakes.entangled else table[1:] / possible
-        known = study.known(n, x, values)
+        means = preposterior.means(n, x)[1] if terminal.names_sample else table[1:] / possible
+        known = preposterior.known(n, x, values)
         choice, stop = (
-            (x, stakes.least(means, known)) if costs.ndim > 1 else stakes.decide(means, known)
+            (x, terminal.least(means, known)) if costs.ndim > 1 else terminal.decide(means, known)
         )
         fixed[..., n] += stop @ p
         value = stop + costs[..., n, None]
@@ -175,7 +185,7 @@ def induce(
             onward = _thinned(value * p, behind) / possible
     if stages:
         stages[-1] = stages[-1].cropped(start[1], start[1])
-    return Sequential(list(_reached(steps, stages[::-1])), fixed, onward[..., start[1]])
+    return SequentialPlan(list(_reached(steps, stages[::-1])), fixed, onward[..., start[1]])
 
 
 def _thinned(table: Array, behind: Array) -> Array:
@@ -187,7 +197,7 @@ def _thinned(table: Array, behind: Array) -> Array:
     return np.asarray(earlier)
 
 
-def _reached(steps: Steps, stages: list[Stage]) -> Iterator[Stage]:
+def _reached(steps: Increments, stages: list[Stage]) -> Iterator[Stage]:
     """Those that the plan may get to, each with its `share`."""
     share: Array = np.ones(1)
     for stage, later in zip_longest(stages, stages[1:]):

@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.states import BLOCK, States, levels
+from bayesdec_cli.decide.sampling.grid import BLOCK, States, levels
 from bayesdec_cli.infer.averaged import resampled
 from bayesdec_cli.infer.line import Line
 from bayesdec_cli.infer.marginals.base import distinct

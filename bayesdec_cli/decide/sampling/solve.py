@@ -1,51 +1,83 @@
 """Whether to sample, how much, and what to do then."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.decide.engine import Request
-from bayesdec_cli.decide.sampling import policy
-from bayesdec_cli.decide.sampling.appraisal import appraise, judged_at
-from bayesdec_cli.decide.sampling.behaviour import Bench
-from bayesdec_cli.decide.sampling.fold import setting_of
-from bayesdec_cli.decide.sampling.planning import Best, Planner, worth_it
-from bayesdec_cli.decide.sampling.plans import Plan
-from bayesdec_cli.decide.sampling.result import Fixed, Lazy, Method, Row, Sampled, Sizes
-from bayesdec_cli.decide.sampling.sequential import Sequential
-from bayesdec_cli.decide.sampling.setting import Setting
-from bayesdec_cli.decide.sampling.study import Study
-from bayesdec_cli.decide.sampling.vague import Vague, is_vague
+from bayesdec_cli.decide.engine import Given, Request
+from bayesdec_cli.decide.given import reading
+from bayesdec_cli.decide.sampling.experiment import (
+    Experiment,
+    estimates_without_prior,
+    experiment_at,
+    posterior_after,
+)
+from bayesdec_cli.decide.sampling.grid import shares
+from bayesdec_cli.decide.sampling.operating_characteristic import (
+    OperatingCharacteristic,
+    appraise,
+    judged_at,
+    round_steps,
+)
+from bayesdec_cli.decide.sampling.preposterior import (
+    EXAMPLE_OUTCOMES,
+    DecisionRegions,
+    FixedPlan,
+    ImproperPrior,
+    OneSample,
+    SimulatedSamples,
+    SummedSamples,
+)
+from bayesdec_cli.decide.sampling.result import (
+    Boundary,
+    Fixed,
+    Lazy,
+    Method,
+    Row,
+    Sampled,
+    Sizes,
+)
+from bayesdec_cli.decide.sampling.sample_size import BestPlan, Planner, worth_it
+from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, SequentialPlan, Stage
+from bayesdec_cli.decide.sampling.terminal_loss import NOISE, best_of
 from bayesdec_cli.decide.statistical.kinds import refuse_given
 from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.decide.statistical.solve import conclude
 from bayesdec_cli.infer.marginals.base import distinct
+from bayesdec_cli.infer.summary import summarise
+from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.parametric import Parametric
-from bayesdec_cli.model.sampling import SAMPLE
+from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
+
+_IN_DATA = "put what has been seen under 'data'"
+
+_LISTED = 200_000
 
 
 def solve(problem: Parametric, request: Request) -> Inference:
     values = problem.bind({})
-    if problem.sampling and is_vague(problem, values):
-        engine = Vague(problem, values, request.seed)
-        planner = Planner(engine.setting, math.inf, engine)
-        return _planned(_unformed(engine, request), planner, request)
+    if problem.sampling and estimates_without_prior(problem, values):
+        preposterior = ImproperPrior(problem, values, request.seed)
+        planner = Planner(preposterior.experiment, math.inf, preposterior)
+        return _planned(_without_beliefs(preposterior, request), planner, request)
     if problem.sampling and len(problem.model.samples) > 2:
         # Too many joint outcomes are refused before the EVPI of so many unknowns is integrated.
-        trial = Planner(setting_of(problem, values))
-        trial.engine.risk(trial.most)
+        frequentist = Planner(experiment_at(problem, values))
+        frequentist.preposterior.risk(frequentist.most)
     result = _acting_now(problem, request)
     if problem.sampling is None:
         refuse_given(problem, request.given)
         if all(rule.size is None for rule in problem.rules.values()):
             return result
     p_h0 = result.test.p_h0 if result.test else None
-    setting = Setting(problem, values, result.beliefs, p_h0, request.seed)
-    planner = Planner(setting, _loss_of(result))
+    experiment = Experiment(problem, values, result.beliefs, p_h0, request.seed)
+    planner = Planner(experiment, _loss_of(result))
     if problem.sampling:
         return _planned(result, planner, request)
     part = _sampled(planner, None, _at_once(result), method_of(planner, True, 0.0), request.rows)
@@ -62,9 +94,9 @@ def _loss_of(result: Inference) -> float:
     return math.inf if result.value is None else result.problem.sign * result.value
 
 
-def _unformed(engine: Vague, request: Request) -> Inference:
+def _without_beliefs(preposterior: ImproperPrior, request: Request) -> Inference:
     """The result of acting now, where there are no beliefs to act on."""
-    problem = engine.problem
+    problem = preposterior.problem
     remarks = ["Until the sample is seen there is none, but no outcome changes the expected loss."]
     return Inference(
         problem=problem,
@@ -76,7 +108,7 @@ def _unformed(engine: Vague, request: Request) -> Inference:
         log_evidence=None,
         error=None,
         remarks=remarks + ["'risk-set' compares your rules."] * bool(problem.rules),
-        beliefs=engine.setting.posterior,
+        beliefs=preposterior.experiment.posterior,
         request=request,
     )
 
@@ -98,8 +130,6 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     """`result` is that of acting now."""
     problem, now = result.problem, _loss_of(result)
     if request.given:
-        from bayesdec_cli.decide.sampling.given import after_seeing
-
         return after_seeing(result, planner, request)
     best = planner.best()
     sampled = planner.samples(best)
@@ -127,15 +157,17 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     return replace(result, options=options, parts=(*result.parts, part), **decided)
 
 
-def _error(planner: Planner, best: Best, result: Inference) -> float:
+def _error(planner: Planner, best: BestPlan, result: Inference) -> float:
     """The numerical error of sampling's value, if that is small enough to go on."""
-    sampling, setting = planner.sampling, planner.setting
-    error = planner.engine.error(best.n)
+    sampling, experiment = planner.sampling, planner.experiment
+    error = planner.preposterior.error(best.n)
     risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
     # Draws cannot resolve a gain that is next to nothing, nor need they.
-    slight = (result.evpi or 0.0) / 5 if setting.drawn else 0.0
-    scale = abs(risk) if setting.problem.estimate else max(abs(now - risk), 1e-4 * abs(now), slight)
-    if not math.isfinite(best.loss) or error > (0.25 if setting.drawn else 0.05) * scale + 1e-300:
+    slight = (result.evpi or 0.0) / 5 if experiment.tied else 0.0
+    scale = (
+        abs(risk) if experiment.problem.estimate else max(abs(now - risk), 1e-4 * abs(now), slight)
+    )
+    if not math.isfinite(best.loss) or error > (0.25 if experiment.tied else 0.05) * scale + 1e-300:
         message = f"the expected loss after a sample of {best.n:,} is infinite or does not settle"
         hint = "try a narrower prior or one with lighter tails, a bounded loss, or a smaller sample"
         raise ProblemError(message, sampling.place, hint)
@@ -143,17 +175,17 @@ def _error(planner: Planner, best: Best, result: Inference) -> float:
 
 
 def method_of(planner: Planner, proven: bool, error: float) -> Method:
-    setting, sampling = planner.setting, planner.sampling
+    experiment, sampling = planner.experiment, planner.sampling
     return Method(
         plan="sequential" if sampling.sequential else "fixed",
-        max=planner.most if setting.problem.sampling and sampling.size is None else None,
-        statistic=setting.statistics[0].meaning,
+        max=planner.most if experiment.problem.sampling and sampling.size is None else None,
+        statistic=experiment.statistics[0].meaning,
         proven=proven,
         error=error,
     )
 
 
-def stepwise(planner: Planner, plan: Sequential, method: Method, rows: int | None) -> Sampled:
+def stepwise(planner: Planner, plan: SequentialPlan, method: Method, rows: int | None) -> Sampled:
     sizes, _, p, share, _ = plan.ends
     p = p * share / (p @ share)
     return Sampled(
@@ -161,38 +193,40 @@ def stepwise(planner: Planner, plan: Sequential, method: Method, rows: int | Non
         mean_sample_size=float(sizes @ p),
         sampling_cost=float(planner.cost(sizes) @ p),
         sampling=method,
-        policy=Lazy(lambda: policy.sequential_rows(planner, plan)),
-        boundary=Lazy(lambda: policy.boundary(plan)),
+        policy=Lazy(lambda: sequential_rows(planner, plan)),
+        boundary=Lazy(lambda: boundary(plan)),
         rows=rows,
     )
 
 
 def _sampled(
-    planner: Planner, best: Best | None, first: Row, method: Method, rows: int | None
+    planner: Planner, best: BestPlan | None, first: Row, method: Method, rows: int | None
 ) -> Sampled:
     """The plan of `best`, or of acting now without one."""
-    setting, n = planner.setting, best.n if best else 0
-    bench = Bench(planner) if isinstance(planner.engine, Study) else None
-    at = judged_at(bench) if bench and not setting.drawn else None
-    plan: Plan | Sequential | None
+    experiment, n = planner.experiment, best.n if best else 0
+    operating = (
+        OperatingCharacteristic(planner) if isinstance(planner.preposterior, OneSample) else None
+    )
+    at = judged_at(operating) if operating and not experiment.tied else None
+    plan: FixedPlan | SequentialPlan | None
     if best and (plan := best.sequential):
         part = stepwise(planner, plan, method, rows)
     else:
-        plan = fixed = bench.bayes(n, at) if bench else None
+        plan = fixed = operating.bayes(n, at) if operating else None
         part = Sampled(
             sample_size=n,
             mean_sample_size=float(n),
             sampling_cost=float(planner.cost(n)),
             sampling=method,
-            policy=Lazy(lambda: chain([first], policy.fixed_rows(planner, n, fixed, rows))),
+            policy=Lazy(lambda: chain([first], fixed_rows(planner, n, fixed, rows))),
             rows=rows,
         )
-    if bench and plan is not None:
-        appraise(part, bench, plan, n, at, setting.problem.sign * (first.value or 0.0))
+    if operating and plan is not None:
+        appraise(part, operating, plan, n, at, experiment.problem.sign * (first.value or 0.0))
     return part
 
 
-def _add_curve(part: Sampled, best: Best, now: float, sign: int, rows: int | None) -> None:
+def _add_curve(part: Sampled, best: BestPlan, now: float, sign: int, rows: int | None) -> None:
     n, costs = best.curve.sizes, best.curve.costs
     risks = np.append(now, best.curve.risks[1:])
     with np.errstate(invalid="ignore"):
@@ -207,3 +241,191 @@ def _add_curve(part: Sampled, best: Best, now: float, sign: int, rows: int | Non
         at = distinct(np.append(spread.round().astype(int), best.curve.best))[:rows]
     part.curve = Lazy(lambda: sizes.rows(at))
     part.curve_complete = len(at) == (part.sampling.max or 0) + 1
+
+
+def _seen(given: Given, planner: Planner) -> tuple[int, float]:
+    names = Names("name", [SIZE, OUTCOME])
+    found = {names.spelling(name): reading(name, text) for name, text in given}
+    sampling = planner.sampling
+    due = {OUTCOME, SIZE} if sampling.sequential else {OUTCOME}
+    if len(found) < len(given) or not due <= found.keys():
+        hint = "give the size and the outcome so far, once each: --given n=4 --given x=3"
+        raise ProblemError("--given does not say what the sample has shown", hint=hint)
+    if SIZE not in found:
+        best = planner.best()
+        if not planner.samples(best):
+            hint = "say how large it was, as in --given n=50"
+            raise ProblemError("the best plan takes no sample, so x has no size", hint=hint)
+        found[SIZE] = float(best.n)
+    n = found[SIZE]
+    most = planner.most if sampling.sequential else planner.experiment.largest
+    if not (n.is_integer() and 0 <= n <= most):
+        limit = f"from 0 to {most:,.0f}" if most < np.inf else "0 or more"
+        raise ProblemError(f"--given n must be a whole number, {limit}, not {n:g}")
+    return planner.size(n, sampling.place), found[OUTCOME]
+
+
+def after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
+    preposterior, experiment, sampling = planner.preposterior, planner.experiment, planner.sampling
+    if not isinstance(preposterior, OneSample):
+        raise ProblemError("--given needs one sample and a proper prior", hint=_IN_DATA)
+    n, x = _seen(request.given, planner)
+    marks, seen = preposterior.updater.landmarks(n), np.array([x])
+    logs = preposterior.updater.logs(n, seen)
+    if not logs[0] > -np.inf or (not n and x):
+        raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
+    # The states do not reach where so strange an outcome would take the posterior.
+    strange = logs[0] < preposterior.updater.logs(n, marks).max() - 23
+    if strange and (sampling.sequential or not preposterior.updater.pair):
+        raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
+    sign, known = experiment.problem.sign, preposterior.known(n, seen)
+    extra = float(planner.cost(n)) + planner.offset
+    estimate = None
+    if preposterior.estimating:
+        _, choice, loss = preposterior.decide(n, seen)
+        estimate, losses = float(choice[0]), {"estimate": float(loss[0]) + extra}
+    else:
+        each = experiment.actions.losses(preposterior.means(n, seen)[1], known)[:, 0] + extra
+        losses = dict(zip(experiment.losses, each.tolist(), strict=True))
+    method = method_of(planner, True, planner.preposterior.error(n))
+    plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
+    if plan:
+        losses[SAMPLE] = float(plan.go_on) + planner.offset
+    decision = list(losses)[int(best_of(np.array([*losses.values()])))]
+    options = {name: sign * loss + 0.0 for name, loss in losses.items()}
+    value = options[decision]
+    if plan and decision == SAMPLE:
+        part = stepwise(planner, plan, method, request.rows)
+    else:
+        row = Row(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
+        row.choose, row.estimate = None if preposterior.estimating else decision, estimate
+        part = Sampled(sample_size=n, mean_sample_size=float(n), sampling=method, policy=[row])
+    part.seen = n, x
+    ties = [
+        name for name in options if name != decision and np.isclose(options[name], value, NOISE, 0)
+    ]
+    return replace(
+        result,
+        value=value,
+        decision=decision,
+        ties=ties,
+        options=options,
+        estimate=estimate,
+        probability_best=None,
+        evpi=None,
+        test=None,
+        parts=(part,),
+        **(_updated(experiment, n, x) if n else {}),
+    )
+
+
+def _updated(experiment: Experiment, n: int, x: float) -> dict[str, Any]:
+    """The fields of the result that describe the posterior, with the new sample among the data."""
+    problem = experiment.problem
+    posterior = posterior_after(problem, experiment, n, x)
+    return {
+        "posterior": {
+            name: summarise(posterior.marginal(name), problem.level) for name in posterior.names
+        },
+        "predictive": None,
+        "beliefs": posterior,
+        "method": posterior.method,
+        "error": posterior.error,
+        "log_evidence": None,
+    }
+
+
+def fixed_rows(planner: Planner, n: int, plan: FixedPlan | None, most: int | None) -> Iterator[Row]:
+    """Of more than `most` outcomes to estimate from, an even choice of the likely is given."""
+    preposterior, experiment = planner.preposterior, planner.experiment
+    sign, names = experiment.problem.sign, list(experiment.losses)
+    extra = float(planner.cost(n)) + planner.offset
+    if not n:
+        return
+    if isinstance(preposterior, ImproperPrior):
+        for seen in EXAMPLE_OUTCOMES:
+            estimate, loss = preposterior.decide(n, seen)
+            yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
+        return
+    if isinstance(preposterior, SummedSamples | SimulatedSamples):
+        chances, risks = preposterior.price(n)
+        for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
+            if name and p > NEGLIGIBLE:
+                yield Row(choose=name, probability=p, value=sign * (risk / p + extra))
+        return
+    assert plan is not None
+    assert isinstance(preposterior, OneSample)
+    support = preposterior.updater.outcome(preposterior.updater.states(n).values, n).support
+    if isinstance(runs := plan.choose, DecisionRegions):
+        ends = runs.spans(support, preposterior.discrete)
+        for action, span, p, risk in zip(
+            runs.actions, ends, *preposterior.price(plan), strict=True
+        ):
+            value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
+            yield Row(
+                ranges={OUTCOME: span}, choose=names[action], probability=float(p), value=value
+            )
+        return
+    x = _shown(preposterior, n, np.min(support[0]), np.max(support[1]), most)
+    logs, estimates, losses = preposterior.decide(n, x)
+    for at, estimate, p, loss in np.column_stack(
+        [x, estimates, np.exp(logs), losses + extra]
+    ).tolist():
+        seen, chance = (int(at), p) if preposterior.discrete else (at, None)
+        yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=loss)
+
+
+def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int | None) -> Array:
+    """Of the outcomes from `low` to `high`: all, or all that are likely, or an even choice."""
+    outcomes, count = (
+        preposterior.updater.outcomes(n, preposterior.most(n, fine=True)),
+        most or _LISTED,
+    )
+    if preposterior.discrete and high - low < count:
+        return np.arange(low, high + 1)
+    if outcomes.complete and most is None:
+        return outcomes.x
+    below = np.cumsum(shares(preposterior.updater.logs(n, outcomes.x), outcomes))
+    low, high = outcomes.x[np.searchsorted(below, [0.005, 0.995])]
+    if not preposterior.discrete:
+        return round_steps(low, high, 16, False)
+    low, high = outcomes.x[[0, -1]] if most and high - low < most else (low, high)
+    return np.round(np.linspace(low, high, int(min(high - low + 1, count))))
+
+
+def _runs(labels: Array) -> Iterator[slice]:
+    """The stretches of equal `labels`, but for those that are NaN."""
+    starts = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
+    for first, last in pairwise(starts):
+        if last > first and not np.isnan(labels[first]):
+            yield slice(first, last)
+
+
+def _totals(stage: Stage, run: slice) -> list[int]:
+    return [stage.first + run.start, stage.first + run.stop - 1]
+
+
+def sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
+    experiment = planner.experiment
+    sign, names, start = experiment.problem.sign, list(experiment.losses), plan.stages[0].p[0]
+    for stage in plan.stages:
+        p = stage.share * stage.p / start
+        labels = np.where(p > NEGLIGIBLE, np.where(stage.goes_on, np.inf, stage.choice), np.nan)
+        for run in _runs(labels):
+            label, chance = float(labels[run.start]), float(p[run].sum())
+            value = float(stage.value[run] @ p[run]) / chance + planner.offset
+            estimating = label < np.inf and experiment.problem.estimate
+            yield Row(
+                ranges={SIZE: [stage.n] * 2, OUTCOME: [*_totals(stage, run)]},
+                choose=SAMPLE if label == np.inf else None if estimating else names[int(label)],
+                estimate=label if estimating else None,
+                probability=chance,
+                value=sign * value,
+            )
+
+
+def boundary(plan: SequentialPlan) -> Iterator[Boundary]:
+    for stage in plan.stages:
+        going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
+        totals = [_totals(stage, run) for run in _runs(going)]
+        yield Boundary(n=stage.n, continue_=totals)

@@ -1,13 +1,5 @@
-"""The rules of a parametric problem that none of the others dominates."""
+"""Where the engine looks for this analysis."""
 
-from bayesdec_cli.decide.statistical.risk_set import RiskFunctions, risk_set
-from bayesdec_cli.model.groups import Groups
-from bayesdec_cli.model.parametric import Parametric
+from bayesdec_cli.decide.frequentist.admissible import admissible
 
-
-class Undominated(RiskFunctions):
-    analysis = "admissible"
-
-
-def admissible(problem: Parametric | Groups, limit: int | None) -> RiskFunctions:
-    return risk_set(problem, limit, Undominated)
+__all__ = ["admissible"]

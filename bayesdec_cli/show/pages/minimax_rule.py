@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesdec_cli.decide.statistical.minimax import MinimaxRule
+from bayesdec_cli.decide.frequentist.minimax import MinimaxRule
 from bayesdec_cli.show.document import (
     Block,
     Cell,

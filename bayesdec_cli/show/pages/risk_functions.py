@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from bayesdec_cli.decide.statistical.risk_set import RiskFunction, RiskFunctions
+from bayesdec_cli.decide.frequentist.risk_set import RiskFunction, RiskFunctions
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.show.document import (
     Block,

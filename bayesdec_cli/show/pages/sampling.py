@@ -6,7 +6,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.behaviour import round_steps
+from bayesdec_cli.decide.sampling.operating_characteristic import round_steps
 from bayesdec_cli.decide.sampling.result import Operating, Row, Sampled
 from bayesdec_cli.decide.statistical.result import Inference
 from bayesdec_cli.infer.marginals.base import distinct

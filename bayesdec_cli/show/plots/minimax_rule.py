@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bayesdec_cli.decide.statistical.minimax import MinimaxRule
+from bayesdec_cli.decide.frequentist.minimax import MinimaxRule
 from bayesdec_cli.show.chart import BLUE, GREY, Chart, label
 from bayesdec_cli.show.words import measure
 

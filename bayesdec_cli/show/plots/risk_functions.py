@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bayesdec_cli.decide.statistical.risk_set import RiskFunctions
+from bayesdec_cli.decide.frequentist.risk_set import RiskFunctions
 from bayesdec_cli.show.chart import Chart
 from bayesdec_cli.show.pages.risk_functions import what_is_risked
 from bayesdec_cli.show.plots.sampling import curves

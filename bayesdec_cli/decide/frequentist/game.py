@@ -18,7 +18,7 @@ _FEW_CHOICES = 20
 _STRETCH = 250
 
 
-class Solved(NamedTuple):
+class SaddlePoint(NamedTuple):
     """`rule` is by outcome; `floor` is the Bayes risk of the least favourable `prior`."""
 
     rule: Array
@@ -26,7 +26,7 @@ class Solved(NamedTuple):
     floor: float
 
 
-def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Array]) -> Solved:
+def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Array]) -> SaddlePoint:
     """The estimates u for which the largest of square @ u^2 + linear @ u + constant is least.
 
     `risks_of(u)` gives those without the sum, whose terms cancel beside a pole of the loss.
@@ -35,7 +35,7 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
     """
     count = len(square)
     prior, slack = np.full(count, 1 / count), np.ones(count)
-    best, least = Solved(np.zeros(square.shape[1]), prior, -np.inf), np.inf
+    best, least = SaddlePoint(np.zeros(square.shape[1]), prior, -np.inf), np.inf
     # Each stretch of outcomes is likely in only a stretch of the states.
     blocks = []
     for first in range(0, square.shape[1], _STRETCH):
@@ -46,7 +46,7 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
         rule = -(prior @ linear) / bend
         risks = risks_of(rule)
         if (gap := risks.max() - prior @ risks) < least:
-            best, least = Solved(rule, prior, float(prior @ risks)), gap
+            best, least = SaddlePoint(rule, prior, float(prior @ risks)), gap
         if gap < _GAP * max(abs(risks.max()), 1e-3) or prior @ slack < 1e-15:
             break
         target = max(0.15 * prior @ slack, 0.02 * gap) / count
@@ -67,7 +67,7 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
 
 def linear_game(
     p: Array, losses: Callable[[Array, Array], Array], weigh: Callable[[Array], Array], pure: bool
-) -> Solved:
+) -> SaddlePoint:
     """P(choice | outcome) as [choice, outcome], for which the largest risk is least.
 
     `p` is [state, outcome], `losses(choices, outcomes)` [state, pair], and `weigh(prior)` every
@@ -138,4 +138,4 @@ def linear_game(
     unseen = p.max(axis=0) < 1e-7
     bayes = weigh(centre + 1e-6 / states).argmin(axis=0)
     rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
-    return Solved(rule / rule.sum(axis=0), centre, floor)
+    return SaddlePoint(rule / rule.sum(axis=0), centre, floor)

@@ -7,7 +7,7 @@ Stein's unbiased estimate of the risk is then averaged over S.
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.behaviour import round_steps
+from bayesdec_cli.decide.sampling.operating_characteristic import round_steps
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.counts import Poisson
 from bayesdec_cli.model.distributions.formula import Formula

@@ -32,7 +32,7 @@ _PEARSON: dict[str, Callable[[Any, Array], Array]] = {
 }
 
 
-class Pair:
+class ConjugatePair:
     """The unknown `name` is `shift` plus `prior`; `statistic` is of a sample of any sizes `n`."""
 
     def __init__(
@@ -70,7 +70,7 @@ class Pair:
         return np.stack([mean - down, mean + up], -1), np.stack([share, 1 - share], -1)
 
 
-class _Lot(Pair):
+class _Lot(ConjugatePair):
     """The unknown counts successes in a lot, as a beta-binomial does."""
 
     def predictive(self, n: Value) -> Distribution:
@@ -82,20 +82,20 @@ class _Lot(Pair):
         return self.shift + x + left.mean, left.sd
 
 
-def pair_of(name: str, belief: Any, statistic: Formula, values: Values) -> Pair | None:
+def pair_of(name: str, belief: Any, statistic: Formula, values: Values) -> ConjugatePair | None:
     known = {**values, SIZE: 1.0}
     kernel = kernel_of(name, Seen(statistic, Observations(1.0, 0.0)), known)
     # No data at all put a belief in its conjugate form: a uniform becomes a beta.
     prior = kernel and update(belief, kernel._replace(a=0.0, b=0.0))
     outcome = prior and predictive_of(name, prior, statistic, known)
     if prior and outcome and outcome.name != "lomax" and np.isfinite(prior.sd):
-        return Pair(name, prior, statistic, values)
+        return ConjugatePair(name, prior, statistic, values)
     return None
 
 
 def lot_of(
     name: str, prior: Any, taken: tuple[float, float], statistic: Formula, values: Values
-) -> Pair | None:
+) -> ConjugatePair | None:
     """`prior` is from before an earlier sample, of which `taken` is the size and the outcome."""
     if prior.name == "discrete_uniform" and prior.low == 0:
         prior = BetaBinomial(prior.high, 1, 1)

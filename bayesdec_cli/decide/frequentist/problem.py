@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.behaviour import Bench, round_steps, values_of
-from bayesdec_cli.decide.sampling.fold import losses_now, setting_of
-from bayesdec_cli.decide.sampling.planning import Planner
-from bayesdec_cli.decide.sampling.vague import is_improper, stand_in
+from bayesdec_cli.decide.sampling.experiment import experiment_at, is_improper, stand_in
+from bayesdec_cli.decide.sampling.fold import losses_now
+from bayesdec_cli.decide.sampling.operating_characteristic import (
+    OperatingCharacteristic,
+    round_steps,
+    values_of,
+)
+from bayesdec_cli.decide.sampling.sample_size import Planner
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError, listing
@@ -18,7 +22,7 @@ from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import ESTIMATE
 
 
-class Trial:
+class FrequentistProblem:
     """`n` is the size that the file implies, or None; `trusted` is false under an improper prior.
 
     Without a `sampling` block, rules are judged before the data, for a sample of their size.
@@ -42,15 +46,15 @@ class Trial:
         self.trusted = not is_improper(problem, values)
         if not self.trusted:
             problem, self._support = stand_in(problem, values)
-        setting = setting_of(problem, values)
-        if len(setting.names) > 1:
-            names = listing(setting.names)
+        experiment = experiment_at(problem, values)
+        if len(experiment.names) > 1:
+            names = listing(experiment.names)
             message = f"{analysis} judges rules for one unknown, and here are {names}"
             raise ProblemError(message, problem.place, "make the others parameters")
-        self.planner = planner = Planner(setting)
-        self.bench = Bench(planner)
-        self.name = self.bench.name
-        self.marginal = setting.posterior.marginal(self.name)
+        self.planner = planner = Planner(experiment)
+        self.operating = OperatingCharacteristic(planner)
+        self.name = self.operating.name
+        self.marginal = experiment.posterior.marginal(self.name)
         self.sequential = None
         # Without a finite loss now, the states cannot be trusted to give a Bayes rule.
         self.bayesian = self.trusted and (
@@ -70,7 +74,7 @@ class Trial:
     def support(self) -> tuple[float, float]:
         if not self.trusted:
             return self._support
-        prior, values = self.problem.model.prior.get(self.name), self.planner.setting.values
+        prior, values = self.problem.model.prior.get(self.name), self.planner.experiment.values
         # A discrete posterior leaves out the values that are very unlikely.
         if self.marginal.discrete and prior and prior.names <= values.keys():
             low, high = prior.bind(values).support
@@ -79,38 +83,40 @@ class Trial:
 
     def states(self, count: int) -> Array:
         """About `count` values of the unknown: all over its range, or where it is likely."""
-        setting, (low, high) = self.planner.setting, self.support
-        if len(setting.spikes) == 2:
-            return distinct(np.array(setting.spikes))
+        experiment, (low, high) = self.planner.experiment, self.support
+        if len(experiment.point_masses) == 2:
+            return distinct(np.array(experiment.point_masses))
         at = values_of(self.marginal, count, 1e-4)
         prior = self.problem.model.prior.get(self.name)
         listed = prior is not None and prior.family.name == "finite"
         if np.isfinite(high - low) and not listed:
             whole = np.append(round_steps(low, high, count, self.marginal.discrete), [low, high])
             at = np.append(whole, at) if np.ptp(at) < (high - low) / 3 else whole
-        return self.usable(distinct(np.append(at, setting.spikes)))
+        return self.usable(distinct(np.append(at, experiment.point_masses)))
 
     def usable(self, at: Array) -> Array:
         """Those of `at` where the likelihood and the losses are defined; an end moves inwards."""
-        setting = self.planner.setting
+        experiment = self.planner.experiment
         if len(at) > 1 and not self.marginal.discrete:
             ends = at[[0, -1]]
             inner = ends + 1e-9 * (at[[1, -2]] - ends)
-            known = self.bench.study.known(1, 0.0, {self.name: ends, ESTIMATE: inner.mean()})
+            known = self.operating.preposterior.known(
+                1, 0.0, {self.name: ends, ESTIMATE: inner.mean()}
+            )
             losses = (
                 loss.unchecked(known)
-                for loss in setting.losses.values()
+                for loss in experiment.losses.values()
                 if loss.names <= known.keys()
             )
             at[[0, -1]] = np.where(np.isfinite(sum(losses)), ends, inner)
-        return self.bench.allowed(at)
+        return self.operating.allowed(at)
 
-    def turns(self, at: Array) -> Array:
+    def breakpoints(self, at: Array) -> Array:
         """Values on both sides of each kink or jump of the actions' losses."""
-        setting = self.planner.setting
-        if self.problem.estimate or len(setting.spikes) == 2:
+        experiment = self.planner.experiment
+        if self.problem.estimate or len(experiment.point_masses) == 2:
             return at[:0]
-        found = setting.turns(between(at, 4), self.n or 0, lambda _: 0.0)
+        found = experiment.breakpoints(between(at, 4), self.n or 0, lambda _: 0.0)
         if self.marginal.discrete:
             whole = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
             found = np.append(np.floor(found), np.floor(found) + 1) if whole else at[:0]
@@ -120,7 +126,7 @@ class Trial:
 
     def stated(self) -> Array:
         at = [evaluate(number, self.planner.values) for number in self.planner.sampling.at]
-        return self.bench.allowed(np.array(at))
+        return self.operating.allowed(np.array(at))
 
 
 def _check(problem: Parametric, analysis: str) -> None:

@@ -1,24 +1,31 @@
-"""A sample of one size as a table for `games`, and the answer from there as plans and rows."""
+"""The minimax rule for a bounded unknown, and the least favourable prior, found numerically."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sampling.behaviour import round_steps
-from bayesdec_cli.decide.sampling.candidates import vertex
-from bayesdec_cli.decide.sampling.games import linear_game, quadratic_game
-from bayesdec_cli.decide.sampling.plans import Plan, Runs
+from bayesdec_cli.decide.frequentist.game import linear_game, quadratic_game
+from bayesdec_cli.decide.frequentist.problem import FrequentistProblem
+from bayesdec_cli.decide.frequentist.risk_set import by_state
+from bayesdec_cli.decide.result import HIDDEN, Result
+from bayesdec_cli.decide.sampling.grid import centre_and_spread, evenly, kinks
+from bayesdec_cli.decide.sampling.operating_characteristic import round_steps
+from bayesdec_cli.decide.sampling.preposterior import BayesRisk, DecisionRegions, FixedPlan
 from bayesdec_cli.decide.sampling.result import Row
-from bayesdec_cli.decide.sampling.states import evenly, kinks, signal_of
-from bayesdec_cli.decide.sampling.trial import Trial
+from bayesdec_cli.decide.sampling.sample_size import search
+from bayesdec_cli.decide.sampling.terminal_loss import vertex
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError
 from bayesdec_cli.model.numerics import find_peak, integrate, log_sum
+from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import ESTIMATE
+
+_ROUNDS = 5
 
 OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
 ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
@@ -30,36 +37,64 @@ _PANELS = 12
 _UNLIKELY = 1e-12
 
 
-class Answer(NamedTuple):
+@dataclass(kw_only=True)
+class Component:
+    weight: float
+    policy: list[Row]
+
+
+@dataclass(kw_only=True, eq=False)
+class MinimaxRule(Result):
+    """`value` is the rule's worst risk, and no rule's is better than `bound`."""
+
+    view = "minimax_rule"
+    analysis = "minimax"
+
+    objective: str
+    regret: bool
+    pure: bool
+    value: float
+    bound: float
+    unknown: str
+    sample_size: int
+    policy: list[Row]
+    mixture: list[Component]
+    risk: dict[str, float]
+    least_favorable_prior: dict[str, float]
+    remarks: list[str]
+    statistic: str = field(metadata=HIDDEN)
+
+
+class GameSolution(NamedTuple):
     """`rule` is by outcome, as the games give it, and `mixture` the same as plans."""
 
     rule: Array
-    mixture: list[tuple[float, Plan]]
+    mixture: list[tuple[float, FixedPlan]]
     prior: Array
     floor: float
 
 
-class Contest:
+class DiscretisedGame:
     """A measurement is taken to fall in one of many narrow cells, with the middles `x`."""
 
-    def __init__(self, trial: Trial, n: int, regret: bool, pure: bool) -> None:
-        problem, self.setting = trial.problem, trial.planner.setting
-        if not np.isfinite(trial.support).all() and len(self.setting.spikes) < 2:
+    def __init__(self, frequentist: FrequentistProblem, n: int, regret: bool, pure: bool) -> None:
+        problem, self.experiment = frequentist.problem, frequentist.planner.experiment
+        if not np.isfinite(frequentist.support).all() and len(self.experiment.point_masses) < 2:
             hint = "only the prior's range matters here: write it as uniform(low, high)"
-            message = f"minimax needs a bounded unknown, and {trial.name} is not"
-            raise ProblemError(message, problem.model.prior[trial.name].place, hint)
-        self.trial, self.n, self.regret, self.pure = trial, n, regret, pure
-        self.study = trial.bench.study
-        self.discrete = self.study.discrete or not self.n
-        self.cost = float(trial.planner.cost(self.n))
-        self.actions = list(self.setting.losses)
+            message = f"minimax needs a bounded unknown, and {frequentist.name} is not"
+            raise ProblemError(message, problem.model.prior[frequentist.name].place, hint)
+        self.frequentist, self.n, self.regret, self.pure = frequentist, n, regret, pure
+        self.preposterior = frequentist.operating.preposterior
+        self.discrete = self.preposterior.discrete or not self.n
+        self.cost = float(frequentist.planner.cost(self.n))
+        self.actions = list(self.experiment.losses)
         self.estimate = problem.estimate
-        self.quadratic = self.setting.quadratic
+        self.quadratic = self.experiment.quadratic
         rough = self.estimate and not self.quadratic
         self.tolerance = 1e-4 if rough else 1e-6
-        at = trial.states(STATES)
-        self.outcome = self.study.learner.outcome({trial.name: at}, n)
-        marks = self.study.learner.marks(n, evenly(trial.name, at))
+        at = frequentist.states(STATES)
+        self.outcome = self.preposterior.updater.outcome({frequentist.name: at}, n)
+        marks = self.preposterior.updater.landmarks(n, evenly(frequentist.name, at))
         if self.discrete:
             limit = ROUGH_OUTCOMES if rough else OUTCOMES
             limit.check(np.ptp(marks) + 1, problem.place, "use a smaller sample")
@@ -72,9 +107,9 @@ class Contest:
             self.edges = between(marks, max(int(cells // len(marks)), 1))
             self.x = (self.edges[1:] + self.edges[:-1]) / 2
         if self.estimate:
-            targets = self.setting.evaluate(self.estimate.of, {trial.name: at})
+            targets = self.experiment.evaluate(self.estimate.of, {frequentist.name: at})
             self.choices = np.linspace(*self._range(at, targets), _CANDIDATES)
-            if trial.marginal.discrete and rough:
+            if frequentist.marginal.discrete and rough:
                 # Under zero-one loss, only the unknown's own values can hit it.
                 self.choices = distinct(
                     np.append(targets, self.choices if self.estimate.loss else [])
@@ -97,7 +132,7 @@ class Contest:
         low, high = tried[last, [0, 1]]
         return low, high
 
-    def refine(self, answer: Answer) -> bool:
+    def refine(self, answer: GameSolution) -> bool:
         """Cut up the cells about each change of action. False where there are none to cut."""
         if self.discrete or self.estimate:
             return False
@@ -116,7 +151,7 @@ class Contest:
         """
         likely = prior > _UNLIKELY
         at, prior = at[likely], prior[likely] / prior[likely].sum()
-        outcome = self.study.learner.outcome({self.trial.name: at}, self.n)
+        outcome = self.preposterior.updater.outcome({self.frequentist.name: at}, self.n)
 
         def terms(x: Array) -> tuple[Array, Array]:
             logs = outcome.logpdf(x.reshape(-1, 1)) + np.log(prior)
@@ -140,7 +175,7 @@ class Contest:
 
     def _least(self, at: Array, posterior: Array, x: Array) -> Array:
         """The least expected loss for each outcome in `x` [outcome, 1], by `posterior` on `at`."""
-        named = OUTCOME in self.setting.named
+        named = OUTCOME in self.experiment.named
 
         def expected(choices: Array) -> Array:
             losses = np.nan_to_num(
@@ -154,8 +189,8 @@ class Contest:
         if not (self.estimate and self.estimate.loss):
             return np.asarray(expected(self.choices[:, None]).min(axis=0))
         # The least lies at a kink of the loss, beside a jump, or between two candidates.
-        rows = {self.trial.name: at[:, None]}
-        turns = kinks(self.estimate.loss, ESTIMATE, rows, self.choices, self.setting.evaluate)
+        rows = {self.frequentist.name: at[:, None]}
+        turns = kinks(self.estimate.loss, ESTIMATE, rows, self.choices, self.experiment.evaluate)
         beside = 1e-10 * np.ptp(self.choices) * np.array([[-1], [0], [1]])
         choices = distinct(
             np.concatenate([self.choices, *((t + beside).ravel() for *_, t in turns)])
@@ -166,42 +201,44 @@ class Contest:
         between_them = find_peak(lambda choice: -expected(choice), low, high, rounds=2)
         return np.asarray(np.minimum(losses.min(axis=0), expected(between_them)))
 
-    def footholds(self, at: Array) -> Array:
+    def resolving_states(self, at: Array) -> Array:
         """Of `at`, states less than a standard error apart, where the usual ones are not."""
-        centre, spread = signal_of(
-            self.study.learner.outcome({self.trial.name: at}, self.n), len(at)
+        centre, spread = centre_and_spread(
+            self.preposterior.updater.outcome({self.frequentist.name: at}, self.n), len(at)
         )
         apart = np.cumsum(np.abs(np.diff(centre)) / np.maximum(spread[1:] + spread[:-1], 1e-300))
         found = at[1:][np.diff(apart // 0.4, prepend=0) > 0]
         return found if self.quadratic and STATES < len(found) < 5 * STATES else at[:0]
 
     def loss(self, choices: Array, at: Array, x: Array) -> Array:
-        known: Values = {self.trial.name: at, SIZE: float(self.n), OUTCOME: x}
-        return self.study.stakes(1).loss(choices, known) - self._hindsight(at)
+        known: Values = {self.frequentist.name: at, SIZE: float(self.n), OUTCOME: x}
+        return self.preposterior.terminal(1).loss(choices, known) - self._least_in_state(at)
 
-    def _hindsight(self, at: Array) -> Array | float:
+    def _least_in_state(self, at: Array) -> Array | float:
         """The loss of acting at once on a known state, from which regret is measured."""
-        return self.trial.bench.least(at, 0, 0.0) if self.regret else 0.0
+        return self.frequentist.operating.least(at, 0, 0.0) if self.regret else 0.0
 
-    def risk(self, answer: Answer, at: Array) -> Array:
-        parts = (w * self.trial.bench.behaviour(plan, at).risk for w, plan in answer.mixture)
-        return np.asarray(sum(parts) - self._hindsight(at))
+    def risk(self, answer: GameSolution, at: Array) -> Array:
+        parts = (
+            w * self.frequentist.operating.performance(plan, at).risk for w, plan in answer.mixture
+        )
+        return np.asarray(sum(parts) - self._least_in_state(at))
 
-    def solve(self, at: Array) -> Answer:
+    def solve(self, at: Array) -> GameSolution:
         column = at[:, None]
-        outcome = self.study.learner.outcome({self.trial.name: column}, self.n)
+        outcome = self.preposterior.updater.outcome({self.frequentist.name: column}, self.n)
         p = outcome.pdf(self.x) if self.discrete else np.diff(outcome.cdf(self.edges), axis=-1)
         p = np.broadcast_to(p / p.sum(axis=-1, keepdims=True), (len(at), len(self.x)))
         # Tiny chances change no risk, and their products are slow.
         p = np.where(p > 1e-40, p, 0.0)
         some = self.choices[[0, len(self.choices) // 2, -1]]
         if self.quadratic:
-            return self._by_moments(at, p, some)
+            return self._solve_quadratic(at, p, some)
         low, middle, high = (self.loss(choice, column, self.x) for choice in some)
         # A common level would use up the digits that the program has.
         level = np.minimum(np.minimum(low, middle), high).min(axis=1).max()
         scale = max(np.abs(part - level).max() for part in (low, middle, high)) or 1.0
-        named = OUTCOME in self.setting.named
+        named = OUTCOME in self.experiment.named
         table = np.array(
             [self.loss(c, column, self.x if named else self.x[:1]) for c in self.choices]
         )
@@ -213,9 +250,9 @@ class Contest:
 
         whole = self.pure and self.discrete and not self.estimate
         rule, prior, floor = linear_game(p, lambda c, x: table[c, :, x * named].T, weigh, whole)
-        return Answer(rule, self._mixture(rule, p, column), prior, floor * scale + level)
+        return GameSolution(rule, self._mixture(rule, p, column), prior, floor * scale + level)
 
-    def _by_moments(self, at: Array, p: Array, some: Array) -> Answer:
+    def _solve_quadratic(self, at: Array, p: Array, some: Array) -> GameSolution:
         """`some` are three estimates at equal steps, whose losses settle a quadratic one."""
         state, outcome = likely = np.nonzero(p)
         chances, at, x = p[likely], at[state], self.x[outcome]
@@ -230,16 +267,18 @@ class Contest:
         terms[:, state, outcome] = chances / unit * [(low + high) / 2 - middle, (high - low) / 2]
         u, prior, floor = quadratic_game(terms[0], terms[1], risks_of)
         estimates = some[1] + u * (some[2] - some[1])
-        return Answer(estimates, [(1.0, self._estimator(estimates))], prior, floor * unit)
+        return GameSolution(estimates, [(1.0, self._estimator(estimates))], prior, floor * unit)
 
-    def _estimator(self, estimates: Array) -> Plan:
-        return Plan(self.n, lambda x: np.interp(x, self.x, estimates), costly=not self.discrete)
+    def _estimator(self, estimates: Array) -> FixedPlan:
+        return FixedPlan(
+            self.n, lambda x: np.interp(x, self.x, estimates), costly=not self.discrete
+        )
 
-    def _mixture(self, rule: Array, p: Array, at: Array) -> list[tuple[float, Plan]]:
+    def _mixture(self, rule: Array, p: Array, at: Array) -> list[tuple[float, FixedPlan]]:
         """Pure rules that make up a randomised one: one draw decides for every outcome."""
         below = np.cumsum(rule, axis=0)
         if not self.discrete and not self.estimate:
-            return [(1.0, Plan(self.n, self._split(rule)))]
+            return [(1.0, FixedPlan(self.n, self._split(rule)))]
         if self.estimate:
             # Under a convex loss the mean of the estimates is at least as good.
             mean = self.choices @ rule
@@ -256,11 +295,11 @@ class Contest:
         levels, found = distinct(np.round(np.append(below[:-1], [0, 1]), 9)), []
         for low, high in pairwise(levels.tolist()):
             chosen = self.choices[(below < (low + high) / 2).sum(axis=0)]
-            runs = Plan(self.n, Runs.of(self.x, chosen))
+            runs = FixedPlan(self.n, DecisionRegions.of(self.x, chosen))
             found.append((high - low, self._estimator(chosen) if self.estimate else runs))
         return found
 
-    def _split(self, rule: Array) -> Runs:
+    def _split(self, rule: Array) -> DecisionRegions:
         """A cell in which actions are mixed is shared out among them."""
         ends, actions = [], [int(rule[:, 0].argmax())]
         for cell, shares in enumerate(rule.T):
@@ -270,11 +309,11 @@ class Contest:
                     ends.append(np.interp(passed, [0, 1], self.edges[cell : cell + 2]))
                     actions.append(action)
                 passed += shares[action]
-        return Runs(np.array(ends), np.array(actions))
+        return DecisionRegions(np.array(ends), np.array(actions))
 
-    def rows(self, plan: Plan) -> Iterator[Row]:
+    def rows(self, plan: FixedPlan) -> Iterator[Row]:
         outcome, x = self.outcome, self.x.astype(int)
-        if isinstance(runs := plan.choose, Runs):
+        if isinstance(runs := plan.choose, DecisionRegions):
             for action, span in zip(
                 runs.actions, runs.spans(outcome.support, self.discrete), strict=True
             ):
@@ -287,7 +326,7 @@ class Contest:
 
     def mixed_rows(self, rule: Array) -> Iterator[Row]:
         changes = np.flatnonzero((np.abs(np.diff(rule, axis=1)) > 1e-9).any(axis=0))
-        runs = Runs(self.edges[changes + 1], np.append(changes, -1))
+        runs = DecisionRegions(self.edges[changes + 1], np.append(changes, -1))
         for at, span in zip(
             runs.actions, runs.spans(self.outcome.support, self.discrete), strict=True
         ):
@@ -298,3 +337,93 @@ class Contest:
                 else:
                     row.choose = self.actions[choice]
                 yield row
+
+
+def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
+    frequentist = FrequentistProblem(problem, MinimaxRule.analysis)
+    n = frequentist.n
+    if n is None and problem.sampling is None:
+        raise ProblemError("minimax needs a sample size", problem.place, "add sampling: {n: 20}")
+    if n is None:
+        n = _GameValues(frequentist, regret).best()
+        frequentist.remarks.append("The size is the safest of the fixed sizes that were tried.")
+    game = DiscretisedGame(frequentist, n, regret, pure)
+    shown = frequentist.states(STATES)
+    at = distinct(np.append(shown, frequentist.breakpoints(shown)))
+    fine = distinct(np.append(at, frequentist.states(10 * STATES)))
+    at = distinct(np.append(at, game.resolving_states(fine)))
+    # Where the rule does worse between the states than at them, those places become states.
+    for done in range(1, _ROUNDS + 1):
+        answer = game.solve(at)
+        risks = game.risk(answer, fine)
+        worst = risks[np.searchsorted(fine, at)].max()
+        peaks = (risks >= np.append(risks[1:], -np.inf)) & (risks >= np.append(-np.inf, risks[:-1]))
+        missed = fine[peaks & (risks > worst + game.tolerance * abs(worst))]
+        if done == _ROUNDS:
+            break
+        # A measurement's cells are cut finer while they keep the rule from its bound.
+        coarse = not (game.discrete or game.estimate) and (
+            worst - game.cost - game.bayes_risk(at, answer.prior) > game.tolerance / 10 * abs(worst)
+        )
+        if not ((coarse and game.refine(answer)) or len(missed)):
+            break
+        at = distinct(np.append(at, missed))
+    bound = game.bayes_risk(at, answer.prior) + game.cost
+    # The bound is the more exact of the two, and no rule does better.
+    value = max(float(risks.max()), bound)
+    if not frequentist.marginal.discrete and len(fine) > 2:
+        low, high = fine[np.clip(risks.argmax() + np.array([-1, 1]), 0, len(fine) - 1)]
+        value = max(value, float(game.risk(answer, np.linspace(low, high, 33)).max()))
+    sign = 1 if regret else problem.sign
+    likely = answer.prior > 1e-6
+    mixture = [Component(weight=w, policy=list(game.rows(plan))) for w, plan in answer.mixture]
+    return MinimaxRule(
+        problem=problem,
+        objective="minimize" if regret else problem.objective,
+        regret=regret,
+        pure=pure,
+        value=sign * value + 0.0,
+        bound=sign * bound + 0.0,
+        unknown=frequentist.name,
+        sample_size=game.n,
+        policy=mixture[0].policy if len(mixture) == 1 else list(game.mixed_rows(answer.rule)),
+        mixture=mixture,
+        risk=by_state(shown, sign * risks[np.searchsorted(fine, shown)]),
+        least_favorable_prior=by_state(
+            at[likely], answer.prior[likely] / answer.prior[likely].sum()
+        ),
+        remarks=frequentist.remarks,
+        statistic=frequentist.planner.experiment.statistics[0].meaning,
+    )
+
+
+class _GameValues(BayesRisk):
+    """The game's value at each size, as the search for the best size asks for it."""
+
+    def __init__(self, frequentist: FrequentistProblem, regret: bool) -> None:
+        super().__init__()
+        self._frequentist, self._regret = frequentist, regret
+        self._at = distinct(
+            np.append(at := frequentist.states(STATES), frequentist.breakpoints(at))
+        )
+
+    def _risk(self, n: int, fine: bool) -> float:
+        return DiscretisedGame(self._frequentist, n, self._regret, False).solve(self._at).floor
+
+    def _informed(self, n: int) -> float:
+        """The worst risk of one who knows the state, with the outcome at its mean."""
+        operating, states = self._frequentist.operating, {self._frequentist.name: self._at}
+        x = centre_and_spread(operating.preposterior.updater.outcome(states, n), len(self._at))[0]
+        least = operating.least(self._at, n, x)
+        return float(np.nanmax(least - self._regret * operating.least(self._at, 0, 0.0)))
+
+    def best(self) -> int:
+        """Sizes double while knowing the state, at their cost, would beat the best so far."""
+        planner, least, most = self._frequentist.planner, self.risk(0), 1
+        for n in distinct(np.minimum(2 ** np.arange(31), planner.most)).tolist():
+            cost = float(planner.cost(n))
+            if self._informed(n) + cost < least - 1e-7 * abs(least):
+                least, most = min(least, self.risk(n) + cost), min(2 * n, planner.most)
+        curve = search(self, planner.cost, most, planner.monotone, thorough=False)
+        gains = curve.totals[curve.best] < self.risk(0) - 1e-7 * abs(self.risk(0))
+        return int(curve.sizes[curve.best]) if gains else 0
