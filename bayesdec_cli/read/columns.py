@@ -241,7 +241,8 @@ class Columns(ABC):
         missing = blank[codes] & ~hit
         others = [levels[code] for code in np.flatnonzero(np.bincount(codes[~hit & ~missing]))]
         if len(others) > 1 or (others and not hit.any()):
-            note(f"{_shown(self.success)} counts as 1, and {listing(others)} as 0", self.success[0])
+            message = f"{_shown(self.success)} counts as 1, and {listing(others)} as 0"
+            self.remark(message, self.success[0])
         return self._column(at, np.where(missing, np.nan, hit))
 
 

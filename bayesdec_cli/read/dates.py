@@ -8,7 +8,7 @@ from datetime import datetime
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError, note
+from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.read.cells import is_numeral
 from bayesdec_cli.read.columns import Columns
 
@@ -37,14 +37,14 @@ def row_of_each_step(table: Columns, columns: list[int], seasonal: bool) -> Arra
             if forms := [form for form, dates in readings.items() if dates == sorted(dates)[::way]]:
                 if way < 0:
                     turned = f"{name} runs from newest to oldest, so the last row is step 1"
-                    note(turned, table.place)
+                    table.remark(turned, table.place)
                 cells, rows = table.texts(name)[::way], rows[::way]
                 again = (cells[1:] == cells[:-1]) & (cells[1:] != "")
                 # A year repeats beside a column of months.
                 if again.any() and not (plain and len(columns) > 1):
                     row = table.rows[rows[again.argmax() + 1]]
                     message = f"{name} repeats, yet each row is a step; 'where' keeps to one series"
-                    note(message, table.locate(at, int(row)))
+                    table.remark(message, table.locate(at, int(row)))
                 span = max(readings[forms[0]]) - min(readings[forms[0]])
                 if doubtful or "%H" in forms[0] or len(rows) > 2 * span.days:
                     return rows
@@ -85,7 +85,7 @@ def _spaced(table: Columns, at: int, rows: Array, found: list[Array]) -> Array:
     if (strides == 1).mean() < _REGULAR or not (skipped := int((strides - 1).sum())):
         return rows
     place = table.locate(at, int(table.rows[rows[(strides > 1).argmax() + 1]]))
-    note(f"{table.names[at]} skips {skipped:,} of its periods, each taken as a gap", place)
+    table.remark(f"{table.names[at]} skips {skipped:,} of its periods, each taken as a gap", place)
     steps = np.full(len(rows) + skipped, -1)
     steps[np.cumsum([0, *strides])] = rows
     return steps

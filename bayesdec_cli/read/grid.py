@@ -120,14 +120,15 @@ class Grid:
                 text = "\n".join(lines)
             yield Block(piece, text.replace("\n", self.separator), self.separator, width)
 
-    def distinct(self, rows: Array, column: int) -> tuple[list[str], Array]:
-        """A column's texts in order of appearance, and which one each row has."""
-        seen: dict[str, int] = defaultdict(count().__next__)
-        codes = [np.zeros(0, np.intp)]
-        for block in self.blocks(rows, column + 1):
-            [texts] = block.texts([column])
-            codes.append(np.fromiter(map(seen.__getitem__, texts), np.intp, len(texts)))
-        return list(seen), np.concatenate(codes)
+    def distinct(self, rows: Array, columns: list[int]) -> list[tuple[list[str], Array]]:
+        """For each column, its texts in order of appearance, and which one each row has."""
+        seen: list[dict[str, int]] = [defaultdict(count().__next__) for _ in columns]
+        codes, done = np.empty((len(columns), len(rows)), np.int32), 0
+        for block in self.blocks(rows, max(columns) + 1):
+            span = slice(done, done := done + len(block.rows))
+            for at, texts in enumerate(block.texts(columns)):
+                codes[at, span] = np.fromiter(map(seen[at].__getitem__, texts), np.int32)
+        return list(zip(map(list, seen), codes, strict=True))
 
     @cached_property
     def _source_lines(self) -> list[str]:

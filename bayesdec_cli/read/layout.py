@@ -95,7 +95,7 @@ def find_spilt(layout: Layout) -> tuple[str, Place] | None:
     spare = bool(header and re.fullmatch(_REMARKS, header[-1]))
     lengths = grid.widths[rows]
     if spare:
-        texts, which = grid.distinct(rows, width - 1)
+        [(texts, which)] = grid.distinct(rows, [width - 1])
         numeric = np.array([text.strip()[:1].isdigit() for text in texts])[which]
         lengths = np.maximum(lengths, width - 1) - ((lengths == width) & ~numeric)
     usual: set[str] = set()

@@ -32,6 +32,7 @@ _SURE = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\s*:?"
 _TOTALS = r"(grand |sub-?)?total[se]?|totaal|sum|summe|somme|suma|gesamt|insgesamt"
 _MEANS = r"mean|average|avg|mittelwert|durchschnitt|moyenne|media|promedio"
 _ONLY_WORDS = {code: " " for code in range(128) if not chr(code).isalpha()}
+_SUBTOTAL_WORD = rf"(?i)\b({_TOTALS}|{_MEANS})\b"
 _TOTAL_WORD = rf"(?i)\b({_TOTALS})\b"
 
 
@@ -103,8 +104,13 @@ class _Table:
         return not self.grid.widths[rows[at] - 1]
 
     def numbers(self, rows: Array, column: int, mark: str) -> Array:
-        texts, which = self.grid.distinct(rows, column)
-        found = np.array([cell_value(text, mark) for text in texts], float)[which]
+        parts = [np.zeros(0)]
+        for block in self.grid.blocks(rows, column + 1):
+            if (plain := block.plain_numbers([column], mark)) is None:
+                [texts] = block.texts([column])
+                plain = np.array([[cell_value(text, mark) for text in texts]], float)
+            parts.append(plain[0])
+        found = np.concatenate(parts)
         return found[~np.isnan(found)]
 
     def agreement(self, cells: list[str], statistic: Statistic, rows: Array) -> list[bool]:
@@ -213,31 +219,39 @@ class _Table:
         return all(sums) if cells[0] else any(sums)
 
     def without_subtotals(self, rows: Array) -> Array:
+        """A long table is read whole only if its first rows have a subtotal."""
+        first = rows[:_FIRST_ROWS]
+        text = " ".join(block.text for block in self.grid.blocks(first, 1))
+        if not re.search(_SUBTOTAL_WORD, " ".join(set(text.translate(_ONLY_WORDS).split()))):
+            return rows
+        found = self._subtotals(first, whole=len(first) == len(rows))
+        return np.delete(
+            rows, self._subtotals(rows, True) if found and len(first) < len(rows) else found
+        )
+
+    def _subtotals(self, rows: Array, whole: bool) -> list[int]:
         """The word may be a value too, so each row that has it must sum up its own group.
 
-        The groups lie above their subtotals, or all below them.
+        The groups lie above their subtotals, or all below them. Unless `rows` are the `whole`
+        table, the last group may be cut short, and is not checked.
         """
-        word = re.compile(rf"(?i)\b({_TOTALS}|{_MEANS})\b")
-        first = (block.text for block in self.grid.blocks(rows[:_FIRST_ROWS], 1))
-        if not word.search(" ".join(set(" ".join(first).translate(_ONLY_WORDS).split()))):
-            return rows
-        table = self.cells(rows)
+        word, table = re.compile(_SUBTOTAL_WORD), self.cells(rows)
         labels = (next((cell for cell in cells if word.search(cell)), "") for cells in table)
         marked = {at: label for at, label in enumerate(labels) if self.label([label])}
         # A table has means of groups only if it has several groups.
         if len(marked) == 1 and not re.search(_TOTAL_WORD, *marked.values()):
-            return rows
+            return []
         edges = list(pairwise([-1, *marked, len(rows)]))
         for groups, outermost in ((edges[:-1], edges[0]), (edges[1:], edges[-1])):
             # Beside another subtotal, as a grand total is, a row has no group of its own.
             proofs = (
                 _sums_group(table[at], marked[at], table[start + 1 : stop])
                 for at, (start, stop) in zip(marked, groups, strict=True)
-                if stop > start + 1
+                if stop > start + 1 and (whole or stop < len(rows))
             )
             if outermost[1] > outermost[0] + 1 and all(proofs):
-                return np.delete(rows, list(marked))
-        return rows
+                return list(marked)
+        return []
 
 
 def _sums_group(cells: list[str], label: str, group: list[list[str]]) -> bool:

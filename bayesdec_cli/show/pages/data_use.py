@@ -29,4 +29,4 @@ def _sentences(use: DataUse) -> Iterator[str]:
         rows = f"row{'s' * (count > 1)} {listing(map(str, use.left_out.tolist()))}"
         yield f"Left out for an empty cell: {rows}."
     for remark in use.remarks:
-        yield f"{remark[0].upper()}{remark[1:]}."
+        yield f"Note: {remark}."
