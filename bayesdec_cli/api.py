@@ -67,16 +67,24 @@ def solve(
     evpi: Sequence[str] = (),
     method: str | None = None,
     seed: int = SEED,
+    base_case: bool = False,
 ) -> Result:
     """The best policy, its value, and what information is worth.
 
     `given` is what has been seen and done so far; pairs may repeat a name. `rows` cuts long
     lists, and None leaves them whole. `evpi` names the chance nodes to price, by default all.
+    The answer is averaged over the parameters' distributions, unless only the `base_case` is
+    wanted.
     """
     problem = load(problem)
     if method and problem.engine != "statistical":
         raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
-    return engine.solve(problem, Request(_given(given), rows, explain, tuple(evpi), method, seed))
+    request = Request(_given(given), rows, explain, tuple(evpi), method, seed)
+    if base_case or not any(p.distribution for p in problem.parameters.declared.values()):
+        return engine.solve(problem, request)
+    from bayesdec_cli.decide.averaged.solve import solve_averaged
+
+    return solve_averaged(problem, request)
 
 
 @one_thread()

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 @click.command(cls=Analysis)
 @options.given
+@click.option(
+    "--base-case", is_flag=True, help="Hold each parameter at its value, and do not average."
+)
 @click.option("--explain", is_flag=True, help="Show the working, as a textbook would.")
 @click.option("--evpi", multiple=True, metavar="NAME", help="Price this chance node (repeatable).")
 @click.option(

@@ -93,12 +93,14 @@ class Chooser:
 
     By default each case of the batch gets its own best choice. With a `policy`, its choices are
     followed (decisions that it lacks are still optimised). When `pooled`, the cases are equally
-    likely and unknown to the decider, so one choice serves all: the best *fixed* policy.
+    likely and unknown to the decider, so one choice serves all: the best *fixed* policy. An engine
+    sets `forgot` where it takes together histories that tell different things about the cases.
     """
 
     def __init__(self, policy: Policy | None = None, pooled: bool = False) -> None:
         self.follows = policy or {}
         self.pooled = pooled
+        self.forgot = False
         self.made: dict[Hashable, Array] = {}
 
     def choose(

@@ -51,6 +51,8 @@ class Folded(NamedTuple):
     watching, by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
     `log_evidence` [batch] is the log probability of the outcomes in `given`, or of the data where
     they bear on an uncertain parameter, up to a constant.
+    `error` [batch] estimates how far points for continuous nodes leave any of a case's `losses`
+    off. `cells` is the most numbers that the fold holds at once for each case, if the kind knows.
     """
 
     options: tuple[str, ...]
@@ -61,6 +63,8 @@ class Folded(NamedTuple):
     effect: Array | None = None
     quantities: Mapping[str, Array] | None = None
     log_evidence: Array | None = None
+    error: Array | None = None
+    cells: int = 0
 
 
 def solve(problem: Problem, request: Request) -> Result:

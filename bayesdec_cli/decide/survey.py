@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bayesdec_cli.decide import engine
+from bayesdec_cli.decide.averaged.solve import solve_averaged
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.model.errors import ProblemError
@@ -35,13 +36,15 @@ def survey(problem: Problem, given: engine.Given, draws: int | None, seed: int) 
 
     parameters = problem.parameters.declared.values()
     ranged = any(parameter.range for parameter in parameters)
+    uncertain = any(parameter.distribution for parameter in parameters)
+    solve = solve_averaged if uncertain else engine.solve
     plan: dict[str, Callable[[], Result]] = {}
     if not isinstance(problem, Table) or problem.prior is not None or given:
         request = engine.Request(given, seed=seed)
-        plan["The answer in detail"] = lambda: engine.solve(problem, request)
+        plan["The answer in detail"] = lambda: solve(problem, request)
         if ranged or isinstance(problem, Table):
             plan["Would the decision change?"] = lambda: sweep(problem, given, [], None, 100)
-        if any(parameter.distribution for parameter in parameters):
+        if uncertain:
             plan["All doubts together"] = lambda: probabilistic(
                 problem, given, draws or _affordable(problem, given), (), seed
             )

@@ -92,7 +92,8 @@ class Curve(Attitude):
         if (failed := undefined & possible).any():
             total = self._sign * first_where(failed, loss) + 0.0
             hint = "x is the total of a whole path; add your wealth to it, as in log(5000 + x)"
-            raise ProblemError(f"the utility has no value at x = {total:.7g}", self._place, hint)
+            message = f"the utility has no value at x = {total:.7g}"
+            raise ProblemError(message, self._place, hint, cases=failed)
         others = tuple(range(loss.ndim - 1))
         self._least = np.minimum(self._least, loss.min(others, where=possible, initial=np.inf))
         self._most = np.maximum(self._most, loss.max(others, where=possible, initial=-np.inf))
@@ -156,6 +157,14 @@ class Points(Curve):
         if np.any(self._least < self._losses[0]) or np.any(self._most > self._losses[-1]):
             note("beyond its outer points, the utility goes on in a straight line", self._place)
         return super().certain(score)
+
+
+def linear_scores(attitude: Attitude, scores: Array) -> Array:
+    """`scores` [option, ..., case] on a scale where they average, as most are already."""
+    if not isinstance(attitude, Exponential) or np.size(tolerance := attitude.tolerance) > 1:
+        return scores
+    scaled = scores / tolerance
+    return tolerance * np.expm1(scaled - scaled.max(axis=(0, -1), keepdims=True))
 
 
 def utility_attitude(utility: Utility, sign: int, values: Values) -> Attitude:

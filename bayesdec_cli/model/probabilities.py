@@ -50,7 +50,9 @@ class Row(NamedTuple):
             raise ProblemError(message, self.place, hint, cases=failed)
         if gap.max() > 1e-9:
             state = f"adds up to {total.item():.10g}" if total.size == 1 else "is not exactly 1"
-            note(f"{self.what} {state}; taken as rounded, and rescaled", self.place)
+            # A draw that only just leaves nothing for 'rest' is no slip of the author's.
+            if total.size == 1 or None not in self.cells:
+                note(f"{self.what} {state}; taken as rounded, and rescaled", self.place)
             p /= total
         return np.maximum(p, 0, out=p)
 

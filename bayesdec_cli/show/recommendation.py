@@ -13,6 +13,12 @@ _BARE_ANSWERS = {"yes", "no", "true", "false", "on", "off", "0", "1"}
 
 
 def recommendation(solution: Solution) -> str:
+    worth = f"{capital(measure(solution.problem))} {amount(solution.value, solution.problem)}"
+    return f"{advice(solution)} {worth}{_margin(solution)}."
+
+
+def advice(solution: Solution) -> str:
+    """What to do, without what that is worth."""
     sentences = []
     given = solution.request.given
     later = solution.policy
@@ -28,8 +34,7 @@ def recommendation(solution: Solution) -> str:
         plan = _plan(solution, later) if solution.policy_complete else None
         start = "Then follow" if sentences else "Follow"
         sentences.append(plan or f"{start} the policy below.")
-    worth = f"{capital(measure(solution.problem))} {amount(solution.value, solution.problem)}"
-    return " ".join([*sentences, f"{worth}{_margin(solution)}."])
+    return " ".join(sentences)
 
 
 def later_choices(decision: str | None, steps: Sequence[Step]) -> list[tuple[str, str]]:

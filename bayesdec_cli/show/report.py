@@ -62,10 +62,13 @@ def _inputs(problem: Problem) -> Iterator[str]:
     for name, parameter in problem.parameters.declared.items():
         ends = [float(evaluate(end, values)) for end in parameter.range or ()]
         base = float(values[name]) if name in values else "varies"
-        rows.append([name, base, interval(*ends) if ends else "", parameter.description or ""])
+        doubt = parameter.distribution.text if parameter.distribution else ""
+        rows.append(
+            [name, base, interval(*ends) if ends else "", doubt, parameter.description or ""]
+        )
     if rows:
-        columns = [at for at in range(4) if any(row[at] != "" for row in rows)]
-        header = ["parameter", "value used", "range", "description"]
+        columns = [at for at in range(5) if any(row[at] != "" for row in rows)]
+        header = ["parameter", "base value", "range", "distribution", "description"]
         yield block_html(
             Table([header[at] for at in columns], [[row[at] for at in columns] for row in rows])
         )

@@ -76,16 +76,6 @@ def signs(count, folder, bets=1):
     return _file(folder, nodes, parameters={"odds": {"distribution": "beta(5, 5)"}})
 
 
-def tosses(count, folder):
-    """One bet, after `count` tosses of a coin whose bias is in doubt."""
-    nodes = {
-        f"toss{at}": {"chance": ["head", "tail"], "p": ["bias", "rest"]} for at in range(count)
-    }
-    nodes["bet"] = {"decision": ["head", "tail"], "given": list(nodes)}
-    nodes["win"] = {"given": "bet", "payoff": ["bias", "1 - bias"]}
-    return _file(folder, nodes, parameters={"bias": {"distribution": "beta(5, 5)"}})
-
-
 def upkeep(years, folder):
     """`machine`, with discounted amounts whose totals all differ, and a logarithmic utility."""
     problem = yaml.safe_load(machine(years, folder).read_text())
@@ -142,9 +132,4 @@ REFUSALS = [
     Refusal("numbers in one table of a tree or a diagram", partial(pigs, 14)),
     Refusal("cells in all the tables that solve a diagram", partial(signs, 20, bets=40)),
     Refusal("rows of a policy listed whole", partial(signs, 20), "solve --format csv"),
-    Refusal(
-        "histories for one decision to learn from, in a policy for all draws",
-        partial(tosses, 13),
-        "sensitivity --draws 1000",
-    ),
 ]

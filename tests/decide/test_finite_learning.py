@@ -9,7 +9,6 @@ from support import answer
 from bayesdec_cli import api
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.engine import fold
-from bayesdec_cli.model.errors import ProblemError
 
 BIASES = {"q": np.array([0.3, 0.7])}
 
@@ -30,9 +29,14 @@ def test_a_diagram_learns_from_every_toss():
     assert pooled(tosses(9), BIASES).mean() == pytest.approx(0.90119134)
 
 
-def test_a_diagram_with_too_many_histories_is_refused_but_can_be_swept():
-    with pytest.raises(ProblemError, match="too many histories for one decision"):
-        pooled(tosses(13), BIASES)
+def forgets(problem, cases):
+    fold(api.load(problem), cases, (), chooser := Chooser(pooled=True))
+    return chooser.forgot
+
+
+def test_a_diagram_with_too_many_histories_says_that_it_forgets():
+    assert forgets(tosses(13), BIASES)
+    assert not forgets(tosses(9), BIASES)
     assert fold(api.load(tosses(13)), BIASES).loss.tolist() == pytest.approx([-1, -1])
 
 
@@ -61,12 +65,11 @@ def test_a_tree_learns_from_a_value_that_no_amount_names():
     assert found.mean() == pytest.approx(2 * NormalDist().cdf(1) - 1, abs=2e-3)
 
 
-def test_a_tree_that_would_have_to_forget_a_reading_is_refused():
-    with pytest.raises(ProblemError, match="could learn at 'bet' from too many histories"):
-        pooled({"parameters": {"m": 0}, "tree": reading("x", reading("y", BET))}, MEANS)
+def test_a_tree_that_would_have_to_forget_a_reading_says_so():
+    assert forgets({"parameters": {"m": 0}, "tree": reading("x", reading("y", BET))}, MEANS)
 
 
-def test_so_is_one_with_too_many_paths(monkeypatch):
+def test_so_does_one_with_too_many_paths(monkeypatch):
     monkeypatch.setattr("bayesdec_cli.model.tree.graph._MOST_HISTORIES", 20)
     subtrees = {
         f"s{at}": {
@@ -80,8 +83,7 @@ def test_so_is_one_with_too_many_paths(monkeypatch):
     }
     bet = {"decision": "bet", "options": {"h": {"payoff": "q"}, "t": {"payoff": "1 - q"}}}
     problem = {"parameters": {"q": 0.5}, "subtrees": subtrees | {"s8": bet}, "tree": {"then": "s0"}}
-    with pytest.raises(ProblemError, match="could learn at 'bet' from too many histories"):
-        pooled(problem, BIASES)
+    assert forgets(problem, BIASES)
 
 
 def seen_count(kind, distribution):

@@ -36,7 +36,8 @@ from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.room import AXES
 
 WORK = Limit("cells in all the tables that solve a diagram", 200_000_000)
-HISTORIES = Limit("histories for one decision to learn from, in a policy for all draws", 2**12)
+# A decision learns about the parameters from all its histories, if they are no more than this.
+HISTORIES = 2**12
 
 
 class Removal(NamedTuple):
@@ -64,6 +65,7 @@ class Elimination:
         self.work = 0
         self.log_scale: Array = np.zeros(1)
         self._record = record
+        self._forgets = False
         self._batch = network.batch
         self._above = network.ancestry()
         self._pending = list(network.decisions)
@@ -82,19 +84,33 @@ class Elimination:
         `learners` tell all their histories apart where those are few enough, and otherwise the
         states of their own `given`.
         """
-        network = self.network
         while self._pending and self._pending[-1] not in keep:
             decision = self._pending.pop()
             for variable in self._pool.cheapest_first(self._pool.unseen(decision)):
                 self._sum_out(variable)
-            early = len(self._pending) < 64 or chooser.pooled
-            seen = network.sees(decision) if early and decision in learners else []
-            node = network.problem.nodes[decision]
-            if network.totals or network.cells(seen) > HISTORIES.most:
-                seen = [variable for variable in seen if variable in node.parents]
-            if chooser.pooled and self._batch > 1 and {*seen} - union(self._pool.having[decision]):
-                HISTORIES.check(network.cells(seen), node.place, "give it fewer nodes to see")
-            self._choose(decision, chooser, seen if network.cells(seen) <= HISTORIES.most else [])
+            self._choose(decision, chooser, self._learns_from(decision, chooser, learners))
+
+    def _learns_from(self, decision: int, chooser: Chooser, learners: Collection[int]) -> list[int]:
+        """What a decision heeds for its news of the parameters, beside what is requisite.
+
+        The last decision has the most histories. If they are too many, every decision keeps to
+        its own `given`: the early ones have the least to learn from, and would cost the most.
+        """
+        network = self.network
+        if decision not in learners:
+            return []
+        own = network.problem.nodes[decision].parents
+        seen = (
+            [v for v in own if v not in network.known] if self._forgets else network.sees(decision)
+        )
+        if not self._forgets and (network.totals or network.cells(seen) > HISTORIES):
+            if {*seen} - union(self._pool.having[decision]) - {*own}:
+                self._forgets = chooser.forgot = True
+            seen = [variable for variable in seen if variable in own]
+        if network.cells(seen) <= HISTORIES:
+            return seen
+        chooser.forgot |= bool({*seen} - union(self._pool.having[decision]))
+        return []
 
     def table(self, keep: Iterable[int]) -> tuple[Factor, Factor]:
         """Sum out all else, for the weights and the scores of `keep`, in that order of axes.

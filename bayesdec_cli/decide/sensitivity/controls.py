@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.sensitivity.draws import uncertain
+from bayesdec_cli.decide.averaged.sampler import JointSampler
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.parameters import Parameters
 
 _FITTED = 2**14
 _DRAWS_A_SLOPE = 50
@@ -26,7 +25,7 @@ class Controls(NamedTuple):
     drawn: dict[str, Array]
     rows: list[list[str]]
 
-    def quieter(self, learnt: Sequence[str]) -> Array:
+    def adjusted(self, learnt: Sequence[str]) -> Array:
         """Losses with the same means as the true ones, for any values of the `learnt`."""
         losses = self.residuals
         for row in self.rows:
@@ -35,19 +34,11 @@ class Controls(NamedTuple):
         return losses
 
 
-def controls_for(parameters: Parameters, drawn: dict[str, Array], losses: Array) -> Controls | None:
+def controls_for(sampler: JointSampler, drawn: dict[str, Array], losses: Array) -> Controls | None:
     """None where some distribution depends on another's draw, or has no variance."""
-    values = parameters.resolve()
-    means, sds = {}, {}
-    for name in drawn:
-        formula, part = parameters.declared[name].distribution, parameters.declared[name].part
-        assert formula is not None
-        if parameters.closure(formula.names - {name}) & drawn.keys():
-            return None
-        bound = formula.bind(values)
-        means[name], sds[name] = (
-            float(x if part is None else x[part]) for x in (bound.mean, bound.sd)
-        )
+    if (marginals := sampler.marginals()) is None:
+        return None
+    means, sds = ({name: marginals[name][at] for name in drawn} for at in (0, 1))
     count = min(losses.shape[1], _FITTED)
     if not np.isfinite([*sds.values()]).all() or count < _DRAWS_A_SLOPE * len(drawn):
         return None
@@ -59,4 +50,4 @@ def controls_for(parameters: Parameters, drawn: dict[str, Array], losses: Array)
     residuals = losses.copy()
     for name, x in drawn.items():
         residuals -= slopes[name] * (x - means[name])
-    return Controls(residuals, slopes, means, drawn, list(uncertain(parameters).values()))
+    return Controls(residuals, slopes, means, drawn, list(sampler.wholes.values()))

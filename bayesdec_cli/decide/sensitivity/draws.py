@@ -1,80 +1,78 @@
-"""Drawing the parameters from their distributions."""
+"""Random draws of the parameters, given the evidence, each solved by one who knows it.
+
+Data and `--given` act by rejection sampling: a draw is kept with a probability in proportion to
+its likelihood, so those that are kept are independent and equally likely.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.batches import Evaluator
+from bayesdec_cli.decide.averaged.sampler import JointSampler
+from bayesdec_cli.decide.averaged.screening import Screen
+from bayesdec_cli.decide.batches import ONE_BY_ONE, Evaluator
+from bayesdec_cli.decide.cases import joined, taken
+from bayesdec_cli.decide.choice import TIE
+from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.parameters import Parameters
 
 _MOST_ROUNDS = 100
 
 
-def uncertain(parameters: Parameters) -> dict[str, list[str]]:
-    """What has a distribution, and the parameters in each: a Dirichlet's are its parts."""
-    found: dict[str, list[str]] = {}
-    for name, parameter in parameters.declared.items():
-        if parameter.distribution is not None:
-            whole = name if parameter.part is None else name.partition(".")[0]
-            found.setdefault(whole, []).append(name)
-    return found
+class Draws(NamedTuple):
+    """`free` has each draw's own best policy. `left_out` of those `tried` were impossible."""
+
+    values: dict[str, Array]
+    free: Folded
+    tried: int
+    left_out: int
 
 
-def draw(parameters: Parameters, count: int, seed: list[int]) -> dict[str, Array]:
-    """`count` values of each parameter that has a distribution, which may name the others.
-
-    Each has a random stream of its own, so that fixing one leaves the others' draws as they are.
-    """
-    values = parameters.resolve()
-    streams = {name: at for at, name in enumerate(parameters.declared)}
-    parts = {name: names for names in uncertain(parameters).values() for name in names}
-    drawn: dict[str, Array] = {}
-    for name in _order(parameters):
-        parameter = parameters.declared[name]
-        formula = parameter.distribution
-        if formula is None and name in values:
-            values[name] = parameter.base(values)
-        elif formula is not None and name not in drawn:
-            if not formula.proper:
-                raise ProblemError(f"'{formula.text}' cannot be drawn from", formula.place)
-            found = formula.bind(values).draw(np.random.default_rng([*seed, streams[name]]), count)
-            for member in parts[name]:
-                part = parameters.declared[member].part
-                values[member] = drawn[member] = found if part is None else found[part]
-    return {name: drawn[name] for name in parts}
-
-
-def _order(parameters: Parameters) -> tuple[str, ...]:
-    """A distribution that names its own parameter means the base value."""
-    needs = {
-        name: (p.distribution.names if p.distribution else p.needs) - {name}
-        for name, p in parameters.declared.items()
-    }
-    return parameters.ordered(needs, "drawn from")
-
-
-def draw_given(evaluator: Evaluator, count: int, seed: int) -> dict[str, Array]:
-    """Draws from the distributions as updated by what is given: each is kept as that is likely.
-
-    Where evidence is so telling that few are kept, there may be fewer than `count`.
-    """
-    parameters = evaluator.problem.parameters
-    if evaluator.base.log_evidence is None:
-        return draw(parameters, count, [seed])
-    kept: dict[str, Array] = {}
-    # A draw is kept while its key exceeds the greatest evidence seen, which can only rise.
+def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> Draws:
+    """There are fewer than `count` where some are impossible, or the evidence is very telling."""
+    updated = evaluator.base.log_evidence is not None
+    values = sampler.draw(count, [seed, 0] if updated else [seed])
+    rounds = _MOST_ROUNDS if updated else 1
+    if updated and evaluator.one_by_one({n: evaluator.base_values[n] for n in values}):
+        rounds = min(rounds, max(ONE_BY_ONE.most // count, 1))
+    kept: Draws | None = None
+    # A draw is kept while its key exceeds the greatest likelihood seen, which can only rise.
     keys, top = np.zeros(0), -np.inf
-    for round_ in range(_MOST_ROUNDS):
-        drawn = draw(parameters, count, [seed, round_])
-        evidence = evaluator.fold(drawn).log_evidence
-        assert evidence is not None
-        top = max(top, evidence.max())
-        rng = np.random.default_rng([seed, round_, len(parameters.declared)])
-        keys = np.concatenate([keys, evidence + rng.exponential(1, count)])
-        kept = {n: np.concatenate([kept.get(n, x[:0]), x])[keys >= top] for n, x in drawn.items()}
-        keys = keys[keys >= top]
-        if len(keys) >= count:
+    for round_ in range(rounds):
+        values = sampler.draw(count, [seed, round_]) if round_ else values
+        screen = Screen(evaluator, values)
+        free = screen.fold()
+        found = Draws(values, free, count, int(screen.impossible.sum()))
+        if not (updated or found.left_out):
+            return found
+        logs = screen.log_likelihood(free)
+        top = max(top, logs.max())
+        rng = np.random.default_rng([seed, round_, len(sampler.parameters.declared)])
+        keys = np.concatenate([keys, logs + rng.exponential(1, count)])
+        kept = _some(_both(kept, found) if kept else found, keep := keys > top)
+        if len(keys := keys[keep]) >= count:
             break
-    if len(keys) < 2:
-        raise ProblemError("what is given rules out nearly every draw", hint="raise --draws")
-    return {name: x[:count] for name, x in kept.items()}
+    if kept is None or len(keys) < 2:
+        raise ProblemError("the evidence rules out nearly every draw", hint="raise --draws")
+    return _some(kept, slice(count))
+
+
+def _both(one: Draws, other: Draws) -> Draws:
+    values = {name: np.concatenate([x, other.values[name]]) for name, x in one.values.items()}
+    free = joined([one.free, other.free]) if len(one.free.loss) else other.free
+    return Draws(values, free, one.tried + other.tried, one.left_out + other.left_out)
+
+
+def _some(draws: Draws, which: Array | slice) -> Draws:
+    values = {name: x[which] for name, x in draws.values.items()}
+    return draws._replace(values=values, free=taken(draws.free, which))
+
+
+def shares_best(losses: Array) -> Array:
+    """How often each of `losses` [option, draw] is least, in sum; a tie is shared equally."""
+    least = losses.min(axis=0)
+    tied = ~(losses > least + 2 * TIE * np.abs(least))
+    if np.count_nonzero(tied) == len(least):
+        return np.array([np.count_nonzero(row) for row in tied], dtype=float)
+    return np.asarray(tied @ (1 / tied.sum(axis=0)))

@@ -12,14 +12,14 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
+from bayesdec_cli.decide.attitude import Attitude
+from bayesdec_cli.decide.averaged.sampler import JointSampler
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.cases import cases, even_parts
 from bayesdec_cli.decide.choice import Chooser, Decision, Policy, first_best, pick
-from bayesdec_cli.decide.engine import Folded
+from bayesdec_cli.decide.samples import Estimate, Samples
 from bayesdec_cli.decide.sensitivity.controls import Controls, controls_for
-from bayesdec_cli.decide.sensitivity.fixed import Averager, Estimate
-from bayesdec_cli.decide.utility import Exponential
+from bayesdec_cli.decide.utility import linear_scores
 from bayesdec_cli.model.algebra import value_of
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.errors import ProblemError
@@ -86,7 +86,7 @@ class Smoother:
     def best(self, scores: Array, reach: Array | None, attitude: Attitude) -> Array:
         """The option with the least fitted score, [..., draw], of `scores` [option, ..., draw]."""
         barred = ~np.isfinite(scores[..., :1])
-        gaps = _linear(attitude, np.where(barred, 0.0, scores) if barred.any() else scores)
+        gaps = linear_scores(attitude, np.where(barred, 0.0, scores) if barred.any() else scores)
         # Only differences matter. Those from a good option are smoother and round less.
         gaps = gaps - np.take_along_axis(gaps, scores[..., :1].argmin(axis=0)[None], axis=0)
         gaps = gaps if reach is None else gaps * reach
@@ -105,14 +105,6 @@ def _standard(x: Array) -> Array:
     return x
 
 
-def _linear(attitude: Attitude, scores: Array) -> Array:
-    """Scores on a scale where they average. Only constant risk aversion's are on another."""
-    if not isinstance(attitude, Exponential) or np.size(tolerance := attitude.tolerance) > 1:
-        return scores
-    scaled = scores / tolerance
-    return tolerance * np.expm1(scaled - scaled.max(axis=(0, -1), keepdims=True))
-
-
 class _Informed(Chooser):
     def __init__(self, smoother: Smoother, grids: Policy) -> None:
         super().__init__(grids, pooled=True)
@@ -126,22 +118,19 @@ class _Informed(Chooser):
 
 
 class Pricer:
-    """The worth of knowing some of the `drawn` parameters, against the best `fixed` policy.
+    """The worth of knowing some inputs of equally likely `samples`, against their one policy.
 
     The first choice adapts on every draw. That later ones adapt too takes a new fold-back, so what
-    this adds is measured on a `share` of the draws.
+    this adds is measured on a `share` of the draws. Control variates need the `sampler`, and draws
+    that are still distributed as it says.
     """
 
     def __init__(
-        self,
-        evaluator: Evaluator,
-        drawn: dict[str, Array],
-        fixed: Folded,
-        averager: Averager,
-        share: float,
+        self, evaluator: Evaluator, samples: Samples, share: float, sampler: JointSampler | None
     ) -> None:
-        self._evaluator, self._drawn = evaluator, drawn
-        self._fixed, self._averager = fixed, averager
+        drawn, fixed = samples.inputs, samples.outcomes
+        self._evaluator, self._drawn, self._sampler = evaluator, drawn, sampler
+        self._fixed, self._averager = fixed, samples.averager
         self._count = len(fixed.loss)
         self._means = {name: float(x.mean()) for name, x in drawn.items()}
         self._refolded = 0
@@ -158,13 +147,13 @@ class Pricer:
         if refolded:
             adapted = (self._planned if self._evaluator.sampling else self._adapted)(learnt)
             if refolded == self._count:
-                return averager.saving(fixed.loss, adapted)
-        losses = self._controls.quieter(learnt) if self._controls else self._losses
+                return averager.estimate(fixed.loss, adapted)
+        losses = self._controls.adjusted(learnt) if self._controls else self._losses
         choice = self._first_choice(learnt, losses)
-        first = averager.saving(losses[averager.mean(losses).argmin()], pick(choice, losses))
+        first = averager.estimate(losses[averager.mean(losses).argmin()], pick(choice, losses))
         if not refolded:
             return first
-        more = averager.saving(pick(choice[:refolded], fixed.losses[:, :refolded]), adapted)
+        more = averager.estimate(pick(choice[:refolded], fixed.losses[:, :refolded]), adapted)
         return Estimate(first.value + more.value, float(np.hypot(first.error, more.error)))
 
     def _whole_policies(self) -> Iterator[Array]:
@@ -197,9 +186,7 @@ class Pricer:
 
     @cached_property
     def _controls(self) -> Controls | None:
-        if self._averager.attitude is not NEUTRAL or self._evaluator.given:
-            return None
-        return controls_for(self._evaluator.problem.parameters, self._drawn, self._losses)
+        return self._sampler and controls_for(self._sampler, self._drawn, self._losses)
 
     def _smoother(self, learnt: Sequence[str], part: slice) -> Smoother:
         """Splines miss jumps, waves and the products of many factors, but the model has those.

@@ -1,25 +1,24 @@
 """Probabilistic sensitivity analysis: the decision over draws of its parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from bayesdec_cli.decide.attitude import NEUTRAL
+from bayesdec_cli.decide.averaged.integration import PLAIN_DRAWS
+from bayesdec_cli.decide.averaged.policy import FORGETS, Fixed, best_fixed
+from bayesdec_cli.decide.averaged.recommended import recommended
+from bayesdec_cli.decide.averaged.sampler import JointSampler
 from bayesdec_cli.decide.batches import CACHED, Evaluator
-from bayesdec_cli.decide.cases import even_parts, filled
+from bayesdec_cli.decide.cases import even_parts
 from bayesdec_cli.decide.choice import first_best
 from bayesdec_cli.decide.engine import Folded, Given
 from bayesdec_cli.decide.result import HIDDEN, INLINE, OPTIONAL, Result
-from bayesdec_cli.decide.sensitivity.draws import draw, draw_given, uncertain
+from bayesdec_cli.decide.samples import Averager, Estimate, Samples, deviation, shared_attitude
+from bayesdec_cli.decide.sensitivity.draws import Draws, draw, shares_best
 from bayesdec_cli.decide.sensitivity.evppi import Pricer
-from bayesdec_cli.decide.sensitivity.fixed import (
-    Averager,
-    Estimate,
-    averager_for,
-    best_fixed,
-    deviation,
-)
 from bayesdec_cli.decide.sensitivity.result import apart, by_option, nested, watched
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array, batch_size
@@ -32,7 +31,8 @@ from bayesdec_cli.model.progress import track
 LEVEL = 0.95
 _POLICY_ROWS = 100
 _PRICES = 41
-_STRAYED = "every draw must be valid: beta suits a probability, and gamma or lognormal a cost"
+# Chance alone gives the wrong option a lead of so many errors about once in 30,000 runs.
+_BEYOND_DOUBT = 4.0
 
 
 @dataclass(kw_only=True)
@@ -60,7 +60,8 @@ class Acceptability:
 class Probabilistic(Result):
     """A strategy is a first option with the later choices that are best on average.
 
-    `probability_best` is how often an option comes first for one who knows the draw. `free` has
+    `probability_best` is how often an option comes first for one who knows the draw, with a
+    tie shared. `left_out` counts the impossible draws. `free` has
     that person's fold-backs, and `fixed` those of the strategies.
     """
 
@@ -69,12 +70,15 @@ class Probabilistic(Result):
 
     objective: str
     draws: int
+    left_out: int
     seed: int
     level: float
     value: float
     value_error: float
     interval: list[float]
     decision: str | None
+    ties: list[str]
+    too_close: list[str]
     options: dict[str, float]
     strategies: dict[str, Figures]
     probability_best: dict[str, float]
@@ -101,31 +105,35 @@ def probabilistic(
 ) -> Probabilistic:
     if draws < 2:
         raise ProblemError("--draws must be 2 or more")
-    learnable = _learnable(problem, groups)
-    evaluator = Evaluator(problem, given)
-    evaluator.check(draws, draw(problem.parameters, 2, [seed]), "lower --draws")
-    drawn = draw_given(evaluator, draws, seed)
-    averager = averager_for(problem, drawn)
+    sampler = JointSampler(problem.parameters)
+    learnable = _learnable(problem, sampler.wholes, groups)
+    evaluator = Evaluator(sampler.covered(problem), given)
+    evaluator.check(draws, {n: evaluator.base_values[n] for n in sampler.formulas}, "lower --draws")
+    found = draw(evaluator, sampler, draws, seed)
+    drawn, free = found.values, found.free
     count, sign = batch_size(drawn), problem.sign
+    shares = shares_best(free.losses) / count
 
-    steps, complete = list[Step](), True
     later = bool(evaluator.grids) or evaluator.later
-    try:
-        fixed, policy = best_fixed(evaluator, drawn) if later else (evaluator.fold(drawn), {})
-    except ProblemError as error:
-        error.faults[:] = [fault._replace(hint=fault.hint or _STRAYED) for fault in error.faults]
-        raise
-    free = filled(map(_outcome, evaluator.folds(drawn)), count) if later else fixed
-    strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
-    best = int(first_best(np.array([[sign * one.mean] for one in strategies]))[0])
+    chosen = best_fixed(evaluator, drawn) if later else Fixed(free, {})
+    samples = Samples(drawn, chosen.folded, shared_attitude(problem, drawn))
+    chosen, best, too_close = _as_in_solve(evaluator, sampler, samples, chosen, seed)
+    fixed, averager = chosen.folded, samples.averager
     fixed = fixed._replace(loss=fixed.losses[best], choice=np.broadcast_to(best, count))
+    samples = replace(samples, outcomes=fixed)
+    strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
+    steps, complete = list[Step](), True
     if later:
-        steps, complete = evaluator.steps(evaluator.columns(policy, 1)[:, 0], {}, _POLICY_ROWS)
+        free, policy = _outcome(free), evaluator.columns(chosen.policy, 1)[:, 0]
+        steps, complete = evaluator.steps(policy, {}, _POLICY_ROWS)
 
     evpi, worth = None, {}
     if evaluator.decisions:
-        evpi = _within(averager.saving(fixed.loss, free.loss), np.inf)
-        pricer = Pricer(evaluator, drawn, fixed, averager, 1 / len(learnable))
+        evpi = _within(averager.estimate(fixed.loss, free.loss), np.inf)
+        as_written = (
+            samples.attitude is NEUTRAL and free.log_evidence is None and not found.left_out
+        )
+        pricer = Pricer(evaluator, samples, 1 / len(learnable), sampler if as_written else None)
         for label in track(learnable, "Pricing each parameter"):
             names, worth[label] = learnable[label], evpi
             if evpi.value and len(names) < len(drawn):
@@ -140,18 +148,20 @@ def probabilistic(
         if len(fixed.options) > 1:
             acceptability = _acceptability(fixed.options, fixed.cost, fixed.effect, price)
 
-    shares = np.bincount(free.choice, minlength=len(free.options)) / count
     quantities = {path: _figures(q, Averager(), 1) for path, q in (free.quantities or {}).items()}
     return Probabilistic(
         problem=problem,
         objective=problem.objective,
         draws=count,
+        left_out=found.left_out,
         seed=seed,
         level=LEVEL,
         value=strategies[best].mean,
         value_error=strategies[best].error,
         interval=strategies[best].interval,
         decision=fixed.options[best] or None,
+        ties=[fixed.options[at] for at in samples.ties(best)],
+        too_close=[fixed.options[at] for at in too_close],
         options=by_option(fixed, [one.mean for one in strategies]),
         strategies=by_option(fixed, strategies),
         probability_best=by_option(free, shares.tolist()),
@@ -164,7 +174,7 @@ def probabilistic(
         policy_complete=complete,
         acceptability=acceptability,
         nested_quantities=nested(quantities),
-        remarks=_remarks(evaluator, averager, draws, count),
+        remarks=_remarks(evaluator, samples, found, draws) + [FORGETS] * chosen.forgets,
         quantities=quantities,
         watched=watched(free, lambda path: apart(*quantities[path].interval)),
         willingness_to_pay=price,
@@ -174,9 +184,27 @@ def probabilistic(
     )
 
 
-def _learnable(problem: Problem, groups: Sequence[Sequence[str]]) -> dict[str, list[str]]:
+def _as_in_solve(
+    evaluator: Evaluator, sampler: JointSampler, samples: Samples, own: Fixed, seed: int
+) -> tuple[Fixed, int, list[int]]:
+    """The strategies, the best, and those too close to it. The draws' noise does not choose."""
+    if len(own.folded.options) == 1:
+        return own, 0, []
+    best = int(first_best(samples.averager.mean(own.folded.losses)[:, None])[0])
+    close = samples.rivals(best, _BEYOND_DOUBT)
+    slow = evaluator.capacity(samples.inputs) < PLAIN_DRAWS
+    if (slow and not close) or not (advised := recommended(evaluator, sampler, seed)):
+        return own, best, close
+    if advised.best != best and own.policy:
+        folded = evaluator.follow(samples.inputs, evaluator.columns(advised.policy, 1))
+        own = own._replace(folded=folded, policy=advised.policy)
+    return own, advised.best, advised.too_close
+
+
+def _learnable(
+    problem: Problem, wholes: dict[str, list[str]], groups: Sequence[Sequence[str]]
+) -> dict[str, list[str]]:
     """What is to be priced, by its label: each parameter, then each group."""
-    wholes = uncertain(problem.parameters)
     if not wholes:
         raise ProblemError(
             "nothing to draw: no parameter has a distribution",
@@ -209,7 +237,7 @@ def _within(found: Estimate, most: float) -> Estimate:
 
 def _figures(losses: Array, averager: Averager, sign: int) -> Figures:
     with np.errstate(invalid="ignore"):
-        mean, error = averager.saving(losses)
+        mean, error = averager.estimate(losses)
         sd = deviation(losses)
     ranked = np.sort(losses)
     tail = round((1 - LEVEL) / 2 * (len(ranked) - 1))
@@ -226,24 +254,31 @@ def _acceptability(
     wins = np.zeros((len(prices), len(options)))
     for part in even_parts(cost.shape[1], CACHED):
         for row, at in zip(wins, prices, strict=True):
-            row += np.bincount(first_best(cost[:, part] - at * effect[:, part]), None, len(row))
+            row += shares_best(cost[:, part] - at * effect[:, part])
     best = first_best(costs[:, None] - prices * effects[:, None])
     shares = dict(zip(options, wins.T / cost.shape[1], strict=True))
     return Acceptability(prices, shares, [options[at] for at in best])
 
 
-def _remarks(evaluator: Evaluator, averager: Averager, asked: int, count: int) -> list[str]:
+def _remarks(evaluator: Evaluator, samples: Samples, found: Draws, asked: int) -> list[str]:
     remarks = []
     if evaluator.base.log_evidence is not None:
-        remarks.append("The distributions are updated by what is given.")
-    elif evaluator.given or evaluator.problem.engine == "statistical":
-        remarks.append("The parameters' distributions are used as written: no evidence moves them.")
-    if count < asked:
-        remarks.append(f"What is given is so telling that only {count:,} draws were kept.")
+        evidence = "what is given" if evaluator.given else "the data"
+        remarks.append(f"The distributions are updated by {evidence}.")
+        if len(samples) < asked:
+            remarks.append(
+                f"The evidence is so telling that only {len(samples):,} draws were kept."
+            )
+    if found.left_out:
+        remarks.append(
+            f"{found.left_out:,} of {found.tried:,} draws were impossible, and left out."
+        )
+    if (error := samples.outcomes.error) is not None and error.any():
+        remarks.append(f"Points for continuous nodes add an error of about {error.mean():.2g}.")
     if evaluator.problem.utility is not None:
         remarks.append(
             "The utility itself is drawn, so certain equivalents are averaged."
-            if averager == Averager()
+            if samples.attitude is NEUTRAL
             else "Means are certain equivalents of the mean utility, and information is worth "
             "the difference between two of them."
         )

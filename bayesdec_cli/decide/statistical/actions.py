@@ -39,7 +39,7 @@ def expected_losses(problem: Statistical, beliefs: Beliefs) -> Array:
 def hindsight(problem: Statistical, beliefs: Beliefs, chosen: int) -> tuple[Array, float]:
     """The probability that each action proves best, and the expected regret of the `chosen`.
 
-    Where several are equally good, the first counts.
+    Where several are equally good, they share the probability.
     """
     assert problem.actions is not None
     losses = [call("*", float(problem.sign), a.term) for a in problem.actions.values()]
@@ -58,8 +58,8 @@ def hindsight(problem: Statistical, beliefs: Beliefs, chosen: int) -> tuple[Arra
 
     def f(unknowns: Values, case: Array) -> list[Value]:
         each = np.array(np.broadcast_arrays(*(gain(unknowns, case) for gain in functions)))
-        best, regret = each.argmax(axis=0), each.max(axis=0)
-        return [regret**2 if route.effective else 0, regret, *(best == k for k in range(len(each)))]
+        best = each == (regret := each.max(axis=0))
+        return [regret**2 if route.effective else 0, regret, *(best / best.sum(axis=0).clip(1))]
 
     crossings = [*map(beliefs.function, dict.fromkeys(kinks))]
     square, regret, *wins = expectation(route.pieces, f, crossings)[:, 0]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.engine import Given
+from bayesdec_cli.decide.given import CannotHappen
 from bayesdec_cli.decide.table.lattice import Allowance, allowance
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Place, ProblemError, Source, listing
@@ -46,9 +47,11 @@ def position(table: Table, bound: BoundTable, given: Given) -> Position:
                 message += f", and {owed} must be run"
             raise ProblemError(message, place)
         log_joint = log_joint + bound.logs[at][outcome]
-        if np.isneginf(log_joint).all(axis=0).any():
+        if (never := np.isneginf(log_joint).all(axis=0)).any():
             after = " after the results before it" if seen else ""
-            raise ProblemError(f"this cannot happen: its probability{after} is 0", place)
+            raise CannotHappen(
+                f"this cannot happen: its probability{after} is 0", place, cases=never
+            )
         seen.append((at, outcome))
         spent = spent + bound.costs[at]
     return Position(seen, log_joint, spent, allowance(table, used))

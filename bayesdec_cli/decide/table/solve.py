@@ -62,8 +62,9 @@ def solve(table: Table, request: Request) -> Solution:
     loss = losses[root.choice.item()]
     parts: list[Part] = []
     best = [root.choice.item()]
-    if request.follow is None:
+    if request.follow is None or not request.brief:
         parts.append(_information(course, None if request.given else loss))
+    if request.follow is None:
         best = np.flatnonzero(tied_best(root.scores, root.size)).tolist()
     if len(course.stages) > 3:
         from bayesdec_cli.decide.table.boundary import stopping

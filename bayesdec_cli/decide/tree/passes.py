@@ -8,7 +8,6 @@ import numpy as np
 from bayesdec_cli.decide.attitude import NEUTRAL, Attitude
 from bayesdec_cli.decide.choice import Chooser, first_best, pick
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.tree.bound import Bound
 from bayesdec_cli.model.tree.layers import Layer, Link, common_shape
 
@@ -186,12 +185,7 @@ class Rollback:
         varies = reach.shape[-1] > 1 or (self.curved and before.shape[-1] > 1)
         blurred = blurred or _tells(reach, unseen) or (self.bound.graph.blurred and varies)
         if blurred and np.ptp(first_best(scores), axis=-1).any():
-            node = layer.vertices[0].node
-            raise ProblemError(
-                f"a policy for all draws could learn at '{node.name}' from too many histories",
-                node.place,
-                "'sensitivity --vary' and 'robust' apply; or make the parameter a chance node",
-            )
+            self.chooser.forgot = True
         if self.attitude.additive and self.curved:
             scores = scores + before
         return scores, reach.sum(unseen, keepdims=True)

@@ -32,7 +32,8 @@ class Stated(NamedTuple):
         if failed.any():
             case = failing_case(failed, names_of(self.number), values)
             found = f"{first_where(failed, value):.7g}{case}"
-            raise ProblemError(f"{self.what} must be {self.domain.words}, not {found}", place, hint)
+            message = f"{self.what} must be {self.domain.words}, not {found}"
+            raise ProblemError(message, place, hint, cases=failed)
 
 
 class Formula:
@@ -97,7 +98,8 @@ class Formula:
             if not holds.all():
                 found = ", ".join(f"{first_where(~holds, a):.7g}" for a in bound.arguments)
                 case = failing_case(~holds, self.names, values)
-                raise ProblemError(f"{bound.name} needs {words}, and has {found}{case}", self.place)
+                message = f"{bound.name} needs {words}, and has {found}{case}"
+                raise ProblemError(message, self.place, cases=~holds)
         return bound
 
     def base_case(self, values: Values, part: int | None = None) -> Value:

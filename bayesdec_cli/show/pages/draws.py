@@ -8,6 +8,7 @@ from bayesdec_cli.decide.cases import even_parts
 from bayesdec_cli.decide.sensitivity.probabilistic import Acceptability, Probabilistic
 from bayesdec_cli.decide.sensitivity.result import apart
 from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.errors import listing
 from bayesdec_cli.show.document import (
     Block,
     Cell,
@@ -22,7 +23,7 @@ from bayesdec_cli.show.document import (
 )
 from bayesdec_cli.show.pages.sensitivity import CHUNK, quantity
 from bayesdec_cli.show.recommendation import later_choices
-from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent
+from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent, rounded
 
 _LATER_ROWS = 12
 
@@ -38,6 +39,12 @@ def blocks(part: Probabilistic, result: Probabilistic) -> Iterator[Block]:
         ]
         marked = [at for at, name in enumerate(part.strategies) if name == part.decision]
         yield Table(["strategy", "mean", "error", *spread, "P(best)"], rows, marked)
+        leader = min(part.options, key=lambda name: part.problem.sign * part.options[name])
+        if leader not in (part.decision, *part.ties, *part.too_close):
+            yield Paragraph(
+                f"These draws put {leader} ahead by chance; the choice is that of 'solve', "
+                "whose average is more accurate."
+            )
     if later := later_choices(part.decision, part.policy):
         yield Heading("Later choices, the same in every draw")
         yield Table(["choose", "when"], later[:_LATER_ROWS])
@@ -72,14 +79,20 @@ def _verdict(part: Probabilistic) -> str:
             f"The {quantity(path, problem)} averages {number(found.mean)}; "
             f"{percent(part.level)} of draws put it from {interval(*found.interval)}."
         )
-    text = f"{measure(problem)} {amount(part.value, problem)}."
+    text = f"{measure(problem)} {amount(rounded(part.value, part.value_error), problem)}."
     if part.decision is None:
         text = capital(text)
     else:
         share = percent(part.probability_best[part.decision])
-        text = f"Best on average: {part.decision}, with {text} It is best in {share} of draws."
+        text = f"Best on average: {part.decision}, with {text}"
+        if part.too_close:
+            text += f" It is too close to call against {listing(part.too_close)}."
+        if part.ties:
+            text += f" It ties with {listing(part.ties)} in every draw, and they share the chance."
+        text += f" It is best in {share} of draws."
     if part.evpi:
-        text += f" Knowing every parameter would be worth {amount(part.evpi, problem)}."
+        worth = amount(rounded(part.evpi, part.evpi_error), problem)
+        text += f" Knowing every parameter would be worth {worth}."
     return text
 
 

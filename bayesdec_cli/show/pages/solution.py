@@ -33,17 +33,29 @@ def blocks(solution: Solution, result: Result) -> Iterator[Block]:
         chances = listing([f"{state} {probability(p)}" for state, p in likeliest], most=6)
         yield Paragraph(f"The probabilities are now {chances}.")
     yield from map(Paragraph, solution.remarks)
-    worth = measure(solution.problem)
+    yield from outline(solution)
+    if solution.options:
+        yield from _options(solution, measure(solution.problem))
+    yield from policy(solution)
+    yield from risk_and_information(solution)
+
+
+def outline(solution: Solution) -> Iterator[Block]:
     if solution.outline is not None and solution.outline.children:
-        rows = solution.request.rows
+        rows, worth = solution.request.rows, measure(solution.problem)
         yield Heading(f"Folded-back tree (* best choice; {worth} of the whole path)")
         yield Outline(solution.outline, rows and max(10, int(rows * _TREE_SHARE)))
-    if solution.options:
-        yield from _options(solution, worth)
+
+
+def policy(solution: Solution, heading: str = "Policy") -> Iterator[Block]:
     first_only = len(solution.policy) == 1 and solution.policy_complete and solution.decision
     as_boundary = any(part.view == "stopping" for part in solution.parts)
     if solution.policy and not first_only and not as_boundary:
-        yield from _policy(solution, worth)
+        yield Heading(heading)
+        yield from _policy(solution, measure(solution.problem))
+
+
+def risk_and_information(solution: Solution) -> Iterator[Block]:
     yield from _risk(solution)
     if solution.evpi_of:
         yield Heading("What it is worth to know a chance node before deciding")
@@ -78,7 +90,6 @@ def _policy(solution: Solution, worth: str) -> Iterator[Block]:
     known = [condition(step, step.given) or "at the start" for step in solution.policy]
     if max(map(len, known)) + sum(len(state) + 6 for state in states) > _ROOM_FOR_BELIEFS:
         states = []
-    yield Heading("Policy")
     yield Table(
         ["when", *["decision"] * named, "choose", "chance", worth, *[f"P({s})" for s in states]],
         [
@@ -130,7 +141,7 @@ def sheets(solution: Solution, result: Result) -> dict[str, Sheet]:
     states = list(solution.policy[0].posterior or ()) if solution.policy else []
     best = [solution.decision, *solution.ties]
 
-    def policy() -> Iterator[list[Cell]]:
+    def steps() -> Iterator[list[Cell]]:
         for step in solution.policy:
             when = evidence(step.given, step.ranges)
             beliefs = (step.posterior or {}).values()
@@ -138,7 +149,7 @@ def sheets(solution: Solution, result: Result) -> dict[str, Sheet]:
 
     header = ["node", "given", "choose", "probability", "value"]
     found = {
-        "policy": sheet_of([*header, *[f"posterior.{state}" for state in states]], policy()),
+        "policy": sheet_of([*header, *[f"posterior.{state}" for state in states]], steps()),
         "options": sheet_of(
             ["option", "value", "best"],
             ((name, value, name in best) for name, value in solution.options.items()),

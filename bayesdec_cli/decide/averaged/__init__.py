@@ -1,0 +1,1 @@
+"""Deciding when parameters have distributions: one policy for all their values."""
