@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 import yaml
+from scipy.special import betaln
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
@@ -210,7 +211,11 @@ def test_an_estimate_is_summarised_and_not_priced():
     problem["parameters"]["guess"] = {"distribution": "uniform(0, 1)"}
     found = drawn(problem, draws=2000)
     assert found["evpi"] is None
-    assert found["estimate"]["interval"] == pytest.approx([10.05 / 22, 11.95 / 22], abs=0.002)
+    # The data weigh each guess by a beta-binomial likelihood.
+    guess = np.linspace(0.0005, 0.9995, 1000)
+    logs = betaln(2 * guess + 10, 12 - 2 * guess) - betaln(2 * guess, 2 - 2 * guess)
+    ends = np.interp([0.025, 0.975], np.exp(logs).cumsum() / np.exp(logs).sum(), guess)
+    assert found["estimate"]["interval"] == pytest.approx((10 + 2 * ends) / 22, abs=0.002)
 
 
 @pytest.mark.parametrize(
