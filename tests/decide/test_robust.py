@@ -482,3 +482,12 @@ def test_an_input_that_meets_itself_is_not_bounded_by_corners(loss, method):
     problem["parameters"]["twice"] = "2 - 2 * x"
     found = answer("robust", problem)
     assert (found["method"], all(found["proven"].values())) == (method, method != "search")
+
+
+def test_a_parameter_that_is_held_at_its_mean_is_named():
+    problem = tree({"x": [0, 1]}, a="x + z^2", b=2)
+    problem["parameters"]["z"] = {"distribution": "normal(0, 3)"}
+    text = " ".join(printed("robust", problem).split())
+    assert "This holds z at the base case" in text
+    assert "whatever" not in text
+    assert answer("robust", problem)["at_base_case"] == ["z"]

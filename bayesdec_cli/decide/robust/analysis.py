@@ -266,4 +266,4 @@ def _method(method: str, proven: Proven) -> str:
         "the safest rule's worst case": proven.gamma_minimax,
     }
     sure = [part for part, is_proven in parts.items() if is_proven]
-    return f"{searched} Proven for all inputs: {listing(sure)}." if sure else searched
+    return f"{searched} Proven throughout the ranges: {listing(sure)}." if sure else searched

@@ -28,14 +28,17 @@ from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ConvergenceError
 from bayesdec_cli.model.progress import track
 
-_MOST_CORNERS = 4096
+# More corners are listed where they alone can give a proof.
+_MOST_CORNERS, _MOST_PROVING = 2**12, 2**16
 _SCATTERED = 512
 _FEWEST = 8
 # However dear the cases, the planes of this many policies are worth an exact answer.
 _POLICIES = 100
 _MOST_CREASES = 200
 _NEAR = 32
-_MOST_PROGRAMS = 50
+_MOST_PROGRAMS, _RESTARTS = 50, 20
+# The cases that branch and bound may spend before an option is left to the search.
+_MOST_HALVED = 2**13
 # Losses are equal within this share of the largest best loss.
 _TIED = 1e-10
 # The work allowed to each stage: so many of the largest batches that fit in memory, or of cases.
@@ -64,7 +67,10 @@ class Bounds:
         self.capacity = capacity = evaluator.capacity(region.values(region.corners(2, rng)))
         self.budget = max(min(_BATCHES * capacity, 2 * ROOM // region.size), _LEAST_WORK)
         self._dear = capacity <= FEW
-        self.every_corner = region.corner_count <= np.clip(capacity, 2 * _FEWEST, _MOST_CORNERS)
+        most = min(capacity, _MOST_CORNERS)
+        if shape.monotone and not shape.affine:
+            most = min(_BATCHES // 2 * capacity, _MOST_PROVING)
+        self.every_corner = region.corner_count <= max(most, 2 * _FEWEST)
         self.points = self._starting_points(rng)
         self._size: float | None = None
         self.search = search = Search(region, self._measure, self.points)
@@ -148,7 +154,7 @@ class Bounds:
         """Corners first; then points beside each jump or kink across ranges, and others inside."""
         region = self.region
         inside = int(np.clip(self.capacity // 8, _NEAR, _SCATTERED))
-        corners = region.corners(_MOST_CORNERS if self.every_corner else 2 * inside, rng)
+        corners = region.corners(region.corner_count if self.every_corner else 2 * inside, rng)
         creases = region.creases[:_MOST_CREASES]
         creased = [
             region.beside(*crease, region.scatter(4 * inside // len(creases) + 2, rng))
@@ -229,7 +235,7 @@ class Bounds:
             settled[self.answers + row] = most <= self.of(row)[1] + margin
         behind = np.flatnonzero(~settled[self.lags] & (search.least[self.lags] > _TIED))
         if len(behind):
-            budget = max(self.budget // 4, 2 * self.region.corner_count)
+            budget = max(min(self.budget // 4, _MOST_HALVED), 2 * self.region.corner_count)
             beaten = rule_out(evaluator, self.region, behind, margin, budget, search.visit)
             settled[self.lags[[*beaten]]] = True
 
@@ -286,7 +292,7 @@ class Bounds:
 
     def _restart_leads(self, kelley: Kelley) -> None:
         """Each set of later choices has a top of its own, so an option behind gets more starts."""
-        for rank in range(_NEAR):
+        for rank in range(_RESTARTS):
             if leads := self._leads(_FEWEST):
-                starts = [self.search.best_starts(lag, _NEAR)[:, rank] for lag in leads]
+                starts = [self.search.best_starts(lag, _RESTARTS)[:, rank] for lag in leads]
                 self._maximise(kelley, leads, np.transpose(starts))

@@ -192,8 +192,7 @@ def _result(
         nested_quantities=nested(quantities),
         remarks=[
             "Method: a search for the single values, among those that the prior allows, on which "
-            "the other prior does most. Each bound is reached, but a wider one may exist. "
-            "Parameters stay at their base values."
+            "the other prior does most. Each bound is reached, but a wider one may exist."
         ],
         quantities=quantities,
         watched="value" if options else "estimate" if problem.estimate else path,

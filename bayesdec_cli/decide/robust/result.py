@@ -60,7 +60,8 @@ class Robust(Result):
 
     `method` is `linear-program` or `corners` where everything is `proven`, and otherwise `search`.
     A search's bounds are reached, but may be too narrow. An end without a bound is infinite.
-    `contamination` is the share of the prior that may be any other.
+    `contamination` is the share of the prior that may be any other. `at_base_case` are the
+    parameters that are in doubt, by a range or a distribution, and are not moved here.
     """
 
     view = "robust"
@@ -70,6 +71,7 @@ class Robust(Result):
     method: str
     proven: Proven
     ranges: dict[str, list[float]]
+    at_base_case: list[str] = field(init=False)
     contamination: float | None
     value: list[float] | None
     worst_at: dict[str, float] | None
@@ -89,6 +91,11 @@ class Robust(Result):
     bent: list[str] = field(default_factory=list, metadata=HIDDEN)
 
     def __post_init__(self) -> None:
+        self.at_base_case = [
+            name
+            for name, parameter in self.problem.parameters.declared.items()
+            if (parameter.distribution or parameter.range) and name not in self.ranges
+        ]
         self.possible = list(self.best_at)
         self.undecided = len(self.possible) > 1
         self.decision = "undecided" if self.undecided else next(iter(self.possible), None)

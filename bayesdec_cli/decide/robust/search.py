@@ -34,6 +34,8 @@ class Effort(NamedTuple):
 # For cases that are cheap; for those that each need a posterior or a plan; for choosing a start.
 _FINE, _SPARING, _COARSE = Effort(256, 4, 1e-11, 20), Effort(2, 1, 1e-6, 8), Effort(16, 2, 1e-3, 4)
 _MOST_STARTS = 12
+# Enough steps along an input in which no formula is curved.
+_SMOOTH_STEPS = 4
 # A bracket is finished at this share of its range.
 _NARROWEST = 1e-10
 # A step from the end of a range only asks which way the slope goes.
@@ -83,7 +85,8 @@ class Search:
         effort = _SPARING if dear or affordable < _COARSE.steps else _FINE
         effort = effort._replace(steps=max(min(effort.steps, affordable), _SPARING.steps))
         starts = min(affordable // (2 * _COARSE.steps), _MOST_STARTS)
-        if starts > 1 and region.size > 1 and region.bent.any() and not dear:
+        multimodal = region.bent.any() or region.corner_count > self._starts.shape[1]
+        if starts > 1 and region.size > 1 and multimodal and not dear:
             # Each start is the best of its own share of the first points, so they lie apart.
             shares = [self._at_starts[functions, at::starts].argmin(axis=1) for at in range(starts)]
             points = self._starts.T[np.hstack([at + starts * s for at, s in enumerate(shares)])]
@@ -117,7 +120,7 @@ class Search:
         grids = [
             np.append(np.linspace(0, 1, 1 + steps), marks)
             for marks, bent in zip(self._region.marks, self._region.bent, strict=True)
-            for steps in [effort.steps if bent else min(effort.steps, _COARSE.steps)]
+            for steps in [effort.steps if bent else min(effort.steps, _SMOOTH_STEPS)]
         ]
         slight, values = effort.slight * self._size, self._tried(functions, points.T)
         for sweep in track(range(effort.sweeps), "Searching the ranges"):

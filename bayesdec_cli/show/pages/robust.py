@@ -20,6 +20,7 @@ from bayesdec_cli.show.pages.sensitivity import quantity
 from bayesdec_cli.show.recommendation import later_choices
 from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent
 
+_TRIED = "in every case tried"
 _MOST_ROWS = 100
 _STEPS_IN_WORDS = 8
 # A value within this share of a round number was sought out for lying beside it.
@@ -27,7 +28,8 @@ _BESIDE = 1e-8
 
 
 def blocks(part: Robust, result: Robust) -> Iterator[Block]:
-    yield Verdict(_verdict(part))
+    held = listing(part.at_base_case, most=4)
+    yield Verdict(_verdict(part) + (f" This holds {held} at the base case." if held else ""))
     yield Paragraph(f"In doubt: {_doubts(part)}.")
     if len(part.options) > 1:
         yield Heading(f"{capital(measure(part.problem))} of each option")
@@ -80,16 +82,18 @@ def _verdict(part: Robust) -> str:
     if part.decision:
         chosen = part.proven.possible
         caveat = _unless(bounded or not chosen)
-        return f"Best choice: {part.decision}, {_scope(chosen)}. The {bounds}{caveat}."
-    return f"{capital(_scope(bounded))}, the {bounds}."
+        return f"Best choice: {part.decision}, {_scope(chosen, part)}. The {bounds}{caveat}."
+    return f"{capital(_scope(bounded, part))}, the {bounds}."
 
 
-def _scope(proven: bool) -> str:
-    return "whatever the inputs" if proven else "in every case tried"
+def _scope(proven: bool, part: Robust) -> str:
+    if not proven:
+        return _TRIED
+    return "throughout the ranges" if part.at_base_case else "whatever the inputs"
 
 
 def _unless(proven: bool) -> str:
-    return "" if proven else f" {_scope(proven)}"
+    return "" if proven else f" {_TRIED}"
 
 
 def _doubts(part: Robust) -> str:
