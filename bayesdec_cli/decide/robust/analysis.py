@@ -88,6 +88,7 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
         bent=[*compress(bounds.region.names, bounds.region.bent)],
         contamination=contamination,
         value=signed(0) if valued else None,
+        value_error=bounds.error,
         worst_at=_where(bounds, bounds.worst) if valued else None,
         options=by_option(base, [signed(1 + option) for option in range(bounds.options)]),
         best_at=best_at,

@@ -55,7 +55,8 @@ class Bounds:
 
     The functions minimised are the answers, their negatives, and each option's lag behind the
     best other. One is `settled` once its least is proven; for a lag, once its sign is.
-    `maximum` is set where Kelley's method found the worst loss.
+    `maximum` is set where Kelley's method found the worst loss. `error` is the largest error of
+    integration in any case, where chance nodes are continuous.
     """
 
     def __init__(self, evaluator: Evaluator, region: Region, shape: Shape, seed: int) -> None:
@@ -73,6 +74,7 @@ class Bounds:
         self.every_corner = region.corner_count <= max(most, 2 * _FEWEST)
         self.points = self._starting_points(rng)
         self._size: float | None = None
+        self.error: float | None = None
         self.search = search = Search(region, self._measure, self.points)
         search.enough[self.lags] = _TIED
         self.settled = np.zeros(len(search.least), dtype=bool)
@@ -164,6 +166,8 @@ class Bounds:
 
     def _measure(self, points: Array) -> Array:
         folded = self.evaluator.fold(self.region.values(points))
+        if folded.error is not None:
+            self.error = max(self.error or 0.0, float(folded.error.max()))
         losses = folded.losses
         answers = np.vstack([folded.loss, losses, *(folded.quantities or {}).values()])
         if self._size is None:

@@ -74,6 +74,7 @@ class Robust(Result):
     at_base_case: list[str] = field(init=False)
     contamination: float | None
     value: list[float] | None
+    value_error: float | None = field(default=None, metadata=OPTIONAL)
     worst_at: dict[str, float] | None
     options: dict[str, list[float]]
     decision: str | None = field(init=False)

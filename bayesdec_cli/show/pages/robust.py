@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from bayesdec_cli.decide.robust.result import GammaMinimax, Robust, moves
 from bayesdec_cli.decide.solution import Step
@@ -18,7 +19,7 @@ from bayesdec_cli.show.document import (
 )
 from bayesdec_cli.show.pages.sensitivity import quantity
 from bayesdec_cli.show.recommendation import later_choices
-from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent
+from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent, rounded
 
 _TRIED = "in every case tried"
 _MOST_ROWS = 100
@@ -28,6 +29,7 @@ _BESIDE = 1e-8
 
 
 def blocks(part: Robust, result: Robust) -> Iterator[Block]:
+    part = _to_its_error(part)
     held = listing(part.at_base_case, most=4)
     yield Verdict(_verdict(part) + (f" This holds {held} at the base case." if held else ""))
     yield Paragraph(f"In doubt: {_doubts(part)}.")
@@ -58,7 +60,24 @@ def blocks(part: Robust, result: Robust) -> Iterator[Block]:
         )
     if part.gamma_minimax:
         yield from _gamma_minimax(part, part.gamma_minimax)
+    if part.value_error:
+        yield Paragraph(f"These amounts may be off by about {number(part.value_error, 1)}.")
     yield from map(Paragraph, part.remarks)
+
+
+def _to_its_error(part: Robust) -> Robust:
+    """The result without the digits that integration does not support."""
+    if not (error := part.value_error):
+        return part
+
+    def short(ends: Sequence[float]) -> list[float]:
+        return [rounded(end, error) for end in ends]
+
+    if safest := part.gamma_minimax:
+        value, bound = short([safest.value, safest.bound])
+        safest = replace(safest, value=value, bound=bound)
+    options = {name: short(ends) for name, ends in part.options.items()}
+    return replace(part, value=short(part.value or ()), options=options, gamma_minimax=safest)
 
 
 def _others(part: Robust) -> Iterator[tuple[str, list[float]]]:
