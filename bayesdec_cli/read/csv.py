@@ -45,6 +45,8 @@ def read_csv(source: Source, names: set[str], delimiter: str | None) -> Grid:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
         source = Source(source.name, text)
+    # Fixed-width exports pad with NUL, and DOS ends a file with Ctrl-Z.
+    text = text.replace("\0", "")
     if text.endswith(("\x1a", "\x1a\n")):
         text = text.rstrip("\n\x1a")
     if declared := re.match(r'"?sep=([\t -~])"?[,;\t]*$', text, re.IGNORECASE | re.MULTILINE):

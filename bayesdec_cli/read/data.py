@@ -9,6 +9,7 @@ from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, list_of, map_of
 from bayesdec_cli.read.columns import Columns, Written
 from bayesdec_cli.read.dialect import DATA_KEYS, Dialect
+from bayesdec_cli.read.files import TABLE_ENDINGS
 from bayesdec_cli.read.header import Context
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope, whole
@@ -86,7 +87,7 @@ def _read_data(
     if node is None:
         return None
     if isinstance(node, Scalar):
-        if Path(scalar(node, "data").text).suffix.lower() in (".csv", ".tsv", ".txt"):
+        if Path(scalar(node, "data").text).suffix.lower() in TABLE_ENDINGS:
             return _read_file({"file": node}, node, context, wanted)
         node = Sequence(node.source, node.line, node.column, [node])
     if isinstance(node, Sequence):

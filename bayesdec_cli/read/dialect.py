@@ -52,7 +52,7 @@ class Dialect:
         }
 
     def upgrade(self, key: str, value: str | None = None) -> Upgrade | None:
-        return self._node and Upgrade(self._node, key, value or _ANSWERS[key][0])
+        return Upgrade(self._node, key, value or _ANSWERS[key][0]) if self._node else None
 
     def question(self, key: str, message: str, place: Place, hint: str) -> ProblemError:
         """The error for what only `key` can settle. `hint` offers its answers."""

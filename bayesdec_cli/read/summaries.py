@@ -36,8 +36,8 @@ _SUBTOTAL_WORD = rf"(?i)\b({_TOTALS}|{_MEANS})\b"
 _TOTAL_WORD = rf"(?i)\b({_TOTALS})\b"
 
 
-def _sd(x: Array) -> object:
-    return x.std(ddof=1), x.std()
+def _sd(x: Array) -> Array:
+    return np.array([x.std(ddof=1), x.std()])
 
 
 # Each gives the figures that its name may stand for.
@@ -54,7 +54,7 @@ _STATISTICS: dict[str, Statistic] = {
     r"var|variance": lambda x: np.square(_sd(x)),
     r"s ?e( ?m)?|st(d|andard)? ?err(or)?": lambda x: np.divide(_sd(x), np.sqrt(len(x))),
     r"cv": lambda x: np.divide(_sd(x), x.mean()),
-    r"q1|q3|quartile|25%|50%|75%": lambda x: np.quantile(x, [0.25, 0.5, 0.75]),
+    r"q1|q3|quartile": lambda x: np.quantile(x, [0.25, 0.5, 0.75]),
     r"iqr": lambda x: np.ptp(np.quantile(x, [0.25, 0.75])),
     # These only ever continue a list of others.
     r"mode|skew(ness)?|kurtosis": lambda x: (),
@@ -95,8 +95,8 @@ class _Table:
         return [[cell.strip() for cell in row] for row in self.grid.cells(rows, self.width)]
 
     def label(self, cells: list[str]) -> str:
-        """The first cell that is filled, unless the problem asks for it."""
-        label = next(filter(None, cells), "")
+        """The first cell that is a word, unless the problem asks for it."""
+        label = next((cell for cell in cells if cell and not is_numeral(cell)), "")
         return "" if folded(label) in self.values else label
 
     def is_apart(self, rows: Array, at: int) -> bool:
@@ -162,21 +162,23 @@ class _Table:
         if self.width == 1:
             return rows
         last = self.cells(rows[-_NEARBY:])
-        start, run = len(rows), []
+        start, run = len(rows), list[int]()
         for at in range(-1, -min(len(last), _MOST_SUMMARIES + 1), -1):
             cells, label = last[at], self.label(last[at])
             if not label or any(label in above for above in last[:at]):
                 break
             apart = self.is_apart(rows, at)
             remark = not any(cells[1:]) and label[0].isalpha()
-            if (remark and (apart or ": " in label)) or re.fullmatch(_SURE, label, re.IGNORECASE):
+            sure = label == next(filter(None, cells)) and re.fullmatch(_SURE, label, re.IGNORECASE)
+            if sure or (remark and (apart or ": " in label)):
                 start, run = len(rows) + at, []
             elif _named(label):
                 run.append(at)
             else:
                 break
         for at in reversed(run):
-            only_gap = self.is_apart(rows, at) and not self.is_apart(rows, at - 1)
+            # Where empty lines also part the table's own groups, one more shows nothing.
+            only_gap = self.is_apart(rows, at) and self.grid.widths[rows[0] : rows[at - 1]].all()
             if only_gap or self.sums_up(last[at], rows[:at]):
                 return rows[:at]
         return rows[:start]
@@ -189,9 +191,10 @@ class _Table:
         *above, cells = self.cells(rows[-_NEARBY:]) or [[]]
         if len(above) < 2 or not all(map(is_numeral, filter(None, cells))):
             return rows, None
-        if not cells[0] and all(row[0] for row in above):
-            named = not is_numeral(above[-1][0])
-            mean = named and all(self.agreement(cells, np.mean, rows[:-1]))
+        blank = [at for at, cell in enumerate(cells) if not cell and all(row[at] for row in above)]
+        named = any(not is_numeral(above[-1][at]) for at in blank)
+        if named or 0 in blank:
+            mean = named and not cells[0] and all(self.agreement(cells, np.mean, rows[:-1]))
             if mean or self._is_total(cells, above, rows, 2):
                 return rows[:-1], None
         elif self.is_apart(rows, -1) and self._is_total(cells, above, rows, _TELLING - 1):
@@ -211,12 +214,12 @@ class _Table:
                 return False
             terms = self.numbers(rows[:-1], column, mark)
             off = abs(terms.sum() - figure)
-            return np.count_nonzero(terms) >= least and off <= _half_unit(cells[column], mark)
+            return bool(np.count_nonzero(terms) >= least and off <= _half_unit(cells[column], mark))
 
         sums = (
             any(adds_up(at, mark) for mark in self.marks) for at, text in enumerate(cells) if text
         )
-        return all(sums) if cells[0] else any(sums)
+        return all(sums) if all(cells) else any(sums)
 
     def without_subtotals(self, rows: Array) -> Array:
         """A long table is read whole only if its first rows have a subtotal."""
@@ -239,7 +242,7 @@ class _Table:
         labels = (next((cell for cell in cells if word.search(cell)), "") for cells in table)
         marked = {at: label for at, label in enumerate(labels) if self.label([label])}
         # A table has means of groups only if it has several groups.
-        if len(marked) == 1 and not re.search(_TOTAL_WORD, *marked.values()):
+        if len(marked) == 1 and not re.search(_TOTAL_WORD, "".join(marked.values())):
             return []
         edges = list(pairwise([-1, *marked, len(rows)]))
         for groups, outermost in ((edges[:-1], edges[0]), (edges[1:], edges[-1])):

@@ -127,7 +127,8 @@ def _amounts(
     fields: dict[str, Node], key: str, table: Table, scope: Scope, root: Mapping
 ) -> Items[Items[Number]]:
     """By action and then state, whichever way round they are written."""
-    node = fields[key].rows() if isinstance(fields[key], Frame) else fields[key]
+    written = fields[key]
+    node = written.rows() if isinstance(written, Frame) else written
     if "rows" in fields:
         return _reading(node, key, table, scope, word(fields["rows"], "rows", _ROWS) == "states")
     as_actions = _fit(node, table.actions, table.states)

@@ -77,7 +77,7 @@ class _Document:
     def without_tags(self) -> Iterator[Edit]:
         for token in self.tokens:
             if isinstance(token, yaml.TagToken):
-                mark = token.start_mark
+                mark: Any = token.start_mark
                 start, stop = self.offset(mark), self.offset(token.end_mark)
                 place = Place(self.source, mark.line + 1, mark.column + 1)
                 note(f"took out the YAML tag '{self.text[start:stop]}'", place)
@@ -88,11 +88,11 @@ class _Document:
         note(f"added '{key}: {value}', as earlier versions read it; check that it is meant", node)
         kinds = _MAPPINGS if isinstance(node, Mapping) else yaml.ScalarToken
         # A node's place may be that of its anchor, which is a token or two before it.
+        start = self.lines[node.line - 1] + node.column - 1
         at = next(
             at
             for at, token in enumerate(self.tokens)
-            if isinstance(token, kinds)
-            and (token.start_mark.line + 1, token.start_mark.column + 1) >= (node.line, node.column)
+            if self.offset(token.start_mark) >= start and isinstance(token, kinds)
         )
         if isinstance(self.tokens[at], yaml.ScalarToken):
             return self._around_name(self.tokens[at], key, value)

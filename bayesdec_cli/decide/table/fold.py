@@ -143,4 +143,8 @@ def fold(table: Table, fixed: Values, given: Given, chooser: Chooser) -> Folded:
     choice = np.broadcast_to(root.choice[0].astype(np.intp), losses.shape[1:])
     evidence = np.broadcast_to(normalised(start.log_joint)[1], choice.shape) if given else None
     names = tuple(option_names(table, done.levels[0]))
-    return Folded(names, losses, choice, pick(choice, losses), log_evidence=evidence)
+    sizes = done.levels.sizes
+    # The largest level's posteriors and scores, every node's choice in a byte or two, the losses.
+    cells = max(sizes) * (len(table.states) + len(names)) + sum(sizes) // 4
+    cells += done.bound.loss[..., 0].size
+    return Folded(names, losses, choice, pick(choice, losses), log_evidence=evidence, cells=cells)
