@@ -125,10 +125,9 @@ BLOCKS = np.array([[0.25, 0.25, 0], [0.25, 0.25, 0], [0, 0, 1 / 19]])
         ({"discount": 0.8}, lambda p: p / 4),
         ({"discount": {"level": 0.8, "season": 0.95}}, lambda p: p * BLOCKS),
         ({"discount": {"level": 0.8}}, lambda p: p * BLOCKS * (BLOCKS > 0.1)),
-        ({"evolution_variance": 0.5}, lambda p: np.diag([0.5, 0, 0])),
     ],
 )
-def test_a_learned_variance_follows_the_textbook(keys, drift):
+def test_a_learned_variance_under_discounts_follows_the_textbook(keys, drift):
     rng = np.random.default_rng(1)
     y = 0.3 * rng.normal(size=1200).cumsum() + 2 * rng.normal(size=1200)
     y[rng.random(1200) < 0.05] = np.nan

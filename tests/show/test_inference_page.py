@@ -17,4 +17,4 @@ def test_rounding_beside_the_spread_reads_as_zero():
 
 def test_a_bayes_factor_from_draws_states_its_error():
     text = printed("solve", sample("lindley"), "--method", "importance")
-    assert "Bayes factor has an error of about 0.00" in " ".join(text.split())
+    assert ", with a standard error of 0." in " ".join(text.split())

@@ -8,6 +8,7 @@ from itertools import islice, permutations
 
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import OPTIONAL, Part
+from bayesdec_cli.decide.statistical.assumptions import of_comparison
 from bayesdec_cli.infer.comparison import Compared
 from bayesdec_cli.infer.summary import Summary, summarise
 from bayesdec_cli.infer.training import unlogged
@@ -80,6 +81,7 @@ def parts(problem: Comparison, posterior: Compared, request: Request) -> Iterato
         left_out_count=len(problem.left_out),
         left_out=problem.left_out[: request.rows].tolist(),
     )
+    yield of_comparison(problem, problem.bind({}))
 
 
 def _rival(name: str, found: Compared) -> Rival:

@@ -8,13 +8,20 @@ import numpy as np
 
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.decide.statistical.assumptions import (
+    Assumption,
+    Assumptions,
+    distribution_words,
+    value_words,
+)
 from bayesdec_cli.decide.statistical.hypotheses import jeffreys_words
 from bayesdec_cli.infer.groups.point_estimates import JointMode, james_stein, joint_mode
 from bayesdec_cli.infer.groups.posterior import GroupsPosterior
 from bayesdec_cli.infer.training import unlogged
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.distributions.real import Normal
-from bayesdec_cli.model.groups import TAU, Groups, W
+from bayesdec_cli.model.groups import MU, SIGMA, TAU, Groups, W
 from bayesdec_cli.model.numerics import find_root
 from bayesdec_cli.model.progress import track
 
@@ -24,6 +31,9 @@ _CELLS = 250_000
 _FINE_CELLS = 20_000
 # A tail that is right to this share is right to about its square once corrected.
 _NEAR = 2e-3
+# Nodes that together hold less than this share of a tail move no interval.
+_SLIGHT = 1e-7
+# Draws of the best group: within these bounds, as many as make this many values in all.
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN = 500, 200_000, 1_600_000
 
 
@@ -78,7 +88,7 @@ def parts(problem: Groups, posterior: GroupsPosterior, request: Request) -> Sequ
     pooling = GroupsSummary(
         group_count=count,
         best=best,
-        probability_best_error=math.sqrt(float((chances * (1 - chances)).max()) / draws),
+        probability_best_error=_error_of(chances, draws),
         all_equal=_homogeneity(posterior),
         joint_mode=joint_mode(posterior),
         left_out_count=len(problem.left_out),
@@ -87,7 +97,13 @@ def parts(problem: Groups, posterior: GroupsPosterior, request: Request) -> Sequ
         groups_complete=shown == count,
         problem=problem,
     )
-    return [pooling]
+    return [pooling, Assumptions(list(_assumptions(problem, posterior.values)))]
+
+
+def _error_of(chances: Array, draws: int) -> float:
+    """The largest standard error. A group that won every draw might have lost the next."""
+    variance = float((chances * (1 - chances)).max())
+    return math.sqrt(max(variance, (len(chances) > 1) / draws) / draws)
 
 
 def _chances_of_best(posterior: GroupsPosterior, rng: np.random.Generator) -> tuple[Array, int]:
@@ -148,7 +164,7 @@ def _intervals(posterior: GroupsPosterior, index: Array, mean: Array, sd: Array)
     used = np.arange(len(nodes.weights))
     used = nodes.coarse if len(used) * len(problem.labels) > _FINE_CELLS else used
     # Only moments need the nodes that are far out.
-    used = used[nodes.weights[used] > 1e-7 * tail / len(used)]
+    used = used[nodes.weights[used] > _SLIGHT * tail / len(used)]
     at, weights = nodes.take(used), nodes.weights[used] / nodes.weights[used].sum()
     p, score = np.array([[tail], [1 - tail]]), Normal(0, 1).quantile
 
@@ -173,7 +189,47 @@ def _intervals(posterior: GroupsPosterior, index: Array, mean: Array, sd: Array)
 
 def _homogeneity(posterior: GroupsPosterior) -> Homogeneity | None:
     spread = W if posterior.problem.counts else TAU
-    if spread in posterior.improper or posterior.fixed.get(spread) == 0:
+    # The factor depends on this prior however many data there are, so a default will not do.
+    stated = spread in posterior.problem.priors and spread not in posterior.improper
+    if not stated or posterior.fixed.get(spread) == 0:
         return None
     log_factor = posterior.log_factor_at({spread: 0.0})
     return Homogeneity(unlogged(log_factor), log_factor / math.log(10), jeffreys_words(log_factor))
+
+
+def _assumptions(problem: Groups, values: Values) -> Iterator[Assumption]:
+    if problem.counts:
+        yield Assumption("data", "Each group's successes are binomial with its own rate.")
+        rates = "The rates are beta with mean mu and variance mu (1 - mu) w / (1 + w)."
+        yield Assumption("theta", rates)
+        defaults = {MU: "uniform from 0 to 1", W: "such that w / (1 + w) is uniform from 0 to 1"}
+    else:
+        raw = "se" not in problem.columns
+        what, sd = ("observation", "sd sigma") if raw else ("estimate", "its standard error as sd")
+        yield Assumption("data", f"Each {what} is normal about its group's true value, with {sd}.")
+        yield Assumption("theta", "The true values are normal with mean mu and sd tau.")
+        defaults = {MU: "flat", TAU: "flat"} | ({SIGMA: "flat in its log"} if raw else {})
+    for name, default in defaults.items():
+        if name not in problem.priors:
+            yield Assumption(name, f"The prior of {_subject(name, 1)} is {default}.", default=True)
+            continue
+        belief, power, _ = problem.priors[name]
+        subject = _subject(name, power)
+        if not isinstance(belief, Formula):
+            yield Assumption(name, f"It is known that {subject} is {value_words(belief, values)}.")
+            continue
+        low, high = belief.bind(values).support
+        cut = ""
+        if name == MU and problem.counts and (low < 0 or high > 1):
+            cut = ", cut at 0 and 1"
+        elif name != MU and low < 0 and belief.proper:
+            cut = ", cut at 0"
+        yield Assumption(
+            name, f"The prior of {subject} is {distribution_words(belief, values)}{cut}."
+        )
+
+
+def _subject(name: str, power: float) -> str:
+    """What a prior is stated for: the unknown `name` to that `power`."""
+    scales = {2: f"the variance {name}^2", 0.5: "sqrt(w)", -1: "the concentration 1 / w"}
+    return scales.get(power, f"the sd {name}" if name in (TAU, SIGMA) else name)

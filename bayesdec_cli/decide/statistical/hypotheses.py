@@ -1,6 +1,12 @@
-"""The probability of a hypothesis, and its Bayes factor."""
+"""Bayesian tests: the probability of a hypothesis, and its Bayes factor (Kass and Raftery, 1995).
+
+For two regions, the factor is their posterior odds over their prior odds. For a point null it is
+the ratio of marginal likelihoods, which each kind of model finds in its own way. An alternative h1
+that is only part of the rest multiplies that by P(h1) / P(h1 | data).
+"""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +15,8 @@ from bayesdec_cli.decide.statistical.beliefs import Beliefs
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.marginals.sample import Atoms
 from bayesdec_cli.infer.posterior import arbitrary_factor
-from bayesdec_cli.model.algebra import call, value_of
-from bayesdec_cli.model.arrays import Array, Value
+from bayesdec_cli.model.algebra import affine, call, value_of
+from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Call, Term, evaluate
 from bayesdec_cli.model.statistical import Test
@@ -18,6 +24,10 @@ from bayesdec_cli.model.statistical import Test
 OPTIONS = ("accept", "reject")
 # Below this, a probability is integrated again in logs, over its own region.
 _REMOTE = 1e-18
+# Hypotheses overlap where the log probability of both is above this, the quadrature's error.
+_OVERLAP = -20
+# Log prior probabilities that differ by less than this do not depend on an improper scale.
+_SAME = 1e-6
 
 
 class Odds(NamedTuple):
@@ -49,13 +59,15 @@ def losses_of(test: Test, odds: Odds, beliefs: Beliefs) -> Array:
 
 def weigh(test: Test, beliefs: Beliefs) -> Odds:
     with np.errstate(all="ignore"):
-        if _is_point(test, beliefs):
-            factor = np.full(beliefs.cases, _point_factor(test, beliefs))
+        side = half_space(test, beliefs.unknowns, beliefs.values)
+        one_sided = side and beliefs.posterior.log_one_sided_factor(test.point, *side)
+        if one_sided is not None or _is_point(test, beliefs):
+            factor = np.full(beliefs.cases, _point_factor(test, beliefs, one_sided))
             prior = _stated_odds(test, beliefs)
             return Odds(np.where(np.isinf(prior), prior, prior + factor), prior, factor, True)
         alternative = test.h1.term if test.h1 else call("not", test.h0.term)
         both = call("and", test.h0.term, alternative)
-        if test.h1 and _log_probability(both, beliefs).max() > -20:
+        if test.h1 and _log_probability(both, beliefs).max() > _OVERLAP:
             raise ProblemError("h0 and h1 overlap", test.h1.place, "no value may satisfy both")
         after = _log_probability(test.h0.term, beliefs, "test.p_h0")
         after = after - _log_probability(alternative, beliefs)
@@ -99,11 +111,25 @@ def _log_priors(beliefs: Beliefs, *claims: Term) -> Array | None:
     for prior in [whole] if whole else posterior.priors_given_scale(names):
         earlier = Beliefs(prior, beliefs.unknowns, beliefs.values, beliefs.seed)
         found.append(np.array([_log_probability(claim, earlier) for claim in claims]))
-    agreed = found and all(np.allclose(other, found[0], atol=1e-6) for other in found[1:])
+    agreed = found and all(np.allclose(other, found[0], atol=_SAME) for other in found[1:])
     return found[0] if agreed else None
 
 
-def _point_factor(test: Test, beliefs: Beliefs) -> Value:
+def half_space(
+    test: Test, unknowns: Sequence[str], values: Values
+) -> tuple[dict[str, float], float] | None:
+    """Slopes and a constant, where the h1 of a point null is constant + slopes @ unknowns > 0."""
+    claim = test.h1.term if test.h1 and test.point else None
+    if not isinstance(claim, Call) or claim.name not in ("<", "<=", ">", ">="):
+        return None
+    if (form := affine(call("-", *claim.arguments), unknowns, values)) is None or not form.slopes:
+        return None
+    sign = 1.0 if claim.name[0] == ">" else -1.0
+    return {n: sign * float(s) for n, s in form.slopes.items()}, sign * float(form.constant)
+
+
+def _point_factor(test: Test, beliefs: Beliefs, one_sided: float | None) -> Value:
+    """`one_sided` is the log factor of h1 over the whole model, where the posterior knows it."""
     posterior, values = beliefs.posterior, beliefs.values
     if test.other_point:
         null, other = (posterior.log_evidence_at(p, values) for p in (test.point, test.other_point))
@@ -113,8 +139,12 @@ def _point_factor(test: Test, beliefs: Beliefs) -> Value:
     factor = posterior.log_bayes_factor(test.point, values)
     if test.h1 is None:
         return factor
+    if one_sided is not None:
+        return factor - one_sided
     if (earlier := _log_priors(beliefs, test.h1.term)) is None:
-        raise arbitrary_factor(beliefs.named(test.h1.term), test.h1.place)
+        message = f"the prior is improper, so it gives '{test.h1.text}' no probability"
+        hint = "make h1 one side of h0, as in {h0: x = 0, h1: x > 0}, or leave it out"
+        raise ProblemError(message, test.h1.place, hint)
     if not np.isfinite(earlier).all():
         raise _impossible(test, null=False)
     return factor + earlier[0] - _log_probability(test.h1.term, beliefs)

@@ -10,6 +10,7 @@ import numpy as np
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import Part
 from bayesdec_cli.decide.statistical import classical
+from bayesdec_cli.decide.statistical.assumptions import of_parametric
 from bayesdec_cli.decide.statistical.classical import Region, Statistic
 from bayesdec_cli.decide.statistical.hypotheses import chance
 from bayesdec_cli.decide.statistical.result import Classical, Evidence, Power
@@ -46,7 +47,7 @@ def parts(problem: Parametric, posterior: Fitted, request: Request) -> list[Part
         if not prior.discrete and (figures := _interval(name, posterior, problem.level)):
             found.mle[name], *found.confidence_interval[name] = figures
             found.prior_pull[name] = float(posterior.mean(name)) - figures[0]
-    return [found] if found.mle else []
+    return [*([found] if found.mle else []), of_parametric(problem, problem.bind({}))]
 
 
 def _interval(name: str, posterior: Fitted, level: float) -> Sequence[float] | None:

@@ -1,5 +1,6 @@
 """What a regression adds to its posterior: the fit, the subsets and further predictions."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.decide.statistical.assumptions import Assumption, Assumptions, figure, value_words
+from bayesdec_cli.decide.statistical.hypotheses import half_space
 from bayesdec_cli.decide.statistical.result import Evidence
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.regression.intrinsic import Selection
@@ -16,9 +19,10 @@ from bayesdec_cli.infer.regression.posterior import RegressionPosterior
 from bayesdec_cli.infer.training import jackknife_error, shares
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import special
+from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.expression import Call, degree
 from bayesdec_cli.model.progress import track
-from bayesdec_cli.model.regression import MEAN_RESPONSE, Regression
+from bayesdec_cli.model.regression import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
 
 
 @dataclass
@@ -91,6 +95,7 @@ class Subsets(Part):
     models: list[Subset]
     models_complete: bool
     selection: Selection = field(metadata=HIDDEN, repr=False)
+    factor_errors: list[float] = field(metadata=HIDDEN, repr=False)
     ranking: Array = field(metadata=HIDDEN, repr=False)
     p_values: Array = field(metadata=HIDDEN, repr=False)
 
@@ -108,6 +113,7 @@ def parts(problem: Regression, posterior: RegressionPosterior, request: Request)
         predictions=list(_predictions(problem, posterior)) if problem.points else None,
         linear=posterior,
     )
+    yield Assumptions(list(_assumptions(problem, posterior.values)))
 
 
 def _least_squares(posterior: RegressionPosterior, fit: QRFit) -> LeastSquares:
@@ -160,9 +166,10 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
     p_values = _f_test(fit, factors.residuals, found.columns[-1] - found.columns)
     p_values[-1] = np.nan
     errors = inclusion_error = None
+    factor_errors = np.zeros(len(ranking))
     if factors.drawn:
         again = shares(-factors.logs.jackknife)
-        errors = jackknife_error(again)
+        errors, factor_errors = jackknife_error(again), jackknife_error(factors.logs.jackknife)
         inclusion_error = dict(zip(names, jackknife_error(holds.T @ again).tolist(), strict=True))
     models = [
         Subset(
@@ -185,6 +192,7 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
         models=models,
         models_complete=len(models) == len(ranking),
         selection=found,
+        factor_errors=factor_errors[ranking[:rows]].tolist(),
         ranking=ranking,
         p_values=p_values,
     )
@@ -202,6 +210,10 @@ def beside_test(
         fit, _ = restricted(problem, problem.table(values), test.point, values)
         residual = np.square(fit.triangle[-1 - len(test.point) :, -1]).sum()
         return replace(evidence, p_value=float(_f_test(fit, residual, len(test.point))))
+    if len(test.point) == 1 and (side := half_space(test, problem.unknowns, values)):
+        slopes, constant = side
+        row = -np.array([slopes.get(name, 0.0) for name in problem.terms])
+        return replace(evidence, p_value=math.exp(posterior.fits.log_positive(row, -constant)))
     linear: Sequence[str] = [*problem.terms, MEAN_RESPONSE]
     claim = test.h0.term
     one_sided = (
@@ -212,3 +224,47 @@ def beside_test(
     )
     # Under this prior the two are the same number.
     return replace(evidence, p_value=evidence.p_h0) if one_sided and not test.h1 else evidence
+
+
+def _assumptions(problem: Regression, values: Values) -> Iterator[Assumption]:
+    response, ridge = problem.response.text, problem.ridge
+    terms = listing([*["an intercept"] * problem.intercept, *(p.name for p in problem.predictors)])
+    subject = f"A power of {response}" if problem.box_cox else f"Each {response}"
+    yield Assumption(response, f"{subject} is normal with sd sigma, about a linear fit on {terms}.")
+    if problem.box_cox:
+        low, high = map(figure, problem.box_cox)
+        yield Assumption(LAMBDA, f"The prior of the power lambda is uniform from {low} to {high}.")
+    if problem.optional is not None:
+        kept = [p.name for p in problem.predictors[: len(problem.predictors) - problem.optional]]
+        which = f"that holds {listing(kept)}" if kept else "of the predictors"
+        yield Assumption("models", f"Each subset {which} is equally likely beforehand.", True)
+    if ridge is None:
+        yield Assumption("coefficients", "The prior of the coefficients is flat.", default=True)
+    else:
+        about = "about their own mean, whose prior is flat," if ridge.toward_mean else "about 0"
+        per = " per sd of their predictor" if ridge.standardize else ""
+        sd = "sigma / sqrt(lambda)" if ridge.tau is None else value_words(ridge.tau, values)
+        flat = " The intercept's is flat." if problem.intercept else ""
+        yield Assumption(
+            "coefficients", f"The slopes' prior is normal {about} with sd {sd}{per}.{flat}"
+        )
+        if ridge.penalty is not None:
+            yield Assumption(LAMBDA, f"The penalty lambda is {value_words(ridge.penalty, values)}.")
+        elif ridge.estimated:
+            scale = "1" if ridge.standardize else "1 over the predictors' typical sd"
+            text = f"The prior of 1 / sqrt(lambda) is half-Cauchy with scale {scale}."
+            yield Assumption(LAMBDA, text, default=True)
+    if ridge and ridge.sigma is not None:
+        yield Assumption(
+            SIGMA, f"It is known that the sd sigma is {value_words(ridge.sigma, values)}."
+        )
+    else:
+        power = f"^{len(problem.terms) + 1}" if problem.box_cox else ""
+        yield Assumption(SIGMA, f"The prior of the sd sigma is 1 / sigma{power}.", default=True)
+    if (
+        problem.test
+        and not (ridge or problem.box_cox)
+        and half_space(problem.test, problem.unknowns, values)
+    ):
+        text = "The prior under h1 is one half of a prior that is symmetric about h0."
+        yield Assumption("h1", text, default=True)

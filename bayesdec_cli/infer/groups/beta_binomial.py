@@ -1,4 +1,11 @@
-"""y_j ~ binomial(n_j, θ_j) and θ_j ~ beta(mu / w, (1 - mu) / w) (Kass and Raftery, 1995)."""
+"""The beta-binomial hierarchical model, as Kass and Raftery (1995) write it.
+
+    y_j ~ binomial(n_j, θ_j),        θ_j ~ beta(a, b),  a = mu / w,  b = (1 - mu) / w
+
+Given mu and w, θ_j is exactly beta(a + y_j, b + n_j - y_j), and y_j is beta-binomial. Its
+likelihood is written in rising factorials that tend to the binomial's as w falls to 0, so it keeps
+its digits where the groups are nearly equal.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -9,6 +16,7 @@ from bayesdec_cli.infer.groups.conditional import At, Conditional
 from bayesdec_cli.infer.joint import Joint
 from bayesdec_cli.infer.marginals.base import LANDMARKS, between
 from bayesdec_cli.infer.marginals.mixture import Mixture
+from bayesdec_cli.infer.sinh_quadrature import NodeMixture
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.distributions.base import Distribution, special, xlog1m, xlogy
 from bayesdec_cli.model.distributions.bounded import Beta
@@ -19,12 +27,16 @@ from bayesdec_cli.model.statistical import NEXT
 
 # A beta narrower than this has lost its density to rounding, and is as good as a point.
 _NARROWEST = 1e-10
+# From here on, two terms of Stirling's series are exact to rounding.
+_STIRLING = 1e3
+# Draws that place the points at which a mixture's density is looked at.
+_GRID_DRAWS = 20_000
 
 
 def _log_rising(a: Array, count: Array) -> Array:
     """log of a (a + 1) ... (a + count - 1) / a^count, which falls to 0 as a grows."""
     found = np.empty((len(a), len(count)))
-    small = a < 1e3
+    small = a < _STIRLING
     near, far = a[small, None], np.minimum(a[~small, None], 1e300)
     gamma = special().gammaln
     found[small] = gamma(near + count) - gamma(near) - count * np.log(near)
@@ -103,15 +115,15 @@ class BinomialBeta(Conditional):
         return groups, {MU: at[MU], NEW: new, NEXT: ahead}
 
 
-class BetaMixture(Mixture):
+class BetaMixture(NodeMixture):
     """A mixture of betas, a few of which have poles at 0 and 1 that hold next to nothing.
 
     Those would be the mode, and slivers of every HPD set. So in tails far thinner than `level`
     leaves, the density that is shown may not rise again. Integrals use the true one.
     """
 
-    def __init__(self, weights: Array, betas: Beta, level: float) -> None:
-        super().__init__(weights, betas)
+    def __init__(self, weights: Array, betas: Beta, mean: float, sd: float, level: float) -> None:
+        super().__init__(weights, betas, mean, sd)
         self._true = Mixture(weights, betas)
         self._sliver = (1 - level) / 100
 
@@ -123,7 +135,7 @@ class BetaMixture(Mixture):
             return np.maximum(mean - sd / reach, 0), np.minimum(mean + sd * reach, 1)
 
     def grid(self) -> Array:
-        draws = self.draw(20_000, np.random.default_rng(0))
+        draws = self.draw(_GRID_DRAWS, np.random.default_rng(0))
         return between(np.append(np.quantile(draws, LANDMARKS), [0, 1]), 10)
 
     @cached_property

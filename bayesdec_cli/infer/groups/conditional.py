@@ -1,4 +1,4 @@
-"""The groups, given the unknowns that they share."""
+"""What a hierarchical model gives in closed form, conditional on the unknowns that groups share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -2,6 +2,7 @@
 
 Each is redrawn in turn given the newest values of the others, by slice sampling (Neal, 2003).
 The groups' own values are integrated out and drawn last, so that a small tau traps no chain.
+The posterior is the chains' stationary distribution; R-hat tells whether they have reached it.
 """
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayesdec_cli.infer.sinh_quadrature import SinhQuadrature
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
+# Steps of each chain. They start spread over the bulk, so a short warm-up is enough.
 _WARM_UP, _KEPT = 30, 100
 # A slice is sought within this many widths of the bulk.
 _WINDOW = 5

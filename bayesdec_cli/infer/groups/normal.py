@@ -1,6 +1,10 @@
-"""y_j ~ N(θ_j, v_j) and θ_j ~ N(mu, tau²) (Lindley and Smith, 1972; Rubin, 1981).
+"""The normal hierarchical model (Lindley and Smith, 1972; Rubin, 1981).
 
-v_j is a squared standard error, or sigma² / n_j. A flat or normal mu is integrated out exactly.
+    y_j ~ N(θ_j, v_j),        θ_j ~ N(mu, tau²)
+
+v_j is a squared standard error, or sigma² / n_j. Given the shared unknowns, with the shrinkage
+B_j = v_j / (v_j + tau²), θ_j is exactly N((1 - B_j) y_j + B_j mu, B_j tau²), and y_j is
+N(mu, v_j + tau²). A flat or normal mu is integrated out exactly too.
 """
 
 from collections.abc import Mapping
@@ -16,6 +20,7 @@ from bayesdec_cli.model.statistical import NEXT
 
 _LOG_2PI = float(np.log(2 * np.pi))
 _CENTRE, _DOUBT = "mean of mu", "variance of mu"
+# Nodes times distinct precisions that are held at once.
 _CELLS = 200_000
 
 

@@ -1,4 +1,10 @@
-"""Two older estimates of the groups, to set beside the posterior means."""
+"""The James-Stein estimate and the joint posterior mode, to set beside the posterior means.
+
+With k groups and z_j = (y_j - target) / se_j, James and Stein (1961) move each y_j towards a known
+target by the share (k - 2) / sum of z², at most 1. From three groups that has less total risk than
+the y_j themselves, in standard errors, whatever the true values. The joint mode (Lindley and Smith,
+1972) is found by maximising over each unknown in turn, which reaches a local mode.
+"""
 
 from dataclasses import dataclass
 
@@ -10,6 +16,9 @@ from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.improper import Flat
 from bayesdec_cli.model.distributions.positive import InverseGamma
 from bayesdec_cli.model.groups import MU, SIGMA, TAU
+
+# The search for the mode stops once no group moves by this share of the data, or gives up.
+_SETTLED, _MOST_ROUNDS = 1e-12, 10_000
 
 
 @dataclass
@@ -57,13 +66,13 @@ def joint_mode(pooled: GroupsPosterior) -> JointMode | None:
     y, sizes = conditional.observed, conditional.sizes
     (a, b), (c, d) = between.arguments, within.arguments
     theta = y
-    for _ in range(10_000):
+    for _ in range(_MOST_ROUNDS):
         tau2 = (np.square(theta - theta.mean()).sum() + 2 * b) / (len(y) + 2 * a + 1)
         sigma2 = (conditional.within + sizes @ np.square(y - theta) + 2 * d) / (
             sizes.sum() + 2 * c + 2
         )
         kept = tau2 / (tau2 + sigma2 / sizes)
         before, theta = theta, kept * y + (1 - kept) * np.average(y, weights=kept)
-        if np.abs(theta - before).max() <= 1e-12 * np.abs(y).max():
+        if np.abs(theta - before).max() <= _SETTLED * np.abs(y).max():
             return JointMode(theta.tolist(), float(sigma2), float(tau2))
     return None

@@ -1,4 +1,13 @@
-"""Partial pooling. Every answer is an average, over the shared unknowns, of a closed form."""
+"""The posterior of a hierarchical model of groups: partial pooling.
+
+Given the unknowns φ that the groups share (mu, tau, sigma or w), each group's own value θ_j has a
+conjugate posterior, and the data a closed marginal likelihood. So
+
+    p(φ | y) ∝ p(φ) p(y | φ),        p(θ_j | y) = integral of p(θ_j | φ, y_j) p(φ | y) dφ
+
+(Gelman and others, Bayesian Data Analysis, chapter 5). The integral over φ, of at most three
+dimensions, is by `sinh_quadrature` with its stated error, or on request by Gibbs sampling.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -13,22 +22,31 @@ from bayesdec_cli.infer.groups.normal import NormalNormal
 from bayesdec_cli.infer.groups.priors import prior_of, unknown_of
 from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.exact import Exact, Point
-from bayesdec_cli.infer.marginals.mixture import Mixture
 from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor, check_method
-from bayesdec_cli.infer.sinh_quadrature import Nodes, SinhQuadrature
+from bayesdec_cli.infer.sinh_quadrature import NodeMixture, Nodes, SinhQuadrature, mixture_moments
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.bounded import Beta
+from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.distributions.improper import Flat
 from bayesdec_cli.model.distributions.real import Normal
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError, ProblemError, listing
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.groups import MU, NEW, SIGMA, TAU, Groups, W
 from bayesdec_cli.model.statistical import NEXT
 
 # Beyond this many nodes, only a mixture's moments use them all.
 _MANY_NODES = 4_000
+# Chains have mixed once R-hat is below this.
 _MIXED = 1.05
+# A quadrature's error is remarked on above this, where it could show in four digits.
+_VISIBLE = 1e-4
+# Probabilities by the last two rules must agree this well at these points, in sds of mu.
+_SMOOTH, _PROBES = 1e-3, np.array([-1.3, -0.6, -0.1, 0.3, 0.9])
+# Chains times groups in one Gibbs step, within these numbers of chains.
+_GIBBS_CELLS, _CHAINS = 20_000, (16, 200)
+# Every so many of the chains' draws make the coarse rule.
+_THINNING = 7
 
 
 def infer(problem: Groups, values: Values, method: str | None, seed: int) -> "GroupsPosterior":
@@ -78,7 +96,13 @@ class GroupsPosterior(Posterior):
 
     def nearby(self, values: Values) -> "GroupsPosterior | None":
         other = GroupsPosterior(self.problem, values)
-        other._tail_moments = {name: self.moments(name) for name in self.quadrature.free}
+        moments = {name: self.moments(name) for name in self.quadrature.free}
+        # Following shows a tail that has grown heavier, but not one that has grown lighter.
+        beliefs = (self.problem.priors[n].belief for n in moments.keys() & self.problem.priors)
+        varies = any(isinstance(belief, Formula) and belief.names for belief in beliefs)
+        if varies and min(moments.values()) < 2:
+            return None
+        other._tail_moments = moments
         return other if other.quadrature.follow(self.quadrature) else None
 
     def sample(self, seed: int) -> None:
@@ -86,12 +110,12 @@ class GroupsPosterior(Posterior):
         if not self.quadrature.free:
             self.remarks = ["The shared unknowns need no sampling, so the posterior is exact."]
             return
-        chains = int(np.clip(20_000 // len(self.problem.labels), 16, 200))
+        chains = int(np.clip(_GIBBS_CELLS // len(self.problem.labels), *_CHAINS))
         self._chains = sample(self.quadrature, chains, np.random.default_rng(seed))
         mixing = diagnose(self._chains)
         if not mixing["r_hat"] < _MIXED:
             message = f"the chains did not converge: R-hat is {mixing['r_hat']:.3f}"
-            raise ProblemError(message, self.problem.place, "use quadrature, the default")
+            raise ConvergenceError(message, self.problem.place, "use quadrature, the default")
         self.method, self.error = "mcmc", {"seed": seed, **mixing}
         self._effective = mixing["effective_sample_size"]
 
@@ -101,22 +125,51 @@ class GroupsPosterior(Posterior):
             values = self.quadrature.spread(self._chains)
             count = len(next(iter(values.values())))
             weights = np.full(count, 1 / count)
-            return Nodes(self.conditional.prepared(values), weights, np.arange(0, count, 7))
-        grid = self.quadrature.grid
-        if grid.error > 1e-4:
-            self.remarks = [f"The quadrature is good to about {grid.error:.0e} of each figure."]
-        return grid.nodes._replace(values=self.conditional.prepared(grid.nodes.values))
+            return Nodes(self.conditional.prepared(values), weights, np.arange(0, count, _THINNING))
+        rule = self.quadrature.grid
+        while True:
+            nodes = rule.nodes._replace(values=self.conditional.prepared(rule.nodes.values))
+            roughness = self._roughness(nodes)
+            if roughness < _SMOOTH or len(nodes.weights) > _MANY_NODES:
+                break
+            if (finer := self.quadrature.finer(rule)).step == rule.step:
+                break
+            rule = finer
+        error = max(rule.error, rule.outer, roughness if roughness >= _SMOOTH else 0)
+        if error > _VISIBLE:
+            remark = f"The quadrature is good to about {error:.0e} of each figure."
+            self.remarks = [*self.remarks, remark]
+        return nodes
+
+    def _roughness(self, nodes: Nodes) -> float:
+        """How far a new group's distribution function differs between the last two rules.
+
+        Where the groups hardly vary, each node of mu gives it a narrow peak, and nodes that
+        resolve the posterior of mu may still be too far apart to blend those.
+        """
+        if MU not in self.quadrature.free:
+            return 0.0
+        new = self.conditional.combination(nodes.values, {}, {NEW: 1.0})
+        assert new is not None
+        mean, variance = mixture_moments(nodes.weights, nodes.values[MU], np.zeros(1))
+        below = new.cdf(mean + np.sqrt(variance) * _PROBES[:, None])
+        coarse = np.average(below[:, nodes.coarse], axis=1, weights=nodes.weights[nodes.coarse])
+        return float(np.abs(below @ nodes.weights - coarse).max())
 
     @property
     def log_evidence(self) -> float | None:  # type: ignore[override]
         return None if self.improper or self._chains else self.quadrature.grid.log_total
+
+    @property
+    def relative_log_evidence(self) -> float:
+        return self.quadrature.grid.log_total
 
     def marginal(self, name: str) -> Marginal:
         if name not in self._marginals:
             if name in self.fixed:
                 found: Marginal | None = Point(self.fixed[name])
             elif name in self._chains:
-                found = _limited(Sample(self._chains[name].ravel()), self.moments(name))
+                found = _Chain(self._chains[name].ravel(), self.moments(name))
             elif name in self.quadrature.free:
                 found = self.quadrature.marginal(name)
             else:
@@ -126,10 +179,11 @@ class GroupsPosterior(Posterior):
         return self._marginals[name]
 
     def mean(self, name: str) -> Value:
-        if name not in self.quadrature.free or self._chains:
+        # Without a variance, part of the mean may lie beyond the last node.
+        if name not in self.quadrature.free or self._chains or self.moments(name) < 2:
             return super().mean(name)
         values, weights, _ = self.nodes
-        return float(weights @ values[name]) if self.moments(name) else np.nan
+        return float(weights @ values[name])
 
     def combination(self, weights: Mapping[str, float]) -> Marginal | None:
         own: dict[int, float] = {}
@@ -149,15 +203,17 @@ class GroupsPosterior(Posterior):
             return None if np.ptp(found.mean) else Point(float(found.mean[0]))
         if len(nodes.weights) == 1:
             return Exact(type(found)(*(argument.ravel()[0] for argument in found.arguments)))
-        whole = Mixture(nodes.weights, found)
+        mean, variance = mixture_moments(
+            nodes.weights, *np.broadcast_arrays(found.mean, found.sd**2)
+        )
+        moments = self._moments(own, other)
+        centre = float(mean) if moments else np.nan
+        sd = float(np.sqrt(variance)) if moments > 1 else np.nan
         used = nodes.coarse if len(nodes.weights) > _MANY_NODES else np.arange(len(nodes.weights))
         fewer = type(found)(*(a[used] for a in np.broadcast_arrays(*found.arguments)))
         if isinstance(fewer, Beta):
-            mixture: Mixture = BetaMixture(nodes.weights[used], fewer, self.problem.level)
-        else:
-            mixture = Mixture(nodes.weights[used], fewer)
-        vars(mixture).update(mean=whole.mean, sd=whole.sd)
-        return _limited(mixture, self._moments(own, other))
+            return BetaMixture(nodes.weights[used], fewer, centre, sd, self.problem.level)
+        return NodeMixture(nodes.weights[used], fewer, centre, sd)
 
     def _moments(self, own: Mapping[int, float], other: Mapping[str, float]) -> int:
         """A sum whose spread grows with tau or sigma has only as many moments as they have."""
@@ -165,6 +221,7 @@ class GroupsPosterior(Posterior):
         for name in self.quadrature.free.keys() & {TAU, SIGMA}:
             if (allowed := self.moments(name)) < moments:
                 at = self.nodes.take(np.full(2, self.nodes.weights.argmax()))
+                # Far out, an sd that follows the unknown grows a hundredfold between these.
                 at[name] = at[name] * [1e6, 1e8]
                 far = self.conditional.combination(self.conditional.prepared(at), own, other)
                 assert far is not None
@@ -194,11 +251,15 @@ class GroupsPosterior(Posterior):
         return Draws({name: every[name] for name in names}, None, self._effective)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
-        return None if self.improper else self._prior
+        if self.improper and not self.priors.keys() - self.improper >= set(names):
+            return None
+        return self._prior
 
     @cached_property
     def _prior(self) -> "GroupsPosterior":
-        return GroupsPosterior(self.problem, self.values, seen=False)
+        # The shared unknowns' priors are independent, so any value will do for an improper one.
+        known = dict.fromkeys(self.improper, 0.5)
+        return GroupsPosterior(self.problem, self.values, known, seen=False)
 
     def log_factor_at(self, known: Mapping[str, float]) -> float:
         """The log Bayes factor for those values. An improper prior on the rest is on both sides."""
@@ -217,10 +278,21 @@ class GroupsPosterior(Posterior):
             rate = name == MU and self.problem.counts
             if (name != MU and value < 0) or (rate and not 0 < value < 1):
                 raise ProblemError(f"{name} cannot be {value:g}", place)
+        if unstated := [name for name in point if name not in self.problem.priors]:
+            self.remarks = [
+                *self.remarks,
+                f"The Bayes factor rests on the default prior of {listing(unstated)}, which is "
+                "wide and so favours h0. State under 'prior' what you expect if h0 is false.",
+            ]
         return self.log_factor_at(known)
 
 
-def _limited(marginal: Marginal, moments: int) -> Marginal:
-    """Any finite set of nodes has every moment, though the posterior that it stands for may not."""
-    vars(marginal).update(dict.fromkeys(["mean", "sd"][moments:], np.nan))
-    return marginal
+class _Chain(Sample):
+    """Draws have every moment, though their posterior may have only so many `moments`."""
+
+    def __init__(self, draws: Array, moments: int) -> None:
+        super().__init__(draws)
+        if moments < 2:
+            self.sd = np.nan
+        if moments < 1:
+            self.mean = np.nan

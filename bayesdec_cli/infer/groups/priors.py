@@ -53,4 +53,4 @@ def unknown_of(problem: Groups, name: str, prior: Distribution | None) -> Unknow
 
     with np.errstate(divide="ignore"):
         low, high = sorted((ends ** (1 / power)).tolist())
-    return Unknown(low, high, log_prior, prior.proper, place)
+    return Unknown(low, high, log_prior, prior.proper, place, location=name == MU)

@@ -6,7 +6,8 @@ With g the geometric mean of y, the model holds for
 
 which is y itself at lambda = 1 and keeps y's unit and slope near g at any other, so coefficients
 can be averaged over lambda. With the prior 1 / sigma^(k + 1) and S the residual sum of squares of
-z, p(lambda | y) ∝ S^(-n / 2).
+z, p(lambda | y) ∝ S^(-n / 2). Given lambda the posterior is exact, and lambda is integrated by
+`sinh_quadrature`.
 """
 
 import numpy as np
@@ -16,14 +17,20 @@ from bayesdec_cli.infer.marginals.base import Marginal
 from bayesdec_cli.infer.marginals.density import Density
 from bayesdec_cli.infer.marginals.mixture import Mixture
 from bayesdec_cli.infer.regression.least_squares import squares_of, triangle_of
-from bayesdec_cli.infer.regression.student_mixture import StudentMixture, rule_for
+from bayesdec_cli.infer.regression.student_mixture import StudentMixture
+from bayesdec_cli.infer.sinh_quadrature import nodes_for
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.real import StudentT
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.numerics import find_peak, log_sum
 from bayesdec_cli.model.regression import Regression
 
+# Chebyshev points in each band of log y: they give a transform to rounding.
 _NODES = 16
+# At least this many powers, so that a prediction far from the data is a smooth mixture.
+_POWERS = 80
+# A residual sum of squares below this share of the total is rounding, at the power found.
+_EXACT_FIT = 1e-10
 # A tail of this probability is cut, if it starts within that many medians.
 _CUT, _FURTHEST = 1e-9, 1e3
 
@@ -77,13 +84,13 @@ def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values
             return -len(y) / 2 * np.log(fitted(power.ravel())[1]).reshape(power.shape)
 
     peak = find_peak(log_density, *powers, rounds=7).reshape(1)
-    if fitted(peak)[1] < 1e-10 * np.square(transformed(logs, peak)).sum():
+    if fitted(peak)[1] < _EXACT_FIT * np.square(transformed(logs, peak)).sum():
         message = f"a power of '{problem.response.text}' follows exactly from the predictors"
         raise ProblemError(message, problem.response.place, "without scatter there is no posterior")
     width = min(1 / np.sqrt(logs @ logs), np.ptp(powers) / 8)
     inner = np.clip(peak[0], powers[0] + width / 4, powers[1] - width / 4)
     marginal = Density(log_density, *powers, peaks=[(inner, width)])
-    lambdas, weights = rule_for(marginal)
+    lambdas, weights = nodes_for(marginal, _POWERS)
     inside, squares = fitted(lambdas)
     root = np.linalg.inv(triangle)
     return StudentMixture(
@@ -97,6 +104,7 @@ def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values
         lambdas=lambdas,
         lambda_marginal=marginal,
         middle=middle,
+        log_marginal=marginal.log_total - len(y) * np.log(middle),
     )
 
 

@@ -1,4 +1,14 @@
-"""Intrinsic Bayes factors of a regression over each subset of its predictors."""
+"""Intrinsic Bayes factors of a regression over each subset of its predictors.
+
+Under improper priors, the ratio of the marginal likelihoods of the full model F and a subset S has
+an arbitrary constant. Berger and Pericchi (1996) cancel it with the minimal training samples t:
+
+    B = m_F(y) / m_S(y)  times the average over t of  c = m_S(t) / m_F(t)
+
+The average is arithmetic, geometric or the median. It is exact where the samples can be listed.
+Otherwise they are drawn, evenly and by `training_sampler`, and a jackknife over independent blocks
+gives the standard error of the arithmetic factor.
+"""
 
 import math
 from collections.abc import Sequence
@@ -30,11 +40,18 @@ COMPARED = Limit("coefficients in a regression with intrinsic Bayes factors", 20
 
 # Training samples are listed up to these sizes: alone, and times the number of subsets.
 _MOST_LISTED, _MOST_LISTED_PAIRS = 250_000, 80_000_000
+# Beyond that they are drawn: within these bounds, as many as make this many pairs with subsets.
 _FEWEST_DRAWN, _MOST_DRAWN, _DRAWN_PAIRS = 1_000, 50_000, 4_000_000
 # Each block has this many chains, whose first sweeps are not kept.
 _CHAINS, _WARM_UP, _SWEEPS = 32, 8, 16
 # Where more columns than this are dropped, eased chains link the others to the even samples.
 _NEAR, _EASED = 8, (0, 0.1, 0.3, 0.6)
+# This many drawn samples are the least that give an error, and rank the subsets roughly.
+_PILOT = 100
+# A pivot below this share of its usual size is rounding, and the sample is not of full rank.
+_SINGULAR = 1e-9
+# Numbers that are factored at once, and in all while seeking proper samples.
+_AT_ONCE, _IN_ALL = 2_000_000, 100_000_000
 
 
 class IntrinsicFactors(NamedTuple):
@@ -73,7 +90,7 @@ def intrinsic_factors(
         samples, corners = training.draw(strata, wanted, random)
     else:
         samples, corners = training.proper(every_sample(len(table), size))
-    if len(samples) < (100 if drawn else 1):
+    if len(samples) < (_PILOT if drawn else 1):
         raise ProblemError(
             f"the subsets cannot be compared: too few sets of {size} rows determine every "
             "coefficient and leave a residual",
@@ -87,7 +104,7 @@ def intrinsic_factors(
     plain, weights = whole[-1] - whole, None
     # With one column to drop, even draws do well enough.
     if drawn and sum(widths) > 1:
-        rough = shares(-plain - training.averages(corners[:100], 100).arithmetic)
+        rough = shares(-plain - training.averages(corners[:_PILOT], _PILOT).arithmetic)
         corners, weights = training.enrich(samples, corners, rough, random)
     logs = training.averages(corners, len(samples), weights)
     return IntrinsicFactors(
@@ -106,8 +123,10 @@ class _Training:
     def proper(self, samples: Array) -> tuple[Array, Array]:
         """Those that have full rank and a residual."""
         fit, found = self.fit, []
-        least = np.abs(np.diag(fit.triangle)) / math.sqrt(fit.rows) * np.maximum(fit.noise, 1e-9)
-        for chunk in np.array_split(samples, 1 + samples.size * self.size // 2_000_000):
+        least = (
+            np.abs(np.diag(fit.triangle)) / math.sqrt(fit.rows) * np.maximum(fit.noise, _SINGULAR)
+        )
+        for chunk in np.array_split(samples, 1 + samples.size * self.size // _AT_ONCE):
             triangles = factor_of(self.table[chunk])
             sound = (np.abs(np.diagonal(triangles, 0, 1, 2)) > least).all(axis=1)
             found.append((chunk[sound], triangles[sound, self.kept :, self.kept :]))
@@ -117,7 +136,7 @@ class _Training:
     def draw(self, strata: Array, wanted: int, random: np.random.Generator) -> tuple[Array, Array]:
         found = []
         # With several categories many samples miss some level, so it takes more rounds.
-        for _ in range(max(1, 100_000_000 // (wanted * self.size**2))):
+        for _ in range(max(1, _IN_ALL // (wanted * self.size**2))):
             found.append(self.proper(covering_samples(strata, self.size, wanted, random)))
             if sum(len(samples) for samples, _ in found) >= wanted:
                 break

@@ -1,4 +1,10 @@
-"""Least squares by QR, and the names of the columns that make it impossible."""
+"""Least squares by Householder QR, and the names of the columns that make it impossible.
+
+In [X y] = QR, the triangle R holds all that the posterior needs: the coefficients solve its upper
+block against its last column, and its last entry squared is the residual sum of squares. X'X is
+never formed, so the fit is backward stable (Golub and Van Loan, Matrix Computations, chapter 5).
+A column counts as collinear only where rounding could account for all that is new in it.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,8 +15,14 @@ from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Place, ProblemError, listing
 from bayesdec_cli.model.regression import INTERCEPT, Regression
 
+# What a QR factorisation may lose, as a share of a column's size.
 _ROUNDING = 200 * np.finfo(float).eps
+# Rows that are factored at once.
 _BLOCK = 2_048
+# Stands in for a pivot of 0, so that the triangle can be inverted.
+_TINY = 1e-30
+# A column is named in a collinearity if it has this share of the largest weight in it.
+_INVOLVED = 1e-7
 
 
 class QRFit(NamedTuple):
@@ -90,14 +102,14 @@ def least_squares(
     sizes = np.hypot(np.linalg.norm(triangle, axis=0), shift * np.sqrt(rows))
     # Column j of the inverse is the combination of columns that leaves only its new direction.
     scaled = triangle / np.where(sizes > 0, sizes, 1)
-    np.fill_diagonal(scaled, np.where(np.abs(scaled.diagonal()) > 1e-30, scaled.diagonal(), 1e-30))
+    np.fill_diagonal(scaled, np.where(np.abs(scaled.diagonal()) > _TINY, scaled.diagonal(), _TINY))
     lost = np.abs(scaled.diagonal()) < _ROUNDING
     known = int(lost.argmax()) + 1 if lost.any() else len(scaled)
     parts = np.abs(np.linalg.inv(scaled[:known, :known]))
     noise = _ROUNDING * parts.sum(axis=0)
     if (noise >= 1).any():
         at = int((noise >= 1).argmax())
-        involved = np.flatnonzero(parts[:at, at] > 1e-7 * parts[: at + 1, at].max()).tolist()
+        involved = np.flatnonzero(parts[:at, at] > _INVOLVED * parts[: at + 1, at].max()).tolist()
         others = [columns[other][0] for other in involved if columns[other][0] != INTERCEPT]
         if np.linalg.norm(triangle[:, at]) <= _ROUNDING * sizes[at]:
             others = []

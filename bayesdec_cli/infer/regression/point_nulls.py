@@ -1,4 +1,9 @@
-"""A point null about coefficients, as the smaller linear model that it leaves."""
+"""Bayes factors for a point null about a regression's coefficients.
+
+A null that is linear in the coefficients leaves a smaller linear model. Under the prior 1/sigma the
+two are compared by the arithmetic intrinsic factor (see `intrinsic`); under selection, by the odds
+of the subsets that lack the predictor; and under a ridge prior by their exact marginal likelihoods.
+"""
 
 from collections.abc import Mapping
 
@@ -6,14 +11,18 @@ import numpy as np
 
 from bayesdec_cli.infer.regression.intrinsic import IntrinsicFactors, Selection, intrinsic_factors
 from bayesdec_cli.infer.regression.least_squares import QRFit, centre, columns_of, least_squares
-from bayesdec_cli.infer.regression.ridge import ridge_fit
+from bayesdec_cli.infer.regression.ridge import RidgeModel
 from bayesdec_cli.infer.regression.selection import in_order
 from bayesdec_cli.infer.regression.student_mixture import StudentMixture
+from bayesdec_cli.infer.training import jackknife_error
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, degree
 from bayesdec_cli.model.numerics import log_sum
 from bayesdec_cli.model.regression import INTERCEPT, Regression, Ridge
+
+# A sum below this share of its terms is 0.
+_ROUNDING = 1e-12
 
 
 def null_factor(
@@ -30,15 +39,45 @@ def selection_factor(
 ) -> float:
     """The log Bayes factor of the subsets that lack the named predictors, over the others."""
     tested = [at for at, p in enumerate(problem.predictors) if p.columns.keys() <= point.keys()]
-    null = ~found.holds[:, tested].any(axis=1)
+    null: Array = np.logical_not(found.holds[:, tested].any(axis=1))
     whole = sum(len(problem.predictors[at].columns) for at in tested) == len(point)
     zero = all(value.names <= values.keys() and not value(values) for value in point.values())
     if not (whole and zero and null.any()):
         hint = "under 'select', test a predictor that may be left out against 0"
         raise _no_factor(next(iter(point.values())), hint)
-    logs = -found.factors.logs.arithmetic
-    inside, outside = (log_sum(logs[side]) - np.log(side.sum()) for side in (null, ~null))
-    return float(inside - outside)
+    return float(_log_odds(found.factors.logs.arithmetic, null))
+
+
+def selection_error(
+    problem: Regression, found: Selection, point: Mapping[str, Expression]
+) -> float:
+    """The standard error of that log factor, where the training samples were drawn."""
+    tested = [at for at, p in enumerate(problem.predictors) if p.columns.keys() <= point.keys()]
+    null: Array = np.logical_not(found.holds[:, tested].any(axis=1))
+    if null.all() or not null.any():
+        return 0.0
+    return float(jackknife_error(_log_odds(found.factors.logs.jackknife, null)))
+
+
+def _log_odds(log_factors: Array, null: Array) -> Array:
+    """Of the `null` subsets over the others, from the full model's factors over each."""
+    inside, outside = (log_sum(-log_factors[side]) - np.log(side.sum()) for side in (null, ~null))
+    return np.asarray(inside - outside)
+
+
+def on_boundary(
+    point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float, values: Values
+) -> bool:
+    """Whether constant + sum(slope * coefficient) is 0 wherever the null `point` holds."""
+    free = sorted(set(slopes).union(*(x.names for x in point.values())) - {*point, *values})
+    # It is affine in the coefficients that the null leaves free, so their unit vectors settle it.
+    for numbers in np.eye(len(free) + 1, len(free)):
+        at = {**values, **dict(zip(free, numbers, strict=True))}
+        at |= {name: value(at) for name, value in point.items() if value.names <= at.keys()}
+        terms = np.array([constant, *(s * at.get(name, np.nan) for name, s in slopes.items())])
+        if not abs(terms.sum()) <= _ROUNDING * np.abs(terms).sum():
+            return False
+    return True
 
 
 def ridge_factor(
@@ -56,7 +95,7 @@ def ridge_factor(
             hint = "test a coefficient that is shrunk toward zero against a number, or a region"
             raise _no_factor(value, hint)
     null = {names.index(name): float(value(values)) for name, value in point.items()}
-    smaller = ridge_fit(problem, ridge, values, null)
+    smaller = RidgeModel(problem, ridge, values, null).fit()
     return smaller.log_marginal - fits.log_marginal
 
 

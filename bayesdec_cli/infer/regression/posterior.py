@@ -1,5 +1,14 @@
-"""A regression's beliefs about its coefficients, its errors and a new case."""
+"""The posterior of a normal linear model: its coefficients, its errors and a new case.
 
+Plain, averaged over subsets, shrunk or transformed, it is a mixture of multivariate Student t's
+(see `student_mixture`), in which every weighted sum has a known marginal.
+
+A one-sided alternative is the whole model held to one side. Its Bayes factor over the whole model
+is the posterior probability of that side over its prior probability (Klugkist and Hoijtink, 2007).
+The default prior of the alternative is taken as symmetric about the null, so the latter is 1/2.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
@@ -13,8 +22,14 @@ from bayesdec_cli.infer.marginals.sample import Atoms, listed
 from bayesdec_cli.infer.posterior import Draws, Posterior, check_method
 from bayesdec_cli.infer.regression.boxcox import box_cox_fit, response_marginal
 from bayesdec_cli.infer.regression.least_squares import squares_of
-from bayesdec_cli.infer.regression.point_nulls import null_factor, ridge_factor, selection_factor
-from bayesdec_cli.infer.regression.ridge import ridge_fit
+from bayesdec_cli.infer.regression.point_nulls import (
+    null_factor,
+    on_boundary,
+    ridge_factor,
+    selection_error,
+    selection_factor,
+)
+from bayesdec_cli.infer.regression.ridge import RidgeModel
 from bayesdec_cli.infer.regression.selection import averaged_fit
 from bayesdec_cli.infer.regression.student_mixture import (
     StudentMixture,
@@ -22,6 +37,7 @@ from bayesdec_cli.infer.regression.student_mixture import (
     spread_marginal,
     subset_fits,
 )
+from bayesdec_cli.infer.sinh_quadrature import between_nodes
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.infer.training import jackknife_error
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -44,6 +60,25 @@ class RegressionPosterior(Posterior):
         self.predicts = bool(problem.points)
         self._index = {name: at for at, name in enumerate(problem.terms)}
         self._responses: dict[tuple[int, bool], Marginal] = {}
+        if fits.jackknife is not None:
+            self.method, self.error = "averaged", self._weighting_errors(fits.jackknife)
+
+    def _weighting_errors(self, jackknife: Array) -> dict[str, object]:
+        """The standard errors that drawn training samples leave in the means, and in a test."""
+        problem, fits = self.problem, self.fits
+        names = [*self._index, *([MEAN_RESPONSE, NEXT] if self.predicts else [])]
+        means = fits.centres(np.array([self._row(name) for name in names])).T @ jackknife
+        errors = dict(zip(names, jackknife_error(means).tolist(), strict=True))
+        found: dict[str, object] = {"seed": self.seed, "mean": errors}
+        if problem.test and problem.test.point and fits.selection:
+            found["log_bayes_factor"] = selection_error(problem, fits.selection, problem.test.point)
+        return found
+
+    @property
+    def relative_log_evidence(self) -> float | None:
+        """None where a parameter changes the response, and with it what the likelihood is of."""
+        changed = self.problem.response.names & self.problem.fit_inputs
+        return None if changed else self.fits.log_marginal
 
     @cached_property
     def points(self) -> Array:
@@ -117,7 +152,7 @@ class RegressionPosterior(Posterior):
         part, sigma, drawn = fits.draw(rows, count, rng)
         found = {name: sigma if name == SIGMA else sigma**2 for name in names}
         if fits.lambdas is not None and LAMBDA in found:
-            found[LAMBDA] = fits.lambdas[part]
+            found[LAMBDA] = between_nodes(fits.lambdas[part], self.marginal(LAMBDA), rng)
         found |= dict(zip(sums, drawn, strict=True))
         if NEXT in found:
             found[NEXT] = found[NEXT] + sigma * rng.standard_normal(count)
@@ -157,7 +192,9 @@ class RegressionPosterior(Posterior):
         if not problem.optional or test is None or test.h1 or len(names) != 1:
             return None
         value = test.point.get(names[0])
-        if value is None or value.names or value({}) or not self.marginal(names[0]).spikes():
+        if value is None or not value.names <= self.values.keys() or value(self.values):
+            return None
+        if not self.marginal(names[0]).spikes():
             return None
         return Single(names[0], Atoms(np.array([0.0, 1.0])))
 
@@ -176,9 +213,27 @@ class RegressionPosterior(Posterior):
         if factors.drawn:
             error = float(jackknife_error(factors.logs.jackknife[0]))
             self.error = {"seed": self.seed, "log_bayes_factor": error}
-            remark += f" drawn at random; its standard error is {error:.1%}"
+            remark += " drawn at random"
         self.remarks = [f"{remark}."]
         return -float(factors.logs.arithmetic[0])
+
+    def log_one_sided_factor(
+        self, point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float
+    ) -> float | None:
+        problem = self.problem
+        if problem.box_cox or not self._index.keys() >= slopes.keys():
+            return None
+        row = np.array(list(slopes.values())) @ [self._row(name) for name in slopes]
+        if ridge := problem.ridge:
+            centred = not ridge.toward_mean and not (problem.intercept and row[0])
+            return (
+                RidgeModel(problem, ridge, self.values).log_side(row, constant) if centred else None
+            )
+        # Under selection, a side of several coefficients has no even chance: some may be 0.
+        several = self.fits.selection and len({*point, *slopes}) > 1
+        if several or not on_boundary(point, slopes, constant, self.values):
+            return None
+        return self.fits.log_positive(row, constant) + math.log(2)
 
 
 def infer(
@@ -195,7 +250,7 @@ def infer(
 def _fits(problem: Regression, inputs: tuple[tuple[str, float], ...], seed: int) -> StudentMixture:
     values = dict(inputs)
     if problem.ridge:
-        return ridge_fit(problem, problem.ridge, values)
+        return RidgeModel(problem, problem.ridge, values).fit()
     if problem.box_cox:
         return box_cox_fit(problem, problem.box_cox, values)
     if problem.optional is not None:

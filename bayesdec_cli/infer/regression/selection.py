@@ -1,4 +1,10 @@
-"""The probability of each subset of the predictors, and the average over them."""
+"""Bayesian model averaging over the subsets of a regression's predictors.
+
+With every subset S equally likely beforehand, P(S | y) is in proportion to 1 / B_S, the arithmetic
+intrinsic Bayes factor of the full model over S (Berger and Pericchi, 1996). The posterior is the
+mixture of the subsets' own, which are exact (Hoeting and others, 1999). Its weights are exact too
+where the training samples are listed, and carry jackknife errors where they are drawn.
+"""
 
 from dataclasses import replace
 
@@ -9,6 +15,7 @@ from bayesdec_cli.infer.regression.least_squares import squares_of
 from bayesdec_cli.infer.regression.student_mixture import StudentMixture, subset_fits
 from bayesdec_cli.infer.training import shares
 from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.numerics import log_sum
 from bayesdec_cli.model.regression import Regression
 
 # Subsets that hold no more than this together are left out of the average; where the
@@ -49,4 +56,9 @@ def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) 
     slight = _UNSEEN if factors.drawn else _NEGLIGIBLE
     order = order[np.cumsum(probabilities[order]) > slight][::-1]
     fits = subset_fits(fit, probabilities[order] / probabilities[order].sum(), columns[order])
-    return replace(fits, selection=Selection(holds, columns.sum(axis=1), probabilities, factors))
+    return replace(
+        fits,
+        selection=Selection(holds, columns.sum(axis=1), probabilities, factors),
+        log_marginal=fits.log_marginal + float(log_sum(-factors.logs.arithmetic)),
+        jackknife=shares(-factors.logs.jackknife[order]) if factors.drawn else None,
+    )

@@ -1,5 +1,13 @@
-"""Posteriors of a regression's coefficients, each a finite mixture of multivariate t's."""
+"""A regression's posterior as a finite mixture of multivariate Student t's, and its marginals.
 
+Under the prior 1/sigma, with least-squares coefficients b and residual variance s² on n - k degrees
+of freedom, sigma² is (n - k) s² / chi-square and, given it, the coefficients are
+N(b, sigma² (X'X)⁻¹) (Box and Tiao, 1973, chapter 2). So any weighted sum of them is exactly
+Student t. Averaging over subsets, a ridge penalty or a Box-Cox power adds one such part for each
+subset, or for each node of a quadrature.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,9 +24,12 @@ from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.derived import gamma_root
 from bayesdec_cli.model.distributions.real import Normal, StudentT
-from bayesdec_cli.model.numerics import gauss
+from bayesdec_cli.model.numerics import log_sum
 
-_TAIL = np.array([1e-11, 1e-8, 1e-5, 1e-3, 0.02, 0.15])
+# A part lighter than this share of the heaviest leaves no feature in the density.
+_SLIGHT = 1e-4
+# The error of a table of the density.
+_TABLE_ERROR = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +42,8 @@ class StudentMixture:
     `df` is infinite where sigma is known. Where the parts are values of an unknown lambda,
     `lambdas` lists them and `lambda_marginal` is its posterior. `squares` is the least-squares
     fit of the whole model, and `middle` the geometric mean of a transformed response.
-    Under shrinkage, `log_marginal` is known but for a constant that sigma and the intercept bring.
+    `log_marginal` is the log marginal likelihood, but for a constant that improper priors bring.
+    `jackknife` [part, block] holds the weights without each block of drawn training samples.
     `marginals` keeps those that are the same at every point of prediction.
     """
 
@@ -48,6 +60,7 @@ class StudentMixture:
     lambda_marginal: Marginal | None = None
     middle: float | None = None
     log_marginal: float = np.nan
+    jackknife: Array | None = None
     marginals: dict[str, Marginal] = field(default_factory=dict)
 
     def centres(self, rows: Array) -> Array:
@@ -72,6 +85,13 @@ class StudentMixture:
         """Each part's centre and scale for `row` @ coefficients + `noise` times a new error."""
         centre, factors = self.loadings(row[None])
         return centre[:, 0], self.scale * np.hypot(np.linalg.norm(factors[:, 0], axis=1), noise)
+
+    def log_positive(self, row: Array, constant: float) -> float:
+        """log P(`row` @ coefficients + `constant` > 0), among the parts in which that can vary."""
+        centre, scale = self.along(row)
+        free = scale > 0
+        logs = _log_tail(self.df[free], -(centre[free] + constant) / scale[free])
+        return float(log_sum(logs + np.log(self.weights[free] / self.weights[free].sum())))
 
     def draw(self, rows: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Draws of the part, of sigma, and of `rows` @ coefficients [row, draw]."""
@@ -98,6 +118,18 @@ class StudentMixture:
             return self.middle * np.exp(np.log1p(power * (z / self.middle - 1)) / power)
 
 
+def _log_tail(df: Array, t: Array) -> Array:
+    """log P(T > t) for Student's T, also where that is too small for a float.
+
+    There t is above 37, and the first two terms of the tail's expansion are good to 1e-5.
+    """
+    with np.errstate(all="ignore"):
+        logs = np.log(StudentT(df, 0, 1).sf(t))
+        ratio = (df + t * t) / (df * t) * (1 - df / ((df + 2) * t * t))
+        remote = StudentT(df, 0, 1).logpdf(t) + np.log(ratio)
+    return np.where(logs > math.log(np.finfo(float).tiny), logs, remote)
+
+
 def subset_fits(fit: QRFit, weights: Array, holds: Array) -> StudentMixture:
     """A part for each subset of the columns, which `holds` [part, column] marks."""
     count, width = holds.shape
@@ -113,17 +145,12 @@ def subset_fits(fit: QRFit, weights: Array, holds: Array) -> StudentMixture:
         centre[parts, held] = (inverse @ triangles[:, :size, size:])[..., 0]
         scale[parts[:, 0]] = np.abs(triangles[:, size, size]) / np.sqrt(fit.rows - size)
     df = (fit.rows - sizes).astype(float)
-    return StudentMixture(weights, df, scale, centre, root, np.ones((count, 1)), fit.shift, fit)
-
-
-def rule_for(marginal: Marginal, widest: float = np.inf) -> tuple[Array, Array]:
-    """Points and weights that stand for a smooth marginal: Gauss's rule between its quantiles."""
-    edges = marginal.quantile(np.concatenate([_TAIL, [0.5], 1 - _TAIL[::-1]]))
-    cuts = np.maximum(np.ceil(np.diff(edges) / widest), 1).astype(int)
-    edges = np.interp(np.arange(cuts.sum() + 1), np.append(0, np.cumsum(cuts)), edges)
-    points, weights = gauss(edges, 8)
-    weights = weights * np.exp(marginal.log_density(points))
-    return points, weights / weights.sum()
+    # That of the whole model, under a prior that does not depend on the predictors' units.
+    log_marginal = (width - fit.rows) * math.log(abs(fit.triangle[-1, -1]))
+    stretch = np.ones((count, 1))
+    return StudentMixture(
+        weights, df, scale, centre, root, stretch, fit.shift, fit, log_marginal=log_marginal
+    )
 
 
 # Beyond this many parts, a table of the density is quicker than a sum for every point.
@@ -135,7 +162,7 @@ class _Tabulated(Density):
 
     def __init__(self, mixture: Mixture, peaks: Sequence[tuple[float, float]]) -> None:
         low, high = float(mixture.low), float(mixture.high)
-        super().__init__(mixture.log_density, low, high, peaks=peaks, rtol=1e-8)
+        super().__init__(mixture.log_density, low, high, peaks=peaks, rtol=_TABLE_ERROR)
         self.mean, self.sd = mixture.mean, mixture.sd
 
 
@@ -146,7 +173,7 @@ def _mixed(weights: Array, parts: Distribution, centre: Array, scale: Array) -> 
     if len(weights) <= _MANY:
         return mixture
     # The heaviest part, the tallest, and those furthest out show where the density has detail.
-    likely = np.flatnonzero(weights > 1e-4 * weights.max())
+    likely = np.flatnonzero(weights > _SLIGHT * weights.max())
     ends = likely[[centre[likely].argmin(), centre[likely].argmax()]]
     marks = dict.fromkeys([weights.argmax(), (weights / scale).argmax(), *ends])
     return _Tabulated(mixture, [(centre[at], scale[at]) for at in marks])

@@ -1,11 +1,13 @@
-"""The rare training samples that carry most of an arithmetic intrinsic factor.
+"""Importance sampling of the rare training samples that carry an arithmetic intrinsic factor.
 
 On a sample, Z = [X y] is square, and a subset S that drops q of its columns has
 
     c  ∝  |det Z| / sqrt(det X_S'X_S R^(q + 1))
 
 which grows as R^(-q / 2) and has no variance: even draws miss the samples that the subset happens
-to fit closely. Gibbs chains over the rows find those, and bridge sampling weighs them back.
+to fit closely. Gibbs chains over the rows find those, and bridge sampling (Meng and Wong,
+1996; Geyer, 1994) weighs them back. The estimate is consistent, and its weights are bounded, since
+the even draws stay in the pool.
 """
 
 import numpy as np
@@ -17,6 +19,10 @@ from bayesdec_cli.model.arrays import Array, Value
 _RIVALS = 24
 # A swap that leaves less than this share of det Z, or of R, leaves only rounding.
 _SINGULAR = 1e-9
+# Samples worse conditioned than this hold a wild row, which is scaled to this many typical ones.
+_ILL_CONDITIONED, _FURTHEST = 1e5, 30
+# The bridge's constants are iterated until they move by less than this, far below their error.
+_SETTLED, _MOST_ROUNDS = 1e-4, 2_000
 
 
 def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
@@ -25,11 +31,11 @@ def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Arr
     A chain could never let go of such a row. Scaling keeps close fits close, so chains may aim at
     the c of these rows instead.
     """
-    if np.linalg.cond(table[samples] @ np.linalg.inv(triangle)).max() < 1e5:
+    if np.linalg.cond(table[samples] @ np.linalg.inv(triangle)).max() < _ILL_CONDITIONED:
         return table, triangle
     sizes = np.array([np.linalg.norm(table @ one, axis=1) for one in np.linalg.inv(table[samples])])
     far = (sizes / np.median(sizes, axis=1, keepdims=True)).max(axis=0)
-    table = table / np.maximum(far / 30, 1)[:, None]
+    table = table / np.maximum(far / _FURTHEST, 1)[:, None]
     return table, triangle_of(table)
 
 
@@ -122,11 +128,11 @@ def bridge_weights(log_densities: Array, counts: Array, used: Array) -> Array:
     top = shifted.max(axis=0)
     densities = np.exp(shifted - top)
     totals = np.ones((len(counts), used.shape[1]))
-    for _ in range(2_000):
+    for _ in range(_MOST_ROUNDS):
         weights = used / (densities.T @ (counts[:, None] / totals))
         before, totals = totals, densities @ weights
         totals /= totals[0]
-        if np.abs(totals / before - 1).max() < 1e-4:
+        if np.abs(totals / before - 1).max() < _SETTLED:
             break
     weights *= densities[0, :, None]
     return weights / weights.sum(axis=0)

@@ -1,9 +1,17 @@
-"""The Kalman filter, in the notation of West and Harrison (1989), on many elements at once.
+"""The Kalman filter of a dynamic linear model, in the notation of West and Harrison (1989).
 
     y_t = F_t' θ_t + N(0, V)        θ_t = G θ_(t-1) + N(h_t, W_t)
 
-A step in Python costs far more than its arithmetic. So a long series is cut into lanes, and each
-step advances all of them. Arrays have the lane or the time first, then the state.
+    a = G m + h,   R = G C G' + W,   f = F'a,   Q = F'R F + V,   A = R F / Q
+    m = a + A (y - f),   C = R - A A' Q
+
+Given V, the state after step t is exactly N(m, C), and the forecast of y_t is N(f, Q). A flat start
+is the exact diffuse limit (Koopman, 1997).
+
+A step in Python costs far more than its arithmetic. So the filter runs for several values of V at
+once, the nodes of a quadrature, and a long series is cut into stretches, called lanes, that each
+step advances together. An associative scan gives the state at the start of each lane (Särkkä and
+García-Fernández, 2021). Arrays have the lane or the time first, then the node, then the state.
 """
 
 import math
@@ -18,20 +26,23 @@ from bayesdec_cli.model.progress import track
 _HEAD = 32
 # An observation sees none of what is still flat below the first, and too little below the second.
 _UNSEEN, _BARELY_SEEN = 1e-11, 1e-5
+# Under a discount, a lane's start has settled once it moves by less than this many sds.
 _SETTLED = 1e-13
+# A step on this many numbers outweighs Python's own cost, so lanes would only double the work.
+_BUSY = 2_000
 
 
 class System(NamedTuple):
     """`y` is NaN in a gap. W_t is the diagonal `noise`, plus `inflation` times G C G'.
 
     `design`, `shift`, `noise` and `discounted` are [time, state]; the last is false where an
-    intervention stands in for the discount.
+    intervention stands in for the discount. `variance` [node] is V.
     """
 
     y: Array
     design: Array
     evolution: Array
-    variance: float
+    variance: Array
     shift: Array
     noise: Array
     inflation: Array
@@ -67,17 +78,17 @@ def sandwich(matrix: Array, covariance: Array) -> Array:
     """G C G' for one G and many symmetric C, as two large products."""
     size = len(matrix)
     half = covariance.reshape(-1, size).dot(matrix.T).reshape(covariance.shape)
-    return half.swapaxes(1, 2).reshape(-1, size).dot(matrix.T).reshape(covariance.shape)
+    return half.mT.reshape(-1, size).dot(matrix.T).reshape(covariance.shape)
 
 
 def evolve(system: System, at: slice, covariance: Array) -> tuple[Array, Array]:
     """R and W at the times `at`, from C just before each."""
     size = len(system.evolution)
     carried = sandwich(system.evolution, covariance)
-    noise = system.noise[at, :, None] * np.eye(size)
+    noise = system.noise[at, None, :, None] * np.eye(size)
     if system.inflation.any():
-        free = system.discounted[at]
-        noise += carried * system.inflation * (free[:, :, None] & free[:, None, :])
+        free = system.discounted[at, None]
+        noise = noise + carried * system.inflation * (free[..., None] & free[..., None, :])
     return carried + noise, noise
 
 
@@ -86,34 +97,34 @@ def _step(
 ) -> tuple[Array, Array, Array, Array]:
     """m, C, f and Q at the times `at`.
 
-    `mean` is [lane, term, state]: its first term is the mean, and any others are the mean's
+    `mean` is [lane, node, term, state]: its first term is the mean, and any others are the mean's
     slopes in an unknown start.
     """
-    y, design = system.y[at], system.design[at]
+    y, design = system.y[at, None], system.design[at]
     seen = ~np.isnan(y)
     prior = mean.reshape(-1, design.shape[1]).dot(system.evolution.T).reshape(mean.shape)
-    prior[:, 0] += system.shift[at]
+    prior[:, :, 0] += system.shift[at, None]
     spread = evolve(system, at, covariance)[0]
-    shared = np.einsum("kij,kj->ki", spread, design)
-    variance = np.einsum("ki,ki->k", shared, design) + system.variance
-    forecast = np.einsum("kci,ki->kc", prior, design)
+    shared = np.einsum("knij,kj->kni", spread, design)
+    variance = np.einsum("kni,ki->kn", shared, design) + system.variance
+    forecast = np.einsum("knci,ki->knc", prior, design)
     if gain is None:
-        gain = shared * (seen / variance)[:, None]
+        gain = shared * (seen / variance)[..., None]
     error = -forecast
-    error[:, 0] += np.where(seen, y, 0)
-    prior += error[:, :, None] * gain[:, None, :]
+    error[..., 0] += np.where(seen, y, 0)
+    prior += error[..., None] * gain[:, :, None]
     # Joseph's form holds for any gain, and keeps its digits when R dwarfs V.
-    spread -= gain[:, :, None] * shared[:, None, :]
-    rest = np.einsum("kij,kj->ki", spread, design) - system.variance * gain
-    spread -= rest[:, :, None] * gain[:, None, :]
-    return prior, (spread + spread.swapaxes(1, 2)) / 2, forecast, variance
+    spread -= gain[..., None] * shared[:, :, None]
+    rest = np.einsum("knij,kj->kni", spread, design) - system.variance[:, None] * gain
+    spread -= rest[..., None] * gain[:, :, None]
+    return prior, (spread + spread.mT) / 2, forecast, variance
 
 
 def run_filter(system: System, start: Start) -> Filtered:
     count, size = system.design.shape
-    found = Filtered(
-        np.empty((count, size)), np.empty((count, size, size)), np.empty(count), np.empty(count), []
-    )
+    shape = count, len(system.variance)
+    states = np.empty((*shape, size)), np.empty((*shape, size, size))
+    found = Filtered(*states, np.empty(shape), np.empty(shape), [])
     head = _run_head(system, start, found)
     if head < count:
         _run_lanes(system, head, found)
@@ -122,7 +133,9 @@ def run_filter(system: System, start: Start) -> Filtered:
 
 def _run_head(system: System, start: Start, found: Filtered) -> int:
     """One step at a time, in the exact limit of a flat start (Koopman, 1997)."""
-    mean, covariance, flat = start.mean[None, None], start.covariance[None], start.flat
+    nodes, flat = len(system.variance), start.flat
+    mean = np.tile(start.mean, (1, nodes, 1, 1))
+    covariance = np.tile(start.covariance, (1, nodes, 1, 1))
     for t, design in enumerate(system.design):
         if t >= len(found.flat) + _HEAD + len(design):
             return t
@@ -134,13 +147,13 @@ def _run_head(system: System, start: Start, found: Filtered) -> int:
             if sight > _UNSEEN and not np.isnan(system.y[t]):
                 if sight < _BARELY_SEEN:
                     raise BarelySeenError
-                gain = (flat @ view / (view @ view))[None]
+                gain = (flat @ view / (view @ view))[None, None]
                 flat = flat @ complement(view[:, None])
         mean, covariance, forecast, variance = _step(
             system, slice(t, t + 1), mean, covariance, gain
         )
-        found.mean[t], found.covariance[t] = mean[0, 0], covariance[0]
-        found.forecast[t] = np.nan if sight > _UNSEEN else forecast[0, 0]
+        found.mean[t], found.covariance[t] = mean[0, :, 0], covariance[0]
+        found.forecast[t] = np.nan if sight > _UNSEEN else forecast[0, :, 0]
         found.variance[t] = np.nan if sight > _UNSEEN else variance[0]
         if flat.size:
             found.flat.append(flat)
@@ -154,7 +167,9 @@ def complement(basis: Array) -> Array:
 
 def _run_lanes(system: System, head: int, found: Filtered) -> None:
     rest = len(system.y) - head
-    length = max(math.isqrt(rest * found.mean.shape[1]) // 10, 4)
+    nodes, size = found.mean.shape[1:]
+    busy = nodes > 1 and nodes * size**2 > _BUSY
+    length = rest if busy else max(math.isqrt(rest * nodes * size) // 10, 4)
     rates = system.inflation.diagonal()
     if rates.any():
         # A discount forgets a wrong start within a lane this long; a state without one may not.
@@ -172,10 +187,10 @@ def _run_lanes(system: System, head: int, found: Filtered) -> None:
         _sweep(system, firsts[0], length, mean, covariance, found)
         firsts, tried, tried_covariance = firsts[1:], mean[1:], covariance[1:]
         mean, covariance = found.mean[firsts - 1], found.covariance[firsts - 1]
-        sd = np.sqrt(np.einsum("kii->ki", covariance))
-        moved = (np.abs(mean - tried) > _SETTLED * (sd + np.abs(mean))).any(axis=1)
+        sd = np.sqrt(np.einsum("knii->kni", covariance))
+        moved = (np.abs(mean - tried) > _SETTLED * (sd + np.abs(mean))).any(axis=(1, 2))
         change = np.abs(covariance - tried_covariance)
-        moved |= (change > 100 * _SETTLED * sd[:, :, None] * sd[:, None, :]).any(axis=(1, 2))
+        moved |= (change > 100 * _SETTLED * sd[..., None] * sd[:, :, None]).any(axis=(1, 2, 3))
         settled = int(moved.argmax()) if moved.any() else len(firsts)
         firsts, mean, covariance = firsts[settled:], mean[settled:], covariance[settled:]
 
@@ -183,13 +198,13 @@ def _run_lanes(system: System, head: int, found: Filtered) -> None:
 def _sweep(
     system: System, first: int, length: int, mean: Array, covariance: Array, found: Filtered
 ) -> None:
-    mean = mean[:, None]
+    mean = mean[:, :, None]
     for t in track(range(first, min(first + length, len(system.y))), "filtering"):
         at = slice(t, None, length)
         lanes = len(system.y[at])
         mean, covariance, forecast, variance = _step(system, at, mean[:lanes], covariance[:lanes])
-        found.mean[at], found.covariance[at] = mean[:, 0], covariance
-        found.forecast[at], found.variance[at] = forecast[:, 0], variance
+        found.mean[at], found.covariance[at] = mean[:, :, 0], covariance
+        found.forecast[at], found.variance[at] = forecast[..., 0], variance
 
 
 def _chain_starts(system: System, head: int, length: int, means: Array, covariances: Array) -> None:
@@ -198,32 +213,31 @@ def _chain_starts(system: System, head: int, length: int, means: Array, covarian
     Each lane is run as if its start were known, keeping the slopes in that start (de Jong, 1991).
     That gives its end as a function of its start, and what its data say about the start.
     """
-    lanes, size = len(means) - 1, means.shape[1]
+    lanes, nodes, size = means[1:].shape
     if not lanes:
         return
-    identity = np.eye(size)
     # Measured from the head's own end, the terms stay small where the level is large.
     origin = means[0].copy()
-    ends = np.tile(np.vstack([origin, identity]), (lanes, 1, 1))
-    spread = np.zeros((lanes, size, size))
-    told = np.zeros((lanes, size + 1, size))
+    ends = np.empty((lanes, nodes, size + 1, size))
+    ends[:, :, 0], ends[:, :, 1:] = origin, np.eye(size)
+    spread, told = np.zeros((lanes, nodes, size, size)), np.zeros_like(ends)
     for t in track(range(head, head + length), "filtering"):
         at = slice(t, t + lanes * length, length)
         ends, spread, forecast, variance = _step(system, at, ends, spread)
-        forecast[:, 0] = system.y[at] - forecast[:, 0]
+        forecast[..., 0] = system.y[at, None] - forecast[..., 0]
         forecast[np.isnan(system.y[at])] = 0
-        told += forecast[:, :, None] * (forecast[:, 1:] / variance[:, None])[:, None, :]
-    origin = origin[:, None]
-    slopes, score = ends[:, 1:].swapaxes(1, 2), told[:, 0, :, None]
-    each = ScanElements(slopes, ends[:, 0, :, None] - origin, spread, score, told[:, 1:])
+        told += forecast[..., None] * (forecast[..., 1:] / variance[..., None])[:, :, None]
+    moved, score = (ends[:, :, 0] - origin)[..., None], told[:, :, 0, :, None]
+    each = ScanElements(ends[:, :, 1:].mT, moved, spread, score, told[:, :, 1:])
     reached = associative_scan(each, covariances[0])
-    means[1:], covariances[1:] = (origin + reached.mean)[:, :, 0], reached.covariance
+    means[1:], covariances[1:] = origin + reached.mean[..., 0], reached.covariance
 
 
 class ScanElements(NamedTuple):
-    """From a start x, each ends at N(mean + slopes x, covariance).
+    """Stretches of the series. From a start x, each ends at N(mean + slopes x, covariance).
 
-    Its data have the log likelihood score' x - x' information x / 2. Axes: stretch, row, column.
+    Its data have the log likelihood score' x - x' information x / 2.
+    Axes: stretch, node, row, column.
     """
 
     slopes: Array
@@ -254,16 +268,16 @@ def _accumulate(elements: ScanElements) -> None:
 
 
 def _prepend(first: ScanElements, then: ScanElements) -> None:
-    size = first.mean.shape[1]
+    size = first.mean.shape[-2]
     surprise = then.score - then.information @ first.mean
-    known = np.concatenate([first.slopes, first.covariance], axis=2)
+    known = np.concatenate([first.slopes, first.covariance], axis=-1)
     solved = np.linalg.solve(np.eye(size) + first.covariance @ then.information, known)
-    slopes, covariance = solved[:, :, :size], solved[:, :, size:]
-    back = slopes.swapaxes(1, 2)
+    slopes, covariance = solved[..., :size], solved[..., size:]
+    back = slopes.mT
     joined = ScanElements(
         then.slopes @ slopes,
         then.mean + then.slopes @ (first.mean + covariance @ surprise),
-        then.covariance + then.slopes @ covariance @ then.slopes.swapaxes(1, 2),
+        then.covariance + then.slopes @ covariance @ then.slopes.mT,
         first.score + back @ surprise,
         first.information + back @ then.information @ first.slopes,
     )

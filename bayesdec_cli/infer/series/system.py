@@ -1,19 +1,105 @@
-"""A series' components as the matrices of one state-space model."""
+"""A series' components as the matrices of one dynamic linear model, by superposition.
+
+Each of level, trend, season and regressors adds a block to the state, to G and to W (West and
+Harrison, 1989, chapters 6 to 9). A season is either effects that add up to 0, or Fourier harmonics.
+A discount d stands for W = (1 - d) / d times its block of G C G'.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from bayesdec_cli.infer.series.kalman import Start, System
+from bayesdec_cli.infer.series.kalman import BarelySeenError, Filtered, Start, System, run_filter
 from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import evaluate
 from bayesdec_cli.model.series import LEVEL, SEASON, TREND, Component, Given, Series
+
+# A start this many times wider than the data stands in for a flat one.
+_WIDE = 1e3
+# Covariances held at once, in numbers, where the filter runs for many values of V.
+_HELD = 4_000_000
+# A component with no more than this share in the flat directions is determined.
+_DETERMINED = 1e-9
+
+
+class StateSpace:
+    """A series at given values of the parameters, ready to be filtered for any V.
+
+    `system` runs on through the forecast, `rows` take the state to each component, and `drift` is
+    the diagonal of W where nothing intervenes. `stand_in_sd` is that of a wide normal start, where
+    one has had to replace a flat one. Where the data are not `seen`, the filter follows the prior
+    of the components that have a proper one.
+    """
+
+    def __init__(self, problem: Series, values: Values, seen: bool = True) -> None:
+        self.problem, self.values = problem, values
+        self.count = len(problem.observed)
+        self.system, self.start, self.rows, self.drift = _build(problem, values)
+        self.observed = problem.observed.bind(values)[:, 0]
+        self.y = self.system.y[: self.count]
+        if np.isnan(self.y).all():
+            raise ProblemError("every observation is ignored", problem.place)
+        if not seen:
+            self.y[:], self.start = np.nan, self.start._replace(flat=self.start.flat[:, :0])
+        self.flat_size = self.start.flat.shape[1]
+        self.stand_in_sd: float | None = None
+
+    def past(self, variances: Array) -> System:
+        system, past = self.system, slice(self.count)
+        return system._replace(
+            y=self.y,
+            variance=variances,
+            design=system.design[past],
+            shift=system.shift[past],
+            noise=system.noise[past],
+            discounted=system.discounted[past],
+        )
+
+    def batches(self, nodes: int) -> Iterator[slice]:
+        """Parts of so many values of V, each few enough to be filtered at once."""
+        size = max(_HELD // (self.count * len(self.drift) ** 2), 1)
+        return (slice(first, first + size) for first in range(0, nodes, size))
+
+    def filter(self, variances: Array) -> Filtered:
+        with np.errstate(all="ignore"):
+            try:
+                found = run_filter(self.past(variances), self.start)
+            except BarelySeenError:
+                self._widen()
+                found = run_filter(self.past(variances), self.start)
+        if len(found.flat) == self.count:
+            unknown = self.undetermined(found.flat[-1])
+            names = [name for name, u in zip(self.problem.components, unknown, strict=True) if u]
+            raise ProblemError(
+                f"the data cannot determine {listing(names) or 'the state'} from a flat start",
+                self.problem.place,
+                "give each a start such as normal(0, 10), add observations, or drop a component",
+            )
+        return found
+
+    def _widen(self) -> None:
+        mean, covariance, flat = self.start
+        self.stand_in_sd = sd = _WIDE * (float(np.nanstd(self.y)) or 1.0)
+        mean = mean + flat @ flat[0] * np.nanmean(self.y)
+        self.start = Start(mean, covariance + sd**2 * flat @ flat.T, flat[:, :0])
+
+    def undetermined(self, flat: Array) -> Array:
+        """The components that have a share in the `flat` directions."""
+        return np.abs(self.rows @ flat).max(axis=1) > _DETERMINED * self.rows.max(axis=1)
+
+    def counted(self, found: Filtered) -> Array:
+        """[time + 1]: the observations so far, less those that a flat start has used up."""
+        forecast = ~np.isnan(self.y + found.variance[:, 0])
+        used = self.flat_size if self.stand_in_sd else 0
+        return np.maximum(np.cumsum(np.append(0, forecast)) - used, 0)
 
 
 def number(given: Given | None, values: Values, default: float = 0.0) -> float:
     return default if given is None else float(evaluate(given.number, values))
 
 
-def build(problem: Series, values: Values) -> tuple[System, Start, Array, Array]:
+def _build(problem: Series, values: Values) -> tuple[System, Start, Array, Array]:
     """The system, on through the forecast; its start; rows that take the state to each component;
     and the diagonal of W where nothing intervenes."""
     parts = problem.components
@@ -48,7 +134,9 @@ def build(problem: Series, values: Values) -> tuple[System, Start, Array, Array]
     y = np.append(problem.observed.bind(values), np.full(problem.horizon, np.nan))
     changes = np.zeros((count, size)), np.tile(noise, (count, 1))
     inflation = _inflation(problem, rates, spans)
-    system = System(y, design, evolution, 1.0, *changes, inflation, np.ones((count, size), bool))
+    system = System(
+        y, design, evolution, np.ones(1), *changes, inflation, np.ones((count, size), bool)
+    )
     _intervene(problem, values, system, rows)
     return system, Start(mean, covariance, np.eye(size)[:, flat]), rows, noise
 

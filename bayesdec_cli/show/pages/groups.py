@@ -8,7 +8,7 @@ from bayesdec_cli.decide.result import Result
 from bayesdec_cli.decide.statistical.groups import Group, GroupsSummary
 from bayesdec_cli.show.document import Block, Cell, Heading, Paragraph, Sheet, Table, sheet_of
 from bayesdec_cli.show.pages.remarks import cut
-from bayesdec_cli.show.words import number, percent, probability
+from bayesdec_cli.show.words import number, percent, probability, rounded
 
 LEADS = True
 
@@ -18,7 +18,8 @@ def verdict(part: GroupsSummary, result: Result) -> str | None:
     if problem.decides:
         return None
     own = "" if math.isnan(best.observed) else f", against {number(best.observed, 4)} on its own"
-    chance = number(best.probability_best, 2) if best.probability_best < 0.995 else "above 0.99"
+    supported = rounded(best.probability_best, part.probability_best_error)
+    chance = number(supported, 2) if supported < 0.995 else "above 0.99"
     return (
         f"Group {best.name} is the most likely to be the {_best(part)}, with probability "
         f"{chance}. Pooled with the others, its "
@@ -34,18 +35,18 @@ def blocks(part: GroupsSummary, result: Result) -> Iterator[Block]:
     stein = part.best.james_stein is not None
     header = ["group", "observed", "mean", "sd", f"{percent(part.problem.level)} from", "to"]
     header += [f"P({_best(part)})", *(["James-Stein"] if stein else [])]
-    rows = [_row(group)[: len(header)] for group in part.groups]
+    rows = [_row(group, part.probability_best_error)[: len(header)] for group in part.groups]
     yield Heading("Groups")
     yield Table(header, rows, [at for at, g in enumerate(part.groups) if g.name == part.best.name])
     yield Paragraph(" ".join(_remarks(part)))
 
 
-def _row(group: Group) -> list[Cell]:
+def _row(group: Group, error: float) -> list[Cell]:
     # Digits far below a group's own uncertainty would only widen the table.
     places = 2 - math.floor(math.log10(group.sd)) if group.sd > 0 else 6
     figures = [group.observed, group.mean, group.sd, *group.equal_tail, group.james_stein]
     *shown, stein = (None if x is None or math.isnan(x) else round(x, places) for x in figures)
-    return [group.name, *shown, round(group.probability_best, 3), stein]
+    return [group.name, *shown, rounded(group.probability_best, max(error, 0.001)), stein]
 
 
 def _remarks(part: GroupsSummary) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.decide.statistical.series import SeriesSummary, Steps
-from bayesdec_cli.infer.series.history import Students
+from bayesdec_cli.infer.series.variance import Students
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.series import Series
@@ -30,11 +30,12 @@ _CHUNK = 10_000
 
 
 def verdict(part: SeriesSummary, result: Result) -> str | None:
-    problem = part.steps.history.problem
+    problem = part.steps.problem
     if problem.decides:
         return None
     if not part.forecasts:
-        return f"The level of {subject(problem)} is now {number(part.steps.states.centre[-1, 0])}."
+        level = part.steps.past.states.centre[-1, 0]
+        return f"The level of {subject(problem)} is now {number(level)}."
     low, high = part.forecasts[0].equal_tail
     return (
         f"The next value of {subject(problem)} is forecast at {number(part.coming.centre[0])}, and "
@@ -48,7 +49,7 @@ def subject(problem: Series) -> str:
 
 
 def blocks(part: SeriesSummary, result: Result) -> Iterator[Block]:
-    problem = part.steps.history.problem
+    problem = part.steps.problem
     if len(part.forecasts) > 1:
         yield Heading("Forecast")
         shown = part.forecasts[: part.rows]
@@ -70,16 +71,20 @@ def _cell(value: float) -> float | None:
 
 def _steps(steps: Steps) -> Table:
     header = ["step", "observed", "forecast", "error", "level", "sd", "smoothed"]
-    figures = [steps.observed, steps.forecasts.centre, steps.observed - steps.forecasts.centre]
-    figures += [steps.states.centre[:, 0], np.sqrt(steps.states.variance[:, 0])]
+    figures = [
+        steps.observed,
+        steps.past.forecasts.centre,
+        steps.observed - steps.past.forecasts.centre,
+    ]
+    figures += [steps.past.states.centre[:, 0], np.sqrt(steps.past.states.variance[:, 0])]
     figures += [steps.smoothed.centre[:, 0]]
-    times = range(steps.first + 1, steps.history.count + 1)
+    times = range(steps.first + 1, steps.count + 1)
     labels: Sequence[Cell] = steps.times or times
     rows = [
         [label, *map(_cell, row)]
         for label, row in zip(labels, np.column_stack(figures).tolist(), strict=True)
     ]
-    marked = {one.t - times[0] for one in steps.history.problem.interventions}
+    marked = {one.t - times[0] for one in steps.problem.interventions}
     return Table(header, rows, marked)
 
 
@@ -98,7 +103,7 @@ def _remarks(part: SeriesSummary, problem: Series) -> Iterator[str]:
 
 def sheets(part: SeriesSummary, result: Result) -> dict[str, Sheet]:
     steps = part.steps
-    problem = steps.history.problem
+    problem = steps.problem
     names = ["forecast", *problem.components, *(f"smoothed_{name}" for name in problem.components)]
     header = ["t", *(["time"] if problem.times else []), "observed"]
     header += [column for name in names for column in (name, f"{name}_variance")]
@@ -113,7 +118,8 @@ def _chunks(steps: Steps) -> Iterator[Sequence[Column]]:
     for start in range(0, len(steps), _CHUNK):
         at = slice(start, start + _CHUNK)
         pairs = [
-            _paired(beliefs, at) for beliefs in (steps.forecasts, steps.states, steps.smoothed)
+            _paired(beliefs, at)
+            for beliefs in (steps.past.forecasts, steps.past.states, steps.smoothed)
         ]
         figures = np.column_stack([steps.observed[at], *pairs])
         t = np.arange(len(figures)) + steps.first + start + 1

@@ -19,15 +19,21 @@ from bayesdec_cli.show.document import (
     Table,
     sheet_of,
 )
+from bayesdec_cli.show.pages.inference import supported_factor
 from bayesdec_cli.show.pages.regression import forecast
 from bayesdec_cli.show.pages.remarks import cut, factor, training
-from bayesdec_cli.show.words import probability
+from bayesdec_cli.show.words import probability, rounded
 
 LEADS = True
 
 
 def title(subset: Subset) -> str:
     return ", ".join(subset.predictors) or "(none)"
+
+
+def _chance(p: float, error: float | None) -> str:
+    """To the digits that its error supports, and never rounded to nothing."""
+    return probability(rounded(p, error) or float(f"{p:.1g}"))
 
 
 def verdict(part: Subsets, result: Inference) -> str | None:
@@ -39,29 +45,33 @@ def verdict(part: Subsets, result: Inference) -> str | None:
     return (
         f"The most probable of {part.model_count:,} models of {problem.response.text} uses "
         f"{listing(best.predictors) or 'no predictor'}: probability "
-        f"{probability(best.probability)}. {forecast(problem, result)}"
+        f"{_chance(best.probability, best.probability_error)}. {forecast(problem, result)}"
     ).strip()
 
 
 def blocks(part: Subsets, result: Inference) -> Iterator[Block]:
     yield Heading("Models")
-    rows: list[list[Cell]] = [
-        [title(m), probability(m.probability), *(factor(m.log_bayes_factor[a]) for a in AVERAGES)]
-        for m in part.models
-    ]
+    rows: list[list[Cell]] = []
+    for model, error in zip(part.models, part.factor_errors, strict=True):
+        logs = (model.log_bayes_factor[average] for average in AVERAGES)
+        factors = (supported_factor(log, error) if error else factor(log) for log in logs)
+        rows.append([title(model), _chance(model.probability, model.probability_error), *factors])
     yield Table(["predictors", "probability", *AVERAGES], rows, [0])
     if not part.models_complete:
         yield Paragraph(cut("most probable", len(rows), part.model_count, "models"))
     errors = [model.probability_error or 0.0 for model in part.models]
-    error = max([*errors, *part.inclusion_error.values()]) if part.inclusion_error else None
+    largest = max([*errors, *part.inclusion_error.values()]) if part.inclusion_error else None
+    samples = training(part.training_samples, part.training_size, largest)
     yield Paragraph(
         "The last three columns are intrinsic Bayes factors of the full model over the row's, so "
-        f"small ones favour the row. {training(part.training_samples, part.training_size, error)} "
-        "The posterior is the average over all models."
+        f"small ones favour the row. {samples} The posterior is the average over all models."
     )
     if part.inclusion:
         header = ["predictor", "probability that it belongs"]
-        yield Table(header, [[name, probability(p)] for name, p in part.inclusion.items()])
+        own = part.inclusion_error or {}
+        yield Table(
+            header, [[name, _chance(p, own.get(name))] for name, p in part.inclusion.items()]
+        )
 
 
 def sheets(part: Subsets, result: Inference) -> dict[str, Sheet]:

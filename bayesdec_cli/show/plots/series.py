@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.decide.result import Result
 from bayesdec_cli.decide.statistical.series import SeriesSummary, Steps
-from bayesdec_cli.infer.series.history import Students
+from bayesdec_cli.infer.series.variance import Students
 from bayesdec_cli.model.series import LEVEL
 from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, RED, Chart, label, legend
 from bayesdec_cli.show.pages.series import subject
@@ -22,10 +22,9 @@ _MOST_COMPONENTS = 6
 
 
 def charts(part: SeriesSummary, result: Result) -> list[Chart]:
-    history = part.steps.history
-    problem = history.problem
+    series, problem = part.steps.series, part.steps.problem
     found = [Chart("forecast", f"Forecast of {subject(problem)}", partial(_fan, part))]
-    whole = Steps(history, 0)
+    whole = Steps(series, 0)
     for at, name in enumerate(list(problem.components)[:_MOST_COMPONENTS]):
         what = f"The {name}" if problem.components[name].column is None else f"The effect of {name}"
         draw = partial(_component, whole, at)
@@ -34,17 +33,16 @@ def charts(part: SeriesSummary, result: Result) -> list[Chart]:
 
 
 def _fan(part: SeriesSummary, axes: "Axes") -> None:
-    history = part.steps.history
-    problem = history.problem
-    steps = Steps(history, max(history.count - max(_FAN_STEPS, 3 * problem.horizon), 0))
-    t = np.arange(steps.first, history.count) + 1
+    series, problem = part.steps.series, part.steps.problem
+    steps = Steps(series, max(part.steps.count - max(_FAN_STEPS, 3 * problem.horizon), 0))
+    t = np.arange(steps.first, part.steps.count) + 1
     (dots,) = axes.plot(t, steps.observed, "o", color=INK, markersize=3.5 if len(t) < 80 else 2)
-    (line,) = axes.plot(t, steps.forecasts.centre, color=BLUE, linewidth=1.2)
+    (line,) = axes.plot(t, steps.past.forecasts.centre, color=BLUE, linewidth=1.2)
     entries: list[tuple[object, str]] = [(dots, "observed"), (line, "forecast a step before")]
     if problem.horizon:
         # A lone step is drawn as a short bar.
         at = np.arange(problem.horizon) if problem.horizon > 1 else np.zeros(2, int)
-        ahead = history.count + 1 + (at if problem.horizon > 1 else np.array([-0.3, 0.3]))
+        ahead = part.steps.count + 1 + (at if problem.horizon > 1 else np.array([-0.3, 0.3]))
         (line,) = axes.plot(ahead, part.coming.centre[at], color=ORANGE)
         entries.append((line, "forecast from now"))
         inner = 0.5 if problem.level > 0.5 else problem.level / 2
@@ -62,7 +60,7 @@ def _fan(part: SeriesSummary, axes: "Axes") -> None:
 
 
 def _component(steps: Steps, at: int, axes: "Axes") -> None:
-    problem = steps.history.problem
+    problem = steps.problem
     name = list(problem.components)[at]
     rows = np.arange(len(steps) - 1, -1, -(len(steps) // _POINTS + 1))[::-1]
     whole = steps.smoothed
@@ -81,7 +79,7 @@ def _component(steps: Steps, at: int, axes: "Axes") -> None:
 def _finish(axes: "Axes", steps: Steps, entries: list[tuple[object, str]], name: str) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    problem = steps.history.problem
+    problem = steps.problem
     last = axes.get_xlim()[1]
     times = sorted({one.t for one in problem.interventions if steps.first < one.t <= last})
     lines = [axes.axvline(t, color=RED, linestyle="--", linewidth=1) for t in times]
