@@ -67,8 +67,12 @@ class Folded(NamedTuple):
     cells: int = 0
 
 
+def _module(problem: Problem, analysis: str) -> ModuleType:
+    return import_module(f"bayesdec_cli.decide.{problem.package(analysis)}.{analysis}")
+
+
 def solve(problem: Problem, request: Request) -> Result:
-    return import_module(f"bayesdec_cli.decide.{problem.engine}.solve").solve(problem, request)
+    return _module(problem, "solve").solve(problem, request)
 
 
 def fold(
@@ -78,7 +82,7 @@ def fold(
 
     Every array of the answer has the full length of the batch.
     """
-    engine = import_module(f"bayesdec_cli.decide.{problem.engine}.fold")
+    engine = _module(problem, "fold")
     return engine.fold(problem, fixed, given, chooser or Chooser())
 
 
@@ -104,5 +108,5 @@ def by_rules(problem: Problem, analysis: str, *options: object) -> Result:
             problem.place,
             "'solve' gives the best policy, and 'robust' the safest when inputs are in doubt",
         )
-    module = import_module(f"bayesdec_cli.decide.{problem.engine}.{analysis}")
+    module = _module(problem, analysis)
     return getattr(module, analysis)(problem, *options)

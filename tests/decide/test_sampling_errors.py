@@ -1,5 +1,7 @@
 """Stated errors cover the truth, bounds are bounds, and a sweep agrees with `solve`."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -81,6 +83,19 @@ def test_tied_counts_agree_with_a_sum_over_every_outcome():
     assert abs(found["evsi"] - truth) < found["sampling"]["error"] < 0.005 * truth
 
 
+def test_a_sharp_sample_of_tied_unknowns_has_one_cut_and_an_exact_posterior():
+    problem = {
+        "prior": {"mu": "normal(0, 3)", "t": "normal(mu, 4)"},
+        "likelihood": "normal(t, 5)",
+        "payoff": {"go": "mu - 0.9", "stay": 0},
+        "sampling": {"n": 10**8},
+    }
+    # Knowing t moves the mean of mu to 9 t / 25.
+    _, stay, _ = answer("solve", problem)["policy"]
+    assert stay["ranges"]["x"] == [None, approx(2.5, abs=0.05)]
+    assert answer("solve", problem, "--given", "x=5")["value"] == approx(0.9, rel=1e-4)
+
+
 def test_the_difference_of_tied_arms_can_be_estimated():
     problem = {
         "prior": {"a": "normal(0, 5)", "b": "normal(a, 1)"},
@@ -134,12 +149,17 @@ def test_a_minimax_estimate_may_lie_beyond_every_true_value():
     assert found["bound"] <= plain["value"] == approx(found["value"], rel=0.01)
 
 
+def test_a_plan_can_be_pickled():
+    [plan] = bd.solve(bd.load(SWEPT), base_case=True).parts
+    assert list(pickle.loads(pickle.dumps(plan)).curve) == list(plan.curve)
+
+
 SWEPT = {
     "parameters": {"a": 2, "hurdle": 45, "each": 0.02},
     "prior": {"t": "beta(a, 3)"},
     "likelihood": "bernoulli(t)",
     "payoff": {"go": "100 * t - hurdle", "stay": 0},
-    "sampling": {"cost": "each * n", "max": 400},
+    "sampling": {"cost": "each * n", "max": 150},
 }
 SEQUENTIAL = {"sampling": {"plan": "sequential", "cost": "each * n", "max": 60}}
 ARMS = {"A": {"likelihood": "bernoulli(t)"}, "B": {"likelihood": "bernoulli(u)"}}
@@ -161,7 +181,7 @@ ARMS = {"A": {"likelihood": "bernoulli(t)"}, "B": {"likelihood": "bernoulli(u)"}
             "payoff": {"A": "100 * t", "B": "2 * hurdle * u"},
         },
         {
-            "prior": {"t": "beta(a, 3)", "u": "beta(1 + 20 * t, 21 - 20 * t)"},
+            "prior": {"t": "beta(a, 3)", "u": "beta(3 + 20 * t, 23 - 20 * t)"},
             "likelihood": None,
             "samples": ARMS,
             "payoff": {"A": "100 * t", "B": "2 * hurdle * u"},

@@ -1,4 +1,11 @@
-"""The game against nature on a grid of states (Wald, 1950). Risks are scaled to about one.
+"""The statistical game against nature, on finitely many states and outcomes (Wald, 1950).
+
+    min over rules d of  max over states theta of  R(theta, d)
+
+equals the greatest Bayes risk of any prior, which is then least favourable (Berger, 1985, section
+5.2). Under a quadratic loss an interior point method finds that prior. Under any other, the rule is
+a linear program with column generation, whose duals are the prior. Both stop when the worst risk
+meets the Bayes risk. Risks are scaled to about one.
 
 Each outcome's choice is a variable of its own. `rules.game` mixes whole rules instead, which suits
 experiments in sequence, but would take thousands of them to build an estimator.
@@ -12,10 +19,18 @@ import numpy as np
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
-_GAP = 1e-10
+# The gap between worst risk and Bayes risk at which to stop, as a share of the risk. Columns only
+# approach a continuum of estimates, so the linear program's is wider.
+_GAP, _COLUMN_GAP = 1e-10, 1e-5
 _MOST_STEPS = 200
+# With this few choices, the linear program has every column from the start.
 _FEW_CHOICES = 20
+# Outcomes in each block of the interior point method's banded products.
 _STRETCH = 250
+# The linear program's tolerance: a probability below it is 0.
+_ZERO = 1e-9
+# It cannot see an outcome that is less likely than this in every state.
+_UNSEEN = 1e-7
 
 
 class SaddlePoint(NamedTuple):
@@ -82,8 +97,8 @@ def linear_game(
         np.ones(1),
         lower=-np.inf,
         simplex_strategy=4,  # Primal, as new columns leave the last basis feasible.
-        primal_feasibility_tolerance=1e-9,
-        dual_feasibility_tolerance=1e-9,
+        primal_feasibility_tolerance=_ZERO,
+        dual_feasibility_tolerance=_ZERO,
     )
     program.add_rows(-np.ones((states, 1)), high=0.0)
     program.add_rows(np.zeros((outcomes, 1)), 1.0, 1.0)
@@ -105,7 +120,7 @@ def linear_game(
                 centre, floor = trial, bayes
             fresh[parts.argmin(axis=0), np.arange(outcomes)] = True
         fresh = (fresh | few) & ~used
-        if not fresh.any() or value - floor < 1e-5 * abs(floor):
+        if not fresh.any() or value - floor < _COLUMN_GAP * abs(floor):
             break
         used |= fresh
         pairs = np.append(pairs, added := np.array(np.nonzero(fresh)), axis=1)
@@ -117,7 +132,7 @@ def linear_game(
         # Of the minimax rules, one with the least total risk is admissible.
         program.set_cost(np.append(1e7, columns(*pairs)[:states].sum(axis=0)))
         x = program.optimum().x[1:]
-    if pure and ((x > 1e-9) & (x < 1 - 1e-9)).any():
+    if pure and ((x > _ZERO) & (x < 1 - _ZERO)).any():
         pairs = np.array(np.nonzero(np.ones_like(used)))
         first = np.arange(used.size + 1) == 0
         risks = columns(*pairs)
@@ -133,9 +148,9 @@ def linear_game(
         whole.add_rows(matrix, np.where(is_state, -np.inf, 1), 1.0 * ~is_state)
         x = np.round(whole.optimum().x[1:])
     rule = np.zeros(used.shape)
-    rule[tuple(pairs)] = np.where(x > 1e-9, x, 0)
-    # The programs cannot see an outcome that is unlikely in every state; there, follow the prior.
-    unseen = p.max(axis=0) < 1e-7
+    rule[tuple(pairs)] = np.where(x > _ZERO, x, 0)
+    # Where the program is blind, the rule follows the prior.
+    unseen = p.max(axis=0) < _UNSEEN
     bayes = weigh(centre + 1e-6 / states).argmin(axis=0)
     rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
     return SaddlePoint(rule / rule.sum(axis=0), centre, floor)

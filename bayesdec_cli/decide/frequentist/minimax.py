@@ -1,4 +1,15 @@
-"""The minimax rule for a bounded unknown, and the least favourable prior, found numerically."""
+"""The minimax rule for a bounded unknown, by discretising the game against nature.
+
+On a grid of theta, with a measurement's outcomes in cells and an estimate among candidates, `game`
+finds the rule d with the least worst risk, and the least favourable prior. Both are then judged in
+the problem itself:
+
+    Bayes risk of that prior  <=  minimax risk  <=  max over theta of R(theta, d)
+
+(Berger, 1985, section 5.3). These are `bound` and `value`. The grid gains the states where the risk
+peaks, and the cells are cut where the action changes, until the two agree. The maximum is taken
+over a grid ten times as fine, with both sides of every breakpoint of the loss.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,7 +27,7 @@ from bayesdec_cli.decide.sampling.operating_characteristic import round_steps
 from bayesdec_cli.decide.sampling.preposterior import BayesRisk, DecisionRegions, FixedPlan
 from bayesdec_cli.decide.sampling.result import Row
 from bayesdec_cli.decide.sampling.sample_size import search
-from bayesdec_cli.decide.sampling.terminal_loss import vertex
+from bayesdec_cli.decide.sampling.terminal_loss import ABSURD, vertex
 from bayesdec_cli.infer.marginals.base import between, distinct
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Limit, ProblemError
@@ -25,16 +36,30 @@ from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import ESTIMATE
 
-_ROUNDS = 5
-
 OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
 ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
-STATES = 100
-_CELLS = 300
+_STATES = 100
+# Games to solve while the grid and the cells are refined, and the share of the risk that is worth
+# another: in general, and where the estimates are candidates.
+_ROUNDS, _TOLERANCE, _ROUGH_TOLERANCE = 5, 1e-6, 1e-4
+# Cells of a measurement. A quadratic game affords more, and one with candidates fewer.
+_CELLS, _QUADRATIC_CELLS, _ROUGH_CELLS = 300, 1_200, 120
 _CANDIDATES = 1_001
+# A cell in which the action changes is cut into this many.
 _PARTS = 16
+# The first panels of the integral that gives the bound.
 _PANELS = 12
-_UNLIKELY = 1e-12
+# States lie at most this many standard errors apart, if no more than so many states achieve that.
+_SPACING, _MOST_STATES = 0.8, 500
+# A state's prior probability counts in the bound above the first of these, and is shown above the
+# second.
+_UNLIKELY, _SHOWN = 1e-12, 1e-6
+# Chances below this change no risk, and their products are slow.
+_NEGLIGIBLE = 1e-40
+# Figures that differ by less than this share differ only by the linear program's rounding.
+_ROUNDING = 1e-9
+# A larger sample must lower the worst risk by this share, which the games resolve.
+_GAIN = 1e-7
 
 
 @dataclass(kw_only=True)
@@ -74,8 +99,16 @@ class GameSolution(NamedTuple):
     floor: float
 
 
+def _changes(rule: Array) -> Array:
+    """The outcomes after which a `rule` [choice, outcome] chooses otherwise."""
+    return np.flatnonzero((np.abs(np.diff(rule, axis=1)) > _ROUNDING).any(axis=0))
+
+
 class DiscretisedGame:
-    """A measurement is taken to fall in one of many narrow cells, with the middles `x`."""
+    """The game for a sample of `n`, as tables by state, outcome and choice.
+
+    A measurement is taken to fall in one of the narrow cells between `edges`, with the middles `x`.
+    """
 
     def __init__(self, frequentist: FrequentistProblem, n: int, regret: bool, pure: bool) -> None:
         problem, self.experiment = frequentist.problem, frequentist.planner.experiment
@@ -91,8 +124,8 @@ class DiscretisedGame:
         self.estimate = problem.estimate
         self.quadratic = self.experiment.quadratic
         rough = self.estimate and not self.quadratic
-        self.tolerance = 1e-4 if rough else 1e-6
-        at = frequentist.states(STATES)
+        self.tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
+        at = frequentist.states(_STATES)
         self.outcome = self.preposterior.updater.outcome({frequentist.name: at}, n)
         marks = self.preposterior.updater.landmarks(n, evenly(frequentist.name, at))
         if self.discrete:
@@ -102,8 +135,8 @@ class DiscretisedGame:
             self.edges = np.append(self.x[0] - 1, self.x)
         else:
             # Between marks that differ only by rounding, a cell's probability would be noise.
-            marks = marks[np.diff(marks, prepend=-np.inf) > 1e-9 * np.ptp(marks)]
-            cells = _CELLS * (4 if self.quadratic else 1 if not self.estimate else 0.4)
+            marks = marks[np.diff(marks, prepend=-np.inf) > _ROUNDING * np.ptp(marks)]
+            cells = _QUADRATIC_CELLS if self.quadratic else _ROUGH_CELLS if rough else _CELLS
             self.edges = between(marks, max(int(cells // len(marks)), 1))
             self.x = (self.edges[1:] + self.edges[:-1]) / 2
         if self.estimate:
@@ -136,7 +169,7 @@ class DiscretisedGame:
         """Cut up the cells about each change of action. False where there are none to cut."""
         if self.discrete or self.estimate:
             return False
-        changes = np.flatnonzero((np.abs(np.diff(answer.rule, axis=1)) > 1e-9).any(axis=0))
+        changes = _changes(answer.rule)
         cells = distinct(np.append(changes, changes + 1))
         shares = np.arange(1, _PARTS) / _PARTS
         inner = self.edges[cells, None] + np.diff(self.edges)[cells, None] * shares
@@ -179,7 +212,7 @@ class DiscretisedGame:
 
         def expected(choices: Array) -> Array:
             losses = np.nan_to_num(
-                self.loss(choices[..., None], at, x if named else x[0]), nan=1e250, posinf=1e250
+                self.loss(choices[..., None], at, x if named else x[0]), nan=ABSURD, posinf=ABSURD
             )
             return np.asarray(np.einsum("...xs,xs->...x", losses, posterior, optimize=True))
 
@@ -191,7 +224,7 @@ class DiscretisedGame:
         # The least lies at a kink of the loss, beside a jump, or between two candidates.
         rows = {self.frequentist.name: at[:, None]}
         turns = kinks(self.estimate.loss, ESTIMATE, rows, self.choices, self.experiment.evaluate)
-        beside = 1e-10 * np.ptp(self.choices) * np.array([[-1], [0], [1]])
+        beside = _ROUNDING / 10 * np.ptp(self.choices) * np.array([[-1], [0], [1]])
         choices = distinct(
             np.concatenate([self.choices, *((t + beside).ravel() for *_, t in turns)])
         )
@@ -207,8 +240,8 @@ class DiscretisedGame:
             self.preposterior.updater.outcome({self.frequentist.name: at}, self.n), len(at)
         )
         apart = np.cumsum(np.abs(np.diff(centre)) / np.maximum(spread[1:] + spread[:-1], 1e-300))
-        found = at[1:][np.diff(apart // 0.4, prepend=0) > 0]
-        return found if self.quadratic and STATES < len(found) < 5 * STATES else at[:0]
+        found = at[1:][np.diff(2 * apart // _SPACING, prepend=0) > 0]
+        return found if self.quadratic and _STATES < len(found) < _MOST_STATES else at[:0]
 
     def loss(self, choices: Array, at: Array, x: Array) -> Array:
         known: Values = {self.frequentist.name: at, SIZE: float(self.n), OUTCOME: x}
@@ -219,18 +252,19 @@ class DiscretisedGame:
         return self.frequentist.operating.least(at, 0, 0.0) if self.regret else 0.0
 
     def risk(self, answer: GameSolution, at: Array) -> Array:
+        """Of the rule in the problem itself, cost included, in the states `at`."""
         parts = (
             w * self.frequentist.operating.performance(plan, at).risk for w, plan in answer.mixture
         )
         return np.asarray(sum(parts) - self._least_in_state(at))
 
     def solve(self, at: Array) -> GameSolution:
+        """The minimax rule and the least favourable prior on the states `at`."""
         column = at[:, None]
         outcome = self.preposterior.updater.outcome({self.frequentist.name: column}, self.n)
         p = outcome.pdf(self.x) if self.discrete else np.diff(outcome.cdf(self.edges), axis=-1)
         p = np.broadcast_to(p / p.sum(axis=-1, keepdims=True), (len(at), len(self.x)))
-        # Tiny chances change no risk, and their products are slow.
-        p = np.where(p > 1e-40, p, 0.0)
+        p = np.where(p > _NEGLIGIBLE, p, 0.0)
         some = self.choices[[0, len(self.choices) // 2, -1]]
         if self.quadratic:
             return self._solve_quadratic(at, p, some)
@@ -287,7 +321,7 @@ class DiscretisedGame:
             worst = [
                 (p * losses).sum(axis=1).max() for losses in (self.loss(mean, at, self.x), mixed)
             ]
-            if worst[0] <= worst[1] + 1e-9 * abs(worst[1]):
+            if worst[0] <= worst[1] + _ROUNDING * abs(worst[1]):
                 return [(1.0, self._estimator(mean))]
             if self.pure:
                 message = "--pure needs a loss that is convex in the estimate"
@@ -295,8 +329,8 @@ class DiscretisedGame:
         levels, found = distinct(np.round(np.append(below[:-1], [0, 1]), 9)), []
         for low, high in pairwise(levels.tolist()):
             chosen = self.choices[(below < (low + high) / 2).sum(axis=0)]
-            runs = FixedPlan(self.n, DecisionRegions.of(self.x, chosen))
-            found.append((high - low, self._estimator(chosen) if self.estimate else runs))
+            regions = FixedPlan(self.n, DecisionRegions.of(self.x, chosen))
+            found.append((high - low, self._estimator(chosen) if self.estimate else regions))
         return found
 
     def _split(self, rule: Array) -> DecisionRegions:
@@ -313,9 +347,9 @@ class DiscretisedGame:
 
     def rows(self, plan: FixedPlan) -> Iterator[Row]:
         outcome, x = self.outcome, self.x.astype(int)
-        if isinstance(runs := plan.choose, DecisionRegions):
+        if isinstance(regions := plan.choose, DecisionRegions):
             for action, span in zip(
-                runs.actions, runs.spans(outcome.support, self.discrete), strict=True
+                regions.actions, regions.spans(outcome.support, self.discrete), strict=True
             ):
                 yield Row(ranges={OUTCOME: span}, choose=self.actions[action])
             return
@@ -325,10 +359,10 @@ class DiscretisedGame:
             yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate)
 
     def mixed_rows(self, rule: Array) -> Iterator[Row]:
-        changes = np.flatnonzero((np.abs(np.diff(rule, axis=1)) > 1e-9).any(axis=0))
-        runs = DecisionRegions(self.edges[changes + 1], np.append(changes, -1))
+        changes = _changes(rule)
+        regions = DecisionRegions(self.edges[changes + 1], np.append(changes, -1))
         for at, span in zip(
-            runs.actions, runs.spans(self.outcome.support, self.discrete), strict=True
+            regions.actions, regions.spans(self.outcome.support, self.discrete), strict=True
         ):
             for choice in np.flatnonzero(rule[:, at]):
                 row = Row(ranges={OUTCOME: span}, weight=float(rule[choice, at]))
@@ -348,9 +382,9 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
         n = _GameValues(frequentist, regret).best()
         frequentist.remarks.append("The size is the safest of the fixed sizes that were tried.")
     game = DiscretisedGame(frequentist, n, regret, pure)
-    shown = frequentist.states(STATES)
+    shown = frequentist.states(_STATES)
     at = distinct(np.append(shown, frequentist.breakpoints(shown)))
-    fine = distinct(np.append(at, frequentist.states(10 * STATES)))
+    fine = distinct(np.append(at, frequentist.states(10 * _STATES)))
     at = distinct(np.append(at, game.resolving_states(fine)))
     # Where the rule does worse between the states than at them, those places become states.
     for done in range(1, _ROUNDS + 1):
@@ -375,7 +409,7 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
         low, high = fine[np.clip(risks.argmax() + np.array([-1, 1]), 0, len(fine) - 1)]
         value = max(value, float(game.risk(answer, np.linspace(low, high, 33)).max()))
     sign = 1 if regret else problem.sign
-    likely = answer.prior > 1e-6
+    likely = answer.prior > _SHOWN
     mixture = [Component(weight=w, policy=list(game.rows(plan))) for w, plan in answer.mixture]
     return MinimaxRule(
         problem=problem,
@@ -404,7 +438,7 @@ class _GameValues(BayesRisk):
         super().__init__()
         self._frequentist, self._regret = frequentist, regret
         self._at = distinct(
-            np.append(at := frequentist.states(STATES), frequentist.breakpoints(at))
+            np.append(at := frequentist.states(_STATES), frequentist.breakpoints(at))
         )
 
     def _risk(self, n: int, fine: bool) -> float:
@@ -422,8 +456,8 @@ class _GameValues(BayesRisk):
         planner, least, most = self._frequentist.planner, self.risk(0), 1
         for n in distinct(np.minimum(2 ** np.arange(31), planner.most)).tolist():
             cost = float(planner.cost(n))
-            if self._informed(n) + cost < least - 1e-7 * abs(least):
+            if self._informed(n) + cost < least - _GAIN * abs(least):
                 least, most = min(least, self.risk(n) + cost), min(2 * n, planner.most)
         curve = search(self, planner.cost, most, planner.monotone, thorough=False)
-        gains = curve.totals[curve.best] < self.risk(0) - 1e-7 * abs(self.risk(0))
+        gains = curve.totals[curve.best] < self.risk(0) - _GAIN * abs(self.risk(0))
         return int(curve.sizes[curve.best]) if gains else 0

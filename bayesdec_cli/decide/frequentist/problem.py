@@ -1,4 +1,8 @@
-"""The ground on which rules are compared without trusting the prior: a size, and some states."""
+"""A parametric problem as Wald (1950) states it: a parameter space, a sample, a loss, and no prior.
+
+`risk-set` and `minimax` compare risk functions on a grid of that space. The prior, if there is one,
+only says which values of the unknown to show, and gives the Bayes rule as one rule among others.
+"""
 
 from dataclasses import replace
 
@@ -20,6 +24,11 @@ from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SIZE
 from bayesdec_cli.model.statistical import ESTIMATE
+
+# An end at which a loss is not finite moves inwards by this share of the step beside it.
+_INWARDS = 1e-9
+# A breakpoint is shown from both sides, this share of the range away.
+_BESIDE = 1e-11
 
 
 class FrequentistProblem:
@@ -99,7 +108,7 @@ class FrequentistProblem:
         experiment = self.planner.experiment
         if len(at) > 1 and not self.marginal.discrete:
             ends = at[[0, -1]]
-            inner = ends + 1e-9 * (at[[1, -2]] - ends)
+            inner = ends + _INWARDS * (at[[1, -2]] - ends)
             known = self.operating.preposterior.known(
                 1, 0.0, {self.name: ends, ESTIMATE: inner.mean()}
             )
@@ -121,7 +130,7 @@ class FrequentistProblem:
             whole = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
             found = np.append(np.floor(found), np.floor(found) + 1) if whole else at[:0]
         else:
-            found = np.append(found - 1e-11 * np.ptp(at), found + 1e-11 * np.ptp(at))
+            found = np.append(found - _BESIDE * np.ptp(at), found + _BESIDE * np.ptp(at))
         return found[(found > at[0]) & (found < at[-1])]
 
     def stated(self) -> Array:

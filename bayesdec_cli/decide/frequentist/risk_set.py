@@ -1,4 +1,10 @@
-"""The risk functions of the user's rules and of the Bayes rule, and who dominates whom."""
+"""Risk functions R(theta, d) of the user's rules and of the Bayes rule, and which are dominated.
+
+A rule is dominated if a mixture of the others has no more risk at any theta, and less at some
+(Berger, 1985, section 1.3). That is decided by a linear program on a grid of theta, so it holds of
+the listed rules and the values on that grid. Where the unknown is unbounded, the grid goes ever
+farther out, to see whether a risk has a worst.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,6 +30,7 @@ from bayesdec_cli.model.sampling import BAYES
 
 RULES = Limit("rules of a parametric problem to compare", 200)
 _STATES = 100
+# Up to this many rules are also compared in pairs.
 _PAIRED = 8
 # Risks are found to about this share of their size.
 _RESOLVED = 1e-6

@@ -1,6 +1,13 @@
-"""The Bayes risk of every size at once, where a conjugate pair gives it in closed form.
+"""Conjugate preposterior analysis: the Bayes risk of every size at once, in closed form.
 
-Its posterior mean is a line in the outcome (Diaconis and Ylvisaker, 1979).
+In a conjugate pair the posterior mean is a line in the outcome x (Diaconis and Ylvisaker, 1979).
+So an action whose loss is affine in the unknown has an expected loss a + b x, and the Bayes risk
+
+    E min over actions of (a + b x)
+
+is a sum, over the corners c of that lower envelope, of linear loss integrals E max(c - x, 0) under
+the predictive distribution (Raiffa and Schlaifer, 1961, chapter 5). Each of those has a formula,
+so the result is exact up to rounding.
 """
 
 from collections.abc import Callable, Sequence
@@ -48,6 +55,7 @@ class ConjugatePair:
         return self._statistic.bind({**self._values, self.name: float(typical), SIZE: n})
 
     def predictive(self, n: Value) -> Distribution:
+        """The distribution of x before the sample is seen."""
         found = predictive_of(self.name, self.prior, self._statistic, {**self._values, SIZE: n})
         assert found is not None
         return found
@@ -83,6 +91,7 @@ class _Lot(ConjugatePair):
 
 
 def pair_of(name: str, belief: Any, statistic: Formula, values: Values) -> ConjugatePair | None:
+    """The pair that `belief` makes with the `statistic`, if it is one with a finite variance."""
     known = {**values, SIZE: 1.0}
     kernel = kernel_of(name, Seen(statistic, Observations(1.0, 0.0)), known)
     # No data at all put a belief in its conjugate form: a uniform becomes a beta.

@@ -1,4 +1,12 @@
-"""A problem at one set of parameter values, in the terms that planning a sample needs."""
+"""An experiment: beliefs about the state theta, a sample's distribution given it, and a loss.
+
+This is the decision problem of Raiffa and Schlaifer (1961, chapter 1), at one set of parameter
+values. It also settles how beliefs are held while they are updated by each possible outcome:
+
+- by a conjugate pair, where the loss needs no more than its mean and variance (`conjugate`);
+- on a grid, for one unknown, or one for each of several independent samples (`grid`);
+- as draws, where several unknowns are tied together (`simulation`).
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +19,7 @@ import numpy as np
 from bayesdec_cli.decide.engine import SEED
 from bayesdec_cli.decide.sampling.conjugate import ConjugatePair, lot_of, pair_of
 from bayesdec_cli.decide.sampling.grid import (
-    FAMILIES,
+    LIGHT_TAILED,
     Resolution,
     States,
     Updater,
@@ -32,7 +40,7 @@ from bayesdec_cli.decide.sampling.simulation import (
     Simulator,
     binned,
     draw_from,
-    normalised,
+    reweighted,
 )
 from bayesdec_cli.decide.sampling.terminal_loss import (
     MOST_CANDIDATES,
@@ -52,6 +60,7 @@ from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.algebra import call, switches, term_of
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.data import Summary
+from bayesdec_cli.model.distributions.base import Distribution
 from bayesdec_cli.model.distributions.bounded import Uniform
 from bayesdec_cli.model.distributions.formula import Formula
 from bayesdec_cli.model.errors import Limit, ProblemError, listing
@@ -60,14 +69,28 @@ from bayesdec_cli.model.numerics import crossings
 from bayesdec_cli.model.observe import observe
 from bayesdec_cli.model.parametric import Parametric, Sample
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Statistic, rest_of_lot, statistic_of
-from bayesdec_cli.model.statistical import ESTIMATE, NEXT
+from bayesdec_cli.model.statistical import ESTIMATE, NEXT, Estimate
 
 VALUES = Limit("values to choose from in planning a sample under zero-one loss", 2_001)
 
-_FEW_ATOMS = 2_500
-_FOR_ACTIONS = Resolution(order=8, width=3.0, most=60)
-_FOR_MOMENTS = Resolution(order=8, width=3.0, most=600)
-_FOR_ESTIMATES = Resolution(order=3, width=0.35, most=700, parts=4)
+# A discrete unknown with no more values than this has every one of them in its grid.
+_FEW_VALUES = 2_500
+# Means of smooth functions: eight points integrate a normal likelihood over three standard errors
+# to about 1e-9. Where one choice turns at a few places, only the panels about those need be fine.
+_SMOOTH = Resolution(order=8, width=3.0, most=600)
+_NEAR_BREAKPOINTS = 60
+# An estimate's loss has a kink at each candidate, and those are the edges, so panels are narrow.
+_KINKED = Resolution(order=3, width=0.35, most=700, parts=4)
+# Bins of tied draws. An estimate feels the width of a bin more than the noise in its mean.
+_BINS_FOR_ACTIONS, _BINS_FOR_ESTIMATES = 1_000, 4_000
+# The check on an approximation has this share of its bins or candidates.
+_CHECK_SHARE = 0.6
+# Candidates from draws: at least this many, and eight to each standard deviation of `next`.
+_FEWEST_CANDIDATES, _CANDIDATES_AN_SD = 200, 8
+# A candidate nearer its neighbour than this share of the gaps beside it would upset interpolation.
+_CROWDED = 0.02
+# A prior this many times as wide as `next` strays has too many candidates for one table.
+_VAGUE = 25
 
 # Parameters, each with its value.
 Case: TypeAlias = tuple[tuple[str, float], ...]
@@ -75,9 +98,12 @@ Case: TypeAlias = tuple[tuple[str, float], ...]
 
 @dataclass(eq=False)
 class Experiment:
-    """`p_h0` is the probability that a test's null has now.
+    """A problem with its parameters at `values`, and the `posterior` from the data in hand.
 
-    With `check`, every approximation is made in another way, so that its error shows.
+    `p_h0` is the probability that a test's null has now. With `check`, every approximation is made
+    in another way, so that its error shows. `statistics` and `groups` give each sample's x and the
+    unknowns that it depends on. `losses` are by action, or under "" for an estimate; `named` is
+    all that they name, and `names` the unknowns that are kept.
     """
 
     problem: Parametric
@@ -89,17 +115,24 @@ class Experiment:
 
     def __post_init__(self) -> None:
         self.samples = self.problem.model.samples
+        self.estimating = self.problem.estimate is not None
         self.statistics = [self._statistic(sample) for sample in self.samples]
         self.groups = [self._among(sample.likelihood.names) for sample in self.samples]
         self.losses = self._losses()
         self.named = names_of(*self.losses.values())
         self.quadratic = "" in self.losses and degree(self.losses[""].term, [ESTIMATE]) == 2
-        self.names = self._doubtful()
+        # Whether a posterior matters only through a few means, as for actions or a quadratic loss.
+        self.by_means = self.quadratic or not self.estimating
+        self.names = self._relevant_unknowns()
         self.terminal_loss = cache(self._terminal)
         self._states = cache(partial(_states_for, self))
 
     def rechecked(self, turn: int = 0) -> "Experiment":
         return replace(self, seed=self.seed + turn, check=True)
+
+    def outcome(self, arm: int, states: Values, n: Value) -> Distribution:
+        """The distribution of a sample's x in each of the `states`."""
+        return outcome_of(self.statistics[arm].formula, {**self.values, **states}, n)
 
     def _among(self, names: frozenset[str]) -> list[str]:
         return [name for name in self.problem.unknowns if name in names and name != NEXT]
@@ -168,7 +201,7 @@ class Experiment:
         h1 = other or (test.h1.term if test.h1 else call("not", h0))
         return Expression(h0, test.h0.text, test.place), Expression(h1, test.h0.text, test.place)
 
-    def _doubtful(self) -> list[str]:
+    def _relevant_unknowns(self) -> list[str]:
         """The unknowns to keep. One that the sample says nothing of may be taken at its mean."""
         sampled = [name for group in self.groups for name in group]
         others = [n for n in self._among(self.named) if n not in sampled]
@@ -193,6 +226,7 @@ class Experiment:
 
     @property
     def tied(self) -> bool:
+        """Whether the unknowns must be drawn together."""
         return len(self.names) > 1 and not self.independent
 
     @cached_property
@@ -242,6 +276,7 @@ class Experiment:
         return Updater(self.statistics[arm].formula, self.values, states, pair, spend, windows)
 
     def _pair(self, arm: int) -> ConjugatePair | None:
+        """The conjugate pair of a sample, if the losses need only its mean and variance."""
         name = self.groups[arm][0]
         curved = any(degree(loss.term, [name, NEXT]) > 2 for loss in self.losses.values())
         if (
@@ -273,7 +308,7 @@ class Experiment:
         return self._states(arm * self.independent, self.size_class(n))
 
     def size_class(self, n: int) -> int:
-        """The size whose states serve `n`, and others near it."""
+        """The power of 8 whose grid serves `n`, so that sizes near each other share one."""
         if self.tied:
             return 1
         return int(min(8 ** -(-max(int(n) - 1, 1).bit_length() // 3), max(self.largest, 1)))
@@ -318,59 +353,62 @@ class Experiment:
         if not self.quadratic and (self.named & SEEN or len(self.samples) > 1):
             message = "with several samples, n or x, the loss must be quadratic in 'estimate'"
             raise ProblemError(message, self.losses[""].place)
-        return _estimation_loss(self, estimate.of, size_class)
+        return _estimation_loss(self, estimate, size_class)
 
 
 def _spaced(points: Array, most: int) -> Array:
-    """At most about `most` of `points`, with none so near another as to upset interpolation."""
+    """At most about `most` of `points`, without those that are crowded."""
     points = distinct(points[np.isfinite(points)])
     points = points[:: -(-len(points) // most)]
     gaps = np.diff(points)
     if len(gaps) < 3:
         return points
     beside = np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1]))
-    return np.asarray(points[np.append(True, gaps > 0.02 * beside)])
+    return np.asarray(points[np.append(True, gaps > _CROWDED * beside)])
 
 
-def _estimation_loss(experiment: Experiment, of: Expression, size_class: int) -> EstimationLoss:
-    """With candidates at the edges of the states' panels, so that no panel holds a kink."""
-    loss, posterior, evaluate = experiment.losses[""], experiment.posterior, experiment.evaluate
+def _likely_targets(experiment: Experiment, of: Expression, n: int) -> tuple[Array, bool]:
+    """Values of the quantity to estimate, and whether they are whole.
+
+    They are taken at the edges of the grid's panels, so that no panel holds a kink; or, where the
+    grid does not give them, from draws.
+    """
+    posterior, name = experiment.posterior, experiment.names[0]
+    edges = experiment.states(0, n).edges
+    if edges is not None and NEXT not in of.names:
+        return experiment.evaluate(of, {name: edges}), posterior.marginal(name).discrete
+    named = [name for name in experiment.problem.unknowns if name in of.names]
+    draws = posterior.draws(named, 50 * MOST_CANDIDATES, np.random.default_rng(experiment.seed))
+    targets = experiment.evaluate(of, draws.values)
+    if (targets == np.round(targets)).all():
+        return targets, True
+    wanted = 0 if experiment.windows else _CANDIDATES_AN_SD * _prior_width(experiment)
+    count = np.clip(wanted, _FEWEST_CANDIDATES, MOST_CANDIDATES)
+    count *= _CHECK_SHARE if experiment.check else 1
+    return np.quantile(targets, levels(np.linspace(-4, 4, int(count)))), False
+
+
+def _estimation_loss(experiment: Experiment, estimate: Estimate, n: int) -> EstimationLoss:
+    """With the candidates that serve a sample of `n`."""
+    loss, evaluate, of = experiment.losses[""], experiment.evaluate, estimate.of
     if experiment.quadratic:
-        shares = np.array([0.16, 0.5, 0.84])
-        low, middle, high = evaluate(
-            of, {n: posterior.marginal(n).quantile(shares) for n in experiment.names}
-        )
+        typical = levels(np.array([-1.0, 0.0, 1.0]))
+        at = {
+            name: experiment.posterior.marginal(name).quantile(typical) for name in experiment.names
+        }
+        low, middle, high = evaluate(of, at)
         step = max(abs(low - middle), abs(high - middle)) or abs(middle) or 1.0
         return EstimationLoss(loss, middle + step * np.array([-1, 0, 1]), True, evaluate)
-    edges = experiment.states(0, size_class).edges
-    if edges is None or NEXT in of.names:
-        named = [name for name in experiment.problem.unknowns if name in of.names]
-        draws = posterior.draws(named, 50 * MOST_CANDIDATES, np.random.default_rng(experiment.seed))
-        targets = evaluate(of, draws.values)
-        whole = bool((targets == np.round(targets)).all())
-        # Candidates lie closer together than `next` strays.
-        count = (
-            200
-            if experiment.windows
-            else np.clip(8 * _prior_width(experiment), 200, MOST_CANDIDATES)
-        )
-        count *= 0.6 if experiment.check else 1
-        tried = targets if whole else np.quantile(targets, levels(np.linspace(-4, 4, int(count))))
-    else:
-        whole = posterior.marginal(experiment.names[0]).discrete
-        tried = evaluate(of, {experiment.names[0]: edges})
-    if experiment.problem.estimate and experiment.problem.estimate.loss is None:
-        VALUES.check(len(tried := distinct(tried)), of.place, "use absolute loss")
-        return EstimationLoss(loss, tried, False, evaluate)
-    kinked = any(switches(loss.term, experiment.problem.unknowns))
-    if whole and len(tried := distinct(tried)) < MOST_CANDIDATES // 2:
+    targets, whole = _likely_targets(experiment, of, n)
+    if estimate.loss is None:
+        VALUES.check(len(targets := distinct(targets)), of.place, "use absolute loss")
+        return EstimationLoss(loss, targets, False, evaluate)
+    if whole and len(targets := distinct(targets)) < MOST_CANDIDATES // 2:
         # The best estimate may lie between the values that the unknown can take.
-        tried = between(tried, MOST_CANDIDATES // len(tried))
-    candidates, smooth = (
-        _spaced(tried, MOST_CANDIDATES // (1 + experiment.check)),
-        not (whole and kinked),
-    )
-    found = EstimationLoss(loss, candidates, smooth, evaluate)
+        targets = between(targets, MOST_CANDIDATES // len(targets))
+    candidates = _spaced(targets, MOST_CANDIDATES // (1 + experiment.check))
+    kinked = any(switches(loss.term, experiment.problem.unknowns))
+    found = EstimationLoss(loss, candidates, not (whole and kinked), evaluate)
     if loss.names & {*experiment.problem.unknowns} == {NEXT} and not experiment.tied:
         future, values = experiment.future, experiment.values
         return PredictionLoss(found, lambda at: future.bind({**values, **at}), experiment.check)
@@ -381,61 +419,58 @@ def simulate(experiment: Experiment, points: int) -> Simulated:
     """Draws of the unknowns, and of `next` if it is named, with a spare score for each sample."""
     states, spare, effective = experiment.simulator.draw(points)
     if NEXT in experiment.named:
-        future, logs = draw_from(
-            experiment.future.bind({**experiment.values, **states.values}), spare[-1]
-        )
-        with np.errstate(divide="ignore"):
-            states = States(
-                states.values | {NEXT: future}, normalised(np.log(states.weights) + logs)
-            )
+        law = experiment.future.bind({**experiment.values, **states.values})
+        future, logs = draw_from(law, spare[-1])
+        states = States(states.values | {NEXT: future}, reweighted(states.weights, logs))
     return Simulated(states._replace(weights=_test_weights(experiment, states)), spare, effective)
 
 
 def _bins(experiment: Experiment) -> Bins:
-    # Features that name n or x are evaluated for every outcome and every draw.
-    names_sample = not experiment.problem.estimate and experiment.actions.names_sample
-    # Regression cannot take over from bins that are too few for such an estimate.
-    searched = experiment.problem.estimate and not experiment.quadratic
-    found = kept(simulate(experiment, POINTS[0 if names_sample else 2 if searched else 1]).states)
-    # An estimate feels the width of a bin more than the noise in its mean.
-    count = (4_000 if experiment.problem.estimate else 1_000) * (0.6 if experiment.check else 1)
-    formula = experiment.statistics[0].formula
-    outcome = outcome_of(formula, {**experiment.values, **found.values}, 1)
-    centre, spread = centre_and_spread(outcome, len(found.weights))
+    """Tied draws, binned by the centre and the spread that they give one sample's outcome."""
+    if experiment.estimating:
+        # Regression relieves the bins of a sharp sample only under a quadratic loss.
+        points, count = POINTS[1 if experiment.quadratic else 2], _BINS_FOR_ESTIMATES
+    else:
+        # Features that name n or x are evaluated for every outcome and every draw.
+        points, count = POINTS[0 if experiment.actions.names_sample else 1], _BINS_FOR_ACTIONS
+    count = int(count * (_CHECK_SHARE if experiment.check else 1))
+    draws = kept(simulate(experiment, points).states)
+    outcome = experiment.outcome(0, draws.values, 1)
+    centre, spread = centre_and_spread(outcome, len(draws.weights))
     if not np.ptp(centre):
-        return binned(found, [(spread, int(count))])
-    # Where several arguments move, the outcome's spread tells apart what its centre does not.
-    if sum(np.ndim(a) > 0 for a in outcome.arguments) > 1 or formula.components:
-        return binned(found, [(spread, isqrt(int(count)) // 2), (centre, 4 * isqrt(int(count)))])
-    return binned(found, [(centre, int(count))])
+        return binned(draws, [(spread, count)])
+    moving = sum(np.ndim(argument) > 0 for argument in outcome.arguments)
+    if moving > 1 or experiment.statistics[0].formula.components:
+        return binned(draws, [(spread, isqrt(count) // 2), (centre, 4 * isqrt(count))])
+    return binned(draws, [(centre, count)])
 
 
 def _windows(experiment: Experiment) -> Windows | None:
-    """None where no posterior is needed far from the turns of the losses, or none could be had."""
-    problem, marginal = experiment.problem, experiment.posterior.marginal(experiment.names[0])
-    rough = problem.estimate and not experiment.quadratic
-    wanted = problem.estimate or (OUTCOME in experiment.named and not problem.test)
+    """None where no posterior is needed far from the breakpoints, or no window would hold it."""
+    problem, name, check = experiment.problem, experiment.names[0], experiment.check
+    marginal = experiment.posterior.marginal(name)
+    wanted = experiment.estimating or (OUTCOME in experiment.named and not problem.test)
     simple = len(experiment.samples) == len(experiment.names) == 1 and not marginal.discrete
-    if not (wanted and simple and experiment.statistics[0].formula.family.name in FAMILIES):
+    light = experiment.statistics[0].formula.family.name in LIGHT_TAILED
+    if not (wanted and simple and light) or (problem.sampling and problem.sampling.sequential):
         return None
-    if problem.sampling and problem.sampling.sequential:
-        return None
-    if not (problem.estimate and rough and NEXT in experiment.named):
-        return Windows(marginal, 0.25 if rough else 1.0, 400 if experiment.check else 281)
-    # A forecast needs the states only to lie closer together than `next` strays.
-    plain = problem.estimate.of.term == NEXT and experiment.names[0] not in experiment.named
-    far = plain and problem.estimate.loss and _prior_width(experiment) > 25
-    return Windows(marginal, 0.0, 56 if experiment.check else 40) if far else None
+    if experiment.by_means or NEXT not in experiment.named:
+        return Windows(marginal, 1.0 if experiment.by_means else 0.25, 400 if check else 281)
+    # A prediction needs the states only to lie closer together than `next` strays.
+    assert problem.estimate is not None
+    plain = problem.estimate.of.term == NEXT and name not in experiment.named
+    vague = plain and problem.estimate.loss and _prior_width(experiment) > _VAGUE
+    return Windows(marginal, 0.0, 56 if check else 40) if vague else None
 
 
 def _prior_width(experiment: Experiment) -> float:
     """How many times as wide as the spread of `next` the likely states lie."""
-    if len(experiment.names) > 1 or NEXT not in experiment.named:
+    name, *others = experiment.names
+    if others or NEXT not in experiment.named:
         return 0.0
-    at = experiment.posterior.marginal(experiment.names[0]).quantile(np.linspace(0.16, 0.84, 9))
-    centre, spread = centre_and_spread(
-        experiment.future.bind({**experiment.values, experiment.names[0]: at}), 9
-    )
+    at = experiment.posterior.marginal(name).quantile(np.linspace(0.16, 0.84, 9))
+    future = experiment.future.bind({**experiment.values, name: at})
+    centre, spread = centre_and_spread(future, len(at))
     return float(np.ptp(centre) / spread.mean())
 
 
@@ -443,70 +478,56 @@ def _states_for(experiment: Experiment, arm: int, n: int) -> States:
     if experiment.tied:
         return experiment.bins.states
     name = experiment.groups[arm][0]
-    if len(experiment.point_masses) == 2:
-        return _under_test(
-            experiment, States({name: np.array(experiment.point_masses[1:])}, np.ones(1))
-        )
+    if alternative := experiment.point_masses[1:]:
+        return _under_test(experiment, States({name: np.array(alternative)}, np.ones(1)))
     found = _grid(experiment, arm, n)
     return found if experiment.independent else _under_test(experiment, found)
 
 
 def _grid(experiment: Experiment, arm: int, n: int) -> States:
-    problem, name = experiment.problem, experiment.groups[arm][0]
+    """Of the one unknown of a sample, fine enough for the size `n`."""
+    name = experiment.groups[arm][0]
     marginal = experiment.posterior.marginal(name)
-    moments = not problem.estimate or experiment.quadratic
+    values = marginal.grid() if marginal.discrete else None
+    if values is not None:
+        # Only a sum that is smooth between the breakpoints can do without some of its terms.
+        smooth = experiment.by_means and not experiment.independent and NEXT not in experiment.named
+        if len(values) <= _FEW_VALUES or not smooth or (np.diff(values) != 1).any():
+            return every_value(name, marginal, values)
 
     def signal(at: Array) -> tuple[Array, Array]:
-        known = {**experiment.values, name: at}
-        return centre_and_spread(outcome_of(experiment.statistics[arm].formula, known, n), len(at))
+        return centre_and_spread(experiment.outcome(arm, {name: at}, n), len(at))
 
-    def turns(grid: Array) -> Array:
-        found = np.array(experiment.point_masses)
-        if not problem.estimate and not experiment.independent:
-            seen = signal(grid)[0]
-            found = np.append(
-                found, experiment.breakpoints(grid, n, lambda at: np.interp(at, grid, seen))
-            )
-        return found[(found > grid[0]) & (found < grid[-1])]
-
-    if marginal.discrete:
-        values = marginal.grid()
-        # Only a sum that is smooth between the losses' turns can do without some of its terms.
-        smooth = moments and not experiment.independent and NEXT not in experiment.named
-        if len(values) <= _FEW_ATOMS or not smooth or (np.diff(values) != 1).any():
-            return every_value(name, marginal, values)
-    # Without one turn to be finest about, the mesh must be fine everywhere.
-    even = (
-        problem.estimate
-        or experiment.independent
-        or (problem.sampling and problem.sampling.sequential)
+    resolution = _resolution(experiment, arm)
+    edges = outline(marginal, resolution.reach, 25 if experiment.estimating else 9)
+    scan, breaks = (
+        between(edges, 8) if values is None else values,
+        np.array(experiment.point_masses),
     )
-    resolution = _FOR_ESTIMATES if not moments else _FOR_MOMENTS if even else _FOR_ACTIONS
-    if not moments and NEXT in experiment.named and experiment.windows:
-        resolution = _FOR_ACTIONS._replace(most=0)
+    if not (experiment.estimating or experiment.independent):
+        seen = partial(np.interp, xp=scan, fp=signal(scan)[0])
+        breaks = np.append(breaks, experiment.breakpoints(scan, n, seen))
+    breaks = breaks[(breaks > scan[0]) & (breaks < scan[-1])]
+    return quadrature(name, marginal, edges, breaks, signal, resolution)
+
+
+def _resolution(experiment: Experiment, arm: int) -> Resolution:
+    sampling = experiment.problem.sampling
+    if not experiment.by_means:
+        # Where every outcome has a window, the grid only shows which outcomes are likely.
+        windowed = NEXT in experiment.named and experiment.windows
+        found = _SMOOTH._replace(most=0) if windowed else _KINKED
+    elif experiment.estimating or experiment.independent or (sampling and sampling.sequential):
+        found = _SMOOTH
+    else:
+        found = _SMOOTH._replace(most=_NEAR_BREAKPOINTS)
     # Samples with the same points would meet exactly where an amount compares them.
-    resolution = resolution._replace(order=resolution.order + arm % 2)
-    if experiment.check:
-        resolution = Resolution(
-            resolution.order + 1,
-            resolution.width * 0.8,
-            resolution.most * 3 // 2,
-            resolution.parts,
-            7.0,
-        )
-    edges = outline(marginal, resolution.reach, 25 if problem.estimate else 9)
-    return quadrature(
-        name,
-        marginal,
-        edges,
-        turns(values if marginal.discrete else between(edges, 8)),
-        signal,
-        resolution,
-    )
+    found = found._replace(order=found.order + arm % 2)
+    return found.rechecked() if experiment.check else found
 
 
 def _under_test(experiment: Experiment, states: States) -> States:
-    """With the probabilities that a test gives its two hypotheses."""
+    """With a state for a point null, and the probabilities that a test gives its hypotheses."""
     if experiment.p_h0 is None:
         return states
     if experiment.point_masses:
@@ -518,6 +539,7 @@ def _under_test(experiment: Experiment, states: States) -> States:
 
 
 def _test_weights(experiment: Experiment, states: States) -> Array:
+    """The states' weights, scaled so that a test's hypotheses have their probabilities."""
     if experiment.p_h0 is None:
         return states.weights
     null, other = (experiment.evaluate(h, states.values) != 0 for h in experiment.hypotheses)
@@ -574,6 +596,7 @@ def posterior_after(problem: Parametric, experiment: Experiment, n: int, x: floa
 
 
 def experiment_at(problem: Parametric, values: Values) -> Experiment:
+    """With the posterior at these `values` of the parameters."""
     posterior = _posterior(problem, case_of(problem.inputs, values))
     p_h0 = None
     if problem.test:
@@ -583,6 +606,7 @@ def experiment_at(problem: Parametric, values: Values) -> Experiment:
 
 
 def case_of(names: Collection[str], values: Values) -> Case:
+    """The `values` of `names`, as a key for a cache."""
     return tuple((name, float(value)) for name, value in values.items() if name in names)
 
 

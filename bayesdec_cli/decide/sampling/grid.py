@@ -1,4 +1,17 @@
-"""Beliefs as weighted points, fine enough to be updated by a sample of a given size."""
+"""Bayes' theorem on a grid of one unknown, for every outcome that a sample may have.
+
+With states theta_j and weights w_j from a quadrature rule for the prior, an outcome x has
+
+    m(x) = sum of w_j f(x | theta_j),    and posterior weights  w_j f(x | theta_j) / m(x).
+
+The rule is composite Gauss-Legendre (Davis and Rabinowitz, 1984), with its counterpart for sums
+where the unknown is a count. Panels end at the losses' breakpoints, and are halved until they are
+a few standard errors of x wide. The integrand is then smooth on each, so the error falls
+geometrically with the order; a second grid measures it. The same rule sums over the outcomes.
+
+A sample may be so much sharper than the prior that no one grid resolves it everywhere. Each
+outcome then gets a window of states of its own.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -32,12 +45,21 @@ _SHORT = 4
 LANDMARK_SCORES = np.array([-7.5, -6.2, -5, -4, *np.arange(-3.2, 3.3, 0.4), 4, 5, 6.2, 7.5])
 
 # Their tails are light, so that a window is only a few standard errors wide.
-FAMILIES = ("normal", "gamma", "binomial", "poisson", "negative_binomial")
+LIGHT_TAILED = ("normal", "gamma", "binomial", "poisson", "negative_binomial")
+# A window ends where the outcome is this far into a tail of the likelihood.
 _BEYOND = np.log(1e-11)
 _WINDOWS_AT_ONCE = 100
+# The grid serves while it leaves no more than this much probability unresolved.
+_UNRESOLVED = 1e-6
+# A panel with less probability than this is not worth halving.
+_EMPTY = 1e-13
 
+# Points in each panel of outcomes.
 _ORDER = 5
+# Up to this many states each get landmarks of their own.
 _FEW_STATES = 24
+# Weights below exp of this are taken as 0, since numbers near underflow are slow.
+_LEAST_LOG = -600
 
 
 class States(NamedTuple):
@@ -65,8 +87,13 @@ class Resolution(NamedTuple):
     parts: int = 1
     reach: float = 7.5
 
+    def rechecked(self) -> "Resolution":
+        """One with other points throughout and shorter tails, whose answer shows the error."""
+        return Resolution(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
+
 
 def evenly(name: str, at: Array) -> States:
+    """The values `at`, with equal weights."""
     return States({name: at}, np.full(len(at), 1 / len(at)))
 
 
@@ -79,6 +106,7 @@ def centre_and_spread(outcome: Distribution, count: int) -> tuple[Array, Array]:
 
 
 def levels(scores: Array) -> Array:
+    """The standard normal cdf."""
     return Normal(0, 1).cdf(scores)
 
 
@@ -134,18 +162,18 @@ def quadrature(
     name: str,
     marginal: Marginal,
     edges: Array,
-    turns: Array,
+    breaks: Array,
     signal: Signal,
     resolution: Resolution,
 ) -> States:
     """The grid of an unknown: panels are halved until a sample cannot resolve them.
 
-    The `turns` of the losses are edges too, and the panels about them are halved first.
+    The losses' breakpoints, `breaks`, are edges too, and the panels about them are halved first.
     """
     discrete = marginal.discrete
-    # A count at a turn has a panel of its own, as it may belong to either side.
+    # A count at a breakpoint has a panel of its own, as it may belong to either side.
     edges = np.concatenate(
-        [between(edges, resolution.parts), turns, *[turns - 1, turns + 1] * discrete]
+        [between(edges, resolution.parts), breaks, *[breaks - 1, breaks + 1] * discrete]
     )
     edges = distinct(np.floor(edges) if discrete else edges)
     most = len(edges) + resolution.most
@@ -155,11 +183,11 @@ def quadrature(
             wide = np.abs(np.diff(centre)) / (spread[:-1] + spread[1:]) * 2 > resolution.width
         widths = np.diff(edges)
         wide &= widths > (_SHORT * resolution.order if discrete else 1e-12 * np.abs(edges[1:]))
-        # However many panels there are, those near a turn are resolved, since the choice is there.
+        # However many panels there are, those near a breakpoint are resolved: the choice is there.
         middles = edges[:-1] + (widths // 2 if discrete else widths / 2)
-        near = (np.abs(middles[:, None] - turns) < 3 * widths[:, None]).any(axis=1)
+        near = (np.abs(middles[:, None] - breaks) < 3 * widths[:, None]).any(axis=1)
         mass = np.diff(marginal.cdf(edges))
-        others = np.flatnonzero(wide & ~near & (mass > 1e-13))
+        others = np.flatnonzero(wide & ~near & (mass > _EMPTY))
         room = max(most - len(edges), 0)
         if len(others) > room:
             others = others[np.argsort(-mass[others])[: (room + 1) // 2]]
@@ -241,20 +269,22 @@ def ranked(values: Array, weights: Array, shares: Array) -> Array:
 
 
 class Windows(NamedTuple):
-    """Each has `cells` points. A mesh will do while its own are `gap` standard errors apart."""
+    """Each has `cells` points. The grid will do while its own are `gap` standard errors apart."""
 
     marginal: Marginal
     gap: float
     cells: int
 
     def needed(self, states: States, outcome: Distribution) -> bool:
-        """`outcome` is in each of the mesh's `states`."""
+        """`outcome` is in each of the grid's `states`."""
         [points], weights = states.values.values(), states.weights
         centre, spread = centre_and_spread(outcome, len(points))
         steps = np.diff(centre)
         # One window cannot hold two peaks of the likelihood.
         monotone = (steps >= 0).all() or (steps <= 0).all()
-        return bool(monotone and weights[1:] @ (np.abs(steps) > self.gap * spread[1:]) > 1e-6)
+        return bool(
+            monotone and weights[1:] @ (np.abs(steps) > self.gap * spread[1:]) > _UNRESOLVED
+        )
 
     def about(
         self, x: Array, states: States, outcome: Callable[[Array], Distribution]
@@ -305,6 +335,7 @@ class Updated(NamedTuple):
 
 
 def outcome_of(statistic: Formula, values: Values, n: Value) -> Distribution:
+    """The distribution of x in a sample of `n`; with no sample, x is 0."""
     return statistic.bind({**values, SIZE: n + 0.0}) if np.any(n) else DiscreteUniform(0, 0)
 
 
@@ -416,9 +447,8 @@ class Updater:
             top = logs.max(axis=1, keepdims=True)
             # An outcome that no state allows teaches nothing.
             np.copyto(logs, prior, where=~np.isfinite(top))
-            # Weights that underflow are slow to reach and to multiply.
             logs -= np.where(np.isfinite(top), top, 0)
-            weights = np.exp(np.maximum(logs, -600)) * (logs > -600)
+            weights = np.exp(np.maximum(logs, _LEAST_LOG)) * (logs > _LEAST_LOG)
             total = weights.sum(axis=1, keepdims=True)
             top = np.where(top < np.inf, top, -np.inf)
             yield Updated(rows, (top + np.log(total))[:, 0], {**values, **known}, weights / total)
@@ -437,5 +467,6 @@ class Updater:
 
 
 def shares(logs: Array, outcomes: Outcomes) -> Array:
+    """The probability that each of the `outcomes` stands for, from their log densities."""
     p = np.exp(logs - logs.max()) * outcomes.widths
     return np.asarray(p / p.sum())

@@ -1,4 +1,13 @@
-"""What a plan does when the unknown has a given value: its risk and operating characteristic."""
+"""The operating characteristic and the risk function: what a plan does at a given theta.
+
+    P(a | theta) = P(d(x) = a | theta),        R(theta, d) = E[L(d(x), theta) + cost | theta]
+
+(Wald, 1950). For actions these come from the outcome's cdf at the ends of the decision regions,
+and are exact. An estimate's risk is summed over the counts, or integrated over normal scores. A
+sequential plan's is a sum over the places where it stops.
+
+`appraise` sets the user's own rules beside the best plan in these terms.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,8 +29,19 @@ from bayesdec_cli.model.expression import evaluate, names_of
 from bayesdec_cli.model.numerics import integrate
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Rule
 
+# A sum over more counts than this goes in strides, as its terms are then smooth.
 _MOST_COUNTS = 2_000
+# A costly estimate is found at this many outcomes at most.
+_MOST_ESTIMATES = 4_000
+# The first edges of an integral over a measurement, as normal scores.
 _SCORES = np.array([-10.0, -6, -3, 0, 3, 6, 10])
+# That integral's tolerance, and a looser one where the estimates are interpolated.
+_RTOL, _INTERPOLATED_RTOL = 1e-8, 1e-5
+# A risk is infinite if the outermost scores still hold this share of it, and a Bayes risk if it
+# moves by that share with the reach of the grid.
+_IN_TAILS, _UNSETTLED = 1e-3, 0.01
+# A sequential plan is judged in a state where it has planned for this much of the probability.
+_PLANNED = 0.999
 
 
 class Performance(NamedTuple):
@@ -115,16 +135,16 @@ class OperatingCharacteristic:
             experiment.states(0, 1) for experiment in (self.experiment, self.experiment.rechecked())
         )
         risk, other = (s.weights @ self.performance(plan, s.values[self.name]).risk for s in both)
-        return float(risk) if np.isclose(risk, other, rtol=0.01, atol=0) else np.nan
+        return float(risk) if np.isclose(risk, other, rtol=_UNSETTLED, atol=0) else np.nan
 
     def chances(self, plan: FixedPlan, states: States) -> Array:
         """Each action's probability, as [action, state]."""
-        runs = plan.choose
-        assert isinstance(runs, DecisionRegions)
-        p = runs.chances(
+        regions = plan.choose
+        assert isinstance(regions, DecisionRegions)
+        p = regions.chances(
             self.preposterior.updater.outcome(states.values, plan.n), len(states.weights)
         )
-        return np.asarray((np.arange(len(self.experiment.losses))[:, None] == runs.actions) @ p)
+        return np.asarray((np.arange(len(self.experiment.losses))[:, None] == regions.actions) @ p)
 
     def performance(self, plan: FixedPlan | SequentialPlan, at: Array) -> Performance:
         if isinstance(plan, SequentialPlan):
@@ -172,7 +192,7 @@ class OperatingCharacteristic:
         """A Bayes estimate that takes a quadrature is found at `x`, and interpolated."""
         if not plan.costly:
             return plan.choose
-        x = distinct(np.append(x[:: -(-len(x) // 4_000)], x[-1]))
+        x = distinct(np.append(x[:: -(-len(x) // _MOST_ESTIMATES)], x[-1]))
         estimates = plan.choose(x)
         return lambda seen: np.interp(seen, x, estimates)
 
@@ -184,12 +204,12 @@ class OperatingCharacteristic:
             return logs, self._loss(choose(x), at[case], plan.n, x)[None]
 
         edges = np.repeat(_SCORES[:, None], len(at), axis=1)
-        scale, (risk,) = integrate(terms, edges, 1e-5 if plan.costly else 1e-8)
+        scale, (risk,) = integrate(terms, edges, _INTERPOLATED_RTOL if plan.costly else _RTOL)
         # A risk that still rests on the remotest outcomes does not exist.
         with np.errstate(all="ignore"):
             logs, (ends,) = terms(_SCORES[None, [0, -1]], np.arange(len(at))[:, None])
             risk = risk * np.exp(scale)
-            endless = np.abs(ends * np.exp(logs)).max(axis=1) > 1e-3 * np.abs(risk)
+            endless = np.abs(ends * np.exp(logs)).max(axis=1) > _IN_TAILS * np.abs(risk)
         return np.where(endless & (risk != 0), np.inf, risk)
 
     def _stepwise(self, plan: SequentialPlan, at: Array) -> Performance:
@@ -200,7 +220,7 @@ class OperatingCharacteristic:
         p = share * outcome.pdf(x)
         with np.errstate(invalid="ignore"):
             # In a state that leads beyond the totals that were planned for, nothing can be said.
-            p = p / np.where(p.sum(axis=0) > 0.999, p.sum(axis=0), np.nan)
+            p = p / np.where(p.sum(axis=0) > _PLANNED, p.sum(axis=0), np.nan)
             risk = (p * (self._loss(choice, at, n, x) + self.planner.cost(n))).sum(axis=0)
         chances = (np.arange(len(self.experiment.losses))[:, None] == choice.T) @ p
         return Performance(risk, None if self.preposterior.estimating else chances, n[:, 0] @ p)
@@ -256,6 +276,7 @@ def _priced(
 
 
 def judged_at(operating: OperatingCharacteristic) -> Array:
+    """The values of the unknown at which plans are shown: the user's, or round ones."""
     experiment = operating.experiment
     if stated := operating.planner.sampling.at:
         at = np.array([evaluate(number, experiment.values) for number in stated])

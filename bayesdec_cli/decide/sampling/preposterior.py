@@ -1,4 +1,17 @@
-"""Plans of a fixed size: what to do for each outcome."""
+"""Preposterior analysis: the Bayes risk of deciding after a sample of a given size.
+
+    r(n) = E over x of  min over a of  E[L(a, theta) | x],        EVSI(n) = r(0) - r(n)
+
+(Raiffa and Schlaifer, 1961, chapter 4; Berger, 1985, section 7.2). A `BayesRisk` gives r(n) and its
+numerical error, by one of three routes:
+
+- a closed form, exact, for a conjugate pair under an affine or a quadratic loss;
+- a grid, for one unknown or for independent arms, whose error is the change under a second grid;
+- simulation with regression, for tied unknowns, to `ACCURACY` and with its standard error.
+
+`OneSample` also gives the Bayes rule itself, and prices any other. `ImproperPrior` is for an
+estimate whose loss is the same whatever x is, so that x needs no distribution.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,7 +27,6 @@ from bayesdec_cli.decide.sampling.experiment import Experiment, posterior_after,
 from bayesdec_cli.decide.sampling.grid import (
     Outcomes,
     centre_and_spread,
-    outcome_of,
     project,
     ranked,
     shares,
@@ -25,7 +37,7 @@ from bayesdec_cli.decide.sampling.simulation import (
     cross_fitted,
     draw_from,
     mean_and_error,
-    normalised,
+    reweighted,
 )
 from bayesdec_cli.decide.sampling.terminal_loss import SEEN, EstimationLoss, TerminalLoss, best_of
 from bayesdec_cli.decide.statistical.estimates import best_estimate
@@ -41,14 +53,22 @@ from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.sampling import OUTCOME, SIZE, Rule
 from bayesdec_cli.model.statistical import ESTIMATE, NEXT
 
+# Each round of the search for a change of action cuts its bracket into this many parts.
 _SECTIONS = 12
-_SCANNED = 100_000
+# A user's rule is tried at so many counts, or so many values of a measurement.
+_SCANNED_COUNTS, _SCANNED_VALUES = 100_000, 2_000
 
 # Cells of outcomes by states: for one of many sizes, and for the size that is reported.
 _ROUGH, _FINE = 200_000, 4_000_000
 # The path through Pólya's urn takes a step for each trial.
 CLOSED_SIZES = 2_000_000
 _AT_ONCE = 200_000
+# Up to this many outcomes, a sum over them is quicker than finding the decision regions.
+_FEW_OUTCOMES = 150
+# A prior is heavy-tailed if its grid is this many times as wide as its quartiles.
+_HEAVY = 1e3
+# A posterior is unresolved if one state has more weight than this: for its variance, or otherwise.
+_LUMP_FOR_MEANS, _LUMP = 0.4, 0.1
 # Bins serve while this share of the draws, some thousands, is within a standard error of another.
 _LEAST_ALIKE = 0.03
 # Other draws may agree by luck. Twice the largest change in three covers an error 19 times in 20.
@@ -62,12 +82,16 @@ ACCURACY = 0.005
 _SLIGHT = 0.02
 _UNSEEN = {SIZE: 0.0, OUTCOME: 0.0}
 
+# Outcomes of an arm that are less likely than this are left out.
+_NEGLIGIBLE = 1e-18
+# Without a prior, the losses after these outcomes must agree to the quadrature's error.
+_SAME_LOSS = 1e-5
 EXAMPLE_OUTCOMES = (1.0, 2.0, 10.0)
 
 
 @dataclass(frozen=True, eq=False)
 class DecisionRegions:
-    """Run `k` takes `actions[k]` for outcomes above `cuts[k - 1]`, up to `cuts[k]`."""
+    """Region `k` takes `actions[k]` for outcomes above `cuts[k - 1]`, up to `cuts[k]`."""
 
     cuts: Array
     actions: Array
@@ -79,7 +103,7 @@ class DecisionRegions:
         return cls(cuts[at], actions[np.append(at, -1)])
 
     def spans(self, support: tuple[Value, Value], discrete: bool) -> list[list[float | None]]:
-        """Each run's ends, where `support` holds the least and the greatest outcomes by state."""
+        """Each region's ends; `support` holds the least and the greatest outcomes by state."""
         lows = [np.min(support[0]), *(self.cuts + discrete)]
         highs = [*self.cuts, np.max(support[1])]
         kind = int if discrete else float
@@ -92,15 +116,18 @@ class DecisionRegions:
         return np.asarray(self.actions[np.searchsorted(self.cuts, x)])
 
     def chances(self, outcome: Distribution, states: int) -> Array:
-        """The probability of each run, as [run, state]."""
+        """The probability of each region, as [region, state]."""
         below = outcome.cdf(self.cuts[:, None]) + np.zeros(states)
-        # The last run is taken from its own tail, which keeps the digits of a small chance.
+        # The last region is taken from its own tail, which keeps the digits of a small chance.
         last = outcome.sf(np.append(-np.inf, self.cuts)[-1]) + np.zeros(states)
         return np.maximum(np.vstack([np.diff(below, axis=0, prepend=0), last]), 0)
 
 
 class FixedPlan(NamedTuple):
-    """`choose` gives an estimate for each outcome, or is the runs of a choice among actions."""
+    """A sample of `n`, after which `choose` gives an estimate, or is the `DecisionRegions`.
+
+    A `costly` estimate takes a quadrature, so it is found at some outcomes and interpolated.
+    """
 
     n: int
     choose: Callable[[Array], Array]
@@ -146,13 +173,17 @@ def plan_of(
             raise ProblemError(message, rule.place, "write 'rest' for one of its actions")
         return chosen
 
-    count = int(min(_SCANNED, np.ptp(marks) + 1)) if discrete else 2_000
+    count = int(min(_SCANNED_COUNTS, np.ptp(marks) + 1)) if discrete else _SCANNED_VALUES
     x = np.append(np.linspace(marks[0], marks[-1], count), marks)
     return FixedPlan(n, regions_of(choose, distinct(np.round(x) if discrete else x), discrete, 14))
 
 
 class BayesRisk(ABC):
-    """The risk of each size, without its cost. `work` counts the cells that were evaluated."""
+    """The Bayes risk of each size, without its cost.
+
+    `work` counts the numbers that were evaluated. The search for the best size budgets by it, and
+    not by the clock, so that its answer is the same on every machine.
+    """
 
     # Whether the risks are simulated, so that sizes close together cannot be told apart.
     noisy = False
@@ -162,6 +193,7 @@ class BayesRisk(ABC):
         self._known = cache(self._risk)
 
     def risk(self, n: int, fine: bool = False) -> float:
+        """A rough figure serves to compare sizes; a `fine` one is for the size that is reported."""
         return self._known(n, fine)
 
     def spend(self, cells: int) -> None:
@@ -192,12 +224,16 @@ class BayesRisk(ABC):
 
 
 class _Run(NamedTuple):
-    """The risk from one set of draws, its error, and by action its probability and its part."""
+    """What one set of draws gives: the risk, its error, and each action's probability and part.
+
+    `rule` is one replicate's rising outcomes of the first sample, and its choices at them.
+    """
 
     risk: float
     error: float
     chances: Array
     parts: Array
+    rule: tuple[Array, Array]
 
 
 class SimulatedSamples(BayesRisk):
@@ -222,8 +258,15 @@ class SimulatedSamples(BayesRisk):
 
     def price(self, n: int) -> tuple[Array, Array]:
         """The probability that each action is taken in the end, and its part of the risk."""
-        risk, _, chances, parts = self._settled(n)
+        risk, _, chances, parts, _ = self._settled(n)
         return chances, parts + chances * (risk - parts.sum())
+
+    def rule(self, n: int) -> Callable[[Array], Array]:
+        """The choice that was fitted for each outcome, where there is one sample."""
+        x, choices = self._settled(n).rule
+        if self.experiment.estimating:
+            return partial(np.interp, xp=x, fp=choices)
+        return DecisionRegions.of(x[:-1], choices)
 
     def informed_risk(self) -> float:
         return self._informed
@@ -236,7 +279,7 @@ class SimulatedSamples(BayesRisk):
         for points in POINTS[1:]:
             run = self._run(n, points)
             evsi = max(self._now - run.risk, _SLIGHT * (self._now - self._informed))
-            stake = run.risk if self.experiment.problem.estimate else evsi
+            stake = run.risk if self.experiment.estimating else evsi
             if run.error <= ACCURACY * abs(stake):
                 break
         return run
@@ -244,19 +287,16 @@ class SimulatedSamples(BayesRisk):
     def _simulate(self, n: int, points: int) -> _Run:
         experiment, terminal = self.experiment, self._terminal
         (values, weights, *_), scores, effective = self._draws(points)
-        drawn = [
-            draw_from(outcome_of(statistic.formula, {**experiment.values, **values}, n), z)
-            for statistic, z in zip(experiment.statistics, scores, strict=False)
-        ]
-        with np.errstate(divide="ignore"):
-            weights = normalised(np.log(weights) + sum(logs for _, logs in drawn))
+        arms = range(len(experiment.samples))
+        drawn = [draw_from(experiment.outcome(arm, values, n), scores[arm]) for arm in arms]
+        weights = reweighted(weights, np.sum([logs for _, logs in drawn], axis=0))
         self.spend(30 * len(weights) * len(drawn))
         outcomes = np.array([x for x, _ in drawn])
         seen = {SIZE: float(n), OUTCOME: outcomes[0]}
         features = terminal.features(known := {**values, **seen})
         # What a choice saves is far less noisy than what it loses; an estimate's loss is small.
         baseline, level = 0.0, 0.0
-        if not experiment.problem.estimate:
+        if not experiment.estimating:
             baseline, level = terminal.loss(self._choice_now, {**values, **_UNSEEN}), self._now
         centre = features @ weights[:, None]
         rules = []
@@ -270,19 +310,23 @@ class SimulatedSamples(BayesRisk):
         # Halving the intervals changes what bias or noise costs a rule at least fourfold, so a
         # third of the change to a neighbouring spline is about what the best one still loses.
         misfit = (risks[max(best - 1, 0) : best + 2].max() - risk) / 3
-        taken = np.zeros(len(weights), dtype=int) if experiment.problem.estimate else choice
+        taken = np.zeros(len(weights), dtype=int) if experiment.estimating else choice
         chances, parts = (
             np.bincount(taken, w, len(experiment.losses)) for w in (weights, weights * losses)
         )
-        return _Run(level + risk, COVERAGE * error + float(misfit), chances, parts)
+        rising = np.argsort(outcomes[0, :points])[:: -(-points // POINTS[1])]
+        rule = outcomes[0, rising], choice[rising]
+        return _Run(level + risk, COVERAGE * error + float(misfit), chances, parts, rule)
 
 
 class OneSample(BayesRisk):
+    """A sum over the outcomes of one sample, or the closed form where there is one."""
+
     def __init__(self, experiment: Experiment) -> None:
         super().__init__()
         self.experiment = experiment
         self.updater = experiment.updater(self.spend)
-        self.estimating = experiment.problem.estimate is not None
+        self.estimating = experiment.estimating
         self.discrete = self.updater.statistic.discrete
         self._features = cache(lambda n: self.terminal(n).table(self.updater.states(n)))
 
@@ -322,9 +366,10 @@ class OneSample(BayesRisk):
         return logs, *terminal.decide(means, self.known(n, x))
 
     def most(self, n: int, fine: bool) -> int:
+        """How many outcomes to sum over."""
         cells = (_FINE if fine else _ROUGH) // (self.updater.breadth(n) + 20)
         # Where each outcome takes a search of its own, the fewest must do.
-        cells *= not (self.estimating and not self.experiment.quadratic and self.updater.sharp(n))
+        cells *= not (not self.experiment.by_means and self.updater.sharp(n))
         return max(cells, 400) * (2 if self.experiment.check else 1)
 
     def bayes(self, n: int, fine: bool = True, marks: Array | None = None) -> FixedPlan:
@@ -333,17 +378,19 @@ class OneSample(BayesRisk):
         def choose(x: Array) -> Array:
             return self.decide(n, np.ravel(x))[1].reshape(np.shape(x))
 
+        if fine and (simulation := self.simulation(n)):
+            return FixedPlan(n, simulation.rule(n), costly=self.estimating)
         if self.estimating:
             return FixedPlan(n, choose, costly=self.updater.pair is None)
         scan = between(self.updater.landmarks(n) if marks is None else marks, 8 if fine else 1)
-        if spikes := self.experiment.point_masses:
-            at = {self.experiment.names[0]: np.array(spikes)}
+        if masses := self.experiment.point_masses:
+            at = {self.experiment.names[0]: np.array(masses)}
             scan = np.append(scan, self.updater.outcome(at, n).quantile(0.5))
         scan = distinct(np.round(scan) if self.discrete else scan)
         return FixedPlan(n, regions_of(choose, scan, self.discrete, 12 if fine else 4))
 
     def by_tails(self, n: int) -> bool:
-        """Whether runs are better weighed by the outcome's cdf in each state than by a sum."""
+        """Whether regions are better weighed by the outcome's cdf in each state than by a sum."""
         summed = self.updater.statistic.family.name in ("hypergeometric", "beta_binomial")
         named = OUTCOME in self.experiment.named
         return not (self.updater.pair or self.estimating or summed or named) and n > 0
@@ -351,13 +398,13 @@ class OneSample(BayesRisk):
     def price(
         self, plan: FixedPlan, fine: bool = True, values: Values | None = None
     ) -> tuple[Array, Array]:
-        """The probability of each run, and its part of the risk; an estimator is one run."""
+        """The probability of each region, and its part of the risk; an estimator is one region."""
         n, choose, _ = plan
         terminal = self.terminal(n)
-        runs = choose if isinstance(choose, DecisionRegions) else None
-        if runs and self.by_tails(n):
+        regions = choose if isinstance(choose, DecisionRegions) else None
+        if regions and self.by_tails(n):
             states = self.updater.states(n)
-            p = runs.chances(self.updater.outcome(states.values, n), len(states.weights))
+            p = regions.chances(self.updater.outcome(states.values, n), len(states.weights))
             features = (
                 terminal.features({**states.values, SIZE: float(n)})
                 if terminal.names_sample
@@ -366,15 +413,17 @@ class OneSample(BayesRisk):
             self.spend(30 * p.size)
             chances = p @ states.weights
             means = (features * states.weights) @ p.T / np.maximum(chances, 1e-300)
-            losses = terminal.expected(runs.actions, means, self.known(n, 0.0, values))
+            losses = terminal.expected(regions.actions, means, self.known(n, 0.0, values))
             return chances, chances * losses
-        outcomes = self.updater.outcomes(n, self.most(n, fine), runs.cuts if runs else None)
+        outcomes = self.updater.outcomes(n, self.most(n, fine), regions.cuts if regions else None)
         x = outcomes.x
-        if runs:
+        if regions:
             logs, means = self.means(n, x)
-            within = np.searchsorted(runs.cuts, x) == np.arange(len(runs.actions))[:, None]
+            within = np.searchsorted(regions.cuts, x) == np.arange(len(regions.actions))[:, None]
             p = within * shares(logs, outcomes)
-            return p.sum(axis=1), terminal.expected(runs(x), means, self.known(n, x, values)) @ p.T
+            return p.sum(axis=1), terminal.expected(
+                regions(x), means, self.known(n, x, values)
+            ) @ p.T
         estimates, logs, losses = choose(x), np.empty(len(x)), np.empty(len(x))
         for part in self.updater.update(n, x):
             found = terminal.loss(estimates[part.rows, None], part.values)
@@ -385,7 +434,7 @@ class OneSample(BayesRisk):
 
     def simulation(self, n: int) -> SimulatedSamples | None:
         """The regression, for a sample so sharp that it would learn the noise in the bins."""
-        if not (n and self.experiment.tied) or (self.estimating and not self.experiment.quadratic):
+        if not (n and self.experiment.tied) or not self.experiment.by_means:
             return None
         states = self.updater.states(n)
         centre, spread = centre_and_spread(
@@ -408,7 +457,8 @@ class OneSample(BayesRisk):
         most = self.most(n, fine)
         listed = not n or (
             self.discrete
-            and np.ptp(self.updater.landmarks(n)) < (most if not self.by_tails(n) else 150)
+            and np.ptp(self.updater.landmarks(n))
+            < (most if not self.by_tails(n) else _FEW_OUTCOMES)
         )
         if not (listed or self.estimating):
             return float(self.price(self.bayes(n, fine), fine)[1].sum())
@@ -433,7 +483,7 @@ class OneSample(BayesRisk):
         if self.updater.pair or self.discrete or states.edges is None or not states.order:
             return False
         quartiles = self.experiment.posterior.marginal(self.experiment.names[0]).quantile(QUARTILES)
-        return bool(np.ptp(states.edges) > 1e3 * np.ptp(quartiles))
+        return bool(np.ptp(states.edges) > _HEAVY * np.ptp(quartiles))
 
     def _with_tails_extrapolated(
         self, n: int, outcomes: Outcomes, logs: Array, losses: Array
@@ -441,7 +491,7 @@ class OneSample(BayesRisk):
         """Far out, states lie too thinly to hold a posterior; the farthest that do stand in."""
         peaks = np.concatenate([u.weights.max(axis=1) for u in self.updater.update(n, outcomes.x)])
         middle = int(np.argmax(logs))
-        thin = np.flatnonzero(peaks > (0.4 if self.experiment.quadratic else 0.1))
+        thin = np.flatnonzero(peaks > (_LUMP_FOR_MEANS if self.experiment.quadratic else _LUMP))
         held = slice(
             thin[thin <= middle].max(initial=-1) + 1, thin[thin >= middle].min(initial=len(logs))
         )
@@ -452,11 +502,8 @@ class OneSample(BayesRisk):
         return float(p @ losses[held] + (1 - p.sum()) * losses[held][ends].mean())
 
     def informed_risk(self) -> float:
-        pair, values, terminal = (
-            self.updater.pair,
-            self.experiment.values,
-            self.experiment.terminal_loss(1),
-        )
+        pair, values = self.updater.pair, self.experiment.values
+        terminal = self.experiment.terminal_loss(1)
         if not (pair and self._formula):
             at, weights, *_ = self.updater.states(1)
         elif self.estimating:
@@ -469,7 +516,7 @@ class OneSample(BayesRisk):
             terminal.loss(terminal.decide(terminal.features(at), values)[0], at) @ weights
         )
         # A known state would be estimated more closely than by the nearest candidate.
-        return min(found, 0.0) if self.estimating and not self.experiment.quadratic else found
+        return min(found, 0.0) if not self.experiment.by_means else found
 
     @cached_property
     def _formula(self) -> bool:
@@ -509,13 +556,19 @@ class OneSample(BayesRisk):
 
 
 def _additive(experiment: Experiment) -> bool:
+    """Whether each amount is a sum of terms in one independent arm each."""
     terms = experiment.terminal_loss(1).terms
     alone = all(len(t.names & set(experiment.names)) == 1 and SIZE not in t.names for t in terms)
-    return alone and experiment.independent and not experiment.problem.estimate
+    return alone and experiment.independent and not experiment.estimating
 
 
 class SummedSamples(BayesRisk):
-    """Where amounts add up over the arms, each arm is updated alone."""
+    """A sum over the joint outcomes of several samples of one size, as in an A/B test.
+
+    Where the amounts add up over independent arms, each arm is updated alone; and where each action
+    then turns on one arm, the least of them needs only the arms' own cdfs. Two samples may also
+    have any other amounts, or share one unknown.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__()
@@ -530,15 +583,16 @@ class SummedSamples(BayesRisk):
         return float(self.price(n, fine)[1].sum())
 
     def error(self, n: int) -> float:
-        estimating = self.experiment.problem.estimate is not None
-        return self.change_to(SummedSamples(self.experiment.rechecked()), n, estimating)
+        return self.change_to(
+            SummedSamples(self.experiment.rechecked()), n, self.experiment.estimating
+        )
 
     def price(self, n: int, fine: bool = True) -> tuple[Array, Array]:
         """The probability that each action is taken in the end, and its part of the risk."""
         if not self._additive:
             return self._jointly(n)
         base, changes, chances = self._changes(n, 20_000 if fine else 4_000)
-        common, own = zip(*map(_apart, changes), strict=True)
+        common, own = zip(*map(_common_and_own, changes), strict=True)
         moved = np.array([change.any(axis=1) for change in own])
         if (moved.sum(axis=0) <= 1).all():
             return _least_of_independent(base, list(zip(moved, own, common, chances, strict=True)))
@@ -577,7 +631,7 @@ class SummedSamples(BayesRisk):
                     means[row, part.rows] = (values * part.weights).sum(axis=1)
             p = shares(logs, outcomes)
             now[own, 0] = means @ p
-            found.append((own, means[:, p > 1e-18], p[p > 1e-18]))
+            found.append((own, means[:, p > _NEGLIGIBLE], p[p > _NEGLIGIBLE]))
         known = {**experiment.values, SIZE: float(n)}
         base = actions.losses(now, known)
         changes = []
@@ -588,18 +642,20 @@ class SummedSamples(BayesRisk):
         return base[:, 0], changes, [p for *_, p in found]
 
     def _features(self, size_class: int, n: int) -> Array:
+        """On the product of two arms' grids, as [feature, state, state]."""
         first, second = (updater.states(size_class) for updater in self.updaters)
         terminal = self.experiment.terminal_loss(1)
         JOINT.check(3 * len(first.weights) * len(second.weights), self._place, "lower 'max'")
         rows = {name: at[:, None] for name, at in first.values.items()}
         rows[SIZE] = np.full((len(first.weights), 1), float(n))
         features = terminal.features({**rows, **second.values})
-        if not self.experiment.problem.estimate:
+        if not self.experiment.estimating:
             for table, term in zip(features, terminal.terms, strict=False):
                 project(table, term, rows, second, self.experiment.evaluate)
         return features
 
     def _jointly(self, n: int) -> tuple[Array, Array]:
+        """As `price`, over every pair of outcomes of two samples."""
         terminal = self.experiment.terminal_loss(1)
         weights, chances = [], []
         for updater in self.updaters:
@@ -614,14 +670,14 @@ class SummedSamples(BayesRisk):
             self.spend(features.size * len(chances[0]) // 100)
             means, p = weights[0] @ features @ weights[1].T, np.outer(*chances)
         else:
-            means, p = self._tied(
+            means, p = self._shared_unknown(
                 n, *(w * p[:, None] for w, p in zip(weights, chances, strict=True))
             )
         choice, losses = terminal.decide(means, {**self.experiment.values, SIZE: float(n)})
-        choice = np.zeros(losses.shape, dtype=int) if self.experiment.problem.estimate else choice
+        choice = np.zeros(losses.shape, dtype=int) if self.experiment.estimating else choice
         return self._totals(choice, losses, p)
 
-    def _tied(self, n: int, first: Array, second: Array) -> tuple[Array, Array]:
+    def _shared_unknown(self, n: int, first: Array, second: Array) -> tuple[Array, Array]:
         """The features' means and the probability of each pair of outcomes, in shared states.
 
         `first` and `second` are each sample's joint probabilities, [outcome, state].
@@ -636,7 +692,7 @@ class SummedSamples(BayesRisk):
         return sums / np.maximum(p, 1e-300), p / p.sum()
 
 
-def _apart(change: Array) -> tuple[Array, Array]:
+def _common_and_own(change: Array) -> tuple[Array, Array]:
     """What an arm adds to most actions alike, which sways no choice; and what it adds beyond."""
     ends = change[:, [0, len(change[0]) // 3, -1]]
     alike = (np.abs(ends[:, None] - ends) <= 1e-9 * np.abs(ends).max()).all(axis=-1)
@@ -686,7 +742,11 @@ def several_samples(experiment: Experiment) -> SummedSamples | SimulatedSamples:
 
 
 class ImproperPrior(BayesRisk):
-    """`experiment` is that of the problem's stand-in."""
+    """An estimate's risk under an improper prior, which gives the outcome no distribution.
+
+    None is needed where the posterior loss is the same after every outcome, as for a location under
+    a flat prior or a scale under a reciprocal one. `experiment` is that of its `stand_in`.
+    """
 
     def __init__(self, problem: Parametric, values: Values, seed: int) -> None:
         super().__init__()
@@ -723,6 +783,6 @@ class ImproperPrior(BayesRisk):
         loss, *others = (
             self.decide(n, x)[1] for x in EXAMPLE_OUTCOMES[: len(EXAMPLE_OUTCOMES) if fine else 1]
         )
-        if not np.allclose(others, loss, rtol=1e-5, atol=0):
+        if not np.allclose(others, loss, rtol=_SAME_LOSS, atol=0):
             raise self._unplanned()
         return loss

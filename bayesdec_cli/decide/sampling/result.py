@@ -20,6 +20,10 @@ class Lazy(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return iter(self._make())
 
+    def __reduce__(self) -> tuple[type, tuple[list[T]]]:
+        """It is pickled as the list itself."""
+        return list, (list(self),)
+
 
 def cut(items: Iterable[T], rows: int | None) -> tuple[Iterable[T], bool]:
     """The first `rows` of `items`, and whether that is all."""

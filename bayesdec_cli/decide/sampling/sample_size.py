@@ -1,4 +1,13 @@
-"""The best size of a fixed sample."""
+"""The optimal size of a fixed sample: the n with the least Bayes risk plus cost, r(n) + c(n).
+
+See Berger (1985, section 7.2). Counts make that total jagged, so it is searched by branch and
+bound. More data never raise the Bayes risk, so while the cost rises, no size between two that were
+tried, a and b, has a total below r(b) + c(a + 1). Gaps are split until that rules out every one,
+and the size is then `proven` best. Where an amount names n or x there is no such bound; there, and
+once the work allowed is spent, only the gaps that come near the best total are split.
+
+`Planner` puts a size, a sequential plan and acting now side by side.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -11,8 +20,8 @@ import numpy as np
 from bayesdec_cli.decide.sampling.experiment import Experiment
 from bayesdec_cli.decide.sampling.preposterior import (
     BayesRisk,
-    ImproperPrior,
     OneSample,
+    SummedSamples,
     several_samples,
 )
 from bayesdec_cli.decide.sampling.sequential import HORIZON, SequentialPlan, backward_induction
@@ -23,16 +32,16 @@ from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.expression import Number, evaluate
 from bayesdec_cli.model.sampling import SIZE, Sampling
 
-# Every size is tried where that takes a formula and no more than these.
-_ALL_SIZES = 1_000_000
-QUICK_SIZES = 3_000
-# Without a formula, a curve this short is still filled in while work remains.
+# A closed form is evaluated at every size up to the first of these; in a sweep, up to the second.
+_ALL_SIZES, _QUICK_SIZES = 1_000_000, 3_000
+# Without one, `solve` still fills in a curve this short.
 _SHOWN_SIZES = 1_000
-_AT_ONCE = 8
+# Work to spend freely, about a third of a second; and in all, on a proof or a jagged curve.
+_FREE_WORK, _MOST_WORK = 25_000_000, 250_000_000
 # The total is flat at its least, so a simulation cannot tell sizes within this share of the best.
 _NEAR = 0.03
-# Cells to spend on sizes once the best is bracketed, and how many times that on a jagged curve.
-_BUDGET, _JAGGED = 25_000_000, 10
+# A free sample must gain more than this share of the loss, by which quadrature may err.
+_QUADRATURE_NOISE = 1e-9
 
 SIZES = Limit("observations in a new sample", 1_000_000_000)
 
@@ -49,6 +58,10 @@ class RiskCurve(NamedTuple):
     def totals(self) -> Array:
         return np.asarray(self.risks + self.costs)
 
+    def lows(self, gaps: Array) -> Array:
+        """The lesser total at the two ends of each gap."""
+        return np.asarray(np.minimum(self.totals[gaps], self.totals[gaps + 1]))
+
     @property
     def best(self) -> int:
         """The index of the best size above 0."""
@@ -62,64 +75,57 @@ class RiskCurve(NamedTuple):
 
 
 def search(
-    preposterior: BayesRisk,
-    cost: Callable[[Array], Array],
-    most: int,
-    monotone: bool,
-    thorough: bool,
+    risk: BayesRisk, cost: Callable[[Array], Array], most: int, monotone: bool, thorough: bool
 ) -> RiskCurve:
-    """Narrow down the best size; if `thorough`, go on to the sizes in between.
+    """Sizes up to `most`, the best among them. The bound needs a risk that is `monotone` in n.
 
-    Where the risk is `monotone` in n and the cost rising, most gaps cannot hold a better size.
+    A `thorough` search goes on to prove its size, and to fill in a short curve.
     """
-    closed, begun = preposterior.closed(most), preposterior.work
-    sizes, risks = np.zeros(1, dtype=int), np.array([preposterior.risk(0)])
-    if closed and most <= (_ALL_SIZES if thorough else QUICK_SIZES):
+    closed, begun = risk.closed(most), risk.work
+    # A closed form takes many sizes at once for the price of one.
+    first, gaps_at_once, parts = (400, 400, 17) if closed else (16, 8, 2)
+    sizes, risks = np.zeros(1, dtype=int), np.array([risk.risk(0)])
+    if closed and most <= (_ALL_SIZES if thorough else _QUICK_SIZES):
         fresh = np.arange(1, most + 1)
     else:
-        fresh = distinct(np.round(np.geomspace(1, most, 400 if closed else 16))).astype(int)
+        fresh = distinct(np.round(np.geomspace(1, most, first))).astype(int)
     while True:
-        found = preposterior.risks(fresh)
         order = np.argsort(np.append(sizes, fresh))
-        sizes, risks = np.append(sizes, fresh)[order], np.append(risks, found)[order]
+        sizes, risks = np.append(sizes, fresh)[order], np.append(risks, risk.risks(fresh))[order]
         curve = RiskCurve(sizes, risks, cost(sizes), False)
-        totals, best = curve.totals, curve.best
-        gaps = open_gaps = np.flatnonzero(np.diff(sizes) > 1)
+        best, widths = curve.best, np.diff(sizes)
+        # A gap goes by the index of the size before it.
+        gaps = np.flatnonzero(widths > 1)
         if monotone and (np.diff(curve.costs) >= 0).all():
-            open_gaps = gaps[risks[gaps + 1] + cost(sizes[gaps] + 1) < totals[best]]
-        lows = np.minimum(totals[open_gaps], totals[open_gaps + 1])
-        pool, spent = open_gaps[np.argsort(lows)], preposterior.work - begun
-        if not thorough or spent > _BUDGET:
-            proof = spent * (1 + _to_prove(curve, open_gaps, lows) / len(sizes))
-            spare = (
-                spent < _JAGGED * _BUDGET
-                if thorough
-                else len(sizes) < (QUICK_SIZES if closed else 48)
-            )
-            if not (thorough and monotone and proof < _JAGGED * _BUDGET):
-                pool = (
-                    pool[np.sort(lows) < totals[best] + 2 * _jaggedness(curve)]
-                    if spare
-                    else pool[:0]
-                )
-        elif not len(pool) and most <= _SHOWN_SIZES:
-            pool = gaps[np.argsort(-np.diff(sizes)[gaps])]
-        beside = open_gaps[(open_gaps == best) | (open_gaps == best - 1)]
-        chosen = np.append(beside, pool[: 400 if closed else _AT_ONCE])
-        if preposterior.noisy:
-            chosen = beside[np.diff(sizes)[beside] > _NEAR * sizes[best]]
-        if not len(chosen):
-            return curve._replace(proven=not len(open_gaps))
-        steps = np.linspace(0, 1, 18 if closed else 3)[1:-1]
-        inner = sizes[chosen, None] + 1 + (np.diff(sizes)[chosen, None] - 1) * steps
+            gaps = gaps[risks[gaps + 1] + cost(sizes[gaps] + 1) < curve.totals[best]]
+        beside = gaps[(gaps == best) | (gaps == best - 1)]
+        if risk.noisy:
+            split = beside[widths[beside] > _NEAR * sizes[best]]
+        else:
+            others = _affordable(curve, gaps, risk.work - begun, monotone, thorough)
+            split = np.append(beside, others[:gaps_at_once])
+        if not len(split):
+            return curve._replace(proven=not (len(gaps) or risk.noisy))
+        inner = sizes[split, None] + 1 + (widths[split, None] - 1) * np.arange(1, parts) / parts
         fresh = distinct(inner.astype(int))
 
 
-def _to_prove(curve: RiskCurve, gaps: Array, lows: Array) -> float:
-    """About how many more sizes close the `gaps`: each rules out those that save too little."""
+def _affordable(
+    curve: RiskCurve, gaps: Array, spent: float, bounded: bool, thorough: bool
+) -> Array:
+    """Which of the open `gaps` to split, best first, after so much work is `spent`."""
+    widths, lows = np.diff(curve.sizes), curve.lows(gaps)
+    free = thorough and spent <= _FREE_WORK
+    if free and not len(gaps) and curve.sizes[-1] <= _SHOWN_SIZES:
+        return np.argsort(-widths)[: (widths > 1).sum()]
+    # Each size tried rules out those beside it that save too little cost to make up its excess.
     with np.errstate(all="ignore"):
         needed = np.diff(curve.costs)[gaps] / (lows - curve.totals[curve.best])
-    return float(np.fmin(np.abs(needed), np.diff(curve.sizes)[gaps] - 1).sum())
+    proof = spent * (1 + np.fmin(np.abs(needed), widths[gaps] - 1).sum() / len(curve.sizes))
+    if free or (thorough and bounded and proof < _MOST_WORK):
+        return np.asarray(gaps[np.argsort(lows)])
+    near = np.sort(lows) < curve.totals[curve.best] + 2 * _jaggedness(curve)
+    return np.asarray(gaps[np.argsort(lows)][near]) if spent < _MOST_WORK else gaps[:0]
 
 
 def _jaggedness(curve: RiskCurve) -> float:
@@ -133,7 +139,7 @@ def _jaggedness(curve: RiskCurve) -> float:
 
 def worth_it(sampling: Any, now: Any, cost: Number) -> Any:
     """Among ties, acting beats sampling. A free sample must gain more than quadrature may err."""
-    return sampling < now - (1e-9 if cost == 0 else NOISE) * np.abs(sampling)
+    return sampling < now - (_QUADRATURE_NOISE if cost == 0 else NOISE) * np.abs(sampling)
 
 
 class BestPlan(NamedTuple):
@@ -146,7 +152,10 @@ class BestPlan(NamedTuple):
 
 
 class Planner:
-    """`now` is the loss of acting now, where it is known more exactly than the states give it."""
+    """The best way to sample in an `experiment`.
+
+    `now` is the loss of acting now, where it is known more exactly than the states give it.
+    """
 
     def __init__(
         self,
@@ -228,6 +237,7 @@ class Planner:
         return None
 
     def best(self, thorough: bool = True) -> BestPlan:
+        """The best plan that takes a sample. A sweep need not be `thorough`."""
         sampling, preposterior = self.sampling, self.preposterior
         if sampling.size is not None:
             n = self.most
@@ -242,7 +252,7 @@ class Planner:
             curve = RiskCurve(sizes, plan.fixed - costs + self.offset, costs, True)
             return BestPlan(curve, curve.best, float(plan.go_on) + self.offset, plan)
         most = self.most
-        bounded = most > QUICK_SIZES and self.monotone and isinstance(preposterior, OneSample)
+        bounded = most > _QUICK_SIZES and self.monotone and isinstance(preposterior, OneSample)
         # Only a formula is worth drawing far past the best size.
         if bounded and not (thorough and preposterior.closed(most)):
             dear = self._too_costly(4 * isqrt(most), most) or most
@@ -250,16 +260,14 @@ class Planner:
         curve = search(preposterior, self.cost, most, self.monotone, thorough)
         at = curve.best
         n = int(curve.sizes[at])
+        # The rough risk of a closed form or a grid is already as good as a sweep needs.
         if (
             thorough
             or self.experiment.tied
-            or preposterior.noisy
-            or isinstance(preposterior, ImproperPrior)
+            or not isinstance(preposterior, OneSample | SummedSamples)
         ):
             curve.risks[at] = preposterior.risk(n, fine=True)
-        curve = curve._replace(
-            risks=curve.risks + self.offset, proven=curve.proven and not preposterior.noisy
-        )
+        curve = curve._replace(risks=curve.risks + self.offset)
         return BestPlan(curve, n, float(curve.totals[at]))
 
     def samples(self, best: BestPlan) -> bool:

@@ -1,4 +1,9 @@
-"""The optimal sequential plan, by backward induction over the size and the total so far.
+"""The optimal bounded sequential plan, by backward induction over the size n and the total x.
+
+    V(n, x) = min( cost(n) + min over a of E[L(a, theta) | n, x],   E[V(n + 1, x + y) | n, x] )
+
+where y is the next count, and at the horizon the plan must stop (DeGroot, 1970, chapter 12). It is
+exact for the beliefs that it is given, but for states with a probability below `NEGLIGIBLE`.
 
 The total is sufficient, so the chance of the path behind it is free of the unknown. One posterior
 for each total at the horizon therefore gives every earlier one, by thinning.
@@ -26,6 +31,8 @@ HORIZON = Limit("observations in a sequential plan", 20_000)
 STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by terms)", 2_500_000_000)
 # A state that is less likely than this is not reported, nor planned for.
 NEGLIGIBLE = 1e-13
+# A probability is raised to this before it divides, so that an impossible total has means of 0.
+_TINY = 1e-290
 _TOTALS = ("binomial", "beta_binomial", "hypergeometric", "poisson", "negative_binomial")
 
 
@@ -154,7 +161,7 @@ def backward_induction(
     logs, means = preposterior.means(most, totals)
     # Rows are the probability, then that times each feature's mean.
     table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means])
-    possible = np.maximum(table[0], 1e-290)
+    possible = np.maximum(table[0], _TINY)
     stages: list[Stage] = []
     fixed, onward = costs.copy(), np.full((*costs.shape[:-1], len(totals)), np.inf)
     for n in track(range(most, start[0] - 1, -1), "Planning"):
@@ -181,7 +188,7 @@ def backward_induction(
         if n > start[0]:
             behind = steps.behind(n - 1, 0, steps.count(n - 1))
             table = _thinned(table, behind)
-            possible = np.maximum(table[0], 1e-290)
+            possible = np.maximum(table[0], _TINY)
             onward = _thinned(value * p, behind) / possible
     if stages:
         stages[-1] = stages[-1].cropped(start[1], start[1])
@@ -189,6 +196,7 @@ def backward_induction(
 
 
 def _thinned(table: Array, behind: Array) -> Array:
+    """A `table` [..., total] of probabilities times means, one observation earlier."""
     count = behind.shape[1]
     earlier = table[..., :count] * behind[0]
     for y in range(1, len(behind)):

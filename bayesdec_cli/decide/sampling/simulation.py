@@ -185,11 +185,17 @@ def _from_normal(part: Setup, pilot: Values) -> _Proposal:
     return propose
 
 
-def normalised(logs: Array) -> Array:
+def _normalised(logs: Array) -> Array:
     """Weights that add up to one. A point whose log weight is not a number is impossible."""
     logs = np.where(logs < np.inf, logs, -np.inf)
     weights = np.exp(logs - logs.max())
     return np.asarray(weights / weights.sum())
+
+
+def reweighted(weights: Array, logs: Array) -> Array:
+    """`weights` times exp(`logs`), adding up to one."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return _normalised(np.log(weights) + logs)
 
 
 class Simulated(NamedTuple):
@@ -227,7 +233,7 @@ class Simulator:
         z = _scores(POINTS[0], len(names), rng)
         best, most = None, _LEAST_EFFICIENCY
         for proposal in proposals:
-            weights = normalised(proposal(z)[1])
+            weights = _normalised(proposal(z)[1])
             if (efficiency := 1 / (weights @ weights) / len(weights)) > most:
                 best, most = proposal, efficiency
         return best
@@ -249,7 +255,7 @@ class Simulator:
                 found, weights = proposal(own)
             values |= found
             logs += weights
-        weights = normalised(logs)
+        weights = _normalised(logs)
         # An impossible draw keeps its place in the lattice, with values that are safe to evaluate.
         rows = np.where(weights > 0, np.arange(count), weights.argmax())
         return Simulated(States({n: x[rows] for n, x in values.items()}, weights), z, effective)

@@ -1,4 +1,9 @@
-"""Whether to sample, how much, and what to do then."""
+"""`solve` for a sampling plan: whether to sample, how much, and what to do then.
+
+Acting now is solved as any statistical problem is. The best plan from `sample_size` is set against
+it, and put into rows that say what to do for each outcome. With `--given`, the answer is what to do
+now that the sample, or a part of it, has been seen.
+"""
 
 import math
 from collections.abc import Iterator
@@ -44,23 +49,41 @@ from bayesdec_cli.decide.sampling.result import (
 from bayesdec_cli.decide.sampling.sample_size import BestPlan, Planner, worth_it
 from bayesdec_cli.decide.sampling.sequential import NEGLIGIBLE, SequentialPlan, Stage
 from bayesdec_cli.decide.sampling.terminal_loss import NOISE, best_of
-from bayesdec_cli.decide.statistical.kinds import refuse_given
+from bayesdec_cli.decide.statistical.actions import expected_losses
+from bayesdec_cli.decide.statistical.estimates import best_estimate
+from bayesdec_cli.decide.statistical.kinds import acting_now, refuse_given
 from bayesdec_cli.decide.statistical.result import Inference
-from bayesdec_cli.decide.statistical.solve import conclude
+from bayesdec_cli.decide.statistical.solve import conclude, with_rows_used
 from bayesdec_cli.infer.marginals.base import distinct
+from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.infer.summary import summarise
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError, ProblemError
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.sampling import OUTCOME, SAMPLE, SIZE
+from bayesdec_cli.model.statistical import NEXT
 
 _IN_DATA = "put what has been seen under 'data'"
 
+# The most outcomes to list, each with its estimate.
 _LISTED = 200_000
+# An answer is refused whose error is over this share of the gain: on a grid, and from draws.
+_GRID_ERROR, _DRAWN_ERROR = 0.05, 0.25
+# A gain that is next to nothing need not be resolved. It counts as this share of the loss, or from
+# draws as that share of the EVPI.
+_OF_LOSS, _OF_EVPI = 1e-4, 0.2
+# An outcome whose log probability is this far below the likeliest is beyond the grid's reach.
+_STRANGE = 23
+# What rounding leaves of no gain at all.
+_ROUNDING = 1e-12
 
 
 def solve(problem: Parametric, request: Request) -> Inference:
+    return with_rows_used(_solve(problem, request), problem, request)
+
+
+def _solve(problem: Parametric, request: Request) -> Inference:
     values = problem.bind({})
     if problem.sampling and estimates_without_prior(problem, values):
         preposterior = ImproperPrior(problem, values, request.seed)
@@ -68,8 +91,8 @@ def solve(problem: Parametric, request: Request) -> Inference:
         return _planned(_without_beliefs(preposterior, request), planner, request)
     if problem.sampling and len(problem.model.samples) > 2:
         # Too many joint outcomes are refused before the EVPI of so many unknowns is integrated.
-        frequentist = Planner(experiment_at(problem, values))
-        frequentist.preposterior.risk(frequentist.most)
+        early = Planner(experiment_at(problem, values))
+        early.preposterior.risk(early.most)
     result = _acting_now(problem, request)
     if problem.sampling is None:
         refuse_given(problem, request.given)
@@ -80,7 +103,7 @@ def solve(problem: Parametric, request: Request) -> Inference:
     planner = Planner(experiment, _loss_of(result))
     if problem.sampling:
         return _planned(result, planner, request)
-    part = _sampled(planner, None, _at_once(result), method_of(planner, True, 0.0), request.rows)
+    part = _sampled(planner, None, _at_once(result), _method_of(planner, True, 0.0), request.rows)
     return replace(result, parts=(*result.parts, part))
 
 
@@ -130,11 +153,11 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     """`result` is that of acting now."""
     problem, now = result.problem, _loss_of(result)
     if request.given:
-        return after_seeing(result, planner, request)
+        return _after_seeing(result, planner, request)
     best = planner.best()
     sampled = planner.samples(best)
     loss = best.loss if sampled else now
-    method = method_of(planner, best.curve.proven, _error(planner, best, result))
+    method = _method_of(planner, best.curve.proven, _error(planner, best, result))
     first = Row(choose=SAMPLE, probability=1.0, value=problem.sign * loss)
     first = first if sampled else _at_once(result)
     part = _sampled(planner, best if sampled else None, first, method, request.rows)
@@ -162,19 +185,19 @@ def _error(planner: Planner, best: BestPlan, result: Inference) -> float:
     sampling, experiment = planner.sampling, planner.experiment
     error = planner.preposterior.error(best.n)
     risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
-    # Draws cannot resolve a gain that is next to nothing, nor need they.
-    slight = (result.evpi or 0.0) / 5 if experiment.tied else 0.0
-    scale = (
-        abs(risk) if experiment.problem.estimate else max(abs(now - risk), 1e-4 * abs(now), slight)
+    drawn = experiment.tied or planner.preposterior.noisy
+    gain = max(abs(now - risk), _OF_LOSS * abs(now), _OF_EVPI * (result.evpi or 0.0) * drawn)
+    allowed = (_DRAWN_ERROR if drawn else _GRID_ERROR) * (
+        abs(risk) if experiment.estimating else gain
     )
-    if not math.isfinite(best.loss) or error > (0.25 if experiment.tied else 0.05) * scale + 1e-300:
+    if not math.isfinite(best.loss) or error > allowed + 1e-300:
         message = f"the expected loss after a sample of {best.n:,} is infinite or does not settle"
         hint = "try a narrower prior or one with lighter tails, a bounded loss, or a smaller sample"
-        raise ProblemError(message, sampling.place, hint)
+        raise ConvergenceError(message, sampling.place, hint)
     return error
 
 
-def method_of(planner: Planner, proven: bool, error: float) -> Method:
+def _method_of(planner: Planner, proven: bool, error: float) -> Method:
     experiment, sampling = planner.experiment, planner.sampling
     return Method(
         plan="sequential" if sampling.sequential else "fixed",
@@ -185,7 +208,7 @@ def method_of(planner: Planner, proven: bool, error: float) -> Method:
     )
 
 
-def stepwise(planner: Planner, plan: SequentialPlan, method: Method, rows: int | None) -> Sampled:
+def _stepwise(planner: Planner, plan: SequentialPlan, method: Method, rows: int | None) -> Sampled:
     sizes, _, p, share, _ = plan.ends
     p = p * share / (p @ share)
     return Sampled(
@@ -193,8 +216,8 @@ def stepwise(planner: Planner, plan: SequentialPlan, method: Method, rows: int |
         mean_sample_size=float(sizes @ p),
         sampling_cost=float(planner.cost(sizes) @ p),
         sampling=method,
-        policy=Lazy(lambda: sequential_rows(planner, plan)),
-        boundary=Lazy(lambda: boundary(plan)),
+        policy=Lazy(lambda: _sequential_rows(planner, plan)),
+        boundary=Lazy(lambda: _boundary(plan)),
         rows=rows,
     )
 
@@ -210,7 +233,7 @@ def _sampled(
     at = judged_at(operating) if operating and not experiment.tied else None
     plan: FixedPlan | SequentialPlan | None
     if best and (plan := best.sequential):
-        part = stepwise(planner, plan, method, rows)
+        part = _stepwise(planner, plan, method, rows)
     else:
         plan = fixed = operating.bayes(n, at) if operating else None
         part = Sampled(
@@ -218,7 +241,7 @@ def _sampled(
             mean_sample_size=float(n),
             sampling_cost=float(planner.cost(n)),
             sampling=method,
-            policy=Lazy(lambda: chain([first], fixed_rows(planner, n, fixed, rows))),
+            policy=Lazy(lambda: chain([first], _fixed_rows(planner, n, fixed, rows))),
             rows=rows,
         )
     if operating and plan is not None:
@@ -231,8 +254,7 @@ def _add_curve(part: Sampled, best: BestPlan, now: float, sign: int, rows: int |
     risks = np.append(now, best.curve.risks[1:])
     with np.errstate(invalid="ignore"):
         evsi = now - risks
-    # What rounding leaves of no gain at all is not shown as one.
-    evsi = np.where(np.abs(evsi) < 1e-12 * np.abs(risks), 0.0, evsi)
+    evsi = np.where(np.abs(evsi) < _ROUNDING * np.abs(risks), 0.0, evsi)
     part.sizes = sizes = Sizes(n, sign * (risks + costs) + 0.0, evsi, costs + 0.0, evsi - costs)
     at = np.arange(len(n))
     if rows is not None and len(n) > rows:
@@ -244,6 +266,7 @@ def _add_curve(part: Sampled, best: BestPlan, now: float, sign: int, rows: int |
 
 
 def _seen(given: Given, planner: Planner) -> tuple[int, float]:
+    """The size and the outcome that `--given` states; by default the size is the best one."""
     names = Names("name", [SIZE, OUTCOME])
     found = {names.spelling(name): reading(name, text) for name, text in given}
     sampling = planner.sampling
@@ -265,7 +288,7 @@ def _seen(given: Given, planner: Planner) -> tuple[int, float]:
     return planner.size(n, sampling.place), found[OUTCOME]
 
 
-def after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
+def _after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
     preposterior, experiment, sampling = planner.preposterior, planner.experiment, planner.sampling
     if not isinstance(preposterior, OneSample):
         raise ProblemError("--given needs one sample and a proper prior", hint=_IN_DATA)
@@ -274,20 +297,15 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
     logs = preposterior.updater.logs(n, seen)
     if not logs[0] > -np.inf or (not n and x):
         raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
-    # The states do not reach where so strange an outcome would take the posterior.
-    strange = logs[0] < preposterior.updater.logs(n, marks).max() - 23
+    strange = logs[0] < preposterior.updater.logs(n, marks).max() - _STRANGE
     if strange and (sampling.sequential or not preposterior.updater.pair):
         raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
-    sign, known = experiment.problem.sign, preposterior.known(n, seen)
-    extra = float(planner.cost(n)) + planner.offset
-    estimate = None
-    if preposterior.estimating:
-        _, choice, loss = preposterior.decide(n, seen)
-        estimate, losses = float(choice[0]), {"estimate": float(loss[0]) + extra}
-    else:
-        each = experiment.actions.losses(preposterior.means(n, seen)[1], known)[:, 0] + extra
-        losses = dict(zip(experiment.losses, each.tolist(), strict=True))
-    method = method_of(planner, True, planner.preposterior.error(n))
+    sign, posterior = (
+        experiment.problem.sign,
+        posterior_after(experiment.problem, experiment, n, x) if n else None,
+    )
+    estimate, losses = _stopping(planner, preposterior, posterior, n, x)
+    method = _method_of(planner, True, planner.preposterior.error(n))
     plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
     if plan:
         losses[SAMPLE] = float(plan.go_on) + planner.offset
@@ -295,7 +313,7 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
     options = {name: sign * loss + 0.0 for name, loss in losses.items()}
     value = options[decision]
     if plan and decision == SAMPLE:
-        part = stepwise(planner, plan, method, request.rows)
+        part = _stepwise(planner, plan, method, request.rows)
     else:
         row = Row(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
         row.choose, row.estimate = None if preposterior.estimating else decision, estimate
@@ -315,18 +333,37 @@ def after_seeing(result: Inference, planner: Planner, request: Request) -> Infer
         evpi=None,
         test=None,
         parts=(part,),
-        **(_updated(experiment, n, x) if n else {}),
+        **(_described(posterior, experiment.problem.level) if posterior else {}),
     )
 
 
-def _updated(experiment: Experiment, n: int, x: float) -> dict[str, Any]:
-    """The fields of the result that describe the posterior, with the new sample among the data."""
-    problem = experiment.problem
-    posterior = posterior_after(problem, experiment, n, x)
+def _stopping(
+    planner: Planner, sample: OneSample, posterior: Posterior | None, n: int, x: float
+) -> tuple[float | None, dict[str, float]]:
+    """The best estimate, if one is due, and each option's loss after `x`, cost included."""
+    experiment, cost = planner.experiment, float(planner.cost(n))
+    problem, seen = experiment.problem, np.array([x])
+    # Bins of draws are for many outcomes at once. For one, its own posterior is the more exact.
+    plain = not (planner.sampling.sequential or problem.test or NEXT in experiment.named)
+    if posterior and experiment.tied and plain:
+        beliefs = acting_now(problem, posterior, sample.known(n, x), experiment.seed)
+        if problem.estimate:
+            estimate, loss = best_estimate(problem.estimate, beliefs)
+            return estimate.item(), {"estimate": loss.item() + cost}
+        each = expected_losses(problem, beliefs)[:, 0]
+    elif problem.estimate:
+        _, estimate, loss = sample.decide(n, seen)
+        return estimate.item(), {"estimate": loss.item() + cost}
+    else:
+        means = sample.means(n, seen)[1]
+        each = experiment.actions.losses(means, sample.known(n, seen))[:, 0] + planner.offset
+    return None, dict(zip(experiment.losses, (each + cost).tolist(), strict=True))
+
+
+def _described(posterior: Posterior, level: float) -> dict[str, Any]:
+    """The fields of the result that describe the posterior."""
     return {
-        "posterior": {
-            name: summarise(posterior.marginal(name), problem.level) for name in posterior.names
-        },
+        "posterior": {name: summarise(posterior.marginal(name), level) for name in posterior.names},
         "predictive": None,
         "beliefs": posterior,
         "method": posterior.method,
@@ -335,7 +372,9 @@ def _updated(experiment: Experiment, n: int, x: float) -> dict[str, Any]:
     }
 
 
-def fixed_rows(planner: Planner, n: int, plan: FixedPlan | None, most: int | None) -> Iterator[Row]:
+def _fixed_rows(
+    planner: Planner, n: int, plan: FixedPlan | None, most: int | None
+) -> Iterator[Row]:
     """Of more than `most` outcomes to estimate from, an even choice of the likely is given."""
     preposterior, experiment = planner.preposterior, planner.experiment
     sign, names = experiment.problem.sign, list(experiment.losses)
@@ -356,10 +395,10 @@ def fixed_rows(planner: Planner, n: int, plan: FixedPlan | None, most: int | Non
     assert plan is not None
     assert isinstance(preposterior, OneSample)
     support = preposterior.updater.outcome(preposterior.updater.states(n).values, n).support
-    if isinstance(runs := plan.choose, DecisionRegions):
-        ends = runs.spans(support, preposterior.discrete)
+    if isinstance(regions := plan.choose, DecisionRegions):
+        ends = regions.spans(support, preposterior.discrete)
         for action, span, p, risk in zip(
-            runs.actions, ends, *preposterior.price(plan), strict=True
+            regions.actions, ends, *preposterior.price(plan), strict=True
         ):
             value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
             yield Row(
@@ -368,11 +407,17 @@ def fixed_rows(planner: Planner, n: int, plan: FixedPlan | None, most: int | Non
         return
     x = _shown(preposterior, n, np.min(support[0]), np.max(support[1]), most)
     logs, estimates, losses = preposterior.decide(n, x)
+    if preposterior.simulation(n):
+        # The bins do not resolve so sharp a sample, and the regression gives no loss by outcome.
+        estimates, losses = plan.choose(x), np.full(len(x), np.nan)
     for at, estimate, p, loss in np.column_stack(
         [x, estimates, np.exp(logs), losses + extra]
     ).tolist():
         seen, chance = (int(at), p) if preposterior.discrete else (at, None)
-        yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=loss)
+        value = None if math.isnan(loss) else loss
+        yield Row(
+            ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=value
+        )
 
 
 def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int | None) -> Array:
@@ -405,7 +450,7 @@ def _totals(stage: Stage, run: slice) -> list[int]:
     return [stage.first + run.start, stage.first + run.stop - 1]
 
 
-def sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
+def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
     experiment = planner.experiment
     sign, names, start = experiment.problem.sign, list(experiment.losses), plan.stages[0].p[0]
     for stage in plan.stages:
@@ -424,7 +469,7 @@ def sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
             )
 
 
-def boundary(plan: SequentialPlan) -> Iterator[Boundary]:
+def _boundary(plan: SequentialPlan) -> Iterator[Boundary]:
     for stage in plan.stages:
         going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
         totals = [_totals(stage, run) for run in _runs(going)]

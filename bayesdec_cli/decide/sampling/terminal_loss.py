@@ -1,6 +1,15 @@
-"""Losses, split so that a posterior matters only through the means of a few `features`.
+"""The terminal loss L(a, theta): that of the action or estimate chosen once sampling has ended.
 
-A choice is the index of an action, or an estimate.
+A sample has thousands of possible posteriors, and each needs its Bayes action, the a with the least
+E[L(a, theta) | x] (Raiffa and Schlaifer, 1961, chapter 4). So the loss is split into a few
+*features* g_k(theta), in which it is affine. A posterior then matters only through their means, and
+one product of matrices gives those for every outcome.
+
+For actions, and for a quadratic loss, the split is exact. Under any other loss the features are the
+losses of candidate estimates, and the least is interpolated between them. For the one posterior in
+hand, `statistical.estimates` is the more exact.
+
+A *choice* is the index of an action, or an estimate.
 """
 
 from abc import ABC, abstractmethod
@@ -36,13 +45,18 @@ SEEN = frozenset((SIZE, OUTCOME))
 NOISE = 4e-12
 # So far out, a constant takes no digits from a slope.
 _FAR = 2.0**200
+# The expected loss is interpolated through this many candidates about the best.
 _NEIGHBOURS = 7
 MOST_CANDIDATES = 1_000
 
+# The loss of a candidate in a state where it has none: finite, so that a weight of 0 cancels it.
+ABSURD = 1e250
+# Points for a mean over `next`, where that is a count.
 _COUNTS = 200
 
 
 def best_of(losses: Array) -> Array:
+    """The first of the least of `losses` [option, ...], up to rounding."""
     return first_best(losses, np.abs(losses.min(axis=0)))
 
 
@@ -76,6 +90,7 @@ class TerminalLoss(ABC):
         """The best choice and its expected loss, given the features' `means` [feature, ...]."""
 
     def least(self, means: Array, values: Values) -> Array:
+        """The expected loss of the best choice."""
         return self.decide(means, values)[1]
 
     def settled(self, values: Values) -> "TerminalLoss":
@@ -194,8 +209,7 @@ class EstimationLoss(TerminalLoss):
 
     def features(self, values: Values) -> Array:
         found = np.stack([self.loss(candidate, values) for candidate in self.candidates])
-        # A candidate that is absurd in some states must still get a weight of zero there.
-        return np.asarray(np.nan_to_num(found, nan=1e250, posinf=1e250))
+        return np.asarray(np.nan_to_num(found, nan=ABSURD, posinf=ABSURD))
 
     def table(self, states: States) -> Array:
         table, loss = self.features(states.values), self.terms[0]
@@ -292,6 +306,7 @@ class PredictionLoss(EstimationLoss):
         self._future, self._check = future, check
 
     def table(self, states: States) -> Array:
+        """A sum over cells of `next`, whose edges include every kink of the loss."""
         future = self._future(states.values)
         step = max(len(states.weights) // 40, 1)
         some = self._future({name: np.sort(at)[::step] for name, at in states.values.items()})
@@ -325,7 +340,7 @@ class PredictionLoss(EstimationLoss):
         """Each cell counts as its middle; `below` is the cdf at the inner edges."""
         p = np.diff(below, axis=0, prepend=0, append=1)
         losses = self.loss(self.candidates[:, None], {NEXT: (edges[1:] + edges[:-1]) / 2})
-        return np.asarray(np.nan_to_num(losses, nan=1e250, posinf=1e250) @ p)
+        return np.asarray(np.nan_to_num(losses, nan=ABSURD, posinf=ABSURD) @ p)
 
 
 def vertex(estimates: Array, losses: Array, whole: bool = False) -> tuple[Array, Array]:
@@ -345,7 +360,11 @@ def over_next(
     known: Values,
     check: bool,
 ) -> Value:
-    """`value` evaluates the `amount`, and `law` is the distribution of `next`."""
+    """The mean of an `amount` over `next`, whose distribution is `law`, in each `known` state.
+
+    `value` evaluates the amount. Two points are exact for a quadratic; anything else is summed, or
+    integrated with its kinks found.
+    """
     one = law.bind(known)
     if degree(amount.term, [NEXT]) <= 2:
         low, high = (value({**known, NEXT: one.mean + side * one.sd}) for side in (-1, 1))

@@ -22,16 +22,11 @@ from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Posterior
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.expression import names_of
-from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.statistical import NEXT, Statistical
 
 
 def fold(problem: Statistical, fixed: Values, given: Given, chooser: Chooser) -> Folded:
-    if isinstance(problem, Parametric) and problem.sampling:
-        from bayesdec_cli.decide.sampling.fold import fold as planned
-
-        return planned(problem, fixed, given, chooser)
     refuse_given(problem, given)
     return act_now(problem, fixed, chooser)
 

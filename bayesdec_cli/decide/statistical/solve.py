@@ -25,30 +25,25 @@ from bayesdec_cli.infer.summary import summarise
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.names import Names
-from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.statistical import METHODS, NEXT, Statistical, Test
 
 
 def solve(problem: Statistical, request: Request) -> Inference:
-    result = _solve(problem, request)
-    if not problem.data_use:
-        return result
-    return replace(result, parts=(*result.parts, rows_used(problem.data_use, request.rows)))
-
-
-def _solve(problem: Statistical, request: Request) -> Inference:
-    if isinstance(problem, Parametric) and (problem.sampling or problem.rules):
-        from bayesdec_cli.decide.sampling.solve import solve as planned
-
-        return planned(problem, request)
     refuse_given(problem, request.given)
     try:
-        return conclude(problem, request)
+        return with_rows_used(conclude(problem, request), problem, request)
     except ProblemError as error:
         # A distribution does not know where it was written.
         error.faults = [f._replace(place=f.place or problem.place) for f in error.faults]
         raise
+
+
+def with_rows_used(result: Inference, problem: Statistical, request: Request) -> Inference:
+    """With the section that says which rows of its data files the problem used."""
+    if not problem.data_use:
+        return result
+    return replace(result, parts=(*result.parts, rows_used(problem.data_use, request.rows)))
 
 
 def conclude(problem: Statistical, request: Request) -> Inference:
