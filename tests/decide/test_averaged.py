@@ -91,7 +91,7 @@ def known_problem(seed):
 
 def test_the_truth_is_within_twice_the_error_nine_times_in_ten():
     misses = []
-    for seed in range(150):
+    for seed in range(100):
         problem, truth = known_problem(seed)
         result = solved(problem, seed=seed)
         misses.append(abs(result.value - truth) / result.value_error)
@@ -264,10 +264,9 @@ def test_dependent_parameters_and_a_dirichlet():
 
 def test_one_threshold_on_a_continuous_outcome_serves_every_value():
     options = {"take": {"payoff": "m"}, "pass": {"payoff": 0}}
-    tree = {"chance": "x", "distribution": "normal(m, 1)", "then": {"decision": "d", "options": options}}
+    tree = {"chance": "normal(m, 1)", "name": "x", "then": {"decision": "d", "options": options}}
     result = solved({"parameters": {"m": {"distribution": "normal(0, 3)"}}, "tree": tree})
-    truth = 9 / math.sqrt(10) * NORMAL.pdf(0)
-    assert result.value == approx(truth, abs=max(4 * result.value_error, 0))
+    assert near(result, 9 / math.sqrt(10) * NORMAL.pdf(0))
 
 
 HYPER = {

@@ -10,17 +10,18 @@ from dataclasses import replace
 import numpy as np
 
 from bayesdec_cli.decide.batches import Evaluator
-from bayesdec_cli.decide.samples import Estimate, Samples
+from bayesdec_cli.decide.cases import cases
+from bayesdec_cli.decide.samples import Averager, Estimate, Samples
 from bayesdec_cli.model.algebra import substitute
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression
 from bayesdec_cli.model.statistical import ESTIMATE, Statistical
 
 # Each round narrows the bracket threefold.
-_CANDIDATES, _ROUNDS = 7, 3
-# Cases that weigh less than this share of the heaviest do not widen the first bracket.
-_NEGLIGIBLE = 1e-4
+_CANDIDATES, _ROUNDS = 7, 2
+# Each candidate costs an integral in each case, so they are scored on so many batches of cases.
+_BATCHES, _BATCH = 4, 32
 
 
 def pooled_estimate(problem: Statistical, samples: Samples) -> tuple[Estimate, Estimate]:
@@ -34,31 +35,42 @@ def pooled_estimate(problem: Statistical, samples: Samples) -> tuple[Estimate, E
     mean = samples.mean_of(own)
     if problem.estimate.form == "squared" or not np.ptp(own):
         return mean, samples.mean_of(samples.outcomes.loss + (own - mean.value) ** 2)
-    weighty = own[samples.weights > _NEGLIGIBLE * samples.weights.max()]
-    low, high = weighty.min(), weighty.max()
+    some = _stratified(own, samples.weights)
+    values, averager = cases(samples.inputs, some), Averager(batches=_BATCHES)
+    low, high = own[some].min(), own[some].max()
     for _ in range(_ROUNDS):
         tried, step = np.linspace(low, high, _CANDIDATES, retstep=True)
-        losses = _losses(problem, loss, tried, samples)
-        at = int(samples.averager.mean(losses).argmin().clip(1, _CANDIDATES - 2))
+        regrets = _losses(problem, loss, tried, values) - samples.outcomes.loss[some]
+        at = int(regrets.mean(axis=1).argmin().clip(1, _CANDIDATES - 2))
         low, high = tried[at - 1], tried[at + 1]
-    below, middle, above = losses[at - 1 : at + 2]
+    below, middle, above = regrets[at - 1 : at + 2]
     slope, bend = (above - below) / 2, above - 2 * middle + below
-    curvature = samples.mean_of(bend).value
-    if curvature <= 0:
-        return Estimate(float(tried[at]), float(step)), samples.mean_of(middle)
-    shift = float(np.clip(-samples.mean_of(slope).value / curvature, -1, 1))
-    error = step * samples.mean_of(slope + shift * bend).error / curvature
-    # A parabola misses by about the step squared, over the width of the first bracket.
-    misfit = step / (_CANDIDATES - 1) * 3.0 ** (1 - _ROUNDS)
-    best = Estimate(float(tried[at] + shift * step), float(np.hypot(error, misfit)))
-    return best, samples.mean_of(middle + shift * slope + shift**2 * bend / 2)
+    shift, doubt = 0.0, 1.0
+    if bend.mean() > 0:
+        shift = float(np.clip(-slope.mean() / bend.mean(), -1, 1))
+        # A parabola misses by about the step squared, over the width of the first bracket.
+        misfit = step / np.ptp(own[some])
+        doubt = np.hypot(averager.estimate(slope + shift * bend).error / bend.mean(), misfit)
+    regret = averager.estimate(middle + shift * slope + shift**2 * bend / 2)
+    least = samples.mean_of(samples.outcomes.loss)
+    return (
+        Estimate(float(tried[at] + shift * step), float(step * doubt)),
+        Estimate(least.value + regret.value, float(np.hypot(least.error, regret.error))),
+    )
 
 
-def _losses(problem: Statistical, loss: Expression, tried: Array, samples: Samples) -> Array:
+def _stratified(own: Array, weights: Array) -> Array:
+    """Equally likely cases, batch after batch; each batch spans the range of `own` evenly."""
+    order = np.argsort(own)
+    ranks = (np.arange(_BATCHES * _BATCH).reshape(_BATCH, _BATCHES).T + 0.5) / (_BATCHES * _BATCH)
+    return order[weights[order].cumsum().searchsorted(ranks.ravel())]
+
+
+def _losses(problem: Statistical, loss: Expression, tried: Array, values: Values) -> Array:
     """[candidate, case]."""
     actions = {
         str(at): Expression(substitute(loss.term, {ESTIMATE: x}), loss.text, loss.place)
         for at, x in enumerate(tried.tolist())
     }
     choosing = replace(problem, estimate=None, actions=actions, sign=1)
-    return Evaluator(choosing, ()).fold(samples.inputs).losses
+    return Evaluator(choosing, ()).fold(values).losses

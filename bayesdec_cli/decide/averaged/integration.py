@@ -21,8 +21,11 @@ from bayesdec_cli.decide.samples import Estimate, Samples, shared_attitude
 from bayesdec_cli.decide.utility import linear_scores
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.distributions.base import special
-from bayesdec_cli.model.errors import ConvergenceError
+from bayesdec_cli.model.errors import ConvergenceError, LimitError, ProblemError
+from bayesdec_cli.model.expression import degree
 from bayesdec_cli.model.halton import coordinate, primes
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.statistical import Statistical
 
 # With 15 degrees of freedom, twice the error covers the truth 94 times in 100.
 COPIES = 16
@@ -94,7 +97,8 @@ class _Proposal(NamedTuple):
 def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integral:
     """Raises `ProblemError` where the distributions cannot be averaged over."""
     base = {name: evaluator.base_values[name] for name in sampler.formulas}
-    few, dear = sampler.dimensions <= FEW, evaluator.one_by_one(base)
+    few = sampler.dimensions <= FEW
+    dear = evaluator.one_by_one(base) or _integrates_each_case(evaluator.problem)
     # Far out in a tail, a posterior is slow to find, and a policy has no points or outcomes.
     narrow = dear or evaluator.grids or sampler.moves_outcomes(evaluator.problem)
     widening = _WIDENING / sampler.dimensions if few and not narrow else 0.0
@@ -104,21 +108,18 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
         for move in range(_MOST_MOVES + 1):
             scores, logs = proposal.points(count, [seed, count, move])
             values = sampler.at_scores(scores)
-            screen = Screen(evaluator, values, np.exp(logs - logs.max()))
-            folded = screen.fold(evaluator.grids if evaluator.sampling else None)
-            weights = _normalised(logs + screen.log_likelihood(folded))
+            fixed, weights, left_out = _solved(evaluator, values, logs)
             effective = 1 / (weights @ weights) if weights.any() else 0.0
             if not 0 < effective < _TELLING * count:
                 break
             proposal = proposal.fitted(scores, weights)
         if effective < _LEAST_EFFECTIVE:
             continue
-        fixed = Fixed(folded, {})
-        if evaluator.later or evaluator.grids:
+        if (evaluator.later or evaluator.grids) and not fixed.policy:
             fixed = best_fixed(evaluator, values, weights)
         attitude = shared_attitude(evaluator.problem, values)
         samples = Samples(values, fixed.folded, attitude, weights, COPIES)
-        found = _judged(samples, fixed, screen.share)
+        found = _judged(samples, fixed, left_out)
         if _settled(found, few):
             return found
     if effective < _LEAST_EFFECTIVE:
@@ -130,6 +131,35 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
     return found
 
 
+def _solved(
+    evaluator: Evaluator, values: dict[str, Array], logs: Array
+) -> tuple[Fixed, Array, float]:
+    """A fold-back, the points' weights, and the probability left out.
+
+    It has the best policy only where the weights were known beforehand.
+    """
+    weights = _normalised(logs)
+    if evaluator.later and evaluator.base.log_evidence is None:
+        try:
+            return best_fixed(evaluator, values, weights), weights, 0.0
+        except LimitError:
+            raise
+        except ProblemError:
+            pass  # Some points are impossible, and the screen finds which.
+    screen = Screen(evaluator, values, weights)
+    folded = screen.fold(evaluator.grids if evaluator.sampling else None)
+    return Fixed(folded, {}), _normalised(logs + screen.log_likelihood(folded)), screen.share
+
+
+def _integrates_each_case(problem: Problem) -> bool:
+    """Whether a loss needs more of a posterior than its mean and variance."""
+    if not isinstance(problem, Statistical):
+        return False
+    if problem.estimate:
+        return problem.estimate.form != "squared"
+    return any(degree(a.term, problem.unknowns) > 1 for a in (problem.actions or {}).values())
+
+
 def _counts(evaluator: Evaluator, base: dict[str, float | Array], dear: bool) -> Iterator[int]:
     """The points of each round."""
     if dear:
@@ -137,9 +167,10 @@ def _counts(evaluator: Evaluator, base: dict[str, float | Array], dear: bool) ->
         return
     room = evaluator.capacity(base)
     most = min(_MOST, _MOST_CHUNKS * room, NUMBERS.most // (4 * len(base)))
-    count = _USUAL if room >= _USUAL else _FEWEST
+    # Where points are cheap, a round's fixed cost calls for long steps.
+    count, growth = (_USUAL, _GROWTH) if room >= _USUAL else (_FEWEST, 2)
     yield count
-    while (count := count * _GROWTH) <= most:
+    while (count := count * growth) <= most:
         yield count
 
 

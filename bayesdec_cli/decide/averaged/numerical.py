@@ -47,7 +47,7 @@ def from_points(
         quantities=_quantities(evaluator, found) or None,
         remarks=[FORGETS] * found.forgets,
     )
-    beside = _batch_error(evaluator, base)
+    beside = _batch_error(evaluator, base, found)
     errors = [math.hypot(option.error, beside) for option in found.options]
     described, error, estimate_error = base, errors[best], None
     if isinstance(base, Solution):
@@ -76,12 +76,13 @@ def from_points(
     )
 
 
-def _batch_error(evaluator: Evaluator, base: Result) -> float:
-    """A batch may take fewer points for a continuous node; the base case shows what that costs."""
-    if not (error := numerical_error(base)):
-        return 0.0
-    value = answer_of(base).value or 0.0
-    return error + abs(base.problem.sign * evaluator.base.loss.item() - value)
+def _batch_error(evaluator: Evaluator, base: Result, found: Integral) -> float:
+    """What points for continuous nodes and bins leave. A batch may take fewer than `base` did."""
+    samples, error = found.samples, numerical_error(base)
+    if error:
+        error += abs(base.problem.sign * evaluator.base.loss.item() - (answer_of(base).value or 0))
+    own = samples.outcomes.error
+    return error if own is None else max(error, samples.mean_of(own).value)
 
 
 def _quantities(evaluator: Evaluator, found: Integral) -> dict[str, Quantity]:
