@@ -119,7 +119,10 @@ def coin(kind):
         win = {"given": "bet", "payoff": ["q", "0.9 * (1 - q)"]}
         return {"parameters": parameters, "diagram": {"toss": toss, "bet": bet, "win": win}}
     if kind == "tree":
-        bet = {"decision": "bet", "options": {"h": {"payoff": "q"}, "t": {"payoff": "0.9 * (1 - q)"}}}
+        bet = {
+            "decision": "bet",
+            "options": {"h": {"payoff": "q"}, "t": {"payoff": "0.9 * (1 - q)"}},
+        }
         outcomes = {"h": {"p": "q", **bet}, "t": {"p": "rest", **bet}}
         return {"parameters": parameters, "tree": {"chance": "toss", "outcomes": outcomes}}
     return {
@@ -152,7 +155,10 @@ def test_what_is_given_counts_once_in_later_choices():
 
 def test_very_telling_evidence_moves_the_points():
     problem = {
-        "parameters": {"rate": {"distribution": "beta(1, 1)"}, "gain": {"distribution": "gamma(2, 1)"}},
+        "parameters": {
+            "rate": {"distribution": "beta(1, 1)"},
+            "gain": {"distribution": "gamma(2, 1)"},
+        },
         "prior": {"t": "normal(rate, 0.0001)"},
         "likelihood": "normal(t, 0.0001)",
         "data": [0.3],
@@ -330,4 +336,6 @@ def test_a_long_chain_gets_the_policy_on_the_seen_state():
     result = solved(problem)
     assert result.value == approx(total.mean(), rel=1e-3)
     assert "only on the state that is seen" in result.averaging.remarks[0]
-    assert answer("sensitivity", problem, "--draws", 2000)["value"] == approx(total.mean(), rel=0.02)
+    assert answer("sensitivity", problem, "--draws", 2000)["value"] == approx(
+        total.mean(), rel=0.02
+    )
