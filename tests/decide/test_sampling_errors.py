@@ -181,11 +181,11 @@ ARMS = {"A": {"likelihood": "bernoulli(t)"}, "B": {"likelihood": "bernoulli(u)"}
             "payoff": {"A": "100 * t", "B": "2 * hurdle * u"},
         },
         {
-            "prior": {"t": "beta(a, 3)", "u": "beta(3 + 20 * t, 23 - 20 * t)"},
+            "prior": {"t": "beta(a, 3)", "u": "normal(t, 0.1)"},
             "likelihood": None,
-            "samples": ARMS,
-            "payoff": {"A": "100 * t", "B": "2 * hurdle * u"},
-            "sampling": {"cost": "each * n", "n": 50},
+            "samples": ARMS | {"B": {"likelihood": "normal(u, 1)"}},
+            "payoff": {"A": "100 * t", "B": "100 * u + hurdle / 100"},
+            "sampling": {"cost": "each * n", "n": 500},
         },
     ],
 )

@@ -187,6 +187,8 @@ class BayesRisk(ABC):
 
     # Whether the risks are simulated, so that sizes close together cannot be told apart.
     noisy = False
+    # Whether the curve of risks has teeth, as where an action turns on a count.
+    jagged = False
 
     def __init__(self) -> None:
         self.work = 0
@@ -328,6 +330,7 @@ class OneSample(BayesRisk):
         self.updater = experiment.updater(self.spend)
         self.estimating = experiment.estimating
         self.discrete = self.updater.statistic.discrete
+        self.jagged = self.discrete and not self.estimating
         self._features = cache(lambda n: self.terminal(n).table(self.updater.states(n)))
 
     def terminal(self, n: int) -> TerminalLoss:
@@ -577,6 +580,9 @@ class SummedSamples(BayesRisk):
         self._additive = _additive(experiment)
         arms = range(len(experiment.samples))
         self.updaters = [experiment.updater(self.spend, arm, self._additive) for arm in arms]
+        self.jagged = (
+            any(own.statistic.discrete for own in self.updaters) and not experiment.estimating
+        )
         self._joint_features = cache(self._features)
 
     def _risk(self, n: int, fine: bool) -> float:

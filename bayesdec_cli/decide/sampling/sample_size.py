@@ -38,6 +38,8 @@ _ALL_SIZES, _QUICK_SIZES = 1_000_000, 3_000
 _SHOWN_SIZES = 1_000
 # Work to spend freely, about a third of a second; and in all, on a proof or a jagged curve.
 _FREE_WORK, _MOST_WORK = 25_000_000, 250_000_000
+# Work that one case of a sweep may spend on a proof.
+_SWEPT_WORK = 4_000_000
 # The total is flat at its least, so a simulation cannot tell sizes within this share of the best.
 _NEAR = 0.03
 # A free sample must gain more than this share of the loss, by which quadrature may err.
@@ -84,6 +86,8 @@ def search(
     closed, begun = risk.closed(most), risk.work
     # A closed form takes many sizes at once for the price of one.
     first, gaps_at_once, parts = (400, 400, 17) if closed else (16, 8, 2)
+    # A sweep finds the least of a smooth curve by bisection alone, and of a jagged one by proof.
+    for_proof = monotone * (_MOST_WORK if thorough else _SWEPT_WORK * risk.jagged)
     sizes, risks = np.zeros(1, dtype=int), np.array([risk.risk(0)])
     if closed and most <= (_ALL_SIZES if thorough else _QUICK_SIZES):
         fresh = np.arange(1, most + 1)
@@ -102,7 +106,7 @@ def search(
         if risk.noisy:
             split = beside[widths[beside] > _NEAR * sizes[best]]
         else:
-            others = _affordable(curve, gaps, risk.work - begun, monotone, thorough)
+            others = _affordable(curve, gaps, risk.work - begun, for_proof, thorough)
             split = np.append(beside, others[:gaps_at_once])
         if not len(split):
             return curve._replace(proven=not (len(gaps) or risk.noisy))
@@ -111,9 +115,13 @@ def search(
 
 
 def _affordable(
-    curve: RiskCurve, gaps: Array, spent: float, bounded: bool, thorough: bool
+    curve: RiskCurve, gaps: Array, spent: float, for_proof: float, thorough: bool
 ) -> Array:
-    """Which of the open `gaps` to split, best first, after so much work is `spent`."""
+    """Which of the open `gaps` to split, best first, after so much work is `spent`.
+
+    All of them, while a proof should take no more work than `for_proof`; else those that come
+    within twice the curve's jaggedness of the best total.
+    """
     widths, lows = np.diff(curve.sizes), curve.lows(gaps)
     free = thorough and spent <= _FREE_WORK
     if free and not len(gaps) and curve.sizes[-1] <= _SHOWN_SIZES:
@@ -122,7 +130,7 @@ def _affordable(
     with np.errstate(all="ignore"):
         needed = np.diff(curve.costs)[gaps] / (lows - curve.totals[curve.best])
     proof = spent * (1 + np.fmin(np.abs(needed), widths[gaps] - 1).sum() / len(curve.sizes))
-    if free or (thorough and bounded and proof < _MOST_WORK):
+    if free or proof < for_proof:
         return np.asarray(gaps[np.argsort(lows)])
     near = np.sort(lows) < curve.totals[curve.best] + 2 * _jaggedness(curve)
     return np.asarray(gaps[np.argsort(lows)][near]) if spent < _MOST_WORK else gaps[:0]
