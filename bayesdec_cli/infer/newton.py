@@ -27,12 +27,6 @@ class Peak(NamedTuple):
         """Laplace's approximation."""
         return self.height + float(np.log(np.sqrt(2 * np.pi) * np.diag(self.root)).sum())
 
-    def differs(self, other: "Peak") -> bool:
-        """By its place or, as a narrow peak may stand on top of a wide one, by its width."""
-        gap = np.linalg.norm(np.linalg.solve(other.root, self.centre - other.centre))
-        narrower = np.abs(np.log(np.diag(other.root) / np.diag(self.root))).max()
-        return bool(gap > 2 or (self.sharp and other.sharp and narrower > 1))
-
 
 def lower_root(root: Array) -> Array:
     """The lower triangular L, with a positive diagonal, for which L L' = root root'."""

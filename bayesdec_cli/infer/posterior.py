@@ -68,7 +68,7 @@ class Posterior(ABC):
     @property
     def relative_log_evidence(self) -> Value | None:
         """`log_evidence` up to a constant that the parameters do not change, so that it exists
-        under improper priors too; [case] for a batch. None where there are no data to weigh them."""
+        under improper priors too; [case] for a batch. None where no data weigh them."""
         return self.log_evidence
 
     def mean(self, name: str) -> Value:

@@ -13,10 +13,10 @@ from bayesdec_cli.model.arrays import Array, Value, Values
 OfUnknowns: TypeAlias = Callable[[Values], Value]
 
 # Distances from the median in position, each the log of a factor in the value.
-_FAR = np.array([14.0, 18.0])
+FAR = np.array([14.0, 18.0])
 _LADDER = np.arange(0, 26, 0.5)
 # Powers are measured this finely, and a log passes for a power below the second.
-_CLOSE, _SLOW = 0.02, 0.2
+_CLOSE, SLOW = 0.02, 0.2
 # Out there, a tail that is exponential or lighter seems a greater power than this.
 _LIGHT = 1e5
 _MOST_TOGETHER = 4
@@ -47,6 +47,10 @@ class Tails:
         """Whether a function that grows as this power has no mean."""
         return lacks(self.order(side), growth)
 
+    def outgrown_on_ridge(self, f: OfUnknowns, most: float) -> bool:
+        """For tails that know where the other unknowns lie when this one is far out."""
+        return False
+
     def has_moment(self, power: int) -> bool:
         return not any(self.open(side) and self.outgrown(side, power) for side in (-1, 1))
 
@@ -61,10 +65,10 @@ class Tails:
 
     def fall(self, side: int, log_density: Callable[[Array], Array]) -> float:
         with np.errstate(all="ignore"):
-            if len(x := self.out(side, _FAR)) < 2:
+            if len(x := self.out(side, FAR)) < 2:
                 return np.inf
             near, far = log_density(x) + self.line.log_stretch(x)
-            return float((near - far) / np.ptp(_FAR)) if np.isfinite(near - far) else np.inf
+            return float((near - far) / np.ptp(FAR)) if np.isfinite(near - far) else np.inf
 
 
 def lacks(order: float, growth: float) -> bool:
@@ -84,9 +88,20 @@ def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bo
                 growth = _growth(f({**middle, name: x}) + 0 * x)
                 if tied and own.line.whole:
                     growth = min(growth, _growth(f({**middle, **scales, name: x}) + 0 * x))
-                if growth > _SLOW and own.outgrown(side, growth):
+                if growth > SLOW and own.outgrown(side, growth):
                     return True
     return False
+
+
+def diverges_on_ridge(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns) -> bool:
+    """Whether `f` outgrows the tail of some unknown, with the others where they then lie."""
+    with np.errstate(all="ignore"):
+        far = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1)}
+        far = {name: x for name, x in far.items() if len(x) == len(_LADDER)}
+        most = max(_growth(f({**middle, **far}) + 0 * _LADDER), 2)
+        return any(
+            own.outgrown_on_ridge(lambda x: f({**middle, **x}), most) for own in tails.values()
+        )
 
 
 def diverges_together(
@@ -100,7 +115,7 @@ def diverges_together(
         return False
     slopes = np.array([*product([-1, -0.5, 0, 0.5, 1], repeat=len(tails))])
     slopes = slopes[(np.count_nonzero(slopes, axis=1) > 1) & (np.abs(slopes).max(axis=1) == 1)]
-    rungs = _LADDER[_FAR[-1] >= _LADDER, None]
+    rungs = _LADDER[FAR[-1] >= _LADDER, None]
     with np.errstate(all="ignore"):
         rays = {
             name: own.line.value(own.line.position(own.median) + rungs * slope)
@@ -110,7 +125,7 @@ def diverges_together(
         # The last three rungs before `f` overflows.
         last = np.logical_and.accumulate(logs < np.inf).sum(axis=0) - 1
         at = np.maximum(last - [[2], [1], [0]], 0), np.arange(len(slopes))
-        grows = (last > 4) & (np.diff(logs[at], axis=0)[-1] > _SLOW * _LADDER[1])
+        grows = (last > 4) & (np.diff(logs[at], axis=0)[-1] > SLOW * _LADDER[1])
         far = {name: x[at][:, grows] for name, x in rays.items()}
         if not grows.any():
             return False

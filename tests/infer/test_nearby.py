@@ -100,3 +100,31 @@ def test_a_batch_has_the_evidence_of_each_case(prior, likelihood):
     problem, swept = bayesdec_cli.load(problem | {"data": LIVES}), np.array([0.5, 2, 7])
     due = [infer(problem, {"w": w}, "quadrature", 0).log_marginal for w in swept]
     assert infer_batch(problem, {"w": swept}).relative_log_evidence == pytest.approx(due)
+
+
+@pytest.mark.parametrize(
+    ("problem", "base", "swept"),
+    [
+        (
+            {
+                "prior": {"t": "student_t(w, 0, 1)"},
+                "likelihood": "bernoulli(inv_logit(t))",
+                "data": [1, 1, 1, 1],
+            },
+            3,
+            [0.6, 1, 1.2],
+        ),
+        ({"prior": {"k": "gamma(2, 1)", "t": "lognormal(3, w)"}} | WEIBULL, 2, [3, 10]),
+        # The second peak is e^-200 of the first in the base case, and as heavy at 0.
+        ({"prior": {"t": "normal(w, 0.3)"}, "likelihood": "normal(t^2, 0.1)", "data": [9]}, 6, [0]),
+    ],
+    ids=["a tail that grows heavy", "a scale under a vague prior", "a peak that was not there"],
+)
+def test_a_sweep_has_a_mean_just_where_solve_has(problem, base, swept):
+    problem = {"parameters": {"w": base}} | problem
+    if "k" in problem["prior"]:
+        problem["likelihood"] = "weibull(k, t)"
+    problem = bayesdec_cli.load(problem)
+    found = fold(problem, {"w": np.array([base, *swept])}).quantities["posterior.t.mean"]
+    due = [infer(problem, {"w": w}, None, 0).mean("t") for w in [base, *swept]]
+    assert found == pytest.approx(due, rel=1e-5, abs=1e-6, nan_ok=True)

@@ -174,7 +174,7 @@ def test_three_unknowns_on_a_thin_ridge():
         )
 
 
-def test_a_hierarchy_goes_to_chains():
+def test_a_hierarchy_goes_to_draws():
     """Against quadrature over tau, with the group means integrated out by hand."""
     seen = {"a": 2.8, "b": 0.8, "c": -0.3}
     problem = {
@@ -289,6 +289,7 @@ def test_shares_that_depend_on_one_unknown():
         ("quadrature", "is improper: it does not fall off"),
         ("laplace", "needs a smooth peak"),
         ("importance", "importance sampling failed"),
+        ("mcmc", "is improper: it does not fall off"),
     ],
 )
 def test_no_method_answers_for_an_improper_posterior(method, message):
@@ -296,10 +297,12 @@ def test_no_method_answers_for_an_improper_posterior(method, message):
     assert message in refusal("solve", problem, "--method", method)
 
 
-def test_chains_that_have_not_converged_are_an_error(monkeypatch):
-    monkeypatch.setattr("bayesdec_cli.infer.parametric.mcmc._THINNEST", 1)
-    problem = model({"t": "flat", "s": "reciprocal"}, "normal(t, s)", [9])
-    assert "the chains did not converge: R-hat" in refusal("solve", problem, "--method", "mcmc")
+def test_draws_that_have_not_converged_are_an_error(monkeypatch):
+    monkeypatch.setattr("bayesdec_cli.infer.parametric.smc._MOST_STEPS", 1)
+    problem = model(
+        {"t": "normal(0, 100)"} | dict.fromkeys("abcde", "cauchy(t, 1)"), "normal(a, 1)"
+    )
+    assert "did not converge" in refusal("solve", problem | {"data": [9]})
 
 
 def test_a_capital_n_is_not_the_size_of_the_sample():

@@ -66,6 +66,15 @@ def test_a_mean_and_its_sd_go_far_out_together(method):
     assert answer("solve", problem | {"loss": {"a": "mu * s^0.2"}}, "--method", method)["value"] > 2
 
 
+def test_a_product_outgrows_a_tail_along_a_thin_ridge():
+    def problem(df):
+        prior = {"a": f"student_t({df}, 0, 1)", "b": "normal(3 * a + 7, 0.1)"}
+        return {"prior": prior, "loss": {"x": "a * b"}}
+
+    assert "no finite" in refusal("solve", problem(1.5))
+    assert answer("solve", problem(5))["value"] == approx(5, rel=1e-4)
+
+
 def test_so_do_a_coefficient_and_the_sd_of_a_regression():
     problem = {"data": {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}, "regression": {"response": "y"}}
     assert "no finite" in refusal("solve", problem | {"loss": {"a": "x * sigma"}})

@@ -9,7 +9,7 @@ import numpy as np
 from bayesdec_cli.infer.joint import Axis, Joint, expectation
 from bayesdec_cli.infer.line import FARTHEST, Line
 from bayesdec_cli.infer.marginals.base import Marginal, between, distinct
-from bayesdec_cli.infer.peaks import DROP, REACH, Impossible, find_peaks
+from bayesdec_cli.infer.peaks import DROP, REACH, Impossible, Scan, find_peaks
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.numerics import find_root, lobatto, subdivide
@@ -32,9 +32,10 @@ class Improper(ProblemError):
 class Density(Marginal):
     """`log_total` is the log of the function's integral.
 
-    The whole range is searched for peaks, and `hints` are looked at too. A costly function comes
-    with its `peaks`, as (place, width), and is interpolated once it has been integrated.
-    Far out, where floats or the function give way, each tail goes on as a power of x.
+    The whole range is scanned for peaks, at the `hints` too, and at up to `most_looks` points where
+    it turns often. A costly function comes with its `peaks`, as (place, width), and is interpolated
+    once it has been integrated. Far out, where floats or the function give way, each tail goes on
+    as a power of x.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Density(Marginal):
         hints: Iterable[float] = (),
         peaks: Sequence[tuple[float, float]] = (),
         rtol: float = 1e-10,
+        most_looks: int = 0,
     ) -> None:
         self._function, self._rtol = log_density, rtol
         self.low, self.high = low, high
@@ -52,7 +54,12 @@ class Density(Marginal):
         self._interpolated = False
         self._level, self._depth = (1000 * _LEVEL, _DEPTH) if peaks else (_LEVEL, np.inf)
         with np.errstate(all="ignore"):
-            places, widths = np.array(peaks or find_peaks(log_density, self.line, hints)).T
+            self.scan = (
+                Scan([*peaks], complete=True, single=len(peaks) == 1)
+                if peaks
+                else find_peaks(log_density, self.line, hints, most=most_looks)
+            )
+            places, widths = np.array(self.scan.peaks).T
             self.line = Line(low, high, places[0], widths[0])
             edges = self._first_edges(places, widths)
             panels = subdivide(
@@ -77,6 +84,11 @@ class Density(Marginal):
         t = np.clip(self.edges[:-1, None] + widths * (nodes + 1) / 2, *self.line.limits())
         weights = np.exp(self._logs) * widths * to_coefficients[:, 0]
         return self.line.value(t).ravel(), weights.ravel()
+
+    @property
+    def far(self) -> Array:
+        """[end, 2]: the values, inner first, between which the fall of each tail was measured."""
+        return self.line.value(self._ends[:, None] + np.array([[2, 0], [-2, 0]]))
 
     def tilted(self, rows: Array, logs: Array) -> "Density | None":
         """Times a function whose `logs` are known at those `rows` of the nodes that matter.

@@ -18,7 +18,7 @@ from bayesdec_cli.infer.parametric.priors import allowed, uses_of
 from bayesdec_cli.infer.parametric.setup import Setup, set_up
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import Draws, Posterior, arbitrary_factor
-from bayesdec_cli.infer.tails import diverges, diverges_together
+from bayesdec_cli.infer.tails import diverges, diverges_on_ridge, diverges_together
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.model.distributions.real import Normal
@@ -83,7 +83,7 @@ class Fitted(Product):
             raise _located(fault, setup, model) from None
         assert isinstance(self._whole.posterior, Product)
         super().__init__(self._whole.posterior.factors)
-        self._base, self._predict, self.swept = base, predict, base is not None
+        self._predict, self.swept = predict, base is not None
         self.setup, self.model, self._asked, self._seed = setup, model, method, seed
         self.names = tuple(setup.owners())
         self.learned = bool(setup.samples)
@@ -138,15 +138,10 @@ class Fitted(Product):
     @cached_property
     def _next_mean(self) -> Value:
         assert self.future is not None
-        if (short := self.future.short_mean()) is not None:
-            return short
-        # A sweep follows only what the base case has.
-        return self.future.mean if not self._base or np.isfinite(self._base.mean(NEXT)) else np.nan
+        short = self.future.short_mean()
+        return self.future.mean if short is None else short
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
-        """A sweep is left to the checks of the quadrature."""
-        if self.swept and self.method == "quadrature":
-            return True
         future = self.future if NEXT in names else None
         behind = dict.fromkeys([*names, *(future.names if future else ())])
         parts = [part for part in self.setup.parts() if behind.keys() & part.priors.keys()]
@@ -163,7 +158,11 @@ class Fitted(Product):
         # The tails of `next` are known only in closed form; else, by those of the unknowns.
         if future and not isinstance(self.marginal(NEXT), Exact):
             names, f = [name for name in behind if name != NEXT], partial(future.typical, f)
-        return not diverges(*self._tails(names), f, not self.independent(names))
+        tails, middle = self._tails(names)
+        tied = not self.independent(names)
+        return not (
+            diverges(tails, middle, f, tied) or (tied and diverges_on_ridge(tails, middle, f))
+        )
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         if NEXT in names and self.future:

@@ -11,11 +11,12 @@ from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.newton import Peak, lower_root
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Space, explore
+from bayesdec_cli.infer.parametric.space import Space
+from bayesdec_cli.infer.parametric.survey import survey
 from bayesdec_cli.infer.parametric.traced import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError
 from bayesdec_cli.model.numerics import log_sum
 
 # Fewer effective draws than this are no answer (Vehtari and others, 2021).
@@ -124,14 +125,14 @@ def adapted(space: Space, peaks: Sequence[Peak], count: int, rng: np.random.Gene
 
 
 def importance(setup: Setup, seed: int) -> Factor:
-    space, peaks = explore(setup)
+    space, peaks, *_ = survey(setup, seed)
     rng = np.random.default_rng(seed)
     count = int(np.clip(1e8 // space.setup.cost, 10_000, _DRAWS))
     _, draws, total = weighed(space, adapted(space, peaks, count // 10, rng), count, rng)
     values, weights, effective = draws
     assert weights is not None
     if not effective or effective < LEAST_EFFECTIVE:
-        raise ProblemError(
+        raise ConvergenceError(
             f"importance sampling failed: {count:,} draws are worth only {effective:,.0f}",
             space.setup.place,
             "try --method mcmc, and check that the posterior is proper",

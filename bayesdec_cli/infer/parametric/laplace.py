@@ -18,7 +18,8 @@ from bayesdec_cli.infer.newton import Peak, climb
 from bayesdec_cli.infer.parametric.factor import Factor
 from bayesdec_cli.infer.parametric.importance import Sampled, adapted, weighed
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Space, explore, noise_of
+from bayesdec_cli.infer.parametric.space import Space, noise_of
+from bayesdec_cli.infer.parametric.survey import survey
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.infer.student import Student
 from bayesdec_cli.model.arrays import Array, Value, Values
@@ -66,8 +67,8 @@ class Bell(Posterior):
 
 
 def laplace(setup: Setup, seed: int) -> Factor:
-    space, peaks = explore(setup)
-    found = [_about(space, peak) for peak in peaks]
+    space, peaks, *_ = survey(setup, seed)
+    found = [_about(space, peak) for peak in [p for p in peaks if p.sharp] or peaks[:1]]
     logs = np.array([log_mass for _, log_mass in found])
     total = float(log_sum(logs))
     bells = [bell for bell, _ in found]

@@ -17,7 +17,7 @@ from bayesdec_cli.infer.parametric.setup import Setup
 from bayesdec_cli.infer.parametric.sums import mixed, summed
 from bayesdec_cli.infer.peaks import Impossible
 from bayesdec_cli.infer.posterior import check_method
-from bayesdec_cli.model.errors import Limit, ProblemError, listing
+from bayesdec_cli.model.errors import ConvergenceError, Limit, ProblemError, listing
 from bayesdec_cli.model.expression import names_of
 from bayesdec_cli.model.statistical import METHODS
 
@@ -82,7 +82,7 @@ def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
 
 
 def _approximate(setup: Setup, method: str | None, seed: int) -> Factor:
-    from bayesdec_cli.infer.parametric import importance, laplace, mcmc, quadrature
+    from bayesdec_cli.infer.parametric import importance, laplace, quadrature, smc, survey
 
     size = len(setup.priors)
     refuse_loose_spread(setup)
@@ -91,10 +91,16 @@ def _approximate(setup: Setup, method: str | None, seed: int) -> Factor:
     uncovered = f"{listing(setup.priors)}, which no conjugate form covers"
     what = uncovered if method == "exact" else "so many unknowns"
     check_method(method, METHODS[1 if few else 2 :], what, setup.place)
-    if method == "quadrature":
-        return quadrature.quadrature(setup, seed, patient=True)
-    if not method and few and (size < 3 or setup.cost < _MOST_TERMS):
-        with suppress(quadrature.Unsettled):
-            return quadrature.quadrature(setup, seed, patient=size < 3)
-    ways = {"laplace": laplace.laplace, "importance": importance.importance, "mcmc": mcmc.mcmc}
-    return ways[method or "mcmc"](setup, seed)
+    if method in ("laplace", "importance"):
+        return (laplace.laplace if method == "laplace" else importance.importance)(setup, seed)
+    found = None
+    if method == "quadrature" or (not method and few and (size < 3 or setup.cost < _MOST_TERMS)):
+        found = survey.survey(setup, seed) if size > 1 else None
+        try:
+            if found is None:
+                return quadrature.of_one(setup)
+            return quadrature.of_several(found, seed, patient=bool(method) or size < 3)
+        except ConvergenceError:
+            if method:
+                raise
+    return smc.smc(setup, seed, found)

@@ -1,4 +1,9 @@
-"""Up to three continuous unknowns, under any prior."""
+"""Up to three continuous unknowns under any prior, by nested adaptive Lobatto quadrature.
+
+The panels start from the peaks, which a scan finds for one unknown and a `survey` for several.
+Each marginal gives the evidence anew, and an importance sample gives it once more: unless they
+agree, the quadrature has not settled.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,18 +17,22 @@ from bayesdec_cli.infer.marginals.density import Density, Improper
 from bayesdec_cli.infer.newton import Peak
 from bayesdec_cli.infer.parametric.factor import Factor, improper
 from bayesdec_cli.infer.parametric.importance import Proposal, weighed
-from bayesdec_cli.infer.parametric.mcmc import survey
 from bayesdec_cli.infer.parametric.ridge import FAR, along_ridge
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.parametric.space import Space
+from bayesdec_cli.infer.parametric.space import Space, scan_size
+from bayesdec_cli.infer.parametric.survey import Survey, may_have_other_peaks
 from bayesdec_cli.infer.parametric.traced import Traced
 from bayesdec_cli.infer.posterior import Draws, Posterior
 from bayesdec_cli.model.arrays import Array, Value
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError
 
 MOST_UNKNOWNS = 3
 # Each unknown's marginal gives the evidence anew. Apart by more in logs, draws would do better.
 _AGREEMENT = 5e-3
+# More peaks than this make too many panels.
+_MOST_PEAKS = 12
+# The draws that check the evidence, and by how many of their errors they may exceed it.
+_CHECKED, _EXCESS = 2000, 5
 # The terms of the density that may be evaluated.
 _WORK = 3e8
 # Lighter nodes than the first are not kept. In a sweep, those that add less than the second to any
@@ -32,33 +41,48 @@ _NOTHING, _DROPPED, _REMOTE = 1e-65, 1e-17, 1e-13
 # How far a posterior that is found by reweighing nodes may be out, and its log evidence may move:
 # beyond that, a peak that was too slight to be seen could come to matter.
 _REWEIGHED, _MOVED = 1e-7, 8.0
+# A change in the power of a tail that is only rounding.
+_SAME_POWER = 1e-4
 
 
-class Unsettled(ProblemError):
+class Unsettled(ConvergenceError):
     def __init__(self, setup: Setup) -> None:
         hint = "try --method mcmc, or firmer priors"
         super().__init__("quadrature did not settle on this posterior", setup.place, hint)
 
 
-def quadrature(setup: Setup, seed: int, patient: bool) -> Factor:
-    """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
-    if len(setup.priors) > 1:
-        space, peaks = survey(setup, seed)
-        marginals = _marginals(space, peaks, _WORK * (15 if patient else 1))
-        found = Quadrature(space, peaks, marginals)
-        if found.disagreement > _AGREEMENT:
-            raise Unsettled(setup)
-        for name, marginal in marginals.items():
-            marginal.tails = Traced(setup, name, marginal, space.values(peaks[0].centre))
-        return found.factor()
+def of_one(setup: Setup) -> Factor:
     [(name, prior)] = setup.priors.items()
     try:
         density = Density(
-            lambda x: setup.log_density({name: x}), prior.low, prior.high, setup.hints(name)
+            lambda x: setup.log_density({name: x}),
+            prior.low,
+            prior.high,
+            setup.hints(name),
+            most_looks=scan_size(setup),
         )
     except Improper as fault:
         raise improper([name], setup, fault.end) from None
-    return Quadrature(Space(setup, [density.line]), (), {name: density}).factor()
+    if not density.scan.complete:
+        raise Unsettled(setup)
+    space = Space(setup, [density.line])
+    return Quadrature(space, (), {name: density}).factor(density.scan.single)
+
+
+def of_several(survey: Survey, seed: int, patient: bool) -> Factor:
+    """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
+    space, peaks, setup = survey.space, survey.peaks, survey.space.setup
+    if len(peaks) > _MOST_PEAKS or not (patient or survey.single):
+        raise Unsettled(setup)
+    marginals = _marginals(space, peaks, _WORK * (15 if patient else 1))
+    found = Quadrature(space, peaks, marginals)
+    _, draws, total = weighed(space, Proposal.around(peaks), _CHECKED, np.random.default_rng(seed))
+    missed = total - found.log_total > _EXCESS / np.sqrt(draws.effective or 1)
+    if missed or found.disagreement > _AGREEMENT:
+        raise Unsettled(setup)
+    for name, marginal in marginals.items():
+        marginal.tails = Traced(setup, name, marginal, space.values(peaks[0].centre))
+    return found.factor(survey.single)
 
 
 def _marginals(space: Space, peaks: Sequence[Peak], work: float) -> dict[str, Density]:
@@ -115,8 +139,10 @@ class Quadrature(Posterior):
         self._grids: dict[str, Grid] = {}
         self._heights: dict[object, Array] = {}
 
-    def factor(self) -> Factor:
-        return Factor(self, lambda: self.log_total, self._reweighed)
+    def factor(self, single: bool = True) -> Factor:
+        """Its nodes serve other values of the parameters only if there is a `single` peak."""
+        found = Factor(self, lambda: self.log_total)
+        return found._replace(nearby=self._reweighed) if single else found
 
     def marginal(self, name: str) -> Marginal:
         return self._marginals[name]
@@ -178,6 +204,32 @@ class Quadrature(Posterior):
             poles += [np.abs(x - end) ** -power for end in ends for power in (1, 2)]
         return np.array([moments, np.ones_like(moments), *poles])
 
+    @cached_property
+    def _centre(self) -> Array:
+        return self.peaks[0].centre if self.peaks else self.space.positions(self._middle)
+
+    @cached_property
+    def _middle(self) -> dict[str, float]:
+        return {name: own.scan.peaks[0][0] for name, own in self._marginals.items()}
+
+    def _tails_hold(self, new: Setup, old: Setup) -> bool:
+        """Whether the same moments exist with the `new` terms of the density in place of the `old`.
+
+        No node lies so far out. Each tail must keep its power; or else have a variance, and either
+        grow lighter or lie under a new prior that has a variance itself.
+        """
+        for name, own in self._marginals.items():
+            for x in own.far[np.isinf([own.low, own.high])]:
+                at = {**self._middle, name: x}
+                [rise] = np.diff(new.log_density(at) - old.log_density(at) + np.zeros(2))
+                lighter = rise < 0
+                if name in new.priors:
+                    prior = new.priors[name].log_density({**new.values, **at})
+                    lighter |= np.diff(prior + 3 * own.line.log_stretch(x))[0] < 0
+                if not (abs(rise) < _SAME_POWER or (own.moments == 2 and lighter)):
+                    return False
+        return True
+
     def _reweighed(self, setup: Setup) -> Factor | None:
         """At other parameter values, by new weights for the same nodes, if they are good enough."""
         if (changed := setup.changes(self.space.setup)) is None:
@@ -185,6 +237,9 @@ class Quadrature(Posterior):
         new, old = changed
         if not new.priors and not new.samples:
             return self.factor()
+        space = Space(setup, self.space.lines)
+        if not self._tails_hold(new, old) or may_have_other_peaks(space, self._centre):
+            return None
         grids, marginals = {}, {}
         for name, (grid, growths) in self._bulk.items():
             if (key := (name, *old.priors, *map(id, old.samples))) not in self._heights:
@@ -202,6 +257,8 @@ class Quadrature(Posterior):
             ) is None:
                 return None
             grids[name], marginals[name] = grid._replace(weights=weights / total), own
-        found = Quadrature(Space(setup, self.space.lines), self.peaks, marginals)
+            if self.peaks:
+                own.tails = Traced(setup, name, self._marginals[name], space.values(self._centre))
+        found = Quadrature(space, self.peaks, marginals)
         found._grids = grids
         return found.factor() if found.disagreement < self.disagreement + _REWEIGHED else None

@@ -92,8 +92,9 @@ class Setup(NamedTuple):
             if name in likelihood.names and likelihood.family.name not in BY_PARTS:
                 found.append(data.mean)
                 if data.cells is not None and (terms := data.terms(likelihood.family.name)):
-                    points = terms[0]
-                    found += [*points[:: len(points) // 30 + 1], (points[0] + points[-1]) / 2]
+                    # A narrow part of a mixture may make a peak at any one observation.
+                    points, most = terms[0], 1000 if likelihood.components else 30
+                    found += [*points[:: len(points) // most + 1], (points[0] + points[-1]) / 2]
         return [float(value) for value in found]
 
     def changes(self, other: "Setup") -> "tuple[Setup, Setup] | None":

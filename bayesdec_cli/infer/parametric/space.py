@@ -1,24 +1,17 @@
-"""Several continuous unknowns as points of a space without bounds, and the peaks there."""
+"""Several continuous unknowns as points of a space without bounds, and a first peak there."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
-from itertools import product
 
 import numpy as np
 
 from bayesdec_cli.infer.line import Line
-from bayesdec_cli.infer.newton import Peak, climbs
-from bayesdec_cli.infer.parametric.propriety import refuse_level_tails
+from bayesdec_cli.infer.newton import Peak, climb
 from bayesdec_cli.infer.parametric.setup import Setup
-from bayesdec_cli.infer.peaks import Impossible, find_peaks
+from bayesdec_cli.infer.peaks import Scan, find_peaks
 from bayesdec_cli.model.arrays import Array, Values
 
-# How many starts are first improved along each unknown in turn, and how many other peaks met on
-# the way are followed up.
-_SWEPT, _MET = 3, 6
-# A peak whose share of the probability is smaller than this, in logs, is left out.
-_SLIGHT = 18.0
+# The terms of the density that a thorough scan of one unknown may evaluate.
+_SCAN_WORK = 1e7
 
 
 class Space:
@@ -29,9 +22,19 @@ class Space:
         self.names = list(setup.priors)
         self._limits = [line.limits() for line in lines]
 
+    def value(self, at: int, t: Array) -> Array:
+        return self.lines[at].value(np.clip(t, *self._limits[at]))
+
     def values(self, t: Sequence[Array] | Array) -> dict[str, Array]:
-        each = zip(self.names, self.lines, self._limits, t, strict=True)
-        return {name: line.value(np.clip(own, *limits)) for name, line, limits, own in each}
+        return {name: self.value(at, t[at]) for at, name in enumerate(self.names)}
+
+    def clipped(self, t: Array) -> Array:
+        """The nearest positions [unknown, point] whose values floats can tell from the bounds."""
+        return np.clip(t, *np.transpose(self._limits)[:, :, None])
+
+    def stretches(self, t: Array) -> Array:
+        """d value / d position."""
+        return np.exp([*map(Line.log_stretch, self.lines, self.values(t).values())])
 
     def positions(self, values: Values) -> Array:
         return np.array(
@@ -67,42 +70,40 @@ def noise_of(setup: Setup, height: float) -> float:
     return 3e-16 * (1 + abs(height) + counts)
 
 
-def explore(setup: Setup) -> tuple[Space, list[Peak]]:
-    """The space, centred on the heaviest peak, and the peaks in it, that one first."""
+def locate(setup: Setup) -> tuple[Space, Peak]:
+    """Some peak, in a space that is centred near it.
+
+    A search along each unknown in turn, which needs no smoothness and no sense of scale, prepares
+    the way for Newton's method.
+    """
     plain = [Line(prior.low, prior.high) for prior in setup.priors.values()]
     with np.errstate(all="ignore"):
-        starts = _starts(setup, plain)
-        swept, widths = _swept(setup, plain, starts)
+        values, widths = _start(setup, plain), {}
+        for name in [*values] * min(len(values), 2):
+            values[name], widths[name] = peaks_along(setup, values, name).peaks[0]
         # The scale is wide, so that a straight ridge stays straight on the way up.
-        each = zip(plain, swept[0], 1e3 * widths[0], strict=True)
-        wide = Space(setup, [line._replace(centre=x, scale=scale) for line, x, scale in each])
-        # Peaks that lie along no axis from those are climbed from all over the priors.
-        size = len(plain)
-        count = int(np.clip(2e5 // (setup.cost * (size**2 + 24)), 12 * (size < 9), 64)) * (size > 1)
-        others = starts[np.linspace(0, len(starts) // 2, count).astype(int)]
-        t = wide.positions(dict(zip(wide.names, np.vstack([swept, others]).T, strict=True)))
-        steps = widths / _stretches(wide, t[:, : len(swept)]).T
-        steps = np.vstack([steps, np.tile(steps[0], (count, 1))])
-        noise = noise_of(setup, float(wide.log_density(t[:, :1])[0]))
-        found = climbs(wide.log_density, t.T, steps[:, None] * np.eye(size), noise)
-    found = [peak for at, peak in enumerate(found) if peak.sharp or at < len(swept)]
-    found.sort(key=lambda peak: (not peak.sharp, -peak.log_mass))
-    top = found[0]
-    centres = np.array([*wide.values(top.centre).values()])
-    space = centred(wide, centres, top.root * _stretches(wide, top.centre)[:, None])
-    peaks = [top]
-    for peak in found[1:]:
-        if peak.log_mass > top.log_mass - _SLIGHT and all(map(peak.differs, peaks)):
-            peaks.append(peak)
-    peaks = [_moved(peak, wide, space) for peak in peaks]
-    # Beside the peak, since at the peak itself a location may sit exactly on an observation.
-    refuse_level_tails(setup, space.values(peaks[0].centre + 0.1 * peaks[0].root.sum(axis=1)))
-    return space, peaks
+        each = zip(plain, values.values(), widths.values(), strict=True)
+        space = Space(setup, [line._replace(centre=x, scale=1e3 * w) for line, x, w in each])
+        t = space.positions(values)
+        root = np.diag([*widths.values()] / space.stretches(t))
+        noise = noise_of(setup, float(space.log_density(t[:, None])[0]))
+        return space, climb(space.log_density, t, root, noise)
 
 
-def _stretches(space: Space, t: Array) -> Array:
-    pairs = zip(space.lines, space.values(t).values(), strict=True)
-    return np.exp([line.log_stretch(x) for line, x in pairs])
+def scan_size(setup: Setup) -> int:
+    """The most points at which to look along one unknown."""
+    return int(np.clip(_SCAN_WORK / setup.cost, 5_000, 500_000))
+
+
+def peaks_along(setup: Setup, values: Values, name: str, thorough: bool = False) -> Scan:
+    """Those of one unknown, with the others at their `values`."""
+    prior = setup.priors[name]
+    return find_peaks(
+        lambda x: setup.log_density({**values, name: x}),
+        Line(prior.low, prior.high),
+        [float(values[name]), *setup.hints(name, values)],
+        *((601, scan_size(setup)) if thorough else (121, 0)),
+    )
 
 
 def centred(space: Space, centres: Array, root: Array) -> Space:
@@ -116,15 +117,8 @@ def centred(space: Space, centres: Array, root: Array) -> Space:
     return Space(space.setup, [line._replace(centre=x, scale=scale) for line, x, scale in each])
 
 
-def _moved(peak: Peak, old: Space, new: Space) -> Peak:
-    centre = new.positions(old.values(peak.centre))
-    ratios = _stretches(old, peak.centre) / _stretches(new, centre)
-    height = peak.height - float(np.log(ratios).sum())
-    return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
-
-
-def _starts(setup: Setup, lines: Sequence[Line]) -> Array:
-    """Points [point, unknown] from the priors, near the data and at every scale, the best first."""
+def _start(setup: Setup, lines: Sequence[Line]) -> dict[str, float]:
+    """The best of some points from the priors, near the data and at every scale."""
     rng = np.random.default_rng(0)
     count = int(np.clip(2e6 // setup.cost, 200, 4000))
     values: dict[str, Array] = {}
@@ -136,33 +130,5 @@ def _starts(setup: Setup, lines: Sequence[Line]) -> Array:
         chosen = (rng.random(count) < 0.3) & (near > prior.low) & (near < prior.high)
         values[name] = line.value(np.clip(line.position(np.where(chosen, near, x)), *line.limits()))
     logs = setup.log_density(values)
-    order = np.argsort(-np.where(logs < np.inf, logs, -np.inf))
-    return np.column_stack([*values.values()])[order[: max(int(np.isfinite(logs).sum()), 1)]]
-
-
-def _swept(setup: Setup, lines: Sequence[Line], starts: Array) -> tuple[Array, Array]:
-    """Where searches along each unknown in turn end, and the widths there: [end, unknown].
-
-    Such a search needs no smoothness and no sense of scale. Other peaks that it meets are ends too.
-    """
-    names, found, met = list(setup.priors), [], []
-    for rank in {k * len(starts) // 30 for k in range(_SWEPT if len(lines) > 1 else 1)}:
-        x, widths = starts[rank].copy(), np.ones(len(lines))
-        with suppress(Impossible):
-            for last, at in product([False, True][len(lines) == 1 :], range(len(lines))):
-                values = dict(zip(names, x.tolist(), strict=True))
-                hints = [x[at], *setup.hints(names[at], values)]
-                along = partial(_along, setup, values, names[at])
-                (x[at], widths[at]), *lower = find_peaks(along, lines[at], hints, 121)
-                own = np.arange(len(lines)) == at
-                for place, width in lower if last else ():
-                    met.append((np.where(own, place, x), np.where(own, width, widths)))
-            found.append((x, widths))
-    if not found:
-        raise Impossible
-    places, spans = np.swapaxes(found + met[: max(_MET + 3 - len(lines), 0)], 0, 1)
-    return places, spans
-
-
-def _along(setup: Setup, values: Values, name: str, x: Array) -> Array:
-    return setup.log_density({**values, name: x})
+    best = np.where(logs < np.inf, logs, -np.inf).argmax()
+    return {name: float(x[best]) for name, x in values.items()}
