@@ -167,8 +167,6 @@ def _read_file(
     faults.check()
     if "success" in fields:
         table.success = _values(fields["success"])
-    counted = [table.column] if table.success and table.column is not None else []
-    table.read_ahead([*conditions, *counted])
     for at, value in conditions.items():
         table.keep(at, _values(value), value)
     return table

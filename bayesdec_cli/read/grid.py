@@ -20,6 +20,8 @@ from bayesdec_cli.model.errors import Place, Source
 UNIT = "\x1f"
 # Characters in a block of rows: few enough to stay in the processor's cache.
 _BLOCK = 1 << 17
+# Comparing bytes beats making strings for a text this short, in this share of the rows.
+_SHORT, _COMMON = 16, 1 / 20
 # Makes a decimal comma a point, and spoils a point, which would then be a thousands mark.
 _TO_POINT = {",": str.maketrans(",.", ".!"), None: str.maketrans(",.", "!!")}
 
@@ -120,15 +122,11 @@ class Grid:
                 text = "\n".join(lines)
             yield Block(piece, text.replace("\n", self.separator), self.separator, width)
 
-    def distinct(self, rows: Array, columns: list[int]) -> list[tuple[list[str], Array]]:
-        """For each column, its texts in order of appearance, and which one each row has."""
-        seen: list[dict[str, int]] = [defaultdict(count().__next__) for _ in columns]
-        codes, done = np.empty((len(columns), len(rows)), np.int32), 0
-        for block in self.blocks(rows, max(columns) + 1):
-            span = slice(done, done := done + len(block.rows))
-            for at, texts in enumerate(block.texts(columns)):
-                codes[at, span] = np.fromiter(map(seen[at].__getitem__, texts), np.int32)
-        return list(zip(map(list, seen), codes, strict=True))
+    def distinct(self, rows: Array, column: int) -> tuple[list[str], Array]:
+        """A column's texts in order of appearance, and which one each row has."""
+        seen: dict[str, int] = defaultdict(count().__next__)
+        codes = [block.codes(column, seen) for block in self.blocks(rows, column + 1)]
+        return list(seen), np.concatenate([np.zeros(0, np.int32), *codes])
 
     @cached_property
     def _source_lines(self) -> list[str]:
@@ -163,6 +161,32 @@ class Block(NamedTuple):
     def texts(self, columns: list[int]) -> list[list[str]]:
         cells = self.text.split(self.separator)
         return [cells[column :: self.width] for column in columns]
+
+    def codes(self, column: int, code_of: dict[str, int]) -> Array:
+        """The code of each row's text, looked up in order of appearance.
+
+        While the next text is a common one, all its rows are found at once by comparing bytes.
+        Only the rows that are left become strings.
+        """
+        content = np.frombuffer((self.text + self.separator).encode(), np.uint8)
+        edges = np.append(-1, np.flatnonzero(content == ord(self.separator)))
+        starts = edges[column : -1 : self.width] + 1
+        sizes = edges[column + 1 :: self.width] - starts
+        codes, left = np.full(len(starts), -1, np.int32), np.arange(len(starts))
+        while len(left):
+            text = content[starts[left[0]] :][: sizes[left[0]]]
+            if len(text) > _SHORT:
+                break
+            same, first = sizes[left] == len(text), starts[left]
+            for at, byte in enumerate(text):
+                same &= content.take(first + at, mode="clip") == byte
+            codes[left[same]], left = code_of[text.tobytes().decode()], left[~same]
+            if same.mean() < _COMMON:
+                break
+        if len(left):
+            texts = np.array(self.texts([column])[0], object)[left]
+            codes[left] = np.fromiter(map(code_of.__getitem__, texts), np.int32, len(left))
+        return codes
 
     def plain_numbers(self, columns: list[int], mark: str | None) -> Array | None:
         """[column, row], if each cell is empty, R's NA, or a bare number with that decimal mark."""

@@ -46,7 +46,7 @@ def find_layout(grid: Grid, names: set[str]) -> Layout:
     header = top[at] if _is_header(top[at], top[at + 1 :], names) else None
     start, width = int(first[at]), len(top[at])
     kept = grid.widths > 0
-    repeats = grid.copies(start) if header else []
+    repeats = grid.copies(start) if header else np.zeros(0, int)
     kept[:start] = kept[repeats] = False
     if not kept.any():
         raise ProblemError("the file has a header and no data", Place(grid.source, 1))
@@ -95,7 +95,7 @@ def find_spilt(layout: Layout) -> tuple[str, Place] | None:
     spare = bool(header and re.fullmatch(_REMARKS, header[-1]))
     lengths = grid.widths[rows]
     if spare:
-        [(texts, which)] = grid.distinct(rows, [width - 1])
+        texts, which = grid.distinct(rows, width - 1)
         numeric = np.array([text.strip()[:1].isdigit() for text in texts])[which]
         lengths = np.maximum(lengths, width - 1) - ((lengths == width) & ~numeric)
     usual: set[str] = set()

@@ -109,7 +109,6 @@ class Spreadsheet(Columns):
         super().__init__(Names("column", names), len(layout.rows), place, dialect)
         self.file = layout.grid.source.name
         self._uses = Counter(map(folded, names))
-        self._read_ahead: dict[int, tuple[list[str], Array]] = {}
 
     def index(self, name: Node | str) -> int:
         at = super().index(name)
@@ -168,15 +167,7 @@ class Spreadsheet(Columns):
         return self._grid.cells(self._in_grid[rows], self._width)
 
     def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
-        if rows is self._all and at in self._read_ahead:
-            return self._read_ahead[at]
-        return self._grid.distinct(self._in_grid[rows], [at])[0]
-
-    def read_ahead(self, columns: list[int]) -> None:
-        """Take the texts of several whole columns in one pass over the file."""
-        if columns:
-            found = self._grid.distinct(self._in_grid, columns)
-            self._read_ahead = dict(zip(columns, found, strict=True))
+        return self._grid.distinct(self._in_grid[rows], at)
 
     @cached_property
     def _examined(self) -> list[list[str]]:

@@ -162,6 +162,16 @@ def test_a_late_cell_shows_the_decimal_mark_of_those_before_it(saved):
     assert answer("solve", saved(content))["posterior"]["mu"]["mean"] == pytest.approx(1250)
 
 
+@pytest.mark.parametrize("kinds", [1, 3, 40, 5_000])
+def test_names_are_told_apart_however_many_there_are(saved, kinds):
+    drawn = np.random.default_rng(kinds).integers(kinds, size=30_000).tolist()
+    names = ["é" * (at % 11) + f"n{at}" for at in drawn]
+    path = saved("\n".join(["x,name", *(f"1,{name}" for name in names)])).with_name("data.csv")
+    column = read_spreadsheet(path, wanted=["x"]).labels("name")
+    assert column.levels == tuple(dict.fromkeys(names))
+    assert [column.levels[code] for code in column.codes] == names
+
+
 def test_success_is_judged_by_the_whole_column(saved):
     clean = saved(f"{LOTS}L19,pass\nL19,redo\n", COIN, success="fail", where="{lot: L19}")
     assert answer("solve", clean)["posterior"]["p"]["mean"] == pytest.approx(1 / 4)
