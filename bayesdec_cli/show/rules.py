@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from bayesdec_cli.decide.rules.sets import Share, Speller
+from bayesdec_cli.decide.rules.space import RuleWriter, WeightedRule
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.table import Table
 from bayesdec_cli.show.words import percent
@@ -18,7 +18,7 @@ class _Nested(str):
     """The phrase of a rule that runs an experiment, which needs brackets inside another."""
 
 
-class Phraser(Speller):
+class Phraser(RuleWriter):
     """`survey: drill if present; sell if absent`. Beyond `longest` letters, a phrase is cut."""
 
     def __init__(self, table: Table, longest: int | None = _LONGEST) -> None:
@@ -53,7 +53,7 @@ class Phraser(Speller):
             text, self.cut = text[: self._longest].rsplit(" ", 1)[0] + " …", True
         return _Nested(text)
 
-    def mixture(self, shares: Sequence[Share]) -> str:
+    def mixture(self, shares: Sequence[WeightedRule]) -> str:
         """By the rules' numbers where they have them: `40% rule 1 + 60% rule 3`."""
         names = [f"rule {share.number}" if share.number else self.one(share) for share in shares]
         if len(shares) == 1:

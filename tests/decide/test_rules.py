@@ -11,9 +11,8 @@ import yaml
 from support import answer, printed, refusal, run, sample
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.rules import frontier
-from bayesdec_cli.decide.rules.geometry import hull
-from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.rules import admissibility
+from bayesdec_cli.decide.rules.space import RuleSpace, convex_hull
 from bayesdec_cli.decide.table import risk_set
 from bayesdec_cli.show.listing import long_table
 from bayesdec_cli.show.pages import rule_list
@@ -125,7 +124,7 @@ def test_far_tails_leave_only_monotone_rules():
 def test_both_kinds_of_region_agree_on_adaptive_rules(monkeypatch):
     problem = bd.load(sample("screening"))
     by_corners = [(r.get("action"), r.get("actions")) for r in bd.admissible(problem).rules]
-    monkeypatch.setattr(frontier, "_MOST_STATES", 0)
+    monkeypatch.setattr(admissibility, "_MOST_STATES", 0)
     assert [(r.get("action"), r.get("actions")) for r in bd.admissible(problem).rules] == by_corners
     best = min(rule["bayes_risk"] for rule in bd.admissible(problem).rules)
     assert best == pytest.approx(bd.solve(problem).value)
@@ -344,8 +343,8 @@ def test_rules_in_words():
 
 
 def test_the_hull_of_the_oil_risk_set():
-    space = Space(bd.load(sample("oil")))
-    arcs = [space.amounts(arc).round(6).tolist() for arc in hull(space)]
+    space = RuleSpace(bd.load(sample("oil")))
+    arcs = [space.amounts(arc).round(6).tolist() for arc in convex_hull(space)]
     assert arcs[0] == [[-5000, 2000], [-3910, 340], [0, -500]]
     assert len({tuple(point) for arc in arcs for point in arc}) == 6
 

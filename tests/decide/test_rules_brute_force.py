@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.rules import frontier, pure, safest
+from bayesdec_cli.decide.rules import admissibility, minimax
 from bayesdec_cli.decide.table import risk_set
 
 
@@ -155,7 +155,7 @@ def test_every_way_of_judging_agrees_with_brute_force(table):
     found = [listed.rules, bd.admissible(problem).rules]
     found.append([*bd.risk_set(problem, limit=half).rules, *listed.rules[half:]])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(frontier, "_MOST_STATES", 0)
+        patch.setattr(admissibility, "_MOST_STATES", 0)
         patch.setattr(risk_set, "_EFFORT", 1e-30)
         found.append(bd.admissible(problem).rules)
         found.append([*bd.risk_set(problem, limit=len(risks) - 1).rules, listed.rules[-1]])
@@ -169,7 +169,7 @@ def test_every_way_of_judging_agrees_with_brute_force(table):
 def test_minimax_is_an_admissible_equilibrium(table, regret, precisely):
     with pytest.MonkeyPatch.context() as patch:
         if precisely:
-            patch.setattr(safest, "_admissible", lambda *_: ())
+            patch.setattr(minimax, "_admissible", lambda *_: ())
         found, risks = bd.minimax(bd.load(table), regret=regret), all_risks(table)
     base = regret * np.min([*table["loss"].values()], axis=0)
     risk = mixed(table, found.mixture)
@@ -186,7 +186,7 @@ def test_minimax_is_an_admissible_equilibrium(table, regret, precisely):
 def test_pure_minimax_by_listing_and_by_search(table, regret, search):
     with pytest.MonkeyPatch.context() as patch:
         if search:
-            patch.setattr(pure, "_MOST_LISTED", 0)
+            patch.setattr(minimax, "_MOST_LISTED", 0)
         found = bd.minimax(bd.load(table), regret=regret, pure=True)
     risks = all_risks(table)
     base = regret * np.min([*table["loss"].values()], axis=0)

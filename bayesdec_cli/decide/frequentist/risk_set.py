@@ -233,14 +233,13 @@ def _worst(
 def _judge(rules: list[RiskFunction], risks: Array) -> None:
     if len(rules) < 2:
         return
-    from bayesdec_cli.decide.rules.dominance import judge
-    from bayesdec_cli.decide.rules.game import listed_game
+    from bayesdec_cli.decide.rules.dominance import judge, listed_rivals
 
     finite = np.abs(np.nan_to_num(risks, nan=0, posinf=0)).max(axis=0)
     # A risk that is not known is taken as too large to dominate another.
     scaled = np.where(np.isfinite(risks), risks / np.where(finite > 0, finite, 1), 1e3)
     scaled = np.round(scaled - scaled.min(axis=0), 7)
-    verdicts = judge(scaled, listed_game(scaled))
+    verdicts = judge(scaled, listed_rivals(scaled))
     for rule, own, risk, by in zip(rules, scaled, risks, verdicts.by, strict=True):
         play = verdicts.plays[by]
         gains = (own - play.risk)[~np.isnan(risk)]

@@ -1,15 +1,33 @@
 """Whether a mixture dominates a rule: just when no positive prior makes it Bayes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.rules.cones import Normals, search
-from bayesdec_cli.decide.rules.corners import ON, plane
-from bayesdec_cli.decide.rules.game import Play, Rivals
+from bayesdec_cli.decide.games import Mixture
+from bayesdec_cli.decide.rules.polyhedra import (
+    ON_PLANE,
+    Normals,
+    indifference_plane,
+    positive_priors,
+)
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
+
+
+class Rivals(NamedTuple):
+    """Rules by number: the `best` for each of some priors [prior, state], and their `risks`."""
+
+    best: Callable[[Array], Array]
+    risks: Callable[[Array], Array]
+
+
+def listed_rivals(risks: Array) -> Rivals:
+    """The rows of `risks` [rule, state]."""
+    return Rivals(lambda priors: (priors @ risks.T).argmin(axis=1), risks.__getitem__)
+
 
 _BLOCK = 2**22
 _BATCH = 512
@@ -22,13 +40,13 @@ class Judgement(NamedTuple):
 
     admissible: Array
     by: Array
-    plays: list[Play[int]]
+    plays: list[Mixture[int]]
 
 
 def judge(risks: Array, rivals: Rivals) -> Judgement:
     """Judge `risks` [rule, state], which are not negative, against all the `rivals`."""
     admissible, by = np.zeros(len(risks), dtype=bool), np.full(len(risks), -1)
-    plays: list[Play[int]] = []
+    plays: list[Mixture[int]] = []
     prices = start = _prices(risks)
     # What dominates a good rule dominates many worse ones.
     order = np.argsort(risks @ prices, kind="stable")
@@ -45,33 +63,33 @@ def judge(risks: Array, rivals: Rivals) -> Judgement:
         if len(beaten := by[batch[~admissible[batch]]]):
             mixed, waiting = np.array([plays[at].risk for at in beaten]), np.flatnonzero(by < 0)
             cover = covering(risks[waiting], mixed)
-            covered = (cover >= 0) & (risks[waiting] > (1 + ON) * mixed[cover]).any(axis=1)
+            covered = (cover >= 0) & (risks[waiting] > (1 + ON_PLANE) * mixed[cover]).any(axis=1)
             by[waiting[covered]] = beaten[cover[covered]]
     return Judgement(admissible, by, plays)
 
 
-def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[Play[int]]]:
+def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[Mixture[int]]]:
     """Which rules are admissible; for those, a Bayes rule for their prior, and else a mixture."""
     priors, left = np.tile(prices, (len(risks), 1)), np.arange(len(risks))
-    plays: dict[int, Play[int]] = {}
+    plays: dict[int, Mixture[int]] = {}
     for margin in _MARGINS:
 
         def highest(cones: Array, at: Array, own: Array = (1 - margin) * risks[left]) -> Normals:
             best = rivals.best(at)
-            return plane(own[cones], rivals.risks(best), np.ones(1))[0], best
+            return indifference_plane(own[cones], rivals.risks(best), np.ones(1))[0], best
 
-        found = search(priors[left], highest)
+        found = positive_priors(priors[left], highest)
         for rule, prior, planes, weights in zip(left.tolist(), *found, strict=True):
             if not prior.any():
                 used = np.flatnonzero(weights)[planes[weights > 0].argsort()]
                 shares, rules = weights[used] / weights.sum(), planes[used]
-                plays[rule] = Play(shares, rules.tolist(), shares @ rivals.risks(rules), prior)
+                plays[rule] = Mixture(shares, rules.tolist(), shares @ rivals.risks(rules), prior)
         priors[left] = found.priors
         if not len(left := left[found.priors.any(axis=1)]):
             break
     else:
         for rule, best in zip(left.tolist(), rivals.best(priors[left]).tolist(), strict=True):
-            plays[rule] = Play(np.ones(1), [best], risks[rule], priors[rule])
+            plays[rule] = Mixture(np.ones(1), [best], risks[rule], priors[rule])
     return np.asarray(priors.any(axis=1)), [plays[rule] for rule in range(len(risks))]
 
 

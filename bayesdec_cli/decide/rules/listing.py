@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, LongList, Result
-from bayesdec_cli.decide.rules.sets import Rules, Share, Speller, keyed
-from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.rules.space import Rules, RuleSpace, RuleWriter, WeightedRule, keyed
 from bayesdec_cli.model.arrays import Array
 
 _CHUNK_CELLS = 200_000
@@ -19,7 +18,7 @@ class Dominators(NamedTuple):
     """Each dominated rule loses to `mixtures[by[rule]]`."""
 
     by: Array
-    mixtures: Sequence[Sequence[Share]]
+    mixtures: Sequence[Sequence[WeightedRule]]
 
 
 class Listed(LongList):
@@ -32,7 +31,7 @@ class Listed(LongList):
 
     def __init__(
         self,
-        space: Space,
+        space: RuleSpace,
         rules: Rules,
         risks: Array,
         witness: Array,
@@ -75,8 +74,8 @@ class Listed(LongList):
         return f"<{len(self):,} rules>"
 
     @cached_property
-    def _speller(self) -> Speller:
-        return Speller(self.space.table)
+    def _speller(self) -> RuleWriter:
+        return RuleWriter(self.space.table)
 
     @cached_property
     def _mixtures(self) -> list[list[dict[str, Any]]]:

@@ -2,22 +2,207 @@
 
 A *risk* here is a score by state, given the evidence so far, less that state's `floor`. So risks
 are sums of terms of one sign, whose ties can be judged relative to their size.
+
+Many rules at once, as indices into the rules that follow each outcome.
+
+The scale on which a mixture of rules has the mean of their risks.
+
+That is the loss itself, or else minus the utility. Risks are reported as the sure losses that
+have the same score.
+
+Rules in their order: actions, then each experiment's, with the last outcome varying fastest.
+
+What pictures of the risk set show, found from Bayes rules and so for any number of rules.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import pairwise
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.attitude import attitude_of
+from bayesdec_cli.decide.attitude import Attitude, attitude_of
 from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.rules.scoring import Scoring
-from bayesdec_cli.decide.rules.sets import Rules, Run, Share
 from bayesdec_cli.decide.table.lattice import allowance, cell_terms, lattice
+from bayesdec_cli.decide.utility import Exponential
 from bayesdec_cli.model.arrays import Array, equal_rows
-from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.errors import Limit, Place, ProblemError
 from bayesdec_cli.model.table import RULE_DEPTH, Rule, Table
+
+
+class Run(NamedTuple):
+    """Rules that start with `experiment`; `picks` [rule, outcome] index the `children`."""
+
+    experiment: int
+    outcomes: Sequence[int]
+    children: Sequence["Rules"]
+    picks: Array
+
+
+@dataclass(eq=False)
+class Rules:
+    """Numbered from 0: those that take one of `actions` at once, then those of each run."""
+
+    actions: Array
+    runs: Sequence[Run] = ()
+
+    @classmethod
+    def single(cls, experiment: int, branches: dict[int, tuple["Rules", int]]) -> "Rules":
+        children, picks = zip(*branches.values(), strict=True)
+        return cls(np.arange(0), [Run(experiment, list(branches), children, np.array([picks]))])
+
+    @classmethod
+    def of(cls, shares: Sequence["WeightedRule"]) -> "Rules":
+        """Rules made one at a time, as one list; those that act at once must come first."""
+        actions = [share.at for share in shares if not share.rules.runs]
+        return cls(np.array(actions, dtype=int), [r for share in shares for r in share.rules.runs])
+
+    def __len__(self) -> int:
+        return len(self.actions) + sum(len(run.picks) for run in self.runs)
+
+    def by_run(self, which: Array) -> Iterator[tuple[Run, Array, Array]]:
+        """Each run, a mask of its rules among `which`, and their picks."""
+        first = len(self.actions)
+        for run in self.runs:
+            mine = (which >= first) & (which < first + len(run.picks))
+            yield run, mine, run.picks[which[mine] - first]
+            first += len(run.picks)
+
+    def find(self, other: "Rules", at: int) -> int:
+        """Where rule `at` of `other` stands here, or -1."""
+        if at < len(other.actions):
+            return int(np.append(np.flatnonzero(self.actions == other.actions[at]), -1)[0])
+        theirs, picks = next((r, p[0]) for r, _, p in other.by_run(np.array([at])) if len(p))
+        which = np.arange(len(self))
+        for run, mine, ours in self.by_run(which):
+            if run.experiment == theirs.experiment:
+                wanted = [*map(Rules.find, run.children, theirs.children, picks)]
+                return int(np.append(which[mine][(ours == wanted).all(axis=1)], -1)[0])
+        return -1
+
+    def positions(self, others: "Rules") -> Array:
+        """Where each of `others` stands here, or -1. These must be the first rules in order."""
+        found = [np.where(others.actions < len(self.actions), others.actions, -1)]
+        firsts = np.cumsum([len(self.actions), *[len(run.picks) for run in self.runs]])
+        ours = {run.experiment: (run, first) for run, first in zip(self.runs, firsts, strict=False)}
+        for theirs in others.runs:
+            index = np.zeros(len(theirs.picks), dtype=int)
+            if theirs.experiment not in ours:
+                found.append(index - 1)
+                continue
+            run, first = ours[theirs.experiment]
+            here = index == 0
+            for child, other, picks in zip(
+                run.children, theirs.children, theirs.picks.T, strict=True
+            ):
+                digit = child.positions(other)[picks]
+                here &= digit >= 0
+                index = index * len(child) + digit
+            found.append(np.where(here & (index < len(run.picks)), first + index, -1))
+        return np.concatenate(found)
+
+
+class WeightedRule(NamedTuple):
+    """Rule `at` of `rules`, in a mixture. `number` counts from 1 in the list, if it is there."""
+
+    weight: float
+    rules: Rules
+    at: int
+    number: int | None = None
+
+
+class RuleWriter:
+    """Rules as their JSON has them. A subclass may spell them otherwise."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._actions = np.array(table.actions.all, dtype=object)
+        self._whole: dict[Rules, Array] = {}
+        self._single: dict[tuple[Rules, int], Any] = {}
+
+    def __call__(self, rules: Rules, which: Array) -> Array:
+        """An action's name, or what `run` makes of the others."""
+        spelt = np.empty(len(which), dtype=object)
+        acts = which < len(rules.actions)
+        spelt[acts] = self._actions[rules.actions[which[acts]]]
+        for run, mine, picks in rules.by_run(which):
+            if len(picks):
+                experiment = self.table.experiments[run.experiment]
+                outcomes = [experiment.outcomes[outcome] for outcome in run.outcomes]
+                after = [*map(self.whole, run.children)]
+                firsts = np.cumsum([0, *map(len, after[:-1])])
+                following = np.concatenate(after)[firsts + picks]
+                spelt[mine] = self.run(experiment.name, outcomes, following.tolist())
+        return spelt
+
+    def whole(self, rules: Rules) -> Array:
+        if rules not in self._whole:
+            self._whole[rules] = self(rules, np.arange(len(rules)))
+        return self._whole[rules]
+
+    def one(self, share: WeightedRule) -> Any:
+        key = share.rules, share.at
+        if key not in self._single:
+            self._single[key] = self(share.rules, np.array([share.at]))[0]
+        return self._single[key]
+
+    def run(self, experiment: str, outcomes: list[str], rows: list[list[Any]]) -> list[Any]:
+        return [
+            {"experiment": experiment, "actions": dict(zip(outcomes, row, strict=False))}
+            for row in rows
+        ]
+
+
+def keyed(spelt: str | dict[str, Any]) -> dict[str, Any]:
+    """A rule that stands alone: only after an outcome is a bare name enough."""
+    return {"action": spelt} if isinstance(spelt, str) else spelt
+
+
+# Exponential utilities further apart than this many tolerances differ by over eight digits.
+_WIDEST = 20
+
+
+class UtilityScale:
+    """For the `totals` that rules can end in."""
+
+    def __init__(self, attitude: Attitude, totals: Array, place: Place | None) -> None:
+        self.attitude = attitude
+        self.least, self.most = float(totals.min()), float(totals.max())
+        self._tolerance = (
+            np.asarray(attitude.tolerance).item() if isinstance(attitude, Exponential) else 0
+        )
+        if not self._tolerance:
+            self.score(totals)
+        elif (span := (self.most - self.least) / abs(self._tolerance)) > _WIDEST:
+            raise ProblemError(
+                f"the totals span {span:,.4g} risk tolerances; beyond {_WIDEST}, rounding would "
+                "decide which mixtures of rules are best",
+                place,
+                "'solve' has no such limit; or leave out 'utility' to compare expected losses",
+            )
+        self._origin = self.least if self._tolerance > 0 else self.most
+
+    def score(self, loss: Array) -> Array:
+        if self._tolerance:
+            return self._tolerance * np.expm1((loss - self._origin) / self._tolerance)
+        return self.attitude.score(loss[..., None])[..., 0]
+
+    def continued(self, loss: Array) -> Array:
+        """The score, going on in a straight line where the utility may have no value."""
+        within = np.clip(loss, self.least, self.most)
+        low, high = self.score(np.array([self.least, self.most]))
+        slope = (high - low) / (self.most - self.least) if high > low else 1.0
+        return self.score(within) + slope * (loss - within)
+
+    def certain(self, score: Array) -> Array:
+        if self._tolerance:
+            return self._origin + self._tolerance * np.log1p(score / self._tolerance)
+        return self.attitude.certain(score[..., None])[..., 0]
+
 
 NODES = Limit("sets of results in a table whose rules are compared", 2_000_000)
 BRANCHES = Limit("branches in the rules of a mixture or a sample", 1_000_000)
@@ -33,7 +218,7 @@ class Fork(NamedTuple):
     nodes: list[int]
 
 
-class Space:
+class RuleSpace:
     """By level: `logs` and `weights` (scaled to a largest of 1) are the likelihoods
     [node, state], and `ends` the risks of acting, [node or 1, action, state].
 
@@ -78,7 +263,7 @@ class Space:
         table, loss = self.table, self.bound.loss[None, ..., 0]
         attitude = attitude_of(table, self.bound.values)
         if table.utility is None:
-            self.scoring = Scoring(attitude, loss, None)
+            self.scoring = UtilityScale(attitude, loss, None)
             return [loss]
         spent = self._lattice.sums(self._costs, np.zeros(1))
         totals = [loss + spent(depth)[..., None] for depth in range(len(self.levels))]
@@ -87,7 +272,7 @@ class Space:
             for level, logs, total in zip(self.levels, self.logs, totals, strict=True)
         ]
         met = [total[where] for total, where in zip(totals, reached, strict=True)]
-        self.scoring = Scoring(attitude, np.concatenate(met), table.utility.place)
+        self.scoring = UtilityScale(attitude, np.concatenate(met), table.utility.place)
         return [
             np.where(where, self.scoring.score(np.where(where, total, self.scoring.least)), np.inf)
             for total, where in zip(totals, reached, strict=True)
@@ -178,12 +363,12 @@ class Space:
         cells = sum(move.children.size + 2_000 for level in self.levels for move in level.moves)
         return cells * (10 + self.states + len(self.acts))
 
-    def bayes_rules(self, priors: Sequence[Array], weights: Array, hint: str) -> list[Share]:
+    def bayes_rules(self, priors: Sequence[Array], weights: Array, hint: str) -> list[WeightedRule]:
         """The rules that `respond` finds, unless they are too large to write."""
         policies = [self.respond(prior)[1] for prior in priors]
         BRANCHES.check(sum(map(self._branches, policies)), self.table.place, hint)
         return [
-            Share(weight, *self._following(choices, 0, 0, {}))
+            WeightedRule(weight, *self._following(choices, 0, 0, {}))
             for weight, choices in zip(weights.tolist(), policies, strict=True)
         ]
 
@@ -216,7 +401,7 @@ class Space:
     def fork(self, depth: int, node: int, experiment: int) -> Fork:
         return next(fork for fork in self.forks(depth, node) if fork.experiment == experiment)
 
-    def own(self, rule: Rule) -> tuple[Share, Array]:
+    def own(self, rule: Rule) -> tuple[WeightedRule, Array]:
         """A rule of the user's, without its impossible branches, and its risk."""
 
         def pruned(rule: Rule, states: Array) -> tuple[Rules, int]:
@@ -236,7 +421,7 @@ class Space:
             else:
                 scores = self.scoring.score(np.where(chance > 0, totals, self.scoring.least))
                 risk += chance * np.maximum(scores - self.floor, 0)
-        return Share(1.0, *pruned(rule, np.ones(self.states, dtype=bool))), risk
+        return WeightedRule(1.0, *pruned(rule, np.ones(self.states, dtype=bool))), risk
 
     @cached_property
     def digits(self) -> float:
@@ -265,3 +450,85 @@ class Space:
                     sizes[nodes] = over_options(sizes[nodes], over_outcomes.reduce(later[children]))
             later = np.where(possible, sizes, over_outcomes.identity)
         return later[0]
+
+
+def first_rules(space: RuleSpace, count: int) -> tuple[Rules, Array]:
+    """At most `count` rules, and their risks [rule, state]."""
+
+    @cache
+    def first(depth: int, node: int, count: int) -> tuple[Rules, Array]:
+        risks = [space.acting(depth, node)[:count]]
+        runs: list[Run] = []
+        for experiment, outcomes, nodes in space.forks(depth, node):
+            if not (room := count - sum(map(len, risks))):
+                break
+            RULE_DEPTH.check(depth + 1, space.table.place, "lower --limit")
+            children, wanted = [], room
+            risk = np.full((1, space.states), space.charges[experiment])
+            for outcome, child in zip(outcomes[::-1], nodes[::-1], strict=True):
+                rules, after = first(depth + 1, child, wanted)
+                children.append(rules)
+                wanted = -(-wanted // len(rules))
+                risk = (space.likelihoods[experiment][outcome] * after)[:, None] + risk
+                risk = risk.reshape(-1, space.states)
+            risks.append(risk[:room])
+            picks = _digits(len(risks[-1]), [len(rules) for rules in children[::-1]])
+            runs.append(Run(experiment, outcomes, children[::-1], picks))
+        return Rules(np.arange(len(risks[0])), runs), np.concatenate(risks)
+
+    try:
+        return first(0, 0, count)
+    finally:
+        first.cache_clear()
+
+
+def _digits(count: int, radices: list[int]) -> Array:
+    """The first `count` numbers in a mixed radix, as [number, place]."""
+    digits = np.empty((len(radices), count), dtype=np.min_scalar_type(max(radices)))
+    stride = prod(radices)
+    for row, radix in zip(digits, radices, strict=True):
+        stride //= radix
+        cycle = np.arange(radix, dtype=digits.dtype).repeat(stride)
+        row[:] = np.tile(cycle, -(-count // len(cycle)))[:count]
+    return digits.T
+
+
+# As fine as a picture can show, and as long as one is worth waiting for.
+_FINE = 1e-4
+_CHART_EFFORT = 1_000_000_000
+
+
+def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
+    """The risks [rule, state] of the Bayes rules for weights from `first` to `last`, in order.
+
+    Each new one is sought where its neighbours tie. Negative weights reach the worst rules.
+    """
+    found = {share: space.least_risk(first + share * (last - first)) for share in (0.0, 1.0)}
+    gaps = deque([(0.0, 1.0)])
+    size = np.abs(found[0.0] - found[1.0]) @ (np.abs(first) + np.abs(last))
+    for _ in range(np.clip(_CHART_EFFORT // (space.effort + 1), 24, 300)):
+        if not gaps:
+            break
+        low, high = gaps.popleft()
+        difference = found[low] - found[high]
+        slope = difference @ (last - first)
+        share = -(difference @ first) / slope if slope > 0 else -1.0
+        if low <= share <= high:
+            # At an end, step inside: the rule found there may be one of several that tie.
+            share = float(np.clip(share, low + 1e-9 * (high - low), high - 1e-9 * (high - low)))
+            weights = first + share * (last - first)
+            risk = space.least_risk(weights)
+            if (np.minimum(found[low] @ weights, found[high] @ weights) - risk @ weights) > (
+                _FINE * size
+            ):
+                found[share] = risk
+                gaps += pairwise([low, share, high])
+    return np.array([found[share] for share in sorted(found)])
+
+
+def convex_hull(space: RuleSpace) -> list[Array]:
+    """The four arcs around a risk set of two states. The first is the admissible one."""
+    # Tilted inwards, so that each arc ends on a corner and not halfway along a side.
+    ends = np.array([[1, 1e-9], [1e-9, 1]])
+    signs = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
+    return [bayes_boundary(space, *(ends * sign)[:: sign.prod()]) for sign in signs]

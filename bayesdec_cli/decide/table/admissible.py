@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.frontier import SEARCH, frontier
+from bayesdec_cli.decide.rules.admissibility import SEARCH, admissible_rules
 from bayesdec_cli.decide.rules.listing import Admissible, Listed
-from bayesdec_cli.decide.rules.sets import Rules
-from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.rules.space import Rules, RuleSpace
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import ProblemError, note
 from bayesdec_cli.model.table import Table
 
 
 def admissible(table: Table, limit: int | None = None) -> Admissible:
-    space = Space(table)
+    space = RuleSpace(table)
     try:
-        found = frontier(space)
+        found = admissible_rules(space)
     except ProblemError as error:
         if limit is None:
             raise
@@ -33,7 +32,7 @@ def admissible(table: Table, limit: int | None = None) -> Admissible:
     )
 
 
-def _sample(space: Space, count: int) -> Listed:
+def _sample(space: RuleSpace, count: int) -> Listed:
     """The different Bayes rules of seeded random priors."""
     rng = np.random.default_rng(0)
     found: dict[bytes, tuple[int, Array, Array]] = {}

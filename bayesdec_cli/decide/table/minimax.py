@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Result
-from bayesdec_cli.decide.rules.safest import safest_mixture, worst
-from bayesdec_cli.decide.rules.sets import Share, Speller, keyed
-from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.rules.minimax import minimax_mixture, worst_case
+from bayesdec_cli.decide.rules.space import RuleSpace, RuleWriter, WeightedRule, keyed
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.table import Table
@@ -39,30 +38,30 @@ class Minimax(Result):
     proven: bool = True
     mixed_value: float | None = field(default=None, metadata=OPTIONAL)
     ties: list[dict[str, Any]] | None = field(default=None, metadata=OPTIONAL)
-    space: Space = field(metadata=HIDDEN, repr=False)
-    shares: list[Share] = field(metadata=HIDDEN, repr=False)
-    tied: list[Share] = field(default_factory=list, metadata=HIDDEN, repr=False)
+    space: RuleSpace = field(metadata=HIDDEN, repr=False)
+    shares: list[WeightedRule] = field(metadata=HIDDEN, repr=False)
+    tied: list[WeightedRule] = field(default_factory=list, metadata=HIDDEN, repr=False)
     risks: Array = field(metadata=HIDDEN, repr=False)
 
 
 def minimax(table: Table, regret: bool = False, pure: bool = False) -> Minimax:
-    space, speller = Space(table), Speller(table)
+    space, speller = RuleSpace(table), RuleWriter(table)
 
     def value_of(risk: Array) -> float:
-        return (1 if regret else table.sign) * float(worst(space, risk, regret)) + 0.0
+        return (1 if regret else table.sign) * float(worst_case(space, risk, regret)) + 0.0
 
     extra: dict[str, Any] = {}
     if pure:
-        from bayesdec_cli.decide.rules.pure import safest_rule
+        from bayesdec_cli.decide.rules.minimax import minimax_rule
 
-        found, play = safest_rule(space, regret), safest_mixture(space, regret)
+        found, play = minimax_rule(space, regret), minimax_mixture(space, regret)
         shares, risks = [found.rule], found.risk[None]
         extra = {"admissible": found.admissible, "proven": found.proven}
         extra["mixed_value"] = value_of(play.risk)
         if found.ties is not None:
             extra |= {"tied": found.ties, "ties": [keyed(speller.one(t)) for t in found.ties]}
     else:
-        play = safest_mixture(space, regret)
+        play = minimax_mixture(space, regret)
         prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
         hint = (
             f"the minimax value is {value_of(play.risk):.7g}, and 'solve' gives a rule that is "

@@ -5,14 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.dominance import covering, judge
-from bayesdec_cli.decide.rules.enumeration import first_rules
-from bayesdec_cli.decide.rules.frontier import SEARCH, Frontier, frontier
-from bayesdec_cli.decide.rules.game import listed_game
+from bayesdec_cli.decide.rules.admissibility import (
+    SEARCH,
+    AdmissibleRules,
+    admissible_rules,
+    judge_against_all,
+)
+from bayesdec_cli.decide.rules.dominance import covering, judge, listed_rivals
 from bayesdec_cli.decide.rules.listing import Dominators, Listed, RiskSet
-from bayesdec_cli.decide.rules.safest import judged
-from bayesdec_cli.decide.rules.sets import Rules, Share
-from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.rules.space import Rules, RuleSpace, WeightedRule, first_rules
 from bayesdec_cli.decide.table.lattice import narrowed
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, Place, ProblemError
@@ -27,7 +28,7 @@ _HAIR = 3e-10
 
 
 def risk_set(table: Table, limit: int | None = None) -> RiskSet:
-    space = Space(table)
+    space = RuleSpace(table)
     count = space.count
     if count is None and limit is None:
         size = f"about 1e{space.digits:.0f}" if space.digits < 1e15 else "over 1e(1e15)"
@@ -37,7 +38,7 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
     cells = space.states + max(map(len, space.likelihoods), default=0)
     narrowed(LISTED, 30, cells).check(shown, table.place, _HINT)
     try:
-        found = frontier(space, 1.0 if shown == count else _EFFORT)
+        found = admissible_rules(space, 1.0 if shown == count else _EFFORT)
     except ProblemError:
         if shown == count:
             raise
@@ -73,7 +74,12 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
 
 
 def _beside(
-    space: Space, rules: Rules, risks: Array, witness: Array, found: Frontier, positions: Array
+    space: RuleSpace,
+    rules: Rules,
+    risks: Array,
+    witness: Array,
+    found: AdmissibleRules,
+    positions: Array,
 ) -> Listed:
     """Rules beside the admissible ones, which stand at `positions` in the whole list."""
     dominators = partial(_dominators, space.table.place, risks, witness, found, positions)
@@ -81,12 +87,12 @@ def _beside(
 
 
 def _dominators(
-    place: Place | None, risks: Array, witness: Array, found: Frontier, positions: Array
+    place: Place | None, risks: Array, witness: Array, found: AdmissibleRules, positions: Array
 ) -> Dominators:
     """One admissible rule where that is enough, and else a mixture of them."""
 
-    def share(weight: float, at: int) -> Share:
-        return Share(weight, found.rules, at, int(positions[at]) + 1)
+    def share(weight: float, at: int) -> WeightedRule:
+        return WeightedRule(weight, found.rules, at, int(positions[at]) + 1)
 
     dominated = np.flatnonzero(witness < 0)
     SEARCH.check(len(dominated) * len(found.risks), place, _PLAINER)
@@ -98,7 +104,7 @@ def _dominators(
     # A rule that is worse by less than rounding is shown a mixture that is as good to ten digits.
     for slack in (0, _HAIR):
         if len(left):
-            verdicts = judge(risks[left] * (1 + slack), listed_game(found.risks))
+            verdicts = judge(risks[left] * (1 + slack), listed_rivals(found.risks))
             by[left], left = len(mixtures) + verdicts.by, left[verdicts.admissible]
             mixtures += [[*map(share, p.weights.tolist(), p.rules)] for p in verdicts.plays]
     if len(left):
@@ -106,10 +112,10 @@ def _dominators(
     return Dominators(by, mixtures)
 
 
-def _judged(space: Space, rules: Rules, risks: Array) -> Listed:
+def _judged(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
     """Some rules, set against all the others without listing those."""
-    (admissible, by, plays), rivals = judged(space, risks)
-    mixtures: list[Sequence[Share]] = [[] for _ in plays]
+    (admissible, by, plays), rivals = judge_against_all(space, risks)
+    mixtures: list[Sequence[WeightedRule]] = [[] for _ in plays]
     for at in set(by[~admissible].tolist()):
         used = [rivals[number] for number in plays[at].rules]
         mixtures[at] = space.bayes_rules(used, plays[at].weights, "lower max_experiments")

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
 from bayesdec_cli.decide.rules.listing import Listed, RiskSet, RuleList
-from bayesdec_cli.decide.rules.sets import Share
+from bayesdec_cli.decide.rules.space import WeightedRule
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import count_text
 from bayesdec_cli.show.document import (
@@ -73,7 +73,7 @@ def _verdict(part: RuleList, phraser: Phraser) -> str:
         value = float(space.mean_amounts(listed.risks[best], space.prior))
         text += (
             f" For your prior the best is rule {best + 1:,}, "
-            f"{phraser.one(Share(1.0, listed.rules, best))}. "
+            f"{phraser.one(WeightedRule(1.0, listed.rules, best))}. "
             f"{capital(measure(part.problem))} {amount(value, part.problem)}."
         )
     return text

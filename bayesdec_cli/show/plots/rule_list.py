@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.geometry import boundary, hull
 from bayesdec_cli.decide.rules.listing import RiskSet, RuleList
-from bayesdec_cli.decide.rules.safest import safest_mixture
-from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.rules.minimax import minimax_mixture
+from bayesdec_cli.decide.rules.space import RuleSpace, bayes_boundary, convex_hull
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.show.chart import (
     BLUE,
@@ -45,7 +44,7 @@ def charts(part: RuleList, result: RuleList) -> list[Chart]:
 class Picture:
     """`risks` [rule, state] are drawn, those that are `good` as a `role`."""
 
-    def __init__(self, space: Space, risks: Array, good: Array, role: str) -> None:
+    def __init__(self, space: RuleSpace, risks: Array, good: Array, role: str) -> None:
         self.space, self.risks, self.good, self.role = space, risks, good, role
         self.named: list[tuple[str, Array]] = []
         self.minimax_name = "minimax"
@@ -54,7 +53,7 @@ class Picture:
     @cached_property
     def minimax(self) -> tuple[Array, Array | None]:
         """The minimax risk, and the prior that is least favourable for risk."""
-        play = safest_mixture(self.space)
+        play = minimax_mixture(self.space)
         return play.risk, play.prior
 
     def charts(self) -> list[Chart]:
@@ -84,7 +83,7 @@ class Picture:
 
     def _plane(self, axes: "Axes") -> None:
         space, entries = self.space, list[tuple[object, str]]()
-        arcs = [self._flat(arc) for arc in hull(space)]
+        arcs = [self._flat(arc) for arc in convex_hull(space)]
         corners = np.concatenate(arcs)
         entries.append((axes.fill(*corners.T, color=FAINT, alpha=0.6)[0], "all mixtures"))
         entries.append((axes.plot(*arcs[0].T, color=BLUE)[0], "admissible mixtures"))
@@ -164,7 +163,7 @@ class Picture:
             others /= others.sum()
             shares = np.linspace(0, 1, 401)
             priors = others + shares[:, None] * (sure - others)
-            risks = boundary(space, others, sure)
+            risks = bayes_boundary(space, others, sure)
             if two:
                 for risk in risks[:: -(-len(risks) // 12)]:
                     line = axes.plot(

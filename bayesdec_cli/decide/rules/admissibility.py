@@ -6,14 +6,18 @@ priors for which it is Bayes; when that is empty, it goes, with all the rules th
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.decide.rules.corners import EQUAL, Corners
-from bayesdec_cli.decide.rules.sets import Rules, Run
-from bayesdec_cli.decide.rules.space import Fork, Space
-from bayesdec_cli.decide.rules.witnesses import Witnesses
+from bayesdec_cli.decide.rules.dominance import Judgement, Rivals, judge
+from bayesdec_cli.decide.rules.polyhedra import (
+    EQUAL_RISKS,
+    HalfspaceRegions,
+    Regions,
+    VertexRegions,
+)
+from bayesdec_cli.decide.rules.space import Fork, Rules, RuleSpace, Run
 from bayesdec_cli.decide.table.lattice import narrowed
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError
@@ -38,7 +42,7 @@ _TELLING = 100
 _OVERHEAD = 500_000
 
 
-class Frontier(NamedTuple):
+class AdmissibleRules(NamedTuple):
     """`risks` and witness `priors` are [rule, state].
 
     With two states, `ranges` [rule, 2] bound the first one's probability where a rule is Bayes.
@@ -48,29 +52,6 @@ class Frontier(NamedTuple):
     risks: Array
     priors: Array
     ranges: Array | None = None
-
-
-class Regions(Protocol):
-    """Convex sets of priors. Risks are [rule, state], and `weight` is the likelihood so far."""
-
-    def joined(self, others: Sequence[Self]) -> Self: ...
-
-    def take(self, which: Array) -> Self: ...
-
-    def scaled(self, factors: Array) -> Self:
-        """With each state's probability multiplied by its factor."""
-
-    def centres(self) -> Array:
-        """A positive prior in each."""
-
-    def effort(self, options: float) -> float:
-        """About how many comparisons it takes to split one region among so many options."""
-
-    def split(self, risks: Array, weight: Array) -> tuple[Self, Array, Array]:
-        """The pieces in which each of `risks` is Bayes, with the region and the risk of each."""
-
-    def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple[Self, Array]:
-        """What is left where no rival beats a region's `own` risk, and those regions' indices."""
 
 
 class _Step(NamedTuple):
@@ -89,17 +70,17 @@ class _Kept(NamedTuple):
         return _Kept(self.risks[which], self.regions.take(which))
 
 
-def frontier(space: Space, effort: float = 1.0) -> Frontier:
+def admissible_rules(space: RuleSpace, effort: float = 1.0) -> AdmissibleRules:
     """`effort` is the share of each limit after which to give up.
 
     A refusal gives the size that the search had reached or foreseen, and the whole may be larger.
     """
     RULE_DEPTH.check(len(space.levels) - 1, space.table.place, _HINT)
     _check_tails(space)
-    return _Growth(space, effort).frontier()
+    return _IncrementalPruning(space, effort).frontier()
 
 
-def _check_tails(space: Space) -> None:
+def _check_tails(space: RuleSpace) -> None:
     """Rules that differ only after the rarest results count too, so those must not be lost."""
     place = space.table.place
     levels = zip(space.weights, space.logs, strict=True)
@@ -113,19 +94,19 @@ def _check_tails(space: Space) -> None:
     # Another experiment, then acting regardless, matches a free one in all but its tails.
     if (costs == 0).sum() > 1 or (len(costs) > 1 and len(space.levels) > 2):
         for name, cost, chances in zip(names, costs, space.likelihoods, strict=True):
-            if not cost and (chances[chances > 0] < EQUAL).any():
+            if not cost and (chances[chances > 0] < EQUAL_RISKS).any():
                 raise ProblemError(
-                    f"'{name}' is free and has outcomes rarer than {EQUAL:g}, so rounding would "
+                    f"'{name}' is free and has outcomes rarer than {EQUAL_RISKS:g}, so rounding would "
                     "decide whether another experiment dominates some of its rules",
                     place,
                     f"give '{name}' a cost, however small",
                 )
 
 
-class _Growth:
-    def __init__(self, space: Space, effort: float) -> None:
+class _IncrementalPruning:
+    def __init__(self, space: RuleSpace, effort: float) -> None:
         self._space, self._effort = space, effort
-        kind = Corners if space.states <= _MOST_STATES else Witnesses
+        kind = VertexRegions if space.states <= _MOST_STATES else HalfspaceRegions
         self._whole: Regions = kind.whole(space.states)
         self._found: dict[tuple[int, int], tuple[Rules, _Kept]] = {}
         self._afford(sum(level.size for level in space.levels[:-1]) * _OVERHEAD / 10)
@@ -137,11 +118,11 @@ class _Growth:
         self._afford(sum(self._forks) * _OVERHEAD)
         self._most = [0] * len(space.levels)
 
-    def frontier(self) -> Frontier:
+    def frontier(self) -> AdmissibleRules:
         rules, (risks, regions) = self._at(0, 0)
         two = self._space.states == 2
-        ranges = regions.extents()[:, 0] if two and isinstance(regions, Corners) else None
-        return Frontier(rules, risks, regions.centres(), ranges)
+        ranges = regions.extents()[:, 0] if two and isinstance(regions, VertexRegions) else None
+        return AdmissibleRules(rules, risks, regions.centres(), ranges)
 
     def _afford(self, comparisons: float) -> None:
         SEARCH.check(_rounded(comparisons / self._effort), self._space.table.place, _HINT)
@@ -287,3 +268,17 @@ def _united(
         survivors.append(np.sort(left))
     regions = pieces[0].regions.joined([piece.regions for piece in pieces[1:]])
     return _Kept(np.concatenate([piece.risks for piece in pieces]), regions), survivors
+
+
+def judge_against_all(space: RuleSpace, risks: Array) -> tuple[Judgement, list[Array]]:
+    """`risks` [rule, state] against all the rules, and the prior that makes each rival Bayes."""
+    priors: list[Array] = []
+    found: list[Array] = []
+
+    def best(at: Array) -> Array:
+        priors.extend(at)
+        found.extend(map(space.least_risk, at))
+        return np.arange(len(found) - len(at), len(found))
+
+    rivals = Rivals(best, lambda numbers: np.array([found[number] for number in numbers]))
+    return judge(risks, rivals), priors

@@ -1,17 +1,100 @@
-"""The one rule with the least worst risk: by listing all, or else by an integer program."""
+"""The least worst risk, or regret, that a table's rules allow.
 
+The one rule with the least worst risk: by listing all, or else by an integer program.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
+from bayesdec_cli.decide.games import SLIGHT, Game, Mixture, solve_game_precisely
 from bayesdec_cli.decide.linear import Program, Sparse
-from bayesdec_cli.decide.rules.enumeration import first_rules
-from bayesdec_cli.decide.rules.safest import judged, safest_mixture, target_of
-from bayesdec_cli.decide.rules.sets import Rules, Share
-from bayesdec_cli.decide.rules.space import Space
+from bayesdec_cli.decide.rules.admissibility import judge_against_all
+from bayesdec_cli.decide.rules.space import Rules, RuleSpace, WeightedRule, first_rules
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.model.errors import Limit, ProblemError
+
+# The shares of the value, and of the terms it comes from, by which a proof may be off.
+_OF_VALUE = 1e-8
+_OF_TERMS = 1e-13
+
+
+def worst_case(space: RuleSpace, risk: Array, regret: bool) -> Array:
+    """The greatest loss, or regret, of `risk` [state]; among ties, the one known most exactly."""
+    losses = space.table.sign * space.amounts(risk) - regret * space.least_loss
+    return np.asarray(losses[(losses - 1e-15 * np.abs(space.least_loss)).argmax()])
+
+
+def target_of(space: RuleSpace, regret: bool, safest: Callable[[Array], Array]) -> Array:
+    """The risks over which the greatest excess is to be least; `safest(target)` makes it so."""
+    if not regret:
+        return space.floor.max() - space.floor
+    if space.table.utility is None:
+        return space.least_loss - space.floor
+    from bayesdec_cli.model.numerics import find_root
+
+    # Regret is a difference of certain equivalents, which is not linear in a mixture. But a
+    # bound on it is, so search for the least bound that can be met.
+    def target(bound: Array | float) -> Array:
+        return space.scoring.continued(space.least_loss + bound) - space.floor
+
+    def excess(bound: Array) -> float:
+        return (safest(target(bound)) - target(bound)).max()
+
+    low = worst_case(space, np.zeros(space.states), True)
+    return target(find_root(excess, low, worst_case(space, safest(target(low)), True), rtol=1e-13))
+
+
+def minimax_mixture(space: RuleSpace, regret: bool = False) -> Mixture[Array]:
+    """An admissible minimax mixture, with the least favourable prior."""
+    origin = 0.0 if regret else space.floor.max()
+    target = target_of(space, regret, lambda target: _certified_minimax(space, target, origin).risk)
+    return _certified_minimax(space, target, origin)
+
+
+def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> Mixture[Array]:
+    """By HiGHS where its answer can be proved. The value is the worst excess plus `origin`."""
+    priors = [np.ones(space.states)]
+    unit = abs((space.least_risk(priors[0]) - target).max() + target.min()) or 1.0
+    game = Game(space.least_risk, np.maximum(unit, np.abs(target)), unit)
+    finest = min(ends.min(where=ends > 0, initial=unit) for ends in space.ends)
+    with suppress(ProblemError):
+        play = game.minimax(target)
+        priors, least = play.rules, play.prior @ (space.least_risk(play.prior) - target)
+        for best in _admissible(space, game, play, target):
+            excess = (best.risk - target).max()
+            value = max(min(abs(excess + origin), abs(excess + target.min())), finest)
+            if excess - least <= _OF_VALUE * value + _OF_TERMS * (play.prior @ best.risk):
+                return best._replace(prior=play.prior)
+    return solve_game_precisely(space.least_risk, target, priors)
+
+
+def _admissible(
+    space: RuleSpace, game: Game, play: Mixture[Array], target: Array
+) -> Iterator[Mixture[Array]]:
+    """Admissible mixtures that are about as safe as `play`, the cheapest to find first."""
+    prices, single = play.prior * game.scale, len(play.rules) == 1
+    if prices.min() > SLIGHT * prices.sum() and _is_bayes(space, play):
+        yield play
+    if single and judge_against_all(space, play.risk[None])[0].admissible[0]:
+        yield play
+    # A state that nature never plays may be left with more risk than it need have.
+    with suppress(ProblemError):
+        if _is_bayes(space, better := game.improve(target + (play.risk - target).max())):
+            yield better
+    if not single and judge_against_all(space, play.risk[None])[0].admissible[0]:
+        yield play
+
+
+def _is_bayes(space: RuleSpace, play: Mixture[Array]) -> bool:
+    """Whether each rule of the mixture is so for its prior, judged by where they differ."""
+    gaps = np.array([space.least_risk(rule) for rule in play.rules]) - space.least_risk(play.prior)
+    doubt = 1e-5 * np.abs(gaps) + _OF_TERMS * play.risk
+    return bool(((gaps - doubt) @ play.prior <= 0).all())
+
 
 CHOICES = Limit("choices in the search for one minimax rule", 100_000)
 _HINT = "without --pure, the minimax mixture is found quickly"
@@ -20,27 +103,29 @@ _MOST_NODES = 10_000
 _MOST_TIES = 100
 
 
-class Pure(NamedTuple):
+class PureMinimax(NamedTuple):
     """`ties` have the same worst risk, and are None where the rules were not listed."""
 
-    rule: Share
+    rule: WeightedRule
     risk: Array
     admissible: bool
-    ties: list[Share] | None = None
+    ties: list[WeightedRule] | None = None
     proven: bool = True
 
 
-def safest_rule(space: Space, regret: bool) -> Pure:
+def minimax_rule(space: RuleSpace, regret: bool) -> PureMinimax:
     if space.count is not None and space.count * space.states <= _MOST_LISTED:
         return _by_listing(space, space.count, regret)
-    search = _Search(space, regret)
+    search = _IntegerProgram(space, regret)
     target = target_of(space, regret, search.minimax)
     risk = search.improve(target + (search.minimax(target) - target).max())
-    admissible = bool(judged(space, risk[None])[0].admissible[0])
-    return Pure(Share(1.0, *search.rule(0, 0)), risk, admissible, proven=search.proven)
+    admissible = bool(judge_against_all(space, risk[None])[0].admissible[0])
+    return PureMinimax(
+        WeightedRule(1.0, *search.rule(0, 0)), risk, admissible, proven=search.proven
+    )
 
 
-def _by_listing(space: Space, count: int, regret: bool) -> Pure:
+def _by_listing(space: RuleSpace, count: int, regret: bool) -> PureMinimax:
     rules, risks = first_rules(space, count)
     target = target_of(space, regret, lambda target: risks[(risks - target).max(axis=1).argmin()])
     excess = (risks - target).max(axis=1)
@@ -52,16 +137,18 @@ def _by_listing(space: Space, count: int, regret: bool) -> Pure:
     totals = risks[tied].sum(axis=1)
     least = tied[totals <= totals.min() + TIE * abs(totals.min())][0]
     tied = np.sort(tied[np.argsort(totals, kind="stable")[: 10 * _MOST_TIES]])
-    admissible = judged(space, risks[tied])[0].admissible
+    admissible = judge_against_all(space, risks[tied])[0].admissible
     chosen = int(tied[admissible.argmax()] if admissible.any() else least)
-    ties = [Share(1.0, rules, at) for at in tied[tied != chosen][:_MOST_TIES].tolist()]
-    return Pure(Share(1.0, rules, chosen), risks[chosen], bool(admissible.any()), ties)
+    ties = [WeightedRule(1.0, rules, at) for at in tied[tied != chosen][:_MOST_TIES].tolist()]
+    return PureMinimax(
+        WeightedRule(1.0, rules, chosen), risks[chosen], bool(admissible.any()), ties
+    )
 
 
-class _Search:
+class _IntegerProgram:
     """Each variable counts the orders of results that take one option at one node."""
 
-    def __init__(self, space: Space, regret: bool) -> None:
+    def __init__(self, space: RuleSpace, regret: bool) -> None:
         self._space = space
         self.proven = True
         levels, place = space.levels, space.table.place
@@ -87,7 +174,7 @@ class _Search:
                 risks.append(chance[nodes] * space.charges[experiment])
         self._owners, self._taken, self._risks = map(np.concatenate, (owners, taken, risks))
         # The minimax mixture shows how large the risks that matter are.
-        scale = np.abs(safest_mixture(space, regret).risk).max() or 1.0
+        scale = np.abs(minimax_mixture(space, regret).risk).max() or 1.0
         self._scale = max(scale, 1e-9 * np.abs(self._risks).max())
         size = len(self._owners)
         # The last column is the worst excess over the target.
