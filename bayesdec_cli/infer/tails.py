@@ -95,6 +95,8 @@ def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bo
 
 def diverges_on_ridge(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns) -> bool:
     """Whether `f` outgrows the tail of some unknown, with the others where they then lie."""
+    if not tails:
+        return False
     with np.errstate(all="ignore"):
         far = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1)}
         far = {name: x for name, x in far.items() if len(x) == len(_LADDER)}
