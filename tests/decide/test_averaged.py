@@ -9,13 +9,14 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 import yaml
-from pytest import approx
+
 from scipy.special import betaln
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
 
 NORMAL = NormalDist()
+approx = pytest.approx
 
 
 def gamble(payoff, other=0, **distributions):
