@@ -18,7 +18,7 @@ PARAMETER = Block(
     {
         "value": Key(NUMBER, "the base case; by default the mean of the distribution"),
         "range": Key(list_of(NUMBER), "[low, high], for sensitivity and robust"),
-        "distribution": Key(TEXT, "the doubt about it, for sensitivity --draws"),
+        "distribution": Key(TEXT, "the doubt about it, which solve averages over"),
         "description": Key(TEXT, "text for people"),
     },
 )

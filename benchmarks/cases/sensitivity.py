@@ -68,6 +68,39 @@ def states(count: int, folder: Path) -> Path:
     return write(folder, "\n".join(lines))
 
 
+def upkeep(periods: int, folder: Path) -> Path:
+    """A machine that wears at an unknown rate is run or repaired in each period."""
+    grades = ["good", "worn", "bad"]
+    nodes: dict = {"s0": {"chance": grades, "p": [1, 0, 0]}}
+    for at in range(periods):
+        seen, worth = [f"d{at}", f"s{at}"], 0.96**at
+        wearing = [["rest", "wear", 0], [0, "rest", "wear"], [0, 0, 1]]
+        moves = {"run": wearing, "repair": {"good": 1, "worn": 0, "bad": 0}}
+        gains = {"run": [21 * worth, 11 * worth, 0], "repair": f"-{worth} * bill"}
+        nodes[f"d{at}"] = {"decision": ["run", "repair"], "given": f"s{at}"}
+        nodes[f"s{at + 1}"] = {"chance": grades, "given": seen, "p": moves}
+        nodes[f"u{at}"] = {"given": seen, "payoff": gains}
+    laws = {"wear": "beta(5, 20)", "bill": "gamma(mean=28, sd=7)"}
+    problem = {
+        "parameters": {n: {"distribution": law} for n, law in laws.items()},
+        "diagram": nodes,
+    }
+    return write(folder, yaml.safe_dump(problem, sort_keys=False))
+
+
+def hazards(count: int, folder: Path) -> Path:
+    """Insure many separate risks at an unknown premium, or bear them, with a logarithmic utility."""
+    rng = random.Random(1)
+    nodes: dict = {"cover": {"decision": ["insure", "bear"]}}
+    nodes["fee"] = {"given": "cover", "payoff": ["-premium", 0]}
+    for at in range(count):
+        nodes[f"r{at}"] = {"chance": ["hit", "miss"], "p": [0.1, 0.9]}
+        nodes[f"l{at}"] = {"given": ["cover", f"r{at}"], "payoff": [0, [-rng.uniform(30, 80), 0]]}
+    premium = {"distribution": f"gamma(mean={6 * count}, sd={count})"}
+    problem = {"utility": f"log({200 * count} + x)", "parameters": {"premium": premium}}
+    return write(folder, yaml.safe_dump(problem | {"diagram": nodes}, sort_keys=False))
+
+
 OIL = sample("oil-uncertain")
 CASES = [
     # pyAgrum takes a hundredth of the draws, so a tie is 100 times as many draws a second.
@@ -86,6 +119,15 @@ CASES = [
         500,
     ),
     Case("100,000 draws on 200 leaves, later choices", tree, "sensitivity --draws 100000", 20, 500),
+    Case("1,000 draws on 40 periods", partial(upkeep, 40), "sensitivity --draws 1000", 25, 500),
+    Case(
+        "1,000 draws on 20 risks, log utility",
+        partial(hazards, 20),
+        "sensitivity --draws 1000",
+        25,
+        500,
+    ),
+    Case("the average over two doubts of 40 periods", partial(upkeep, 40), "solve", 25, 500),
 ]
 
 SWEEPS = ("sensitivity", "sensitivity --draws 1000", "robust")

@@ -9,7 +9,6 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 import yaml
-
 from scipy.special import betaln
 from support import answer, printed, refusal, sample
 

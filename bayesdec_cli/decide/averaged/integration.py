@@ -120,7 +120,7 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
         attitude = shared_attitude(evaluator.problem, values)
         samples = Samples(values, fixed.folded, attitude, weights, COPIES)
         found = _judged(samples, fixed, left_out)
-        if _settled(found, few):
+        if _settled(found, few and not evaluator.sampling):
             return found
     if effective < _LEAST_EFFECTIVE:
         raise ConvergenceError("the evidence rules out nearly every value of the parameters")
@@ -139,7 +139,7 @@ def _solved(
     It has the best policy only where the weights were known beforehand.
     """
     weights = _normalised(logs)
-    if evaluator.later and evaluator.base.log_evidence is None:
+    if (evaluator.later or evaluator.grids) and evaluator.base.log_evidence is None:
         try:
             return best_fixed(evaluator, values, weights), weights, 0.0
         except LimitError:

@@ -23,7 +23,7 @@ _MOST_PASSES = 12
 # So many typical cases place the points of a continuous outcome that a decision sees.
 _PILOT = 256
 # Sampling plans are made for so many typical cases, and compared on so many.
-_RIVALS, _TRIALS = 8, 64
+_RIVALS, _TRIALS = 4, 24
 
 FORGETS = (
     "The histories are too many for a policy to learn about the parameters from all of them, so "
