@@ -141,7 +141,7 @@ class DiscretisedGame:
             self.x = (self.edges[1:] + self.edges[:-1]) / 2
         if self.estimate:
             targets = self.experiment.evaluate(self.estimate.of, {frequentist.name: at})
-            self.choices = np.linspace(*self._range(at, targets), _CANDIDATES)
+            self.choices: Array = np.linspace(*self._range(at, targets), _CANDIDATES)
             if frequentist.marginal.discrete and rough:
                 # Under zero-one loss, only the unknown's own values can hit it.
                 self.choices = distinct(
@@ -158,9 +158,10 @@ class DiscretisedGame:
         steps = np.append(0, np.ptp(ends) * 2.0 ** np.arange(-6, 20))
         tried = ends + steps[:, None] * [-1, 1]
         with np.errstate(all="ignore"):
-            losses = self.loss(tried[..., None], at, np.mean(self.x))
+            losses = self.loss(tried[..., None], at, self.x[[len(self.x) // 2]])
         # Each end goes one step past the last at which some state's loss still falls.
-        falls = (np.diff(losses, axis=0) < 0).any(axis=-1) & np.isfinite(losses[1:]).all(axis=-1)
+        finite = np.isfinite(losses[1:]).all(axis=-1)
+        falls = np.asarray((np.diff(losses, axis=0) < 0).any(axis=-1) & finite)
         last = [np.flatnonzero(side).max(initial=-2) + 2 for side in falls[:-1].T]
         low, high = tried[last, [0, 1]]
         return low, high

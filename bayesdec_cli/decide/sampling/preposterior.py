@@ -267,7 +267,7 @@ class SimulatedSamples(BayesRisk):
         """The choice that was fitted for each outcome, where there is one sample."""
         x, choices = self._settled(n).rule
         if self.experiment.estimating:
-            return partial(np.interp, xp=x, fp=choices)
+            return lambda seen: np.asarray(np.interp(seen, x, choices))
         return DecisionRegions.of(x[:-1], choices)
 
     def informed_risk(self) -> float:
@@ -297,7 +297,7 @@ class SimulatedSamples(BayesRisk):
         seen = {SIZE: float(n), OUTCOME: outcomes[0]}
         features = terminal.features(known := {**values, **seen})
         # What a choice saves is far less noisy than what it loses; an estimate's loss is small.
-        baseline, level = 0.0, 0.0
+        baseline, level = np.zeros(1), 0.0
         if not experiment.estimating:
             baseline, level = terminal.loss(self._choice_now, {**values, **_UNSEEN}), self._now
         centre = features @ weights[:, None]
