@@ -6,16 +6,14 @@ or not. So many policies make a matrix, [entry, case], and each case may follow 
 
 import gc
 import math
-import tracemalloc
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeAlias, cast
 
 import numpy as np
 
 from bayesdec_cli.decide.cases import cases, even_parts, filled, joined
-from bayesdec_cli.decide.choice import Chooser, Policy
+from bayesdec_cli.decide.choice import Chooser, Numbers, Policy
 from bayesdec_cli.decide.engine import Folded, Given, Request, fold, solve
 from bayesdec_cli.decide.solution import Solution, Step
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
@@ -34,8 +32,10 @@ MEMORY = 2**27
 CACHED = 2**14
 # Few cases can be afforded where each is solved by itself, but many may follow one sampling plan.
 FEW, _PLANNED = 32, 4096
-_KEPT = 2**25 - 2**16
-_TRIALS = (2, 128)
+# A fold holds several arrays of the size that it reports: scores, sizes, weights and spares.
+_BYTES_A_CELL = 40
+# For a kind that reports none: about the nodes of one integral over a posterior.
+_USUAL_CELLS = 2**10
 
 # Who chooses for each chunk of the cases.
 Choosers: TypeAlias = Callable[[slice], Chooser]
@@ -48,7 +48,8 @@ def _free(part: slice) -> Chooser:
 class Evaluator:
     """A problem and what is `given`, ready to be folded at many values.
 
-    `base` is the base case. The first `decisions` entries of a policy are its choices.
+    `base` is the base case. The first `decisions` entries of a policy are its choices. `error`
+    is the most by which points for continuous nodes may leave any case so far off.
     """
 
     def __init__(self, problem: Problem, given: Given) -> None:
@@ -60,7 +61,7 @@ class Evaluator:
         self.base_values = problem.parameters.resolve()
         # A policy may also hold numbers: where a continuous outcome is cut, or what a sampling
         # plan was made for.
-        self.grids = {key: x for key, x in chooser.made.items() if x.dtype.kind == "f"}
+        self.grids = {key: x for key, x in chooser.made.items() if isinstance(key, Numbers)}
         self.entries: dict[Hashable, tuple[slice, tuple[int, ...]]] = {}
         self.decisions = size = 0
         for key in sorted(chooser.made, key=self.grids.__contains__):
@@ -77,32 +78,20 @@ class Evaluator:
         self.later = self.decisions > (len(self.base.options) > 1)
         # Under limited recall, the best choices cannot be found one decision at a time.
         self.forgetful = isinstance(problem, Diagram) and problem.limited and self.decisions > 1
-        self._capacities: dict[frozenset[str], int] = {}
+        self.error = 0.0 if self.base.error is None else float(self.base.error.item())
+        self._one_by_one: dict[frozenset[str], bool] = {}
 
     @cached_property
     def bends(self) -> Bends:
         return Bends(self.problem)
 
     def capacity(self, values: Values) -> int:
-        """How many cases fit in one fold-back when the names of `values` vary.
-
-        Only the engine knows its arrays, so their size is measured on a few cases, then on more.
-        """
-        for names, capacity in self._capacities.items():
-            if names >= values.keys():
-                return capacity
-        if self.one_by_one(values):
-            return self._capacities.setdefault(frozenset(values), FEW)
-        capacity = _TRIALS[0]
-        for most in _TRIALS:
-            count = min(capacity, most)
-            trial = {name: _first(value, count) for name, value in values.items()}
-            taken = _peak_memory(partial(self.fold_at_once, trial, Chooser()))
-            capacity = max(1, MEMORY * count // taken)
-            if capacity >= CACHED or capacity <= most:
-                break
-        self._capacities[frozenset(values)] = capacity
-        return capacity
+        """How many cases fit in one fold-back when the names of `values` vary."""
+        if (names := frozenset(values)) not in self._one_by_one:
+            self._one_by_one[names] = self.one_by_one(values)
+        if self._one_by_one[names]:
+            return FEW
+        return max(1, MEMORY // (_BYTES_A_CELL * (self.base.cells or _USUAL_CELLS)))
 
     def one_by_one(self, values: Values) -> bool:
         """Whether cases that differ in `values` each need a posterior or search of their own."""
@@ -125,8 +114,6 @@ class Evaluator:
             ONE_BY_ONE.check(count, self.problem.place, hint)
 
     def chunks(self, values: Values) -> Iterator[slice]:
-        # Once it has freed a block this large, glibc keeps one chunk's memory for the next.
-        np.empty(_KEPT, dtype=np.uint8)
         count = batch_size(values)
         most = _PLANNED if self.sampling or count == 1 else min(self.capacity(values), CACHED)
         for part in track(even_parts(count, most), "Folding back"):
@@ -176,7 +163,7 @@ class Evaluator:
         if isinstance(problem := self.problem, Statistical) or not self.decisions:
             return [], True
         if at:
-            problem = replace(problem, parameters=problem.parameters.set(at))
+            problem = problem.at(at)
         request = Request(self.given, rows, follow=self.policy(policy[:, None]))
         solution = cast(Solution, solve(problem, request))
         return solution.policy, solution.policy_complete
@@ -186,6 +173,8 @@ class Evaluator:
             folded = fold(self.problem, values, self.given, chooser)
         except ProblemError as error:
             raise self._blamed(values, error) from None
+        if folded.error is not None:
+            self.error = max(self.error, float(folded.error.max()))
         if self.base.quantities is None:
             return folded
         # A mean may exist for some values only; every batch reports those of the base case.
@@ -217,16 +206,3 @@ class Evaluator:
 
 def _first(value: Value, count: int) -> Array:
     return np.resize(np.ravel(value)[:count], count)
-
-
-def _peak_memory(work: Callable[[], object]) -> int:
-    watched = tracemalloc.is_tracing()
-    tracemalloc.start()
-    try:
-        tracemalloc.reset_peak()
-        before = tracemalloc.get_traced_memory()[0]
-        work()
-        return max(1, tracemalloc.get_traced_memory()[1] - before)
-    finally:
-        if not watched:
-            tracemalloc.stop()

@@ -1,22 +1,29 @@
-"""Chance nodes with a distribution: how many points they need for the answers to settle."""
+"""Quadrature over continuous chance nodes, with the points doubled until the answers settle.
 
-from collections.abc import Callable
+The rule is a product grid while the budget gives each node 64 points, or while the formulas are
+smooth and the grid converges; otherwise it is a lattice (quasi-Monte Carlo). The error is
+Richardson's estimate from the last three counts, for a rule of first order, which is how the
+slowest of them converges. To that is added what a wider reach into the tails changes.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from math import log
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from bayesdec_cli.decide.attitude import Attitude
 from bayesdec_cli.decide.given import CannotHappen
+from bayesdec_cli.decide.integrand import Integrand, Trial
 from bayesdec_cli.decide.result import HIDDEN, Part
-from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.discretise import Mesh
-from bayesdec_cli.model.errors import Place, ProblemError, note
+from bayesdec_cli.model.arrays import Array, Values
+from bayesdec_cli.model.discretise import REACHES, Mesh
+from bayesdec_cli.model.errors import ConvergenceError, LimitError, ProblemError
 
 
-class _Effort(NamedTuple):
+class Budget(NamedTuple):
     """Refining stops within `tolerance` of the amounts, or at `most_cells` or `most_points`.
 
     It goes on to `least_points` while that takes under `cheap_cells`: thresholds and the value of
@@ -30,44 +37,29 @@ class _Effort(NamedTuple):
     most_cells: int
 
 
-_FINE = _Effort(1e-7, 2**13, 2**16, 2**19, 2**22)
-_ROUGH = _Effort(1e-4, 2**7, 2**10, 2**12, 2**17)
-# With fewer points than this, agreement may mean only that all of them missed a rare event.
+class Effort(NamedTuple):
+    grid: Budget
+    lattice: Budget
+
+
+ONE_CASE = Effort(
+    Budget(1e-7, 2**13, 2**16, 2**19, 2**22), Budget(2e-4, 2**18, 2**20, 2**23, 2**23)
+)
+MANY_CASES = Effort(
+    Budget(1e-4, 2**7, 2**10, 2**12, 2**17), Budget(1e-4, 2**12, 2**14, 2**18, 2**18)
+)
+
+# With fewer points a node than this, agreement may mean only that all of them missed something.
 _CONVINCING = 64
-# An error above the first share of the amounts is said not to have settled; above the second, wild.
-_UNSETTLED, _WILD = 2e-3, 0.1
-# A sweep has no field for its error, so a note gives any above this share of the amounts.
-_WORTH_SAYING = 3e-4
-# An amount is smooth once an error is this share of the one before.
-_SMOOTH = 1e-4
-# Sharp evidence may fall between a few points, and so seem impossible.
+# Where more nodes than this meet, even two points each are too many for a grid.
+_MOST_ON_A_GRID = 12
+# An error above this share of the amounts has not settled.
+_UNSETTLED = 2e-3
+# If this many points of a grid leave this share of the amounts in doubt, the integral has a pole.
+_PLENTY, _HOPELESS = 1000, 2e-2
+# Evidence may fall between a few points, and so seem impossible.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
-# A lattice is tried where a grid has fewer points a node than the first, and a larger error than
-# the second. Where more nodes than the third meet, a grid is not tried at all.
-_CROWDED, _COARSE, _HOPELESS = 128, 2e-5, 12
-# So few points a node reach less far into its tails than a lattice does.
-_SHORT = 10
-_FIRST_LATTICE = 256
-# Finding a lean takes two lattices of the first size for each node, up to the second many nodes.
-_PROBE, _MOST_LEANING = 2048, 30
-# Other options and other values of the parameters need the middle, so a lean stops at this score.
-_FARTHEST = 1.8
-
-
-class Trial(NamedTuple):
-    """What one count of points gave: `answers`, the mean absolute amount, and the work done."""
-
-    answers: Array
-    scale: float
-    cells: int
-
-
-def measured(attitude: Attitude, losses: Array, scores: Array, sizes: Array, cells: int) -> Trial:
-    """From the options' certain `losses`, and their `scores` and `sizes` as the fold has them."""
-    if not attitude.additive:
-        # A utility's size is mostly its arbitrary origin, so it only keeps the scale from zero.
-        sizes = 1e4 * (attitude.certain(scores + 1e-6 * sizes) - losses)
-    return Trial(losses.ravel(), float(max(sizes.max(), np.abs(losses).max())), cells)
+_FIRST_LATTICES = (256, 8192)
 
 
 class Discretisation(TypedDict):
@@ -78,113 +70,181 @@ class Discretisation(TypedDict):
 
 @dataclass
 class Accuracy(Part):
-    """`error` is None where more points change nothing: each node is discrete or sets its own."""
+    """`error` is None where more points change nothing: each node is discrete or sets its own.
+
+    Each formula in `unmet` has a condition that was the same at every point.
+    """
 
     view = "accuracy"
 
     discretisation: Discretisation
     mesh: Mesh = field(metadata=HIDDEN)
+    unmet: list[str] = field(metadata=HIDDEN)
+
+
+def error_of(counts: Sequence[int], trials: Sequence[Trial], joint: bool) -> Array:
+    """For each case, what the last changes would leave if errors fell only as 1 / count.
+
+    The larger of two is taken, because two counts may agree by luck. A lattice errs at random, so
+    its changes are only a small sample, and count twice.
+    """
+    sizes = np.array(counts[-3:], dtype=float)
+    losses = np.broadcast_arrays(*(trial.losses for trial in trials[-3:]))
+    changes = np.abs(np.diff(losses, axis=0)).max(axis=1)
+    shares = -np.diff(1 / sizes) * sizes[-1]
+    return np.asarray((1 + joint) * (changes / np.where(shares, shares, 1)[:, None]).max(axis=0))
+
+
+def tail_error(full: Trial, inner: Trial, outer: Trial) -> Array:
+    """For each case, what the wider reach of `outer` adds to `inner`, a coarse form of `full`.
+
+    The amounts count too, since tails that cancel leave an answer still. The points of a node with
+    parents also shift, so a change counts only beyond twice what coarseness alone makes.
+    """
+
+    def change(one: Trial, other: Trial) -> Array:
+        losses = np.abs(one.losses - other.losses).max(axis=0)
+        return np.asarray(np.maximum(losses, np.abs(one.scale - other.scale)))
+
+    return np.asarray(np.maximum(change(outer, inner) - 2 * change(inner, full), 0))
 
 
 def refine(
-    trial: Callable[[Mesh], Trial], place: Place, crowd: int, lattice: Mesh, rough: bool
+    integrand: Integrand, effort: Effort, values: Values, like: Mesh | None = None
 ) -> Accuracy:
-    """Add points until the answers settle; `rough` serves batches.
+    """Add points until the answers of one case settle.
 
-    At most `crowd` nodes meet in one table, and `lattice` has a lean for each that could share it.
+    A mesh `like` another is of the same kind, and keeps the points that decisions see.
     """
-    effort = _ROUGH if rough else _FINE
-    ladder = _on_either(trial, effort, lattice, crowd)
-    if ladder.diverges():
-        raise ProblemError(
-            "the value does not exist or is out of reach: it grows with more of a tail",
-            place,
-            "cap the amount with min() or max(), or choose a distribution with lighter tails",
-        )
-    mesh, error = ladder.mesh, None if ladder.exact else ladder.error()
-    if rough and error and (mesh.joint or error > _WORTH_SAYING * ladder.last.scale):
-        rounded = float(f"{error:.1g}")
-        note(f"with continuous nodes on a few points, values may be off by about {rounded:,.12g}")
-    return Accuracy({"points": mesh.count, "error": error, "settled": ladder.settled}, mesh)
+    trial = cache(partial(integrand.trial, values))
+    shared = bool(integrand.lattice.mean_shift)
+    ladder = None
+    if like and not like.joint:
+        ladder = _on_grid(integrand, trial, effort.grid, replace(like, reach=REACHES[0]), False)
+    elif not like and (not shared or integrand.crowd <= _MOST_ON_A_GRID):
+        ladder = _on_grid(integrand, trial, effort.grid, Mesh(), shared)
+    if ladder is None:
+        try:
+            ladder = _on_lattice(integrand, trial, effort.lattice, values, like or Mesh())
+        except LimitError:
+            # The nodes that crowd a table are not those that could share a lattice.
+            if like or integrand.crowd > _MOST_ON_A_GRID:
+                raise
+            ladder = _on_grid(integrand, trial, effort.grid, Mesh(), False)
+    assert ladder is not None
+    unmet = [] if ladder.exact else list(ladder.last.unmet)
+    error = None if ladder.exact else ladder.error
+    settled = ladder.within(_UNSETTLED) and not unmet
+    mesh = ladder.mesh
+    return Accuracy({"points": mesh.count, "error": error, "settled": settled}, mesh, unmet)
 
 
-def _on_either(
-    trial: Callable[[Mesh], Trial], effort: _Effort, lattice: Mesh, crowd: int
-) -> "_Ladder":
-    if not lattice.leans:
-        return _on_grid(trial, effort)
-    longer = effort._replace(most_points=16 * effort.most_points, most_cells=2 * effort.most_cells)
-    grid = None
-    with suppress(ProblemError):
-        grid = _on_grid(trial, effort) if crowd <= _HOPELESS else None
-        if grid and grid.crowded():
-            return grid.or_lattice(_Ladder(trial, longer, _leaning(trial, lattice)))
-    return grid or _Ladder(trial, longer, _leaning(trial, lattice))
-
-
-def _leaning(trial: Callable[[Mesh], Trial], lattice: Mesh) -> Mesh:
-    """Leaning halfway to where the value lies, for the option that the nodes move most.
-
-    Along its steepest direction a product of lognormals grows as exp(s t), and lies s scores out.
-    For a sum s is near 0, and for a rare event it is about the distance to that.
-    """
-
-    def moved(scores: Array) -> Array:
-        return trial(replace(lattice, count=_PROBE, leans=(*scores.tolist(),), probe=True)).answers
-
-    count = len(lattice.leans)
-    if count <= _MOST_LEANING:
-        with suppress(ProblemError), np.errstate(all="ignore"):
-            middle = moved(np.zeros(count))
-            slopes = np.array([moved(step) - moved(-step) for step in np.eye(count)])
-            lengths = np.linalg.norm(slopes, axis=0)
-            if lengths.max() > 1e-9 * np.abs(middle).max():
-                option = lengths.argmax()
-                way = slopes[:, option] / lengths[option]
-                ahead, behind = (moved(way) - middle)[option], (middle - moved(-way))[option]
-                if ahead and ahead * behind >= 0:
-                    lean = np.clip(np.log(abs(ahead / behind)) / 2, -_FARTHEST, _FARTHEST)
-                    return replace(lattice, leans=(*(lean * way).tolist(),))
-    return replace(lattice, leans=())
-
-
-def _on_grid(trial: Callable[[Mesh], Trial], effort: _Effort) -> "_Ladder":
-    ladder = _Ladder(trial, effort, Mesh())
-    if ladder.cut_short():
-        # The far tails may overflow or have no utility, and the near ones still be enough.
-        with suppress(ProblemError):
-            wider = _Ladder(trial, effort, Mesh(far=True))
-            if ladder.exact or not ladder.settled or wider.error() < ladder.error():
-                return wider
+def _on_grid(
+    integrand: Integrand, trial: Callable[[Mesh], Trial], budget: Budget, kind: Mesh, optional: bool
+) -> "_Ladder | None":
+    """None if the grid is `optional`, and too coarse."""
+    least = _CONVINCING if optional and not integrand.breakpoints.smooth else 0
+    try:
+        ladder = _Ladder(trial, budget, kind, least)
+    except LimitError:
+        if optional:
+            return None
+        raise
+    coarse = ladder.mesh.count < _CONVINCING and not ladder.exact
+    if optional and coarse and (least or not ladder.within(budget.tolerance)):
+        return None
+    reach, beyond = _reach(integrand, trial, ladder, budget.tolerance)
+    if reach > kind.reach:
+        ladder = _Ladder(trial, budget, replace(kind, reach=reach))
+    ladder.beyond = beyond
+    if ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS):
+        raise _no_value(integrand)
     return ladder
 
 
-class _Ladder:
-    """Trials at rising counts. They are `exact` when more points change nothing at all."""
+def _reach(
+    integrand: Integrand, trial: Callable[[Mesh], Trial], ladder: "_Ladder", tolerance: float
+) -> tuple[float, float]:
+    """The least reach beyond which the tails add less than the error, and what they do add."""
+    mesh, reach, change = ladder.mesh.for_tails(), REACHES[0], 0.0
+    full = inner = ladder.last
+    # The far tails may overflow or have no utility, and the near ones still be enough.
+    with suppress(ProblemError):
+        inner = trial(mesh)
+        for wider in REACHES[1:]:
+            outer = trial(mesh.widened(wider))
+            change = tail_error(full, inner, outer).item()
+            if change <= max(ladder.error, tolerance * inner.scale.item()):
+                return reach, change
+            full, inner, reach = outer, outer, wider
+    if change > _UNSETTLED * inner.scale.item():
+        raise _no_value(integrand)
+    return reach, change
 
-    def __init__(self, trial: Callable[[Mesh], Trial], effort: _Effort, kind: Mesh) -> None:
-        self._trial, self._effort, self._kind = trial, effort, kind
-        self._counts: list[int] = []
-        self._trials: list[Trial] = []
-        self._smooth = _SMOOTH
-        self._start()
-        count = self._counts[0] * (4 if self._trials[0].cells < 2**8 or kind.joint else 3) // 2
+
+def _on_lattice(
+    integrand: Integrand, trial: Callable[[Mesh], Trial], budget: Budget, values: Values, like: Mesh
+) -> "_Ladder":
+    from bayesdec_cli.decide.importance import importance_mesh, outgrows_tails
+
+    kind = replace(importance_mesh(integrand, values), seen=like.seen, lengths=like.lengths)
+    ladder = _Ladder(trial, budget, kind)
+    if outgrows_tails(integrand, values, ladder.last, _UNSETTLED):
+        raise _no_value(integrand)
+    return ladder
+
+
+def _no_value(integrand: Integrand) -> ConvergenceError:
+    return ConvergenceError(
+        "the value does not exist or is out of reach: it grows with more of a tail",
+        integrand.place,
+        "cap the amount with min() or max(), or choose a distribution with lighter tails",
+    )
+
+
+class _Ladder:
+    """Trials at rising counts. They are `exact` when more points change nothing at all.
+
+    It stops early once the budget is seen not to afford `least` points. `beyond` is the part of
+    the error that lies in the tails.
+    """
+
+    def __init__(
+        self, trial: Callable[[Mesh], Trial], budget: Budget, kind: Mesh, least: int = 0
+    ) -> None:
+        self._trial, self._budget, self._kind = trial, budget, kind
+        self.beyond = 0.0
+        impossible = None
+        for first in _FIRST_LATTICES if kind.joint else _FIRST_COUNTS:
+            try:
+                self._climb(first, least)
+            except CannotHappen as error:
+                impossible = error
+            except LimitError as error:
+                raise impossible or error from None
+            else:
+                return
+        assert impossible is not None
+        raise impossible
+
+    def _climb(self, first: int, least: int) -> None:
+        trial, budget, kind = self._trial, self._budget, self._kind
+        self._counts, self._trials = [first], [trial(replace(kind, count=first))]
+        count = first * (4 if self.last.cells < 2**8 or kind.joint else 3) // 2
         while count > self._counts[-1]:
             self._add(count)
             before, last = self._trials[-2:]
-            self.exact = last.cells == before.cells and np.array_equal(last.answers, before.answers)
-            steady = abs(last.scale - before.scale) <= _UNSETTLED * last.scale
-            least = effort.least_points if last.cells < effort.cheap_cells else _CONVINCING
-            # The points of a lattice do not seek out the tails, so it takes all that it can.
-            least = effort.most_points if kind.joint else least
-            if self.exact or (count >= least and steady and self._within(effort.tolerance)):
+            self.exact = last.cells == before.cells and np.array_equal(last.losses, before.losses)
+            enough = budget.least_points if last.cells < budget.cheap_cells else _CONVINCING
+            settled = count >= enough and self.within(budget.tolerance) and not last.unmet
+            if self.exact or settled or self._affordable() < least:
                 return
             count = self._next_count()
-        if len(self._counts) == 2 and not kind.joint and not self._within(effort.tolerance):
-            # One change alone may be small by luck, so the change from one point counts too.
+        if len(self._counts) == 2:
+            # One change alone may be small by luck, so that from fewer points counts too.
             with suppress(CannotHappen):
-                self._trials.insert(0, trial(Mesh(1)))
-                self._counts.insert(0, 1)
+                self._trials.insert(0, trial(replace(kind, count=first // 2)))
+                self._counts.insert(0, first // 2)
 
     @property
     def mesh(self) -> Mesh:
@@ -195,99 +255,26 @@ class _Ladder:
         return self._trials[-1]
 
     @property
-    def settled(self) -> bool:
-        return self._within(_UNSETTLED)
-
     def error(self) -> float:
-        """What the last changes would leave, if errors fell only as 1 / count, as at a jump.
+        return float(error_of(self._counts, self._trials, self._kind.joint).item()) + self.beyond
 
-        The largest is taken, because two counts may agree by luck.
-        """
-        steps = np.array(self._counts[-4:], dtype=float)
-        answers = [trial.answers for trial in self._trials[-4:]]
-        changes = np.abs(np.diff(answers, axis=0)).max(axis=1)
-        errors = changes / -np.diff(1 / steps) / steps[-1]
-        if self._kind.joint:
-            # A lattice errs at random, so its last changes are only a small sample.
-            return 2 * float(errors.max())
-        # For a smooth amount errors fall so fast that the earlier changes say nothing.
-        smooth = len(errors) > 1 and errors[-1] < self._smooth * errors[-2] and changes[-1] > 0
-        return float(errors[-1] if smooth else errors.max())
-
-    def crowded(self) -> bool:
-        """Whether its points are few, and either leave an error or may all miss a tail."""
-        count = self._counts[-1]
-        coarse = not self._within(max(_COARSE, self._effort.tolerance))
-        return not self.exact and count < (_CROWDED if coarse else _SHORT)
-
-    def or_lattice(self, lattice: "_Ladder") -> "_Ladder":
-        """The better of this grid and a lattice."""
-        gap, error = np.abs(self.last.answers - lattice.last.answers).max(), lattice.error()
-        # Changes that fall fast may do so by luck, unless the lattice bears them out.
-        self._smooth = 0.15
-        if gap > 2 * (error + self.error()):
-            self._smooth = _SMOOTH
-            # The grid is right only if it has met a tail that the lattice missed.
-            return lattice if lattice.last.scale > 0.9 * self.last.scale else self
-        # Where the grid is wild too, the value may well not exist.
-        short = 2 * lattice.last.scale < self.last.scale or lattice.diverges()
-        doubted = short and (self._within(_WILD) or not lattice.last.scale)
-        return lattice if error < self.error() and not doubted else self
-
-    def cut_short(self) -> bool:
-        """Whether the answers may depend on tails beyond the outer points."""
-        if not self.exact:
-            return self.creeps(0.4)
-        last = self.last
-        with suppress(ProblemError):
-            gaps = np.abs(self._trial(Mesh(self._counts[-1], far=True)).answers - last.answers)
-            return bool(gaps.max() > 1e-10 * last.scale)
-        return False
-
-    def diverges(self) -> bool:
-        fine = self._counts[-1] > 1000 and not self._kind.joint
-        return (fine and not self._within(10 * _UNSETTLED)) or (not self.settled and self.creeps())
-
-    def creeps(self, pace: float = 0.8) -> bool:
-        """Whether the amounts, or some answer, move one way, each step at `pace` of the last."""
-        if self._counts[-1] < _CONVINCING or len(self._counts) < 5:
-            return False
-        values = [[*trial.answers, trial.scale] for trial in self._trials[-5:]]
-        gains = np.diff(values, axis=0) / np.diff(np.log2(self._counts[-5:]))[:, None]
-        gains *= np.sign(gains[-1])
-        steady = (gains[1:] > pace * gains[:-1]).all(axis=0)
-        noise = _UNSETTLED if self._kind.joint else 0.1 * self._effort.tolerance
-        felt = (gains > noise * self._trials[-5].scale).all(axis=0)
-        return bool((steady & felt).any())
-
-    def _within(self, share: float) -> bool:
-        before, last = self._trials[-2:]
-        # Tails that cancel leave an answer still, but not the amounts behind it.
-        growing = last.scale > (1 + _UNSETTLED) * before.scale and self.creeps(0.1)
-        return self.error() <= share * last.scale and not growing
+    def within(self, share: float) -> bool:
+        return bool(self.error <= share * self.last.scale.item())
 
     def _add(self, count: int) -> None:
         self._trials.append(self._trial(replace(self._kind, count=count)))
         self._counts.append(count)
 
-    def _start(self) -> None:
-        impossible = None
-        for count in (_FIRST_LATTICE,) if self._kind.joint else _FIRST_COUNTS:
-            try:
-                return self._add(count)
-            except CannotHappen as error:
-                impossible = error
-            except ProblemError as error:
-                raise impossible or error from None
-        assert impossible is not None
-        raise impossible
+    def _affordable(self) -> float:
+        """The count at which the work, growing as it has, would use up the budget."""
+        (fewer, count), (before, last) = self._counts[-2:], self._trials[-2:]
+        dimension = max(log(last.cells / before.cells) / log(count / fewer), 0.1)
+        return float(count * min(self._budget.most_cells / last.cells, 1e9) ** (1 / dimension))
 
     def _next_count(self) -> int:
         """Twice the last, or as many as the work allows; the last itself if that is hardly more."""
-        (fewer, count), (before, last) = self._counts[-2:], self._trials[-2:]
-        power = max(log(last.cells / before.cells) / log(count / fewer), 0.1)
-        affordable = count * min(self._effort.most_cells / last.cells, 1e9) ** (1 / power)
-        following = int(min(2 * count, affordable, self._effort.most_points))
+        count = self._counts[-1]
+        following = int(min(2 * count, self._affordable(), self._budget.most_points))
         if self._kind.joint:
             return following if following == 2 * count else count
         following -= following % 2 if following > 8 else 0

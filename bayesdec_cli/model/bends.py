@@ -1,6 +1,5 @@
 """Where a problem's own formulas bend, so that a search need not step over a narrow feature."""
 
-import gc
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
@@ -8,12 +7,11 @@ import numpy as np
 
 from bayesdec_cli.model.algebra import switches, value_of
 from bayesdec_cli.model.arrays import Array, Values
-from bayesdec_cli.model.errors import Place, ProblemError
-from bayesdec_cli.model.expression import Call, Expression, Term, degree, names_in
+from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import Call, Term, degree, names_in
 from bayesdec_cli.model.numerics import crossings
 from bayesdec_cli.model.problem import Problem
 
-_MODEL = __name__.rpartition(".")[0]
 _BRACKETS = 65
 _BESIDE = 1e-9
 
@@ -23,7 +21,8 @@ class Bends:
 
     def __init__(self, problem: Problem) -> None:
         self._parameters = parameters = problem.parameters
-        terms = dict.fromkeys(_terms(problem)) if parameters.declared else {}
+        formulas = problem.expressions() if parameters.declared else ()
+        terms = dict.fromkeys(formula.term for formula in formulas)
         self._terms = [term for term in terms if degree(term, names_in(term)) > 1]
         self._curved = {
             term: parameters.closure(names_in(term))
@@ -110,16 +109,3 @@ def _factors(term: Term) -> Iterator[Term]:
             if term.name == "*" and isinstance(argument, Call) and argument.name in ("+", "-"):
                 yield argument
             yield from _factors(argument)
-
-
-def _terms(problem: Problem) -> Iterator[Term]:
-    """Every expression that the problem holds, whatever its kind."""
-    seen, waiting = set(), list[object]([problem])
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, Expression):
-            yield item.term
-        elif id(item) not in seen and not isinstance(item, Place):
-            seen.add(id(item))
-            if isinstance(item, tuple | list | dict) or type(item).__module__.startswith(_MODEL):
-                waiting += filter(gc.is_tracked, gc.get_referents(item))

@@ -11,7 +11,8 @@ from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.diagram import Diagram, Entry, Index, Node, check_cells
 from bayesdec_cli.model.errors import Faults, ProblemError
-from bayesdec_cli.model.expression import evaluate
+from bayesdec_cli.model.expression import Expression, evaluate
+from bayesdec_cli.model.problem import expressions_in
 from bayesdec_cli.model.room import AXES, LARGEST
 
 if TYPE_CHECKING:
@@ -43,8 +44,8 @@ class BoundDiagram:
             node = problem.nodes[at]
             if node.states is not None:
                 self.sizes[at] = len(node.states)
-            if node.seat:
-                self._ride(at, node, *node.seat)
+            if node.on_lattice:
+                self._sample(at, node, *node.on_lattice)
             elif node.kind != "decision" and all(parent in self.sizes for parent in node.parents):
                 with faults:
                     if node.kind == "value":
@@ -54,6 +55,14 @@ class BoundDiagram:
                     else:
                         self.tables[at] = self._table(node, "p")
         faults.check()
+
+    def uses(self) -> Iterator[tuple[Expression, Values]]:
+        """Each formula that names a node, with the values that it is evaluated at."""
+        for node in self.problem.nodes:
+            for key in node.entries:
+                for entry, known in self._cells(node, key):
+                    if entry.needs:
+                        yield from ((formula, known) for formula in expressions_in(entry.cell))
 
     def _add_up(self, at: int, node: Node) -> None:
         tables = {key: self._table(node, key) for key in node.entries}
@@ -94,7 +103,7 @@ class BoundDiagram:
         return _filled(node, shape, rows)
 
     def _divide(self, at: int, node: Node, discretiser: Discretiser) -> None:
-        from bayesdec_cli.model.lattice import carrier
+        from bayesdec_cli.model.qmc import index_grid
 
         shape = self._shape(node)
         if node.entries:
@@ -104,18 +113,20 @@ class BoundDiagram:
             self.grids[at] = grids[0]
             self.tables[at] = _filled(node, (len(grids[0].p), *shape), rows)
         else:
-            seats = [other.seat for other in self.problem.nodes if other.seat]
-            self.grids[at] = carrier(self.problem.lattice, tuple(j for on, j in seats if on == at))
+            places = [other.on_lattice for other in self.problem.nodes if other.on_lattice]
+            self.grids[at] = index_grid(
+                self.problem.lattice, tuple(j for on, j in places if on == at)
+            )
             self.tables[at] = self.grids[at].p
         self.sizes[at] = len(self.tables[at])
 
-    def _ride(self, at: int, node: Node, carrier: int, dimension: int) -> None:
-        from bayesdec_cli.model.lattice import on_lattice
+    def _sample(self, at: int, node: Node, index_node: int, dimension: int) -> None:
+        from bayesdec_cli.model.qmc import on_lattice
 
         shape, mesh, grids = self._shape(node), self.problem.lattice, []
         assert mesh is not None
         for entry, known in self._cells(node, "chance"):
-            index = np.asarray(known[self.problem.nodes[carrier].name])
+            index = np.asarray(known[self.problem.nodes[index_node].name])
             grids.append((entry.at, on_lattice(entry.cell.bind(known), index, mesh, dimension)))
         points = _filled(node, shape, [(where, grid.points) for where, grid in grids])
         wildest = max((grid for _, grid in grids), key=lambda grid: (grid.heavy, grid.endless))
@@ -136,7 +147,7 @@ class BoundDiagram:
 
     def _value(self, at: int, child: Node, entry: Entry) -> Array:
         node = self.problem.nodes[at]
-        axes = node.parents if node.seat else (at,)
+        axes = node.parents if node.on_lattice else (at,)
         table = self.grids[at].points if node.distributed else np.array(node.numbers)[:, None]
         table = table.transpose(*[axes.index(v) for v in child.parents if v in axes], -1)
         shape = [self.sizes[v] if v in axes else 1 for v in child.parents]

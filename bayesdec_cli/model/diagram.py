@@ -1,22 +1,22 @@
 """An influence diagram: chance, decision and value nodes, each with its parents."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import Place, ProblemError
-from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.expression import Expression, names_of
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.probabilities import Row
-from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.problem import Problem, expressions_in
 from bayesdec_cli.model.room import AXES, CELLS
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.binding import BoundDiagram, Discretiser
+    from bayesdec_cli.model.breakpoints import Breakpoints
     from bayesdec_cli.model.discretise import Mesh
-    from bayesdec_cli.model.jumps import Jumps
 
 # A state of each of the first parents; one that has a distribution is never split.
 Index: TypeAlias = tuple[int | slice, ...]
@@ -43,7 +43,7 @@ class Node:
 
     A value node has no `states`, nor has a chance node with a distribution, which `points` may
     tell how finely to divide. `numbers` are the states' values, where each is a number.
-    A node on a lattice has a `seat`: its carrier, which has no entries, and its dimension.
+    A node on a lattice has `on_lattice`: its index node, which has no entries, and its dimension.
     """
 
     name: str
@@ -54,7 +54,7 @@ class Node:
     parents: tuple[int, ...] = ()
     entries: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
     points: int | None = None
-    seat: tuple[int, int] | None = None
+    on_lattice: tuple[int, int] | None = None
     description: str = ""
     # Its tables, once bound, if they can never change.
     constants: dict[str, Array] = field(default_factory=dict, init=False)
@@ -97,8 +97,6 @@ class Diagram(Problem):
     open_order: bool = False
     limited: bool = False
     lattice: "Mesh | None" = None
-    # As in a tree, and with the cells that each count of unseen points takes.
-    meshes: "dict[Hashable, tuple[Mesh, dict[int, int]]]" = field(default_factory=dict)
 
     @cached_property
     def names(self) -> Names:
@@ -118,11 +116,16 @@ class Diagram(Problem):
             stages[decision] = stage + 1
         return stages
 
-    @cached_property
-    def jumps(self) -> "Jumps":
-        from bayesdec_cli.model.jumps import Jumps
+    def own_expressions(self) -> Iterator[Expression]:
+        return expressions_in([node.cells for node in self.nodes])
 
-        return Jumps([cell for node in self.nodes for cell in node.cells], self.parameters)
+    @cached_property
+    def breakpoints(self) -> "Breakpoints":
+        from bayesdec_cli.model.breakpoints import Breakpoints
+
+        continuous = frozenset(node.name for node in self.nodes if node.distributed)
+        numbers = {node.name: node.numbers for node in self.nodes if node.numbers}
+        return Breakpoints(self.expressions(), self.parameters, continuous, numbers)
 
     @cached_property
     def crowd(self) -> int:

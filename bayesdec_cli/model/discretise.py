@@ -7,7 +7,7 @@ as 1 / count^2 at a kink and as 1 / count at a jump.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from math import isqrt
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,44 +20,76 @@ from bayesdec_cli.model.distributions.base import REAL, Distribution, Domain, sp
 _WHOLE_SUPPORT = 1_000
 # Up to this many points, Gauss and Hermite's rule is the better one.
 _GAUSS = 16
-_REACHES = np.array([7.0, 8.0, 10.0, 14.0, 20.0])
-# Near where a tail's probability is too small for a float.
-_FAR = 30.0
+# How far out points may go, in normal scores. Beyond the last, a tail is too small for a float.
+REACHES = (7.0, 12.0, 20.0, 30.0, 36.0)
+# A discrete family's values go at least this far into its tails.
+_NO_DIGITS = 1e-16
 _STRETCH = 4.0
 # Several distributions are outlined by this many points each, to find where a common grid goes.
 _SKETCH = 48
+# Cuts closer than this share of their size are one.
+_SAME_CUT = 1e-11
 
 
 @dataclass(frozen=True)
 class Mesh:
-    """`count` points for each distribution, which go `far` where the amounts outgrow its tails.
+    """`count` points for each distribution, out to the normal score `reach`.
 
-    With none, the median stands for each, which is enough to check a file.
-    When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`.
-    Its `leans` move each dimension's normal scores; only a `probe` does not weigh them back.
-    `lengths` fix the number of whole values of discrete nodes, which would otherwise move with
-    the parameters.
+    With none, the median stands for each, which is enough to check a file. So that a policy has
+    one shape in all cases, `seen` may fix the count of the nodes that a decision sees, and
+    `lengths` the number of whole values of discrete ones.
+
+    When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`. Its
+    scores move by `mean_shift`, or lie around `design_points`, and are `weighted` back. `probes`
+    are instead single points, by their scores, one for each case of a batch.
     """
 
     count: int = 0
-    far: bool = False
+    reach: float = REACHES[0]
+    seen: int = 0
+    lengths: tuple[tuple[str, int], ...] = ()
     joint: bool = False
     apart: frozenset[str] = frozenset()
-    leans: tuple[float, ...] = ()
-    probe: bool = False
-    lengths: tuple[tuple[str, int], ...] = ()
+    mean_shift: tuple[float, ...] = ()
+    design_points: tuple[tuple[float, ...], ...] = ()
+    weighted: bool = True
+    probes: tuple[tuple[float, ...], ...] = ()
 
-    def of(self, name: str, points: int | None) -> "Mesh":
-        """For one node with points of its own, whose `points` come first."""
-        count = max(isqrt(self.count), 2 * _GAUSS) if self.joint else self.count
-        own = Mesh(points) if points else Mesh(count, self.far)
+    @property
+    def grid_count(self) -> int:
+        """The points of a node that is not on the lattice."""
+        return max(isqrt(self.count), 2 * _GAUSS) if self.joint and not self.probes else self.count
+
+    def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
+        """For one node that is not on the lattice, whose own `points` come first."""
+        count = self.seen if seen and self.seen else self.grid_count
+        own = Mesh(points) if points else Mesh(count, self.reach)
         return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
 
+    def halved(self) -> "Mesh":
+        return replace(self, count=max(self.count // 2, 1), seen=(self.seen + 1) // 2)
+
+    def for_tails(self) -> "Mesh":
+        """A coarser grid, which is still even enough to be `widened`."""
+        count = max(self.count, self.seen)
+        coarse = max(count // 4, _GAUSS + 2) if count >= 2 * _GAUSS else count
+        return replace(self, count=coarse, seen=0)
+
+    def widened(self, reach: float) -> "Mesh":
+        """With the same points and more beyond them, so that only the tails make a difference."""
+        if self.count <= _GAUSS:
+            return replace(self, reach=reach)
+        end, wider = np.arcsinh(np.array([self.reach, reach]) / _STRETCH)
+        step = 2 * end / (self.count - 1)
+        more = int((wider - end) / step)
+        reach = _STRETCH * float(np.sinh(end + more * step))
+        return replace(self, count=self.count + 2 * more, reach=reach)
+
     def holding(self, grids: Iterable[tuple[str, "Grid"]]) -> "Mesh":
-        """With room for the discrete `grids`, by name, to spread in a policy of one shape."""
+        """With the counts of the seen `grids` fixed, and room for the discrete ones to spread."""
         sizes = sorted((name, len(grid.points)) for name, grid in grids if grid.discrete)
         lengths = {name: size + min(2 * size + 16, 256) for name, size in sizes}
-        return replace(self, lengths=tuple(lengths.items()))
+        return replace(self, seen=self.grid_count, lengths=tuple(lengths.items()))
 
     def focused(self, name: str) -> "Mesh":
         """With one node off the lattice, as pricing the knowledge of it needs."""
@@ -104,7 +136,7 @@ def discretise(distribution: Distribution, mesh: Mesh) -> Grid:
     """Points for each setting of the arguments; a discrete family keeps its own values."""
     if distribution.discrete:
         return _counting([distribution], mesh)[0]
-    z, p = _scores(mesh, distribution)
+    z, p = _scores(mesh)
     points = at_scores(distribution, z)
     return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)), False, *tails([distribution]))
 
@@ -118,31 +150,59 @@ def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid
     if len(distributions) == 1 and len(distributions[0].batch_shape) <= 1:
         return [discretise(distributions[0], mesh)]
     sketches = []
+    z = _scores(Mesh(_SKETCH).widened(mesh.reach) if mesh.count > _SKETCH else mesh)[0]
     for distribution in distributions:
-        z = _scores(mesh, distribution)[0]
-        z = _stretched(_SKETCH, z[-1])[0] if mesh.count > _SKETCH else z
         sketch = at_scores(distribution, z)
         sketches.append(sketch.reshape(-1, sketch.shape[-1]))
     batch = max(sketch.shape[-1] for sketch in sketches)
     pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
     points, flags = evenly_ranked(pooled, mesh.count), tails(distributions)
-    return [Grid(points, masses(d, points), False, *flags) for d in distributions]
+    far = mesh.reach > REACHES[0]
+    return [Grid(points, masses(d, points, far), False, *flags) for d in distributions]
 
 
-def split_at(grid: Grid, distribution: Distribution, cuts: Sequence[float]) -> Grid:
-    """With the exact probability on either side of each cut, which lies between two points."""
-    points, p = grid.points.ravel(), grid.p.copy()
-    for cut in cuts:
-        above = int(points.searchsorted(cut).clip(1, len(points) - 1))
-        below = distribution.cdf(cut)
-        # The smaller side is the one that has kept its digits.
-        owed = np.where(
-            below < 0.5, below - p[:above].sum(axis=0), p[above:].sum(axis=0) - distribution.sf(cut)
-        )
-        owed = np.clip(owed, -p[above - 1], p[above])
-        p[above - 1] += owed
-        p[above] -= owed
-    return grid._replace(p=p)
+def cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
+    """With the exact probability, and at least one point, between any two `cuts` [cut, batch].
+
+    The count and the order of the points are kept. Cuts beyond the outer points are ignored.
+    """
+    points, count = grid.points, len(grid.points)
+    cuts = cuts.reshape(len(cuts), *[1] * (points.ndim - 2), cuts.shape[-1])
+    cuts = np.sort(np.where((points[0] < cuts) & (cuts < points[-1]), cuts, np.inf), axis=0)
+    with np.errstate(invalid="ignore"):
+        cuts[1:][np.diff(cuts, axis=0) <= _SAME_CUT * np.abs(cuts[:-1])] = np.inf
+    used = np.isfinite(cuts).sum(axis=0)
+    if not 0 < used.max() <= count // 2:
+        return grid
+    cuts = np.sort(cuts, axis=0)[: used.max()]
+    # The first point above each cut; a crowd of cuts takes points from its neighbours.
+    rank = np.arange(len(cuts)).reshape(-1, *[1] * (points.ndim - 1))
+    first = np.stack([(points < cut).sum(axis=0) for cut in cuts])
+    first = np.minimum(np.maximum.accumulate(first - rank), count - used) + rank
+    starts = np.zeros((count + 1, *cuts.shape[1:]), dtype=np.intp)
+    np.put_along_axis(starts, np.where(rank < used, first, count), 1, axis=0)
+    piece = starts[:-1].cumsum(axis=0)
+    ends = np.concatenate([np.full_like(cuts[:1], -np.inf), cuts, np.full_like(cuts[:1], np.inf)])
+    low, high = (np.take_along_axis(ends, piece + side, axis=0) for side in (0, 1))
+    last = np.diff(piece, axis=0, append=len(ends)) > 0
+    with np.errstate(invalid="ignore"):
+        alone = last & (starts[:-1] > 0) & (high < np.inf)
+        inside = np.where(points > low, points, low + _SAME_CUT * np.abs(low) + 1e-150)
+        points = np.where(alone, (low + high) / 2, inside)
+
+    ends, piece, last, p = (lined_up(x, distribution) for x in (ends, piece, last, grid.p))
+
+    def held(total: Array, exact: Array) -> Array:
+        """A rising `total` at the top of each point's cell, held to the `exact` one at cuts."""
+        least, most = (np.take_along_axis(exact, piece + side, axis=0) for side in (0, 1))
+        return np.where(last, most, np.clip(total, least, most))
+
+    # Each tail is summed from its own end, to keep its digits.
+    below = held(p.cumsum(axis=0), distribution.cdf(ends))
+    beyond = np.concatenate([p[:0:-1].cumsum(axis=0)[::-1], np.zeros_like(p[:1])])
+    above = held(-beyond, -distribution.sf(ends))
+    lower, upper = np.diff(below, axis=0, prepend=0), np.diff(above, axis=0, prepend=-1)
+    return grid._replace(points=points, p=np.maximum(np.where(below < 0.5, lower, upper), 0))
 
 
 def evenly_ranked(values: Array, count: int) -> Array:
@@ -155,13 +215,13 @@ def evenly_ranked(values: Array, count: int) -> Array:
     return ranked[below] + share * (ranked[np.minimum(below + 1, last)] - ranked[below])
 
 
-def masses(distribution: Distribution, points: Array) -> Array:
-    """The probability that each of `points` is the nearest."""
-    points = _lined_up(points, distribution)
+def masses(distribution: Distribution, points: Array, far: bool = False) -> Array:
+    """The probability that each of `points` is the nearest; `far` if the far tails matter."""
+    points = lined_up(points, distribution)
     edges = (points[:-1] + points[1:]) / 2
     below = distribution.cdf(edges)
     p = np.diff(below, axis=0, prepend=0, append=1)
-    if p.shape[-1] == 1:
+    if far or p.shape[-1] == 1:
         # The upper tail loses its digits beyond 1e-16, which only a whole batch can put up with.
         above = -np.diff(distribution.sf(edges), axis=0, append=0)
         np.copyto(p[1:], above, where=below > 0.5)
@@ -179,7 +239,7 @@ def capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
 def observed(distribution: Distribution, value: float) -> Grid:
     """The one point that was seen, weighted by its likelihood."""
     point = np.full((1, 1), value)
-    likelihood = np.minimum(distribution.pdf(_lined_up(point, distribution)), 1e150)
+    likelihood = np.minimum(distribution.pdf(lined_up(point, distribution)), 1e150)
     return Grid(point, likelihood, distribution.discrete)
 
 
@@ -198,7 +258,8 @@ def spans(grid: Grid, first: int, last: int) -> list[float | None]:
     return [low, high]
 
 
-def _lined_up(points: Array, distribution: Distribution) -> Array:
+def lined_up(points: Array, distribution: Distribution) -> Array:
+    """`points` [point, ..., batch], with an axis for each of the distribution's own."""
     missing = len(distribution.batch_shape) + 1 - points.ndim
     return points.reshape(len(points), *[1] * missing, *points.shape[1:])
 
@@ -212,33 +273,37 @@ def tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
 def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
     """On whole numbers: all that are likely, or an even choice of them where they are many."""
     if mesh.lengths:
-        return _counting_out(distributions, mesh.lengths[0][1])
+        return _counting_out(distributions, mesh.lengths[0][1], mesh.reach)
     count = mesh.count
     low = min(np.min(d.support[0]) for d in distributions)
     high = max(np.max(d.support[1]) for d in distributions)
     if endless := bool(high - low >= _WHOLE_SUPPORT):
-        tail = special().ndtr(-_grown(_FAR, count)) if mesh.far else 1e-16
+        tail = min(special().ndtr(-mesh.reach), _NO_DIGITS)
         low = min(d.quantile(tail).min() for d in distributions)
         high = max(d.quantile(tail, upper=True).max() for d in distributions)
     if count and high - low < max(count, _WHOLE_SUPPORT):
         points = np.arange(low, high + 1, dtype=float)
     else:
-        z = _stretched(_SKETCH, _REACHES[0])[0] if count > _GAUSS else _gauss(count)[0]
+        z = _stretched(_SKETCH, mesh.reach)[0] if count > _GAUSS else _gauss(count)[0]
         pooled = np.concatenate([at_scores(d, z).ravel() for d in distributions])
         points = np.unique(np.round(evenly_ranked(pooled, count)))
-    return [Grid(points[:, None], masses(d, points[:, None]), True, endless) for d in distributions]
+    points, far = points[:, None], mesh.reach > REACHES[0]
+    return [Grid(points, masses(d, points, far), True, endless) for d in distributions]
 
 
-def _counting_out(distributions: Sequence[Distribution], length: int) -> list[Grid]:
+def _counting_out(distributions: Sequence[Distribution], length: int, reach: float) -> list[Grid]:
     """Just `length` whole numbers around each case's likely ones; some may be impossible."""
     least = _outermost(np.minimum, [d.support[0] for d in distributions])
-    low = _outermost(np.minimum, [d.quantile(1e-12) for d in distributions])
-    high = _outermost(np.maximum, [d.quantile(1e-12, upper=True) for d in distributions])
+    tail, far = special().ndtr(-reach), reach > REACHES[0]
+    low = _outermost(np.minimum, [d.quantile(tail) for d in distributions])
+    high = _outermost(np.maximum, [d.quantile(tail, upper=True) for d in distributions])
     # With an odd step each value has one nearest point, so the mean is kept.
     step = np.ceil((high - low + 1) / length) // 2 * 2 + 1
     start = np.maximum((low + high - step * (length - 1)) // 2, least)
     points = start + step * np.arange(length)[:, None]
-    return [Grid(points, masses(d, points), True, *tails(distributions)) for d in distributions]
+    return [
+        Grid(points, masses(d, points, far), True, *tails(distributions)) for d in distributions
+    ]
 
 
 def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
@@ -247,17 +312,11 @@ def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
     return reduce(pick, map(pick.reduce, by_case))
 
 
-def _scores(mesh: Mesh, distribution: Distribution) -> tuple[Array, Array]:
-    if mesh.count <= _GAUSS:
-        return _gauss(mesh.count)
-    return _stretched(mesh.count, _grown(_FAR if mesh.far else _reach(distribution), mesh.count))
+def _scores(mesh: Mesh) -> tuple[Array, Array]:
+    return _gauss(mesh.count) if mesh.count <= _GAUSS else _stretched(mesh.count, mesh.reach)
 
 
-def _grown(reach: float, count: int) -> float:
-    """More points also go farther out, so that a mean which does not exist never settles."""
-    return reach * (0.8 + float(np.log2(count)) / 40)
-
-
+@lru_cache
 def _gauss(count: int) -> tuple[Array, Array]:
     """A count of 0 asks only for the median."""
     z, weights = np.polynomial.hermite_e.hermegauss(max(count, 1))
@@ -268,17 +327,8 @@ def _stretched(count: int, reach: float) -> tuple[Array, Array]:
     steps = np.linspace(-1, 1, count) * np.arcsinh(reach / _STRETCH)
     z = _STRETCH * np.sinh(steps)
     weights = np.exp(-(z**2) / 2) * np.cosh(steps)
+    weights[[0, -1]] /= 2
     return z, weights / weights.sum()
-
-
-def _reach(distribution: Distribution) -> float:
-    """The score beyond which the tails add nothing to the mean."""
-    z = np.concatenate([-_REACHES, [-1, 1], _REACHES])
-    x = at_scores(distribution, z).reshape(len(z), -1)
-    left, (low, high), right = np.split(x, [len(_REACHES), len(_REACHES) + 2])
-    beyond = special().ndtr(-_REACHES)[:, None] * np.maximum(low - left, right - high)
-    heavy = (beyond > 1e-10 * (high - low)).any(axis=1)
-    return float(_REACHES[min(heavy.sum(), len(_REACHES) - 1)])
 
 
 def at_scores(distribution: Distribution, z: Array) -> Array:

@@ -89,6 +89,7 @@ class Faults:
     def __init__(self) -> None:
         self.found: list[Fault] = []
         self._cases: list[Array] = []
+        self._limited = 0
 
     def __enter__(self) -> Self:
         return self
@@ -97,6 +98,7 @@ class Faults:
         if isinstance(error, ProblemError):
             self.found += error.faults
             self._cases += error.cases
+            self._limited += len(error.faults) * isinstance(error, LimitError)
             return True
         return False
 
@@ -111,7 +113,7 @@ class Faults:
 
     def error(self) -> ProblemError:
         distinct = sorted({fault.headline(): fault for fault in self.found}.values(), key=_position)
-        error = ProblemError(*distinct[0])
+        error = (LimitError if self._limited == len(self.found) else ProblemError)(*distinct[0])
         error.faults, error.cases = distinct, self._cases
         return error
 

@@ -1,7 +1,7 @@
 """A diagram in which continuous nodes share the points of a lattice.
 
-One new chance node, their carrier, picks the point. Each of them is then no variable, but a number
-that follows from the carrier and its own parents, and those take its place among any parents.
+One new chance node, their index node, picks the point. Each of them is then no variable, but a
+number that follows from the index and its own parents, and those take its place among any parents.
 """
 
 from collections import defaultdict
@@ -13,13 +13,13 @@ from bayesdec_cli.model.discretise import Mesh
 from bayesdec_cli.model.errors import listing
 
 
-def companies(problem: Diagram) -> list[list[int]]:
+def lattice_groups(problem: Diagram) -> list[list[int]]:
     """Nodes that may share a lattice: those never seen, or those all seen at one time."""
     stages = problem.stages
     found: dict[int | None, list[int]] = defaultdict(list)
     for at in problem.order:
         node, stage = problem.nodes[at], stages.get(at)
-        # To see the carrier must tell no more than to see its nodes.
+        # To see the index node must tell no more than to see its nodes.
         plain = stage is None or (
             not problem.limited and all(stages.get(p, stage + 1) <= stage for p in node.parents)
         )
@@ -29,34 +29,34 @@ def companies(problem: Diagram) -> list[list[int]]:
 
 
 def joined(problem: Diagram, mesh: Mesh) -> Diagram:
-    """The nodes keep their indices, and the carriers come after them."""
+    """The nodes keep their indices, and the index nodes come after them."""
     nodes = list(problem.nodes)
-    riders: dict[int, tuple[int, int]] = {}
+    placed: dict[int, tuple[int, int]] = {}
     dimensions = count()
-    for members in companies(problem):
+    for members in lattice_groups(problem):
         own = {at: (len(nodes), next(dimensions)) for at in members}
-        own = {at: seat for at, seat in own.items() if nodes[at].name not in mesh.apart}
+        own = {at: place for at, place in own.items() if nodes[at].name not in mesh.apart}
         if own:
             name = f"the values of {listing(nodes[at].name for at in own)}"
             nodes.append(Node(name, "chance", nodes[members[0]].place))
-            riders |= own
+            placed |= own
     for at in problem.order:
         node = nodes[at]
-        carrier = riders[at][:1] if at in riders else ()
-        kept = [parent for parent in node.parents if parent not in riders]
-        behind = [v for parent in node.parents if parent in riders for v in nodes[parent].parents]
+        index_node = placed[at][:1] if at in placed else ()
+        kept = [parent for parent in node.parents if parent not in placed]
+        behind = [v for parent in node.parents if parent in placed for v in nodes[parent].parents]
         entries = {
             key: [
                 Entry(
-                    tuple(s for s, v in zip(index, node.parents, strict=False) if v not in riders),
+                    tuple(s for s, v in zip(index, node.parents, strict=False) if v not in placed),
                     cell,
-                    (*needs, *carrier),
+                    (*needs, *index_node),
                 )
                 for index, cell, needs in table
             ]
             for key, table in node.entries.items()
         }
-        parents = tuple(dict.fromkeys([*kept, *behind, *carrier]))
-        nodes[at] = replace(node, parents=parents, entries=entries, seat=riders.get(at))
+        parents = tuple(dict.fromkeys([*kept, *behind, *index_node]))
+        nodes[at] = replace(node, parents=parents, entries=entries, on_lattice=placed.get(at))
     order = [*range(len(problem.nodes), len(nodes)), *problem.order]
     return replace(problem, nodes=nodes, order=order, lattice=mesh)

@@ -14,7 +14,6 @@ import bayesdec_cli as api
 from bayesdec_cli.decide.batches import Evaluator
 from bayesdec_cli.decide.choice import Chooser
 from bayesdec_cli.decide.engine import fold
-from bayesdec_cli.model.errors import Note
 
 approx = pytest.approx
 
@@ -223,8 +222,10 @@ def test_a_large_batch_keeps_its_accuracy_with_fewer_points():
     )
     means = np.linspace(-1, 2, 200)
     exact = [excess(mean, 9 / 13**0.5) - 0.1 for mean in means]
-    with pytest.warns(UserWarning, match="may be off by about 0.002"):
-        assert (-fold(problem, {"m": means}).losses[0]).tolist() == approx(exact, abs=1e-3)
+    folded = fold(problem, {"m": means})
+    assert (-folded.losses[0]).tolist() == approx(exact, abs=1e-3)
+    assert (np.abs(folded.losses[0] + exact) <= 2 * folded.error).all()
+    assert folded.error.max() < 0.01
 
 
 @pytest.mark.parametrize("kind", ["diagram", "tree"])
@@ -271,7 +272,6 @@ def test_a_choice_on_six_values_is_worth_the_excess_of_their_sum(kind):
     assert (found.spread.best, found.evpi_of) == (None, {"a": 0})
 
 
-@pytest.mark.filterwarnings("ignore:.*may be off")
 @pytest.mark.parametrize("kind", ["diagram", "tree"])
 def test_counts_share_a_lattice_too_also_in_a_batch(kind):
     nodes = dict.fromkeys("abcefgh", "poisson(4)")
@@ -324,8 +324,9 @@ VARIANCE = 4.9
 def test_a_product_of_skewed_nodes_is_right_in_a_sweep(kind, distributions, payoff, exact):
     nodes = {f"x{at}": one for at, one in enumerate(distributions)}
     problem = api.load(together(kind, nodes, payoff.format("*".join(nodes))))
-    with pytest.warns(Note, match="may be off by about"):
-        assert -fold(problem, {}).loss == approx([exact], rel=3e-3)
+    folded = fold(problem, {})
+    assert -folded.loss == approx([exact], rel=3e-3)
+    assert -folded.loss == approx([exact], abs=2 * folded.error.item())
 
 
 def test_a_lattice_leans_towards_a_rare_event():
@@ -343,7 +344,6 @@ def test_a_choice_on_three_values_has_a_row_for_each_option():
     assert [row["probability"] for row in rows] == approx([0.5, 0.5], abs=0.02)
 
 
-@pytest.mark.filterwarnings("ignore:.*may be off")
 @pytest.mark.parametrize("kind", ["diagram", "tree"])
 def test_a_policy_keeps_its_lattice_when_described_at_other_values(kind):
     nodes = dict.fromkeys("abcefghi", "lognormal(0, 0.5)")
@@ -362,7 +362,6 @@ def test_a_hundred_nodes_may_meet_and_depend_on_a_decision():
     assert answer("solve", {"diagram": nodes})["options"] == approx(exact, rel=3e-3)
 
 
-@pytest.mark.filterwarnings("ignore:.*may be off")
 def test_a_decision_between_two_lattices_does_not_see_the_second():
     later = together("tree", dict.fromkeys("efg", "normal(0, 1)"), "a + b + c + e + f + g")["tree"]
     for name in "abc":
@@ -391,6 +390,6 @@ def test_a_sweep_over_three_seen_values_states_its_error_and_its_rule():
     problem = {"parameters": {"k": {"value": 1, "range": [0.5, 2]}}, "diagram": nodes}
     done = run("robust", problem)
     assert "go = yes if the values favour it" in done.stdout
-    stated = float(done.stderr.split("off by about")[1])
+    stated = answer("sensitivity", problem)["error"]
     exact = 3**0.5 * NormalDist().pdf(2 / 3**0.5) - 2 * NormalDist().cdf(-2 / 3**0.5)
     assert answer("robust", problem)["value"][0] == pytest.approx(exact, abs=2 * stated)

@@ -67,7 +67,7 @@ def _price(situation: Situation, solved: Solved, variable: int) -> float:
     if not solved.exact:
         raise ProblemError("the best policy is not known")
     node = network.problem.nodes[variable]
-    if situation.mesh and node.seat:
+    if situation.mesh and node.on_lattice:
         situation = situation.remeshed(situation.mesh.focused(node.name))
         network = situation.network
         solved = optimise(network, situation.attitude, Chooser())

@@ -1,8 +1,7 @@
 """The fold-back of a diagram, for a whole batch of parameter values."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,20 +16,16 @@ from bayesdec_cli.decide.diagram.network import Network
 from bayesdec_cli.decide.diagram.scores import scored
 from bayesdec_cli.decide.diagram.situation import Situation, situation_of
 from bayesdec_cli.decide.engine import Folded, Given
-from bayesdec_cli.decide.given import CannotHappen
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.diagram import Diagram
 from bayesdec_cli.model.errors import note
 
 if TYPE_CHECKING:
-    from bayesdec_cli.decide.continuous import Accuracy, Trial
+    from bayesdec_cli.decide.adaptive import AdaptiveFold
+    from bayesdec_cli.decide.continuous import Accuracy
+    from bayesdec_cli.decide.integrand import Integrand, Trial
+    from bayesdec_cli.model.breakpoints import Use
     from bayesdec_cli.model.discretise import Mesh
-
-# To keep within about this many cells, a large batch takes fewer points where none is seen.
-_BATCH_CELLS = 2**21
-# These many always do, and fewer if half as many give the base case to this share of its amounts.
-_ENOUGH_POINTS = 256
-_CLOSE = 5e-4
 
 
 class Solved(NamedTuple):
@@ -104,35 +99,66 @@ def as_options(scores: Factor) -> Factor:
     )
 
 
-def trial_of(situation: Situation, solved: Solved) -> "Trial":
-    from bayesdec_cli.decide.continuous import measured
+def trial_of(problem: Diagram, situation: Situation, solved: Solved) -> "Trial":
+    from bayesdec_cli.decide.integrand import measured
 
     attitude, scores, sizes = situation.attitude, solved.options.array, solved.options.extras[0]
-    on_lattice = sum(grid.points.size for grid in situation.bound.grids.values() if grid.grain)
-    cells = solved.cells + on_lattice // 2
-    return measured(attitude, attitude.certain(scores), scores, sizes, cells)
+    trial = measured(attitude, attitude.certain(scores), scores, sizes, _cells(situation, solved))
+    joint = bool(situation.mesh and situation.mesh.joint)
+    return trial._replace(unmet=problem.breakpoints.unmet(situation.bound.uses(), joint))
 
 
-def accuracy_of(
-    problem: Diagram, given: Given, trial: Callable[["Mesh"], "Trial"], rough: bool = False
-) -> "Accuracy":
-    from bayesdec_cli.decide.continuous import refine
+def _cells(situation: Situation, solved: Solved) -> int:
+    """For one case. Nodes on a lattice are in no table of the elimination."""
+    grids = situation.bound.grids.values()
+    return solved.cells + sum(grid.points[..., 0].size for grid in grids if grid.grain) // 2
+
+
+def accuracy_of(problem: Diagram, given: Given, trial: Callable[["Mesh"], "Trial"]) -> "Accuracy":
+    """How many points the base case needs; the caller's `trial` may keep what it solves."""
+    from bayesdec_cli.decide.continuous import ONE_CASE, refine
+
+    plain = _integrand(problem, given, batches=False)
+
+    def kept(values: Values, mesh: "Mesh") -> "Trial":
+        return plain.trial(values, mesh) if mesh.probes or not mesh.weighted else trial(mesh)
+
+    return refine(plain._replace(trial=kept), ONE_CASE, {})
+
+
+def _integrand(problem: Diagram, given: Given, *, batches: bool) -> "Integrand":
+    from bayesdec_cli.decide.integrand import Integrand
     from bayesdec_cli.model.discretise import Mesh
-    from bayesdec_cli.model.joint import companies
+    from bayesdec_cli.model.joint import lattice_groups
 
-    nodes, dimensions = problem.nodes, sum(map(len, companies(problem)))
+    def trial(values: Values, mesh: Mesh) -> "Trial":
+        situation = situation_of(problem, values, given, Chooser(), mesh)
+        return trial_of(
+            problem, situation, optimise(situation.network, situation.attitude, Chooser())
+        )
+
+    def uses(values: Values, mesh: Mesh) -> "Iterable[Use]":
+        return situation_of(problem, values, given, Chooser(), mesh).bound.uses()
+
+    nodes, dimensions = problem.nodes, sum(map(len, lattice_groups(problem)))
     apart = {nodes[problem.names.index(name)].name for name, _ in given}
     # A policy that is followed must speak of the same values whatever the parameters are.
-    apart |= {nodes[at].name for at in problem.stages if rough and nodes[at].names}
-    lattice = Mesh(joint=True, apart=frozenset(apart), leans=(0.0,) * dimensions)
-    return refine(trial, problem.place, problem.crowd, lattice, rough)
+    apart |= {nodes[at].name for at in problem.stages if batches and nodes[at].names}
+    lattice = Mesh(joint=True, apart=frozenset(apart), mean_shift=(0.0,) * dimensions)
+    return Integrand(trial, uses, problem.breakpoints, problem.crowd, lattice, problem.place)
 
 
 def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Folded:
-    batch = batch_size(fixed)
     if any(node.distributed for node in problem.nodes):
-        problem.meshes[given] = _rough_meshes(problem, given)
-    situation = batch_situation(problem, fixed, given, chooser)
+        return _adaptive(problem, given).fold(fixed, chooser)
+    return _fold_on(problem, fixed, given, chooser, None)[0]
+
+
+def _fold_on(
+    problem: Diagram, fixed: Values, given: Given, chooser: Chooser, mesh: "Mesh | None"
+) -> tuple[Folded, Situation, Solved]:
+    batch = batch_size(fixed)
+    situation = situation_of(problem, fixed, given, chooser, mesh)
     network, attitude = situation.network, situation.attitude
     solved = optimise(network, attitude, chooser, learning=True)
     if not solved.exact and batch > 1:
@@ -148,40 +174,33 @@ def fold(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Fol
     choice = np.broadcast_to(solved.choice, batch)
     cost, effect = amounts or (None, None)
     logs = np.broadcast_to(situation.log_evidence, batch) if given else None
-    return Folded(options, losses, choice, pick(choice, losses), cost, effect, log_evidence=logs)
+    loss, cells = pick(choice, losses), _cells(situation, solved)
+    folded = Folded(options, losses, choice, loss, cost, effect, None, logs, cells=cells)
+    return folded, situation, solved
 
 
 def batch_situation(problem: Diagram, fixed: Values, given: Given, chooser: Chooser) -> Situation:
-    """With the points of the latest fold, which are always the same where a decision sees them."""
-    if given not in problem.meshes:
-        return situation_of(problem, fixed, given, chooser)
-    mesh, cells = problem.meshes[given]
-    fitting = [count for count in cells if cells[count] * batch_size(fixed) <= _BATCH_CELLS]
-    return situation_of(problem, fixed, given, chooser, mesh, max(fitting, default=min(cells)))
+    """On the points that a policy from `fold` speaks of."""
+    continuous = any(node.distributed for node in problem.nodes)
+    mesh = _adaptive(problem.original or problem, given).mesh if continuous else None
+    return situation_of(problem, fixed, given, chooser, mesh)
 
 
 @lru_cache(maxsize=8)
-def _rough_meshes(problem: Diagram, given: Given) -> tuple["Mesh", dict[int, int]]:
-    """Where the base case has settled, and the cells at each count that unseen nodes may take."""
+def _adaptive(problem: Diagram, given: Given) -> "AdaptiveFold":
+    from bayesdec_cli.decide.adaptive import AdaptiveFold, Seen
 
-    def trial(mesh: "Mesh", unseen: int | None = None) -> "Trial":
-        situation = situation_of(problem, {}, given, Chooser(), mesh, unseen)
-        solved = optimise(situation.network, situation.attitude, Chooser())
-        return trial_of(situation, solved)
+    def fold_on(fixed: Values, chooser: Chooser, mesh: "Mesh") -> tuple[Folded, "Trial"]:
+        folded, situation, solved = _fold_on(problem, fixed, given, chooser, mesh)
+        return folded, trial_of(problem, situation, solved)
 
-    mesh = accuracy_of(problem, given, trial, rough=True).mesh
-    full, count = trial(mesh), mesh.count // 2
-    cells = {mesh.count: full.cells}
-    with suppress(CannotHappen):
-        while count >= 32 and not mesh.joint:
-            if count < _ENOUGH_POINTS:
-                gaps = np.abs(trial(mesh, count // 2).answers - full.answers)
-                if gaps.max() > _CLOSE * full.scale:
-                    break
-            cells[count], count = trial(mesh, count).cells, count // 2
-    grids = situation_of(problem, {}, given, Chooser(), mesh).bound.grids
-    seen = [(problem.nodes[at], grid) for at, grid in grids.items() if at in problem.stages]
-    return mesh.holding((node.name, grid) for node, grid in seen if node.names), cells
+    def seen_on(mesh: "Mesh") -> Seen:
+        bound = situation_of(problem, {}, given, Chooser(), mesh).bound
+        seen = [(at, grid) for at, grid in bound.grids.items() if at in problem.stages]
+        grids = [(problem.nodes[at].name, grid) for at, grid in seen if not grid.grain]
+        return Seen(grids, len(grids) < len(seen))
+
+    return AdaptiveFold(_integrand(problem, given, batches=True), fold_on, seen_on)
 
 
 def _learners(network: Network, attitude: Attitude) -> list[int]:
@@ -191,7 +210,7 @@ def _learners(network: Network, attitude: Attitude) -> list[int]:
     """
     problem = network.problem
     uncertain = {
-        node.seat[0] if node.seat else at
+        node.on_lattice[0] if node.on_lattice else at
         for at, node in enumerate(problem.nodes)
         if node.names & problem.parameters.declared.keys()
     }

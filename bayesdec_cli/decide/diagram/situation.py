@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude, attitude_of
-from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.choice import Chooser, Numbers
 from bayesdec_cli.decide.diagram.check import check_blank_rows
 from bayesdec_cli.decide.diagram.elimination import Elimination
 from bayesdec_cli.decide.diagram.network import Network, network_of
@@ -43,11 +43,11 @@ def situation_of(
     given: Given,
     chooser: Chooser,
     mesh: "Mesh | None" = None,
-    unseen: int | None = None,
 ) -> Situation:
-    """`mesh` stands for the distributions; `unseen` points do for those that no decision sees."""
+    """`mesh` stands for the distributions."""
     remeshed = partial(situation_of, problem, fixed, given, Chooser())
     states, readings = _parse(problem, given)
+    written = problem
     if mesh and mesh.joint:
         from bayesdec_cli.model.joint import joined
 
@@ -56,20 +56,24 @@ def situation_of(
     def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
         from bayesdec_cli.decide.thresholds import kept_grids
         from bayesdec_cli.model.discretise import common_grids, observed
+        from bayesdec_cli.model.evidence import around_evidence
 
         assert mesh is not None
         at = problem.names.index(node.name)
         if at in readings:
             return [observed(distribution, readings[at]) for distribution in distributions]
-        own = mesh if at in problem.stages else replace(mesh, count=unseen or mesh.count)
-        grids = common_grids(distributions, own.of(node.name, node.points))
+        seen, values = at in problem.stages, problem.parameters.resolve(fixed)
+        grids: Sequence[Grid] = common_grids(distributions, mesh.of(node.name, node.points, seen))
         if not node.points:
-            values = problem.parameters.resolve(fixed)
-            pairs = zip(grids, distributions, strict=True)
-            grids = [problem.jumps.met(node.name, grid, d, values) for grid, d in pairs]
-        if at not in problem.stages:
+            told = [(cell, x) for v, x in readings.items() for cell in problem.nodes[v].cells]
+            grids = around_evidence(
+                node.name, grids, distributions, told, problem.parameters, values
+            )
+        if seen:
+            grids = kept_grids(Numbers(node.name), distributions, grids, chooser)
+        if node.points:
             return grids
-        return kept_grids(("points", node.name), distributions, grids, chooser)
+        return written.breakpoints.cut(node.name, grids, distributions, values)
 
     bound = problem.bind(fixed, discretiser)
     network = network_of(bound)
@@ -128,6 +132,8 @@ def _settled(network: Network, given: Given, fixed: Values) -> tuple[Network, Ar
     never: Array = np.asarray(~occurs.reshape(-1, occurs.shape[-1]).any(axis=0))
     if never.any():
         case = failing_case(never, fixed.keys(), fixed)
-        raise CannotHappen(f"--given {words} cannot happen{case}: its probability is 0")
+        raise CannotHappen(
+            f"--given {words} cannot happen{case}: its probability is 0", cases=never
+        )
     taken = dict(zip(causes, options[0].tolist(), strict=True))
     return network.given(taken), np.log(weights.at(taken).array) + elimination.log_scale

@@ -67,12 +67,12 @@ def solve(problem: Diagram, request: Request) -> Solution:
         found = solved_in(batch_situation(problem, {}, request.given, chooser))
         return _described(problem, *found, request, [Structure(problem)])
 
-    # The last trial is usually the one that is kept.
-    @lru_cache(maxsize=1)
+    # The trial that is kept is usually the last but for a test of the tails.
+    @lru_cache(maxsize=3)
     def attempt(mesh: "Mesh") -> tuple[Situation, Solved]:
         return solved_in(situation_of(problem, {}, request.given, chooser, mesh))
 
-    accuracy = accuracy_of(problem, request.given, lambda mesh: trial_of(*attempt(mesh)))
+    accuracy = accuracy_of(problem, request.given, lambda mesh: trial_of(problem, *attempt(mesh)))
     return _described(problem, *attempt(accuracy.mesh), request, [accuracy, Structure(problem)])
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesdec_cli.decide.choice import Chooser, pick
+from bayesdec_cli.decide.choice import Chooser, Numbers, pick
 from bayesdec_cli.decide.engine import SEED, Folded, Given
 from bayesdec_cli.decide.sampling.experiment import (
     Case,
@@ -28,7 +28,7 @@ from bayesdec_cli.model.parametric import Parametric
 from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.sampling import SAMPLE
 
-_PLAN = ("points", "plan")
+_PLAN = Numbers("plan")
 _AT_ONCE = 128
 
 

@@ -50,6 +50,10 @@ _MOST_NAMED = 40
 _MOST_LISTED = 10_000
 _COARSEST, _FINEST = 17, 1025
 _FINEST_MAP = 257
+_AROUND_BASE_CASE = (
+    "Sweeps move around the base case, with the other parameters at their values; "
+    "'solve' averages over their distributions."
+)
 
 # A parameter's curve, its base value, its switches, and whether those are all.
 _Trace: TypeAlias = tuple[Curve, float | None, list[Switch], bool]
@@ -101,11 +105,15 @@ def _sweep(
         one_way = _one_way(all_lines[0], points, rows)
     elif points:
         two_way = _two_way(together, spans, all_lines, points)
+    if any(parameter.distribution for parameter in problem.parameters.declared.values()):
+        remarks = [*remarks, _AROUND_BASE_CASE]
+    error = max(one.error for one in (together, *(lines.evaluator for lines in all_lines)))
     return Sensitivity(
         problem=problem,
         objective=problem.objective,
         value=problem.sign * base.loss.item() + 0.0,
         decision=base.options[base.choice.item()] or None,
+        error=error or None,
         watched=path,
         parameters=dict(sorted(swept.items(), key=lambda item: -item[1].swing)),
         one_way=one_way,
@@ -210,6 +218,7 @@ def _points(curve: Curve, sign: int) -> list[Point]:
             value=values[case],
             decision=folded.options[folded.choice[case]] or None,
             options=by_option(folded, options[case]),
+            error=None if folded.error is None else float(folded.error[case]),
             quantities=nested({path: float(q[case]) for path, q in quantities.items()}),
         )
         for case, at in enumerate(curve.x.tolist())
@@ -254,6 +263,7 @@ def _two_way(
         decision=names[folded.choice].reshape(shape).tolist(),
         value=(evaluator.problem.sign * folded.loss + 0.0).reshape(shape),
         quantities=nested({p: q.reshape(shape) for p, q in (folded.quantities or {}).items()}),
+        error=None if folded.error is None else float(folded.error.max()),
         grid=table,
         finer=finer,
     )

@@ -1,13 +1,13 @@
 """A tree folded back from where `--given` puts one."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.decide.attitude import Attitude, attitude_of
-from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.decide.choice import Chooser, Numbers
 from bayesdec_cli.decide.engine import Given
 from bayesdec_cli.decide.tree.given import condition, locate
 from bayesdec_cli.decide.tree.passes import Rollback, Valued
@@ -19,6 +19,8 @@ from bayesdec_cli.model.tree.marks import Sharing
 
 if TYPE_CHECKING:
     from bayesdec_cli.decide.continuous import Accuracy
+    from bayesdec_cli.decide.integrand import Integrand, Trial
+    from bayesdec_cli.model.breakpoints import Use
     from bayesdec_cli.model.discretise import Grid, Mesh
     from bayesdec_cli.model.distributions.base import Distribution
 
@@ -63,6 +65,23 @@ class Folding:
     def roll(self, attitude: Attitude, *, whole: bool = False) -> dict[int, Valued]:
         return Rollback(self.bound, attitude, self.chooser).run(None if whole else self.index)
 
+    def cells_in(self, layer: Layer) -> int:
+        """The numbers on a layer's branches, for one case."""
+        return layer.shape[0] * layer.shape[1] * self.bound.points_above(layer)
+
+    @property
+    def cells_held(self) -> int:
+        """The most numbers at once for one case: a layer's, and what is kept of the others."""
+        layers = self.graph.layers
+        cells = [self.cells_in(layer) for layer in layers]
+        kept = sum(
+            size // layer.shape[0]
+            for size, layer in zip(cells, layers, strict=True)
+            if layer.decides or not self.attitude.additive
+        )
+        states = [cohort.states for layer in layers if (cohort := layer.vertices[0].node.cohort)]
+        return max(cells) + kept // 2 + max(map(len, states), default=0) ** 2
+
     @cached_property
     def paid(self) -> tuple[Array, Array]:
         """The outlay and the effect on the way to `top`, as [batch or 1]."""
@@ -105,7 +124,7 @@ def _seen_grid(
 ) -> "Grid":
     from bayesdec_cli.decide.thresholds import kept_grids
 
-    return kept_grids(("points", key), [distribution], [grid], chooser)[0]
+    return kept_grids(Numbers(key), [distribution], [grid], chooser)[0]
 
 
 def _effort(layer: Layer) -> int:
@@ -117,29 +136,47 @@ def _effort(layer: Layer) -> int:
     return 1 + int(cycles) * len(cohort.states) // 10
 
 
-def accuracy_of(tree: Tree, given: Given, *, rough: bool = False) -> "Accuracy":
-    """How many points the continuous nodes need for the options' values to settle."""
-    from bayesdec_cli.decide.continuous import Trial, measured, refine
+def trial_of(folding: Folding, top: Valued) -> "Trial":
+    """From the layer of `folding.top`, folded back."""
+    from bayesdec_cli.decide.integrand import measured
+
+    bound = folding.bound
+    scores = folding.on_options(top.scores, top.score)
+    sizes = folding.on_options(top.sizes, top.size)
+    cells = sum(_effort(layer) * folding.cells_in(layer) for layer in folding.graph.layers)
+    trial = measured(folding.attitude, folding.losses(scores), scores, sizes, cells)
+    joint = bool(bound.mesh and bound.mesh.joint)
+    return trial._replace(unmet=folding.tree.breakpoints.unmet(bound.uses(), joint))
+
+
+def integrand_of(tree: Tree, given: Given, *, batches: bool = False) -> "Integrand":
+    from bayesdec_cli.decide.integrand import Integrand
     from bayesdec_cli.model.discretise import Mesh
 
-    def trial(mesh: Mesh) -> Trial:
-        folding = Folding(tree, given, Chooser(), mesh=mesh)
-        layers = folding.roll(folding.attitude, whole=True)
-        top = layers[folding.index]
-        scores = folding.on_options(top.scores, top.score)
-        cells = sum(
-            _effort(one) * max(layers[one.index].scores.size, folding.bound.points_above(one))
-            for one in folding.graph.layers
-        )
-        sizes = folding.on_options(top.sizes, top.size)
-        return measured(folding.attitude, folding.losses(scores), scores, sizes, cells)
+    def folding_on(values: Values, mesh: Mesh) -> Folding:
+        return Folding(tree, given, Chooser(), values if batches else None, mesh)
+
+    def trial(values: Values, mesh: Mesh) -> "Trial":
+        folding = folding_on(values, mesh)
+        return trial_of(folding, folding.roll(folding.attitude)[folding.index])
+
+    def uses(values: Values, mesh: Mesh) -> "Iterable[Use]":
+        return folding_on(values, mesh).bound.uses()
 
     graph = tree.graph(Sharing(totals=not attitude_of(tree, tree.parameters.resolve()).additive))
     draws = [vertex for vertex in graph.vertices if vertex.node.distribution]
     crowd = 1 + max(vertex.context.depth for vertex in draws)
     # A policy that is followed must speak of the same values whatever the parameters are.
-    seen = [vertex.node for vertex in draws if rough and vertex.decides]
+    seen = [vertex.node for vertex in draws if batches and vertex.decides]
     apart = frozenset(node.name for node in seen if node.distribution and node.distribution.names)
     dimensions = 1 + max(vertex.inner[0].draws[-1].height for vertex in draws) if crowd > 2 else 0
-    lattice = Mesh(joint=True, apart=apart, leans=(0.0,) * dimensions)
-    return refine(trial, tree.nodes[tree.draws[0]].place, crowd, lattice, rough)
+    lattice = Mesh(joint=True, apart=apart, mean_shift=(0.0,) * dimensions)
+    place = tree.nodes[tree.draws[0]].place
+    return Integrand(trial, uses, tree.breakpoints, crowd, lattice, place)
+
+
+def accuracy_of(tree: Tree, given: Given) -> "Accuracy":
+    """How many points the continuous nodes need for the options' values to settle."""
+    from bayesdec_cli.decide.continuous import ONE_CASE, refine
+
+    return refine(integrand_of(tree, given), ONE_CASE, {})

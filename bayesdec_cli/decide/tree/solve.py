@@ -6,6 +6,7 @@ from bayesdec_cli.decide.choice import Chooser, tied_best
 from bayesdec_cli.decide.engine import Request
 from bayesdec_cli.decide.result import Part
 from bayesdec_cli.decide.solution import Solution, assemble
+from bayesdec_cli.decide.tree.fold import policy_mesh
 from bayesdec_cli.decide.tree.folded import Folding, accuracy_of
 from bayesdec_cli.decide.tree.information import evpi_of
 from bayesdec_cli.decide.tree.outline import outline_of
@@ -18,7 +19,7 @@ from bayesdec_cli.model.tree import Tree
 def solve(problem: Tree, request: Request) -> Solution:
     given, follow = request.given, request.follow
     parts: list[Part] = []
-    mesh = problem.meshes.get(given)
+    mesh = None if follow is None else policy_mesh(problem, given)
     if problem.draws and follow is None:
         parts.append(accuracy := accuracy_of(problem, given))
         mesh = accuracy.mesh

@@ -1,6 +1,6 @@
 """A decision tree, as its file gives it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from bayesdec_cli.model.amounts import Amounts
 from bayesdec_cli.model.arrays import Values
 from bayesdec_cli.model.errors import Place
-from bayesdec_cli.model.expression import Number
+from bayesdec_cli.model.expression import Expression, Number, Term
 from bayesdec_cli.model.probabilities import Row
-from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.problem import Problem, expressions_in
 
 if TYPE_CHECKING:
+    from bayesdec_cli.model.breakpoints import Breakpoints
     from bayesdec_cli.model.cohort import Cohort
-    from bayesdec_cli.model.discretise import Mesh
     from bayesdec_cli.model.distributions.formula import Formula
-    from bayesdec_cli.model.jumps import Jumps
     from bayesdec_cli.model.tree.bound import Bound
     from bayesdec_cli.model.tree.graph import Graph
     from bayesdec_cli.model.tree.marks import Sharing
@@ -60,9 +59,6 @@ class Tree(Problem):
     nodes: Sequence[Node]
     order: Sequence[int]
     subtrees: Mapping[str, int] = field(default_factory=dict)
-    # The points of the latest batch, by what was given. Copies at other values share these, as a
-    # policy that is described there must keep the points that it was made for.
-    meshes: "dict[Hashable, Mesh]" = field(default_factory=dict)
     _graphs: "dict[Sharing, Graph]" = field(default_factory=dict, init=False)
 
     @cached_property
@@ -70,16 +66,26 @@ class Tree(Problem):
         """The continuous nodes."""
         return [at for at, node in enumerate(self.nodes) if node.distribution]
 
-    @cached_property
-    def jumps(self) -> "Jumps":
-        from bayesdec_cli.model.jumps import Jumps
-
-        numbers: list[object] = []
+    def own_expressions(self) -> Iterator[Expression]:
         for node in self.nodes:
-            numbers += node.p.cells if isinstance(node.p, Row) else ()
+            yield from expressions_in([node.p, node.distribution, node.cohort])
             for branch in node.branches:
-                numbers += [*branch.amounts.values(), *(branch.settings or {}).values()]
-        return Jumps(numbers, self.parameters)
+                numbers = (*branch.amounts.values(), *(branch.settings or {}).values())
+                yield from (number for number in numbers if isinstance(number, Expression))
+
+    @cached_property
+    def breakpoints(self) -> "Breakpoints":
+        from bayesdec_cli.model.algebra import term_of
+        from bayesdec_cli.model.breakpoints import Breakpoints
+
+        settings: dict[str, dict[Term, None]] = {}
+        for node in self.nodes:
+            for branch in node.branches:
+                for name, number in (branch.settings or {}).items():
+                    settings.setdefault(name, {})[term_of(number)] = None
+        continuous = frozenset(self.nodes[at].name for at in self.draws)
+        meanings = {name: list(terms) for name, terms in settings.items()}
+        return Breakpoints(self.expressions(), self.parameters, continuous, meanings)
 
     def graph(self, sharing: "Sharing") -> "Graph":
         from bayesdec_cli.model.tree.graph import unfold

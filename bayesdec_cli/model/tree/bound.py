@@ -1,6 +1,6 @@
 """A tree's numbers at given parameter values, evaluated a layer at a time."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +11,7 @@ from bayesdec_cli.model.amounts import OUTLAY
 from bayesdec_cli.model.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.model.errors import Faults, ProblemError
 from bayesdec_cli.model.expression import Expression, evaluate, names_of
+from bayesdec_cli.model.problem import expressions_in
 from bayesdec_cli.model.room import LARGEST
 from bayesdec_cli.model.tree import Tree
 from bayesdec_cli.model.tree.frames import Frames, SeenGrid, shapes_of
@@ -75,6 +76,17 @@ class Bound(Frames):
             if self._keep or layer.kind == "markov":
                 self._numbers[layer.index] = found
         return found._replace(p=self.weights[layer.index]) if layer.index in self.weights else found
+
+    def uses(self) -> Iterator[tuple[Expression, Values]]:
+        """Each formula below a continuous node, with the values that it is evaluated at."""
+        for vertex in self.graph.vertices:
+            node, here = vertex.node, vertex.context
+            found: list[tuple[object, Context]] = [([node.p, node.distribution], here)]
+            for branch, inner in zip(node.branches, vertex.inner, strict=True):
+                found += [(branch.amounts, inner), (branch.settings, inner.parent or here)]
+            for numbers, context in found:
+                for formula in expressions_in(numbers) if context.depth else ():
+                    yield formula, self.values_in(context)
 
     def loss(self, numbers: Numbers) -> Array:
         if self.tree.willingness_to_pay is None:

@@ -1,6 +1,7 @@
 """The value of each name along a tree's paths: parameters, `with`, draws and the cycle."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from bayesdec_cli.model.course import Stretch
     from bayesdec_cli.model.discretise import Grid, Mesh
     from bayesdec_cli.model.distributions.base import Distribution
+    from bayesdec_cli.model.evidence import Reading
 
 # Moves the grid of a continuous node that a decision sees, which has the given key.
 SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", "Grid"], "Grid"]
@@ -134,12 +136,12 @@ class Frames:
         return _Frame(fixed, values, frozenset(timed))
 
     def _draw(self, context: Context, values: Values) -> "Grid":
-        from bayesdec_cli.model.discretise import Grid, Mesh, discretise
+        from bayesdec_cli.model.discretise import Grid, Mesh
 
         node = context.drawn
         assert node is not None
         assert node.distribution is not None
-        mesh = (self.mesh or Mesh()).of(node.name, node.points)
+        mesh = (self.mesh or Mesh()).of(node.name, node.points, context.seen)
         shape = check_cells([(1,), *shapes_of(values, node.distribution.names)], node.place)
         distribution = node.distribution.bind(values)
         # A discrete family takes only as many points as it has likely values.
@@ -152,19 +154,45 @@ class Frames:
             seen = np.reshape(self.pinned[node.name], (1, -1))
             grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
         elif context.seen and self._seen_grid:
-            own = discretise(distribution, mesh)
-            grid = self._seen_grid(context.marks[node.name], distribution, own)
+            grid = self._discretised(context, distribution, mesh, values)
         else:
             # One event is often written out under each of many options.
             key = node.name, node.distribution.text, mesh, context.parent
             if key not in self._alike:
-                grid = discretise(distribution, mesh)
-                if not node.points:
-                    grid = self.tree.jumps.met(node.name, grid, distribution, values)
-                self._alike[key] = grid
+                self._alike[key] = self._discretised(context, distribution, mesh, values)
             grid = self._alike[key]
         points, p = (widened(array, context.depth - 1) for array in grid[:2])
         return grid._replace(points=points, p=p)
+
+    def _discretised(
+        self, context: Context, distribution: "Distribution", mesh: "Mesh", values: Values
+    ) -> "Grid":
+        from bayesdec_cli.model.discretise import discretise
+        from bayesdec_cli.model.evidence import around_evidence
+
+        tree, node = self.tree, context.drawn
+        assert node is not None
+        grid = discretise(distribution, mesh)
+        if not node.points:
+            (grid,) = around_evidence(
+                node.name, [grid], [distribution], self._readings, tree.parameters, values
+            )
+        if context.seen and self._seen_grid:
+            grid = self._seen_grid(context.marks[node.name], distribution, grid)
+        if not node.points:
+            (grid,) = tree.breakpoints.cut(node.name, [grid], [distribution], values)
+        return grid
+
+    @cached_property
+    def _readings(self) -> "list[Reading]":
+        """Those that are given; a batch of pinned values is foreseen, and is no evidence."""
+        found = {
+            (node.name, node.distribution.text): (node.distribution, float(self.pinned[node.name]))
+            for node in map(self.tree.nodes.__getitem__, self.tree.draws)
+            if node.distribution and node.name in self.pinned
+            if not np.ndim(self.pinned[node.name])
+        }
+        return list(found.values())
 
     def _on_lattice(
         self, context: Context, distribution: "Distribution", mesh: "Mesh"
@@ -174,13 +202,13 @@ class Frames:
         The others then have one point each, whose value varies along that axis.
         """
 
-        def rides(draw: Context) -> bool:
+        def sampled(draw: Context) -> bool:
             node = draw.drawn
             return bool(node and not node.points and node.name not in {*mesh.apart, *self.pinned})
 
-        if not (mesh.joint and context.drawn and rides(context)):
+        if not (mesh.joint and context.drawn and sampled(context)):
             return None
-        from bayesdec_cli.model.lattice import carrier, on_lattice
+        from bayesdec_cli.model.qmc import index_grid, on_lattice
 
         first = context
         for later, draw in pairwise(reversed(context.draws)):
@@ -194,7 +222,7 @@ class Frames:
         while chain[-1].next:
             chain.append(chain[-1].next)
         branching = range(0 if chain[-1].seen else chain[-1].height)
-        joint = carrier(mesh, (*[draw.height for draw in chain if rides(draw)], *branching))
+        joint = index_grid(mesh, (*[draw.height for draw in chain if sampled(draw)], *branching))
         index, p = (widened(array, first.depth - 1) for array in joint[:2])
         check_cells([index.shape, distribution.batch_shape], context.drawn.place)
         grid = on_lattice(distribution, index, mesh, context.height)

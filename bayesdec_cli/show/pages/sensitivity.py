@@ -68,6 +68,11 @@ def blocks(part: Sensitivity, result: Sensitivity) -> Iterator[Block]:
             yield Table(header, [_tornado_row(part, *item) for item in leads.items()])
         yield Heading(f"{capital(quantity(part.watched, part.problem))}, one parameter at a time")
         yield Table(header, [_tornado_row(part, *item) for item in along(part).items()])
+    if part.error:
+        yield Paragraph(
+            "Each case has points of its own for the distributions, "
+            f"which leaves an error of up to about {number(part.error, 2)} in a value."
+        )
     yield from map(Paragraph, part.remarks)
 
 
