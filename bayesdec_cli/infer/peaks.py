@@ -89,7 +89,7 @@ def find_peaks(
     within = np.logical_and.accumulate(sides > tops - 1, axis=1).sum(axis=1).max(axis=0)
     places = line.value(found)
     widths = steps[np.maximum(within - 1, 0), 0] * np.exp(line.log_stretch(places))
-    return Scan(list(zip(places.tolist(), widths.tolist(), strict=True)), complete, single)
+    return Scan(list(zip(places.tolist(), widths.tolist(), strict=True)), bool(complete), single)
 
 
 def _refined(

@@ -128,6 +128,11 @@ def test_a_sweep_answers_and_refuses_as_solve_does():
     )
 
 
+def test_a_sweep_of_the_loss_alone_refuses_as_solve_does():
+    problem = MANY | {"parameters": {"c": 0}, "loss": {"x": "exp(c * mu)"}}
+    assert "no finite" in refusal("sensitivity", problem, "--vary", "c=0:1")
+
+
 def test_a_log_may_be_infinite_at_the_centre():
     found = answer("solve", {"prior": {"a": "normal(0, 1)"}, "loss": {"x": "log(abs(a))"}})
     assert found["value"] == approx(-(0.5772156649 + math.log(2)) / 2)

@@ -99,13 +99,24 @@ class Beliefs:
         return np.where(exists, self.expect(term, label), np.nan) if exists.any() else np.nan
 
     def has_mean(self, term: Term) -> Array:
-        """For each case. The tails of a batch are left to the quadrature's own check."""
-        held = Held(self, term)
+        """For each case. A batch of posteriors is left to the quadrature's own check."""
+        held, names = Held(self, term), self.named(term)
         f = Expression(held.term, "").unchecked
-        light = self.cases > 1 or self.posterior.has_mean(
-            self.named(term), lambda x: f({**self.values, **x})
-        )
-        return ~held.has_pole() & light
+        varied = [
+            n for n in names_in(held.term) & self.values.keys() if np.size(self.values[n]) > 1
+        ]
+        if self.cases > 1 and any(np.ndim(self.posterior.mean(name)) for name in names):
+            return ~held.has_pole() & True
+
+        def light(case: int) -> bool:
+            own = {n: np.ravel(v)[case % np.size(v)] for n, v in self.values.items()}
+            return self.posterior.has_mean(names, lambda x: f({**own, **x}))
+
+        # Growth is taken to be fastest at the least or the greatest value of some parameter.
+        ends = {int(end(self.values[n])) for n in varied for end in (np.argmin, np.argmax)}
+        if all(map(light, ends or [0])):
+            return ~held.has_pole() & True
+        return ~held.has_pole() & np.array([*map(light, range(self.cases))] if varied else False)
 
     def _apart(self, term: Term) -> bool:
         """Whether `term` is made of functions of one unknown, by sums and independent products."""
