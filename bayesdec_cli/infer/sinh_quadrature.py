@@ -123,6 +123,7 @@ def trapezoid_rule(
     spans: Mapping[str, Array] | None = None,
     step: float = 1.0,
     fewest: int = 0,
+    agreement: float = AGREEMENT,
 ) -> TrapezoidRule:
     """Halve `step` until two rules agree, and at least `fewest` nodes matter.
 
@@ -146,7 +147,7 @@ def trapezoid_rule(
         longest = max(map(len, zs.values()))
         full = 2 * longest > _MOST_ON_AXIS or len(logs) * 2 ** len(axes) > _MOST_NODES
         # The two coarsest rules have so few nodes that they may agree by chance.
-        if full or (error < AGREEMENT and step < 0.5 and kept.sum() >= fewest):
+        if full or (error < agreement and step < 0.5 and kept.sum() >= fewest):
             even = np.all([z[kept] % (2 * step) == 0 for z in places.values()], axis=0)
             ends = np.any([(z == z.min()) | (z == z.max()) for z in places.values()], axis=0)
             chosen = {name: x[kept] for name, x in values.items()}

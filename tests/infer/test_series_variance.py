@@ -140,3 +140,11 @@ def test_the_last_steps_alone_are_those_of_the_whole():
 def test_a_series_without_noise_cannot_teach_its_variance():
     series = {"trend": True, "start": "normal(0, 10)", "evolution_variance": 0}
     assert "fits the series exactly" in refusal("solve", {"data": [1, 2, 3, 4], "series": series})
+
+
+def test_slow_waves_leave_the_variance_to_be_learned():
+    noise = np.random.default_rng(0).normal(0, 0.1, 200)
+    y = 10 + 3 * np.cos(2 * np.pi * np.arange(1, 201) / 365.25) + noise
+    found = solved(y.tolist(), season={"period": 365.25, "harmonics": 3}, evolution_variance=1e-4)
+    assert found["method"] == "approximate"
+    assert found["posterior"]["observation_variance"]["mean"] == approx(noise.var(), rel=0.1)

@@ -12,11 +12,11 @@ from bayesdec_cli.decide.statistical.assumptions import Assumption, Assumptions,
 from bayesdec_cli.decide.statistical.hypotheses import half_space
 from bayesdec_cli.decide.statistical.result import Evidence
 from bayesdec_cli.infer.marginals.base import Marginal
-from bayesdec_cli.infer.regression.intrinsic import Selection
+from bayesdec_cli.infer.regression.intrinsic import Selection, standard_error
 from bayesdec_cli.infer.regression.least_squares import QRFit
 from bayesdec_cli.infer.regression.point_nulls import restricted
 from bayesdec_cli.infer.regression.posterior import RegressionPosterior
-from bayesdec_cli.infer.training import jackknife_error, shares
+from bayesdec_cli.infer.training import shares
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.base import special
 from bayesdec_cli.model.errors import listing
@@ -169,8 +169,8 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
     factor_errors = np.zeros(len(ranking))
     if factors.drawn:
         again = shares(-factors.logs.jackknife)
-        errors, factor_errors = jackknife_error(again), jackknife_error(factors.logs.jackknife)
-        inclusion_error = dict(zip(names, jackknife_error(holds.T @ again).tolist(), strict=True))
+        errors, factor_errors = standard_error(again), standard_error(factors.logs.jackknife)
+        inclusion_error = dict(zip(names, standard_error(holds.T @ again).tolist(), strict=True))
     models = [
         Subset(
             [name for name, held in zip(names, holds[at], strict=True) if held],

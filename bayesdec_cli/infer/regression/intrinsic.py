@@ -29,6 +29,7 @@ from bayesdec_cli.infer.training import (
     averages,
     covering_samples,
     every_sample,
+    jackknife_error,
     shares,
     typical,
 )
@@ -52,6 +53,14 @@ _PILOT = 100
 _SINGULAR = 1e-9
 # Numbers that are factored at once, and in all while seeking proper samples.
 _AT_ONCE, _IN_ALL = 2_000_000, 100_000_000
+# The terms of an arithmetic factor have so long a tail that the jackknife runs low. Against listed
+# samples, on problems of one to seven predictors, the true errors were about this much larger.
+_LONG_TAIL = 1.25
+
+
+def standard_error(estimates: Array) -> Array:
+    """Of a figure from drawn training samples, given its values [..., block] without each block."""
+    return _LONG_TAIL * jackknife_error(estimates)
 
 
 class IntrinsicFactors(NamedTuple):

@@ -9,12 +9,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesdec_cli.infer.regression.intrinsic import IntrinsicFactors, Selection, intrinsic_factors
+from bayesdec_cli.infer.regression.intrinsic import (
+    IntrinsicFactors,
+    Selection,
+    intrinsic_factors,
+    standard_error,
+)
 from bayesdec_cli.infer.regression.least_squares import QRFit, centre, columns_of, least_squares
 from bayesdec_cli.infer.regression.ridge import RidgeModel
 from bayesdec_cli.infer.regression.selection import in_order
 from bayesdec_cli.infer.regression.student_mixture import StudentMixture
-from bayesdec_cli.infer.training import jackknife_error
 from bayesdec_cli.model.arrays import Array, Values
 from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, degree
@@ -56,7 +60,7 @@ def selection_error(
     null: Array = np.logical_not(found.holds[:, tested].any(axis=1))
     if null.all() or not null.any():
         return 0.0
-    return float(jackknife_error(_log_odds(found.factors.logs.jackknife, null)))
+    return float(standard_error(_log_odds(found.factors.logs.jackknife, null)))
 
 
 def _log_odds(log_factors: Array, null: Array) -> Array:

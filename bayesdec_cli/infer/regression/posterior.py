@@ -21,6 +21,7 @@ from bayesdec_cli.infer.marginals.exact import Exact
 from bayesdec_cli.infer.marginals.sample import Atoms, listed
 from bayesdec_cli.infer.posterior import Draws, Posterior, check_method
 from bayesdec_cli.infer.regression.boxcox import box_cox_fit, response_marginal
+from bayesdec_cli.infer.regression.intrinsic import standard_error
 from bayesdec_cli.infer.regression.least_squares import squares_of
 from bayesdec_cli.infer.regression.point_nulls import (
     null_factor,
@@ -39,7 +40,6 @@ from bayesdec_cli.infer.regression.student_mixture import (
 )
 from bayesdec_cli.infer.sinh_quadrature import between_nodes
 from bayesdec_cli.infer.student import Student
-from bayesdec_cli.infer.training import jackknife_error
 from bayesdec_cli.model.arrays import Array, Value, Values
 from bayesdec_cli.model.distributions.bounded import Uniform
 from bayesdec_cli.model.expression import Expression
@@ -68,7 +68,7 @@ class RegressionPosterior(Posterior):
         problem, fits = self.problem, self.fits
         names = [*self._index, *([MEAN_RESPONSE, NEXT] if self.predicts else [])]
         means = fits.centres(np.array([self._row(name) for name in names])).T @ jackknife
-        errors = dict(zip(names, jackknife_error(means).tolist(), strict=True))
+        errors = dict(zip(names, standard_error(means).tolist(), strict=True))
         found: dict[str, object] = {"seed": self.seed, "mean": errors}
         if problem.test and problem.test.point and fits.selection:
             found["log_bayes_factor"] = selection_error(problem, fits.selection, problem.test.point)
@@ -211,7 +211,7 @@ class RegressionPosterior(Posterior):
             f"{factors.training_samples:,} training samples"
         )
         if factors.drawn:
-            error = float(jackknife_error(factors.logs.jackknife[0]))
+            error = float(standard_error(factors.logs.jackknife[0]))
             self.error = {"seed": self.seed, "log_bayes_factor": error}
             remark += " drawn at random"
         self.remarks = [f"{remark}."]

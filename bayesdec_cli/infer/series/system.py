@@ -18,7 +18,7 @@ from bayesdec_cli.model.series import LEVEL, SEASON, TREND, Component, Given, Se
 # A start this many times wider than the data stands in for a flat one.
 _WIDE = 1e3
 # Covariances held at once, in numbers, where the filter runs for many values of V.
-_HELD = 4_000_000
+_HELD = 12_000_000
 # A component with no more than this share in the flat directions is determined.
 _DETERMINED = 1e-9
 

@@ -32,7 +32,6 @@ from bayesdec_cli.infer.series.kalman import Filtered
 from bayesdec_cli.infer.series.smoother import means_along, smooth, variances_along
 from bayesdec_cli.infer.series.system import StateSpace, number
 from bayesdec_cli.infer.sinh_quadrature import (
-    AGREEMENT,
     Bulk,
     interpolated_density,
     multiples,
@@ -50,8 +49,13 @@ from bayesdec_cli.model.series import Learned
 _POSITIVE = Line(0, np.inf)
 # The first rule has a node at each factor of e^(1/2) in V near its rough value.
 _FIRST_WIDTH, _FIRST_STEP = 2.0, 0.25
-# This many nodes lie about a third of an sd apart, so that a mixture over them is smooth.
-_FEWEST_NODES = 48
+# This many nodes lie about half an sd apart, so that a mixture over them is smooth.
+_FEWEST_NODES = 28
+# Two rules that agree this well leave about its square. Asking for more would chase the
+# filter's own rounding, where the components are hard to tell apart.
+_AGREEMENT = 3e-4
+# Nodes span a posterior if the outermost hold less than this.
+_SPANNED = 1e-10
 # Below this share of its rough value V is lost in the filter's rounding, and is held there.
 _LEAST = 1e-13
 # A posterior whose outermost nodes hold more than this does not fall off, and is improper.
@@ -297,6 +301,7 @@ class IntegratedSeries(FilteredSeries):
                 {"V": self._bulk},
                 step=_FIRST_STEP,
                 fewest=_FEWEST_NODES,
+                agreement=_AGREEMENT,
             )
         self.weights, self.variances = rule.nodes.weights, rule.nodes.values["V"]
         _, means, covariances = zip(*map(self._runs.__getitem__, self.variances), strict=True)
@@ -308,7 +313,7 @@ class IntegratedSeries(FilteredSeries):
             hint = "give observation_variance, or a guess such as {estimate: 100, df: 1}"
             message = "the model fits the series exactly, so its variance cannot be learned"
             raise ProblemError(message, model.problem.place, hint)
-        if not rule.error < AGREEMENT:
+        if not rule.error < _AGREEMENT:
             message = "the integral over the observation variance did not converge"
             raise ConvergenceError(message, model.problem.place, "give observation_variance")
         self.proper = df > 0 and not model.flat_size
@@ -394,7 +399,7 @@ class IntegratedSeries(FilteredSeries):
             whole = self._pooled(bulk, z, first)
             lowest, highest = self._pooled(bulk, z[:1], first), self._pooled(bulk, z[-1:], first)
             outer = np.exp(np.logaddexp(lowest.log_total, highest.log_total) - whole.log_total)
-            if outer.max() < AGREEMENT**2:
+            if outer.max() < _SPANNED:
                 break
         improper = outer > _IMPROPER
         while step > _FINEST_STEP:
@@ -402,7 +407,7 @@ class IntegratedSeries(FilteredSeries):
             between = self._pooled(bulk, np.arange(z[0] + step / 2, z[-1], step), first)
             error = np.abs(between.log_total - whole.log_total) - outer
             whole, step = _merge([whole, between]), step / 2
-            if not (error[~improper] > math.sqrt(AGREEMENT) / 10).any():
+            if not (error[~improper] > _AGREEMENT).any():
                 break
         return whole, improper, grows_with(highest.within, bulk.axis(z[-1], 1.0)[0])
 

@@ -260,11 +260,10 @@ def _evidence(test: Evidence, result: Inference) -> Iterator[Block]:
 
 def supported_factor(log_factor: float, error: float) -> str:
     """A Bayes factor to the digits that the `error` of its log supports, and at most four."""
-    digits = min(max(1 - math.floor(math.log10(error)), 1), 4) if error > 0 else 4
     if 300 < abs(log10 := log_factor / math.log(10)) < math.inf:
         return f"10^{log10:.1f}"
     factor = math.exp(log_factor)
-    return number(float(f"{factor:.{digits}g}") if error else factor, digits)
+    return number(rounded(factor, factor * error) or float(f"{factor:.1g}"), 4)
 
 
 def _classical(test: Classical) -> str:
