@@ -31,6 +31,7 @@ class Atoms(Marginal):
     discrete = True
 
     def __init__(self, values: Array, weights: Array | None = None) -> None:
+        self.count = len(values)
         weights = np.ones(len(values)) if weights is None else weights
         values, weights = values[weights > 0], weights[weights > 0]
         order = np.argsort(values)

@@ -219,7 +219,7 @@ class Quadrature(Posterior):
         grow lighter or lie under a new prior that has a variance itself.
         """
         for name, own in self._marginals.items():
-            for x in own.far[np.isinf([own.low, own.high])]:
+            for x in own.far[np.isinf(np.array([own.low, own.high]))]:
                 at = {**self._middle, name: x}
                 [rise] = np.diff(new.log_density(at) - old.log_density(at) + np.zeros(2))
                 lighter = rise < 0

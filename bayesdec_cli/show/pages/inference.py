@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from bayesdec_cli.decide.statistical.result import Classical, Evidence, Inference
+from bayesdec_cli.infer.marginals.sample import Sample
 from bayesdec_cli.infer.summary import Summary
 from bayesdec_cli.model.errors import listing
 from bayesdec_cli.model.statistical import NEXT
@@ -85,7 +86,11 @@ def _summaries(result: Inference) -> dict[str, Summary]:
 
 def _shown(result: Inference) -> dict[str, Summary]:
     error = result.error or {}
-    return {name: _supported(name, one, error) for name, one in _summaries(result).items()}
+    found = {name: _supported(name, one, error) for name, one in _summaries(result).items()}
+    # The prediction may come from draws although the posterior does not.
+    if NEXT in found and isinstance(drawn := result.beliefs.marginal(NEXT), Sample):
+        found[NEXT] = _supported(NEXT, found[NEXT], {"effective_sample_size": drawn.count})
+    return found
 
 
 def _supported(name: str, summary: Summary, error: Mapping[str, Any]) -> Summary:
