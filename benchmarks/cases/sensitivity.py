@@ -89,7 +89,7 @@ def upkeep(periods: int, folder: Path) -> Path:
 
 
 def hazards(count: int, folder: Path) -> Path:
-    """Insure many separate risks at an unknown premium, or bear them, with a logarithmic utility."""
+    """Insure many separate risks at an unknown premium, or bear them; the utility is a log."""
     rng = random.Random(1)
     nodes: dict = {"cover": {"decision": ["insure", "bear"]}}
     nodes["fee"] = {"given": "cover", "payoff": ["-premium", 0]}

@@ -150,7 +150,8 @@ class Pricer:
                 return averager.estimate(fixed.loss, adapted)
         losses = self._controls.adjusted(learnt) if self._controls else self._losses
         choice = self._first_choice(learnt, losses)
-        first = averager.estimate(losses[averager.mean(losses).argmin()], pick(choice, losses))
+        # Not against the best of these draws, which noise flatters where options nearly tie.
+        first = averager.estimate(losses[fixed.choice[0]], pick(choice, losses))
         if not refolded:
             return first
         more = averager.estimate(pick(choice[:refolded], fixed.losses[:, :refolded]), adapted)
