@@ -259,12 +259,13 @@ def test_a_later_choice_that_follows_a_wave_is_priced_in_full():
 
 def test_splines_that_are_not_needed_do_not_blur_a_product():
     problem = gamble(dict.fromkeys("xyzwv", "normal(0, 1)"), "x * y * z * w * v^2 + v")
-    runs = [
-        drawn(problem, "--group", "x,y,z,w", "--seed", seed, draws=10_000) for seed in range(12)
-    ]
-    assert np.mean([run["evppi"]["x,y,z,w"] for run in runs]) == pytest.approx(
-        2 / np.pi**2, rel=0.05
-    )
+    for seed in range(3):
+        run = bayesdec.sensitivity(problem, draws=10_000, groups=["xyzw"], seed=seed)
+        x, y, z, w, v = run.drawn.values()
+        gain = x * y * z * w * v**2
+        # What the rule of one who knows the four gains, on the same draws.
+        ideal = np.maximum(gain, 0).mean() - gain.mean() * (run.decision == "take")
+        assert run.evppi["x,y,z,w"] == pytest.approx(ideal, rel=0.005)
 
 
 SURVEY = {

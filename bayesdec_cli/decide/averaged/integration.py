@@ -43,7 +43,7 @@ _MOST_CHUNKS = 8
 # The scores' sd is 1 + _WIDENING / dimensions, which keeps about half of the points' worth.
 _WIDENING = 1.5
 # With an effective sample size under this share of the points, they are moved to the posterior.
-_TELLING, _MOST_MOVES = 0.05, 6
+_TELLING, _MOST_MOVES, _MOST_HALVINGS = 0.05, 10, 60
 # Fewer effective points than this leave some copies with none, and the error unknown.
 _LEAST_EFFECTIVE = 2 * COPIES
 # Going from each of these ranks to the next, the largest terms of a tail without a mean grow
@@ -84,14 +84,21 @@ class _Proposal(NamedTuple):
         scores = self.centre + self.spread * plain
         return scores, (plain**2 - scores**2).sum(axis=0) / 2 + np.log(self.spread).sum()
 
-    def fitted(self, scores: Array, weights: Array) -> "_Proposal":
-        """Twice as wide as the weighted scores, where they differ from the prior's."""
+    def fitted(self, scores: Array, logs: Array, wide: float) -> "_Proposal":
+        """Twice as wide as the weighted scores, or else `wide` where they are like the prior's.
+
+        The weights are tempered until enough points count for their moments to be trusted.
+        """
+        powers = (_normalised(logs / 2.0**k) for k in range(_MOST_HALVINGS))
+        for weights in powers:
+            if _effective(weights) >= _TELLING * len(logs):
+                break
         centre = (scores @ weights)[:, None]
         sd = np.sqrt((scores - centre) ** 2 @ weights)[:, None]
-        # The moments of few effective points are rough, so it narrows by steps.
-        spread = np.maximum(2 * sd, self.spread / 8)
+        # No tempering helps where nearly all points are ruled out, so it narrows by steps.
+        spread = np.maximum(2 * sd, _TELLING * self.spread)
         moved = (spread < 1) | (np.abs(centre) > 1)
-        return _Proposal(np.where(moved, centre, self.centre), np.where(moved, spread, self.spread))
+        return _Proposal(np.where(moved, centre, 0.0), np.where(moved, spread, wide))
 
 
 def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integral:
@@ -108,11 +115,11 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
         for move in range(_MOST_MOVES + 1):
             scores, logs = proposal.points(count, [seed, count, move])
             values = sampler.at_scores(scores)
-            fixed, weights, left_out = _solved(evaluator, values, logs)
-            effective = 1 / (weights @ weights) if weights.any() else 0.0
+            fixed, logs, left_out = _solved(evaluator, values, logs)
+            effective = _effective(weights := _normalised(logs))
             if not 0 < effective < _TELLING * count:
                 break
-            proposal = proposal.fitted(scores, weights)
+            proposal = proposal.fitted(scores, logs, 1 + widening)
         if effective < _LEAST_EFFECTIVE:
             continue
         if (evaluator.later or evaluator.grids) and not fixed.policy:
@@ -134,21 +141,21 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
 def _solved(
     evaluator: Evaluator, values: dict[str, Array], logs: Array
 ) -> tuple[Fixed, Array, float]:
-    """A fold-back, the points' weights, and the probability left out.
+    """A fold-back, the points' log weights given the evidence, and the probability left out.
 
     It has the best policy only where the weights were known beforehand.
     """
     weights = _normalised(logs)
     if (evaluator.later or evaluator.grids) and evaluator.base.log_evidence is None:
         try:
-            return best_fixed(evaluator, values, weights), weights, 0.0
+            return best_fixed(evaluator, values, weights), logs, 0.0
         except LimitError:
             raise
         except ProblemError:
             pass  # Some points are impossible, and the screen finds which.
     screen = Screen(evaluator, values, weights)
     folded = screen.fold(evaluator.grids if evaluator.sampling else None)
-    return Fixed(folded, {}), _normalised(logs + screen.log_likelihood(folded)), screen.share
+    return Fixed(folded, {}), logs + screen.log_likelihood(folded), screen.share
 
 
 def _integrates_each_case(problem: Problem) -> bool:
@@ -165,7 +172,9 @@ def _counts(evaluator: Evaluator, base: dict[str, float | Array], dear: bool) ->
     if dear:
         yield from (_FEWEST // _GROWTH, _FEWEST)
         return
-    room = evaluator.capacity(base)
+    # A batch of conjugate posteriors is cheap, whatever the size of its chunks.
+    statistical = isinstance(evaluator.problem, Statistical)
+    room = max(evaluator.capacity(base), 2 * _USUAL * statistical)
     most = min(_MOST, _MOST_CHUNKS * room, NUMBERS.most // (4 * len(base)))
     # Where points are cheap, a round's fixed cost calls for long steps.
     count, growth = (_USUAL, _GROWTH) if room >= _USUAL else (_FEWEST, 2)
@@ -179,6 +188,11 @@ def _normalised(logs: Array) -> Array:
         return np.zeros(len(logs))
     weights = np.exp(logs - top)
     return np.asarray(weights / weights.sum())
+
+
+def _effective(weights: Array) -> float:
+    """Kish's effective sample size."""
+    return float(1 / (weights @ weights)) if weights.any() else 0.0
 
 
 def _judged(samples: Samples, fixed: Fixed, left_out: float) -> Integral:

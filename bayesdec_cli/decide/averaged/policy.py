@@ -7,7 +7,6 @@ over all of them (Howard, 1960) settles it.
 """
 
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +17,16 @@ from bayesdec_cli.decide.choice import Chooser, Decision, Policy, first_best
 from bayesdec_cli.decide.engine import Folded
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.expression import names_of
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.statistical import Statistical
 
 _MOST_PASSES = 12
 # So many typical cases place the points of a continuous outcome that a decision sees.
 _PILOT = 256
-# Sampling plans are made for so many typical cases, and compared on so many.
-_RIVALS, _TRIALS = 4, 24
+# Sampling plans are made for so many cases, and compared on so many: where each case needs
+# integrals of its own, and where they differ only in the cost of sampling.
+_DEAR, _CHEAP = (4, 24), (24, 1024)
 
 FORGETS = (
     "The histories are too many for a policy to learn about the parameters from all of them, so "
@@ -103,16 +106,32 @@ def _proposal(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
 
 
 def _plan(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
-    """The sampling plan for the parameters' means, unless one for a typical case clearly wins."""
-    means = {name: float(np.average(x, weights=weights)) for name, x in values.items()}
-    plans = evaluator.optimise(typical(values, weights, _RIVALS))[1]
-    # The mean of a count need not be one.
-    with suppress(ProblemError):
-        plans = np.column_stack([evaluator.optimise(means)[1], plans])
-    trial = typical(values, weights, _TRIALS)
-    # Sampling is the last option.
-    losses = np.array([evaluator.follow(trial, plan[:, None]).losses[-1] for plan in plans.T])
-    extra = losses - losses[0]
-    best = (extra.mean(axis=1) + 2 * extra.std(axis=1) / _TRIALS**0.5).argmin()
-    policy = evaluator.policy(plans[:, [best]])
+    """The sampling plan for the parameters' means, unless one for a typical case does better."""
+    dear = _moves_risks(evaluator.problem, values)
+    rivals, count = _DEAR if dear else _CHEAP
+    trial = typical(values, weights, count)
+
+    def losses(plan: Array) -> Array:
+        # Sampling is the last option.
+        return evaluator.follow(trial, plan[:, None]).losses[-1]
+
+    try:
+        means = {name: float(np.average(x, weights=weights)) for name, x in values.items()}
+        first = evaluator.optimise(means)[1][:, 0]
+    except ProblemError:
+        # The mean of a count need not be one.
+        first = evaluator.optimise(cases(trial, slice(1)))[1][:, 0]
+    own = losses(first)
+    spread = np.argsort(own)[((np.arange(rivals) + 0.5) / rivals * count).astype(int)]
+    plans = [first, *evaluator.optimise(cases(trial, spread))[1].T]
+    extra = np.array([own, *map(losses, plans[1:])]) - own
+    # On few cases, a rival must win by more than noise.
+    best = (extra.mean(axis=1) + 2 * dear * extra.std(axis=1) / count**0.5).argmin()
+    policy = evaluator.policy(plans[best][:, None])
     return {key: policy[key] for key in evaluator.grids}
+
+
+def _moves_risks(problem: Problem, values: Values) -> bool:
+    assert isinstance(problem, Statistical)
+    stated = [*(problem.actions or {}).values(), *(problem.estimate or ()), *(problem.test or ())]
+    return not problem.parameters.closure(problem.inputs | names_of(*stated)).isdisjoint(values)

@@ -34,6 +34,8 @@ _MOST_TERMS = 96
 _DRAWS_A_TERM = 16
 _HELD, _MOST_SHAPES = 3, 24
 _PLANS = 24
+# A fit is reweighted, for up to so many options, where its noise grows by this factor with it.
+_MOST_REWEIGHTED, _UNEVEN = 16, 4
 
 
 class Smoother:
@@ -67,6 +69,7 @@ class Smoother:
         gram, plain = self._grams.sum(axis=0), np.arange(len(design)) <= len(extra) + len(inputs)
         # For the terms that are no splines or products, and for all.
         self._inverses = np.linalg.pinv([gram * plain * plain[:, None], gram], 1e-11, True)
+        self._plain = design[plain]
         self._leverages = (self._inverses * gram).sum(axis=(1, 2)) / count
 
     def _fitted(self, rows: Array) -> Array:
@@ -79,9 +82,27 @@ class Smoother:
         agreed, whole = 4 * (more[0] * left[1]).sum(1), (more.sum(0) * left.sum(0)).sum(1)
         trust = np.divide(agreed, whole, out=np.zeros(len(rows)), where=whole > 0).clip(0, 1)
         fitted = (plain + trust[:, None] * more.sum(axis=0)) @ self._design
+        if len(rows) <= _MOST_REWEIGHTED:
+            for row, fit in zip(rows, fitted, strict=True):
+                fit += self._reweighted(row - fit, fit)
         # A fit that sees the draw flatters the choice as much as one without it slights it.
         fitted -= np.multiply(rows, np.interp(trust, [0, 1], self._leverages / 2)[:, None], rows)
         return fitted
+
+    def _reweighted(self, residuals: Array, fit: Array) -> Value:
+        """The change to a `fit` by feasible generalised least squares, for variance a + b fit^2.
+
+        The noise of a product grows with it. Its largest draws would otherwise blur the fit just
+        where it crosses 0, which is where the choice is made.
+        """
+        squares, noise = fit[:_RANKED] ** 2, residuals[:_RANKED] ** 2
+        small = squares <= (middle := np.median(squares))
+        if not middle or small.all() or noise[~small].mean() <= _UNEVEN * noise[small].mean():
+            return 0.0
+        growth = noise[~small].mean() / squares[~small].mean()
+        weighted = self._plain / (max(noise[small].mean() / growth, middle) + fit**2)
+        inverse = np.linalg.pinv(weighted @ self._plain.T, 1e-11, True)
+        return np.asarray(inverse @ (weighted @ residuals) @ self._plain)
 
     def best(self, scores: Array, reach: Array | None, attitude: Attitude) -> Array:
         """The option with the least fitted score, [..., draw], of `scores` [option, ..., draw]."""
