@@ -7,8 +7,9 @@ equals the greatest Bayes risk of any prior, which is then least favourable (Ber
 a linear program with column generation, whose duals are the prior. Both stop when the worst risk
 meets the Bayes risk. Risks are scaled to about one.
 
-Each outcome's choice is a variable of its own. `rules.game` mixes whole rules instead, which suits
-experiments in sequence, but would take thousands of them to build an estimator.
+Each outcome is a block of `games.Game`, since mixing whole rules would take thousands of them to
+build an estimator. The quadratic game has a kernel of its own because columns only approach a
+continuum of estimates: they stop at five digits, where it reaches ten.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.decide.games import Game, solve_game
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.progress import track
 
@@ -31,6 +33,12 @@ _STRETCH = 250
 _ZERO = 1e-9
 # It cannot see an outcome that is less likely than this in every state.
 _UNSEEN = 1e-7
+# Smaller parts of a risk are left out, which keeps the program sparse.
+_NEGLIGIBLE = 1e-11
+# The worst risk counts this many times the total risk, which so only breaks ties.
+_WORST_FIRST = 1e7
+# Each round adds a column for every outcome, so the priors settle with less than the usual.
+_SMOOTHING = 0.7
 
 
 class SaddlePoint(NamedTuple):
@@ -88,69 +96,69 @@ def linear_game(
     `p` is [state, outcome], `losses(choices, outcomes)` [state, pair], and `weigh(prior)` every
     choice's part of the Bayes risk, [choice, outcome]. Only Bayes choices become columns.
     """
-    from bayesdec_cli.decide.linear import Program
-
     states, outcomes = p.shape
-    prior = np.full(states, 1 / states)
-    used = np.zeros(weigh(prior).shape, dtype=bool)
-    program = Program(
-        np.ones(1),
-        lower=-np.inf,
+    uniform, every_outcome = np.full(states, 1 / states), np.arange(outcomes)
+    rule = np.zeros(weigh(uniform).shape)
+
+    def risks_of(choices: Array, at: Array) -> Array:
+        """[pair, state]: what each choice, made at its outcome, adds to the risks."""
+        risks = (p[:, at] * losses(choices, at)).T
+        return np.asarray(risks * (np.abs(risks) > _NEGLIGIBLE))
+
+    def best_response(prior: Array) -> tuple[Array, list[int]]:
+        choices = weigh(prior).argmin(axis=0)
+        return risks_of(choices, every_outcome), (choices * outcomes + every_outcome).tolist()
+
+    # A column is known by its place in the flattened rule.
+    game = Game[int](
+        np.ones(states),
+        blocks=outcomes,
         simplex_strategy=4,  # Primal, as new columns leave the last basis feasible.
         primal_feasibility_tolerance=_ZERO,
         dual_feasibility_tolerance=_ZERO,
     )
-    program.add_rows(-np.ones((states, 1)), high=0.0)
-    program.add_rows(np.zeros((outcomes, 1)), 1.0, 1.0)
 
-    def columns(choices: Array, at: Array) -> Array:
-        risks = p[:, at] * losses(choices, at)
-        return np.vstack([risks * (np.abs(risks) > 1e-11), np.arange(outcomes)[:, None] == at])
+    def bayes_risk(prior: Array) -> float:
+        return float(weigh(prior).min(axis=0).sum())
 
-    few = len(used) <= _FEW_CHOICES
-    pairs = np.zeros((2, 0), dtype=int)
-    centre, floor, value = prior, -np.inf, np.inf
-    x: Array = np.zeros(0)
-    for _ in track(range(_MOST_STEPS), "Playing against nature"):
-        fresh = np.zeros_like(used)
-        # The programs' priors jump about; pricing near the best one so far saves most rounds.
-        for trial in (prior, 0.7 * centre + 0.3 * prior):
-            parts = weigh(trial)
-            if (bayes := float(parts.min(axis=0).sum())) > floor:
-                centre, floor = trial, bayes
-            fresh[parts.argmin(axis=0), np.arange(outcomes)] = True
-        fresh = (fresh | few) & ~used
-        if not fresh.any() or value - floor < _COLUMN_GAP * abs(floor):
-            break
-        used |= fresh
-        pairs = np.append(pairs, added := np.array(np.nonzero(fresh)), axis=1)
-        program.add_columns(np.zeros(fresh.sum()), columns(*added))
-        found = program.optimum()
-        x, value, prior = found.x[1:], found.value, np.maximum(-found.duals[:states], 0)
-        prior /= prior.sum()
-    if few:
+    if len(rule) <= _FEW_CHOICES:
+        choices, at = np.divmod(np.arange(rule.size), outcomes)
+        game.add(risks_of(choices, at), range(rule.size), at)
+        prior = game.solve().prior
         # Of the minimax rules, one with the least total risk is admissible.
-        program.set_cost(np.append(1e7, columns(*pairs)[:states].sum(axis=0)))
-        x = program.optimum().x[1:]
-    if pure and ((x > _ZERO) & (x < 1 - _ZERO)).any():
-        pairs = np.array(np.nonzero(np.ones_like(used)))
-        first = np.arange(used.size + 1) == 0
-        risks = columns(*pairs)
-        whole = Program(
-            np.append(1, 1e-6 * risks[:states].mean(axis=0)),
-            np.where(first, -np.inf, 0),
-            np.where(first, np.inf, 1),
-            ~first,
-            mip_max_nodes=2_000,
-        )
-        is_state = np.arange(states + outcomes) < states
-        matrix = np.column_stack([-1.0 * is_state, risks])
-        whole.add_rows(matrix, np.where(is_state, -np.inf, 1), 1.0 * ~is_state)
-        x = np.round(whole.optimum().x[1:])
-    rule = np.zeros(used.shape)
-    rule[tuple(pairs)] = np.where(x > _ZERO, x, 0)
+        game.count_total_risk(_WORST_FIRST)
+        found = game.solve()
+    else:
+        rounds = track(range(_MOST_STEPS), "Playing against nature")
+        found = solve_game(best_response, game, _COLUMN_GAP, _SMOOTHING, rounds)
+        prior = found.prior
+    if bayes_risk(uniform) >= bayes_risk(prior) - _NEGLIGIBLE:
+        prior = uniform  # Where it is least favourable too, no one state is singled out.
+    rule.flat[found.rules] = np.where(found.weights > _ZERO, found.weights, 0)
+    if pure and ((rule > 0) & (rule < 1 - _ZERO)).any():
+        every_pair = np.divmod(np.arange(rule.size), outcomes)
+        rule = _pure_minimax(risks_of(*every_pair), outcomes).reshape(rule.shape)
     # Where the program is blind, the rule follows the prior.
     unseen = p.max(axis=0) < _UNSEEN
-    bayes = weigh(centre + 1e-6 / states).argmin(axis=0)
+    bayes = weigh(prior + 1e-6 / states).argmin(axis=0)
     rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
-    return SaddlePoint(rule / rule.sum(axis=0), centre, floor)
+    return SaddlePoint(rule / rule.sum(axis=0), prior, bayes_risk(prior))
+
+
+def _pure_minimax(risks: Array, outcomes: int) -> Array:
+    """The same program in whole numbers: 0 or 1 for each of `risks` [choice * outcome, state]."""
+    from bayesdec_cli.decide.linear import Program
+
+    pairs, states = risks.shape
+    worst = np.arange(pairs + 1) == 0
+    program = Program(
+        np.append(1, 1e-6 * risks.mean(axis=1)),
+        np.where(worst, -np.inf, 0),
+        np.where(worst, np.inf, 1),
+        ~worst,
+        mip_max_nodes=2_000,
+    )
+    program.add_rows(np.column_stack([-np.ones(states), risks.T]), high=0.0)
+    one_each = np.tile(np.eye(outcomes), pairs // outcomes)
+    program.add_rows(np.column_stack([np.zeros(outcomes), one_each]), 1.0, 1.0)
+    return np.round(program.optimum().x[1:]) + 0.0

@@ -10,16 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.decide.choice import TIE
-from bayesdec_cli.decide.games import SLIGHT, Game, Mixture, solve_game_precisely
-from bayesdec_cli.decide.linear import Program, Sparse
+from bayesdec_cli.decide.games import Game, Mixture, solve_game, solve_game_precisely
 from bayesdec_cli.decide.rules.admissibility import judge_against_all
 from bayesdec_cli.decide.rules.space import Rules, RuleSpace, WeightedRule, first_rules
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.numerics import find_root
 
 # The shares of the value, and of the terms it comes from, by which a proof may be off.
 _OF_VALUE = 1e-8
 _OF_TERMS = 1e-13
+# A state with a smaller share of nature's prices may owe it to the simplex method's tolerance.
+_POSITIVE = 1e-8
 
 
 def worst_case(space: RuleSpace, risk: Array, regret: bool) -> Array:
@@ -34,7 +36,6 @@ def target_of(space: RuleSpace, regret: bool, safest: Callable[[Array], Array]) 
         return space.floor.max() - space.floor
     if space.table.utility is None:
         return space.least_loss - space.floor
-    from bayesdec_cli.model.numerics import find_root
 
     # Regret is a difference of certain equivalents, which is not linear in a mixture. But a
     # bound on it is, so search for the least bound that can be met.
@@ -59,10 +60,11 @@ def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> Mixtur
     """By HiGHS where its answer can be proved. The value is the worst excess plus `origin`."""
     priors = [np.ones(space.states)]
     unit = abs((space.least_risk(priors[0]) - target).max() + target.min()) or 1.0
-    game = Game(space.least_risk, np.maximum(unit, np.abs(target)), unit)
+    game = Game[Array](np.maximum(unit, np.abs(target)), unit)
+    game.set_target(target)
     finest = min(ends.min(where=ends > 0, initial=unit) for ends in space.ends)
     with suppress(ProblemError):
-        play = game.minimax(target)
+        play = solve_game(space.best_response, game)
         priors, least = play.rules, play.prior @ (space.least_risk(play.prior) - target)
         for best in _admissible(space, game, play, target):
             excess = (best.risk - target).max()
@@ -73,17 +75,18 @@ def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> Mixtur
 
 
 def _admissible(
-    space: RuleSpace, game: Game, play: Mixture[Array], target: Array
+    space: RuleSpace, game: Game[Array], play: Mixture[Array], target: Array
 ) -> Iterator[Mixture[Array]]:
     """Admissible mixtures that are about as safe as `play`, the cheapest to find first."""
     prices, single = play.prior * game.scale, len(play.rules) == 1
-    if prices.min() > SLIGHT * prices.sum() and _is_bayes(space, play):
+    if prices.min() > _POSITIVE * prices.sum() and _is_bayes(space, play):
         yield play
     if single and judge_against_all(space, play.risk[None])[0].admissible[0]:
         yield play
     # A state that nature never plays may be left with more risk than it need have.
     with suppress(ProblemError):
-        if _is_bayes(space, better := game.improve(target + (play.risk - target).max())):
+        game.stay_within(target + (play.risk - target).max())
+        if _is_bayes(space, better := solve_game(space.best_response, game)):
             yield better
     if not single and judge_against_all(space, play.risk[None])[0].admissible[0]:
         yield play
@@ -149,6 +152,8 @@ class _IntegerProgram:
     """Each variable counts the orders of results that take one option at one node."""
 
     def __init__(self, space: RuleSpace, regret: bool) -> None:
+        from bayesdec_cli.decide.linear import Program, Sparse  # HiGHS is slow to import.
+
         self._space = space
         self.proven = True
         levels, place = space.levels, space.table.place

@@ -357,6 +357,10 @@ class RuleSpace:
             self._responses[key] = self.respond(prior)[0]
         return self._responses[key]
 
+    def best_response(self, prior: Array) -> tuple[Array, list[Array]]:
+        """As `solve_game` asks for it: one block, whose Bayes rule is known by its prior."""
+        return self.least_risk(prior)[None], [prior]
+
     @property
     def effort(self) -> int:
         """About how many comparisons one response takes, numpy's overheads included."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Result
-from bayesdec_cli.decide.rules.minimax import minimax_mixture, worst_case
+from bayesdec_cli.decide.rules.minimax import minimax_mixture, minimax_rule, worst_case
 from bayesdec_cli.decide.rules.space import RuleSpace, RuleWriter, WeightedRule, keyed
 from bayesdec_cli.model.arrays import Array
 from bayesdec_cli.model.errors import listing
@@ -52,8 +52,6 @@ def minimax(table: Table, regret: bool = False, pure: bool = False) -> Minimax:
 
     extra: dict[str, Any] = {}
     if pure:
-        from bayesdec_cli.decide.rules.minimax import minimax_rule
-
         found, play = minimax_rule(space, regret), minimax_mixture(space, regret)
         shares, risks = [found.rule], found.risk[None]
         extra = {"admissible": found.admissible, "proven": found.proven}
