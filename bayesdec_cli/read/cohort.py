@@ -1,31 +1,33 @@
 """The reader of Markov nodes."""
 
-from functools import reduce
-
 from bayesdec_cli.model.amounts import Amounts
-from bayesdec_cli.model.cohort import COUNTS, Cohort, State
-from bayesdec_cli.model.errors import Faults, ProblemError
+from bayesdec_cli.model.markov import COUNTS, Cohort, Move, State
+from bayesdec_cli.model.errors import Faults, ProblemError, Upgrade
 from bayesdec_cli.model.expression import Expression, Number
 from bayesdec_cli.model.names import Names
+from bayesdec_cli.model.numbers import parse_number
 from bayesdec_cli.model.probabilities import Row
 from bayesdec_cli.read.amounts import AMOUNTS, Ledger, amount_keys
 from bayesdec_cli.read.blocks import NUMBER, TEXT, Block, Key, either, map_of, row_of, words
 from bayesdec_cli.read.nodes import Mapping, Node, Scalar, Sequence
 from bayesdec_cli.read.scope import Scope, whole
-from bayesdec_cli.read.shapes import by_name, declare, mapping, reference, row, word
+from bayesdec_cli.read.shapes import by_name, declare, mapping, reference, row, scalar, word
+from bayesdec_cli.read.terms import parse_term
 
 MOVE = Block(
     "transition",
     {
         "p": Key(NUMBER, "its probability in one cycle, or 'rest'"),
-        "rate": Key(NUMBER, "its rate for a cycle, which competes with the state's other rates"),
+        "rate": Key(NUMBER, "its rate for a cycle, in continuous time"),
         **amount_keys(),
     },
 )
+ON_ENTRY = Block("'on_entry'", amount_keys())
 STATE = Block(
     "cohort state",
     {
         **amount_keys(),
+        "on_entry": Key(ON_ENTRY.schema, "amounts paid once by all who start in it or enter it"),
         "to": Key(either(TEXT, row_of(either(NUMBER, MOVE.schema))), "the next cycle's states"),
         "description": Key(TEXT, "text for people"),
     },
@@ -40,7 +42,9 @@ COHORT_KEYS = {
 }
 
 
-def read_cohort(fields: dict[str, Node], at: Scalar, scope: Scope, ledger: Ledger) -> Cohort:
+def read_cohort(fields: dict[str, Node], node: Node, scope: Scope, ledger: Ledger) -> Cohort:
+    """`fields` are those of the mapping `node`."""
+    at = scalar(fields["markov"])
     faults = Faults()
     for key in ("states", "cycles"):
         if key not in fields:
@@ -51,9 +55,9 @@ def read_cohort(fields: dict[str, Node], at: Scalar, scope: Scope, ledger: Ledge
     names = declare("state", block.keys, block)
     reader = _Reader(names, scope, ledger, faults)
     states = []
-    for index, node in enumerate(block.values):
+    for index, (key, state) in enumerate(block.pairs()):
         with faults:
-            states.append(reader.state(index, node))
+            states.append(reader.state(index, key, state))
     with faults:
         cycles = scope.number(fields["cycles"])
         if isinstance(cycles, float):
@@ -65,7 +69,8 @@ def read_cohort(fields: dict[str, Node], at: Scalar, scope: Scope, ledger: Ledge
     with faults:
         discount = reader.discount(fields.get("discount"))
     faults.check()
-    return Cohort(at, names, states, start, cycles, count, discount)
+    stating_count = None if "count" in fields else Upgrade(node, "count", count)
+    return Cohort(at, names, states, start, cycles, count, discount, stating_count)
 
 
 class _Reader:
@@ -98,45 +103,40 @@ class _Reader:
         shares = [cells.get(at) or _written("0", node) for at in range(len(self.names))]
         return self.scope.probabilities("'start'", self.names.all, shares, node)
 
-    def state(self, index: int, node: Node) -> State:
+    def state(self, index: int, key: Scalar, node: Node) -> State:
         name = self.names[index]
         empty = isinstance(node, Scalar) and node.text.lower() in ("", "null", "~", "absorbing")
         fields = {} if empty else STATE.read(node)
         amounts: Amounts = {}
         with self.faults:
             amounts = self.amounts(fields)
-        to = fields.get("to") or _written(name, node)
+        on_entry = self.amounts(ON_ENTRY.read(fields["on_entry"])) if "on_entry" in fields else {}
+        to, what = fields.get("to") or _written(name, node), f"'to' of state '{name}'"
         moves: dict[int, dict[str, Node]] = {
             target: MOVE.read(cell) if isinstance(cell, Mapping) else {"p": cell}
-            for target, cell in self.cells(to, f"'to' of state '{name}'").items()
+            for target, cell in self.cells(to, what).items()
         }
-        rates = {target: move["rate"] for target, move in moves.items() if "rate" in move}
-        if rates or not moves:
-            moves.setdefault(index, {"p": _written("rest", to)})
         for target, move in moves.items():
             if ("p" in move) == ("rate" in move):
                 message = f"the move from '{name}' to '{self.names[target]}' needs 'p' or 'rate'"
                 raise ProblemError(message, to, "give one of them, not both")
-        cells = [move.get("p") or move["rate"] for move in moves.values()]
-        targets = [self.names[target] for target in moves]
-        p = self.scope.probabilities(f"'to' of state '{name}'", targets, cells, to)
-        if rates:
-            by_rate = self.competing(rates)
-            p = p._replace(cells=[by_rate.get(*cell) for cell in zip(moves, p.cells, strict=True)])
-        return State(amounts, list(moves), p, [self.amounts(move) for move in moves.values()])
+        by_rate = {target: move for target, move in moves.items() if "rate" in move}
+        by_chance = {target: move for target, move in moves.items() if "p" in move}
+        if by_rate or not moves:
+            by_chance.setdefault(index, {"p": _written("rest", to)})
+        targets = [self.names[target] for target in by_chance]
+        p = self.scope.probabilities(what, targets, [move["p"] for move in by_chance.values()], to)
+        rates = [self.rate(move["rate"]) for move in by_rate.values()]
+        return State(key, amounts, on_entry, self.moves(by_chance), p, self.moves(by_rate), rates)
 
-    def competing(self, nodes: dict[int, Node]) -> dict[int, Number | None]:
-        """Rate r, of R in all, takes the share r / R of the 1 - exp(-R) who leave."""
-        from bayesdec_cli.model.algebra import call
+    def moves(self, written: dict[int, dict[str, Node]]) -> list[Move]:
+        return [Move(target, self.amounts(fields)) for target, fields in written.items()]
 
-        rates = {target: self.scope.expression(node) for target, node in nodes.items()}
-        total = reduce(lambda a, b: call("+", a, b), [rate.term for rate in rates.values()])
-        leaving = call("/", call("rate_to_probability", total), total)
-        each = call("if", total, leaving, 1.0)
-        return {
-            target: Expression(call("*", rate.term, each), rate.text, rate.place)
-            for target, rate in rates.items()
-        }
+    def rate(self, node: Node) -> Expression:
+        """Unlike other numbers, it may be infinite."""
+        text = scalar(node, "a rate")
+        plain = parse_number(text.text, text)
+        return self.scope.compile(parse_term(text.text, text) if plain is None else plain, text)
 
     def discount(self, node: Node | None) -> dict[str, Number]:
         if not isinstance(node, Mapping):

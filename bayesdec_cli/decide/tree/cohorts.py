@@ -4,30 +4,33 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesdec_cli.decide.result import HIDDEN, Part
+from bayesdec_cli.decide.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.decide.tree.passes import arrivals
 from bayesdec_cli.decide.tree.solved import Solved
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.cohort import COUNTS
+from bayesdec_cli.model.markov import COUNTS
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Trace:
-    """`given` is the first path that leads to the node; `cost` is less any payoffs.
+    """`given` is the first path that leads to the node. A `discount` is None if it varies.
 
-    `shares` is [cycle, state], and `earned` [cycle, 2] the discounted cost and effect; both start
-    at cycle 0. `time_in` counts cycles as `count` says, without discounting.
+    `shares` is [cycle, state], and `earned` has each kind of amount, discounted, by cycle; both
+    start at cycle 0. `time_in` counts cycles as `count` says, without discounting.
     """
 
     node: str
     given: dict[str, str]
     cycles: int
     count: str
-    cost: float
-    effect: float
+    discount: dict[str, float | None]
+    cost: float = 0.0
+    effect: float = 0.0
+    payoff: float | None = field(default=None, metadata=OPTIONAL)
+    loss: float | None = field(default=None, metadata=OPTIONAL)
     time_in: dict[str, float]
     shares: Array = field(metadata=HIDDEN, repr=False)
-    earned: Array = field(metadata=HIDDEN, repr=False)
+    earned: dict[str, Array] = field(metadata=HIDDEN, repr=False)
 
     @property
     def name(self) -> str:
@@ -80,14 +83,26 @@ def _trace(solved: Solved, at: int, given: dict[str, str], reach: Array) -> Trac
 
     early, time = COUNTS[cohort.count], np.zeros(len(cohort.states))
     trace: list[Array] = []
-    amounts = [np.zeros((1, 2))]
-    for stretch in solved.bound.course(vertex):
-        shares, outlay, effect, part = map(averaged, stretch)
+    amounts: dict[str, list[Array]] = {}
+    rates: dict[str, set[float]] = {}
+    for block in solved.bound.cycle_blocks(vertex):
+        shares, part = averaged(block.shares), averaged(block.part)
         time += part @ (early * shares[:-1] + (1 - early) * shares[1:])
         trace.append(shares[bool(trace) :])
-        amounts.append(np.stack(np.broadcast_arrays(outlay, effect, part)[:2], axis=1))
-    shares, earned = np.concatenate(trace), np.concatenate(amounts)
-    cost, effect = earned.sum(axis=0).tolist()
-    time_in = dict(zip(cohort.state_names, time.tolist(), strict=True))
-    name, cycles = vertex.node.name, len(shares) - 1
-    return Trace(name, given, cycles, cohort.count, cost, effect, time_in, shares, earned)
+        for key, amount in block.earned.items():
+            amounts.setdefault(key, [np.zeros(1)]).append(averaged(amount))
+            rate = block.discount[key]
+            rates.setdefault(key, set()).update([float(rate.min()), float(rate.max())])
+    shares = np.concatenate(trace)
+    earned = {key: np.concatenate(parts) for key, parts in amounts.items()}
+    return Trace(
+        node=vertex.node.name,
+        given=given,
+        cycles=len(shares) - 1,
+        count=cohort.count,
+        discount={key: min(found) if len(found) == 1 else None for key, found in rates.items()},
+        **{key: float(amount.sum()) for key, amount in earned.items()},
+        time_in=dict(zip(cohort.state_names, time.tolist(), strict=True)),
+        shares=shares,
+        earned=earned,
+    )
