@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from bayesdec_cli.model.problem import Problem
 
 DEFAULT_ROWS = 100
+# These tables are whole whatever --rows says, so they need no long policy listed beside them.
+_NEVER_CUT = ("options", "profile", "information")
 _WIDEST = 120
 
 _SHARED = (
@@ -59,7 +61,8 @@ class Analysis(click.Command):
         source = loaded if loaded and not params["data"] else params["file"]
         problem = api.load(source, dict(params["settings"]), params["data"], allow=params["allow"])
         own = {name: params[name] for name in self._own}
-        if "rows" in own and own["rows"] is None and _format(params) != "csv":
+        cut = _format(params) != "csv" or (params["table"] or "").lower() in _NEVER_CUT
+        if "rows" in own and own["rows"] is None and cut:
             own["rows"] = DEFAULT_ROWS
         assert self.callback is not None
         return self.callback(problem, **own)

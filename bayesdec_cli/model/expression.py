@@ -61,8 +61,10 @@ class Expression:
 Number: TypeAlias = float | Expression
 
 
-def evaluate(number: Number, values: Values) -> Value:
-    return number(values) if isinstance(number, Expression) else number
+def evaluate(number: Number, values: Values, checked: bool = True) -> Value:
+    if not isinstance(number, Expression):
+        return number
+    return number(values) if checked else number.unchecked(values)
 
 
 def names_of(*numbers: object) -> frozenset[str]:

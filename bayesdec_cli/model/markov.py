@@ -329,7 +329,9 @@ class CohortTrace:
         self.invalid = [one for one in self.invalid if not self.timed_among(one.numbers)]
         for at, state in enumerate(self.cohort.states):
             p, timed = self.p[self.rows[at]], self.timed_cells[at]
-            if everything or (timed and (at in replaced or not _updated(p, state.row, timed, values))):
+            if everything or (
+                timed and (at in replaced or not _updated(p, state.row, timed, values))
+            ):
                 for move, chance in enumerate(self.probabilities(at, values)):
                     p[move] = chance
             if state.rates and (everything or self.timed_rates[at]):
@@ -407,7 +409,8 @@ class CohortTrace:
         except ProblemError as error:
             fault = error.faults[0]
             when = f"in cycle {cycle[0]:.0f}, " if self.timed_among(one.numbers) else ""
-            raise ProblemError(when + fault.message, fault.place, fault.hint) from None
+            error.faults = [fault._replace(message=when + fault.message, cases=failed.any(axis=0))]
+            raise
 
     def check_one_off(self, shares: Array) -> None:
         """An amount that only cycle 1 can earn is likely a lump sum, which a half count shrinks."""
@@ -441,7 +444,7 @@ class CohortTrace:
 
 
 def _unchecked(number: Number | None, values: Values) -> Value:
-    return number.unchecked(values) if isinstance(number, Expression) else number or 0.0
+    return 0.0 if number is None else evaluate(number, values, checked=False)
 
 
 def _check_rates(rates: Sequence[Expression], case: Values) -> None:

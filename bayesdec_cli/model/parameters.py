@@ -36,9 +36,9 @@ class Parameter:
             return self.distribution.names
         return names_of(self.value)
 
-    def base(self, values: Values) -> Value:
+    def base(self, values: Values, checked: bool = True) -> Value:
         if self.value is not None:
-            return evaluate(self.value, values)
+            return evaluate(self.value, values, checked)
         assert self.distribution is not None
         return self.distribution.base_case(values, self.part)
 
@@ -66,17 +66,17 @@ class Parameters:
             message = f"parameters are {relation} each other: {' -> '.join(loop)}"
             raise ProblemError(message, self.declared[loop[0]].place) from None
 
-    def resolve(self, fixed: Values | None = None) -> dict[str, Value]:
+    def resolve(self, fixed: Values | None = None, checked: bool = True) -> dict[str, Value]:
         """`fixed`, and every parameter that follows from it.
 
         One that needs a name with no value yet (`cycle`, a continuous chance node) is left out:
-        resolve again with that name in `fixed`.
+        resolve again with that name in `fixed`. Unless `checked`, values need not be finite.
         """
         values = dict(fixed or {})
         for name in self.order:
             parameter = self.declared[name]
             if name not in values and parameter.needs <= values.keys():
-                values[name] = parameter.base(values)
+                values[name] = parameter.base(values, checked)
         return values
 
     def closure(self, names: frozenset[str]) -> frozenset[str]:

@@ -1,9 +1,9 @@
 """The reader of Markov nodes."""
 
 from bayesdec_cli.model.amounts import Amounts
-from bayesdec_cli.model.markov import COUNTS, Cohort, Move, State
 from bayesdec_cli.model.errors import Faults, ProblemError, Upgrade
 from bayesdec_cli.model.expression import Expression, Number
+from bayesdec_cli.model.markov import COUNTS, Cohort, Move, State
 from bayesdec_cli.model.names import Names
 from bayesdec_cli.model.numbers import parse_number
 from bayesdec_cli.model.probabilities import Row

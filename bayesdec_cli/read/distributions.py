@@ -6,7 +6,7 @@ from bayesdec_cli.model.algebra import substitute
 from bayesdec_cli.model.distributions.base import POSITIVE, PROBABILITY
 from bayesdec_cli.model.distributions.formula import Formula, Stated
 from bayesdec_cli.model.distributions.mixture import Mixture
-from bayesdec_cli.model.distributions.parts import Dirichlet, Parted, Vector
+from bayesdec_cli.model.distributions.parts import Dirichlet, DirichletOfCounts, Parted, Vector
 from bayesdec_cli.model.errors import ProblemError, listing
 from bayesdec_cli.model.expression import Call, Number, Term
 from bayesdec_cli.model.functions import CONSTANTS
@@ -26,8 +26,10 @@ _SPELLINGS = {
 }
 
 
-def read_distribution(node: Node, scope: Scope, improper: bool = False) -> Formula:
-    """The formula that `node` spells; only a prior may be `improper`."""
+def read_distribution(
+    node: Node, scope: Scope, improper: bool = False, zero_counts: bool = False
+) -> Formula:
+    """The formula that `node` spells. A prior may be `improper`; a parameter has `zero_counts`."""
     text = scalar(node, _DUE)
     weighted = _components(_parse(text), text)
     formulas = [_formula(call, text, scope) for _, call in weighted]
@@ -38,6 +40,8 @@ def read_distribution(node: Node, scope: Scope, improper: bool = False) -> Formu
     formula = formulas[0]
     if len(weighted) > 1 or weighted[0][0] != 1.0:
         formula = _mixture([weight for weight, _ in weighted], formulas, text, scope)
+    if zero_counts and formula.family is Dirichlet:
+        formula = _with_zero_counts(formula)
     if not formula.names:
         formula.bind({})
     return formula
@@ -51,6 +55,12 @@ def part_names(node: Node) -> list[str]:
     if not isinstance(term, Call) or _family_name(term) != Dirichlet.name:
         return []
     return list(_parts(term.arguments, term.keywords, node))
+
+
+def _with_zero_counts(dirichlet: Formula) -> Formula:
+    stated = [one._replace(domain=DirichletOfCounts.each) for one in dirichlet.stated]
+    arguments, text, place = dirichlet.arguments, dirichlet.text, dirichlet.place
+    return Formula(DirichletOfCounts, arguments, text, place, stated=stated, parts=dirichlet.parts)
 
 
 def _parse(node: Scalar) -> Term:

@@ -72,7 +72,7 @@ def _parameter(key: Scalar, node: Node, scope: Scope) -> dict[str, Parameter]:
     if "distribution" in fields:
         from bayesdec_cli.read.distributions import read_distribution
 
-        formula = read_distribution(fields["distribution"], scope)
+        formula = read_distribution(fields["distribution"], scope, zero_counts=True)
     elif value is None:
         raise ProblemError(f"parameter '{key.text}' needs a 'value' or a 'distribution'", key)
     if not (parts := _parts(key, node)):

@@ -129,7 +129,15 @@ def tunnel(states, folder):
     return write(folder, json.dumps({"tree": {"markov": "m", "cycles": 100_000, "states": chain}}))
 
 
+def ranged_lattice(steps, folder):
+    """`lattice`, whose policy changes many times as the size of a move does."""
+    text = lattice(steps, folder).read_text()
+    return write(folder, text.replace("up: 1.02", "up: {value: 1.02, range: [1.01, 1.2]}"))
+
+
 CASES = [
+    Case("options of a 30-step lattice", partial(lattice, 30), "solve --table options", floors=10),
+    Case("report on a 40-step lattice", partial(ranged_lattice, 40), "report", floors=50),
     Case(
         "tree of 100,000 leaves",
         partial(bushy, 100_000),

@@ -139,7 +139,7 @@ def test_the_trace_as_csv_and_as_a_plot(tmp_path):
 @pytest.mark.parametrize(
     ("to", "keys", "message"),
     [
-        (["rest", "cycle / 7"], {}, "in cycle 8, probability of 'dead' in 'to' of state 'alive'"),
+        (["rest", "cycle / 7.5"], {}, "in cycle 8, probability of 'dead' in 'to' of state 'alive'"),
         ({"dead": 0.2}, {}, "'to' of state 'alive' adds up to 0.2"),
         ({"ded": 1}, {}, "did you mean 'dead'?"),
         ("dead", {"utility": {"risk_tolerance": 5}}, "a utility cannot judge a Markov node"),
@@ -188,3 +188,66 @@ def test_a_continuous_value_may_move_only_the_amounts():
     found = answer("solve", {"tree": {"chance": "uniform(0, 8)", "name": "x", **cohort}})
     assert found["value"] == pytest.approx(4 * (1 + 0.5 * 2 + 0.75))
     assert found["cohorts"][0]["time_in"] == pytest.approx({"a": 1.5, "b": 0.5})
+
+
+@pytest.mark.parametrize(("scale", "trend"), [(1, "1"), (1, "cycle"), (300, "cycle")])
+def test_rates_follow_the_matrix_exponential(scale, trend):
+    from scipy.linalg import expm
+
+    rates = np.array([[0, 0.3, 0.05], [scale, 0, 1], [0, 0, 0]])
+    states = {
+        "well": {"to": {"ill": {"rate": f"0.3 * {trend}", "cost": 10}, "dead": {"rate": 0.05}}},
+        "ill": {"on_entry": {"cost": 5}, "to": {"well": {"rate": scale}, "dead": {"rate": 1}}},
+        "dead": {},
+    }
+    found = api.solve(api.load({"tree": {"markov": "m", "cycles": 4, "states": states}}))
+    shares, cost = np.array([1.0, 0, 0]), 0
+    for cycle in range(1, 5):
+        rates[0, 1] = 0.3 * (cycle if trend == "cycle" else 1)
+        both = expm(np.block([[rates - np.diag(rates.sum(1)), np.eye(3)], [np.zeros((3, 6))]]))
+        cost += 15 * rates[0, 1] * (shares @ both[:3, 3])
+        shares = shares @ both[:3, :3]
+    assert found.cohorts[0].shares[-1] == pytest.approx(shares, rel=1e-10)
+    assert found.value == pytest.approx(cost, rel=1e-10)
+
+
+def test_an_infinite_rate_moves_everyone():
+    to = {"dead": {"rate": "2 * probability_to_rate(min(cycle / 2, 1))"}}
+    assert answer("solve", {"tree": cohort(to)})["value"] == pytest.approx(0.25, abs=1e-12)
+
+
+def test_an_empty_state_needs_no_numbers():
+    parameters = {"stay": "max(3 - cycle, 0) / max(4 - cycle, 0)"}
+    life = cohort({"alive": "stay", "dead": "rest"})
+    assert answer("solve", {"parameters": parameters, "tree": life})["value"] == pytest.approx(1)
+    parameters = {"stay": "0.5 * (4 - cycle) / (4 - cycle)"}
+    assert "in cycle 4, " in refusal("solve", {"parameters": parameters, "tree": life})
+
+
+def test_a_dirichlet_count_may_be_zero():
+    parameters = {"row": {"distribution": "dirichlet(alive=5, dead=0)"}}
+    problem = {"parameters": parameters, "tree": cohort(["row.alive", "row.dead"])}
+    assert answer("solve", problem)["value"] == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        {"cost": "if(cycle == 1, 500, 0)", "to": [0.8, 0.2]},
+        {"cost": "20 * 1.02 ^ cycle + 500 * (cycle < 2)", "to": [0.8, 0.2]},
+        {"cost": 500, "to": "after"},
+    ],
+)
+def test_a_one_off_amount_needs_a_count(first):
+    life = {"markov": "m", "cycles": 5, "states": {"first": first, "after": {}}}
+    message = refusal("solve", {"tree": life})
+    assert "on_entry" in message
+    assert "count: half" in message
+    assert answer("solve", {"tree": {**life, "count": "half"}})["value"] > 0
+
+
+def test_those_who_start_pay_on_entry_in_full():
+    states = {"a": {"on_entry": {"payoff": 500}, "to": [0.8, 0.2]}, "b": {}}
+    problem = {"tree": {"markov": "m", "cycles": 5, "discount": "3%", "states": states}}
+    (trace,) = answer("solve", problem)["cohorts"]
+    assert (trace["payoff"], trace["discount"]) == (500, {"payoff": 0.03})

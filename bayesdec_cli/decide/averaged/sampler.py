@@ -118,7 +118,10 @@ def _quantiles(distribution: Distribution, scores: Iterator[Array]) -> Array:
     counts, parts = distribution.weights, []
     left: Value = 1.0
     for at in range(len(counts) - 1):
-        share = _at_score(Beta(counts[at], counts[at + 1 :].sum(axis=0)), next(scores))
+        own, later = counts[at], counts[at + 1 :].sum(axis=0)
+        both = (own > 0) & (later > 0)
+        beta = Beta(np.where(both, own, 1.0), np.where(both, later, 1.0))
+        share = np.where(both, _at_score(beta, next(scores)), own > 0)
         parts.append(left * share)
         left = left * (1 - share)
     return np.stack([*parts, left])

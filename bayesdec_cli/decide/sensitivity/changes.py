@@ -9,7 +9,8 @@ from bayesdec_cli.decide.sensitivity.switches import Crossings, Lines
 from bayesdec_cli.decide.solution import Step
 from bayesdec_cli.model.arrays import Array
 
-_STEPS_COMPARED = 2000
+# The rows of one policy that are compared, and of all together.
+_STEPS_COMPARED, _ALL_STEPS = 2000, 12_000
 _MOST_CHANGES = 10
 
 
@@ -29,7 +30,6 @@ def switches_of(
     distance = np.abs(middle.x - base[left.line]) / lines.width(left.line)
     nearest = np.lexsort((distance, later))
     nearest = nearest[listed[nearest]]
-    named = set(nearest[later[nearest]][:most_named].tolist())
     reached: dict[tuple[bytes, bool], dict[Hashable, Step]] = {}
 
     def steps(policy: Array, at: int, moved: bool) -> dict[Hashable, Step]:
@@ -47,6 +47,11 @@ def switches_of(
         differences = _changes(steps(before, at, moved), steps(after, at, moved))
         return differences or ([] if moved else changes(at, True))
 
+    named: dict[int, list[Change]] = {}
+    for at in nearest[later[nearest]][:most_named].tolist():
+        if sum(map(len, reached.values())) < _ALL_STEPS:
+            named[at] = changes(at, bool(evaluator.grids))
+
     def switch(at: int) -> Switch:
         return Switch(
             at=float(middle.x[at]),
@@ -54,7 +59,7 @@ def switches_of(
             from_=options[left.folded.choice[at]] or None,
             to=options[right.folded.choice[at]] or None,
             later=bool(later[at]),
-            changes=changes(at, bool(evaluator.grids)) if at in named else [],
+            changes=named.get(at, []),
         )
 
     answers = []

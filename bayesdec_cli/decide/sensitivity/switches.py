@@ -21,6 +21,8 @@ from bayesdec_cli.model.ranges import Span
 
 # A parameter's changes of later choices beyond this many are not followed up.
 MOST_SWITCHES = 300
+# Each takes about ten fold-backs, so large problems stop sooner: at this many cells, one for each.
+_MOST_CELLS = 8_000_000
 
 _NOISE = 8 * np.finfo(float).eps
 _SAME = 1e-12
@@ -142,10 +144,11 @@ def crossings(lines: Lines, marks: Marks) -> Crossings:
     found = [(marks.at(neighbours[:0]),) * 3]
     counts = np.zeros(len(lines.spans), dtype=int)
     cut = counts > 0
+    most = min(MOST_SWITCHES, _MOST_CELLS // (lines.evaluator.base.cells or 1))
     for remaining in reversed(range(_ROUNDS)):
         # A threshold on a continuous outcome moves gradually; its steps would be those of our grid.
         differ = (left.policies != right.policies)[lines.evaluator.discrete].any(axis=0)
-        cut |= counts + np.bincount(left.line[differ], minlength=len(cut)) > MOST_SWITCHES
+        cut |= counts + np.bincount(left.line[differ], minlength=len(cut)) > most
         differ = (differ & ~cut[left.line]) | (left.folded.choice != right.folded.choice)
         if differ.any() and lines.evaluator.grids:
             differ[differ] = _reached(lines, left.at(differ), right.at(differ))

@@ -40,13 +40,57 @@ def evpi_of(solved: Solved, asked: Sequence[str]) -> tuple[dict[str, float | Non
         return dict.fromkeys(wanted, 0.0), []
     repeated = _repeated(solved, ahead, {name: events[name] for name in wanted})
     found = {name: None if name in repeated else _price(solved, events[name]) for name in wanted}
-    priced = [name for name in wanted if found[name]]
-    dependent = [name for name in wanted if found[name] is None and name not in repeated]
-    remarks = [
-        f"The value of knowing {listing(priced, 'or')} assumes that it tells nothing about "
-        f"{listing(dependent, 'or')} on paths that do not pass through it."
-    ]
-    return found, remarks if priced and dependent else []
+    remarks = []
+    for name in [name for name in wanted if found[name] is not None and len(events) > 1]:
+        if informed := _informed_elsewhere(solved, ahead, events, name):
+            found[name] = None
+            remarks.append(
+                f"Knowing {name} is not priced: it may tell about {listing(informed)} on paths "
+                "that do not pass through it, and a tree does not say how. A diagram can."
+            )
+    return found, remarks
+
+
+def _informed_elsewhere(
+    solved: Solved, ahead: list[int], events: dict[str, list[int]], name: str
+) -> list[str]:
+    """The events on paths without `name` that it may bear on. They have the name or the outcomes of
+    an event on its own paths whose probabilities are not the same everywhere.
+    """
+    own, vertices = set(events[name]), solved.vertices
+    # `ahead` has each vertex after its children.
+    above, below, beside = set(), set(), {ahead[-1]}
+    for at in ahead:
+        if any(child in own or child in above for child in vertices[at].children):
+            above.add(at)
+    for at in reversed(ahead):
+        if at in own or at in below:
+            below.update(vertices[at].children)
+        if at in beside and at not in own:
+            beside.update(vertices[at].children)
+    beside -= above | own
+
+    def outcomes(at: int) -> frozenset[str]:
+        node = vertices[at].node
+        return frozenset([node.name] if node.distribution else [b.label for b in node.branches])
+
+    def varies(event: list[int]) -> bool:
+        if any(vertices[at].node.distribution for at in event):
+            return len({d.text for at in event if (d := vertices[at].node.distribution)}) > 1
+        rows = [
+            {b.label: p.mean().round(9) for b, p in zip(node.branches, chances, strict=False)}
+            for node, chances in ((vertices[at].node, solved.numbers(at)[0]) for at in event)
+        ]
+        return any(row != rows[0] for row in rows)
+
+    others = {other: event for other, event in events.items() if other != name}
+    apart = {other: found for other, event in others.items() if (found := beside & {*event})}
+    near = above | below
+    linked = {
+        other for other, event in others.items() if apart and near & {*event} and varies(event)
+    }
+    kinds = {outcomes(at) for other in linked for at in others[other]}
+    return [other for other, at in apart.items() if other in linked or kinds & {*map(outcomes, at)}]
 
 
 def _line(solved: Solved, event: list[int]) -> tuple[int, int]:

@@ -12,6 +12,7 @@ import numpy as np
 from bayesdec_cli.model.arrays import Array, Value
 from bayesdec_cli.model.distributions.base import (
     COUNT,
+    NOT_NEGATIVE,
     POSITIVE,
     PROBABILITY,
     Distribution,
@@ -100,6 +101,20 @@ class Dirichlet(Vector):
         )
         parts = np.exp(logs - logs.max(axis=0))
         return parts / parts.sum(axis=0)
+
+
+class DirichletOfCounts(Dirichlet):
+    """For parameters, which need no density: a part with a count of 0 is always 0."""
+
+    each = NOT_NEGATIVE
+
+    def relations(self) -> Iterator[tuple[Array, str]]:
+        yield from super().relations()
+        yield self.weights.sum(axis=0) > 0, "a part above 0"
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        with np.errstate(divide="ignore"):
+            return super()._draw(rng, size)
 
 
 class Multinomial(Vector):

@@ -14,8 +14,8 @@ from bayesdec_cli.model.problem import Problem, expressions_in
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.breakpoints import Breakpoints
-    from bayesdec_cli.model.cohort import Cohort
     from bayesdec_cli.model.distributions.formula import Formula
+    from bayesdec_cli.model.markov import Cohort
     from bayesdec_cli.model.tree.bound import Bound
     from bayesdec_cli.model.tree.graph import Graph
     from bayesdec_cli.model.tree.marks import Sharing

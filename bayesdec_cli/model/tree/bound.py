@@ -100,8 +100,8 @@ class Bound(Frames):
             paid: Value = 0.0
             gained: Value = 0.0
             with np.errstate(all="ignore"):
-                for stretch in self.course(vertex):
-                    paid, gained = paid + stretch.outlay.sum(0), gained + stretch.effect.sum(0)
+                for block in self.cycle_blocks(vertex):
+                    paid, gained = paid + block.outlay.sum(0), gained + block.effect.sum(0)
             if not (np.isfinite(paid) & np.isfinite(gained)).all():
                 raise ProblemError("the cohort's total is too large a number", vertex.node.place)
             return Numbers(p, outlay + paid, effect + gained)

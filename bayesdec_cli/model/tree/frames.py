@@ -15,10 +15,10 @@ from bayesdec_cli.model.tree.graph import Context, Vertex
 from bayesdec_cli.model.tree.layers import Layer, check_cells, widened
 
 if TYPE_CHECKING:
-    from bayesdec_cli.model.course import Stretch
     from bayesdec_cli.model.discretise import Grid, Mesh
     from bayesdec_cli.model.distributions.base import Distribution
     from bayesdec_cli.model.evidence import Reading
+    from bayesdec_cli.model.markov import CycleBlock
 
 # Moves the grid of a continuous node that a decision sees, which has the given key.
 SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", "Grid"], "Grid"]
@@ -68,9 +68,9 @@ class Frames:
             self.values_in(context)
         return prod([len(self.grids[draw].points) for draw in context.draws])
 
-    def course(self, vertex: Vertex) -> "Iterator[Stretch]":
-        """A Markov node's cohort, a stretch of cycles at a time."""
-        from bayesdec_cli.model.course import Course
+    def cycle_blocks(self, vertex: Vertex) -> "Iterator[CycleBlock]":
+        """A Markov node's cohort, a block of cycles at a time."""
+        from bayesdec_cli.model.markov import CohortTrace
 
         assert vertex.node.cohort is not None
         self.values_in(vertex.context)
@@ -80,16 +80,16 @@ class Frames:
             context = context.parent
         outer = self._frames[context]
 
-        def values_in(cycles: Array) -> Values:
+        def values_in(cycles: Array, checked: bool) -> Values:
             now = {"cycle": cycles}
-            frame = _Frame(
-                {**outer.fixed, **now}, self.tree.parameters.resolve({**outer.values, **now})
-            )
+            values = self.tree.parameters.resolve({**outer.values, **now}, checked)
+            frame = _Frame({**outer.fixed, **now}, values)
             for inner in reversed(replayed):
-                frame = self._enter(inner, frame)
+                frame = self._enter(inner, frame, checked)
             return frame.values
 
-        return Course(vertex.node.cohort, values_in, vertex.context.depth + 1).stretches()
+        ndim = vertex.context.depth + 1
+        return CohortTrace(vertex.node.cohort, values_in, ndim, base_case=not self.fixed).blocks()
 
     def values_in(self, context: Context) -> Values:
         due = []
@@ -104,7 +104,7 @@ class Frames:
                 self._frames[inner] = self._enter(inner, self._frames[inner.parent])
         return self._frames[context].values
 
-    def _enter(self, context: Context, outer: _Frame) -> _Frame:
+    def _enter(self, context: Context, outer: _Frame, checked: bool = True) -> _Frame:
         fixed, timed = dict(outer.fixed), set(outer.timed)
         if context.kept is not None:
             kept = context.kept | {"cycle"}
@@ -120,12 +120,12 @@ class Frames:
                 timed.add(name)
             else:
                 timed.discard(name)
-                fixed[name] = evaluate(number, outer.values)
+                fixed[name] = evaluate(number, outer.values, checked)
         parameters = self.tree.parameters
         for name, parameter in parameters.declared.items() if context.depth > 1 else ():
             if name not in fixed:
                 check_cells(shapes_of(fixed, parameters.closure(parameter.needs)), parameter.place)
-        values = parameters.resolve(fixed)
+        values = parameters.resolve(fixed, checked)
         if timed:
             settled = fixed.keys() - timed
             values = {

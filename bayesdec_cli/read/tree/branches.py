@@ -185,7 +185,7 @@ class Reader:
         at = scalar(fields[kind])
         if kind == "markov":
             self.cohorts = True
-            cohort = read_cohort(fields, at, self.scope, self.ledger)
+            cohort = read_cohort(fields, place, self.scope, self.ledger)
             self.used |= cohort.names
             return model.Node("markov", at.text, [Branch("", {})], at, cohort=cohort)
         if kind == "decision":

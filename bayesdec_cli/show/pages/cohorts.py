@@ -47,7 +47,9 @@ def _method(trace: Trace) -> str:
     elif len({*rates.values()}) == 1:
         discounted = f"Amounts are discounted at {min(rates.values())}"
     else:
-        discounted = f"The discount is {listing(f'{rate} for {key}' for key, rate in rates.items())}"
+        discounted = (
+            f"The discount is {listing(f'{rate} for {key}' for key, rate in rates.items())}"
+        )
     followed = f"Followed for {counted(trace.cycles, 'cycle')} and counted {_COUNTED[trace.count]}"
     return f"{followed}. {discounted}."
 
