@@ -409,7 +409,7 @@ class CohortTrace:
         except ProblemError as error:
             fault = error.faults[0]
             when = f"in cycle {cycle[0]:.0f}, " if self.timed_among(one.numbers) else ""
-            error.faults = [fault._replace(message=when + fault.message, cases=failed.any(axis=0))]
+            error.faults = [fault._replace(message=when + fault.message)]
             raise
 
     def check_one_off(self, shares: Array) -> None:
@@ -436,8 +436,8 @@ class CohortTrace:
         return ProblemError(
             f"{cause}, which the half-cycle count would shrink",
             self.cohort.states[state].place,
-            f"for a one-off amount, write 'on_entry: {{{key}: ...}}' in the state, or put it on the "
-            "branch above; to have it counted by halves, write 'count: half' beside 'markov', as "
+            f"for a one-off amount, write 'on_entry: {{{key}: ...}}' in the state, or put it on "
+            "the branch above; to have it counted by halves, write 'count: half' beside 'markov', as "
             "'bayesdec convert' does",
             self.cohort.stating_count,
         )

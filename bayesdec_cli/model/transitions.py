@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesdec_cli.model.arrays import Array
 
-# Stands for an infinite rate: those who wait for it have a chance of 1e-14 of a move by a rate of 1.
+# Stands for an infinite rate: a rate of 1 beside it takes about 1e-14 of the state.
 INSTANT = 2.0**46
 # With more cases than this, a loop over the moves costs less than copies of the shares for them.
 _WIDE = 1_000
