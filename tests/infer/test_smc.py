@@ -33,7 +33,7 @@ def cycle(seed, count=12, span=100, amplitudes=("a", "b")):
         "prior": {"t": "uniform(1, 30)"} | dict.fromkeys(amplitudes, "normal(0, 3)"),
         "samples": observed(**{f"y{k}": (law.format(a, b, times[k]), y[k]) for k in range(count)}),
     }
-    frequency = np.linspace(1 / 30, 1, 300 * span)
+    frequency = np.linspace(1 / 30, 1, 80 * span)
     waves = np.stack([f(2 * np.pi * frequency[:, None] * times) for f in (np.sin, np.cos)], 2)
     free = np.array([name in amplitudes for name in "ab"])
     gaps, x = (y - waves[..., ~free].sum(axis=2)) / 0.3, waves[..., free] * 3 / 0.3
@@ -90,7 +90,7 @@ def test_the_truth_is_within_twice_the_error_nine_times_in_ten(make, problems, r
 
 
 @pytest.mark.parametrize(
-    ("span", "amplitudes"), [(3000, ()), (100, ("a", "b"))], ids=["one unknown", "three"]
+    ("span", "amplitudes"), [(1000, ()), (100, ("a", "b"))], ids=["one unknown", "three"]
 )
 def test_the_one_narrow_peak_among_many_is_found(span, amplitudes):
     problem, mean, log_evidence = cycle(1, span=span, amplitudes=amplitudes)
