@@ -28,7 +28,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError
 
 R = TypeVar("R")
 
@@ -317,7 +317,7 @@ def _revised_simplex(
         inverse, values = _less(inverse, np.outer(steps, pivot)), values - steps * rise
         inverse[row], values[row], basis[row] = pivot, rise, entering
     hint = "bring the largest losses within about 1e9 times the differences that matter"
-    raise ProblemError("rounding hides the minimax mixture", hint=hint)
+    raise ConvergenceError("rounding hides the minimax mixture", hint=hint)
 
 
 def _less(left: Array, right: Array) -> Array:

@@ -1,8 +1,15 @@
-"""The admissible rules, grown outcome by outcome as a pruned Minkowski sum.
+"""The admissible rules of a table, by incremental pruning (Cassandra, Littman and Zhang, 1997).
 
 A rule is admissible just when it is Bayes for a prior that is positive in every state (Arrow,
-Barankin and Blackwell, 1953), and then so is each of its parts. Each part carries the region of
-priors for which it is Bayes; when that is empty, it goes, with all the rules that would hold it.
+Barankin and Blackwell, 1953), and then so is each of its parts. The risks of the rules that start
+with an experiment are a Minkowski sum over its outcomes x,
+
+    V = c + P(x1 | .) V(x1) + P(x2 | .) V(x2) + ...,
+
+and prune(A + B + C) = prune(prune(A + B) + C), so the sum is pruned after each outcome. Each
+partial sum carries the polyhedron of priors for which it is Bayes. When that holds no positive
+prior, the sum goes, with all the rules that would contain it. What is left is every admissible
+rule, ties included. Their risks are the alpha vectors of a POMDP.
 """
 
 from collections.abc import Sequence
@@ -27,8 +34,9 @@ from bayesdec_cli.model.table import RULE_DEPTH
 ADMISSIBLE = Limit("admissible rules", 500_000)
 SEARCH = Limit("comparisons to find which rules are admissible", 5_000_000_000)
 _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list none"
+# A smaller likelihood ratio is too near the least float for a prior to make up for it.
 _RAREST = 1e-305
-# With more states, a region has too many corners.
+# With more states, a region has too many vertices.
 _MOST_STATES = 4
 # For each outcome an estimate tries so many candidates, or fewer where they take more than so many
 # comparisons. It may be too high by this factor.
@@ -43,7 +51,7 @@ _OVERHEAD = 500_000
 
 
 class AdmissibleRules(NamedTuple):
-    """`risks` and witness `priors` are [rule, state].
+    """`risks`, and the `priors` that make each rule Bayes, are [rule, state].
 
     With two states, `ranges` [rule, 2] bound the first one's probability where a rule is Bayes.
     """
@@ -63,6 +71,8 @@ class _Step(NamedTuple):
 
 
 class _Kept(NamedTuple):
+    """The `risks` [rule, state] that survive pruning, and the region where each is Bayes."""
+
     risks: Array
     regions: Regions
 
@@ -71,9 +81,17 @@ class _Kept(NamedTuple):
 
 
 def admissible_rules(space: RuleSpace, effort: float = 1.0) -> AdmissibleRules:
-    """`effort` is the share of each limit after which to give up.
+    """Every admissible rule, in the order of `first_rules`.
 
-    A refusal gives the size that the search had reached or foreseen, and the whole may be larger.
+    Parameters
+    ----------
+    effort
+        The share of each limit after which to give up.
+
+    Raises
+    ------
+    LimitError
+        With the size that the search had reached or estimated. The whole may be larger.
     """
     RULE_DEPTH.check(len(space.levels) - 1, space.table.place, _HINT)
     _check_tails(space)
@@ -96,14 +114,16 @@ def _check_tails(space: RuleSpace) -> None:
         for name, cost, chances in zip(names, costs, space.likelihoods, strict=True):
             if not cost and (chances[chances > 0] < EQUAL_RISKS).any():
                 raise ProblemError(
-                    f"'{name}' is free and has outcomes rarer than {EQUAL_RISKS:g}, so rounding would "
-                    "decide whether another experiment dominates some of its rules",
+                    f"'{name}' is free and has outcomes rarer than {EQUAL_RISKS:g}, so rounding "
+                    "would decide whether another experiment dominates some of its rules",
                     place,
                     f"give '{name}' a cost, however small",
                 )
 
 
 class _IncrementalPruning:
+    """Works back through the lattice of evidence, once for each set of nodes that are alike."""
+
     def __init__(self, space: RuleSpace, effort: float) -> None:
         self._space, self._effort = space, effort
         kind = VertexRegions if space.states <= _MOST_STATES else HalfspaceRegions
@@ -131,8 +151,14 @@ class _IncrementalPruning:
         limit = narrowed(ADMISSIBLE, 200, outcomes + self._space.states)
         limit.check(count / self._effort, self._space.table.place, _HINT)
 
-    def _foresee(self, regions: Regions, count: int, rest: Sequence[_Step], outcomes: int) -> None:
-        """Refuse hopeless work early, by following a sample of the parts to the end."""
+    def _estimate_size(
+        self, regions: Regions, count: int, rest: Sequence[_Step], outcomes: int
+    ) -> None:
+        """Refuse too many rules early, by following a sample of the partial sums to the end.
+
+        This is Knuth's (1975) estimate of the size of a search tree. Counting alone would take
+        as long to refuse as the largest list takes to find.
+        """
         rng, estimate = np.random.default_rng(0), count / _DOUBT
         for options, weight, _ in rest:
             self._afford(estimate * regions.effort(len(options)))
@@ -218,7 +244,7 @@ class _IncrementalPruning:
         risks, regions = np.full((1, space.states), space.charges[fork.experiment]), self._whole
         kind = np.min_scalar_type(max(map(len, children)))
         trail: list[tuple[Array, Array]] = []
-        foreseen = 0
+        estimated = 0
         for options, weight, chance in (
             track(steps, "finding admissible rules") if depth == 0 else steps
         ):
@@ -229,9 +255,9 @@ class _IncrementalPruning:
                 earlier = np.zeros_like(option)
             else:
                 self._afford(len(risks) * regions.effort(len(options)))
-                if pairs > 4 * max(foreseen, len(options) * _sample_size(regions, len(options))):
-                    self._foresee(regions, len(risks), steps[len(trail) :], len(steps))
-                    foreseen = pairs
+                if pairs > 4 * max(estimated, len(options) * _sample_size(regions, len(options))):
+                    self._estimate_size(regions, len(risks), steps[len(trail) :], len(steps))
+                    estimated = pairs
                 regions, earlier, option = regions.split(options, weight)
             risks = risks.take(earlier, 0) + (chance * options).take(option, 0)
             trail.append((earlier.astype(np.min_scalar_type(pairs)), option.astype(kind)))

@@ -1,4 +1,14 @@
-"""Whether a mixture dominates a rule: just when no positive prior makes it Bayes."""
+"""Whether a mixture of rules dominates a rule, by Farkas's lemma.
+
+For a rule with risks r, among finitely many rivals with risks q_j, just one of these holds (Arrow,
+Barankin and Blackwell, 1953; Ferguson, 1967, chapter 2):
+
+    some prior p > 0 has p . r <= p . q_j for every j: the rule is Bayes, and so admissible;
+    some mixture w has sum_j w_j q_j <= r in every state, and < in one: it is dominated.
+
+One linear program gives either the prior or the mixture, so each verdict comes with its proof.
+Rivals enter only as the Bayes rules of the priors tried, so they need not be listed.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -29,24 +39,35 @@ def listed_rivals(risks: Array) -> Rivals:
     return Rivals(lambda priors: (priors @ risks.T).argmin(axis=1), risks.__getitem__)
 
 
+# The most numbers in one step's arrays.
 _BLOCK = 2**22
+# Rules judged together. What dominates them then settles many others without a program.
 _BATCH = 512
 # A mixture that is better by such a share in every state is more convincing, so it is sought first.
 _MARGINS = (1e-2, 1e-6, 0.0)
 
 
 class Judgement(NamedTuple):
-    """Each rule's verdict is `plays[by[rule]]`: its witness prior, or what dominates it."""
+    """Each rule's verdict is `proofs[by[rule]]`: a prior for it, or what dominates it."""
 
     admissible: Array
     by: Array
-    plays: list[Mixture[int]]
+    proofs: list[Mixture[int]]
 
 
 def judge(risks: Array, rivals: Rivals) -> Judgement:
-    """Judge `risks` [rule, state], which are not negative, against all the `rivals`."""
+    """Judge `risks` [rule, state], which are not negative, against all the `rivals`.
+
+    Returns
+    -------
+    admissible : [rule]
+    by : [rule]
+        Each rule's index in `proofs`, since one mixture may dominate many.
+    proofs
+        Mixtures of the rivals, by number.
+    """
     admissible, by = np.zeros(len(risks), dtype=bool), np.full(len(risks), -1)
-    plays: list[Mixture[int]] = []
+    proofs: list[Mixture[int]] = []
     prices = start = _prices(risks)
     # What dominates a good rule dominates many worse ones.
     order = np.argsort(risks @ prices, kind="stable")
@@ -55,23 +76,23 @@ def judge(risks: Array, rivals: Rivals) -> Judgement:
     for batch in track(np.split(order, range(1, len(order), step)), "comparing rules"):
         if not len(batch := batch[by[batch] < 0]):
             continue
-        by[batch] = len(plays) + np.arange(len(batch))
+        by[batch] = len(proofs) + np.arange(len(batch))
         admissible[batch], verdicts = _verdicts(risks[batch], start, rivals)
-        if not plays and admissible[batch[0]]:
+        if not proofs and admissible[batch[0]]:
             start = verdicts[0].prior
-        plays += verdicts
+        proofs += verdicts
         if len(beaten := by[batch[~admissible[batch]]]):
-            mixed, waiting = np.array([plays[at].risk for at in beaten]), np.flatnonzero(by < 0)
+            mixed, waiting = np.array([proofs[at].risk for at in beaten]), np.flatnonzero(by < 0)
             cover = covering(risks[waiting], mixed)
             covered = (cover >= 0) & (risks[waiting] > (1 + ON_PLANE) * mixed[cover]).any(axis=1)
             by[waiting[covered]] = beaten[cover[covered]]
-    return Judgement(admissible, by, plays)
+    return Judgement(admissible, by, proofs)
 
 
 def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[Mixture[int]]]:
     """Which rules are admissible; for those, a Bayes rule for their prior, and else a mixture."""
     priors, left = np.tile(prices, (len(risks), 1)), np.arange(len(risks))
-    plays: dict[int, Mixture[int]] = {}
+    proofs: dict[int, Mixture[int]] = {}
     for margin in _MARGINS:
 
         def highest(cones: Array, at: Array, own: Array = (1 - margin) * risks[left]) -> Normals:
@@ -83,14 +104,14 @@ def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[
             if not prior.any():
                 used = np.flatnonzero(weights)[planes[weights > 0].argsort()]
                 shares, rules = weights[used] / weights.sum(), planes[used]
-                plays[rule] = Mixture(shares, rules.tolist(), shares @ rivals.risks(rules), prior)
+                proofs[rule] = Mixture(shares, rules.tolist(), shares @ rivals.risks(rules), prior)
         priors[left] = found.priors
         if not len(left := left[found.priors.any(axis=1)]):
             break
     else:
         for rule, best in zip(left.tolist(), rivals.best(priors[left]).tolist(), strict=True):
-            plays[rule] = Mixture(np.ones(1), [best], risks[rule], priors[rule])
-    return np.asarray(priors.any(axis=1)), [plays[rule] for rule in range(len(risks))]
+            proofs[rule] = Mixture(np.ones(1), [best], risks[rule], priors[rule])
+    return np.asarray(priors.any(axis=1)), [proofs[rule] for rule in range(len(risks))]
 
 
 def _prices(risks: Array) -> Array:

@@ -24,7 +24,7 @@ class Dominators(NamedTuple):
 class Listed(LongList):
     """The first rules of `rules`, one for each of `risks` [rule, state].
 
-    `witness` is each one's row of `priors`, or -1 where it is dominated. With two states,
+    `prior_rows` is each one's row of `priors`, or -1 where it is dominated. With two states,
     `ranges` has beside each prior the least and greatest probability of the first state for
     which the rule is Bayes. `names` are the user's.
     """
@@ -34,14 +34,14 @@ class Listed(LongList):
         space: RuleSpace,
         rules: Rules,
         risks: Array,
-        witness: Array,
+        prior_rows: Array,
         priors: Array,
         ranges: Array | None = None,
         find_dominators: Callable[[], Dominators] | None = None,
     ) -> None:
         self.space, self.rules, self.risks = space, rules, risks
-        self.witness, self.priors, self.ranges = witness, priors, ranges
-        self._find_dominators = find_dominators or (lambda: Dominators(witness, []))
+        self.prior_rows, self.priors, self.ranges = prior_rows, priors, ranges
+        self._find_dominators = find_dominators or (lambda: Dominators(prior_rows, []))
         self.names: dict[int, str] = {}
 
     @cached_property
@@ -91,9 +91,9 @@ class Listed(LongList):
         if space.prior is not None:
             means = space.mean_amounts(risks, space.prior).tolist()
         entries = [*map(keyed, self._speller(self.rules, which))]
-        witness = self.witness[which]
-        priors = iter(self.priors[witness[witness >= 0]].tolist())
-        by = np.where(witness < 0, self.dominators.by[which], -1).tolist()
+        prior_rows = self.prior_rows[which]
+        priors = iter(self.priors[prior_rows[prior_rows >= 0]].tolist())
+        by = np.where(prior_rows < 0, self.dominators.by[which], -1).tolist()
         mixtures = self._mixtures
         for entry, risk, mean, beaten in zip(entries, amounts.tolist(), means, by, strict=True):
             entry["risk"] = dict(zip(states, risk, strict=False))

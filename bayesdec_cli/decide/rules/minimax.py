@@ -1,6 +1,16 @@
-"""The least worst risk, or regret, that a table's rules allow.
+"""Minimax and minimax-regret rules of a table.
 
-The one rule with the least worst risk: by listing all, or else by an integer program.
+Both make the greatest excess of risk over a target least,
+
+    min over rules d of  max over states s of  R(s, d) - target(s),
+
+where the target is level for minimax (Wald, 1950), and each state's least loss for regret (Savage,
+1951). For mixtures this is the game of `games`, with backward induction as the best response. An
+answer stands only if it is admissible, and its worst case meets the Bayes risk of nature's prior,
+which no rule can beat. One that fails either test is found again in 60 digits.
+
+One pure rule is found by listing all where they are few, and otherwise by an integer program on
+the flow of histories through the lattice of evidence.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,14 +24,17 @@ from bayesdec_cli.decide.games import Game, Mixture, solve_game, solve_game_prec
 from bayesdec_cli.decide.rules.admissibility import judge_against_all
 from bayesdec_cli.decide.rules.space import Rules, RuleSpace, WeightedRule, first_rules
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import Limit, ProblemError
+from bayesdec_cli.model.errors import ConvergenceError, Limit
 from bayesdec_cli.model.numerics import find_root
 
-# The shares of the value, and of the terms it comes from, by which a proof may be off.
-_OF_VALUE = 1e-8
-_OF_TERMS = 1e-13
+# The duality gap allowed: a share of the value, which is 100 times HiGHS's tolerance, plus a share
+# of the terms that it comes from, which is their rounding.
+_GAP_OF_VALUE = 1e-8
+_GAP_OF_TERMS = 1e-13
 # A state with a smaller share of nature's prices may owe it to the simplex method's tolerance.
 _POSITIVE = 1e-8
+# Two rules tie for nature's prior within this share of the terms in which they differ.
+_TIED_FOR_PRIOR = 1e-5
 
 
 def worst_case(space: RuleSpace, risk: Array, regret: bool) -> Array:
@@ -30,8 +43,8 @@ def worst_case(space: RuleSpace, risk: Array, regret: bool) -> Array:
     return np.asarray(losses[(losses - 1e-15 * np.abs(space.least_loss)).argmax()])
 
 
-def target_of(space: RuleSpace, regret: bool, safest: Callable[[Array], Array]) -> Array:
-    """The risks over which the greatest excess is to be least; `safest(target)` makes it so."""
+def target_of(space: RuleSpace, regret: bool, least_excess: Callable[[Array], Array]) -> Array:
+    """The target [state]. For any other, `least_excess` gives the risks that exceed it least."""
     if not regret:
         return space.floor.max() - space.floor
     if space.table.utility is None:
@@ -43,14 +56,25 @@ def target_of(space: RuleSpace, regret: bool, safest: Callable[[Array], Array]) 
         return space.scoring.continued(space.least_loss + bound) - space.floor
 
     def excess(bound: Array) -> float:
-        return (safest(target(bound)) - target(bound)).max()
+        return (least_excess(target(bound)) - target(bound)).max()
 
     low = worst_case(space, np.zeros(space.states), True)
-    return target(find_root(excess, low, worst_case(space, safest(target(low)), True), rtol=1e-13))
+    return target(
+        find_root(excess, low, worst_case(space, least_excess(target(low)), True), rtol=1e-13)
+    )
 
 
 def minimax_mixture(space: RuleSpace, regret: bool = False) -> Mixture[Array]:
-    """An admissible minimax mixture, with the least favourable prior."""
+    """An admissible minimax mixture, with the least favourable prior.
+
+    Returns
+    -------
+    weights : [rule]
+        At most as many as there are states.
+    rules
+        Each is known by a prior [state] for which `space.respond` finds it.
+    risk, prior : [state]
+    """
     origin = 0.0 if regret else space.floor.max()
     target = target_of(space, regret, lambda target: _certified_minimax(space, target, origin).risk)
     return _certified_minimax(space, target, origin)
@@ -63,45 +87,49 @@ def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> Mixtur
     game = Game[Array](np.maximum(unit, np.abs(target)), unit)
     game.set_target(target)
     finest = min(ends.min(where=ends > 0, initial=unit) for ends in space.ends)
-    with suppress(ProblemError):
-        play = solve_game(space.best_response, game)
-        priors, least = play.rules, play.prior @ (space.least_risk(play.prior) - target)
-        for best in _admissible(space, game, play, target):
+    with suppress(ConvergenceError):
+        found = solve_game(space.best_response, game)
+        priors, least = found.rules, found.prior @ (space.least_risk(found.prior) - target)
+        for best in _admissible(space, game, found, target):
             excess = (best.risk - target).max()
             value = max(min(abs(excess + origin), abs(excess + target.min())), finest)
-            if excess - least <= _OF_VALUE * value + _OF_TERMS * (play.prior @ best.risk):
-                return best._replace(prior=play.prior)
+            if excess - least <= _GAP_OF_VALUE * value + _GAP_OF_TERMS * (found.prior @ best.risk):
+                return best._replace(prior=found.prior)
     return solve_game_precisely(space.least_risk, target, priors)
 
 
 def _admissible(
-    space: RuleSpace, game: Game[Array], play: Mixture[Array], target: Array
+    space: RuleSpace, game: Game[Array], found: Mixture[Array], target: Array
 ) -> Iterator[Mixture[Array]]:
-    """Admissible mixtures that are about as safe as `play`, the cheapest to find first."""
-    prices, single = play.prior * game.scale, len(play.rules) == 1
-    if prices.min() > _POSITIVE * prices.sum() and _is_bayes(space, play):
-        yield play
-    if single and judge_against_all(space, play.risk[None])[0].admissible[0]:
-        yield play
+    """Admissible mixtures that are about as good as `found`, the cheapest to find first."""
+    prices, single = found.prior * game.scale, len(found.rules) == 1
+    if prices.min() > _POSITIVE * prices.sum() and _is_bayes(space, found):
+        yield found
+    if single and judge_against_all(space, found.risk[None])[0].admissible[0]:
+        yield found
     # A state that nature never plays may be left with more risk than it need have.
-    with suppress(ProblemError):
-        game.stay_within(target + (play.risk - target).max())
+    with suppress(ConvergenceError):
+        game.stay_within(target + (found.risk - target).max())
         if _is_bayes(space, better := solve_game(space.best_response, game)):
             yield better
-    if not single and judge_against_all(space, play.risk[None])[0].admissible[0]:
-        yield play
+    if not single and judge_against_all(space, found.risk[None])[0].admissible[0]:
+        yield found
 
 
-def _is_bayes(space: RuleSpace, play: Mixture[Array]) -> bool:
+def _is_bayes(space: RuleSpace, found: Mixture[Array]) -> bool:
     """Whether each rule of the mixture is so for its prior, judged by where they differ."""
-    gaps = np.array([space.least_risk(rule) for rule in play.rules]) - space.least_risk(play.prior)
-    doubt = 1e-5 * np.abs(gaps) + _OF_TERMS * play.risk
-    return bool(((gaps - doubt) @ play.prior <= 0).all())
+    gaps = np.array([space.least_risk(rule) for rule in found.rules]) - space.least_risk(
+        found.prior
+    )
+    doubt = _TIED_FOR_PRIOR * np.abs(gaps) + _GAP_OF_TERMS * found.risk
+    return bool(((gaps - doubt) @ found.prior <= 0).all())
 
 
 CHOICES = Limit("choices in the search for one minimax rule", 100_000)
 _HINT = "without --pure, the minimax mixture is found quickly"
+# So many risks, of all rules in all states, are listed in under a second.
 _MOST_LISTED = 10_000_000
+# Branch and bound stops here, and its best rule is then not `proven`.
 _MOST_NODES = 10_000
 _MOST_TIES = 100
 
@@ -117,6 +145,7 @@ class PureMinimax(NamedTuple):
 
 
 def minimax_rule(space: RuleSpace, regret: bool) -> PureMinimax:
+    """The pure rule whose worst risk, or regret, is least. No other pure rule dominates it."""
     if space.count is not None and space.count * space.states <= _MOST_LISTED:
         return _by_listing(space, space.count, regret)
     search = _IntegerProgram(space, regret)

@@ -1,20 +1,21 @@
-"""Convex regions of priors, by their corners, many at a time.
+"""Polyhedra of priors: the regions in which each of many rules is Bayes.
 
-Cutting is the double description method. A corner on a cutting plane counts as inside, as if each
-plane lay a little further out than all before it. So a region that is flat survives, and yet each
-corner is on exactly states - 1 planes, and two corners share an edge when they differ in one.
+A rule with risks r is no worse than a rival with risks q for the priors p with p . (r - q) <= 0.
+So the priors for which it is Bayes form a polyhedron, and it is admissible just when that holds
+a prior that is positive in every state. Thousands are cut at once, in one of two forms.
 
-Every test is relative, so that neither units nor likelihoods of 1e-100 disturb it.
+`VertexRegions` holds their vertices, and cuts them by the double description method (Motzkin,
+Raiffa, Thompson and Thrall, 1953). A vertex on a cutting plane counts as inside, as if each plane
+lay a little further out than all before it. So a region that is flat survives, and yet each vertex
+is on exactly states - 1 planes, and two vertices share an edge when they differ in one.
 
-A positive prior below each of some planes through the origin, or the proof that there is none.
+`HalfspaceRegions` holds their planes and one prior inside, for states so many that the vertices
+would be too many. `positive_priors` finds that prior by the dual simplex method (Lemke, 1954), or
+proves by Farkas's lemma that there is none. It steps through all its small programs together,
+where HiGHS would take them one at a time.
 
-The dual simplex method steps through thousands of these small programs at once. Every test is
-relative to the terms of its own sum, so priors of any ratio are within reach.
-
-Regions of priors by their planes and one prior inside, for many states.
-
-It serves as `Corners` does, where those would be too many, at the cost of a small linear program
-for each candidate.
+Every test is relative to the terms of its own sum, so that neither units nor likelihoods of 1e-100
+disturb it, and priors of any ratio are within reach.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +26,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from bayesdec_cli.model.arrays import Array
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.model.errors import ConvergenceError
 
 
 class Regions(Protocol):
@@ -51,13 +52,17 @@ class Regions(Protocol):
         """What is left where no rival beats a region's `own` risk, and those regions' indices."""
 
 
-# Risks closer than EQUAL are equal; a corner is on a plane within ON of the terms' sizes.
+# Risks that differ by a smaller share are equal: a sum over thousands of outcomes rounds so much.
 EQUAL_RISKS = 1e-12
+# A prior is on a plane within this share of the terms' sizes, since each cut rounds it again.
 ON_PLANE = 1e-10
+# The share of two risks that their difference may owe to rounding.
 _ROUNDING = 1e-14
 # Beyond this margin, comparing two Bayes risks needs no care.
 _CLEAR = 1e-8
-FEW_RIVALS = 16
+# So many rivals each get a plane. Among more, only those that prove strongest do.
+_FEW_RIVALS = 16
+# The most numbers in one step's arrays, which so stay in the cache.
 _VERTEX_CELLS = 2**20
 
 # Planes are named at random, so that the sum of their names names an edge.
@@ -66,9 +71,9 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class VertexRegions(NamedTuple):
-    """`corners` [corner, state] and their `planes` [corner, state - 1], region after region."""
+    """`vertices` [vertex, state] and their `planes` [vertex, state - 1], region after region."""
 
-    corners: Array
+    vertices: Array
     planes: Array
     sizes: Array
 
@@ -90,22 +95,22 @@ class VertexRegions(NamedTuple):
         sizes = self.sizes[which]
         rows = np.repeat(self.starts[which] - (np.cumsum(sizes) - sizes), sizes)
         rows += np.arange(len(rows))
-        return VertexRegions(self.corners.take(rows, 0), self.planes.take(rows, 0), sizes)
+        return VertexRegions(self.vertices.take(rows, 0), self.planes.take(rows, 0), sizes)
 
     def scaled(self, factors: Array) -> "VertexRegions":
-        corners = self.corners * factors
-        return self._replace(corners=corners / corners.sum(axis=1, keepdims=True))
+        vertices = self.vertices * factors
+        return self._replace(vertices=vertices / vertices.sum(axis=1, keepdims=True))
 
     def centres(self) -> Array:
-        return np.add.reduceat(self.corners, self.starts) / self.sizes[:, None]
+        return np.add.reduceat(self.vertices, self.starts) / self.sizes[:, None]
 
     def extents(self) -> Array:
         """The least and the greatest probabilities, as [region, state, 2]."""
-        bounds = [end.reduceat(self.corners, self.starts) for end in (np.minimum, np.maximum)]
+        bounds = [end.reduceat(self.vertices, self.starts) for end in (np.minimum, np.maximum)]
         return np.stack(bounds, axis=-1)
 
     def effort(self, options: float) -> float:
-        return options * self.corners.shape[1] ** 2
+        return options * self.vertices.shape[1] ** 2
 
     def split(self, risks: Array, weight: Array) -> tuple["VertexRegions", Array, Array]:
         region, option = self._candidates(risks * weight)
@@ -117,7 +122,7 @@ class VertexRegions(NamedTuple):
 
     def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple["VertexRegions", Array]:
         left, index = self, np.arange(len(own))
-        if len(rivals) <= FEW_RIVALS:
+        if len(rivals) <= _FEW_RIVALS:
             for rival in rivals:
                 left, kept, _ = left._cut(own[index], rival, weight)
                 index = index[kept]
@@ -136,28 +141,28 @@ class VertexRegions(NamedTuple):
         """Pairs of a region and an option, less those where another is clearly better all over."""
         starts, centres = self.starts, self.centres()
         margin = _CLEAR * np.abs(risks)
-        step = max(1, _VERTEX_CELLS * len(starts) // (len(risks) * len(self.corners)))
+        step = max(1, _VERTEX_CELLS * len(starts) // (len(risks) * len(self.vertices)))
         found = []
         for first in range(0, len(starts), step):
             sizes, offsets = self.sizes[first : first + step], starts[first : first + step]
-            corners = self.corners[offsets[0] : offsets[-1] + sizes[-1]]
+            vertices = self.vertices[offsets[0] : offsets[-1] + sizes[-1]]
             best = (centres[first : first + step] @ risks.T).argmin(axis=1)
-            bar = _dot(corners, np.repeat((risks + margin)[best], sizes, axis=0))
-            close = (risks - margin) @ corners.T <= bar
+            bar = _dot(vertices, np.repeat((risks + margin)[best], sizes, axis=0))
+            close = (risks - margin) @ vertices.T <= bar
             option, region = np.nonzero(np.logical_or.reduceat(close, offsets - offsets[0], 1))
             found.append((first + region, option))
         region, option = map(np.concatenate, zip(*found, strict=True))
         return region, option
 
     def _strongest(self, own: Array, rivals: Array, weight: Array) -> Array:
-        """For each region, the rival that beats it by most at some corner."""
+        """For each region, the rival that beats it by most at some vertex."""
         step, weighted = max(1, _VERTEX_CELLS // len(rivals)), (rivals * weight).T
-        blocks = range(0, len(self.corners), step)
+        blocks = range(0, len(self.vertices), step)
         best = np.concatenate(
-            [(self.corners[at : at + step] @ weighted).argmin(1) for at in blocks]
+            [(self.vertices[at : at + step] @ weighted).argmin(1) for at in blocks]
         )
         normal, slack = indifference_plane(np.repeat(own, self.sizes, axis=0), rivals[best], weight)
-        lead = _dot(self.corners, normal - slack)
+        lead = _dot(self.vertices, normal - slack)
         return best[np.lexsort((-lead, self._owners()))[self.starts]]
 
     def _owners(self) -> Array:
@@ -167,7 +172,7 @@ class VertexRegions(NamedTuple):
         """The regions left by one rival each, their indices, and whether each has changed."""
         count, owner = len(own), self._owners()
         normal, slack = indifference_plane(own, rival, weight)
-        height, margin = _dot(self.corners, normal[owner]), _dot(self.corners, slack[owner])
+        height, margin = _dot(self.vertices, normal[owner]), _dot(self.vertices, slack[owner])
         outside = height > margin
         changed = np.bincount(owner[outside], minlength=count) > 0
         if not changed.any():
@@ -175,8 +180,8 @@ class VertexRegions(NamedTuple):
         inner, side, outer = self._crossings(owner, changed[owner] & ~outside, outside)
         depth = np.where(height[inner] < -margin[inner], -height[inner], 0.0)
         rise = height[outer]
-        fresh = (rise / (rise + depth))[:, None] * self.corners[inner]
-        fresh += (depth / (rise + depth))[:, None] * self.corners[outer]
+        fresh = (rise / (rise + depth))[:, None] * self.vertices[inner]
+        fresh += (depth / (rise + depth))[:, None] * self.vertices[outer]
         planes = self.planes[inner]
         planes[np.arange(len(inner)), side] = _name(64)
         owner = np.concatenate([owner[~outside], owner[inner]])
@@ -184,7 +189,7 @@ class VertexRegions(NamedTuple):
         sizes = np.bincount(owner, minlength=count)
         kept = np.flatnonzero(sizes)
         left = VertexRegions(
-            np.concatenate([self.corners[~outside], fresh]).take(order, 0),
+            np.concatenate([self.vertices[~outside], fresh]).take(order, 0),
             np.concatenate([self.planes[~outside], planes]).take(order, 0),
             sizes[kept],
         )
@@ -194,9 +199,9 @@ class VertexRegions(NamedTuple):
     def _crossings(self, owner: Array, inside: Array, outside: Array) -> tuple[Array, Array, Array]:
         """The edges that a cut crosses: the inner end, the plane it leaves, and the outer end."""
 
-        def edges(corners: Array) -> Array:
-            planes = self.planes[corners]
-            whole = planes.sum(axis=1) + owner[corners].astype(np.uint64) * _ODD
+        def edges(vertices: Array) -> Array:
+            planes = self.planes[vertices]
+            whole = planes.sum(axis=1) + owner[vertices].astype(np.uint64) * _ODD
             return (whole[:, None] - planes).ravel()
 
         inner, outer = np.flatnonzero(inside), np.flatnonzero(outside)
@@ -207,14 +212,29 @@ class VertexRegions(NamedTuple):
         first, second = np.sort([order[pairs], order[pairs + 1]], axis=0)
         inner_edges = len(inner) * sides
         crossing = np.flatnonzero((first < inner_edges) & (second >= inner_edges))
-        # In the order of the corners, the result does not depend on the planes' names.
+        # In the order of the vertices, the result does not depend on the planes' names.
         crossing = crossing[np.argsort(first[crossing])]
         first, second = first[crossing], second[crossing] - inner_edges
         return inner[first // sides], first % sides, outer[second // sides]
 
 
 def indifference_plane(own: Array, rival: Array, weight: Array) -> tuple[Array, Array]:
-    """The normal of the plane where two risks tie, and the doubt in each of its terms."""
+    """The plane of the priors for which two rules tie.
+
+    Parameters
+    ----------
+    own, rival : [pair, state]
+        Their risks.
+    weight : [state]
+        The likelihood of the evidence so far.
+
+    Returns
+    -------
+    normal : [pair, state]
+        Priors below the plane favour `own`.
+    doubt : [pair, state]
+        What rounding may have added to each term.
+    """
     gap, size = own - rival, np.abs(own) + np.abs(rival)
     weight = weight * (np.abs(gap) > EQUAL_RISKS * size)
     return gap * weight, (ON_PLANE * np.abs(gap) + _ROUNDING * size) * weight
@@ -224,6 +244,7 @@ def _dot(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->i", left, right)
 
 
+# Far more pivots than any program needs, unless rounding makes it cycle.
 _STEPS_A_STATE = 500
 
 # Planes, as their normals [plane, state] and their numbers.
@@ -277,15 +298,22 @@ class _Edges(NamedTuple):
 def positive_priors(starts: Array, highest: Separator) -> Feasibility:
     """Add as little as possible to each of the priors `starts`, to bring it into its cone.
 
-    `highest(cones, priors)` gives a plane that each prior is above, if there is any.
-    The search stands at a corner of the `planes` met so far, from which edges lead away, and
+    A cone is the priors below some planes through the origin, which need never be listed.
+    The search stands at a vertex of the `planes` met so far, from which edges lead away, and
     follows the cheapest one that reaches the new plane.
+
+    Parameters
+    ----------
+    starts : [cone, state]
+        Positive priors.
+    highest
+        For some cones' indices and a prior for each, the plane that it is furthest above.
     """
     with suppress(FloatingPointError), np.errstate(over="raise"):
         if found := _dual_simplex(starts, highest):
             return found
     hint = "the losses or the likelihoods may span too many powers of ten"
-    raise ProblemError("rounding hides which rules are admissible", hint=hint)
+    raise ConvergenceError("rounding hides which rules are admissible", hint=hint)
 
 
 def _dual_simplex(starts: Array, highest: Separator) -> Feasibility | None:
@@ -339,6 +367,7 @@ def _violation(normals: Array, priors: Array) -> Array:
     return np.asarray(terms.sum(axis=1) / np.maximum(np.abs(terms).sum(axis=1), 1e-320))
 
 
+# The most numbers in the arrays of one batch of programs.
 _PROGRAM_CELLS = 2**18
 
 
@@ -352,15 +381,15 @@ class _BayesAmong(NamedTuple):
 
 
 class HalfspaceRegions(NamedTuple):
-    """A region is below its `sides` [region, side] among `planes`, and wins its `contests`.
+    """A region is below its `sides` [region, side] among `planes`, and Bayes in its `comparisons`.
 
-    The first plane bounds nothing. A contest has too many planes to hold them.
+    The first plane bounds nothing. A comparison has too many planes to hold them.
     """
 
     priors: Array
     planes: Array
     sides: Array
-    contests: Sequence[_BayesAmong] = ()
+    comparisons: Sequence[_BayesAmong] = ()
 
     @classmethod
     def whole(cls, states: int) -> "HalfspaceRegions":
@@ -371,25 +400,30 @@ class HalfspaceRegions(NamedTuple):
         priors = np.concatenate([part.priors for part in (self, *others)])
         width = max(part.sides.shape[1] for part in (self, *others))
         planes, sides = self.planes[:0], np.zeros((len(priors), width), dtype=np.int32)
-        contests, first = [], 0
+        comparisons, first = [], 0
         for part in (self, *others):
             rows = slice(first, first := first + len(part.priors))
             sides[rows, : part.sides.shape[1]] = part.sides + len(planes)
             planes = np.concatenate([planes, part.planes])
-            for contest in part.contests:
-                contests.append(contest._replace(which=np.full(len(priors), -1)))
-                contests[-1].which[rows] = contest.which
-        return HalfspaceRegions(priors, planes, sides, contests)
+            for comparison in part.comparisons:
+                comparisons.append(comparison._replace(which=np.full(len(priors), -1)))
+                comparisons[-1].which[rows] = comparison.which
+        return HalfspaceRegions(priors, planes, sides, comparisons)
 
     def take(self, which: Array) -> "HalfspaceRegions":
-        contests = [contest._replace(which=contest.which[which]) for contest in self.contests]
-        return HalfspaceRegions(self.priors[which], self.planes, self.sides[which], contests)
+        comparisons = [
+            comparison._replace(which=comparison.which[which]) for comparison in self.comparisons
+        ]
+        return HalfspaceRegions(self.priors[which], self.planes, self.sides[which], comparisons)
 
     def scaled(self, factors: Array) -> "HalfspaceRegions":
         priors = self.priors * factors
         priors /= priors.sum(axis=1, keepdims=True)
-        contests = [contest._replace(weight=contest.weight / factors) for contest in self.contests]
-        return HalfspaceRegions(priors, self.planes / factors, self.sides, contests)
+        comparisons = [
+            comparison._replace(weight=comparison.weight / factors)
+            for comparison in self.comparisons
+        ]
+        return HalfspaceRegions(priors, self.planes / factors, self.sides, comparisons)
 
     def centres(self) -> Array:
         return self.priors
@@ -402,31 +436,31 @@ class HalfspaceRegions(NamedTuple):
         count = len(risks)
         region, option = np.divmod(np.arange(len(self.priors) * count), count)
         pieces = self.take(region)
-        if count <= FEW_RIVALS:
+        if count <= _FEW_RIVALS:
             own, rival = np.nonzero(~np.eye(count, dtype=bool))
             planes = np.concatenate(
                 [self.planes, indifference_plane(risks[own], risks[rival], weight)[0]]
             )
             added = np.arange(len(self.planes), len(planes), dtype=np.int32)
             sides = np.hstack([pieces.sides, added.reshape(count, count - 1)[option]])
-            pieces, kept = pieces._replace(planes=planes, sides=sides)._inhabited()
+            pieces, kept = pieces._replace(planes=planes, sides=sides)._nonempty()
         else:
-            pieces, kept = pieces._winning(_BayesAmong(risks, risks, weight, option))
+            pieces, kept = pieces._bayes_among(_BayesAmong(risks, risks, weight, option))
         return pieces, region[kept], option[kept]
 
     def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple["HalfspaceRegions", Array]:
-        return self._winning(_BayesAmong(own, rivals, weight, np.arange(len(own))))
+        return self._bayes_among(_BayesAmong(own, rivals, weight, np.arange(len(own))))
 
-    def _winning(self, contest: _BayesAmong) -> tuple["HalfspaceRegions", Array]:
-        return self._replace(contests=[*self.contests, contest])._inhabited()
+    def _bayes_among(self, comparison: _BayesAmong) -> tuple["HalfspaceRegions", Array]:
+        return self._replace(comparisons=[*self.comparisons, comparison])._nonempty()
 
-    def _inhabited(self) -> tuple["HalfspaceRegions", Array]:
+    def _nonempty(self) -> tuple["HalfspaceRegions", Array]:
         """The regions that hold a positive prior, each with one, and their indices."""
         priors, (count, states) = self.priors.copy(), self.priors.shape
         widths = [
             states * min(states, 8),
             len(self.planes),
-            *[len(c.rivals) for c in self.contests],
+            *[len(c.rivals) for c in self.comparisons],
         ]
         step = max(64, _PROGRAM_CELLS // max(widths))
         for first in range(0, count, step):
@@ -442,7 +476,7 @@ class HalfspaceRegions(NamedTuple):
         shares = np.take_along_axis(heights / np.maximum(sizes, 1e-320), sides, axis=1)
         side = shares.argmax(axis=1)
         normal, worst = self.planes[sides[rows, side]], shares[rows, side]
-        for own, rivals, weight, which in self.contests:
+        for own, rivals, weight, which in self.comparisons:
             if len(mine := np.flatnonzero(which[regions] >= 0)):
                 strongest = rivals[((at[mine] * weight) @ rivals.T).argmin(axis=1)]
                 other = indifference_plane(own[which[regions[mine]]], strongest, weight)[0]

@@ -1,18 +1,17 @@
-"""All the rules of a table, held as its lattice of evidence and never as a list.
+"""All the decision rules of a table, held as its lattice of evidence and never as a list.
 
-A *risk* here is a score by state, given the evidence so far, less that state's `floor`. So risks
-are sums of terms of one sign, whose ties can be judged relative to their size.
+A rule d takes an action or runs an experiment at each node. Its risk in state s is
 
-Many rules at once, as indices into the rules that follow each outcome.
+    R(s, d) = L(s, a)                                 if it takes action a at once,
+    R(s, d) = c_e + sum_x P(x | s, e) R(s, d_x)       if it runs e, and follows d_x on outcome x.
 
-The scale on which a mixture of rules has the mean of their risks.
+For a prior p, backward induction on this gives a Bayes rule, which makes p . R(., d) least, in one
+pass over the lattice (Berger, 1985, chapter 7). That is `RuleSpace.respond`. Minimax, dominance and
+the charts need nothing else, so they serve any number of rules.
 
-That is the loss itself, or else minus the utility. Risks are reported as the sure losses that
-have the same score.
-
-Rules in their order: actions, then each experiment's, with the last outcome varying fastest.
-
-What pictures of the risk set show, found from Bayes rules and so for any number of rules.
+Risks are measured from each state's `floor`, on the `UtilityScale`. So they are sums of terms of
+one sign, whose ties can be judged relative to their size. `Rules` holds many rules at once, as
+indices into the rules that follow each outcome, and `first_rules` lists them in order.
 """
 
 from collections import deque
@@ -167,7 +166,10 @@ _WIDEST = 20
 
 
 class UtilityScale:
-    """For the `totals` that rules can end in."""
+    """The scale on which a mixture has the mean of its rules' risks: the loss, or minus utility.
+
+    It covers the `totals` that rules can end in. Risks are reported as certain equivalents.
+    """
 
     def __init__(self, attitude: Attitude, totals: Array, place: Place | None) -> None:
         self.attitude = attitude
@@ -208,6 +210,8 @@ NODES = Limit("sets of results in a table whose rules are compared", 2_000_000)
 BRANCHES = Limit("branches in the rules of a mixture or a sample", 1_000_000)
 # A larger count is not a number that readers of JSON can hold.
 _MOST_DIGITS = 300
+# A score within this share of its state's floor differs from it only by rounding.
+_ROUNDING = 1e-14
 
 
 class Fork(NamedTuple):
@@ -253,7 +257,7 @@ class RuleSpace:
         self.floor = np.min([level.min(axis=(0, 1)) for level in scores], axis=0)
         # An experiment that pays must not take a risk below zero, nor cancel it to rounding.
         self.floor += 2 * len(self.levels) * self.charges.min(initial=0)
-        noise = 1e-14 * np.abs(self.floor)
+        noise = _ROUNDING * np.abs(self.floor)
         gaps = [level - self.floor for level in scores]
         self.ends = [np.where((gap > noise) & (gap < np.inf), gap, 0.0) for gap in gaps]
         self.ends *= len(self.levels) // len(self.ends)
@@ -324,7 +328,18 @@ class RuleSpace:
         return found[::-1]
 
     def respond(self, prior: Array) -> tuple[Array, list[Array]]:
-        """The risk of a Bayes rule, and its option at each node: actions, then experiments."""
+        """The risk of a Bayes rule, and its option at each node: actions, then experiments.
+
+        Parameters
+        ----------
+        prior : [state]
+            It need not add up to 1, and negative weights seek high risks.
+
+        Returns
+        -------
+        risk : [state]
+        choices : for each level, [node]
+        """
         choices, later = [], np.zeros(0)
         for level, weight, ends in zip(
             self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
@@ -457,7 +472,10 @@ class RuleSpace:
 
 
 def first_rules(space: RuleSpace, count: int) -> tuple[Rules, Array]:
-    """At most `count` rules, and their risks [rule, state]."""
+    """At most `count` rules, and their risks [rule, state].
+
+    Actions come first, then each experiment's rules, with the last outcome varying fastest.
+    """
 
     @cache
     def first(depth: int, node: int, count: int) -> tuple[Rules, Array]:
@@ -505,7 +523,8 @@ _CHART_EFFORT = 1_000_000_000
 def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
     """The risks [rule, state] of the Bayes rules for weights from `first` to `last`, in order.
 
-    Each new one is sought where its neighbours tie. Negative weights reach the worst rules.
+    Each new one is sought where its neighbours tie, which is the dichotomic search of Aneja and
+    Nair (1979). Negative weights reach the worst rules.
     """
     found = {share: space.least_risk(first + share * (last - first)) for share in (0.0, 1.0)}
     gaps = deque([(0.0, 1.0)])
@@ -532,7 +551,7 @@ def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
 
 def convex_hull(space: RuleSpace) -> list[Array]:
     """The four arcs around a risk set of two states. The first is the admissible one."""
-    # Tilted inwards, so that each arc ends on a corner and not halfway along a side.
+    # Tilted inwards, so that each arc ends on a vertex and not halfway along a side.
     ends = np.array([[1, 1e-9], [1e-9, 1]])
     signs = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
     return [bayes_boundary(space, *(ends * sign)[:: sign.prod()]) for sign in signs]

@@ -1,4 +1,8 @@
-"""The rules of a table that no mixture of rules dominates."""
+"""The rules of a table that no mixture of rules dominates, as `rules.admissibility` finds them.
+
+Where they are too many and only some are asked for, those are the Bayes rules of random positive
+priors, each of which is admissible.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""The mixture of a table's rules, or the one rule, whose worst risk is least."""
+"""The result of `minimax` for a table: the mixture, or the one rule, whose worst risk is least.
+
+The methods are in `rules.minimax`. Here their answers are put into the file's own names and sign.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,9 @@
-"""Every pure rule of a table, with its risk in each state and what dominates it."""
+"""The risk set of a table: every pure rule, with its risk in each state and what dominates it.
+
+Its convex hull is the risks of all mixtures (Berger, 1985, section 5.2.4). A whole list is marked
+from the admissible rules, which `rules.admissibility` finds without it. The first few rules of a
+vast list are judged one by one instead, as in `rules.dominance`.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -24,7 +29,8 @@ _PLAINER = "text and --format csv say only whether each rule is dominated; or us
 _HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
 # Where only some rules are listed, judging each beats a long search for the admissible ones.
 _EFFORT = 0.05
-_HAIR = 3e-10
+# A few times the tolerance within which a prior is on a plane (`polyhedra.ON_PLANE`).
+_JUST_WORSE = 3e-10
 
 
 def risk_set(table: Table, limit: int | None = None) -> RiskSet:
@@ -47,14 +53,16 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
     mine = {name: space.own(rule) for name, rule in table.rules.items()}
     singles = [(Rules.of([share]), risk[None]) for share, risk in mine.values()]
     if found is None:
-        listed, *own = (_judged(space, *pair) for pair in [(rules, risks), *singles])
+        listed, *own = (_judged_singly(space, *pair) for pair in [(rules, risks), *singles])
     else:
         positions = rules.positions(found.rules)
-        witness = np.full(shown, -1, dtype=np.int32)
-        witness[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
-        listed = _beside(space, rules, risks, witness, found, positions)
+        prior_rows = np.full(shown, -1, dtype=np.int32)
+        prior_rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
+        listed = _with_admissible(space, rules, risks, prior_rows, found, positions)
         own = [
-            _beside(space, rule, risk, np.array([found.rules.find(rule, 0)]), found, positions)
+            _with_admissible(
+                space, rule, risk, np.array([found.rules.find(rule, 0)]), found, positions
+            )
             for rule, risk in singles
         ]
     for name, rule in zip(mine, own, strict=True):
@@ -73,28 +81,28 @@ def risk_set(table: Table, limit: int | None = None) -> RiskSet:
     )
 
 
-def _beside(
+def _with_admissible(
     space: RuleSpace,
     rules: Rules,
     risks: Array,
-    witness: Array,
+    prior_rows: Array,
     found: AdmissibleRules,
     positions: Array,
 ) -> Listed:
     """Rules beside the admissible ones, which stand at `positions` in the whole list."""
-    dominators = partial(_dominators, space.table.place, risks, witness, found, positions)
-    return Listed(space, rules, risks, witness, found.priors, found.ranges, dominators)
+    dominators = partial(_dominators, space.table.place, risks, prior_rows, found, positions)
+    return Listed(space, rules, risks, prior_rows, found.priors, found.ranges, dominators)
 
 
 def _dominators(
-    place: Place | None, risks: Array, witness: Array, found: AdmissibleRules, positions: Array
+    place: Place | None, risks: Array, prior_rows: Array, found: AdmissibleRules, positions: Array
 ) -> Dominators:
     """One admissible rule where that is enough, and else a mixture of them."""
 
     def share(weight: float, at: int) -> WeightedRule:
         return WeightedRule(weight, found.rules, at, int(positions[at]) + 1)
 
-    dominated = np.flatnonzero(witness < 0)
+    dominated = np.flatnonzero(prior_rows < 0)
     SEARCH.check(len(dominated) * len(found.risks), place, _PLAINER)
     cover = covering(risks[dominated], found.risks)
     by = np.full(len(risks), -1)
@@ -102,23 +110,23 @@ def _dominators(
     mixtures = [[share(1.0, at)] for at in singles.tolist()]
     left = dominated[cover < 0]
     # A rule that is worse by less than rounding is shown a mixture that is as good to ten digits.
-    for slack in (0, _HAIR):
+    for slack in (0, _JUST_WORSE):
         if len(left):
             verdicts = judge(risks[left] * (1 + slack), listed_rivals(found.risks))
             by[left], left = len(mixtures) + verdicts.by, left[verdicts.admissible]
-            mixtures += [[*map(share, p.weights.tolist(), p.rules)] for p in verdicts.plays]
+            mixtures += [[*map(share, p.weights.tolist(), p.rules)] for p in verdicts.proofs]
     if len(left):
         raise ProblemError("rounding hides what dominates some rules", place, _PLAINER)
     return Dominators(by, mixtures)
 
 
-def _judged(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
+def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
     """Some rules, set against all the others without listing those."""
-    (admissible, by, plays), rivals = judge_against_all(space, risks)
-    mixtures: list[Sequence[WeightedRule]] = [[] for _ in plays]
+    (admissible, by, proofs), rivals = judge_against_all(space, risks)
+    mixtures: list[Sequence[WeightedRule]] = [[] for _ in proofs]
     for at in set(by[~admissible].tolist()):
-        used = [rivals[number] for number in plays[at].rules]
-        mixtures[at] = space.bayes_rules(used, plays[at].weights, "lower max_experiments")
-    priors = np.reshape([play.prior for play in plays], (-1, space.states))
+        used = [rivals[number] for number in proofs[at].rules]
+        mixtures[at] = space.bayes_rules(used, proofs[at].weights, "lower max_experiments")
+    priors = np.reshape([play.prior for play in proofs], (-1, space.states))
     found = Dominators(by, mixtures)
     return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, lambda: found)

@@ -81,7 +81,7 @@ def _verdict(part: RuleList, phraser: Phraser) -> str:
 
 def _best(listed: Listed) -> int:
     """The first admissible rule that is Bayes for the problem's prior."""
-    admissible = np.flatnonzero(listed.witness >= 0)
+    admissible = np.flatnonzero(listed.prior_rows >= 0)
     risks = listed.risks[admissible] @ listed.space.prior
     return int(admissible[(risks <= risks.min() + TIE * abs(risks.min())).argmax()])
 
@@ -99,17 +99,17 @@ def _short(
         if prior is not None:
             numbers = np.column_stack([numbers, space.mean_amounts(listed.risks, prior)])
         for at, phrase in enumerate(phraser(listed.rules, which)):
-            name, witness = listed.names.get(at), listed.witness[at]
+            name, prior_row = listed.names.get(at), listed.prior_rows[at]
             key: Cell = at + 1 if numbered else name
             rows.append([key, f"{name} = {phrase}" if name and numbered else phrase])
             rows[-1] += numbers[at].tolist()
             if judged:
                 by, mixtures = listed.dominators
-                rows[-1].append("nothing" if witness >= 0 else phraser.mixture(mixtures[by[at]]))
-            if witness >= 0 and listed.ranges is not None:
-                witnesses.append([key, *map(probability, listed.ranges[witness])])
-            elif witness >= 0:
-                witnesses.append([key, *listed.priors[witness].tolist()])
+                rows[-1].append("nothing" if prior_row >= 0 else phraser.mixture(mixtures[by[at]]))
+            if prior_row >= 0 and listed.ranges is not None:
+                witnesses.append([key, *map(probability, listed.ranges[prior_row])])
+            elif prior_row >= 0:
+                witnesses.append([key, *listed.priors[prior_row].tolist()])
     header = ["", "rule", *states, *["your prior"] * (prior is not None)]
     yield Table(header + ["dominated by"] * judged, rows)
     if witnesses and numbered and lists[0].ranges is not None:
@@ -122,7 +122,7 @@ def _short(
 
 
 class _Columns:
-    """The list as columns: first choice, what follows each outcome, risks, and witness prior."""
+    """The list as columns: first choice, what follows each outcome, risks, and a prior for it."""
 
     def __init__(self, listed: Listed) -> None:
         self._listed, table = listed, listed.space.table
@@ -162,11 +162,11 @@ class _Columns:
     def numbers(self, which: Array) -> tuple[Array, Array, Array]:
         """Risks, Bayes risks and priors; NaN where there is none."""
         listed, space = self._listed, self._listed.space
-        risks, witness = listed.risks[which], listed.witness[which]
+        risks, prior_row = listed.risks[which], listed.prior_rows[which]
         means = np.full(len(which), np.nan)
         if space.prior is not None:
             means = space.mean_amounts(risks, space.prior)
-        priors = np.where(witness[:, None] >= 0, listed.priors[witness], np.nan)
+        priors = np.where(prior_row[:, None] >= 0, listed.priors[prior_row], np.nan)
         return space.amounts(risks), means, priors
 
     def names(self, which: Array) -> Labels:
@@ -191,7 +191,7 @@ def _long(listed: Listed, judged: bool) -> Lines:
     def chunk(which: Array) -> list[Array | Labels]:
         risks, mean, priors = columns.numbers(which)
         action, experiment, *after = columns.choices(which)
-        status = Labels((listed.witness[which] >= 0).astype(int), ["no", "yes"])
+        status = Labels((listed.prior_rows[which] >= 0).astype(int), ["no", "yes"])
         first = Labels(action.codes + experiment.codes, action.names)
         return [
             which + 1,
@@ -220,7 +220,7 @@ def sheets(part: RuleList, result: RuleList) -> dict[str, Sheet]:
         for which in listed.spans():
             risks, means, priors = columns.numbers(which)
             names = [columns.names(which)] if listed.names else []
-            admissible = listed.witness[which] >= 0
+            admissible = listed.prior_rows[which] >= 0
             yield [which + 1, *names, *columns.choices(which), risks, means, admissible, priors]
 
     header = ["rule", *["name"] * bool(listed.names), "action", "experiment"]
@@ -241,7 +241,7 @@ def _dominated(listed: Listed) -> Iterator[list[Column]]:
     weights = np.array([share.weight for share in shares])
     numbers, phrases = [str(share.number or "") for share in shares], [*map(phraser.one, shares)]
     for span in listed.spans():
-        which = span[listed.witness[span] < 0]
+        which = span[listed.prior_rows[span] < 0]
         counts = sizes[by[which]]
         rows = np.repeat(np.cumsum(sizes)[by[which]] - np.cumsum(counts), counts)
         rows += np.arange(len(rows))

@@ -35,7 +35,7 @@ _MOST_STATES = 6
 
 def charts(part: RuleList, result: RuleList) -> list[Chart]:
     listed = part.rules
-    picture = Picture(listed.space, listed.risks, listed.witness >= 0, "admissible rule")
+    picture = Picture(listed.space, listed.risks, listed.prior_rows >= 0, "admissible rule")
     if isinstance(part, RiskSet):
         picture.named = [(own.names[0], own.risks[0]) for own in part.own]
     return picture.charts()
