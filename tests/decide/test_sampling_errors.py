@@ -142,6 +142,17 @@ def test_no_estimator_beats_the_minimax_bound():
     assert truth * (1 - 1e-6) < found["bound"] <= truth * (1 + 1e-9)
 
 
+def test_a_minimax_median_comes_near_its_bound():
+    problem = {"prior": {"m": "uniform(-2, 2)"}, "likelihood": "normal(m, 1)", "sampling": {"n": 1}}
+    found = answer("minimax", problem | {"estimate": {"of": "m", "loss": "absolute"}})
+    at, p = np.array([[float(m), p] for m, p in found["least_favorable_prior"].items()]).T
+    x = np.linspace(-10, 10, 20_001)[:, None]
+    # A posterior median is one of the prior's own values.
+    least = ((stats.norm.pdf(x, at) * p) @ np.abs(at - at[:, None])).min(axis=1)
+    assert found["bound"] == approx(least.sum() / 1_000, rel=1e-4)
+    assert found["value"] == approx(found["bound"], rel=0.003)
+
+
 def test_a_minimax_estimate_may_lie_beyond_every_true_value():
     problem = {"prior": {"p": "beta(1, 1)"}, "likelihood": "bernoulli(p)", "sampling": {"n": 1}}
     found = answer("minimax", problem | {"estimate": {"of": "p", "loss": "abs(estimate - p - 3)"}})

@@ -12,6 +12,7 @@ over a grid ten times as fine, with both sides of every breakpoint of the loss.
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -41,12 +42,16 @@ ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is no
 _STATES = 100
 # Games to solve while the grid and the cells are refined, and the share of the risk that is worth
 # another: in general, and where the estimates are candidates.
-_ROUNDS, _TOLERANCE, _ROUGH_TOLERANCE = 5, 1e-6, 1e-4
+_ROUNDS, _TOLERANCE, _ROUGH_TOLERANCE = 6, 1e-6, 1e-4
 # Cells of a measurement. A quadratic game affords more, and one with candidates fewer.
 _CELLS, _QUADRATIC_CELLS, _ROUGH_CELLS = 300, 1_200, 120
 _CANDIDATES = 1_001
 # A cell in which the action changes is cut into this many.
 _PARTS = 16
+# An estimate changes in every cell, so only its largest steps are cut, and into fewer parts.
+_STEPS, _STEP_PARTS = 6, 4
+# Cells and candidates are refined while they leave this share between the risk and its bound.
+_GAP, _ROUGH_GAP = 1e-7, 2e-3
 # The first panels of the integral that gives the bound.
 _PANELS = 12
 # States lie at most this many standard errors apart, if no more than so many states achieve that.
@@ -166,17 +171,29 @@ class DiscretisedGame:
         low, high = tried[last, [0, 1]]
         return low, high
 
-    def refine(self, answer: GameSolution) -> bool:
-        """Cut up the cells about each change of action. False where there are none to cut."""
-        if self.discrete or self.estimate:
+    def refine(self, answer: GameSolution, at: Array) -> bool:
+        """Cut the cells where the choice changes most, and make the loss's kinks candidates.
+
+        False where there is nothing finer to try.
+        """
+        if self.quadratic:
             return False
-        changes = _changes(answer.rule)
-        cells = distinct(np.append(changes, changes + 1))
-        shares = np.arange(1, _PARTS) / _PARTS
-        inner = self.edges[cells, None] + np.diff(self.edges)[cells, None] * shares
-        self.edges = distinct(np.append(self.edges, inner))
-        self.x = (self.edges[1:] + self.edges[:-1]) / 2
-        return len(cells) > 0
+        before = len(self.edges) + len(self.choices)
+        # A randomised estimator has a component for each cell, so more cells would take too long.
+        if not self.discrete and len(answer.mixture) == 1:
+            changes, parts = _changes(answer.rule), _PARTS
+            if self.estimate:
+                density = self.preposterior.updater.outcome({self.frequentist.name: at}, self.n)
+                chances = np.diff(density.cdf(self.edges[:, None]) @ answer.prior)
+                steps = np.abs(np.diff(self.choices @ answer.rule)) * (chances[1:] + chances[:-1])
+                changes, parts = np.argsort(-steps)[:_STEPS], _STEP_PARTS
+            cells = distinct(np.append(changes, changes + 1))
+            widths = np.diff(self.edges)[cells, None] * np.arange(1, parts) / parts
+            self.edges = distinct(np.append(self.edges, self.edges[cells, None] + widths))
+            self.x = (self.edges[1:] + self.edges[:-1]) / 2
+        if self.estimate and self.estimate.loss:
+            self.choices = distinct(np.append(self.choices, self._kinks(at[answer.prior > _SHOWN])))
+        return len(self.edges) + len(self.choices) > before
 
     def bayes_risk(self, at: Array, prior: Array) -> float:
         """Of a `prior` on the states `at`, with outcomes and estimates as the problem has them.
@@ -207,6 +224,13 @@ class DiscretisedGame:
         mass, risk = integrate(integrand, edges[:, None], rtol)[1][:, 0]
         return float((risk - rtol * abs(risk)) / mass)
 
+    def _kinks(self, at: Array) -> Array:
+        """The estimates at which the loss turns or jumps in the states `at`."""
+        assert self.estimate is not None
+        loss, rows = self.experiment.losses[""], {self.frequentist.name: at[:, None]}
+        found = kinks(loss, ESTIMATE, rows, self.choices, self.experiment.evaluate)
+        return np.concatenate([at[:0], *(estimates for *_, estimates in found)])
+
     def _least(self, at: Array, posterior: Array, x: Array) -> Array:
         """The least expected loss for each outcome in `x` [outcome, 1], by `posterior` on `at`."""
         named = OUTCOME in self.experiment.named
@@ -223,12 +247,10 @@ class DiscretisedGame:
         if not (self.estimate and self.estimate.loss):
             return np.asarray(expected(self.choices[:, None]).min(axis=0))
         # The least lies at a kink of the loss, beside a jump, or between two candidates.
-        rows = {self.frequentist.name: at[:, None]}
-        turns = kinks(self.estimate.loss, ESTIMATE, rows, self.choices, self.experiment.evaluate)
-        beside = _ROUNDING / 10 * np.ptp(self.choices) * np.array([[-1], [0], [1]])
-        choices = distinct(
-            np.concatenate([self.choices, *((t + beside).ravel() for *_, t in turns)])
+        kinked = self._kinks(at) + _ROUNDING / 10 * np.ptp(self.choices) * np.array(
+            [[-1], [0], [1]]
         )
+        choices = distinct(np.append(self.choices, kinked))
         losses = expected(choices[:, None])
         best = losses.argmin(axis=0)
         low, high = choices[np.clip([best - 1, best + 1], 0, len(choices) - 1)]
@@ -387,30 +409,14 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
     at = distinct(np.append(shown, frequentist.breakpoints(shown)))
     fine = distinct(np.append(at, frequentist.states(10 * _STATES)))
     at = distinct(np.append(at, game.resolving_states(fine)))
-    # Where the rule does worse between the states than at them, those places become states.
-    for done in range(1, _ROUNDS + 1):
-        answer = game.solve(at)
-        risks = game.risk(answer, fine)
-        worst = risks[np.searchsorted(fine, at)].max()
-        peaks = (risks >= np.append(risks[1:], -np.inf)) & (risks >= np.append(-np.inf, risks[:-1]))
-        missed = fine[peaks & (risks > worst + game.tolerance * abs(worst))]
-        if done == _ROUNDS:
-            break
-        # A measurement's cells are cut finer while they keep the rule from its bound.
-        coarse = not (game.discrete or game.estimate) and (
-            worst - game.cost - game.bayes_risk(at, answer.prior) > game.tolerance / 10 * abs(worst)
-        )
-        if not ((coarse and game.refine(answer)) or len(missed)):
-            break
-        at = distinct(np.append(at, missed))
-    bound = game.bayes_risk(at, answer.prior) + game.cost
+    (game, answer, risks), (bound, at, prior) = _played(game, at, fine)
     # The bound is the more exact of the two, and no rule does better.
     value = max(float(risks.max()), bound)
     if not frequentist.marginal.discrete and len(fine) > 2:
         low, high = fine[np.clip(risks.argmax() + np.array([-1, 1]), 0, len(fine) - 1)]
         value = max(value, float(game.risk(answer, np.linspace(low, high, 33)).max()))
     sign = 1 if regret else problem.sign
-    likely = answer.prior > _SHOWN
+    likely = prior > _SHOWN
     mixture = [Component(weight=w, policy=list(game.rows(plan))) for w, plan in answer.mixture]
     return MinimaxRule(
         problem=problem,
@@ -424,12 +430,37 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
         policy=mixture[0].policy if len(mixture) == 1 else list(game.mixed_rows(answer.rule)),
         mixture=mixture,
         risk=by_state(shown, sign * risks[np.searchsorted(fine, shown)]),
-        least_favorable_prior=by_state(
-            at[likely], answer.prior[likely] / answer.prior[likely].sum()
-        ),
+        least_favorable_prior=by_state(at[likely], prior[likely] / prior[likely].sum()),
         remarks=frequentist.remarks,
         statistic=frequentist.planner.experiment.statistics[0].meaning,
     )
+
+
+def _played(
+    game: DiscretisedGame, at: Array, fine: Array
+) -> tuple[tuple[DiscretisedGame, GameSolution, Array], tuple[float, Array, Array]]:
+    """The safest rule and the least favourable prior over rounds of refinement.
+
+    The rule comes with its game and its risks on the `fine` grid; the prior with its Bayes risk
+    and its states, which start as `at`.
+    """
+    rules, priors = [], []
+    for left in reversed(range(_ROUNDS)):
+        answer = game.solve(at)
+        risks, bound = game.risk(answer, fine), game.bayes_risk(at, answer.prior) + game.cost
+        rules.append((copy(game), answer, risks))
+        priors.append((bound, at, answer.prior))
+        # Where the rule does worse between the states than at them, those places become states.
+        worst = risks[np.searchsorted(fine, at)].max()
+        peaks = (risks >= np.append(risks[1:], -np.inf)) & (risks >= np.append(-np.inf, risks[:-1]))
+        missed = fine[peaks & (risks > worst + game.tolerance * abs(worst))]
+        # A rule that jumps at the states' own kinks is unsafe between them, so those come last.
+        waits = game.estimate and len(answer.mixture) > 1 and len(missed) and left > 1
+        loose = worst - bound > (_ROUGH_GAP if game.estimate else _GAP) * abs(worst)
+        if not ((loose and not waits and game.refine(answer, at)) or len(missed)):
+            break
+        at = distinct(np.append(at, missed))
+    return min(rules, key=lambda rule: rule[2].max()), max(priors, key=lambda prior: prior[0])
 
 
 class _GameValues(BayesRisk):

@@ -1,5 +1,8 @@
 """The choice between acting and sampling, for each case of a batch of parameter values.
 
+Each case is planned as `solve` would plan it there, on a grid or draws of its own, so the two agree
+within the error that `solve` states. Cases that differ only in the cost share their Bayes risks.
+
 A plan is too large to keep as an array of choices. A policy holds instead the parameters' values
 for which its plan is the best one, from which the plan follows.
 """
@@ -29,6 +32,7 @@ from bayesdec_cli.model.progress import track
 from bayesdec_cli.model.sampling import SAMPLE
 
 _PLAN = Numbers("plan")
+# Cases that follow one plan, or share one lattice of totals, in a single pass.
 _AT_ONCE = 128
 
 
@@ -124,8 +128,8 @@ def losses_now(problem: Parametric, fixed: Values) -> Folded:
     """Acting now, where an estimate may have no finite loss."""
     try:
         return act_now(problem, fixed, Chooser())
-    except ProblemError:
-        if not problem.estimate:
+    except ProblemError as error:
+        if error.cases or not problem.estimate:
             raise
     endless = np.full((1, batch_size(fixed)), np.inf)
     return Folded(("",), endless, np.zeros(endless.shape[1], dtype=int), endless[0])
@@ -140,8 +144,9 @@ def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> 
         [np.broadcast_to(values[name], count) for name in problem.parameters.declared], dtype=float
     ).reshape(-1, count)
     plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
-    sampling, rough, sizes = _planned(problem, cases, np.broadcast_to(plans, cases.shape))
+    # Acting now comes first, as it can tell which cases the data rule out.
     now = losses_now(problem, fixed)
+    sampling, rough, sizes = _planned(problem, cases, np.broadcast_to(plans, cases.shape))
     acting = np.where(np.isnan(now.losses), np.inf, now.losses)
     assert problem.sampling is not None
     free = problem.sampling.size is None
