@@ -167,8 +167,7 @@ class AdaptiveFold:
         if not mesh.joint and (wider := [reach for reach in REACHES if reach > mesh.reach]):
             # The far tails may overflow or have no utility, as in `refine`.
             with suppress(ProblemError):
-                inner = mesh.for_tails()
-                error += tail_error(full, trial(inner), trial(inner.widened(wider[0])))
+                error += tail_error(*map(trial, mesh.tail_test(wider[0])))
         unmet = np.zeros(count, dtype=bool)
         for cases in full.unmet.values():
             unmet |= cases

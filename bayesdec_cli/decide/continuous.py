@@ -55,7 +55,7 @@ _CONVINCING = 64
 _MOST_ON_A_GRID = 12
 # An error above this share of the amounts has not settled.
 _UNSETTLED = 2e-3
-# If this many points of a grid leave this share of the amounts in doubt, the integral has a pole.
+# If this many points of a grid leave this share of the amounts in doubt, a pole is the cause.
 _PLENTY, _HOPELESS = 1000, 2e-2
 # Evidence may fall between a few points, and so seem impossible.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
@@ -95,18 +95,13 @@ def error_of(counts: Sequence[int], trials: Sequence[Trial], joint: bool) -> Arr
     return np.asarray((1 + joint) * (changes / np.where(shares, shares, 1)[:, None]).max(axis=0))
 
 
-def tail_error(full: Trial, inner: Trial, outer: Trial) -> Array:
-    """For each case, what the wider reach of `outer` adds to `inner`, a coarse form of `full`.
+def tail_error(inner: Trial, outer: Trial) -> Array:
+    """For each case, what the tails of `outer` add to `inner`, which has the same points.
 
-    The amounts count too, since tails that cancel leave an answer still. The points of a node with
-    parents also shift, so a change counts only beyond twice what coarseness alone makes.
+    The amounts count too, since tails that cancel leave an answer still.
     """
-
-    def change(one: Trial, other: Trial) -> Array:
-        losses = np.abs(one.losses - other.losses).max(axis=0)
-        return np.asarray(np.maximum(losses, np.abs(one.scale - other.scale)))
-
-    return np.asarray(np.maximum(change(outer, inner) - 2 * change(inner, full), 0))
+    change = np.abs(outer.losses - inner.losses).max(axis=0)
+    return np.asarray(np.maximum(change, np.abs(outer.scale - inner.scale)))
 
 
 def refine(
@@ -157,8 +152,13 @@ def _on_grid(
     if reach > kind.reach:
         ladder = _Ladder(trial, budget, replace(kind, reach=reach))
     ladder.beyond = beyond
-    if ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS):
-        raise _no_value(integrand)
+    doubtful = ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS)
+    if doubtful and integrand.breakpoints.may_have_poles:
+        raise ConvergenceError(
+            "the value does not exist or is out of reach: more points do not settle it",
+            integrand.place,
+            "look for a division by a node that can be 0",
+        )
     return ladder
 
 
@@ -166,18 +166,16 @@ def _reach(
     integrand: Integrand, trial: Callable[[Mesh], Trial], ladder: "_Ladder", tolerance: float
 ) -> tuple[float, float]:
     """The least reach beyond which the tails add less than the error, and what they do add."""
-    mesh, reach, change = ladder.mesh.for_tails(), REACHES[0], 0.0
-    full = inner = ladder.last
+    reach, change, scale = REACHES[0], 0.0, 0.0
     # The far tails may overflow or have no utility, and the near ones still be enough.
     with suppress(ProblemError):
-        inner = trial(mesh)
         for wider in REACHES[1:]:
-            outer = trial(mesh.widened(wider))
-            change = tail_error(full, inner, outer).item()
-            if change <= max(ladder.error, tolerance * inner.scale.item()):
+            inner, outer = map(trial, replace(ladder.mesh, reach=reach).tail_test(wider))
+            change, scale = tail_error(inner, outer).item(), inner.scale.item()
+            if change <= max(ladder.error, tolerance * scale):
                 return reach, change
-            full, inner, reach = outer, outer, wider
-    if change > _UNSETTLED * inner.scale.item():
+            reach = wider
+    if change > _UNSETTLED * scale:
         raise _no_value(integrand)
     return reach, change
 

@@ -30,6 +30,8 @@ _COMPARISONS = ("<", "<=", ">", ">=")
 # What each adds to its argument to step at the whole numbers.
 _ROUNDINGS = {"floor": 0.0, "ceil": 0.0, "round": 0.5}
 _KINKS = ("min", "max", "abs")
+# The argument of each that can make a pole.
+_POLES = {"/": 1, "^": 0, "tan": 0}
 # Fewer points are too few to give some to each piece.
 _FEWEST_POINTS = 8
 # Roots of a formula that is not affine are bracketed among this many points.
@@ -81,6 +83,14 @@ class Breakpoints:
     def smooth(self) -> bool:
         """Whether no formula jumps or kinks."""
         return not any(_breaks(part) for term in self._terms for part in _calls(term))
+
+    @property
+    def may_have_poles(self) -> bool:
+        """Whether some formula can be infinite at a finite value of a node."""
+        parts = (part for term in self._terms for part in _calls(term))
+        return any(
+            self._nodes_in(part.arguments[_POLES[part.name]]) for part in parts if part.name in _POLES
+        )
 
     def cut(
         self,

@@ -37,7 +37,8 @@ class Mesh:
 
     With none, the median stands for each, which is enough to check a file. So that a policy has
     one shape in all cases, `seen` may fix the count of the nodes that a decision sees, and
-    `lengths` the number of whole values of discrete ones.
+    `lengths` the number of whole values of discrete ones. Beyond the score `trim`, if there is
+    one, points have no probability.
 
     When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`. Its
     scores move by `mean_shift`, or lie around `design_points`, and are `weighted` back. `probes`
@@ -46,6 +47,7 @@ class Mesh:
 
     count: int = 0
     reach: float = REACHES[0]
+    trim: float = 0.0
     seen: int = 0
     lengths: tuple[tuple[str, int], ...] = ()
     joint: bool = False
@@ -63,20 +65,21 @@ class Mesh:
     def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
         """For one node that is not on the lattice, whose own `points` come first."""
         count = self.seen if seen and self.seen else self.grid_count
-        own = Mesh(points) if points else Mesh(count, self.reach)
+        own = Mesh(points) if points else Mesh(count, self.reach, self.trim)
         return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
 
     def halved(self) -> "Mesh":
         return replace(self, count=max(self.count // 2, 1), seen=(self.seen + 1) // 2)
 
-    def for_tails(self) -> "Mesh":
-        """A coarser grid, which is still even enough to be `widened`."""
+    def tail_test(self, reach: float) -> tuple["Mesh", "Mesh"]:
+        """Two coarse grids with the same points, which differ in the tails out to `reach`."""
         count = max(self.count, self.seen)
         coarse = max(count // 4, _GAUSS + 2) if count >= 2 * _GAUSS else count
-        return replace(self, count=coarse, seen=0)
+        wide = replace(self, count=coarse, seen=0).widened(reach)
+        return replace(wide, trim=self.reach), wide
 
     def widened(self, reach: float) -> "Mesh":
-        """With the same points and more beyond them, so that only the tails make a difference."""
+        """With the same points, and more beyond them."""
         if self.count <= _GAUSS:
             return replace(self, reach=reach)
         end, wider = np.arcsinh(np.array([self.reach, reach]) / _STRETCH)
@@ -205,6 +208,16 @@ def cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
     return grid._replace(points=points, p=np.maximum(np.where(below < 0.5, lower, upper), 0))
 
 
+def trimmed(grid: Grid, mesh: Mesh) -> Grid:
+    """Without the probability of the tails beyond the mesh's `trim`."""
+    if not mesh.trim:
+        return grid
+    least = min(special().ndtr(-mesh.trim), _NO_DIGITS if grid.discrete else 1)
+    beyond = np.minimum(grid.p.cumsum(axis=0), grid.p[::-1].cumsum(axis=0)[::-1])
+    points = _within_floats(grid.points, mesh.trim)
+    return grid._replace(points=points, p=np.where(beyond < least, 0.0, grid.p))
+
+
 def evenly_ranked(values: Array, count: int) -> Array:
     """`count` points along the first axis, as dense as `values` are, from end to end."""
     ranked = np.sort(values, axis=0)
@@ -331,14 +344,18 @@ def _stretched(count: int, reach: float) -> tuple[Array, Array]:
     return z, weights / weights.sum()
 
 
+def _within_floats(points: Array, reach: float) -> Array:
+    """The cap recedes with the reach, or a mean that does not exist would settle at it."""
+    cap = 10 ** (75 + 2 * reach)
+    return np.clip(points, -cap, cap)
+
+
 def at_scores(distribution: Distribution, z: Array) -> Array:
     """The quantiles at normal scores `z`, of which the negative come first."""
     tail = special().ndtr(-np.abs(z)).reshape(-1, *[1] * max(len(distribution.batch_shape), 1))
     lower = int((z < 0).sum())
     halves = distribution.quantile(tail[:lower]), distribution.quantile(tail[lower:], upper=True)
-    # The cap recedes too, or a mean that does not exist would settle at it.
-    cap = 10 ** (75 + 2 * np.abs(z).max())
-    points = np.clip(np.concatenate(halves), -cap, cap)
+    points = _within_floats(np.concatenate(halves), np.abs(z).max())
     if distribution.discrete or isinstance(distribution, Sure):
         return points
     # An end of the support has no probability, and may have no logarithm.

@@ -210,3 +210,24 @@ def test_a_sweep_states_its_error():
     high = answer("sensitivity", problem)["parameters"]["k"]["high"]
     assert high["value"] == approx(2 * UNIT.cdf(2) + UNIT.pdf(2), abs=high["error"])
     assert "leaves an error of up to about" in " ".join(printed("sensitivity", problem).split())
+
+
+@pytest.mark.parametrize("noise", [0.5, 2, 6])
+def test_a_sweep_of_a_reading_that_is_seen_has_the_normal_value_of_information(noise):
+    nodes = {
+        "gain": {"chance": "normal(m, 3)"},
+        "pilot": {"chance": f"normal(gain, {noise})"},
+        "d": {"decision": ["go", "stop"], "given": ["pilot"]},
+        "u": {"given": "d", "payoff": ["gain", 0]},
+    }
+    means, sd = np.array([-6.0, -3, 0, 5]), 9 / math.hypot(3, noise)
+    folded = Evaluator(api.load({"diagram": nodes, "parameters": {"m": 1}}), ()).fold({"m": means})
+    for m, loss, error in zip(means, folded.loss, folded.error, strict=True):
+        assert -loss == approx(m * UNIT.cdf(m / sd) + sd * UNIT.pdf(m / sd), abs=2 * error)
+        assert error < 0.01
+
+
+def test_a_narrow_band_across_two_nodes_is_not_mistaken_for_a_pole():
+    nodes = dict.fromkeys("ab", "uniform(0, 100)")
+    found = answer("solve", bet("diagram", nodes, "1e6 * (abs(a + b - 80) < 0.005)"))
+    assert found["options"]["go"] == approx(80, abs=2 * found["discretisation"]["error"])

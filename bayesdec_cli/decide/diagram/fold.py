@@ -121,7 +121,8 @@ def accuracy_of(problem: Diagram, given: Given, trial: Callable[["Mesh"], "Trial
     plain = _integrand(problem, given, batches=False)
 
     def kept(values: Values, mesh: "Mesh") -> "Trial":
-        return plain.trial(values, mesh) if mesh.probes or not mesh.weighted else trial(mesh)
+        candidate = mesh.weighted and not (mesh.probes or mesh.trim)
+        return trial(mesh) if candidate else plain.trial(values, mesh)
 
     return refine(plain._replace(trial=kept), ONE_CASE, {})
 

@@ -55,7 +55,7 @@ def situation_of(
 
     def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
         from bayesdec_cli.decide.thresholds import kept_grids
-        from bayesdec_cli.model.discretise import common_grids, observed
+        from bayesdec_cli.model.discretise import common_grids, observed, trimmed
         from bayesdec_cli.model.evidence import around_evidence
 
         assert mesh is not None
@@ -73,7 +73,8 @@ def situation_of(
             grids = kept_grids(Numbers(node.name), distributions, grids, chooser)
         if node.points:
             return grids
-        return written.breakpoints.cut(node.name, grids, distributions, values)
+        grids = written.breakpoints.cut(node.name, grids, distributions, values)
+        return [trimmed(grid, mesh) for grid in grids]
 
     bound = problem.bind(fixed, discretiser)
     network = network_of(bound)

@@ -167,7 +167,7 @@ class Frames:
     def _discretised(
         self, context: Context, distribution: "Distribution", mesh: "Mesh", values: Values
     ) -> "Grid":
-        from bayesdec_cli.model.discretise import discretise
+        from bayesdec_cli.model.discretise import discretise, trimmed
         from bayesdec_cli.model.evidence import around_evidence
 
         tree, node = self.tree, context.drawn
@@ -181,7 +181,7 @@ class Frames:
             grid = self._seen_grid(context.marks[node.name], distribution, grid)
         if not node.points:
             (grid,) = tree.breakpoints.cut(node.name, [grid], [distribution], values)
-        return grid
+        return trimmed(grid, mesh)
 
     @cached_property
     def _readings(self) -> "list[Reading]":

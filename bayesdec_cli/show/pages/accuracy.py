@@ -25,8 +25,5 @@ def blocks(part: Accuracy, result: Result) -> Iterator[Block]:
             "was the same at every point. That is harmless only if it cannot be otherwise."
         )
     elif not part.discretisation["settled"]:
-        text += (
-            " That is over 0.2% of the amounts: write a sum as several amounts, "
-            "or a number for a node that matters little."
-        )
+        text += " That is over 0.2% of the amounts, so it has not settled."
     yield Paragraph(text)
