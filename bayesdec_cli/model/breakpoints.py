@@ -89,7 +89,9 @@ class Breakpoints:
         """Whether some formula can be infinite at a finite value of a node."""
         parts = (part for term in self._terms for part in _calls(term))
         return any(
-            self._nodes_in(part.arguments[_POLES[part.name]]) for part in parts if part.name in _POLES
+            self._nodes_in(part.arguments[_POLES[part.name]])
+            for part in parts
+            if part.name in _POLES
         )
 
     def cut(

@@ -64,6 +64,13 @@ def overrun(count, folder):
     return _file(folder, nodes | {"bill": {"cost": f"budget + 3 * {fine}"}})
 
 
+def schedule(folder):
+    """Whether to hurry four tasks, whose PERT durations then all change, to avoid a late fee."""
+    tasks = {f"task{at}": {"chance": f"pert(3, 6 - hurry, {11 + at})"} for at in range(4)}
+    bill = f"6 * hurry + 4 * max(0, {' + '.join(tasks)} - 26)"
+    return _file(folder, {"hurry": {"decision": [0, 1]}, **tasks, "bill": {"cost": bill}})
+
+
 def signs(count, folder, bets=1):
     """Bets on a hidden state, each after `count` signs of it, all of them remembered."""
     nodes = {"state": {"chance": ["up", "down"], "p": ["odds", "rest"]}}
@@ -117,6 +124,7 @@ CASES = [
         peers=(Peer("pyAgrum", "pyagrum_pigs.py", target=10),),
         megabytes=670,
     ),
+    Case("four PERT tasks that a decision moves", schedule, floors=15),
     Case("launch", sample("launch"), floors=4),
     Case("log utility, 20 years", partial(upkeep, 20), floors=25, megabytes=500),
     Case("log utility, 20 hazards", partial(hazards, 20), floors=25, megabytes=500),
