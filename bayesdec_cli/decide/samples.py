@@ -103,10 +103,15 @@ class Samples:
         return [at for at, lead in leads.items() if lead.value <= errors * lead.error]
 
     def ties(self, best: int) -> list[int]:
-        losses = self.outcomes.losses
-        slack = 2 * TIE * np.abs(losses[best]).max()
-        equal = (np.abs(row - losses[best]).max() <= slack for row in losses)
-        return [at for at, same in enumerate(equal) if same and at != best]
+        own, slack = self.outcomes.losses[best], 2 * TIE
+        # Where amounts cancel, rounding is a share of their usual size.
+        floor = slack * np.nan_to_num(np.abs(own[:_BATCHES]).mean(), posinf=0)
+        # Most options differ in the first case already.
+        return [
+            at
+            for at, row in enumerate(self.outcomes.losses)
+            if at != best and all(np.allclose(row[:n], own[:n], slack, floor) for n in (1, None))
+        ]
 
 
 def shared_attitude(problem: Problem, drawn: Values) -> Attitude:

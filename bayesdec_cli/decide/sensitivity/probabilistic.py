@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.decide.attitude import NEUTRAL
-from bayesdec_cli.decide.averaged.integration import PLAIN_DRAWS
+from bayesdec_cli.decide.averaged.integration import CLEAR, PLAIN_DRAWS
 from bayesdec_cli.decide.averaged.policy import FORGETS, Fixed, best_fixed
 from bayesdec_cli.decide.averaged.recommended import recommended
 from bayesdec_cli.decide.averaged.sampler import JointSampler
@@ -191,10 +191,11 @@ def _as_in_solve(
     if len(own.folded.options) == 1:
         return own, 0, []
     best = int(first_best(samples.averager.mean(own.folded.losses)[:, None])[0])
-    close = samples.rivals(best, _BEYOND_DOUBT)
     slow = evaluator.capacity(samples.inputs) < PLAIN_DRAWS
-    if (slow and not close) or not (advised := recommended(evaluator, sampler, seed)):
-        return own, best, close
+    if slow and not samples.rivals(best, _BEYOND_DOUBT):
+        return own, best, []
+    if not (advised := recommended(evaluator, sampler, seed)):
+        return own, best, samples.rivals(best, CLEAR)
     if advised.best != best and own.policy:
         folded = evaluator.follow(samples.inputs, evaluator.columns(advised.policy, 1))
         own = own._replace(folded=folded, policy=advised.policy)
