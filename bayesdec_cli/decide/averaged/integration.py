@@ -154,7 +154,7 @@ def _solved(
         except ProblemError:
             pass  # Some points are impossible, and the screen finds which.
     screen = Screen(evaluator, values, weights)
-    folded = screen.fold(evaluator.grids if evaluator.sampling else None)
+    folded = screen.fold(dict(evaluator.grids.items()) if evaluator.sampling else None)
     return Fixed(folded, {}), logs + screen.log_likelihood(folded), screen.share
 
 

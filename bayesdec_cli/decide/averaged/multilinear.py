@@ -146,8 +146,8 @@ class _Factors:
                 settings = branch.settings or {}
                 self._certain([*settings, *names_of(*settings.values())])
                 after |= self._amounts(branch.amounts.values()) | below[branch.to]
-            for part in filter(None, (node.distribution, node.cohort)):
-                self._certain(part.names)
+            self._certain(node.distribution.names if node.distribution else ())
+            self._certain(node.cohort.names if node.cohort else ())
             below[at] = _product(self._chances([node.p] * isinstance(node.p, Row)), after)
         return below[0]
 

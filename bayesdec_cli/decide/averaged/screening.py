@@ -92,7 +92,7 @@ class Screen:
                 raise error
 
     def _failures(self) -> int:
-        return np.count_nonzero(self.impossible) + np.count_nonzero(self.ruled_out)
+        return int(self.impossible.sum() + self.ruled_out.sum())
 
     def _leave_out(self, which: Array, error: ProblemError) -> None:
         if isinstance(error, CannotHappen):

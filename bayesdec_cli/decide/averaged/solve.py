@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 from bayesdec_cli.decide import engine
 from bayesdec_cli.decide.averaged.base_case import (
@@ -45,8 +46,7 @@ def _at_means(
     values, found, described = problem.parameters.resolve(), base, base
     if not all(math.isclose(mean, values[name], rel_tol=1e-14) for name, mean in means.items()):
         found = engine.solve(replace(problem, parameters=problem.parameters.set(means)), request)
-        finite = isinstance(found, Solution) and isinstance(base, Solution)
-        if finite and not same_choices(found, base):
+        if isinstance(base, Solution) and not same_choices(cast(Solution, found), base):
             from bayesdec_cli.decide.batches import Evaluator
 
             evaluator = Evaluator(problem, request.given)

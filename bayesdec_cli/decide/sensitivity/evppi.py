@@ -208,7 +208,9 @@ class Pricer:
 
     @cached_property
     def _controls(self) -> Controls | None:
-        return self._sampler and controls_for(self._sampler, self._drawn, self._losses)
+        if self._sampler is None:
+            return None
+        return controls_for(self._sampler, self._drawn, self._losses)
 
     def _smoother(self, learnt: Sequence[str], part: slice) -> Smoother:
         """Splines miss jumps, waves and the products of many factors, but the model has those.
@@ -236,6 +238,6 @@ class Pricer:
     def _adapted(self, learnt: Sequence[str]) -> Array:
         evaluator, losses = self._evaluator, []
         for part in even_parts(self._refolded, min(_BLOCK, evaluator.capacity(self._drawn))):
-            informed = _Informed(self._smoother(learnt, part), evaluator.grids)
+            informed = _Informed(self._smoother(learnt, part), dict(evaluator.grids.items()))
             losses.append(evaluator.fold_at_once(cases(self._drawn, part), informed).loss)
         return np.concatenate(losses)
