@@ -410,6 +410,7 @@ class CohortTrace:
             fault = error.faults[0]
             when = f"in cycle {cycle[0]:.0f}, " if self.timed_among(one.numbers) else ""
             error.faults = [fault._replace(message=when + fault.message)]
+            error.cases = [failed.any(axis=0)]
             raise
 
     def check_one_off(self, shares: Array) -> None:
@@ -437,8 +438,8 @@ class CohortTrace:
             f"{cause}, which the half-cycle count would shrink",
             self.cohort.states[state].place,
             f"for a one-off amount, write 'on_entry: {{{key}: ...}}' in the state, or put it on "
-            "the branch above; to have it counted by halves, write 'count: half' beside 'markov', as "
-            "'bayesdec convert' does",
+            "the branch above; to have it counted by halves, write 'count: half' beside "
+            "'markov', as 'bayesdec convert' does",
             self.cohort.stating_count,
         )
 

@@ -147,8 +147,11 @@ def crossings(lines: Lines, marks: Marks) -> Crossings:
     most = min(MOST_SWITCHES, _MOST_CELLS // (lines.evaluator.base.cells or 1))
     for remaining in reversed(range(_ROUNDS)):
         # A threshold on a continuous outcome moves gradually; its steps would be those of our grid.
-        differ = (left.policies != right.policies)[lines.evaluator.discrete].any(axis=0)
-        cut |= counts + np.bincount(left.line[differ], minlength=len(cut)) > most
+        changed = (left.policies != right.policies)[lines.evaluator.discrete].sum(axis=0)
+        differ = changed > 0
+        # Once a pair has proved to hold several switches, each changed choice may be another.
+        due = changed if len(found) > 1 else differ
+        cut |= counts + np.bincount(left.line, due, minlength=len(cut)) > most
         differ = (differ & ~cut[left.line]) | (left.folded.choice != right.folded.choice)
         if differ.any() and lines.evaluator.grids:
             differ[differ] = _reached(lines, left.at(differ), right.at(differ))

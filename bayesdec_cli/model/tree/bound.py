@@ -113,10 +113,12 @@ class Bound(Frames):
         rows = []
         alike: dict[Hashable, Array] = {}
         for row, cells, context in layer.rows:
-            key = (*cells.cells, context)
+            # Paths that set other names share the very arrays that a row names.
+            values = self.values_in(context)
+            key = (*cells.cells, *[id(values.get(name)) for name in sorted(names_of(*cells.cells))])
             if key not in alike:
                 with faults:
-                    alike[key] = cells.bind(self.values_in(context))
+                    alike[key] = cells.bind(values)
             if key in alike:
                 rows.append((row, alike[key]))
         outlays, effects = [], []
