@@ -1,4 +1,14 @@
-"""The decision when each parameter may lie anywhere in its range, or the prior is in doubt."""
+"""Robust Bayesian analysis: the decision when the inputs are known only to lie in a set Γ.
+
+Γ is the parameters' ranges, a class of priors, or both (Berger, 1985, section 4.7). With L(d, x)
+the expected loss of policy d at inputs x, the analysis gives
+
+    the range over Γ of min_d L(d, x), and of each first option's loss      (`bounds`),
+    the options that are best for some x in Γ                               (`bounds`, `dominance`),
+    the Γ-minimax policy, the d that makes max_x L(d, x) least              (`gamma_minimax`).
+
+Each is marked as proven only where the form of L allows it (`multilinear`).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
@@ -36,9 +46,13 @@ from bayesdec_cli.model.table import Table, covering_ranges
 FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 1_000)
 
 _FEWER = "'sensitivity' shows which ranges matter, and 'minimax' takes a table with any prior"
+# As many steps of a policy as anyone would read.
 _POLICY_ROWS = 100
+# Rounds in which a Γ-minimax estimate's worst point joins those it is fitted to.
 _MOST_ADDED = 8
+# The most cases that the search for a Γ-minimax policy may solve.
 _MOST_BRANCHED = 2**21
+# Jumps and kinks tried in each range: few where cases are solved one by one.
 _FEW_MARKS, _MOST_MARKS = 3, 64
 
 

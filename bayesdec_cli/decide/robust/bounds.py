@@ -30,11 +30,13 @@ from bayesdec_cli.model.progress import track
 
 # More corners are listed where they alone can give a proof.
 _MOST_CORNERS, _MOST_PROVING = 2**12, 2**16
+# The most random starting points inside the region.
 _SCATTERED = 512
 _FEWEST = 8
 # However dear the cases, the planes of this many policies are worth an exact answer.
 _POLICIES = 100
 _MOST_CREASES = 200
+# How many points of each sort start the search for a Γ-minimax policy.
 _NEAR = 32
 _MOST_PROGRAMS, _RESTARTS = 50, 20
 # The cases that branch and bound may spend before an option is left to the search.

@@ -25,8 +25,11 @@ from bayesdec_cli.model.errors import ProblemError
 from bayesdec_cli.model.expression import Expression, Term, evaluate, names_in
 from bayesdec_cli.model.statistical import NEXT, Statistical
 
+# The values t that are tried: quantiles evenly spaced in log odds, and so deep in both tails.
 _QUANTILES = 1 / (1 + np.exp(np.linspace(-25, 25, 401)))
+# Then values further out, in widths of the posterior's middle.
 _SPREADS = np.geomspace(0.01, 1e4, 800)
+# How often the values are refined.
 _ZOOMS = 8
 _TIED = 1e-9
 
@@ -146,14 +149,14 @@ def _result(
 ) -> Robust:
     sign = problem.sign
     path, centres = next(iter(found.items()))
-    value = worst_at = safest = None
+    value = worst_at = minimax = None
     best_at = {}
     if (squares := found.pop("value", None)) is not None:
         variances = np.maximum(squares - found["estimate"] ** 2, 0)
         estimate, risk = minimax_estimate(found["estimate"], variances)
         at = (variances + (found["estimate"] - estimate) ** 2).argmax()
         value = [float(variances.min()), risk]
-        safest = GammaMinimax(
+        minimax = GammaMinimax(
             value=risk, decision=None, estimate=estimate, worst_at={path: centres[at]}, bound=risk
         )
     if options:
@@ -169,7 +172,7 @@ def _result(
                 best_at[name] = {path: float(centres @ point)}
         chosen = int(losses.max(axis=1).argmin())
         guaranteed = sign * float(losses[chosen].max()) + 0.0
-        safest = GammaMinimax(
+        minimax = GammaMinimax(
             value=guaranteed,
             decision=options[chosen],
             worst_at={path: float(centres[losses[chosen].argmax()])},
@@ -188,7 +191,7 @@ def _result(
         worst_at=worst_at,
         options=dict(zip(options, ends, strict=True)),
         best_at=best_at,
-        gamma_minimax=safest,
+        gamma_minimax=minimax,
         nested_quantities=nested(quantities),
         remarks=[
             "Method: a search for the single values, among those that the prior allows, on which "

@@ -20,9 +20,13 @@ from bayesdec_cli.decide.robust.region import Region
 from bayesdec_cli.model.arrays import Array, Values, batch_size
 from bayesdec_cli.model.numerics import find_root
 
+# A bound within this share of a loss has met it; the rest is rounding.
 _CLOSE = 1e-10
+# The most choices tried for a branching, and the most points tried for policies.
 _MOST_FLIPS = 256
+# The most worst points that join the list. After them, `bound` says what may be left to gain.
 _MOST_ADDED = 20
+# Up to 2 to this power, all policies are listed.
 _MOST_BITS = 16
 
 # A set of policies: at each entry, the option is barred, or with True all but it are.
@@ -60,7 +64,17 @@ def by_branch_and_bound(
     worst_of: Callable[[Array], tuple[float, Array]],
     budget: int,
 ) -> MinimaxPolicy:
-    """`worst_of(policy)` gives its worst loss and the point. `budget` counts cases."""
+    """The pure policy whose greatest loss over `region` is least, with a bound on any other's.
+
+    Parameters
+    ----------
+    points : [coordinate, point]
+        Where worst cases are taken at first.
+    worst_of
+        For a policy, its worst loss over the whole region, and the point [coordinate].
+    budget
+        The cases that may be solved. Once they are used, `bound` may stay below `loss`.
+    """
     best: MinimaxPolicy | None = None
     widest = int(_counts(evaluator, region, points[:, 0]).max())
     for _ in range(_MOST_ADDED):
@@ -161,7 +175,7 @@ class _BranchAndBound:
         return min(self.least, unsplit, sets[0][0] if sets else np.inf), budget
 
     def _splits(self, sets: list[_Bars]) -> Iterator[tuple[_Bars, float, int, int]]:
-        """The sets that may hold a safer policy, each with its bound and a choice to split on."""
+        """The sets that may hold a better policy, each with its bound and a choice to split on."""
         evaluator, points, every = self._evaluator, self._points, np.arange(len(sets))
         bars = np.zeros((*self._shape, len(sets)), dtype=bool)
         for at, own in enumerate(sets):
@@ -180,11 +194,11 @@ class _BranchAndBound:
             self.policy, self.least = tried[:, tops.argmin()], float(tops.min())
         live = np.flatnonzero(~_reaches(bounds, self.least))
         rivals = policies[:, live * points + worst[live]]
-        entries = self._weightiest(tried[:, live], rivals, worst[live], tops[live])
+        entries = self._branching_choice(tried[:, live], rivals, worst[live], tops[live])
         for at, entry in zip(live.tolist(), entries.tolist(), strict=True):
             yield sets[at], float(bounds[at]), entry, int(tried[entry, at])
 
-    def _weightiest(self, policies: Array, rivals: Array, at: Array, losses: Array) -> Array:
+    def _branching_choice(self, policies: Array, rivals: Array, at: Array, losses: Array) -> Array:
         """Each policy's choice, unlike its rival's, that matters most `at` its point; or -1."""
         unlike = (policies != rivals)[: self._shape[1]]
         unlike &= np.cumsum(unlike[::-1], axis=0)[::-1] <= _MOST_FLIPS
