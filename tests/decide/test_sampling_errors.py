@@ -161,7 +161,7 @@ def test_a_minimax_estimate_may_lie_beyond_every_true_value():
 
 
 def test_a_plan_can_be_pickled():
-    [plan] = bd.solve(bd.load(SWEPT), base_case=True).parts
+    [plan] = (part for part in bd.solve(bd.load(SWEPT)).parts if part.view == "sampling")
     assert list(pickle.loads(pickle.dumps(plan)).curve) == list(plan.curve)
 
 
