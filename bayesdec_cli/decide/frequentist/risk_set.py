@@ -241,7 +241,7 @@ def _judge(rules: list[RiskFunction], risks: Array) -> None:
     scaled = np.round(scaled - scaled.min(axis=0), 7)
     verdicts = judge(scaled, listed_rivals(scaled))
     for rule, own, risk, by in zip(rules, scaled, risks, verdicts.by, strict=True):
-        play = verdicts.plays[by]
+        play = verdicts.proofs[by]
         gains = (own - play.risk)[~np.isnan(risk)]
         if gains.max() > 10 * _RESOLVED and gains.min() > -_RESOLVED / 10:
             rule.admissible = False
