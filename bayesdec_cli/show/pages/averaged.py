@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, cast
 
 from bayesdec_cli.decide.averaged.result import Averaged
@@ -42,8 +43,10 @@ def blocks(part: Averaged, result: Result) -> Iterator[Block]:
         yield Paragraph(f"The distributions could not be averaged over: {how.reason}.")
         yield from rest
     elif how.method == "means" and part.answer == part.base_case:
-        first, *rest = blocks_of(described)
-        yield from (first, Paragraph(_method(part) + " They are the base case."), *rest)
+        page = list(blocks_of(described))
+        opening = len(list(takewhile(lambda block: isinstance(block, Verdict | Paragraph), page)))
+        page.insert(opening, Paragraph(_method(part) + " They are the base case."))
+        yield from page
     else:
         yield Verdict(_verdict(part))
         yield from _side_by_side(part)
@@ -163,6 +166,8 @@ def _method(part: Averaged) -> str:
 
 def _finite(part: Averaged, described: Solution) -> Iterator[Block]:
     solution, error = _with_answer(part, described), part.value_error
+    if part.averaging.policy_averaged:
+        yield from finite.beliefs_now(solution)
     yield from map(Paragraph, described.remarks)
     if part.averaging.policy_averaged:
         rows = [replace(step, value=rounded(step.value, error)) for step in solution.policy]

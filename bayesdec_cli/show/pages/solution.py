@@ -28,16 +28,20 @@ _ROOM_FOR_BELIEFS = 56
 
 def blocks(solution: Solution, result: Result) -> Iterator[Block]:
     yield Verdict(recommendation(solution))
-    if solution.request.given and solution.policy and (beliefs := solution.policy[0].posterior):
-        likeliest = sorted(beliefs.items(), key=lambda belief: -belief[1])
-        chances = listing([f"{state} {probability(p)}" for state, p in likeliest], most=6)
-        yield Paragraph(f"The probabilities are now {chances}.")
+    yield from beliefs_now(solution)
     yield from map(Paragraph, solution.remarks)
     yield from outline(solution)
     if solution.options:
         yield from _options(solution, measure(solution.problem))
     yield from policy(solution)
     yield from risk_and_information(solution)
+
+
+def beliefs_now(solution: Solution) -> Iterator[Block]:
+    if solution.request.given and solution.policy and (beliefs := solution.policy[0].posterior):
+        likeliest = sorted(beliefs.items(), key=lambda belief: -belief[1])
+        chances = listing([f"{state} {probability(p)}" for state, p in likeliest], most=6)
+        yield Paragraph(f"The probabilities are now {chances}.")
 
 
 def outline(solution: Solution) -> Iterator[Block]:
