@@ -1,6 +1,6 @@
 """Adaptive quadrature for a batch: every case gets an error of its own, and points that suit it.
 
-Each case is folded on the base case's mesh, on two coarser ones and with a wider reach, which gives
+Each case is folded on the base case's mesh, on coarser ones and with a wider reach, which gives
 its error as `continuous` does for one. Cases that are served badly go on to a mesh fitted to the
 worst of them, and so on; a case that has no value is refused then, as `solve` refuses it.
 
@@ -159,8 +159,12 @@ class AdaptiveFold:
         full, count = trial(mesh), batch_size(values)
         error = np.zeros(count)
         try:
-            coarser = [trial(mesh.halved().halved()), trial(mesh.halved())]
-            error += error_of([1, 2, 4], [*coarser, full], mesh.joint)
+            half = mesh.halved()
+            meshes = [quarter := half.halved(), half, mesh]
+            if mesh.seen:
+                # The error at a threshold swings with its place between two points.
+                meshes.insert(0, replace(quarter, seen=quarter.halved().seen))
+            error += error_of([1, 2, 4, 8][: len(meshes)], [*map(trial, meshes)], mesh.joint)
         except CannotHappen:
             # Fewer points miss the evidence altogether, so no digit is sure.
             error += full.scale
@@ -181,7 +185,7 @@ def _parts(cases: Array, fit: _Fit) -> Iterator[Array]:
 
 
 def _cases(values: Values, some: Array) -> Values:
-    return {name: x[some] if np.size(x) > 1 else x for name, x in values.items()}
+    return {name: np.asarray(x)[some] if np.size(x) > 1 else x for name, x in values.items()}
 
 
 def _policy_of(made: Policy, some: Array) -> Policy:

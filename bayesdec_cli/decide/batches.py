@@ -61,7 +61,7 @@ class Evaluator:
         self.base_values = problem.parameters.resolve()
         # A policy may also hold numbers: where a continuous outcome is cut, or what a sampling
         # plan was made for.
-        self.grids = {key: x for key, x in chooser.made.items() if isinstance(key, Numbers)}
+        self.grids: Policy = {key: x for key, x in chooser.made.items() if isinstance(key, Numbers)}
         self.entries: dict[Hashable, tuple[slice, tuple[int, ...]]] = {}
         self.decisions = size = 0
         for key in sorted(chooser.made, key=self.grids.__contains__):

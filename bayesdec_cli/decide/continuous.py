@@ -85,11 +85,11 @@ class Accuracy(Part):
 def error_of(counts: Sequence[int], trials: Sequence[Trial], joint: bool) -> Array:
     """For each case, what the last changes would leave if errors fell only as 1 / count.
 
-    The larger of two is taken, because two counts may agree by luck. A lattice errs at random, so
+    The largest is taken, because two counts may agree by luck. A lattice errs at random, so
     its changes are only a small sample, and count twice.
     """
-    sizes = np.array(counts[-3:], dtype=float)
-    losses = np.broadcast_arrays(*(trial.losses for trial in trials[-3:]))
+    sizes = np.array(counts, dtype=float)
+    losses = np.broadcast_arrays(*(trial.losses for trial in trials))
     changes = np.abs(np.diff(losses, axis=0)).max(axis=1)
     shares = -np.diff(1 / sizes) * sizes[-1]
     return np.asarray((1 + joint) * (changes / np.where(shares, shares, 1)[:, None]).max(axis=0))
@@ -254,7 +254,8 @@ class _Ladder:
 
     @property
     def error(self) -> float:
-        return float(error_of(self._counts, self._trials, self._kind.joint).item()) + self.beyond
+        estimate = error_of(self._counts[-3:], self._trials[-3:], self._kind.joint)
+        return float(estimate.item()) + self.beyond
 
     def within(self, share: float) -> bool:
         return bool(self.error <= share * self.last.scale.item())

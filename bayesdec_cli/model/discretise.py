@@ -69,7 +69,9 @@ class Mesh:
         return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
 
     def halved(self) -> "Mesh":
-        return replace(self, count=max(self.count // 2, 1), seen=(self.seen + 1) // 2)
+        """Seen points are odd in number: all even counts agree on a threshold near the median."""
+        seen = self.seen // 2 | 1 if self.seen else 0
+        return replace(self, count=max(self.count // 2, 1), seen=seen)
 
     def tail_test(self, reach: float) -> tuple["Mesh", "Mesh"]:
         """Two coarse grids with the same points, which differ in the tails out to `reach`."""

@@ -72,8 +72,8 @@ def around_evidence(
 
     z = np.linspace(-REACHES[-1], REACHES[-1], _SCAN)
     outlines = [at_scores(distribution, z) for distribution in distributions]
-    outlines = np.broadcast_arrays(*(evenly_ranked(_by_case(x), _SCAN) for x in outlines))
-    scan = evenly_ranked(np.concatenate(outlines), _SCAN)
+    alike = np.broadcast_arrays(*(evenly_ranked(_by_case(x), _SCAN) for x in outlines))
+    scan = evenly_ranked(np.concatenate(alike), _SCAN)
     # Readings may be alternatives, on different branches, as well as hold together.
     sets = [telling, *([one] for one in telling if 1 < len(telling) <= _MOST_MODES)]
     with np.errstate(all="ignore"):
