@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         sensitivity,
         solve,
     )
-    from bayesdec_cli.model.errors import ProblemError
+    from bayesdec_cli.core.errors import ProblemError
 
 
 def __getattr__(name: str) -> object:

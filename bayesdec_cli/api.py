@@ -6,20 +6,20 @@ Bad input raises `ProblemError`.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from bayesdec_cli.decide import engine
-from bayesdec_cli.decide.engine import SEED, Given, Request
-from bayesdec_cli.decide.result import Result
-from bayesdec_cli.decide.threads import one_thread
-from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.names import Names
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.threads import one_thread
+from bayesdec_cli.formats.files import Folder
+from bayesdec_cli.kinds.loading import read_problem, with_settings
+from bayesdec_cli.kinds.registry import pages_of
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.read.files import Folder
-from bayesdec_cli.read.problem import read_problem, with_settings
+from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy import model as engine
+from bayesdec_cli.policy.model import SEED, Given, Request, model_of
 
 File: TypeAlias = str | PathLike[str]
 # An analysis takes a loaded problem, or anything that `load` does.
@@ -80,9 +80,9 @@ def solve(
     if method and problem.engine != "statistical":
         raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
     request = Request(_given(given), rows, explain, tuple(evpi), method, seed)
-    if base_case or not any(p.distribution for p in problem.parameters.declared.values()):
+    if base_case or not problem.parameters.uncertain:
         return engine.solve(problem, request)
-    from bayesdec_cli.decide.averaged.solve import solve_averaged
+    from bayesdec_cli.analyses.averaged.solve import solve_averaged
 
     return solve_averaged(problem, request)
 
@@ -90,19 +90,19 @@ def solve(
 @one_thread()
 def risk_set(problem: Loadable, *, limit: int | None = None) -> Result:
     """Every pure rule with its risk in each state, or the first `limit` of them."""
-    return engine.by_rules(load(problem), "risk_set", limit)
+    return model_of(load(problem)).risk_set(limit)
 
 
 @one_thread()
 def admissible(problem: Loadable, *, limit: int | None = None) -> Result:
     """The rules that no mixture of rules dominates, each with a prior that makes it Bayes."""
-    return engine.by_rules(load(problem), "admissible", limit)
+    return model_of(load(problem)).admissible(limit)
 
 
 @one_thread()
 def minimax(problem: Loadable, *, regret: bool = False, pure: bool = False) -> Result:
     """The mixture of rules whose worst risk is least, and the least favourable prior."""
-    return engine.by_rules(load(problem), "minimax", regret, pure)
+    return model_of(load(problem)).minimax(regret, pure)
 
 
 @one_thread()
@@ -127,13 +127,13 @@ def sensitivity(
     if draws is not None:
         if vary:
             raise ProblemError("--vary and --draws are different analyses; give one of them")
-        from bayesdec_cli.decide.sensitivity.probabilistic import probabilistic
+        from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic
 
         return probabilistic(problem, _given(given), draws, groups, seed)
     if groups:
         raise ProblemError("--group needs --draws")
-    from bayesdec_cli.decide.sensitivity.sweeps import sweep
-    from bayesdec_cli.read.ranges import read_ranges
+    from bayesdec_cli.analyses.sensitivity.sweeps import sweep
+    from bayesdec_cli.formats.parameters import read_ranges
 
     return sweep(problem, _given(given), read_ranges(problem, vary), points, rows)
 
@@ -146,7 +146,7 @@ def robust(
 
     `contamination` is the share of the prior that may be replaced by any other.
     """
-    from bayesdec_cli.decide.robust.analysis import analyse
+    from bayesdec_cli.analyses.robust.analysis import analyse
 
     return analyse(load(problem), _given(given), contamination, seed)
 
@@ -159,11 +159,11 @@ def report(
 
     By default it takes 10,000 `draws`, and down to 300 where each is slow to solve.
     """
-    from bayesdec_cli.decide.survey import survey
+    from bayesdec_cli.analyses.survey import survey
     from bayesdec_cli.show.report import to_report
 
     problem = load(problem)
-    return to_report(problem, survey(problem, _given(given), draws, seed))
+    return to_report(problem, survey(problem, _given(given), draws, seed), pages_of)
 
 
 def convert(
@@ -174,20 +174,22 @@ def convert(
     `tree` picks one, from 1, of the trees in a SilverDecisions file. A file of ours gains
     the keys, such as `rows`, that settle what it leaves open, as earlier versions read it.
     """
-    from bayesdec_cli.read.problem import read_source, read_text
-    from bayesdec_cli.read.upgrade import upgraded
+    from bayesdec_cli.formats.upgrade import upgraded
+    from bayesdec_cli.kinds.loading import read_source, read_text
 
     folder = _folder(Path(file).parent, allow)
     source, problem = upgraded(read_source(Path(file), tree), lambda text: read_text(text, folder))
     form = Names("format", ["yaml", "bifxml", "dot", "mermaid"]).spelling(to)
     if form == "yaml":
         return source.text
-    return import_module(f"bayesdec_cli.show.export.{form}").export(problem)
+    from bayesdec_cli.kinds.export import to_bifxml, to_dot, to_mermaid
+
+    return {"bifxml": to_bifxml, "dot": to_dot, "mermaid": to_mermaid}[form](problem)
 
 
 def schema() -> dict[str, Any]:
     """The JSON Schema of problem files."""
-    from bayesdec_cli.read.schema import problem_schema
+    from bayesdec_cli.kinds.loading import problem_schema
 
     return problem_schema()
 
@@ -218,10 +220,10 @@ def stream(
         case "csv":
             from bayesdec_cli.show.csv import to_csv
 
-            return to_csv(result, table)
+            return to_csv(result, pages_of(result), table)
     from bayesdec_cli.show.text import to_text
 
-    return map(str.encode, to_text(result, width, colour))
+    return map(str.encode, to_text(result, pages_of(result), width, colour))
 
 
 def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool = False) -> None:
@@ -229,7 +231,7 @@ def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool 
 
     Without `force`, it replaces neither a file that the problem read nor one of another type.
     """
-    from bayesdec_cli.show.figure import FORMATS, charts_of, draw
+    from bayesdec_cli.show.figure import FORMATS, draw
     from bayesdec_cli.show.files import FileType, check_output, write_whole
 
     path = Path(file)
@@ -238,7 +240,7 @@ def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool 
         raise ProblemError(f"cannot draw into '{path}'", hint="end the name in .svg, .png or .pdf")
     if not force:
         check_output(path, result.problem.files, FileType(f"a .{form} picture", (f".{form}",)))
-    found = charts_of(result)
+    found = pages_of(result).charts(result)
     if not found:
         raise ProblemError("this result has nothing to draw")
     names = Names("chart", [chart.name for chart in found])

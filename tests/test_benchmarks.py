@@ -9,7 +9,7 @@ from case import EVERY, OF_RULES, declared
 from support import ROOT, refusal
 
 import bayesdec_cli
-from bayesdec_cli.read.problem import READERS
+from bayesdec_cli.kinds.registry import MARKERS
 
 REFUSALS = [case for _, case in declared("REFUSALS")]
 
@@ -41,7 +41,7 @@ def test_the_grid_has_every_command_that_applies_to_each_kind(tmp_path):
             kind = bayesdec_cli.load(path).kind
             examples[kind] = path
             timed[kind] |= {analysis(c) for c in family.commands if "--format" not in c}
-    assert set(timed) == set(READERS.values())
+    assert set(timed) == set(MARKERS.values())
     for kind, path in examples.items():
         for name in {*map(analysis, EVERY + OF_RULES)} - timed[kind]:
             assert name in (*OF_RULES, "convert"), f"{name} is not timed on a {kind}"

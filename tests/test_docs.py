@@ -19,7 +19,7 @@ from support import PROBLEMS, ROOT
 
 import bayesdec_cli
 from bayesdec_cli.cli.group import COMMANDS, bayesdec
-from bayesdec_cli.model.errors import Limit
+from bayesdec_cli.core.errors import Limit
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -9,15 +9,15 @@ import click
 
 import bayesdec_cli as api
 from bayesdec_cli.cli import options
-from bayesdec_cli.cli.analysis import Analysis, watched
+from bayesdec_cli.cli.analyses import Analysis, watched
 from bayesdec_cli.cli.group import BAD_INPUT, COMMANDS, bayesdec
-from bayesdec_cli.model.errors import Fault, Place, ProblemError, Source
-from bayesdec_cli.model.names import Names
-from bayesdec_cli.model.progress import track
-from bayesdec_cli.read.files import Folder
+from bayesdec_cli.core.errors import Fault, Place, ProblemError, Source
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.formats.files import Folder
 
 if TYPE_CHECKING:
-    from bayesdec_cli.show.junit import Checked
+    from bayesdec_cli.show.faults import Checked
 
 EXPECTATION_FAILED = 1
 _PROBLEM_ENDINGS = (".yaml", ".yml")
@@ -46,9 +46,8 @@ def check(
     Example:
       bayesdec check problems/ --junit results.xml
     """
-    from bayesdec_cli.show.faults import fault_lines
+    from bayesdec_cli.show.faults import fault_lines, to_junit
     from bayesdec_cli.show.files import JUNIT, check_output, write_whole
-    from bayesdec_cli.show.junit import to_junit
     from bayesdec_cli.show.words import counted, printable
 
     files = list(dict.fromkeys(file for path in paths for file in _files(path, allow)))
@@ -96,14 +95,14 @@ def _files(path: Path, allow: Sequence[Path]) -> list[Path]:
 
 def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator["Checked"]:
     """Validate a file, then run each expectation. The files that they read join `read`."""
-    from bayesdec_cli.decide import engine
-    from bayesdec_cli.read.expectations import expectations, mismatches
-    from bayesdec_cli.show.junit import Checked
+    from bayesdec_cli.formats.expectations import expectations, mismatches
+    from bayesdec_cli.policy import model as engine
+    from bayesdec_cli.show.faults import Checked
 
     try:
         problem = api.load(file, allow=allow)
         read += problem.files
-        engine.check(problem)
+        engine.model_of(problem).check()
         expected = list(expectations(problem))
     except ProblemError as error:
         yield Checked(str(file), "valid", error.faults)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TextIO
 
 import click
 
-from bayesdec_cli.model.errors import Note, ProblemError
+from bayesdec_cli.core.errors import Note, ProblemError
 from bayesdec_cli.version import __version__
 
 # Each command's module under `cli`, imported only when it is run.
@@ -25,7 +25,7 @@ COMMANDS = {
     "check": "check",
     "convert": "documents",
     "elicit": "elicit",
-    "example": "example",
+    "example": "documents",
     "schema": "documents",
 }
 BAD_INPUT = 2
@@ -102,7 +102,7 @@ class Commands(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from bayesdec_cli.model.names import Names
+            from bayesdec_cli.core.names import Names
 
             hint = Names("command", COMMANDS).suggestion(args[0])
             if args[0].endswith((".yaml", ".yml")):

@@ -1,1 +1,1 @@
-"""Problems, expressions, distributions and errors. No input or output."""
+"""What every problem and every result has, whatever its kind."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.model.arrays import Array, Value, Values, stack
-from bayesdec_cli.model.errors import Place, ProblemError
-from bayesdec_cli.model.expression import Expression, Number, evaluate, first_where, names_of
+from bayesdec_cli.core.arrays import Array, Value, Values, stack
+from bayesdec_cli.core.errors import Place, ProblemError
+from bayesdec_cli.core.expression import Expression, Number, evaluate, first_where, names_of
 
 
 @dataclass(frozen=True, eq=False)

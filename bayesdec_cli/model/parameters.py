@@ -6,13 +6,13 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
-from bayesdec_cli.model.arrays import Value, Values
-from bayesdec_cli.model.errors import Place, ProblemError
-from bayesdec_cli.model.expression import Number, evaluate, names_of
-from bayesdec_cli.model.names import Names
+from bayesdec_cli.core.arrays import Value, Values
+from bayesdec_cli.core.errors import Place, ProblemError
+from bayesdec_cli.core.expression import Number, evaluate, names_of
+from bayesdec_cli.core.names import Names
 
 if TYPE_CHECKING:
-    from bayesdec_cli.model.distributions.formula import Formula
+    from bayesdec_cli.distributions.formula import Formula
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,11 @@ class Parameters:
             loop = cycle.args[1]
             message = f"parameters are {relation} each other: {' -> '.join(loop)}"
             raise ProblemError(message, self.declared[loop[0]].place) from None
+
+    @property
+    def uncertain(self) -> bool:
+        """Whether any has a distribution."""
+        return any(parameter.distribution for parameter in self.declared.values())
 
     def resolve(self, fixed: Values | None = None, checked: bool = True) -> dict[str, Value]:
         """`fixed`, and every parameter that follows from it.

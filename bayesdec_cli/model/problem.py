@@ -1,20 +1,21 @@
-"""What every kind of problem has."""
+"""What every kind of problem has.
+
+A utility of the total amount, as the file gives it.
+
+What a branch, a state or a cell costs and gives.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
-from bayesdec_cli.model.arrays import Values
-from bayesdec_cli.model.distributions.formula import Formula
-from bayesdec_cli.model.errors import Place
-from bayesdec_cli.model.expression import Expression, Number
-from bayesdec_cli.model.functions import Function
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.core.errors import Place
+from bayesdec_cli.core.expression import Expression, Function, Number
+from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.parameters import Parameters
-
-if TYPE_CHECKING:
-    from bayesdec_cli.model.utility import Utility
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -28,8 +29,6 @@ class Problem(ABC):
 
     kind: ClassVar[str]
     engine: ClassVar[str]
-    # Those of `risk_set`, `admissible` and `minimax` that apply.
-    rule_analyses: ClassVar[tuple[str, ...]] = ()
 
     place: Place
     # The files that were read to make it, which no output may replace.
@@ -53,10 +52,6 @@ class Problem(ABC):
     @property
     def objective(self) -> str:
         return "minimize" if self.sign > 0 else "maximize"
-
-    def package(self, analysis: str) -> str:
-        """The package under `decide` whose module of this name does the analysis."""
-        return self.engine
 
     def at(self, values: Mapping[str, float]) -> Self:
         """A copy with other base values, in which a policy made for this one can be followed."""
@@ -95,3 +90,20 @@ def expressions_in(part: object) -> Iterator[Expression]:
         yield from expressions_in([part.arguments, part.components])
     elif is_dataclass(part):
         yield from expressions_in([getattr(part, one.name) for one in fields(part)])
+
+
+class Utility(NamedTuple):
+    """One of three forms. Amounts, and `x` in `formula`, are in the file's own sign."""
+
+    place: Place
+    risk_tolerance: Number | None = None
+    formula: Expression | None = None
+    points: tuple[tuple[Number, Number], ...] = ()
+
+
+# As written, under the keys `payoff`, `loss`, `cost` and `effect`.
+Amounts: TypeAlias = Mapping[str, Number]
+
+# How each key but `effect` counts towards the outlay. A path's loss is its outlay, less its effect
+# at the willingness to pay.
+OUTLAY = {"loss": 1.0, "cost": 1.0, "payoff": -1.0}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.model.algebra import call
-from bayesdec_cli.model.arrays import Array, Value, Values
-from bayesdec_cli.model.errors import ProblemError
-from bayesdec_cli.model.expression import (
+from bayesdec_cli.core.algebra import call
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import (
     Expression,
     Number,
     Term,
@@ -18,10 +18,10 @@ from bayesdec_cli.model.expression import (
     first_where,
     names_of,
 )
+from bayesdec_cli.core.probabilities import NOISE, Row
+from bayesdec_cli.kinds.table.model import Table
 from bayesdec_cli.model.parameters import Parameter, Parameters
-from bayesdec_cli.model.probabilities import NOISE, Row
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.table import Table
 
 PRIOR, COST = "prior.", "cost."
 

@@ -7,17 +7,17 @@ from itertools import chain
 import numpy as np
 import orjson
 
-from bayesdec_cli.decide.result import Result
-from bayesdec_cli.model.names import Names
-from bayesdec_cli.show.document import Column, Labels, sheets_of
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.model.result import Result
+from bayesdec_cli.show.document import Column, Labels, Pages
 from bayesdec_cli.show.words import without_controls
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
-def to_csv(result: Result, table: str | None = None) -> Iterator[bytes]:
-    sheets = sheets_of(result)
+def to_csv(result: Result, pages: Pages, table: str | None = None) -> Iterator[bytes]:
+    sheets = pages.sheets(result)
     sheet = sheets[Names("table", sheets).spelling(table) if table else next(iter(sheets))]
     chunks = iter(sheet.chunks)
     # Nothing is written until the first chunk is made, as that may yet be refused.

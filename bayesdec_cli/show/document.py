@@ -3,16 +3,16 @@
 All text here is plain. Whoever lays it out escapes it.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from bayesdec_cli.decide.result import Part, Result
-from bayesdec_cli.model.arrays import Array
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.model.result import Part, Result
+from bayesdec_cli.show.chart import Chart
 
 if TYPE_CHECKING:
-    from bayesdec_cli.decide.solution import Branch
+    from bayesdec_cli.policy.solution import Branch
 
 Cell: TypeAlias = str | float | bool | None
 
@@ -81,37 +81,70 @@ def sheet_of(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Sheet:
     return Sheet(header, chunks())
 
 
-def page_of(part: Part) -> ModuleType:
-    return import_module(f"bayesdec_cli.show.pages.{part.view}")
+PartT = TypeVar("PartT", bound=Part)
+ResultT = TypeVar("ResultT", bound=Result)
 
 
-def _leads(part: Part) -> bool:
-    return getattr(page_of(part), "LEADS", False)
+@dataclass(frozen=True)
+class Page(Generic[PartT, ResultT]):
+    """How one type of section is shown. Each function takes the section and its whole result.
 
-
-def leading_first(result: Result) -> list[Part]:
-    """The sections, with those first whose page `LEADS`: they hold what its kind is about."""
-    return sorted(result.sections(), key=lambda part: not _leads(part))
-
-
-def blocks_of(result: Result) -> Iterator[Block]:
-    """Each section's `blocks(section, result)`.
-
-    The main page may hold back its `details(result)` until the parts that lead have been shown.
+    `blocks` are for people, `sheets` for CSV, and `charts` for pictures. A `verdict` opens the
+    whole document; that of a part replaces the result's own. A page that `leads` holds what its
+    kind is about, and comes before the `details` of the result's own page.
     """
-    for section in (result, *filter(_leads, result.parts)):
-        yield from page_of(section).blocks(section, result)
-    if details := getattr(page_of(result), "details", None):
-        yield from details(result)
-    for part in result.parts:
-        if not _leads(part):
-            yield from page_of(part).blocks(part, result)
+
+    shows: type[PartT]
+    verdict: Callable[[PartT, ResultT], str | None] | None = None
+    blocks: Callable[[PartT, ResultT], Iterable[Block]] | None = None
+    details: Callable[[ResultT], Iterable[Block]] | None = None
+    sheets: Callable[[PartT, ResultT], Mapping[str, Sheet]] | None = None
+    charts: Callable[[PartT, ResultT], Iterable[Chart]] | None = None
+    leads: bool = False
 
 
-def sheets_of(result: Result) -> dict[str, Sheet]:
-    """Each section's `sheets(section, result)`, by name; the first is the default."""
-    found: dict[str, Sheet] = {}
-    for section in leading_first(result):
-        if sheets := getattr(page_of(section), "sheets", None):
-            found |= sheets(section, result)
-    return found
+class Pages:
+    """The pages for one analysis of one kind, which together show any of its results."""
+
+    def __init__(self, *pages: Page[Any, Any]) -> None:
+        self.all = pages
+
+    def of(self, section: Part) -> Page[Any, Any]:
+        return next(page for page in self.all if isinstance(section, page.shows))
+
+    def section_blocks(self, section: Part, result: Result) -> Iterable[Block]:
+        page = self.of(section)
+        return page.blocks(section, result) if page.blocks else ()
+
+    def blocks(self, result: Result) -> Iterator[Block]:
+        for section in (*result.parts, result):
+            if (verdict := self.of(section).verdict) and (text := verdict(section, result)):
+                yield Verdict(text)
+                break
+        yield from self.section_blocks(result, result)
+        for part in result.parts:
+            if self.of(part).leads:
+                yield from self.section_blocks(part, result)
+        if details := self.of(result).details:
+            yield from details(result)
+        for part in result.parts:
+            if not self.of(part).leads:
+                yield from self.section_blocks(part, result)
+
+    def sheets(self, result: Result) -> dict[str, Sheet]:
+        """By name; the first is the default."""
+        found: dict[str, Sheet] = {}
+        for section in self._leading_first(result):
+            if sheets := self.of(section).sheets:
+                found |= sheets(section, result)
+        return found
+
+    def charts(self, result: Result) -> list[Chart]:
+        found: list[Chart] = []
+        for section in self._leading_first(result):
+            if charts := self.of(section).charts:
+                found += charts(section, result)
+        return found
+
+    def _leading_first(self, result: Result) -> list[Part]:
+        return sorted(result.sections(), key=lambda section: not self.of(section).leads)

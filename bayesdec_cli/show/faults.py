@@ -1,8 +1,12 @@
-"""Faults as a compiler shows them: the place, the line itself, and a hint."""
+"""Faults as a compiler shows them: the place, the line itself, and a hint.
+
+The outcome of `check` as JUnit XML, which CI servers display.
+"""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from bayesdec_cli.model.errors import Fault
+from bayesdec_cli.core.errors import Fault
 from bayesdec_cli.show.words import printable
 
 MOST_SHOWN = 100
@@ -25,3 +29,35 @@ def fault_lines(faults: Sequence[Fault]) -> Iterator[str]:
             yield f"  hint: {printable(fault.hint)}"
     if len(faults) > MOST_SHOWN:
         yield f"and {len(faults) - MOST_SHOWN:,} more errors"
+
+
+class Checked(NamedTuple):
+    """One step of checking a file. `errors` are bad input; `failures`, unmet expectations."""
+
+    file: str
+    step: str
+    errors: Sequence[Fault] = ()
+    failures: Sequence[Fault] = ()
+
+
+def to_junit(steps: Sequence[Checked]) -> bytes:
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    root = Element("testsuites")
+    suite = SubElement(
+        root,
+        "testsuite",
+        name="bayesdec check",
+        tests=str(len(steps)),
+        errors=str(sum(bool(step.errors) for step in steps)),
+        failures=str(sum(bool(step.failures) for step in steps)),
+    )
+    for step in steps:
+        file = printable(step.file)
+        case = SubElement(suite, "testcase", classname=file, file=file, name=printable(step.step))
+        for tag, faults in (("error", step.errors), ("failure", step.failures)):
+            if faults:
+                detail = SubElement(case, tag, message=printable(faults[0].message))
+                detail.text = "\n".join(fault_lines(faults))
+    indent(root)
+    return tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"

@@ -8,10 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from bayesdec_cli.decide.engine import offered
-from bayesdec_cli.decide.result import Result
 from bayesdec_cli.show.chart import COLOURS, FAINT, GREY, INK, WIDTH, Chart, label, plain_ticks
-from bayesdec_cli.show.document import leading_first
 
 FORMATS = ("svg", "png", "pdf")
 
@@ -42,15 +39,6 @@ _METADATA: dict[str, dict[str, None]] = {
     "pdf": {"CreationDate": None},
     "png": {},
 }
-
-
-def charts_of(result: Result) -> list[Chart]:
-    """Each section's `charts(section, result)`, where its view has any."""
-    found: list[Chart] = []
-    for section in leading_first(result):
-        if module := offered(f"show.plots.{section.view}"):
-            found += module.charts(section, result)
-    return found
 
 
 def _import_matplotlib() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.core.errors import ProblemError
 
 _HEAD = 4096
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from bayesdec_cli.decide.result import LongList, Result
+from bayesdec_cli.model.result import LongList, Result
 
 SCHEMA_VERSION = 1
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bayesdec_cli.decide.solution import Branch
+from bayesdec_cli.policy.solution import Branch
 from bayesdec_cli.show.document import Outline
 from bayesdec_cli.show.words import probability
 

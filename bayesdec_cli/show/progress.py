@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from bayesdec_cli.model.progress import watcher
+from bayesdec_cli.core.progress import watcher
 
 PATIENCE = 2.0
 

@@ -1,26 +1,118 @@
-"""The report: one HTML file that needs no network and runs no script."""
+"""The report: one HTML file that needs no network and runs no script.
 
-from collections.abc import Iterator, Sequence
+Pages laid out as HTML.
+"""
+
+import html
+import re
+from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import PurePath
 
-from bayesdec_cli.decide.survey import Finding
-from bayesdec_cli.model.expression import evaluate
+from bayesdec_cli.analyses.survey import Finding
+from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.show.document import Cell, Paragraph, Table, Verdict, blocks_of
-from bayesdec_cli.show.figure import charts_of
-from bayesdec_cli.show.html import block_html, chart_html, escape
-from bayesdec_cli.show.words import interval
+from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.solution import Branch
+from bayesdec_cli.show.chart import Chart
+from bayesdec_cli.show.document import (
+    Block,
+    Cell,
+    Heading,
+    Lines,
+    Outline,
+    Pages,
+    Paragraph,
+    Table,
+    Verdict,
+)
+from bayesdec_cli.show.figure import draw
+from bayesdec_cli.show.outline import caption, pruned
+from bayesdec_cli.show.words import cells, interval, is_numeric, number, printable
 from bayesdec_cli.version import __version__
+
+_DEEPEST = 24
+_OPEN_DEPTH = 4
+
+
+def escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def block_html(block: Block) -> str:
+    if isinstance(block, Table):
+        return _table(block)
+    if isinstance(block, Outline):
+        root = _branch(pruned(block.root, None, _DEEPEST), 0, True)
+        return f'<div class="scroll"><ul class="tree">{root}</ul></div>'
+    if isinstance(block, Lines):
+        return f'<pre class="scroll">{html.escape("".join(block.pieces))}</pre>'
+    if isinstance(block, Heading):
+        return f"<h3>{escape(block.text)}</h3>"
+    kind = ' class="verdict"' if isinstance(block, Verdict) else ""
+    return f"<p{kind}>{escape(block.text)}</p>"
+
+
+def _table(table: Table) -> str:
+    raw = list(zip(*table.rows, strict=True)) or [() for _ in table.header]
+    texts = [cells(column) for column in raw]
+    kinds = [
+        "number" if is_numeric(column) else "short" if all(len(t) < 20 for t in text) else "text"
+        for column, text in zip(raw, texts, strict=True)
+    ]
+
+    def row(tag: str, line: tuple[str, ...]) -> str:
+        pairs = zip(kinds, line, strict=True)
+        return "".join(f'<{tag} class="{kind}">{escape(text)}</{tag}>' for kind, text in pairs)
+
+    body = "\n".join(
+        ('<tr class="chosen">' if at in table.marked else "<tr>") + row("td", line) + "</tr>"
+        for at, line in enumerate(zip(*texts, strict=True))
+    )
+    head = row("th", tuple(table.header))
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead>\n{body}</table></div>'
+
+
+def _branch(branch: Branch, depth: int, taken: bool) -> str:
+    """A list item that folds. The policy's own branches start open."""
+    name = branch.name or ("" if depth else branch.kind)
+    line = (
+        f'<span class="label">{"* " * branch.chosen}{escape(caption(branch))}</span> '
+        f'<span class="{branch.kind}">{escape(name)}</span>'
+        f'<span class="value">{number(branch.value)}</span>'
+    )
+    kind = "line chosen" if branch.chosen and taken else "line"
+    if not branch.children:
+        return f'<li><div class="{kind}">{line}</div></li>'
+    inner = "\n".join(
+        _branch(child, depth + 1, taken and (child.chosen or branch.kind != "decision"))
+        for child in branch.children
+    )
+    if branch.more:
+        inner += f'<li><div class="line">and {branch.more:,} more</div></li>'
+    state = " open" if taken and depth < _OPEN_DEPTH else ""
+    summary = f'<summary class="{kind}">{line}</summary>'
+    return f"<li><details{state}>{summary}<ul>{inner}</ul></details></li>"
+
+
+def chart_html(chart: Chart) -> str:
+    svg = draw([chart], "svg").decode()
+    # Every chart numbers its groups alike, and a page's ids must differ.
+    body = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
+    body = re.sub(r' xmlns(:xlink)?="[^"]*"', "", body, count=2)
+    return f'<figure role="img" aria-label="{escape(chart.title)}">{body}</figure>'
+
 
 _SOURCE_LINES = 500
 _SOURCE_COLUMNS = 500
 
 
-def to_report(problem: Problem, findings: Sequence[Finding]) -> str:
+def to_report(
+    problem: Problem, findings: Sequence[Finding], pages_of: Callable[[Result], Pages]
+) -> str:
     title = escape(problem.title or PurePath(problem.place.source.name).name)
     drawn: set[str] = set()
-    sections = {finding.heading: list(_section(finding, drawn)) for finding in findings}
+    sections = {finding.heading: list(_section(finding, drawn, pages_of)) for finding in findings}
     verdict = next(iter(sections.values())).pop(0)
     sections["The inputs"] = list(_inputs(problem))
     links = " ".join(f'<a href="#part{at}">{escape(name)}</a>' for at, name in enumerate(sections))
@@ -43,14 +135,17 @@ def to_report(problem: Problem, findings: Sequence[Finding]) -> str:
     )
 
 
-def _section(finding: Finding, drawn: set[str]) -> Iterator[str]:
+def _section(
+    finding: Finding, drawn: set[str], pages_of: Callable[[Result], Pages]
+) -> Iterator[str]:
     """The verdict, then the tables, then the pictures whose titles are not yet `drawn`."""
     if isinstance(finding.result, str):
         yield block_html(Paragraph(f"Not worked out: {finding.result}."))
         return
-    blocks = sorted(blocks_of(finding.result), key=lambda block: not isinstance(block, Verdict))
+    pages = pages_of(finding.result)
+    blocks = sorted(pages.blocks(finding.result), key=lambda block: not isinstance(block, Verdict))
     yield from map(block_html, blocks)
-    for chart in charts_of(finding.result):
+    for chart in pages.charts(finding.result):
         if chart.in_report and chart.title not in drawn:
             drawn.add(chart.title)
             yield chart_html(chart)

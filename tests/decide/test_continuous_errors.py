@@ -9,8 +9,8 @@ import pytest
 from support import answer, printed, refusal
 
 import bayesdec_cli as api
-from bayesdec_cli.decide import continuous
-from bayesdec_cli.decide.batches import Evaluator
+from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.policy.continuous import integration as continuous
 
 approx = pytest.approx
 

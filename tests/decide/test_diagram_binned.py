@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bayesdec_cli import api
-from bayesdec_cli.decide.engine import fold
-from bayesdec_cli.model.errors import ProblemError
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.policy.model import fold
 
 YEARS = 11
 UTILITIES = {

@@ -10,10 +10,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import bayesdec_cli as api
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.diagram import limited, scores
-from bayesdec_cli.decide.engine import fold
-from bayesdec_cli.model.errors import Note
+from bayesdec_cli.core.errors import Note
+from bayesdec_cli.kinds.diagram import limited_memory as limited
+from bayesdec_cli.kinds.diagram import totals as scores
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 seeds = st.integers(0, 10**6)
 attitudes = st.sampled_from(list(UTILITIES))

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from support import answer, printed, refusal, run, sample
 
 import bayesdec_cli as api
-from bayesdec_cli.decide.batches import Evaluator
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

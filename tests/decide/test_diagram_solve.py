@@ -7,8 +7,8 @@ from diagrams import pigs
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as api
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 
@@ -262,7 +262,7 @@ def test_cost_effectiveness():
 def test_the_traced_frontier_has_the_corners_of_the_listed_one(monkeypatch):
     nodes = pigs(3) | {"sale": {"given": "health3", "effect": [0, 1]}}
     listed = solve(nodes, "--rows", "2000", willingness_to_pay=700)
-    monkeypatch.setattr("bayesdec_cli.decide.diagram.strategies._MOST_HISTORIES", 1)
+    monkeypatch.setattr("bayesdec_cli.kinds.diagram.solve._MOST_HISTORIES", 1)
     traced = solve(nodes, willingness_to_pay=700)
     assert (len(listed["frontier"]), traced["frontier_complete"]) == (64, False)
     corners = [one["effect"] for one in listed["frontier"] if one["status"] == "frontier"]
@@ -330,7 +330,7 @@ def test_under_limited_recall_tied_openings_each_have_their_own_sequel(stake):
 
 
 def test_a_long_policy_is_refused_before_it_is_found(monkeypatch):
-    monkeypatch.setattr("bayesdec_cli.decide.diagram.elimination.Elimination.run", None)
+    monkeypatch.setattr("bayesdec_cli.kinds.diagram.elimination.Elimination.run", None)
     sign = {"chance": ["high", "low"], "given": "state", "p": [[0.6, 0.4], [0.3, 0.7]]}
     signs = {f"sign{at}": sign for at in range(22)}
     nodes = signs | {
@@ -352,7 +352,7 @@ def signs(count, rows):
 
 @pytest.mark.parametrize("recall", [{}, {"recall": "limited"}])
 def test_a_sure_outcome_in_one_hidden_state_does_not_delay_the_refusal(recall, monkeypatch):
-    monkeypatch.delattr("bayesdec_cli.decide.diagram.solve.Reached")
+    monkeypatch.delattr("bayesdec_cli.kinds.diagram.solve.Reached")
     problem = signs(22, [[0.6, 0.4], [1, 0], [0.3, 0.7]]) | recall
     assert "listed whole: 4,194,304" in refusal("solve", problem, "--format", "csv")
 

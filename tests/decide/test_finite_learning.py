@@ -7,8 +7,8 @@ import pytest
 from support import answer
 
 from bayesdec_cli import api
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 BIASES = {"q": np.array([0.3, 0.7])}
 
@@ -70,7 +70,7 @@ def test_a_tree_that_would_have_to_forget_a_reading_says_so():
 
 
 def test_so_does_one_with_too_many_paths(monkeypatch):
-    monkeypatch.setattr("bayesdec_cli.model.tree.graph._MOST_HISTORIES", 20)
+    monkeypatch.setattr("bayesdec_cli.kinds.tree.graph._MOST_HISTORIES", 20)
     subtrees = {
         f"s{at}": {
             "chance": f"t{at}",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from bayesdec_cli.decide.games import Game, solve_game
+from bayesdec_cli.numerics.games import Game, solve_game
 
 
 def responder(risks):

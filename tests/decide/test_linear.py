@@ -6,8 +6,8 @@ import highspy
 import numpy as np
 import pytest
 
-from bayesdec_cli.decide.linear import Program, Sparse
-from bayesdec_cli.model.errors import ConvergenceError
+from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.numerics.linear_programs import Program, Sparse
 
 
 def test_optimum_and_duals():

@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.model import fold
 
 OIL = sample("oil")
 

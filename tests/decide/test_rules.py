@@ -11,11 +11,10 @@ import yaml
 from support import answer, printed, refusal, run, sample
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.rules import admissibility
-from bayesdec_cli.decide.rules.space import RuleSpace, convex_hull
-from bayesdec_cli.decide.table import risk_set
-from bayesdec_cli.show.listing import long_table
-from bayesdec_cli.show.pages import rule_list
+from bayesdec_cli.kinds.table import admissibility, risk_set
+from bayesdec_cli.kinds.table import rules_page as rule_list
+from bayesdec_cli.kinds.table.rule_space import RuleSpace, convex_hull
+from bayesdec_cli.show.text import long_table
 
 
 def game(rows, key="loss"):

@@ -11,10 +11,10 @@ from scipy import integrate, stats
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
-from bayesdec_cli.decide.sampling.experiment import experiment_at
-from bayesdec_cli.decide.sampling.sample_size import Planner
+from bayesdec_cli.analyses.sample_size.experiment import experiment_at
+from bayesdec_cli.analyses.sample_size.optimal_size import Planner
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

@@ -6,8 +6,8 @@ from scipy import integrate, stats
 from support import answer, refusal
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from support import answer
 
 import bayesdec_cli as bd
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
-from bayesdec_cli.decide import batches
+from bayesdec_cli.analyses import batches
 
 OIL, UNCERTAIN = sample("oil"), sample("oil-uncertain")
 

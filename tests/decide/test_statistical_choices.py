@@ -8,8 +8,8 @@ from scipy import integrate, stats
 from support import answer, invoke, refusal, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.decide import engine
-from bayesdec_cli.decide.choice import Chooser
+from bayesdec_cli.policy import model as engine
+from bayesdec_cli.policy.choice import Chooser
 
 BETA = {"prior": {"t": "beta(2, 3)"}, "likelihood": "bernoulli(t)", "data": {"n": 10, "sum": 7}}
 GAMMA = {"prior": {"t": "gamma(26, 24000)"}}

@@ -6,8 +6,8 @@ from scipy import special, stats
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.infer.regression import posterior as regression
-from bayesdec_cli.infer.series import posterior as series
+from bayesdec_cli.kinds.regression import posterior as regression
+from bayesdec_cli.kinds.series import posterior as series
 
 approx = pytest.approx
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import load, solve
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 
 def rows(size):
@@ -87,7 +87,7 @@ def test_levels_may_be_decided_in_slabs():
     }
     table = {"states": ["a", "b"], "actions": ["c", "d"], "prior": [0.5, 0.5]}
     table |= {"loss": [[0, 1], [1, 0]], "experiments": tests, "max_experiments": 4}
-    with mock.patch("bayesdec_cli.decide.table.fold._SLAB", 2):
+    with mock.patch("bayesdec_cli.kinds.table.induction._SLAB", 2):
         in_slabs = solve(load(table))
     assert in_slabs.value == pytest.approx(brute_force(table), abs=1e-9)
     assert in_slabs.spread.mean == pytest.approx(in_slabs.value, abs=1e-9)

@@ -1,6 +1,6 @@
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from bayesdec_cli.decide.threads import one_thread
+from bayesdec_cli.core.threads import one_thread
 
 
 def blas_threads():

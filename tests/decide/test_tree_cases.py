@@ -6,8 +6,8 @@ import yaml
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.decide.engine import fold
-from bayesdec_cli.decide.frontier import Plan, frontier_of
+from bayesdec_cli.policy.frontier import Plan, frontier_of
+from bayesdec_cli.policy.model import fold
 
 
 def chance(name, *outcomes, key="payoff"):

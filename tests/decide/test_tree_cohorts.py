@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import answer, printed, refusal, run, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.model import fold
 
 STATES = ("well", "ill", "dead")
 SHARE = st.floats(0, 0.3)

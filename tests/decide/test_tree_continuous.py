@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import answer, refusal, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 Z = NormalDist()
 

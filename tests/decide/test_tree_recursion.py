@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from bayesdec_cli import api
-from bayesdec_cli.decide.choice import Chooser
-from bayesdec_cli.decide.engine import fold
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import fold
 
 BASE = {"a": 3.0, "b": -2.0, "q": 0.3}
 AMOUNTS = ["a", "2 * a - b", "double", "max(a, b) * q"]
@@ -213,7 +213,7 @@ def test_the_frontier_lists_every_policy(seed, monkeypatch):
     costs = {round(-one.item(), 9) for one in payoffs}
     assert {round(one.cost, 9) for one in solution.frontier} == costs
     assert max(one.net_benefit for one in solution.frontier) == pytest.approx(solution.value)
-    monkeypatch.setattr("bayesdec_cli.decide.tree.strategies.MOST_LISTED", 0)
+    monkeypatch.setattr("bayesdec_cli.kinds.tree.solve.MOST_LISTED", 0)
     listed, traced = (
         {round(one.icer, 6) for one in result.frontier if one.icer}
         for result in (solution, api.solve(tree))

@@ -8,9 +8,9 @@ import yaml
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import load
-from bayesdec_cli.infer.comparison import trained
-from bayesdec_cli.infer.comparison.families import trainee
-from bayesdec_cli.infer.parametric import posterior_of
+from bayesdec_cli.inference.parametric.posterior import posterior_of
+from bayesdec_cli.kinds.comparison import intrinsic as trained
+from bayesdec_cli.kinds.comparison.intrinsic import trainee
 
 approx = pytest.approx
 

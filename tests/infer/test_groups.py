@@ -6,7 +6,7 @@ import yaml
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import api, load
-from bayesdec_cli.infer.groups.posterior import GroupsPosterior, infer
+from bayesdec_cli.kinds.groups.posterior import GroupsPosterior, infer
 
 SCHOOLS = yaml.safe_load(sample("eight-schools").read_text())
 LAYOUT = {

@@ -6,8 +6,8 @@ import yaml
 from support import answer, refusal, sample
 
 from bayesdec_cli import load
-from bayesdec_cli.infer.intrinsic import intrinsic_prior
-from bayesdec_cli.infer.marginals.density import Density
+from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior
 
 approx = pytest.approx
 

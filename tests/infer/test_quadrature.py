@@ -6,17 +6,23 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesdec_cli.infer.diagnostics import diagnose
-from bayesdec_cli.infer.marginals.density import Density, Improper
-from bayesdec_cli.infer.marginals.exact import Exact, Point
-from bayesdec_cli.infer.marginals.mixture import Blend, Mixture
-from bayesdec_cli.infer.marginals.sample import Sample
-from bayesdec_cli.infer.summary import summarise
-from bayesdec_cli.model.condense import condense
-from bayesdec_cli.model.distributions.bounded import Beta
-from bayesdec_cli.model.distributions.positive import Gamma, InverseGamma, Lognormal
-from bayesdec_cli.model.distributions.real import Cauchy, Laplace, Normal, StudentT
-from bayesdec_cli.model.numerics import integrate
+from bayesdec_cli.distributions.continuous import (
+    Beta,
+    Cauchy,
+    Gamma,
+    InverseGamma,
+    Laplace,
+    Lognormal,
+    Normal,
+    StudentT,
+)
+from bayesdec_cli.distributions.empirical import Sample
+from bayesdec_cli.distributions.exact import Exact, Point
+from bayesdec_cli.distributions.mixture import Blend, Mixture
+from bayesdec_cli.distributions.summary import summarise
+from bayesdec_cli.distributions.tabulated import Density, Improper
+from bayesdec_cli.inference.posterior import diagnose
+from bayesdec_cli.numerics.quadrature import condense, integrate
 
 
 def test_each_case_finds_its_own_needle():

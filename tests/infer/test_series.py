@@ -63,7 +63,7 @@ def test_kurit_with_a_discount():
     assert found["steady"]["gain"] == pytest.approx(0.2)
 
 
-@pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
+@pytest.mark.filterwarnings("ignore::bayesdec_cli.core.errors.Note")
 @pytest.mark.parametrize("seed", range(8))
 def test_agrees_with_statsmodels(seed):
     from statsmodels.tsa.statespace.structural import UnobservedComponents

@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 import bayesdec_cli
-from bayesdec_cli.infer.parametric import smc
-from bayesdec_cli.infer.parametric.setup import set_up
-from bayesdec_cli.infer.parametric.survey import survey
+from bayesdec_cli.inference.parametric.posterior import infer
+from bayesdec_cli.inference.parametric import monte_carlo as smc
+from bayesdec_cli.inference.parametric.density import set_up
+from bayesdec_cli.inference.parametric.modes import survey
 
 
 def observed(**samples):
@@ -94,7 +95,7 @@ def test_the_truth_is_within_twice_the_error_nine_times_in_ten(make, problems, r
 )
 def test_the_one_narrow_peak_among_many_is_found(span, amplitudes):
     problem, mean, log_evidence = cycle(1, span=span, amplitudes=amplitudes)
-    found = bayesdec_cli.infer.parametric.infer(bayesdec_cli.load(problem), {}, None, 0)
+    found = infer(bayesdec_cli.load(problem), {}, None, 0)
     error = found.error or {"mean": {"t": 1e-6}, "log_evidence": 1e-6}
     assert found.mean("t") == pytest.approx(mean, abs=4 * error["mean"]["t"])
     assert found.log_evidence == pytest.approx(log_evidence, abs=4 * error["log_evidence"])

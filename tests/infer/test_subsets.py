@@ -8,8 +8,8 @@ import pytest
 from scipy import special
 from support import PROBLEMS, answer, printed, sample
 
-from bayesdec_cli.infer.regression import intrinsic, student_mixture
-from bayesdec_cli.infer.training import covering_samples, drawn_samples, every_sample
+from bayesdec_cli.inference.training import covering_samples, drawn_samples, every_sample
+from bayesdec_cli.kinds.regression import intrinsic, student_mixture
 
 approx = pytest.approx
 

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesdec_cli.infer.marginals.exact import Exact
-from bayesdec_cli.infer.summary import mode_of
-from bayesdec_cli.model.errors import ProblemError, Source
-from bayesdec_cli.read.distributions import part_names, read_distribution
-from bayesdec_cli.read.families import FORMS
-from bayesdec_cli.read.nodes import Scalar
-from bayesdec_cli.read.scope import Scope
+from bayesdec_cli.core.errors import ProblemError, Source
+from bayesdec_cli.distributions.exact import Exact
+from bayesdec_cli.distributions.summary import mode_of
+from bayesdec_cli.formats.distributions import FORMS, part_names, read_distribution
+from bayesdec_cli.formats.expressions import Scope
+from bayesdec_cli.formats.yaml_nodes import Scalar
 
 PEERS = {
     "normal(1, 2)": stats.norm(1, 2),
@@ -146,7 +145,9 @@ def test_a_fault_is_named_and_placed(text, message):
 def test_means_and_draws_do_without_scipy():
     script = f"""
 import sys, numpy
-from bayesdec_cli.read.distributions import Scalar, Scope, read_distribution
+from bayesdec_cli.formats.distributions import read_distribution
+from bayesdec_cli.formats.expressions import Scope
+from bayesdec_cli.formats.yaml_nodes import Scalar
 for text in {list(PEERS)}:
     bound = read_distribution(Scalar(None, 1, 1, text), Scope()).bind({{}})
     bound.mean, bound.draw(numpy.random.default_rng(), 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import answer, refusal, run
 
-from bayesdec_cli.read.spreadsheet import read_spreadsheet
+from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
 
 COIN = "prior: {p: 'beta(1, 1)'}\nlikelihood: bernoulli(p)\n"
 MEAN = "prior: {mu: flat}\nlikelihood: normal(mu, 1)\n"
@@ -23,7 +23,7 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
+@pytest.mark.filterwarnings("ignore::bayesdec_cli.core.errors.Note")
 @pytest.mark.parametrize(
     "content",
     [
@@ -135,7 +135,7 @@ def test_faulty_written_data_are_refused(data, message):
     assert message in refusal("solve", f"{MEAN}data: {data}\n")
 
 
-@pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
+@pytest.mark.filterwarnings("ignore::bayesdec_cli.core.errors.Note")
 @pytest.mark.parametrize("filler", ["", "\n", "lot,x\n", ",\n"])
 def test_a_file_of_many_blocks_keeps_its_rows_and_their_lines(saved, filler):
     rows = [f"L{at % 3},{at}\n" for at in range(40_000)]

@@ -5,9 +5,9 @@ import pytest
 from support import answer, printed, refusal
 
 import bayesdec_cli as api
-from bayesdec_cli.read.spreadsheet import read_spreadsheet
+from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesdec_cli.core.errors.Note")
 
 MEAN = "prior: {mu: flat}\nlikelihood: normal(mu, 1)\ndata: {file: d.csv, column: x}\n"
 GROUPS = "data: d.csv  # by region\ngroups: {value: y, by: g}\nprior: {tau: 1, sigma: 1}\n"

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesdec_cli.model.errors import ProblemError, Source
-from bayesdec_cli.model.expression import degree
-from bayesdec_cli.model.numerics import find_root
-from bayesdec_cli.read.nodes import Scalar
-from bayesdec_cli.read.scope import Scope
+from bayesdec_cli.core.errors import ProblemError, Source
+from bayesdec_cli.core.expression import degree
+from bayesdec_cli.formats.expressions import Scope
+from bayesdec_cli.formats.yaml_nodes import Scalar
+from bayesdec_cli.numerics.quadrature import find_root
 
 
 def read(text):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import answer, refusal
 
 import bayesdec_cli as api
-from bayesdec_cli.model.table import covering
+from bayesdec_cli.kinds.table.model import covering
 
 SICK = "states: [healthy, ill]\nactions: [wait, treat]\nprior: [0.7, 0.3]\n"
 TWINS = "states: [H0, H1]\nactions: [H0, H1]\nprior: [0.7, 0.3]\n"

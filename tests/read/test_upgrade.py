@@ -10,7 +10,7 @@ import bayesdec_cli as api
 RELEASED = Path(__file__).parent / "released"
 
 
-@pytest.mark.filterwarnings("ignore::bayesdec_cli.model.errors.Note")
+@pytest.mark.filterwarnings("ignore::bayesdec_cli.core.errors.Note")
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.yaml")), ids=lambda path: path.stem)
 def test_a_released_sample_opens_unchanged(path):
     assert api.convert(path) == path.read_text(encoding="utf-8")

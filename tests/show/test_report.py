@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from support import printed, sample
 
-from bayesdec_cli.model.progress import track
+from bayesdec_cli.core.progress import track
 from bayesdec_cli.show import progress
 
 NAMES = ["<script>alert(1)</script>", "[red]", "$x$", 'a"b', "=1+1", "_hidden"]

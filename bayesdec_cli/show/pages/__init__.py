@@ -1,1 +1,1 @@
-"""One module for each `Result.view`: `blocks(result)` for people, `sheet(result)` for CSV."""
+"""The pages and charts that several kinds of problem share."""

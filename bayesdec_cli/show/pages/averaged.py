@@ -2,48 +2,49 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, cast
 
-from bayesdec_cli.decide.averaged.result import Averaged
-from bayesdec_cli.decide.frontier import Frontier
-from bayesdec_cli.decide.result import Result
-from bayesdec_cli.decide.solution import Solution
-from bayesdec_cli.model.errors import listing
+from bayesdec_cli.analyses.averaged.result import Averaged
+from bayesdec_cli.core.errors import listing
+from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.frontier import Frontier
+from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.document import (
     Block,
     Cell,
     Heading,
+    Page,
+    Pages,
     Paragraph,
     Sheet,
     Table,
     Verdict,
-    blocks_of,
-    page_of,
     sheet_of,
 )
 from bayesdec_cli.show.pages import solution as finite
-from bayesdec_cli.show.recommendation import advice, recommendation
+from bayesdec_cli.show.pages.solution import advice, recommendation
 from bayesdec_cli.show.words import capital, measure, number, percent, rounded, with_error
 
 if TYPE_CHECKING:
-    from bayesdec_cli.decide.statistical.result import Inference
+    from bayesdec_cli.inference.result import Inference
 
 # A share of impossible values below this changes no digit that is shown.
 _NEGLIGIBLE = 1e-7
 _NAMED = 5
 
 
-def blocks(part: Averaged, result: Result) -> Iterator[Block]:
+def blocks(pages: Pages, part: Averaged, result: Result) -> Iterator[Block]:
     how, described = part.averaging, part.described
     if how.method == "base-case":
-        first, *rest = blocks_of(described)
+        first, *rest = pages.blocks(described)
         assert isinstance(first, Verdict)
         yield Verdict(f"Base case only, with each parameter at its value. {first.text}")
         yield Paragraph(f"The distributions could not be averaged over: {how.reason}.")
         yield from rest
     elif how.method == "means" and part.answer == part.base_case:
-        page = list(blocks_of(described))
+        page = list(pages.blocks(described))
         opening = len(list(takewhile(lambda block: isinstance(block, Verdict | Paragraph), page)))
         page.insert(opening, Paragraph(_method(part) + " They are the base case."))
         yield from page
@@ -51,7 +52,11 @@ def blocks(part: Averaged, result: Result) -> Iterator[Block]:
         yield Verdict(_verdict(part))
         yield from _side_by_side(part)
         yield Paragraph(" ".join([_method(part), *how.remarks]))
-        yield from _finite(part, described) if isinstance(described, Solution) else _other(part)
+        yield from (
+            _finite(pages, part, described)
+            if isinstance(described, Solution)
+            else _other(pages, part)
+        )
 
 
 def _with_answer(part: Averaged, described: Solution) -> Solution:
@@ -164,7 +169,7 @@ def _method(part: Averaged) -> str:
     return text
 
 
-def _finite(part: Averaged, described: Solution) -> Iterator[Block]:
+def _finite(pages: Pages, part: Averaged, described: Solution) -> Iterator[Block]:
     solution, error = _with_answer(part, described), part.value_error
     if part.averaging.policy_averaged:
         yield from finite.beliefs_now(solution)
@@ -175,11 +180,11 @@ def _finite(part: Averaged, described: Solution) -> Iterator[Block]:
     else:
         yield from finite.policy(solution, "Policy, with its chances and values at the base case")
     if strategies := part.answer.strategies:
-        yield from page_of(strategies).blocks(strategies, part)
+        yield from pages.section_blocks(strategies, part)
     rest = [*finite.outline(described), *finite.risk_and_information(described)]
     for section in described.parts:
         if not isinstance(section, Frontier):
-            rest += page_of(section).blocks(section, described)
+            rest += pages.section_blocks(section, described)
     if rest:
         yield Heading("At the base case")
         yield Paragraph(
@@ -189,10 +194,10 @@ def _finite(part: Averaged, described: Solution) -> Iterator[Block]:
         yield from rest
 
 
-def _other(part: Averaged) -> Iterator[Block]:
+def _other(pages: Pages, part: Averaged) -> Iterator[Block]:
     yield Heading("At the base case")
     yield Paragraph("What follows has each parameter at its value, as if that were certain.")
-    for block in blocks_of(part.described):
+    for block in pages.blocks(part.described):
         yield Paragraph(block.text) if isinstance(block, Verdict) else block
 
 
@@ -203,7 +208,7 @@ def sheets(part: Averaged, result: Result) -> dict[str, Sheet]:
         return {}
     found = {}
     if isinstance(described, Solution):
-        found["policy"] = finite.sheets(_with_answer(part, described), result)["policy"]
+        found["policy"] = finite.solution_sheets(_with_answer(part, described), result)["policy"]
     best = [answer.decision, *answer.ties]
     header = ["option", "value", "best", "error", "base_case"]
     rows: list[list[Cell]] = [
@@ -220,3 +225,8 @@ def sheets(part: Averaged, result: Result) -> dict[str, Sheet]:
     if answer.estimate is not None:
         found["estimate"] = sheet_of(["estimate", "value"], [[answer.estimate, answer.value]])
     return found
+
+
+def averaged_page(pages: Pages) -> Page[Averaged, Result]:
+    """`pages` show the base case, which follows the average."""
+    return Page(Averaged, blocks=partial(blocks, pages), sheets=sheets)

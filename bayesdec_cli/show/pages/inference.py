@@ -1,29 +1,48 @@
-"""The page of a statistical problem: what to do, and what is believed."""
+"""The page of a statistical problem: what to do, and what is believed.
+
+Each unknown's prior, likelihood and posterior, and the losses of the actions.
+
+What the pages of regressions, comparisons and groups all have to say.
+
+The model that the answer rests on.
+
+The rows of the data that were used and left out, and how doubtful cells were read.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
-from bayesdec_cli.decide.statistical.result import Classical, Evidence, Inference
-from bayesdec_cli.infer.marginals.sample import Sample
-from bayesdec_cli.infer.summary import Summary
-from bayesdec_cli.model.errors import listing
-from bayesdec_cli.model.statistical import NEXT
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import listing
+from bayesdec_cli.distributions.empirical import Sample
+from bayesdec_cli.distributions.marginal import Marginal, distinct
+from bayesdec_cli.distributions.summary import Summary
+from bayesdec_cli.inference.assumptions import Assumptions
+from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.inference.result import Classical, Evidence, Inference, RowsUsed
+from bayesdec_cli.model.data import DataUse
+from bayesdec_cli.model.result import Result
+from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, Chart, label, legend, line_style
 from bayesdec_cli.show.document import (
     Block,
     Cell,
     Heading,
+    Page,
     Paragraph,
     Sheet,
     Table,
-    Verdict,
-    page_of,
     sheet_of,
 )
 from bayesdec_cli.show.words import (
     amount,
     capital,
+    counted,
     interval,
     measure,
     number,
@@ -31,6 +50,10 @@ from bayesdec_cli.show.words import (
     probability,
     rounded,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 _WIDTH = 80
 _METHODS = {
@@ -54,16 +77,14 @@ _COLUMNS = ["h0", "p_h0", "prior_p_h0", "bayes_factor", "log_bayes_factor", "evi
 _TESTS = {"ump": "most powerful test", "umpu": "most powerful unbiased test", "t": "t-test"}
 
 
-def blocks(part: Inference, result: Inference) -> Iterator[Block]:
-    offered = (getattr(page_of(p), "verdict", lambda *_: None)(p, result) for p in result.parts)
-    yield Verdict(next(filter(None, offered), None) or _verdict(result))
+def inference_blocks(part: Inference, result: Inference) -> Iterator[Block]:
     if result.options:
         yield from _options(result)
     if result.test:
         yield from _evidence(result.test, result)
 
 
-def details(result: Inference) -> Iterator[Block]:
+def inference_details(result: Inference) -> Iterator[Block]:
     summaries = _shown(result)
     rows, point = result.request.rows, result.test and result.test.point
     if summaries:
@@ -189,7 +210,7 @@ def _figures(summary: Summary) -> list[str]:
     ]
 
 
-def _verdict(result: Inference) -> str:
+def inference_verdict(part: Inference, result: Inference) -> str:
     problem = result.problem
     if result.test:
         test = result.test
@@ -301,7 +322,7 @@ def _errors(error: Mapping[str, Any]) -> Iterator[str]:
             yield f"{what}: {listing(each, most=6)}."
 
 
-def sheets(part: Inference, result: Inference) -> dict[str, Sheet]:
+def inference_sheets(part: Inference, result: Inference) -> dict[str, Sheet]:
     found: dict[str, Sheet] = {}
     if result.options:
         chances = result.probability_best or {}
@@ -321,3 +342,198 @@ def sheets(part: Inference, result: Inference) -> dict[str, Sheet]:
     if test := result.test:
         found["test"] = sheet_of(_COLUMNS, [[getattr(test, key) for key in _COLUMNS]])
     return found
+
+
+_MOST_UNKNOWNS = 6
+_MOST_BARS = 120
+_MOST_ACTIONS = 12
+
+
+def inference_charts(part: Inference, result: Inference) -> list[Chart]:
+    found = []
+    for at, (name, summary) in enumerate(list(result.posterior.items())[:_MOST_UNKNOWNS]):
+        draw = partial(_beliefs, result, name, summary)
+        key = f"posterior.{name}" if at else "posterior"
+        found.append(Chart(key, f"What is believed about {name}", draw, 3.0))
+    if result.predictive:
+        draw = partial(_beliefs, result, NEXT, result.predictive)
+        found.append(Chart("predictive", "What comes next", draw, 3.0))
+    problem = result.problem
+    named = {n for a in (problem.actions or {}).values() for n in a.names if n in problem.unknowns}
+    if len(named) == 1 and len(problem.actions or ()) <= _MOST_ACTIONS:
+        title = f"The {'loss' if problem.sign > 0 else 'payoff'} of each action"
+        found.append(Chart("actions", title, partial(_actions, result, named.pop()), 3.2))
+    return found
+
+
+def _span(marginal: Marginal, tail: float = 0.001) -> Array:
+    """Where the bulk is; a long tail is cut so that the peak keeps its shape."""
+    first, low, high, last = marginal.quantile(np.array([tail, 0.02, 0.98, 1 - tail]))
+    return np.array([max(first, low - (high - low) / 2), min(last, high + (high - low) / 2)])
+
+
+def _points(marginal: Marginal, span: Array) -> Array:
+    grid = marginal.grid()
+    grid = grid[(grid >= span[0]) & (grid <= span[1])]
+    return (
+        grid if marginal.discrete else distinct(np.append(grid, np.linspace(span[0], span[1], 301)))
+    )
+
+
+def _heights(marginal: Marginal, x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        heights = np.exp(marginal.log_density(x))
+    return np.where(np.isfinite(heights), heights, np.nan)
+
+
+def _beliefs(result: Inference, name: str, summary: Summary, axes: "Axes") -> None:
+    posterior = result.beliefs
+    marginal = posterior.marginal(name)
+    before = posterior.prior([name]) if name != NEXT and posterior.learned else None
+    prior = before.marginal(name) if before else None
+    span = _span(marginal)
+    if prior:
+        # Show the prior's bulk too, as far as the posterior stays visible.
+        (low, high), room = _span(prior, 0.02), 1.5 * np.ptp(span)
+        span = np.clip([low, high], span - [room, 0], span + np.array([0, room]))
+    x = _points(marginal, span)
+    heights = _heights(marginal, x)
+    inside = np.any([(x >= low) & (x <= high) for low, high in summary.hpd], axis=0)
+    held = f"{percent(result.level)} HPD"
+    title = "posterior" if name != NEXT else "predictive"
+    entries: list[tuple[object, str]] = []
+    bars = marginal.discrete and len(x) <= _MOST_BARS
+    if bars:
+        width = 0.6 * np.diff(x).min(initial=np.inf if len(x) > 1 else 1.0)
+        entries.append(
+            (axes.bar(x[inside], heights[inside], width, color=BLUE), f"{title}: {held}")
+        )
+        axes.bar(x[~inside], heights[~inside], width, color=BLUE, alpha=0.3)
+        if len(x) <= 12:
+            axes.set_xticks(x)
+    else:
+        entries.append((axes.plot(x, heights, color=BLUE)[0], title))
+        entries.append(
+            (axes.fill_between(x, heights, where=inside, color=BLUE, alpha=0.2, lw=0), held)
+        )
+    top = np.nanmax(heights, initial=0)
+    if summary.mode in (None, marginal.low, marginal.high) and not marginal.discrete:
+        # A pole would flatten all the rest.
+        top = min(top, 3 * np.nanmax(_heights(marginal, marginal.quantile(np.array([0.2, 0.8])))))
+    if prior:
+        style: dict[str, Any] = {"marker": "o", "linestyle": ""} if bars else {"linestyle": "--"}
+        earlier = _heights(prior, x)
+        entries.append((axes.plot(x, earlier, color=GREY, **style)[0], "prior"))
+        with np.errstate(all="ignore"):
+            likelihood = heights / earlier
+        if not marginal.discrete and np.isfinite(likelihood).any():
+            likelihood = np.where(np.isfinite(likelihood), likelihood, np.nan)
+            line = axes.plot(x, likelihood * top / np.nanmax(likelihood), color=ORANGE, ls=":")[0]
+            entries.append((line, "likelihood, scaled"))
+        top = np.clip(np.nanmax(earlier, initial=0), top, 2 * top)
+    for at, mass in () if marginal.discrete else marginal.spikes().items():
+        entries.append((axes.axvline(at, color=BLUE, lw=3), f"{percent(mass)} at exactly {at:g}"))
+    estimate = result.problem.estimate
+    if estimate and estimate.of.term == name and result.estimate is not None:
+        entries.append((axes.axvline(result.estimate, color=INK, lw=1), "estimate"))
+    if not bars:
+        axes.locator_params("x", nbins=6)
+    axes.set_ylim(0, 1.05 * top or 1)
+    axes.set_xlabel(label(name, 60, 2))
+    axes.set_ylabel("probability" if marginal.discrete else "density")
+    legend(axes, entries)
+
+
+def _actions(result: Inference, name: str, axes: "Axes") -> None:
+    problem = result.problem
+    marginal = result.beliefs.marginal(name)
+    x = _points(marginal, _span(marginal))
+    values = {"n": 0.0, "x": 0.0} | problem.bind({}) | {name: x}
+    entries: list[tuple[object, str]] = []
+    for at, (action, formula) in enumerate((problem.actions or {}).items()):
+        line = axes.plot(x, formula.unchecked(values) + 0 * x)[0]
+        line.set(**line_style(at))
+        entries.append((line, action))
+    axes.set_xlabel(label(f"{name}, over its likely values", 60, 2))
+    axes.set_ylabel(label(problem.unit or ("loss" if problem.sign > 0 else "payoff")))
+    legend(axes, entries)
+
+
+INFERENCE_PAGE = Page(
+    Inference,
+    blocks=inference_blocks,
+    sheets=inference_sheets,
+    details=inference_details,
+    verdict=inference_verdict,
+    charts=inference_charts,
+)
+
+
+def cut(which: str, shown: int, count: int, noun: str) -> str:
+    more = "--rows shows more, and --format csv all"
+    return f"The {which} {shown:,} of {count:,} {noun} are shown; {more}."
+
+
+def factor(log: float) -> str:
+    if math.isfinite(log) and abs(log) > 700:
+        return f"10^{number(log / math.log(10), 5)}"
+    return number(math.exp(log), 4)
+
+
+def training(count: int, size: int, error: float | None) -> str:
+    """`error` is the largest standard error of a probability, where samples were drawn."""
+    samples = f"{counted(count, 'training sample')} of {counted(size, 'row')}"
+    if error is None:
+        return f"They average over all {samples}; probabilities follow the arithmetic one."
+    return (
+        f"They average over {samples}, drawn at random; probabilities follow the arithmetic one, "
+        f"with standard errors of up to {number(error, 2)}."
+    )
+
+
+# A comparison of many models, or a series with many interventions, is cut no shorter than this.
+_FEWEST = 20
+
+
+def assumptions_blocks(part: Assumptions, result: Inference) -> Iterator[Block]:
+    rows = result.request.rows
+    shown = part.model if rows is None else part.model[: max(rows, _FEWEST)]
+    text = [
+        f"By default, {one.statement[0].lower()}{one.statement[1:]}"
+        if one.default
+        else one.statement
+        for one in shown
+    ]
+    if more := len(part.model) - len(shown):
+        text.append(f"--rows shows the other {more:,} statements.")
+    yield Heading("Model")
+    yield Paragraph(" ".join(text))
+
+
+ASSUMPTIONS_PAGE = Page(Assumptions, blocks=assumptions_blocks)
+
+
+def data_use_blocks(part: RowsUsed, result: Result) -> Iterator[Block]:
+    # Data that are written in the problem, and used whole, need no account.
+    for use in part.uses:
+        if use.file or len(use.left_out) or use.remarks:
+            yield Paragraph(" ".join(_sentences(use)))
+
+
+def _sentences(use: DataUse) -> Iterator[str]:
+    source = PurePath(use.file).name if use.file else "the data"
+    rows = counted(use.used + len(use.left_out) + use.excluded, "row")
+    whole = not use.excluded and not len(use.left_out)
+    yield f"Used the {rows} of {source}." if whole else f"Used {use.used:,} of {rows} of {source}."
+    if use.excluded:
+        yield f"'where' excludes {use.excluded:,}."
+    if count := len(use.left_out):
+        rows = f"row{'s' * (count > 1)} {listing(map(str, use.left_out.tolist()))}"
+        yield f"Left out for an empty cell: {rows}."
+    for remark in use.remarks:
+        yield f"Note: {remark}."
+
+
+DATA_USE_PAGE = Page(RowsUsed, blocks=data_use_blocks)
+
+PAGES = (INFERENCE_PAGE, ASSUMPTIONS_PAGE, DATA_USE_PAGE)

@@ -1,25 +1,38 @@
-"""Bounds over all ranges at once, and the Γ-minimax rule."""
+"""Bounds over all ranges at once, and the Γ-minimax rule.
+
+Each option's bounds.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-from bayesdec_cli.decide.robust.result import GammaMinimax, Robust, moves
-from bayesdec_cli.decide.solution import Step
-from bayesdec_cli.model.errors import listing
+import numpy as np
+
+from bayesdec_cli.analyses.robust.result import GammaMinimax, Robust, moves
+from bayesdec_cli.core.errors import listing
+from bayesdec_cli.policy.solution import Step
+from bayesdec_cli.show.chart import BLUE, GREY, INK, Chart, label, legend
 from bayesdec_cli.show.document import (
     Block,
     Cell,
     Heading,
+    Page,
     Paragraph,
     Sheet,
     Table,
     Verdict,
     sheet_of,
 )
-from bayesdec_cli.show.pages.sensitivity import quantity
-from bayesdec_cli.show.recommendation import later_choices
+from bayesdec_cli.show.pages.sensitivity import MOST_BARS, axis_label, name_rows, quantity
+from bayesdec_cli.show.pages.solution import later_choices
 from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent, rounded
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 _TRIED = "in every case tried"
 _MOST_ROWS = 100
@@ -176,3 +189,42 @@ def sheets(part: Robust, result: Robust) -> dict[str, Sheet]:
     others = [("value", part.value)] if part.value else []
     rows += [["answer", path, *ends, None] for path, ends in [*others, *_others(part)]]
     return {"bounds": sheet_of(["kind", "name", "low", "high", "possible"], rows)}
+
+
+def charts(part: Robust, result: Robust) -> list[Chart]:
+    what = quantity(part.watched, part.problem)
+    bars = part.options or {what: part.quantities.get(part.watched) or part.value or []}
+    names = sorted(bars, key=lambda name: name not in part.best_at)[:MOST_BARS]
+    draw = partial(_bounds, part, {name: bars[name] for name in names})
+    return [
+        Chart("bounds", f"{capital(what)} over all that is in doubt", draw, 1.4 + 0.4 * len(names))
+    ]
+
+
+def _bounds(part: Robust, bars: dict[str, list[float]], axes: "Axes") -> None:
+    entries: dict[str, object] = {}
+    never = "never best" if part.proven.possible else "not best in any case tried"
+    finite = np.array([end for ends in bars.values() for end in ends if np.isfinite(end)] or [0.0])
+    margin = max(np.ptp(finite), np.abs(finite).max()) or 1.0
+    for row, (name, ends) in enumerate(bars.items()):
+        possible = name in part.best_at or not part.options
+        # An end without a bound runs off the chart.
+        ends = np.clip(ends, finite.min() - margin, finite.max() + margin).tolist()
+        entries["best somewhere" if possible else never] = axes.plot(
+            ends, [row, row], color=BLUE if possible else GREY, lw=6, marker="|", ms=14, mew=2,
+            solid_capstyle="butt",
+        )[0]  # fmt: skip
+    if (open_ends := np.isinf([*bars.values()]).any(axis=0)).any():
+        low, high = np.where(open_ends, 0.9, 0.1) * margin
+        axes.set_xlim(finite.min() - low, finite.max() + high)
+    name_rows(axes, [label(name, 26, 2) for name in bars])
+    axes.set_xlabel(axis_label(part.watched, part.problem))
+    if part.options:
+        if safest := part.gamma_minimax:
+            line = axes.axvline(safest.value, color=INK, linewidth=1, linestyle="--")
+            found = "guaranteed by" if part.proven.gamma_minimax else "worst case tried of"
+            entries[f"{found} the safest rule"] = line
+        legend(axes, [(handle, text) for text, handle in entries.items()])
+
+
+ROBUST_PAGE = Page(Robust, blocks=blocks, sheets=sheets, charts=charts)

@@ -1,0 +1,1 @@
+"""The analyses that are built on a `Model`, whatever its kind."""

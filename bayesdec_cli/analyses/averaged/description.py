@@ -1,0 +1,182 @@
+"""The chance and the value of each row of a policy, averaged over the parameters.
+
+What a row has seen is evidence like any other: given it, each case has a likelihood, which
+updates the weights for the row's value, and whose mean is in proportion to the row's chance.
+
+The cost-effectiveness frontier of whole policies, by their mean cost and mean effect.
+"""
+
+import math
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from bayesdec_cli.analyses.averaged.integration import Integral
+from bayesdec_cli.analyses.averaged.policy import best_fixed
+from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.analyses.samples import Samples, Screen
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import evaluate
+from bayesdec_cli.core.names import folded
+from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.policy.choice import Chooser, Decision, pick
+from bayesdec_cli.policy.frontier import (
+    Choice,
+    Frontier,
+    Plan,
+    frontier_of,
+    range_names,
+    trace_frontier,
+)
+from bayesdec_cli.policy.model import Evaluation, Given
+from bayesdec_cli.policy.solution import Step
+
+# Each row costs as much as the answer did, so only a short policy is averaged.
+_MOST_ROWS = 24
+# A tree's row tells a name's second use on a path by " (2)".
+_REPEAT = re.compile(r" \(\d+\)$")
+
+
+def averaged_rows(
+    evaluator: Evaluator, found: Integral, steps: Sequence[Step], value: float
+) -> list[Step] | None:
+    """`steps` are those of the base case. None where they cannot all be averaged."""
+    if len(steps) > _MOST_ROWS or found.forgets or any(s.ranges or s.vague for s in steps):
+        return None
+    opens = bool(steps) and found.samples.outcomes.options != ("",)
+    if evaluator.forgetful and len(steps) > opens:
+        return None
+    rows = []
+    try:
+        for at, step in enumerate(steps):
+            if opens and not at and step.posterior is None:
+                rows.append(replace(step, value=value))
+            else:
+                rows.append(_averaged(evaluator, found, step))
+    except ProblemError:
+        return None
+    return rows
+
+
+def _averaged(start: Evaluator, found: Integral, step: Step) -> Step:
+    samples, problem = found.samples, start.problem
+    assert samples.weights is not None
+    evaluator = Evaluator(problem, _seen(start.given, step))
+    if step.choose not in evaluator.base.options:
+        raise ProblemError("the row does not say all that is known at its decision")
+    values = {name: x.copy() for name, x in samples.inputs.items()}
+    screen = Screen(evaluator, values, samples.weights)
+    outcomes = screen.fold()
+    # Against the base case's, the count of the orders in which results can come cancels.
+    logs = screen.log_likelihood(outcomes) - _evidence(evaluator.base) + _evidence(start.base)
+    with np.errstate(all="ignore"):
+        logs = logs - _evidence(samples.outcomes) + np.log(samples.weights)
+    weights = np.exp(np.where(samples.weights > 0, logs, -np.inf))
+    if evaluator.later:
+        outcomes = best_fixed(evaluator, values, weights).folded
+    averager = samples.averager._replace(weights=weights)
+    loss = averager.mean(outcomes.losses[outcomes.options.index(step.choose)]).item()
+    chance = min(step.probability * weights.sum().item(), 1.0)
+    row = replace(step, probability=chance, value=problem.sign * loss + 0.0)
+    if isinstance(problem, Table):
+        from bayesdec_cli.kinds.table.evidence_lattice import position
+        from bayesdec_cli.kinds.table.induction import normalised
+
+        beliefs = normalised(position(problem, problem.bind(values), evaluator.given).log_joint)[0]
+        means = (beliefs * weights).sum(axis=1) / weights.sum()
+        row.posterior = dict(zip(problem.states, means.tolist(), strict=True))
+    return row
+
+
+def _evidence(outcomes: Evaluation) -> Array | float:
+    return 0.0 if outcomes.log_evidence is None else outcomes.log_evidence
+
+
+def _seen(given: Given, step: Step) -> Given:
+    """All that is known at a row, as `--given` would say it."""
+    pairs = []
+    for name, seen in step.given.items():
+        counts = {seen: 1} if isinstance(seen, str) else seen
+        pairs += [(_REPEAT.sub("", name), o) for o, count in counts.items() for _ in range(count)]
+    named = {folded(name) for name, _ in pairs}
+    return (*(pair for pair in given if folded(pair[0]) not in named), *pairs)
+
+
+# With more ways than this to fill in every decision, only the frontier's corners are sought.
+_MOST_LISTED = 256
+# A strategy's name needs no more rows than this.
+_NAMING_ROWS = 20
+# The work of one corner, as `trace_frontier` counts it: enough for 16 of them.
+_CORNER_CELLS = 2**21
+
+
+class _OptionCounter(Chooser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts: dict[Hashable, int] = {}
+
+    def decide(self, decision: Decision) -> Array:
+        self.counts[decision.key] = len(decision.scores)
+        return super().decide(decision)
+
+
+def averaged_frontier(evaluator: Evaluator, found: Integral, rows: int | None) -> Frontier:
+    samples, problem = found.samples, evaluator.problem
+    outcomes = samples.outcomes
+    price = evaluate(problem.willingness_to_pay or 0.0, problem.parameters.resolve(samples.inputs))
+    worth = samples.mean_of(np.broadcast_to(price, len(samples))).value
+    if not evaluator.later:
+        plans = [
+            _plan(samples, outcomes, at).making([((), option)] if option else [])
+            for at, option in enumerate(outcomes.options)
+        ]
+        return frontier_of(plans, worth, rows)
+    if (policies := _all_policies(evaluator)) is not None:
+        named = {tuple(_choices(evaluator, policy)): policy for policy in policies}
+        plans = [
+            _plan(samples, evaluator.follow(samples.inputs, policy[:, None])).making(choices)
+            for choices, policy in named.items()
+        ]
+        return frontier_of(plans, worth, rows)
+
+    def best(price: float) -> Plan:
+        priced = Evaluator(
+            replace(problem, willingness_to_pay=price, utility=None), evaluator.given
+        )
+        fixed = best_fixed(priced, samples.inputs, samples.weights)
+        choices = _choices(priced, priced.columns(fixed.policy, 1)[:, 0])
+        return _plan(samples, fixed.folded).making(choices)
+
+    return frontier_of(trace_frontier(best, worth, _CORNER_CELLS), worth, rows, complete=False)
+
+
+def _plan(samples: Samples, outcomes: Evaluation, option: int | None = None) -> Plan:
+    """Of one first option, by default the one that was taken."""
+    assert outcomes.cost is not None
+    assert outcomes.effect is not None
+    taken = outcomes.choice if option is None else np.array([option])
+    cost, effect = (samples.mean_of(pick(taken, x)).value for x in (outcomes.cost, outcomes.effect))
+    return Plan(cost, effect)
+
+
+def _all_policies(evaluator: Evaluator) -> Iterator[Array] | None:
+    if evaluator.grids or evaluator.given:
+        return None
+    evaluator.fold_at_once({}, counter := _OptionCounter())
+    entries = evaluator.entries.items()
+    counts = [counter.counts[key] for key, (_, shape) in entries for _ in range(math.prod(shape))]
+    return (
+        map(np.array, product(*map(range, counts))) if math.prod(counts) <= _MOST_LISTED else None
+    )
+
+
+def _choices(evaluator: Evaluator, policy: Array) -> Iterator[Choice]:
+    steps: Sequence[Step] = evaluator.steps(policy, {}, _NAMING_ROWS)[0]
+    settled = {step.node for step in steps} | {name for name, _ in evaluator.given}
+    for step in steps:
+        seen = [str(outcome) for name, outcome in step.given.items() if name not in settled]
+        yield (*seen, *range_names(step.ranges)), step.choose

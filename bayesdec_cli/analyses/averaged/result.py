@@ -1,0 +1,94 @@
+"""What `solve` finds for a problem whose parameters have distributions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from bayesdec_cli.analyses.samples import Estimate
+from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Part, Result
+from bayesdec_cli.policy.frontier import Frontier, Strategy
+from bayesdec_cli.policy.solution import Step
+
+
+@dataclass(kw_only=True)
+class Answer:
+    """The keys that are given both on average and for the base case."""
+
+    value: float | None
+    decision: str | None
+    ties: list[str]
+    options: dict[str, float]
+    estimate: float | None = field(default=None, metadata=OPTIONAL)
+    sample_size: int | None = field(default=None, metadata=OPTIONAL)
+    policy: list[Step] | None = field(default=None, metadata=OPTIONAL)
+    policy_complete: bool | None = field(default=None, metadata=OPTIONAL)
+    strategies: Frontier | None = field(default=None, metadata=INLINE)
+
+    @property
+    def frontier(self) -> list[Strategy] | None:
+        return self.strategies.frontier if self.strategies else None
+
+
+@dataclass(kw_only=True)
+class Quantity:
+    """A figure of a posterior, on average and in the base case."""
+
+    value: float
+    error: float
+    base_case: float
+
+
+@dataclass(kw_only=True)
+class Averaging:
+    """How the average was found: at the `means`, from `points`, or not at all, for a `reason`.
+
+    `left_out` is the probability of the impossible values. Unless `policy_averaged`, the chances
+    and values in the policy's rows are those of the base case.
+    """
+
+    method: Literal["means", "points", "base-case"]
+    parameters: list[str]
+    points: int = 0
+    seed: int | None = field(default=None, metadata=OPTIONAL)
+    left_out: float = 0.0
+    policy_averaged: bool = True
+    reason: str | None = field(default=None, metadata=OPTIONAL)
+    quantities: dict[str, Quantity] | None = field(default=None, metadata=OPTIONAL)
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True, eq=False)
+class Averaged(Result):
+    """The keys of `answer` stand before those of `described`, which has all the others.
+
+    That is the recommended policy at the base case. `too_close` are the options that the decision
+    does not clearly beat, and `leads` says by how much it beats each other one.
+    """
+
+    analysis = "solve"
+
+    answer: Answer = field(metadata=INLINE)
+    value_error: float | None
+    options_error: dict[str, float] = field(default_factory=dict)
+    estimate_error: float | None = field(default=None, metadata=OPTIONAL)
+    too_close: list[str] = field(default_factory=list)
+    averaging: Averaging
+    base_case: Answer
+    leads: dict[str, Estimate] = field(default_factory=dict, metadata=HIDDEN)
+    described: Result = field(metadata=HIDDEN, repr=False)
+
+    def sections(self) -> Iterator[Part]:
+        yield from (s for s in self.described.sections() if not isinstance(s, Frontier))
+        yield self
+        if self.answer.strategies:
+            yield self.answer.strategies
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if "answer" not in (own := vars(self)):
+                raise AttributeError(name)
+            for source in (own["answer"], own["answer"].strategies):
+                if name in ("value", "decision") or getattr(source, name, None) is not None:
+                    return getattr(source, name)
+            return getattr(own["described"], name)

@@ -1,0 +1,217 @@
+"""Folding back any number of cases in bounded memory, for the analyses that vary parameters.
+
+Here a policy is a column of numbers: the option taken at each decision of the problem, reachable
+or not. So many policies make a matrix, [entry, case], and each case may follow its own.
+"""
+
+import gc
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from bayesdec_cli.analyses.bends import Bends
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.errors import Limit, ProblemError
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.inference.problem import Statistical
+from bayesdec_cli.kinds.diagram.model import Diagram
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.policy.choice import Chooser, Numbers, Policy
+from bayesdec_cli.policy.model import (
+    Evaluation,
+    Given,
+    Request,
+    cases,
+    even_parts,
+    filled,
+    fold,
+    joined,
+    solve,
+)
+from bayesdec_cli.policy.solution import Solution, Step
+
+NUMBERS = Limit("draws or points, times the parameters and options", 50_000_000)
+ONE_BY_ONE = Limit("draws or points that each need a posterior or a search of their own", 20_000)
+
+# The most memory that one fold-back may take, and the batch beyond which it leaves the cache.
+MEMORY = 2**27
+CACHED = 2**14
+# Few cases can be afforded where each is solved by itself, but many may follow one sampling plan.
+FEW, _PLANNED = 32, 4096
+# A fold holds several arrays of the size that it reports: scores, sizes, weights and spares.
+_BYTES_A_CELL = 40
+# For a kind that reports none: about the nodes of one integral over a posterior.
+_USUAL_CELLS = 2**10
+
+# Who chooses for each chunk of the cases.
+Choosers: TypeAlias = Callable[[slice], Chooser]
+
+
+def _free(part: slice) -> Chooser:
+    return Chooser()
+
+
+class Evaluator:
+    """A problem and what is `given`, ready to be folded at many values.
+
+    `base` is the base case. The first `decisions` entries of a policy are its choices. `error`
+    is the most by which points for continuous nodes may leave any case so far off.
+    """
+
+    def __init__(self, problem: Problem, given: Given) -> None:
+        self.problem = problem
+        self.given = given
+        self.sampling = isinstance(problem, Statistical) and problem.sampling is not None
+        chooser = Chooser()
+        self.base = fold(problem, {}, given, chooser)
+        self.base_values = problem.parameters.resolve()
+        # A policy may also hold numbers: where a continuous outcome is cut, or what a sampling
+        # plan was made for.
+        self.grids: Policy = {key: x for key, x in chooser.made.items() if isinstance(key, Numbers)}
+        self.entries: dict[Hashable, tuple[slice, tuple[int, ...]]] = {}
+        self.decisions = size = 0
+        for key in sorted(chooser.made, key=self.grids.__contains__):
+            shape = chooser.made[key].shape[:-1]
+            start, size = size, size + math.prod(shape)
+            self.entries[key] = slice(start, size), shape
+            self.decisions = self.decisions if key in self.grids else size
+        # The choices that are not made anew at each point of a continuous outcome.
+        sizes = {len(grid) for grid in self.grids.values() if not self.sampling}
+        self.discrete = np.zeros(size, dtype=bool)
+        for key, (rows, shape) in self.entries.items():
+            self.discrete[rows] = key not in self.grids and sizes.isdisjoint(shape)
+        # Whether anything is decided after the first choice, or after chance has moved.
+        self.later = self.decisions > (len(self.base.options) > 1)
+        # Under limited recall, the best choices cannot be found one decision at a time.
+        self.forgetful = isinstance(problem, Diagram) and problem.limited and self.decisions > 1
+        self.error = 0.0 if self.base.error is None else float(self.base.error.item())
+        self._one_by_one: dict[frozenset[str], bool] = {}
+
+    @cached_property
+    def bends(self) -> Bends:
+        return Bends(self.problem)
+
+    def capacity(self, values: Values) -> int:
+        """How many cases fit in one fold-back when the names of `values` vary."""
+        if (names := frozenset(values)) not in self._one_by_one:
+            self._one_by_one[names] = self.one_by_one(values)
+        if self._one_by_one[names]:
+            return FEW
+        return max(1, MEMORY // (_BYTES_A_CELL * (self.base.cells or _USUAL_CELLS)))
+
+    def one_by_one(self, values: Values) -> bool:
+        """Whether cases that differ in `values` each need a posterior or search of their own."""
+        if not isinstance(problem := self.problem, Statistical):
+            return False
+        if problem.sampling or (problem.estimate and problem.estimate.form is None):
+            return True
+        from bayesdec_cli.inference.solve import one_by_one
+
+        pair = {name: _first(value, 2) for name, value in values.items()}
+        try:
+            return one_by_one(problem, pair)
+        except ProblemError as error:
+            raise self._blamed(pair, error) from None
+
+    def check(self, count: int, values: Values, hint: str) -> None:
+        """Refuse too many cases like those of `values`, before any is made."""
+        NUMBERS.check(count * (len(values) + len(self.base.options)), self.problem.place, hint)
+        if count > ONE_BY_ONE.most and self.one_by_one(values):
+            ONE_BY_ONE.check(count, self.problem.place, hint)
+
+    def chunks(self, values: Values) -> Iterator[slice]:
+        count = batch_size(values)
+        most = _PLANNED if self.sampling or count == 1 else min(self.capacity(values), CACHED)
+        for part in track(even_parts(count, most), "Folding back"):
+            # Posteriors and plans hold cycles, which the command line would leave uncollected.
+            if part.start and isinstance(self.problem, Statistical):
+                gc.collect(0)
+            yield part
+
+    def fold(self, values: Values, chooser: Choosers = _free) -> Evaluation:
+        return filled(self.folds(values, chooser), batch_size(values))
+
+    def folds(self, values: Values, chooser: Choosers = _free) -> Iterator[Evaluation]:
+        """A fold-back for each chunk of the cases."""
+        return (self.fold_at_once(cases(values, at), chooser(at)) for at in self.chunks(values))
+
+    def follow(self, values: Values, policies: Array) -> Evaluation:
+        """Fold back with each case held to its column of `policies`, or all to the only one."""
+        if policies.shape[1] == 1:
+            policy = self.policy(policies)
+            return self.fold(values, lambda _: Chooser(policy))
+        return self.fold(values, lambda part: Chooser(self.policy(policies[:, part])))
+
+    def optimise(self, values: Values, chooser: Choosers = _free) -> tuple[Evaluation, Array]:
+        """The fold-back, and each case's policy."""
+        folds, policies = [], []
+        for part in self.chunks(values):
+            folds.append(self.fold_at_once(cases(values, part), deciding := chooser(part)))
+            policies.append(self.columns(deciding.made, part.stop - part.start))
+        return joined(folds), np.concatenate(policies, axis=1)
+
+    def columns(self, policy: Policy, count: int) -> Array:
+        rows = [
+            np.broadcast_to(policy[key], (*shape, count)).reshape(-1, count)
+            for key, (_, shape) in self.entries.items()
+        ]
+        return np.concatenate(rows) if rows else np.zeros((0, count), dtype=np.int8)
+
+    def policy(self, columns: Array) -> Policy:
+        choices = columns[: self.decisions].astype(int) if self.grids else columns
+        return {
+            key: (columns if key in self.grids else choices)[rows].reshape(*shape, columns.shape[1])
+            for key, (rows, shape) in self.entries.items()
+        }
+
+    def steps(self, policy: Array, at: Mapping[str, float], rows: int) -> tuple[list[Step], bool]:
+        """The first `rows` decisions that a policy [entry] reaches `at` some values; is it all?"""
+        if isinstance(problem := self.problem, Statistical) or not self.decisions:
+            return [], True
+        if at:
+            problem = problem.at(at)
+        request = Request(self.given, rows, follow=self.policy(policy[:, None]))
+        solution = cast(Solution, solve(problem, request))
+        return solution.policy, solution.policy_complete
+
+    def fold_at_once(self, values: Values, chooser: Chooser) -> Evaluation:
+        try:
+            folded = fold(self.problem, values, self.given, chooser)
+        except ProblemError as error:
+            raise self._blamed(values, error) from None
+        if folded.error is not None:
+            self.error = max(self.error, float(folded.error.max()))
+        if self.base.quantities is None:
+            return folded
+        # A mean may exist for some values only; every batch reports those of the base case.
+        found, absent = folded.quantities or {}, np.full(len(folded.loss), np.nan)
+        return folded._replace(quantities={q: found.get(q, absent) for q in self.base.quantities})
+
+    def _blamed(self, values: Values, error: ProblemError) -> ProblemError:
+        """The error of the first case that fails, naming the values that were tried there."""
+        while (count := batch_size(values)) > 1:
+            for half in (slice(count // 2), slice(count // 2, count)):
+                try:
+                    fold(self.problem, cases(values, half), self.given)
+                except ProblemError as narrower:
+                    values, error = cases(values, half), narrower
+                    break
+            else:
+                return error
+        tried = [
+            f"{name} = {np.asarray(value).item():.7g}"
+            for name, value in values.items()
+            if value != self.base_values.get(name)
+        ]
+        for at, fault in enumerate(error.faults):
+            if unnamed := [text for text in tried if text not in fault.message]:
+                shown = ", ".join(unnamed[:8]) + (", ..." if unnamed[8:] else "")
+                error.faults[at] = fault._replace(message=f"{fault.message} (at {shown})")
+        return error
+
+
+def _first(value: Value, count: int) -> Array:
+    return np.resize(np.ravel(value)[:count], count)

@@ -1,0 +1,96 @@
+"""A utility curve from judgements of indifference (Pericchi, chapter 2).
+
+The worst amount has utility 0 and the best 1. Each judgement but the last adds a point, and the
+last one checks the others. Amounts may be payoffs or losses: only `worst` and `best` order them.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.errors import ProblemError
+
+# People cannot judge utilities more finely than this.
+TOLERANCE = 0.01
+
+
+class Question(NamedTuple):
+    """A lottery between two amounts.
+
+    With a `sure` amount, the answer is the probability of `worse` that makes the two as good.
+    Without, the odds are even, and the answer is the sure amount that is as good.
+    """
+
+    worse: float
+    better: float
+    sure: float | None = None
+
+    def check(self, answer: float) -> None:
+        """Any other answer would make more no better than less."""
+        low, high = sorted((self.worse, self.better)) if self.sure is None else (0, 1)
+        if not low < answer < high:
+            hint = None if self.sure is None else "write 0.4, 40% or 2/5"
+            raise ProblemError(
+                f"the answer must be above {low:.12g} and below {high:.12g}", hint=hint
+            )
+
+
+class Elicited(NamedTuple):
+    """`points` map amounts to utilities, from worst to best.
+
+    The other answers imply that the last question's is `expected`; `gap` is by how much utility
+    the one given misses that.
+    """
+
+    points: dict[float, float]
+    expected: float
+    gap: float
+
+    @property
+    def consistent(self) -> bool:
+        return abs(self.gap) <= TOLERANCE + 1e-12
+
+    @property
+    def attitude(self) -> str:
+        """`averse`, `seeking`, `neutral` or `mixed`, by how the curve bends."""
+        amounts, utilities = np.array([*self.points.items()]).T
+        slopes = np.diff(utilities) / np.abs(np.diff(amounts))
+        bends = np.diff(np.log(slopes))
+        concave, convex = bool((bends < -1e-9).any()), bool((bends > 1e-9).any())
+        return ("neutral", "averse", "seeking", "mixed")[concave + 2 * convex]
+
+
+Ask = Callable[[Question], float]
+
+
+def by_certain_equivalents(worst: float, best: float, rounds: int, ask: Ask) -> Elicited:
+    """Each round halves every step of utility: 1/2, then 1/4 and 3/4, and so on."""
+    amounts = [worst, best]
+    for _ in range(rounds):
+        middles = [ask(Question(*ends)) for ends in pairwise(amounts)]
+        amounts = [*[a for pair in zip(amounts, middles, strict=False) for a in pair], best]
+    steps = len(amounts) - 1
+    points = {amount: at / steps for at, amount in enumerate(amounts)}
+    answer = ask(Question(amounts[steps // 4], amounts[3 * steps // 4]))
+    utility = np.interp(answer, *np.array(sorted(points.items())).T)
+    return Elicited(points, amounts[steps // 2], float(utility) - 0.5)
+
+
+def by_probabilities(worst: float, best: float, amounts: Sequence[float], ask: Ask) -> Elicited:
+    """Each of `amounts` is set against a lottery between the one before it and the best."""
+    ordered = sorted(set(amounts), reverse=worst > best)
+    if len(ordered) < 2 or not all(min(worst, best) < a < max(worst, best) for a in ordered):
+        raise ProblemError(
+            "--at needs two or more different amounts between the worst and the best"
+        )
+    points = {worst: 0.0}
+    for worse, sure in pairwise([worst, *ordered]):
+        chance = ask(Question(worse, best, sure))
+        points[sure] = chance * points[worse] + (1 - chance)
+    if not all(low < high < 1 for low, high in pairwise(points.values())):
+        raise ProblemError("these probabilities are too near 0 or 1 to tell the amounts apart")
+    first, last = points[ordered[0]], points[ordered[-1]]
+    chance = ask(Question(worst, ordered[-1], ordered[0]))
+    return Elicited(points | {best: 1.0}, 1 - first / last, (1 - chance) * last - first)

@@ -1,0 +1,650 @@
+"""The minimax rule for a bounded unknown, by discretising the game against nature.
+
+On a grid of theta, with a measurement's outcomes in cells and an estimate among candidates, `game`
+finds the rule d with the least worst risk, and the least favourable prior. Both are then judged in
+the problem itself:
+
+    Bayes risk of that prior  <=  minimax risk  <=  max over theta of R(theta, d)
+
+(Berger, 1985, section 5.3). These are `bound` and `value`. The grid gains the states where the risk
+peaks, and the cells are cut where the action changes, until the two agree. The maximum is taken
+over a grid ten times as fine, with both sides of every breakpoint of the loss.
+
+The statistical game against nature, on finitely many states and outcomes (Wald, 1950).
+
+    min over rules d of  max over states theta of  R(theta, d)
+
+equals the greatest Bayes risk of any prior, which is then least favourable (Berger, 1985, section
+5.2). Under a quadratic loss an interior point method finds that prior. Under any other, the rule is
+a linear program with column generation, whose duals are the prior. Both stop when the worst risk
+meets the Bayes risk. Risks are scaled to about one.
+
+Each outcome is a block of `games.Game`, since mixing whole rules would take thousands of them to
+build an estimator. The quadratic game has a kernel of its own because columns only approach a
+continuum of estimates: they stop at five digits, where it reaches ten.
+"""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
+from bayesdec_cli.analyses.frequentist.risk_functions import by_state
+from bayesdec_cli.analyses.sample_size.grid import centre_and_spread, evenly, kinks
+from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
+from bayesdec_cli.analyses.sample_size.optimal_size import search
+from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, DecisionRegions, FixedPlan
+from bayesdec_cli.analyses.sample_size.result import Row
+from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import Limit, ProblemError
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.distributions.marginal import between, distinct
+from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Parametric
+from bayesdec_cli.inference.problem import ESTIMATE
+from bayesdec_cli.model.result import HIDDEN, Result
+from bayesdec_cli.numerics.games import Game, solve_game
+from bayesdec_cli.numerics.quadrature import find_peak, integrate, log_sum
+
+# The gap between worst risk and Bayes risk at which to stop, as a share of the risk. Columns only
+# approach a continuum of estimates, so the linear program's is wider.
+_GAME_GAP, _COLUMN_GAP = 1e-10, 1e-5
+_MOST_STEPS = 200
+# With this few choices, the linear program has every column from the start.
+_FEW_CHOICES = 20
+# Outcomes in each block of the interior point method's banded products.
+_STRETCH = 250
+# The linear program's tolerance: a probability below it is 0.
+_ZERO = 1e-9
+# It cannot see an outcome that is less likely than this in every state.
+_UNSEEN = 1e-7
+# Smaller parts of a risk are left out, which keeps the program sparse.
+_GAME_NEGLIGIBLE = 1e-11
+# The worst risk counts this many times the total risk, which so only breaks ties.
+_WORST_FIRST = 1e7
+# Each round adds a column for every outcome, so the priors settle with less than the usual.
+_SMOOTHING = 0.7
+
+
+class SaddlePoint(NamedTuple):
+    """`rule` is by outcome; `floor` is the Bayes risk of the least favourable `prior`."""
+
+    rule: Array
+    prior: Array
+    floor: float
+
+
+def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Array]) -> SaddlePoint:
+    """The estimates u for which the largest of square @ u^2 + linear @ u + constant is least.
+
+    `risks_of(u)` gives those without the sum, whose terms cancel beside a pole of the loss.
+    The Bayes risk is concave in the prior, with the Bayes rule's risks as its gradient. It is
+    maximised by a primal-dual interior point method.
+    """
+    count = len(square)
+    prior, slack = np.full(count, 1 / count), np.ones(count)
+    best, least = SaddlePoint(np.zeros(square.shape[1]), prior, -np.inf), np.inf
+    # Each stretch of outcomes is likely in only a stretch of the states.
+    blocks = []
+    for first in range(0, square.shape[1], _STRETCH):
+        if len(used := np.flatnonzero(square[:, first : first + _STRETCH].any(axis=1))):
+            blocks.append((slice(used[0], used[-1] + 1), slice(first, first + _STRETCH)))
+    for _ in range(_MOST_STEPS):
+        bend = np.maximum(2 * prior @ square, 1e-300)
+        rule = -(prior @ linear) / bend
+        risks = risks_of(rule)
+        if (gap := risks.max() - prior @ risks) < least:
+            best, least = SaddlePoint(rule, prior, float(prior @ risks)), gap
+        if gap < _GAME_GAP * max(abs(risks.max()), 1e-3) or prior @ slack < 1e-15:
+            break
+        target = max(0.15 * prior @ slack, 0.02 * gap) / count
+        system = np.diag(slack / prior + 1e-13)
+        for rows, x in blocks:
+            slopes = (2 * square[rows, x] * rule[x] + linear[rows, x]) / np.sqrt(bend[x])
+            system[rows, rows] += slopes @ slopes.T
+        wanted, level = np.linalg.solve(
+            system, np.column_stack([risks - risks.max() + target / prior, np.ones(count)])
+        ).T
+        step = wanted - level * wanted.sum() / level.sum()
+        slack_step = target / prior - slack - slack / prior * step
+        prior = prior + step * min(1, 0.9 / max((-step / prior).max(), 1e-9))
+        slack = slack + slack_step * min(1, 0.9 / max((-slack_step / slack).max(), 1e-9))
+        prior = prior / prior.sum()
+    return best
+
+
+def linear_game(
+    p: Array, losses: Callable[[Array, Array], Array], weigh: Callable[[Array], Array], pure: bool
+) -> SaddlePoint:
+    """P(choice | outcome) as [choice, outcome], for which the largest risk is least.
+
+    `p` is [state, outcome], `losses(choices, outcomes)` [state, pair], and `weigh(prior)` every
+    choice's part of the Bayes risk, [choice, outcome]. Only Bayes choices become columns.
+    """
+    states, outcomes = p.shape
+    uniform, every_outcome = np.full(states, 1 / states), np.arange(outcomes)
+    rule = np.zeros(weigh(uniform).shape)
+
+    def risks_of(choices: Array, at: Array) -> Array:
+        """[pair, state]: what each choice, made at its outcome, adds to the risks."""
+        risks = (p[:, at] * losses(choices, at)).T
+        return np.asarray(risks * (np.abs(risks) > _GAME_NEGLIGIBLE))
+
+    def best_response(prior: Array) -> tuple[Array, list[int]]:
+        choices = weigh(prior).argmin(axis=0)
+        return risks_of(choices, every_outcome), (choices * outcomes + every_outcome).tolist()
+
+    # A column is known by its place in the flattened rule.
+    game = Game[int](
+        np.ones(states),
+        blocks=outcomes,
+        simplex_strategy=4,  # Primal, as new columns leave the last basis feasible.
+        primal_feasibility_tolerance=_ZERO,
+        dual_feasibility_tolerance=_ZERO,
+    )
+
+    def bayes_risk(prior: Array) -> float:
+        return float(weigh(prior).min(axis=0).sum())
+
+    if len(rule) <= _FEW_CHOICES:
+        choices, at = np.divmod(np.arange(rule.size), outcomes)
+        game.add(risks_of(choices, at), range(rule.size), at)
+        prior = game.solve().prior
+        # Of the minimax rules, one with the least total risk is admissible.
+        game.count_total_risk(_WORST_FIRST)
+        found = game.solve()
+    else:
+        rounds = track(range(_MOST_STEPS), "Playing against nature")
+        found = solve_game(best_response, game, _COLUMN_GAP, _SMOOTHING, rounds)
+        prior = found.prior
+    if bayes_risk(uniform) >= bayes_risk(prior) - _GAME_NEGLIGIBLE:
+        prior = uniform  # Where it is least favourable too, no one state is singled out.
+    rule.flat[found.rules] = np.where(found.weights > _ZERO, found.weights, 0)
+    if pure and ((rule > 0) & (rule < 1 - _ZERO)).any():
+        every_pair = np.divmod(np.arange(rule.size), outcomes)
+        rule = _pure_minimax(risks_of(*every_pair), outcomes).reshape(rule.shape)
+    # Where the program is blind, the rule follows the prior.
+    unseen = p.max(axis=0) < _UNSEEN
+    bayes = weigh(prior + 1e-6 / states).argmin(axis=0)
+    rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
+    return SaddlePoint(rule / rule.sum(axis=0), prior, bayes_risk(prior))
+
+
+def _pure_minimax(risks: Array, outcomes: int) -> Array:
+    """The same program in whole numbers: 0 or 1 for each of `risks` [choice * outcome, state]."""
+    from bayesdec_cli.numerics.linear_programs import Program
+
+    pairs, states = risks.shape
+    worst = np.arange(pairs + 1) == 0
+    program = Program(
+        np.append(1, 1e-6 * risks.mean(axis=1)),
+        np.where(worst, -np.inf, 0),
+        np.where(worst, np.inf, 1),
+        ~worst,
+        mip_max_nodes=2_000,
+    )
+    program.add_rows(np.column_stack([-np.ones(states), risks.T]), high=0.0)
+    one_each = np.tile(np.eye(outcomes), pairs // outcomes)
+    program.add_rows(np.column_stack([np.zeros(outcomes), one_each]), 1.0, 1.0)
+    return np.round(program.optimum().x[1:]) + 0.0
+
+
+OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
+ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
+_STATES = 100
+# Games to solve while the grid and the cells are refined, and the share of the risk that is worth
+# another: in general, and where the estimates are candidates.
+_ROUNDS, _TOLERANCE, _ROUGH_TOLERANCE = 6, 1e-6, 1e-4
+# Cells of a measurement. A quadratic game affords more, and one with candidates fewer.
+_CELLS, _QUADRATIC_CELLS, _ROUGH_CELLS = 300, 1_200, 120
+_CANDIDATES = 1_001
+# A cell in which the action changes is cut into this many.
+_PARTS = 16
+# An estimate changes in every cell, so only its largest steps are cut, and into fewer parts.
+_STEPS, _STEP_PARTS = 6, 4
+# Cells and candidates are refined while they leave this share between the risk and its bound.
+_GAP, _ROUGH_GAP = 1e-7, 2e-3
+# The first panels of the integral that gives the bound.
+_PANELS = 12
+# States lie at most this many standard errors apart, if no more than so many states achieve that.
+_SPACING, _MOST_STATES = 0.8, 500
+# A state's prior probability counts in the bound above the first of these, and is shown above the
+# second.
+_UNLIKELY, _SHOWN = 1e-12, 1e-6
+# Chances below this change no risk, and their products are slow.
+_NEGLIGIBLE = 1e-40
+# Figures that differ by less than this share differ only by the linear program's rounding.
+_ROUNDING = 1e-9
+# A larger sample must lower the worst risk by this share, which the games resolve.
+_GAIN = 1e-7
+
+
+@dataclass(kw_only=True)
+class Component:
+    weight: float
+    policy: list[Row]
+
+
+@dataclass(kw_only=True, eq=False)
+class MinimaxRule(Result):
+    """`value` is the rule's worst risk, and no rule's is better than `bound`."""
+
+    analysis = "minimax"
+
+    objective: str
+    regret: bool
+    pure: bool
+    value: float
+    bound: float
+    unknown: str
+    sample_size: int
+    policy: list[Row]
+    mixture: list[Component]
+    risk: dict[str, float]
+    least_favorable_prior: dict[str, float]
+    remarks: list[str]
+    statistic: str = field(metadata=HIDDEN)
+
+
+class GameSolution(NamedTuple):
+    """`rule` is by outcome, as the games give it, and `mixture` the same as plans."""
+
+    rule: Array
+    mixture: list[tuple[float, FixedPlan]]
+    prior: Array
+    floor: float
+
+
+def _changes(rule: Array) -> Array:
+    """The outcomes after which a `rule` [choice, outcome] chooses otherwise."""
+    return np.flatnonzero((np.abs(np.diff(rule, axis=1)) > _ROUNDING).any(axis=0))
+
+
+class DiscretisedGame:
+    """The game for a sample of `n`, as tables by state, outcome and choice.
+
+    A measurement is taken to fall in one of the narrow cells between `edges`, with the middles `x`.
+    """
+
+    def __init__(self, frequentist: FrequentistProblem, n: int, regret: bool, pure: bool) -> None:
+        problem, self.experiment = frequentist.problem, frequentist.planner.experiment
+        if not np.isfinite(frequentist.support).all() and len(self.experiment.point_masses) < 2:
+            hint = "only the prior's range matters here: write it as uniform(low, high)"
+            message = f"minimax needs a bounded unknown, and {frequentist.name} is not"
+            raise ProblemError(message, problem.model.prior[frequentist.name].place, hint)
+        self.frequentist, self.n, self.regret, self.pure = frequentist, n, regret, pure
+        self.preposterior = frequentist.operating.preposterior
+        self.discrete = self.preposterior.discrete or not self.n
+        self.cost = float(frequentist.planner.cost(self.n))
+        self.actions = list(self.experiment.losses)
+        self.estimate = problem.estimate
+        self.quadratic = self.experiment.quadratic
+        rough = self.estimate and not self.quadratic
+        self.tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
+        at = frequentist.states(_STATES)
+        self.outcome = self.preposterior.updater.outcome({frequentist.name: at}, n)
+        marks = self.preposterior.updater.landmarks(n, evenly(frequentist.name, at))
+        if self.discrete:
+            limit = ROUGH_OUTCOMES if rough else OUTCOMES
+            limit.check(np.ptp(marks) + 1, problem.place, "use a smaller sample")
+            self.x = np.arange(marks[0], marks[-1] + 1)
+            self.edges = np.append(self.x[0] - 1, self.x)
+        else:
+            # Between marks that differ only by rounding, a cell's probability would be noise.
+            marks = marks[np.diff(marks, prepend=-np.inf) > _ROUNDING * np.ptp(marks)]
+            cells = _QUADRATIC_CELLS if self.quadratic else _ROUGH_CELLS if rough else _CELLS
+            self.edges = between(marks, max(int(cells // len(marks)), 1))
+            self.x = (self.edges[1:] + self.edges[:-1]) / 2
+        if self.estimate:
+            targets = self.experiment.evaluate(self.estimate.of, {frequentist.name: at})
+            self.choices: Array = np.linspace(*self._range(at, targets), _CANDIDATES)
+            if frequentist.marginal.discrete and rough:
+                # Under zero-one loss, only the unknown's own values can hit it.
+                self.choices = distinct(
+                    np.append(targets, self.choices if self.estimate.loss else [])
+                )
+        else:
+            self.choices = np.arange(len(self.actions))
+
+    def _range(self, at: Array, targets: Array) -> tuple[float, float]:
+        """Of the estimates worth trying: a loss may favour one beyond every true value."""
+        ends = np.array([targets.min(), targets.max()])
+        if self.quadratic or not (self.estimate and self.estimate.loss):
+            return ends[0], ends[1]
+        steps = np.append(0, np.ptp(ends) * 2.0 ** np.arange(-6, 20))
+        tried = ends + steps[:, None] * [-1, 1]
+        with np.errstate(all="ignore"):
+            losses = self.loss(tried[..., None], at, self.x[[len(self.x) // 2]])
+        # Each end goes one step past the last at which some state's loss still falls.
+        finite = np.isfinite(losses[1:]).all(axis=-1)
+        falls = np.asarray((np.diff(losses, axis=0) < 0).any(axis=-1) & finite)
+        last = [np.flatnonzero(side).max(initial=-2) + 2 for side in falls[:-1].T]
+        low, high = tried[last, [0, 1]]
+        return low, high
+
+    def refine(self, answer: GameSolution, at: Array) -> bool:
+        """Cut the cells where the choice changes most, and make the loss's kinks candidates.
+
+        False where there is nothing finer to try.
+        """
+        if self.quadratic:
+            return False
+        before = len(self.edges) + len(self.choices)
+        # A randomised estimator has a component for each cell, so more cells would take too long.
+        if not self.discrete and len(answer.mixture) == 1:
+            changes, parts = _changes(answer.rule), _PARTS
+            if self.estimate:
+                density = self.preposterior.updater.outcome({self.frequentist.name: at}, self.n)
+                chances = np.diff(density.cdf(self.edges[:, None]) @ answer.prior)
+                steps = np.abs(np.diff(self.choices @ answer.rule)) * (chances[1:] + chances[:-1])
+                changes, parts = np.argsort(-steps)[:_STEPS], _STEP_PARTS
+            cells = distinct(np.append(changes, changes + 1))
+            widths = np.diff(self.edges)[cells, None] * np.arange(1, parts) / parts
+            self.edges = distinct(np.append(self.edges, self.edges[cells, None] + widths))
+            self.x = (self.edges[1:] + self.edges[:-1]) / 2
+        if self.estimate and self.estimate.loss:
+            self.choices = distinct(np.append(self.choices, self._kinks(at[answer.prior > _SHOWN])))
+        return len(self.edges) + len(self.choices) > before
+
+    def bayes_risk(self, at: Array, prior: Array) -> float:
+        """Of a `prior` on the states `at`, with outcomes and estimates as the problem has them.
+
+        No rule's worst risk is less. That of the game on cells and candidates may be more.
+        """
+        likely = prior > _UNLIKELY
+        at, prior = at[likely], prior[likely] / prior[likely].sum()
+        outcome = self.preposterior.updater.outcome({self.frequentist.name: at}, self.n)
+
+        def terms(x: Array) -> tuple[Array, Array]:
+            logs = outcome.logpdf(x.reshape(-1, 1)) + np.log(prior)
+            total = log_sum(logs, axis=1)
+            posterior = np.exp(logs - np.where(total > -np.inf, total, 0)[:, None])
+            least = self._least(at, posterior, x.reshape(-1, 1))
+            return total.reshape(x.shape), least.reshape(1, *x.shape)
+
+        if self.discrete:
+            logs, (least,) = terms(self.x)
+            return float(np.exp(logs) @ least / np.exp(logs).sum())
+
+        def integrand(x: Array, _: Array) -> tuple[Array, Array]:
+            logs, least = terms(x)
+            return logs, np.concatenate([np.ones(least.shape), least])
+
+        edges = np.append(self.edges[: -1 : len(self.edges) // _PANELS + 1], self.edges[-1])
+        rtol = self.tolerance / (10 if self.estimate and not self.quadratic else 1_000)
+        mass, risk = integrate(integrand, edges[:, None], rtol)[1][:, 0]
+        return float((risk - rtol * abs(risk)) / mass)
+
+    def _kinks(self, at: Array) -> Array:
+        """The estimates at which the loss turns or jumps in the states `at`."""
+        assert self.estimate is not None
+        loss, rows = self.experiment.losses[""], {self.frequentist.name: at[:, None]}
+        found = kinks(loss, ESTIMATE, rows, self.choices, self.experiment.evaluate)
+        return np.concatenate([at[:0], *(estimates for *_, estimates in found)])
+
+    def _least(self, at: Array, posterior: Array, x: Array) -> Array:
+        """The least expected loss for each outcome in `x` [outcome, 1], by `posterior` on `at`."""
+        named = OUTCOME in self.experiment.named
+
+        def expected(choices: Array) -> Array:
+            losses = np.nan_to_num(
+                self.loss(choices[..., None], at, x if named else x[0]), nan=ABSURD, posinf=ABSURD
+            )
+            return np.asarray(np.einsum("...xs,xs->...x", losses, posterior, optimize=True))
+
+        if self.quadratic:
+            some = self.choices[[0, len(self.choices) // 2, -1], None]
+            return expected(vertex(some, expected(some))[0])
+        if not (self.estimate and self.estimate.loss):
+            return np.asarray(expected(self.choices[:, None]).min(axis=0))
+        # The least lies at a kink of the loss, beside a jump, or between two candidates.
+        kinked = self._kinks(at) + _ROUNDING / 10 * np.ptp(self.choices) * np.array(
+            [[-1], [0], [1]]
+        )
+        choices = distinct(np.append(self.choices, kinked))
+        losses = expected(choices[:, None])
+        best = losses.argmin(axis=0)
+        low, high = choices[np.clip([best - 1, best + 1], 0, len(choices) - 1)]
+        between_them = find_peak(lambda choice: -expected(choice), low, high, rounds=2)
+        return np.asarray(np.minimum(losses.min(axis=0), expected(between_them)))
+
+    def resolving_states(self, at: Array) -> Array:
+        """Of `at`, states less than a standard error apart, where the usual ones are not."""
+        centre, spread = centre_and_spread(
+            self.preposterior.updater.outcome({self.frequentist.name: at}, self.n), len(at)
+        )
+        apart = np.cumsum(np.abs(np.diff(centre)) / np.maximum(spread[1:] + spread[:-1], 1e-300))
+        found = at[1:][np.diff(2 * apart // _SPACING, prepend=0) > 0]
+        return found if self.quadratic and _STATES < len(found) < _MOST_STATES else at[:0]
+
+    def loss(self, choices: Array, at: Array, x: Array) -> Array:
+        known: Values = {self.frequentist.name: at, SIZE: float(self.n), OUTCOME: x}
+        return self.preposterior.terminal(1).loss(choices, known) - self._least_in_state(at)
+
+    def _least_in_state(self, at: Array) -> Array | float:
+        """The loss of acting at once on a known state, from which regret is measured."""
+        return self.frequentist.operating.least(at, 0, 0.0) if self.regret else 0.0
+
+    def risk(self, answer: GameSolution, at: Array) -> Array:
+        """Of the rule in the problem itself, cost included, in the states `at`."""
+        parts = (
+            w * self.frequentist.operating.performance(plan, at).risk for w, plan in answer.mixture
+        )
+        return np.asarray(sum(parts) - self._least_in_state(at))
+
+    def solve(self, at: Array) -> GameSolution:
+        """The minimax rule and the least favourable prior on the states `at`."""
+        column = at[:, None]
+        outcome = self.preposterior.updater.outcome({self.frequentist.name: column}, self.n)
+        p = outcome.pdf(self.x) if self.discrete else np.diff(outcome.cdf(self.edges), axis=-1)
+        p = np.broadcast_to(p / p.sum(axis=-1, keepdims=True), (len(at), len(self.x)))
+        p = np.where(p > _NEGLIGIBLE, p, 0.0)
+        some = self.choices[[0, len(self.choices) // 2, -1]]
+        if self.quadratic:
+            return self._solve_quadratic(at, p, some)
+        low, middle, high = (self.loss(choice, column, self.x) for choice in some)
+        # A common level would use up the digits that the program has.
+        level = np.minimum(np.minimum(low, middle), high).min(axis=1).max()
+        scale = max(np.abs(part - level).max() for part in (low, middle, high)) or 1.0
+        named = OUTCOME in self.experiment.named
+        table = np.array(
+            [self.loss(c, column, self.x if named else self.x[:1]) for c in self.choices]
+        )
+        table = np.minimum((table - level) / scale, 1e6)
+
+        def weigh(prior: Array) -> Array:
+            joint = prior[:, None] * p
+            return np.asarray((table * joint).sum(axis=1) if named else table[..., 0] @ joint)
+
+        whole = self.pure and self.discrete and not self.estimate
+        rule, prior, floor = linear_game(p, lambda c, x: table[c, :, x * named].T, weigh, whole)
+        return GameSolution(rule, self._mixture(rule, p, column), prior, floor * scale + level)
+
+    def _solve_quadratic(self, at: Array, p: Array, some: Array) -> GameSolution:
+        """`some` are three estimates at equal steps, whose losses settle a quadratic one."""
+        state, outcome = likely = np.nonzero(p)
+        chances, at, x = p[likely], at[state], self.x[outcome]
+        low, middle, high = (self.loss(choice, at, x) for choice in some)
+        unit = np.median(np.abs(low + high) / 2) or np.abs(middle).max() or 1.0
+
+        def risks_of(u: Array) -> Array:
+            losses = self.loss(some[1] + u[outcome] * (some[2] - some[1]), at, x)
+            return np.bincount(state, chances * losses) / unit
+
+        terms = np.zeros((2, *p.shape))
+        terms[:, state, outcome] = chances / unit * [(low + high) / 2 - middle, (high - low) / 2]
+        u, prior, floor = quadratic_game(terms[0], terms[1], risks_of)
+        estimates = some[1] + u * (some[2] - some[1])
+        return GameSolution(estimates, [(1.0, self._estimator(estimates))], prior, floor * unit)
+
+    def _estimator(self, estimates: Array) -> FixedPlan:
+        return FixedPlan(
+            self.n, lambda x: np.interp(x, self.x, estimates), costly=not self.discrete
+        )
+
+    def _mixture(self, rule: Array, p: Array, at: Array) -> list[tuple[float, FixedPlan]]:
+        """Pure rules that make up a randomised one: one draw decides for every outcome."""
+        below = np.cumsum(rule, axis=0)
+        if not self.discrete and not self.estimate:
+            return [(1.0, FixedPlan(self.n, self._split(rule)))]
+        if self.estimate:
+            # Under a convex loss the mean of the estimates is at least as good.
+            mean = self.choices @ rule
+            used = np.flatnonzero(rule.any(axis=1))
+            mixed = sum(rule[c] * self.loss(self.choices[c], at, self.x) for c in used)
+            worst = [
+                (p * losses).sum(axis=1).max() for losses in (self.loss(mean, at, self.x), mixed)
+            ]
+            if worst[0] <= worst[1] + _ROUNDING * abs(worst[1]):
+                return [(1.0, self._estimator(mean))]
+            if self.pure:
+                message = "--pure needs a loss that is convex in the estimate"
+                raise ProblemError(message, self.estimate.place)
+        levels, found = distinct(np.round(np.append(below[:-1], [0, 1]), 9)), []
+        for low, high in pairwise(levels.tolist()):
+            chosen = self.choices[(below < (low + high) / 2).sum(axis=0)]
+            regions = FixedPlan(self.n, DecisionRegions.of(self.x, chosen))
+            found.append((high - low, self._estimator(chosen) if self.estimate else regions))
+        return found
+
+    def _split(self, rule: Array) -> DecisionRegions:
+        """A cell in which actions are mixed is shared out among them."""
+        ends, actions = [], [int(rule[:, 0].argmax())]
+        for cell, shares in enumerate(rule.T):
+            passed = 0.0
+            for action in sorted(np.flatnonzero(shares).tolist(), key=lambda a: a != actions[-1]):
+                if action != actions[-1]:
+                    ends.append(np.interp(passed, [0, 1], self.edges[cell : cell + 2]))
+                    actions.append(action)
+                passed += shares[action]
+        return DecisionRegions(np.array(ends), np.array(actions))
+
+    def rows(self, plan: FixedPlan) -> Iterator[Row]:
+        outcome, x = self.outcome, self.x.astype(int)
+        if isinstance(regions := plan.choose, DecisionRegions):
+            for action, span in zip(
+                regions.actions, regions.spans(outcome.support, self.discrete), strict=True
+            ):
+                yield Row(ranges={OUTCOME: span}, choose=self.actions[action])
+            return
+        if not self.discrete:
+            x = round_steps(outcome.quantile(0.02).min(), outcome.quantile(0.98).max(), 24, False)
+        for seen, estimate in zip(x.tolist(), plan.choose(x).tolist(), strict=True):
+            yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate)
+
+    def mixed_rows(self, rule: Array) -> Iterator[Row]:
+        changes = _changes(rule)
+        regions = DecisionRegions(self.edges[changes + 1], np.append(changes, -1))
+        for at, span in zip(
+            regions.actions, regions.spans(self.outcome.support, self.discrete), strict=True
+        ):
+            for choice in np.flatnonzero(rule[:, at]):
+                row = Row(ranges={OUTCOME: span}, weight=float(rule[choice, at]))
+                if self.estimate:
+                    row.estimate = float(self.choices[choice])
+                else:
+                    row.choose = self.actions[choice]
+                yield row
+
+
+def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
+    frequentist = FrequentistProblem(problem, MinimaxRule.analysis)
+    n = frequentist.n
+    if n is None and problem.sampling is None:
+        raise ProblemError("minimax needs a sample size", problem.place, "add sampling: {n: 20}")
+    if n is None:
+        n = _GameValues(frequentist, regret).best()
+        frequentist.remarks.append("The size is the safest of the fixed sizes that were tried.")
+    game = DiscretisedGame(frequentist, n, regret, pure)
+    shown = frequentist.states(_STATES)
+    at = distinct(np.append(shown, frequentist.breakpoints(shown)))
+    fine = distinct(np.append(at, frequentist.states(10 * _STATES)))
+    at = distinct(np.append(at, game.resolving_states(fine)))
+    (game, answer, risks), (bound, at, prior) = _played(game, at, fine)
+    # The bound is the more exact of the two, and no rule does better.
+    value = max(float(risks.max()), bound)
+    if not frequentist.marginal.discrete and len(fine) > 2:
+        low, high = fine[np.clip(risks.argmax() + np.array([-1, 1]), 0, len(fine) - 1)]
+        value = max(value, float(game.risk(answer, np.linspace(low, high, 33)).max()))
+    sign = 1 if regret else problem.sign
+    likely = prior > _SHOWN
+    mixture = [Component(weight=w, policy=list(game.rows(plan))) for w, plan in answer.mixture]
+    return MinimaxRule(
+        problem=problem,
+        objective="minimize" if regret else problem.objective,
+        regret=regret,
+        pure=pure,
+        value=sign * value + 0.0,
+        bound=sign * bound + 0.0,
+        unknown=frequentist.name,
+        sample_size=game.n,
+        policy=mixture[0].policy if len(mixture) == 1 else list(game.mixed_rows(answer.rule)),
+        mixture=mixture,
+        risk=by_state(shown, sign * risks[np.searchsorted(fine, shown)]),
+        least_favorable_prior=by_state(at[likely], prior[likely] / prior[likely].sum()),
+        remarks=frequentist.remarks,
+        statistic=frequentist.planner.experiment.statistics[0].meaning,
+    )
+
+
+def _played(
+    game: DiscretisedGame, at: Array, fine: Array
+) -> tuple[tuple[DiscretisedGame, GameSolution, Array], tuple[float, Array, Array]]:
+    """The safest rule and the least favourable prior over rounds of refinement.
+
+    The rule comes with its game and its risks on the `fine` grid; the prior with its Bayes risk
+    and its states, which start as `at`.
+    """
+    rules, priors = [], []
+    for left in reversed(range(_ROUNDS)):
+        answer = game.solve(at)
+        risks, bound = game.risk(answer, fine), game.bayes_risk(at, answer.prior) + game.cost
+        rules.append((copy(game), answer, risks))
+        priors.append((bound, at, answer.prior))
+        # Where the rule does worse between the states than at them, those places become states.
+        worst = risks[np.searchsorted(fine, at)].max()
+        peaks = (risks >= np.append(risks[1:], -np.inf)) & (risks >= np.append(-np.inf, risks[:-1]))
+        missed = fine[peaks & (risks > worst + game.tolerance * abs(worst))]
+        # A rule that jumps at the states' own kinks is unsafe between them, so those come last.
+        waits = game.estimate and len(answer.mixture) > 1 and len(missed) and left > 1
+        loose = worst - bound > (_ROUGH_GAP if game.estimate else _GAP) * abs(worst)
+        if not ((loose and not waits and game.refine(answer, at)) or len(missed)):
+            break
+        at = distinct(np.append(at, missed))
+    return min(rules, key=lambda rule: rule[2].max()), max(priors, key=lambda prior: prior[0])
+
+
+class _GameValues(BayesRisk):
+    """The game's value at each size, as the search for the best size asks for it."""
+
+    def __init__(self, frequentist: FrequentistProblem, regret: bool) -> None:
+        super().__init__()
+        self._frequentist, self._regret = frequentist, regret
+        self._at = distinct(
+            np.append(at := frequentist.states(_STATES), frequentist.breakpoints(at))
+        )
+
+    def _risk(self, n: int, fine: bool) -> float:
+        return DiscretisedGame(self._frequentist, n, self._regret, False).solve(self._at).floor
+
+    def _informed(self, n: int) -> float:
+        """The worst risk of one who knows the state, with the outcome at its mean."""
+        operating, states = self._frequentist.operating, {self._frequentist.name: self._at}
+        x = centre_and_spread(operating.preposterior.updater.outcome(states, n), len(self._at))[0]
+        least = operating.least(self._at, n, x)
+        return float(np.nanmax(least - self._regret * operating.least(self._at, 0, 0.0)))
+
+    def best(self) -> int:
+        """Sizes double while knowing the state, at their cost, would beat the best so far."""
+        planner, least, most = self._frequentist.planner, self.risk(0), 1
+        for n in distinct(np.minimum(2 ** np.arange(31), planner.most)).tolist():
+            cost = float(planner.cost(n))
+            if self._informed(n) + cost < least - _GAIN * abs(least):
+                least, most = min(least, self.risk(n) + cost), min(2 * n, planner.most)
+        curve = search(self, planner.cost, most, planner.monotone, thorough=False)
+        gains = curve.totals[curve.best] < self.risk(0) - _GAIN * abs(self.risk(0))
+        return int(curve.sizes[curve.best]) if gains else 0

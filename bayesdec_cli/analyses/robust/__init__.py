@@ -1,0 +1,1 @@
+"""Robust Bayesian analysis: deciding when inputs are known only to lie within ranges."""

@@ -1,0 +1,284 @@
+"""Robust Bayesian analysis: the decision when the inputs are known only to lie in a set Γ.
+
+Γ is the parameters' ranges, a class of priors, or both (Berger, 1985, section 4.7). With L(d, x)
+the expected loss of policy d at inputs x, the analysis gives
+
+    the range over Γ of min_d L(d, x), and of each first option's loss      (`bounds`),
+    the options that are best for some x in Γ                               (`bounds`, `dominance`),
+    the Γ-minimax policy, the d that makes max_x L(d, x) least              (`gamma_minimax`).
+
+Each is marked as proven only where the form of L allows it (`multilinear`).
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.analyses.robust.bounds import Bounds
+from bayesdec_cli.analyses.robust.gamma_minimax import (
+    MinimaxPolicy,
+    by_branch_and_bound,
+    by_enumeration,
+    minimax_estimate,
+)
+from bayesdec_cli.analyses.robust.multilinear import Shape, shape_of
+from bayesdec_cli.analyses.robust.region import Region
+from bayesdec_cli.analyses.robust.result import GammaMinimax, Mixed, Proven, Robust, moves
+from bayesdec_cli.analyses.sensitivity.result import by_option, nested, watched
+from bayesdec_cli.analyses.sensitivity.sweeps import over
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import Limit, ProblemError, listing
+from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.inference.problem import Statistical
+from bayesdec_cli.kinds.table.model import Table, covering_ranges
+from bayesdec_cli.kinds.table.robust import posterior_bounds, prior_at, rule_of, usable_share
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import Span, contaminated, declared_spans, nothing_to_vary
+from bayesdec_cli.policy.choice import first_best
+from bayesdec_cli.policy.model import Given
+from bayesdec_cli.policy.solution import Step
+
+FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 1_000)
+
+_FEWER = "'sensitivity' shows which ranges matter, and 'minimax' takes a table with any prior"
+# As many steps of a policy as anyone would read.
+_POLICY_ROWS = 100
+# Rounds in which a Γ-minimax estimate's worst point joins those it is fitted to.
+_MOST_ADDED = 8
+# The most cases that the search for a Γ-minimax policy may solve.
+_MOST_BRANCHED = 2**21
+# Jumps and kinks tried in each range: few where cases are solved one by one.
+_FEW_MARKS, _MOST_MARKS = 3, 64
+
+
+def analyse(problem: Problem, given: Given, contamination: float | None, seed: int) -> Robust:
+    """A table without ranges, or without a prior, may have any prior."""
+    if contamination is not None and not 0 <= contamination <= 1:
+        raise ProblemError("--contamination must be from 0 to 1")
+    if contamination is not None and isinstance(problem, Statistical):
+        from bayesdec_cli.analyses.robust.contamination import contaminate
+
+        return contaminate(problem, given, contamination, seed)
+    spans = list(declared_spans(problem).values())
+    problem = covering_ranges(problem, {span.name: (span.low, span.high) for span in spans})
+    doubted, contamination, simplex = _doubted(problem, given, contamination, bool(spans))
+    FREE_INPUTS.check(len(spans) + len(simplex), problem.place, _FEWER)
+    evaluator, remarks = Evaluator(doubted, given), list[str]()
+    bounds = over(doubted, given, spans, remarks, partial(_bounds, evaluator, simplex, seed))
+    base, sign = evaluator.base, problem.sign
+
+    def signed(answer: int) -> list[float]:
+        return [sign * loss + 0.0 for loss in bounds.of(answer)][::sign]
+
+    first = 1 + bounds.options
+    quantities = {path: list(bounds.of(at)) for at, path in enumerate(base.quantities or (), first)}
+    extras = nested(quantities)
+    if isinstance(doubted, Table) and given:
+        extras["posterior"] = posterior_bounds(doubted, given, bounds)
+    best_at = {base.options[o]: _where(bounds, point) for o, point in bounds.best_at().items()}
+    best_at.pop("", None)
+    valued = not np.isnan(base.loss).any()
+    proven = _proven(bounds, valued)
+    exact = "linear-program" if bounds.maximum and bounds.shape.affine else "corners"
+    method = exact if all(astuple(proven)) else "search"
+    ranges = {span.name: [span.low, span.high] for span in spans}
+    dependent = {}
+    for name in bounds.region.dependent:
+        ranges[name] = _reach(bounds, name)
+        ends = problem.parameters.declared[name].range or ()
+        dependent[name] = [e.text if isinstance(e, Expression) else f"{e:.7g}" for e in ends]
+    return Robust(
+        problem=problem,
+        objective=problem.objective,
+        method=method,
+        proven=proven,
+        ranges=ranges,
+        dependent=dependent,
+        bent=[*compress(bounds.region.names, bounds.region.bent)],
+        contamination=contamination,
+        value=signed(0) if valued else None,
+        value_error=bounds.error,
+        worst_at=_where(bounds, bounds.worst) if valued else None,
+        options=by_option(base, [signed(1 + option) for option in range(bounds.options)]),
+        best_at=best_at,
+        gamma_minimax=_gamma_minimax(bounds) if valued and np.isfinite(bounds.of(0)[1]) else None,
+        nested_quantities=extras,
+        remarks=[*remarks, *_missing(bounds, list(quantities)), _method(method, proven)],
+        quantities=quantities,
+        watched=watched(base, lambda path: moves(*quantities[path])),
+    )
+
+
+def _bounds(evaluator: Evaluator, simplex: list[str], seed: int, spans: Sequence[Span]) -> Bounds:
+    problem = evaluator.problem
+    most = _FEW_MARKS if evaluator.one_by_one({s.name: s.low for s in spans}) else _MOST_MARKS
+    shape = shape_of(problem, evaluator.given, [span.name for span in spans], simplex)
+    if any(span.whole for span in spans):
+        shape = Shape()
+    bends = None if shape.monotone else evaluator.bends
+    return Bounds(evaluator, Region(problem.parameters, spans, simplex, bends, most), shape, seed)
+
+
+def _proven(bounds: Bounds, valued: bool) -> Proven:
+    evaluator, first = bounds.evaluator, 1 + bounds.options
+    options = all(map(bounds.proven, range(1, first)))
+    # A table's posterior is a ratio of sums that the losses hold too.
+    posterior = isinstance(evaluator.problem, Table) and evaluator.given
+    return Proven(
+        possible=valued and bool(bounds.settled[bounds.lags].all()),
+        options=options,
+        value=bounds.proven(0),
+        gamma_minimax=bounds.cornered or (options and not evaluator.later),
+        quantities=all(map(bounds.proven, range(first, bounds.answers)))
+        and (not posterior or bounds.cornered),
+    )
+
+
+def _reach(bounds: Bounds, name: str) -> list[float]:
+    """The least and greatest values of a parameter whose range moves."""
+    ends = bounds.greatest(lambda at: np.array([-at[name], at[name]]), bounds.cornered)[0]
+    return [0.0 - float(ends[0]), float(ends[1])]
+
+
+def _missing(bounds: Bounds, paths: list[str]) -> Iterator[str]:
+    """Say where an answer does not exist, since its bounds alone would not."""
+    for answer, path in [(0, "value"), *enumerate(paths, 1 + bounds.options)]:
+        if answer in bounds.search.undefined and bounds.of(answer) != (np.inf, -np.inf):
+            point = _values(bounds, bounds.search.undefined[answer])
+            at = listing(f"{name} = {x:.4g}" for name, x in point.items())
+            yield f"'{path}' is infinite or does not exist in some cases, such as {at}."
+
+
+def _doubted(
+    problem: Problem, given: Given, share: float | None, has_ranges: bool
+) -> tuple[Problem, float | None, list[str]]:
+    """The problem with its prior opened up, the share that is, and the names that fill it."""
+    if isinstance(problem, Table):
+        if problem.prior is None and share not in (None, 1):
+            raise ProblemError("--contamination needs a prior", problem.place, "add 'prior'")
+        if share is None and (problem.prior is None or not has_ranges):
+            share = 1.0
+        if share is not None:
+            opened, simplex = contaminated(problem, usable_share(problem, share, given))
+            return opened, share, simplex
+    if share is not None:
+        raise ProblemError(
+            f"--contamination does not apply to a {problem.kind} problem: it has no one prior",
+            problem.place,
+            "give the parameters that are in doubt a 'range'",
+        )
+    if not has_ranges:
+        raise nothing_to_vary(problem)
+    return problem, None, []
+
+
+def _values(bounds: Bounds, point: Array) -> dict[str, float]:
+    return {name: x.item() for name, x in bounds.region.values(point[:, None]).items()}
+
+
+def _where(bounds: Bounds, point: Array) -> dict[str, float]:
+    """A point as its reader knows it: with the whole prior, not only the part that was free."""
+    values, problem = _values(bounds, point), bounds.evaluator.problem
+    if bounds.region.vertices and isinstance(problem, Table):
+        return values | prior_at(problem, values)
+    return values
+
+
+def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
+    evaluator, region = bounds.evaluator, bounds.region
+    problem = evaluator.problem
+    if not evaluator.decisions:
+        estimate = problem.estimate if isinstance(problem, Statistical) else None
+        return _minimax_estimate(bounds) if estimate and estimate.form == "squared" else None
+    found = _minimax_policy(bounds)
+    # In the middle of the region, whatever can happen anywhere has a row.
+    middle = _values(bounds, region.inside(np.full((region.size, 1), 0.5))[:, 0])
+
+    def described(policy: Array) -> tuple[str | None, dict[str, Any] | None, list[Step], bool]:
+        first = evaluator.follow(middle, policy[:, None]).choice.item()
+        steps, complete = evaluator.steps(policy, middle, _POLICY_ROWS)
+        rule = rule_of(problem, steps) if isinstance(problem, Table) and complete else None
+        return evaluator.base.options[first] or None, rule, steps, complete
+
+    decision, rule, steps, complete = described(found.policy)
+    answer = GammaMinimax(
+        value=problem.sign * found.loss + 0.0,
+        decision=decision,
+        worst_at=_where(bounds, found.point),
+        bound=problem.sign * found.bound + 0.0,
+        rule=rule,
+        policy=steps,
+        policy_complete=complete,
+    )
+    # A search may have found a case in which the planes, and so the mixture, do not hold.
+    peak = bounds.maximum
+    if peak and np.isclose(
+        peak.value, bounds.of(0)[1], atol=1e-9 * np.ptp(bounds.of(0)), rtol=1e-9
+    ):
+        answer.mixed_value, answer.mixture = problem.sign * peak.value + 0.0, []
+        for at in np.argsort(-peak.weights, kind="stable")[: np.count_nonzero(peak.weights)]:
+            decision, rule, steps, _ = described(peak.policies[at])
+            weight = float(peak.weights[at])
+            answer.mixture.append(Mixed(weight=weight, decision=decision, rule=rule, policy=steps))
+    return answer
+
+
+def _minimax_policy(bounds: Bounds) -> MinimaxPolicy:
+    evaluator = bounds.evaluator
+    if not evaluator.later and not evaluator.grids:
+        # Each option is then a whole policy, and its worst case is known.
+        worst = [bounds.of(1 + option)[1] for option in range(bounds.options)]
+        option = int(first_best(np.array(worst)[:, None])[0])
+        point = bounds.search.where[bounds.answers + 1 + option]
+        return MinimaxPolicy(np.array([option]), worst[option], point, worst[option])
+    if evaluator.forgetful:
+        return by_enumeration(evaluator, bounds.region, bounds.worst, bounds.worst_of)
+    budget = min(4 * bounds.budget, _MOST_BRANCHED)
+    return by_branch_and_bound(evaluator, bounds.region, bounds.telling(), bounds.worst_of, budget)
+
+
+def _minimax_estimate(bounds: Bounds) -> GammaMinimax:
+    """Under squared loss, an estimate's risk follows from the best one and the variance."""
+
+    def moments(values: Values) -> tuple[Array, Array]:
+        folded = bounds.evaluator.fold(values)
+        return (folded.quantities or {})["estimate"], folded.loss
+
+    def risks(estimate: float, values: Values) -> Array:
+        means, variances = moments(values)
+        return (variances + (means - estimate) ** 2)[None]
+
+    points = bounds.search.where
+    for _ in range(_MOST_ADDED):
+        estimate, bound = minimax_estimate(*moments(bounds.region.values(points.T)))
+        [risk], [point] = bounds.greatest(partial(risks, estimate), cornered=False)
+        points, risk = np.vstack([points, point]), float(risk)
+        if risk <= bound * (1 + 1e-8):
+            bound = risk
+            break
+    return GammaMinimax(
+        value=risk, decision=None, estimate=estimate, worst_at=_where(bounds, point), bound=bound
+    )
+
+
+def _method(method: str, proven: Proven) -> str:
+    if method == "linear-program":
+        return "Method: linear programs, as each policy's value is affine in the inputs."
+    if method == "corners":
+        return "Method: every corner, as each policy's value is monotone in each input."
+    searched = (
+        "Method: a search of the ranges. Its bounds are reached, and hold in every case tried; "
+        "a case that was not tried may lie beyond them."
+    )
+    parts = {
+        "each option's bounds": proven.options,
+        "which options can be best": proven.possible and proven.gamma_minimax,
+        "the safest rule's worst case": proven.gamma_minimax,
+    }
+    sure = [part for part, is_proven in parts.items() if is_proven]
+    return f"{searched} Proven throughout the ranges: {listing(sure)}." if sure else searched

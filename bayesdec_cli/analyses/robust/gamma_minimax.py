@@ -1,0 +1,212 @@
+"""The Γ-minimax policy, whose worst case over the region is best, by branch and bound.
+
+It need not be best at any one point, so solving at points cannot find it. But no policy in a set
+has a worst case below the set's best loss at any point, and a fold-back with some choices barred
+gives that. Worst cases are taken over a list of points, to which the winner's true worst is added
+until it holds (Blankenship and Falk, 1976).
+"""
+
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.analyses.batches import CACHED, Evaluator
+from bayesdec_cli.analyses.robust.region import Region
+from bayesdec_cli.core.arrays import Array, Values, batch_size
+from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.policy.choice import Chooser, Decision
+from bayesdec_cli.policy.model import cases
+
+# A bound within this share of a loss has met it; the rest is rounding.
+_CLOSE = 1e-10
+# The most choices tried for a branching, and the most points tried for policies.
+_MOST_FLIPS = 256
+# The most worst points that join the list. After them, `bound` says what may be left to gain.
+_MOST_ADDED = 20
+# Up to 2 to this power, all policies are listed.
+_MOST_BITS = 16
+
+# A set of policies: at each entry, the option is barred, or with True all but it are.
+_Bars: TypeAlias = tuple[tuple[int, int, bool], ...]
+
+
+class MinimaxPolicy(NamedTuple):
+    """No policy's worst case is below `bound`."""
+
+    policy: Array
+    loss: float
+    point: Array
+    bound: float
+
+
+class _Barred(Chooser):
+    """Each case has its own `bars` [option, entry, case]."""
+
+    def __init__(self, evaluator: Evaluator, bars: Array) -> None:
+        super().__init__()
+        self._entries = evaluator.entries
+        self._bars = bars
+
+    def decide(self, decision: Decision) -> Array:
+        scores = decision.scores
+        rows, shape = self._entries[decision.key]
+        barred = self._bars[: len(scores), rows].reshape(len(scores), *shape, -1)
+        return super().decide(decision._replace(scores=np.where(barred, np.inf, scores)))
+
+
+def by_branch_and_bound(
+    evaluator: Evaluator,
+    region: Region,
+    points: Array,
+    worst_of: Callable[[Array], tuple[float, Array]],
+    budget: int,
+) -> MinimaxPolicy:
+    """The pure policy whose greatest loss over `region` is least, with a bound on any other's.
+
+    Parameters
+    ----------
+    points : [coordinate, point]
+        Where worst cases are taken at first.
+    worst_of
+        For a policy, its worst loss over the whole region, and the point [coordinate].
+    budget
+        The cases that may be solved. Once they are used, `bound` may stay below `loss`.
+    """
+    best: MinimaxPolicy | None = None
+    widest = int(_counts(evaluator, region, points[:, 0]).max())
+    for _ in range(_MOST_ADDED):
+        search = _BranchAndBound(evaluator, region.values(points), widest)
+        if best is not None:
+            search.policy, search.least = best.policy, best.loss
+        bound, budget = search.run(budget)
+        loss, point = worst_of(search.policy)
+        if best is None or loss < best.loss:
+            best = MinimaxPolicy(search.policy, loss, point, bound)
+        best = best._replace(bound=max(best.bound, bound))
+        if _reaches(search.least, best.loss):
+            break
+        points = np.column_stack([points, point])
+    assert best is not None
+    return best._replace(bound=best.loss) if _reaches(best.bound, best.loss) else best
+
+
+class _Counting(Chooser):
+    """Notes how many options each decision has, in place of the one that it takes."""
+
+    def decide(self, decision: Decision) -> Array:
+        choice = super().decide(decision)
+        self.made[decision.key] = np.full_like(choice, len(decision.scores))
+        return choice
+
+
+def _counts(evaluator: Evaluator, region: Region, point: Array) -> Array:
+    policy = evaluator.optimise(region.values(point[:, None]), lambda _: _Counting())[1]
+    return policy[: evaluator.decisions, 0].astype(int)
+
+
+def by_enumeration(
+    evaluator: Evaluator,
+    region: Region,
+    point: Array,
+    worst_of: Callable[[Array], tuple[float, Array]],
+) -> MinimaxPolicy:
+    """Under limited recall, where barring choices gives no bound: from a list of whole policies.
+
+    `point` is where the best loss is worst. If policies are too many, the list has those that are
+    best somewhere, and the bound is that loss.
+    """
+    counts, bound = _counts(evaluator, region, point), evaluator.fold(region.values(point[:, None]))
+    complete = not evaluator.grids and np.log2(counts).sum() <= _MOST_BITS
+    if complete:
+        policies = np.indices(counts.tolist(), dtype=np.int16).reshape(len(counts), -1)
+    else:
+        points = np.column_stack([point, region.scatter(_MOST_FLIPS, np.random.default_rng(0))])
+        policies = np.unique(evaluator.optimise(region.values(points))[1], axis=1)
+    worst, tried = np.full(policies.shape[1], -np.inf), dict[int, MinimaxPolicy]()
+    while True:
+        there = region.values(np.repeat(point[:, None], len(worst), axis=1))
+        worst = np.maximum(worst, evaluator.follow(there, policies).loss)
+        if (at := int(worst.argmin())) in tried:
+            return tried[at]
+        loss, point = worst_of(policies[:, at])
+        tried[at] = MinimaxPolicy(
+            policies[:, at], loss, point, loss if complete else bound.loss.item()
+        )
+
+
+def minimax_estimate(means: Array, variances: Array) -> tuple[float, float]:
+    """The estimate whose greatest squared loss over some posteriors is least, and that loss."""
+
+    def risks(estimate: Array) -> Array:
+        return variances + (means - estimate) ** 2
+
+    best = find_root(lambda at: at - means[risks(at).argmax()], means.min(), means.max())
+    return float(best), float(risks(best).max())
+
+
+def _reaches(bound: Any, loss: Any) -> Any:
+    return bound >= loss - _CLOSE * np.abs(loss)
+
+
+class _BranchAndBound:
+    """The `policy` whose worst loss at `values` is `least`. Many sets are bounded at a time."""
+
+    def __init__(self, evaluator: Evaluator, values: Values, widest: int) -> None:
+        self._evaluator, self._values, self._points = evaluator, values, batch_size(values)
+        self._shape = widest, evaluator.decisions
+        self.policy, self.least = np.zeros(0), np.inf
+
+    def run(self, budget: int) -> tuple[float, int]:
+        """A bound on the worst loss of any policy, and the budget that is left."""
+        most = max(1, min(self._evaluator.capacity(self._values), CACHED) // self._points)
+        order, unsplit, taken = count(), np.inf, 1
+        sets: list[tuple[float, int, _Bars]] = [(-np.inf, 0, ())]
+        while sets and (taken == 1 or (budget > 0 and not _reaches(sets[0][0], self.least))):
+            batch = [heappop(sets)[2] for _ in range(min(len(sets), taken, most))]
+            budget, taken = budget - len(batch) * self._points, taken + 4
+            for bars, bound, entry, option in self._splits(batch):
+                if entry < 0:
+                    unsplit = min(unsplit, bound)
+                for others in (False, True) if entry >= 0 else ():
+                    heappush(sets, (bound, -next(order), (*bars, (entry, option, others))))
+        return min(self.least, unsplit, sets[0][0] if sets else np.inf), budget
+
+    def _splits(self, sets: list[_Bars]) -> Iterator[tuple[_Bars, float, int, int]]:
+        """The sets that may hold a better policy, each with its bound and a choice to split on."""
+        evaluator, points, every = self._evaluator, self._points, np.arange(len(sets))
+        bars = np.zeros((*self._shape, len(sets)), dtype=bool)
+        for at, own in enumerate(sets):
+            for entry, option, others in own:
+                bars[:, entry, at] |= (np.arange(len(bars)) == option) != others
+        values = cases(self._values, np.tile(np.arange(points), len(sets)))
+        owner = every.repeat(points)
+        folded, policies = evaluator.optimise(
+            values, lambda part: _Barred(evaluator, bars[..., owner[part]])
+        )
+        best = np.nan_to_num(folded.loss, nan=np.inf, posinf=np.inf).reshape(-1, points)
+        bounds, tried = best.max(axis=1), policies[:, every * points + best.argmax(axis=1)]
+        losses = evaluator.follow(values, tried.repeat(points, axis=1)).loss.reshape(-1, points)
+        tops, worst = losses.max(axis=1), losses.argmax(axis=1)
+        if tops.min() < self.least:
+            self.policy, self.least = tried[:, tops.argmin()], float(tops.min())
+        live = np.flatnonzero(~_reaches(bounds, self.least))
+        rivals = policies[:, live * points + worst[live]]
+        entries = self._branching_choice(tried[:, live], rivals, worst[live], tops[live])
+        for at, entry in zip(live.tolist(), entries.tolist(), strict=True):
+            yield sets[at], float(bounds[at]), entry, int(tried[entry, at])
+
+    def _branching_choice(self, policies: Array, rivals: Array, at: Array, losses: Array) -> Array:
+        """Each policy's choice, unlike its rival's, that matters most `at` its point; or -1."""
+        unlike = (policies != rivals)[: self._shape[1]]
+        unlike &= np.cumsum(unlike[::-1], axis=0)[::-1] <= _MOST_FLIPS
+        entries, which = unlike.nonzero()
+        effects = np.full(unlike.shape, -1.0)
+        if len(which):
+            flipped = policies[:, which]
+            flipped[entries, np.arange(len(which))] = rivals[entries, which]
+            found = self._evaluator.follow(cases(self._values, at[which]), flipped).loss
+            effects[entries, which] = np.abs(found - losses[which])
+        return np.where(unlike.any(axis=0), effects.argmax(axis=0), -1)

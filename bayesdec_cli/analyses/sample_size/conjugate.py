@@ -1,0 +1,180 @@
+"""Conjugate preposterior analysis: the Bayes risk of every size at once, in closed form.
+
+In a conjugate pair the posterior mean is a line in the outcome x (Diaconis and Ylvisaker, 1979).
+So an action whose loss is affine in the unknown has an expected loss a + b x, and the Bayes risk
+
+    E min over actions of (a + b x)
+
+is a sum, over the corners c of that lower envelope, of linear loss integrals E max(c - x, 0) under
+the predictive distribution (Raiffa and Schlaifer, 1961, chapter 5). Each of those has a formula,
+so the result is exact up to rounding.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.discrete import BetaBinomial
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.inference.parametric.conjugate import kernel_of, predictive_of, update
+from bayesdec_cli.inference.parametric.density import Seen
+from bayesdec_cli.inference.parametric.model import SIZE
+from bayesdec_cli.inference.parametric.observations import Observations
+from bayesdec_cli.policy.choice import pick
+
+# In Pearson's and Ord's families, the mean of (E[x] - x) (x <= c) is the density at c times this.
+_PEARSON: dict[str, Callable[[Any, Array], Array]] = {
+    "normal": lambda x, c: x.scale**2,
+    "beta": lambda x, c: c * (1 - c) / (x.a + x.b),
+    "gamma": lambda x, c: c / x.rate,
+    "inv_gamma": lambda x, c: c**2 / (x.shape - 1),
+    "beta_prime": lambda x, c: c * (c + x.scale) / (x.b - 1),
+    "beta_binomial": lambda x, c: (x.n - c) * (x.a + c) / (x.a + x.b),
+    "negative_binomial": lambda x, c: (c + x.r) * (1 - x.p) / x.p,
+}
+
+
+class ConjugatePair:
+    """The unknown `name` is `shift` plus `prior`; `statistic` is of a sample of any sizes `n`."""
+
+    def __init__(
+        self, name: str, prior: Distribution, statistic: Formula, values: Values, shift: float = 0.0
+    ) -> None:
+        self.name, self.prior, self.shift = name, prior, shift
+        self.mean, self.sd = float(prior.mean) + shift, float(prior.sd)
+        self._statistic, self._values = statistic, values
+
+    def bound(self, n: Value) -> Distribution:
+        """The likelihood in a typical state. Sizes at which it makes no sense are refused."""
+        typical = round(self.mean) if self.prior.discrete else self.mean
+        return self._statistic.bind({**self._values, self.name: float(typical), SIZE: n})
+
+    def predictive(self, n: Value) -> Distribution:
+        """The distribution of x before the sample is seen."""
+        found = predictive_of(self.name, self.prior, self._statistic, {**self._values, SIZE: n})
+        assert found is not None
+        return found
+
+    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
+        """The unknown's mean and standard deviation."""
+        seen = Seen(self._statistic, Observations(1.0, x))
+        kernel = kernel_of(self.name, seen, {**self._values, SIZE: n})
+        if not (kernel and (after := update(self.prior, kernel))):
+            message = f"at some sizes, a sample from this says nothing of {self.name}"
+            raise ProblemError(message, self._statistic.place, "lower 'max'")
+        return after.mean, after.sd
+
+    def points(self, mean: Value, sd: Value) -> tuple[Array, Array]:
+        """Two values with this mean and sd, and their weights, each as [..., 2]."""
+        # `next` has a distribution only where a scale is positive.
+        down = np.minimum(sd, mean / 2) if self.prior.name == "inv_gamma" else sd
+        up = sd**2 / np.maximum(down, 1e-300)
+        share = np.where(down < up, up / np.maximum(up + down, 1e-300), 0.5) + 0 * mean
+        return np.stack([mean - down, mean + up], -1), np.stack([share, 1 - share], -1)
+
+
+class _Lot(ConjugatePair):
+    """The unknown counts successes in a lot, as a beta-binomial does."""
+
+    def predictive(self, n: Value) -> Distribution:
+        return BetaBinomial(self.bound(n).arguments[2], *self.prior.arguments[1:])
+
+    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
+        drawn, a, b = self.predictive(n).arguments
+        left = BetaBinomial(self.prior.arguments[0] - drawn, a + x, b + drawn - x)
+        return self.shift + x + left.mean, left.sd
+
+
+def pair_of(name: str, belief: Any, statistic: Formula, values: Values) -> ConjugatePair | None:
+    """The pair that `belief` makes with the `statistic`, if it is one with a finite variance."""
+    known = {**values, SIZE: 1.0}
+    kernel = kernel_of(name, Seen(statistic, Observations(1.0, 0.0)), known)
+    # No data at all put a belief in its conjugate form: a uniform becomes a beta.
+    prior = kernel and update(belief, kernel._replace(a=0.0, b=0.0))
+    outcome = prior and predictive_of(name, prior, statistic, known)
+    if prior and outcome and outcome.name != "lomax" and np.isfinite(prior.sd):
+        return ConjugatePair(name, prior, statistic, values)
+    return None
+
+
+def lot_of(
+    name: str, prior: Any, taken: tuple[float, float], statistic: Formula, values: Values
+) -> ConjugatePair | None:
+    """`prior` is from before an earlier sample, of which `taken` is the size and the outcome."""
+    if prior.name == "discrete_uniform" and prior.low == 0:
+        prior = BetaBinomial(prior.high, 1, 1)
+    if not isinstance(prior, BetaBinomial):
+        return None
+    drawn, found = taken
+    left = BetaBinomial(prior.n - drawn, prior.a + found, prior.b + drawn - found)
+    # Two sizes tell arguments that are the same at every size.
+    at = {**values, SIZE: np.array([[1.0], [7.0]]), name: found + np.arange(3.0)}
+    population, successes, _ = statistic.unchecked(at).arguments
+    fits = np.all(population == left.n) and np.all(successes == np.arange(3))
+    return _Lot(name, left, statistic, values, found) if fits else None
+
+
+def mean_of_least(
+    losses: Sequence[Expression], known: Callable[[Array], Values], x: Distribution, count: int
+) -> Array:
+    """The mean of the least of `losses`, which are lines in x once `known(x)` is put in.
+
+    It is the least at the mean of x, less what each corner of the lower envelope gains.
+    `x` is a batch of `count` distributions.
+    """
+    # The lines are measured in standard deviations of x from its mean.
+    unit = np.where(x.sd > 0, x.sd, 1.0)
+    ends = x.mean + np.array([[0.0], [1.0]]) * unit + np.zeros(count)
+    values = known(ends)
+    lines = np.array([np.broadcast_to(loss(values), ends.shape) for loss in losses])
+    levels, slopes = lines[:, 0], lines[:, 1] - lines[:, 0]
+    risks, slope = levels.min(axis=0), slopes.max(axis=0)
+    level = np.where(slopes == slope, levels, np.inf).min(axis=0)
+    for _ in losses[1:]:
+        with np.errstate(all="ignore"):
+            meets = np.where(slopes < slope, (levels - level) / (slope - slopes), np.inf)
+        corner, following = meets.min(axis=0), meets.argmin(axis=0)
+        if not (turns := np.isfinite(corner)).any():
+            break
+        corner, bend = np.where(turns, corner, 0), turns * (slope - pick(following, slopes))
+        chance, short = _below(x, ends[0] + corner * unit)
+        risks = risks - bend * (corner * (chance - (corner > 0)) + short / unit)
+        level = np.where(turns, pick(following, levels), level)
+        slope = np.where(turns, pick(following, slopes), slope)
+    return np.asarray(risks)
+
+
+def _below(x: Distribution, cut: Array) -> tuple[Array, Array]:
+    """P(x <= cut), and the mean of (E[x] - x) times that event."""
+    cut = np.clip(np.floor(cut) if x.discrete else cut, -1e100, 1e100)
+    density = x.pdf(cut)
+    short = np.where(density < np.inf, density, 0) * _PEARSON[x.name](x, cut)
+    return _through_urn(x, cut) if isinstance(x, BetaBinomial) else x.cdf(cut), short
+
+
+def _through_urn(x: BetaBinomial, cut: Array) -> Array:
+    """The cdf for rising numbers of trials, along one path through Pólya's urn."""
+    a, b, count = x.a, x.b, len(cut)
+    trials = x.n + np.zeros(count)
+    cut = np.clip(cut, -1, trials)
+    before = np.append(-1, cut[:-1])
+
+    def mass(size: Value, at: Value) -> Array:
+        return BetaBinomial(size, a, b).pdf(at)
+
+    # One more trial carries some probability over the cut.
+    passed = np.arange(trials[0], trials[-1])
+    at = np.repeat(np.arange(count), np.diff(trials, prepend=trials[0]).astype(int))
+    carried = mass(passed, before[at]) * (a + before[at]) / (a + b + passed)
+    change = -np.bincount(at, carried, count).astype(float)
+    # Then the cut moves.
+    steps = np.abs(cut - before).astype(int)
+    at = np.repeat(np.arange(count), steps)
+    over = np.minimum(cut, before)[at] + 1 + np.arange(len(at)) - (np.cumsum(steps) - steps)[at]
+    change += np.sign(cut - before) * np.bincount(at, mass(trials[at], over), count)
+    return np.where(cut < 0, 0.0, np.where(cut < trials, np.cumsum(change), 1.0))

@@ -1,0 +1,622 @@
+"""An experiment: beliefs about the state theta, a sample's distribution given it, and a loss.
+
+This is the decision problem of Raiffa and Schlaifer (1961, chapter 1), at one set of parameter
+values. It also settles how beliefs are held while they are updated by each possible outcome:
+
+- by a conjugate pair, where the loss needs no more than its mean and variance (`conjugate`);
+- on a grid, for one unknown, or one for each of several independent samples (`grid`);
+- as draws, where several unknowns are tied together (`simulation`).
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
+from math import isqrt
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.analyses.sample_size.conjugate import ConjugatePair, lot_of, pair_of
+from bayesdec_cli.analyses.sample_size.grid import (
+    LIGHT_TAILED,
+    Resolution,
+    States,
+    Updater,
+    Windows,
+    centre_and_spread,
+    every_value,
+    kept,
+    levels,
+    outcome_of,
+    outline,
+    quadrature,
+)
+from bayesdec_cli.analyses.sample_size.simulation import (
+    BIN,
+    POINTS,
+    Bins,
+    Simulated,
+    Simulator,
+    binned,
+    draw_from,
+    reweighted,
+)
+from bayesdec_cli.analyses.sample_size.terminal_loss import (
+    MOST_CANDIDATES,
+    SEEN,
+    ActionLoss,
+    EstimationLoss,
+    PredictionLoss,
+    TerminalLoss,
+    over_next,
+)
+from bayesdec_cli.core.algebra import call, switches, term_of
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Limit, ProblemError, listing
+from bayesdec_cli.core.expression import Expression, Term, degree, evaluate, names_of
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import Uniform
+from bayesdec_cli.distributions.exact import Exact
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.marginal import between, distinct
+from bayesdec_cli.inference import hypotheses
+from bayesdec_cli.inference.parametric.model import (
+    OUTCOME,
+    SIZE,
+    Parametric,
+    Sample,
+    Statistic,
+    rest_of_lot,
+    statistic_of,
+)
+from bayesdec_cli.inference.parametric.observations import observe
+from bayesdec_cli.inference.parametric.posterior import Fitted, infer, posterior_of
+from bayesdec_cli.inference.posterior import Posterior
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimate
+from bayesdec_cli.inference.solve import acting_now
+from bayesdec_cli.model.data import Summary
+from bayesdec_cli.numerics.quadrature import crossings
+from bayesdec_cli.policy.model import SEED
+
+VALUES = Limit("values to choose from in planning a sample under zero-one loss", 2_001)
+
+# A discrete unknown with no more values than this has every one of them in its grid.
+_FEW_VALUES = 2_500
+# Means of smooth functions: eight points integrate a normal likelihood over three standard errors
+# to about 1e-9. Where one choice turns at a few places, only the panels about those need be fine.
+_SMOOTH = Resolution(order=8, width=3.0, most=600)
+_NEAR_BREAKPOINTS = 60
+# An estimate's loss has a kink at each candidate, and those are the edges, so panels are narrow.
+_KINKED = Resolution(order=3, width=0.35, most=700, parts=4)
+# Bins of tied draws. An estimate feels the width of a bin more than the noise in its mean.
+_BINS_FOR_ACTIONS, _BINS_FOR_ESTIMATES = 1_000, 4_000
+# The check on an approximation has this share of its bins or candidates.
+_CHECK_SHARE = 0.6
+# Candidates from draws: at least this many, and eight to each standard deviation of `next`.
+_FEWEST_CANDIDATES, _CANDIDATES_AN_SD = 200, 8
+# A candidate nearer its neighbour than this share of the gaps beside it would upset interpolation.
+_CROWDED = 0.02
+# A prior this many times as wide as `next` strays has too many candidates for one table.
+_VAGUE = 25
+
+# Parameters, each with its value.
+Case: TypeAlias = tuple[tuple[str, float], ...]
+
+
+@dataclass(eq=False)
+class Experiment:
+    """A problem with its parameters at `values`, and the `posterior` from the data in hand.
+
+    `p_h0` is the probability that a test's null has now. With `check`, every approximation is made
+    in another way, so that its error shows. `statistics` and `groups` give each sample's x and the
+    unknowns that it depends on. `losses` are by action, or under "" for an estimate; `named` is
+    all that they name, and `names` the unknowns that are kept.
+    """
+
+    problem: Parametric
+    values: Values
+    posterior: Posterior
+    p_h0: float | None
+    seed: int
+    check: bool = False
+
+    def __post_init__(self) -> None:
+        self.samples = self.problem.model.samples
+        self.estimating = self.problem.estimate is not None
+        self.statistics = [self._statistic(sample) for sample in self.samples]
+        self.groups = [self._among(sample.likelihood.names) for sample in self.samples]
+        self.losses = self._losses()
+        self.named = names_of(*self.losses.values())
+        self.quadratic = "" in self.losses and degree(self.losses[""].term, [ESTIMATE]) == 2
+        # Whether a posterior matters only through a few means, as for actions or a quadratic loss.
+        self.by_means = self.quadratic or not self.estimating
+        self.names = self._relevant_unknowns()
+        self.terminal_loss = cache(self._terminal)
+        self._states = cache(partial(_states_for, self))
+
+    def rechecked(self, turn: int = 0) -> "Experiment":
+        return replace(self, seed=self.seed + turn, check=True)
+
+    def outcome(self, arm: int, states: Values, n: Value) -> Distribution:
+        """The distribution of a sample's x in each of the `states`."""
+        return outcome_of(self.statistics[arm].formula, {**self.values, **states}, n)
+
+    def _among(self, names: frozenset[str]) -> list[str]:
+        return [name for name in self.problem.unknowns if name in names and name != NEXT]
+
+    def _statistic(self, sample: Sample) -> Statistic:
+        sampling = self.problem.sampling
+        single = sampling is None or 1.0 in (sampling.size, sampling.most)
+        statistic = statistic_of(sample.likelihood, self.problem.unknowns, single)
+        if statistic.formula.family.name != "hypergeometric" or sample.data is None:
+            return statistic
+        formula = rest_of_lot(statistic.formula, *self._taken(sample))
+        return Statistic(formula, f"{statistic.meaning}, drawn from what is left of the lot")
+
+    def _taken(self, sample: Sample) -> tuple[float, float]:
+        """The size and the outcome of the data, where the likelihood is of a whole sample."""
+        data = observe(sample.likelihood, sample.data, sample.whole, self.values)
+        return (
+            (float(data.size), float(data.total)) if data and data.size is not None else (0.0, 0.0)
+        )
+
+    def _losses(self) -> Mapping[str, Expression]:
+        problem = self.problem
+        if problem.estimate:
+            return {"": problem.estimate.loss or self._miss(problem.estimate.of)}
+        if test := problem.test:
+            null, other = self.hypotheses
+            terms = {"accept": (test.wrong_accept, other), "reject": (test.wrong_reject, null)}
+            return {
+                name: Expression(call("*", term_of(loss), wrong.term), test.h0.text, test.place)
+                for name, (loss, wrong) in terms.items()
+            }
+        assert problem.actions
+        return {
+            name: Expression(call("*", float(problem.sign), amount.term), amount.text, amount.place)
+            for name, amount in problem.actions.items()
+        }
+
+    def _miss(self, of: Expression) -> Expression:
+        """Zero-one loss."""
+        if not all(
+            self.posterior.marginal(n).discrete for n in of.names & {*self.problem.unknowns}
+        ):
+            message = f"no sample helps under zero-one loss: no estimate hits '{of.text}' exactly"
+            hint = f"use squared or absolute loss, or one such as abs(estimate - {of.text}) > 0.05"
+            raise ProblemError(message, of.place, hint)
+        return Expression(call("not", call("=", ESTIMATE, of.term)), of.text, of.place)
+
+    @cached_property
+    def point_masses(self) -> list[float]:
+        """The values to which a test gives a probability of their own: h0's, and maybe h1's."""
+        test = self.problem.test
+        if not test or all(self.posterior.marginal(name).discrete for name in test.point):
+            return []
+        if len(unknowns := self._among(frozenset(self.problem.unknowns))) > 1:
+            message = f"a sample cannot be planned for a point null in {listing(unknowns)} together"
+            raise ProblemError(message, test.h0.place, "test a narrow interval instead")
+        fixed = [*test.point.values(), *test.other_point.values()]
+        return [float(value(self.values)) for value in fixed]
+
+    @cached_property
+    def hypotheses(self) -> tuple[Expression, Expression]:
+        test = self.problem.test
+        assert test is not None
+        null, other, *_ = [call("=", *test.point, at) for at in self.point_masses] + [None, None]
+        h0 = null or test.h0.term
+        h1 = other or (test.h1.term if test.h1 else call("not", h0))
+        return Expression(h0, test.h0.text, test.place), Expression(h1, test.h0.text, test.place)
+
+    def _relevant_unknowns(self) -> list[str]:
+        """The unknowns to keep. One that the sample says nothing of may be taken at its mean."""
+        sampled = [name for group in self.groups for name in group]
+        others = [n for n in self._among(self.named) if n not in sampled]
+        affine = all(degree(loss.term, others) <= 1 for loss in self.losses.values())
+        if others and affine and self.posterior.independent([*sampled, *others]):
+            means = {name: float(self.posterior.marginal(name).mean) for name in others}
+            self.values, others = {**self.values, **means}, []
+        if not all(self.groups):
+            likelihood = self.samples[self.groups.index([])].likelihood
+            raise ProblemError("a sample from this says nothing of any unknown", likelihood.place)
+        return [*dict.fromkeys(sampled), *others]
+
+    @cached_property
+    def independent(self) -> bool:
+        """Whether there are several samples, each about an independent unknown of its own."""
+        own = [name for group in self.groups for name in group]
+        return (
+            own == self.names
+            and 1 < len(own) == len(self.samples)
+            and self.posterior.independent(own)
+        )
+
+    @property
+    def tied(self) -> bool:
+        """Whether the unknowns must be drawn together."""
+        return len(self.names) > 1 and not self.independent
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        assert isinstance(self.posterior, Fitted)
+        spare = len(self.samples) + (NEXT in self.named)
+        return Simulator(self.posterior, self.names, spare, self.seed + self.check)
+
+    @cached_property
+    def bins(self) -> Bins:
+        return _bins(self)
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        return _windows(self)
+
+    def evaluate(self, expression: Expression, values: Values) -> Array:
+        """In each state of `values`, averaged over `next`."""
+        if BIN in values:
+            return self.bins.mean(partial(self.evaluate, expression), values)
+        shape = np.broadcast_shapes(*map(np.shape, values.values()))
+        known = {**self.values, **values}
+        value = expression.unchecked if self.problem.estimate else expression
+        if NEXT not in expression.names or NEXT in known:
+            return np.broadcast_to(value(known), shape)
+        mean = over_next(expression, value, self.future, known, self.check)
+        return np.broadcast_to(mean, shape)
+
+    @property
+    def future(self) -> Formula:
+        """The distribution of `next` in each state."""
+        formula: Formula = self.posterior.future.formula  # type: ignore[attr-defined]
+        if formula.family.name == "hypergeometric":
+            hint = "write the amount in the unknown, n and x"
+            raise ProblemError(
+                "what comes next from a lot depends on the sample", formula.place, hint
+            )
+        return formula
+
+    def updater(
+        self, spend: Callable[[int], None], arm: int = 0, conjugate: bool = True
+    ) -> Updater:
+        pair = self._pair(arm) if conjugate else None
+        # A pair needs its states only as landmarks.
+        states = (lambda n: self._states(arm, 1)) if pair else partial(self.states, arm)
+        windows = None if pair else self.windows
+        return Updater(self.statistics[arm].formula, self.values, states, pair, spend, windows)
+
+    def _pair(self, arm: int) -> ConjugatePair | None:
+        """The conjugate pair of a sample, if the losses need only its mean and variance."""
+        name = self.groups[arm][0]
+        curved = any(degree(loss.term, [name, NEXT]) > 2 for loss in self.losses.values())
+        if (
+            self.tied
+            or self.problem.test
+            or curved
+            or (self.problem.estimate and not self.quadratic)
+        ):
+            return None
+        marginal = self.posterior.marginal(name)
+        prior = marginal.distribution if isinstance(marginal, Exact) else None
+        # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
+        if NEXT in self.named and not (
+            self.problem.estimate
+            and prior
+            and prior.name == "inv_gamma"
+            and self.future.family.name in ("exponential", "gamma", "normal")
+        ):
+            return None
+        statistic, stated = self.statistics[arm].formula, self.problem.model.prior.get(name)
+        if statistic.family.name != "hypergeometric":
+            return pair_of(name, prior, statistic, self.values) if prior else None
+        if not (stated and stated.names <= self.values.keys()):
+            return None
+        taken = self._taken(self.samples[arm])
+        return lot_of(name, stated.bind(self.values), taken, statistic, self.values)
+
+    def states(self, arm: int, n: int) -> States:
+        return self._states(arm * self.independent, self.size_class(n))
+
+    def size_class(self, n: int) -> int:
+        """The power of 8 whose grid serves `n`, so that sizes near each other share one."""
+        if self.tied:
+            return 1
+        return int(min(8 ** -(-max(int(n) - 1, 1).bit_length() // 3), max(self.largest, 1)))
+
+    @cached_property
+    def largest(self) -> float:
+        """The largest size that the likelihoods allow."""
+        found: Any = np.inf
+        for statistic in self.statistics:
+            numbers = statistic.formula.arguments
+            if statistic.formula.family.name == "hypergeometric":
+                at = {**self.values, **dict.fromkeys(self.names, 0.0), SIZE: 1.0}
+                found = min(
+                    found, evaluate(numbers["population"], at) // evaluate(numbers["n"], at)
+                )
+            elif SIZE not in statistic.formula.names:
+                found = 1
+        return float(found)
+
+    def breakpoints(self, grid: Array, n: int, outcome: Callable[[Array], Value]) -> Array:
+        """Where an action's loss has a kink or meets another's, given the `outcome` in a state."""
+        name = self.names[0]
+
+        def turn(term: Term, at: Array) -> Array:
+            seen: Values = {SIZE: float(n), OUTCOME: outcome(at)} if SEEN & self.named else {}
+            return self.evaluate(
+                Expression(term, "the loss", self.problem.place), {name: at, **seen}
+            )
+
+        found = (crossings(partial(turn, term), grid) for term in self.actions.breakpoints(name))
+        return np.concatenate([grid[:0], *found])
+
+    @cached_property
+    def actions(self) -> ActionLoss:
+        groups = self.groups if self.independent else [[*self.names, NEXT]]
+        return ActionLoss([*self.losses.values()], groups, self.evaluate)
+
+    def _terminal(self, size_class: int) -> TerminalLoss:
+        estimate = self.problem.estimate
+        if estimate is None:
+            return self.actions
+        if not self.quadratic and (self.named & SEEN or len(self.samples) > 1):
+            message = "with several samples, n or x, the loss must be quadratic in 'estimate'"
+            raise ProblemError(message, self.losses[""].place)
+        return _estimation_loss(self, estimate, size_class)
+
+
+def _spaced(points: Array, most: int) -> Array:
+    """At most about `most` of `points`, without those that are crowded."""
+    points = distinct(points[np.isfinite(points)])
+    points = points[:: -(-len(points) // most)]
+    gaps = np.diff(points)
+    if len(gaps) < 3:
+        return points
+    beside = np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1]))
+    return np.asarray(points[np.append(True, gaps > _CROWDED * beside)])
+
+
+def _likely_targets(experiment: Experiment, of: Expression, n: int) -> tuple[Array, bool]:
+    """Values of the quantity to estimate, and whether they are whole.
+
+    They are taken at the edges of the grid's panels, so that no panel holds a kink; or, where the
+    grid does not give them, from draws.
+    """
+    posterior, name = experiment.posterior, experiment.names[0]
+    edges = experiment.states(0, n).edges
+    if edges is not None and NEXT not in of.names:
+        return experiment.evaluate(of, {name: edges}), posterior.marginal(name).discrete
+    named = [name for name in experiment.problem.unknowns if name in of.names]
+    draws = posterior.draws(named, 50 * MOST_CANDIDATES, np.random.default_rng(experiment.seed))
+    targets = experiment.evaluate(of, draws.values)
+    if (targets == np.round(targets)).all():
+        return targets, True
+    wanted = 0 if experiment.windows else _CANDIDATES_AN_SD * _prior_width(experiment)
+    count = np.clip(wanted, _FEWEST_CANDIDATES, MOST_CANDIDATES)
+    count *= _CHECK_SHARE if experiment.check else 1
+    return np.quantile(targets, levels(np.linspace(-4, 4, int(count)))), False
+
+
+def _estimation_loss(experiment: Experiment, estimate: Estimate, n: int) -> EstimationLoss:
+    """With the candidates that serve a sample of `n`."""
+    loss, evaluate, of = experiment.losses[""], experiment.evaluate, estimate.of
+    if experiment.quadratic:
+        typical = levels(np.array([-1.0, 0.0, 1.0]))
+        at = {
+            name: experiment.posterior.marginal(name).quantile(typical) for name in experiment.names
+        }
+        low, middle, high = evaluate(of, at)
+        step = max(abs(low - middle), abs(high - middle)) or abs(middle) or 1.0
+        return EstimationLoss(loss, middle + step * np.array([-1, 0, 1]), True, evaluate)
+    targets, whole = _likely_targets(experiment, of, n)
+    if estimate.loss is None:
+        VALUES.check(len(targets := distinct(targets)), of.place, "use absolute loss")
+        return EstimationLoss(loss, targets, False, evaluate)
+    if whole and len(targets := distinct(targets)) < MOST_CANDIDATES // 2:
+        # The best estimate may lie between the values that the unknown can take.
+        targets = between(targets, MOST_CANDIDATES // len(targets))
+    candidates = _spaced(targets, MOST_CANDIDATES // (1 + experiment.check))
+    kinked = any(switches(loss.term, experiment.problem.unknowns))
+    found = EstimationLoss(loss, candidates, not (whole and kinked), evaluate)
+    if loss.names & {*experiment.problem.unknowns} == {NEXT} and not experiment.tied:
+        future, values = experiment.future, experiment.values
+        return PredictionLoss(found, lambda at: future.bind({**values, **at}), experiment.check)
+    return found
+
+
+def simulate(experiment: Experiment, points: int) -> Simulated:
+    """Draws of the unknowns, and of `next` if it is named, with a spare score for each sample."""
+    states, spare, effective = experiment.simulator.draw(points)
+    if NEXT in experiment.named:
+        law = experiment.future.bind({**experiment.values, **states.values})
+        future, logs = draw_from(law, spare[-1])
+        states = States(states.values | {NEXT: future}, reweighted(states.weights, logs))
+    return Simulated(states._replace(weights=_test_weights(experiment, states)), spare, effective)
+
+
+def _bins(experiment: Experiment) -> Bins:
+    """Tied draws, binned by the centre and the spread that they give one sample's outcome."""
+    if experiment.estimating:
+        # Regression relieves the bins of a sharp sample only under a quadratic loss.
+        points, count = POINTS[1 if experiment.quadratic else 2], _BINS_FOR_ESTIMATES
+    else:
+        # Features that name n or x are evaluated for every outcome and every draw.
+        points, count = POINTS[0 if experiment.actions.names_sample else 1], _BINS_FOR_ACTIONS
+    count = int(count * (_CHECK_SHARE if experiment.check else 1))
+    draws = kept(simulate(experiment, points).states)
+    outcome = experiment.outcome(0, draws.values, 1)
+    centre, spread = centre_and_spread(outcome, len(draws.weights))
+    if not np.ptp(centre):
+        return binned(draws, [(spread, count)])
+    moving = sum(np.ndim(argument) > 0 for argument in outcome.arguments)
+    if moving > 1 or experiment.statistics[0].formula.components:
+        return binned(draws, [(spread, isqrt(count) // 2), (centre, 4 * isqrt(count))])
+    return binned(draws, [(centre, count)])
+
+
+def _windows(experiment: Experiment) -> Windows | None:
+    """None where no posterior is needed far from the breakpoints, or no window would hold it."""
+    problem, name, check = experiment.problem, experiment.names[0], experiment.check
+    marginal = experiment.posterior.marginal(name)
+    wanted = experiment.estimating or (OUTCOME in experiment.named and not problem.test)
+    simple = len(experiment.samples) == len(experiment.names) == 1 and not marginal.discrete
+    light = experiment.statistics[0].formula.family.name in LIGHT_TAILED
+    if not (wanted and simple and light) or (problem.sampling and problem.sampling.sequential):
+        return None
+    if experiment.by_means or NEXT not in experiment.named:
+        return Windows(marginal, 1.0 if experiment.by_means else 0.25, 400 if check else 281)
+    # A prediction needs the states only to lie closer together than `next` strays.
+    assert problem.estimate is not None
+    plain = problem.estimate.of.term == NEXT and name not in experiment.named
+    vague = plain and problem.estimate.loss and _prior_width(experiment) > _VAGUE
+    return Windows(marginal, 0.0, 56 if check else 40) if vague else None
+
+
+def _prior_width(experiment: Experiment) -> float:
+    """How many times as wide as the spread of `next` the likely states lie."""
+    name, *others = experiment.names
+    if others or NEXT not in experiment.named:
+        return 0.0
+    at = experiment.posterior.marginal(name).quantile(np.linspace(0.16, 0.84, 9))
+    future = experiment.future.bind({**experiment.values, name: at})
+    centre, spread = centre_and_spread(future, len(at))
+    return float(np.ptp(centre) / spread.mean())
+
+
+def _states_for(experiment: Experiment, arm: int, n: int) -> States:
+    if experiment.tied:
+        return experiment.bins.states
+    name = experiment.groups[arm][0]
+    if alternative := experiment.point_masses[1:]:
+        return _under_test(experiment, States({name: np.array(alternative)}, np.ones(1)))
+    found = _grid(experiment, arm, n)
+    return found if experiment.independent else _under_test(experiment, found)
+
+
+def _grid(experiment: Experiment, arm: int, n: int) -> States:
+    """Of the one unknown of a sample, fine enough for the size `n`."""
+    name = experiment.groups[arm][0]
+    marginal = experiment.posterior.marginal(name)
+    values = marginal.grid() if marginal.discrete else None
+    if values is not None:
+        # Only a sum that is smooth between the breakpoints can do without some of its terms.
+        smooth = experiment.by_means and not experiment.independent and NEXT not in experiment.named
+        if len(values) <= _FEW_VALUES or not smooth or (np.diff(values) != 1).any():
+            return every_value(name, marginal, values)
+
+    def signal(at: Array) -> tuple[Array, Array]:
+        return centre_and_spread(experiment.outcome(arm, {name: at}, n), len(at))
+
+    resolution = _resolution(experiment, arm)
+    edges = outline(marginal, resolution.reach, 25 if experiment.estimating else 9)
+    scan, breaks = (
+        between(edges, 8) if values is None else values,
+        np.array(experiment.point_masses),
+    )
+    if not (experiment.estimating or experiment.independent):
+        seen = partial(np.interp, xp=scan, fp=signal(scan)[0])
+        breaks = np.append(breaks, experiment.breakpoints(scan, n, seen))
+    breaks = breaks[(breaks > scan[0]) & (breaks < scan[-1])]
+    return quadrature(name, marginal, edges, breaks, signal, resolution)
+
+
+def _resolution(experiment: Experiment, arm: int) -> Resolution:
+    sampling = experiment.problem.sampling
+    if not experiment.by_means:
+        # Where every outcome has a window, the grid only shows which outcomes are likely.
+        windowed = NEXT in experiment.named and experiment.windows
+        found = _SMOOTH._replace(most=0) if windowed else _KINKED
+    elif experiment.estimating or experiment.independent or (sampling and sampling.sequential):
+        found = _SMOOTH
+    else:
+        found = _SMOOTH._replace(most=_NEAR_BREAKPOINTS)
+    # Samples with the same points would meet exactly where an amount compares them.
+    found = found._replace(order=found.order + arm % 2)
+    return found.rechecked() if experiment.check else found
+
+
+def _under_test(experiment: Experiment, states: States) -> States:
+    """With a state for a point null, and the probabilities that a test gives its hypotheses."""
+    if experiment.p_h0 is None:
+        return states
+    if experiment.point_masses:
+        values = {
+            name: np.append(at, experiment.point_masses[0]) for name, at in states.values.items()
+        }
+        states = States(values, np.append(states.weights, 1.0), states.edges)
+    return kept(states._replace(weights=_test_weights(experiment, states)))
+
+
+def _test_weights(experiment: Experiment, states: States) -> Array:
+    """The states' weights, scaled so that a test's hypotheses have their probabilities."""
+    if experiment.p_h0 is None:
+        return states.weights
+    null, other = (experiment.evaluate(h, states.values) != 0 for h in experiment.hypotheses)
+    weights = np.zeros(len(null))
+    for holds, share in ((other & ~null, 1 - experiment.p_h0), (null, experiment.p_h0)):
+        weights[holds] = states.weights[holds] / states.weights[holds].sum() * share
+    return np.asarray(weights / weights.sum())
+
+
+def is_improper(problem: Parametric, values: Values) -> bool:
+    """Whether beliefs are still improper after the data in hand."""
+    if all(prior.proper for prior in problem.model.prior.values()):
+        return False
+    try:
+        infer(problem, values, None, 0)
+    except ProblemError:
+        return True
+    return False
+
+
+def estimates_without_prior(problem: Parametric, values: Values) -> bool:
+    """Whether `ImproperPrior` may apply."""
+    samples = problem.model.samples
+    alone = len(problem.model.prior) == len(samples) == 1 and samples[0].data is None
+    loss = problem.estimate and problem.estimate.loss
+    estimating = loss is not None and NEXT not in loss.names
+    stated = all(prior.family.name != "unstated" for prior in problem.model.prior.values())
+    return alone and stated and estimating and is_improper(problem, values)
+
+
+def stand_in(problem: Parametric, values: Values) -> tuple[Parametric, tuple[float, float]]:
+    """The problem with a uniform prior that only says which states to show, and the true range."""
+    likelihood = problem.model.samples[0].likelihood
+    priors = dict(problem.model.prior)
+    support = -np.inf, np.inf
+    for name, prior in priors.items():
+        known = {**values, **dict.fromkeys(priors, 0.5), SIZE: 1.0, name: np.array([-1.0, 2.0])}
+        negative, large = np.broadcast_to(likelihood.unchecked(known).valid, 2)
+        negative &= prior.family.name != "reciprocal"
+        support = -np.inf if negative else 0.0, np.inf if large else 1.0
+        low, high = (-5.0, 5.0) if negative else (0.0, 10.0 if large else 1.0)
+        priors[name] = Formula(Uniform, {"low": low, "high": high}, prior.text, prior.place)
+    return replace(problem, model=problem.model._replace(prior=priors)), support
+
+
+def posterior_after(problem: Parametric, experiment: Experiment, n: int, x: float) -> Posterior:
+    """With the new sample among the data."""
+    formula, figures = experiment.statistics[0].formula, {SIZE: float(n), OUTCOME: x}
+    data = Summary(figures, dict.fromkeys(figures, problem.place), problem.place)
+    samples = (*problem.model.samples, Sample("new", formula, data, SIZE in formula.names))
+    return posterior_of(
+        problem.model._replace(samples=samples), experiment.values, None, experiment.seed
+    )
+
+
+def experiment_at(problem: Parametric, values: Values) -> Experiment:
+    """With the posterior at these `values` of the parameters."""
+    posterior = _posterior(problem, case_of(problem.inputs, values))
+    p_h0 = None
+    if problem.test:
+        odds = hypotheses.weigh(problem.test, acting_now(problem, posterior, values, SEED))
+        p_h0 = hypotheses.chance(odds.posterior).item()
+    return Experiment(problem, values, posterior, p_h0, SEED)
+
+
+def case_of(names: Collection[str], values: Values) -> Case:
+    """The `values` of `names`, as a key for a cache."""
+    return tuple((name, float(value)) for name, value in values.items() if name in names)
+
+
+@lru_cache(maxsize=4)
+def _posterior(problem: Parametric, inputs: Case) -> Posterior:
+    return infer(problem, problem.bind(dict(inputs)), None, SEED)

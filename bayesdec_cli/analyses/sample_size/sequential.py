@@ -1,0 +1,219 @@
+"""The optimal bounded sequential plan, by backward induction over the size n and the total x.
+
+    V(n, x) = min( cost(n) + min over a of E[L(a, theta) | n, x],   E[V(n + 1, x + y) | n, x] )
+
+where y is the next count, and at the horizon the plan must stop (DeGroot, 1970, chapter 12). It is
+exact for the beliefs that it is given, but for states with a probability below `NEGLIGIBLE`.
+
+The total is sufficient, so the chance of the path behind it is free of the unknown. One posterior
+for each total at the horizon therefore gives every earlier one, by thinning.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.analyses.sample_size.grid import Updater
+from bayesdec_cli.analyses.sample_size.preposterior import OneSample
+from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import Limit, Place, ProblemError
+from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.distributions import discrete as counts
+from bayesdec_cli.inference.parametric.model import SIZE
+
+HORIZON = Limit("observations in a sequential plan", 20_000)
+STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by terms)", 2_500_000_000)
+# A state that is less likely than this is not reported, nor planned for.
+NEGLIGIBLE = 1e-13
+# A probability is raised to this before it divides, so that an impossible total has means of 0.
+_TINY = 1e-290
+_TOTALS = ("binomial", "beta_binomial", "hypergeometric", "poisson", "negative_binomial")
+
+
+class Stage(NamedTuple):
+    """The totals from `first` on, after `n` observations.
+
+    `p` is the chance of each total in a sample of that size, `goes_on` where the plan samples
+    again, `choice` the best of stopping, and `value` the expected loss, cost included. `share` is
+    that of the paths to each total along which the plan has not stopped.
+    """
+
+    n: int
+    first: int
+    p: Array
+    goes_on: Array
+    choice: Array
+    value: Array
+    share: Array
+
+    @property
+    def x(self) -> Array:
+        return np.arange(self.first, self.first + len(self.p), dtype=float)
+
+    def cropped(self, low: int, high: int) -> "Stage":
+        kept = slice(max(low - self.first, 0), max(high + 1 - self.first, 0))
+        return Stage(self.n, max(low, self.first), *[column[kept].copy() for column in self[2:]])
+
+
+class Increments:
+    """How the total grows with one more observation: by 0 to `widest`, and to `tops[n]`."""
+
+    def __init__(self, updater: Updater, most: int, place: Place) -> None:
+        statistic = updater.statistic
+        self.family = statistic.family.name
+        growing = {"poisson": "rate", "negative_binomial": "r"}.get(self.family, "n")
+        states = updater.states(1)
+        some = {
+            name: column[[len(column) // 3, len(column) // 2], None]
+            for name, column in states.values.items()
+        }
+        outcome = statistic.bind({**updater.values, **some, SIZE: np.arange(1.0, most + 1)})
+        exposure = np.broadcast_to(vars(outcome).get(growing, 0.0), (2, most))
+        steady = SIZE not in names_of(*(v for k, v in statistic.arguments.items() if k != growing))
+        if self.family == "poisson":
+            exposure = exposure / np.maximum(exposure[:, -1:], 1e-300)
+        self.exposure = np.append(0.0, exposure[1])
+        gains = np.diff(self.exposure)
+        if not (self.family in _TOTALS and steady and (gains > 0).all() and np.allclose(*exposure)):
+            message = f"the outcome of '{statistic.text}' is not a running total of observations"
+            raise ProblemError(message, place, "use plan: fixed")
+        self.bounded = growing == "n"
+        self.top, self.widest = int(updater.landmarks(most)[-1]), int(gains.max())
+        if not self.bounded:
+            self.top = updater.upper_quantile(most, NEGLIGIBLE)
+            self.widest = min(
+                int(updater.upper_quantile(1, NEGLIGIBLE) * gains.max() / gains[0]), self.top
+            )
+
+    def count(self, n: int) -> int:
+        """How many totals there are after `n` observations."""
+        return 1 + min(int(self.exposure[n]) if self.bounded else n * self.widest, self.top)
+
+    def behind(self, n: int, first: int, count: int) -> Array:
+        """P(total was x after `n` | it is x + y after one more), as [y, x] from x = `first`."""
+        before, after = self.exposure[n], self.exposure[n + 1]
+        x = np.arange(first, first + count, dtype=float)
+        if self.bounded and self.widest == 1:
+            return np.array([(after - x) / after, (x + 1) / after])
+        y = np.arange(self.widest + 1.0)[:, None]
+        if not n:
+            return np.ones((len(y), count))
+        if self.bounded:
+            chances = counts.Hypergeometric(after, np.minimum(x + y, after), after - before).pdf(y)
+            return np.asarray(chances * (x + y <= after))
+        if self.family == "poisson":
+            return counts.Binomial(x + y, 1 - before / after).pdf(y)
+        return counts.BetaBinomial(x + y, after - before, before).pdf(y)
+
+
+@dataclass(frozen=True, eq=False)
+class SequentialPlan:
+    """`stages` are those that may be reached from the start, where sampling loses `go_on`.
+
+    `fixed` is the loss by fixed size. A batch has these for each case, and no stages.
+    """
+
+    stages: list[Stage]
+    fixed: Array
+    go_on: Array
+
+    @cached_property
+    def ends(self) -> tuple[Array, ...]:
+        """Wherever the plan stops: the size, the total, its `p` and `share`, and the choice."""
+        rows = [(np.full(len(s.p), s.n + 0.0), s.x, s.p, s.share, s.choice) for s in self.stages]
+        stops = np.concatenate([(s.share > 0) & ~s.goes_on for s in self.stages])
+        return tuple(np.concatenate(column)[stops] for column in zip(*rows, strict=True))
+
+
+def backward_induction(
+    preposterior: OneSample,
+    values: Values,
+    costs: Array,
+    place: Place,
+    start: tuple[int, int] = (0, 0),
+) -> SequentialPlan:
+    """The best plan from `start`, a size and a total. `costs` are [size], or [case, size]."""
+    most = costs.shape[-1] - 1
+    steps, terminal = (
+        Increments(preposterior.updater, most, place),
+        preposterior.terminal(most).settled(values),
+    )
+    each = preposterior.updater.breadth(most) if terminal.names_sample else 0
+    dearer = 1 if steps.bounded and steps.widest == 1 else 30
+    STEPS.check(
+        most
+        * steps.count(most)
+        / 2
+        * ((steps.widest + 1) * (len(terminal) + 2 + dearer) + 5 * each),
+        place,
+        "lower 'max'",
+    )
+    if start[1] >= steps.count(start[0]):
+        message = f"x = {start[1]:,} is too unlikely to have been planned for"
+        raise ProblemError(message, hint="put what has been seen under 'data'")
+    totals = np.arange(steps.count(most), dtype=float)
+    logs, means = preposterior.means(most, totals)
+    # Rows are the probability, then that times each feature's mean.
+    table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means])
+    possible = np.maximum(table[0], _TINY)
+    stages: list[Stage] = []
+    fixed, onward = costs.copy(), np.full((*costs.shape[:-1], len(totals)), np.inf)
+    for n in track(range(most, start[0] - 1, -1), "Planning"):
+        p, x = table[0], totals[: steps.count(n)]
+        means = preposterior.means(n, x)[1] if terminal.names_sample else table[1:] / possible
+        known = preposterior.known(n, x, values)
+        choice, stop = (
+            (x, terminal.least(means, known)) if costs.ndim > 1 else terminal.decide(means, known)
+        )
+        fixed[..., n] += stop @ p
+        value = stop + costs[..., n, None]
+        if costs.ndim > 1:
+            value = np.minimum(value, onward)
+        else:
+            goes_on = (onward < value - NOISE * np.abs(stop)) & (p > NEGLIGIBLE * 1e-3)
+            value = np.where(goes_on, onward, value)
+            # The first observation is taken, so that the plan is one for sampling.
+            goes_on = x == start[1] if n == start[0] else goes_on
+            if stages:
+                goes = np.flatnonzero(goes_on)
+                low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
+                stages[-1] = stages[-1].cropped(int(low), int(high))
+            stages.append(Stage(n, 0, p, goes_on, choice, value, p[:0]))
+        if n > start[0]:
+            behind = steps.behind(n - 1, 0, steps.count(n - 1))
+            table = _thinned(table, behind)
+            possible = np.maximum(table[0], _TINY)
+            onward = _thinned(value * p, behind) / possible
+    if stages:
+        stages[-1] = stages[-1].cropped(start[1], start[1])
+    return SequentialPlan(list(_reached(steps, stages[::-1])), fixed, onward[..., start[1]])
+
+
+def _thinned(table: Array, behind: Array) -> Array:
+    """A `table` [..., total] of probabilities times means, one observation earlier."""
+    count = behind.shape[1]
+    earlier = table[..., :count] * behind[0]
+    for y in range(1, len(behind)):
+        later = table[..., y : y + count]
+        earlier[..., : later.shape[-1]] += later * behind[y, : later.shape[-1]]
+    return np.asarray(earlier)
+
+
+def _reached(steps: Increments, stages: list[Stage]) -> Iterator[Stage]:
+    """Those that the plan may get to, each with its `share`."""
+    share: Array = np.ones(1)
+    for stage, later in zip_longest(stages, stages[1:]):
+        yield stage._replace(share=share)
+        going = share * stage.goes_on
+        if later is None or going @ stage.p < NEGLIGIBLE * stages[0].p[0]:
+            return
+        behind = steps.behind(stage.n, stage.first, len(going)) * going
+        grown = np.arange(len(behind))[:, None] + np.arange(len(going)) + stage.first - later.first
+        inside = (grown >= 0) & (grown < len(later.p))
+        share = np.bincount(grown[inside], behind[inside], len(later.p))

@@ -1,0 +1,417 @@
+"""Preposterior analysis by simulation, where several unknowns are tied together.
+
+Draw the unknowns theta, and for each draw an outcome x of the samples. Regressing each action's
+loss L(a, theta) on x estimates its posterior mean, and the rule d(x) takes the least. Then
+
+    EVSI = min over a of E L(a, theta) - E L(d(x), theta)
+
+(Strong, Oakley, Brennan and Breeze, 2015). The rule is judged on draws that it was not fitted to,
+so the figure is the worth of a real rule, and a misfit lowers it only to second order.
+
+With one sample, x need not be drawn. The losses are regressed on the likelihood's arguments
+instead, by averaging within `Bins`, and the bins serve as the states of a grid.
+
+The draws are randomised quasi-Monte Carlo: independent shifts of one lattice rule (Cranley and
+Patterson, 1976). Each shift is a replicate, and their scatter gives the standard error.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, reduce
+from itertools import combinations_with_replacement, product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.analyses.sample_size.grid import BLOCK, States, levels
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.exact import at_score
+from bayesdec_cli.distributions.marginal import distinct
+from bayesdec_cli.inference.combined import resampled
+from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.posterior import Fitted
+from bayesdec_cli.numerics.transforms import Line
+
+REPLICATES = 8
+# Points in a replicate: primes, for the lattice, each about four times the one before.
+POINTS = (2_039, 8_191, 32_749, 131_071)
+# A stated error is this many standard errors, which eight replicates exceed once in fifty times.
+COVERAGE = 3.0
+# The name under which a state holds the index of its bin.
+BIN = " bin"
+
+# Scores are logistic with this scale and weighted to be normal. The heavier tails reach rare
+# events, and the weights vanish at the faces of the unit cube, as a lattice rule needs.
+_SCALE = 0.7
+# Quantile functions are slow, so they are interpolated between these scores, to about 1e-5.
+_TABULATED = np.linspace(-7.0, 7.0, 2_001)
+# Importance sampling gives way to plain draws where its effective share of the points is less.
+_LEAST_EFFICIENCY = 0.1
+_PILOT_DRAWS = 4_000
+# The finest spline has enough points for each coefficient, and equations that are quick to solve.
+_POINTS_A_COEFFICIENT, _MOST_COEFFICIENTS = 500, 750
+# Counts whose quantiles are slow, and whose tails are no heavier than a logistic's.
+_COUNTS = ("binomial", "poisson", "negative_binomial")
+# Densities whose quantiles are slow. Their logs or logits have tails that a logistic covers, with
+# weights of finite variance, while their spread is at most this.
+_SLOW, _WIDEST = ("beta", "gamma"), 1.2
+
+# From logistic scores [unknown, point] to the unknowns and their log importance weights.
+_Proposal: TypeAlias = Callable[[Array], tuple[dict[str, Array], Array]]
+
+
+@cache
+def _generator(points: int, dimensions: int) -> Array:
+    """A rank-1 lattice rule, built component by component (Nuyens and Cools, 2006).
+
+    Over the powers of a primitive root, the worst-case errors of all candidates are a convolution.
+    """
+    for root in range(2, points):
+        powers = np.ones(1, dtype=np.int64)
+        while len(powers) < points - 1:
+            powers = np.append(powers, powers * pow(root, len(powers), points) % points)
+        powers = powers[: points - 1]
+        if (powers == 1).sum() == 1:
+            break
+    u = powers / points
+    kernel = 2 * np.pi**2 * (u * u - u + 1 / 6)
+    spectrum, weights, chosen = np.fft.rfft(kernel), np.ones(points - 1), []
+    for _ in range(dimensions):
+        errors = np.fft.irfft(spectrum * np.fft.rfft(weights).conj(), points - 1)
+        # Candidates tie by symmetry, and rounding must not choose among them.
+        at = int(np.argmax(errors <= errors.min() + 1e-9 * np.ptp(errors)))
+        chosen.append(powers[at])
+        weights *= 1 + np.roll(kernel, -at) / max(dimensions, 4)
+    return np.array(chosen)
+
+
+def _scores(points: int, dimensions: int, rng: np.random.Generator) -> Array:
+    """Logistic scores as [dimension, point], one replicate after another."""
+    lattice = _generator(points, dimensions)[:, None, None] * np.arange(points) % points / points
+    u = (lattice + rng.random((dimensions, REPLICATES, 1))) % 1
+    u = np.clip(u, 1e-15, 1 - 1e-15).reshape(dimensions, -1)
+    return np.asarray(_SCALE * np.log(u / (1 - u)))
+
+
+def _log_logistic(z: Array) -> Array:
+    """The log density of the scores, up to a constant."""
+    t = np.abs(z) / _SCALE
+    return np.asarray(-t - 2 * np.log1p(np.exp(-t)))
+
+
+def _to_normal(z: Array) -> Array:
+    """The log weights that make logistic scores normal, up to a constant."""
+    return np.asarray(-z * z / 2 - _log_logistic(z))
+
+
+def draw_from(law: Distribution, z: Array) -> tuple[Array, Array]:
+    """A value of `law` in each state, from its logistic score `z`, and its log importance weight.
+
+    It is the quantile at that score where quantiles are quick, and otherwise a proposal.
+    """
+    if law.name in _COUNTS:
+        # A rounded logistic. The quarter gives a rare count its share of the points.
+        spread = np.sqrt(law.sd**2 + 1 / 4)
+        x = np.round(law.mean + spread * z)
+        near, far = ((np.abs(x - law.mean) + side) / (_SCALE * spread) for side in (-0.5, 0.5))
+        proposed = 1 / (1 + np.exp(near)) - 1 / (1 + np.exp(far))
+        return np.clip(x, *law.support), law.logpdf(x) - np.log(proposed)
+    if law.name in _SLOW and law.batch_shape:
+        # A logistic in the log or the logit, unless the law's tails there are heavier.
+        line = Line(*map(float, law.support))
+        spread = law.sd / np.exp(line.log_stretch(law.mean))
+        if np.nanmax(spread) <= _WIDEST:
+            x = line.value(line.position(law.mean) + spread * z)
+            return x, law.logpdf(x) + line.log_stretch(x) + np.log(spread) - _log_logistic(z)
+    if law.name in _SLOW and not law.batch_shape:
+        return np.interp(z, _TABULATED, at_score(law, _TABULATED)[0]), _to_normal(z)
+    return at_score(law, np.clip(z, _TABULATED[0], _TABULATED[-1]))[0], _to_normal(z)
+
+
+def _from_marginal(posterior: Fitted, name: str) -> _Proposal:
+    """By inversion, for an unknown that is tied to no other."""
+    marginal = posterior.marginal(name)
+    table = None if marginal.discrete else marginal.quantile(levels(_TABULATED))
+
+    def propose(z: Array) -> tuple[dict[str, Array], Array]:
+        inside = np.clip(z[0], _TABULATED[0], _TABULATED[-1])
+        x = (
+            marginal.quantile(levels(inside))
+            if table is None
+            else np.interp(inside, _TABULATED, table)
+        )
+        return {name: x}, _to_normal(z[0])
+
+    return propose
+
+
+def _from_prior(part: Setup) -> _Proposal:
+    """Each unknown from its prior, given those before it, weighted by the data in hand."""
+
+    def propose(z: Array) -> tuple[dict[str, Array], Array]:
+        values: dict[str, Array] = {}
+        logs, stated = np.zeros((2, z.shape[1]))
+        for (name, prior), scores in zip(part.priors.items(), z, strict=True):
+            assert prior.formula is not None
+            law = prior.formula.unchecked({**part.values, **values})
+            x, weights = draw_from(law, scores)
+            values[name] = x
+            logs += np.where((x >= prior.low) & (x <= prior.high) & law.valid, weights, -np.inf)
+            stated += law.logpdf(x)
+        # At a pole of a prior both densities are infinite, and only the data weigh.
+        ratio = part.log_density(values) - stated
+        return values, logs + np.where(np.isfinite(stated), ratio, part.log_likelihood(values))
+
+    return propose
+
+
+def _from_normal(part: Setup, pilot: Values) -> _Proposal:
+    """A normal with the moments of `pilot` draws, in coordinates that have no bounds."""
+    # Within three standard deviations an unbounded coordinate stays nearly straight.
+    lines = {
+        name: Line(prior.low, prior.high, np.median(pilot[name]), 3 * float(np.std(pilot[name])))
+        for name, prior in part.priors.items()
+    }
+    positions = np.array([np.clip(lines[n].position(pilot[n]), *lines[n].limits()) for n in lines])
+    variances, axes = np.linalg.eigh(np.cov(positions))
+    root = axes * np.sqrt(np.maximum(variances, 0))
+
+    def propose(z: Array) -> tuple[dict[str, Array], Array]:
+        t = positions.mean(axis=1, keepdims=True) + root @ z
+        values = {name: line.value(own) for (name, line), own in zip(lines.items(), t, strict=True)}
+        jacobian = sum(line.log_stretch(values[name]) for name, line in lines.items())
+        return values, part.log_density(values) + jacobian - _log_logistic(z).sum(axis=0)
+
+    return propose
+
+
+def _normalised(logs: Array) -> Array:
+    """Weights that add up to one. A point whose log weight is not a number is impossible."""
+    logs = np.where(logs < np.inf, logs, -np.inf)
+    weights = np.exp(logs - logs.max())
+    return np.asarray(weights / weights.sum())
+
+
+def reweighted(weights: Array, logs: Array) -> Array:
+    """`weights` times exp(`logs`), adding up to one."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return _normalised(np.log(weights) + logs)
+
+
+class Simulated(NamedTuple):
+    """Draws of the unknowns as `states`, one replicate after another, and `spare` scores for more.
+
+    `effective` counts the independent draws behind them, where a Markov chain gave only so many.
+    """
+
+    states: States
+    spare: Array
+    effective: float
+
+
+class Simulator:
+    """Draws from the `posterior` of `names`, with `spare` dimensions left over for outcomes."""
+
+    def __init__(self, posterior: Fitted, names: Sequence[str], spare: int, seed: int) -> None:
+        self._posterior, self._spare, self._seed = posterior, spare, seed
+        parts = [part for part in posterior.setup.parts() if part.owners().keys() & set(names)]
+        with np.errstate(all="ignore"):
+            self._parts = [([*part.owners()], self._proposal(part)) for part in parts]
+
+    def _proposal(self, part: Setup) -> _Proposal | None:
+        """The most efficient for one independent part of the model, or None if none will do."""
+        names, priors = [*part.owners()], part.priors.values()
+        if len(names) == 1:
+            return _from_marginal(self._posterior, names[0])
+        if names != [*part.priors]:
+            return None
+        rng = np.random.default_rng(self._seed)
+        proposals = [_from_prior(part)] if all(p.formula and p.proper for p in priors) else []
+        if (part.samples or not proposals) and not any(prior.discrete for prior in priors):
+            pilot = resampled(self._posterior.draws(names, _PILOT_DRAWS, rng), _PILOT_DRAWS, rng)
+            proposals.append(_from_normal(part, pilot))
+        z = _scores(POINTS[0], len(names), rng)
+        best, most = None, _LEAST_EFFICIENCY
+        for proposal in proposals:
+            weights = _normalised(proposal(z)[1])
+            if (efficiency := 1 / (weights @ weights) / len(weights)) > most:
+                best, most = proposal, efficiency
+        return best
+
+    def draw(self, points: int) -> Simulated:
+        """`points` in each replicate."""
+        rng, count = np.random.default_rng([self._seed, points]), REPLICATES * points
+        z = _scores(points, sum(len(names) for names, _ in self._parts) + self._spare, rng)
+        values: dict[str, Array] = {}
+        logs, effective = np.zeros(count), np.inf
+        for names, proposal in self._parts:
+            own, z = z[: len(names)], z[len(names) :]
+            if proposal is None:
+                draws = self._posterior.draws(names, count, rng)
+                values |= resampled(draws, count, rng)
+                effective = min(effective, draws.effective or np.inf)
+                continue
+            with np.errstate(all="ignore"):
+                found, weights = proposal(own)
+            values |= found
+            logs += weights
+        weights = _normalised(logs)
+        # An impossible draw keeps its place in the lattice, with values that are safe to evaluate.
+        rows = np.where(weights > 0, np.arange(count), weights.argmax())
+        return Simulated(States({n: x[rows] for n, x in values.items()}, weights), z, effective)
+
+
+def mean_and_error(terms: Array, weights: Array, effective: float) -> tuple[float, float]:
+    """The weighted mean of `terms` [point], and its standard error."""
+    mean = float(terms @ weights)
+    parts = ((terms - mean) * weights).reshape(REPLICATES, -1).sum(axis=1)
+    variance = REPLICATES * parts.var(ddof=1) + (terms - mean) ** 2 @ weights / effective
+    return mean, float(np.sqrt(variance))
+
+
+def cross_fitted(outcomes: Array, responses: Array, weights: Array) -> Iterator[Array]:
+    """Estimates of E[response | outcomes], from splines with ever more knots.
+
+    Parameters
+    ----------
+    outcomes : [sample, point]
+    responses : [response, point]
+    weights : [point]
+
+    Yields
+    ------
+    [response, point], each replicate predicted by weighted least squares on all the others. The
+    splines are tensor products of linear ones. The first has no inner knots, and each later one
+    halves the intervals, and is fitted to what the one before it left.
+    """
+    axes = _uncorrelated(outcomes, weights)
+    most = min(len(weights) // _POINTS_A_COEFFICIENT, _MOST_COEFFICIENTS)
+    intervals = max(k for k in (2, 4, 8, 16, 32) if k == 2 or (k + 1) ** len(axes) <= most)
+    knots = [_knots(axis, intervals) for axis in axes]
+    spline = _Spline(axes, knots)
+    gram, moments = spline.normal_equations(responses, weights)
+    gram, moments = gram.sum(axis=0) - gram, moments.sum(axis=0) - moments
+    coefficients = np.zeros(moments.shape)
+    for stride in intervals >> np.arange(intervals.bit_length()):
+        # A spline on every few knots is also one on all of them.
+        coarse = reduce(np.kron, (_interpolation(own, stride) for own in knots))
+        # A ridge of one point's weight leaves the coarser fit in place where there are no points.
+        ridge = (1.0 if stride < intervals else 1e-9) / len(weights)
+        system = (coarse.T @ gram @ coarse if stride > 1 else gram) + np.eye(
+            coarse.shape[1]
+        ) * ridge
+        coefficients += coarse @ np.linalg.solve(system, coarse.T @ (moments - gram @ coefficients))
+        yield spline.at(coefficients)
+
+
+def _uncorrelated(outcomes: Array, weights: Array) -> Array:
+    """Each outcome less its line on those before: tied arms differ only across a narrow ridge."""
+    axes = outcomes - outcomes @ weights[:, None]
+    for at, axis in enumerate(axes):
+        if (variance := axis * axis @ weights) > 0:
+            axes[at + 1 :] -= np.outer(axes[at + 1 :] @ (axis * weights) / variance, axis)
+    return np.asarray(axes)
+
+
+def _knots(axis: Array, intervals: int) -> Array:
+    """At the ends, and at quantiles that reach into both tails."""
+    shares = levels(np.linspace(-2.5, 2.5, intervals + 1)[1:-1])
+    inner = np.quantile(axis[: len(axis) // REPLICATES], shares)
+    return distinct(np.append(inner, [axis.min(), axis.max() + (np.ptp(axis) == 0)]))
+
+
+def _interpolation(knots: Array, stride: int) -> Array:
+    """From heights at every `stride`-th knot and the last to those at all, as [all, some]."""
+    some = np.append(knots[:-1:stride], knots[-1])
+    return np.array([np.interp(knots, some, unit) for unit in np.eye(len(some))]).T
+
+
+class _Spline:
+    """A tensor product of hat functions. Each point touches those at the corners of its box."""
+
+    def __init__(self, axes: Array, knots: list[Array]) -> None:
+        shape = [len(own) for own in knots]
+        lows, self._heights = [], [np.ones(axes.shape[1])]
+        for axis, own in zip(axes, knots, strict=True):
+            lows.append(low := np.searchsorted(own[1:-1], axis))
+            share = (axis - own[low]) / np.diff(own)[low]
+            self._heights = [
+                height * side for height in self._heights for side in (1 - share, share)
+            ]
+        self._size = int(np.prod(shape))
+        self._corners = [
+            np.ravel_multi_index(at, shape) for at in product((0, 1), repeat=len(shape))
+        ]
+        replicate = np.repeat(np.arange(REPLICATES), axes.shape[1] // REPLICATES)
+        self._boxes = replicate * self._size + np.ravel_multi_index(lows, shape)
+
+    def _by_box(self, terms: Array) -> Array:
+        """Sums as [replicate, the box's first corner]."""
+        return np.bincount(self._boxes, terms, REPLICATES * self._size).reshape(REPLICATES, -1)
+
+    def normal_equations(self, responses: Array, weights: Array) -> tuple[Array, Array]:
+        """X'WX as [replicate, hat, hat], and X'Wy as [replicate, hat, response]."""
+        gram = np.zeros((REPLICATES, self._size, self._size))
+        moments = np.zeros((REPLICATES, self._size, len(responses)))
+        boxes = np.arange(self._size - self._corners[-1])
+        weighted = [height * weights for height in self._heights]
+        for one, other in combinations_with_replacement(range(len(weighted)), 2):
+            sums = self._by_box(weighted[one] * self._heights[other])[:, boxes]
+            rows, columns = boxes + self._corners[one], boxes + self._corners[other]
+            gram[:, rows, columns] += sums
+            if one != other:
+                gram[:, columns, rows] += sums
+        for corner, height in zip(self._corners, weighted, strict=True):
+            for at, response in enumerate(responses):
+                moments[:, boxes + corner, at] += self._by_box(height * response)[:, boxes]
+        return gram, moments
+
+    def at(self, coefficients: Array) -> Array:
+        """The fit as [response, point], from `coefficients` [replicate, hat, response]."""
+        table = coefficients.reshape(-1, coefficients.shape[-1]).T
+        pairs = zip(self._corners, self._heights, strict=True)
+        return np.asarray(sum(table[:, c:].take(self._boxes, axis=1) * h for c, h in pairs))
+
+
+class Bins(NamedTuple):
+    """Draws gathered into bins that one sample cannot tell apart.
+
+    A draw that stood alone would be singled out by a large sample, which would then seem to reveal
+    every unknown. A bin's losses are the means over its `members`, so only its likelihood is
+    learnt. Those and their `shares` are [member, bin]. A state is a central member, with `BIN`.
+    """
+
+    states: States
+    members: dict[str, Array]
+    shares: Array
+
+    def mean(self, f: Callable[[Values], Array], values: Values) -> Array:
+        """Of `f` over the members, in each state of `values`."""
+        shape = np.broadcast_shapes(*map(np.shape, values.values()))
+        rest = {name: value for name, value in values.items() if name != BIN}
+        at = np.reshape(values[BIN], (1,) * (len(shape) - 1) + (-1,))
+        step, total = max(BLOCK // int(np.prod(shape)), 1), np.zeros(shape)
+        for first in range(0, len(self.shares), step):
+            some = slice(first, first + step)
+            members = {name: column[some][:, at] for name, column in self.members.items()}
+            total += (f(rest | members) * self.shares[some][:, at]).sum(axis=0)
+        return total
+
+
+def binned(draws: States, keys: Sequence[tuple[Array, int]]) -> Bins:
+    """Bins with equal numbers of `draws`, cut by each key [draw] in turn into so many parts."""
+    # The count is made up with draws of no weight, since leaving any out would spoil the lattice.
+    count, bins = len(draws.weights), int(np.prod([parts for _, parts in keys]))
+    at = np.arange(count + -count % bins)[None]
+    for key, parts in keys:
+        at = np.take_along_axis(at, np.argsort(key[at % count]), 1).reshape(len(at) * parts, -1)
+    weights = np.where(at < count, draws.weights[at % count], 0.0)
+    at, weights = (part[weights.any(axis=1)].T for part in (at % count, weights))
+    total = weights.sum(axis=0)
+    shares, index = weights / total, np.arange(len(total))
+    off = sum(
+        (key[at] - (key[at] * shares).sum(0)) ** 2 / (key[at].var(0) + 1e-300) for key, _ in keys
+    )
+    members = {name: column[at] for name, column in draws.values.items()}
+    central = {name: column[np.argmin(off, 0), index] for name, column in members.items()}
+    return Bins(States(central | {BIN: index}, total / total.sum()), members, shares)

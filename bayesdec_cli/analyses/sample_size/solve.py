@@ -1,0 +1,634 @@
+"""`solve` for a sampling plan: whether to sample, how much, and what to do then.
+
+Acting now is solved as any statistical problem is. The best plan from `sample_size` is set against
+it, and put into rows that say what to do for each outcome. With `--given`, the answer is what to do
+now that the sample, or a part of it, has been seen.
+
+The choice between acting and sampling, for each case of a batch of parameter values.
+
+Each case is planned as `solve` would plan it there, on a grid or draws of its own, so the two agree
+within the error that `solve` states. Cases that differ only in the cost share their Bayes risks.
+
+A plan is too large to keep as an array of choices. A policy holds instead the parameters' values
+for which its plan is the best one, from which the plan follows.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.analyses.sample_size.experiment import (
+    Case,
+    Experiment,
+    case_of,
+    estimates_without_prior,
+    experiment_at,
+    posterior_after,
+)
+from bayesdec_cli.analyses.sample_size.grid import shares
+from bayesdec_cli.analyses.sample_size.operating_characteristic import (
+    OperatingCharacteristic,
+    appraise,
+    judged_at,
+    round_steps,
+)
+from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, worth_it
+from bayesdec_cli.analyses.sample_size.preposterior import (
+    EXAMPLE_OUTCOMES,
+    DecisionRegions,
+    FixedPlan,
+    ImproperPrior,
+    OneSample,
+    SimulatedSamples,
+    SummedSamples,
+)
+from bayesdec_cli.analyses.sample_size.result import (
+    Boundary,
+    Fixed,
+    Lazy,
+    Method,
+    Row,
+    Sampled,
+    Sizes,
+)
+from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, SequentialPlan, Stage
+from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, best_of
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.errors import ConvergenceError, ProblemError
+from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.distributions.marginal import distinct
+from bayesdec_cli.distributions.summary import summarise
+from bayesdec_cli.inference.actions import expected_losses
+from bayesdec_cli.inference.estimates import best_estimate
+from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SIZE, Parametric
+from bayesdec_cli.inference.posterior import Posterior
+from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.inference.result import Inference
+from bayesdec_cli.inference.solve import act_now, acting_now, conclude, refuse_given, with_rows_used
+from bayesdec_cli.policy.choice import Chooser, Numbers, pick
+from bayesdec_cli.policy.model import SEED, Evaluation, Given, Request, reading
+
+_IN_DATA = "put what has been seen under 'data'"
+
+# The most outcomes to list, each with its estimate.
+_LISTED = 200_000
+# An answer is refused whose error is over this share of the gain: on a grid, and from draws.
+_GRID_ERROR, _DRAWN_ERROR = 0.05, 0.25
+# A gain that is next to nothing need not be resolved. It counts as this share of the loss, or from
+# draws as that share of the EVPI.
+_OF_LOSS, _OF_EVPI = 1e-4, 0.2
+# An outcome whose log probability is this far below the likeliest is beyond the grid's reach.
+_STRANGE = 23
+# What rounding leaves of no gain at all.
+_ROUNDING = 1e-12
+
+
+def solve(problem: Parametric, request: Request) -> Inference:
+    return with_rows_used(_solve(problem, request), problem, request)
+
+
+def _solve(problem: Parametric, request: Request) -> Inference:
+    values = problem.bind({})
+    if problem.sampling and estimates_without_prior(problem, values):
+        preposterior = ImproperPrior(problem, values, request.seed)
+        planner = Planner(preposterior.experiment, math.inf, preposterior)
+        return _planned(_without_beliefs(preposterior, request), planner, request)
+    if problem.sampling and len(problem.model.samples) > 2:
+        # Too many joint outcomes are refused before the EVPI of so many unknowns is integrated.
+        early = Planner(experiment_at(problem, values))
+        early.preposterior.risk(early.most)
+    result = _acting_now(problem, request)
+    if problem.sampling is None:
+        refuse_given(problem, request.given)
+        if all(rule.size is None for rule in problem.rules.values()):
+            return result
+    p_h0 = result.test.p_h0 if result.test else None
+    experiment = Experiment(problem, values, result.beliefs, p_h0, request.seed)
+    planner = Planner(experiment, _loss_of(result))
+    if problem.sampling:
+        return _planned(result, planner, request)
+    part = _sampled(planner, None, _at_once(result), _method_of(planner, True, 0.0), request.rows)
+    return replace(result, parts=(*result.parts, part))
+
+
+def _at_once(result: Inference) -> Row:
+    return Row(
+        choose=result.decision, estimate=result.estimate, probability=1.0, value=result.value
+    )
+
+
+def _loss_of(result: Inference) -> float:
+    return math.inf if result.value is None else result.problem.sign * result.value
+
+
+def _without_beliefs(preposterior: ImproperPrior, request: Request) -> Inference:
+    """The result of acting now, where there are no beliefs to act on."""
+    problem = preposterior.problem
+    remarks = ["Until the sample is seen there is none, but no outcome changes the expected loss."]
+    return Inference(
+        problem=problem,
+        objective=problem.objective,
+        method="exact",
+        level=problem.level,
+        posterior={},
+        predictive=None,
+        log_evidence=None,
+        error=None,
+        remarks=remarks + ["'risk-set' compares your rules."] * bool(problem.rules),
+        beliefs=preposterior.experiment.posterior,
+        request=request,
+    )
+
+
+def _acting_now(problem: Parametric, request: Request) -> Inference:
+    """Beliefs with heavy tails may give no estimate until a sample is seen."""
+    try:
+        return conclude(problem, request)
+    except ProblemError:
+        if not (problem.sampling and problem.estimate):
+            raise
+        result = conclude(replace(problem, estimate=None), request)
+        if all(summary.sd is not None for summary in result.posterior.values()):
+            raise
+        return replace(result, problem=problem)
+
+
+def _planned(result: Inference, planner: Planner, request: Request) -> Inference:
+    """`result` is that of acting now."""
+    problem, now = result.problem, _loss_of(result)
+    if request.given:
+        return _after_seeing(result, planner, request)
+    best = planner.best()
+    sampled = planner.samples(best)
+    loss = best.loss if sampled else now
+    method = _method_of(planner, best.curve.proven, _error(planner, best, result))
+    first = Row(choose=SAMPLE, probability=1.0, value=problem.sign * loss)
+    first = first if sampled else _at_once(result)
+    part = _sampled(planner, best if sampled else None, first, method, request.rows)
+    if math.isfinite(now):
+        part.net = now - loss
+        part.evsi = now - loss + (part.sampling_cost or 0.0)
+    if best.sequential:
+        fixed = float(best.curve.totals[best.n])
+        size = best.n if worth_it(fixed, now, planner.sampling.cost) else 0
+        part.best_fixed = Fixed(sample_size=size, value=problem.sign * min(fixed, now))
+    if planner.sampling.size is None:
+        _add_curve(part, best, now, problem.sign, request.rows)
+    options = dict(result.options)
+    if problem.estimate and result.value is not None:
+        options["estimate"] = result.value
+    options[SAMPLE] = problem.sign * best.loss + 0.0
+    decided: dict[str, Any] = {"decision": result.decision or "estimate"}
+    if sampled:
+        decided = {"decision": SAMPLE, "value": options[SAMPLE], "ties": []}
+    return replace(result, options=options, parts=(*result.parts, part), **decided)
+
+
+def _error(planner: Planner, best: BestPlan, result: Inference) -> float:
+    """The numerical error of sampling's value, if that is small enough to go on."""
+    sampling, experiment = planner.sampling, planner.experiment
+    error = planner.preposterior.error(best.n)
+    risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
+    drawn = experiment.tied or planner.preposterior.noisy
+    gain = max(abs(now - risk), _OF_LOSS * abs(now), _OF_EVPI * (result.evpi or 0.0) * drawn)
+    allowed = (_DRAWN_ERROR if drawn else _GRID_ERROR) * (
+        abs(risk) if experiment.estimating else gain
+    )
+    if not math.isfinite(best.loss) or error > allowed + 1e-300:
+        message = f"the expected loss after a sample of {best.n:,} is infinite or does not settle"
+        hint = "try a narrower prior or one with lighter tails, a bounded loss, or a smaller sample"
+        raise ConvergenceError(message, sampling.place, hint)
+    return error
+
+
+def _method_of(planner: Planner, proven: bool, error: float) -> Method:
+    experiment, sampling = planner.experiment, planner.sampling
+    return Method(
+        plan="sequential" if sampling.sequential else "fixed",
+        max=planner.most if experiment.problem.sampling and sampling.size is None else None,
+        statistic=experiment.statistics[0].meaning,
+        proven=proven,
+        error=error,
+    )
+
+
+def _stepwise(planner: Planner, plan: SequentialPlan, method: Method, rows: int | None) -> Sampled:
+    sizes, _, p, share, _ = plan.ends
+    p = p * share / (p @ share)
+    return Sampled(
+        sample_size=None,
+        mean_sample_size=float(sizes @ p),
+        sampling_cost=float(planner.cost(sizes) @ p),
+        sampling=method,
+        policy=Lazy(lambda: _sequential_rows(planner, plan)),
+        boundary=Lazy(lambda: _boundary(plan)),
+        rows=rows,
+    )
+
+
+def _sampled(
+    planner: Planner, best: BestPlan | None, first: Row, method: Method, rows: int | None
+) -> Sampled:
+    """The plan of `best`, or of acting now without one."""
+    experiment, n = planner.experiment, best.n if best else 0
+    operating = (
+        OperatingCharacteristic(planner) if isinstance(planner.preposterior, OneSample) else None
+    )
+    at = judged_at(operating) if operating and not experiment.tied else None
+    plan: FixedPlan | SequentialPlan | None
+    if best and (plan := best.sequential):
+        part = _stepwise(planner, plan, method, rows)
+    else:
+        plan = fixed = operating.bayes(n, at) if operating else None
+        part = Sampled(
+            sample_size=n,
+            mean_sample_size=float(n),
+            sampling_cost=float(planner.cost(n)),
+            sampling=method,
+            policy=Lazy(lambda: chain([first], _fixed_rows(planner, n, fixed, rows))),
+            rows=rows,
+        )
+    if operating and plan is not None:
+        appraise(part, operating, plan, n, at, experiment.problem.sign * (first.value or 0.0))
+    return part
+
+
+def _add_curve(part: Sampled, best: BestPlan, now: float, sign: int, rows: int | None) -> None:
+    n, costs = best.curve.sizes, best.curve.costs
+    risks = np.append(now, best.curve.risks[1:])
+    with np.errstate(invalid="ignore"):
+        evsi = now - risks
+    evsi = np.where(np.abs(evsi) < _ROUNDING * np.abs(risks), 0.0, evsi)
+    part.sizes = sizes = Sizes(n, sign * (risks + costs) + 0.0, evsi, costs + 0.0, evsi - costs)
+    at = np.arange(len(n))
+    if rows is not None and len(n) > rows:
+        # A cut curve keeps its shape, its ends and its best size.
+        spread = np.linspace(0, 1, max(rows - 1, 0)) ** 3 * at[-1]
+        at = distinct(np.append(spread.round().astype(int), best.curve.best))[:rows]
+    part.curve = Lazy(lambda: sizes.rows(at))
+    part.curve_complete = len(at) == (part.sampling.max or 0) + 1
+
+
+def _seen(given: Given, planner: Planner) -> tuple[int, float]:
+    """The size and the outcome that `--given` states; by default the size is the best one."""
+    names = Names("name", [SIZE, OUTCOME])
+    found = {names.spelling(name): reading(name, text) for name, text in given}
+    sampling = planner.sampling
+    due = {OUTCOME, SIZE} if sampling.sequential else {OUTCOME}
+    if len(found) < len(given) or not due <= found.keys():
+        hint = "give the size and the outcome so far, once each: --given n=4 --given x=3"
+        raise ProblemError("--given does not say what the sample has shown", hint=hint)
+    if SIZE not in found:
+        best = planner.best()
+        if not planner.samples(best):
+            hint = "say how large it was, as in --given n=50"
+            raise ProblemError("the best plan takes no sample, so x has no size", hint=hint)
+        found[SIZE] = float(best.n)
+    n = found[SIZE]
+    most = planner.most if sampling.sequential else planner.experiment.largest
+    if not (n.is_integer() and 0 <= n <= most):
+        limit = f"from 0 to {most:,.0f}" if most < np.inf else "0 or more"
+        raise ProblemError(f"--given n must be a whole number, {limit}, not {n:g}")
+    return planner.size(n, sampling.place), found[OUTCOME]
+
+
+def _after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
+    preposterior, experiment, sampling = planner.preposterior, planner.experiment, planner.sampling
+    if not isinstance(preposterior, OneSample):
+        raise ProblemError("--given needs one sample and a proper prior", hint=_IN_DATA)
+    n, x = _seen(request.given, planner)
+    marks, seen = preposterior.updater.landmarks(n), np.array([x])
+    logs = preposterior.updater.logs(n, seen)
+    if not logs[0] > -np.inf or (not n and x):
+        raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
+    strange = logs[0] < preposterior.updater.logs(n, marks).max() - _STRANGE
+    if strange and (sampling.sequential or not preposterior.updater.pair):
+        raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
+    sign, posterior = (
+        experiment.problem.sign,
+        posterior_after(experiment.problem, experiment, n, x) if n else None,
+    )
+    estimate, losses = _stopping(planner, preposterior, posterior, n, x)
+    method = _method_of(planner, True, planner.preposterior.error(n))
+    plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
+    if plan:
+        losses[SAMPLE] = float(plan.go_on) + planner.offset
+    decision = list(losses)[int(best_of(np.array([*losses.values()])))]
+    options = {name: sign * loss + 0.0 for name, loss in losses.items()}
+    value = options[decision]
+    if plan and decision == SAMPLE:
+        part = _stepwise(planner, plan, method, request.rows)
+    else:
+        row = Row(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
+        row.choose, row.estimate = None if preposterior.estimating else decision, estimate
+        part = Sampled(sample_size=n, mean_sample_size=float(n), sampling=method, policy=[row])
+    part.seen = n, x
+    ties = [
+        name for name in options if name != decision and np.isclose(options[name], value, NOISE, 0)
+    ]
+    return replace(
+        result,
+        value=value,
+        decision=decision,
+        ties=ties,
+        options=options,
+        estimate=estimate,
+        probability_best=None,
+        evpi=None,
+        test=None,
+        parts=(part,),
+        **(_described(posterior, experiment.problem.level) if posterior else {}),
+    )
+
+
+def _stopping(
+    planner: Planner, sample: OneSample, posterior: Posterior | None, n: int, x: float
+) -> tuple[float | None, dict[str, float]]:
+    """The best estimate, if one is due, and each option's loss after `x`, cost included."""
+    experiment, cost = planner.experiment, float(planner.cost(n))
+    problem, seen = experiment.problem, np.array([x])
+    # Bins of draws are for many outcomes at once. For one, its own posterior is the more exact.
+    plain = not (planner.sampling.sequential or problem.test or NEXT in experiment.named)
+    if posterior and experiment.tied and plain:
+        beliefs = acting_now(problem, posterior, sample.known(n, x), experiment.seed)
+        if problem.estimate:
+            estimate, loss = best_estimate(problem.estimate, beliefs)
+            return estimate.item(), {"estimate": loss.item() + cost}
+        each = expected_losses(problem, beliefs)[:, 0]
+    elif problem.estimate:
+        _, estimate, loss = sample.decide(n, seen)
+        return estimate.item(), {"estimate": loss.item() + cost}
+    else:
+        means = sample.means(n, seen)[1]
+        each = experiment.actions.losses(means, sample.known(n, seen))[:, 0] + planner.offset
+    return None, dict(zip(experiment.losses, (each + cost).tolist(), strict=True))
+
+
+def _described(posterior: Posterior, level: float) -> dict[str, Any]:
+    """The fields of the result that describe the posterior."""
+    return {
+        "posterior": {name: summarise(posterior.marginal(name), level) for name in posterior.names},
+        "predictive": None,
+        "beliefs": posterior,
+        "method": posterior.method,
+        "error": posterior.error,
+        "log_evidence": None,
+    }
+
+
+def _fixed_rows(
+    planner: Planner, n: int, plan: FixedPlan | None, most: int | None
+) -> Iterator[Row]:
+    """Of more than `most` outcomes to estimate from, an even choice of the likely is given."""
+    preposterior, experiment = planner.preposterior, planner.experiment
+    sign, names = experiment.problem.sign, list(experiment.losses)
+    extra = float(planner.cost(n)) + planner.offset
+    if not n:
+        return
+    if isinstance(preposterior, ImproperPrior):
+        for seen in EXAMPLE_OUTCOMES:
+            estimate, loss = preposterior.decide(n, seen)
+            yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
+        return
+    if isinstance(preposterior, SummedSamples | SimulatedSamples):
+        chances, risks = preposterior.price(n)
+        for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
+            if name and p > NEGLIGIBLE:
+                yield Row(choose=name, probability=p, value=sign * (risk / p + extra))
+        return
+    assert plan is not None
+    assert isinstance(preposterior, OneSample)
+    support = preposterior.updater.outcome(preposterior.updater.states(n).values, n).support
+    if isinstance(regions := plan.choose, DecisionRegions):
+        ends = regions.spans(support, preposterior.discrete)
+        for action, span, p, risk in zip(
+            regions.actions, ends, *preposterior.price(plan), strict=True
+        ):
+            value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
+            yield Row(
+                ranges={OUTCOME: span}, choose=names[action], probability=float(p), value=value
+            )
+        return
+    x = _shown(preposterior, n, np.min(support[0]), np.max(support[1]), most)
+    logs, estimates, losses = preposterior.decide(n, x)
+    if preposterior.simulation(n):
+        # The bins do not resolve so sharp a sample, and the regression gives no loss by outcome.
+        estimates, losses = plan.choose(x), np.full(len(x), np.nan)
+    for at, estimate, p, loss in np.column_stack(
+        [x, estimates, np.exp(logs), losses + extra]
+    ).tolist():
+        seen, chance = (int(at), p) if preposterior.discrete else (at, None)
+        value = None if math.isnan(loss) else loss
+        yield Row(
+            ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=value
+        )
+
+
+def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int | None) -> Array:
+    """Of the outcomes from `low` to `high`: all, or all that are likely, or an even choice."""
+    outcomes, count = (
+        preposterior.updater.outcomes(n, preposterior.most(n, fine=True)),
+        most or _LISTED,
+    )
+    if preposterior.discrete and high - low < count:
+        return np.arange(low, high + 1)
+    if outcomes.complete and most is None:
+        return outcomes.x
+    below = np.cumsum(shares(preposterior.updater.logs(n, outcomes.x), outcomes))
+    low, high = outcomes.x[np.searchsorted(below, [0.005, 0.995])]
+    if not preposterior.discrete:
+        return round_steps(low, high, 16, False)
+    low, high = outcomes.x[[0, -1]] if most and high - low < most else (low, high)
+    return np.round(np.linspace(low, high, int(min(high - low + 1, count))))
+
+
+def _runs(labels: Array) -> Iterator[slice]:
+    """The stretches of equal `labels`, but for those that are NaN."""
+    starts = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
+    for first, last in pairwise(starts):
+        if last > first and not np.isnan(labels[first]):
+            yield slice(first, last)
+
+
+def _totals(stage: Stage, run: slice) -> list[int]:
+    return [stage.first + run.start, stage.first + run.stop - 1]
+
+
+def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
+    experiment = planner.experiment
+    sign, names, start = experiment.problem.sign, list(experiment.losses), plan.stages[0].p[0]
+    for stage in plan.stages:
+        p = stage.share * stage.p / start
+        labels = np.where(p > NEGLIGIBLE, np.where(stage.goes_on, np.inf, stage.choice), np.nan)
+        for run in _runs(labels):
+            label, chance = float(labels[run.start]), float(p[run].sum())
+            value = float(stage.value[run] @ p[run]) / chance + planner.offset
+            estimating = label < np.inf and experiment.problem.estimate
+            yield Row(
+                ranges={SIZE: [stage.n] * 2, OUTCOME: [*_totals(stage, run)]},
+                choose=SAMPLE if label == np.inf else None if estimating else names[int(label)],
+                estimate=label if estimating else None,
+                probability=chance,
+                value=sign * value,
+            )
+
+
+def _boundary(plan: SequentialPlan) -> Iterator[Boundary]:
+    for stage in plan.stages:
+        going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
+        totals = [_totals(stage, run) for run in _runs(going)]
+        yield Boundary(n=stage.n, continue_=totals)
+
+
+_PLAN = Numbers("plan")
+# Cases that follow one plan, or share one lattice of totals, in a single pass.
+_AT_ONCE = 128
+
+
+@lru_cache(maxsize=4)
+def _planner(problem: Parametric, case: Case) -> Planner:
+    values = problem.bind(dict(case))
+    if estimates_without_prior(problem, values):
+        preposterior = ImproperPrior(problem, values, SEED)
+        return Planner(preposterior.experiment, preposterior=preposterior)
+    return Planner(experiment_at(problem, values))
+
+
+@lru_cache(maxsize=4)
+def _names(problem: Parametric) -> tuple[frozenset[str], frozenset[str]]:
+    """The parameters on which the risks depend, and those that cases of one batch must share."""
+    planner, test = _planner(problem, ()), problem.test
+    beliefs = problem.inputs | names_of(*(problem.estimate or ()))
+    beliefs |= names_of(test.h0, test.h1, test.p) if test else frozenset()
+    risky = beliefs | planner.experiment.named
+    apart = isinstance(planner.preposterior, OneSample) and not problem.estimate
+    shared = beliefs | names_of(*planner.experiment.actions.terms) if apart else risky
+    return risky, shared | names_of(planner.sampling.most, planner.sampling.size)
+
+
+@lru_cache(maxsize=32)
+def _best(problem: Parametric, case: Case) -> tuple[Planner, BestPlan]:
+    """Cases that differ only in the sampling block share their risks."""
+    planner = _planner(problem, case_of(_names(problem)[0], dict(case))).priced_at(dict(case))
+    return planner, planner.best(thorough=False)
+
+
+def _plan(problem: Parametric, shared: Case, batch: Values) -> tuple[Value, ...]:
+    """For each case: the loss of its best plan, that of acting now, and the best fixed size."""
+    if not (problem.sampling and problem.sampling.sequential and batch):
+        best = _best(problem, shared)[1]
+        return best.loss, best.curve.risks[0], best.n
+    plan = _planner(problem, shared).priced_at(batch).sequential()
+    return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
+
+
+def _follow(problem: Parametric, made_for: Case, shared: Case, batch: Values) -> tuple[Value, ...]:
+    """The same, where each case keeps to the plan that was `made_for` some values."""
+    (maker, best), risky = _best(problem, made_for), _names(problem)[0]
+    # The states are finest where the maker's choice turns.
+    typical = dict(made_for) | dict(shared)
+    planner = _planner(problem, case_of(risky, typical)).priced_at({**typical, **batch})
+    preposterior, values = planner.preposterior, planner.values
+    cost = planner.cost(np.array([best.n]))[..., 0]
+    alike = all(np.all(values[name] == value) for name, value in case_of(risky, dict(made_for)))
+    if not isinstance(preposterior, OneSample) or (alike and not best.sequential):
+        return preposterior.risk(best.n, preposterior.noisy) + cost, preposterior.risk(0), best.n
+    now = preposterior.terminal(0).least(
+        preposterior.means(0, np.zeros(1))[1], preposterior.known(0, 0.0, values)
+    )
+    if best.sequential:
+        n, x, _, share, choice = best.sequential.ends
+        logs, means = preposterior.means(n, x)
+        losses = preposterior.terminal(int(n[-1])).expected(
+            choice, means, preposterior.known(n, x, values)
+        )
+        p = share * np.exp(logs - logs.max())
+        return (losses + planner.cost(n)) @ p / p.sum(), now[..., 0], best.n
+    assert isinstance(maker.preposterior, OneSample)
+    plan = maker.preposterior.bayes(best.n, False, preposterior.updater.landmarks(best.n))
+    return preposterior.price(plan, False, values)[1].sum(axis=-1) + cost, now[..., 0], best.n
+
+
+def _fold_planned(problem: Parametric, cases: Array, plans: Array) -> Array:
+    """What `_plan` gives, [3, case], where `cases` keep to the `plans`, both [parameter, case]."""
+    names, shared = list(problem.parameters.declared), _names(problem)[1]
+    sequential = problem.sampling and problem.sampling.sequential
+    groups: defaultdict[tuple[Case, Case], list[int]] = defaultdict(list)
+    for at, (case, plan) in enumerate(zip(cases.T.tolist(), plans.T.tolist(), strict=True)):
+        made_for = () if case == plan else tuple(zip(names, plan, strict=True))
+        # The best fixed size takes a search of its own.
+        common = shared if made_for or sequential else names
+        groups[made_for, case_of(common, dict(zip(names, case, strict=True)))].append(at)
+    found = np.empty((3, cases.shape[1]))
+    for (made_for, held), members in track(groups.items(), "Planning samples"):
+        free = [at for at, name in enumerate(names) if name not in dict(held)]
+        for first in range(0, len(members), _AT_ONCE):
+            rows = members[first : first + _AT_ONCE]
+            batch = {names[at]: cases[at, rows, None] for at in free}
+            figures = (
+                _follow(problem, made_for, held, batch) if made_for else _plan(problem, held, batch)
+            )
+            for row, figure in zip(found, figures, strict=True):
+                row[rows] = figure
+    return found
+
+
+def losses_now(problem: Parametric, fixed: Values) -> Evaluation:
+    """Acting now, where an estimate may have no finite loss."""
+    try:
+        return act_now(problem, fixed, Chooser())
+    except ProblemError as error:
+        if error.cases or not problem.estimate:
+            raise
+    endless = np.full((1, batch_size(fixed)), np.inf)
+    return Evaluation(("",), endless, np.zeros(endless.shape[1], dtype=int), endless[0])
+
+
+def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> Evaluation:
+    if given:
+        hint = "put what has been seen under 'data'"
+        raise ProblemError("only solve takes --given for a problem with sampling", hint=hint)
+    count, values = batch_size(fixed), problem.bind(fixed)
+    cases = np.array(
+        [np.broadcast_to(values[name], count) for name in problem.parameters.declared], dtype=float
+    ).reshape(-1, count)
+    plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
+    # Acting now comes first, as it can tell which cases the data rule out.
+    now = losses_now(problem, fixed)
+    sampling, rough, sizes = _fold_planned(problem, cases, np.broadcast_to(plans, cases.shape))
+    acting = np.where(np.isnan(now.losses), np.inf, now.losses)
+    assert problem.sampling is not None
+    free = problem.sampling.size is None
+    if not problem.estimate:
+        sampling = sampling + acting.min(axis=0) - rough
+    losses = np.vstack([acting, sampling])
+    # A size that is fixed is taken; otherwise sampling must gain more than rounding could.
+    if free and np.isfinite(acting).any():
+        tied = ~worth_it(sampling, acting.min(axis=0), problem.sampling.cost)
+        scores = np.vstack(
+            [acting, np.where(tied, np.maximum(sampling, acting.min(axis=0)), sampling)]
+        )
+        options = (*(name or "estimate" for name in now.options), SAMPLE)
+    else:
+        scores, losses, options = losses[-1:], losses[-1:], (SAMPLE,)
+    choice = np.broadcast_to(chooser.choose("action", scores), count)
+    quantities = dict(now.quantities or {})
+    if free:
+        key = "best_fixed.sample_size" if problem.sampling.sequential else "sample_size"
+        quantities[key] = np.where(choice == len(options) - 1, sizes, 0)
+    return Evaluation(
+        options,
+        losses,
+        choice,
+        pick(choice, losses),
+        quantities=quantities,
+        log_evidence=now.log_evidence,
+    )

@@ -1,0 +1,1 @@
+"""Sensitivity analysis: sweeps along ranges, and draws from distributions."""

@@ -1,0 +1,357 @@
+"""Probabilistic sensitivity analysis: the decision over draws of its parameters.
+
+Random draws of the parameters, given the evidence, each solved by one who knows it.
+
+Data and `--given` act by rejection sampling: a draw is kept with a probability in proportion to
+its likelihood, so those that are kept are independent and equally likely.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.analyses.averaged.integration import CLEAR, PLAIN_DRAWS
+from bayesdec_cli.analyses.averaged.policy import FORGETS, Fixed, best_fixed
+from bayesdec_cli.analyses.averaged.solve import recommended
+from bayesdec_cli.analyses.batches import CACHED, ONE_BY_ONE, Evaluator
+from bayesdec_cli.analyses.samples import (
+    Averager,
+    Estimate,
+    JointSampler,
+    Samples,
+    Screen,
+    deviation,
+    shared_attitude,
+)
+from bayesdec_cli.analyses.sensitivity.information import Pricer
+from bayesdec_cli.analyses.sensitivity.result import apart, by_option, nested, watched
+from bayesdec_cli.core.arrays import Array, batch_size
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import evaluate
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
+from bayesdec_cli.policy.attitude import NEUTRAL
+from bayesdec_cli.policy.choice import TIE, first_best
+from bayesdec_cli.policy.model import Evaluation, Given, even_parts, joined, taken
+from bayesdec_cli.policy.solution import Step
+
+_MOST_ROUNDS = 100
+
+
+class Draws(NamedTuple):
+    """`free` has each draw's own best policy. `left_out` of those `tried` were impossible."""
+
+    values: dict[str, Array]
+    free: Evaluation
+    tried: int
+    left_out: int
+
+
+def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> Draws:
+    """There are fewer than `count` where some are impossible, or the evidence is very telling."""
+    updated = evaluator.base.log_evidence is not None
+    values = sampler.draw(count, [seed, 0] if updated else [seed])
+    rounds = _MOST_ROUNDS if updated else 1
+    if updated and evaluator.one_by_one({n: evaluator.base_values[n] for n in values}):
+        rounds = min(rounds, max(ONE_BY_ONE.most // count, 1))
+    kept: Draws | None = None
+    # A draw is kept while its key exceeds the greatest likelihood seen, which can only rise.
+    keys, top = np.zeros(0), -np.inf
+    for round_ in range(rounds):
+        values = sampler.draw(count, [seed, round_]) if round_ else values
+        screen = Screen(evaluator, values)
+        free = screen.fold()
+        found = Draws(values, free, count, int(screen.impossible.sum()))
+        if not (updated or found.left_out):
+            return found
+        logs = screen.log_likelihood(free)
+        top = max(top, logs.max())
+        rng = np.random.default_rng([seed, round_, len(sampler.parameters.declared)])
+        keys = np.concatenate([keys, logs + rng.exponential(1, count)])
+        kept = _some(_both(kept, found) if kept else found, keep := keys > top)
+        if len(keys := keys[keep]) >= count:
+            break
+    if kept is None or len(keys) < 2:
+        raise ProblemError("the evidence rules out nearly every draw", hint="raise --draws")
+    return _some(kept, slice(count))
+
+
+def _both(one: Draws, other: Draws) -> Draws:
+    values = {name: np.concatenate([x, other.values[name]]) for name, x in one.values.items()}
+    free = joined([one.free, other.free]) if len(one.free.loss) else other.free
+    return Draws(values, free, one.tried + other.tried, one.left_out + other.left_out)
+
+
+def _some(draws: Draws, which: Array | slice) -> Draws:
+    values = {name: x[which] for name, x in draws.values.items()}
+    return draws._replace(values=values, free=taken(draws.free, which))
+
+
+def shares_best(losses: Array) -> Array:
+    """How often each of `losses` [option, draw] is least, in sum; a tie is shared equally."""
+    least = losses.min(axis=0)
+    tied = ~(losses > least + 2 * TIE * np.abs(least))
+    if np.count_nonzero(tied) == len(least):
+        return np.array([np.count_nonzero(row) for row in tied], dtype=float)
+    return np.asarray(tied @ (1 / tied.sum(axis=0)))
+
+
+LEVEL = 0.95
+_POLICY_ROWS = 100
+_PRICES = 41
+# Chance alone gives the wrong option a lead of so many errors about once in 30,000 runs.
+_BEYOND_DOUBT = 4.0
+
+
+@dataclass(kw_only=True)
+class Figures:
+    """A number over the draws. `error` is the Monte Carlo standard error of `mean`."""
+
+    mean: float
+    error: float
+    sd: float
+    interval: list[float]
+    cost: float | None = field(default=None, metadata=OPTIONAL)
+    effect: float | None = field(default=None, metadata=OPTIONAL)
+
+
+@dataclass
+class Acceptability:
+    """How often each strategy has the highest net benefit, at each willingness to pay."""
+
+    willingness_to_pay: Array
+    probability: dict[str, Array]
+    decision: list[str]
+
+
+@dataclass(kw_only=True, eq=False)
+class Probabilistic(Result):
+    """A strategy is a first option with the later choices that are best on average.
+
+    `probability_best` is how often an option comes first for one who knows the draw, with a
+    tie shared. `left_out` counts the impossible draws. `free` has
+    that person's fold-backs, and `fixed` those of the strategies.
+    """
+
+    analysis = "sensitivity"
+
+    objective: str
+    draws: int
+    left_out: int
+    seed: int
+    level: float
+    value: float
+    value_error: float
+    interval: list[float]
+    decision: str | None
+    ties: list[str]
+    too_close: list[str]
+    options: dict[str, float]
+    strategies: dict[str, Figures]
+    probability_best: dict[str, float]
+    probability_best_error: dict[str, float]
+    evpi: float | None
+    evpi_error: float | None
+    evppi: dict[str, float]
+    evppi_error: dict[str, float]
+    policy: list[Step]
+    policy_complete: bool
+    acceptability: Acceptability | None = field(metadata=OPTIONAL)
+    nested_quantities: dict[str, Any] = field(metadata=INLINE, repr=False)
+    remarks: list[str]
+    quantities: dict[str, Figures] = field(metadata=HIDDEN)
+    watched: str = field(metadata=HIDDEN)
+    willingness_to_pay: float | None = field(metadata=HIDDEN)
+    drawn: dict[str, Array] = field(metadata=HIDDEN, repr=False)
+    free: Evaluation = field(metadata=HIDDEN, repr=False)
+    fixed: Evaluation = field(metadata=HIDDEN, repr=False)
+
+
+def probabilistic(
+    problem: Problem, given: Given, draws: int, groups: Sequence[Sequence[str]], seed: int
+) -> Probabilistic:
+    if draws < 2:
+        raise ProblemError("--draws must be 2 or more")
+    sampler = JointSampler(problem.parameters)
+    learnable = _learnable(problem, sampler.wholes, groups)
+    evaluator = Evaluator(sampler.covered(problem), given)
+    evaluator.check(draws, {n: evaluator.base_values[n] for n in sampler.formulas}, "lower --draws")
+    found = draw(evaluator, sampler, draws, seed)
+    drawn, free = found.values, found.free
+    count, sign = batch_size(drawn), problem.sign
+    shares = shares_best(free.losses) / count
+
+    later = bool(evaluator.grids) or evaluator.later
+    chosen = best_fixed(evaluator, drawn) if later else Fixed(free, {})
+    samples = Samples(drawn, chosen.folded, shared_attitude(problem, drawn))
+    chosen, best, too_close = _as_in_solve(evaluator, sampler, samples, chosen, seed)
+    fixed, averager = chosen.folded, samples.averager
+    fixed = fixed._replace(loss=fixed.losses[best], choice=np.broadcast_to(best, count))
+    samples = replace(samples, outcomes=fixed)
+    strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
+    steps, complete = list[Step](), True
+    if later:
+        free, policy = _outcome(free), evaluator.columns(chosen.policy, 1)[:, 0]
+        steps, complete = evaluator.steps(policy, {}, _POLICY_ROWS)
+
+    evpi, worth = None, {}
+    if evaluator.decisions:
+        evpi = _within(averager.estimate(fixed.loss, free.loss), np.inf)
+        as_written = (
+            samples.attitude is NEUTRAL and free.log_evidence is None and not found.left_out
+        )
+        pricer = Pricer(evaluator, samples, 1 / len(learnable), sampler if as_written else None)
+        for label in track(learnable, "Pricing each parameter"):
+            names, worth[label] = learnable[label], evpi
+            if evpi.value and len(names) < len(drawn):
+                worth[label] = _within(pricer.worth(names), evpi.value)
+    worth = dict(sorted(worth.items(), key=lambda item: -item[1].value))
+
+    price = acceptability = None
+    if fixed.cost is not None and fixed.effect is not None:
+        for one, cost, effect in zip(strategies, fixed.cost, fixed.effect, strict=True):
+            one.cost, one.effect = float(cost.mean()), float(effect.mean())
+        price = float(evaluate(getattr(problem, "willingness_to_pay", 0.0), evaluator.base_values))
+        if len(fixed.options) > 1:
+            acceptability = _acceptability(fixed.options, fixed.cost, fixed.effect, price)
+
+    quantities = {path: _figures(q, Averager(), 1) for path, q in (free.quantities or {}).items()}
+    return Probabilistic(
+        problem=problem,
+        objective=problem.objective,
+        draws=count,
+        left_out=found.left_out,
+        seed=seed,
+        level=LEVEL,
+        value=strategies[best].mean,
+        value_error=strategies[best].error,
+        interval=strategies[best].interval,
+        decision=fixed.options[best] or None,
+        ties=[fixed.options[at] for at in samples.ties(best)],
+        too_close=[fixed.options[at] for at in too_close],
+        options=by_option(fixed, [one.mean for one in strategies]),
+        strategies=by_option(fixed, strategies),
+        probability_best=by_option(free, shares.tolist()),
+        probability_best_error=by_option(free, np.sqrt(shares * (1 - shares) / count).tolist()),
+        evpi=evpi.value if evpi else None,
+        evpi_error=evpi.error if evpi else None,
+        evppi={label: found.value for label, found in worth.items()},
+        evppi_error={label: found.error for label, found in worth.items()},
+        policy=steps,
+        policy_complete=complete,
+        acceptability=acceptability,
+        nested_quantities=nested(quantities),
+        remarks=_remarks(evaluator, samples, found, draws) + [FORGETS] * chosen.forgets,
+        quantities=quantities,
+        watched=watched(free, lambda path: apart(*quantities[path].interval)),
+        willingness_to_pay=price,
+        drawn=drawn,
+        free=free,
+        fixed=fixed,
+    )
+
+
+def _as_in_solve(
+    evaluator: Evaluator, sampler: JointSampler, samples: Samples, own: Fixed, seed: int
+) -> tuple[Fixed, int, list[int]]:
+    """The strategies, the best, and those too close to it. The draws' noise does not choose."""
+    if len(own.folded.options) == 1:
+        return own, 0, []
+    best = int(first_best(samples.averager.mean(own.folded.losses)[:, None])[0])
+    slow = evaluator.capacity(samples.inputs) < PLAIN_DRAWS
+    if slow and not samples.rivals(best, _BEYOND_DOUBT):
+        return own, best, []
+    if not (advised := recommended(evaluator, sampler, seed)):
+        return own, best, samples.rivals(best, CLEAR)
+    if advised.best != best and own.policy:
+        folded = evaluator.follow(samples.inputs, evaluator.columns(advised.policy, 1))
+        own = own._replace(folded=folded, policy=advised.policy)
+    return own, advised.best, advised.too_close
+
+
+def _learnable(
+    problem: Problem, wholes: dict[str, list[str]], groups: Sequence[Sequence[str]]
+) -> dict[str, list[str]]:
+    """What is to be priced, by its label: each parameter, then each group."""
+    if not wholes:
+        raise ProblemError(
+            "nothing to draw: no parameter has a distribution",
+            problem.place,
+            "under 'parameters', write 'p: {distribution: \"beta(6, 4)\"}' and use the name",
+        )
+    members = {name: [name] for names in wholes.values() for name in names} | wholes
+    known = Names("parameter", dict.fromkeys([*members, *problem.parameters.declared]))
+    found = dict(wholes)
+    for group in groups:
+        names = list(dict.fromkeys(known.spelling(name) for name in group))
+        for name in names:
+            if name not in members:
+                place = problem.parameters.declared[name].place
+                raise ProblemError(f"--group names '{name}', which has no distribution", place)
+        if names:
+            found[",".join(names)] = list(dict.fromkeys(m for n in names for m in members[n]))
+    return found
+
+
+def _outcome(folded: Evaluation) -> Evaluation:
+    """Without the figures of each option, which would double the memory."""
+    choice = folded.choice.astype(np.min_scalar_type(len(folded.options)))
+    return folded._replace(choice=choice, losses=folded.losses[:0], cost=None, effect=None)
+
+
+def _within(found: Estimate, most: float) -> Estimate:
+    return found._replace(value=min(max(0.0, found.value), most))
+
+
+def _figures(losses: Array, averager: Averager, sign: int) -> Figures:
+    with np.errstate(invalid="ignore"):
+        mean, error = averager.estimate(losses)
+        sd = deviation(losses)
+    ranked = np.sort(losses)
+    tail = round((1 - LEVEL) / 2 * (len(ranked) - 1))
+    ends = (sign * ranked[[tail, -1 - tail]][::sign] + 0.0).tolist()
+    return Figures(mean=sign * mean + 0.0, error=error, sd=sd, interval=ends)
+
+
+def _acceptability(
+    options: Sequence[str], cost: Array, effect: Array, price: float
+) -> Acceptability:
+    """From 0 to twice the file's price, or to twice a typical ratio where that price is 0."""
+    costs, effects = cost.mean(axis=1), effect.mean(axis=1)
+    prices = np.linspace(0, 2 * (price or np.ptp(costs) / (np.ptp(effects) or 1) or 1), _PRICES)
+    wins = np.zeros((len(prices), len(options)))
+    for part in even_parts(cost.shape[1], CACHED):
+        for row, at in zip(wins, prices, strict=True):
+            row += shares_best(cost[:, part] - at * effect[:, part])
+    best = first_best(costs[:, None] - prices * effects[:, None])
+    shares = dict(zip(options, wins.T / cost.shape[1], strict=True))
+    return Acceptability(prices, shares, [options[at] for at in best])
+
+
+def _remarks(evaluator: Evaluator, samples: Samples, found: Draws, asked: int) -> list[str]:
+    remarks = []
+    if evaluator.base.log_evidence is not None:
+        evidence = "what is given" if evaluator.given else "the data"
+        remarks.append(f"The distributions are updated by {evidence}.")
+        if len(samples) < asked:
+            remarks.append(
+                f"The evidence is so telling that only {len(samples):,} draws were kept."
+            )
+    if found.left_out:
+        remarks.append(
+            f"{found.left_out:,} of {found.tried:,} draws were impossible, and left out."
+        )
+    if (error := samples.outcomes.error) is not None and error.any():
+        remarks.append(f"Points for continuous nodes add an error of about {error.mean():.2g}.")
+    if evaluator.problem.utility is not None:
+        remarks.append(
+            "The utility itself is drawn, so certain equivalents are averaged."
+            if samples.attitude is NEUTRAL
+            else "Means are certain equivalents of the mean utility, and information is worth "
+            "the difference between two of them."
+        )
+    return remarks

@@ -1,0 +1,326 @@
+"""Moving one or two parameters at a time: switch points, the tornado, one- and two-way tables.
+
+Ranges that a problem cannot take just as they are written.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator
+from bayesdec_cli.analyses.sensitivity.result import (
+    Curve,
+    Grid,
+    OneWay,
+    Point,
+    Sensitivity,
+    Swept,
+    Switch,
+    TwoWay,
+    answer,
+    apart,
+    by_option,
+    extremes,
+    nested,
+    watched,
+)
+from bayesdec_cli.analyses.sensitivity.switches import Lines, crossings, scan, switches_of
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.kinds.table.model import Table, covering_ranges
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import (
+    PRIOR,
+    Span,
+    declared_spans,
+    nothing_to_vary,
+    table_spans,
+    with_inputs,
+)
+from bayesdec_cli.policy.model import Given, fold, taken
+
+T = TypeVar("T")
+
+_NEARLY = 1e-9
+_SETTLED = 1e-3
+
+
+def over(
+    problem: Problem,
+    given: Given,
+    spans: Sequence[Span],
+    remarks: list[str],
+    analysis: Callable[[Sequence[Span]], T],
+) -> T:
+    """The analysis of `spans`; or, if that is refused, of the nearest that make sense.
+
+    A count moves in whole steps, and an end that is only a limit, such as beta(0, 2), is
+    approached.
+    """
+    try:
+        return analysis(spans)
+    except ProblemError:
+        eased = [_eased(with_inputs(problem, [span.name]), given, span) for span in spans]
+        if eased == list(spans):
+            raise
+    for old, new in zip(spans, eased, strict=True):
+        if ends := [f"{a:g}" for a, b in [(old.low, new.low), (old.high, new.high)] if a != b]:
+            remarks.append(f"{old.name} can only approach {' and '.join(ends)}.")
+    return analysis(eased)
+
+
+def _eased(problem: Problem, given: Given, span: Span) -> Span:
+    name, low, high, _ = span
+
+    def answers(*x: float) -> Array | None:
+        try:
+            folded = fold(problem, {name: np.array(x)}, given)
+        except ProblemError:
+            return None
+        return np.nan_to_num(np.vstack([folded.losses, *(folded.quantities or {}).values()]))
+
+    def approached(end: float, inwards: float) -> float:
+        if answers(end) is not None:
+            return end
+        found = answers(end + _NEARLY * inwards, end + 100 * _NEARLY * inwards, end + inwards / 2)
+        if found is None:
+            return end
+        nearest, near, far = found.T
+        settled = np.abs(nearest - near) <= _SETTLED * (np.abs(near) + np.abs(far))
+        return end + _NEARLY * inwards if settled.all() else end
+
+    counted = low.is_integer() and high.is_integer() and high > low
+    if counted and answers(low + 0.5) is None and answers(low, high) is not None:
+        return span._replace(whole=True)
+    return Span(name, approached(low, high - low), approached(high, low - high))
+
+
+POINTS = 21
+# Of a table's states, only the likeliest have their prior swept unasked.
+_MOST_STATES = 30
+_LINES_AT_ONCE = 32
+_MOST_NAMED = 40
+# Rows are made into objects only so far; CSV is written from the arrays, whole.
+_MOST_LISTED = 10_000
+_COARSEST, _FINEST = 17, 1025
+_FINEST_MAP = 257
+_AROUND_BASE_CASE = (
+    "Sweeps move around the base case, with the other parameters at their values; "
+    "'solve' averages over their distributions."
+)
+
+# A parameter's curve, its base value, its switches, and whether those are all.
+_Trace: TypeAlias = tuple[Curve, float | None, list[Switch], bool]
+
+
+def sweep(
+    problem: Problem, given: Given, vary: Sequence[Span], points: int | None, rows: int | None
+) -> Sensitivity:
+    """Sweep the spans in `vary` and tabulate them; without any, sweep all that has a range."""
+    if points is not None and not vary:
+        raise ProblemError("--points needs --vary")
+    if points is not None and points < 2:
+        raise ProblemError("--points must be 2 or more")
+    remarks: list[str] = []
+    spans = vary or _default_spans(problem, remarks)
+    problem = covering_ranges(problem, {span.name: (span.low, span.high) for span in spans})
+    analysis = partial(_sweep, problem, given, (points or POINTS) if vary else None, rows, remarks)
+    return over(problem, given, spans, remarks, analysis)
+
+
+def _sweep(
+    problem: Problem,
+    given: Given,
+    points: int | None,
+    rows: int | None,
+    remarks: list[str],
+    spans: Sequence[Span],
+) -> Sensitivity:
+    evaluator = Evaluator(problem, given)
+    together = evaluator
+    if points:
+        if (opened := with_inputs(problem, [span.name for span in spans])) is not problem:
+            together = Evaluator(opened, given)
+        _check_priors(problem, spans)
+        middle = {span.name: together.base_values.get(span.name, span.low) for span in spans}
+        together.check(points ** len(spans), middle, "lower --points")
+    all_lines, found = list(_grouped(evaluator, spans)), dict[str, _Trace]()
+    for lines in track(all_lines, "Sweeping"):
+        found |= _traced(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans)))
+    base, sign = evaluator.base, problem.sign
+
+    def moves(path: str) -> bool:
+        return any(apart(*extremes(answer(one[0].folded, path, sign))) for one in found.values())
+
+    path = watched(base, moves)
+    swept = {span.name: _swept(*found[span.name], path, sign) for span in spans}
+    one_way = two_way = None
+    if points and len(spans) == 1:
+        one_way = _one_way(all_lines[0], points, rows)
+    elif points:
+        two_way = _two_way(together, spans, all_lines, points)
+    if any(parameter.distribution for parameter in problem.parameters.declared.values()):
+        remarks = [*remarks, _AROUND_BASE_CASE]
+    error = max(one.error for one in (together, *(lines.evaluator for lines in all_lines)))
+    return Sensitivity(
+        problem=problem,
+        objective=problem.objective,
+        value=problem.sign * base.loss.item() + 0.0,
+        decision=base.options[base.choice.item()] or None,
+        error=error or None,
+        watched=path,
+        parameters=dict(sorted(swept.items(), key=lambda item: -item[1].swing)),
+        one_way=one_way,
+        two_way=two_way,
+        remarks=remarks,
+        base=base,
+        gradual=bool(evaluator.grids),
+    )
+
+
+def _default_spans(problem: Problem, remarks: list[str]) -> list[Span]:
+    if spans := declared_spans(problem):
+        return list(spans.values())
+    spans = table_spans(problem)
+    if not spans:
+        raise nothing_to_vary(problem)
+    if isinstance(problem, Table) and (prior := problem.bind({}).prior) is not None:
+        # The second of two states only mirrors the first.
+        unswept = [1] if len(prior) == 2 else np.argsort(-prior[:, 0], kind="stable")[_MOST_STATES:]
+        for state in unswept:
+            del spans[PRIOR + problem.states[state]]
+        if len(prior) > 2:
+            remarks.append("As one state's prior moves, the others keep their proportions.")
+        if len(prior) > _MOST_STATES:
+            remarks.append(
+                f"Only the {_MOST_STATES} likeliest states are swept; "
+                f"--vary {PRIOR}STATE sweeps any other."
+            )
+    return list(spans.values())
+
+
+def _check_priors(problem: Problem, spans: Sequence[Span]) -> None:
+    own = [
+        s for s in spans if s.name.startswith(PRIOR) and s.name not in problem.parameters.declared
+    ]
+    if (total := sum(span.high for span in own)) > 1 + 1e-12 and len(own) > 1:
+        message = f"the two states' priors would add up to as much as {total:.7g}"
+        raise ProblemError(message, hint=f"narrow them, as in --vary {own[0].name}=0:0.5")
+
+
+def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Lines]:
+    """The spans, in groups that can share a batch."""
+    problem = evaluator.problem
+    free = []
+    for span in spans:
+        parameter = problem.parameters.declared.get(span.name)
+        if parameter is None:
+            yield Lines(Evaluator(with_inputs(problem, [span.name]), evaluator.given), [span])
+        elif parameter.needs or problem.engine == "statistical":
+            yield Lines(evaluator, [span])
+        else:
+            free.append(span)
+    for at in range(0, len(free), _LINES_AT_ONCE):
+        yield Lines(evaluator, free[at : at + _LINES_AT_ONCE])
+
+
+def _traced(lines: Lines, rows: int | None, most_named: int) -> dict[str, _Trace]:
+    evaluator, spans = lines.evaluator, lines.spans
+    affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
+    count = _FINEST
+    while count > max(affordable // 8, _COARSEST):
+        count = count // 2 + 1
+    marks = scan(lines, count)
+    found = crossings(lines, marks)
+    # The value peaks at a switch, if anywhere inside an affine range.
+    on_line, x, _, folded = marks.plus(found.middle)
+    switches = switches_of(lines, found, rows, most_named)
+    traces = {}
+    for line, span in enumerate(spans):
+        own = np.flatnonzero(on_line == line)
+        own = own[np.unique(x[own], return_index=True)[1]]
+        base = evaluator.base_values.get(span.name)
+        curve = Curve(x[own], taken(folded, own))
+        traces[span.name] = curve, None if base is None else float(base), *switches[line]
+    return traces
+
+
+def _swept(
+    curve: Curve, base: float | None, switches: list[Switch], complete: bool, path: str, sign: int
+) -> Swept:
+    least, most = extremes(answer(curve.folded, path, sign))
+    low, high = _points(Curve(curve.x[[0, -1]], taken(curve.folded, np.array([0, -1]))), sign)
+    return Swept(
+        base=base,
+        low=low,
+        high=high,
+        extremes=[least, most],
+        swing=most - least,
+        switches=switches,
+        switches_complete=complete,
+        curve=curve,
+    )
+
+
+def _points(curve: Curve, sign: int) -> list[Point]:
+    folded = curve.folded
+    values, options = (sign * folded.loss + 0.0).tolist(), (sign * folded.losses.T + 0.0).tolist()
+    quantities = folded.quantities or {}
+    return [
+        Point(
+            at=at,
+            value=values[case],
+            decision=folded.options[folded.choice[case]] or None,
+            options=by_option(folded, options[case]),
+            error=None if folded.error is None else float(folded.error[case]),
+            quantities=nested({path: float(q[case]) for path, q in quantities.items()}),
+        )
+        for case, at in enumerate(curve.x.tolist())
+    ]
+
+
+def _one_way(lines: Lines, points: int, rows: int | None) -> OneWay:
+    name, x = lines.spans[0].name, lines.grid(0, points)
+    folded = lines.evaluator.fold({name: x})
+    part = slice(rows or _MOST_LISTED)
+    shown = Curve(x[part], taken(folded, part))
+    return OneWay(
+        parameter=name,
+        rows=_points(shown, lines.evaluator.problem.sign),
+        complete=len(shown.x) == len(x),
+        curve=Curve(x, folded),
+    )
+
+
+def _two_way(
+    evaluator: Evaluator, spans: Sequence[Span], all_lines: Sequence[Lines], points: int
+) -> TwoWay:
+    first, second = (span.name for span in spans)
+    axes = {s.name: partial(on.grid, at) for on in all_lines for at, s in enumerate(on.spans)}
+
+    def grid(count: int) -> Grid:
+        x, y = axes[first](count), axes[second](count)
+        across, up = np.repeat(x, len(y)), np.tile(y, len(x))
+        return Grid(x, y, evaluator.fold({first: across, second: up}))
+
+    def finer() -> Grid:
+        affordable = evaluator.capacity({first: table.x[:1], second: table.y[:1]})
+        count = _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > FEW else 0
+        return grid(count) if count > points else table
+
+    table = grid(points)
+    folded, shape = table.folded, (len(table.x), len(table.y))
+    names = np.array([option or None for option in folded.options], dtype=object)
+    return TwoWay(
+        parameters=[first, second],
+        at={first: table.x, second: table.y},
+        decision=names[folded.choice].reshape(shape).tolist(),
+        value=(evaluator.problem.sign * folded.loss + 0.0).reshape(shape),
+        quantities=nested({p: q.reshape(shape) for p, q in (folded.quantities or {}).items()}),
+        error=None if folded.error is None else float(folded.error.max()),
+        grid=table,
+        finer=finer,
+    )

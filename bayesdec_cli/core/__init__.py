@@ -1,0 +1,1 @@
+"""Errors and limits, names, numbers and expressions: what every other layer uses."""

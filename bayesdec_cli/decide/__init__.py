@@ -1,1 +1,0 @@
-"""Models to results: fold-back, risk sets, minimax, sampling plans, sensitivity."""

@@ -1,1 +1,0 @@
-"""Influence diagrams, solved by eliminating their variables."""

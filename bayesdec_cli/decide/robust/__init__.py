@@ -1,1 +1,0 @@
-"""Deciding when inputs are known only to lie within ranges."""

@@ -1,1 +1,0 @@
-"""Rules judged in every state: their risks, which of them are admissible, and minimax."""

@@ -1,1 +1,0 @@
-"""Preposterior analysis (Raiffa and Schlaifer, 1961): what a sample is worth before it is taken."""

@@ -1,1 +1,0 @@
-"""Would the decision change? Sweeps along ranges, and draws from distributions."""

@@ -1,1 +1,0 @@
-"""Deciding from a posterior, in the same way for every statistical kind."""

@@ -1,1 +1,0 @@
-"""Analyses of a table of losses with experiments."""

@@ -1,1 +1,0 @@
-"""Decision trees: folding back, and what is read from the folded tree."""

@@ -1,0 +1,1 @@
+"""Probability distributions, for priors and posteriors alike."""

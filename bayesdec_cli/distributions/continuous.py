@@ -1,0 +1,586 @@
+"""Distributions on the whole line, each with a location and a scale.
+
+Distributions on a half line.
+
+Continuous distributions on an interval.
+
+Priors whose density has no finite total. They have neither moments nor draws.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.distributions.base import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    REAL,
+    Distribution,
+    Size,
+    special,
+    xlog1m,
+    xlogy,
+)
+
+
+class Symmetric(Distribution):
+    """location + scale z, where z is symmetric about 0 and has the standard deviation `_spread`."""
+
+    domains: ClassVar = {"location": REAL, "scale": POSITIVE}
+
+    @property
+    def location(self) -> Array:
+        return self.arguments[-2]
+
+    @property
+    def scale(self) -> Array:
+        return self.arguments[-1]
+
+    def _logpdf(self, x: Array) -> Any:
+        return self._standard_logpdf((x - self.location) / self.scale) - np.log(self.scale)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        z = (x - self.location) / self.scale
+        return self._standard_cdf(-z if upper else z)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self.location + (-1 if upper else 1) * self.scale * self._standard_quantile(p)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.location, self.scale * self._spread()
+
+    def _mode(self) -> Any:
+        return self.location
+
+    def _standard_logpdf(self, z: Array) -> Any:
+        raise NotImplementedError
+
+    def _standard_cdf(self, z: Array) -> Any:
+        raise NotImplementedError
+
+    def _standard_quantile(self, p: Array) -> Any:
+        raise NotImplementedError
+
+    def _spread(self) -> Any:
+        return 1.0
+
+
+class Normal(Symmetric):
+    name = "normal"
+    domains: ClassVar = {"mean": REAL, "sd": POSITIVE}
+
+    def _standard_logpdf(self, z: Array) -> Any:
+        return -0.5 * (z * z + math.log(2 * math.pi))
+
+    def _standard_cdf(self, z: Array) -> Any:
+        return special().ndtr(z)
+
+    def _standard_quantile(self, p: Array) -> Any:
+        return special().ndtri(p)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return self.location + self.scale * rng.standard_normal(size)
+
+
+class StudentT(Symmetric):
+    name = "student_t"
+    domains: ClassVar = {"df": POSITIVE, "location": REAL, "scale": POSITIVE}
+    df: Array
+
+    def _standard_logpdf(self, z: Array) -> Any:
+        constant = special().betaln(0.5, self.df / 2) + np.log(self.df) / 2
+        return -(self.df + 1) / 2 * np.log1p(z * z / self.df) - constant
+
+    def _standard_cdf(self, z: Array) -> Any:
+        return special().stdtr(self.df, z)
+
+    def _standard_quantile(self, p: Array) -> Any:
+        least = np.minimum(p, 1 - p)
+        size = np.where(least > 0, np.abs(special().stdtrit(self.df, least)), np.inf)
+        return np.sign(p - 0.5) * size
+
+    def _moments(self) -> tuple[Any, Any]:
+        sd = np.where(self.df > 2, self.scale * np.sqrt(self.df / (self.df - 2)), np.inf)
+        return np.where(self.df > 1, self.location, np.nan), sd
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return self.location + self.scale * rng.standard_t(self.df, size)
+
+
+class Cauchy(Symmetric):
+    name = "cauchy"
+
+    def _standard_logpdf(self, z: Array) -> Any:
+        return -2 * np.log(np.hypot(1, z)) - math.log(math.pi)
+
+    def _standard_cdf(self, z: Array) -> Any:
+        return np.arctan2(1, -z) / math.pi
+
+    def _standard_quantile(self, p: Array) -> Any:
+        return np.sign(p - 0.5) / np.tan(math.pi * np.minimum(p, 1 - p))
+
+    def _moments(self) -> tuple[Any, Any]:
+        return np.full(self.batch_shape, np.nan), np.inf
+
+
+class Laplace(Symmetric):
+    name = "laplace"
+
+    def _standard_logpdf(self, z: Array) -> Any:
+        return -np.abs(z) - math.log(2)
+
+    def _standard_cdf(self, z: Array) -> Any:
+        beyond = np.exp(-np.abs(z)) / 2
+        return np.where(z < 0, beyond, 1 - beyond)
+
+    def _standard_quantile(self, p: Array) -> Any:
+        return np.sign(0.5 - p) * np.log(2 * np.minimum(p, 1 - p))
+
+    def _spread(self) -> Any:
+        return math.sqrt(2)
+
+
+class Logistic(Symmetric):
+    name = "logistic"
+
+    def _standard_logpdf(self, z: Array) -> Any:
+        return -np.abs(z) - 2 * np.log1p(np.exp(-np.abs(z)))
+
+    def _standard_cdf(self, z: Array) -> Any:
+        return np.exp(-np.logaddexp(0, -z))
+
+    def _standard_quantile(self, p: Array) -> Any:
+        return np.log(p) - np.log1p(-p)
+
+    def _spread(self) -> Any:
+        return math.pi / math.sqrt(3)
+
+
+class Gumbel(Distribution):
+    name = "gumbel"
+    domains: ClassVar = {"location": REAL, "scale": POSITIVE}
+    location: Array
+    scale: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        z = (x - self.location) / self.scale
+        return -z - np.exp(-z) - np.log(self.scale)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        log_cdf = -np.exp((self.location - x) / self.scale)
+        return -np.expm1(log_cdf) if upper else np.exp(log_cdf)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self.location - self.scale * np.log(-(np.log1p(-p) if upper else np.log(p)))
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.location + np.euler_gamma * self.scale, self.scale * math.pi / math.sqrt(6)
+
+    def _mode(self) -> Any:
+        return self.location
+
+
+_log_gamma = np.vectorize(math.lgamma, otypes=[float])
+
+
+class Positive(Distribution):
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, np.inf
+
+
+class Lognormal(Positive):
+    name = "lognormal"
+    domains: ClassVar = {"mu": REAL, "sigma": POSITIVE}
+    mu: Array
+    sigma: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        return np.where(x > 0, Normal(*self.arguments).logpdf(np.log(x)) - np.log(x), -np.inf)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return Normal(*self.arguments).tail(np.log(x), upper)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return np.exp(Normal(*self.arguments).quantile(p, upper))
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = np.exp(self.mu + self.sigma**2 / 2)
+        return mean, mean * np.sqrt(np.expm1(self.sigma**2))
+
+    def _mode(self) -> Any:
+        return np.exp(self.mu - self.sigma**2)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return np.exp(Normal(*self.arguments).draw(rng, size))
+
+
+class Gamma(Positive):
+    name = "gamma"
+    domains: ClassVar = {"shape": POSITIVE, "rate": POSITIVE}
+    shape: Array
+    rate: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        z = self.rate * x
+        return xlogy(self.shape - 1, z) - z + np.log(self.rate) - special().gammaln(self.shape)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return (special().gammaincc if upper else special().gammainc)(self.shape, self.rate * x)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return (special().gammainccinv if upper else special().gammaincinv)(
+            self.shape, p
+        ) / self.rate
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.shape / self.rate, np.sqrt(self.shape) / self.rate
+
+    def _mode(self) -> Any:
+        return np.maximum(self.shape - 1, 0) / self.rate
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return rng.standard_gamma(self.shape, size) / self.rate
+
+
+class InverseGamma(Positive):
+    name = "inv_gamma"
+    domains: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
+    shape: Array
+    scale: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        return np.where(x > 0, Gamma(*self.arguments).logpdf(1 / x) - 2 * np.log(x), -np.inf)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return Gamma(*self.arguments).tail(1 / x, not upper)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return 1 / Gamma(*self.arguments).quantile(p, not upper)
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = self.scale / np.maximum(self.shape - 1, 0)
+        return mean, mean / np.sqrt(np.maximum(self.shape - 2, 0))
+
+    def _mode(self) -> Any:
+        return self.scale / (self.shape + 1)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return 1 / Gamma(*self.arguments).draw(rng, size)
+
+
+class Lifetime(Positive):
+    """Known by its cumulative hazard, -log P(X > x)."""
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return np.exp(-self._hazard(x)) if upper else -np.expm1(-self._hazard(x))
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self._time_to(-(np.log(p) if upper else np.log1p(-p)))
+
+    def _mode(self) -> Any:
+        return self.support[0]
+
+    def _hazard(self, x: Array) -> Any:
+        raise NotImplementedError
+
+    def _time_to(self, hazard: Array) -> Any:
+        raise NotImplementedError
+
+
+class Exponential(Lifetime):
+    name = "exponential"
+    domains: ClassVar = {"rate": POSITIVE}
+    rate: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        return np.log(self.rate) - self.rate * x
+
+    def _hazard(self, x: Array) -> Any:
+        return self.rate * x
+
+    def _time_to(self, hazard: Array) -> Any:
+        return hazard / self.rate
+
+    def _moments(self) -> tuple[Any, Any]:
+        return 1 / self.rate, 1 / self.rate
+
+
+class Weibull(Lifetime):
+    name = "weibull"
+    domains: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
+    shape: Array
+    scale: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        # No log is taken for each pair of an observation and an argument.
+        log_z = np.log(x) - np.log(self.scale)
+        rise = np.where(self.shape == 1, 0, (self.shape - 1) * log_z)
+        return np.log(self.shape / self.scale) + rise - np.exp(self.shape * log_z)
+
+    def _hazard(self, x: Array) -> Any:
+        return (x / self.scale) ** self.shape
+
+    def _time_to(self, hazard: Array) -> Any:
+        return self.scale * hazard ** (1 / self.shape)
+
+    def _moments(self) -> tuple[Any, Any]:
+        first, second = _log_gamma(1 + 1 / self.shape), _log_gamma(1 + 2 / self.shape)
+        mean = self.scale * np.exp(first)
+        return mean, mean * np.sqrt(np.expm1(second - 2 * first))
+
+    def _mode(self) -> Any:
+        return self._time_to(np.maximum(1 - 1 / self.shape, 0))
+
+
+class Pareto(Lifetime):
+    name = "pareto"
+    domains: ClassVar = {"minimum": POSITIVE, "shape": POSITIVE}
+    minimum: Array
+    shape: Array
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return self.minimum, np.inf
+
+    def _logpdf(self, x: Array) -> Any:
+        return np.log(self.shape / x) - self._hazard(x)
+
+    def _hazard(self, x: Array) -> Any:
+        return self.shape * np.log(x / self.minimum)
+
+    def _time_to(self, hazard: Array) -> Any:
+        return self.minimum * np.exp(hazard / self.shape)
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = self.shape * self.minimum / np.maximum(self.shape - 1, 0)
+        return mean, mean / np.sqrt(self.shape * np.maximum(self.shape - 2, 0))
+
+
+class HalfNormal(Positive):
+    name = "half_normal"
+    domains: ClassVar = {"scale": POSITIVE}
+    scale: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        return Normal(0, self.scale).logpdf(x) + math.log(2)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return (special().erfc if upper else special().erf)(x / self.scale / math.sqrt(2))
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self.scale * math.sqrt(2) * (special().erfcinv if upper else special().erfinv)(p)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.scale * math.sqrt(2 / math.pi), self.scale * math.sqrt(1 - 2 / math.pi)
+
+    def _mode(self) -> Any:
+        return 0.0
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return np.abs(Normal(0, self.scale).draw(rng, size))
+
+
+class HalfCauchy(Positive):
+    name = "half_cauchy"
+    domains: ClassVar = {"scale": POSITIVE}
+    scale: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        return Cauchy(0, self.scale).logpdf(x) + math.log(2)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return (np.arctan2(self.scale, x) if upper else np.arctan2(x, self.scale)) * 2 / math.pi
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self.scale * np.tan(p * math.pi / 2) ** (-1 if upper else 1)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.scale * np.inf, np.inf
+
+    def _mode(self) -> Any:
+        return 0.0
+
+
+class Beta(Distribution):
+    name = "beta"
+    domains: ClassVar = {"a": POSITIVE, "b": POSITIVE}
+    a: Array
+    b: Array
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, 1.0
+
+    def _logpdf(self, x: Array) -> Any:
+        return xlogy(self.a - 1, x) + xlog1m(self.b - 1, x) - special().betaln(self.a, self.b)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        # betaincc is many times slower, and gains nothing while 1 - x keeps its digits.
+        if upper and np.all((x > 1e-4) | (x == 0)):
+            return special().betainc(self.b, self.a, 1 - x)
+        return (special().betaincc if upper else special().betainc)(self.a, self.b, x)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return (special().betainccinv if upper else special().betaincinv)(self.a, self.b, p)
+
+    def _moments(self) -> tuple[Any, Any]:
+        total = self.a + self.b
+        return self.a / total, np.sqrt(self.a * self.b / (total + 1)) / total
+
+    def _mode(self) -> Any:
+        a, b = self.a, self.b
+        at_end = np.where((a == b) | (np.maximum(a, b) < 1), np.nan, a > b)
+        return np.where(np.minimum(a, b) > 1, (a - 1) / (a + b - 2), at_end)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return rng.beta(self.a, self.b, size)
+
+
+class Interval(Distribution):
+    low: Array
+    high: Array
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return self.low, self.high
+
+    @property
+    def width(self) -> Array:
+        return self.high - self.low
+
+    def relations(self) -> Iterator[tuple[Array, str]]:
+        yield self.low < self.high, "low below high"
+
+
+class Uniform(Interval):
+    name = "uniform"
+    domains: ClassVar = {"low": REAL, "high": REAL}
+
+    def _logpdf(self, x: Array) -> Any:
+        return -np.log(self.width)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return (self.high - x if upper else x - self.low) / self.width
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self.high - p * self.width if upper else self.low + p * self.width
+
+    def _moments(self) -> tuple[Any, Any]:
+        return (self.low + self.high) / 2, self.width / np.sqrt(12)
+
+
+class ThreePoint(Interval):
+    """Stated as experts give it: the least, the most likely and the greatest value."""
+
+    domains: ClassVar = {"low": REAL, "mode": REAL, "high": REAL}
+
+    @property
+    def peak(self) -> Array:
+        """The mode, as a share of the way from low to high."""
+        return (self._mode() - self.low) / self.width
+
+    def relations(self) -> Iterator[tuple[Array, str]]:
+        yield from super().relations()
+        yield (self.low <= self._mode()) & (self._mode() <= self.high), "its mode from low to high"
+
+    def _mode(self) -> Array:
+        return self.arguments[1]
+
+
+class Triangular(ThreePoint):
+    name = "triangular"
+
+    def _logpdf(self, x: Array) -> Any:
+        z = (x - self.low) / self.width
+        return np.log(2 / self.width * np.fmin(z / self.peak, (1 - z) / (1 - self.peak)))
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        z = (self.high - x if upper else x - self.low) / self.width
+        peak = 1 - self.peak if upper else self.peak
+        return np.where(z < peak, z * z / peak, 1 - np.nan_to_num((1 - z) ** 2 / (1 - peak)))
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        peak = 1 - self.peak if upper else self.peak
+        z = np.where(p < peak, np.sqrt(p * peak), 1 - np.sqrt((1 - p) * (1 - peak)))
+        return Uniform(self.low, self.high).quantile(z, upper)
+
+    def _moments(self) -> tuple[Any, Any]:
+        sd = self.width * np.sqrt((1 - self.peak + self.peak**2) / 18)
+        return (self.low + self._mode() + self.high) / 3, sd
+
+
+class Pert(ThreePoint):
+    """The beta distribution on the interval whose mean is (low + 4 mode + high) / 6."""
+
+    name = "pert"
+
+    @property
+    def _unit(self) -> Beta:
+        return Beta(1 + 4 * self.peak, 5 - 4 * self.peak)
+
+    def _logpdf(self, x: Array) -> Any:
+        return self._unit.logpdf((x - self.low) / self.width) - np.log(self.width)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return self._unit.tail((x - self.low) / self.width, upper)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self.low + self.width * self._unit.quantile(p, upper)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return (self.low + 4 * self._mode() + self.high) / 6, self.width * self._unit.sd
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return self.low + self.width * self._unit.draw(rng, size)
+
+
+class Improper(Distribution):
+    proper = False
+
+    def _moments(self) -> tuple[Any, Any]:
+        return np.nan, np.nan
+
+
+class Flat(Improper):
+    """Without an argument, its height is arbitrary."""
+
+    name = "flat"
+    domains: ClassVar = {"height": POSITIVE}
+    height = np.ones(())
+
+    def _logpdf(self, x: Array) -> Any:
+        return np.log(self.height)
+
+
+class Reciprocal(Improper):
+    name = "reciprocal"
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, np.inf
+
+    def _logpdf(self, x: Array) -> Any:
+        return -np.log(x)
+
+
+class Jeffreys(Improper):
+    """A mark: the density follows from the likelihood, and inference puts it in."""
+
+    name = "jeffreys"
+
+
+class Haldane(Improper):
+    """A beta with a count of 0, whose density inference puts in."""
+
+    name = "haldane"
+    domains: ClassVar = {"a": NOT_NEGATIVE, "b": NOT_NEGATIVE}
+
+
+class Unstated(Improper):
+    """A mark for an unknown without a prior, in a file that only compares rules."""
+
+    name = "unstated"

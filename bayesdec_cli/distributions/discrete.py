@@ -1,0 +1,262 @@
+"""Distributions on whole numbers."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.errors import Limit
+from bayesdec_cli.distributions.base import (
+    CHANCE,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    WHOLE,
+    Distribution,
+    Size,
+    special,
+    xlog1m,
+    xlogy,
+)
+from bayesdec_cli.distributions.continuous import Beta, Gamma
+
+VALUES = Limit("likely values of a discrete quantity", 5_000_000)
+NARROWER = "give it a narrower distribution, or a continuous one"
+
+
+def log_choose(n: Value, k: Value) -> Array:
+    return np.asarray(-np.log1p(n) - special().betaln(k + 1, n - k + 1))
+
+
+@lru_cache(maxsize=1)
+def _log_factorials(top: int) -> Array:
+    return np.asarray(special().gammaln(np.arange(top + 1) + 1))
+
+
+def _tabled_choose(log_factorials: Array, n: Value, k: Value) -> Array:
+    n, k = np.asarray(n).astype(np.intp), np.asarray(k).astype(np.intp)
+    whole, part, rest = (log_factorials.take(at, mode="clip") for at in (n, k, n - k))
+    return np.asarray(whole - part - rest)
+
+
+def least_whole(of: Distribution, p: Array, upper: bool, low: Value, high: Value) -> Array:
+    """The quantile of a discrete distribution, known to lie from `low` to `high`, by bisection."""
+    low, high, p = np.broadcast_arrays(low, high, p)
+    while True:
+        middle = np.floor((low + high) / 2)
+        # Beyond 2^53 neighbours are more than 1 apart.
+        active = (middle < high) & (middle + 1 > low)
+        if not active.any():
+            return np.asarray(high)
+        tail = of.tail(middle, upper)
+        # Rounding must not skip a value whose tail is exactly p.
+        enough = tail <= p * (1 + 1e-13) if upper else tail >= p * (1 - 1e-13)
+        low, high = np.where(active & ~enough, middle + 1, low), np.where(enough, middle, high)
+
+
+class Counts(Distribution):
+    """Tails are sums of the probabilities, unless a family has a closed form."""
+
+    discrete = True
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, np.inf
+
+    @cached_property
+    def _table(self) -> Array:
+        """The probabilities, with a first axis that starts at the least value."""
+        low, high = self.support
+        count = int(np.max(high - low)) + 1
+        VALUES.check(count * np.prod(self.batch_shape, dtype=float), hint=NARROWER)
+        p = self.pdf(low + np.arange(count).reshape(-1, *[1] * len(self.batch_shape)))
+        return np.asarray(p / p.sum(axis=0))
+
+    @cached_property
+    def _tails(self) -> tuple[Array, Array]:
+        above = np.cumsum(self._table[:0:-1], axis=0)[::-1]
+        return np.cumsum(self._table, axis=0), np.concatenate([above, 0 * self._table[:1]])
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        at = np.nan_to_num(x - self.support[0]).astype(int)
+        return self._tails[upper][(at, *np.indices(self.batch_shape, sparse=True))]
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        low, high = self.support
+        # Cantelli's inequality bounds the quantile.
+        beyond = p if upper else 1 - p
+        bound = np.ceil(self.mean + np.nan_to_num(self.sd / np.sqrt(beyond), posinf=np.inf))
+        return least_whole(self, p, upper, low, np.minimum(high, bound))
+
+
+class Binomial(Counts):
+    name = "binomial"
+    domains: ClassVar = {"n": COUNT, "p": PROBABILITY}
+    n: Array
+    p: Array
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, self.n
+
+    def _logpdf(self, x: Array) -> Any:
+        return log_choose(self.n, x) + xlogy(x, self.p) + xlog1m(self.n - x, self.p)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return Beta(x + 1, self.n - x).tail(self.p, not upper)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.n * self.p, np.sqrt(self.n * self.p * (1 - self.p))
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return rng.binomial(self.n.astype(np.int64), self.p, size)
+
+
+class Bernoulli(Binomial):
+    name = "bernoulli"
+    domains: ClassVar = {"p": PROBABILITY}
+    n = np.ones(())
+
+    def _logpdf(self, x: Array) -> Any:
+        return np.where(x == 1, np.log(self.p), np.log1p(-self.p))
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return self.p if upper else 1 - self.p
+
+
+class BetaBinomial(Counts):
+    name = "beta_binomial"
+    domains: ClassVar = {"n": COUNT, "a": POSITIVE, "b": POSITIVE}
+    n: Array
+    a: Array
+    b: Array
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return 0.0, self.n
+
+    def _logpdf(self, x: Array) -> Any:
+        betaln = special().betaln
+        after = betaln(x + self.a, self.n - x + self.b)
+        return log_choose(self.n, x) + after - betaln(self.a, self.b)
+
+    def _moments(self) -> tuple[Any, Any]:
+        rate = Beta(self.a, self.b)
+        return self.n * rate.mean, rate.sd * np.sqrt(self.n * (self.a + self.b + self.n))
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return Binomial(self.n, rng.beta(self.a, self.b, size)).draw(rng, size)
+
+
+class Hypergeometric(Counts):
+    name = "hypergeometric"
+    domains: ClassVar = {"population": COUNT, "successes": COUNT, "n": COUNT}
+    population: Array
+    successes: Array
+    n: Array
+
+    def relations(self) -> Iterator[tuple[Array, str]]:
+        yield self.successes <= self.population, "no more successes than its population"
+        yield self.n <= self.population, "a sample no larger than its population"
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        least = np.maximum(self.n + self.successes - self.population, 0)
+        return least, np.minimum(self.n, self.successes)
+
+    def _logpdf(self, x: Array) -> Any:
+        choose: Callable[[Value, Value], Array] = log_choose
+        top = np.max(self.population)
+        # In a table of outcomes by states, the same few factorials come up again and again.
+        if 0 < top < min(100 * np.broadcast(x, *self.arguments).size, 1e7) and self.valid.all():
+            choose = partial(_tabled_choose, _log_factorials(int(top)))
+        others = choose(self.population - self.successes, self.n - x)
+        return choose(self.successes, x) + others - log_choose(self.population, self.n)
+
+    def _moments(self) -> tuple[Any, Any]:
+        p = self.successes / np.maximum(self.population, 1)
+        finite = (self.population - self.n) / np.maximum(self.population - 1, 1)
+        return self.n * p, np.sqrt(self.n * p * (1 - p) * finite)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        # numpy's generator takes populations below a billion.
+        if np.max(self.population) >= 1e9:
+            return super()._draw(rng, size)
+        population, successes, n = (a.astype(np.int64) for a in self.arguments)
+        return rng.hypergeometric(successes, population - successes, n, size)
+
+
+class Poisson(Counts):
+    name = "poisson"
+    domains: ClassVar = {"rate": NOT_NEGATIVE}
+    rate: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        return xlogy(x, self.rate) - self.rate - special().gammaln(x + 1)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return Gamma(x + 1, 1).tail(self.rate, not upper)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.rate, np.sqrt(self.rate)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        # numpy's generator stops near 2^63, where the spread is a billionth of the mean.
+        huge = self.rate > 1e18
+        return np.where(huge, self.rate, rng.poisson(np.where(huge, 0, self.rate), size))
+
+
+class NegativeBinomial(Counts):
+    """The failures before success number `r`."""
+
+    name = "negative_binomial"
+    domains: ClassVar = {"r": POSITIVE, "p": CHANCE}
+    r: Array
+    p: Array
+
+    def _logpdf(self, x: Array) -> Any:
+        return log_choose(x + self.r - 1, x) + self.r * np.log(self.p) + xlog1m(x, self.p)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return Beta(self.r, x + 1).tail(self.p, upper)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.r * (1 - self.p) / self.p, np.sqrt(self.r * (1 - self.p)) / self.p
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return Poisson(rng.standard_gamma(self.r, size) * (1 - self.p) / self.p).draw(rng, size)
+
+
+class Geometric(NegativeBinomial):
+    name = "geometric"
+    domains: ClassVar = {"p": CHANCE}
+    r = np.ones(())
+
+
+class DiscreteUniform(Counts):
+    name = "discrete_uniform"
+    domains: ClassVar = {"low": WHOLE, "high": WHOLE}
+    low: Array
+    high: Array
+
+    def relations(self) -> Iterator[tuple[Array, str]]:
+        yield self.low <= self.high, "low no greater than high"
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return self.low, self.high
+
+    def _logpdf(self, x: Array) -> Any:
+        return -np.log1p(self.high - self.low)
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return (self.high - x if upper else x - self.low + 1) / (self.high - self.low + 1)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return (self.low + self.high) / 2, np.sqrt(((self.high - self.low + 1) ** 2 - 1) / 12)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        return self.low + np.floor(rng.random(size) * (self.high - self.low + 1))

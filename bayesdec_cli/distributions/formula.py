@@ -1,0 +1,112 @@
+"""A distribution as a file states it: a family, whose arguments may name parameters."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Place, ProblemError
+from bayesdec_cli.core.expression import (
+    Expression,
+    Number,
+    evaluate,
+    failing_case,
+    first_where,
+    names_of,
+)
+from bayesdec_cli.distributions.base import Distribution, Domain
+
+
+class Stated(NamedTuple):
+    """A number that the file gave, or that follows from it, and what it must be."""
+
+    what: str
+    number: Number
+    domain: Domain
+
+    def check(self, values: Values, place: Place | None, hint: str | None = None) -> None:
+        value = evaluate(self.number, values)
+        failed: Array = np.logical_not(self.domain.holds(value))
+        if failed.any():
+            case = failing_case(failed, names_of(self.number), values)
+            found = f"{first_where(failed, value):.7g}{case}"
+            message = f"{self.what} must be {self.domain.words}, not {found}"
+            raise ProblemError(message, place, hint, cases=failed)
+
+
+class Formula:
+    """`arguments` are the family's own, in its order, in whatever form they were written.
+
+    So `normal(0, variance=v)` has the `sd` `sqrt(v)`; what was written is checked through
+    `stated`. The last arguments of a family with parts are named by `parts`. Those of a mixture
+    are the weights of its `components`.
+    """
+
+    def __init__(
+        self,
+        family: type[Distribution],
+        arguments: Mapping[str, Number],
+        text: str,
+        place: Place | None = None,
+        *,
+        stated: Iterable[Stated] = (),
+        parts: Iterable[str] = (),
+        components: Iterable["Formula"] = (),
+    ) -> None:
+        self.family = family
+        self.arguments = arguments
+        self.text = text
+        self.place = place
+        self.stated = tuple(stated)
+        self.parts = tuple(parts)
+        self.components = tuple(components)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return names_of(*self.arguments.values()).union(*(c.names for c in self.components))
+
+    @property
+    def discrete(self) -> bool:
+        return self.components[0].discrete if self.components else self.family.discrete
+
+    @property
+    def proper(self) -> bool:
+        return self.family.proper
+
+    def unchecked(self, values: Values) -> Distribution:
+        """The distribution, whose arguments may be out of bounds where it is not `valid`."""
+        numbers = [
+            number.unchecked(values) if isinstance(number, Expression) else number
+            for number in self.arguments.values()
+        ]
+        if not self.components:
+            return self.family(*numbers)
+        from bayesdec_cli.distributions.parts import Mixture
+
+        return Mixture(numbers, [part.unchecked(values) for part in self.components])
+
+    def bind(self, values: Values) -> Distribution:
+        """The distribution, with every argument checked."""
+        for stated in self.stated:
+            stated.check(values, self.place)
+        for component in self.components:
+            component.bind(values)
+        bound = self.unchecked(values)
+        for holds, words in bound.relations():
+            if not holds.all():
+                found = ", ".join(f"{first_where(~holds, a):.7g}" for a in bound.arguments)
+                case = failing_case(~holds, self.names, values)
+                message = f"{bound.name} needs {words}, and has {found}{case}"
+                raise ProblemError(message, self.place, cases=~holds)
+        return bound
+
+    def base_case(self, values: Values, part: int | None = None) -> Value:
+        """The mean, or that of one part."""
+        mean = self.bind(values).mean
+        mean = mean if part is None else mean[part]
+        if not np.isfinite(mean).all():
+            message = f"'{self.text}' has no mean to serve as the base case"
+            raise ProblemError(message, self.place, "give the parameter a 'value'")
+        return mean if mean.ndim else float(mean)

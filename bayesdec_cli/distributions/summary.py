@@ -1,0 +1,202 @@
+"""A marginal in a few figures: moments, median, mode, and two kinds of credible set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.distributions.empirical import Counts, Sample
+from bayesdec_cli.distributions.marginal import Marginal, distinct
+from bayesdec_cli.numerics.quadrature import find_peak, find_root
+
+# Log densities that differ by less are level.
+_LEVEL = 1e-9
+
+
+@dataclass
+class Summary:
+    """`hpd` is the smallest set that holds the level. A density that is level has no `mode`."""
+
+    mean: float | None
+    sd: float | None
+    median: float
+    mode: float | None
+    equal_tail: list[float]
+    hpd: list[list[float]]
+
+
+def summarise(marginal: Marginal, level: float) -> Summary:
+    tail = (1 - level) / 2
+    low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
+    mode: float | None
+    with np.errstate(all="ignore"):
+        closed = None if marginal.discrete else marginal.closed_mode()
+        if marginal.discrete:
+            mode, hpd = _most_probable(marginal, level)
+        elif marginal.symmetric:
+            mode, hpd = median, []
+        elif marginal.exact and closed and (ends := _about(marginal, closed, level, [low, high])):
+            mode, hpd = closed, [ends]
+        else:
+            mode, hpd = _densest(marginal, level, median, [low, high])
+            # A smooth peak is placed to about eight digits of its width.
+            if mode and marginal.low < 0 < marginal.high and abs(mode) < 1e-7 * (high - low):
+                mode = 0.0
+            mode = mode if closed is None else closed
+    if isinstance(marginal, Counts):
+        hpd = np.clip(np.round(hpd), marginal.low, marginal.high).tolist()
+    mean, sd = (float(m) if np.isfinite(m) else None for m in (marginal.mean, marginal.sd))
+    return Summary(mean, sd, median, mode, [low, high], hpd or [[low, high]])
+
+
+def mode_of(marginal: Marginal) -> float | None:
+    return summarise(marginal, 0.5).mode
+
+
+def _about(marginal: Marginal, mode: float, level: float, start: list[float]) -> list[float] | None:
+    """An interval about the `mode` that holds the level and is equally dense at its ends.
+
+    By Newton's method from `start`; None where that does not settle.
+    """
+    outer, ends = np.array([marginal.low, marginal.high]), np.array(start)
+    if not outer[0] < mode < outer[1] or mode > ends[1]:
+        return None
+    ends[0] = ends[0] if ends[0] < mode else (outer[0] + mode) / 2
+    for _ in range(25):
+        room = np.minimum(np.abs(ends - outer), np.abs(ends - mode))
+        before, logs, after = _logs(marginal, ends + 1e-4 * room * [[-1], [0], [1]])
+        slopes, heights = (after - before) / (2e-4 * room), np.exp(logs)
+        uneven, lacking = logs[0] - logs[1], level - np.diff(marginal.cdf(ends)).item()
+        step = (lacking * slopes[::-1] - uneven * heights[::-1]) / np.diff(-slopes * heights[::-1])
+        if not np.isfinite(step).all():
+            return None
+        if (np.abs(step) < 1e-8 * room).all():
+            return (ends + step).tolist()
+        # No end may pass the mode or a bound.
+        ends = np.clip(ends + step, *np.sort([0.1 * ends + 0.9 * outer, (ends + mode) / 2], axis=0))
+    return None
+
+
+def _most_probable(marginal: Marginal, level: float) -> tuple[float, list[list[float]]]:
+    values = marginal.grid()
+    logs = marginal.log_density(values)
+    order = np.argsort(-np.round(logs, 11), kind="stable")
+    needed = np.searchsorted(np.cumsum(np.exp(logs[order])), level * (1 - 1e-12)) + 1
+    chosen = np.sort(order[:needed])
+    whole = bool((values == np.round(values)).all())
+    apart = np.diff(values[chosen]) > 1 if whole else np.ones(len(chosen) - 1, dtype=bool)
+    starts, ends = chosen[np.append(True, apart)], chosen[np.append(apart, True)]
+    return float(values[order[0]]), np.column_stack([values[starts], values[ends]]).tolist()
+
+
+def _logs(marginal: Marginal, x: Array) -> Array:
+    return np.nan_to_num(marginal.log_density(x), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+
+
+def _turns(marginal: Marginal) -> tuple[Array, Array]:
+    """Points between which the density only rises or falls, and its logs there."""
+    x = marginal.grid()
+    rises = np.diff(_logs(marginal, x))
+    moving = np.flatnonzero(np.abs(rises) > _LEVEL)
+    turning = np.flatnonzero(np.diff(np.sign(rises[moving])))
+    if len(turning) and not isinstance(marginal, Sample):
+        before, after = moving[turning], moving[turning + 1] + 1
+        side = np.sign(rises[before])
+        x = np.append(x, find_peak(lambda t: side * _logs(marginal, t), x[before], x[after]))
+    bounds = np.array([marginal.low, marginal.high])
+    x = distinct(np.append(x, bounds[np.isfinite(bounds)]))
+    logs = _logs(marginal, x)
+    # At a bound a formula may give 0 × infinity; the density there is its limit from inside.
+    for end, inner, further in ((0, 1, 2), (-1, -2, -3)):
+        if len(x) > 2 and logs[end] < logs[inner] >= logs[further] - _LEVEL:
+            near = np.linspace(x[end], x[inner], 1001)[1:2]
+            logs[end] = logs[inner] if _logs(marginal, near) >= logs[inner] - _LEVEL else logs[end]
+    return x, logs
+
+
+def _densest(
+    marginal: Marginal, level: float, median: float, equal_tail: list[float]
+) -> tuple[float | None, list[list[float]]]:
+    spikes = marginal.spikes()
+    x, logs = _turns(marginal)
+    top = np.flatnonzero(logs >= logs.max() - 1e-12)
+    mode = float(x[top[0] if top[0] == 0 else top[-1] if top[-1] == len(x) - 1 else logs.argmax()])
+    # Rounding blurs the top of a smooth peak; a symmetric one is exactly at the median.
+    if _logs(marginal, np.array([median])) >= logs.max() - 1e-13:
+        mode = median
+    smooth = not spikes and not isinstance(marginal, Sample)
+    if smooth and (ends := _about(marginal, mode, level, equal_tail)):
+        inside = (x > ends[0]) & (x < ends[1])
+        if (inside == (logs > _logs(marginal, np.array(ends[:1])))).all():
+            return mode, [ends]
+    likeliest = sorted(spikes, key=spikes.__getitem__, reverse=True)
+    held = np.cumsum([0, *map(spikes.__getitem__, likeliest)])
+    # A slight spike would mislead as the mode, or as a piece of the set.
+    mode = likeliest[0] if held[-1] >= 0.5 else mode
+    shown = [at for at in likeliest if spikes[at] >= (1 - level) / 10]
+    if held[-1] >= level:
+        return mode, [[at, at] for at in sorted(likeliest[: np.searchsorted(held, level)])]
+    level += held[-1] - held[len(shown)]
+    finite = logs[np.isfinite(logs)]
+    if not len(finite) or np.ptp(finite) < _LEVEL:
+        return (mode if held[-1] >= 0.5 else None), []
+
+    def excess(height: Array) -> float:
+        return _mass(marginal, _above(marginal, x, logs, float(height)), spikes) - level
+
+    # Whatever is less dense than this holds too little to be left out.
+    lowest = max(finite.min() - 1e-6, np.log((1 - level) / 4 / np.ptp(x)))
+    height = float(find_root(excess, lowest, finite.max() + 1e-6, 1e-12))
+    found = _above(marginal, x, logs, height)
+    if abs(_mass(marginal, found, spikes) - level) > 1e-6 and not isinstance(marginal, Sample):
+        found = _trimmed(marginal, x, logs, height, level, spikes)
+    # A pole that holds next to nothing is neither a piece of the set nor the mode.
+    if len(found) > 1 and (slight := np.diff(marginal.cdf(found))[:, 0] < 1e-6).any():
+        found = found[~slight]
+        kept = ((x >= found[:, :1]) & (x <= found[:, 1:])).any(axis=0)
+        mode = float(x[np.where(kept, logs, -np.inf).argmax()]) if held[-1] < 0.5 else mode
+    # Rounding next to a bound must not part the set, or the mode, from it.
+    if len(found) and not shown:
+        for end, bound, tail in ((0, marginal.low, marginal.cdf), (-1, marginal.high, marginal.sf)):
+            near = abs(found[end, end] - bound) < 1e-5 * np.ptp(found[end])
+            if near and tail(found[end, end]) < 1e-7:
+                found[end, end] = bound
+                mode = float(bound) if tail(mode) < 1e-4 else mode
+    alone = [[at, at] for at in shown if not ((found[:, 0] <= at) & (at <= found[:, 1])).any()]
+    two_poles = not spikes and logs[0] > logs[1] and logs[-1] > logs[-2] and logs[0] == logs[-1]
+    return None if two_poles else mode, sorted(found.tolist() + alone)
+
+
+def _above(marginal: Marginal, x: Array, logs: Array, height: float) -> Array:
+    """The intervals [interval, 2] on which the log density is at least `height`."""
+    inside = logs >= height
+    at = np.flatnonzero(inside[1:] != inside[:-1])
+    cuts = find_root(lambda t: _logs(marginal, t) - height, x[at], x[at + 1], 1e-14)
+    return np.concatenate([x[:1][inside[:1]], cuts, x[-1:][inside[-1:]]]).reshape(-1, 2)
+
+
+def _mass(marginal: Marginal, intervals: Array, spikes: dict[float, float]) -> float:
+    """The probability of the intervals and of every spike."""
+    below = np.where(intervals <= marginal.low, 0, marginal.cdf(intervals))
+    for at, mass in spikes.items():
+        below = below - mass * ((intervals >= at) & (intervals > marginal.low))
+    return float(np.diff(below).sum()) + sum(spikes.values())
+
+
+def _trimmed(
+    marginal: Marginal,
+    x: Array,
+    logs: Array,
+    height: float,
+    level: float,
+    spikes: dict[float, float],
+) -> Array:
+    """Where the cut falls on a level stretch, as much of that stretch as the level needs."""
+    outer = _above(marginal, x, logs, height - 1e-7)
+    core = _above(marginal, x, logs, height + 1e-7)
+    inner = np.repeat(outer.mean(axis=1, keepdims=True), 2, axis=1)
+    for row, (low, high) in zip(inner, outer, strict=True):
+        if len(within := core[(core >= low) & (core <= high)]):
+            row[:] = within.min(), within.max()
+    share = find_root(lambda s: _mass(marginal, inner + s * (outer - inner), spikes) - level, 0, 1)
+    return inner + share * (outer - inner)

@@ -1,0 +1,148 @@
+"""Whether an expectation exists, which is settled further out than draws or quadrature reach."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from itertools import islice, product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.numerics.transforms import Line
+
+OfUnknowns: TypeAlias = Callable[[Values], Value]
+
+# Distances from the median in position, each the log of a factor in the value.
+FAR = np.array([14.0, 18.0])
+_LADDER = np.arange(0, 26, 0.5)
+# Powers are measured this finely, and a log passes for a power below the second.
+_CLOSE, SLOW = 0.02, 0.2
+# Out there, a tail that is exponential or lighter seems a greater power than this.
+_LIGHT = 1e5
+_MOST_TOGETHER = 4
+
+
+class Tails:
+    """`order(side)` is the power from which moments cease to exist at the end on that side.
+
+    At a bound, it is the power of one over the gap. `log_density` may lack a constant.
+    """
+
+    def __init__(
+        self, low: float, high: float, quartiles: Array, log_density: Callable[[Array], Array]
+    ) -> None:
+        first, self.median, last = quartiles.tolist()
+        self.line = Line(low, high, self.median, last - first)
+        self.log_density = log_density
+        self.order = cache(self._order)
+
+    def out(self, side: int, distances: Array) -> Array:
+        t = self.line.position(self.median) + side * distances
+        return self.line.value(t[t == np.clip(t, *self.line.limits())])
+
+    def open(self, side: int) -> bool:
+        return bool(np.isinf(self.line.high if side > 0 else self.line.low))
+
+    def outgrown(self, side: int, growth: float) -> bool:
+        """Whether a function that grows as this power has no mean."""
+        return lacks(self.order(side), growth)
+
+    def outgrown_on_ridge(self, f: OfUnknowns, most: float) -> bool:
+        """For tails that know where the other unknowns lie when this one is far out."""
+        return False
+
+    def has_moment(self, power: int) -> bool:
+        return not any(self.open(side) and self.outgrown(side, power) for side in (-1, 1))
+
+    def impose_on(self, marginal: Any) -> None:
+        """Give an approximate marginal these tails, and no moment that they rule out."""
+        marginal.tails = self
+        if not self.has_moment(2):
+            marginal.mean, marginal.sd = marginal.mean if self.has_moment(1) else np.nan, np.nan
+
+    def _order(self, side: int) -> float:
+        return self.fall(side, self.log_density)
+
+    def fall(self, side: int, log_density: Callable[[Array], Array]) -> float:
+        with np.errstate(all="ignore"):
+            if len(x := self.out(side, FAR)) < 2:
+                return np.inf
+            near, far = log_density(x) + self.line.log_stretch(x)
+            return float((near - far) / np.ptp(FAR)) if np.isfinite(near - far) else np.inf
+
+
+def lacks(order: float, growth: float) -> bool:
+    return order < min(growth + _CLOSE, _LIGHT)
+
+
+def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bool) -> bool:
+    """Whether `f` outgrows the tail of some unknown, with the others at their `middle`.
+
+    Where they are `tied`, one may go far out only with a scale, as in mean / sd.
+    """
+    with np.errstate(all="ignore"):
+        scales = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1) and not t.open(-1)}
+        for name, own in tails.items():
+            for side in (-1, 1):
+                x = own.out(side, _LADDER)
+                growth = _growth(f({**middle, name: x}) + 0 * x)
+                if tied and own.line.whole:
+                    growth = min(growth, _growth(f({**middle, **scales, name: x}) + 0 * x))
+                if growth > SLOW and own.outgrown(side, growth):
+                    return True
+    return False
+
+
+def diverges_on_ridge(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns) -> bool:
+    """Whether `f` outgrows the tail of some unknown, with the others where they then lie."""
+    if not tails:
+        return False
+    with np.errstate(all="ignore"):
+        far = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1)}
+        far = {name: x for name, x in far.items() if len(x) == len(_LADDER)}
+        most = max(_growth(f({**middle, **far}) + 0 * _LADDER), 2)
+        return any(
+            own.outgrown_on_ridge(lambda x: f({**middle, **x}), most) for own in tails.values()
+        )
+
+
+def diverges_together(
+    tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, log_density: OfUnknowns
+) -> bool:
+    """Whether `f` outgrows the joint density, along a ray on which several unknowns go far out.
+
+    Slopes of a half let a mean go out with the root of a variance.
+    """
+    if len(tails := dict(islice(tails.items(), _MOST_TOGETHER))) < 2:
+        return False
+    slopes = np.array([*product([-1, -0.5, 0, 0.5, 1], repeat=len(tails))])
+    slopes = slopes[(np.count_nonzero(slopes, axis=1) > 1) & (np.abs(slopes).max(axis=1) == 1)]
+    rungs = _LADDER[FAR[-1] >= _LADDER, None]
+    with np.errstate(all="ignore"):
+        rays = {
+            name: own.line.value(own.line.position(own.median) + rungs * slope)
+            for (name, own), slope in zip(tails.items(), slopes.T, strict=True)
+        }
+        logs = np.log(np.abs(np.broadcast_to(f({**middle, **rays}), (len(rungs), len(slopes)))))
+        # The last three rungs before `f` overflows.
+        last = np.logical_and.accumulate(logs < np.inf).sum(axis=0) - 1
+        at = np.maximum(last - [[2], [1], [0]], 0), np.arange(len(slopes))
+        grows = (last > 4) & (np.diff(logs[at], axis=0)[-1] > SLOW * _LADDER[1])
+        far = {name: x[at][:, grows] for name, x in rays.items()}
+        if not grows.any():
+            return False
+        stretch = sum(tails[name].line.log_stretch(x) for name, x in far.items())
+        before, after = np.diff(
+            logs[at][:, grows] + log_density({**middle, **far}) + stretch, axis=0
+        )
+        return bool((np.isfinite(before) & (after > np.maximum(-_CLOSE, before) - 1e-3)).any())
+
+
+def _growth(heights: Array) -> float:
+    """The power at which `heights` rise along the ladder; infinite if they explode."""
+    logs = np.log(np.abs(heights))
+    known = logs[np.logical_and.accumulate(logs < np.inf)]
+    if len(known) < 2:
+        return 0.0
+    power = float(np.nan_to_num((known[-1] - known[-2]) / _LADDER[1], posinf=0))
+    return np.inf if len(known) < len(logs) and power > 100 else power

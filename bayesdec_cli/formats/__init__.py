@@ -1,0 +1,1 @@
+"""Reading files: YAML, expressions, tables of data, and other programs' formats."""

@@ -1,0 +1,256 @@
+"""The `data` of a statistical problem: a list, columns, a summary or a CSV file.
+
+The data of a categorical or multinomial likelihood.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import Faults, ProblemError
+from bayesdec_cli.core.expression import Expression, Number
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.files import TABLE_ENDINGS
+from bayesdec_cli.formats.header import Context
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, list_of, map_of
+from bayesdec_cli.formats.tables.columns import Columns, Written
+from bayesdec_cli.formats.tables.dialect import DATA_KEYS, Dialect
+from bayesdec_cli.formats.yaml_nodes import (
+    Indexed,
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    by_name,
+    declare,
+    expected,
+    items,
+    mapping,
+    row,
+    scalar,
+)
+from bayesdec_cli.model.data import Column, Summary
+
+_VALUES = either(TEXT, list_of(TEXT))
+
+SUMMARY = Block(
+    "summary",
+    {
+        "n": Key(NUMBER, "the number of observations"),
+        "sum": Key(NUMBER, "their total"),
+        "mean": Key(NUMBER, "their mean"),
+        "sd": Key(NUMBER, "their standard deviation, with n - 1 as its divisor"),
+        "x": Key(NUMBER, "the outcome of the whole sample"),
+    },
+)
+FILE = Block(
+    "data file",
+    {
+        "file": Key(TEXT, "a CSV file, relative to the problem file"),
+        "column": Key(TEXT, "the column of observations, where there are several"),
+        "success": Key(_VALUES, "the value that counts as 1; any other counts as 0"),
+        "where": Key(map_of(_VALUES), "keep only the rows that have these values"),
+        **DATA_KEYS,
+    },
+)
+DATA = Key(
+    either(
+        TEXT,
+        list_of(either(TEXT, map_of(TEXT))),
+        map_of(list_of(TEXT)),
+        SUMMARY.schema,
+        FILE.schema,
+    ),
+    "a list, columns, a summary, or {file: NAME.csv}",
+)
+
+
+def read_sample(node: Node | None, scope: Scope, context: Context) -> Column | Summary | None:
+    """One variable, without its empty cells; None where there are no data."""
+    data = read_data(node, scope, context)
+    return data.complete([data.chosen()])[0] if isinstance(data, Columns) else data
+
+
+def read_columns(
+    node: Node | None, scope: Scope, context: Context, owner: Node, wanted: Iterable[str] = ()
+) -> Columns:
+    """Rows, for the block `owner` that needs them. Names in `wanted` help to find a header."""
+    data = read_data(node, scope, context, wanted)
+    hint = "give 'data' as columns, {x: [1, 2], y: [3, 4]}, or as {file: NAME.csv}, or use --data"
+    if data is None:
+        raise ProblemError("there are no data", owner, hint)
+    if isinstance(data, Summary):
+        raise ProblemError("a summary is not enough here: each row is needed", data.place, hint)
+    return data
+
+
+def read_data(
+    node: Node | None, scope: Scope, context: Context, wanted: Iterable[str] = ()
+) -> Columns | Summary | None:
+    data = _read_data(node, scope, context, wanted)
+    if isinstance(data, Columns):
+        context.tables[node] = data
+    return data
+
+
+def _read_data(
+    node: Node | None, scope: Scope, context: Context, wanted: Iterable[str]
+) -> Columns | Summary | None:
+    if isinstance(node, Mapping) and _names_file(node):
+        return _read_file(FILE.read(node), node, context, wanted)
+    if context.data:
+        return _read_file({}, node, context, wanted)
+    if node is None:
+        return None
+    if isinstance(node, Scalar):
+        if Path(scalar(node, "data").text).suffix.lower() in TABLE_ENDINGS:
+            return _read_file({"file": node}, node, context, wanted)
+        node = Sequence(node.source, node.line, node.column, [node])
+    if isinstance(node, Sequence):
+        return _read_list(node, scope)
+    if any(isinstance(value, Sequence) for value in node.values):
+        return _read_lists(node, scope)
+    return _read_summary(node, scope)
+
+
+def _names_file(node: Mapping) -> bool:
+    return any(
+        key.text.lower() in FILE.keys and not isinstance(value, Sequence)
+        for key, value in node.pairs()
+    )
+
+
+def _read_list(node: Sequence, scope: Scope) -> Written:
+    """Plain values, or a mapping for each row."""
+    if not node.items or not isinstance(first := node.items[0], Mapping):
+        return Written(None, [node.items], node, scope)
+    names = declare("column", first.keys, first)
+    rows = [row(item, names, "the row") for item in node.items]
+    return Written(names, [list(cells) for cells in zip(*rows, strict=True)], node, scope)
+
+
+def _read_lists(node: Mapping, scope: Scope) -> Written:
+    names = declare("column", node.keys, node)
+    columns = [items(value, "a list of the column's values") for value in node.values]
+    faults = Faults()
+    for name, cells, value in zip(names, columns, node.values, strict=True):
+        if len(cells) != len(columns[0]):
+            message = f"'{name}' has {len(cells)} values, and '{names[0]}' has {len(columns[0])}"
+            faults.add(message, value, "write ~ for a value that is missing")
+    faults.check()
+    return Written(names, columns, node, scope)
+
+
+def _read_summary(node: Mapping, scope: Scope) -> Summary:
+    fields = SUMMARY.read(node)
+    forms = ({"sum"}, {"mean"}, {"mean", "sd"}, {"sum", "sd"}, {"x"})
+    if fields.keys() - {"n"} not in forms or ("n" not in fields and "x" not in fields):
+        message = "a summary is {n, sum}, {n, mean}, {n, mean, sd} or {n, x}"
+        raise ProblemError(message, node)
+    figures = dict(zip(fields, scope.numbers(fields.values()), strict=True))
+    # Beside an outcome, n may be an exposure, as in poisson(rate * n).
+    if "x" not in fields and not isinstance(figures["n"], Expression):
+        whole(fields["n"], "n")
+    return Summary(figures, fields, node)
+
+
+def _read_file(
+    fields: dict[str, Node], node: Node | None, context: Context, wanted: Iterable[str]
+) -> Columns:
+    from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
+
+    if context.data:
+        path, named_at = context.data, None
+    elif "file" in fields:
+        named_at = scalar(fields["file"], "the name of a file")
+        path = context.folder.file(named_at.text, named_at)
+    else:
+        raise ProblemError("the data lack 'file'", node, "name a CSV file here, or use --data")
+    where = mapping(fields["where"], "{column: value}") if "where" in fields else None
+    column = scalar(fields["column"]) if "column" in fields else None
+    keys = [*([column] if column else []), *(where.keys if where else [])]
+    table = read_spreadsheet(
+        path,
+        named_at,
+        [*wanted, *(key.text for key in keys)],
+        Dialect(fields, node if fields else None),
+        [value.text for values in (where.values if where else []) for value in _values(values)],
+    )
+    faults = Faults()
+    with faults:
+        table.column = table.index(column) if column else None
+    conditions = by_name(where, table.names, faults) if where else {}
+    faults.check()
+    if "success" in fields:
+        table.success = _values(fields["success"])
+    for at, value in conditions.items():
+        table.keep(at, _values(value), value)
+    return table
+
+
+def _values(node: Node) -> list[Scalar]:
+    if isinstance(node, Mapping) or (isinstance(node, Sequence) and not node.items):
+        raise expected("a value or a list of values", node)
+    return [scalar(item) for item in (node.items if isinstance(node, Sequence) else [node])]
+
+
+def read_counts(
+    likelihood: Formula, node: Node | None, scope: Scope, context: Context
+) -> Summary | None:
+    """How often each part was seen: from counts by name or in order, or from the observations."""
+    parts = Names("category", likelihood.parts)
+    place = node or likelihood.place
+    assert place is not None
+    counts: list[Number]
+    if isinstance(node, Indexed) and all(
+        isinstance(one, str) and one in parts for one in node.index
+    ):
+        node = node.by_label()
+    if isinstance(node, Mapping) and not (context.data or node.get("file") or _has_lists(node)):
+        faults = Faults()
+        cells = by_name(node, parts, faults)
+        faults.check()
+        counts = [scope.number(cells[at]) if at in cells else 0.0 for at in range(len(parts))]
+    elif (
+        isinstance(node, Sequence) and likelihood.family.name == "multinomial" and _all_counts(node)
+    ):
+        counts = scope.numbers(row(node, parts, "the data"))
+    elif isinstance(table := read_data(node, scope, context), Columns):
+        counts = _tally(table, parts).tolist()
+    else:
+        return None
+    constants = [count for count in counts if isinstance(count, float)]
+    if not all(count.is_integer() for count in constants):
+        raise ProblemError("counts must be whole numbers", place)
+    size = likelihood.arguments.get("n")
+    if isinstance(size, float) and len(constants) == len(counts) and sum(constants) != size:
+        raise ProblemError(f"the counts add up to {sum(constants):g}, not {size:g}", place)
+    # Keys that no part can have keep a part called n or sd from being read as that figure.
+    figures = {f" {part}": count for part, count in zip(parts, counts, strict=True)}
+    return Summary(figures, dict.fromkeys(figures, place), place)
+
+
+def _has_lists(node: Mapping) -> bool:
+    return any(isinstance(value, Sequence) for value in node.values)
+
+
+def _all_counts(node: Sequence) -> bool:
+    return all(isinstance(item, Scalar) and item.text[:1].isdigit() for item in node.items)
+
+
+def _tally(table: Columns, parts: Names) -> Array:
+    able = table.variables() if table.column is None else [table.column]
+    if len(able) != 1:
+        raise ProblemError("which column holds the observations?", table.place, "give 'column'")
+    [column] = table.complete([table.labels(table.names[able[0]], parts)])
+    counts = np.zeros(len(parts))
+    for code, level in enumerate(column.levels or ()):
+        rows = column.codes == code
+        numbered = level not in parts and level.isdigit() and 1 <= int(level) <= len(parts)
+        at = int(level) - 1 if numbered else parts.index(level, column.place(int(rows.argmax())))
+        counts[at] += rows.sum()
+    return counts

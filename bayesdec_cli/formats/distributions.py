@@ -1,0 +1,383 @@
+"""A distribution as people write it: `gamma(mean=40, sd=8)`, `0.9 * normal(0, 1) + ...`.
+
+The names of the distributions, and the other ways in which their arguments are given.
+
+A quantity that is either known, or uncertain with a distribution.
+"""
+
+import re
+from typing import NamedTuple
+
+from bayesdec_cli.core.algebra import substitute
+from bayesdec_cli.core.errors import ProblemError, listing
+from bayesdec_cli.core.expression import CONSTANTS, Call, Number, Term
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.distributions import continuous as bounded
+from bayesdec_cli.distributions import continuous as improper
+from bayesdec_cli.distributions import continuous as positive
+from bayesdec_cli.distributions import continuous as real
+from bayesdec_cli.distributions import discrete as counts
+from bayesdec_cli.distributions import parts
+from bayesdec_cli.distributions.base import POSITIVE, PROBABILITY, REAL, Distribution, Domain
+from bayesdec_cli.distributions.formula import Formula, Stated
+from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Mixture, Parted, Vector
+from bayesdec_cli.formats.expressions import Scope, parse_term
+from bayesdec_cli.formats.yaml_nodes import Node, Scalar, scalar
+
+FAMILIES: dict[str, type[Distribution]] = {
+    family.name: family
+    for family in (
+        *(real.Normal, real.StudentT, real.Cauchy, real.Laplace, real.Logistic, real.Gumbel),
+        *(positive.Lognormal, positive.Gamma, positive.InverseGamma, positive.Exponential),
+        *(positive.Weibull, positive.Pareto, positive.HalfNormal, positive.HalfCauchy),
+        *(bounded.Beta, bounded.Uniform, bounded.Triangular, bounded.Pert),
+        *(counts.Bernoulli, counts.Binomial, counts.BetaBinomial, counts.Hypergeometric),
+        *(counts.Poisson, counts.NegativeBinomial, counts.Geometric, counts.DiscreteUniform),
+        *(parts.Categorical, parts.Multinomial, parts.Dirichlet),
+        *(improper.Flat, improper.Reciprocal, improper.Jeffreys),
+    )
+}
+
+# Families that are others in disguise; their first form gives the order of the arguments.
+DISGUISED = {
+    "chi_square": "gamma",
+    "inv_chi_square": "inv_gamma",
+    "scaled_inv_chi_square": "inv_gamma",
+    "neg_binomial": "negative_binomial",
+    "neg_binomial_2": "negative_binomial",
+}
+
+OTHER_NAMES = {
+    "gaussian": "normal",
+    "t": "student_t",
+    "student": "student_t",
+    "double_exponential": "laplace",
+    "inverse_gamma": "inv_gamma",
+    "chi_squared": "chi_square",
+    "chi2": "chi_square",
+    "triangle": "triangular",
+    "beta_pert": "pert",
+    "discrete_range": "discrete_uniform",
+    "uniform_discrete": "discrete_uniform",
+}
+
+# What an argument's name may stand for: the first of these that the family knows.
+SYNONYMS = {
+    "mu": ("mean", "location"),
+    "loc": ("location", "mean"),
+    "location": ("mean",),
+    "median": ("location",),
+    "sigma": ("scale", "sd"),
+    "scale": ("sd", "minimum"),
+    "std": ("sd",),
+    "se": ("sd",),
+    "var": ("variance",),
+    "nu": ("df",),
+    "alpha": ("a", "shape"),
+    "beta": ("b", "rate", "scale"),
+    "a": ("low", "shape"),
+    "b": ("high", "rate"),
+    "k": ("shape",),
+    "lambda": ("rate",),
+    "theta": ("p",),
+    "prob": ("p",),
+    "size": ("n", "r"),
+    "trials": ("n",),
+    "draws": ("n",),
+    "successes": ("r",),
+    "min": ("low", "minimum"),
+    "max": ("high",),
+    "minimum": ("low",),
+    "maximum": ("high",),
+    "lower": ("low",),
+    "upper": ("high",),
+    "likely": ("mode",),
+    "most_likely": ("mode",),
+    "y_min": ("minimum",),
+    "meanlog": ("mu",),
+    "sdlog": ("sigma",),
+}
+
+
+class Form(NamedTuple):
+    """Arguments that may be `given`, and the family's own as expressions in them.
+
+    `limit` is an expression that must be above 0, and what it means if it is not.
+    """
+
+    given: dict[str, Domain]
+    own: tuple[str, ...]
+    limit: tuple[str, str] | None = None
+
+
+_ZERO = Domain("0", lambda v: v == 0)
+_SHARE = Domain("above 0 and below 1", lambda v: (v > 0) & (v < 1))
+_MOMENTS = {"mean": REAL, "sd": POSITIVE}
+_POSITIVE_MOMENTS = {"mean": POSITIVE, "sd": POSITIVE}
+_BETA_WEIGHT = "(mean * (1 - mean) / sd^2 - 1)"
+_LOG_VARIANCE = "log(1 + (sd / mean)^2)"
+_HALF = [Form({"location": _ZERO, "scale": POSITIVE}, ("scale",))]
+
+FORMS: dict[str, list[Form]] = {
+    "normal": [
+        Form({"mean": REAL, "variance": POSITIVE}, ("mean", "sqrt(variance)")),
+        Form({"mean": REAL, "precision": POSITIVE}, ("mean", "1 / sqrt(precision)")),
+    ],
+    "student_t": [Form({"df": POSITIVE}, ("df", "0", "1"))],
+    "laplace": [Form(_MOMENTS, ("mean", "sd / sqrt(2)"))],
+    "logistic": [Form(_MOMENTS, ("mean", "sd * sqrt(3) / pi"))],
+    "gumbel": [
+        Form(_MOMENTS, ("mean - 0.5772156649015329 * sd * sqrt(6) / pi", "sd * sqrt(6) / pi"))
+    ],
+    "uniform": [Form(_MOMENTS, ("mean - sqrt(3) * sd", "mean + sqrt(3) * sd"))],
+    "lognormal": [
+        Form(_POSITIVE_MOMENTS, (f"log(mean) - {_LOG_VARIANCE} / 2", f"sqrt({_LOG_VARIANCE})")),
+        Form({"median": POSITIVE, "sigma": POSITIVE}, ("log(median)", "sigma")),
+    ],
+    "gamma": [
+        Form(_POSITIVE_MOMENTS, ("(mean / sd)^2", "mean / sd^2")),
+        Form({"shape": POSITIVE, "scale": POSITIVE}, ("shape", "1 / scale")),
+        Form({"shape": POSITIVE, "mean": POSITIVE}, ("shape", "shape / mean")),
+    ],
+    "inv_gamma": [Form(_POSITIVE_MOMENTS, ("(mean / sd)^2 + 2", "mean * ((mean / sd)^2 + 1)"))],
+    "chi_square": [Form({"df": POSITIVE}, ("df / 2", "0.5"))],
+    "inv_chi_square": [Form({"df": POSITIVE}, ("df / 2", "0.5"))],
+    "scaled_inv_chi_square": [
+        Form({"df": POSITIVE, "scale": POSITIVE}, ("df / 2", "df * scale^2 / 2"))
+    ],
+    "exponential": [
+        Form({"mean": POSITIVE}, ("1 / mean",)),
+        Form({"scale": POSITIVE}, ("1 / scale",)),
+    ],
+    "half_normal": _HALF,
+    "half_cauchy": _HALF,
+    "beta": [
+        Form(
+            {"mean": _SHARE, "sd": POSITIVE},
+            (f"mean * {_BETA_WEIGHT}", f"(1 - mean) * {_BETA_WEIGHT}"),
+            ("mean * (1 - mean) - sd^2", "the sd is too large for that mean"),
+        ),
+        Form({"mean": _SHARE, "n": POSITIVE}, ("mean * n", "(1 - mean) * n")),
+    ],
+    "poisson": [Form({"mean": POSITIVE}, ("mean",))],
+    "negative_binomial": [
+        Form(
+            _POSITIVE_MOMENTS,
+            ("mean^2 / (sd^2 - mean)", "mean / sd^2"),
+            ("sd^2 - mean", "the sd is too small for that mean"),
+        )
+    ],
+    "neg_binomial": [Form({"shape": POSITIVE, "rate": POSITIVE}, ("shape", "rate / (1 + rate)"))],
+    "neg_binomial_2": [Form({"mean": POSITIVE, "phi": POSITIVE}, ("phi", "phi / (mean + phi)"))],
+    "flat": [Form({}, ())],
+}
+
+
+_DUE = "a distribution, such as normal(0, 1)"
+_CONJUGATE = ("beta", "gamma", "inv_gamma")
+_NEARLY_IMPROPER = "for a prior that says nothing, write jeffreys, or a small number such as 1e-9"
+_KNOWN = Names("distribution", [*FAMILIES, *DISGUISED])
+_SPELLINGS = {
+    name.replace("_", ""): OTHER_NAMES.get(name, name) for name in (*_KNOWN, *OTHER_NAMES)
+}
+
+
+def read_distribution(
+    node: Node, scope: Scope, improper: bool = False, zero_counts: bool = False
+) -> Formula:
+    """The formula that `node` spells. A prior may be `improper`; a parameter has `zero_counts`."""
+    text = scalar(node, _DUE)
+    weighted = _components(_parse(text), text)
+    formulas = [_formula(call, text, scope) for _, call in weighted]
+    for formula in formulas:
+        if not formula.proper and (len(formulas) > 1 or not improper):
+            hint = "only the whole prior of an unknown may be improper; try uniform(low, high)"
+            raise ProblemError(f"'{formula.family.name}' is not a proper distribution", text, hint)
+    formula = formulas[0]
+    if len(weighted) > 1 or weighted[0][0] != 1.0:
+        formula = _mixture([weight for weight, _ in weighted], formulas, text, scope)
+    if zero_counts and formula.family is Dirichlet:
+        formula = _with_zero_counts(formula)
+    if not formula.names:
+        formula.bind({})
+    return formula
+
+
+def part_names(node: Node) -> list[str]:
+    """The parts of a Dirichlet, by name or numbered from 1; none for any other distribution."""
+    if not isinstance(node, Scalar) or Dirichlet.name not in node.text.lower():
+        return []
+    term = _parse(node)
+    if not isinstance(term, Call) or _family_name(term) != Dirichlet.name:
+        return []
+    return list(_parts(term.arguments, term.keywords, node))
+
+
+def _with_zero_counts(dirichlet: Formula) -> Formula:
+    stated = [one._replace(domain=DirichletOfCounts.each) for one in dirichlet.stated]
+    arguments, text, place = dirichlet.arguments, dirichlet.text, dirichlet.place
+    return Formula(DirichletOfCounts, arguments, text, place, stated=stated, parts=dirichlet.parts)
+
+
+def _parse(node: Scalar) -> Term:
+    # To the grammar of expressions, the hyphen of half-normal would be a minus.
+    joined = re.sub(
+        r"(?i)\b(half|log|student|beta|chi|inverse|negative)-(?=[a-z]+\()", _join, node.text
+    )
+    # The parts of a multinomial or a Dirichlet are often put in brackets.
+    return parse_term(re.sub(r"\[([^\[\]]*)\](?=\s*\))", r" \1 ", joined), node)
+
+
+def _join(match: re.Match[str]) -> str:
+    rest = match.string[match.end() :].partition("(")[0]
+    return f"{match[1]}_" if (match[1] + rest).lower() in _SPELLINGS else match[0]
+
+
+def _family_name(term: Term) -> str | None:
+    name = term.name if isinstance(term, Call) else term
+    return _SPELLINGS.get(name.lower().replace("_", "")) if isinstance(name, str) else None
+
+
+def _holds_family(term: Term) -> bool:
+    if not isinstance(term, Call):
+        return False
+    return bool(_family_name(term)) or any(map(_holds_family, term.arguments))
+
+
+def _components(term: Term, node: Scalar) -> list[tuple[Term, Call]]:
+    """The weights and the calls of a sum of weighted distributions."""
+    match term:
+        case str(name) if _family_name(name):
+            return [(1.0, Call(name, ()))]
+        case Call("+", (left, right)) if _holds_family(left) or _holds_family(right):
+            return _components(left, node) + _components(right, node)
+        case Call("*" | "/" as operator, (left, right)) if _holds_family(term):
+            if operator == "*" and _holds_family(right):
+                left, right = right, left
+            return [
+                (
+                    right if (weight, operator) == (1.0, "*") else Call(operator, (weight, right)),
+                    call,
+                )
+                for weight, call in _components(left, node)
+            ]
+        case Call() if _family_name(term):
+            return [(1.0, term)]
+        case Call(name) | str(name) if name.isidentifier() and not _holds_family(term):
+            if name != "negate":
+                _KNOWN.index(name, node)
+    hint = "write one as normal(0, 1), and a mixture as 0.9 * normal(0, 1) + 0.1 * cauchy(0, 1)"
+    raise ProblemError(f"expected a distribution, found '{node.text[:60]}'", node, hint)
+
+
+def _mixture(weights: list[Term], formulas: list[Formula], node: Scalar, scope: Scope) -> Formula:
+    if any(issubclass(formula.family, Vector) for formula in formulas):
+        raise ProblemError("a mixture cannot hold a Dirichlet or a multinomial", node)
+    if len({formula.discrete for formula in formulas}) > 1:
+        raise ProblemError("a mixture's parts must be all discrete or all continuous", node)
+    numbers = _shares({str(at): weight for at, weight in enumerate(weights, 1)}, node, scope)
+    stated = [Stated("a mixture's weight", number, PROBABILITY) for number in numbers.values()]
+    return Formula(Mixture, numbers, node.text, node, stated=stated, components=formulas)
+
+
+def _shares(terms: dict[str, Term], node: Scalar, scope: Scope) -> dict[str, Number]:
+    """Probabilities, of which one may be `rest`."""
+    rest = [name for name, t in terms.items() if isinstance(t, str) and t.lower() == "rest"]
+    if len(rest) > 1:
+        raise ProblemError("'rest' may stand only once", node)
+    for name in rest:
+        left: Term = 1.0
+        for other in [term for key, term in terms.items() if key != name]:
+            left = Call("-", (left, other))
+        terms = terms | {name: Call("max", (left, 0.0))}
+    return {name: _number(term, node, scope) for name, term in terms.items()}
+
+
+def _number(term: Term, node: Scalar, scope: Scope) -> Number:
+    expression = scope.compile(term, node)
+    return expression if expression.names else float(expression({}))
+
+
+def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
+    name = _family_name(call)
+    assert name is not None
+    family = FAMILIES[DISGUISED.get(name, name)]
+    if issubclass(family, Parted):
+        return _parted(family, call, node, scope)
+    own = [] if name in DISGUISED else [Form(family.domains, tuple(family.domains))]
+    form, given = _match(name, own + FORMS.get(name, []), call, node)
+
+    def derived(text: str) -> Number:
+        return _number(substitute(parse_term(text), CONSTANTS | given), node, scope)
+
+    stated = [Stated(f"{key} of {name}", derived(key), form.given[key]) for key in given]
+    if form.limit:
+        text, meaning = form.limit
+        stated.append(Stated(f"{meaning}: {text}", derived(text), POSITIVE))
+    # Constants are checked first, since what follows from a wrong one may be undefined.
+    for constant in [s for s in stated if isinstance(s.number, float)]:
+        hint = _NEARLY_IMPROPER if constant.number == 0 and name in _CONJUGATE else None
+        constant.check({}, node, hint)
+    arguments = dict(zip(family.domains, map(derived, form.own), strict=False))
+    return Formula(family, arguments, node.text, node, stated=stated)
+
+
+def _match(name: str, forms: list[Form], call: Call, node: Scalar) -> tuple[Form, dict[str, Term]]:
+    """The first form that the arguments fill, and the term for each of its names."""
+    known = {key for form in forms for key in form.given}
+    keywords = [
+        (next((k for k in (key.lower(), *SYNONYMS.get(key.lower(), ())) if k in known), key), term)
+        for key, term in call.keywords
+    ]
+    for form in forms:
+        free = [key for key in form.given if key not in dict(keywords)]
+        given = dict(zip(free, call.arguments, strict=False)) | dict(keywords)
+        if given.keys() == form.given.keys() and len(given) == len(call.arguments) + len(keywords):
+            return form, given
+    ways = listing((f"{name}({', '.join(f.given)})" if f.given else name for f in forms), "or")
+    if unknown := [key for key, _ in keywords if key not in known]:
+        raise ProblemError(f"{name} has no argument '{unknown[0]}'", node, f"write {ways}")
+    raise ProblemError(f"wrong arguments for {name}", node, f"write {ways}")
+
+
+def _parted(family: type[Parted], call: Call, node: Scalar, scope: Scope) -> Formula:
+    positional, keywords = list(call.arguments), list(call.keywords)
+    arguments: dict[str, Number] = {}
+    for key in family.domains:
+        named = [pair for pair in keywords if pair[0].lower() == key]
+        if not named and not positional:
+            raise ProblemError(f"{family.name} lacks '{key}'", node, f"{key} comes first")
+        arguments[key] = _number(named[0][1] if named else positional.pop(0), node, scope)
+        keywords = [pair for pair in keywords if pair not in named]
+    # The name of a Dirichlet stands for all its parts.
+    whole = f"{positional[0]}." if len(positional) == 1 else None
+    if whole and (found := [n for n in scope.names if folded(n).startswith(folded(whole))]):
+        positional, keywords = [], [(name[len(whole) :], name) for name in found]
+    parts = _parts(tuple(positional), tuple(keywords), node)
+    stated = [Stated(f"{k} of {family.name}", arguments[k], d) for k, d in family.domains.items()]
+    numbers = _shares(parts, node, scope)
+    stated += [Stated(f"part '{k}' of {family.name}", v, family.each) for k, v in numbers.items()]
+    return Formula(family, arguments | numbers, node.text, node, stated=stated, parts=parts)
+
+
+def _parts(
+    positional: tuple[Term, ...], keywords: tuple[tuple[str, Term], ...], node: Scalar
+) -> dict[str, Term]:
+    if positional and keywords:
+        raise ProblemError("name all the parts, or none", node)
+    parts = dict(keywords) or {str(at): term for at, term in enumerate(positional, 1)}
+    if len(set(map(folded, parts))) < len(keywords):
+        raise ProblemError("two parts have the same name", node)
+    if len(parts) < 2:
+        raise ProblemError("at least two parts are needed", node, "as in dirichlet(a=7, b=3)")
+    return parts
+
+
+def read_belief(node: Node, scope: Scope, improper: bool = False) -> Formula | Number:
+    try:
+        return scope.number(node)
+    except ProblemError:
+        # Where it is neither, text without a call or a lone word was meant as a number.
+        if isinstance(node, Scalar) and "(" not in node.text and not node.text.isalpha():
+            raise
+    return read_distribution(node, scope, improper)

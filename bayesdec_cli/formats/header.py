@@ -1,0 +1,151 @@
+"""The keys that every kind of problem shares.
+
+The `utility` of a table, a tree or a diagram.
+
+The amounts of trees and diagrams, and what their keys say about the whole file.
+
+Better hints for faults that a shared reader found.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from bayesdec_cli.core.errors import Fault, Faults, Place, ProblemError
+from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.files import Folder
+from bayesdec_cli.formats.parameters import PARAMETER, parameter_names, read_parameters
+from bayesdec_cli.formats.schema import ANY, NUMBER, TEXT, Block, Key, Schema, either, map_of, ref
+from bayesdec_cli.formats.yaml_nodes import Mapping, Node, Scalar, expected, mapping
+from bayesdec_cli.model.problem import Utility
+
+if TYPE_CHECKING:
+    from bayesdec_cli.formats.tables.columns import Columns
+
+
+FORMAT_VERSION = 1
+
+HEADER_KEYS = {
+    "format": Key(NUMBER, "the version of the file format; 1 when absent"),
+    "title": Key(TEXT, "text for people"),
+    "description": Key(TEXT, "text for people"),
+    "unit": Key(TEXT, "the unit of losses and payoffs"),
+    "parameters": Key(map_of(either(NUMBER, PARAMETER.schema)), "named numbers"),
+    "tables": Key(map_of(ref("lookup table")), "numbers looked up by age or cycle"),
+    "expect": Key(map_of(ANY), "commands, each with a part of the JSON that it must give"),
+}
+
+
+class Context(NamedTuple):
+    """What a kind's reader needs beside its nodes.
+
+    `folder` finds the files that it names, and `data` replaces the file's own data file.
+    Faults that do not stop the reading go to `faults`, which the caller raises. `tables`
+    collects the data that were read, by the node that holds them.
+    """
+
+    folder: Folder
+    data: Path | None
+    faults: Faults
+    tables: "dict[Node | None, Columns]"
+
+
+def read_header(
+    root: Mapping, fields: dict[str, Node], context: Context, later: Iterable[str] = ()
+) -> tuple[dict[str, Any], Scope]:
+    """The arguments that every Problem takes, and the scope of its expressions.
+
+    `later` are names that get their values only while solving, such as `cycle`.
+    """
+    if "format" in fields and whole(fields["format"], "format", 1) > FORMAT_VERSION:
+        message = f"this version of bayesdec reads format {FORMAT_VERSION}"
+        raise ProblemError(message, fields["format"], "upgrade bayesdec")
+    common: dict[str, Any] = {"place": root, "expect": fields.get("expect")}
+    for key in ("title", "description", "unit"):
+        if isinstance(node := fields.get(key), Scalar):
+            common[key] = node.text.strip() or None
+        elif node is not None:
+            context.faults.found += expected("text", node, "put it in quotes").faults
+    if "tables" in fields:
+        from bayesdec_cli.formats.lookups import read_lookups
+
+        common["lookups"] = read_lookups(fields["tables"], context.folder)
+    scope = Scope([*parameter_names(fields.get("parameters")), *later], common.get("lookups"))
+    common["parameters"] = read_parameters(fields.get("parameters"), scope)
+    return common, scope
+
+
+UTILITY = Block(
+    "utility",
+    {
+        "risk_tolerance": Key(NUMBER, "exponential utility; negative for a liking of risk"),
+        "points": Key(map_of(NUMBER), "amount: utility, joined by straight lines"),
+    },
+)
+UTILITY_KEY = Key(either(NUMBER, UTILITY.schema), "the utility of a path's total, x")
+
+
+def read_utility(node: Node | None, scope: Scope) -> Utility | None:
+    if node is None:
+        return None
+    if isinstance(node, Scalar):
+        formula = scope.including("x").expression(node)
+        if "x" not in formula.names:
+            hint = "write an expression such as sqrt(x), or {risk_tolerance: 500}"
+            raise ProblemError("the utility does not name x, the total amount", node, hint)
+        return Utility(node, formula=formula)
+    fields = UTILITY.read(node)
+    if len(fields) != 1:
+        raise ProblemError("a utility has either 'risk_tolerance' or 'points'", node)
+    if "risk_tolerance" in fields:
+        return Utility(node, risk_tolerance=scope.number(fields["risk_tolerance"]))
+    points = mapping(fields["points"], "amount: utility for each point")
+    if len(points.keys) < 2:
+        raise ProblemError("a utility curve needs at least two points", points)
+    pairs = zip(scope.numbers(points.keys), scope.numbers(points.values), strict=True)
+    return Utility(node, points=tuple(pairs))
+
+
+AMOUNTS = {
+    "payoff": "what is gained",
+    "loss": "what is lost",
+    "cost": "what is paid; it always hurts",
+    "effect": "a gain that is not money, valued at 'willingness_to_pay'",
+}
+WILLINGNESS_KEY = Key(NUMBER, "the money that one unit of effect is worth")
+
+
+def amount_keys(schema: Schema = NUMBER) -> dict[str, Key]:
+    return {key: Key(schema, text) for key, text in AMOUNTS.items()}
+
+
+class Ledger:
+    """`seen` holds a place where each kind of amount is used."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, Place] = {}
+
+    def close(self, fields: dict[str, Node], scope: Scope, faults: Faults) -> dict[str, Any]:
+        """The problem's `sign` and `willingness_to_pay`, given the `fields` of the top level."""
+        seen = self.seen
+        if "loss" in seen and "payoff" in seen:
+            first, second = sorted((seen["loss"], seen["payoff"]), key=lambda p: (p.line, p.column))
+            hint = f"the other is on line {first.line}; write 'cost' for what is paid"
+            faults.add("a file uses 'loss' or 'payoff', never both", second, hint)
+        worth = None
+        if "willingness_to_pay" in fields:
+            with faults:
+                worth = scope.number(fields["willingness_to_pay"])
+            if isinstance(worth, float) and worth < 0:
+                faults.add("'willingness_to_pay' is negative", fields["willingness_to_pay"])
+        elif "effect" in seen:
+            hint = f"add willingness_to_pay at the top: {WILLINGNESS_KEY.help}"
+            faults.add("an 'effect' needs 'willingness_to_pay'", seen["effect"], hint)
+        gains = worth is not None or "payoff" in seen
+        return {"sign": -1 if gains else 1, "willingness_to_pay": worth}
+
+
+def hinted(faults: Faults, names: Iterable[str], hint: str) -> list[Fault]:
+    """The faults, with `hint` on each use of one of `names`, which exist but not there."""
+    unknown = {f"unknown name '{name}'" for name in names}
+    return [f._replace(hint=hint) if f.message in unknown else f for f in faults.found]

@@ -1,0 +1,145 @@
+"""The `parameters` block, and values set from outside the file.
+
+`--vary NAME` and `--vary NAME=LOW:HIGH`.
+"""
+
+import re
+from collections.abc import Mapping as Pairs
+from collections.abc import Sequence
+
+from bayesdec_cli.core.errors import Faults, ProblemError, Source
+from bayesdec_cli.core.expression import Number, evaluate
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.formats.expressions import NAME, Scope
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, list_of
+from bayesdec_cli.formats.yaml_nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    declare,
+    from_python,
+    items,
+    mapping,
+    scalar,
+)
+from bayesdec_cli.model.parameters import Parameter, Parameters
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import Span, declared_spans, table_spans
+
+PARAMETER = Block(
+    "parameter",
+    {
+        "value": Key(NUMBER, "the base case; by default the mean of the distribution"),
+        "range": Key(list_of(NUMBER), "[low, high], for sensitivity and robust"),
+        "distribution": Key(TEXT, "the doubt about it, which solve averages over"),
+        "description": Key(TEXT, "text for people"),
+    },
+)
+
+
+def parameter_names(node: Node | None) -> list[str]:
+    """The names that the block declares, a Dirichlet's by their parts."""
+    if node is None or not mapping(node, "parameters by name").keys:
+        return []
+    block = mapping(node)
+    declare("parameter", block.keys, node)
+    return [name for key, value in block.pairs() for name in _parts(key, value) or [key.text]]
+
+
+def _parts(key: Scalar, node: Node) -> list[str]:
+    written = node.get("distribution") if isinstance(node, Mapping) else None
+    if written is None:
+        return []
+    from bayesdec_cli.formats.distributions import part_names
+
+    return [f"{key.text}.{part}" for part in part_names(written)]
+
+
+def read_parameters(node: Node | None, scope: Scope) -> Parameters:
+    declared: dict[str, Parameter] = {}
+    faults = Faults()
+    for key, value in mapping(node).pairs() if node else ():
+        with faults:
+            if not re.fullmatch(NAME, key.text) or key.text.lower() in ("rest", "and", "or", "not"):
+                hint = "use letters, digits and _, and none of: rest, and, or, not"
+                raise ProblemError(f"'{key.text}' cannot name a parameter", key, hint)
+            declared |= _parameter(key, value, scope)
+    faults.check()
+    return Parameters(declared)
+
+
+def _parameter(key: Scalar, node: Node, scope: Scope) -> dict[str, Parameter]:
+    if not isinstance(node, Mapping):
+        return {key.text: Parameter(scope.number(node), key)}
+    fields = PARAMETER.read(node)
+    value = scope.number(fields["value"]) if "value" in fields else None
+    about = scalar(fields["description"], "text").text if "description" in fields else None
+    ends = formula = None
+    if "range" in fields:
+        numbers = scope.numbers(items(fields["range"], "[low, high]"))
+        if len(numbers) != 2:
+            raise ProblemError("a range has two ends: [low, high]", fields["range"])
+        ends = low, high = numbers[0], numbers[1]
+        if isinstance(low, float) and isinstance(high, float) and low > high:
+            raise ProblemError("a range goes from low to high", fields["range"])
+    if "distribution" in fields:
+        from bayesdec_cli.formats.distributions import read_distribution
+
+        formula = read_distribution(fields["distribution"], scope, zero_counts=True)
+    elif value is None:
+        raise ProblemError(f"parameter '{key.text}' needs a 'value' or a 'distribution'", key)
+    if not (parts := _parts(key, node)):
+        return {key.text: Parameter(value, key, ends, formula, None, about)}
+    if ends or value is not None:
+        raise ProblemError("a Dirichlet parameter takes neither 'value' nor 'range'", key)
+    return {name: Parameter(None, key, None, formula, at, about) for at, name in enumerate(parts)}
+
+
+def read_settings(problem: Problem, settings: Pairs[str, object]) -> Parameters:
+    """The problem's parameters after `--set NAME=VALUE`, where a value may be an expression."""
+    parameters = problem.parameters
+    scope = Scope(parameters.names, problem.lookups)
+    numbers: dict[str, Number] = {}
+    faults = Faults()
+    for name, value in settings.items():
+        node = from_python(value, Source(f"--set {name}"))
+        with faults:
+            numbers[parameters.names.spelling(name, node)] = scope.number(node)
+    faults.check()
+    return parameters.set(numbers)
+
+
+def read_ranges(problem: Problem, vary: Sequence[str]) -> list[Span]:
+    """The span that each text asks for; without ends, the parameter's own `range`."""
+    texts = [vary] if isinstance(vary, str) else vary
+    if len(texts) > 2:
+        hint = "'robust' moves all ranges at once"
+        raise ProblemError(f"--vary takes one or two parameters, not {len(texts)}", hint=hint)
+    spans = [_span(problem, text) for text in texts]
+    if len(spans) == 2 and spans[0].name == spans[1].name:
+        raise ProblemError(f"--vary names '{spans[0].name}' twice")
+    return spans
+
+
+def _span(problem: Problem, text: str) -> Span:
+    parameters = problem.parameters
+    known = table_spans(problem) | declared_spans(problem)
+    names = Names("parameter", dict.fromkeys([*parameters.declared, *known]))
+    written, sign, ends = (text, "", "") if text in names else text.rpartition("=")
+    name = names.spelling((written if sign else text).strip())
+    if not sign:
+        if name not in known:
+            hint = f"give it 'range: [low, high]', or write --vary {name}=LOW:HIGH"
+            raise ProblemError(f"'{name}' has no range", parameters.declared[name].place, hint)
+        return known[name]
+    pieces = [piece.strip() for piece in ends.split(":")]
+    if len(pieces) != 2 or not all(pieces):
+        raise ProblemError(f"expected --vary {name}=LOW:HIGH, found '{text}'")
+    scope, values = Scope(parameters.names, problem.lookups), parameters.resolve()
+    low, high = (
+        float(evaluate(scope.number(from_python(piece, Source(f"--vary {name}"))), values))
+        for piece in pieces
+    )
+    if low > high:
+        raise ProblemError(f"--vary {text}: a range goes from low to high")
+    return Span(name, low, high)

@@ -1,0 +1,207 @@
+"""The keys that all statistical problems share: the block that decides, and `level`."""
+
+from collections.abc import Sequence as Items
+from typing import Any
+
+from bayesdec_cli.core.algebra import call, substitute
+from bayesdec_cli.core.errors import Faults, ProblemError, listing
+from bayesdec_cli.core.expression import Call, Expression, degree, names_in
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.formats.expressions import COMPARISONS, Scope, constant
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, list_of, map_of
+from bayesdec_cli.formats.yaml_nodes import Node, Scalar, Sequence, declare, mapping, scalar
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimate, Test
+from bayesdec_cli.model.parameters import Parameters
+
+ESTIMATE_BLOCK = Block(
+    "estimate",
+    {
+        "of": Key(TEXT, "an unknown, next, or an expression in them"),
+        "loss": Key(TEXT, "squared, absolute, zero-one, or an expression that names estimate"),
+    },
+)
+TEST_BLOCK = Block(
+    "test",
+    {
+        "h0": Key(TEXT, "the null hypothesis: theta <= 0.5, or theta = 0", required=True),
+        "h1": Key(TEXT, "the alternative, where it is not all the rest: theta > 0"),
+        "p": Key(NUMBER, "the prior probability of h0; 0.5 for a point null"),
+        "wrong_reject": Key(NUMBER, "the loss of rejecting a true h0 (1)"),
+        "wrong_accept": Key(NUMBER, "the loss of accepting a false h0 (1)"),
+        "alpha": Key(NUMBER, "the size of the classical test shown beside it (1 - level)"),
+        "power_at": Key(either(NUMBER, list_of(NUMBER)), "where to give that test's power"),
+    },
+)
+DECISION_KEYS = {
+    "loss": Key(map_of(NUMBER), "each action's loss, as an expression in the unknowns"),
+    "payoff": Key(map_of(NUMBER), "each action's payoff, as an expression in the unknowns"),
+    "estimate": Key(either(TEXT, ESTIMATE_BLOCK.schema), "what to estimate, under which loss"),
+    "test": Key(either(TEXT, TEST_BLOCK.schema), "a hypothesis to accept or reject"),
+    "level": Key(NUMBER, "the probability that intervals hold (0.95)"),
+}
+
+_FORMS = {"squared": "squared", "quadratic": "squared", "absolute": "absolute"}
+_FORMS |= dict.fromkeys(["zero-one", "0-1"], "zero-one")
+
+
+def read_decision(
+    fields: dict[str, Node],
+    common: dict[str, Any],
+    scope: Scope,
+    unknowns: Items[str],
+    faults: Faults,
+    also: Items[str] = (),
+) -> dict[str, Any]:
+    """The arguments of `Statistical`: `common`, from `read_header`, and those read here.
+
+    `unknowns` includes `next` where the kind has one. Losses may name `also` too.
+    """
+    parameters: Parameters = common["parameters"]
+    found: dict[str, Any] = common | {"unknowns": tuple(unknowns)}
+    for name in unknowns:
+        if name in parameters.names:
+            place = parameters.declared[parameters.names.spelling(name)].place
+            faults.add(f"'{name}' names both a parameter and an unknown", place, "rename one")
+    given = [key for key in ("loss", "payoff", "estimate", "test") if key in fields]
+    if len(given) > 1:
+        both = listing(f"'{key}'" for key in given)
+        faults.add(f"{both} cannot stand together", fields[given[1]], "keep one of them")
+    with faults:
+        if "level" in fields:
+            found["level"] = _share(fields["level"], "level")
+    inner = scope.including(*unknowns, *also)
+    for key in given[:1]:
+        with faults:
+            if key == "estimate":
+                found[key] = _estimate(fields[key], inner, unknowns)
+            elif key == "test":
+                found[key] = _test(fields[key], scope, unknowns, found.get("level", 0.95))
+            else:
+                found["actions"] = _actions(fields[key], inner)
+                found["sign"] = 1 if key == "loss" else -1
+    return found
+
+
+def _share(node: Node, key: str) -> float:
+    value = constant(node)
+    if not 0 < value < 1:
+        hint = f"for per cent, write {value:g}%" if 1 < value < 100 else None
+        raise ProblemError(f"'{key}' must lie strictly between 0 and 1", node, hint)
+    return value
+
+
+def _actions(node: Node, scope: Scope) -> dict[str, Expression]:
+    block = mapping(node, "an expression for each action")
+    names = declare("action", block.keys, node)
+    faults = Faults()
+    actions = {}
+    for name, amount in zip(names, block.values, strict=True):
+        with faults:
+            actions[name] = scope.expression(amount)
+    faults.check()
+    return actions
+
+
+def _estimate(node: Node, scope: Scope, unknowns: Items[str]) -> Estimate:
+    fields = {"of": node} if isinstance(node, Scalar) else ESTIMATE_BLOCK.read(node)
+    candidates = [name for name in unknowns if name != NEXT]
+    if "of" in fields:
+        of = _whole_name(fields["of"], unknowns) or scope.expression(fields["of"])
+    elif len(candidates) == 1:
+        of = Expression(candidates[0], candidates[0], node)
+    else:
+        raise ProblemError("the estimate lacks 'of'", node, f"of: {listing(unknowns, 'or')}")
+    if of.names.isdisjoint(unknowns):
+        hint = f"estimate {listing(unknowns, 'or')}"
+        raise ProblemError(f"'{of.text}' names no unknown", of.place, hint)
+    written = scalar(fields["loss"], "a loss").text if "loss" in fields else "squared"
+    form = _FORMS.get(written.lower().replace("_", "-").replace(" ", "-").removesuffix("-error"))
+    if form == "zero-one":
+        return Estimate(of, form, None, node)
+    if form:
+        error = call("-", ESTIMATE, of.term)
+        term = call("^", error, 2.0) if form == "squared" else call("abs", error)
+        return Estimate(of, form, Expression(term, written, node), node)
+    hint = "write squared, absolute, zero-one, or an expression such as abs(estimate - theta)"
+    if written.replace("-", "").isalpha() and ESTIMATE not in written.lower():
+        raise ProblemError(f"unknown loss '{written}'", fields["loss"], hint)
+    loss = scope.including(ESTIMATE).expression(fields["loss"])
+    if ESTIMATE not in loss.names:
+        raise ProblemError("the loss does not name 'estimate'", fields["loss"], hint)
+    return Estimate(of, None, loss, node)
+
+
+def _whole_name(node: Node, unknowns: Items[str]) -> Expression | None:
+    """An unknown named after a column may hold spaces or symbols."""
+    names, text = Names("unknown", unknowns), scalar(node).text
+    return Expression(names.spelling(text), text, node) if text in names else None
+
+
+def _test(node: Node, scope: Scope, unknowns: Items[str], level: float) -> Test:
+    fields = {"h0": node} if isinstance(node, Scalar) else TEST_BLOCK.read(node)
+    h0 = _hypothesis(fields["h0"], scope, unknowns)
+    h1 = _hypothesis(fields["h1"], scope, unknowns) if "h1" in fields else None
+    point = _point(h0, unknowns)
+    if h1 is not None and isinstance(h1.term, Call) and h1.term.name == "!=" and point:
+        h1 = None
+    at = fields.get("power_at")
+    return Test(
+        h0,
+        h1,
+        point,
+        _point(h1, unknowns) if h1 else {},
+        scope.number(fields["p"]) if "p" in fields else None,
+        scope.number(fields["wrong_reject"]) if "wrong_reject" in fields else 1.0,
+        scope.number(fields["wrong_accept"]) if "wrong_accept" in fields else 1.0,
+        _share(fields["alpha"], "alpha") if "alpha" in fields else round(1 - level, 12),
+        tuple(scope.numbers(at.items if isinstance(at, Sequence) else [at] if at else [])),
+        node,
+    )
+
+
+def _hypothesis(node: Node, scope: Scope, unknowns: Items[str]) -> Expression:
+    text = scalar(node, "a hypothesis").text
+    try:
+        claim = scope.including(*unknowns).expression(node)
+    except ProblemError as error:
+        if spaced := [name for name in unknowns if " " in name and name in text]:
+            hint = f"put a name with spaces in backticks, and quote the whole: '`{spaced[0]}` <= 0'"
+            raise ProblemError(error.faults[0].message, node, hint) from None
+        raise
+    hint = f"write a comparison, such as {unknowns[0]} <= 0.5 or {unknowns[0]} = 0"
+    if claim.names.isdisjoint(unknowns):
+        raise ProblemError(f"the hypothesis '{claim.text}' names no unknown", node, hint)
+    if not isinstance(claim.term, Call) or claim.term.name not in (
+        *COMPARISONS,
+        "and",
+        "or",
+        "not",
+    ):
+        raise ProblemError(f"'{claim.text}' is neither true nor false", node, hint)
+    return claim
+
+
+def _point(claim: Expression, unknowns: Items[str]) -> dict[str, Expression]:
+    """Equations joined by `and`, each solved for the last unknown in which it is linear."""
+    point: dict[str, Expression] = {}
+    pending = [claim.term]
+    while pending:
+        term = pending.pop()
+        if not isinstance(term, Call) or term.name not in ("and", "="):
+            return {}
+        if term.name == "and":
+            pending += term.arguments
+            continue
+        gap = call("-", *term.arguments)
+        free = [n for n in unknowns if n in names_in(gap) and n not in point and n != NEXT]
+        name = next((name for name in reversed(free) if degree(gap, {name}) == 1), None)
+        if name is None:
+            return {}
+        others = [side for side in term.arguments if side != name]
+        if len(others) == 1 and name not in names_in(others[0]):
+            value = others[0]
+        else:
+            at_0, at_1 = substitute(gap, {name: 0.0}), substitute(gap, {name: 1.0})
+            value = call("/", at_0, call("-", at_0, at_1))
+        point[name] = Expression(value, claim.text, claim.place)
+    return point

@@ -1,0 +1,419 @@
+"""YAML as nodes that know their place, with every scalar left as text.
+
+Ask a node for the shape that is due, or get a placed error.
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from collections.abc import Sequence as Items
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import yaml
+
+from bayesdec_cli.core.errors import Faults, Limit, Place, ProblemError, Source, listing
+from bayesdec_cli.core.names import Names, folded
+
+NESTING = Limit("levels of nesting in YAML", 1_000)
+ALIASED = Limit("values that YAML aliases repeat", 1_000_000)
+_TOO_DEEP = "write a long chain with 'subtrees'"
+
+
+class Scalar(Place):
+    __slots__ = ("text",)
+
+    def __init__(self, source: Source, line: int, column: int, text: str) -> None:
+        self.source, self.line, self.column, self.text = source, line, column, text
+
+
+class Sequence(Place):
+    __slots__ = ("items",)
+
+    def __init__(self, source: Source, line: int, column: int, items: "list[Node]") -> None:
+        self.source, self.line, self.column, self.items = source, line, column, items
+
+
+class Mapping(Place):
+    """`keys` and `values` run side by side, in the file's order."""
+
+    __slots__ = ("keys", "values")
+
+    def __init__(self, source: Source, line: int, column: int, flat: list[Any]) -> None:
+        self.source, self.line, self.column = source, line, column
+        self.keys: list[Scalar] = flat[::2]
+        self.values: list[Node] = flat[1::2]
+
+    def pairs(self) -> "Iterator[tuple[Scalar, Node]]":
+        return zip(self.keys, self.values, strict=True)
+
+    def get(self, key: str) -> "Node | None":
+        """The value at a lower-case `key`, in whatever case the file has it."""
+        return next((value for k, value in self.pairs() if k.text.lower() == key), None)
+
+
+Node: TypeAlias = Scalar | Sequence | Mapping
+
+
+class Indexed(Sequence):
+    """A pandas Series: its values where a list is due, and by label where names are."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, source: Source, items: list[Node], index: Iterable[object]) -> None:
+        super().__init__(source, 0, 1, items)
+        self.index = index
+
+    def by_label(self) -> Mapping:
+        keys = [Scalar(self.source, 0, 1, _text(label)) for label in self.index]
+        return _mapping_of(self.source, zip(keys, self.items, strict=True))
+
+
+class Frame(Mapping):
+    """A pandas DataFrame: its columns by name, and its rows where a table is due."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, columns: Mapping, index: Iterable[object]) -> None:
+        super().__init__(columns.source, 0, 1, [part for pair in columns.pairs() for part in pair])
+        self.index = index
+
+    def rows(self) -> Indexed:
+        names = [key.text for key in self.keys]
+        columns = [column.items for column in self.values if isinstance(column, Indexed)]
+        rows = [Indexed(self.source, list(cells), names) for cells in zip(*columns, strict=True)]
+        return Indexed(self.source, [*rows], self.index)
+
+
+def parse_yaml(source: Source, faults: Faults) -> Node:
+    """Compose libyaml's events, which is many times faster than `yaml.load`.
+
+    Faults that leave the structure readable go to `faults`; the others are raised.
+    """
+    try:
+        return _compose(source, faults)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(source, error) from None
+    except yaml.reader.ReaderError as error:
+        line = source.text.encode()[: error.position].count(b"\n") + 1
+        hint = "save the file as plain UTF-8 text"
+        raise ProblemError(f"not YAML: {error.reason}", Place(source, line), hint) from None
+
+
+def _compose(source: Source, faults: Faults) -> Node:
+    # Text pasted from a page or a document has no-break spaces where its author sees spaces.
+    next_event: Any = yaml.CSafeLoader(source.text.replace("\xa0", " ")).get_event
+    items: list[Any] = []
+    above: list[tuple[list[Any], Any, int]] = []
+    anchors: dict[str, tuple[Node, int]] = {}
+    node: Node
+    count = aliased = 0
+    while (event := next_event()) is not None:
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            mark = event.start_mark
+            node = Scalar(source, mark.line + 1, mark.column + 1, event.value)
+            items.append(node)
+            count += 1
+            if event.tag:
+                faults.found += _tagged(source, event).faults
+            if event.anchor:
+                anchors[event.anchor] = node, 1
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            above.append((items, event, count))
+            items = []
+            count += 1
+            if event.tag:
+                faults.found += _tagged(source, event).faults
+            if len(above) > NESTING.most:
+                NESTING.check(len(above), _place(source, event.start_mark), _TOO_DEEP)
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            inner = items
+            items, start, before = above.pop()
+            mark = start.start_mark
+            if kind is yaml.MappingEndEvent:
+                node = Mapping(source, mark.line + 1, mark.column + 1, inner)
+                _check_keys(node, start.flow_style, faults)
+            else:
+                node = Sequence(source, mark.line + 1, mark.column + 1, inner)
+                if start.flow_style:
+                    _check_commas(inner, faults)
+            items.append(node)
+            if start.anchor:
+                anchors[start.anchor] = node, count - before
+        elif kind is yaml.AliasEvent:
+            place = _place(source, event.start_mark)
+            if event.anchor not in anchors:
+                hint = "an alias must come after the whole of its anchor; quote text with a *"
+                raise ProblemError(f"unknown alias '*{event.anchor}'", place, hint)
+            node, size = anchors[event.anchor]
+            items.append(node)
+            count += size
+            aliased += size
+            ALIASED.check(aliased, place, "share parts of a tree with 'subtrees'")
+    documents = [item for item in items if type(item) is not Scalar or item.text]
+    if not documents:
+        hint = "'bayesdec example oil' prints a problem to start from"
+        raise ProblemError("the file is empty", Place(source, 1), hint)
+    if len(documents) > 1:
+        raise ProblemError("a second YAML document", documents[1], "keep one problem in a file")
+    return documents[0]
+
+
+def _place(source: Source, mark: Any) -> Place:
+    return Place(source, mark.line + 1, mark.column + 1)
+
+
+def _tagged(source: Source, event: Any) -> ProblemError:
+    """YAML takes a leading ! for a tag and drops it from the text, so `! ok` would be `ok`."""
+    tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+    hint = "write 'not' to negate, and quote text that starts with !"
+    hint += "; 'bayesdec convert' takes tags out"
+    message = f"'{tag}' is a YAML tag, which has no meaning here"
+    return ProblemError(message, _place(source, event.start_mark), hint)
+
+
+def _check_keys(mapping: Mapping, in_braces: bool, faults: Faults) -> None:
+    try:
+        texts = {key.text for key in mapping.keys}
+    except AttributeError:
+        key = next(key for key in mapping.keys if type(key) is not Scalar)
+        raise ProblemError("a key must be a name", key, "quote a name with brackets") from None
+    if in_braces:
+        _check_braces(mapping)
+    if len(texts) < len(mapping.keys):
+        first: dict[str, tuple[Scalar, Node]] = {}
+        for key, value in mapping.pairs():
+            if key.text in first:
+                hint = f"it is first given on line {first[key.text][0].line}"
+                faults.add(f"duplicate key '{key.text}'", key, hint)
+            first.setdefault(key.text, (key, value))
+        mapping.keys, mapping.values = map(list, zip(*first.values(), strict=True))
+    if "<<" in texts:
+        _merge(mapping)
+
+
+def _check_braces(mapping: Mapping) -> None:
+    """In `{}` a comma ends a value, so `1,000` and `max(a, b)` fall apart."""
+    for at, value in enumerate(mapping.values):
+        if type(value) is not Scalar or value.text:
+            continue
+        key = mapping.keys[at]
+        before = mapping.values[at - 1]
+        hint = 'in {}, a comma ends a value: quote one that has commas, as in "max(a, b)"'
+        if at and type(before) is Scalar and (key.text[:1].isdigit() or "(" in before.text):
+            raise ProblemError(f"'{before.text},{key.text}' is cut at its comma", before, hint)
+        if ":" in key.text:
+            hint = "put a space after the colon"
+        raise ProblemError(f"'{key.text}' has no value", key, hint)
+
+
+def _check_commas(items: list[Node], faults: Faults) -> None:
+    """`[5,000]` would otherwise be the two numbers 5 and 0. In ASCII, `:` follows 9."""
+    for before, item in pairwise(items):
+        if (
+            type(item) is Scalar
+            and "00" <= item.text < "0:"
+            and type(before) is Scalar
+            and before.text[-1:].isdigit()
+            and (before.line, before.column + len(before.text) + 1) == (item.line, item.column)
+        ):
+            faults.add(
+                f"'{before.text},{item.text}' could be one number or two",
+                before,
+                "in [], a comma separates: drop it or quote the number, or add a space",
+            )
+
+
+def _merge(mapping: Mapping) -> None:
+    """YAML's `<<`: the keys of other mappings, where this one lacks them."""
+    pairs = {key.text: (key, value) for key, value in mapping.pairs()}
+    merged = pairs.pop("<<")[1]
+    for other in merged.items if isinstance(merged, Sequence) else [merged]:
+        if not isinstance(other, Mapping):
+            raise ProblemError("'<<' merges only mappings", other)
+        for key, value in other.pairs():
+            pairs.setdefault(key.text, (key, value))
+    mapping.keys = [key for key, _ in pairs.values()]
+    mapping.values = [value for _, value in pairs.values()]
+
+
+def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
+    mark = error.problem_mark or error.context_mark
+    place = _place(source, mark) if mark else Place(source)
+    if "nesting depth" in (error.problem or ""):
+        # Newer versions of libyaml stop at the same depth themselves.
+        NESTING.check(NESTING.most + 1, place, _TOO_DEEP)
+    lines = source.text.split("\n")
+    line = lines[place.line - 1] if 0 < place.line <= len(lines) else ""
+    hint = "check the indentation, and quote text that holds ': ' or starts with a symbol"
+    if re.match(r" *\t", line):
+        hint = "indent with spaces, not tabs"
+    elif line[place.column - 1 : place.column] == "," and "node content" in (error.problem or ""):
+        hint = "nothing stands before this comma; in data, write NA for a missing value"
+    elif line.startswith("```"):
+        hint = "take out the ``` lines, which belong to Markdown"
+    elif error.context_mark and "flow" in (error.context or ""):
+        hint = f"is the bracket on line {error.context_mark.line + 1} closed?"
+    return ProblemError(f"not valid YAML: {error.problem}", place, hint)
+
+
+def from_python(data: object, source: Source, depth: int = 0) -> Node:
+    """Nodes for dicts, lists, arrays and scalars; a line number would mean nothing here."""
+    NESTING.check(3 * depth, Place(source))
+
+    def node(part: object) -> Node:
+        return from_python(part, source, depth + 1)
+
+    # Whoever passes one of pandas' objects has imported it already.
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Series):
+        return Indexed(source, [*map(node, data.tolist())], data.index)
+    if pandas and isinstance(data, pandas.DataFrame):
+        columns = _mapping_of(source, ((node(name), node(cells)) for name, cells in data.items()))
+        return Frame(columns, data.index)
+    if hasattr(data, "tolist"):
+        data = data.tolist()
+    if hasattr(data, "items"):
+        return _mapping_of(source, ((node(key), node(value)) for key, value in data.items()))
+    if isinstance(data, list | tuple | range):
+        return Sequence(source, 0, 1, [*map(node, data)])
+    return Scalar(source, 0, 1, _text(data))
+
+
+def _text(data: object) -> str:
+    return "" if data is None else str(data).lower() if isinstance(data, bool) else str(data)
+
+
+def _mapping_of(source: Source, pairs: Iterable[tuple[Node, Node]]) -> Mapping:
+    mapping = Mapping(source, 0, 1, [part for pair in pairs for part in pair])
+    faults = Faults()
+    _check_keys(mapping, False, faults)
+    faults.check()
+    return mapping
+
+
+_TRUE = ("true", "yes", "on", "y", "1")
+_FALSE = ("false", "no", "off", "n", "0")
+
+
+def expected(what: str, node: Node, hint: str | None = None) -> ProblemError:
+    if isinstance(node, Scalar):
+        found = f"'{node.text[:60]}'" if node.text else "nothing"
+    else:
+        found = "a list" if isinstance(node, Sequence) else "a mapping"
+    return ProblemError(f"expected {what}, found {found}", node, hint)
+
+
+def scalar(node: Node, what: str = "a name") -> Scalar:
+    if not isinstance(node, Scalar) or not node.text.strip():
+        raise expected(what, node)
+    return node
+
+
+def mapping(node: Node, what: str = "a mapping") -> Mapping:
+    if isinstance(node, Indexed):
+        return node.by_label()
+    if not isinstance(node, Mapping):
+        raise expected(what, node)
+    return node
+
+
+def items(node: Node, what: str = "a list") -> list[Node]:
+    if not isinstance(node, Sequence):
+        raise expected(what, node, "write a list as [a, b]")
+    return node.items
+
+
+def flag(node: Node) -> bool:
+    word = scalar(node, "true or false").text.lower()
+    if word not in _TRUE + _FALSE:
+        raise expected("true or false", node)
+    return word in _TRUE
+
+
+def reference(node: Node, names: Names) -> int:
+    """The index of the declared name that `node` holds."""
+    return names.index(scalar(node).text, node)
+
+
+def word(node: Node, what: str, words: Items[str]) -> str:
+    """One of the format's own `words`, which are written with hyphens."""
+    text = scalar(node).text.replace("_", "-").replace(" ", "-")
+    return Names(what, words).spelling(text, node)
+
+
+def declare(what: str, nodes: Items[Node], place: Node) -> Names:
+    """New names, from a list's items or a mapping's keys: at least one, and all different."""
+    texts = [scalar(node).text for node in nodes]
+    if not texts:
+        raise ProblemError(f"at least one {what} is needed", place)
+    if len(set(map(folded, texts))) < len(texts):
+        faults = Faults()
+        first: dict[str, int] = {}
+        for at, text in enumerate(texts):
+            if (earlier := first.setdefault(folded(text), at)) != at:
+                same = texts[earlier] == text
+                hint = None if same else f"names ignore letter case, so it is '{texts[earlier]}'"
+                faults.add(f"duplicate {what} '{text}'", nodes[at], hint)
+        faults.check()
+    return Names(what, texts)
+
+
+def by_name(node: Mapping, names: Names, faults: Faults) -> dict[int, Node]:
+    """Values by the index of their key among `names`; unknown and repeated keys are faults."""
+    found: dict[int, Node] = {}
+    for key, value in node.pairs():
+        with faults:
+            at = names.index(key.text, key)
+            if at in found:
+                raise ProblemError(f"duplicate {names.what} '{key.text}'", key)
+            found[at] = value
+    return found
+
+
+def labelled(node: Node, names: Names) -> Node:
+    """A pandas object as a mapping by its index, or as a list where that only numbers its rows.
+
+    A DataFrame gives its rows, unless only its columns have `names`. Other nodes stay as they are.
+    """
+    if isinstance(node, Frame):
+        across = all(key.text in names for key in node.keys)
+        if across and not all(str(label) in names for label in node.index):
+            return node
+        node = node.rows()
+    if not isinstance(node, Indexed):
+        return node
+    labels = [str(label) for label in node.index]
+    numbers = [int(label) for label in labels if label.isdecimal()]
+    only_numbers = len(numbers) == len(labels) and numbers == sorted(numbers)
+    if only_numbers and not all(label in names for label in labels):
+        return Sequence(node.source, node.line, node.column, node.items)
+    return node.by_label()
+
+
+def row(node: Node, names: Names, what: str) -> list[Node]:
+    """A cell for each of `names`, from a mapping by name or a list in declared order."""
+    if not node.line:
+        node = labelled(node, names)
+    if isinstance(node, Sequence):
+        if len(node.items) != len(names):
+            cut = len(node.items) > len(names)
+            raise ProblemError(
+                f"{what} needs {len(names)} values, one for each {names.what}, "
+                f"and has {len(node.items)}",
+                node,
+                "in [], every comma separates: quote 0,6 or max(a, b)" if cut else None,
+            )
+        return node.items
+    cells = mapping(node, f"{what} for each {names.what}, by name or as a list")
+    if tuple([key.text for key in cells.keys]) == names.all:
+        return cells.values
+    faults = Faults()
+    found = by_name(cells, names, faults)
+    # A misspelt name is one fault, not also a missing cell.
+    if len(cells.keys) < len(names):
+        missing = listing(f"'{name}'" for at, name in enumerate(names) if at not in found)
+        faults.add(f"{what} lacks {names.what} {missing}", node)
+    faults.check()
+    return [found[at] for at in range(len(names))]

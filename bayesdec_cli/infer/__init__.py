@@ -1,1 +1,0 @@
-"""Prior and data to a posterior or a Bayes factor."""

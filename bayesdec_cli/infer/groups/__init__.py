@@ -1,1 +1,0 @@
-"""Hierarchical models of groups: normal-normal and beta-binomial."""

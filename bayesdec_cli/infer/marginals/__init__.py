@@ -1,1 +1,0 @@
-"""The distribution of one unknown, however it was found."""

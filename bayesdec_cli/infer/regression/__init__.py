@@ -1,1 +1,0 @@
-"""The normal linear model: least squares, subsets, ridge and Box-Cox."""

@@ -1,1 +1,0 @@
-"""Dynamic linear models: the Kalman filter, its smoother, and the observation variance."""

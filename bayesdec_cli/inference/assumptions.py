@@ -1,0 +1,112 @@
+"""A statistical model said back in words, defaults included.
+
+Every number is given with its role, so that a variance written where an sd belongs shows at once.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bayesdec_cli.core.algebra import term_of
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.core.errors import listing
+from bayesdec_cli.core.expression import Call, Number, Term, evaluate, names_of
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.inference.parametric.model import Model, Parametric
+from bayesdec_cli.model.result import Part
+
+_FAMILIES = {
+    "inv_gamma": "inverse gamma",
+    "student_t": "Student t",
+    "half_normal": "half-normal",
+    "half_cauchy": "half-Cauchy",
+    "beta_binomial": "beta-binomial",
+    "haldane": "an improper beta",
+    "pert": "PERT",
+    **{name: name.title() for name in ("bernoulli", "cauchy", "dirichlet", "gumbel", "laplace")},
+    **{name: name.title() for name in ("pareto", "poisson", "weibull")},
+}
+_WITHOUT_NUMBERS = {
+    "flat": "flat",
+    "reciprocal": "flat in its log",
+    "jeffreys": "Jeffreys' prior",
+    "unstated": "not stated",
+}
+# The arguments whose own names do not say what they are.
+_ARGUMENTS = {
+    "mu": "log mean",
+    "sigma": "log sd",
+    "p": "probability",
+    "n": "size",
+    "a": "first shape",
+    "b": "second shape",
+}
+
+
+@dataclass
+class Assumption:
+    """One sentence about the quantity `of`. It holds a `default` where the file was silent."""
+
+    of: str
+    statement: str
+    default: bool = False
+
+
+@dataclass(eq=False)
+class Assumptions(Part):
+    model: list[Assumption]
+
+
+def figure(value: float, digits: int = 6) -> str:
+    return f"{value:.{digits}g}"
+
+
+def _spelt(term: Term, inner: bool = False) -> str:
+    """A term as a file would write it; an `inner` operation is put in brackets."""
+    if not isinstance(term, Call):
+        return term if isinstance(term, str) else figure(term)
+    if term.name == "negate":
+        return f"-{_spelt(term.arguments[0], True)}"
+    if term.name.isidentifier() and term.name not in ("and", "or"):
+        return f"{term.name}({', '.join(map(_spelt, term.arguments))})"
+    text = f" {term.name} ".join(_spelt(argument, True) for argument in term.arguments)
+    return f"({text})" if inner else text
+
+
+def value_words(number: Number, values: Values) -> str:
+    """`2`; `s = 2` where it names parameters; and its formula where it names unknowns."""
+    names, text = names_of(number), _spelt(term_of(number))
+    if not names <= values.keys():
+        return text
+    value = figure(float(evaluate(number, values)))
+    return f"{text} = {value}" if names else value
+
+
+def distribution_words(formula: Formula, values: Values) -> str:
+    """`normal with mean 0 and sd 2`, however its arguments were written."""
+    family = formula.family.name
+    numbers = {key: value_words(number, values) for key, number in formula.arguments.items()}
+    if family in _WITHOUT_NUMBERS:
+        return _WITHOUT_NUMBERS[family] + "".join(f" at height {h}" for h in numbers.values())
+    if formula.components:
+        pairs = zip(numbers.values(), formula.components, strict=True)
+        parts = (f"with weight {weight}, {distribution_words(p, values)}" for weight, p in pairs)
+        return f"a mixture ({'; '.join(parts)})"
+    if family == "finite":
+        chances = [f"{value} with probability {p}" for value, p in numbers.items()]
+        return listing(chances, "or") if len(chances) > 1 else f"certain at {next(iter(numbers))}"
+    roles = {key: _ARGUMENTS.get(key, key) for key in formula.family.domains}
+    named = (f"{roles.get(key, key)} {text}" for key, text in numbers.items())
+    return f"{_FAMILIES.get(family, family.replace('_', ' '))} with {listing(named)}"
+
+
+def _sentences(model: Model, values: Values) -> Iterator[tuple[str, str]]:
+    for sample in model.samples:
+        where = f" of {sample.name}" if len(model.samples) > 1 else ""
+        what = "The outcome x of n observations" if sample.whole else "Each observation"
+        yield sample.name, f"{what}{where} is {distribution_words(sample.likelihood, values)}."
+    for name, prior in model.prior.items():
+        yield name, f"The prior of {name} is {distribution_words(prior, values)}."
+
+
+def of_parametric(problem: Parametric, values: Values) -> Assumptions:
+    return Assumptions([Assumption(*pair) for pair in _sentences(problem.model, values)])

@@ -1,0 +1,183 @@
+"""The estimate whose expected loss is least."""
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import affine, along, call, substitute, switches, unkinked, value_of
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Expression, Term, degree
+from bayesdec_cli.distributions.empirical import Atoms, Sample
+from bayesdec_cli.distributions.marginal import QUARTILES, Marginal
+from bayesdec_cli.distributions.summary import mode_of
+from bayesdec_cli.inference.actions import undefined_mean
+from bayesdec_cli.inference.expectation import Beliefs
+from bayesdec_cli.inference.problem import ESTIMATE, Estimate
+from bayesdec_cli.numerics.quadrature import find_peak, find_root
+
+_PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
+_PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
+_BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
+
+
+def best_estimate(estimate: Estimate, beliefs: Beliefs) -> tuple[Array, Array]:
+    """The estimate and its expected loss, each [case]. The loss of a continuous mode is NaN."""
+    of, loss = estimate.of, estimate.loss
+    if loss is None:
+        return _mode(of, beliefs)
+    if estimate.form == "squared":
+        best = beliefs.mean(of.term, "estimate")
+    elif estimate.form == "absolute":
+        best = _median(of, beliefs)
+    else:
+        best = _minimum(of, loss, beliefs)
+    if not np.isfinite(best).all():
+        hint = "use absolute loss, whose best estimate is the median"
+        raise ProblemError(f"the posterior of '{of.text}' has no mean", estimate.place, hint)
+    chosen = beliefs.given({ESTIMATE: best if beliefs.cases > 1 else best.item()})
+    value = chosen.mean(loss.term, "value")
+    return best, np.where(np.isfinite(value), value, np.inf)
+
+
+def _first_case(beliefs: Beliefs) -> dict[str, float]:
+    return {name: float(np.ravel(value)[0]) for name, value in beliefs.values.items()}
+
+
+def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Marginal]:
+    """`of` as a + b x, with the marginal of x: exact where that is known, and else from draws."""
+    if line := beliefs.line(of.term):
+        return line
+    names = beliefs.named(of.term)
+    draws, weights, _ = beliefs.draws(names)
+    found = np.asarray(of({**_first_case(beliefs), **draws}))
+    discrete = all(beliefs.posterior.marginal(name).discrete for name in names)
+    return 0.0, 1.0, (Atoms if discrete else Sample)(found, weights)
+
+
+def _median(of: Expression, beliefs: Beliefs) -> Array:
+    constant, slope, marginal = _spread(of, beliefs)
+    if beliefs.line(of.term):
+        return np.broadcast_to(constant + slope * marginal.quantile(0.5), beliefs.cases)
+    route = beliefs.route([call("<=", of.term, ESTIMATE)])
+
+    def excess(at: Array) -> Array:
+        below = beliefs.given({ESTIMATE: at}).integrate(route, route.terms[0])
+        # Exactly a half must count as enough, or a search would stop between two values.
+        return below - (0.5 - 1e-12)
+
+    low, high = marginal.quantile(np.array([[0.45], [0.55]])) + np.zeros(beliefs.cases)
+    step = high - low + 1e-9 * np.abs(high) + 1e-300
+    # The draws are those of the first case; the others may lie elsewhere.
+    while ((early := excess(low) > 0) | (late := excess(high) < 0)).any() and step.max() < 1e200:
+        low, high, step = low - early * step, high + late * step, 8 * step
+    return find_root(excess, low, high, 1e-14 if marginal.discrete else 1e-10)
+
+
+def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
+    if (peak := _transformed_mode(of, beliefs)) is not None:
+        return np.full(beliefs.cases, peak), np.full(beliefs.cases, np.nan)
+    constant, slope, marginal = _spread(of, beliefs)
+    mode = mode_of(marginal)
+    if mode is None:
+        hint = "use squared or absolute loss"
+        raise ProblemError(f"the posterior of '{of.text}' is level: it has no mode", of.place, hint)
+    hit = marginal.spikes().get(mode, np.nan)
+    if marginal.discrete:
+        hit = np.exp(marginal.log_density(np.array([mode]))).item()
+    return np.full(beliefs.cases, constant + slope * mode), np.full(beliefs.cases, 1 - hit)
+
+
+def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
+    """Without draws, where `of` only rises or falls with one unknown, and has a peak inside."""
+    name, *others = beliefs.named(of.term)
+    own = beliefs.posterior.marginal(name)
+    if others or beliefs.line(of.term) or own.discrete or own.spikes() or isinstance(own, Sample):
+        return None
+    at = along(of.term, name, _first_case(beliefs))
+    x, spread = own.grid(), np.ptp(own.quantile(QUARTILES))
+
+    def log_density(x: Array) -> Array:
+        step = 1e-3 * np.minimum(np.minimum(x - own.low, own.high - x), spread)
+        return own.log_density(x) - np.log(np.abs(at(x + step) - at(x - step)) / step)
+
+    with np.errstate(all="ignore"):
+        top = np.nan_to_num(log_density(x), nan=-np.inf).argmax()
+        if abs(np.sign(np.diff(at(x))).sum()) != len(x) - 1 or top in (0, len(x) - 1):
+            return None
+        return float(at(find_peak(log_density, x[top - 1], x[top + 1])))
+
+
+def _fractile(of: Term, loss: Term, beliefs: Beliefs) -> Value | None:
+    """The share of the posterior below the best estimate, if the loss is straight on each side of
+    the truth, as a newsvendor's is."""
+    if not isinstance(of, str) or beliefs.named(loss) != [of]:
+        return None
+    names = [of, ESTIMATE]
+    if degree(unkinked(loss), names) > 1:
+        return None
+    for kink in switches(loss, names):
+        line = affine(kink, names, beliefs.values)
+        if line is None or np.any(line.constant) or np.any(sum(line.slopes.values())):
+            return None
+    under, exact, over = (
+        value_of(loss, {**beliefs.values, of: 0.0, ESTIMATE: at})
+        for at in (-(2.0**200), 0.0, 2.0**200)
+    )
+    under, over = under - exact, over - exact
+    return under / (under + over) if np.all(np.minimum(under, over) > 0) else None
+
+
+def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
+    """Look along the posterior and beyond it, then find where the slope of the risk is zero."""
+    cases = np.arange(beliefs.cases)
+    constant, slope, marginal = _spread(of, beliefs)
+    marks = np.sort(constant + slope * marginal.quantile(_PROBES) + 0.0 * cases, axis=0)
+    width = marks[-5] - marks[4]
+    width = np.where(width > 0, width, np.maximum(np.abs(marks[7]), 1.0))
+    if not beliefs.given({ESTIMATE: marks[7, 0]}).has_mean(loss.term).any():
+        raise undefined_mean(loss, np.ones(1, dtype=bool), beliefs.values)
+    if (share := _fractile(of.term, loss.term, beliefs)) is not None:
+        return np.broadcast_to(marginal.quantile(share), beliefs.cases)
+    route = beliefs.route([loss.term])
+
+    def expected(term: Term, at: Array, step: Value = 0.0) -> Array:
+        tried = beliefs.given({ESTIMATE: at.ravel(), " step": step})
+        return tried.integrate(route, term, at.size).reshape(at.shape)
+
+    def risk(at: Array) -> Array:
+        return np.nan_to_num(expected(route.terms[0], at), nan=np.inf, posinf=np.inf)
+
+    points = np.vstack([marks[0] - width, marks, marks[-1] + width])
+    risks = risk(points)
+    if np.isin(risks.argmin(axis=0), [0, len(points) - 1]).any():
+        points = np.vstack([marks[0] - width * _BEYOND[::-1], marks, marks[-1] + width * _BEYOND])
+        risks = risk(points)
+    least = risks.min(axis=0)
+    if not np.isfinite(least).all():
+        raise undefined_mean(loss, ~np.isfinite(least), beliefs.values)
+    middle = np.abs(np.arange(len(points)) - len(points) // 2)[:, None]
+    best = np.where(risks <= least + 1e-13 * np.abs(least), middle, len(points)).argmin(axis=0)
+    if np.isin(best, [0, len(points) - 1]).any():
+        hint = "the loss must grow as the estimate moves away from the truth"
+        raise ProblemError(
+            "no estimate is best: the expected loss falls without end", loss.place, hint
+        )
+    found = points[best, cases]
+    low = np.where(points < found, points, -np.inf).max(axis=0)
+    high = np.where(points > found, points, np.inf).min(axis=0)
+    step = 3e-5 * np.minimum(width, high - low)
+    ends = [substitute(route.terms[0], {ESTIMATE: call(s, ESTIMATE, " step")}) for s in "+-"]
+
+    def rise(at: Array) -> Array:
+        change = expected(call("-", *ends), at, step)
+        # Where the loss is not defined, the way back to where it is leads downhill.
+        return np.where(np.isfinite(change), change, np.copysign(np.inf, at - found))
+
+    root = find_root(rise, low, high, 1e-11)
+    # The risk has kinks at values that have a probability of their own.
+    kink = constant + slope * marginal.quantile(marginal.cdf((root + 2 * step - constant) / slope))
+    tried = np.array([np.where(np.abs(kink - root) <= 2 * step, kink, root), root, found])
+    risks = risk(tried)
+    if not (marginal.discrete or marginal.spikes()):
+        risks[0] = np.inf
+    least = risks.min(axis=0)
+    return tried[(risks <= least + 1e-10 * np.abs(least)).argmax(axis=0), cases]

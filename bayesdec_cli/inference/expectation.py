@@ -1,0 +1,315 @@
+"""Expectations of expressions under a posterior, each by the most exact route that it offers.
+
+Divisors, and the arguments of logs and roots, that the posterior allows to pass through 0.
+
+Strictly there is then no mean, even of 1 / mu where mu is 30 sd from 0. Where 0 is that remote,
+the argument is held away from it, which changes no digit that is shown.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import Affine, affine, call, substitute, switches, value_of
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_in
+from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.inference.combined import Product, Single
+from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.numerics.nested_quadrature import Function, Joint, expectation
+
+# An argument is held at this share of its mean, if it falls short with less than this probability.
+_SHARE, _REMOTE = 0.1, 1e-5
+_GAPS = np.array([[[1e-9], [-1e-9]], [[1e-11], [-1e-11]]])
+
+
+class Held:
+    """A `term` with each affine argument held whose 0 is remote; its bounds join the values."""
+
+    def __init__(self, beliefs: "Beliefs", term: Term) -> None:
+        self._beliefs = beliefs
+        self._crossing: dict[Term, Array] = {}
+        self.term = self._rewritten(term)
+
+    def _rewritten(self, term: Term, risky: bool = False) -> Term:
+        """Where it is `risky`, a 0 would undo the whole."""
+        if risky and self._crosses(term):
+            return self._bounded(term)
+        match term:
+            case Call("/"):
+                risks = [risky, True]
+            case Call("^", (_, power)):
+                risks = [risky or not isinstance(power, float) or power < 0 or power % 1 > 0, False]
+            case Call(name, arguments) if name not in ("<", "<=", ">", ">=", "=", "!="):
+                own = name in ("log", "ln", "log10", "log2", "sqrt") or (risky and name == "*")
+                risks = [own] * len(arguments)
+            case _:
+                return term
+        return term._replace(arguments=tuple(map(self._rewritten, term.arguments, risks)))
+
+    def _crosses(self, part: Term) -> bool:
+        beliefs = self._beliefs
+        known = names_in(part) <= {*beliefs.values, *beliefs.unknowns}
+        if known and (form := beliefs.affine(part)):
+            own = [(s, beliefs.posterior.marginal(name)) for name, s in form.slopes.items()]
+            ends = [(slope * x.low, slope * x.high) for slope, x in own]
+            low, high = (sum((f(*e) for e in ends), form.constant) for f in (np.fmin, np.fmax))
+            if (inside := np.less(low, 0) & (high > 0)).any() and not any(
+                x.discrete for _, x in own
+            ):
+                self._crossing[part] = inside
+        return part in self._crossing
+
+    def _bounded(self, part: Term) -> Term:
+        beliefs, low, high = self._beliefs, f" {part} low", f" {part} high"
+        if low not in beliefs.values:
+            edge = _SHARE * beliefs.mean(part)
+            near = call("<=", call("*", call("-", part, " edge"), " edge"), 0.0)
+            remote = self._crossing[part] & (beliefs.given({" edge": edge}).expect(near) < _REMOTE)
+            above, below = remote & (edge > 0), remote & (edge < 0)
+            bounds = {low: np.where(above, edge, -np.inf), high: np.where(below, edge, np.inf)}
+            beliefs.values = {**beliefs.values, **{n: x.squeeze() for n, x in bounds.items()}}
+        free = np.all(np.isinf(beliefs.values[low]) & np.isinf(beliefs.values[high]))
+        return part if free else call("min", call("max", part, low), high)
+
+    def has_pole(self) -> Array:
+        """For each case, whether the term still rises as one over some argument.
+
+        The two sides of such a pole may cancel in a quadrature, though there is no mean.
+        """
+        beliefs, found = self._beliefs, np.zeros(1, dtype=bool)
+        for part, inside in self._crossing.items():
+            at = {n: beliefs.posterior.marginal(n).quantile(0.6) for n in beliefs.named(self.term)}
+            form = beliefs.affine(part)
+            assert form is not None
+            name, slope = next(iter(form.slopes.items()))
+            pole = at[name] - value_of(part, {**beliefs.values, **at}) / slope
+            near = pole + (np.abs(pole) + np.abs(at[name])) * _GAPS
+            far, close = np.abs(value_of(self.term, {**beliefs.values, **at, name: near}))
+            found = found | (inside & (close > 90 * far).any(axis=0))
+        return found
+
+
+DRAWS = 400_000
+# Quadrature that would take more points than this gives way to draws; kinks add to them.
+_MOST_POINTS = 4e6
+_SUM = " sum"
+
+
+class Route(NamedTuple):
+    """`terms` to integrate over `pieces`; `effective` counts the draws, if those are draws."""
+
+    terms: Sequence[Term]
+    names: Sequence[str]
+    pieces: Sequence[Joint]
+    effective: float | None = None
+
+
+class Beliefs:
+    """A posterior with the parameters' `values`, numbers or arrays along a batch of `cases`.
+
+    `errors` holds the standard error of each labelled expectation that came from draws.
+    """
+
+    def __init__(
+        self, posterior: Posterior, unknowns: Sequence[str], values: Values, seed: int
+    ) -> None:
+        self.posterior = posterior
+        self.unknowns = unknowns
+        self.values = values
+        self.seed = seed
+        self.cases = batch_size(values)
+        self.errors: dict[str, float] = {}
+        self._draws: dict[tuple[str, ...], Draws] = {}
+
+    def given(self, more: Values) -> "Beliefs":
+        """The same, with values for `more` names."""
+        extended = copy(self)
+        extended.values = {**self.values, **more}
+        return extended
+
+    def named(self, *terms: Term) -> list[str]:
+        names = frozenset().union(*map(names_in, terms))
+        return [name for name in self.unknowns if name in names]
+
+    def affine(self, term: Term) -> Affine | None:
+        return affine(term, self.unknowns, self.values)
+
+    def line(self, term: Term) -> tuple[Value, Value, Marginal] | None:
+        """`term` as a + b x, with the marginal of x."""
+        if (form := self.affine(term)) is None or not form.slopes:
+            return None
+        if len(form.slopes) == 1:
+            [(name, slope)] = form.slopes.items()
+            return form.constant, slope, self.posterior.marginal(name)
+        marginal = self._combination(form)
+        return None if marginal is None else (form.constant, 1.0, marginal)
+
+    def _combination(self, form: Affine) -> Marginal | None:
+        if any(map(np.ndim, form.slopes.values())):
+            return None
+        return self.posterior.combination({n: float(s) for n, s in form.slopes.items()})
+
+    def mean(self, term: Term, label: str | None = None) -> Array:
+        """E[term] as [case]; NaN or infinite where it does not exist."""
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(self._mean(term, label), self.cases)
+
+    def _mean(self, term: Term, label: str | None) -> Value:
+        if (form := self.affine(term)) is not None:
+            mean = self.posterior.mean
+            parts = (np.where(s != 0, s * mean(n), 0) for n, s in form.slopes.items())
+            return sum(parts, form.constant)
+        assert isinstance(term, Call)
+        # A sum over different unknowns needs only their own marginals.
+        sizes, count = [len(self.named(part)) for part in term.arguments], len(self.named(term))
+        if (term.name in ("+", "-") and max(sizes) < count) or (count > 1 and self._apart(term)):
+            assert term.function is not None
+            return term.function.apply(*(self._mean(part, label) for part in term.arguments))
+        if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
+            constant, slope, x = line
+            return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
+        exists = self.has_mean(term)
+        return np.where(exists, self.expect(term, label), np.nan) if exists.any() else np.nan
+
+    def has_mean(self, term: Term) -> Array:
+        """For each case. A batch of posteriors is left to the quadrature's own check."""
+        held, names = Held(self, term), self.named(term)
+        f = Expression(held.term, "").unchecked
+        varied = [
+            n for n in names_in(held.term) & self.values.keys() if np.size(self.values[n]) > 1
+        ]
+        if self.cases > 1 and any(np.ndim(self.posterior.mean(name)) for name in names):
+            return ~held.has_pole() & True
+
+        def light(case: int) -> bool:
+            own = {n: np.ravel(v)[case % np.size(v)] for n, v in self.values.items()}
+            return self.posterior.has_mean(names, lambda x: f({**own, **x}))
+
+        # Growth is taken to be fastest at the least or the greatest value of some parameter.
+        ends = {int(end(self.values[n])) for n in varied for end in (np.argmin, np.argmax)}
+        if all(map(light, ends or [0])):
+            return ~held.has_pole() & True
+        return ~held.has_pole() & np.array([*map(light, range(self.cases))] if varied else False)
+
+    def _apart(self, term: Term) -> bool:
+        """Whether `term` is made of functions of one unknown, by sums and independent products."""
+        if len(names := self.named(term)) < 2:
+            return True
+        assert isinstance(term, Call)
+        sizes = [len(self.named(part)) for part in term.arguments]
+        factors = term.name == "*" and sum(sizes) == len(names)
+        linear = term.name in ("+", "-", "negate") or (term.name == "/" and not sizes[1])
+        splits = linear or (factors and (0 in sizes or self.posterior.independent(names)))
+        return splits and all(map(self._apart, term.arguments))
+
+    def expect(self, term: Term, label: str | None = None) -> Array:
+        """E[term] as [case], with no look at whether it exists."""
+        if (by_nodes := self._by_nodes(term)) is not None:
+            return by_nodes
+        route = self.route([term])
+        found = self.integrate(route, route.terms[0])
+        if route.effective and self.cases == 1 and label:
+            square = self.integrate(route, call("^", route.terms[0], 2.0))
+            self.note_error(label, (square - found**2).item(), route)
+        return found
+
+    def note_error(self, label: str, variance: float, route: Route) -> None:
+        if route.effective:
+            error = math.sqrt(max(variance, 0) / route.effective)
+            self.errors[label] = math.hypot(error, self.errors.get(label, 0.0))
+
+    def _by_nodes(self, term: Term) -> Array | None:
+        """For many cases, a smooth term is summed over fixed nodes, if two sets of them agree."""
+        names = self.named(term)
+        many = self.cases > 1 or self.posterior.swept
+        if not many or len(names) < 2 or any(switches(term, names, poles=False)):
+            return None
+        found = []
+        for version in (1, 0):
+            if (nodes := self.posterior.weighted_nodes(names, version)) is None:
+                return None
+            found.append(self.integrate(Route([term], names, [nodes.piece]), term))
+        return found[0] if np.allclose(found[0], found[1], 1e-7, 0) else None
+
+    def function(self, term: Term) -> Function:
+        """Each of the `values` is a number, or an array that repeats along the cases."""
+        expression = Expression(term, "")
+        needed = {name: self.values[name] for name in expression.names & self.values.keys()}
+
+        def at(unknowns: Values, case: Array) -> Value:
+            own = {n: np.ravel(v)[case % np.size(v)] for n, v in needed.items() if np.ndim(v)}
+            return expression.unchecked({**needed, **own, **unknowns})
+
+        return at
+
+    def integrate(self, route: Route, term: Term, cases: int | None = None) -> Array:
+        # A divisor that is never negative needs no search for its zero.
+        kinks = [
+            self.function(kink)
+            for kink in dict.fromkeys(switches(term, route.names))
+            if kink not in self.unknowns or np.min(self.posterior.marginal(str(kink)).low) < 0
+        ]
+        f, cases = self.function(term), cases or self.cases
+        return expectation(route.pieces, lambda x, case: [f(x, case)], kinks, cases)[0]
+
+    def route(self, terms: Sequence[Term], kinks: int = 0) -> Route:
+        """`kinks` are those that the caller will add."""
+        posterior, terms = self.posterior, [Held(self, term).term for term in terms]
+        names = self.named(*terms) or [self.unknowns[0]]
+        if posterior.method not in ("mcmc", "importance"):
+            if len(names) == 1:
+                return Route(terms, names, posterior.marginal(names[0]).pieces(names[0]))
+            if (reduced := self._along_one_sum(terms)) is not None:
+                return reduced
+            pieces = posterior.joint(names)
+            if pieces is None and len(names) <= 3 and posterior.independent(names):
+                pieces = Product([Single(n, posterior.marginal(n)) for n in names]).joint(names)
+            kinks += len({kink for term in terms for kink in switches(term, names)})
+            if pieces and sum(piece.cost for piece in pieces) * max(kinks / 5, 1) <= _MOST_POINTS:
+                return Route(terms, names, pieces)
+        draws = self.draws(names)
+        return Route(terms, names, [draws.piece], draws.effective or len(draws.values[names[0]]))
+
+    def draws(self, names: Sequence[str]) -> Draws:
+        if (key := tuple(names)) not in self._draws:
+            count = max(DRAWS // max(self.cases, len(names) // 10, 1), 20_000)
+            self._draws[key] = self.posterior.draws(names, count, np.random.default_rng(self.seed))
+        return self._draws[key]
+
+    def _affine_parts(self, term: Term) -> Iterator[Term]:
+        """The largest parts of `term` that are affine in the unknowns, and name some."""
+        if names := self.named(term):
+            if degree(term, names) <= 1:
+                yield term
+            elif isinstance(term, Call):
+                for argument in term.arguments:
+                    yield from self._affine_parts(argument)
+
+    def _along_one_sum(self, terms: Sequence[Term]) -> Route | None:
+        """Where the unknowns enter only through one weighted sum, whose marginal is known."""
+        names = self.named(*terms)
+        parts = {part for term in terms for part in self._affine_parts(term)}
+        # Names without a value yet, such as `estimate`, must only shift a part.
+        free = frozenset().union(*map(names_in, parts)) - self.values.keys() - set(names)
+        if any(degree(part, [*names, *free]) > 1 for part in parts):
+            return None
+        forms = {p: self.affine(substitute(p, dict.fromkeys(free, 0.0))) for p in parts}
+        first = next((form for form in forms.values() if form and form.slopes), None)
+        if first is None or (marginal := self._combination(first)) is None:
+            return None
+        lead, lead_slope = next(iter(first.slopes.items()))
+        replaced: dict[Term, Term] = {}
+        for part, form in forms.items():
+            assert form is not None
+            ratio = form.slopes.get(lead, 0.0) / lead_slope
+            for name in names:
+                slope, due = form.slopes.get(name, 0.0), ratio * first.slopes.get(name, 0.0)
+                if np.ndim(slope) or np.ndim(due) or not math.isclose(slope, due, rel_tol=1e-12):
+                    return None
+            rest = substitute(part, dict.fromkeys(names, 0.0))
+            replaced[part] = call("+", rest, call("*", float(ratio), _SUM))
+        return Route([substitute(t, replaced) for t in terms], [_SUM], marginal.pieces(_SUM))

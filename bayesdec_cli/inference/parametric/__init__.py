@@ -1,0 +1,1 @@
+"""The posterior of priors and likelihoods that the user writes out."""

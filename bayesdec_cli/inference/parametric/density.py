@@ -1,0 +1,255 @@
+"""A model at given parameter values: a joint density over its unknowns, in independent parts.
+
+What each method gives for one independent part of a model.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import substitute, term_of
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Place, ProblemError, listing
+from bayesdec_cli.core.expression import Expression, Term
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.inference.parametric.model import Model, parts_of
+from bayesdec_cli.inference.parametric.observations import BLOCK, BY_PARTS, Observations, observe
+from bayesdec_cli.inference.parametric.priors import Prior, resolve, stated
+from bayesdec_cli.inference.posterior import Posterior
+
+_LANDMARKS = np.array([1e-6, 0.02, 0.2, 0.5, 0.8, 0.98, 1 - 1e-6])
+
+
+class Seen(NamedTuple):
+    """A sample with data. The likelihood no longer names the sample's size."""
+
+    likelihood: Formula
+    data: Observations
+
+
+class Setup(NamedTuple):
+    """`conditions` are the priors of unknowns that now have one of the `values`."""
+
+    priors: Mapping[str, Prior]
+    samples: tuple[Seen, ...]
+    values: Values
+    place: Place
+    conditions: tuple[Prior, ...] = ()
+
+    def log_likelihood(self, unknowns: Values) -> Value:
+        shape = np.broadcast_shapes(*map(np.shape, unknowns.values()))
+        size = math.prod(shape)
+        terms = self._terms if size > 1000 else 0
+        if terms <= len(self.samples) or size * terms < 2 * BLOCK:
+            return self._log_likelihood(unknowns)
+        step = max(BLOCK * shape[0] // (size * terms), 1)
+        # All observations at once, for a few points: what they share is then worked out once.
+        found = np.empty(shape)
+        arrays = {name: np.asarray(x) for name, x in unknowns.items()}
+        long = {n: x for n, x in arrays.items() if x.ndim == len(shape) and len(x) > 1}
+        for start in range(0, shape[0], step):
+            rows = slice(start, start + step)
+            found[rows] = self._log_likelihood(
+                {**unknowns, **{n: x[rows] for n, x in long.items()}}
+            )
+        return found
+
+    def _log_likelihood(self, unknowns: Values) -> Value:
+        known = {**self.values, **unknowns}
+        return sum(s.data.log_likelihood(s.likelihood.unchecked(known)) for s in self.samples)
+
+    def log_density(self, unknowns: Values) -> Array:
+        """Of the data and the unknowns together."""
+        known = {**self.values, **unknowns}
+        with np.errstate(all="ignore"):
+            priors = [*self.priors.values(), *self.conditions]
+            logs = sum(p.log_density(known) for p in priors) + self.log_likelihood(unknowns)
+            return np.where(np.isnan(logs), -np.inf, logs)
+
+    @property
+    def arbitrary(self) -> bool:
+        """Whether the probability of its data rests on the height of an improper prior."""
+        return bool(self.samples) and any(prior.arbitrary for prior in self.priors.values())
+
+    @property
+    def _terms(self) -> int:
+        terms = (sample.data.terms(sample.likelihood.family.name) for sample in self.samples)
+        return sum(len(found[0]) if found else 1 for found in terms)
+
+    @property
+    def cost(self) -> int:
+        """How many terms each value of the density takes."""
+        return len(self.priors) + self._terms
+
+    def hints(self, name: str, others: Values | None = None) -> list[float]:
+        """Values of an unknown near which its density may have a narrow peak."""
+        found: list[Value] = []
+        known = {**self.values, **(others or {})}
+        if (formula := self.priors[name].formula) and formula.names <= known.keys():
+            for part in formula.components or [formula]:
+                found += [*part.unchecked(known).quantile(_LANDMARKS)]
+        for likelihood, data in self.samples:
+            if name in likelihood.names and likelihood.family.name not in BY_PARTS:
+                found.append(data.mean)
+                if data.cells is not None and (terms := data.terms(likelihood.family.name)):
+                    # A narrow part of a mixture may make a peak at any one observation.
+                    points, most = terms[0], 1000 if likelihood.components else 30
+                    found += [*points[:: len(points) // most + 1], (points[0] + points[-1]) / 2]
+        return [float(value) for value in found]
+
+    def changes(self, other: "Setup") -> "tuple[Setup, Setup] | None":
+        """The terms of each that differ at the other's parameter values; None if a range does too,
+        or a part of a mixture, which may be too narrow to be noticed."""
+        if len(self.samples) != len(other.samples) or self.priors.keys() != other.priors.keys():
+            return None
+        moved = {name for name, value in self.values.items() if value != other.values.get(name)}
+        names = [n for n, p in self.priors.items() if not p.formula or p.formula.names & moved]
+        rows = [at for at, own in enumerate(self.samples) if own is not other.samples[at]]
+        new, old = (
+            s._replace(
+                priors={n: s.priors[n] for n in names}, samples=tuple(s.samples[at] for at in rows)
+            )
+            for s in (self, other)
+        )
+        formulas = [p.formula for p in new.priors.values() if p.formula]
+        unknown = dict.fromkeys(self.priors, np.nan)
+        for formula in formulas + [sample.likelihood for sample in new.samples]:
+            now, was = (formula.unchecked({**s.values, **unknown}).support for s in (self, other))
+            if formula.components or not np.array_equal(np.array(now), np.array(was)):
+                return None
+        return (new, old) if all(new.priors[n][:2] == old.priors[n][:2] for n in names) else None
+
+    def given(self, name: str, value: float) -> "Setup":
+        """With an unknown at one of its values, whose prior probability still counts."""
+        rest = self._without([name])._replace(values={**self.values, name: value})
+        return rest._replace(conditions=(*self.conditions, self.priors[name]))
+
+    def free(self) -> "Setup":
+        """What is left unknown: `prior: {mu: 10}` is a known value, written as a prior."""
+        known = [
+            (name, prior.low) for name, prior in self.priors.items() if prior.low == prior.high
+        ]
+        return reduce(lambda setup, pair: setup.given(*pair), known, self)
+
+    def under(self, point: Mapping[str, Expression]) -> "Setup":
+        """The smaller model in which `point` holds; the other unknowns keep their priors."""
+        terms: dict[str, Term] = {name: value.term for name, value in point.items()}
+        for _ in point:
+            terms = {name: substitute(term, terms) for name, term in terms.items()}
+        rest = self._without(point)
+        return rest._replace(
+            priors={n: _put_in_prior(n, p, terms, rest.priors) for n, p in rest.priors.items()},
+            samples=tuple(Seen(put_in(s.likelihood, terms), s.data) for s in self.samples),
+        )
+
+    def _without(self, names: Iterable[str]) -> "Setup":
+        return self._replace(priors={n: p for n, p in self.priors.items() if n not in names})
+
+    def owners(self) -> dict[str, str]:
+        """For each unknown, the name of its prior, which differs for a part of a Dirichlet."""
+        return {
+            part: name
+            for name, prior in self.priors.items()
+            for part in (parts_of(name, prior.formula) if prior.formula else [name])
+        }
+
+    def before(self, names: Iterable[str]) -> "Setup":
+        """Without the data: `names`, and the unknowns that their priors name."""
+        owners = self.owners()
+        needed = {owners[name] for name in names}
+        for name, prior in reversed(list(self.priors.items())):
+            if name in needed:
+                needed |= {owners[parent] for parent in prior.parents if parent in owners}
+        return self._without(self.priors.keys() - needed)._replace(samples=())
+
+    def parts(self) -> Iterator["Setup"]:
+        """Groups of unknowns that share no prior and no sample; one may have no unknown."""
+        owners = self.owners()
+        group = {name: frozenset([name]) for name in self.priors}
+
+        def touched(names: Iterable[str]) -> frozenset[str]:
+            return frozenset().union(*(group[owners[n]] for n in names if n in owners))
+
+        links = [touched(prior.parents) | {name} for name, prior in self.priors.items()]
+        links += [touched(s.likelihood.names) for s in self.samples]
+        links += [touched(condition.parents) for condition in self.conditions]
+        for link in links:
+            joined = frozenset().union(*(group[name] for name in link))
+            group |= dict.fromkeys(joined, joined)
+        for names in dict.fromkeys([*group.values(), frozenset()]):
+            samples = tuple(s for s in self.samples if touched(s.likelihood.names) == names)
+            conditions = tuple(c for c in self.conditions if touched(c.parents) == names)
+            if names or samples or conditions:
+                part = self._without(self.priors.keys() - names)
+                yield part._replace(samples=samples, conditions=conditions)
+
+
+def set_up(model: Model, values: Values, like: Setup | None = None) -> Setup:
+    """The samples are those of the setup that it is `like`, if they name nothing that has moved."""
+    known, samples = dict(values), []
+    if like and all(values[name] == like.values[name] for name in model.seen & values.keys()):
+        return like._replace(priors=resolve(model, values), values={**like.values, **values})
+    for at, sample in enumerate(model.samples):
+        if (data := observe(sample.likelihood, sample.data, sample.whole, values)) is not None:
+            likelihood = sample.likelihood
+            if data.size is not None:
+                # Each sample has its own size, under a name that no user's can be.
+                known[f" n{at}"] = data.size
+                likelihood = put_in(likelihood, {"n": f" n{at}"})
+            samples.append(Seen(likelihood, data))
+    return Setup(resolve(model, values), tuple(samples), known, model.place)
+
+
+def put_in(formula: Formula, terms: Mapping[str, Term]) -> Formula:
+    """The formula with `terms` in place of some names."""
+    arguments = {
+        key: Expression(substitute(term_of(number), terms), formula.text, formula.place)
+        if isinstance(number, Expression)
+        else number
+        for key, number in formula.arguments.items()
+    }
+    components = [put_in(component, terms) for component in formula.components]
+    return Formula(formula.family, arguments, formula.text, formula.place,
+                   parts=formula.parts, components=components)  # fmt: skip
+
+
+def _put_in_prior(name: str, prior: Prior, terms: Mapping[str, Term], left: Iterable[str]) -> Prior:
+    if prior.parents.isdisjoint(terms):
+        return prior
+    expressions = {n: Expression(term, "") for n, term in terms.items() if n in prior.parents}
+    parents = prior.parents.union(*(e.names for e in expressions.values())).intersection(left)
+    if prior.formula:
+        return stated(name, put_in(prior.formula, terms), prior.low, prior.high, parents)
+
+    def log_density(values: Values) -> Array:
+        return prior.log_density(
+            {**values, **{n: e.unchecked(values) for n, e in expressions.items()}}
+        )
+
+    return prior._replace(log_density=log_density, parents=parents)
+
+
+class Factor(NamedTuple):
+    """`log_marginal` is the log probability of its data, with improper priors at height 1;
+    that of a conjugate pair may be a whole batch's.
+
+    `nearby` may have a quick way to the same part at other values of the parameters.
+    """
+
+    posterior: Posterior
+    log_marginal: Callable[[], float]
+    nearby: Callable[[Setup], "Factor | None"] = lambda setup: None
+
+
+def improper(names: Sequence[str], setup: Setup, end: str | None = None) -> ProblemError:
+    priors = [setup.priors[name] for name in [*names, *setup.priors] if name in setup.priors]
+    culprits = [prior for prior in priors if not prior.proper]
+    why = f": it does not fall off towards {end}" if end else ""
+    return ProblemError(
+        f"the posterior of {listing(names)} is improper{why}",
+        culprits[0].place if culprits else setup.place,
+        f"use a proper prior, or give {'more ' if setup.samples else ''}data",
+    )

@@ -1,0 +1,272 @@
+"""Intrinsic priors, which give a point null a Bayes factor under an improper prior.
+
+The arithmetic intrinsic prior (Berger and Pericchi, 1996) is the improper one times
+E[m0(t) / m1(t) | unknowns], over minimal training samples t. For a point null it is proper, and
+centred on the null at the scale of one such sample.
+
+A likelihood and its improper priors in standard form, however the file wrote them.
+
+Most families are of location and scale, for the observation or for its log: (y - location) /
+exp(log scale) has a fixed distribution. In those two coordinates `flat`, `reciprocal` and
+`jeffreys` are all exponentials, whether they were put on a rate, a mean or a variance.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import Affine, affine, call, power_of, substitute, term_of, value_of
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Term, names_in, names_of
+from bayesdec_cli.distributions.base import Distribution, special
+from bayesdec_cli.distributions.continuous import Cauchy, Exponential, Gumbel, Normal, Uniform
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.inference.parametric.model import Model
+from bayesdec_cli.inference.parametric.priors import Prior, resolve
+
+_ON_THE_LINE = ("normal", "student_t", "cauchy", "laplace", "logistic", "gumbel")
+
+
+class NoForm(Exception):
+    """The model is none of those that are known here."""
+
+
+class Coordinate(NamedTuple):
+    """u = `constant` + `slope` times the unknown `name`, or its log; or just `constant`.
+
+    The prior's log density in u is `height` + `tilt` u.
+    """
+
+    constant: Value
+    name: str | None = None
+    slope: Value = 0.0
+    logged: bool = False
+    height: Value = 0.0
+    tilt: float = 0.0
+
+    def at(self, x: Value) -> Value:
+        return self.constant + self.slope * (np.log(x) if self.logged else x)
+
+    def log_stretch(self, x: Value) -> Value:
+        """log |du/dx|."""
+        return np.log(np.abs(self.slope / x if self.logged else self.slope))
+
+
+class Form(NamedTuple):
+    """y is the observation, or `logs` times its log. `standard` is that of y at (0, 0).
+
+    A Gumbel with a `shape` stands for minus the log of a gamma variable of that shape.
+    """
+
+    standard: Distribution
+    location: Coordinate
+    log_scale: Coordinate
+    logs: int = 0
+    shape: Value = 1.0
+
+
+class Reader(NamedTuple):
+    """Reads terms against the unknowns' `priors` and the other names' `values`."""
+
+    priors: Mapping[str, Prior]
+    values: Values
+
+    def known(self, term: Term) -> Value:
+        if self._unknown(term):
+            raise NoForm
+        return value_of(term, self.values)
+
+    def _unknown(self, term: Term) -> str | None:
+        names = names_in(term) & self.priors.keys()
+        if len(names) > 1:
+            raise NoForm
+        return next(iter(names), None)
+
+    def _power(self, name: str) -> tuple[float, float]:
+        """The prior's power of the unknown, and the log of its height at 1."""
+        prior = self.priors[name]
+        if prior.powers is None or prior.powers[1] or prior.high < np.inf or prior.discrete:
+            raise NoForm
+        with np.errstate(all="ignore"):
+            return prior.powers[0], float(prior.log_density({name: 1.0}))
+
+    def linear(self, term: Term) -> Coordinate:
+        if (name := self._unknown(term)) is None:
+            return Coordinate(self.known(term))
+        power, height = self._power(name)
+        line = affine(term, [name], self.values)
+        if power or self.priors[name].low > -np.inf or line is None or not line.slopes:
+            raise NoForm
+        slope = line.slopes[name]
+        return Coordinate(line.constant, name, slope, False, height - np.log(np.abs(slope)))
+
+    def log(self, term: Term, sign: int = 1) -> Coordinate:
+        """Of `sign` times the log of a term that is c x^k."""
+        if (name := self._unknown(term)) is None:
+            return Coordinate(sign * np.log(self.known(term)))
+        power, height = self._power(name)
+        k = power_of(term, name)
+        at_one = value_of(term, {**self.values, name: 1.0})
+        low = self.priors[name].low
+        if not k or low > 0 or (low < 0 and k != 1) or np.all(np.less_equal(at_one, 0)):
+            raise NoForm
+        constant, tilt = sign * np.log(at_one), (power + 1) / (sign * k)
+        height = height - np.log(abs(k)) - tilt * constant
+        return Coordinate(constant, name, sign * k, True, height, tilt)
+
+
+def form_of(likelihood: Formula, priors: Mapping[str, Prior], values: Values) -> Form:
+    """Raises NoForm unless each unknown in `priors` is one of the two coordinates."""
+    read, family = Reader(priors, values), likelihood.family
+    terms = [*map(term_of, likelihood.arguments.values())]
+    fixed, extreme = Coordinate(0.0), Gumbel(0, 1)
+    match family.name, terms:
+        case name, [*others, location, scale] if name in _ON_THE_LINE:
+            standard = family(*map(read.known, others), 0, 1)
+            form = Form(standard, read.linear(location), read.log(scale))
+        case "half_normal" | "half_cauchy", [scale]:
+            form = Form(family(1), fixed, read.log(scale))
+        case "lognormal", [mu, sigma]:
+            form = Form(Normal(0, 1), read.linear(mu), read.log(sigma), 1)
+        case "pareto", [minimum, shape]:
+            form = Form(Exponential(1), read.log(minimum), read.log(shape, -1), 1)
+        case "weibull", [shape, scale]:
+            form = Form(extreme, read.log(scale, -1), read.log(shape, -1), -1)
+        case "exponential", [rate]:
+            form = Form(extreme, read.log(rate), fixed, -1)
+        case "gamma" | "inv_gamma" as name, [shape, last]:
+            form = Form(
+                extreme, read.log(last), fixed, -1 if name == "gamma" else 1, read.known(shape)
+            )
+        case "uniform", [low, high]:
+            return _uniform(low, high, read)
+        case _:
+            raise NoForm
+    names = [c.name for c in (form.location, form.log_scale) if c.name]
+    if sorted(names) != sorted(priors):
+        raise NoForm
+    return form
+
+
+def _uniform(low: Term, high: Term, read: Reader) -> Form:
+    """The scale is the width, and the location any point at a fixed share of it."""
+    start, end = (affine(term, read.priors, read.values) for term in (low, high))
+    if start is None or end is None or {*start.slopes, *end.slopes} != {*read.priors}:
+        raise NoForm
+    slopes = {name: end.slopes.get(name, 0.0) - start.slopes.get(name, 0.0) for name in read.priors}
+    width = Affine(end.constant - start.constant, {n: s for n, s in slopes.items() if np.any(s)})
+    if not width.slopes:
+        return Form(Uniform(0, 1), read.linear(low), Coordinate(np.log(width.constant)))
+    name, *others = width.slopes
+    if others:
+        if sorted([low, high], key=str) != sorted(read.priors):
+            raise NoForm
+        first, second = read.linear(low), read.linear(high)
+        return Form(Uniform(0, 1), first, second._replace(logged=True, tilt=1.0))
+    share = float(start.slopes.get(name, 0.0) / width.slopes[name])
+    location = read.linear(substitute(low, {name: 0.0}))
+    if np.any(width.constant) or not (location.name or -1 <= share <= 0):
+        raise NoForm
+    scale = read.log(call("*", float(width.slopes[name]), name))
+    return Form(Uniform(share, share + 1), location, scale)
+
+
+def intrinsic_prior(
+    model: Model, name: str, null: float, values: Values
+) -> Callable[[Values], Array]:
+    """The log density of `name`, given the other unknowns, against the null that it is `null`."""
+    priors = resolve(model, values)
+    samples = [sample for sample in model.samples if name in sample.likelihood.names]
+
+    def log_density(known: Values) -> Array:
+        # A likelihood for the whole sample is that of one observation at n = 1.
+        known = {**values, **known, **({"n": 1.0} if samples[0].whole else {})}
+        with np.errstate(all="ignore"):
+            logs = _log_density(samples[0].likelihood, priors, name, null, known)
+            return np.where(np.isnan(logs), -np.inf, logs)
+
+    place = model.prior[name].place
+    try:
+        if len(samples) != 1 or any(name in prior.parents for prior in priors.values()):
+            raise NoForm
+        at_null = log_density(dict.fromkeys(model.unknowns, 1.0) | {name: null})
+    except NoForm:
+        raise ProblemError(
+            f"the prior of {name} is improper, and no intrinsic prior is known for it here, "
+            "so the Bayes factor would be arbitrary",
+            place,
+            "give it a proper prior, such as cauchy(0, 1), or test a region, such as an interval",
+        ) from None
+    if not np.isfinite(at_null).all():
+        message = f"{name} = {null:g} is at the end of its range, where it has no intrinsic prior"
+        raise ProblemError(message, place, "give it a proper prior")
+    return log_density
+
+
+def _log_density(
+    likelihood: Formula, priors: Mapping[str, Prior], name: str, null: float, known: Values
+) -> Value:
+    own, x = {name: priors[name]}, known[name]
+    if likelihood.family.name == "poisson":
+        rate = Reader(own, known).log(term_of(likelihood.arguments["rate"]))
+        return _poisson(rate.at(x), rate.at(null), rate.tilt) + rate.log_stretch(x)
+    form = form_of(likelihood, own, known)
+    tested = form.location if form.location.name else form.log_scale
+    gap = tested.at(x) - tested.at(null)
+    if tested is form.log_scale:
+        return _of_log_scale(form, gap) + tested.log_stretch(x)
+    spread = list(likelihood.arguments.values())[-1]
+    loose = any(priors[n].arbitrary for n in names_of(spread) if n in priors)
+    log_scale = form.log_scale.constant
+    logs = _of_location(form, gap / np.exp(log_scale), loose)
+    return logs - log_scale + tested.log_stretch(x)
+
+
+def _of_location(form: Form, z: Value, loose_scale: bool) -> Value:
+    """Of the distance `z` from the null, in scales."""
+    match form.standard.name:
+        case "normal" if loose_scale:
+            # It takes two observations to train a mean and an sd.
+            ratio = np.where(z == 0, 1.0, special().dawsn(z) / z)
+            return np.log(2 * ratio) - 1.5 * math.log(math.pi)
+        case "normal":
+            return Normal(0, math.sqrt(2)).logpdf(z)
+        case "cauchy":
+            return Cauchy(0, 2).logpdf(z)
+        case "gumbel":
+            return _of_log_rate(z, form.shape, form.location.tilt * np.exp(form.log_scale.constant))
+    raise NoForm
+
+
+def _of_log_scale(form: Form, gap: Value) -> Value:
+    scale: Coordinate = form.log_scale
+    if form.standard.name in ("normal", "half_normal"):
+        return _of_log_rate(-2 * gap, 0.5, -scale.tilt / 2) + math.log(2)
+    if form.standard.name == "exponential":
+        return _of_log_rate(-gap, 1.0, -scale.tilt)
+    if form.standard.name == "uniform" and not scale.tilt:
+        return -np.abs(gap) - math.log(2)
+    raise NoForm
+
+
+def _of_log_rate(gap: Value, shape: Value, tilt: Value) -> Value:
+    """Where each observation gives a gamma of that shape, the rates' ratio is beta prime."""
+    shape = shape * np.maximum(np.floor(-tilt / shape) + 1, 1)
+    constant = special().betaln(shape + tilt, shape)
+    return (shape + tilt) * gap - (2 * shape + tilt) * np.logaddexp(0, gap) - constant
+
+
+def _poisson(log_rate: Value, log_null: Value, tilt: float) -> Value:
+    """A mixture of gammas, over the counts that the null gives and that train the prior."""
+    if tilt < 0:
+        raise NoForm
+    root, null = np.exp(log_rate / 2), np.exp(log_null / 2)
+    logs = (1 + tilt) / 2 * log_rate + (1 - tilt) / 2 * log_null - (root - null) ** 2
+    # Beyond this the Bessel function is not computed, and is as good as its limit.
+    argument = 2 * root * null
+    held = np.minimum(argument, 1e8)
+    logs = logs + np.log(special().ive(tilt - 1, held)) - np.log(argument / held) / 2
+    return logs if tilt else logs - np.log(-np.expm1(-(null**2)))

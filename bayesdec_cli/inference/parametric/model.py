@@ -1,0 +1,215 @@
+"""A parametric problem: priors for named unknowns, and samples with their likelihoods.
+
+How much more to observe, rules to compare, and the one number that sums up a new sample.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from bayesdec_cli.core.algebra import call, term_of
+from bayesdec_cli.core.arrays import Value, Values
+from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing
+from bayesdec_cli.core.expression import Expression, Number, Term, names_in, names_of
+from bayesdec_cli.distributions import continuous as positive
+from bayesdec_cli.distributions import continuous as real
+from bayesdec_cli.distributions import discrete as counts
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.parts import Vector
+from bayesdec_cli.inference.parametric.observations import observe
+from bayesdec_cli.inference.problem import Statistical
+from bayesdec_cli.model.data import Column, Summary
+
+
+class Sample(NamedTuple):
+    """A likelihood that is `whole` names n, and has the outcome x of all the sample.
+
+    The data of a categorical or multinomial likelihood are a summary with a count for each part.
+    """
+
+    name: str
+    likelihood: Formula
+    data: Column | Summary | None
+    whole: bool = False
+
+
+class Model(NamedTuple):
+    """Each prior may name the unknowns before it. A Dirichlet stands for its parts."""
+
+    prior: Mapping[str, Formula]
+    samples: tuple[Sample, ...]
+    place: Place
+
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        return tuple(part for name, prior in self.prior.items() for part in parts_of(name, prior))
+
+    @property
+    def seen(self) -> frozenset[str]:
+        """All that its samples depend on."""
+        used = (part for s in self.samples for part in (s.likelihood, s.data) if part is not None)
+        return frozenset().union(*(part.names for part in used))
+
+    @property
+    def names(self) -> frozenset[str]:
+        """All that its numbers depend on."""
+        return self.seen.union(*(prior.names for prior in self.prior.values()))
+
+    def check(self, values: Values) -> None:
+        """Refuse numbers that are wrong whatever the unknowns are."""
+        faults = Faults()
+        for formula in [*self.prior.values(), *(sample.likelihood for sample in self.samples)]:
+            with faults:
+                _check_known(formula, values)
+        faults.check()
+        for sample in self.samples:
+            with faults:
+                observe(sample.likelihood, sample.data, sample.whole, values)
+        faults.check()
+
+
+def parts_of(name: str, prior: Formula) -> list[str]:
+    return (
+        [f"{name}.{part}" for part in prior.parts] if prior.family.name == "dirichlet" else [name]
+    )
+
+
+def _check_known(formula: Formula, values: Values) -> None:
+    if formula.names <= values.keys():
+        formula.bind(values)
+        return
+    for stated in formula.stated:
+        if names_of(stated.number) <= values.keys():
+            stated.check(values, formula.place)
+    for component in formula.components:
+        _check_known(component, values)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Parametric(Statistical):
+    """`next` is the total count, or the mean measurement, of `predict` new observations."""
+
+    kind = "parametric"
+
+    model: Model
+    predict: float = 1.0
+    rules: Mapping[str, "Rule"] = field(default_factory=dict)
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        return self.model.names & self.parameters.declared.keys()
+
+    def bind(self, fixed: Values) -> dict[str, Value]:
+        values = super().bind(fixed)
+        self.model.check(values)
+        return values
+
+
+SIZE, OUTCOME = "n", "x"
+SAMPLE = "sample"
+BAYES = "bayes"
+
+
+class Sampling(NamedTuple):
+    """`cost` is that of the whole sample. `size` fixes it; otherwise it is `most` at most.
+
+    `at` are values of the unknown at which to judge plans.
+    """
+
+    cost: Number
+    most: Number | None
+    size: Number | None
+    sequential: bool
+    at: tuple[Number, ...]
+    place: Place
+
+
+class Rule(NamedTuple):
+    """An `estimate` in `n` and `x`, or the first action in `choose` whose condition holds.
+
+    A condition of None always holds.
+    """
+
+    name: str
+    size: Number | None
+    estimate: Expression | None
+    choose: Mapping[str, Expression | None]
+    place: Place
+
+
+class Statistic(NamedTuple):
+    """The distribution of `x` in a sample of `n`; `meaning` completes "x is ..."."""
+
+    formula: Formula
+    meaning: str
+
+
+def statistic_of(likelihood: Formula, unknowns: Collection[str], single: bool) -> Statistic:
+    """The sufficient statistic of a new sample; where that is `single`, any observation is one."""
+    if not issubclass(likelihood.family, Vector):
+        if SIZE in likelihood.names:
+            counted = likelihood.family.name in ("binomial", "hypergeometric", "beta_binomial")
+            return Statistic(likelihood, "the count in the sample" if counted else "the outcome")
+        terms = {name: term_of(number) for name, number in likelihood.arguments.items()}
+        known = {name for name, term in terms.items() if names_in(term).isdisjoint(unknowns)}
+        if found := _sufficient(likelihood.family.name, terms, known):
+            family, arguments, meaning = found
+            return Statistic(_restated(likelihood, family, arguments), meaning)
+        if single:
+            return Statistic(likelihood, "the observation")
+    named = listing(name for name in unknowns if name in likelihood.names)
+    raise ProblemError(
+        f"a sample from '{likelihood.text}' has no single sufficient statistic for {named} "
+        "that can be planned for",
+        likelihood.place,
+        "describe the whole sample by one number, as in normal(mu, 3 / sqrt(n))",
+    )
+
+
+def rest_of_lot(lot: Formula, drawn: float, found: float) -> Formula:
+    """A hypergeometric sample from what an earlier one, which `found` some successes, has left."""
+    population, successes, size = map(term_of, lot.arguments.values())
+    return _restated(
+        lot, lot.family, (call("-", population, drawn), call("-", successes, found), size)
+    )
+
+
+def _restated(like: Formula, family: type[Distribution], terms: tuple[Term, ...]) -> Formula:
+    numbers = [Expression(term, like.text, like.place) for term in terms]
+    arguments = dict(zip(family.domains, numbers, strict=True))
+    return Formula(family, arguments, like.text, like.place, stated=like.stated)
+
+
+def _sufficient(
+    family: str, given: Mapping[str, Term], known: set[str]
+) -> tuple[type[Distribution], tuple[Term, ...], str] | None:
+    times_n = partial(call, "*", SIZE)
+    total, mean = "the total of the observations", "the mean of the observations"
+    match family, list(given.values()):
+        case "bernoulli", [p]:
+            return counts.Binomial, (SIZE, p), "the number of successes"
+        case "binomial", [trials, p] if "n" in known:
+            return counts.Binomial, (times_n(trials), p), total
+        case "poisson", [rate]:
+            return counts.Poisson, (times_n(rate),), total
+        case "geometric", [p]:
+            return counts.NegativeBinomial, (SIZE, p), total
+        case "negative_binomial", [r, p] if "r" in known:
+            return counts.NegativeBinomial, (times_n(r), p), total
+        case "normal" | "lognormal", [centre, sd] if known & {"sd", "sigma"}:
+            meaning = mean if family == "normal" else "the mean of the observations' logs"
+            return real.Normal, (centre, call("/", sd, call("sqrt", SIZE))), meaning
+        case "normal", [_, sd] if "mean" in known:
+            rate = call("/", 0.5, call("^", sd, 2.0))
+            return positive.Gamma, (times_n(0.5), times_n(rate)), "the mean squared deviation"
+        case "exponential", [rate]:
+            return positive.Gamma, (SIZE, times_n(rate)), mean
+        case "gamma", [shape, rate] if "shape" in known:
+            return positive.Gamma, (times_n(shape), times_n(rate)), mean
+        case "weibull", [shape, scale] if "shape" in known:
+            meaning = "the mean of the observations, each to the power of the shape"
+            rate = call("^", scale, call("negate", shape))
+            return positive.Gamma, (SIZE, times_n(rate)), meaning
+    return None

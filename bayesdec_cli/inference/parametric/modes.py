@@ -1,0 +1,224 @@
+"""Where a posterior's probability lies: its peaks, found by tempering from the prior.
+
+Particles that are led from the prior to the posterior pass through every basin that is wide at some
+temperature, and Newton's method takes them to the peaks. Each unknown is also scanned along its
+whole range. A posterior with several peaks is surveyed again with more particles, for as long as
+new ones turn up.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.distributions.tabulated import Impossible
+from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.space import (
+    Space,
+    centred,
+    locate,
+    noise_of,
+    peaks_along,
+    refuse_level_tails,
+)
+from bayesdec_cli.inference.parametric.tempering import Particles, from_prior, prior_draws
+from bayesdec_cli.numerics.newton import Peak, climbs, lower_root
+from bayesdec_cli.numerics.quadrature import log_sum
+from bayesdec_cli.numerics.transforms import Line
+
+# A peak whose share of the probability is smaller than this, in logs, is left out.
+SLIGHT = 18.0
+# Separate populations keep a peak alive that would die out in a single one.
+_POPULATIONS = 8
+# Newton's method finishes the way where the prior is further from the data than so many steps.
+_MOST_STEPS = 60
+# The terms of the density that a round may evaluate, how much larger each is than the last, and
+# how many there are at most.
+_WORK, _GROWTH, _MOST_ROUNDS = 6e7, 8, 6
+# Once the rounds can grow no more, they go on while they add this much to the log evidence.
+_NEWS = 0.01
+_MOST_ROUGH = 12
+
+
+class Survey(NamedTuple):
+    """The `peaks` that matter, the heaviest first and at the centre of the `space`.
+
+    `single` says that no other was met, however slight. `points` [unknown, point] are rough draws
+    from the posterior, if the tempering reached it.
+    """
+
+    space: Space
+    peaks: list[Peak]
+    single: bool
+    points: Array | None
+
+
+def survey(setup: Setup, seed: int) -> Survey:
+    rng = np.random.default_rng(seed)
+    space, first = locate(setup)
+    refuse_level_tails(setup, _beside(space, first))
+    size, cost = len(space.names), setup.cost
+    # The cost of one climb, and the size of the first round.
+    climb = 15 * (size**2 + size + 22) * cost
+    each, starts = np.clip(2e4 / cost, 16, 128), np.clip(3e6 / climb, 4, 48)
+    peaks, through = [first], first.centre[:, None]
+    for again in range(_MOST_ROUNDS):
+        visited, spent, drawn = _tempered(space, first, int(each), int(starts), rng)
+        before = [peak for peak in peaks if peak.sharp]
+        scanned = _scanned(space, through, first) if size <= 3 or len(peaks) > 1 else []
+        peaks = _distinct(space, [*peaks, *_climbed(space, [*visited, *scanned], first)])
+        growth = min(_WORK / (spent * cost + starts * climb), _GROWTH)
+        after = [peak for peak in peaks if peak.sharp]
+        news = _log_total(after) > _log_total(before) + _NEWS
+        more = (len(after) > len(before) or not again) and growth >= 2
+        if len(peaks) == 1 or not (news or more):
+            break
+        each, starts = each * max(growth, 1), starts * max(growth, 1)
+        through = np.array([centre for centre, _ in visited[-_POPULATIONS:]] or [first.centre]).T
+    return _centred(space, peaks, drawn)
+
+
+def _log_total(peaks: Sequence[Peak]) -> float:
+    return float(log_sum(np.array([-np.inf, *(peak.log_mass for peak in peaks)])))
+
+
+def _beside(space: Space, peak: Peak) -> Values:
+    """At the peak itself, a location may sit exactly on an observation."""
+    return space.values(peak.centre + 0.1 * peak.root.sum(axis=1))
+
+
+def _reference_lines(space: Space, peak: Peak) -> list[Line]:
+    """Those on which a prior that cannot be drawn from is spread about the peak."""
+    widths = np.linalg.norm(peak.root, axis=1) * space.stretches(peak.centre)
+    each = zip(space.lines, space.values(peak.centre).values(), widths, strict=True)
+    return [line._replace(centre=float(x), scale=float(width)) for line, x, width in each]
+
+
+def _tempered(
+    space: Space, peak: Peak, each: int, count: int, rng: np.random.Generator
+) -> tuple[list[tuple[Array, Array]], float, Values | None]:
+    """`count` starts with their widths, the values of the density taken, and the final draws.
+
+    Half of the starts are any particles, at any temperature, and half the best of a population.
+    """
+    path = from_prior(space.setup, _reference_lines(space, peak), rng)
+    particles = Particles(path, _POPULATIONS, each, rng)
+    anywhere, best, half = [], [], max(count // 2, _POPULATIONS)
+    with suppress(ConvergenceError):
+        for _ in particles.temper(_MOST_STEPS, 1):
+            anywhere.append(particles.points[:, rng.integers(_POPULATIONS * each, size=half)])
+            tops = particles.log_posterior.reshape(_POPULATIONS, -1).argmax(axis=1)
+            best.append(particles.points[:, tops + each * np.arange(_POPULATIONS)])
+    if not best:
+        return [], particles.evaluations, None
+    for _ in range(0 if peak.sharp else 10):
+        particles.sweep()
+    pools = [np.hstack(anywhere), np.hstack(best[:-1] or best)]
+    chosen = [rng.permutation(pool, axis=1)[:, : count // 2] for pool in pools]
+    starts = space.positions(path.space.values(np.hstack([*chosen, best[-1][:, :count]])))
+    widths = np.linalg.norm(peak.root, axis=1)
+    drawn = path.space.values(particles.points) if particles.beta == 1 else None
+    return [(start, widths) for start in starts.T], particles.evaluations, drawn
+
+
+def _scanned(space: Space, points: Array, peak: Peak) -> list[tuple[Array, Array]]:
+    """The highest other peaks along each unknown, through each of the `points`, as starts."""
+    found, usual = [], np.linalg.norm(peak.root, axis=1)
+    for point in points.T:
+        values = {name: float(x) for name, x in space.values(point).items()}
+        for at, name in enumerate(space.names):
+            line, own = space.lines[at], np.arange(len(point)) == at
+            with suppress(Impossible):
+                scan = peaks_along(space.setup, values, name, thorough=True)
+                for place, width in scan.peaks[: None if len(point) == 1 else 8]:
+                    step = width / np.exp(line.log_stretch(place))
+                    found.append(
+                        (np.where(own, line.position(place), point), np.where(own, step, usual))
+                    )
+    return found
+
+
+def _climbed(space: Space, starts: Sequence[tuple[Array, Array]], first: Peak) -> list[Peak]:
+    if not starts:
+        return []
+    centres, widths = np.swapaxes(starts, 0, 1)
+    roots = widths[:, None] * np.eye(centres.shape[1])
+    found = climbs(space.log_density, centres, roots, noise_of(space.setup, first.height))
+    return [peak for peak in found if np.isfinite(peak.log_mass)]
+
+
+def _distinct(space: Space, found: Sequence[Peak]) -> list[Peak]:
+    """One of each, the heaviest first. A climb that did not end on a smooth top counts only if it
+    is high, and a valley parts it from the others."""
+    left = sorted((peak for peak in found if peak.sharp), key=lambda peak: -peak.log_mass)
+    centres = np.array([peak.centre for peak in left])
+    widths = np.log([np.diag(peak.root) for peak in left])
+    peaks, open_ = [], np.ones(len(left), dtype=bool)
+    while open_.any():
+        at = int(open_.argmax())
+        peaks.append(left[at])
+        gaps = np.linalg.solve(left[at].root, (centres - centres[at]).T)
+        # A narrow peak may stand on top of a wide one.
+        open_ &= (np.linalg.norm(gaps, axis=0) > 2) | (np.abs(widths - widths[at]).max(axis=1) > 1)
+    floor = max(peak.height for peak in found) - SLIGHT
+    rough = [peak for peak in found if not peak.sharp and peak.height > floor]
+    for peak in sorted(rough, key=lambda peak: -peak.height)[:_MOST_ROUGH]:
+        others = np.array([other.centre for other in peaks]).T
+        if not peaks or _parted(space, peak.centre, others).all():
+            peaks.append(peak._replace(root=np.diag(_widths(space, peak))))
+    return sorted(peaks, key=lambda peak: -peak.log_mass)
+
+
+def _parted(space: Space, start: Array, ends: Array, steps: int = 12) -> Array:
+    """For each of the `ends` [unknown, end], whether the straight way to it crosses a valley."""
+    way = (
+        start[:, None, None] + (ends - start[:, None])[:, None] * np.linspace(0, 1, steps)[:, None]
+    )
+    logs = space.log_density(way.reshape(len(start), -1)).reshape(steps, -1)
+    rims = np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1])
+    return np.any(logs < rims - 0.1, axis=0)
+
+
+def _widths(space: Space, peak: Peak) -> Array:
+    """How far along each unknown the log density stays within 1 of the top, on its wider side."""
+    steps, size = 2.0 ** np.arange(-50, 2), len(peak.centre)
+    moves = np.eye(size)[:, :, None, None] * np.array([-steps, steps])
+    logs = space.log_density(peak.centre[:, None] + moves.reshape(size, -1))
+    near = logs.reshape(size, 2, -1) > peak.height - 1
+    return steps[np.maximum(np.logical_and.accumulate(near, 2).sum(axis=2).max(axis=1) - 1, 0)]
+
+
+def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Survey:
+    top = found[0]
+    peaks = [peak for peak in found if peak.log_mass > top.log_mass - SLIGHT]
+    if drawn and len(peaks) == 1 and not top.sharp:
+        # Without a smooth top, the particles show the place and the shape.
+        first, middle, last = np.quantile([*drawn.values()], [0.16, 0.5, 0.84], axis=1)
+        if (np.isfinite(last - first) & (last > first)).all():
+            space = centred(wide, middle, np.diag(last - first) / 2)
+            t = space.positions(drawn)
+            centre = np.median(t, axis=1)
+            root = lower_root((t - centre[:, None]) / np.sqrt(t.shape[1]))
+            height = float(np.median(space.log_density(t))) + len(t) / 2
+            return Survey(space, [Peak(centre, root, height, False)], len(found) == 1, t)
+    centres = np.array([*wide.values(top.centre).values()])
+    space = centred(wide, centres, top.root * wide.stretches(top.centre)[:, None])
+    points = space.positions(drawn) if drawn else None
+    return Survey(space, [_moved(peak, wide, space) for peak in peaks], len(found) == 1, points)
+
+
+def _moved(peak: Peak, old: Space, new: Space) -> Peak:
+    centre = new.positions(old.values(peak.centre))
+    ratios = old.stretches(peak.centre) / new.stretches(centre)
+    height = peak.height - float(np.log(ratios).sum())
+    return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
+
+
+def may_have_other_peaks(space: Space, centre: Array) -> bool:
+    """A quick look: whether a valley lies between the `centre` and some draw from the prior."""
+    count = int(np.clip(1e4 / space.setup.cost, 16, 128))
+    values, _ = prior_draws(space.setup, space.lines, count, np.random.default_rng(0))
+    return bool(_parted(space, centre, space.clipped(space.positions(values)), 8).any())

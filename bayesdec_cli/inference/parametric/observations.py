@@ -1,0 +1,323 @@
+"""A sample's data as numbers, reduced where possible, and their likelihood.
+
+Checking a sample's data against its likelihood, whatever the unknowns are.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values, stack
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import evaluate, first_where, names_of
+from bayesdec_cli.distributions.base import Distribution, special, xlog1m, xlogy
+from bayesdec_cli.distributions.continuous import Symmetric
+from bayesdec_cli.distributions.discrete import log_choose
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.model.data import Column, Summary
+
+BY_PARTS = ("categorical", "multinomial")
+# For each family whose total says all that a sample does, the one argument that it speaks of.
+SUFFICIENT_FOR = {
+    "bernoulli": "p",
+    "binomial": "p",
+    "geometric": "p",
+    "negative_binomial": "p",
+    "poisson": "rate",
+    "exponential": "rate",
+    "gamma": "rate",
+    "normal": "mean",
+}
+_SMOOTH = ("weibull", "student_t", "cauchy", "logistic", "gumbel", "inv_gamma")
+_MOST_DISTINCT = 300
+BLOCK = 60_000
+
+
+class Observations:
+    """`n` observations with their `total`, and the `squares` about their mean where known.
+
+    `cells` are the observations themselves, or None for a summary. `size` is the n of a
+    likelihood that describes the whole sample, whose one outcome is then the only cell. For a
+    likelihood with parts, `total` holds the count of each.
+    """
+
+    def __init__(
+        self,
+        n: Value,
+        total: Value,
+        squares: Value | None = None,
+        cells: Array | None = None,
+        size: Value | None = None,
+    ) -> None:
+        self.n, self.total, self.cells, self.size = n, total, cells, size
+        self._squares = squares
+
+    @classmethod
+    def of(cls, cells: Array, size: Value | None = None) -> "Observations":
+        """From [row], or from [row, batch]."""
+        return cls(float(len(cells)), cells.sum(axis=0), None, cells, size)
+
+    @property
+    def mean(self) -> Value:
+        return self.total / np.where(self.n, self.n, 1)
+
+    @cached_property
+    def squares(self) -> Value | None:
+        if self.cells is None:
+            return self._squares
+        return np.square(self.cells - self.mean).sum(axis=0)
+
+    @cached_property
+    def logs(self) -> "Observations":
+        assert self.cells is not None
+        return Observations.of(np.log(self.cells))
+
+    @cached_property
+    def distinct(self) -> tuple[Array, Array]:
+        """The different observations, and how often each was seen."""
+        assert self.cells is not None
+        ordered = np.sort(self.cells)
+        starts = np.flatnonzero(np.append(True, ordered[1:] > ordered[:-1]))
+        return ordered[starts], np.diff(starts, append=len(ordered)).astype(float)
+
+    @cached_property
+    def _condensed(self) -> tuple[Array, Array]:
+        from bayesdec_cli.numerics.quadrature import condense
+
+        return condense(*self.distinct)
+
+    def terms(self, family: str) -> tuple[Array, Array] | None:
+        """The points and weights over which a log density is summed, unless totals suffice."""
+        if self.cells is None or family in ("normal", "lognormal", "exponential", "gamma"):
+            return None
+        points, counts = self.distinct
+        if family in ("uniform", "discrete_uniform"):
+            return points[[0, -1]], np.full(2, counts.sum() / 2)
+        many = len(points) > _MOST_DISTINCT and family in _SMOOTH
+        return self._condensed if many else (points, counts)
+
+    def log_likelihood(self, distribution: Distribution) -> Array:
+        """For each element of the arguments; -inf where they are not allowed.
+
+        For a summary it is the log probability, or density, of that summary.
+        """
+        with np.errstate(all="ignore"):
+            terms = self.terms(distribution.name)
+            if terms and self._too_sharp(distribution):
+                terms = self.distinct
+            found = self._reduced(distribution) if terms is None else _summed(distribution, *terms)
+            valid = distribution.valid & ~np.isnan(found)
+            if distribution.name == "negative_binomial":
+                # So near its Poisson limit, 1 - p is mostly rounding.
+                valid = valid & (distribution.arguments[0] < 1e11)
+            return np.where(valid, found, -np.inf)
+
+    def _too_sharp(self, distribution: Distribution) -> bool:
+        """Whether one known scale is narrower than the bins in which the data are condensed."""
+        if not isinstance(distribution, Symmetric) or distribution.scale.ndim:
+            return False
+        points = self.distinct[0]
+        return bool(
+            4 * distribution.scale < points[3 * len(points) // 4] - points[len(points) // 4]
+        )
+
+    def _reduced(self, d: Any) -> Value:
+        n, total = self.n, self.total
+        if d.name == "normal":
+            return self._normal(d.location, d.scale)
+        if d.name == "lognormal":
+            return self.logs._normal(d.mu, d.sigma) - self.logs.total
+        log_gamma = special().gammaln
+        if d.name in BY_PARTS:
+            counts = np.asarray(total)
+            ways = log_gamma(n + 1) - log_gamma(counts + 1).sum(axis=0)
+            return ways + sum(map(xlogy, counts, d.shares))
+        if d.name in ("bernoulli", "binomial"):
+            trials = n * d.n
+            return log_choose(trials, total) + xlogy(total, d.p) + xlog1m(trials - total, d.p)
+        if d.name in ("geometric", "negative_binomial"):
+            successes = n * d.r
+            ways = log_choose(total + successes - 1, total)
+            return ways + xlogy(successes, d.p) + xlog1m(total, d.p)
+        if d.name == "poisson":
+            return xlogy(total, n * d.rate) - n * d.rate - log_gamma(total + 1)
+        shape = d.shape if d.name == "gamma" else 1.0
+        kernel = n * shape * np.log(d.rate) - d.rate * total
+        if self.cells is None:
+            return kernel + xlogy(n * shape - 1, total) - log_gamma(n * shape)
+        if d.name == "exponential":
+            return kernel
+        return kernel + (shape - 1) * self.logs.total - n * log_gamma(shape)
+
+    def _normal(self, mean: Value, sd: Value) -> Value:
+        away = self.n * np.square((self.mean - mean) / sd)
+        spread = np.log(sd) + math.log(2 * math.pi) / 2
+        if self.squares is None:
+            return -away / 2 - spread + np.log(self.n) / 2
+        return -(away + self.squares / sd / sd) / 2 - self.n * spread
+
+
+def _summed(distribution: Distribution, points: Array, weights: Array) -> Value:
+    shape = distribution.batch_shape
+    step = max(BLOCK // max(math.prod(shape), 1), 1)
+    total: Value = 0.0
+    for start in range(0, len(points), step):
+        logs = distribution.logpdf(points[start : start + step].reshape(-1, *[1] * len(shape)))
+        total = total + np.einsum("i,i...->...", weights[start : start + step], logs)
+    return total
+
+
+def observe(
+    likelihood: Formula, data: Column | Summary | None, whole: bool, values: Values
+) -> Observations | None:
+    """The data at the parameters' `values`; None where there are none."""
+    if data is None or (isinstance(data, Column) and not len(data)):
+        return None
+    if isinstance(data, Column):
+        cells = data.bind(values)
+        cells = cells[:, 0] if cells.shape[1] == 1 else cells
+        if not whole:
+            data.require(*_possible(likelihood, cells, *_support(likelihood, values)))
+            return Observations.of(cells)
+        hint = "this likelihood names n, so it describes the whole sample: give {n: ..., x: ...}"
+        if likelihood.family.name not in ("binomial", "hypergeometric", "poisson", "beta_binomial"):
+            raise ProblemError("a list of observations does not fit here", data.place(0), hint)
+        most = np.inf if likelihood.family.name == "poisson" else 1
+        counts = (cells >= 0) & (cells <= most) & (cells == np.floor(cells))
+        data.require(counts, cells, "0 or 1" if most == 1 else "a count", hint)
+        return Observations.of(cells.sum(axis=0)[None], float(len(cells)))
+    figures = data.bind(values)
+    if likelihood.family.name in BY_PARTS:
+        counts = stack(list(figures.values()))
+        counts = counts[:, 0] if counts.shape[1] == 1 else counts
+        if (counts < 0).any():
+            raise ProblemError("a count cannot be negative", data.place)
+        size = counts.sum(axis=0)
+        return Observations(size, counts, size=size if whole else None) if size.any() else None
+    if not np.any(figures.get("n", 1)):
+        if np.any(figures.get("sum", figures.get("x", 0))):
+            raise ProblemError("no observations cannot add up to more than 0", data.place)
+        return None
+    if (
+        whole
+        or "n" not in figures
+        or ("x" in figures and _is_one_outcome(likelihood, figures, values))
+    ):
+        return _outcome(likelihood, data, figures, whole, values)
+    return _summary(likelihood, data, figures, values)
+
+
+def _is_one_outcome(likelihood: Formula, figures: Values, values: Values) -> bool:
+    """Whether {n, x} repeats the likelihood's own n, as {n: 10, x: 7} does binomial(10, p)."""
+    own = likelihood.arguments.get("n", 1.0)
+    size = evaluate(own, values) if names_of(own) <= values.keys() else 1.0
+    return bool(np.all(figures["n"] == 1) or np.all(figures["n"] == size))
+
+
+def _outcome(
+    likelihood: Formula, data: Summary, figures: Values, whole: bool, values: Values
+) -> Observations:
+    if whole and "n" not in figures:
+        raise ProblemError("the data lack 'n', which the likelihood names", data.place)
+    key = next(key for key in ("x", "sum", "mean") if key in figures)
+    x, size = figures[key], figures["n"] if whole else None
+    if key == "mean" and likelihood.discrete:
+        x = np.round(x * figures["n"], 9)
+    elif key != "x" and not likelihood.discrete:
+        hint = "write x for the outcome that the likelihood describes, or take n out of it"
+        if key == "sum" or likelihood.family.name != "normal" or "sd" in figures:
+            raise ProblemError("this likelihood names n, so its data are {n, x}", data.place, hint)
+    cells = np.asarray(x)[None]
+    known = values if size is None else {**values, "n": size}
+    for stated in likelihood.stated:
+        if names_of(stated.number) <= known.keys():
+            stated.check(known, likelihood.place)
+    valid, _, what = _possible(likelihood, cells, *_support(likelihood, known))
+    if not valid.all():
+        found = first_where(~valid, cells)
+        raise ProblemError(f"the outcome must be {what}, not {found:.10g}", data.places[key])
+    return Observations.of(cells, size)
+
+
+def _summary(likelihood: Formula, data: Summary, figures: Values, values: Values) -> Observations:
+    family, n = likelihood.family.name, figures["n"]
+    key = next(key for key in ("sum", "mean", "x") if key in figures)
+    if key == "x" and family not in ("bernoulli", "poisson"):
+        hint = "write 'sum' or 'mean' for n observations, or name n in the likelihood"
+        raise ProblemError("x is the outcome of a whole sample", data.places[key], hint)
+    told = {SUFFICIENT_FOR.get(family), *({"sd"} & figures.keys())}
+    for argument, number in likelihood.arguments.items():
+        if family not in SUFFICIENT_FOR or (argument not in told and names_of(number) - {*values}):
+            hint = "add 'sd' to it" if family == "normal" else "give the observations themselves"
+            message = f"this summary does not hold all that the data say under {likelihood.text}"
+            raise ProblemError(message, data.place, hint)
+    total = figures[key] * (n if key == "mean" else 1)
+    low, high = _support(likelihood, values)
+    with np.errstate(invalid="ignore"):
+        failed = np.less(total, n * low) | np.greater(total, n * high * (1 + 1e-15))
+    # A rounded mean, or a sum that a parameter sweeps, need not be whole.
+    if likelihood.discrete and key != "mean" and not names_of(data.figures[key]):
+        failed = failed | (total != np.floor(total))
+    if failed.any():
+        count, found = first_where(failed, n), first_where(failed, figures[key])
+        message = (
+            f"{count:,.10g} observations of {likelihood.text} cannot have the {key} {found:.10g}"
+        )
+        raise ProblemError(message.replace("the x ", "the sum "), data.places[key])
+    squares = np.maximum(n - 1, 0) * figures["sd"] ** 2 if "sd" in figures else None
+    return Observations(n, total, squares)
+
+
+def _support(likelihood: Formula, values: Values) -> tuple[Value, Value]:
+    """The widest that the support can be, with the unknowns at any values."""
+    unknown = dict.fromkeys(likelihood.names - values.keys(), np.nan)
+    bound = likelihood.unchecked({**values, **unknown})
+    low, high = bound.support
+    if bound.name == "hypergeometric":
+        low, high = 0.0, bound.arguments[2]
+    least = 0.0 if bound.name == "pareto" else -np.inf
+    return np.where(np.isnan(low), least, low), np.where(np.isnan(high), np.inf, high)
+
+
+def require_within_reach(
+    likelihood: Formula, data: Column, values: Values, ranges: Mapping[str, tuple[float, float]]
+) -> None:
+    """Refuse an observation that no values of the unknowns, in their `ranges`, could produce."""
+    names = [name for name in ranges if name in likelihood.names][:10]
+    corners = np.array([*product(*map(ranges.__getitem__, names))]).T
+    with np.errstate(all="ignore"):
+        low, high = _support(likelihood, {**values, **dict(zip(names, corners, strict=True))})
+    data.require(*_possible(likelihood, data.bind(values), np.min(low), np.max(high)))
+
+
+def _possible(
+    likelihood: Formula, cells: Array, low: Value, high: Value
+) -> tuple[Array, Array, str]:
+    """Which `cells` the likelihood can produce, the cells as compared, and that in words."""
+    if (np.ndim(low) or np.ndim(high)) and cells.ndim == 1:
+        cells = cells[:, None]
+    family = likelihood.family.name
+    # There the density at an end is 0 or infinite, whatever was true.
+    open_ends = family in ("lognormal", "gamma", "inv_gamma", "weibull", "beta", "pareto")
+    open_ends &= family != "pareto" or not np.any(low)
+    valid = (cells > low) & (cells < high) if open_ends else (cells >= low) & (cells <= high)
+    if likelihood.discrete:
+        valid &= cells == np.floor(cells)
+    if valid.all():
+        return valid, cells, ""
+    low, high = first_where(~valid, low), first_where(~valid, high)
+    if likelihood.discrete and (low, high) == (0, 1):
+        return valid, cells, "0 or 1"
+    words = ["a whole number"] if likelihood.discrete else []
+    if high < np.inf and low > -np.inf:
+        ends = "strictly between {:.10g} and {:.10g}" if open_ends else "from {:.10g} to {:.10g}"
+        words.append(ends.format(low, high))
+    elif low > -np.inf:
+        words.append(f"above {low:.10g}" if open_ends else f"{low:.10g} or more")
+    elif high < np.inf:
+        words.append(f"{high:.10g} or less")
+    return valid, cells, ", ".join(words)

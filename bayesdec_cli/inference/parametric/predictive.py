@@ -1,0 +1,236 @@
+"""The distribution of `next`: the likelihood of new observations, averaged over the posterior."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import affine, call, power_of, term_of, value_of
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Term, names_in
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import Normal, Symmetric
+from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
+from bayesdec_cli.distributions.empirical import Atoms, Counts, Sample
+from bayesdec_cli.distributions.exact import SCORES, Exact, at_score
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.mixture import MOST_COUNTS, Compound, average
+from bayesdec_cli.inference.combined import Product, joint_of, resampled
+from bayesdec_cli.inference.parametric.conjugate import NormalGamma, predictive_of
+from bayesdec_cli.inference.parametric.density import Setup, put_in
+from bayesdec_cli.inference.parametric.model import SIZE, Model, rest_of_lot, statistic_of
+from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR
+from bayesdec_cli.inference.posterior import Draws
+from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.inference.student import Student, student
+from bayesdec_cli.numerics.nested_quadrature import Axis, Joint
+
+_DRAWS = 200_000
+# Counts that spread over more values than this are too many to list.
+_WIDEST = 2e6
+
+
+def pooled(likelihood: Formula, size: float) -> Formula | None:
+    """The distribution of the total of `size` counts, or of the mean of so many measurements."""
+    if likelihood.family.name not in SUFFICIENT_FOR:
+        return None
+    # A parameter may itself be called n.
+    statistic = statistic_of(put_in(likelihood, {SIZE: " own"}), (), single=False)
+    return put_in(statistic.formula, {SIZE: size, " own": SIZE})
+
+
+def future_of(model: Model, setup: Setup, size: float) -> Formula | None:
+    """The likelihood of `size` new observations."""
+    if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
+        return None
+    [(_, likelihood, _, whole)] = model.samples
+    if not whole:
+        if size != 1 and pooled(likelihood, size) is None:
+            message = f"several observations of {likelihood.family.name} cannot be predicted as one"
+            raise ProblemError(message, likelihood.place, "leave 'predict' out")
+        return likelihood if size == 1 else pooled(likelihood, size)
+    if likelihood.family.name == "hypergeometric" and setup.samples:
+        data = setup.samples[0].data
+        likelihood = rest_of_lot(likelihood, float(data.size or 0), float(data.total))
+        left = term_of(likelihood.arguments["population"])
+        return put_in(likelihood, {SIZE: call("min", size, left)})
+    return put_in(likelihood, {SIZE: size})
+
+
+class Future:
+    """What is to be observed: `formula` names the posterior's unknowns and the `values`."""
+
+    def __init__(self, formula: Formula, posterior: Product, values: Values, seed: int) -> None:
+        self.formula, self.posterior, self.values, self.seed = formula, posterior, values, seed
+        self.names = [name for name in posterior.owner if name in formula.names]
+        self.simulated = False
+
+    def given(self, unknowns: Values) -> Distribution:
+        return self.formula.unchecked({**self.values, **unknowns})
+
+    def typical(self, f: Callable[[Values], Value], unknowns: Values) -> Value:
+        """The size of `f`, which names `next` too, where that is as the `unknowns` make it."""
+        given = self.given(unknowns)
+        sides = (np.clip(given.mean + side * given.sd, *given.support) for side in (-1, 1))
+        return np.fmax(*(np.abs(f({**unknowns, NEXT: (x + given.mean) / 2})) for x in sides))
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        needed = list(dict.fromkeys([*self.names, *names]))
+        draws = Product.draws(self.posterior, needed, count, rng)
+        values = dict(resampled(draws, count, rng)) if needed else {}
+        return Draws(values | {NEXT: self.given(values).draw(rng, count)}, None, draws.effective)
+
+    def closed(self) -> Distribution | None:
+        """By a formula, for the conjugate pairs that have one."""
+        if not self.names:
+            return self.given({})
+        name, *others = self.names
+        factor, terms = self.posterior.owner[name], map(term_of, self.formula.arguments.values())
+        if isinstance(factor, Student) and self.formula.family is Normal:
+            return self._normal(factor, *terms)
+        belief = None if others else factor.marginal(name).exact
+        found = belief and predictive_of(name, belief, self.formula, self.values)
+        # Beyond these, the counts are too many to add up, or 1 - p is mostly rounding.
+        if isinstance(found, BetaBinomial) and np.any(found.n > _WIDEST):
+            return None
+        return None if isinstance(found, NegativeBinomial) and np.any(found.p > 1 - 1e-6) else found
+
+    def _normal(self, factor: Student, mean: Term, sd: Term) -> Distribution | None:
+        """The mean must be affine in the normal unknowns, and the sd scale as their spread does."""
+        scaled = factor if isinstance(factor, NormalGamma) else None
+        typical = {scaled.spread: scaled.typical} if scaled else {}
+        if not {*self.names} <= {*factor.names} or names_in(sd) & {*self.names} != {*typical}:
+            return None
+        if names_in(mean) & {*typical} or not (line := affine(mean, self.names, self.values)):
+            return None
+        belief = factor.combination({name: float(s) for name, s in line.slopes.items()}).exact
+        if not isinstance(belief, Symmetric):
+            return None
+        if scaled and power_of(sd, scaled.spread) != -scaled.power / 2:
+            return None
+        noise = value_of(sd, {**self.values, **typical})
+        return student(factor.df, line.constant + belief.location, np.hypot(belief.scale, noise))
+
+    def short_mean(self) -> Value | None:
+        """Where a formula gives it."""
+        if (closed := self.closed()) is not None:
+            return closed.mean
+        family, own = self.formula.family.name, [*map(term_of, self.formula.arguments.values())]
+        if family in ("normal", "poisson", "bernoulli", "laplace", "logistic") and (
+            line := affine(own[0], self.names, self.values)
+        ):
+            return sum((s * self.posterior.mean(n) for n, s in line.slopes.items()), line.constant)
+        return None
+
+    @cached_property
+    def _nodes(self) -> Draws | None:
+        """Points and weights that stand for several unknowns, which the data have tied together."""
+        factor, *others = {self.posterior.owner[name] for name in self.names}
+        if len(self.names) < 2 or others or not self.posterior.learned:
+            return None
+        # Fixed nodes would show in a density whose range moves with them.
+        if any(map(np.isnan, self.given(dict.fromkeys(self.names, np.nan)).support)):
+            return None
+        return factor.weighted_nodes(self.names)
+
+    @cached_property
+    def _pieces(self) -> Sequence[Joint] | None:
+        """The unknowns' distribution, if it is cheap enough to integrate for each value of next."""
+        posterior = self.posterior
+        if posterior.method in ("mcmc", "importance"):
+            return None
+        pieces = joint_of(posterior, self.names)
+        if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
+            return [self._nodes.piece] if self._nodes else None
+        return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        closed = self.closed()
+        if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
+            return Exact(closed)
+        found: Any = self._integrated() or self._simulated()
+        found.mean = self.mean
+        spread = self._moment(2, lambda given: given.sd**2 + (given.mean - self.mean) ** 2)
+        found.sd = math.sqrt(spread)
+        return found
+
+    def _integrated(self) -> Marginal | None:
+        if self._pieces is None or (pilot := self._pilot(np.random.default_rng(self.seed))) is None:
+            return None
+        compound = Compound(self.given, self.names, self._pieces, pilot)
+        first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
+        if not self.formula.discrete:
+            return compound.continuous(middle, last - first)
+        narrow = pilot[-len(pilot) // 100] - pilot[len(pilot) // 100] < MOST_COUNTS / 4
+        return compound if narrow else None
+
+    @cached_property
+    def _drawn(self) -> Draws:
+        return self.draws([], _DRAWS, np.random.default_rng(self.seed))
+
+    def _simulated(self) -> Marginal:
+        self.simulated = True
+        seen = self._drawn.values[NEXT][np.isfinite(self._drawn.values[NEXT])]
+        # Draws spread thinly over many counts would break the credible set into shreds.
+        narrow = self.formula.discrete and np.ptp(np.quantile(seen, [0.25, 0.75])) < 30
+        return (Atoms if narrow else Counts if self.formula.discrete else Sample)(seen)
+
+    @cached_property
+    def mean(self) -> float:
+        return self._moment(1, lambda given: given.mean)
+
+    def _moment(self, power: int, f: Callable[[Distribution], Value]) -> float:
+        """The average of `f`, which needs no draws of the observation itself, and often none."""
+        if not self._has_moment(power):
+            return math.nan
+        pieces = self._pieces
+        if pieces is None and self.posterior.method not in ("mcmc", "importance"):
+            pieces = joint_of(self.posterior, self.names)
+            pieces = pieces if sum(piece.cost for piece in pieces or ()) <= 1e5 else None
+        return average(pieces or [self._drawn.piece], lambda values: f(self.given(values)))
+
+    def _has_moment(self, power: int) -> bool:
+        def size(unknowns: Values) -> Value:
+            given = self.given(unknowns)
+            spread = np.where(np.isfinite(given.sd), given.sd, 0)
+            return (np.abs(given.mean) + spread) ** power
+
+        return self.posterior.has_mean(self.names, size)
+
+    def _pilot(self, rng: np.random.Generator) -> Array | None:
+        """A few draws in rising order, to show where the bulk is.
+
+        None where the observation is so sharp that each fixed node would show as a bump.
+        """
+        draws = self._nodes or Product.draws(self.posterior, self.names, 2000, rng)
+        given = self.given(resampled(draws, 2000, rng))
+        found, again = given.draw(rng, 2000), given.draw(rng, 2000)
+        finite = np.isfinite(found) & np.isfinite(again)
+        if not finite.any():
+            raise ProblemError("the next observation has no distribution", self.formula.place)
+        found, again = found[finite], again[finite]
+        noise, spread = np.abs(found - again), np.abs(found - rng.permutation(again))
+        sharp = self._nodes and np.mean(noise + given.discrete < spread / 8) > 0.45
+        return None if sharp else np.sort(found)
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        """Of `next` with the unknowns in `names`."""
+        pieces = joint_of(self.posterior, list(dict.fromkeys([*names, *self.names])))
+        discrete = self.formula.discrete
+        axis = Axis(self.marginal.grid(), True) if discrete else SCORES
+
+        def extended(piece: Joint) -> Joint:
+            def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+                values, logs = piece.at(coordinates[:-1], case)
+                given, last = self.given(values), coordinates[-1]
+                x, more = (last, given.logpdf(last)) if discrete else at_score(given, last)
+                return {**values, NEXT: x}, logs + more
+
+            return Joint([*piece.axes, axis], at)
+
+        return pieces and [extended(piece) for piece in pieces]

@@ -1,0 +1,256 @@
+"""Priors as densities: `flat`, `reciprocal` and `jeffreys` take their range from the likelihood."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import affine, call, power_of, term_of, value_of
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Place, ProblemError, note
+from bayesdec_cli.core.expression import Term, evaluate, names_in, names_of
+from bayesdec_cli.distributions import base
+from bayesdec_cli.distributions.base import xlog1m, xlogy
+from bayesdec_cli.distributions.continuous import Beta, Uniform
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.inference.parametric.model import Model
+
+_RANGES = {
+    base.POSITIVE: (0.0, np.inf),
+    base.NOT_NEGATIVE: (0.0, np.inf),
+    base.COUNT: (0.0, np.inf),
+    base.PROBABILITY: (0.0, 1.0),
+    base.CHANCE: (0.0, 1.0),
+}
+# The root of Fisher's information about an argument g is g^a (1 - g)^b.
+_INFORMATION = {
+    ("bernoulli", "p"): (-0.5, -0.5),
+    ("binomial", "p"): (-0.5, -0.5),
+    ("geometric", "p"): (-1.0, -0.5),
+    ("negative_binomial", "p"): (-1.0, -0.5),
+    ("poisson", "rate"): (-0.5, 0.0),
+    ("normal", "mean"): (0.0, 0.0),
+    ("lognormal", "mu"): (0.0, 0.0),
+    ("weibull", "shape"): (-1.0, 0.0),
+    ("pareto", "shape"): (-1.0, 0.0),
+}
+_BY_ROLE = {"location": (0.0, 0.0)} | dict.fromkeys(["sd", "sigma", "scale", "rate"], (-1.0, 0.0))
+
+
+class Prior(NamedTuple):
+    """`log_density` is given the parameters, the `parents` and the unknown itself.
+
+    A proper prior of a known family has its `formula`. An improper one that is x^a (1 - x)^b has
+    those `powers`. An `arbitrary` one has a height that means nothing.
+    """
+
+    low: float
+    high: float
+    log_density: Callable[[Values], Array]
+    place: Place | None = None
+    discrete: bool = False
+    parents: frozenset[str] = frozenset()
+    formula: Formula | None = None
+    powers: tuple[float, float] | None = None
+    proper: bool = True
+    arbitrary: bool = False
+
+
+class Use(NamedTuple):
+    """An argument of a likelihood, or of a later prior, that names an unknown."""
+
+    formula: Formula
+    argument: str
+    term: Term
+
+
+def uses_of(name: str, formulas: Sequence[Formula]) -> Iterator[Use]:
+    for formula in (formula for formula in formulas if name in formula.names):
+        yield from uses_of(name, formula.components)
+        for argument, number in formula.arguments.items():
+            if name in names_of(number):
+                yield Use(formula, argument, term_of(number))
+
+
+def is_complement(term: Term, name: str) -> bool:
+    return term == call("-", 1.0, name)
+
+
+def allowed(name: str, uses: Sequence[Use]) -> tuple[float, float, bool]:
+    """The range that the uses leave an unknown, and whether it must be whole."""
+    low, high, whole = -np.inf, np.inf, False
+    for formula, argument, term in uses:
+        domain = formula.family.domains.get(argument, formula.family.each)
+        first, last = _RANGES.get(domain, (-np.inf, np.inf))
+        if term == name:
+            low, high = max(low, first), min(high, last)
+            whole |= domain in (base.COUNT, base.WHOLE)
+        elif is_complement(term, name) and last == 1:
+            low, high = max(low, 0.0), min(high, 1.0)
+        elif first == 0 and power_of(term, name):
+            others = dict.fromkeys(names_in(term), 1.0)
+            signs = [value_of(term, others | {name: x}) > 0 for x in (-1.0, 1.0)]
+            low = max(low, 0.0) if signs == [False, True] else low
+    return low, high, whole
+
+
+def resolve(model: Model, values: Values) -> dict[str, Prior]:
+    likelihoods = [sample.likelihood for sample in model.samples]
+    unknowns = frozenset(model.unknowns)
+    found: dict[str, Prior] = {}
+    for name, formula in model.prior.items():
+        uses = list(uses_of(name, [*likelihoods, *model.prior.values()]))
+        if formula.proper:
+            found[name] = _proper(name, formula, uses, found, unknowns, values)
+        elif formula.family.name == "jeffreys":
+            found[name] = _jeffreys(
+                name, formula, list(uses_of(name, likelihoods)), unknowns, values
+            )
+        elif formula.family.name == "haldane":
+            a, b = (float(count) - 1 for count in formula.unchecked(values).arguments)
+            found[name] = _power(name, _improper(formula, 0.0, 1.0, False), a, b)
+        elif formula.family.name == "unstated":
+            hint = "add 'prior', or compare the rules without one by 'risk-set'"
+            raise ProblemError(f"{name} has no prior", formula.place, hint)
+        else:
+            found[name] = _level(name, formula, uses, values)
+    return found
+
+
+def stated(name: str, formula: Formula, low: float, high: float, parents: frozenset[str]) -> Prior:
+    def log_density(values: Values) -> Array:
+        distribution = formula.unchecked(values)
+        return np.where(distribution.valid, distribution.logpdf(values[name]), -np.inf)
+
+    return Prior(low, high, log_density, formula.place, formula.discrete, parents, formula)
+
+
+def _proper(
+    name: str,
+    formula: Formula,
+    uses: Sequence[Use],
+    above: Mapping[str, Prior],
+    unknowns: frozenset[str],
+    values: Values,
+) -> Prior:
+    parents = formula.names & unknowns
+    ends = [(above[p].low, above[p].high) if p in above else (0.0, 1.0) for p in sorted(parents)]
+    corners = np.array([*product(*ends[:10])]).T
+    at_corners = dict.fromkeys(parents, np.nan) | dict(zip(sorted(parents), corners, strict=False))
+    with np.errstate(all="ignore"):
+        lows, highs = formula.unchecked({**values, **at_corners}).support
+    low = float(np.nan_to_num(np.min(lows), nan=-np.inf, neginf=-np.inf))
+    high = float(np.nan_to_num(np.max(highs), nan=np.inf, posinf=np.inf))
+    least, most, whole = allowed(name, uses)
+    if whole and not formula.discrete:
+        hint = "give it a prior on whole numbers, such as poisson or discrete_uniform"
+        raise ProblemError(
+            f"{name} must be a whole number, and its prior is not", formula.place, hint
+        )
+    prior = stated(name, formula, max(low, least), min(high, most), parents)
+    if low >= least and high <= most:
+        return prior
+    bounds = f"from {least:g} to {most:g}" if most < np.inf else f"{least:g} or more"
+
+    def kept(values: Values) -> Array:
+        distribution = formula.unchecked(values)
+        return distribution.sf(least - formula.discrete * 1e-9) - distribution.sf(most)
+
+    if prior.low > prior.high or (not parents and not kept(values).all()):
+        raise ProblemError(f"{name} must be {bounds}, which its prior rules out", formula.place)
+    note(f"{name} must be {bounds}, so its prior is cut to that range", formula.place)
+    return prior._replace(
+        log_density=lambda v: prior.log_density(v) - np.log(kept(v)), formula=None
+    )
+
+
+def _power(name: str, frame: Prior, a: float, b: float = 0.0, height: Value = 1.0) -> Prior:
+    def log_density(values: Values) -> Array:
+        x = values[name]
+        inside = (x >= frame.low) & (x <= frame.high)
+        return np.where(inside, np.log(height) + xlogy(a, x) + xlog1m(b, x), -np.inf)
+
+    return frame._replace(log_density=log_density, powers=(a, b))
+
+
+def _improper(formula: Formula, low: float, high: float, whole: bool) -> Prior:
+    """The frame of a prior whose density is still to be put in."""
+    return Prior(low, high, np.zeros_like, formula.place, whole, proper=False, arbitrary=True)
+
+
+def _known(name: str, like: Formula, family: type[base.Distribution], *arguments: float) -> Prior:
+    numbers = dict(zip(family.domains, arguments, strict=True))
+    return stated(name, Formula(family, numbers, like.text, like.place), 0.0, 1.0, frozenset())
+
+
+def _level(name: str, formula: Formula, uses: Sequence[Use], values: Values) -> Prior:
+    """`flat`, or `reciprocal`, which is flat in the log."""
+    low, high, whole = allowed(name, uses)
+    roles = {(use.formula.family.name, use.argument) for use in uses}
+    # As these grow, the likelihood tends to a normal or a Poisson one, and never to 0.
+    if roles in ({("student_t", "df")}, {("negative_binomial", "r"), ("negative_binomial", "p")}):
+        message = f"the posterior of {name} is improper: the data cannot rule out huge values"
+        raise ProblemError(message, formula.place, "use a proper prior, such as gamma(2, 0.1)")
+    if formula.family.name == "reciprocal":
+        return _power(name, _improper(formula, max(low, float(whole)), high, whole), -1.0)
+    if "height" in formula.arguments:
+        height = evaluate(formula.arguments["height"], values)
+        frame = _improper(formula, low, high, whole)._replace(arbitrary=False)
+        return _power(name, frame, 0.0, 0.0, height)
+    if (low, high) == (0, 1):
+        return _known(name, formula, Uniform, 0.0, 1.0)
+    return _power(name, _improper(formula, low, high, whole), 0.0)
+
+
+def _scalings(name: str, uses: Sequence[Use]) -> set[float | None]:
+    """The powers of an unknown in its uses. In normal(delta * s, s), s is still a pure scale."""
+    return {power_of(use.term, name) for use in uses}
+
+
+def _jeffreys(
+    name: str, formula: Formula, uses: Sequence[Use], unknowns: frozenset[str], values: Values
+) -> Prior:
+    """The root of Fisher's information, with any other unknowns held fixed."""
+    roles = {(use.formula.family.name, use.argument) for use in uses}
+    exponents = {_INFORMATION.get(role, _BY_ROLE.get(role[1])) for role in roles}
+    if exponents == {(0, 0), (-1, 0)} and len(_scalings(name, uses)) == 1:
+        exponents = {(-1.0, 0.0)}
+        uses = [use for use in uses if _BY_ROLE.get(use.argument) == (-1, 0)]
+    low, high, whole = allowed(name, uses)
+    frame = _improper(formula, low, high, whole)
+    if roles == {("gamma", "shape")} and uses[0].term == name:
+        return frame._replace(
+            log_density=lambda v: np.log(base.special().polygamma(1, v[name])) / 2
+        )
+    if roles == {("uniform", "high")} and uses[0].formula.arguments["low"] == 0:
+        low, exponents = 0.0, {(-1.0, 0.0)}
+    powers = _scalings(name, uses)
+    slopes = [affine(use.term, [name], dict.fromkeys(names_in(use.term), 1.0)) for use in uses]
+    exponent = exponents.pop() if len(exponents) == 1 else None
+    if exponent == (0, 0) and all(slopes):
+        return _power(name, frame, 0.0)
+    if exponent and not exponent[1] and len(powers) == 1 and (k := powers.pop()):
+        return _power(name, frame._replace(low=max(low, 0.0)), k * (exponent[0] + 1) - 1)
+    flipped = all(is_complement(use.term, name) for use in uses)
+    if exponent and (flipped or all(use.term == name for use in uses)):
+        exponent = exponent[::-1] if flipped else exponent
+        if min(exponent) > -1:
+            return _known(name, formula, Beta, exponent[0] + 1, exponent[1] + 1)
+        return _power(name, frame, *exponent)
+    if (
+        not exponent
+        or len({use.term for use in uses}) > 1
+        or names_in(uses[0].term) - {name, *values}
+    ):
+        hint = "state a prior: flat for a location, reciprocal for a scale, or a proper one"
+        raise ProblemError(f"Jeffreys' prior for {name} is not known here", formula.place, hint)
+    term, (a, b) = uses[0].term, exponent
+
+    def log_density(known: Values) -> Array:
+        x = known[name]
+        step = 1e-5 * np.minimum(np.abs(x) + 1e-3, np.minimum(x - low, high - x))
+        g, before, after = (value_of(term, {**known, name: x + s}) for s in (0, -step, step))
+        return xlogy(a, g) + xlog1m(b, g) + np.log(np.abs(after - before) / (2 * step))
+
+    return frame._replace(log_density=log_density)

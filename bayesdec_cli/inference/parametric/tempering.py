@@ -1,0 +1,316 @@
+"""Tempered sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006), in independent replicates.
+
+Particles drawn from a reference q are led to the posterior p through the densities
+q^(1 - beta) p^beta. Each rise in beta halves their effective number; they are then resampled, and
+moved by Metropolis steps. The product of the mean weights estimates the evidence without bias, so
+peaks are weighed by their probability even where no step could cross between them.
+
+Steps are differences between other particles (ter Braak, 2006). Unknowns that share no term of the
+density are moved at once, each accepted on its own. In a hierarchy, the top is also moved with the
+standardised unknowns below it held still (Yu and Meng, 2011), which passes through its funnel.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.distributions.continuous import Lognormal, Normal, Symmetric
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.space import Space
+from bayesdec_cli.numerics.quadrature import find_root, log_sum
+from bayesdec_cli.numerics.transforms import Line
+
+# Stands for the log of 0, so that a power of 0 cancels it.
+_IMPOSSIBLE = -1e300
+# The share of effective particles that a rise in beta leaves, and that at which the reference is
+# close enough to need no tempering.
+_LEFT, _CLOSE = 0.5, 0.25
+# The acceptance rate at which steps are aimed, and the share that go a whole difference, which
+# leads from one peak to another.
+_ACCEPTED, _LEAPS = 0.3, 0.15
+# Particles have moved enough once no unknown is more correlated than this with where it was.
+_MIXED = 0.6
+_MOST_BLOCKS = 4
+# The reference for a prior that cannot be drawn from: on the unknown's line, it spans e^8 each way.
+_WIDE = Normal(0.0, 4.0)
+
+
+class Term(NamedTuple):
+    """A factor of the density: the unknowns that it names, and its log given their positions and
+    values. `start` and `end` are its powers in the reference and in the posterior."""
+
+    names: frozenset[str]
+    log: Callable[[Array, Values], Value]
+    start: int
+    end: int
+
+
+class Path(NamedTuple):
+    """From a reference to the posterior. `draw` gives positions from the reference; `fitted` says
+    that it is near enough to the posterior to propose moves, and is the first of the `terms`."""
+
+    space: Space
+    terms: Sequence[Term]
+    draw: Callable[[int, np.random.Generator], Array]
+    fitted: bool = False
+
+
+def prior_draws(
+    setup: Setup, lines: Sequence[Line], count: int, rng: np.random.Generator
+) -> tuple[dict[str, Array], dict[str, Line]]:
+    """Values from the priors in turn; and the lines of those from a wide reference instead."""
+    values: dict[str, Array] = {}
+    wide = {}
+    for (name, prior), line in zip(setup.priors.items(), lines, strict=True):
+        known = {**setup.values, **values}
+        if prior.formula and prior.formula.names <= known.keys():
+            values[name] = _drawn(prior.formula, known, count, rng)
+        else:
+            values[name], wide[name] = line.value(_WIDE.draw(rng, count)), line
+    return values, wide
+
+
+def _drawn(formula: Formula, known: Values, count: int, rng: np.random.Generator) -> Array:
+    """NaN where the unknowns above leave no distribution."""
+    valid = np.broadcast_to(formula.unchecked(known).valid, count)
+    found = np.full(count, np.nan)
+    if valid.any():
+        own = {name: x[valid] if np.ndim(x) else x for name, x in known.items()}  # type: ignore[index]
+        found[valid] = formula.unchecked(own).draw(rng, int(valid.sum()))
+    return found
+
+
+def from_prior(setup: Setup, lines: Sequence[Line], rng: np.random.Generator) -> Path:
+    """An unknown whose prior cannot be drawn from starts widely spread over its one of `lines`."""
+    values, wide = prior_draws(setup, lines, 200, rng)
+    # Straight over the bulk of each prior, so that a straight ridge stays so.
+    sizes = [np.median(np.nan_to_num(np.abs(x), nan=1)) or 1.0 for x in values.values()]
+    space = Space(
+        setup, [Line(*k[:2], 0.0, 8 * size) for k, size in zip(lines, sizes, strict=True)]
+    )
+
+    def term(names: frozenset[str], log: Callable[[Values], Value], start: int, end: int) -> Term:
+        return Term(names.intersection(setup.priors), lambda _, known: log(known), start, end)
+
+    def log_wide(name: str, known: Values) -> Value:
+        return _WIDE.logpdf(wide[name].position(known[name])) - wide[name].log_stretch(known[name])
+
+    def log_stretch(name: str, line: Line, known: Values) -> Value:
+        return line.log_stretch(known[name])
+
+    def draw(count: int, rng: np.random.Generator) -> Array:
+        return space.clipped(space.positions(prior_draws(setup, lines, count, rng)[0]))
+
+    terms = [term(frozenset([name]), partial(log_wide, name), 1, 0) for name in wide]
+    for (name, prior), line in zip(setup.priors.items(), space.lines, strict=True):
+        terms.append(term(frozenset([name]), partial(log_stretch, name, line), 1, 1))
+        terms.append(term(prior.parents | {name}, prior.log_density, int(name not in wide), 1))
+    terms += [term(known.parents, known.log_density, 0, 1) for known in setup.conditions]
+    for sample in setup.samples:
+        alone = setup._replace(samples=(sample,), values={})
+        terms.append(term(frozenset(sample.likelihood.names), alone.log_likelihood, 0, 1))
+    return Path(space, terms, draw)
+
+
+class Particles:
+    """`points` [unknown, particle] are equally likely within each of the `replicates`, which lie
+    one after another. `log_evidence` [replicate] also weighs the replicates against each other.
+
+    `evaluations` counts the values of the whole density that have been needed.
+    """
+
+    def __init__(self, path: Path, replicates: int, each: int, rng: np.random.Generator) -> None:
+        self.path, self.space, self.replicates, self._rng = path, path.space, replicates, rng
+        self.beta, self.log_evidence, self.evaluations = 0.0, np.zeros(replicates), 0.0
+        names = self.space.names
+        self._starts, self._ends = np.array([term[2:] for term in path.terms], dtype=float).T
+        self._named = np.array([[name in term.names for term in path.terms] for name in names])
+        self._blocks = _independent_blocks(self._named)
+        priors = self.space.setup.priors
+        self._children = {
+            at: prior.formula
+            for at, prior in enumerate(priors.values())
+            if prior.formula and prior.parents & {*names} and not prior.formula.components
+            if prior.parents.isdisjoint(names[at:])
+        }
+        above = {name for formula in self._children.values() for name in formula.names}
+        self._tops = [at for at, n in enumerate(names) if n in above and at not in self._children]
+        self._scales: dict[object, Array] = {}
+        self.points = path.draw(replicates * each, rng)
+        self._values = np.array([*self.space.values(self.points).values()])
+        self._logs = self._evaluate(self.points, self._values, np.arange(len(path.terms)))
+
+    @property
+    def log_posterior(self) -> Array:
+        return self._ends @ self._logs
+
+    @property
+    def _powers(self) -> Array:
+        return self._starts + self.beta * (self._ends - self._starts)
+
+    def _gains(self) -> Array:
+        """The log of the posterior over the reference."""
+        possible = (self._logs > _IMPOSSIBLE).all(axis=0)
+        return np.where(possible, (self._ends - self._starts) @ self._logs, -np.inf)
+
+    def direct_weights(self) -> Array | None:
+        """Log weights that lead straight to the posterior, if the reference is close to it."""
+        gains = self._gains()
+        return gains if _effective(gains) > _CLOSE * len(gains) else None
+
+    def temper(self, most_steps: int, most_sweeps: int) -> Iterator[None]:
+        """Raise beta towards 1, pausing after each step."""
+        for _ in range(most_steps):
+            self._reweigh()
+            before = self.points.copy()
+            for _ in range(most_sweeps):
+                self.sweep()
+                if _correlations(before, self.points).max() < _MIXED:
+                    break
+            yield
+            if self.beta == 1:
+                return
+
+    def _reweigh(self) -> None:
+        gains = self._gains()
+        if not (wanted := _LEFT * np.isfinite(gains).sum()):
+            raise ConvergenceError("no draw could have produced the data", self.space.setup.place)
+        rise = 1 - self.beta
+        if _effective(rise * gains) < wanted:
+            log_rise = find_root(
+                lambda log: _effective(np.exp(log) * gains) - wanted, -690, math.log(rise), 1e-2
+            )
+            rise = math.exp(log_rise)
+        self.beta = 1.0 if rise >= 1 - self.beta else self.beta + rise
+        logs = rise * gains.reshape(self.replicates, -1)
+        totals, each = log_sum(logs, 1), logs.shape[1]
+        self.log_evidence = self.log_evidence + totals - math.log(each)
+        # Systematic resampling. A replicate with no weight left copies the best, and counts for 0.
+        rows = np.where(totals > -np.inf, np.arange(self.replicates), totals.argmax())
+        sums = np.cumsum(np.exp(logs[rows] - logs[rows].max(axis=1, keepdims=True)), axis=1)
+        reached = np.floor(each * (sums / sums[:, -1:]) + self._rng.random((self.replicates, 1)))
+        copies = np.diff(reached, axis=1, prepend=0).astype(int)
+        chosen = np.repeat(rows[:, None] * each + np.arange(each), copies.ravel())
+        self.points, self._values = self.points[:, chosen], self._values[:, chosen]
+        self._logs, self._pool = self._logs[:, chosen], self.points.copy()
+
+    def sweep(self) -> None:
+        """One step of each kind, for every particle."""
+        everything = list(range(len(self.points)))
+        for at in self._rng.permutation(len(self._blocks))[:_MOST_BLOCKS]:
+            self._step(self._blocks[at], apart=True)
+        if len(everything) > 1:
+            self._step(self._tops if len(self._children) > 10 else everything)
+        if self._children and self._tops:
+            self._step(self._tops, carry=True)
+        if self.path.fitted:
+            points = self.path.draw(self.points.shape[1], self._rng)
+            bias = self._logs[0] - self.path.terms[0].log(points, {})
+            self._try(everything, points, self._placed(points, everything), bias, apart=False)
+
+    def _step(self, rows: list[int], apart: bool = False, carry: bool = False) -> None:
+        """Move the unknowns in `rows`: each alone if `apart`, with their children if `carry`."""
+        rng, count, pool = self._rng, self.points.shape[1], self._pool[rows]
+        first = np.full((len(rows), 1), 1.0) if apart else np.full((1, 1), len(rows) ** -0.5)
+        scales = self._scales.setdefault((*rows, apart, carry), first)
+        lengths = np.where(rng.random(count) < _LEAPS, 1, scales * rng.lognormal(0, 0.7, count))
+        gaps = pool[:, rng.integers(count, size=count)] - pool[:, rng.integers(count, size=count)]
+        if apart:
+            # Each unknown's step must be symmetric whatever the others' are.
+            gaps *= rng.integers(2, size=gaps.shape) * 2 - 1
+        points = self.points.copy()
+        points[rows] += lengths * gaps
+        values = self._placed(points, rows)
+        bias = self._carry(points, values) if carry else 0.0
+        taken = self._try([*rows, *self._children] if carry else rows, points, values, bias, apart)
+        scales *= np.exp(2 * (taken.mean(axis=1, keepdims=True) - _ACCEPTED))
+        np.minimum(scales, 2, out=scales)
+
+    def _placed(self, points: Array, rows: Sequence[int]) -> Array:
+        values = self._values.copy()
+        for at in rows:
+            values[at] = self.space.value(at, points[at])
+        return values
+
+    def _carry(self, points: Array, values: Array) -> Value:
+        """Shift and stretch each child as its prior has been; gives the log of the Jacobian."""
+        log_jacobian: Value = 0.0
+        before, after = self._known(self._values), self._known(values)
+        for at, formula in self._children.items():
+            old, new = (_spread(formula, self.space.lines[at], known) for known in (before, after))
+            points[at] = new[0] + (points[at] - old[0]) * new[1] / old[1]
+            values[at] = self.space.value(at, points[at])
+            log_jacobian = log_jacobian + np.log(new[1] / old[1])
+        return log_jacobian
+
+    def _try(
+        self, rows: list[int], points: Array, values: Array, bias: Value, apart: bool
+    ) -> Array:
+        """Metropolis and Hastings' rule: [unknown, particle] if `apart`, else [1, particle]."""
+        terms = np.flatnonzero(self._named[rows].any(axis=0))
+        logs, named = self._evaluate(points, values, terms), self._named[rows][:, terms]
+        rises = self._powers[terms, None] * (logs - self._logs[terms])
+        # A fitted path's density goes on beyond the floats that its values can hold.
+        lost = np.isnan(points[rows]) | (
+            (points != self.space.clipped(points))[rows] & (not self.path.fitted)
+        )
+        if apart:
+            rises = named.astype(float) @ rises
+        else:
+            rises, lost = rises.sum(axis=0, keepdims=True), lost.any(axis=0)
+        taken = (rises + bias > -self._rng.standard_exponential(rises.shape)) & ~lost
+        self.points[rows] = np.where(taken, points[rows], self.points[rows])
+        self._values[rows] = np.where(taken, values[rows], self._values[rows])
+        owners = taken[named.argmax(axis=0)] if apart else taken
+        self._logs[terms] = np.where(owners, logs, self._logs[terms])
+        return taken
+
+    def _known(self, values: Array) -> Values:
+        return {**self.space.setup.values, **dict(zip(self.space.names, values, strict=True))}
+
+    def _evaluate(self, points: Array, values: Array, terms: Array) -> Array:
+        known, logs = self._known(values), np.empty((len(terms), points.shape[1]))
+        for row, at in zip(logs, terms, strict=True):
+            row[:] = self.path.terms[at].log(points, known)
+        self.evaluations += logs.size / len(self.path.terms)
+        return np.where(np.abs(logs) < -_IMPOSSIBLE, logs, _IMPOSSIBLE)
+
+
+def _effective(logs: Array) -> float:
+    """Kish's effective number of draws, from their log weights."""
+    weights = np.exp(logs - logs.max())
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _correlations(before: Array, after: Array) -> Array:
+    before, after = (x - x.mean(axis=1, keepdims=True) for x in (before, after))
+    return np.sum(before * after, 1) / np.sqrt(np.sum(before**2, 1) * np.sum(after**2, 1))
+
+
+def _independent_blocks(named: Array) -> list[list[int]]:
+    """Sets of unknowns of which no term [unknown, term] names two, by greedy colouring."""
+    blocks: list[list[int]] = []
+    for at, own in enumerate(named):
+        free = next((block for block in blocks if not (named[block] & own).any()), None)
+        if free is None:
+            blocks.append([at])
+        else:
+            free.append(at)
+    return blocks
+
+
+def _spread(formula: Formula, line: Line, known: Values) -> tuple[Value, Value]:
+    """About where on its line a prior lies, and how widely; (0, 1) where it has no moments."""
+    prior = formula.unchecked(known)
+    if isinstance(prior, Lognormal):
+        return prior.mu, prior.sigma
+    centre, scale = prior.arguments[-2:] if isinstance(prior, Symmetric) else (prior.mean, prior.sd)
+    place, width = line.position(centre), scale / np.exp(line.log_stretch(centre))
+    usable = np.isfinite(place + width) & (width > 0)
+    return np.where(usable, place, 0), np.where(usable, width, 1)

@@ -1,0 +1,204 @@
+"""The one interface between inference and decision.
+
+Each kind has `infer.<kind>.infer(problem, values, method, seed) -> Posterior`, where `values` are
+the parameters as plain numbers, and `method` is None for the most exact one that applies.
+
+Whether Markov chains have converged, and what their draws are worth.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Place, ProblemError, listing
+from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.distributions.empirical import listed
+from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.tails import Tails, diverges, diverges_together
+from bayesdec_cli.numerics.nested_quadrature import Joint, nodes_of
+
+
+class Draws(NamedTuple):
+    """Joint draws by name. `weights` add up to one; `effective` counts independent draws' worth."""
+
+    values: Mapping[str, Array]
+    weights: Array | None = None
+    effective: float | None = None
+
+    @property
+    def piece(self) -> Joint:
+        count = len(next(iter(self.values.values())))
+        return listed(
+            self.values, np.full(count, 1 / count) if self.weights is None else self.weights
+        )
+
+
+class Posterior(ABC):
+    """Beliefs about named unknowns, and about `next` where `predicts`.
+
+    `names` are summarised as `posterior.NAME`; `marginal` may know more. `log_evidence` is the
+    log of the marginal likelihood, or None where an improper prior leaves it arbitrary. `error`
+    holds an approximation's own figures, as JSON, and `remarks` sentences for the reader.
+
+    Only `marginal` and `draws` are needed. The other methods are routes to more exact answers
+    about several unknowns at once, which otherwise come from draws and state their error.
+    """
+
+    names: Sequence[str]
+    method: str = "exact"
+    predicts: bool = True
+    # False where there are no data, so that the posterior is the prior.
+    learned: bool = True
+    # True where it was found as `nearby` another, for one of many cases.
+    swept: bool = False
+    log_evidence: float | None = None
+    error: Mapping[str, object] | None = None
+    remarks: Sequence[str] = ()
+
+    @abstractmethod
+    def marginal(self, name: str) -> Marginal:
+        """Of one unknown, or of `next`. Keep it, if it is costly: it is asked for repeatedly."""
+
+    @abstractmethod
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        """About `count` joint draws of at least `names`."""
+
+    @property
+    def relative_log_evidence(self) -> Value | None:
+        """`log_evidence` up to a constant that the parameters do not change, so that it exists
+        under improper priors too; [case] for a batch. None where no data weigh them."""
+        return self.log_evidence
+
+    def mean(self, name: str) -> Value:
+        """That of the marginal, for a kind to replace where it has a shorter way."""
+        return self.marginal(name).mean
+
+    def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        """False where `f`, of the unknowns `names`, is seen to outgrow a tail.
+
+        Unknowns that are tied are taken to share a scale, and so to go far out together.
+        """
+        tails, middle = self._tails(names)
+        tied = len(tails) > 1 and not self.independent(names)
+
+        def rarest(far: Values) -> Array:
+            each = [(own, np.asarray(far[n])) for n, own in tails.items() if np.ndim(far[n])]
+            stretches = np.array([own.line.log_stretch(x) for own, x in each])
+            logs = stretches + [own.log_density(x) for own, x in each]
+            return np.asarray(logs.min(axis=0) - stretches.sum(axis=0))
+
+        alone = diverges(tails, middle, f, tied)
+        return not (alone or (tied and diverges_together(tails, middle, f, rarest)))
+
+    def _tails(self, names: Sequence[str]) -> tuple[dict[str, Tails], dict[str, Value]]:
+        """Those of the continuous unknowns, and a typical value for each."""
+        marginals = {name: self.marginal(name) for name in names}
+        tails = {name: own.tails for name, own in marginals.items() if own.cut or not own.discrete}
+        others = {n: own.quantile(0.5) for n, own in marginals.items() if tails and n not in tails}
+        return tails, {**others, **{name: own.median for name, own in tails.items()}}
+
+    def nearby(self, values: Values) -> "Posterior | None":
+        """The posterior at other values of the parameters, where this one is a help to it."""
+        return None
+
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+        """Weighted points that integrate smooth functions. Another `version` shows how well."""
+        pieces = [] if version else self.joint(names) or []
+        plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
+        return Draws(*nodes_of(pieces[0])[:2]) if plain else None
+
+    def figures(self) -> Mapping[str, float]:
+        """What a sweep should follow before the means, such as each model's probability."""
+        return {}
+
+    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+        """The marginal of a weighted sum of unknowns, where that is known exactly."""
+        return None
+
+    def log_density(self, point: Mapping[str, float]) -> float | None:
+        """Of the unknowns in `point` together, where that is known."""
+        (name, value), *others = point.items()
+        return None if others else self.marginal(name).log_density(np.array([value])).item()
+
+    def independent(self, names: Sequence[str]) -> bool:
+        return False
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        """Pieces that add up to the joint distribution of `names`, for quadrature."""
+        return None
+
+    def prior(self, names: Sequence[str]) -> "Posterior | None":
+        """The beliefs about `names` before the data; None where they are improper."""
+        return None
+
+    def priors_given_scale(self, names: Sequence[str]) -> Sequence["Posterior"]:
+        """Where their priors name an unknown with an improper one: at a few of its values."""
+        return []
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        """For the null that fixes the unknowns in `point`, against the whole model.
+
+        By default, Savage and Dickey's ratio of posterior to prior density at the point.
+        """
+        claim = next(iter(point.values()))
+        known = all(value.names <= values.keys() for value in point.values())
+        at = {name: float(value(values)) for name, value in point.items()} if known else {}
+        if not at or (after := self.log_density(at)) is None:
+            hint = "test one unknown against a number"
+            raise ProblemError(f"'{claim.text}' cannot be tested in this model", claim.place, hint)
+        prior = self.prior(list(point))
+        if prior is None or (before := prior.log_density(at)) is None:
+            raise arbitrary_factor(list(point), claim.place)
+        return -math.inf if math.isnan(after - before) else after - before
+
+    def log_one_sided_factor(
+        self, point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float
+    ) -> float | None:
+        """For the model held to constant + sum(slope * unknown) > 0, against the whole model, in a
+        test of the null `point`. None leaves it to the prior and posterior probabilities."""
+        return None
+
+    def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
+        """The log marginal likelihood under `point`, less any constant that all points share."""
+        return self.log_bayes_factor(point, values)
+
+
+def arbitrary_factor(names: Sequence[str], place: Place | None) -> ProblemError:
+    return ProblemError(
+        f"the prior of {listing(names)} is improper, so the Bayes factor would be arbitrary",
+        place,
+        "give it a proper prior, such as cauchy(0, 1), or test a region, such as an interval",
+    )
+
+
+def check_method(method: str | None, offered: Sequence[str], what: str, place: Place) -> None:
+    """Refuse a `--method` that is not among those `offered` for `what`."""
+    if method is not None and method not in offered:
+        hint = f"use {listing(offered, 'or')}"
+        raise ProblemError(f"--method {method} does not apply to {what}", place, hint)
+
+
+def mixing(trace: Array) -> tuple[float, float]:
+    """Split R-hat and the effective sample size of [step, chain] (Gelman and others, 2013)."""
+    steps = len(trace) // 2
+    halves = np.hstack([trace[:steps], trace[steps : 2 * steps]])
+    spectrum = np.fft.rfft(halves - halves.mean(axis=0), 2 * steps, axis=0)
+    covariances = np.fft.irfft((np.abs(spectrum) ** 2).mean(axis=1))[:steps] / steps
+    within = covariances[0] * steps / (steps - 1)
+    total = covariances[0] + halves.mean(axis=0).var(ddof=1)
+    if not within > 0:
+        return math.inf, 0.0
+    pairs = (1 - (within - covariances) / total)[: steps // 2 * 2].reshape(-1, 2).sum(axis=1)
+    time = 2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum() - 1
+    return math.sqrt(total / within), halves.size / max(float(time), 1.0)
+
+
+def diagnose(chains: Mapping[str, Array]) -> dict[str, float]:
+    """The worst figures over the unknowns, each of which has its draws as [step, chain]."""
+    with np.errstate(all="ignore"):
+        r_hats, sizes = np.array([mixing(trace) for trace in chains.values()]).T
+    return {"effective_sample_size": float(sizes.min()), "r_hat": float(r_hats.max())}

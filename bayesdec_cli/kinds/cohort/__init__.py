@@ -1,0 +1,1 @@
+"""Markov cohorts, which stand as nodes in a tree."""

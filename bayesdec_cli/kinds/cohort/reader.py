@@ -1,0 +1,160 @@
+"""The reader of Markov nodes."""
+
+from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade
+from bayesdec_cli.core.expression import Expression, Number
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.numbers import parse_number
+from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.formats.expressions import Scope, parse_term, whole
+from bayesdec_cli.formats.header import AMOUNTS, Ledger, amount_keys
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, map_of, row_of, words
+from bayesdec_cli.formats.yaml_nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    by_name,
+    declare,
+    mapping,
+    reference,
+    row,
+    scalar,
+    word,
+)
+from bayesdec_cli.kinds.cohort.markov import COUNTS, Cohort, Move, State
+from bayesdec_cli.model.problem import Amounts
+
+MOVE = Block(
+    "transition",
+    {
+        "p": Key(NUMBER, "its probability in one cycle, or 'rest'"),
+        "rate": Key(NUMBER, "its rate for a cycle, in continuous time"),
+        **amount_keys(),
+    },
+)
+ON_ENTRY = Block("'on_entry'", amount_keys())
+STATE = Block(
+    "cohort state",
+    {
+        **amount_keys(),
+        "on_entry": Key(ON_ENTRY.schema, "amounts paid once by all who start in it or enter it"),
+        "to": Key(either(TEXT, row_of(either(NUMBER, MOVE.schema))), "the next cycle's states"),
+        "description": Key(TEXT, "text for people"),
+    },
+)
+DISCOUNT = Block("discount", {key: Key(NUMBER, "its rate for a cycle") for key in AMOUNTS})
+COHORT_KEYS = {
+    "states": Key(map_of(either(STATE.schema, {"type": "null"})), "the cohort's states, by name"),
+    "cycles": Key(NUMBER, "how many cycles the cohort is followed for"),
+    "start": Key(either(TEXT, row_of(NUMBER)), "a state, or each one's share; else the first"),
+    "count": Key(words(*COUNTS), "when in each cycle the cohort is counted; 'half' by default"),
+    "discount": Key(either(NUMBER, DISCOUNT.schema), "a rate for a cycle, or one for each amount"),
+}
+
+
+def read_cohort(fields: dict[str, Node], node: Node, scope: Scope, ledger: Ledger) -> Cohort:
+    """`fields` are those of the mapping `node`."""
+    at = scalar(fields["markov"])
+    faults = Faults()
+    for key in ("states", "cycles"):
+        if key not in fields:
+            hint = f"{key}: {COHORT_KEYS[key].help}"
+            faults.add(f"Markov node '{at.text}' lacks '{key}'", at, hint)
+    faults.check()
+    block = mapping(fields["states"], "states by name")
+    names = declare("state", block.keys, block)
+    reader = _Reader(names, scope, ledger, faults)
+    states = []
+    for index, (key, state) in enumerate(block.pairs()):
+        with faults:
+            states.append(reader.state(index, key, state))
+    with faults:
+        cycles = scope.number(fields["cycles"])
+        if isinstance(cycles, float):
+            whole(fields["cycles"], "cycles", 1)
+    with faults:
+        count = word(fields["count"], "count", list(COUNTS)) if "count" in fields else "half"
+    with faults:
+        start = reader.start(fields.get("start", block.keys[0]))
+    with faults:
+        discount = reader.discount(fields.get("discount"))
+    faults.check()
+    stating_count = None if "count" in fields else Upgrade(node, "count", count)
+    return Cohort(at, names, states, start, cycles, count, discount, stating_count)
+
+
+class _Reader:
+    def __init__(self, names: Names, scope: Scope, ledger: Ledger, faults: Faults) -> None:
+        self.names = names
+        self.scope = scope
+        self.ledger = ledger
+        self.faults = faults
+
+    def amounts(self, fields: dict[str, Node]) -> Amounts:
+        found = {key: node for key, node in fields.items() if key in AMOUNTS}
+        self.ledger.seen = found | self.ledger.seen
+        return dict(zip(found, self.scope.numbers(found.values()), strict=True))
+
+    def cells(self, node: Node, what: str) -> dict[int, Node]:
+        """By state: from one name, a list with a cell for each, or a mapping that skips some."""
+        if isinstance(node, Scalar):
+            return {reference(node, self.names): _written("1", node)}
+        if isinstance(node, Sequence):
+            if len(node.items) == 1 and len(self.names) > 1:
+                return self.cells(node.items[0], what)
+            return dict(enumerate(row(node, self.names, what)))
+        faults = Faults()
+        found = by_name(node, self.names, faults)
+        faults.check()
+        return found
+
+    def start(self, node: Node) -> Row:
+        cells = self.cells(node, "'start'")
+        shares = [cells.get(at) or _written("0", node) for at in range(len(self.names))]
+        return self.scope.probabilities("'start'", self.names.all, shares, node)
+
+    def state(self, index: int, key: Scalar, node: Node) -> State:
+        name = self.names[index]
+        empty = isinstance(node, Scalar) and node.text.lower() in ("", "null", "~", "absorbing")
+        fields = {} if empty else STATE.read(node)
+        amounts: Amounts = {}
+        with self.faults:
+            amounts = self.amounts(fields)
+        on_entry = self.amounts(ON_ENTRY.read(fields["on_entry"])) if "on_entry" in fields else {}
+        to, what = fields.get("to") or _written(name, node), f"'to' of state '{name}'"
+        moves: dict[int, dict[str, Node]] = {
+            target: MOVE.read(cell) if isinstance(cell, Mapping) else {"p": cell}
+            for target, cell in self.cells(to, what).items()
+        }
+        for target, move in moves.items():
+            if ("p" in move) == ("rate" in move):
+                message = f"the move from '{name}' to '{self.names[target]}' needs 'p' or 'rate'"
+                raise ProblemError(message, to, "give one of them, not both")
+        by_rate = {target: move for target, move in moves.items() if "rate" in move}
+        by_chance = {target: move for target, move in moves.items() if "p" in move}
+        if by_rate or not moves:
+            by_chance.setdefault(index, {"p": _written("rest", to)})
+        targets = [self.names[target] for target in by_chance]
+        p = self.scope.probabilities(what, targets, [move["p"] for move in by_chance.values()], to)
+        rates = [self.rate(move["rate"]) for move in by_rate.values()]
+        return State(key, amounts, on_entry, self.moves(by_chance), p, self.moves(by_rate), rates)
+
+    def moves(self, written: dict[int, dict[str, Node]]) -> list[Move]:
+        return [Move(target, self.amounts(fields)) for target, fields in written.items()]
+
+    def rate(self, node: Node) -> Expression:
+        """Unlike other numbers, it may be infinite."""
+        text = scalar(node, "a rate")
+        plain = parse_number(text.text, text)
+        return self.scope.compile(parse_term(text.text, text) if plain is None else plain, text)
+
+    def discount(self, node: Node | None) -> dict[str, Number]:
+        if not isinstance(node, Mapping):
+            return dict.fromkeys(AMOUNTS, self.scope.number(node)) if node else {}
+        fields = DISCOUNT.read(node)
+        return dict(zip(fields, self.scope.numbers(fields.values()), strict=True))
+
+
+def _written(text: str, at: Node) -> Scalar:
+    """What the file leaves unsaid at `at`."""
+    return Scalar(at.source, at.line, at.column, text)

@@ -1,0 +1,1 @@
+"""Several parametric models of the same data, compared by Bayes factors."""

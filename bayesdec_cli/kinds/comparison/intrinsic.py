@@ -1,0 +1,373 @@
+"""Each model's marginal likelihood on the minimal training samples that all of them share.
+
+The marginal likelihood of a few observations under each family that may have improper priors.
+
+Each family declares the least size of a proper sample. For a sample that is improper all the same,
+such as two equal values under an unknown scale, the result is not finite.
+
+Expected intrinsic factors: training samples are imagined from the fitted model, not listed.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import term_of
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Faults, ProblemError, listing
+from bayesdec_cli.distributions.base import Distribution, special, xlogy
+from bayesdec_cli.distributions.continuous import Normal, StudentT
+from bayesdec_cli.distributions.discrete import log_choose
+from bayesdec_cli.distributions.exact import Exact, at_score
+from bayesdec_cli.inference.combined import joint_of
+from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.intrinsic import Coordinate, Form, NoForm, Reader, form_of
+from bayesdec_cli.inference.parametric.posterior import Fitted
+from bayesdec_cli.inference.parametric.space import noise_of
+from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
+from bayesdec_cli.kinds.comparison.model import Comparison
+from bayesdec_cli.model.data import Column
+from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, log_expectation, nested
+from bayesdec_cli.numerics.newton import climb
+from bayesdec_cli.numerics.quadrature import integrate, log_sum
+
+# How many values of the density one marginal by quadrature takes.
+_QUADRATURE = 500.0
+
+
+class Trainee(NamedTuple):
+    """`log_marginal` takes [observation, sample], of `least` to `most` observations each.
+
+    `cost` is that of a sample of that size, in values of the density.
+    """
+
+    log_marginal: Callable[[Array], Array]
+    least: int = 0
+    most: float = math.inf
+    cost: Callable[[int], float] = lambda size: 1.0
+
+
+def trainee(setup: Setup) -> Trainee:
+    """Raises NoForm for an improper model that is not known here."""
+    setup = setup.free()
+    priors, values, likelihood = setup.priors, setup.values, setup.samples[0].likelihood
+    if all(prior.proper for prior in priors.values()):
+        return _proper(setup)
+    read, terms = Reader(priors, values), [*map(term_of, likelihood.arguments.values())]
+    if likelihood.family.name == "poisson" and len(priors) == 1:
+        return Trainee(partial(_poisson, read.log(terms[0])), 1)
+    if likelihood.family.name in ("bernoulli", "binomial", "geometric", "negative_binomial"):
+        powers = next(iter(priors.values())).powers
+        if [terms[-1]] != list(priors) or powers is None:
+            raise NoForm
+        fixed = read.known(terms[0]) if len(terms) > 1 else 1.0
+        waits = likelihood.family.name in ("geometric", "negative_binomial")
+        return Trainee(partial(_trials, waits, fixed, powers), 1)
+    return _of_form(form_of(likelihood, priors, values))
+
+
+def _proper(setup: Setup) -> Trainee:
+    names, values, likelihood = list(setup.owners()), setup.values, setup.samples[0].likelihood
+    if not names:
+        return Trainee(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
+    pieces = joint_of(Fitted(setup.before(names)._replace(conditions=()), None, 0), names)
+    if not pieces or any(len(piece.axes) > 2 for piece in pieces):
+        raise NoForm
+
+    def log_marginal(x: Array) -> Array:
+        def log_likelihood(unknowns: Values, case: Array) -> Value:
+            law = likelihood.unchecked({**values, **unknowns})
+            return np.where(law.valid, sum(law.logpdf(row[case]) for row in x), -np.inf)
+
+        return log_expectation(pieces, log_likelihood, x.shape[1])
+
+    return Trainee(log_marginal, cost=lambda size: 2 * sum(piece.cost for piece in pieces))
+
+
+def _log_gamma(x: Value) -> Array:
+    return np.where(np.greater(x, 0), special().gammaln(x), np.inf)
+
+
+def _poisson(rate: Coordinate, x: Array) -> Array:
+    shape = x.sum(axis=0) + rate.tilt
+    return rate.height + _log_gamma(shape) - shape * np.log(len(x)) - _log_gamma(x + 1).sum(axis=0)
+
+
+def _trials(waits: bool, fixed: Value, powers: tuple[float, float], x: Array) -> Array:
+    """Either the successes or the trials are `fixed`."""
+    total = x.sum(axis=0)
+    successes, failures = (len(x) * fixed, total) if waits else (total, len(x) * fixed - total)
+    a, b = successes + powers[0] + 1, failures + powers[1] + 1
+    ways = log_choose(x + fixed - 1 if waits else fixed, x).sum(axis=0)
+    return ways + _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
+
+
+def _of_form(form: Form) -> Trainee:
+    location, scale, family = form.location, form.log_scale, form.standard.name
+    height = location.height + scale.height
+    if family == "gumbel" and not scale.name:
+        least = math.floor(-location.tilt * np.exp(scale.constant) / form.shape) + 1
+        return Trainee(lambda x: height + _extreme(form, x), max(least, 1))
+    if location.tilt:
+        raise NoForm
+
+    def in_y(log_marginal: Callable[[Form, Array], Array]) -> Callable[[Array], Array]:
+        if not form.logs:
+            return lambda x: height + log_marginal(form, x)
+        return lambda x: height + log_marginal(form, form.logs * np.log(x)) - np.log(x).sum(axis=0)
+
+    least = bool(location.name) + (max(math.floor(scale.tilt) + 1, 1) if scale.name else 0)
+    if family in ("normal", "uniform"):
+        return Trainee(in_y(_normal if family == "normal" else _uniform), least)
+    if not (location.name and scale.name):
+        one = _location_only if location.name else _scale_only
+        plain = not scale.tilt
+        return Trainee(in_y(one), least, cost=lambda k: 1.0 if k == 1 and plain else _QUADRATURE)
+    if scale.tilt:
+        raise NoForm
+    # Whatever the family, two observations give 1 / (2 |y1 - y2|).
+    return Trainee(in_y(lambda _, y: -np.log(2 * np.abs(y[0] - y[1]))), 2, 2)
+
+
+def _extreme(form: Form, x: Array) -> Array:
+    """exp(-y / scale) is a gamma variable, whose rate is the unknown."""
+    size, scale = len(x), np.exp(form.log_scale.constant)
+    shape = size * form.shape + form.location.tilt * scale
+    if form.logs:
+        y = form.logs * np.log(x)
+        own = xlogy(-form.logs * form.shape / scale - 1, x).sum(axis=0)
+    else:
+        y, own = x, -form.shape * x.sum(axis=0) / scale
+    fixed = _log_gamma(shape) - size * _log_gamma(form.shape) + (1 - size) * np.log(scale)
+    return fixed + own - shape * log_sum(-y / scale)
+
+
+def _normal(form: Form, y: Array) -> Array:
+    free, scale = len(y) - bool(form.location.name), form.log_scale
+    y = y - (y[0] if form.location.name else form.location.constant)
+    squares = np.square(y - y.mean(axis=0) if form.location.name else y).sum(axis=0)
+    fixed = -(free * math.log(2 * math.pi) + (len(y) - free) * math.log(len(y))) / 2
+    if not scale.name:
+        return fixed - free * scale.constant - squares / 2 / np.exp(2 * scale.constant)
+    half = (free - scale.tilt) / 2
+    return fixed + _log_gamma(half) - math.log(2) - half * np.log(squares / 2)
+
+
+def _uniform(form: Form, y: Array) -> Array:
+    power, scale = len(y) - form.log_scale.tilt, form.log_scale
+    if not scale.name:
+        return np.log(np.exp(scale.constant) - np.ptp(y, axis=0)) - len(y) * scale.constant
+    if form.location.name:
+        return (1 - power) * np.log(np.ptp(y, axis=0)) - math.log(power * (power - 1))
+    y = y - form.location.constant
+    low, high = form.standard.support
+    narrowest = np.where(y == 0, 0, np.abs(y / np.where(y < 0, low, high))).max(axis=0)
+    return -power * np.log(narrowest) - math.log(power)
+
+
+def _integral(log_density: Callable[[Array, Array], Value], edges: Array) -> Array:
+    top, sums = integrate(lambda t, case: (log_density(t, case), np.ones((1, 1, 1))), edges)
+    return top + np.log(sums[0])
+
+
+def _location_only(form: Form, y: Array) -> Array:
+    if len(y) == 1:
+        return np.zeros(y.shape[1])
+    z = (y - y.mean(axis=0)) / np.exp(form.log_scale.constant)
+
+    def log_density(t: Array, case: Array) -> Value:
+        return sum(form.standard.logpdf(row[case] - np.sinh(t)) for row in z) + np.log(np.cosh(t))
+
+    marks = np.sort(np.arcsinh(z), axis=0)
+    steps = np.array([2.0, 6, 40])[:, None]
+    edges = np.vstack([marks[0] - steps[::-1], marks, marks[-1] + steps])
+    return _integral(log_density, edges) + (1 - len(y)) * form.log_scale.constant
+
+
+def _scale_only(form: Form, y: Array) -> Array:
+    y, tilt = y - form.location.constant, form.log_scale.tilt
+    if len(y) == 1 and not tilt:
+        side = np.where(y[0] > 0, form.standard.sf(0), form.standard.cdf(0))
+        return np.log(side / np.abs(y[0]))
+    # Towards a scale of 0, values at the location push the density up, and the others' tails down.
+    zeros = (y == 0).sum(axis=0)
+    law = form.standard
+    tail = law.df if isinstance(law, StudentT) else 1.0 if "cauchy" in law.name else 50.0
+    falls = tail * (len(y) - zeros) - zeros + tilt
+    proper = (falls > 0) & (zeros < len(y))
+    largest = np.abs(y).max(axis=0)
+    marks = np.sort(np.log(np.where(proper, np.where(y == 0, largest, np.abs(y)), 1)), axis=0)
+
+    def log_density(t: Array, case: Array) -> Value:
+        return sum(form.standard.logpdf(row[case] / np.exp(t)) - t for row in y) + tilt * t
+
+    first, last = marks[0] - 3, marks[-1] + 3
+    ends = first - 30 / np.where(proper, falls, 1), last + 30 / (len(y) - tilt)
+    found = _integral(log_density, np.vstack([ends[0], first, marks, last, ends[1]]))
+    return np.where(proper, found, np.inf)
+
+
+_MOST_LISTED, _MOST_DRAWN, _FEWEST_DRAWN = 1_000_000, 200_000, 500
+# Values of a density that all the marginals may take together.
+_BUDGET = 10_000_000
+
+
+class Trained(NamedTuple):
+    """`correction(of, against)` gives the averages that make their Bayes factor intrinsic.
+
+    `whole` holds the log marginal likelihood of all the data, for the models that have a formula,
+    and `logs` each model's for each training sample.
+    """
+
+    trainees: Mapping[str, Trainee]
+    correction: Callable[[str, str], Averages]
+    whole: Mapping[str, float]
+    logs: Mapping[str, Array]
+    size: int
+    samples: int
+    drawn: bool
+
+
+def train(problem: Comparison, setups: Mapping[str, Setup], seed: int) -> Trained:
+    trainees = trainees_of(problem, setups)
+    size = max(one.least for one in trainees.values())
+    for name, one in trainees.items():
+        if size > one.most:
+            needy = listing(other for other in trainees if trainees[other].least == size)
+            raise ProblemError(
+                f"{name} cannot be trained on the {size} observations that {needy} needs",
+                problem.models[name].place,
+                "give every scale the prior 'reciprocal'",
+            )
+    cells = next(iter(setups.values())).samples[0].data.cells
+    assert cells is not None
+    cost = sum(one.cost(size) for one in trainees.values())
+    affordable = max(int(_BUDGET / cost), _FEWEST_DRAWN)
+    drawn = math.comb(len(cells), size) > min(_MOST_LISTED, affordable)
+    if drawn:
+        random = np.random.default_rng(seed)
+        rows = drawn_samples(len(cells), size, min(_MOST_DRAWN, affordable), random)
+    else:
+        rows = every_sample(len(cells), size)
+    samples = np.sort(cells)[rows.T]
+    with np.errstate(all="ignore"):
+        logs = np.array([one.log_marginal(samples) for one in trainees.values()])
+        whole = {
+            name: float(one.log_marginal(cells[:, None])[0])
+            for name, one in trainees.items()
+            if len(cells) <= one.most and one.cost(len(cells)) == 1
+        }
+    logs = logs[:, np.isfinite(logs).all(axis=0)]
+    if logs.shape[1] < (100 if drawn else 1):
+        raise ProblemError(
+            f"too few sets of {size} observations make the posterior of every model proper",
+            problem.place,
+            "use proper priors, or give more varied data",
+        )
+    by_model = dict(zip(trainees, logs, strict=True))
+    correction = cache(lambda of, against: averages(by_model[against] - by_model[of]))
+    return Trained(trainees, correction, whole, by_model, size, logs.shape[1], drawn)
+
+
+def trainees_of(problem: Comparison, setups: Mapping[str, Setup]) -> dict[str, Trainee]:
+    found, faults = {}, Faults()
+    for name, own in setups.items():
+        model = problem.models[name]
+        loose = listing(n for n, prior in own.priors.items() if not prior.proper)
+        if loose and (model.samples[0].whole or not isinstance(problem.data, Column)):
+            raise ProblemError(
+                f"{name} has an improper prior, so its Bayes factors need each observation",
+                model.place,
+                "list the data and describe one observation, or use proper priors, or a 'test'",
+            )
+        try:
+            found[name] = trainee(own)
+        except NoForm:
+            if not loose:
+                message = f"{name} has too many unknowns to be compared with an improper model"
+                faults.add(message, model.place, "give every model proper priors")
+                continue
+            faults.add(
+                f"no intrinsic Bayes factor is known for {name}: "
+                f"{model.samples[0].likelihood.text} with an improper prior on {loose}",
+                model.place,
+                "use proper priors, or only improper ones on a location, a scale or a rate",
+            )
+    faults.check()
+    return found
+
+
+_SCORES = Axis(np.array([-20.0, -7, -3, 0, 3, 7, 20]))
+# A smaller mean, in logs, may lie beyond the scores that are integrated.
+_LEAST = -150.0
+_MOST_POINTS = 1e6
+
+
+def likeliest(fitted: Fitted) -> Distribution | None:
+    """An observation's distribution at the maximum of the likelihood, if that is a smooth peak."""
+    setup = fitted.setup.free()
+    names = list(setup.priors)
+    logged = np.array([[setup.priors[name].low == 0] for name in names])
+
+    def unknowns(t: Array) -> Values:
+        return dict(zip(names, np.where(logged, np.exp(t), t), strict=True))
+
+    def log_likelihood(t: Array) -> Array:
+        return np.asarray(setup.log_likelihood(unknowns(t)))
+
+    with np.errstate(all="ignore"):
+        marks = np.array([fitted.marginal(n).quantile(np.array([0.3, 0.5, 0.7])) for n in names])
+        low, start, high = np.where(logged, np.log(marks), marks).T
+        noise = noise_of(setup, float(log_likelihood(start[:, None])[0]))
+        peak = climb(log_likelihood, start, np.diag(high - low), noise)
+        best = {name: float(np.ravel(x)[0]) for name, x in unknowns(peak.centre[:, None]).items()}
+    return setup.samples[0].likelihood.unchecked({**setup.values, **best}) if peak.sharp else None
+
+
+def expected_logs(
+    law: Distribution, size: int, log_c: Callable[[Array], Array]
+) -> tuple[float, float]:
+    """log E[c] and E[log c], over the proper samples of `size` from `law`; NaN if out of reach."""
+    piece = _samples(law, size)
+    if piece is None:
+        return math.nan, math.nan
+
+    def mean(tilted: bool) -> tuple[float, float]:
+        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+            drawn, logs = piece.at(coordinates, case)
+            *x, logs = np.broadcast_arrays(*drawn.values(), logs)
+            c = log_c(np.reshape(x, (size, -1))).reshape(logs.shape)
+            return {"c": c}, np.where(np.isfinite(c), logs + tilted * c, -np.inf)
+
+        f = constant if tilted else lambda values, _: [1.0, values["c"]]
+        top, sums = nested(Joint(piece.axes, at), f, (), [], np.zeros(1, dtype=int))
+        return float(top[0] + np.log(sums[0, 0])), float(sums[-1, 0] / sums[0, 0])
+
+    with np.errstate(all="ignore"):
+        (proper, geometric), (arithmetic, _) = mean(False), mean(True)
+    return arithmetic - proper if arithmetic > _LEAST else math.nan, geometric
+
+
+def _samples(law: Distribution, size: int) -> Joint | None:
+    if size > 2:
+        return None
+    if law.discrete:
+        [first], [second] = Exact(law).pieces("a"), Exact(law).pieces("b")
+        piece = first if size == 1 else first.times(second)
+        return piece if piece.cost < _MOST_POINTS else None
+
+    def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+        larger, logs = at_score(law, coordinates[0])
+        if size == 1:
+            return {"a": larger}, logs
+        # The smaller value is drawn below the larger, so that ties fall at the end of an axis.
+        standard = Normal(0, 1)
+        u, v = map(standard.cdf, coordinates)
+        above = standard.sf(coordinates[0]) + u * standard.sf(coordinates[1])
+        smaller = np.where(above < 0.5, law.quantile(above, upper=True), law.quantile(u * v))
+        return {"a": larger, "b": smaller}, logs + standard.logpdf(coordinates[1]) + np.log(2 * u)
+
+    return Joint([_SCORES] * size, at)

@@ -1,0 +1,221 @@
+"""Several models of the same data: their probabilities, and the average of their posteriors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Faults, ProblemError, listing
+from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.distributions.empirical import listed
+from bayesdec_cli.distributions.exact import Point
+from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.tabulated import Impossible
+from bayesdec_cli.inference.combined import Averaged, Product, joint_of
+from bayesdec_cli.inference.parametric.density import set_up
+from bayesdec_cli.inference.parametric.observations import observe
+from bayesdec_cli.inference.parametric.posterior import Fitted
+from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.inference.training import (
+    Averages,
+    averages,
+    geometric_jackknife,
+    jackknife_error,
+    shares,
+)
+from bayesdec_cli.kinds.comparison.model import Comparison, indicator
+from bayesdec_cli.numerics.nested_quadrature import Joint
+from bayesdec_cli.numerics.quadrature import log_sum
+
+if TYPE_CHECKING:
+    from bayesdec_cli.kinds.comparison.intrinsic import Trained
+
+_UNCORRECTED = averages(np.zeros(1))
+
+
+def infer(
+    problem: Comparison,
+    values: Values,
+    method: str | None,
+    seed: int,
+    base: "Compared | None" = None,
+) -> "Compared":
+    """`base` is the comparison at other values of the parameters."""
+    near, inputs, fitted, ruled_out = base.fitted if base else {}, {}, {}, {}
+    for name, model in problem.models.items():
+        [sample] = model.samples
+        try:
+            if name not in near or model.seen & problem.inputs:
+                observe(sample.likelihood, sample.data, sample.whole, values)
+            inputs[name] = {n: float(values[n]) for n in model.names & problem.inputs}
+        except ProblemError as error:
+            ruled_out[name] = error.faults[0]
+    setups = {} if base else {name: set_up(problem.models[name], inputs[name]) for name in inputs}
+    if len(setups) > 1 and any(setup.arbitrary for setup in setups.values()):
+        from bayesdec_cli.kinds.comparison.intrinsic import trainees_of
+
+        # What cannot be trained is refused before anything is fitted.
+        trainees_of(problem, setups)
+    for name in track(inputs, "Fitting models"):
+        model, own = problem.models[name], inputs[name]
+        try:
+            if name in near:
+                fitted[name] = near[name].nearby(own)
+            else:
+                fitted[name] = Fitted(setups.get(name) or set_up(model, own), method, seed, model)
+        except Impossible as error:
+            ruled_out[name] = error.faults[0]
+    chances = dict(zip(problem.models, problem.prior_probabilities(values), strict=True))
+    if not any(chances[name] for name in fitted):
+        faults = Faults()
+        faults.found += ruled_out.values()
+        raise faults.error()
+    found = Compared(problem, fitted, chances, seed, base)
+    found.remarks = [
+        f"{name} cannot have produced the data ({fault.place}: {fault.message})."
+        for name, fault in ruled_out.items()
+    ]
+    if found.trained and len(found.largest) > 1:
+        found.remarks.append(
+            f"{listing(sorted(found.largest, key=folded))} have as many unknowns as each other, "
+            "so their geometric factor weighs them."
+        )
+    return found
+
+
+class Compared(Averaged):
+    """`fitted` are the models that could have produced the data; `sizes` count their unknowns.
+
+    `largest` are those with the most unknowns, of which the data favour `reference`.
+    `trained` is None where every prior is proper, so that the factors are exact.
+    """
+
+    def __init__(
+        self,
+        problem: Comparison,
+        fitted: Mapping[str, Fitted],
+        chances: Mapping[str, float],
+        seed: int,
+        base: "Compared | None",
+    ) -> None:
+        self.swept = base is not None
+        self.problem, self.fitted, self.chances, self._seed = problem, fitted, chances, seed
+        self.sizes = {name: len(own.setup.free().owners()) for name, own in fitted.items()}
+        self.largest = [name for name in fitted if self.sizes[name] == max(self.sizes.values())]
+        self.trained: Trained | None = None
+        improper = any(own.setup.arbitrary for own in fitted.values())
+        if base and base.fitted == fitted:
+            self.trained = base.trained
+        elif improper and len(fitted) > 1:
+            from bayesdec_cli.kinds.comparison.intrinsic import train
+
+            self.trained = train(problem, {n: own.setup for n, own in fitted.items()}, seed)
+        self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
+        self.log_marginals |= self.trained.whole if self.trained else {}
+        support = {name: self._support(name) for name in fitted}
+        self.reference = min(self.largest, key=lambda name: (-support[name][0], folded(name)))
+        with np.errstate(divide="ignore"):
+            before = np.log([chances[name] for name in fitted])
+        logs = before[:, None] + np.array([*support.values()])
+        estimates, self._log_total = shares(logs), float(log_sum(logs[:, 0]))
+        weights = estimates[:, 0]
+        self.probabilities = dict(zip(fitted, weights.tolist(), strict=True))
+        self.errors: dict[str, float] | None = None
+        if self.trained and self.trained.drawn:
+            self.errors = dict(zip(fitted, jackknife_error(estimates[:, 1:]).tolist(), strict=True))
+        super().__init__(weights, [_Told(own, problem, name) for name, own in fitted.items()])
+        self.names = [name for name in self.names if name in problem.unknowns]
+        self.error = None if self.method == "quadrature" else self.error
+        self.log_evidence = None if improper else self._log_total
+
+    def _support(self, name: str) -> Array:
+        """The log of a model's factor over the largest ones, then that without each block.
+
+        The arithmetic factor needs the larger model on top, so among the largest it is the
+        geometric one, which is symmetric. Every one of them serves as the yardstick equally, so
+        that neither names nor order matter.
+        """
+        if not self.trained:
+            return np.array([self.log_marginals[name]])
+        logs = self.trained.logs
+        if name in self.largest:
+            return self.log_marginals[name] - np.append(
+                logs[name].mean(), geometric_jackknife(logs[name])
+            )
+        factors = {top: self.factor(top, name) for top in self.largest}
+        return np.mean(
+            [
+                self._support(top) - np.append(f.arithmetic, f.jackknife)
+                for top, f in factors.items()
+            ],
+            axis=0,
+        )
+
+    @property
+    def relative_log_evidence(self) -> float:
+        """Under improper priors, each model's marginal is on the scale of the largest ones'."""
+        return self._log_total
+
+    def nearby(self, values: Values) -> "Compared":
+        return infer(self.problem, values, None, self._seed, self)
+
+    def figures(self) -> dict[str, float]:
+        chances = dict.fromkeys(self.problem.models, 0.0) | self.probabilities
+        return {f"model_probability.{name}": chance for name, chance in chances.items()}
+
+    def factor(self, of: str, against: str) -> Averages:
+        """The logs of the Bayes factors of one model over another."""
+        plain = self.log_marginals[of] - self.log_marginals[against]
+        found = self.trained.correction(of, against) if self.trained else _UNCORRECTED
+        return Averages(*(log + plain for log in found))
+
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        """Where the data rule a model out, its prior has not been set up."""
+        own = [name for name in names if name not in map(indicator, self.problem.models)]
+        found = []
+        for name in self.problem.models:
+            before = self.fitted[name].prior(own) if name in self.fitted and own else None
+            if own and before is None:
+                return None
+            found.append(_Told(before or Product([]), self.problem, name))
+        return Averaged(list(self.chances.values()), found)
+
+
+class _Told(Posterior):
+    """One model's beliefs, with the knowledge that it is the true one."""
+
+    def __init__(self, beliefs: Posterior, problem: Comparison, model: str) -> None:
+        self.beliefs, self.names, self.predicts = beliefs, beliefs.names, beliefs.predicts
+        self.method, self.error = beliefs.method, beliefs.error
+        self.truth = {indicator(name): float(name == model) for name in problem.models}
+
+    def marginal(self, name: str) -> Marginal:
+        return Point(self.truth[name]) if name in self.truth else self.beliefs.marginal(name)
+
+    def mean(self, name: str) -> Value:
+        return self.truth[name] if name in self.truth else self.beliefs.mean(name)
+
+    def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        own = [name for name in names if name not in self.truth]
+        return not own or self.beliefs.has_mean(own, lambda far: f({**self.truth, **far}))
+
+    def _known(self, names: Sequence[str], count: int) -> dict[str, Array]:
+        return {name: np.full(count, self.truth[name]) for name in names if name in self.truth}
+
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+        own = [name for name in names if name not in self.truth]
+        if not own:
+            return Draws(self._known(names, count))
+        drawn = self.beliefs.draws(own, count, rng)
+        known = self._known(names, len(drawn.values[own[0]]))
+        return drawn._replace(values={**drawn.values, **known})
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        own = [name for name in names if name not in self.truth]
+        known = listed(self._known(names, 1), np.ones(1))
+        if not own:
+            return [known]
+        pieces = joint_of(self.beliefs, own)
+        return pieces and (pieces if len(own) == len(names) else [known.times(p) for p in pieces])

@@ -1,0 +1,158 @@
+"""Comparisons: `models`, each with a prior and a likelihood for the same `data`."""
+
+import numpy as np
+
+from bayesdec_cli.core.errors import Faults, ProblemError, listing
+from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.formats.data import read_counts, read_data
+from bayesdec_cli.formats.expressions import Scope
+from bayesdec_cli.formats.header import HEADER_KEYS, Context, hinted, read_header
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, map_of
+from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
+from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.yaml_nodes import Mapping, Node, Scalar, declare, mapping
+from bayesdec_cli.inference.parametric.model import Model, Sample
+from bayesdec_cli.inference.parametric.observations import BY_PARTS
+from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.kinds.comparison.model import MODELS, Comparison, indicator
+from bayesdec_cli.kinds.parametric.reader import (
+    LIKELIHOOD,
+    PRIOR,
+    SAMPLE_BLOCK,
+    read_likelihood,
+    read_prior,
+    unknown_names,
+)
+from bayesdec_cli.model.data import Column, Summary
+
+MODEL = Block(
+    "model",
+    {
+        "prior": PRIOR,
+        "likelihood": LIKELIHOOD._replace(required=True),
+        "p": Key(NUMBER, "its probability before the data; by default all are equal"),
+    },
+)
+PROBLEM = Block(
+    "comparison problem",
+    HEADER_KEYS
+    | {
+        "data": SAMPLE_BLOCK.keys["data"],
+        "models": Key(map_of(either(TEXT, MODEL.schema)), "the models, by name", required=True),
+    }
+    | DECISION_KEYS,
+)
+
+
+def read(root: Mapping, context: Context) -> Comparison:
+    fields = PROBLEM.read(root, context.faults)
+    common, scope = read_header(root, fields, context)
+    block = mapping(fields["models"], "each model's prior and likelihood, by name")
+    names = declare("model", block.keys, block)
+    if len(names) < 2:
+        hint = "for one model, write 'prior' and 'likelihood' at the top, without 'models'"
+        raise ProblemError("a comparison needs at least two models", block, hint)
+    MODELS.check(len(names), block)
+    faults = Faults()
+    models, stated = {}, {}
+    for name, key, node in zip(names, block.keys, block.values, strict=True):
+        with faults:
+            own: dict[str, Node] = {"likelihood": node}
+            own = own if isinstance(node, Scalar) else MODEL.read(node, faults)
+            stated[name] = own.get("p")
+            models[name] = _model(own, key, scope)
+    faults.check()
+    with faults:
+        chances = _chances(stated, block, scope)
+    with faults:
+        _check_alike(models)
+        models, left_out = _with_data(models, fields.get("data"), scope, context, root)
+    faults.check()
+    first, *others = models.values()
+    unknowns = [name for name in first.unknowns if all(name in m.unknowns for m in others)]
+    if first.samples[0].likelihood.family.name not in BY_PARTS:
+        unknowns.append(NEXT)
+    deciding = Faults()
+    decision = read_decision(fields, common, scope, [*unknowns, *map(indicator, names)], deciding)
+    partial = [name for model in models.values() for name in model.unknowns]
+    shared = "only an unknown that every model has is averaged over them"
+    context.faults.found += hinted(deciding, partial, shared)
+    return Comparison(**decision, models=models, chances=chances, left_out=left_out)
+
+
+def _model(fields: dict[str, Node], key: Node, scope: Scope) -> Model:
+    node = fields.get("prior")
+    # A model that states everything has no unknowns.
+    empty = node is None or (isinstance(node, Mapping) and not node.keys)
+    unknowns = [] if empty else unknown_names(fields["prior"])
+    faults = Faults()
+    for name in unknowns:
+        if name in scope.names:
+            faults.add(f"'{name}' names both a parameter and an unknown", node, "rename one")
+    with faults:
+        prior = {} if empty else read_prior(fields["prior"], scope)
+    with faults:
+        likelihood, whole = read_likelihood(fields["likelihood"], scope.including(*unknowns))
+    faults.check()
+    return Model(prior, (Sample("data", likelihood, None, whole),), key)
+
+
+def _chances(stated: dict[str, Node | None], block: Mapping, scope: Scope) -> Row | None:
+    lacking = [name for name, node in stated.items() if node is None]
+    if len(lacking) == len(stated):
+        return None
+    if len(lacking) > 1:
+        hint = "give 'p' to every model, to all but one, or to none"
+        raise ProblemError(f"{listing(lacking)} lack 'p'", block, hint)
+    rest = Scalar(block.source, block.line, block.column, "rest")
+    cells = [node or rest for node in stated.values()]
+    return scope.probabilities("the models' p", list(stated), cells, block)
+
+
+def _check_alike(models: dict[str, Model]) -> None:
+    """Likelihoods can be compared only if they measure the same outcome in the same way."""
+
+    def nature(sample: Sample) -> str:
+        if sample.likelihood.family.name in BY_PARTS:
+            return f"the counts of {listing(sorted(sample.likelihood.parts), most=1000)}"
+        what = "the outcome of the whole sample" if sample.whole else "each observation"
+        return f"{what} by {'probabilities' if sample.likelihood.discrete else 'a density'}"
+
+    (name, first), *others = ((name, model.samples[0]) for name, model in models.items())
+    for other, sample in others:
+        if nature(sample) != nature(first):
+            raise ProblemError(
+                f"{other} describes {nature(sample)}, and {name} {nature(first)}",
+                sample.likelihood.place,
+                "the models must describe the same outcome in the same way",
+            )
+
+
+def _with_data(
+    models: dict[str, Model], node: Node | None, scope: Scope, context: Context, root: Node
+) -> tuple[dict[str, Model], np.ndarray]:
+    samples = [model.samples[0] for model in models.values()]
+    families = {sample.likelihood.family.name for sample in samples}
+    left_out = np.zeros(0, dtype=int)
+    found: list[Column | Summary | None]
+    if families.intersection(BY_PARTS):
+        if len(families) > 1:
+            raise ProblemError("write every model as categorical, or as multinomial", root)
+        found = [read_counts(sample.likelihood, node, scope, context) for sample in samples]
+    else:
+        data = read_data(node, scope, context)
+        if isinstance(data, Columns):
+            [column], left_out = data.complete([data.chosen()]), data.left_out
+            found = [column if len(column) else None] * len(samples)
+        else:
+            if data and "sd" in data.figures and families != {"normal"}:
+                hint = "give the observations themselves"
+                raise ProblemError("only normal models can use 'sd'", data.places["sd"], hint)
+            found = [data] * len(samples)
+    if found[0] is None:
+        hint = "give 'data' as a list or as {file: NAME.csv}, or use --data"
+        raise ProblemError("there are no data to compare the models on", node or root, hint)
+    return {
+        name: model._replace(samples=(model.samples[0]._replace(data=data),))
+        for (name, model), data in zip(models.items(), found, strict=True)
+    }, left_out

@@ -1,0 +1,1 @@
+"""Influence diagrams, solved by variable elimination."""

@@ -1,0 +1,410 @@
+"""Variable elimination: sum out what a decision cannot see, choose, and go on to the one before.
+
+Probabilities and scores are kept as separate factors, combined only when a variable that they
+share goes (Jensen, Jensen and Dittmer, 1994; Madsen and Jensen, 1999). A decision then depends
+only on what is requisite for it. Every step is planned on scopes alone, and sized, before `run`
+does any arithmetic.
+
+The factors that an elimination has in hand, and which variable should go next.
+
+Questions that one elimination answers.
+
+Rows of zeros that can be reached, which only an elimination finds.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from heapq import heapify, heappop, heappush
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import AXES, Faults, Limit
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.kinds.diagram.factors import (
+    Factor,
+    Network,
+    Rounding,
+    Scope,
+    network_of,
+    normalised,
+    split,
+    stretched,
+    sums,
+    union,
+)
+from bayesdec_cli.kinds.diagram.model import Diagram, blank_row_error, check_cells
+from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
+from bayesdec_cli.policy.choice import Chooser, pick
+
+
+class Pool:
+    """Dictionaries stand in for sets, so that sums are always taken in the same order."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.live: dict[Factor, None] = {}
+        self.having: dict[int, dict[Factor, None]] = defaultdict(dict)
+        self.add(*network.chances.values(), *network.losses)
+
+    def add(self, *factors: Factor) -> None:
+        for factor in factors:
+            self.live[factor] = None
+            for variable in factor.scope:
+                self.having[variable][factor] = None
+
+    def take(self, variable: int) -> list[Factor]:
+        factors = list(self.having[variable])
+        for factor in factors:
+            del self.live[factor]
+            for other in factor.scope:
+                del self.having[other][factor]
+        return factors
+
+    def unseen(self, decision: int) -> set[int]:
+        """The variables that the decision cannot see, and that bear on it through their like."""
+        stages, stage = self._network.stages, self._network.stages[decision]
+        found, edge = {decision}, [decision]
+        met: set[Factor] = set()
+        while edge:
+            for factor in self.having[edge.pop()].keys() - met:
+                met.add(factor)
+                new = {v for v in factor.scope if stages.get(v, stage) >= stage} - found
+                found |= new
+                edge += new
+        return found - {decision}
+
+    def cheapest_first(self, variables: set[int]) -> Iterator[int]:
+        """Each is to be summed out before the next is asked for.
+
+        First come those whose table is hardly larger than one in hand, the smallest first.
+        """
+        ranks = self._network.ranks
+        costs = {variable: self._cost(variable) for variable in variables}
+        queue = [(cost, -ranks[variable], variable) for variable, cost in costs.items()]
+        heapify(queue)
+        while queue:
+            cost, _, variable = heappop(queue)
+            if costs.get(variable) == cost:
+                del costs[variable]
+                neighbours = union(self.having[variable])
+                yield variable
+                for other in neighbours & costs.keys():
+                    costs[other] = self._cost(other)
+                    heappush(queue, (costs[other], -ranks[other], other))
+
+    def _cost(self, variable: int) -> tuple[int, int]:
+        factors = self.having[variable]
+        if len(factors) == 1 and next(iter(factors)).heads == {variable}:
+            return 0, 0
+        # A running total goes before its parents, and then needs no axis of its own.
+        rounded = [f for f in factors if isinstance(f, Rounding)] if self._network.totals else []
+        if any(variable not in factor.heads for factor in rounded):
+            return 4, len(rounded)
+        # A hub waits for its many neighbours, without being measured anew after each of them.
+        if len(factors) > 64:
+            return 3, len(factors)
+        cells = self._network.cells(union(factors) - {variable} if rounded else union(factors))
+        largest = max(
+            (self._network.cells(f.scope) for f in factors if f not in rounded), default=1
+        )
+        return 1 if cells <= 4 * largest else 2, cells
+
+
+WORK = Limit("cells in all the tables that solve a diagram", 200_000_000)
+# A decision learns about the parameters from all its histories, if they are no more than this.
+HISTORIES = 2**12
+
+
+class Removal(NamedTuple):
+    """A variable that went, with its probabilities or its choice, given those that were left."""
+
+    variable: int
+    factor: Factor
+    chosen: bool
+
+
+class Elimination:
+    """`policy` gathers each decision's choice; with `record`, `removals` gathers every step.
+
+    A choice along points then keeps its options' scores as an extra, for finding thresholds.
+    `work` counts cells. Weights are exp(`log_scale`) times too small.
+    """
+
+    def __init__(
+        self, network: Network, attitude: Attitude = NEUTRAL, record: bool = False
+    ) -> None:
+        self.network = network
+        self.attitude = attitude
+        self.policy: dict[int, Factor] = {}
+        self.removals: list[Removal] = []
+        self.work = 0
+        self.log_scale: Array = np.zeros(1)
+        self._record = record
+        self._forgets = False
+        self._batch = network.batch
+        self._above = network.ancestry()
+        self._pending = list(network.decisions)
+        self._steps: deque[Callable[[], None]] = deque()
+        self._pool = Pool(network)
+
+    def run(self) -> None:
+        for _ in track(range(len(self._steps)), "Eliminating variables"):
+            self._steps.popleft()()
+
+    def decide(
+        self, chooser: Chooser, keep: Collection[int] = (), learners: Collection[int] = ()
+    ) -> None:
+        """Take the decisions that are not in `keep`, last first.
+
+        `learners` tell all their histories apart where those are few enough, and otherwise the
+        states of their own `given`.
+        """
+        while self._pending and self._pending[-1] not in keep:
+            decision = self._pending.pop()
+            for variable in self._pool.cheapest_first(self._pool.unseen(decision)):
+                self._sum_out(variable)
+            self._choose(decision, chooser, self._learns_from(decision, chooser, learners))
+
+    def _learns_from(self, decision: int, chooser: Chooser, learners: Collection[int]) -> list[int]:
+        """What a decision heeds for its news of the parameters, beside what is requisite.
+
+        The last decision has the most histories. If they are too many, every decision keeps to
+        its own `given`: the early ones have the least to learn from, and would cost the most.
+        """
+        network = self.network
+        if decision not in learners:
+            return []
+        own = network.problem.nodes[decision].parents
+        seen = (
+            [v for v in own if v not in network.known] if self._forgets else network.sees(decision)
+        )
+        if not self._forgets and (network.totals or network.cells(seen) > HISTORIES):
+            if {*seen} - union(self._pool.having[decision]) - {*own}:
+                self._forgets = chooser.forgot = True
+            seen = [variable for variable in seen if variable in own]
+        if network.cells(seen) <= HISTORIES:
+            return seen
+        chooser.forgot |= bool({*seen} - union(self._pool.having[decision]))
+        return []
+
+    def table(self, keep: Iterable[int]) -> tuple[Factor, Factor]:
+        """Sum out all else, for the weights and the scores of `keep`, in that order of axes.
+
+        The weights are in proportion to probabilities, given the decisions among them.
+        """
+        scope = tuple(keep)
+        for variable in self._pool.cheapest_first(union(self._pool.live) - {*scope}):
+            self._sum_out(variable)
+        if scope:
+            self._size(scope, scope[0])
+        chances, losses = split(self._pool.live)
+        weights, scores = Factor(scope), Factor(scope)
+
+        def combine() -> None:
+            shape = self.network.shape(scope)
+            weights.array = stretched(self._product(chances, scope), shape)
+            total, *extras = sums(losses, scope)
+            scores.array = stretched(total, shape)
+            scores.extras = [stretched(extra, shape) for extra in extras]
+
+        self._steps.append(combine)
+        return weights, scores
+
+    def _size(self, scope: Scope, variable: int) -> None:
+        cells = self.network.cells(scope)
+        self.work += cells
+        problem = self.network.problem
+        if (cells > 1000 or len(scope) > AXES.most) and variable < len(problem.nodes):
+            hint = f"it ties {len(scope)} nodes together; use fewer stages or states"
+            if not problem.limited and len(problem.decisions) > 1:
+                hint += ", or 'recall: limited'"
+            check_cells(cells * self._batch, problem.nodes[variable], hint)
+            AXES.check(len(scope), problem.nodes[variable].place, hint)
+            WORK.check(self.work if self._record else 0, problem.nodes[variable].place, hint)
+
+    def _rescaled(self, weights: Array, heads: frozenset[int]) -> Array:
+        """The likelihood of much evidence would otherwise underflow."""
+        if self.network.known.keys().isdisjoint(heads):
+            return weights
+        top = weights.max(axis=tuple(range(weights.ndim - 1)))
+        top = np.where(top > 0, top, 1)
+        self.log_scale = self.log_scale + np.log(top)
+        return weights / top
+
+    def _product(self, factors: Sequence[Factor], scope: Scope) -> Array:
+        if not factors:
+            return np.ones((1,) * (len(scope) + 1))
+        first, *others = sorted(factors, key=lambda factor: factor.array.size)
+        product = first.over(scope)
+        for factor in others:
+            product = self._rescaled(product * factor.over(scope), factor.heads)
+        return product
+
+    def _sum_out(self, variable: int) -> None:
+        network, attitude = self.network, self.attitude
+        chances, losses = split(self._pool.take(variable))
+        if len(chances) == 1 and isinstance(chances[0], Rounding) and variable in chances[0].heads:
+            self._sum_out_total(chances[0], losses)
+            return
+        inside = union(chances)
+        scope = network.scope(inside)
+        self._size(scope, variable)
+        conditional = Factor(scope)
+        if self._record:
+            self.removals.append(Removal(variable, conditional, False))
+        heads = frozenset().union(*[factor.heads for factor in chances]) - {variable}
+        # The marginal is constant along every variable that is no ancestor of its heads.
+        above = reduce(or_, map(self._above.__getitem__, heads), 0)
+        marginal = Factor(
+            tuple([v for v in scope if v != variable and above >> v & 1]), heads=heads
+        )
+        if heads:
+            self._pool.add(marginal)
+        groups = self._groups(inside, losses, variable)
+        self._pool.add(*[mean for mean, _ in groups])
+
+        def average() -> None:
+            conditional.array = joint = self._product(chances, scope)
+            if heads:
+                total = joint.sum(axis=scope.index(variable), keepdims=True)
+                spare = joint if len(chances) > 1 else None
+                conditional.array = np.divide(joint, np.where(total > 0, total, 1), out=spare)
+                rest = total[tuple([slice(None) if v in marginal.scope else 0 for v in scope])]
+                marginal.array = self._rescaled(rest, heads)
+            for mean, members in groups:
+                axes = (variable, *mean.scope)
+                p = conditional.over(axes)
+                scores, *extras = sums(members, axes)
+                mean.array = attitude.mean(p, scores)
+                mean.extras = [NEUTRAL.mean(p, extra) for extra in extras]
+
+        self._steps.append(average)
+
+    def _sum_out_total(self, rounding: Rounding, losses: Sequence[Factor]) -> None:
+        """Look the scores up at the two values that a running total can take."""
+        variable, *parents = rounding.scope
+        if self._record:
+            self.removals.append(Removal(variable, rounding, False))
+        if not losses:
+            return
+        mean = Factor(self.network.scope({*union(losses), *parents} - {variable}))
+        self._size(mean.scope, mean.scope[-1] if mean.scope else variable)
+        self._pool.add(mean)
+
+        def average() -> None:
+            layers = sums(losses, (variable, *mean.scope))
+            mean.array, *mean.extras = [rounding.mean(layer, mean.scope) for layer in layers]
+
+        self._steps.append(average)
+
+    def _groups(
+        self, inside: set[int], losses: Sequence[Factor], variable: int
+    ) -> list[tuple[Factor, Sequence[Factor]]]:
+        """The mean of a sum is the sum of the means, so those need no table in common."""
+        groups: list[tuple[set[int], list[Factor]]] = []
+        for factor in sorted(losses, key=lambda factor: -len(factor.scope)):
+            for variables, members in groups:
+                if not self.attitude.linear or variables.issuperset(factor.scope):
+                    variables.update(factor.scope)
+                    members.append(factor)
+                    break
+            else:
+                groups.append(({*inside, *factor.scope}, [factor]))
+        for variables, _ in groups:
+            self._size(tuple(variables), variable)
+        return [(Factor(self.network.scope(v - {variable})), members) for v, members in groups]
+
+    def _choose(self, decision: int, chooser: Chooser, seen: Sequence[int]) -> None:
+        network = self.network
+        losses = self._pool.take(decision)
+        scope = network.scope({*union(losses), *seen} - {decision})
+        axes = (decision, *scope)
+        self._size(axes, decision)
+        others = list(self._pool.live) if chooser.pooled else []
+        earlier = list(self._pending) if chooser.pooled else []
+        choice, best = Factor(scope), Factor(scope)
+        self.policy[decision] = choice
+        if self._record:
+            self.removals.append(Removal(decision, choice, True))
+        self._pool.add(best)
+
+        def choose() -> None:
+            shape = network.shape(axes)
+            scores, *extras = sums(losses or [_nothing(network)], axes)
+            scores = stretched(scores, shape)
+            reach, past = self._arrival(scope, others, earlier)
+            key = network.problem.nodes[decision].name
+            whole = scores if past is None else scores + past
+            chosen = chooser.choose(key, whole, extras[0], reach, self.attitude)
+            if scope and scope[0] in network.totals and len(chosen) != shape[1]:
+                # A policy that is followed may have been made with another number of bins.
+                chosen = chosen[np.linspace(0, len(chosen) - 1, shape[1]).round().astype(int)]
+            choice.array = chosen.astype(np.min_scalar_type(shape[0]))
+            if self._record and network.has_points(scope):
+                choice.extras = [scores]
+            best.array = pick(choice.array, scores)
+            best.extras = [pick(choice.array, stretched(extra, shape)) for extra in extras]
+
+        self._steps.append(choose)
+
+    def _arrival(
+        self, scope: Scope, others: Sequence[Factor], earlier: Sequence[int]
+    ) -> tuple[Array | None, Array | None]:
+        """For a pooled choice: each case's chance of each state of `scope`, and its other scores.
+
+        Earlier decisions outside the scope are not made yet, and count as random. A running
+        total is not taken as evidence: it may be made of amounts that the decision cannot see.
+        """
+        linear = self.attitude.linear
+        others = [f for f in others if (f.heads or not linear) and not isinstance(f, Rounding)]
+        if all(factor.array.shape[-1] == 1 for factor in others):
+            return None, None
+        rest = Elimination(
+            replace(self.network, chances={}, losses=(), decisions=earlier).at_random(),
+            self.attitude,
+        )
+        rest._above |= self._above
+        rest._pool.add(*others)
+        weights, scores = rest.table(scope)
+        rest.run()
+        return normalised(weights.array), None if linear else scores.array
+
+
+def _nothing(network: Network) -> Factor:
+    return Factor((), np.zeros(1), [np.zeros(1) for _ in network.losses[0].extras])
+
+
+def query(
+    network: Network, keep: Iterable[int], attitude: Attitude = NEUTRAL
+) -> tuple[Array, Factor]:
+    """The probabilities and scores of `keep`, which has every decision that is left."""
+    elimination = Elimination(network, attitude)
+    weights, scores = elimination.table(keep)
+    elimination.run()
+    return normalised(weights.array), scores
+
+
+def possible(network: Network, variables: Iterable[int]) -> Array:
+    """Which states of `variables` can occur under some decisions, as [*variables, batch]."""
+    return query(replace(network, losses=()).at_random(), variables)[0] > 0
+
+
+def check(problem: Diagram) -> None:
+    if any(node.blank_rows for node in problem.nodes):
+        check_blank_rows(network_of(problem.bind({})))
+
+
+def check_blank_rows(network: Network) -> None:
+    faults = Faults()
+    for node in network.problem.nodes:
+        if node.blank_rows:
+            occurs = possible(network, node.parents)
+            for entry in node.blank_rows:
+                if occurs[entry.at].any():
+                    faults.found += blank_row_error(entry.cell).faults
+    faults.check()

@@ -1,0 +1,248 @@
+"""Factors: tables over a few variables each.
+
+A diagram's numbers as factors, with what is known and what is left to decide.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.kinds.diagram.model import BoundDiagram, Diagram
+
+# Variables are indices of nodes. In a scope, later ones come first: a small table about the
+# present then broadcasts over whole blocks of a large one about the past.
+Scope: TypeAlias = tuple[int, ...]
+
+
+class Factor:
+    """`array` is [*scope, batch]; an elimination fills it in only when it runs.
+
+    Probabilities are of `heads`, given the rest of the scope. Scores have `extras`, which are
+    averaged plainly beside them: the absolute amounts, and then maybe cost and effect.
+    """
+
+    __slots__ = ("array", "extras", "heads", "scope")
+
+    array: Array
+
+    def __init__(
+        self,
+        scope: Scope,
+        array: Array | None = None,
+        extras: Sequence[Array] = (),
+        heads: frozenset[int] = frozenset(),
+    ) -> None:
+        self.scope, self.extras, self.heads = scope, extras, heads
+        if array is not None:
+            self.array = array
+
+    @property
+    def batch(self) -> int:
+        return self.array.shape[-1]
+
+    def over(self, scope: Scope, array: Array | None = None) -> Array:
+        """Its array, or one like it, with an axis for each variable of the wider `scope`."""
+        array = self.array if array is None else array
+        if scope == self.scope:
+            return array
+        axes = {variable: axis for axis, variable in enumerate(self.scope)}
+        moved = array.transpose(*[axes[v] for v in scope if v in axes], -1)
+        return moved[tuple([slice(None) if v in axes else None for v in scope])]
+
+    def at(self, states: Mapping[int, int]) -> "Factor":
+        """With some variables fixed."""
+        if states.keys().isdisjoint(self.scope):
+            return self
+        index = tuple(states.get(v, slice(None)) for v in self.scope)
+        scope = tuple(v for v in self.scope if v not in states)
+        return Factor(scope, self.array[index], [e[index] for e in self.extras], self.heads)
+
+
+class Rounding(Factor):
+    """The probabilities of a running total, the first of the scope, which has `size` values.
+
+    Given the rest, it takes the value numbered `lower`, or with probability `share` the next.
+    Both are [*rest, batch]. The full table is nearly all zeros, and is made only on demand.
+    """
+
+    __slots__ = ("lower", "share", "size")
+
+    def __init__(self, scope: Scope, size: int, lower: Array, share: Array) -> None:
+        super().__init__(scope, heads=frozenset(scope[:1]))
+        self.size, self.lower, self.share = size, lower, share
+
+    @property
+    def batch(self) -> int:
+        return self.share.shape[-1]
+
+    @property
+    def array(self) -> Array:  # type: ignore[override]
+        steps = np.arange(self.size).reshape(-1, *[1] * self.lower.ndim) - self.lower
+        return (steps == 0) * (1 - self.share) + (steps == 1) * self.share
+
+    def mean(self, scores: Array, scope: Scope) -> Array:
+        """The mean over the total of `scores` [total, *scope, batch]. An infinite one may occur."""
+        given = Factor(self.scope[1:])
+        lower, share = given.over(scope, self.lower), given.over(scope, self.share)
+        scores = np.ascontiguousarray(stretched(scores, (self.size, *scores.shape[1:-1])))
+        stride = scores[0].size
+        at = lower * stride + np.arange(stride).reshape(scores.shape[1:])
+        below, above = scores.take(at), scores.take(at + stride, mode="clip")
+        if np.isfinite(scores).all():
+            return below + share * (above - below)
+        return (1 - share) * np.where(share < 1, below, 0) + share * np.where(share > 0, above, 0)
+
+
+def normalised(weights: Array) -> Array:
+    total = weights.sum(axis=tuple(range(weights.ndim - 1)))
+    return weights / np.where(total > 0, total, 1)
+
+
+def union(factors: Iterable[Factor]) -> set[int]:
+    return set().union(*[factor.scope for factor in factors])
+
+
+def split(factors: Collection[Factor]) -> tuple[list[Factor], list[Factor]]:
+    """Probabilities, and scores."""
+    return [f for f in factors if f.heads], [f for f in factors if not f.heads]
+
+
+def stretched(array: Array, shape: tuple[int, ...]) -> Array:
+    return array if array.shape[:-1] == shape else np.broadcast_to(array, (*shape, array.shape[-1]))
+
+
+def sums(factors: Sequence[Factor], scope: Scope) -> list[Array]:
+    """The sum of the scores, and then of each extra."""
+    if not factors:
+        return [np.zeros((1,) * (len(scope) + 1))]
+    layers = [
+        [factor.over(scope, array) for array in (factor.array, *factor.extras)]
+        for factor in sorted(factors, key=lambda factor: factor.array.size)
+    ]
+    return [reduce(np.add, layer) for layer in zip(*layers, strict=True)]
+
+
+@dataclass(frozen=True)
+class Binning:
+    """Running totals are rounded to so many `points`, which leaves this `error` in a value."""
+
+    points: int
+    error: float
+
+
+@dataclass(frozen=True)
+class Network:
+    """`chances` holds each chance variable's table, and `decisions` those still to be taken.
+
+    `known` are the variables fixed so far, which no factor has any longer. `stages` is as in the
+    diagram, and `ranks` gives each variable's place in time. Under a utility, `totals` has the
+    values [value, batch] of each running total, and `binning` says if they are rounded.
+    """
+
+    problem: Diagram
+    sizes: Mapping[int, int]
+    ranks: Mapping[int, int]
+    stages: Mapping[int, int]
+    decisions: Sequence[int]
+    chances: Mapping[int, Factor] = field(default_factory=dict)
+    losses: Sequence[Factor] = ()
+    known: Mapping[int, int] = field(default_factory=dict)
+    totals: Mapping[int, Array] = field(default_factory=dict)
+    binning: Binning | None = None
+
+    def scope(self, variables: Iterable[int]) -> Scope:
+        return tuple(sorted(variables, key=self.ranks.__getitem__, reverse=True))
+
+    def shape(self, scope: Iterable[int]) -> tuple[int, ...]:
+        return tuple([self.sizes[v] for v in scope])
+
+    def cells(self, scope: Iterable[int]) -> int:
+        return prod(map(self.sizes.__getitem__, scope))
+
+    @property
+    def batch(self) -> int:
+        return max((f.batch for f in (*self.chances.values(), *self.losses)), default=1)
+
+    def has_points(self, scope: Iterable[int]) -> bool:
+        return any(self.problem.nodes[variable].distributed for variable in scope)
+
+    def sees(self, decision: int) -> list[int]:
+        """What is known at a decision, apart from what is known already."""
+        if self.problem.limited:
+            return [v for v in self.problem.nodes[decision].parents if v not in self.known]
+        stage = self.stages[decision]
+        return [v for v, at in self.stages.items() if at < stage and v not in self.known]
+
+    @property
+    def opening(self) -> int | None:
+        """The next decision, if nothing is to be seen before it."""
+        return self.decisions[0] if self.decisions and not self.sees(self.decisions[0]) else None
+
+    def given(self, states: Mapping[int, int]) -> "Network":
+        """With outcomes seen and decisions taken."""
+        return replace(
+            self,
+            decisions=[decision for decision in self.decisions if decision not in states],
+            chances={head: factor.at(states) for head, factor in self.chances.items()},
+            losses=[factor.at(states) for factor in self.losses],
+            known={**self.known, **states},
+        )
+
+    def following(self, policy: Mapping[int, Factor]) -> "Network":
+        """With the decisions in `policy` as chance variables, each sure of its choice."""
+        chances = dict(self.chances)
+        for decision, choice in policy.items():
+            scope = self.scope([decision, *choice.scope])
+            options = Factor((decision,), np.arange(self.sizes[decision])[:, None])
+            taken = (options.over(scope) == choice.over(scope)).astype(float)
+            chances[decision] = Factor(scope, taken, heads=frozenset([decision]))
+        decisions = [decision for decision in self.decisions if decision not in policy]
+        return replace(self, chances=chances, decisions=decisions)
+
+    def widened(self, size: int) -> "Network":
+        """With one more variable, which is numbered after the nodes and earlier than all."""
+        new = len(self.problem.nodes)
+        return replace(self, sizes={**self.sizes, new: size}, ranks={**self.ranks, new: -1})
+
+    def at_random(self) -> "Network":
+        """With every option equally likely, so that all that can happen does."""
+        even = {
+            d: Factor((d,), np.full((self.sizes[d], 1), 1 / self.sizes[d]), heads=frozenset([d]))
+            for d in self.decisions
+        }
+        return replace(self, chances={**self.chances, **even}, decisions=())
+
+    def ancestry(self) -> dict[int, int]:
+        """For each chance variable, itself and all that it depends on, as bits."""
+        above: dict[int, int] = {}
+        for head in sorted(self.chances, key=self.ranks.__getitem__):
+            bits = 1 << head
+            for parent in self.chances[head].scope:
+                bits |= above.get(parent) or 1 << parent
+            above[head] = bits
+        return above
+
+
+def network_of(bound: BoundDiagram) -> Network:
+    problem = bound.problem
+    ranks = {node: rank for rank, node in enumerate(problem.order)}
+    empty = Network(problem, bound.sizes, ranks, problem.stages, problem.decisions)
+    chances, losses = {}, []
+    for at, table in bound.tables.items():
+        node = problem.nodes[at]
+        written = Factor((at, *node.parents) if node.kind == "chance" else node.parents)
+        scope = empty.scope(written.scope)
+        if node.kind == "chance":
+            chances[at] = Factor(scope, written.over(scope, table), heads=frozenset([at]))
+            continue
+        extras = [np.abs(table)]
+        if problem.willingness_to_pay is not None:
+            extras += [bound.outlays[at], bound.effects.get(at, np.zeros_like(table))]
+        extras = [written.over(scope, extra) for extra in extras]
+        losses.append(Factor(scope, written.over(scope, table), extras))
+    return replace(empty, chances=chances, losses=losses)

@@ -1,0 +1,33 @@
+"""The influence diagram as a kind of problem: its reader, its solver and its pages."""
+
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.kinds.diagram.elimination import check
+from bayesdec_cli.kinds.diagram.evaluation import fold
+from bayesdec_cli.kinds.diagram.model import Diagram
+from bayesdec_cli.kinds.diagram.reader import PROBLEM, read
+from bayesdec_cli.kinds.diagram.solve import solve
+from bayesdec_cli.kinds.kind import Kind, PageList
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Evaluation, Model, Request
+from bayesdec_cli.policy.solution import Solution
+
+
+class DiagramModel(Model[Diagram]):
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        return fold(self.problem, fixed, self.given, chooser)
+
+    def solve(self, request: Request) -> Solution:
+        return solve(self.problem, request)
+
+    def check(self) -> None:
+        check(self.problem)
+
+
+def _pages() -> PageList:
+    from bayesdec_cli.kinds.diagram.page import BINNING_PAGE, DIAGRAM_PAGE, RECALL_PAGE
+    from bayesdec_cli.show.pages.solution import PAGES
+
+    return [*PAGES, DIAGRAM_PAGE, RECALL_PAGE, BINNING_PAGE]
+
+
+DIAGRAM = Kind(PROBLEM, read, DiagramModel, _pages)

@@ -1,0 +1,379 @@
+"""An influence diagram: chance, decision and value nodes, each with its parents.
+
+A diagram's tables at given parameter values.
+
+A diagram in which continuous nodes share the points of a lattice.
+
+One new chance node, their index node, picks the point. Each of them is then no variable, but a
+number that follows from the index and its own parents, and those take its place among any parents.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from itertools import count
+from math import prod
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import AXES, CELLS, LARGEST, Faults, Place, ProblemError, listing
+from bayesdec_cli.core.expression import Expression, evaluate, names_of
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.model.problem import OUTLAY, Problem, expressions_in
+from bayesdec_cli.policy.continuous.discretise import Mesh
+
+if TYPE_CHECKING:
+    from bayesdec_cli.distributions.base import Distribution
+    from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
+    from bayesdec_cli.policy.continuous.discretise import Grid
+
+
+# A state of each of the first parents; one that has a distribution is never split.
+Index: TypeAlias = tuple[int | slice, ...]
+
+
+class Entry(NamedTuple):
+    """A number, a row or a distribution's formula, which holds for all later parents' states.
+
+    `needs` are the nodes whose values it names, itself or through parameters.
+    """
+
+    at: Index
+    cell: Any
+    needs: tuple[int, ...] = ()
+
+    @property
+    def blank(self) -> bool:
+        return all(cell == 0.0 for cell in self.cell.cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """`parents` are indices of nodes, and `entries` the tables by their keys in the file.
+
+    A value node has no `states`, nor has a chance node with a distribution, which `points` may
+    tell how finely to divide. `numbers` are the states' values, where each is a number.
+    A node on a lattice has `on_lattice`: its index node, which has no entries, and its dimension.
+    """
+
+    name: str
+    kind: Literal["chance", "decision", "value"]
+    place: Place
+    states: Names | None = None
+    numbers: Sequence[float] | None = None
+    parents: tuple[int, ...] = ()
+    entries: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
+    points: int | None = None
+    on_lattice: tuple[int, int] | None = None
+    description: str = ""
+    # Its tables, once bound, if they can never change.
+    constants: dict[str, Array] = field(default_factory=dict, init=False)
+
+    @property
+    def distributed(self) -> bool:
+        return self.kind == "chance" and self.states is None
+
+    @cached_property
+    def cells(self) -> list[Any]:
+        """Every number or distribution's formula in its tables."""
+        found = [entry.cell for table in self.entries.values() for entry in table]
+        return [cell for row in found for cell in row.cells] if "p" in self.entries else found
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The parameters and nodes that its tables name."""
+        if self.distributed:
+            return frozenset().union(*[formula.names for formula in self.cells])
+        return names_of(*self.cells)
+
+    @cached_property
+    def blank_rows(self) -> list[Entry]:
+        """The rows of zeros, which stand for parents' states that cannot occur."""
+        return [entry for entry in self.entries.get("p", ()) if entry.blank]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Diagram(Problem):
+    """`nodes` are in declared order. `order` puts each after its parents and earlier decisions.
+
+    `open_order` says that only the declared order settles which decision comes first.
+    """
+
+    kind = "diagram"
+    engine = "diagram"
+
+    nodes: Sequence[Node]
+    order: Sequence[int]
+    open_order: bool = False
+    limited: bool = False
+    lattice: "Mesh | None" = None
+
+    @cached_property
+    def names(self) -> Names:
+        return Names("node", [node.name for node in self.nodes])
+
+    @cached_property
+    def decisions(self) -> tuple[int, ...]:
+        return tuple(at for at in self.order if self.nodes[at].kind == "decision")
+
+    @cached_property
+    def stages(self) -> dict[int, int]:
+        """For each node that ever is known, the number of decisions taken before it is."""
+        stages: dict[int, int] = {}
+        for stage, decision in enumerate(self.decisions):
+            for parent in self.nodes[decision].parents:
+                stages.setdefault(parent, stage)
+            stages[decision] = stage + 1
+        return stages
+
+    def own_expressions(self) -> Iterator[Expression]:
+        return expressions_in([node.cells for node in self.nodes])
+
+    @cached_property
+    def breakpoints(self) -> "Breakpoints":
+        from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
+
+        continuous = frozenset(node.name for node in self.nodes if node.distributed)
+        numbers = {node.name: node.numbers for node in self.nodes if node.numbers}
+        return Breakpoints(self.expressions(), self.parameters, continuous, numbers)
+
+    @cached_property
+    def crowd(self) -> int:
+        """The most parents with a distribution that one node has."""
+        return max(sum(self.nodes[v].distributed for v in node.parents) for node in self.nodes)
+
+    @cached_property
+    def sketch(self) -> "Diagram":
+        """The diagram that is checked: where too many nodes meet, they share one point."""
+        if self.crowd <= AXES.most // 2:
+            return self
+        from bayesdec_cli.policy.continuous.discretise import Mesh
+
+        return joined(self, Mesh(1))
+
+    def bind(self, fixed: Values, discretiser: "Discretiser | None" = None) -> "BoundDiagram":
+        """Without a `discretiser`, the median stands for each distribution of the `sketch`."""
+        return BoundDiagram(self if discretiser else self.sketch, fixed, discretiser)
+
+
+def check_cells(cells: int, node: Node, hint: str | None = None) -> None:
+    split = "; a sum can be split among several nodes" if node.kind == "value" else ""
+    CELLS.check(cells, node.place, hint or f"give '{node.name}' fewer parents or states{split}")
+
+
+def blank_row_error(row: Row) -> ProblemError:
+    hint = "a row of zeros is allowed only for states of the parents that cannot occur"
+    return ProblemError(f"{row.what} adds up to 0, not 1", row.place, hint)
+
+
+# Gives each of a node's distributions a grid, all on the same points.
+Discretiser: TypeAlias = Callable[[Node, Sequence["Distribution"]], Sequence["Grid"]]
+
+
+class BoundDiagram:
+    """A diagram's numbers by node; each batch axis has length one where nothing varies.
+
+    `tables` holds P [state, *parents, batch] for a chance node, and the loss [*parents, batch]
+    for a value node: its `outlays`, less its `effects` at the willingness to pay. `sizes` counts
+    states, and `grids` has the points that stand for each distribution.
+    """
+
+    def __init__(self, problem: Diagram, fixed: Values, discretiser: Discretiser | None) -> None:
+        self.problem = problem
+        self.values = problem.parameters.resolve(fixed)
+        self.tables: dict[int, Array] = {}
+        self.outlays: dict[int, Array] = {}
+        self.effects: dict[int, Array] = {}
+        self.sizes: dict[int, int] = {}
+        self.grids: dict[int, Grid] = {}
+        faults = Faults()
+        for at in problem.order:
+            node = problem.nodes[at]
+            if node.states is not None:
+                self.sizes[at] = len(node.states)
+            if node.on_lattice:
+                self._sample(at, node, *node.on_lattice)
+            elif node.kind != "decision" and all(parent in self.sizes for parent in node.parents):
+                with faults:
+                    if node.kind == "value":
+                        self._add_up(at, node)
+                    elif node.distributed:
+                        self._divide(at, node, discretiser or _medians)
+                    else:
+                        self.tables[at] = self._table(node, "p")
+        faults.check()
+
+    def uses(self) -> Iterator[tuple[Expression, Values]]:
+        """Each formula that names a node, with the values that it is evaluated at."""
+        for node in self.problem.nodes:
+            for key in node.entries:
+                for entry, known in self._cells(node, key):
+                    if entry.needs:
+                        yield from ((formula, known) for formula in expressions_in(entry.cell))
+
+    def _add_up(self, at: int, node: Node) -> None:
+        tables = {key: self._table(node, key) for key in node.entries}
+        outlays = [sign * tables[key] for key, sign in OUTLAY.items() if key in tables]
+        outlay = reduce(np.add, outlays) if outlays else np.zeros_like(tables["effect"])
+        self.tables[at] = self.outlays[at] = outlay
+        if "effect" in tables:
+            worth = evaluate(self.problem.willingness_to_pay or 0.0, self.values)
+            self.tables[at], self.effects[at] = outlay - worth * tables["effect"], tables["effect"]
+
+    def _table(self, node: Node, key: str) -> Array:
+        if key in node.constants:
+            return node.constants[key]
+        table = self._rows(node) if key == "p" else self._amounts(node, key)
+        if not node.names and all(self.problem.nodes[parent].states for parent in node.parents):
+            node.constants[key] = table
+        return table
+
+    def _amounts(self, node: Node, key: str) -> Array:
+        shape = self._shape(node)
+        cells = [(entry.at, evaluate(entry.cell, known)) for entry, known in self._cells(node, key)]
+        table = _filled(node, shape, cells)
+        if max(table.max(), -table.min()) > LARGEST:
+            raise ProblemError(f"{key} of '{node.name}' is too large to add up", node.place)
+        return table
+
+    def _rows(self, node: Node) -> Array:
+        count = len(node.states or ())
+        shape = (count, *self._shape(node))
+        faults = Faults()
+        rows = []
+        for entry, known in self._cells(node, "p"):
+            with faults:
+                # Any row will do where the parents' states cannot occur.
+                p = np.eye(1, count)[0] if entry.blank else entry.cell.bind(known)
+                rows.append(_row(p, entry, node))
+        faults.check()
+        return _filled(node, shape, rows)
+
+    def _divide(self, at: int, node: Node, discretiser: Discretiser) -> None:
+        from bayesdec_cli.policy.continuous.qmc import index_grid
+
+        shape = self._shape(node)
+        if node.entries:
+            cells = list(self._cells(node, "chance"))
+            grids = discretiser(node, [entry.cell.bind(known) for entry, known in cells])
+            rows = [_row(grid.p, cell[0], node) for cell, grid in zip(cells, grids, strict=True)]
+            self.grids[at] = grids[0]
+            self.tables[at] = _filled(node, (len(grids[0].p), *shape), rows)
+        else:
+            places = [other.on_lattice for other in self.problem.nodes if other.on_lattice]
+            self.grids[at] = index_grid(
+                self.problem.lattice, tuple(j for on, j in places if on == at)
+            )
+            self.tables[at] = self.grids[at].p
+        self.sizes[at] = len(self.tables[at])
+
+    def _sample(self, at: int, node: Node, index_node: int, dimension: int) -> None:
+        from bayesdec_cli.policy.continuous.qmc import on_lattice
+
+        shape, mesh, grids = self._shape(node), self.problem.lattice, []
+        assert mesh is not None
+        for entry, known in self._cells(node, "chance"):
+            index = np.asarray(known[self.problem.nodes[index_node].name])
+            grids.append((entry.at, on_lattice(entry.cell.bind(known), index, mesh, dimension)))
+        points = _filled(node, shape, [(where, grid.points) for where, grid in grids])
+        wildest = max((grid for _, grid in grids), key=lambda grid: (grid.heavy, grid.endless))
+        self.grids[at] = wildest._replace(points=points)
+
+    def _shape(self, node: Node) -> tuple[int, ...]:
+        shape = tuple(self.sizes[parent] for parent in node.parents)
+        check_cells(prod(shape), node)
+        AXES.check(len(shape), node.place, f"give '{node.name}' fewer parents")
+        return shape
+
+    def _cells(self, node: Node, key: str) -> Iterator[tuple[Entry, Values]]:
+        """Each entry, with the values of the nodes that it names along their own axes."""
+        resolve = self.problem.parameters.resolve
+        for entry in node.entries[key]:
+            named = {self.problem.nodes[v].name: self._value(v, node, entry) for v in entry.needs}
+            yield entry, resolve({**self.values, **named}) if named else self.values
+
+    def _value(self, at: int, child: Node, entry: Entry) -> Array:
+        node = self.problem.nodes[at]
+        axes = node.parents if node.on_lattice else (at,)
+        table = self.grids[at].points if node.distributed else np.array(node.numbers)[:, None]
+        table = table.transpose(*[axes.index(v) for v in child.parents if v in axes], -1)
+        shape = [self.sizes[v] if v in axes else 1 for v in child.parents]
+        index = [
+            state if v in axes or isinstance(state, slice) else 0
+            for v, state in zip(child.parents, entry.at, strict=False)
+        ]
+        return table.reshape(*shape, -1)[tuple(index)]
+
+
+def _medians(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
+    from bayesdec_cli.policy.continuous.discretise import Mesh, common_grids
+
+    return common_grids(distributions, Mesh())
+
+
+def _row(p: Array, entry: Entry, node: Node) -> tuple[Index, Array]:
+    """Where `p` [state, ...] goes, and it with an axis for each parent that `entry` leaves open."""
+    axes = len(node.parents) - sum(type(state) is int for state in entry.at) + 1
+    return (slice(None), *entry.at), p.reshape(len(p), *[1] * (axes + 1 - p.ndim), *p.shape[1:])
+
+
+def _filled(node: Node, shape: tuple[int, ...], cells: Sequence[tuple[Index, Any]]) -> Array:
+    batch = max([c.shape[-1] for _, c in cells if type(c) is np.ndarray and c.ndim], default=1)
+    check_cells(prod(shape) * batch, node)
+    table = np.empty((*shape, batch))
+    for at, cell in cells:
+        table[at] = cell
+    return table
+
+
+def lattice_groups(problem: Diagram) -> list[list[int]]:
+    """Nodes that may share a lattice: those never seen, or those all seen at one time."""
+    stages = problem.stages
+    found: dict[int | None, list[int]] = defaultdict(list)
+    for at in problem.order:
+        node, stage = problem.nodes[at], stages.get(at)
+        # To see the index node must tell no more than to see its nodes.
+        plain = stage is None or (
+            not problem.limited and all(stages.get(p, stage + 1) <= stage for p in node.parents)
+        )
+        if node.distributed and not node.points and plain:
+            found[stage].append(at)
+    return [members for members in found.values() if len(members) > 2]
+
+
+def joined(problem: Diagram, mesh: Mesh) -> Diagram:
+    """The nodes keep their indices, and the index nodes come after them."""
+    nodes = list(problem.nodes)
+    placed: dict[int, tuple[int, int]] = {}
+    dimensions = count()
+    for members in lattice_groups(problem):
+        own = {at: (len(nodes), next(dimensions)) for at in members}
+        own = {at: place for at, place in own.items() if nodes[at].name not in mesh.apart}
+        if own:
+            name = f"the values of {listing(nodes[at].name for at in own)}"
+            nodes.append(Node(name, "chance", nodes[members[0]].place))
+            placed |= own
+    for at in problem.order:
+        node = nodes[at]
+        index_node = placed[at][:1] if at in placed else ()
+        kept = [parent for parent in node.parents if parent not in placed]
+        behind = [v for parent in node.parents if parent in placed for v in nodes[parent].parents]
+        entries = {
+            key: [
+                Entry(
+                    tuple(s for s, v in zip(index, node.parents, strict=False) if v not in placed),
+                    cell,
+                    (*needs, *index_node),
+                )
+                for index, cell, needs in table
+            ]
+            for key, table in node.entries.items()
+        }
+        parents = tuple(dict.fromkeys([*kept, *behind, *index_node]))
+        nodes[at] = replace(node, parents=parents, entries=entries, on_lattice=placed.get(at))
+    order = [*range(len(problem.nodes), len(nodes)), *problem.order]
+    return replace(problem, nodes=nodes, order=order, lattice=mesh)

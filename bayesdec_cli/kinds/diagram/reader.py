@@ -1,0 +1,334 @@
+"""An influence diagram: its nodes, their order and their nested tables.
+
+The order of a diagram's nodes.
+"""
+
+from collections.abc import Iterator, Sequence
+from collections.abc import Sequence as Items
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any, Literal
+
+from bayesdec_cli.core.errors import POINTS, Faults, ProblemError
+from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.numbers import parse_number
+from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.formats import yaml_nodes as yaml
+from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.header import (
+    AMOUNTS,
+    HEADER_KEYS,
+    UTILITY_KEY,
+    WILLINGNESS_KEY,
+    Context,
+    Ledger,
+    amount_keys,
+    read_header,
+    read_utility,
+)
+from bayesdec_cli.formats.parameters import parameter_names
+from bayesdec_cli.formats.schema import (
+    ANY,
+    NUMBER,
+    TEXT,
+    Block,
+    Key,
+    either,
+    list_of,
+    map_of,
+    words,
+)
+from bayesdec_cli.formats.yaml_nodes import declare, expected, items, mapping, reference, row, word
+from bayesdec_cli.kinds.diagram.model import Diagram, Entry, Index, Node, blank_row_error
+from bayesdec_cli.model.parameters import Parameters
+
+if TYPE_CHECKING:
+    from bayesdec_cli.distributions.formula import Formula
+
+
+def arrange(parents: Sequence[Sequence[int]], decides: Sequence[bool]) -> tuple[list[int], bool]:
+    """The nodes, each after its parents, and whether the order of decisions was left open.
+
+    A decision is placed only when no other node can be, and then the first declared.
+    """
+    sorter = TopologicalSorter(dict(enumerate(parents)))
+    sorter.prepare()
+    ready: list[tuple[bool, int]] = []
+    order, left_open = [], False
+    while sorter.is_active():
+        for node in sorter.get_ready():
+            heappush(ready, (decides[node], node))
+        decision, node = heappop(ready)
+        left_open |= decision and bool(ready)
+        order.append(node)
+        sorter.done(node)
+    return order, left_open
+
+
+NODE = Block(
+    "diagram node",
+    {
+        "chance": Key(ANY, "its outcomes, or a distribution (which may be nested by 'given')"),
+        "decision": Key(list_of(TEXT), "its options"),
+        "given": Key(either(list_of(TEXT), TEXT), "its parents; for a decision, what it sees"),
+        "p": Key(ANY, "the probability of each outcome, nested in the order of 'given'"),
+        **amount_keys(ANY),
+        "points": Key(NUMBER, "how many values stand for the distribution"),
+        "description": Key(TEXT, "text for people"),
+    },
+)
+PROBLEM = Block(
+    "diagram problem",
+    {
+        **HEADER_KEYS,
+        "diagram": Key(map_of(NODE.schema), "the nodes by name, in any order", required=True),
+        "recall": Key(words("full", "limited"), "limited: a decision sees only its own 'given'"),
+        "utility": UTILITY_KEY,
+        "willingness_to_pay": WILLINGNESS_KEY,
+    },
+)
+
+
+def read(root: yaml.Mapping, context: Context) -> Diagram:
+    faults = context.faults
+    top = PROBLEM.read(root, faults)
+    block = mapping(top["diagram"], "nodes by name")
+    names = declare("node", block.keys, block)
+    fields: dict[int, dict[str, yaml.Node]] = {}
+    nodes: dict[int, Node] = {}
+    for at, (key, body) in enumerate(block.pairs()):
+        with faults:
+            fields[at] = NODE.read(body)
+            nodes[at] = _outline(key, fields[at], names)
+    for at, node in list(nodes.items()):
+        for parent in node.parents:
+            if parent in nodes and nodes[parent].kind == "value":
+                hint = "amounts add up by themselves; only chance and decision nodes are parents"
+                faults.add(f"'{names[parent]}' cannot be a parent", fields[at]["given"], hint)
+    parameters = Names("parameter", parameter_names(top.get("parameters")))
+    numeric = {
+        node.name: at
+        for at, node in nodes.items()
+        if node.distributed or (node.numbers and node.name not in parameters)
+    }
+    for name in filter(parameters.__contains__, numeric):
+        faults.add(f"'{name}' names both a parameter and a node", nodes[numeric[name]].place)
+    common, scope = read_header(root, top, context, numeric)
+    tables = _Tables(nodes, numeric, scope, common["parameters"])
+    ledger = Ledger()
+    for at, node in list(nodes.items()):
+        for key_name in AMOUNTS.keys() & fields[at].keys():
+            ledger.seen.setdefault(key_name, fields[at][key_name])
+        if all(parent in nodes and nodes[parent].kind != "value" for parent in node.parents):
+            with faults:
+                nodes[at] = tables.complete(node, fields[at])
+    with faults:
+        common["utility"] = read_utility(top.get("utility"), scope)
+    with faults:
+        recall = word(top["recall"], "recall", ["full", "limited"]) if "recall" in top else "full"
+        common["limited"] = recall == "limited"
+    common |= ledger.close(top, scope, faults)
+    if len(nodes) < len(names):
+        raise faults.error()
+    if not ledger.seen:
+        hint = "add a node with 'payoff', 'loss' or 'cost', and with 'given' for what it depends on"
+        faults.add("the diagram has no amounts", block, hint)
+    listed = list(nodes.values())
+    order, open_order = _order(listed, fields)
+    if any(node.kind != "decision" and not node.entries for node in listed):
+        raise faults.error()
+    return Diagram(**common, nodes=listed, order=order, open_order=open_order)
+
+
+def _outline(key: yaml.Scalar, fields: dict[str, yaml.Node], names: Names) -> Node:
+    """A node's kind, states and parents: what the tables of the others need."""
+    name = key.text
+    marks = [mark for mark in ("chance", "decision", *AMOUNTS) if mark in fields]
+    if not marks:
+        hint = "give it 'chance: [outcomes]', 'decision: [options]', or an amount such as 'payoff'"
+        raise ProblemError(f"node '{name}' is of no kind", key, hint)
+    kinds: dict[str, Literal["chance", "decision"]] = {"chance": "chance", "decision": "decision"}
+    if marks[0] in kinds and len(marks) > 1:
+        hint = f"amounts go in a node of their own, with given: [{name}]"
+        message = f"node '{name}' has both '{marks[0]}' and '{marks[1]}'"
+        raise ProblemError(message, fields[marks[1]], None if marks[1] in kinds else hint)
+    node = Node(name, kinds.get(marks[0], "value"), key, parents=_parents(fields, names))
+    if isinstance(about := fields.get("description"), yaml.Scalar):
+        node = replace(node, description=about.text)
+    written = fields[marks[0]]
+    if node.kind == "decision" or (node.kind == "chance" and isinstance(written, yaml.Sequence)):
+        what = "option" if node.kind == "decision" else "outcome"
+        states = declare(what, items(written, f"a list of {what}s"), written)
+        node = replace(node, states=states, numbers=_numbers(states))
+    listed = node.kind == "chance" and not node.distributed
+    if listed and "p" not in fields:
+        raise ProblemError(f"chance node '{name}' lacks 'p'", key, f"p: {NODE.keys['p'].help}")
+    if "p" in fields and not listed:
+        raise ProblemError("'p' goes with a list of outcomes: chance: [a, b]", fields["p"])
+    if "points" in fields:
+        if not node.distributed:
+            raise ProblemError("'points' goes with a distribution", fields["points"])
+        points = whole(fields["points"], "points", 1)
+        POINTS.check(points, fields["points"])
+        node = replace(node, points=points)
+    return node
+
+
+def _parents(fields: dict[str, yaml.Node], names: Names) -> tuple[int, ...]:
+    given = fields.get("given")
+    if given is None:
+        return ()
+    faults = Faults()
+    parents: list[int] = []
+    for item in [given] if isinstance(given, yaml.Scalar) else items(given, "a list of nodes"):
+        with faults:
+            if (parent := reference(item, names)) in parents:
+                raise ProblemError(f"duplicate parent '{names[parent]}'", item)
+            parents.append(parent)
+    faults.check()
+    return tuple(parents)
+
+
+def _numbers(states: Names) -> list[float] | None:
+    try:
+        numbers = [number for state in states if (number := parse_number(state)) is not None]
+    except ProblemError:
+        return None
+    return numbers if len(numbers) == len(states) else None
+
+
+def _distribution(node: yaml.Scalar, scope: Scope) -> "Formula":
+    from bayesdec_cli.distributions.formula import Formula
+    from bayesdec_cli.distributions.parts import Vector
+    from bayesdec_cli.formats.distributions import read_distribution
+    from bayesdec_cli.policy.continuous.discretise import Sure
+
+    if (number := parse_number(node.text, node)) is not None:
+        return Formula(Sure, {"value": number}, node.text, node)
+    formula = read_distribution(node, scope)
+    if issubclass(formula.family, Vector):
+        raise ProblemError(f"a chance node is one number, and a {formula.family.name} is not", node)
+    return formula
+
+
+def _order(nodes: Items[Node], fields: dict[int, dict[str, yaml.Node]]) -> tuple[list[int], bool]:
+    try:
+        return arrange([node.parents for node in nodes], [n.kind == "decision" for n in nodes])
+    except CycleError as cycle:
+        loop = cycle.args[1][:-1]
+        start = loop.index(first := min(loop))
+        path = " -> ".join(nodes[at].name for at in [*loop[start:], *loop[:start], first])
+        place = fields[first].get("given", nodes[first].place)
+        hint = "no node can come before itself; take one of these out of a 'given'"
+        raise ProblemError(f"the diagram has a cycle: {path}", place, hint) from None
+
+
+def _nests(table: yaml.Node) -> bool:
+    if isinstance(table, yaml.Scalar):
+        return False
+    cells = table.items if isinstance(table, yaml.Sequence) else table.values
+    return not all(isinstance(cell, yaml.Scalar) for cell in cells)
+
+
+class _Tables:
+    """Reads the tables that nest by a node's parents. `numeric` nodes can be named in them."""
+
+    def __init__(
+        self, nodes: dict[int, Node], numeric: dict[str, int], scope: Scope, parameters: Parameters
+    ) -> None:
+        self._nodes = nodes
+        self._numeric = numeric
+        self._scope = scope
+        self._parameters = parameters
+
+    def complete(self, node: Node, fields: dict[str, yaml.Node]) -> Node:
+        """The node with its tables. A node that they name is a parent, listed or not."""
+        faults = Faults()
+        keys = ["chance"] if node.distributed else [k for k in ("p", *AMOUNTS) if k in fields]
+        entries = {key: list(self._walk(node, key, fields[key], (), faults)) for key in keys}
+        faults.check()
+        named = {at for table in entries.values() for entry in table for at in entry.needs}
+        node = replace(
+            node, entries=entries, parents=(*node.parents, *sorted(named - {*node.parents}))
+        )
+        if node.blank_rows and all(map(self._takes_any_state, node.parents)):
+            raise blank_row_error(node.blank_rows[0].cell)
+        return node
+
+    def _takes_any_state(self, at: int) -> bool:
+        """Whether it plainly does, whatever the others do. Solving settles the other cases."""
+        node = self._nodes[at]
+        rows = [entry.cell.cells for entry in node.entries.get("p", ())]
+        plain = all(isinstance(p, float) and p > 0 for cells in rows for p in cells)
+        return node.kind == "decision" or (bool(rows) and plain)
+
+    def _walk(
+        self, node: Node, key: str, table: yaml.Node, at: Index, faults: Faults
+    ) -> Iterator[Entry]:
+        parents = [self._nodes[parent] for parent in node.parents[len(at) :]]
+        skipped = next((i for i, parent in enumerate(parents) if parent.states), None)
+        with faults:
+            if skipped is None or self._is_leaf(node, key, table, parents[skipped]):
+                yield self._entry(node, key, table, at)
+                return
+            parent = parents[skipped]
+            assert parent.states is not None
+            cells = row(table, parent.states, self._what(node, key, at))
+            for state, cell in enumerate(cells):
+                yield from self._walk(
+                    node, key, cell, (*at, *[slice(None)] * skipped, state), faults
+                )
+
+    def _is_leaf(self, node: Node, key: str, table: yaml.Node, parent: Node) -> bool:
+        """Whether the table stops here, before `parent`."""
+        if isinstance(table, yaml.Scalar):
+            return True
+        if key != "p" or _nests(table):
+            return False
+        # Plain numbers under the parent's states are rows that were left unfinished.
+        assert node.states is not None
+        assert parent.states is not None
+        first = table.keys[0].text if isinstance(table, yaml.Mapping) and table.keys else None
+        return first is None or first in node.states or first not in parent.states
+
+    def _entry(self, node: Node, key: str, table: yaml.Node, at: Index) -> Entry:
+        cell: Any
+        if key == "p":
+            cell = self._row(node, table, self._what(node, key, at))
+            names = names_of(*cell.cells)
+        elif not isinstance(table, yaml.Scalar):
+            hint = f"the table is nested deeper than the 'given' of '{node.name}' goes"
+            if key == "chance" and not node.parents:
+                hint = (
+                    "list the outcomes, and give 'p' beside them: {chance: [a, b], p: [0.4, 0.6]}"
+                )
+            raise expected("a distribution" if key == "chance" else "a number", table, hint)
+        elif key == "chance":
+            cell = _distribution(table, self._scope)
+            names = cell.names
+        else:
+            cell = self._scope.number(table)
+            names = names_of(cell)
+        if not names or not self._numeric:
+            return Entry(at, cell)
+        named = self._parameters.closure(names) & self._numeric.keys()
+        return Entry(at, cell, tuple(sorted(self._numeric[name] for name in named)))
+
+    def _row(self, node: Node, table: yaml.Node, what: str) -> Row:
+        assert node.states is not None
+        if _nests(table):
+            hint = "list its parents under 'given', in the order in which the table nests"
+            raise ProblemError(f"{what} is nested deeper than 'given' goes", table, hint)
+        cells = row(table, node.states, what)
+        return self._scope.probabilities(what, node.states.all, cells, table)
+
+    def _what(self, node: Node, key: str, at: Index) -> str:
+        parents = map(self._nodes.__getitem__, node.parents)
+        states = ", ".join(
+            f"{parent.name} = {parent.states[state]}"
+            for parent, state in zip(parents, at, strict=False)
+            if parent.states and isinstance(state, int)
+        )
+        return f"{key} of '{node.name}'" + (f" given {states}" if states else "")

@@ -1,0 +1,136 @@
+"""The James-Stein estimate and the joint posterior mode, to set beside the posterior means.
+
+With k groups and z_j = (y_j - target) / se_j, James and Stein (1961) move each y_j towards a known
+target by the share (k - 2) / sum of z², at most 1. From three groups that has less total risk than
+the y_j themselves, in standard errors, whatever the true values. The joint mode (Lindley and Smith,
+1972) is found by maximising over each unknown in turn, which reaches a local mode.
+
+The risk of shrinking normal estimates towards a centre (James and Stein, 1961).
+
+In standard errors, the squared distance S of the estimates from the centre is chi-square with
+p + 2K degrees of freedom, where K is Poisson with half the true values' squared distance as mean.
+Stein's unbiased estimate of the risk is then averaged over S.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.distributions.continuous import Flat, Gamma, InverseGamma
+from bayesdec_cli.distributions.discrete import Poisson
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.kinds.groups.conditionals import NormalNormal
+from bayesdec_cli.kinds.groups.model import MU, SIGMA, TAU, Groups
+from bayesdec_cli.kinds.groups.posterior import GroupsPosterior
+
+# The search for the mode stops once no group moves by this share of the data, or gives up.
+_SETTLED, _MOST_ROUNDS = 1e-12, 10_000
+
+
+@dataclass
+class JointMode:
+    groups: list[float]
+    within_variance: float
+    between_variance: float
+
+
+def james_stein(pooled: GroupsPosterior) -> Array | None:
+    """The positive-part estimate (James and Stein, 1961), on the scale of each standard error.
+
+    It shrinks towards a known mu, or else towards the weighted mean, which costs one group.
+    """
+    conditional = pooled.conditional
+    spare = len(conditional.observed) - (2 if MU in pooled.fixed else 3)
+    if not isinstance(conditional, NormalNormal) or spare < 1:
+        return None
+    se = conditional.se
+    if conditional.sizes is not None and SIGMA in pooled.fixed:
+        se = pooled.fixed[SIGMA] / np.sqrt(conditional.sizes)
+    if not (se > 0).all():
+        return None
+    target = pooled.fixed.get(MU, np.average(conditional.observed, weights=se**-2))
+    squares = float(np.square((conditional.observed - target) / se).sum())
+    return target + (1 - spare / max(squares, spare)) * (conditional.observed - target)
+
+
+def joint_mode(pooled: GroupsPosterior) -> JointMode | None:
+    """Of the groups and both variances, under inverse gamma priors (Lindley and Smith, 1972)."""
+    conditional, between, within = (
+        pooled.conditional,
+        pooled.priors.get(TAU),
+        pooled.priors.get(SIGMA),
+    )
+    if not (
+        isinstance(conditional, NormalNormal)
+        and conditional.sizes is not None
+        and isinstance(pooled.priors.get(MU), Flat)
+        and isinstance(between, InverseGamma)
+        and isinstance(within, InverseGamma)
+        and pooled.problem.priors[TAU].power == pooled.problem.priors[SIGMA].power == 2
+    ):
+        return None
+    y, sizes = conditional.observed, conditional.sizes
+    (a, b), (c, d) = between.arguments, within.arguments
+    theta = y
+    for _ in range(_MOST_ROUNDS):
+        tau2 = (np.square(theta - theta.mean()).sum() + 2 * b) / (len(y) + 2 * a + 1)
+        sigma2 = (conditional.within + sizes @ np.square(y - theta) + 2 * d) / (
+            sizes.sum() + 2 * c + 2
+        )
+        kept = tau2 / (tau2 + sigma2 / sizes)
+        before, theta = theta, kept * y + (1 - kept) * np.average(y, weights=kept)
+        if np.abs(theta - before).max() <= _SETTLED * np.abs(y).max():
+            return JointMode(theta.tolist(), float(sigma2), float(tau2))
+    return None
+
+
+DISTANCE = "squared distance"
+_TERMS = 400
+
+
+def risk_functions(problem: Groups) -> tuple[Array, dict[str, Array], str]:
+    """Squared distances, each rule's risk at them, and a remark that says what both are."""
+    known = {
+        name for name, prior in problem.priors.items() if not isinstance(prior.belief, Formula)
+    }
+    if problem.counts or not ("se" in problem.columns or SIGMA in known):
+        message = "the risk of shrinking groups needs normal estimates with known standard errors"
+        raise ProblemError(message, problem.place, "'solve' gives each group's pooled estimate")
+    count = len(problem.labels)
+    # A centre that is estimated uses up one group.
+    free = count - (MU not in known)
+    if free < 3:
+        message = f"shrinking gains nothing for certain with fewer than {count - free + 3} groups"
+        raise ProblemError(message, problem.place, "'solve' gives each group's pooled estimate")
+    at = round_steps(0, 10 * count, 100, False)
+    plain, positive = np.array([_gains(free, distance) for distance in at]).T
+    risks = {
+        "observed": np.full(len(at), float(count)),
+        "james_stein": count - plain,
+        "positive_part": count - positive,
+    }
+    centre = MU if MU in known else "their weighted mean"
+    remark = (
+        "The risk is the sum of the groups' squared errors, and the distance is that of their true "
+        f"values from {centre}, both in standard errors. 'solve' shows the positive part."
+    )
+    return at, risks, remark
+
+
+def _gains(free: int, distance: float) -> tuple[float, float]:
+    """What the plain rule and its positive part save."""
+    mixing, cut = Poisson(distance / 2), free - 2.0
+    reach = 10 * float(mixing.sd) + 20
+    # A wide Poisson is smooth enough to be summed in strides.
+    k = np.arange(max(int(distance / 2 - reach), 0), distance / 2 + reach, reach // _TERMS + 1)
+    p, df = mixing.pdf(k), free + 2 * k
+
+    def below(df: Array) -> Array:
+        return Gamma(df / 2, 0.5).cdf(cut)
+
+    plain = cut**2 / (df - 2)
+    positive = plain * (1 - below(df - 2)) + 2 * free * below(df) - df * below(df + 2)
+    return float(p @ plain / p.sum()), float(p @ positive / p.sum())

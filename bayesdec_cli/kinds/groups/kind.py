@@ -1,0 +1,47 @@
+"""A model of groups as a kind of problem: its reader, its posterior and its pages."""
+
+from collections.abc import Iterable
+
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.inference.solve import StatisticalModel
+from bayesdec_cli.kinds.groups.model import Groups
+from bayesdec_cli.kinds.groups.posterior import GroupsPosterior, infer
+from bayesdec_cli.kinds.groups.reader import PROBLEM, read
+from bayesdec_cli.kinds.groups.result import parts
+from bayesdec_cli.kinds.kind import Kind, PageList
+from bayesdec_cli.model.result import Part, Result
+from bayesdec_cli.policy.model import Request
+
+
+class GroupsModel(StatisticalModel[Groups, GroupsPosterior]):
+    def infer(self, values: Values, method: str | None, seed: int) -> GroupsPosterior:
+        return infer(self.problem, values, method, seed)
+
+    def parts(self, posterior: GroupsPosterior, request: Request) -> Iterable[Part]:
+        return parts(self.problem, posterior, request)
+
+    def risk_set(self, limit: int | None) -> Result:
+        from bayesdec_cli.analyses.frequentist.risk_functions import risk_set
+
+        return risk_set(self.problem, limit)
+
+    def admissible(self, limit: int | None) -> Result:
+        from bayesdec_cli.analyses.frequentist.risk_functions import admissible
+
+        return admissible(self.problem, limit)
+
+
+def _pages() -> PageList:
+    from bayesdec_cli.kinds.groups.page import GROUPS_PAGE
+    from bayesdec_cli.show.pages.inference import PAGES
+
+    return [*PAGES, GROUPS_PAGE]
+
+
+def _rule_pages() -> PageList:
+    from bayesdec_cli.show.pages.frequentist import RISK_FUNCTIONS_PAGE
+
+    return [RISK_FUNCTIONS_PAGE]
+
+
+GROUPS = Kind(PROBLEM, read, GroupsModel, _pages, _rule_pages)

@@ -1,0 +1,93 @@
+"""Groups that are alike but not equal, each of which borrows strength from the others."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import Place
+from bayesdec_cli.core.expression import Number, names_of
+from bayesdec_cli.distributions.base import COUNT, NOT_NEGATIVE, POSITIVE, REAL, Domain
+from bayesdec_cli.distributions.formula import Formula, Stated
+from bayesdec_cli.inference.problem import Statistical
+from bayesdec_cli.model.data import Column
+
+MU, TAU, SIGMA, W, NEW = "mu", "tau", "sigma", "w", "new"
+
+_SIZE = Domain("a whole number, 1 or more", lambda v: (v >= 1) & (np.floor(v) == v))
+_RATE = Domain("between 0 and 1", lambda v: (v > 0) & (v < 1))
+_DOMAINS = {"se": POSITIVE, "sd": NOT_NEGATIVE, "n": _SIZE, "successes": COUNT, "trials": COUNT}
+
+
+class Prior(NamedTuple):
+    """A distribution, or the known value, of an unknown to the `power`: 2 for a variance."""
+
+    belief: Formula | Number
+    power: float
+    place: Place
+
+
+class Prediction(NamedTuple):
+    """`next` is seen in that `group`, or else in a new one; `size` holds `n`, `se` or `trials`."""
+
+    group: int | None
+    size: Mapping[str, Number]
+    place: Place
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Groups(Statistical):
+    """`columns` are by the keys that named them, and `members` gives each row's group.
+
+    `aliases` maps each name that an expression may use for a group to its index.
+    """
+
+    kind = "groups"
+
+    labels: tuple[str, ...]
+    members: Array
+    columns: Mapping[str, Column]
+    left_out: Array
+    aliases: Mapping[str, int]
+    priors: Mapping[str, Prior]
+    prediction: Prediction
+    lowest_is_best: bool
+
+    @property
+    def counts(self) -> bool:
+        return "successes" in self.columns
+
+    def _numbers(self) -> Iterator[tuple[Stated, Place]]:
+        domains = {MU: _RATE if self.counts else REAL, TAU: NOT_NEGATIVE}
+        for name, (belief, _, place) in self.priors.items():
+            if not isinstance(belief, Formula):
+                yield Stated(name, belief, domains.get(name, POSITIVE)), place
+        for key, number in self.prediction.size.items():
+            yield Stated(key, number, POSITIVE if key == "se" else _SIZE), self.prediction.place
+
+    def _formulas(self) -> list[Formula]:
+        return [prior.belief for prior in self.priors.values() if isinstance(prior.belief, Formula)]
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        names = names_of(*(stated.number for stated, _ in self._numbers()))
+        names = names.union(*(formula.names for formula in self._formulas()))
+        return self.parameters.closure(names.union(*(c.names for c in self.columns.values())))
+
+    def bind(self, fixed: Values) -> dict[str, Value]:
+        values = super().bind(fixed)
+        for stated, place in self._numbers():
+            stated.check(values, place)
+        for formula in self._formulas():
+            formula.bind(values)
+        cells = {key: column.bind(values) for key, column in self.columns.items()}
+        for key, column in self.columns.items():
+            if domain := _DOMAINS.get(key):
+                column.require(domain.holds(cells[key]), cells[key], domain.words)
+        if self.counts:
+            most = self.columns["trials"].name if "trials" in cells else "1, without 'trials'"
+            valid = cells["successes"] <= cells.get("trials", 1)
+            self.columns["successes"].require(valid, cells["successes"], f"at most {most}")
+        return values

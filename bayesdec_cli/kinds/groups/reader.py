@@ -1,0 +1,183 @@
+"""Groups: estimates with standard errors, raw values, or counts out of trials."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from bayesdec_cli.core.errors import Faults, Limit, ProblemError
+from bayesdec_cli.core.expression import Number
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.formats.data import DATA, read_columns
+from bayesdec_cli.formats.distributions import read_belief
+from bayesdec_cli.formats.expressions import Scope
+from bayesdec_cli.formats.header import HEADER_KEYS, Context, read_header
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, map_of, words
+from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
+from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.yaml_nodes import Mapping, Node, by_name, mapping, reference, scalar, word
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT
+from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, Prediction, Prior, W
+from bayesdec_cli.model.data import Column, repeated
+
+GROUP_COUNT = Limit("groups", 100_000)
+
+PREDICT = Block(
+    "prediction for a group",
+    {
+        "group": Key(TEXT, "the group in which next is seen; a new one when absent"),
+        "n": Key(NUMBER, "for values: next is the mean of this many (1)"),
+        "se": Key(NUMBER, "for estimates: next is an estimate with this standard error"),
+        "trials": Key(NUMBER, "for counts: next is the successes in this many trials"),
+    },
+)
+_COLUMNS = {
+    "estimate": "each group's estimate",
+    "se": "its standard error",
+    "value": "the observations, a row for each",
+    "mean": "each group's mean",
+    "sd": "its standard deviation",
+    "n": "its number of observations",
+    "successes": "the successes",
+    "trials": "the trials; without it, each row is one trial",
+}
+GROUPS = Block(
+    "groups",
+    {
+        "name": Key(TEXT, "the column that names the groups"),
+        "by": Key(TEXT, "the column that says which group a row is in"),
+        **{key: Key(TEXT, f"the column of {what}") for key, what in _COLUMNS.items()},
+        "best": Key(words("highest", "lowest"), "which group is the best (highest)"),
+        "predict": Key(PREDICT.schema, "what next is"),
+    },
+)
+PROBLEM = Block(
+    "groups problem",
+    {
+        **HEADER_KEYS,
+        "data": DATA,
+        "groups": Key(GROUPS.schema, "groups to pool in part", required=True),
+        "prior": Key(map_of(NUMBER), "a distribution or a known value for mu, tau, sigma or w"),
+        **DECISION_KEYS,
+    },
+)
+
+# The columns of each form, its common unknowns, and the key that sizes its next observation.
+_FORMS = {
+    ("estimate", "se"): ((MU, TAU), "se"),
+    ("value",): ((MU, TAU, SIGMA), "n"),
+    ("mean", "sd", "n"): ((MU, TAU, SIGMA), "n"),
+    ("successes", "trials"): ((MU, W), "trials"),
+    ("successes",): ((MU, W), "trials"),
+}
+_OTHER_SCALES = {
+    TAU: {"tau^2": 2.0, "tau2": 2.0},
+    SIGMA: {"sigma^2": 2.0, "sigma2": 2.0},
+    W: {TAU: 0.5, "concentration": -1.0},
+}
+
+
+def read(root: Mapping, context: Context) -> Groups:
+    faults = context.faults
+    fields = PROBLEM.read(root, faults)
+    common, scope = read_header(root, fields, context)
+    node = fields["groups"]
+    keys = GROUPS.read(node)
+    if keys.keys() & _COLUMNS.keys() == {"mean", "se"}:
+        keys["estimate"] = keys.pop("mean")
+    form = tuple(key for key in _COLUMNS if key in keys)
+    naming = [keys[key] for key in ("name", "by") if key in keys]
+    if form not in _FORMS or len(naming) > 1 or (len(form) == 1 and not naming):
+        hint = "or {name, successes, trials}, or {name, mean, sd, n}; each names a column"
+        raise ProblemError("groups are {name, estimate, se} or {value, by}", node, hint)
+    shared, size_key = _FORMS[form]
+    priors = _priors(fields.get("prior"), shared, scope, faults)
+    named = [keys[key] for key in form]
+    wanted = [scalar(name).text for name in (*named, *naming)]
+    table = read_columns(fields.get("data"), scope, context, node, wanted)
+    if table.success and table.column is None:
+        table.column = table.index(named[0])
+    if not len(table.rows):
+        raise ProblemError("there are no groups", table.place)
+    columns = table.complete([*_figures(form, named, table, scope), *map(table.labels, naming)])
+    if naming:
+        column = columns.pop()
+        labels, members = column.levels or (), column.codes
+        if form[0] in ("estimate", "mean") and len(labels) < len(members):
+            raise _second_row(column)
+    else:
+        labels, members = tuple(map(str, columns[0].rows + 1)), np.arange(len(columns[0]))
+    GROUP_COUNT.check(len(labels), node)
+    unknowns = [*shared, NEW, NEXT]
+    aliases = _aliases(labels, [*unknowns, ESTIMATE, *scope.names])
+    return Groups(
+        **read_decision(fields, common, scope, [*unknowns, *aliases], faults),
+        labels=labels,
+        members=members,
+        columns=dict(zip(form, columns, strict=True)),
+        left_out=table.left_out,
+        aliases=aliases,
+        priors=priors,
+        prediction=_prediction(keys.get("predict"), node, labels, size_key, scope),
+        lowest_is_best="best" in keys
+        and word(keys["best"], "best", ["highest", "lowest"]) == "lowest",
+    )
+
+
+def _figures(form: Sequence[str], named: list[Node], table: Columns, scope: Scope) -> list[Column]:
+    """After the first column, one number may stand for all the groups, as in `trials: 20`."""
+    same: dict[int, Number] = {}
+    for at, node in enumerate(named):
+        if at and scalar(node).text not in table.names:
+            with suppress(ProblemError):
+                same[at] = scope.number(node)
+    columns = table.numbers(*(node for at, node in enumerate(named) if at not in same))
+    for at, number in same.items():
+        columns.insert(at, repeated(form[at], number, table.rows, named[at]))
+    return columns
+
+
+def _second_row(column: Column) -> ProblemError:
+    # Levels are numbered as they first appear, so the first repeat is the first out of step.
+    at = int(np.argmax(column.codes != np.arange(len(column))))
+    name = (column.levels or ())[column.codes[at]]
+    hint = "give each group one row, or give raw values with {value, by}"
+    return ProblemError(f"group '{name}' has a second row", column.place(at), hint)
+
+
+def _aliases(labels: Sequence[str], taken: Sequence[str]) -> dict[str, int]:
+    """Each group goes by theta.NAME, and by its bare name where that is free."""
+    used = set(map(folded, taken))
+    bare = {label: at for at, label in enumerate(labels) if folded(label) not in used}
+    bare = {label: at for label, at in bare.items() if not label.replace(".", "", 1).isdigit()}
+    return bare | {f"theta.{label}": at for at, label in enumerate(labels)}
+
+
+def _priors(
+    node: Node | None, shared: Sequence[str], scope: Scope, faults: Faults
+) -> dict[str, Prior]:
+    scales = {name: (name, 1.0) for name in shared}
+    for name in shared:
+        scales |= {key: (name, power) for key, power in _OTHER_SCALES.get(name, {}).items()}
+    names = Names("quantity", scales)
+    priors: dict[str, Prior] = {}
+    found = by_name(mapping(node, "a prior for each unknown"), names, faults) if node else {}
+    for at, value in found.items():
+        name, power = scales[names[at]]
+        with faults:
+            if name in priors:
+                raise ProblemError(f"{name} has a second prior", value)
+            priors[name] = Prior(read_belief(value, scope, improper=True), power, value)
+    return priors
+
+
+def _prediction(
+    node: Node | None, owner: Node, labels: Sequence[str], size_key: str, scope: Scope
+) -> Prediction:
+    keys = PREDICT.read(node) if node else {}
+    group = reference(keys.pop("group"), Names("group", labels)) if "group" in keys else None
+    for key in keys.keys() - {size_key}:
+        raise ProblemError(f"'{key}' does not fit these data", keys[key], f"use '{size_key}'")
+    return Prediction(
+        group, {key: scope.number(value) for key, value in keys.items()}, node or owner
+    )

@@ -1,0 +1,32 @@
+"""What a kind of problem declares, so that it can be read, solved and shown."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from bayesdec_cli.formats.header import Context
+from bayesdec_cli.formats.schema import Block
+from bayesdec_cli.formats.yaml_nodes import Mapping
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.policy.model import Given, Model
+
+if TYPE_CHECKING:
+    from bayesdec_cli.show.document import Page
+
+ProblemT = TypeVar("ProblemT", bound=Problem)
+PageList = Sequence["Page[Any, Any]"]
+
+
+@dataclass(frozen=True)
+class Kind(Generic[ProblemT]):
+    """`keys` are those of a file's top level, from which the JSON Schema follows.
+
+    `pages` imports and gives those of `solve`, and `rule_pages` those of `risk-set`, `admissible`
+    and `minimax`; JSON needs neither.
+    """
+
+    keys: Block
+    read: Callable[[Mapping, Context], ProblemT]
+    model: Callable[[ProblemT, Given], Model[ProblemT]]
+    pages: Callable[[], PageList]
+    rule_pages: Callable[[], PageList] = tuple

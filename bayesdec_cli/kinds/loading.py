@@ -1,0 +1,145 @@
+"""From a file or a mapping to a valid problem of whichever kind it holds.
+
+The JSON Schema of problem files, assembled from the blocks that the readers use.
+"""
+
+import gc
+import re
+from collections.abc import Iterator
+from collections.abc import Mapping as Pairs
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from bayesdec_cli.core.errors import Faults, ProblemError, Source
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.formats.files import PROBLEM_SIZE, Folder, decode, read_bytes, source_name
+from bayesdec_cli.formats.header import Context
+from bayesdec_cli.formats.parameters import read_settings
+from bayesdec_cli.formats.schema import BLOCKS, Schema
+from bayesdec_cli.formats.yaml_nodes import Mapping, Node, expected, from_python, parse_yaml
+from bayesdec_cli.kinds.registry import MARKERS, kind_named
+from bayesdec_cli.kinds.table.model import covering
+from bayesdec_cli.model.problem import Problem
+
+if TYPE_CHECKING:
+    from bayesdec_cli.inference.problem import Statistical
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A file becomes millions of objects without cycles, and scanning them triples the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def is_foreign(content: bytes) -> bool:
+    """Whether another program saved it: XML, or the JSON of SilverDecisions."""
+    start = content[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if start.startswith(b"{"):
+        return (
+            re.search(rb'"(SilverDecisions|childEdges)"', content.replace(b"\0", b"")) is not None
+        )
+    return start.startswith(b"<") and not start.startswith(b"<<")
+
+
+@_collector_paused()
+def read_source(path: Path, tree: int | None = None) -> Source:
+    """The YAML text of a problem; another program's file is translated first."""
+    content = read_bytes(path, limit=PROBLEM_SIZE)
+    if is_foreign(content):
+        from bayesdec_cli.formats.foreign.translate import translate
+
+        return translate(content, source_name(path), tree)
+    return decode(content, source_name(path))
+
+
+@_collector_paused()
+def read_problem(
+    origin: Path | Pairs[str, object],
+    folder: Folder,
+    settings: Pairs[str, object],
+    data: Path | None = None,
+) -> Problem:
+    if isinstance(origin, Path):
+        return read_text(read_source(origin), folder, settings, data)
+    root = from_python(origin, Source("<mapping>"))
+    return _read(root, Context(folder, data, Faults(), {}), settings)
+
+
+@_collector_paused()
+def read_text(
+    source: Source, folder: Folder, settings: Pairs[str, object] = {}, data: Path | None = None
+) -> Problem:
+    faults = Faults()
+    with faults:
+        return _read(parse_yaml(source, faults), Context(folder, data, faults, {}), settings)
+    raise faults.error()
+
+
+def _read(root: Node, context: Context, settings: Pairs[str, object]) -> Problem:
+    with context.faults:
+        problem = _read_kind(root, context)
+        if context.data and problem.engine != "statistical":
+            raise ProblemError(f"--data does not apply: a {problem.kind} has no data", root)
+        if context.tables:
+            uses = tuple(table.use() for table in context.tables.values())
+            problem = replace(cast("Statistical", problem), data_use=uses)
+        problem = with_settings(problem, settings)
+    _offer_earlier_reading(context)
+    context.faults.check()
+    return problem
+
+
+def _offer_earlier_reading(context: Context) -> None:
+    """A problem that does not open may rest on how an earlier version read its data."""
+    found = context.faults.found
+    upgrades = [upgrade for table in context.tables.values() for upgrade in table.upgrades]
+    if found and upgrades and not any(fault.upgrade for fault in found):
+        offer = f"if an earlier version read this, 'bayesdec convert' adds '{upgrades[0].key}'"
+        hint = "; ".join(filter(None, [found[-1].hint, offer]))
+        found[-1] = found[-1]._replace(hint=hint, upgrade=upgrades[0])
+
+
+def with_settings(problem: Problem, settings: Pairs[str, object]) -> Problem:
+    """The problem with some parameters set, its numbers checked at those values."""
+    if settings:
+        problem = covering(replace(problem, parameters=read_settings(problem, settings)), {})
+    problem.bind({})
+    return problem
+
+
+def _read_kind(root: Node, context: Context) -> Problem:
+    hint = "'bayesdec example' lists problems to start from"
+    if not isinstance(root, Mapping):
+        raise expected("a problem, with keys such as 'states' or 'tree'", root, hint)
+    keys = {key.text.lower(): key for key in root.keys}
+    marker = next((marker for marker in MARKERS if marker in keys), None)
+    if marker is None:
+        markers = Names("key", MARKERS)
+        for text, key in keys.items():
+            if (close := markers.suggestion(text)).startswith("did you mean"):
+                raise ProblemError(f"unknown key '{key.text}'", key, close)
+        kinds = "states, tree, diagram, likelihood, models, regression, groups or series"
+        message = f"no key says what kind of problem this is: expected {kinds}"
+        raise ProblemError(message, root, hint)
+    return kind_named(MARKERS[marker]).read(root, context)
+
+
+def problem_schema() -> Schema:
+    # Importing a reader declares its blocks.
+    import bayesdec_cli.formats.lookups  # noqa: F401
+
+    kinds = [kind_named(name) for name in dict.fromkeys(MARKERS.values())]
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "bayesdec problem",
+        "anyOf": [kind.keys.schema for kind in kinds],
+        "$defs": {name.replace(" ", "_"): BLOCKS[name].definition() for name in sorted(BLOCKS)},
+    }

@@ -1,0 +1,1 @@
+"""Parametric problems: priors, likelihoods and data, and how much more to sample."""

@@ -1,0 +1,75 @@
+"""A parametric model as a kind of problem: its reader, its posterior and its pages."""
+
+from collections.abc import Iterable
+
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.inference.parametric.model import Parametric
+from bayesdec_cli.inference.parametric.posterior import Fitted, infer, infer_batch
+from bayesdec_cli.inference.result import Evidence, Inference
+from bayesdec_cli.inference.solve import StatisticalModel
+from bayesdec_cli.kinds.kind import Kind, PageList
+from bayesdec_cli.kinds.parametric.classical import beside_test, parts
+from bayesdec_cli.kinds.parametric.reader import PROBLEM, read
+from bayesdec_cli.model.result import Part, Result
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Evaluation, Request
+
+
+class ParametricModel(StatisticalModel[Parametric, Fitted]):
+    def infer(self, values: Values, method: str | None, seed: int) -> Fitted:
+        return infer(self.problem, values, method, seed)
+
+    def parts(self, posterior: Fitted, request: Request) -> Iterable[Part]:
+        return parts(self.problem, posterior, request)
+
+    def beside_test(self, posterior: Fitted, values: Values, evidence: Evidence) -> Evidence:
+        return beside_test(self.problem, posterior, values, evidence)
+
+    def infer_batch(self, values: Values) -> Fitted | None:
+        return infer_batch(self.problem, values)
+
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        if not self.problem.sampling:
+            return super().evaluate(fixed, chooser)
+        from bayesdec_cli.analyses.sample_size.solve import fold
+
+        return fold(self.problem, fixed, self.given, chooser)
+
+    def solve(self, request: Request) -> Inference:
+        if not (self.problem.sampling or self.problem.rules):
+            return super().solve(request)
+        from bayesdec_cli.analyses.sample_size.solve import solve
+
+        return solve(self.problem, request)
+
+    def risk_set(self, limit: int | None) -> Result:
+        from bayesdec_cli.analyses.frequentist.risk_functions import risk_set
+
+        return risk_set(self.problem, limit)
+
+    def admissible(self, limit: int | None) -> Result:
+        from bayesdec_cli.analyses.frequentist.risk_functions import admissible
+
+        return admissible(self.problem, limit)
+
+    def minimax(self, regret: bool, pure: bool) -> Result:
+        from bayesdec_cli.analyses.frequentist.minimax import minimax
+
+        return minimax(self.problem, regret, pure)
+
+
+def _pages() -> PageList:
+    from bayesdec_cli.kinds.parametric.page import PARAMETRIC_PAGE
+    from bayesdec_cli.show.pages.inference import PAGES
+    from bayesdec_cli.show.pages.sample_size import SAMPLE_SIZE_PAGE
+
+    return [*PAGES, SAMPLE_SIZE_PAGE, PARAMETRIC_PAGE]
+
+
+def _rule_pages() -> PageList:
+    from bayesdec_cli.show.pages.frequentist import MINIMAX_RULE_PAGE, RISK_FUNCTIONS_PAGE
+
+    return [RISK_FUNCTIONS_PAGE, MINIMAX_RULE_PAGE]
+
+
+PARAMETRIC = Kind(PROBLEM, read, ParametricModel, _pages, _rule_pages)

@@ -1,0 +1,387 @@
+"""Priors, likelihoods and their data.
+
+The `sampling` and `rules` blocks of a parametric problem.
+"""
+
+import re
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import call, term_of
+from bayesdec_cli.core.errors import Faults, ProblemError, note
+from bayesdec_cli.core.expression import CONSTANTS, Call, Expression, Number, names_in, names_of
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.numbers import parse_number
+from bayesdec_cli.distributions.continuous import Haldane, Unstated
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.parts import finite_on
+from bayesdec_cli.formats.data import DATA, read_counts, read_sample
+from bayesdec_cli.formats.distributions import part_names, read_distribution
+from bayesdec_cli.formats.expressions import COMPARISONS, NAME, Scope, constant, parse_term, whole
+from bayesdec_cli.formats.header import HEADER_KEYS, Context, read_header
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, list_of, map_of, words
+from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
+from bayesdec_cli.formats.yaml_nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    by_name,
+    declare,
+    mapping,
+    scalar,
+    word,
+)
+from bayesdec_cli.inference.parametric.model import (
+    OUTCOME,
+    SAMPLE,
+    SIZE,
+    Model,
+    Parametric,
+    Rule,
+    Sample,
+    Sampling,
+    parts_of,
+    statistic_of,
+)
+from bayesdec_cli.inference.parametric.observations import BY_PARTS
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT
+
+_PLANS = ("fixed", "sequential")
+SAMPLING = Block(
+    "sampling block",
+    {
+        "cost": Key(NUMBER, "the cost of the whole new sample, as an expression in n"),
+        "max": Key(NUMBER, "the largest size to consider"),
+        "n": Key(NUMBER, "the size, where it is not to be chosen"),
+        "plan": Key(words(*_PLANS), "fix the size in advance, or decide after each observation"),
+        "at": Key(either(NUMBER, list_of(NUMBER)), "values of the unknown at which to judge plans"),
+    },
+)
+PLAN = Block(
+    "plan",
+    {
+        "n": Key(NUMBER, "the size of its sample; by default that of 'sampling'"),
+        "choose": Key(either(TEXT, map_of(TEXT)), "for each action a condition on x, or rest"),
+        "estimate": Key(NUMBER, "the estimate, as an expression in x and n"),
+    },
+)
+SAMPLING_KEYS = {
+    "sampling": Key(SAMPLING.schema, "how much more to observe"),
+    "rules": Key(map_of(either(NUMBER, PLAN.schema)), "estimators or plans to compare, by name"),
+}
+
+
+def read_sampling(
+    fields: dict[str, Node], problem: "Parametric", scope: Scope, context: "Context"
+) -> "Parametric":
+    key = "sampling" if "sampling" in fields else "rules"
+    if not problem.decides:
+        hint = "add 'loss', 'payoff', 'estimate' or 'test'"
+        raise ProblemError(f"'{key}' needs something to decide", fields[key], hint)
+    if not problem.model.samples:
+        hint = "say how observations arise, as in likelihood: normal(theta, 1)"
+        raise ProblemError(f"'{key}' needs a likelihood", fields[key], hint)
+    for name in (SIZE, OUTCOME):
+        if name in problem.parameters.names.all or name in problem.unknowns:
+            message = f"with '{key}', {name} belongs to the new sample, and can name nothing else"
+            raise ProblemError(message, fields[key], f"rename the other {name}")
+    for action, amount in (problem.actions or {}).items():
+        if folded(action) == SAMPLE and key == "sampling":
+            raise ProblemError(f"'{action}' names the option to sample", amount.place, "rename it")
+    sampling: Sampling | None = None
+    rules: dict[str, Rule] = {}
+    with context.faults:
+        if "sampling" in fields:
+            sampling = _sampling(fields["sampling"], problem, scope)
+    with context.faults:
+        if "rules" in fields:
+            rules = _rules(fields["rules"], problem, scope)
+    return replace(problem, sampling=sampling, rules=rules)
+
+
+def _size(node: Node | None, key: str, scope: Scope, least: int = 0) -> Number | None:
+    size = None if node is None else scope.number(node)
+    return float(whole(node, f"'{key}'", least)) if node and isinstance(size, float) else size
+
+
+def _sampling(node: Node, problem: "Parametric", scope: Scope) -> Sampling:
+    fields = SAMPLING.read(node)
+    cost = scope.including(SIZE, OUTCOME).number(fields["cost"]) if "cost" in fields else 0.0
+    if OUTCOME in names_of(cost):
+        hint = "add that part to each action's amount, which may name x"
+        raise ProblemError(
+            "the cost of a sample cannot depend on its outcome", fields["cost"], hint
+        )
+    size, most = _size(fields.get("n"), "n", scope), _size(fields.get("max"), "max", scope, 1)
+    sequential = "plan" in fields and word(fields["plan"], "plan", _PLANS) == "sequential"
+    if size is not None and (most is not None or sequential):
+        message = "'n' fixes the size, which leaves no plan to choose"
+        raise ProblemError(message, fields["n"], "keep either 'n' or 'max'")
+    if size is None and most is None and (sequential or SIZE not in names_of(cost)):
+        raise ProblemError("the sampling block lacks 'max'", node, "max: the largest sample")
+    if size is None and cost != 0 and SIZE not in names_of(cost):
+        text = scalar(fields["cost"]).text
+        note(f"this is the cost of a sample of any size; for each unit, write {text} * n", node)
+    for sample in problem.model.samples:
+        statistic = statistic_of(sample.likelihood, problem.unknowns, 1.0 in (size, most))
+        if sequential and not statistic.formula.discrete:
+            message = f"a sequential plan needs counts, and '{sample.likelihood.text}' gives none"
+            raise ProblemError(message, fields["plan"], "use plan: fixed")
+    if sequential and len(problem.model.samples) > 1:
+        raise ProblemError("a sequential plan takes one sample", fields["plan"], "use plan: fixed")
+    at = fields.get("at")
+    points = scope.numbers(at.items if isinstance(at, Sequence) else [at] if at else [])
+    return Sampling(cost, most, size, sequential, tuple(points), node)
+
+
+def _rules(node: Node, problem: "Parametric", scope: Scope) -> dict[str, Rule]:
+    block = mapping(node, "rules by name")
+    declare("rule", block.keys, node)
+    if len(problem.model.samples) != 1:
+        raise ProblemError("a rule needs one sample, whose outcome is x", node)
+    faults = Faults()
+    rules = {}
+    for key, value in block.pairs():
+        with faults:
+            rules[key.text] = _rule(key, value, problem, scope)
+    faults.check()
+    return rules
+
+
+def _rule(key: Scalar, node: Node, problem: "Parametric", scope: Scope) -> Rule:
+    due, other = ("estimate", "choose") if problem.estimate else ("choose", "estimate")
+    # A plan may leave out `choose`, where it has nothing else to say.
+    bare = not isinstance(node, Mapping) or (
+        not problem.estimate and not any(k.text.lower() in PLAN.keys for k in node.keys)
+    )
+    fields = {due: node} if bare else PLAN.read(node)
+    if other in fields or due not in fields:
+        example = "x / n" if problem.estimate else "{accept: x <= 2, reject: rest}"
+        raise ProblemError(f"rule '{key.text}' needs '{due}'", node, f"{due}: {example}")
+    size = _size(fields.get("n"), "n", scope)
+    inner = scope.including(SIZE, OUTCOME)
+    if problem.estimate:
+        return Rule(key.text, size, inner.expression(fields[due]), {}, key)
+    actions = Names("action", problem.actions or ("accept", "reject"))
+    if isinstance(chosen := fields[due], Scalar):
+        return Rule(key.text, size, None, {actions.spelling(chosen.text, chosen): None}, key)
+    faults = Faults()
+    choose = {}
+    for at, cell in by_name(
+        mapping(chosen, "a condition for each action"), actions, faults
+    ).items():
+        with faults:
+            choose[actions[at]] = _condition(cell, inner)
+    if list(choose.values()).count(None) > 1:
+        faults.add(f"rule '{key.text}' has 'rest' more than once", chosen)
+    faults.check()
+    ordered = dict(sorted(choose.items(), key=lambda pair: pair[1] is None))
+    return Rule(key.text, size, None, ordered, key)
+
+
+def _condition(node: Node, scope: Scope) -> Expression | None:
+    if scalar(node, "a condition, such as x <= 2").text.lower() in ("rest", "else", "otherwise"):
+        return None
+    condition = scope.expression(node)
+    term = condition.term
+    if not isinstance(term, Call) or term.name not in (*COMPARISONS, "and", "or", "not"):
+        hint = "write a comparison, such as x <= 2, or rest"
+        raise ProblemError(f"'{condition.text}' is neither true nor false", node, hint)
+    return condition
+
+
+_BETA = re.compile(r"(?i)beta\( *(?:a *= *)?(\d*\.?\d+) *, *(?:b *= *)?(\d*\.?\d+) *\)")
+PRIOR = Key(map_of(either(TEXT, map_of(NUMBER))), "each unknown's distribution before the data")
+LIKELIHOOD = Key(TEXT, "the distribution of each observation, or of x if it names n")
+_COUNTS = DATA._replace(schema=either(DATA.schema, map_of(NUMBER)))
+SAMPLE_BLOCK = Block("sample", {"likelihood": LIKELIHOOD._replace(required=True), "data": _COUNTS})
+PROBLEM = Block(
+    "parametric problem",
+    HEADER_KEYS
+    | {
+        "prior": PRIOR,
+        "likelihood": LIKELIHOOD,
+        "data": _COUNTS,
+        "samples": Key(
+            map_of(SAMPLE_BLOCK.schema), "several samples, each with its likelihood and data"
+        ),
+        "predict": Key(NUMBER, "how many new observations next stands for: their total or mean"),
+    }
+    | DECISION_KEYS
+    | SAMPLING_KEYS,
+)
+
+
+def read(root: Mapping, context: Context) -> Parametric:
+    faults = context.faults
+    fields = PROBLEM.read(root, faults)
+    common, scope = read_header(root, fields, context)
+    prior = samples = None
+    if "prior" in fields:
+        unknowns = unknown_names(fields["prior"])
+        with faults:
+            prior = read_prior(fields["prior"], scope)
+    else:
+        unknowns = list(prior := _unstated(root, fields, scope))
+    with faults:
+        samples = _samples(fields, scope.including(*unknowns), scope, context)
+    if samples is None or (len(samples) == 1 and samples[0].likelihood.family.name not in BY_PARTS):
+        unknowns.append(NEXT)
+    also = [name for name in ("n", "x") if "sampling" in fields and name not in scope.names.all]
+    shared = read_decision(fields, common, scope, unknowns, faults, also)
+    if "predict" in fields:
+        with faults:
+            if NEXT not in unknowns:
+                hint = "it needs one sample, whose observations are numbers"
+                raise ProblemError("there is nothing to predict here", fields["predict"], hint)
+            shared["predict"] = float(whole(fields["predict"], "predict", 1))
+    faults.check()
+    assert prior is not None
+    assert samples is not None
+    problem = Parametric(model=Model(prior, samples, root), **shared)
+    if SAMPLING_KEYS.keys() & fields.keys():
+        return read_sampling(fields, problem, scope, context)
+    return problem
+
+
+def _unstated(root: Mapping, fields: dict[str, Node], scope: Scope) -> dict[str, Formula]:
+    """Rules can be compared without a prior, where the likelihood leaves one name open."""
+    names: frozenset[str] = frozenset()
+    if "rules" in fields and isinstance(node := fields.get("likelihood"), Scalar):
+        call = parse_term(node.text, node)
+        keywords = [term for _, term in call.keywords] if isinstance(call, Call) else []
+        names = names_in(call).union(*map(names_in, keywords)) - {*scope.names.all, *CONSTANTS, "n"}
+    if len(names) != 1:
+        hint = "name each unknown, as in prior: {theta: beta(1, 1)}"
+        raise ProblemError("the parametric problem lacks 'prior'", root, hint)
+    return {name: Formula(Unstated, {}, "no prior", fields["likelihood"]) for name in names}
+
+
+def unknown_names(node: Node) -> list[str]:
+    """The names that a `prior` declares, a Dirichlet's by their parts."""
+    hint = "name the unknown, as in theta: beta(1, 1)"
+    if not isinstance(node, Mapping):
+        raise ProblemError("the prior must give each unknown a distribution", node, hint)
+    declare("unknown", node.keys, node)
+    for key in node.keys:
+        if not re.fullmatch(NAME, key.text) or key.text.lower() in (NEXT, ESTIMATE, "rest"):
+            hint = "use letters, digits and _, and none of: next, estimate, rest"
+            raise ProblemError(f"'{key.text}' cannot name an unknown", key, hint)
+    return [
+        name
+        for key, value in node.pairs()
+        for name in [f"{key.text}.{part}" for part in part_names(value)] or [key.text]
+    ]
+
+
+def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
+    everything = unknown_names(node)
+    scope, faults = scope.including(*everything), Faults()
+    prior: dict[str, Formula] = {}
+    later = set(everything)
+    for key, value in mapping(node).pairs():
+        with faults:
+            if isinstance(value, Mapping):
+                formula = _finite(key.text, value, scope)
+            elif (
+                isinstance(value, Scalar) and (known := parse_number(value.text, value)) is not None
+            ):
+                formula = Formula(
+                    finite_on(np.array([known])), {value.text: 1.0}, value.text, value
+                )
+            else:
+                formula = _haldane(value) or read_distribution(value, scope, improper=True)
+            if formula.family.name == "multinomial":
+                raise ProblemError("a multinomial cannot be a prior", value, "use a dirichlet")
+            if early := sorted(formula.names & later):
+                hint = "a prior may name only the unknowns above it"
+                raise ProblemError(f"the prior of {key.text} names {early[0]}", value, hint)
+            prior[key.text] = formula
+        later -= set(parts_of(key.text, prior[key.text]) if key.text in prior else [key.text])
+    faults.check()
+    return prior
+
+
+def _haldane(node: Node) -> Formula | None:
+    """beta(0, 0), or a beta with one count of 0, which data can make proper."""
+    if not isinstance(node, Scalar) or not (found := _BETA.fullmatch(node.text)):
+        return None
+    counts = dict(zip("ab", map(float, found.groups()), strict=True))
+    return None if all(counts.values()) else Formula(Haldane, counts, node.text, node)
+
+
+def _finite(name: str, node: Mapping, scope: Scope) -> Formula:
+    """{value: probability}."""
+    try:
+        values = np.array([constant(key) for key in node.keys])
+    except ProblemError:
+        hint = "write a distribution, such as beta(1, 1), or {value: probability} with numbers"
+        raise ProblemError(f"cannot read the prior of {name}", node, hint) from None
+    if len(set(values.tolist())) < max(len(values), 1):
+        raise ProblemError(f"the prior of {name} needs values that are all different", node)
+    stated = scope.probabilities(
+        f"the prior of {name}", [k.text for k in node.keys], node.values, node
+    )
+    if not any(isinstance(cell, Expression) for cell in stated.cells):
+        cells: list[Number] = stated.bind({})[:, 0].tolist()
+    else:
+        terms = [term_of(cell) for cell in stated.cells if cell is not None]
+        rest = call("max", call("-", 1.0, reduce(partial(call, "+"), terms)), 0.0)
+        cells = [Expression(rest, "rest", node) if cell is None else cell for cell in stated.cells]
+    order = np.argsort(values)
+    arguments = {node.keys[at].text: cells[at] for at in order}
+    return Formula(finite_on(values[order]), arguments, f"the prior of {name}", node)
+
+
+def read_likelihood(node: Node, scope: Scope) -> tuple[Formula, bool]:
+    """The likelihood, and whether it describes the whole sample. `scope` has the unknowns."""
+    # N, for the size of a lot or a population, often stands beside n.
+    free = "n" not in scope.names.all
+    likelihood = read_distribution(node, scope.including("n") if free else scope)
+    if likelihood.family.name == "dirichlet":
+        raise ProblemError("a dirichlet cannot be a likelihood", node, "use a multinomial")
+    return likelihood, free and "n" in likelihood.names
+
+
+def _samples(
+    fields: dict[str, Node], inner: Scope, scope: Scope, context: Context
+) -> tuple[Sample, ...]:
+    if "samples" not in fields:
+        if "likelihood" in fields:
+            return (_sample("data", fields, inner, scope, context),)
+        if "data" in fields or context.data:
+            hint = "say how they arise, as in likelihood: normal(theta, 1)"
+            raise ProblemError("data need a likelihood", fields.get("data", fields["prior"]), hint)
+        return ()
+    block = mapping(fields["samples"], "each sample's likelihood and data, by name")
+    faults = Faults()
+    for key in sorted(fields.keys() & {"likelihood", "data"}):
+        faults.add(f"with 'samples', each sample has its own '{key}'", fields[key])
+    found = []
+    for name, node in zip(declare("sample", block.keys, block), block.values, strict=True):
+        with faults:
+            own = SAMPLE_BLOCK.read(node)
+            data = own.get("data")
+            reads_file = isinstance(data, Mapping) and any(
+                map(data.get, ("file", "column", "where"))
+            )
+            if context.data and not reads_file and len(block.keys) > 1:
+                hint = "give each sample's data as {column: ...} or {where: ...}"
+                raise ProblemError(f"--data does not say which rows are of '{name}'", node, hint)
+            found.append(_sample(name, own, inner, scope, context))
+    faults.check()
+    return tuple(found)
+
+
+def _sample(
+    name: str, fields: dict[str, Node], inner: Scope, scope: Scope, context: Context
+) -> Sample:
+    likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
+    node = fields.get("data")
+    if likelihood.family.name in BY_PARTS:
+        return Sample(name, likelihood, read_counts(likelihood, node, scope, context), is_whole)
+    empty = isinstance(node, Sequence) and not node.items and not context.data
+    return Sample(name, likelihood, None if empty else read_sample(node, scope, context), is_whole)

@@ -1,0 +1,89 @@
+"""The kinds of problem. Each is imported only when a problem needs it, to start quickly."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from bayesdec_cli.kinds.kind import Kind
+from bayesdec_cli.model.result import Result
+
+if TYPE_CHECKING:
+    from bayesdec_cli.show.document import Pages
+
+# The key that marks each kind in a file, in order of precedence.
+MARKERS = {
+    "tree": "tree",
+    "diagram": "diagram",
+    "regression": "regression",
+    "groups": "groups",
+    "series": "series",
+    "models": "comparison",
+    "states": "table",
+    "experiments": "table",
+    "likelihood": "parametric",
+    "samples": "parametric",
+    "actions": "table",
+    "prior": "parametric",
+}
+
+
+@cache
+def kind_named(name: str) -> Kind[Any]:
+    """The kind whose problems have this name as their `kind`."""
+    match name:
+        case "tree":
+            from bayesdec_cli.kinds.tree.kind import TREE
+
+            return TREE
+        case "diagram":
+            from bayesdec_cli.kinds.diagram.kind import DIAGRAM
+
+            return DIAGRAM
+        case "regression":
+            from bayesdec_cli.kinds.regression.kind import REGRESSION
+
+            return REGRESSION
+        case "groups":
+            from bayesdec_cli.kinds.groups.kind import GROUPS
+
+            return GROUPS
+        case "series":
+            from bayesdec_cli.kinds.series.kind import SERIES
+
+            return SERIES
+        case "comparison":
+            from bayesdec_cli.kinds.comparison.kind import COMPARISON
+
+            return COMPARISON
+        case "table":
+            from bayesdec_cli.kinds.table.kind import TABLE
+
+            return TABLE
+        case "parametric":
+            from bayesdec_cli.kinds.parametric.kind import PARAMETRIC
+
+            return PARAMETRIC
+    raise KeyError(name)
+
+
+def pages_of(result: Result) -> "Pages":
+    """The pages that show a result: those of a shared analysis, or else of the problem's kind."""
+    from bayesdec_cli.show.document import Pages
+
+    kind = kind_named(result.problem.kind)
+    match result.analysis:
+        case "sensitivity":
+            from bayesdec_cli.show.pages.probabilistic import PROBABILISTIC_PAGE
+            from bayesdec_cli.show.pages.sensitivity import SENSITIVITY_PAGE
+
+            return Pages(SENSITIVITY_PAGE, PROBABILISTIC_PAGE)
+        case "robust":
+            from bayesdec_cli.show.pages.robust import ROBUST_PAGE
+
+            return Pages(ROBUST_PAGE)
+        case "solve" if result.problem.parameters.uncertain:
+            from bayesdec_cli.show.pages.averaged import averaged_page
+
+            return Pages(averaged_page(Pages(*kind.pages())), *kind.pages())
+        case "solve":
+            return Pages(*kind.pages())
+    return Pages(*kind.rule_pages())

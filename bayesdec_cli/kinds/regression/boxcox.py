@@ -1,0 +1,130 @@
+"""A power of the response that makes the linear model fit (Box and Cox, 1964).
+
+With g the geometric mean of y, the model holds for
+
+    z = g + g ((y / g)^lambda - 1) / lambda
+
+which is y itself at lambda = 1 and keeps y's unit and slope near g at any other, so coefficients
+can be averaged over lambda. With the prior 1 / sigma^(k + 1) and S the residual sum of squares of
+z, p(lambda | y) ∝ S^(-n / 2). Given lambda the posterior is exact, and lambda is integrated by
+`sinh_quadrature`.
+"""
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.distributions.continuous import StudentT
+from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.mixture import Mixture
+from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.inference.sinh_quadrature import nodes_for
+from bayesdec_cli.kinds.regression.least_squares import squares_of, triangle_of
+from bayesdec_cli.kinds.regression.model import Regression
+from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
+from bayesdec_cli.numerics.quadrature import find_peak, log_sum
+
+# Chebyshev points in each band of log y: they give a transform to rounding.
+_NODES = 16
+# At least this many powers, so that a prediction far from the data is a smooth mixture.
+_POWERS = 80
+# A residual sum of squares below this share of the total is rounding, at the power found.
+_EXACT_FIT = 1e-10
+# A tail of this probability is cut, if it starts within that many medians.
+_CUT, _FURTHEST = 1e-9, 1e3
+
+
+def transformed(logs: Array, power: Value) -> Array:
+    """(y^power - 1) / power from log y."""
+    with np.errstate(all="ignore"):
+        return np.where(power == 0, logs, np.expm1(power * logs) / power)
+
+
+def _condensed(design: Array, logs: Array, steepest: float) -> tuple[Array, Array, list[Array]]:
+    """A few rows with the cross-products of the design and of any transform of the response.
+
+    Within a narrow band of log y, a transform is a polynomial through its values at some nodes.
+    Gives the rows of the design, the nodes [band, node], and each band's rows by its nodes.
+    """
+    bands = int(np.ptp(logs) * steepest / 2) + 1
+    half = np.ptp(logs) / bands / 2
+    band = np.minimum((logs - logs.min()) // (2 * half), bands - 1)
+    nodes, found = chebyshev.chebpts1(_NODES), []
+    used, to_series = np.unique(band), np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1))
+    middles = logs.min() + half * (2 * used + 1)
+    for at, middle in zip(used, middles, strict=True):
+        series = chebyshev.chebvander((logs[band == at] - middle) / half, _NODES - 1)
+        found.append(triangle_of(np.hstack([series, design[band == at]]))[: len(series)])
+    rows = np.vstack(found)[:, _NODES:]
+    return rows, middles[:, None] + half * nodes, [part[:, :_NODES] @ to_series for part in found]
+
+
+def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values) -> StudentMixture:
+    table = problem.table(values)
+    y = table[:, -1]
+    problem.source_of(problem.response).require(y > 0, y, "above 0 for a Box-Cox transform")
+    middle = float(np.exp(np.log(y).mean()))
+    logs = np.log(y / middle)
+    # An exact fit of y itself is refused along with collinear predictors.
+    fit = squares_of(problem, values)
+    table[:, :-1] -= fit.shift[:-1]
+    design, nodes, lifts = _condensed(table[:, :-1], logs, max(map(abs, powers)))
+    basis, triangle = np.linalg.qr(design)
+
+    def fitted(power: Array) -> tuple[Array, Array]:
+        """Q'z and S, for z / g - 1."""
+        pairs = zip(nodes, lifts, strict=True)
+        z = np.hstack([transformed(at, power[:, None]) @ lift.T for at, lift in pairs])
+        inside = z @ basis
+        return inside, np.square(z - inside @ basis.T).sum(axis=1)
+
+    def log_density(power: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return -len(y) / 2 * np.log(fitted(power.ravel())[1]).reshape(power.shape)
+
+    peak = find_peak(log_density, *powers, rounds=7).reshape(1)
+    if fitted(peak)[1] < _EXACT_FIT * np.square(transformed(logs, peak)).sum():
+        message = f"a power of '{problem.response.text}' follows exactly from the predictors"
+        raise ProblemError(message, problem.response.place, "without scatter there is no posterior")
+    width = min(1 / np.sqrt(logs @ logs), np.ptp(powers) / 8)
+    inner = np.clip(peak[0], powers[0] + width / 4, powers[1] - width / 4)
+    marginal = Density(log_density, *powers, peaks=[(inner, width)])
+    lambdas, weights = nodes_for(marginal, _POWERS)
+    inside, squares = fitted(lambdas)
+    root = np.linalg.inv(triangle)
+    return StudentMixture(
+        weights,
+        np.full(len(weights), float(len(y))),
+        middle * np.sqrt(squares / len(y)),
+        middle * inside @ root.T,
+        root[None],
+        np.ones((len(weights), 1)),
+        np.append(fit.shift[:-1], middle),
+        lambdas=lambdas,
+        lambda_marginal=marginal,
+        middle=middle,
+        log_marginal=marginal.log_total - len(y) * np.log(middle),
+    )
+
+
+def response_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Marginal:
+    """Of y, where z has that `centre` and `scale` in each part, given that some y has that z."""
+    powers, middle = fits.lambdas, fits.middle
+    assert powers is not None
+    assert middle is not None
+    parts = StudentT(fits.df, centre / middle - 1, scale / middle)
+
+    def log_density(y: Array) -> Array:
+        logs = np.log(y / middle)[:, None]
+        found = parts.logpdf(transformed(logs, powers)) + (powers - 1) * logs
+        return log_sum(found + np.log(fits.weights), 1)
+
+    marks = Mixture(fits.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))
+    hints = fits.restored(middle * (1 + marks), fits.weights.argmax())
+    whole = Density(log_density, 0, hints=[middle, *hints[hints > 0]])
+    # A power near 0 leaves y no mean, if only through values that are all but impossible.
+    median, top = whole.quantile(np.array([0.5, 1 - _CUT]))
+    if np.isfinite(whole.sd) or top > _FURTHEST * median:
+        return whole
+    return Density(log_density, 0, top, hints=[median])

@@ -1,0 +1,37 @@
+"""Regression as a kind of problem: its reader, its posterior and its pages."""
+
+from collections.abc import Iterable
+
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.inference.result import Evidence
+from bayesdec_cli.inference.solve import StatisticalModel
+from bayesdec_cli.kinds.kind import Kind, PageList
+from bayesdec_cli.kinds.regression.model import Regression
+from bayesdec_cli.kinds.regression.posterior import RegressionPosterior, infer
+from bayesdec_cli.kinds.regression.reader import PROBLEM, read
+from bayesdec_cli.kinds.regression.result import beside_test, parts
+from bayesdec_cli.model.result import Part
+from bayesdec_cli.policy.model import Request
+
+
+class RegressionModel(StatisticalModel[Regression, RegressionPosterior]):
+    def infer(self, values: Values, method: str | None, seed: int) -> RegressionPosterior:
+        return infer(self.problem, values, method, seed)
+
+    def parts(self, posterior: RegressionPosterior, request: Request) -> Iterable[Part]:
+        return parts(self.problem, posterior, request)
+
+    def beside_test(
+        self, posterior: RegressionPosterior, values: Values, evidence: Evidence
+    ) -> Evidence:
+        return beside_test(self.problem, posterior, values, evidence)
+
+
+def _pages() -> PageList:
+    from bayesdec_cli.kinds.regression.page import REGRESSION_PAGE, SUBSETS_PAGE
+    from bayesdec_cli.show.pages.inference import PAGES
+
+    return [*PAGES, REGRESSION_PAGE, SUBSETS_PAGE]
+
+
+REGRESSION = Kind(PROBLEM, read, RegressionModel, _pages)

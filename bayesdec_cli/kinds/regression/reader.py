@@ -1,0 +1,431 @@
+"""Regression problems: the `regression` block, its data, and what is to be decided.
+
+A regression's response, predictors and points of prediction, read against its data.
+"""
+
+import json
+import re
+from typing import NamedTuple
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, listing
+from bayesdec_cli.core.expression import Expression, Number, names_in
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.formats.data import DATA, read_columns
+from bayesdec_cli.formats.expressions import Scope, constant, parse_term
+from bayesdec_cli.formats.header import HEADER_KEYS, Context, hinted, read_header
+from bayesdec_cli.formats.schema import (
+    FLAG,
+    NUMBER,
+    TEXT,
+    Block,
+    Key,
+    either,
+    list_of,
+    map_of,
+    words,
+)
+from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
+from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.yaml_nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    declare,
+    flag,
+    items,
+    reference,
+    row,
+    scalar,
+    word,
+)
+from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.kinds.regression.model import (
+    CELLS,
+    COEFFICIENTS,
+    INTERCEPT,
+    LAMBDA,
+    MEAN_RESPONSE,
+    SIGMA,
+    SUBSETS,
+    VARIANCE,
+    Predictor,
+    Regression,
+    Ridge,
+    columns_behind,
+    terms_of,
+)
+from bayesdec_cli.model.data import Column
+
+
+class Design(NamedTuple):
+    """`columns` are those in use, without their incomplete rows; `header` names them all."""
+
+    response: Expression
+    predictors: list[Predictor]
+    columns: dict[str, Column]
+    left_out: Array
+    header: Names
+
+
+def listed(node: Node | None) -> list[Node]:
+    """A list's items, a mapping's keys, or the one value."""
+    if isinstance(node, Mapping):
+        return list(node.keys)
+    return node.items if isinstance(node, Sequence) else [node] if node else []
+
+
+def read_design(
+    fields: dict[str, Node],
+    data: Node | None,
+    intercept: bool,
+    scope: Scope,
+    context: Context,
+    block: Node,
+) -> Design:
+    response = scalar(fields["response"], "a column")
+    given = fields.get("predictors")
+    keys = [scalar(node, "a column or an expression") for node in listed(given)]
+    terms = [scalar(node) for node in given.values] if isinstance(given, Mapping) else keys
+    table = read_columns(data, scope, context, block, [t.text for t in (response, *terms)])
+    explained = _sources(response, table, scope)
+    if given is None:
+        others = _all_others(table, explained, block)
+        keys = terms = [Scalar(block.source, block.line, block.column, name) for name in others]
+    elif keys:
+        declare("predictor", keys, given)
+    elif not intercept:
+        raise ProblemError("the model has neither an intercept nor a predictor", given)
+
+    used = dict.fromkeys(explained)
+    faults = Faults()
+    for term in terms:
+        with faults:
+            used |= dict.fromkeys(_sources(term, table, scope))
+    faults.check()
+    bases = _bases(fields.get("categories"), table)
+    named = [name for name in used if name in bases or table.holds_names(name)]
+    read = [*table.numbers(*(n for n in used if n not in named)), *map(table.labels, named)]
+    read = table.complete(read)
+    columns = {column.name: column for column in read}
+    levels = [f"{name}.{level}" for name in named for level in columns[name].levels or ()]
+    inner = scope.including(*columns, *levels)
+
+    predictors = []
+    # Without an intercept, the first category takes its place and keeps every level.
+    whole = not intercept
+    for key, term in zip(keys, terms, strict=True):
+        with faults:
+            if term.text in table.names and (name := table.names.spelling(term.text)) in named:
+                label = key.text if key is not term else name
+                predictors.append(_category(label, columns[name], bases.get(name), whole, term))
+                whole = False
+            else:
+                expression = _expression(term, inner, columns)
+                label = key.text if key is not term else expression.text
+                predictors.append(Predictor(label, {label: expression}, key))
+    with faults:
+        explained_by = _expression(response, inner, columns)
+    faults.check()
+    count = intercept + sum(len(predictor.columns) for predictor in predictors)
+    hint = "a column of names has a coefficient for each name; list the predictors that matter"
+    COEFFICIENTS.check(count, given or block, hint)
+    CELLS.check(count * len(read[0]), given or block, hint)
+    return Design(explained_by, predictors, columns, table.left_out, table.names)
+
+
+def _all_others(table: Columns, explained: list[str], block: Node) -> list[str]:
+    """The default predictors: every other column but those that only label the rows."""
+    if labels := [table.names[at] for at in table.row_labels if table.names[at] not in explained]:
+        table.remark(
+            f"column {listing(labels)} only labels the rows, and is no predictor", table.place
+        )
+        everything = [name for name in table.names if name not in explained]
+        table.upgrades.append(Upgrade(block, "predictors", json.dumps(everything)))
+    return [table.names[at] for at in table.variables() if table.names[at] not in explained]
+
+
+def _sources(node: Scalar, table: Columns, scope: Scope) -> list[str]:
+    """The columns that a term is made from. One that is a column's whole name is not parsed."""
+    try:
+        whole = node.text in table.names
+        names = [node.text] if whole else sorted(names_in(parse_term(node.text, node)))
+    except ProblemError:
+        if re.search(r"[-+*/^(<>=]", node.text):
+            raise
+        names = [node.text]
+    found = []
+    for name in names:
+        if name in table.names and name in scope.names:
+            raise ProblemError(f"'{name}' names both a parameter and a column", node, "rename one")
+        if name not in scope.names and (name in table.names or name.lower() != "pi"):
+            stem = name.partition(".")[0]
+            column = stem if name not in table.names and stem in table.names else name
+            found.append(table.names.spelling(column, node))
+    if not found:
+        raise ProblemError(f"'{node.text}' names no column", node, table.names.suggestion(""))
+    return found
+
+
+def _expression(node: Scalar, scope: Scope, columns: dict[str, Column]) -> Expression:
+    if node.text in scope.names:
+        name = scope.names.spelling(node.text)
+        expression = Expression(name, name, node)
+    else:
+        expression = scope.expression(node)
+    for name in sorted(expression.names & columns.keys()):
+        if levels := columns[name].levels:
+            hint = f"{name}.{levels[0]} is 1 in the rows where it is {levels[0]}, and else 0"
+            raise ProblemError(f"'{name}' holds names, where numbers are due", node, hint)
+    return expression
+
+
+def _bases(node: Node | None, table: Columns) -> dict[str, Node | None]:
+    """The columns declared as categories, each with its base level where that is given."""
+    names = [table.names[table.index(key)] for key in listed(node)]
+    if isinstance(node, Mapping):
+        return dict(zip(names, node.values, strict=True))
+    return dict.fromkeys(names)
+
+
+def _category(name: str, column: Column, base: Node | None, whole: bool, at: Node) -> Predictor:
+    # Sorted, so that the order of the rows does not choose the base.
+    levels = Names(f"level of {column.name}", sorted(column.levels or (), key=_natural))
+    if len(levels) == 1 and not whole:
+        hint = "leave it out of the predictors"
+        raise ProblemError(f"'{column.name}' is '{levels[0]}' in every row", at, hint)
+    left = levels[reference(base, levels) if base else 0]
+    columns = {
+        f"{name}.{level}": Expression(f"{column.name}.{level}", f"{name}.{level}", at)
+        for level in levels
+        if whole or level != left
+    }
+    return Predictor(name, columns, at, None if whole else left)
+
+
+def _natural(level: str) -> list[object]:
+    """A key that puts L2 before L10."""
+    parts = re.split(r"([0-9]{1,18})", folded(level))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def read_points(node: Node | None, design: Design, scope: Scope) -> list[dict[str, Number]]:
+    """One case, a list of them, or a list for each column. Without predictors none is needed."""
+    terms = terms_of(design.predictors).values()
+    needed = Names("column", columns_behind(terms, design.columns))
+    if node is None or not len(needed):
+        return [] if len(needed) else [{}]
+    faults = Faults()
+    points = []
+    for case in _cases(node, needed, design.header):
+        with faults:
+            point: dict[str, Number] = {}
+            for name, cell in zip(needed, row(case, needed, "the prediction"), strict=True):
+                with faults:
+                    levels = design.columns[name].levels
+                    known = Names(f"level of {name}", levels or ())
+                    point[name] = float(reference(cell, known)) if levels else scope.number(cell)
+            points.append(point)
+    faults.check()
+    return points
+
+
+def _cases(node: Node, needed: Names, header: Names) -> list[Node]:
+    if isinstance(node, Scalar):
+        return [Sequence(node.source, node.line, node.column, [node])]
+    if isinstance(node, Sequence):
+        several = len(needed) == 1 or not any(isinstance(item, Scalar) for item in node.items)
+        if several and node.items:
+            return [case for item in node.items for case in _cases(item, needed, header)]
+        return [node]
+    # A whole row of the data may be given, though the model uses only some of its columns.
+    pairs = [(k, listed(v)) for k, v in node.pairs() if k.text in needed or k.text not in header]
+    lengths = {len(cells) for _, cells in pairs} - {1}
+    if len(lengths) > 1 or 0 in lengths:
+        counts = listing(f"{len(cells)} for {key.text}" for key, cells in pairs)
+        raise ProblemError(f"the prediction's lists differ in length: {counts}", node)
+    cases = (
+        [part for key, cells in pairs for part in (key, cells[at % len(cells)])]
+        for at in range(max(lengths, default=1))
+    )
+    return [Mapping(node.source, node.line, node.column, case) for case in cases]
+
+
+_NAMES = either(TEXT, list_of(TEXT))
+_POINT = either(map_of(_NAMES), list_of(TEXT))
+_POWERS = (-2.0, 2.0)
+_AMOUNTS = ("lambda", "tau", "sigma")
+
+RIDGE = Block(
+    "shrinkage",
+    {
+        "method": Key(words("ridge"), "the kind of shrinkage"),
+        "ridge": Key(NUMBER, "another name for lambda"),
+        "lambda": Key(NUMBER, "the penalty, sigma^2 / tau^2; estimated when absent"),
+        "tau": Key(NUMBER, "the prior sd of the coefficients, in place of lambda; needs sigma"),
+        "sigma": Key(NUMBER, "the sd of the errors, where it is known"),
+        "toward": Key(words("zero", "mean"), "what the coefficients are pulled to (zero)"),
+        "standardize": Key(FLAG, "shrink per sd of each column (true if lambda is estimated)"),
+    },
+)
+TRANSFORM = Block(
+    "transform",
+    {
+        "method": Key(words("box-cox"), "the kind of transform"),
+        "range": Key(list_of(NUMBER), "the ends of the power's uniform prior ([-2, 2])"),
+    },
+)
+REGRESSION = Block(
+    "regression",
+    {
+        "response": Key(TEXT, "the column to explain, or an expression in columns", required=True),
+        "predictors": Key(either(_NAMES, map_of(TEXT)), "columns or expressions (all the others)"),
+        "categories": Key(either(_NAMES, map_of(TEXT)), "columns of names, with their base level"),
+        "intercept": Key(FLAG, "whether the model has one (true)"),
+        "predict": Key(either(_POINT, list_of(_POINT)), "the columns' values in a new case"),
+        "select": Key(words("all", "none"), "all: compare every subset, and average over them"),
+        "keep": Key(_NAMES, "the predictors that every subset holds"),
+        "transform": Key(either(words("box-cox", "none"), TRANSFORM.schema), "of the response"),
+        "shrink": Key(either(NUMBER, RIDGE.schema), "of the coefficients: ridge, or its penalty"),
+        **{key: RIDGE.keys[key] for key in _AMOUNTS},
+    },
+)
+PROBLEM = Block(
+    "regression problem",
+    HEADER_KEYS
+    | {"data": DATA, "regression": Key(REGRESSION.schema, "a linear model", required=True)}
+    | DECISION_KEYS,
+)
+
+
+def read(root: Mapping, context: Context) -> Regression:
+    top = PROBLEM.read(root, context.faults)
+    common, scope = read_header(root, top, context)
+    block = top["regression"]
+    fields = REGRESSION.read(block, context.faults)
+    select, intercept, box_cox, ridge = False, True, None, None
+    faults = Faults()
+    with faults:
+        select = "select" in fields and word(fields["select"], "choice", ["all", "none"]) == "all"
+    with faults:
+        intercept = "intercept" not in fields or flag(fields["intercept"])
+    with faults:
+        box_cox = _box_cox(fields["transform"]) if "transform" in fields else None
+    with faults:
+        ridge = _ridge(fields, scope)
+    asked = {"select": select, "transform": box_cox, "shrink": ridge}
+    if len(keys := [key for key, value in asked.items() if value]) > 1:
+        both = listing(f"'{key}'" for key in keys)
+        hint = "use one at a time; a chosen transform can be written out, as in response: log(y)"
+        faults.add(f"{both} cannot stand together", fields[keys[1]], hint)
+    if box_cox and not intercept:
+        faults.add("a Box-Cox transform needs an intercept", fields["intercept"])
+    if "keep" in fields and "select" not in fields:
+        faults.add("'keep' needs 'select: all'", fields["keep"])
+    with faults:
+        design = read_design(fields, top.get("data"), intercept, scope, context, block)
+    faults.check()
+
+    predictors, optional = design.predictors, None
+    if select:
+        predictors, optional = _kept_first(predictors, fields.get("keep"))
+        SUBSETS.check(2**optional, fields["select"], "list the sure ones under 'keep'")
+    points = read_points(fields.get("predict"), design, scope)
+    unknowns = [] if ridge and ridge.sigma is not None else [SIGMA]
+    if box_cox or (ridge and ridge.estimated):
+        unknowns.append(LAMBDA)
+    unknowns = _unknowns(predictors, intercept, unknowns, bool(points), scope.names)
+    deciding = Faults()
+    decision = read_decision(top, common, scope, unknowns, deciding)
+    lacking = [] if points else [NEXT, MEAN_RESPONSE]
+    context.faults.found += hinted(deciding, lacking, "say which case is meant, with 'predict'")
+    return Regression(
+        **decision,
+        response=design.response,
+        predictors=predictors,
+        columns=design.columns,
+        intercept=intercept,
+        points=points,
+        optional=optional,
+        box_cox=box_cox,
+        ridge=ridge,
+        left_out=design.left_out,
+        block=block,
+    )
+
+
+def _unknowns(
+    predictors: list[Predictor], intercept: bool, others: list[str], predicts: bool, taken: Names
+) -> list[str]:
+    reserved = Names("name", [INTERCEPT, NEXT, MEAN_RESPONSE, *others])
+    names = [INTERCEPT] if intercept else []
+    faults = Faults()
+    for predictor in predictors:
+        if predictor.name in reserved:
+            hint = f"name the predictors, as in predictors: {{slope: {predictor.name}}}"
+            faults.add(f"'{predictor.name}' cannot name a coefficient", predictor.place, hint)
+        names += predictor.columns
+    faults.check()
+    names += others
+    if SIGMA in others and VARIANCE not in taken and VARIANCE not in Names("name", names):
+        names.insert(names.index(SIGMA) + 1, VARIANCE)
+    return [*names, MEAN_RESPONSE, NEXT] if predicts else names
+
+
+def _kept_first(predictors: list[Predictor], keep: Node | None) -> tuple[list[Predictor], int]:
+    names = Names("predictor", [predictor.name for predictor in predictors])
+    kept = {reference(node, names) for node in listed(keep)}
+    order = sorted(range(len(names)), key=lambda at: at not in kept)
+    return [predictors[at] for at in order], len(names) - len(kept)
+
+
+def _options(node: Node, block: Block, method: str) -> dict[str, Node] | None:
+    """The block's keys: none where the method is only named, and None where it is `none`."""
+    if isinstance(node, Scalar):
+        named = node.text.lower() == method.replace("-", "")
+        return {} if named or word(node, block.name, [method, "none"]) == method else None
+    fields = block.read(node)
+    if "method" in fields:
+        word(fields["method"], block.name, [method])
+    return fields
+
+
+def _box_cox(node: Node) -> tuple[float, float] | None:
+    if isinstance(node, Scalar) and node.text.lower() in ("log", "sqrt"):
+        hint = f"write it into the response, as in response: {node.text.lower()}(y)"
+        raise ProblemError("'transform' finds a power, and takes only box-cox", node, hint)
+    fields = _options(node, TRANSFORM, "box-cox")
+    if fields is None or "range" not in fields:
+        return None if fields is None else _POWERS
+    ends = [constant(end) for end in items(fields["range"])]
+    if len(ends) != 2 or not -10 <= ends[0] < ends[1] <= 10:
+        raise ProblemError("'range' must be [low, high], within -10 to 10", fields["range"])
+    return ends[0], ends[1]
+
+
+def _ridge(block: dict[str, Node], scope: Scope) -> Ridge | None:
+    """The amounts may stand inside `shrink`, or beside it."""
+    node = block.get("shrink")
+    fields: dict[str, Node] | None = None
+    if isinstance(node, Scalar) and (node.text in scope.names or not node.text.isalpha()):
+        fields = {"lambda": node}
+    elif node:
+        fields = _options(node, RIDGE, "ridge")
+    for key in filter(block.__contains__, _AMOUNTS):
+        if fields is None:
+            raise ProblemError(f"'{key}' needs 'shrink: ridge'", block[key])
+        if fields.setdefault(key, block[key]) is not block[key]:
+            raise ProblemError(f"'{key}' is given twice", block[key])
+    if node is None or fields is None:
+        return None
+    if "ridge" in fields and fields.setdefault("lambda", fields["ridge"]) is not fields["ridge"]:
+        raise ProblemError("'ridge' and 'lambda' both give the penalty", fields["ridge"])
+    if "tau" in fields and ("lambda" in fields or "sigma" not in fields):
+        hint = "give tau and sigma, or their ratio lambda = sigma^2 / tau^2"
+        raise ProblemError("'tau' goes with 'sigma', and not with 'lambda'", fields["tau"], hint)
+    penalty, tau, sigma = (scope.number(fields[key]) if key in fields else None for key in _AMOUNTS)
+    toward = word(fields["toward"], "centre", ["zero", "mean", "0"]) if "toward" in fields else ""
+    estimated = penalty is None and tau is None
+    standardize = flag(fields["standardize"]) if "standardize" in fields else estimated
+    return Ridge(penalty, tau, sigma, toward == "mean", standardize, node)

@@ -1,0 +1,266 @@
+"""What a regression adds to its posterior: the fit, the subsets and further predictions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import listing
+from bayesdec_cli.core.expression import Call, degree
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.distributions.base import special
+from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.inference.assumptions import Assumption, Assumptions, figure, value_words
+from bayesdec_cli.inference.hypotheses import half_space
+from bayesdec_cli.inference.result import Evidence
+from bayesdec_cli.inference.training import shares
+from bayesdec_cli.kinds.regression.intrinsic import Selection, standard_error
+from bayesdec_cli.kinds.regression.least_squares import QRFit
+from bayesdec_cli.kinds.regression.model import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
+from bayesdec_cli.kinds.regression.point_nulls import restricted
+from bayesdec_cli.kinds.regression.posterior import RegressionPosterior
+from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.policy.model import Request
+
+
+@dataclass
+class LeastSquares:
+    """The classical figures. (beta - b)' X'X (beta - b) <= `joint_bound` holds the level."""
+
+    df: int
+    residual_sum_of_squares: float
+    residual_sd: float
+    r_squared: float
+    joint_bound: float
+    standard_errors: dict[str, float]
+    p_values: dict[str, float]
+
+
+@dataclass
+class Spread:
+    mean: float
+    sd: float
+    median: float
+    equal_tail: list[float]
+
+
+@dataclass
+class Prediction:
+    at: dict[str, float]
+    categories: dict[str, str]
+    mean_response: Spread
+    next: Spread
+
+
+@dataclass(kw_only=True, eq=False)
+class RegressionSummary(Part):
+    """`left_out` numbers the data's rows, from 1, that have an empty cell."""
+
+    rows_used: int
+    left_out_count: int
+    left_out: list[int]
+    least_squares: LeastSquares | None = field(metadata=OPTIONAL)
+    predictions: list[Prediction] | None = field(metadata=OPTIONAL)
+    linear: RegressionPosterior = field(metadata=HIDDEN, repr=False)
+
+
+@dataclass
+class Subset:
+    """`bayes_factor` is the full model's over this one; `p_value` is that of their F test."""
+
+    predictors: list[str]
+    probability: float
+    probability_error: float | None = field(metadata=OPTIONAL)
+    bayes_factor: dict[str, float]
+    log_bayes_factor: dict[str, float]
+    p_value: float
+
+
+@dataclass(kw_only=True, eq=False)
+class Subsets(Part):
+    """`models` are the most probable ones; `ranking` and the arrays beside it hold them all."""
+
+    model_count: int
+    training_samples: int
+    training_size: int
+    training_drawn: bool
+    inclusion: dict[str, float]
+    inclusion_error: dict[str, float] | None = field(metadata=OPTIONAL)
+    models: list[Subset]
+    models_complete: bool
+    selection: Selection = field(metadata=HIDDEN, repr=False)
+    factor_errors: list[float] = field(metadata=HIDDEN, repr=False)
+    ranking: Array = field(metadata=HIDDEN, repr=False)
+    p_values: Array = field(metadata=HIDDEN, repr=False)
+
+
+def parts(problem: Regression, posterior: RegressionPosterior, request: Request) -> Iterator[Part]:
+    fits = posterior.fits
+    if fits.selection and fits.squares:
+        yield _subsets(problem, fits.selection, fits.squares, request.rows)
+    plain = fits.squares and not fits.selection
+    yield RegressionSummary(
+        rows_used=problem.rows,
+        left_out_count=len(problem.left_out),
+        left_out=problem.left_out[: request.rows].tolist(),
+        least_squares=_least_squares(posterior, fits.squares) if fits.squares and plain else None,
+        predictions=list(_predictions(problem, posterior)) if problem.points else None,
+        linear=posterior,
+    )
+    yield Assumptions(list(_assumptions(problem, posterior.values)))
+
+
+def _least_squares(posterior: RegressionPosterior, fit: QRFit) -> LeastSquares:
+    problem, count = posterior.problem, len(fit.triangle) - 1
+    df, residual = fit.rows - count, float(fit.triangle[-1, -1] ** 2)
+    centres, factors = posterior.fits.loadings(np.eye(count))
+    errors = np.linalg.norm(factors[0], axis=1) * (residual / df) ** 0.5
+    p_values = 2 * special().stdtr(df, -np.abs(centres[0] / errors))
+    return LeastSquares(
+        df,
+        residual,
+        (residual / df) ** 0.5,
+        1 - residual / float(np.square(fit.triangle[:, -1]).sum()),
+        count * residual / df * float(special().fdtri(count, df, problem.level)),
+        dict(zip(problem.terms, errors.tolist(), strict=True)),
+        dict(zip(problem.terms, p_values.tolist(), strict=True)),
+    )
+
+
+def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterator[Prediction]:
+    tail = (1 - problem.level) / 2
+
+    def spread(marginal: Marginal) -> Spread:
+        low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
+        return Spread(float(marginal.mean), float(marginal.sd), median, [low, high])
+
+    cells = problem.point_cells(posterior.values)
+    for at in track(range(len(problem.points)), "Predicting"):
+        numbers, names = {}, {}
+        for name, column in cells.items():
+            if levels := problem.columns[name].levels:
+                names[name] = levels[int(column[at])]
+            else:
+                numbers[name] = float(column[at])
+        mean, new = (spread(posterior.response(at, new)) for new in (False, True))
+        yield Prediction(numbers, names, mean, new)
+
+
+def _f_test(fit: QRFit, residual: Value, dropped: Value) -> Array:
+    """The p-value of a model with `dropped` fewer columns and that residual sum of squares."""
+    df, full = fit.rows - len(fit.triangle) + 1, fit.triangle[-1, -1] ** 2
+    dropped = np.maximum(dropped, 1)
+    return special().fdtrc(dropped, df, np.maximum(residual / full - 1, 0) * df / dropped)
+
+
+def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None) -> Subsets:
+    names = [predictor.name for predictor in problem.predictors]
+    factors, holds = found.factors, found.holds
+    ranking = np.argsort(factors.logs.arithmetic, kind="stable")
+    p_values = _f_test(fit, factors.residuals, found.columns[-1] - found.columns)
+    p_values[-1] = np.nan
+    errors = inclusion_error = None
+    factor_errors = np.zeros(len(ranking))
+    if factors.drawn:
+        again = shares(-factors.logs.jackknife)
+        errors, factor_errors = standard_error(again), standard_error(factors.logs.jackknife)
+        inclusion_error = dict(zip(names, standard_error(holds.T @ again).tolist(), strict=True))
+    models = [
+        Subset(
+            [name for name, held in zip(names, holds[at], strict=True) if held],
+            float(found.probabilities[at]),
+            None if errors is None else float(errors[at]),
+            *factors.logs.named(at),
+            float(p_values[at]),
+        )
+        for at in ranking[:rows]
+    ]
+    inclusion = np.minimum(found.probabilities @ holds, 1)
+    return Subsets(
+        model_count=len(ranking),
+        training_samples=factors.training_samples,
+        training_size=len(fit.triangle),
+        training_drawn=factors.drawn,
+        inclusion=dict(zip(names, inclusion.tolist(), strict=True)),
+        inclusion_error=inclusion_error,
+        models=models,
+        models_complete=len(models) == len(ranking),
+        selection=found,
+        factor_errors=factor_errors[ranking[:rows]].tolist(),
+        ranking=ranking,
+        p_values=p_values,
+    )
+
+
+def beside_test(
+    problem: Regression, posterior: RegressionPosterior, values: Values, evidence: Evidence
+) -> Evidence:
+    """The p-value of the F test of a point null, or of the t test of a one-sided one."""
+    test = problem.test
+    assert test is not None
+    if posterior.fits.squares is None or posterior.fits.selection:
+        return evidence
+    if test.point and test.h1 is None:
+        fit, _ = restricted(problem, problem.table(values), test.point, values)
+        residual = np.square(fit.triangle[-1 - len(test.point) :, -1]).sum()
+        return replace(evidence, p_value=float(_f_test(fit, residual, len(test.point))))
+    if len(test.point) == 1 and (side := half_space(test, problem.unknowns, values)):
+        slopes, constant = side
+        row = -np.array([slopes.get(name, 0.0) for name in problem.terms])
+        return replace(evidence, p_value=math.exp(posterior.fits.log_positive(row, -constant)))
+    linear: Sequence[str] = [*problem.terms, MEAN_RESPONSE]
+    claim = test.h0.term
+    one_sided = (
+        isinstance(claim, Call)
+        and claim.name in ("<", "<=", ">", ">=")
+        and test.h0.names.intersection(problem.unknowns) <= set(linear)
+        and all(degree(side, linear) <= 1 for side in claim.arguments)
+    )
+    # Under this prior the two are the same number.
+    return replace(evidence, p_value=evidence.p_h0) if one_sided and not test.h1 else evidence
+
+
+def _assumptions(problem: Regression, values: Values) -> Iterator[Assumption]:
+    response, ridge = problem.response.text, problem.ridge
+    terms = listing([*["an intercept"] * problem.intercept, *(p.name for p in problem.predictors)])
+    subject = f"A power of {response}" if problem.box_cox else f"Each {response}"
+    yield Assumption(response, f"{subject} is normal with sd sigma, about a linear fit on {terms}.")
+    if problem.box_cox:
+        low, high = map(figure, problem.box_cox)
+        yield Assumption(LAMBDA, f"The prior of the power lambda is uniform from {low} to {high}.")
+    if problem.optional is not None:
+        kept = [p.name for p in problem.predictors[: len(problem.predictors) - problem.optional]]
+        which = f"that holds {listing(kept)}" if kept else "of the predictors"
+        yield Assumption("models", f"Each subset {which} is equally likely beforehand.", True)
+    if ridge is None:
+        yield Assumption("coefficients", "The prior of the coefficients is flat.", default=True)
+    else:
+        about = "about their own mean, whose prior is flat," if ridge.toward_mean else "about 0"
+        per = " per sd of their predictor" if ridge.standardize else ""
+        sd = "sigma / sqrt(lambda)" if ridge.tau is None else value_words(ridge.tau, values)
+        flat = " The intercept's is flat." if problem.intercept else ""
+        yield Assumption(
+            "coefficients", f"The slopes' prior is normal {about} with sd {sd}{per}.{flat}"
+        )
+        if ridge.penalty is not None:
+            yield Assumption(LAMBDA, f"The penalty lambda is {value_words(ridge.penalty, values)}.")
+        elif ridge.estimated:
+            scale = "1" if ridge.standardize else "1 over the predictors' typical sd"
+            text = f"The prior of 1 / sqrt(lambda) is half-Cauchy with scale {scale}."
+            yield Assumption(LAMBDA, text, default=True)
+    if ridge and ridge.sigma is not None:
+        yield Assumption(
+            SIGMA, f"It is known that the sd sigma is {value_words(ridge.sigma, values)}."
+        )
+    else:
+        power = f"^{len(problem.terms) + 1}" if problem.box_cox else ""
+        yield Assumption(SIGMA, f"The prior of the sd sigma is 1 / sigma{power}.", default=True)
+    if (
+        problem.test
+        and not (ridge or problem.box_cox)
+        and half_space(problem.test, problem.unknowns, values)
+    ):
+        text = "The prior under h1 is one half of a prior that is symmetric about h0."
+        yield Assumption("h1", text, default=True)

@@ -1,0 +1,524 @@
+"""A series: which column, what it is made of, how each part drifts, and what to forecast.
+
+The parts of a series (level, trend, season, regressors), each with its start and its drift.
+
+The order and the spacing of a series' rows, as far as a column of dates shows them.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import call, term_of
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import Faults, Limit, ProblemError, listing, note
+from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.formats.data import DATA, read_columns
+from bayesdec_cli.formats.distributions import read_belief, read_distribution
+from bayesdec_cli.formats.expressions import Scope, constant, whole
+from bayesdec_cli.formats.header import HEADER_KEYS, Context, read_header
+from bayesdec_cli.formats.schema import (
+    FLAG,
+    NUMBER,
+    TEXT,
+    Block,
+    Key,
+    either,
+    list_of,
+    map_of,
+    row_of,
+)
+from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
+from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.tables.grid import is_numeral
+from bayesdec_cli.formats.yaml_nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    by_name,
+    declare,
+    flag,
+    mapping,
+    row,
+    scalar,
+)
+from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.kinds.series.model import (
+    LEVEL,
+    SEASON,
+    TOTAL,
+    TREND,
+    VARIANCE,
+    Component,
+    Given,
+    Intervention,
+    Learned,
+    Series,
+    Times,
+    ahead,
+)
+from bayesdec_cli.model.data import Column
+
+_START, _EVOLUTION, _DISCOUNT = "start", "evolution_variance", "discount"
+_ABSENT = ("false", "no", "none")
+_OWN = {
+    _START: Key(TEXT, "normal(mean, sd) before the first step; flat when absent"),
+    _EVOLUTION: Key(NUMBER, "the variance of its change in a step"),
+    _DISCOUNT: Key(NUMBER, "the share of its information that lasts a step"),
+}
+COMPONENT = Block("component", _OWN)
+SEASON_BLOCK = Block(
+    "season",
+    {
+        "period": Key(NUMBER, "the steps in a full cycle", required=True),
+        "harmonics": Key(NUMBER, "how many waves make up the pattern; else an effect a step"),
+        **_OWN,
+    },
+)
+COMPONENT_KEYS = {
+    **{
+        key: Key(either(own.schema, row_of(own.schema)), f"{own.help}; or by component")
+        for key, own in _OWN.items()
+    },
+    TREND: Key(either(FLAG, COMPONENT.schema), "true, or the start of the growth in a step"),
+    SEASON: Key(either(NUMBER, SEASON_BLOCK.schema), "the steps in a full cycle, such as 12"),
+    "regressors": Key(
+        either(TEXT, list_of(TEXT), map_of(either(TEXT, COMPONENT.schema))),
+        "columns whose effects are learned",
+    ),
+}
+
+
+def given(node: Node, scope: Scope) -> Given:
+    return Given(scope.number(node), node)
+
+
+def require_normal(formula: Formula, node: Node) -> Formula:
+    if formula.family.name not in ("normal", "flat"):
+        raise ProblemError(f"'{formula.text}' is not normal", node, "write normal(mean, sd)")
+    return formula
+
+
+def by_component(node: Node, names: Names, faults: Faults) -> dict[int, Node]:
+    """Values by name, or as a list in the components' order; a lone one is the level's."""
+    if isinstance(node, Scalar):
+        return {0: node}
+    if isinstance(node, Sequence):
+        return dict(enumerate(row(node, names, "the list")))
+    for key in node.keys:
+        if folded(key.text) in ("slope", "growth") and key.text not in names:
+            names = Names(names.what, [key.text if name == TREND else name for name in names])
+    return by_name(node, names, faults)
+
+
+def read_components(
+    keys: dict[str, Node], series: Node, scope: Scope, table: Columns
+) -> dict[str, Any]:
+    """The arguments of `Series` that describe its state."""
+    places, own = _declared(keys, series, table)
+    names, faults = Names("component", places), Faults()
+    for key in _OWN:
+        node = keys.get(key)
+        if node is None or (key == _DISCOUNT and isinstance(node, Scalar)):
+            continue
+        for at, value in by_component(node, names, faults).items():
+            if own[names[at]].setdefault(key, value) is not value:
+                faults.add(f"the {key} of {names[at]} is given twice", value)
+    drifting = [name for name in names if own[name].keys() & {_EVOLUTION, _DISCOUNT}]
+    if isinstance(common := keys.get(_DISCOUNT), Scalar):
+        if len(drifting) == len(names):
+            faults.add("give evolution_variance or discount, not both", common)
+        for name in set(names) - set(drifting):
+            own[name][_DISCOUNT] = common
+    elif not drifting:
+        hint = "say how fast the level drifts, as in evolution_variance: 5 or discount: 0.9"
+        faults.add("the series lacks 'evolution_variance' or 'discount'", series, hint)
+    if TREND in own and TREND not in drifting and _DISCOUNT in own[LEVEL]:
+        own[TREND][_DISCOUNT] = own[LEVEL][_DISCOUNT]
+    components = {}
+    for name in names:
+        with faults:
+            components[name] = _component(name, places[name], own[name], scope)
+    faults.check()
+    period = harmonics = None
+    if SEASON in own:
+        period, harmonics, size = _cycle(own[SEASON])
+        components[SEASON] = components[SEASON]._replace(size=size)
+    return {
+        "components": components,
+        "one_discount": not drifting,
+        "period": period,
+        "harmonics": harmonics,
+    }
+
+
+def _declared(
+    keys: dict[str, Node], series: Node, table: Columns
+) -> tuple[dict[str, Node], dict[str, dict[str, Node]]]:
+    """Where each component is declared, and the keys given for it there."""
+    places: dict[str, Node] = {LEVEL: series}
+    own: dict[str, dict[str, Node]] = {LEVEL: {}}
+    if node := keys.get(TREND):
+        text = node.text.lower() if isinstance(node, Scalar) else None
+        if text is None or "(" in text:
+            places[TREND], own[TREND] = node, _own_keys(node)
+        elif text in ("flat", "linear") or (text not in _ABSENT and flag(node)):
+            places[TREND], own[TREND] = node, {}
+    node = keys.get(SEASON)
+    if node and not (isinstance(node, Scalar) and node.text.lower() in _ABSENT):
+        places[SEASON] = node
+        own[SEASON] = SEASON_BLOCK.read(node) if isinstance(node, Mapping) else {"period": node}
+    node = keys.get("regressors")
+    if node and not (isinstance(node, Sequence) and not node.items):
+        listed = node.items if isinstance(node, Sequence) else [node]
+        named = node.keys if isinstance(node, Mapping) else listed
+        declare("regressor", named, node)
+        for at, key in enumerate(named):
+            name = table.names[table.index(key)]
+            if folded(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, "steps"):
+                hint = "rename the column"
+                raise ProblemError(f"a regressor cannot be named '{name}'", key, hint)
+            places[name] = key
+            own[name] = _own_keys(node.values[at]) if isinstance(node, Mapping) else {}
+    return places, own
+
+
+def _own_keys(node: Node) -> dict[str, Node]:
+    return COMPONENT.read(node) if isinstance(node, Mapping) else {_START: node}
+
+
+def _component(name: str, place: Node, own: dict[str, Node], scope: Scope) -> Component:
+    if _EVOLUTION in own and _DISCOUNT in own:
+        raise ProblemError(f"give {name} evolution_variance or discount, not both", own[_DISCOUNT])
+    start = None
+    if node := own.get(_START):
+        formula = require_normal(read_distribution(node, scope, improper=True), node)
+        start = formula if formula.proper else None
+    if name == SEASON and start and start.arguments["mean"] != 0:
+        hint = "seasonal effects add up to 0: write normal(0, sd)"
+        raise ProblemError("the season must start at a mean of 0", own[_START], hint)
+    variance, discount = (
+        given(own[k], scope) if k in own else None for k in (_EVOLUTION, _DISCOUNT)
+    )
+    return Component(name, place, start=start, variance=variance, discount=discount)
+
+
+def _cycle(own: dict[str, Node]) -> tuple[float, int | None, int]:
+    """The period, the harmonics, and the size of the season's state."""
+    if "harmonics" not in own:
+        steps = whole(scalar(own["period"], "the steps in a cycle"), "the season's period", 2)
+        return steps, None, steps - 1
+    period, harmonics = constant(own["period"]), whole(own["harmonics"], "harmonics", 1)
+    if 2 * harmonics > period:
+        raise ProblemError("harmonics can be at most half the period", own["harmonics"])
+    return period, harmonics, 2 * harmonics - (2 * harmonics == period)
+
+
+_DAYS = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%d %b %Y", "%d %b %y"]
+_FORMS = [
+    *(day + clock for day in _DAYS for clock in ("", " %H %M", " %H %M %S")),
+    *("%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %m", "%m %Y", "%b %Y", "%B %Y", "%b %y"),
+    *("%Y Q %m", "Q %m %Y", "%Y"),
+]
+_YEARS = range(1500, 2200)
+_REGULAR = 0.75
+
+
+def row_of_each_step(table: Columns, columns: list[int], seasonal: bool) -> Array:
+    """By the first of `columns` whose dates are in order; -1 where they skip a step."""
+    rows, jumbled = np.arange(len(table.rows)), []
+    for at in columns:
+        texts = [text for text in table.some_texts(at) if text.strip()]
+        readings, name = dict(_readings(texts, _FORMS)), table.names[at]
+        # Plain numbers may only look like years.
+        plain = readings and is_numeral(texts[0])
+        doubtful = plain and not re.search("(?i)year|date|time", name)
+        if not readings or (doubtful and at):
+            continue
+        for way in (1, -1):
+            if forms := [form for form, dates in readings.items() if dates == sorted(dates)[::way]]:
+                if way < 0:
+                    turned = f"{name} runs from newest to oldest, so the last row is step 1"
+                    table.remark(turned, table.place)
+                cells, rows = table.texts(name)[::way], rows[::way]
+                again = (cells[1:] == cells[:-1]) & (cells[1:] != "")
+                # A year repeats beside a column of months.
+                if again.any() and not (plain and len(columns) > 1):
+                    row = table.rows[rows[again.argmax() + 1]]
+                    message = f"{name} repeats, yet each row is a step; 'where' keeps to one series"
+                    table.remark(message, table.locate(at, int(row)))
+                span = max(readings[forms[0]]) - min(readings[forms[0]])
+                if doubtful or "%H" in forms[0] or len(rows) > 2 * span.days:
+                    return rows
+                found = [_strides(dates, seasonal) for _, dates in _readings(list(cells), forms)]
+                return _spaced(table, at, rows, [one for one in found if one is not None])
+        jumbled += [] if plain and "year" not in name.lower() else [name]
+    if jumbled:
+        hint = "sort them, and keep to one series with 'where'"
+        raise ProblemError(f"the rows are not in order of {jumbled[0]}", table.place, hint)
+    return rows
+
+
+def _strides(dates: list[datetime], seasonal: bool) -> Array | None:
+    """The periods from each date to the next, where all keep to one period."""
+    days = np.array(dates, "datetime64[D]")
+    strides, months = np.diff(days).astype(int), days.astype("datetime64[M]").astype(int)
+    if (strides % 7).any() and (np.abs(strides - 30.44 * np.diff(months).clip(1)) < 5).all():
+        strides = _open_steps(months, 12) if np.ptp(months) >= 24 else np.diff(months)
+    elif strides.min() == 1:
+        steps = _open_steps(days.astype(int), 7)
+        # Among working days a holiday is no step, unless a season must keep in time.
+        strides = steps if seasonal or (steps == strides).all() else np.where(steps > 3, steps, 1)
+    return (
+        None if strides.min() < 1 or (strides % strides.min()).any() else strides // strides.min()
+    )
+
+
+def _open_steps(times: Array, cycle: int) -> Array:
+    """A part of the cycle that hardly occurs, such as Sunday or August, is no step."""
+    counts = np.bincount(times % cycle, minlength=cycle)
+    passed = np.cumsum(4 * counts > counts.max())
+    return np.diff(times // cycle * passed[-1] + passed[times % cycle])
+
+
+def _spaced(table: Columns, at: int, rows: Array, found: list[Array]) -> Array:
+    """Where nearly all dates are one period apart, each period that the others skip is a step."""
+    strides = min(found, key=np.sum, default=np.ones(1, int))
+    if (strides == 1).mean() < _REGULAR or not (skipped := int((strides - 1).sum())):
+        return rows
+    place = table.locate(at, int(table.rows[rows[(strides > 1).argmax() + 1]]))
+    table.remark(f"{table.names[at]} skips {skipped:,} of its periods, each taken as a gap", place)
+    steps = np.full(len(rows) + skipped, -1)
+    steps[np.cumsum([0, *strides])] = rows
+    return steps
+
+
+def _readings(texts: list[str], forms: list[str]) -> Iterator[tuple[str, list[datetime]]]:
+    """The dates in each form that fits them all: 01/02/2024 has two."""
+    words = [
+        " ".join(re.findall(r"\d+|[^\W\d]{3,}|Q", text.removesuffix(".0"))[:6]) for text in texts
+    ]
+    if not words or not re.search(r"\d{4}|\w \d\d", words[0]):
+        return
+    for form in forms:
+        with suppress(ValueError):
+            dates = [datetime.strptime(word, form) for word in words]
+            if all(date.year in _YEARS for date in dates):
+                quarters = (date.replace(month=3 * date.month - 2) for date in dates)
+                yield form, list(quarters) if "Q" in form else dates
+
+
+HORIZON = Limit("steps to forecast", 2_000)
+COVARIANCES = Limit("steps of a series times the square of its state's size", 60_000_000)
+
+LEARNED = Block(
+    "learned variance",
+    {
+        "estimate": Key(NUMBER, "a first guess at the variance", required=True),
+        "df": Key(NUMBER, "how many observations that guess is worth (1)"),
+    },
+)
+SERIES = Block(
+    "series",
+    {
+        "of": Key(TEXT, "the column of observations, where there are several"),
+        "time": Key(TEXT, "a column that labels the steps, such as the month"),
+        VARIANCE: Key(either(NUMBER, LEARNED.schema), "of the noise: known, inv_gamma, or absent"),
+        **COMPONENT_KEYS,
+        "interventions": Key(
+            map_of(either(NUMBER, row_of(NUMBER))),
+            "by step: a change such as normal(143, 30), or ignore for an outlier",
+        ),
+        "forecast": Key(
+            either(NUMBER, map_of(either(NUMBER, list_of(NUMBER)))),
+            "how many steps to forecast (1), or each regressor's coming values",
+        ),
+    },
+)
+PROBLEM = Block(
+    "series problem",
+    {
+        **HEADER_KEYS,
+        "data": DATA,
+        "series": Key(SERIES.schema, "a dynamic linear model", required=True),
+        **DECISION_KEYS,
+    },
+)
+
+_UNKNOWN = ("learn", "learned", "learnt", "unknown")
+
+
+def read(root: Mapping, context: Context) -> Series:
+    faults = context.faults
+    fields = PROBLEM.read(root, faults)
+    common, scope = read_header(root, fields, context)
+    node = fields["series"]
+    keys = SERIES.read(node)
+    wanted = [scalar(keys[key]).text for key in ("of", "time") if key in keys]
+    noise: Given | Learned = Learned()
+    with faults:
+        noise = _observation_variance(keys.get(VARIANCE), scope)
+    table = read_columns(fields.get("data"), scope, context, node, wanted)
+    found = read_components(keys, node, scope, table)
+    components: dict[str, Component] = found["components"]
+    observed = _observed(keys.get("of"), table, components)
+    clock = table.index(keys["time"]) if "time" in keys else None
+    spare = [at for at, name in enumerate(table.names) if name not in (observed.name, *components)]
+    order = row_of_each_step(table, spare if clock is None else [clock], SEASON in components)
+    observed, times = observed.arranged(order), None
+    for name, part in components.items():
+        components[name] = part._replace(column=part.column and part.column.arranged(order))
+    if clock is not None:
+        times = Times(table.names[clock], np.append(table.texts(keys["time"]), "")[order])
+    observed, horizon = _forecast(keys.get("forecast"), scope, observed, components)
+    size = sum(part.size for part in components.values())
+    hint = "give the season a few 'harmonics', or use a shorter series"
+    # A flat start takes as many steps as the state has numbers, so fewer are never counted.
+    COVARIANCES.check(max(len(observed) + horizon, size) * size**2, node, hint)
+    interventions: list[Intervention] = []
+    if "interventions" in keys:
+        for key, value in mapping(keys["interventions"], "a change for each step").pairs():
+            with faults:
+                t = _step(key, times, len(observed) + horizon)
+                if any(t == earlier.t for earlier in interventions):
+                    raise ProblemError(f"a second intervention at step {t}", key)
+                interventions += _changes(t, value, scope, Names("component", components))
+    unknowns = [*components, *([VARIANCE] if isinstance(noise, Learned) else [])]
+    unknowns += [*map(ahead, range(1, horizon + 1)), *([TOTAL] if horizon > 1 else [])]
+    arguments: dict[str, Any] = read_decision(fields, common, scope, unknowns, faults) | found
+    return Series(
+        **arguments,
+        observed=observed,
+        times=times,
+        observation_variance=noise,
+        interventions=tuple(sorted(interventions, key=lambda one: one.t)),
+        horizon=horizon,
+    )
+
+
+def _observation_variance(node: Node | None, scope: Scope) -> Given | Learned:
+    if isinstance(node, Mapping):
+        return Learned(**{key: given(value, scope) for key, value in LEARNED.read(node).items()})
+    if node is None or (
+        (text := scalar(node).text.lower()) in _UNKNOWN and text not in scope.names
+    ):
+        return Learned()
+    belief = read_belief(node, scope, improper=True)
+    if not isinstance(belief, Formula):
+        return Given(belief, node)
+    if belief.family.name in ("reciprocal", "jeffreys"):
+        return Learned()
+    if belief.family.name != "inv_gamma" or belief.arguments.keys() != {"shape", "scale"}:
+        hint = "write a number, inv_gamma(shape, scale), or {estimate: 100, df: 1}"
+        raise ProblemError(f"the variance cannot be learned from '{belief.text}'", node, hint)
+    shape, scale = (term_of(belief.arguments[key]) for key in ("shape", "scale"))
+    terms = call("/", scale, shape), call("*", 2.0, shape)
+    return Learned(*(Given(Expression(term, belief.text, node), node) for term in terms))
+
+
+def _observed(node: Node | None, table: Columns, components: dict[str, Component]) -> Column:
+    """The series itself. Each regressor gets its column, in the same pass over the file."""
+    regressors = [name for name in components if name not in (LEVEL, TREND, SEASON)]
+    if node is not None:
+        table.column = table.index(node)
+    if not regressors:
+        observed = table.chosen()
+    elif table.column is None:
+        raise ProblemError("with regressors, the series needs 'of'", components[LEVEL].place)
+    else:
+        observed, *columns = table.numbers(table.names[table.column], *regressors)
+        for name, column in zip(regressors, columns, strict=True):
+            if name == observed.name:
+                raise ProblemError(f"'{name}' cannot be its own regressor", components[name].place)
+            components[name] = components[name]._replace(column=column)
+    if observed.missing.all():
+        raise ProblemError("the series has no observations", table.place)
+    if observed.missing[0]:
+        note(f"{observed.name} has no number in the first row, which is a gap", observed.place(0))
+    return observed
+
+
+def _forecast(
+    node: Node | None, scope: Scope, observed: Column, components: dict[str, Component]
+) -> tuple[Column, int]:
+    """The rows to filter and the steps to forecast; each regressor gets its coming values."""
+    columns = {name: part.column for name, part in components.items() if part.column is not None}
+    coming: dict[str, tuple[Given, ...]] = {}
+    count = len(observed)
+    if isinstance(node, Mapping):
+        names, faults = Names("key", ["steps", *columns]), Faults()
+        found = {names[at]: value for at, value in by_name(node, names, faults).items()}
+        faults.check()
+        steps = found.pop("steps", None)
+        for name, value in found.items():
+            cells = value.items if isinstance(value, Sequence) else [value]
+            coming[name] = tuple(given(cell, scope) for cell in cells)
+    else:
+        steps = node
+    if columns and not coming:
+        # Last rows that hold only the regressors are the steps to forecast.
+        count -= int(np.argmax(~observed.missing[::-1]))
+        for name, column in columns.items():
+            rest = column.take(slice(count, None))
+            HORIZON.check(len(rest), node or components[name].place)
+            _require_whole(rest, rest.missing)
+            numbers = zip(rest.rows.tolist(), rest.cells.tolist(), strict=True)
+            place = components[name].place
+            coming[name] = tuple(Given(rest.expressions.get(row, x), place) for row, x in numbers)
+    known = max(map(len, coming.values()), default=1)
+    horizon = known if steps is None else whole(steps, "forecast")
+    HORIZON.check(horizon, node)
+    observed = observed.take(slice(count))
+    for name, column in columns.items():
+        column = column.take(slice(count))
+        _require_whole(column, column.missing & ~observed.missing)
+        future = coming.get(name, ())
+        future *= horizon if len(future) == 1 and isinstance(node, Mapping) else 1
+        if len(future) < horizon:
+            hint = f"write forecast: {{{name}: [...]}}, or add rows that lack only {observed.name}"
+            raise ProblemError(f"the forecast needs {horizon} coming values of {name}", node, hint)
+        components[name] = components[name]._replace(column=column, future=future[:horizon])
+    return observed, horizon
+
+
+def _require_whole(column: Column, empty: Array) -> None:
+    if empty.any():
+        hint = "fill it in, or empty the observation too, which makes the step a gap"
+        place = column.place(int(empty.argmax()))
+        raise ProblemError(f"the regressor {column.name} has an empty cell", place, hint)
+
+
+def _step(key: Scalar, times: Times | None, last: int) -> int:
+    """The step that a key names: by its label under `time`, else by its number from 1."""
+    labels = Names("time", times.labels if times else ())
+    if times is not None and (key.text in labels or not key.text.isdigit()):
+        rows = np.flatnonzero(times.labels == labels.spelling(key.text, key)) + 1
+        if len(rows) > 1:
+            message = f"'{key.text}' labels steps {listing(map(str, rows))}"
+            raise ProblemError(message, key, "give the number of the step")
+        return int(rows[0])
+    if not key.text.isdecimal() or not 1 <= int(key.text) <= last:
+        hint = "steps count from 1, on into the forecast; with 'time', a label will do"
+        raise ProblemError(f"'{key.text}' is not a step from 1 to {last}", key, hint)
+    return int(key.text)
+
+
+def _changes(t: int, node: Node, scope: Scope, names: Names) -> list[Intervention]:
+    if isinstance(node, Scalar) and node.text.lower() in ("ignore", "outlier"):
+        return [Intervention(t, LEVEL, None)]
+    faults = Faults()
+    changes = by_component(node, names, faults)
+    faults.check()
+    return [Intervention(t, names[at], _change(value, scope)) for at, value in changes.items()]
+
+
+def _change(node: Node, scope: Scope) -> Formula | Given:
+    belief = read_belief(node, scope)
+    return require_normal(belief, node) if isinstance(belief, Formula) else Given(belief, node)

@@ -1,0 +1,1 @@
+"""Decision tables: states, actions, losses and experiments."""

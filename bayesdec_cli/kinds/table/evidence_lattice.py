@@ -1,0 +1,293 @@
+"""The lattice of evidence: what may have been seen after each number of experiments.
+
+Results are independent given the state, so only their counts matter, not their order. A *cell* is
+one outcome of one experiment, numbered through the experiments in declared order, and a *node* is
+a multiset of cells. The lattice of several experiments is the product of those of two halves of
+them, which are far smaller, so a large level is made when it is needed and never kept.
+
+Where a table stands after the results that `--given` reports.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source, listing
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.kinds.table.model import BoundTable, Table
+from bayesdec_cli.policy.model import CannotHappen, Given
+
+NODES = Limit("sets of results in a table", 20_000_000)
+# Beyond this depth one two-way test is too much, and counting the nodes would itself be slow.
+_DEEPEST = 10_000
+_KEPT = 2**16
+
+# For a depth, each node's sum of some terms, as [..., node, batch].
+Sums: TypeAlias = Callable[[int], Array]
+
+
+class Move(NamedTuple):
+    """The `nodes` that may run `experiment`, and their `children` [outcome, node] one level on."""
+
+    experiment: int
+    nodes: Array
+    children: Array
+
+    def of(self, nodes: Array) -> "Move":
+        """For only some of its nodes."""
+        return Move(self.experiment, nodes, self.children[:, self.nodes.searchsorted(nodes)])
+
+
+class Level(NamedTuple):
+    """Moves are in declared order. Nobody `may_act` before the required experiments are run."""
+
+    size: int
+    moves: Sequence[Move]
+    may_act: bool
+
+
+class Allowance(NamedTuple):
+    """What may still be run: each experiment's `repeats`, `total` in all, the `required` first."""
+
+    repeats: tuple[int, ...]
+    total: int
+    required: tuple[int, ...] = ()
+
+
+def allowance(table: Table, used: Sequence[int] | None = None) -> Allowance:
+    pairs = list(zip(table.experiments, used or [0] * len(table.experiments), strict=True))
+    return Allowance(
+        tuple(experiment.max_repeats - uses for experiment, uses in pairs),
+        table.max_experiments - sum(used or ()),
+        tuple(
+            at for at, (experiment, uses) in enumerate(pairs) if experiment.required and not uses
+        ),
+    )
+
+
+class _Repeats:
+    """One experiment, whose outcomes are `cells`, after `least` uses and up to `most`.
+
+    Each multiset is made once, from a parent by adding its highest cell, so they are sorted by
+    that. Adding a lower cell c to (parent + cell) gives (parent + c) + cell.
+    """
+
+    def __init__(self, experiment: int, cells: range, least: int, most: int) -> None:
+        self._first, self._least = cells.start, least
+        self._made: list[tuple[Array, Array]] = []
+        self._moves: list[list[Move]] = []
+        added = np.arange(len(cells), dtype=np.int32)
+        parent = cell = np.zeros(1, dtype=np.int32)
+        children = np.zeros((len(cells), 1), dtype=np.int32)
+        for _ in range(most):
+            nodes, counts = np.arange(len(cell), dtype=np.int32), cell.searchsorted(added, "right")
+            starts = (counts.cumsum() - counts).astype(np.int32)
+            children = children.take(parent, axis=1) + starts.take(cell)
+            np.copyto(children, starts[:, None] + nodes, where=cell <= added[:, None])
+            cell = added.repeat(counts)
+            parent = np.arange(len(cell), dtype=np.int32) - starts.repeat(counts)
+            self._moves.append([Move(experiment, nodes, children)])
+            self._made.append((parent, cell))
+        self.sizes = [1, *[len(cell) for _, cell in self._made]][least:]
+        self._moves.append([])
+
+    def moves(self, depth: int) -> list[Move]:
+        return self._moves[self._least + depth]
+
+    def sums(self, terms: Array) -> Sums:
+        sums = [np.zeros((*terms.shape[:-2], 1, terms.shape[-1]))]
+        for parent, cell in self._made:
+            sums.append(sums[-1].take(parent, axis=-2) + terms.take(self._first + cell, axis=-2))
+        return sums[self._least :].__getitem__
+
+
+class _Product:
+    """A level has a block [left node, right node] for each way to share its uses between them."""
+
+    def __init__(self, left: "_Repeats | _Product", right: "_Repeats | _Product", most: int):
+        self._left, self._right = left, right
+        self._left_moves, self._right_moves = cache(left.moves), cache(right.moves)
+        self.sizes: list[int] = np.convolve(left.sizes, right.sizes)[: most + 1].tolist()
+
+    def _starts(self, depth: int) -> dict[int, int]:
+        """Each block's first node, by its depth on the left."""
+        left, right, starts, start = self._left.sizes, self._right.sizes, {}, 0
+        for share in range(max(0, depth + 1 - len(right)), min(depth + 1, len(left))):
+            starts[share], start = start, start + left[share] * right[depth - share]
+        return starts
+
+    def moves(self, depth: int) -> list[Move]:
+        if depth + 1 == len(self.sizes):
+            return []
+        pieces, after = defaultdict(list), self._starts(depth + 1)
+        for share, start in self._starts(depth).items():
+            rows = np.arange(self._left.sizes[share], dtype=np.int32)[:, None]
+            columns = np.arange(width := self._right.sizes[depth - share], dtype=np.int32)
+            for experiment, nodes, children in self._left_moves(share):
+                below = after[share + 1] + children[..., None] * width + columns
+                pieces[experiment].append((start + nodes[:, None] * width + columns, below))
+            for experiment, nodes, children in self._right_moves(depth - share):
+                wider = self._right.sizes[depth - share + 1]
+                below = after[share] + rows * wider + children[:, None]
+                pieces[experiment].append((start + rows * width + nodes, below))
+        moves = []
+        for experiment in sorted(pieces):
+            blocks = pieces.pop(experiment)
+            nodes = np.concatenate([nodes.ravel() for nodes, _ in blocks])
+            children = np.hstack([below.reshape(len(below), -1) for _, below in blocks])
+            moves.append(Move(experiment, nodes, children))
+        return moves
+
+    def sums(self, terms: Array) -> Sums:
+        left, right = cache(self._left.sums(terms)), cache(self._right.sums(terms))
+        return lambda depth: np.concatenate(
+            [_pairs(left(share), right(depth - share)) for share in self._starts(depth)], axis=-2
+        )
+
+
+def _pairs(left: Array, right: Array) -> Array:
+    sums = left[..., :, None, :] + right[..., None, :, :]
+    return sums.reshape(*sums.shape[:-3], -1, sums.shape[-1])
+
+
+def _product(parts: Sequence[_Repeats], most: int) -> _Repeats | _Product:
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return _Product(_product(parts[:half], most), _product(parts[half:], most), most)
+
+
+class Lattice:
+    """Its levels, from the one node of no further evidence on, have these `sizes`."""
+
+    def __init__(self, outcomes: tuple[int, ...], allowed: Allowance) -> None:
+        repeats, total, self._required = allowed
+        ends = np.cumsum(outcomes).tolist()
+        self._cells = [range(end - count, end) for end, count in zip(ends, outcomes, strict=True)]
+        parts = [
+            _Repeats(at, self._cells[at], int(at in self._required), most)
+            for at, most in enumerate(repeats)
+        ]
+        self._free = _product(parts or [_Repeats(0, range(0), 0, 0)], total - len(self._required))
+        owed = np.cumprod([1, *[outcomes[at] for at in self._required]])[:-1]
+        self.sizes: list[int] = [*owed.tolist(), *self._free.sizes]
+        self._small = cache(self._level)
+
+    def __getitem__(self, depth: int) -> Level:
+        return (self._small if self.sizes[depth] <= _KEPT else self._level)(depth)
+
+    def __iter__(self) -> Iterator[Level]:
+        return map(self.__getitem__, range(len(self.sizes)))
+
+    def _level(self, depth: int) -> Level:
+        size = self.sizes[depth]
+        if depth >= len(self._required):
+            return Level(size, self._free.moves(depth - len(self._required)), True)
+        children = np.arange(self.sizes[depth + 1]).reshape(size, -1).T
+        return Level(size, [Move(self._required[depth], np.arange(size), children)], False)
+
+    def sums(self, terms: Array, start: Array) -> Sums:
+        """`start` [..., batch] plus each node's sum of `terms` [..., cell, batch].
+
+        With `cell_terms`, these are the nodes' log likelihoods (of one order of their results),
+        and what has been spent on them.
+        """
+        free, owed = self._free.sums(terms), [start[..., None, :]]
+        for at in self._required[:-1]:
+            owed.append(_pairs(owed[-1], terms.take(self._cells[at], axis=-2)))
+        count = len(self._required)
+        return lambda depth: owed[depth] if depth < count else owed[0] + free(depth - count)
+
+
+def narrowed(limit: Limit, usual: int, width: int) -> Limit:
+    """A limit on things of up to `usual` numbers each allows fewer that are wider."""
+    return limit._replace(most=limit.most * usual // max(usual, width))
+
+
+_shared = lru_cache(maxsize=2)(Lattice)
+
+
+def lattice(table: Table, allowed: Allowance, limit: Limit = NODES, width: int = 0) -> Lattice:
+    """Each node is to hold `width` numbers; by default, one for each state or each action."""
+    repeats, total, required = allowed
+    optional = total - len(required)
+    repeats = tuple(min(most, optional + (at in required)) for at, most in enumerate(repeats))
+    allowed = Allowance(repeats, min(total, sum(repeats)), required)
+    outcomes = tuple(len(experiment.outcomes) for experiment in table.experiments)
+    if allowed.total:
+        limit = narrowed(limit, 5, width or max(len(table.states), len(table.actions)))
+        hint = "lower max_experiments or max_repeats"
+        limit.check(_node_count(outcomes, allowed), table.experiments[0].place, hint)
+    return _shared(outcomes, allowed)
+
+
+def _node_count(outcomes: Sequence[int], allowed: Allowance) -> int:
+    repeats, total, required = allowed
+    if total > _DEEPEST:
+        return (total + 1) * (total + 2) // 2
+    by_depth = np.ones(1)
+    for at, (kinds, most) in enumerate(zip(outcomes, repeats, strict=True)):
+        uses = np.arange(1, most + 1)
+        with np.errstate(over="ignore"):
+            # The multisets of each size.
+            ways = np.cumprod(np.append(1, (uses + kinds - 1) / uses))[int(at in required) :]
+            by_depth = np.convolve(by_depth, ways)[: total + 1 - len(required)].clip(max=1e300)
+    return round(by_depth.sum())
+
+
+def cell_terms(bound: BoundTable) -> tuple[Array, Array]:
+    """Each cell's log likelihood [state, cell, batch] and cost [cell, batch]."""
+    states = bound.loss.shape[1]
+    batch = max((table.shape[-1] for table in bound.likelihoods), default=1)
+    tables = [np.broadcast_to(t, (len(t), states, batch)) for t in bound.logs]
+    logs = np.concatenate([np.empty((0, states, batch)), *tables])
+    by_state = np.ascontiguousarray(logs.transpose(1, 0, 2))
+    return by_state, bound.costs.repeat([len(t) for t in tables], axis=0)
+
+
+class Position(NamedTuple):
+    """`seen` is (experiment, outcome) pairs; `log_joint` is [state, batch], `spent` [batch]."""
+
+    seen: list[tuple[int, int]]
+    log_joint: Array
+    spent: Array
+    allowed: Allowance
+
+
+def position(table: Table, bound: BoundTable, given: Given) -> Position:
+    if bound.prior is None:
+        hint = "add 'prior', or use 'minimax' or 'admissible', which need none"
+        raise ProblemError("the table has no prior", table.place, hint)
+    experiments = Names("experiment", [experiment.name for experiment in table.experiments])
+    seen: list[tuple[int, int]] = []
+    used = [0] * len(experiments)
+    with np.errstate(divide="ignore"):
+        log_joint, spent = np.log(bound.prior), np.zeros(1)
+    for name, result in given:
+        place = Place(Source(f"--given {name}={result}"))
+        at = experiments.index(name, place)
+        experiment = table.experiments[at]
+        outcome = experiment.outcomes.index(result, place)
+        used[at] += 1
+        left = allowance(table, used)
+        if left.repeats[at] < 0:
+            message = f"this cannot happen: max_repeats of '{name}' is {experiment.max_repeats}"
+            raise ProblemError(message, place)
+        if left.total < len(left.required):
+            message = f"this cannot happen: max_experiments is {table.max_experiments}"
+            if owed := listing(f"'{experiments[other]}'" for other in left.required):
+                message += f", and {owed} must be run"
+            raise ProblemError(message, place)
+        log_joint = log_joint + bound.logs[at][outcome]
+        if (never := np.isneginf(log_joint).all(axis=0)).any():
+            after = " after the results before it" if seen else ""
+            raise CannotHappen(
+                f"this cannot happen: its probability{after} is 0", place, cases=never
+            )
+        seen.append((at, outcome))
+        spent = spent + bound.costs[at]
+    return Position(seen, log_joint, spent, allowance(table, used))

@@ -1,0 +1,353 @@
+"""A table problem: states, actions, losses and experiments.
+
+A user's own decision rules for a table.
+
+An experiment of a table whose outcome has a distribution, such as `binomial(5, theta)`.
+"""
+
+from collections.abc import Sequence
+from collections.abc import Sequence as Items
+from dataclasses import replace
+
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, note
+from bayesdec_cli.core.expression import Expression, Number
+from bayesdec_cli.core.names import Names
+from bayesdec_cli.distributions.parts import Vector
+from bayesdec_cli.formats.distributions import read_distribution
+from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.header import HEADER_KEYS, UTILITY_KEY, Context, read_header, read_utility
+from bayesdec_cli.formats.schema import (
+    FLAG,
+    NUMBER,
+    TEXT,
+    Block,
+    Key,
+    either,
+    list_of,
+    map_of,
+    ref,
+    row_of,
+    words,
+)
+from bayesdec_cli.formats.yaml_nodes import (
+    Frame,
+    Mapping,
+    Node,
+    Scalar,
+    by_name,
+    declare,
+    flag,
+    items,
+    labelled,
+    mapping,
+    reference,
+    row,
+    word,
+)
+from bayesdec_cli.formats.yaml_nodes import Sequence as NodesSequence
+from bayesdec_cli.kinds.table.model import RULE_DEPTH, Experiment, Likelihood, Rule, Table
+from bayesdec_cli.kinds.table.outcomes import Outcomes, outcomes_of
+
+RULE = Block(
+    "rule",
+    {
+        "action": Key(TEXT, "the action to take"),
+        "experiment": Key(TEXT, "the experiment to run"),
+        "actions": Key(row_of(either(TEXT, ref("rule"))), "an action or a rule for each outcome"),
+    },
+)
+
+
+def read_rules(node: Node, table: Table) -> dict[str, Rule]:
+    experiments = Names("experiment", [experiment.name for experiment in table.experiments])
+    faults = Faults()
+
+    def read(node: Node, used: tuple[int, ...]) -> Rule:
+        fields = {"action": node} if isinstance(node, Scalar) else RULE.read(node)
+        if fields.keys() == {"action"}:
+            for at, experiment in enumerate(table.experiments):
+                if experiment.required and at not in used:
+                    raise ProblemError(
+                        f"the rule acts without '{experiment.name}', which is required", node
+                    )
+            return Rule(action=reference(fields["action"], table.actions), place=node)
+        if fields.keys() != {"experiment", "actions"}:
+            raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
+        at = reference(fields["experiment"], experiments)
+        experiment, used = table.experiments[at], (*used, at)
+        RULE_DEPTH.check(len(used), node, "'solve' gives a longer policy as a stopping boundary")
+        if len(used) > table.max_experiments or used.count(at) > experiment.max_repeats:
+            cap = "max_experiments" if len(used) > table.max_experiments else "max_repeats"
+            raise ProblemError(f"the rule runs more experiments than {cap} allows", node)
+        written, found = fields["actions"], Faults()
+        if isinstance(written, Mapping):
+            branches = by_name(written, experiment.outcomes, found)
+        else:
+            branches = dict(enumerate(row(written, experiment.outcomes, "the rule")))
+        found.check()
+        return Rule(None, at, {o: read(branches[o], used) for o in sorted(branches)}, written)
+
+    rules = {}
+    for key, value in mapping(node, "rules by name").pairs():
+        with faults:
+            rules[key.text] = read(value, ())
+    faults.check()
+    return rules
+
+
+EXPERIMENT = Block(
+    "experiment",
+    {
+        "likelihood": Key(
+            either(TEXT, row_of(row_of(NUMBER))),
+            "P(outcome | state), by state and then outcome, or a distribution",
+            required=True,
+        ),
+        "outcomes": Key(list_of(TEXT), "the outcomes' names, for rows written as lists"),
+        "cost": Key(NUMBER, "the cost of each use (0)"),
+        "max_repeats": Key(NUMBER, "how often it may be used (1)"),
+        "required": Key(FLAG, "true when its first use is always made"),
+        "description": Key(TEXT, "text for people"),
+    },
+)
+_ROWS = ("actions", "states")
+_AMOUNTS = row_of(either(NUMBER, row_of(NUMBER)))
+PROBLEM = Block(
+    "table",
+    HEADER_KEYS
+    | {
+        "states": Key(either(list_of(TEXT), map_of(map_of(NUMBER))), "what may be true", True),
+        "actions": Key(list_of(TEXT), "what may be done", True),
+        "prior": Key(row_of(NUMBER), "the probability of each state"),
+        "loss": Key(_AMOUNTS, "for each action and state; minimised"),
+        "payoff": Key(_AMOUNTS, "for each action and state; maximised"),
+        "rows": Key(words(*_ROWS), "what the rows of the loss or payoff are, where that is open"),
+        "experiments": Key(map_of(EXPERIMENT.schema), "what may be found out"),
+        "max_experiments": Key(NUMBER, "how many uses of experiments there may be in all (1)"),
+        "rules": Key(map_of(either(TEXT, RULE.schema)), "rules of your own, to score"),
+        "utility": UTILITY_KEY,
+    },
+)
+
+
+def read(root: Mapping, context: Context) -> Table:
+    faults = context.faults
+    fields = PROBLEM.read(root, faults)
+    listed = fields["states"]
+    carried = _carried_names(listed)
+    common, inner = read_header(root, fields, context, later=carried)
+    scope = Scope(common["parameters"].names, inner.lookups)
+    names = Faults()
+    with names:
+        nodes = listed.keys if isinstance(listed, Mapping) else items(listed, "a list of states")
+        states = declare("state", nodes, listed)
+    with names:
+        nodes = items(fields["actions"], "a list of actions")
+        actions = declare("action", nodes, fields["actions"])
+    names.check()
+
+    # Each part that fails is left empty, so that the numbers of the others are still checked.
+    blank = [[0.0] * len(states)] * len(actions)
+    table = Table(**common, states=states, actions=actions, prior=None, amounts=blank)
+    if isinstance(listed, Mapping) and carried:
+        values = [
+            dict(zip(carried, scope.numbers(row(node, carried, f"state '{name}'")), strict=True))
+            for name, node in zip(states, listed.values, strict=True)
+        ]
+        table = replace(table, state_values=values)
+    if (node := fields.get("prior")) is not None:
+        with faults:
+            prior = scope.probabilities("prior", states.all, row(node, states, "prior"), node)
+            table = replace(table, prior=prior)
+    with faults:
+        key = _amounts_key(fields, root)
+        amounts = _amounts(fields, key, table, inner, root)
+        table = replace(table, amounts=amounts, sign=1 if key == "loss" else -1)
+    with faults:
+        table = replace(table, utility=read_utility(fields.get("utility"), scope))
+    before = len(faults.found)
+    with faults:
+        table = _with_experiments(table, fields, scope, inner, faults)
+    if "rules" in fields and len(faults.found) == before:
+        with faults:
+            table = replace(table, rules=read_rules(fields["rules"], table))
+    return table
+
+
+def _carried_names(states: Node) -> Names:
+    """The names of the values that the states carry."""
+    keys: list[Scalar] = []
+    if isinstance(states, Mapping) and states.values:
+        form = "the state's values, such as {theta: 0.2}"
+        keys = max((mapping(node, form).keys for node in states.values), key=len)
+    return declare("value", keys, states) if keys else Names("value", [])
+
+
+def _amounts_key(fields: dict[str, Node], root: Node) -> str:
+    if "loss" in fields and "payoff" in fields:
+        raise ProblemError("a file has 'loss' or 'payoff', never both", fields["payoff"])
+    if "loss" not in fields and "payoff" not in fields:
+        hint = "give one row for each action, with a number for each state"
+        raise ProblemError("the table lacks 'loss' or 'payoff'", root, hint)
+    return "loss" if "loss" in fields else "payoff"
+
+
+def _amounts(
+    fields: dict[str, Node], key: str, table: Table, scope: Scope, root: Mapping
+) -> Items[Items[Number]]:
+    """By action and then state, whichever way round they are written."""
+    written = fields[key]
+    node = written.rows() if isinstance(written, Frame) else written
+    if "rows" in fields:
+        return _reading(node, key, table, scope, word(fields["rows"], "rows", _ROWS) == "states")
+    as_actions = _fit(node, table.actions, table.states)
+    as_states = _fit(node, table.states, table.actions)
+    amounts = _reading(node, key, table, scope, as_states > as_actions)
+    if as_actions == as_states and _may_be_turned(node, key, table, scope, amounts):
+        hint = "add 'rows: states' or 'rows: actions'"
+        hint += "; 'bayesdec convert' adds the second, as earlier versions read it" * bool(
+            root.line
+        )
+        message = f"the rows of '{key}' could be the states or the actions"
+        raise ProblemError(message, node, hint, Upgrade(root, "rows", "actions"))
+    return amounts
+
+
+def _reading(
+    node: Node, key: str, table: Table, scope: Scope, by_state: bool
+) -> Items[Items[Number]]:
+    outer, inner = (table.states, table.actions) if by_state else (table.actions, table.states)
+    faults = Faults()
+    rows = []
+    for name, cells in zip(outer, row(node, outer, key), strict=True):
+        with faults:
+            if isinstance(cells, Scalar):
+                rows.append([scope.number(cells)] * len(inner))
+            else:
+                rows.append(scope.numbers(row(cells, inner, f"{key} of '{name}'")))
+    faults.check()
+    return list(zip(*rows, strict=True)) if by_state else rows
+
+
+def _fit(node: Node, outer: Names, inner: Names) -> tuple[int, int, bool]:
+    """How many keys of the rows, and of the cells, are those names; and whether the count fits."""
+
+    def known(node: Node, names: Names) -> int:
+        return sum(key.text in names for key in node.keys) if isinstance(node, Mapping) else 0
+
+    node = labelled(node, outer)
+    rows = _children(node)
+    within = sum(known(labelled(cells, inner), inner) for cells in rows)
+    return known(node, outer), within, len(rows) == len(outer)
+
+
+def _children(node: Node) -> list[Node]:
+    return (
+        [] if isinstance(node, Scalar) else node.values if isinstance(node, Mapping) else node.items
+    )
+
+
+def _may_be_turned(
+    node: Node, key: str, table: Table, scope: Scope, by_action: Items[Items[Number]]
+) -> bool:
+    """Whether the table also reads with states as its rows, and is then another problem."""
+    # With one amount for each state, there would be nothing to choose.
+    if all(isinstance(cells, Scalar) for cells in _children(node)):
+        return False
+
+    def terms(amounts: Items[Items[Number]]) -> list[object]:
+        return [n.term if isinstance(n, Expression) else n for cells in amounts for n in cells]
+
+    with Faults():
+        return terms(_reading(node, key, table, scope, by_state=True)) != terms(by_action)
+    return False
+
+
+def _with_experiments(
+    table: Table, fields: dict[str, Node], scope: Scope, inner: Scope, faults: Faults
+) -> Table:
+    cap = fields.get("max_experiments")
+    most = 1 if cap is None else whole(cap, "max_experiments")
+    experiments = []
+    block = (
+        mapping(fields["experiments"], "experiments by name") if "experiments" in fields else None
+    )
+    if block and block.keys:
+        declare("experiment", block.keys, block)
+        for key, node in block.pairs():
+            with faults:
+                if key.text in table.actions:
+                    raise ProblemError(f"'{key.text}' names an action and an experiment", key)
+                experiments.append(_experiment(key, node, table, scope, inner, faults))
+    required = [experiment for experiment in experiments if experiment.required]
+    if len(required) > most:
+        message = f"{len(required)} required, but max_experiments is {most}"
+        faults.add(
+            f"too many experiments: {message}", required[most].place, "raise max_experiments"
+        )
+    for experiment in experiments:
+        if cap is None and experiment.max_repeats > 1:
+            message = f"'{experiment.name}' runs at most once, unless max_experiments is above 1"
+            note(message, experiment.place)
+    return replace(table, experiments=experiments, max_experiments=most)
+
+
+def _experiment(
+    key: Scalar, node: Node, table: Table, scope: Scope, inner: Scope, faults: Faults
+) -> Experiment:
+    fields = EXPERIMENT.read(node, faults)
+    cost: Number = 0.0
+    repeats, required = 1, False
+    with faults:
+        cost = scope.number(fields["cost"]) if "cost" in fields else cost
+    with faults:
+        repeats = whole(fields["max_repeats"], "max_repeats", 1) if "max_repeats" in fields else 1
+    with faults:
+        required = "required" in fields and flag(fields["required"])
+    written = fields["likelihood"]
+    if isinstance(written, Scalar):
+        shared = read_state_likelihood(written, inner, table.values_by_state({}))
+        rows = [shared] * len(table.states)
+        return Experiment(key.text, shared.names, rows, cost, repeats, required, key, shared)
+    outcomes, likelihood = _likelihood(key.text, fields, table.states, inner)
+    return Experiment(key.text, outcomes, likelihood, cost, repeats, required, key)
+
+
+def _likelihood(
+    name: str, fields: dict[str, Node], states: Names, scope: Scope
+) -> tuple[Names, Items[Likelihood]]:
+    written = fields["likelihood"]
+    rows = row(written, states, f"likelihood of '{name}'")
+    labels = (labelled(cells, Names("outcome", [])) for cells in rows)
+    named = [cells for cells in labels if isinstance(cells, Mapping)]
+    if "outcomes" in fields:
+        outcomes = declare("outcome", items(fields["outcomes"]), fields["outcomes"])
+    elif named:
+        fullest = max(named, key=lambda cells: len(cells.keys))
+        outcomes = declare("outcome", fullest.keys, fullest)
+    elif isinstance(rows[0], NodesSequence):
+        hint = "write each row as {outcome: probability}, or list them under 'outcomes'"
+        raise ProblemError(f"the outcomes of '{name}' have no names", written, hint)
+    else:
+        outcomes = Names("outcome", [])
+    faults = Faults()
+    likelihood = []
+    for state, cells in zip(states, rows, strict=True):
+        what = f"likelihood of '{name}' given '{state}'"
+        with faults:
+            likelihood.append(
+                scope.probabilities(what, outcomes.all, row(cells, outcomes, what), cells)
+            )
+    faults.check()
+    return outcomes, likelihood
+
+
+def read_state_likelihood(node: Node, scope: Scope, state_values: Sequence[Values]) -> Outcomes:
+    """The likelihood that serves every state, over the outcomes that some state can give."""
+    formula = read_distribution(node, scope)
+    if not formula.discrete or issubclass(formula.family, Vector):
+        hint = "list ranges of it as outcomes, or state a 'prior' over an unknown instead of states"
+        message = f"a table's experiment needs one count as its outcome, unlike '{formula.text}'"
+        raise ProblemError(message, node, hint)
+    return outcomes_of(formula, state_values)

@@ -1,0 +1,132 @@
+"""The risk set of a table: every pure rule, with its risk in each state and what dominates it.
+
+Its convex hull is the risks of all mixtures (Berger, 1985, section 5.2.4). A whole list is marked
+from the admissible rules, which `rules.admissibility` finds without it. The first few rules of a
+vast list are judged one by one instead, as in `rules.dominance`.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from bayesdec_cli.analyses.admissibility.dominance import covering, judge, listed_rivals
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import Limit, Place, ProblemError
+from bayesdec_cli.kinds.table.admissibility import (
+    SEARCH,
+    AdmissibleRules,
+    admissible_rules,
+    judge_against_all,
+)
+from bayesdec_cli.kinds.table.evidence_lattice import narrowed
+from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.kinds.table.rule_list import Dominators, Listed, RiskSet
+from bayesdec_cli.kinds.table.rule_space import Rules, RuleSpace, WeightedRule, first_rules
+
+LISTED = Limit("rules to list", 5_000_000)
+_PLAINER = "text and --format csv say only whether each rule is dominated; or use --limit N"
+_HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
+# Where only some rules are listed, judging each beats a long search for the admissible ones.
+_EFFORT = 0.05
+# A few times the tolerance within which a prior is on a plane (`polyhedra.ON_PLANE`).
+_JUST_WORSE = 3e-10
+
+
+def risk_set(table: Table, limit: int | None = None) -> RiskSet:
+    space = RuleSpace(table)
+    count = space.count
+    if count is None and limit is None:
+        size = f"about 1e{space.digits:.0f}" if space.digits < 1e15 else "over 1e(1e15)"
+        message = f"too many {LISTED.what}: {size}, where the limit is {LISTED.most:,}"
+        raise ProblemError(message, table.place, _HINT)
+    shown = min(size for size in (count, limit) if size is not None)
+    cells = space.states + max(map(len, space.likelihoods), default=0)
+    narrowed(LISTED, 30, cells).check(shown, table.place, _HINT)
+    try:
+        found = admissible_rules(space, 1.0 if shown == count else _EFFORT)
+    except ProblemError:
+        if shown == count:
+            raise
+        found = None
+    rules, risks = first_rules(space, shown)
+    mine = {name: space.own(rule) for name, rule in table.rules.items()}
+    singles = [(Rules.of([share]), risk[None]) for share, risk in mine.values()]
+    if found is None:
+        listed, *own = (_judged_singly(space, *pair) for pair in [(rules, risks), *singles])
+    else:
+        positions = rules.positions(found.rules)
+        prior_rows = np.full(shown, -1, dtype=np.int32)
+        prior_rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
+        listed = _with_admissible(space, rules, risks, prior_rows, found, positions)
+        own = [
+            _with_admissible(
+                space, rule, risk, np.array([found.rules.find(rule, 0)]), found, positions
+            )
+            for rule, risk in singles
+        ]
+    for name, rule in zip(mine, own, strict=True):
+        rule.names[0] = name
+        if (at := int(rules.positions(rule.rules)[0])) >= 0:
+            listed.names.setdefault(at, name)
+    return RiskSet(
+        problem=table,
+        objective=table.objective,
+        count=count,
+        complete=shown == count,
+        rules=listed,
+        admissible_count=None if found is None else len(found.risks),
+        named_rules=[rule[0] for rule in own] or None,
+        own=own,
+    )
+
+
+def _with_admissible(
+    space: RuleSpace,
+    rules: Rules,
+    risks: Array,
+    prior_rows: Array,
+    found: AdmissibleRules,
+    positions: Array,
+) -> Listed:
+    """Rules beside the admissible ones, which stand at `positions` in the whole list."""
+    dominators = partial(_dominators, space.table.place, risks, prior_rows, found, positions)
+    return Listed(space, rules, risks, prior_rows, found.priors, found.ranges, dominators)
+
+
+def _dominators(
+    place: Place | None, risks: Array, prior_rows: Array, found: AdmissibleRules, positions: Array
+) -> Dominators:
+    """One admissible rule where that is enough, and else a mixture of them."""
+
+    def share(weight: float, at: int) -> WeightedRule:
+        return WeightedRule(weight, found.rules, at, int(positions[at]) + 1)
+
+    dominated = np.flatnonzero(prior_rows < 0)
+    SEARCH.check(len(dominated) * len(found.risks), place, _PLAINER)
+    cover = covering(risks[dominated], found.risks)
+    by = np.full(len(risks), -1)
+    singles, by[dominated[cover >= 0]] = np.unique(cover[cover >= 0], return_inverse=True)
+    mixtures = [[share(1.0, at)] for at in singles.tolist()]
+    left = dominated[cover < 0]
+    # A rule that is worse by less than rounding is shown a mixture that is as good to ten digits.
+    for slack in (0, _JUST_WORSE):
+        if len(left):
+            verdicts = judge(risks[left] * (1 + slack), listed_rivals(found.risks))
+            by[left], left = len(mixtures) + verdicts.by, left[verdicts.admissible]
+            mixtures += [[*map(share, p.weights.tolist(), p.rules)] for p in verdicts.proofs]
+    if len(left):
+        raise ProblemError("rounding hides what dominates some rules", place, _PLAINER)
+    return Dominators(by, mixtures)
+
+
+def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
+    """Some rules, set against all the others without listing those."""
+    (admissible, by, proofs), rivals = judge_against_all(space, risks)
+    mixtures: list[Sequence[WeightedRule]] = [[] for _ in proofs]
+    for at in set(by[~admissible].tolist()):
+        used = [rivals[number] for number in proofs[at].rules]
+        mixtures[at] = space.bayes_rules(used, proofs[at].weights, "lower max_experiments")
+    priors = np.reshape([play.prior for play in proofs], (-1, space.states))
+    found = Dominators(by, mixtures)
+    return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, lambda: found)

@@ -1,0 +1,556 @@
+"""All the decision rules of a table, held as its lattice of evidence and never as a list.
+
+A rule d takes an action or runs an experiment at each node. Its risk in state s is
+
+    R(s, d) = L(s, a)                                 if it takes action a at once,
+    R(s, d) = c_e + sum_x P(x | s, e) R(s, d_x)       if it runs e, and follows d_x on outcome x.
+
+For a prior p, backward induction on this gives a Bayes rule, which makes p . R(., d) least, in one
+pass over the lattice (Berger, 1985, chapter 7). That is `RuleSpace.respond`. Minimax, dominance and
+the charts need nothing else, so they serve any number of rules.
+
+Risks are measured from each state's `floor`, on the `UtilityScale`. So they are sums of terms of
+one sign, whose ties can be judged relative to their size. `Rules` holds many rules at once, as
+indices into the rules that follow each outcome, and `first_rules` lists them in order.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import pairwise
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, equal_rows
+from bayesdec_cli.core.errors import Limit, Place, ProblemError
+from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_terms, lattice
+from bayesdec_cli.kinds.table.model import RULE_DEPTH, Rule, Table
+from bayesdec_cli.policy.attitude import Attitude, Exponential, attitude_of
+from bayesdec_cli.policy.choice import TIE
+
+
+class Run(NamedTuple):
+    """Rules that start with `experiment`; `picks` [rule, outcome] index the `children`."""
+
+    experiment: int
+    outcomes: Sequence[int]
+    children: Sequence["Rules"]
+    picks: Array
+
+
+@dataclass(eq=False)
+class Rules:
+    """Numbered from 0: those that take one of `actions` at once, then those of each run."""
+
+    actions: Array
+    runs: Sequence[Run] = ()
+
+    @classmethod
+    def single(cls, experiment: int, branches: dict[int, tuple["Rules", int]]) -> "Rules":
+        children, picks = zip(*branches.values(), strict=True)
+        return cls(np.arange(0), [Run(experiment, list(branches), children, np.array([picks]))])
+
+    @classmethod
+    def of(cls, shares: Sequence["WeightedRule"]) -> "Rules":
+        """Rules made one at a time, as one list; those that act at once must come first."""
+        actions = [share.at for share in shares if not share.rules.runs]
+        return cls(np.array(actions, dtype=int), [r for share in shares for r in share.rules.runs])
+
+    def __len__(self) -> int:
+        return len(self.actions) + sum(len(run.picks) for run in self.runs)
+
+    def by_run(self, which: Array) -> Iterator[tuple[Run, Array, Array]]:
+        """Each run, a mask of its rules among `which`, and their picks."""
+        first = len(self.actions)
+        for run in self.runs:
+            mine = (which >= first) & (which < first + len(run.picks))
+            yield run, mine, run.picks[which[mine] - first]
+            first += len(run.picks)
+
+    def find(self, other: "Rules", at: int) -> int:
+        """Where rule `at` of `other` stands here, or -1."""
+        if at < len(other.actions):
+            return int(np.append(np.flatnonzero(self.actions == other.actions[at]), -1)[0])
+        theirs, picks = next((r, p[0]) for r, _, p in other.by_run(np.array([at])) if len(p))
+        which = np.arange(len(self))
+        for run, mine, ours in self.by_run(which):
+            if run.experiment == theirs.experiment:
+                wanted = [*map(Rules.find, run.children, theirs.children, picks)]
+                return int(np.append(which[mine][(ours == wanted).all(axis=1)], -1)[0])
+        return -1
+
+    def positions(self, others: "Rules") -> Array:
+        """Where each of `others` stands here, or -1. These must be the first rules in order."""
+        found = [np.where(others.actions < len(self.actions), others.actions, -1)]
+        firsts = np.cumsum([len(self.actions), *[len(run.picks) for run in self.runs]])
+        ours = {run.experiment: (run, first) for run, first in zip(self.runs, firsts, strict=False)}
+        for theirs in others.runs:
+            index = np.zeros(len(theirs.picks), dtype=int)
+            if theirs.experiment not in ours:
+                found.append(index - 1)
+                continue
+            run, first = ours[theirs.experiment]
+            here = index == 0
+            for child, other, picks in zip(
+                run.children, theirs.children, theirs.picks.T, strict=True
+            ):
+                digit = child.positions(other)[picks]
+                here &= digit >= 0
+                index = index * len(child) + digit
+            found.append(np.where(here & (index < len(run.picks)), first + index, -1))
+        return np.concatenate(found)
+
+
+class WeightedRule(NamedTuple):
+    """Rule `at` of `rules`, in a mixture. `number` counts from 1 in the list, if it is there."""
+
+    weight: float
+    rules: Rules
+    at: int
+    number: int | None = None
+
+
+class RuleWriter:
+    """Rules as their JSON has them. A subclass may spell them otherwise."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._actions = np.array(table.actions.all, dtype=object)
+        self._whole: dict[Rules, Array] = {}
+        self._single: dict[tuple[Rules, int], Any] = {}
+
+    def __call__(self, rules: Rules, which: Array) -> Array:
+        """An action's name, or what `run` makes of the others."""
+        spelt = np.empty(len(which), dtype=object)
+        acts = which < len(rules.actions)
+        spelt[acts] = self._actions[rules.actions[which[acts]]]
+        for run, mine, picks in rules.by_run(which):
+            if len(picks):
+                experiment = self.table.experiments[run.experiment]
+                outcomes = [experiment.outcomes[outcome] for outcome in run.outcomes]
+                after = [*map(self.whole, run.children)]
+                firsts = np.cumsum([0, *map(len, after[:-1])])
+                following = np.concatenate(after)[firsts + picks]
+                spelt[mine] = self.run(experiment.name, outcomes, following.tolist())
+        return spelt
+
+    def whole(self, rules: Rules) -> Array:
+        if rules not in self._whole:
+            self._whole[rules] = self(rules, np.arange(len(rules)))
+        return self._whole[rules]
+
+    def one(self, share: WeightedRule) -> Any:
+        key = share.rules, share.at
+        if key not in self._single:
+            self._single[key] = self(share.rules, np.array([share.at]))[0]
+        return self._single[key]
+
+    def run(self, experiment: str, outcomes: list[str], rows: list[list[Any]]) -> list[Any]:
+        return [
+            {"experiment": experiment, "actions": dict(zip(outcomes, row, strict=False))}
+            for row in rows
+        ]
+
+
+def keyed(spelt: str | dict[str, Any]) -> dict[str, Any]:
+    """A rule that stands alone: only after an outcome is a bare name enough."""
+    return {"action": spelt} if isinstance(spelt, str) else spelt
+
+
+# Exponential utilities further apart than this many tolerances differ by over eight digits.
+_WIDEST = 20
+
+
+class UtilityScale:
+    """The scale on which a mixture has the mean of its rules' risks: the loss, or minus utility.
+
+    It covers the `totals` that rules can end in. Risks are reported as certain equivalents.
+    """
+
+    def __init__(self, attitude: Attitude, totals: Array, place: Place | None) -> None:
+        self.attitude = attitude
+        self.least, self.most = float(totals.min()), float(totals.max())
+        self._tolerance = (
+            np.asarray(attitude.tolerance).item() if isinstance(attitude, Exponential) else 0
+        )
+        if not self._tolerance:
+            self.score(totals)
+        elif (span := (self.most - self.least) / abs(self._tolerance)) > _WIDEST:
+            raise ProblemError(
+                f"the totals span {span:,.4g} risk tolerances; beyond {_WIDEST}, rounding would "
+                "decide which mixtures of rules are best",
+                place,
+                "'solve' has no such limit; or leave out 'utility' to compare expected losses",
+            )
+        self._origin = self.least if self._tolerance > 0 else self.most
+
+    def score(self, loss: Array) -> Array:
+        if self._tolerance:
+            return self._tolerance * np.expm1((loss - self._origin) / self._tolerance)
+        return self.attitude.score(loss[..., None])[..., 0]
+
+    def continued(self, loss: Array) -> Array:
+        """The score, going on in a straight line where the utility may have no value."""
+        within = np.clip(loss, self.least, self.most)
+        low, high = self.score(np.array([self.least, self.most]))
+        slope = (high - low) / (self.most - self.least) if high > low else 1.0
+        return self.score(within) + slope * (loss - within)
+
+    def certain(self, score: Array) -> Array:
+        if self._tolerance:
+            return self._origin + self._tolerance * np.log1p(score / self._tolerance)
+        return self.attitude.certain(score[..., None])[..., 0]
+
+
+NODES = Limit("sets of results in a table whose rules are compared", 2_000_000)
+BRANCHES = Limit("branches in the rules of a mixture or a sample", 1_000_000)
+# A larger count is not a number that readers of JSON can hold.
+_MOST_DIGITS = 300
+# A score within this share of its state's floor differs from it only by rounding.
+_ROUNDING = 1e-14
+
+
+class Fork(NamedTuple):
+    """An experiment open at a node, the `outcomes` that can follow, and their `nodes`."""
+
+    experiment: int
+    outcomes: list[int]
+    nodes: list[int]
+
+
+class RuleSpace:
+    """By level: `logs` and `weights` (scaled to a largest of 1) are the likelihoods
+    [node, state], and `ends` the risks of acting, [node or 1, action, state].
+
+    `charges` are the costs of experiments, unless a utility has put them into `ends`.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.bound = bound = table.bind({})
+        # A utility has to be found for each action in each state, at each node.
+        self._lattice = lattice(
+            table, allowance(table), NODES, bound.loss.size * bool(table.utility)
+        )
+        self.levels = list(self._lattice)
+        self.prior = None if bound.prior is None else bound.prior[:, 0]
+        self.likelihoods = [likelihood[..., 0] for likelihood in bound.likelihoods]
+        self.states = len(table.states)
+        self.acts = Rules(np.arange(len(table.actions)))
+        self._responses: dict[bytes, Array] = {}
+        logs, self._costs = cell_terms(bound)
+        by_level = self._lattice.sums(logs, np.zeros((self.states, 1)))
+        self.logs = [by_level(depth)[..., 0].T for depth in range(len(self.levels))]
+        tops = [level.max(axis=1, keepdims=True) for level in self.logs]
+        self.possible = [top[:, 0] > -np.inf for top in tops]
+        self.weights = [
+            np.exp(level - np.nan_to_num(top, neginf=0))
+            for level, top in zip(self.logs, tops, strict=True)
+        ]
+        self.least_loss = bound.loss[..., 0].min(axis=0)
+        self.charges = bound.costs[:, 0] * (table.utility is None)
+        scores = self._scores()
+        self.floor = np.min([level.min(axis=(0, 1)) for level in scores], axis=0)
+        # An experiment that pays must not take a risk below zero, nor cancel it to rounding.
+        self.floor += 2 * len(self.levels) * self.charges.min(initial=0)
+        noise = _ROUNDING * np.abs(self.floor)
+        gaps = [level - self.floor for level in scores]
+        self.ends = [np.where((gap > noise) & (gap < np.inf), gap, 0.0) for gap in gaps]
+        self.ends *= len(self.levels) // len(self.ends)
+
+    def _scores(self) -> list[Array]:
+        """Those of acting, by level or for all levels; infinite where no rule gets there."""
+        table, loss = self.table, self.bound.loss[None, ..., 0]
+        attitude = attitude_of(table, self.bound.values)
+        if table.utility is None:
+            self.scoring = UtilityScale(attitude, loss, None)
+            return [loss]
+        spent = self._lattice.sums(self._costs, np.zeros(1))
+        totals = [loss + spent(depth)[..., None] for depth in range(len(self.levels))]
+        reached = [
+            np.broadcast_to((logs[:, None] > -np.inf) & level.may_act, total.shape)
+            for level, logs, total in zip(self.levels, self.logs, totals, strict=True)
+        ]
+        met = [total[where] for total, where in zip(totals, reached, strict=True)]
+        self.scoring = UtilityScale(attitude, np.concatenate(met), table.utility.place)
+        return [
+            np.where(where, self.scoring.score(np.where(where, total, self.scoring.least)), np.inf)
+            for total, where in zip(totals, reached, strict=True)
+        ]
+
+    def amounts(self, risks: Array) -> Array:
+        """`risks` [..., state] as they are reported: sure amounts in the file's sign."""
+        return self._reported(risks + self.floor, np.abs(self.floor))
+
+    def mean_amounts(self, risks: Array, prior: Array) -> Array:
+        mean = np.asarray(((risks + self.floor) * prior).sum(axis=-1))
+        return self._reported(mean, prior @ np.abs(self.floor))
+
+    def _reported(self, scores: Array, sizes: Array) -> Array:
+        # What is left where the floor cancels a risk is only rounding.
+        scores = np.where(np.abs(scores) < 1e-15 * sizes, 0.0, scores)
+        return self.table.sign * self.scoring.certain(scores) + 0.0
+
+    def utilities(self, amounts: Array) -> Array:
+        return np.asarray(self.scoring.attitude.utility(self.table.sign * amounts))
+
+    def by_state(self, values: Array) -> dict[str, float]:
+        return dict(zip(self.table.states, values.tolist(), strict=True))
+
+    def acting(self, depth: int, node: int) -> Array:
+        """The risks [action, state] of stopping at a node; none where that is not allowed."""
+        ends = self.ends[depth]
+        return ends[node % len(ends), : None if self.levels[depth].may_act else 0]
+
+    def forks(self, depth: int, node: int) -> Iterator[Fork]:
+        for experiment, nodes, children in self.levels[depth].moves:
+            at = nodes.searchsorted(node)
+            if at < len(nodes) and nodes[at] == node:
+                outcomes = np.flatnonzero(self.possible[depth + 1][children[:, at]])
+                yield Fork(experiment, outcomes.tolist(), children[outcomes, at].tolist())
+
+    def alike(self) -> list[Array]:
+        """By level, the first node with the same possible states and the same rules ahead."""
+        found: list[Array] = []
+        for level, weights, ends in zip(
+            self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
+        ):
+            columns = [weights > 0, *[ends.reshape(len(ends), -1)] * (len(ends) > 1)]
+            for _, nodes, children in level.moves:
+                columns.append(np.full((level.size, len(children)), -1))
+                columns[-1][nodes] = found[-1][children.T]
+            first, kind = equal_rows(np.hstack(columns))
+            found.append(first[kind])
+        return found[::-1]
+
+    def respond(self, prior: Array) -> tuple[Array, list[Array]]:
+        """The risk of a Bayes rule, and its option at each node: actions, then experiments.
+
+        Parameters
+        ----------
+        prior : [state]
+            It need not add up to 1, and negative weights seek high risks.
+
+        Returns
+        -------
+        risk : [state]
+        choices : for each level, [node]
+        """
+        choices, later = [], np.zeros(0)
+        for level, weight, ends in zip(
+            self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
+        ):
+            # Here arrays are [state, node], as numpy is slow along a short last axis.
+            if len(ends) == 1:
+                choice = (weight @ (ends[0] * prior).T).argmin(axis=1)
+                risk = ends[0].T.take(choice, axis=1)
+            else:
+                choice = np.einsum("ns,nas->na", weight * prior, ends).argmin(axis=1)
+                risk = ends[np.arange(level.size), choice].T.copy()
+            if level.moves:
+                belief = weight.T * prior[:, None]
+                # An experiment has to be better by more than rounding.
+                bar = np.einsum("sn,sn->n", belief - TIE * np.abs(belief), risk)
+            for experiment, nodes, children in level.moves:
+                chances, after = self.likelihoods[experiment], later.take(children, axis=1)
+                going = np.einsum("os,son->sn", chances, after) + self.charges[experiment]
+                means = np.einsum("sn,sn->n", belief.take(nodes, axis=1), going)
+                better = np.flatnonzero((means < bar.take(nodes)) | (not level.may_act))
+                nodes, means = nodes.take(better), means.take(better)
+                risk[:, nodes], bar[nodes] = going.take(better, axis=1), means - TIE * np.abs(means)
+                choice[nodes] = len(self.acts) + experiment
+            choices.append(choice)
+            later = risk
+        return later[:, 0], choices[::-1]
+
+    def least_risk(self, prior: Array) -> Array:
+        if (key := prior.tobytes()) not in self._responses:
+            self._responses[key] = self.respond(prior)[0]
+        return self._responses[key]
+
+    def best_response(self, prior: Array) -> tuple[Array, list[Array]]:
+        """As `solve_game` asks for it: one block, whose Bayes rule is known by its prior."""
+        return self.least_risk(prior)[None], [prior]
+
+    @property
+    def effort(self) -> int:
+        """About how many comparisons one response takes, numpy's overheads included."""
+        cells = sum(move.children.size + 2_000 for level in self.levels for move in level.moves)
+        return cells * (10 + self.states + len(self.acts))
+
+    def bayes_rules(self, priors: Sequence[Array], weights: Array, hint: str) -> list[WeightedRule]:
+        """The rules that `respond` finds, unless they are too large to write."""
+        policies = [self.respond(prior)[1] for prior in priors]
+        BRANCHES.check(sum(map(self._branches, policies)), self.table.place, hint)
+        return [
+            WeightedRule(weight, *self._following(choices, 0, 0, {}))
+            for weight, choices in zip(weights.tolist(), policies, strict=True)
+        ]
+
+    def _branches(self, choices: list[Array]) -> float:
+        later = np.zeros(0)
+        for depth, level in reversed(list(enumerate(self.levels))):
+            sizes = self.possible[depth].astype(float)
+            for experiment, nodes, children in level.moves:
+                runs = choices[depth][nodes] == len(self.acts) + experiment
+                sizes[nodes[runs]] = later[children[:, runs]].sum(axis=0).clip(max=1e300)
+            later = sizes
+        return float(later[0])
+
+    def _following(
+        self, choices: list[Array], depth: int, node: int, made: dict[tuple[int, int], Rules]
+    ) -> tuple[Rules, int]:
+        option = int(choices[depth][node])
+        if option < len(self.acts):
+            return self.acts, option
+        if (depth, node) not in made:
+            RULE_DEPTH.check(depth + 1, self.table.place, "lower max_experiments")
+            fork = self.fork(depth, node, option - len(self.acts))
+            children, picks = [self.acts] * len(fork.nodes), choices[depth + 1][fork.nodes]
+            for at in np.flatnonzero(picks >= len(self.acts)).tolist():
+                children[at], picks[at] = self._following(choices, depth + 1, fork.nodes[at], made)
+            run = Run(fork.experiment, fork.outcomes, children, picks[None])
+            made[depth, node] = Rules(np.arange(0), [run])
+        return made[depth, node], 0
+
+    def fork(self, depth: int, node: int, experiment: int) -> Fork:
+        return next(fork for fork in self.forks(depth, node) if fork.experiment == experiment)
+
+    def own(self, rule: Rule) -> tuple[WeightedRule, Array]:
+        """A rule of the user's, without its impossible branches, and its risk."""
+
+        def pruned(rule: Rule, states: Array) -> tuple[Rules, int]:
+            if rule.experiment is None:
+                assert rule.action is not None
+                return self.acts, rule.action
+            left = states & (self.bound.logs[rule.experiment][..., 0] > -np.inf)
+            branches = {o: pruned(rule.then[o], row) for o, row in enumerate(left) if row.any()}
+            return Rules.single(rule.experiment, branches), 0
+
+        risk = np.zeros(self.states)
+        for action, spent, likelihood in self.table.endings(rule, self.bound):
+            chance, totals = likelihood[:, 0], (self.bound.loss[action] + spent)[:, 0]
+            if self.table.utility is None:
+                # Summed as other risks are, so that a small cost is not lost beside a large loss.
+                risk += chance * (self.ends[0][0, action] + spent)
+            else:
+                scores = self.scoring.score(np.where(chance > 0, totals, self.scoring.least))
+                risk += chance * np.maximum(scores - self.floor, 0)
+        return WeightedRule(1.0, *pruned(rule, np.ones(self.states, dtype=bool))), risk
+
+    @cached_property
+    def digits(self) -> float:
+        """The logarithm to base 10 of the number of rules; it may be infinite."""
+        logs = np.array([-np.inf, np.log(len(self.acts))])
+        return float(self._total(logs, np.logaddexp, np.add) / np.log(10))
+
+    @cached_property
+    def count(self) -> int | None:
+        if self.digits > _MOST_DIGITS:
+            return None
+        return int(self._total(np.array([0, len(self.acts)], dtype=object), np.add, np.multiply))
+
+    @property
+    def histories(self) -> float:
+        """In how many orders of results some rule can end; at most 1e300."""
+        return min(self._total(np.array([0.0, 1.0]), np.add, np.add), 1e300)
+
+    def _total(self, acting: Array, over_options: np.ufunc, over_outcomes: np.ufunc) -> float:
+        """Folds back a size, of which `acting` has its own where it is barred and where not."""
+        later = acting
+        for level, possible in zip(self.levels[::-1], self.possible[::-1], strict=True):
+            sizes = acting[[int(level.may_act)]].repeat(level.size)
+            for _, nodes, children in level.moves:
+                with np.errstate(over="ignore"):
+                    sizes[nodes] = over_options(sizes[nodes], over_outcomes.reduce(later[children]))
+            later = np.where(possible, sizes, over_outcomes.identity)
+        return later[0]
+
+
+def first_rules(space: RuleSpace, count: int) -> tuple[Rules, Array]:
+    """At most `count` rules, and their risks [rule, state].
+
+    Actions come first, then each experiment's rules, with the last outcome varying fastest.
+    """
+
+    @cache
+    def first(depth: int, node: int, count: int) -> tuple[Rules, Array]:
+        risks = [space.acting(depth, node)[:count]]
+        runs: list[Run] = []
+        for experiment, outcomes, nodes in space.forks(depth, node):
+            if not (room := count - sum(map(len, risks))):
+                break
+            RULE_DEPTH.check(depth + 1, space.table.place, "lower --limit")
+            children, wanted = [], room
+            risk = np.full((1, space.states), space.charges[experiment])
+            for outcome, child in zip(outcomes[::-1], nodes[::-1], strict=True):
+                rules, after = first(depth + 1, child, wanted)
+                children.append(rules)
+                wanted = -(-wanted // len(rules))
+                risk = (space.likelihoods[experiment][outcome] * after)[:, None] + risk
+                risk = risk.reshape(-1, space.states)
+            risks.append(risk[:room])
+            picks = _digits(len(risks[-1]), [len(rules) for rules in children[::-1]])
+            runs.append(Run(experiment, outcomes, children[::-1], picks))
+        return Rules(np.arange(len(risks[0])), runs), np.concatenate(risks)
+
+    try:
+        return first(0, 0, count)
+    finally:
+        first.cache_clear()
+
+
+def _digits(count: int, radices: list[int]) -> Array:
+    """The first `count` numbers in a mixed radix, as [number, place]."""
+    digits = np.empty((len(radices), count), dtype=np.min_scalar_type(max(radices)))
+    stride = prod(radices)
+    for row, radix in zip(digits, radices, strict=True):
+        stride //= radix
+        cycle = np.arange(radix, dtype=digits.dtype).repeat(stride)
+        row[:] = np.tile(cycle, -(-count // len(cycle)))[:count]
+    return digits.T
+
+
+# As fine as a picture can show, and as long as one is worth waiting for.
+_FINE = 1e-4
+_CHART_EFFORT = 1_000_000_000
+
+
+def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
+    """The risks [rule, state] of the Bayes rules for weights from `first` to `last`, in order.
+
+    Each new one is sought where its neighbours tie, which is the dichotomic search of Aneja and
+    Nair (1979). Negative weights reach the worst rules.
+    """
+    found = {share: space.least_risk(first + share * (last - first)) for share in (0.0, 1.0)}
+    gaps = deque([(0.0, 1.0)])
+    size = np.abs(found[0.0] - found[1.0]) @ (np.abs(first) + np.abs(last))
+    for _ in range(np.clip(_CHART_EFFORT // (space.effort + 1), 24, 300)):
+        if not gaps:
+            break
+        low, high = gaps.popleft()
+        difference = found[low] - found[high]
+        slope = difference @ (last - first)
+        share = -(difference @ first) / slope if slope > 0 else -1.0
+        if low <= share <= high:
+            # At an end, step inside: the rule found there may be one of several that tie.
+            share = float(np.clip(share, low + 1e-9 * (high - low), high - 1e-9 * (high - low)))
+            weights = first + share * (last - first)
+            risk = space.least_risk(weights)
+            if (np.minimum(found[low] @ weights, found[high] @ weights) - risk @ weights) > (
+                _FINE * size
+            ):
+                found[share] = risk
+                gaps += pairwise([low, share, high])
+    return np.array([found[share] for share in sorted(found)])
+
+
+def convex_hull(space: RuleSpace) -> list[Array]:
+    """The four arcs around a risk set of two states. The first is the admissible one."""
+    # Tilted inwards, so that each arc ends on a vertex and not halfway along a side.
+    ends = np.array([[1, 1e-9], [1e-9, 1]])
+    signs = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
+    return [bayes_boundary(space, *(ends * sign)[:: sign.prod()]) for sign in signs]

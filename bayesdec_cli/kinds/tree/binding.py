@@ -1,0 +1,390 @@
+"""A tree's numbers at given parameter values, evaluated a layer at a time.
+
+The value of each name along a tree's paths: parameters, `with`, draws and the cycle.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property
+from itertools import chain, pairwise
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.errors import LARGEST, Faults, ProblemError
+from bayesdec_cli.core.expression import Expression, evaluate, names_of
+from bayesdec_cli.kinds.tree.graph import (
+    Context,
+    Graph,
+    Layer,
+    Vertex,
+    check_cells,
+    common_shape,
+    widened,
+)
+from bayesdec_cli.kinds.tree.model import Tree
+from bayesdec_cli.model.problem import OUTLAY, expressions_in
+
+if TYPE_CHECKING:
+    from bayesdec_cli.distributions.base import Distribution
+    from bayesdec_cli.kinds.cohort.markov import CycleBlock
+    from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, Reading
+
+
+# Moves the grid of a continuous node that a decision sees, which has the given key.
+SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", "Grid"], "Grid"]
+
+_FEW_VALUES = 100
+
+
+class _Frame(NamedTuple):
+    """A context's `values`, which follow from `fixed`. The `timed` names await a cycle."""
+
+    fixed: Values
+    values: Values
+    timed: frozenset[str] = frozenset()
+
+
+class Frames:
+    """Continuous nodes get the points of `mesh`, or their median, unless `pinned` to a value."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        fixed: Values,
+        mesh: "Mesh | None",
+        pinned: Values,
+        seen_grid: SeenGrid | None,
+    ) -> None:
+        self.tree = tree
+        self.fixed = fixed
+        self.mesh = mesh
+        self.pinned = pinned
+        self.values = tree.parameters.resolve(fixed)
+        self.grids: dict[Context, Grid] = {}
+        self._seen_grid = seen_grid
+        self._alike: dict[Hashable, Grid] = {}
+        self._frames: dict[Context, _Frame] = {}
+
+    def grid(self, vertex: Vertex) -> "Grid":
+        """The points of a continuous node, along the first of the axes on its branch."""
+        context = vertex.inner[0].draws[-1]
+        self.values_in(context)
+        return self.grids[context]
+
+    def points_above(self, layer: Layer) -> int:
+        """The joint points of the continuous nodes on a layer's branches, used there or not."""
+        context = layer.vertices[0].inner[0]
+        if context.draws:
+            self.values_in(context)
+        return prod([len(self.grids[draw].points) for draw in context.draws])
+
+    def cycle_blocks(self, vertex: Vertex) -> "Iterator[CycleBlock]":
+        """A Markov node's cohort, a block of cycles at a time."""
+        from bayesdec_cli.kinds.cohort.markov import CohortTrace
+
+        assert vertex.node.cohort is not None
+        self.values_in(vertex.context)
+        context, replayed = vertex.context, []
+        while context.parent and self._frames[context].timed:
+            replayed.append(context)
+            context = context.parent
+        outer = self._frames[context]
+
+        def values_in(cycles: Array, checked: bool) -> Values:
+            now = {"cycle": cycles}
+            values = self.tree.parameters.resolve({**outer.values, **now}, checked)
+            frame = _Frame({**outer.fixed, **now}, values)
+            for inner in reversed(replayed):
+                frame = self._enter(inner, frame, checked)
+            return frame.values
+
+        ndim = vertex.context.depth + 1
+        return CohortTrace(vertex.node.cohort, values_in, ndim, base_case=not self.fixed).blocks()
+
+    def values_in(self, context: Context) -> Values:
+        due = []
+        at: Context | None = context
+        while at is not None and at not in self._frames:
+            due.append(at)
+            at = at.parent
+        for inner in reversed(due):
+            if inner.parent is None:
+                self._frames[inner] = _Frame(self.fixed, self.values)
+            else:
+                self._frames[inner] = self._enter(inner, self._frames[inner.parent])
+        return self._frames[context].values
+
+    def _enter(self, context: Context, outer: _Frame, checked: bool = True) -> _Frame:
+        fixed, timed = dict(outer.fixed), set(outer.timed)
+        if context.kept is not None:
+            kept = context.kept | {"cycle"}
+            fixed = {**self.fixed, **{name: fixed[name] for name in fixed.keys() & kept}}
+            timed &= kept
+        elif context.drawn:
+            if context not in self.grids:
+                self.grids[context] = self._draw(context, outer.values)
+            fixed[context.drawn.name] = self.grids[context].points
+        for name, number in context.settings.items():
+            missing = names_of(number) - outer.values.keys()
+            if missing and self.tree.parameters.closure(missing) & {"cycle", *outer.timed}:
+                timed.add(name)
+            else:
+                timed.discard(name)
+                fixed[name] = evaluate(number, outer.values, checked)
+        parameters = self.tree.parameters
+        for name, parameter in parameters.declared.items() if context.depth > 1 else ():
+            if name not in fixed:
+                check_cells(shapes_of(fixed, parameters.closure(parameter.needs)), parameter.place)
+        values = parameters.resolve(fixed, checked)
+        if timed:
+            settled = fixed.keys() - timed
+            values = {
+                name: value
+                for name, value in values.items()
+                if name in settled or timed.isdisjoint(parameters.closure(frozenset([name])))
+            }
+        return _Frame(fixed, values, frozenset(timed))
+
+    def _draw(self, context: Context, values: Values) -> "Grid":
+        from bayesdec_cli.policy.continuous.discretise import Grid, Mesh
+
+        node = context.drawn
+        assert node is not None
+        assert node.distribution is not None
+        mesh = (self.mesh or Mesh()).of(node.name, node.points, context.seen)
+        shape = check_cells([(1,), *shapes_of(values, node.distribution.names)], node.place)
+        distribution = node.distribution.bind(values)
+        # A discrete family takes only as many points as it has likely values.
+        count = min(mesh.count, _FEW_VALUES) if distribution.discrete else mesh.count
+        if self.mesh and (grid := self._on_lattice(context, distribution, self.mesh)):
+            return grid
+        if node.name not in self.pinned:
+            check_cells([(count, *[1] * context.depth), shape], node.place)
+        if node.name in self.pinned:
+            seen = np.reshape(self.pinned[node.name], (1, -1))
+            grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
+        elif context.seen and self._seen_grid:
+            grid = self._discretised(context, distribution, mesh, values)
+        else:
+            # One event is often written out under each of many options.
+            key = node.name, node.distribution.text, mesh, context.parent
+            if key not in self._alike:
+                self._alike[key] = self._discretised(context, distribution, mesh, values)
+            grid = self._alike[key]
+        points, p = (widened(array, context.depth - 1) for array in grid[:2])
+        return grid._replace(points=points, p=p)
+
+    def _discretised(
+        self, context: Context, distribution: "Distribution", mesh: "Mesh", values: Values
+    ) -> "Grid":
+        from bayesdec_cli.policy.continuous.discretise import around_evidence, discretise, trimmed
+
+        tree, node = self.tree, context.drawn
+        assert node is not None
+        grid = discretise(distribution, mesh)
+        if not node.points:
+            (grid,) = around_evidence(
+                node.name, [grid], [distribution], self._readings, tree.parameters, values
+            )
+        if context.seen and self._seen_grid:
+            grid = self._seen_grid(context.marks[node.name], distribution, grid)
+        if not node.points:
+            (grid,) = tree.breakpoints.cut(node.name, [grid], [distribution], values)
+        return trimmed(grid, mesh)
+
+    @cached_property
+    def _readings(self) -> "list[Reading]":
+        """Those that are given; a batch of pinned values is foreseen, and is no evidence."""
+        found = {
+            (node.name, node.distribution.text): (node.distribution, float(self.pinned[node.name]))
+            for node in map(self.tree.nodes.__getitem__, self.tree.draws)
+            if node.distribution and node.name in self.pinned
+            if not np.ndim(self.pinned[node.name])
+        }
+        return list(found.values())
+
+    def _on_lattice(
+        self, context: Context, distribution: "Distribution", mesh: "Mesh"
+    ) -> "Grid | None":
+        """The first of some draws with no decision between them carries a lattice on its axis.
+
+        The others then have one point each, whose value varies along that axis.
+        """
+
+        def sampled(draw: Context) -> bool:
+            node = draw.drawn
+            return bool(node and not node.points and node.name not in {*mesh.apart, *self.pinned})
+
+        if not (mesh.joint and context.drawn and sampled(context)):
+            return None
+        from bayesdec_cli.policy.continuous.qmc import index_grid, on_lattice
+
+        first = context
+        for later, draw in pairwise(reversed(context.draws)):
+            if draw.seen and draw.next is not later:
+                break
+            if self.grids[draw].grain:
+                first = draw
+        if first is context and not (context.next if context.seen else context.height):
+            return None
+        chain = [first]
+        while chain[-1].next:
+            chain.append(chain[-1].next)
+        branching = range(0 if chain[-1].seen else chain[-1].height)
+        joint = index_grid(mesh, (*[draw.height for draw in chain if sampled(draw)], *branching))
+        index, p = (widened(array, first.depth - 1) for array in joint[:2])
+        check_cells([index.shape, distribution.batch_shape], context.drawn.place)
+        grid = on_lattice(distribution, index, mesh, context.height)
+        if first is context:
+            return grid._replace(p=p, grain=joint.grain)
+        points = widened(grid.points[None], context.depth - 1)
+        return grid._replace(points=points, p=np.ones((1,) * points.ndim))
+
+
+def shapes_of(values: Values, names: Iterable[str]) -> list[tuple[int, ...]]:
+    return [np.shape(values[name]) for name in names if name in values]
+
+
+class BranchNumbers(NamedTuple):
+    """On a layer's branches. At a decision, `p` is 1 for each option that is open."""
+
+    p: Array
+    outlay: Array
+    effect: Array
+
+
+class Bound(Frames):
+    """`weights` replaces the probabilities of some layers, once there is evidence."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        graph: Graph,
+        fixed: Values,
+        mesh: "Mesh | None" = None,
+        pinned: Values | None = None,
+        seen_grid: SeenGrid | None = None,
+    ) -> None:
+        super().__init__(tree, fixed, mesh, pinned or {}, seen_grid)
+        self.graph = graph
+        self.weights: dict[int, Array] = {}
+        self.varied = seen_grid is not None
+        # A large batch would not fit in memory twice over; a cohort is slow to follow again.
+        self._keep = batch_size(fixed) == 1
+        self._numbers: dict[int, BranchNumbers] = {} if fixed or tree.draws else graph.base
+        self._evaluated: dict[tuple[Expression, Context], Value] = {}
+
+    @cached_property
+    def worth(self) -> Value:
+        return evaluate(self.tree.willingness_to_pay or 0.0, self.values)
+
+    def check(self) -> None:
+        faults = Faults()
+        with faults:
+            if np.min(self.worth) < 0:
+                raise ProblemError("'willingness_to_pay' is negative", self.tree.place)
+        with np.errstate(all="ignore"):
+            for layer in self.graph.layers:
+                with faults:
+                    fits = np.abs(self.loss(self.numbers(layer))) < LARGEST
+                    if not fits.all():
+                        node = layer.vertices[np.argwhere(~fits)[0, 1]].node
+                        raise ProblemError("an amount here is too large a number", node.place)
+        faults.check()
+
+    def numbers(self, layer: Layer) -> BranchNumbers:
+        found = self._numbers.get(layer.index)
+        if found is None:
+            found = self._evaluate(layer)
+            if self._keep or layer.kind == "markov":
+                self._numbers[layer.index] = found
+        return found._replace(p=self.weights[layer.index]) if layer.index in self.weights else found
+
+    def uses(self) -> Iterator[tuple[Expression, Values]]:
+        """Each formula below a continuous node, with the values that it is evaluated at."""
+        for vertex in self.graph.vertices:
+            node, here = vertex.node, vertex.context
+            found: list[tuple[object, Context]] = [([node.p, node.distribution], here)]
+            for branch, inner in zip(node.branches, vertex.inner, strict=True):
+                found += [(branch.amounts, inner), (branch.settings, inner.parent or here)]
+            for numbers, context in found:
+                for formula in expressions_in(numbers) if context.depth else ():
+                    yield formula, self.values_in(context)
+
+    def loss(self, numbers: BranchNumbers) -> Array:
+        if self.tree.willingness_to_pay is None:
+            return numbers.outlay
+        return numbers.outlay - self.worth * numbers.effect
+
+    def _evaluate(self, layer: Layer) -> BranchNumbers:
+        p, outlay, effect = layer.p, layer.outlay, layer.effect
+        vertex = layer.vertices[0]
+        if layer.kind == "markov":
+            paid: Value = 0.0
+            gained: Value = 0.0
+            with np.errstate(all="ignore"):
+                for block in self.cycle_blocks(vertex):
+                    paid, gained = paid + block.outlay.sum(0), gained + block.effect.sum(0)
+            if not (np.isfinite(paid) & np.isfinite(gained)).all():
+                raise ProblemError("the cohort's total is too large a number", vertex.node.place)
+            return BranchNumbers(p, outlay + paid, effect + gained)
+        if layer.kind == "continuous":
+            p = p * self.grid(vertex).p
+        if layer.inner:
+            self._check_room(layer)
+        faults = Faults()
+        rows = []
+        alike: dict[Hashable, Array] = {}
+        for row, cells, context in layer.rows:
+            # Paths that set other names share the very arrays that a row names.
+            values = self.values_in(context)
+            key = (*cells.cells, *[id(values.get(name)) for name in sorted(names_of(*cells.cells))])
+            if key not in alike:
+                with faults:
+                    alike[key] = cells.bind(values)
+            if key in alike:
+                rows.append((row, alike[key]))
+        outlays, effects = [], []
+        for branch, row, amount, expression, context in layer.formulas:
+            with faults:
+                value = self._value(expression, context)
+                if amount == "effect":
+                    effects.append((branch, row, value))
+                else:
+                    outlays.append((branch, row, value if OUTLAY[amount] > 0 else -value))
+        faults.check()
+        if rows:
+            p = np.broadcast_to(p, layer.shape + _shape(p, [one[0] for _, one in rows])).copy()
+            for row, one in rows:
+                p[:, row] = one.reshape(len(one), *[1] * (p.ndim - one.ndim - 1), *one.shape[1:])
+        return BranchNumbers(p, _added(outlay, outlays), _added(effect, effects))
+
+    def _check_room(self, layer: Layer) -> None:
+        uses = [(one.context, one.expression.names) for one in layer.formulas]
+        uses += [(context, names_of(*row.cells)) for _, row, context in layer.rows]
+        shapes = [shapes_of(self.values_in(context), names) for context, names in uses]
+        check_cells(chain(*shapes), layer.vertices[0].node.place)
+
+    def _value(self, expression: Expression, context: Context) -> Value:
+        value = self._evaluated.get((expression, context))
+        if value is None:
+            value = expression(self.values_in(context))
+            if self._keep:
+                self._evaluated[expression, context] = value
+        return value
+
+
+def _shape(constants: Array, values: list[Value]) -> tuple[int, ...]:
+    return common_shape([constants.shape[2:], *map(np.shape, values)])
+
+
+def _added(constants: Array, cells: list[tuple[int, int, Value]]) -> Array:
+    if not cells:
+        return constants
+    total = np.empty(constants.shape[:2] + _shape(constants, [value for _, _, value in cells]))
+    total[...] = constants
+    for branch, row, value in cells:
+        total[branch, row] += value
+    return total

@@ -1,0 +1,216 @@
+"""`--given`: where in a tree one stands, and what else is known."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import Place, ProblemError, Source
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.kinds.tree.binding import Bound
+from bayesdec_cli.kinds.tree.graph import Graph, Layer, Vertex
+from bayesdec_cli.kinds.tree.model import Node, Tree
+from bayesdec_cli.policy.model import CannotHappen, Given, reading
+
+_ASKED = Place(Source("--given"))
+
+
+class Position(NamedTuple):
+    """`path` holds the (vertex, branch) pairs that lead from the root to `start`.
+
+    `start` is -1 once a leaf is reached. `known` are outcomes and choices further on, by folded
+    name, and `pinned` the values of continuous nodes.
+    """
+
+    path: list[tuple[int, int]]
+    start: int
+    known: dict[str, str]
+    pinned: dict[str, float]
+    remarks: list[str]
+
+
+def locate(tree: Tree, graph: Graph, given: Given) -> Position:
+    """Walk from the root for as long as `given` tells the way."""
+    pending, pinned = _checked(tree, given)
+    leads = cache(partial(_leads, graph))
+    path, remarks = [], []
+    at = graph.root
+    while at >= 0:
+        node, _, _, children, _ = graph.vertices[at]
+        told = next((pair for pair in pending if folded(pair[0]) == folded(node.name)), None)
+        if node.kind == "link" or (node.kind == "continuous" and node.name in pinned):
+            branch = 0
+        elif told and node.kind in ("decision", "chance"):
+            pending.remove(told)
+            branch = _labels(node).index(told[1], _ASKED)
+        elif (
+            implied := _implied(graph.vertices[at], map(leads, [*dict(pending), *pinned]))
+        ) is not None:
+            branch = implied
+            label = node.branches[branch].label
+            remarks.append(
+                f"What is given can only follow {node.name} = {label}, so that is taken."
+            )
+        else:
+            break
+        path.append((at, branch))
+        at = children[branch]
+    known = {folded(name): outcome for name, outcome in pending}
+    if known:
+        ahead = {folded(graph.vertices[v].node.name) for v in graph.below(at)}
+        for name, _ in pending:
+            if folded(name) not in ahead:
+                raise ProblemError(
+                    f"'{name}' does not come up after the rest that is given", _ASKED
+                )
+        if len(known) < len(pending):
+            hint = "a name may repeat only along a path that is given from the root"
+            raise ProblemError("a name is given twice", _ASKED, hint)
+    return Position(path, at, known, pinned, remarks)
+
+
+def _labels(node: Node) -> Names:
+    what = "option" if node.kind == "decision" else "outcome"
+    return Names(what, [branch.label for branch in node.branches])
+
+
+def _checked(tree: Tree, given: Given) -> tuple[list[tuple[str, str]], dict[str, float]]:
+    if not given:
+        return [], {}
+    nodes = [node for node in tree.nodes if node.kind in ("decision", "chance", "continuous")]
+    names = Names("decision or chance node", dict.fromkeys(node.name for node in nodes))
+    pending, pinned = [], {}
+    for typed, outcome in given:
+        name = names.spelling(typed, _ASKED)
+        same = [node for node in nodes if folded(node.name) == folded(name)]
+        if same[0].kind == "continuous":
+            pinned[name] = reading(name, outcome)
+        else:
+            labels = dict.fromkeys(branch.label for node in same for branch in node.branches)
+            pending.append((name, Names(_labels(same[0]).what, labels).spelling(outcome, _ASKED)))
+    return pending, pinned
+
+
+def _leads(graph: Graph, name: str) -> dict[int, int]:
+    """For each vertex, 1 if `name` is at or below it, and 2 if a decision then follows."""
+    leads = {-1: 0}
+    for at, (node, _, _, children, decides) in enumerate(graph.vertices):
+        here = 1 + decides if folded(node.name) == folded(name) else 0
+        leads[at] = max(here, *[leads[child] for child in children])
+    return leads
+
+
+def _implied(vertex: Vertex, given: Iterable[Mapping[int, int]]) -> int | None:
+    """The one option under which something given is seen, with a decision still to come."""
+    for leads in given if vertex.node.kind == "decision" else ():
+        ways = [way for way, child in enumerate(vertex.children) if leads[child]]
+        if len(ways) == 1 and leads[vertex.children[ways[0]]] == 2:
+            return ways[0]
+    return None
+
+
+def condition(bound: Bound, position: Position) -> Array:
+    """Set `bound.weights`: the path is certain, and what is known further on is weighed in.
+
+    Gives the log likelihood of it all, [batch or 1].
+    """
+    graph = bound.graph
+    factors = []
+    ahead = position.pinned.keys() - {graph.vertices[at].node.name for at, _ in position.path}
+    if position.known or ahead:
+        factors.append(_Evidence(bound, position, [*position.known, *map(folded, ahead)]).weigh())
+    for at, branch in position.path:
+        index, row = graph.positions[at]
+        layer, node = graph.layers[index], graph.vertices[at].node
+        p = bound.numbers(layer).p.copy()
+        factors.append((_density(bound, layer) if node.distribution else p[branch, row]).flatten())
+        if not factors[-1].any():
+            label = node.branches[branch].label or f"{position.pinned[node.name]:g}"
+            raise CannotHappen(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
+        p[:, row], p[branch, row] = 0.0, 1.0
+        bound.weights[index] = p
+    with np.errstate(divide="ignore"):
+        return sum(map(np.log, factors), np.zeros(1))
+
+
+def _density(bound: Bound, layer: Layer) -> Array:
+    node, context, *_ = layer.vertices[0]
+    assert node.distribution is not None
+    value = bound.pinned[node.name]
+    density = node.distribution.bind(bound.values_in(context)).pdf(value)
+    return np.minimum(density, 1e100) * layer.p[0, :, 0]
+
+
+class _Evidence:
+    """Bayes' rule, by passing the likelihood of the evidence from the leaves towards the root.
+
+    A path agrees with the evidence when it meets each event that any of its rivals meets, with
+    the outcome given. An option that meets none of it stays open, and says nothing.
+    """
+
+    def __init__(self, bound: Bound, position: Position, names: list[str]) -> None:
+        self.bound = bound
+        self.position = position
+        self.bits = {name: 1 << at for at, name in enumerate(names)}
+        self.meets = {-1: 0}
+        self.agrees: dict[int, list[bool]] = {}
+        for at in bound.graph.below(position.start):
+            self.inspect(at)
+
+    def inspect(self, at: int) -> None:
+        node, _, _, children, _ = self.bound.graph.vertices[at]
+        name = folded(node.name)
+        own = self.bits.get(name, 0) if node.kind != "markov" else 0
+        told = self.position.known.get(name) if own else None
+        fits = [told is None or folded(one.label) == folded(told) for one in node.branches]
+        if node.kind == "decision":
+            fits, own = fits if any(fits) else [True] * len(fits), 0
+        below = 0
+        for child, fit in zip(children, fits, strict=True):
+            below |= self.meets[child] if fit else 0
+        if own & below:
+            hint = "give every outcome and choice on the way to the one that you mean"
+            raise ProblemError(f"'{node.name}' comes up more than once on a path", _ASKED, hint)
+        self.meets[at] = own | below
+        if node.kind != "decision":
+            fits = [fit and self.meets[c] == below for c, fit in zip(children, fits, strict=True)]
+        if own or below or not all(fits):
+            self.agrees[at] = fits
+
+    def weigh(self) -> Array:
+        graph = self.bound.graph
+        likelihoods: dict[int, Array] = {}
+        for layer in graph.layers:
+            likelihoods[layer.index] = np.ones(layer.p.shape[1:2] + (1,) * (layer.depth + 1))
+            if any(at in self.agrees for at in layer.members):
+                likelihoods[layer.index] = self.weigh_layer(layer, likelihoods)
+        index, row = graph.positions[self.position.start]
+        if not likelihoods[index][row].any():
+            raise CannotHappen("what is given is impossible: its probability is 0", _ASKED)
+        # Where it depends on a choice still to be made, it says nothing yet.
+        return np.nan_to_num(likelihoods[index][row].ravel(), nan=1.0)
+
+    def weigh_layer(self, layer: Layer, likelihoods: Mapping[int, Array]) -> Array:
+        shape = layer.p.shape
+        fits = np.array([self.agrees.get(at, [True] * shape[0]) for at in layer.members])
+        after = layer.gather((layer.children < 0).reshape(shape) * 1.0, likelihoods)
+        after = np.where(fits.T.reshape(shape), after, 0.0)
+        if layer.kind == "decision":
+            self.bound.weights[layer.index] = (after != 0) * 1.0
+            meets = np.vectorize(lambda child: self.meets.get(child, 0) > 0)(layer.children)
+            tells = (meets | ~meets.any(axis=0)).reshape(shape)
+            most = np.where(tells, after, 0.0).max(axis=0)
+            differ = tells & (after > 0) & (after < most * (1 - 1e-9))
+            return np.where(differ.any(axis=0), np.nan, most)
+        p = self.bound.numbers(layer).p
+        joint = np.where(p > 0, p * after, 0.0)
+        total = layer.outcomes(joint).sum(axis=0)
+        if len(layer.outcomes(joint)) > 1:
+            if np.isnan(total).any():
+                hint = "give the decisions that lead to it too"
+                raise ProblemError("how likely the evidence is depends on a decision", _ASKED, hint)
+            self.bound.weights[layer.index] = joint / layer.spread(np.where(total > 0, total, 1.0))
+        pinned = layer.kind == "continuous" and layer.vertices[0].node.name in self.position.pinned
+        return total * _density(self.bound, layer) if pinned else total

@@ -1,0 +1,101 @@
+"""A decision tree, as its file gives it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.core.errors import Place
+from bayesdec_cli.core.expression import Expression, Number, Term
+from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.model.problem import Amounts, Problem, expressions_in
+
+if TYPE_CHECKING:
+    from bayesdec_cli.distributions.formula import Formula
+    from bayesdec_cli.kinds.cohort.markov import Cohort
+    from bayesdec_cli.kinds.tree.binding import Bound
+    from bayesdec_cli.kinds.tree.graph import Graph, Sharing
+    from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
+
+# The last three have one branch. A link only carries amounts or `with` at the top of a subtree.
+Kind: TypeAlias = Literal["decision", "chance", "continuous", "markov", "link"]
+
+
+class Branch(NamedTuple):
+    """`settings` are its `with`, which its own amounts see too. `to` is None at a leaf."""
+
+    label: str
+    amounts: Amounts
+    settings: Mapping[str, Number] | None = None
+    to: int | None = None
+
+
+class Node(NamedTuple):
+    """`p` is a chance node's probabilities: checked already, unless they name parameters."""
+
+    kind: Kind
+    name: str
+    branches: Sequence[Branch]
+    place: Place
+    p: Row | Sequence[float] | None = None
+    distribution: "Formula | None" = None
+    points: int | None = None
+    cohort: "Cohort | None" = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Tree(Problem):
+    """The root is the first of `nodes`, and `subtrees` gives the index of each one's own root.
+
+    `order` lists every node after those below it.
+    """
+
+    kind = "tree"
+    engine = "tree"
+
+    nodes: Sequence[Node]
+    order: Sequence[int]
+    subtrees: Mapping[str, int] = field(default_factory=dict)
+    _graphs: "dict[Sharing, Graph]" = field(default_factory=dict, init=False)
+
+    @cached_property
+    def draws(self) -> list[int]:
+        """The continuous nodes."""
+        return [at for at, node in enumerate(self.nodes) if node.distribution]
+
+    def own_expressions(self) -> Iterator[Expression]:
+        for node in self.nodes:
+            yield from expressions_in([node.p, node.distribution, node.cohort])
+            for branch in node.branches:
+                numbers = (*branch.amounts.values(), *(branch.settings or {}).values())
+                yield from (number for number in numbers if isinstance(number, Expression))
+
+    @cached_property
+    def breakpoints(self) -> "Breakpoints":
+        from bayesdec_cli.core.algebra import term_of
+        from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
+
+        settings: dict[str, dict[Term, None]] = {}
+        for node in self.nodes:
+            for branch in node.branches:
+                for name, number in (branch.settings or {}).items():
+                    settings.setdefault(name, {})[term_of(number)] = None
+        continuous = frozenset(self.nodes[at].name for at in self.draws)
+        meanings = {name: list(terms) for name, terms in settings.items()}
+        return Breakpoints(self.expressions(), self.parameters, continuous, meanings)
+
+    def graph(self, sharing: "Sharing") -> "Graph":
+        from bayesdec_cli.kinds.tree.graph import unfold
+
+        if sharing not in self._graphs:
+            self._graphs[sharing] = unfold(self, sharing)
+        return self._graphs[sharing]
+
+    def bind(self, fixed: Values) -> "Bound":
+        from bayesdec_cli.kinds.tree.binding import Bound
+        from bayesdec_cli.kinds.tree.graph import Sharing
+
+        bound = Bound(self, self.graph(Sharing(varied=bool(fixed))), fixed)
+        bound.check()
+        return bound

@@ -1,0 +1,385 @@
+"""The reader of decision trees.
+
+The nodes and branches of a tree.
+"""
+
+import re
+from graphlib import CycleError, TopologicalSorter
+
+from bayesdec_cli.core.errors import POINTS, Faults, Place, ProblemError, listing
+from bayesdec_cli.core.expression import Number, degree, names_of
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.formats.expressions import NAME, Scope, is_rest, whole
+from bayesdec_cli.formats.header import (
+    AMOUNTS,
+    HEADER_KEYS,
+    UTILITY_KEY,
+    WILLINGNESS_KEY,
+    Context,
+    Ledger,
+    amount_keys,
+    read_header,
+    read_utility,
+)
+from bayesdec_cli.formats.parameters import parameter_names
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, map_of, ref, words
+from bayesdec_cli.formats.yaml_nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    by_name,
+    declare,
+    expected,
+    mapping,
+    reference,
+    scalar,
+    word,
+)
+from bayesdec_cli.kinds.cohort.reader import COHORT_KEYS, read_cohort
+from bayesdec_cli.kinds.tree import model
+from bayesdec_cli.kinds.tree.model import Branch, Tree
+
+_BRANCHES = map_of(either(ref("branch"), {"type": "null"}))
+
+BRANCH = Block(
+    "branch",
+    {
+        "p": Key(NUMBER, "the probability of this outcome, or 'rest'"),
+        **amount_keys(),
+        "with": Key(map_of(NUMBER), "parameter values for this branch and all below it"),
+        "then": Key(either(TEXT, ref("branch")), "the name of the subtree that follows"),
+        "decision": Key(TEXT, "the name of a decision"),
+        "options": Key(_BRANCHES, "the decision's branches, by name"),
+        "chance": Key(TEXT, "the name of an event, or a distribution"),
+        "outcomes": Key(_BRANCHES, "the event's branches, by name"),
+        "name": Key(TEXT, "what later numbers call the value drawn from the distribution"),
+        "points": Key(NUMBER, "how many values stand for the distribution; by default, enough"),
+        "markov": Key(TEXT, "the name of a cohort"),
+        **COHORT_KEYS,
+        "description": Key(TEXT, "text for people"),
+    },
+)
+
+# The key that starts each kind of node, and those that belong to it.
+_NODES = {
+    "decision": ("options",),
+    "chance": ("outcomes", "name", "points"),
+    "markov": tuple(COHORT_KEYS),
+    "then": (),
+}
+_OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys)}
+_Fields = dict[str, Node]
+
+
+class Reader:
+    """Reads nodes from a list of those still due, as a tree may be deeper than Python's stack."""
+
+    def __init__(self, scope: Scope, subtrees: Names, faults: Faults) -> None:
+        self.scope = scope
+        self.subtrees = subtrees
+        self.faults = faults
+        self.ledger = Ledger()
+        self.nodes: list[model.Node] = []
+        self.due: list[tuple[int, _Fields | None, Node]] = []
+        self.followed: dict[int, Node] = {}
+        self.numbers: dict[str, Number] = {}
+        self.used: set[str] = set()
+        self.settings: dict[str, Place] = {}
+        self.cohorts = False
+
+    def read(self, tops: list[Node]) -> list[int]:
+        """Read the tree and then each subtree; gives the nodes' order, children first."""
+        self.nodes = [model.Node("link", "", (), top) for top in tops]
+        members, follows = [], {}
+        for index, top in enumerate(tops):
+            first = len(self.nodes)
+            follows[index] = self.followed = {}
+            self.due.append((index, None, top))
+            while self.due:
+                at, fields, place = self.due.pop()
+                with self.faults:
+                    self.nodes[at] = self.node(fields, place) if fields else self.top(at, place)
+            members.append([*range(len(self.nodes) - 1, first - 1, -1), index])
+        try:
+            return [at for top in TopologicalSorter(follows).static_order() for at in members[top]]
+        except CycleError as cycle:
+            loop = cycle.args[1][::-1]
+            names = listing([f"'{self.subtrees[at - 1]}'" for at in loop[1:]], "and", 6)
+            hint = "a tree must end; for what repeats, use a 'markov' node"
+            message = f"'then' goes round in a circle, through {names}"
+            self.faults.add(message, follows[loop[0]][loop[1]], hint)
+            return []
+
+    def top(self, index: int, top: Node) -> model.Node:
+        """The start of the tree or of a subtree, which may carry amounts as a branch does."""
+        fields = BRANCH.read(top)
+        if "p" in fields:
+            hint = "put it on the branch that leads here"
+            self.faults.add("only an outcome of a chance node has a 'p'", fields["p"], hint)
+        if not index and _OWNERS.keys().isdisjoint(fields):
+            raise ProblemError("the tree needs a 'decision', a 'chance' or a 'markov' node", top)
+        fields.pop("description", None)
+        if fields and "then" not in fields and fields.keys() <= _OWNERS.keys():
+            return self.node(fields, top)
+        return model.Node("link", "", [self.branch("", fields, top)], top)
+
+    def number(self, node: Node) -> Number:
+        """Large trees repeat their numbers, so each text is read once."""
+        if type(node) is not Scalar:
+            raise expected("a number", node)
+        number = self.numbers.get(node.text)
+        if number is None:
+            number = self.numbers[node.text] = self.scope.number(node)
+            if type(number) is not float:
+                self.used |= names_of(number)
+        return number
+
+    def branch(self, label: str, fields: _Fields, place: Node) -> Branch:
+        amounts = {}
+        goes_on = False
+        for key, value in fields.items():
+            if key in AMOUNTS:
+                self.ledger.seen.setdefault(key, value)
+                try:
+                    amounts[key] = self.number(value)
+                except ProblemError as error:
+                    self.faults.found += error.faults
+            elif key in _OWNERS:
+                goes_on = True
+        settings = self.read_settings(fields["with"]) if "with" in fields else None
+        if not goes_on:
+            return Branch(label, amounts, settings)
+        if "name" in fields and "chance" in fields and "outcomes" not in fields:
+            # The amounts and `with` beside a continuous node may name its value, so they wait.
+            drawn = frozenset([self.scope.names.spelling(scalar(fields["name"]).text, place)])
+            early = {k: n for k, n in (settings or {}).items() if not drawn & names_of(n)}
+            return Branch(label, {}, early, self.reserve(fields, place))
+        if "then" not in fields:
+            return Branch(label, amounts, settings, self.reserve(fields, place))
+        self.owner(fields, place)
+        then = fields["then"]
+        if isinstance(then, Mapping):
+            at = self.reserve(None, then)
+        else:
+            at = 1 + reference(then, self.subtrees)
+            self.followed.setdefault(at, then)
+        return Branch(label, amounts, settings, at)
+
+    def reserve(self, fields: _Fields | None, place: Node) -> int:
+        self.due.append((len(self.nodes), fields, place))
+        self.nodes.append(self.nodes[0])
+        return len(self.nodes) - 1
+
+    def read_settings(self, node: Node) -> dict[str, Number]:
+        names = self.scope.names
+        found = {}
+        for at, value in by_name(mapping(node, "{parameter: value}"), names, self.faults).items():
+            if names[at] == "cycle":
+                self.faults.add("'with' cannot set 'cycle'", value)
+            self.settings.setdefault(names[at], value)
+            with self.faults:
+                found[names[at]] = self.number(value)
+        return found
+
+    def check_settings(self, declared: Names, used: frozenset[str]) -> None:
+        """A `with` may bring in a name of its own, but one that nothing uses is a slip."""
+        for name, place in self.settings.items():
+            if name not in declared and name not in used:
+                hint = Names("name", sorted({*declared, *used})).suggestion(name)
+                self.faults.add(f"unknown parameter '{name}'", place, hint)
+
+    def owner(self, fields: _Fields, place: Node) -> str:
+        """The one kind of node that `fields` start."""
+        owners = {_OWNERS[key]: key for key in fields if key in _OWNERS}
+        for owner, key in owners.items():
+            if owner not in fields:
+                raise ProblemError(f"'{key}' needs '{owner}: NAME' beside it", place)
+        if len(owners) > 1:
+            both = listing(f"'{owner}'" for owner in owners)
+            raise ProblemError(f"a branch leads to one node, and this has {both}", place)
+        return next(iter(owners))
+
+    def node(self, fields: _Fields, place: Node) -> model.Node:
+        if "chance" in fields and "outcomes" not in fields:
+            return self.continuous(fields, place)
+        kind = self.owner(fields, place)
+        at = scalar(fields[kind])
+        if kind == "markov":
+            self.cohorts = True
+            cohort = read_cohort(fields, place, self.scope, self.ledger)
+            self.used |= cohort.names
+            return model.Node("markov", at.text, [Branch("", {})], at, cohort=cohort)
+        if kind == "decision":
+            if "options" not in fields:
+                raise ProblemError(f"decision '{at.text}' lacks 'options'", at)
+            branches, cells = self.branches(fields["options"], "option")
+            for cell in filter(None, cells):
+                self.faults.add("an option is chosen, so it has no 'p'", cell)
+            return model.Node("decision", at.text, branches, at)
+        if stray := fields.get("name") or fields.get("points"):
+            hint = "a distribution has no 'outcomes'; give its amounts, and 'then', beside it"
+            raise ProblemError("'name' and 'points' go with a distribution", stray, hint)
+        branches, cells = self.branches(fields["outcomes"], "outcome")
+        return model.Node("chance", at.text, branches, at, self.row(branches, cells, at))
+
+    def branches(self, node: Node, what: str) -> tuple[list[Branch], list[Node | None]]:
+        block = mapping(node, f"{what}s by name")
+        labels = declare(what, block.keys, block)
+        branches, cells = [], []
+        faults = Faults()
+        for label, value in zip(labels.all, block.values, strict=True):
+            try:
+                if type(value) is Mapping and (leaf := self.leaf(label, value, what == "outcome")):
+                    branches.append(leaf[0])
+                    cells.append(leaf[1])
+                    continue
+                if type(value) is Scalar and value.text.lower() not in ("", "null", "~"):
+                    hint = "write {payoff: 10} for an amount, or {then: NAME} for a subtree"
+                    raise expected("a branch", value, hint)
+                fields = {} if type(value) is Scalar else BRANCH.read(value)
+                cells.append(fields.get("p"))
+                branches.append(self.branch(label, fields, value))
+                if cells[-1] is None and what == "outcome":
+                    hint = "one outcome may have 'p: rest'"
+                    raise ProblemError(f"outcome '{label}' lacks 'p'", value, hint)
+            except ProblemError as error:
+                faults.found += error.faults
+        faults.check()
+        return branches, cells
+
+    def leaf(self, label: str, node: Mapping, weighed: bool) -> tuple[Branch, Node | None] | None:
+        """Most of a large tree: a `p` where one is due, and amounts of kinds already met."""
+        amounts, p = {}, None
+        for key, value in node.pairs():
+            if key.text == "p":
+                p = value
+            elif key.text in self.ledger.seen and type(value) is Scalar:
+                try:
+                    amounts[key.text] = self.number(value)
+                except ProblemError:
+                    return None
+            else:
+                return None
+        return (Branch(label, amounts), p) if weighed == (p is not None) else None
+
+    def row(
+        self, branches: list[Branch], nodes: list[Node | None], at: Scalar
+    ) -> Row | list[float]:
+        cells = [node for node in nodes if node]
+        what, labels = f"chance node '{at.text}'", [branch.label for branch in branches]
+        # Most rows are sound, and share their numbers; any other is read again for its faults.
+        with Faults():
+            numbers = [None if is_rest(cell) else self.number(cell) for cell in cells]
+            row = Row(what, labels, numbers, at, cells)
+            if plain := row.plain():
+                return plain
+            if numbers.count(None) < 2 and names_of(*numbers):
+                return row
+        row = self.scope.probabilities(what, labels, cells, at)
+        return row if names_of(*row.cells) else row.bind({})[:, 0].tolist()
+
+    def continuous(self, fields: _Fields, place: Node) -> model.Node:
+        from bayesdec_cli.formats.distributions import read_distribution
+
+        at = scalar(fields["chance"], "a name or a distribution")
+        if not re.search(r"\w\(", at.text):
+            raise ProblemError(f"chance node '{at.text}' lacks 'outcomes'", at)
+        if "name" not in fields:
+            hint = "later amounts and probabilities call its value by that name"
+            raise ProblemError("a chance node with a distribution needs a 'name'", at, hint)
+        name = self.scope.names.spelling(scalar(fields["name"]).text, at)
+        if not re.fullmatch(NAME, name) or name == "cycle":
+            hint = "use letters, digits and _"
+            raise ProblemError(f"'{name}' cannot name a value", fields["name"], hint)
+        distribution = read_distribution(at, self.scope)
+        self.used |= distribution.names
+        points = whole(fields["points"], "points", 1) if "points" in fields else None
+        POINTS.check(points or 0, fields.get("points"))
+        rest = {key: value for key, value in fields.items() if _OWNERS.get(key) != "chance"}
+        branch = self.branch("", rest, place)
+        late = {k: n for k, n in (branch.settings or {}).items() if name in names_of(n)}
+        return model.Node(
+            "continuous", name, [branch._replace(settings=late)], at, None, distribution, points
+        )
+
+
+_CRITERIA = ("mean", "worst-case", "best-case")
+
+PROBLEM = Block(
+    "tree problem",
+    HEADER_KEYS
+    | {
+        "tree": Key(BRANCH.schema, "the first node", required=True),
+        "subtrees": Key(map_of(BRANCH.schema), "nodes that branches lead to with 'then'"),
+        "criterion": Key(words(*_CRITERIA), "how a chance node is valued"),
+        "willingness_to_pay": WILLINGNESS_KEY,
+        "utility": UTILITY_KEY,
+    },
+)
+
+
+def read(root: Mapping, context: Context) -> Tree:
+    faults = context.faults
+    fields = PROBLEM.read(root, faults)
+    subtrees = mapping(fields["subtrees"], "subtrees by name") if "subtrees" in fields else None
+    tops = [fields["tree"], *(subtrees.values if subtrees else ())]
+    declared = Names("parameter", parameter_names(fields.get("parameters")))
+    later = _names_set_below(tops, root.source.text)
+    local = [name for name in later.values() if name not in declared]
+    common, scope = read_header(root, fields, context, local)
+    if "cycle" in later and "cycle" in declared:
+        place = common["parameters"].declared[declared.spelling("cycle")].place
+        faults.add("a cohort sets 'cycle' itself", place, "give this parameter another name")
+    named = declare("subtree", subtrees.keys, subtrees) if subtrees and subtrees.keys else None
+    reader = Reader(scope, named or Names("subtree", ()), faults)
+    order = reader.read(tops)
+    criterion, utility = "mean", None
+    with faults:
+        if "criterion" in fields:
+            criterion = word(fields["criterion"], "criterion", _CRITERIA)
+    with faults:
+        utility = read_utility(fields.get("utility"), scope)
+    if utility and criterion != "mean":
+        hint = "the worst outcome and the best are the same under every utility"
+        faults.add("a 'utility' needs the criterion 'mean'", fields["criterion"], hint)
+    curved = utility and not (utility.formula and degree(utility.formula.term, {"x"}) == 1)
+    if reader.cohorts and (curved or criterion != "mean"):
+        key = "utility" if curved else "criterion"
+        message = f"a {key} cannot judge a Markov node, which gives only its cohort's mean"
+        faults.add(message, fields[key], "drop it, or write the cycles out as chance nodes")
+    common |= reader.ledger.close(fields, scope, faults)
+    if not faults.found:
+        reader.check_settings(declared, common["parameters"].closure(frozenset(reader.used)))
+    faults.check()
+    return Tree(
+        **common,
+        nodes=reader.nodes,
+        order=order,
+        subtrees={name: at for at, name in enumerate(reader.subtrees, 1)},
+        criterion=criterion,
+        utility=utility,
+    )
+
+
+def _names_set_below(tops: list[Node], text: str) -> dict[str, str]:
+    """What `with`, continuous nodes and cohorts name, by folded name; parameters may use them."""
+    lowered = text.lower()
+    if text and not any(key in lowered for key in ("with", "name", "markov")):
+        return {}
+    found: list[str] = []
+    pending = [top for top in tops if type(top) is Mapping]
+    while pending:
+        for key, value in pending.pop().pairs():
+            name = key.text.lower()
+            if type(value) is Scalar:
+                if name in ("name", "markov"):
+                    found.append(value.text if name == "name" else "cycle")
+            elif type(value) is Mapping:
+                if name == "with":
+                    found += [key.text for key in value.keys]
+                elif name in ("options", "outcomes"):
+                    pending += [branch for branch in value.values if type(branch) is Mapping]
+                elif name == "then":
+                    pending.append(value)
+    return {folded(name): name for name in found}

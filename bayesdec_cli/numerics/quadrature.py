@@ -1,0 +1,224 @@
+"""Root finding and quadrature on whole batches; scipy's take one case and are slow to import.
+
+Many observations as a few hundred weighted points with the same sums of smooth functions.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value
+
+NODES = 16
+_DEEPEST = 60
+_MOST_PANELS = 1_000
+_HOPELESS = 150.0
+
+# Given x [panel, node] and each panel's case [panel, 1], the log of a weight [panel, node] and
+# the values [component, panel, node] that it multiplies. Both may broadcast to those shapes.
+Integrand: TypeAlias = Callable[[Array, Array], tuple[Value, Array]]
+
+
+def find_root(f: Callable[[Array], Value], low: Value, high: Value, rtol: float = 1e-15) -> Array:
+    """Where `f` changes sign between `low` and `high`, for each element (Chandrupatla, 1997).
+
+    `f` may be infinite or jump. Without a change of sign, the end where it is nearer 0 is given.
+    """
+    a, b = np.asarray(low, dtype=float), np.asarray(high, dtype=float)
+    a, b, fa, fb = np.broadcast_arrays(a, b, f(a), f(b))
+    floor = 1e-15 * rtol * np.abs(b - a) + 1e-300
+    active = np.sign(fa) * np.sign(fb) < 0
+    t: Value = 0.5
+    while active.any():
+        x = np.where(active, a + t * (b - a), a)
+        fx = np.where(active, f(x), fa)
+        crossed = active & (np.sign(fx) != np.sign(fa))
+        c, fc = np.where(crossed, b, a), np.where(crossed, fb, fa)
+        b, fb = np.where(crossed, a, b), np.where(crossed, fa, fb)
+        a, fa = x, fx
+        with np.errstate(all="ignore"):
+            least = (rtol * np.minimum(np.abs(a), np.abs(b)) + floor) / np.abs(b - a)
+            active = active & (least < 0.5) & (np.abs(fa) > 0)
+            xi, phi = (a - b) / (c - b), (fa - fb) / (fc - fb)
+            smooth = (phi**2 < xi) & ((1 - phi) ** 2 < 1 - xi)
+            inverse_quadratic = fa / (fb - fa) * fc / (fb - fc) + (
+                (c - a) / (b - a) * fa / (fc - fa) * fb / (fc - fb)
+            )
+            least = np.maximum(least, 1e-15)
+            t = np.where(active & smooth, np.clip(inverse_quadratic, least, 1 - least), 0.5)
+    return np.where(np.abs(fa) <= np.abs(fb), a, b)
+
+
+def crossings(f: Callable[[Array], Value], grid: Array) -> Array:
+    """Where `f` is zero, as far as its signs on `grid` show."""
+    signs = np.sign(f(grid) + np.zeros(len(grid)))
+    at = np.flatnonzero((signs[:-1] != signs[1:]) & ~np.isnan(signs[:-1] + signs[1:]))
+    return find_root(f, grid[at], grid[at + 1]) if len(at) else grid[:0]
+
+
+def find_peak(
+    f: Callable[[Array], Array], low: Value, high: Value, rounds: int = 13, level: float = 0
+) -> Array:
+    """Where `f`, given [point, ...], is greatest between `low` and `high`, for each element.
+
+    Each round looks at 17 points and keeps an eighth of the range, so kinks and jumps do no harm.
+    It stops early once those points differ in height by less than `level`.
+    """
+    low, high = np.broadcast_arrays(np.asarray(low, dtype=float), high)
+    shares = np.linspace(0, 1, 17).reshape(-1, *[1] * low.ndim)
+    for _ in range(rounds):
+        x = low * (1 - shares) + high * shares
+        heights = f(x)
+        best = np.where(np.isnan(heights), -np.inf, heights).argmax(axis=0)
+        low, peak, high = np.take_along_axis(x, np.clip([best - 1, best, best + 1], 0, 16), axis=0)
+        if level and (heights.min(axis=0) > heights.max(axis=0) - level).all():
+            break
+    return peak
+
+
+def log_sum(logs: Array, axis: int = 0) -> Array:
+    """log(sum(exp(logs))), without overflow."""
+    top = logs.max(axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+@cache
+def lobatto() -> tuple[Array, Array]:
+    """Lobatto's nodes in [-1, 1], and the matrix from values there to Legendre coefficients.
+
+    A rule with both ends cannot overlook a jump near one. They are moved a hair inwards, so that
+    a jump exactly at an end belongs to neither panel.
+    """
+    from numpy.polynomial import legendre
+
+    inner = legendre.legroots(legendre.legder(np.eye(NODES)[-1])).real
+    nodes = np.concatenate([[-1 + 1e-9], inner, [1 - 1e-9]])
+    return nodes, np.linalg.inv(legendre.legvander(nodes, NODES - 1)).T
+
+
+class Panels(NamedTuple):
+    """Intervals on each of which an integrand is close to a polynomial, in no order.
+
+    `sums` [component, panel] are their integrals over exp(`top`) [panel], and `logs`
+    [panel, node] the log weights at their nodes. `sizes` and `errors` are scaled as `sums` are.
+    """
+
+    low: Array
+    high: Array
+    case: Array
+    top: Array
+    sums: Array
+    sizes: Array
+    errors: Array
+    logs: Array
+
+    def scales(self, cases: int) -> tuple[Array, Array]:
+        """Each case's greatest log weight, and each panel's factor beside it."""
+        top = np.full(cases, -np.inf)
+        np.maximum.at(top, self.case, self.top)
+        return top, np.exp(self.top - np.where(top > -np.inf, top, 0)[self.case])
+
+    def by_case(self, terms: Array, cases: int) -> Array:
+        return np.array([np.bincount(self.case, row, cases) for row in terms])
+
+
+def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.inf) -> Panels:
+    """Halve the panels between `edges` [edge, case] until each component of `f` is resolved.
+
+    `rtol` bounds the error of the interpolating polynomials; where `f` is smooth, that of the
+    integral is far less. As weights are logs, a single peak is found however narrow it is.
+    Cases that lie far below the log weight `peak` are resolved only roughly.
+    """
+    cases, roughest = edges.shape[1], max(1e-2, 2000 * rtol)
+    low, high = edges[:-1].ravel(), edges[1:].ravel()
+    wide = high > low
+    panels = _panels(f, low[wide], high[wide], np.tile(np.arange(cases), len(edges) - 1)[wide])
+    for _ in range(_DEEPEST):
+        top, scale = panels.scales(cases)
+        # Rounding in a large log is noise that no halving removes.
+        slack = rtol + 1e-15 * np.abs(np.nan_to_num(top, neginf=0))
+        with np.errstate(invalid="ignore", over="ignore"):
+            slack = np.minimum(np.fmax(slack, rtol * np.exp(0.4 * (peak - top))), roughest)
+            allowed = slack * panels.by_case(panels.sizes * scale, cases)
+            rough = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
+            if peak > -np.inf:
+                rough[rough] = _ceilings(panels.logs[rough]) > peak - _HOPELESS
+        rough &= panels.high - panels.low > 1e-14 * np.abs(panels.high)
+        rough &= (np.bincount(panels.case, minlength=cases) < _MOST_PANELS)[panels.case]
+        if not rough.any():
+            break
+        low, high, case = panels.low[rough], panels.high[rough], panels.case[rough]
+        middle = (low + high) / 2
+        halves = _panels(f, np.append(low, middle), np.append(middle, high), np.tile(case, 2))
+        pairs = zip(panels[:-1], halves[:-1], strict=True)
+        joined = [np.concatenate([old[..., ~rough], new], axis=-1) for old, new in pairs]
+        panels = Panels._make([*joined, np.concatenate([panels.logs[~rough], halves.logs])])
+    return panels
+
+
+def _ceilings(logs: Array) -> Array:
+    """The most that a concave function could reach in each panel, given its `logs` at the nodes."""
+    beside = np.clip(logs.argmax(axis=1)[:, None] + [-1, 1], 0, NODES - 1)
+    return 3 * logs.max(axis=1) - 2 * np.take_along_axis(logs, beside, axis=1).min(axis=1)
+
+
+def _panels(f: Integrand, low: Array, high: Array, case: Array) -> Panels:
+    nodes, to_coefficients = lobatto()
+    width = high - low
+    x = low[:, None] + width[:, None] * ((nodes + 1) / 2)
+    with np.errstate(all="ignore"):
+        logs, values = f(x, case[:, None])
+        logs = np.broadcast_to(np.where(np.less(logs, np.inf), logs, -np.inf), x.shape)
+        top = logs.max(axis=1)
+        weights = np.exp(logs - np.where(top > -np.inf, top, 0)[:, None])
+        terms = np.where(weights > 0, weights * values, 0)
+        sums, sizes = terms @ to_coefficients[:, 0], np.abs(terms) @ to_coefficients[:, 0]
+        errors = np.abs(terms @ to_coefficients[:, -2:]).sum(axis=-1) / 4
+        return Panels(low, high, case, top, sums * width, sizes * width, errors * width, logs)
+
+
+def integrate(
+    f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.inf
+) -> tuple[Array, Array]:
+    """The integrals of `f` as exp(log scale [case]) times [component, case]; see `subdivide`."""
+    panels = subdivide(f, edges, rtol, peak)
+    top, scale = panels.scales(edges.shape[1])
+    with np.errstate(invalid="ignore"):
+        return top, panels.by_case(np.where(scale > 0, panels.sums * scale, 0), edges.shape[1])
+
+
+@cache
+def _legendre(order: int) -> tuple[Array, Array]:
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    return (nodes + 1) / 2, weights / 2
+
+
+def gauss(edges: Array, order: int) -> tuple[Array, Array]:
+    """Gauss and Legendre's points and weights on the panels between `edges`."""
+    nodes, weights = _legendre(order)
+    widths = np.diff(edges)[:, None]
+    return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
+
+
+def condense(points: Array, counts: Array) -> tuple[Array, Array]:
+    """`points` rise. Within each bin, sums of polynomials of degree 15 are kept exactly."""
+    first, middle, last = points[len(points) * np.arange(1, 4) // 4]
+    cuts = middle + (last - first) * np.sinh(np.arange(-40, 40.1, 0.5))
+    if points[0] > 0:
+        # Towards 0, a log density may change on every scale.
+        cuts = np.append(cuts, middle * 2.0 ** np.arange(-200, 0))
+    starts = np.unique(np.searchsorted(points, cuts))
+    nodes, to_coefficients = lobatto()
+    found = []
+    for x, seen in zip(np.split(points, starts), np.split(counts, starts), strict=True):
+        if len(x) > NODES:
+            centre, half = (x[-1] + x[0]) / 2, (x[-1] - x[0]) / 2
+            moments = seen @ np.polynomial.legendre.legvander((x - centre) / half, NODES - 1)
+            x, seen = centre + half * nodes, to_coefficients @ moments
+        found.append((x, seen))
+    places, weights = map(np.concatenate, zip(*found, strict=True))
+    return places, weights

@@ -1,0 +1,1 @@
+"""Choosing and following policies: what tables, trees and diagrams share."""

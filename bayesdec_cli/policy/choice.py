@@ -1,0 +1,182 @@
+"""Choosing among options: the one place where ties are judged and broken.
+
+What information is worth: the most that one would pay for it.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.attitude import Curve
+
+
+# Scores tie when they differ by less than this share of the amounts that were summed into them.
+TIE = 1e-12
+_LARGEST = np.finfo(float).max
+
+# The option taken at each decision, [..., 1], under a key of the engine's own choosing.
+Policy: TypeAlias = Mapping[Hashable, Array]
+
+
+class Numbers(NamedTuple):
+    """The key of a policy's entry that holds numbers, not choices: a node's points, or a plan."""
+
+    name: Hashable
+
+
+def tied_best(scores: Array, sizes: Array | None = None) -> Array:
+    """Which of `scores` [option, ...] are least, up to rounding. An infinite one is barred.
+
+    `sizes` are the mean absolute amounts behind the scores. They tell a true difference from
+    what is left when gains and losses cancel, whatever the unit; by default, the scores' own.
+    Without the option axis, they hold for every option that is near the best.
+    """
+    if sizes is None or sizes.ndim < scores.ndim:
+        least = scores.min(axis=0)
+        size = np.abs(least) if sizes is None else np.abs(least) + sizes
+        return scores <= least + 2 * TIE * np.minimum(size, _LARGEST)
+    slack = TIE * np.abs(sizes)
+    slack = np.where(np.isfinite(slack), slack, 0)
+    return scores - slack <= (scores + slack).min(axis=0)
+
+
+def first_best(scores: Array, sizes: Array | None = None) -> Array:
+    """The first option that is as good as any."""
+    tied = tied_best(scores, sizes)
+    if len(tied) > 100 or tied.size < 1000:
+        return tied.argmax(axis=0)
+    # argmax along a short first axis is several times slower than this count of leading losers.
+    first = np.zeros(tied.shape[1:], dtype=np.int8)
+    passed = np.ones(tied.shape[1:], dtype=bool)
+    for row in tied[:-1]:
+        passed &= ~row
+        first += passed
+    return first.astype(np.intp)
+
+
+def pick(choice: Array, values: Array) -> Array:
+    """`values` [option, ...] at `choice` [...], broadcast together."""
+    if len(values) > 8:
+        shape = np.broadcast_shapes(choice.shape, values.shape[1:])
+        values = values.reshape(
+            len(values), *[1] * (len(shape) + 1 - values.ndim), *values.shape[1:]
+        )
+        spread = np.broadcast_to(values, (len(values), *shape))
+        return np.take_along_axis(spread, np.broadcast_to(choice, shape)[None], axis=0)[0]
+    picked = values[0]
+    for option in range(len(values) > 1, len(values)):
+        picked = np.where(choice == option, values[option], picked)
+    return picked
+
+
+class Decision(NamedTuple):
+    """The arguments of `Chooser.choose`."""
+
+    key: Hashable
+    scores: Array
+    sizes: Array | None
+    reach: Array | None
+    attitude: Attitude
+
+    def pooled(self) -> tuple[Array, Array]:
+        """The reach of the whole batch, and each option's score over the cases that arrive."""
+        weights = np.ones(1) if self.reach is None else self.reach
+        shape = np.broadcast_shapes(weights.shape, self.scores.shape[1:])
+        weights = np.broadcast_to(weights, shape)
+        total = weights.sum(axis=-1, keepdims=True)
+        if not total.all():
+            # Where no case arrives, any weights will do.
+            weights = np.where(total > 0, weights, 1.0)
+        return total, self.attitude.pool(weights / weights.sum(axis=-1, keepdims=True), self.scores)
+
+
+class Chooser:
+    """Makes the decisions of one fold-back, and remembers them.
+
+    By default each case of the batch gets its own best choice. With a `policy`, its choices are
+    followed (decisions that it lacks are still optimised). When `pooled`, the cases are equally
+    likely and unknown to the decider, so one choice serves all: the best *fixed* policy. An engine
+    sets `forgot` where it takes together histories that tell different things about the cases.
+    """
+
+    def __init__(self, policy: Policy | None = None, pooled: bool = False) -> None:
+        self.follows = policy or {}
+        self.pooled = pooled
+        self.forgot = False
+        self.made: dict[Hashable, Array] = {}
+
+    def choose(
+        self,
+        key: Hashable,
+        scores: Array,
+        sizes: Array | None = None,
+        reach: Array | None = None,
+        attitude: Attitude = NEUTRAL,
+    ) -> Array:
+        """The option to take, [..., batch or 1], given `scores` [option, ..., batch].
+
+        `key` names the decision, alike in every fold of the same problem and `given`. Only a
+        pooled chooser needs `reach` [..., batch], each case's probability of getting here, and,
+        under a utility, the `attitude` with scores that include the path so far.
+        """
+        return self.decide(Decision(key, scores, sizes, reach, attitude))
+
+    def decide(self, decision: Decision) -> Array:
+        """What a subclass changes to choose in another way."""
+        if decision.key in self.follows:
+            choice = self.follows[decision.key]
+        elif self.pooled:
+            choice = first_best(decision.pooled()[1])
+        else:
+            choice = first_best(decision.scores, decision.sizes)
+        self.made[decision.key] = choice
+        return choice
+
+    def policy(self, case: int = 0) -> Policy:
+        """The choices made for one case, to follow in another fold."""
+        return {
+            key: choice[..., [case if choice.shape[-1] > 1 else 0]]
+            for key, choice in self.made.items()
+        }
+
+
+# Each costs another solution, so beyond these only the chance nodes asked for are priced.
+MOST_UNASKED = 20
+
+
+def unasked(count: int) -> str:
+    return f"Of {count:,} chance nodes, --evpi NAME prices knowing any one."
+
+
+def buying_price(
+    attitude: Attitude,
+    score: Array,
+    informed: Callable[[Attitude], Array],
+    size: Array | None = None,
+) -> float:
+    """The price at which the information leaves one as well off as `score`, without it.
+
+    `informed(attitude)` folds back with the information free, and gives the score; both are of a
+    batch of one. Only under an additive attitude is the price a difference of certain equivalents.
+    `size` is that of the amounts behind the scores, as in `tied_best`.
+    """
+    free = informed(attitude)
+    if tied_best(np.array([[score.item()], [free.item()]]), size)[0, 0]:
+        return 0.0
+    gain = (attitude.certain(score) - attitude.certain(free)).item()
+    if attitude.additive or gain <= 0:
+        return max(gain, 0.0)
+    from bayesdec_cli.numerics.quadrature import find_root
+
+    def regret(price: Array | float) -> float:
+        return (informed(cast("Curve", attitude).charged(float(price))) - score).item()
+
+    high = gain
+    while regret(high) < 0 and high < 2**60 * gain:
+        high *= 2
+    return float(find_root(regret, 0.0, high, rtol=1e-12))

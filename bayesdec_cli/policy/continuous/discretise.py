@@ -1,0 +1,490 @@
+"""A few points with probabilities, which stand for a distribution.
+
+Points are even steps of a normal score z, stretched in the tails, put through the quantile
+function. That is the trapezoid rule, whose error falls faster than any power for a smooth amount,
+as 1 / count^2 at a kink and as 1 / count at a jump.
+
+Points for a continuous node where evidence on it is sharp, or lies far in its tail.
+
+As in adaptive quadrature (Naylor and Smith, 1982), points are centred on each mode of the posterior
+and scaled by its width, for each case of a batch. Half of the prior's points stay, and each point
+keeps the prior probability of its own cell, so a mode that is misplaced costs only accuracy.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+from math import isqrt
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.distributions.base import REAL, Distribution, Domain, special
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.model.parameters import Parameters
+
+# A discrete distribution keeps every value when it has no more than these.
+_WHOLE_SUPPORT = 1_000
+# Up to this many points, Gauss and Hermite's rule is the better one.
+_GAUSS = 16
+# How far out points may go, in normal scores. Beyond the last, a tail is too small for a float.
+REACHES = (7.0, 12.0, 20.0, 30.0, 36.0)
+# A discrete family's values go at least this far into its tails.
+_NO_DIGITS = 1e-16
+_STRETCH = 4.0
+# Several distributions are outlined by this many points each, to find where a common grid goes.
+_SKETCH = 48
+# Cuts closer than this share of their size are one.
+_SAME_CUT = 1e-11
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """`count` points for each distribution, out to the normal score `reach`.
+
+    With none, the median stands for each, which is enough to check a file. So that a policy has
+    one shape in all cases, `seen` may fix the count of the nodes that a decision sees, and
+    `lengths` the number of whole values of discrete ones. Beyond the score `trim`, if there is
+    one, points have no probability.
+
+    When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`. Its
+    scores move by `mean_shift`, or lie around `design_points`, and are `weighted` back. `probes`
+    are instead single points, by their scores, one for each case of a batch.
+    """
+
+    count: int = 0
+    reach: float = REACHES[0]
+    trim: float = 0.0
+    seen: int = 0
+    lengths: tuple[tuple[str, int], ...] = ()
+    joint: bool = False
+    apart: frozenset[str] = frozenset()
+    mean_shift: tuple[float, ...] = ()
+    design_points: tuple[tuple[float, ...], ...] = ()
+    weighted: bool = True
+    probes: tuple[tuple[float, ...], ...] = ()
+
+    @property
+    def grid_count(self) -> int:
+        """The points of a node that is not on the lattice."""
+        return max(isqrt(self.count), 2 * _GAUSS) if self.joint and not self.probes else self.count
+
+    def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
+        """For one node that is not on the lattice, whose own `points` come first."""
+        count = self.seen if seen and self.seen else self.grid_count
+        own = Mesh(points) if points else Mesh(count, self.reach, self.trim)
+        return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
+
+    def halved(self) -> "Mesh":
+        """Seen points are odd in number: all even counts agree on a threshold near the median."""
+        seen = self.seen // 2 | 1 if self.seen else 0
+        return replace(self, count=max(self.count // 2, 1), seen=seen)
+
+    def tail_test(self, reach: float) -> tuple["Mesh", "Mesh"]:
+        """Two coarse grids with the same points, which differ in the tails out to `reach`."""
+        count = max(self.count, self.seen)
+        coarse = max(count // 4, _GAUSS + 2) if count >= 2 * _GAUSS else count
+        wide = replace(self, count=coarse, seen=0).widened(reach)
+        return replace(wide, trim=self.reach), wide
+
+    def widened(self, reach: float) -> "Mesh":
+        """With the same points, and more beyond them."""
+        if self.count <= _GAUSS:
+            return replace(self, reach=reach)
+        end, wider = np.arcsinh(np.array([self.reach, reach]) / _STRETCH)
+        step = 2 * end / (self.count - 1)
+        more = int((wider - end) / step)
+        reach = _STRETCH * float(np.sinh(end + more * step))
+        return replace(self, count=self.count + 2 * more, reach=reach)
+
+    def holding(self, grids: Iterable[tuple[str, "Grid"]]) -> "Mesh":
+        """With the counts of the seen `grids` fixed, and room for the discrete ones to spread."""
+        sizes = sorted((name, len(grid.points)) for name, grid in grids if grid.discrete)
+        lengths = {name: size + min(2 * size + 16, 256) for name, size in sizes}
+        return replace(self, seen=self.grid_count, lengths=tuple(lengths.items()))
+
+    def focused(self, name: str) -> "Mesh":
+        """With one node off the lattice, as pricing the knowledge of it needs."""
+        count = min(max(self.count // 16, 2**8), 2**13)
+        return replace(self, count=count, apart=self.apart | {name})
+
+
+class Grid(NamedTuple):
+    """Rising `points` and their probabilities `p`, as [point, ..., batch].
+
+    The outer points of an `endless` family stand for all beyond them; a `heavy` one has no sd.
+    On a lattice, points are in no order, and `grain` is the probability of one.
+    """
+
+    points: Array
+    p: Array
+    discrete: bool = False
+    endless: bool = False
+    heavy: bool = False
+    grain: float = 0.0
+
+
+class Sure(Distribution):
+    """One value, as for the reading of a test that is not made."""
+
+    name = "sure"
+    domains: ClassVar[dict[str, Domain]] = {"value": REAL}
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return self.arguments[0], self.arguments[0]
+
+    def _logpdf(self, x: Array) -> Any:
+        return 0.0
+
+    def _tail(self, x: Array, upper: bool) -> Any:
+        return float(upper)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return p + self.arguments[0]
+
+
+def discretise(distribution: Distribution, mesh: Mesh) -> Grid:
+    """Points for each setting of the arguments; a discrete family keeps its own values."""
+    if distribution.discrete:
+        return _counting([distribution], mesh)[0]
+    z, p = _scores(mesh)
+    points = at_scores(distribution, z)
+    return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)), False, *tails([distribution]))
+
+
+def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
+    """A grid for each, with points [point, batch] that are the same whatever their parents do."""
+    if all(d.discrete or isinstance(d, Sure) for d in distributions) and any(
+        d.discrete for d in distributions
+    ):
+        return _counting(distributions, mesh)
+    if len(distributions) == 1 and len(distributions[0].batch_shape) <= 1:
+        return [discretise(distributions[0], mesh)]
+    sketches = []
+    z = _scores(Mesh(_SKETCH).widened(mesh.reach) if mesh.count > _SKETCH else mesh)[0]
+    for distribution in distributions:
+        sketch = at_scores(distribution, z)
+        sketches.append(sketch.reshape(-1, sketch.shape[-1]))
+    batch = max(sketch.shape[-1] for sketch in sketches)
+    pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
+    points, flags = evenly_ranked(pooled, mesh.count), tails(distributions)
+    far = mesh.reach > REACHES[0]
+    return [Grid(points, masses(d, points, far), False, *flags) for d in distributions]
+
+
+def cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
+    """With the exact probability, and at least one point, between any two `cuts` [cut, batch].
+
+    The count and the order of the points are kept. Cuts beyond the outer points are ignored.
+    """
+    points, count = grid.points, len(grid.points)
+    cuts = cuts.reshape(len(cuts), *[1] * (points.ndim - 2), cuts.shape[-1])
+    cuts = np.sort(np.where((points[0] < cuts) & (cuts < points[-1]), cuts, np.inf), axis=0)
+    with np.errstate(invalid="ignore"):
+        cuts[1:][np.diff(cuts, axis=0) <= _SAME_CUT * np.abs(cuts[:-1])] = np.inf
+    used = np.isfinite(cuts).sum(axis=0)
+    if not 0 < used.max() <= count // 2:
+        return grid
+    cuts = np.sort(cuts, axis=0)[: used.max()]
+    # The first point above each cut; a crowd of cuts takes points from its neighbours.
+    rank = np.arange(len(cuts)).reshape(-1, *[1] * (points.ndim - 1))
+    first = np.stack([(points < cut).sum(axis=0) for cut in cuts])
+    first = np.minimum(np.maximum.accumulate(first - rank), count - used) + rank
+    starts = np.zeros((count + 1, *cuts.shape[1:]), dtype=np.intp)
+    np.put_along_axis(starts, np.where(rank < used, first, count), 1, axis=0)
+    piece = starts[:-1].cumsum(axis=0)
+    ends = np.concatenate([np.full_like(cuts[:1], -np.inf), cuts, np.full_like(cuts[:1], np.inf)])
+    low, high = (np.take_along_axis(ends, piece + side, axis=0) for side in (0, 1))
+    last = np.diff(piece, axis=0, append=len(ends)) > 0
+    with np.errstate(invalid="ignore"):
+        alone = last & (starts[:-1] > 0) & (high < np.inf)
+        inside = np.where(points > low, points, low + _SAME_CUT * np.abs(low) + 1e-150)
+        points = np.where(alone, (low + high) / 2, inside)
+
+    ends, piece, last, p = (lined_up(x, distribution) for x in (ends, piece, last, grid.p))
+
+    def held(total: Array, exact: Array) -> Array:
+        """A rising `total` at the top of each point's cell, held to the `exact` one at cuts."""
+        least, most = (np.take_along_axis(exact, piece + side, axis=0) for side in (0, 1))
+        return np.where(last, most, np.clip(total, least, most))
+
+    # Each tail is summed from its own end, to keep its digits.
+    below = held(p.cumsum(axis=0), distribution.cdf(ends))
+    beyond = np.concatenate([p[:0:-1].cumsum(axis=0)[::-1], np.zeros_like(p[:1])])
+    above = held(-beyond, -distribution.sf(ends))
+    lower, upper = np.diff(below, axis=0, prepend=0), np.diff(above, axis=0, prepend=-1)
+    return grid._replace(points=points, p=np.maximum(np.where(below < 0.5, lower, upper), 0))
+
+
+def trimmed(grid: Grid, mesh: Mesh) -> Grid:
+    """Without the probability of the tails beyond the mesh's `trim`."""
+    if not mesh.trim:
+        return grid
+    least = min(special().ndtr(-mesh.trim), _NO_DIGITS if grid.discrete else 1)
+    beyond = np.minimum(grid.p.cumsum(axis=0), grid.p[::-1].cumsum(axis=0)[::-1])
+    points = _within_floats(grid.points, mesh.trim)
+    return grid._replace(points=points, p=np.where(beyond < least, 0.0, grid.p))
+
+
+def evenly_ranked(values: Array, count: int) -> Array:
+    """`count` points along the first axis, as dense as `values` are, from end to end."""
+    ranked = np.sort(values, axis=0)
+    last = len(ranked) - 1
+    ranks = np.linspace(0, last, count) if count > 1 else np.array([last / 2])
+    below = ranks.astype(int)
+    share = (ranks - below).reshape(-1, *[1] * (ranked.ndim - 1))
+    return ranked[below] + share * (ranked[np.minimum(below + 1, last)] - ranked[below])
+
+
+def masses(distribution: Distribution, points: Array, far: bool = False) -> Array:
+    """The probability that each of `points` is the nearest; `far` if the far tails matter."""
+    points = lined_up(points, distribution)
+    edges = (points[:-1] + points[1:]) / 2
+    below = distribution.cdf(edges)
+    p = np.diff(below, axis=0, prepend=0, append=1)
+    if far or p.shape[-1] == 1:
+        # The upper tail loses its digits beyond 1e-16, which only a whole batch can put up with.
+        above = -np.diff(distribution.sf(edges), axis=0, append=0)
+        np.copyto(p[1:], above, where=below > 0.5)
+    return np.maximum(p, 0, out=p)
+
+
+def capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
+    """With counts that cannot occur at the highest that can, where amounts are sure to exist."""
+    if not grid.discrete:
+        return grid
+    most = _outermost(np.maximum, [d.support[1] for d in distributions])
+    return grid._replace(points=np.minimum(grid.points, most))
+
+
+def observed(distribution: Distribution, value: float) -> Grid:
+    """The one point that was seen, weighted by its likelihood."""
+    point = np.full((1, 1), value)
+    likelihood = np.minimum(distribution.pdf(lined_up(point, distribution)), 1e150)
+    return Grid(point, likelihood, distribution.discrete)
+
+
+def spans(grid: Grid, first: int, last: int) -> list[float | None]:
+    """The values that the points `first` to `last` of one case stand for; None is infinite."""
+    points, discrete = grid.points.ravel(), grid.discrete
+    if discrete and np.diff(points).max(initial=0) <= 1:
+        open_below = grid.endless and not first and points[0] > 0
+        open_above = grid.endless and last + 1 == len(points)
+        ends = (open_below, points[first]), (open_above, points[last])
+        return [None if is_open else float(end) for is_open, end in ends]
+    low = float(points[first - 1] + points[first]) / 2 if first else None
+    high = float(points[last] + points[last + 1]) / 2 if last + 1 < len(points) else None
+    if discrete:
+        return [None if low is None else low // 1 + 1, None if high is None else high // 1]
+    return [low, high]
+
+
+def lined_up(points: Array, distribution: Distribution) -> Array:
+    """`points` [point, ..., batch], with an axis for each of the distribution's own."""
+    missing = len(distribution.batch_shape) + 1 - points.ndim
+    return points.reshape(len(points), *[1] * missing, *points.shape[1:])
+
+
+def tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
+    """Whether they are endless, and whether heavy."""
+    endless = [d for d in distributions if any(np.isinf(end).any() for end in d.support)]
+    return bool(endless), not all(np.isfinite(d.sd).all() for d in endless)
+
+
+def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
+    """On whole numbers: all that are likely, or an even choice of them where they are many."""
+    if mesh.lengths:
+        return _counting_out(distributions, mesh.lengths[0][1], mesh.reach)
+    count = mesh.count
+    low = min(np.min(d.support[0]) for d in distributions)
+    high = max(np.max(d.support[1]) for d in distributions)
+    if endless := bool(high - low >= _WHOLE_SUPPORT):
+        tail = min(special().ndtr(-mesh.reach), _NO_DIGITS)
+        low = min(d.quantile(tail).min() for d in distributions)
+        high = max(d.quantile(tail, upper=True).max() for d in distributions)
+    if count and high - low < max(count, _WHOLE_SUPPORT):
+        points = np.arange(low, high + 1, dtype=float)
+    else:
+        z = _stretched(_SKETCH, mesh.reach)[0] if count > _GAUSS else _gauss(count)[0]
+        pooled = np.concatenate([at_scores(d, z).ravel() for d in distributions])
+        points = np.unique(np.round(evenly_ranked(pooled, count)))
+    points, far = points[:, None], mesh.reach > REACHES[0]
+    return [Grid(points, masses(d, points, far), True, endless) for d in distributions]
+
+
+def _counting_out(distributions: Sequence[Distribution], length: int, reach: float) -> list[Grid]:
+    """Just `length` whole numbers around each case's likely ones; some may be impossible."""
+    least = _outermost(np.minimum, [d.support[0] for d in distributions])
+    tail, far = special().ndtr(-reach), reach > REACHES[0]
+    low = _outermost(np.minimum, [d.quantile(tail) for d in distributions])
+    high = _outermost(np.maximum, [d.quantile(tail, upper=True) for d in distributions])
+    # With an odd step each value has one nearest point, so the mean is kept.
+    step = np.ceil((high - low + 1) / length) // 2 * 2 + 1
+    start = np.maximum((low + high - step * (length - 1)) // 2, least)
+    points = start + step * np.arange(length)[:, None]
+    return [
+        Grid(points, masses(d, points, far), True, *tails(distributions)) for d in distributions
+    ]
+
+
+def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
+    """In each case of the batch, over all states of the parents."""
+    by_case = [np.reshape(end, (-1, np.shape(end)[-1] if np.ndim(end) else 1)) for end in ends]
+    return reduce(pick, map(pick.reduce, by_case))
+
+
+def _scores(mesh: Mesh) -> tuple[Array, Array]:
+    return _gauss(mesh.count) if mesh.count <= _GAUSS else _stretched(mesh.count, mesh.reach)
+
+
+@lru_cache
+def _gauss(count: int) -> tuple[Array, Array]:
+    """A count of 0 asks only for the median."""
+    z, weights = np.polynomial.hermite_e.hermegauss(max(count, 1))
+    return z, weights / weights.sum()
+
+
+def _stretched(count: int, reach: float) -> tuple[Array, Array]:
+    steps = np.linspace(-1, 1, count) * np.arcsinh(reach / _STRETCH)
+    z = _STRETCH * np.sinh(steps)
+    weights = np.exp(-(z**2) / 2) * np.cosh(steps)
+    weights[[0, -1]] /= 2
+    return z, weights / weights.sum()
+
+
+def _within_floats(points: Array, reach: float) -> Array:
+    """The cap recedes with the reach, or a mean that does not exist would settle at it."""
+    cap = 10 ** (75 + 2 * reach)
+    return np.clip(points, -cap, cap)
+
+
+def at_scores(distribution: Distribution, z: Array) -> Array:
+    """The quantiles at normal scores `z`, of which the negative come first."""
+    tail = special().ndtr(-np.abs(z)).reshape(-1, *[1] * max(len(distribution.batch_shape), 1))
+    lower = int((z < 0).sum())
+    halves = distribution.quantile(tail[:lower]), distribution.quantile(tail[lower:], upper=True)
+    points = _within_floats(np.concatenate(halves), np.abs(z).max())
+    if distribution.discrete or isinstance(distribution, Sure):
+        return points
+    # An end of the support has no probability, and may have no logarithm.
+    low, high = distribution.support
+    return np.clip(
+        points, np.maximum(np.nextafter(low, high), np.add(low, 1e-150)), np.nextafter(high, low)
+    )
+
+
+# The distribution of a node that is given, and its value.
+Reading: TypeAlias = tuple[Formula, float]
+LogDensity: TypeAlias = Callable[[Array], Array]
+
+_FEWEST_POINTS = 16
+_SCAN, _MOST_MODES = 65, 4
+# Each round keeps an eighth of a bracket, so these place a mode to about 1e-11 of it.
+_ZOOM, _ROUNDS = 17, 12
+# Falls in log density: at one standard deviation of a normal, and where nothing more counts.
+_ONE_SD, _NEGLIGIBLE = 0.5, 40.0
+# Evidence is sharp if under this share of the prior's points lie within an sd of the mode.
+_SHARP = 0.04
+# Distances at which a mode's width is measured, as multiples of its first bracket.
+_OFFSETS = 2.0 ** np.arange(-44, 12)
+# Below any log density, yet far enough from overflow to be multiplied by a distance.
+_IMPOSSIBLE = -1e100
+
+
+def around_evidence(
+    name: str,
+    grids: Sequence[Grid],
+    distributions: Sequence[Distribution],
+    readings: Sequence[Reading],
+    parameters: Parameters,
+    values: Values,
+) -> Sequence[Grid]:
+    """The grids of the node `name`, with as many points, given the `readings` of other nodes.
+
+    A reading counts if its distribution names this node, and only parameters besides.
+    """
+    points = grids[0].points
+    if not readings or grids[0].discrete or len(points) < _FEWEST_POINTS:
+        return grids
+    known = {
+        key: value
+        for key, value in values.items()
+        if np.ndim(value) < 2 and name not in parameters.closure(frozenset([key]))
+    }
+    telling = [
+        (formula, seen)
+        for formula, seen in readings
+        if parameters.closure(formula.names) - known.keys() - parameters.declared.keys() == {name}
+    ]
+    if not telling:
+        return grids
+
+    def log_posterior(evidence: Sequence[Reading], x: Array) -> Array:
+        there = parameters.resolve({**known, name: x})
+        total = sum(_log_likelihood(formula.unchecked(there), seen) for formula, seen in evidence)
+        if len(distributions) == 1 and len(distributions[0].batch_shape) < 2:
+            total = total + distributions[0].logpdf(x)
+        return np.nan_to_num(total + 0 * x, nan=-np.inf)
+
+    z = np.linspace(-REACHES[-1], REACHES[-1], _SCAN)
+    outlines = [at_scores(distribution, z) for distribution in distributions]
+    alike = np.broadcast_arrays(*(evenly_ranked(_by_case(x), _SCAN) for x in outlines))
+    scan = evenly_ranked(np.concatenate(alike), _SCAN)
+    # Readings may be alternatives, on different branches, as well as hold together.
+    sets = [telling, *([one] for one in telling if 1 < len(telling) <= _MOST_MODES)]
+    with np.errstate(all="ignore"):
+        found = [_modes(partial(log_posterior, evidence), scan) for evidence in sets]
+    cases = max(part.shape[-1] for part in found)
+    mode, sd, extent = np.concatenate([p + np.zeros(cases) for p in found], axis=1)
+    near = (np.abs(_by_case(points) - mode[:, None]) <= sd[:, None]).mean(axis=1)
+    sharp = (near < _SHARP).any(axis=0)
+    each = len(points) // 2 // len(mode)
+    if not sharp.any() or each < 2:
+        return grids
+    # Even steps near a mode, and growing ones beyond, suit a likelihood with heavy tails too.
+    steps = np.linspace(-1, 1, each)[:, None, None] * np.arcsinh(extent / (2 * sd))
+    local = _by_case(np.clip(mode + 2 * sd * np.sinh(steps), scan[0], scan[-1]))
+    local = local.reshape(len(local), *[1] * (points.ndim - 2), cases)
+    kept = points[np.linspace(0, len(points) - 1, len(points) - len(local)).round().astype(int)]
+    shape = np.broadcast_shapes(kept.shape[1:], local.shape[1:])
+    both = [np.broadcast_to(part, (len(part), *shape)) for part in (kept, local)]
+    moved = np.where(sharp, np.sort(np.concatenate(both), axis=0), points)
+    return [
+        grid._replace(points=moved, p=np.where(sharp, masses(d, moved, True), lined_up(grid.p, d)))
+        for grid, d in zip(grids, distributions, strict=True)
+    ]
+
+
+def _by_case(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+def _log_likelihood(distribution: Distribution, seen: float) -> Array:
+    """Where the reading is impossible, the nearer miss is the higher, to lead the search."""
+    logs = distribution.logpdf(seen)
+    low, high = distribution.support
+    miss = np.maximum(np.subtract(low, seen), np.subtract(seen, high))
+    return np.where(miss > 0, _IMPOSSIBLE * miss, logs)
+
+
+def _modes(log_density: LogDensity, scan: Array) -> Array:
+    """The place, the sd and the extent of the highest modes, as [3, mode, case]."""
+    heights = log_density(scan)
+    scan = np.broadcast_to(scan, heights.shape)
+    padded = np.pad(heights, [(1, 1), (0, 0)], constant_values=-np.inf)
+    peaks = (heights > padded[:-2]) & (heights >= padded[2:])
+    count = np.clip(peaks.sum(axis=0).max(), 1, _MOST_MODES)
+    at = np.argsort(np.where(peaks, -heights, np.inf), axis=0, kind="stable")[:count]
+    low, high = (np.take_along_axis(scan, (at + way).clip(0, _SCAN - 1), 0) for way in (-1, 1))
+    offsets = _OFFSETS[:, None, None] * np.maximum(high - low, 1e-200)
+    for _ in range(_ROUNDS):
+        step = (high - low) / (_ZOOM - 1)
+        mode = low + step * log_density(low + step * np.arange(_ZOOM)[:, None, None]).argmax(axis=0)
+        low, high = np.maximum(mode - step, low), np.minimum(mode + step, high)
+    falls = log_density(mode) - np.maximum(log_density(mode - offsets), log_density(mode + offsets))
+    sd, extent = (
+        np.where(falls > fall, offsets, offsets[-1]).min(axis=0) for fall in (_ONE_SD, _NEGLIGIBLE)
+    )
+    return np.stack([mode, sd / 2, extent])

@@ -1,0 +1,466 @@
+"""Quadrature over continuous chance nodes, with the points doubled until the answers settle.
+
+The rule is a product grid while the budget gives each node 64 points, or while the formulas are
+smooth and the grid converges; otherwise it is a lattice (quasi-Monte Carlo). The error is
+Richardson's estimate from the last three counts, for a rule of first order, which is how the
+slowest of them converges. To that is added what a wider reach into the tails changes.
+
+Adaptive quadrature for a batch: every case gets an error of its own, and points that suit it.
+
+Each case is folded on the base case's mesh, on coarser ones and with a wider reach, which gives
+its error as `continuous` does for one. Cases that are served badly go on to a mesh fitted to the
+worst of them, and so on; a case that has no value is refused then, as `solve` refuses it.
+
+All the meshes give the nodes that a decision sees equally many points, so that a policy made in
+one case can be followed in any other.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from math import log
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values, batch_size
+from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
+from bayesdec_cli.model.result import HIDDEN, Part
+from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.continuous.discretise import REACHES, Grid, Mesh
+from bayesdec_cli.policy.continuous.integrand import Integrand, Trial
+from bayesdec_cli.policy.model import CannotHappen, Evaluation, even_parts
+
+
+class Budget(NamedTuple):
+    """Refining stops within `tolerance` of the amounts, or at `most_cells` or `most_points`.
+
+    It goes on to `least_points` while that takes under `cheap_cells`: thresholds and the value of
+    information need more points than a smooth value does.
+    """
+
+    tolerance: float
+    least_points: int
+    most_points: int
+    cheap_cells: int
+    most_cells: int
+
+
+class Effort(NamedTuple):
+    grid: Budget
+    lattice: Budget
+
+
+ONE_CASE = Effort(
+    Budget(1e-7, 2**13, 2**16, 2**19, 2**22), Budget(2e-4, 2**18, 2**20, 2**23, 2**23)
+)
+MANY_CASES = Effort(
+    Budget(1e-4, 2**7, 2**10, 2**12, 2**17), Budget(1e-4, 2**12, 2**14, 2**18, 2**18)
+)
+
+# With fewer points a node than this, agreement may mean only that all of them missed something.
+_CONVINCING = 64
+# Where more nodes than this meet, even two points each are too many for a grid.
+_MOST_ON_A_GRID = 12
+# An error above this share of the amounts has not settled.
+_UNSETTLED = 2e-3
+# If this many points of a grid leave this share of the amounts in doubt, a pole is the cause.
+_PLENTY, _HOPELESS = 1000, 2e-2
+# Evidence may fall between a few points, and so seem impossible.
+_FIRST_COUNTS = (2, 16, 128, 1024, 8192)
+_FIRST_LATTICES = (256, 8192)
+
+
+class Discretisation(TypedDict):
+    points: int
+    error: float | None
+    settled: bool
+
+
+@dataclass
+class Accuracy(Part):
+    """`error` is None where more points change nothing: each node is discrete or sets its own.
+
+    Each formula in `unmet` has a condition that was the same at every point.
+    """
+
+    discretisation: Discretisation
+    mesh: Mesh = field(metadata=HIDDEN)
+    unmet: list[str] = field(metadata=HIDDEN)
+
+
+def error_of(counts: Sequence[int], trials: Sequence[Trial], joint: bool) -> Array:
+    """For each case, what the last changes would leave if errors fell only as 1 / count.
+
+    The largest is taken, because two counts may agree by luck. A lattice errs at random, so
+    its changes are only a small sample, and count twice.
+    """
+    sizes = np.array(counts, dtype=float)
+    losses = np.broadcast_arrays(*(trial.losses for trial in trials))
+    changes = np.abs(np.diff(losses, axis=0)).max(axis=1)
+    shares = -np.diff(1 / sizes) * sizes[-1]
+    return np.asarray((1 + joint) * (changes / np.where(shares, shares, 1)[:, None]).max(axis=0))
+
+
+def tail_error(inner: Trial, outer: Trial) -> Array:
+    """For each case, what the tails of `outer` add to `inner`, which has the same points.
+
+    The amounts count too, since tails that cancel leave an answer still.
+    """
+    change = np.abs(outer.losses - inner.losses).max(axis=0)
+    return np.asarray(np.maximum(change, np.abs(outer.scale - inner.scale)))
+
+
+def refine(
+    integrand: Integrand, effort: Effort, values: Values, like: Mesh | None = None
+) -> Accuracy:
+    """Add points until the answers of one case settle.
+
+    A mesh `like` another is of the same kind, and keeps the points that decisions see.
+    """
+    trial = cache(partial(integrand.trial, values))
+    shared = bool(integrand.lattice.mean_shift)
+    ladder = None
+    if like and not like.joint:
+        ladder = _on_grid(integrand, trial, effort.grid, replace(like, reach=REACHES[0]), False)
+    elif not like and (not shared or integrand.crowd <= _MOST_ON_A_GRID):
+        ladder = _on_grid(integrand, trial, effort.grid, Mesh(), shared)
+    if ladder is None:
+        try:
+            ladder = _on_lattice(integrand, trial, effort.lattice, values, like or Mesh())
+        except LimitError:
+            # The nodes that crowd a table are not those that could share a lattice.
+            if like or integrand.crowd > _MOST_ON_A_GRID:
+                raise
+            ladder = _on_grid(integrand, trial, effort.grid, Mesh(), False)
+    assert ladder is not None
+    unmet = [] if ladder.exact else list(ladder.last.unmet)
+    error = None if ladder.exact else ladder.error
+    settled = ladder.within(_UNSETTLED) and not unmet
+    mesh = ladder.mesh
+    return Accuracy({"points": mesh.count, "error": error, "settled": settled}, mesh, unmet)
+
+
+def _on_grid(
+    integrand: Integrand, trial: Callable[[Mesh], Trial], budget: Budget, kind: Mesh, optional: bool
+) -> "_Ladder | None":
+    """None if the grid is `optional`, and too coarse."""
+    least = _CONVINCING if optional and not integrand.breakpoints.smooth else 0
+    try:
+        ladder = _Ladder(trial, budget, kind, least)
+    except LimitError:
+        if optional:
+            return None
+        raise
+    coarse = ladder.mesh.count < _CONVINCING and not ladder.exact
+    if optional and coarse and (least or not ladder.within(budget.tolerance)):
+        return None
+    reach, beyond = _reach(integrand, trial, ladder, budget.tolerance)
+    if reach > kind.reach:
+        ladder = _Ladder(trial, budget, replace(kind, reach=reach))
+    ladder.beyond = beyond
+    doubtful = ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS)
+    if doubtful and integrand.breakpoints.may_have_poles:
+        raise ConvergenceError(
+            "the value does not exist or is out of reach: more points do not settle it",
+            integrand.place,
+            "look for a division by a node that can be 0",
+        )
+    return ladder
+
+
+def _reach(
+    integrand: Integrand, trial: Callable[[Mesh], Trial], ladder: "_Ladder", tolerance: float
+) -> tuple[float, float]:
+    """The least reach beyond which the tails add less than the error, and what they do add."""
+    reach, change, scale = REACHES[0], 0.0, 0.0
+    # The far tails may overflow or have no utility, and the near ones still be enough.
+    with suppress(ProblemError):
+        for wider in REACHES[1:]:
+            inner, outer = map(trial, replace(ladder.mesh, reach=reach).tail_test(wider))
+            change, scale = tail_error(inner, outer).item(), inner.scale.item()
+            if change <= max(ladder.error, tolerance * scale):
+                return reach, change
+            reach = wider
+    if change > _UNSETTLED * scale:
+        raise _no_value(integrand)
+    return reach, change
+
+
+def _on_lattice(
+    integrand: Integrand, trial: Callable[[Mesh], Trial], budget: Budget, values: Values, like: Mesh
+) -> "_Ladder":
+    from bayesdec_cli.policy.continuous.importance import importance_mesh, outgrows_tails
+
+    kind = replace(importance_mesh(integrand, values), seen=like.seen, lengths=like.lengths)
+    ladder = _Ladder(trial, budget, kind)
+    if outgrows_tails(integrand, values, ladder.last, _UNSETTLED):
+        raise _no_value(integrand)
+    return ladder
+
+
+def _no_value(integrand: Integrand) -> ConvergenceError:
+    return ConvergenceError(
+        "the value does not exist or is out of reach: it grows with more of a tail",
+        integrand.place,
+        "cap the amount with min() or max(), or choose a distribution with lighter tails",
+    )
+
+
+class _Ladder:
+    """Trials at rising counts. They are `exact` when more points change nothing at all.
+
+    It stops early once the budget is seen not to afford `least` points. `beyond` is the part of
+    the error that lies in the tails.
+    """
+
+    def __init__(
+        self, trial: Callable[[Mesh], Trial], budget: Budget, kind: Mesh, least: int = 0
+    ) -> None:
+        self._trial, self._budget, self._kind = trial, budget, kind
+        self.beyond = 0.0
+        impossible = None
+        for first in _FIRST_LATTICES if kind.joint else _FIRST_COUNTS:
+            try:
+                self._climb(first, least)
+            except CannotHappen as error:
+                impossible = error
+            except LimitError as error:
+                raise impossible or error from None
+            else:
+                return
+        assert impossible is not None
+        raise impossible
+
+    def _climb(self, first: int, least: int) -> None:
+        trial, budget, kind = self._trial, self._budget, self._kind
+        self._counts, self._trials = [first], [trial(replace(kind, count=first))]
+        count = first * (4 if self.last.cells < 2**8 or kind.joint else 3) // 2
+        while count > self._counts[-1]:
+            self._add(count)
+            before, last = self._trials[-2:]
+            self.exact = last.cells == before.cells and np.array_equal(last.losses, before.losses)
+            enough = budget.least_points if last.cells < budget.cheap_cells else _CONVINCING
+            settled = count >= enough and self.within(budget.tolerance) and not last.unmet
+            if self.exact or settled or self._affordable() < least:
+                return
+            count = self._next_count()
+        if len(self._counts) == 2:
+            # One change alone may be small by luck, so that from fewer points counts too.
+            with suppress(CannotHappen):
+                self._trials.insert(0, trial(replace(kind, count=first // 2)))
+                self._counts.insert(0, first // 2)
+
+    @property
+    def mesh(self) -> Mesh:
+        return replace(self._kind, count=self._counts[-1])
+
+    @property
+    def last(self) -> Trial:
+        return self._trials[-1]
+
+    @property
+    def error(self) -> float:
+        estimate = error_of(self._counts[-3:], self._trials[-3:], self._kind.joint)
+        return float(estimate.item()) + self.beyond
+
+    def within(self, share: float) -> bool:
+        return bool(self.error <= share * self.last.scale.item())
+
+    def _add(self, count: int) -> None:
+        self._trials.append(self._trial(replace(self._kind, count=count)))
+        self._counts.append(count)
+
+    def _affordable(self) -> float:
+        """The count at which the work, growing as it has, would use up the budget."""
+        (fewer, count), (before, last) = self._counts[-2:], self._trials[-2:]
+        dimension = max(log(last.cells / before.cells) / log(count / fewer), 0.1)
+        return float(count * min(self._budget.most_cells / last.cells, 1e9) ** (1 / dimension))
+
+    def _next_count(self) -> int:
+        """Twice the last, or as many as the work allows; the last itself if that is hardly more."""
+        count = self._counts[-1]
+        following = int(min(2 * count, self._affordable(), self._budget.most_points))
+        if self._kind.joint:
+            return following if following == 2 * count else count
+        following -= following % 2 if following > 8 else 0
+        return following if following >= 1.2 * count else count
+
+
+# A mesh serves a case if the error is within the first share of the amounts, or within the second
+# many times the share in the case that the mesh was fitted to.
+_TOLERANCE, _SLACK = 3e-4, 4.0
+# Beyond this many meshes, a case takes the best of them, and its error says how good that is.
+_MOST_MESHES = 12
+_CELLS_AT_ONCE = 2**21
+# Nodes that no decision sees give up points that they can spare, down to this many.
+_FEWEST_UNSEEN = 32
+# Draws are folded again and again, under one policy after another.
+_BATCHES_REMEMBERED = 256
+
+
+class Seen(NamedTuple):
+    """The `grids` of nodes that a decision sees, and whether one sees the `lattice`."""
+
+    grids: list[tuple[str, Grid]]
+    lattice: bool
+
+
+class _Check(NamedTuple):
+    """For each case, its `error`, that as a `share` of the amounts, and any condition `unmet`."""
+
+    error: Array
+    share: Array
+    unmet: Array
+    cells: int
+
+
+class _Fit(NamedTuple):
+    """A mesh, and how well it did in the one case that it was fitted to."""
+
+    mesh: Mesh
+    own: _Check
+
+    def serves(self, check: _Check) -> Array:
+        close = check.share <= max(_TOLERANCE, _SLACK * self.own.share.item())
+        return np.asarray(close & (~check.unmet | self.own.unmet))
+
+
+class AdaptiveFold:
+    """`fold_on` folds a batch on one mesh. `mesh` is that of the base case."""
+
+    def __init__(
+        self,
+        integrand: Integrand,
+        fold_on: Callable[[Values, Chooser, Mesh], tuple[Evaluation, Trial]],
+        seen_on: Callable[[Mesh], Seen],
+    ) -> None:
+        self._integrand, self._fold_on = integrand, fold_on
+        mesh = refine(integrand, MANY_CASES, {}).mesh
+        seen = seen_on(mesh)
+        mesh = mesh.holding(seen.grids) if seen.grids else mesh
+        own = self._check({}, mesh)
+        while mesh.seen and not mesh.joint and mesh.count >= 2 * _FEWEST_UNSEEN:
+            fewer = replace(mesh, count=mesh.count // 2)
+            check = self._check({}, fewer)
+            if check.share > max(_TOLERANCE, 2 * own.share.item()) or check.unmet:
+                break
+            mesh = fewer
+        self.mesh = mesh
+        self._fits = [_Fit(mesh, self._check({}, mesh))]
+        # A policy that speaks of a lattice's points would mean something else on another.
+        self._most_fits = 1 if seen.lattice else _MOST_MESHES
+        self._remembered: dict[int, tuple[Array, Array]] = {}
+
+    def fold(self, values: Values, chooser: Chooser) -> Evaluation:
+        free = type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
+        mesh = self.mesh
+        if free:
+            folded, trial = self._fold_on(values, chooser, mesh)
+            fits, error = self._assigned(values, trial)
+        else:
+            # Its choices bind the whole batch, so they must see every case's tails.
+            fits, error = self._assigned(values, None)
+            mesh = replace(mesh, reach=max(self._fits[at].mesh.reach for at in np.unique(fits)))
+            folded = self._fold_on(values, chooser, mesh)[0]
+        for at in np.unique(fits):
+            fit = self._fits[at]
+            for some in _parts(np.flatnonzero(fits == at), fit) if fit.mesh != mesh else ():
+                again = Chooser(None if free else _policy_of(chooser.made, some))
+                better = self._fold_on(_cases(values, some), again, fit.mesh)[0]
+                pairs = zip(folded, better, strict=True)
+                folded = Evaluation(*(_with(old, new, some, len(fits)) for old, new in pairs))
+                for key, made in again.made.items() if free else ():
+                    chooser.made[key] = _with(chooser.made[key], made, some, len(fits))
+        return folded._replace(error=error)
+
+    def _assigned(self, values: Values, first: Trial | None) -> tuple[Array, Array]:
+        """The number of each case's mesh, and its error there; `first` is on the base case's."""
+        key = hash(tuple((name, np.asarray(value).tobytes()) for name, value in values.items()))
+        if key in self._remembered:
+            return self._remembered[key]
+        check = self._check(values, self.mesh, first)
+        fits, error, share = np.zeros(len(check.error), dtype=int), check.error, check.share
+        left = np.flatnonzero(~self._fits[0].serves(check))
+        for at in range(1, self._most_fits):
+            if not len(left):
+                break
+            if at == len(self._fits):
+                self._fits.append(self._fitted(values, left[share[left].argmax()]))
+            fit, unserved = self._fits[at], []
+            for some in _parts(left, fit):
+                check = self._check(_cases(values, some), fit.mesh)
+                served = fit.serves(check)
+                better = (check.share < share[some]) | (served & (share[some] <= _TOLERANCE))
+                taken = some[better]
+                fits[taken], error[taken], share[taken] = (
+                    at,
+                    check.error[better],
+                    check.share[better],
+                )
+                unserved.append(some[~served])
+            left = np.concatenate(unserved)
+        if len(self._remembered) >= _BATCHES_REMEMBERED:
+            self._remembered.clear()
+        self._remembered[key] = fits, error
+        return fits, error
+
+    def _fitted(self, values: Values, case: int) -> _Fit:
+        own = {name: np.ravel(x).item() for name, x in _cases(values, np.array([case])).items()}
+        mesh = refine(self._integrand, MANY_CASES, own, self.mesh).mesh
+        return _Fit(mesh, self._check(own, mesh))
+
+    def _check(self, values: Values, mesh: Mesh, full: Trial | None = None) -> _Check:
+        trials = {mesh: full} if full else {}
+
+        def trial(on: Mesh) -> Trial:
+            if on not in trials:
+                trials[on] = self._integrand.trial(values, on)
+            return trials[on]
+
+        full, count = trial(mesh), batch_size(values)
+        error = np.zeros(count)
+        try:
+            half = mesh.halved()
+            meshes = [quarter := half.halved(), half, mesh]
+            if mesh.seen:
+                # The error at a threshold swings with its place between two points.
+                meshes.insert(0, replace(quarter, seen=quarter.halved().seen))
+            error += error_of([1, 2, 4, 8][: len(meshes)], [*map(trial, meshes)], mesh.joint)
+        except CannotHappen:
+            # Fewer points miss the evidence altogether, so no digit is sure.
+            error += full.scale
+        if not mesh.joint and (wider := [reach for reach in REACHES if reach > mesh.reach]):
+            # The far tails may overflow or have no utility, as in `refine`.
+            with suppress(ProblemError):
+                error += tail_error(*map(trial, mesh.tail_test(wider[0])))
+        unmet = np.zeros(count, dtype=bool)
+        for cases in full.unmet.values():
+            unmet |= cases
+        share = error / np.maximum(full.scale, np.maximum(error, np.finfo(float).tiny))
+        return _Check(error, share, unmet, full.cells)
+
+
+def _parts(cases: Array, fit: _Fit) -> Iterator[Array]:
+    most = max(1, _CELLS_AT_ONCE // fit.own.cells)
+    return (cases[part] for part in even_parts(len(cases), most))
+
+
+def _cases(values: Values, some: Array) -> Values:
+    return {name: np.asarray(x)[some] if np.size(x) > 1 else x for name, x in values.items()}
+
+
+def _policy_of(made: Policy, some: Array) -> Policy:
+    return {key: x[..., some] if x.shape[-1] > 1 else x for key, x in made.items()}
+
+
+def _with(old: Any, new: Any, some: Array, count: int) -> Any:
+    """An array over `count` cases, with `some` of them renewed; anything else stays as it is."""
+    if not isinstance(old, np.ndarray):
+        return old
+    whole = np.broadcast_to(
+        old, (*np.broadcast_shapes(old.shape[:-1], new.shape[:-1]), count)
+    ).copy()
+    whole[..., some] = new
+    return whole

@@ -1,0 +1,182 @@
+"""The interface between the kinds of problem and the analyses that are built on them.
+
+A `Model` evaluates a problem for a whole batch of parameter values at once. Sweeps, draws and
+robustness need nothing else, so they run the code of `solve`, and serve every kind.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.numbers import parse_number
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.choice import Chooser, Policy
+
+# (name, outcome) pairs as the user typed them; a name may repeat.
+Given: TypeAlias = tuple[tuple[str, str], ...]
+
+SEED = 0
+
+
+class Request(NamedTuple):
+    """The options of `solve`. `rows` cuts long lists, and None leaves them whole.
+
+    With `follow`, that policy is described instead of the best, and information is not priced.
+    If `brief`, only its rows are wanted.
+    """
+
+    given: Given = ()
+    rows: int | None = 100
+    explain: bool = False
+    evpi: tuple[str, ...] = ()
+    method: str | None = None
+    seed: int = SEED
+    follow: Policy | None = None
+    brief: bool = True
+
+
+class Evaluation(NamedTuple):
+    """A fold-back for each case of a batch, as (certain equivalent) losses of whole paths.
+
+    `loss` [batch] is that of the chooser's policy, and `choice` [batch] its first choice among
+    `options`. `losses` [option, batch] takes each option first and the chooser's policy after.
+    Where chance comes first or nothing is decided, there is one option, named "".
+    `cost` and `effect` are [option, batch] too. `quantities` [batch] are other answers worth
+    watching, by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
+    `log_evidence` [batch] is the log probability of the outcomes in `given`, or of the data where
+    they bear on an uncertain parameter, up to a constant.
+    `error` [batch] estimates how far points for continuous nodes leave any of a case's `losses`
+    off. `cells` is the most numbers that the fold holds at once for each case, if the kind knows.
+    """
+
+    options: tuple[str, ...]
+    losses: Array
+    choice: Array
+    loss: Array
+    cost: Array | None = None
+    effect: Array | None = None
+    quantities: Mapping[str, Array] | None = None
+    log_evidence: Array | None = None
+    error: Array | None = None
+    cells: int = 0
+
+
+ProblemT = TypeVar("ProblemT", bound=Problem, covariant=True)
+
+
+class Model(ABC, Generic[ProblemT]):
+    """A problem with what is `given`, as its kind solves it. Analyses know a kind only by this."""
+
+    def __init__(self, problem: ProblemT, given: Given = ()) -> None:
+        self.problem = problem
+        self.given = given
+
+    @abstractmethod
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        """Fold back with the parameters in `fixed`, numbers or [batch] arrays, at those values.
+
+        Every array of the answer has the full length of the batch.
+        """
+
+    @abstractmethod
+    def solve(self, request: Request) -> Result:
+        """The best policy at the base case, and all that is said about it."""
+
+    def check(self) -> None:
+        """Raise the faults that reading alone cannot find."""
+
+    def risk_set(self, limit: int | None) -> Result:
+        raise self._no_rules("risk-set")
+
+    def admissible(self, limit: int | None) -> Result:
+        raise self._no_rules("admissible")
+
+    def minimax(self, regret: bool, pure: bool) -> Result:
+        raise self._no_rules("minimax")
+
+    def _no_rules(self, command: str) -> ProblemError:
+        return ProblemError(
+            f"{command} does not apply to a {self.problem.kind} problem: "
+            "it needs a table's states or a parametric problem's unknown",
+            self.problem.place,
+            "'solve' gives the best policy, and 'robust' the safest when inputs are in doubt",
+        )
+
+
+def model_of(problem: Problem, given: Given = ()) -> Model[Problem]:
+    from bayesdec_cli.kinds.registry import kind_named
+
+    return kind_named(problem.kind).model(problem, given)
+
+
+def solve(problem: Problem, request: Request) -> Result:
+    return model_of(problem, request.given).solve(request)
+
+
+def fold(
+    problem: Problem, fixed: Values, given: Given = (), chooser: Chooser | None = None
+) -> Evaluation:
+    return model_of(problem, given).evaluate(fixed, chooser or Chooser())
+
+
+def even_parts(count: int, most: int) -> list[slice]:
+    parts = -(-count // most)
+    return [slice(count * at // parts, count * (at + 1) // parts) for at in range(parts)]
+
+
+def cases(values: Values, which: slice | Array) -> Values:
+    return {
+        name: value[which] if isinstance(value, np.ndarray) else value
+        for name, value in values.items()
+    }
+
+
+def taken(folded: Evaluation, which: slice | Array) -> Evaluation:
+    """The fold-back of some of its cases."""
+    return _each([folded], lambda arrays: arrays[0][..., which])
+
+
+def joined(folds: Sequence[Evaluation]) -> Evaluation:
+    return filled(folds, sum(len(folded.choice) for folded in folds))
+
+
+def filled(folds: Iterable[Evaluation], count: int) -> Evaluation:
+    """One fold-back of `count` cases in all, without holding the parts beside the whole."""
+    whole, at = None, 0
+    for folded in folds:
+        if len(folded.choice) == count:
+            return folded
+        whole = whole or _each([folded], lambda a: np.empty((*a[0].shape[:-1], count), a[0].dtype))
+        part = slice(at, at := at + len(folded.choice))
+        _each([taken(whole, part), folded], lambda pair: np.copyto(*pair))
+    assert whole is not None
+    return whole
+
+
+def _each(folds: Sequence[Evaluation], combine: Callable[[Any], Array | None]) -> Evaluation:
+    """One fold-back from several, array by array."""
+
+    def field(found: Sequence[Any]) -> Any:
+        if isinstance(found[0], Mapping):
+            return {path: combine([one[path] for one in found]) for path in found[0]}
+        return combine(found) if isinstance(found[0], np.ndarray) else found[0]
+
+    return Evaluation(*map(field, zip(*folds, strict=True)))
+
+
+class CannotHappen(ProblemError):
+    """What is given has no probability."""
+
+
+def reading(name: str, text: str) -> float:
+    """The number that `--given` states for `name`, which may be a fraction."""
+    top, slash, bottom = text.partition("/")
+    value, divisor = parse_number(top), parse_number(bottom) if slash else 1.0
+    if value is None or not divisor:
+        raise ProblemError(f"--given {name} needs a plain number, not '{text}'")
+    return value / divisor

@@ -1,0 +1,150 @@
+"""The risk profile: the distribution of a policy's total, and the measures taken from it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.policy.choice import TIE
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.continuous.discretise import Grid
+
+MOST_VALUES = 10_000
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+TAIL = 0.05
+# An outermost total less likely than this is only where the points of an endless tail stop.
+_REMOTE = 1e-9
+_ATOM = 0.01
+_WIDE = 2_000
+
+
+class Profile(NamedTuple):
+    """Distinct total losses in rising order, and their probabilities."""
+
+    losses: Array
+    probabilities: Array
+    exact: bool = True
+
+
+class Totals(NamedTuple):
+    """The distribution of a total loss in each of many `rows`, as flat arrays."""
+
+    rows: Array
+    losses: Array
+    p: Array
+    exact: bool = True
+
+
+def profile_of(
+    losses: Array, probabilities: Array, exact: bool = True, most: int | None = None
+) -> Profile:
+    """Gather paths into a profile: equal totals merge, and the impossible ones go."""
+    paths = Totals(np.zeros(len(losses), dtype=np.uint8), losses, probabilities, exact)
+    return Profile(*compact(paths, most)[1:])
+
+
+def compact(totals: Totals, most: int | None) -> Totals:
+    """Sorted by row and loss, with equal totals together; binned where a row has over `most`."""
+    last = totals.rows.max()
+    # The rows of a sum are sorted runs, which a stable sort only merges.
+    order = np.argsort(totals.losses, stable=bool(last))
+    if not totals.p.all():
+        order = order[totals.p[order] > 0]
+    if last:
+        # Small whole numbers are sorted by radix.
+        order = order[np.argsort(totals.rows.astype(np.min_scalar_type(last))[order], stable=True)]
+    rows, losses, p = totals.rows[order], totals.losses[order], totals.p[order]
+    # Sums taken in different orders differ in their last digits, also where they cancel.
+    sizes = np.abs(losses)
+    slack = TIE * (sizes[1:] + 1e-3 * (sizes @ p) / p.sum())
+    starts = _starts((rows[1:] != rows[:-1]) | (losses[1:] - losses[:-1] > slack))
+    if len(starts) < len(p):
+        rows, losses, p = rows[starts], losses[starts], np.add.reduceat(p, starts)
+    merged = Totals(rows, losses, p, totals.exact)
+    return _binned(merged, most) if most and len(p) > most else merged
+
+
+def _starts(breaks: Array) -> Array:
+    return np.flatnonzero(np.concatenate([[True], breaks]))
+
+
+def _binned(totals: Totals, most: int) -> Totals:
+    """Each bin is at its own mean, so that a row keeps its mean; so it does its two ends."""
+    rows, losses, p, _ = totals
+    firsts = _starts(rows[1:] != rows[:-1])
+    counts = np.diff(firsts, append=len(p))
+    if counts.max() <= most:
+        return totals
+    lasts = firsts + counts - 1
+    shares = p / np.add.reduceat(p, firsts).repeat(counts)
+    gaps = losses - np.add.reduceat(shares * losses, firsts).repeat(counts)
+    typical = np.add.reduceat((shares + 1e-100) * np.abs(gaps), firsts)
+    sizes = np.arcsinh(gaps / np.where(typical > 0, typical, 1).repeat(counts))
+    widths = np.maximum(sizes[lasts] - sizes[firsts], 1.0)
+    # Bins narrow in both amount and probability serve the tails as well as the bulk.
+    places = sizes / widths.repeat(counts) + shares.cumsum()
+    bins = np.floor(places * (0.48 * most))
+    # A likely total is a fact about the problem, and its neighbours must not blur it.
+    alone = shares > max(_ATOM, 4 / most)
+    alone[firsts] = alone[lasts] = True
+    starts = _starts((bins[1:] != bins[:-1]) | alone[1:] | alone[:-1])
+    mass = np.add.reduceat(p, starts)
+    means = np.add.reduceat(p / mass.repeat(np.diff(starts, append=len(p))) * losses, starts)
+    if most < _WIDE:
+        # Wide bins would shrink the spread at every step, so it is stretched back.
+        row = np.arange(len(firsts)).repeat(counts)
+        was = _spread(row, losses, np.where(alone, 0, p))[1]
+        row, loose = row[starts], ~alone[starts]
+        centre, now = _spread(row, means, mass * loose)
+        stretch = np.divide(was, now, out=np.ones(len(was)), where=now > 0)
+        means += loose * (means - centre[row]) * (stretch - 1)[row]
+        means = means.clip(losses[firsts][row], losses[lasts][row])
+    return Totals(rows[starts], means, mass, False)
+
+
+def _spread(rows: Array, losses: Array, p: Array) -> tuple[Array, Array]:
+    """Each row's mean, and the root of its sum of squares."""
+    mean = np.bincount(rows, p * losses) / np.maximum(np.bincount(rows, p), 1e-300)
+    return mean, np.sqrt(np.bincount(rows, p * np.minimum(np.abs(losses - mean[rows]), 1e150) ** 2))
+
+
+@dataclass
+class Spread:
+    """`cvar` is the mean of the worst `tail` of the probability. What is infinite is None."""
+
+    mean: float
+    sd: float | None
+    worst: float | None
+    best: float | None
+    quantiles: dict[str, float]
+    tail: float
+    cvar: float
+
+
+def spread_of(profile: Profile, sign: int, grids: "Collection[Grid]" = ()) -> Spread:
+    """`grids` are those of the distributions that the profile was made from."""
+    losses, p, _ = profile
+    endless = any(grid.endless for grid in grids)
+    remote = max([_REMOTE, *[1.5 * grid.grain for grid in grids]])
+    best, worst = [
+        None if endless and p[end] < remote else sign * float(losses[end]) + 0.0 for end in (0, -1)
+    ]
+    heavy = None in (best, worst) and any(grid.heavy for grid in grids)
+    mean = float(losses @ p)
+    widest = np.abs(losses - mean).max() or 1.0
+    in_tail = np.minimum(p[::-1].cumsum(), TAIL)
+    in_tail[1:] -= in_tail[:-1]
+    at = p[::sign].cumsum().searchsorted([q - TIE for q in QUANTILES])
+    quantiles = (sign * losses[::sign][at] + 0.0).tolist()
+    return Spread(
+        mean=sign * mean + 0.0,
+        sd=None if heavy else float(widest * np.sqrt(((losses - mean) / widest) ** 2 @ p)),
+        worst=worst,
+        best=best,
+        quantiles=dict(zip(map(str, QUANTILES), quantiles, strict=True)),
+        tail=TAIL,
+        cvar=sign * float(losses[::-1] @ in_tail / in_tail.sum()) + 0.0,
+    )

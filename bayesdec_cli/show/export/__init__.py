@@ -1,1 +1,0 @@
-"""Problems in other programs' formats: each module has `export(problem)`."""

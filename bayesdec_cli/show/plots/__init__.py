@@ -1,1 +1,0 @@
-"""One module for each `Result.view`, whose `charts(result)` lists its pictures."""
