@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import bayesdec_cli
-from bayesdec_cli.inference.parametric.posterior import infer
 from bayesdec_cli.inference.parametric import monte_carlo as smc
 from bayesdec_cli.inference.parametric.density import set_up
 from bayesdec_cli.inference.parametric.modes import survey
+from bayesdec_cli.inference.parametric.posterior import infer
 
 
 def observed(**samples):
