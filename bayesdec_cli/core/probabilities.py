@@ -15,7 +15,7 @@ ROUNDED = 1e-3 * (1 + 1e-9)
 NOISE = 1e-12
 
 
-class Row(NamedTuple):
+class ProbabilityRow(NamedTuple):
     """`cells` by outcome, with None for `rest`. `what` names the row in messages."""
 
     what: str

@@ -15,16 +15,16 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.files import TABLE_ENDINGS
-from bayesdec_cli.formats.header import Context
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, list_of, map_of
+from bayesdec_cli.formats.header import ReadContext
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of
 from bayesdec_cli.formats.tables.columns import Columns, Written
 from bayesdec_cli.formats.tables.dialect import DATA_KEYS, Dialect
 from bayesdec_cli.formats.yaml_nodes import (
-    Indexed,
-    Mapping,
-    Node,
+    PandasSeries,
     Scalar,
-    Sequence,
+    YamlList,
+    YamlMapping,
+    YamlNode,
     by_name,
     declare,
     expected,
@@ -33,11 +33,11 @@ from bayesdec_cli.formats.yaml_nodes import (
     row,
     scalar,
 )
-from bayesdec_cli.model.data import Column, Summary
+from bayesdec_cli.model.data import DataColumn, SampleSummary
 
 _VALUES = either(TEXT, list_of(TEXT))
 
-SUMMARY = Block(
+SUMMARY = KeySet(
     "summary",
     {
         "n": Key(NUMBER, "the number of observations"),
@@ -47,7 +47,7 @@ SUMMARY = Block(
         "x": Key(NUMBER, "the outcome of the whole sample"),
     },
 )
-FILE = Block(
+FILE = KeySet(
     "data file",
     {
         "file": Key(TEXT, "a CSV file, relative to the problem file"),
@@ -69,28 +69,34 @@ DATA = Key(
 )
 
 
-def read_sample(node: Node | None, scope: Scope, context: Context) -> Column | Summary | None:
+def read_sample(
+    node: YamlNode | None, scope: Scope, context: ReadContext
+) -> DataColumn | SampleSummary | None:
     """One variable, without its empty cells; None where there are no data."""
     data = read_data(node, scope, context)
     return data.complete([data.chosen()])[0] if isinstance(data, Columns) else data
 
 
 def read_columns(
-    node: Node | None, scope: Scope, context: Context, owner: Node, wanted: Iterable[str] = ()
+    node: YamlNode | None,
+    scope: Scope,
+    context: ReadContext,
+    owner: YamlNode,
+    wanted: Iterable[str] = (),
 ) -> Columns:
     """Rows, for the block `owner` that needs them. Names in `wanted` help to find a header."""
     data = read_data(node, scope, context, wanted)
     hint = "give 'data' as columns, {x: [1, 2], y: [3, 4]}, or as {file: NAME.csv}, or use --data"
     if data is None:
         raise ProblemError("there are no data", owner, hint)
-    if isinstance(data, Summary):
+    if isinstance(data, SampleSummary):
         raise ProblemError("a summary is not enough here: each row is needed", data.place, hint)
     return data
 
 
 def read_data(
-    node: Node | None, scope: Scope, context: Context, wanted: Iterable[str] = ()
-) -> Columns | Summary | None:
+    node: YamlNode | None, scope: Scope, context: ReadContext, wanted: Iterable[str] = ()
+) -> Columns | SampleSummary | None:
     data = _read_data(node, scope, context, wanted)
     if isinstance(data, Columns):
         context.tables[node] = data
@@ -98,9 +104,9 @@ def read_data(
 
 
 def _read_data(
-    node: Node | None, scope: Scope, context: Context, wanted: Iterable[str]
-) -> Columns | Summary | None:
-    if isinstance(node, Mapping) and _names_file(node):
+    node: YamlNode | None, scope: Scope, context: ReadContext, wanted: Iterable[str]
+) -> Columns | SampleSummary | None:
+    if isinstance(node, YamlMapping) and _names_file(node):
         return _read_file(FILE.read(node), node, context, wanted)
     if context.data:
         return _read_file({}, node, context, wanted)
@@ -109,31 +115,31 @@ def _read_data(
     if isinstance(node, Scalar):
         if Path(scalar(node, "data").text).suffix.lower() in TABLE_ENDINGS:
             return _read_file({"file": node}, node, context, wanted)
-        node = Sequence(node.source, node.line, node.column, [node])
-    if isinstance(node, Sequence):
+        node = YamlList(node.source, node.line, node.column, [node])
+    if isinstance(node, YamlList):
         return _read_list(node, scope)
-    if any(isinstance(value, Sequence) for value in node.values):
+    if any(isinstance(value, YamlList) for value in node.values):
         return _read_lists(node, scope)
     return _read_summary(node, scope)
 
 
-def _names_file(node: Mapping) -> bool:
+def _names_file(node: YamlMapping) -> bool:
     return any(
-        key.text.lower() in FILE.keys and not isinstance(value, Sequence)
+        key.text.lower() in FILE.keys and not isinstance(value, YamlList)
         for key, value in node.pairs()
     )
 
 
-def _read_list(node: Sequence, scope: Scope) -> Written:
+def _read_list(node: YamlList, scope: Scope) -> Written:
     """Plain values, or a mapping for each row."""
-    if not node.items or not isinstance(first := node.items[0], Mapping):
+    if not node.items or not isinstance(first := node.items[0], YamlMapping):
         return Written(None, [node.items], node, scope)
     names = declare("column", first.keys, first)
     rows = [row(item, names, "the row") for item in node.items]
     return Written(names, [list(cells) for cells in zip(*rows, strict=True)], node, scope)
 
 
-def _read_lists(node: Mapping, scope: Scope) -> Written:
+def _read_lists(node: YamlMapping, scope: Scope) -> Written:
     names = declare("column", node.keys, node)
     columns = [items(value, "a list of the column's values") for value in node.values]
     faults = Faults()
@@ -145,7 +151,7 @@ def _read_lists(node: Mapping, scope: Scope) -> Written:
     return Written(names, columns, node, scope)
 
 
-def _read_summary(node: Mapping, scope: Scope) -> Summary:
+def _read_summary(node: YamlMapping, scope: Scope) -> SampleSummary:
     fields = SUMMARY.read(node)
     forms = ({"sum"}, {"mean"}, {"mean", "sd"}, {"sum", "sd"}, {"x"})
     if fields.keys() - {"n"} not in forms or ("n" not in fields and "x" not in fields):
@@ -155,11 +161,11 @@ def _read_summary(node: Mapping, scope: Scope) -> Summary:
     # Beside an outcome, n may be an exposure, as in poisson(rate * n).
     if "x" not in fields and not isinstance(figures["n"], Expression):
         whole(fields["n"], "n")
-    return Summary(figures, fields, node)
+    return SampleSummary(figures, fields, node)
 
 
 def _read_file(
-    fields: dict[str, Node], node: Node | None, context: Context, wanted: Iterable[str]
+    fields: dict[str, YamlNode], node: YamlNode | None, context: ReadContext, wanted: Iterable[str]
 ) -> Columns:
     from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
 
@@ -192,31 +198,31 @@ def _read_file(
     return table
 
 
-def _values(node: Node) -> list[Scalar]:
-    if isinstance(node, Mapping) or (isinstance(node, Sequence) and not node.items):
+def _values(node: YamlNode) -> list[Scalar]:
+    if isinstance(node, YamlMapping) or (isinstance(node, YamlList) and not node.items):
         raise expected("a value or a list of values", node)
-    return [scalar(item) for item in (node.items if isinstance(node, Sequence) else [node])]
+    return [scalar(item) for item in (node.items if isinstance(node, YamlList) else [node])]
 
 
 def read_counts(
-    likelihood: Formula, node: Node | None, scope: Scope, context: Context
-) -> Summary | None:
+    likelihood: Formula, node: YamlNode | None, scope: Scope, context: ReadContext
+) -> SampleSummary | None:
     """How often each part was seen: from counts by name or in order, or from the observations."""
     parts = Names("category", likelihood.parts)
     place = node or likelihood.place
     assert place is not None
     counts: list[Number]
-    if isinstance(node, Indexed) and all(
+    if isinstance(node, PandasSeries) and all(
         isinstance(one, str) and one in parts for one in node.index
     ):
         node = node.by_label()
-    if isinstance(node, Mapping) and not (context.data or node.get("file") or _has_lists(node)):
+    if isinstance(node, YamlMapping) and not (context.data or node.get("file") or _has_lists(node)):
         faults = Faults()
         cells = by_name(node, parts, faults)
         faults.check()
         counts = [scope.number(cells[at]) if at in cells else 0.0 for at in range(len(parts))]
     elif (
-        isinstance(node, Sequence) and likelihood.family.name == "multinomial" and _all_counts(node)
+        isinstance(node, YamlList) and likelihood.family.name == "multinomial" and _all_counts(node)
     ):
         counts = scope.numbers(row(node, parts, "the data"))
     elif isinstance(table := read_data(node, scope, context), Columns):
@@ -231,14 +237,14 @@ def read_counts(
         raise ProblemError(f"the counts add up to {sum(constants):g}, not {size:g}", place)
     # Keys that no part can have keep a part called n or sd from being read as that figure.
     figures = {f" {part}": count for part, count in zip(parts, counts, strict=True)}
-    return Summary(figures, dict.fromkeys(figures, place), place)
+    return SampleSummary(figures, dict.fromkeys(figures, place), place)
 
 
-def _has_lists(node: Mapping) -> bool:
-    return any(isinstance(value, Sequence) for value in node.values)
+def _has_lists(node: YamlMapping) -> bool:
+    return any(isinstance(value, YamlList) for value in node.values)
 
 
-def _all_counts(node: Sequence) -> bool:
+def _all_counts(node: YamlList) -> bool:
     return all(isinstance(item, Scalar) and item.text[:1].isdigit() for item in node.items)
 
 

@@ -22,7 +22,7 @@ from bayesdec_cli.distributions.base import POSITIVE, PROBABILITY, REAL, Distrib
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Mixture, Parted, Vector
 from bayesdec_cli.formats.expressions import Scope, parse_term
-from bayesdec_cli.formats.yaml_nodes import Node, Scalar, scalar
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, scalar
 
 FAMILIES: dict[str, type[Distribution]] = {
     family.name: family
@@ -183,7 +183,7 @@ _SPELLINGS = {
 
 
 def read_distribution(
-    node: Node, scope: Scope, improper: bool = False, zero_counts: bool = False
+    node: YamlNode, scope: Scope, improper: bool = False, zero_counts: bool = False
 ) -> Formula:
     """The formula that `node` spells. A prior may be `improper`; a parameter has `zero_counts`."""
     text = scalar(node, _DUE)
@@ -203,7 +203,7 @@ def read_distribution(
     return formula
 
 
-def part_names(node: Node) -> list[str]:
+def part_names(node: YamlNode) -> list[str]:
     """The parts of a Dirichlet, by name or numbered from 1; none for any other distribution."""
     if not isinstance(node, Scalar) or Dirichlet.name not in node.text.lower():
         return []
@@ -373,7 +373,7 @@ def _parts(
     return parts
 
 
-def read_belief(node: Node, scope: Scope, improper: bool = False) -> Formula | Number:
+def read_belief(node: YamlNode, scope: Scope, improper: bool = False) -> Formula | Number:
     try:
         return scope.number(node)
     except ProblemError:

@@ -10,7 +10,7 @@ import orjson
 from bayesdec_cli.core.errors import Fault, ProblemError
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.expressions import constant
-from bayesdec_cli.formats.yaml_nodes import Mapping, Node, Scalar, Sequence, mapping
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlNode, mapping
 from bayesdec_cli.model.problem import Problem
 
 RELATIVE, ABSOLUTE = 1e-6, 1e-9
@@ -20,11 +20,11 @@ _NULL = ("", "null", "~", "none")
 class Expectation(NamedTuple):
     command: Scalar
     words: list[str]
-    wanted: Node
+    wanted: YamlNode
 
 
 def expectations(problem: Problem) -> Iterator[Expectation]:
-    if not isinstance(problem.expect, Mapping | Sequence | Scalar):
+    if not isinstance(problem.expect, YamlMapping | YamlList | Scalar):
         return
     for key, wanted in mapping(problem.expect, "commands, each with its expected JSON").pairs():
         try:
@@ -34,9 +34,9 @@ def expectations(problem: Problem) -> Iterator[Expectation]:
         yield Expectation(key, words, mapping(wanted, "a part of the command's JSON"))
 
 
-def mismatches(wanted: Node, found: Any, path: str = "") -> Iterator[Fault]:
+def mismatches(wanted: YamlNode, found: Any, path: str = "") -> Iterator[Fault]:
     """Where the JSON value `found` differs from what is `wanted`."""
-    if isinstance(wanted, Mapping) and isinstance(found, dict):
+    if isinstance(wanted, YamlMapping) and isinstance(found, dict):
         for key, value in wanted.pairs():
             inner = f"{path}.{key.text}" if path else key.text
             if key.text in found:
@@ -45,8 +45,8 @@ def mismatches(wanted: Node, found: Any, path: str = "") -> Iterator[Fault]:
                 yield from mismatches(value, found[keys.spelling(key.text)], inner)
             else:
                 yield Fault(f"{inner} is not in the result", key, keys.suggestion(key.text))
-    elif isinstance(wanted, Sequence) and isinstance(found, list):
-        if wanted.items and all(isinstance(item, Mapping) for item in wanted.items):
+    elif isinstance(wanted, YamlList) and isinstance(found, list):
+        if wanted.items and all(isinstance(item, YamlMapping) for item in wanted.items):
             yield from _unmatched(wanted.items, found, path)
         elif len(wanted.items) != len(found):
             yield Fault(f"{path} is {_brief(found)}, not a list of {len(wanted.items)}", wanted)
@@ -54,13 +54,13 @@ def mismatches(wanted: Node, found: Any, path: str = "") -> Iterator[Fault]:
             for at, (item, value) in enumerate(zip(wanted.items, found, strict=True)):
                 yield from mismatches(item, value, f"{path}[{at}]")
     elif not isinstance(wanted, Scalar):
-        shape = "a mapping" if isinstance(wanted, Mapping) else "a list"
+        shape = "a mapping" if isinstance(wanted, YamlMapping) else "a list"
         yield Fault(f"{path} is {_brief(found)}, not {shape}", wanted)
     elif not _agrees(wanted, found):
         yield Fault(f"{path} is {_brief(found)}, expected {wanted.text or 'null'}", wanted)
 
 
-def _unmatched(items: list[Node], found: list[Any], path: str) -> Iterator[Fault]:
+def _unmatched(items: list[YamlNode], found: list[Any], path: str) -> Iterator[Fault]:
     """Each item needs a different match, so an earlier one may have to give way (Kuhn, 1955)."""
     holder: dict[int, int] = {}
 

@@ -4,8 +4,7 @@ Numbers and expressions, read against the names that they may use.
 """
 
 import re
-from collections.abc import Iterable, Mapping
-from collections.abc import Sequence as Items
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,8 +21,8 @@ from bayesdec_cli.core.expression import (
 )
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import MINUS_SIGNS, parse_number, plain_numbers
-from bayesdec_cli.core.probabilities import Row
-from bayesdec_cli.formats.yaml_nodes import Node, Scalar, expected, scalar
+from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, scalar
 
 DEPTH = Limit("levels of brackets and operators in an expression", 200)
 LENGTH = Limit("characters in an expression", 20_000)
@@ -210,7 +209,7 @@ class Scope:
     def including(self, *names: str) -> "Scope":
         return Scope((*self.names, *names), self.lookups)
 
-    def number(self, node: Node) -> Number:
+    def number(self, node: YamlNode) -> Number:
         """A float where the text names nothing, else an expression."""
         if type(node) is not Scalar or not node.text:
             raise expected("a number", node)
@@ -220,17 +219,17 @@ class Scope:
         expression = self.compile(parse_term(node.text, node), node)
         return expression if expression.names else float(expression({}))
 
-    def expression(self, node: Node) -> Expression:
+    def expression(self, node: YamlNode) -> Expression:
         """An expression, even where it is a constant."""
         text = scalar(node, "an expression").text
         number = self.number(node)
         return number if isinstance(number, Expression) else Expression(number, text, node)
 
-    def numbers(self, nodes: Iterable[Node]) -> list[Number]:
+    def numbers(self, nodes: Iterable[YamlNode]) -> list[Number]:
         nodes = list(nodes)
         return [*plain] if (plain := _all_plain(nodes)) else self._each_number(nodes)
 
-    def _each_number(self, nodes: list[Node]) -> list[Number]:
+    def _each_number(self, nodes: list[YamlNode]) -> list[Number]:
         faults = Faults()
         found = []
         for node in nodes:
@@ -241,10 +240,12 @@ class Scope:
         faults.check()
         return found
 
-    def probabilities(self, what: str, outcomes: Items[str], cells: Items[Node], at: Node) -> Row:
+    def probabilities(
+        self, what: str, outcomes: Sequence[str], cells: Sequence[YamlNode], at: YamlNode
+    ) -> ProbabilityRow:
         """A row from one cell for each outcome, of which one may be `rest`."""
         if plain := _all_plain(cells):
-            return Row(what, outcomes, plain, at, cells)
+            return ProbabilityRow(what, outcomes, plain, at, cells)
         rest = [i for i, cell in enumerate(cells) if is_rest(cell)]
         if len(rest) > 1:
             raise ProblemError(f"{what} has 'rest' more than once", cells[rest[1]])
@@ -253,7 +254,7 @@ class Scope:
         ]
         if rest:
             numbers.insert(rest[0], None)
-        return Row(what, outcomes, numbers, at, cells)
+        return ProbabilityRow(what, outcomes, numbers, at, cells)
 
     def compile(self, term: Term, node: Scalar) -> Expression:
         """A parsed term, or a part of one, with its names and functions resolved."""
@@ -285,25 +286,25 @@ class Scope:
         return Call(name, tuple([self._resolve(a, place) for a in term.arguments]), (), function)
 
 
-def is_rest(node: Node) -> bool:
+def is_rest(node: YamlNode) -> bool:
     return type(node) is Scalar and node.text.lower() == "rest"
 
 
-def _all_plain(nodes: Items[Node]) -> list[float] | None:
+def _all_plain(nodes: Sequence[YamlNode]) -> list[float] | None:
     return plain_numbers([node.text if type(node) is Scalar else "" for node in nodes])
 
 
 _NO_NAMES = Scope()
 
 
-def constant(node: Node) -> float:
+def constant(node: YamlNode) -> float:
     """A number that shapes the problem, and so cannot name a parameter."""
     number = _NO_NAMES.number(node)
     assert not isinstance(number, Expression)
     return number
 
 
-def whole(node: Node, what: str, least: int = 0) -> int:
+def whole(node: YamlNode, what: str, least: int = 0) -> int:
     value = constant(node)
     if not value.is_integer() or value < least:
         raise ProblemError(f"{what} must be a whole number, {least} or more", node)

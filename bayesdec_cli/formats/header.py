@@ -15,8 +15,8 @@ from bayesdec_cli.core.errors import Fault, Faults, Place, ProblemError
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.files import Folder
 from bayesdec_cli.formats.parameters import PARAMETER, parameter_names, read_parameters
-from bayesdec_cli.formats.schema import ANY, NUMBER, TEXT, Block, Key, Schema, either, map_of, ref
-from bayesdec_cli.formats.yaml_nodes import Mapping, Node, Scalar, expected, mapping
+from bayesdec_cli.formats.schema import ANY, NUMBER, TEXT, Key, KeySet, Schema, either, map_of, ref
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, expected, mapping
 from bayesdec_cli.model.problem import Utility
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ HEADER_KEYS = {
 }
 
 
-class Context(NamedTuple):
+class ReadContext(NamedTuple):
     """What a kind's reader needs beside its nodes.
 
     `folder` finds the files that it names, and `data` replaces the file's own data file.
@@ -47,11 +47,11 @@ class Context(NamedTuple):
     folder: Folder
     data: Path | None
     faults: Faults
-    tables: "dict[Node | None, Columns]"
+    tables: "dict[YamlNode | None, Columns]"
 
 
 def read_header(
-    root: Mapping, fields: dict[str, Node], context: Context, later: Iterable[str] = ()
+    root: YamlMapping, fields: dict[str, YamlNode], context: ReadContext, later: Iterable[str] = ()
 ) -> tuple[dict[str, Any], Scope]:
     """The arguments that every Problem takes, and the scope of its expressions.
 
@@ -75,7 +75,7 @@ def read_header(
     return common, scope
 
 
-UTILITY = Block(
+UTILITY = KeySet(
     "utility",
     {
         "risk_tolerance": Key(NUMBER, "exponential utility; negative for a liking of risk"),
@@ -85,7 +85,7 @@ UTILITY = Block(
 UTILITY_KEY = Key(either(NUMBER, UTILITY.schema), "the utility of a path's total, x")
 
 
-def read_utility(node: Node | None, scope: Scope) -> Utility | None:
+def read_utility(node: YamlNode | None, scope: Scope) -> Utility | None:
     if node is None:
         return None
     if isinstance(node, Scalar):
@@ -125,7 +125,7 @@ class Ledger:
     def __init__(self) -> None:
         self.seen: dict[str, Place] = {}
 
-    def close(self, fields: dict[str, Node], scope: Scope, faults: Faults) -> dict[str, Any]:
+    def close(self, fields: dict[str, YamlNode], scope: Scope, faults: Faults) -> dict[str, Any]:
         """The problem's `sign` and `willingness_to_pay`, given the `fields` of the top level."""
         seen = self.seen
         if "loss" in seen and "payoff" in seen:

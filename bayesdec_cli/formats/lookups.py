@@ -16,8 +16,8 @@ from bayesdec_cli.formats.schema import (
     FLAG,
     NUMBER,
     TEXT,
-    Block,
     Key,
+    KeySet,
     either,
     list_of,
     map_of,
@@ -25,11 +25,11 @@ from bayesdec_cli.formats.schema import (
 )
 from bayesdec_cli.formats.tables.dialect import TABLE_KEYS, Dialect
 from bayesdec_cli.formats.yaml_nodes import (
-    Indexed,
-    Mapping,
-    Node,
+    PandasSeries,
     Scalar,
-    Sequence,
+    YamlList,
+    YamlMapping,
+    YamlNode,
     declare,
     flag,
     mapping,
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 _MANNERS = ("step", "linear")
 
 
-class _Lookup(Block):
+class _Lookup(KeySet):
     """A table's keys may be left out, leaving only its values or the name of its file."""
 
     def definition(self) -> dict[str, object]:
@@ -63,7 +63,7 @@ LOOKUP = _Lookup(
 )
 
 
-def read_lookups(node: Node, folder: Folder) -> dict[str, Function]:
+def read_lookups(node: YamlNode, folder: Folder) -> dict[str, Function]:
     block = mapping(node, "tables by name")
     if block.keys:
         declare("table", block.keys, block)
@@ -79,9 +79,9 @@ def read_lookups(node: Node, folder: Folder) -> dict[str, Function]:
     return found
 
 
-def _read_lookup(node: Node, folder: Folder) -> Function:
-    fields: dict[str, Node] = {"file" if isinstance(node, Scalar) else "values": node}
-    if isinstance(node, Mapping) and any(key.text[:1].isalpha() for key in node.keys):
+def _read_lookup(node: YamlNode, folder: Folder) -> Function:
+    fields: dict[str, YamlNode] = {"file" if isinstance(node, Scalar) else "values": node}
+    if isinstance(node, YamlMapping) and any(key.text[:1].isalpha() for key in node.keys):
         fields = LOOKUP.read(node)
     if ("values" in fields) == ("file" in fields):
         raise ProblemError("a table has either 'values' or 'file'", node)
@@ -98,21 +98,21 @@ def _read_lookup(node: Node, folder: Folder) -> Function:
     return Function(partial(_linear if joined else _step, keys, values), keys=keys.view)
 
 
-def _interpolates(node: Node) -> bool:
+def _interpolates(node: YamlNode) -> bool:
     with Faults():
         return flag(node)
     return word(node, "kind of interpolation", _MANNERS) == "linear"
 
 
-def _written(node: Node) -> tuple[Array, Array]:
-    indexed = isinstance(node, Indexed) and list(node.index) != list(range(len(node.items)))
-    if isinstance(node, Sequence) and not indexed:
+def _written(node: YamlNode) -> tuple[Array, Array]:
+    indexed = isinstance(node, PandasSeries) and list(node.index) != list(range(len(node.items)))
+    if isinstance(node, YamlList) and not indexed:
         return np.arange(len(node.items)) + 1.0, np.array([*map(constant, node.items)])
     pairs = mapping(node, "{key: value}")
     return np.array([*map(constant, pairs.keys)]), np.array([*map(constant, pairs.values)])
 
 
-def _from_file(fields: dict[str, Node], node: Node, folder: Folder) -> tuple[Array, Array]:
+def _from_file(fields: dict[str, YamlNode], node: YamlNode, folder: Folder) -> tuple[Array, Array]:
     from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
 
     named = scalar(fields["file"], "the name of a file")

@@ -4,18 +4,17 @@
 """
 
 import re
-from collections.abc import Mapping as Pairs
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bayesdec_cli.core.errors import Faults, ProblemError, Source
 from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import NAME, Scope
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, list_of
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, list_of
 from bayesdec_cli.formats.yaml_nodes import (
-    Mapping,
-    Node,
     Scalar,
+    YamlMapping,
+    YamlNode,
     declare,
     from_python,
     items,
@@ -26,7 +25,7 @@ from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span, declared_spans, table_spans
 
-PARAMETER = Block(
+PARAMETER = KeySet(
     "parameter",
     {
         "value": Key(NUMBER, "the base case; by default the mean of the distribution"),
@@ -37,7 +36,7 @@ PARAMETER = Block(
 )
 
 
-def parameter_names(node: Node | None) -> list[str]:
+def parameter_names(node: YamlNode | None) -> list[str]:
     """The names that the block declares, a Dirichlet's by their parts."""
     if node is None or not mapping(node, "parameters by name").keys:
         return []
@@ -46,8 +45,8 @@ def parameter_names(node: Node | None) -> list[str]:
     return [name for key, value in block.pairs() for name in _parts(key, value) or [key.text]]
 
 
-def _parts(key: Scalar, node: Node) -> list[str]:
-    written = node.get("distribution") if isinstance(node, Mapping) else None
+def _parts(key: Scalar, node: YamlNode) -> list[str]:
+    written = node.get("distribution") if isinstance(node, YamlMapping) else None
     if written is None:
         return []
     from bayesdec_cli.formats.distributions import part_names
@@ -55,7 +54,7 @@ def _parts(key: Scalar, node: Node) -> list[str]:
     return [f"{key.text}.{part}" for part in part_names(written)]
 
 
-def read_parameters(node: Node | None, scope: Scope) -> Parameters:
+def read_parameters(node: YamlNode | None, scope: Scope) -> Parameters:
     declared: dict[str, Parameter] = {}
     faults = Faults()
     for key, value in mapping(node).pairs() if node else ():
@@ -68,8 +67,8 @@ def read_parameters(node: Node | None, scope: Scope) -> Parameters:
     return Parameters(declared)
 
 
-def _parameter(key: Scalar, node: Node, scope: Scope) -> dict[str, Parameter]:
-    if not isinstance(node, Mapping):
+def _parameter(key: Scalar, node: YamlNode, scope: Scope) -> dict[str, Parameter]:
+    if not isinstance(node, YamlMapping):
         return {key.text: Parameter(scope.number(node), key)}
     fields = PARAMETER.read(node)
     value = scope.number(fields["value"]) if "value" in fields else None
@@ -95,7 +94,7 @@ def _parameter(key: Scalar, node: Node, scope: Scope) -> dict[str, Parameter]:
     return {name: Parameter(None, key, None, formula, at, about) for at, name in enumerate(parts)}
 
 
-def read_settings(problem: Problem, settings: Pairs[str, object]) -> Parameters:
+def read_settings(problem: Problem, settings: Mapping[str, object]) -> Parameters:
     """The problem's parameters after `--set NAME=VALUE`, where a value may be an expression."""
     parameters = problem.parameters
     scope = Scope(parameters.names, problem.lookups)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from bayesdec_cli.core.errors import Faults, ProblemError
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.formats.yaml_nodes import Mapping, Node, expected
+from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, expected
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -14,7 +14,7 @@ NUMBER: Schema = {"type": ["number", "string"]}
 FLAG: Schema = {"type": ["boolean", "string", "integer"]}
 ANY: Schema = {}
 
-BLOCKS: dict[str, "Block"] = {}
+BLOCKS: dict[str, "KeySet"] = {}
 
 
 def ref(block: str) -> Schema:
@@ -48,7 +48,7 @@ class Key(NamedTuple):
     required: bool = False
 
 
-class Block:
+class KeySet:
     """A mapping with known keys. Its `name` is unique, and appears in messages."""
 
     def __init__(self, name: str, keys: dict[str, Key]) -> None:
@@ -58,12 +58,12 @@ class Block:
         self._required = [key for key, spec in keys.items() if spec.required]
         BLOCKS[name] = self
 
-    def read(self, node: Node, faults: Faults | None = None) -> dict[str, Node]:
+    def read(self, node: YamlNode, faults: Faults | None = None) -> dict[str, YamlNode]:
         """Values by declared key.
 
         With `faults`, unknown keys go there and reading goes on; a missing key always raises.
         """
-        if type(node) is not Mapping:
+        if type(node) is not YamlMapping:
             raise expected(f"the keys of the {self.name} ({', '.join(self.keys)})", node)
         fields = {key.text: value for key, value in zip(node.keys, node.values, strict=True)}
         if fields.keys() <= self.keys.keys() and all(key in fields for key in self._required):
@@ -80,8 +80,8 @@ class Block:
             faults.found += found.found
         return fields
 
-    def _respelt(self, node: Mapping, faults: Faults) -> dict[str, Node]:
-        fields: dict[str, Node] = {}
+    def _respelt(self, node: YamlMapping, faults: Faults) -> dict[str, YamlNode]:
+        fields: dict[str, YamlNode] = {}
         for key, value in node.pairs():
             with faults:
                 plain = key.text.replace("-", "_").replace(" ", "_")

@@ -1,6 +1,6 @@
 """The keys that all statistical problems share: the block that decides, and `level`."""
 
-from collections.abc import Sequence as Items
+from collections.abc import Sequence
 from typing import Any
 
 from bayesdec_cli.core.algebra import call, substitute
@@ -8,19 +8,19 @@ from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import Call, Expression, degree, names_in
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import COMPARISONS, Scope, constant
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, list_of, map_of
-from bayesdec_cli.formats.yaml_nodes import Node, Scalar, Sequence, declare, mapping, scalar
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlNode, declare, mapping, scalar
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimate, Test
 from bayesdec_cli.model.parameters import Parameters
 
-ESTIMATE_BLOCK = Block(
+ESTIMATE_BLOCK = KeySet(
     "estimate",
     {
         "of": Key(TEXT, "an unknown, next, or an expression in them"),
         "loss": Key(TEXT, "squared, absolute, zero-one, or an expression that names estimate"),
     },
 )
-TEST_BLOCK = Block(
+TEST_BLOCK = KeySet(
     "test",
     {
         "h0": Key(TEXT, "the null hypothesis: theta <= 0.5, or theta = 0", required=True),
@@ -45,12 +45,12 @@ _FORMS |= dict.fromkeys(["zero-one", "0-1"], "zero-one")
 
 
 def read_decision(
-    fields: dict[str, Node],
+    fields: dict[str, YamlNode],
     common: dict[str, Any],
     scope: Scope,
-    unknowns: Items[str],
+    unknowns: Sequence[str],
     faults: Faults,
-    also: Items[str] = (),
+    also: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The arguments of `Statistical`: `common`, from `read_header`, and those read here.
 
@@ -82,7 +82,7 @@ def read_decision(
     return found
 
 
-def _share(node: Node, key: str) -> float:
+def _share(node: YamlNode, key: str) -> float:
     value = constant(node)
     if not 0 < value < 1:
         hint = f"for per cent, write {value:g}%" if 1 < value < 100 else None
@@ -90,7 +90,7 @@ def _share(node: Node, key: str) -> float:
     return value
 
 
-def _actions(node: Node, scope: Scope) -> dict[str, Expression]:
+def _actions(node: YamlNode, scope: Scope) -> dict[str, Expression]:
     block = mapping(node, "an expression for each action")
     names = declare("action", block.keys, node)
     faults = Faults()
@@ -102,7 +102,7 @@ def _actions(node: Node, scope: Scope) -> dict[str, Expression]:
     return actions
 
 
-def _estimate(node: Node, scope: Scope, unknowns: Items[str]) -> Estimate:
+def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimate:
     fields = {"of": node} if isinstance(node, Scalar) else ESTIMATE_BLOCK.read(node)
     candidates = [name for name in unknowns if name != NEXT]
     if "of" in fields:
@@ -131,13 +131,13 @@ def _estimate(node: Node, scope: Scope, unknowns: Items[str]) -> Estimate:
     return Estimate(of, None, loss, node)
 
 
-def _whole_name(node: Node, unknowns: Items[str]) -> Expression | None:
+def _whole_name(node: YamlNode, unknowns: Sequence[str]) -> Expression | None:
     """An unknown named after a column may hold spaces or symbols."""
     names, text = Names("unknown", unknowns), scalar(node).text
     return Expression(names.spelling(text), text, node) if text in names else None
 
 
-def _test(node: Node, scope: Scope, unknowns: Items[str], level: float) -> Test:
+def _test(node: YamlNode, scope: Scope, unknowns: Sequence[str], level: float) -> Test:
     fields = {"h0": node} if isinstance(node, Scalar) else TEST_BLOCK.read(node)
     h0 = _hypothesis(fields["h0"], scope, unknowns)
     h1 = _hypothesis(fields["h1"], scope, unknowns) if "h1" in fields else None
@@ -154,12 +154,12 @@ def _test(node: Node, scope: Scope, unknowns: Items[str], level: float) -> Test:
         scope.number(fields["wrong_reject"]) if "wrong_reject" in fields else 1.0,
         scope.number(fields["wrong_accept"]) if "wrong_accept" in fields else 1.0,
         _share(fields["alpha"], "alpha") if "alpha" in fields else round(1 - level, 12),
-        tuple(scope.numbers(at.items if isinstance(at, Sequence) else [at] if at else [])),
+        tuple(scope.numbers(at.items if isinstance(at, YamlList) else [at] if at else [])),
         node,
     )
 
 
-def _hypothesis(node: Node, scope: Scope, unknowns: Items[str]) -> Expression:
+def _hypothesis(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Expression:
     text = scalar(node, "a hypothesis").text
     try:
         claim = scope.including(*unknowns).expression(node)
@@ -181,7 +181,7 @@ def _hypothesis(node: Node, scope: Scope, unknowns: Items[str]) -> Expression:
     return claim
 
 
-def _point(claim: Expression, unknowns: Items[str]) -> dict[str, Expression]:
+def _point(claim: Expression, unknowns: Sequence[str]) -> dict[str, Expression]:
     """Equations joined by `and`, each solved for the last unknown in which it is linear."""
     point: dict[str, Expression] = {}
     pending = [claim.term]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from bayesdec_cli.core.errors import Place, ProblemError, Source, Upgrade, note
-from bayesdec_cli.formats.yaml_nodes import Mapping
+from bayesdec_cli.formats.yaml_nodes import YamlMapping
 from bayesdec_cli.model.problem import Problem
 
 _LINE_BREAK = "\r\n|[\r\n\x85\u2028\u2029]"
@@ -50,7 +50,7 @@ def upgraded(source: Source, read: Callable[[Source], Problem]) -> tuple[Source,
 
 
 def _has_key(upgrade: Upgrade) -> bool:
-    return isinstance(upgrade.node, Mapping) and upgrade.node.get(upgrade.key) is not None
+    return isinstance(upgrade.node, YamlMapping) and upgrade.node.get(upgrade.key) is not None
 
 
 def _edits(source: Source, upgrades: list[Upgrade]) -> list[Edit]:
@@ -86,7 +86,7 @@ class _Document:
     def adding(self, upgrade: Upgrade) -> Edit:
         node, key, value = upgrade
         note(f"added '{key}: {value}', as earlier versions read it; check that it is meant", node)
-        kinds = _MAPPINGS if isinstance(node, Mapping) else yaml.ScalarToken
+        kinds = _MAPPINGS if isinstance(node, YamlMapping) else yaml.ScalarToken
         # A node's place may be that of its anchor, which is a token or two before it.
         start = self.lines[node.line - 1] + node.column - 1
         at = next(

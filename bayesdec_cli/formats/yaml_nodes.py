@@ -5,8 +5,7 @@ Ask a node for the shape that is due, or get a placed error.
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from collections.abc import Sequence as Items
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -27,14 +26,14 @@ class Scalar(Place):
         self.source, self.line, self.column, self.text = source, line, column, text
 
 
-class Sequence(Place):
+class YamlList(Place):
     __slots__ = ("items",)
 
-    def __init__(self, source: Source, line: int, column: int, items: "list[Node]") -> None:
+    def __init__(self, source: Source, line: int, column: int, items: "list[YamlNode]") -> None:
         self.source, self.line, self.column, self.items = source, line, column, items
 
 
-class Mapping(Place):
+class YamlMapping(Place):
     """`keys` and `values` run side by side, in the file's order."""
 
     __slots__ = ("keys", "values")
@@ -42,50 +41,52 @@ class Mapping(Place):
     def __init__(self, source: Source, line: int, column: int, flat: list[Any]) -> None:
         self.source, self.line, self.column = source, line, column
         self.keys: list[Scalar] = flat[::2]
-        self.values: list[Node] = flat[1::2]
+        self.values: list[YamlNode] = flat[1::2]
 
-    def pairs(self) -> "Iterator[tuple[Scalar, Node]]":
+    def pairs(self) -> "Iterator[tuple[Scalar, YamlNode]]":
         return zip(self.keys, self.values, strict=True)
 
-    def get(self, key: str) -> "Node | None":
+    def get(self, key: str) -> "YamlNode | None":
         """The value at a lower-case `key`, in whatever case the file has it."""
         return next((value for k, value in self.pairs() if k.text.lower() == key), None)
 
 
-Node: TypeAlias = Scalar | Sequence | Mapping
+YamlNode: TypeAlias = Scalar | YamlList | YamlMapping
 
 
-class Indexed(Sequence):
+class PandasSeries(YamlList):
     """A pandas Series: its values where a list is due, and by label where names are."""
 
     __slots__ = ("index",)
 
-    def __init__(self, source: Source, items: list[Node], index: Iterable[object]) -> None:
+    def __init__(self, source: Source, items: list[YamlNode], index: Iterable[object]) -> None:
         super().__init__(source, 0, 1, items)
         self.index = index
 
-    def by_label(self) -> Mapping:
+    def by_label(self) -> YamlMapping:
         keys = [Scalar(self.source, 0, 1, _text(label)) for label in self.index]
         return _mapping_of(self.source, zip(keys, self.items, strict=True))
 
 
-class Frame(Mapping):
+class PandasFrame(YamlMapping):
     """A pandas DataFrame: its columns by name, and its rows where a table is due."""
 
     __slots__ = ("index",)
 
-    def __init__(self, columns: Mapping, index: Iterable[object]) -> None:
+    def __init__(self, columns: YamlMapping, index: Iterable[object]) -> None:
         super().__init__(columns.source, 0, 1, [part for pair in columns.pairs() for part in pair])
         self.index = index
 
-    def rows(self) -> Indexed:
+    def rows(self) -> PandasSeries:
         names = [key.text for key in self.keys]
-        columns = [column.items for column in self.values if isinstance(column, Indexed)]
-        rows = [Indexed(self.source, list(cells), names) for cells in zip(*columns, strict=True)]
-        return Indexed(self.source, [*rows], self.index)
+        columns = [column.items for column in self.values if isinstance(column, PandasSeries)]
+        rows = [
+            PandasSeries(self.source, list(cells), names) for cells in zip(*columns, strict=True)
+        ]
+        return PandasSeries(self.source, [*rows], self.index)
 
 
-def parse_yaml(source: Source, faults: Faults) -> Node:
+def parse_yaml(source: Source, faults: Faults) -> YamlNode:
     """Compose libyaml's events, which is many times faster than `yaml.load`.
 
     Faults that leave the structure readable go to `faults`; the others are raised.
@@ -100,13 +101,13 @@ def parse_yaml(source: Source, faults: Faults) -> Node:
         raise ProblemError(f"not YAML: {error.reason}", Place(source, line), hint) from None
 
 
-def _compose(source: Source, faults: Faults) -> Node:
+def _compose(source: Source, faults: Faults) -> YamlNode:
     # Text pasted from a page or a document has no-break spaces where its author sees spaces.
     next_event: Any = yaml.CSafeLoader(source.text.replace("\xa0", " ")).get_event
     items: list[Any] = []
     above: list[tuple[list[Any], Any, int]] = []
-    anchors: dict[str, tuple[Node, int]] = {}
-    node: Node
+    anchors: dict[str, tuple[YamlNode, int]] = {}
+    node: YamlNode
     count = aliased = 0
     while (event := next_event()) is not None:
         kind = type(event)
@@ -132,10 +133,10 @@ def _compose(source: Source, faults: Faults) -> Node:
             items, start, before = above.pop()
             mark = start.start_mark
             if kind is yaml.MappingEndEvent:
-                node = Mapping(source, mark.line + 1, mark.column + 1, inner)
+                node = YamlMapping(source, mark.line + 1, mark.column + 1, inner)
                 _check_keys(node, start.flow_style, faults)
             else:
-                node = Sequence(source, mark.line + 1, mark.column + 1, inner)
+                node = YamlList(source, mark.line + 1, mark.column + 1, inner)
                 if start.flow_style:
                     _check_commas(inner, faults)
             items.append(node)
@@ -173,7 +174,7 @@ def _tagged(source: Source, event: Any) -> ProblemError:
     return ProblemError(message, _place(source, event.start_mark), hint)
 
 
-def _check_keys(mapping: Mapping, in_braces: bool, faults: Faults) -> None:
+def _check_keys(mapping: YamlMapping, in_braces: bool, faults: Faults) -> None:
     try:
         texts = {key.text for key in mapping.keys}
     except AttributeError:
@@ -182,7 +183,7 @@ def _check_keys(mapping: Mapping, in_braces: bool, faults: Faults) -> None:
     if in_braces:
         _check_braces(mapping)
     if len(texts) < len(mapping.keys):
-        first: dict[str, tuple[Scalar, Node]] = {}
+        first: dict[str, tuple[Scalar, YamlNode]] = {}
         for key, value in mapping.pairs():
             if key.text in first:
                 hint = f"it is first given on line {first[key.text][0].line}"
@@ -193,7 +194,7 @@ def _check_keys(mapping: Mapping, in_braces: bool, faults: Faults) -> None:
         _merge(mapping)
 
 
-def _check_braces(mapping: Mapping) -> None:
+def _check_braces(mapping: YamlMapping) -> None:
     """In `{}` a comma ends a value, so `1,000` and `max(a, b)` fall apart."""
     for at, value in enumerate(mapping.values):
         if type(value) is not Scalar or value.text:
@@ -208,7 +209,7 @@ def _check_braces(mapping: Mapping) -> None:
         raise ProblemError(f"'{key.text}' has no value", key, hint)
 
 
-def _check_commas(items: list[Node], faults: Faults) -> None:
+def _check_commas(items: list[YamlNode], faults: Faults) -> None:
     """`[5,000]` would otherwise be the two numbers 5 and 0. In ASCII, `:` follows 9."""
     for before, item in pairwise(items):
         if (
@@ -225,12 +226,12 @@ def _check_commas(items: list[Node], faults: Faults) -> None:
             )
 
 
-def _merge(mapping: Mapping) -> None:
+def _merge(mapping: YamlMapping) -> None:
     """YAML's `<<`: the keys of other mappings, where this one lacks them."""
     pairs = {key.text: (key, value) for key, value in mapping.pairs()}
     merged = pairs.pop("<<")[1]
-    for other in merged.items if isinstance(merged, Sequence) else [merged]:
-        if not isinstance(other, Mapping):
+    for other in merged.items if isinstance(merged, YamlList) else [merged]:
+        if not isinstance(other, YamlMapping):
             raise ProblemError("'<<' merges only mappings", other)
         for key, value in other.pairs():
             pairs.setdefault(key.text, (key, value))
@@ -258,26 +259,26 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
     return ProblemError(f"not valid YAML: {error.problem}", place, hint)
 
 
-def from_python(data: object, source: Source, depth: int = 0) -> Node:
+def from_python(data: object, source: Source, depth: int = 0) -> YamlNode:
     """Nodes for dicts, lists, arrays and scalars; a line number would mean nothing here."""
     NESTING.check(3 * depth, Place(source))
 
-    def node(part: object) -> Node:
+    def node(part: object) -> YamlNode:
         return from_python(part, source, depth + 1)
 
     # Whoever passes one of pandas' objects has imported it already.
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.Series):
-        return Indexed(source, [*map(node, data.tolist())], data.index)
+        return PandasSeries(source, [*map(node, data.tolist())], data.index)
     if pandas and isinstance(data, pandas.DataFrame):
         columns = _mapping_of(source, ((node(name), node(cells)) for name, cells in data.items()))
-        return Frame(columns, data.index)
+        return PandasFrame(columns, data.index)
     if hasattr(data, "tolist"):
         data = data.tolist()
     if hasattr(data, "items"):
         return _mapping_of(source, ((node(key), node(value)) for key, value in data.items()))
     if isinstance(data, list | tuple | range):
-        return Sequence(source, 0, 1, [*map(node, data)])
+        return YamlList(source, 0, 1, [*map(node, data)])
     return Scalar(source, 0, 1, _text(data))
 
 
@@ -285,8 +286,8 @@ def _text(data: object) -> str:
     return "" if data is None else str(data).lower() if isinstance(data, bool) else str(data)
 
 
-def _mapping_of(source: Source, pairs: Iterable[tuple[Node, Node]]) -> Mapping:
-    mapping = Mapping(source, 0, 1, [part for pair in pairs for part in pair])
+def _mapping_of(source: Source, pairs: Iterable[tuple[YamlNode, YamlNode]]) -> YamlMapping:
+    mapping = YamlMapping(source, 0, 1, [part for pair in pairs for part in pair])
     faults = Faults()
     _check_keys(mapping, False, faults)
     faults.check()
@@ -297,53 +298,53 @@ _TRUE = ("true", "yes", "on", "y", "1")
 _FALSE = ("false", "no", "off", "n", "0")
 
 
-def expected(what: str, node: Node, hint: str | None = None) -> ProblemError:
+def expected(what: str, node: YamlNode, hint: str | None = None) -> ProblemError:
     if isinstance(node, Scalar):
         found = f"'{node.text[:60]}'" if node.text else "nothing"
     else:
-        found = "a list" if isinstance(node, Sequence) else "a mapping"
+        found = "a list" if isinstance(node, YamlList) else "a mapping"
     return ProblemError(f"expected {what}, found {found}", node, hint)
 
 
-def scalar(node: Node, what: str = "a name") -> Scalar:
+def scalar(node: YamlNode, what: str = "a name") -> Scalar:
     if not isinstance(node, Scalar) or not node.text.strip():
         raise expected(what, node)
     return node
 
 
-def mapping(node: Node, what: str = "a mapping") -> Mapping:
-    if isinstance(node, Indexed):
+def mapping(node: YamlNode, what: str = "a mapping") -> YamlMapping:
+    if isinstance(node, PandasSeries):
         return node.by_label()
-    if not isinstance(node, Mapping):
+    if not isinstance(node, YamlMapping):
         raise expected(what, node)
     return node
 
 
-def items(node: Node, what: str = "a list") -> list[Node]:
-    if not isinstance(node, Sequence):
+def items(node: YamlNode, what: str = "a list") -> list[YamlNode]:
+    if not isinstance(node, YamlList):
         raise expected(what, node, "write a list as [a, b]")
     return node.items
 
 
-def flag(node: Node) -> bool:
+def flag(node: YamlNode) -> bool:
     word = scalar(node, "true or false").text.lower()
     if word not in _TRUE + _FALSE:
         raise expected("true or false", node)
     return word in _TRUE
 
 
-def reference(node: Node, names: Names) -> int:
+def reference(node: YamlNode, names: Names) -> int:
     """The index of the declared name that `node` holds."""
     return names.index(scalar(node).text, node)
 
 
-def word(node: Node, what: str, words: Items[str]) -> str:
+def word(node: YamlNode, what: str, words: Sequence[str]) -> str:
     """One of the format's own `words`, which are written with hyphens."""
     text = scalar(node).text.replace("_", "-").replace(" ", "-")
     return Names(what, words).spelling(text, node)
 
 
-def declare(what: str, nodes: Items[Node], place: Node) -> Names:
+def declare(what: str, nodes: Sequence[YamlNode], place: YamlNode) -> Names:
     """New names, from a list's items or a mapping's keys: at least one, and all different."""
     texts = [scalar(node).text for node in nodes]
     if not texts:
@@ -360,9 +361,9 @@ def declare(what: str, nodes: Items[Node], place: Node) -> Names:
     return Names(what, texts)
 
 
-def by_name(node: Mapping, names: Names, faults: Faults) -> dict[int, Node]:
+def by_name(node: YamlMapping, names: Names, faults: Faults) -> dict[int, YamlNode]:
     """Values by the index of their key among `names`; unknown and repeated keys are faults."""
-    found: dict[int, Node] = {}
+    found: dict[int, YamlNode] = {}
     for key, value in node.pairs():
         with faults:
             at = names.index(key.text, key)
@@ -372,31 +373,31 @@ def by_name(node: Mapping, names: Names, faults: Faults) -> dict[int, Node]:
     return found
 
 
-def labelled(node: Node, names: Names) -> Node:
+def labelled(node: YamlNode, names: Names) -> YamlNode:
     """A pandas object as a mapping by its index, or as a list where that only numbers its rows.
 
     A DataFrame gives its rows, unless only its columns have `names`. Other nodes stay as they are.
     """
-    if isinstance(node, Frame):
+    if isinstance(node, PandasFrame):
         across = all(key.text in names for key in node.keys)
         if across and not all(str(label) in names for label in node.index):
             return node
         node = node.rows()
-    if not isinstance(node, Indexed):
+    if not isinstance(node, PandasSeries):
         return node
     labels = [str(label) for label in node.index]
     numbers = [int(label) for label in labels if label.isdecimal()]
     only_numbers = len(numbers) == len(labels) and numbers == sorted(numbers)
     if only_numbers and not all(label in names for label in labels):
-        return Sequence(node.source, node.line, node.column, node.items)
+        return YamlList(node.source, node.line, node.column, node.items)
     return node.by_label()
 
 
-def row(node: Node, names: Names, what: str) -> list[Node]:
+def row(node: YamlNode, names: Names, what: str) -> list[YamlNode]:
     """A cell for each of `names`, from a mapping by name or a list in declared order."""
     if not node.line:
         node = labelled(node, names)
-    if isinstance(node, Sequence):
+    if isinstance(node, YamlList):
         if len(node.items) != len(names):
             cut = len(node.items) > len(names)
             raise ProblemError(

@@ -19,7 +19,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError, note
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import folded
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.foreign.networks import Variable
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.table.model import Table
@@ -89,7 +89,7 @@ def _tree(tree: Tree) -> tuple[list[Box], list[Arrow]]:
 
     def arrows() -> Iterator[Arrow]:
         for at, node in enumerate(tree.nodes):
-            chances = node.p.cells if isinstance(node.p, Row) else node.p
+            chances = node.p.cells if isinstance(node.p, ProbabilityRow) else node.p
             for index, branch in enumerate(node.branches):
                 lines = [branch.label] if branch.label else []
                 lines += [f"p {_written(chances[index])}"] if chances else []

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from bayesdec_cli.formats.header import Context
-from bayesdec_cli.formats.schema import Block
-from bayesdec_cli.formats.yaml_nodes import Mapping
+from bayesdec_cli.formats.header import ReadContext
+from bayesdec_cli.formats.schema import KeySet
+from bayesdec_cli.formats.yaml_nodes import YamlMapping
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Given, Model
 
@@ -25,8 +25,8 @@ class Kind(Generic[ProblemT]):
     and `minimax`; JSON needs neither.
     """
 
-    keys: Block
-    read: Callable[[Mapping, Context], ProblemT]
+    keys: KeySet
+    read: Callable[[YamlMapping, ReadContext], ProblemT]
     model: Callable[[ProblemT, Given], Model[ProblemT]]
     pages: Callable[[], PageList]
     rule_pages: Callable[[], PageList] = tuple

@@ -5,8 +5,7 @@ The JSON Schema of problem files, assembled from the blocks that the readers use
 
 import gc
 import re
-from collections.abc import Iterator
-from collections.abc import Mapping as Pairs
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +14,10 @@ from typing import TYPE_CHECKING, cast
 from bayesdec_cli.core.errors import Faults, ProblemError, Source
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.files import PROBLEM_SIZE, Folder, decode, read_bytes, source_name
-from bayesdec_cli.formats.header import Context
+from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.parameters import read_settings
 from bayesdec_cli.formats.schema import BLOCKS, Schema
-from bayesdec_cli.formats.yaml_nodes import Mapping, Node, expected, from_python, parse_yaml
+from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, expected, from_python, parse_yaml
 from bayesdec_cli.kinds.registry import MARKERS, kind_named
 from bayesdec_cli.kinds.table.model import covering
 from bayesdec_cli.model.problem import Problem
@@ -62,28 +61,28 @@ def read_source(path: Path, tree: int | None = None) -> Source:
 
 @_collector_paused()
 def read_problem(
-    origin: Path | Pairs[str, object],
+    origin: Path | Mapping[str, object],
     folder: Folder,
-    settings: Pairs[str, object],
+    settings: Mapping[str, object],
     data: Path | None = None,
 ) -> Problem:
     if isinstance(origin, Path):
         return read_text(read_source(origin), folder, settings, data)
     root = from_python(origin, Source("<mapping>"))
-    return _read(root, Context(folder, data, Faults(), {}), settings)
+    return _read(root, ReadContext(folder, data, Faults(), {}), settings)
 
 
 @_collector_paused()
 def read_text(
-    source: Source, folder: Folder, settings: Pairs[str, object] = {}, data: Path | None = None
+    source: Source, folder: Folder, settings: Mapping[str, object] = {}, data: Path | None = None
 ) -> Problem:
     faults = Faults()
     with faults:
-        return _read(parse_yaml(source, faults), Context(folder, data, faults, {}), settings)
+        return _read(parse_yaml(source, faults), ReadContext(folder, data, faults, {}), settings)
     raise faults.error()
 
 
-def _read(root: Node, context: Context, settings: Pairs[str, object]) -> Problem:
+def _read(root: YamlNode, context: ReadContext, settings: Mapping[str, object]) -> Problem:
     with context.faults:
         problem = _read_kind(root, context)
         if context.data and problem.engine != "statistical":
@@ -97,7 +96,7 @@ def _read(root: Node, context: Context, settings: Pairs[str, object]) -> Problem
     return problem
 
 
-def _offer_earlier_reading(context: Context) -> None:
+def _offer_earlier_reading(context: ReadContext) -> None:
     """A problem that does not open may rest on how an earlier version read its data."""
     found = context.faults.found
     upgrades = [upgrade for table in context.tables.values() for upgrade in table.upgrades]
@@ -107,7 +106,7 @@ def _offer_earlier_reading(context: Context) -> None:
         found[-1] = found[-1]._replace(hint=hint, upgrade=upgrades[0])
 
 
-def with_settings(problem: Problem, settings: Pairs[str, object]) -> Problem:
+def with_settings(problem: Problem, settings: Mapping[str, object]) -> Problem:
     """The problem with some parameters set, its numbers checked at those values."""
     if settings:
         problem = covering(replace(problem, parameters=read_settings(problem, settings)), {})
@@ -115,9 +114,9 @@ def with_settings(problem: Problem, settings: Pairs[str, object]) -> Problem:
     return problem
 
 
-def _read_kind(root: Node, context: Context) -> Problem:
+def _read_kind(root: YamlNode, context: ReadContext) -> Problem:
     hint = "'bayesdec example' lists problems to start from"
-    if not isinstance(root, Mapping):
+    if not isinstance(root, YamlMapping):
         raise expected("a problem, with keys such as 'states' or 'tree'", root, hint)
     keys = {key.text.lower(): key for key in root.keys}
     marker = next((marker for marker in MARKERS if marker in keys), None)

@@ -12,7 +12,7 @@ from bayesdec_cli.core.expression import Expression, Number, evaluate, first_whe
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class DataColumn:
     """Cells by row. `rows` numbers them from 0 as the source has them, and `locate` places one.
 
     `cells` is NaN where a cell is empty. A column of names has `levels`, in order of first
@@ -46,7 +46,7 @@ class Column:
     def place(self, at: int) -> Place:
         return self.locate(int(self.rows[at]))
 
-    def take(self, keep: Array | slice) -> "Column":
+    def take(self, keep: Array | slice) -> "DataColumn":
         rows = self.rows[keep]
         kept = set(rows.tolist()) if self.expressions else ()
         expressions = {row: cell for row, cell in self.expressions.items() if row in kept}
@@ -58,7 +58,7 @@ class Column:
         cells = np.where(codes < 0, np.nan, np.searchsorted(used, codes))
         return replace(column, cells=cells, levels=tuple(self.levels[at] for at in used))
 
-    def arranged(self, order: Array) -> "Column":
+    def arranged(self, order: Array) -> "DataColumn":
         """With its cells in that order, where -1 adds an empty one."""
         cells, rows = np.append(self.cells, np.nan), np.append(self.rows, -1)
         return replace(self, cells=cells[order], rows=rows[order])
@@ -83,12 +83,12 @@ class Column:
             raise ProblemError(message, self.place(int(failed.argmax())), hint)
 
 
-def repeated(name: str, number: Number, rows: Array, place: Place) -> Column:
+def repeated(name: str, number: Number, rows: Array, place: Place) -> DataColumn:
     """A column with the same number in each of `rows`."""
     if isinstance(number, Expression):
         cells = dict.fromkeys(rows.tolist(), number)
-        return Column(name, np.zeros(len(rows)), rows, lambda _: place, expressions=cells)
-    return Column(name, np.full(len(rows), number), rows, lambda _: place)
+        return DataColumn(name, np.zeros(len(rows)), rows, lambda _: place, expressions=cells)
+    return DataColumn(name, np.full(len(rows), number), rows, lambda _: place)
 
 
 class DataUse(NamedTuple):
@@ -106,7 +106,7 @@ class DataUse(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class SampleSummary:
     """A sample known only by `n` with `sum`, `mean`, `mean` and `sd`, or the outcome `x`."""
 
     figures: Mapping[str, Number]
@@ -125,3 +125,8 @@ class Summary:
                 message = f"{key} must be 0 or more, not {first_where(negative, found[key]):.7g}"
                 raise ProblemError(message, self.places[key])
         return found
+
+
+# Until every importer has the new names.
+Column = DataColumn
+Summary = SampleSummary

@@ -18,7 +18,7 @@ from bayesdec_cli.core.expression import (
     first_where,
     names_of,
 )
-from bayesdec_cli.core.probabilities import NOISE, Row
+from bayesdec_cli.core.probabilities import NOISE, ProbabilityRow
 from bayesdec_cli.kinds.table.model import Table
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Problem
@@ -153,7 +153,7 @@ def contaminated(table: Table, share: float) -> tuple[Table, list[str]]:
     """
     names = [PRIOR + state for state in table.states]
     even = 1 / len(names)
-    row = table.prior or Row("prior", table.states.all, [even] * len(names), table.place)
+    row = table.prior or ProbabilityRow("prior", table.states.all, [even] * len(names), table.place)
 
     def mixed(cell: Number, name: str) -> Expression:
         own = cell.term if isinstance(cell, Expression) else cell

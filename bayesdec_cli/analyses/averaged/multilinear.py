@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from bayesdec_cli.analyses.samples import JointSampler, utility_names
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, degree, names_of
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.table.model import Table
@@ -53,7 +53,7 @@ class _Factors:
 
     def __init__(self, problem: Problem, sampler: JointSampler) -> None:
         self._problem, self._sampler = problem, sampler
-        self._rows: dict[tuple[object, ...], Row] = {}
+        self._rows: dict[tuple[object, ...], ProbabilityRow] = {}
         self._within = {n: frozenset([w]) for w, names in sampler.wholes.items() for n in names}
         self._curved: set[str] = set()
         for name in problem.parameters.order:
@@ -117,7 +117,7 @@ class _Factors:
         """Of the rows of one chance node, only one of which is on any path."""
         found = frozenset[str]()
         for row in rows:
-            if not isinstance(row, Row):
+            if not isinstance(row, ProbabilityRow):
                 raise _NotMultilinear
             if own := self._affine(row.cells):
                 cells = (c.term if isinstance(c, Expression) else c for c in row.cells)
@@ -147,7 +147,9 @@ class _Factors:
                 after |= self._amounts(branch.amounts.values()) | below[branch.to]
             self._certain(node.distribution.names if node.distribution else ())
             self._certain(node.cohort.names if node.cohort else ())
-            below[at] = _product(self._chances([node.p] * isinstance(node.p, Row)), after)
+            below[at] = _product(
+                self._chances([node.p] * isinstance(node.p, ProbabilityRow)), after
+            )
         return below[0]
 
     def _diagram(self, diagram: Diagram) -> frozenset[str]:

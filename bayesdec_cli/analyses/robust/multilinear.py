@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from bayesdec_cli.core.algebra import term_of
 from bayesdec_cli.core.expression import Call, Number, Term, names_of
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.table.model import Table
@@ -149,7 +149,9 @@ class _Formulas:
                 once = self._fixed(experiment.counts.formula.names)
             else:
                 rows = experiment.likelihood
-                once = _sum(self.of(r.cells) if isinstance(r, Row) else CURVED for r in rows)
+                once = _sum(
+                    self.of(r.cells) if isinstance(r, ProbabilityRow) else CURVED for r in rows
+                )
             chances = _times(chances, _times(once, once) if most > 1 else once)
         losses = self.of(amount for row in table.amounts for amount in row)
         amounts = _sum([losses, fees])
@@ -172,7 +174,7 @@ class _Formulas:
             if node.cohort:
                 worth = names_of(tree.willingness_to_pay)
                 own = _sum([own, self._fixed(node.cohort.names | worth)])
-            row = self.of(node.p.cells) if isinstance(node.p, Row) else CONSTANT
+            row = self.of(node.p.cells) if isinstance(node.p, ProbabilityRow) else CONSTANT
             below[at] = _times(row, _sum([own, *(below[b.to] for b in node.branches)]))
             chances.add(row)
             amounts.add(own)

@@ -14,8 +14,8 @@ from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.tables.dialect import Dialect
 from bayesdec_cli.formats.tables.grid import MISSING, NO_NAME, TRUTH, is_numeral
-from bayesdec_cli.formats.yaml_nodes import Node, Scalar, expected, scalar
-from bayesdec_cli.model.data import Column, DataUse
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, scalar
+from bayesdec_cli.model.data import DataColumn, DataUse
 
 # Names checked for their quotes, to see whether a bare NA stands out among them.
 _NAMES_EXAMINED = 50
@@ -57,7 +57,7 @@ class Columns(ABC):
         """A hundred or so of a column's cells, in order."""
 
     @abstractmethod
-    def _numbers(self, columns: list[int]) -> list[Column]: ...
+    def _numbers(self, columns: list[int]) -> list[DataColumn]: ...
 
     @abstractmethod
     def _is_number(self, text: str) -> bool: ...
@@ -65,7 +65,7 @@ class Columns(ABC):
     @abstractmethod
     def locate(self, at: int, row: int) -> Place: ...
 
-    def index(self, name: Node | str) -> int:
+    def index(self, name: YamlNode | str) -> int:
         if isinstance(name, str):
             return self.names.index(name, self.place)
         return self.names.index(scalar(name, "the name of a column").text, name)
@@ -82,7 +82,7 @@ class Columns(ABC):
         used, excluded = len(self.rows) - len(self.left_out), len(self._all) - len(self.rows)
         return DataUse(self.file, used, self.left_out, excluded, tuple(self._remarks))
 
-    def complete(self, columns: Iterable[Column]) -> list[Column]:
+    def complete(self, columns: Iterable[DataColumn]) -> list[DataColumn]:
         """The columns without the rows where any is empty, which `left_out` then numbers."""
         columns = list(columns)
         empty = np.logical_or.reduce([column.missing for column in columns])
@@ -101,7 +101,7 @@ class Columns(ABC):
             note(f"left out {count:,} rows of the data that have an empty cell: {rows}", place)
         return [column.take(~empty) for column in columns]
 
-    def numbers(self, *names: Node | str) -> list[Column]:
+    def numbers(self, *names: YamlNode | str) -> list[DataColumn]:
         """Columns of numbers. Ask for all at once: a file is then parsed in one pass."""
         indices = [self.index(name) for name in names]
         counted = self._chosen() if self.success else None
@@ -109,7 +109,7 @@ class Columns(ABC):
         found = dict(zip(plain, self._numbers(plain) if plain else [], strict=True))
         return [found[at] if at in found else self._successes(at) for at in indices]
 
-    def labels(self, name: Node | str, known: Names | None = None) -> Column:
+    def labels(self, name: YamlNode | str, known: Names | None = None) -> DataColumn:
         """A column of names, which match whatever their letter case.
 
         Where the names are `known` beforehand, they show whether NA is one.
@@ -122,7 +122,7 @@ class Columns(ABC):
             column = self._settle_na(at, column, na)
         return _told_apart(column)
 
-    def _settle_na(self, at: int, column: Column, na: int) -> Column:
+    def _settle_na(self, at: int, column: DataColumn, na: int) -> DataColumn:
         """R quotes every name and leaves a missing one bare. Elsewhere NA is North America."""
         levels, codes = column.levels or (), column.codes
         found = np.flatnonzero(codes == na)
@@ -144,12 +144,12 @@ class Columns(ABC):
         cells[missing] = np.nan
         return replace(column, cells=cells).take(slice(None))
 
-    def texts(self, name: Node | str) -> Array:
+    def texts(self, name: YamlNode | str) -> Array:
         """A column's cells as they are, which is quicker where most of them differ."""
         texts, which = self._texts(self.index(name), self.rows)
         return np.array(list(map(str.strip, texts)), dtype=object)[which]
 
-    def holds_names(self, name: Node | str) -> bool:
+    def holds_names(self, name: YamlNode | str) -> bool:
         """Whether most of a column is words; a few among numbers are mistakes, not categories."""
         at = self.index(name)
         if self.success and at == self._chosen():
@@ -165,7 +165,7 @@ class Columns(ABC):
             if at not in self.row_labels and (name != str(at + 1) or self._filled(at))
         ]
 
-    def chosen(self) -> Column:
+    def chosen(self) -> DataColumn:
         """The numbers of `column`, or of the only column that could be meant."""
         return self.numbers(self.names[self._chosen()])[0]
 
@@ -185,13 +185,13 @@ class Columns(ABC):
         """What two cells share when they are the same value."""
         return TRUTH.get(key := folded(text.strip()), key)
 
-    def _among(self, column: Column, values: Iterable[Scalar]) -> Array:
+    def _among(self, column: DataColumn, values: Iterable[Scalar]) -> Array:
         keys = {self._key(value.text) for value in values}
         found = np.array([*(self._key(level) in keys for level in column.levels or ()), False])
         return found[column.codes]
 
-    def _column(self, at: int, cells: Array) -> Column:
-        return Column(self.names[at], cells, self.rows, partial(self.locate, at))
+    def _column(self, at: int, cells: Array) -> DataColumn:
+        return DataColumn(self.names[at], cells, self.rows, partial(self.locate, at))
 
     def _chosen(self) -> int:
         if self.column is None and len(self.names) > 1:
@@ -216,7 +216,7 @@ class Columns(ABC):
             self.column = able[0]
         return self.column or 0
 
-    def _labels(self, at: int, rows: Array, na: bool) -> Column:
+    def _labels(self, at: int, rows: Array, na: bool) -> DataColumn:
         """With `na`, NA is a name like any other."""
         texts, which = self._texts(at, rows)
         levels: dict[str, tuple[int, str]] = {}
@@ -228,7 +228,7 @@ class Columns(ABC):
         names = tuple(name for _, name in levels.values())
         return replace(self._column(at, codes[which]), rows=rows, levels=names)
 
-    def _successes(self, at: int) -> Column:
+    def _successes(self, at: int) -> DataColumn:
         wanted = [value.text for value in self.success]
         # What `where` leaves may lack the value, so the whole column shows whether it is misspelt.
         column = _told_apart(self._labels(at, self._all, "na" in map(self._key, wanted)))
@@ -249,7 +249,7 @@ class Written(Columns):
     """Columns written in the problem file, whose cells may be expressions."""
 
     def __init__(
-        self, names: Names | None, columns: list[list[Node]], place: Place, scope: Scope
+        self, names: Names | None, columns: list[list[YamlNode]], place: Place, scope: Scope
     ) -> None:
         super().__init__(names, len(columns[0]), place, Dialect({}))
         self._scope = scope
@@ -279,7 +279,7 @@ class Written(Columns):
             return True
         return False
 
-    def _numbers(self, columns: list[int]) -> list[Column]:
+    def _numbers(self, columns: list[int]) -> list[DataColumn]:
         faults = Faults()
         found = []
         for at in columns:
@@ -305,7 +305,7 @@ def _is_value(text: str) -> bool:
     return is_numeral(text) or text.lower() in TRUTH
 
 
-def _told_apart(column: Column) -> Column:
+def _told_apart(column: DataColumn) -> DataColumn:
     levels = Names("level", column.levels or ())
     for code, level in enumerate(levels):
         if level[-1] in ".,;" and level[:-1] in levels:
@@ -320,7 +320,7 @@ def _shown(values: list[Scalar]) -> str:
 
 
 def _lacking(
-    column: Column, values: list[Scalar], place: Place, hint: str | None = None
+    column: DataColumn, values: list[Scalar], place: Place, hint: str | None = None
 ) -> ProblemError:
     hint = hint or f"its values are {listing(column.levels or ['all empty'])}"
     return ProblemError(f"no row has {_shown(values)} as its {column.name}", place, hint)
@@ -332,7 +332,7 @@ def _begin_alike(levels: Iterable[str], values: list[Scalar]) -> bool:
     return any(level[:3].isalpha() and folded(level)[:3] in starts for level in levels)
 
 
-def _cell(node: Node) -> Scalar:
+def _cell(node: YamlNode) -> Scalar:
     if type(node) is not Scalar:
         raise expected("one value", node, "write columns as {x: [1, 2], y: [3, 4]}")
     return node

@@ -2,7 +2,7 @@
 
 from bayesdec_cli.core.errors import Place, ProblemError, Upgrade
 from bayesdec_cli.formats.schema import TEXT, Key, words
-from bayesdec_cli.formats.yaml_nodes import Node, Scalar, scalar, word
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, scalar, word
 
 _MARKS = {
     "decimal": {"point": ".", "comma": ","},
@@ -39,7 +39,7 @@ DATA_KEYS = TABLE_KEYS | {
 class Dialect:
     """`node` is the mapping, or the bare name of a file, that a further key would go into."""
 
-    def __init__(self, fields: dict[str, Node], node: Node | None = None) -> None:
+    def __init__(self, fields: dict[str, YamlNode], node: YamlNode | None = None) -> None:
         self._node = node
         self.encoding = scalar(fields["encoding"]) if "encoding" in fields else None
         self.decimal = _read_mark(fields, "decimal")
@@ -62,7 +62,7 @@ class Dialect:
         return ProblemError(message, place, hint, self.upgrade(key))
 
 
-def _read_mark(fields: dict[str, Node], key: str) -> str | None:
+def _read_mark(fields: dict[str, YamlNode], key: str) -> str | None:
     node, marks = fields.get(key), _MARKS[key]
     if isinstance(node, Scalar) and node.text in marks.values():
         return node.text

@@ -31,8 +31,8 @@ from bayesdec_cli.formats.tables.grid import (
 )
 from bayesdec_cli.formats.tables.layout import Layout, find_layout, find_spilt
 from bayesdec_cli.formats.tables.summaries import find_summaries
-from bayesdec_cli.formats.yaml_nodes import Node
-from bayesdec_cli.model.data import Column
+from bayesdec_cli.formats.yaml_nodes import YamlNode
+from bayesdec_cli.model.data import DataColumn
 
 _FAULTS_SHOWN = 5
 # Cells searched for the decimal mark.
@@ -111,7 +111,7 @@ class Spreadsheet(Columns):
         self.file = layout.grid.source.name
         self._uses = Counter(map(folded, names))
 
-    def index(self, name: Node | str) -> int:
+    def index(self, name: YamlNode | str) -> int:
         at = super().index(name)
         if self._uses[folded(self.names[at])] > 1:
             raise ProblemError(f"two columns are named '{self.names[at]}'", self.place)
@@ -120,7 +120,7 @@ class Spreadsheet(Columns):
     def locate(self, at: int, row: int) -> Place:
         return self._grid.place(int(self._in_grid[row]), at)
 
-    def complete(self, columns: Iterable[Column]) -> list[Column]:
+    def complete(self, columns: Iterable[DataColumn]) -> list[DataColumn]:
         columns = list(columns)
         lost = np.logical_or.reduce([column.missing for column in columns])
         count = int(lost.sum())
@@ -203,7 +203,7 @@ class Spreadsheet(Columns):
             return "."
         return next(filter(None, map(decimal_shown, marked)), None)
 
-    def _numbers(self, columns: list[int]) -> list[Column]:
+    def _numbers(self, columns: list[int]) -> list[DataColumn]:
         marks = [self._mark_of(at) for at in columns]
         numbers, done = np.empty((len(columns), len(self.rows))), 0
         for block in self._grid.blocks(self._in_grid[self.rows], max(columns) + 1):

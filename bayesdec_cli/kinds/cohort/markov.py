@@ -33,7 +33,7 @@ from bayesdec_cli.core.expression import (
     names_of,
 )
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.core.probabilities import NOISE, ROUNDED, Row
+from bayesdec_cli.core.probabilities import NOISE, ROUNDED, ProbabilityRow
 from bayesdec_cli.kinds.cohort.transitions import INSTANT, Moves, RateMoves
 from bayesdec_cli.model.problem import OUTLAY, Amounts
 
@@ -66,7 +66,7 @@ class State(NamedTuple):
     amounts: Amounts
     on_entry: Amounts
     moves: Sequence[Move]
-    row: Row
+    row: ProbabilityRow
     rate_moves: Sequence[Move]
     rates: Sequence[Expression]
 
@@ -82,7 +82,7 @@ class Cohort:
     place: Place
     state_names: Names
     states: Sequence[State]
-    start: Row
+    start: ProbabilityRow
     cycles: Number
     count: str
     discount: Mapping[str, Number]
@@ -475,7 +475,7 @@ def _terms(term: Term) -> Iterator[Term]:
             yield from _terms(argument)
 
 
-def _updated(p: Array, row: Row, timed: list[int], values: Values) -> bool:
+def _updated(p: Array, row: ProbabilityRow, timed: list[int], values: Values) -> bool:
     """Renew the `timed` cells of a row with a `rest`, in place; false where that is in doubt."""
     if None not in row.cells:
         return False

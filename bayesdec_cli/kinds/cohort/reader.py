@@ -4,15 +4,15 @@ from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import parse_number
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.expressions import Scope, parse_term, whole
 from bayesdec_cli.formats.header import AMOUNTS, Ledger, amount_keys
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, map_of, row_of, words
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, map_of, row_of, words
 from bayesdec_cli.formats.yaml_nodes import (
-    Mapping,
-    Node,
     Scalar,
-    Sequence,
+    YamlList,
+    YamlMapping,
+    YamlNode,
     by_name,
     declare,
     mapping,
@@ -24,7 +24,7 @@ from bayesdec_cli.formats.yaml_nodes import (
 from bayesdec_cli.kinds.cohort.markov import COUNTS, Cohort, Move, State
 from bayesdec_cli.model.problem import Amounts
 
-MOVE = Block(
+MOVE = KeySet(
     "transition",
     {
         "p": Key(NUMBER, "its probability in one cycle, or 'rest'"),
@@ -32,8 +32,8 @@ MOVE = Block(
         **amount_keys(),
     },
 )
-ON_ENTRY = Block("'on_entry'", amount_keys())
-STATE = Block(
+ON_ENTRY = KeySet("'on_entry'", amount_keys())
+STATE = KeySet(
     "cohort state",
     {
         **amount_keys(),
@@ -42,7 +42,7 @@ STATE = Block(
         "description": Key(TEXT, "text for people"),
     },
 )
-DISCOUNT = Block("discount", {key: Key(NUMBER, "its rate for a cycle") for key in AMOUNTS})
+DISCOUNT = KeySet("discount", {key: Key(NUMBER, "its rate for a cycle") for key in AMOUNTS})
 COHORT_KEYS = {
     "states": Key(map_of(either(STATE.schema, {"type": "null"})), "the cohort's states, by name"),
     "cycles": Key(NUMBER, "how many cycles the cohort is followed for"),
@@ -52,7 +52,9 @@ COHORT_KEYS = {
 }
 
 
-def read_cohort(fields: dict[str, Node], node: Node, scope: Scope, ledger: Ledger) -> Cohort:
+def read_cohort(
+    fields: dict[str, YamlNode], node: YamlNode, scope: Scope, ledger: Ledger
+) -> Cohort:
     """`fields` are those of the mapping `node`."""
     at = scalar(fields["markov"])
     faults = Faults()
@@ -90,16 +92,16 @@ class _Reader:
         self.ledger = ledger
         self.faults = faults
 
-    def amounts(self, fields: dict[str, Node]) -> Amounts:
+    def amounts(self, fields: dict[str, YamlNode]) -> Amounts:
         found = {key: node for key, node in fields.items() if key in AMOUNTS}
         self.ledger.seen = found | self.ledger.seen
         return dict(zip(found, self.scope.numbers(found.values()), strict=True))
 
-    def cells(self, node: Node, what: str) -> dict[int, Node]:
+    def cells(self, node: YamlNode, what: str) -> dict[int, YamlNode]:
         """By state: from one name, a list with a cell for each, or a mapping that skips some."""
         if isinstance(node, Scalar):
             return {reference(node, self.names): _written("1", node)}
-        if isinstance(node, Sequence):
+        if isinstance(node, YamlList):
             if len(node.items) == 1 and len(self.names) > 1:
                 return self.cells(node.items[0], what)
             return dict(enumerate(row(node, self.names, what)))
@@ -108,12 +110,12 @@ class _Reader:
         faults.check()
         return found
 
-    def start(self, node: Node) -> Row:
+    def start(self, node: YamlNode) -> ProbabilityRow:
         cells = self.cells(node, "'start'")
         shares = [cells.get(at) or _written("0", node) for at in range(len(self.names))]
         return self.scope.probabilities("'start'", self.names.all, shares, node)
 
-    def state(self, index: int, key: Scalar, node: Node) -> State:
+    def state(self, index: int, key: Scalar, node: YamlNode) -> State:
         name = self.names[index]
         empty = isinstance(node, Scalar) and node.text.lower() in ("", "null", "~", "absorbing")
         fields = {} if empty else STATE.read(node)
@@ -122,8 +124,8 @@ class _Reader:
             amounts = self.amounts(fields)
         on_entry = self.amounts(ON_ENTRY.read(fields["on_entry"])) if "on_entry" in fields else {}
         to, what = fields.get("to") or _written(name, node), f"'to' of state '{name}'"
-        moves: dict[int, dict[str, Node]] = {
-            target: MOVE.read(cell) if isinstance(cell, Mapping) else {"p": cell}
+        moves: dict[int, dict[str, YamlNode]] = {
+            target: MOVE.read(cell) if isinstance(cell, YamlMapping) else {"p": cell}
             for target, cell in self.cells(to, what).items()
         }
         for target, move in moves.items():
@@ -139,22 +141,22 @@ class _Reader:
         rates = [self.rate(move["rate"]) for move in by_rate.values()]
         return State(key, amounts, on_entry, self.moves(by_chance), p, self.moves(by_rate), rates)
 
-    def moves(self, written: dict[int, dict[str, Node]]) -> list[Move]:
+    def moves(self, written: dict[int, dict[str, YamlNode]]) -> list[Move]:
         return [Move(target, self.amounts(fields)) for target, fields in written.items()]
 
-    def rate(self, node: Node) -> Expression:
+    def rate(self, node: YamlNode) -> Expression:
         """Unlike other numbers, it may be infinite."""
         text = scalar(node, "a rate")
         plain = parse_number(text.text, text)
         return self.scope.compile(parse_term(text.text, text) if plain is None else plain, text)
 
-    def discount(self, node: Node | None) -> dict[str, Number]:
-        if not isinstance(node, Mapping):
+    def discount(self, node: YamlNode | None) -> dict[str, Number]:
+        if not isinstance(node, YamlMapping):
             return dict.fromkeys(AMOUNTS, self.scope.number(node)) if node else {}
         fields = DISCOUNT.read(node)
         return dict(zip(fields, self.scope.numbers(fields.values()), strict=True))
 
 
-def _written(text: str, at: Node) -> Scalar:
+def _written(text: str, at: YamlNode) -> Scalar:
     """What the file leaves unsaid at `at`."""
     return Scalar(at.source, at.line, at.column, text)

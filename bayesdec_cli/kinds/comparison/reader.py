@@ -3,14 +3,14 @@
 import numpy as np
 
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.data import read_counts, read_data
 from bayesdec_cli.formats.expressions import Scope
-from bayesdec_cli.formats.header import HEADER_KEYS, Context, hinted, read_header
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, map_of
+from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, hinted, read_header
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, map_of
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
-from bayesdec_cli.formats.yaml_nodes import Mapping, Node, Scalar, declare, mapping
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, declare, mapping
 from bayesdec_cli.inference.parametric.model import Model, Sample
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
 from bayesdec_cli.inference.problem import NEXT
@@ -23,9 +23,9 @@ from bayesdec_cli.kinds.parametric.reader import (
     read_prior,
     unknown_names,
 )
-from bayesdec_cli.model.data import Column, Summary
+from bayesdec_cli.model.data import DataColumn, SampleSummary
 
-MODEL = Block(
+MODEL = KeySet(
     "model",
     {
         "prior": PRIOR,
@@ -33,7 +33,7 @@ MODEL = Block(
         "p": Key(NUMBER, "its probability before the data; by default all are equal"),
     },
 )
-PROBLEM = Block(
+PROBLEM = KeySet(
     "comparison problem",
     HEADER_KEYS
     | {
@@ -44,7 +44,7 @@ PROBLEM = Block(
 )
 
 
-def read(root: Mapping, context: Context) -> Comparison:
+def read(root: YamlMapping, context: ReadContext) -> Comparison:
     fields = PROBLEM.read(root, context.faults)
     common, scope = read_header(root, fields, context)
     block = mapping(fields["models"], "each model's prior and likelihood, by name")
@@ -57,7 +57,7 @@ def read(root: Mapping, context: Context) -> Comparison:
     models, stated = {}, {}
     for name, key, node in zip(names, block.keys, block.values, strict=True):
         with faults:
-            own: dict[str, Node] = {"likelihood": node}
+            own: dict[str, YamlNode] = {"likelihood": node}
             own = own if isinstance(node, Scalar) else MODEL.read(node, faults)
             stated[name] = own.get("p")
             models[name] = _model(own, key, scope)
@@ -80,10 +80,10 @@ def read(root: Mapping, context: Context) -> Comparison:
     return Comparison(**decision, models=models, chances=chances, left_out=left_out)
 
 
-def _model(fields: dict[str, Node], key: Node, scope: Scope) -> Model:
+def _model(fields: dict[str, YamlNode], key: YamlNode, scope: Scope) -> Model:
     node = fields.get("prior")
     # A model that states everything has no unknowns.
-    empty = node is None or (isinstance(node, Mapping) and not node.keys)
+    empty = node is None or (isinstance(node, YamlMapping) and not node.keys)
     unknowns = [] if empty else unknown_names(fields["prior"])
     faults = Faults()
     for name in unknowns:
@@ -97,7 +97,9 @@ def _model(fields: dict[str, Node], key: Node, scope: Scope) -> Model:
     return Model(prior, (Sample("data", likelihood, None, whole),), key)
 
 
-def _chances(stated: dict[str, Node | None], block: Mapping, scope: Scope) -> Row | None:
+def _chances(
+    stated: dict[str, YamlNode | None], block: YamlMapping, scope: Scope
+) -> ProbabilityRow | None:
     lacking = [name for name, node in stated.items() if node is None]
     if len(lacking) == len(stated):
         return None
@@ -129,12 +131,16 @@ def _check_alike(models: dict[str, Model]) -> None:
 
 
 def _with_data(
-    models: dict[str, Model], node: Node | None, scope: Scope, context: Context, root: Node
+    models: dict[str, Model],
+    node: YamlNode | None,
+    scope: Scope,
+    context: ReadContext,
+    root: YamlNode,
 ) -> tuple[dict[str, Model], np.ndarray]:
     samples = [model.samples[0] for model in models.values()]
     families = {sample.likelihood.family.name for sample in samples}
     left_out = np.zeros(0, dtype=int)
-    found: list[Column | Summary | None]
+    found: list[DataColumn | SampleSummary | None]
     if families.intersection(BY_PARTS):
         if len(families) > 1:
             raise ProblemError("write every model as categorical, or as multinomial", root)

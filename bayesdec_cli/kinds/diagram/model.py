@@ -22,7 +22,7 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import AXES, CELLS, LARGEST, Faults, Place, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, evaluate, names_of
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.problem import OUTLAY, Problem, expressions_in
 from bayesdec_cli.policy.continuous.discretise import Mesh
 
@@ -165,7 +165,7 @@ def check_cells(cells: int, node: Node, hint: str | None = None) -> None:
     CELLS.check(cells, node.place, hint or f"give '{node.name}' fewer parents or states{split}")
 
 
-def blank_row_error(row: Row) -> ProblemError:
+def blank_row_error(row: ProbabilityRow) -> ProblemError:
     hint = "a row of zeros is allowed only for states of the parents that cannot occur"
     return ProblemError(f"{row.what} adds up to 0, not 1", row.place, hint)
 

@@ -4,7 +4,6 @@ The order of a diagram's nodes.
 """
 
 from collections.abc import Iterator, Sequence
-from collections.abc import Sequence as Items
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
@@ -14,7 +13,7 @@ from bayesdec_cli.core.errors import POINTS, Faults, ProblemError
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import parse_number
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats import yaml_nodes as yaml
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.header import (
@@ -22,8 +21,8 @@ from bayesdec_cli.formats.header import (
     HEADER_KEYS,
     UTILITY_KEY,
     WILLINGNESS_KEY,
-    Context,
     Ledger,
+    ReadContext,
     amount_keys,
     read_header,
     read_utility,
@@ -33,8 +32,8 @@ from bayesdec_cli.formats.schema import (
     ANY,
     NUMBER,
     TEXT,
-    Block,
     Key,
+    KeySet,
     either,
     list_of,
     map_of,
@@ -67,7 +66,7 @@ def arrange(parents: Sequence[Sequence[int]], decides: Sequence[bool]) -> tuple[
     return order, left_open
 
 
-NODE = Block(
+NODE = KeySet(
     "diagram node",
     {
         "chance": Key(ANY, "its outcomes, or a distribution (which may be nested by 'given')"),
@@ -79,7 +78,7 @@ NODE = Block(
         "description": Key(TEXT, "text for people"),
     },
 )
-PROBLEM = Block(
+PROBLEM = KeySet(
     "diagram problem",
     {
         **HEADER_KEYS,
@@ -91,12 +90,12 @@ PROBLEM = Block(
 )
 
 
-def read(root: yaml.Mapping, context: Context) -> Diagram:
+def read(root: yaml.YamlMapping, context: ReadContext) -> Diagram:
     faults = context.faults
     top = PROBLEM.read(root, faults)
     block = mapping(top["diagram"], "nodes by name")
     names = declare("node", block.keys, block)
-    fields: dict[int, dict[str, yaml.Node]] = {}
+    fields: dict[int, dict[str, yaml.YamlNode]] = {}
     nodes: dict[int, Node] = {}
     for at, (key, body) in enumerate(block.pairs()):
         with faults:
@@ -142,7 +141,7 @@ def read(root: yaml.Mapping, context: Context) -> Diagram:
     return Diagram(**common, nodes=listed, order=order, open_order=open_order)
 
 
-def _outline(key: yaml.Scalar, fields: dict[str, yaml.Node], names: Names) -> Node:
+def _outline(key: yaml.Scalar, fields: dict[str, yaml.YamlNode], names: Names) -> Node:
     """A node's kind, states and parents: what the tables of the others need."""
     name = key.text
     marks = [mark for mark in ("chance", "decision", *AMOUNTS) if mark in fields]
@@ -158,7 +157,7 @@ def _outline(key: yaml.Scalar, fields: dict[str, yaml.Node], names: Names) -> No
     if isinstance(about := fields.get("description"), yaml.Scalar):
         node = replace(node, description=about.text)
     written = fields[marks[0]]
-    if node.kind == "decision" or (node.kind == "chance" and isinstance(written, yaml.Sequence)):
+    if node.kind == "decision" or (node.kind == "chance" and isinstance(written, yaml.YamlList)):
         what = "option" if node.kind == "decision" else "outcome"
         states = declare(what, items(written, f"a list of {what}s"), written)
         node = replace(node, states=states, numbers=_numbers(states))
@@ -176,7 +175,7 @@ def _outline(key: yaml.Scalar, fields: dict[str, yaml.Node], names: Names) -> No
     return node
 
 
-def _parents(fields: dict[str, yaml.Node], names: Names) -> tuple[int, ...]:
+def _parents(fields: dict[str, yaml.YamlNode], names: Names) -> tuple[int, ...]:
     given = fields.get("given")
     if given is None:
         return ()
@@ -213,7 +212,9 @@ def _distribution(node: yaml.Scalar, scope: Scope) -> "Formula":
     return formula
 
 
-def _order(nodes: Items[Node], fields: dict[int, dict[str, yaml.Node]]) -> tuple[list[int], bool]:
+def _order(
+    nodes: Sequence[Node], fields: dict[int, dict[str, yaml.YamlNode]]
+) -> tuple[list[int], bool]:
     try:
         return arrange([node.parents for node in nodes], [n.kind == "decision" for n in nodes])
     except CycleError as cycle:
@@ -225,10 +226,10 @@ def _order(nodes: Items[Node], fields: dict[int, dict[str, yaml.Node]]) -> tuple
         raise ProblemError(f"the diagram has a cycle: {path}", place, hint) from None
 
 
-def _nests(table: yaml.Node) -> bool:
+def _nests(table: yaml.YamlNode) -> bool:
     if isinstance(table, yaml.Scalar):
         return False
-    cells = table.items if isinstance(table, yaml.Sequence) else table.values
+    cells = table.items if isinstance(table, yaml.YamlList) else table.values
     return not all(isinstance(cell, yaml.Scalar) for cell in cells)
 
 
@@ -243,7 +244,7 @@ class _Tables:
         self._scope = scope
         self._parameters = parameters
 
-    def complete(self, node: Node, fields: dict[str, yaml.Node]) -> Node:
+    def complete(self, node: Node, fields: dict[str, yaml.YamlNode]) -> Node:
         """The node with its tables. A node that they name is a parent, listed or not."""
         faults = Faults()
         keys = ["chance"] if node.distributed else [k for k in ("p", *AMOUNTS) if k in fields]
@@ -265,7 +266,7 @@ class _Tables:
         return node.kind == "decision" or (bool(rows) and plain)
 
     def _walk(
-        self, node: Node, key: str, table: yaml.Node, at: Index, faults: Faults
+        self, node: Node, key: str, table: yaml.YamlNode, at: Index, faults: Faults
     ) -> Iterator[Entry]:
         parents = [self._nodes[parent] for parent in node.parents[len(at) :]]
         skipped = next((i for i, parent in enumerate(parents) if parent.states), None)
@@ -281,7 +282,7 @@ class _Tables:
                     node, key, cell, (*at, *[slice(None)] * skipped, state), faults
                 )
 
-    def _is_leaf(self, node: Node, key: str, table: yaml.Node, parent: Node) -> bool:
+    def _is_leaf(self, node: Node, key: str, table: yaml.YamlNode, parent: Node) -> bool:
         """Whether the table stops here, before `parent`."""
         if isinstance(table, yaml.Scalar):
             return True
@@ -290,10 +291,10 @@ class _Tables:
         # Plain numbers under the parent's states are rows that were left unfinished.
         assert node.states is not None
         assert parent.states is not None
-        first = table.keys[0].text if isinstance(table, yaml.Mapping) and table.keys else None
+        first = table.keys[0].text if isinstance(table, yaml.YamlMapping) and table.keys else None
         return first is None or first in node.states or first not in parent.states
 
-    def _entry(self, node: Node, key: str, table: yaml.Node, at: Index) -> Entry:
+    def _entry(self, node: Node, key: str, table: yaml.YamlNode, at: Index) -> Entry:
         cell: Any
         if key == "p":
             cell = self._row(node, table, self._what(node, key, at))
@@ -316,7 +317,7 @@ class _Tables:
         named = self._parameters.closure(names) & self._numeric.keys()
         return Entry(at, cell, tuple(sorted(self._numeric[name] for name in named)))
 
-    def _row(self, node: Node, table: yaml.Node, what: str) -> Row:
+    def _row(self, node: Node, table: yaml.YamlNode, what: str) -> ProbabilityRow:
         assert node.states is not None
         if _nests(table):
             hint = "list its parents under 'given', in the order in which the table nests"

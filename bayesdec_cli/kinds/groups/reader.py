@@ -11,18 +11,26 @@ from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.distributions import read_belief
 from bayesdec_cli.formats.expressions import Scope
-from bayesdec_cli.formats.header import HEADER_KEYS, Context, read_header
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, map_of, words
+from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, map_of, words
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
-from bayesdec_cli.formats.yaml_nodes import Mapping, Node, by_name, mapping, reference, scalar, word
+from bayesdec_cli.formats.yaml_nodes import (
+    YamlMapping,
+    YamlNode,
+    by_name,
+    mapping,
+    reference,
+    scalar,
+    word,
+)
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, Prediction, Prior, W
-from bayesdec_cli.model.data import Column, repeated
+from bayesdec_cli.model.data import DataColumn, repeated
 
 GROUP_COUNT = Limit("groups", 100_000)
 
-PREDICT = Block(
+PREDICT = KeySet(
     "prediction for a group",
     {
         "group": Key(TEXT, "the group in which next is seen; a new one when absent"),
@@ -41,7 +49,7 @@ _COLUMNS = {
     "successes": "the successes",
     "trials": "the trials; without it, each row is one trial",
 }
-GROUPS = Block(
+GROUPS = KeySet(
     "groups",
     {
         "name": Key(TEXT, "the column that names the groups"),
@@ -51,7 +59,7 @@ GROUPS = Block(
         "predict": Key(PREDICT.schema, "what next is"),
     },
 )
-PROBLEM = Block(
+PROBLEM = KeySet(
     "groups problem",
     {
         **HEADER_KEYS,
@@ -77,7 +85,7 @@ _OTHER_SCALES = {
 }
 
 
-def read(root: Mapping, context: Context) -> Groups:
+def read(root: YamlMapping, context: ReadContext) -> Groups:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
     common, scope = read_header(root, fields, context)
@@ -124,7 +132,9 @@ def read(root: Mapping, context: Context) -> Groups:
     )
 
 
-def _figures(form: Sequence[str], named: list[Node], table: Columns, scope: Scope) -> list[Column]:
+def _figures(
+    form: Sequence[str], named: list[YamlNode], table: Columns, scope: Scope
+) -> list[DataColumn]:
     """After the first column, one number may stand for all the groups, as in `trials: 20`."""
     same: dict[int, Number] = {}
     for at, node in enumerate(named):
@@ -137,7 +147,7 @@ def _figures(form: Sequence[str], named: list[Node], table: Columns, scope: Scop
     return columns
 
 
-def _second_row(column: Column) -> ProblemError:
+def _second_row(column: DataColumn) -> ProblemError:
     # Levels are numbered as they first appear, so the first repeat is the first out of step.
     at = int(np.argmax(column.codes != np.arange(len(column))))
     name = (column.levels or ())[column.codes[at]]
@@ -154,7 +164,7 @@ def _aliases(labels: Sequence[str], taken: Sequence[str]) -> dict[str, int]:
 
 
 def _priors(
-    node: Node | None, shared: Sequence[str], scope: Scope, faults: Faults
+    node: YamlNode | None, shared: Sequence[str], scope: Scope, faults: Faults
 ) -> dict[str, Prior]:
     scales = {name: (name, 1.0) for name in shared}
     for name in shared:
@@ -172,7 +182,7 @@ def _priors(
 
 
 def _prediction(
-    node: Node | None, owner: Node, labels: Sequence[str], size_key: str, scope: Scope
+    node: YamlNode | None, owner: YamlNode, labels: Sequence[str], size_key: str, scope: Scope
 ) -> Prediction:
     keys = PREDICT.read(node) if node else {}
     group = reference(keys.pop("group"), Names("group", labels)) if "group" in keys else None

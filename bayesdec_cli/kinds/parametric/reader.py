@@ -20,14 +20,14 @@ from bayesdec_cli.distributions.parts import finite_on
 from bayesdec_cli.formats.data import DATA, read_counts, read_sample
 from bayesdec_cli.formats.distributions import part_names, read_distribution
 from bayesdec_cli.formats.expressions import COMPARISONS, NAME, Scope, constant, parse_term, whole
-from bayesdec_cli.formats.header import HEADER_KEYS, Context, read_header
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, list_of, map_of, words
+from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of, words
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.yaml_nodes import (
-    Mapping,
-    Node,
     Scalar,
-    Sequence,
+    YamlList,
+    YamlMapping,
+    YamlNode,
     by_name,
     declare,
     mapping,
@@ -50,7 +50,7 @@ from bayesdec_cli.inference.parametric.observations import BY_PARTS
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 
 _PLANS = ("fixed", "sequential")
-SAMPLING = Block(
+SAMPLING = KeySet(
     "sampling block",
     {
         "cost": Key(NUMBER, "the cost of the whole new sample, as an expression in n"),
@@ -60,7 +60,7 @@ SAMPLING = Block(
         "at": Key(either(NUMBER, list_of(NUMBER)), "values of the unknown at which to judge plans"),
     },
 )
-PLAN = Block(
+PLAN = KeySet(
     "plan",
     {
         "n": Key(NUMBER, "the size of its sample; by default that of 'sampling'"),
@@ -75,7 +75,7 @@ SAMPLING_KEYS = {
 
 
 def read_sampling(
-    fields: dict[str, Node], problem: "Parametric", scope: Scope, context: "Context"
+    fields: dict[str, YamlNode], problem: "Parametric", scope: Scope, context: "ReadContext"
 ) -> "Parametric":
     key = "sampling" if "sampling" in fields else "rules"
     if not problem.decides:
@@ -102,12 +102,12 @@ def read_sampling(
     return replace(problem, sampling=sampling, rules=rules)
 
 
-def _size(node: Node | None, key: str, scope: Scope, least: int = 0) -> Number | None:
+def _size(node: YamlNode | None, key: str, scope: Scope, least: int = 0) -> Number | None:
     size = None if node is None else scope.number(node)
     return float(whole(node, f"'{key}'", least)) if node and isinstance(size, float) else size
 
 
-def _sampling(node: Node, problem: "Parametric", scope: Scope) -> Sampling:
+def _sampling(node: YamlNode, problem: "Parametric", scope: Scope) -> Sampling:
     fields = SAMPLING.read(node)
     cost = scope.including(SIZE, OUTCOME).number(fields["cost"]) if "cost" in fields else 0.0
     if OUTCOME in names_of(cost):
@@ -133,11 +133,11 @@ def _sampling(node: Node, problem: "Parametric", scope: Scope) -> Sampling:
     if sequential and len(problem.model.samples) > 1:
         raise ProblemError("a sequential plan takes one sample", fields["plan"], "use plan: fixed")
     at = fields.get("at")
-    points = scope.numbers(at.items if isinstance(at, Sequence) else [at] if at else [])
+    points = scope.numbers(at.items if isinstance(at, YamlList) else [at] if at else [])
     return Sampling(cost, most, size, sequential, tuple(points), node)
 
 
-def _rules(node: Node, problem: "Parametric", scope: Scope) -> dict[str, Rule]:
+def _rules(node: YamlNode, problem: "Parametric", scope: Scope) -> dict[str, Rule]:
     block = mapping(node, "rules by name")
     declare("rule", block.keys, node)
     if len(problem.model.samples) != 1:
@@ -151,10 +151,10 @@ def _rules(node: Node, problem: "Parametric", scope: Scope) -> dict[str, Rule]:
     return rules
 
 
-def _rule(key: Scalar, node: Node, problem: "Parametric", scope: Scope) -> Rule:
+def _rule(key: Scalar, node: YamlNode, problem: "Parametric", scope: Scope) -> Rule:
     due, other = ("estimate", "choose") if problem.estimate else ("choose", "estimate")
     # A plan may leave out `choose`, where it has nothing else to say.
-    bare = not isinstance(node, Mapping) or (
+    bare = not isinstance(node, YamlMapping) or (
         not problem.estimate and not any(k.text.lower() in PLAN.keys for k in node.keys)
     )
     fields = {due: node} if bare else PLAN.read(node)
@@ -182,7 +182,7 @@ def _rule(key: Scalar, node: Node, problem: "Parametric", scope: Scope) -> Rule:
     return Rule(key.text, size, None, ordered, key)
 
 
-def _condition(node: Node, scope: Scope) -> Expression | None:
+def _condition(node: YamlNode, scope: Scope) -> Expression | None:
     if scalar(node, "a condition, such as x <= 2").text.lower() in ("rest", "else", "otherwise"):
         return None
     condition = scope.expression(node)
@@ -197,8 +197,8 @@ _BETA = re.compile(r"(?i)beta\( *(?:a *= *)?(\d*\.?\d+) *, *(?:b *= *)?(\d*\.?\d
 PRIOR = Key(map_of(either(TEXT, map_of(NUMBER))), "each unknown's distribution before the data")
 LIKELIHOOD = Key(TEXT, "the distribution of each observation, or of x if it names n")
 _COUNTS = DATA._replace(schema=either(DATA.schema, map_of(NUMBER)))
-SAMPLE_BLOCK = Block("sample", {"likelihood": LIKELIHOOD._replace(required=True), "data": _COUNTS})
-PROBLEM = Block(
+SAMPLE_BLOCK = KeySet("sample", {"likelihood": LIKELIHOOD._replace(required=True), "data": _COUNTS})
+PROBLEM = KeySet(
     "parametric problem",
     HEADER_KEYS
     | {
@@ -215,7 +215,7 @@ PROBLEM = Block(
 )
 
 
-def read(root: Mapping, context: Context) -> Parametric:
+def read(root: YamlMapping, context: ReadContext) -> Parametric:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
     common, scope = read_header(root, fields, context)
@@ -247,7 +247,7 @@ def read(root: Mapping, context: Context) -> Parametric:
     return problem
 
 
-def _unstated(root: Mapping, fields: dict[str, Node], scope: Scope) -> dict[str, Formula]:
+def _unstated(root: YamlMapping, fields: dict[str, YamlNode], scope: Scope) -> dict[str, Formula]:
     """Rules can be compared without a prior, where the likelihood leaves one name open."""
     names: frozenset[str] = frozenset()
     if "rules" in fields and isinstance(node := fields.get("likelihood"), Scalar):
@@ -260,10 +260,10 @@ def _unstated(root: Mapping, fields: dict[str, Node], scope: Scope) -> dict[str,
     return {name: Formula(Unstated, {}, "no prior", fields["likelihood"]) for name in names}
 
 
-def unknown_names(node: Node) -> list[str]:
+def unknown_names(node: YamlNode) -> list[str]:
     """The names that a `prior` declares, a Dirichlet's by their parts."""
     hint = "name the unknown, as in theta: beta(1, 1)"
-    if not isinstance(node, Mapping):
+    if not isinstance(node, YamlMapping):
         raise ProblemError("the prior must give each unknown a distribution", node, hint)
     declare("unknown", node.keys, node)
     for key in node.keys:
@@ -277,14 +277,14 @@ def unknown_names(node: Node) -> list[str]:
     ]
 
 
-def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
+def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
     everything = unknown_names(node)
     scope, faults = scope.including(*everything), Faults()
     prior: dict[str, Formula] = {}
     later = set(everything)
     for key, value in mapping(node).pairs():
         with faults:
-            if isinstance(value, Mapping):
+            if isinstance(value, YamlMapping):
                 formula = _finite(key.text, value, scope)
             elif (
                 isinstance(value, Scalar) and (known := parse_number(value.text, value)) is not None
@@ -305,7 +305,7 @@ def read_prior(node: Node, scope: Scope) -> dict[str, Formula]:
     return prior
 
 
-def _haldane(node: Node) -> Formula | None:
+def _haldane(node: YamlNode) -> Formula | None:
     """beta(0, 0), or a beta with one count of 0, which data can make proper."""
     if not isinstance(node, Scalar) or not (found := _BETA.fullmatch(node.text)):
         return None
@@ -313,7 +313,7 @@ def _haldane(node: Node) -> Formula | None:
     return None if all(counts.values()) else Formula(Haldane, counts, node.text, node)
 
 
-def _finite(name: str, node: Mapping, scope: Scope) -> Formula:
+def _finite(name: str, node: YamlMapping, scope: Scope) -> Formula:
     """{value: probability}."""
     try:
         values = np.array([constant(key) for key in node.keys])
@@ -336,7 +336,7 @@ def _finite(name: str, node: Mapping, scope: Scope) -> Formula:
     return Formula(finite_on(values[order]), arguments, f"the prior of {name}", node)
 
 
-def read_likelihood(node: Node, scope: Scope) -> tuple[Formula, bool]:
+def read_likelihood(node: YamlNode, scope: Scope) -> tuple[Formula, bool]:
     """The likelihood, and whether it describes the whole sample. `scope` has the unknowns."""
     # N, for the size of a lot or a population, often stands beside n.
     free = "n" not in scope.names.all
@@ -347,7 +347,7 @@ def read_likelihood(node: Node, scope: Scope) -> tuple[Formula, bool]:
 
 
 def _samples(
-    fields: dict[str, Node], inner: Scope, scope: Scope, context: Context
+    fields: dict[str, YamlNode], inner: Scope, scope: Scope, context: ReadContext
 ) -> tuple[Sample, ...]:
     if "samples" not in fields:
         if "likelihood" in fields:
@@ -365,7 +365,7 @@ def _samples(
         with faults:
             own = SAMPLE_BLOCK.read(node)
             data = own.get("data")
-            reads_file = isinstance(data, Mapping) and any(
+            reads_file = isinstance(data, YamlMapping) and any(
                 map(data.get, ("file", "column", "where"))
             )
             if context.data and not reads_file and len(block.keys) > 1:
@@ -377,11 +377,11 @@ def _samples(
 
 
 def _sample(
-    name: str, fields: dict[str, Node], inner: Scope, scope: Scope, context: Context
+    name: str, fields: dict[str, YamlNode], inner: Scope, scope: Scope, context: ReadContext
 ) -> Sample:
     likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
     node = fields.get("data")
     if likelihood.family.name in BY_PARTS:
         return Sample(name, likelihood, read_counts(likelihood, node, scope, context), is_whole)
-    empty = isinstance(node, Sequence) and not node.items and not context.data
+    empty = isinstance(node, YamlList) and not node.items and not context.data
     return Sample(name, likelihood, None if empty else read_sample(node, scope, context), is_whole)

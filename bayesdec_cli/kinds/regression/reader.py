@@ -13,13 +13,13 @@ from bayesdec_cli.core.expression import Expression, Number, names_in
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.expressions import Scope, constant, parse_term
-from bayesdec_cli.formats.header import HEADER_KEYS, Context, hinted, read_header
+from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, hinted, read_header
 from bayesdec_cli.formats.schema import (
     FLAG,
     NUMBER,
     TEXT,
-    Block,
     Key,
+    KeySet,
     either,
     list_of,
     map_of,
@@ -28,10 +28,10 @@ from bayesdec_cli.formats.schema import (
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
 from bayesdec_cli.formats.yaml_nodes import (
-    Mapping,
-    Node,
     Scalar,
-    Sequence,
+    YamlList,
+    YamlMapping,
+    YamlNode,
     declare,
     flag,
     items,
@@ -56,7 +56,7 @@ from bayesdec_cli.kinds.regression.model import (
     columns_behind,
     terms_of,
 )
-from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.data import DataColumn
 
 
 class Design(NamedTuple):
@@ -64,30 +64,30 @@ class Design(NamedTuple):
 
     response: Expression
     predictors: list[Predictor]
-    columns: dict[str, Column]
+    columns: dict[str, DataColumn]
     left_out: Array
     header: Names
 
 
-def listed(node: Node | None) -> list[Node]:
+def listed(node: YamlNode | None) -> list[YamlNode]:
     """A list's items, a mapping's keys, or the one value."""
-    if isinstance(node, Mapping):
+    if isinstance(node, YamlMapping):
         return list(node.keys)
-    return node.items if isinstance(node, Sequence) else [node] if node else []
+    return node.items if isinstance(node, YamlList) else [node] if node else []
 
 
 def read_design(
-    fields: dict[str, Node],
-    data: Node | None,
+    fields: dict[str, YamlNode],
+    data: YamlNode | None,
     intercept: bool,
     scope: Scope,
-    context: Context,
-    block: Node,
+    context: ReadContext,
+    block: YamlNode,
 ) -> Design:
     response = scalar(fields["response"], "a column")
     given = fields.get("predictors")
     keys = [scalar(node, "a column or an expression") for node in listed(given)]
-    terms = [scalar(node) for node in given.values] if isinstance(given, Mapping) else keys
+    terms = [scalar(node) for node in given.values] if isinstance(given, YamlMapping) else keys
     table = read_columns(data, scope, context, block, [t.text for t in (response, *terms)])
     explained = _sources(response, table, scope)
     if given is None:
@@ -135,7 +135,7 @@ def read_design(
     return Design(explained_by, predictors, columns, table.left_out, table.names)
 
 
-def _all_others(table: Columns, explained: list[str], block: Node) -> list[str]:
+def _all_others(table: Columns, explained: list[str], block: YamlNode) -> list[str]:
     """The default predictors: every other column but those that only label the rows."""
     if labels := [table.names[at] for at in table.row_labels if table.names[at] not in explained]:
         table.remark(
@@ -168,7 +168,7 @@ def _sources(node: Scalar, table: Columns, scope: Scope) -> list[str]:
     return found
 
 
-def _expression(node: Scalar, scope: Scope, columns: dict[str, Column]) -> Expression:
+def _expression(node: Scalar, scope: Scope, columns: dict[str, DataColumn]) -> Expression:
     if node.text in scope.names:
         name = scope.names.spelling(node.text)
         expression = Expression(name, name, node)
@@ -181,15 +181,17 @@ def _expression(node: Scalar, scope: Scope, columns: dict[str, Column]) -> Expre
     return expression
 
 
-def _bases(node: Node | None, table: Columns) -> dict[str, Node | None]:
+def _bases(node: YamlNode | None, table: Columns) -> dict[str, YamlNode | None]:
     """The columns declared as categories, each with its base level where that is given."""
     names = [table.names[table.index(key)] for key in listed(node)]
-    if isinstance(node, Mapping):
+    if isinstance(node, YamlMapping):
         return dict(zip(names, node.values, strict=True))
     return dict.fromkeys(names)
 
 
-def _category(name: str, column: Column, base: Node | None, whole: bool, at: Node) -> Predictor:
+def _category(
+    name: str, column: DataColumn, base: YamlNode | None, whole: bool, at: YamlNode
+) -> Predictor:
     # Sorted, so that the order of the rows does not choose the base.
     levels = Names(f"level of {column.name}", sorted(column.levels or (), key=_natural))
     if len(levels) == 1 and not whole:
@@ -210,7 +212,7 @@ def _natural(level: str) -> list[object]:
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
-def read_points(node: Node | None, design: Design, scope: Scope) -> list[dict[str, Number]]:
+def read_points(node: YamlNode | None, design: Design, scope: Scope) -> list[dict[str, Number]]:
     """One case, a list of them, or a list for each column. Without predictors none is needed."""
     terms = terms_of(design.predictors).values()
     needed = Names("column", columns_behind(terms, design.columns))
@@ -231,10 +233,10 @@ def read_points(node: Node | None, design: Design, scope: Scope) -> list[dict[st
     return points
 
 
-def _cases(node: Node, needed: Names, header: Names) -> list[Node]:
+def _cases(node: YamlNode, needed: Names, header: Names) -> list[YamlNode]:
     if isinstance(node, Scalar):
-        return [Sequence(node.source, node.line, node.column, [node])]
-    if isinstance(node, Sequence):
+        return [YamlList(node.source, node.line, node.column, [node])]
+    if isinstance(node, YamlList):
         several = len(needed) == 1 or not any(isinstance(item, Scalar) for item in node.items)
         if several and node.items:
             return [case for item in node.items for case in _cases(item, needed, header)]
@@ -249,7 +251,7 @@ def _cases(node: Node, needed: Names, header: Names) -> list[Node]:
         [part for key, cells in pairs for part in (key, cells[at % len(cells)])]
         for at in range(max(lengths, default=1))
     )
-    return [Mapping(node.source, node.line, node.column, case) for case in cases]
+    return [YamlMapping(node.source, node.line, node.column, case) for case in cases]
 
 
 _NAMES = either(TEXT, list_of(TEXT))
@@ -257,7 +259,7 @@ _POINT = either(map_of(_NAMES), list_of(TEXT))
 _POWERS = (-2.0, 2.0)
 _AMOUNTS = ("lambda", "tau", "sigma")
 
-RIDGE = Block(
+RIDGE = KeySet(
     "shrinkage",
     {
         "method": Key(words("ridge"), "the kind of shrinkage"),
@@ -269,14 +271,14 @@ RIDGE = Block(
         "standardize": Key(FLAG, "shrink per sd of each column (true if lambda is estimated)"),
     },
 )
-TRANSFORM = Block(
+TRANSFORM = KeySet(
     "transform",
     {
         "method": Key(words("box-cox"), "the kind of transform"),
         "range": Key(list_of(NUMBER), "the ends of the power's uniform prior ([-2, 2])"),
     },
 )
-REGRESSION = Block(
+REGRESSION = KeySet(
     "regression",
     {
         "response": Key(TEXT, "the column to explain, or an expression in columns", required=True),
@@ -291,7 +293,7 @@ REGRESSION = Block(
         **{key: RIDGE.keys[key] for key in _AMOUNTS},
     },
 )
-PROBLEM = Block(
+PROBLEM = KeySet(
     "regression problem",
     HEADER_KEYS
     | {"data": DATA, "regression": Key(REGRESSION.schema, "a linear model", required=True)}
@@ -299,7 +301,7 @@ PROBLEM = Block(
 )
 
 
-def read(root: Mapping, context: Context) -> Regression:
+def read(root: YamlMapping, context: ReadContext) -> Regression:
     top = PROBLEM.read(root, context.faults)
     common, scope = read_header(root, top, context)
     block = top["regression"]
@@ -373,14 +375,14 @@ def _unknowns(
     return [*names, MEAN_RESPONSE, NEXT] if predicts else names
 
 
-def _kept_first(predictors: list[Predictor], keep: Node | None) -> tuple[list[Predictor], int]:
+def _kept_first(predictors: list[Predictor], keep: YamlNode | None) -> tuple[list[Predictor], int]:
     names = Names("predictor", [predictor.name for predictor in predictors])
     kept = {reference(node, names) for node in listed(keep)}
     order = sorted(range(len(names)), key=lambda at: at not in kept)
     return [predictors[at] for at in order], len(names) - len(kept)
 
 
-def _options(node: Node, block: Block, method: str) -> dict[str, Node] | None:
+def _options(node: YamlNode, block: KeySet, method: str) -> dict[str, YamlNode] | None:
     """The block's keys: none where the method is only named, and None where it is `none`."""
     if isinstance(node, Scalar):
         named = node.text.lower() == method.replace("-", "")
@@ -391,7 +393,7 @@ def _options(node: Node, block: Block, method: str) -> dict[str, Node] | None:
     return fields
 
 
-def _box_cox(node: Node) -> tuple[float, float] | None:
+def _box_cox(node: YamlNode) -> tuple[float, float] | None:
     if isinstance(node, Scalar) and node.text.lower() in ("log", "sqrt"):
         hint = f"write it into the response, as in response: {node.text.lower()}(y)"
         raise ProblemError("'transform' finds a power, and takes only box-cox", node, hint)
@@ -404,10 +406,10 @@ def _box_cox(node: Node) -> tuple[float, float] | None:
     return ends[0], ends[1]
 
 
-def _ridge(block: dict[str, Node], scope: Scope) -> Ridge | None:
+def _ridge(block: dict[str, YamlNode], scope: Scope) -> Ridge | None:
     """The amounts may stand inside `shrink`, or beside it."""
     node = block.get("shrink")
-    fields: dict[str, Node] | None = None
+    fields: dict[str, YamlNode] | None = None
     if isinstance(node, Scalar) and (node.text in scope.names or not node.text.isalpha()):
         fields = {"lambda": node}
     elif node:

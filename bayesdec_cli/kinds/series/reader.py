@@ -22,13 +22,13 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.distributions import read_belief, read_distribution
 from bayesdec_cli.formats.expressions import Scope, constant, whole
-from bayesdec_cli.formats.header import HEADER_KEYS, Context, read_header
+from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import (
     FLAG,
     NUMBER,
     TEXT,
-    Block,
     Key,
+    KeySet,
     either,
     list_of,
     map_of,
@@ -38,10 +38,10 @@ from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
 from bayesdec_cli.formats.tables.grid import is_numeral
 from bayesdec_cli.formats.yaml_nodes import (
-    Mapping,
-    Node,
     Scalar,
-    Sequence,
+    YamlList,
+    YamlMapping,
+    YamlNode,
     by_name,
     declare,
     flag,
@@ -64,7 +64,7 @@ from bayesdec_cli.kinds.series.model import (
     Times,
     ahead,
 )
-from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.data import DataColumn
 
 _START, _EVOLUTION, _DISCOUNT = "start", "evolution_variance", "discount"
 _ABSENT = ("false", "no", "none")
@@ -73,8 +73,8 @@ _OWN = {
     _EVOLUTION: Key(NUMBER, "the variance of its change in a step"),
     _DISCOUNT: Key(NUMBER, "the share of its information that lasts a step"),
 }
-COMPONENT = Block("component", _OWN)
-SEASON_BLOCK = Block(
+COMPONENT = KeySet("component", _OWN)
+SEASON_BLOCK = KeySet(
     "season",
     {
         "period": Key(NUMBER, "the steps in a full cycle", required=True),
@@ -96,21 +96,21 @@ COMPONENT_KEYS = {
 }
 
 
-def given(node: Node, scope: Scope) -> Given:
+def given(node: YamlNode, scope: Scope) -> Given:
     return Given(scope.number(node), node)
 
 
-def require_normal(formula: Formula, node: Node) -> Formula:
+def require_normal(formula: Formula, node: YamlNode) -> Formula:
     if formula.family.name not in ("normal", "flat"):
         raise ProblemError(f"'{formula.text}' is not normal", node, "write normal(mean, sd)")
     return formula
 
 
-def by_component(node: Node, names: Names, faults: Faults) -> dict[int, Node]:
+def by_component(node: YamlNode, names: Names, faults: Faults) -> dict[int, YamlNode]:
     """Values by name, or as a list in the components' order; a lone one is the level's."""
     if isinstance(node, Scalar):
         return {0: node}
-    if isinstance(node, Sequence):
+    if isinstance(node, YamlList):
         return dict(enumerate(row(node, names, "the list")))
     for key in node.keys:
         if folded(key.text) in ("slope", "growth") and key.text not in names:
@@ -119,7 +119,7 @@ def by_component(node: Node, names: Names, faults: Faults) -> dict[int, Node]:
 
 
 def read_components(
-    keys: dict[str, Node], series: Node, scope: Scope, table: Columns
+    keys: dict[str, YamlNode], series: YamlNode, scope: Scope, table: Columns
 ) -> dict[str, Any]:
     """The arguments of `Series` that describe its state."""
     places, own = _declared(keys, series, table)
@@ -160,11 +160,11 @@ def read_components(
 
 
 def _declared(
-    keys: dict[str, Node], series: Node, table: Columns
-) -> tuple[dict[str, Node], dict[str, dict[str, Node]]]:
+    keys: dict[str, YamlNode], series: YamlNode, table: Columns
+) -> tuple[dict[str, YamlNode], dict[str, dict[str, YamlNode]]]:
     """Where each component is declared, and the keys given for it there."""
-    places: dict[str, Node] = {LEVEL: series}
-    own: dict[str, dict[str, Node]] = {LEVEL: {}}
+    places: dict[str, YamlNode] = {LEVEL: series}
+    own: dict[str, dict[str, YamlNode]] = {LEVEL: {}}
     if node := keys.get(TREND):
         text = node.text.lower() if isinstance(node, Scalar) else None
         if text is None or "(" in text:
@@ -174,11 +174,11 @@ def _declared(
     node = keys.get(SEASON)
     if node and not (isinstance(node, Scalar) and node.text.lower() in _ABSENT):
         places[SEASON] = node
-        own[SEASON] = SEASON_BLOCK.read(node) if isinstance(node, Mapping) else {"period": node}
+        own[SEASON] = SEASON_BLOCK.read(node) if isinstance(node, YamlMapping) else {"period": node}
     node = keys.get("regressors")
-    if node and not (isinstance(node, Sequence) and not node.items):
-        listed = node.items if isinstance(node, Sequence) else [node]
-        named = node.keys if isinstance(node, Mapping) else listed
+    if node and not (isinstance(node, YamlList) and not node.items):
+        listed = node.items if isinstance(node, YamlList) else [node]
+        named = node.keys if isinstance(node, YamlMapping) else listed
         declare("regressor", named, node)
         for at, key in enumerate(named):
             name = table.names[table.index(key)]
@@ -186,15 +186,15 @@ def _declared(
                 hint = "rename the column"
                 raise ProblemError(f"a regressor cannot be named '{name}'", key, hint)
             places[name] = key
-            own[name] = _own_keys(node.values[at]) if isinstance(node, Mapping) else {}
+            own[name] = _own_keys(node.values[at]) if isinstance(node, YamlMapping) else {}
     return places, own
 
 
-def _own_keys(node: Node) -> dict[str, Node]:
-    return COMPONENT.read(node) if isinstance(node, Mapping) else {_START: node}
+def _own_keys(node: YamlNode) -> dict[str, YamlNode]:
+    return COMPONENT.read(node) if isinstance(node, YamlMapping) else {_START: node}
 
 
-def _component(name: str, place: Node, own: dict[str, Node], scope: Scope) -> Component:
+def _component(name: str, place: YamlNode, own: dict[str, YamlNode], scope: Scope) -> Component:
     if _EVOLUTION in own and _DISCOUNT in own:
         raise ProblemError(f"give {name} evolution_variance or discount, not both", own[_DISCOUNT])
     start = None
@@ -210,7 +210,7 @@ def _component(name: str, place: Node, own: dict[str, Node], scope: Scope) -> Co
     return Component(name, place, start=start, variance=variance, discount=discount)
 
 
-def _cycle(own: dict[str, Node]) -> tuple[float, int | None, int]:
+def _cycle(own: dict[str, YamlNode]) -> tuple[float, int | None, int]:
     """The period, the harmonics, and the size of the season's state."""
     if "harmonics" not in own:
         steps = whole(scalar(own["period"], "the steps in a cycle"), "the season's period", 2)
@@ -318,14 +318,14 @@ def _readings(texts: list[str], forms: list[str]) -> Iterator[tuple[str, list[da
 HORIZON = Limit("steps to forecast", 2_000)
 COVARIANCES = Limit("steps of a series times the square of its state's size", 60_000_000)
 
-LEARNED = Block(
+LEARNED = KeySet(
     "learned variance",
     {
         "estimate": Key(NUMBER, "a first guess at the variance", required=True),
         "df": Key(NUMBER, "how many observations that guess is worth (1)"),
     },
 )
-SERIES = Block(
+SERIES = KeySet(
     "series",
     {
         "of": Key(TEXT, "the column of observations, where there are several"),
@@ -342,7 +342,7 @@ SERIES = Block(
         ),
     },
 )
-PROBLEM = Block(
+PROBLEM = KeySet(
     "series problem",
     {
         **HEADER_KEYS,
@@ -355,7 +355,7 @@ PROBLEM = Block(
 _UNKNOWN = ("learn", "learned", "learnt", "unknown")
 
 
-def read(root: Mapping, context: Context) -> Series:
+def read(root: YamlMapping, context: ReadContext) -> Series:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
     common, scope = read_header(root, fields, context)
@@ -403,8 +403,8 @@ def read(root: Mapping, context: Context) -> Series:
     )
 
 
-def _observation_variance(node: Node | None, scope: Scope) -> Given | Learned:
-    if isinstance(node, Mapping):
+def _observation_variance(node: YamlNode | None, scope: Scope) -> Given | Learned:
+    if isinstance(node, YamlMapping):
         return Learned(**{key: given(value, scope) for key, value in LEARNED.read(node).items()})
     if node is None or (
         (text := scalar(node).text.lower()) in _UNKNOWN and text not in scope.names
@@ -423,7 +423,9 @@ def _observation_variance(node: Node | None, scope: Scope) -> Given | Learned:
     return Learned(*(Given(Expression(term, belief.text, node), node) for term in terms))
 
 
-def _observed(node: Node | None, table: Columns, components: dict[str, Component]) -> Column:
+def _observed(
+    node: YamlNode | None, table: Columns, components: dict[str, Component]
+) -> DataColumn:
     """The series itself. Each regressor gets its column, in the same pass over the file."""
     regressors = [name for name in components if name not in (LEVEL, TREND, SEASON)]
     if node is not None:
@@ -446,19 +448,19 @@ def _observed(node: Node | None, table: Columns, components: dict[str, Component
 
 
 def _forecast(
-    node: Node | None, scope: Scope, observed: Column, components: dict[str, Component]
-) -> tuple[Column, int]:
+    node: YamlNode | None, scope: Scope, observed: DataColumn, components: dict[str, Component]
+) -> tuple[DataColumn, int]:
     """The rows to filter and the steps to forecast; each regressor gets its coming values."""
     columns = {name: part.column for name, part in components.items() if part.column is not None}
     coming: dict[str, tuple[Given, ...]] = {}
     count = len(observed)
-    if isinstance(node, Mapping):
+    if isinstance(node, YamlMapping):
         names, faults = Names("key", ["steps", *columns]), Faults()
         found = {names[at]: value for at, value in by_name(node, names, faults).items()}
         faults.check()
         steps = found.pop("steps", None)
         for name, value in found.items():
-            cells = value.items if isinstance(value, Sequence) else [value]
+            cells = value.items if isinstance(value, YamlList) else [value]
             coming[name] = tuple(given(cell, scope) for cell in cells)
     else:
         steps = node
@@ -480,7 +482,7 @@ def _forecast(
         column = column.take(slice(count))
         _require_whole(column, column.missing & ~observed.missing)
         future = coming.get(name, ())
-        future *= horizon if len(future) == 1 and isinstance(node, Mapping) else 1
+        future *= horizon if len(future) == 1 and isinstance(node, YamlMapping) else 1
         if len(future) < horizon:
             hint = f"write forecast: {{{name}: [...]}}, or add rows that lack only {observed.name}"
             raise ProblemError(f"the forecast needs {horizon} coming values of {name}", node, hint)
@@ -488,7 +490,7 @@ def _forecast(
     return observed, horizon
 
 
-def _require_whole(column: Column, empty: Array) -> None:
+def _require_whole(column: DataColumn, empty: Array) -> None:
     if empty.any():
         hint = "fill it in, or empty the observation too, which makes the step a gap"
         place = column.place(int(empty.argmax()))
@@ -510,7 +512,7 @@ def _step(key: Scalar, times: Times | None, last: int) -> int:
     return int(key.text)
 
 
-def _changes(t: int, node: Node, scope: Scope, names: Names) -> list[Intervention]:
+def _changes(t: int, node: YamlNode, scope: Scope, names: Names) -> list[Intervention]:
     if isinstance(node, Scalar) and node.text.lower() in ("ignore", "outlier"):
         return [Intervention(t, LEVEL, None)]
     faults = Faults()
@@ -519,6 +521,6 @@ def _changes(t: int, node: Node, scope: Scope, names: Names) -> list[Interventio
     return [Intervention(t, names[at], _change(value, scope)) for at, value in changes.items()]
 
 
-def _change(node: Node, scope: Scope) -> Formula | Given:
+def _change(node: YamlNode, scope: Scope) -> Formula | Given:
     belief = read_belief(node, scope)
     return require_normal(belief, node) if isinstance(belief, Formula) else Given(belief, node)

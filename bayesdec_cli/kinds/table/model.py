@@ -11,7 +11,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, stack
 from bayesdec_cli.core.errors import Faults, Limit, LimitError, Place, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.problem import Problem
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Table(Problem):
 
     states: Names
     actions: Names
-    prior: Row | None
+    prior: ProbabilityRow | None
     amounts: Sequence[Sequence[Number]]
     experiments: Sequence[Experiment] = ()
     max_experiments: int = 1
@@ -127,7 +127,10 @@ class Table(Problem):
     def _constants(self) -> list[Array | None]:
         """Each likelihood that is all plain numbers, which a sweep need not read again."""
         tables = (
-            [row.plain() if isinstance(row, Row) else None for row in experiment.likelihood]
+            [
+                row.plain() if isinstance(row, ProbabilityRow) else None
+                for row in experiment.likelihood
+            ]
             for experiment in self.experiments
         )
         return [None if None in rows else np.array(rows).T[..., None] for rows in tables]

@@ -6,7 +6,6 @@ An experiment of a table whose outcome has a distribution, such as `binomial(5, 
 """
 
 from collections.abc import Sequence
-from collections.abc import Sequence as Items
 from dataclasses import replace
 
 from bayesdec_cli.core.arrays import Values
@@ -16,13 +15,19 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.parts import Vector
 from bayesdec_cli.formats.distributions import read_distribution
 from bayesdec_cli.formats.expressions import Scope, whole
-from bayesdec_cli.formats.header import HEADER_KEYS, UTILITY_KEY, Context, read_header, read_utility
+from bayesdec_cli.formats.header import (
+    HEADER_KEYS,
+    UTILITY_KEY,
+    ReadContext,
+    read_header,
+    read_utility,
+)
 from bayesdec_cli.formats.schema import (
     FLAG,
     NUMBER,
     TEXT,
-    Block,
     Key,
+    KeySet,
     either,
     list_of,
     map_of,
@@ -31,10 +36,11 @@ from bayesdec_cli.formats.schema import (
     words,
 )
 from bayesdec_cli.formats.yaml_nodes import (
-    Frame,
-    Mapping,
-    Node,
+    PandasFrame,
     Scalar,
+    YamlList,
+    YamlMapping,
+    YamlNode,
     by_name,
     declare,
     flag,
@@ -45,11 +51,10 @@ from bayesdec_cli.formats.yaml_nodes import (
     row,
     word,
 )
-from bayesdec_cli.formats.yaml_nodes import Sequence as NodesSequence
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, Experiment, Likelihood, Rule, Table
 from bayesdec_cli.kinds.table.outcomes import Outcomes, outcomes_of
 
-RULE = Block(
+RULE = KeySet(
     "rule",
     {
         "action": Key(TEXT, "the action to take"),
@@ -59,11 +64,11 @@ RULE = Block(
 )
 
 
-def read_rules(node: Node, table: Table) -> dict[str, Rule]:
+def read_rules(node: YamlNode, table: Table) -> dict[str, Rule]:
     experiments = Names("experiment", [experiment.name for experiment in table.experiments])
     faults = Faults()
 
-    def read(node: Node, used: tuple[int, ...]) -> Rule:
+    def read(node: YamlNode, used: tuple[int, ...]) -> Rule:
         fields = {"action": node} if isinstance(node, Scalar) else RULE.read(node)
         if fields.keys() == {"action"}:
             for at, experiment in enumerate(table.experiments):
@@ -81,7 +86,7 @@ def read_rules(node: Node, table: Table) -> dict[str, Rule]:
             cap = "max_experiments" if len(used) > table.max_experiments else "max_repeats"
             raise ProblemError(f"the rule runs more experiments than {cap} allows", node)
         written, found = fields["actions"], Faults()
-        if isinstance(written, Mapping):
+        if isinstance(written, YamlMapping):
             branches = by_name(written, experiment.outcomes, found)
         else:
             branches = dict(enumerate(row(written, experiment.outcomes, "the rule")))
@@ -96,7 +101,7 @@ def read_rules(node: Node, table: Table) -> dict[str, Rule]:
     return rules
 
 
-EXPERIMENT = Block(
+EXPERIMENT = KeySet(
     "experiment",
     {
         "likelihood": Key(
@@ -113,7 +118,7 @@ EXPERIMENT = Block(
 )
 _ROWS = ("actions", "states")
 _AMOUNTS = row_of(either(NUMBER, row_of(NUMBER)))
-PROBLEM = Block(
+PROBLEM = KeySet(
     "table",
     HEADER_KEYS
     | {
@@ -131,7 +136,7 @@ PROBLEM = Block(
 )
 
 
-def read(root: Mapping, context: Context) -> Table:
+def read(root: YamlMapping, context: ReadContext) -> Table:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
     listed = fields["states"]
@@ -140,7 +145,9 @@ def read(root: Mapping, context: Context) -> Table:
     scope = Scope(common["parameters"].names, inner.lookups)
     names = Faults()
     with names:
-        nodes = listed.keys if isinstance(listed, Mapping) else items(listed, "a list of states")
+        nodes = (
+            listed.keys if isinstance(listed, YamlMapping) else items(listed, "a list of states")
+        )
         states = declare("state", nodes, listed)
     with names:
         nodes = items(fields["actions"], "a list of actions")
@@ -150,7 +157,7 @@ def read(root: Mapping, context: Context) -> Table:
     # Each part that fails is left empty, so that the numbers of the others are still checked.
     blank = [[0.0] * len(states)] * len(actions)
     table = Table(**common, states=states, actions=actions, prior=None, amounts=blank)
-    if isinstance(listed, Mapping) and carried:
+    if isinstance(listed, YamlMapping) and carried:
         values = [
             dict(zip(carried, scope.numbers(row(node, carried, f"state '{name}'")), strict=True))
             for name, node in zip(states, listed.values, strict=True)
@@ -175,16 +182,16 @@ def read(root: Mapping, context: Context) -> Table:
     return table
 
 
-def _carried_names(states: Node) -> Names:
+def _carried_names(states: YamlNode) -> Names:
     """The names of the values that the states carry."""
     keys: list[Scalar] = []
-    if isinstance(states, Mapping) and states.values:
+    if isinstance(states, YamlMapping) and states.values:
         form = "the state's values, such as {theta: 0.2}"
         keys = max((mapping(node, form).keys for node in states.values), key=len)
     return declare("value", keys, states) if keys else Names("value", [])
 
 
-def _amounts_key(fields: dict[str, Node], root: Node) -> str:
+def _amounts_key(fields: dict[str, YamlNode], root: YamlNode) -> str:
     if "loss" in fields and "payoff" in fields:
         raise ProblemError("a file has 'loss' or 'payoff', never both", fields["payoff"])
     if "loss" not in fields and "payoff" not in fields:
@@ -194,11 +201,11 @@ def _amounts_key(fields: dict[str, Node], root: Node) -> str:
 
 
 def _amounts(
-    fields: dict[str, Node], key: str, table: Table, scope: Scope, root: Mapping
-) -> Items[Items[Number]]:
+    fields: dict[str, YamlNode], key: str, table: Table, scope: Scope, root: YamlMapping
+) -> Sequence[Sequence[Number]]:
     """By action and then state, whichever way round they are written."""
     written = fields[key]
-    node = written.rows() if isinstance(written, Frame) else written
+    node = written.rows() if isinstance(written, PandasFrame) else written
     if "rows" in fields:
         return _reading(node, key, table, scope, word(fields["rows"], "rows", _ROWS) == "states")
     as_actions = _fit(node, table.actions, table.states)
@@ -215,8 +222,8 @@ def _amounts(
 
 
 def _reading(
-    node: Node, key: str, table: Table, scope: Scope, by_state: bool
-) -> Items[Items[Number]]:
+    node: YamlNode, key: str, table: Table, scope: Scope, by_state: bool
+) -> Sequence[Sequence[Number]]:
     outer, inner = (table.states, table.actions) if by_state else (table.actions, table.states)
     faults = Faults()
     rows = []
@@ -230,11 +237,11 @@ def _reading(
     return list(zip(*rows, strict=True)) if by_state else rows
 
 
-def _fit(node: Node, outer: Names, inner: Names) -> tuple[int, int, bool]:
+def _fit(node: YamlNode, outer: Names, inner: Names) -> tuple[int, int, bool]:
     """How many keys of the rows, and of the cells, are those names; and whether the count fits."""
 
-    def known(node: Node, names: Names) -> int:
-        return sum(key.text in names for key in node.keys) if isinstance(node, Mapping) else 0
+    def known(node: YamlNode, names: Names) -> int:
+        return sum(key.text in names for key in node.keys) if isinstance(node, YamlMapping) else 0
 
     node = labelled(node, outer)
     rows = _children(node)
@@ -242,21 +249,25 @@ def _fit(node: Node, outer: Names, inner: Names) -> tuple[int, int, bool]:
     return known(node, outer), within, len(rows) == len(outer)
 
 
-def _children(node: Node) -> list[Node]:
+def _children(node: YamlNode) -> list[YamlNode]:
     return (
-        [] if isinstance(node, Scalar) else node.values if isinstance(node, Mapping) else node.items
+        []
+        if isinstance(node, Scalar)
+        else node.values
+        if isinstance(node, YamlMapping)
+        else node.items
     )
 
 
 def _may_be_turned(
-    node: Node, key: str, table: Table, scope: Scope, by_action: Items[Items[Number]]
+    node: YamlNode, key: str, table: Table, scope: Scope, by_action: Sequence[Sequence[Number]]
 ) -> bool:
     """Whether the table also reads with states as its rows, and is then another problem."""
     # With one amount for each state, there would be nothing to choose.
     if all(isinstance(cells, Scalar) for cells in _children(node)):
         return False
 
-    def terms(amounts: Items[Items[Number]]) -> list[object]:
+    def terms(amounts: Sequence[Sequence[Number]]) -> list[object]:
         return [n.term if isinstance(n, Expression) else n for cells in amounts for n in cells]
 
     with Faults():
@@ -265,7 +276,7 @@ def _may_be_turned(
 
 
 def _with_experiments(
-    table: Table, fields: dict[str, Node], scope: Scope, inner: Scope, faults: Faults
+    table: Table, fields: dict[str, YamlNode], scope: Scope, inner: Scope, faults: Faults
 ) -> Table:
     cap = fields.get("max_experiments")
     most = 1 if cap is None else whole(cap, "max_experiments")
@@ -294,7 +305,7 @@ def _with_experiments(
 
 
 def _experiment(
-    key: Scalar, node: Node, table: Table, scope: Scope, inner: Scope, faults: Faults
+    key: Scalar, node: YamlNode, table: Table, scope: Scope, inner: Scope, faults: Faults
 ) -> Experiment:
     fields = EXPERIMENT.read(node, faults)
     cost: Number = 0.0
@@ -315,18 +326,18 @@ def _experiment(
 
 
 def _likelihood(
-    name: str, fields: dict[str, Node], states: Names, scope: Scope
-) -> tuple[Names, Items[Likelihood]]:
+    name: str, fields: dict[str, YamlNode], states: Names, scope: Scope
+) -> tuple[Names, Sequence[Likelihood]]:
     written = fields["likelihood"]
     rows = row(written, states, f"likelihood of '{name}'")
     labels = (labelled(cells, Names("outcome", [])) for cells in rows)
-    named = [cells for cells in labels if isinstance(cells, Mapping)]
+    named = [cells for cells in labels if isinstance(cells, YamlMapping)]
     if "outcomes" in fields:
         outcomes = declare("outcome", items(fields["outcomes"]), fields["outcomes"])
     elif named:
         fullest = max(named, key=lambda cells: len(cells.keys))
         outcomes = declare("outcome", fullest.keys, fullest)
-    elif isinstance(rows[0], NodesSequence):
+    elif isinstance(rows[0], YamlList):
         hint = "write each row as {outcome: probability}, or list them under 'outcomes'"
         raise ProblemError(f"the outcomes of '{name}' have no names", written, hint)
     else:
@@ -343,7 +354,7 @@ def _likelihood(
     return outcomes, likelihood
 
 
-def read_state_likelihood(node: Node, scope: Scope, state_values: Sequence[Values]) -> Outcomes:
+def read_state_likelihood(node: YamlNode, scope: Scope, state_values: Sequence[Values]) -> Outcomes:
     """The likelihood that serves every state, over the outcomes that some state can give."""
     formula = read_distribution(node, scope)
     if not formula.discrete or issubclass(formula.family, Vector):

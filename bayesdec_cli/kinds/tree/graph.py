@@ -25,7 +25,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import AXES, CELLS, Limit, Place
 from bayesdec_cli.core.expression import Call, Expression, Number, Term, names_of
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.model import Branch, Kind, Node, Tree
 from bayesdec_cli.model.problem import OUTLAY
 
@@ -316,7 +316,7 @@ class _Unfolding:
             weight = OUTLAY.get(key) or times(-1.0, self.worth)
             total = plus(total, times(weight, self.mark(number, inner)))
             depth = max(depth, self.span(number, inner))
-        if self.sharing.histories and isinstance(node.p, Row):
+        if self.sharing.histories and isinstance(node.p, ProbabilityRow):
             cells = [0.0 if cell is None else self.mark(cell, outer) for cell in node.p.cells]
             p = cells[at]
             if node.p.cells[at] is None:
@@ -376,7 +376,7 @@ class _Unfolding:
         for index in self.tree.order:
             node = self.tree.nodes[index]
             names = frozenset[str]().union(*map(on, node.branches))
-            if isinstance(node.p, Row):
+            if isinstance(node.p, ProbabilityRow):
                 names |= names_of(*node.p.cells)
             elif node.cohort:
                 names |= node.cohort.names
@@ -432,7 +432,7 @@ class Layer:
         self.inner = self.depth + (self.kind == "continuous")
         self.shape = len(first.children), len(members)
         self.decides = any(vertex.decides for vertex in self.vertices)
-        self.rows: list[tuple[int, Row, Context]] = []
+        self.rows: list[tuple[int, ProbabilityRow, Context]] = []
         self.formulas: list[Formula] = []
         self._read_numbers()
         self.children = np.array([vertex.children for vertex in self.vertices]).T
@@ -444,9 +444,9 @@ class Layer:
         outlay, effect = [], []
         for row, vertex in enumerate(self.vertices):
             given = vertex.node.p
-            if isinstance(given, Row):
+            if isinstance(given, ProbabilityRow):
                 self.rows.append((row, given, vertex.context))
-            p.append([1.0] * arity if given is None or isinstance(given, Row) else given)
+            p.append([1.0] * arity if given is None or isinstance(given, ProbabilityRow) else given)
             for at, branch in enumerate(vertex.node.branches):
                 paid = gained = 0.0
                 for key, number in branch.amounts.items():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Place
 from bayesdec_cli.core.expression import Expression, Number, Term
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.problem import Amounts, Problem, expressions_in
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Node(NamedTuple):
     name: str
     branches: Sequence[Branch]
     place: Place
-    p: Row | Sequence[float] | None = None
+    p: ProbabilityRow | Sequence[float] | None = None
     distribution: "Formula | None" = None
     points: int | None = None
     cohort: "Cohort | None" = None

@@ -9,25 +9,25 @@ from graphlib import CycleError, TopologicalSorter
 from bayesdec_cli.core.errors import POINTS, Faults, Place, ProblemError, listing
 from bayesdec_cli.core.expression import Number, degree, names_of
 from bayesdec_cli.core.names import Names, folded
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.expressions import NAME, Scope, is_rest, whole
 from bayesdec_cli.formats.header import (
     AMOUNTS,
     HEADER_KEYS,
     UTILITY_KEY,
     WILLINGNESS_KEY,
-    Context,
     Ledger,
+    ReadContext,
     amount_keys,
     read_header,
     read_utility,
 )
 from bayesdec_cli.formats.parameters import parameter_names
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Block, Key, either, map_of, ref, words
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, map_of, ref, words
 from bayesdec_cli.formats.yaml_nodes import (
-    Mapping,
-    Node,
     Scalar,
+    YamlMapping,
+    YamlNode,
     by_name,
     declare,
     expected,
@@ -42,7 +42,7 @@ from bayesdec_cli.kinds.tree.model import Branch, Tree
 
 _BRANCHES = map_of(either(ref("branch"), {"type": "null"}))
 
-BRANCH = Block(
+BRANCH = KeySet(
     "branch",
     {
         "p": Key(NUMBER, "the probability of this outcome, or 'rest'"),
@@ -69,7 +69,7 @@ _NODES = {
     "then": (),
 }
 _OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys)}
-_Fields = dict[str, Node]
+_Fields = dict[str, YamlNode]
 
 
 class Reader:
@@ -81,14 +81,14 @@ class Reader:
         self.faults = faults
         self.ledger = Ledger()
         self.nodes: list[model.Node] = []
-        self.due: list[tuple[int, _Fields | None, Node]] = []
-        self.followed: dict[int, Node] = {}
+        self.due: list[tuple[int, _Fields | None, YamlNode]] = []
+        self.followed: dict[int, YamlNode] = {}
         self.numbers: dict[str, Number] = {}
         self.used: set[str] = set()
         self.settings: dict[str, Place] = {}
         self.cohorts = False
 
-    def read(self, tops: list[Node]) -> list[int]:
+    def read(self, tops: list[YamlNode]) -> list[int]:
         """Read the tree and then each subtree; gives the nodes' order, children first."""
         self.nodes = [model.Node("link", "", (), top) for top in tops]
         members, follows = [], {}
@@ -111,7 +111,7 @@ class Reader:
             self.faults.add(message, follows[loop[0]][loop[1]], hint)
             return []
 
-    def top(self, index: int, top: Node) -> model.Node:
+    def top(self, index: int, top: YamlNode) -> model.Node:
         """The start of the tree or of a subtree, which may carry amounts as a branch does."""
         fields = BRANCH.read(top)
         if "p" in fields:
@@ -124,7 +124,7 @@ class Reader:
             return self.node(fields, top)
         return model.Node("link", "", [self.branch("", fields, top)], top)
 
-    def number(self, node: Node) -> Number:
+    def number(self, node: YamlNode) -> Number:
         """Large trees repeat their numbers, so each text is read once."""
         if type(node) is not Scalar:
             raise expected("a number", node)
@@ -135,7 +135,7 @@ class Reader:
                 self.used |= names_of(number)
         return number
 
-    def branch(self, label: str, fields: _Fields, place: Node) -> Branch:
+    def branch(self, label: str, fields: _Fields, place: YamlNode) -> Branch:
         amounts = {}
         goes_on = False
         for key, value in fields.items():
@@ -159,19 +159,19 @@ class Reader:
             return Branch(label, amounts, settings, self.reserve(fields, place))
         self.owner(fields, place)
         then = fields["then"]
-        if isinstance(then, Mapping):
+        if isinstance(then, YamlMapping):
             at = self.reserve(None, then)
         else:
             at = 1 + reference(then, self.subtrees)
             self.followed.setdefault(at, then)
         return Branch(label, amounts, settings, at)
 
-    def reserve(self, fields: _Fields | None, place: Node) -> int:
+    def reserve(self, fields: _Fields | None, place: YamlNode) -> int:
         self.due.append((len(self.nodes), fields, place))
         self.nodes.append(self.nodes[0])
         return len(self.nodes) - 1
 
-    def read_settings(self, node: Node) -> dict[str, Number]:
+    def read_settings(self, node: YamlNode) -> dict[str, Number]:
         names = self.scope.names
         found = {}
         for at, value in by_name(mapping(node, "{parameter: value}"), names, self.faults).items():
@@ -189,7 +189,7 @@ class Reader:
                 hint = Names("name", sorted({*declared, *used})).suggestion(name)
                 self.faults.add(f"unknown parameter '{name}'", place, hint)
 
-    def owner(self, fields: _Fields, place: Node) -> str:
+    def owner(self, fields: _Fields, place: YamlNode) -> str:
         """The one kind of node that `fields` start."""
         owners = {_OWNERS[key]: key for key in fields if key in _OWNERS}
         for owner, key in owners.items():
@@ -200,7 +200,7 @@ class Reader:
             raise ProblemError(f"a branch leads to one node, and this has {both}", place)
         return next(iter(owners))
 
-    def node(self, fields: _Fields, place: Node) -> model.Node:
+    def node(self, fields: _Fields, place: YamlNode) -> model.Node:
         if "chance" in fields and "outcomes" not in fields:
             return self.continuous(fields, place)
         kind = self.owner(fields, place)
@@ -223,14 +223,16 @@ class Reader:
         branches, cells = self.branches(fields["outcomes"], "outcome")
         return model.Node("chance", at.text, branches, at, self.row(branches, cells, at))
 
-    def branches(self, node: Node, what: str) -> tuple[list[Branch], list[Node | None]]:
+    def branches(self, node: YamlNode, what: str) -> tuple[list[Branch], list[YamlNode | None]]:
         block = mapping(node, f"{what}s by name")
         labels = declare(what, block.keys, block)
         branches, cells = [], []
         faults = Faults()
         for label, value in zip(labels.all, block.values, strict=True):
             try:
-                if type(value) is Mapping and (leaf := self.leaf(label, value, what == "outcome")):
+                if type(value) is YamlMapping and (
+                    leaf := self.leaf(label, value, what == "outcome")
+                ):
                     branches.append(leaf[0])
                     cells.append(leaf[1])
                     continue
@@ -248,7 +250,9 @@ class Reader:
         faults.check()
         return branches, cells
 
-    def leaf(self, label: str, node: Mapping, weighed: bool) -> tuple[Branch, Node | None] | None:
+    def leaf(
+        self, label: str, node: YamlMapping, weighed: bool
+    ) -> tuple[Branch, YamlNode | None] | None:
         """Most of a large tree: a `p` where one is due, and amounts of kinds already met."""
         amounts, p = {}, None
         for key, value in node.pairs():
@@ -264,14 +268,14 @@ class Reader:
         return (Branch(label, amounts), p) if weighed == (p is not None) else None
 
     def row(
-        self, branches: list[Branch], nodes: list[Node | None], at: Scalar
-    ) -> Row | list[float]:
+        self, branches: list[Branch], nodes: list[YamlNode | None], at: Scalar
+    ) -> ProbabilityRow | list[float]:
         cells = [node for node in nodes if node]
         what, labels = f"chance node '{at.text}'", [branch.label for branch in branches]
         # Most rows are sound, and share their numbers; any other is read again for its faults.
         with Faults():
             numbers = [None if is_rest(cell) else self.number(cell) for cell in cells]
-            row = Row(what, labels, numbers, at, cells)
+            row = ProbabilityRow(what, labels, numbers, at, cells)
             if plain := row.plain():
                 return plain
             if numbers.count(None) < 2 and names_of(*numbers):
@@ -279,7 +283,7 @@ class Reader:
         row = self.scope.probabilities(what, labels, cells, at)
         return row if names_of(*row.cells) else row.bind({})[:, 0].tolist()
 
-    def continuous(self, fields: _Fields, place: Node) -> model.Node:
+    def continuous(self, fields: _Fields, place: YamlNode) -> model.Node:
         from bayesdec_cli.formats.distributions import read_distribution
 
         at = scalar(fields["chance"], "a name or a distribution")
@@ -306,7 +310,7 @@ class Reader:
 
 _CRITERIA = ("mean", "worst-case", "best-case")
 
-PROBLEM = Block(
+PROBLEM = KeySet(
     "tree problem",
     HEADER_KEYS
     | {
@@ -319,7 +323,7 @@ PROBLEM = Block(
 )
 
 
-def read(root: Mapping, context: Context) -> Tree:
+def read(root: YamlMapping, context: ReadContext) -> Tree:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
     subtrees = mapping(fields["subtrees"], "subtrees by name") if "subtrees" in fields else None
@@ -362,24 +366,24 @@ def read(root: Mapping, context: Context) -> Tree:
     )
 
 
-def _names_set_below(tops: list[Node], text: str) -> dict[str, str]:
+def _names_set_below(tops: list[YamlNode], text: str) -> dict[str, str]:
     """What `with`, continuous nodes and cohorts name, by folded name; parameters may use them."""
     lowered = text.lower()
     if text and not any(key in lowered for key in ("with", "name", "markov")):
         return {}
     found: list[str] = []
-    pending = [top for top in tops if type(top) is Mapping]
+    pending = [top for top in tops if type(top) is YamlMapping]
     while pending:
         for key, value in pending.pop().pairs():
             name = key.text.lower()
             if type(value) is Scalar:
                 if name in ("name", "markov"):
                     found.append(value.text if name == "name" else "cycle")
-            elif type(value) is Mapping:
+            elif type(value) is YamlMapping:
                 if name == "with":
                     found += [key.text for key in value.keys]
                 elif name in ("options", "outcomes"):
-                    pending += [branch for branch in value.values if type(branch) is Mapping]
+                    pending += [branch for branch in value.values if type(branch) is YamlMapping]
                 elif name == "then":
                     pending.append(value)
     return {folded(name): name for name in found}
