@@ -30,8 +30,7 @@ if TYPE_CHECKING:
     from bayesdec_cli.distributions.base import Distribution
     from bayesdec_cli.policy.continuous.breakpoints import Use
     from bayesdec_cli.policy.continuous.discretise import Grid, Mesh
-    from bayesdec_cli.policy.continuous.integrand import Integrand, Trial
-    from bayesdec_cli.policy.continuous.integration import Accuracy, AdaptiveFold
+    from bayesdec_cli.policy.continuous.integration import Accuracy, AdaptiveFold, Integrand, Trial
 
 
 class Situation(NamedTuple):
@@ -66,10 +65,10 @@ def situation_of(
         from bayesdec_cli.policy.continuous.discretise import (
             around_evidence,
             common_grids,
+            kept_grids,
             observed,
             trimmed,
         )
-        from bayesdec_cli.policy.continuous.thresholds import kept_grids
 
         assert mesh is not None
         at = problem.names.index(node.name)
@@ -255,7 +254,7 @@ def as_options(scores: Factor) -> Factor:
 
 
 def trial_of(problem: Diagram, situation: Situation, solved: Solved) -> "Trial":
-    from bayesdec_cli.policy.continuous.integrand import measured
+    from bayesdec_cli.policy.continuous.integration import measured
 
     attitude, scores, sizes = situation.attitude, solved.options.array, solved.options.extras[0]
     trial = measured(attitude, attitude.certain(scores), scores, sizes, _cells(situation, solved))
@@ -285,7 +284,7 @@ def accuracy_of(problem: Diagram, given: Given, trial: Callable[["Mesh"], "Trial
 def _integrand(problem: Diagram, given: Given, *, batches: bool) -> "Integrand":
     from bayesdec_cli.kinds.diagram.model import lattice_groups
     from bayesdec_cli.policy.continuous.discretise import Mesh
-    from bayesdec_cli.policy.continuous.integrand import Integrand
+    from bayesdec_cli.policy.continuous.integration import Integrand
 
     def trial(values: Values, mesh: Mesh) -> "Trial":
         situation = situation_of(problem, values, given, Chooser(), mesh)
@@ -344,17 +343,17 @@ def batch_situation(problem: Diagram, fixed: Values, given: Given, chooser: Choo
 
 @lru_cache(maxsize=8)
 def _adaptive(problem: Diagram, given: Given) -> "AdaptiveFold":
-    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, Seen
+    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, SeenNodes
 
     def fold_on(fixed: Values, chooser: Chooser, mesh: "Mesh") -> tuple[Evaluation, "Trial"]:
         folded, situation, solved = _fold_on(problem, fixed, given, chooser, mesh)
         return folded, trial_of(problem, situation, solved)
 
-    def seen_on(mesh: "Mesh") -> Seen:
+    def seen_on(mesh: "Mesh") -> SeenNodes:
         bound = situation_of(problem, {}, given, Chooser(), mesh).bound
         seen = [(at, grid) for at, grid in bound.grids.items() if at in problem.stages]
         grids = [(problem.nodes[at].name, grid) for at, grid in seen if not grid.grain]
-        return Seen(grids, len(grids) < len(seen))
+        return SeenNodes(grids, len(grids) < len(seen))
 
     return AdaptiveFold(_integrand(problem, given, batches=True), fold_on, seen_on)
 

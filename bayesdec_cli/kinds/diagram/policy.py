@@ -397,7 +397,7 @@ def _thresholds(
     situation: Situation, decision: int, choice: Factor, columns: Mapping[int, Array], p: Array
 ) -> tuple[dict[int, float], Array]:
     """The threshold below each row at which the choice changes, and `p` split at those."""
-    from bayesdec_cli.policy.continuous.thresholds import crossing
+    from bayesdec_cli.policy.continuous.discretise import crossing
 
     (along,) = columns.keys() & situation.bound.grids.keys()
     points, chosen = situation.bound.grids[along].points[:, 0], columns[decision]

@@ -17,8 +17,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.tree.graph import Layer
 from bayesdec_cli.kinds.tree.rollback import Solved
-from bayesdec_cli.policy.continuous.discretise import spans
-from bayesdec_cli.policy.continuous.thresholds import crossing
+from bayesdec_cli.policy.continuous.discretise import crossing, spans
 from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Totals, compact, profile_of
 from bayesdec_cli.policy.solution import OUTLINE_BRANCHES, Branch, Step, check_rows
 

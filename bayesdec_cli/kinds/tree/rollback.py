@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from bayesdec_cli.distributions.base import Distribution
     from bayesdec_cli.policy.continuous.breakpoints import Use
     from bayesdec_cli.policy.continuous.discretise import Grid, Mesh
-    from bayesdec_cli.policy.continuous.integrand import Integrand, Trial
-    from bayesdec_cli.policy.continuous.integration import Accuracy, AdaptiveFold
+    from bayesdec_cli.policy.continuous.integration import Accuracy, AdaptiveFold, Integrand, Trial
 
 
 class Arrival(NamedTuple):
@@ -315,7 +314,7 @@ class Folding:
 def _seen_grid(
     chooser: Chooser, key: Hashable, distribution: "Distribution", grid: "Grid"
 ) -> "Grid":
-    from bayesdec_cli.policy.continuous.thresholds import kept_grids
+    from bayesdec_cli.policy.continuous.discretise import kept_grids
 
     return kept_grids(Numbers(key), [distribution], [grid], chooser)[0]
 
@@ -331,7 +330,7 @@ def _effort(layer: Layer) -> int:
 
 def trial_of(folding: Folding, top: Valued) -> "Trial":
     """From the layer of `folding.top`, folded back."""
-    from bayesdec_cli.policy.continuous.integrand import measured
+    from bayesdec_cli.policy.continuous.integration import measured
 
     bound = folding.bound
     scores = folding.on_options(top.scores, top.score)
@@ -344,7 +343,7 @@ def trial_of(folding: Folding, top: Valued) -> "Trial":
 
 def integrand_of(tree: Tree, given: Given, *, batches: bool = False) -> "Integrand":
     from bayesdec_cli.policy.continuous.discretise import Mesh
-    from bayesdec_cli.policy.continuous.integrand import Integrand
+    from bayesdec_cli.policy.continuous.integration import Integrand
 
     def folding_on(values: Values, mesh: Mesh) -> Folding:
         return Folding(tree, given, Chooser(), values if batches else None, mesh)
@@ -404,19 +403,19 @@ def _folded(folding: Folding, valued: Valued) -> Evaluation:
 
 @lru_cache(maxsize=8)
 def _adaptive(tree: Tree, given: Given) -> "AdaptiveFold":
-    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, Seen
+    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, SeenNodes
 
     def fold_on(fixed: Values, chooser: Chooser, mesh: "Mesh") -> tuple[Evaluation, "Trial"]:
         folding = Folding(tree, given, chooser, fixed, mesh)
         valued = folding.roll(folding.attitude)[folding.index]
         return _folded(folding, valued), trial_of(folding, valued)
 
-    def seen_on(mesh: "Mesh") -> Seen:
+    def seen_on(mesh: "Mesh") -> SeenNodes:
         folding = Folding(tree, given, Chooser(), mesh=mesh)
         folding.roll(folding.attitude, whole=True)
         seen = [(draw.drawn, grid) for draw, grid in folding.bound.grids.items() if draw.seen]
         grids = [(node.name, grid) for node, grid in seen if node and not grid.grain]
-        return Seen(grids, len(grids) < len(seen))
+        return SeenNodes(grids, len(grids) < len(seen))
 
     return AdaptiveFold(integrand_of(tree, given, batches=True), fold_on, seen_on)
 

@@ -9,9 +9,12 @@ Points for a continuous node where evidence on it is sharp, or lies far in its t
 As in adaptive quadrature (Naylor and Smith, 1982), points are centred on each mode of the posterior
 and scaled by its width, for each case of a batch. Half of the prior's points stay, and each point
 keeps the prior probability of its own cell, so a mode that is misplaced costs only accuracy.
+
+How a decision sees a continuous chance node: at which points, and with what thresholds.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from math import isqrt
@@ -23,6 +26,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.distributions.base import REAL, Distribution, Domain, special
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.parameters import Parameters
+from bayesdec_cli.policy.choice import Chooser
 
 # A discrete distribution keeps every value when it has no more than these.
 _WHOLE_SUPPORT = 1_000
@@ -488,3 +492,45 @@ def _modes(log_density: LogDensity, scan: Array) -> Array:
         np.where(falls > fall, offsets, offsets[-1]).min(axis=0) for fall in (_ONE_SD, _NEGLIGIBLE)
     )
     return np.stack([mode, sd / 2, extent])
+
+
+def crossing(points: Array, gaps: Array) -> float:
+    """Where the choice changes between two `points`: where the lines of the options' scores cross.
+
+    `gaps` are the score of the option below, less that of the option above, at each point.
+    """
+    (low, high), (left, right) = points.tolist(), gaps.tolist()
+    share = left / (left - right) if left <= 0 <= right and 0 < right - left < math.inf else 0.5
+    return round(low + share * (high - low), 8 - math.floor(math.log10(high - low or 1.0))) + 0.0
+
+
+def kept_grids(
+    key: Hashable, distributions: Sequence[Distribution], grids: Sequence[Grid], chooser: Chooser
+) -> Sequence[Grid]:
+    """`grids`, moved onto the points that the chooser's policy speaks of.
+
+    A policy is a choice for each point, so the points are a part of it, kept under `key`. One that
+    is followed, or that serves a whole batch, then has the same thresholds in every case.
+    """
+    own = grids[0].points
+    points = chooser.follows.get(key, own)
+    if chooser.pooled and points is own and own.shape[-1] > 1:
+        some = own[..., :: 1 + own.shape[-1] // 256]
+        ends = [own.min(axis=(0, -1))[None], own.max(axis=(0, -1))[None]]
+        pooled = np.concatenate([*np.moveaxis(some, -1, 0), *ends])
+        points = evenly_ranked(pooled, len(own))[..., None]
+        points = np.round(points) if grids[0].discrete else points
+    chooser.made[key] = points
+    if points is own:
+        return [capped(grid, distributions) for grid in grids]
+    # A case may lie far beyond the policy's points; the outer ones then go out to meet it.
+    middle = (own[len(own) // 2] + own[(len(own) - 1) // 2]) / 2
+    reaching = points + np.zeros_like(middle)
+    reaching[0], reaching[-1] = np.minimum(points[0], middle), np.maximum(points[-1], middle)
+    moved = []
+    for distribution, grid in zip(distributions, grids, strict=True):
+        p = masses(distribution, points)
+        if len(points) == len(own):
+            p = np.where((points == own).all(axis=0), grid.p, p)
+        moved.append(capped(grid._replace(points=reaching, p=p), distributions))
+    return moved

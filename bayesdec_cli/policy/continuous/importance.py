@@ -18,7 +18,7 @@ from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.distributions.base import special
 from bayesdec_cli.policy.attitude import NEUTRAL, Exponential
 from bayesdec_cli.policy.continuous.discretise import REACHES, Mesh
-from bayesdec_cli.policy.continuous.integrand import Integrand, Trial
+from bayesdec_cli.policy.continuous.integration import Integrand, Trial
 
 # Finding a mean shift takes two lattices of the first size for each node, up to the second many.
 _PILOT, _MOST_SHIFTED = 2048, 30

@@ -13,9 +13,11 @@ worst of them, and so on; a case that has no value is refused then, as `solve` r
 
 All the meshes give the nodes that a decision sees equally many points, so that a policy made in
 one case can be followed in any other.
+
+What a tree or a diagram offers to the methods that integrate over its continuous nodes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -25,12 +27,50 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
+from bayesdec_cli.core.errors import ConvergenceError, LimitError, Place, ProblemError
 from bayesdec_cli.model.result import HIDDEN, Part
+from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import REACHES, Grid, Mesh
-from bayesdec_cli.policy.continuous.integrand import Integrand, Trial
 from bayesdec_cli.policy.model import CannotHappen, Evaluation, even_parts
+
+
+class Trial(NamedTuple):
+    """What one mesh gave: the options' `losses` [option, case], and the work done, in `cells`.
+
+    `scale` [case] is the mean absolute amount. `unmet` marks, for a formula, the cases in which a
+    condition in it was the same at every point.
+    """
+
+    losses: Array
+    scale: Array
+    cells: int
+    attitude: Attitude
+    unmet: Mapping[str, Array]
+
+
+def measured(attitude: Attitude, losses: Array, scores: Array, sizes: Array, cells: int) -> Trial:
+    """From the options' certain `losses`, and their `scores` and `sizes` as the fold has them."""
+    if not attitude.additive:
+        # A utility's size is mostly its arbitrary origin, so it only keeps the scale from zero.
+        sizes = 1e4 * (attitude.certain(scores + 1e-6 * sizes) - losses)
+    return Trial(losses, np.maximum(sizes, np.abs(losses)).max(axis=0), cells, attitude, {})
+
+
+class Integrand(NamedTuple):
+    """A problem, with what is given, as a function of the parameters' values and a mesh.
+
+    `trial` solves it, and `uses` only evaluates its formulas. At most `crowd` nodes meet in one
+    table. `lattice` has a mean shift of zero for each dimension that could share it.
+    """
+
+    trial: Callable[[Values, Mesh], Trial]
+    uses: Callable[[Values, Mesh], Iterable[Use]]
+    breakpoints: Breakpoints
+    crowd: int
+    lattice: Mesh
+    place: Place
 
 
 class Budget(NamedTuple):
@@ -300,7 +340,7 @@ _FEWEST_UNSEEN = 32
 _BATCHES_REMEMBERED = 256
 
 
-class Seen(NamedTuple):
+class SeenNodes(NamedTuple):
     """The `grids` of nodes that a decision sees, and whether one sees the `lattice`."""
 
     grids: list[tuple[str, Grid]]
@@ -334,7 +374,7 @@ class AdaptiveFold:
         self,
         integrand: Integrand,
         fold_on: Callable[[Values, Chooser, Mesh], tuple[Evaluation, Trial]],
-        seen_on: Callable[[Mesh], Seen],
+        seen_on: Callable[[Mesh], SeenNodes],
     ) -> None:
         self._integrand, self._fold_on = integrand, fold_on
         mesh = refine(integrand, MANY_CASES, {}).mesh
