@@ -52,7 +52,7 @@ _EMPTY = 1e-13
 ValuesIn: TypeAlias = Callable[[Array, bool], Values]
 
 
-class Move(NamedTuple):
+class Transition(NamedTuple):
     """`amounts` are paid by those who make it."""
 
     target: int
@@ -65,9 +65,9 @@ class State(NamedTuple):
     place: Place
     amounts: Amounts
     on_entry: Amounts
-    moves: Sequence[Move]
+    moves: Sequence[Transition]
     row: ProbabilityRow
-    rate_moves: Sequence[Move]
+    rate_moves: Sequence[Transition]
     rates: Sequence[Expression]
 
 

@@ -21,7 +21,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     scalar,
     word,
 )
-from bayesdec_cli.kinds.cohort.markov import COUNTS, Cohort, Move, State
+from bayesdec_cli.kinds.cohort.markov import COUNTS, Cohort, State, Transition
 from bayesdec_cli.model.problem import Amounts
 
 MOVE = KeySet(
@@ -141,8 +141,8 @@ class _Reader:
         rates = [self.rate(move["rate"]) for move in by_rate.values()]
         return State(key, amounts, on_entry, self.moves(by_chance), p, self.moves(by_rate), rates)
 
-    def moves(self, written: dict[int, dict[str, YamlNode]]) -> list[Move]:
-        return [Move(target, self.amounts(fields)) for target, fields in written.items()]
+    def moves(self, written: dict[int, dict[str, YamlNode]]) -> list[Transition]:
+        return [Transition(target, self.amounts(fields)) for target, fields in written.items()]
 
     def rate(self, node: YamlNode) -> Expression:
         """Unlike other numbers, it may be infinite."""

@@ -19,7 +19,7 @@ from bayesdec_cli.core.errors import Faults, ProblemError, listing, note
 from bayesdec_cli.core.expression import failing_case
 from bayesdec_cli.kinds.diagram.elimination import Elimination, Removal, check_blank_rows
 from bayesdec_cli.kinds.diagram.factors import Factor, Network, Scope, network_of
-from bayesdec_cli.kinds.diagram.model import BoundDiagram, Diagram, Node
+from bayesdec_cli.kinds.diagram.model import BoundDiagram, Diagram, DiagramNode
 from bayesdec_cli.kinds.diagram.totals import scored
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Numbers, pick
@@ -61,7 +61,7 @@ def situation_of(
 
         problem = joined(problem, mesh)
 
-    def discretiser(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
+    def discretiser(node: DiagramNode, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
         from bayesdec_cli.policy.continuous.discretise import (
             around_evidence,
             common_grids,

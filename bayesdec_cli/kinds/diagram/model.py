@@ -52,7 +52,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class DiagramNode:
     """`parents` are indices of nodes, and `entries` the tables by their keys in the file.
 
     A value node has no `states`, nor has a chance node with a distribution, which `points` may
@@ -106,7 +106,7 @@ class Diagram(Problem):
     kind = "diagram"
     engine = "diagram"
 
-    nodes: Sequence[Node]
+    nodes: Sequence[DiagramNode]
     order: Sequence[int]
     open_order: bool = False
     limited: bool = False
@@ -160,7 +160,7 @@ class Diagram(Problem):
         return BoundDiagram(self if discretiser else self.sketch, fixed, discretiser)
 
 
-def check_cells(cells: int, node: Node, hint: str | None = None) -> None:
+def check_cells(cells: int, node: DiagramNode, hint: str | None = None) -> None:
     split = "; a sum can be split among several nodes" if node.kind == "value" else ""
     CELLS.check(cells, node.place, hint or f"give '{node.name}' fewer parents or states{split}")
 
@@ -171,7 +171,7 @@ def blank_row_error(row: ProbabilityRow) -> ProblemError:
 
 
 # Gives each of a node's distributions a grid, all on the same points.
-Discretiser: TypeAlias = Callable[[Node, Sequence["Distribution"]], Sequence["Grid"]]
+Discretiser: TypeAlias = Callable[[DiagramNode, Sequence["Distribution"]], Sequence["Grid"]]
 
 
 class BoundDiagram:
@@ -215,7 +215,7 @@ class BoundDiagram:
                     if entry.needs:
                         yield from ((formula, known) for formula in expressions_in(entry.cell))
 
-    def _add_up(self, at: int, node: Node) -> None:
+    def _add_up(self, at: int, node: DiagramNode) -> None:
         tables = {key: self._table(node, key) for key in node.entries}
         outlays = [sign * tables[key] for key, sign in OUTLAY.items() if key in tables]
         outlay = reduce(np.add, outlays) if outlays else np.zeros_like(tables["effect"])
@@ -224,7 +224,7 @@ class BoundDiagram:
             worth = evaluate(self.problem.willingness_to_pay or 0.0, self.values)
             self.tables[at], self.effects[at] = outlay - worth * tables["effect"], tables["effect"]
 
-    def _table(self, node: Node, key: str) -> Array:
+    def _table(self, node: DiagramNode, key: str) -> Array:
         if key in node.constants:
             return node.constants[key]
         table = self._rows(node) if key == "p" else self._amounts(node, key)
@@ -232,7 +232,7 @@ class BoundDiagram:
             node.constants[key] = table
         return table
 
-    def _amounts(self, node: Node, key: str) -> Array:
+    def _amounts(self, node: DiagramNode, key: str) -> Array:
         shape = self._shape(node)
         cells = [(entry.at, evaluate(entry.cell, known)) for entry, known in self._cells(node, key)]
         table = _filled(node, shape, cells)
@@ -240,7 +240,7 @@ class BoundDiagram:
             raise ProblemError(f"{key} of '{node.name}' is too large to add up", node.place)
         return table
 
-    def _rows(self, node: Node) -> Array:
+    def _rows(self, node: DiagramNode) -> Array:
         count = len(node.states or ())
         shape = (count, *self._shape(node))
         faults = Faults()
@@ -253,7 +253,7 @@ class BoundDiagram:
         faults.check()
         return _filled(node, shape, rows)
 
-    def _divide(self, at: int, node: Node, discretiser: Discretiser) -> None:
+    def _divide(self, at: int, node: DiagramNode, discretiser: Discretiser) -> None:
         from bayesdec_cli.policy.continuous.qmc import index_grid
 
         shape = self._shape(node)
@@ -271,7 +271,7 @@ class BoundDiagram:
             self.tables[at] = self.grids[at].p
         self.sizes[at] = len(self.tables[at])
 
-    def _sample(self, at: int, node: Node, index_node: int, dimension: int) -> None:
+    def _sample(self, at: int, node: DiagramNode, index_node: int, dimension: int) -> None:
         from bayesdec_cli.policy.continuous.qmc import on_lattice
 
         shape, mesh, grids = self._shape(node), self.problem.lattice, []
@@ -283,20 +283,20 @@ class BoundDiagram:
         wildest = max((grid for _, grid in grids), key=lambda grid: (grid.heavy, grid.endless))
         self.grids[at] = wildest._replace(points=points)
 
-    def _shape(self, node: Node) -> tuple[int, ...]:
+    def _shape(self, node: DiagramNode) -> tuple[int, ...]:
         shape = tuple(self.sizes[parent] for parent in node.parents)
         check_cells(prod(shape), node)
         AXES.check(len(shape), node.place, f"give '{node.name}' fewer parents")
         return shape
 
-    def _cells(self, node: Node, key: str) -> Iterator[tuple[Entry, Values]]:
+    def _cells(self, node: DiagramNode, key: str) -> Iterator[tuple[Entry, Values]]:
         """Each entry, with the values of the nodes that it names along their own axes."""
         resolve = self.problem.parameters.resolve
         for entry in node.entries[key]:
             named = {self.problem.nodes[v].name: self._value(v, node, entry) for v in entry.needs}
             yield entry, resolve({**self.values, **named}) if named else self.values
 
-    def _value(self, at: int, child: Node, entry: Entry) -> Array:
+    def _value(self, at: int, child: DiagramNode, entry: Entry) -> Array:
         node = self.problem.nodes[at]
         axes = node.parents if node.on_lattice else (at,)
         table = self.grids[at].points if node.distributed else np.array(node.numbers)[:, None]
@@ -309,19 +309,19 @@ class BoundDiagram:
         return table.reshape(*shape, -1)[tuple(index)]
 
 
-def _medians(node: Node, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
+def _medians(node: DiagramNode, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
     from bayesdec_cli.policy.continuous.discretise import Mesh, common_grids
 
     return common_grids(distributions, Mesh())
 
 
-def _row(p: Array, entry: Entry, node: Node) -> tuple[Index, Array]:
+def _row(p: Array, entry: Entry, node: DiagramNode) -> tuple[Index, Array]:
     """Where `p` [state, ...] goes, and it with an axis for each parent that `entry` leaves open."""
     axes = len(node.parents) - sum(type(state) is int for state in entry.at) + 1
     return (slice(None), *entry.at), p.reshape(len(p), *[1] * (axes + 1 - p.ndim), *p.shape[1:])
 
 
-def _filled(node: Node, shape: tuple[int, ...], cells: Sequence[tuple[Index, Any]]) -> Array:
+def _filled(node: DiagramNode, shape: tuple[int, ...], cells: Sequence[tuple[Index, Any]]) -> Array:
     batch = max([c.shape[-1] for _, c in cells if type(c) is np.ndarray and c.ndim], default=1)
     check_cells(prod(shape) * batch, node)
     table = np.empty((*shape, batch))
@@ -355,7 +355,7 @@ def joined(problem: Diagram, mesh: Mesh) -> Diagram:
         own = {at: place for at, place in own.items() if nodes[at].name not in mesh.apart}
         if own:
             name = f"the values of {listing(nodes[at].name for at in own)}"
-            nodes.append(Node(name, "chance", nodes[members[0]].place))
+            nodes.append(DiagramNode(name, "chance", nodes[members[0]].place))
             placed |= own
     for at in problem.order:
         node = nodes[at]

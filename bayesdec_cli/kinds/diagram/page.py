@@ -15,7 +15,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from bayesdec_cli.kinds.diagram.limited_memory import Recall
-from bayesdec_cli.kinds.diagram.model import Diagram, Node
+from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode
 from bayesdec_cli.kinds.diagram.solve import BinnedTotal, Structure
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import BLUE, GREEN, INK, ORANGE, WIDTH, Chart, label
@@ -161,7 +161,7 @@ def _draw(axes: "Axes", diagram: Diagram, placed: Layout) -> None:
         _arrow(axes, [placed.places[item] for item in arc], seen)
 
 
-def _node(axes: "Axes", node: Node, x: float, y: float, inches: float) -> None:
+def _node(axes: "Axes", node: DiagramNode, x: float, y: float, inches: float) -> None:
     from matplotlib.colors import to_rgba
     from matplotlib.patches import Ellipse, Polygon
 

@@ -40,7 +40,7 @@ from bayesdec_cli.formats.schema import (
     words,
 )
 from bayesdec_cli.formats.yaml_nodes import declare, expected, items, mapping, reference, row, word
-from bayesdec_cli.kinds.diagram.model import Diagram, Entry, Index, Node, blank_row_error
+from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, Index, blank_row_error
 from bayesdec_cli.model.parameters import Parameters
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def read(root: yaml.YamlMapping, context: ReadContext) -> Diagram:
     block = mapping(top["diagram"], "nodes by name")
     names = declare("node", block.keys, block)
     fields: dict[int, dict[str, yaml.YamlNode]] = {}
-    nodes: dict[int, Node] = {}
+    nodes: dict[int, DiagramNode] = {}
     for at, (key, body) in enumerate(block.pairs()):
         with faults:
             fields[at] = NODE.read(body)
@@ -141,7 +141,7 @@ def read(root: yaml.YamlMapping, context: ReadContext) -> Diagram:
     return Diagram(**common, nodes=listed, order=order, open_order=open_order)
 
 
-def _outline(key: yaml.Scalar, fields: dict[str, yaml.YamlNode], names: Names) -> Node:
+def _outline(key: yaml.Scalar, fields: dict[str, yaml.YamlNode], names: Names) -> DiagramNode:
     """A node's kind, states and parents: what the tables of the others need."""
     name = key.text
     marks = [mark for mark in ("chance", "decision", *AMOUNTS) if mark in fields]
@@ -153,7 +153,7 @@ def _outline(key: yaml.Scalar, fields: dict[str, yaml.YamlNode], names: Names) -
         hint = f"amounts go in a node of their own, with given: [{name}]"
         message = f"node '{name}' has both '{marks[0]}' and '{marks[1]}'"
         raise ProblemError(message, fields[marks[1]], None if marks[1] in kinds else hint)
-    node = Node(name, kinds.get(marks[0], "value"), key, parents=_parents(fields, names))
+    node = DiagramNode(name, kinds.get(marks[0], "value"), key, parents=_parents(fields, names))
     if isinstance(about := fields.get("description"), yaml.Scalar):
         node = replace(node, description=about.text)
     written = fields[marks[0]]
@@ -213,7 +213,7 @@ def _distribution(node: yaml.Scalar, scope: Scope) -> "Formula":
 
 
 def _order(
-    nodes: Sequence[Node], fields: dict[int, dict[str, yaml.YamlNode]]
+    nodes: Sequence[DiagramNode], fields: dict[int, dict[str, yaml.YamlNode]]
 ) -> tuple[list[int], bool]:
     try:
         return arrange([node.parents for node in nodes], [n.kind == "decision" for n in nodes])
@@ -237,14 +237,18 @@ class _Tables:
     """Reads the tables that nest by a node's parents. `numeric` nodes can be named in them."""
 
     def __init__(
-        self, nodes: dict[int, Node], numeric: dict[str, int], scope: Scope, parameters: Parameters
+        self,
+        nodes: dict[int, DiagramNode],
+        numeric: dict[str, int],
+        scope: Scope,
+        parameters: Parameters,
     ) -> None:
         self._nodes = nodes
         self._numeric = numeric
         self._scope = scope
         self._parameters = parameters
 
-    def complete(self, node: Node, fields: dict[str, yaml.YamlNode]) -> Node:
+    def complete(self, node: DiagramNode, fields: dict[str, yaml.YamlNode]) -> DiagramNode:
         """The node with its tables. A node that they name is a parent, listed or not."""
         faults = Faults()
         keys = ["chance"] if node.distributed else [k for k in ("p", *AMOUNTS) if k in fields]
@@ -266,7 +270,7 @@ class _Tables:
         return node.kind == "decision" or (bool(rows) and plain)
 
     def _walk(
-        self, node: Node, key: str, table: yaml.YamlNode, at: Index, faults: Faults
+        self, node: DiagramNode, key: str, table: yaml.YamlNode, at: Index, faults: Faults
     ) -> Iterator[Entry]:
         parents = [self._nodes[parent] for parent in node.parents[len(at) :]]
         skipped = next((i for i, parent in enumerate(parents) if parent.states), None)
@@ -282,7 +286,9 @@ class _Tables:
                     node, key, cell, (*at, *[slice(None)] * skipped, state), faults
                 )
 
-    def _is_leaf(self, node: Node, key: str, table: yaml.YamlNode, parent: Node) -> bool:
+    def _is_leaf(
+        self, node: DiagramNode, key: str, table: yaml.YamlNode, parent: DiagramNode
+    ) -> bool:
         """Whether the table stops here, before `parent`."""
         if isinstance(table, yaml.Scalar):
             return True
@@ -294,7 +300,7 @@ class _Tables:
         first = table.keys[0].text if isinstance(table, yaml.YamlMapping) and table.keys else None
         return first is None or first in node.states or first not in parent.states
 
-    def _entry(self, node: Node, key: str, table: yaml.YamlNode, at: Index) -> Entry:
+    def _entry(self, node: DiagramNode, key: str, table: yaml.YamlNode, at: Index) -> Entry:
         cell: Any
         if key == "p":
             cell = self._row(node, table, self._what(node, key, at))
@@ -317,7 +323,7 @@ class _Tables:
         named = self._parameters.closure(names) & self._numeric.keys()
         return Entry(at, cell, tuple(sorted(self._numeric[name] for name in named)))
 
-    def _row(self, node: Node, table: yaml.YamlNode, what: str) -> ProbabilityRow:
+    def _row(self, node: DiagramNode, table: yaml.YamlNode, what: str) -> ProbabilityRow:
         assert node.states is not None
         if _nests(table):
             hint = "list its parents under 'given', in the order in which the table nests"
@@ -325,7 +331,7 @@ class _Tables:
         cells = row(table, node.states, what)
         return self._scope.probabilities(what, node.states.all, cells, table)
 
-    def _what(self, node: Node, key: str, at: Index) -> str:
+    def _what(self, node: DiagramNode, key: str, at: Index) -> str:
         parents = map(self._nodes.__getitem__, node.parents)
         states = ", ".join(
             f"{parent.name} = {parent.states[state]}"

@@ -36,7 +36,7 @@ from bayesdec_cli.kinds.diagram.factors import (
     sums,
     union,
 )
-from bayesdec_cli.kinds.diagram.model import Diagram, Node
+from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode
 from bayesdec_cli.policy.attitude import CRITERIA, Attitude, attitude_of
 from bayesdec_cli.policy.choice import TIE, Chooser
 
@@ -130,7 +130,7 @@ def _augmented(network: Network, rounder: _Rounder) -> tuple[Network, list[Facto
         values, lower, share = rounded
         variable = len(nodes)
         labels = [f"{problem.sign * value + 0.0:.12g}" for value in values[:, 0].tolist()]
-        nodes.append(Node("total so far", "chance", problem.place, Names("total", labels)))
+        nodes.append(DiagramNode("total so far", "chance", problem.place, Names("total", labels)))
         sizes[variable], ranks[variable], totals[variable] = len(values), variable, values
         # A total is known once all that it is made of is.
         if scope and all(v in stages for v in scope):
