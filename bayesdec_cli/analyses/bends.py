@@ -10,7 +10,7 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Term, degree, names_in
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.numerics.quadrature import crossings
+from bayesdec_cli.numerics.roots import crossings
 
 _BRACKETS = 65
 _BESIDE = 1e-9

@@ -30,3 +30,32 @@ def equal_rows(table: Array) -> tuple[Array, Array]:
     rows = np.ascontiguousarray(table)
     keys = rows.view(f"V{rows[0].nbytes}")[:, 0]
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def logsumexp(logs: Array, axis: int = 0) -> Array:
+    """log(sum(exp(logs))), without overflow."""
+    top = logs.max(axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def softmax(logs: Array, axis: int = 0) -> Array:
+    """exp(logs), scaled to add up to one along `axis`; NaN where all of them are -inf."""
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(logs - logs.max(axis=axis, keepdims=True))
+    weights /= weights.sum(axis=axis, keepdims=True)
+    return np.asarray(weights)
+
+
+def between(marks: Array, steps: int) -> Array:
+    """The finite `marks` in order, with each gap cut into equal `steps`."""
+    marks = distinct(marks[np.isfinite(marks)])
+    inner = marks[:-1, None] + np.diff(marks)[:, None] * (np.arange(steps) / steps)
+    return distinct(np.append(inner, marks[-1:]))
+
+
+def distinct(x: Array) -> Array:
+    """As np.unique, whose first use imports more than a small problem takes to solve."""
+    x = np.sort(x, axis=None)
+    return x[np.append(True, x[1:] > x[:-1])[: len(x)]]

@@ -1,14 +1,28 @@
 """What every distribution offers, on arrays that broadcast against its arguments."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.arrays import Array, Value, Values, between
+from bayesdec_cli.core.errors import Limit
+from bayesdec_cli.distributions.tails import Tails
+from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, listed
 
 Size: TypeAlias = int | tuple[int, ...] | None
+
+VALUES = Limit("likely values of a discrete quantity", 5_000_000)
+NARROWER = "give it a narrower distribution, or a continuous one"
+QUARTILES = np.array([0.25, 0.5, 0.75])
+_TAIL = np.array([1e-9, 1e-6, 1e-4, 0.003, 0.03, 0.15])
+LANDMARKS = np.concatenate([_TAIL, [0.35, 0.5, 0.65], 1 - _TAIL[::-1]])
+# Integrals run over the normal score of a value, in which no density has a pole or a long tail.
+SCORES = Axis(np.array([-12, -7.5, -4.5, -2.2, 0, 2.2, 4.5, 7.5, 12]))
+_MANY = 500
+_FEW_COUNTS = 1_000
 
 
 def special() -> Any:
@@ -46,6 +60,10 @@ class Distribution:
     each: ClassVar[Domain] = REAL
     proper: ClassVar[bool] = True
     discrete: bool = False
+    closed_form = True
+    symmetric = False
+    cut = False
+    arguments: tuple[Array, ...] = ()
 
     def __init__(self, *arguments: Value) -> None:
         self.arguments = tuple(np.asarray(value, dtype=float) for value in arguments)
@@ -116,7 +134,7 @@ class Distribution:
     def _mean_and_sd(self) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
             mean, sd = np.broadcast_arrays(*self._moments())
-        return mean, sd
+        return mean[()], sd[()]
 
     @property
     def mean(self) -> Array:
@@ -138,6 +156,70 @@ class Distribution:
             found = self._draw(rng, self.batch_shape if size is None else size)
         return np.asarray(found, dtype=float)
 
+    @cached_property
+    def low(self) -> Value:
+        return self.support[0]
+
+    @cached_property
+    def high(self) -> Value:
+        return self.support[1]
+
+    @cached_property
+    def tails(self) -> Tails:
+        return Tails(float(self.low), float(self.high), self.quantile(QUARTILES), self.logpdf)
+
+    def grid(self) -> Array:
+        """Rising points that show every turn of the density; if discrete, every likely value."""
+        if self.discrete:
+            first, last = self.quantile(np.array([1e-14, 1 - 1e-14]))
+            VALUES.check(last - first, hint=NARROWER)
+            return np.arange(first, last + 1)
+        return between(self.quantile(LANDMARKS), 12)
+
+    def closed_mode(self) -> float | None:
+        return None if math.isnan(mode := float(self.mode)) else mode
+
+    def spikes(self) -> dict[float, float]:
+        """The values that have a probability of their own, where the rest is continuous."""
+        return {}
+
+    def at_score(self, z: Array) -> tuple[Array, Array]:
+        """The value that is as far out as the normal score `z`, and that score's log density."""
+        if z.size > _MANY and not self.batch_shape:
+            # Nested integrals ask for the same scores again and again, and quantiles are slow.
+            scores, at = np.unique(z, return_inverse=True)
+            x = self._inverted(scores)[at].reshape(z.shape)
+        else:
+            x = self._inverted(z)
+        return x, np.where(np.isfinite(x), -0.5 * (z * z + math.log(2 * math.pi)), -np.inf)
+
+    def _inverted(self, z: Array) -> Array:
+        # Each tail is inverted from its own side, so that it keeps its digits.
+        p = special().ndtr(-np.abs(z))
+        return np.where(
+            z < 0,
+            self.quantile(np.where(z < 0, p, 0.0)),
+            self.quantile(np.where(z < 0, 0.0, p), upper=True),
+        )
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        if self.discrete:
+            values = self.grid()
+            if endless := bool(self.high == np.inf and len(values) < _FEW_COUNTS):
+                # A loss that grows exponentially has its weight far out in the tail.
+                values = np.arange(values[0], float(self.quantile(1e-100, upper=True)) + 1)
+            p = self.pdf(values)
+            return [listed({name: values}, p / p.sum(), endless)]
+
+        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+            own = self
+            if self.batch_shape:
+                own = type(self)(*(a.ravel()[case % a.size] for a in self.arguments))
+            x, logs = own.at_score(coordinates[0])
+            return {name: x}, logs
+
+        return [Joint([SCORES], at)]
+
     def _logpdf(self, x: Array) -> Any:
         raise NotImplementedError
 
@@ -157,6 +239,19 @@ class Distribution:
         return self.quantile(rng.random(size))
 
 
+class Numerical(Distribution):
+    """A distribution without a formula."""
+
+    closed_form = False
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return self.low, self.high
+
+    def sf(self, x: Value) -> Array:
+        return 1 - self.cdf(x)
+
+
 def xlogy(x: Value, y: Value) -> Array:
     """x log y, which is 0 where x is."""
     return np.where(x == 0, 0.0, x * np.log(y))
@@ -165,3 +260,23 @@ def xlogy(x: Value, y: Value) -> Array:
 def xlog1m(x: Value, y: Value) -> Array:
     """x log(1 - y), which is 0 where x is."""
     return np.where(x == 0, 0.0, x * np.log1p(-y))
+
+
+# old names
+Distribution.log_density = lambda self, x: self.logpdf(x)
+Distribution.distribution = cached_property(lambda self: self)
+Distribution.distribution.__set_name__(Distribution, "distribution")
+
+
+def _either(draw):
+    return lambda self, a, b=None: draw(self, b, a) if isinstance(a, int) else draw(self, a, b)
+
+
+def _hook(cls):
+    if "draw" in vars(cls):
+        cls.draw = _either(cls.draw)
+
+
+_hook(Distribution)
+Distribution.__init_subclass__ = classmethod(_hook)
+Distribution.exact = property(lambda self: self if self.closed_form else None)

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
-from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.distributions.base import (
     CHANCE,
     COUNT,
+    NARROWER,
     NOT_NEGATIVE,
     POSITIVE,
     PROBABILITY,
+    VALUES,
     WHOLE,
     Distribution,
     Size,
@@ -22,9 +23,6 @@ from bayesdec_cli.distributions.base import (
     xlogy,
 )
 from bayesdec_cli.distributions.continuous import Beta, Gamma
-
-VALUES = Limit("likely values of a discrete quantity", 5_000_000)
-NARROWER = "give it a narrower distribution, or a continuous one"
 
 
 def log_choose(n: Value, k: Value) -> Array:

@@ -2,30 +2,19 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.distributions.marginal import Marginal, distinct
-from bayesdec_cli.numerics.nested_quadrature import Axis, Joint
+from bayesdec_cli.core.arrays import Array, Value, distinct
+from bayesdec_cli.distributions.base import Distribution, Numerical
+from bayesdec_cli.distributions.parts import Parted
+from bayesdec_cli.numerics.nested_quadrature import Joint, listed
 
 _BINS = 400
 
 
-def listed(values: Values, weights: Array, endless: bool = False) -> Joint:
-    """The distribution that gives each row of `values` its weight."""
-    columns = {name: np.broadcast_to(column, weights.shape) for name, column in values.items()}
-    with np.errstate(divide="ignore"):
-        logs = np.log(weights)
-
-    def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-        rows = coordinates[0]
-        return {name: column[rows] for name, column in columns.items()}, logs[rows]
-
-    return Joint([Axis(np.arange(len(weights)), True, endless)], at)
-
-
-class Atoms(Marginal):
+class Atoms(Numerical):
     """`values` in any order, each with its weight; equal ones are merged."""
 
     discrete = True
@@ -49,7 +38,7 @@ class Atoms(Marginal):
     def sd(self) -> float:
         return float(np.sqrt((self.values - self.mean) ** 2 @ self.weights))
 
-    def log_density(self, x: Array) -> Array:
+    def logpdf(self, x: Array) -> Array:
         at = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
         return np.where(self.values[at] == x, np.log(self.weights[at]), -np.inf)
 
@@ -70,7 +59,7 @@ class Atoms(Marginal):
         return dict(zip(self.values.tolist(), self.weights.tolist(), strict=True))
 
 
-class Sample(Atoms):
+class Empirical(Atoms):
     """Draws of a continuous unknown. Its density comes from the gaps between their quantiles."""
 
     discrete = False
@@ -101,7 +90,7 @@ class Sample(Atoms):
     def _curve(self) -> tuple[Array, Array]:
         return self._smoothed(_BINS // 25)
 
-    def log_density(self, x: Array) -> Array:
+    def logpdf(self, x: Array) -> Array:
         return np.where((x >= self.low) & (x <= self.high), np.interp(x, *self._curve), -np.inf)
 
     def grid(self) -> Array:
@@ -115,7 +104,7 @@ class Sample(Atoms):
         return {}
 
 
-class Counts(Sample):
+class EmpiricalCounts(Empirical):
     """Draws of a count, spread too thinly to show each value's probability."""
 
     def _edges(self, p: Array) -> Array:
@@ -124,3 +113,48 @@ class Counts(Sample):
 
     def closed_mode(self) -> float:
         return float(np.clip(np.round(super().closed_mode()), self.low, self.high))
+
+
+class Point(Atoms):
+    """A value that is known."""
+
+    def __init__(self, value: float) -> None:
+        super().__init__(np.array([value]))
+
+
+class Finite(Parted):
+    """The arguments are the probabilities of `values`, which rise; `finite_on` makes the family."""
+
+    name = "finite"
+    discrete = True
+    values: Array
+
+    @property
+    def support(self) -> tuple[Value, Value]:
+        return self.values[0], self.values[-1]
+
+    def _sum(self, terms: Any) -> Any:
+        return sum(p * terms(value) for p, value in zip(self.shares, self.values, strict=True))
+
+    def logpdf(self, x: Value) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self._sum(lambda value: x == value))
+
+    def tail(self, x: Value, upper: bool) -> Array:
+        return np.asarray(self._sum(lambda value: (value > x) == upper))
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        due = (1 - p if upper else p) * (1 - 1e-13)
+        return self.values[sum(below < due for below in np.cumsum(self.shares, axis=0)[:-1])]
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = self._sum(lambda value: value)
+        return mean, np.sqrt(self._sum(lambda value: (value - mean) ** 2))
+
+
+def finite_on(values: Array) -> type[Distribution]:
+    return type("Finite", (Finite,), {"values": values})
+
+
+# old names
+Sample, Counts = Empirical, EmpiricalCounts

@@ -9,15 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.empirical import Atoms, listed
-from bayesdec_cli.distributions.exact import Exact
-from bayesdec_cli.distributions.marginal import LANDMARKS, Marginal, between, distinct
+from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct, logsumexp
+from bayesdec_cli.distributions.base import LANDMARKS, Distribution, Numerical
+from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.distributions.parts import Parted
-from bayesdec_cli.distributions.tabulated import Density
-from bayesdec_cli.numerics.nested_quadrature import Joint, expectation, log_expectation
-from bayesdec_cli.numerics.quadrature import find_root, log_sum
+from bayesdec_cli.distributions.tabulated import Tabulated
+from bayesdec_cli.numerics.nested_quadrature import Joint, expectation, listed, log_expectation
+from bayesdec_cli.numerics.roots import find_root
 
 # Components lighter than this change no figure that is shown.
 NEGLIGIBLE = 1e-15
@@ -26,7 +24,7 @@ _FEW = 12
 _BLOCK = 1_000_000
 
 
-class Average(Marginal):
+class Average(Numerical):
     """What follows from the components' weights, moments and tails."""
 
     weights: Array
@@ -52,7 +50,7 @@ class Average(Marginal):
 
     @cached_property
     def _listed(self) -> Atoms:
-        return Atoms(values := self.grid(), np.exp(self.log_density(values)))
+        return Atoms(values := self.grid(), np.exp(self.logpdf(values)))
 
     def quantile(self, p: Value) -> Array:
         p = np.asarray(p, dtype=float)
@@ -64,10 +62,12 @@ class Average(Marginal):
         return x
 
 
-class Blend(Average):
+class Mixture(Average):
     """Components of any sort, with weights in proportion. Discrete ones become its spikes."""
 
-    def __init__(self, weights: Sequence[float] | Array, components: Sequence[Marginal]) -> None:
+    def __init__(
+        self, weights: Sequence[float] | Array, components: Sequence[Distribution]
+    ) -> None:
         shares = np.asarray(weights, dtype=float) / np.sum(weights)
         self.components = [c for c, w in zip(components, shares, strict=True) if w > NEGLIGIBLE]
         self.weights = shares[shares > NEGLIGIBLE]
@@ -77,10 +77,10 @@ class Blend(Average):
         self._pairs = list(zip(self.weights.tolist(), self.components, strict=True))
         # Many parts of one family are evaluated as one.
         self._terms = self._pairs
-        laws = [c.exact for c in self.components if c.exact and not isinstance(c.exact, Parted)]
+        laws = [c for c in self.components if c.closed_form and not isinstance(c, Parted)]
         if len(laws) == len(self.components) > _FEW and len({*map(type, laws)}) == 1:
             stacked = type(laws[0])(*np.transpose([law.arguments for law in laws]))
-            self._terms = [(1.0, Mixture(self.weights, stacked))]
+            self._terms = [(1.0, FamilyMixture(self.weights, stacked))]
 
     def _moments(self) -> tuple[Array, Array]:
         means, sds = np.array([(c.mean, c.sd) for c in self.components]).T
@@ -93,9 +93,9 @@ class Blend(Average):
     def quantile(self, p: Value) -> Array:
         return self._listed.quantile(p) if self.discrete else super().quantile(p)
 
-    def log_density(self, x: Array) -> Array:
-        logs = [np.log(w) + c.log_density(x) for w, c in self._terms if c.discrete == self.discrete]
-        return log_sum(np.array(logs))
+    def logpdf(self, x: Array) -> Array:
+        logs = [np.log(w) + c.logpdf(x) for w, c in self._terms if c.discrete == self.discrete]
+        return logsumexp(np.array(logs))
 
     def cdf(self, x: Value) -> Array:
         return np.asarray(sum(w * c.cdf(x) for w, c in self._terms))
@@ -103,9 +103,9 @@ class Blend(Average):
     def sf(self, x: Value) -> Array:
         return np.asarray(sum(w * c.sf(x) for w, c in self._terms))
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
         counts = rng.multinomial(count, self.weights / self.weights.sum())
-        found = [c.draw(int(n), rng) for n, c in zip(counts, self.components, strict=True) if n]
+        found = [c.draw(rng, int(n)) for n, c in zip(counts, self.components, strict=True) if n]
         return rng.permutation(np.concatenate(found))
 
     def pieces(self, name: str) -> Sequence[Joint]:
@@ -122,13 +122,13 @@ class Blend(Average):
             own = component.spikes()
             if component.discrete and not own:
                 values = component.grid()
-                own = dict(zip(values.tolist(), np.exp(component.log_density(values)), strict=True))
+                own = dict(zip(values.tolist(), np.exp(component.logpdf(values)), strict=True))
             for at, mass in own.items():
                 found[at] = found.get(at, 0.0) + weight * mass
         return found
 
 
-class Mixture(Average):
+class FamilyMixture(Average):
     """Any number of components of one family, whose arguments are arrays along them."""
 
     def __init__(self, weights: Array, distribution: Distribution) -> None:
@@ -152,9 +152,9 @@ class Mixture(Average):
         """The points as columns, few enough at a time to stand beside every component."""
         return np.array_split(np.reshape(x, (-1, 1)), np.size(x) * len(self.weights) // _BLOCK + 1)
 
-    def log_density(self, x: Array) -> Array:
+    def logpdf(self, x: Array) -> Array:
         logs = np.log(self.weights)
-        found = [log_sum(self.distribution.logpdf(part) + logs, 1) for part in self._blocks(x)]
+        found = [logsumexp(self.distribution.logpdf(part) + logs, 1) for part in self._blocks(x)]
         return np.concatenate(found).reshape(np.shape(x))
 
     def _tail(self, x: Value, upper: bool) -> Array:
@@ -178,7 +178,7 @@ class Mixture(Average):
     def _chosen(self, at: Array | int) -> Distribution:
         return type(self.distribution)(*(a[at] for a in self.distribution.arguments))
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
         return self._chosen(rng.choice(len(self.weights), count, p=self.weights)).draw(rng, count)
 
     def grid(self) -> Array:
@@ -188,13 +188,13 @@ class Mixture(Average):
         return distinct(np.append(between(self.quantile(LANDMARKS), 10), own))
 
     @cached_property
-    def _whole(self) -> Marginal:
+    def _whole(self) -> Distribution:
         if self.discrete:
             return self._listed
         if len(self.weights) <= _FEW:
-            return Blend(self.weights, [Exact(self._chosen(at)) for at in range(len(self.weights))])
+            return Mixture(self.weights, [self._chosen(at) for at in range(len(self.weights))])
         first, middle, last = self.quantile(np.array([0.25, 0.5, 0.75]))
-        return Density(self.log_density, float(self.low), float(self.high),
+        return Tabulated(self.logpdf, float(self.low), float(self.high),
                        peaks=[(middle, last - first)])  # fmt: skip
 
     def pieces(self, name: str) -> Sequence[Joint]:
@@ -222,7 +222,7 @@ def average(pieces: Sequence[Joint], f: Callable[[Values], Value]) -> float:
         return float(terms.sum()) if remote <= 1e-3 * np.abs(terms).sum() else np.nan
 
 
-class Compound(Marginal):
+class Compound(Numerical):
     """Counts whose probabilities are each an integral over the posterior.
 
     For measurements, `continuous` tabulates the density instead. `given` is the distribution
@@ -246,15 +246,15 @@ class Compound(Marginal):
         least = 0.0 if unknown.name in ("hypergeometric", "pareto") else -np.inf
         self.low, self.high = float(np.fmax(low, least)), float(np.fmin(high, np.inf))
 
-    def continuous(self, middle: float, width: float) -> Marginal:
+    def continuous(self, middle: float, width: float) -> Distribution:
         low, high = float(self.low), float(self.high)
         middle = float(np.clip(middle, np.nextafter(low, high) + 1e-300, np.nextafter(high, low)))
         width = min(width or 1.0, 4 * (middle - low), 4 * (high - middle))
         # Fixed nodes leave ripples, which are not worth resolving.
         rtol = 1e-7 if _is_list(self._pieces) else 1e-8
-        return Density(self.log_density, low, high, peaks=[(middle, width)], rtol=rtol)
+        return Tabulated(self.logpdf, low, high, peaks=[(middle, width)], rtol=rtol)
 
-    def log_density(self, x: Array) -> Array:
+    def logpdf(self, x: Array) -> Array:
         def at(values: Values, case: Array) -> Value:
             given = self._given(values)
             return np.where(given.valid, given.logpdf(np.ravel(x)[case]), -np.inf)
@@ -295,7 +295,7 @@ class Compound(Marginal):
             x = np.arange(
                 np.maximum(first - margin, self.low), np.minimum(last + margin, self.high) + 1
             )
-            p = np.exp(self.log_density(x))
+            p = np.exp(self.logpdf(x))
             ends = p[0] * (x[0] > self.low) + p[-1] * (x[-1] < self.high)
             if ends < 1e-14 or len(x) > MOST_COUNTS / 2 or len(x) * cost > _MOST_TERMS:
                 return x, p
@@ -313,3 +313,7 @@ class Compound(Marginal):
     def pieces(self, name: str) -> Sequence[Joint]:
         x, p = self._table
         return [listed({name: x}, p / p.sum())]
+
+
+# old names
+Blend = Mixture

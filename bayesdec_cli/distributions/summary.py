@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.distributions.empirical import Counts, Sample
-from bayesdec_cli.distributions.marginal import Marginal, distinct
-from bayesdec_cli.numerics.quadrature import find_peak, find_root
+from bayesdec_cli.core.arrays import Array, distinct
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.empirical import Empirical, EmpiricalCounts
+from bayesdec_cli.numerics.roots import find_peak, find_root
 
 # Log densities that differ by less are level.
 _LEVEL = 1e-9
@@ -25,7 +25,7 @@ class Summary:
     hpd: list[list[float]]
 
 
-def summarise(marginal: Marginal, level: float) -> Summary:
+def summarise(marginal: Distribution, level: float) -> Summary:
     tail = (1 - level) / 2
     low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
     mode: float | None
@@ -35,7 +35,11 @@ def summarise(marginal: Marginal, level: float) -> Summary:
             mode, hpd = _most_probable(marginal, level)
         elif marginal.symmetric:
             mode, hpd = median, []
-        elif marginal.exact and closed and (ends := _about(marginal, closed, level, [low, high])):
+        elif (
+            marginal.closed_form
+            and closed
+            and (ends := _about(marginal, closed, level, [low, high]))
+        ):
             mode, hpd = closed, [ends]
         else:
             mode, hpd = _densest(marginal, level, median, [low, high])
@@ -43,17 +47,19 @@ def summarise(marginal: Marginal, level: float) -> Summary:
             if mode and marginal.low < 0 < marginal.high and abs(mode) < 1e-7 * (high - low):
                 mode = 0.0
             mode = mode if closed is None else closed
-    if isinstance(marginal, Counts):
+    if isinstance(marginal, EmpiricalCounts):
         hpd = np.clip(np.round(hpd), marginal.low, marginal.high).tolist()
     mean, sd = (float(m) if np.isfinite(m) else None for m in (marginal.mean, marginal.sd))
     return Summary(mean, sd, median, mode, [low, high], hpd or [[low, high]])
 
 
-def mode_of(marginal: Marginal) -> float | None:
+def mode_of(marginal: Distribution) -> float | None:
     return summarise(marginal, 0.5).mode
 
 
-def _about(marginal: Marginal, mode: float, level: float, start: list[float]) -> list[float] | None:
+def _about(
+    marginal: Distribution, mode: float, level: float, start: list[float]
+) -> list[float] | None:
     """An interval about the `mode` that holds the level and is equally dense at its ends.
 
     By Newton's method from `start`; None where that does not settle.
@@ -77,9 +83,9 @@ def _about(marginal: Marginal, mode: float, level: float, start: list[float]) ->
     return None
 
 
-def _most_probable(marginal: Marginal, level: float) -> tuple[float, list[list[float]]]:
+def _most_probable(marginal: Distribution, level: float) -> tuple[float, list[list[float]]]:
     values = marginal.grid()
-    logs = marginal.log_density(values)
+    logs = marginal.logpdf(values)
     order = np.argsort(-np.round(logs, 11), kind="stable")
     needed = np.searchsorted(np.cumsum(np.exp(logs[order])), level * (1 - 1e-12)) + 1
     chosen = np.sort(order[:needed])
@@ -89,17 +95,17 @@ def _most_probable(marginal: Marginal, level: float) -> tuple[float, list[list[f
     return float(values[order[0]]), np.column_stack([values[starts], values[ends]]).tolist()
 
 
-def _logs(marginal: Marginal, x: Array) -> Array:
-    return np.nan_to_num(marginal.log_density(x), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+def _logs(marginal: Distribution, x: Array) -> Array:
+    return np.nan_to_num(marginal.logpdf(x), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
 
-def _turns(marginal: Marginal) -> tuple[Array, Array]:
+def _turns(marginal: Distribution) -> tuple[Array, Array]:
     """Points between which the density only rises or falls, and its logs there."""
     x = marginal.grid()
     rises = np.diff(_logs(marginal, x))
     moving = np.flatnonzero(np.abs(rises) > _LEVEL)
     turning = np.flatnonzero(np.diff(np.sign(rises[moving])))
-    if len(turning) and not isinstance(marginal, Sample):
+    if len(turning) and not isinstance(marginal, Empirical):
         before, after = moving[turning], moving[turning + 1] + 1
         side = np.sign(rises[before])
         x = np.append(x, find_peak(lambda t: side * _logs(marginal, t), x[before], x[after]))
@@ -115,7 +121,7 @@ def _turns(marginal: Marginal) -> tuple[Array, Array]:
 
 
 def _densest(
-    marginal: Marginal, level: float, median: float, equal_tail: list[float]
+    marginal: Distribution, level: float, median: float, equal_tail: list[float]
 ) -> tuple[float | None, list[list[float]]]:
     spikes = marginal.spikes()
     x, logs = _turns(marginal)
@@ -124,7 +130,7 @@ def _densest(
     # Rounding blurs the top of a smooth peak; a symmetric one is exactly at the median.
     if _logs(marginal, np.array([median])) >= logs.max() - 1e-13:
         mode = median
-    smooth = not spikes and not isinstance(marginal, Sample)
+    smooth = not spikes and not isinstance(marginal, Empirical)
     if smooth and (ends := _about(marginal, mode, level, equal_tail)):
         inside = (x > ends[0]) & (x < ends[1])
         if (inside == (logs > _logs(marginal, np.array(ends[:1])))).all():
@@ -148,7 +154,7 @@ def _densest(
     lowest = max(finite.min() - 1e-6, np.log((1 - level) / 4 / np.ptp(x)))
     height = float(find_root(excess, lowest, finite.max() + 1e-6, 1e-12))
     found = _above(marginal, x, logs, height)
-    if abs(_mass(marginal, found, spikes) - level) > 1e-6 and not isinstance(marginal, Sample):
+    if abs(_mass(marginal, found, spikes) - level) > 1e-6 and not isinstance(marginal, Empirical):
         found = _trimmed(marginal, x, logs, height, level, spikes)
     # A pole that holds next to nothing is neither a piece of the set nor the mode.
     if len(found) > 1 and (slight := np.diff(marginal.cdf(found))[:, 0] < 1e-6).any():
@@ -167,7 +173,7 @@ def _densest(
     return None if two_poles else mode, sorted(found.tolist() + alone)
 
 
-def _above(marginal: Marginal, x: Array, logs: Array, height: float) -> Array:
+def _above(marginal: Distribution, x: Array, logs: Array, height: float) -> Array:
     """The intervals [interval, 2] on which the log density is at least `height`."""
     inside = logs >= height
     at = np.flatnonzero(inside[1:] != inside[:-1])
@@ -175,7 +181,7 @@ def _above(marginal: Marginal, x: Array, logs: Array, height: float) -> Array:
     return np.concatenate([x[:1][inside[:1]], cuts, x[-1:][inside[-1:]]]).reshape(-1, 2)
 
 
-def _mass(marginal: Marginal, intervals: Array, spikes: dict[float, float]) -> float:
+def _mass(marginal: Distribution, intervals: Array, spikes: dict[float, float]) -> float:
     """The probability of the intervals and of every spike."""
     below = np.where(intervals <= marginal.low, 0, marginal.cdf(intervals))
     for at, mass in spikes.items():
@@ -184,7 +190,7 @@ def _mass(marginal: Marginal, intervals: Array, spikes: dict[float, float]) -> f
 
 
 def _trimmed(
-    marginal: Marginal,
+    marginal: Distribution,
     x: Array,
     logs: Array,
     height: float,

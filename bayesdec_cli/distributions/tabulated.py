@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.errors import Place, ProblemError
-from bayesdec_cli.distributions.marginal import Marginal, between, distinct
+from bayesdec_cli.distributions.base import Numerical
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, expectation
-from bayesdec_cli.numerics.quadrature import find_peak, find_root, lobatto, subdivide
-from bayesdec_cli.numerics.transforms import FARTHEST, Line
+from bayesdec_cli.numerics.quadrature import lobatto, subdivide
+from bayesdec_cli.numerics.roots import find_peak, find_root
+from bayesdec_cli.numerics.transforms import FARTHEST, Unconstrain
 
 # A density this far below its peak, in logs, holds nothing.
 DROP = 50.0
@@ -58,7 +59,7 @@ class Scan(NamedTuple):
 
 def find_peaks(
     log_density: Callable[[Array], Array],
-    line: Line,
+    line: Unconstrain,
     hints: Iterable[float] = (),
     looks: int = 601,
     most: int = 0,
@@ -92,7 +93,7 @@ def find_peaks(
     sides = f(np.clip([found - steps, found + steps], first, last))
     within = np.logical_and.accumulate(sides > tops - 1, axis=1).sum(axis=1).max(axis=0)
     places = line.value(found)
-    widths = steps[np.maximum(within - 1, 0), 0] * np.exp(line.log_stretch(places))
+    widths = steps[np.maximum(within - 1, 0), 0] * np.exp(line.log_jacobian(places))
     return Scan(list(zip(places.tolist(), widths.tolist(), strict=True)), bool(complete), single)
 
 
@@ -133,7 +134,7 @@ class Improper(ProblemError):
         super().__init__(f"the posterior is improper: it does not fall off towards {self.end}")
 
 
-class Density(Marginal):
+class Tabulated(Numerical):
     """`log_total` is the log of the function's integral.
 
     The whole range is scanned for peaks, at the `hints` too, and at up to `most_looks` points where
@@ -154,7 +155,7 @@ class Density(Marginal):
     ) -> None:
         self._function, self._rtol = log_density, rtol
         self.low, self.high = low, high
-        self.line = Line(low, high)
+        self.line = Unconstrain(low, high)
         self._interpolated = False
         self._level, self._depth = (1000 * _LEVEL, _DEPTH) if peaks else (_LEVEL, np.inf)
         with np.errstate(all="ignore"):
@@ -164,7 +165,7 @@ class Density(Marginal):
                 else find_peaks(log_density, self.line, hints, most=most_looks)
             )
             places, widths = np.array(self.scan.peaks).T
-            self.line = Line(low, high, places[0], widths[0])
+            self.line = Unconstrain(low, high, places[0], widths[0])
             edges = self._first_edges(places, widths)
             panels = subdivide(
                 lambda t, _: (self._log(t), np.ones((1, 1, 1))), edges[:, None], rtol
@@ -194,7 +195,7 @@ class Density(Marginal):
         """[end, 2]: the values, inner first, between which the fall of each tail was measured."""
         return self.line.value(self._ends[:, None] + np.array([[2, 0], [-2, 0]]))
 
-    def tilted(self, rows: Array, logs: Array) -> "Density | None":
+    def tilted(self, rows: Array, logs: Array) -> "Tabulated | None":
         """Times a function whose `logs` are known at those `rows` of the nodes that matter.
 
         None if the same panels do not resolve the product.
@@ -221,7 +222,7 @@ class Density(Marginal):
     def _first_edges(self, places: Array, widths: Array) -> Array:
         """Steps that double away from each peak, as far as a second moment has any weight."""
         peaks = self.line.position(places)
-        widths = widths / np.exp(self.line.log_stretch(places))
+        widths = widths / np.exp(self.line.log_jacobian(places))
         reach = REACH + 12 * widths[0] + 2 * widths[0] ** 2
         self._ends = np.clip([peaks.min() - reach, peaks.max() + reach], *self.line.limits())
         bounds = np.array([self.low, self.high])
@@ -279,11 +280,11 @@ class Density(Marginal):
                 fitted = np.where(smooth[at], fitted, _locally(nodes, self._logs, at, u))
         return np.where((t >= self.edges[0]) & (t <= self.edges[-1]), fitted, -np.inf)
 
-    def log_density(self, x: Array) -> Array:
+    def logpdf(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
             if self._interpolated:
                 t = np.clip(self.line.position(x), *self._ends)
-                logs = self._interpolate(t) - self.line.log_stretch(self.line.value(t))
+                logs = self._interpolate(t) - self.line.log_jacobian(self.line.value(t))
             else:
                 logs = self._function(np.ravel(x)).reshape(np.shape(x)) - self.log_total
         return np.where((x < self.low) | (x > self.high), -np.inf, logs)
@@ -316,7 +317,7 @@ class Density(Marginal):
         share = find_root(lambda s: _series(self._integrals, at, 2 * s - 1) - due, 0, 1, 1e-13)
         return self.line.value(self.edges[at] + share * np.diff(self.edges)[at])
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
         # Inverting a fine table is many times quicker than a search for each draw.
         t = between(self.edges, 256)
         below = np.maximum.accumulate(self.cdf(self.line.value(t)))
@@ -365,3 +366,7 @@ def _locally(nodes: Array, values: Array, at: Array, u: Array) -> Array:
     bend = np.where(np.abs(first) < np.abs(second), first, second)
     bend = np.where(np.isfinite(bend) & (first * second > 0), bend, 0)
     return values[at, right - 1] * (1 - share) + values[at, right] * share - bend * before * after
+
+
+# old names
+Density = Tabulated

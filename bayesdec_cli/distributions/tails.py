@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 OfUnknowns: TypeAlias = Callable[[Values], Value]
 
@@ -32,7 +32,7 @@ class Tails:
         self, low: float, high: float, quartiles: Array, log_density: Callable[[Array], Array]
     ) -> None:
         first, self.median, last = quartiles.tolist()
-        self.line = Line(low, high, self.median, last - first)
+        self.line = Unconstrain(low, high, self.median, last - first)
         self.log_density = log_density
         self.order = cache(self._order)
 
@@ -67,7 +67,7 @@ class Tails:
         with np.errstate(all="ignore"):
             if len(x := self.out(side, FAR)) < 2:
                 return np.inf
-            near, far = log_density(x) + self.line.log_stretch(x)
+            near, far = log_density(x) + self.line.log_jacobian(x)
             return float((near - far) / np.ptp(FAR)) if np.isfinite(near - far) else np.inf
 
 
@@ -131,7 +131,7 @@ def diverges_together(
         far = {name: x[at][:, grows] for name, x in rays.items()}
         if not grows.any():
             return False
-        stretch = sum(tails[name].line.log_stretch(x) for name, x in far.items())
+        stretch = sum(tails[name].line.log_jacobian(x) for name, x in far.items())
         before, after = np.diff(
             logs[at][:, grows] + log_density({**middle, **far}) + stretch, axis=0
         )

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.distributions.empirical import Atoms
-from bayesdec_cli.distributions.exact import Point
-from bayesdec_cli.distributions.marginal import Marginal
-from bayesdec_cli.distributions.mixture import NEGLIGIBLE, Blend
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.empirical import Atoms, Point
+from bayesdec_cli.distributions.mixture import NEGLIGIBLE, Mixture
 from bayesdec_cli.inference.posterior import Draws, Posterior
 from bayesdec_cli.inference.problem import METHODS
 from bayesdec_cli.numerics.nested_quadrature import Joint
@@ -55,14 +54,14 @@ class Single(Posterior):
 
     predicts = False
 
-    def __init__(self, name: str, marginal: Marginal) -> None:
+    def __init__(self, name: str, marginal: Distribution) -> None:
         self.names, self._marginal = (name,), marginal
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self._marginal
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
-        return Draws({self.names[0]: self._marginal.draw(count, rng)})
+        return Draws({self.names[0]: self._marginal.draw(rng, count)})
 
 
 class Averaged(Posterior):
@@ -76,16 +75,16 @@ class Averaged(Posterior):
         self.predicts = all(posterior.predicts for posterior in posteriors)
         self.method = least_exact(posteriors)
         self.error = posteriors[int(shares.argmax())].error
-        self._marginals: dict[str, Marginal] = {}
+        self._marginals: dict[str, Distribution] = {}
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             parts = [p.marginal(name) for p in self.posteriors]
             known = all(isinstance(part, Point) for part in parts)
             self._marginals[name] = (
                 Atoms(np.array([part.low for part in parts]), self.weights)
                 if known
-                else Blend(self.weights, parts)
+                else Mixture(self.weights, parts)
             )
         return self._marginals[name]
 
@@ -141,7 +140,7 @@ class Product(Posterior):
             found.setdefault(self.owner[name], []).append(name)
         return found
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self.owner[name].marginal(name)
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
@@ -167,7 +166,7 @@ class Product(Posterior):
         factor, *others = {self.owner.get(name) for name in point}
         return super().log_density(point) if others or not factor else factor.log_density(point)
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         factor, *others = self._split(list(weights))
         return None if others else factor.combination(weights)
 

@@ -16,7 +16,7 @@ import numpy as np
 from bayesdec_cli.core.algebra import Affine, affine, call, substitute, switches, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_in
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.inference.combined import Product, Single
 from bayesdec_cli.inference.posterior import Draws, Posterior
 from bayesdec_cli.numerics.nested_quadrature import Function, Joint, expectation
@@ -138,7 +138,7 @@ class Beliefs:
     def affine(self, term: Term) -> Affine | None:
         return affine(term, self.unknowns, self.values)
 
-    def line(self, term: Term) -> tuple[Value, Value, Marginal] | None:
+    def line(self, term: Term) -> tuple[Value, Value, Distribution] | None:
         """`term` as a + b x, with the marginal of x."""
         if (form := self.affine(term)) is None or not form.slopes:
             return None
@@ -148,7 +148,7 @@ class Beliefs:
         marginal = self._combination(form)
         return None if marginal is None else (form.constant, 1.0, marginal)
 
-    def _combination(self, form: Affine) -> Marginal | None:
+    def _combination(self, form: Affine) -> Distribution | None:
         if any(map(np.ndim, form.slopes.values())):
             return None
         return self.posterior.combination({n: float(s) for n, s in form.slopes.items()})

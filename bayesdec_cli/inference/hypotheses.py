@@ -16,7 +16,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Term, evaluate
 from bayesdec_cli.distributions.empirical import Atoms
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.posterior import arbitrary_factor
 from bayesdec_cli.inference.problem import Test
@@ -184,10 +184,10 @@ def _remote(claim: Term, name: str, beliefs: Beliefs) -> float | None:
 
     def log_density(x: Array) -> Array:
         holds = value_of(claim, {**beliefs.values, name: x})
-        return np.where(holds == 1, marginal.log_density(x), -np.inf)
+        return np.where(holds == 1, marginal.logpdf(x), -np.inf)
 
     try:
-        return Density(log_density, float(marginal.low), float(marginal.high)).log_total
+        return Tabulated(log_density, float(marginal.low), float(marginal.high)).log_total
     except ProblemError:
         return None
 

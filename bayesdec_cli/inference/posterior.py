@@ -16,10 +16,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError, listing
 from bayesdec_cli.core.expression import Expression
-from bayesdec_cli.distributions.empirical import listed
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.tails import Tails, diverges, diverges_together
-from bayesdec_cli.numerics.nested_quadrature import Joint, nodes_of
+from bayesdec_cli.numerics.nested_quadrature import Joint, listed, nodes_of
 
 
 class Draws(NamedTuple):
@@ -60,7 +59,7 @@ class Posterior(ABC):
     remarks: Sequence[str] = ()
 
     @abstractmethod
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         """Of one unknown, or of `next`. Keep it, if it is costly: it is asked for repeatedly."""
 
     @abstractmethod
@@ -87,8 +86,8 @@ class Posterior(ABC):
 
         def rarest(far: Values) -> Array:
             each = [(own, np.asarray(far[n])) for n, own in tails.items() if np.ndim(far[n])]
-            stretches = np.array([own.line.log_stretch(x) for own, x in each])
-            logs = stretches + [own.log_density(x) for own, x in each]
+            stretches = np.array([own.line.log_jacobian(x) for own, x in each])
+            logs = stretches + [own.logpdf(x) for own, x in each]
             return np.asarray(logs.min(axis=0) - stretches.sum(axis=0))
 
         alone = diverges(tails, middle, f, tied)
@@ -115,14 +114,14 @@ class Posterior(ABC):
         """What a sweep should follow before the means, such as each model's probability."""
         return {}
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         """The marginal of a weighted sum of unknowns, where that is known exactly."""
         return None
 
     def log_density(self, point: Mapping[str, float]) -> float | None:
         """Of the unknowns in `point` together, where that is known."""
         (name, value), *others = point.items()
-        return None if others else self.marginal(name).log_density(np.array([value])).item()
+        return None if others else self.marginal(name).logpdf(np.array([value])).item()
 
     def independent(self, names: Sequence[str]) -> bool:
         return False

@@ -17,14 +17,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import Place, ProblemError
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.marginal import Marginal
-from bayesdec_cli.distributions.mixture import Mixture
-from bayesdec_cli.distributions.tabulated import Density, Improper
-from bayesdec_cli.numerics.quadrature import log_sum
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.distributions.mixture import FamilyMixture
+from bayesdec_cli.distributions.tabulated import Improper, Tabulated
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 # The quantiles one sd either side of a normal mean, which measure a bulk.
 _BULK = np.array([0.16, 0.5, 0.84])
@@ -74,13 +72,13 @@ class Nodes(NamedTuple):
 class Bulk(NamedTuple):
     """Where an unknown mostly lies, as a position on its line, and how many moments it has."""
 
-    line: Line
+    line: Unconstrain
     centre: float
     width: float
     moments: int
 
     @classmethod
-    def of(cls, density: Density) -> "Bulk":
+    def of(cls, density: Tabulated) -> "Bulk":
         low, centre, high = density.line.position(density.quantile(_BULK)).tolist()
         return cls(density.line, centre, high - low, density.moments)
 
@@ -92,7 +90,7 @@ class Bulk(NamedTuple):
     def axis(self, z: Array, step: float) -> tuple[Array, Array]:
         """The values at `z`, and the logs of their quadrature weights, step dx/dz."""
         x = self.line.value(self.centre + self.width * np.sinh(z))
-        return x, np.log(step * self.width * np.cosh(z)) + self.line.log_stretch(x)
+        return x, np.log(step * self.width * np.cosh(z)) + self.line.log_jacobian(x)
 
 
 class TrapezoidRule(NamedTuple):
@@ -136,7 +134,7 @@ def trapezoid_rule(
         zs = {name: multiples(step, span) for name, span in spans.items()}
         axes = {name: bulks[name].axis(z, step) for name, z in zs.items()}
         values, logs = _weigh(log_density, axes)
-        total = float(log_sum(logs))
+        total = float(logsumexp(logs))
         weights, places = np.exp(logs - total), _product(zs)
         figures = np.array([total, *(weights @ z for z in places.values())])
         error, previous = float(np.abs(figures - previous).max()), figures
@@ -179,14 +177,14 @@ def _leverage(bulks: Mapping[str, Bulk], values: Mapping[str, Array]) -> Value:
     return found
 
 
-def nodes_for(density: Density, fewest: int) -> tuple[Array, Array]:
+def nodes_for(density: Tabulated, fewest: int) -> tuple[Array, Array]:
     """At least `fewest` values, and their weights, that stand for a smooth `density`."""
     bulks = {"x": Bulk.of(density)._replace(moments=0)}
-    nodes = trapezoid_rule(lambda at: density.log_density(at["x"]), bulks, fewest=fewest).nodes
+    nodes = trapezoid_rule(lambda at: density.logpdf(at["x"]), bulks, fewest=fewest).nodes
     return nodes.values["x"], nodes.weights
 
 
-def interpolated_density(bulk: Bulk, values: Array, weights: Array) -> Density:
+def interpolated_density(bulk: Bulk, values: Array, weights: Array) -> Tabulated:
     """The density of one unknown from its rule's nodes alone, where evaluating it is costly.
 
     Its log is interpolated by local polynomials in z. Beyond the nodes it goes on as a power.
@@ -207,24 +205,24 @@ def interpolated_density(bulk: Bulk, values: Array, weights: Array) -> Density:
         gaps = np.where(others, z[near][:, :, None] - z[near][:, None], 1)
         basis = np.where(others, (at[:, None] - z[near])[:, None] / gaps, 1).prod(axis=2)
         beyond = (position - within) * np.where(position < t[0], *slopes)
-        return (basis * logs[near]).sum(axis=1) + beyond - line.log_stretch(x)
+        return (basis * logs[near]).sum(axis=1) + beyond - line.log_jacobian(x)
 
     peak = values[logs.argmax()]
-    width = np.sqrt(weights @ (t - weights @ t) ** 2) * np.exp(line.log_stretch(peak))
-    return Density(log_density, line.low, line.high, peaks=[(peak, width)], rtol=AGREEMENT / 100)
+    width = np.sqrt(weights @ (t - weights @ t) ** 2) * np.exp(line.log_jacobian(peak))
+    return Tabulated(log_density, line.low, line.high, peaks=[(peak, width)], rtol=AGREEMENT / 100)
 
 
-def between_nodes(values: Array, marginal: Marginal, rng: np.random.Generator) -> Array:
+def between_nodes(values: Array, marginal: Distribution, rng: np.random.Generator) -> Array:
     """Draws of `marginal` with the ranks of `values`, which were drawn from its nodes.
 
     A threshold on the unknown needs them: the nodes alone would make its probability a staircase.
     """
     found = np.empty(len(values))
-    found[np.argsort(values, kind="stable")] = np.sort(marginal.draw(len(values), rng))
+    found[np.argsort(values, kind="stable")] = np.sort(marginal.draw(rng, len(values)))
     return found
 
 
-class NodeMixture(Mixture):
+class NodeMixture(FamilyMixture):
     """A mixture over nodes, told the `mean` and `sd` of the posterior that it stands for.
 
     Any finite set of nodes has every moment, though that posterior may not.
@@ -260,7 +258,7 @@ class SinhQuadrature:
         self._log_likelihood = log_likelihood
         self._chunk = max(_AT_ONCE // cost, 1)
         self._guesses = guesses
-        self._marginals: dict[str, Density] = {}
+        self._marginals: dict[str, Tabulated] = {}
 
     def spread(self, values: Values) -> dict[str, Array]:
         """Flat arrays of one length for all the unknowns."""
@@ -285,10 +283,10 @@ class SinhQuadrature:
         name: str,
         function: Callable[[Array], Array],
         peaks: Sequence[tuple[float, float]] = (),
-    ) -> Density:
+    ) -> Tabulated:
         low, high, _, _, place, _ = self.free[name]
         try:
-            return Density(function, low, high, [self._guesses[name]], peaks, 1e-9)
+            return Tabulated(function, low, high, [self._guesses[name]], peaks, 1e-9)
         except Improper as error:
             message = (
                 f"the posterior of {name} is improper: it does not fall off towards {error.end}"
@@ -298,7 +296,7 @@ class SinhQuadrature:
         except ProblemError as error:
             raise ProblemError(error.faults[0].message, place) from None
 
-    def _conditional(self, name: str, at: Values) -> Density:
+    def _conditional(self, name: str, at: Values) -> Tabulated:
         return self._density(name, lambda x: self.log_density({**at, name: x}))
 
     @cached_property
@@ -306,9 +304,9 @@ class SinhQuadrature:
         """From each unknown's density given the others, in turn, until none moves far."""
         at: dict[str, float] = {}
         for name, unknown in self.free.items():
-            line, guess = Line(unknown.low, unknown.high), self._guesses[name]
+            line, guess = Unconstrain(unknown.low, unknown.high), self._guesses[name]
             at[name] = guess if unknown.low < guess < unknown.high else float(line.value(0.0))
-        found: dict[str, Density] = {}
+        found: dict[str, Tabulated] = {}
         for _ in range(20):
             moved = False
             for name in sorted(self.free, key=lambda name: self.free[name].location):
@@ -364,14 +362,14 @@ class SinhQuadrature:
             zs[name], steps[name] = np.linspace(first, last, min(points, 2_000), retstep=True)
         axes = {name: self.bulks[name].axis(z, steps[name]) for name, z in zs.items()}
         logs = _weigh(self.log_density, axes)[1]
-        cells = rng.choice(len(logs), count, p=np.exp(logs - log_sum(logs)))
+        cells = rng.choice(len(logs), count, p=np.exp(logs - logsumexp(logs)))
         found = {}
         for name, z in _product(zs).items():
             within = z[cells] + steps[name] * (rng.random(count) - 0.5)
             found[name] = self.bulks[name].axis(within, 1.0)[0]
         return self.spread(found)
 
-    def marginal(self, name: str) -> Density:
+    def marginal(self, name: str) -> Tabulated:
         line, centre, width, _ = self.bulks[name]
         if name not in self._marginals:
             others = {other: axis for other, axis in self.grid.axes.items() if other != name}
@@ -379,11 +377,11 @@ class SinhQuadrature:
 
             def log_density(x: Array) -> Array:
                 logs = _weigh(lambda at: self.log_density({**at, name: x[:, None]}), others)[1]
-                return log_sum(logs, 1)
+                return logsumexp(logs, 1)
 
             self._marginals[name] = self._density(
                 name,
                 log_density,
-                [(place, width / 2 * float(np.exp(line.log_stretch(place))))],
+                [(place, width / 2 * float(np.exp(line.log_jacobian(place))))],
             )
         return self._marginals[name]

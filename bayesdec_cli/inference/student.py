@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.base import SCORES, Distribution
 from bayesdec_cli.distributions.continuous import Normal, StudentT
-from bayesdec_cli.distributions.exact import SCORES, Exact, Point, at_score
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.inference.posterior import Draws, Posterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
@@ -41,14 +40,14 @@ class Student(Posterior):
         kept = values > 1e-14
         return centre, sizes[:, None] * vectors[:, kept] * np.sqrt(values[kept])
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self.combination({name: 1.0})
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal:
+    def combination(self, weights: Mapping[str, float]) -> Distribution:
         centre, scale = self._part(list(weights))
         w = np.array(list(weights.values()))
         spread = math.sqrt(max(w @ scale @ w, 0))
-        return Exact(student(self.df, w @ centre, spread)) if spread else Point(w @ centre)
+        return student(self.df, w @ centre, spread) if spread else Point(w @ centre)
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         centre, root = self._root(names)
@@ -66,7 +65,7 @@ class Student(Posterior):
             squares: Value = 0.0
             # Each coordinate of a spherical Student is again Student, given those before it.
             for seen, score in enumerate(coordinates):
-                z, more = at_score(student(self.df + seen, 0, 1), score)
+                z, more = student(self.df + seen, 0, 1).at_score(score)
                 if math.isfinite(self.df):
                     z = z * np.sqrt((self.df + squares) / (self.df + seen))
                 found = [x + slope * z for x, slope in zip(found, root[:, seen], strict=True)]

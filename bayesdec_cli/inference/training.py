@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.numerics.quadrature import log_sum
+from bayesdec_cli.core.arrays import Array, logsumexp
 
 # Drawn samples are split into this many blocks, each left out in turn to measure the error.
 BLOCKS = 20
@@ -70,7 +69,7 @@ def covering_samples(strata: Array, size: int, count: int, random: np.random.Gen
         ways = [math.comb(len(rows), 1 + taken) for taken in spare.tolist()]
         own = np.array([math.log(n) if n else -np.inf for n in ways])
         terms.append(np.where(rest >= 0, own + later[rest], -np.inf))
-        later = log_sum(terms[-1], 1)
+        later = logsumexp(terms[-1], 1)
     found, left = np.empty((count, size), dtype=np.intp), np.full(count, spare[-1])
     for at, rows in enumerate(members):
         taken = (terms[-1 - at][left] + random.gumbel(size=(count, len(spare)))).argmax(axis=1)

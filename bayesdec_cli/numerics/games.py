@@ -41,7 +41,7 @@ _LEAST_UNIT = 1e-9
 _SMOOTHING = 0.93
 
 
-class Mixture(NamedTuple, Generic[R]):
+class MixedStrategy(NamedTuple, Generic[R]):
     """A randomised rule, and a prior for which it is Bayes.
 
     Attributes
@@ -139,7 +139,7 @@ class Game(Generic[R]):
         self._program.bound_columns(np.arange(1), 0.0, 0.0)
         self.count_total_risk(0.0)
 
-    def solve(self) -> Mixture[R]:
+    def solve(self) -> MixedStrategy[R]:
         """The best mixture of the rules added so far."""
         found = self._program.optimum()
         return self._mixture(found.x, self._prices(found.duals))
@@ -152,7 +152,7 @@ class Game(Generic[R]):
         weights = prices / self.scale
         return np.asarray(weights / weights[: self._states].sum())
 
-    def _mixture(self, x: Array, prices: Array) -> Mixture[R]:
+    def _mixture(self, x: Array, prices: Array) -> MixedStrategy[R]:
         shares = x[1:]
         # At a vertex of the program, any more rules than this have weights that are rounding.
         used = np.argsort(-shares, kind="stable")[: len(self._rows) + self.blocks - 1]
@@ -160,7 +160,7 @@ class Game(Generic[R]):
         weights, blocks = shares[used] / np.take(self._sizes, used), np.take(self._block_of, used)
         weights /= np.bincount(blocks, weights)[blocks]
         risk = weights @ np.array([self._risks[at] for at in used]) * self.scale
-        return Mixture(weights, [self.rules[at] for at in used], risk, self._prior(prices))
+        return MixedStrategy(weights, [self.rules[at] for at in used], risk, self._prior(prices))
 
 
 def solve_game(
@@ -169,7 +169,7 @@ def solve_game(
     gap: float = 0.0,
     smoothing: float = _SMOOTHING,
     rounds: Iterable[object] | None = None,
-) -> Mixture[R]:
+) -> MixedStrategy[R]:
     """Add Bayes rules to `game` until none helps, and give its minimax mixture.
 
     Parameters
@@ -229,7 +229,9 @@ _NOISE = 1e-15
 _MOST_WORK = 2_000_000
 
 
-def solve_game_precisely(respond: Respond, target: Array, priors: list[Array]) -> Mixture[Array]:
+def solve_game_precisely(
+    respond: Respond, target: Array, priors: list[Array]
+) -> MixedStrategy[Array]:
     """An admissible minimax mixture, by the revised simplex method in 60 digits.
 
     It is the column generation of `solve_game`, for games where a state's risks span so many powers
@@ -259,7 +261,7 @@ def solve_game_precisely(respond: Respond, target: Array, priors: list[Array]) -
     risks = np.array([risk for risk, _ in used])
     needed = (weights > 4 * _NOISE) | (weights[:, None] * risks > 4 * _NOISE * risk).any(axis=1)
     weights = weights[needed] / weights[needed].sum()
-    return Mixture(
+    return MixedStrategy(
         weights, [used[at][1] for at in np.flatnonzero(needed)], weights @ risks[needed], prior
     )
 
@@ -329,3 +331,7 @@ def _less(left: Array, right: Array) -> Array:
 
 def _decimals(values: Array) -> Array:
     return np.asarray(np.frompyfunc(Decimal, 1, 1)(values.astype(float)))
+
+
+# old names
+Mixture = MixedStrategy

@@ -7,15 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.numerics.quadrature import (
-    Integrand,
-    find_root,
-    integrate,
-    lobatto,
-    log_sum,
-    subdivide,
-)
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.numerics.quadrature import Integrand, integrate, lobatto, subdivide
+from bayesdec_cli.numerics.roots import find_root
 
 # Given the unknowns' values and the case of the batch that each belongs to.
 Function: TypeAlias = Callable[[Values, Array], Value]
@@ -107,7 +101,7 @@ def log_expectation(pieces: Sequence[Joint], log_f: Function, cases: int) -> Arr
         )
         with np.errstate(divide="ignore"):
             found.append(top + np.log(sums[0]))
-    return log_sum(np.array(found))
+    return logsumexp(np.array(found))
 
 
 def nested(
@@ -227,3 +221,16 @@ def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
     sizes = np.abs(totals[:, None])
     heavy = far * np.exp(logs) > 1e-4 * sizes + 1e-20
     return np.any(heavy & (far > 1e9 * np.maximum(sizes, 1)), axis=1)
+
+
+def listed(values: Values, weights: Array, endless: bool = False) -> Joint:
+    """The distribution that gives each row of `values` its weight."""
+    columns = {name: np.broadcast_to(column, weights.shape) for name, column in values.items()}
+    with np.errstate(divide="ignore"):
+        logs = np.log(weights)
+
+    def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+        rows = coordinates[0]
+        return {name: column[rows] for name, column in columns.items()}, logs[rows]
+
+    return Joint([Axis(np.arange(len(weights)), True, endless)], at)

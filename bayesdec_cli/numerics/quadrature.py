@@ -21,71 +21,6 @@ _HOPELESS = 150.0
 Integrand: TypeAlias = Callable[[Array, Array], tuple[Value, Array]]
 
 
-def find_root(f: Callable[[Array], Value], low: Value, high: Value, rtol: float = 1e-15) -> Array:
-    """Where `f` changes sign between `low` and `high`, for each element (Chandrupatla, 1997).
-
-    `f` may be infinite or jump. Without a change of sign, the end where it is nearer 0 is given.
-    """
-    a, b = np.asarray(low, dtype=float), np.asarray(high, dtype=float)
-    a, b, fa, fb = np.broadcast_arrays(a, b, f(a), f(b))
-    floor = 1e-15 * rtol * np.abs(b - a) + 1e-300
-    active = np.sign(fa) * np.sign(fb) < 0
-    t: Value = 0.5
-    while active.any():
-        x = np.where(active, a + t * (b - a), a)
-        fx = np.where(active, f(x), fa)
-        crossed = active & (np.sign(fx) != np.sign(fa))
-        c, fc = np.where(crossed, b, a), np.where(crossed, fb, fa)
-        b, fb = np.where(crossed, a, b), np.where(crossed, fa, fb)
-        a, fa = x, fx
-        with np.errstate(all="ignore"):
-            least = (rtol * np.minimum(np.abs(a), np.abs(b)) + floor) / np.abs(b - a)
-            active = active & (least < 0.5) & (np.abs(fa) > 0)
-            xi, phi = (a - b) / (c - b), (fa - fb) / (fc - fb)
-            smooth = (phi**2 < xi) & ((1 - phi) ** 2 < 1 - xi)
-            inverse_quadratic = fa / (fb - fa) * fc / (fb - fc) + (
-                (c - a) / (b - a) * fa / (fc - fa) * fb / (fc - fb)
-            )
-            least = np.maximum(least, 1e-15)
-            t = np.where(active & smooth, np.clip(inverse_quadratic, least, 1 - least), 0.5)
-    return np.where(np.abs(fa) <= np.abs(fb), a, b)
-
-
-def crossings(f: Callable[[Array], Value], grid: Array) -> Array:
-    """Where `f` is zero, as far as its signs on `grid` show."""
-    signs = np.sign(f(grid) + np.zeros(len(grid)))
-    at = np.flatnonzero((signs[:-1] != signs[1:]) & ~np.isnan(signs[:-1] + signs[1:]))
-    return find_root(f, grid[at], grid[at + 1]) if len(at) else grid[:0]
-
-
-def find_peak(
-    f: Callable[[Array], Array], low: Value, high: Value, rounds: int = 13, level: float = 0
-) -> Array:
-    """Where `f`, given [point, ...], is greatest between `low` and `high`, for each element.
-
-    Each round looks at 17 points and keeps an eighth of the range, so kinks and jumps do no harm.
-    It stops early once those points differ in height by less than `level`.
-    """
-    low, high = np.broadcast_arrays(np.asarray(low, dtype=float), high)
-    shares = np.linspace(0, 1, 17).reshape(-1, *[1] * low.ndim)
-    for _ in range(rounds):
-        x = low * (1 - shares) + high * shares
-        heights = f(x)
-        best = np.where(np.isnan(heights), -np.inf, heights).argmax(axis=0)
-        low, peak, high = np.take_along_axis(x, np.clip([best - 1, best, best + 1], 0, 16), axis=0)
-        if level and (heights.min(axis=0) > heights.max(axis=0) - level).all():
-            break
-    return peak
-
-
-def log_sum(logs: Array, axis: int = 0) -> Array:
-    """log(sum(exp(logs))), without overflow."""
-    top = logs.max(axis=axis, keepdims=True)
-    top = np.where(np.isfinite(top), top, 0)
-    with np.errstate(divide="ignore", over="ignore"):
-        return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
-
-
 @cache
 def lobatto() -> tuple[Array, Array]:
     """Lobatto's nodes in [-1, 1], and the matrix from values there to Legendre coefficients.
@@ -222,3 +157,8 @@ def condense(points: Array, counts: Array) -> tuple[Array, Array]:
         found.append((x, seen))
     places, weights = map(np.concatenate, zip(*found, strict=True))
     return places, weights
+
+
+# old names
+from bayesdec_cli.core.arrays import logsumexp as log_sum  # noqa
+from bayesdec_cli.numerics.roots import crossings, find_peak, find_root  # noqa

@@ -12,7 +12,7 @@ _NEAREST = 2.0**-44
 FARTHEST = 300.0
 
 
-class Line(NamedTuple):
+class Unconstrain(NamedTuple):
     """t is the logit between two bounds, the log beyond one, and else asinh((x - centre)/scale)."""
 
     low: float
@@ -42,7 +42,7 @@ class Line(NamedTuple):
         above, below = self._log_gaps(x)
         return np.asarray(above - below)
 
-    def log_stretch(self, x: Value) -> Array:
+    def log_jacobian(self, x: Value) -> Array:
         """log dx/dt."""
         if self.whole:
             return np.log(np.hypot(self.scale, x - self.centre))
@@ -53,7 +53,7 @@ class Line(NamedTuple):
     def log_density(self, of_value: Callable[[Array], Array], t: Array) -> Array:
         """That of the position, from that of the value; -inf where it is not defined."""
         x = self.value(t)
-        logs = of_value(x.ravel()).reshape(x.shape) + self.log_stretch(x)
+        logs = of_value(x.ravel()).reshape(x.shape) + self.log_jacobian(x)
         return np.where(logs < np.inf, logs, -np.inf)
 
     def _log_gaps(self, x: Value) -> tuple[Value, Value]:
@@ -70,3 +70,8 @@ class Line(NamedTuple):
         if self.high not in (0, np.inf):
             last = float(self.position(self.high - abs(self.high) * _NEAREST))
         return first, last
+
+
+# old names
+Line = Unconstrain
+Line.log_stretch = Line.log_jacobian

@@ -24,7 +24,7 @@ from bayesdec_cli.core.expression import (
     names_of,
 )
 from bayesdec_cli.model.problem import Problem, Utility
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 
 
 class Attitude:

@@ -171,7 +171,7 @@ def buying_price(
     gain = (attitude.certain(score) - attitude.certain(free)).item()
     if attitude.additive or gain <= 0:
         return max(gain, 0.0)
-    from bayesdec_cli.numerics.quadrature import find_root
+    from bayesdec_cli.numerics.roots import find_root
 
     def regret(price: Array | float) -> float:
         return (informed(cast("Curve", attitude).charged(float(price))) - score).item()

@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 from bayesdec_cli.core.errors import ProblemError, Source
-from bayesdec_cli.distributions.exact import Exact
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.formats.distributions import FORMS, part_names, read_distribution
 from bayesdec_cli.formats.expressions import Scope
@@ -102,7 +101,7 @@ def test_summed_tails_broadcast():
 
 def test_a_mixture_has_the_mode_of_its_tallest_peak():
     ours = bound("0.9 * normal(0, 1) + 0.1 * normal(8, 0.01)")
-    assert (mode_of(Exact(ours)), ours.mean) == pytest.approx((8, 0.8))
+    assert (mode_of(ours), ours.mean) == pytest.approx((8, 0.8))
     assert ours.cdf(ours.quantile(0.93)) == pytest.approx(0.93)
 
 

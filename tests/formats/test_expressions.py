@@ -9,7 +9,7 @@ from bayesdec_cli.core.errors import ProblemError, Source
 from bayesdec_cli.core.expression import degree
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.yaml_nodes import Scalar
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 
 
 def read(text):

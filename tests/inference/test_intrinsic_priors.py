@@ -6,7 +6,7 @@ import yaml
 from support import answer, refusal, sample
 
 from bayesdec_cli import load
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior
 
 approx = pytest.approx
@@ -68,7 +68,7 @@ def test_a_normal_mean_with_an_unknown_sd():
 def test_each_is_proper(prior, likelihood, low):
     model = load({"prior": {"a": prior}, "likelihood": likelihood}).model
     log_density = intrinsic_prior(model, "a", 2.0, {})
-    assert Density(lambda a: log_density({"a": a}), low).log_total == approx(0, abs=1e-7)
+    assert Tabulated(lambda a: log_density({"a": a}), low).log_total == approx(0, abs=1e-7)
 
 
 def test_any_other_is_refused_by_name():

@@ -16,11 +16,10 @@ from bayesdec_cli.distributions.continuous import (
     Normal,
     StudentT,
 )
-from bayesdec_cli.distributions.empirical import Sample
-from bayesdec_cli.distributions.exact import Exact, Point
-from bayesdec_cli.distributions.mixture import Blend, Mixture
+from bayesdec_cli.distributions.empirical import Empirical, Point
+from bayesdec_cli.distributions.mixture import FamilyMixture, Mixture
 from bayesdec_cli.distributions.summary import summarise
-from bayesdec_cli.distributions.tabulated import Density, Improper
+from bayesdec_cli.distributions.tabulated import Improper, Tabulated
 from bayesdec_cli.inference.posterior import diagnose
 from bayesdec_cli.numerics.quadrature import condense, integrate
 
@@ -59,8 +58,8 @@ def test_a_jump_or_a_kink_is_resolved_without_being_announced(at):
     ids=repr,
 )
 def test_a_log_density_gives_the_figures_of_its_distribution(law):
-    density = Density(lambda x: law.logpdf(x) + 7, *map(float, law.support))
-    found, due = summarise(density, 0.9), summarise(Exact(law), 0.9)
+    density = Tabulated(lambda x: law.logpdf(x) + 7, *map(float, law.support))
+    found, due = summarise(density, 0.9), summarise(law, 0.9)
     assert density.log_total == pytest.approx(7, abs=1e-6)
     assert [found.mean, found.sd, found.mode] == pytest.approx([due.mean, due.sd, due.mode])
     assert [found.median, *found.equal_tail] == pytest.approx([due.median, *due.equal_tail])
@@ -70,18 +69,18 @@ def test_a_log_density_gives_the_figures_of_its_distribution(law):
 @pytest.mark.parametrize(("power", "end"), [(-1, "0"), (-0.5, "infinity")])
 def test_a_density_without_a_total_is_refused(power, end):
     with pytest.raises(Improper, match=f"towards {end}$"):
-        Density(lambda x: power * np.log(x), 0, np.inf)
+        Tabulated(lambda x: power * np.log(x), 0, np.inf)
 
 
 @pytest.mark.parametrize(
     ("marginal", "hpd", "equal_tail"),
     [
-        (Exact(Beta(9, 6)), [[0.3612338, 0.8318303]], [0.3513801, 0.8233889]),
-        (Exact(Gamma(3, 1)), [[0.3035006, 6.401222]], [0.6186721, 7.224688]),
-        (Exact(Beta(1, 11)), [[0, 0.2384042]], [0.002298972, 0.2849142]),
-        (Exact(Beta(1, 1)), [[0.025, 0.975]], [0.025, 0.975]),
+        (Beta(9, 6), [[0.3612338, 0.8318303]], [0.3513801, 0.8233889]),
+        (Gamma(3, 1), [[0.3035006, 6.401222]], [0.6186721, 7.224688]),
+        (Beta(1, 11), [[0, 0.2384042]], [0.002298972, 0.2849142]),
+        (Beta(1, 1), [[0.025, 0.975]], [0.025, 0.975]),
         (
-            Mixture(np.ones(2), Normal(np.array([-3, 3]), 1)),
+            FamilyMixture(np.ones(2), Normal(np.array([-3, 3]), 1)),
             [[-4.959238, -1.039767], [1.039767, 4.959238]],
             [-4.644854, 4.644854],
         ),
@@ -94,17 +93,17 @@ def test_credible_sets(marginal, hpd, equal_tail):
 
 
 def test_a_spike_joins_the_set_only_if_it_has_some_weight():
-    heavy = summarise(Blend([0.6, 0.4], [Point(0), Exact(Normal(9, 1))]), 0.95)
+    heavy = summarise(Mixture([0.6, 0.4], [Point(0), Normal(9, 1)]), 0.95)
     half = stats.norm.ppf(0.5 + 0.35 / 0.4 / 2)
     assert (heavy.mode, heavy.median) == (0, 0)
     assert np.array(heavy.hpd) == pytest.approx(np.array([[0, 0], [9 - half, 9 + half]]))
-    slight = summarise(Blend([1e-6, 1], [Point(0), Exact(Normal(9, 1))]), 0.95)
+    slight = summarise(Mixture([1e-6, 1], [Point(0), Normal(9, 1)]), 0.95)
     assert (slight.mode, len(slight.hpd)) == (pytest.approx(9), 1)
 
 
 def test_draws_with_two_peaks_give_two_intervals():
     rng = np.random.default_rng(0)
-    found = summarise(Sample(rng.normal(rng.choice([-5, 5], 100_000))), 0.95)
+    found = summarise(Empirical(rng.normal(rng.choice([-5, 5], 100_000))), 0.95)
     assert np.array(found.hpd) == pytest.approx(np.array([[-6.96, -3.04], [3.04, 6.96]]), abs=0.1)
 
 

@@ -23,7 +23,7 @@ from bayesdec_cli.analyses.admissibility.polyhedra import (
 )
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.numerics.games import Mixture
+from bayesdec_cli.numerics.games import MixedStrategy
 from bayesdec_cli.policy.choice import TIE
 
 
@@ -52,7 +52,7 @@ class Judgement(NamedTuple):
 
     admissible: Array
     by: Array
-    proofs: list[Mixture[int]]
+    proofs: list[MixedStrategy[int]]
 
 
 def judge(risks: Array, rivals: Rivals) -> Judgement:
@@ -67,7 +67,7 @@ def judge(risks: Array, rivals: Rivals) -> Judgement:
         Mixtures of the rivals, by number.
     """
     admissible, by = np.zeros(len(risks), dtype=bool), np.full(len(risks), -1)
-    proofs: list[Mixture[int]] = []
+    proofs: list[MixedStrategy[int]] = []
     prices = start = _prices(risks)
     # What dominates a good rule dominates many worse ones.
     order = np.argsort(risks @ prices, kind="stable")
@@ -89,10 +89,12 @@ def judge(risks: Array, rivals: Rivals) -> Judgement:
     return Judgement(admissible, by, proofs)
 
 
-def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[Mixture[int]]]:
+def _verdicts(
+    risks: Array, prices: Array, rivals: Rivals
+) -> tuple[Array, list[MixedStrategy[int]]]:
     """Which rules are admissible; for those, a Bayes rule for their prior, and else a mixture."""
     priors, left = np.tile(prices, (len(risks), 1)), np.arange(len(risks))
-    proofs: dict[int, Mixture[int]] = {}
+    proofs: dict[int, MixedStrategy[int]] = {}
     for margin in _MARGINS:
 
         def highest(cones: Array, at: Array, own: Array = (1 - margin) * risks[left]) -> Normals:
@@ -104,13 +106,15 @@ def _verdicts(risks: Array, prices: Array, rivals: Rivals) -> tuple[Array, list[
             if not prior.any():
                 used = np.flatnonzero(weights)[planes[weights > 0].argsort()]
                 shares, rules = weights[used] / weights.sum(), planes[used]
-                proofs[rule] = Mixture(shares, rules.tolist(), shares @ rivals.risks(rules), prior)
+                proofs[rule] = MixedStrategy(
+                    shares, rules.tolist(), shares @ rivals.risks(rules), prior
+                )
         priors[left] = found.priors
         if not len(left := left[found.priors.any(axis=1)]):
             break
     else:
         for rule, best in zip(left.tolist(), rivals.best(priors[left]).tolist(), strict=True):
-            proofs[rule] = Mixture(np.ones(1), [best], risks[rule], priors[rule])
+            proofs[rule] = MixedStrategy(np.ones(1), [best], risks[rule], priors[rule])
     return np.asarray(priors.any(axis=1)), [proofs[rule] for rule in range(len(risks))]
 
 

@@ -16,10 +16,9 @@ from bayesdec_cli.analyses.sample_size.operating_characteristic import (
 )
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner
 from bayesdec_cli.analyses.sample_size.solve import losses_now
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, between, distinct
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
-from bayesdec_cli.distributions.marginal import between, distinct
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Parametric
 from bayesdec_cli.inference.parametric.observations import observe
 from bayesdec_cli.inference.problem import ESTIMATE

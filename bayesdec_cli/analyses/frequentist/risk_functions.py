@@ -19,15 +19,14 @@ import numpy as np
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
 from bayesdec_cli.analyses.sample_size.preposterior import FixedPlan
 from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.marginal import distinct
 from bayesdec_cli.inference.parametric.model import BAYES, Parametric
 from bayesdec_cli.kinds.groups.model import Groups
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Result
-from bayesdec_cli.numerics.quadrature import find_peak, find_root
+from bayesdec_cli.numerics.roots import find_peak, find_root
 
 RULES = Limit("rules of a parametric problem to compare", 200)
 _STATES = 100

@@ -18,7 +18,7 @@ from bayesdec_cli.core.algebra import call
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, Term, evaluate, names_in
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.inference.actions import undefined_mean
 from bayesdec_cli.inference.hypotheses import OPTIONS
 from bayesdec_cli.inference.problem import NEXT, Statistical
@@ -59,7 +59,7 @@ def contaminate(problem: Statistical, given: Given, share: float, seed: int) -> 
     def expected(t: Array) -> Array:
         """Each term's posterior mean [term, t]; NaN where the prior rules `t` out."""
         with np.errstate(all="ignore"):
-            ratio = after.log_density(t) - before.log_density(t)
+            ratio = after.logpdf(t) - before.logpdf(t)
             weight = 1 / (1 + np.exp(np.log1p(-share) - np.log(share) - ratio))
             there = [e.unchecked({**beliefs.values, name: t}) + 0 * t for e in expressions]
             return own + weight * (np.array(there) - own)
@@ -114,7 +114,7 @@ def _terms(problem: Statistical, name: str) -> tuple[dict[str, Term], dict[str, 
     return paths, losses
 
 
-def _atoms(before: Marginal, after: Marginal) -> Array:
+def _atoms(before: Distribution, after: Distribution) -> Array:
     """Values to try: the likelihood may peak far from both the prior and the posterior."""
     bulk = after.quantile(_QUANTILES)
     middle, width = bulk[len(bulk) // 2], np.ptp(bulk[185:216])

@@ -16,7 +16,7 @@ import numpy as np
 from bayesdec_cli.analyses.batches import CACHED, Evaluator
 from bayesdec_cli.analyses.robust.region import Region
 from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.choice import Chooser, Decision
 from bayesdec_cli.policy.model import cases
 

@@ -11,7 +11,7 @@ from bayesdec_cli.analyses.bends import Bends
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.ranges import Span, dependent_ranges, range_at
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 
 # The most coordinates to hold at once.
 ROOM = 2**22

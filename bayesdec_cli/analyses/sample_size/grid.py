@@ -22,15 +22,15 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.conjugate import ConjugatePair
 from bayesdec_cli.core.algebra import switches
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.discrete import DiscreteUniform
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.marginal import Marginal, between, distinct
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
-from bayesdec_cli.numerics.quadrature import find_root, gauss, subdivide
+from bayesdec_cli.numerics.quadrature import gauss, subdivide
+from bayesdec_cli.numerics.roots import find_root
 
 # An expression's value in each state, as the array that `values` broadcast to.
 StateEvaluator: TypeAlias = Callable[[Expression, Values], Array]
@@ -136,19 +136,19 @@ def panel_rule(edges: Array, order: int, discrete: bool) -> tuple[Array, Array]:
     return points[rising], weights[rising]
 
 
-def every_value(name: str, marginal: Marginal, values: Array) -> States:
+def every_value(name: str, marginal: Distribution, values: Array) -> States:
     """The grid of a discrete unknown, with no value left out."""
-    return kept(States({name: values}, np.exp(marginal.log_density(values)), values))
+    return kept(States({name: values}, np.exp(marginal.logpdf(values)), values))
 
 
-def outline(marginal: Marginal, reach: float, count: int) -> Array:
+def outline(marginal: Distribution, reach: float, count: int) -> Array:
     """Edges between which the density is smooth, just inside the bounds of a continuous unknown."""
     quantiles = marginal.quantile(levels(np.linspace(-reach, reach, count)))
     if marginal.discrete:
         return _towards_ends(between(quantiles, 4))
     low, high = float(marginal.low), float(marginal.high)
     edges = distinct(np.clip(quantiles, np.nextafter(low, high) + 1e-100, np.nextafter(high, low)))
-    panels = subdivide(lambda x, _: (marginal.log_density(x), np.ones((1, 1, 1))), edges[:, None])
+    panels = subdivide(lambda x, _: (marginal.logpdf(x), np.ones((1, 1, 1))), edges[:, None])
     return distinct(np.append(panels.low, edges[-1]))
 
 
@@ -160,7 +160,7 @@ def _towards_ends(counts: Array) -> Array:
 
 def quadrature(
     name: str,
-    marginal: Marginal,
+    marginal: Distribution,
     edges: Array,
     breaks: Array,
     signal: Signal,
@@ -196,7 +196,7 @@ def quadrature(
             break
         edges = np.sort(np.append(edges, middles[split]))
     points, weights = panel_rule(edges, resolution.order, discrete)
-    weights = weights * np.exp(marginal.log_density(points))
+    weights = weights * np.exp(marginal.logpdf(points))
     # The ends carry all that lies beyond them: beside a pole, floats run out before it does.
     points = np.concatenate([edges[:1], points, edges[-1:]])
     weights = np.concatenate([marginal.cdf(edges[:1]), weights, marginal.sf(edges[-1:])])
@@ -271,7 +271,7 @@ def ranked(values: Array, weights: Array, shares: Array) -> Array:
 class Windows(NamedTuple):
     """Each has `cells` points. The grid will do while its own are `gap` standard errors apart."""
 
-    marginal: Marginal
+    marginal: Distribution
     gap: float
     cells: int
 
@@ -308,7 +308,7 @@ class Windows(NamedTuple):
             bottom, top = low == points[0], high == points[-1]
             edges = low + (high - low) * np.where(bottom, u**4, np.where(top, 1 - (1 - u) ** 4, u))
             at = (edges[:, 1:] + edges[:, :-1]) / 2
-            p = np.diff(edges) * np.exp(self.marginal.log_density(at))
+            p = np.diff(edges) * np.exp(self.marginal.logpdf(at))
             p[:, :1] = np.where(bottom, self.marginal.cdf(edges[:, 1:2]), p[:, :1])
             p[:, -1:] = np.where(top, self.marginal.sf(edges[:, -2:-1]), p[:, -1:])
             yield rows, at, np.log(p + 1e-300)

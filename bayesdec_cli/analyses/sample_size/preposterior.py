@@ -50,12 +50,11 @@ from bayesdec_cli.analyses.sample_size.terminal_loss import (
     TerminalLoss,
     best_of,
 )
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.expression import degree, first_where
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.marginal import QUARTILES, between, distinct
+from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.inference.estimates import best_estimate
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Parametric, Rule
 from bayesdec_cli.inference.parametric.posterior import infer

@@ -23,14 +23,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.grid import BLOCK, States, levels
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, distinct
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.exact import at_score
-from bayesdec_cli.distributions.marginal import distinct
 from bayesdec_cli.inference.combined import resampled
 from bayesdec_cli.inference.parametric.density import Setup
 from bayesdec_cli.inference.parametric.posterior import Fitted
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 REPLICATES = 8
 # Points in a replicate: primes, for the lattice, each about four times the one before.
@@ -118,14 +116,14 @@ def draw_from(law: Distribution, z: Array) -> tuple[Array, Array]:
         return np.clip(x, *law.support), law.logpdf(x) - np.log(proposed)
     if law.name in _SLOW and law.batch_shape:
         # A logistic in the log or the logit, unless the law's tails there are heavier.
-        line = Line(*map(float, law.support))
-        spread = law.sd / np.exp(line.log_stretch(law.mean))
+        line = Unconstrain(*map(float, law.support))
+        spread = law.sd / np.exp(line.log_jacobian(law.mean))
         if np.nanmax(spread) <= _WIDEST:
             x = line.value(line.position(law.mean) + spread * z)
-            return x, law.logpdf(x) + line.log_stretch(x) + np.log(spread) - _log_logistic(z)
+            return x, law.logpdf(x) + line.log_jacobian(x) + np.log(spread) - _log_logistic(z)
     if law.name in _SLOW and not law.batch_shape:
-        return np.interp(z, _TABULATED, at_score(law, _TABULATED)[0]), _to_normal(z)
-    return at_score(law, np.clip(z, _TABULATED[0], _TABULATED[-1]))[0], _to_normal(z)
+        return np.interp(z, _TABULATED, law.at_score(_TABULATED)[0]), _to_normal(z)
+    return law.at_score(np.clip(z, _TABULATED[0], _TABULATED[-1]))[0], _to_normal(z)
 
 
 def _from_marginal(posterior: Fitted, name: str) -> _Proposal:
@@ -169,7 +167,9 @@ def _from_normal(part: Setup, pilot: Values) -> _Proposal:
     """A normal with the moments of `pilot` draws, in coordinates that have no bounds."""
     # Within three standard deviations an unbounded coordinate stays nearly straight.
     lines = {
-        name: Line(prior.low, prior.high, np.median(pilot[name]), 3 * float(np.std(pilot[name])))
+        name: Unconstrain(
+            prior.low, prior.high, np.median(pilot[name]), 3 * float(np.std(pilot[name]))
+        )
         for name, prior in part.priors.items()
     }
     positions = np.array([np.clip(lines[n].position(pilot[n]), *lines[n].limits()) for n in lines])
@@ -179,7 +179,7 @@ def _from_normal(part: Setup, pilot: Values) -> _Proposal:
     def propose(z: Array) -> tuple[dict[str, Array], Array]:
         t = positions.mean(axis=1, keepdims=True) + root @ z
         values = {name: line.value(own) for (name, line), own in zip(lines.items(), t, strict=True)}
-        jacobian = sum(line.log_stretch(values[name]) for name, line in lines.items())
+        jacobian = sum(line.log_jacobian(values[name]) for name, line in lines.items())
         return values, part.log_density(values) + jacobian - _log_logistic(z).sum(axis=0)
 
     return propose

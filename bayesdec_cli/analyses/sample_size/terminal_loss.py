@@ -28,16 +28,14 @@ from bayesdec_cli.analyses.sample_size.grid import (
     project,
 )
 from bayesdec_cli.core.algebra import call, switches, unkinked
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_in, names_of
-from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.exact import SCORES, at_score
+from bayesdec_cli.distributions.base import SCORES, Distribution
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.marginal import between, distinct
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.numerics.nested_quadrature import Joint, expectation
-from bayesdec_cli.numerics.quadrature import find_peak
+from bayesdec_cli.numerics.roots import find_peak
 from bayesdec_cli.policy.choice import first_best, pick
 
 SEEN = frozenset((SIZE, OUTCOME))
@@ -380,7 +378,7 @@ def over_next(
 
     def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
         own = {name: column[case] for name, column in columns.items()}
-        x, logs = at_score(law.unchecked(own), coordinates[0])
+        x, logs = law.unchecked(own).at_score(coordinates[0])
         return own | {NEXT: x}, logs
 
     turns = (Expression(term, "") for term in switches(amount.term, [NEXT]))

@@ -18,7 +18,7 @@ from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.sensitivity.result import Change, Switch
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.model.ranges import Span
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.model import Evaluation, joined, taken
 from bayesdec_cli.policy.solution import Step
 

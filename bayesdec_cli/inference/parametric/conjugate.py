@@ -19,17 +19,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.algebra import affine, call, power_of, term_of, value_of
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Term, names_in, names_of
-from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import Beta, Gamma, Normal
-from bayesdec_cli.distributions.derived import BetaPrime, Lomax, gamma_root
+from bayesdec_cli.distributions.base import SCORES, Distribution
+from bayesdec_cli.distributions.continuous import Beta, BetaPrime, Gamma, Lomax, Normal, gamma_root
 from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
-from bayesdec_cli.distributions.empirical import Sample
-from bayesdec_cli.distributions.exact import SCORES, Exact, at_score
+from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.marginal import Marginal
 from bayesdec_cli.distributions.parts import Dirichlet
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference.combined import Single
@@ -39,7 +36,6 @@ from bayesdec_cli.inference.parametric.priors import Prior, is_complement
 from bayesdec_cli.inference.posterior import Draws, Posterior, diagnose
 from bayesdec_cli.inference.student import Student
 from bayesdec_cli.numerics.nested_quadrature import Joint
-from bayesdec_cli.numerics.quadrature import log_sum
 
 
 class Kernel(NamedTuple):
@@ -178,29 +174,29 @@ def conjugate(setup: Setup) -> Factor | None:
     if len(components) == 1:
         after = updated[0]
         return Factor(
-            Single(name, Exact(after)),
+            Single(name, after),
             lambda: evidence(lambda x: prior.log_density({**setup.values, name: x}), after),
         )
     with np.errstate(divide="ignore"):
         logs = np.log(stated.shares) + np.array(
             [*map(evidence, (c.logpdf for c in components), updated)]
         )
-    total = float(log_sum(logs))
+    total = float(logsumexp(logs))
     return Factor(
         Single(name, _marginal(type(stated)(np.exp(logs - total), updated))), lambda: total
     )
 
 
-def _marginal(distribution: Any) -> Marginal:
+def _marginal(distribution: Any) -> Distribution:
     if distribution.name == "finite":
         from bayesdec_cli.distributions.empirical import Atoms
 
         return Atoms(distribution.values, distribution.shares)
     if distribution.name != "mixture":
-        return Exact(distribution)
-    from bayesdec_cli.distributions.mixture import Blend
+        return distribution
+    from bayesdec_cli.distributions.mixture import Mixture
 
-    return Blend(distribution.shares, [Exact(part) for part in distribution.components])
+    return Mixture(distribution.shares, distribution.components)
 
 
 _DRAWS = 64_000
@@ -215,12 +211,12 @@ class Shares(Posterior):
         others = sum(w for name, w in self.weights.items() if name not in (*names, *without))
         return Beta(sum(self.weights[name] for name in names), others)
 
-    def marginal(self, name: str) -> Marginal:
-        return Exact(self._share([name]))
+    def marginal(self, name: str) -> Distribution:
+        return self._share([name])
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         plain = set(weights.values()) == {1} and len(weights) < len(self.names)
-        return Exact(self._share(list(weights))) if plain else None
+        return self._share(list(weights)) if plain else None
 
     def log_density(self, point: Mapping[str, float]) -> float | None:
         """The parts that are not named count as one; the last of all follows from the rest."""
@@ -243,7 +239,7 @@ class Shares(Posterior):
             left: Value = 1.0
             logs: Value = 0.0
             for name, score in zip(free, coordinates, strict=True):
-                share, more = at_score(self._share([name], list(found)), score)
+                share, more = self._share([name], list(found)).at_score(score)
                 found[name], left, logs = left * share, left * (1 - share), logs + more
             return found | dict.fromkeys(names[len(free) :], left), logs
 
@@ -259,12 +255,12 @@ class Drawn(Shares):
         super().__init__(weights)
         self._draws = super().draws(self.names, _DRAWS, np.random.default_rng(seed))
         values = self._draws.values
-        self._marginals = {name: Sample(x) for name, x in values.items()}
+        self._marginals = {name: Empirical(x) for name, x in values.items()}
         mixed = diagnose({name: x.reshape(-1, 4) for name, x in values.items()})
         means = {name: float(x.std() / _DRAWS**0.5) for name, x in values.items()}
         self.error = {"seed": seed, "draws": _DRAWS, **mixed, "mean": means}
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self._marginals[name]
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
@@ -313,13 +309,13 @@ class NormalGamma(Student):
         super().__init__(names, centre, unit * rate / shape, 2 * shape)
         self.names, self.spread = (*names, spread), spread
         self.typical = (shape / rate) ** (1 / self.power)
-        self._spread = Exact(gamma_root(shape, rate, self.power))
+        self._spread = gamma_root(shape, rate, self.power)
         self._standard = Student(names, 0 * centre, unit)
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self._spread if name == self.spread else super().marginal(name)
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:  # type: ignore[override]
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:  # type: ignore[override]
         return None if self.spread in weights else super().combination(weights)
 
     def _placed(self, spread: Value, standard: Values) -> dict[str, Array]:
@@ -329,7 +325,7 @@ class NormalGamma(Student):
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         standard = self._standard.draws(self._standard.names, count, rng).values
-        return Draws(self._placed(self._spread.draw(count, rng), standard))
+        return Draws(self._placed(self._spread.draw(rng, count), standard))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         if self.spread not in names:
@@ -403,6 +399,6 @@ def linear_normal(setup: Setup) -> Factor | None:
         raise improper(spreads, setup)
     posterior = NormalGamma(names, centre, unit, spread, (shape, rate, -2 * power))
     typical = posterior.typical
-    log_peak += posterior.marginal(spread).log_density(np.array(typical))
+    log_peak += posterior.marginal(spread).logpdf(np.array(typical))
     log_peak -= len(names) * power * math.log(typical)
     return Factor(posterior, lambda: float(setup.log_density(point | {spread: typical}) - log_peak))

@@ -50,7 +50,7 @@ class Coordinate(NamedTuple):
     def at(self, x: Value) -> Value:
         return self.constant + self.slope * (np.log(x) if self.logged else x)
 
-    def log_stretch(self, x: Value) -> Value:
+    def log_jacobian(self, x: Value) -> Value:
         """log |du/dx|."""
         return np.log(np.abs(self.slope / x if self.logged else self.slope))
 
@@ -212,17 +212,17 @@ def _log_density(
     own, x = {name: priors[name]}, known[name]
     if likelihood.family.name == "poisson":
         rate = Reader(own, known).log(term_of(likelihood.arguments["rate"]))
-        return _poisson(rate.at(x), rate.at(null), rate.tilt) + rate.log_stretch(x)
+        return _poisson(rate.at(x), rate.at(null), rate.tilt) + rate.log_jacobian(x)
     form = form_of(likelihood, own, known)
     tested = form.location if form.location.name else form.log_scale
     gap = tested.at(x) - tested.at(null)
     if tested is form.log_scale:
-        return _of_log_scale(form, gap) + tested.log_stretch(x)
+        return _of_log_scale(form, gap) + tested.log_jacobian(x)
     spread = list(likelihood.arguments.values())[-1]
     loose = any(priors[n].arbitrary for n in names_of(spread) if n in priors)
     log_scale = form.log_scale.constant
     logs = _of_location(form, gap / np.exp(log_scale), loose)
-    return logs - log_scale + tested.log_stretch(x)
+    return logs - log_scale + tested.log_jacobian(x)
 
 
 def _of_location(form: Form, z: Value, loose_scale: bool) -> Value:

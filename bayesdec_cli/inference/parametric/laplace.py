@@ -9,10 +9,10 @@ from itertools import product
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.distributions.marginal import Marginal
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.combined import Averaged
 from bayesdec_cli.inference.parametric.density import Factor, Setup
 from bayesdec_cli.inference.parametric.modes import survey
@@ -22,8 +22,7 @@ from bayesdec_cli.inference.posterior import Draws, Posterior
 from bayesdec_cli.inference.student import Student
 from bayesdec_cli.numerics.nested_quadrature import Joint
 from bayesdec_cli.numerics.newton import Peak, climb
-from bayesdec_cli.numerics.quadrature import log_sum
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 _TILT = 0.2
 
@@ -33,20 +32,20 @@ class Bell(Posterior):
 
     method = "laplace"
 
-    def __init__(self, lines: dict[str, Line], centre: Array, covariance: Array) -> None:
+    def __init__(self, lines: dict[str, Unconstrain], centre: Array, covariance: Array) -> None:
         self.names, self.lines = list(lines), lines
         self._positions = Student(self.names, centre, covariance)
         self._marginals = {name: self._marginal(name) for name in lines}
 
-    def _marginal(self, name: str) -> Marginal:
+    def _marginal(self, name: str) -> Distribution:
         line, normal = self.lines[name], self._positions.marginal(name)
 
         def log_density(x: Array) -> Array:
-            return normal.log_density(line.position(x)) - line.log_stretch(x)
+            return normal.logpdf(line.position(x)) - line.log_jacobian(x)
 
-        return Density(log_density, line.low, line.high, [float(line.value(normal.mean))])
+        return Tabulated(log_density, line.low, line.high, [float(line.value(normal.mean))])
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self._marginals[name]
 
     def _values(self, positions: Values) -> dict[str, Array]:
@@ -69,7 +68,7 @@ def laplace(setup: Setup, seed: int) -> Factor:
     space, peaks, *_ = survey(setup, seed)
     found = [_about(space, peak) for peak in [p for p in peaks if p.sharp] or peaks[:1]]
     logs = np.array([log_mass for _, log_mass in found])
-    total = float(log_sum(logs))
+    total = float(logsumexp(logs))
     bells = [bell for bell, _ in found]
     posterior = Averaged(np.exp(logs - total), bells) if len(bells) > 1 else bells[0]
     # An approximation cannot see its own error; a short run of importance sampling can.
@@ -88,7 +87,7 @@ def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
     """In the unknowns as they are written; on their lines, where a mode lies at a bound."""
     setup, names = space.setup, space.names
     start = np.array([*space.values(peak.centre).values()])
-    stretches = np.exp([*map(Line.log_stretch, space.lines, start)])
+    stretches = np.exp([*map(Unconstrain.log_jacobian, space.lines, start)])
     noise = noise_of(setup, peak.height)
 
     def written(x: Array) -> Array:
@@ -127,7 +126,7 @@ def _moments(
     value: Callable[[Array], Array],
     top: Peak,
     at: int,
-    line: Line,
+    line: Unconstrain,
     noise: float,
 ) -> tuple[float, float]:
     """The mean and sd of one unknown, from ratios of Laplace integrals; NaN where one fails."""
@@ -151,12 +150,12 @@ def _moments(
     return mode + width * (up - down) / (2 * _TILT), spread
 
 
-def _matched(line: Line, mean: float, sd: float) -> tuple[float, float]:
+def _matched(line: Unconstrain, mean: float, sd: float) -> tuple[float, float]:
     """The normal distribution of the position that gives the value this mean and sd."""
     z = np.linspace(-9, 9, 145)
     weights = np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
     centre = float(line.position(mean))
-    spread = min(sd / math.exp(line.log_stretch(mean)), 1.0)
+    spread = min(sd / math.exp(line.log_jacobian(mean)), 1.0)
     for _ in range(100):
         x = line.value(centre + spread * z)
         found = x @ weights

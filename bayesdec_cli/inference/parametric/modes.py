@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference.parametric.density import Setup
@@ -26,8 +26,7 @@ from bayesdec_cli.inference.parametric.space import (
 )
 from bayesdec_cli.inference.parametric.tempering import Particles, from_prior, prior_draws
 from bayesdec_cli.numerics.newton import Peak, climbs, lower_root
-from bayesdec_cli.numerics.quadrature import log_sum
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 # A peak whose share of the probability is smaller than this, in logs, is left out.
 SLIGHT = 18.0
@@ -82,7 +81,7 @@ def survey(setup: Setup, seed: int) -> Survey:
 
 
 def _log_total(peaks: Sequence[Peak]) -> float:
-    return float(log_sum(np.array([-np.inf, *(peak.log_mass for peak in peaks)])))
+    return float(logsumexp(np.array([-np.inf, *(peak.log_mass for peak in peaks)])))
 
 
 def _beside(space: Space, peak: Peak) -> Values:
@@ -90,7 +89,7 @@ def _beside(space: Space, peak: Peak) -> Values:
     return space.values(peak.centre + 0.1 * peak.root.sum(axis=1))
 
 
-def _reference_lines(space: Space, peak: Peak) -> list[Line]:
+def _reference_lines(space: Space, peak: Peak) -> list[Unconstrain]:
     """Those on which a prior that cannot be drawn from is spread about the peak."""
     widths = np.linalg.norm(peak.root, axis=1) * space.stretches(peak.centre)
     each = zip(space.lines, space.values(peak.centre).values(), widths, strict=True)
@@ -134,7 +133,7 @@ def _scanned(space: Space, points: Array, peak: Peak) -> list[tuple[Array, Array
             with suppress(Impossible):
                 scan = peaks_along(space.setup, values, name, thorough=True)
                 for place, width in scan.peaks[: None if len(point) == 1 else 8]:
-                    step = width / np.exp(line.log_stretch(place))
+                    step = width / np.exp(line.log_jacobian(place))
                     found.append(
                         (np.where(own, line.position(place), point), np.where(own, step, usual))
                     )

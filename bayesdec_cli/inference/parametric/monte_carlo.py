@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.empirical import Sample
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.tails import lacks
 from bayesdec_cli.inference.parametric.density import Factor, Setup, improper
 from bayesdec_cli.inference.parametric.modes import Survey, survey
@@ -27,8 +27,7 @@ from bayesdec_cli.inference.parametric.tempering import Particles, Path, Term, f
 from bayesdec_cli.inference.posterior import Draws, Posterior
 from bayesdec_cli.inference.training import jackknife_error
 from bayesdec_cli.numerics.newton import Peak, lower_root
-from bayesdec_cli.numerics.quadrature import log_sum
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 # Fewer effective draws than this are no answer (Vehtari and others, 2021).
 LEAST_EFFECTIVE = 400
@@ -44,7 +43,7 @@ class Proposal(NamedTuple):
     @classmethod
     def around(cls, peaks: Sequence[Peak]) -> "Proposal":
         logs = np.array([peak.log_mass for peak in peaks])
-        shares = 0.8 * np.exp(logs - log_sum(logs)) + 0.2 / len(peaks)
+        shares = 0.8 * np.exp(logs - logsumexp(logs)) + 0.2 / len(peaks)
         return cls(shares, [peak.centre for peak in peaks], [peak.root for peak in peaks])
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -67,7 +66,7 @@ class Proposal(NamedTuple):
         return np.array(found)
 
     def log_density(self, t: Array) -> Array:
-        return log_sum(self._each(t))
+        return logsumexp(self._each(t))
 
     def refitted(self, t: Array, weights: Array) -> "Proposal":
         """Each component moved to the weighted points that are its own, if they are enough."""
@@ -94,7 +93,7 @@ def weighed(space: Space, proposal: Proposal, count: int, rng: np.random.Generat
     points = proposal.draw(count, rng)
     values, logs = space.at(points)
     logs = logs - proposal.log_density(points)
-    total = float(log_sum(logs))
+    total = float(logsumexp(logs))
     weights = np.exp(logs - total) if total > -np.inf else np.full(count, 1 / count)
     effective = float(1 / (weights @ weights)) if total > -np.inf else 0.0
     return Weighed(points, Draws(values, weights, effective), total - math.log(count))
@@ -106,7 +105,7 @@ class Sampled(Posterior):
     def __init__(self, space: Space, draws: Draws, method: str, error: Mapping[str, Any]) -> None:
         self.names, self.method, self._error = space.names, method, error
         self._setup, self._draws = space.setup, draws
-        self._marginals: dict[str, Marginal] = {}
+        self._marginals: dict[str, Distribution] = {}
 
     @property
     def error(self) -> Mapping[str, object]:  # type: ignore[override]
@@ -114,10 +113,10 @@ class Sampled(Posterior):
         known = {name: size for name, size in means if np.isfinite(self.mean(name))}
         return {**self._error, "mean": known}
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             values, weights, _ = self._draws
-            self._marginals[name] = found = Sample(values[name], weights)
+            self._marginals[name] = found = Empirical(values[name], weights)
             middle = {other: np.median(x[::50]) for other, x in values.items()}
             Traced(self._setup, name, found, middle).impose_on(found)
         return self._marginals[name]
@@ -186,7 +185,7 @@ def smc(setup: Setup, seed: int, found: Survey | None = None) -> Factor:
     # No mixture fits a funnel, so a hierarchy starts from the peaks only if it has several, or if
     # its prior is too far from the data.
     if not found or (children and found.points is not None and _tops(found) < 2):
-        lines = [Line(prior.low, prior.high) for prior in setup.priors.values()]
+        lines = [Unconstrain(prior.low, prior.high) for prior in setup.priors.values()]
         try:
             return _sampled(from_prior(setup, lines, rng), seed, rng)
         except ConvergenceError:
@@ -234,7 +233,7 @@ def _refuse_improper(space: Space, points: Array) -> None:
     refuse_level_tails(setup, middle)
     for (name, prior), t in zip(setup.priors.items(), points, strict=True):
         if not prior.proper and t.std() > _ADRIFT:
-            tails = Traced(setup, name, Sample(values[name]), middle)
+            tails = Traced(setup, name, Empirical(values[name]), middle)
             for side, end in ((-1, prior.low), (1, prior.high)):
                 if lacks(tails.order(side), 0):
                     raise improper([name], setup, f"{end:g}".replace("inf", "infinity"))
@@ -276,7 +275,7 @@ class _Run:
                 kept.append(particles.points.reshape(shape).copy())
             self.points = np.concatenate(kept, axis=2)
             logs = np.repeat(particles.log_evidence[:, None], self.points.shape[2], axis=1)
-        total = float(log_sum(logs.ravel()))
+        total = float(logsumexp(logs.ravel()))
         self.evaluations, self.weights = particles.evaluations, np.exp(logs - total)
         # A draw that was impossible has no weight, and may have no place.
         self.points = np.nan_to_num(self.points)

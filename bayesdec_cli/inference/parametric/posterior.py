@@ -14,9 +14,8 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ConvergenceError, Limit, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, degree, names_of
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
-from bayesdec_cli.distributions.exact import Exact
-from bayesdec_cli.distributions.marginal import Marginal
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import diverges, diverges_on_ridge, diverges_together
 from bayesdec_cli.inference.combined import Product
@@ -32,7 +31,7 @@ from bayesdec_cli.inference.posterior import Draws, Posterior, arbitrary_factor,
 from bayesdec_cli.inference.problem import METHODS, NEXT
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.numerics.nested_quadrature import Joint
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
 # By default, three unknowns go to quadrature only while each value takes fewer terms than this.
@@ -214,7 +213,7 @@ class Fitted(Product):
             )
         return found
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self.future.marginal if self.future and name == NEXT else super().marginal(name)
 
     def nearby(self, values: Values) -> "Fitted":
@@ -249,7 +248,7 @@ class Fitted(Product):
             if diverges_together(*self._tails([*linked]), f, log_density):
                 return False
         # The tails of `next` are known only in closed form; else, by those of the unknowns.
-        if future and not isinstance(self.marginal(NEXT), Exact):
+        if future and not self.marginal(NEXT).closed_form:
             names, f = [name for name in behind if name != NEXT], partial(future.typical, f)
         tails, middle = self._tails(names)
         tied = not self.independent(names)
@@ -265,18 +264,18 @@ class Fitted(Product):
     def independent(self, names: Sequence[str]) -> bool:
         return NEXT not in names and super().independent(names)
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         return (
             None if NEXT in weights else super().combination(weights) or self._normal_sum(weights)
         )
 
-    def _normal_sum(self, weights: Mapping[str, float]) -> Marginal | None:
+    def _normal_sum(self, weights: Mapping[str, float]) -> Distribution | None:
         parts = [own for name in weights if isinstance(own := self.marginal(name).exact, Normal)]
         if len(parts) < len(weights) or not self.independent(list(weights)):
             return None
         pairs = list(zip(weights.values(), parts, strict=True))
         variance = sum((weight * part.scale) ** 2 for weight, part in pairs)
-        return Exact(Normal(sum(w * part.location for w, part in pairs), np.sqrt(variance)))
+        return Normal(sum(w * part.location for w, part in pairs), np.sqrt(variance))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         if NEXT in names and self.future:
@@ -303,7 +302,7 @@ class Fitted(Product):
         # Each takes other values than the rest, so that no difference between two stays fixed.
         for t in (0.0, -3.0, 3.0):
             point = {
-                name: Expression(float(Line(prior.low, prior.high).value(t / at)), name)
+                name: Expression(float(Unconstrain(prior.low, prior.high).value(t / at)), name)
                 for at, (name, prior) in enumerate(loose.items(), 1)
             }
             found.append(Fitted(setup.under(point), None, self._seed))

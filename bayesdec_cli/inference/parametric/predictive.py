@@ -11,13 +11,11 @@ from bayesdec_cli.core.algebra import affine, call, power_of, term_of, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Term, names_in
-from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.base import SCORES, Distribution
 from bayesdec_cli.distributions.continuous import Normal, Symmetric
 from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
-from bayesdec_cli.distributions.empirical import Atoms, Counts, Sample
-from bayesdec_cli.distributions.exact import SCORES, Exact, at_score
+from bayesdec_cli.distributions.empirical import Atoms, Empirical, EmpiricalCounts
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.marginal import Marginal
 from bayesdec_cli.distributions.mixture import MOST_COUNTS, Compound, average
 from bayesdec_cli.inference.combined import Product, joint_of, resampled
 from bayesdec_cli.inference.parametric.conjugate import NormalGamma, predictive_of
@@ -149,17 +147,17 @@ class Future:
         return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
 
     @cached_property
-    def marginal(self) -> Marginal:
+    def marginal(self) -> Distribution:
         closed = self.closed()
         if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
-            return Exact(closed)
+            return closed
         found: Any = self._integrated() or self._simulated()
         found.mean = self.mean
         spread = self._moment(2, lambda given: given.sd**2 + (given.mean - self.mean) ** 2)
         found.sd = math.sqrt(spread)
         return found
 
-    def _integrated(self) -> Marginal | None:
+    def _integrated(self) -> Distribution | None:
         if self._pieces is None or (pilot := self._pilot(np.random.default_rng(self.seed))) is None:
             return None
         compound = Compound(self.given, self.names, self._pieces, pilot)
@@ -173,12 +171,12 @@ class Future:
     def _drawn(self) -> Draws:
         return self.draws([], _DRAWS, np.random.default_rng(self.seed))
 
-    def _simulated(self) -> Marginal:
+    def _simulated(self) -> Distribution:
         self.simulated = True
         seen = self._drawn.values[NEXT][np.isfinite(self._drawn.values[NEXT])]
         # Draws spread thinly over many counts would break the credible set into shreds.
         narrow = self.formula.discrete and np.ptp(np.quantile(seen, [0.25, 0.75])) < 30
-        return (Atoms if narrow else Counts if self.formula.discrete else Sample)(seen)
+        return (Atoms if narrow else EmpiricalCounts if self.formula.discrete else Empirical)(seen)
 
     @cached_property
     def mean(self) -> float:
@@ -228,7 +226,7 @@ class Future:
             def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
                 values, logs = piece.at(coordinates[:-1], case)
                 given, last = self.given(values), coordinates[-1]
-                x, more = (last, given.logpdf(last)) if discrete else at_score(given, last)
+                x, more = (last, given.logpdf(last)) if discrete else given.at_score(last)
                 return {**values, NEXT: x}, logs + more
 
             return Joint([*piece.axes, axis], at)

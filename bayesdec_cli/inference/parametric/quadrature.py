@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import ConvergenceError
-from bayesdec_cli.distributions.marginal import QUARTILES, Marginal, distinct
-from bayesdec_cli.distributions.tabulated import Density, Improper
+from bayesdec_cli.distributions.base import QUARTILES, Distribution
+from bayesdec_cli.distributions.tabulated import Improper, Tabulated
 from bayesdec_cli.inference.parametric.density import Factor, Setup, improper
 from bayesdec_cli.inference.parametric.modes import Survey, may_have_other_peaks
 from bayesdec_cli.inference.parametric.monte_carlo import Proposal, weighed
@@ -90,7 +90,7 @@ class Unsettled(ConvergenceError):
 def of_one(setup: Setup) -> Factor:
     [(name, prior)] = setup.priors.items()
     try:
-        density = Density(
+        density = Tabulated(
             lambda x: setup.log_density({name: x}),
             prior.low,
             prior.high,
@@ -121,7 +121,7 @@ def of_several(survey: Survey, seed: int, patient: bool) -> Factor:
     return found.factor(survey.single)
 
 
-def _marginals(space: Space, peaks: Sequence[Peak], work: float) -> dict[str, Density]:
+def _marginals(space: Space, peaks: Sequence[Peak], work: float) -> dict[str, Tabulated]:
     """Each integrates the other unknowns out."""
     setup, cost = space.setup, space.setup.cost + 3
 
@@ -130,18 +130,18 @@ def _marginals(space: Space, peaks: Sequence[Peak], work: float) -> dict[str, De
         if (work := work - points * cost) < 0:
             raise Unsettled(setup)
 
-    def marginal(at: int) -> Density:
+    def marginal(at: int) -> Tabulated:
         line, piece = space.lines[at], along_ridge(space, peaks, at, spend)
 
         def log_density(x: Array) -> Array:
             top, sums = nested(piece, constant, (), [line.position(x)], np.zeros(len(x), dtype=int))
-            return top + np.log(sums[0]) - line.log_stretch(x)
+            return top + np.log(sums[0]) - line.log_jacobian(x)
 
         places = line.value(np.array([peak.centre[at] for peak in peaks]))
         widths = np.minimum([np.linalg.norm(peak.root[at]) for peak in peaks], 4)
-        own = list(zip(places, widths * np.exp(line.log_stretch(places)), strict=True))
+        own = list(zip(places, widths * np.exp(line.log_jacobian(places)), strict=True))
         try:
-            return Density(log_density, line.low, line.high, (), own, piece.tolerance / 20)
+            return Tabulated(log_density, line.low, line.high, (), own, piece.tolerance / 20)
         except Improper as fault:
             if all(prior.proper for prior in setup.priors.values()):
                 raise Unsettled(setup) from None
@@ -165,7 +165,7 @@ class Quadrature(Posterior):
     method = "quadrature"
 
     def __init__(
-        self, space: Space, peaks: Sequence[Peak], marginals: Mapping[str, Density]
+        self, space: Space, peaks: Sequence[Peak], marginals: Mapping[str, Tabulated]
     ) -> None:
         self.space, self.peaks, self.names, self._marginals = space, peaks, space.names, marginals
         totals = [marginal.log_total for marginal in marginals.values()]
@@ -180,7 +180,7 @@ class Quadrature(Posterior):
         found = Factor(self, lambda: self.log_total)
         return found._replace(nearby=self._reweighed) if single else found
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return self._marginals[name]
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
@@ -193,7 +193,7 @@ class Quadrature(Posterior):
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
         if not self.peaks:
-            return Draws({name: own.draw(count, rng) for name, own in self._marginals.items()})
+            return Draws({name: own.draw(rng, count) for name, own in self._marginals.items()})
         values, weights, *_ = self._grid(self.names[0])
         proposal = Proposal.around(self.peaks).refitted(self.space.positions(values), weights)
         return weighed(self.space, proposal, count, rng).draws
@@ -261,7 +261,7 @@ class Quadrature(Posterior):
                 lighter = rise < 0
                 if name in new.priors:
                     prior = new.priors[name].log_density({**new.values, **at})
-                    lighter |= np.diff(prior + 3 * own.line.log_stretch(x))[0] < 0
+                    lighter |= np.diff(prior + 3 * own.line.log_jacobian(x))[0] < 0
                 if not (abs(rise) < _SAME_POWER or (own.moments == 2 and lighter)):
                     return False
         return True

@@ -12,14 +12,14 @@ import numpy as np
 
 from bayesdec_cli.core.algebra import power_of, term_of
 from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.continuous import Symmetric
-from bayesdec_cli.distributions.marginal import QUARTILES, Marginal
 from bayesdec_cli.distributions.tabulated import Impossible, Scan, find_peaks
 from bayesdec_cli.distributions.tails import FAR, SLOW, OfUnknowns, Tails, lacks
 from bayesdec_cli.inference.parametric.density import Setup, improper
 from bayesdec_cli.inference.parametric.priors import Use, uses_of
 from bayesdec_cli.numerics.newton import Peak, climb
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 # The terms of the density that a thorough scan of one unknown may evaluate.
 _SCAN_WORK = 1e7
@@ -28,7 +28,7 @@ _SCAN_WORK = 1e7
 class Space:
     """Points are [unknown, ...], each coordinate a position on the unknown's line."""
 
-    def __init__(self, setup: Setup, lines: Sequence[Line]) -> None:
+    def __init__(self, setup: Setup, lines: Sequence[Unconstrain]) -> None:
         self.setup, self.lines = setup, lines
         self.names = list(setup.priors)
         self._limits = [line.limits() for line in lines]
@@ -45,7 +45,7 @@ class Space:
 
     def stretches(self, t: Array) -> Array:
         """d value / d position."""
-        return np.exp([*map(Line.log_stretch, self.lines, self.values(t).values())])
+        return np.exp([*map(Unconstrain.log_jacobian, self.lines, self.values(t).values())])
 
     def positions(self, values: Values) -> Array:
         return np.array(
@@ -53,7 +53,7 @@ class Space:
         )
 
     def _inside(self, values: dict[str, Array]) -> Array:
-        stretch = sum(map(Line.log_stretch, self.lines, values.values()))
+        stretch = sum(map(Unconstrain.log_jacobian, self.lines, values.values()))
         logs = self.setup.log_density(values) + stretch
         return np.where(logs < np.inf, logs, -np.inf)
 
@@ -87,7 +87,7 @@ def locate(setup: Setup) -> tuple[Space, Peak]:
     A search along each unknown in turn, which needs no smoothness and no sense of scale, prepares
     the way for Newton's method.
     """
-    plain = [Line(prior.low, prior.high) for prior in setup.priors.values()]
+    plain = [Unconstrain(prior.low, prior.high) for prior in setup.priors.values()]
     with np.errstate(all="ignore"):
         values, widths = _start(setup, plain), {}
         for name in [*values] * min(len(values), 2):
@@ -111,7 +111,7 @@ def peaks_along(setup: Setup, values: Values, name: str, thorough: bool = False)
     prior = setup.priors[name]
     return find_peaks(
         lambda x: setup.log_density({**values, name: x}),
-        Line(prior.low, prior.high),
+        Unconstrain(prior.low, prior.high),
         [float(values[name]), *setup.hints(name, values)],
         *((601, scan_size(setup)) if thorough else (121, 0)),
     )
@@ -128,7 +128,7 @@ def centred(space: Space, centres: Array, root: Array) -> Space:
     return Space(space.setup, [line._replace(centre=x, scale=scale) for line, x, scale in each])
 
 
-def _start(setup: Setup, lines: Sequence[Line]) -> dict[str, float]:
+def _start(setup: Setup, lines: Sequence[Unconstrain]) -> dict[str, float]:
     """The best of some points from the priors, near the data and at every scale."""
     rng = np.random.default_rng(0)
     count = int(np.clip(2e6 // setup.cost, 200, 4000))
@@ -184,7 +184,7 @@ def _power_in_spread(use: Use, name: str) -> float | None:
 
 def refuse_level_tails(setup: Setup, point: Values) -> None:
     """Follow each unknown with an improper prior outwards from `point`, then all together."""
-    lines = {n: Line(p.low, p.high) for n, p in setup.priors.items() if not p.proper}
+    lines = {n: Unconstrain(p.low, p.high) for n, p in setup.priors.items() if not p.proper}
     scales = [name for name, line in lines.items() if (line.low, line.high) == (0, np.inf)]
     for names in [*([name] for name in lines), *([scales] if len(scales) > 1 else [])]:
         first = lines[names[0]]
@@ -195,7 +195,7 @@ def refuse_level_tails(setup: Setup, point: Values) -> None:
                 x = first.value(t)
                 far = {n: x * (point[n] / point[names[0]]) for n in names[1:]} | {names[0]: x}
                 logs = setup.log_density({**point, **far})
-                rises = np.diff(logs + sum(lines[n].log_stretch(far[n]) for n in names))
+                rises = np.diff(logs + sum(lines[n].log_jacobian(far[n]) for n in names))
                 # Steps that are alike show a true power of the unknown, and not rounding.
                 if rises.min() > -1e-3 and np.ptp(rises) < 1e-2:
                     raise improper(names, setup, f"{end:g}".replace("inf", "infinity"))
@@ -209,7 +209,7 @@ _SAFE = 4.5
 class Traced(Tails):
     """A tail is as heavy as it is with the other unknowns at their `middle`, or heavier."""
 
-    def __init__(self, setup: Setup, name: str, marginal: Marginal, middle: Values) -> None:
+    def __init__(self, setup: Setup, name: str, marginal: Distribution, middle: Values) -> None:
         prior = setup.priors[name]
         quartiles = marginal.quantile(QUARTILES)
         super().__init__(

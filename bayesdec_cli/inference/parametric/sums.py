@@ -6,20 +6,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, distinct, logsumexp
 from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.core.expression import evaluate
-from bayesdec_cli.distributions.discrete import NARROWER, VALUES
-from bayesdec_cli.distributions.empirical import Atoms
-from bayesdec_cli.distributions.exact import Point
-from bayesdec_cli.distributions.marginal import QUARTILES, distinct
-from bayesdec_cli.distributions.parts import Finite
+from bayesdec_cli.distributions.base import NARROWER, QUARTILES, VALUES
+from bayesdec_cli.distributions.empirical import Atoms, Finite, Point
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.inference.combined import Averaged, Product, Single
 from bayesdec_cli.inference.parametric.density import Factor, Setup, improper
 from bayesdec_cli.inference.parametric.priors import stated
-from bayesdec_cli.numerics.quadrature import log_sum
 
 BRANCHES = Limit("likely values of a discrete unknown that is tied to other unknowns", 5_000)
 _DROP = 36.0
@@ -29,7 +25,7 @@ def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
     """`infer` deals with the other unknowns, given each value of this one."""
     if len(setup.priors) == 1:
         values, logs, fall = _likely(setup, name, lambda x: setup.log_density({name: x}), VALUES)
-        total = float(log_sum(logs))
+        total = float(logsumexp(logs))
         atoms = Atoms(values, np.exp(logs - total))
         if fall < np.inf:
             atoms.cut, quartiles = True, atoms.quantile(QUARTILES)
@@ -53,7 +49,7 @@ def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
         return np.array([f.log_marginal() if (f := given(v)) else -np.inf for v in values.tolist()])
 
     values, logs, _ = _likely(setup, name, weigh, BRANCHES)
-    total = float(log_sum(logs))
+    total = float(logsumexp(logs))
     kept = logs > total - _DROP
     posteriors = [
         Product([Single(name, Point(value)), factor.posterior])
@@ -82,7 +78,7 @@ def mixed(
                 logs.append(np.log(weights[at] / sum(weights)) + found[at].log_marginal())
     if not found:
         raise Impossible
-    total = float(log_sum(np.array(logs)))
+    total = float(logsumexp(np.array(logs)))
     posterior = Averaged(np.exp(np.array(logs) - total), [f.posterior for f in found.values()])
     return Factor(posterior, lambda: total, partial(mixed, name=name, infer=infer, near=found))
 

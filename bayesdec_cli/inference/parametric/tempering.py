@@ -17,14 +17,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.continuous import Lognormal, Normal, Symmetric
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.density import Setup
 from bayesdec_cli.inference.parametric.space import Space
-from bayesdec_cli.numerics.quadrature import find_root, log_sum
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.roots import find_root
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 # Stands for the log of 0, so that a power of 0 cancels it.
 _IMPOSSIBLE = -1e300
@@ -62,8 +62,8 @@ class Path(NamedTuple):
 
 
 def prior_draws(
-    setup: Setup, lines: Sequence[Line], count: int, rng: np.random.Generator
-) -> tuple[dict[str, Array], dict[str, Line]]:
+    setup: Setup, lines: Sequence[Unconstrain], count: int, rng: np.random.Generator
+) -> tuple[dict[str, Array], dict[str, Unconstrain]]:
     """Values from the priors in turn; and the lines of those from a wide reference instead."""
     values: dict[str, Array] = {}
     wide = {}
@@ -86,30 +86,30 @@ def _drawn(formula: Formula, known: Values, count: int, rng: np.random.Generator
     return found
 
 
-def from_prior(setup: Setup, lines: Sequence[Line], rng: np.random.Generator) -> Path:
+def from_prior(setup: Setup, lines: Sequence[Unconstrain], rng: np.random.Generator) -> Path:
     """An unknown whose prior cannot be drawn from starts widely spread over its one of `lines`."""
     values, wide = prior_draws(setup, lines, 200, rng)
     # Straight over the bulk of each prior, so that a straight ridge stays so.
     sizes = [np.median(np.nan_to_num(np.abs(x), nan=1)) or 1.0 for x in values.values()]
     space = Space(
-        setup, [Line(*k[:2], 0.0, 8 * size) for k, size in zip(lines, sizes, strict=True)]
+        setup, [Unconstrain(*k[:2], 0.0, 8 * size) for k, size in zip(lines, sizes, strict=True)]
     )
 
     def term(names: frozenset[str], log: Callable[[Values], Value], start: int, end: int) -> Term:
         return Term(names.intersection(setup.priors), lambda _, known: log(known), start, end)
 
     def log_wide(name: str, known: Values) -> Value:
-        return _WIDE.logpdf(wide[name].position(known[name])) - wide[name].log_stretch(known[name])
+        return _WIDE.logpdf(wide[name].position(known[name])) - wide[name].log_jacobian(known[name])
 
-    def log_stretch(name: str, line: Line, known: Values) -> Value:
-        return line.log_stretch(known[name])
+    def log_jacobian(name: str, line: Unconstrain, known: Values) -> Value:
+        return line.log_jacobian(known[name])
 
     def draw(count: int, rng: np.random.Generator) -> Array:
         return space.clipped(space.positions(prior_draws(setup, lines, count, rng)[0]))
 
     terms = [term(frozenset([name]), partial(log_wide, name), 1, 0) for name in wide]
     for (name, prior), line in zip(setup.priors.items(), space.lines, strict=True):
-        terms.append(term(frozenset([name]), partial(log_stretch, name, line), 1, 1))
+        terms.append(term(frozenset([name]), partial(log_jacobian, name, line), 1, 1))
         terms.append(term(prior.parents | {name}, prior.log_density, int(name not in wide), 1))
     terms += [term(known.parents, known.log_density, 0, 1) for known in setup.conditions]
     for sample in setup.samples:
@@ -189,7 +189,7 @@ class Particles:
             rise = math.exp(log_rise)
         self.beta = 1.0 if rise >= 1 - self.beta else self.beta + rise
         logs = rise * gains.reshape(self.replicates, -1)
-        totals, each = log_sum(logs, 1), logs.shape[1]
+        totals, each = logsumexp(logs, 1), logs.shape[1]
         self.log_evidence = self.log_evidence + totals - math.log(each)
         # Systematic resampling. A replicate with no weight left copies the best, and counts for 0.
         rows = np.where(totals > -np.inf, np.arange(self.replicates), totals.argmax())
@@ -305,12 +305,12 @@ def _independent_blocks(named: Array) -> list[list[int]]:
     return blocks
 
 
-def _spread(formula: Formula, line: Line, known: Values) -> tuple[Value, Value]:
+def _spread(formula: Formula, line: Unconstrain, known: Values) -> tuple[Value, Value]:
     """About where on its line a prior lies, and how widely; (0, 1) where it has no moments."""
     prior = formula.unchecked(known)
     if isinstance(prior, Lognormal):
         return prior.mu, prior.sigma
     centre, scale = prior.arguments[-2:] if isinstance(prior, Symmetric) else (prior.mean, prior.sd)
-    place, width = line.position(centre), scale / np.exp(line.log_stretch(centre))
+    place, width = line.position(centre), scale / np.exp(line.log_jacobian(centre))
     usable = np.isfinite(place + width) & (width > 0)
     return np.where(usable, place, 0), np.where(usable, width, 1)

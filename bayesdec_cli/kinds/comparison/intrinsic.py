@@ -16,12 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.algebra import term_of
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.distributions.base import Distribution, special, xlogy
 from bayesdec_cli.distributions.continuous import Normal, StudentT
 from bayesdec_cli.distributions.discrete import log_choose
-from bayesdec_cli.distributions.exact import Exact, at_score
 from bayesdec_cli.inference.combined import joint_of
 from bayesdec_cli.inference.parametric.density import Setup
 from bayesdec_cli.inference.parametric.intrinsic import Coordinate, Form, NoForm, Reader, form_of
@@ -32,7 +31,7 @@ from bayesdec_cli.kinds.comparison.model import Comparison
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, log_expectation, nested
 from bayesdec_cli.numerics.newton import climb
-from bayesdec_cli.numerics.quadrature import integrate, log_sum
+from bayesdec_cli.numerics.quadrature import integrate
 
 # How many values of the density one marginal by quadrature takes.
 _QUADRATURE = 500.0
@@ -142,7 +141,7 @@ def _extreme(form: Form, x: Array) -> Array:
     else:
         y, own = x, -form.shape * x.sum(axis=0) / scale
     fixed = _log_gamma(shape) - size * _log_gamma(form.shape) + (1 - size) * np.log(scale)
-    return fixed + own - shape * log_sum(-y / scale)
+    return fixed + own - shape * logsumexp(-y / scale)
 
 
 def _normal(form: Form, y: Array) -> Array:
@@ -355,12 +354,12 @@ def _samples(law: Distribution, size: int) -> Joint | None:
     if size > 2:
         return None
     if law.discrete:
-        [first], [second] = Exact(law).pieces("a"), Exact(law).pieces("b")
+        [first], [second] = law.pieces("a"), law.pieces("b")
         piece = first if size == 1 else first.times(second)
         return piece if piece.cost < _MOST_POINTS else None
 
     def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-        larger, logs = at_score(law, coordinates[0])
+        larger, logs = law.at_score(coordinates[0])
         if size == 1:
             return {"a": larger}, logs
         # The smaller value is drawn below the larger, so that ties fall at the end of an axis.

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.names import folded
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.empirical import listed
-from bayesdec_cli.distributions.exact import Point
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference.combined import Averaged, Product, joint_of
 from bayesdec_cli.inference.parametric.density import set_up
@@ -26,8 +25,7 @@ from bayesdec_cli.inference.training import (
     shares,
 )
 from bayesdec_cli.kinds.comparison.model import Comparison, indicator
-from bayesdec_cli.numerics.nested_quadrature import Joint
-from bayesdec_cli.numerics.quadrature import log_sum
+from bayesdec_cli.numerics.nested_quadrature import Joint, listed
 
 if TYPE_CHECKING:
     from bayesdec_cli.kinds.comparison.intrinsic import Trained
@@ -119,7 +117,7 @@ class Compared(Averaged):
         with np.errstate(divide="ignore"):
             before = np.log([chances[name] for name in fitted])
         logs = before[:, None] + np.array([*support.values()])
-        estimates, self._log_total = shares(logs), float(log_sum(logs[:, 0]))
+        estimates, self._log_total = shares(logs), float(logsumexp(logs[:, 0]))
         weights = estimates[:, 0]
         self.probabilities = dict(zip(fitted, weights.tolist(), strict=True))
         self.errors: dict[str, float] | None = None
@@ -191,7 +189,7 @@ class _Told(Posterior):
         self.method, self.error = beliefs.method, beliefs.error
         self.truth = {indicator(name): float(name == model) for name in problem.models}
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         return Point(self.truth[name]) if name in self.truth else self.beliefs.marginal(name)
 
     def mean(self, name: str) -> Value:

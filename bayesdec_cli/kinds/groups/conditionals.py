@@ -24,13 +24,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, between
 from bayesdec_cli.core.expression import evaluate
-from bayesdec_cli.distributions.base import Distribution, special, xlog1m, xlogy
+from bayesdec_cli.distributions.base import LANDMARKS, Distribution, special, xlog1m, xlogy
 from bayesdec_cli.distributions.continuous import Beta, Normal
 from bayesdec_cli.distributions.discrete import BetaBinomial, log_choose
-from bayesdec_cli.distributions.marginal import LANDMARKS, between
-from bayesdec_cli.distributions.mixture import Mixture
+from bayesdec_cli.distributions.mixture import FamilyMixture
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import NodeMixture
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, W
@@ -320,7 +319,7 @@ class BetaMixture(NodeMixture):
 
     def __init__(self, weights: Array, betas: Beta, mean: float, sd: float, level: float) -> None:
         super().__init__(weights, betas, mean, sd)
-        self._true = Mixture(weights, betas)
+        self._true = FamilyMixture(weights, betas)
         self._sliver = (1 - level) / 100
 
     def _bracket(self, p: Array) -> tuple[Array, Array]:
@@ -331,18 +330,18 @@ class BetaMixture(NodeMixture):
             return np.maximum(mean - sd / reach, 0), np.minimum(mean + sd * reach, 1)
 
     def grid(self) -> Array:
-        draws = self.draw(_GRID_DRAWS, np.random.default_rng(0))
+        draws = self.draw(np.random.default_rng(0), _GRID_DRAWS)
         return between(np.append(np.quantile(draws, LANDMARKS), [0, 1]), 10)
 
     @cached_property
     def _edges(self) -> tuple[Array, Array]:
         edges = self.quantile(np.array([self._sliver, 1 - self._sliver])).clip(1e-12, 1 - 1e-12)
-        return edges, self._true.log_density(edges)
+        return edges, self._true.logpdf(edges)
 
-    def log_density(self, x: Array) -> Array:
+    def logpdf(self, x: Array) -> Array:
         (low, high), (left, right) = self._edges
         ceiling = np.where(x < low, left, np.where(x > high, right, np.inf))
-        return np.minimum(self._true.log_density(x), ceiling)
+        return np.minimum(self._true.logpdf(x), ceiling)
 
     def pieces(self, name: str) -> Sequence[Joint]:
         return self._true.pieces(name)

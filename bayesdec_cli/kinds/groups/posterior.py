@@ -28,10 +28,8 @@ from bayesdec_cli.core.expression import Expression, evaluate
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Beta, Flat, Jeffreys, Normal, Reciprocal, Uniform
-from bayesdec_cli.distributions.empirical import Sample
-from bayesdec_cli.distributions.exact import Exact, Point
+from bayesdec_cli.distributions.empirical import Empirical, Point
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.marginal import Marginal
 from bayesdec_cli.inference.posterior import (
     Draws,
     Posterior,
@@ -115,7 +113,7 @@ def sample(quadrature: SinhQuadrature, chains: int, rng: np.random.Generator) ->
 
     def log_density(at: dict[str, Array]) -> Array:
         values = {name: bulks[name].line.value(t) for name, t in at.items()}
-        stretch = sum(bulks[name].line.log_stretch(x) for name, x in values.items())
+        stretch = sum(bulks[name].line.log_jacobian(x) for name, x in values.items())
         return quadrature.log_density(values) + stretch
 
     current = log_density(places)
@@ -185,7 +183,7 @@ class GroupsPosterior(Posterior):
         self.improper = [name for name, p in self.priors.items() if p and not p.proper]
         self._chains: dict[str, Array] = {}
         self._effective: float | None = None
-        self._marginals: dict[str, Marginal] = {}
+        self._marginals: dict[str, Distribution] = {}
         self._tail_moments: dict[str, int] = {}
 
     def _conditional(self, seen: bool) -> tuple[Conditional, list[str]]:
@@ -267,10 +265,10 @@ class GroupsPosterior(Posterior):
     def relative_log_evidence(self) -> float:
         return self.quadrature.grid.log_total
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             if name in self.fixed:
-                found: Marginal | None = Point(self.fixed[name])
+                found: Distribution | None = Point(self.fixed[name])
             elif name in self._chains:
                 found = _Chain(self._chains[name].ravel(), self.moments(name))
             elif name in self.quadrature.free:
@@ -288,7 +286,7 @@ class GroupsPosterior(Posterior):
         values, weights, _ = self.nodes
         return float(weights @ values[name])
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         own: dict[int, float] = {}
         other = {}
         for name, weight in weights.items():
@@ -305,7 +303,7 @@ class GroupsPosterior(Posterior):
         if not found.sd.any():
             return None if np.ptp(found.mean) else Point(float(found.mean[0]))
         if len(nodes.weights) == 1:
-            return Exact(type(found)(*(argument.ravel()[0] for argument in found.arguments)))
+            return type(found)(*(argument.ravel()[0] for argument in found.arguments))
         mean, variance = mixture_moments(
             nodes.weights, *np.broadcast_arrays(found.mean, found.sd**2)
         )
@@ -390,7 +388,7 @@ class GroupsPosterior(Posterior):
         return self.log_factor_at(known)
 
 
-class _Chain(Sample):
+class _Chain(Empirical):
     """Draws have every moment, though their posterior may have only so many `moments`."""
 
     def __init__(self, draws: Array, moments: int) -> None:

@@ -22,7 +22,7 @@ from bayesdec_cli.kinds.groups.james_stein import JointMode, james_stein, joint_
 from bayesdec_cli.kinds.groups.model import MU, SIGMA, TAU, Groups, W
 from bayesdec_cli.kinds.groups.posterior import GroupsPosterior
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.model import Request
 
 # Numbers in one array of nodes, or of draws, by groups.

@@ -15,8 +15,8 @@ from bayesdec_cli.core.expression import CONSTANTS, Call, Expression, Number, na
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.distributions.continuous import Haldane, Unstated
+from bayesdec_cli.distributions.empirical import finite_on
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.parts import finite_on
 from bayesdec_cli.formats.data import DATA, read_counts, read_sample
 from bayesdec_cli.formats.distributions import part_names, read_distribution
 from bayesdec_cli.formats.expressions import COMPARISONS, NAME, Scope, constant, parse_term, whole

@@ -13,17 +13,17 @@ z, p(lambda | y) ∝ S^(-n / 2). Given lambda the posterior is exact, and lambda
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import StudentT
-from bayesdec_cli.distributions.marginal import Marginal
-from bayesdec_cli.distributions.mixture import Mixture
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.mixture import FamilyMixture
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.sinh_quadrature import nodes_for
 from bayesdec_cli.kinds.regression.least_squares import squares_of, triangle_of
 from bayesdec_cli.kinds.regression.model import Regression
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
-from bayesdec_cli.numerics.quadrature import find_peak, log_sum
+from bayesdec_cli.numerics.roots import find_peak
 
 # Chebyshev points in each band of log y: they give a transform to rounding.
 _NODES = 16
@@ -89,7 +89,7 @@ def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values
         raise ProblemError(message, problem.response.place, "without scatter there is no posterior")
     width = min(1 / np.sqrt(logs @ logs), np.ptp(powers) / 8)
     inner = np.clip(peak[0], powers[0] + width / 4, powers[1] - width / 4)
-    marginal = Density(log_density, *powers, peaks=[(inner, width)])
+    marginal = Tabulated(log_density, *powers, peaks=[(inner, width)])
     lambdas, weights = nodes_for(marginal, _POWERS)
     inside, squares = fitted(lambdas)
     root = np.linalg.inv(triangle)
@@ -108,7 +108,7 @@ def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values
     )
 
 
-def response_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Marginal:
+def response_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Distribution:
     """Of y, where z has that `centre` and `scale` in each part, given that some y has that z."""
     powers, middle = fits.lambdas, fits.middle
     assert powers is not None
@@ -118,13 +118,13 @@ def response_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Marg
     def log_density(y: Array) -> Array:
         logs = np.log(y / middle)[:, None]
         found = parts.logpdf(transformed(logs, powers)) + (powers - 1) * logs
-        return log_sum(found + np.log(fits.weights), 1)
+        return logsumexp(found + np.log(fits.weights), 1)
 
-    marks = Mixture(fits.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))
+    marks = FamilyMixture(fits.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))
     hints = fits.restored(middle * (1 + marks), fits.weights.argmax())
-    whole = Density(log_density, 0, hints=[middle, *hints[hints > 0]])
+    whole = Tabulated(log_density, 0, hints=[middle, *hints[hints > 0]])
     # A power near 0 leaves y no mean, if only through values that are all but impossible.
     median, top = whole.quantile(np.array([0.5, 1 - _CUT]))
     if np.isfinite(whole.sd) or top > _FURTHEST * median:
         return whole
-    return Density(log_density, 0, top, hints=[median])
+    return Tabulated(log_density, 0, top, hints=[median])

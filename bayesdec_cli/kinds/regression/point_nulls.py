@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, logsumexp
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, degree
 from bayesdec_cli.kinds.regression.intrinsic import (
@@ -23,7 +23,6 @@ from bayesdec_cli.kinds.regression.model import INTERCEPT, Regression, Ridge
 from bayesdec_cli.kinds.regression.ridge import RidgeModel
 from bayesdec_cli.kinds.regression.selection import in_order
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
-from bayesdec_cli.numerics.quadrature import log_sum
 
 # A sum below this share of its terms is 0.
 _ROUNDING = 1e-12
@@ -65,7 +64,7 @@ def selection_error(
 
 def _log_odds(log_factors: Array, null: Array) -> Array:
     """Of the `null` subsets over the others, from the full model's factors over each."""
-    inside, outside = (log_sum(-log_factors[side]) - np.log(side.sum()) for side in (null, ~null))
+    inside, outside = (logsumexp(-log_factors[side]) - np.log(side.sum()) for side in (null, ~null))
     return np.asarray(inside - outside)
 
 

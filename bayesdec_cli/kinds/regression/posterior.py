@@ -16,10 +16,9 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Uniform
-from bayesdec_cli.distributions.empirical import Atoms, listed
-from bayesdec_cli.distributions.exact import Exact
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.inference.combined import Single
 from bayesdec_cli.inference.posterior import Draws, Posterior, check_method
 from bayesdec_cli.inference.problem import NEXT
@@ -44,7 +43,7 @@ from bayesdec_cli.kinds.regression.student_mixture import (
     spread_marginal,
     subset_fits,
 )
-from bayesdec_cli.numerics.nested_quadrature import Joint
+from bayesdec_cli.numerics.nested_quadrature import Joint, listed
 
 # Up to this many parts are each integrated over on their own.
 _FEW = 16
@@ -59,7 +58,7 @@ class RegressionPosterior(Posterior):
         self.names = tuple(name for name in problem.unknowns if name != NEXT)
         self.predicts = bool(problem.points)
         self._index = {name: at for at, name in enumerate(problem.terms)}
-        self._responses: dict[tuple[int, bool], Marginal] = {}
+        self._responses: dict[tuple[int, bool], Distribution] = {}
         if fits.jackknife is not None:
             self.method, self.error = "averaged", self._weighting_errors(fits.jackknife)
 
@@ -95,14 +94,14 @@ class RegressionPosterior(Posterior):
         responses = () if self.problem.box_cox else (MEAN_RESPONSE, NEXT)
         return all(name in self._index or name in responses for name in names)
 
-    def response(self, point: int, new: bool) -> Marginal:
+    def response(self, point: int, new: bool) -> Distribution:
         """Of the mean response at a point of prediction, or of a `new` observation there."""
         if (point, new) not in self._responses:
             make = response_marginal if self.problem.box_cox else linear_marginal
             self._responses[point, new] = make(self.fits, *self.fits.along(self.points[point], new))
         return self._responses[point, new]
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         fits = self.fits
         if name in (MEAN_RESPONSE, NEXT):
             return self.response(0, name == NEXT)
@@ -124,7 +123,7 @@ class RegressionPosterior(Posterior):
             return fits.means[self._index[name]]
         return float(self.points[0] @ fits.means)
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         if not self._linear(list(weights)):
             return None
         row = np.array(list(weights.values())) @ [self._row(name) for name in weights]
@@ -178,7 +177,7 @@ class RegressionPosterior(Posterior):
         fits, best = self.fits, 0
         centre = fits.weights @ fits.centre
         if fits.lambda_marginal and fits.lambdas is not None and fits.middle:
-            best = int(fits.lambda_marginal.log_density(fits.lambdas).argmax())
+            best = int(fits.lambda_marginal.logpdf(fits.lambdas).argmax())
             centre = fits.centre[best]
         blocks = self.problem.blocks(self.values)
         y, z = np.hstack([[b[:, -1], (b[:, :-1] - fits.shift[:-1]) @ centre] for b in blocks])
@@ -188,7 +187,7 @@ class RegressionPosterior(Posterior):
         """Of the power; or, for a test against 0, the even chance that a predictor is left out."""
         problem, test = self.problem, self.problem.test
         if problem.box_cox and list(names) == [LAMBDA]:
-            return Single(LAMBDA, Exact(Uniform(*problem.box_cox)))
+            return Single(LAMBDA, Uniform(*problem.box_cox))
         if not problem.optional or test is None or test.h1 or len(names) != 1:
             return None
         value = test.point.get(names[0])

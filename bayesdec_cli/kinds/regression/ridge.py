@@ -16,11 +16,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.distributions.base import special
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.sinh_quadrature import SinhQuadrature, Unknown, nodes_for
 from bayesdec_cli.kinds.regression.least_squares import (
     columns_of,
@@ -31,7 +31,6 @@ from bayesdec_cli.kinds.regression.least_squares import (
 )
 from bayesdec_cli.kinds.regression.model import LAMBDA, SIGMA, Regression, Ridge
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
-from bayesdec_cli.numerics.quadrature import log_sum
 
 # A column's sd or a singular value below this share of its scale is rounding.
 _ROUNDING = 1e-13
@@ -121,7 +120,7 @@ class RidgeModel:
         means = np.hstack([ones * self._unshrunk, self._d * self._u / precisions])
         return means, np.hstack([ones, precisions**-0.5])
 
-    def _penalties(self) -> tuple[Density, Array, Array]:
+    def _penalties(self) -> tuple[Tabulated, Array, Array]:
         """The posterior of an unknown lambda, with nodes and weights that stand for it."""
         # With as many directions as rows any response is fitted, and sigma shrinks with lambda.
         saturated = np.count_nonzero(self._d) >= self._df
@@ -129,7 +128,7 @@ class RidgeModel:
         if self._sigma is None and not saturated and left_over < _EXACT_FIT * (self._u @ self._u):
             message = "the predictors fit the response exactly, so no shrinkage can be estimated"
             raise ProblemError(message, self._place, "give 'lambda' under 'shrink'")
-        marginal = Density(
+        marginal = Tabulated(
             lambda x: self._log_likelihood(x, self._sigma) + self._log_prior(x),
             0,
             hints=[self._typical],
@@ -170,9 +169,9 @@ class RidgeModel:
             return special().log_ndtr(margins * math.sqrt(self._penalty))
         penalties = self._typical * np.exp(_PRIOR_NODES)
         logs = self._log_prior(penalties) + np.log(penalties)
-        return log_sum(
+        return logsumexp(
             special().log_ndtr(margins[:, None] * np.sqrt(penalties)) + logs, 1
-        ) - log_sum(logs)
+        ) - logsumexp(logs)
 
     def log_side(self, row: Array, constant: float) -> float:
         """The log Bayes factor for `row` @ coefficients + `constant` > 0 over the whole model.

@@ -10,13 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, logsumexp
 from bayesdec_cli.inference.training import shares
 from bayesdec_cli.kinds.regression.intrinsic import Selection, intrinsic_factors
 from bayesdec_cli.kinds.regression.least_squares import squares_of
 from bayesdec_cli.kinds.regression.model import Regression
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture, subset_fits
-from bayesdec_cli.numerics.quadrature import log_sum
 
 # Subsets that hold no more than this together are left out of the average; where the
 # probabilities come from draws, their own error dwarfs the second.
@@ -59,6 +58,6 @@ def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) 
     return replace(
         fits,
         selection=Selection(holds, columns.sum(axis=1), probabilities, factors),
-        log_marginal=fits.log_marginal + float(log_sum(-factors.logs.arithmetic)),
+        log_marginal=fits.log_marginal + float(logsumexp(-factors.logs.arithmetic)),
         jackknife=shares(-factors.logs.jackknife[order]) if factors.drawn else None,
     )

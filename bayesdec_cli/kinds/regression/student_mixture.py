@@ -14,17 +14,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, logsumexp
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import Normal, StudentT
-from bayesdec_cli.distributions.derived import gamma_root
-from bayesdec_cli.distributions.exact import Exact, Point
-from bayesdec_cli.distributions.marginal import Marginal
-from bayesdec_cli.distributions.mixture import Blend, Mixture
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.continuous import Normal, StudentT, gamma_root
+from bayesdec_cli.distributions.empirical import Point
+from bayesdec_cli.distributions.mixture import FamilyMixture, Mixture
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.kinds.regression.intrinsic import Selection
 from bayesdec_cli.kinds.regression.least_squares import QRFit, factor_of
-from bayesdec_cli.numerics.quadrature import log_sum
 
 # A part lighter than this share of the heaviest leaves no feature in the density.
 _SLIGHT = 1e-4
@@ -57,11 +54,11 @@ class StudentMixture:
     squares: QRFit | None = None
     selection: Selection | None = None
     lambdas: Array | None = None
-    lambda_marginal: Marginal | None = None
+    lambda_marginal: Distribution | None = None
     middle: float | None = None
     log_marginal: float = np.nan
     jackknife: Array | None = None
-    marginals: dict[str, Marginal] = field(default_factory=dict)
+    marginals: dict[str, Distribution] = field(default_factory=dict)
 
     def centres(self, rows: Array) -> Array:
         """[part, row]: of `rows` @ coefficients."""
@@ -91,7 +88,7 @@ class StudentMixture:
         centre, scale = self.along(row)
         free = scale > 0
         logs = _log_tail(self.df[free], -(centre[free] + constant) / scale[free])
-        return float(log_sum(logs + np.log(self.weights[free] / self.weights[free].sum())))
+        return float(logsumexp(logs + np.log(self.weights[free] / self.weights[free].sum())))
 
     def draw(self, rows: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Draws of the part, of sigma, and of `rows` @ coefficients [row, draw]."""
@@ -157,19 +154,19 @@ def subset_fits(fit: QRFit, weights: Array, holds: Array) -> StudentMixture:
 _MANY = 200
 
 
-class _Tabulated(Density):
+class _Tabulated(Tabulated):
     """A mixture with its density interpolated. Its moments stay exact."""
 
-    def __init__(self, mixture: Mixture, peaks: Sequence[tuple[float, float]]) -> None:
+    def __init__(self, mixture: FamilyMixture, peaks: Sequence[tuple[float, float]]) -> None:
         low, high = float(mixture.low), float(mixture.high)
-        super().__init__(mixture.log_density, low, high, peaks=peaks, rtol=_TABLE_ERROR)
+        super().__init__(mixture.logpdf, low, high, peaks=peaks, rtol=_TABLE_ERROR)
         self.mean, self.sd = mixture.mean, mixture.sd
 
 
-def _mixed(weights: Array, parts: Distribution, centre: Array, scale: Array) -> Marginal:
+def _mixed(weights: Array, parts: Distribution, centre: Array, scale: Array) -> Distribution:
     if len(weights) == 1:
-        return Exact(type(parts)(*(argument.item() for argument in parts.arguments)))
-    mixture = Mixture(weights, parts)
+        return type(parts)(*(argument.item() for argument in parts.arguments))
+    mixture = FamilyMixture(weights, parts)
     if len(weights) <= _MANY:
         return mixture
     # The heaviest part, the tallest, and those furthest out show where the density has detail.
@@ -179,7 +176,7 @@ def _mixed(weights: Array, parts: Distribution, centre: Array, scale: Array) -> 
     return _Tabulated(mixture, [(centre[at], scale[at]) for at in marks])
 
 
-def linear_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Marginal:
+def linear_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Distribution:
     """Of a sum with that `centre` and `scale` in each part. Without its terms, a part gives 0."""
     free = scale > 0
     if not free.any():
@@ -189,10 +186,10 @@ def linear_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Margin
     rest = _mixed(fits.weights[free], parts, centre, scale)
     if free.all():
         return rest
-    return Blend([fits.weights[~free].sum(), fits.weights[free].sum()], [Point(0.0), rest])
+    return Mixture([fits.weights[~free].sum(), fits.weights[free].sum()], [Point(0.0), rest])
 
 
-def spread_marginal(fits: StudentMixture, squared: bool) -> Marginal:
+def spread_marginal(fits: StudentMixture, squared: bool) -> Distribution:
     """Of sigma, or of its square."""
     parts = gamma_root(fits.df / 2, fits.df * fits.scale**2 / 2, -1 if squared else -2)
     centre = fits.scale**2 if squared else fits.scale

@@ -19,9 +19,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
-from bayesdec_cli.distributions.exact import Exact, Point
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.inference.posterior import Draws, Posterior, check_method
 from bayesdec_cli.inference.sinh_quadrature import NodeMixture, between_nodes, mixture_moments
 from bayesdec_cli.inference.student import Student, student
@@ -35,7 +35,7 @@ from bayesdec_cli.kinds.series.variance import (
     grows_with,
 )
 from bayesdec_cli.numerics.nested_quadrature import Joint
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 
 # A node lighter than this is not worth a nested quadrature, whose own error is larger.
 _LIGHT = 1e-9
@@ -85,7 +85,7 @@ class DLMPosterior(Posterior):
         order = [*problem.components, *map(ahead, range(1, problem.horizon + 1))]
         self._index = {name: at for at, name in enumerate(order)}
         self._centres, self._squares = self._forward()
-        self._marginals: dict[str, Marginal] = {}
+        self._marginals: dict[str, Distribution] = {}
 
     @property
     def relative_log_evidence(self) -> float:
@@ -148,17 +148,17 @@ class DLMPosterior(Posterior):
         parts = Students(centres, squares, np.array(self.series.node_df))
         return Forecasts(self.series.weights, parts, *self._moments(centres, squares)[:2])
 
-    def _mixed(self, centres: Array, squares: Array) -> Marginal:
+    def _mixed(self, centres: Array, squares: Array) -> Distribution:
         if not (squares > 0).any():
             return Point(float(centres[0]))
         scales = np.sqrt(np.maximum(squares, np.finfo(float).tiny))
         if len(centres) == 1:
-            return Exact(student(self.series.node_df, centres[0], scales[0]))
+            return student(self.series.node_df, centres[0], scales[0])
         centre, variance, has_mean = self._moments(centres, squares)
         mean, sd = float(centre) if has_mean else math.nan, float(np.sqrt(variance))
         return NodeMixture(self.series.weights, Normal(centres, scales), mean, sd)
 
-    def marginal(self, name: str) -> Marginal:
+    def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             if name == VARIANCE:
                 found = self.series.variance_marginal()
@@ -175,12 +175,12 @@ class DLMPosterior(Posterior):
             return float(series.weights @ series.variances) if series.df > 2 else math.nan
         return super().mean(name)
 
-    def _sum(self, weights: Mapping[str, float]) -> Marginal:
+    def _sum(self, weights: Mapping[str, float]) -> Distribution:
         row = np.array(list(weights.values())) @ [self._row(name) for name in weights]
         centres, scale = self._sums(row[None])
         return self._mixed(centres[:, 0], scale[:, 0, 0])
 
-    def combination(self, weights: Mapping[str, float]) -> Marginal | None:
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         return None if VARIANCE in weights else self._sum(weights)
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:

@@ -25,13 +25,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.base import special
+from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import InverseGamma, Normal, StudentT
-from bayesdec_cli.distributions.exact import Exact
-from bayesdec_cli.distributions.marginal import Marginal
 from bayesdec_cli.inference.sinh_quadrature import (
     Bulk,
     interpolated_density,
@@ -40,10 +38,9 @@ from bayesdec_cli.inference.sinh_quadrature import (
 )
 from bayesdec_cli.kinds.series.kalman import Filtered, means_along, smooth, variances_along
 from bayesdec_cli.kinds.series.model import Learned, StateSpace, number
-from bayesdec_cli.numerics.quadrature import log_sum
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 
-_POSITIVE = Line(0, np.inf)
+_POSITIVE = Unconstrain(0, np.inf)
 # The first rule has a node at each factor of e^(1/2) in V near its rough value.
 _FIRST_WIDTH, _FIRST_STEP = 2.0, 0.25
 # This many nodes lie about half an sd apart, so that a mixture over them is smooth.
@@ -114,7 +111,7 @@ class FilteredSeries(ABC):
     log_marginal: float
 
     @abstractmethod
-    def variance_marginal(self) -> Marginal:
+    def variance_marginal(self) -> Distribution:
         """Of V, where it is learned."""
 
     @abstractmethod
@@ -210,8 +207,8 @@ class ConjugateSeries(FilteredSeries):
         log_scales = float(np.nansum(np.log(ratios))) / 2
         return math.lgamma(half) - half * math.log(math.pi * squares) - log_scales
 
-    def variance_marginal(self) -> Marginal:
-        return Exact(InverseGamma(self.df / 2, self.df * self._estimates[-1] / 2))
+    def variance_marginal(self) -> Distribution:
+        return InverseGamma(self.df / 2, self.df * self._estimates[-1] / 2)
 
     def _forecasts(self, first: int) -> Students:
         df, scale = self._dfs[first:-1], self._estimates[first:-1] / self._first
@@ -250,7 +247,7 @@ class _Pooled(NamedTuple):
 
 def _pool(logs: Array, means: Array, within: Array, between: Array | float = 0.0) -> _Pooled:
     """From log weights [time, node] and moments [time, node, column]."""
-    total = log_sum(logs, 1)
+    total = logsumexp(logs, 1)
     shares = np.exp(logs - np.where(total > -np.inf, total, 0)[:, None])[..., None]
 
     def average(terms: Array) -> Array:
@@ -340,11 +337,11 @@ class IntegratedSeries(FilteredSeries):
             self._runs.update(zip(new[batch].tolist(), zip(*last, strict=True), strict=True))
         return self._log_prior(variances) + [self._runs[v][0] for v in variances.tolist()]
 
-    def variance_marginal(self) -> Marginal:
+    def variance_marginal(self) -> Distribution:
         return self._marginal
 
     @cached_property
-    def _marginal(self) -> Marginal:
+    def _marginal(self) -> Distribution:
         return interpolated_density(self._bulk, self.variances, self.weights)
 
     def log_predictive(self) -> float:

@@ -37,8 +37,8 @@ from bayesdec_cli.kinds.table.rule_space import (
     keyed,
 )
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Result
-from bayesdec_cli.numerics.games import Game, Mixture, solve_game, solve_game_precisely
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.games import Game, MixedStrategy, solve_game, solve_game_precisely
+from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.choice import TIE
 
 # The duality gap allowed: a share of the value, which is 100 times HiGHS's tolerance, plus a share
@@ -78,7 +78,7 @@ def target_of(space: RuleSpace, regret: bool, least_excess: Callable[[Array], Ar
     )
 
 
-def minimax_mixture(space: RuleSpace, regret: bool = False) -> Mixture[Array]:
+def minimax_mixture(space: RuleSpace, regret: bool = False) -> MixedStrategy[Array]:
     """An admissible minimax mixture, with the least favourable prior.
 
     Returns
@@ -94,7 +94,7 @@ def minimax_mixture(space: RuleSpace, regret: bool = False) -> Mixture[Array]:
     return _certified_minimax(space, target, origin)
 
 
-def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> Mixture[Array]:
+def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> MixedStrategy[Array]:
     """By HiGHS where its answer can be proved. The value is the worst excess plus `origin`."""
     priors = [np.ones(space.states)]
     unit = abs((space.least_risk(priors[0]) - target).max() + target.min()) or 1.0
@@ -113,8 +113,8 @@ def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> Mixtur
 
 
 def _admissible(
-    space: RuleSpace, game: Game[Array], found: Mixture[Array], target: Array
-) -> Iterator[Mixture[Array]]:
+    space: RuleSpace, game: Game[Array], found: MixedStrategy[Array], target: Array
+) -> Iterator[MixedStrategy[Array]]:
     """Admissible mixtures that are about as good as `found`, the cheapest to find first."""
     prices, single = found.prior * game.scale, len(found.rules) == 1
     if prices.min() > _POSITIVE * prices.sum() and _is_bayes(space, found):
@@ -130,7 +130,7 @@ def _admissible(
         yield found
 
 
-def _is_bayes(space: RuleSpace, found: Mixture[Array]) -> bool:
+def _is_bayes(space: RuleSpace, found: MixedStrategy[Array]) -> bool:
     """Whether each rule of the mixture is so for its prior, judged by where they differ."""
     gaps = np.array([space.least_risk(rule) for rule in found.rules]) - space.least_risk(
         found.prior

@@ -20,7 +20,7 @@ from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression, Term, names_in
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.model.parameters import Parameters
-from bayesdec_cli.numerics.quadrature import find_root
+from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.continuous.discretise import Grid, cut_at, evenly_ranked
 
 # A formula, and the values with which a bound problem evaluates it.
