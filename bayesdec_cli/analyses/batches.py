@@ -108,11 +108,13 @@ class Evaluator:
             return False
         if problem.sampling or (problem.estimate and problem.estimate.form is None):
             return True
-        from bayesdec_cli.inference.solve import one_by_one
+        from bayesdec_cli.inference.solve import StatisticalModel
+        from bayesdec_cli.policy.model import model_of
 
         pair = {name: _first(value, 2) for name, value in values.items()}
         try:
-            return one_by_one(problem, pair)
+            model = model_of(problem)
+            return isinstance(model, StatisticalModel) and model.one_by_one(pair)
         except ProblemError as error:
             raise self._blamed(pair, error) from None
 

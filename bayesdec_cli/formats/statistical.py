@@ -10,7 +10,7 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import COMPARISONS, Scope, constant
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlNode, declare, mapping, scalar
-from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimate, Test
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation, Test
 from bayesdec_cli.model.parameters import Parameters
 
 ESTIMATE_BLOCK = KeySet(
@@ -102,7 +102,7 @@ def _actions(node: YamlNode, scope: Scope) -> dict[str, Expression]:
     return actions
 
 
-def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimate:
+def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimation:
     fields = {"of": node} if isinstance(node, Scalar) else ESTIMATE_BLOCK.read(node)
     candidates = [name for name in unknowns if name != NEXT]
     if "of" in fields:
@@ -117,18 +117,18 @@ def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimate
     written = scalar(fields["loss"], "a loss").text if "loss" in fields else "squared"
     form = _FORMS.get(written.lower().replace("_", "-").replace(" ", "-").removesuffix("-error"))
     if form == "zero-one":
-        return Estimate(of, form, None, node)
+        return Estimation(of, form, None, node)
     if form:
         error = call("-", ESTIMATE, of.term)
         term = call("^", error, 2.0) if form == "squared" else call("abs", error)
-        return Estimate(of, form, Expression(term, written, node), node)
+        return Estimation(of, form, Expression(term, written, node), node)
     hint = "write squared, absolute, zero-one, or an expression such as abs(estimate - theta)"
     if written.replace("-", "").isalpha() and ESTIMATE not in written.lower():
         raise ProblemError(f"unknown loss '{written}'", fields["loss"], hint)
     loss = scope.including(ESTIMATE).expression(fields["loss"])
     if ESTIMATE not in loss.names:
         raise ProblemError("the loss does not name 'estimate'", fields["loss"], hint)
-    return Estimate(of, None, loss, node)
+    return Estimation(of, None, loss, node)
 
 
 def _whole_name(node: YamlNode, unknowns: Sequence[str]) -> Expression | None:

@@ -150,7 +150,7 @@ def expected_losses(problem: Statistical, beliefs: Beliefs) -> Array:
     return np.array(found)
 
 
-def hindsight(problem: Statistical, beliefs: Beliefs, chosen: int) -> tuple[Array, float]:
+def expected_regret(problem: Statistical, beliefs: Beliefs, chosen: int) -> tuple[Array, float]:
     """The probability that each action proves best, and the expected regret of the `chosen`.
 
     Where several are equally good, they share the probability.

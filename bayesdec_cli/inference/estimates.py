@@ -11,7 +11,7 @@ from bayesdec_cli.distributions.marginal import QUARTILES, Marginal
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.inference.actions import undefined_mean
 from bayesdec_cli.inference.expectation import Beliefs
-from bayesdec_cli.inference.problem import ESTIMATE, Estimate
+from bayesdec_cli.inference.problem import ESTIMATE, Estimation
 from bayesdec_cli.numerics.quadrature import find_peak, find_root
 
 _PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
@@ -19,7 +19,7 @@ _PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
 _BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
 
 
-def best_estimate(estimate: Estimate, beliefs: Beliefs) -> tuple[Array, Array]:
+def best_estimate(estimate: Estimation, beliefs: Beliefs) -> tuple[Array, Array]:
     """The estimate and its expected loss, each [case]. The loss of a continuous mode is NaN."""
     of, loss = estimate.of, estimate.loss
     if loss is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,12 @@ from bayesdec_cli.core.expression import (
 from bayesdec_cli.model.data import DataUse
 from bayesdec_cli.model.problem import Problem
 
-if TYPE_CHECKING:
-    from bayesdec_cli.inference.parametric.model import Sampling
-
 NEXT = "next"
 ESTIMATE = "estimate"
 METHODS = ("exact", "quadrature", "laplace", "importance", "mcmc")
 
 
-class Estimate(NamedTuple):
+class Estimation(NamedTuple):
     """`loss` names `estimate`, the unknowns and parameters; it is None for zero-one loss.
 
     `form` is `squared`, `absolute`, `zero-one`, or None for a loss of the user's own.
@@ -37,6 +34,9 @@ class Estimate(NamedTuple):
     form: str | None
     loss: Expression | None
     place: Place
+
+
+Estimate = Estimation
 
 
 class Test(NamedTuple):
@@ -59,6 +59,20 @@ class Test(NamedTuple):
     place: Place
 
 
+class Sampling(NamedTuple):
+    """`cost` is that of the whole sample. `size` fixes it; otherwise it is `most` at most.
+
+    `at` are values of the unknown at which to judge plans.
+    """
+
+    cost: Number
+    most: Number | None
+    size: Number | None
+    sequential: bool
+    at: tuple[Number, ...]
+    place: Place
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Statistical(Problem):
     """`unknowns` are the names that the deciding block may use, `next` among them if it exists.
@@ -70,10 +84,10 @@ class Statistical(Problem):
 
     unknowns: tuple[str, ...]
     actions: Mapping[str, Expression] | None = None
-    estimate: Estimate | None = None
+    estimate: Estimation | None = None
     test: Test | None = None
     level: float = 0.95
-    sampling: "Sampling | None" = None
+    sampling: Sampling | None = None
     data_use: tuple[DataUse, ...] = ()
 
     @property

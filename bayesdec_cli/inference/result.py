@@ -40,7 +40,7 @@ class Classical:
 
 
 @dataclass(kw_only=True)
-class Evidence:
+class BayesTest:
     """The Bayes factor is for h0. `lower_bound` is the least `p_h0` over a class of priors."""
 
     h0: str
@@ -73,7 +73,7 @@ class Inference(Result):
     probability_best: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
     evpi: float | None = field(default=None, metadata=OPTIONAL)
     estimate: float | None = field(default=None, metadata=OPTIONAL)
-    test: Evidence | None = field(default=None, metadata=OPTIONAL)
+    test: BayesTest | None = field(default=None, metadata=OPTIONAL)
     method: str
     level: float
     posterior: dict[str, Summary]

@@ -38,13 +38,14 @@ from bayesdec_cli.analyses.sample_size.grid import centre_and_spread, evenly, ki
 from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
 from bayesdec_cli.analyses.sample_size.optimal_size import search
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, DecisionRegions, FixedPlan
-from bayesdec_cli.analyses.sample_size.result import Row
+from bayesdec_cli.analyses.sample_size.result import PlanRow
+from bayesdec_cli.analyses.sample_size.solve import ParametricSolver
 from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.marginal import between, distinct
-from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Parametric
+from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.problem import ESTIMATE
 from bayesdec_cli.model.result import HIDDEN, Result
 from bayesdec_cli.numerics.games import Game, solve_game
@@ -224,9 +225,9 @@ _GAIN = 1e-7
 
 
 @dataclass(kw_only=True)
-class Component:
+class WeightedPlan:
     weight: float
-    policy: list[Row]
+    policy: list[PlanRow]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -242,8 +243,8 @@ class MinimaxRule(Result):
     bound: float
     unknown: str
     sample_size: int
-    policy: list[Row]
-    mixture: list[Component]
+    policy: list[PlanRow]
+    mixture: list[WeightedPlan]
     risk: dict[str, float]
     least_favorable_prior: dict[str, float]
     remarks: list[str]
@@ -523,27 +524,27 @@ class DiscretisedGame:
                 passed += shares[action]
         return DecisionRegions(np.array(ends), np.array(actions))
 
-    def rows(self, plan: FixedPlan) -> Iterator[Row]:
+    def rows(self, plan: FixedPlan) -> Iterator[PlanRow]:
         outcome, x = self.outcome, self.x.astype(int)
         if isinstance(regions := plan.choose, DecisionRegions):
             for action, span in zip(
                 regions.actions, regions.spans(outcome.support, self.discrete), strict=True
             ):
-                yield Row(ranges={OUTCOME: span}, choose=self.actions[action])
+                yield PlanRow(ranges={OUTCOME: span}, choose=self.actions[action])
             return
         if not self.discrete:
             x = round_steps(outcome.quantile(0.02).min(), outcome.quantile(0.98).max(), 24, False)
         for seen, estimate in zip(x.tolist(), plan.choose(x).tolist(), strict=True):
-            yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate)
+            yield PlanRow(ranges={OUTCOME: [seen, seen]}, estimate=estimate)
 
-    def mixed_rows(self, rule: Array) -> Iterator[Row]:
+    def mixed_rows(self, rule: Array) -> Iterator[PlanRow]:
         changes = _changes(rule)
         regions = DecisionRegions(self.edges[changes + 1], np.append(changes, -1))
         for at, span in zip(
             regions.actions, regions.spans(self.outcome.support, self.discrete), strict=True
         ):
             for choice in np.flatnonzero(rule[:, at]):
-                row = Row(ranges={OUTCOME: span}, weight=float(rule[choice, at]))
+                row = PlanRow(ranges={OUTCOME: span}, weight=float(rule[choice, at]))
                 if self.estimate:
                     row.estimate = float(self.choices[choice])
                 else:
@@ -551,8 +552,9 @@ class DiscretisedGame:
                 yield row
 
 
-def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
-    frequentist = FrequentistProblem(problem, MinimaxRule.analysis)
+def minimax(model: ParametricSolver, regret: bool, pure: bool) -> MinimaxRule:
+    problem = model.problem
+    frequentist = FrequentistProblem(model, MinimaxRule.analysis)
     n = frequentist.n
     if n is None and problem.sampling is None:
         raise ProblemError("minimax needs a sample size", problem.place, "add sampling: {n: 20}")
@@ -572,7 +574,7 @@ def minimax(problem: Parametric, regret: bool, pure: bool) -> MinimaxRule:
         value = max(value, float(game.risk(answer, np.linspace(low, high, 33)).max()))
     sign = 1 if regret else problem.sign
     likely = prior > _SHOWN
-    mixture = [Component(weight=w, policy=list(game.rows(plan))) for w, plan in answer.mixture]
+    mixture = [WeightedPlan(weight=w, policy=list(game.rows(plan))) for w, plan in answer.mixture]
     return MinimaxRule(
         problem=problem,
         objective="minimize" if regret else problem.objective,

@@ -15,8 +15,8 @@ from bayesdec_cli.analyses.sample_size.operating_characteristic import (
     values_of,
 )
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner
-from bayesdec_cli.analyses.sample_size.solve import losses_now
-from bayesdec_cli.core.arrays import Array, between, distinct
+from bayesdec_cli.analyses.sample_size.solve import ParametricSolver, losses_now
+from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Parametric
@@ -35,7 +35,8 @@ class FrequentistProblem:
     Without a `sampling` block, rules are judged before the data, for a sample of their size.
     """
 
-    def __init__(self, problem: Parametric, analysis: str) -> None:
+    def __init__(self, model: ParametricSolver, analysis: str) -> None:
+        problem = model.problem
         values = problem.bind({})
         _check(problem, analysis)
         self.problem = problem
@@ -48,8 +49,8 @@ class FrequentistProblem:
                 self.remarks.append("Rules are judged before the data, for a sample of their size.")
             elif not sample.whole:
                 self.n = 1
-            model = problem.model._replace(samples=(sample._replace(data=None),))
-            problem = replace(problem, model=model)
+            unseen = problem.model._replace(samples=(sample._replace(data=None),))
+            problem = replace(problem, model=unseen)
         self.trusted = not is_improper(problem, values)
         if not self.trusted:
             problem, self._support = stand_in(problem, values)
@@ -65,7 +66,8 @@ class FrequentistProblem:
         self.sequential = None
         # Without a finite loss now, the states cannot be trusted to give a Bayes rule.
         self.bayesian = self.trusted and (
-            not problem.estimate or bool(np.isfinite(losses_now(problem, {}).losses).all())
+            not problem.estimate
+            or bool(np.isfinite(losses_now(type(model)(problem), {}).losses).all())
         )
         self.sampled = True
         if planner.sampling.size is not None:

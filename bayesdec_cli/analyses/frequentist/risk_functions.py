@@ -8,7 +8,7 @@ farther out, to see whether a risk has a worst.
 The rules of a parametric problem that none of the others dominates.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
@@ -19,12 +19,13 @@ import numpy as np
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
 from bayesdec_cli.analyses.sample_size.preposterior import FixedPlan
 from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan
+from bayesdec_cli.analyses.sample_size.solve import ParametricSolver
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.inference.parametric.model import BAYES, Parametric
-from bayesdec_cli.kinds.groups.model import Groups
+from bayesdec_cli.inference.parametric.model import BAYES
+from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Result
 from bayesdec_cli.numerics.roots import find_peak, find_root
 
@@ -85,15 +86,41 @@ def by_state(at: Array, values: Array) -> dict[str, float]:
 
 
 def risk_set(
-    problem: Parametric | Groups, limit: int | None, kind: type[RiskFunctions] = RiskFunctions
+    model: ParametricSolver, limit: int | None, undominated: bool = False
 ) -> RiskFunctions:
-    own = isinstance(problem, Parametric)
-    found = _own(problem, kind.analysis) if isinstance(problem, Parametric) else _shrunk(problem)
+    kind = Undominated if undominated else RiskFunctions
+    return _compared(
+        model.problem, model.problem.objective, _own(model, kind.analysis), limit, kind
+    )
+
+
+def tabulated_risk_set(
+    problem: Problem,
+    unknown: str,
+    at: Array,
+    risks: Mapping[str, Array],
+    *,
+    worst: float,
+    remark: str,
+    limit: int | None,
+    undominated: bool,
+) -> RiskFunctions:
+    """For a kind that knows its rules' `risks` at the states `at`, and the `worst` of them all."""
+    rules = [RiskFunction(name, None, by_state(at, risk), worst) for name, risk in risks.items()]
+    found = _Found(rules, np.array([*risks.values()]), at, unknown, [remark])
+    return _compared(
+        problem, "minimize", found, limit, Undominated if undominated else RiskFunctions
+    )
+
+
+def _compared(
+    problem: Problem, objective: str, found: "_Found", limit: int | None, kind: type[RiskFunctions]
+) -> RiskFunctions:
     _judge(found.rules, found.risks)
     rules = [r for r in found.rules if r.admissible or kind.analysis == RiskFunctions.analysis]
     return kind(
         problem=problem,
-        objective=problem.objective if own else "minimize",
+        objective=objective,
         unknown=found.unknown,
         range=found.at[[0, -1]].tolist(),
         count=len(rules),
@@ -114,18 +141,10 @@ class _Found(NamedTuple):
     remarks: list[str]
 
 
-def _shrunk(problem: Groups) -> _Found:
-    from bayesdec_cli.kinds.groups import james_stein as stein
-
-    at, risks, remark = stein.risk_functions(problem)
-    worst = float(len(problem.labels))
-    rules = [RiskFunction(name, None, by_state(at, risk), worst) for name, risk in risks.items()]
-    return _Found(rules, np.array([*risks.values()]), at, stein.DISTANCE, [remark])
-
-
-def _own(problem: Parametric, analysis: str) -> _Found:
+def _own(model: ParametricSolver, analysis: str) -> _Found:
+    problem = model.problem
     RULES.check(len(problem.rules), problem.place)
-    frequentist = FrequentistProblem(problem, analysis)
+    frequentist = FrequentistProblem(model, analysis)
     operating, sign = frequentist.operating, problem.sign
     at = distinct(np.append(frequentist.states(_STATES), frequentist.stated()))
     beyond = _beyond(frequentist, at)
@@ -273,7 +292,3 @@ def _better(
 
 class Undominated(RiskFunctions):
     analysis = "admissible"
-
-
-def admissible(problem: Parametric | Groups, limit: int | None) -> RiskFunctions:
-    return risk_set(problem, limit, Undominated)

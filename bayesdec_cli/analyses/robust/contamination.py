@@ -22,8 +22,8 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.inference.actions import undefined_mean
 from bayesdec_cli.inference.hypotheses import OPTIONS
 from bayesdec_cli.inference.problem import NEXT, Statistical
-from bayesdec_cli.inference.solve import acting_now, refuse_given, statistical_model
-from bayesdec_cli.policy.model import Given
+from bayesdec_cli.inference.solve import StatisticalModel, acting_now, refuse_given
+from bayesdec_cli.policy.model import Given, model_of
 
 # The values t that are tried: quantiles evenly spaced in log odds, and so deep in both tails.
 _QUANTILES = 1 / (1 + np.exp(np.linspace(-25, 25, 401)))
@@ -38,7 +38,9 @@ def contaminate(problem: Statistical, given: Given, share: float, seed: int) -> 
     name = _unknown(problem)
     refuse_given(problem, given)
     values = problem.bind({})
-    posterior = statistical_model(problem).infer(values, None, seed)
+    model = model_of(problem)
+    assert isinstance(model, StatisticalModel)
+    posterior = model.infer(values, None, seed)
     if (prior := posterior.prior([name])) is None:
         raise _refusal(problem, "its prior is improper")
     beliefs = acting_now(problem, posterior, values, seed)

@@ -72,7 +72,7 @@ from bayesdec_cli.inference.parametric.model import (
 from bayesdec_cli.inference.parametric.observations import observe
 from bayesdec_cli.inference.parametric.posterior import Fitted, infer, posterior_of
 from bayesdec_cli.inference.posterior import Posterior
-from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimate
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation
 from bayesdec_cli.inference.solve import acting_now
 from bayesdec_cli.model.data import Summary
 from bayesdec_cli.numerics.quadrature import crossings
@@ -395,7 +395,7 @@ def _likely_targets(experiment: Experiment, of: Expression, n: int) -> tuple[Arr
     return np.quantile(targets, levels(np.linspace(-4, 4, int(count)))), False
 
 
-def _estimation_loss(experiment: Experiment, estimate: Estimate, n: int) -> EstimationLoss:
+def _estimation_loss(experiment: Experiment, estimate: Estimation, n: int) -> EstimationLoss:
     """With the candidates that serve a sample of `n`."""
     loss, evaluate, of = experiment.losses[""], experiment.evaluate, estimate.of
     if experiment.quadratic:

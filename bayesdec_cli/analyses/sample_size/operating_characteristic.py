@@ -23,7 +23,7 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
     OneSample,
     plan_of,
 )
-from bayesdec_cli.analyses.sample_size.result import Operating, Priced, Sampled
+from bayesdec_cli.analyses.sample_size.result import Operating, Priced, SamplingPlan
 from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
 from bayesdec_cli.core.arrays import Array, Value
@@ -232,7 +232,7 @@ class OperatingCharacteristic:
 
 
 def appraise(
-    part: Sampled,
+    part: SamplingPlan,
     operating: OperatingCharacteristic,
     plan: FixedPlan | SequentialPlan,
     size: int,

@@ -30,7 +30,8 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.distributions.marginal import distinct
-from bayesdec_cli.inference.parametric.model import SIZE, Sampling
+from bayesdec_cli.inference.parametric.model import SIZE
+from bayesdec_cli.inference.problem import Sampling
 
 # A closed form is evaluated at every size up to the first of these; in a sweep, up to the second.
 _ALL_SIZES, _QUICK_SIZES = 1_000_000, 3_000

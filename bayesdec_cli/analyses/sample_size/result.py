@@ -34,7 +34,7 @@ def cut(items: Iterable[T], rows: int | None) -> tuple[Iterable[T], bool]:
 
 
 @dataclass(kw_only=True)
-class Row:
+class PlanRow:
     """What to do for the outcomes in `ranges`; a bound of None is infinite.
 
     `value` is of the whole path. A minimax rule takes the action with the chance `weight`.
@@ -95,13 +95,13 @@ class Priced:
 
 
 @dataclass(kw_only=True)
-class Fixed:
+class FixedSize:
     sample_size: int
     value: float
 
 
 @dataclass(kw_only=True)
-class Boundary:
+class ContinuationRegion:
     """After `n` observations, sample again for totals in `continue_`."""
 
     n: int
@@ -120,7 +120,7 @@ class Method:
 
 
 @dataclass(kw_only=True, eq=False)
-class Sampled(Part):
+class SamplingPlan(Part):
     """`alpha` and `beta` are a test's chances of a wrong rejection and a wrong acceptance."""
 
     sample_size: int | None
@@ -128,20 +128,20 @@ class Sampled(Part):
     evsi: float | None = None
     sampling_cost: float | None = None
     net: float | None = None
-    best_fixed: Fixed | None = field(default=None, metadata=OPTIONAL)
+    best_fixed: FixedSize | None = field(default=None, metadata=OPTIONAL)
     alpha: float | None = field(default=None, metadata=OPTIONAL)
     beta: float | None = field(default=None, metadata=OPTIONAL)
     sampling: Method
-    policy: Iterable[Row]
+    policy: Iterable[PlanRow]
     policy_complete: bool = True
-    boundary: Iterable[Boundary] | None = field(default=None, metadata=OPTIONAL)
+    boundary: Iterable[ContinuationRegion] | None = field(default=None, metadata=OPTIONAL)
     boundary_complete: bool | None = field(default=None, metadata=OPTIONAL)
     curve: Iterable[Size] = ()
     curve_complete: bool = True
     operating_characteristic: list[Operating] = field(default_factory=list)
     rules: list[Priced] | None = field(default=None, metadata=OPTIONAL)
     sizes: Sizes | None = field(default=None, metadata=HIDDEN)
-    whole_policy: Iterable[Row] = field(default=(), metadata=HIDDEN)
+    whole_policy: Iterable[PlanRow] = field(default=(), metadata=HIDDEN)
     unknown: str = field(default="", metadata=HIDDEN)
     seen: tuple[int, float] | None = field(default=None, metadata=HIDDEN)
     rows: InitVar[int | None] = None

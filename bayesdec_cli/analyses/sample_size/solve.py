@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -49,12 +49,12 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
     SummedSamples,
 )
 from bayesdec_cli.analyses.sample_size.result import (
-    Boundary,
-    Fixed,
+    ContinuationRegion,
+    FixedSize,
     Lazy,
     Method,
-    Row,
-    Sampled,
+    PlanRow,
+    SamplingPlan,
     Sizes,
 )
 from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, SequentialPlan, Stage
@@ -69,12 +69,15 @@ from bayesdec_cli.distributions.summary import summarise
 from bayesdec_cli.inference.actions import expected_losses
 from bayesdec_cli.inference.estimates import best_estimate
 from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SIZE, Parametric
+from bayesdec_cli.inference.parametric.posterior import Fitted
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.result import Inference
-from bayesdec_cli.inference.solve import act_now, acting_now, conclude, refuse_given, with_rows_used
+from bayesdec_cli.inference.solve import StatisticalModel, acting_now, refuse_given, with_rows_used
 from bayesdec_cli.policy.choice import Chooser, Numbers, pick
 from bayesdec_cli.policy.model import SEED, Evaluation, Given, Request, reading
+
+ParametricSolver: TypeAlias = StatisticalModel[Parametric, Fitted]
 
 _IN_DATA = "put what has been seen under 'data'"
 
@@ -91,11 +94,12 @@ _STRANGE = 23
 _ROUNDING = 1e-12
 
 
-def solve(problem: Parametric, request: Request) -> Inference:
-    return with_rows_used(_solve(problem, request), problem, request)
+def solve(model: ParametricSolver, request: Request) -> Inference:
+    return with_rows_used(_solve(model, request))
 
 
-def _solve(problem: Parametric, request: Request) -> Inference:
+def _solve(model: ParametricSolver, request: Request) -> Inference:
+    problem = model.problem
     values = problem.bind({})
     if problem.sampling and estimates_without_prior(problem, values):
         preposterior = ImproperPrior(problem, values, request.seed)
@@ -105,7 +109,7 @@ def _solve(problem: Parametric, request: Request) -> Inference:
         # Too many joint outcomes are refused before the EVPI of so many unknowns is integrated.
         early = Planner(experiment_at(problem, values))
         early.preposterior.risk(early.most)
-    result = _acting_now(problem, request)
+    result = _acting_now(model, request)
     if problem.sampling is None:
         refuse_given(problem, request.given)
         if all(rule.size is None for rule in problem.rules.values()):
@@ -119,8 +123,8 @@ def _solve(problem: Parametric, request: Request) -> Inference:
     return replace(result, parts=(*result.parts, part))
 
 
-def _at_once(result: Inference) -> Row:
-    return Row(
+def _at_once(result: Inference) -> PlanRow:
+    return PlanRow(
         choose=result.decision, estimate=result.estimate, probability=1.0, value=result.value
     )
 
@@ -148,14 +152,15 @@ def _without_beliefs(preposterior: ImproperPrior, request: Request) -> Inference
     )
 
 
-def _acting_now(problem: Parametric, request: Request) -> Inference:
+def _acting_now(model: ParametricSolver, request: Request) -> Inference:
     """Beliefs with heavy tails may give no estimate until a sample is seen."""
+    problem = model.problem
     try:
-        return conclude(problem, request)
+        return model.conclude(request)
     except ProblemError:
         if not (problem.sampling and problem.estimate):
             raise
-        result = conclude(replace(problem, estimate=None), request)
+        result = type(model)(replace(problem, estimate=None)).conclude(request)
         if all(summary.sd is not None for summary in result.posterior.values()):
             raise
         return replace(result, problem=problem)
@@ -170,7 +175,7 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     sampled = planner.samples(best)
     loss = best.loss if sampled else now
     method = _method_of(planner, best.curve.proven, _error(planner, best, result))
-    first = Row(choose=SAMPLE, probability=1.0, value=problem.sign * loss)
+    first = PlanRow(choose=SAMPLE, probability=1.0, value=problem.sign * loss)
     first = first if sampled else _at_once(result)
     part = _sampled(planner, best if sampled else None, first, method, request.rows)
     if math.isfinite(now):
@@ -179,7 +184,7 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
     if best.sequential:
         fixed = float(best.curve.totals[best.n])
         size = best.n if worth_it(fixed, now, planner.sampling.cost) else 0
-        part.best_fixed = Fixed(sample_size=size, value=problem.sign * min(fixed, now))
+        part.best_fixed = FixedSize(sample_size=size, value=problem.sign * min(fixed, now))
     if planner.sampling.size is None:
         _add_curve(part, best, now, problem.sign, request.rows)
     options = dict(result.options)
@@ -220,10 +225,12 @@ def _method_of(planner: Planner, proven: bool, error: float) -> Method:
     )
 
 
-def _stepwise(planner: Planner, plan: SequentialPlan, method: Method, rows: int | None) -> Sampled:
+def _stepwise(
+    planner: Planner, plan: SequentialPlan, method: Method, rows: int | None
+) -> SamplingPlan:
     sizes, _, p, share, _ = plan.ends
     p = p * share / (p @ share)
-    return Sampled(
+    return SamplingPlan(
         sample_size=None,
         mean_sample_size=float(sizes @ p),
         sampling_cost=float(planner.cost(sizes) @ p),
@@ -235,8 +242,8 @@ def _stepwise(planner: Planner, plan: SequentialPlan, method: Method, rows: int 
 
 
 def _sampled(
-    planner: Planner, best: BestPlan | None, first: Row, method: Method, rows: int | None
-) -> Sampled:
+    planner: Planner, best: BestPlan | None, first: PlanRow, method: Method, rows: int | None
+) -> SamplingPlan:
     """The plan of `best`, or of acting now without one."""
     experiment, n = planner.experiment, best.n if best else 0
     operating = (
@@ -248,7 +255,7 @@ def _sampled(
         part = _stepwise(planner, plan, method, rows)
     else:
         plan = fixed = operating.bayes(n, at) if operating else None
-        part = Sampled(
+        part = SamplingPlan(
             sample_size=n,
             mean_sample_size=float(n),
             sampling_cost=float(planner.cost(n)),
@@ -261,7 +268,7 @@ def _sampled(
     return part
 
 
-def _add_curve(part: Sampled, best: BestPlan, now: float, sign: int, rows: int | None) -> None:
+def _add_curve(part: SamplingPlan, best: BestPlan, now: float, sign: int, rows: int | None) -> None:
     n, costs = best.curve.sizes, best.curve.costs
     risks = np.append(now, best.curve.risks[1:])
     with np.errstate(invalid="ignore"):
@@ -327,9 +334,9 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
     if plan and decision == SAMPLE:
         part = _stepwise(planner, plan, method, request.rows)
     else:
-        row = Row(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
+        row = PlanRow(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
         row.choose, row.estimate = None if preposterior.estimating else decision, estimate
-        part = Sampled(sample_size=n, mean_sample_size=float(n), sampling=method, policy=[row])
+        part = SamplingPlan(sample_size=n, mean_sample_size=float(n), sampling=method, policy=[row])
     part.seen = n, x
     ties = [
         name for name in options if name != decision and np.isclose(options[name], value, NOISE, 0)
@@ -386,7 +393,7 @@ def _described(posterior: Posterior, level: float) -> dict[str, Any]:
 
 def _fixed_rows(
     planner: Planner, n: int, plan: FixedPlan | None, most: int | None
-) -> Iterator[Row]:
+) -> Iterator[PlanRow]:
     """Of more than `most` outcomes to estimate from, an even choice of the likely is given."""
     preposterior, experiment = planner.preposterior, planner.experiment
     sign, names = experiment.problem.sign, list(experiment.losses)
@@ -396,13 +403,13 @@ def _fixed_rows(
     if isinstance(preposterior, ImproperPrior):
         for seen in EXAMPLE_OUTCOMES:
             estimate, loss = preposterior.decide(n, seen)
-            yield Row(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
+            yield PlanRow(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
         return
     if isinstance(preposterior, SummedSamples | SimulatedSamples):
         chances, risks = preposterior.price(n)
         for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
             if name and p > NEGLIGIBLE:
-                yield Row(choose=name, probability=p, value=sign * (risk / p + extra))
+                yield PlanRow(choose=name, probability=p, value=sign * (risk / p + extra))
         return
     assert plan is not None
     assert isinstance(preposterior, OneSample)
@@ -413,7 +420,7 @@ def _fixed_rows(
             regions.actions, ends, *preposterior.price(plan), strict=True
         ):
             value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
-            yield Row(
+            yield PlanRow(
                 ranges={OUTCOME: span}, choose=names[action], probability=float(p), value=value
             )
         return
@@ -427,7 +434,7 @@ def _fixed_rows(
     ).tolist():
         seen, chance = (int(at), p) if preposterior.discrete else (at, None)
         value = None if math.isnan(loss) else loss
-        yield Row(
+        yield PlanRow(
             ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=value
         )
 
@@ -462,7 +469,7 @@ def _totals(stage: Stage, run: slice) -> list[int]:
     return [stage.first + run.start, stage.first + run.stop - 1]
 
 
-def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
+def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[PlanRow]:
     experiment = planner.experiment
     sign, names, start = experiment.problem.sign, list(experiment.losses), plan.stages[0].p[0]
     for stage in plan.stages:
@@ -472,7 +479,7 @@ def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
             label, chance = float(labels[run.start]), float(p[run].sum())
             value = float(stage.value[run] @ p[run]) / chance + planner.offset
             estimating = label < np.inf and experiment.problem.estimate
-            yield Row(
+            yield PlanRow(
                 ranges={SIZE: [stage.n] * 2, OUTCOME: [*_totals(stage, run)]},
                 choose=SAMPLE if label == np.inf else None if estimating else names[int(label)],
                 estimate=label if estimating else None,
@@ -481,11 +488,11 @@ def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[Row]:
             )
 
 
-def _boundary(plan: SequentialPlan) -> Iterator[Boundary]:
+def _boundary(plan: SequentialPlan) -> Iterator[ContinuationRegion]:
     for stage in plan.stages:
         going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
         totals = [_totals(stage, run) for run in _runs(going)]
-        yield Boundary(n=stage.n, continue_=totals)
+        yield ContinuationRegion(n=stage.n, continue_=totals)
 
 
 _PLAN = Numbers("plan")
@@ -581,19 +588,30 @@ def _fold_planned(problem: Parametric, cases: Array, plans: Array) -> Array:
     return found
 
 
-def losses_now(problem: Parametric, fixed: Values) -> Evaluation:
+def losses_now(model: ParametricSolver, fixed: Values) -> Evaluation:
     """Acting now, where an estimate may have no finite loss."""
     try:
-        return act_now(problem, fixed, Chooser())
+        return model.act_now(fixed, Chooser())
     except ProblemError as error:
-        if error.cases or not problem.estimate:
+        if error.cases or not model.problem.estimate:
             raise
     endless = np.full((1, batch_size(fixed)), np.inf)
     return Evaluation(("",), endless, np.zeros(endless.shape[1], dtype=int), endless[0])
 
 
-def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> Evaluation:
-    if given:
+class PlanEvaluator:
+    """`Model.evaluate` for a problem with sampling."""
+
+    def __init__(self, model: ParametricSolver) -> None:
+        self.model = model
+
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        return _fold(self.model, fixed, chooser)
+
+
+def _fold(model: ParametricSolver, fixed: Values, chooser: Chooser) -> Evaluation:
+    problem = model.problem
+    if model.given:
         hint = "put what has been seen under 'data'"
         raise ProblemError("only solve takes --given for a problem with sampling", hint=hint)
     count, values = batch_size(fixed), problem.bind(fixed)
@@ -602,7 +620,7 @@ def fold(problem: Parametric, fixed: Values, given: Given, chooser: Chooser) -> 
     ).reshape(-1, count)
     plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
     # Acting now comes first, as it can tell which cases the data rule out.
-    now = losses_now(problem, fixed)
+    now = losses_now(model, fixed)
     sampling, rough, sizes = _fold_planned(problem, cases, np.broadcast_to(plans, cases.shape))
     acting = np.where(np.isnan(now.losses), np.inf, now.losses)
     assert problem.sampling is not None

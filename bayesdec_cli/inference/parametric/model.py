@@ -19,6 +19,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Vector
 from bayesdec_cli.inference.parametric.observations import observe
+from bayesdec_cli.inference.problem import Sampling as Sampling
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.data import Column, Summary
 
@@ -110,20 +111,6 @@ class Parametric(Statistical):
 SIZE, OUTCOME = "n", "x"
 SAMPLE = "sample"
 BAYES = "bayes"
-
-
-class Sampling(NamedTuple):
-    """`cost` is that of the whole sample. `size` fixes it; otherwise it is `most` at most.
-
-    `at` are values of the unknown at which to judge plans.
-    """
-
-    cost: Number
-    most: Number | None
-    size: Number | None
-    sequential: bool
-    at: tuple[Number, ...]
-    place: Place
 
 
 class Rule(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.inference.solve import StatisticalModel
+from bayesdec_cli.kinds.groups.james_stein import DISTANCE, risk_functions
 from bayesdec_cli.kinds.groups.model import Groups
 from bayesdec_cli.kinds.groups.posterior import GroupsPosterior, infer
 from bayesdec_cli.kinds.groups.reader import PROBLEM, read
@@ -21,14 +22,27 @@ class GroupsModel(StatisticalModel[Groups, GroupsPosterior]):
         return parts(self.problem, posterior, request)
 
     def risk_set(self, limit: int | None) -> Result:
-        from bayesdec_cli.analyses.frequentist.risk_functions import risk_set
-
-        return risk_set(self.problem, limit)
+        return self._risk_set(limit, undominated=False)
 
     def admissible(self, limit: int | None) -> Result:
-        from bayesdec_cli.analyses.frequentist.risk_functions import admissible
+        return self._risk_set(limit, undominated=True)
 
-        return admissible(self.problem, limit)
+    def _risk_set(self, limit: int | None, undominated: bool) -> Result:
+        from bayesdec_cli.analyses.frequentist.risk_functions import tabulated_risk_set
+
+        at, risks, remark = risk_functions(self.problem)
+        # Far from the centre, every rule has the risk of the observations: one for each group.
+        worst = float(len(self.problem.labels))
+        return tabulated_risk_set(
+            self.problem,
+            DISTANCE,
+            at,
+            risks,
+            worst=worst,
+            remark=remark,
+            limit=limit,
+            undominated=undominated,
+        )
 
 
 def _pages() -> PageList:

@@ -31,7 +31,7 @@ from bayesdec_cli.inference.parametric.posterior import Fitted
 from bayesdec_cli.inference.parametric.predictive import pooled
 from bayesdec_cli.inference.parametric.priors import allowed, uses_of
 from bayesdec_cli.inference.problem import Test
-from bayesdec_cli.inference.result import Classical, Evidence, Power
+from bayesdec_cli.inference.result import BayesTest, Classical, Power
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.numerics.quadrature import find_peak, find_root
 from bayesdec_cli.numerics.transforms import Line
@@ -296,8 +296,8 @@ class Shape(NamedTuple):
 
 
 def beside_test(
-    problem: Parametric, posterior: Fitted, values: Values, evidence: Evidence
-) -> Evidence:
+    problem: Parametric, posterior: Fitted, values: Values, evidence: BayesTest
+) -> BayesTest:
     test, setup = problem.test, posterior.setup
     assert test is not None
     name, *others = sorted(
@@ -354,8 +354,8 @@ def _shape(test: Test, name: str, posterior: Fitted, values: Values, line: Line)
 
 
 def _by_statistic(
-    evidence: Evidence, test: Test, statistic: Statistic, shape: Shape, values: Values
-) -> Evidence:
+    evidence: BayesTest, test: Test, statistic: Statistic, shape: Shape, values: Values
+) -> BayesTest:
     ends = shape.ends if statistic.rising else shape.ends[::-1]
     side = shape.alternative
     if not statistic.rising:
@@ -445,7 +445,9 @@ def _t_statistic(
     return None
 
 
-def _by_t(evidence: Evidence, test: Test, name: str, posterior: Fitted, values: Values) -> Evidence:
+def _by_t(
+    evidence: BayesTest, test: Test, name: str, posterior: Fitted, values: Values
+) -> BayesTest:
     if len(test.point) > 1 or (found := _t_statistic(test, name, posterior, values)) is None:
         return evidence
     t, df, side = found
@@ -464,7 +466,7 @@ def _by_t(evidence: Evidence, test: Test, name: str, posterior: Fitted, values: 
 
 
 def _lower_bounds(
-    evidence: Evidence, name: str, posterior: Fitted, test: Test
+    evidence: BayesTest, name: str, posterior: Fitted, test: Test
 ) -> dict[str, float] | None:
     """Berger and Sellke (1987). A symmetric prior with one peak does best when it is uniform."""
     setup = posterior.setup

@@ -1,11 +1,13 @@
 """A parametric model as a kind of problem: its reader, its posterior and its pages."""
 
 from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.inference.parametric.model import Parametric
 from bayesdec_cli.inference.parametric.posterior import Fitted, infer, infer_batch
-from bayesdec_cli.inference.result import Evidence, Inference
+from bayesdec_cli.inference.result import BayesTest, Inference
 from bayesdec_cli.inference.solve import StatisticalModel
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.parametric.classical import beside_test, parts
@@ -13,6 +15,9 @@ from bayesdec_cli.kinds.parametric.reader import PROBLEM, read
 from bayesdec_cli.model.result import Part, Result
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Request
+
+if TYPE_CHECKING:
+    from bayesdec_cli.analyses.sample_size.solve import PlanEvaluator
 
 
 class ParametricModel(StatisticalModel[Parametric, Fitted]):
@@ -22,7 +27,7 @@ class ParametricModel(StatisticalModel[Parametric, Fitted]):
     def parts(self, posterior: Fitted, request: Request) -> Iterable[Part]:
         return parts(self.problem, posterior, request)
 
-    def beside_test(self, posterior: Fitted, values: Values, evidence: Evidence) -> Evidence:
+    def beside_test(self, posterior: Fitted, values: Values, evidence: BayesTest) -> BayesTest:
         return beside_test(self.problem, posterior, values, evidence)
 
     def infer_batch(self, values: Values) -> Fitted | None:
@@ -31,31 +36,35 @@ class ParametricModel(StatisticalModel[Parametric, Fitted]):
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         if not self.problem.sampling:
             return super().evaluate(fixed, chooser)
-        from bayesdec_cli.analyses.sample_size.solve import fold
+        return self._plans.evaluate(fixed, chooser)
 
-        return fold(self.problem, fixed, self.given, chooser)
+    @cached_property
+    def _plans(self) -> "PlanEvaluator":
+        from bayesdec_cli.analyses.sample_size.solve import PlanEvaluator
+
+        return PlanEvaluator(self)
 
     def solve(self, request: Request) -> Inference:
         if not (self.problem.sampling or self.problem.rules):
             return super().solve(request)
         from bayesdec_cli.analyses.sample_size.solve import solve
 
-        return solve(self.problem, request)
+        return solve(self, request)
 
     def risk_set(self, limit: int | None) -> Result:
         from bayesdec_cli.analyses.frequentist.risk_functions import risk_set
 
-        return risk_set(self.problem, limit)
+        return risk_set(self, limit)
 
     def admissible(self, limit: int | None) -> Result:
-        from bayesdec_cli.analyses.frequentist.risk_functions import admissible
+        from bayesdec_cli.analyses.frequentist.risk_functions import risk_set
 
-        return admissible(self.problem, limit)
+        return risk_set(self, limit, undominated=True)
 
     def minimax(self, regret: bool, pure: bool) -> Result:
         from bayesdec_cli.analyses.frequentist.minimax import minimax
 
-        return minimax(self.problem, regret, pure)
+        return minimax(self, regret, pure)
 
 
 def _pages() -> PageList:

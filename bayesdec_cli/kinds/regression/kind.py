@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.inference.result import Evidence
+from bayesdec_cli.inference.result import BayesTest
 from bayesdec_cli.inference.solve import StatisticalModel
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.regression.model import Regression
@@ -22,8 +22,8 @@ class RegressionModel(StatisticalModel[Regression, RegressionPosterior]):
         return parts(self.problem, posterior, request)
 
     def beside_test(
-        self, posterior: RegressionPosterior, values: Values, evidence: Evidence
-    ) -> Evidence:
+        self, posterior: RegressionPosterior, values: Values, evidence: BayesTest
+    ) -> BayesTest:
         return beside_test(self.problem, posterior, values, evidence)
 
 

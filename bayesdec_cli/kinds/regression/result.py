@@ -14,7 +14,7 @@ from bayesdec_cli.distributions.base import special
 from bayesdec_cli.distributions.marginal import Marginal
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, figure, value_words
 from bayesdec_cli.inference.hypotheses import half_space
-from bayesdec_cli.inference.result import Evidence
+from bayesdec_cli.inference.result import BayesTest
 from bayesdec_cli.inference.training import shares
 from bayesdec_cli.kinds.regression.intrinsic import Selection, standard_error
 from bayesdec_cli.kinds.regression.least_squares import QRFit
@@ -195,8 +195,8 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
 
 
 def beside_test(
-    problem: Regression, posterior: RegressionPosterior, values: Values, evidence: Evidence
-) -> Evidence:
+    problem: Regression, posterior: RegressionPosterior, values: Values, evidence: BayesTest
+) -> BayesTest:
     """The p-value of the F test of a point null, or of the t test of a one-sided one."""
     test = problem.test
     assert test is not None

@@ -25,20 +25,11 @@ from bayesdec_cli.distributions.marginal import Marginal, distinct
 from bayesdec_cli.distributions.summary import Summary
 from bayesdec_cli.inference.assumptions import Assumptions
 from bayesdec_cli.inference.problem import NEXT
-from bayesdec_cli.inference.result import Classical, Evidence, Inference, RowsUsed
+from bayesdec_cli.inference.result import BayesTest, Classical, Inference, RowsUsed
 from bayesdec_cli.model.data import DataUse
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, Chart, label, legend, line_style
-from bayesdec_cli.show.document import (
-    Block,
-    Cell,
-    Heading,
-    Page,
-    Paragraph,
-    Sheet,
-    Table,
-    sheet_of,
-)
+from bayesdec_cli.show.document import Block, Cell, Heading, Page, Paragraph, Sheet, Table, sheet_of
 from bayesdec_cli.show.words import (
     amount,
     capital,
@@ -145,7 +136,7 @@ def _error_of(result: Inference, path: str) -> float | None:
     return error.get("standard_error", {}).get(path)
 
 
-def _factor_error(test: Evidence, result: Inference) -> float:
+def _factor_error(test: BayesTest, result: Inference) -> float:
     """That of the log of the Bayes factor, and so of the log odds on h0."""
     error: Mapping[str, Any] = result.error or {}
     if "log_bayes_factor" in error:
@@ -157,7 +148,7 @@ def _factor_error(test: Evidence, result: Inference) -> float:
     return (_error_of(result, "test.p_h0") or of_draws) / variance if variance else 0.0
 
 
-def _p_h0(test: Evidence, result: Inference) -> str:
+def _p_h0(test: BayesTest, result: Inference) -> str:
     error = test.p_h0 * (1 - test.p_h0) * _factor_error(test, result)
     return probability(rounded(test.p_h0, error) or test.p_h0)
 
@@ -255,7 +246,7 @@ def _options(result: Inference) -> Iterator[Block]:
         yield Paragraph(f"Perfect information would be worth {amount(evpi, problem)} (EVPI).")
 
 
-def _evidence(test: Evidence, result: Inference) -> Iterator[Block]:
+def _evidence(test: BayesTest, result: Inference) -> Iterator[Block]:
     yield Heading("Evidence")
     if test.log10_bayes_factor is None or test.evidence is None:
         text = "The prior is improper, so there is no Bayes factor."

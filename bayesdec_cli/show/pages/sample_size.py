@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
-from bayesdec_cli.analyses.sample_size.result import Operating, Row, Sampled
+from bayesdec_cli.analyses.sample_size.result import Operating, PlanRow, SamplingPlan
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.distributions.marginal import distinct
 from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SIZE, Parametric
@@ -38,7 +38,7 @@ _SHOWN = 14
 _MOST_COLUMNS = 5
 
 
-def verdict(part: Sampled, result: Inference) -> str:
+def verdict(part: SamplingPlan, result: Inference) -> str:
     problem = result.problem
     error = _error(part, result) if result.decision == SAMPLE else None
     worth = f"{measure(problem)} {amount(rounded(result.value or 0.0, error), problem)}"
@@ -61,7 +61,7 @@ def verdict(part: Sampled, result: Inference) -> str:
     return f"Take a sample of {part.sample_size:,}{each}, then {then}: {worth}."
 
 
-def _error(part: Sampled, result: Inference) -> float | None:
+def _error(part: SamplingPlan, result: Inference) -> float | None:
     """The numerical error of sampling's value, where it reaches the digits that are shown."""
     error = part.sampling.error
     return error if error > 1e-7 * abs(result.options.get(SAMPLE, 0)) else None
@@ -71,7 +71,7 @@ def _one_sample(result: Inference) -> bool:
     return isinstance(result.problem, Parametric) and len(result.problem.model.samples) == 1
 
 
-def span(row: Row, name: str) -> str:
+def span(row: PlanRow, name: str) -> str:
     low, high = (row.ranges or {})[name]
     if low is None or high is None:
         if low == high:
@@ -80,7 +80,7 @@ def span(row: Row, name: str) -> str:
     return number(low) if low == high else f"{number(low)} to {number(high)}"
 
 
-def blocks(part: Sampled, result: Inference) -> Iterator[Block]:
+def blocks(part: SamplingPlan, result: Inference) -> Iterator[Block]:
     if part.seen and result.decision != SAMPLE:
         return
     yield Heading("Sampling")
@@ -124,7 +124,7 @@ def _finite(value: float, error: float | None) -> float | None:
     return rounded(value, error) if np.isfinite(value) else None
 
 
-def _summary(part: Sampled, result: Inference) -> Iterator[str]:
+def _summary(part: SamplingPlan, result: Inference) -> Iterator[str]:
     problem, method = result.problem, part.sampling
     if result.decision != SAMPLE:
         yield (
@@ -159,11 +159,11 @@ def _summary(part: Sampled, result: Inference) -> Iterator[str]:
         yield f"The numerical error of sampling's value is about {number(method.error, 1)}."
 
 
-def _cells(row: Row) -> list[Cell]:
+def _cells(row: PlanRow) -> list[Cell]:
     return [row.choose, row.estimate, row.weight, row.probability, row.value]
 
 
-def policy_table(rows: Sequence[Row], what: str) -> Table:
+def policy_table(rows: Sequence[PlanRow], what: str) -> Table:
     header = ["x", "choose", "estimate", "with chance", "probability", what]
     # What rounding leaves of an estimate of 0 is not shown.
     noise = 1e-12 * max(abs(row.estimate or 0) for row in rows)
@@ -192,13 +192,13 @@ def round_rows(at: Array) -> list[int]:
     return found.tolist() if len(found) > 3 else list(range(0, len(at), len(at) // _SHOWN))
 
 
-def _stepwise(part: Sampled) -> Iterator[Block]:
+def _stepwise(part: SamplingPlan) -> Iterator[Block]:
     stages = [(n, list(rows)) for n, rows in groupby(part.policy, lambda row: span(row, SIZE))]
     stages = stages if part.policy_complete else stages[:-1]
     names = [*dict.fromkeys(row.choose or "stop" for _, rows in stages for row in rows)]
     names.sort(key=lambda name: name != SAMPLE)
 
-    def totals(rows: list[Row], name: str) -> str:
+    def totals(rows: list[PlanRow], name: str) -> str:
         return ", ".join(span(row, OUTCOME) for row in rows if (row.choose or "stop") == name)
 
     yield Paragraph("What to do after n observations, for each x that the plan can reach:")
@@ -211,12 +211,12 @@ def _stepwise(part: Sampled) -> Iterator[Block]:
         yield Paragraph("The plan goes on; --rows shows more.")
 
 
-def plans(part: Sampled) -> dict[str, Sequence[Operating]]:
+def plans(part: SamplingPlan) -> dict[str, Sequence[Operating]]:
     own = {rule.name: rule.operating_characteristic for rule in part.rules or ()}
     return {BEST + "*" * (BEST in own): part.operating_characteristic, **own}
 
 
-def _operating(part: Sampled, result: Inference) -> Iterator[Block]:
+def _operating(part: SamplingPlan, result: Inference) -> Iterator[Block]:
     best = part.operating_characteristic
     compared = dict(islice(plans(part).items(), _MOST_COLUMNS))
     actions = list(best[0].probability or ())
@@ -246,8 +246,8 @@ def _operating(part: Sampled, result: Inference) -> Iterator[Block]:
     yield Table([part.unknown, *columns], rows)
 
 
-def policy_sheet(rows: Iterable[Row]) -> Sheet:
-    def cells(row: Row) -> list[Cell]:
+def policy_sheet(rows: Iterable[PlanRow]) -> Sheet:
+    def cells(row: PlanRow) -> list[Cell]:
         ranges = row.ranges or {}
         n, x = ranges.get(SIZE, [None])[0], ranges.get(OUTCOME, [None, None])
         return [n, *x, *_cells(row)]
@@ -256,7 +256,7 @@ def policy_sheet(rows: Iterable[Row]) -> Sheet:
     return sheet_of(header, map(cells, rows))
 
 
-def sheets(part: Sampled, result: Inference) -> dict[str, Sheet]:
+def sheets(part: SamplingPlan, result: Inference) -> dict[str, Sheet]:
     found = {"policy": policy_sheet(part.whole_policy)}
     if part.sizes is not None:
         curve = {"curve": Sheet(part.sizes._fields, [part.sizes])}
@@ -284,7 +284,7 @@ _MOST_LINES = 12
 _MOST_ROWS = 50_000
 
 
-def charts(part: Sampled, result: Inference) -> list[Chart]:
+def charts(part: SamplingPlan, result: Inference) -> list[Chart]:
     found, what = [], measure(result.problem)
     if part.sample_size is None:
         found.append(Chart("boundary", "When to stop", partial(_boundary, part)))
@@ -327,7 +327,7 @@ def curves(
     legend(axes, entries)
 
 
-def _shown(part: Sampled) -> Array:
+def _shown(part: SamplingPlan) -> Array:
     """Sizes up to several times the best, beyond which the cost is all there is to see."""
     assert part.sizes is not None
     n = part.sizes.n
@@ -336,7 +336,7 @@ def _shown(part: Sampled) -> Array:
     return np.append(at[: -1 : max(len(at) // 2_000, 1)], at[-1])
 
 
-def _sizes(part: Sampled, result: Inference, axes: "Axes") -> None:
+def _sizes(part: SamplingPlan, result: Inference, axes: "Axes") -> None:
     assert part.sizes is not None
     n, value = part.sizes.n, np.where(np.isfinite(part.sizes.value), part.sizes.value, np.nan)
     at, best = _shown(part), (part.best_fixed or part).sample_size or 0
@@ -353,7 +353,7 @@ def _sizes(part: Sampled, result: Inference, axes: "Axes") -> None:
     legend(axes, entries)
 
 
-def _worth(part: Sampled, axes: "Axes") -> None:
+def _worth(part: SamplingPlan, axes: "Axes") -> None:
     assert part.sizes is not None
     sizes, at = part.sizes, _shown(part)
     lines = {"worth (EVSI)": sizes.evsi, "cost": sizes.cost, "net gain": sizes.net}
@@ -361,7 +361,7 @@ def _worth(part: Sampled, axes: "Axes") -> None:
     curves(sizes.n[at], shown, "sample size", "amount", axes)
 
 
-def _boundary(part: Sampled, axes: "Axes") -> None:
+def _boundary(part: SamplingPlan, axes: "Axes") -> None:
     from matplotlib.collections import PolyCollection
 
     boxes: dict[str, list[list[tuple[float, float]]]] = {SAMPLE: []}
@@ -392,5 +392,5 @@ def _boundary(part: Sampled, axes: "Axes") -> None:
 
 
 SAMPLE_SIZE_PAGE = Page(
-    Sampled, blocks=blocks, sheets=sheets, verdict=verdict, charts=charts, leads=True
+    SamplingPlan, blocks=blocks, sheets=sheets, verdict=verdict, charts=charts, leads=True
 )
