@@ -16,7 +16,7 @@ from bayesdec_cli.analyses.sample_size.operating_characteristic import (
 )
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner
 from bayesdec_cli.analyses.sample_size.solve import ParametricSolver, losses_now
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, between, distinct
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Parametric
