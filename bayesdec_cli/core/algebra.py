@@ -1,4 +1,8 @@
-"""Building and taking apart the terms of expressions."""
+"""Symbolic work on terms: building, substituting, and finding kinks, powers and affine forms.
+
+These are syntactic tests. What they find is true of the function, but they may miss what only
+simplification would show, such as that x * x / x is affine.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import combinations
@@ -8,22 +12,24 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.expression import (
-    FUNCTIONS,
-    OPERATORS,
     Call,
     Expression,
     Number,
     Term,
+    built_in,
     degree,
     names_in,
 )
 
 _SWITCHING = ("<", "<=", ">", ">=", "=", "!=", "min", "max")
 _MONOTONE = ("+", "-", "*", "/", "negate", "exp", "log", "ln", "sqrt", "logit", "inv_logit")
+# A slope is measured over a step this wide, which keeps its digits beside a large constant.
+_WIDE_STEP = 2.0**200
 
 
 def call(name: str, *arguments: Term) -> Call:
-    return Call(name, arguments, (), OPERATORS.get(name) or FUNCTIONS[name])
+    """A built-in operator or function, applied to terms."""
+    return Call(name, arguments, (), built_in(name))
 
 
 def substitute(term: Term, terms: Mapping[str, Term] | Mapping[Term, Term]) -> Term:
@@ -101,9 +107,8 @@ def affine(term: Term, unknowns: Iterable[str], values: Values) -> Affine | None
         return None
     zero = {**values, **dict.fromkeys(names, 0.0)}
     constant = value_of(term, zero)
-    # A wide step keeps the slope's digits beside a large constant.
     slopes = {
-        name: (value_of(term, zero | {name: 2.0**200}) - constant) / 2.0**200 for name in names
+        name: (value_of(term, zero | {name: _WIDE_STEP}) - constant) / _WIDE_STEP for name in names
     }
     return Affine(constant, {name: slope for name, slope in slopes.items() if np.any(slope)})
 

@@ -1,14 +1,21 @@
-"""Faults in a problem, each with its place in the file.
+"""The three kinds of failure, the faults that they carry, and the limits on size.
 
-How large the arrays of a tree, a cohort or a diagram may be.
+A `Fault` is one thing wrong, with its `Place` in a file and a hint. Readers collect independent
+faults in `Faults`, so that one run reports them all. A `Limit` is a stated size beyond which work
+is refused.
 """
 
 import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 if TYPE_CHECKING:
     from bayesdec_cli.core.arrays import Array
+
+T = TypeVar("T")
+
+# The largest amount, which leaves room to add amounts up along any path.
+LARGEST = 1e300
 
 
 class Source(NamedTuple):
@@ -115,6 +122,7 @@ class Faults:
         self.found.append(Fault(message, place, hint, upgrade))
 
     def error(self) -> ProblemError:
+        """One error that holds them all, in the file's order."""
         distinct = sorted({fault.headline(): fault for fault in self.found}.values(), key=_position)
         error = (LimitError if self._limited == len(self.found) else ProblemError)(*distinct[0])
         error.faults, error.cases = distinct, self._cases
@@ -123,6 +131,16 @@ class Faults:
     def check(self) -> None:
         if self.found:
             raise self.error()
+
+
+def each(read: Callable[..., T], *arguments: Iterable[object]) -> list[T]:
+    """Like `map`, but it goes on after a ProblemError, and then raises all of them together."""
+    faults, found = Faults(), []
+    for one in zip(*arguments, strict=True):
+        with faults:
+            found.append(read(*one))
+    faults.check()
+    return found
 
 
 def _position(fault: Fault) -> tuple[int, int]:
@@ -134,6 +152,7 @@ class Note(UserWarning):
 
 
 def note(message: str, place: Place | None = None) -> None:
+    """Tell the user, on stderr or as a Python warning, without stopping."""
     warnings.warn(Fault(message, place).headline("note"), Note, stacklevel=2)
 
 
@@ -166,9 +185,8 @@ def listing(names: Iterable[str], last: str = "and", most: int = 12) -> str:
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
+# The limits that trees, cohorts and diagrams share.
 CELLS = Limit("numbers in one table of a tree or a diagram", 40_000_000)
 # numpy broadcasts 32 axes.
 AXES = Limit("nodes that one table of a tree or a diagram depends on", 28)
 POINTS = Limit("points for one distribution", 1_000_000)
-# This leaves room to add amounts up along any path.
-LARGEST = 1e300

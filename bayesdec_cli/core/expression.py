@@ -1,6 +1,8 @@
-"""Expressions: parsed once, then evaluated on numbers or on whole batches.
+"""Expressions, and the operators and functions that they may use.
 
-The operators and functions that an expression may use, all on whole arrays.
+A `Term` is a syntax tree: a float, a name, or a `Call` with terms as its arguments. An `Expression`
+is a term with its text and place, for messages. It is parsed once (`formats/expressions.py`), and
+then evaluated with numpy on single numbers or on whole batches of cases.
 """
 
 import math
@@ -21,6 +23,11 @@ class Function(NamedTuple):
     least: int = 1
     most: float = 1
     keys: Callable[[], Array] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A built-in function is pickled by its name, so that terms stay equal across processes.
+        names = [name for name, known in (OPERATORS | FUNCTIONS).items() if known is self]
+        return (built_in, (names[0],)) if names else (Function, tuple(self))
 
 
 def _truth(test: Callable[[Value, Value], Any]) -> Function:
@@ -87,6 +94,11 @@ FUNCTIONS = {
 CONSTANTS = {"pi": math.pi}
 
 
+def built_in(name: str) -> Function:
+    """The operator or function of that name."""
+    return OPERATORS.get(name) or FUNCTIONS[name]
+
+
 class Call(NamedTuple):
     """An operator or a function with its arguments; `function` is set once names are resolved."""
 
@@ -124,6 +136,7 @@ class Expression:
         return result if np.ndim(result) else float(result)
 
     def __call__(self, values: Values) -> Value:
+        """The value; one that is not finite is an error that names the failing case."""
         result = self.unchecked(values)
         finite = np.isfinite(result)
         if not finite.all():

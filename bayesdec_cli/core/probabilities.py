@@ -13,6 +13,8 @@ from bayesdec_cli.core.expression import Number, evaluate, failing_case, first_w
 # A total this close to one was rounded by its author; this close, by the computer.
 ROUNDED = 1e-3 * (1 + 1e-9)
 NOISE = 1e-12
+# A total further from one than this is rescaled, and the user is told.
+_RESCALED = 1e-9
 
 
 class ProbabilityRow(NamedTuple):
@@ -48,7 +50,7 @@ class ProbabilityRow(NamedTuple):
                 hint = "'rest' would have to be negative"
             message = f"{self.what} adds up to {found:.7g}, not 1{case}"
             raise ProblemError(message, self.place, hint, cases=failed)
-        if gap.max() > 1e-9:
+        if gap.max() > _RESCALED:
             state = f"adds up to {total.item():.10g}" if total.size == 1 else "is not exactly 1"
             # A draw that only just leaves nothing for 'rest' is no slip of the author's.
             if total.size == 1 or None not in self.cells:

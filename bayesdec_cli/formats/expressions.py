@@ -1,14 +1,18 @@
-"""The grammar of expressions: text to terms, by precedence climbing. Nothing is ever `eval`ed.
+"""The grammar of expressions, and the scopes in which their names are looked up.
 
-Numbers and expressions, read against the names that they may use.
+`parse_term` turns text into a `Term` by precedence climbing (Richards and Whitby-Strevens, 1979),
+and `term_text` turns it back. From the loosest, the operators are `or`, `and`, `not`, comparisons,
+`+ -`, `* /`, a minus sign and `^`. A `Scope` then binds the term's names and functions. Nothing is
+ever `eval`ed.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from bayesdec_cli.core.errors import Faults, Limit, Place, ProblemError
+from bayesdec_cli.core.errors import Limit, Place, ProblemError, each
 from bayesdec_cli.core.expression import (
     CONSTANTS,
     FUNCTIONS,
@@ -22,7 +26,9 @@ from bayesdec_cli.core.expression import (
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import MINUS_SIGNS, parse_number, plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, scalar
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, is_word, scalar
+
+T = TypeVar("T")
 
 DEPTH = Limit("levels of brackets and operators in an expression", 200)
 LENGTH = Limit("characters in an expression", 20_000)
@@ -33,7 +39,9 @@ _TOKEN = (
     rf"|(?P<name>{NAME})|`(?P<quoted>[^`]+)`|(?P<symbol>\*\*|[<>=!]=|<>|\S)"
 )
 _SYNONYMS = {"**": "^", "==": "=", "<>": "!=", "≤": "<=", "≥": ">=", "≠": "!=", "×": "*"}
+_LOGIC = ("and", "or", "not")
 COMPARISONS = ("<", "<=", ">", ">=", "=", "!=")
+# Binding powers: the higher, the tighter.
 _NOT, _COMPARE, _NEGATE = 3, 4, 7
 _POWER = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
 _POWER |= dict.fromkeys(COMPARISONS, _COMPARE)
@@ -51,7 +59,8 @@ _HINTS = {
 def parse_term(text: str, place: Place | None = None) -> Term:
     """The term that `text` spells, with its names as written. `a < x < b` becomes an `and`."""
     LENGTH.check(len(text), place)
-    parser = _Parser(text, place)
+    tokens = [_token(match) for match in re.finditer(_TOKEN, text.translate(MINUS_SIGNS))]
+    parser = _Parser(tokens, text, place)
     term, _ = parser.climb(0, 0)
     parser.take("end")
     return term
@@ -86,26 +95,51 @@ def _joined(run: list[_Operand]) -> _Operand:
     return _Operand(lead, term, height)
 
 
-class _Parser:
-    """Methods give a term with its height, since later walks over a term recurse."""
+class TokenStream(ABC):
+    """The tokens of a text as (kind, text), for a parser to look at and take, one by one."""
 
-    def __init__(self, text: str, place: Place | None) -> None:
-        self.text = text
-        self.place = place
-        found = re.finditer(_TOKEN, text.translate(MINUS_SIGNS))
-        self.tokens = [("end", ""), *reversed([_token(match) for match in found])]
+    def __init__(self, tokens: Sequence[tuple[str, str]], text: str, place: Place | None) -> None:
+        self.text, self.place = text, place
+        self.shown = text if len(text) < 70 else text[:67] + "..."
+        # Reversed, so that taking one is cheap; the ends let a parser look three ahead.
+        self.tokens = [*[("end", "")] * 3, *reversed(tokens)]
 
     def peek(self, ahead: int = 1) -> str:
+        """The kind of the next token, or of a later one."""
         return self.tokens[-ahead][0]
 
-    def take(self, kind: str) -> str:
-        if self.peek() != kind:
+    def take(self, *kinds: str) -> str:
+        """The text of the next token, which must be of one of these kinds."""
+        if self.peek() not in kinds:
             raise self.unexpected()
         return self.tokens.pop()[1]
 
+    def number(self) -> float:
+        number = parse_number(self.take("number"), self.place)
+        assert number is not None
+        return number
+
+    def arguments(self, argument: Callable[[], T]) -> list[T]:
+        """Those of a call, between brackets and commas."""
+        self.take("(")
+        found: list[T] = []
+        while self.peek() != ")":
+            if found:
+                self.take(",")
+            found.append(argument())
+        self.take(")")
+        return found
+
+    @abstractmethod
+    def unexpected(self) -> ProblemError:
+        """The error for the next token."""
+
+
+class _Parser(TokenStream):
+    """Methods give a term with its height, since later walks over a term recurse."""
+
     def unexpected(self) -> ProblemError:
         kind, found = self.tokens[-1]
-        shown = self.text if len(self.text) < 70 else self.text[:67] + "..."
         if kind == "end":
             unclosed = self.text.count("(") > self.text.count(")")
             hint = 'inside {} or [], quote an expression with commas: "max(a, b)"'
@@ -113,7 +147,7 @@ class _Parser:
         else:
             unclosed, cause = True, f"unexpected '{found}'"
             hint = _HINTS.get(kind, "expected a number, or an expression such as 2 * price")
-        message = f"cannot read '{shown}': {cause}"
+        message = f"cannot read '{self.shown}': {cause}"
         return ProblemError(message, self.place, hint if unclosed else None)
 
     def climb(self, least: int, depth: int) -> tuple[Term, int]:
@@ -130,13 +164,9 @@ class _Parser:
 
     def operand(self, depth: int) -> tuple[Term, int]:
         kind = self.peek()
-        if kind not in ("number", "name", "(", "-", "+", "not"):
-            raise self.unexpected()
-        text = self.take(kind)
         if kind == "number":
-            number = parse_number(text, self.place)
-            assert number is not None
-            return number, 0
+            return self.number(), 0
+        text = self.take("name", "(", "-", "+", "not")
         if kind == "name":
             return self.call(text, depth) if self.peek() == "(" else (text, 0)
         term, height = self.climb({"(": 0, "not": _NOT}.get(kind, _NEGATE), depth + 1)
@@ -147,26 +177,18 @@ class _Parser:
         return term, height + 1
 
     def call(self, name: str, depth: int) -> tuple[Term, int]:
-        self.take("(")
-        arguments: list[Term] = []
-        keywords: list[tuple[str, Term]] = []
-        tallest = 0
-        while self.peek() != ")":
-            if arguments or keywords:
-                self.take(",")
+        def argument() -> tuple[str | None, Term, int]:
+            key = None
             # In if(a = 1, ...) the sign compares; it does not name an argument.
-            named = self.peek() == "name" and self.tokens[-2] == ("=", "=") and name.lower() != "if"
-            if named:
+            if self.peek() == "name" and self.tokens[-2] == ("=", "=") and name.lower() != "if":
                 key = self.take("name")
                 self.take("=")
-            term, height = self.climb(0, depth + 1)
-            tallest = max(tallest, height)
-            if named:
-                keywords.append((key, term))
-            else:
-                arguments.append(term)
-        self.take(")")
-        return Call(name, tuple(arguments), tuple(keywords)), tallest + 1
+            return key, *self.climb(0, depth + 1)
+
+        found = self.arguments(argument)
+        positional = tuple(term for key, term, _ in found if key is None)
+        keywords = tuple((key, term) for key, term, _ in found if key is not None)
+        return Call(name, positional, keywords), max((one[2] for one in found), default=0) + 1
 
 
 def _token(match: re.Match[str]) -> tuple[str, str]:
@@ -174,7 +196,7 @@ def _token(match: re.Match[str]) -> tuple[str, str]:
     text = match[group]
     if group == "symbol":
         return _SYNONYMS.get(text, text), text
-    if group == "name" and text.lower() in ("and", "or", "not"):
+    if group == "name" and text.lower() in _LOGIC:
         return text.lower(), text
     return ("number" if group == "number" else "name"), text
 
@@ -197,17 +219,29 @@ def term_text(term: Term, least: int = 0) -> str:
 
 
 class Scope:
-    """The names, and the file's own lookup tables, that an expression may use at some place."""
+    """The names, and the file's own functions, that an expression may use at some place.
+
+    `compiled` collects the expressions that are read in this scope, or in one made from it. They
+    become `Problem.formulas`.
+    """
 
     def __init__(
-        self, names: Iterable[str] = (), lookups: Mapping[str, Function] | None = None
+        self,
+        names: Iterable[str] = (),
+        lookups: Mapping[str, Function] | None = None,
+        compiled: list[Expression] | None = None,
     ) -> None:
         self.names = Names("name", dict.fromkeys(names))
         self.lookups = lookups or {}
+        self.compiled = compiled
         self._functions = FUNCTIONS | dict(self.lookups)
 
+    def only(self, names: Iterable[str]) -> "Scope":
+        """With other names, and the same functions."""
+        return Scope(names, self.lookups, self.compiled)
+
     def including(self, *names: str) -> "Scope":
-        return Scope((*self.names, *names), self.lookups)
+        return self.only((*self.names, *names))
 
     def number(self, node: YamlNode) -> Number:
         """A float where the text names nothing, else an expression."""
@@ -227,18 +261,15 @@ class Scope:
 
     def numbers(self, nodes: Iterable[YamlNode]) -> list[Number]:
         nodes = list(nodes)
-        return [*plain] if (plain := _all_plain(nodes)) else self._each_number(nodes)
+        return [*plain] if (plain := _all_plain(nodes)) else each(self.number, nodes)
 
-    def _each_number(self, nodes: list[YamlNode]) -> list[Number]:
-        faults = Faults()
-        found = []
-        for node in nodes:
-            try:
-                found.append(self.number(node))
-            except ProblemError as error:
-                faults.found += error.faults
-        faults.check()
-        return found
+    def numbers_by_key(self, fields: Mapping[str, YamlNode]) -> dict[str, Number]:
+        return dict(zip(fields, self.numbers(fields.values()), strict=True))
+
+    def size(self, node: YamlNode, what: str, least: int = 0) -> Number:
+        """A count that may name parameters; a constant must be whole, and `least` or more."""
+        number = self.number(node)
+        return float(whole(node, what, least)) if isinstance(number, float) else number
 
     def probabilities(
         self, what: str, outcomes: Sequence[str], cells: Sequence[YamlNode], at: YamlNode
@@ -246,7 +277,7 @@ class Scope:
         """A row from one cell for each outcome, of which one may be `rest`."""
         if plain := _all_plain(cells):
             return ProbabilityRow(what, outcomes, plain, at, cells)
-        rest = [i for i, cell in enumerate(cells) if is_rest(cell)]
+        rest = [i for i, cell in enumerate(cells) if is_word(cell, "rest")]
         if len(rest) > 1:
             raise ProblemError(f"{what} has 'rest' more than once", cells[rest[1]])
         numbers: list[Number | None] = [
@@ -258,7 +289,10 @@ class Scope:
 
     def compile(self, term: Term, node: Scalar) -> Expression:
         """A parsed term, or a part of one, with its names and functions resolved."""
-        return Expression(self._resolve(term, node), node.text, node)
+        expression = Expression(self._resolve(term, node), node.text, node)
+        if expression.names and self.compiled is not None:
+            self.compiled.append(expression)
+        return expression
 
     def _resolve(self, term: Term, place: Place) -> Term:
         if isinstance(term, str):
@@ -284,6 +318,20 @@ class Scope:
             plural = "" if due == 1 else "s"
             raise ProblemError(f"{name} takes {bound}{due} argument{plural}, not {count}", place)
         return Call(name, tuple([self._resolve(a, place) for a in term.arguments]), (), function)
+
+
+def require_condition(claim: Expression, hint: str) -> Expression:
+    """The expression, if it is a comparison or is made of them."""
+    if not isinstance(claim.term, Call) or claim.term.name not in (*COMPARISONS, *_LOGIC):
+        raise ProblemError(f"'{claim.text}' is neither true nor false", claim.place, hint)
+    return claim
+
+
+def require_name(key: Scalar, what: str, reserved: Sequence[str]) -> None:
+    """Refuse a new name that an expression could not use."""
+    if not re.fullmatch(NAME, key.text) or key.text.lower() in reserved:
+        hint = f"use letters, digits and _, and none of: {', '.join(reserved)}"
+        raise ProblemError(f"'{key.text}' cannot name {what}", key, hint)
 
 
 def is_rest(node: YamlNode) -> bool:

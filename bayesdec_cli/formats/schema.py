@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from bayesdec_cli.core.errors import Faults, ProblemError
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, expected
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, expected
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -14,6 +14,7 @@ NUMBER: Schema = {"type": ["number", "string"]}
 FLAG: Schema = {"type": ["boolean", "string", "integer"]}
 ANY: Schema = {}
 
+# Every `KeySet` by its name, as its module is imported.
 BLOCKS: dict[str, "KeySet"] = {}
 
 
@@ -43,27 +44,39 @@ def words(*choices: str) -> Schema:
 
 
 class Key(NamedTuple):
+    """`help` is shown by editors, and in the hint where a required key is missing."""
+
     schema: Schema
     help: str
     required: bool = False
 
 
-class KeySet:
-    """A mapping with known keys. Its `name` is unique, and appears in messages."""
+DESCRIPTION = Key(TEXT, "text for people")
+Fields: TypeAlias = dict[str, YamlNode]
 
-    def __init__(self, name: str, keys: dict[str, Key]) -> None:
+
+class KeySet:
+    """A mapping with known keys. Its `name` is unique, and appears in messages.
+
+    A lone value in place of the mapping is that of the key `short`, as in `estimate: theta`.
+    """
+
+    def __init__(self, name: str, keys: dict[str, Key], short: str | None = None) -> None:
         self.name = name
         self.keys = keys
+        self._short = short
         self._names = Names("key", keys)
         self._required = [key for key, spec in keys.items() if spec.required]
         BLOCKS[name] = self
 
-    def read(self, node: YamlNode, faults: Faults | None = None) -> dict[str, YamlNode]:
+    def read(self, node: YamlNode, faults: Faults | None = None) -> Fields:
         """Values by declared key.
 
         With `faults`, unknown keys go there and reading goes on; a missing key always raises.
         """
         if type(node) is not YamlMapping:
+            if self._short and type(node) is Scalar:
+                return {self._short: node}
             raise expected(f"the keys of the {self.name} ({', '.join(self.keys)})", node)
         fields = {key.text: value for key, value in zip(node.keys, node.values, strict=True)}
         if fields.keys() <= self.keys.keys() and all(key in fields for key in self._required):
@@ -80,8 +93,8 @@ class KeySet:
             faults.found += found.found
         return fields
 
-    def _respelt(self, node: YamlMapping, faults: Faults) -> dict[str, YamlNode]:
-        fields: dict[str, YamlNode] = {}
+    def _respelt(self, node: YamlMapping, faults: Faults) -> Fields:
+        fields: Fields = {}
         for key, value in node.pairs():
             with faults:
                 plain = key.text.replace("-", "_").replace(" ", "_")

@@ -1,18 +1,26 @@
 """YAML as nodes that know their place, with every scalar left as text.
 
-Ask a node for the shape that is due, or get a placed error.
+`parse_yaml` makes the nodes from a file, and `from_python` from dicts, lists, arrays and pandas
+objects. No scalar is typed here, so `no` can name an outcome and `1e3` be a number. The readers ask
+a node for the shape that is due (`scalar`, `mapping`, `items`, `row`), and get that or an error at
+the node's place.
 """
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import yaml
 
-from bayesdec_cli.core.errors import Faults, Limit, Place, ProblemError, Source, listing
+from bayesdec_cli.core.errors import Faults, Limit, Place, ProblemError, Source, each, listing
 from bayesdec_cli.core.names import Names, folded
+
+T = TypeVar("T")
+
+_TRUE = ("true", "yes", "on", "y", "1")
+_FALSE = ("false", "no", "off", "n", "0")
 
 NESTING = Limit("levels of nesting in YAML", 1_000)
 ALIASED = Limit("values that YAML aliases repeat", 1_000_000)
@@ -26,14 +34,22 @@ class Scalar(Place):
         self.source, self.line, self.column, self.text = source, line, column, text
 
 
-class YamlList(Place):
+class _Collection(Place):
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type[Place], tuple[Source, int, int]]:
+        # A problem keeps nodes as places, and pickle could not follow their nesting.
+        return Place, (self.source, self.line, self.column)
+
+
+class YamlList(_Collection):
     __slots__ = ("items",)
 
     def __init__(self, source: Source, line: int, column: int, items: "list[YamlNode]") -> None:
         self.source, self.line, self.column, self.items = source, line, column, items
 
 
-class YamlMapping(Place):
+class YamlMapping(_Collection):
     """`keys` and `values` run side by side, in the file's order."""
 
     __slots__ = ("keys", "values")
@@ -259,6 +275,13 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ProblemError:
     return ProblemError(f"not valid YAML: {error.problem}", place, hint)
 
 
+@runtime_checkable
+class _ArrayLike(Protocol):
+    """numpy's arrays and numbers, and others that can give themselves as Python's."""
+
+    def tolist(self) -> object: ...
+
+
 def from_python(data: object, source: Source, depth: int = 0) -> YamlNode:
     """Nodes for dicts, lists, arrays and scalars; a line number would mean nothing here."""
     NESTING.check(3 * depth, Place(source))
@@ -273,9 +296,9 @@ def from_python(data: object, source: Source, depth: int = 0) -> YamlNode:
     if pandas and isinstance(data, pandas.DataFrame):
         columns = _mapping_of(source, ((node(name), node(cells)) for name, cells in data.items()))
         return PandasFrame(columns, data.index)
-    if hasattr(data, "tolist"):
+    if not isinstance(data, str | int | float | list | dict) and isinstance(data, _ArrayLike):
         data = data.tolist()
-    if hasattr(data, "items"):
+    if isinstance(data, Mapping):
         return _mapping_of(source, ((node(key), node(value)) for key, value in data.items()))
     if isinstance(data, list | tuple | range):
         return YamlList(source, 0, 1, [*map(node, data)])
@@ -292,10 +315,6 @@ def _mapping_of(source: Source, pairs: Iterable[tuple[YamlNode, YamlNode]]) -> Y
     _check_keys(mapping, False, faults)
     faults.check()
     return mapping
-
-
-_TRUE = ("true", "yes", "on", "y", "1")
-_FALSE = ("false", "no", "off", "n", "0")
 
 
 def expected(what: str, node: YamlNode, hint: str | None = None) -> ProblemError:
@@ -324,6 +343,28 @@ def items(node: YamlNode, what: str = "a list") -> list[YamlNode]:
     if not isinstance(node, YamlList):
         raise expected(what, node, "write a list as [a, b]")
     return node.items
+
+
+def listed(node: YamlNode | None) -> list[YamlNode]:
+    """A list's items, where one value may stand for a list of one, and nothing for an empty one."""
+    return node.items if isinstance(node, YamlList) else [node] if node else []
+
+
+def children(node: YamlNode) -> list[YamlNode]:
+    """A list's items or a mapping's values; a scalar has none."""
+    if isinstance(node, Scalar):
+        return []
+    return node.values if isinstance(node, YamlMapping) else node.items
+
+
+def implied(text: str, place: Place) -> Scalar:
+    """A value that the file leaves unsaid at `place`."""
+    return Scalar(place.source, place.line, place.column, text)
+
+
+def is_word(node: YamlNode | None, *words: str) -> bool:
+    """Whether the node is one of these lower-case words, in any letter case."""
+    return type(node) is Scalar and node.text.lower() in words
 
 
 def flag(node: YamlNode) -> bool:
@@ -361,15 +402,31 @@ def declare(what: str, nodes: Sequence[YamlNode], place: YamlNode) -> Names:
     return Names(what, texts)
 
 
-def by_name(node: YamlMapping, names: Names, faults: Faults) -> dict[int, YamlNode]:
-    """Values by the index of their key among `names`; unknown and repeated keys are faults."""
+def read_named(
+    what: str, block: YamlMapping, read: Callable[[Scalar, YamlNode], T], optional: bool = False
+) -> dict[str, T]:
+    """What `read` makes of each key and value, by name. Only an `optional` block may be empty."""
+    if optional and not block.keys:
+        return {}
+    names = declare(what, block.keys, block)
+    return dict(zip(names, each(read, block.keys, block.values), strict=True))
+
+
+def by_name(node: YamlMapping, names: Names, faults: Faults | None = None) -> dict[int, YamlNode]:
+    """Values by the index of their key among `names`.
+
+    Unknown and repeated keys are raised, or else go to `faults` while the others are kept.
+    """
     found: dict[int, YamlNode] = {}
+    own = faults or Faults()
     for key, value in node.pairs():
-        with faults:
+        with own:
             at = names.index(key.text, key)
             if at in found:
                 raise ProblemError(f"duplicate {names.what} '{key.text}'", key)
             found[at] = value
+    if faults is None:
+        own.check()
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -85,10 +86,15 @@ class DataColumn:
 
 def repeated(name: str, number: Number, rows: Array, place: Place) -> DataColumn:
     """A column with the same number in each of `rows`."""
+    locate = partial(_same_place, place)
     if isinstance(number, Expression):
         cells = dict.fromkeys(rows.tolist(), number)
-        return DataColumn(name, np.zeros(len(rows)), rows, lambda _: place, expressions=cells)
-    return DataColumn(name, np.full(len(rows), number), rows, lambda _: place)
+        return DataColumn(name, np.zeros(len(rows)), rows, locate, expressions=cells)
+    return DataColumn(name, np.full(len(rows), number), rows, locate)
+
+
+def _same_place(place: Place, row: int) -> Place:
+    return place
 
 
 class DataUse(NamedTuple):

@@ -1,15 +1,14 @@
-"""The variables and formulas of SilverDecisions, whose language is math.js, as ours.
+"""The variables and formulas of SilverDecisions, whose language is math.js, translated to ours.
 
-math.js forgives rounding: it takes numbers within 1e-12 of each other as equal when it compares or
-rounds them, so that floor(0.3 / 0.1) is 3. That allowance is written into the translation wherever
-an operand comes from arithmetic.
+`_MathJsParser` reads the grammar of "Expression syntax" in the manual of math.js, version 15, by
+precedence climbing. It differs from ours in that `not` binds as tightly as a minus sign, `2x` is a
+product, `c ? a : b` chooses, and `%` is either a remainder or a percentage. Calls named `()` and
+`%` keep brackets and percentages in the term, as `a - 10%` is not `a - (10%)`. Matrices, units,
+texts and bitwise operators are refused.
 
-The grammar of math.js, in which SilverDecisions' formulas are written, by precedence climbing.
-
-It follows "Expression syntax" in the manual of math.js, version 15. It differs from ours in that
-`not` binds as tightly as a minus sign, `2x` is a product, `c ? a : b` chooses, and `%` is either a
-remainder or a percentage. Calls named `()` and `%` keep brackets and percentages in the term, as
-`a - 10%` is not `a - (10%)`. Matrices, units, texts and bitwise operators are refused.
+`Translator` then rewrites each term with our functions. math.js takes numbers within 1e-12 of each
+other as equal when it compares or rounds them, so that floor(0.3 / 0.1) is 3. That allowance is
+written into the translation wherever an operand comes from arithmetic.
 """
 
 import math
@@ -24,8 +23,8 @@ from typing import Any, NamedTuple, TypeAlias
 from bayesdec_cli.core.algebra import call, value_of
 from bayesdec_cli.core.errors import Limit, LimitError, Place, ProblemError
 from bayesdec_cli.core.expression import Call, Term
-from bayesdec_cli.core.numbers import PLAIN, parse_number
-from bayesdec_cli.formats.expressions import DEPTH, LENGTH, term_text
+from bayesdec_cli.core.numbers import PLAIN
+from bayesdec_cli.formats.expressions import DEPTH, LENGTH, TokenStream, term_text
 from bayesdec_cli.formats.foreign.draft import Draft, Namer
 
 _TOKEN = (
@@ -42,6 +41,39 @@ _POWER |= dict.fromkeys(["*", "/", "%", "mod"], 7)
 _SIGNS = {"-": "negate", "+": "()", "not": "not"}
 # A line that ends in one of these goes on.
 _UNFINISHED = {*_POWER, "=", ":", "^", "not"} - {"%"}
+
+
+EXPANDED = Limit("terms in an expression, with its functions written out", 5_000)
+# The defaults of math.js's `relTol` and `absTol`.
+_RELATIVE, _ABSOLUTE = 1e-12, 1e-15
+# math.js rounds a number's decimal digits; this factor lifts a half that binary left just short.
+_LIFT = 1 + 1e-13
+# Three of math.js's own, and those of SilverDecisions' package sd-random.
+_RANDOM = {
+    *("random", "randomInt", "pickRandom", "Uniform", "Exponential", "Normal", "Pareto", "Levy"),
+    *("Weibull", "Triangular", "Trapezoidal", "LogNormal", "Gamma", "Loglogistic", "Erlang"),
+    *("Bernoulli", "Binomial", "Geometric", "Poisson"),
+}
+_CONSTANTS: dict[str, Term] = {
+    "e": call("exp", 1.0),
+    "E": call("exp", 1.0),
+    "pi": "pi",
+    "PI": "pi",
+    "tau": call("*", 2.0, "pi"),
+    "true": 1.0,
+    "false": 0.0,
+}
+# What means the same in both languages: by its name and count of arguments there, its name here.
+_SAME = {
+    **{(name, 1): name for name in ("exp", "log", "log10", "log2", "sqrt", "abs")},
+    **{(name, 1): name for name in ("sin", "cos", "tan", "negate", "not")},
+    **{(name, 2): name for name in ("+", "-", "*", "/", "^", "and", "or")},
+    ("pow", 2): "^",
+    ("subtract", 2): "-",
+    ("divide", 2): "/",
+    ("?", 3): "if",
+}
+_REPEATED = {"sum": "+", "add": "+", "prod": "*", "multiply": "*"}
 
 
 class Token(NamedTuple):
@@ -80,36 +112,25 @@ def statements(code: str) -> Iterator[Statement]:
 def parse(statement: Statement, place: Place) -> Term:
     """The term that the statement's tokens spell."""
     LENGTH.check(len(statement.text), place)
-    parser = _Parser(statement, place)
+    parser = _MathJsParser(statement.tokens, statement.text, place)
     term = parser.climb(0, 0)
     parser.take("end")
     return term
 
 
-class _Parser:
-    def __init__(self, statement: Statement, place: Place) -> None:
-        self._text, self._place = statement.text, place
-        self._tokens = [*[Token("end", "")] * 3, *reversed(statement.tokens)]
-
-    def peek(self, ahead: int = 1) -> str:
-        return self._tokens[-ahead].kind
-
-    def take(self, *kinds: str) -> Token:
-        if (token := self._tokens[-1]).kind in kinds:
-            return self._tokens.pop()
-        raise self._refusal(
-            f"{token.text!r} is not supported there" if token.text else "it ends too soon"
-        )
+class _MathJsParser(TokenStream):
+    def unexpected(self) -> ProblemError:
+        text = self.tokens[-1][1]
+        return self._refusal(f"{text!r} is not supported there" if text else "it ends too soon")
 
     def _refusal(self, cause: str, hint: str | None = None) -> ProblemError:
-        shown = self._text if len(self._text) < 70 else self._text[:67] + "..."
-        return ProblemError(f"cannot translate '{shown}': {cause}", self._place, hint)
+        return ProblemError(f"cannot translate '{self.shown}': {cause}", self.place, hint)
 
     def climb(self, least: int, depth: int) -> Term:
         left = self._implicit_product(depth)
         compared: Term | None = None
         while (power := _POWER.get(self.peek(), 0)) > least:
-            operator = self._tokens.pop().kind
+            operator = self.tokens.pop()[0]
             if power == _CHOICE:
                 then = self.climb(0, depth + 1)
                 self.take(":")
@@ -135,7 +156,7 @@ class _Parser:
                 cause = f"versions of math.js disagree on '% {ahead[1]}'"
                 raise self._refusal(cause, "put the percentage in brackets, or write mod(a, b)")
             elif ahead[0] == "%" and ahead[1] not in ("number", "name", "(", "not"):
-                factor = Call(self.take("%").kind, (factor,))
+                factor = Call(self.take("%"), (factor,))
             factors.append(factor)
         product, *others = factors
         for factor in others:
@@ -147,9 +168,9 @@ class _Parser:
         return self.peek() == "number" and (bracketed or isinstance(last, str))
 
     def _signed(self, depth: int) -> Term:
-        DEPTH.check(depth, self._place)
+        DEPTH.check(depth, self.place)
         if self.peek() in _SIGNS:
-            sign = self.take(*_SIGNS).kind
+            sign = self.take(*_SIGNS)
             term = self._signed(depth + 1)
             return term if sign == "+" and isinstance(term, float) else Call(_SIGNS[sign], (term,))
         base = self._operand(depth)
@@ -159,65 +180,21 @@ class _Parser:
         return Call("^", (base, self._signed(depth + 1)))
 
     def _operand(self, depth: int) -> Term:
-        kind, text = self.take("number", "name", "(")
-        if kind == "number":
-            number = parse_number(text, self._place)
-            assert number is not None
-            return number
-        if kind == "(":
+        if self.peek() == "number":
+            return self.number()
+        if (text := self.take("name", "(")) == "(":
             inner = self.climb(0, depth)
             self.take(")")
             return Call("()", (inner,))
         if self.peek() != "(":
             return text
-        self.take("(")
-        arguments: list[Term] = []
-        while self.peek() != ")":
-            if arguments:
-                self.take(",")
-            arguments.append(self.climb(0, depth))
-        self.take(")")
-        return Call(text, tuple(arguments))
+        return Call(text, tuple(self.arguments(partial(self.climb, 0, depth))))
 
 
 def _is_number(term: Term) -> bool:
     if isinstance(term, Call) and term.name == "negate":
         term = term.arguments[0]
     return isinstance(term, float)
-
-
-EXPANDED = Limit("terms in an expression, with its functions written out", 5_000)
-
-# The defaults of math.js's `relTol` and `absTol`.
-_RELATIVE, _ABSOLUTE = 1e-12, 1e-15
-# math.js rounds a number's decimal digits; this factor lifts a half that binary left just short.
-_LIFT = 1 + 1e-13
-# Three of math.js's own, and those of SilverDecisions' package sd-random.
-_RANDOM = {
-    *("random", "randomInt", "pickRandom", "Uniform", "Exponential", "Normal", "Pareto", "Levy"),
-    *("Weibull", "Triangular", "Trapezoidal", "LogNormal", "Gamma", "Loglogistic", "Erlang"),
-    *("Bernoulli", "Binomial", "Geometric", "Poisson"),
-}
-_CONSTANTS: dict[str, Term] = {
-    "e": call("exp", 1.0),
-    "E": call("exp", 1.0),
-    "pi": "pi",
-    "PI": "pi",
-    "tau": call("*", 2.0, "pi"),
-    "true": 1.0,
-    "false": 0.0,
-}
-# What means the same in both languages: by its name and count of arguments there, its name here.
-_SAME = {
-    **{(name, 1): name for name in ("exp", "log", "log10", "log2", "sqrt", "abs")},
-    **{(name, 1): name for name in ("sin", "cos", "tan", "negate", "not")},
-    **{(name, 2): name for name in ("+", "-", "*", "/", "^", "and", "or")},
-    ("pow", 2): "^",
-    ("subtract", 2): "-",
-    ("divide", 2): "/",
-    ("?", 3): "if",
-}
-_REPEATED = {"sum": "+", "add": "+", "prod": "*", "multiply": "*"}
 
 
 class Definition(NamedTuple):

@@ -1,4 +1,8 @@
-"""The JSON of SilverDecisions."""
+"""Decision trees from SilverDecisions (silverdecisions.pl), which saves them as JSON.
+
+Its rule says which of two payoffs count and how; that becomes our amounts and `criterion`. Its
+variables become parameters, through `mathjs.py`.
+"""
 
 from collections import Counter
 from typing import Any, TypeVar
@@ -36,10 +40,10 @@ def read_silver(source: Source, wanted: int | None, draft: Draft) -> None:
     except orjson.JSONDecodeError as error:
         place = Place(source, error.lineno, error.colno)
         raise ProblemError(f"not valid JSON: {error.msg}", place) from None
-    _Reader(draft).read(file, wanted)
+    _SilverReader(draft).read(file, wanted)
 
 
-class _Reader:
+class _SilverReader:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self.translator = Translator(draft)
