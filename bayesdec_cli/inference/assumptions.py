@@ -11,7 +11,7 @@ from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.expression import Call, Number, Term, evaluate, names_of
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.inference.parametric.model import Model, Parametric
+from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
 from bayesdec_cli.model.result import Part
 
 _FAMILIES = {
@@ -99,7 +99,7 @@ def distribution_words(formula: Formula, values: Values) -> str:
     return f"{_FAMILIES.get(family, family.replace('_', ' '))} with {listing(named)}"
 
 
-def _sentences(model: Model, values: Values) -> Iterator[tuple[str, str]]:
+def _sentences(model: ProbabilityModel, values: Values) -> Iterator[tuple[str, str]]:
     for sample in model.samples:
         where = f" of {sample.name}" if len(model.samples) > 1 else ""
         what = "The outcome x of n observations" if sample.whole else "Each observation"

@@ -12,7 +12,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Atoms, Point
 from bayesdec_cli.distributions.mixture import NEGLIGIBLE, Mixture
-from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.problem import METHODS
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
@@ -26,7 +26,7 @@ def joint_of(posterior: Posterior, names: Sequence[str]) -> Sequence[Joint] | No
     )
 
 
-def resampled(draws: Draws, count: int, rng: np.random.Generator) -> Mapping[str, Array]:
+def resampled(draws: WeightedDraws, count: int, rng: np.random.Generator) -> Mapping[str, Array]:
     """Exactly `count` equally likely draws."""
     size = len(next(iter(draws.values.values())))
     if draws.weights is None and size == count:
@@ -49,7 +49,7 @@ def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
     return found or None
 
 
-class Single(Posterior):
+class UnivariatePosterior(Posterior):
     """Of one unknown."""
 
     predicts = False
@@ -60,11 +60,11 @@ class Single(Posterior):
     def marginal(self, name: str) -> Distribution:
         return self._marginal
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
-        return Draws({self.names[0]: self._marginal.draw(rng, count)})
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
+        return WeightedDraws({self.names[0]: self._marginal.draw(rng, count)})
 
 
-class Averaged(Posterior):
+class MixturePosterior(Posterior):
     """A mixture of `posteriors`, with weights in proportion. Its names are those they share."""
 
     def __init__(self, weights: Sequence[float] | Array, posteriors: Sequence[Posterior]) -> None:
@@ -96,7 +96,7 @@ class Averaged(Posterior):
         heaviest = np.argsort(-self.weights)[:_MOST_LOOKED_AT]
         return all(self.posteriors[at].has_mean(names, f) for at in heaviest)
 
-    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
         if len(self.posteriors) > _MOST_LOOKED_AT:
             return None
         found = [own for p in self.posteriors if (own := p.weighted_nodes(names, version))]
@@ -104,14 +104,18 @@ class Averaged(Posterior):
             return None
         values = {name: np.concatenate([own.values[name] for own in found]) for name in names}
         pairs = zip(self.weights, found, strict=True)
-        return Draws(values, np.concatenate([weight * own.weights for weight, own in pairs]))
+        return WeightedDraws(
+            values, np.concatenate([weight * own.weights for weight, own in pairs])
+        )
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         counts = rng.multinomial(count, self.weights / self.weights.sum()).tolist()
         pairs = zip(counts, self.posteriors, strict=True)
         found = [resampled(p.draws(names, n, rng), n, rng) for n, p in pairs if n]
         order = rng.permutation(count)
-        return Draws({name: np.concatenate([f[name] for f in found])[order] for name in names})
+        return WeightedDraws(
+            {name: np.concatenate([f[name] for f in found])[order] for name in names}
+        )
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         found = []
@@ -122,7 +126,7 @@ class Averaged(Posterior):
         return found
 
 
-class Product(Posterior):
+class ProductPosterior(Posterior):
     """Independent `factors`, each about unknowns of its own."""
 
     predicts = False
@@ -143,17 +147,19 @@ class Product(Posterior):
     def marginal(self, name: str) -> Distribution:
         return self.owner[name].marginal(name)
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         parts = [factor.draws(own, count, rng) for factor, own in self._split(names).items()]
         if len(parts) == 1:
             return parts[0]
         values = {n: column for part in parts for n, column in resampled(part, count, rng).items()}
-        return Draws(values, None, min((part.effective or count for part in parts), default=count))
+        return WeightedDraws(
+            values, None, min((part.effective or count for part in parts), default=count)
+        )
 
     def mean(self, name: str) -> Value:
         return self.owner[name].mean(name)
 
-    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
         factor, *others = {self.owner.get(name) for name in names}
         if others or not factor:
             return super().weighted_nodes(names, version)
@@ -177,3 +183,9 @@ class Product(Posterior):
         if len(found) < len(split) or np.prod([len(pieces) for pieces in found]) > 1000:
             return None
         return [reduce(Joint.times, chosen) for chosen in product(*found)]
+
+
+# Former names, until their importers have moved.
+Product = ProductPosterior
+Single = UnivariatePosterior
+Averaged = MixturePosterior

@@ -17,8 +17,8 @@ from bayesdec_cli.core.algebra import Affine, affine, call, substitute, switches
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_in
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.inference.combined import Product, Single
-from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.inference.combined import ProductPosterior, UnivariatePosterior
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import Function, Joint, expectation
 
 # An argument is held at this share of its mean, if it falls short with less than this probability.
@@ -123,7 +123,7 @@ class Beliefs:
         self.seed = seed
         self.cases = batch_size(values)
         self.errors: dict[str, float] = {}
-        self._draws: dict[tuple[str, ...], Draws] = {}
+        self._draws: dict[tuple[str, ...], WeightedDraws] = {}
 
     def given(self, more: Values) -> "Beliefs":
         """The same, with values for `more` names."""
@@ -267,14 +267,16 @@ class Beliefs:
                 return reduced
             pieces = posterior.joint(names)
             if pieces is None and len(names) <= 3 and posterior.independent(names):
-                pieces = Product([Single(n, posterior.marginal(n)) for n in names]).joint(names)
+                pieces = ProductPosterior(
+                    [UnivariatePosterior(n, posterior.marginal(n)) for n in names]
+                ).joint(names)
             kinks += len({kink for term in terms for kink in switches(term, names)})
             if pieces and sum(piece.cost for piece in pieces) * max(kinks / 5, 1) <= _MOST_POINTS:
                 return Route(terms, names, pieces)
         draws = self.draws(names)
         return Route(terms, names, [draws.piece], draws.effective or len(draws.values[names[0]]))
 
-    def draws(self, names: Sequence[str]) -> Draws:
+    def draws(self, names: Sequence[str]) -> WeightedDraws:
         if (key := tuple(names)) not in self._draws:
             count = max(DRAWS // max(self.cases, len(names) // 10, 1), 20_000)
             self._draws[key] = self.posterior.draws(names, count, np.random.default_rng(self.seed))

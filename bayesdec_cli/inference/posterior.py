@@ -21,7 +21,7 @@ from bayesdec_cli.distributions.tails import Tails, diverges, diverges_together
 from bayesdec_cli.numerics.nested_quadrature import Joint, listed, nodes_of
 
 
-class Draws(NamedTuple):
+class WeightedDraws(NamedTuple):
     """Joint draws by name. `weights` add up to one; `effective` counts independent draws' worth."""
 
     values: Mapping[str, Array]
@@ -63,7 +63,7 @@ class Posterior(ABC):
         """Of one unknown, or of `next`. Keep it, if it is costly: it is asked for repeatedly."""
 
     @abstractmethod
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         """About `count` joint draws of at least `names`."""
 
     @property
@@ -104,11 +104,11 @@ class Posterior(ABC):
         """The posterior at other values of the parameters, where this one is a help to it."""
         return None
 
-    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
         """Weighted points that integrate smooth functions. Another `version` shows how well."""
         pieces = [] if version else self.joint(names) or []
         plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
-        return Draws(*nodes_of(pieces[0])[:2]) if plain else None
+        return WeightedDraws(*nodes_of(pieces[0])[:2]) if plain else None
 
     def figures(self) -> Mapping[str, float]:
         """What a sweep should follow before the means, such as each model's probability."""
@@ -181,7 +181,7 @@ def check_method(method: str | None, offered: Sequence[str], what: str, place: P
         raise ProblemError(f"--method {method} does not apply to {what}", place, hint)
 
 
-def mixing(trace: Array) -> tuple[float, float]:
+def rhat_and_ess(trace: Array) -> tuple[float, float]:
     """Split R-hat and the effective sample size of [step, chain] (Gelman and others, 2013)."""
     steps = len(trace) // 2
     halves = np.hstack([trace[:steps], trace[steps : 2 * steps]])
@@ -199,5 +199,9 @@ def mixing(trace: Array) -> tuple[float, float]:
 def diagnose(chains: Mapping[str, Array]) -> dict[str, float]:
     """The worst figures over the unknowns, each of which has its draws as [step, chain]."""
     with np.errstate(all="ignore"):
-        r_hats, sizes = np.array([mixing(trace) for trace in chains.values()]).T
+        r_hats, sizes = np.array([rhat_and_ess(trace) for trace in chains.values()]).T
     return {"effective_sample_size": float(sizes.min()), "r_hat": float(r_hats.max())}
+
+
+# Former names, until their importers have moved.
+Draws = WeightedDraws

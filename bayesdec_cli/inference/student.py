@@ -9,7 +9,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.distributions.base import SCORES, Distribution
 from bayesdec_cli.distributions.continuous import Normal, StudentT
 from bayesdec_cli.distributions.empirical import Point
-from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
 
@@ -17,7 +17,7 @@ def student(df: float, centre: Value, scale: Value) -> Distribution:
     return Normal(centre, scale) if math.isinf(df) else StudentT(df, centre, scale)
 
 
-class Student(Posterior):
+class StudentPosterior(Posterior):
     """`scale` is the matrix of squared scales: the covariance, where `df` is infinite."""
 
     def __init__(
@@ -49,12 +49,12 @@ class Student(Posterior):
         spread = math.sqrt(max(w @ scale @ w, 0))
         return student(self.df, w @ centre, spread) if spread else Point(w @ centre)
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         centre, root = self._root(names)
         z = rng.standard_normal((root.shape[1], count))
         if math.isfinite(self.df):
             z /= np.sqrt(rng.chisquare(self.df, count) / self.df)
-        return Draws(dict(zip(names, centre[:, None] + root @ z, strict=True)))
+        return WeightedDraws(dict(zip(names, centre[:, None] + root @ z, strict=True)))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         centre, root = self._root(names)
@@ -73,3 +73,7 @@ class Student(Posterior):
             return dict(zip(names, found, strict=True)), logs
 
         return [Joint([SCORES] * root.shape[1], at)] if root.shape[1] else None
+
+
+# Former names, until their importers have moved.
+Student = StudentPosterior

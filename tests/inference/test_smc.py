@@ -6,8 +6,8 @@ from scipy import stats
 
 import bayesdec_cli
 from bayesdec_cli.inference.parametric import monte_carlo as smc
-from bayesdec_cli.inference.parametric.density import set_up
-from bayesdec_cli.inference.parametric.modes import survey
+from bayesdec_cli.inference.parametric.density import joint_density
+from bayesdec_cli.inference.parametric.modes import find_modes
 from bayesdec_cli.inference.parametric.posterior import infer
 
 
@@ -73,8 +73,8 @@ def funnel(seed, groups=5):
 def scores(make, seed, runs):
     """The errors of the mean and of the log evidence, over those stated."""
     problem, mean, log_evidence = make(seed)
-    setup = set_up(bayesdec_cli.load(problem).model, {})
-    found = None if make is funnel else survey(setup, seed)
+    setup = joint_density(bayesdec_cli.load(problem).model, {})
+    found = None if make is funnel else find_modes(setup, seed)
     for run in range(runs):
         posterior, log_marginal, _ = smc.smc(setup, 100 * seed + run, found)
         yield (posterior.mean("t") - mean) / posterior.error["mean"]["t"]

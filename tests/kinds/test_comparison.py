@@ -10,7 +10,7 @@ from support import answer, printed, refusal, sample
 from bayesdec_cli import load
 from bayesdec_cli.inference.parametric.posterior import posterior_of
 from bayesdec_cli.kinds.comparison import intrinsic as trained
-from bayesdec_cli.kinds.comparison.intrinsic import trainee
+from bayesdec_cli.kinds.comparison.intrinsic import training_marginal
 
 approx = pytest.approx
 
@@ -127,7 +127,7 @@ def test_each_familys_training_marginal_is_the_integral(likelihood, prior, data)
     problem = load({"data": data, "models": dict.fromkeys("ab", model(likelihood, **prior))})
     fitted = posterior_of(problem.models["a"], {})
     with np.errstate(all="ignore"):
-        found = trainee(fitted.setup).log_marginal(np.array(data, dtype=float)[:, None])
+        found = training_marginal(fitted.density).log_marginal(np.array(data, dtype=float)[:, None])
     assert found == approx([fitted.log_marginal], abs=1e-6)
 
 

@@ -29,12 +29,17 @@ from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Dirichlet
 from bayesdec_cli.distributions.tabulated import Impossible
-from bayesdec_cli.inference.combined import Single
-from bayesdec_cli.inference.parametric.density import Factor, Seen, Setup, improper
+from bayesdec_cli.inference.combined import UnivariatePosterior
+from bayesdec_cli.inference.parametric.density import (
+    BayesUpdate,
+    JointDensity,
+    ObservedSample,
+    improper,
+)
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
-from bayesdec_cli.inference.parametric.priors import Prior, is_complement
-from bayesdec_cli.inference.posterior import Draws, Posterior, diagnose
-from bayesdec_cli.inference.student import Student
+from bayesdec_cli.inference.parametric.priors import PriorDensity, is_complement
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, diagnose
+from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
 
@@ -55,7 +60,7 @@ def _link(name: str, likelihood: Formula, values: Values) -> tuple[str, Term, An
     return used[0], term, likelihood.unchecked({**values, name: 1.0})
 
 
-def kernel_of(name: str, sample: Seen, values: Values) -> Kernel | None:
+def kernel_of(name: str, sample: ObservedSample, values: Values) -> Kernel | None:
     likelihood, data = sample
     key, term, at_one = _link(name, likelihood, values)
     family, power, n, total = likelihood.family.name, power_of(term, name), data.n, data.total
@@ -103,7 +108,9 @@ def predictive_of(
     return None
 
 
-def gamma_kernel(prior: Prior | None, stated: Any, power: float) -> tuple[Value, Value] | None:
+def gamma_kernel(
+    prior: PriorDensity | None, stated: Any, power: float
+) -> tuple[Value, Value] | None:
     """The shape and rate that a prior gives the unknown's `power`, where it is gamma or a limit."""
     if stated is None:
         assert prior is not None
@@ -116,7 +123,7 @@ def gamma_kernel(prior: Prior | None, stated: Any, power: float) -> tuple[Value,
     return (1.0, stated.rate) if (stated.name, power) == ("exponential", 1) else None
 
 
-def update(stated: Any, kernel: Kernel, prior: Prior | None = None) -> Distribution | None:
+def update(stated: Any, kernel: Kernel, prior: PriorDensity | None = None) -> Distribution | None:
     """`stated` is a distribution or, where the `prior` is improper, None."""
     form, a, b = kernel
     family = stated and stated.name
@@ -141,7 +148,7 @@ def update(stated: Any, kernel: Kernel, prior: Prior | None = None) -> Distribut
     return before and gamma_root(before[0] + a, before[1] + b, form)
 
 
-def conjugate(setup: Setup) -> Factor | None:
+def conjugate(setup: JointDensity) -> BayesUpdate | None:
     [(name, prior)] = setup.priors.items()
     if (
         setup.conditions
@@ -152,7 +159,7 @@ def conjugate(setup: Setup) -> Factor | None:
     stated: Any = prior.formula and prior.formula.unchecked(setup.values)
     components = getattr(stated, "components", [stated])
     if not setup.samples:
-        return stated and Factor(Single(name, _marginal(stated)), lambda: 0.0)
+        return stated and BayesUpdate(UnivariatePosterior(name, _marginal(stated)), lambda: 0.0)
     kernels = [k for sample in setup.samples if (k := kernel_of(name, sample, setup.values))]
     if len(kernels) < len(setup.samples) or len({kernel.form for kernel in kernels}) > 1:
         return None
@@ -173,8 +180,8 @@ def conjugate(setup: Setup) -> Factor | None:
 
     if len(components) == 1:
         after = updated[0]
-        return Factor(
-            Single(name, after),
+        return BayesUpdate(
+            UnivariatePosterior(name, after),
             lambda: evidence(lambda x: prior.log_density({**setup.values, name: x}), after),
         )
     with np.errstate(divide="ignore"):
@@ -182,8 +189,9 @@ def conjugate(setup: Setup) -> Factor | None:
             [*map(evidence, (c.logpdf for c in components), updated)]
         )
     total = float(logsumexp(logs))
-    return Factor(
-        Single(name, _marginal(type(stated)(np.exp(logs - total), updated))), lambda: total
+    return BayesUpdate(
+        UnivariatePosterior(name, _marginal(type(stated)(np.exp(logs - total), updated))),
+        lambda: total,
     )
 
 
@@ -202,7 +210,7 @@ def _marginal(distribution: Any) -> Distribution:
 _DRAWS = 64_000
 
 
-class Shares(Posterior):
+class DirichletPosterior(Posterior):
     def __init__(self, weights: Mapping[str, float]) -> None:
         self.names, self.weights = tuple(weights), weights
 
@@ -226,9 +234,9 @@ class Shares(Posterior):
             shares, weights = [*shares, 1 - sum(shares)], [*weights, rest]
         return float(Dirichlet(*weights).logpdf(np.array(shares)))
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         found = Dirichlet(*self.weights.values()).draw(rng, count)
-        return Draws(dict(zip(self.names, found, strict=True)))
+        return WeightedDraws(dict(zip(self.names, found, strict=True)))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         """Each part breaks its share off what those before it left."""
@@ -246,7 +254,7 @@ class Shares(Posterior):
         return [Joint([SCORES] * len(free), at)]
 
 
-class Drawn(Shares):
+class Drawn(DirichletPosterior):
     """By Gibbs sampling. All parts are drawn in one block, so no step depends on the last."""
 
     method = "mcmc"
@@ -263,11 +271,11 @@ class Drawn(Shares):
     def marginal(self, name: str) -> Distribution:
         return self._marginals[name]
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         return self._draws
 
 
-def dirichlet(setup: Setup, name: str, method: str | None, seed: int) -> Factor:
+def dirichlet(setup: JointDensity, name: str, method: str | None, seed: int) -> BayesUpdate:
     formula = setup.priors[name].formula
     assert formula is not None
     parts = list(setup.owners())
@@ -293,10 +301,12 @@ def dirichlet(setup: Setup, name: str, method: str | None, seed: int) -> Factor:
     likelihood_at_mean = setup.log_likelihood(dict(zip(parts, after.mean, strict=True)))
     evidence = float(likelihood_at_mean + before.logpdf(after.mean) - after.logpdf(after.mean))
     weights = dict(zip(parts, after.weights.tolist(), strict=True))
-    return Factor(Drawn(weights, seed) if method == "mcmc" else Shares(weights), lambda: evidence)
+    return BayesUpdate(
+        Drawn(weights, seed) if method == "mcmc" else DirichletPosterior(weights), lambda: evidence
+    )
 
 
-class NormalGamma(Student):
+class NormalGamma(StudentPosterior):
     """The `spread` to the `power` is gamma, and given it the others are normal.
 
     Their covariance is `unit` over that power of the spread.
@@ -310,7 +320,7 @@ class NormalGamma(Student):
         self.names, self.spread = (*names, spread), spread
         self.typical = (shape / rate) ** (1 / self.power)
         self._spread = gamma_root(shape, rate, self.power)
-        self._standard = Student(names, 0 * centre, unit)
+        self._standard = StudentPosterior(names, 0 * centre, unit)
 
     def marginal(self, name: str) -> Distribution:
         return self._spread if name == self.spread else super().marginal(name)
@@ -323,9 +333,9 @@ class NormalGamma(Student):
         found = {name: self.centre[self._index[name]] + sd * z for name, z in standard.items()}
         return found | {self.spread: np.asarray(spread)}
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         standard = self._standard.draws(self._standard.names, count, rng).values
-        return Draws(self._placed(self._spread.draw(rng, count), standard))
+        return WeightedDraws(self._placed(self._spread.draw(rng, count), standard))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         if self.spread not in names:
@@ -342,7 +352,7 @@ class NormalGamma(Student):
         return [Joint(both.axes, at)]
 
 
-def linear_normal(setup: Setup) -> Factor | None:
+def linear_normal(setup: JointDensity) -> BayesUpdate | None:
     # Each row is a gap that is normal about 0, its sd, and its count with the squares within it.
     rows: list[tuple[Term, Term, float, float]] = []
     for likelihood, data in setup.samples:
@@ -389,8 +399,9 @@ def linear_normal(setup: Setup) -> Factor | None:
     log_peak = np.log(singular * sizes).sum() - len(names) * math.log(2 * math.pi) / 2
     point = dict(zip(names, centre, strict=True))
     if gamma is None or not power:
-        return Factor(
-            Student(names, centre, unit), lambda: float(setup.log_density(point) - log_peak)
+        return BayesUpdate(
+            StudentPosterior(names, centre, unit),
+            lambda: float(setup.log_density(point) - log_peak),
         )
     misfit = np.square(design @ centre - targets).sum() if len(rows) > len(names) else 0.0
     shape = float(gamma[0] + (sum(row[2] for row in rows) - len(names)) / 2)
@@ -401,4 +412,6 @@ def linear_normal(setup: Setup) -> Factor | None:
     typical = posterior.typical
     log_peak += posterior.marginal(spread).logpdf(np.array(typical))
     log_peak -= len(names) * power * math.log(typical)
-    return Factor(posterior, lambda: float(setup.log_density(point | {spread: typical}) - log_peak))
+    return BayesUpdate(
+        posterior, lambda: float(setup.log_density(point | {spread: typical}) - log_peak)
+    )

@@ -15,29 +15,29 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.inference.parametric.model import Model, parts_of
+from bayesdec_cli.inference.parametric.model import ProbabilityModel, parts_of
 from bayesdec_cli.inference.parametric.observations import BLOCK, BY_PARTS, Observations, observe
-from bayesdec_cli.inference.parametric.priors import Prior, resolve, stated
+from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve, stated
 from bayesdec_cli.inference.posterior import Posterior
 
 _LANDMARKS = np.array([1e-6, 0.02, 0.2, 0.5, 0.8, 0.98, 1 - 1e-6])
 
 
-class Seen(NamedTuple):
+class ObservedSample(NamedTuple):
     """A sample with data. The likelihood no longer names the sample's size."""
 
     likelihood: Formula
     data: Observations
 
 
-class Setup(NamedTuple):
+class JointDensity(NamedTuple):
     """`conditions` are the priors of unknowns that now have one of the `values`."""
 
-    priors: Mapping[str, Prior]
-    samples: tuple[Seen, ...]
+    priors: Mapping[str, PriorDensity]
+    samples: tuple[ObservedSample, ...]
     values: Values
     place: Place
-    conditions: tuple[Prior, ...] = ()
+    conditions: tuple[PriorDensity, ...] = ()
 
     def log_likelihood(self, unknowns: Values) -> Value:
         shape = np.broadcast_shapes(*map(np.shape, unknowns.values()))
@@ -100,7 +100,7 @@ class Setup(NamedTuple):
                     found += [*points[:: len(points) // most + 1], (points[0] + points[-1]) / 2]
         return [float(value) for value in found]
 
-    def changes(self, other: "Setup") -> "tuple[Setup, Setup] | None":
+    def changes(self, other: "JointDensity") -> "tuple[JointDensity, JointDensity] | None":
         """The terms of each that differ at the other's parameter values; None if a range does too,
         or a part of a mixture, which may be too narrow to be noticed."""
         if len(self.samples) != len(other.samples) or self.priors.keys() != other.priors.keys():
@@ -122,19 +122,19 @@ class Setup(NamedTuple):
                 return None
         return (new, old) if all(new.priors[n][:2] == old.priors[n][:2] for n in names) else None
 
-    def given(self, name: str, value: float) -> "Setup":
+    def given(self, name: str, value: float) -> "JointDensity":
         """With an unknown at one of its values, whose prior probability still counts."""
         rest = self._without([name])._replace(values={**self.values, name: value})
         return rest._replace(conditions=(*self.conditions, self.priors[name]))
 
-    def free(self) -> "Setup":
+    def free(self) -> "JointDensity":
         """What is left unknown: `prior: {mu: 10}` is a known value, written as a prior."""
         known = [
             (name, prior.low) for name, prior in self.priors.items() if prior.low == prior.high
         ]
         return reduce(lambda setup, pair: setup.given(*pair), known, self)
 
-    def under(self, point: Mapping[str, Expression]) -> "Setup":
+    def under(self, point: Mapping[str, Expression]) -> "JointDensity":
         """The smaller model in which `point` holds; the other unknowns keep their priors."""
         terms: dict[str, Term] = {name: value.term for name, value in point.items()}
         for _ in point:
@@ -142,10 +142,12 @@ class Setup(NamedTuple):
         rest = self._without(point)
         return rest._replace(
             priors={n: _put_in_prior(n, p, terms, rest.priors) for n, p in rest.priors.items()},
-            samples=tuple(Seen(put_in(s.likelihood, terms), s.data) for s in self.samples),
+            samples=tuple(
+                ObservedSample(put_in(s.likelihood, terms), s.data) for s in self.samples
+            ),
         )
 
-    def _without(self, names: Iterable[str]) -> "Setup":
+    def _without(self, names: Iterable[str]) -> "JointDensity":
         return self._replace(priors={n: p for n, p in self.priors.items() if n not in names})
 
     def owners(self) -> dict[str, str]:
@@ -156,7 +158,7 @@ class Setup(NamedTuple):
             for part in (parts_of(name, prior.formula) if prior.formula else [name])
         }
 
-    def before(self, names: Iterable[str]) -> "Setup":
+    def before(self, names: Iterable[str]) -> "JointDensity":
         """Without the data: `names`, and the unknowns that their priors name."""
         owners = self.owners()
         needed = {owners[name] for name in names}
@@ -165,7 +167,7 @@ class Setup(NamedTuple):
                 needed |= {owners[parent] for parent in prior.parents if parent in owners}
         return self._without(self.priors.keys() - needed)._replace(samples=())
 
-    def parts(self) -> Iterator["Setup"]:
+    def parts(self) -> Iterator["JointDensity"]:
         """Groups of unknowns that share no prior and no sample; one may have no unknown."""
         owners = self.owners()
         group = {name: frozenset([name]) for name in self.priors}
@@ -187,7 +189,9 @@ class Setup(NamedTuple):
                 yield part._replace(samples=samples, conditions=conditions)
 
 
-def set_up(model: Model, values: Values, like: Setup | None = None) -> Setup:
+def joint_density(
+    model: ProbabilityModel, values: Values, like: JointDensity | None = None
+) -> JointDensity:
     """The samples are those of the setup that it is `like`, if they name nothing that has moved."""
     known, samples = dict(values), []
     if like and all(values[name] == like.values[name] for name in model.seen & values.keys()):
@@ -199,8 +203,8 @@ def set_up(model: Model, values: Values, like: Setup | None = None) -> Setup:
                 # Each sample has its own size, under a name that no user's can be.
                 known[f" n{at}"] = data.size
                 likelihood = put_in(likelihood, {"n": f" n{at}"})
-            samples.append(Seen(likelihood, data))
-    return Setup(resolve(model, values), tuple(samples), known, model.place)
+            samples.append(ObservedSample(likelihood, data))
+    return JointDensity(resolve(model, values), tuple(samples), known, model.place)
 
 
 def put_in(formula: Formula, terms: Mapping[str, Term]) -> Formula:
@@ -216,7 +220,9 @@ def put_in(formula: Formula, terms: Mapping[str, Term]) -> Formula:
                    parts=formula.parts, components=components)  # fmt: skip
 
 
-def _put_in_prior(name: str, prior: Prior, terms: Mapping[str, Term], left: Iterable[str]) -> Prior:
+def _put_in_prior(
+    name: str, prior: PriorDensity, terms: Mapping[str, Term], left: Iterable[str]
+) -> PriorDensity:
     if prior.parents.isdisjoint(terms):
         return prior
     expressions = {n: Expression(term, "") for n, term in terms.items() if n in prior.parents}
@@ -232,7 +238,7 @@ def _put_in_prior(name: str, prior: Prior, terms: Mapping[str, Term], left: Iter
     return prior._replace(log_density=log_density, parents=parents)
 
 
-class Factor(NamedTuple):
+class BayesUpdate(NamedTuple):
     """`log_marginal` is the log probability of its data, with improper priors at height 1;
     that of a conjugate pair may be a whole batch's.
 
@@ -241,10 +247,10 @@ class Factor(NamedTuple):
 
     posterior: Posterior
     log_marginal: Callable[[], float]
-    nearby: Callable[[Setup], "Factor | None"] = lambda setup: None
+    nearby: Callable[[JointDensity], "BayesUpdate | None"] = lambda setup: None
 
 
-def improper(names: Sequence[str], setup: Setup, end: str | None = None) -> ProblemError:
+def improper(names: Sequence[str], setup: JointDensity, end: str | None = None) -> ProblemError:
     priors = [setup.priors[name] for name in [*names, *setup.priors] if name in setup.priors]
     culprits = [prior for prior in priors if not prior.proper]
     why = f": it does not fall off towards {end}" if end else ""
@@ -253,3 +259,8 @@ def improper(names: Sequence[str], setup: Setup, end: str | None = None) -> Prob
         culprits[0].place if culprits else setup.place,
         f"use a proper prior, or give {'more ' if setup.samples else ''}data",
     )
+
+
+# Former names, until their importers have moved.
+Setup = JointDensity
+Seen = ObservedSample

@@ -24,8 +24,8 @@ from bayesdec_cli.core.expression import Term, names_in, names_of
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import Cauchy, Exponential, Gumbel, Normal, Uniform
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.inference.parametric.model import Model
-from bayesdec_cli.inference.parametric.priors import Prior, resolve
+from bayesdec_cli.inference.parametric.model import ProbabilityModel
+from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve
 
 _ON_THE_LINE = ("normal", "student_t", "cauchy", "laplace", "logistic", "gumbel")
 
@@ -71,7 +71,7 @@ class Form(NamedTuple):
 class Reader(NamedTuple):
     """Reads terms against the unknowns' `priors` and the other names' `values`."""
 
-    priors: Mapping[str, Prior]
+    priors: Mapping[str, PriorDensity]
     values: Values
 
     def known(self, term: Term) -> Value:
@@ -118,7 +118,7 @@ class Reader(NamedTuple):
         return Coordinate(constant, name, sign * k, True, height, tilt)
 
 
-def form_of(likelihood: Formula, priors: Mapping[str, Prior], values: Values) -> Form:
+def form_of(likelihood: Formula, priors: Mapping[str, PriorDensity], values: Values) -> Form:
     """Raises NoForm unless each unknown in `priors` is one of the two coordinates."""
     read, family = Reader(priors, values), likelihood.family
     terms = [*map(term_of, likelihood.arguments.values())]
@@ -175,7 +175,7 @@ def _uniform(low: Term, high: Term, read: Reader) -> Form:
 
 
 def intrinsic_prior(
-    model: Model, name: str, null: float, values: Values
+    model: ProbabilityModel, name: str, null: float, values: Values
 ) -> Callable[[Values], Array]:
     """The log density of `name`, given the other unknowns, against the null that it is `null`."""
     priors = resolve(model, values)
@@ -207,7 +207,7 @@ def intrinsic_prior(
 
 
 def _log_density(
-    likelihood: Formula, priors: Mapping[str, Prior], name: str, null: float, known: Values
+    likelihood: Formula, priors: Mapping[str, PriorDensity], name: str, null: float, known: Values
 ) -> Value:
     own, x = {name: priors[name]}, known[name]
     if likelihood.family.name == "poisson":

@@ -13,13 +13,13 @@ from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.tabulated import Tabulated
-from bayesdec_cli.inference.combined import Averaged
-from bayesdec_cli.inference.parametric.density import Factor, Setup
-from bayesdec_cli.inference.parametric.modes import survey
-from bayesdec_cli.inference.parametric.monte_carlo import Sampled, adapted, weighed
+from bayesdec_cli.inference.combined import MixturePosterior
+from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity
+from bayesdec_cli.inference.parametric.modes import find_modes
+from bayesdec_cli.inference.parametric.monte_carlo import SampledPosterior, adapted, weighed
 from bayesdec_cli.inference.parametric.space import Space, noise_of
-from bayesdec_cli.inference.posterior import Draws, Posterior
-from bayesdec_cli.inference.student import Student
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
+from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
 from bayesdec_cli.numerics.newton import Peak, climb
 from bayesdec_cli.numerics.transforms import Unconstrain
@@ -27,14 +27,14 @@ from bayesdec_cli.numerics.transforms import Unconstrain
 _TILT = 0.2
 
 
-class Bell(Posterior):
+class LaplacePosterior(Posterior):
     """Unknowns whose positions on their `lines` are jointly normal."""
 
     method = "laplace"
 
     def __init__(self, lines: dict[str, Unconstrain], centre: Array, covariance: Array) -> None:
         self.names, self.lines = list(lines), lines
-        self._positions = Student(self.names, centre, covariance)
+        self._positions = StudentPosterior(self.names, centre, covariance)
         self._marginals = {name: self._marginal(name) for name in lines}
 
     def _marginal(self, name: str) -> Distribution:
@@ -51,8 +51,8 @@ class Bell(Posterior):
     def _values(self, positions: Values) -> dict[str, Array]:
         return {name: self.lines[name].value(t) for name, t in positions.items()}
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
-        return Draws(self._values(self._positions.draws(names, count, rng).values))
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
+        return WeightedDraws(self._values(self._positions.draws(names, count, rng).values))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         [piece] = self._positions.joint(names) or ()
@@ -64,23 +64,23 @@ class Bell(Posterior):
         return [Joint(piece.axes, at)]
 
 
-def laplace(setup: Setup, seed: int) -> Factor:
-    space, peaks, *_ = survey(setup, seed)
+def laplace(setup: JointDensity, seed: int) -> BayesUpdate:
+    space, peaks, *_ = find_modes(setup, seed)
     found = [_about(space, peak) for peak in [p for p in peaks if p.sharp] or peaks[:1]]
     logs = np.array([log_mass for _, log_mass in found])
     total = float(logsumexp(logs))
     bells = [bell for bell, _ in found]
-    posterior = Averaged(np.exp(logs - total), bells) if len(bells) > 1 else bells[0]
+    posterior = MixturePosterior(np.exp(logs - total), bells) if len(bells) > 1 else bells[0]
     # An approximation cannot see its own error; a short run of importance sampling can.
     rng = np.random.default_rng(seed)
     _, draws, check = weighed(space, adapted(space, peaks, 2000, rng), 20_000, rng)
-    sampled = Sampled(space, draws, "importance", {})
+    sampled = SampledPosterior(space, draws, "importance", {})
     for name, bell in product(space.names, bells):
         sampled.marginal(name).tails.impose_on(bell.marginal(name))
     gaps = {name: abs(float(posterior.mean(name) - sampled.mean(name))) for name in space.names}
     means = {name: gap for name, gap in gaps.items() if math.isfinite(gap)}
     posterior.error = {"seed": seed, "mean": means, "log_evidence": abs(total - check)}
-    return Factor(posterior, lambda: total)
+    return BayesUpdate(posterior, lambda: total)
 
 
 def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
@@ -110,7 +110,7 @@ def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
             message = "Laplace's approximation needs a smooth peak, and this posterior has none"
             raise ProblemError(message, setup.place, "use --method quadrature or mcmc")
         plain = dict(zip(names, space.lines, strict=True))
-        return Bell(plain, top.centre, top.root @ top.root.T), top.log_mass
+        return LaplacePosterior(plain, top.centre, top.root @ top.root.T), top.log_mass
     lines = [
         k._replace(centre=m, scale=1e4 * s) for k, (m, s) in zip(space.lines, moments, strict=True)
     ]
@@ -118,7 +118,9 @@ def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
         [_matched(k, *pair) for k, pair in zip(lines, moments, strict=True)]
     ).T
     root = top.root * (spreads / np.linalg.norm(top.root, axis=1))[:, None]
-    return Bell(dict(zip(names, lines, strict=True)), centre, root @ root.T), top.log_mass
+    return LaplacePosterior(
+        dict(zip(names, lines, strict=True)), centre, root @ root.T
+    ), top.log_mass
 
 
 def _moments(

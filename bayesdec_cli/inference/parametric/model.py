@@ -24,7 +24,7 @@ from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.data import Column, Summary
 
 
-class Sample(NamedTuple):
+class StatedSample(NamedTuple):
     """A likelihood that is `whole` names n, and has the outcome x of all the sample.
 
     The data of a categorical or multinomial likelihood are a summary with a count for each part.
@@ -36,11 +36,11 @@ class Sample(NamedTuple):
     whole: bool = False
 
 
-class Model(NamedTuple):
+class ProbabilityModel(NamedTuple):
     """Each prior may name the unknowns before it. A Dirichlet stands for its parts."""
 
     prior: Mapping[str, Formula]
-    samples: tuple[Sample, ...]
+    samples: tuple[StatedSample, ...]
     place: Place
 
     @property
@@ -94,9 +94,9 @@ class Parametric(Statistical):
 
     kind = "parametric"
 
-    model: Model
+    model: ProbabilityModel
     predict: float = 1.0
-    rules: Mapping[str, "Rule"] = field(default_factory=dict)
+    rules: Mapping[str, "StatedRule"] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> frozenset[str]:
@@ -113,7 +113,7 @@ SAMPLE = "sample"
 BAYES = "bayes"
 
 
-class Rule(NamedTuple):
+class StatedRule(NamedTuple):
     """An `estimate` in `n` and `x`, or the first action in `choose` whose condition holds.
 
     A condition of None always holds.
@@ -126,26 +126,30 @@ class Rule(NamedTuple):
     place: Place
 
 
-class Statistic(NamedTuple):
+class SufficientStatistic(NamedTuple):
     """The distribution of `x` in a sample of `n`; `meaning` completes "x is ..."."""
 
     formula: Formula
     meaning: str
 
 
-def statistic_of(likelihood: Formula, unknowns: Collection[str], single: bool) -> Statistic:
+def statistic_of(
+    likelihood: Formula, unknowns: Collection[str], single: bool
+) -> SufficientStatistic:
     """The sufficient statistic of a new sample; where that is `single`, any observation is one."""
     if not issubclass(likelihood.family, Vector):
         if SIZE in likelihood.names:
             counted = likelihood.family.name in ("binomial", "hypergeometric", "beta_binomial")
-            return Statistic(likelihood, "the count in the sample" if counted else "the outcome")
+            return SufficientStatistic(
+                likelihood, "the count in the sample" if counted else "the outcome"
+            )
         terms = {name: term_of(number) for name, number in likelihood.arguments.items()}
         known = {name for name, term in terms.items() if names_in(term).isdisjoint(unknowns)}
         if found := _sufficient(likelihood.family.name, terms, known):
             family, arguments, meaning = found
-            return Statistic(_restated(likelihood, family, arguments), meaning)
+            return SufficientStatistic(_restated(likelihood, family, arguments), meaning)
         if single:
-            return Statistic(likelihood, "the observation")
+            return SufficientStatistic(likelihood, "the observation")
     named = listing(name for name in unknowns if name in likelihood.names)
     raise ProblemError(
         f"a sample from '{likelihood.text}' has no single sufficient statistic for {named} "
@@ -200,3 +204,10 @@ def _sufficient(
             rate = call("^", scale, call("negate", shape))
             return positive.Gamma, (SIZE, times_n(rate)), meaning
     return None
+
+
+# Former names, until their importers have moved.
+Model = ProbabilityModel
+Rule = StatedRule
+Sample = StatedSample
+Statistic = SufficientStatistic

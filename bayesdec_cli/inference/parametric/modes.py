@@ -15,7 +15,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.tabulated import Impossible
-from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.space import (
     Space,
     centred,
@@ -42,7 +42,7 @@ _NEWS = 0.01
 _MOST_ROUGH = 12
 
 
-class Survey(NamedTuple):
+class Modes(NamedTuple):
     """The `peaks` that matter, the heaviest first and at the centre of the `space`.
 
     `single` says that no other was met, however slight. `points` [unknown, point] are rough draws
@@ -55,7 +55,7 @@ class Survey(NamedTuple):
     points: Array | None
 
 
-def survey(setup: Setup, seed: int) -> Survey:
+def find_modes(setup: JointDensity, seed: int) -> Modes:
     rng = np.random.default_rng(seed)
     space, first = locate(setup)
     refuse_level_tails(setup, _beside(space, first))
@@ -190,7 +190,7 @@ def _widths(space: Space, peak: Peak) -> Array:
     return steps[np.maximum(np.logical_and.accumulate(near, 2).sum(axis=2).max(axis=1) - 1, 0)]
 
 
-def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Survey:
+def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
     top = found[0]
     peaks = [peak for peak in found if peak.log_mass > top.log_mass - SLIGHT]
     if drawn and len(peaks) == 1 and not top.sharp:
@@ -202,11 +202,11 @@ def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Survey
             centre = np.median(t, axis=1)
             root = lower_root((t - centre[:, None]) / np.sqrt(t.shape[1]))
             height = float(np.median(space.log_density(t))) + len(t) / 2
-            return Survey(space, [Peak(centre, root, height, False)], len(found) == 1, t)
+            return Modes(space, [Peak(centre, root, height, False)], len(found) == 1, t)
     centres = np.array([*wide.values(top.centre).values()])
     space = centred(wide, centres, top.root * wide.stretches(top.centre)[:, None])
     points = space.positions(drawn) if drawn else None
-    return Survey(space, [_moved(peak, wide, space) for peak in peaks], len(found) == 1, points)
+    return Modes(space, [_moved(peak, wide, space) for peak in peaks], len(found) == 1, points)
 
 
 def _moved(peak: Peak, old: Space, new: Space) -> Peak:

@@ -20,11 +20,11 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.tails import lacks
-from bayesdec_cli.inference.parametric.density import Factor, Setup, improper
-from bayesdec_cli.inference.parametric.modes import Survey, survey
+from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
+from bayesdec_cli.inference.parametric.modes import Modes, find_modes
 from bayesdec_cli.inference.parametric.space import Space, Traced, refuse_level_tails
 from bayesdec_cli.inference.parametric.tempering import Particles, Path, Term, from_prior
-from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.training import jackknife_error
 from bayesdec_cli.numerics.newton import Peak, lower_root
 from bayesdec_cli.numerics.transforms import Unconstrain
@@ -85,7 +85,7 @@ class Proposal(NamedTuple):
 
 class Weighed(NamedTuple):
     points: Array
-    draws: Draws
+    draws: WeightedDraws
     log_total: float
 
 
@@ -96,13 +96,15 @@ def weighed(space: Space, proposal: Proposal, count: int, rng: np.random.Generat
     total = float(logsumexp(logs))
     weights = np.exp(logs - total) if total > -np.inf else np.full(count, 1 / count)
     effective = float(1 / (weights @ weights)) if total > -np.inf else 0.0
-    return Weighed(points, Draws(values, weights, effective), total - math.log(count))
+    return Weighed(points, WeightedDraws(values, weights, effective), total - math.log(count))
 
 
-class Sampled(Posterior):
+class SampledPosterior(Posterior):
     """Known only by its draws."""
 
-    def __init__(self, space: Space, draws: Draws, method: str, error: Mapping[str, Any]) -> None:
+    def __init__(
+        self, space: Space, draws: WeightedDraws, method: str, error: Mapping[str, Any]
+    ) -> None:
         self.names, self.method, self._error = space.names, method, error
         self._setup, self._draws = space.setup, draws
         self._marginals: dict[str, Distribution] = {}
@@ -121,7 +123,7 @@ class Sampled(Posterior):
             Traced(self._setup, name, found, middle).impose_on(found)
         return self._marginals[name]
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         return self._draws
 
 
@@ -134,8 +136,8 @@ def adapted(space: Space, peaks: Sequence[Peak], count: int, rng: np.random.Gene
     return proposal
 
 
-def importance(setup: Setup, seed: int) -> Factor:
-    space, peaks, *_ = survey(setup, seed)
+def importance(setup: JointDensity, seed: int) -> BayesUpdate:
+    space, peaks, *_ = find_modes(setup, seed)
     rng = np.random.default_rng(seed)
     count = int(np.clip(1e8 // space.setup.cost, 10_000, _DRAWS))
     _, draws, total = weighed(space, adapted(space, peaks, count // 10, rng), count, rng)
@@ -156,7 +158,7 @@ def importance(setup: Setup, seed: int) -> Factor:
         "mean": errors,
         "log_evidence": math.sqrt(max(1 / effective - 1 / count, 0)),
     }
-    return Factor(Sampled(space, draws, "importance", error), lambda: total)
+    return BayesUpdate(SampledPosterior(space, draws, "importance", error), lambda: total)
 
 
 # With 32 replicates, twice the estimated error holds the truth 19 times in 20.
@@ -176,12 +178,12 @@ _MOST_CHILDREN = 4
 _MOST_PARTS, _DEFENSIVE = 64, 0.1
 
 
-def smc(setup: Setup, seed: int, found: Survey | None = None) -> Factor:
+def smc(setup: JointDensity, seed: int, found: Modes | None = None) -> BayesUpdate:
     """`found` is the survey of the posterior, if it has been made."""
     rng = np.random.default_rng(seed)
     children = sum(bool(prior.parents & setup.priors.keys()) for prior in setup.priors.values())
     if children <= _MOST_CHILDREN:
-        found = found or survey(setup, seed)
+        found = found or find_modes(setup, seed)
     # No mixture fits a funnel, so a hierarchy starts from the peaks only if it has several, or if
     # its prior is too far from the data.
     if not found or (children and found.points is not None and _tops(found) < 2):
@@ -194,11 +196,11 @@ def smc(setup: Setup, seed: int, found: Survey | None = None) -> Factor:
     return _sampled(_from_peaks(found, rng), seed, rng)
 
 
-def _tops(found: Survey) -> int:
+def _tops(found: Modes) -> int:
     return sum(peak.sharp for peak in found.peaks)
 
 
-def _sampled(path: Path, seed: int, rng: np.random.Generator) -> Factor:
+def _sampled(path: Path, seed: int, rng: np.random.Generator) -> BayesUpdate:
     """A first run shows how many particles are needed. If those are many more, a second is made."""
     setup = path.space.setup
     run = _Run(path, _FIRST_EACH, rng)
@@ -222,8 +224,8 @@ def _sampled(path: Path, seed: int, rng: np.random.Generator) -> Factor:
         "mean": errors,
         "log_evidence": run.log_evidence_error,
     }
-    draws = Draws(values, run.weights.ravel(), run.effective)
-    return Factor(Sampled(path.space, draws, "mcmc", error), lambda: run.log_evidence)
+    draws = WeightedDraws(values, run.weights.ravel(), run.effective)
+    return BayesUpdate(SampledPosterior(path.space, draws, "mcmc", error), lambda: run.log_evidence)
 
 
 def _refuse_improper(space: Space, points: Array) -> None:
@@ -239,7 +241,7 @@ def _refuse_improper(space: Space, points: Array) -> None:
                     raise improper([name], setup, f"{end:g}".replace("inf", "infinity"))
 
 
-def _from_peaks(found: Survey, rng: np.random.Generator) -> Path:
+def _from_peaks(found: Modes, rng: np.random.Generator) -> Path:
     space, peaks, _, points = found
     count = int(np.clip(1e7 / space.setup.cost, 500, 4000))
     mixture = adapted(space, peaks[:_MOST_PARTS], count, rng)
@@ -299,6 +301,6 @@ class _Run:
         return variance / np.square(self.error(x)), np.sqrt(variance / (variance - between))
 
 
-def _unconverged(setup: Setup, why: str) -> ConvergenceError:
+def _unconverged(setup: JointDensity, why: str) -> ConvergenceError:
     hint = "the posterior may be improper; try firmer priors"
     return ConvergenceError(f"sequential Monte Carlo did not converge: {why}", setup.place, hint)

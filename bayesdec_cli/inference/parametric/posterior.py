@@ -18,16 +18,26 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import diverges, diverges_on_ridge, diverges_together
-from bayesdec_cli.inference.combined import Product
+from bayesdec_cli.inference.combined import ProductPosterior
 from bayesdec_cli.inference.parametric.conjugate import conjugate, linear_normal
-from bayesdec_cli.inference.parametric.density import Factor, Setup, improper, set_up
-from bayesdec_cli.inference.parametric.model import Model, Parametric
+from bayesdec_cli.inference.parametric.density import (
+    BayesUpdate,
+    JointDensity,
+    improper,
+    joint_density,
+)
+from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
 from bayesdec_cli.inference.parametric.observations import require_within_reach
-from bayesdec_cli.inference.parametric.predictive import Future, future_of
+from bayesdec_cli.inference.parametric.predictive import Predictive, future_of
 from bayesdec_cli.inference.parametric.priors import allowed, uses_of
 from bayesdec_cli.inference.parametric.space import refuse_loose_spread
 from bayesdec_cli.inference.parametric.sums import mixed, summed
-from bayesdec_cli.inference.posterior import Draws, Posterior, arbitrary_factor, check_method
+from bayesdec_cli.inference.posterior import (
+    Posterior,
+    WeightedDraws,
+    arbitrary_factor,
+    check_method,
+)
 from bayesdec_cli.inference.problem import METHODS, NEXT
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.numerics.nested_quadrature import Joint
@@ -41,7 +51,9 @@ _MOST_TERMS = 150
 _MOST_WAYS, _MOST_EXACT_WAYS = 16, 256
 
 
-def infer_parts(setup: Setup, method: str | None, seed: int, near: Sequence[Factor] = ()) -> Factor:
+def infer_parts(
+    setup: JointDensity, method: str | None, seed: int, near: Sequence[BayesUpdate] = ()
+) -> BayesUpdate:
     """`near` are the parts at other values of the parameters."""
     # Searches and chains try wild values, whose overflows only mean a density of 0.
     with np.errstate(all="ignore"):
@@ -49,19 +61,19 @@ def infer_parts(setup: Setup, method: str | None, seed: int, near: Sequence[Fact
             (known and known.nearby(part)) or _factor(part, method, seed)
             for part, known in zip(setup.parts(), chain(near, repeat(None)), strict=False)
         ]
-    return Factor(
-        Product([factor.posterior for factor in factors if factor.posterior.names]),
+    return BayesUpdate(
+        ProductPosterior([factor.posterior for factor in factors if factor.posterior.names]),
         lambda: sum(factor.log_marginal() for factor in factors),
         partial(infer_parts, method=method, seed=seed, near=factors),
     )
 
 
-def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
+def _factor(setup: JointDensity, method: str | None, seed: int) -> BayesUpdate:
     names = list(setup.priors)
     if not names:
         if (log_marginal := float(setup.log_density({}))) == -np.inf:
             raise Impossible
-        return Factor(Product([]), lambda: log_marginal)
+        return BayesUpdate(ProductPosterior([]), lambda: log_marginal)
     for name, prior in setup.priors.items():
         if prior.formula and prior.formula.family.name == "dirichlet":
             check_method(method, ["exact", "mcmc"], "a dirichlet", prior.place or setup.place)
@@ -93,7 +105,7 @@ def _factor(setup: Setup, method: str | None, seed: int) -> Factor:
     return _approximate(setup, method, seed)
 
 
-def _approximate(setup: Setup, method: str | None, seed: int) -> Factor:
+def _approximate(setup: JointDensity, method: str | None, seed: int) -> BayesUpdate:
     from bayesdec_cli.inference.parametric import laplace, quadrature
     from bayesdec_cli.inference.parametric import modes as survey
     from bayesdec_cli.inference.parametric import monte_carlo as importance
@@ -110,7 +122,7 @@ def _approximate(setup: Setup, method: str | None, seed: int) -> Factor:
         return (laplace.laplace if method == "laplace" else importance.importance)(setup, seed)
     found = None
     if method == "quadrature" or (not method and few and (size < 3 or setup.cost < _MOST_TERMS)):
-        found = survey.survey(setup, seed) if size > 1 else None
+        found = survey.find_modes(setup, seed) if size > 1 else None
         try:
             if found is None:
                 return quadrature.of_one(setup)
@@ -121,17 +133,23 @@ def _approximate(setup: Setup, method: str | None, seed: int) -> Factor:
     return smc.smc(setup, seed, found)
 
 
-def infer(problem: Parametric, values: Values, method: str | None, seed: int) -> "Fitted":
+def infer(
+    problem: Parametric, values: Values, method: str | None, seed: int
+) -> "ParametricPosterior":
     return posterior_of(problem.model, values, method, seed, problem.predict)
 
 
 def posterior_of(
-    model: Model, values: Values, method: str | None = None, seed: int = 0, predict: float = 1.0
-) -> "Fitted":
-    return Fitted(set_up(model, values), method, seed, model, predict)
+    model: ProbabilityModel,
+    values: Values,
+    method: str | None = None,
+    seed: int = 0,
+    predict: float = 1.0,
+) -> "ParametricPosterior":
+    return ParametricPosterior(joint_density(model, values), method, seed, model, predict)
 
 
-def infer_batch(problem: Parametric, values: Values) -> "Fitted | None":
+def infer_batch(problem: Parametric, values: Values) -> "ParametricPosterior | None":
     """One posterior for a whole batch, where every unknown has a conjugate pair of its own."""
     model, estimate, test = problem.model, problem.estimate, problem.test
     priors = model.prior.values()
@@ -145,14 +163,14 @@ def infer_batch(problem: Parametric, values: Values) -> "Fitted | None":
             return None
     if estimate and not isinstance(estimate.of.term, str):
         return None
-    setup = set_up(model, values)
+    setup = joint_density(model, values)
     if not all(len(part.priors) == 1 and conjugate(part) for part in setup.parts()):
         return None
-    found = Fitted(setup, None, 0, model, problem.predict)
+    found = ParametricPosterior(setup, None, 0, model, problem.predict)
     return None if found.future and found.future.short_mean() is None else found
 
 
-class Fitted(Product):
+class ParametricPosterior(ProductPosterior):
     """The posterior of a whole model. Without a `model`, it predicts nothing.
 
     `base` is that of the same model at other values of the parameters.
@@ -160,28 +178,29 @@ class Fitted(Product):
 
     def __init__(
         self,
-        setup: Setup,
+        setup: JointDensity,
         method: str | None,
         seed: int,
-        model: Model | None = None,
+        model: ProbabilityModel | None = None,
         predict: float = 1.0,
-        base: "Fitted | None" = None,
+        base: "ParametricPosterior | None" = None,
     ) -> None:
         try:
-            self._whole: Factor = (base and base._whole.nearby(setup)) or infer_parts(
+            self._whole: BayesUpdate = (base and base._whole.nearby(setup)) or infer_parts(
                 setup, method, seed
             )
         except Impossible as fault:
             raise _located(fault, setup, model) from None
-        assert isinstance(self._whole.posterior, Product)
+        assert isinstance(self._whole.posterior, ProductPosterior)
         super().__init__(self._whole.posterior.factors)
         self._predict, self.swept = predict, base is not None
-        self.setup, self.model, self._asked, self._seed = setup, model, method, seed
+        self.density, self.model, self._asked, self._seed = setup, model, method, seed
+        self.setup = setup
         self.names = tuple(setup.owners())
         self.learned = bool(setup.samples)
         self._intrinsic: str | None = None
         formula = future_of(model, setup, predict) if model else None
-        self.future = Future(formula, self, setup.values, seed) if formula else None
+        self.future = Predictive(formula, self, setup.values, seed) if formula else None
         self.predicts = bool(self.future)
 
     @cached_property
@@ -191,7 +210,7 @@ class Fitted(Product):
 
     @property
     def log_evidence(self) -> float | None:  # type: ignore[override]
-        return self.log_marginal if self.learned and not self.setup.arbitrary else None
+        return self.log_marginal if self.learned and not self.density.arbitrary else None
 
     @property
     def relative_log_evidence(self) -> Value | None:
@@ -216,13 +235,13 @@ class Fitted(Product):
     def marginal(self, name: str) -> Distribution:
         return self.future.marginal if self.future and name == NEXT else super().marginal(name)
 
-    def nearby(self, values: Values) -> "Fitted":
+    def nearby(self, values: Values) -> "ParametricPosterior":
         assert self.model is not None
-        before = self.setup.values
+        before = self.density.values
         if all(values[name] == before[name] for name in values.keys() & before.keys()):
             return self
-        setup = set_up(self.model, values, self.setup)
-        return Fitted(setup, self._asked, self._seed, self.model, self._predict, self)
+        setup = joint_density(self.model, values, self.density)
+        return ParametricPosterior(setup, self._asked, self._seed, self.model, self._predict, self)
 
     def mean(self, name: str) -> Value:
         return self._next_mean if name == NEXT else super().mean(name)
@@ -236,10 +255,10 @@ class Fitted(Product):
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
         future = self.future if NEXT in names else None
         behind = dict.fromkeys([*names, *(future.names if future else ())])
-        parts = [part for part in self.setup.parts() if behind.keys() & part.priors.keys()]
+        parts = [part for part in self.density.parts() if behind.keys() & part.priors.keys()]
         linked = dict.fromkeys([*names, *(name for part in parts for name in part.priors)])
         # The shares of a Dirichlet have no priors of their own.
-        if len(names) > 1 and {*linked} <= {*self.setup.priors, NEXT} & {*self.names, NEXT}:
+        if len(names) > 1 and {*linked} <= {*self.density.priors, NEXT} & {*self.names, NEXT}:
 
             def log_density(at: Values) -> Array:
                 logs = sum(part.log_density(at) for part in parts)
@@ -256,7 +275,7 @@ class Fitted(Product):
             diverges(tails, middle, f, tied) or (tied and diverges_on_ridge(tails, middle, f))
         )
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         if NEXT in names and self.future:
             return self.future.draws([name for name in names if name != NEXT], count, rng)
         return super().draws(names, count, rng)
@@ -284,17 +303,17 @@ class Fitted(Product):
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
         future = self.future if NEXT in names else None
-        setup = self.setup.before({*names, *(future.names if future else ())} - {NEXT})
+        setup = self.density.before({*names, *(future.names if future else ())} - {NEXT})
         if not all(prior.proper for prior in setup.priors.values()):
             return None
-        before = Fitted(setup, None, self._seed)
-        before.future = future and Future(future.formula, before, setup.values, self._seed)
+        before = ParametricPosterior(setup, None, self._seed)
+        before.future = future and Predictive(future.formula, before, setup.values, self._seed)
         return before
 
     def priors_given_scale(self, names: Sequence[str]) -> Sequence[Posterior]:
         if NEXT in names:
             return []
-        setup = self.setup.before(names)
+        setup = self.density.before(names)
         loose = {name: prior for name, prior in setup.priors.items() if not prior.proper}
         if loose.keys() & {*names}:
             return []
@@ -305,30 +324,30 @@ class Fitted(Product):
                 name: Expression(float(Unconstrain(prior.low, prior.high).value(t / at)), name)
                 for at, (name, prior) in enumerate(loose.items(), 1)
             }
-            found.append(Fitted(setup.under(point), None, self._seed))
+            found.append(ParametricPosterior(setup.under(point), None, self._seed))
         return found
 
     def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
-        if not point.keys() <= self.setup.priors.keys():
+        if not point.keys() <= self.density.priors.keys():
             return super().log_bayes_factor(point, values)
         for name, value in point.items():
             low, high, _ = allowed(
-                name, [*uses_of(name, [s.likelihood for s in self.setup.samples])]
+                name, [*uses_of(name, [s.likelihood for s in self.density.samples])]
             )
             if value.names <= values.keys() and not low <= value(values) <= high:
                 hint = f"its range is {low:g} to {high:g}"
                 raise ProblemError(f"{name} cannot be {value(values):g}", value.place, hint)
         try:
             method = None if self._asked == "exact" else self._asked
-            return infer_parts(self.setup.under(point), method, self._seed).log_marginal()
+            return infer_parts(self.density.under(point), method, self._seed).log_marginal()
         except Impossible:
             return -np.inf
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
-        if not point.keys() <= self.setup.priors.keys():
+        if not point.keys() <= self.density.priors.keys():
             return super().log_bayes_factor(point, values)
         null = self.log_evidence_at(point, values)
-        loose = [name for name in point if self.setup.priors[name].arbitrary]
+        loose = [name for name in point if self.density.priors[name].arbitrary]
         if not loose:
             return null - self.log_marginal
         name, value = loose[0], point[loose[0]]
@@ -337,17 +356,17 @@ class Fitted(Product):
         from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior
 
         assert self.model is not None
-        intrinsic = self.setup.priors[name]._replace(
+        intrinsic = self.density.priors[name]._replace(
             log_density=intrinsic_prior(self.model, name, float(value(values)), values),
-            parents=frozenset(self.setup.priors) - {name},
+            parents=frozenset(self.density.priors) - {name},
             powers=None,
         )
-        alternative = self.setup._replace(priors={**self.setup.priors, name: intrinsic})
+        alternative = self.density._replace(priors={**self.density.priors, name: intrinsic})
         self._intrinsic = name
         return null - infer_parts(alternative, None, self._seed).log_marginal()
 
 
-def _located(fault: Impossible, setup: Setup, model: Model | None) -> Impossible:
+def _located(fault: Impossible, setup: JointDensity, model: ProbabilityModel | None) -> Impossible:
     """At the first observation that is out of the likelihood's reach, if there is one."""
     ranges = {name: (prior.low, prior.high) for name, prior in setup.priors.items()}
     hint = "check the data, and the ranges that the prior and the likelihood allow"
@@ -359,3 +378,7 @@ def _located(fault: Impossible, setup: Setup, model: Model | None) -> Impossible
                 return Impossible(error.faults[0].message, error.faults[0].place, hint)
     places = [sample.likelihood.place for sample in setup.samples]
     return Impossible(fault.faults[0].message, [*places, setup.place][0], hint)
+
+
+# Former names, until their importers have moved.
+Fitted = ParametricPosterior

@@ -17,14 +17,19 @@ from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
 from bayesdec_cli.distributions.empirical import Atoms, Empirical, EmpiricalCounts
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.mixture import MOST_COUNTS, Compound, average
-from bayesdec_cli.inference.combined import Product, joint_of, resampled
+from bayesdec_cli.inference.combined import ProductPosterior, joint_of, resampled
 from bayesdec_cli.inference.parametric.conjugate import NormalGamma, predictive_of
-from bayesdec_cli.inference.parametric.density import Setup, put_in
-from bayesdec_cli.inference.parametric.model import SIZE, Model, rest_of_lot, statistic_of
+from bayesdec_cli.inference.parametric.density import JointDensity, put_in
+from bayesdec_cli.inference.parametric.model import (
+    SIZE,
+    ProbabilityModel,
+    rest_of_lot,
+    statistic_of,
+)
 from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR
-from bayesdec_cli.inference.posterior import Draws
+from bayesdec_cli.inference.posterior import WeightedDraws
 from bayesdec_cli.inference.problem import NEXT
-from bayesdec_cli.inference.student import Student, student
+from bayesdec_cli.inference.student import StudentPosterior, student
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint
 
 _DRAWS = 200_000
@@ -41,7 +46,7 @@ def pooled(likelihood: Formula, size: float) -> Formula | None:
     return put_in(statistic.formula, {SIZE: size, " own": SIZE})
 
 
-def future_of(model: Model, setup: Setup, size: float) -> Formula | None:
+def future_of(model: ProbabilityModel, setup: JointDensity, size: float) -> Formula | None:
     """The likelihood of `size` new observations."""
     if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
         return None
@@ -59,10 +64,12 @@ def future_of(model: Model, setup: Setup, size: float) -> Formula | None:
     return put_in(likelihood, {SIZE: size})
 
 
-class Future:
+class Predictive:
     """What is to be observed: `formula` names the posterior's unknowns and the `values`."""
 
-    def __init__(self, formula: Formula, posterior: Product, values: Values, seed: int) -> None:
+    def __init__(
+        self, formula: Formula, posterior: ProductPosterior, values: Values, seed: int
+    ) -> None:
         self.formula, self.posterior, self.values, self.seed = formula, posterior, values, seed
         self.names = [name for name in posterior.owner if name in formula.names]
         self.simulated = False
@@ -76,11 +83,13 @@ class Future:
         sides = (np.clip(given.mean + side * given.sd, *given.support) for side in (-1, 1))
         return np.fmax(*(np.abs(f({**unknowns, NEXT: (x + given.mean) / 2})) for x in sides))
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         needed = list(dict.fromkeys([*self.names, *names]))
-        draws = Product.draws(self.posterior, needed, count, rng)
+        draws = ProductPosterior.draws(self.posterior, needed, count, rng)
         values = dict(resampled(draws, count, rng)) if needed else {}
-        return Draws(values | {NEXT: self.given(values).draw(rng, count)}, None, draws.effective)
+        return WeightedDraws(
+            values | {NEXT: self.given(values).draw(rng, count)}, None, draws.effective
+        )
 
     def closed(self) -> Distribution | None:
         """By a formula, for the conjugate pairs that have one."""
@@ -88,7 +97,7 @@ class Future:
             return self.given({})
         name, *others = self.names
         factor, terms = self.posterior.owner[name], map(term_of, self.formula.arguments.values())
-        if isinstance(factor, Student) and self.formula.family is Normal:
+        if isinstance(factor, StudentPosterior) and self.formula.family is Normal:
             return self._normal(factor, *terms)
         belief = None if others else factor.marginal(name).exact
         found = belief and predictive_of(name, belief, self.formula, self.values)
@@ -97,7 +106,7 @@ class Future:
             return None
         return None if isinstance(found, NegativeBinomial) and np.any(found.p > 1 - 1e-6) else found
 
-    def _normal(self, factor: Student, mean: Term, sd: Term) -> Distribution | None:
+    def _normal(self, factor: StudentPosterior, mean: Term, sd: Term) -> Distribution | None:
         """The mean must be affine in the normal unknowns, and the sd scale as their spread does."""
         scaled = factor if isinstance(factor, NormalGamma) else None
         typical = {scaled.spread: scaled.typical} if scaled else {}
@@ -125,7 +134,7 @@ class Future:
         return None
 
     @cached_property
-    def _nodes(self) -> Draws | None:
+    def _nodes(self) -> WeightedDraws | None:
         """Points and weights that stand for several unknowns, which the data have tied together."""
         factor, *others = {self.posterior.owner[name] for name in self.names}
         if len(self.names) < 2 or others or not self.posterior.learned:
@@ -168,7 +177,7 @@ class Future:
         return compound if narrow else None
 
     @cached_property
-    def _drawn(self) -> Draws:
+    def _drawn(self) -> WeightedDraws:
         return self.draws([], _DRAWS, np.random.default_rng(self.seed))
 
     def _simulated(self) -> Distribution:
@@ -205,7 +214,7 @@ class Future:
 
         None where the observation is so sharp that each fixed node would show as a bump.
         """
-        draws = self._nodes or Product.draws(self.posterior, self.names, 2000, rng)
+        draws = self._nodes or ProductPosterior.draws(self.posterior, self.names, 2000, rng)
         given = self.given(resampled(draws, 2000, rng))
         found, again = given.draw(rng, 2000), given.draw(rng, 2000)
         finite = np.isfinite(found) & np.isfinite(again)

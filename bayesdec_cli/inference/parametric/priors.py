@@ -14,7 +14,7 @@ from bayesdec_cli.distributions import base
 from bayesdec_cli.distributions.base import xlog1m, xlogy
 from bayesdec_cli.distributions.continuous import Beta, Uniform
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.inference.parametric.model import Model
+from bayesdec_cli.inference.parametric.model import ProbabilityModel
 
 _RANGES = {
     base.POSITIVE: (0.0, np.inf),
@@ -38,7 +38,7 @@ _INFORMATION = {
 _BY_ROLE = {"location": (0.0, 0.0)} | dict.fromkeys(["sd", "sigma", "scale", "rate"], (-1.0, 0.0))
 
 
-class Prior(NamedTuple):
+class PriorDensity(NamedTuple):
     """`log_density` is given the parameters, the `parents` and the unknown itself.
 
     A proper prior of a known family has its `formula`. An improper one that is x^a (1 - x)^b has
@@ -95,10 +95,10 @@ def allowed(name: str, uses: Sequence[Use]) -> tuple[float, float, bool]:
     return low, high, whole
 
 
-def resolve(model: Model, values: Values) -> dict[str, Prior]:
+def resolve(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
     likelihoods = [sample.likelihood for sample in model.samples]
     unknowns = frozenset(model.unknowns)
-    found: dict[str, Prior] = {}
+    found: dict[str, PriorDensity] = {}
     for name, formula in model.prior.items():
         uses = list(uses_of(name, [*likelihoods, *model.prior.values()]))
         if formula.proper:
@@ -118,22 +118,24 @@ def resolve(model: Model, values: Values) -> dict[str, Prior]:
     return found
 
 
-def stated(name: str, formula: Formula, low: float, high: float, parents: frozenset[str]) -> Prior:
+def stated(
+    name: str, formula: Formula, low: float, high: float, parents: frozenset[str]
+) -> PriorDensity:
     def log_density(values: Values) -> Array:
         distribution = formula.unchecked(values)
         return np.where(distribution.valid, distribution.logpdf(values[name]), -np.inf)
 
-    return Prior(low, high, log_density, formula.place, formula.discrete, parents, formula)
+    return PriorDensity(low, high, log_density, formula.place, formula.discrete, parents, formula)
 
 
 def _proper(
     name: str,
     formula: Formula,
     uses: Sequence[Use],
-    above: Mapping[str, Prior],
+    above: Mapping[str, PriorDensity],
     unknowns: frozenset[str],
     values: Values,
-) -> Prior:
+) -> PriorDensity:
     parents = formula.names & unknowns
     ends = [(above[p].low, above[p].high) if p in above else (0.0, 1.0) for p in sorted(parents)]
     corners = np.array([*product(*ends[:10])]).T
@@ -165,7 +167,9 @@ def _proper(
     )
 
 
-def _power(name: str, frame: Prior, a: float, b: float = 0.0, height: Value = 1.0) -> Prior:
+def _power(
+    name: str, frame: PriorDensity, a: float, b: float = 0.0, height: Value = 1.0
+) -> PriorDensity:
     def log_density(values: Values) -> Array:
         x = values[name]
         inside = (x >= frame.low) & (x <= frame.high)
@@ -174,17 +178,21 @@ def _power(name: str, frame: Prior, a: float, b: float = 0.0, height: Value = 1.
     return frame._replace(log_density=log_density, powers=(a, b))
 
 
-def _improper(formula: Formula, low: float, high: float, whole: bool) -> Prior:
+def _improper(formula: Formula, low: float, high: float, whole: bool) -> PriorDensity:
     """The frame of a prior whose density is still to be put in."""
-    return Prior(low, high, np.zeros_like, formula.place, whole, proper=False, arbitrary=True)
+    return PriorDensity(
+        low, high, np.zeros_like, formula.place, whole, proper=False, arbitrary=True
+    )
 
 
-def _known(name: str, like: Formula, family: type[base.Distribution], *arguments: float) -> Prior:
+def _known(
+    name: str, like: Formula, family: type[base.Distribution], *arguments: float
+) -> PriorDensity:
     numbers = dict(zip(family.domains, arguments, strict=True))
     return stated(name, Formula(family, numbers, like.text, like.place), 0.0, 1.0, frozenset())
 
 
-def _level(name: str, formula: Formula, uses: Sequence[Use], values: Values) -> Prior:
+def _level(name: str, formula: Formula, uses: Sequence[Use], values: Values) -> PriorDensity:
     """`flat`, or `reciprocal`, which is flat in the log."""
     low, high, whole = allowed(name, uses)
     roles = {(use.formula.family.name, use.argument) for use in uses}
@@ -210,7 +218,7 @@ def _scalings(name: str, uses: Sequence[Use]) -> set[float | None]:
 
 def _jeffreys(
     name: str, formula: Formula, uses: Sequence[Use], unknowns: frozenset[str], values: Values
-) -> Prior:
+) -> PriorDensity:
     """The root of Fisher's information, with any other unknowns held fixed."""
     roles = {(use.formula.family.name, use.argument) for use in uses}
     exponents = {_INFORMATION.get(role, _BY_ROLE.get(role[1])) for role in roles}

@@ -17,11 +17,11 @@ from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.tabulated import Improper, Tabulated
-from bayesdec_cli.inference.parametric.density import Factor, Setup, improper
-from bayesdec_cli.inference.parametric.modes import Survey, may_have_other_peaks
+from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
+from bayesdec_cli.inference.parametric.modes import Modes, may_have_other_peaks
 from bayesdec_cli.inference.parametric.monte_carlo import Proposal, weighed
 from bayesdec_cli.inference.parametric.space import Space, Traced, scan_size
-from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, nested, nodes_of
 from bayesdec_cli.numerics.newton import Peak, lower_root
 
@@ -82,12 +82,12 @@ _SAME_POWER = 1e-4
 
 
 class Unsettled(ConvergenceError):
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: JointDensity) -> None:
         hint = "try --method mcmc, or firmer priors"
         super().__init__("quadrature did not settle on this posterior", setup.place, hint)
 
 
-def of_one(setup: Setup) -> Factor:
+def of_one(setup: JointDensity) -> BayesUpdate:
     [(name, prior)] = setup.priors.items()
     try:
         density = Tabulated(
@@ -105,7 +105,7 @@ def of_one(setup: Setup) -> Factor:
     return Quadrature(space, (), {name: density}).factor(density.scan.single)
 
 
-def of_several(survey: Survey, seed: int, patient: bool) -> Factor:
+def of_several(survey: Modes, seed: int, patient: bool) -> BayesUpdate:
     """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
     space, peaks, setup = survey.space, survey.peaks, survey.space.setup
     if len(peaks) > _MOST_PEAKS or not (patient or survey.single):
@@ -175,9 +175,9 @@ class Quadrature(Posterior):
         self._grids: dict[str, Grid] = {}
         self._heights: dict[object, Array] = {}
 
-    def factor(self, single: bool = True) -> Factor:
+    def factor(self, single: bool = True) -> BayesUpdate:
         """Its nodes serve other values of the parameters only if there is a `single` peak."""
-        found = Factor(self, lambda: self.log_total)
+        found = BayesUpdate(self, lambda: self.log_total)
         return found._replace(nearby=self._reweighed) if single else found
 
     def marginal(self, name: str) -> Distribution:
@@ -191,18 +191,20 @@ class Quadrature(Posterior):
             piece._replace(axes=[Axis(distinct(edges.clip(-5 * FAR, 5 * FAR))), *piece.axes[1:]])
         ]
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         if not self.peaks:
-            return Draws({name: own.draw(rng, count) for name, own in self._marginals.items()})
+            return WeightedDraws(
+                {name: own.draw(rng, count) for name, own in self._marginals.items()}
+            )
         values, weights, *_ = self._grid(self.names[0])
         proposal = Proposal.around(self.peaks).refitted(self.space.positions(values), weights)
         return weighed(self.space, proposal, count, rng).draws
 
-    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> Draws | None:
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
         if version >= len(self.names):
             return None
         values, weights, *_ = self._grid(self.names[version])
-        return Draws(values, weights)
+        return WeightedDraws(values, weights)
 
     def _grid(self, name: str) -> Grid:
         if name not in self._grids:
@@ -248,7 +250,7 @@ class Quadrature(Posterior):
     def _middle(self) -> dict[str, float]:
         return {name: own.scan.peaks[0][0] for name, own in self._marginals.items()}
 
-    def _tails_hold(self, new: Setup, old: Setup) -> bool:
+    def _tails_hold(self, new: JointDensity, old: JointDensity) -> bool:
         """Whether the same moments exist with the `new` terms of the density in place of the `old`.
 
         No node lies so far out. Each tail must keep its power; or else have a variance, and either
@@ -266,7 +268,7 @@ class Quadrature(Posterior):
                     return False
         return True
 
-    def _reweighed(self, setup: Setup) -> Factor | None:
+    def _reweighed(self, setup: JointDensity) -> BayesUpdate | None:
         """At other parameter values, by new weights for the same nodes, if they are good enough."""
         if (changed := setup.changes(self.space.setup)) is None:
             return None

@@ -16,7 +16,7 @@ from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.continuous import Symmetric
 from bayesdec_cli.distributions.tabulated import Impossible, Scan, find_peaks
 from bayesdec_cli.distributions.tails import FAR, SLOW, OfUnknowns, Tails, lacks
-from bayesdec_cli.inference.parametric.density import Setup, improper
+from bayesdec_cli.inference.parametric.density import JointDensity, improper
 from bayesdec_cli.inference.parametric.priors import Use, uses_of
 from bayesdec_cli.numerics.newton import Peak, climb
 from bayesdec_cli.numerics.transforms import Unconstrain
@@ -28,7 +28,7 @@ _SCAN_WORK = 1e7
 class Space:
     """Points are [unknown, ...], each coordinate a position on the unknown's line."""
 
-    def __init__(self, setup: Setup, lines: Sequence[Unconstrain]) -> None:
+    def __init__(self, setup: JointDensity, lines: Sequence[Unconstrain]) -> None:
         self.setup, self.lines = setup, lines
         self.names = list(setup.priors)
         self._limits = [line.limits() for line in lines]
@@ -75,13 +75,13 @@ class Space:
         return self.at(t)[1]
 
 
-def noise_of(setup: Setup, height: float) -> float:
+def noise_of(setup: JointDensity, height: float) -> float:
     """The rounding error of a log density, whose terms may cancel."""
     counts = sum(float(np.max(data.size or data.n)) for _, data in setup.samples)
     return 3e-16 * (1 + abs(height) + counts)
 
 
-def locate(setup: Setup) -> tuple[Space, Peak]:
+def locate(setup: JointDensity) -> tuple[Space, Peak]:
     """Some peak, in a space that is centred near it.
 
     A search along each unknown in turn, which needs no smoothness and no sense of scale, prepares
@@ -101,12 +101,12 @@ def locate(setup: Setup) -> tuple[Space, Peak]:
         return space, climb(space.log_density, t, root, noise)
 
 
-def scan_size(setup: Setup) -> int:
+def scan_size(setup: JointDensity) -> int:
     """The most points at which to look along one unknown."""
     return int(np.clip(_SCAN_WORK / setup.cost, 5_000, 500_000))
 
 
-def peaks_along(setup: Setup, values: Values, name: str, thorough: bool = False) -> Scan:
+def peaks_along(setup: JointDensity, values: Values, name: str, thorough: bool = False) -> Scan:
     """Those of one unknown, with the others at their `values`."""
     prior = setup.priors[name]
     return find_peaks(
@@ -128,7 +128,7 @@ def centred(space: Space, centres: Array, root: Array) -> Space:
     return Space(space.setup, [line._replace(centre=x, scale=scale) for line, x, scale in each])
 
 
-def _start(setup: Setup, lines: Sequence[Unconstrain]) -> dict[str, float]:
+def _start(setup: JointDensity, lines: Sequence[Unconstrain]) -> dict[str, float]:
     """The best of some points from the priors, near the data and at every scale."""
     rng = np.random.default_rng(0)
     count = int(np.clip(2e6 // setup.cost, 200, 4000))
@@ -151,7 +151,7 @@ _CONCENTRATED = ("beta", "gamma")
 _FAR = np.array([16.0, 18.0, 20.0])
 
 
-def refuse_loose_spread(setup: Setup) -> None:
+def refuse_loose_spread(setup: JointDensity) -> None:
     """The spread among groups needs a prior that is integrable at 0, as data never rule out that
     they are all alike, and enough groups to rule out a huge one (Hobert and Casella, 1996)."""
     formulas = [prior.formula for prior in setup.priors.values() if prior.formula]
@@ -182,7 +182,7 @@ def _power_in_spread(use: Use, name: str) -> float | None:
     return powers[-1] if located and set(powers[:-1]) == {0} else None
 
 
-def refuse_level_tails(setup: Setup, point: Values) -> None:
+def refuse_level_tails(setup: JointDensity, point: Values) -> None:
     """Follow each unknown with an improper prior outwards from `point`, then all together."""
     lines = {n: Unconstrain(p.low, p.high) for n, p in setup.priors.items() if not p.proper}
     scales = [name for name, line in lines.items() if (line.low, line.high) == (0, np.inf)]
@@ -209,7 +209,9 @@ _SAFE = 4.5
 class Traced(Tails):
     """A tail is as heavy as it is with the other unknowns at their `middle`, or heavier."""
 
-    def __init__(self, setup: Setup, name: str, marginal: Distribution, middle: Values) -> None:
+    def __init__(
+        self, setup: JointDensity, name: str, marginal: Distribution, middle: Values
+    ) -> None:
         prior = setup.priors[name]
         quartiles = marginal.quantile(QUARTILES)
         super().__init__(

@@ -13,15 +13,17 @@ from bayesdec_cli.distributions.base import NARROWER, QUARTILES, VALUES
 from bayesdec_cli.distributions.empirical import Atoms, Finite, Point
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import Tails
-from bayesdec_cli.inference.combined import Averaged, Product, Single
-from bayesdec_cli.inference.parametric.density import Factor, Setup, improper
+from bayesdec_cli.inference.combined import MixturePosterior, ProductPosterior, UnivariatePosterior
+from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
 from bayesdec_cli.inference.parametric.priors import stated
 
 BRANCHES = Limit("likely values of a discrete unknown that is tied to other unknowns", 5_000)
 _DROP = 36.0
 
 
-def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
+def summed(
+    setup: JointDensity, name: str, infer: Callable[[JointDensity], BayesUpdate]
+) -> BayesUpdate:
     """`infer` deals with the other unknowns, given each value of this one."""
     if len(setup.priors) == 1:
         values, logs, fall = _likely(setup, name, lambda x: setup.log_density({name: x}), VALUES)
@@ -36,10 +38,10 @@ def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
                 lambda x: np.where(x > quartiles[2], -fall * np.log(x), -np.inf),
             )
             tails.impose_on(atoms)
-        return Factor(Single(name, atoms), lambda: total)
+        return BayesUpdate(UnivariatePosterior(name, atoms), lambda: total)
 
     @cache
-    def given(value: float) -> Factor | None:
+    def given(value: float) -> BayesUpdate | None:
         try:
             return infer(setup.given(name, value))
         except Impossible:
@@ -52,16 +54,19 @@ def summed(setup: Setup, name: str, infer: Callable[[Setup], Factor]) -> Factor:
     total = float(logsumexp(logs))
     kept = logs > total - _DROP
     posteriors = [
-        Product([Single(name, Point(value)), factor.posterior])
+        ProductPosterior([UnivariatePosterior(name, Point(value)), factor.posterior])
         for value in values[kept].tolist()
         if (factor := given(value))
     ]
-    return Factor(Averaged(np.exp(logs[kept] - total), posteriors), lambda: total)
+    return BayesUpdate(MixturePosterior(np.exp(logs[kept] - total), posteriors), lambda: total)
 
 
 def mixed(
-    setup: Setup, name: str, infer: Callable[[Setup], Factor], near: Mapping[int, Factor] = {}
-) -> Factor:
+    setup: JointDensity,
+    name: str,
+    infer: Callable[[JointDensity], BayesUpdate],
+    near: Mapping[int, BayesUpdate] = {},
+) -> BayesUpdate:
     """Under each part of the prior in turn: a spike may lie across any coordinates of the whole."""
     prior = setup.priors[name]
     assert prior.formula is not None
@@ -79,12 +84,14 @@ def mixed(
     if not found:
         raise Impossible
     total = float(logsumexp(np.array(logs)))
-    posterior = Averaged(np.exp(np.array(logs) - total), [f.posterior for f in found.values()])
-    return Factor(posterior, lambda: total, partial(mixed, name=name, infer=infer, near=found))
+    posterior = MixturePosterior(
+        np.exp(np.array(logs) - total), [f.posterior for f in found.values()]
+    )
+    return BayesUpdate(posterior, lambda: total, partial(mixed, name=name, infer=infer, near=found))
 
 
 def _likely(
-    setup: Setup, name: str, weigh: Callable[[Array], Array], limit: Limit
+    setup: JointDensity, name: str, weigh: Callable[[Array], Array], limit: Limit
 ) -> tuple[Array, Array, float]:
     """The values that matter, their log weights, and the power at which a cut tail was falling."""
     prior = setup.priors[name]

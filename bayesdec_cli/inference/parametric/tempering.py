@@ -21,7 +21,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.continuous import Lognormal, Normal, Symmetric
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.space import Space
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.numerics.transforms import Unconstrain
@@ -62,7 +62,7 @@ class Path(NamedTuple):
 
 
 def prior_draws(
-    setup: Setup, lines: Sequence[Unconstrain], count: int, rng: np.random.Generator
+    setup: JointDensity, lines: Sequence[Unconstrain], count: int, rng: np.random.Generator
 ) -> tuple[dict[str, Array], dict[str, Unconstrain]]:
     """Values from the priors in turn; and the lines of those from a wide reference instead."""
     values: dict[str, Array] = {}
@@ -86,7 +86,7 @@ def _drawn(formula: Formula, known: Values, count: int, rng: np.random.Generator
     return found
 
 
-def from_prior(setup: Setup, lines: Sequence[Unconstrain], rng: np.random.Generator) -> Path:
+def from_prior(setup: JointDensity, lines: Sequence[Unconstrain], rng: np.random.Generator) -> Path:
     """An unknown whose prior cannot be drawn from starts widely spread over its one of `lines`."""
     values, wide = prior_draws(setup, lines, 200, rng)
     # Straight over the bulk of each prior, so that a straight ridge stays so.

@@ -22,9 +22,9 @@ from bayesdec_cli.distributions.base import Distribution, special, xlogy
 from bayesdec_cli.distributions.continuous import Normal, StudentT
 from bayesdec_cli.distributions.discrete import log_choose
 from bayesdec_cli.inference.combined import joint_of
-from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.intrinsic import Coordinate, Form, NoForm, Reader, form_of
-from bayesdec_cli.inference.parametric.posterior import Fitted
+from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.parametric.space import noise_of
 from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.kinds.comparison.model import Comparison
@@ -37,7 +37,7 @@ from bayesdec_cli.numerics.quadrature import integrate
 _QUADRATURE = 500.0
 
 
-class Trainee(NamedTuple):
+class TrainingMarginal(NamedTuple):
     """`log_marginal` takes [observation, sample], of `least` to `most` observations each.
 
     `cost` is that of a sample of that size, in values of the density.
@@ -49,7 +49,7 @@ class Trainee(NamedTuple):
     cost: Callable[[int], float] = lambda size: 1.0
 
 
-def trainee(setup: Setup) -> Trainee:
+def training_marginal(setup: JointDensity) -> TrainingMarginal:
     """Raises NoForm for an improper model that is not known here."""
     setup = setup.free()
     priors, values, likelihood = setup.priors, setup.values, setup.samples[0].likelihood
@@ -57,22 +57,24 @@ def trainee(setup: Setup) -> Trainee:
         return _proper(setup)
     read, terms = Reader(priors, values), [*map(term_of, likelihood.arguments.values())]
     if likelihood.family.name == "poisson" and len(priors) == 1:
-        return Trainee(partial(_poisson, read.log(terms[0])), 1)
+        return TrainingMarginal(partial(_poisson, read.log(terms[0])), 1)
     if likelihood.family.name in ("bernoulli", "binomial", "geometric", "negative_binomial"):
         powers = next(iter(priors.values())).powers
         if [terms[-1]] != list(priors) or powers is None:
             raise NoForm
         fixed = read.known(terms[0]) if len(terms) > 1 else 1.0
         waits = likelihood.family.name in ("geometric", "negative_binomial")
-        return Trainee(partial(_trials, waits, fixed, powers), 1)
+        return TrainingMarginal(partial(_trials, waits, fixed, powers), 1)
     return _of_form(form_of(likelihood, priors, values))
 
 
-def _proper(setup: Setup) -> Trainee:
+def _proper(setup: JointDensity) -> TrainingMarginal:
     names, values, likelihood = list(setup.owners()), setup.values, setup.samples[0].likelihood
     if not names:
-        return Trainee(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
-    pieces = joint_of(Fitted(setup.before(names)._replace(conditions=()), None, 0), names)
+        return TrainingMarginal(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
+    pieces = joint_of(
+        ParametricPosterior(setup.before(names)._replace(conditions=()), None, 0), names
+    )
     if not pieces or any(len(piece.axes) > 2 for piece in pieces):
         raise NoForm
 
@@ -83,7 +85,7 @@ def _proper(setup: Setup) -> Trainee:
 
         return log_expectation(pieces, log_likelihood, x.shape[1])
 
-    return Trainee(log_marginal, cost=lambda size: 2 * sum(piece.cost for piece in pieces))
+    return TrainingMarginal(log_marginal, cost=lambda size: 2 * sum(piece.cost for piece in pieces))
 
 
 def _log_gamma(x: Value) -> Array:
@@ -104,12 +106,12 @@ def _trials(waits: bool, fixed: Value, powers: tuple[float, float], x: Array) ->
     return ways + _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
 
 
-def _of_form(form: Form) -> Trainee:
+def _of_form(form: Form) -> TrainingMarginal:
     location, scale, family = form.location, form.log_scale, form.standard.name
     height = location.height + scale.height
     if family == "gumbel" and not scale.name:
         least = math.floor(-location.tilt * np.exp(scale.constant) / form.shape) + 1
-        return Trainee(lambda x: height + _extreme(form, x), max(least, 1))
+        return TrainingMarginal(lambda x: height + _extreme(form, x), max(least, 1))
     if location.tilt:
         raise NoForm
 
@@ -120,15 +122,17 @@ def _of_form(form: Form) -> Trainee:
 
     least = bool(location.name) + (max(math.floor(scale.tilt) + 1, 1) if scale.name else 0)
     if family in ("normal", "uniform"):
-        return Trainee(in_y(_normal if family == "normal" else _uniform), least)
+        return TrainingMarginal(in_y(_normal if family == "normal" else _uniform), least)
     if not (location.name and scale.name):
         one = _location_only if location.name else _scale_only
         plain = not scale.tilt
-        return Trainee(in_y(one), least, cost=lambda k: 1.0 if k == 1 and plain else _QUADRATURE)
+        return TrainingMarginal(
+            in_y(one), least, cost=lambda k: 1.0 if k == 1 and plain else _QUADRATURE
+        )
     if scale.tilt:
         raise NoForm
     # Whatever the family, two observations give 1 / (2 |y1 - y2|).
-    return Trainee(in_y(lambda _, y: -np.log(2 * np.abs(y[0] - y[1]))), 2, 2)
+    return TrainingMarginal(in_y(lambda _, y: -np.log(2 * np.abs(y[0] - y[1]))), 2, 2)
 
 
 def _extreme(form: Form, x: Array) -> Array:
@@ -221,7 +225,7 @@ class Trained(NamedTuple):
     and `logs` each model's for each training sample.
     """
 
-    trainees: Mapping[str, Trainee]
+    trainees: Mapping[str, TrainingMarginal]
     correction: Callable[[str, str], Averages]
     whole: Mapping[str, float]
     logs: Mapping[str, Array]
@@ -230,7 +234,7 @@ class Trained(NamedTuple):
     drawn: bool
 
 
-def train(problem: Comparison, setups: Mapping[str, Setup], seed: int) -> Trained:
+def train(problem: Comparison, setups: Mapping[str, JointDensity], seed: int) -> Trained:
     trainees = trainees_of(problem, setups)
     size = max(one.least for one in trainees.values())
     for name, one in trainees.items():
@@ -271,7 +275,9 @@ def train(problem: Comparison, setups: Mapping[str, Setup], seed: int) -> Traine
     return Trained(trainees, correction, whole, by_model, size, logs.shape[1], drawn)
 
 
-def trainees_of(problem: Comparison, setups: Mapping[str, Setup]) -> dict[str, Trainee]:
+def trainees_of(
+    problem: Comparison, setups: Mapping[str, JointDensity]
+) -> dict[str, TrainingMarginal]:
     found, faults = {}, Faults()
     for name, own in setups.items():
         model = problem.models[name]
@@ -283,7 +289,7 @@ def trainees_of(problem: Comparison, setups: Mapping[str, Setup]) -> dict[str, T
                 "list the data and describe one observation, or use proper priors, or a 'test'",
             )
         try:
-            found[name] = trainee(own)
+            found[name] = training_marginal(own)
         except NoForm:
             if not loose:
                 message = f"{name} has too many unknowns to be compared with an improper model"
@@ -305,9 +311,9 @@ _LEAST = -150.0
 _MOST_POINTS = 1e6
 
 
-def likeliest(fitted: Fitted) -> Distribution | None:
+def likeliest(fitted: ParametricPosterior) -> Distribution | None:
     """An observation's distribution at the maximum of the likelihood, if that is a smooth peak."""
-    setup = fitted.setup.free()
+    setup = fitted.density.free()
     names = list(setup.priors)
     logged = np.array([[setup.priors[name].low == 0] for name in names])
 

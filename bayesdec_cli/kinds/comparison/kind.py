@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.inference.solve import StatisticalModel
 from bayesdec_cli.kinds.comparison.model import Comparison
-from bayesdec_cli.kinds.comparison.posterior import Compared, infer
+from bayesdec_cli.kinds.comparison.posterior import ComparisonPosterior, infer
 from bayesdec_cli.kinds.comparison.reader import PROBLEM, read
 from bayesdec_cli.kinds.comparison.result import parts
 from bayesdec_cli.kinds.kind import Kind, PageList
@@ -13,11 +13,11 @@ from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.model import Request
 
 
-class ComparisonModel(StatisticalModel[Comparison, Compared]):
-    def infer(self, values: Values, method: str | None, seed: int) -> Compared:
+class ComparisonModel(StatisticalModel[Comparison, ComparisonPosterior]):
+    def infer(self, values: Values, method: str | None, seed: int) -> ComparisonPosterior:
         return infer(self.problem, values, method, seed)
 
-    def parts(self, posterior: Compared, request: Request) -> Iterable[Part]:
+    def parts(self, posterior: ComparisonPosterior, request: Request) -> Iterable[Part]:
         return parts(self.problem, posterior, request)
 
 

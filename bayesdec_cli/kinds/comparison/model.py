@@ -10,7 +10,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Faults, Limit
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.probabilities import Row
-from bayesdec_cli.inference.parametric.model import Model
+from bayesdec_cli.inference.parametric.model import ProbabilityModel
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.data import Column, Summary
 
@@ -31,7 +31,7 @@ class Comparison(Statistical):
 
     kind = "comparison"
 
-    models: Mapping[str, Model]
+    models: Mapping[str, ProbabilityModel]
     chances: Row | None
     left_out: Array
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.result import Inference
-from bayesdec_cli.kinds.comparison.posterior import Compared
-from bayesdec_cli.kinds.comparison.result import Rivals
+from bayesdec_cli.kinds.comparison.posterior import ComparisonPosterior
+from bayesdec_cli.kinds.comparison.result import ComparisonSummary
 from bayesdec_cli.model.data import Column
 from bayesdec_cli.show.chart import COLOURS, INK, Chart, label, legend, probability_bars
 from bayesdec_cli.show.document import Block, Cell, Heading, Page, Paragraph, Sheet, Table, sheet_of
@@ -32,7 +32,7 @@ _KINDS = {
 }
 
 
-def verdict(part: Rivals, result: Inference) -> str | None:
+def verdict(part: ComparisonSummary, result: Inference) -> str | None:
     if result.problem.decides:
         return None
     best, second, *_ = part.models
@@ -45,7 +45,7 @@ def verdict(part: Rivals, result: Inference) -> str | None:
     )
 
 
-def blocks(part: Rivals, result: Inference) -> Iterator[Block]:
+def blocks(part: ComparisonSummary, result: Inference) -> Iterator[Block]:
     yield Heading("Models")
     rows: list[list[Cell]] = [
         [model.name, probability(model.prior_probability), probability(model.probability)]
@@ -65,7 +65,7 @@ def blocks(part: Rivals, result: Inference) -> Iterator[Block]:
         yield Table(["model", "unknown", "median", f"{percent(result.level)} equal tails"], rows)
 
 
-def _factors(part: Rivals) -> Iterator[Block]:
+def _factors(part: ComparisonSummary) -> Iterator[Block]:
     if not part.bayes_factors:
         return
     top = part.reference if part.intrinsic else part.bayes_factors[0].of
@@ -84,7 +84,7 @@ def _factors(part: Rivals) -> Iterator[Block]:
     yield Paragraph(text)
 
 
-def sheets(part: Rivals, result: Inference) -> dict[str, Sheet]:
+def sheets(part: ComparisonSummary, result: Inference) -> dict[str, Sheet]:
     keys = ["name", "probability", "prior_probability", "log_evidence"]
     keys += ["probability_error"] * part.training_drawn
     columns = ["of", "against", "bayes_factor", "log_bayes_factor"]
@@ -101,11 +101,11 @@ _MOST_MODELS = 6
 _MOST_STEPS = 500
 
 
-def charts(part: Rivals, result: Inference) -> list[Chart]:
+def charts(part: ComparisonSummary, result: Inference) -> list[Chart]:
     bars = [(model.name, model.probability) for model in part.models]
     found = [probability_bars("models", "How probable each model is", bars)]
     compared = result.beliefs
-    assert isinstance(compared, Compared)
+    assert isinstance(compared, ComparisonPosterior)
     data, whole = compared.problem.data, compared.problem.models[part.reference].samples[0].whole
     if isinstance(data, Column) and not whole:
         names = [name for name, _ in bars if name in compared.fitted][:_MOST_MODELS]
@@ -114,7 +114,7 @@ def charts(part: Rivals, result: Inference) -> list[Chart]:
     return found
 
 
-def _fit(compared: Compared, names: list[str], data: Column, axes: "Axes") -> None:
+def _fit(compared: ComparisonPosterior, names: list[str], data: Column, axes: "Axes") -> None:
     seen = np.sort(data.bind(compared.problem.bind({}))[:, 0])
     at = np.linspace(0, len(seen) - 1, min(len(seen), _MOST_STEPS)).round().astype(int)
     steps = np.append(seen[0], seen[at]), np.append(0, (at + 1) / len(seen))
@@ -130,5 +130,5 @@ def _fit(compared: Compared, names: list[str], data: Column, axes: "Axes") -> No
 
 
 COMPARISON_PAGE = Page(
-    Rivals, blocks=blocks, sheets=sheets, verdict=verdict, charts=charts, leads=True
+    ComparisonSummary, blocks=blocks, sheets=sheets, verdict=verdict, charts=charts, leads=True
 )

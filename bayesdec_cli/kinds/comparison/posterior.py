@@ -12,11 +12,11 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.distributions.tabulated import Impossible
-from bayesdec_cli.inference.combined import Averaged, Product, joint_of
-from bayesdec_cli.inference.parametric.density import set_up
+from bayesdec_cli.inference.combined import MixturePosterior, ProductPosterior, joint_of
+from bayesdec_cli.inference.parametric.density import joint_density
 from bayesdec_cli.inference.parametric.observations import observe
-from bayesdec_cli.inference.parametric.posterior import Fitted
-from bayesdec_cli.inference.posterior import Draws, Posterior
+from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.training import (
     Averages,
     averages,
@@ -38,8 +38,8 @@ def infer(
     values: Values,
     method: str | None,
     seed: int,
-    base: "Compared | None" = None,
-) -> "Compared":
+    base: "ComparisonPosterior | None" = None,
+) -> "ComparisonPosterior":
     """`base` is the comparison at other values of the parameters."""
     near, inputs, fitted, ruled_out = base.fitted if base else {}, {}, {}, {}
     for name, model in problem.models.items():
@@ -50,7 +50,9 @@ def infer(
             inputs[name] = {n: float(values[n]) for n in model.names & problem.inputs}
         except ProblemError as error:
             ruled_out[name] = error.faults[0]
-    setups = {} if base else {name: set_up(problem.models[name], inputs[name]) for name in inputs}
+    setups = (
+        {} if base else {name: joint_density(problem.models[name], inputs[name]) for name in inputs}
+    )
     if len(setups) > 1 and any(setup.arbitrary for setup in setups.values()):
         from bayesdec_cli.kinds.comparison.intrinsic import trainees_of
 
@@ -62,7 +64,9 @@ def infer(
             if name in near:
                 fitted[name] = near[name].nearby(own)
             else:
-                fitted[name] = Fitted(setups.get(name) or set_up(model, own), method, seed, model)
+                fitted[name] = ParametricPosterior(
+                    setups.get(name) or joint_density(model, own), method, seed, model
+                )
         except Impossible as error:
             ruled_out[name] = error.faults[0]
     chances = dict(zip(problem.models, problem.prior_probabilities(values), strict=True))
@@ -70,7 +74,7 @@ def infer(
         faults = Faults()
         faults.found += ruled_out.values()
         raise faults.error()
-    found = Compared(problem, fitted, chances, seed, base)
+    found = ComparisonPosterior(problem, fitted, chances, seed, base)
     found.remarks = [
         f"{name} cannot have produced the data ({fault.place}: {fault.message})."
         for name, fault in ruled_out.items()
@@ -83,7 +87,7 @@ def infer(
     return found
 
 
-class Compared(Averaged):
+class ComparisonPosterior(MixturePosterior):
     """`fitted` are the models that could have produced the data; `sizes` count their unknowns.
 
     `largest` are those with the most unknowns, of which the data favour `reference`.
@@ -93,23 +97,23 @@ class Compared(Averaged):
     def __init__(
         self,
         problem: Comparison,
-        fitted: Mapping[str, Fitted],
+        fitted: Mapping[str, ParametricPosterior],
         chances: Mapping[str, float],
         seed: int,
-        base: "Compared | None",
+        base: "ComparisonPosterior | None",
     ) -> None:
         self.swept = base is not None
         self.problem, self.fitted, self.chances, self._seed = problem, fitted, chances, seed
-        self.sizes = {name: len(own.setup.free().owners()) for name, own in fitted.items()}
+        self.sizes = {name: len(own.density.free().owners()) for name, own in fitted.items()}
         self.largest = [name for name in fitted if self.sizes[name] == max(self.sizes.values())]
         self.trained: Trained | None = None
-        improper = any(own.setup.arbitrary for own in fitted.values())
+        improper = any(own.density.arbitrary for own in fitted.values())
         if base and base.fitted == fitted:
             self.trained = base.trained
         elif improper and len(fitted) > 1:
             from bayesdec_cli.kinds.comparison.intrinsic import train
 
-            self.trained = train(problem, {n: own.setup for n, own in fitted.items()}, seed)
+            self.trained = train(problem, {n: own.density for n, own in fitted.items()}, seed)
         self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
         self.log_marginals |= self.trained.whole if self.trained else {}
         support = {name: self._support(name) for name in fitted}
@@ -156,7 +160,7 @@ class Compared(Averaged):
         """Under improper priors, each model's marginal is on the scale of the largest ones'."""
         return self._log_total
 
-    def nearby(self, values: Values) -> "Compared":
+    def nearby(self, values: Values) -> "ComparisonPosterior":
         return infer(self.problem, values, None, self._seed, self)
 
     def figures(self) -> dict[str, float]:
@@ -177,8 +181,8 @@ class Compared(Averaged):
             before = self.fitted[name].prior(own) if name in self.fitted and own else None
             if own and before is None:
                 return None
-            found.append(_Told(before or Product([]), self.problem, name))
-        return Averaged(list(self.chances.values()), found)
+            found.append(_Told(before or ProductPosterior([]), self.problem, name))
+        return MixturePosterior(list(self.chances.values()), found)
 
 
 class _Told(Posterior):
@@ -202,10 +206,10 @@ class _Told(Posterior):
     def _known(self, names: Sequence[str], count: int) -> dict[str, Array]:
         return {name: np.full(count, self.truth[name]) for name in names if name in self.truth}
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         own = [name for name in names if name not in self.truth]
         if not own:
-            return Draws(self._known(names, count))
+            return WeightedDraws(self._known(names, count))
         drawn = self.beliefs.draws(own, count, rng)
         known = self._known(names, len(drawn.values[own[0]]))
         return drawn._replace(values={**drawn.values, **known})

@@ -11,7 +11,7 @@ from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, map_o
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, declare, mapping
-from bayesdec_cli.inference.parametric.model import Model, Sample
+from bayesdec_cli.inference.parametric.model import ProbabilityModel, StatedSample
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.kinds.comparison.model import MODELS, Comparison, indicator
@@ -80,7 +80,7 @@ def read(root: YamlMapping, context: ReadContext) -> Comparison:
     return Comparison(**decision, models=models, chances=chances, left_out=left_out)
 
 
-def _model(fields: dict[str, YamlNode], key: YamlNode, scope: Scope) -> Model:
+def _model(fields: dict[str, YamlNode], key: YamlNode, scope: Scope) -> ProbabilityModel:
     node = fields.get("prior")
     # A model that states everything has no unknowns.
     empty = node is None or (isinstance(node, YamlMapping) and not node.keys)
@@ -94,7 +94,7 @@ def _model(fields: dict[str, YamlNode], key: YamlNode, scope: Scope) -> Model:
     with faults:
         likelihood, whole = read_likelihood(fields["likelihood"], scope.including(*unknowns))
     faults.check()
-    return Model(prior, (Sample("data", likelihood, None, whole),), key)
+    return ProbabilityModel(prior, (StatedSample("data", likelihood, None, whole),), key)
 
 
 def _chances(
@@ -111,10 +111,10 @@ def _chances(
     return scope.probabilities("the models' p", list(stated), cells, block)
 
 
-def _check_alike(models: dict[str, Model]) -> None:
+def _check_alike(models: dict[str, ProbabilityModel]) -> None:
     """Likelihoods can be compared only if they measure the same outcome in the same way."""
 
-    def nature(sample: Sample) -> str:
+    def nature(sample: StatedSample) -> str:
         if sample.likelihood.family.name in BY_PARTS:
             return f"the counts of {listing(sorted(sample.likelihood.parts), most=1000)}"
         what = "the outcome of the whole sample" if sample.whole else "each observation"
@@ -131,12 +131,12 @@ def _check_alike(models: dict[str, Model]) -> None:
 
 
 def _with_data(
-    models: dict[str, Model],
+    models: dict[str, ProbabilityModel],
     node: YamlNode | None,
     scope: Scope,
     context: ReadContext,
     root: YamlNode,
-) -> tuple[dict[str, Model], np.ndarray]:
+) -> tuple[dict[str, ProbabilityModel], np.ndarray]:
     samples = [model.samples[0] for model in models.values()]
     families = {sample.likelihood.family.name for sample in samples}
     left_out = np.zeros(0, dtype=int)

@@ -12,7 +12,7 @@ from bayesdec_cli.distributions.summary import Summary, summarise
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, _sentences
 from bayesdec_cli.inference.training import unlogged
 from bayesdec_cli.kinds.comparison.model import Comparison
-from bayesdec_cli.kinds.comparison.posterior import Compared
+from bayesdec_cli.kinds.comparison.posterior import ComparisonPosterior
 from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.model import Request
 
@@ -28,7 +28,7 @@ def of_comparison(problem: Comparison, values: Values) -> Assumptions:
 
 
 @dataclass(kw_only=True)
-class Rival:
+class ModelSummary:
     """`log_marginal` takes improper priors at height 1; `log_evidence` is None under them."""
 
     name: str
@@ -41,7 +41,7 @@ class Rival:
 
 
 @dataclass(kw_only=True)
-class Factor:
+class BayesFactor:
     """`bayes_factor` is the exact one; or else the arithmetic, or between models of one size the
     geometric. `logs` has the logs of the five."""
 
@@ -58,27 +58,27 @@ class Factor:
 
 
 @dataclass(kw_only=True, eq=False)
-class Rivals(Part):
+class ComparisonSummary(Part):
     """`models` come by falling probability. `reference` is the best of the largest."""
 
-    models: list[Rival]
+    models: list[ModelSummary]
     reference: str
     intrinsic: bool
     training_samples: int
     training_size: int
     training_drawn: bool
-    bayes_factors: list[Factor]
+    bayes_factors: list[BayesFactor]
     bayes_factors_complete: bool
     left_out_count: int
     left_out: list[int]
 
 
-def parts(problem: Comparison, posterior: Compared, request: Request) -> Iterator[Part]:
+def parts(problem: Comparison, posterior: ComparisonPosterior, request: Request) -> Iterator[Part]:
     models = [_rival(name, posterior) for name in problem.models]
     models.sort(key=lambda model: -model.probability)
     pairs = _pairs(posterior, [model.name for model in models if model.name in posterior.fitted])
     trained = posterior.trained
-    yield Rivals(
+    yield ComparisonSummary(
         models=models,
         reference=posterior.reference,
         intrinsic=trained is not None,
@@ -93,9 +93,9 @@ def parts(problem: Comparison, posterior: Compared, request: Request) -> Iterato
     yield of_comparison(problem, problem.bind({}))
 
 
-def _rival(name: str, found: Compared) -> Rival:
+def _rival(name: str, found: ComparisonPosterior) -> ModelSummary:
     own, level = found.fitted.get(name), found.problem.level
-    return Rival(
+    return ModelSummary(
         name=name,
         probability=found.probabilities.get(name, 0.0),
         probability_error=found.errors.get(name, 0.0) if found.errors else None,
@@ -106,7 +106,7 @@ def _rival(name: str, found: Compared) -> Rival:
     )
 
 
-def _pairs(found: Compared, names: list[str]) -> list[tuple[str, str]]:
+def _pairs(found: ComparisonPosterior, names: list[str]) -> list[tuple[str, str]]:
     """An intrinsic factor must have the model with more unknowns on top; the reference's lead."""
     pairs = list(permutations(names, 2))
     if found.trained is None:
@@ -115,7 +115,7 @@ def _pairs(found: Compared, names: list[str]) -> list[tuple[str, str]]:
     return sorted(pairs, key=lambda pair: pair[0] != found.reference)
 
 
-def _factors(found: Compared, pairs: list[tuple[str, str]]) -> Iterator[Factor]:
+def _factors(found: ComparisonPosterior, pairs: list[tuple[str, str]]) -> Iterator[BayesFactor]:
     @cache
     def law(name: str) -> Distribution | None:
         from bayesdec_cli.kinds.comparison.intrinsic import likeliest
@@ -141,7 +141,7 @@ def _factors(found: Compared, pairs: list[tuple[str, str]]) -> Iterator[Factor]:
         _, logs = found.factor(of, against).named(())
         logs["expected_arithmetic"], logs["expected_geometric"] = expected(of, against)
         used = logs["geometric" if found.sizes[of] == found.sizes[against] else "arithmetic"]
-        yield Factor(
+        yield BayesFactor(
             of=of,
             against=against,
             bayes_factor=unlogged(used),

@@ -31,8 +31,8 @@ from bayesdec_cli.distributions.continuous import Beta, Flat, Jeffreys, Normal, 
 from bayesdec_cli.distributions.empirical import Empirical, Point
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.posterior import (
-    Draws,
     Posterior,
+    WeightedDraws,
     arbitrary_factor,
     check_method,
     diagnose,
@@ -338,7 +338,7 @@ class GroupsPosterior(Posterior):
     def draw_nodes(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         return self.nodes.take(rng.choice(len(self.nodes.weights), count, p=self.nodes.weights))
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         aliases = self.problem.aliases
         wanted = {aliases[name] for name in names if name in aliases}
         index = np.array(sorted(wanted | {self.problem.prediction.group or 0}))
@@ -349,7 +349,7 @@ class GroupsPosterior(Posterior):
         groups, others = self.conditional.draw(at, index, rng)
         own = {n: groups[:, np.searchsorted(index, aliases[n])] for n in names if n in aliases}
         every = at | others | own
-        return Draws({name: every[name] for name in names}, None, self._effective)
+        return WeightedDraws({name: every[name] for name in names}, None, self._effective)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
         if self.improper and not self.priors.keys() - self.improper >= set(names):

@@ -14,26 +14,25 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.algebra import affine, along, call, is_monotone, switches, term_of
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, Term, evaluate, names_in, names_of
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import StudentT
-from bayesdec_cli.distributions.marginal import distinct
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.distributions.tabulated import Density
 from bayesdec_cli.inference.assumptions import of_parametric
 from bayesdec_cli.inference.hypotheses import chance
-from bayesdec_cli.inference.parametric.density import Setup
+from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.model import Parametric
 from bayesdec_cli.inference.parametric.observations import SUFFICIENT_FOR
-from bayesdec_cli.inference.parametric.posterior import Fitted
+from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.parametric.predictive import pooled
 from bayesdec_cli.inference.parametric.priors import allowed, uses_of
 from bayesdec_cli.inference.problem import Test
 from bayesdec_cli.inference.result import BayesTest, Classical, Power
 from bayesdec_cli.model.result import Part
-from bayesdec_cli.numerics.quadrature import find_peak, find_root
+from bayesdec_cli.numerics.roots import find_peak, find_root
 from bayesdec_cli.numerics.transforms import Line
 from bayesdec_cli.policy.model import Request
 
@@ -53,7 +52,7 @@ class Statistic(NamedTuple):
         return law.cdf(self.observed), law.sf(self.observed - law.discrete)
 
 
-def statistic_of(name: str, setup: Setup) -> Statistic | None:
+def statistic_of(name: str, setup: JointDensity) -> Statistic | None:
     samples = [sample for sample in setup.samples if name in sample.likelihood.names]
     if len(samples) != 1:
         return None
@@ -90,7 +89,7 @@ class Contrast(NamedTuple):
     df: float
 
 
-def contrasts(name: str, setup: Setup) -> Iterator[Contrast]:
+def contrasts(name: str, setup: JointDensity) -> Iterator[Contrast]:
     """What a t-test could say of an unknown: from its one sample, or from two that share an sd."""
     own = [sample for sample in setup.samples if name in sample.likelihood.names]
     for samples in (own, setup.samples):
@@ -268,17 +267,17 @@ class DataAlone(Part):
     prior_pull: dict[str, float]
 
 
-def parts(problem: Parametric, posterior: Fitted, request: Request) -> list[Part]:
+def parts(problem: Parametric, posterior: ParametricPosterior, request: Request) -> list[Part]:
     found = DataAlone(mle={}, confidence_interval={}, prior_pull={})
-    for name, prior in posterior.setup.priors.items():
+    for name, prior in posterior.density.priors.items():
         if not prior.discrete and (figures := _interval(name, posterior, problem.level)):
             found.mle[name], *found.confidence_interval[name] = figures
             found.prior_pull[name] = float(posterior.mean(name)) - figures[0]
     return [*([found] if found.mle else []), of_parametric(problem, problem.bind({}))]
 
 
-def _interval(name: str, posterior: Fitted, level: float) -> Sequence[float] | None:
-    setup = posterior.setup
+def _interval(name: str, posterior: ParametricPosterior, level: float) -> Sequence[float] | None:
+    setup = posterior.density
     if statistic := statistic_of(name, setup):
         return invert(statistic, level)
     for term, observed, error, df in contrasts(name, setup):
@@ -296,9 +295,9 @@ class Shape(NamedTuple):
 
 
 def beside_test(
-    problem: Parametric, posterior: Fitted, values: Values, evidence: BayesTest
+    problem: Parametric, posterior: ParametricPosterior, values: Values, evidence: BayesTest
 ) -> BayesTest:
-    test, setup = problem.test, posterior.setup
+    test, setup = problem.test, posterior.density
     assert test is not None
     name, *others = sorted(
         test.h0.names.intersection(problem.unknowns), key=lambda n: (n not in test.point, n)
@@ -338,10 +337,12 @@ def _region(claim: Expression, name: str, values: Values, line: Line) -> Shape |
     return Shape(ends, [["below", "above"], ["outside", "inside"]][len(ends) - 1][int(truth[0])])
 
 
-def _shape(test: Test, name: str, posterior: Fitted, values: Values, line: Line) -> Shape | None:
+def _shape(
+    test: Test, name: str, posterior: ParametricPosterior, values: Values, line: Line
+) -> Shape | None:
     if not test.point:
         return None if test.h1 else _region(test.h0, name, values, line)
-    null, prior = float(test.point[name](values)), posterior.setup.priors[name]
+    null, prior = float(test.point[name](values)), posterior.density.priors[name]
     if name in test.other_point and test.other_point[name].names <= values.keys():
         return Shape([null], "above" if test.other_point[name](values) > null else "below")
     if test.h1:
@@ -424,10 +425,10 @@ def _likelihood_ratio(
 
 
 def _t_statistic(
-    test: Test, name: str, posterior: Fitted, values: Values
+    test: Test, name: str, posterior: ParametricPosterior, values: Values
 ) -> tuple[float, float, str] | None:
     """t, its degrees and the alternative, where h0 fixes a contrast whatever the other unknowns."""
-    setup = posterior.setup
+    setup = posterior.density
     others = [other for other in setup.priors if other != name]
     probes = [{other: 1.0 + step * at for at, other in enumerate(others, 1)} for step in (0, 1)]
     for term, observed, error, df in contrasts(name, setup):
@@ -446,7 +447,7 @@ def _t_statistic(
 
 
 def _by_t(
-    evidence: BayesTest, test: Test, name: str, posterior: Fitted, values: Values
+    evidence: BayesTest, test: Test, name: str, posterior: ParametricPosterior, values: Values
 ) -> BayesTest:
     if len(test.point) > 1 or (found := _t_statistic(test, name, posterior, values)) is None:
         return evidence
@@ -466,10 +467,10 @@ def _by_t(
 
 
 def _lower_bounds(
-    evidence: BayesTest, name: str, posterior: Fitted, test: Test
+    evidence: BayesTest, name: str, posterior: ParametricPosterior, test: Test
 ) -> dict[str, float] | None:
     """Berger and Sellke (1987). A symmetric prior with one peak does best when it is uniform."""
-    setup = posterior.setup
+    setup = posterior.density
     if test.h1 or evidence.prior_p_h0 in (None, 0, 1):
         return None
     null = float(test.point[name](setup.values))

@@ -38,16 +38,15 @@ from bayesdec_cli.inference.parametric.model import (
     OUTCOME,
     SAMPLE,
     SIZE,
-    Model,
     Parametric,
-    Rule,
-    Sample,
-    Sampling,
+    ProbabilityModel,
+    StatedRule,
+    StatedSample,
     parts_of,
     statistic_of,
 )
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
-from bayesdec_cli.inference.problem import ESTIMATE, NEXT
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Sampling
 
 _PLANS = ("fixed", "sequential")
 SAMPLING = KeySet(
@@ -92,7 +91,7 @@ def read_sampling(
         if folded(action) == SAMPLE and key == "sampling":
             raise ProblemError(f"'{action}' names the option to sample", amount.place, "rename it")
     sampling: Sampling | None = None
-    rules: dict[str, Rule] = {}
+    rules: dict[str, StatedRule] = {}
     with context.faults:
         if "sampling" in fields:
             sampling = _sampling(fields["sampling"], problem, scope)
@@ -137,7 +136,7 @@ def _sampling(node: YamlNode, problem: "Parametric", scope: Scope) -> Sampling:
     return Sampling(cost, most, size, sequential, tuple(points), node)
 
 
-def _rules(node: YamlNode, problem: "Parametric", scope: Scope) -> dict[str, Rule]:
+def _rules(node: YamlNode, problem: "Parametric", scope: Scope) -> dict[str, StatedRule]:
     block = mapping(node, "rules by name")
     declare("rule", block.keys, node)
     if len(problem.model.samples) != 1:
@@ -151,7 +150,7 @@ def _rules(node: YamlNode, problem: "Parametric", scope: Scope) -> dict[str, Rul
     return rules
 
 
-def _rule(key: Scalar, node: YamlNode, problem: "Parametric", scope: Scope) -> Rule:
+def _rule(key: Scalar, node: YamlNode, problem: "Parametric", scope: Scope) -> StatedRule:
     due, other = ("estimate", "choose") if problem.estimate else ("choose", "estimate")
     # A plan may leave out `choose`, where it has nothing else to say.
     bare = not isinstance(node, YamlMapping) or (
@@ -164,10 +163,10 @@ def _rule(key: Scalar, node: YamlNode, problem: "Parametric", scope: Scope) -> R
     size = _size(fields.get("n"), "n", scope)
     inner = scope.including(SIZE, OUTCOME)
     if problem.estimate:
-        return Rule(key.text, size, inner.expression(fields[due]), {}, key)
+        return StatedRule(key.text, size, inner.expression(fields[due]), {}, key)
     actions = Names("action", problem.actions or ("accept", "reject"))
     if isinstance(chosen := fields[due], Scalar):
-        return Rule(key.text, size, None, {actions.spelling(chosen.text, chosen): None}, key)
+        return StatedRule(key.text, size, None, {actions.spelling(chosen.text, chosen): None}, key)
     faults = Faults()
     choose = {}
     for at, cell in by_name(
@@ -179,7 +178,7 @@ def _rule(key: Scalar, node: YamlNode, problem: "Parametric", scope: Scope) -> R
         faults.add(f"rule '{key.text}' has 'rest' more than once", chosen)
     faults.check()
     ordered = dict(sorted(choose.items(), key=lambda pair: pair[1] is None))
-    return Rule(key.text, size, None, ordered, key)
+    return StatedRule(key.text, size, None, ordered, key)
 
 
 def _condition(node: YamlNode, scope: Scope) -> Expression | None:
@@ -241,7 +240,7 @@ def read(root: YamlMapping, context: ReadContext) -> Parametric:
     faults.check()
     assert prior is not None
     assert samples is not None
-    problem = Parametric(model=Model(prior, samples, root), **shared)
+    problem = Parametric(model=ProbabilityModel(prior, samples, root), **shared)
     if SAMPLING_KEYS.keys() & fields.keys():
         return read_sampling(fields, problem, scope, context)
     return problem
@@ -348,7 +347,7 @@ def read_likelihood(node: YamlNode, scope: Scope) -> tuple[Formula, bool]:
 
 def _samples(
     fields: dict[str, YamlNode], inner: Scope, scope: Scope, context: ReadContext
-) -> tuple[Sample, ...]:
+) -> tuple[StatedSample, ...]:
     if "samples" not in fields:
         if "likelihood" in fields:
             return (_sample("data", fields, inner, scope, context),)
@@ -378,10 +377,14 @@ def _samples(
 
 def _sample(
     name: str, fields: dict[str, YamlNode], inner: Scope, scope: Scope, context: ReadContext
-) -> Sample:
+) -> StatedSample:
     likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
     node = fields.get("data")
     if likelihood.family.name in BY_PARTS:
-        return Sample(name, likelihood, read_counts(likelihood, node, scope, context), is_whole)
+        return StatedSample(
+            name, likelihood, read_counts(likelihood, node, scope, context), is_whole
+        )
     empty = isinstance(node, YamlList) and not node.items and not context.data
-    return Sample(name, likelihood, None if empty else read_sample(node, scope, context), is_whole)
+    return StatedSample(
+        name, likelihood, None if empty else read_sample(node, scope, context), is_whole
+    )

@@ -19,11 +19,11 @@ from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Uniform
 from bayesdec_cli.distributions.empirical import Atoms
-from bayesdec_cli.inference.combined import Single
-from bayesdec_cli.inference.posterior import Draws, Posterior, check_method
+from bayesdec_cli.inference.combined import UnivariatePosterior
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, check_method
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import between_nodes
-from bayesdec_cli.inference.student import Student
+from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.kinds.regression.boxcox import box_cox_fit, response_marginal
 from bayesdec_cli.kinds.regression.intrinsic import standard_error
 from bayesdec_cli.kinds.regression.least_squares import squares_of
@@ -138,13 +138,13 @@ class RegressionPosterior(Posterior):
         pieces: list[Joint] = []
         for at, weight in enumerate(fits.weights):
             scale = fits.scale[at] ** 2 * (factors[at] @ factors[at].T + noise)
-            own = Student(names, centres[at], scale, fits.df[at]).joint(names)
+            own = StudentPosterior(names, centres[at], scale, fits.df[at]).joint(names)
             if own is None:
                 own = [listed(dict.fromkeys(names, np.zeros(1)), np.ones(1))]
             pieces += [piece.weighted(np.log(weight)) for piece in own]
         return pieces
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         fits = self.fits
         sums = [name for name in names if name in self._index or name in (MEAN_RESPONSE, NEXT)]
         rows = np.array([self._row(name) for name in sums]).reshape(-1, len(self._index))
@@ -158,7 +158,7 @@ class RegressionPosterior(Posterior):
         for name in {MEAN_RESPONSE, NEXT} & found.keys():
             found[name] = fits.restored(found[name], part)
         possible = np.isfinite(list(found.values())).all(axis=0)
-        return Draws({name: column[possible] for name, column in found.items()})
+        return WeightedDraws({name: column[possible] for name, column in found.items()})
 
     def bands(self, rows: Array, count: int = 20_000) -> tuple[Array, Array]:
         """For a picture, by simulation: the lower end, median and upper end [3, row] of the mean
@@ -187,7 +187,7 @@ class RegressionPosterior(Posterior):
         """Of the power; or, for a test against 0, the even chance that a predictor is left out."""
         problem, test = self.problem, self.problem.test
         if problem.box_cox and list(names) == [LAMBDA]:
-            return Single(LAMBDA, Uniform(*problem.box_cox))
+            return UnivariatePosterior(LAMBDA, Uniform(*problem.box_cox))
         if not problem.optional or test is None or test.h1 or len(names) != 1:
             return None
         value = test.point.get(names[0])
@@ -195,7 +195,7 @@ class RegressionPosterior(Posterior):
             return None
         if not self.marginal(names[0]).spikes():
             return None
-        return Single(names[0], Atoms(np.array([0.0, 1.0])))
+        return UnivariatePosterior(names[0], Atoms(np.array([0.0, 1.0])))
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         if self.problem.box_cox and list(point) == [LAMBDA]:

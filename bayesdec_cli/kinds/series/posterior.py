@@ -22,9 +22,9 @@ from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.empirical import Point
-from bayesdec_cli.inference.posterior import Draws, Posterior, check_method
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, check_method
 from bayesdec_cli.inference.sinh_quadrature import NodeMixture, between_nodes, mixture_moments
-from bayesdec_cli.inference.student import Student, student
+from bayesdec_cli.inference.student import StudentPosterior, student
 from bayesdec_cli.kinds.series.kalman import evolve, sandwich, variances_along
 from bayesdec_cli.kinds.series.model import LEVEL, TOTAL, TREND, VARIANCE, Series, StateSpace, ahead
 from bayesdec_cli.kinds.series.variance import (
@@ -190,19 +190,21 @@ class DLMPosterior(Posterior):
         centres, scales = self._sums(np.array([self._row(name) for name in names]))
         for node in np.flatnonzero(series.weights > _LIGHT):
             if (
-                own := Student(names, centres[node], scales[node], series.node_df).joint(names)
+                own := StudentPosterior(names, centres[node], scales[node], series.node_df).joint(
+                    names
+                )
             ) is None:
                 return None
             pieces += [piece.weighted(np.log(series.weights[node])) for piece in own]
         return pieces
 
-    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> Draws:
+    def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         series = self.series
         states = [name for name in names if name != VARIANCE] or [LEVEL]
         centres, scales = self._sums(np.array([self._row(name) for name in states]))
         counts = rng.multinomial(count, series.weights)
         nodes = np.repeat(np.arange(len(counts)), counts)
-        normals = (Student(states, np.zeros(len(states)), scale) for scale in scales)
+        normals = (StudentPosterior(states, np.zeros(len(states)), scale) for scale in scales)
         parts = [one.draws(states, n, rng).values for one, n in zip(normals, counts, strict=True)]
         found, stretch = {}, np.ones(1)
         if series.df < np.inf:
@@ -212,7 +214,7 @@ class DLMPosterior(Posterior):
         for name, centre in zip(states, centres.T, strict=True):
             found[name] = centre[nodes] + np.concatenate([part[name] for part in parts]) * stretch
         order = rng.permutation(count)
-        return Draws({name: column[order] for name, column in found.items()})
+        return WeightedDraws({name: column[order] for name, column in found.items()})
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
         """None also where it depends on V, or where a discount makes it depend on the data."""
