@@ -1,16 +1,22 @@
 """Breakpoints: where a problem's formulas jump or kink as its continuous chance nodes move.
 
-No rule of quadrature sees what lies between its points, so the formulas are read instead. Where a
-jump depends on one node, that node's grid is cut there, and each piece gets its exact probability.
-Where it depends on several, it is a limit state for reliability analysis (see `importance`), and a
-condition that no point meets is reported.
+No rule of quadrature sees what lies between its points, so the formulas are read instead. A
+comparison a < b jumps where a - b = 0, a rounding where its argument is whole, and a table at each
+key. `Breakpoints` answers three questions about them:
+
+- `cuts`: at which values of one node does a formula jump? Its grid is cut there, and each piece
+  gets its exact probability. Roots are exact for an affine formula, and otherwise are bracketed.
+- `limit_states`: which functions of several nodes are zero at a jump? Importance sampling on a
+  lattice seeks their likeliest roots (see `qmc`).
+- `unmet`: which conditions were the same at every point? Such an answer has not settled.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice, product
-from typing import NamedTuple, TypeAlias
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,10 +24,8 @@ from bayesdec_cli.core.algebra import affine, call, substitute, switches, value_
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression, Term, names_in
-from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.numerics.roots import find_root
-from bayesdec_cli.policy.continuous.discretise import Grid, cut_at, evenly_ranked
 
 # A formula, and the values with which a bound problem evaluates it.
 Use: TypeAlias = tuple[Expression, Values]
@@ -32,10 +36,10 @@ _ROUNDINGS = {"floor": 0.0, "ceil": 0.0, "round": 0.5}
 _KINKS = ("min", "max", "abs")
 # The argument of each that can make a pole.
 _POLES = {"/": 1, "^": 0, "tan": 0}
-# Fewer points are too few to give some to each piece.
-_FEWEST_POINTS = 8
-# Roots of a formula that is not affine are bracketed among this many points.
-_SCAN = 129
+# Of a table with more keys than this, only the first are limit states.
+_MOST_KEYS = 129
+# Cuts are found to this share of their size, a little above rounding.
+_ROOT_TOLERANCE = 1e-13
 # A formula is tried with this many combinations of options' values and `with` settings.
 _MOST_VARIANTS = 256
 # Parameters are written out to this depth, since each level can double a formula's length.
@@ -74,7 +78,7 @@ class Breakpoints:
         settings: Mapping[str, Sequence[Term]],
     ) -> None:
         self._terms = list(dict.fromkeys(expression.term for expression in expressions))
-        self._parameters = parameters
+        self.parameters = parameters
         self._nodes = nodes
         self._settings = settings
         self._jumps: dict[str, list[_Jump]] = {}
@@ -94,29 +98,36 @@ class Breakpoints:
             if part.name in _POLES
         )
 
-    def cut(
-        self,
-        name: str,
-        grids: Sequence[Grid],
-        distributions: Sequence[Distribution],
-        values: Values,
-    ) -> Sequence[Grid]:
-        """The grids of the node `name`, cut at each jump that needs only the parameters besides."""
-        points = grids[0].points
-        if self.smooth or grids[0].discrete or len(points) < _FEWEST_POINTS:
-            return grids
-        if not (jumps := self._jumps_in(name)):
-            return grids
-        known = {key: value for key, value in values.items() if np.ndim(value) < 2}
-        scan = evenly_ranked(points.reshape(-1, points.shape[-1]), _SCAN)
-        found = []
-        for jump in jumps:
-            if names_in(jump.term) - {name} <= known.keys():
-                found += _crossings(jump, name, known, scan, len(points) // 2)
+    @cached_property
+    def shared_jumps(self) -> list[frozenset[str]]:
+        """The nodes of each jump that involves several."""
+        involved = dict.fromkeys(names_in(jump.term) & self._nodes for jump in self._variants)
+        return [nodes for nodes in involved if len(nodes) > 1]
+
+    def cuts(self, name: str, known: Values, scan: Array, most: int) -> Array | None:
+        """The values of the node `name` at each jump that needs only what is `known` besides.
+
+        They are [cut, ..., batch], with the axes of what is known, and infinite where a case has
+        fewer. They are sought within `scan` [point, batch], and at `most` so many for one jump.
+        """
+        jumps = [j for j in self.jumps_with(name) if names_in(j.term) - {name} <= known.keys()]
+        others = frozenset().union(*[names_in(jump.term) for jump in jumps]) - {name}
+        shape = np.broadcast_shapes((1,), *[np.shape(known[other]) for other in others])
+        if len(shape) > 1:
+            # Each point of the other nodes counts as a case.
+            shape = np.broadcast_shapes(shape, scan.shape[1:])
+            known = {other: np.broadcast_to(known[other], shape).ravel() for other in others}
+            scan = np.tile(scan, prod(shape) // scan.shape[1])
+        found = [cuts for jump in jumps for cuts in _crossings(jump, name, known, scan, most)]
         if not found:
-            return grids
+            return None
         cuts = _stacked(found)
-        return [cut_at(grid, d, cuts) for grid, d in zip(grids, distributions, strict=True)]
+        return cuts.reshape(len(cuts), *shape) if len(shape) > 1 and cuts.shape[1] > 1 else cuts
+
+    def cut(self, name: str, grids: Any, distributions: Any, values: Values) -> Any:
+        from bayesdec_cli.policy.continuous.discretise import cut_at_jumps, of_batch
+
+        return cut_at_jumps(name, grids, distributions, self, of_batch(values))
 
     def unmet(self, uses: Iterable[Use], joint: bool) -> dict[str, Array]:
         """For each formula with a condition that is the same at every point: in which cases.
@@ -146,7 +157,7 @@ class Breakpoints:
             with suppress(ProblemError):
                 rows = [_by_case(term, values) for term in _limit_states(part)]
                 if (keys := _keys(part)) is not None:
-                    rows = [_by_case(part.arguments[0], values) - key for key in keys[:_SCAN]]
+                    rows = [_by_case(part.arguments[0], values) - key for key in keys[:_MOST_KEYS]]
                 found.setdefault((text, id(values)), []).extend(
                     np.broadcast_to(row, (len(row), count)) for row in rows
                 )
@@ -154,9 +165,9 @@ class Breakpoints:
 
     def _parts(self, uses: Iterable[Use], fewest: int) -> Iterator[tuple[str, Call, Values]]:
         """The parts of formulas, and of their parameters, that name `fewest` nodes or more."""
-        declared = self._parameters.declared
+        declared = self.parameters.declared
         for expression, values in () if self.smooth else uses:
-            named = sorted(self._parameters.closure(expression.names) & declared.keys())
+            named = sorted(self.parameters.closure(expression.names) & declared.keys())
             for formula in (expression, *(declared[name].value for name in named)):
                 if isinstance(formula, Expression):
                     for part in _calls(formula.term):
@@ -166,13 +177,13 @@ class Breakpoints:
     def _nodes_in(self, term: Term) -> frozenset[str]:
         names, more = frozenset[str](), names_in(term)
         while not more <= names:
-            names |= self._parameters.closure(more)
+            names |= self.parameters.closure(more)
             more = frozenset().union(
                 *(names_in(setting) for name in names for setting in self._settings.get(name, ()))
             )
         return names & self._nodes
 
-    def _jumps_in(self, name: str) -> list[_Jump]:
+    def jumps_with(self, name: str) -> list[_Jump]:
         if name not in self._jumps:
             self._jumps[name] = [jump for jump in self._variants if name in names_in(jump.term)]
         return self._jumps[name]
@@ -201,7 +212,7 @@ class Breakpoints:
             yield substitute(term, dict(zip(names, chosen, strict=True)))
 
     def _meanings(self, name: str) -> Sequence[Term]:
-        parameters = self._parameters
+        parameters = self.parameters
         settings = self._settings.get(name, ())
         if name not in parameters.declared:
             return [name, *settings] if name in self._nodes or not settings else settings
@@ -299,4 +310,4 @@ def _roots(term: Term, level: float, name: str, known: Values, scan: Array) -> A
     scan = np.broadcast_to(scan, heights.shape)
     low, high = (np.take_along_axis(scan, end, axis=0) for end in (at, at + 1))
     real = np.take_along_axis(crosses, at, axis=0)
-    return np.where(real, find_root(height, low, high, 1e-13), np.inf)
+    return np.where(real, find_root(height, low, high, _ROOT_TOLERANCE), np.inf)

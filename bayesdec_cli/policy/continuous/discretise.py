@@ -1,16 +1,20 @@
-"""A few points with probabilities, which stand for a distribution.
+"""Discretisation: a grid of points, with probabilities, that stands for a continuous node.
 
-Points are even steps of a normal score z, stretched in the tails, put through the quantile
-function. That is the trapezoid rule, whose error falls faster than any power for a smooth amount,
-as 1 / count^2 at a kink and as 1 / count at a jump.
+The points are the quantiles x = F^-1(Phi(z)) at even steps of a normal score z, which is stretched
+in the tails. Weighted by phi(z) they make the trapezoid rule, whose error falls faster than any
+power of the count for a smooth amount (Trefethen and Weideman, 2014), as 1 / count^2 at a kink and
+as 1 / count at a jump. A few points follow Gauss and Hermite's rule instead. Where points must be
+the same for several distributions, each takes the probability of its cell: the values to which it
+is the nearest.
 
-Points for a continuous node where evidence on it is sharp, or lies far in its tail.
+`node_grids` then moves the points, and keeps their count:
 
-As in adaptive quadrature (Naylor and Smith, 1982), points are centred on each mode of the posterior
-and scaled by its width, for each case of a batch. Half of the prior's points stay, and each point
-keeps the prior probability of its own cell, so a mode that is misplaced costs only accuracy.
+1. Sharp evidence draws half of them to the modes of the posterior, as in adaptive quadrature
+   (Naylor and Smith, 1982). Cells keep their prior probability, so a misplaced mode adds no bias.
+2. A node that a decision sees takes the points of the policy that is being followed.
+3. The grid is cut where a formula jumps, which restores the error of 1 / count^2.
 
-How a decision sees a continuous chance node: at which points, and with what thresholds.
+`threshold` and `spans` turn a choice at each point back into ranges of values.
 """
 
 import math
@@ -27,34 +31,73 @@ from bayesdec_cli.distributions.base import REAL, Distribution, Domain, special
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
 
-# A discrete distribution keeps every value when it has no more than these.
-_WHOLE_SUPPORT = 1_000
-# Up to this many points, Gauss and Hermite's rule is the better one.
-_GAUSS = 16
 # How far out points may go, in normal scores. Beyond the last, a tail is too small for a float.
 REACHES = (7.0, 12.0, 20.0, 30.0, 36.0)
-# A discrete family's values go at least this far into its tails.
-_NO_DIGITS = 1e-16
+# Up to this many points, Gauss and Hermite's rule is the better one.
+_GAUSS = 16
+# Steps of the score widen beyond about this many standard deviations.
 _STRETCH = 4.0
 # Several distributions are outlined by this many points each, to find where a common grid goes.
 _SKETCH = 48
+# A discrete distribution keeps every value when it has no more than these.
+_WHOLE_SUPPORT = 1_000
+# A discrete family's values go at least this far into its tails.
+_NO_DIGITS = 1e-16
+
+# A grid needs this many points to give some to each piece between cuts.
+_FEWEST_TO_CUT = 8
+# The roots of a jump that is not affine are bracketed among this many points.
+_CUT_SCAN = 129
 # Cuts closer than this share of their size are one.
 _SAME_CUT = 1e-11
+# No threshold is stated more closely than this share of the gap between two points.
+_FINEST_THRESHOLD = 1e-8
+
+# A grid needs this many points to spare half of them for the evidence.
+_FEWEST_TO_MOVE = 16
+# Modes of a posterior are bracketed among the first many points, and the highest few are kept.
+_SCAN, _MOST_MODES = 65, 4
+# Each round keeps an eighth of a bracket, so these place a mode to about 1e-11 of it.
+_ZOOM, _ROUNDS = 17, 12
+# Falls in log density: at one standard deviation of a normal, and where nothing more counts.
+_ONE_SD, _NEGLIGIBLE = 0.5, 40.0
+# Evidence is sharp if under this share of the prior's points lie within an sd of the mode.
+_SHARP = 0.04
+# Distances at which a mode's width is measured, as multiples of its first bracket.
+_OFFSETS = 2.0 ** np.arange(-44, 12)
+# Below any log density, yet far enough from overflow to be multiplied by a distance.
+_IMPOSSIBLE = -1e100
+
+# The distribution of a node that is given, and its value.
+Reading: TypeAlias = tuple[Formula, float]
+LogDensity: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
 class Mesh:
-    """`count` points for each distribution, out to the normal score `reach`.
+    """How finely all the continuous nodes of a problem are divided.
 
-    With none, the median stands for each, which is enough to check a file. So that a policy has
-    one shape in all cases, `seen` may fix the count of the nodes that a decision sees, and
-    `lengths` the number of whole values of discrete ones. Beyond the score `trim`, if there is
-    one, points have no probability.
-
-    When `joint`, nodes that can share a lattice of `count` points do, but for those `apart`. Its
-    scores move by `mean_shift`, or lie around `design_points`, and are `weighted` back. `probes`
-    are instead single points, by their scores, one for each case of a batch.
+    Attributes
+    ----------
+    count
+        The points of each node, or of the lattice. With 0 the median stands for each distribution,
+        which is enough to check a file.
+    reach, trim
+        The normal score of the outermost points, and one beyond which points have no probability.
+    seen, lengths
+        The count for nodes that a decision sees, and the number of whole values of each discrete
+        one. They are fixed so that a policy has one shape in all the cases of a batch.
+    conditional
+        Whether a node is also cut at jumps that involve earlier nodes, at each of their points.
+    joint, apart
+        Whether nodes share a lattice where they can, and the names of those that must not.
+    mean_shift, design_points, weighted
+        Where importance sampling moves the lattice, in normal scores, and whether its points are
+        weighted back (see `qmc`).
+    probes
+        Single points in place of the lattice, by their scores, one for each case of a batch.
     """
 
     count: int = 0
@@ -62,6 +105,7 @@ class Mesh:
     trim: float = 0.0
     seen: int = 0
     lengths: tuple[tuple[str, int], ...] = ()
+    conditional: bool = False
     joint: bool = False
     apart: frozenset[str] = frozenset()
     mean_shift: tuple[float, ...] = ()
@@ -77,7 +121,11 @@ class Mesh:
     def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
         """For one node that is not on the lattice, whose own `points` come first."""
         count = self.seen if seen and self.seen else self.grid_count
-        own = Mesh(points) if points else Mesh(count, self.reach, self.trim)
+        own = (
+            Mesh(points)
+            if points
+            else Mesh(count, self.reach, self.trim, conditional=self.conditional)
+        )
         return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
 
     def halved(self) -> "Mesh":
@@ -149,6 +197,55 @@ class Sure(Distribution):
         return p + self.arguments[0]
 
 
+def node_grids(
+    name: str,
+    distributions: Sequence[Distribution],
+    mesh: Mesh,
+    values: Values,
+    breakpoints: Breakpoints,
+    readings: Sequence[Reading] = (),
+    *,
+    own_points: bool = False,
+    seen: tuple[Chooser, Hashable] | None = None,
+    common: bool = False,
+) -> Sequence[Grid]:
+    """A grid for each of the distributions of the node `name`, as [point, ..., batch].
+
+    Parameters
+    ----------
+    mesh
+        The node's own, from `Mesh.of`.
+    values
+        The parameters, and earlier nodes along their own axes.
+    readings
+        The continuous nodes that are given.
+    own_points
+        Whether the file sets the node's `points`, which are then neither gathered nor cut.
+    seen
+        If a decision sees the node: the chooser, and the key of the points in its policy.
+    common
+        Whether the points must be the same whatever the parents do, as a diagram's tables need.
+        Otherwise there is one distribution.
+    """
+    grids: Sequence[Grid] = (
+        common_grids(distributions, mesh) if common else [discretise(distributions[0], mesh)]
+    )
+    if not own_points:
+        parameters = breakpoints.parameters
+        grids = around_evidence(name, grids, distributions, readings, parameters, values)
+    if seen:
+        grids = kept_grids(seen[1], distributions, grids, seen[0])
+    if not own_points:
+        known = values if mesh.conditional and not seen else of_batch(values)
+        grids = cut_at_jumps(name, grids, distributions, breakpoints, known)
+    return [trimmed(grid, mesh) for grid in grids]
+
+
+def of_batch(values: Values) -> Values:
+    """Those that vary with the case alone, and not with any node."""
+    return {name: value for name, value in values.items() if np.ndim(value) < 2}
+
+
 def discretise(distribution: Distribution, mesh: Mesh) -> Grid:
     """Points for each setting of the arguments; a discrete family keeps its own values."""
     if distribution.discrete:
@@ -175,16 +272,34 @@ def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid
     pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
     points, flags = evenly_ranked(pooled, mesh.count), tails(distributions)
     far = mesh.reach > REACHES[0]
-    return [Grid(points, masses(d, points, far), False, *flags) for d in distributions]
+    return [Grid(points, _masses(d, points, far), False, *flags) for d in distributions]
 
 
-def cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
-    """With the exact probability, and at least one point, between any two `cuts` [cut, batch].
+def cut_at_jumps(
+    name: str,
+    grids: Sequence[Grid],
+    distributions: Sequence[Distribution],
+    breakpoints: Breakpoints,
+    known: Values,
+) -> Sequence[Grid]:
+    """The grids of the node `name`, cut at each jump that needs only what is `known` besides."""
+    points = grids[0].points
+    if grids[0].discrete or len(points) < _FEWEST_TO_CUT or not breakpoints.jumps_with(name):
+        return grids
+    scan = evenly_ranked(_by_case(points), _CUT_SCAN)
+    cuts = breakpoints.cuts(name, known, scan, len(points) // 2)
+    if cuts is None:
+        return grids
+    return [_cut_at(grid, d, cuts) for grid, d in zip(grids, distributions, strict=True)]
+
+
+def _cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
+    """With the exact probability, and at least one point, between any `cuts` [cut, ..., batch].
 
     The count and the order of the points are kept. Cuts beyond the outer points are ignored.
     """
-    points, count = grid.points, len(grid.points)
-    cuts = cuts.reshape(len(cuts), *[1] * (points.ndim - 2), cuts.shape[-1])
+    axes, count = max(grid.points.ndim, cuts.ndim), len(grid.points)
+    points, cuts = _with_axes(grid.points, axes), _with_axes(cuts, axes)
     cuts = np.sort(np.where((points[0] < cuts) & (cuts < points[-1]), cuts, np.inf), axis=0)
     with np.errstate(invalid="ignore"):
         cuts[1:][np.diff(cuts, axis=0) <= _SAME_CUT * np.abs(cuts[:-1])] = np.inf
@@ -207,7 +322,8 @@ def cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
         inside = np.where(points > low, points, low + _SAME_CUT * np.abs(low) + 1e-150)
         points = np.where(alone, (low + high) / 2, inside)
 
-    ends, piece, last, p = (lined_up(x, distribution) for x in (ends, piece, last, grid.p))
+    axes = max(axes, len(distribution.batch_shape) + 1)
+    ends, piece, last, p = (_with_axes(x, axes) for x in (ends, piece, last, grid.p))
 
     def held(total: Array, exact: Array) -> Array:
         """A rising `total` at the top of each point's cell, held to the `exact` one at cuts."""
@@ -242,9 +358,9 @@ def evenly_ranked(values: Array, count: int) -> Array:
     return ranked[below] + share * (ranked[np.minimum(below + 1, last)] - ranked[below])
 
 
-def masses(distribution: Distribution, points: Array, far: bool = False) -> Array:
+def _masses(distribution: Distribution, points: Array, far: bool = False) -> Array:
     """The probability that each of `points` is the nearest; `far` if the far tails matter."""
-    points = lined_up(points, distribution)
+    points = _lined_up(points, distribution)
     edges = (points[:-1] + points[1:]) / 2
     below = distribution.cdf(edges)
     p = np.diff(below, axis=0, prepend=0, append=1)
@@ -255,7 +371,7 @@ def masses(distribution: Distribution, points: Array, far: bool = False) -> Arra
     return np.maximum(p, 0, out=p)
 
 
-def capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
+def _capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
     """With counts that cannot occur at the highest that can, where amounts are sure to exist."""
     if not grid.discrete:
         return grid
@@ -266,29 +382,17 @@ def capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
 def observed(distribution: Distribution, value: float) -> Grid:
     """The one point that was seen, weighted by its likelihood."""
     point = np.full((1, 1), value)
-    likelihood = np.minimum(distribution.pdf(lined_up(point, distribution)), 1e150)
+    likelihood = np.minimum(distribution.pdf(_lined_up(point, distribution)), 1e150)
     return Grid(point, likelihood, distribution.discrete)
 
 
-def spans(grid: Grid, first: int, last: int) -> list[float | None]:
-    """The values that the points `first` to `last` of one case stand for; None is infinite."""
-    points, discrete = grid.points.ravel(), grid.discrete
-    if discrete and np.diff(points).max(initial=0) <= 1:
-        open_below = grid.endless and not first and points[0] > 0
-        open_above = grid.endless and last + 1 == len(points)
-        ends = (open_below, points[first]), (open_above, points[last])
-        return [None if is_open else float(end) for is_open, end in ends]
-    low = float(points[first - 1] + points[first]) / 2 if first else None
-    high = float(points[last] + points[last + 1]) / 2 if last + 1 < len(points) else None
-    if discrete:
-        return [None if low is None else low // 1 + 1, None if high is None else high // 1]
-    return [low, high]
-
-
-def lined_up(points: Array, distribution: Distribution) -> Array:
+def _lined_up(points: Array, distribution: Distribution) -> Array:
     """`points` [point, ..., batch], with an axis for each of the distribution's own."""
-    missing = len(distribution.batch_shape) + 1 - points.ndim
-    return points.reshape(len(points), *[1] * missing, *points.shape[1:])
+    return _with_axes(points, len(distribution.batch_shape) + 1)
+
+
+def _with_axes(points: Array, axes: int) -> Array:
+    return points.reshape(len(points), *[1] * (axes - points.ndim), *points.shape[1:])
 
 
 def tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
@@ -315,7 +419,7 @@ def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
         pooled = np.concatenate([at_scores(d, z).ravel() for d in distributions])
         points = np.unique(np.round(evenly_ranked(pooled, count)))
     points, far = points[:, None], mesh.reach > REACHES[0]
-    return [Grid(points, masses(d, points, far), True, endless) for d in distributions]
+    return [Grid(points, _masses(d, points, far), True, endless) for d in distributions]
 
 
 def _counting_out(distributions: Sequence[Distribution], length: int, reach: float) -> list[Grid]:
@@ -329,7 +433,7 @@ def _counting_out(distributions: Sequence[Distribution], length: int, reach: flo
     start = np.maximum((low + high - step * (length - 1)) // 2, least)
     points = start + step * np.arange(length)[:, None]
     return [
-        Grid(points, masses(d, points, far), True, *tails(distributions)) for d in distributions
+        Grid(points, _masses(d, points, far), True, *tails(distributions)) for d in distributions
     ]
 
 
@@ -379,24 +483,6 @@ def at_scores(distribution: Distribution, z: Array) -> Array:
     )
 
 
-# The distribution of a node that is given, and its value.
-Reading: TypeAlias = tuple[Formula, float]
-LogDensity: TypeAlias = Callable[[Array], Array]
-
-_FEWEST_POINTS = 16
-_SCAN, _MOST_MODES = 65, 4
-# Each round keeps an eighth of a bracket, so these place a mode to about 1e-11 of it.
-_ZOOM, _ROUNDS = 17, 12
-# Falls in log density: at one standard deviation of a normal, and where nothing more counts.
-_ONE_SD, _NEGLIGIBLE = 0.5, 40.0
-# Evidence is sharp if under this share of the prior's points lie within an sd of the mode.
-_SHARP = 0.04
-# Distances at which a mode's width is measured, as multiples of its first bracket.
-_OFFSETS = 2.0 ** np.arange(-44, 12)
-# Below any log density, yet far enough from overflow to be multiplied by a distance.
-_IMPOSSIBLE = -1e100
-
-
 def around_evidence(
     name: str,
     grids: Sequence[Grid],
@@ -410,12 +496,12 @@ def around_evidence(
     A reading counts if its distribution names this node, and only parameters besides.
     """
     points = grids[0].points
-    if not readings or grids[0].discrete or len(points) < _FEWEST_POINTS:
+    if not readings or grids[0].discrete or len(points) < _FEWEST_TO_MOVE:
         return grids
     known = {
         key: value
-        for key, value in values.items()
-        if np.ndim(value) < 2 and name not in parameters.closure(frozenset([key]))
+        for key, value in of_batch(values).items()
+        if name not in parameters.closure(frozenset([key]))
     }
     telling = [
         (formula, seen)
@@ -456,7 +542,9 @@ def around_evidence(
     both = [np.broadcast_to(part, (len(part), *shape)) for part in (kept, local)]
     moved = np.where(sharp, np.sort(np.concatenate(both), axis=0), points)
     return [
-        grid._replace(points=moved, p=np.where(sharp, masses(d, moved, True), lined_up(grid.p, d)))
+        grid._replace(
+            points=moved, p=np.where(sharp, _masses(d, moved, True), _lined_up(grid.p, d))
+        )
         for grid, d in zip(grids, distributions, strict=True)
     ]
 
@@ -494,16 +582,6 @@ def _modes(log_density: LogDensity, scan: Array) -> Array:
     return np.stack([mode, sd / 2, extent])
 
 
-def crossing(points: Array, gaps: Array) -> float:
-    """Where the choice changes between two `points`: where the lines of the options' scores cross.
-
-    `gaps` are the score of the option below, less that of the option above, at each point.
-    """
-    (low, high), (left, right) = points.tolist(), gaps.tolist()
-    share = left / (left - right) if left <= 0 <= right and 0 < right - left < math.inf else 0.5
-    return round(low + share * (high - low), 8 - math.floor(math.log10(high - low or 1.0))) + 0.0
-
-
 def kept_grids(
     key: Hashable, distributions: Sequence[Distribution], grids: Sequence[Grid], chooser: Chooser
 ) -> Sequence[Grid]:
@@ -522,15 +600,67 @@ def kept_grids(
         points = np.round(points) if grids[0].discrete else points
     chooser.made[key] = points
     if points is own:
-        return [capped(grid, distributions) for grid in grids]
+        return [_capped(grid, distributions) for grid in grids]
     # A case may lie far beyond the policy's points; the outer ones then go out to meet it.
     middle = (own[len(own) // 2] + own[(len(own) - 1) // 2]) / 2
     reaching = points + np.zeros_like(middle)
     reaching[0], reaching[-1] = np.minimum(points[0], middle), np.maximum(points[-1], middle)
     moved = []
     for distribution, grid in zip(distributions, grids, strict=True):
-        p = masses(distribution, points)
+        p = _masses(distribution, points)
         if len(points) == len(own):
             p = np.where((points == own).all(axis=0), grid.p, p)
-        moved.append(capped(grid._replace(points=reaching, p=p), distributions))
+        moved.append(_capped(grid._replace(points=reaching, p=p), distributions))
     return moved
+
+
+def spans(grid: Grid, first: int, last: int) -> list[float | None]:
+    """The values that the points `first` to `last` of one case stand for; None is infinite."""
+    points, discrete = grid.points.ravel(), grid.discrete
+    if discrete and np.diff(points).max(initial=0) <= 1:
+        open_below = grid.endless and not first and points[0] > 0
+        open_above = grid.endless and last + 1 == len(points)
+        ends = (open_below, points[first]), (open_above, points[last])
+        return [None if is_open else float(end) for is_open, end in ends]
+    low = float(points[first - 1] + points[first]) / 2 if first else None
+    high = float(points[last] + points[last + 1]) / 2 if last + 1 < len(points) else None
+    if discrete:
+        return [None if low is None else low // 1 + 1, None if high is None else high // 1]
+    return [low, high]
+
+
+def threshold(points: Array, gaps: Array, below: int, doubt: float = 0.0) -> float:
+    """Where a choice changes between `points[below]` and the next, rounded to its error.
+
+    `gaps` [point] are the scores of the lower option less those of the upper, and NaN where they
+    are unknown. The root of their chord is corrected by the parabola through the next point on
+    either side. The larger correction is the error, to which the caller adds its own `doubt`.
+    """
+    pair = slice(below, below + 2)
+    (low, high), (left, right) = points[pair].tolist(), gaps[pair].tolist()
+    width = high - low
+    root, error = low + width / 2, width / 2
+    if width > 0 and left <= 0 <= right and 0 < right - left < math.inf:
+        slope = (right - left) / width
+        root = low - left / slope
+        outer = [at for at in (below - 1, below + 2) if 0 <= at < len(points)]
+        x = points[outer]
+        with np.errstate(all="ignore"):
+            curvatures = ((gaps[outer] - left) / (x - low) - slope) / (x - high)
+            corrections = curvatures * (root - low) * (high - root) / slope
+        corrections = corrections[np.isfinite(corrections)]
+        if len(corrections):
+            root = min(max(root + float(corrections.mean()), low), high)
+        error = min(float(np.abs(corrections).max(initial=0)), error)
+    error = max(error + doubt, _FINEST_THRESHOLD * (width or 1.0))
+    return round(root, -math.ceil(math.log10(2 * error))) + 0.0
+
+
+def crossing(points: Array, gaps: Array) -> float:
+    """Where the choice changes between two `points`: where the lines of the options' scores cross.
+
+    `gaps` are the score of the option below, less that of the option above, at each point.
+    """
+    (low, high), (left, right) = points.tolist(), gaps.tolist()
+    share = left / (left - right) if left <= 0 <= right and 0 < right - left < math.inf else 0.5
+    return round(low + share * (high - low), 8 - math.floor(math.log10(high - low or 1.0))) + 0.0
