@@ -15,11 +15,10 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.threads import one_thread
 from bayesdec_cli.formats.files import Folder
 from bayesdec_cli.kinds.loading import read_problem, with_settings
-from bayesdec_cli.kinds.registry import pages_of
+from bayesdec_cli.kinds.registry import model_of, pages_of
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy import model as engine
-from bayesdec_cli.policy.model import SEED, Given, Request, model_of
+from bayesdec_cli.policy.model import SEED, Given, Request
 
 File: TypeAlias = str | PathLike[str]
 # An analysis takes a loaded problem, or anything that `load` does.
@@ -76,15 +75,15 @@ def solve(
     The answer is averaged over the parameters' distributions, unless only the `base_case` is
     wanted.
     """
-    problem = load(problem)
-    if method and problem.engine != "statistical":
+    model = model_of(problem := load(problem), _given(given))
+    if method and not model.infers:
         raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
-    request = Request(_given(given), rows, explain, tuple(evpi), method, seed)
+    request = Request(model.given, rows, explain, tuple(evpi), method, seed)
     if base_case or not problem.parameters.uncertain:
-        return engine.solve(problem, request)
+        return model.solve(request)
     from bayesdec_cli.analyses.averaged.solve import solve_averaged
 
-    return solve_averaged(problem, request)
+    return solve_averaged(model, request)
 
 
 @one_thread()
@@ -123,19 +122,19 @@ def sensitivity(
     `NAME=LOW:HIGH`, tabulated at `points` values each. `draws` samples the parameters'
     distributions instead, and prices learning each one and each of `groups`.
     """
-    problem = load(problem)
+    model = model_of(load(problem), _given(given))
     if draws is not None:
         if vary:
             raise ProblemError("--vary and --draws are different analyses; give one of them")
         from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic
 
-        return probabilistic(problem, _given(given), draws, groups, seed)
+        return probabilistic(model, draws, groups, seed)
     if groups:
         raise ProblemError("--group needs --draws")
     from bayesdec_cli.analyses.sensitivity.sweeps import sweep
     from bayesdec_cli.formats.parameters import read_ranges
 
-    return sweep(problem, _given(given), read_ranges(problem, vary), points, rows)
+    return sweep(model, read_ranges(model, vary), points, rows)
 
 
 @one_thread()
@@ -148,7 +147,7 @@ def robust(
     """
     from bayesdec_cli.analyses.robust.analysis import analyse
 
-    return analyse(load(problem), _given(given), contamination, seed)
+    return analyse(model_of(load(problem), _given(given)), contamination, seed)
 
 
 @one_thread()
@@ -163,7 +162,7 @@ def report(
     from bayesdec_cli.show.report import to_report
 
     problem = load(problem)
-    return to_report(problem, survey(problem, _given(given), draws, seed), pages_of)
+    return to_report(problem, survey(model_of(problem, _given(given)), draws, seed), pages_of)
 
 
 def convert(

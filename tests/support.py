@@ -8,11 +8,18 @@ import yaml
 from click.testing import CliRunner
 
 from bayesdec_cli.cli.group import bayesdec
+from bayesdec_cli.kinds.registry import model_of
+from bayesdec_cli.policy.choice import Chooser
 
 ROOT = Path(__file__).parent.parent
 PROBLEMS = ROOT / "problems"
 # Other programs' files, under their own licences, are kept beside the checkout.
 INTERCHANGE = ROOT.parent / "shared" / "interchange"
+
+
+def fold(problem, fixed, given=(), chooser=None):
+    """Evaluate a loaded problem for a batch of parameter values."""
+    return model_of(problem, given).evaluate(fixed, chooser or Chooser())
 
 
 def sample(name):

@@ -6,7 +6,7 @@ or not. So many policies make a matrix, [entry, case], and each case may follow 
 
 import gc
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias, cast
 
@@ -16,20 +16,17 @@ from bayesdec_cli.analyses.bends import Bends
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.policy.choice import Chooser, Numbers, Policy
 from bayesdec_cli.policy.model import (
     Evaluation,
-    Given,
+    Model,
     Request,
     cases,
     even_parts,
     filled,
-    fold,
     joined,
-    solve,
 )
 from bayesdec_cli.policy.solution import Solution, Step
 
@@ -54,6 +51,22 @@ def _free(part: slice) -> Chooser:
     return Chooser()
 
 
+def with_inputs(model: Model[Problem], names: Iterable[str]) -> Model[Problem]:
+    """The model, with those of `names` that only its `states` have made parameters."""
+    new = [name for name in names if name not in model.problem.parameters.declared]
+    return model.of(model.states.with_inputs(new)) if new and model.states else model
+
+
+def covering_ranges(model: Model[Problem], spans: Iterable[Span]) -> Model[Problem]:
+    """The model, with the outcomes of the lowest and highest corners, and of those beside them."""
+    if not model.outcome_inputs:
+        return model
+    spans = [span for span in spans if span.name in model.problem.parameters.declared]
+    raised = np.eye(len(spans), len(spans) + 1, dtype=bool)
+    corners = zip(spans, np.hstack([raised, ~raised]), strict=True)
+    return model.covering({s.name: np.where(high, s.high, s.low) for s, high in corners})
+
+
 class Evaluator:
     """A problem and what is `given`, ready to be folded at many values.
 
@@ -61,12 +74,13 @@ class Evaluator:
     is the most by which points for continuous nodes may leave any case so far off.
     """
 
-    def __init__(self, problem: Problem, given: Given) -> None:
-        self.problem = problem
-        self.given = given
-        self.sampling = isinstance(problem, Statistical) and problem.sampling is not None
+    def __init__(self, model: Model[Problem]) -> None:
+        self.model = model
+        self.problem = problem = model.problem
+        self.given = model.given
+        self.sampling = model.plans_sample
         chooser = Chooser()
-        self.base = fold(problem, {}, given, chooser)
+        self.base = model.evaluate({}, chooser)
         self.base_values = problem.parameters.resolve()
         # A policy may also hold numbers: where a continuous outcome is cut, or what a sampling
         # plan was made for.
@@ -86,7 +100,7 @@ class Evaluator:
         # Whether anything is decided after the first choice, or after chance has moved.
         self.later = self.decisions > (len(self.base.options) > 1)
         # Under limited recall, the best choices cannot be found one decision at a time.
-        self.forgetful = isinstance(problem, Diagram) and problem.limited and self.decisions > 1
+        self.forgetful = model.limited_recall and self.decisions > 1
         self.error = 0.0 if self.base.error is None else float(self.base.error.item())
         self._one_by_one: dict[frozenset[str], bool] = {}
 
@@ -104,17 +118,9 @@ class Evaluator:
 
     def one_by_one(self, values: Values) -> bool:
         """Whether cases that differ in `values` each need a posterior or search of their own."""
-        if not isinstance(problem := self.problem, Statistical):
-            return False
-        if problem.sampling or (problem.estimate and problem.estimate.form is None):
-            return True
-        from bayesdec_cli.inference.solve import StatisticalModel
-        from bayesdec_cli.policy.model import model_of
-
         pair = {name: _first(value, 2) for name, value in values.items()}
         try:
-            model = model_of(problem)
-            return isinstance(model, StatisticalModel) and model.one_by_one(pair)
+            return self.model.one_by_one(pair)
         except ProblemError as error:
             raise self._blamed(pair, error) from None
 
@@ -129,7 +135,7 @@ class Evaluator:
         most = _PLANNED if self.sampling or count == 1 else min(self.capacity(values), CACHED)
         for part in track(even_parts(count, most), "Folding back"):
             # Posteriors and plans hold cycles, which the command line would leave uncollected.
-            if part.start and isinstance(self.problem, Statistical):
+            if part.start and self.model.infers:
                 gc.collect(0)
             yield part
 
@@ -171,17 +177,16 @@ class Evaluator:
 
     def steps(self, policy: Array, at: Mapping[str, float], rows: int) -> tuple[list[Step], bool]:
         """The first `rows` decisions that a policy [entry] reaches `at` some values; is it all?"""
-        if isinstance(problem := self.problem, Statistical) or not self.decisions:
+        if self.model.infers or not self.decisions:
             return [], True
-        if at:
-            problem = problem.at(at)
+        model = self.model.at(at) if at else self.model
         request = Request(self.given, rows, follow=self.policy(policy[:, None]))
-        solution = cast(Solution, solve(problem, request))
+        solution = cast(Solution, model.solve(request))
         return solution.policy, solution.policy_complete
 
     def fold_at_once(self, values: Values, chooser: Chooser) -> Evaluation:
         try:
-            folded = fold(self.problem, values, self.given, chooser)
+            folded = self.model.evaluate(values, chooser)
         except ProblemError as error:
             raise self._blamed(values, error) from None
         if folded.error is not None:
@@ -197,7 +202,7 @@ class Evaluator:
         while (count := batch_size(values)) > 1:
             for half in (slice(count // 2), slice(count // 2, count)):
                 try:
-                    fold(self.problem, cases(values, half), self.given)
+                    self.model.evaluate(cases(values, half), Chooser())
                 except ProblemError as narrower:
                     values, error = cases(values, half), narrower
                     break

@@ -29,12 +29,11 @@ from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import Beta
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Dirichlet
-from bayesdec_cli.kinds.table.model import Table, covering
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, attitude_of
 from bayesdec_cli.policy.choice import TIE, Chooser, Policy
-from bayesdec_cli.policy.model import SEED, CannotHappen, Evaluation, cases, filled, fold
+from bayesdec_cli.policy.model import SEED, CannotHappen, Evaluation, Model, cases, filled
 
 # Independent draws may be cut into any batches; this many make the error itself good to 2%.
 _BATCHES = 1000
@@ -204,22 +203,11 @@ class JointSampler:
         rows = iter(scores)
         return self._ancestral(lambda _, bound: _quantiles(bound, rows))
 
-    def covered(self, problem: Problem) -> Problem:
-        """`problem`, with the outcomes that its experiments give in all but the rarest draws."""
-        if not self.moves_outcomes(problem):
-            return problem
-        return covering(problem, self.draw(_COVERING_DRAWS, [SEED]))
-
-    def moves_outcomes(self, problem: Problem) -> bool:
-        """Whether an experiment such as `poisson(rate)` may depend on an uncertain parameter."""
-        if not isinstance(problem, Table):
-            return False
-        names = frozenset[str]().union(
-            *(e.counts.formula.names for e in problem.experiments if e.counts)
-        )
-        carried = [value for state in problem.state_values for value in state.values()]
-        named = self.parameters.closure(names | names_of(*carried)) if names else names
-        return not named.isdisjoint(self.formulas)
+    def covered(self, model: Model[Problem]) -> Model[Problem]:
+        """`model`, with the outcomes that its experiments give in all but the rarest draws."""
+        if model.outcome_inputs.isdisjoint(self.formulas):
+            return model
+        return model.covering(self.draw(_COVERING_DRAWS, [SEED]))
 
     def _ancestral(self, take: Callable[[str, Distribution], Array]) -> dict[str, Array]:
         declared, values = self.parameters.declared, self.parameters.resolve()
@@ -381,7 +369,7 @@ class Screen:
 
 def _fault_in(evaluator: Evaluator, values: Values, follow: Policy | None) -> ProblemError | None:
     try:
-        fold(evaluator.problem, values, evaluator.given, Chooser(follow))
+        evaluator.model.evaluate(values, Chooser(follow))
     except LimitError:
         raise
     except ProblemError as error:

@@ -96,13 +96,13 @@ def _files(path: Path, allow: Sequence[Path]) -> list[Path]:
 def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator["Checked"]:
     """Validate a file, then run each expectation. The files that they read join `read`."""
     from bayesdec_cli.formats.expectations import expectations, mismatches
-    from bayesdec_cli.policy import model as engine
+    from bayesdec_cli.kinds.registry import model_of
     from bayesdec_cli.show.faults import Checked
 
     try:
         problem = api.load(file, allow=allow)
         read += problem.files
-        engine.model_of(problem).check()
+        model_of(problem).check()
         expected = list(expectations(problem))
     except ProblemError as error:
         yield Checked(str(file), "valid", error.faults)

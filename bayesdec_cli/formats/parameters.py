@@ -23,7 +23,8 @@ from bayesdec_cli.formats.yaml_nodes import (
 )
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import Span, declared_spans, table_spans
+from bayesdec_cli.model.ranges import Span, declared_spans
+from bayesdec_cli.policy.model import Model
 
 PARAMETER = KeySet(
     "parameter",
@@ -108,21 +109,21 @@ def read_settings(problem: Problem, settings: Mapping[str, object]) -> Parameter
     return parameters.set(numbers)
 
 
-def read_ranges(problem: Problem, vary: Sequence[str]) -> list[Span]:
+def read_ranges(model: Model[Problem], vary: Sequence[str]) -> list[Span]:
     """The span that each text asks for; without ends, the parameter's own `range`."""
     texts = [vary] if isinstance(vary, str) else vary
     if len(texts) > 2:
         hint = "'robust' moves all ranges at once"
         raise ProblemError(f"--vary takes one or two parameters, not {len(texts)}", hint=hint)
-    spans = [_span(problem, text) for text in texts]
+    spans = [_span(model, text) for text in texts]
     if len(spans) == 2 and spans[0].name == spans[1].name:
         raise ProblemError(f"--vary names '{spans[0].name}' twice")
     return spans
 
 
-def _span(problem: Problem, text: str) -> Span:
-    parameters = problem.parameters
-    known = table_spans(problem) | declared_spans(problem)
+def _span(model: Model[Problem], text: str) -> Span:
+    problem, parameters = model.problem, model.problem.parameters
+    known = (model.states.spans() if model.states else {}) | declared_spans(problem)
     names = Names("parameter", dict.fromkeys([*parameters.declared, *known]))
     written, sign, ends = (text, "", "") if text in names else text.rpartition("=")
     name = names.spelling((written if sign else text).strip())

@@ -80,8 +80,6 @@ class Statistical(Problem):
     `actions` holds each action's amount in the file's sign. Intervals hold `level`.
     """
 
-    engine = "statistical"
-
     unknowns: tuple[str, ...]
     actions: Mapping[str, Expression] | None = None
     estimate: Estimation | None = None

@@ -17,7 +17,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.expression import Number, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.summary import summarise
@@ -39,6 +39,7 @@ from bayesdec_cli.policy.model import (
     Model,
     Request,
 )
+from bayesdec_cli.policy.multilinear import Degrees, LossForm, sum_of
 
 StatisticalT = TypeVar("StatisticalT", bound=Statistical, covariant=True)
 PosteriorT = TypeVar("PosteriorT", bound=Posterior)
@@ -49,6 +50,8 @@ _LARGEST_LOG = 700
 
 class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
     """A statistical problem, with the posterior of its base case once that has been needed."""
+
+    infers = True
 
     @abstractmethod
     def infer(self, values: Values, method: str | None, seed: int) -> PosteriorT:
@@ -134,9 +137,33 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
         loss = pick(choice, losses)
         return Evaluation(options, losses, choice, loss, quantities=quantities, log_evidence=logs)
 
+    @property
+    def plans_sample(self) -> bool:
+        return self.problem.sampling is not None
+
+    def loss_form(self, degrees: Degrees) -> LossForm:
+        """Multilinear only where the inputs move the amounts, and leave the posterior as it is."""
+        problem = self.problem
+        amounts: list[Number | None] = [*(problem.actions or {}).values()]
+        inferred = problem.inputs
+        if estimate := problem.estimate:
+            amounts.append(estimate.loss)
+            inferred |= estimate.of.names
+        if test := problem.test:
+            amounts += [test.wrong_reject, test.wrong_accept]
+            inferred |= names_of(test.h0, test.h1, test.p)
+        if sampling := problem.sampling:
+            amounts.append(sampling.cost)
+            inferred |= names_of(sampling.most, sampling.size)
+        own = degrees.of(amounts)
+        loss = sum_of([own, degrees.function_of(inferred)])
+        return LossForm(loss, own, at_corners=bool(problem.actions) and not sampling)
+
     def one_by_one(self, values: Values) -> bool:
-        """Whether cases that differ as `values` do need a posterior each."""
-        values = self.problem.bind(values)
+        problem = self.problem
+        if problem.sampling or (problem.estimate and problem.estimate.form is None):
+            return True
+        values = problem.bind(values)
         return bool(self._varied(values)) and self._batched(values) is None
 
     def posterior_at(self, values: Values) -> Posterior:

@@ -18,8 +18,7 @@ from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.parameters import read_settings
 from bayesdec_cli.formats.schema import BLOCKS, Schema
 from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, expected, from_python, parse_yaml
-from bayesdec_cli.kinds.registry import MARKERS, kind_named
-from bayesdec_cli.kinds.table.model import covering
+from bayesdec_cli.kinds.registry import MARKERS, kind_named, model_of
 from bayesdec_cli.model.problem import Problem
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ def read_text(
 def _read(root: YamlNode, context: ReadContext, settings: Mapping[str, object]) -> Problem:
     with context.faults:
         problem = _read_kind(root, context)
-        if context.data and problem.engine != "statistical":
+        if context.data and not model_of(problem).infers:
             raise ProblemError(f"--data does not apply: a {problem.kind} has no data", root)
         if context.tables:
             uses = tuple(table.use() for table in context.tables.values())
@@ -109,7 +108,8 @@ def _offer_earlier_reading(context: ReadContext) -> None:
 def with_settings(problem: Problem, settings: Mapping[str, object]) -> Problem:
     """The problem with some parameters set, its numbers checked at those values."""
     if settings:
-        problem = covering(replace(problem, parameters=read_settings(problem, settings)), {})
+        problem = replace(problem, parameters=read_settings(problem, settings))
+        problem = model_of(problem).covering({}).problem
     problem.bind({})
     return problem
 

@@ -4,7 +4,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from bayesdec_cli.kinds.kind import Kind
+from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.model import Given, Model
 
 if TYPE_CHECKING:
     from bayesdec_cli.show.document import Pages
@@ -63,6 +65,10 @@ def kind_named(name: str) -> Kind[Any]:
 
             return PARAMETRIC
     raise KeyError(name)
+
+
+def model_of(problem: Problem, given: Given = ()) -> Model[Problem]:
+    return kind_named(problem.kind).model(problem, given)
 
 
 def pages_of(result: Result) -> "Pages":

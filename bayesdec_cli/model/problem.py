@@ -22,13 +22,12 @@ from bayesdec_cli.model.parameters import Parameters
 class Problem(ABC):
     """A frozen, valid problem. Inside it, every amount is a loss.
 
-    `kind` names it for people and in JSON; `engine` is the package under `decide` that solves
-    it. `sign` is -1 where the file speaks of payoffs: a loss times `sign` is in the file's terms.
+    `kind` names it for people and in JSON.
+    `sign` is -1 where the file speaks of payoffs: a loss times `sign` is in the file's terms.
     `place` is the top of the file, whose text is `place.source.text`.
     """
 
     kind: ClassVar[str]
-    engine: ClassVar[str]
 
     place: Place
     # The files that were read to make it, which no output may replace.

@@ -4,7 +4,7 @@ What information is worth: the most that one would pay for it.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -19,14 +19,20 @@ if TYPE_CHECKING:
 TIE = 1e-12
 _LARGEST = np.finfo(float).max
 
-# The option taken at each decision, [..., 1], under a key of the engine's own choosing.
-Policy: TypeAlias = Mapping[Hashable, Array]
-
 
 class Numbers(NamedTuple):
     """The key of a policy's entry that holds numbers, not choices: a node's points, or a plan."""
 
     name: Hashable
+
+
+class Policy(dict[Hashable, Array]):
+    """The option taken at each decision, [..., batch or 1], under a key of the kind's choosing."""
+
+    @property
+    def numbers(self) -> "Policy":
+        """The entries that are no choices, but what the choices were made for."""
+        return Policy({key: x for key, x in self.items() if isinstance(key, Numbers)})
 
 
 def tied_best(scores: Array, sizes: Array | None = None) -> Array:
@@ -104,11 +110,13 @@ class Chooser:
     sets `forgot` where it takes together histories that tell different things about the cases.
     """
 
-    def __init__(self, policy: Policy | None = None, pooled: bool = False) -> None:
-        self.follows = policy or {}
+    def __init__(
+        self, policy: Mapping[Hashable, Array] | None = None, pooled: bool = False
+    ) -> None:
+        self.follows = Policy(policy or {})
         self.pooled = pooled
         self.forgot = False
-        self.made: dict[Hashable, Array] = {}
+        self.made = Policy()
 
     def choose(
         self,
@@ -139,10 +147,10 @@ class Chooser:
 
     def policy(self, case: int = 0) -> Policy:
         """The choices made for one case, to follow in another fold."""
-        return {
-            key: choice[..., [case if choice.shape[-1] > 1 else 0]]
+        return Policy(
+            (key, choice[..., [case if choice.shape[-1] > 1 else 0]])
             for key, choice in self.made.items()
-        }
+        )
 
 
 # Each costs another solution, so beyond these only the chance nodes asked for are priced.

@@ -6,7 +6,7 @@ robustness need nothing else, so they run the code of `solve`, and serve every k
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.multilinear import Degrees, LossForm
 
 # (name, outcome) pairs as the user typed them; a name may repeat.
 Given: TypeAlias = tuple[tuple[str, str], ...]
@@ -46,8 +48,9 @@ class Evaluation(NamedTuple):
     `loss` [batch] is that of the chooser's policy, and `choice` [batch] its first choice among
     `options`. `losses` [option, batch] takes each option first and the chooser's policy after.
     Where chance comes first or nothing is decided, there is one option, named "".
-    `cost` and `effect` are [option, batch] too. `quantities` [batch] are other answers worth
-    watching, by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
+    `outcomes` [option, batch] are named means beside the loss, such as `cost` and `effect`.
+    `quantities` [batch] are other answers worth watching,
+    by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
     `log_evidence` [batch] is the log probability of the outcomes in `given`, or of the data where
     they bear on an uncertain parameter, up to a constant.
     `error` [batch] estimates how far points for continuous nodes leave any of a case's `losses`
@@ -58,23 +61,75 @@ class Evaluation(NamedTuple):
     losses: Array
     choice: Array
     loss: Array
-    cost: Array | None = None
-    effect: Array | None = None
+    outcomes: Mapping[str, Array] = {}
     quantities: Mapping[str, Array] | None = None
     log_evidence: Array | None = None
     error: Array | None = None
     cells: int = 0
 
+    @property
+    def cost(self) -> Array | None:
+        return self.outcomes.get("cost")
+
+    @property
+    def effect(self) -> Array | None:
+        return self.outcomes.get("effect")
+
 
 ProblemT = TypeVar("ProblemT", bound=Problem, covariant=True)
 
 
+class FiniteStates(Protocol):
+    """The states of nature of a problem that lists them, with a prior that analyses may move."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def few_rules(self) -> bool:
+        """Whether the admissible rules are quick to find, and few enough for a page."""
+
+    def prior(self, values: Values) -> Array | None:
+        """[state, batch], if the problem has one."""
+
+    def posterior(self, values: Values) -> Array:
+        """[state, batch], after what is given."""
+
+    def spans(self) -> dict[str, Span]:
+        """`prior.STATE` and `cost.EXPERIMENT`, which may be varied without being declared."""
+
+    def with_inputs(self, names: Sequence[str]) -> Problem:
+        """The problem, with these of `spans` made parameters."""
+
+    def contaminated(self, share: float) -> Problem:
+        """The problem with prior (1 - share) p + share q, where q is parameters `prior.STATE`."""
+
+    def rule_of(self, steps: Sequence[Any]) -> dict[str, Any] | None:
+        """The rows of a whole policy as a nested rule; None where that is too large to read."""
+
+
 class Model(ABC, Generic[ProblemT]):
-    """A problem with what is `given`, as its kind solves it. Analyses know a kind only by this."""
+    """A problem with what is `given`, as its kind solves it. Analyses know a kind only by this.
+
+    One model serves a whole command, so it is the place for grids and other caches.
+    """
+
+    # Whether answers come from a posterior, and not from a policy with rows.
+    infers: ClassVar[bool] = False
 
     def __init__(self, problem: ProblemT, given: Given = ()) -> None:
         self.problem = problem
         self.given = given
+
+    def of(self, problem: Problem, given: Given | None = None) -> Self:
+        """A model of a changed copy of the problem, by default with the same `given`."""
+        if problem is self.problem and given in (None, self.given):
+            return self
+        return type(self)(cast(ProblemT, problem), self.given if given is None else given)
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        """A model with other base values, in which the policies of this one can be followed."""
+        return self.of(self.problem.at(values))
 
     @abstractmethod
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
@@ -86,6 +141,42 @@ class Model(ABC, Generic[ProblemT]):
     @abstractmethod
     def solve(self, request: Request) -> Result:
         """The best policy at the base case, and all that is said about it."""
+
+    def loss_form(self, degrees: Degrees) -> LossForm:
+        """How a fixed policy's loss depends on the inputs of `degrees`; by default, in any way."""
+        return LossForm()
+
+    @property
+    def limited_recall(self) -> bool:
+        """Whether decisions forget, so that the best choices cannot be found one at a time."""
+        return False
+
+    @property
+    def plans_sample(self) -> bool:
+        """Whether the last option is to sample, by a plan that a policy holds as `Numbers`."""
+        return False
+
+    @property
+    def compares_rules(self) -> bool:
+        """Whether a problem without finite `states` names rules, for `risk_set` to compare."""
+        return False
+
+    @property
+    def states(self) -> FiniteStates | None:
+        return None
+
+    def one_by_one(self, values: Values) -> bool:
+        """Whether cases that differ as `values` do each need a posterior or search of their own."""
+        return False
+
+    @property
+    def outcome_inputs(self) -> frozenset[str]:
+        """The parameters that may change which outcomes exist, as in `poisson(rate)`."""
+        return frozenset()
+
+    def covering(self, values: Values) -> Self:
+        """A model with every outcome that some case of `values` can give."""
+        return self
 
     def check(self) -> None:
         """Raise the faults that reading alone cannot find."""
@@ -106,22 +197,6 @@ class Model(ABC, Generic[ProblemT]):
             self.problem.place,
             "'solve' gives the best policy, and 'robust' the safest when inputs are in doubt",
         )
-
-
-def model_of(problem: Problem, given: Given = ()) -> Model[Problem]:
-    from bayesdec_cli.kinds.registry import kind_named
-
-    return kind_named(problem.kind).model(problem, given)
-
-
-def solve(problem: Problem, request: Request) -> Result:
-    return model_of(problem, request.given).solve(request)
-
-
-def fold(
-    problem: Problem, fixed: Values, given: Given = (), chooser: Chooser | None = None
-) -> Evaluation:
-    return model_of(problem, given).evaluate(fixed, chooser or Chooser())
 
 
 def even_parts(count: int, most: int) -> list[slice]:

@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.special import ndtr
-from support import answer, printed, refusal, sample
+from support import answer, fold, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
-from bayesdec_cli.policy.model import fold
 
 OIL = sample("oil")
 

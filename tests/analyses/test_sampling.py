@@ -8,13 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
-from support import answer, printed, refusal, sample
+from support import answer, fold, printed, refusal, sample
 
 import bayesdec_cli as bd
 from bayesdec_cli.analyses.sample_size.experiment import experiment_at
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

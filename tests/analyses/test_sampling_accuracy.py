@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from scipy import integrate, stats
-from support import answer, refusal
+from support import answer, fold, refusal
 
 import bayesdec_cli as bd
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

@@ -5,10 +5,9 @@ import pickle
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from support import answer
+from support import answer, fold
 
 import bayesdec_cli as bd
-from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

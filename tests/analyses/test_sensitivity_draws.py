@@ -14,6 +14,7 @@ from support import answer, printed, refusal, sample
 import bayesdec_cli as bayesdec
 from bayesdec_cli.analyses import batches
 from bayesdec_cli.analyses.survey import survey
+from bayesdec_cli.kinds.registry import model_of
 
 OIL = sample("oil-uncertain")
 SIGN = {"distribution": "bernoulli(0.5)"}
@@ -296,7 +297,7 @@ def test_plans_may_be_made_anew_for_only_some_of_the_draws(monkeypatch):
 
 
 def test_the_report_takes_few_draws_where_each_is_a_search():
-    assert survey(bayesdec.load(SURVEY), (), None, 0)[1].result.draws == 300
+    assert survey(model_of(bayesdec.load(SURVEY)), None, 0)[1].result.draws == 300
     assert "20,000" in refusal("sensitivity", SURVEY, "--draws", 30_000)
 
 
@@ -320,4 +321,4 @@ def test_modes_are_known_to_be_found_one_by_one():
         "likelihood": "bernoulli(t)",
         "estimate": {"of": "t", "loss": "zero-one"},
     }
-    assert batches.Evaluator(bayesdec.load(problem), ()).one_by_one({"k": 2.0})
+    assert batches.Evaluator(model_of(bayesdec.load(problem))).one_by_one({"k": 2.0})

@@ -4,11 +4,10 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
-from support import answer
+from support import answer, fold
 
 from bayesdec_cli import api
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 BIASES = {"q": np.array([0.3, 0.7])}
 

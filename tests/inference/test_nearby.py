@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from support import fold
 
 import bayesdec_cli
 from bayesdec_cli.inference.parametric.posterior import infer, infer_batch
-from bayesdec_cli.policy.model import fold
 
 LIVES = [1.2, 0.4, 3.1, 2.2, 5.0, 0.9, 1.7, 2.8]
 WEIBULL = {"likelihood": "weibull(k, s)", "data": LIVES}

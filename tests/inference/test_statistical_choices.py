@@ -5,10 +5,9 @@ import math
 import numpy as np
 import pytest
 from scipy import integrate, stats
-from support import answer, invoke, refusal, sample
+from support import answer, fold, invoke, refusal, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.policy import model as engine
 from bayesdec_cli.policy.choice import Chooser
 
 BETA = {"prior": {"t": "beta(2, 3)"}, "likelihood": "bernoulli(t)", "data": {"n": 10, "sum": 7}}
@@ -158,7 +157,7 @@ def test_a_batch_equals_its_cases_one_by_one(prior, varied, block):
     problem = api.load(BETA | {"parameters": {"a": 2, "c": 0.1}, "prior": {"t": prior}} | block)
     columns = {"a": np.array([1.0, 8.0]), "c": np.array([0.05, 0.3])}
     fixed = {name: columns[name] for name in varied}
-    folded = engine.fold(problem, fixed)
+    folded = fold(problem, fixed)
     for case in range(2):
         one = api.solve(api.load(problem, {name: column[case] for name, column in fixed.items()}))
         assert problem.sign * folded.loss[case] == pytest.approx(one.value)
@@ -169,12 +168,10 @@ def test_a_batch_equals_its_cases_one_by_one(prior, varied, block):
 def test_a_fixed_choice_is_followed():
     problem = api.load(sample("lifetimes"))
     chooser = Chooser()
-    engine.fold(problem, {}, (), chooser)
+    fold(problem, {}, (), chooser)
     prices = {"price": np.array([3e5, 5e5])}
-    assert engine.fold(problem, prices).loss == pytest.approx([3e5, 4e5])
-    assert engine.fold(problem, prices, (), Chooser(chooser.policy())).loss == pytest.approx(
-        [3e5, 5e5]
-    )
+    assert fold(problem, prices).loss == pytest.approx([3e5, 4e5])
+    assert fold(problem, prices, (), Chooser(chooser.policy())).loss == pytest.approx([3e5, 5e5])
 
 
 @pytest.mark.parametrize(

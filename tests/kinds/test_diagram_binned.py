@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from support import fold
 
 from bayesdec_cli import api
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.policy.model import fold
 
 YEARS = 11
 UTILITIES = {

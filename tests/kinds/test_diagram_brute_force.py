@@ -8,13 +8,13 @@ import pytest
 from diagrams import UTILITIES, pigs, random_diagram, recurse, search, worlds
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from support import fold
 
 import bayesdec_cli as api
 from bayesdec_cli.core.errors import Note
 from bayesdec_cli.kinds.diagram import limited_memory as limited
 from bayesdec_cli.kinds.diagram import totals as scores
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 seeds = st.integers(0, 10**6)
 attitudes = st.sampled_from(list(UTILITIES))

@@ -8,12 +8,12 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import answer, printed, refusal, run, sample
+from support import answer, fold, printed, refusal, run, sample
 
 import bayesdec_cli as api
 from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.kinds.registry import model_of
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 
@@ -348,7 +348,7 @@ def test_a_choice_on_three_values_has_a_row_for_each_option():
 def test_a_policy_keeps_its_lattice_when_described_at_other_values(kind):
     nodes = dict.fromkeys("abcefghi", "lognormal(0, 0.5)")
     problem = together(kind, nodes, f"{'*'.join(nodes)} - k", seen=True) | {"parameters": {"k": 1}}
-    evaluator = Evaluator(api.load(problem), ())
+    evaluator = Evaluator(model_of(api.load(problem)))
     policy = evaluator.optimise({"k": np.array([20.0])})[1][:, 0]
     go = evaluator.steps(policy, {"k": 20.0}, 10)[0][0]
     assert go.probability == approx(UNIT.cdf(-math.log(20) / 2**0.5), rel=0.03)

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import yaml
 from diagrams import pigs
-from support import answer, printed, refusal, sample
+from support import answer, fold, printed, refusal, sample
 
 import bayesdec_cli as api
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 approx = pytest.approx
 

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import answer, printed, refusal, sample
+from support import answer, fold, printed, refusal, sample
 
 from bayesdec_cli import load, solve
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 
 def rows(size):

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import yaml
-from support import answer, printed, refusal, sample
+from support import answer, fold, printed, refusal, sample
 
 from bayesdec_cli import api
 from bayesdec_cli.policy.frontier import Plan, frontier_of
-from bayesdec_cli.policy.model import fold
 
 
 def chance(name, *outcomes, key="payoff"):

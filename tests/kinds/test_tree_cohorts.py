@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import answer, printed, refusal, run, sample
+from support import answer, fold, printed, refusal, run, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.policy.model import fold
 
 STATES = ("well", "ill", "dead")
 SHARE = st.floats(0, 0.3)

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import answer, refusal, sample
+from support import answer, fold, refusal, sample
 
 from bayesdec_cli import api
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 Z = NormalDist()
 

@@ -7,10 +7,10 @@ from itertools import chain, product
 
 import numpy as np
 import pytest
+from support import fold
 
 from bayesdec_cli import api
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import fold
 
 BASE = {"a": 3.0, "b": -2.0, "q": 0.3}
 AMOUNTS = ["a", "2 * a - b", "double", "max(a, b) * q"]

@@ -10,6 +10,7 @@ from support import answer, printed, refusal
 
 import bayesdec_cli as api
 from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.kinds.registry import model_of
 from bayesdec_cli.policy.continuous import integration as continuous
 
 approx = pytest.approx
@@ -83,7 +84,7 @@ def random_problem(rng):
 def test_each_case_of_a_batch_agrees_with_solving_it_alone(seed, quick):
     written, given, values = random_problem(np.random.default_rng(seed))
     problem = api.load(written)
-    evaluator = Evaluator(problem, given)
+    evaluator = Evaluator(model_of(problem, given))
     folded, policies = evaluator.optimise({"k": values})
     followed = evaluator.follow({"k": values}, policies)
     assert followed.loss == approx(folded.loss, rel=1e-6)
@@ -221,7 +222,9 @@ def test_a_sweep_of_a_reading_that_is_seen_has_the_normal_value_of_information(n
         "u": {"given": "d", "payoff": ["gain", 0]},
     }
     means, sd = np.array([-6.0, -3, 0, 5]), 9 / math.hypot(3, noise)
-    folded = Evaluator(api.load({"diagram": nodes, "parameters": {"m": 1}}), ()).fold({"m": means})
+    folded = Evaluator(model_of(api.load({"diagram": nodes, "parameters": {"m": 1}}))).fold(
+        {"m": means}
+    )
     for m, loss, error in zip(means, folded.loss, folded.error, strict=True):
         assert -loss == approx(m * UNIT.cdf(m / sd) + sd * UNIT.pdf(m / sd), abs=2 * error)
         assert error < 0.01

@@ -22,7 +22,6 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.core.names import folded
-from bayesdec_cli.kinds.table.model import Table
 from bayesdec_cli.policy.choice import Chooser, Decision, pick
 from bayesdec_cli.policy.frontier import (
     Choice,
@@ -65,7 +64,7 @@ def averaged_rows(
 def _averaged(start: Evaluator, found: Integral, step: Step) -> Step:
     samples, problem = found.samples, start.problem
     assert samples.weights is not None
-    evaluator = Evaluator(problem, _seen(start.given, step))
+    evaluator = Evaluator(start.model.of(problem, _seen(start.given, step)))
     if step.choose not in evaluator.base.options:
         raise ProblemError("the row does not say all that is known at its decision")
     values = {name: x.copy() for name, x in samples.inputs.items()}
@@ -82,13 +81,10 @@ def _averaged(start: Evaluator, found: Integral, step: Step) -> Step:
     loss = averager.mean(outcomes.losses[outcomes.options.index(step.choose)]).item()
     chance = min(step.probability * weights.sum().item(), 1.0)
     row = replace(step, probability=chance, value=problem.sign * loss + 0.0)
-    if isinstance(problem, Table):
-        from bayesdec_cli.kinds.table.evidence_lattice import position
-        from bayesdec_cli.kinds.table.induction import normalised
-
-        beliefs = normalised(position(problem, problem.bind(values), evaluator.given).log_joint)[0]
+    if states := evaluator.model.states:
+        beliefs = states.posterior(values)
         means = (beliefs * weights).sum(axis=1) / weights.sum()
-        row.posterior = dict(zip(problem.states, means.tolist(), strict=True))
+        row.posterior = dict(zip(states.names, means.tolist(), strict=True))
     return row
 
 
@@ -145,7 +141,7 @@ def averaged_frontier(evaluator: Evaluator, found: Integral, rows: int | None) -
 
     def best(price: float) -> Plan:
         priced = Evaluator(
-            replace(problem, willingness_to_pay=price, utility=None), evaluator.given
+            evaluator.model.of(replace(problem, willingness_to_pay=price, utility=None))
         )
         fixed = best_fixed(priced, samples.inputs, samples.weights)
         choices = _choices(priced, priced.columns(fixed.policy, 1)[:, 0])

@@ -105,7 +105,7 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
     few = sampler.dimensions <= FEW
     dear = evaluator.one_by_one(base) or _integrates_each_case(evaluator.problem)
     # Far out in a tail, a posterior is slow to find, and a policy has no points or outcomes.
-    narrow = dear or evaluator.grids or sampler.moves_outcomes(evaluator.problem)
+    narrow = dear or evaluator.grids or not evaluator.model.outcome_inputs.isdisjoint(base)
     widening = _WIDENING / sampler.dimensions if few and not narrow else 0.0
     zeros = np.zeros((sampler.dimensions, 1))
     proposal = _Proposal(zeros, zeros + 1 + widening)
@@ -171,7 +171,7 @@ def _counts(evaluator: Evaluator, base: dict[str, float | Array], dear: bool) ->
         yield from (_FEWEST // _GROWTH, _FEWEST)
         return
     # A batch of conjugate posteriors is cheap, whatever the size of its chunks.
-    statistical = isinstance(evaluator.problem, Statistical)
+    statistical = evaluator.model.infers
     room = max(evaluator.capacity(base), 2 * _USUAL * statistical)
     most = min(_MOST, _MOST_CHUNKS * room, NUMBERS.most // (4 * len(base)))
     # Where points are cheap, a round's fixed cost calls for long steps.

@@ -21,7 +21,6 @@ import numpy as np
 
 from bayesdec_cli.analyses.averaged.description import averaged_frontier, averaged_rows
 from bayesdec_cli.analyses.averaged.integration import Integral, integrate
-from bayesdec_cli.analyses.averaged.multilinear import exact_means
 from bayesdec_cli.analyses.averaged.policy import FORGETS
 from bayesdec_cli.analyses.averaged.result import Answer, Averaged, Averaging, Quantity
 from bayesdec_cli.analyses.batches import Evaluator
@@ -34,10 +33,10 @@ from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.inference.problem import ESTIMATE, Statistical
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy import model as engine
 from bayesdec_cli.policy.choice import Policy
 from bayesdec_cli.policy.frontier import Frontier
-from bayesdec_cli.policy.model import Request, cases
+from bayesdec_cli.policy.model import SEED, Model, Request, cases
+from bayesdec_cli.policy.multilinear import Degrees
 from bayesdec_cli.policy.solution import Solution
 
 
@@ -73,9 +72,9 @@ def same_choices(one: Solution, other: Solution) -> bool:
     return one.policy_complete and other.policy_complete and rows[0] == rows[1]
 
 
-def following(base: Solution, problem: Problem, policy: Policy) -> Solution:
+def following(base: Solution, model: Model[Problem], policy: Policy) -> Solution:
     """`base` with another policy. What information is worth does not depend on that."""
-    followed = engine.solve(problem, base.request._replace(follow=policy, brief=False))
+    followed = model.solve(base.request._replace(follow=policy, brief=False))
     assert isinstance(followed, Solution)
     if same_choices(followed, base):
         return base
@@ -95,13 +94,32 @@ def beside_base_case(
     )
 
 
-def solve_averaged(problem: Problem, request: Request) -> Averaged:
-    """Where the distributions cannot be averaged over, the base case, with the reason."""
-    base, sampler = engine.solve(problem, request), JointSampler(problem.parameters)
+def exact_means(model: Model[Problem], sampler: JointSampler) -> dict[str, float] | None:
+    """The means, if solving at them gives the average over the distributions."""
+    marginals = sampler.marginals()
+    if marginals is None or not all(math.isfinite(mean) for mean, _ in marginals.values()):
+        return None
+    wholes = {name: whole for whole, names in sampler.wholes.items() for name in names}
+    degrees = Degrees(model.problem, wholes)
+    if not degrees.multilinear(model.loss_form(degrees)) or degrees.local:
+        return None
     try:
-        if (means := exact_means(problem, sampler)) is not None:
-            return _at_means(problem, request, base, sampler, means)
-        return from_points(problem, request, base, sampler)
+        if degrees.rows:
+            values = sampler.parameters.resolve(sampler.draw(4096, [SEED]))
+            for row in degrees.rows.values():
+                row.bind(values)
+    except ProblemError:
+        return None
+    return {name: mean for name, (mean, _) in marginals.items()}
+
+
+def solve_averaged(model: Model[Problem], request: Request) -> Averaged:
+    """Where the distributions cannot be averaged over, the base case, with the reason."""
+    base, sampler = model.solve(request), JointSampler(model.problem.parameters)
+    try:
+        if (means := exact_means(model, sampler)) is not None:
+            return _at_means(model, request, base, sampler, means)
+        return from_points(model, request, base, sampler)
     except ProblemError as error:
         fault = error.faults[0]
         reason = fault.message + (f" ({fault.hint})" if fault.hint else "")
@@ -112,16 +130,19 @@ def solve_averaged(problem: Problem, request: Request) -> Averaged:
 
 
 def _at_means(
-    problem: Problem, request: Request, base: Result, sampler: JointSampler, means: dict[str, float]
+    model: Model[Problem],
+    request: Request,
+    base: Result,
+    sampler: JointSampler,
+    means: dict[str, float],
 ) -> Averaged:
+    problem = model.problem
     values, found, described = problem.parameters.resolve(), base, base
     if not all(math.isclose(mean, values[name], rel_tol=1e-14) for name, mean in means.items()):
-        found = engine.solve(replace(problem, parameters=problem.parameters.set(means)), request)
+        found = model.of(replace(problem, parameters=problem.parameters.set(means))).solve(request)
         if isinstance(base, Solution) and not same_choices(cast(Solution, found), base):
-            from bayesdec_cli.analyses.batches import Evaluator
-
-            evaluator = Evaluator(problem, request.given)
-            described = following(base, problem, evaluator.policy(evaluator.optimise(means)[1]))
+            evaluator = Evaluator(model)
+            described = following(base, model, evaluator.policy(evaluator.optimise(means)[1]))
     how = Averaging(method="means", parameters=[*sampler.wholes])
     answer, error = answer_of(found), numerical_error(found)
     result = beside_base_case(base, described, answer, how, error)
@@ -129,9 +150,9 @@ def _at_means(
 
 
 def from_points(
-    problem: Problem, request: Request, base: Result, sampler: JointSampler
+    model: Model[Problem], request: Request, base: Result, sampler: JointSampler
 ) -> Averaged:
-    evaluator = Evaluator(sampler.covered(problem), request.given)
+    problem, evaluator = model.problem, Evaluator(sampler.covered(model))
     found = integrate(evaluator, sampler, request.seed)
     samples, best = found.samples, found.best
     outcomes, names = samples.outcomes, samples.outcomes.options
@@ -156,7 +177,7 @@ def from_points(
     described, error, estimate_error = base, errors[best], None
     if isinstance(base, Solution):
         if evaluator.decisions:
-            described = following(base, evaluator.problem, found.whole_policy(evaluator))
+            described = following(base, evaluator.model, found.whole_policy(evaluator))
         assert isinstance(described, Solution)
         rows = averaged_rows(evaluator, found, described.policy, values[best])
         answer.policy, answer.policy_complete = rows or described.policy, described.policy_complete
@@ -166,7 +187,7 @@ def from_points(
     elif evaluator.sampling:
         answer.sample_size = _sample_size(found, base)
     elif isinstance(problem, Statistical) and problem.estimate:
-        (answer.estimate, estimate_error), (answer.value, error) = pooled_estimate(problem, samples)
+        (answer.estimate, estimate_error), (answer.value, error) = pooled_estimate(model, samples)
     others = [at for at in range(len(names)) if at != best]
     losses = outcomes.losses
     return replace(
@@ -214,7 +235,7 @@ class Recommended(NamedTuple):
 def recommended(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Recommended | None:
     """None where the distributions cannot be averaged over."""
     try:
-        if (means := exact_means(evaluator.problem, sampler)) is not None:
+        if (means := exact_means(evaluator.model, sampler)) is not None:
             folded, policy = evaluator.optimise(means)
             return Recommended(folded.choice.item(), [], evaluator.policy(policy))
         found = integrate(evaluator, sampler, seed)
@@ -229,8 +250,9 @@ _CANDIDATES, _ROUNDS = 7, 2
 _BATCHES, _BATCH = 4, 32
 
 
-def pooled_estimate(problem: Statistical, samples: Samples) -> tuple[Estimate, Estimate]:
+def pooled_estimate(model: Model[Problem], samples: Samples) -> tuple[Estimate, Estimate]:
     """The estimate, and its expected loss."""
+    problem = cast(Statistical, model.problem)
     assert problem.estimate is not None
     assert samples.weights is not None
     loss, own = problem.estimate.loss, (samples.outcomes.quantities or {})[ESTIMATE]
@@ -245,7 +267,7 @@ def pooled_estimate(problem: Statistical, samples: Samples) -> tuple[Estimate, E
     low, high = own[some].min(), own[some].max()
     for _ in range(_ROUNDS):
         tried, step = np.linspace(low, high, _CANDIDATES, retstep=True)
-        regrets = _losses(problem, loss, tried, values) - samples.outcomes.loss[some]
+        regrets = _losses(model, loss, tried, values) - samples.outcomes.loss[some]
         at = int(regrets.mean(axis=1).argmin().clip(1, _CANDIDATES - 2))
         low, high = tried[at - 1], tried[at + 1]
     below, middle, above = regrets[at - 1 : at + 2]
@@ -271,11 +293,11 @@ def _stratified(own: Array, weights: Array) -> Array:
     return order[weights[order].cumsum().searchsorted(ranks.ravel())]
 
 
-def _losses(problem: Statistical, loss: Expression, tried: Array, values: Values) -> Array:
+def _losses(model: Model[Problem], loss: Expression, tried: Array, values: Values) -> Array:
     """[candidate, case]."""
     actions = {
         str(at): Expression(substitute(loss.term, {ESTIMATE: x}), loss.text, loss.place)
         for at, x in enumerate(tried.tolist())
     }
-    choosing = replace(problem, estimate=None, actions=actions, sign=1)
-    return Evaluator(choosing, ()).fold(values).losses
+    choosing = replace(cast(Statistical, model.problem), estimate=None, actions=actions, sign=1)
+    return Evaluator(model.of(choosing)).fold(values).losses

@@ -18,29 +18,27 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.analyses.batches import Evaluator
-from bayesdec_cli.analyses.robust.bounds import Bounds
+from bayesdec_cli.analyses.batches import Evaluator, covering_ranges
+from bayesdec_cli.analyses.robust.bounds import Bounds, Shape
 from bayesdec_cli.analyses.robust.gamma_minimax import (
     MinimaxPolicy,
     by_branch_and_bound,
     by_enumeration,
     minimax_estimate,
 )
-from bayesdec_cli.analyses.robust.multilinear import Shape, shape_of
 from bayesdec_cli.analyses.robust.region import Region
 from bayesdec_cli.analyses.robust.result import GammaMinimax, Mixed, Proven, Robust, moves
 from bayesdec_cli.analyses.sensitivity.result import by_option, nested, watched
 from bayesdec_cli.analyses.sensitivity.sweeps import over
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import Limit, ProblemError, listing
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.kinds.table.model import Table, covering_ranges
-from bayesdec_cli.kinds.table.robust import posterior_bounds, prior_at, rule_of, usable_share
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import Span, contaminated, declared_spans, nothing_to_vary
+from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, nothing_to_vary
 from bayesdec_cli.policy.choice import first_best
-from bayesdec_cli.policy.model import Given
+from bayesdec_cli.policy.model import FiniteStates, Model, cases
+from bayesdec_cli.policy.multilinear import Degrees
 from bayesdec_cli.policy.solution import Step
 
 FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 1_000)
@@ -56,20 +54,22 @@ _MOST_BRANCHED = 2**21
 _FEW_MARKS, _MOST_MARKS = 3, 64
 
 
-def analyse(problem: Problem, given: Given, contamination: float | None, seed: int) -> Robust:
+def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Robust:
     """A table without ranges, or without a prior, may have any prior."""
     if contamination is not None and not 0 <= contamination <= 1:
         raise ProblemError("--contamination must be from 0 to 1")
-    if contamination is not None and isinstance(problem, Statistical):
+    problem, given = model.problem, model.given
+    if contamination is not None and model.infers:
         from bayesdec_cli.analyses.robust.contamination import contaminate
 
-        return contaminate(problem, given, contamination, seed)
+        return contaminate(model, contamination, seed)
     spans = list(declared_spans(problem).values())
-    problem = covering_ranges(problem, {span.name: (span.low, span.high) for span in spans})
-    doubted, contamination, simplex = _doubted(problem, given, contamination, bool(spans))
+    model = covering_ranges(model, spans)
+    problem = model.problem
+    doubted, contamination, simplex = _doubted(model, contamination, bool(spans))
     FREE_INPUTS.check(len(spans) + len(simplex), problem.place, _FEWER)
-    evaluator, remarks = Evaluator(doubted, given), list[str]()
-    bounds = over(doubted, given, spans, remarks, partial(_bounds, evaluator, simplex, seed))
+    evaluator, remarks = Evaluator(doubted), list[str]()
+    bounds = over(doubted, spans, remarks, partial(_bounds, evaluator, simplex, seed))
     base, sign = evaluator.base, problem.sign
 
     def signed(answer: int) -> list[float]:
@@ -78,8 +78,8 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
     first = 1 + bounds.options
     quantities = {path: list(bounds.of(at)) for at, path in enumerate(base.quantities or (), first)}
     extras = nested(quantities)
-    if isinstance(doubted, Table) and given:
-        extras["posterior"] = posterior_bounds(doubted, given, bounds)
+    if doubted.states and given:
+        extras["posterior"] = _posterior_bounds(doubted.states, bounds)
     best_at = {base.options[o]: _where(bounds, point) for o, point in bounds.best_at().items()}
     best_at.pop("", None)
     valued = not np.isnan(base.loss).any()
@@ -117,9 +117,10 @@ def analyse(problem: Problem, given: Given, contamination: float | None, seed: i
 def _bounds(evaluator: Evaluator, simplex: list[str], seed: int, spans: Sequence[Span]) -> Bounds:
     problem = evaluator.problem
     most = _FEW_MARKS if evaluator.one_by_one({s.name: s.low for s in spans}) else _MOST_MARKS
-    shape = shape_of(problem, evaluator.given, [span.name for span in spans], simplex)
-    if any(span.whole for span in spans):
-        shape = Shape()
+    degrees = Degrees(problem, dict.fromkeys(simplex, PRIOR), {span.name for span in spans})
+    form, shape = evaluator.model.loss_form(degrees), Shape()
+    if form.at_corners and degrees.multilinear(form) and not any(span.whole for span in spans):
+        shape = Shape(True, form.loss.total <= 1 and not form.ratio and not problem.utility)
     bends = None if shape.monotone else evaluator.bends
     return Bounds(evaluator, Region(problem.parameters, spans, simplex, bends, most), shape, seed)
 
@@ -128,7 +129,7 @@ def _proven(bounds: Bounds, valued: bool) -> Proven:
     evaluator, first = bounds.evaluator, 1 + bounds.options
     options = all(map(bounds.proven, range(1, first)))
     # A table's posterior is a ratio of sums that the losses hold too.
-    posterior = isinstance(evaluator.problem, Table) and evaluator.given
+    posterior = evaluator.model.states and evaluator.given
     return Proven(
         possible=valued and bool(bounds.settled[bounds.lags].all()),
         options=options,
@@ -145,6 +146,19 @@ def _reach(bounds: Bounds, name: str) -> list[float]:
     return [0.0 - float(ends[0]), float(ends[1])]
 
 
+def _posterior_bounds(states: FiniteStates, bounds: Bounds) -> dict[str, list[float]]:
+    """The least and greatest probability of each state. In a prior alone, those are at corners."""
+
+    def posterior(values: Values) -> Array:
+        found = np.empty((len(states.names), batch_size(values)))
+        for part in bounds.evaluator.chunks(values):
+            found[:, part] = states.posterior(cases(values, part))
+        return np.vstack([-found, found])
+
+    ends = bounds.greatest(posterior, bounds.cornered or not bounds.region.sides)[0]
+    return dict(zip(states.names, np.abs(ends).reshape(2, -1).T.tolist(), strict=True))
+
+
 def _missing(bounds: Bounds, paths: list[str]) -> Iterator[str]:
     """Say where an answer does not exist, since its bounds alone would not."""
     for answer, path in [(0, "value"), *enumerate(paths, 1 + bounds.options)]:
@@ -155,17 +169,18 @@ def _missing(bounds: Bounds, paths: list[str]) -> Iterator[str]:
 
 
 def _doubted(
-    problem: Problem, given: Given, share: float | None, has_ranges: bool
-) -> tuple[Problem, float | None, list[str]]:
+    model: Model[Problem], share: float | None, has_ranges: bool
+) -> tuple[Model[Problem], float | None, list[str]]:
     """The problem with its prior opened up, the share that is, and the names that fill it."""
-    if isinstance(problem, Table):
-        if problem.prior is None and share not in (None, 1):
+    problem = model.problem
+    if states := model.states:
+        no_prior = states.prior({}) is None
+        if no_prior and share not in (None, 1):
             raise ProblemError("--contamination needs a prior", problem.place, "add 'prior'")
-        if share is None and (problem.prior is None or not has_ranges):
+        if share is None and (no_prior or not has_ranges):
             share = 1.0
         if share is not None:
-            opened, simplex = contaminated(problem, usable_share(problem, share, given))
-            return opened, share, simplex
+            return model.of(states.contaminated(share)), share, [PRIOR + s for s in states.names]
     if share is not None:
         raise ProblemError(
             f"--contamination does not apply to a {problem.kind} problem: it has no one prior",
@@ -174,7 +189,7 @@ def _doubted(
         )
     if not has_ranges:
         raise nothing_to_vary(problem)
-    return problem, None, []
+    return model, None, []
 
 
 def _values(bounds: Bounds, point: Array) -> dict[str, float]:
@@ -183,9 +198,9 @@ def _values(bounds: Bounds, point: Array) -> dict[str, float]:
 
 def _where(bounds: Bounds, point: Array) -> dict[str, float]:
     """A point as its reader knows it: with the whole prior, not only the part that was free."""
-    values, problem = _values(bounds, point), bounds.evaluator.problem
-    if bounds.region.vertices and isinstance(problem, Table):
-        return values | prior_at(problem, values)
+    values, states = _values(bounds, point), bounds.evaluator.model.states
+    if bounds.region.vertices and states and (prior := states.prior(values)) is not None:
+        values |= {PRIOR + s: p for s, p in zip(states.names, prior[:, 0].tolist(), strict=True)}
     return values
 
 
@@ -202,7 +217,7 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     def described(policy: Array) -> tuple[str | None, dict[str, Any] | None, list[Step], bool]:
         first = evaluator.follow(middle, policy[:, None]).choice.item()
         steps, complete = evaluator.steps(policy, middle, _POLICY_ROWS)
-        rule = rule_of(problem, steps) if isinstance(problem, Table) and complete else None
+        rule = states.rule_of(steps) if (states := evaluator.model.states) and complete else None
         return evaluator.base.options[first] or None, rule, steps, complete
 
     decision, rule, steps, complete = described(found.policy)

@@ -15,6 +15,7 @@ Global Optimization, chapter IV). A cell is a box of ranges times a simplex of p
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,6 @@ from bayesdec_cli.analyses.robust.cutting_plane import (
     NotAffine,
     SequentialLP,
 )
-from bayesdec_cli.analyses.robust.multilinear import Shape
 from bayesdec_cli.analyses.robust.region import ROOM, Region
 from bayesdec_cli.analyses.robust.search import Search
 from bayesdec_cli.core.arrays import Array, Values
@@ -36,6 +36,13 @@ from bayesdec_cli.core.progress import track
 
 # Each level of halving costs three fold-backs, however few its cells.
 _MOST_LEVELS = 16
+
+
+class Shape(NamedTuple):
+    """Each policy's loss is `monotone` in each input alone, or even `affine` in all at once."""
+
+    monotone: bool = False
+    affine: bool = False
 
 
 def rule_out(

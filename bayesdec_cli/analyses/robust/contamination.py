@@ -23,7 +23,8 @@ from bayesdec_cli.inference.actions import undefined_mean
 from bayesdec_cli.inference.hypotheses import OPTIONS
 from bayesdec_cli.inference.problem import NEXT, Statistical
 from bayesdec_cli.inference.solve import StatisticalModel, acting_now, refuse_given
-from bayesdec_cli.policy.model import Given, model_of
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.policy.model import Model
 
 # The values t that are tried: quantiles evenly spaced in log odds, and so deep in both tails.
 _QUANTILES = 1 / (1 + np.exp(np.linspace(-25, 25, 401)))
@@ -34,12 +35,12 @@ _ZOOMS = 8
 _TIED = 1e-9
 
 
-def contaminate(problem: Statistical, given: Given, share: float, seed: int) -> Robust:
+def contaminate(model: Model[Problem], share: float, seed: int) -> Robust:
+    assert isinstance(model, StatisticalModel)
+    problem, given = model.problem, model.given
     name = _unknown(problem)
     refuse_given(problem, given)
     values = problem.bind({})
-    model = model_of(problem)
-    assert isinstance(model, StatisticalModel)
     posterior = model.infer(values, None, seed)
     if (prior := posterior.prior([name])) is None:
         raise _refusal(problem, "its prior is improper")

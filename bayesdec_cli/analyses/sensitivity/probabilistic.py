@@ -36,7 +36,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.policy.attitude import NEUTRAL
 from bayesdec_cli.policy.choice import TIE, first_best
-from bayesdec_cli.policy.model import Evaluation, Given, even_parts, joined, taken
+from bayesdec_cli.policy.model import Evaluation, Model, even_parts, joined, taken
 from bayesdec_cli.policy.solution import Step
 
 _MOST_ROUNDS = 100
@@ -172,13 +172,14 @@ class Probabilistic(Result):
 
 
 def probabilistic(
-    problem: Problem, given: Given, draws: int, groups: Sequence[Sequence[str]], seed: int
+    model: Model[Problem], draws: int, groups: Sequence[Sequence[str]], seed: int
 ) -> Probabilistic:
     if draws < 2:
         raise ProblemError("--draws must be 2 or more")
+    problem = model.problem
     sampler = JointSampler(problem.parameters)
     learnable = _learnable(problem, sampler.wholes, groups)
-    evaluator = Evaluator(sampler.covered(problem), given)
+    evaluator = Evaluator(sampler.covered(model))
     evaluator.check(draws, {n: evaluator.base_values[n] for n in sampler.formulas}, "lower --draws")
     found = draw(evaluator, sampler, draws, seed)
     drawn, free = found.values, found.free
@@ -300,7 +301,7 @@ def _learnable(
 def _outcome(folded: Evaluation) -> Evaluation:
     """Without the figures of each option, which would double the memory."""
     choice = folded.choice.astype(np.min_scalar_type(len(folded.options)))
-    return folded._replace(choice=choice, losses=folded.losses[:0], cost=None, effect=None)
+    return folded._replace(choice=choice, losses=folded.losses[:0], outcomes={})
 
 
 def _within(found: Estimate, most: float) -> Estimate:

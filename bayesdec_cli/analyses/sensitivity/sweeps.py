@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator
+from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator, covering_ranges, with_inputs
 from bayesdec_cli.analyses.sensitivity.result import (
     Curve,
     Grid,
@@ -30,17 +30,15 @@ from bayesdec_cli.analyses.sensitivity.switches import Lines, crossings, scan, s
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.table.model import Table, covering_ranges
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import (
     PRIOR,
     Span,
     declared_spans,
     nothing_to_vary,
-    table_spans,
-    with_inputs,
 )
-from bayesdec_cli.policy.model import Given, fold, taken
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Model, taken
 
 T = TypeVar("T")
 
@@ -49,8 +47,7 @@ _SETTLED = 1e-3
 
 
 def over(
-    problem: Problem,
-    given: Given,
+    model: Model[Problem],
     spans: Sequence[Span],
     remarks: list[str],
     analysis: Callable[[Sequence[Span]], T],
@@ -63,7 +60,7 @@ def over(
     try:
         return analysis(spans)
     except ProblemError:
-        eased = [_eased(with_inputs(problem, [span.name]), given, span) for span in spans]
+        eased = [_eased(with_inputs(model, [span.name]), span) for span in spans]
         if eased == list(spans):
             raise
     for old, new in zip(spans, eased, strict=True):
@@ -72,12 +69,12 @@ def over(
     return analysis(eased)
 
 
-def _eased(problem: Problem, given: Given, span: Span) -> Span:
+def _eased(model: Model[Problem], span: Span) -> Span:
     name, low, high, _ = span
 
     def answers(*x: float) -> Array | None:
         try:
-            folded = fold(problem, {name: np.array(x)}, given)
+            folded = model.evaluate({name: np.array(x)}, Chooser())
         except ProblemError:
             return None
         return np.nan_to_num(np.vstack([folded.losses, *(folded.quantities or {}).values()]))
@@ -117,7 +114,7 @@ _Trace: TypeAlias = tuple[Curve, float | None, list[Switch], bool]
 
 
 def sweep(
-    problem: Problem, given: Given, vary: Sequence[Span], points: int | None, rows: int | None
+    model: Model[Problem], vary: Sequence[Span], points: int | None, rows: int | None
 ) -> Sensitivity:
     """Sweep the spans in `vary` and tabulate them; without any, sweep all that has a range."""
     if points is not None and not vary:
@@ -125,25 +122,24 @@ def sweep(
     if points is not None and points < 2:
         raise ProblemError("--points must be 2 or more")
     remarks: list[str] = []
-    spans = vary or _default_spans(problem, remarks)
-    problem = covering_ranges(problem, {span.name: (span.low, span.high) for span in spans})
-    analysis = partial(_sweep, problem, given, (points or POINTS) if vary else None, rows, remarks)
-    return over(problem, given, spans, remarks, analysis)
+    spans = vary or _default_spans(model, remarks)
+    model = covering_ranges(model, spans)
+    analysis = partial(_sweep, model, (points or POINTS) if vary else None, rows, remarks)
+    return over(model, spans, remarks, analysis)
 
 
 def _sweep(
-    problem: Problem,
-    given: Given,
+    model: Model[Problem],
     points: int | None,
     rows: int | None,
     remarks: list[str],
     spans: Sequence[Span],
 ) -> Sensitivity:
-    evaluator = Evaluator(problem, given)
+    problem, evaluator = model.problem, Evaluator(model)
     together = evaluator
     if points:
-        if (opened := with_inputs(problem, [span.name for span in spans])) is not problem:
-            together = Evaluator(opened, given)
+        if (opened := with_inputs(model, [span.name for span in spans])) is not model:
+            together = Evaluator(opened)
         _check_priors(problem, spans)
         middle = {span.name: together.base_values.get(span.name, span.low) for span in spans}
         together.check(points ** len(spans), middle, "lower --points")
@@ -181,17 +177,18 @@ def _sweep(
     )
 
 
-def _default_spans(problem: Problem, remarks: list[str]) -> list[Span]:
+def _default_spans(model: Model[Problem], remarks: list[str]) -> list[Span]:
+    problem, states = model.problem, model.states
     if spans := declared_spans(problem):
         return list(spans.values())
-    spans = table_spans(problem)
+    spans = states.spans() if states else {}
     if not spans:
         raise nothing_to_vary(problem)
-    if isinstance(problem, Table) and (prior := problem.bind({}).prior) is not None:
+    if states and (prior := states.prior({})) is not None:
         # The second of two states only mirrors the first.
         unswept = [1] if len(prior) == 2 else np.argsort(-prior[:, 0], kind="stable")[_MOST_STATES:]
         for state in unswept:
-            del spans[PRIOR + problem.states[state]]
+            del spans[PRIOR + states.names[state]]
         if len(prior) > 2:
             remarks.append("As one state's prior moves, the others keep their proportions.")
         if len(prior) > _MOST_STATES:
@@ -218,8 +215,8 @@ def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Lines]:
     for span in spans:
         parameter = problem.parameters.declared.get(span.name)
         if parameter is None:
-            yield Lines(Evaluator(with_inputs(problem, [span.name]), evaluator.given), [span])
-        elif parameter.needs or problem.engine == "statistical":
+            yield Lines(Evaluator(with_inputs(evaluator.model, [span.name])), [span])
+        elif parameter.needs or evaluator.model.infers:
             yield Lines(evaluator, [span])
         else:
             free.append(span)

@@ -330,7 +330,8 @@ def _fold_on(
     cost, effect = amounts or (None, None)
     logs = np.broadcast_to(situation.log_evidence, batch) if given else None
     loss, cells = pick(choice, losses), _cells(situation, solved)
-    folded = Evaluation(options, losses, choice, loss, cost, effect, None, logs, cells=cells)
+    outcomes = {} if cost is None or effect is None else {"cost": cost, "effect": effect}
+    folded = Evaluation(options, losses, choice, loss, outcomes, None, logs, cells=cells)
     return folded, situation, solved
 
 

@@ -9,6 +9,7 @@ from bayesdec_cli.kinds.diagram.solve import solve
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Model, Request
+from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
 from bayesdec_cli.policy.solution import Solution
 
 
@@ -21,6 +22,25 @@ class DiagramModel(Model[Diagram]):
 
     def check(self) -> None:
         check(self.problem)
+
+    @property
+    def limited_recall(self) -> bool:
+        return self.problem.limited
+
+    def loss_form(self, degrees: Degrees) -> LossForm:
+        factors, terms, nodes = [], [], self.problem.nodes
+        for node in nodes:
+            if node.distributed:
+                factors.append(degrees.function_of(node.names))
+            elif node.kind == "value":
+                for key, entries in node.entries.items():
+                    terms.append(degrees.amount(key, [entry.cell for entry in entries]))
+            elif node.names:
+                factors.append(degrees.chances(entry.cell for entry in node.entries["p"]))
+        chances, amounts = product_of(*factors), sum_of(terms)
+        ratio = bool(self.given) and chances != CONSTANT
+        exact = not (self.limited_recall or any(node.distributed for node in nodes))
+        return LossForm(product_of(chances, amounts), amounts, ratio, exact and not ratio)
 
 
 def _pages() -> PageList:

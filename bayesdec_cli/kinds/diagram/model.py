@@ -104,7 +104,6 @@ class Diagram(Problem):
     """
 
     kind = "diagram"
-    engine = "diagram"
 
     nodes: Sequence[DiagramNode]
     order: Sequence[int]

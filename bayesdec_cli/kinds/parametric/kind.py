@@ -51,6 +51,10 @@ class ParametricModel(StatisticalModel[Parametric, Fitted]):
 
         return solve(self, request)
 
+    @property
+    def compares_rules(self) -> bool:
+        return bool(self.problem.rules)
+
     def risk_set(self, limit: int | None) -> Result:
         from bayesdec_cli.analyses.frequentist.risk_functions import risk_set
 

@@ -104,7 +104,6 @@ class Table(Problem):
     """
 
     kind = "table"
-    engine = "table"
 
     states: Names
     actions: Names
@@ -206,17 +205,6 @@ def covering(problem: Problem, cases: Values) -> Problem:
             rules = {name: _renumbered(rule, at, old, new) for name, rule in rules.items()}
     same = all(a is b for a, b in zip(experiments, problem.experiments, strict=True))
     return problem if same else replace(problem, experiments=experiments, rules=rules)
-
-
-def covering_ranges(problem: Problem, ends: Mapping[str, tuple[float, float]]) -> Problem:
-    """`covering` the lowest and the highest corner of some ranges, and the corners beside those."""
-    if not isinstance(problem, Table) or not any(e.counts for e in problem.experiments):
-        return problem
-    names = [name for name in ends if name in problem.parameters.declared]
-    raised = np.eye(len(names), len(names) + 1, dtype=bool)
-    corners = np.hstack([raised, ~raised])
-    cases = {name: np.take(ends[name], corners[at]) for at, name in enumerate(names)}
-    return covering(problem, cases)
 
 
 def _widened(outcomes: "Outcomes", table: Table, cases: Values) -> "Outcomes":

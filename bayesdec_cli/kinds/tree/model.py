@@ -52,7 +52,6 @@ class Tree(Problem):
     """
 
     kind = "tree"
-    engine = "tree"
 
     nodes: Sequence[Node]
     order: Sequence[int]

@@ -398,7 +398,8 @@ def _folded(folding: Folding, valued: Valued) -> Evaluation:
     cost, effect = [*map(full, map(np.add, amounts, folding.paid))] or (None, None)
     logs, choice = full(folding.log_evidence) if folding.given else None, full(choice)
     loss, cells = pick(choice, losses), folding.cells_held
-    return Evaluation(folding.options, losses, choice, loss, cost, effect, None, logs, cells=cells)
+    outcomes = {} if cost is None or effect is None else {"cost": cost, "effect": effect}
+    return Evaluation(folding.options, losses, choice, loss, outcomes, None, logs, cells=cells)
 
 
 @lru_cache(maxsize=8)

@@ -497,6 +497,8 @@ def _policy_of(made: Policy, some: Array) -> Policy:
 
 def _with(old: Any, new: Any, some: Array, count: int) -> Any:
     """An array over `count` cases, with `some` of them renewed; anything else stays as it is."""
+    if isinstance(old, dict):
+        return {name: _with(old[name], new[name], some, count) for name in old}
     if not isinstance(old, np.ndarray):
         return old
     whole = np.broadcast_to(

@@ -95,7 +95,7 @@ def _to_its_error(part: Robust) -> Robust:
 
 def _others(part: Robust) -> Iterator[tuple[str, list[float]]]:
     yield from part.quantities.items()
-    if part.problem.engine == "table":
+    if part.problem.kind == "table":
         for state, ends in part.nested_quantities.get("posterior", {}).items():
             yield f"P({state})", ends
 

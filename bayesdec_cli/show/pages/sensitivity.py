@@ -117,7 +117,7 @@ def _switches(part: Sensitivity) -> Iterator[Block]:
             f"A later choice changes at {len(later):,} points; --vary NAME shows one parameter's."
         )
     if part.gradual:
-        what = "The sampling plan" if part.problem.engine == "statistical" else "A threshold"
+        what = "The sampling plan" if part.problem.kind == "parametric" else "A threshold"
         yield Paragraph(f"{what} may also move, gradually, which is not listed.")
     elif cut := [name for name, swept in part.parameters.items() if not swept.switches_complete]:
         yield Paragraph(f"Not every change of a later choice is listed for {listing(cut)}.")

@@ -1,0 +1,133 @@
+"""A table's states as the analyses see them: a prior that may be moved, posteriors, and rules."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayesdec_cli.core.algebra import call, term_of
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Expression, Term
+from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.kinds.table.evidence_lattice import position
+from bayesdec_cli.kinds.table.induction import normalised
+from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.model.parameters import Parameter, Parameters
+from bayesdec_cli.model.ranges import COST, PRIOR, Span
+from bayesdec_cli.policy.model import Given
+from bayesdec_cli.policy.solution import Step
+
+# A prior under which what is given could not have happened is approached this closely.
+_NEARLY_ALL = 1 - 1e-12
+# Beyond these, rules are too many or too large to read on a page, and slow to find.
+_MOST_STATES, _MOST_OUTCOMES, _MOST_BRANCHES = 4, 16, 1000
+
+
+@dataclass(frozen=True)
+class TableStates:
+    """The `FiniteStates` of a table; that protocol says what each method gives."""
+
+    table: Table
+    given: Given
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.table.states.all
+
+    @property
+    def few_rules(self) -> bool:
+        outcomes = sum(len(experiment.outcomes) for experiment in self.table.experiments)
+        small = len(self.names) <= _MOST_STATES and outcomes <= _MOST_OUTCOMES
+        return small and self.table.max_experiments <= 1
+
+    def prior(self, values: Values) -> Array | None:
+        return self.table.bind(values).prior
+
+    def posterior(self, values: Values) -> Array:
+        return normalised(position(self.table, self.table.bind(values), self.given).log_joint)[0]
+
+    def spans(self) -> dict[str, Span]:
+        table, bound = self.table, self.table.bind({})
+        spans = []
+        if bound.prior is not None and len(self.names) > 1:
+            spans = [Span(PRIOR + state, 0.0, 1.0) for state in self.names]
+        # No experiment is worth more than the regret that it could spare, whatever is believed.
+        regret = (bound.loss - bound.loss.min(axis=0))[..., 0]
+        worth = float(regret.max(axis=1).min())
+        costs = bound.costs[:, 0].tolist() if table.experiments else []
+        for experiment, cost in zip(table.experiments, costs, strict=True):
+            spans.append(Span(COST + experiment.name, min(0.0, cost), max(worth, 2 * cost) or 1.0))
+        return {span.name: span for span in spans}
+
+    def with_inputs(self, names: Sequence[str]) -> Table:
+        """The states that are not named keep their proportions."""
+        table, bound = self.table, self.table.bind({})
+        added: dict[str, float] = {}
+        experiments = list(table.experiments)
+        for at, experiment in enumerate(experiments):
+            if (name := COST + experiment.name) in names:
+                added[name] = bound.costs[at].item()
+                experiments[at] = experiment._replace(cost=Expression(name, name))
+        row, labels = table.prior, [PRIOR + state for state in self.names]
+        moved = [label for label in labels if label in names]
+        if moved and row is not None and bound.prior is not None:
+            prior = dict(zip(labels, bound.prior[:, 0].tolist(), strict=True))
+            added |= {name: prior.pop(name) for name in moved}
+            if not prior:
+                raise ProblemError("the prior adds up to 1, so one state must be left to follow")
+            left: Term = 1.0
+            for name in moved:
+                left = call("-", left, name)
+            total = sum(prior.values())
+            shares = {name: p / total if total else 1 / len(prior) for name, p in prior.items()}
+            terms = [name if name in moved else call("*", shares[name], left) for name in labels]
+            row = row._replace(cells=[Expression(term, "prior") for term in terms])
+        return replace(table, prior=row, experiments=experiments, parameters=self._plus(added))
+
+    def contaminated(self, share: float) -> Table:
+        """Without a prior of its own, p is even."""
+        table, labels = self.table, [PRIOR + state for state in self.names]
+        if self.given and any((p == 0).any() for p in table.bind({}).likelihoods):
+            share = min(share, _NEARLY_ALL)
+        even = 1 / len(labels)
+        row = table.prior or ProbabilityRow("prior", self.names, [even] * len(labels), table.place)
+
+        def mixed(own: Term, name: str) -> Expression:
+            return Expression(call("+", call("*", 1 - share, own), call("*", share, name)), "prior")
+
+        pairs = zip(row.cells, labels, strict=True)
+        cells = [None if cell is None else mixed(term_of(cell), name) for cell, name in pairs]
+        parameters = self._plus(dict.fromkeys(labels, even))
+        return replace(table, prior=row._replace(cells=cells), parameters=parameters)
+
+    def rule_of(self, steps: Sequence[Step]) -> dict[str, Any] | None:
+        outcomes = {experiment.name: experiment.outcomes for experiment in self.table.experiments}
+        choices = {frozenset(_seen(step).items()): step.choose for step in steps}
+        room = _MOST_BRANCHES
+
+        def rule(seen: Counter[tuple[str, str]]) -> dict[str, Any]:
+            nonlocal room
+            room -= 1
+            choice = choices[frozenset(seen.items())]
+            if choice not in outcomes or room < 0:
+                return {"action": choice}
+            after = {outcome: seen + Counter([(choice, outcome)]) for outcome in outcomes[choice]}
+            rules = {o: rule(s) for o, s in after.items() if frozenset(s.items()) in choices}
+            actions = {outcome: then.get("action", then) for outcome, then in rules.items()}
+            return {"experiment": choice, "actions": actions}
+
+        found = rule(_seen(steps[0]))
+        return found if room >= 0 else None
+
+    def _plus(self, values: Mapping[str, float]) -> Parameters:
+        added = {name: Parameter(value) for name, value in values.items()}
+        return Parameters({**self.table.parameters.declared, **added})
+
+
+def _seen(step: Step) -> Counter[tuple[str, str]]:
+    seen: Counter[tuple[str, str]] = Counter()
+    for name, outcome in step.given.items():
+        counts = {outcome: 1} if isinstance(outcome, str) else outcome
+        seen.update({(name, one): count for one, count in counts.items() if count})
+    return seen
