@@ -1,9 +1,23 @@
-"""What every distribution offers, on arrays that broadcast against its arguments."""
+"""The one class of distribution, for what files state and for what inference arrives at.
+
+Its members are of four sorts, which answer the same questions in the same words:
+
+    families with a formula     `continuous`, `discrete` and `parts`
+    lists of values and draws   `empirical`
+    weighted averages           `mixture` and `compound`
+    densities found numerically `tabulated`
+
+A family's arguments are arrays that broadcast against each other and against the point asked
+about, so one object serves a whole sweep. scipy.stats would do the families' work, but it takes
+0.6 s to import; means and draws here import no part of scipy.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, reduce
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+import sys
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import cached_property, partial, reduce
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -16,54 +30,84 @@ Size: TypeAlias = int | tuple[int, ...] | None
 
 VALUES = Limit("likely values of a discrete quantity", 5_000_000)
 NARROWER = "give it a narrower distribution, or a continuous one"
+
 QUARTILES = np.array([0.25, 0.5, 0.75])
+# Probabilities whose quantiles mark out a density, from its far tails to its middle.
 _TAIL = np.array([1e-9, 1e-6, 1e-4, 0.003, 0.03, 0.15])
 LANDMARKS = np.concatenate([_TAIL, [0.35, 0.5, 0.65], 1 - _TAIL[::-1]])
 # Integrals run over the normal score of a value, in which no density has a pole or a long tail.
 SCORES = Axis(np.array([-12, -7.5, -4.5, -2.2, 0, 2.2, 4.5, 7.5, 12]))
-_MANY = 500
-_FEW_COUNTS = 1_000
+# Rounding in a sum of probabilities must not skip the value at which it reaches p exactly.
+SUM_ROUNDING = 1e-13
+# A list of the likely counts leaves out this much on each side.
+_UNLIKELY = 1e-14
+# A list shorter than the first goes on to the second, for a loss that grows exponentially.
+_FEW_COUNTS, _REMOTE = 1_000, 1e-100
+# Among more scores than this, finding the repeats costs less than their quantiles.
+_MANY_SCORES = 500
 
-
-def special() -> Any:
-    """scipy.special, which is slow to import, and which means and draws do without."""
-    import scipy.special
-
-    return scipy.special
+# The floats next to 0 and 1, with which an open interval is a closed one.
+ABOVE_ZERO, BELOW_ONE = math.ulp(0.0), math.nextafter(1.0, 0.0)
 
 
 class Domain(NamedTuple):
-    """The values that an argument may take; `words` complete "must be ..."."""
+    """The values that an argument may take, ends included; `words` complete "must be ..."."""
 
     words: str
-    holds: Callable[[Value], Any]
+    low: float = -sys.float_info.max
+    high: float = sys.float_info.max
+    whole: bool = False
+
+    def holds(self, value: Value) -> Any:
+        within = (value >= self.low) & (value <= self.high)
+        return within & (np.floor(value) == value) if self.whole else within
 
 
-REAL = Domain("a number", np.isfinite)
-POSITIVE = Domain("above 0", lambda v: (v > 0) & (v < np.inf))
-NOT_NEGATIVE = Domain("0 or more", lambda v: (v >= 0) & (v < np.inf))
-PROBABILITY = Domain("from 0 to 1", lambda v: (v >= 0) & (v <= 1))
-CHANCE = Domain("above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
-WHOLE = Domain("a whole number", lambda v: np.floor(v) == v)
-COUNT = Domain("a whole number, 0 or more", lambda v: (v >= 0) & (np.floor(v) == v))
+REAL = Domain("a number")
+POSITIVE = Domain("above 0", ABOVE_ZERO)
+NOT_NEGATIVE = Domain("0 or more", 0)
+PROBABILITY = Domain("from 0 to 1", 0, 1)
+CHANCE = Domain("above 0 and at most 1", ABOVE_ZERO, 1)
+WHOLE = Domain("a whole number", whole=True)
+COUNT = Domain("a whole number, 0 or more", 0, whole=True)
 
 
 class Distribution:
-    """A family with numbers for its arguments, which `domains` names in their order.
+    """The distribution of one number, from `low` to `high`; or a batch of them.
 
-    A moment that does not exist is infinite or NaN. Making one checks nothing: see `valid`.
+    A new member gives `_logpdf`, `_tail`, `_quantile` and `_moments`, which need to be right only
+    on the support. Making one checks nothing: see `valid`.
+
+    Attributes
+    ----------
+    name, domains, arguments
+        A family's name in files, and its arguments in their order, each also an attribute.
+    each
+        The domain of any further arguments, of which some families take one for each part.
+    closed_form
+        Whether it is a family's member, which `type(self)(*arguments)` makes again.
+    discrete
+        Whether `pdf` is a probability.
+    symmetric
+        Whether it is so about one peak, so that its equal tails leave its densest set.
+    cut
+        Whether it is a list of values that leaves off a tail; see `known`.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str] = ""
     domains: ClassVar[dict[str, Domain]] = {}
-    # That of any further arguments, of which some families take one for each part.
     each: ClassVar[Domain] = REAL
     proper: ClassVar[bool] = True
-    discrete: bool = False
-    closed_form = True
-    symmetric = False
-    cut = False
+    closed_form: ClassVar[bool] = True
+    symmetric: ClassVar[bool] = False
     arguments: tuple[Array, ...] = ()
+    discrete = False
+    cut = False
+    low: Value = -np.inf
+    high: Value = np.inf
+    # Each is found when it is first asked for, unless it is `known`.
+    _mean_and_sd: tuple[Any, Any] | None = None
+    _tails: Tails | None = None
 
     def __init__(self, *arguments: Value) -> None:
         self.arguments = tuple(np.asarray(value, dtype=float) for value in arguments)
@@ -72,11 +116,17 @@ class Distribution:
 
     def __repr__(self) -> str:
         shown = (f"{a.item():.7g}" if a.size == 1 else "..." for a in self.arguments)
-        return f"{self.name}({', '.join(shown)})"
+        return f"{self.name or type(self).__name__}({', '.join(shown)})"
 
-    @property
+    # Arguments
+
+    @cached_property
     def batch_shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(*(argument.shape for argument in self.arguments))
+
+    def member(self, at: Array | int) -> "Distribution":
+        """Those of a family's batch, by their places in it."""
+        return type(self)(*(a.ravel()[at % a.size] for a in self.arguments))
 
     def relations(self) -> Iterator[tuple[Array, str]]:
         """Where the arguments fit each other, and the words that complete "needs ..."."""
@@ -89,16 +139,16 @@ class Distribution:
         tests += [holds for holds, _ in self.relations()]
         return np.asarray(reduce(np.logical_and, tests, np.True_))
 
+    # Probabilities
+
     @property
     def support(self) -> tuple[Value, Value]:
-        """The least and the greatest value, which may be infinite."""
-        return -np.inf, np.inf
+        return self.low, self.high
 
     def logpdf(self, x: Value) -> Array:
         """The log of the density, or of the probability if discrete; -inf off the support."""
         x = np.asarray(x, dtype=float)
-        low, high = self.support
-        inside = (x >= low) & (x <= high) & np.isfinite(x)
+        inside = (x >= self.low) & (x <= self.high) & np.isfinite(x)
         if self.discrete:
             inside = inside & (np.floor(x) == x)
         with np.errstate(all="ignore"):
@@ -118,37 +168,20 @@ class Distribution:
 
     def tail(self, x: Value, upper: bool) -> Array:
         x = np.floor(x) if self.discrete else np.asarray(x, dtype=float)
-        low, high = self.support
-        below = (x < low) | (x == -np.inf)
+        below = (x < self.low) | (x == -np.inf)
         with np.errstate(all="ignore"):
-            p = np.clip(self._tail(np.clip(x, low, high), upper), 0, 1)
-        return np.where(below, float(upper), np.where(x >= high, float(not upper), p))
+            p = np.clip(self._tail(np.clip(x, self.low, self.high), upper), 0, 1)
+        return np.where(below, float(upper), np.where(x >= self.high, float(not upper), p))
 
     def quantile(self, p: Value, upper: bool = False) -> Array:
         """The least x with cdf(x) >= p, or with sf(x) <= p if `upper`."""
         with np.errstate(all="ignore"):
             found = self._quantile(np.asarray(p, dtype=float), upper)
-        return np.asarray(np.clip(found, *self.support))
+        return np.asarray(np.clip(found, self.low, self.high))
 
-    @cached_property
-    def _mean_and_sd(self) -> tuple[Array, Array]:
-        with np.errstate(all="ignore"):
-            mean, sd = np.broadcast_arrays(*self._moments())
-        return mean[()], sd[()]
-
-    @property
-    def mean(self) -> Array:
-        return self._mean_and_sd[0]
-
-    @property
-    def sd(self) -> Array:
-        return self._mean_and_sd[1]
-
-    @property
-    def mode(self) -> Array:
-        """The one peak of a density; NaN where it is level, may have several, or is discrete."""
-        with np.errstate(all="ignore"):
-            return np.asarray(self._mode() + np.zeros(self.batch_shape))
+    def spikes(self) -> dict[float, float]:
+        """The probability of each value that has one of its own, unless this is a family."""
+        return {}
 
     def draw(self, rng: np.random.Generator, size: Size = None) -> Array:
         """Random values; the arguments must broadcast to `size`, by default their own shape."""
@@ -156,44 +189,77 @@ class Distribution:
             found = self._draw(rng, self.batch_shape if size is None else size)
         return np.asarray(found, dtype=float)
 
-    @cached_property
-    def low(self) -> Value:
-        return self.support[0]
+    # Moments and tails
 
-    @cached_property
-    def high(self) -> Value:
-        return self.support[1]
+    @property
+    def mean(self) -> Array:
+        """Infinite or NaN where it does not exist, as is `sd`."""
+        return self._both_moments()[0]
 
-    @cached_property
+    @property
+    def sd(self) -> Array:
+        return self._both_moments()[1]
+
+    def _both_moments(self) -> tuple[Array, Array]:
+        if self._mean_and_sd is None:
+            with np.errstate(all="ignore"):
+                mean, sd = np.broadcast_arrays(*self._moments())
+            self._mean_and_sd = mean[()], sd[()]
+        return self._mean_and_sd
+
+    @property
+    def mode(self) -> Array:
+        """The one peak of a density; NaN where only a search could tell. See `summary.mode_of`."""
+        with np.errstate(all="ignore"):
+            return np.asarray(self._mode() + np.zeros(self.batch_shape))
+
+    @property
     def tails(self) -> Tails:
-        return Tails(float(self.low), float(self.high), self.quantile(QUARTILES), self.logpdf)
+        if self._tails is None:
+            quartiles = self.quantile(QUARTILES)
+            self._tails = Tails(float(self.low), float(self.high), quartiles, self.logpdf)
+        return self._tails
+
+    @property
+    def tail_index(self) -> float:
+        """The order from which moments cease to exist: df for Student's t, inf for a normal."""
+        return np.inf if self.discrete and not self.cut else self.tails.least_index
+
+    def known(self, moments: tuple[Value, Value] | None = None, tails: Tails | None = None) -> Self:
+        """A copy with the mean and sd, or the tails, of the distribution that this approximates.
+
+        Draws and nodes have every moment, though what they stand for may not. A moment that the
+        `tails` rule out is NaN.
+        """
+        found = copy(self)
+        if moments is not None:
+            found._mean_and_sd = np.float64(moments[0]), np.float64(moments[1])
+        if tails is not None:
+            found._tails, found.cut = tails, self.discrete
+            if not tails.has_moment(2):
+                found._mean_and_sd = found.mean if tails.has_moment(1) else np.nan, np.nan
+        return found
+
+    # Points for pictures, searches and integrals
 
     def grid(self) -> Array:
         """Rising points that show every turn of the density; if discrete, every likely value."""
         if self.discrete:
-            first, last = self.quantile(np.array([1e-14, 1 - 1e-14]))
+            first, last = self.quantile(np.array([_UNLIKELY, 1 - _UNLIKELY]))
             VALUES.check(last - first, hint=NARROWER)
             return np.arange(first, last + 1)
         return between(self.quantile(LANDMARKS), 12)
 
-    def closed_mode(self) -> float | None:
-        return None if math.isnan(mode := float(self.mode)) else mode
-
-    def spikes(self) -> dict[float, float]:
-        """The values that have a probability of their own, where the rest is continuous."""
-        return {}
-
     def at_score(self, z: Array) -> tuple[Array, Array]:
         """The value that is as far out as the normal score `z`, and that score's log density."""
-        if z.size > _MANY and not self.batch_shape:
-            # Nested integrals ask for the same scores again and again, and quantiles are slow.
+        if z.size > _MANY_SCORES and not self.batch_shape:
             scores, at = np.unique(z, return_inverse=True)
-            x = self._inverted(scores)[at].reshape(z.shape)
+            x = self._from_scores(scores)[at].reshape(z.shape)
         else:
-            x = self._inverted(z)
+            x = self._from_scores(z)
         return x, np.where(np.isfinite(x), -0.5 * (z * z + math.log(2 * math.pi)), -np.inf)
 
-    def _inverted(self, z: Array) -> Array:
+    def _from_scores(self, z: Array) -> Array:
         # Each tail is inverted from its own side, so that it keeps its digits.
         p = special().ndtr(-np.abs(z))
         return np.where(
@@ -203,22 +269,22 @@ class Distribution:
         )
 
     def pieces(self, name: str) -> Sequence[Joint]:
-        if self.discrete:
-            values = self.grid()
-            if endless := bool(self.high == np.inf and len(values) < _FEW_COUNTS):
-                # A loss that grows exponentially has its weight far out in the tail.
-                values = np.arange(values[0], float(self.quantile(1e-100, upper=True)) + 1)
-            p = self.pdf(values)
-            return [listed({name: values}, p / p.sum(), endless)]
+        """The distribution for `nested_quadrature.expectation`, with its value called `name`."""
+        if not self.discrete:
+            return [Joint([SCORES], partial(self._at_coordinates, name))]
+        values = self.grid()
+        if endless := bool(self.high == np.inf and len(values) < _FEW_COUNTS):
+            values = np.arange(values[0], float(self.quantile(_REMOTE, upper=True)) + 1)
+        p = self.pdf(values)
+        return [listed({name: values}, p / p.sum(), endless)]
 
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            own = self
-            if self.batch_shape:
-                own = type(self)(*(a.ravel()[case % a.size] for a in self.arguments))
-            x, logs = own.at_score(coordinates[0])
-            return {name: x}, logs
+    def _at_coordinates(
+        self, name: str, coordinates: Sequence[Array], case: Array
+    ) -> tuple[Values, Value]:
+        x, logs = (self.member(case) if self.batch_shape else self).at_score(coordinates[0])
+        return {name: x}, logs
 
-        return [Joint([SCORES], at)]
+    # What a member gives
 
     def _logpdf(self, x: Array) -> Any:
         raise NotImplementedError
@@ -230,7 +296,8 @@ class Distribution:
         raise NotImplementedError
 
     def _moments(self) -> tuple[Any, Any]:
-        raise NotImplementedError
+        """The mean and the sd."""
+        return np.nan, np.nan
 
     def _mode(self) -> Any:
         return np.nan
@@ -239,17 +306,11 @@ class Distribution:
         return self.quantile(rng.random(size))
 
 
-class Numerical(Distribution):
-    """A distribution without a formula."""
+def special() -> Any:
+    """scipy.special, which is slow to import, and which means and draws do without."""
+    import scipy.special
 
-    closed_form = False
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return self.low, self.high
-
-    def sf(self, x: Value) -> Array:
-        return 1 - self.cdf(x)
+    return scipy.special
 
 
 def xlogy(x: Value, y: Value) -> Array:
@@ -272,7 +333,14 @@ def _either(draw):
     return lambda self, a, b=None: draw(self, b, a) if isinstance(a, int) else draw(self, a, b)
 
 
+_holds = Domain.holds
+Domain.holds = lambda self, v: self.low(v) if callable(self.low) else _holds(self, v)
+
+
 def _hook(cls):
+    if "support" in vars(cls) and cls is not Distribution:
+        cls.low = property(lambda self: self.support[0])
+        cls.high = property(lambda self: self.support[1])
     if "draw" in vars(cls):
         cls.draw = _either(cls.draw)
 
@@ -280,3 +348,10 @@ def _hook(cls):
 _hook(Distribution)
 Distribution.__init_subclass__ = classmethod(_hook)
 Distribution.exact = property(lambda self: self if self.closed_form else None)
+Distribution.mean = Distribution.mean.setter(
+    lambda self, x: vars(self).update(_mean_and_sd=(x, self.sd))
+)
+Distribution.sd = Distribution.sd.setter(
+    lambda self, x: vars(self).update(_mean_and_sd=(self.mean, x))
+)
+Distribution.tails = Distribution.tails.setter(lambda self, x: vars(self).update(_tails=x))

@@ -1,14 +1,14 @@
-"""Distributions on the whole line, each with a location and a scale.
+"""The families of continuous distributions, with Stan's names and order of arguments.
 
-Distributions on a half line.
-
-Continuous distributions on an interval.
-
-Priors whose density has no finite total. They have neither moments nor draws.
+In turn: those on the whole line, on a half line and on an interval; those that no file states but
+conjugate inference arrives at; and the improper priors. The formulae are in Johnson, Kotz and
+Balakrishnan, Continuous Univariate Distributions. Each tail is computed from its own side, so that
+a tiny probability keeps its digits.
 """
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,9 @@ from bayesdec_cli.distributions.base import (
     xlog1m,
     xlogy,
 )
+
+# Means must not wait for scipy.
+_log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
 
 class Symmetric(Distribution):
@@ -187,13 +190,10 @@ class Gumbel(Distribution):
         return self.location
 
 
-_log_gamma = np.vectorize(math.lgamma, otypes=[float])
-
-
 class Positive(Distribution):
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, np.inf
+    """On the numbers above 0."""
+
+    low: Value = 0.0
 
 
 class Lognormal(Positive):
@@ -286,7 +286,7 @@ class Lifetime(Positive):
         return self._time_to(-(np.log(p) if upper else np.log1p(-p)))
 
     def _mode(self) -> Any:
-        return self.support[0]
+        return self.low
 
     def _hazard(self, x: Array) -> Any:
         raise NotImplementedError
@@ -346,9 +346,9 @@ class Pareto(Lifetime):
     minimum: Array
     shape: Array
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return self.minimum, np.inf
+    @cached_property
+    def low(self) -> Value:
+        return self.minimum
 
     def _logpdf(self, x: Array) -> Any:
         return np.log(self.shape / x) - self._hazard(x)
@@ -414,10 +414,8 @@ class Beta(Distribution):
     domains: ClassVar = {"a": POSITIVE, "b": POSITIVE}
     a: Array
     b: Array
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, 1.0
+    low: Value = 0.0
+    high: Value = 1.0
 
     def _logpdf(self, x: Array) -> Any:
         return xlogy(self.a - 1, x) + xlog1m(self.b - 1, x) - special().betaln(self.a, self.b)
@@ -447,10 +445,6 @@ class Beta(Distribution):
 class Interval(Distribution):
     low: Array
     high: Array
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return self.low, self.high
 
     @property
     def width(self) -> Array:
@@ -540,54 +534,6 @@ class Pert(ThreePoint):
 
     def _draw(self, rng: np.random.Generator, size: Size) -> Any:
         return self.low + self.width * self._unit.draw(rng, size)
-
-
-class ImproperPrior(Distribution):
-    proper = False
-
-    def _moments(self) -> tuple[Any, Any]:
-        return np.nan, np.nan
-
-
-class Flat(ImproperPrior):
-    """Without an argument, its height is arbitrary."""
-
-    name = "flat"
-    domains: ClassVar = {"height": POSITIVE}
-    height = np.ones(())
-
-    def _logpdf(self, x: Array) -> Any:
-        return np.log(self.height)
-
-
-class Reciprocal(ImproperPrior):
-    name = "reciprocal"
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, np.inf
-
-    def _logpdf(self, x: Array) -> Any:
-        return -np.log(x)
-
-
-class Jeffreys(ImproperPrior):
-    """A mark: the density follows from the likelihood, and inference puts it in."""
-
-    name = "jeffreys"
-
-
-class Haldane(ImproperPrior):
-    """A beta with a count of 0, whose density inference puts in."""
-
-    name = "haldane"
-    domains: ClassVar = {"a": NOT_NEGATIVE, "b": NOT_NEGATIVE}
-
-
-class Unstated(ImproperPrior):
-    """A mark for an unknown without a prior, in a file that only compares rules."""
-
-    name = "unstated"
 
 
 class GammaRoot(Positive):
@@ -684,3 +630,47 @@ class BetaPrime(Positive):
         a, b = self.a, self.b
         mean = self.scale * a / np.maximum(b - 1, 0)
         return mean, mean * np.sqrt((a + b - 1) / a / np.maximum(b - 2, 0))
+
+
+class ImproperPrior(Distribution):
+    """A density without a finite total. It has neither moments nor draws."""
+
+    proper = False
+
+
+class Flat(ImproperPrior):
+    """Without an argument, its height is arbitrary."""
+
+    name = "flat"
+    domains: ClassVar = {"height": POSITIVE}
+    height = np.ones(())
+
+    def _logpdf(self, x: Array) -> Any:
+        return np.log(self.height)
+
+
+class Reciprocal(ImproperPrior):
+    name = "reciprocal"
+    low: Value = 0.0
+
+    def _logpdf(self, x: Array) -> Any:
+        return -np.log(x)
+
+
+class Jeffreys(ImproperPrior):
+    """A mark: the density follows from the likelihood, and inference puts it in."""
+
+    name = "jeffreys"
+
+
+class Haldane(ImproperPrior):
+    """A beta with a count of 0, whose density inference puts in."""
+
+    name = "haldane"
+    domains: ClassVar = {"a": NOT_NEGATIVE, "b": NOT_NEGATIVE}
+
+
+class Unstated(ImproperPrior):
+    """A mark for an unknown without a prior, in a file that only compares rules."""
+
+    name = "unstated"

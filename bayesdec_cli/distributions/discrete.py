@@ -1,4 +1,8 @@
-"""Distributions on whole numbers."""
+"""The families of distributions on whole numbers, with Stan's names and order of arguments.
+
+Tails are incomplete beta or gamma functions where they can be, and quantiles are found by
+bisection. The formulae are in Johnson, Kemp and Kotz, Univariate Discrete Distributions.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
@@ -14,6 +18,7 @@ from bayesdec_cli.distributions.base import (
     NOT_NEGATIVE,
     POSITIVE,
     PROBABILITY,
+    SUM_ROUNDING,
     VALUES,
     WHOLE,
     Distribution,
@@ -50,8 +55,7 @@ def least_whole(of: Distribution, p: Array, upper: bool, low: Value, high: Value
         if not active.any():
             return np.asarray(high)
         tail = of.tail(middle, upper)
-        # Rounding must not skip a value whose tail is exactly p.
-        enough = tail <= p * (1 + 1e-13) if upper else tail >= p * (1 - 1e-13)
+        enough = tail <= p * (1 + SUM_ROUNDING) if upper else tail >= p * (1 - SUM_ROUNDING)
         low, high = np.where(active & ~enough, middle + 1, low), np.where(enough, middle, high)
 
 
@@ -59,10 +63,7 @@ class Counts(Distribution):
     """Tails are sums of the probabilities, unless a family has a closed form."""
 
     discrete = True
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, np.inf
+    low: Value = 0.0
 
     @cached_property
     def _table(self) -> Array:
@@ -74,20 +75,19 @@ class Counts(Distribution):
         return np.asarray(p / p.sum(axis=0))
 
     @cached_property
-    def _tails(self) -> tuple[Array, Array]:
+    def _tail_sums(self) -> tuple[Array, Array]:
         above = np.cumsum(self._table[:0:-1], axis=0)[::-1]
         return np.cumsum(self._table, axis=0), np.concatenate([above, 0 * self._table[:1]])
 
     def _tail(self, x: Array, upper: bool) -> Any:
-        at = np.nan_to_num(x - self.support[0]).astype(int)
-        return self._tails[upper][(at, *np.indices(self.batch_shape, sparse=True))]
+        at = np.nan_to_num(x - self.low).astype(int)
+        return self._tail_sums[upper][(at, *np.indices(self.batch_shape, sparse=True))]
 
     def _quantile(self, p: Array, upper: bool) -> Any:
-        low, high = self.support
         # Cantelli's inequality bounds the quantile.
         beyond = p if upper else 1 - p
         bound = np.ceil(self.mean + np.nan_to_num(self.sd / np.sqrt(beyond), posinf=np.inf))
-        return least_whole(self, p, upper, low, np.minimum(high, bound))
+        return least_whole(self, p, upper, self.low, np.minimum(self.high, bound))
 
 
 class Binomial(Counts):
@@ -96,9 +96,11 @@ class Binomial(Counts):
     n: Array
     p: Array
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, self.n
+    low: Value = 0.0
+
+    @cached_property
+    def high(self) -> Value:
+        return self.n
 
     def _logpdf(self, x: Array) -> Any:
         return log_choose(self.n, x) + xlogy(x, self.p) + xlog1m(self.n - x, self.p)
@@ -132,9 +134,11 @@ class BetaBinomial(Counts):
     a: Array
     b: Array
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, self.n
+    low: Value = 0.0
+
+    @cached_property
+    def high(self) -> Value:
+        return self.n
 
     def _logpdf(self, x: Array) -> Any:
         betaln = special().betaln
@@ -160,10 +164,13 @@ class Hypergeometric(Counts):
         yield self.successes <= self.population, "no more successes than its population"
         yield self.n <= self.population, "a sample no larger than its population"
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        least = np.maximum(self.n + self.successes - self.population, 0)
-        return least, np.minimum(self.n, self.successes)
+    @cached_property
+    def low(self) -> Value:
+        return np.maximum(self.n + self.successes - self.population, 0)
+
+    @cached_property
+    def high(self) -> Value:
+        return np.minimum(self.n, self.successes)
 
     def _logpdf(self, x: Array) -> Any:
         choose: Callable[[Value, Value], Array] = log_choose
@@ -242,10 +249,6 @@ class DiscreteUniform(Counts):
 
     def relations(self) -> Iterator[tuple[Array, str]]:
         yield self.low <= self.high, "low no greater than high"
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return self.low, self.high
 
     def _logpdf(self, x: Array) -> Any:
         return -np.log1p(self.high - self.low)

@@ -1,22 +1,29 @@
-"""Marginals given as a list of values: those of a discrete unknown, or draws."""
+"""Distributions given as a list of values: those of a discrete quantity, or draws."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, distinct
-from bayesdec_cli.distributions.base import Distribution, Numerical
-from bayesdec_cli.distributions.parts import Parted
+from bayesdec_cli.distributions.base import PROBABILITY, SUM_ROUNDING, Distribution
+from bayesdec_cli.distributions.parts import part_relations
 from bayesdec_cli.numerics.nested_quadrature import Joint, listed
 
+# Equally likely bins, from whose widths the density of draws is estimated.
 _BINS = 400
+# The sd of the smoothing kernel, in bins. A mode needs more smoothing than a picture.
+_DENSITY_WIDTH, _MODE_WIDTH = 16, 40
 
 
-class Atoms(Numerical):
-    """`values` in any order, each with its weight; equal ones are merged."""
+class Atoms(Distribution):
+    """`values` in any order, each with its weight; equal ones are merged.
 
+    They need not be whole numbers. Once made, `values` rise, and `weights` [value] add up to one.
+    """
+
+    closed_form = False
     discrete = True
 
     def __init__(self, values: Array, weights: Array | None = None) -> None:
@@ -25,44 +32,98 @@ class Atoms(Numerical):
         values, weights = values[weights > 0], weights[weights > 0]
         order = np.argsort(values)
         starts = np.flatnonzero(np.append(True, np.diff(values[order]) > 0))
-        self.values = values[order][starts].astype(float)
-        self.weights = np.add.reduceat(weights[order], starts) / weights.sum()
-        self.low, self.high = float(self.values[0]), float(self.values[-1])
-        self._below = np.append(0, np.cumsum(self.weights))
+        self._hold(values[order][starts].astype(float), np.add.reduceat(weights[order], starts))
+
+    def _hold(self, values: Array, weights: Array) -> None:
+        self.values, self.weights = values, weights / weights.sum(axis=0)
+        self.low, self.high = float(values[0]), float(values[-1])
 
     @cached_property
-    def mean(self) -> float:
-        return float(self.values @ self.weights)
+    def _cumulative(self) -> Array:
+        """[value + 1, ...]: the probability below each value, and then 1."""
+        return np.concatenate([0 * self.weights[:1], np.cumsum(self.weights, axis=0)])
 
-    @cached_property
-    def sd(self) -> float:
-        return float(np.sqrt((self.values - self.mean) ** 2 @ self.weights))
+    def _entries(self, table: Array, at: Array) -> Array:
+        return table[(at, *np.indices(self.batch_shape, sparse=True))]
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Value) -> Array:
         at = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
-        return np.where(self.values[at] == x, np.log(self.weights[at]), -np.inf)
+        with np.errstate(divide="ignore"):
+            return np.where(self.values[at] == x, np.log(self._entries(self.weights, at)), -np.inf)
 
-    def cdf(self, x: Value) -> Array:
-        return np.minimum(self._below[np.searchsorted(self.values, x, side="right")], 1)
+    def tail(self, x: Value, upper: bool) -> Array:
+        at = np.searchsorted(self.values, np.asarray(x), side="right")
+        below = np.minimum(self._entries(self._cumulative, at), 1)
+        return np.asarray(1 - below if upper else below)
 
-    def quantile(self, p: Value) -> Array:
-        at = np.searchsorted(self._below[1:], np.multiply(p, 1 - 1e-13))
-        return self.values[np.minimum(at, len(self.values) - 1)]
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        due, steps = (1 - p if upper else p) * (1 - SUM_ROUNDING), self._cumulative[1:-1]
+        if self.batch_shape:
+            return self.values[sum(below < due for below in steps)]
+        return self.values[np.searchsorted(steps, due)]
 
-    def pieces(self, name: str) -> Sequence[Joint]:
-        return [listed({name: self.values}, self.weights)]
-
-    def grid(self) -> Array:
-        return self.values
+    def _moments(self) -> tuple[Any, Any]:
+        weights = np.moveaxis(self.weights, 0, -1)
+        mean = weights @ self.values
+        return mean, np.sqrt((weights * (self.values - mean[..., None]) ** 2).sum(axis=-1))
 
     def spikes(self) -> dict[float, float]:
         return dict(zip(self.values.tolist(), self.weights.tolist(), strict=True))
 
+    def grid(self) -> Array:
+        return self.values
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        return [listed({name: self.values}, self.weights)]
+
+
+class Point(Atoms):
+    """A value that is known."""
+
+    def __init__(self, value: float) -> None:
+        super().__init__(np.array([value]))
+
+
+class Finite(Atoms):
+    """Atoms as a file states them: rising `values`, whose probabilities may be a batch, or 0."""
+
+    name = "finite"
+
+    def __init__(self, values: Array, probabilities: Sequence[Value]) -> None:
+        Distribution.__init__(self, *probabilities)
+        self._stated = np.stack(np.broadcast_arrays(*self.arguments))
+        with np.errstate(invalid="ignore"):
+            self._hold(values, self._stated)
+
+    def relations(self) -> Iterator[tuple[Array, str]]:
+        return part_relations(self._stated, PROBABILITY)
+
 
 class Empirical(Atoms):
-    """Draws of a continuous unknown. Its density comes from the gaps between their quantiles."""
+    """Draws of a continuous quantity.
+
+    The density is estimated from the spacings of their quantiles (Parzen, 1979), smoothed by a
+    normal kernel in rank. So it adapts to the scale of each region, and respects a bound.
+    """
 
     discrete = False
+
+    def logpdf(self, x: Value) -> Array:
+        return np.where((x >= self.low) & (x <= self.high), np.interp(x, *self._curve), -np.inf)
+
+    def _mode(self) -> Any:
+        x, logs = self._smoothed(_MODE_WIDTH)
+        return x[logs.argmax()]
+
+    def spikes(self) -> dict[float, float]:
+        return {}
+
+    def grid(self) -> Array:
+        return distinct(self._curve[0])
+
+    @cached_property
+    def _curve(self) -> tuple[Array, Array]:
+        return self._smoothed(_DENSITY_WIDTH)
 
     def _edges(self, p: Array) -> Array:
         return self.quantile(p)
@@ -86,75 +147,25 @@ class Empirical(Atoms):
         order = np.argsort(x)
         return x[order], np.concatenate([smooth, logs[gaps], logs[gaps]])[order]
 
-    @cached_property
-    def _curve(self) -> tuple[Array, Array]:
-        return self._smoothed(_BINS // 25)
-
-    def logpdf(self, x: Array) -> Array:
-        return np.where((x >= self.low) & (x <= self.high), np.interp(x, *self._curve), -np.inf)
-
-    def grid(self) -> Array:
-        return distinct(self._curve[0])
-
-    def closed_mode(self) -> float:
-        x, logs = self._smoothed(_BINS // 10)
-        return float(x[logs.argmax()])
-
-    def spikes(self) -> dict[float, float]:
-        return {}
-
 
 class EmpiricalCounts(Empirical):
     """Draws of a count, spread too thinly to show each value's probability."""
 
     def _edges(self, p: Array) -> Array:
         # Each count is spread over its unit, or bins would be alternately too wide and too narrow.
-        return np.interp(p, self._below, np.append(self.values - 0.5, self.high + 0.5))
+        return np.interp(p, self._cumulative, np.append(self.values - 0.5, self.high + 0.5))
 
-    def closed_mode(self) -> float:
-        return float(np.clip(np.round(super().closed_mode()), self.low, self.high))
-
-
-class Point(Atoms):
-    """A value that is known."""
-
-    def __init__(self, value: float) -> None:
-        super().__init__(np.array([value]))
-
-
-class Finite(Parted):
-    """The arguments are the probabilities of `values`, which rise; `finite_on` makes the family."""
-
-    name = "finite"
-    discrete = True
-    values: Array
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return self.values[0], self.values[-1]
-
-    def _sum(self, terms: Any) -> Any:
-        return sum(p * terms(value) for p, value in zip(self.shares, self.values, strict=True))
-
-    def logpdf(self, x: Value) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(self._sum(lambda value: x == value))
-
-    def tail(self, x: Value, upper: bool) -> Array:
-        return np.asarray(self._sum(lambda value: (value > x) == upper))
-
-    def _quantile(self, p: Array, upper: bool) -> Any:
-        due = (1 - p if upper else p) * (1 - 1e-13)
-        return self.values[sum(below < due for below in np.cumsum(self.shares, axis=0)[:-1])]
-
-    def _moments(self) -> tuple[Any, Any]:
-        mean = self._sum(lambda value: value)
-        return mean, np.sqrt(self._sum(lambda value: (value - mean) ** 2))
-
-
-def finite_on(values: Array) -> type[Distribution]:
-    return type("Finite", (Finite,), {"values": values})
+    def _mode(self) -> Any:
+        return np.clip(np.round(super()._mode()), self.low, self.high)
 
 
 # old names
 Sample, Counts = Empirical, EmpiricalCounts
+Finite.shares = property(lambda self: self.weights)
+
+
+def finite_on(values):
+    def __init__(self, *p):
+        Finite.__init__(self, values, p)
+
+    return type("Finite", (Finite,), {"values": values, "__init__": __init__})

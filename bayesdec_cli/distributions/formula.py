@@ -17,6 +17,8 @@ from bayesdec_cli.core.expression import (
     names_of,
 )
 from bayesdec_cli.distributions.base import Distribution, Domain
+from bayesdec_cli.distributions.empirical import Finite
+from bayesdec_cli.distributions.mixture import Mixture
 
 
 class Stated(NamedTuple):
@@ -41,7 +43,7 @@ class Formula:
 
     So `normal(0, variance=v)` has the `sd` `sqrt(v)`; what was written is checked through
     `stated`. The last arguments of a family with parts are named by `parts`. Those of a mixture
-    are the weights of its `components`.
+    are the weights of its `components`, and those of a `Finite` the probabilities of its `atoms`.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Formula:
         stated: Iterable[Stated] = (),
         parts: Iterable[str] = (),
         components: Iterable["Formula"] = (),
+        atoms: Array | None = None,
     ) -> None:
         self.family = family
         self.arguments = arguments
@@ -62,6 +65,7 @@ class Formula:
         self.stated = tuple(stated)
         self.parts = tuple(parts)
         self.components = tuple(components)
+        self.atoms = atoms
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -81,11 +85,9 @@ class Formula:
             number.unchecked(values) if isinstance(number, Expression) else number
             for number in self.arguments.values()
         ]
-        if not self.components:
-            return self.family(*numbers)
-        from bayesdec_cli.distributions.parts import Mixture
-
-        return Mixture(numbers, [part.unchecked(values) for part in self.components])
+        if self.components:
+            return Mixture(numbers, [c.unchecked(values) for c in self.components], stated=True)
+        return self.family(*numbers) if self.atoms is None else Finite(self.atoms, numbers)
 
     def bind(self, values: Values) -> Distribution:
         """The distribution, with every argument checked."""

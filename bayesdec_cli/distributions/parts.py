@@ -1,20 +1,15 @@
-"""Distributions with an argument for each of any number of parts.
+"""Families with an argument for each of any number of parts: categorical, Dirichlet, multinomial.
 
-Values of a Dirichlet or a multinomial, their moments and their draws have the parts along a
-first axis.
-
-A weighted mixture of distributions, all discrete or all continuous.
-
-A distribution on a few listed values, which need not be whole numbers.
+Values of the last two, their moments and their draws have the parts along a first axis.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.arrays import Array, Value, softmax
 from bayesdec_cli.core.probabilities import ROUNDED
 from bayesdec_cli.distributions.base import (
     COUNT,
@@ -22,13 +17,13 @@ from bayesdec_cli.distributions.base import (
     POSITIVE,
     PROBABILITY,
     Distribution,
+    Domain,
     Size,
     special,
     xlogy,
 )
 from bayesdec_cli.distributions.continuous import Beta
-from bayesdec_cli.distributions.discrete import Binomial, Counts, least_whole
-from bayesdec_cli.numerics.roots import find_root
+from bayesdec_cli.distributions.discrete import Binomial, Counts
 
 
 class Parted(Distribution):
@@ -41,15 +36,19 @@ class Parted(Distribution):
         """The parts' arguments, along a first axis."""
         return np.stack(np.broadcast_arrays(*self.arguments)[len(self.domains) :])
 
-    @property
+    @cached_property
     def shares(self) -> Array:
         return np.asarray(self.weights / self.weights.sum(axis=0))
 
     def relations(self) -> Iterator[tuple[Array, str]]:
-        yield self.each.holds(self.weights).all(axis=0), f"each part to be {self.each.words}"
-        if self.each is PROBABILITY:
-            total = self.weights.sum(axis=0)
-            yield np.abs(total - 1) <= ROUNDED, "probabilities that add up to 1"
+        return part_relations(self.weights, self.each)
+
+
+def part_relations(weights: Array, each: Domain) -> Iterator[tuple[Array, str]]:
+    """What `weights` [part, ...] must satisfy, as `Distribution.relations` has it."""
+    yield each.holds(weights).all(axis=0), f"each part to be {each.words}"
+    if each == PROBABILITY:
+        yield np.abs(weights.sum(axis=0) - 1) <= ROUNDED, "probabilities that add up to 1"
 
 
 class Categorical(Parted, Counts):
@@ -57,9 +56,11 @@ class Categorical(Parted, Counts):
 
     name = "categorical"
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 1.0, float(len(self.arguments))
+    low: Value = 1.0
+
+    @cached_property
+    def high(self) -> Value:
+        return float(len(self.arguments))
 
     def _logpdf(self, x: Array) -> Any:
         at = np.clip(np.nan_to_num(x), *self.support).astype(int) - 1
@@ -71,6 +72,8 @@ class Categorical(Parted, Counts):
 
 
 class Vector(Parted):
+    """A distribution of several numbers, one for each part."""
+
     def marginal(self, part: int) -> Distribution:
         raise NotImplementedError
 
@@ -86,9 +89,9 @@ class Dirichlet(Vector):
     def marginal(self, part: int) -> Distribution:
         return Beta(self.weights[part], np.delete(self.weights, part, axis=0).sum(axis=0))
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, 1.0
+    low: Value = 0.0
+
+    high: Value = 1.0
 
     def logpdf(self, x: Value) -> Array:
         x, gammaln = np.asarray(x), special().gammaln
@@ -105,8 +108,7 @@ class Dirichlet(Vector):
                 for a in self.weights
             ]
         )
-        parts = np.exp(logs - logs.max(axis=0))
-        return parts / parts.sum(axis=0)
+        return softmax(logs)
 
 
 class DirichletOfCounts(Dirichlet):
@@ -118,10 +120,6 @@ class DirichletOfCounts(Dirichlet):
         yield from super().relations()
         yield self.weights.sum(axis=0) > 0, "a part above 0"
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
-        with np.errstate(divide="ignore"):
-            return super()._draw(rng, size)
-
 
 class Multinomial(Vector):
     name = "multinomial"
@@ -132,9 +130,11 @@ class Multinomial(Vector):
     def marginal(self, part: int) -> Distribution:
         return Binomial(self.n, self.shares[part])
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return 0.0, self.n
+    low: Value = 0.0
+
+    @cached_property
+    def high(self) -> Value:
+        return self.n
 
     def logpdf(self, x: Value) -> Array:
         x, gammaln = np.asarray(x), special().gammaln
@@ -148,66 +148,10 @@ class Multinomial(Vector):
         return np.moveaxis(rng.multinomial(self.n.astype(np.int64), shares, size), -1, 0)
 
 
-class Mixture(Parted):
-    name = "mixture"
-
-    def __init__(self, weights: Sequence[Value], components: Sequence[Distribution]) -> None:
-        super().__init__(*weights)
-        self.components = tuple(components)
-        self.discrete = components[0].discrete
-
-    def __repr__(self) -> str:
-        return " + ".join(f"{np.mean(w):.7g} * {part!r}" for w, part in self._pairs())
-
-    def _pairs(self) -> list[tuple[Array, Distribution]]:
-        return list(zip(self.shares, self.components, strict=True))
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(super().batch_shape, *(c.batch_shape for c in self.components))
-
-    @property
-    def valid(self) -> Array:
-        return reduce(np.logical_and, (part.valid for part in self.components), super().valid)
-
-    @property
-    def support(self) -> tuple[Value, Value]:
-        lows, highs = zip(*(part.support for part in self.components), strict=True)
-        return reduce(np.minimum, lows), reduce(np.maximum, highs)
-
-    def _logpdf(self, x: Array) -> Any:
-        logs = (np.where(w > 0, np.log(w) + c.logpdf(x), -np.inf) for w, c in self._pairs())
-        return reduce(np.logaddexp, logs)
-
-    def _tail(self, x: Array, upper: bool) -> Any:
-        return sum(w * part.tail(x, upper) for w, part in self._pairs())
-
-    def _quantile(self, p: Array, upper: bool) -> Any:
-        ends = [part.quantile(p, upper) + np.zeros(self.batch_shape) for part in self.components]
-        low, high = np.min(ends, axis=0), np.max(ends, axis=0)
-        if self.discrete:
-            return least_whole(self, p, upper, low, high)
-        return find_root(lambda x: self.tail(x, upper) - p, low, high)
-
-    def _moments(self) -> tuple[Any, Any]:
-        mean = sum(np.where(w > 0, w * part.mean, 0) for w, part in self._pairs())
-        spreads = (
-            np.where(w > 0, w * (c.sd**2 + (c.mean - mean) ** 2), 0) for w, c in self._pairs()
-        )
-        return mean, np.sqrt(sum(spreads))
-
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
-        draws = [part.draw(rng, size) for part in self.components]
-        chance, found = rng.random(size), draws[0]
-        for passed, later in zip(np.cumsum(self.shares, axis=0), draws[1:], strict=False):
-            found = np.where(chance >= passed, later, found)
-        return found
-
-
 # old names
 def __getattr__(name):
-    from bayesdec_cli.distributions import empirical
+    if name in ("Finite", "finite_on", "Mixture"):
+        from bayesdec_cli.distributions import empirical, mixture
 
-    if name in ("Finite", "finite_on"):
-        return getattr(empirical, name)
+        return getattr(mixture if name == "Mixture" else empirical, name)
     raise AttributeError(name)

@@ -30,7 +30,7 @@ def summarise(marginal: Distribution, level: float) -> Summary:
     low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
     mode: float | None
     with np.errstate(all="ignore"):
-        closed = None if marginal.discrete else marginal.closed_mode()
+        closed = None if marginal.discrete else _known_mode(marginal)
         if marginal.discrete:
             mode, hpd = _most_probable(marginal, level)
         elif marginal.symmetric:
@@ -51,6 +51,10 @@ def summarise(marginal: Distribution, level: float) -> Summary:
         hpd = np.clip(np.round(hpd), marginal.low, marginal.high).tolist()
     mean, sd = (float(m) if np.isfinite(m) else None for m in (marginal.mean, marginal.sd))
     return Summary(mean, sd, median, mode, [low, high], hpd or [[low, high]])
+
+
+def _known_mode(marginal: Distribution) -> float | None:
+    return None if np.isnan(mode := marginal.mode) else float(mode)
 
 
 def mode_of(marginal: Distribution) -> float | None:

@@ -1,23 +1,28 @@
-"""A marginal known by its log density, up to a constant.
+"""A distribution known only by its log density, up to a constant: a posterior of one unknown.
 
-The peaks of a density of one unknown, by a scan of its whole range.
+The range is mapped to the whole line (`transforms`), on which a power tail is straight. Then:
 
-The grid is halved wherever the density turns too often for it, so that every basin is seen. Each
-local maximum is then narrowed down, however thin its peak.
+1. `find_peaks` scans the line, on a grid that is halved wherever the density turns too often for
+   it, and narrows down each local maximum, however thin.
+2. Panels that double in width away from each peak are integrated by adaptive `quadrature`, to a
+   relative error of `rtol`. Their Legendre series give the distribution function and its inverse.
+3. The slope of each tail is measured far out. It tells whether the density has a finite integral
+   and which moments exist, and carries the tail on where floats or the function give way.
+
+No scan is a proof: a peak can be missed if it is narrower than the grid and leaves no trace on it.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
+from bayesdec_cli.core.arrays import Array, Value, between, distinct
 from bayesdec_cli.core.errors import Place, ProblemError
-from bayesdec_cli.distributions.base import Numerical
-from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, expectation
-from bayesdec_cli.numerics.quadrature import lobatto, subdivide
+from bayesdec_cli.distributions.base import Distribution, Size
+from bayesdec_cli.numerics.nested_quadrature import At, Axis, Joint, expectation
+from bayesdec_cli.numerics.quadrature import NODES, lobatto, subdivide
 from bayesdec_cli.numerics.roots import find_peak, find_root
 from bayesdec_cli.numerics.transforms import FARTHEST, Unconstrain
 
@@ -33,9 +38,21 @@ _SLIGHT = 25.0
 _CROWDED, _AROUND = 4, 8
 # Turns smaller than the first are rounding. Others may hide a peak higher by the second times them.
 _ROUNDING, _HIDDEN = 0.01, 30
+# A tail whose index is below the first is level. A costly function is known less finely out there.
+_LEVEL, _COSTLY_LEVEL = 1e-5, 1e-2
+# Further below its peak than this, in logs, a costly function is not known at all.
+_COSTLY_DEPTH = 140.0
+# A panel's log density is one polynomial if its last Legendre coefficients are below this.
+_SMOOTH = 1e-3
+# Panels resolve a reweighted density if it errs by less than this many times the tolerance.
+_REWEIGHTED_SLACK = 200
+# Panels with less probability than this are left out of the grid.
+_UNSEEN = 1e-11
 
 
 class Impossible(ProblemError):
+    """The density is 0 everywhere."""
+
     def __init__(
         self,
         message: str = "no value that the prior allows could have produced the data",
@@ -43,6 +60,14 @@ class Impossible(ProblemError):
         hint: str | None = None,
     ) -> None:
         super().__init__(message, place, hint)
+
+
+class Improper(ProblemError):
+    """The density has no finite integral: it does not fall off towards `end`."""
+
+    def __init__(self, end: float) -> None:
+        self.end = f"{end:g}".replace("inf", "infinity")
+        super().__init__(f"the posterior is improper: it does not fall off towards {self.end}")
 
 
 class Scan(NamedTuple):
@@ -119,29 +144,28 @@ def _refined(
         t, logs = np.insert(t, at + 1, middles), np.insert(logs, at + 1, f(middles))
 
 
-# A tail that falls more slowly than this, in logs for each unit of position, is level.
-# A costly function is known less finely out there.
-_LEVEL = 1e-5
-# Further below its peak than this, a costly function is not known at all.
-_DEPTH = 140.0
+class Tabulated(Distribution):
+    """The distribution whose density is in proportion to exp(`log_density`).
 
+    Parameters
+    ----------
+    hints
+        Values that the scan for peaks should look at.
+    peaks
+        The place and width of each, which spare a costly function the scan. Such a function is
+        interpolated once it has been integrated.
+    most_looks
+        The points to which the scan's grid may be refined.
 
-class Improper(ProblemError):
-    """The density has no finite integral: it does not fall off towards `end`."""
-
-    def __init__(self, end: float) -> None:
-        self.end = f"{end:g}".replace("inf", "infinity")
-        super().__init__(f"the posterior is improper: it does not fall off towards {self.end}")
-
-
-class Tabulated(Numerical):
-    """`log_total` is the log of the function's integral.
-
-    The whole range is scanned for peaks, at the `hints` too, and at up to `most_looks` points where
-    it turns often. A costly function comes with its `peaks`, as (place, width), and is interpolated
-    once it has been integrated. Far out, where floats or the function give way, each tail goes on
-    as a power of x.
+    Attributes
+    ----------
+    log_total
+        The log of the function's integral.
+    moments
+        How many of the first two exist.
     """
+
+    closed_form = False
 
     def __init__(
         self,
@@ -153,23 +177,20 @@ class Tabulated(Numerical):
         rtol: float = 1e-10,
         most_looks: int = 0,
     ) -> None:
-        self._function, self._rtol = log_density, rtol
-        self.low, self.high = low, high
-        self.line = Unconstrain(low, high)
-        self._interpolated = False
-        self._level, self._depth = (1000 * _LEVEL, _DEPTH) if peaks else (_LEVEL, np.inf)
+        self._function: Callable[[Array], Array] | None = log_density
+        self.low, self.high, self._rtol = low, high, rtol
         with np.errstate(all="ignore"):
             self.scan = (
                 Scan([*peaks], complete=True, single=len(peaks) == 1)
                 if peaks
-                else find_peaks(log_density, self.line, hints, most=most_looks)
+                else find_peaks(log_density, Unconstrain(low, high), hints, most=most_looks)
             )
             places, widths = np.array(self.scan.peaks).T
-            self.line = Unconstrain(low, high, places[0], widths[0])
-            edges = self._first_edges(places, widths)
-            panels = subdivide(
-                lambda t, _: (self._log(t), np.ones((1, 1, 1))), edges[:, None], rtol
-            )
+            self.line = line = Unconstrain(low, high, places[0], widths[0])
+            places, widths = line.position(places), widths / np.exp(line.log_jacobian(places))
+            self._measure_tails(log_density, places, widths[0], costly=bool(peaks))
+            edges = self._first_edges(places, widths)[:, None]
+            panels = subdivide(lambda t, _: (self._log(t), np.ones((1, 1, 1))), edges, rtol)
         top, scale = panels.scales(1)
         masses = panels.sums[0] * scale
         if not masses.sum() > 0:
@@ -177,18 +198,115 @@ class Tabulated(Numerical):
         order = np.argsort(panels.low)
         self.log_total = float(top[0] + np.log(masses.sum()))
         self.edges = np.append(panels.low[order], panels.high.max())
-        self._logs = panels.logs[order] - self.log_total
-        self._masses = masses[order] / masses.sum()
-        self._interpolated = bool(peaks)
+        self._table = _Table(self.edges, panels.logs[order] - self.log_total)
+        if peaks:
+            self._function = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The function may be a closure, which cannot be pickled; the table stands in for it.
+        return {**vars(self), "_function": None}
+
+    def __copy__(self) -> Self:
+        found = object.__new__(type(self))
+        vars(found).update(vars(self))
+        return found
+
+    def _measure_tails(
+        self, function: Callable[[Array], Array], peaks: Array, width: float, costly: bool
+    ) -> None:
+        """Find the positions `_ends` up to which the function is used, and its `_falls` there."""
+        line, bounds, outwards = self.line, np.array(self.support), np.array([-1, 1])
+        outermost = np.array([peaks.min(), peaks.max()])
+        ends = np.clip(outermost + outwards * (REACH + 12 * width + 2 * width**2), *line.limits())
+        # A function may round to nothing far out, after its tail has long been straight.
+        nearer = outermost + outwards * [[18], [20], [22]]
+        logs = line.log_density(function, np.vstack([nearer, ends]))
+        straight = np.abs(logs[0] - 2 * logs[1] + logs[2]) < 0.02
+        self._ends = np.where(straight & np.isinf(bounds) & np.isinf(logs[3]), nearer[2], ends)
+        t = np.array([self._ends, self._ends - 2 * outwards])
+        logs, t = line.log_density(function, t), line.rounded(t)
+        level, depth = (_COSTLY_LEVEL, _COSTLY_DEPTH) if costly else (_LEVEL, np.inf)
+        floor = line.log_density(function, peaks[:1]) - depth
+        self._falls = np.where(logs[0] > floor, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
+        if (self._falls < level).any():
+            raise Improper(bounds[np.argmax(self._falls < level)])
+        self.moments = int(np.clip(self._falls[np.isinf(bounds)] - 3 * level, 0, 2).min(initial=2))
+
+    def _first_edges(self, peaks: Array, widths: Array) -> Array:
+        """Steps that double away from each peak, as far as a second moment has any weight."""
+        unbounded = np.isinf(self.support)
+        rates = self._falls - self.moments * unbounded
+        first, last = self._ends + np.array([-1, 1]) * DROP / rates
+        steps = 2.0 ** np.arange(1, 64)[:, None] * widths
+        edges = np.concatenate([peaks - steps, [peaks], peaks + steps], axis=None)
+        edges = distinct(np.clip(edges, first, last))
+        logs = self._log(edges)
+        away = (unbounded[:, None] * [peaks.min() - edges, edges - peaks.max()]).max(axis=0)
+        kept = np.flatnonzero(logs + 2 * np.clip(away, 0, FARTHEST) >= logs.max() - DROP)
+        return edges[max(kept[0] - 1, 0) : kept[-1] + 2]
+
+    def _log(self, t: Array) -> Array:
+        """The log density of the position, not normalised."""
+        if self._function is None:
+            return self._table.log_density(t) + self.log_total
+        within = np.clip(t, *self._ends)
+        rises = np.where(t < self._ends.mean(), self._falls[0], -self._falls[1])
+        # Near a bound this also mends the rounding of the value.
+        beyond = rises * (t - self.line.rounded(within))
+        carried = np.where((t != within) | (np.abs(rises) < DROP), beyond, 0)
+        return self.line.log_density(self._function, within) + carried
+
+    def logpdf(self, x: Value) -> Array:
+        with np.errstate(all="ignore"):
+            if self._function is None:
+                t = np.clip(self.line.position(x), *self._ends)
+                logs = self._table.log_density(t) - self.line.log_jacobian(self.line.value(t))
+            else:
+                logs = self._function(np.ravel(x)).reshape(np.shape(x)) - self.log_total
+        return np.where((x < self.low) | (x > self.high), -np.inf, logs)
+
+    def tail(self, x: Value, upper: bool) -> Array:
+        return self._table.tail(self.line.position(x), upper)
+
+    def _quantile(self, p: Array, upper: bool) -> Any:
+        return self.line.value(self._table.quantile(1 - p if upper else p))
+
+    def _moments(self) -> tuple[Any, Any]:
+        if not self.moments:
+            return np.nan, np.nan
+        centre, powers = self.line.centre, range(1, self.moments + 1)
+        found = expectation(self.pieces("x"), lambda v, _: [(v["x"] - centre) ** k for k in powers])
+        first, second = np.append(found, np.nan)[:2]
+        return centre + first, np.sqrt(second - first**2)
+
+    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+        # Inverting a fine table is many times quicker than a search for each draw.
+        t = between(self.edges, 256)
+        below = np.maximum.accumulate(self.cdf(self.line.value(t)))
+        return self.line.value(np.interp(rng.random(size), below, t))
+
+    def grid(self) -> Array:
+        likely = np.flatnonzero(self._table.masses > _UNSEEN)
+        t = between(self.edges[likely[0] : likely[-1] + 2], NODES)
+        return distinct(self.line.value(np.clip(t, *self._ends)))
+
+    def pieces(self, name: str) -> Sequence[Joint]:
+        return [Joint([Axis(self.edges)], partial(self._at_coordinates, name))]
+
+    def _at_coordinates(self, name: str, coordinates: Sequence[Array], case: Array) -> At:
+        [t] = coordinates
+        x = self.line.value(np.clip(t, *self.line.limits()))
+        return {name: x}, self._log(t) - self.log_total
 
     @cached_property
+    def _points(self) -> Array:
+        t = self.edges[:-1, None] + np.diff(self.edges)[:, None] * (lobatto()[0] + 1) / 2
+        return self.line.value(np.clip(t, *self.line.limits())).ravel()
+
+    @property
     def nodes(self) -> tuple[Array, Array]:
         """The values at which it was integrated, in rising order, and the probability of each."""
-        nodes, to_coefficients = lobatto()
-        widths = np.diff(self.edges)[:, None]
-        t = np.clip(self.edges[:-1, None] + widths * (nodes + 1) / 2, *self.line.limits())
-        weights = np.exp(self._logs) * widths * to_coefficients[:, 0]
-        return self.line.value(t).ravel(), weights.ravel()
+        return self._points, self._table.weights.ravel()
 
     @property
     def far(self) -> Array:
@@ -201,153 +319,71 @@ class Tabulated(Numerical):
         None if the same panels do not resolve the product.
         """
         x, weights = self.nodes
-        logs = np.interp(np.arange(len(x)), rows, logs).reshape(self._logs.shape)
-        weights = weights.reshape(logs.shape) * np.exp(logs)
-        total = weights.sum()
-        found = copy(self)
-        for cached in ("_integrals", "_before", "tails"):
-            vars(found).pop(cached, None)
-        found._logs, found._masses = self._logs + logs - np.log(total), weights.sum(axis=1) / total
-        found.log_total, found._interpolated = self.log_total + float(np.log(total)), True
-        found.nodes = x, (weights := weights.ravel() / total)
-        found.mean = float(weights @ x) if self.moments else np.nan
-        found.sd = float(np.sqrt(weights @ (x - found.mean) ** 2)) if self.moments > 1 else np.nan
-        rough = np.abs(np.exp(found._logs) @ lobatto()[1][:, -2:]).sum(axis=1) @ np.diff(self.edges)
-        return found if rough < 200 * self._rtol else None
+        logs = np.interp(np.arange(len(x)), rows, logs)
+        rise = float(np.log(weights @ np.exp(logs)))
+        table = _Table(self.edges, self._table.logs + logs.reshape(-1, NODES) - rise)
+        if not table.error < _REWEIGHTED_SLACK * self._rtol:
+            return None
+        weights = table.weights.ravel()
+        mean = weights @ x if self.moments else np.nan
+        sd = np.sqrt(weights @ (x - mean) ** 2) if self.moments > 1 else np.nan
+        found = self.known(moments=(mean, sd))
+        found._table, found._function, found._tails = table, None, None
+        found.log_total += rise
+        return found
 
-    def _direct(self, t: Array) -> tuple[Array, Array]:
-        """The log density of the position nearest to `t` that a float can hold, and that."""
-        return self.line.log_density(self._function, t), self.line.position(self.line.value(t))
 
-    def _first_edges(self, places: Array, widths: Array) -> Array:
-        """Steps that double away from each peak, as far as a second moment has any weight."""
-        peaks = self.line.position(places)
-        widths = widths / np.exp(self.line.log_jacobian(places))
-        reach = REACH + 12 * widths[0] + 2 * widths[0] ** 2
-        self._ends = np.clip([peaks.min() - reach, peaks.max() + reach], *self.line.limits())
-        bounds = np.array([self.low, self.high])
-        # A function may round to nothing far out, after its tail has long been straight.
-        nearer = np.array([peaks.min(), peaks.max()]) + np.array([[-1, 1]]) * [[18], [20], [22]]
-        logs = self._direct(np.vstack([nearer, self._ends]))[0]
-        straight = np.abs(logs[0] - 2 * logs[1] + logs[2]) < 0.02
-        self._ends = np.where(
-            straight & np.isinf(bounds) & np.isinf(logs[3]), nearer[2], self._ends
-        )
-        logs, t = self._direct(np.array([self._ends, self._ends + np.array([2, -2])]))
-        floor = self._direct(peaks[:1])[0] - self._depth
-        self._falls = np.where(logs[0] > floor, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
-        if (self._falls < self._level).any():
-            raise Improper(bounds[np.argmax(self._falls < self._level)])
-        self.moments = int(
-            np.clip(self._falls[np.isinf(bounds)] - 3 * self._level, 0, 2).min(initial=2)
-        )
-        rates = self._falls - np.where(np.isinf(bounds), self.moments, 0)
-        first, last = self._ends + np.array([-1, 1]) * DROP / rates
-        steps = 2.0 ** np.arange(1, 64)[:, None] * widths
-        edges = np.concatenate([peaks - steps, [peaks], peaks + steps], axis=None)
-        edges = distinct(np.clip(edges, first, last))
-        logs = self._log(edges)
-        away = np.maximum(
-            np.isinf(self.low) * (peaks.min() - edges), np.isinf(self.high) * (edges - peaks.max())
-        )
-        kept = np.flatnonzero(logs + 2 * np.clip(away, 0, FARTHEST) >= logs.max() - DROP)
-        return edges[max(kept[0] - 1, 0) : kept[-1] + 2]
+class _Table:
+    """A density on panels between `edges`, by its `logs` [panel, node] at Lobatto's nodes."""
 
-    def _log(self, t: Array) -> Array:
-        """The log density of the position, not normalised."""
-        if self._interpolated:
-            return self._interpolate(t) + self.log_total
-        logs, held = self._direct(np.clip(t, *self._ends))
-        rises = np.where(t < self._ends.mean(), self._falls[0], -self._falls[1])
-        outside = (t < self._ends[0]) | (t > self._ends[1])
-        # Near a bound this also mends the rounding of the value.
-        return logs + np.where(outside | (np.abs(rises) < DROP), rises * (t - held), 0)
+    def __init__(self, edges: Array, logs: Array) -> None:
+        self.edges, self.logs = edges, logs
+        self._widths = np.diff(edges)
+        weights = np.exp(logs) * self._widths[:, None] * lobatto()[1][:, 0]
+        self.weights = weights / weights.sum()
+        self.masses = self.weights.sum(axis=1)
 
-    def _locate(self, t: Array) -> tuple[Array, Array]:
-        """The panel of each position, and where in it that lies, from -1 to 1."""
-        at = np.clip(np.searchsorted(self.edges, t) - 1, 0, len(self.edges) - 2)
-        low, high = self.edges[at], self.edges[at + 1]
-        return at, np.clip(2 * (t - low) / (high - low) - 1, -1, 1)
-
-    def _interpolate(self, t: Array) -> Array:
-        at, u = self._locate(t)
-        nodes, to_coefficients = lobatto()
-        with np.errstate(invalid="ignore"):
-            coefficients = self._logs @ to_coefficients
-            smooth = np.abs(coefficients[:, -2:]).sum(axis=1) < 1e-3
-            fitted = _series(np.where(smooth[:, None], coefficients, 0), at, u)
-            if not smooth[at].all():
-                fitted = np.where(smooth[at], fitted, _locally(nodes, self._logs, at, u))
-        return np.where((t >= self.edges[0]) & (t <= self.edges[-1]), fitted, -np.inf)
-
-    def logpdf(self, x: Array) -> Array:
-        with np.errstate(all="ignore"):
-            if self._interpolated:
-                t = np.clip(self.line.position(x), *self._ends)
-                logs = self._interpolate(t) - self.line.log_jacobian(self.line.value(t))
-            else:
-                logs = self._function(np.ravel(x)).reshape(np.shape(x)) - self.log_total
-        return np.where((x < self.low) | (x > self.high), -np.inf, logs)
+    @property
+    def error(self) -> float:
+        return float(np.abs(np.exp(self.logs) @ lobatto()[1][:, -2:]).sum(axis=1) @ self._widths)
 
     @cached_property
     def _integrals(self) -> Array:
         """Each panel's series for the probability from its start."""
-        coefficients = np.exp(self._logs) @ lobatto()[1] * (np.diff(self.edges)[:, None] / 2)
+        coefficients = np.exp(self.logs) @ lobatto()[1] * (self._widths[:, None] / 2)
         return np.polynomial.legendre.legint(coefficients, lbnd=-1, axis=1)
 
     @cached_property
     def _before(self) -> Array:
-        return np.append(0, np.cumsum(self._masses))
+        return np.append(0, np.cumsum(self.masses))
 
-    def _split(self, x: Value) -> tuple[Array, Array]:
-        at, u = self._locate(self.line.position(x))
-        return at, np.clip(_series(self._integrals, at, u), 0, self._masses[at])
+    def _locate(self, t: Array) -> tuple[Array, Array]:
+        """The panel of each position, and where in it that lies, from -1 to 1."""
+        at = np.clip(np.searchsorted(self.edges, t) - 1, 0, len(self.edges) - 2)
+        return at, np.clip(2 * (t - self.edges[at]) / self._widths[at] - 1, -1, 1)
 
-    def cdf(self, x: Value) -> Array:
-        at, part = self._split(x)
-        return np.minimum(self._before[at] + part, 1)
+    def log_density(self, t: Array) -> Array:
+        at, u = self._locate(t)
+        nodes, to_coefficients = lobatto()
+        with np.errstate(invalid="ignore"):
+            coefficients = self.logs @ to_coefficients
+            smooth = np.abs(coefficients[:, -2:]).sum(axis=1) < _SMOOTH
+            fitted = _series(np.where(smooth[:, None], coefficients, 0), at, u)
+            if not smooth[at].all():
+                fitted = np.where(smooth[at], fitted, _locally(nodes, self.logs, at, u))
+        return np.where((t >= self.edges[0]) & (t <= self.edges[-1]), fitted, -np.inf)
 
-    def sf(self, x: Value) -> Array:
-        at, part = self._split(x)
-        return np.clip(np.cumsum(self._masses[::-1])[::-1][at] - part, 0, 1)
+    def tail(self, t: Array, upper: bool) -> Array:
+        at, u = self._locate(t)
+        part = np.clip(_series(self._integrals, at, u), 0, self.masses[at])
+        p = np.cumsum(self.masses[::-1])[::-1][at] - part if upper else self._before[at] + part
+        return np.clip(p, 0, 1)
 
-    def quantile(self, p: Value) -> Array:
-        at = np.clip(np.searchsorted(self._before, p) - 1, 0, len(self._masses) - 1)
+    def quantile(self, p: Array) -> Array:
+        at = np.clip(np.searchsorted(self._before, p) - 1, 0, len(self.masses) - 1)
         due = p - self._before[at]
         share = find_root(lambda s: _series(self._integrals, at, 2 * s - 1) - due, 0, 1, 1e-13)
-        return self.line.value(self.edges[at] + share * np.diff(self.edges)[at])
-
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        # Inverting a fine table is many times quicker than a search for each draw.
-        t = between(self.edges, 256)
-        below = np.maximum.accumulate(self.cdf(self.line.value(t)))
-        return self.line.value(np.interp(rng.random(count), below, t))
-
-    def pieces(self, name: str) -> Sequence[Joint]:
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            t = coordinates[0]
-            x = self.line.value(np.clip(t, *self.line.limits()))
-            return {name: x}, self._log(t) - self.log_total
-
-        return [Joint([Axis(self.edges)], at)]
-
-    def grid(self) -> Array:
-        likely = np.flatnonzero(self._masses > 1e-11)
-        t = between(self.edges[likely[0] : likely[-1] + 2], 16)
-        return distinct(self.line.value(np.clip(t, *self._ends)))
-
-    def _moment(self, about: float, power: int) -> float:
-        if self.moments < power:
-            return np.nan
-        return expectation(self.pieces("x"), lambda v, _: [(v["x"] - about) ** power]).item()
-
-    @cached_property
-    def mean(self) -> float:
-        return self.line.centre + self._moment(self.line.centre, 1)
-
-    @cached_property
-    def sd(self) -> float:
-        return float(np.sqrt(self._moment(self.mean, 2)))
+        return self.edges[at] + share * self._widths[at]
 
 
 def _series(coefficients: Array, at: Array, u: Array) -> Array:

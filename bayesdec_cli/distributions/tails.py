@@ -1,9 +1,17 @@
-"""Whether an expectation exists, which is settled further out than draws or quadrature reach."""
+"""Whether an expectation exists: the tail index of a distribution against the growth of a function.
+
+A density that falls as x^-(a + 1) has the tail index a, and E[f(X)] exists only if f grows as a
+power below a (Resnick, 2007, Heavy-Tail Phenomena, chapter 2). Draws and quadrature cannot tell:
+they give a finite number either way. So both powers are measured, as slopes on a log-log scale,
+some e^18 times further out than the bulk. At a bound, x stands for one over the gap to it.
+
+This is a test and not a proof. It can miss a divergence that sets in still further out, or one
+that is only logarithmic.
+"""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from itertools import islice, product
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,20 +20,26 @@ from bayesdec_cli.numerics.transforms import Unconstrain
 
 OfUnknowns: TypeAlias = Callable[[Values], Value]
 
-# Distances from the median in position, each the log of a factor in the value.
+# Distances from the median, as logs of a factor in the value: those between which a density's
+# fall is measured, and those at which a function is tried until it overflows.
 FAR = np.array([14.0, 18.0])
 _LADDER = np.arange(0, 26, 0.5)
-# Powers are measured this finely, and a log passes for a power below the second.
-_CLOSE, SLOW = 0.02, 0.2
-# Out there, a tail that is exponential or lighter seems a greater power than this.
+# Two powers that are this close cannot be told apart.
+_CLOSE = 0.02
+# So far out, a log passes for a power below this.
+SLOW = 0.2
+# So far out, a tail that is exponential or lighter passes for a power above this.
 _LIGHT = 1e5
+# A function that overflows after rising faster than this power grows exponentially.
+_EXPLOSIVE = 100
+# Rays number five to the power of the unknowns, so only this many go out together.
 _MOST_TOGETHER = 4
 
 
 class Tails:
-    """`order(side)` is the power from which moments cease to exist at the end on that side.
+    """The two tails of a density, on the `side` -1 and on the side 1.
 
-    At a bound, it is the power of one over the gap. `log_density` may lack a constant.
+    `log_density` may lack a constant. A subclass may know better how it falls, and give `_index`.
     """
 
     def __init__(
@@ -34,18 +48,31 @@ class Tails:
         first, self.median, last = quartiles.tolist()
         self.line = Unconstrain(low, high, self.median, last - first)
         self.log_density = log_density
-        self.order = cache(self._order)
+        self._indices: dict[int, float] = {}
+
+    def index(self, side: int) -> float:
+        """The power from which moments cease to exist on that side."""
+        if side not in self._indices:
+            self._indices[side] = self._index(side)
+        return self._indices[side]
+
+    @property
+    def least_index(self) -> float:
+        least = min((self.index(side) for side in (-1, 1) if self.open(side)), default=np.inf)
+        return least if least < _LIGHT else np.inf
 
     def out(self, side: int, distances: Array) -> Array:
+        """The values at those `distances` from the median, as far as floats can hold them."""
         t = self.line.position(self.median) + side * distances
         return self.line.value(t[t == np.clip(t, *self.line.limits())])
 
     def open(self, side: int) -> bool:
+        """Whether the values have no bound on that side."""
         return bool(np.isinf(self.line.high if side > 0 else self.line.low))
 
     def outgrown(self, side: int, growth: float) -> bool:
         """Whether a function that grows as this power has no mean."""
-        return lacks(self.order(side), growth)
+        return lacks(self.index(side), growth)
 
     def outgrown_on_ridge(self, f: OfUnknowns, most: float) -> bool:
         """For tails that know where the other unknowns lie when this one is far out."""
@@ -54,16 +81,11 @@ class Tails:
     def has_moment(self, power: int) -> bool:
         return not any(self.open(side) and self.outgrown(side, power) for side in (-1, 1))
 
-    def impose_on(self, marginal: Any) -> None:
-        """Give an approximate marginal these tails, and no moment that they rule out."""
-        marginal.tails = self
-        if not self.has_moment(2):
-            marginal.mean, marginal.sd = marginal.mean if self.has_moment(1) else np.nan, np.nan
-
-    def _order(self, side: int) -> float:
+    def _index(self, side: int) -> float:
         return self.fall(side, self.log_density)
 
     def fall(self, side: int, log_density: Callable[[Array], Array]) -> float:
+        """The tail index that `log_density` shows on that side."""
         with np.errstate(all="ignore"):
             if len(x := self.out(side, FAR)) < 2:
                 return np.inf
@@ -71,8 +93,9 @@ class Tails:
             return float((near - far) / np.ptp(FAR)) if np.isfinite(near - far) else np.inf
 
 
-def lacks(order: float, growth: float) -> bool:
-    return order < min(growth + _CLOSE, _LIGHT)
+def lacks(index: float, growth: float) -> bool:
+    """Whether a function with that power of `growth` lacks a mean under that tail index."""
+    return index < min(growth + _CLOSE, _LIGHT)
 
 
 def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bool) -> bool:
@@ -85,9 +108,9 @@ def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bo
         for name, own in tails.items():
             for side in (-1, 1):
                 x = own.out(side, _LADDER)
-                growth = _growth(f({**middle, name: x}) + 0 * x)
+                growth = growth_rate(f({**middle, name: x}) + 0 * x)
                 if tied and own.line.whole:
-                    growth = min(growth, _growth(f({**middle, **scales, name: x}) + 0 * x))
+                    growth = min(growth, growth_rate(f({**middle, **scales, name: x}) + 0 * x))
                 if growth > SLOW and own.outgrown(side, growth):
                     return True
     return False
@@ -100,7 +123,7 @@ def diverges_on_ridge(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns)
     with np.errstate(all="ignore"):
         far = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1)}
         far = {name: x for name, x in far.items() if len(x) == len(_LADDER)}
-        most = max(_growth(f({**middle, **far}) + 0 * _LADDER), 2)
+        most = max(growth_rate(f({**middle, **far}) + 0 * _LADDER), 2)
         return any(
             own.outgrown_on_ridge(lambda x: f({**middle, **x}), most) for own in tails.values()
         )
@@ -138,11 +161,21 @@ def diverges_together(
         return bool((np.isfinite(before) & (after > np.maximum(-_CLOSE, before) - 1e-3)).any())
 
 
-def _growth(heights: Array) -> float:
+def growth_rate(heights: Array) -> float:
     """The power at which `heights` rise along the ladder; infinite if they explode."""
     logs = np.log(np.abs(heights))
     known = logs[np.logical_and.accumulate(logs < np.inf)]
     if len(known) < 2:
         return 0.0
     power = float(np.nan_to_num((known[-1] - known[-2]) / _LADDER[1], posinf=0))
-    return np.inf if len(known) < len(logs) and power > 100 else power
+    return np.inf if len(known) < len(logs) and power > _EXPLOSIVE else power
+
+
+# old names
+def _impose_on(self, marginal):
+    vars(marginal).update(vars(marginal.known(tails=self)))
+
+
+Tails.impose_on, Tails.order, Tails._order = _impose_on, Tails.index, Tails._index
+Tails._index = lambda self, side: self._order(side)
+Tails.logpdf = lambda self, x: self.log_density(x)

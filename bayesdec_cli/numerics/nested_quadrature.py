@@ -1,4 +1,11 @@
-"""Expectations over one or several unknowns, by sums and nested quadrature."""
+"""Expectations over a few unknowns by iterated (nested) one-dimensional quadrature.
+
+    E[f] = integral over x1 of ( integral over x2 of ( ... f(x) p(x) ... ) )
+
+Each continuous axis is integrated by the adaptive rule of `quadrature`, with all the outer points
+as one batch, and each discrete axis is a sum. Panels are split where f has a kink or a jump, so
+those cost no accuracy. The work grows about 150-fold with each axis, which limits it to three.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,18 +15,22 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
-from bayesdec_cli.numerics.quadrature import Integrand, integrate, lobatto, subdivide
+from bayesdec_cli.numerics.quadrature import HOPELESS, Integrand, integrate, lobatto, subdivide
 from bayesdec_cli.numerics.roots import find_root
 
+# The unknowns' values at some coordinates, and the log density there.
+At: TypeAlias = tuple[Values, Value]
 # Given the unknowns' values and the case of the batch that each belongs to.
 Function: TypeAlias = Callable[[Values, Array], Value]
 Functions: TypeAlias = Callable[[Values, Array], Sequence[Value]]
 
 # By the number of continuous axes. Integrals of smooth functions are far better than this.
 TOLERANCES = (1e-9, 1e-9, 1e-6, 1e-4)
-_BLOCK = 200_000
-# Nodes whose log density is this far below the greatest are not kept.
-_NOTHING = 150.0
+# Points that are evaluated at once, and about how many one continuous axis takes.
+_BLOCK, _AXIS_POINTS = 200_000, 150.0
+# An integrand that is the first times its mean at an outermost point, and still has the second
+# share of that mean there, has not died away.
+_HUGE, _UNSPENT = 1e9, 1e-4
 
 
 class Axis(NamedTuple):
@@ -41,25 +52,24 @@ class Joint(NamedTuple):
     """
 
     axes: Sequence[Axis]
-    at: Callable[[Sequence[Array], Array], tuple[Values, Value]]
+    at: Callable[[Sequence[Array], Array], At]
     peak: float = -np.inf
 
     def weighted(self, log_weight: float) -> "Joint":
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            values, logs = self.at(coordinates, case)
-            return values, logs + log_weight
+        return Joint(self.axes, partial(self._weighted_at, log_weight), self.peak + log_weight)
 
-        return Joint(self.axes, at, self.peak + log_weight)
+    def _weighted_at(self, log_weight: float, coordinates: Sequence[Array], case: Array) -> At:
+        values, logs = self.at(coordinates, case)
+        return values, logs + log_weight
 
     def times(self, other: "Joint") -> "Joint":
         """The joint distribution of two that are independent."""
+        return Joint([*self.axes, *other.axes], partial(self._product_at, other))
 
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            first, logs = self.at(coordinates[: len(self.axes)], case)
-            second, more = other.at(coordinates[len(self.axes) :], case)
-            return {**first, **second}, logs + more
-
-        return Joint([*self.axes, *other.axes], at)
+    def _product_at(self, other: "Joint", coordinates: Sequence[Array], case: Array) -> At:
+        first, logs = self.at(coordinates[: len(self.axes)], case)
+        second, more = other.at(coordinates[len(self.axes) :], case)
+        return {**first, **second}, logs + more
 
     @property
     def tolerance(self) -> float:
@@ -68,7 +78,20 @@ class Joint(NamedTuple):
     @property
     def cost(self) -> float:
         """About how many points an integral takes."""
-        return float(np.prod([len(a.points) if a.discrete else 150.0 for a in self.axes]))
+        return float(np.prod([len(a.points) if a.discrete else _AXIS_POINTS for a in self.axes]))
+
+
+def listed(values: Values, weights: Array, endless: bool = False) -> Joint:
+    """The distribution that gives each row of `values` its weight."""
+    columns = {name: np.broadcast_to(column, weights.shape) for name, column in values.items()}
+    with np.errstate(divide="ignore"):
+        logs = np.log(weights)
+    return Joint([Axis(np.arange(len(weights)), True, endless)], partial(_rows, columns, logs))
+
+
+def _rows(columns: dict[str, Array], logs: Array, coordinates: Sequence[Array], case: Array) -> At:
+    [rows] = coordinates
+    return {name: column[rows] for name, column in columns.items()}, logs[rows]
 
 
 def expectation(
@@ -90,7 +113,7 @@ def expectation(
 def log_expectation(pieces: Sequence[Joint], log_f: Function, cases: int) -> Array:
     """log E[exp(`log_f`)] as [case], where that is too small or too peaked for `expectation`."""
 
-    def tilted(piece: Joint, coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+    def tilted(piece: Joint, coordinates: Sequence[Array], case: Array) -> At:
         values, logs = piece.at(coordinates, case)
         return values, logs + log_f(values, case)
 
@@ -166,7 +189,7 @@ def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[dict[str, Array
         rows, *outer = (np.repeat(c[panels.case], len(nodes)) for c in (rows, *outer))
         outer.append(x.ravel())
     logs = panels.logs.ravel() - panels.top.max()
-    kept = logs > -_NOTHING
+    kept = logs > -HOPELESS
     with np.errstate(all="ignore"):
         values, _ = piece.at([coordinate[kept] for coordinate in outer], np.zeros(1, dtype=int))
     weights, rows = weights[kept] * np.exp(logs[kept]), rows[kept]
@@ -219,18 +242,5 @@ def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
     values, logs = piece.at(coordinates, case)
     far = np.abs([np.broadcast_to(v, (len(coordinates[0]), case.size)) for v in f(values, case)])
     sizes = np.abs(totals[:, None])
-    heavy = far * np.exp(logs) > 1e-4 * sizes + 1e-20
-    return np.any(heavy & (far > 1e9 * np.maximum(sizes, 1)), axis=1)
-
-
-def listed(values: Values, weights: Array, endless: bool = False) -> Joint:
-    """The distribution that gives each row of `values` its weight."""
-    columns = {name: np.broadcast_to(column, weights.shape) for name, column in values.items()}
-    with np.errstate(divide="ignore"):
-        logs = np.log(weights)
-
-    def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-        rows = coordinates[0]
-        return {name: column[rows] for name, column in columns.items()}, logs[rows]
-
-    return Joint([Axis(np.arange(len(weights)), True, endless)], at)
+    heavy = far * np.exp(logs) > _UNSPENT * sizes + 1e-20
+    return np.any(heavy & (far > _HUGE * np.maximum(sizes, 1)), axis=1)

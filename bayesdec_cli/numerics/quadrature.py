@@ -1,9 +1,15 @@
-"""Root finding and quadrature on whole batches; scipy's take one case and are slow to import.
+"""Adaptive Gauss-Lobatto quadrature of one variable, for a whole batch of integrals at once.
 
-Many observations as a few hundred weighted points with the same sums of smooth functions.
+On each panel the integrand is interpolated at 16 Lobatto nodes by a Legendre series. Its last two
+coefficients estimate the error, and a panel is halved until that is within the tolerance (compare
+Gander and Gautschi, 2000, and Gonnet, 2012). Weights are kept as logs, so a likelihood cannot
+underflow. scipy.integrate takes one case at a time, and does not return its panels.
+
+Use it where the integrand has kinks or jumps. Where one smooth density must serve many later sums,
+`sinh_trapezoid` needs fewer points. Both can give their points as `Nodes`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -12,13 +18,40 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value
 
 NODES = 16
+# A panel is halved at most this often, which is beyond a float's digits.
 _DEEPEST = 60
+# A case with this many panels has noise in its integrand, which halving would only chase.
 _MOST_PANELS = 1_000
-_HOPELESS = 150.0
+# A panel whose log weight cannot come within this of the peak is not worth halving.
+HOPELESS = 150.0
 
 # Given x [panel, node] and each panel's case [panel, 1], the log of a weight [panel, node] and
 # the values [component, panel, node] that it multiplies. Both may broadcast to those shapes.
 Integrand: TypeAlias = Callable[[Array, Array], tuple[Value, Array]]
+
+
+class Nodes(NamedTuple):
+    """A distribution as weighted points: `values` [node] by name, with `weights` that add up to 1.
+
+    The nodes that `coarse` indexes are a cheaper rule on their own, whose results show the error.
+    """
+
+    values: Mapping[str, Array]
+    weights: Array
+    coarse: Array | None = None
+
+    def expect(self, terms: Array) -> Array:
+        """The mean of `terms` [..., node]."""
+        return terms @ self.weights
+
+    def take(self, at: Array) -> dict[str, Array]:
+        return {name: values[at] for name, values in self.values.items()}
+
+    def coarser(self) -> "Nodes":
+        if self.coarse is None:
+            return self
+        weights = self.weights[self.coarse]
+        return Nodes(self.take(self.coarse), weights / weights.sum())
 
 
 @cache
@@ -81,7 +114,7 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
             rough = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
             if peak > -np.inf:
-                rough[rough] = _ceilings(panels.logs[rough]) > peak - _HOPELESS
+                rough[rough] = _ceilings(panels.logs[rough]) > peak - HOPELESS
         rough &= panels.high - panels.low > 1e-14 * np.abs(panels.high)
         rough &= (np.bincount(panels.case, minlength=cases) < _MOST_PANELS)[panels.case]
         if not rough.any():
@@ -139,26 +172,14 @@ def gauss(edges: Array, order: int) -> tuple[Array, Array]:
     return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
 
 
-def condense(points: Array, counts: Array) -> tuple[Array, Array]:
-    """`points` rise. Within each bin, sums of polynomials of degree 15 are kept exactly."""
-    first, middle, last = points[len(points) * np.arange(1, 4) // 4]
-    cuts = middle + (last - first) * np.sinh(np.arange(-40, 40.1, 0.5))
-    if points[0] > 0:
-        # Towards 0, a log density may change on every scale.
-        cuts = np.append(cuts, middle * 2.0 ** np.arange(-200, 0))
-    starts = np.unique(np.searchsorted(points, cuts))
-    nodes, to_coefficients = lobatto()
-    found = []
-    for x, seen in zip(np.split(points, starts), np.split(counts, starts), strict=True):
-        if len(x) > NODES:
-            centre, half = (x[-1] + x[0]) / 2, (x[-1] - x[0]) / 2
-            moments = seen @ np.polynomial.legendre.legvander((x - centre) / half, NODES - 1)
-            x, seen = centre + half * nodes, to_coefficients @ moments
-        found.append((x, seen))
-    places, weights = map(np.concatenate, zip(*found, strict=True))
-    return places, weights
-
-
 # old names
 from bayesdec_cli.core.arrays import logsumexp as log_sum  # noqa
 from bayesdec_cli.numerics.roots import crossings, find_peak, find_root  # noqa
+
+
+def __getattr__(name):
+    if name == "condense":
+        from bayesdec_cli.numerics.compression import condense
+
+        return condense
+    raise AttributeError(name)

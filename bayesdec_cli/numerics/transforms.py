@@ -1,4 +1,9 @@
-"""A range of values as a whole line, on which the tails of a density are nearly straight."""
+"""The change of variable that maps a range of values to the whole line.
+
+It is the logit between two bounds and the log beyond one, as in Stan's reference manual. Without a
+bound it is asinh((x - centre) / scale), which is linear near the centre and a log far from it. So
+in every case a tail that falls as a power of x is a straight line in the log density of t.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,11 +14,12 @@ from bayesdec_cli.core.arrays import Array, Value
 
 # Nearer to a bound than this share of it, floats are too sparse to show a density's shape.
 _NEAREST = 2.0**-44
+# Beyond this position, the square of a value would overflow.
 FARTHEST = 300.0
 
 
 class Unconstrain(NamedTuple):
-    """t is the logit between two bounds, the log beyond one, and else asinh((x - centre)/scale)."""
+    """Between a `value` x, from `low` to `high`, and its `position` t on the whole line."""
 
     low: float
     high: float
@@ -41,6 +47,10 @@ class Unconstrain(NamedTuple):
             return np.arcsinh((x - self.centre) / self.scale)
         above, below = self._log_gaps(x)
         return np.asarray(above - below)
+
+    def rounded(self, t: Array) -> Array:
+        """The positions nearest to `t` whose values a float can hold."""
+        return self.position(self.value(t))
 
     def log_jacobian(self, x: Value) -> Array:
         """log dx/dt."""

@@ -322,11 +322,11 @@ class BetaMixture(NodeMixture):
         self._true = FamilyMixture(weights, betas)
         self._sliver = (1 - level) / 100
 
-    def _bracket(self, p: Array) -> tuple[Array, Array]:
+    def _bracket(self, p: Array, upper: bool) -> tuple[Array, Array]:
         # Cantelli's inequality is far cheaper than a quantile of each beta.
         mean, sd = self._true.mean, self._true.sd
         with np.errstate(divide="ignore"):
-            reach = np.sqrt(np.divide(p, 1 - p))
+            reach = np.sqrt(np.divide(p, 1 - p) ** (-1 if upper else 1))
             return np.maximum(mean - sd / reach, 0), np.minimum(mean + sd * reach, 1)
 
     def grid(self) -> Array:

@@ -4,20 +4,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place
 from bayesdec_cli.core.expression import Number, names_of
-from bayesdec_cli.distributions.base import COUNT, NOT_NEGATIVE, POSITIVE, REAL, Domain
+from bayesdec_cli.distributions.base import (
+    ABOVE_ZERO,
+    BELOW_ONE,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    REAL,
+    Domain,
+)
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.data import Column
 
 MU, TAU, SIGMA, W, NEW = "mu", "tau", "sigma", "w", "new"
 
-_SIZE = Domain("a whole number, 1 or more", lambda v: (v >= 1) & (np.floor(v) == v))
-_RATE = Domain("between 0 and 1", lambda v: (v > 0) & (v < 1))
+_SIZE = Domain("a whole number, 1 or more", 1, whole=True)
+_RATE = Domain("between 0 and 1", ABOVE_ZERO, BELOW_ONE)
 _DOMAINS = {"se": POSITIVE, "sd": NOT_NEGATIVE, "n": _SIZE, "successes": COUNT, "trials": COUNT}
 
 
