@@ -1,6 +1,7 @@
-"""The `data` of a statistical problem: a list, columns, a summary or a CSV file.
+"""The `data` of a statistical problem: a list, columns, a summary, or a file.
 
-The data of a categorical or multinomial likelihood.
+`read_data` tells these forms apart. A kind that needs one variable asks `read_sample`, one that
+needs whole rows asks `read_columns`, and one with categories asks `read_counts`.
 """
 
 from collections.abc import Iterable
@@ -16,7 +17,16 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.files import TABLE_ENDINGS
 from bayesdec_cli.formats.header import ReadContext
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of
+from bayesdec_cli.formats.schema import (
+    NUMBER,
+    TEXT,
+    Fields,
+    Key,
+    KeySet,
+    either,
+    list_of,
+    map_of,
+)
 from bayesdec_cli.formats.tables.columns import Columns, Written
 from bayesdec_cli.formats.tables.dialect import DATA_KEYS, Dialect
 from bayesdec_cli.formats.yaml_nodes import (
@@ -29,6 +39,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     declare,
     expected,
     items,
+    listed,
     mapping,
     row,
     scalar,
@@ -118,7 +129,7 @@ def _read_data(
         node = YamlList(node.source, node.line, node.column, [node])
     if isinstance(node, YamlList):
         return _read_list(node, scope)
-    if any(isinstance(value, YamlList) for value in node.values):
+    if _has_lists(node):
         return _read_lists(node, scope)
     return _read_summary(node, scope)
 
@@ -157,7 +168,7 @@ def _read_summary(node: YamlMapping, scope: Scope) -> SampleSummary:
     if fields.keys() - {"n"} not in forms or ("n" not in fields and "x" not in fields):
         message = "a summary is {n, sum}, {n, mean}, {n, mean, sd} or {n, x}"
         raise ProblemError(message, node)
-    figures = dict(zip(fields, scope.numbers(fields.values()), strict=True))
+    figures = scope.numbers_by_key(fields)
     # Beside an outcome, n may be an exposure, as in poisson(rate * n).
     if "x" not in fields and not isinstance(figures["n"], Expression):
         whole(fields["n"], "n")
@@ -165,7 +176,7 @@ def _read_summary(node: YamlMapping, scope: Scope) -> SampleSummary:
 
 
 def _read_file(
-    fields: dict[str, YamlNode], node: YamlNode | None, context: ReadContext, wanted: Iterable[str]
+    fields: Fields, node: YamlNode | None, context: ReadContext, wanted: Iterable[str]
 ) -> Columns:
     from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
 
@@ -201,7 +212,7 @@ def _read_file(
 def _values(node: YamlNode) -> list[Scalar]:
     if isinstance(node, YamlMapping) or (isinstance(node, YamlList) and not node.items):
         raise expected("a value or a list of values", node)
-    return [scalar(item) for item in (node.items if isinstance(node, YamlList) else [node])]
+    return [scalar(item) for item in listed(node)]
 
 
 def read_counts(
@@ -217,9 +228,7 @@ def read_counts(
     ):
         node = node.by_label()
     if isinstance(node, YamlMapping) and not (context.data or node.get("file") or _has_lists(node)):
-        faults = Faults()
-        cells = by_name(node, parts, faults)
-        faults.check()
+        cells = by_name(node, parts)
         counts = [scope.number(cells[at]) if at in cells else 0.0 for at in range(len(parts))]
     elif (
         isinstance(node, YamlList) and likelihood.family.name == "multinomial" and _all_counts(node)

@@ -1,23 +1,22 @@
 """A distribution as people write it: `gamma(mean=40, sd=8)`, `0.9 * normal(0, 1) + ...`.
 
-The names of the distributions, and the other ways in which their arguments are given.
-
-A quantity that is either known, or uncertain with a distribution.
+`read_distribution` parses the text as an expression, takes a weighted sum apart into a mixture, and
+matches each call's arguments to a form of its family. `FORMS` holds the other parametrisations,
+such as by mean and sd, each as expressions for the family's own arguments. The result is a
+`Formula`, whose arguments may name parameters.
 """
 
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from bayesdec_cli.core.algebra import substitute
+from bayesdec_cli.core.arrays import Value
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import CONSTANTS, Call, Number, Term
 from bayesdec_cli.core.names import Names, folded
-from bayesdec_cli.distributions import continuous as bounded
-from bayesdec_cli.distributions import continuous as improper
-from bayesdec_cli.distributions import continuous as positive
-from bayesdec_cli.distributions import continuous as real
-from bayesdec_cli.distributions import discrete as counts
-from bayesdec_cli.distributions import parts
+from bayesdec_cli.distributions import continuous, discrete, parts
 from bayesdec_cli.distributions.base import POSITIVE, PROBABILITY, REAL, Distribution, Domain
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Mixture, Parted, Vector
@@ -27,14 +26,17 @@ from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, scalar
 FAMILIES: dict[str, type[Distribution]] = {
     family.name: family
     for family in (
-        *(real.Normal, real.StudentT, real.Cauchy, real.Laplace, real.Logistic, real.Gumbel),
-        *(positive.Lognormal, positive.Gamma, positive.InverseGamma, positive.Exponential),
-        *(positive.Weibull, positive.Pareto, positive.HalfNormal, positive.HalfCauchy),
-        *(bounded.Beta, bounded.Uniform, bounded.Triangular, bounded.Pert),
-        *(counts.Bernoulli, counts.Binomial, counts.BetaBinomial, counts.Hypergeometric),
-        *(counts.Poisson, counts.NegativeBinomial, counts.Geometric, counts.DiscreteUniform),
-        *(parts.Categorical, parts.Multinomial, parts.Dirichlet),
-        *(improper.Flat, improper.Reciprocal, improper.Jeffreys),
+        *(continuous.Normal, continuous.StudentT, continuous.Cauchy),
+        *(continuous.Laplace, continuous.Logistic, continuous.Gumbel),
+        *(continuous.Lognormal, continuous.Gamma, continuous.InverseGamma),
+        *(continuous.Exponential, continuous.Weibull, continuous.Pareto),
+        *(continuous.HalfNormal, continuous.HalfCauchy, continuous.Beta),
+        *(continuous.Uniform, continuous.Triangular, continuous.Pert),
+        *(discrete.Bernoulli, discrete.Binomial, discrete.BetaBinomial),
+        *(discrete.Hypergeometric, discrete.Poisson, discrete.NegativeBinomial),
+        *(discrete.Geometric, discrete.DiscreteUniform, parts.Categorical),
+        *(parts.Multinomial, parts.Dirichlet, continuous.Flat),
+        *(continuous.Reciprocal, continuous.Jeffreys),
     )
 }
 
@@ -99,7 +101,7 @@ SYNONYMS = {
 }
 
 
-class Form(NamedTuple):
+class Signature(NamedTuple):
     """Arguments that may be `given`, and the family's own as expressions in them.
 
     `limit` is an expression that must be above 0, and what it means if it is not.
@@ -110,66 +112,78 @@ class Form(NamedTuple):
     limit: tuple[str, str] | None = None
 
 
-_ZERO = Domain("0", lambda v: v == 0)
-_SHARE = Domain("above 0 and below 1", lambda v: (v > 0) & (v < 1))
+def _is_share(value: Value) -> Value:
+    return np.logical_and(value > 0, value < 1)
+
+
+_ZERO = Domain("0", np.logical_not)
+_SHARE = Domain("above 0 and below 1", _is_share)
 _MOMENTS = {"mean": REAL, "sd": POSITIVE}
 _POSITIVE_MOMENTS = {"mean": POSITIVE, "sd": POSITIVE}
 _BETA_WEIGHT = "(mean * (1 - mean) / sd^2 - 1)"
 _LOG_VARIANCE = "log(1 + (sd / mean)^2)"
-_HALF = [Form({"location": _ZERO, "scale": POSITIVE}, ("scale",))]
+_HALF = [Signature({"location": _ZERO, "scale": POSITIVE}, ("scale",))]
 
-FORMS: dict[str, list[Form]] = {
+FORMS: dict[str, list[Signature]] = {
     "normal": [
-        Form({"mean": REAL, "variance": POSITIVE}, ("mean", "sqrt(variance)")),
-        Form({"mean": REAL, "precision": POSITIVE}, ("mean", "1 / sqrt(precision)")),
+        Signature({"mean": REAL, "variance": POSITIVE}, ("mean", "sqrt(variance)")),
+        Signature({"mean": REAL, "precision": POSITIVE}, ("mean", "1 / sqrt(precision)")),
     ],
-    "student_t": [Form({"df": POSITIVE}, ("df", "0", "1"))],
-    "laplace": [Form(_MOMENTS, ("mean", "sd / sqrt(2)"))],
-    "logistic": [Form(_MOMENTS, ("mean", "sd * sqrt(3) / pi"))],
+    "student_t": [Signature({"df": POSITIVE}, ("df", "0", "1"))],
+    "laplace": [Signature(_MOMENTS, ("mean", "sd / sqrt(2)"))],
+    "logistic": [Signature(_MOMENTS, ("mean", "sd * sqrt(3) / pi"))],
     "gumbel": [
-        Form(_MOMENTS, ("mean - 0.5772156649015329 * sd * sqrt(6) / pi", "sd * sqrt(6) / pi"))
+        Signature(_MOMENTS, ("mean - 0.5772156649015329 * sd * sqrt(6) / pi", "sd * sqrt(6) / pi"))
     ],
-    "uniform": [Form(_MOMENTS, ("mean - sqrt(3) * sd", "mean + sqrt(3) * sd"))],
+    "uniform": [Signature(_MOMENTS, ("mean - sqrt(3) * sd", "mean + sqrt(3) * sd"))],
     "lognormal": [
-        Form(_POSITIVE_MOMENTS, (f"log(mean) - {_LOG_VARIANCE} / 2", f"sqrt({_LOG_VARIANCE})")),
-        Form({"median": POSITIVE, "sigma": POSITIVE}, ("log(median)", "sigma")),
+        Signature(
+            _POSITIVE_MOMENTS, (f"log(mean) - {_LOG_VARIANCE} / 2", f"sqrt({_LOG_VARIANCE})")
+        ),
+        Signature({"median": POSITIVE, "sigma": POSITIVE}, ("log(median)", "sigma")),
     ],
     "gamma": [
-        Form(_POSITIVE_MOMENTS, ("(mean / sd)^2", "mean / sd^2")),
-        Form({"shape": POSITIVE, "scale": POSITIVE}, ("shape", "1 / scale")),
-        Form({"shape": POSITIVE, "mean": POSITIVE}, ("shape", "shape / mean")),
+        Signature(_POSITIVE_MOMENTS, ("(mean / sd)^2", "mean / sd^2")),
+        Signature({"shape": POSITIVE, "scale": POSITIVE}, ("shape", "1 / scale")),
+        Signature({"shape": POSITIVE, "mean": POSITIVE}, ("shape", "shape / mean")),
     ],
-    "inv_gamma": [Form(_POSITIVE_MOMENTS, ("(mean / sd)^2 + 2", "mean * ((mean / sd)^2 + 1)"))],
-    "chi_square": [Form({"df": POSITIVE}, ("df / 2", "0.5"))],
-    "inv_chi_square": [Form({"df": POSITIVE}, ("df / 2", "0.5"))],
+    "inv_gamma": [
+        Signature(_POSITIVE_MOMENTS, ("(mean / sd)^2 + 2", "mean * ((mean / sd)^2 + 1)"))
+    ],
+    "chi_square": [Signature({"df": POSITIVE}, ("df / 2", "0.5"))],
+    "inv_chi_square": [Signature({"df": POSITIVE}, ("df / 2", "0.5"))],
     "scaled_inv_chi_square": [
-        Form({"df": POSITIVE, "scale": POSITIVE}, ("df / 2", "df * scale^2 / 2"))
+        Signature({"df": POSITIVE, "scale": POSITIVE}, ("df / 2", "df * scale^2 / 2"))
     ],
     "exponential": [
-        Form({"mean": POSITIVE}, ("1 / mean",)),
-        Form({"scale": POSITIVE}, ("1 / scale",)),
+        Signature({"mean": POSITIVE}, ("1 / mean",)),
+        Signature({"scale": POSITIVE}, ("1 / scale",)),
     ],
     "half_normal": _HALF,
     "half_cauchy": _HALF,
     "beta": [
-        Form(
+        Signature(
             {"mean": _SHARE, "sd": POSITIVE},
             (f"mean * {_BETA_WEIGHT}", f"(1 - mean) * {_BETA_WEIGHT}"),
             ("mean * (1 - mean) - sd^2", "the sd is too large for that mean"),
         ),
-        Form({"mean": _SHARE, "n": POSITIVE}, ("mean * n", "(1 - mean) * n")),
+        Signature({"mean": _SHARE, "n": POSITIVE}, ("mean * n", "(1 - mean) * n")),
     ],
-    "poisson": [Form({"mean": POSITIVE}, ("mean",))],
+    "poisson": [Signature({"mean": POSITIVE}, ("mean",))],
     "negative_binomial": [
-        Form(
+        Signature(
             _POSITIVE_MOMENTS,
             ("mean^2 / (sd^2 - mean)", "mean / sd^2"),
             ("sd^2 - mean", "the sd is too small for that mean"),
         )
     ],
-    "neg_binomial": [Form({"shape": POSITIVE, "rate": POSITIVE}, ("shape", "rate / (1 + rate)"))],
-    "neg_binomial_2": [Form({"mean": POSITIVE, "phi": POSITIVE}, ("phi", "phi / (mean + phi)"))],
-    "flat": [Form({}, ())],
+    "neg_binomial": [
+        Signature({"shape": POSITIVE, "rate": POSITIVE}, ("shape", "rate / (1 + rate)"))
+    ],
+    "neg_binomial_2": [
+        Signature({"mean": POSITIVE, "phi": POSITIVE}, ("phi", "phi / (mean + phi)"))
+    ],
+    "flat": [Signature({}, ())],
 }
 
 
@@ -201,6 +215,17 @@ def read_distribution(
     if not formula.names:
         formula.bind({})
     return formula
+
+
+def read_belief(node: YamlNode, scope: Scope, improper: bool = False) -> Formula | Number:
+    """A quantity that is either known, or uncertain with a distribution."""
+    try:
+        return scope.number(node)
+    except ProblemError:
+        # Where it is neither, text without a call or a lone word was meant as a number.
+        if isinstance(node, Scalar) and "(" not in node.text and not node.text.isalpha():
+            raise
+    return read_distribution(node, scope, improper)
 
 
 def part_names(node: YamlNode) -> list[str]:
@@ -254,13 +279,7 @@ def _components(term: Term, node: Scalar) -> list[tuple[Term, Call]]:
         case Call("*" | "/" as operator, (left, right)) if _holds_family(term):
             if operator == "*" and _holds_family(right):
                 left, right = right, left
-            return [
-                (
-                    right if (weight, operator) == (1.0, "*") else Call(operator, (weight, right)),
-                    call,
-                )
-                for weight, call in _components(left, node)
-            ]
+            return [(_scaled(w, operator, right), call) for w, call in _components(left, node)]
         case Call() if _family_name(term):
             return [(1.0, term)]
         case Call(name) | str(name) if name.isidentifier() and not _holds_family(term):
@@ -268,6 +287,10 @@ def _components(term: Term, node: Scalar) -> list[tuple[Term, Call]]:
                 _KNOWN.index(name, node)
     hint = "write one as normal(0, 1), and a mixture as 0.9 * normal(0, 1) + 0.1 * cauchy(0, 1)"
     raise ProblemError(f"expected a distribution, found '{node.text[:60]}'", node, hint)
+
+
+def _scaled(weight: Term, operator: str, factor: Term) -> Term:
+    return factor if (weight, operator) == (1.0, "*") else Call(operator, (weight, factor))
 
 
 def _mixture(weights: list[Term], formulas: list[Formula], node: Scalar, scope: Scope) -> Formula:
@@ -304,7 +327,7 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
     family = FAMILIES[DISGUISED.get(name, name)]
     if issubclass(family, Parted):
         return _parted(family, call, node, scope)
-    own = [] if name in DISGUISED else [Form(family.domains, tuple(family.domains))]
+    own = [] if name in DISGUISED else [Signature(family.domains, tuple(family.domains))]
     form, given = _match(name, own + FORMS.get(name, []), call, node)
 
     def derived(text: str) -> Number:
@@ -322,7 +345,9 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
     return Formula(family, arguments, node.text, node, stated=stated)
 
 
-def _match(name: str, forms: list[Form], call: Call, node: Scalar) -> tuple[Form, dict[str, Term]]:
+def _match(
+    name: str, forms: list[Signature], call: Call, node: Scalar
+) -> tuple[Signature, dict[str, Term]]:
     """The first form that the arguments fill, and the term for each of its names."""
     known = {key for form in forms for key in form.given}
     keywords = [
@@ -371,13 +396,3 @@ def _parts(
     if len(parts) < 2:
         raise ProblemError("at least two parts are needed", node, "as in dirichlet(a=7, b=3)")
     return parts
-
-
-def read_belief(node: YamlNode, scope: Scope, improper: bool = False) -> Formula | Number:
-    try:
-        return scope.number(node)
-    except ProblemError:
-        # Where it is neither, text without a call or a lone word was meant as a number.
-        if isinstance(node, Scalar) and "(" not in node.text and not node.text.isalpha():
-            raise
-    return read_distribution(node, scope, improper)

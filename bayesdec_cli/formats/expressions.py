@@ -334,10 +334,6 @@ def require_name(key: Scalar, what: str, reserved: Sequence[str]) -> None:
         raise ProblemError(f"'{key.text}' cannot name {what}", key, hint)
 
 
-def is_rest(node: YamlNode) -> bool:
-    return type(node) is Scalar and node.text.lower() == "rest"
-
-
 def _all_plain(nodes: Sequence[YamlNode]) -> list[float] | None:
     return plain_numbers([node.text if type(node) is Scalar else "" for node in nodes])
 

@@ -1,22 +1,39 @@
-"""The keys that every kind of problem shares.
+"""The keys that kinds of problem share: the header, amounts, and a utility.
 
-The `utility` of a table, a tree or a diagram.
-
-The amounts of trees and diagrams, and what their keys say about the whole file.
-
-Better hints for faults that a shared reader found.
+Each kind's reader starts with `read_header`, which gives the fields of `Problem` and the scope of
+the file's expressions. Trees and diagrams then note their amounts in a `Ledger`, whose keys say
+whether the file speaks of losses or of payoffs.
 """
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from bayesdec_cli.core.errors import Fault, Faults, Place, ProblemError
+from bayesdec_cli.core.errors import POINTS, Faults, Place, ProblemError
+from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.files import Folder
 from bayesdec_cli.formats.parameters import PARAMETER, parameter_names, read_parameters
-from bayesdec_cli.formats.schema import ANY, NUMBER, TEXT, Key, KeySet, Schema, either, map_of, ref
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, expected, mapping
+from bayesdec_cli.formats.schema import (
+    ANY,
+    DESCRIPTION,
+    NUMBER,
+    TEXT,
+    Fields,
+    Key,
+    KeySet,
+    Schema,
+    either,
+    map_of,
+    ref,
+)
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlMapping,
+    YamlNode,
+    expected,
+    mapping,
+)
 from bayesdec_cli.model.problem import Utility
 
 if TYPE_CHECKING:
@@ -27,8 +44,8 @@ FORMAT_VERSION = 1
 
 HEADER_KEYS = {
     "format": Key(NUMBER, "the version of the file format; 1 when absent"),
-    "title": Key(TEXT, "text for people"),
-    "description": Key(TEXT, "text for people"),
+    "title": DESCRIPTION,
+    "description": DESCRIPTION,
     "unit": Key(TEXT, "the unit of losses and payoffs"),
     "parameters": Key(map_of(either(NUMBER, PARAMETER.schema)), "named numbers"),
     "tables": Key(map_of(ref("lookup table")), "numbers looked up by age or cycle"),
@@ -36,22 +53,44 @@ HEADER_KEYS = {
 }
 
 
-class ReadContext(NamedTuple):
-    """What a kind's reader needs beside its nodes.
+UTILITY = KeySet(
+    "utility",
+    {
+        "risk_tolerance": Key(NUMBER, "exponential utility; negative for a liking of risk"),
+        "points": Key(map_of(NUMBER), "amount: utility, joined by straight lines"),
+    },
+)
+UTILITY_KEY = Key(either(NUMBER, UTILITY.schema), "the utility of a path's total, x")
+AMOUNTS = {
+    "payoff": "what is gained",
+    "loss": "what is lost",
+    "cost": "what is paid; it always hurts",
+    "effect": "a gain that is not money, valued at 'willingness_to_pay'",
+}
+WILLINGNESS_KEY = Key(NUMBER, "the money that one unit of effect is worth")
 
-    `folder` finds the files that it names, and `data` replaces the file's own data file.
-    Faults that do not stop the reading go to `faults`, which the caller raises. `tables`
-    collects the data that were read, by the node that holds them.
+
+class ReadContext:
+    """What a kind's reader needs beside its nodes, and what it leaves there for the loader.
+
+    Attributes
+    ----------
+    folder : finds the files that the problem names.
+    data : replaces the problem's own data file.
+    faults : those that do not stop the reading; the loader raises them.
+    tables : the tables that were read, by the node that holds or names them.
+    formulas : the expressions that were read, apart from those of the parameters.
     """
 
-    folder: Folder
-    data: Path | None
-    faults: Faults
-    tables: "dict[YamlNode | None, Columns]"
+    def __init__(self, folder: Folder, data: Path | None = None) -> None:
+        self.folder, self.data = folder, data
+        self.faults = Faults()
+        self.tables: dict[YamlNode | None, Columns] = {}
+        self.formulas: list[Expression] = []
 
 
 def read_header(
-    root: YamlMapping, fields: dict[str, YamlNode], context: ReadContext, later: Iterable[str] = ()
+    root: YamlMapping, fields: Fields, context: ReadContext, later: Iterable[str] = ()
 ) -> tuple[dict[str, Any], Scope]:
     """The arguments that every Problem takes, and the scope of its expressions.
 
@@ -70,22 +109,14 @@ def read_header(
         from bayesdec_cli.formats.lookups import read_lookups
 
         common["lookups"] = read_lookups(fields["tables"], context.folder)
-    scope = Scope([*parameter_names(fields.get("parameters")), *later], common.get("lookups"))
-    common["parameters"] = read_parameters(fields.get("parameters"), scope)
-    return common, scope
-
-
-UTILITY = KeySet(
-    "utility",
-    {
-        "risk_tolerance": Key(NUMBER, "exponential utility; negative for a liking of risk"),
-        "points": Key(map_of(NUMBER), "amount: utility, joined by straight lines"),
-    },
-)
-UTILITY_KEY = Key(either(NUMBER, UTILITY.schema), "the utility of a path's total, x")
+    names = [*parameter_names(fields.get("parameters")), *later]
+    lookups = common.get("lookups")
+    common["parameters"] = read_parameters(fields.get("parameters"), Scope(names, lookups))
+    return common, Scope(names, lookups, context.formulas)
 
 
 def read_utility(node: YamlNode | None, scope: Scope) -> Utility | None:
+    """From an expression in x, a risk tolerance, or points."""
     if node is None:
         return None
     if isinstance(node, Scalar):
@@ -106,17 +137,17 @@ def read_utility(node: YamlNode | None, scope: Scope) -> Utility | None:
     return Utility(node, points=tuple(pairs))
 
 
-AMOUNTS = {
-    "payoff": "what is gained",
-    "loss": "what is lost",
-    "cost": "what is paid; it always hurts",
-    "effect": "a gain that is not money, valued at 'willingness_to_pay'",
-}
-WILLINGNESS_KEY = Key(NUMBER, "the money that one unit of effect is worth")
-
-
 def amount_keys(schema: Schema = NUMBER) -> dict[str, Key]:
     return {key: Key(schema, text) for key, text in AMOUNTS.items()}
+
+
+def read_points(fields: Fields) -> int | None:
+    """How many values are to stand for a continuous node, where the file says."""
+    if "points" not in fields:
+        return None
+    points = whole(fields["points"], "points", 1)
+    POINTS.check(points, fields["points"])
+    return points
 
 
 class Ledger:
@@ -125,7 +156,14 @@ class Ledger:
     def __init__(self) -> None:
         self.seen: dict[str, Place] = {}
 
-    def close(self, fields: dict[str, YamlNode], scope: Scope, faults: Faults) -> dict[str, Any]:
+    def amounts(self, fields: Fields) -> Fields:
+        """Those of `fields` that are amounts, which it notes."""
+        found = {key: node for key, node in fields.items() if key in AMOUNTS}
+        for key, node in found.items():
+            self.seen.setdefault(key, node)
+        return found
+
+    def close(self, fields: Fields, scope: Scope, faults: Faults) -> dict[str, Any]:
         """The problem's `sign` and `willingness_to_pay`, given the `fields` of the top level."""
         seen = self.seen
         if "loss" in seen and "payoff" in seen:
@@ -143,9 +181,3 @@ class Ledger:
             faults.add("an 'effect' needs 'willingness_to_pay'", seen["effect"], hint)
         gains = worth is not None or "payoff" in seen
         return {"sign": -1 if gains else 1, "willingness_to_pay": worth}
-
-
-def hinted(faults: Faults, names: Iterable[str], hint: str) -> list[Fault]:
-    """The faults, with `hint` on each use of one of `names`, which exist but not there."""
-    unknown = {f"unknown name '{name}'" for name in names}
-    return [f._replace(hint=hint) if f.message in unknown else f for f in faults.found]

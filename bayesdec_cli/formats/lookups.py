@@ -16,6 +16,7 @@ from bayesdec_cli.formats.schema import (
     FLAG,
     NUMBER,
     TEXT,
+    Fields,
     Key,
     KeySet,
     either,
@@ -30,9 +31,9 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlList,
     YamlMapping,
     YamlNode,
-    declare,
     flag,
     mapping,
+    read_named,
     scalar,
     word,
 )
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
     from bayesdec_cli.formats.tables.spreadsheet import Spreadsheet
 
 _MANNERS = ("step", "linear")
+# A key counts as reached by a sum, such as 0.1 + 0.7, that falls this share short of it.
+_ROUNDING = 1e-12
 
 
 class _Lookup(KeySet):
@@ -64,23 +67,19 @@ LOOKUP = _Lookup(
 
 
 def read_lookups(node: YamlNode, folder: Folder) -> dict[str, Function]:
-    block = mapping(node, "tables by name")
-    if block.keys:
-        declare("table", block.keys, block)
-    found = {}
-    faults = Faults()
-    for key, value in block.pairs():
-        with faults:
-            if not re.fullmatch(NAME, key.text) or key.text.lower() in FUNCTIONS:
-                hint = "use letters, digits and _, and not the name of a built-in function"
-                raise ProblemError(f"'{key.text}' cannot name a table", key, hint)
-            found[key.text] = _read_lookup(value, folder)
-    faults.check()
-    return found
+    """Each table as a function of its key, by steps or by straight lines."""
+
+    def read(key: Scalar, table: YamlNode) -> Function:
+        if not re.fullmatch(NAME, key.text) or key.text.lower() in FUNCTIONS:
+            hint = "use letters, digits and _, and not the name of a built-in function"
+            raise ProblemError(f"'{key.text}' cannot name a table", key, hint)
+        return _read_lookup(table, folder)
+
+    return read_named("table", mapping(node, "tables by name"), read, optional=True)
 
 
 def _read_lookup(node: YamlNode, folder: Folder) -> Function:
-    fields: dict[str, YamlNode] = {"file" if isinstance(node, Scalar) else "values": node}
+    fields: Fields = {"file" if isinstance(node, Scalar) else "values": node}
     if isinstance(node, YamlMapping) and any(key.text[:1].isalpha() for key in node.keys):
         fields = LOOKUP.read(node)
     if ("values" in fields) == ("file" in fields):
@@ -112,7 +111,7 @@ def _written(node: YamlNode) -> tuple[Array, Array]:
     return np.array([*map(constant, pairs.keys)]), np.array([*map(constant, pairs.values)])
 
 
-def _from_file(fields: dict[str, YamlNode], node: YamlNode, folder: Folder) -> tuple[Array, Array]:
+def _from_file(fields: Fields, node: YamlNode, folder: Folder) -> tuple[Array, Array]:
     from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
 
     named = scalar(fields["file"], "the name of a file")
@@ -161,7 +160,7 @@ def _key_column(table: "Spreadsheet", column: int | None) -> int:
 
 def _step(keys: Array, values: Array, x: Value) -> Value:
     """The value at the last key that `x` has reached, even by a hair's rounding; none before."""
-    at = np.searchsorted(keys, x + 1e-12 * np.abs(x), side="right") - 1
+    at = np.searchsorted(keys, x + _ROUNDING * np.abs(x), side="right") - 1
     return np.where((at < 0) | np.isnan(x), np.nan, values[at])
 
 

@@ -1,16 +1,12 @@
-"""The `parameters` block, and values set from outside the file.
+"""The `parameters` block, and what the command line says of parameters: `--set` and `--vary`."""
 
-`--vary NAME` and `--vary NAME=LOW:HIGH`.
-"""
-
-import re
 from collections.abc import Mapping, Sequence
 
 from bayesdec_cli.core.errors import Faults, ProblemError, Source
 from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.formats.expressions import NAME, Scope
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, list_of
+from bayesdec_cli.formats.expressions import Scope, require_name
+from bayesdec_cli.formats.schema import DESCRIPTION, NUMBER, TEXT, Key, KeySet, list_of
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
     YamlMapping,
@@ -32,7 +28,7 @@ PARAMETER = KeySet(
         "value": Key(NUMBER, "the base case; by default the mean of the distribution"),
         "range": Key(list_of(NUMBER), "[low, high], for sensitivity and robust"),
         "distribution": Key(TEXT, "the doubt about it, which solve averages over"),
-        "description": Key(TEXT, "text for people"),
+        "description": DESCRIPTION,
     },
 )
 
@@ -60,9 +56,7 @@ def read_parameters(node: YamlNode | None, scope: Scope) -> Parameters:
     faults = Faults()
     for key, value in mapping(node).pairs() if node else ():
         with faults:
-            if not re.fullmatch(NAME, key.text) or key.text.lower() in ("rest", "and", "or", "not"):
-                hint = "use letters, digits and _, and none of: rest, and, or, not"
-                raise ProblemError(f"'{key.text}' cannot name a parameter", key, hint)
+            require_name(key, "a parameter", ("rest", "and", "or", "not"))
             declared |= _parameter(key, value, scope)
     faults.check()
     return Parameters(declared)

@@ -1,15 +1,35 @@
-"""The keys that all statistical problems share: the block that decides, and `level`."""
+"""The keys that all statistical problems share: what is to be decided, and `level`.
 
-from collections.abc import Sequence
+A problem decides among actions with a `loss` or a `payoff`, makes an `estimate`, or does a `test`.
+Each is written as expressions in the unknowns, which its kind declares.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bayesdec_cli.core.algebra import call, substitute
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import Call, Expression, degree, names_in
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.formats.expressions import COMPARISONS, Scope, constant
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlNode, declare, mapping, scalar
+from bayesdec_cli.formats.expressions import Scope, constant, require_condition
+from bayesdec_cli.formats.schema import (
+    NUMBER,
+    TEXT,
+    Fields,
+    Key,
+    KeySet,
+    either,
+    list_of,
+    map_of,
+)
+from bayesdec_cli.formats.yaml_nodes import (
+    YamlNode,
+    implied,
+    listed,
+    mapping,
+    read_named,
+    scalar,
+)
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation, Test
 from bayesdec_cli.model.parameters import Parameters
 
@@ -19,6 +39,7 @@ ESTIMATE_BLOCK = KeySet(
         "of": Key(TEXT, "an unknown, next, or an expression in them"),
         "loss": Key(TEXT, "squared, absolute, zero-one, or an expression that names estimate"),
     },
+    short="of",
 )
 TEST_BLOCK = KeySet(
     "test",
@@ -31,6 +52,7 @@ TEST_BLOCK = KeySet(
         "alpha": Key(NUMBER, "the size of the classical test shown beside it (1 - level)"),
         "power_at": Key(either(NUMBER, list_of(NUMBER)), "where to give that test's power"),
     },
+    short="h0",
 )
 DECISION_KEYS = {
     "loss": Key(map_of(NUMBER), "each action's loss, as an expression in the unknowns"),
@@ -45,17 +67,20 @@ _FORMS |= dict.fromkeys(["zero-one", "0-1"], "zero-one")
 
 
 def read_decision(
-    fields: dict[str, YamlNode],
+    fields: Fields,
     common: dict[str, Any],
     scope: Scope,
     unknowns: Sequence[str],
     faults: Faults,
     also: Sequence[str] = (),
+    hints: Mapping[str, str] = {},
 ) -> dict[str, Any]:
     """The arguments of `Statistical`: `common`, from `read_header`, and those read here.
 
-    `unknowns` includes `next` where the kind has one. Losses may name `also` too.
+    `unknowns` includes `next` where the kind has one. Losses may name `also` too. `hints`
+    explain names that exist in the problem, but cannot be used here.
     """
+    before = len(faults.found)
     parameters: Parameters = common["parameters"]
     found: dict[str, Any] = common | {"unknowns": tuple(unknowns)}
     for name in unknowns:
@@ -79,6 +104,11 @@ def read_decision(
             else:
                 found["actions"] = _actions(fields[key], inner)
                 found["sign"] = 1 if key == "loss" else -1
+    by_message = {f"unknown name '{name}'": hint for name, hint in hints.items()}
+    faults.found[before:] = [
+        fault._replace(hint=by_message.get(fault.message, fault.hint))
+        for fault in faults.found[before:]
+    ]
     return found
 
 
@@ -92,18 +122,11 @@ def _share(node: YamlNode, key: str) -> float:
 
 def _actions(node: YamlNode, scope: Scope) -> dict[str, Expression]:
     block = mapping(node, "an expression for each action")
-    names = declare("action", block.keys, node)
-    faults = Faults()
-    actions = {}
-    for name, amount in zip(names, block.values, strict=True):
-        with faults:
-            actions[name] = scope.expression(amount)
-    faults.check()
-    return actions
+    return read_named("action", block, lambda _, amount: scope.expression(amount))
 
 
 def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimation:
-    fields = {"of": node} if isinstance(node, Scalar) else ESTIMATE_BLOCK.read(node)
+    fields = ESTIMATE_BLOCK.read(node)
     candidates = [name for name in unknowns if name != NEXT]
     if "of" in fields:
         of = _whole_name(fields["of"], unknowns) or scope.expression(fields["of"])
@@ -118,14 +141,15 @@ def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimati
     form = _FORMS.get(written.lower().replace("_", "-").replace(" ", "-").removesuffix("-error"))
     if form == "zero-one":
         return Estimation(of, form, None, node)
+    inner = scope.including(ESTIMATE)
     if form:
         error = call("-", ESTIMATE, of.term)
         term = call("^", error, 2.0) if form == "squared" else call("abs", error)
-        return Estimation(of, form, Expression(term, written, node), node)
+        return Estimation(of, form, inner.compile(term, implied(written, node)), node)
     hint = "write squared, absolute, zero-one, or an expression such as abs(estimate - theta)"
     if written.replace("-", "").isalpha() and ESTIMATE not in written.lower():
         raise ProblemError(f"unknown loss '{written}'", fields["loss"], hint)
-    loss = scope.including(ESTIMATE).expression(fields["loss"])
+    loss = inner.expression(fields["loss"])
     if ESTIMATE not in loss.names:
         raise ProblemError("the loss does not name 'estimate'", fields["loss"], hint)
     return Estimation(of, None, loss, node)
@@ -138,13 +162,12 @@ def _whole_name(node: YamlNode, unknowns: Sequence[str]) -> Expression | None:
 
 
 def _test(node: YamlNode, scope: Scope, unknowns: Sequence[str], level: float) -> Test:
-    fields = {"h0": node} if isinstance(node, Scalar) else TEST_BLOCK.read(node)
+    fields = TEST_BLOCK.read(node)
     h0 = _hypothesis(fields["h0"], scope, unknowns)
     h1 = _hypothesis(fields["h1"], scope, unknowns) if "h1" in fields else None
     point = _point(h0, unknowns)
     if h1 is not None and isinstance(h1.term, Call) and h1.term.name == "!=" and point:
         h1 = None
-    at = fields.get("power_at")
     return Test(
         h0,
         h1,
@@ -154,7 +177,7 @@ def _test(node: YamlNode, scope: Scope, unknowns: Sequence[str], level: float) -
         scope.number(fields["wrong_reject"]) if "wrong_reject" in fields else 1.0,
         scope.number(fields["wrong_accept"]) if "wrong_accept" in fields else 1.0,
         _share(fields["alpha"], "alpha") if "alpha" in fields else round(1 - level, 12),
-        tuple(scope.numbers(at.items if isinstance(at, YamlList) else [at] if at else [])),
+        tuple(scope.numbers(listed(fields.get("power_at")))),
         node,
     )
 
@@ -171,14 +194,7 @@ def _hypothesis(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Expres
     hint = f"write a comparison, such as {unknowns[0]} <= 0.5 or {unknowns[0]} = 0"
     if claim.names.isdisjoint(unknowns):
         raise ProblemError(f"the hypothesis '{claim.text}' names no unknown", node, hint)
-    if not isinstance(claim.term, Call) or claim.term.name not in (
-        *COMPARISONS,
-        "and",
-        "or",
-        "not",
-    ):
-        raise ProblemError(f"'{claim.text}' is neither true nor false", node, hint)
-    return claim
+    return require_condition(claim, hint)
 
 
 def _point(claim: Expression, unknowns: Sequence[str]) -> dict[str, Expression]:

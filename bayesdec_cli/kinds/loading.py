@@ -1,6 +1,7 @@
-"""From a file or a mapping to a valid problem of whichever kind it holds.
+"""From a file or a mapping to a valid problem, of whichever kind it holds.
 
-The JSON Schema of problem files, assembled from the blocks that the readers use.
+A key of the top level marks the kind, and that kind's reader does the rest. The problem is then
+bound at its base case, which checks every number. The JSON Schema comes from the same readers.
 """
 
 import gc
@@ -11,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from bayesdec_cli.core.errors import Faults, ProblemError, Source
+from bayesdec_cli.core.errors import ProblemError, Source
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.files import PROBLEM_SIZE, Folder, decode, read_bytes, source_name
 from bayesdec_cli.formats.header import ReadContext
@@ -23,6 +24,8 @@ from bayesdec_cli.model.problem import Problem
 
 if TYPE_CHECKING:
     from bayesdec_cli.inference.problem import Statistical
+
+_SILVER_KEYS = rb'"(SilverDecisions|childEdges)"'
 
 
 @contextmanager
@@ -37,25 +40,24 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def is_foreign(content: bytes) -> bool:
-    """Whether another program saved it: XML, or the JSON of SilverDecisions."""
-    start = content[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    if start.startswith(b"{"):
-        return (
-            re.search(rb'"(SilverDecisions|childEdges)"', content.replace(b"\0", b"")) is not None
-        )
-    return start.startswith(b"<") and not start.startswith(b"<<")
-
-
 @_collector_paused()
 def read_source(path: Path, tree: int | None = None) -> Source:
-    """The YAML text of a problem; another program's file is translated first."""
-    content = read_bytes(path, limit=PROBLEM_SIZE)
-    if is_foreign(content):
-        from bayesdec_cli.formats.foreign.translate import translate
+    """The YAML text of a problem; another program's file is translated first.
 
-        return translate(content, source_name(path), tree)
-    return decode(content, source_name(path))
+    `tree` picks one, from 1, of the trees in a SilverDecisions file.
+    """
+    content, name = read_bytes(path, limit=PROBLEM_SIZE), source_name(path)
+    # Without zero bytes and byte-order marks, ASCII reads alike in UTF-8, 16 and 32.
+    start = content[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if start.startswith(b"{") and re.search(_SILVER_KEYS, content.replace(b"\0", b"")):
+        from bayesdec_cli.formats.foreign.silver_decisions import translate_tree
+
+        return translate_tree(decode(content, name), tree)
+    if start.startswith(b"<") and not start.startswith(b"<<"):
+        from bayesdec_cli.formats.foreign.networks import translate_network
+
+        return translate_network(content, name)
+    return decode(content, name)
 
 
 @_collector_paused()
@@ -65,25 +67,26 @@ def read_problem(
     settings: Mapping[str, object],
     data: Path | None = None,
 ) -> Problem:
+    """`settings` give parameters other values, and `data` replaces the problem's data file."""
     if isinstance(origin, Path):
         return read_text(read_source(origin), folder, settings, data)
-    root = from_python(origin, Source("<mapping>"))
-    return _read(root, ReadContext(folder, data, Faults(), {}), settings)
+    return _read(from_python(origin, Source("<mapping>")), ReadContext(folder, data), settings)
 
 
 @_collector_paused()
 def read_text(
     source: Source, folder: Folder, settings: Mapping[str, object] = {}, data: Path | None = None
 ) -> Problem:
-    faults = Faults()
-    with faults:
-        return _read(parse_yaml(source, faults), ReadContext(folder, data, faults, {}), settings)
-    raise faults.error()
+    context = ReadContext(folder, data)
+    with context.faults:
+        return _read(parse_yaml(source, context.faults), context, settings)
+    raise context.faults.error()
 
 
 def _read(root: YamlNode, context: ReadContext, settings: Mapping[str, object]) -> Problem:
     with context.faults:
         problem = _read_kind(root, context)
+        problem = replace(problem, formulas=tuple(context.formulas))
         if context.data and not model_of(problem).infers:
             raise ProblemError(f"--data does not apply: a {problem.kind} has no data", root)
         if context.tables:

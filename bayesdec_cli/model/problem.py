@@ -1,13 +1,12 @@
-"""What every kind of problem has.
+"""What every kind of problem has: a title, parameters, a sign, and perhaps a utility.
 
-A utility of the total amount, as the file gives it.
-
-What a branch, a state or a cell costs and gives.
+Each kind adds its own fields in a subclass of `Problem`, and says in `bind` how its expressions
+become numbers.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
@@ -16,6 +15,23 @@ from bayesdec_cli.core.errors import Place
 from bayesdec_cli.core.expression import Expression, Function, Number
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.parameters import Parameters
+
+# As written, under the keys `payoff`, `loss`, `cost` and `effect`.
+Amounts: TypeAlias = Mapping[str, Number]
+
+
+# How each key but `effect` counts towards the outlay. A path's loss is its outlay, less its effect
+# at the willingness to pay.
+OUTLAY = {"loss": 1.0, "cost": 1.0, "payoff": -1.0}
+
+
+class Utility(NamedTuple):
+    """One of three forms. Amounts, and `x` in `formula`, are in the file's own sign."""
+
+    place: Place
+    risk_tolerance: Number | None = None
+    formula: Expression | None = None
+    points: tuple[tuple[Number, Number], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -37,9 +53,11 @@ class Problem(ABC):
     unit: str | None = None
     parameters: Parameters = field(default_factory=Parameters)
     lookups: Mapping[str, Function] = field(default_factory=dict)
+    # The expressions that were read, apart from those of the parameters.
+    formulas: tuple[Expression, ...] = ()
     expect: Place | None = None
     sign: int = 1
-    utility: "Utility | None" = None
+    utility: Utility | None = None
     criterion: str = "mean"
     willingness_to_pay: Number | None = None
     # In a copy at other values, the problem whose policies it describes.
@@ -58,13 +76,9 @@ class Problem(ABC):
 
     def expressions(self) -> Iterator[Expression]:
         """Every formula that it holds."""
-        yield from expressions_in([self.parameters.declared, self.utility, self.willingness_to_pay])
-        yield from self.own_expressions()
-
-    def own_expressions(self) -> Iterator[Expression]:
-        """Those in the fields that its kind adds."""
-        shared = {one.name for one in fields(Problem)}
-        return expressions_in([getattr(self, f.name) for f in fields(self) if f.name not in shared])
+        for one in self.parameters.declared.values():
+            yield from expressions_in([one.value, one.range, one.distribution])
+        yield from self.formulas
 
     @abstractmethod
     def bind(self, fixed: Values) -> object:
@@ -76,7 +90,7 @@ class Problem(ABC):
 
 
 def expressions_in(part: object) -> Iterator[Expression]:
-    """The formulas in a part of a problem: a number, a distribution, a record or a list."""
+    """The formulas in a number, a distribution, or a collection of those."""
     if isinstance(part, Expression):
         yield part
     elif isinstance(part, list | tuple):
@@ -87,22 +101,3 @@ def expressions_in(part: object) -> Iterator[Expression]:
         yield from expressions_in(list(part.values()))
     elif isinstance(part, Formula):
         yield from expressions_in([part.arguments, part.components])
-    elif is_dataclass(part):
-        yield from expressions_in([getattr(part, one.name) for one in fields(part)])
-
-
-class Utility(NamedTuple):
-    """One of three forms. Amounts, and `x` in `formula`, are in the file's own sign."""
-
-    place: Place
-    risk_tolerance: Number | None = None
-    formula: Expression | None = None
-    points: tuple[tuple[Number, Number], ...] = ()
-
-
-# As written, under the keys `payoff`, `loss`, `cost` and `effect`.
-Amounts: TypeAlias = Mapping[str, Number]
-
-# How each key but `effect` counts towards the outlay. A path's loss is its outlay, less its effect
-# at the willingness to pay.
-OUTLAY = {"loss": 1.0, "cost": 1.0, "payoff": -1.0}

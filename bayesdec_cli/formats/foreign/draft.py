@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from bayesdec_cli.core.errors import Place, note
+from bayesdec_cli.core.errors import Place, Source, note
 from bayesdec_cli.core.names import folded
 
 _TAG = "tag:yaml.org,2002:"
@@ -15,8 +15,8 @@ _JOINERS = "\u200c\u200d"
 class Draft:
     """`keys` holds mappings, lists and strings. Each remark heads the file, and is a note."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, name: str) -> None:
+        self.place = Place(Source(name))
         self.keys: dict[str, Any] = {}
         self._remarks: dict[str, None] = {}
 
@@ -27,7 +27,7 @@ class Draft:
         texts = {"title": one_line(title), "description": one_line(description)}
         self.keys |= {key: text for key, text in texts.items() if text}
 
-    def text(self) -> str:
+    def source(self) -> Source:
         for remark in self._remarks:
             note(remark, self.place)
         parts = [
@@ -38,7 +38,8 @@ class Draft:
             for key, value in self.keys.items()
         ]
         comments = "".join(f"# {remark[0].upper()}{remark[1:]}.\n" for remark in self._remarks)
-        return comments + "".join(("\n" if ":\n" in part else "") + part for part in parts)
+        text = comments + "".join(("\n" if ":\n" in part else "") + part for part in parts)
+        return Source(f"{self.place.source.name} (as YAML)", text)
 
 
 def _node(value: Any, depth: int) -> yaml.Node:

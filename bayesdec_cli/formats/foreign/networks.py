@@ -1,12 +1,8 @@
-"""Another program's variables as the nodes of a diagram.
+"""Influence diagrams in XML: BIFXML, as aGrUM and JavaBayes write it, and GeNIe's XDSL.
 
-An influence diagram as other programs store it: flat tables, and utilities to maximise.
-
-XML as elements that know their place, which ElementTree's do not.
-
-BIFXML, as aGrUM and JavaBayes write it.
-
-GeNIe's XDSL.
+Both are read into a list of `Variable`, with flat tables and utilities to maximise, from which
+`_add_diagram` writes our nested tables. Of XDSL's further nodes, a noisy-MAX node is tabulated, and
+a multi-attribute utility passes its weights to its parents, or else is tabulated too.
 """
 
 import math
@@ -27,6 +23,29 @@ from bayesdec_cli.core.probabilities import ROUNDED
 from bayesdec_cli.formats.expressions import parse_term
 from bayesdec_cli.formats.foreign.draft import Draft, Namer, one_line
 
+XML_NESTING = Limit("levels of nesting in XML", 100)
+TABULATED = Limit("numbers in the table of a noisy-MAX node or of a formula in XDSL", 500_000)
+# Windows programs declare ISO-8859-1 and write cp1252, whose ’ and € then arrive as control codes.
+_WINDOWS = {code: bytes([code]).decode("cp1252", "ignore") or code for code in range(0x80, 0xA0)}
+_KINDS: dict[str, Literal["nature", "decision", "utility"]] = {
+    "nature": "nature",
+    "chance": "nature",
+    "decision": "decision",
+    "utility": "utility",
+}
+# Each kind of node, and the elements that may define it, its table first.
+_NODES: dict[str, tuple[Literal["nature", "decision", "utility"], tuple[str, ...]]] = {
+    "cpt": ("nature", ("probabilities",)),
+    "deterministic": ("nature", ("resultingstates",)),
+    "noisymax": ("nature", ("parameters", "strengths")),
+    "decision": ("decision", ("",)),
+    "utility": ("utility", ("utilities",)),
+    "mau": ("utility", ("weights", "expression")),
+    "maux": ("utility", ("weights", "expression")),
+}
+# GeNIe's functions that mean what ours do.
+_FUNCTIONS = ("abs", "exp", "ln", "log10", "log2", "sqrt", "sin", "cos", "tan", "min", "max", "if")
+
 
 class Variable(NamedTuple):
     """In `table` the variable's own state changes fastest, and the first parent's slowest."""
@@ -40,7 +59,19 @@ class Variable(NamedTuple):
     place: Place | None = None
 
 
-def by_name(variables: Sequence[Variable]) -> dict[str, Variable]:
+def translate_network(content: bytes, name: str) -> Source:
+    """The XML file `name` as our YAML."""
+    draft = Draft(name)
+    root = _parse_xml(content, draft.place.source)
+    reader = {"bif": _read_bifxml, "smile": _read_xdsl}.get(root.tag)
+    if reader is None:
+        message = f"this XML starts with <{root.tag}>, so it is neither BIFXML nor XDSL"
+        raise ProblemError(message, root.place)
+    reader(root, draft)
+    return draft.source()
+
+
+def _by_name(variables: Sequence[Variable]) -> dict[str, Variable]:
     faults = Faults()
     found: dict[str, Variable] = {}
     for variable in variables:
@@ -56,7 +87,7 @@ def by_name(variables: Sequence[Variable]) -> dict[str, Variable]:
     return found
 
 
-def add_diagram(
+def _add_diagram(
     variables: Mapping[str, Variable], weights: Mapping[str, str], draft: Draft
 ) -> None:
     """`weights` are the factors, as parameters, of those utilities that have one."""
@@ -83,7 +114,7 @@ def add_diagram(
                 node["p"] = _nested(axes, _rows(variable, axes, draft))
             elif variable.kind == "utility":
                 factor = f"{weights[name]} * " if name in weights else ""
-                checked_table(variable, axes, 1)
+                _checked_table(variable, axes, 1)
                 node["payoff"] = _nested(axes, [factor + cell for cell in variable.table])
         nodes[names[name]] = node
     faults.check()
@@ -101,7 +132,7 @@ def _distinct(names: Sequence[str], draft: Draft) -> list[str]:
     return found
 
 
-def numbers_in(cells: Sequence[str], variable: Variable) -> list[float]:
+def _numbers_in(cells: Sequence[str], variable: Variable) -> list[float]:
     numbers = []
     for cell in cells:
         try:
@@ -113,17 +144,17 @@ def numbers_in(cells: Sequence[str], variable: Variable) -> list[float]:
     return numbers
 
 
-def checked_table(variable: Variable, axes: Sequence[Sequence[str]], width: int) -> list[float]:
+def _checked_table(variable: Variable, axes: Sequence[Sequence[str]], width: int) -> list[float]:
     due = width * math.prod(map(len, axes))
     if not due or len(variable.table) != due:
         message = f"the table of '{variable.name}' needs {due:,} numbers"
         raise ProblemError(f"{message}, and has {len(variable.table):,}", variable.place)
-    return numbers_in(variable.table, variable)
+    return _numbers_in(variable.table, variable)
 
 
 def _rows(variable: Variable, axes: list[list[str]], draft: Draft) -> list[list[str]]:
     width = len(variable.states)
-    numbers = checked_table(variable, axes, width)
+    numbers = _checked_table(variable, axes, width)
     rows = []
     for start in range(0, len(numbers), width):
         row = list(variable.table[start : start + width])
@@ -141,14 +172,8 @@ def _nested(axes: list[list[str]], level: list[Any]) -> Any:
     return level[0]
 
 
-XML_NESTING = Limit("levels of nesting in XML", 100)
-
-# Windows programs declare ISO-8859-1 and write cp1252, whose ’ and € then arrive as control codes.
-_WINDOWS = {code: bytes([code]).decode("cp1252", "ignore") or code for code in range(0x80, 0xA0)}
-
-
 class Element:
-    """Tags and attribute names are in lower case."""
+    """An XML element that, unlike ElementTree's, knows its place. Its names are in lower case."""
 
     def __init__(self, tag: str, attributes: dict[str, str], place: Place) -> None:
         self.tag = tag.lower()
@@ -172,7 +197,7 @@ def _mended(text: str) -> str:
     return text if text.isascii() else text.translate(_WINDOWS)
 
 
-def parse_xml(content: bytes, source: Source) -> Element:
+def _parse_xml(content: bytes, source: Source) -> Element:
     """The parser obeys the encoding that the file declares."""
     parser = expat.ParserCreate()
     parser.buffer_text = True
@@ -203,15 +228,7 @@ def parse_xml(content: bytes, source: Source) -> Element:
     return open_[0].children[0]
 
 
-_KINDS: dict[str, Literal["nature", "decision", "utility"]] = {
-    "nature": "nature",
-    "chance": "nature",
-    "decision": "decision",
-    "utility": "utility",
-}
-
-
-def read_bifxml(root: Element, draft: Draft) -> None:
+def _read_bifxml(root: Element, draft: Draft) -> None:
     networks = root.all("network")
     if len(networks) != 1:
         raise ProblemError(f"expected one <NETWORK>, found {len(networks)}", root.place)
@@ -250,7 +267,7 @@ def read_bifxml(root: Element, draft: Draft) -> None:
     draft.describe(network.first_text("name"), properties.get("description", ""))
     if properties.get("recall") == "limited":
         draft.keys["recall"] = "limited"
-    add_diagram(by_name(variables), {}, draft)
+    _add_diagram(_by_name(variables), {}, draft)
 
 
 def _content(element: Element) -> list[tuple[str, list[str]]]:
@@ -266,23 +283,7 @@ def _properties(element: Element) -> dict[str, str]:
     }
 
 
-TABULATED = Limit("numbers in the table of a noisy-MAX node or of a formula in XDSL", 500_000)
-
-# Each kind of node, and the elements that may define it, its table first.
-_NODES: dict[str, tuple[Literal["nature", "decision", "utility"], tuple[str, ...]]] = {
-    "cpt": ("nature", ("probabilities",)),
-    "deterministic": ("nature", ("resultingstates",)),
-    "noisymax": ("nature", ("parameters", "strengths")),
-    "decision": ("decision", ("",)),
-    "utility": ("utility", ("utilities",)),
-    "mau": ("utility", ("weights", "expression")),
-    "maux": ("utility", ("weights", "expression")),
-}
-# GeNIe's functions that mean what ours do.
-_FUNCTIONS = ("abs", "exp", "ln", "log10", "log2", "sqrt", "sin", "cos", "tan", "min", "max", "if")
-
-
-def read_xdsl(root: Element, draft: Draft) -> None:
+def _read_xdsl(root: Element, draft: Draft) -> None:
     faults = Faults()
     for section in root.all("dynamic"):
         faults.add("temporal nodes (<dynamic>) are not supported", section.place)
@@ -296,7 +297,7 @@ def read_xdsl(root: Element, draft: Draft) -> None:
             variables.append(_variable(element, descriptions))
             elements[variables[-1].name] = element
     faults.check()
-    nodes = by_name(variables)
+    nodes = _by_name(variables)
     for element in genie[:1]:
         draft.describe(element.attributes.get("name", ""), element.first_text("comment"))
     for name, element in elements.items():
@@ -312,7 +313,7 @@ def read_xdsl(root: Element, draft: Draft) -> None:
     weights = {name: namer("weight_" + re.sub(r"\W", "_", name)) for name in factors}
     if weights:
         draft.keys["parameters"] = {weights[name]: f"{w:.15g}" for name, w in factors.items()}
-    add_diagram(nodes, weights, draft)
+    _add_diagram(nodes, weights, draft)
 
 
 def _descriptions(group: Element) -> dict[str, str]:
@@ -359,7 +360,7 @@ def _noisy_max(node: Variable, strengths: list[str], nodes: Mapping[str, Variabl
     if not due or len(node.table) != due:
         message = f"'{node.name}' needs {due:,} parameters, and has {len(node.table):,}"
         raise ProblemError(message, node.place)
-    rows = np.reshape(numbers_in(node.table, node), (-1, width))
+    rows = np.reshape(_numbers_in(node.table, node), (-1, width))
     if (rows < 0).any() or (np.abs(rows.sum(axis=1) - 1) > ROUNDED).any():
         raise ProblemError(f"the parameters of '{node.name}' are not probabilities", node.place)
     tails = rows[:, ::-1].cumsum(axis=1)[:, ::-1] / rows.sum(axis=1, keepdims=True)
@@ -384,7 +385,7 @@ def _formula(node: Variable, expression: str, nodes: Mapping[str, Variable]) -> 
     if not expression:
         if len(node.table) != len(node.parents):
             raise ProblemError(f"'{node.name}' needs one weight for each parent", node.place)
-        return numbers_in(node.table, node)
+        return _numbers_in(node.table, node)
 
     def resolved(term: Term) -> Term:
         if isinstance(term, str) and term not in node.parents:
@@ -462,7 +463,7 @@ def _tabulated(
             values[part.name] = value_of(formula, values)
         else:
             own = [nodes[parent].states for parent in part.parents]
-            table = np.reshape(checked_table(part, own, 1), [*map(len, own)])
+            table = np.reshape(_checked_table(part, own, 1), [*map(len, own)])
             values[part.name] = table[tuple(states[parent] for parent in part.parents)]
     return nodes[name]._replace(parents=axes, table=_cells(np.broadcast_to(values[name], sizes)))
 

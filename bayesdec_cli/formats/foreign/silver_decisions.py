@@ -34,13 +34,16 @@ _KINDS = Names("type of node", ["decision", "chance", "terminal"])
 T = TypeVar("T")
 
 
-def read_silver(source: Source, wanted: int | None, draft: Draft) -> None:
+def translate_tree(source: Source, wanted: int | None) -> Source:
+    """The file as our YAML: all its trees, or the one that is `wanted`, counted from 1."""
     try:
         file = orjson.loads(source.text)
     except orjson.JSONDecodeError as error:
         place = Place(source, error.lineno, error.colno)
         raise ProblemError(f"not valid JSON: {error.msg}", place) from None
+    draft = Draft(source.name)
     _SilverReader(draft).read(file, wanted)
+    return draft.source()
 
 
 class _SilverReader:

@@ -1,13 +1,24 @@
-"""The reader of Markov nodes."""
+"""The reader of a tree's Markov nodes: states, transitions, the start and the discount."""
 
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.expressions import Scope, parse_term, whole
+from bayesdec_cli.formats.expressions import Scope, parse_term
 from bayesdec_cli.formats.header import AMOUNTS, Ledger, amount_keys
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, map_of, row_of, words
+from bayesdec_cli.formats.schema import (
+    DESCRIPTION,
+    NUMBER,
+    TEXT,
+    Fields,
+    Key,
+    KeySet,
+    either,
+    map_of,
+    row_of,
+    words,
+)
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
     YamlList,
@@ -15,6 +26,8 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlNode,
     by_name,
     declare,
+    implied,
+    is_word,
     mapping,
     reference,
     row,
@@ -39,7 +52,7 @@ STATE = KeySet(
         **amount_keys(),
         "on_entry": Key(ON_ENTRY.schema, "amounts paid once by all who start in it or enter it"),
         "to": Key(either(TEXT, row_of(either(NUMBER, MOVE.schema))), "the next cycle's states"),
-        "description": Key(TEXT, "text for people"),
+        "description": DESCRIPTION,
     },
 )
 DISCOUNT = KeySet("discount", {key: Key(NUMBER, "its rate for a cycle") for key in AMOUNTS})
@@ -52,9 +65,7 @@ COHORT_KEYS = {
 }
 
 
-def read_cohort(
-    fields: dict[str, YamlNode], node: YamlNode, scope: Scope, ledger: Ledger
-) -> Cohort:
+def read_cohort(fields: Fields, node: YamlNode, scope: Scope, ledger: Ledger) -> Cohort:
     """`fields` are those of the mapping `node`."""
     at = scalar(fields["markov"])
     faults = Faults()
@@ -65,15 +76,13 @@ def read_cohort(
     faults.check()
     block = mapping(fields["states"], "states by name")
     names = declare("state", block.keys, block)
-    reader = _Reader(names, scope, ledger, faults)
+    reader = _CohortReader(names, scope, ledger, faults)
     states = []
     for index, (key, state) in enumerate(block.pairs()):
         with faults:
             states.append(reader.state(index, key, state))
     with faults:
-        cycles = scope.number(fields["cycles"])
-        if isinstance(cycles, float):
-            whole(fields["cycles"], "cycles", 1)
+        cycles = scope.size(fields["cycles"], "cycles", 1)
     with faults:
         count = word(fields["count"], "count", list(COUNTS)) if "count" in fields else "half"
     with faults:
@@ -85,46 +94,40 @@ def read_cohort(
     return Cohort(at, names, states, start, cycles, count, discount, stating_count)
 
 
-class _Reader:
+class _CohortReader:
     def __init__(self, names: Names, scope: Scope, ledger: Ledger, faults: Faults) -> None:
         self.names = names
         self.scope = scope
         self.ledger = ledger
         self.faults = faults
 
-    def amounts(self, fields: dict[str, YamlNode]) -> Amounts:
-        found = {key: node for key, node in fields.items() if key in AMOUNTS}
-        self.ledger.seen = found | self.ledger.seen
-        return dict(zip(found, self.scope.numbers(found.values()), strict=True))
+    def amounts(self, fields: Fields) -> Amounts:
+        return self.scope.numbers_by_key(self.ledger.amounts(fields))
 
     def cells(self, node: YamlNode, what: str) -> dict[int, YamlNode]:
         """By state: from one name, a list with a cell for each, or a mapping that skips some."""
         if isinstance(node, Scalar):
-            return {reference(node, self.names): _written("1", node)}
+            return {reference(node, self.names): implied("1", node)}
         if isinstance(node, YamlList):
             if len(node.items) == 1 and len(self.names) > 1:
                 return self.cells(node.items[0], what)
             return dict(enumerate(row(node, self.names, what)))
-        faults = Faults()
-        found = by_name(node, self.names, faults)
-        faults.check()
-        return found
+        return by_name(node, self.names)
 
     def start(self, node: YamlNode) -> ProbabilityRow:
         cells = self.cells(node, "'start'")
-        shares = [cells.get(at) or _written("0", node) for at in range(len(self.names))]
+        shares = [cells.get(at) or implied("0", node) for at in range(len(self.names))]
         return self.scope.probabilities("'start'", self.names.all, shares, node)
 
     def state(self, index: int, key: Scalar, node: YamlNode) -> State:
         name = self.names[index]
-        empty = isinstance(node, Scalar) and node.text.lower() in ("", "null", "~", "absorbing")
-        fields = {} if empty else STATE.read(node)
+        fields = {} if is_word(node, "", "null", "~", "absorbing") else STATE.read(node)
         amounts: Amounts = {}
         with self.faults:
             amounts = self.amounts(fields)
         on_entry = self.amounts(ON_ENTRY.read(fields["on_entry"])) if "on_entry" in fields else {}
-        to, what = fields.get("to") or _written(name, node), f"'to' of state '{name}'"
-        moves: dict[int, dict[str, YamlNode]] = {
+        to, what = fields.get("to") or implied(name, node), f"'to' of state '{name}'"
+        moves: dict[int, Fields] = {
             target: MOVE.read(cell) if isinstance(cell, YamlMapping) else {"p": cell}
             for target, cell in self.cells(to, what).items()
         }
@@ -135,13 +138,13 @@ class _Reader:
         by_rate = {target: move for target, move in moves.items() if "rate" in move}
         by_chance = {target: move for target, move in moves.items() if "p" in move}
         if by_rate or not moves:
-            by_chance.setdefault(index, {"p": _written("rest", to)})
+            by_chance.setdefault(index, {"p": implied("rest", to)})
         targets = [self.names[target] for target in by_chance]
         p = self.scope.probabilities(what, targets, [move["p"] for move in by_chance.values()], to)
         rates = [self.rate(move["rate"]) for move in by_rate.values()]
         return State(key, amounts, on_entry, self.moves(by_chance), p, self.moves(by_rate), rates)
 
-    def moves(self, written: dict[int, dict[str, YamlNode]]) -> list[Transition]:
+    def moves(self, written: dict[int, Fields]) -> list[Transition]:
         return [Transition(target, self.amounts(fields)) for target, fields in written.items()]
 
     def rate(self, node: YamlNode) -> Expression:
@@ -153,10 +156,4 @@ class _Reader:
     def discount(self, node: YamlNode | None) -> dict[str, Number]:
         if not isinstance(node, YamlMapping):
             return dict.fromkeys(AMOUNTS, self.scope.number(node)) if node else {}
-        fields = DISCOUNT.read(node)
-        return dict(zip(fields, self.scope.numbers(fields.values()), strict=True))
-
-
-def _written(text: str, at: YamlNode) -> Scalar:
-    """What the file leaves unsaid at `at`."""
-    return Scalar(at.source, at.line, at.column, text)
+        return self.scope.numbers_by_key(DISCOUNT.read(node))

@@ -1,4 +1,4 @@
-"""Comparisons: `models`, each with a prior and a likelihood for the same `data`."""
+"""The reader of comparisons: `models`, each with a prior and a likelihood for the same `data`."""
 
 import numpy as np
 
@@ -6,11 +6,11 @@ from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.data import read_counts, read_data
 from bayesdec_cli.formats.expressions import Scope
-from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, hinted, read_header
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, map_of
+from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, map_of
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, declare, mapping
+from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, declare, implied, mapping
 from bayesdec_cli.inference.parametric.model import ProbabilityModel, StatedSample
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
 from bayesdec_cli.inference.problem import NEXT
@@ -32,6 +32,7 @@ MODEL = KeySet(
         "likelihood": LIKELIHOOD._replace(required=True),
         "p": Key(NUMBER, "its probability before the data; by default all are equal"),
     },
+    short="likelihood",
 )
 PROBLEM = KeySet(
     "comparison problem",
@@ -57,8 +58,7 @@ def read(root: YamlMapping, context: ReadContext) -> Comparison:
     models, stated = {}, {}
     for name, key, node in zip(names, block.keys, block.values, strict=True):
         with faults:
-            own: dict[str, YamlNode] = {"likelihood": node}
-            own = own if isinstance(node, Scalar) else MODEL.read(node, faults)
+            own = MODEL.read(node, faults)
             stated[name] = own.get("p")
             models[name] = _model(own, key, scope)
     faults.check()
@@ -72,15 +72,14 @@ def read(root: YamlMapping, context: ReadContext) -> Comparison:
     unknowns = [name for name in first.unknowns if all(name in m.unknowns for m in others)]
     if first.samples[0].likelihood.family.name not in BY_PARTS:
         unknowns.append(NEXT)
-    deciding = Faults()
-    decision = read_decision(fields, common, scope, [*unknowns, *map(indicator, names)], deciding)
-    partial = [name for model in models.values() for name in model.unknowns]
-    shared = "only an unknown that every model has is averaged over them"
-    context.faults.found += hinted(deciding, partial, shared)
+    unknowns += map(indicator, names)
+    hint = "only an unknown that every model has is averaged over them"
+    hints = {name: hint for model in models.values() for name in model.unknowns}
+    decision = read_decision(fields, common, scope, unknowns, context.faults, hints=hints)
     return Comparison(**decision, models=models, chances=chances, left_out=left_out)
 
 
-def _model(fields: dict[str, YamlNode], key: YamlNode, scope: Scope) -> ProbabilityModel:
+def _model(fields: Fields, key: YamlNode, scope: Scope) -> ProbabilityModel:
     node = fields.get("prior")
     # A model that states everything has no unknowns.
     empty = node is None or (isinstance(node, YamlMapping) and not node.keys)
@@ -106,8 +105,7 @@ def _chances(
     if len(lacking) > 1:
         hint = "give 'p' to every model, to all but one, or to none"
         raise ProblemError(f"{listing(lacking)} lack 'p'", block, hint)
-    rest = Scalar(block.source, block.line, block.column, "rest")
-    cells = [node or rest for node in stated.values()]
+    cells = [node or implied("rest", block) for node in stated.values()]
     return scope.probabilities("the models' p", list(stated), cells, block)
 
 

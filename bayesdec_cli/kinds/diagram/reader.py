@@ -1,6 +1,7 @@
-"""An influence diagram: its nodes, their order and their nested tables.
+"""The reader of influence diagrams: their nodes, the order of those, and their nested tables.
 
-The order of a diagram's nodes.
+It reads in two passes. The first finds each node's kind, states and parents. The second reads the
+tables, which nest by the parents' states. A topological sort then orders the nodes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,12 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, Literal
 
-from bayesdec_cli.core.errors import POINTS, Faults, ProblemError
+from bayesdec_cli.core.errors import Faults, ProblemError
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats import yaml_nodes as yaml
-from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.header import (
     AMOUNTS,
     HEADER_KEYS,
@@ -25,13 +25,16 @@ from bayesdec_cli.formats.header import (
     ReadContext,
     amount_keys,
     read_header,
+    read_points,
     read_utility,
 )
 from bayesdec_cli.formats.parameters import parameter_names
 from bayesdec_cli.formats.schema import (
     ANY,
+    DESCRIPTION,
     NUMBER,
     TEXT,
+    Fields,
     Key,
     KeySet,
     either,
@@ -39,31 +42,25 @@ from bayesdec_cli.formats.schema import (
     map_of,
     words,
 )
-from bayesdec_cli.formats.yaml_nodes import declare, expected, items, mapping, reference, row, word
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlList,
+    YamlMapping,
+    YamlNode,
+    children,
+    declare,
+    expected,
+    items,
+    mapping,
+    reference,
+    row,
+    word,
+)
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, Index, blank_row_error
 from bayesdec_cli.model.parameters import Parameters
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
-
-
-def arrange(parents: Sequence[Sequence[int]], decides: Sequence[bool]) -> tuple[list[int], bool]:
-    """The nodes, each after its parents, and whether the order of decisions was left open.
-
-    A decision is placed only when no other node can be, and then the first declared.
-    """
-    sorter = TopologicalSorter(dict(enumerate(parents)))
-    sorter.prepare()
-    ready: list[tuple[bool, int]] = []
-    order, left_open = [], False
-    while sorter.is_active():
-        for node in sorter.get_ready():
-            heappush(ready, (decides[node], node))
-        decision, node = heappop(ready)
-        left_open |= decision and bool(ready)
-        order.append(node)
-        sorter.done(node)
-    return order, left_open
 
 
 NODE = KeySet(
@@ -75,7 +72,7 @@ NODE = KeySet(
         "p": Key(ANY, "the probability of each outcome, nested in the order of 'given'"),
         **amount_keys(ANY),
         "points": Key(NUMBER, "how many values stand for the distribution"),
-        "description": Key(TEXT, "text for people"),
+        "description": DESCRIPTION,
     },
 )
 PROBLEM = KeySet(
@@ -90,12 +87,12 @@ PROBLEM = KeySet(
 )
 
 
-def read(root: yaml.YamlMapping, context: ReadContext) -> Diagram:
+def read(root: YamlMapping, context: ReadContext) -> Diagram:
     faults = context.faults
     top = PROBLEM.read(root, faults)
     block = mapping(top["diagram"], "nodes by name")
     names = declare("node", block.keys, block)
-    fields: dict[int, dict[str, yaml.YamlNode]] = {}
+    fields: dict[int, Fields] = {}
     nodes: dict[int, DiagramNode] = {}
     for at, (key, body) in enumerate(block.pairs()):
         with faults:
@@ -118,8 +115,7 @@ def read(root: yaml.YamlMapping, context: ReadContext) -> Diagram:
     tables = _Tables(nodes, numeric, scope, common["parameters"])
     ledger = Ledger()
     for at, node in list(nodes.items()):
-        for key_name in AMOUNTS.keys() & fields[at].keys():
-            ledger.seen.setdefault(key_name, fields[at][key_name])
+        ledger.amounts(fields[at])
         if all(parent in nodes and nodes[parent].kind != "value" for parent in node.parents):
             with faults:
                 nodes[at] = tables.complete(node, fields[at])
@@ -134,14 +130,14 @@ def read(root: yaml.YamlMapping, context: ReadContext) -> Diagram:
     if not ledger.seen:
         hint = "add a node with 'payoff', 'loss' or 'cost', and with 'given' for what it depends on"
         faults.add("the diagram has no amounts", block, hint)
-    listed = list(nodes.values())
-    order, open_order = _order(listed, fields)
-    if any(node.kind != "decision" and not node.entries for node in listed):
+    complete = list(nodes.values())
+    order, open_order = _order(complete, fields)
+    if any(node.kind != "decision" and not node.entries for node in complete):
         raise faults.error()
-    return Diagram(**common, nodes=listed, order=order, open_order=open_order)
+    return Diagram(**common, nodes=complete, order=order, open_order=open_order)
 
 
-def _outline(key: yaml.Scalar, fields: dict[str, yaml.YamlNode], names: Names) -> DiagramNode:
+def _outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
     """A node's kind, states and parents: what the tables of the others need."""
     name = key.text
     marks = [mark for mark in ("chance", "decision", *AMOUNTS) if mark in fields]
@@ -154,34 +150,30 @@ def _outline(key: yaml.Scalar, fields: dict[str, yaml.YamlNode], names: Names) -
         message = f"node '{name}' has both '{marks[0]}' and '{marks[1]}'"
         raise ProblemError(message, fields[marks[1]], None if marks[1] in kinds else hint)
     node = DiagramNode(name, kinds.get(marks[0], "value"), key, parents=_parents(fields, names))
-    if isinstance(about := fields.get("description"), yaml.Scalar):
+    if isinstance(about := fields.get("description"), Scalar):
         node = replace(node, description=about.text)
     written = fields[marks[0]]
-    if node.kind == "decision" or (node.kind == "chance" and isinstance(written, yaml.YamlList)):
+    if node.kind == "decision" or (node.kind == "chance" and isinstance(written, YamlList)):
         what = "option" if node.kind == "decision" else "outcome"
         states = declare(what, items(written, f"a list of {what}s"), written)
         node = replace(node, states=states, numbers=_numbers(states))
-    listed = node.kind == "chance" and not node.distributed
-    if listed and "p" not in fields:
+    has_outcomes = node.kind == "chance" and not node.distributed
+    if has_outcomes and "p" not in fields:
         raise ProblemError(f"chance node '{name}' lacks 'p'", key, f"p: {NODE.keys['p'].help}")
-    if "p" in fields and not listed:
+    if "p" in fields and not has_outcomes:
         raise ProblemError("'p' goes with a list of outcomes: chance: [a, b]", fields["p"])
-    if "points" in fields:
-        if not node.distributed:
-            raise ProblemError("'points' goes with a distribution", fields["points"])
-        points = whole(fields["points"], "points", 1)
-        POINTS.check(points, fields["points"])
-        node = replace(node, points=points)
-    return node
+    if "points" in fields and not node.distributed:
+        raise ProblemError("'points' goes with a distribution", fields["points"])
+    return replace(node, points=read_points(fields)) if "points" in fields else node
 
 
-def _parents(fields: dict[str, yaml.YamlNode], names: Names) -> tuple[int, ...]:
+def _parents(fields: Fields, names: Names) -> tuple[int, ...]:
     given = fields.get("given")
     if given is None:
         return ()
     faults = Faults()
     parents: list[int] = []
-    for item in [given] if isinstance(given, yaml.Scalar) else items(given, "a list of nodes"):
+    for item in [given] if isinstance(given, Scalar) else items(given, "a list of nodes"):
         with faults:
             if (parent := reference(item, names)) in parents:
                 raise ProblemError(f"duplicate parent '{names[parent]}'", item)
@@ -198,7 +190,7 @@ def _numbers(states: Names) -> list[float] | None:
     return numbers if len(numbers) == len(states) else None
 
 
-def _distribution(node: yaml.Scalar, scope: Scope) -> "Formula":
+def _distribution(node: Scalar, scope: Scope) -> "Formula":
     from bayesdec_cli.distributions.formula import Formula
     from bayesdec_cli.distributions.parts import Vector
     from bayesdec_cli.formats.distributions import read_distribution
@@ -212,11 +204,14 @@ def _distribution(node: yaml.Scalar, scope: Scope) -> "Formula":
     return formula
 
 
-def _order(
-    nodes: Sequence[DiagramNode], fields: dict[int, dict[str, yaml.YamlNode]]
-) -> tuple[list[int], bool]:
+def _order(nodes: Sequence[DiagramNode], fields: dict[int, Fields]) -> tuple[list[int], bool]:
+    """The nodes, each after its parents, and whether the order of decisions was left open.
+
+    A decision is placed only when no other node can be, and then the first declared.
+    """
+    sorter = TopologicalSorter({at: node.parents for at, node in enumerate(nodes)})
     try:
-        return arrange([node.parents for node in nodes], [n.kind == "decision" for n in nodes])
+        sorter.prepare()
     except CycleError as cycle:
         loop = cycle.args[1][:-1]
         start = loop.index(first := min(loop))
@@ -224,13 +219,20 @@ def _order(
         place = fields[first].get("given", nodes[first].place)
         hint = "no node can come before itself; take one of these out of a 'given'"
         raise ProblemError(f"the diagram has a cycle: {path}", place, hint) from None
+    ready: list[tuple[bool, int]] = []
+    order, left_open = [], False
+    while sorter.is_active():
+        for at in sorter.get_ready():
+            heappush(ready, (nodes[at].kind == "decision", at))
+        decides, at = heappop(ready)
+        left_open |= decides and bool(ready)
+        order.append(at)
+        sorter.done(at)
+    return order, left_open
 
 
-def _nests(table: yaml.YamlNode) -> bool:
-    if isinstance(table, yaml.Scalar):
-        return False
-    cells = table.items if isinstance(table, yaml.YamlList) else table.values
-    return not all(isinstance(cell, yaml.Scalar) for cell in cells)
+def _nests(table: YamlNode) -> bool:
+    return not all(isinstance(cell, Scalar) for cell in children(table))
 
 
 class _Tables:
@@ -248,7 +250,7 @@ class _Tables:
         self._scope = scope
         self._parameters = parameters
 
-    def complete(self, node: DiagramNode, fields: dict[str, yaml.YamlNode]) -> DiagramNode:
+    def complete(self, node: DiagramNode, fields: Fields) -> DiagramNode:
         """The node with its tables. A node that they name is a parent, listed or not."""
         faults = Faults()
         keys = ["chance"] if node.distributed else [k for k in ("p", *AMOUNTS) if k in fields]
@@ -270,7 +272,7 @@ class _Tables:
         return node.kind == "decision" or (bool(rows) and plain)
 
     def _walk(
-        self, node: DiagramNode, key: str, table: yaml.YamlNode, at: Index, faults: Faults
+        self, node: DiagramNode, key: str, table: YamlNode, at: Index, faults: Faults
     ) -> Iterator[Entry]:
         parents = [self._nodes[parent] for parent in node.parents[len(at) :]]
         skipped = next((i for i, parent in enumerate(parents) if parent.states), None)
@@ -286,26 +288,24 @@ class _Tables:
                     node, key, cell, (*at, *[slice(None)] * skipped, state), faults
                 )
 
-    def _is_leaf(
-        self, node: DiagramNode, key: str, table: yaml.YamlNode, parent: DiagramNode
-    ) -> bool:
+    def _is_leaf(self, node: DiagramNode, key: str, table: YamlNode, parent: DiagramNode) -> bool:
         """Whether the table stops here, before `parent`."""
-        if isinstance(table, yaml.Scalar):
+        if isinstance(table, Scalar):
             return True
         if key != "p" or _nests(table):
             return False
         # Plain numbers under the parent's states are rows that were left unfinished.
         assert node.states is not None
         assert parent.states is not None
-        first = table.keys[0].text if isinstance(table, yaml.YamlMapping) and table.keys else None
+        first = table.keys[0].text if isinstance(table, YamlMapping) and table.keys else None
         return first is None or first in node.states or first not in parent.states
 
-    def _entry(self, node: DiagramNode, key: str, table: yaml.YamlNode, at: Index) -> Entry:
+    def _entry(self, node: DiagramNode, key: str, table: YamlNode, at: Index) -> Entry:
         cell: Any
         if key == "p":
             cell = self._row(node, table, self._what(node, key, at))
             names = names_of(*cell.cells)
-        elif not isinstance(table, yaml.Scalar):
+        elif not isinstance(table, Scalar):
             hint = f"the table is nested deeper than the 'given' of '{node.name}' goes"
             if key == "chance" and not node.parents:
                 hint = (
@@ -323,7 +323,7 @@ class _Tables:
         named = self._parameters.closure(names) & self._numeric.keys()
         return Entry(at, cell, tuple(sorted(self._numeric[name] for name in named)))
 
-    def _row(self, node: DiagramNode, table: yaml.YamlNode, what: str) -> ProbabilityRow:
+    def _row(self, node: DiagramNode, table: YamlNode, what: str) -> ProbabilityRow:
         assert node.states is not None
         if _nests(table):
             hint = "list its parents under 'given', in the order in which the table nests"

@@ -1,4 +1,4 @@
-"""Groups: estimates with standard errors, raw values, or counts out of trials."""
+"""The reader of groups: estimates with standard errors, raw values, or counts out of trials."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +12,14 @@ from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.distributions import read_belief
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, map_of, words
+from bayesdec_cli.formats.schema import (
+    NUMBER,
+    TEXT,
+    Key,
+    KeySet,
+    map_of,
+    words,
+)
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
 from bayesdec_cli.formats.yaml_nodes import (
@@ -118,6 +125,7 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
     GROUP_COUNT.check(len(labels), node)
     unknowns = [*shared, NEW, NEXT]
     aliases = _aliases(labels, [*unknowns, ESTIMATE, *scope.names])
+    best = word(keys["best"], "best", ["highest", "lowest"]) if "best" in keys else "highest"
     return Groups(
         **read_decision(fields, common, scope, [*unknowns, *aliases], faults),
         labels=labels,
@@ -127,8 +135,7 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
         aliases=aliases,
         priors=priors,
         prediction=_prediction(keys.get("predict"), node, labels, size_key, scope),
-        lowest_is_best="best" in keys
-        and word(keys["best"], "best", ["highest", "lowest"]) == "lowest",
+        lowest_is_best=best == "lowest",
     )
 
 
@@ -188,6 +195,4 @@ def _prediction(
     group = reference(keys.pop("group"), Names("group", labels)) if "group" in keys else None
     for key in keys.keys() - {size_key}:
         raise ProblemError(f"'{key}' does not fit these data", keys[key], f"use '{size_key}'")
-    return Prediction(
-        group, {key: scope.number(value) for key, value in keys.items()}, node or owner
-    )
+    return Prediction(group, scope.numbers_by_key(keys), node or owner)

@@ -1,6 +1,6 @@
-"""Priors, likelihoods and their data.
+"""The reader of parametric problems: priors, likelihoods, data, and plans for sampling.
 
-The `sampling` and `rules` blocks of a parametric problem.
+`read_prior` and `read_likelihood` also serve each model of a comparison.
 """
 
 import re
@@ -19,9 +19,26 @@ from bayesdec_cli.distributions.empirical import finite_on
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.data import DATA, read_counts, read_sample
 from bayesdec_cli.formats.distributions import part_names, read_distribution
-from bayesdec_cli.formats.expressions import COMPARISONS, NAME, Scope, constant, parse_term, whole
+from bayesdec_cli.formats.expressions import (
+    Scope,
+    constant,
+    parse_term,
+    require_condition,
+    require_name,
+    whole,
+)
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of, words
+from bayesdec_cli.formats.schema import (
+    NUMBER,
+    TEXT,
+    Fields,
+    Key,
+    KeySet,
+    either,
+    list_of,
+    map_of,
+    words,
+)
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
@@ -30,7 +47,9 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlNode,
     by_name,
     declare,
+    listed,
     mapping,
+    read_named,
     scalar,
     word,
 )
@@ -71,125 +90,6 @@ SAMPLING_KEYS = {
     "sampling": Key(SAMPLING.schema, "how much more to observe"),
     "rules": Key(map_of(either(NUMBER, PLAN.schema)), "estimators or plans to compare, by name"),
 }
-
-
-def read_sampling(
-    fields: dict[str, YamlNode], problem: "Parametric", scope: Scope, context: "ReadContext"
-) -> "Parametric":
-    key = "sampling" if "sampling" in fields else "rules"
-    if not problem.decides:
-        hint = "add 'loss', 'payoff', 'estimate' or 'test'"
-        raise ProblemError(f"'{key}' needs something to decide", fields[key], hint)
-    if not problem.model.samples:
-        hint = "say how observations arise, as in likelihood: normal(theta, 1)"
-        raise ProblemError(f"'{key}' needs a likelihood", fields[key], hint)
-    for name in (SIZE, OUTCOME):
-        if name in problem.parameters.names.all or name in problem.unknowns:
-            message = f"with '{key}', {name} belongs to the new sample, and can name nothing else"
-            raise ProblemError(message, fields[key], f"rename the other {name}")
-    for action, amount in (problem.actions or {}).items():
-        if folded(action) == SAMPLE and key == "sampling":
-            raise ProblemError(f"'{action}' names the option to sample", amount.place, "rename it")
-    sampling: Sampling | None = None
-    rules: dict[str, StatedRule] = {}
-    with context.faults:
-        if "sampling" in fields:
-            sampling = _sampling(fields["sampling"], problem, scope)
-    with context.faults:
-        if "rules" in fields:
-            rules = _rules(fields["rules"], problem, scope)
-    return replace(problem, sampling=sampling, rules=rules)
-
-
-def _size(node: YamlNode | None, key: str, scope: Scope, least: int = 0) -> Number | None:
-    size = None if node is None else scope.number(node)
-    return float(whole(node, f"'{key}'", least)) if node and isinstance(size, float) else size
-
-
-def _sampling(node: YamlNode, problem: "Parametric", scope: Scope) -> Sampling:
-    fields = SAMPLING.read(node)
-    cost = scope.including(SIZE, OUTCOME).number(fields["cost"]) if "cost" in fields else 0.0
-    if OUTCOME in names_of(cost):
-        hint = "add that part to each action's amount, which may name x"
-        raise ProblemError(
-            "the cost of a sample cannot depend on its outcome", fields["cost"], hint
-        )
-    size, most = _size(fields.get("n"), "n", scope), _size(fields.get("max"), "max", scope, 1)
-    sequential = "plan" in fields and word(fields["plan"], "plan", _PLANS) == "sequential"
-    if size is not None and (most is not None or sequential):
-        message = "'n' fixes the size, which leaves no plan to choose"
-        raise ProblemError(message, fields["n"], "keep either 'n' or 'max'")
-    if size is None and most is None and (sequential or SIZE not in names_of(cost)):
-        raise ProblemError("the sampling block lacks 'max'", node, "max: the largest sample")
-    if size is None and cost != 0 and SIZE not in names_of(cost):
-        text = scalar(fields["cost"]).text
-        note(f"this is the cost of a sample of any size; for each unit, write {text} * n", node)
-    for sample in problem.model.samples:
-        statistic = statistic_of(sample.likelihood, problem.unknowns, 1.0 in (size, most))
-        if sequential and not statistic.formula.discrete:
-            message = f"a sequential plan needs counts, and '{sample.likelihood.text}' gives none"
-            raise ProblemError(message, fields["plan"], "use plan: fixed")
-    if sequential and len(problem.model.samples) > 1:
-        raise ProblemError("a sequential plan takes one sample", fields["plan"], "use plan: fixed")
-    at = fields.get("at")
-    points = scope.numbers(at.items if isinstance(at, YamlList) else [at] if at else [])
-    return Sampling(cost, most, size, sequential, tuple(points), node)
-
-
-def _rules(node: YamlNode, problem: "Parametric", scope: Scope) -> dict[str, StatedRule]:
-    block = mapping(node, "rules by name")
-    declare("rule", block.keys, node)
-    if len(problem.model.samples) != 1:
-        raise ProblemError("a rule needs one sample, whose outcome is x", node)
-    faults = Faults()
-    rules = {}
-    for key, value in block.pairs():
-        with faults:
-            rules[key.text] = _rule(key, value, problem, scope)
-    faults.check()
-    return rules
-
-
-def _rule(key: Scalar, node: YamlNode, problem: "Parametric", scope: Scope) -> StatedRule:
-    due, other = ("estimate", "choose") if problem.estimate else ("choose", "estimate")
-    # A plan may leave out `choose`, where it has nothing else to say.
-    bare = not isinstance(node, YamlMapping) or (
-        not problem.estimate and not any(k.text.lower() in PLAN.keys for k in node.keys)
-    )
-    fields = {due: node} if bare else PLAN.read(node)
-    if other in fields or due not in fields:
-        example = "x / n" if problem.estimate else "{accept: x <= 2, reject: rest}"
-        raise ProblemError(f"rule '{key.text}' needs '{due}'", node, f"{due}: {example}")
-    size = _size(fields.get("n"), "n", scope)
-    inner = scope.including(SIZE, OUTCOME)
-    if problem.estimate:
-        return StatedRule(key.text, size, inner.expression(fields[due]), {}, key)
-    actions = Names("action", problem.actions or ("accept", "reject"))
-    if isinstance(chosen := fields[due], Scalar):
-        return StatedRule(key.text, size, None, {actions.spelling(chosen.text, chosen): None}, key)
-    faults = Faults()
-    choose = {}
-    for at, cell in by_name(
-        mapping(chosen, "a condition for each action"), actions, faults
-    ).items():
-        with faults:
-            choose[actions[at]] = _condition(cell, inner)
-    if list(choose.values()).count(None) > 1:
-        faults.add(f"rule '{key.text}' has 'rest' more than once", chosen)
-    faults.check()
-    ordered = dict(sorted(choose.items(), key=lambda pair: pair[1] is None))
-    return StatedRule(key.text, size, None, ordered, key)
-
-
-def _condition(node: YamlNode, scope: Scope) -> Expression | None:
-    if scalar(node, "a condition, such as x <= 2").text.lower() in ("rest", "else", "otherwise"):
-        return None
-    condition = scope.expression(node)
-    term = condition.term
-    if not isinstance(term, Call) or term.name not in (*COMPARISONS, "and", "or", "not"):
-        hint = "write a comparison, such as x <= 2, or rest"
-        raise ProblemError(f"'{condition.text}' is neither true nor false", node, hint)
-    return condition
 
 
 _BETA = re.compile(r"(?i)beta\( *(?:a *= *)?(\d*\.?\d+) *, *(?:b *= *)?(\d*\.?\d+) *\)")
@@ -242,11 +142,11 @@ def read(root: YamlMapping, context: ReadContext) -> Parametric:
     assert samples is not None
     problem = Parametric(model=ProbabilityModel(prior, samples, root), **shared)
     if SAMPLING_KEYS.keys() & fields.keys():
-        return read_sampling(fields, problem, scope, context)
+        return _with_sampling(fields, problem, scope, context)
     return problem
 
 
-def _unstated(root: YamlMapping, fields: dict[str, YamlNode], scope: Scope) -> dict[str, Formula]:
+def _unstated(root: YamlMapping, fields: Fields, scope: Scope) -> dict[str, Formula]:
     """Rules can be compared without a prior, where the likelihood leaves one name open."""
     names: frozenset[str] = frozenset()
     if "rules" in fields and isinstance(node := fields.get("likelihood"), Scalar):
@@ -266,9 +166,7 @@ def unknown_names(node: YamlNode) -> list[str]:
         raise ProblemError("the prior must give each unknown a distribution", node, hint)
     declare("unknown", node.keys, node)
     for key in node.keys:
-        if not re.fullmatch(NAME, key.text) or key.text.lower() in (NEXT, ESTIMATE, "rest"):
-            hint = "use letters, digits and _, and none of: next, estimate, rest"
-            raise ProblemError(f"'{key.text}' cannot name an unknown", key, hint)
+        require_name(key, "an unknown", (NEXT, ESTIMATE, "rest"))
     return [
         name
         for key, value in node.pairs()
@@ -346,7 +244,7 @@ def read_likelihood(node: YamlNode, scope: Scope) -> tuple[Formula, bool]:
 
 
 def _samples(
-    fields: dict[str, YamlNode], inner: Scope, scope: Scope, context: ReadContext
+    fields: Fields, inner: Scope, scope: Scope, context: ReadContext
 ) -> tuple[StatedSample, ...]:
     if "samples" not in fields:
         if "likelihood" in fields:
@@ -376,7 +274,7 @@ def _samples(
 
 
 def _sample(
-    name: str, fields: dict[str, YamlNode], inner: Scope, scope: Scope, context: ReadContext
+    name: str, fields: Fields, inner: Scope, scope: Scope, context: ReadContext
 ) -> StatedSample:
     likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
     node = fields.get("data")
@@ -388,3 +286,107 @@ def _sample(
     return StatedSample(
         name, likelihood, None if empty else read_sample(node, scope, context), is_whole
     )
+
+
+def _with_sampling(
+    fields: Fields, problem: Parametric, scope: Scope, context: ReadContext
+) -> Parametric:
+    key = "sampling" if "sampling" in fields else "rules"
+    if not problem.decides:
+        hint = "add 'loss', 'payoff', 'estimate' or 'test'"
+        raise ProblemError(f"'{key}' needs something to decide", fields[key], hint)
+    if not problem.model.samples:
+        hint = "say how observations arise, as in likelihood: normal(theta, 1)"
+        raise ProblemError(f"'{key}' needs a likelihood", fields[key], hint)
+    for name in (SIZE, OUTCOME):
+        if name in problem.parameters.names.all or name in problem.unknowns:
+            message = f"with '{key}', {name} belongs to the new sample, and can name nothing else"
+            raise ProblemError(message, fields[key], f"rename the other {name}")
+    for action, amount in (problem.actions or {}).items():
+        if folded(action) == SAMPLE and key == "sampling":
+            raise ProblemError(f"'{action}' names the option to sample", amount.place, "rename it")
+    sampling: Sampling | None = None
+    rules: dict[str, StatedRule] = {}
+    with context.faults:
+        if "sampling" in fields:
+            sampling = _sampling(fields["sampling"], problem, scope)
+    with context.faults:
+        if "rules" in fields:
+            rules = _rules(fields["rules"], problem, scope)
+    return replace(problem, sampling=sampling, rules=rules)
+
+
+def _size(node: YamlNode | None, key: str, scope: Scope, least: int = 0) -> Number | None:
+    return None if node is None else scope.size(node, f"'{key}'", least)
+
+
+def _sampling(node: YamlNode, problem: Parametric, scope: Scope) -> Sampling:
+    fields = SAMPLING.read(node)
+    cost = scope.including(SIZE, OUTCOME).number(fields["cost"]) if "cost" in fields else 0.0
+    if OUTCOME in names_of(cost):
+        hint = "add that part to each action's amount, which may name x"
+        raise ProblemError(
+            "the cost of a sample cannot depend on its outcome", fields["cost"], hint
+        )
+    size, most = _size(fields.get("n"), "n", scope), _size(fields.get("max"), "max", scope, 1)
+    sequential = "plan" in fields and word(fields["plan"], "plan", _PLANS) == "sequential"
+    if size is not None and (most is not None or sequential):
+        message = "'n' fixes the size, which leaves no plan to choose"
+        raise ProblemError(message, fields["n"], "keep either 'n' or 'max'")
+    if size is None and most is None and (sequential or SIZE not in names_of(cost)):
+        raise ProblemError("the sampling block lacks 'max'", node, "max: the largest sample")
+    if size is None and cost != 0 and SIZE not in names_of(cost):
+        text = scalar(fields["cost"]).text
+        note(f"this is the cost of a sample of any size; for each unit, write {text} * n", node)
+    for sample in problem.model.samples:
+        statistic = statistic_of(sample.likelihood, problem.unknowns, 1.0 in (size, most))
+        if sequential and not statistic.formula.discrete:
+            message = f"a sequential plan needs counts, and '{sample.likelihood.text}' gives none"
+            raise ProblemError(message, fields["plan"], "use plan: fixed")
+    if sequential and len(problem.model.samples) > 1:
+        raise ProblemError("a sequential plan takes one sample", fields["plan"], "use plan: fixed")
+    points = scope.numbers(listed(fields.get("at")))
+    return Sampling(cost, most, size, sequential, tuple(points), node)
+
+
+def _rules(node: YamlNode, problem: Parametric, scope: Scope) -> dict[str, StatedRule]:
+    block = mapping(node, "rules by name")
+    if len(problem.model.samples) != 1:
+        raise ProblemError("a rule needs one sample, whose outcome is x", node)
+    return read_named("rule", block, lambda key, rule: _rule(key, rule, problem, scope))
+
+
+def _rule(key: Scalar, node: YamlNode, problem: Parametric, scope: Scope) -> StatedRule:
+    due, other = ("estimate", "choose") if problem.estimate else ("choose", "estimate")
+    # A plan may leave out `choose`, where it has nothing else to say.
+    bare = not isinstance(node, YamlMapping) or (
+        not problem.estimate and not any(k.text.lower() in PLAN.keys for k in node.keys)
+    )
+    fields = {due: node} if bare else PLAN.read(node)
+    if other in fields or due not in fields:
+        example = "x / n" if problem.estimate else "{accept: x <= 2, reject: rest}"
+        raise ProblemError(f"rule '{key.text}' needs '{due}'", node, f"{due}: {example}")
+    size = _size(fields.get("n"), "n", scope)
+    inner = scope.including(SIZE, OUTCOME)
+    if problem.estimate:
+        return StatedRule(key.text, size, inner.expression(fields[due]), {}, key)
+    actions = Names("action", problem.actions or ("accept", "reject"))
+    if isinstance(chosen := fields[due], Scalar):
+        return StatedRule(key.text, size, None, {actions.spelling(chosen.text, chosen): None}, key)
+    faults = Faults()
+    choose = {}
+    conditions = mapping(chosen, "a condition for each action")
+    for at, cell in by_name(conditions, actions, faults).items():
+        with faults:
+            choose[actions[at]] = _condition(cell, inner)
+    if list(choose.values()).count(None) > 1:
+        faults.add(f"rule '{key.text}' has 'rest' more than once", chosen)
+    faults.check()
+    ordered = dict(sorted(choose.items(), key=lambda pair: pair[1] is None))
+    return StatedRule(key.text, size, None, ordered, key)
+
+
+def _condition(node: YamlNode, scope: Scope) -> Expression | None:
+    if scalar(node, "a condition, such as x <= 2").text.lower() in ("rest", "else", "otherwise"):
+        return None
+    return require_condition(scope.expression(node), "write a comparison, such as x <= 2, or rest")

@@ -1,6 +1,7 @@
-"""Regression problems: the `regression` block, its data, and what is to be decided.
+"""The reader of regressions: the response, the predictors, and the cases to predict.
 
-A regression's response, predictors and points of prediction, read against its data.
+A predictor is a column or an expression in columns. A column of names is coded by indicators
+against a base level (treatment coding). Rows with a gap in a column that is used are left out.
 """
 
 import json
@@ -8,16 +9,17 @@ import re
 from typing import NamedTuple
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, listing
+from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, listing
 from bayesdec_cli.core.expression import Expression, Number, names_in
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.expressions import Scope, constant, parse_term
-from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, hinted, read_header
+from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import (
     FLAG,
     NUMBER,
     TEXT,
+    Fields,
     Key,
     KeySet,
     either,
@@ -34,7 +36,9 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlNode,
     declare,
     flag,
+    implied,
     items,
+    listed,
     reference,
     row,
     scalar,
@@ -58,6 +62,53 @@ from bayesdec_cli.kinds.regression.model import (
 )
 from bayesdec_cli.model.data import DataColumn
 
+_NAMES = either(TEXT, list_of(TEXT))
+_POINT = either(map_of(_NAMES), list_of(TEXT))
+# The default range of a Box-Cox power.
+_POWERS = (-2.0, 2.0)
+_AMOUNTS = ("lambda", "tau", "sigma")
+
+RIDGE = KeySet(
+    "shrinkage",
+    {
+        "method": Key(words("ridge"), "the kind of shrinkage"),
+        "ridge": Key(NUMBER, "another name for lambda"),
+        "lambda": Key(NUMBER, "the penalty, sigma^2 / tau^2; estimated when absent"),
+        "tau": Key(NUMBER, "the prior sd of the coefficients, in place of lambda; needs sigma"),
+        "sigma": Key(NUMBER, "the sd of the errors, where it is known"),
+        "toward": Key(words("zero", "mean"), "what the coefficients are pulled to (zero)"),
+        "standardize": Key(FLAG, "shrink per sd of each column (true if lambda is estimated)"),
+    },
+)
+TRANSFORM = KeySet(
+    "transform",
+    {
+        "method": Key(words("box-cox"), "the kind of transform"),
+        "range": Key(list_of(NUMBER), "the ends of the power's uniform prior ([-2, 2])"),
+    },
+)
+REGRESSION = KeySet(
+    "regression",
+    {
+        "response": Key(TEXT, "the column to explain, or an expression in columns", required=True),
+        "predictors": Key(either(_NAMES, map_of(TEXT)), "columns or expressions (all the others)"),
+        "categories": Key(either(_NAMES, map_of(TEXT)), "columns of names, with their base level"),
+        "intercept": Key(FLAG, "whether the model has one (true)"),
+        "predict": Key(either(_POINT, list_of(_POINT)), "the columns' values in a new case"),
+        "select": Key(words("all", "none"), "all: compare every subset, and average over them"),
+        "keep": Key(_NAMES, "the predictors that every subset holds"),
+        "transform": Key(either(words("box-cox", "none"), TRANSFORM.schema), "of the response"),
+        "shrink": Key(either(NUMBER, RIDGE.schema), "of the coefficients: ridge, or its penalty"),
+        **{key: RIDGE.keys[key] for key in _AMOUNTS},
+    },
+)
+PROBLEM = KeySet(
+    "regression problem",
+    HEADER_KEYS
+    | {"data": DATA, "regression": Key(REGRESSION.schema, "a linear model", required=True)}
+    | DECISION_KEYS,
+)
+
 
 class Design(NamedTuple):
     """`columns` are those in use, without their incomplete rows; `header` names them all."""
@@ -69,15 +120,68 @@ class Design(NamedTuple):
     header: Names
 
 
-def listed(node: YamlNode | None) -> list[YamlNode]:
+def read(root: YamlMapping, context: ReadContext) -> Regression:
+    top = PROBLEM.read(root, context.faults)
+    common, scope = read_header(root, top, context)
+    block = top["regression"]
+    fields = REGRESSION.read(block, context.faults)
+    select, intercept, box_cox, ridge = False, True, None, None
+    faults = Faults()
+    with faults:
+        select = "select" in fields and word(fields["select"], "choice", ["all", "none"]) == "all"
+    with faults:
+        intercept = "intercept" not in fields or flag(fields["intercept"])
+    with faults:
+        box_cox = _box_cox(fields["transform"]) if "transform" in fields else None
+    with faults:
+        ridge = _ridge(fields, scope)
+    asked = {"select": select, "transform": box_cox, "shrink": ridge}
+    if len(keys := [key for key, value in asked.items() if value]) > 1:
+        both = listing(f"'{key}'" for key in keys)
+        hint = "use one at a time; a chosen transform can be written out, as in response: log(y)"
+        faults.add(f"{both} cannot stand together", fields[keys[1]], hint)
+    if box_cox and not intercept:
+        faults.add("a Box-Cox transform needs an intercept", fields["intercept"])
+    if "keep" in fields and "select" not in fields:
+        faults.add("'keep' needs 'select: all'", fields["keep"])
+    with faults:
+        design = _design(fields, top.get("data"), intercept, scope, context, block)
+    faults.check()
+
+    predictors, optional = design.predictors, None
+    if select:
+        predictors, optional = _kept_first(predictors, fields.get("keep"))
+        SUBSETS.check(2**optional, fields["select"], "list the sure ones under 'keep'")
+    points = _points(fields.get("predict"), design, scope)
+    unknowns = [] if ridge and ridge.sigma is not None else [SIGMA]
+    if box_cox or (ridge and ridge.estimated):
+        unknowns.append(LAMBDA)
+    unknowns = _unknowns(predictors, intercept, unknowns, bool(points), scope.names)
+    lacking = [] if points else [NEXT, MEAN_RESPONSE]
+    hints = dict.fromkeys(lacking, "say which case is meant, with 'predict'")
+    decision = read_decision(top, common, scope, unknowns, context.faults, hints=hints)
+    return Regression(
+        **decision,
+        response=design.response,
+        predictors=predictors,
+        columns=design.columns,
+        intercept=intercept,
+        points=points,
+        optional=optional,
+        box_cox=box_cox,
+        ridge=ridge,
+        left_out=design.left_out,
+        block=block,
+    )
+
+
+def _names(node: YamlNode | None) -> list[YamlNode]:
     """A list's items, a mapping's keys, or the one value."""
-    if isinstance(node, YamlMapping):
-        return list(node.keys)
-    return node.items if isinstance(node, YamlList) else [node] if node else []
+    return [*node.keys] if isinstance(node, YamlMapping) else listed(node)
 
 
-def read_design(
-    fields: dict[str, YamlNode],
+def _design(
+    fields: Fields,
     data: YamlNode | None,
     intercept: bool,
     scope: Scope,
@@ -86,24 +190,21 @@ def read_design(
 ) -> Design:
     response = scalar(fields["response"], "a column")
     given = fields.get("predictors")
-    keys = [scalar(node, "a column or an expression") for node in listed(given)]
+    keys = [scalar(node, "a column or an expression") for node in _names(given)]
     terms = [scalar(node) for node in given.values] if isinstance(given, YamlMapping) else keys
     table = read_columns(data, scope, context, block, [t.text for t in (response, *terms)])
     explained = _sources(response, table, scope)
     if given is None:
         others = _all_others(table, explained, block)
-        keys = terms = [Scalar(block.source, block.line, block.column, name) for name in others]
+        keys = terms = [implied(name, block) for name in others]
     elif keys:
         declare("predictor", keys, given)
     elif not intercept:
         raise ProblemError("the model has neither an intercept nor a predictor", given)
 
     used = dict.fromkeys(explained)
-    faults = Faults()
-    for term in terms:
-        with faults:
-            used |= dict.fromkeys(_sources(term, table, scope))
-    faults.check()
+    for sources in each(lambda term: _sources(term, table, scope), terms):
+        used |= dict.fromkeys(sources)
     bases = _bases(fields.get("categories"), table)
     named = [name for name in used if name in bases or table.holds_names(name)]
     read = [*table.numbers(*(n for n in used if n not in named)), *map(table.labels, named)]
@@ -112,7 +213,7 @@ def read_design(
     levels = [f"{name}.{level}" for name in named for level in columns[name].levels or ()]
     inner = scope.including(*columns, *levels)
 
-    predictors = []
+    predictors, faults = [], Faults()
     # Without an intercept, the first category takes its place and keeps every level.
     whole = not intercept
     for key, term in zip(keys, terms, strict=True):
@@ -183,7 +284,7 @@ def _expression(node: Scalar, scope: Scope, columns: dict[str, DataColumn]) -> E
 
 def _bases(node: YamlNode | None, table: Columns) -> dict[str, YamlNode | None]:
     """The columns declared as categories, each with its base level where that is given."""
-    names = [table.names[table.index(key)] for key in listed(node)]
+    names = [table.names[table.index(key)] for key in _names(node)]
     if isinstance(node, YamlMapping):
         return dict(zip(names, node.values, strict=True))
     return dict.fromkeys(names)
@@ -212,25 +313,26 @@ def _natural(level: str) -> list[object]:
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
-def read_points(node: YamlNode | None, design: Design, scope: Scope) -> list[dict[str, Number]]:
+def _points(node: YamlNode | None, design: Design, scope: Scope) -> list[dict[str, Number]]:
     """One case, a list of them, or a list for each column. Without predictors none is needed."""
     terms = terms_of(design.predictors).values()
     needed = Names("column", columns_behind(terms, design.columns))
     if node is None or not len(needed):
         return [] if len(needed) else [{}]
-    faults = Faults()
-    points = []
-    for case in _cases(node, needed, design.header):
-        with faults:
-            point: dict[str, Number] = {}
-            for name, cell in zip(needed, row(case, needed, "the prediction"), strict=True):
-                with faults:
-                    levels = design.columns[name].levels
-                    known = Names(f"level of {name}", levels or ())
-                    point[name] = float(reference(cell, known)) if levels else scope.number(cell)
-            points.append(point)
-    faults.check()
-    return points
+
+    def value(name: str, cell: YamlNode) -> Number:
+        levels = design.columns[name].levels
+        return (
+            float(reference(cell, Names(f"level of {name}", levels)))
+            if levels
+            else scope.number(cell)
+        )
+
+    def point(case: YamlNode) -> dict[str, Number]:
+        cells = row(case, needed, "the prediction")
+        return dict(zip(needed, each(value, needed, cells), strict=True))
+
+    return each(point, _cases(node, needed, design.header))
 
 
 def _cases(node: YamlNode, needed: Names, header: Names) -> list[YamlNode]:
@@ -242,7 +344,7 @@ def _cases(node: YamlNode, needed: Names, header: Names) -> list[YamlNode]:
             return [case for item in node.items for case in _cases(item, needed, header)]
         return [node]
     # A whole row of the data may be given, though the model uses only some of its columns.
-    pairs = [(k, listed(v)) for k, v in node.pairs() if k.text in needed or k.text not in header]
+    pairs = [(k, _names(v)) for k, v in node.pairs() if k.text in needed or k.text not in header]
     lengths = {len(cells) for _, cells in pairs} - {1}
     if len(lengths) > 1 or 0 in lengths:
         counts = listing(f"{len(cells)} for {key.text}" for key, cells in pairs)
@@ -252,109 +354,6 @@ def _cases(node: YamlNode, needed: Names, header: Names) -> list[YamlNode]:
         for at in range(max(lengths, default=1))
     )
     return [YamlMapping(node.source, node.line, node.column, case) for case in cases]
-
-
-_NAMES = either(TEXT, list_of(TEXT))
-_POINT = either(map_of(_NAMES), list_of(TEXT))
-_POWERS = (-2.0, 2.0)
-_AMOUNTS = ("lambda", "tau", "sigma")
-
-RIDGE = KeySet(
-    "shrinkage",
-    {
-        "method": Key(words("ridge"), "the kind of shrinkage"),
-        "ridge": Key(NUMBER, "another name for lambda"),
-        "lambda": Key(NUMBER, "the penalty, sigma^2 / tau^2; estimated when absent"),
-        "tau": Key(NUMBER, "the prior sd of the coefficients, in place of lambda; needs sigma"),
-        "sigma": Key(NUMBER, "the sd of the errors, where it is known"),
-        "toward": Key(words("zero", "mean"), "what the coefficients are pulled to (zero)"),
-        "standardize": Key(FLAG, "shrink per sd of each column (true if lambda is estimated)"),
-    },
-)
-TRANSFORM = KeySet(
-    "transform",
-    {
-        "method": Key(words("box-cox"), "the kind of transform"),
-        "range": Key(list_of(NUMBER), "the ends of the power's uniform prior ([-2, 2])"),
-    },
-)
-REGRESSION = KeySet(
-    "regression",
-    {
-        "response": Key(TEXT, "the column to explain, or an expression in columns", required=True),
-        "predictors": Key(either(_NAMES, map_of(TEXT)), "columns or expressions (all the others)"),
-        "categories": Key(either(_NAMES, map_of(TEXT)), "columns of names, with their base level"),
-        "intercept": Key(FLAG, "whether the model has one (true)"),
-        "predict": Key(either(_POINT, list_of(_POINT)), "the columns' values in a new case"),
-        "select": Key(words("all", "none"), "all: compare every subset, and average over them"),
-        "keep": Key(_NAMES, "the predictors that every subset holds"),
-        "transform": Key(either(words("box-cox", "none"), TRANSFORM.schema), "of the response"),
-        "shrink": Key(either(NUMBER, RIDGE.schema), "of the coefficients: ridge, or its penalty"),
-        **{key: RIDGE.keys[key] for key in _AMOUNTS},
-    },
-)
-PROBLEM = KeySet(
-    "regression problem",
-    HEADER_KEYS
-    | {"data": DATA, "regression": Key(REGRESSION.schema, "a linear model", required=True)}
-    | DECISION_KEYS,
-)
-
-
-def read(root: YamlMapping, context: ReadContext) -> Regression:
-    top = PROBLEM.read(root, context.faults)
-    common, scope = read_header(root, top, context)
-    block = top["regression"]
-    fields = REGRESSION.read(block, context.faults)
-    select, intercept, box_cox, ridge = False, True, None, None
-    faults = Faults()
-    with faults:
-        select = "select" in fields and word(fields["select"], "choice", ["all", "none"]) == "all"
-    with faults:
-        intercept = "intercept" not in fields or flag(fields["intercept"])
-    with faults:
-        box_cox = _box_cox(fields["transform"]) if "transform" in fields else None
-    with faults:
-        ridge = _ridge(fields, scope)
-    asked = {"select": select, "transform": box_cox, "shrink": ridge}
-    if len(keys := [key for key, value in asked.items() if value]) > 1:
-        both = listing(f"'{key}'" for key in keys)
-        hint = "use one at a time; a chosen transform can be written out, as in response: log(y)"
-        faults.add(f"{both} cannot stand together", fields[keys[1]], hint)
-    if box_cox and not intercept:
-        faults.add("a Box-Cox transform needs an intercept", fields["intercept"])
-    if "keep" in fields and "select" not in fields:
-        faults.add("'keep' needs 'select: all'", fields["keep"])
-    with faults:
-        design = read_design(fields, top.get("data"), intercept, scope, context, block)
-    faults.check()
-
-    predictors, optional = design.predictors, None
-    if select:
-        predictors, optional = _kept_first(predictors, fields.get("keep"))
-        SUBSETS.check(2**optional, fields["select"], "list the sure ones under 'keep'")
-    points = read_points(fields.get("predict"), design, scope)
-    unknowns = [] if ridge and ridge.sigma is not None else [SIGMA]
-    if box_cox or (ridge and ridge.estimated):
-        unknowns.append(LAMBDA)
-    unknowns = _unknowns(predictors, intercept, unknowns, bool(points), scope.names)
-    deciding = Faults()
-    decision = read_decision(top, common, scope, unknowns, deciding)
-    lacking = [] if points else [NEXT, MEAN_RESPONSE]
-    context.faults.found += hinted(deciding, lacking, "say which case is meant, with 'predict'")
-    return Regression(
-        **decision,
-        response=design.response,
-        predictors=predictors,
-        columns=design.columns,
-        intercept=intercept,
-        points=points,
-        optional=optional,
-        box_cox=box_cox,
-        ridge=ridge,
-        left_out=design.left_out,
-        block=block,
-    )
 
 
 def _unknowns(
@@ -377,12 +376,12 @@ def _unknowns(
 
 def _kept_first(predictors: list[Predictor], keep: YamlNode | None) -> tuple[list[Predictor], int]:
     names = Names("predictor", [predictor.name for predictor in predictors])
-    kept = {reference(node, names) for node in listed(keep)}
+    kept = {reference(node, names) for node in _names(keep)}
     order = sorted(range(len(names)), key=lambda at: at not in kept)
     return [predictors[at] for at in order], len(names) - len(kept)
 
 
-def _options(node: YamlNode, block: KeySet, method: str) -> dict[str, YamlNode] | None:
+def _options(node: YamlNode, block: KeySet, method: str) -> Fields | None:
     """The block's keys: none where the method is only named, and None where it is `none`."""
     if isinstance(node, Scalar):
         named = node.text.lower() == method.replace("-", "")
@@ -406,10 +405,10 @@ def _box_cox(node: YamlNode) -> tuple[float, float] | None:
     return ends[0], ends[1]
 
 
-def _ridge(block: dict[str, YamlNode], scope: Scope) -> Ridge | None:
+def _ridge(block: Fields, scope: Scope) -> Ridge | None:
     """The amounts may stand inside `shrink`, or beside it."""
     node = block.get("shrink")
-    fields: dict[str, YamlNode] | None = None
+    fields: Fields | None = None
     if isinstance(node, Scalar) and (node.text in scope.names or not node.text.isalpha()):
         fields = {"lambda": node}
     elif node:

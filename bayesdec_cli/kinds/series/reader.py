@@ -1,14 +1,9 @@
-"""A series: which column, what it is made of, how each part drifts, and what to forecast.
+"""The reader of series: which column, what it is made of, how each part drifts, and the forecast.
 
-The parts of a series (level, trend, season, regressors), each with its start and its drift.
-
-The order and the spacing of a series' rows, as far as a column of dates shows them.
+The parts are the components of a dynamic linear model: a level, a trend, a season and regressors.
+Each has a start and a drift, which may be written with the part or by component.
 """
 
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -27,6 +22,7 @@ from bayesdec_cli.formats.schema import (
     FLAG,
     NUMBER,
     TEXT,
+    Fields,
     Key,
     KeySet,
     either,
@@ -36,7 +32,7 @@ from bayesdec_cli.formats.schema import (
 )
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import Columns
-from bayesdec_cli.formats.tables.grid import is_numeral
+from bayesdec_cli.formats.tables.dates import row_of_each_step
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
     YamlList,
@@ -45,6 +41,8 @@ from bayesdec_cli.formats.yaml_nodes import (
     by_name,
     declare,
     flag,
+    is_word,
+    listed,
     mapping,
     row,
     scalar,
@@ -73,7 +71,7 @@ _OWN = {
     _EVOLUTION: Key(NUMBER, "the variance of its change in a step"),
     _DISCOUNT: Key(NUMBER, "the share of its information that lasts a step"),
 }
-COMPONENT = KeySet("component", _OWN)
+COMPONENT = KeySet("component", _OWN, short=_START)
 SEASON_BLOCK = KeySet(
     "season",
     {
@@ -81,6 +79,7 @@ SEASON_BLOCK = KeySet(
         "harmonics": Key(NUMBER, "how many waves make up the pattern; else an effect a step"),
         **_OWN,
     },
+    short="period",
 )
 COMPONENT_KEYS = {
     **{
@@ -96,228 +95,8 @@ COMPONENT_KEYS = {
 }
 
 
-def given(node: YamlNode, scope: Scope) -> Given:
-    return Given(scope.number(node), node)
-
-
-def require_normal(formula: Formula, node: YamlNode) -> Formula:
-    if formula.family.name not in ("normal", "flat"):
-        raise ProblemError(f"'{formula.text}' is not normal", node, "write normal(mean, sd)")
-    return formula
-
-
-def by_component(node: YamlNode, names: Names, faults: Faults) -> dict[int, YamlNode]:
-    """Values by name, or as a list in the components' order; a lone one is the level's."""
-    if isinstance(node, Scalar):
-        return {0: node}
-    if isinstance(node, YamlList):
-        return dict(enumerate(row(node, names, "the list")))
-    for key in node.keys:
-        if folded(key.text) in ("slope", "growth") and key.text not in names:
-            names = Names(names.what, [key.text if name == TREND else name for name in names])
-    return by_name(node, names, faults)
-
-
-def read_components(
-    keys: dict[str, YamlNode], series: YamlNode, scope: Scope, table: Columns
-) -> dict[str, Any]:
-    """The arguments of `Series` that describe its state."""
-    places, own = _declared(keys, series, table)
-    names, faults = Names("component", places), Faults()
-    for key in _OWN:
-        node = keys.get(key)
-        if node is None or (key == _DISCOUNT and isinstance(node, Scalar)):
-            continue
-        for at, value in by_component(node, names, faults).items():
-            if own[names[at]].setdefault(key, value) is not value:
-                faults.add(f"the {key} of {names[at]} is given twice", value)
-    drifting = [name for name in names if own[name].keys() & {_EVOLUTION, _DISCOUNT}]
-    if isinstance(common := keys.get(_DISCOUNT), Scalar):
-        if len(drifting) == len(names):
-            faults.add("give evolution_variance or discount, not both", common)
-        for name in set(names) - set(drifting):
-            own[name][_DISCOUNT] = common
-    elif not drifting:
-        hint = "say how fast the level drifts, as in evolution_variance: 5 or discount: 0.9"
-        faults.add("the series lacks 'evolution_variance' or 'discount'", series, hint)
-    if TREND in own and TREND not in drifting and _DISCOUNT in own[LEVEL]:
-        own[TREND][_DISCOUNT] = own[LEVEL][_DISCOUNT]
-    components = {}
-    for name in names:
-        with faults:
-            components[name] = _component(name, places[name], own[name], scope)
-    faults.check()
-    period = harmonics = None
-    if SEASON in own:
-        period, harmonics, size = _cycle(own[SEASON])
-        components[SEASON] = components[SEASON]._replace(size=size)
-    return {
-        "components": components,
-        "one_discount": not drifting,
-        "period": period,
-        "harmonics": harmonics,
-    }
-
-
-def _declared(
-    keys: dict[str, YamlNode], series: YamlNode, table: Columns
-) -> tuple[dict[str, YamlNode], dict[str, dict[str, YamlNode]]]:
-    """Where each component is declared, and the keys given for it there."""
-    places: dict[str, YamlNode] = {LEVEL: series}
-    own: dict[str, dict[str, YamlNode]] = {LEVEL: {}}
-    if node := keys.get(TREND):
-        text = node.text.lower() if isinstance(node, Scalar) else None
-        if text is None or "(" in text:
-            places[TREND], own[TREND] = node, _own_keys(node)
-        elif text in ("flat", "linear") or (text not in _ABSENT and flag(node)):
-            places[TREND], own[TREND] = node, {}
-    node = keys.get(SEASON)
-    if node and not (isinstance(node, Scalar) and node.text.lower() in _ABSENT):
-        places[SEASON] = node
-        own[SEASON] = SEASON_BLOCK.read(node) if isinstance(node, YamlMapping) else {"period": node}
-    node = keys.get("regressors")
-    if node and not (isinstance(node, YamlList) and not node.items):
-        listed = node.items if isinstance(node, YamlList) else [node]
-        named = node.keys if isinstance(node, YamlMapping) else listed
-        declare("regressor", named, node)
-        for at, key in enumerate(named):
-            name = table.names[table.index(key)]
-            if folded(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, "steps"):
-                hint = "rename the column"
-                raise ProblemError(f"a regressor cannot be named '{name}'", key, hint)
-            places[name] = key
-            own[name] = _own_keys(node.values[at]) if isinstance(node, YamlMapping) else {}
-    return places, own
-
-
-def _own_keys(node: YamlNode) -> dict[str, YamlNode]:
-    return COMPONENT.read(node) if isinstance(node, YamlMapping) else {_START: node}
-
-
-def _component(name: str, place: YamlNode, own: dict[str, YamlNode], scope: Scope) -> Component:
-    if _EVOLUTION in own and _DISCOUNT in own:
-        raise ProblemError(f"give {name} evolution_variance or discount, not both", own[_DISCOUNT])
-    start = None
-    if node := own.get(_START):
-        formula = require_normal(read_distribution(node, scope, improper=True), node)
-        start = formula if formula.proper else None
-    if name == SEASON and start and start.arguments["mean"] != 0:
-        hint = "seasonal effects add up to 0: write normal(0, sd)"
-        raise ProblemError("the season must start at a mean of 0", own[_START], hint)
-    variance, discount = (
-        given(own[k], scope) if k in own else None for k in (_EVOLUTION, _DISCOUNT)
-    )
-    return Component(name, place, start=start, variance=variance, discount=discount)
-
-
-def _cycle(own: dict[str, YamlNode]) -> tuple[float, int | None, int]:
-    """The period, the harmonics, and the size of the season's state."""
-    if "harmonics" not in own:
-        steps = whole(scalar(own["period"], "the steps in a cycle"), "the season's period", 2)
-        return steps, None, steps - 1
-    period, harmonics = constant(own["period"]), whole(own["harmonics"], "harmonics", 1)
-    if 2 * harmonics > period:
-        raise ProblemError("harmonics can be at most half the period", own["harmonics"])
-    return period, harmonics, 2 * harmonics - (2 * harmonics == period)
-
-
-_DAYS = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%d %b %Y", "%d %b %y"]
-_FORMS = [
-    *(day + clock for day in _DAYS for clock in ("", " %H %M", " %H %M %S")),
-    *("%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %m", "%m %Y", "%b %Y", "%B %Y", "%b %y"),
-    *("%Y Q %m", "Q %m %Y", "%Y"),
-]
-_YEARS = range(1500, 2200)
-_REGULAR = 0.75
-
-
-def row_of_each_step(table: Columns, columns: list[int], seasonal: bool) -> Array:
-    """By the first of `columns` whose dates are in order; -1 where they skip a step."""
-    rows, jumbled = np.arange(len(table.rows)), []
-    for at in columns:
-        texts = [text for text in table.some_texts(at) if text.strip()]
-        readings, name = dict(_readings(texts, _FORMS)), table.names[at]
-        # Plain numbers may only look like years.
-        plain = readings and is_numeral(texts[0])
-        doubtful = plain and not re.search("(?i)year|date|time", name)
-        if not readings or (doubtful and at):
-            continue
-        for way in (1, -1):
-            if forms := [form for form, dates in readings.items() if dates == sorted(dates)[::way]]:
-                if way < 0:
-                    turned = f"{name} runs from newest to oldest, so the last row is step 1"
-                    table.remark(turned, table.place)
-                cells, rows = table.texts(name)[::way], rows[::way]
-                again = (cells[1:] == cells[:-1]) & (cells[1:] != "")
-                # A year repeats beside a column of months.
-                if again.any() and not (plain and len(columns) > 1):
-                    row = table.rows[rows[again.argmax() + 1]]
-                    message = f"{name} repeats, yet each row is a step; 'where' keeps to one series"
-                    table.remark(message, table.locate(at, int(row)))
-                span = max(readings[forms[0]]) - min(readings[forms[0]])
-                if doubtful or "%H" in forms[0] or len(rows) > 2 * span.days:
-                    return rows
-                found = [_strides(dates, seasonal) for _, dates in _readings(list(cells), forms)]
-                return _spaced(table, at, rows, [one for one in found if one is not None])
-        jumbled += [] if plain and "year" not in name.lower() else [name]
-    if jumbled:
-        hint = "sort them, and keep to one series with 'where'"
-        raise ProblemError(f"the rows are not in order of {jumbled[0]}", table.place, hint)
-    return rows
-
-
-def _strides(dates: list[datetime], seasonal: bool) -> Array | None:
-    """The periods from each date to the next, where all keep to one period."""
-    days = np.array(dates, "datetime64[D]")
-    strides, months = np.diff(days).astype(int), days.astype("datetime64[M]").astype(int)
-    if (strides % 7).any() and (np.abs(strides - 30.44 * np.diff(months).clip(1)) < 5).all():
-        strides = _open_steps(months, 12) if np.ptp(months) >= 24 else np.diff(months)
-    elif strides.min() == 1:
-        steps = _open_steps(days.astype(int), 7)
-        # Among working days a holiday is no step, unless a season must keep in time.
-        strides = steps if seasonal or (steps == strides).all() else np.where(steps > 3, steps, 1)
-    return (
-        None if strides.min() < 1 or (strides % strides.min()).any() else strides // strides.min()
-    )
-
-
-def _open_steps(times: Array, cycle: int) -> Array:
-    """A part of the cycle that hardly occurs, such as Sunday or August, is no step."""
-    counts = np.bincount(times % cycle, minlength=cycle)
-    passed = np.cumsum(4 * counts > counts.max())
-    return np.diff(times // cycle * passed[-1] + passed[times % cycle])
-
-
-def _spaced(table: Columns, at: int, rows: Array, found: list[Array]) -> Array:
-    """Where nearly all dates are one period apart, each period that the others skip is a step."""
-    strides = min(found, key=np.sum, default=np.ones(1, int))
-    if (strides == 1).mean() < _REGULAR or not (skipped := int((strides - 1).sum())):
-        return rows
-    place = table.locate(at, int(table.rows[rows[(strides > 1).argmax() + 1]]))
-    table.remark(f"{table.names[at]} skips {skipped:,} of its periods, each taken as a gap", place)
-    steps = np.full(len(rows) + skipped, -1)
-    steps[np.cumsum([0, *strides])] = rows
-    return steps
-
-
-def _readings(texts: list[str], forms: list[str]) -> Iterator[tuple[str, list[datetime]]]:
-    """The dates in each form that fits them all: 01/02/2024 has two."""
-    words = [
-        " ".join(re.findall(r"\d+|[^\W\d]{3,}|Q", text.removesuffix(".0"))[:6]) for text in texts
-    ]
-    if not words or not re.search(r"\d{4}|\w \d\d", words[0]):
-        return
-    for form in forms:
-        with suppress(ValueError):
-            dates = [datetime.strptime(word, form) for word in words]
-            if all(date.year in _YEARS for date in dates):
-                quarters = (date.replace(month=3 * date.month - 2) for date in dates)
-                yield form, list(quarters) if "Q" in form else dates
-
-
 HORIZON = Limit("steps to forecast", 2_000)
 COVARIANCES = Limit("steps of a series times the square of its state's size", 60_000_000)
-
 LEARNED = KeySet(
     "learned variance",
     {
@@ -351,7 +130,6 @@ PROBLEM = KeySet(
         **DECISION_KEYS,
     },
 )
-
 _UNKNOWN = ("learn", "learned", "learnt", "unknown")
 
 
@@ -366,7 +144,7 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
     with faults:
         noise = _observation_variance(keys.get(VARIANCE), scope)
     table = read_columns(fields.get("data"), scope, context, node, wanted)
-    found = read_components(keys, node, scope, table)
+    found = _components(keys, node, scope, table)
     components: dict[str, Component] = found["components"]
     observed = _observed(keys.get("of"), table, components)
     clock = table.index(keys["time"]) if "time" in keys else None
@@ -403,9 +181,127 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
     )
 
 
+def _given(node: YamlNode, scope: Scope) -> Given:
+    return Given(scope.number(node), node)
+
+
+def _require_normal(formula: Formula, node: YamlNode) -> Formula:
+    if formula.family.name not in ("normal", "flat"):
+        raise ProblemError(f"'{formula.text}' is not normal", node, "write normal(mean, sd)")
+    return formula
+
+
+def _by_component(
+    node: YamlNode, names: Names, faults: Faults | None = None
+) -> dict[int, YamlNode]:
+    """Values by name, or as a list in the components' order; a lone one is the level's."""
+    if isinstance(node, Scalar):
+        return {0: node}
+    if isinstance(node, YamlList):
+        return dict(enumerate(row(node, names, "the list")))
+    for key in node.keys:
+        if folded(key.text) in ("slope", "growth") and key.text not in names:
+            names = Names(names.what, [key.text if name == TREND else name for name in names])
+    return by_name(node, names, faults)
+
+
+def _components(keys: Fields, series: YamlNode, scope: Scope, table: Columns) -> dict[str, Any]:
+    """The arguments of `Series` that describe its state."""
+    places, own = _declared(keys, series, table)
+    names, faults = Names("component", places), Faults()
+    for key in _OWN:
+        node = keys.get(key)
+        if node is None or (key == _DISCOUNT and isinstance(node, Scalar)):
+            continue
+        for at, value in _by_component(node, names, faults).items():
+            if own[names[at]].setdefault(key, value) is not value:
+                faults.add(f"the {key} of {names[at]} is given twice", value)
+    drifting = [name for name in names if own[name].keys() & {_EVOLUTION, _DISCOUNT}]
+    if isinstance(common := keys.get(_DISCOUNT), Scalar):
+        if len(drifting) == len(names):
+            faults.add("give evolution_variance or discount, not both", common)
+        for name in set(names) - set(drifting):
+            own[name][_DISCOUNT] = common
+    elif not drifting:
+        hint = "say how fast the level drifts, as in evolution_variance: 5 or discount: 0.9"
+        faults.add("the series lacks 'evolution_variance' or 'discount'", series, hint)
+    if TREND in own and TREND not in drifting and _DISCOUNT in own[LEVEL]:
+        own[TREND][_DISCOUNT] = own[LEVEL][_DISCOUNT]
+    components = {}
+    for name in names:
+        with faults:
+            components[name] = _component(name, places[name], own[name], scope)
+    faults.check()
+    period = harmonics = None
+    if SEASON in own:
+        period, harmonics, size = _cycle(own[SEASON])
+        components[SEASON] = components[SEASON]._replace(size=size)
+    return {
+        "components": components,
+        "one_discount": not drifting,
+        "period": period,
+        "harmonics": harmonics,
+    }
+
+
+def _declared(keys: Fields, series: YamlNode, table: Columns) -> tuple[Fields, dict[str, Fields]]:
+    """Where each component is declared, and the keys given for it there."""
+    places: Fields = {LEVEL: series}
+    own: dict[str, Fields] = {LEVEL: {}}
+    if node := keys.get(TREND):
+        text = node.text.lower() if isinstance(node, Scalar) else None
+        if text is None or "(" in text:
+            places[TREND], own[TREND] = node, COMPONENT.read(node)
+        elif text in ("flat", "linear") or (text not in _ABSENT and flag(node)):
+            places[TREND], own[TREND] = node, {}
+    node = keys.get(SEASON)
+    if node and not is_word(node, *_ABSENT):
+        places[SEASON] = node
+        own[SEASON] = SEASON_BLOCK.read(node)
+    node = keys.get("regressors")
+    if node and listed(node):
+        named = node.keys if isinstance(node, YamlMapping) else listed(node)
+        declare("regressor", named, node)
+        for at, key in enumerate(named):
+            name = table.names[table.index(key)]
+            if folded(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, "steps"):
+                hint = "rename the column"
+                raise ProblemError(f"a regressor cannot be named '{name}'", key, hint)
+            places[name] = key
+            own[name] = COMPONENT.read(node.values[at]) if isinstance(node, YamlMapping) else {}
+    return places, own
+
+
+def _component(name: str, place: YamlNode, own: Fields, scope: Scope) -> Component:
+    if _EVOLUTION in own and _DISCOUNT in own:
+        raise ProblemError(f"give {name} evolution_variance or discount, not both", own[_DISCOUNT])
+    start = None
+    if node := own.get(_START):
+        formula = _require_normal(read_distribution(node, scope, improper=True), node)
+        start = formula if formula.proper else None
+    if name == SEASON and start and start.arguments["mean"] != 0:
+        hint = "seasonal effects add up to 0: write normal(0, sd)"
+        raise ProblemError("the season must start at a mean of 0", own[_START], hint)
+    variance, discount = (
+        _given(own[k], scope) if k in own else None for k in (_EVOLUTION, _DISCOUNT)
+    )
+    return Component(name, place, start=start, variance=variance, discount=discount)
+
+
+def _cycle(own: Fields) -> tuple[float, int | None, int]:
+    """The period, the harmonics, and the size of the season's state."""
+    if "harmonics" not in own:
+        steps = whole(scalar(own["period"], "the steps in a cycle"), "the season's period", 2)
+        return steps, None, steps - 1
+    period, harmonics = constant(own["period"]), whole(own["harmonics"], "harmonics", 1)
+    if 2 * harmonics > period:
+        raise ProblemError("harmonics can be at most half the period", own["harmonics"])
+    return period, harmonics, 2 * harmonics - (2 * harmonics == period)
+
+
 def _observation_variance(node: YamlNode | None, scope: Scope) -> Given | Learned:
     if isinstance(node, YamlMapping):
-        return Learned(**{key: given(value, scope) for key, value in LEARNED.read(node).items()})
+        return Learned(**{key: _given(value, scope) for key, value in LEARNED.read(node).items()})
     if node is None or (
         (text := scalar(node).text.lower()) in _UNKNOWN and text not in scope.names
     ):
@@ -455,13 +351,11 @@ def _forecast(
     coming: dict[str, tuple[Given, ...]] = {}
     count = len(observed)
     if isinstance(node, YamlMapping):
-        names, faults = Names("key", ["steps", *columns]), Faults()
-        found = {names[at]: value for at, value in by_name(node, names, faults).items()}
-        faults.check()
+        names = Names("key", ["steps", *columns])
+        found = {names[at]: value for at, value in by_name(node, names).items()}
         steps = found.pop("steps", None)
         for name, value in found.items():
-            cells = value.items if isinstance(value, YamlList) else [value]
-            coming[name] = tuple(given(cell, scope) for cell in cells)
+            coming[name] = tuple(_given(cell, scope) for cell in listed(value))
     else:
         steps = node
     if columns and not coming:
@@ -513,14 +407,12 @@ def _step(key: Scalar, times: Times | None, last: int) -> int:
 
 
 def _changes(t: int, node: YamlNode, scope: Scope, names: Names) -> list[Intervention]:
-    if isinstance(node, Scalar) and node.text.lower() in ("ignore", "outlier"):
+    if is_word(node, "ignore", "outlier"):
         return [Intervention(t, LEVEL, None)]
-    faults = Faults()
-    changes = by_component(node, names, faults)
-    faults.check()
+    changes = _by_component(node, names)
     return [Intervention(t, names[at], _change(value, scope)) for at, value in changes.items()]
 
 
 def _change(node: YamlNode, scope: Scope) -> Formula | Given:
     belief = read_belief(node, scope)
-    return require_normal(belief, node) if isinstance(belief, Formula) else Given(belief, node)
+    return _require_normal(belief, node) if isinstance(belief, Formula) else Given(belief, node)

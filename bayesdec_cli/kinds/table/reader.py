@@ -1,15 +1,14 @@
-"""A table problem: states, actions, losses and experiments.
+"""The reader of decision tables: states, actions, losses, experiments and the user's own rules.
 
-A user's own decision rules for a table.
-
-An experiment of a table whose outcome has a distribution, such as `binomial(5, theta)`.
+A table of losses may be written either way round. Its labels and its shape decide which; where both
+readings fit and differ, the file must say with `rows`.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, note
+from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, note
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.parts import Vector
@@ -23,9 +22,11 @@ from bayesdec_cli.formats.header import (
     read_utility,
 )
 from bayesdec_cli.formats.schema import (
+    DESCRIPTION,
     FLAG,
     NUMBER,
     TEXT,
+    Fields,
     Key,
     KeySet,
     either,
@@ -42,6 +43,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlMapping,
     YamlNode,
     by_name,
+    children,
     declare,
     flag,
     items,
@@ -61,44 +63,8 @@ RULE = KeySet(
         "experiment": Key(TEXT, "the experiment to run"),
         "actions": Key(row_of(either(TEXT, ref("rule"))), "an action or a rule for each outcome"),
     },
+    short="action",
 )
-
-
-def read_rules(node: YamlNode, table: Table) -> dict[str, Rule]:
-    experiments = Names("experiment", [experiment.name for experiment in table.experiments])
-    faults = Faults()
-
-    def read(node: YamlNode, used: tuple[int, ...]) -> Rule:
-        fields = {"action": node} if isinstance(node, Scalar) else RULE.read(node)
-        if fields.keys() == {"action"}:
-            for at, experiment in enumerate(table.experiments):
-                if experiment.required and at not in used:
-                    raise ProblemError(
-                        f"the rule acts without '{experiment.name}', which is required", node
-                    )
-            return Rule(action=reference(fields["action"], table.actions), place=node)
-        if fields.keys() != {"experiment", "actions"}:
-            raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
-        at = reference(fields["experiment"], experiments)
-        experiment, used = table.experiments[at], (*used, at)
-        RULE_DEPTH.check(len(used), node, "'solve' gives a longer policy as a stopping boundary")
-        if len(used) > table.max_experiments or used.count(at) > experiment.max_repeats:
-            cap = "max_experiments" if len(used) > table.max_experiments else "max_repeats"
-            raise ProblemError(f"the rule runs more experiments than {cap} allows", node)
-        written, found = fields["actions"], Faults()
-        if isinstance(written, YamlMapping):
-            branches = by_name(written, experiment.outcomes, found)
-        else:
-            branches = dict(enumerate(row(written, experiment.outcomes, "the rule")))
-        found.check()
-        return Rule(None, at, {o: read(branches[o], used) for o in sorted(branches)}, written)
-
-    rules = {}
-    for key, value in mapping(node, "rules by name").pairs():
-        with faults:
-            rules[key.text] = read(value, ())
-    faults.check()
-    return rules
 
 
 EXPERIMENT = KeySet(
@@ -113,7 +79,7 @@ EXPERIMENT = KeySet(
         "cost": Key(NUMBER, "the cost of each use (0)"),
         "max_repeats": Key(NUMBER, "how often it may be used (1)"),
         "required": Key(FLAG, "true when its first use is always made"),
-        "description": Key(TEXT, "text for people"),
+        "description": DESCRIPTION,
     },
 )
 _ROWS = ("actions", "states")
@@ -139,16 +105,15 @@ PROBLEM = KeySet(
 def read(root: YamlMapping, context: ReadContext) -> Table:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
-    listed = fields["states"]
-    carried = _carried_names(listed)
+    written = fields["states"]
+    carried = _carried_names(written)
     common, inner = read_header(root, fields, context, later=carried)
-    scope = Scope(common["parameters"].names, inner.lookups)
+    scope = inner.only(common["parameters"].names)
     names = Faults()
     with names:
-        nodes = (
-            listed.keys if isinstance(listed, YamlMapping) else items(listed, "a list of states")
-        )
-        states = declare("state", nodes, listed)
+        by_key = isinstance(written, YamlMapping)
+        nodes = mapping(written).keys if by_key else items(written, "a list of states")
+        states = declare("state", nodes, written)
     with names:
         nodes = items(fields["actions"], "a list of actions")
         actions = declare("action", nodes, fields["actions"])
@@ -157,10 +122,10 @@ def read(root: YamlMapping, context: ReadContext) -> Table:
     # Each part that fails is left empty, so that the numbers of the others are still checked.
     blank = [[0.0] * len(states)] * len(actions)
     table = Table(**common, states=states, actions=actions, prior=None, amounts=blank)
-    if isinstance(listed, YamlMapping) and carried:
+    if carried:
         values = [
             dict(zip(carried, scope.numbers(row(node, carried, f"state '{name}'")), strict=True))
-            for name, node in zip(states, listed.values, strict=True)
+            for name, node in zip(states, children(written), strict=True)
         ]
         table = replace(table, state_values=values)
     if (node := fields.get("prior")) is not None:
@@ -178,7 +143,7 @@ def read(root: YamlMapping, context: ReadContext) -> Table:
         table = _with_experiments(table, fields, scope, inner, faults)
     if "rules" in fields and len(faults.found) == before:
         with faults:
-            table = replace(table, rules=read_rules(fields["rules"], table))
+            table = replace(table, rules=_rules(fields["rules"], table))
     return table
 
 
@@ -191,7 +156,7 @@ def _carried_names(states: YamlNode) -> Names:
     return declare("value", keys, states) if keys else Names("value", [])
 
 
-def _amounts_key(fields: dict[str, YamlNode], root: YamlNode) -> str:
+def _amounts_key(fields: Fields, root: YamlNode) -> str:
     if "loss" in fields and "payoff" in fields:
         raise ProblemError("a file has 'loss' or 'payoff', never both", fields["payoff"])
     if "loss" not in fields and "payoff" not in fields:
@@ -201,39 +166,36 @@ def _amounts_key(fields: dict[str, YamlNode], root: YamlNode) -> str:
 
 
 def _amounts(
-    fields: dict[str, YamlNode], key: str, table: Table, scope: Scope, root: YamlMapping
+    fields: Fields, key: str, table: Table, scope: Scope, root: YamlMapping
 ) -> Sequence[Sequence[Number]]:
     """By action and then state, whichever way round they are written."""
     written = fields[key]
     node = written.rows() if isinstance(written, PandasFrame) else written
     if "rows" in fields:
-        return _reading(node, key, table, scope, word(fields["rows"], "rows", _ROWS) == "states")
+        return _matrix(node, key, table, scope, word(fields["rows"], "rows", _ROWS) == "states")
     as_actions = _fit(node, table.actions, table.states)
     as_states = _fit(node, table.states, table.actions)
-    amounts = _reading(node, key, table, scope, as_states > as_actions)
+    amounts = _matrix(node, key, table, scope, as_states > as_actions)
     if as_actions == as_states and _may_be_turned(node, key, table, scope, amounts):
         hint = "add 'rows: states' or 'rows: actions'"
-        hint += "; 'bayesdec convert' adds the second, as earlier versions read it" * bool(
-            root.line
-        )
+        if root.line:
+            hint += "; 'bayesdec convert' adds the second, as earlier versions read it"
         message = f"the rows of '{key}' could be the states or the actions"
         raise ProblemError(message, node, hint, Upgrade(root, "rows", "actions"))
     return amounts
 
 
-def _reading(
+def _matrix(
     node: YamlNode, key: str, table: Table, scope: Scope, by_state: bool
 ) -> Sequence[Sequence[Number]]:
     outer, inner = (table.states, table.actions) if by_state else (table.actions, table.states)
-    faults = Faults()
-    rows = []
-    for name, cells in zip(outer, row(node, outer, key), strict=True):
-        with faults:
-            if isinstance(cells, Scalar):
-                rows.append([scope.number(cells)] * len(inner))
-            else:
-                rows.append(scope.numbers(row(cells, inner, f"{key} of '{name}'")))
-    faults.check()
+
+    def read_row(name: str, cells: YamlNode) -> list[Number]:
+        if isinstance(cells, Scalar):
+            return [scope.number(cells)] * len(inner)
+        return scope.numbers(row(cells, inner, f"{key} of '{name}'"))
+
+    rows = each(read_row, outer, row(node, outer, key))
     return list(zip(*rows, strict=True)) if by_state else rows
 
 
@@ -244,19 +206,9 @@ def _fit(node: YamlNode, outer: Names, inner: Names) -> tuple[int, int, bool]:
         return sum(key.text in names for key in node.keys) if isinstance(node, YamlMapping) else 0
 
     node = labelled(node, outer)
-    rows = _children(node)
+    rows = children(node)
     within = sum(known(labelled(cells, inner), inner) for cells in rows)
     return known(node, outer), within, len(rows) == len(outer)
-
-
-def _children(node: YamlNode) -> list[YamlNode]:
-    return (
-        []
-        if isinstance(node, Scalar)
-        else node.values
-        if isinstance(node, YamlMapping)
-        else node.items
-    )
 
 
 def _may_be_turned(
@@ -264,27 +216,25 @@ def _may_be_turned(
 ) -> bool:
     """Whether the table also reads with states as its rows, and is then another problem."""
     # With one amount for each state, there would be nothing to choose.
-    if all(isinstance(cells, Scalar) for cells in _children(node)):
+    if all(isinstance(cells, Scalar) for cells in children(node)):
         return False
 
     def terms(amounts: Sequence[Sequence[Number]]) -> list[object]:
         return [n.term if isinstance(n, Expression) else n for cells in amounts for n in cells]
 
     with Faults():
-        return terms(_reading(node, key, table, scope, by_state=True)) != terms(by_action)
+        return terms(_matrix(node, key, table, scope, by_state=True)) != terms(by_action)
     return False
 
 
 def _with_experiments(
-    table: Table, fields: dict[str, YamlNode], scope: Scope, inner: Scope, faults: Faults
+    table: Table, fields: Fields, scope: Scope, inner: Scope, faults: Faults
 ) -> Table:
     cap = fields.get("max_experiments")
     most = 1 if cap is None else whole(cap, "max_experiments")
     experiments = []
-    block = (
-        mapping(fields["experiments"], "experiments by name") if "experiments" in fields else None
-    )
-    if block and block.keys:
+    if "experiments" in fields and mapping(fields["experiments"], "experiments by name").keys:
+        block = mapping(fields["experiments"])
         declare("experiment", block.keys, block)
         for key, node in block.pairs():
             with faults:
@@ -318,7 +268,7 @@ def _experiment(
         required = "required" in fields and flag(fields["required"])
     written = fields["likelihood"]
     if isinstance(written, Scalar):
-        shared = read_state_likelihood(written, inner, table.values_by_state({}))
+        shared = _count_likelihood(written, inner, table.values_by_state({}))
         rows = [shared] * len(table.states)
         return Experiment(key.text, shared.names, rows, cost, repeats, required, key, shared)
     outcomes, likelihood = _likelihood(key.text, fields, table.states, inner)
@@ -326,7 +276,7 @@ def _experiment(
 
 
 def _likelihood(
-    name: str, fields: dict[str, YamlNode], states: Names, scope: Scope
+    name: str, fields: Fields, states: Names, scope: Scope
 ) -> tuple[Names, Sequence[Likelihood]]:
     written = fields["likelihood"]
     rows = row(written, states, f"likelihood of '{name}'")
@@ -342,19 +292,15 @@ def _likelihood(
         raise ProblemError(f"the outcomes of '{name}' have no names", written, hint)
     else:
         outcomes = Names("outcome", [])
-    faults = Faults()
-    likelihood = []
-    for state, cells in zip(states, rows, strict=True):
+
+    def read_row(state: str, cells: YamlNode) -> Likelihood:
         what = f"likelihood of '{name}' given '{state}'"
-        with faults:
-            likelihood.append(
-                scope.probabilities(what, outcomes.all, row(cells, outcomes, what), cells)
-            )
-    faults.check()
-    return outcomes, likelihood
+        return scope.probabilities(what, outcomes.all, row(cells, outcomes, what), cells)
+
+    return outcomes, each(read_row, states, rows)
 
 
-def read_state_likelihood(node: YamlNode, scope: Scope, state_values: Sequence[Values]) -> Outcomes:
+def _count_likelihood(node: YamlNode, scope: Scope, state_values: Sequence[Values]) -> Outcomes:
     """The likelihood that serves every state, over the outcomes that some state can give."""
     formula = read_distribution(node, scope)
     if not formula.discrete or issubclass(formula.family, Vector):
@@ -362,3 +308,35 @@ def read_state_likelihood(node: YamlNode, scope: Scope, state_values: Sequence[V
         message = f"a table's experiment needs one count as its outcome, unlike '{formula.text}'"
         raise ProblemError(message, node, hint)
     return outcomes_of(formula, state_values)
+
+
+def _rules(node: YamlNode, table: Table) -> dict[str, Rule]:
+    experiments = Names("experiment", [experiment.name for experiment in table.experiments])
+
+    def read(node: YamlNode, used: tuple[int, ...]) -> Rule:
+        fields = RULE.read(node)
+        if fields.keys() == {"action"}:
+            for at, experiment in enumerate(table.experiments):
+                if experiment.required and at not in used:
+                    raise ProblemError(
+                        f"the rule acts without '{experiment.name}', which is required", node
+                    )
+            return Rule(action=reference(fields["action"], table.actions), place=node)
+        if fields.keys() != {"experiment", "actions"}:
+            raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
+        at = reference(fields["experiment"], experiments)
+        experiment, used = table.experiments[at], (*used, at)
+        RULE_DEPTH.check(len(used), node, "'solve' gives a longer policy as a stopping boundary")
+        if len(used) > table.max_experiments or used.count(at) > experiment.max_repeats:
+            cap = "max_experiments" if len(used) > table.max_experiments else "max_repeats"
+            raise ProblemError(f"the rule runs more experiments than {cap} allows", node)
+        written = fields["actions"]
+        if isinstance(written, YamlMapping):
+            branches = by_name(written, experiment.outcomes)
+        else:
+            branches = dict(enumerate(row(written, experiment.outcomes, "the rule")))
+        return Rule(None, at, {o: read(branches[o], used) for o in sorted(branches)}, written)
+
+    block = mapping(node, "rules by name")
+    rules = each(lambda rule: read(rule, ()), block.values)
+    return {key.text: rule for key, rule in zip(block.keys, rules, strict=True)}

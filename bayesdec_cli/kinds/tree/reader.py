@@ -1,16 +1,17 @@
-"""The reader of decision trees.
+"""The reader of decision trees: their nodes, branches and subtrees.
 
-The nodes and branches of a tree.
+A branch and the node that it leads to share one mapping, so `BRANCH` has the keys of both. Nodes
+are numbered as they are met. A subtree is read once, however many branches lead to it.
 """
 
 import re
 from graphlib import CycleError, TopologicalSorter
 
-from bayesdec_cli.core.errors import POINTS, Faults, Place, ProblemError, listing
+from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing
 from bayesdec_cli.core.expression import Number, degree, names_of
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.expressions import NAME, Scope, is_rest, whole
+from bayesdec_cli.formats.expressions import NAME, Scope
 from bayesdec_cli.formats.header import (
     AMOUNTS,
     HEADER_KEYS,
@@ -20,10 +21,22 @@ from bayesdec_cli.formats.header import (
     ReadContext,
     amount_keys,
     read_header,
+    read_points,
     read_utility,
 )
 from bayesdec_cli.formats.parameters import parameter_names
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, map_of, ref, words
+from bayesdec_cli.formats.schema import (
+    DESCRIPTION,
+    NUMBER,
+    TEXT,
+    Fields,
+    Key,
+    KeySet,
+    either,
+    map_of,
+    ref,
+    words,
+)
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
     YamlMapping,
@@ -31,6 +44,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     by_name,
     declare,
     expected,
+    is_word,
     mapping,
     reference,
     scalar,
@@ -57,7 +71,7 @@ BRANCH = KeySet(
         "points": Key(NUMBER, "how many values stand for the distribution; by default, enough"),
         "markov": Key(TEXT, "the name of a cohort"),
         **COHORT_KEYS,
-        "description": Key(TEXT, "text for people"),
+        "description": DESCRIPTION,
     },
 )
 
@@ -69,10 +83,90 @@ _NODES = {
     "then": (),
 }
 _OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys)}
-_Fields = dict[str, YamlNode]
 
 
-class Reader:
+_CRITERIA = ("mean", "worst-case", "best-case")
+
+PROBLEM = KeySet(
+    "tree problem",
+    HEADER_KEYS
+    | {
+        "tree": Key(BRANCH.schema, "the first node", required=True),
+        "subtrees": Key(map_of(BRANCH.schema), "nodes that branches lead to with 'then'"),
+        "criterion": Key(words(*_CRITERIA), "how a chance node is valued"),
+        "willingness_to_pay": WILLINGNESS_KEY,
+        "utility": UTILITY_KEY,
+    },
+)
+
+
+def read(root: YamlMapping, context: ReadContext) -> Tree:
+    faults = context.faults
+    fields = PROBLEM.read(root, faults)
+    subtrees = mapping(fields["subtrees"], "subtrees by name") if "subtrees" in fields else None
+    tops = [fields["tree"], *(subtrees.values if subtrees else ())]
+    declared = Names("parameter", parameter_names(fields.get("parameters")))
+    later = _names_set_below(tops, root.source.text)
+    local = [name for name in later.values() if name not in declared]
+    common, scope = read_header(root, fields, context, local)
+    if "cycle" in later and "cycle" in declared:
+        place = common["parameters"].declared[declared.spelling("cycle")].place
+        faults.add("a cohort sets 'cycle' itself", place, "give this parameter another name")
+    named = declare("subtree", subtrees.keys, subtrees) if subtrees and subtrees.keys else None
+    reader = _TreeReader(scope, named or Names("subtree", ()), faults)
+    order = reader.read(tops)
+    criterion, utility = "mean", None
+    with faults:
+        if "criterion" in fields:
+            criterion = word(fields["criterion"], "criterion", _CRITERIA)
+    with faults:
+        utility = read_utility(fields.get("utility"), scope)
+    if utility and criterion != "mean":
+        hint = "the worst outcome and the best are the same under every utility"
+        faults.add("a 'utility' needs the criterion 'mean'", fields["criterion"], hint)
+    curved = utility and not (utility.formula and degree(utility.formula.term, {"x"}) == 1)
+    if reader.cohorts and (curved or criterion != "mean"):
+        key = "utility" if curved else "criterion"
+        message = f"a {key} cannot judge a Markov node, which gives only its cohort's mean"
+        faults.add(message, fields[key], "drop it, or write the cycles out as chance nodes")
+    common |= reader.ledger.close(fields, scope, faults)
+    if not faults.found:
+        reader.check_settings(declared, common["parameters"].closure(frozenset(reader.used)))
+    faults.check()
+    return Tree(
+        **common,
+        nodes=reader.nodes,
+        order=order,
+        subtrees={name: at for at, name in enumerate(reader.subtrees, 1)},
+        criterion=criterion,
+        utility=utility,
+    )
+
+
+def _names_set_below(tops: list[YamlNode], text: str) -> dict[str, str]:
+    """What `with`, continuous nodes and cohorts name, by folded name; parameters may use them."""
+    lowered = text.lower()
+    if text and not any(key in lowered for key in ("with", "name", "markov")):
+        return {}
+    found: list[str] = []
+    pending = [top for top in tops if type(top) is YamlMapping]
+    while pending:
+        for key, value in pending.pop().pairs():
+            name = key.text.lower()
+            if type(value) is Scalar:
+                if name in ("name", "markov"):
+                    found.append(value.text if name == "name" else "cycle")
+            elif type(value) is YamlMapping:
+                if name == "with":
+                    found += [key.text for key in value.keys]
+                elif name in ("options", "outcomes"):
+                    pending += [branch for branch in value.values if type(branch) is YamlMapping]
+                elif name == "then":
+                    pending.append(value)
+    return {folded(name): name for name in found}
+
+
+class _TreeReader:
     """Reads nodes from a list of those still due, as a tree may be deeper than Python's stack."""
 
     def __init__(self, scope: Scope, subtrees: Names, faults: Faults) -> None:
@@ -81,7 +175,7 @@ class Reader:
         self.faults = faults
         self.ledger = Ledger()
         self.nodes: list[model.Node] = []
-        self.due: list[tuple[int, _Fields | None, YamlNode]] = []
+        self.due: list[tuple[int, Fields | None, YamlNode]] = []
         self.followed: dict[int, YamlNode] = {}
         self.numbers: dict[str, Number] = {}
         self.used: set[str] = set()
@@ -135,7 +229,7 @@ class Reader:
                 self.used |= names_of(number)
         return number
 
-    def branch(self, label: str, fields: _Fields, place: YamlNode) -> Branch:
+    def branch(self, label: str, fields: Fields, place: YamlNode) -> Branch:
         amounts = {}
         goes_on = False
         for key, value in fields.items():
@@ -166,7 +260,7 @@ class Reader:
             self.followed.setdefault(at, then)
         return Branch(label, amounts, settings, at)
 
-    def reserve(self, fields: _Fields | None, place: YamlNode) -> int:
+    def reserve(self, fields: Fields | None, place: YamlNode) -> int:
         self.due.append((len(self.nodes), fields, place))
         self.nodes.append(self.nodes[0])
         return len(self.nodes) - 1
@@ -189,7 +283,7 @@ class Reader:
                 hint = Names("name", sorted({*declared, *used})).suggestion(name)
                 self.faults.add(f"unknown parameter '{name}'", place, hint)
 
-    def owner(self, fields: _Fields, place: YamlNode) -> str:
+    def owner(self, fields: Fields, place: YamlNode) -> str:
         """The one kind of node that `fields` start."""
         owners = {_OWNERS[key]: key for key in fields if key in _OWNERS}
         for owner, key in owners.items():
@@ -200,7 +294,7 @@ class Reader:
             raise ProblemError(f"a branch leads to one node, and this has {both}", place)
         return next(iter(owners))
 
-    def node(self, fields: _Fields, place: YamlNode) -> model.Node:
+    def node(self, fields: Fields, place: YamlNode) -> model.Node:
         if "chance" in fields and "outcomes" not in fields:
             return self.continuous(fields, place)
         kind = self.owner(fields, place)
@@ -274,7 +368,7 @@ class Reader:
         what, labels = f"chance node '{at.text}'", [branch.label for branch in branches]
         # Most rows are sound, and share their numbers; any other is read again for its faults.
         with Faults():
-            numbers = [None if is_rest(cell) else self.number(cell) for cell in cells]
+            numbers = [None if is_word(cell, "rest") else self.number(cell) for cell in cells]
             row = ProbabilityRow(what, labels, numbers, at, cells)
             if plain := row.plain():
                 return plain
@@ -283,7 +377,7 @@ class Reader:
         row = self.scope.probabilities(what, labels, cells, at)
         return row if names_of(*row.cells) else row.bind({})[:, 0].tolist()
 
-    def continuous(self, fields: _Fields, place: YamlNode) -> model.Node:
+    def continuous(self, fields: Fields, place: YamlNode) -> model.Node:
         from bayesdec_cli.formats.distributions import read_distribution
 
         at = scalar(fields["chance"], "a name or a distribution")
@@ -298,92 +392,10 @@ class Reader:
             raise ProblemError(f"'{name}' cannot name a value", fields["name"], hint)
         distribution = read_distribution(at, self.scope)
         self.used |= distribution.names
-        points = whole(fields["points"], "points", 1) if "points" in fields else None
-        POINTS.check(points or 0, fields.get("points"))
+        points = read_points(fields)
         rest = {key: value for key, value in fields.items() if _OWNERS.get(key) != "chance"}
         branch = self.branch("", rest, place)
         late = {k: n for k, n in (branch.settings or {}).items() if name in names_of(n)}
         return model.Node(
             "continuous", name, [branch._replace(settings=late)], at, None, distribution, points
         )
-
-
-_CRITERIA = ("mean", "worst-case", "best-case")
-
-PROBLEM = KeySet(
-    "tree problem",
-    HEADER_KEYS
-    | {
-        "tree": Key(BRANCH.schema, "the first node", required=True),
-        "subtrees": Key(map_of(BRANCH.schema), "nodes that branches lead to with 'then'"),
-        "criterion": Key(words(*_CRITERIA), "how a chance node is valued"),
-        "willingness_to_pay": WILLINGNESS_KEY,
-        "utility": UTILITY_KEY,
-    },
-)
-
-
-def read(root: YamlMapping, context: ReadContext) -> Tree:
-    faults = context.faults
-    fields = PROBLEM.read(root, faults)
-    subtrees = mapping(fields["subtrees"], "subtrees by name") if "subtrees" in fields else None
-    tops = [fields["tree"], *(subtrees.values if subtrees else ())]
-    declared = Names("parameter", parameter_names(fields.get("parameters")))
-    later = _names_set_below(tops, root.source.text)
-    local = [name for name in later.values() if name not in declared]
-    common, scope = read_header(root, fields, context, local)
-    if "cycle" in later and "cycle" in declared:
-        place = common["parameters"].declared[declared.spelling("cycle")].place
-        faults.add("a cohort sets 'cycle' itself", place, "give this parameter another name")
-    named = declare("subtree", subtrees.keys, subtrees) if subtrees and subtrees.keys else None
-    reader = Reader(scope, named or Names("subtree", ()), faults)
-    order = reader.read(tops)
-    criterion, utility = "mean", None
-    with faults:
-        if "criterion" in fields:
-            criterion = word(fields["criterion"], "criterion", _CRITERIA)
-    with faults:
-        utility = read_utility(fields.get("utility"), scope)
-    if utility and criterion != "mean":
-        hint = "the worst outcome and the best are the same under every utility"
-        faults.add("a 'utility' needs the criterion 'mean'", fields["criterion"], hint)
-    curved = utility and not (utility.formula and degree(utility.formula.term, {"x"}) == 1)
-    if reader.cohorts and (curved or criterion != "mean"):
-        key = "utility" if curved else "criterion"
-        message = f"a {key} cannot judge a Markov node, which gives only its cohort's mean"
-        faults.add(message, fields[key], "drop it, or write the cycles out as chance nodes")
-    common |= reader.ledger.close(fields, scope, faults)
-    if not faults.found:
-        reader.check_settings(declared, common["parameters"].closure(frozenset(reader.used)))
-    faults.check()
-    return Tree(
-        **common,
-        nodes=reader.nodes,
-        order=order,
-        subtrees={name: at for at, name in enumerate(reader.subtrees, 1)},
-        criterion=criterion,
-        utility=utility,
-    )
-
-
-def _names_set_below(tops: list[YamlNode], text: str) -> dict[str, str]:
-    """What `with`, continuous nodes and cohorts name, by folded name; parameters may use them."""
-    lowered = text.lower()
-    if text and not any(key in lowered for key in ("with", "name", "markov")):
-        return {}
-    found: list[str] = []
-    pending = [top for top in tops if type(top) is YamlMapping]
-    while pending:
-        for key, value in pending.pop().pairs():
-            name = key.text.lower()
-            if type(value) is Scalar:
-                if name in ("name", "markov"):
-                    found.append(value.text if name == "name" else "cycle")
-            elif type(value) is YamlMapping:
-                if name == "with":
-                    found += [key.text for key in value.keys]
-                elif name in ("options", "outcomes"):
-                    pending += [branch for branch in value.values if type(branch) is YamlMapping]
-                elif name == "then":
-                    pending.append(value)
-    return {folded(name): name for name in found}
