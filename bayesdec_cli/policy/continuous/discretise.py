@@ -135,7 +135,7 @@ class Mesh:
 
     def tail_test(self, reach: float) -> tuple["Mesh", "Mesh"]:
         """Two coarse grids with the same points, which differ in the tails out to `reach`."""
-        count = max(self.count, self.seen)
+        count = isqrt(self.count * (self.seen or self.count))
         coarse = max(count // 4, _GAUSS + 2) if count >= 2 * _GAUSS else count
         wide = replace(self, count=coarse, seen=0).widened(reach)
         return replace(wide, trim=self.reach), wide
@@ -155,6 +155,10 @@ class Mesh:
         sizes = sorted((name, len(grid.points)) for name, grid in grids if grid.discrete)
         lengths = {name: size + min(2 * size + 16, 256) for name, size in sizes}
         return replace(self, seen=self.grid_count, lengths=tuple(lengths.items()))
+
+    def probing(self, z: Array) -> "Mesh":
+        """With the single points `z` [case, dimension] in place of the lattice."""
+        return replace(self, count=1, probes=tuple(map(tuple, z.tolist())))
 
     def focused(self, name: str) -> "Mesh":
         """With one node off the lattice, as pricing the knowledge of it needs."""

@@ -1,20 +1,21 @@
-"""Quadrature over continuous chance nodes, with the points doubled until the answers settle.
+"""Adaptive integration over continuous chance nodes: points are doubled until the answers settle.
 
-The rule is a product grid while the budget gives each node 64 points, or while the formulas are
-smooth and the grid converges; otherwise it is a lattice (quasi-Monte Carlo). The error is
-Richardson's estimate from the last three counts, for a rule of first order, which is how the
-slowest of them converges. To that is added what a wider reach into the tails changes.
+A tree or a diagram offers itself as an `Integrand`, which can be solved on any `Mesh`.
 
-Adaptive quadrature for a batch: every case gets an error of its own, and points that suit it.
+`refine` finds the mesh for one case. The rule is a product grid (`discretise`) while the budget
+gives each node 64 points, or while the formulas are smooth and the grid converges. Otherwise it is
+a lattice (`qmc`). With values v_k at counts n_k, the error of the last is Richardson's estimate for
+a rule of first order, which is how the slowest of them converges:
 
-Each case is folded on the base case's mesh, on coarser ones and with a wider reach, which gives
-its error as `continuous` does for one. Cases that are served badly go on to a mesh fitted to the
-worst of them, and so on; a case that has no value is refused then, as `solve` refuses it.
+    max over the last two steps of  |v_k - v_(k-1)| / (n_last (1 / n_(k-1) - 1 / n_k)).
 
-All the meshes give the nodes that a decision sees equally many points, so that a policy made in
-one case can be followed in any other.
+To that is added what a wider reach into the tails changes. It is an estimate, and no bound. A value
+that goes on growing with the reach does not exist, and is refused.
 
-What a tree or a diagram offers to the methods that integrate over its continuous nodes.
+`AdaptiveFold` does the same for a batch. Each case is folded on the base case's mesh, and on
+coarser ones for its error. Cases that are served badly go on to a mesh fitted to the worst of
+them, and so on. All these meshes give the nodes that a decision sees equally many points, so that
+a policy made in one case can be followed in any other.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -28,12 +29,67 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, Place, ProblemError
+from bayesdec_cli.distributions.base import special
 from bayesdec_cli.model.result import HIDDEN, Part
-from bayesdec_cli.policy.attitude import Attitude
+from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, Exponential
 from bayesdec_cli.policy.choice import Chooser, Policy
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import REACHES, Grid, Mesh
+from bayesdec_cli.policy.continuous.qmc import importance_mesh
 from bayesdec_cli.policy.model import CannotHappen, Evaluation, even_parts
+
+# With fewer points a node than this, agreement may mean only that all of them missed something.
+_CONVINCING = 64
+# Where more nodes than this meet, even two points each are too many for a grid.
+_MOST_ON_A_GRID = 12
+# An error above this share of the amounts has not settled.
+_UNSETTLED = 2e-3
+# If this many points of a grid leave this share of the amounts in doubt, a pole is the cause.
+_PLENTY, _HOPELESS = 1000, 2e-2
+# Evidence may fall between a few points, and so seem impossible; then the next count is tried.
+_FIRST_COUNTS = (2, 16, 128, 1024, 8192)
+_FIRST_LATTICES = (256, 8192)
+# The score at which a lattice's tails are tested, where a Cauchy's values still fit in a float.
+_FAR_OUT = REACHES[2]
+
+# A mesh serves a case of a batch if the error is within the first share of the amounts, or within
+# the second many times the share in the case that the mesh was fitted to.
+_TOLERANCE, _SLACK = 3e-4, 4.0
+# Beyond this many meshes, a case takes the best of them, and its error says how good that is.
+_MOST_MESHES = 12
+# Cases that need another mesh are folded together, up to this many cells.
+_CELLS_AT_ONCE = 2**21
+# Nodes that no decision sees give up points that they can spare, down to this many.
+_FEWEST_UNSEEN = 32
+# Draws are folded again and again, under one policy after another.
+_BATCHES_REMEMBERED = 256
+
+
+class Budget(NamedTuple):
+    """Refining stops within `tolerance` of the amounts, or at `most_cells` or `most_points`.
+
+    It goes on to `least_points` while that takes under `cheap_cells`: thresholds and the value of
+    information need more points than a smooth value does.
+    """
+
+    tolerance: float
+    least_points: int
+    most_points: int
+    cheap_cells: int
+    most_cells: int
+
+
+class Budgets(NamedTuple):
+    grid: Budget
+    lattice: Budget
+
+
+ONE_CASE = Budgets(
+    Budget(1e-7, 2**13, 2**16, 2**19, 2**22), Budget(2e-4, 2**18, 2**20, 2**23, 2**23)
+)
+MANY_CASES = Budgets(
+    Budget(1e-4, 2**7, 2**10, 2**12, 2**17), Budget(1e-4, 2**12, 2**14, 2**18, 2**18)
+)
 
 
 class Trial(NamedTuple):
@@ -73,45 +129,6 @@ class Integrand(NamedTuple):
     place: Place
 
 
-class Budget(NamedTuple):
-    """Refining stops within `tolerance` of the amounts, or at `most_cells` or `most_points`.
-
-    It goes on to `least_points` while that takes under `cheap_cells`: thresholds and the value of
-    information need more points than a smooth value does.
-    """
-
-    tolerance: float
-    least_points: int
-    most_points: int
-    cheap_cells: int
-    most_cells: int
-
-
-class Effort(NamedTuple):
-    grid: Budget
-    lattice: Budget
-
-
-ONE_CASE = Effort(
-    Budget(1e-7, 2**13, 2**16, 2**19, 2**22), Budget(2e-4, 2**18, 2**20, 2**23, 2**23)
-)
-MANY_CASES = Effort(
-    Budget(1e-4, 2**7, 2**10, 2**12, 2**17), Budget(1e-4, 2**12, 2**14, 2**18, 2**18)
-)
-
-# With fewer points a node than this, agreement may mean only that all of them missed something.
-_CONVINCING = 64
-# Where more nodes than this meet, even two points each are too many for a grid.
-_MOST_ON_A_GRID = 12
-# An error above this share of the amounts has not settled.
-_UNSETTLED = 2e-3
-# If this many points of a grid leave this share of the amounts in doubt, a pole is the cause.
-_PLENTY, _HOPELESS = 1000, 2e-2
-# Evidence may fall between a few points, and so seem impossible.
-_FIRST_COUNTS = (2, 16, 128, 1024, 8192)
-_FIRST_LATTICES = (256, 8192)
-
-
 class Discretisation(TypedDict):
     points: int
     error: float | None
@@ -130,129 +147,134 @@ class Accuracy(Part):
     unmet: list[str] = field(metadata=HIDDEN)
 
 
-def error_of(counts: Sequence[int], trials: Sequence[Trial], joint: bool) -> Array:
-    """For each case, what the last changes would leave if errors fell only as 1 / count.
-
-    The largest is taken, because two counts may agree by luck. A lattice errs at random, so
-    its changes are only a small sample, and count twice.
-    """
-    sizes = np.array(counts, dtype=float)
-    losses = np.broadcast_arrays(*(trial.losses for trial in trials))
-    changes = np.abs(np.diff(losses, axis=0)).max(axis=1)
-    shares = -np.diff(1 / sizes) * sizes[-1]
-    return np.asarray((1 + joint) * (changes / np.where(shares, shares, 1)[:, None]).max(axis=0))
-
-
-def tail_error(inner: Trial, outer: Trial) -> Array:
-    """For each case, what the tails of `outer` add to `inner`, which has the same points.
-
-    The amounts count too, since tails that cancel leave an answer still.
-    """
-    change = np.abs(outer.losses - inner.losses).max(axis=0)
-    return np.asarray(np.maximum(change, np.abs(outer.scale - inner.scale)))
-
-
 def refine(
-    integrand: Integrand, effort: Effort, values: Values, like: Mesh | None = None
+    integrand: Integrand, budgets: Budgets, values: Values, like: Mesh | None = None
 ) -> Accuracy:
-    """Add points until the answers of one case settle.
+    """Add points until the answers settle, in the one case that has these `values`.
 
     A mesh `like` another is of the same kind, and keeps the points that decisions see.
     """
-    trial = cache(partial(integrand.trial, values))
-    shared = bool(integrand.lattice.mean_shift)
-    ladder = None
-    if like and not like.joint:
-        ladder = _on_grid(integrand, trial, effort.grid, replace(like, reach=REACHES[0]), False)
-    elif not like and (not shared or integrand.crowd <= _MOST_ON_A_GRID):
-        ladder = _on_grid(integrand, trial, effort.grid, Mesh(), shared)
-    if ladder is None:
+    case = _Case(integrand, budgets, values)
+    if like is None:
+        ladder = case.by_either_rule()
+    elif like.joint:
+        ladder = case.on_lattice(like)
+    else:
+        ladder = case.on_grid(replace(like, reach=REACHES[0]))
+    mesh, error = ladder.mesh, None if ladder.exact else ladder.error
+    summary: Discretisation = {"points": mesh.count, "error": error, "settled": ladder.settled}
+    return Accuracy(summary, mesh, ladder.unmet)
+
+
+class _Case:
+    """One case of an integrand, which solves no mesh twice."""
+
+    def __init__(self, integrand: Integrand, budgets: Budgets, values: Values) -> None:
+        self._integrand, self._budgets, self._values = integrand, budgets, values
+        self._trial = cache(partial(integrand.trial, values))
+
+    def by_either_rule(self) -> "_Ladder":
+        integrand, budget = self._integrand, self._budgets.grid
+        if not integrand.lattice.mean_shift:
+            return self.on_grid(Mesh())
+        if integrand.crowd > _MOST_ON_A_GRID:
+            return self.on_lattice(Mesh())
+        least = 0 if integrand.breakpoints.smooth else _CONVINCING
+        with suppress(LimitError):
+            ladder = _Ladder(self._trial, budget, Mesh(), least)
+            converged = not least and ladder.within(budget.tolerance)
+            if ladder.mesh.count >= _CONVINCING or ladder.exact or converged:
+                return self.on_grid(Mesh())
         try:
-            ladder = _on_lattice(integrand, trial, effort.lattice, values, like or Mesh())
+            return self.on_lattice(Mesh())
         except LimitError:
             # The nodes that crowd a table are not those that could share a lattice.
-            if like or integrand.crowd > _MOST_ON_A_GRID:
-                raise
-            ladder = _on_grid(integrand, trial, effort.grid, Mesh(), False)
-    assert ladder is not None
-    unmet = [] if ladder.exact else list(ladder.last.unmet)
-    error = None if ladder.exact else ladder.error
-    settled = ladder.within(_UNSETTLED) and not unmet
-    mesh = ladder.mesh
-    return Accuracy({"points": mesh.count, "error": error, "settled": settled}, mesh, unmet)
+            return self.on_grid(Mesh())
 
+    def on_grid(self, kind: Mesh) -> "_Ladder":
+        budget, breakpoints = self._budgets.grid, self._integrand.breakpoints
+        ladder = _Ladder(self._trial, budget, kind)
+        reach, beyond = self._reach(ladder)
+        if reach > kind.reach:
+            ladder = _Ladder(self._trial, budget, replace(kind, reach=reach))
+        ladder.beyond = beyond
+        doubtful = ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS)
+        if doubtful and breakpoints.may_have_poles:
+            raise ConvergenceError(
+                "the value does not exist or is out of reach: more points do not settle it",
+                self._integrand.place,
+                "look for a division by a node that can be 0",
+            )
+        return ladder
 
-def _on_grid(
-    integrand: Integrand, trial: Callable[[Mesh], Trial], budget: Budget, kind: Mesh, optional: bool
-) -> "_Ladder | None":
-    """None if the grid is `optional`, and too coarse."""
-    least = _CONVINCING if optional and not integrand.breakpoints.smooth else 0
-    try:
-        ladder = _Ladder(trial, budget, kind, least)
-    except LimitError:
-        if optional:
-            return None
-        raise
-    coarse = ladder.mesh.count < _CONVINCING and not ladder.exact
-    if optional and coarse and (least or not ladder.within(budget.tolerance)):
-        return None
-    reach, beyond = _reach(integrand, trial, ladder, budget.tolerance)
-    if reach > kind.reach:
-        ladder = _Ladder(trial, budget, replace(kind, reach=reach))
-    ladder.beyond = beyond
-    doubtful = ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS)
-    if doubtful and integrand.breakpoints.may_have_poles:
-        raise ConvergenceError(
-            "the value does not exist or is out of reach: more points do not settle it",
-            integrand.place,
-            "look for a division by a node that can be 0",
+    def _reach(self, ladder: "_Ladder") -> tuple[float, float]:
+        """The least reach beyond which the tails add less than the error, and what they do add."""
+        reach, change, scale = REACHES[0], 0.0, 0.0
+        # The far tails may overflow or have no utility, and the near ones still be enough.
+        with suppress(ProblemError):
+            for wider in REACHES[1:]:
+                inner, outer = map(self._trial, replace(ladder.mesh, reach=reach).tail_test(wider))
+                change, scale = _tail_error(inner, outer).item(), inner.scale.item()
+                if change <= max(ladder.error, self._budgets.grid.tolerance * scale):
+                    return reach, change
+                reach = wider
+        if change > _UNSETTLED * scale:
+            raise self._no_value()
+        return reach, change
+
+    def on_lattice(self, like: Mesh) -> "_Ladder":
+        integrand, values = self._integrand, self._values
+
+        def limit_states(mesh: Mesh) -> list[Array]:
+            if integrand.breakpoints.smooth:
+                return []
+            uses = integrand.uses(values, mesh)
+            return integrand.breakpoints.limit_states(uses, len(mesh.probes))
+
+        middle = self._probed(np.array([integrand.lattice.mean_shift]))
+        attitude = middle.attitude if middle else None
+        tolerance = attitude.tolerance if isinstance(attitude, Exponential) else None
+        placed = importance_mesh(
+            integrand.lattice, lambda mesh: self._trial(mesh).losses, limit_states, tolerance
         )
-    return ladder
+        kind = replace(placed, seen=like.seen, lengths=like.lengths)
+        ladder = _Ladder(self._trial, self._budgets.lattice, kind)
+        if self._outgrows_tails(ladder.last):
+            raise self._no_value()
+        return ladder
 
+    def _outgrows_tails(self, found: Trial) -> bool:
+        """Whether a far tail of one node alone would unsettle what a lattice `found`."""
+        axes = np.eye(len(self._integrand.lattice.mean_shift))
+        if not (far := self._probed(_FAR_OUT * np.vstack([axes, -axes]))):
+            return False
+        log_chance, attitude = special().log_ndtr(-_FAR_OUT), found.attitude
+        if isinstance(attitude, Exponential):
+            excess = (far.losses - found.losses) / attitude.tolerance
+            return bool(excess.max() + log_chance > log(_UNSETTLED))
+        added = far.scale.max() * np.exp(log_chance)
+        return attitude is NEUTRAL and bool(added > _UNSETTLED * (found.scale.item() or np.inf))
 
-def _reach(
-    integrand: Integrand, trial: Callable[[Mesh], Trial], ladder: "_Ladder", tolerance: float
-) -> tuple[float, float]:
-    """The least reach beyond which the tails add less than the error, and what they do add."""
-    reach, change, scale = REACHES[0], 0.0, 0.0
-    # The far tails may overflow or have no utility, and the near ones still be enough.
-    with suppress(ProblemError):
-        for wider in REACHES[1:]:
-            inner, outer = map(trial, replace(ladder.mesh, reach=reach).tail_test(wider))
-            change, scale = tail_error(inner, outer).item(), inner.scale.item()
-            if change <= max(ladder.error, tolerance * scale):
-                return reach, change
-            reach = wider
-    if change > _UNSETTLED * scale:
-        raise _no_value(integrand)
-    return reach, change
+    def _probed(self, z: Array) -> Trial | None:
+        """At single points, by their scores; None if a formula has no value at one of them."""
+        try:
+            return self._trial(self._integrand.lattice.probing(z))
+        except ProblemError:
+            return None
 
-
-def _on_lattice(
-    integrand: Integrand, trial: Callable[[Mesh], Trial], budget: Budget, values: Values, like: Mesh
-) -> "_Ladder":
-    from bayesdec_cli.policy.continuous.importance import importance_mesh, outgrows_tails
-
-    kind = replace(importance_mesh(integrand, values), seen=like.seen, lengths=like.lengths)
-    ladder = _Ladder(trial, budget, kind)
-    if outgrows_tails(integrand, values, ladder.last, _UNSETTLED):
-        raise _no_value(integrand)
-    return ladder
-
-
-def _no_value(integrand: Integrand) -> ConvergenceError:
-    return ConvergenceError(
-        "the value does not exist or is out of reach: it grows with more of a tail",
-        integrand.place,
-        "cap the amount with min() or max(), or choose a distribution with lighter tails",
-    )
+    def _no_value(self) -> ConvergenceError:
+        return ConvergenceError(
+            "the value does not exist or is out of reach: it grows with more of a tail",
+            self._integrand.place,
+            "cap the amount with min() or max(), or choose a distribution with lighter tails",
+        )
 
 
 class _Ladder:
-    """Trials at rising counts. They are `exact` when more points change nothing at all.
+    """Trials of one `kind` of mesh at rising counts, until they settle or use up the `budget`.
 
-    It stops early once the budget is seen not to afford `least` points. `beyond` is the part of
-    the error that lies in the tails.
+    It stops early once the budget is seen not to afford `least` points. The trials are `exact` when
+    more points change nothing at all. `beyond` is the part of the error that lies in the tails.
     """
 
     def __init__(
@@ -302,8 +324,16 @@ class _Ladder:
 
     @property
     def error(self) -> float:
-        estimate = error_of(self._counts[-3:], self._trials[-3:], self._kind.joint)
+        estimate = _richardson(self._counts[-3:], self._trials[-3:], self._kind.joint)
         return float(estimate.item()) + self.beyond
+
+    @property
+    def unmet(self) -> list[str]:
+        return [] if self.exact else list(self.last.unmet)
+
+    @property
+    def settled(self) -> bool:
+        return self.within(_UNSETTLED) and not self.unmet
 
     def within(self, share: float) -> bool:
         return bool(self.error <= share * self.last.scale.item())
@@ -328,16 +358,26 @@ class _Ladder:
         return following if following >= 1.2 * count else count
 
 
-# A mesh serves a case if the error is within the first share of the amounts, or within the second
-# many times the share in the case that the mesh was fitted to.
-_TOLERANCE, _SLACK = 3e-4, 4.0
-# Beyond this many meshes, a case takes the best of them, and its error says how good that is.
-_MOST_MESHES = 12
-_CELLS_AT_ONCE = 2**21
-# Nodes that no decision sees give up points that they can spare, down to this many.
-_FEWEST_UNSEEN = 32
-# Draws are folded again and again, under one policy after another.
-_BATCHES_REMEMBERED = 256
+def _richardson(counts: Sequence[int], trials: Sequence[Trial], joint: bool) -> Array:
+    """For each case, what the last changes would leave if errors fell only as 1 / count.
+
+    The largest is taken, because two counts may agree by luck. A lattice errs at random, so
+    its changes are only a small sample, and count twice.
+    """
+    sizes = np.array(counts, dtype=float)
+    losses = np.broadcast_arrays(*(trial.losses for trial in trials))
+    changes = np.abs(np.diff(losses, axis=0)).max(axis=1)
+    shares = -np.diff(1 / sizes) * sizes[-1]
+    return np.asarray((1 + joint) * (changes / np.where(shares, shares, 1)[:, None]).max(axis=0))
+
+
+def _tail_error(inner: Trial, outer: Trial) -> Array:
+    """For each case, what the tails of `outer` add to `inner`, which has the same points.
+
+    The amounts count too, since tails that cancel leave an answer still.
+    """
+    change = np.abs(outer.losses - inner.losses).max(axis=0)
+    return np.asarray(np.maximum(change, np.abs(outer.scale - inner.scale)))
 
 
 class SeenNodes(NamedTuple):
@@ -368,7 +408,20 @@ class _Fit(NamedTuple):
 
 
 class AdaptiveFold:
-    """`fold_on` folds a batch on one mesh. `mesh` is that of the base case."""
+    """Folds batches of cases, each on a mesh that suits it, and gives each an error.
+
+    Parameters
+    ----------
+    fold_on
+        Folds a batch on one mesh.
+    seen_on
+        Tells which nodes a decision sees on a mesh, in the base case.
+
+    Attributes
+    ----------
+    mesh
+        That of the base case, whose points a policy speaks of.
+    """
 
     def __init__(
         self,
@@ -380,21 +433,21 @@ class AdaptiveFold:
         mesh = refine(integrand, MANY_CASES, {}).mesh
         seen = seen_on(mesh)
         mesh = mesh.holding(seen.grids) if seen.grids else mesh
-        own = self._check({}, mesh)
+        own = fitted = self._check({}, mesh)
         while mesh.seen and not mesh.joint and mesh.count >= 2 * _FEWEST_UNSEEN:
             fewer = replace(mesh, count=mesh.count // 2)
             check = self._check({}, fewer)
             if check.share > max(_TOLERANCE, 2 * own.share.item()) or check.unmet:
                 break
-            mesh = fewer
+            mesh, fitted = fewer, check
         self.mesh = mesh
-        self._fits = [_Fit(mesh, self._check({}, mesh))]
+        self._fits = [_Fit(mesh, fitted)]
         # A policy that speaks of a lattice's points would mean something else on another.
         self._most_fits = 1 if seen.lattice else _MOST_MESHES
         self._remembered: dict[int, tuple[Array, Array]] = {}
 
     def fold(self, values: Values, chooser: Chooser) -> Evaluation:
-        free = type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
+        free = chooses_freely(chooser)
         mesh = self.mesh
         if free:
             folded, trial = self._fold_on(values, chooser, mesh)
@@ -434,11 +487,8 @@ class AdaptiveFold:
                 served = fit.serves(check)
                 better = (check.share < share[some]) | (served & (share[some] <= _TOLERANCE))
                 taken = some[better]
-                fits[taken], error[taken], share[taken] = (
-                    at,
-                    check.error[better],
-                    check.share[better],
-                )
+                fits[taken] = at
+                error[taken], share[taken] = check.error[better], check.share[better]
                 unserved.append(some[~served])
             left = np.concatenate(unserved)
         if len(self._remembered) >= _BATCHES_REMEMBERED:
@@ -467,19 +517,24 @@ class AdaptiveFold:
             if mesh.seen:
                 # The error at a threshold swings with its place between two points.
                 meshes.insert(0, replace(quarter, seen=quarter.halved().seen))
-            error += error_of([1, 2, 4, 8][: len(meshes)], [*map(trial, meshes)], mesh.joint)
+            error += _richardson([1, 2, 4, 8][: len(meshes)], [*map(trial, meshes)], mesh.joint)
         except CannotHappen:
             # Fewer points miss the evidence altogether, so no digit is sure.
             error += full.scale
         if not mesh.joint and (wider := [reach for reach in REACHES if reach > mesh.reach]):
             # The far tails may overflow or have no utility, as in `refine`.
             with suppress(ProblemError):
-                error += tail_error(*map(trial, mesh.tail_test(wider[0])))
+                error += _tail_error(*map(trial, mesh.tail_test(wider[0])))
         unmet = np.zeros(count, dtype=bool)
         for cases in full.unmet.values():
             unmet |= cases
         share = error / np.maximum(full.scale, np.maximum(error, np.finfo(float).tiny))
         return _Check(error, share, unmet, full.cells)
+
+
+def chooses_freely(chooser: Chooser) -> bool:
+    """Whether each case simply takes its own best choices."""
+    return type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
 
 
 def _parts(cases: Array, fit: _Fit) -> Iterator[Array]:
@@ -492,7 +547,7 @@ def _cases(values: Values, some: Array) -> Values:
 
 
 def _policy_of(made: Policy, some: Array) -> Policy:
-    return {key: x[..., some] if x.shape[-1] > 1 else x for key, x in made.items()}
+    return Policy({key: x[..., some] if x.shape[-1] > 1 else x for key, x in made.items()})
 
 
 def _with(old: Any, new: Any, some: Array, count: int) -> Any:

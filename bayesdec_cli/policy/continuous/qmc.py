@@ -1,20 +1,31 @@
-"""Quasi-Monte Carlo: joint points for many continuous nodes, where a grid has no room.
+"""Quasi-Monte Carlo with importance sampling, for more continuous nodes than a grid has room for.
 
 Point i of a rank-1 lattice of n = 2^m gives the node of dimension j its quantile of rank
 (i a^j + s_j) mod n (Korobov, 1959; Sloan and Joe, 1994). So each node takes every rank once, and
 the error falls almost as 1 / n however many nodes there are.
 
-For importance sampling, the normal scores of the points come from a mixture q: one part at the
-mesh's mean shift, with at least half of the points, and one at each design point. A point z then
-weighs phi(z) / q(z), so no part can do much harm (defensive mixtures: Hesterberg, 1995).
+The points' normal scores z come from a mixture q, and each weighs phi(z) / q(z). A part that is
+badly placed thus adds error but no bias, and little of that (defensive mixtures: Hesterberg, 1995).
+`importance_mesh` places the parts:
+
+- At least half of the points lie around a mean shift, towards the tail of a skewed amount.
+- A rare event has a design point, the likeliest z on its boundary g(z) = 0, as in first-order
+  reliability analysis (Hasofer and Lind, 1974; Rackwitz and Fiessler, 1978).
+- An exponential utility with risk tolerance r has most of its integral where
+  loss(z) / r - |z|^2 / 2 is greatest (Glasserman, Heidelberger and Shahabuddin, 1999).
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from math import isqrt, prod
+from typing import TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.policy.continuous.discretise import (
     REACHES,
@@ -30,11 +41,31 @@ _MULTIPLIER = 199_853
 # Quantiles are dear, so they are interpolated among this many times sqrt(n) of them. That errs as
 # 1 / n, like the lattice itself, and so shows in the same estimate of the error.
 _KNOTS = 8
+# A discrete family's quantiles are looked up among at most this many of its values.
 _COUNTS = 2**13
 # Shifted scores also spread, by this share of the shift, which keeps the weights bounded.
 _SPREAD = 0.4
 # Beyond this score, a probability below it rounds to one.
 _LAST_DIGIT = 8.0
+
+# Finding a mean shift takes two lattices of the first size for each node, up to the second many.
+_PILOT, _MOST_SHIFTED = 2048, 30
+# Other options need the middle, so a mean shift stops at this score.
+_LARGEST_SHIFT = 1.8
+# Slopes are taken over this distance either way, which is wide enough for a count to move.
+_DIFFERENCE = 0.5
+# A search moves at most the first distance a step, and has arrived when it moves under the second.
+_LONGEST_STEP, _ARRIVED, _MOST_STEPS = 2.0, 0.1, 24
+# Plain points cover what is nearer than this; and so near to a design point, a second adds nothing.
+_COMMON, _ALIKE = 2.0, 0.7
+# So many searches are made at most, and so many of their answers kept.
+_MOST_SOUGHT, _MOST_DESIGN_POINTS = 32, 16
+# A slope below this share of the amounts is rounding.
+_FLAT = 1e-9
+
+# The options' losses [option, case] on a mesh, and each formula's limit states [function, case].
+LossesOn: TypeAlias = Callable[[Mesh], Array]
+LimitStatesOn: TypeAlias = Callable[[Mesh], list[Array]]
 
 
 @lru_cache(maxsize=2)
@@ -126,3 +157,137 @@ def _standard_scores(count: int) -> Array:
     """By rank. They rise and fall again (the tent transform), which makes amounts periodic."""
     rising = special().ndtri((np.arange(count) + 0.5) / count)
     return np.concatenate([rising[::2], rising[1::2][::-1]])
+
+
+def importance_mesh(
+    lattice: Mesh,
+    losses_on: LossesOn,
+    limit_states_on: LimitStatesOn,
+    risk_tolerance: Value | None,
+) -> Mesh:
+    """The plain `lattice`, with the mean shift and the design points of one case.
+
+    The searches go to places at which a formula may have no value. That fault in the input ends a
+    search, and is raised only if the lattice itself meets it.
+    """
+    found = _rare_events(lattice, limit_states_on)
+    if risk_tolerance is not None:
+        found = [*_utility_peaks(lattice, losses_on, risk_tolerance), *found]
+    kept: list[Array] = []
+    for point in sorted(found, key=_norm):
+        if _norm(point) > _COMMON and all(_norm(point - other) > _ALIKE for other in kept):
+            kept.append(point)
+    return replace(
+        lattice,
+        mean_shift=tuple(_mean_shift(lattice, losses_on).tolist()),
+        design_points=tuple(tuple(point.tolist()) for point in kept[:_MOST_DESIGN_POINTS]),
+    )
+
+
+def _mean_shift(lattice: Mesh, losses_on: LossesOn) -> Array:
+    """Halfway to where the value lies, for the option that the nodes move most.
+
+    Along its steepest direction a product of lognormals grows as exp(s t), and lies s scores out.
+    For a sum s is near 0.
+    """
+
+    def moved(scores: Array) -> Array:
+        shift = tuple(scores.tolist())
+        mesh = replace(lattice, count=_PILOT, mean_shift=shift, weighted=False)
+        return losses_on(mesh)[:, 0]
+
+    origin = np.array(lattice.mean_shift)
+    if len(origin) <= _MOST_SHIFTED:
+        with suppress(ProblemError), np.errstate(all="ignore"):
+            middle = moved(origin)
+            slopes = np.array([moved(step) - moved(-step) for step in np.eye(len(origin))])
+            lengths = np.linalg.norm(slopes, axis=0)
+            if lengths.max() > _FLAT * np.abs(middle).max():
+                option = lengths.argmax()
+                way = slopes[:, option] / lengths[option]
+                ahead, behind = (moved(way) - middle)[option], (middle - moved(-way))[option]
+                if ahead and ahead * behind >= 0:
+                    growth = np.log(abs(ahead / behind))
+                    return np.asarray(way * np.clip(growth / 2, -_LARGEST_SHIFT, _LARGEST_SHIFT))
+    return origin
+
+
+def _rare_events(lattice: Mesh, limit_states_on: LimitStatesOn) -> list[Array]:
+    """The design point of each limit state, and where all those of one formula meet."""
+
+    def by_formula(z: Array) -> list[Array]:
+        return limit_states_on(lattice.probing(z))
+
+    def nearest_root(z: Array, height: Array, slope: Array) -> Array:
+        return np.asarray(slope * (((slope * z).sum(1) - height) / (slope**2).sum(1))[:, None])
+
+    # Off the origin, where a * b or a^2 has no slope; from both sides, as those have two answers.
+    start = np.random.default_rng(0).uniform(0.1, 0.3, len(lattice.mean_shift))
+    try:
+        groups = by_formula(start[None])
+    except ProblemError:
+        return []
+    formulas = np.repeat(range(len(groups)), [*map(len, groups)]).astype(int)
+    if not len(formulas):
+        return []
+    rows = np.unique(np.linspace(0, len(formulas) - 1, _MOST_SOUGHT).round().astype(int))
+    starts = np.repeat([start, -start], len(rows), axis=0)
+    z = _iterate(lambda z: np.concatenate(by_formula(z)), np.tile(rows, 2), starts, nearest_root)
+    found = list(z)
+    for formula in np.unique(formulas[rows]):
+        own = z[: len(rows)][formulas[rows] == formula]
+        own = own[np.isfinite(own).all(axis=1)]
+        if len(own) > 1:
+            found.append(np.linalg.lstsq(own, (own**2).sum(axis=1), rcond=1e-2)[0])
+    return [point for point in found if _norm(point) < REACHES[1]]
+
+
+def _utility_peaks(lattice: Mesh, losses_on: LossesOn, risk_tolerance: Value) -> list[Array]:
+    """For each option, the root of z = gradient of loss(z) / r."""
+    origin = np.array([lattice.mean_shift])
+    options = np.arange(min(len(losses_on(lattice.probing(origin))), _MOST_SOUGHT))
+    z = _iterate(
+        lambda z: losses_on(lattice.probing(z)) / risk_tolerance,
+        options,
+        origin.repeat(len(options), axis=0),
+        lambda z, _, slope: slope,
+    )
+    return [point for point in z if _norm(point) < REACHES[-1]]
+
+
+def _iterate(
+    functions: Callable[[Array], Array],
+    rows: Array,
+    z: Array,
+    target: Callable[[Array, Array, Array], Array],
+) -> Array:
+    """Move each of `z` [search, dimension] to its `target`, from its own function and gradient.
+
+    `functions` gives [function, point], and search i follows function `rows[i]`. One that finds no
+    slope ends as NaN.
+    """
+    searches, dimensions = z.shape
+    axes = _DIFFERENCE * np.eye(dimensions)
+    stencil = np.vstack([np.zeros(dimensions), axes, -axes])
+    lost, last = np.zeros(searches, dtype=bool), np.zeros_like(z)
+    longest = np.full((searches, 1), _LONGEST_STEP)
+    with suppress(ProblemError), np.errstate(all="ignore"):
+        for _ in range(_MOST_STEPS):
+            points = (z[:, None] + stencil).reshape(-1, dimensions)
+            found = functions(points) + np.zeros(len(points))
+            heights = found.reshape(len(found), searches, -1)[rows, np.arange(searches)]
+            ahead, behind = np.split(heights[:, 1:], 2, axis=1)
+            step = target(z, heights[:, 0], (ahead - behind) / (2 * _DIFFERENCE)) - z
+            lost |= ~np.isfinite(step).all(axis=1)
+            step[lost] = 0
+            # A search that turns back has overshot, as at a kink.
+            longest[(step * last).sum(axis=1) < 0] /= 2
+            last = step * np.minimum(1, longest / np.linalg.norm(step, axis=1, keepdims=True))
+            z = z + last
+            if np.linalg.norm(last, axis=1).max() < _ARRIVED:
+                break
+    return np.where(lost[:, None], np.nan, z)
+
+
+def _norm(z: Array) -> float:
+    return float(np.linalg.norm(z))
