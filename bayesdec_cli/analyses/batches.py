@@ -13,12 +13,12 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from bayesdec_cli.analyses.bends import Bends
-from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span
-from bayesdec_cli.policy.choice import Chooser, Numbers, Policy
+from bayesdec_cli.policy.choice import Chooser, Decision, Policy
 from bayesdec_cli.policy.model import (
     Evaluation,
     Model,
@@ -51,56 +51,44 @@ def _free(part: slice) -> Chooser:
     return Chooser()
 
 
-def with_inputs(model: Model[Problem], names: Iterable[str]) -> Model[Problem]:
-    """The model, with those of `names` that only its `states` have made parameters."""
-    new = [name for name in names if name not in model.problem.parameters.declared]
-    return model.of(model.states.with_inputs(new)) if new and model.states else model
-
-
-def covering_ranges(model: Model[Problem], spans: Iterable[Span]) -> Model[Problem]:
-    """The model, with the outcomes of the lowest and highest corners, and of those beside them."""
-    if not model.outcome_inputs:
-        return model
-    spans = [span for span in spans if span.name in model.problem.parameters.declared]
-    raised = np.eye(len(spans), len(spans) + 1, dtype=bool)
-    corners = zip(spans, np.hstack([raised, ~raised]), strict=True)
-    return model.covering({s.name: np.where(high, s.high, s.low) for s, high in corners})
-
-
 class Evaluator:
-    """A problem and what is `given`, ready to be folded at many values.
+    """A model, ready to be folded back at many values.
 
-    `base` is the base case. The first `decisions` entries of a policy are its choices. `error`
-    is the most by which points for continuous nodes may leave any case so far off.
+    Attributes
+    ----------
+    base, base_values
+        The base case's fold-back, and its parameters.
+    grids
+        The numbers in its policy: where a continuous outcome is cut, or what a plan was made for.
+    entries
+        For each key of a policy, its rows in a column, and their shape. The first `decisions` rows
+        are choices, and the rest are `grids`.
+    discrete : [entry]
+        The choices that are not made anew at each point of a continuous outcome.
+    later
+        Whether anything is decided after the first choice, or after chance has moved.
+    error
+        The most by which points for continuous nodes may leave any case so far off.
     """
 
     def __init__(self, model: Model[Problem]) -> None:
-        self.model = model
-        self.problem = problem = model.problem
-        self.given = model.given
-        self.sampling = model.plans_sample
-        chooser = Chooser()
-        self.base = model.evaluate({}, chooser)
-        self.base_values = problem.parameters.resolve()
-        # A policy may also hold numbers: where a continuous outcome is cut, or what a sampling
-        # plan was made for.
-        self.grids: Policy = {key: x for key, x in chooser.made.items() if isinstance(key, Numbers)}
+        self.model, self.problem = model, model.problem
+        self.base, made = model.at_base_case
+        self.base_values = self.problem.parameters.resolve()
+        self.grids = made.numbers
         self.entries: dict[Hashable, tuple[slice, tuple[int, ...]]] = {}
         self.decisions = size = 0
-        for key in sorted(chooser.made, key=self.grids.__contains__):
-            shape = chooser.made[key].shape[:-1]
+        for key in sorted(made, key=self.grids.__contains__):
+            shape = made[key].shape[:-1]
             start, size = size, size + math.prod(shape)
             self.entries[key] = slice(start, size), shape
             self.decisions = self.decisions if key in self.grids else size
-        # The choices that are not made anew at each point of a continuous outcome.
-        sizes = {len(grid) for grid in self.grids.values() if not self.sampling}
+        sizes = {len(grid) for grid in self.grids.values() if not model.plans_sample}
         self.discrete = np.zeros(size, dtype=bool)
         for key, (rows, shape) in self.entries.items():
             self.discrete[rows] = key not in self.grids and sizes.isdisjoint(shape)
-        # Whether anything is decided after the first choice, or after chance has moved.
         self.later = self.decisions > (len(self.base.options) > 1)
-        # Under limited recall, the best choices cannot be found one decision at a time.
-        self.forgetful = model.limited_recall and self.decisions > 1
+        self.limited_recall = model.limited_recall and self.decisions > 1
         self.error = 0.0 if self.base.error is None else float(self.base.error.item())
         self._one_by_one: dict[frozenset[str], bool] = {}
 
@@ -118,7 +106,7 @@ class Evaluator:
 
     def one_by_one(self, values: Values) -> bool:
         """Whether cases that differ in `values` each need a posterior or search of their own."""
-        pair = {name: _first(value, 2) for name, value in values.items()}
+        pair = {name: np.resize(np.ravel(value)[:2], 2) for name, value in values.items()}
         try:
             return self.model.one_by_one(pair)
         except ProblemError as error:
@@ -131,8 +119,10 @@ class Evaluator:
             ONE_BY_ONE.check(count, self.problem.place, hint)
 
     def chunks(self, values: Values) -> Iterator[slice]:
+        """The parts of a batch that are folded back at once."""
         count = batch_size(values)
-        most = _PLANNED if self.sampling or count == 1 else min(self.capacity(values), CACHED)
+        planned = self.model.plans_sample or count == 1
+        most = _PLANNED if planned else min(self.capacity(values), CACHED)
         for part in track(even_parts(count, most), "Folding back"):
             # Posteriors and plans hold cycles, which the command line would leave uncollected.
             if part.start and self.model.infers:
@@ -140,11 +130,9 @@ class Evaluator:
             yield part
 
     def fold(self, values: Values, chooser: Choosers = _free) -> Evaluation:
-        return filled(self.folds(values, chooser), batch_size(values))
-
-    def folds(self, values: Values, chooser: Choosers = _free) -> Iterator[Evaluation]:
-        """A fold-back for each chunk of the cases."""
-        return (self.fold_at_once(cases(values, at), chooser(at)) for at in self.chunks(values))
+        """Fold back any number of cases; by default, each takes its own best choices."""
+        folds = (self.fold_at_once(cases(values, at), chooser(at)) for at in self.chunks(values))
+        return filled(folds, batch_size(values))
 
     def follow(self, values: Values, policies: Array) -> Evaluation:
         """Fold back with each case held to its column of `policies`, or all to the only one."""
@@ -161,7 +149,12 @@ class Evaluator:
             policies.append(self.columns(deciding.made, part.stop - part.start))
         return joined(folds), np.concatenate(policies, axis=1)
 
+    def option_counts(self, values: Values) -> Array:
+        """How many options each decision has, as [entry], from one case of `values`."""
+        return self.optimise(values, lambda _: _Counting())[1][: self.decisions, 0].astype(int)
+
     def columns(self, policy: Policy, count: int) -> Array:
+        """The policies of `count` cases, as [entry, case]."""
         rows = [
             np.broadcast_to(policy[key], (*shape, count)).reshape(-1, count)
             for key, (_, shape) in self.entries.items()
@@ -169,22 +162,25 @@ class Evaluator:
         return np.concatenate(rows) if rows else np.zeros((0, count), dtype=np.int8)
 
     def policy(self, columns: Array) -> Policy:
+        """The inverse of `columns`."""
         choices = columns[: self.decisions].astype(int) if self.grids else columns
-        return {
-            key: (columns if key in self.grids else choices)[rows].reshape(*shape, columns.shape[1])
-            for key, (rows, shape) in self.entries.items()
-        }
+        policy = Policy()
+        for key, (rows, shape) in self.entries.items():
+            own = (columns if key in self.grids else choices)[rows]
+            policy[key] = own.reshape(*shape, columns.shape[1])
+        return policy
 
     def steps(self, policy: Array, at: Mapping[str, float], rows: int) -> tuple[list[Step], bool]:
         """The first `rows` decisions that a policy [entry] reaches `at` some values; is it all?"""
         if self.model.infers or not self.decisions:
             return [], True
         model = self.model.at(at) if at else self.model
-        request = Request(self.given, rows, follow=self.policy(policy[:, None]))
+        request = Request(model.given, rows, follow=self.policy(policy[:, None]))
         solution = cast(Solution, model.solve(request))
         return solution.policy, solution.policy_complete
 
     def fold_at_once(self, values: Values, chooser: Chooser) -> Evaluation:
+        """Fold back one chunk. A fault names the values that caused it."""
         try:
             folded = self.model.evaluate(values, chooser)
         except ProblemError as error:
@@ -220,5 +216,26 @@ class Evaluator:
         return error
 
 
-def _first(value: Value, count: int) -> Array:
-    return np.resize(np.ravel(value)[:count], count)
+class _Counting(Chooser):
+    """Notes how many options each decision has, in place of the one that it takes."""
+
+    def decide(self, decision: Decision) -> Array:
+        choice = super().decide(decision)
+        self.made[decision.key] = np.full_like(choice, len(decision.scores))
+        return choice
+
+
+def with_inputs(model: Model[Problem], names: Iterable[str]) -> Model[Problem]:
+    """The model, with those of `names` that only its `states` have made parameters."""
+    new = [name for name in names if name not in model.problem.parameters.declared]
+    return model.of(model.states.with_inputs(new)) if new and model.states else model
+
+
+def covering_ranges(model: Model[Problem], spans: Iterable[Span]) -> Model[Problem]:
+    """The model, with the outcomes of the lowest and highest corners, and of those beside them."""
+    if not model.outcome_inputs:
+        return model
+    spans = [span for span in spans if span.name in model.problem.parameters.declared]
+    raised = np.eye(len(spans), len(spans) + 1, dtype=bool)
+    corners = zip(spans, np.hstack([raised, ~raised]), strict=True)
+    return model.covering({s.name: np.where(high, s.high, s.low) for s, high in corners})

@@ -6,6 +6,7 @@ robustness need nothing else, so they run the code of `solve`, and serve every k
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -45,16 +46,25 @@ class Request(NamedTuple):
 class Evaluation(NamedTuple):
     """A fold-back for each case of a batch, as (certain equivalent) losses of whole paths.
 
-    `loss` [batch] is that of the chooser's policy, and `choice` [batch] its first choice among
-    `options`. `losses` [option, batch] takes each option first and the chooser's policy after.
-    Where chance comes first or nothing is decided, there is one option, named "".
-    `outcomes` [option, batch] are named means beside the loss, such as `cost` and `effect`.
-    `quantities` [batch] are other answers worth watching,
-    by their JSON path: `estimate`, `test.p_h0`, `posterior.theta.mean`.
-    `log_evidence` [batch] is the log probability of the outcomes in `given`, or of the data where
-    they bear on an uncertain parameter, up to a constant.
-    `error` [batch] estimates how far points for continuous nodes leave any of a case's `losses`
-    off. `cells` is the most numbers that the fold holds at once for each case, if the kind knows.
+    Attributes
+    ----------
+    options
+        The first choices. Where chance comes first or nothing is decided, there is one, named "".
+    losses : [option, batch]
+        Of taking each option first, and following the chooser's policy after.
+    choice, loss : [batch]
+        The chooser's first choice, and the loss of its whole policy.
+    outcomes : [option, batch], by name
+        Means that are carried beside the loss, such as `cost` and `effect`.
+    quantities : [batch], by JSON path
+        Other answers worth watching: `estimate`, `test.p_h0`, `posterior.theta.mean`.
+    log_evidence : [batch]
+        The log probability, up to a constant, of the outcomes in `given`, or of the data where
+        they bear on an uncertain parameter.
+    error : [batch]
+        How far points for continuous nodes may leave any of a case's `losses` off.
+    cells
+        The most numbers that the fold-back holds at once for each case, if the kind knows.
     """
 
     options: tuple[str, ...]
@@ -142,6 +152,12 @@ class Model(ABC, Generic[ProblemT]):
     def solve(self, request: Request) -> Result:
         """The best policy at the base case, and all that is said about it."""
 
+    @cached_property
+    def at_base_case(self) -> tuple[Evaluation, Policy]:
+        """The fold-back with each parameter at its value, from which every analysis starts."""
+        chooser = Chooser()
+        return self.evaluate({}, chooser), chooser.made
+
     def loss_form(self, degrees: Degrees) -> LossForm:
         """How a fixed policy's loss depends on the inputs of `degrees`; by default, in any way."""
         return LossForm()
@@ -200,11 +216,13 @@ class Model(ABC, Generic[ProblemT]):
 
 
 def even_parts(count: int, most: int) -> list[slice]:
+    """As few slices of `count` cases as hold `most` each, all of about one length."""
     parts = -(-count // most)
     return [slice(count * at // parts, count * (at + 1) // parts) for at in range(parts)]
 
 
 def cases(values: Values, which: slice | Array) -> Values:
+    """Some cases of a batch."""
     return {
         name: value[which] if isinstance(value, np.ndarray) else value
         for name, value in values.items()
@@ -217,6 +235,7 @@ def taken(folded: Evaluation, which: slice | Array) -> Evaluation:
 
 
 def joined(folds: Sequence[Evaluation]) -> Evaluation:
+    """One fold-back of all their cases."""
     return filled(folds, sum(len(folded.choice) for folded in folds))
 
 

@@ -291,7 +291,7 @@ def test_plans_may_be_made_anew_for_only_some_of_the_draws(monkeypatch):
         "parameters": SURVEY["parameters"] | {"bar": {"distribution": "uniform(-1, 1)"}}
     }
     whole = drawn(problem, draws=400)
-    monkeypatch.setattr("bayesdec_cli.analyses.sensitivity.information._FEWEST_REFOLDED", 200)
+    monkeypatch.setattr("bayesdec_cli.analyses.sensitivity.evppi._FEWEST_REFOLDED", 200)
     some = drawn(problem, draws=400)
     assert some["evppi"]["bar"] == pytest.approx(whole["evpi"], abs=2 * some["evppi_error"]["bar"])
 

@@ -8,7 +8,7 @@ The cost-effectiveness frontier of whole policies, by their mean cost and mean e
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -17,12 +17,13 @@ import numpy as np
 from bayesdec_cli.analyses.averaged.integration import Integral
 from bayesdec_cli.analyses.averaged.policy import best_fixed
 from bayesdec_cli.analyses.batches import Evaluator
-from bayesdec_cli.analyses.samples import Samples, Screen
+from bayesdec_cli.analyses.draws import Screen
+from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.core.names import folded
-from bayesdec_cli.policy.choice import Chooser, Decision, pick
+from bayesdec_cli.policy.choice import pick
 from bayesdec_cli.policy.frontier import (
     Choice,
     Frontier,
@@ -47,7 +48,7 @@ def averaged_rows(
     if len(steps) > _MOST_ROWS or found.forgets or any(s.ranges or s.vague for s in steps):
         return None
     opens = bool(steps) and found.samples.outcomes.options != ("",)
-    if evaluator.forgetful and len(steps) > opens:
+    if evaluator.limited_recall and len(steps) > opens:
         return None
     rows = []
     try:
@@ -64,7 +65,7 @@ def averaged_rows(
 def _averaged(start: Evaluator, found: Integral, step: Step) -> Step:
     samples, problem = found.samples, start.problem
     assert samples.weights is not None
-    evaluator = Evaluator(start.model.of(problem, _seen(start.given, step)))
+    evaluator = Evaluator(start.model.of(problem, _seen(start.model.given, step)))
     if step.choose not in evaluator.base.options:
         raise ProblemError("the row does not say all that is known at its decision")
     values = {name: x.copy() for name, x in samples.inputs.items()}
@@ -110,16 +111,6 @@ _NAMING_ROWS = 20
 _CORNER_CELLS = 2**21
 
 
-class _OptionCounter(Chooser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.counts: dict[Hashable, int] = {}
-
-    def decide(self, decision: Decision) -> Array:
-        self.counts[decision.key] = len(decision.scores)
-        return super().decide(decision)
-
-
 def averaged_frontier(evaluator: Evaluator, found: Integral, rows: int | None) -> Frontier:
     samples, problem = found.samples, evaluator.problem
     outcomes = samples.outcomes
@@ -160,11 +151,9 @@ def _plan(samples: Samples, outcomes: Evaluation, option: int | None = None) -> 
 
 
 def _all_policies(evaluator: Evaluator) -> Iterator[Array] | None:
-    if evaluator.grids or evaluator.given:
+    if evaluator.grids or evaluator.model.given:
         return None
-    evaluator.fold_at_once({}, counter := _OptionCounter())
-    entries = evaluator.entries.items()
-    counts = [counter.counts[key] for key, (_, shape) in entries for _ in range(math.prod(shape))]
+    counts = evaluator.option_counts({}).tolist()
     return (
         map(np.array, product(*map(range, counts))) if math.prod(counts) <= _MOST_LISTED else None
     )
@@ -172,7 +161,7 @@ def _all_policies(evaluator: Evaluator) -> Iterator[Array] | None:
 
 def _choices(evaluator: Evaluator, policy: Array) -> Iterator[Choice]:
     steps: Sequence[Step] = evaluator.steps(policy, {}, _NAMING_ROWS)[0]
-    settled = {step.node for step in steps} | {name for name, _ in evaluator.given}
+    settled = {step.node for step in steps} | {name for name, _ in evaluator.model.given}
     for step in steps:
         seen = [str(outcome) for name, outcome in step.given.items() if name not in settled]
         yield (*seen, *range_names(step.ranges)), step.choose

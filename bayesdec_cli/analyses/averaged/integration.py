@@ -14,7 +14,8 @@ import numpy as np
 
 from bayesdec_cli.analyses.averaged.policy import Fixed, best_fixed
 from bayesdec_cli.analyses.batches import NUMBERS, Evaluator
-from bayesdec_cli.analyses.samples import Estimate, JointSampler, Samples, Screen, shared_attitude
+from bayesdec_cli.analyses.draws import JointSampler, Screen
+from bayesdec_cli.analyses.samples import Estimate, Samples, shared_attitude
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
 from bayesdec_cli.core.expression import degree
@@ -102,12 +103,12 @@ class _Proposal(NamedTuple):
 def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integral:
     """Raises `ProblemError` where the distributions cannot be averaged over."""
     base = {name: evaluator.base_values[name] for name in sampler.formulas}
-    few = sampler.dimensions <= FEW
+    few = len(sampler.axes) <= FEW
     dear = evaluator.one_by_one(base) or _integrates_each_case(evaluator.problem)
     # Far out in a tail, a posterior is slow to find, and a policy has no points or outcomes.
     narrow = dear or evaluator.grids or not evaluator.model.outcome_inputs.isdisjoint(base)
-    widening = _WIDENING / sampler.dimensions if few and not narrow else 0.0
-    zeros = np.zeros((sampler.dimensions, 1))
+    widening = _WIDENING / len(sampler.axes) if few and not narrow else 0.0
+    zeros = np.zeros((len(sampler.axes), 1))
     proposal = _Proposal(zeros, zeros + 1 + widening)
     for count in _counts(evaluator, base, dear):
         for move in range(_MOST_MOVES + 1):
@@ -125,7 +126,7 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
         attitude = shared_attitude(evaluator.problem, values)
         samples = Samples(values, fixed.folded, attitude, weights, COPIES)
         found = _judged(samples, fixed, left_out)
-        if _settled(found, few and not evaluator.sampling):
+        if _settled(found, few and not evaluator.model.plans_sample):
             return found
     if effective < _LEAST_EFFECTIVE:
         raise ConvergenceError("the evidence rules out nearly every value of the parameters")
@@ -152,7 +153,7 @@ def _solved(
         except ProblemError:
             pass  # Some points are impossible, and the screen finds which.
     screen = Screen(evaluator, values, weights)
-    folded = screen.fold(dict(evaluator.grids.items()) if evaluator.sampling else None)
+    folded = screen.fold(evaluator.grids if evaluator.model.plans_sample else None)
     return Fixed(folded, {}), logs + screen.log_likelihood(folded), screen.share
 
 

@@ -94,14 +94,16 @@ def typical(values: Values, weights: Array, count: int) -> Values:
 
 def _proposal(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
     """What cannot be found one decision at a time: a plan, points, or choices without recall."""
-    if evaluator.sampling:
+    if evaluator.model.plans_sample:
         return _plan(evaluator, values, weights)
-    if not (evaluator.grids or evaluator.forgetful):
+    if not (evaluator.grids or evaluator.limited_recall):
         return {}
     chooser = Chooser(pooled=True)
     count = min(_PILOT, evaluator.capacity(values))
     evaluator.fold_at_once(typical(values, weights, count), chooser)
-    return {k: x for k, x in chooser.made.items() if k in evaluator.grids or evaluator.forgetful}
+    return {
+        k: x for k, x in chooser.made.items() if k in evaluator.grids or evaluator.limited_recall
+    }
 
 
 def _plan(evaluator: Evaluator, values: Values, weights: Array) -> Policy:

@@ -24,7 +24,8 @@ from bayesdec_cli.analyses.averaged.integration import Integral, integrate
 from bayesdec_cli.analyses.averaged.policy import FORGETS
 from bayesdec_cli.analyses.averaged.result import Answer, Averaged, Averaging, Quantity
 from bayesdec_cli.analyses.batches import Evaluator
-from bayesdec_cli.analyses.samples import Averager, Estimate, JointSampler, Samples
+from bayesdec_cli.analyses.draws import JointSampler
+from bayesdec_cli.analyses.samples import Averager, Estimate, Samples
 from bayesdec_cli.analyses.sensitivity.result import apart, by_option
 from bayesdec_cli.core.algebra import substitute
 from bayesdec_cli.core.arrays import Array, Values
@@ -184,7 +185,7 @@ def from_points(
         how.policy_averaged = rows is not None
         if problem.willingness_to_pay is not None:
             answer.strategies = averaged_frontier(evaluator, found, request.rows)
-    elif evaluator.sampling:
+    elif evaluator.model.plans_sample:
         answer.sample_size = _sample_size(found, base)
     elif isinstance(problem, Statistical) and problem.estimate:
         (answer.estimate, estimate_error), (answer.value, error) = pooled_estimate(model, samples)

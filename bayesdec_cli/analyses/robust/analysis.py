@@ -129,7 +129,7 @@ def _proven(bounds: Bounds, valued: bool) -> Proven:
     evaluator, first = bounds.evaluator, 1 + bounds.options
     options = all(map(bounds.proven, range(1, first)))
     # A table's posterior is a ratio of sums that the losses hold too.
-    posterior = evaluator.model.states and evaluator.given
+    posterior = evaluator.model.states and evaluator.model.given
     return Proven(
         possible=valued and bool(bounds.settled[bounds.lags].all()),
         options=options,
@@ -251,7 +251,7 @@ def _minimax_policy(bounds: Bounds) -> MinimaxPolicy:
         option = int(first_best(np.array(worst)[:, None])[0])
         point = bounds.search.where[bounds.answers + 1 + option]
         return MinimaxPolicy(np.array([option]), worst[option], point, worst[option])
-    if evaluator.forgetful:
+    if evaluator.limited_recall:
         return by_enumeration(evaluator, bounds.region, bounds.worst, bounds.worst_of)
     budget = min(4 * bounds.budget, _MOST_BRANCHED)
     return by_branch_and_bound(evaluator, bounds.region, bounds.telling(), bounds.worst_of, budget)

@@ -76,7 +76,7 @@ def by_branch_and_bound(
         The cases that may be solved. Once they are used, `bound` may stay below `loss`.
     """
     best: MinimaxPolicy | None = None
-    widest = int(_counts(evaluator, region, points[:, 0]).max())
+    widest = int(evaluator.option_counts(region.values(points[:, :1])).max())
     for _ in range(_MOST_ADDED):
         search = _BranchAndBound(evaluator, region.values(points), widest)
         if best is not None:
@@ -93,20 +93,6 @@ def by_branch_and_bound(
     return best._replace(bound=best.loss) if _reaches(best.bound, best.loss) else best
 
 
-class _Counting(Chooser):
-    """Notes how many options each decision has, in place of the one that it takes."""
-
-    def decide(self, decision: Decision) -> Array:
-        choice = super().decide(decision)
-        self.made[decision.key] = np.full_like(choice, len(decision.scores))
-        return choice
-
-
-def _counts(evaluator: Evaluator, region: Region, point: Array) -> Array:
-    policy = evaluator.optimise(region.values(point[:, None]), lambda _: _Counting())[1]
-    return policy[: evaluator.decisions, 0].astype(int)
-
-
 def by_enumeration(
     evaluator: Evaluator,
     region: Region,
@@ -118,7 +104,8 @@ def by_enumeration(
     `point` is where the best loss is worst. If policies are too many, the list has those that are
     best somewhere, and the bound is that loss.
     """
-    counts, bound = _counts(evaluator, region, point), evaluator.fold(region.values(point[:, None]))
+    start = region.values(point[:, None])
+    counts, bound = evaluator.option_counts(start), evaluator.fold(start)
     complete = not evaluator.grids and np.log2(counts).sum() <= _MOST_BITS
     if complete:
         policies = np.indices(counts.tolist(), dtype=np.int16).reshape(len(counts), -1)

@@ -8,24 +8,17 @@ its likelihood, so those that are kept are independent and equally likely.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.analyses.averaged.integration import CLEAR, PLAIN_DRAWS
 from bayesdec_cli.analyses.averaged.policy import FORGETS, Fixed, best_fixed
 from bayesdec_cli.analyses.averaged.solve import recommended
-from bayesdec_cli.analyses.batches import CACHED, ONE_BY_ONE, Evaluator
-from bayesdec_cli.analyses.samples import (
-    Averager,
-    Estimate,
-    JointSampler,
-    Samples,
-    Screen,
-    deviation,
-    shared_attitude,
-)
-from bayesdec_cli.analyses.sensitivity.information import Pricer
+from bayesdec_cli.analyses.batches import CACHED, Evaluator
+from bayesdec_cli.analyses.draws import Draws, JointSampler, draw
+from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
+from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
 from bayesdec_cli.analyses.sensitivity.result import apart, by_option, nested, watched
 from bayesdec_cli.core.arrays import Array, batch_size
 from bayesdec_cli.core.errors import ProblemError
@@ -36,59 +29,8 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.policy.attitude import NEUTRAL
 from bayesdec_cli.policy.choice import TIE, first_best
-from bayesdec_cli.policy.model import Evaluation, Model, even_parts, joined, taken
+from bayesdec_cli.policy.model import Evaluation, Model, even_parts
 from bayesdec_cli.policy.solution import Step
-
-_MOST_ROUNDS = 100
-
-
-class Draws(NamedTuple):
-    """`free` has each draw's own best policy. `left_out` of those `tried` were impossible."""
-
-    values: dict[str, Array]
-    free: Evaluation
-    tried: int
-    left_out: int
-
-
-def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> Draws:
-    """There are fewer than `count` where some are impossible, or the evidence is very telling."""
-    updated = evaluator.base.log_evidence is not None
-    values = sampler.draw(count, [seed, 0] if updated else [seed])
-    rounds = _MOST_ROUNDS if updated else 1
-    if updated and evaluator.one_by_one({n: evaluator.base_values[n] for n in values}):
-        rounds = min(rounds, max(ONE_BY_ONE.most // count, 1))
-    kept: Draws | None = None
-    # A draw is kept while its key exceeds the greatest likelihood seen, which can only rise.
-    keys, top = np.zeros(0), -np.inf
-    for round_ in range(rounds):
-        values = sampler.draw(count, [seed, round_]) if round_ else values
-        screen = Screen(evaluator, values)
-        free = screen.fold()
-        found = Draws(values, free, count, int(screen.impossible.sum()))
-        if not (updated or found.left_out):
-            return found
-        logs = screen.log_likelihood(free)
-        top = max(top, logs.max())
-        rng = np.random.default_rng([seed, round_, len(sampler.parameters.declared)])
-        keys = np.concatenate([keys, logs + rng.exponential(1, count)])
-        kept = _some(_both(kept, found) if kept else found, keep := keys > top)
-        if len(keys := keys[keep]) >= count:
-            break
-    if kept is None or len(keys) < 2:
-        raise ProblemError("the evidence rules out nearly every draw", hint="raise --draws")
-    return _some(kept, slice(count))
-
-
-def _both(one: Draws, other: Draws) -> Draws:
-    values = {name: np.concatenate([x, other.values[name]]) for name, x in one.values.items()}
-    free = joined([one.free, other.free]) if len(one.free.loss) else other.free
-    return Draws(values, free, one.tried + other.tried, one.left_out + other.left_out)
-
-
-def _some(draws: Draws, which: Array | slice) -> Draws:
-    values = {name: x[which] for name, x in draws.values.items()}
-    return draws._replace(values=values, free=taken(draws.free, which))
 
 
 def shares_best(losses: Array) -> Array:
@@ -205,11 +147,13 @@ def probabilistic(
         as_written = (
             samples.attitude is NEUTRAL and free.log_evidence is None and not found.left_out
         )
-        pricer = Pricer(evaluator, samples, 1 / len(learnable), sampler if as_written else None)
+        information = PartialInformation(
+            evaluator, samples, 1 / len(learnable), sampler if as_written else None
+        )
         for label in track(learnable, "Pricing each parameter"):
             names, worth[label] = learnable[label], evpi
             if evpi.value and len(names) < len(drawn):
-                worth[label] = _within(pricer.worth(names), evpi.value)
+                worth[label] = _within(information.evppi(names), evpi.value)
     worth = dict(sorted(worth.items(), key=lambda item: -item[1].value))
 
     price = acceptability = None
@@ -336,7 +280,7 @@ def _acceptability(
 def _remarks(evaluator: Evaluator, samples: Samples, found: Draws, asked: int) -> list[str]:
     remarks = []
     if evaluator.base.log_evidence is not None:
-        evidence = "what is given" if evaluator.given else "the data"
+        evidence = "what is given" if evaluator.model.given else "the data"
         remarks.append(f"The distributions are updated by {evidence}.")
         if len(samples) < asked:
             remarks.append(

@@ -1,0 +1,329 @@
+"""Values of the uncertain parameters: from their joint distribution, and given the evidence.
+
+`JointSampler` goes through the parameters in order (ancestral sampling), so a distribution may name
+another parameter that has one. It gives random draws, or the quantiles at given normal scores.
+
+Some values may be impossible, such as one that makes a probability 1.2. `Screen` leaves those out
+and counts them, which truncates the joint distribution to where the model holds. A case in which
+the evidence cannot happen is no fault of the model: it has a likelihood of 0.
+
+`draw` conditions on data and `--given` by rejection sampling. A draw is kept with a probability in
+proportion to its likelihood, so those that are kept are independent and equally likely.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.analyses.batches import ONE_BY_ONE, Evaluator
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.errors import Fault, LimitError, ProblemError
+from bayesdec_cli.core.expression import Expression, Number
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import Beta
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.parts import Dirichlet
+from bayesdec_cli.model.parameters import Parameters
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.model import (
+    SEED,
+    CannotHappen,
+    Evaluation,
+    Model,
+    cases,
+    filled,
+    joined,
+    taken,
+)
+
+# Leaving out more than this share would make it another distribution than the one written.
+MOST_IMPOSSIBLE = 0.01
+# This many failures give their share to about an eighth, so a slow search for more may stop.
+_ENOUGH_FAILURES = 64
+# A model is given the outcomes that so many draws can have.
+_COVERING_DRAWS = 2**13
+# Rejection sampling tries at most so many times the draws that were asked for.
+_MOST_ROUNDS = 100
+
+_WAY_ROUND = (
+    "give it a distribution that stays in range (beta suits a probability, and gamma or lognormal "
+    "a cost), or bound it with min() or max()"
+)
+
+
+class JointSampler:
+    """The joint distribution of the parameters.
+
+    `wholes` are the things that have a distribution, with the parameters in each: a Dirichlet has
+    one for each part.
+    """
+
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
+        self.formulas: dict[str, Formula] = {}
+        self.wholes: dict[str, list[str]] = {}
+        for name, parameter in parameters.declared.items():
+            if parameter.distribution is not None:
+                self.formulas[name] = parameter.distribution
+                whole = name if parameter.part is None else name.partition(".")[0]
+                self.wholes.setdefault(whole, []).append(name)
+        # A distribution that names its own parameter means the base value.
+        self._needs = {
+            name: (p.distribution.names if p.distribution else p.needs) - {name}
+            for name, p in parameters.declared.items()
+        }
+
+    @cached_property
+    def _order(self) -> tuple[str, ...]:
+        return self.parameters.ordered(self._needs, "drawn from")
+
+    @cached_property
+    def axes(self) -> list[str]:
+        """The whole that each score of a point belongs to. A Dirichlet's last part needs none."""
+        whole_of = {name: whole for whole, names in self.wholes.items() for name in names}
+        wholes = dict.fromkeys(whole_of[name] for name in self._order if name in whole_of)
+        return [whole for whole in wholes for _ in range(max(len(self.wholes[whole]) - 1, 1))]
+
+    def behind(self, names: Collection[str]) -> "JointSampler":
+        """A sampler of only those parameters from which `names` are drawn or derived."""
+        kept = set(names)
+        for name in reversed(self._order):
+            if name in kept:
+                kept |= self._needs[name]
+        kept.update(*(parts for parts in self.wholes.values() if not kept.isdisjoint(parts)))
+        declared = self.parameters.declared
+        return JointSampler(Parameters({n: p for n, p in declared.items() if n in kept}))
+
+    def marginals(self) -> dict[str, tuple[float, float]] | None:
+        """Each parameter's mean and sd; None unless the wholes are independent and proper."""
+        values, found = self.parameters.resolve(), {}
+        for name, formula in self.formulas.items():
+            named = self.parameters.closure(formula.names - {name})
+            if named & self.formulas.keys() or not formula.proper:
+                return None
+            bound, part = formula.bind(values), self.parameters.declared[name].part
+            mean, sd = (float(x if part is None else x[part]) for x in (bound.mean, bound.sd))
+            found[name] = mean, sd
+        return found
+
+    def draw(self, count: int, seed: list[int]) -> dict[str, Array]:
+        """Each has a random stream of its own, so that fixing one leaves the others' draws."""
+        streams = {name: at for at, name in enumerate(self.parameters.declared)}
+        return self._ancestral(
+            lambda name, bound: bound.draw(np.random.default_rng([*seed, streams[name]]), count)
+        )
+
+    def at_scores(self, scores: Array) -> dict[str, Array]:
+        """The quantiles at standard normal `scores` [dimension, point]."""
+        rows = iter(scores)
+        return self._ancestral(lambda _, bound: _quantiles(bound, rows))
+
+    def covered(self, model: Model[Problem]) -> Model[Problem]:
+        """`model`, with the outcomes that its experiments give in all but the rarest draws."""
+        if model.outcome_inputs.isdisjoint(self.formulas):
+            return model
+        return model.covering(self.draw(_COVERING_DRAWS, [SEED]))
+
+    def _ancestral(self, take: Callable[[str, Distribution], Array]) -> dict[str, Array]:
+        declared, values = self.parameters.declared, self.parameters.resolve()
+        parts = {name: names for names in self.wholes.values() for name in names}
+        drawn: dict[str, Array] = {}
+        for name in self._order:
+            formula = self.formulas.get(name)
+            if formula is None and name in values:
+                # One that is not defined at some draw is found when that draw is solved.
+                values[name] = _unchecked(declared[name].value, values)
+            elif formula is not None and name not in drawn:
+                if not formula.proper:
+                    raise ProblemError(f"'{formula.text}' cannot be drawn from", formula.place)
+                found = take(name, formula.bind(values))
+                for member in parts[name]:
+                    part = declared[member].part
+                    values[member] = drawn[member] = found if part is None else found[part]
+        return {name: drawn[name] for name in parts}
+
+
+def _unchecked(number: Number | None, values: Values) -> Value:
+    assert number is not None
+    return number.unchecked(values) if isinstance(number, Expression) else number
+
+
+def _quantiles(distribution: Distribution, scores: Iterator[Array]) -> Array:
+    if not isinstance(distribution, Dirichlet):
+        return distribution.at_score(next(scores))[0]
+    # Stick breaking: each part is a beta share of what the earlier ones leave.
+    counts, parts = distribution.weights, []
+    left: Value = 1.0
+    for at in range(len(counts) - 1):
+        own, later = counts[at], counts[at + 1 :].sum(axis=0)
+        both = (own > 0) & (later > 0)
+        beta = Beta(np.where(both, own, 1.0), np.where(both, later, 1.0))
+        share = np.where(both, beta.at_score(next(scores))[0], own > 0)
+        parts.append(left * share)
+        left = left * (1 - share)
+    return np.stack([*parts, left])
+
+
+class Screen:
+    """Folds `values` back, with the base case written over each case that fails.
+
+    Afterwards `impossible` and `ruled_out` (by the evidence) mark those cases.
+    """
+
+    def __init__(
+        self, evaluator: Evaluator, values: dict[str, Array], weights: Array | None = None
+    ) -> None:
+        self._evaluator, self._values = evaluator, values
+        count = batch_size(values)
+        self._weights = np.broadcast_to(1.0, count) if weights is None else weights
+        self.impossible = np.zeros(count, dtype=bool)
+        self.ruled_out = np.zeros(count, dtype=bool)
+        self._fault: Fault | None = None
+
+    @property
+    def share(self) -> float:
+        """The probability of the impossible cases."""
+        return float(self._weights[self.impossible].sum() / self._weights.sum())
+
+    def fold(self, follow: Policy | None = None) -> Evaluation:
+        """Each case takes its own best choices, apart from those to `follow`."""
+        folded = filled(self._chunks(follow), len(self.impossible))
+        if self.share > MOST_IMPOSSIBLE:
+            raise self._too_many(self.share)
+        return folded
+
+    def _chunks(self, follow: Policy | None) -> Iterator[Evaluation]:
+        evaluator = self._evaluator
+        # The size of a chunk is measured on the base case, which is possible.
+        evaluator.capacity({name: evaluator.base_values[name] for name in self._values})
+        for part in evaluator.chunks(self._values):
+            try:
+                yield evaluator.fold_at_once(cases(self._values, part), Chooser(follow))
+            except LimitError:
+                raise
+            except ProblemError:
+                self._mend(part.start, part.stop, follow)
+                yield evaluator.fold_at_once(cases(self._values, part), Chooser(follow))
+
+    def log_likelihood(self, folded: Evaluation) -> Array:
+        """Of each case of the whole fold-back; minus infinity for those that failed."""
+        logs = 0.0 if folded.log_evidence is None else folded.log_evidence
+        return np.where(self.impossible | self.ruled_out, -np.inf, logs)
+
+    def _mend(self, start: int, stop: int, follow: Policy | None) -> None:
+        """A fault says which cases have it, or else they are found by bisection."""
+        evaluator, part = self._evaluator, slice(start, stop)
+        while error := _fault_in(evaluator, cases(self._values, part), follow):
+            done = self.impossible[part] | self.ruled_out[part]
+            failed = _marked(error, stop - start) & ~done
+            if failed.any():
+                self._leave_out(start + np.flatnonzero(failed), error)
+            elif stop - start > 1 and not done.all():
+                before = self._failures()
+                self._mend(start, middle := (start + stop) // 2, follow)
+                self._give_up_early(middle)
+                self._mend(middle, stop, follow)
+                if self._failures() == before:
+                    raise error
+                return
+            else:
+                raise error
+
+    def _failures(self) -> int:
+        return int(self.impossible.sum() + self.ruled_out.sum())
+
+    def _leave_out(self, which: Array, error: ProblemError) -> None:
+        if isinstance(error, CannotHappen):
+            self.ruled_out[which] = True
+        else:
+            self.impossible[which] = True
+            self._fault = self._fault or error.faults[0]
+        for name, column in self._values.items():
+            column[which] = self._evaluator.base_values[name]
+
+    def _give_up_early(self, seen: int) -> None:
+        failed, weights = self.impossible[:seen], self._weights[:seen]
+        share = weights[failed].sum() / weights.sum()
+        if np.count_nonzero(failed) >= _ENOUGH_FAILURES and share > 2 * MOST_IMPOSSIBLE:
+            raise self._too_many(share)
+
+    def _too_many(self, share: float) -> ProblemError:
+        assert self._fault is not None
+        message = (
+            f"{100 * share:.3g}% of the draws are impossible, and only {MOST_IMPOSSIBLE:.0%} "
+            f"may be left out: {self._fault.message}"
+        )
+        return ProblemError(message, self._fault.place, _WAY_ROUND)
+
+
+def _fault_in(evaluator: Evaluator, values: Values, follow: Policy | None) -> ProblemError | None:
+    try:
+        evaluator.model.evaluate(values, Chooser(follow))
+    except LimitError:
+        raise
+    except ProblemError as error:
+        return error
+    return None
+
+
+def _marked(error: ProblemError, count: int) -> Array:
+    failed = np.full(count, count == 1)
+    for marks in error.cases:
+        if np.shape(marks)[-1:] == (count,):
+            failed |= marks.reshape(-1, count).any(axis=0)
+    return failed
+
+
+class Draws(NamedTuple):
+    """`free` has each draw's own best policy. `left_out` of those `tried` were impossible."""
+
+    values: dict[str, Array]
+    free: Evaluation
+    tried: int
+    left_out: int
+
+
+def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> Draws:
+    """Independent draws given the evidence, each solved by one who knows it.
+
+    There are fewer than `count` where some are impossible, or the evidence is very telling.
+    """
+    updated = evaluator.base.log_evidence is not None
+    values = sampler.draw(count, [seed, 0] if updated else [seed])
+    rounds = _MOST_ROUNDS if updated else 1
+    if updated and evaluator.one_by_one({n: evaluator.base_values[n] for n in values}):
+        rounds = min(rounds, max(ONE_BY_ONE.most // count, 1))
+    kept: Draws | None = None
+    # A draw is kept while its key exceeds the greatest likelihood seen, which can only rise.
+    keys, top = np.zeros(0), -np.inf
+    for round_ in range(rounds):
+        values = sampler.draw(count, [seed, round_]) if round_ else values
+        screen = Screen(evaluator, values)
+        free = screen.fold()
+        found = Draws(values, free, count, int(screen.impossible.sum()))
+        if not (updated or found.left_out):
+            return found
+        logs = screen.log_likelihood(free)
+        top = max(top, logs.max())
+        rng = np.random.default_rng([seed, round_, len(sampler.parameters.declared)])
+        keys = np.concatenate([keys, logs + rng.exponential(1, count)])
+        kept = _some(_both(kept, found) if kept else found, keep := keys > top)
+        if len(keys := keys[keep]) >= count:
+            break
+    if kept is None or len(keys) < 2:
+        raise ProblemError("the evidence rules out nearly every draw", hint="raise --draws")
+    return _some(kept, slice(count))
+
+
+def _both(one: Draws, other: Draws) -> Draws:
+    values = {name: np.concatenate([x, other.values[name]]) for name, x in one.values.items()}
+    free = joined([one.free, other.free]) if len(one.free.loss) else other.free
+    return Draws(values, free, one.tried + other.tried, one.left_out + other.left_out)
+
+
+def _some(draws: Draws, which: Array | slice) -> Draws:
+    values = {name: x[which] for name, x in draws.values.items()}
+    return draws._replace(values=values, free=taken(draws.free, which))

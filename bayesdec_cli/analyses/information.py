@@ -1,0 +1,150 @@
+"""The value of partial or sample information (EVPPI, EVSI), by regression on a sample.
+
+For losses L(d) of options d, and anything S that might be seen first, the value is
+
+    min over d of E L(d)  -  E min over d of E[L(d) | S].
+
+The inner mean is a regression of each option's loss on S (Strong, Oakley and Brennan, 2014; with
+Breeze, 2015, for sample information). The value is then what choosing by that fit saves on the
+cases themselves, so a poor fit understates it. The standard error leaves that misfit out.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import chain, combinations
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.analyses.samples import Estimate, Samples
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.policy.attitude import Attitude, linear_scores
+from bayesdec_cli.policy.choice import first_best, pick
+from bayesdec_cli.policy.model import even_parts
+
+# Each block of cases has a regression of its own, which bounds memory.
+BLOCK = 2**15
+# The quantiles at which splines bend, the most useful first, and how many cases place them.
+_KNOTS, _RANKED = (0.5, 0.2, 0.8, 0.05, 0.95, 0.35, 0.65, 0.01, 0.99), 2048
+# More terms would cost more in time, or in noise, than they gain in fit.
+_MOST_TERMS, _CASES_A_TERM = 96, 16
+# A fit is reweighted, for up to so many options, where its noise grows by this factor with it.
+_MOST_REWEIGHTED, _UNEVEN = 16, 4
+# Terms are collinear where the Gram matrix has an eigenvalue below this share of its largest.
+_COLLINEAR = 1e-11
+
+# Further regressors, which are functions of what is seen, for a block of the cases.
+Terms: TypeAlias = Callable[[slice], Sequence[Array]]
+
+
+def value_of_information(
+    samples: Samples, seen: Sequence[Array], terms: Terms | None = None
+) -> Estimate:
+    """What seeing something before the first choice is worth, against the choice of `samples`.
+
+    Parameters
+    ----------
+    seen : [variable][case]
+        Parameters, or statistics of data that were simulated for each case.
+    """
+    losses = samples.outcomes.losses
+    informed = pick(informed_choice(samples, seen, terms), losses)
+    # Not against the best of these cases, which noise flatters where options nearly tie.
+    return samples.averager.estimate(losses[samples.outcomes.choice[0]], informed)
+
+
+def informed_choice(samples: Samples, seen: Sequence[Array], terms: Terms | None = None) -> Array:
+    """The option [case] whose loss, regressed on what is `seen`, is least."""
+    scores, choices = samples.averager.scores(samples.outcomes.losses), []
+    for part in even_parts(len(samples), BLOCK):
+        regression = SplineRegression([x[part] for x in seen], terms(part) if terms else ())
+        weights = None if samples.weights is None else samples.weights[part]
+        choices.append(regression.best(scores[:, part], weights, samples.attitude))
+    return np.concatenate(choices)
+
+
+class SplineRegression:
+    """Least squares on linear splines of `inputs`, their products, and any `extra` terms."""
+
+    def __init__(self, inputs: Sequence[Array], extra: Sequence[Array] = ()) -> None:
+        count = len(inputs[0])
+        most = max(1, min(_MOST_TERMS + len(inputs), count // _CASES_A_TERM))
+        scaled = [standardised(x) for x in inputs]
+        design = np.empty((max(most, 1 + len(inputs) + len(extra)), count))
+        used = 1 + len(extra) + len(inputs)
+        design[0], design[1:used] = 1, [*map(standardised, extra), *scaled]
+        ranked = [np.sort(x[:_RANKED]) for x in scaled]
+
+        def bend(knot: float) -> None:
+            nonlocal used
+            for x, ranks in zip(scaled, ranked, strict=True) if used + len(scaled) <= most else ():
+                np.maximum(x, ranks[int(knot * len(ranks))], out=design[used])
+                used += 1
+
+        bend(_KNOTS[0])
+        for factors in chain(combinations(scaled, 2), combinations(scaled, 3)):
+            if used + 2 * len(scaled) >= most:
+                break
+            np.prod(factors, axis=0, out=design[used])
+            used += 1
+        for knot in _KNOTS[1:]:
+            bend(knot)
+        self._design = design = design[: min(used, most)]
+        self._grams = np.array([half @ half.T for half in np.array_split(design, 2, axis=1)])
+        gram, plain = self._grams.sum(axis=0), np.arange(len(design)) <= len(extra) + len(inputs)
+        # For the terms that are no splines or products, and for all.
+        self._inverses = np.linalg.pinv([gram * plain * plain[:, None], gram], _COLLINEAR, True)
+        self._plain = design[plain]
+        self._leverages = (self._inverses * gram).sum(axis=(1, 2)) / count
+
+    def _fitted(self, rows: Array) -> Array:
+        """Splines and products add noise, so they count as far as two halves of the draws agree."""
+        halves = zip(*(np.array_split(x, 2, axis=1) for x in (rows, self._design)), strict=True)
+        moments = np.array([some @ terms.T for some, terms in halves])
+        plain = moments.sum(axis=0) @ self._inverses[0]
+        left = moments - plain @ self._grams
+        more = left @ self._inverses[1]
+        agreed, whole = 4 * (more[0] * left[1]).sum(1), (more.sum(0) * left.sum(0)).sum(1)
+        trust = np.divide(agreed, whole, out=np.zeros(len(rows)), where=whole > 0).clip(0, 1)
+        fitted = (plain + trust[:, None] * more.sum(axis=0)) @ self._design
+        if len(rows) <= _MOST_REWEIGHTED:
+            for row, fit in zip(rows, fitted, strict=True):
+                fit += self._reweighted(row - fit, fit)
+        # A fit that sees the draw flatters the choice as much as one without it slights it.
+        fitted -= np.multiply(rows, np.interp(trust, [0, 1], self._leverages / 2)[:, None], rows)
+        return fitted
+
+    def _reweighted(self, residuals: Array, fit: Array) -> Value:
+        """The change to a `fit` by feasible generalised least squares, for variance a + b fit^2.
+
+        The noise of a product grows with it. Its largest draws would otherwise blur the fit just
+        where it crosses 0, which is where the choice is made.
+        """
+        squares, noise = fit[:_RANKED] ** 2, residuals[:_RANKED] ** 2
+        small = squares <= (middle := np.median(squares))
+        if not middle or small.all() or noise[~small].mean() <= _UNEVEN * noise[small].mean():
+            return 0.0
+        growth = noise[~small].mean() / squares[~small].mean()
+        weighted = self._plain / (max(noise[small].mean() / growth, middle) + fit**2)
+        inverse = np.linalg.pinv(weighted @ self._plain.T, _COLLINEAR, True)
+        return np.asarray(inverse @ (weighted @ residuals) @ self._plain)
+
+    def best(self, scores: Array, weights: Array | None, attitude: Attitude) -> Array:
+        """The option with the least fitted score, [..., draw], of `scores` [option, ..., draw].
+
+        The mean of a difference times the `weights` has the sign of its weighted mean.
+        """
+        barred = ~np.isfinite(scores[..., :1])
+        gaps = linear_scores(attitude, np.where(barred, 0.0, scores) if barred.any() else scores)
+        # Only differences matter. Those from a good option are smoother and round less.
+        gaps = gaps - np.take_along_axis(gaps, scores[..., :1].argmin(axis=0)[None], axis=0)
+        gaps = gaps if weights is None else gaps * weights
+        fitted = self._fitted(gaps.reshape(-1, gaps.shape[-1])).reshape(gaps.shape)
+        return first_best(np.where(barred, np.inf, fitted) if barred.any() else fitted)
+
+
+def standardised(x: Array) -> Array:
+    """With mean 0 and variance 1, and without overflow."""
+    x = x - x.mean()
+    x /= max(x.max(), -x.min()) or 1.0
+    x /= np.sqrt(x @ x / len(x)) or 1.0
+    return x

@@ -1,0 +1,203 @@
+"""The expected value of partial perfect information, where the draws come with their model.
+
+`analyses.information` prices a better first choice from the draws alone. A model adds three things:
+
+- Later choices adapt too. Each is made by regression, from the last decision back (least-squares
+  Monte Carlo: Longstaff and Schwartz, 2001).
+- The model's own formulas, and its losses, are regressors. Splines alone miss jumps, waves and the
+  products of many factors.
+- Control variates take out the noise of the parameters that stay unknown. A parameter's departure
+  from its mean averages to 0 whatever is learnt of independent ones, so any multiple of it may be
+  taken from a loss, and least squares finds the multiple that helps most (Owen, 2013, section 8.9).
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.analyses.draws import JointSampler
+from bayesdec_cli.analyses.information import (
+    BLOCK,
+    SplineRegression,
+    Terms,
+    informed_choice,
+    standardised,
+    value_of_information,
+)
+from bayesdec_cli.analyses.samples import Estimate, Samples
+from bayesdec_cli.core.algebra import value_of
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best, pick
+from bayesdec_cli.policy.model import cases, even_parts, taken
+
+# Later choices are fitted on at least so many draws.
+_FEWEST_REFOLDED = 3000
+# Under limited recall, so many whole policies stand as options.
+_MOST_POLICIES = 48
+# Sampling plans are made for so many values of what is learnt.
+_PLANS = 24
+# The settings at which the other parameters are held, and the most formulas that become terms.
+_HELD, _MOST_FORMULAS = 3, 24
+# The slopes of control variates are fitted on the first many draws, if each has the second many.
+_FITTED, _DRAWS_A_SLOPE = 2**14, 50
+# A term that varies by less than this share of its size is rounding.
+_FLAT = 1e-9
+
+
+class PartialInformation:
+    """The worth of knowing some inputs of equally likely `samples`, against their one policy.
+
+    The first choice adapts on every draw. That later ones adapt too takes a new fold-back, so what
+    this adds is measured on a `share` of the draws. Control variates need the `sampler`, and draws
+    that are still distributed as it says.
+    """
+
+    def __init__(
+        self, evaluator: Evaluator, samples: Samples, share: float, sampler: JointSampler | None
+    ) -> None:
+        self._evaluator, self._samples, self._sampler = evaluator, samples, sampler
+        self._drawn, self._losses = samples.inputs, samples.outcomes.losses
+        self._means = {name: float(x.mean()) for name, x in self._drawn.items()}
+        self._refolded = 0
+        if evaluator.limited_recall:
+            self._losses = np.vstack([self._losses, *self._whole_policies()])
+        elif evaluator.model.plans_sample:
+            self._refolded = min(len(samples), _FEWEST_REFOLDED)
+        elif evaluator.later:
+            self._refolded = min(len(samples), max(_FEWEST_REFOLDED, int(share * len(samples))))
+
+    def evppi(self, learnt: Sequence[str]) -> Estimate:
+        fixed, averager, count = self._samples.outcomes, self._samples.averager, self._refolded
+        if count:
+            plans = self._evaluator.model.plans_sample
+            adapted = self._replanned(learnt) if plans else self._refitted(learnt)
+            if count == len(self._samples):
+                return averager.estimate(fixed.loss, adapted)
+        losses = self._controls.adjusted(learnt) if self._controls else self._losses
+        if not count:
+            return value_of_information(*self._regression(learnt, losses))
+        choice = informed_choice(*self._regression(learnt, losses))
+        first = averager.estimate(losses[fixed.choice[0]], pick(choice, losses))
+        later = averager.estimate(pick(choice[:count], fixed.losses[:, :count]), adapted)
+        return Estimate(first.value + later.value, float(np.hypot(first.error, later.error)))
+
+    def _regression(
+        self, learnt: Sequence[str], losses: Array
+    ) -> tuple[Samples, list[Array], Terms]:
+        """The first draws with these `losses` [option, draw], what is seen, and further terms."""
+        outcomes = taken(self._samples.outcomes, slice(losses.shape[1]))._replace(losses=losses)
+        seen = [self._drawn[name] for name in learnt]
+        return replace(self._samples, outcomes=outcomes), seen, partial(self._terms, learnt)
+
+    def _terms(self, learnt: Sequence[str], part: slice) -> list[Array]:
+        """The model's formulas and losses, as functions of the `learnt` alone.
+
+        The other parameters are held at their means, which is exact where they only multiply and
+        add; and at some draws, as a mean such as 0 could hide the shape.
+        """
+        evaluator, terms = self._evaluator, list[Value]()
+        known = {name: self._drawn[name][part] for name in learnt}
+        formulas = [*evaluator.bends.shapes(learnt)][: _MOST_FORMULAS // _HELD]
+        for at in range(_HELD if formulas or len(learnt) > 2 else 0):
+            draw = {name: float(x[at % len(x)]) for name, x in self._drawn.items()}
+            held = (draw if at else self._means) | known
+            # Those values may be impossible together.
+            with suppress(ProblemError):
+                values = evaluator.problem.parameters.resolve(held)
+                terms += [value_of(formula, values) for formula in formulas]
+                if at < 2 and not evaluator.one_by_one(known):
+                    losses = evaluator.fold(held).losses[: _MOST_FORMULAS + 1]
+                    with np.errstate(invalid="ignore"):
+                        terms[:0] = losses[1:] - losses[0]
+        finite = (np.asarray(x) for x in terms if np.isfinite(x).all())
+        return [x for x in finite if np.ptp(x) > _FLAT * np.abs(x).max()]
+
+    def _refitted(self, learnt: Sequence[str]) -> Array:
+        """The losses [draw] when every choice is made by regression."""
+        evaluator, losses = self._evaluator, []
+        for part in even_parts(self._refolded, min(BLOCK, evaluator.capacity(self._drawn))):
+            seen = [self._drawn[name][part] for name in learnt]
+            chooser = _Informed(SplineRegression(seen, self._terms(learnt, part)), evaluator.grids)
+            losses.append(evaluator.fold_at_once(cases(self._drawn, part), chooser).loss)
+        return np.concatenate(losses)
+
+    def _replanned(self, learnt: Sequence[str]) -> Array:
+        """The losses [draw] when each draw follows the sampling plan made for the nearest values.
+
+        A plan that is slightly off loses only to second order.
+        """
+        part = slice(count := self._refolded)
+        known = np.array([standardised(self._drawn[name][part]) for name in learnt])
+        some = np.argsort(known[0])[((np.arange(_PLANS) + 0.5) / _PLANS * count).astype(int)]
+        some = some[np.unique(known[:, some], axis=1, return_index=True)[1]]
+        plans = self._evaluator.optimise(self._means | {n: self._drawn[n][some] for n in learnt})[1]
+        nearest = np.square(known[:, None] - known[:, some, None]).sum(axis=0).argmin(axis=0)
+        losses = self._evaluator.follow(cases(self._drawn, part), plans[:, nearest]).losses
+        return pick(informed_choice(*self._regression(learnt, losses)), losses)
+
+    def _whole_policies(self) -> Iterator[Array]:
+        """The losses [draw] of the policies that are most often best."""
+        policies = self._evaluator.optimise(cases(self._drawn, slice(_FEWEST_REFOLDED)))[1]
+        policies, counts = np.unique(policies, axis=1, return_counts=True)
+        for at in np.argsort(-counts)[:_MOST_POLICIES]:
+            yield self._evaluator.follow(self._drawn, policies[:, [at]]).loss
+
+    @cached_property
+    def _controls(self) -> "ControlVariates | None":
+        """None where some distribution depends on another's draw, or has no variance."""
+        if self._sampler is None or (marginals := self._sampler.marginals()) is None:
+            return None
+        enough = min(len(self._samples), _FITTED) >= _DRAWS_A_SLOPE * len(self._drawn)
+        if not (enough and np.isfinite([sd for _, sd in marginals.values()]).all()):
+            return None
+        return ControlVariates(self._drawn, self._losses, marginals, self._sampler.wholes)
+
+
+class _Informed(Chooser):
+    """Takes the option whose fitted score is least."""
+
+    def __init__(self, regression: SplineRegression, grids: Policy) -> None:
+        super().__init__(grids, pooled=True)
+        self._regression = regression
+
+    def decide(self, decision: Decision) -> Array:
+        if decision.scores.shape[-1] == 1:
+            return first_best(decision.scores, decision.sizes)
+        return self._regression.best(decision.scores, decision.reach, decision.attitude)
+
+
+class ControlVariates:
+    """The `losses` [option, draw], regressed on each parameter's departure from its true mean.
+
+    `marginals` has each one's mean and sd, and `wholes` those that are not independent.
+    """
+
+    def __init__(
+        self,
+        drawn: dict[str, Array],
+        losses: Array,
+        marginals: dict[str, tuple[float, float]],
+        wholes: dict[str, list[str]],
+    ) -> None:
+        self._drawn, self._marginals, self._wholes = drawn, marginals, wholes
+        scales = np.array([marginals[name][1] or 1.0 for name in drawn])[:, None]
+        design = np.array([x[:_FITTED] - x[:_FITTED].mean() for x in drawn.values()]) / scales
+        inverse = np.linalg.pinv(design @ design.T, _FLAT / 10, hermitian=True)
+        slopes = inverse @ (design @ losses[:, :_FITTED].T) / scales
+        self._slopes = dict(zip(drawn, slopes[..., None], strict=True))
+        self._residuals = losses.copy()
+        for name in drawn:
+            self._residuals -= self._effect(name)
+
+    def adjusted(self, learnt: Sequence[str]) -> Array:
+        """Losses with the same means as the true ones, for any values of the `learnt`."""
+        kept = (n for parts in self._wholes.values() if set(parts) & set(learnt) for n in parts)
+        return sum(map(self._effect, kept), self._residuals)
+
+    def _effect(self, name: str) -> Array:
+        return self._slopes[name] * (self._drawn[name] - self._marginals[name][0])
