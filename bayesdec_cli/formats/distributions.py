@@ -9,15 +9,20 @@ such as by mean and sd, each as expressions for the family's own arguments. The 
 import re
 from typing import NamedTuple
 
-import numpy as np
-
 from bayesdec_cli.core.algebra import substitute
-from bayesdec_cli.core.arrays import Value
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import CONSTANTS, Call, Number, Term
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.distributions import continuous, discrete, parts
-from bayesdec_cli.distributions.base import POSITIVE, PROBABILITY, REAL, Distribution, Domain
+from bayesdec_cli.distributions.base import (
+    ABOVE_ZERO,
+    BELOW_ONE,
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    Distribution,
+    Domain,
+)
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Mixture, Parted, Vector
 from bayesdec_cli.formats.expressions import Scope, parse_term
@@ -112,12 +117,8 @@ class Signature(NamedTuple):
     limit: tuple[str, str] | None = None
 
 
-def _is_share(value: Value) -> Value:
-    return np.logical_and(value > 0, value < 1)
-
-
-_ZERO = Domain("0", np.logical_not)
-_SHARE = Domain("above 0 and below 1", _is_share)
+_ZERO = Domain("0", 0, 0)
+_SHARE = Domain("above 0 and below 1", ABOVE_ZERO, BELOW_ONE)
 _MOMENTS = {"mean": REAL, "sd": POSITIVE}
 _POSITIVE_MOMENTS = {"mean": POSITIVE, "sd": POSITIVE}
 _BETA_WEIGHT = "(mean * (1 - mean) / sd^2 - 1)"

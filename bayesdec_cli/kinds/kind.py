@@ -1,12 +1,13 @@
 """What a kind of problem declares, so that it can be read, solved and shown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.schema import KeySet
 from bayesdec_cli.formats.yaml_nodes import YamlMapping
+from bayesdec_cli.model.graphs import Drawing, Spell, Variable
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Given, Model
 
@@ -22,7 +23,7 @@ class Kind(Generic[ProblemT]):
     """`keys` are those of a file's top level, from which the JSON Schema follows.
 
     `pages` imports and gives those of `solve`, and `rule_pages` those of `risk-set`, `admissible`
-    and `minimax`; JSON needs neither.
+    and `minimax`; JSON needs neither. `drawing` and `network` serve `convert`.
     """
 
     keys: KeySet
@@ -30,3 +31,5 @@ class Kind(Generic[ProblemT]):
     model: Callable[[ProblemT, Given], Model[ProblemT]]
     pages: Callable[[], PageList]
     rule_pages: Callable[[], PageList] = tuple
+    drawing: Callable[[ProblemT, Spell], Drawing] | None = None
+    network: Callable[[ProblemT], Iterable[Variable]] | None = None

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from xml.parsers import expat
 
 import numpy as np
@@ -22,6 +22,7 @@ from bayesdec_cli.core.expression import FUNCTIONS, OPERATORS, Call, Term
 from bayesdec_cli.core.probabilities import ROUNDED
 from bayesdec_cli.formats.expressions import parse_term
 from bayesdec_cli.formats.foreign.draft import Draft, Namer, one_line
+from bayesdec_cli.model.graphs import Variable
 
 XML_NESTING = Limit("levels of nesting in XML", 100)
 TABULATED = Limit("numbers in the table of a noisy-MAX node or of a formula in XDSL", 500_000)
@@ -45,18 +46,6 @@ _NODES: dict[str, tuple[Literal["nature", "decision", "utility"], tuple[str, ...
 }
 # GeNIe's functions that mean what ours do.
 _FUNCTIONS = ("abs", "exp", "ln", "log10", "log2", "sqrt", "sin", "cos", "tan", "min", "max", "if")
-
-
-class Variable(NamedTuple):
-    """In `table` the variable's own state changes fastest, and the first parent's slowest."""
-
-    name: str
-    kind: Literal["nature", "decision", "utility"]
-    states: Sequence[str]
-    parents: Sequence[str]
-    table: Sequence[str] = ()
-    description: str = ""
-    place: Place | None = None
 
 
 def translate_network(content: bytes, name: str) -> Source:

@@ -3,6 +3,7 @@
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.kinds.diagram.elimination import check
 from bayesdec_cli.kinds.diagram.evaluation import fold
+from bayesdec_cli.kinds.diagram.export import drawing, network
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.reader import PROBLEM, read
 from bayesdec_cli.kinds.diagram.solve import solve
@@ -50,4 +51,4 @@ def _pages() -> PageList:
     return [*PAGES, DIAGRAM_PAGE, RECALL_PAGE, BINNING_PAGE]
 
 
-DIAGRAM = Kind(PROBLEM, read, DiagramModel, _pages)
+DIAGRAM = Kind(PROBLEM, read, DiagramModel, _pages, drawing=drawing, network=network)

@@ -10,6 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from bayesdec_cli.core.algebra import call, term_of
+from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, note
 from bayesdec_cli.core.expression import CONSTANTS, Call, Expression, Number, names_in, names_of
 from bayesdec_cli.core.names import Names, folded
@@ -186,9 +187,7 @@ def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
             elif (
                 isinstance(value, Scalar) and (known := parse_number(value.text, value)) is not None
             ):
-                formula = Formula(
-                    finite_on(np.array([known])), {value.text: 1.0}, value.text, value
-                )
+                formula = _on_atoms(np.array([known]), {value.text: 1.0}, value.text, value)
             else:
                 formula = _haldane(value) or read_distribution(value, scope, improper=True)
             if formula.family.name == "multinomial":
@@ -230,7 +229,11 @@ def _finite(name: str, node: YamlMapping, scope: Scope) -> Formula:
         cells = [Expression(rest, "rest", node) if cell is None else cell for cell in stated.cells]
     order = np.argsort(values)
     arguments = {node.keys[at].text: cells[at] for at in order}
-    return Formula(finite_on(values[order]), arguments, f"the prior of {name}", node)
+    return _on_atoms(values[order], arguments, f"the prior of {name}", node)
+
+
+def _on_atoms(atoms: Array, weights: dict[str, Number], text: str, node: YamlNode) -> Formula:
+    return Formula(finite_on(atoms), weights, text, node, atoms=atoms)
 
 
 def read_likelihood(node: YamlNode, scope: Scope) -> tuple[Formula, bool]:

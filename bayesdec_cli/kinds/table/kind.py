@@ -6,6 +6,7 @@ from typing import Self
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.kinds.kind import Kind, PageList
+from bayesdec_cli.kinds.table.export import drawing, network
 from bayesdec_cli.kinds.table.induction import fold
 from bayesdec_cli.kinds.table.model import Table, covering
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
@@ -91,4 +92,4 @@ def _rule_pages() -> PageList:
     return [RULE_LIST_PAGE, MINIMAX_PAGE]
 
 
-TABLE = Kind(PROBLEM, read, TableModel, _pages, _rule_pages)
+TABLE = Kind(PROBLEM, read, TableModel, _pages, _rule_pages, drawing=drawing, network=network)

@@ -3,6 +3,7 @@
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.kind import Kind, PageList
+from bayesdec_cli.kinds.tree.export import drawing
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.kinds.tree.reader import PROBLEM, read
 from bayesdec_cli.kinds.tree.rollback import fold
@@ -58,4 +59,4 @@ def _pages() -> PageList:
     return [*PAGES, COHORTS_PAGE]
 
 
-TREE = Kind(PROBLEM, read, TreeModel, _pages)
+TREE = Kind(PROBLEM, read, TreeModel, _pages, drawing=drawing)

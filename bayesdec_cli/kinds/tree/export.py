@@ -1,0 +1,30 @@
+"""A decision tree as boxes and arrows."""
+
+from collections.abc import Iterator
+
+from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.kinds.tree.model import Tree
+from bayesdec_cli.model.graphs import Arrow, Box, Drawing, Spell
+
+
+def drawing(tree: Tree, spell: Spell) -> Drawing:
+    """A subtree is drawn once, with an arrow from each branch that leads to it."""
+    boxes = []
+    for node in tree.nodes:
+        text = f"{node.name} ~ {node.distribution.text}" if node.distribution else node.name
+        kind = {"decision": "decision", "link": "end"}.get(node.kind, "chance")
+        boxes.append(Box(kind, f"{text} (Markov cohort)" if node.cohort else text))
+
+    def arrows() -> Iterator[Arrow]:
+        for at, node in enumerate(tree.nodes):
+            chances = node.p.cells if isinstance(node.p, ProbabilityRow) else node.p
+            for index, branch in enumerate(node.branches):
+                lines = [branch.label] if branch.label else []
+                lines += [f"p {spell(chances[index])}"] if chances else []
+                lines += [f"{key} {spell(value)}" for key, value in branch.amounts.items()]
+                lines += [f"{k} = {spell(v)}" for k, v in (branch.settings or {}).items()]
+                if branch.to is None:
+                    boxes.append(Box("end", ""))
+                yield Arrow(at, len(boxes) - 1 if branch.to is None else branch.to, tuple(lines))
+
+    return boxes, list(arrows())
