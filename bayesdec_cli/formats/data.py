@@ -27,8 +27,8 @@ from bayesdec_cli.formats.schema import (
     list_of,
     map_of,
 )
-from bayesdec_cli.formats.tables.columns import Columns, Written
-from bayesdec_cli.formats.tables.dialect import DATA_KEYS, Dialect
+from bayesdec_cli.formats.tables.cells import DATA_KEYS, Dialect
+from bayesdec_cli.formats.tables.columns import DataTable, WrittenTable, read_table
 from bayesdec_cli.formats.yaml_nodes import (
     PandasSeries,
     Scalar,
@@ -85,7 +85,7 @@ def read_sample(
 ) -> DataColumn | SampleSummary | None:
     """One variable, without its empty cells; None where there are no data."""
     data = read_data(node, scope, context)
-    return data.complete([data.chosen()])[0] if isinstance(data, Columns) else data
+    return data.complete([data.chosen()])[0] if isinstance(data, DataTable) else data
 
 
 def read_columns(
@@ -94,7 +94,7 @@ def read_columns(
     context: ReadContext,
     owner: YamlNode,
     wanted: Iterable[str] = (),
-) -> Columns:
+) -> DataTable:
     """Rows, for the block `owner` that needs them. Names in `wanted` help to find a header."""
     data = read_data(node, scope, context, wanted)
     hint = "give 'data' as columns, {x: [1, 2], y: [3, 4]}, or as {file: NAME.csv}, or use --data"
@@ -107,16 +107,16 @@ def read_columns(
 
 def read_data(
     node: YamlNode | None, scope: Scope, context: ReadContext, wanted: Iterable[str] = ()
-) -> Columns | SampleSummary | None:
+) -> DataTable | SampleSummary | None:
     data = _read_data(node, scope, context, wanted)
-    if isinstance(data, Columns):
+    if isinstance(data, DataTable):
         context.tables[node] = data
     return data
 
 
 def _read_data(
     node: YamlNode | None, scope: Scope, context: ReadContext, wanted: Iterable[str]
-) -> Columns | SampleSummary | None:
+) -> DataTable | SampleSummary | None:
     if isinstance(node, YamlMapping) and _names_file(node):
         return _read_file(FILE.read(node), node, context, wanted)
     if context.data:
@@ -141,16 +141,16 @@ def _names_file(node: YamlMapping) -> bool:
     )
 
 
-def _read_list(node: YamlList, scope: Scope) -> Written:
+def _read_list(node: YamlList, scope: Scope) -> WrittenTable:
     """Plain values, or a mapping for each row."""
     if not node.items or not isinstance(first := node.items[0], YamlMapping):
-        return Written(None, [node.items], node, scope)
+        return WrittenTable(None, [node.items], node, scope)
     names = declare("column", first.keys, first)
     rows = [row(item, names, "the row") for item in node.items]
-    return Written(names, [list(cells) for cells in zip(*rows, strict=True)], node, scope)
+    return WrittenTable(names, [list(cells) for cells in zip(*rows, strict=True)], node, scope)
 
 
-def _read_lists(node: YamlMapping, scope: Scope) -> Written:
+def _read_lists(node: YamlMapping, scope: Scope) -> WrittenTable:
     names = declare("column", node.keys, node)
     columns = [items(value, "a list of the column's values") for value in node.values]
     faults = Faults()
@@ -159,7 +159,7 @@ def _read_lists(node: YamlMapping, scope: Scope) -> Written:
             message = f"'{name}' has {len(cells)} values, and '{names[0]}' has {len(columns[0])}"
             faults.add(message, value, "write ~ for a value that is missing")
     faults.check()
-    return Written(names, columns, node, scope)
+    return WrittenTable(names, columns, node, scope)
 
 
 def _read_summary(node: YamlMapping, scope: Scope) -> SampleSummary:
@@ -177,9 +177,7 @@ def _read_summary(node: YamlMapping, scope: Scope) -> SampleSummary:
 
 def _read_file(
     fields: Fields, node: YamlNode | None, context: ReadContext, wanted: Iterable[str]
-) -> Columns:
-    from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
-
+) -> DataTable:
     if context.data:
         path, named_at = context.data, None
     elif "file" in fields:
@@ -190,7 +188,7 @@ def _read_file(
     where = mapping(fields["where"], "{column: value}") if "where" in fields else None
     column = scalar(fields["column"]) if "column" in fields else None
     keys = [*([column] if column else []), *(where.keys if where else [])]
-    table = read_spreadsheet(
+    table = read_table(
         path,
         named_at,
         [*wanted, *(key.text for key in keys)],
@@ -234,7 +232,7 @@ def read_counts(
         isinstance(node, YamlList) and likelihood.family.name == "multinomial" and _all_counts(node)
     ):
         counts = scope.numbers(row(node, parts, "the data"))
-    elif isinstance(table := read_data(node, scope, context), Columns):
+    elif isinstance(table := read_data(node, scope, context), DataTable):
         counts = _tally(table, parts).tolist()
     else:
         return None
@@ -257,7 +255,7 @@ def _all_counts(node: YamlList) -> bool:
     return all(isinstance(item, Scalar) and item.text[:1].isdigit() for item in node.items)
 
 
-def _tally(table: Columns, parts: Names) -> Array:
+def _tally(table: DataTable, parts: Names) -> Array:
     able = table.variables() if table.column is None else [table.column]
     if len(able) != 1:
         raise ProblemError("which column holds the observations?", table.place, "give 'column'")

@@ -37,7 +37,7 @@ from bayesdec_cli.formats.yaml_nodes import (
 from bayesdec_cli.model.problem import Utility
 
 if TYPE_CHECKING:
-    from bayesdec_cli.formats.tables.columns import Columns
+    from bayesdec_cli.formats.tables.columns import DataTable
 
 
 FORMAT_VERSION = 1
@@ -85,7 +85,7 @@ class ReadContext:
     def __init__(self, folder: Folder, data: Path | None = None) -> None:
         self.folder, self.data = folder, data
         self.faults = Faults()
-        self.tables: dict[YamlNode | None, Columns] = {}
+        self.tables: dict[YamlNode | None, DataTable] = {}
         self.formulas: list[Expression] = []
 
 

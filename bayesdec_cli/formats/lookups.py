@@ -3,7 +3,6 @@
 import json
 import re
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,7 +23,8 @@ from bayesdec_cli.formats.schema import (
     map_of,
     words,
 )
-from bayesdec_cli.formats.tables.dialect import TABLE_KEYS, Dialect
+from bayesdec_cli.formats.tables.cells import TABLE_KEYS, Dialect
+from bayesdec_cli.formats.tables.columns import FileTable, read_table
 from bayesdec_cli.formats.yaml_nodes import (
     PandasSeries,
     Scalar,
@@ -37,9 +37,6 @@ from bayesdec_cli.formats.yaml_nodes import (
     scalar,
     word,
 )
-
-if TYPE_CHECKING:
-    from bayesdec_cli.formats.tables.spreadsheet import Spreadsheet
 
 _MANNERS = ("step", "linear")
 # A key counts as reached by a sum, such as 0.1 + 0.7, that falls this share short of it.
@@ -112,11 +109,9 @@ def _written(node: YamlNode) -> tuple[Array, Array]:
 
 
 def _from_file(fields: Fields, node: YamlNode, folder: Folder) -> tuple[Array, Array]:
-    from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
-
     named = scalar(fields["file"], "the name of a file")
     wanted = [scalar(fields[key]).text for key in ("key", "column") if key in fields]
-    table = read_spreadsheet(folder.file(named.text, named), named, wanted, Dialect(fields, node))
+    table = read_table(folder.file(named.text, named), named, wanted, Dialect(fields, node))
     column = table.index(fields["column"]) if "column" in fields else None
     key = table.index(fields["key"]) if "key" in fields else _key_column(table, column)
     others = [table.names[at] for at in table.variables() if at != key]
@@ -131,7 +126,7 @@ def _from_file(fields: Fields, node: YamlNode, folder: Folder) -> tuple[Array, A
     return keys.cells, values.cells
 
 
-def _key_column(table: "Spreadsheet", column: int | None) -> int:
+def _key_column(table: FileTable, column: int | None) -> int:
     """The first, unless it holds the row numbers that R and pandas put before the keys.
 
     pandas puts a real index, such as ages, in the same place, and no more gives it a name.

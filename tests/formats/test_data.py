@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import answer, refusal, run
 
-from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
+from bayesdec_cli.formats.tables.columns import read_table
 
 COIN = "prior: {p: 'beta(1, 1)'}\nlikelihood: bernoulli(p)\n"
 MEAN = "prior: {mu: flat}\nlikelihood: normal(mu, 1)\n"
@@ -43,7 +43,7 @@ def saved(tmp_path):
     ],
 )
 def test_every_dialect_gives_the_same_numbers(saved, content):
-    table = read_spreadsheet(saved(content).with_name("data.csv"))
+    table = read_table(saved(content).with_name("data.csv"))
     assert table.numbers("x")[0].cells.tolist() == [1234.5, -0.25]
 
 
@@ -55,7 +55,7 @@ def test_an_empty_cell_is_left_out_and_said_to_be(saved, gap):
 
 
 def test_an_empty_line_of_a_lone_column_is_a_gap(saved):
-    cells = read_spreadsheet(saved("x\n1\n\n3\n").with_name("data.csv")).chosen().cells
+    cells = read_table(saved("x\n1\n\n3\n").with_name("data.csv")).chosen().cells
     np.testing.assert_equal(cells, [1, np.nan, 3])
 
 
@@ -140,7 +140,7 @@ def test_faulty_written_data_are_refused(data, message):
 def test_a_file_of_many_blocks_keeps_its_rows_and_their_lines(saved, filler):
     rows = [f"L{at % 3},{at}\n" for at in range(40_000)]
     content = "".join(["Title\n\nlot,x\n", *rows[:30_000], filler, *rows[30_000:], "Total,0\n"])
-    table = read_spreadsheet(saved(content).with_name("data.csv"))
+    table = read_table(saved(content).with_name("data.csv"))
     assert table.labels("lot").codes.tolist() == [at % 3 for at in range(40_000)]
     table.rows = table.rows[1::3]
     [column] = table.numbers("x")
@@ -153,7 +153,7 @@ def test_an_oddly_written_number_changes_only_its_own_cell(saved, odd):
     values = np.random.default_rng(0).normal(size=(20_000, 2)) * 1e-5
     rows = [f"{a!r},w,{b!r}" for a, b in values.tolist()]
     rows[15_000], values[15_000] = f"{odd},w,NA", [0.5, np.nan]
-    table = read_spreadsheet(saved("\n".join(["a,word,b", *rows])).with_name("data.csv"))
+    table = read_table(saved("\n".join(["a,word,b", *rows])).with_name("data.csv"))
     np.testing.assert_equal([column.cells for column in table.numbers("b", "a")], values.T[::-1])
 
 
@@ -167,7 +167,7 @@ def test_names_are_told_apart_however_many_there_are(saved, kinds):
     drawn = np.random.default_rng(kinds).integers(kinds, size=30_000).tolist()
     names = ["é" * (at % 11) + f"n{at}" for at in drawn]
     path = saved("\n".join(["x,name", *(f"1,{name}" for name in names)])).with_name("data.csv")
-    column = read_spreadsheet(path, wanted=["x"]).labels("name")
+    column = read_table(path, wanted=["x"]).labels("name")
     assert column.levels == tuple(dict.fromkeys(names))
     assert [column.levels[code] for code in column.codes] == names
 
@@ -188,7 +188,7 @@ def test_a_last_row_with_a_value_of_the_table_is_no_remark(saved):
 
 
 def test_quoted_gaps_at_the_ends_of_a_lone_column_are_kept(saved):
-    cells = read_spreadsheet(saved('x\n""\n1\n""\n').with_name("data.csv")).chosen().cells
+    cells = read_table(saved('x\n""\n1\n""\n').with_name("data.csv")).chosen().cells
     np.testing.assert_equal(cells, [np.nan, 1, np.nan])
 
 
@@ -205,7 +205,7 @@ def test_an_empty_column_is_named(saved):
 @pytest.mark.parametrize("name", ["é", "Maß", "€", "°C", "£5", "l’été", "São Paulo", "Ærø", "m²"])
 def test_a_short_western_file_keeps_its_letters(saved, name, encoding):
     path = saved(f"id;{name}\r\n{name};1,5\r\n".encode(encoding)).with_name("data.csv")
-    table = read_spreadsheet(path, wanted=["id"])
+    table = read_table(path, wanted=["id"])
     assert (table.names.all, table.labels("id").levels) == (("id", name), (name,))
 
 
@@ -228,7 +228,7 @@ def test_the_n_of_an_outcome_may_be_an_exposure():
 def test_names_keep_their_order_whether_short_or_long(saved, longest):
     names = [longest, "b", "", "zürich", "b", "a", longest]
     content = "x,name\n" + "".join(f"1,{name}\n" for name in names)
-    column = read_spreadsheet(saved(content).with_name("data.csv"), wanted=["x"]).labels("name")
+    column = read_table(saved(content).with_name("data.csv"), wanted=["x"]).labels("name")
     assert column.levels == (longest, "b", "zürich", "a")
     assert column.codes.tolist() == [0, 1, -1, 2, 1, 3, 0]
 
@@ -254,5 +254,5 @@ def test_subtotals_are_left_out_but_a_value_named_total_is_not(saved, rows, mean
     "cell", ["007", "5.", "-0", "1E5", "1e-400", "4.9e-324", *(str(2**n + 1) for n in (53, 64, 99))]
 )
 def test_a_cell_is_the_number_that_python_reads(saved, cell, gap):
-    table = read_spreadsheet(saved(f"a,b\n2,3\n{cell},{gap}\n").with_name("data.csv"))
+    table = read_table(saved(f"a,b\n2,3\n{cell},{gap}\n").with_name("data.csv"))
     assert table.numbers("a", "b")[0].cells.tolist() == [2, float(cell)]

@@ -5,7 +5,7 @@ import pytest
 from support import answer, printed, refusal
 
 import bayesdec_cli as api
-from bayesdec_cli.formats.tables.spreadsheet import read_spreadsheet
+from bayesdec_cli.formats.tables.columns import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdec_cli.core.errors.Note")
 
@@ -35,7 +35,7 @@ def converted(path):
 
 
 def column(path):
-    return read_spreadsheet(path.with_name("d.csv"), wanted=["x"]).numbers("x")[0].cells.tolist()
+    return read_table(path.with_name("d.csv"), wanted=["x"]).numbers("x")[0].cells.tolist()
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.formats.tables.columns import Columns
-from bayesdec_cli.formats.tables.grid import is_numeral
+from bayesdec_cli.formats.tables.cells import is_numeral
+from bayesdec_cli.formats.tables.columns import DataTable
 
 # Forms for `strptime`, once punctuation has become spaces.
 _DAYS = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%d %b %Y", "%d %b %y"]
@@ -29,7 +29,7 @@ _REGULAR = 0.75
 _DAYS_IN_A_MONTH = 365.25 / 12
 
 
-def row_of_each_step(table: Columns, columns: list[int], seasonal: bool) -> Array:
+def row_of_each_step(table: DataTable, columns: list[int], seasonal: bool) -> Array:
     """By the first of `columns` whose dates are in order; -1 where they skip a step."""
     rows, jumbled = np.arange(len(table.rows)), []
     for at in columns:
@@ -44,14 +44,14 @@ def row_of_each_step(table: Columns, columns: list[int], seasonal: bool) -> Arra
             if forms := [form for form, dates in readings.items() if dates == sorted(dates)[::way]]:
                 if way < 0:
                     turned = f"{name} runs from newest to oldest, so the last row is step 1"
-                    table.remark(turned, table.place)
+                    table.dialect.remark(turned, table.place)
                 cells, rows = table.texts(name)[::way], rows[::way]
                 again = (cells[1:] == cells[:-1]) & (cells[1:] != "")
                 # A year repeats beside a column of months.
                 if again.any() and not (plain and len(columns) > 1):
                     row = table.rows[rows[again.argmax() + 1]]
                     message = f"{name} repeats, yet each row is a step; 'where' keeps to one series"
-                    table.remark(message, table.locate(at, int(row)))
+                    table.dialect.remark(message, table.locate(at, int(row)))
                 span = max(readings[forms[0]]) - min(readings[forms[0]])
                 if doubtful or "%H" in forms[0] or len(rows) > 2 * span.days:
                     return rows
@@ -88,13 +88,15 @@ def _open_steps(times: Array, cycle: int) -> Array:
     return np.diff(times // cycle * passed[-1] + passed[times % cycle])
 
 
-def _spaced(table: Columns, at: int, rows: Array, found: list[Array]) -> Array:
+def _spaced(table: DataTable, at: int, rows: Array, found: list[Array]) -> Array:
     """Where nearly all dates are one period apart, each period that the others skip is a step."""
     strides = min(found, key=np.sum, default=np.ones(1, int))
     if (strides == 1).mean() < _REGULAR or not (skipped := int((strides - 1).sum())):
         return rows
     place = table.locate(at, int(table.rows[rows[(strides > 1).argmax() + 1]]))
-    table.remark(f"{table.names[at]} skips {skipped:,} of its periods, each taken as a gap", place)
+    table.dialect.remark(
+        f"{table.names[at]} skips {skipped:,} of its periods, each taken as a gap", place
+    )
     steps = np.full(len(rows) + skipped, -1)
     steps[np.cumsum([0, *strides])] = rows
     return steps

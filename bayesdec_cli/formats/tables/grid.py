@@ -1,24 +1,34 @@
-"""The cells of a sheet, as text, whatever kind of file they came from.
+"""The cells of a file as text, before anything is decided about what they mean.
 
-A source of cells (`csv.py` is one) makes a `Grid`; everything that decides what the cells mean
-works on that. A string for each cell of a million rows would cost too much, so a grid keeps one
-text, with a line for each row, and hands blocks of it to numpy's `loadtxt`.
-
-Numbers as spreadsheets format them. One file has one decimal mark, which settles `1,234`.
+`read_grid` is the one source of cells, and gives a `CellGrid`. For a CSV file it finds the
+encoding, the comments, the delimiter and the quotes; any other source needs only
+`CellGrid.of_cells`. A string for each cell of a million rows would cost too much, so a grid keeps
+one text, with a line for each row, and hands blocks of it to numpy's `loadtxt`.
 """
 
+import csv
+import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import count
+from io import StringIO
+from itertools import count, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
-from bayesdec_cli.core.numbers import MINUS_SIGNS
+from bayesdec_cli.core.names import folded
+from bayesdec_cli.formats.files import read_bytes, source_name
+from bayesdec_cli.formats.tables.cells import (
+    MISSING,
+    Dialect,
+    is_numeral,
+)
+from bayesdec_cli.formats.yaml_nodes import Scalar
 
 # Parts cells that may themselves hold the file's delimiter.
 UNIT = "\x1f"
@@ -29,8 +39,13 @@ _SHORT, _COMMON = 16, 1 / 20
 # Makes a decimal comma a point, and spoils a point, which would then be a thousands mark.
 _TO_POINT = {",": str.maketrans(",.", ".!"), None: str.maketrans(",.", "!!")}
 
+_LINES_EXAMINED = 200
+_DELIMITERS = "\t;|,"
+_COMMENT = r"(?m)^(# [^,;\t\n]*|##.*|```\w*)$"
+_EXCEL = "cp1252"
 
-class Grid:
+
+class CellGrid:
     """Rows of cells, counted from 0. Rows may differ in length, and may be empty.
 
     `text` has a line for each row, whose cells are parted by `separator`. `lines` are the lines of
@@ -56,7 +71,7 @@ class Grid:
     @classmethod
     def of_cells(
         cls, source: Source, rows: Iterable[tuple[int, Sequence[str]]], delimiter: str
-    ) -> "Grid":
+    ) -> "CellGrid":
         """From the cells of each row, with the line of `source` on which it starts."""
         lines, texts = [], []
         for line, cells in rows:
@@ -83,14 +98,13 @@ class Grid:
 
     def _blocks(self, rows: Array) -> Iterator[tuple[Array, str]]:
         """`rows`, which ascend, a block at a time with their text."""
-        pieces = np.split(rows, np.searchsorted(rows, self._edges[1:-1]))
-        for at, piece in enumerate(pieces):
-            if len(piece):
-                text = self._text[slice(*self._spans[at])]
-                if len(piece) < self._edges[at + 1] - self._edges[at]:
-                    lines = text.split("\n")
-                    text = "\n".join(map(lines.__getitem__, (piece - self._edges[at]).tolist()))
-                yield piece, text
+        cuts = np.searchsorted(rows, self._edges)
+        for at in np.flatnonzero(np.diff(cuts)).tolist():
+            piece, text = rows[cuts[at] : cuts[at + 1]], self._text[slice(*self._spans[at])]
+            if len(piece) < self._edges[at + 1] - self._edges[at]:
+                lines = text.split("\n")
+                text = "\n".join(map(lines.__getitem__, (piece - self._edges[at]).tolist()))
+            yield piece, text
 
     def cells(self, rows: Array, width: int = 0) -> list[list[str]]:
         """The cells of a few rows; with `width`, exactly that many of each."""
@@ -112,7 +126,7 @@ class Grid:
         """Whether it occurs in any cell."""
         return text != self.separator and text in self._text
 
-    def blocks(self, rows: Array, least: int) -> Iterator["Block"]:
+    def blocks(self, rows: Array, least: int) -> Iterator["RowBlock"]:
         """`rows`, a block at a time, filled out to one width of `least` cells or more."""
         for piece, text in self._blocks(rows):
             widths = self.widths[piece]
@@ -124,7 +138,7 @@ class Grid:
                         width - max(filled, 1)
                     )
                 text = "\n".join(lines)
-            yield Block(piece, text.replace("\n", self.separator), self.separator, width)
+            yield RowBlock(piece, text.replace("\n", self.separator), self.separator, width)
 
     def distinct(self, rows: Array, column: int) -> tuple[list[str], Array]:
         """A column's texts in order of appearance, and which one each row has."""
@@ -154,7 +168,7 @@ class Grid:
         return self._source_lines[place.line - 1][place.column - 1 :].lstrip().startswith('"')
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """The cells of some of a grid's `rows`, `width` of each, in one run parted by `separator`."""
 
     rows: Array
@@ -220,80 +234,131 @@ class Block(NamedTuple):
         return table[columns] if every else table
 
 
-# What stands for a missing value. Among names, only the first set does: `none` may be a dose.
-NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
-_DASHES = frozenset("-–—")
-MISSING = NO_NAME | _DASHES | {"null", "none", "n.a.", ".nan", "\\n", "missing", "--", ".", "?"}
-TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-
-_CURRENCY = r"[$€£¥₹]|\b(?:USD|EUR|GBP|CHF)\b"
-_ASCII = MINUS_SIGNS | {code + 0xFEE0: code for code in range(33, 127)}
-# Compiled on first use, by re's own cache.
-_FORMS = {
-    mark: rf"(?a)[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}\s'’_]\d{{3}})+|(?:,\d\d)+,\d{{3}}))"
-    rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|\s*%)?"
-    for mark, group in (".,", ",.")
-}
+def read_grid(path: Path, named_at: Place | None, names: set[str], dialect: Dialect) -> CellGrid:
+    """The cells of a file. `names` are columns that the problem asks for."""
+    content = read_bytes(path, named_at)
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise ProblemError(f"'{path}' is a workbook", named_at, "save the sheet as CSV UTF-8")
+    source = _decoded(content, source_name(path), dialect.encoding)
+    del content
+    return _read_csv(source, names, dialect.delimiter)
 
 
-def cell_value(text: str, decimal: str) -> float | None:
-    """The number in a cell, given the decimal mark; None if there is none."""
-    text = " ".join(re.sub(_CURRENCY, "", text).translate(_ASCII).split()).lstrip("'")
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1].strip()
-    elif text.endswith("-"):
-        text = "-" + text[:-1].strip()
-    text = text.replace("- ", "-")
-    if not re.fullmatch(_FORMS[decimal], text) or text.count(decimal) > 1:
-        return None
-    digits = re.sub(rf"[^-+\deE%{decimal}]", "", text)
-    return float(digits.replace(decimal, ".").replace("%", "e-2"))
+def _decoded(content: bytes, name: str, encoding: Scalar | None) -> Source:
+    """In the `encoding` that is named; else Unicode or, failing that, Excel's plain CSV."""
+    from charset_normalizer import from_bytes
 
-
-def is_numeral(text: str) -> bool:
-    plain = text.removeprefix("-").replace(".", "", 1).isdecimal()
-    return plain or any(cell_value(text, mark) is not None for mark in ".,")
-
-
-def decimal_shown(text: str) -> str | None:
-    """The decimal mark that a cell proves its file to have, if it reads with only one."""
-    marks = [mark for mark in ".," if cell_value(text, mark) is not None]
-    return marks[0] if len(marks) == 1 else None
-
-
-def read_cell(text: str, mark: str | None) -> float:
-    """NaN for a gap. Without a decimal `mark`, the cell must read in only one way."""
-    if mark == "." or "." not in text:
+    hint = "save it as CSV UTF-8, or say what it is beside 'file', as in encoding: cp1250"
+    if encoding:
         try:
-            if abs(plain := float(text.replace(",", ".") if mark == "," else text)) < np.inf:
-                return plain
-        except ValueError:
-            pass
-    text = text.strip()
-    if text.lower() in MISSING or text.lower() in TRUTH:
-        return TRUTH.get(text.lower(), np.nan)
-    if is_dash(text):
-        return np.nan
-    readings = {cell_value(text, one) for one in mark or ".,"}
-    values = sorted(value for value in readings if value is not None and abs(value) < np.inf)
-    if len(values) == 1:
-        return values[0]
-    hint = "say which beside 'file', with 'decimal: comma' or 'decimal: point'"
-    if values:
-        raise ProblemError(f"'{text}' could be {values[0]:.15g} or {values[1]:.15g}", None, hint)
-    if mark and decimal_shown(text):
-        name = "comma" if mark == "," else "point"
-        raise ProblemError(f"'{text}' does not fit this file's decimal {name}", None, hint)
-    hint = "leave a missing value empty; to count one word as 1, give 'success' under 'data'"
-    if not text.strip("#"):
-        hint = "a spreadsheet shows this where a column is too narrow: widen it, and save again"
-    raise ProblemError(f"'{text[:60]}' is not a number", None, hint)
+            return Source(name, content.decode(encoding.text))
+        except (LookupError, ValueError):
+            raise ProblemError(f"'{name}' is not in that encoding", encoding, hint) from None
+    # Judged as prose, a short table in the right encoding is often rejected. So no limit is set on
+    # how odd the text may look, and bytes that are valid Unicode are taken as that.
+    unicode = json.detect_encoding(content).removesuffix("-sig")
+    found = from_bytes(content, cp_isolation=[unicode, _EXCEL], threshold=float("inf"))
+    if not found:
+        raise ProblemError("the file is neither Unicode nor cp1252 text", Place(Source(name)), hint)
+    return Source(name, str(min(found, key=lambda match: match.encoding == _EXCEL)))
 
 
-def is_dash(text: str) -> bool:
-    """A dash alone, perhaps with a currency sign: an accountant's zero, or anyone else's gap."""
-    return re.sub(_CURRENCY, "", text).strip() in _DASHES
+def _read_csv(source: Source, names: set[str], delimiter: str | None) -> CellGrid:
+    """`names` are columns that the problem asks for, which help to find the delimiter."""
+    text = source.text
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        source = Source(source.name, text)
+    # Fixed-width exports pad with NUL, and DOS ends a file with Ctrl-Z.
+    text = text.replace("\0", "")
+    if text.endswith(("\x1a", "\x1a\n")):
+        text = text.rstrip("\n\x1a")
+    if declared := re.match(r'"?sep=([\t -~])"?[,;\t]*$', text, re.IGNORECASE | re.MULTILINE):
+        delimiter, text = delimiter or declared[1], text[declared.end() :]
+    commented = "#" in text or "`" in text
+    bare = re.sub(_COMMENT, "", text) if commented else text
+    delimiter = delimiter or _find_delimiter(bare, names)
+    if commented and "##" in text:
+        bare = _without_comments(text, delimiter)
+    return _unquoted(source, bare, delimiter)
 
 
-def is_money(text: str) -> bool:
-    return bool(re.search(rf"{_CURRENCY}|^\s*\(.*\)\s*$", text))
+def _without_comments(text: str, delimiter: str) -> str:
+    """A row may start with ## too, as where Excel's column was too narrow for a date."""
+    first = re.search(r"(?m)^[^#`\n]", text)
+
+    def kept(line: re.Match[str]) -> str:
+        start, *others = line[0].split(delimiter)
+        inside = first is not None and line.start() > first.start()
+        if not start.strip("#"):
+            is_row = any(others) or (inside and delimiter == UNIT and len(start) > len("##"))
+        else:
+            is_row = inside and bool(others) and (" " not in start or any(map(is_numeral, others)))
+        return line[0] if is_row else ""
+
+    return re.sub(_COMMENT, kept, text)
+
+
+def _find_delimiter(text: str, names: set[str]) -> str:
+    """The one that parts the most lines alike; UNIT where there is a single column."""
+    lines = [line[0] for line in islice(re.finditer(r"(?m)^.*", text), _LINES_EXAMINED)]
+    lines = [
+        re.sub(r'"([^"]*)"', lambda quoted: re.sub(f"[{_DELIMITERS}]", " ", quoted[1]), line)
+        for line in lines
+        if line.strip()
+    ]
+    best, most = UNIT, (False, 0)
+    for delimiter in _DELIMITERS:
+        rows = [line.split(delimiter) for line in lines]
+        parted = [row for row in rows if len(row) > 1]
+        if not parted:
+            continue
+        width, count = Counter(map(len, parted)).most_common(1)[0]
+        named = any(folded(cell.strip()) in names for row in parted for cell in row)
+        if delimiter == "," and not named and _is_one_column(lines):
+            continue
+        usual = named or 2 * len(parted) > len(rows) or len(rows[-1]) == width
+        if usual and (named, count) > most:
+            best, most = delimiter, (named, count)
+    return best
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Whether the commas belong to numbers, as under a heading that has none."""
+    numeric = [is_numeral(line) or line.strip().lower() in MISSING for line in lines]
+    first = numeric.index(True) if any(numeric) else len(lines)
+    if first == len(lines) or not all(numeric[first:-1]):
+        return False
+    if first:
+        return not re.search(r",(?! )", lines[first - 1]) and (
+            "," not in lines[first - 1] or not all("," in line for line in lines[first:])
+        )
+    return not all("," in line for line in lines)
+
+
+def _unquoted(source: Source, text: str, delimiter: str) -> CellGrid:
+    """Quotes that protect no delimiter, line break or quote are simply taken off."""
+    if '"' in text:
+        if delimiter == UNIT:
+            # Unlike an empty line, this is surely a cell, even as the first or the last.
+            text = re.sub(r'(?m)^""$', "N/A", text)
+        pieces = text.split('"')
+        inside = "".join(pieces[1::2])
+        if delimiter in inside or "\n" in inside or not all(pieces[2:-1:2]) or len(pieces) % 2 == 0:
+            return CellGrid.of_cells(source, _records(source, text, delimiter), delimiter)
+        text = "".join(pieces)
+    return CellGrid(source, text, delimiter, delimiter)
+
+
+def _records(source: Source, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the line on which it starts."""
+    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    done = 0
+    try:
+        for cells in reader:
+            yield done + 1, cells
+            done = reader.line_num
+    except csv.Error:
+        hint = 'a quote inside a quoted cell is written twice, as in "5"" pipe"'
+        place = Place(source, done + 1)
+        raise ProblemError("a quoted cell does not end at its quote", place, hint) from None

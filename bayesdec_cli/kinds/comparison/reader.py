@@ -9,7 +9,7 @@ from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, map_of
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
-from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.tables.columns import DataTable
 from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, declare, implied, mapping
 from bayesdec_cli.inference.parametric.model import ProbabilityModel, StatedSample
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
@@ -145,7 +145,7 @@ def _with_data(
         found = [read_counts(sample.likelihood, node, scope, context) for sample in samples]
     else:
         data = read_data(node, scope, context)
-        if isinstance(data, Columns):
+        if isinstance(data, DataTable):
             [column], left_out = data.complete([data.chosen()]), data.left_out
             found = [column if len(column) else None] * len(samples)
         else:

@@ -21,7 +21,7 @@ from bayesdec_cli.formats.schema import (
     words,
 )
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
-from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.tables.columns import DataTable
 from bayesdec_cli.formats.yaml_nodes import (
     YamlMapping,
     YamlNode,
@@ -140,7 +140,7 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
 
 
 def _figures(
-    form: Sequence[str], named: list[YamlNode], table: Columns, scope: Scope
+    form: Sequence[str], named: list[YamlNode], table: DataTable, scope: Scope
 ) -> list[DataColumn]:
     """After the first column, one number may stand for all the groups, as in `trials: 20`."""
     same: dict[int, Number] = {}

@@ -28,7 +28,7 @@ from bayesdec_cli.formats.schema import (
     words,
 )
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
-from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.tables.columns import DataTable
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
     YamlList,
@@ -236,18 +236,16 @@ def _design(
     return Design(explained_by, predictors, columns, table.left_out, table.names)
 
 
-def _all_others(table: Columns, explained: list[str], block: YamlNode) -> list[str]:
+def _all_others(table: DataTable, explained: list[str], block: YamlNode) -> list[str]:
     """The default predictors: every other column but those that only label the rows."""
     if labels := [table.names[at] for at in table.row_labels if table.names[at] not in explained]:
-        table.remark(
-            f"column {listing(labels)} only labels the rows, and is no predictor", table.place
-        )
-        everything = [name for name in table.names if name not in explained]
-        table.upgrades.append(Upgrade(block, "predictors", json.dumps(everything)))
+        message = f"column {listing(labels)} only labels the rows, and is no predictor"
+        everything = json.dumps([name for name in table.names if name not in explained])
+        table.dialect.remark(message, table.place, Upgrade(block, "predictors", everything))
     return [table.names[at] for at in table.variables() if table.names[at] not in explained]
 
 
-def _sources(node: Scalar, table: Columns, scope: Scope) -> list[str]:
+def _sources(node: Scalar, table: DataTable, scope: Scope) -> list[str]:
     """The columns that a term is made from. One that is a column's whole name is not parsed."""
     try:
         whole = node.text in table.names
@@ -282,7 +280,7 @@ def _expression(node: Scalar, scope: Scope, columns: dict[str, DataColumn]) -> E
     return expression
 
 
-def _bases(node: YamlNode | None, table: Columns) -> dict[str, YamlNode | None]:
+def _bases(node: YamlNode | None, table: DataTable) -> dict[str, YamlNode | None]:
     """The columns declared as categories, each with its base level where that is given."""
     names = [table.names[table.index(key)] for key in _names(node)]
     if isinstance(node, YamlMapping):

@@ -31,7 +31,7 @@ from bayesdec_cli.formats.schema import (
     row_of,
 )
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
-from bayesdec_cli.formats.tables.columns import Columns
+from bayesdec_cli.formats.tables.columns import DataTable
 from bayesdec_cli.formats.tables.dates import row_of_each_step
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
@@ -205,7 +205,7 @@ def _by_component(
     return by_name(node, names, faults)
 
 
-def _components(keys: Fields, series: YamlNode, scope: Scope, table: Columns) -> dict[str, Any]:
+def _components(keys: Fields, series: YamlNode, scope: Scope, table: DataTable) -> dict[str, Any]:
     """The arguments of `Series` that describe its state."""
     places, own = _declared(keys, series, table)
     names, faults = Names("component", places), Faults()
@@ -244,7 +244,7 @@ def _components(keys: Fields, series: YamlNode, scope: Scope, table: Columns) ->
     }
 
 
-def _declared(keys: Fields, series: YamlNode, table: Columns) -> tuple[Fields, dict[str, Fields]]:
+def _declared(keys: Fields, series: YamlNode, table: DataTable) -> tuple[Fields, dict[str, Fields]]:
     """Where each component is declared, and the keys given for it there."""
     places: Fields = {LEVEL: series}
     own: dict[str, Fields] = {LEVEL: {}}
@@ -320,7 +320,7 @@ def _observation_variance(node: YamlNode | None, scope: Scope) -> Given | Learne
 
 
 def _observed(
-    node: YamlNode | None, table: Columns, components: dict[str, Component]
+    node: YamlNode | None, table: DataTable, components: dict[str, Component]
 ) -> DataColumn:
     """The series itself. Each regressor gets its column, in the same pass over the file."""
     regressors = [name for name in components if name not in (LEVEL, TREND, SEASON)]
