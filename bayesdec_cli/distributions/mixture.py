@@ -195,6 +195,11 @@ class FamilyMixture(Distribution):
         return Tabulated(self.logpdf, float(self.low), float(self.high), peaks=peaks)
 
 
+def mixture_of(weights: Array, components: Distribution) -> Distribution:
+    """Their `FamilyMixture`; or the only component, whose closed form is then not lost."""
+    return components.member(0) if len(weights) == 1 else FamilyMixture(weights, components)
+
+
 def _invert(mixture: Distribution, p: Array, upper: bool, low: Array, high: Array) -> Array:
     """A quantile that lies from `low` to `high`."""
     if mixture.discrete:

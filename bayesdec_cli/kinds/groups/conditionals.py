@@ -1,20 +1,20 @@
-"""What a hierarchical model gives in closed form, conditional on the unknowns that groups share.
+"""The two conjugate hierarchical models of groups, given the hyperparameters that they share.
 
-The normal hierarchical model (Lindley and Smith, 1972; Rubin, 1981).
+Normal (Lindley and Smith, 1972; Rubin, 1981):
 
     y_j ~ N(θ_j, v_j),        θ_j ~ N(mu, tau²)
 
-v_j is a squared standard error, or sigma² / n_j. Given the shared unknowns, with the shrinkage
-B_j = v_j / (v_j + tau²), θ_j is exactly N((1 - B_j) y_j + B_j mu, B_j tau²), and y_j is
-N(mu, v_j + tau²). A flat or normal mu is integrated out exactly too.
+v_j is a squared standard error, or sigma² / n_j. With the shrinkage B_j = v_j / (v_j + tau²), θ_j
+is exactly N((1 - B_j) y_j + B_j mu, B_j tau²), and y_j is N(mu, v_j + tau²). A flat or normal mu is
+integrated out exactly too.
 
-The beta-binomial hierarchical model, as Kass and Raftery (1995) write it.
+Beta-binomial, as Kass and Raftery (1995) write it:
 
     y_j ~ binomial(n_j, θ_j),        θ_j ~ beta(a, b),  a = mu / w,  b = (1 - mu) / w
 
-Given mu and w, θ_j is exactly beta(a + y_j, b + n_j - y_j), and y_j is beta-binomial. Its
-likelihood is written in rising factorials that tend to the binomial's as w falls to 0, so it keeps
-its digits where the groups are nearly equal.
+θ_j is exactly beta(a + y_j, b + n_j - y_j), and y_j is beta-binomial. Its likelihood is written in
+rising factorials that tend to the binomial's as w falls to 0, so it keeps its digits where the
+groups are nearly equal.
 """
 
 from abc import ABC, abstractmethod
@@ -31,12 +31,22 @@ from bayesdec_cli.distributions.continuous import Beta, Normal
 from bayesdec_cli.distributions.discrete import BetaBinomial, log_choose
 from bayesdec_cli.distributions.mixture import FamilyMixture
 from bayesdec_cli.inference.problem import NEXT
-from bayesdec_cli.inference.sinh_quadrature import NodeMixture
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, W
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
 # The shared unknowns, each as [node].
-At: TypeAlias = Mapping[str, Array]
+Hyperparameters: TypeAlias = Mapping[str, Array]
+_LOG_2PI = float(np.log(2 * np.pi))
+# The keys under which `prepared` adds the posterior of mu at each node.
+_MU_MEAN, _MU_VARIANCE = "mean of mu", "variance of mu"
+# Nodes times distinct precisions that are held at once.
+_CELLS = 200_000
+# A beta narrower than this has lost its density to rounding, and is as good as a point.
+_NARROWEST = 1e-10
+# From here on, two terms of Stirling's series are exact to rounding.
+_STIRLING = 1e3
+# Draws that place the points at which a mixture's density is looked at.
+_GRID_DRAWS = 20_000
 
 
 class Conditional(ABC):
@@ -54,15 +64,15 @@ class Conditional(ABC):
     guesses: dict[str, float]
 
     @abstractmethod
-    def log_likelihood(self, at: At) -> Array:
+    def log_likelihood(self, at: Hyperparameters) -> Array:
         """[node], with the groups' own values integrated out."""
 
-    def prepared(self, at: At) -> At:
+    def prepared(self, at: Hyperparameters) -> Hyperparameters:
         """The nodes, with whatever the methods below would each work out from all the data."""
         return at
 
     @abstractmethod
-    def groups(self, at: At, index: Array) -> Distribution:
+    def groups(self, at: Hyperparameters, index: Array) -> Distribution:
         """[node, group]: the posterior of each of those groups."""
 
     @abstractmethod
@@ -70,26 +80,20 @@ class Conditional(ABC):
         """The member of those posteriors' family that has these moments."""
 
     @abstractmethod
-    def shrinkage(self, at: At, index: Array) -> Array:
+    def shrinkage(self, at: Hyperparameters, index: Array) -> Array:
         """[node, group]: the share of each posterior mean that comes from the common mean."""
 
     @abstractmethod
     def combination(
-        self, at: At, own: Mapping[int, float], other: Mapping[str, float]
+        self, at: Hyperparameters, own: Mapping[int, float], other: Mapping[str, float]
     ) -> Distribution | None:
         """[node]: a weighted sum of groups and of mu, new and next, where it has a closed form."""
 
     @abstractmethod
     def draw(
-        self, at: At, index: Array, rng: np.random.Generator
+        self, at: Hyperparameters, index: Array, rng: np.random.Generator
     ) -> tuple[Array, dict[str, Array]]:
         """One joint draw at each node: those groups [node, group], and mu, new and next."""
-
-
-_LOG_2PI = float(np.log(2 * np.pi))
-_CENTRE, _DOUBT = "mean of mu", "variance of mu"
-# Nodes times distinct precisions that are held at once.
-_CELLS = 200_000
 
 
 class NormalNormal(Conditional):
@@ -136,14 +140,14 @@ class NormalNormal(Conditional):
         self._scatter = np.bincount(level, np.square(self.observed - self._means[level]))
         self.cost = len(self._levels)
 
-    def _variances(self, at: At, units: Array) -> Array:
+    def _variances(self, at: Hyperparameters, units: Array) -> Array:
         return at[SIGMA][:, None] ** 2 * units if SIGMA in at else units[None]
 
-    def _precisions(self, at: At) -> Array:
+    def _precisions(self, at: Hyperparameters) -> Array:
         """[node, level]: of an observed mean about mu."""
         return self._seen / (self._variances(at, self._levels) + at[TAU][:, None] ** 2)
 
-    def _centre(self, at: At, precisions: Array) -> tuple[Array, Array]:
+    def _centre(self, at: Hyperparameters, precisions: Array) -> tuple[Array, Array]:
         """The mean and the variance of mu."""
         if MU in at:
             return at[MU], np.zeros(len(at[MU]))
@@ -151,13 +155,13 @@ class NormalNormal(Conditional):
         total = precisions @ self._counts + precision
         return (precisions @ (self._counts * self._means) + precision * mean) / total, 1 / total
 
-    def prepared(self, at: At) -> At:
+    def prepared(self, at: Hyperparameters) -> Hyperparameters:
         parts = np.array_split(np.arange(len(at[TAU])), len(at[TAU]) * self.cost // _CELLS + 1)
         pieces = [{name: x[part] for name, x in at.items()} for part in parts]
         found = np.concatenate([self._centre(one, self._precisions(one)) for one in pieces], axis=1)
-        return {**at, _CENTRE: found[0], _DOUBT: found[1]}
+        return {**at, _MU_MEAN: found[0], _MU_VARIANCE: found[1]}
 
-    def log_likelihood(self, at: At) -> Array:
+    def log_likelihood(self, at: Hyperparameters) -> Array:
         if not self._seen:
             return np.zeros(len(at[TAU]))
         precisions = self._precisions(at)
@@ -173,29 +177,31 @@ class NormalNormal(Conditional):
             twice -= self._counts @ -np.log(self._levels)
         return twice / 2
 
-    def shrinkage(self, at: At, index: Array) -> Array:
+    def shrinkage(self, at: Hyperparameters, index: Array) -> Array:
         return 1 / (
             1 + self._seen * at[TAU][:, None] ** 2 / self._variances(at, self._units[index])
         )
 
-    def _given_mu(self, at: At, index: Array) -> tuple[Array, Array, Array]:
+    def _given_mu(self, at: Hyperparameters, index: Array) -> tuple[Array, Array, Array]:
         """a, b and c, where θ is N(a + b mu, c)."""
         share = self.shrinkage(at, index)
         return (1 - share) * self.observed[index], share, share * at[TAU][:, None] ** 2
 
-    def groups(self, at: At, index: Array) -> Normal:
+    def groups(self, at: Hyperparameters, index: Array) -> Normal:
         own, share, variance = self._given_mu(at, index)
-        centre, doubt = at[_CENTRE], at[_DOUBT]
-        return Normal(own + share * centre[:, None], np.sqrt(variance + share**2 * doubt[:, None]))
+        centre, of_mu = at[_MU_MEAN], at[_MU_VARIANCE]
+        return Normal(own + share * centre[:, None], np.sqrt(variance + share**2 * of_mu[:, None]))
 
     def matching(self, mean: Array, sd: Array) -> Normal:
         return Normal(mean, sd)
 
-    def _error(self, at: At) -> Value:
+    def _error(self, at: Hyperparameters) -> Value:
         """The variance of next about its group's value."""
         return self._noise * at.get(SIGMA, 1.0) ** 2
 
-    def combination(self, at: At, own: Mapping[int, float], other: Mapping[str, float]) -> Normal:
+    def combination(
+        self, at: Hyperparameters, own: Mapping[int, float], other: Mapping[str, float]
+    ) -> Normal:
         own, new, ahead = dict(own), other.get(NEW, 0.0), other.get(NEXT, 0.0)
         if self._group is None:
             new += ahead
@@ -203,29 +209,21 @@ class NormalNormal(Conditional):
             own[self._group] = own.get(self._group, 0.0) + ahead
         weights = np.array(list(own.values()))
         fixed, share, variance = self._given_mu(at, np.array(list(own), dtype=int))
-        centre, doubt = at[_CENTRE], at[_DOUBT]
+        centre, of_mu = at[_MU_MEAN], at[_MU_VARIANCE]
         slope = share @ weights + new + other.get(MU, 0.0)
         rest = variance @ weights**2 + (new * at[TAU]) ** 2 + ahead**2 * self._error(at)
-        return Normal(fixed @ weights + slope * centre, np.sqrt(rest + slope**2 * doubt))
+        return Normal(fixed @ weights + slope * centre, np.sqrt(rest + slope**2 * of_mu))
 
     def draw(
-        self, at: At, index: Array, rng: np.random.Generator
+        self, at: Hyperparameters, index: Array, rng: np.random.Generator
     ) -> tuple[Array, dict[str, Array]]:
-        centre, doubt = at[_CENTRE], at[_DOUBT]
-        mu = rng.normal(centre, np.sqrt(doubt))
+        centre, of_mu = at[_MU_MEAN], at[_MU_VARIANCE]
+        mu = rng.normal(centre, np.sqrt(of_mu))
         own, share, variance = self._given_mu(at, index)
         groups = own + share * mu[:, None] + np.sqrt(variance) * rng.standard_normal(share.shape)
         new = rng.normal(mu, at[TAU])
         source = new if self._group is None else groups[:, np.searchsorted(index, self._group)]
         return groups, {MU: mu, NEW: new, NEXT: rng.normal(source, np.sqrt(self._error(at)))}
-
-
-# A beta narrower than this has lost its density to rounding, and is as good as a point.
-_NARROWEST = 1e-10
-# From here on, two terms of Stirling's series are exact to rounding.
-_STIRLING = 1e3
-# Draws that place the points at which a mixture's density is looked at.
-_GRID_DRAWS = 20_000
 
 
 def _log_rising(a: Array, count: Array) -> Array:
@@ -267,7 +265,7 @@ class BinomialBeta(Conditional):
         self._constant = float(log_choose(self._trials, self._hits).sum())
         self.cost = sum(len(counts) for _, counts in self._tallies)
 
-    def log_likelihood(self, at: At) -> Array:
+    def log_likelihood(self, at: Hyperparameters) -> Array:
         mu, w = at[MU], at[W]
         hits, misses, trials = (
             _log_rising(share / w, values) @ counts
@@ -276,11 +274,11 @@ class BinomialBeta(Conditional):
         pooled = xlogy(self._hits.sum(), mu) + xlog1m(self._misses.sum(), mu)
         return self._constant + pooled + hits + misses - trials
 
-    def _new(self, at: At) -> tuple[Array, Array]:
+    def _new(self, at: Hyperparameters) -> tuple[Array, Array]:
         w = np.maximum(at[W], _NARROWEST)
         return at[MU] / w, (1 - at[MU]) / w
 
-    def groups(self, at: At, index: Array) -> Beta:
+    def groups(self, at: Hyperparameters, index: Array) -> Beta:
         a, b = self._new(at)
         return Beta(a[:, None] + self._hits[index], b[:, None] + self._misses[index])
 
@@ -288,11 +286,11 @@ class BinomialBeta(Conditional):
         size = mean * (1 - mean) / sd**2 - 1
         return Beta(mean * size, (1 - mean) * size)
 
-    def shrinkage(self, at: At, index: Array) -> Array:
+    def shrinkage(self, at: Hyperparameters, index: Array) -> Array:
         return 1 / (1 + at[W][:, None] * self._trials[index])
 
     def combination(
-        self, at: At, own: Mapping[int, float], other: Mapping[str, float]
+        self, at: Hyperparameters, own: Mapping[int, float], other: Mapping[str, float]
     ) -> Distribution | None:
         if [*own.values(), *other.values()] != [1] or MU in other:
             return None
@@ -302,7 +300,7 @@ class BinomialBeta(Conditional):
         return BetaBinomial(self._ahead, a, b) if NEXT in other and self._ahead else Beta(a, b)
 
     def draw(
-        self, at: At, index: Array, rng: np.random.Generator
+        self, at: Hyperparameters, index: Array, rng: np.random.Generator
     ) -> tuple[Array, dict[str, Array]]:
         groups, new = self.groups(at, index).draw(rng), rng.beta(*self._new(at))
         source = new if self._group is None else groups[:, np.searchsorted(index, self._group)]
@@ -310,15 +308,15 @@ class BinomialBeta(Conditional):
         return groups, {MU: at[MU], NEW: new, NEXT: ahead}
 
 
-class BetaMixture(NodeMixture):
+class BetaMixture(FamilyMixture):
     """A mixture of betas, a few of which have poles at 0 and 1 that hold next to nothing.
 
     Those would be the mode, and slivers of every HPD set. So in tails far thinner than `level`
     leaves, the density that is shown may not rise again. Integrals use the true one.
     """
 
-    def __init__(self, weights: Array, betas: Beta, mean: float, sd: float, level: float) -> None:
-        super().__init__(weights, betas, mean, sd)
+    def __init__(self, weights: Array, betas: Beta, level: float) -> None:
+        super().__init__(weights, betas)
         self._true = FamilyMixture(weights, betas)
         self._sliver = (1 - level) / 100
 
@@ -338,7 +336,7 @@ class BetaMixture(NodeMixture):
         edges = self.quantile(np.array([self._sliver, 1 - self._sliver])).clip(1e-12, 1 - 1e-12)
         return edges, self._true.logpdf(edges)
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Value) -> Array:
         (low, high), (left, right) = self._edges
         ceiling = np.where(x < low, left, np.where(x > high, right, np.inf))
         return np.minimum(self._true.logpdf(x), ceiling)

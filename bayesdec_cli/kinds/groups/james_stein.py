@@ -1,15 +1,15 @@
-"""The James-Stein estimate and the joint posterior mode, to set beside the posterior means.
+"""The James-Stein estimate with its risk, and the joint mode, to set beside the posterior means.
 
 With k groups and z_j = (y_j - target) / se_j, James and Stein (1961) move each y_j towards a known
-target by the share (k - 2) / sum of z², at most 1. From three groups that has less total risk than
-the y_j themselves, in standard errors, whatever the true values. The joint mode (Lindley and Smith,
-1972) is found by maximising over each unknown in turn, which reaches a local mode.
+target by the share (k - 2) / S, where S is the sum of z², and the positive part by at most 1. From
+three groups on, both have less total risk than the y_j themselves, whatever the true values.
 
-The risk of shrinking normal estimates towards a centre (James and Stein, 1961).
+S is noncentral chi-square: chi-square on k + 2K degrees of freedom, where K is Poisson with half
+the true values' squared distance as its mean. The exact risk is Stein's unbiased estimate of it,
+averaged over K.
 
-In standard errors, the squared distance S of the estimates from the centre is chi-square with
-p + 2K degrees of freedom, where K is Poisson with half the true values' squared distance as mean.
-Stein's unbiased estimate of the risk is then averaged over S.
+The joint mode (Lindley and Smith, 1972) is found by maximising over each unknown in turn, which
+reaches a local mode.
 """
 
 from dataclasses import dataclass
@@ -28,6 +28,9 @@ from bayesdec_cli.kinds.groups.posterior import GroupsPosterior
 
 # The search for the mode stops once no group moves by this share of the data, or gives up.
 _SETTLED, _MOST_ROUNDS = 1e-12, 10_000
+DISTANCE = "squared distance"
+# The Poisson sum has at most about twice this many terms.
+_TERMS = 400
 
 
 @dataclass
@@ -85,10 +88,6 @@ def joint_mode(pooled: GroupsPosterior) -> JointMode | None:
         if np.abs(theta - before).max() <= _SETTLED * np.abs(y).max():
             return JointMode(theta.tolist(), float(sigma2), float(tau2))
     return None
-
-
-DISTANCE = "squared distance"
-_TERMS = 400
 
 
 def risk_functions(problem: Groups) -> tuple[Array, dict[str, Array], str]:

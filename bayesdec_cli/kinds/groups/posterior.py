@@ -1,24 +1,20 @@
 """The posterior of a hierarchical model of groups: partial pooling.
 
-Given the unknowns φ that the groups share (mu, tau, sigma or w), each group's own value θ_j has a
-conjugate posterior, and the data a closed marginal likelihood. So
+Given the hyperparameters φ that the groups share (mu, tau, sigma or w), each group's own value θ_j
+has a conjugate posterior, and the data a closed marginal likelihood (see `conditionals`). So
 
     p(φ | y) ∝ p(φ) p(y | φ),        p(θ_j | y) = integral of p(θ_j | φ, y_j) p(φ | y) dφ
 
 (Gelman and others, Bayesian Data Analysis, chapter 5). The integral over φ, of at most three
-dimensions, is by `sinh_quadrature` with its stated error, or on request by Gibbs sampling.
+dimensions, is by `sinh_quadrature` with its stated error.
 
-The priors of the shared unknowns, as densities of mu, tau, sigma and w themselves.
-
-Gibbs sampling of the quadrature unknowns, on many chains at once.
-
-Each is redrawn in turn given the newest values of the others, by slice sampling (Neal, 2003).
-The groups' own values are integrated out and drawn last, so that a small tau traps no chain.
-The posterior is the chains' stationary distribution; R-hat tells whether they have reached it.
+On request the nodes are instead the draws of a collapsed Gibbs sampler, which redraws each
+hyperparameter in turn by slice sampling (Neal, 2003). The groups are integrated out, so that a
+small tau traps no chain, and R-hat tells whether the chains have mixed.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,9 +23,18 @@ from bayesdec_cli.core.errors import ConvergenceError, Place, ProblemError, list
 from bayesdec_cli.core.expression import Expression, evaluate
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import Beta, Flat, Jeffreys, Normal, Reciprocal, Uniform
+from bayesdec_cli.distributions.continuous import (
+    Beta,
+    Flat,
+    Jeffreys,
+    Lomax,
+    Normal,
+    Reciprocal,
+    Uniform,
+)
 from bayesdec_cli.distributions.empirical import Empirical, Point
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.mixture import FamilyMixture, mixture_moments
 from bayesdec_cli.inference.posterior import (
     Posterior,
     WeightedDraws,
@@ -38,13 +43,7 @@ from bayesdec_cli.inference.posterior import (
     diagnose,
 )
 from bayesdec_cli.inference.problem import NEXT
-from bayesdec_cli.inference.sinh_quadrature import (
-    NodeMixture,
-    Nodes,
-    SinhQuadrature,
-    Unknown,
-    mixture_moments,
-)
+from bayesdec_cli.inference.sinh_quadrature import SinhQuadrature, Unknown
 from bayesdec_cli.kinds.groups.conditionals import (
     BetaMixture,
     BinomialBeta,
@@ -52,90 +51,12 @@ from bayesdec_cli.kinds.groups.conditionals import (
     NormalNormal,
 )
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, W
-
-
-def prior_of(problem: Groups, name: str, values: Values) -> Distribution | float | None:
-    """The known value, or the distribution of what the file states; None for w's default."""
-    rate = problem.counts and name == MU
-    if name not in problem.priors:
-        return Uniform(0, 1) if rate else {SIGMA: Reciprocal(), W: None}.get(name, Flat())
-    belief, power, place = problem.priors[name]
-    if not isinstance(belief, Formula):
-        return float(evaluate(belief, values)) ** (1 / power)
-    found = belief.bind(values)
-    if found.discrete or belief.parts:
-        raise ProblemError(f"the prior of {name} must be continuous, and of one number", place)
-    if not isinstance(found, Jeffreys):
-        return Uniform(0, 1) if rate and isinstance(found, Flat) else found
-    if name not in (MU, SIGMA):
-        hint = "use flat, or a proper prior such as half_cauchy(10)"
-        raise ProblemError(f"{name} has no usable Jeffreys prior", place, hint)
-    return Beta(0.5, 0.5) if rate else Flat() if name == MU else Reciprocal()
-
-
-def unknown_of(problem: Groups, name: str, prior: Distribution | None) -> Unknown:
-    """A prior that reaches beyond the unknown's range is cut there: normal becomes half-normal."""
-    if prior is None:
-        # The correlation of two trials in a group, w / (1 + w), is uniform.
-        return Unknown(0, np.inf, lambda w: -2 * np.log1p(w), True, problem.place)
-    stated = problem.priors.get(name)
-    power: float = stated.power if stated else 1
-    place: Place = stated.place if stated else problem.place
-    allowed = (0, np.inf) if name != MU else (0, 1) if problem.counts else (-np.inf, np.inf)
-    ends = np.clip(np.array(prior.support, dtype=float), *allowed)
-    mass = float(prior.sf(ends[0]) - prior.sf(ends[1])) if prior.proper else 1.0
-    if not mass > 0:
-        raise ProblemError(f"this prior rules out every value that {name} can take", place)
-
-    def log_prior(x: Array) -> Array:
-        if power == 1:
-            return prior.logpdf(x) - np.log(mass)
-        return prior.logpdf(x**power) + np.log(abs(power) / mass) + (power - 1) * np.log(x)
-
-    with np.errstate(divide="ignore"):
-        low, high = sorted((ends ** (1 / power)).tolist())
-    return Unknown(low, high, log_prior, prior.proper, place, location=name == MU)
-
+from bayesdec_cli.numerics.quadrature import Nodes
 
 # Steps of each chain. They start spread over the bulk, so a short warm-up is enough.
 _WARM_UP, _KEPT = 30, 100
 # A slice is sought within this many widths of the bulk.
 _WINDOW = 5
-
-
-def sample(quadrature: SinhQuadrature, chains: int, rng: np.random.Generator) -> dict[str, Array]:
-    """Each unknown's draws, as [step, chain]."""
-    bulks = quadrature.bulks
-    places = {
-        name: np.clip(bulk.centre + bulk.width * rng.standard_normal(chains), *bulk.line.limits())
-        for name, bulk in bulks.items()
-    }
-
-    def log_density(at: dict[str, Array]) -> Array:
-        values = {name: bulks[name].line.value(t) for name, t in at.items()}
-        stretch = sum(bulks[name].line.log_jacobian(x) for name, x in values.items())
-        return quadrature.log_density(values) + stretch
-
-    current = log_density(places)
-    draws = {name: np.empty((_WARM_UP + _KEPT, chains)) for name in bulks}
-    for step in track(range(_WARM_UP + _KEPT), "Sampling"):
-        for name, bulk in bulks.items():
-            here, height = places[name], current - rng.exponential(size=chains)
-            low = here - _WINDOW * bulk.width * rng.random(chains)
-            high = low + _WINDOW * bulk.width
-            waiting = np.arange(chains)
-            while len(waiting):
-                tried = rng.uniform(low[waiting], high[waiting])
-                logs = log_density({n: t[waiting] for n, t in places.items()} | {name: tried})
-                taken = logs >= height[waiting]
-                here[waiting[taken]], current[waiting[taken]] = tried[taken], logs[taken]
-                waiting, tried = waiting[~taken], tried[~taken]
-                below = tried < here[waiting]
-                low[waiting[below]], high[waiting[~below]] = tried[below], tried[~below]
-            draws[name][step] = bulk.line.value(here)
-    return {name: values[_WARM_UP:] for name, values in draws.items()}
-
-
 # Beyond this many nodes, only a mixture's moments use them all.
 _MANY_NODES = 4_000
 # Chains have mixed once R-hat is below this.
@@ -212,7 +133,7 @@ class GroupsPosterior(Posterior):
             self.remarks = ["The shared unknowns need no sampling, so the posterior is exact."]
             return
         chains = int(np.clip(_GIBBS_CELLS // len(self.problem.labels), *_CHAINS))
-        self._chains = sample(self.quadrature, chains, np.random.default_rng(seed))
+        self._chains = gibbs_draws(self.quadrature, chains, np.random.default_rng(seed))
         mixing = diagnose(self._chains)
         if not mixing["r_hat"] < _MIXED:
             message = f"the chains did not converge: R-hat is {mixing['r_hat']:.3f}"
@@ -223,11 +144,11 @@ class GroupsPosterior(Posterior):
     @cached_property
     def nodes(self) -> Nodes:
         if self._chains:
-            values = self.quadrature.spread(self._chains)
+            values = self.quadrature.flattened(self._chains)
             count = len(next(iter(values.values())))
             weights = np.full(count, 1 / count)
             return Nodes(self.conditional.prepared(values), weights, np.arange(0, count, _THINNING))
-        rule = self.quadrature.grid
+        rule = self.quadrature.rule
         while True:
             nodes = rule.nodes._replace(values=self.conditional.prepared(rule.nodes.values))
             roughness = self._roughness(nodes)
@@ -252,25 +173,27 @@ class GroupsPosterior(Posterior):
             return 0.0
         new = self.conditional.combination(nodes.values, {}, {NEW: 1.0})
         assert new is not None
-        mean, variance = mixture_moments(nodes.weights, nodes.values[MU], np.zeros(1))
-        below = new.cdf(mean + np.sqrt(variance) * _PROBES[:, None])
-        coarse = np.average(below[:, nodes.coarse], axis=1, weights=nodes.weights[nodes.coarse])
-        return float(np.abs(below @ nodes.weights - coarse).max())
+        mean = nodes.expect(nodes.values[MU])
+        points = mean + np.sqrt(nodes.expect((nodes.values[MU] - mean) ** 2)) * _PROBES[:, None]
+        below = new.cdf(points)
+        return float(
+            np.abs(nodes.expect(below) - nodes.coarser().expect(below[:, nodes.coarse])).max()
+        )
 
     @property
     def log_evidence(self) -> float | None:  # type: ignore[override]
-        return None if self.improper or self._chains else self.quadrature.grid.log_total
+        return None if self.improper or self._chains else self.quadrature.rule.log_total
 
     @property
     def relative_log_evidence(self) -> float:
-        return self.quadrature.grid.log_total
+        return self.quadrature.rule.log_total
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             if name in self.fixed:
                 found: Distribution | None = Point(self.fixed[name])
             elif name in self._chains:
-                found = _Chain(self._chains[name].ravel(), self.moments(name))
+                found = _with_moments(Empirical(self._chains[name].ravel()), self.moments(name))
             elif name in self.quadrature.free:
                 found = self.quadrature.marginal(name)
             else:
@@ -283,8 +206,7 @@ class GroupsPosterior(Posterior):
         # Without a variance, part of the mean may lie beyond the last node.
         if name not in self.quadrature.free or self._chains or self.moments(name) < 2:
             return super().mean(name)
-        values, weights, _ = self.nodes
-        return float(weights @ values[name])
+        return float(self.nodes.expect(self.nodes.values[name]))
 
     def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         own: dict[int, float] = {}
@@ -303,18 +225,17 @@ class GroupsPosterior(Posterior):
         if not found.sd.any():
             return None if np.ptp(found.mean) else Point(float(found.mean[0]))
         if len(nodes.weights) == 1:
-            return type(found)(*(argument.ravel()[0] for argument in found.arguments))
-        mean, variance = mixture_moments(
-            nodes.weights, *np.broadcast_arrays(found.mean, found.sd**2)
+            return found.member(0)
+        mean, variance = mixture_moments(nodes.weights, found.mean, found.sd**2)
+        used = np.arange(len(nodes.weights))
+        used = used[nodes.coarse] if len(used) > _MANY_NODES else used
+        fewer, shares = found.member(used), nodes.weights[used]
+        mixture = (
+            BetaMixture(shares, fewer, self.problem.level)
+            if isinstance(fewer, Beta)
+            else FamilyMixture(shares, fewer)
         )
-        moments = self._moments(own, other)
-        centre = float(mean) if moments else np.nan
-        sd = float(np.sqrt(variance)) if moments > 1 else np.nan
-        used = nodes.coarse if len(nodes.weights) > _MANY_NODES else np.arange(len(nodes.weights))
-        fewer = type(found)(*(a[used] for a in np.broadcast_arrays(*found.arguments)))
-        if isinstance(fewer, Beta):
-            return BetaMixture(nodes.weights[used], fewer, centre, sd, self.problem.level)
-        return NodeMixture(nodes.weights[used], fewer, centre, sd)
+        return _with_moments(mixture.known((mean, np.sqrt(variance))), self._moments(own, other))
 
     def _moments(self, own: Mapping[int, float], other: Mapping[str, float]) -> int:
         """A sum whose spread grows with tau or sigma has only as many moments as they have."""
@@ -330,6 +251,7 @@ class GroupsPosterior(Posterior):
         return moments
 
     def moments(self, name: str) -> int:
+        """How many of the first two a hyperparameter has."""
         if name not in self._tail_moments:
             known = self.quadrature.bulks[name] if self._chains else self.quadrature.marginal(name)
             self._tail_moments[name] = known.moments
@@ -365,7 +287,7 @@ class GroupsPosterior(Posterior):
     def log_factor_at(self, known: Mapping[str, float]) -> float:
         """The log Bayes factor for those values. An improper prior on the rest is on both sides."""
         null = GroupsPosterior(self.problem, self.values, known)
-        return null.quadrature.grid.log_total - self.quadrature.grid.log_total
+        return null.quadrature.rule.log_total - self.quadrature.rule.log_total
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         shared = self.priors.keys() | self.fixed.keys()
@@ -388,12 +310,87 @@ class GroupsPosterior(Posterior):
         return self.log_factor_at(known)
 
 
-class _Chain(Empirical):
-    """Draws have every moment, though their posterior may have only so many `moments`."""
+def _with_moments(found: Distribution, count: int) -> Distribution:
+    """Nodes and draws have every moment, though their posterior may have only `count`."""
+    return found.known((found.mean if count else np.nan, found.sd if count > 1 else np.nan))
 
-    def __init__(self, draws: Array, moments: int) -> None:
-        super().__init__(draws)
-        if moments < 2:
-            self.sd = np.nan
-        if moments < 1:
-            self.mean = np.nan
+
+def prior_of(problem: Groups, name: str, values: Values) -> Distribution | float | None:
+    """The known value, or the distribution of what the file states; None for w's default."""
+    rate = problem.counts and name == MU
+    if name not in problem.priors:
+        return Uniform(0, 1) if rate else {SIGMA: Reciprocal(), W: None}.get(name, Flat())
+    belief, power, place = problem.priors[name]
+    if not isinstance(belief, Formula):
+        return float(evaluate(belief, values)) ** (1 / power)
+    found = belief.bind(values)
+    if found.discrete or belief.parts:
+        raise ProblemError(f"the prior of {name} must be continuous, and of one number", place)
+    if not isinstance(found, Jeffreys):
+        return Uniform(0, 1) if rate and isinstance(found, Flat) else found
+    if name not in (MU, SIGMA):
+        hint = "use flat, or a proper prior such as half_cauchy(10)"
+        raise ProblemError(f"{name} has no usable Jeffreys prior", place, hint)
+    return Beta(0.5, 0.5) if rate else Flat() if name == MU else Reciprocal()
+
+
+def unknown_of(problem: Groups, name: str, prior: Distribution | None) -> Unknown:
+    """A prior that reaches beyond the unknown's range is cut there: normal becomes half-normal."""
+    if prior is None:
+        # The correlation of two trials in a group, w / (1 + w), is uniform.
+        return Unknown(0, np.inf, Lomax(1, 1).logpdf, True, problem.place)
+    stated = problem.priors.get(name)
+    power: float = stated.power if stated else 1
+    place: Place = stated.place if stated else problem.place
+    allowed = (0, np.inf) if name != MU else (0, 1) if problem.counts else (-np.inf, np.inf)
+    ends = np.clip(np.array(prior.support, dtype=float), *allowed)
+    mass = float(prior.sf(ends[0]) - prior.sf(ends[1])) if prior.proper else 1.0
+    if not mass > 0:
+        raise ProblemError(f"this prior rules out every value that {name} can take", place)
+
+    log_prior = partial(_log_power_prior, prior, power, mass)
+    with np.errstate(divide="ignore"):
+        low, high = sorted((ends ** (1 / power)).tolist())
+    return Unknown(low, high, log_prior, prior.proper, place, location=name == MU)
+
+
+def _log_power_prior(prior: Distribution, power: float, mass: float, x: Array) -> Array:
+    """The log density of x, where x^power follows the part of `prior` that has this `mass`."""
+    if power == 1:
+        return prior.logpdf(x) - np.log(mass)
+    return prior.logpdf(x**power) + np.log(abs(power) / mass) + (power - 1) * np.log(x)
+
+
+def gibbs_draws(
+    quadrature: SinhQuadrature, chains: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """Each unknown's draws, as [step, chain]."""
+    bulks = quadrature.bulks
+    places = {
+        name: np.clip(bulk.centre + bulk.width * rng.standard_normal(chains), *bulk.line.limits())
+        for name, bulk in bulks.items()
+    }
+
+    def log_density(at: dict[str, Array]) -> Array:
+        values = {name: bulks[name].line.value(t) for name, t in at.items()}
+        stretch = sum(bulks[name].line.log_jacobian(x) for name, x in values.items())
+        return quadrature.log_density(values) + stretch
+
+    current = log_density(places)
+    draws = {name: np.empty((_WARM_UP + _KEPT, chains)) for name in bulks}
+    for step in track(range(_WARM_UP + _KEPT), "Sampling"):
+        for name, bulk in bulks.items():
+            here, height = places[name], current - rng.exponential(size=chains)
+            low = here - _WINDOW * bulk.width * rng.random(chains)
+            high = low + _WINDOW * bulk.width
+            waiting = np.arange(chains)
+            while len(waiting):
+                tried = rng.uniform(low[waiting], high[waiting])
+                logs = log_density({n: t[waiting] for n, t in places.items()} | {name: tried})
+                taken = logs >= height[waiting]
+                here[waiting[taken]], current[waiting[taken]] = tried[taken], logs[taken]
+                waiting, tried = waiting[~taken], tried[~taken]
+                below = tried < here[waiting]
+                low[waiting[below]], high[waiting[~below]] = tried[below], tried[~below]
+            draws[name][step] = bulk.line.value(here)
+    return {name: values[_WARM_UP:] for name, values in draws.items()}

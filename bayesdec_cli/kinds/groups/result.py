@@ -10,6 +10,7 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.mixture import mixture_moments
 from bayesdec_cli.inference.assumptions import (
     Assumption,
     Assumptions,
@@ -150,8 +151,8 @@ def _figures(posterior: GroupsPosterior, index: Array) -> Array:
     """[5, group]: the mean, the sd, both ends of the interval, and the shrinkage."""
     at, weights, _ = posterior.nodes
     each = posterior.conditional.groups(at, index)
-    mean = weights @ each.mean
-    sd = np.sqrt(weights @ (each.sd**2 + (each.mean - mean) ** 2))
+    mean, variance = mixture_moments(weights, each.mean.T, each.sd.T**2)
+    sd = np.sqrt(variance)
     shrinkage = weights @ posterior.conditional.shrinkage(at, index)
     return np.vstack([mean, sd, _intervals(posterior, index, mean, sd), shrinkage])
 
@@ -159,10 +160,10 @@ def _figures(posterior: GroupsPosterior, index: Array) -> Array:
 def _intervals(posterior: GroupsPosterior, index: Array, mean: Array, sd: Array) -> Array:
     nodes, problem = posterior.nodes, posterior.problem
     tail = (1 - problem.level) / 2
-    used = np.arange(len(nodes.weights))
-    used = nodes.coarse if len(used) * len(problem.labels) > _FINE_CELLS else used
+    if len(nodes.weights) * len(problem.labels) > _FINE_CELLS:
+        nodes = nodes.coarser()
     # Only moments need the nodes that are far out.
-    used = used[nodes.weights[used] > _SLIGHT * tail / len(used)]
+    used = nodes.weights > _SLIGHT * tail / len(nodes.weights)
     at, weights = nodes.take(used), nodes.weights[used] / nodes.weights[used].sum()
     p, score = np.array([[tail], [1 - tail]]), Normal(0, 1).quantile
 

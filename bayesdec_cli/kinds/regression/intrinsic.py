@@ -6,19 +6,17 @@ an arbitrary constant. Berger and Pericchi (1996) cancel it with the minimal tra
     B = m_F(y) / m_S(y)  times the average over t of  c = m_S(t) / m_F(t)
 
 The average is arithmetic, geometric or the median. It is exact where the samples can be listed.
-Otherwise they are drawn, evenly and by `training_sampler`, and a jackknife over independent blocks
-gives the standard error of the arithmetic factor.
+Otherwise they are drawn, and a jackknife over independent blocks gives the standard error of the
+arithmetic factor.
 
-Importance sampling of the rare training samples that carry an arithmetic intrinsic factor.
-
-On a sample, Z = [X y] is square, and a subset S that drops q of its columns has
+Even draws alone do badly. On a sample Z = [X y] is square, and for a subset that drops q columns
 
     c  ∝  |det Z| / sqrt(det X_S'X_S R^(q + 1))
 
 which grows as R^(-q / 2) and has no variance: even draws miss the samples that the subset happens
-to fit closely. Gibbs chains over the rows find those, and bridge sampling (Meng and Wong,
-1996; Geyer, 1994) weighs them back. The estimate is consistent, and its weights are bounded, since
-the even draws stay in the pool.
+to fit closely. So `GibbsChains` over the rows find those, and bridge sampling (Meng and Wong, 1996;
+Geyer, 1994) weighs them back. The estimate is consistent, and its weights are bounded, since the
+even draws stay in the pool.
 """
 
 import math
@@ -43,131 +41,6 @@ from bayesdec_cli.inference.training import (
 from bayesdec_cli.kinds.regression.least_squares import QRFit, factor_of, triangle_of
 from bayesdec_cli.kinds.regression.subsets import SubsetEvidences
 
-# A row of a sample competes for its place with this many others.
-_RIVALS = 24
-# A swap that leaves less than this share of det Z, or of R, leaves only rounding.
-_TRAINING_SAMPLER_SINGULAR = 1e-9
-# Samples worse conditioned than this hold a wild row, which is scaled to this many typical ones.
-_ILL_CONDITIONED, _FURTHEST = 1e5, 30
-# The bridge's constants are iterated until they move by less than this, far below their error.
-_SETTLED, _MOST_ROUNDS = 1e-4, 2_000
-
-
-def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
-    """[X y] and its factor, with rows scaled down where, beside them, the others all look alike.
-
-    A chain could never let go of such a row. Scaling keeps close fits close, so chains may aim at
-    the c of these rows instead.
-    """
-    if np.linalg.cond(table[samples] @ np.linalg.inv(triangle)).max() < _ILL_CONDITIONED:
-        return table, triangle
-    sizes = np.array([np.linalg.norm(table @ one, axis=1) for one in np.linalg.inv(table[samples])])
-    far = (sizes / np.median(sizes, axis=1, keepdims=True)).max(axis=0)
-    table = table / np.maximum(far / _FURTHEST, 1)[:, None]
-    return table, triangle_of(table)
-
-
-class GibbsChains:
-    """Each draws samples in proportion to c R^(`eased` / 2), for the columns that it `holds`.
-
-    `factor` is that of `table`. `rows` [block, chain, size] are proper samples to start from;
-    the chains of a block share their rivals, and blocks are independent. Rows are taken on
-    orthonormal columns, which keeps their digits and changes c only by a constant.
-    """
-
-    def __init__(
-        self, table: Array, factor: Array, rows: Array, holds: Array, eased: Array
-    ) -> None:
-        self._table, self.rows, self._whiten = table, rows.copy(), np.linalg.inv(factor)
-        size, count = rows.shape[-1], holds.sum(axis=1)
-        self._df = (size - count - eased)[:, None]
-        # The subset's columns come first, and then the response.
-        order = np.argsort(np.column_stack([2 * ~holds, np.ones(len(holds))]), axis=1)
-        basis = np.linalg.qr(factor.T[order].mT)[0]
-        self._response = basis[np.arange(len(holds)), :, count, None]
-        self._span = (basis * (np.arange(size) < count[:, None, None])) @ basis.mT
-
-    def sweep(self, random: np.random.Generator, ceilings: Value = np.inf) -> None:
-        """Redraw each row, in turn, among itself and its rivals.
-
-        A chain whose R is above its ceiling, in error variances, is hurried towards closer fits.
-        """
-        rows, span = self.rows, self._span
-        sample = self._table[rows] @ self._whiten
-        gram, rest = sample.mT @ sample, np.eye(rows.shape[-1]) - span
-        # In the subset's fit, these give a row's leverage and its residual.
-        lever = np.linalg.inv(span @ gram @ span + rest) - rest
-        miss = self._response - lever @ (gram @ self._response)
-        inverse = np.linalg.inv(sample.mT)
-        for at in range(rows.shape[-1]):
-            rivals = random.integers(len(self._table), size=(len(rows), _RIVALS))
-            white = self._table[rivals] @ self._whiten
-            odds = self._odds(white, sample, at, lever, miss, inverse, ceilings)
-            below = odds @ np.tri(_RIVALS).T
-            pick = (below <= random.random(below[..., -1:].shape) * (below[..., -1:] + 1)).sum(-1)
-            taken = np.take_along_axis(rivals, pick % _RIVALS, axis=1)
-            rows[..., at] = np.where(pick < _RIVALS, taken, rows[..., at])
-            # Woodbury's identity, for the row that comes and the one that goes.
-            pair = np.stack([self._table[rows[..., at]] @ self._whiten, sample[:, :, at]], axis=2)
-            pulls = pair @ lever
-            gains = pulls.mT @ np.linalg.inv(pulls @ pair.mT + np.diag([1, -1]))
-            miss -= gains @ (pair @ miss)
-            lever -= gains @ pulls
-            shares = inverse[:, :, at:] @ pair[:, :, 0, :, None]
-            inverse[:, :, at:] -= shares / shares[:, :, :1] * inverse[:, :, at, None]
-            sample[:, :, at] = pair[:, :, 0]
-
-    def _odds(
-        self,
-        rivals: Array,
-        sample: Array,
-        at: int,
-        lever: Array,
-        miss: Array,
-        inverse: Array,
-        ceilings: Value,
-    ) -> Array:
-        """[block, chain, rival]: what each in place of row `at` multiplies c by (Fedorov, 1972)."""
-        row, residuals = sample[:, :, at, None], sample @ miss
-        pull, own = row @ lever, residuals[:, :, at]
-        products = np.einsum("bri,brj->brij", rivals, rivals).reshape(*rivals.shape[:2], -1)
-        grows = 1 + lever.reshape(*lever.shape[:2], -1) @ products.mT
-        shrinks = 1 - (pull * row).sum(axis=-1)
-        shared, error, volume = (
-            x @ rivals.mT for x in (pull[:, :, 0], miss[..., 0], inverse[:, :, at])
-        )
-        det, volume = shrinks * grows + shared**2, np.abs(volume)
-        with np.errstate(all="ignore"):
-            change = error * (error * shrinks + 2 * own * shared) - own**2 * grows
-            before = np.square(residuals).sum(axis=2)
-            squares = 1 + change / (det * before)
-            df = self._df * np.where(before * len(self._table) > ceilings, 2, 1)
-            odds = volume * np.exp(np.minimum(-df / 2 * np.log(squares), 600)) / np.sqrt(det)
-        return np.where(
-            np.minimum(np.minimum(volume, squares), det) > _TRAINING_SAMPLER_SINGULAR, odds, 0
-        )
-
-
-def bridge_weights(log_densities: Array, counts: Array, used: Array) -> Array:
-    """Weights [sample, set] that average over the first of several densities (Geyer, 1994).
-
-    The samples pool `counts` draws from each of `log_densities` [density, sample], which lack
-    their constants. Each set has only the samples that are `used`, with the same mix.
-    """
-    shifted = log_densities - log_densities.max(axis=1, keepdims=True)
-    top = shifted.max(axis=0)
-    densities = np.exp(shifted - top)
-    totals = np.ones((len(counts), used.shape[1]))
-    for _ in range(_MOST_ROUNDS):
-        weights = used / (densities.T @ (counts[:, None] / totals))
-        before, totals = totals, densities @ weights
-        totals /= totals[0]
-        if np.abs(totals / before - 1).max() < _SETTLED:
-            break
-    weights *= densities[0, :, None]
-    return weights / weights.sum(axis=0)
-
-
 COMPARED = Limit("coefficients in a regression with intrinsic Bayes factors", 200)
 
 # Training samples are listed up to these sizes: alone, and times the number of subsets.
@@ -180,13 +53,19 @@ _CHAINS, _WARM_UP, _SWEEPS = 32, 8, 16
 _NEAR, _EASED = 8, (0, 0.1, 0.3, 0.6)
 # This many drawn samples are the least that give an error, and rank the subsets roughly.
 _PILOT = 100
-# A pivot below this share of its usual size is rounding, and the sample is not of full rank.
+# A pivot, det Z or R below this share of its usual size is rounding: the sample is singular.
 _SINGULAR = 1e-9
 # Numbers that are factored at once, and in all while seeking proper samples.
 _AT_ONCE, _IN_ALL = 2_000_000, 100_000_000
 # The terms of an arithmetic factor have so long a tail that the jackknife runs low. Against listed
 # samples, on problems of one to seven predictors, the true errors were about this much larger.
 _LONG_TAIL = 1.25
+# A row of a sample competes for its place with this many others.
+_CANDIDATES = 24
+# Samples worse conditioned than this hold a wild row, which is scaled to this many typical ones.
+_ILL_CONDITIONED, _FURTHEST = 1e5, 30
+# The bridge's constants are iterated until they move by less than this, far below their error.
+_SETTLED, _MOST_ROUNDS = 1e-4, 2_000
 
 
 def standard_error(estimates: Array) -> Array:
@@ -222,7 +101,7 @@ def intrinsic_factors(
     """
     size, count = table.shape[1], 1 << len(widths)
     COMPARED.check(size - 1, place, "drop predictors, or use 'shrink: ridge', which tests exactly")
-    training, random = _Training(fit, table, widths), np.random.default_rng(seed)
+    training, random = _TrainingSamples(fit, table, widths), np.random.default_rng(seed)
     most = max(2 * _FEWEST_DRAWN, min(_MOST_LISTED, _MOST_LISTED_PAIRS // max(count, size**2)))
     drawn = math.comb(len(table), size) > most
     if drawn:
@@ -252,7 +131,7 @@ def intrinsic_factors(
     )
 
 
-class _Training:
+class _TrainingSamples:
     """Samples [sample, row], and the corners of their factors that tell the subsets apart."""
 
     def __init__(self, fit: QRFit, table: Array, widths: Sequence[int]) -> None:
@@ -349,3 +228,118 @@ class _Training:
         eased = np.maximum((1 - holds).sum(axis=1) - _NEAR, 0) * np.resize(_EASED, count)
         held = np.pad(holds > 0, ((0, 0), (self.kept, 0)), constant_values=1)
         return numbers.tolist(), held, eased
+
+
+def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
+    """[X y] and its factor, with rows scaled down where, beside them, the others all look alike.
+
+    A chain could never let go of such a row. Scaling keeps close fits close, so chains may aim at
+    the c of these rows instead.
+    """
+    if np.linalg.cond(table[samples] @ np.linalg.inv(triangle)).max() < _ILL_CONDITIONED:
+        return table, triangle
+    sizes = np.array([np.linalg.norm(table @ one, axis=1) for one in np.linalg.inv(table[samples])])
+    far = (sizes / np.median(sizes, axis=1, keepdims=True)).max(axis=0)
+    table = table / np.maximum(far / _FURTHEST, 1)[:, None]
+    return table, triangle_of(table)
+
+
+class GibbsChains:
+    """Each draws samples in proportion to c R^(`eased` / 2), for the columns that it `holds`.
+
+    `factor` is that of `table`. `rows` [block, chain, size] are proper samples to start from;
+    the chains of a block share their candidates, and blocks are independent. Rows are taken on
+    orthonormal columns, which keeps their digits and changes c only by a constant.
+    """
+
+    def __init__(
+        self, table: Array, factor: Array, rows: Array, holds: Array, eased: Array
+    ) -> None:
+        self._table, self.rows, self._whiten = table, rows.copy(), np.linalg.inv(factor)
+        size, count = rows.shape[-1], holds.sum(axis=1)
+        self._df = (size - count - eased)[:, None]
+        # The subset's columns come first, and then the response.
+        order = np.argsort(np.column_stack([2 * ~holds, np.ones(len(holds))]), axis=1)
+        basis = np.linalg.qr(factor.T[order].mT)[0]
+        self._response = basis[np.arange(len(holds)), :, count, None]
+        self._span = (basis * (np.arange(size) < count[:, None, None])) @ basis.mT
+
+    def sweep(self, random: np.random.Generator, ceilings: Value = np.inf) -> None:
+        """Redraw each row, in turn, among itself and its candidates.
+
+        A chain whose R is above its ceiling, in error variances, is hurried towards closer fits.
+        """
+        rows, span = self.rows, self._span
+        sample = self._table[rows] @ self._whiten
+        gram, rest = sample.mT @ sample, np.eye(rows.shape[-1]) - span
+        # In the subset's fit, these give a row's leverage and its residual.
+        lever = np.linalg.inv(span @ gram @ span + rest) - rest
+        miss = self._response - lever @ (gram @ self._response)
+        inverse = np.linalg.inv(sample.mT)
+        for at in range(rows.shape[-1]):
+            candidates = random.integers(len(self._table), size=(len(rows), _CANDIDATES))
+            white = self._table[candidates] @ self._whiten
+            odds = self._odds(white, sample, at, lever, miss, inverse, ceilings)
+            below = odds @ np.tri(_CANDIDATES).T
+            pick = (below <= random.random(below[..., -1:].shape) * (below[..., -1:] + 1)).sum(-1)
+            taken = np.take_along_axis(candidates, pick % _CANDIDATES, axis=1)
+            rows[..., at] = np.where(pick < _CANDIDATES, taken, rows[..., at])
+            # Woodbury's identity, for the row that comes and the one that goes.
+            pair = np.stack([self._table[rows[..., at]] @ self._whiten, sample[:, :, at]], axis=2)
+            pulls = pair @ lever
+            gains = pulls.mT @ np.linalg.inv(pulls @ pair.mT + np.diag([1, -1]))
+            miss -= gains @ (pair @ miss)
+            lever -= gains @ pulls
+            shares = inverse[:, :, at:] @ pair[:, :, 0, :, None]
+            inverse[:, :, at:] -= shares / shares[:, :, :1] * inverse[:, :, at, None]
+            sample[:, :, at] = pair[:, :, 0]
+
+    def _odds(
+        self,
+        candidates: Array,
+        sample: Array,
+        at: int,
+        lever: Array,
+        miss: Array,
+        inverse: Array,
+        ceilings: Value,
+    ) -> Array:
+        """[block, chain, candidate]: how each changes c in place of row `at` (Fedorov, 1972)."""
+        row, residuals = sample[:, :, at, None], sample @ miss
+        pull, own = row @ lever, residuals[:, :, at]
+        products = np.einsum("bri,brj->brij", candidates, candidates).reshape(
+            *candidates.shape[:2], -1
+        )
+        grows = 1 + lever.reshape(*lever.shape[:2], -1) @ products.mT
+        shrinks = 1 - (pull * row).sum(axis=-1)
+        shared, error, volume = (
+            x @ candidates.mT for x in (pull[:, :, 0], miss[..., 0], inverse[:, :, at])
+        )
+        det, volume = shrinks * grows + shared**2, np.abs(volume)
+        with np.errstate(all="ignore"):
+            change = error * (error * shrinks + 2 * own * shared) - own**2 * grows
+            before = np.square(residuals).sum(axis=2)
+            squares = 1 + change / (det * before)
+            df = self._df * np.where(before * len(self._table) > ceilings, 2, 1)
+            odds = volume * np.exp(np.minimum(-df / 2 * np.log(squares), 600)) / np.sqrt(det)
+        return np.where(np.minimum(np.minimum(volume, squares), det) > _SINGULAR, odds, 0)
+
+
+def bridge_weights(log_densities: Array, counts: Array, used: Array) -> Array:
+    """Weights [sample, set] that average over the first of several densities (Geyer, 1994).
+
+    The samples pool `counts` draws from each of `log_densities` [density, sample], which lack
+    their constants. Each set has only the samples that are `used`, with the same mix.
+    """
+    shifted = log_densities - log_densities.max(axis=1, keepdims=True)
+    top = shifted.max(axis=0)
+    densities = np.exp(shifted - top)
+    totals = np.ones((len(counts), used.shape[1]))
+    for _ in range(_MOST_ROUNDS):
+        weights = used / (densities.T @ (counts[:, None] / totals))
+        before, totals = totals, densities @ weights
+        totals /= totals[0]
+        if np.abs(totals / before - 1).max() < _SETTLED:
+            break
+    weights *= densities[0, :, None]
+    return weights / weights.sum(axis=0)

@@ -41,8 +41,7 @@ def selection_factor(
     problem: Regression, found: Selection, point: Mapping[str, Expression], values: Values
 ) -> float:
     """The log Bayes factor of the subsets that lack the named predictors, over the others."""
-    tested = [at for at, p in enumerate(problem.predictors) if p.columns.keys() <= point.keys()]
-    null: Array = np.logical_not(found.holds[:, tested].any(axis=1))
+    tested, null = _lacking(problem, found, point)
     whole = sum(len(problem.predictors[at].columns) for at in tested) == len(point)
     zero = all(value.names <= values.keys() and not value(values) for value in point.values())
     if not (whole and zero and null.any()):
@@ -55,11 +54,18 @@ def selection_error(
     problem: Regression, found: Selection, point: Mapping[str, Expression]
 ) -> float:
     """The standard error of that log factor, where the training samples were drawn."""
-    tested = [at for at, p in enumerate(problem.predictors) if p.columns.keys() <= point.keys()]
-    null: Array = np.logical_not(found.holds[:, tested].any(axis=1))
+    _, null = _lacking(problem, found, point)
     if null.all() or not null.any():
         return 0.0
     return float(standard_error(_log_odds(found.factors.logs.jackknife, null)))
+
+
+def _lacking(
+    problem: Regression, found: Selection, point: Mapping[str, Expression]
+) -> tuple[list[int], Array]:
+    """The predictors that the null names, and the subsets that hold none of them."""
+    tested = [at for at, p in enumerate(problem.predictors) if p.columns.keys() <= point.keys()]
+    return tested, np.logical_not(found.holds[:, tested].any(axis=1))
 
 
 def _log_odds(log_factors: Array, null: Array) -> Array:

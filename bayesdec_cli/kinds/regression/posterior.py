@@ -10,7 +10,7 @@ The default prior of the alternative is taken as symmetric about the null, so th
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -47,6 +47,30 @@ from bayesdec_cli.numerics.nested_quadrature import Joint, listed
 
 # Up to this many parts are each integrated over on their own.
 _FEW = 16
+
+
+def infer(
+    problem: Regression,
+    values: Values,
+    method: str | None,
+    seed: int,
+    fits: StudentMixture | None = None,
+) -> "RegressionPosterior":
+    """`fits` are those of an earlier posterior with the same seed and `problem.fit_inputs`."""
+    found = "quadrature" if problem.finds_lambda else "exact"
+    check_method(method, [found], "this regression", problem.block)
+    return RegressionPosterior(problem, values, fits or _fit(problem, values, seed), found, seed)
+
+
+def _fit(problem: Regression, values: Values, seed: int) -> StudentMixture:
+    if problem.ridge:
+        return RidgeModel(problem, problem.ridge, values).fit()
+    if problem.box_cox:
+        return box_cox_fit(problem, problem.box_cox, values)
+    if problem.optional is not None:
+        return averaged_fit(problem, problem.optional, values, seed)
+    whole = np.ones((1, len(problem.terms)), bool)
+    return subset_fits(squares_of(problem, values), np.ones(1), whole)
 
 
 class RegressionPosterior(Posterior):
@@ -233,27 +257,3 @@ class RegressionPosterior(Posterior):
         if several or not on_boundary(point, slopes, constant, self.values):
             return None
         return self.fits.log_positive(row, constant) + math.log(2)
-
-
-def infer(
-    problem: Regression, values: Values, method: str | None, seed: int
-) -> RegressionPosterior:
-    found = "quadrature" if problem.finds_lambda else "exact"
-    check_method(method, [found], "this regression", problem.block)
-    inputs = tuple((name, float(values[name])) for name in sorted(problem.fit_inputs))
-    return RegressionPosterior(problem, values, _fits(problem, inputs, seed), found, seed)
-
-
-# A sweep of the point of prediction would otherwise fit the same data again for each case.
-@lru_cache(maxsize=1)
-def _fits(problem: Regression, inputs: tuple[tuple[str, float], ...], seed: int) -> StudentMixture:
-    values = dict(inputs)
-    if problem.ridge:
-        return RidgeModel(problem, problem.ridge, values).fit()
-    if problem.box_cox:
-        return box_cox_fit(problem, problem.box_cox, values)
-    if problem.optional is not None:
-        return averaged_fit(problem, problem.optional, values, seed)
-    return subset_fits(
-        squares_of(problem, values), np.ones(1), np.ones((1, len(problem.terms)), bool)
-    )

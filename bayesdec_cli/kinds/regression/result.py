@@ -10,8 +10,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.expression import Call, degree
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.base import special
-from bayesdec_cli.distributions.marginal import Marginal
+from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, figure, value_words
 from bayesdec_cli.inference.hypotheses import half_space
 from bayesdec_cli.inference.result import BayesTest
@@ -132,7 +131,7 @@ def _least_squares(posterior: RegressionPosterior, fit: QRFit) -> LeastSquares:
 def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterator[Prediction]:
     tail = (1 - problem.level) / 2
 
-    def spread(marginal: Marginal) -> Spread:
+    def spread(marginal: Distribution) -> Spread:
         low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
         return Spread(float(marginal.mean), float(marginal.sd), median, [low, high])
 

@@ -203,7 +203,7 @@ class RidgeModel:
         sigma = math.sqrt(self._squares(np.array([self._typical])).item() / self._df)
         guesses = {LAMBDA: self._typical, SIGMA: sigma}
         held, both = (
-            SinhQuadrature(free, fixed, f, len(loads), guesses).grid for f in (side, whole)
+            SinhQuadrature(free, fixed, f, len(loads), guesses).rule for f in (side, whole)
         )
         if not held.error + both.error < _SIDE_ERROR:
             message = "the integral for the one-sided Bayes factor did not converge"

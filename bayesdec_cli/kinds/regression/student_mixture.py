@@ -8,7 +8,6 @@ subset, or for each node of a quadrature.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,7 +17,7 @@ from bayesdec_cli.core.arrays import Array, logsumexp
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal, StudentT, gamma_root
 from bayesdec_cli.distributions.empirical import Point
-from bayesdec_cli.distributions.mixture import FamilyMixture, Mixture
+from bayesdec_cli.distributions.mixture import Mixture, mixture_of
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.kinds.regression.intrinsic import Selection
 from bayesdec_cli.kinds.regression.least_squares import QRFit, factor_of
@@ -27,6 +26,8 @@ from bayesdec_cli.kinds.regression.least_squares import QRFit, factor_of
 _SLIGHT = 1e-4
 # The error of a table of the density.
 _TABLE_ERROR = 1e-8
+# Beyond this many parts, a table of the density is quicker than a sum for every point.
+_MANY = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,30 +151,17 @@ def subset_fits(fit: QRFit, weights: Array, holds: Array) -> StudentMixture:
     )
 
 
-# Beyond this many parts, a table of the density is quicker than a sum for every point.
-_MANY = 200
-
-
-class _Tabulated(Tabulated):
-    """A mixture with its density interpolated. Its moments stay exact."""
-
-    def __init__(self, mixture: FamilyMixture, peaks: Sequence[tuple[float, float]]) -> None:
-        low, high = float(mixture.low), float(mixture.high)
-        super().__init__(mixture.logpdf, low, high, peaks=peaks, rtol=_TABLE_ERROR)
-        self.mean, self.sd = mixture.mean, mixture.sd
-
-
 def _mixed(weights: Array, parts: Distribution, centre: Array, scale: Array) -> Distribution:
-    if len(weights) == 1:
-        return type(parts)(*(argument.item() for argument in parts.arguments))
-    mixture = FamilyMixture(weights, parts)
+    mixture = mixture_of(weights, parts)
     if len(weights) <= _MANY:
         return mixture
     # The heaviest part, the tallest, and those furthest out show where the density has detail.
     likely = np.flatnonzero(weights > _SLIGHT * weights.max())
     ends = likely[[centre[likely].argmin(), centre[likely].argmax()]]
     marks = dict.fromkeys([weights.argmax(), (weights / scale).argmax(), *ends])
-    return _Tabulated(mixture, [(centre[at], scale[at]) for at in marks])
+    peaks, (low, high) = [(centre[at], scale[at]) for at in marks], map(float, mixture.support)
+    table = Tabulated(mixture.logpdf, low, high, peaks=peaks, rtol=_TABLE_ERROR)
+    return table.known((mixture.mean, mixture.sd))
 
 
 def linear_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Distribution:

@@ -1,4 +1,4 @@
-"""The Kalman filter of a dynamic linear model, in the notation of West and Harrison (1989).
+"""The Kalman filter and smoother of a dynamic linear model, in West and Harrison's (1989) notation.
 
     y_t = F_t' θ_t + N(0, V)        θ_t = G θ_(t-1) + N(h_t, W_t)
 
@@ -8,17 +8,16 @@
 Given V, the state after step t is exactly N(m, C), and the forecast of y_t is N(f, Q). A flat start
 is the exact diffuse limit (Koopman, 1997).
 
-A step in Python costs far more than its arithmetic. So the filter runs for several values of V at
-once, the nodes of a quadrature, and a long series is cut into stretches, called lanes, that each
-step advances together. An associative scan gives the state at the start of each lane (Särkkä and
-García-Fernández, 2021). Arrays have the lane or the time first, then the node, then the state.
+`smooth` gives each past state given the whole series (Rauch, Tung and Striebel, 1965). Given the
+next state, θ_t = G⁻¹(θ_(t+1) - w), where w is normal with mean h + W R⁻¹ (θ_(t+1) - a) and variance
+W - W R⁻¹ W. In this form a vague or flat start costs no digits.
 
-The Rauch-Tung-Striebel (1965) smoother: each past state, given the whole series and V.
-
-Given the next state, θ_t = G⁻¹(θ_(t+1) - w), where w is normal with mean h + W R⁻¹ (θ_(t+1) - a)
-and variance W - W R⁻¹ W. This is exact, and in this form a vague or flat start costs no digits.
-Each step back is an affine map, so neighbouring steps are merged in pairs, and n of them take
-about 2 log n array operations. Arrays are laid out as in `kalman`.
+A step in Python costs far more than its arithmetic. So both run for several values of V at once,
+the nodes of a quadrature. The filter cuts a long series into stretches, called lanes, that each
+step advances together; an associative scan gives the state at the start of each (Särkkä and
+García-Fernández, 2021). The smoother merges neighbouring steps in pairs, so that n of them take
+about 2 log n array operations. Arrays have the lane or the time first, then the node, then the
+state.
 """
 
 import math
@@ -37,6 +36,10 @@ _UNSEEN, _BARELY_SEEN = 1e-11, 1e-5
 _SETTLED = 1e-13
 # A step on this many numbers outweighs Python's own cost, so lanes would only double the work.
 _BUSY = 2_000
+# Numbers in one array of a stretch, which then stays in the processor's cache.
+_STRETCH = 100_000
+# Added to the diagonal of a correlation matrix, this lets a singular one be solved.
+_JITTER = 1e-15
 
 
 class System(NamedTuple):
@@ -79,6 +82,17 @@ class Filtered(NamedTuple):
 
 class BarelySeenError(ArithmeticError):
     """The first observations pin a flat start down too weakly for floating point."""
+
+
+def run_filter(system: System, start: Start) -> Filtered:
+    count, size = system.design.shape
+    shape = count, len(system.variance)
+    states = np.empty((*shape, size)), np.empty((*shape, size, size))
+    found = Filtered(*states, np.empty(shape), np.empty(shape), [])
+    head = _run_head(system, start, found)
+    if head < count:
+        _run_lanes(system, head, found)
+    return found
 
 
 def sandwich(matrix: Array, covariance: Array) -> Array:
@@ -125,17 +139,6 @@ def _step(
     rest = np.einsum("knij,kj->kni", spread, design) - system.variance[:, None] * gain
     spread -= rest[..., None] * gain[:, :, None]
     return prior, (spread + spread.mT) / 2, forecast, variance
-
-
-def run_filter(system: System, start: Start) -> Filtered:
-    count, size = system.design.shape
-    shape = count, len(system.variance)
-    states = np.empty((*shape, size)), np.empty((*shape, size, size))
-    found = Filtered(*states, np.empty(shape), np.empty(shape), [])
-    head = _run_head(system, start, found)
-    if head < count:
-        _run_lanes(system, head, found)
-    return found
 
 
 def _run_head(system: System, start: Start, found: Filtered) -> int:
@@ -290,12 +293,6 @@ def _prepend(first: ScanElements, then: ScanElements) -> None:
     )
     for part, value in zip(then, joined, strict=True):
         part[:] = value
-
-
-# Numbers in one array of a stretch, which then stays in the processor's cache.
-_STRETCH = 100_000
-# Added to the diagonal of a correlation matrix, this lets a singular one be solved.
-_JITTER = 1e-15
 
 
 def smooth(system: System, found: Filtered, first: int, rows: Array) -> tuple[Array, Array]:

@@ -1,10 +1,9 @@
 """A dynamic linear model: a level, and perhaps a trend, a season and regressors, that drift.
 
-A series' components as the matrices of one dynamic linear model, by superposition.
-
-Each of level, trend, season and regressors adds a block to the state, to G and to W (West and
-Harrison, 1989, chapters 6 to 9). A season is either effects that add up to 0, or Fourier harmonics.
-A discount d stands for W = (1 - d) / d times its block of G C G'.
+`Series` is the problem as stated, and `StateSpace` its matrices at given values of the parameters.
+By superposition, each component adds a block to the state, to G and to W (West and Harrison, 1989,
+chapters 6 to 9). A season is either effects that add up to 0, or Fourier harmonics. A discount d
+stands for W = (1 - d) / d times its block of G C G'.
 """
 
 from collections.abc import Iterator, Mapping
@@ -24,6 +23,12 @@ from bayesdec_cli.model.data import Column
 
 LEVEL, TREND, SEASON = "level", "trend", "season"
 VARIANCE, TOTAL = "observation_variance", "next_total"
+# A start this many times wider than the data stands in for a flat one.
+_WIDE = 1e3
+# Covariances held at once, in numbers, where the filter runs for many values of V.
+_HELD = 12_000_000
+# A component with no more than this share in the flat directions is determined.
+_DETERMINED = 1e-9
 
 
 class Given(NamedTuple):
@@ -131,14 +136,6 @@ class Series(Statistical):
         for item in self._sources():
             item.bind(values)
         return values
-
-
-# A start this many times wider than the data stands in for a flat one.
-_WIDE = 1e3
-# Covariances held at once, in numbers, where the filter runs for many values of V.
-_HELD = 12_000_000
-# A component with no more than this share in the flat directions is determined.
-_DETERMINED = 1e-9
 
 
 class StateSpace:

@@ -22,8 +22,9 @@ from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.empirical import Point
+from bayesdec_cli.distributions.mixture import FamilyMixture, mixture_moments
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, check_method
-from bayesdec_cli.inference.sinh_quadrature import NodeMixture, between_nodes, mixture_moments
+from bayesdec_cli.inference.sinh_quadrature import between_nodes
 from bayesdec_cli.inference.student import StudentPosterior, student
 from bayesdec_cli.kinds.series.kalman import evolve, sandwich, variances_along
 from bayesdec_cli.kinds.series.model import LEVEL, TOTAL, TREND, VARIANCE, Series, StateSpace, ahead
@@ -156,7 +157,7 @@ class DLMPosterior(Posterior):
             return student(self.series.node_df, centres[0], scales[0])
         centre, variance, has_mean = self._moments(centres, squares)
         mean, sd = float(centre) if has_mean else math.nan, float(np.sqrt(variance))
-        return NodeMixture(self.series.weights, Normal(centres, scales), mean, sd)
+        return FamilyMixture(self.series.weights, Normal(centres, scales)).known((mean, sd))
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:

@@ -13,7 +13,7 @@ V. Then the prediction error decomposition (Harvey, 1989, section 3.4) gives
 
     p(V | y_1 .. y_t)  ∝  p(V)  product over s <= t of N(y_s; f_s(V), Q_s(V))
 
-with one run of the filter for each V. This is integrated by `sinh_quadrature`, and every state is
+with one run of the filter for each V. This is integrated by `sinh_trapezoid`, and every state is
 a mixture of normals over its nodes.
 """
 
@@ -30,14 +30,10 @@ from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import InverseGamma, Normal, StudentT
-from bayesdec_cli.inference.sinh_quadrature import (
-    Bulk,
-    interpolated_density,
-    multiples,
-    trapezoid_rule,
-)
+from bayesdec_cli.inference.sinh_quadrature import interpolated_density
 from bayesdec_cli.kinds.series.kalman import Filtered, means_along, smooth, variances_along
 from bayesdec_cli.kinds.series.model import Learned, StateSpace, number
+from bayesdec_cli.numerics.sinh_trapezoid import Bulk, multiples, trapezoid_rule
 from bayesdec_cli.numerics.transforms import Unconstrain
 
 _POSITIVE = Unconstrain(0, np.inf)
