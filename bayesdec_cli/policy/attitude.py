@@ -55,6 +55,10 @@ class Attitude:
         """The sure loss with this score."""
         return score
 
+    def amounts(self, scores: Array, sign: int) -> list[float]:
+        """Scores [item] of one case, as certain equivalents in the file's sign."""
+        return (sign * self.certain(scores[:, None])[:, 0] + 0.0).tolist()
+
     def utility(self, loss: Value) -> Value | None:
         """The file's utility of a sure loss, if it has one."""
         return None

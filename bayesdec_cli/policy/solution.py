@@ -93,6 +93,10 @@ def check_rows(count: int, problem: Problem) -> None:
     POLICY_ROWS.check(count, problem.place, "cut it with --rows, or use --given")
 
 
+def rows_wanted(request: Request) -> int:
+    return POLICY_ROWS.most if request.rows is None else request.rows
+
+
 def assemble(
     problem: Problem,
     request: Request,
@@ -120,7 +124,7 @@ def assemble(
     rows, and may come without a `profile`.
     """
     sign = problem.sign
-    rows = POLICY_ROWS.most if request.rows is None else request.rows
+    rows = rows_wanted(request)
     policy = list(islice(steps, rows + 1))
     if request.rows is None:
         check_rows(len(policy), problem)

@@ -5,7 +5,9 @@ one outcome of one experiment, numbered through the experiments in declared orde
 a multiset of cells. The lattice of several experiments is the product of those of two halves of
 them, which are far smaller, so a large level is made when it is needed and never kept.
 
-Where a table stands after the results that `--given` reports.
+With k outcomes, t uses of one experiment make C(t + k - 1, t) nodes, where a tree has k^t. The
+counts are a sufficient statistic, so nothing is lost (Berger, 1985, section 7.4). The lattice starts
+from the `position` after the results that `--given` reports.
 """
 
 from collections import defaultdict
@@ -24,7 +26,10 @@ from bayesdec_cli.policy.model import CannotHappen, Given
 NODES = Limit("sets of results in a table", 20_000_000)
 # Beyond this depth one two-way test is too much, and counting the nodes would itself be slow.
 _DEEPEST = 10_000
+# A level of up to this many nodes is kept once it is made.
 _KEPT = 2**16
+# The limits on nodes suppose this many numbers at each.
+_USUAL_WIDTH = 5
 
 # For a depth, each node's sum of some terms, as [..., node, batch].
 Sums: TypeAlias = Callable[[int], Array]
@@ -40,6 +45,12 @@ class Move(NamedTuple):
     def of(self, nodes: Array) -> "Move":
         """For only some of its nodes."""
         return Move(self.experiment, nodes, self.children[:, self.nodes.searchsorted(nodes)])
+
+    def within(self, slab: slice) -> "Move":
+        """For its nodes in a slab, which are numbered from the slab's start."""
+        low, high = self.nodes.searchsorted(np.array([slab.start, slab.stop], self.nodes.dtype))
+        nodes = self.nodes[low:high] - np.intp(slab.start)
+        return Move(self.experiment, nodes, self.children[:, low:high])
 
 
 class Level(NamedTuple):
@@ -105,12 +116,12 @@ class _Repeats:
         return sums[self._least :].__getitem__
 
 
-class _Product:
+class _Pairing:
     """A level has a block [left node, right node] for each way to share its uses between them."""
 
-    def __init__(self, left: "_Repeats | _Product", right: "_Repeats | _Product", most: int):
+    def __init__(self, left: "_Repeats | _Pairing", right: "_Repeats | _Pairing", most: int):
         self._left, self._right = left, right
-        self._left_moves, self._right_moves = cache(left.moves), cache(right.moves)
+        self._moves: dict[int, list[Move]] = {}
         self.sizes: list[int] = np.convolve(left.sizes, right.sizes)[: most + 1].tolist()
 
     def _starts(self, depth: int) -> dict[int, int]:
@@ -121,16 +132,18 @@ class _Product:
         return starts
 
     def moves(self, depth: int) -> list[Move]:
+        if depth in self._moves:
+            return self._moves[depth]
         if depth + 1 == len(self.sizes):
             return []
         pieces, after = defaultdict(list), self._starts(depth + 1)
         for share, start in self._starts(depth).items():
             rows = np.arange(self._left.sizes[share], dtype=np.int32)[:, None]
             columns = np.arange(width := self._right.sizes[depth - share], dtype=np.int32)
-            for experiment, nodes, children in self._left_moves(share):
+            for experiment, nodes, children in self._left.moves(share):
                 below = after[share + 1] + children[..., None] * width + columns
                 pieces[experiment].append((start + nodes[:, None] * width + columns, below))
-            for experiment, nodes, children in self._right_moves(depth - share):
+            for experiment, nodes, children in self._right.moves(depth - share):
                 wider = self._right.sizes[depth - share + 1]
                 below = after[share] + rows * wider + children[:, None]
                 pieces[experiment].append((start + rows * width + nodes, below))
@@ -140,6 +153,8 @@ class _Product:
             nodes = np.concatenate([nodes.ravel() for nodes, _ in blocks])
             children = np.hstack([below.reshape(len(below), -1) for _, below in blocks])
             moves.append(Move(experiment, nodes, children))
+        if self.sizes[depth] <= _KEPT:
+            self._moves[depth] = moves
         return moves
 
     def sums(self, terms: Array) -> Sums:
@@ -154,11 +169,11 @@ def _pairs(left: Array, right: Array) -> Array:
     return sums.reshape(*sums.shape[:-3], -1, sums.shape[-1])
 
 
-def _product(parts: Sequence[_Repeats], most: int) -> _Repeats | _Product:
+def _product(parts: Sequence[_Repeats], most: int) -> _Repeats | _Pairing:
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2
-    return _Product(_product(parts[:half], most), _product(parts[half:], most), most)
+    return _Pairing(_product(parts[:half], most), _product(parts[half:], most), most)
 
 
 class Lattice:
@@ -175,15 +190,11 @@ class Lattice:
         self._free = _product(parts or [_Repeats(0, range(0), 0, 0)], total - len(self._required))
         owed = np.cumprod([1, *[outcomes[at] for at in self._required]])[:-1]
         self.sizes: list[int] = [*owed.tolist(), *self._free.sizes]
-        self._small = cache(self._level)
-
-    def __getitem__(self, depth: int) -> Level:
-        return (self._small if self.sizes[depth] <= _KEPT else self._level)(depth)
 
     def __iter__(self) -> Iterator[Level]:
         return map(self.__getitem__, range(len(self.sizes)))
 
-    def _level(self, depth: int) -> Level:
+    def __getitem__(self, depth: int) -> Level:
         size = self.sizes[depth]
         if depth >= len(self._required):
             return Level(size, self._free.moves(depth - len(self._required)), True)
@@ -219,7 +230,7 @@ def lattice(table: Table, allowed: Allowance, limit: Limit = NODES, width: int =
     allowed = Allowance(repeats, min(total, sum(repeats)), required)
     outcomes = tuple(len(experiment.outcomes) for experiment in table.experiments)
     if allowed.total:
-        limit = narrowed(limit, 5, width or max(len(table.states), len(table.actions)))
+        limit = narrowed(limit, _USUAL_WIDTH, width or max(len(table.states), len(table.actions)))
         hint = "lower max_experiments or max_repeats"
         limit.check(_node_count(outcomes, allowed), table.experiments[0].place, hint)
     return _shared(outcomes, allowed)

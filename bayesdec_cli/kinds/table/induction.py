@@ -1,114 +1,125 @@
-"""Backward induction over a table's lattice of evidence.
+"""A table as a staged graph: sequential sampling over the lattice of evidence.
 
-Following a table's best policy forwards: its rows, its risk profile and its tree.
+Stage t holds each set of results that t more experiments can give. With the posterior p there and
+the costs c spent so far, one may act, or run an experiment e and see its outcome x:
+
+    V(node) = min( min over a of  c + sum_s p(s) L(a, s),
+                   min over e of  sum_x P(x | node, e) V(node + x) )
+
+This is the Bayes sequential procedure of DeGroot (1970, chapter 12), and is exact. Under a utility
+the sums are the attitude's means. Scores are of whole paths, since a node fixes what was spent.
+`TableGraph` builds the stages for `rollback`, and `TablePolicy` reads them for `describe`.
 """
 
-from collections import deque
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.table.evidence_lattice import Level, Move, cell_terms, lattice, position
 from bayesdec_cli.kinds.table.model import Table
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
-from bayesdec_cli.policy.choice import Chooser, pick
+from bayesdec_cli.policy.choice import Chooser, Decision
+from bayesdec_cli.policy.describe import END, OutlineNode, Paths, walk
 from bayesdec_cli.policy.model import Evaluation, Given
-from bayesdec_cli.policy.profile import Profile, profile_of
-from bayesdec_cli.policy.solution import OUTLINE_BRANCHES, Branch, Step
+from bayesdec_cli.policy.solution import Branch, Step
+from bayesdec_cli.policy.staged import SCORE, Branches, Channels, Link, Stage, Start, rollback
 
-# Every option's score is kept only where it is small enough to be shown.
-_KEPT = 100_000
 # This many nodes are decided at once: enough for numpy, and few enough for the cache.
 _SLAB = 2**14
 # The last level costs little more in smaller slabs, which keep a long batch in the cache too.
 _LAST_SLAB = 2**7
+# Every option's score is kept for the outline only in so many levels, of at most so many scores.
+_DRAWN_LEVELS, _DRAWN_SCORES = 9, 100_000
+# The outline shows this many outcomes of an experiment.
+_DRAWN_OUTCOMES = 12
 # The logarithm of a chance that a float still holds with room to spare.
 _LEAST_LOG = -600
 
+# Each experiment's outcome, or the counts of its outcomes if it can be repeated.
+_Results: TypeAlias = dict[str, str | dict[str, int]]
 
-class Stage(NamedTuple):
-    """One level, folded back. Arrays end in [node, batch]; scores are of whole paths.
 
-    The options are the actions (where one may act), then the level's moves.
+class TableGraph:
+    """The options at a node are the actions, which so win ties, and then the level's moves.
+
+    `log_joint(t)` is [state, node, case], and `spent(t)` is [node, case].
     """
 
-    choice: Array
-    score: Array
-    scores: Array | None = None
-    size: Array | None = None
-
-
-def option_names(table: Table, level: Level) -> list[str]:
-    moves = [table.experiments[move.experiment].name for move in level.moves]
-    return [*table.actions, *moves] if level.may_act else moves
-
-
-class Induction:
-    """The `stages`, first to last. Actions come first among the options, so they win ties."""
-
-    def __init__(self, table: Table, fixed: Values, given: Given, chooser: Chooser) -> None:
-        self.table, self._chooser = table, chooser
+    def __init__(self, table: Table, fixed: Values, given: Given) -> None:
+        self.table, self.given = table, given
         self.bound = bound = table.bind(fixed)
+        self.cases = batch_size(bound.values)
         self.attitude = attitude_of(table, bound.values)
-        self.start = start = position(table, bound, given)
-        self.levels = levels = lattice(table, start.allowed)
+        self.position = here = position(table, bound, given)
+        self.levels = lattice(table, here.allowed)
+        self.order = range(len(self.levels.sizes))[::-1]
         logs, costs = cell_terms(bound)
-        self.log_joint = levels.sums(logs, start.log_joint)
-        self.spent = levels.sums(costs, start.spent)
+        self.log_joint = self.levels.sums(logs, here.log_joint)
+        self.spent = self.levels.sums(costs, here.spent)
+        self.posterior, self.log_evidence = normalised(here.log_joint)
         # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
-        self._floor = 2 * np.abs(bound.loss.min(axis=0))[None]
-        self.stages: list[Stage] = []
-        for depth in track(range(len(levels.sizes))[::-1], "Folding back"):
-            self.stages.insert(0, self._stage(depth))
+        self._least = 2 * np.abs(bound.loss.min(axis=0))[None]
+        options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
+        size = self._size(self.posterior[:, None], here.spent[None])
+        self.start = Start(0, 0, options, size=None if size is None else size[0])
 
-    def _stage(self, depth: int) -> Stage:
-        level, log_joint, spent = self.levels[depth], self.log_joint(depth), self.spent(depth)
-        step = _SLAB if level.moves else min(_SLAB, max(_LAST_SLAB, level.size // 100))
-        slabs = [
-            self._decide(depth, level, slab, log_joint[:, slab], spent[slab])
-            for slab in (slice(first, first + step) for first in range(0, level.size, step))
-        ]
-        if len(slabs) == 1:
-            return slabs[0]
-        kept = [parts for parts in zip(*slabs, strict=True) if parts[0] is not None]
-        return Stage(*[np.concatenate(parts, axis=-2) for parts in kept])
+    def evaluate(self, chooser: Chooser) -> Evaluation:
+        sizes = self.levels.sizes
+        # The largest level's posteriors and scores, every node's choice, and the losses.
+        cells = max(sizes) * (len(self.table.states) + len(self.start.options)) + sum(sizes) // 4
+        cells += self.bound.loss[..., 0].size
+        evidence = self.log_evidence if self.given else None
+        return rollback(self, self.attitude, chooser).evaluation(self.cases, evidence, cells)
 
-    def _decide(
-        self, depth: int, level: Level, slab: slice, log_joint: Array, spent: Array
-    ) -> Stage:
-        bound, attitude, batch = self.bound, self.attitude, batch_size(self.bound.values)
-        posterior, log_marginal = normalised(log_joint)
-        actions = len(self.table.actions) * level.may_act
-        shape = actions + len(level.moves), len(spent), batch
-        size = expectation(self._floor, posterior)[0] + np.abs(spent) if attitude.additive else None
-        if not level.moves:
-            scores = np.broadcast_to(acting(attitude, posterior, bound.loss, spent), shape)
-        else:
-            scores = np.full(shape, np.inf)
+    def option_names(self, level: Level) -> list[str]:
+        moves = [self.table.experiments[move.experiment].name for move in level.moves]
+        return [*self.table.actions, *moves] if level.may_act else moves
+
+    def successors(self, t: int) -> range:
+        return range(t + 1, min(t + 2, len(self.order)))
+
+    def stage(self, t: int, attitude: Attitude, chooser: Chooser) -> Iterator[Stage]:
+        level, log_joint, spent = self.levels[t], self.log_joint(t), self.spent(t)
+        scores = level.size * (len(self.table.actions) + len(level.moves)) * self.cases
+        brief = t > 0 and (t >= _DRAWN_LEVELS or scores > _DRAWN_SCORES)
+
+        def slab(nodes: slice) -> Stage:
+            posterior, log_marginal = normalised(log_joint[:, nodes])
+            count = posterior.shape[1]
+            branches = []
             if level.may_act:
-                scores[:actions] = acting(attitude, posterior, bound.loss, spent)
-        for row, (experiment, nodes, children) in enumerate(level.moves, actions):
-            if level.size > _SLAB:
-                low, high = nodes.searchsorted(np.array([slab.start, slab.stop], nodes.dtype))
-                nodes, children = nodes[low:high] - np.intp(slab.start), children[:, low:high]
-            everywhere = len(nodes) == len(spent)
-            beliefs = posterior if everywhere else posterior.take(nodes, axis=1)
-            chances = expectation(bound.likelihoods[experiment], beliefs)
-            ahead = attitude.mean(chances, self.stages[0].score.take(children, axis=0))
-            scores[row][slice(None) if everywhere else nodes] = ahead
-        reach = self._reach(log_marginal) if self._chooser.pooled else None
-        choice = self._chooser.choose((depth, slab.start), scores, size, reach, attitude)
-        shown = depth == 0 or (depth < 9 and level.size * len(scores) * batch <= _KEPT)
-        # Many choices are kept, so they are kept small.
-        small = choice.astype(np.min_scalar_type(-len(scores)))
-        return Stage(small, pick(choice, scores), *((scores, size) if shown else ()))
+                acts = acting(attitude, posterior, self.bound.loss, spent[nodes])
+                if acts.shape[-1] < self.cases:
+                    acts = np.broadcast_to(acts, (len(acts), count, self.cases))
+                branches.append(Branches({SCORE: acts}))
+            for move in level.moves:
+                experiment, runs, children = move if count == level.size else move.within(nodes)
+                some = None if len(runs) == count else runs
+                beliefs = posterior if some is None else posterior.take(some, axis=1)
+                p = expectation(self.bound.likelihoods[experiment], beliefs)
+                branches.append(Branches({}, [Link(t + 1, children)], p, some))
+
+            def pose(options: Channels) -> Decision:
+                size = self._size(posterior, spent[nodes])
+                reach = self._reach(log_marginal) if chooser.pooled else None
+                return Decision((t, nodes.start), options[SCORE], size, reach, attitude)
+
+            return Stage(count, branches, pose, brief)
+
+        step = _SLAB if level.moves else min(_SLAB, max(_LAST_SLAB, level.size // 100))
+        return (slab(slice(first, first + step)) for first in range(0, level.size, step))
+
+    def _size(self, posterior: Array, spent: Array) -> Array | None:
+        """The amounts against which ties are judged, [node, case]."""
+        if not self.attitude.additive:
+            return None
+        return expectation(self._least, posterior)[0] + np.abs(spent)
 
     def _reach(self, log_marginal: Array) -> Array:
         """Each case's chance of each node, given what was seen; rescaled only against underflow."""
-        logs = log_marginal - normalised(self.start.log_joint)[1]
+        logs = log_marginal - self.log_evidence
         return np.exp(logs - np.minimum(logs.max(axis=-1, keepdims=True) - _LEAST_LOG, 0))
 
 
@@ -122,17 +133,17 @@ def normalised(logs: Array) -> tuple[Array, Array]:
 
 
 def expectation(rows: Array, posterior: Array) -> Array:
-    """Each of `rows` [row, state, batch] averaged over `posterior` [state, node, batch]."""
+    """Each of `rows` [row, state, case] averaged over `posterior` [state, node, case]."""
     if rows.shape[-1] > 1 and posterior.shape[-1] == 1:
         return posterior[..., 0].T @ rows
     if rows.shape[-1] > 1:
         return np.einsum("os...,sn...->on...", rows, posterior)
-    states, nodes, batch = posterior.shape
-    return (rows[..., 0] @ posterior.reshape(states, -1)).reshape(len(rows), nodes, batch)
+    states, nodes, cases = posterior.shape
+    return (rows[..., 0] @ posterior.reshape(states, -1)).reshape(len(rows), nodes, cases)
 
 
 def acting(attitude: Attitude, posterior: Array, loss: Array, spent: Array) -> Array:
-    """Each action's score [action, node, batch], from `loss` [action, state, batch]."""
+    """Each action's score [action, node, case], from `loss` [action, state, case]."""
     if attitude.additive and attitude.linear:
         return expectation(loss, posterior) + spent
     if attitude.additive:
@@ -141,78 +152,69 @@ def acting(attitude: Attitude, posterior: Array, loss: Array, spent: Array) -> A
     return np.stack([attitude.mean(posterior, scores) for scores in totals])
 
 
-def fold(table: Table, fixed: Values, given: Given, chooser: Chooser) -> Evaluation:
-    done = Induction(table, fixed, given, chooser)
-    root, start = done.stages[0], done.start
-    assert root.scores is not None
-    losses = done.attitude.certain(root.scores[:, 0])
-    choice = np.broadcast_to(root.choice[0].astype(np.intp), losses.shape[1:])
-    evidence = np.broadcast_to(normalised(start.log_joint)[1], choice.shape) if given else None
-    names = tuple(option_names(table, done.levels[0]))
-    sizes = done.levels.sizes
-    # The largest level's posteriors and scores, every node's choice in a byte or two, the losses.
-    cells = max(sizes) * (len(table.states) + len(names)) + sum(sizes) // 4
-    cells += done.bound.loss[..., 0].size
-    return Evaluation(
-        names, losses, choice, pick(choice, losses), log_evidence=evidence, cells=cells
-    )
-
-
-_WIDEST_FAN = 12
-
-_Given: TypeAlias = dict[str, str | dict[str, int]]
-
-
 class Visit(NamedTuple):
     """The `nodes` of a level that the policy reaches, each with its probability and its choice.
 
-    `choice` is an action, or the number of actions plus an experiment, whose move is in `moves`.
-    `posterior` is [state, node, 1], and `spent` [node, 1].
+    `choice` indexes `TablePolicy.names`, and is the key in `moves` of an experiment that is run.
+    `posterior` is [state, node, 1].
     """
 
     nodes: Array
     reach: Array
     choice: Array
     posterior: Array
-    spent: Array
     moves: dict[int, Move]
 
 
-class Course(Induction):
-    """The fold-back of the base case, and what its policy reaches."""
+class _Drawn(NamedTuple):
+    """A node of the outline: a decision, or the chance node of one of its moves."""
 
-    def __init__(self, table: Table, given: Given, chooser: Chooser) -> None:
-        super().__init__(table, {}, given, chooser)
-        self.names = [*table.actions, *(experiment.name for experiment in table.experiments)]
-        self.visits = list(self._visits())
+    depth: int
+    node: int
+    move: Move | None = None
+    opened: bool = True
 
-    def _visits(self) -> Iterator[Visit]:
-        nodes: Array = np.zeros(1, dtype=int)
-        reach: Array = np.ones(1)
-        actions = len(self.table.actions)
-        for depth, (level, stage) in enumerate(zip(self.levels, self.stages, strict=True)):
-            options = [*range(actions * level.may_act)]
-            options += [actions + move.experiment for move in level.moves]
-            choice = np.array(options)[stage.choice[nodes, 0]]
-            posterior = normalised(self.log_joint(depth)[:, nodes])[0]
-            moves, flows = {}, []
-            for move in level.moves:
-                if (runs := choice == actions + move.experiment).any():
-                    moves[actions + move.experiment] = move.of(nodes[runs])
-                    flows.append((self._chances(move, posterior[:, runs]) * reach[runs]).ravel())
-            yield Visit(nodes, reach, choice, posterior, self.spent(depth)[nodes], moves)
-            if not moves:
-                return
-            children = np.concatenate([move.children.ravel() for move in moves.values()])
-            arriving = np.bincount(children, np.concatenate(flows))
-            nodes = arriving.nonzero()[0]
-            reach = arriving[nodes]
+
+class TablePolicy:
+    """The base case folded back, with the `visits` of its policy to each level."""
+
+    root = _Drawn(0, 0)
+
+    def __init__(self, graph: TableGraph, chooser: Chooser) -> None:
+        self.graph, self.table = graph, graph.table
+        self.rollback = rollback(graph, graph.attitude, chooser, whole=True)
+        self.names = [*self.table.actions, *(one.name for one in self.table.experiments)]
+        self.visits: list[Visit] = []
+        self._ends = list(walk(graph.order[::-1], self._advance))
+
+    def ends(self) -> list[Paths]:
+        return self._ends
+
+    def _advance(self, t: int, paths: Paths) -> Iterator[tuple[int, Paths]]:
+        """Totals stay at 0 until the end, so there is one path to each node."""
+        graph, actions = self.graph, len(self.table.actions)
+        level, nodes, reach = graph.levels[t], paths.places[0], paths.p
+        options = [*range(actions * level.may_act), *(actions + m.experiment for m in level.moves)]
+        made = self.rollback.stages[t].choice
+        assert made is not None
+        choice = np.array(options)[made[nodes, 0]]
+        posterior = self._posterior(t, nodes)
+        self.visits.append(visit := Visit(nodes, reach, choice, posterior, {}))
+        if (acts := choice < actions).any():
+            totals = graph.bound.loss[choice[acts], :, 0] + graph.spent(t)[nodes[acts]]
+            p = (posterior[:, acts, 0] * reach[acts]).T
+            yield END, Paths(np.zeros((0, p.size), dtype=int), totals.ravel(), p.ravel())
+        for move in level.moves:
+            if (runs := choice == actions + move.experiment).any():
+                taken = visit.moves[actions + move.experiment] = move.of(nodes[runs])
+                p = (self._chances(move, posterior[:, runs]) * reach[runs]).ravel()
+                yield t + 1, Paths(taken.children.reshape(1, -1), np.zeros(len(p)), p)
+
+    def _posterior(self, t: int, nodes: Array) -> Array:
+        return normalised(self.graph.log_joint(t)[:, nodes])[0]
 
     def _chances(self, move: Move, posterior: Array) -> Array:
-        return expectation(self.bound.likelihoods[move.experiment], posterior)[..., 0]
-
-    def _shown(self, scores: Array) -> list[float]:
-        return (self.table.sign * self.attitude.certain(scores)[..., 0] + 0.0).tolist()
+        return expectation(self.graph.bound.likelihoods[move.experiment], posterior)[..., 0]
 
     def shares(self) -> Array:
         """The probability of each action, then the mean number of uses of each experiment."""
@@ -220,25 +222,17 @@ class Course(Induction):
         reach = np.concatenate([visit.reach for visit in self.visits])
         return np.bincount(choices, reach, len(self.names))
 
-    def profile(self) -> Profile:
-        losses, chances = [], []
-        for _, reach, choice, posterior, spent, _ in self.visits:
-            acts = choice < len(self.table.actions)
-            losses.append(self.bound.loss[choice[acts], :, 0] + spent[acts])
-            chances.append((posterior[:, acts, 0] * reach[acts]).T)
-        return profile_of(np.concatenate(losses).ravel(), np.concatenate(chances).ravel())
-
-    def steps(self) -> Iterator[Step]:
-        """A row for each reachable decision, the earlier first."""
+    def rows(self, whole: bool) -> Iterator[Step]:
+        """A row for each node that is reached, named by the first order of results to get there."""
         table = self.table
-        known: dict[int, _Given] = {0: {}}
-        for experiment, outcome in self.start.seen:
-            known[0] = self._told(known[0], experiment, outcome)
-        for stage, visit in zip(self.stages, self.visits, strict=False):
-            nodes, reach, choice, posterior, _, moves = visit
-            values = self._shown(stage.score[nodes])
+        results: dict[int, _Results] = {0: {}}
+        for experiment, outcome in self.graph.position.seen:
+            results[0] = self._after(results[0], experiment, outcome)
+        for t, (nodes, reach, choice, posterior, moves) in enumerate(self.visits):
+            scores = self.rollback.stages[t].value[SCORE][nodes, 0]
+            values = self.graph.attitude.amounts(scores, table.sign)
             where = {node: at for at, node in enumerate(nodes.tolist())}
-            current, known = known, {}
+            current, results = results, {}
             for node, given in current.items():
                 if (at := where.get(node)) is None:
                     continue
@@ -252,10 +246,10 @@ class Course(Induction):
                 if move := moves.get(choice[at]):
                     children = move.children[:, move.nodes.searchsorted(node)].tolist()
                     for outcome, child in enumerate(children):
-                        if child not in known:
-                            known[child] = self._told(given, move.experiment, outcome)
+                        if child not in results:
+                            results[child] = self._after(given, move.experiment, outcome)
 
-    def _told(self, given: _Given, index: int, outcome: int) -> _Given:
+    def _after(self, given: _Results, index: int, outcome: int) -> _Results:
         experiment = self.table.experiments[index]
         result = experiment.outcomes[outcome]
         if min(experiment.max_repeats, self.table.max_experiments) == 1:
@@ -264,47 +258,35 @@ class Course(Induction):
         assert isinstance(counts, dict)
         return given | {experiment.name: counts | {result: counts[result] + 1}}
 
-    def outline(self) -> Branch:
-        """Breadth first. Below the first decision, only chosen experiments are opened."""
-        root = Branch("", "decision", None, self._shown(self.stages[0].score)[0], children=[])
-        waiting = deque([(root, 0, 0)])
-        count = 0
-        while waiting and count < OUTLINE_BRANCHES:
-            branch, depth, node = waiting.popleft()
-            stage, options = self.stages[depth], branch.children
-            assert isinstance(options, list)
-            if stage.scores is None:
-                break
-            level = self.levels[depth]
-            names = option_names(self.table, level)
-            moves = dict(enumerate(level.moves, len(names) - len(level.moves)))
-            open_ = np.isfinite(stage.scores[:, node, 0]).nonzero()[0]
-            values = self._shown(stage.scores[open_, node])
-            for option, value in zip(open_.tolist(), values, strict=True):
-                chosen = option == stage.choice[node, 0]
-                move, name = moves.get(option), names[option]
-                results: list[Branch] = []
-                more = 0
-                if move and (chosen or depth == 0):
-                    found, more = self._outcomes(depth, move, node)
-                    results = [result for result, _ in found]
-                    waiting += [(result, depth + 1, child) for result, child in found]
-                kind: Literal["chance", "end"] = "chance" if move else "end"
-                options.append(Branch(name, kind, None, value, None, bool(chosen), results, more))
-                count += 1 + len(results)
-        return root
+    def expand(self, node: _Drawn) -> OutlineNode[_Drawn]:
+        """Below the first decision, only the experiments that are chosen are opened."""
+        t, at, move, opened = node
+        if move:
+            return self._outcomes(t, at, move) if opened else OutlineNode("chance", None)
+        _, options, choice = self.rollback.stages[t]
+        if not options or choice is None:
+            return OutlineNode("decision", None)
+        level, scores = self.graph.levels[t], options[SCORE][:, at, 0]
+        names = self.graph.option_names(level)
+        moves = dict(enumerate(level.moves, len(names) - len(level.moves)))
+        branches = []
+        for option in np.flatnonzero(np.isfinite(scores)).tolist():
+            chosen = bool(option == choice[at, 0])
+            after = _Drawn(t, at, moves[option], chosen or not t) if option in moves else None
+            branch = Branch(names[option], "end", None, scores[option], chosen=chosen)
+            branches.append((branch, after))
+        return OutlineNode("decision", None, branches)
 
-    def _outcomes(self, depth: int, move: Move, node: int) -> tuple[list[tuple[Branch, int]], int]:
-        """The first possible outcomes, each with its node, and how many more there are."""
-        children = move.of(np.array([node])).children[:, 0]
-        chances = self._chances(move, normalised(self.log_joint(depth)[:, [node]])[0])[:, 0]
-        shown, others = np.split(chances.nonzero()[0], [_WIDEST_FAN])
-        values = self._shown(self.stages[depth + 1].score[children[shown]])
+    def _outcomes(self, t: int, at: int, move: Move) -> OutlineNode[_Drawn]:
+        nodes = np.array([at])
+        children = move.of(nodes).children[:, 0].tolist()
+        p = self._chances(move, self._posterior(t, nodes))[:, 0]
+        scores = self.rollback.stages[t + 1].value[SCORE][:, 0]
         names = self.table.experiments[move.experiment].outcomes
-        return [
-            (
-                Branch(names[at], "decision", None, value, float(chances[at]), False, []),
-                children[at],
-            )
-            for at, value in zip(shown.tolist(), values, strict=True)
-        ], len(others)
+        possible = p.nonzero()[0].tolist()
+        branches = [
+            (Branch(names[x], "end", None, scores[child], float(p[x])), _Drawn(t + 1, child))
+            for x in possible[:_DRAWN_OUTCOMES]
+            for child in [children[x]]
+        ]
+        return OutlineNode("chance", None, branches, len(possible) - len(branches))

@@ -7,7 +7,7 @@ from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.table.export import drawing, network
-from bayesdec_cli.kinds.table.induction import fold
+from bayesdec_cli.kinds.table.induction import TableGraph
 from bayesdec_cli.kinds.table.model import Table, covering
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
 from bayesdec_cli.kinds.table.solve import solve
@@ -21,7 +21,7 @@ from bayesdec_cli.policy.solution import Solution
 
 class TableModel(Model[Table]):
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        return fold(self.problem, fixed, self.given, chooser)
+        return TableGraph(self.problem, fixed, self.given).evaluate(chooser)
 
     def solve(self, request: Request) -> Solution:
         return solve(self.problem, request)

@@ -1,8 +1,10 @@
-"""`solve` for a table: the best policy, and what each experiment is worth.
+"""`solve` for a table: the best policy, and what is said beside it.
 
-The policy for one repeated two-way test, as a stopping boundary.
-
-The arithmetic behind a table's first decision, as a textbook sets it out.
+- `Information`: the expected value of perfect information, and of the sample information from one
+  more use of each experiment (Raiffa and Schlaifer, 1961, chapter 4). Under a utility both are
+  buying prices. The user's own rules are scored here too.
+- `Stopping`: the policy for one repeated two-way test, as a stopping boundary.
+- `Working`: the arithmetic of Bayes' rule behind the first decision, as a textbook sets it out.
 """
 
 from dataclasses import dataclass, field
@@ -13,13 +15,21 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.kinds.table.induction import Course, acting, normalised, option_names
+from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting, normalised
 from bayesdec_cli.kinds.table.model import Rule, Table
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import Chooser, buying_price, tied_best
+from bayesdec_cli.policy.describe import describe
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.solution import Solution, assemble
+
+# Fewer rows than this read well enough as they are.
+_LONG = 12
+# So few results need no boundary.
+_SHORT = 2
+# Tallies that a boundary may be drawn in, as weights of the two outcomes' counts.
+TALLIES = {"lead": (1, -1), "first": (1, 0), "second": (0, 1)}
 
 
 @dataclass
@@ -57,55 +67,40 @@ class Information(Part):
 def solve(table: Table, request: Request) -> Solution:
     if request.evpi:
         raise ProblemError("--evpi names a chance node; a table's EVPI is always given")
-    course = Course(table, request.given, Chooser(request.follow))
-    bound, attitude, root = course.bound, course.attitude, course.stages[0]
-    assert root.scores is not None
-    names = option_names(table, course.levels[0])
-    losses = attitude.certain(root.scores[:, 0])[:, 0].tolist()
-    loss = losses[root.choice.item()]
+    graph = TableGraph(table, {}, request.given)
+    policy = TablePolicy(graph, Chooser(request.follow))
+    report = describe(policy, table, request)
     parts: list[Part] = []
-    best = [root.choice.item()]
+    if boundary := stopping(policy):
+        parts.append(boundary)
     if request.follow is None or not request.brief:
-        parts.append(_information(course, None if request.given else loss))
-    if request.follow is None:
-        best = np.flatnonzero(tied_best(root.scores, root.size)).tolist()
-    if len(course.stages) > 3:
-        parts[:0] = filter(None, [stopping(course)])
+        parts.append(_information(policy, None if request.given else report.loss))
     if request.explain:
-        parts.append(working(course))
+        parts.append(working(graph))
+    costs = {e.name: graph.bound.costs[at].item() for at, e in enumerate(table.experiments)}
     return assemble(
-        table,
-        request,
-        attitude,
-        loss=loss,
-        options=dict(zip(names, losses, strict=True)),
-        best=[names[at] for at in best],
-        steps=course.steps(),
-        profile=course.profile(),
-        outline=course.outline(),
-        option_costs={e.name: bound.costs[at].item() for at, e in enumerate(table.experiments)},
-        parts=parts,
+        table, request, graph.attitude, **report._asdict(), option_costs=costs, parts=parts
     )
 
 
-def _information(course: Course, best: float | None) -> Information:
+def _information(policy: TablePolicy, best: float | None) -> Information:
     """`best` is the least loss from the start, which the user's rules are set against."""
-    table, bound, attitude, root = course.table, course.bound, course.attitude, course.visits[0]
-    prior = root.posterior[:, 0]
-    now = acting(attitude, root.posterior, bound.loss, root.spent).min(axis=0)[0]
-    size = None if (sizes := course.stages[0].size) is None else sizes[0]
+    graph = policy.graph
+    table, bound, attitude, size = graph.table, graph.bound, graph.attitude, graph.start.size
+    prior, spent = graph.posterior, graph.position.spent[None]
+    now = acting(attitude, prior[:, None], bound.loss, spent).min(axis=0)[0]
 
     def clairvoyant(attitude: Attitude) -> Array:
         least = bound.loss.min(axis=0, keepdims=True)
-        return acting(attitude, root.posterior, least, root.spent)[0, 0]
+        return acting(attitude, prior[:, None], least, spent)[0, 0]
 
     def evsi(likelihood: Array) -> float:
-        joint = likelihood.swapaxes(0, 1) * root.posterior
+        joint = likelihood.swapaxes(0, 1) * prior[:, None]
         with np.errstate(divide="ignore"):
             beliefs = normalised(np.log(joint))[0]
 
         def informed(attitude: Attitude) -> Array:
-            scores = acting(attitude, beliefs, bound.loss, root.spent).min(axis=0)
+            scores = acting(attitude, beliefs, bound.loss, spent).min(axis=0)
             return attitude.mean(joint.sum(axis=0), scores)
 
         return buying_price(attitude, now, informed, size)
@@ -124,8 +119,8 @@ def _information(course: Course, best: float | None) -> Information:
             name, table.sign * loss + 0.0, shortfall, dict(zip(table.states, risk, strict=True))
         )
 
-    shares = course.shares().tolist()
-    available = {move.experiment for move in course.levels[0].moves}
+    shares = policy.shares().tolist()
+    available = {move.experiment for move in graph.levels[0].moves}
     experiments = {}
     for at, experiment in enumerate(table.experiments):
         worth, cost = evsi(bound.likelihoods[at]), bound.costs[at].item()
@@ -138,13 +133,6 @@ def _information(course: Course, best: float | None) -> Information:
         None if best is None else [scored(*rule, best) for rule in table.rules.items()] or None,
         table.max_experiments > 1,
     )
-
-
-# Fewer rows than this read well enough as they are.
-_LONG = 12
-
-# Tallies that a boundary may be drawn in, as weights of the two outcomes' counts.
-TALLIES = {"lead": (1, -1), "first": (1, 0), "second": (0, 1)}
 
 
 @dataclass
@@ -175,23 +163,25 @@ class Stopping(Part):
     points: list[tuple[int, int, str]] = field(metadata=HIDDEN, repr=False)
 
 
-def stopping(course: Course) -> Stopping | None:
+def stopping(policy: TablePolicy) -> Stopping | None:
     """The boundary in whichever tally says it in fewest bands, where the policy is such a test."""
-    table = course.table
-    used = course.shares()[len(table.actions) :].nonzero()[0].tolist()
-    if len(used) != 1 or sum(len(visit.nodes) for visit in course.visits) < _LONG:
+    table = policy.table
+    if len(policy.graph.order) <= _SHORT + 1:
+        return None
+    used = policy.shares()[len(table.actions) :].nonzero()[0].tolist()
+    if len(used) != 1 or sum(len(visit.nodes) for visit in policy.visits) < _LONG:
         return None
     experiment = table.experiments[used[0]]
     if len(experiment.outcomes) != 2:
         return None
     offset = sum(len(other.outcomes) for other in table.experiments[: used[0]])
     cells = sum(len(other.outcomes) for other in table.experiments)
-    before = [outcome for at, outcome in course.start.seen if at == used[0]]
+    before = [outcome for at, outcome in policy.graph.position.seen if at == used[0]]
     is_first = (np.arange(cells) == offset)[:, None]
-    firsts = course.levels.sums(is_first, np.array([before.count(0)]))
+    firsts = policy.graph.levels.sums(is_first, np.array([before.count(0)]))
     points = [
-        (len(before) + depth, int(first), course.names[choice])
-        for depth, visit in enumerate(course.visits)
+        (len(before) + depth, int(first), policy.names[choice])
+        for depth, visit in enumerate(policy.visits)
         for first, choice in zip(
             firsts(depth)[visit.nodes, 0].tolist(), visit.choice.tolist(), strict=True
         )
@@ -244,23 +234,23 @@ class Working(Part):
     working: Arithmetic
 
 
-def working(course: Course) -> Working:
-    table, bound, attitude, root = course.table, course.bound, course.attitude, course.visits[0]
-    prior = root.posterior[:, 0, 0]
+def working(graph: TableGraph) -> Working:
+    table, bound, attitude = graph.table, graph.bound, graph.attitude
+    prior, so_far = graph.posterior[:, 0], graph.position.spent[None]
 
     def values(beliefs: Array, spent: Array) -> Array:
         scores = acting(attitude, beliefs.T[..., None], bound.loss, spent)
         return table.sign * attitude.certain(scores)[..., 0].T + 0.0
 
     updates = {}
-    for move in course.levels[0].moves:
+    for move in graph.levels[0].moves:
         experiment = table.experiments[move.experiment]
         likelihood = bound.likelihoods[move.experiment][..., 0]
         joint = likelihood * prior
         marginal = joint.sum(axis=1)
         possible = Names("outcome", [experiment.outcomes[at] for at in marginal.nonzero()[0]])
         posterior = joint[marginal > 0] / marginal[marginal > 0, None]
-        after = values(posterior, root.spent + bound.costs[move.experiment])
+        after = values(posterior, so_far + bound.costs[move.experiment])
         updates[experiment.name] = Update(
             _grid(experiment.outcomes, table.states, likelihood),
             _grid(experiment.outcomes, table.states, joint),
@@ -272,7 +262,7 @@ def working(course: Course) -> Working:
         Arithmetic(
             _named(table.states, prior),
             _grid(table.actions, table.states, table.sign * bound.loss[..., 0] + 0.0),
-            _named(table.actions, values(prior[np.newaxis], root.spent)[0]),
+            _named(table.actions, values(prior[np.newaxis], so_far)[0]),
             updates,
         )
     )

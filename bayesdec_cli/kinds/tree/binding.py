@@ -1,9 +1,13 @@
-"""A tree's numbers at given parameter values, evaluated a layer at a time.
+"""A tree's numbers at given values of the parameters, evaluated a layer at a time.
 
-The value of each name along a tree's paths: parameters, `with`, draws and the cycle.
+`PathValues` gives the value of every name on a path: parameters, `with`, continuous nodes and the
+cycle. `BoundTree` evaluates each layer's probabilities and amounts with them.
+
+Paths that set names in the same way, as all those of one step of a lattice do, are evaluated
+together: what differs among such peers is an array [peer, case].
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
 from math import prod
@@ -14,17 +18,11 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import LARGEST, Faults, ProblemError
 from bayesdec_cli.core.expression import Expression, evaluate, names_of
-from bayesdec_cli.kinds.tree.graph import (
-    Context,
-    Graph,
-    Layer,
-    Vertex,
-    check_cells,
-    common_shape,
-    widened,
-)
+from bayesdec_cli.kinds.tree.graph import BranchNumbers, Context, Graph, Index, Layer, Vertex
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.model.problem import OUTLAY, expressions_in
+from bayesdec_cli.policy.choice import Chooser, Numbers
+from bayesdec_cli.policy.staged import check_cells, common_shape, widened
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.base import Distribution
@@ -32,13 +30,14 @@ if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, Reading
 
 
-# Moves the grid of a continuous node that a decision sees, which has the given key.
-SeenGrid: TypeAlias = Callable[[Hashable, "Distribution", "Grid"], "Grid"]
-
+# A discrete family takes only as many points as it has likely values, which are seldom more.
 _FEW_VALUES = 100
 
+# Some branches of some rows of a layer, and their values.
+_Cells: TypeAlias = tuple[Index, Index, Value]
 
-class _Frame(NamedTuple):
+
+class _PathFrame(NamedTuple):
     """A context's `values`, which follow from `fixed`. The `timed` names await a cycle."""
 
     fixed: Values
@@ -46,8 +45,11 @@ class _Frame(NamedTuple):
     timed: frozenset[str] = frozenset()
 
 
-class Frames:
-    """Continuous nodes get the points of `mesh`, or their median, unless `pinned` to a value."""
+class PathValues:
+    """Continuous nodes get the points of `mesh`, or their median, unless `pinned` to a value.
+
+    A `chooser` keeps the points that decisions see, since its policy speaks of them.
+    """
 
     def __init__(
         self,
@@ -55,7 +57,7 @@ class Frames:
         fixed: Values,
         mesh: "Mesh | None",
         pinned: Values,
-        seen_grid: SeenGrid | None,
+        chooser: Chooser | None,
     ) -> None:
         self.tree = tree
         self.fixed = fixed
@@ -63,9 +65,9 @@ class Frames:
         self.pinned = pinned
         self.values = tree.parameters.resolve(fixed)
         self.grids: dict[Context, Grid] = {}
-        self._seen_grid = seen_grid
+        self.chooser = chooser
         self._alike: dict[Hashable, Grid] = {}
-        self._frames: dict[Context, _Frame] = {}
+        self._frames: dict[Context, _PathFrame] = {}
 
     def grid(self, vertex: Vertex) -> "Grid":
         """The points of a continuous node, along the first of the axes on its branch."""
@@ -95,7 +97,7 @@ class Frames:
         def values_in(cycles: Array, checked: bool) -> Values:
             now = {"cycle": cycles}
             values = self.tree.parameters.resolve({**outer.values, **now}, checked)
-            frame = _Frame({**outer.fixed, **now}, values)
+            frame = _PathFrame({**outer.fixed, **now}, values)
             for inner in reversed(replayed):
                 frame = self._enter(inner, frame, checked)
             return frame.values
@@ -104,19 +106,44 @@ class Frames:
         return CohortTrace(vertex.node.cohort, values_in, ndim, base_case=not self.fixed).blocks()
 
     def values_in(self, context: Context) -> Values:
-        due = []
-        at: Context | None = context
-        while at is not None and at not in self._frames:
-            due.append(at)
-            at = at.parent
-        for inner in reversed(due):
-            if inner.parent is None:
-                self._frames[inner] = _Frame(self.fixed, self.values)
+        """For it and all its peers. Those that it comes from are evaluated first, if need be."""
+        due = [context.peers[0]]
+        while due:
+            if due[-1] in self._frames:
+                due.pop()
+            elif earlier := [at for at, _, _ in due[-1].sources if at not in self._frames]:
+                due += earlier
             else:
-                self._frames[inner] = self._enter(inner, self._frames[inner.parent])
-        return self._frames[context].values
+                first = due.pop()
+                self._frames[first] = self._enter(first, self._outer(first))
+        return self._frames[context.peers[0]].values
 
-    def _enter(self, context: Context, outer: _Frame, checked: bool = True) -> _Frame:
+    def values_among(self, context: Context, ranks: Index, names: Iterable[str]) -> Values:
+        """At least those of `names`, for some of the peers of `context`."""
+        values = self.values_in(context)
+        if len(context.peers) == 1:
+            return values
+        return {name: _of_peers(values[name], ranks) for name in names if name in values}
+
+    def _outer(self, first: Context) -> _PathFrame:
+        """The frame of the parents of a context's peers, in the peers' order."""
+        if (parent := first.parent) is None:
+            return _PathFrame(self.fixed, self.values)
+        if len(first.peers) == len(parent.peers) == 1:
+            return self._frames[parent]
+        fixed = dict(self.fixed)
+        for name in parent.marks.keys() - self._frames[parent.peers[0]].timed:
+            parts = [self._frames[source].fixed[name] for source, _, _ in first.sources]
+            if np.ndim(parts[0]) < 2 and all(part is parts[0] for part in parts):
+                fixed[name] = parts[0]
+                continue
+            column = np.empty((len(first.peers), max(np.atleast_1d(x).shape[-1] for x in parts)))
+            for part, (_, ranks, parents) in zip(parts, first.sources, strict=True):
+                column[ranks] = _of_peers(part, parents)
+            fixed[name] = column if len(column) > 1 else column[0]
+        return _PathFrame(fixed, self.tree.parameters.resolve(fixed))
+
+    def _enter(self, context: Context, outer: _PathFrame, checked: bool = True) -> _PathFrame:
         fixed, timed = dict(outer.fixed), set(outer.timed)
         if context.kept is not None:
             kept = context.kept | {"cycle"}
@@ -145,7 +172,7 @@ class Frames:
                 for name, value in values.items()
                 if name in settled or timed.isdisjoint(parameters.closure(frozenset([name])))
             }
-        return _Frame(fixed, values, frozenset(timed))
+        return _PathFrame(fixed, values, frozenset(timed))
 
     def _draw(self, context: Context, values: Values) -> "Grid":
         from bayesdec_cli.policy.continuous.discretise import Grid, Mesh
@@ -156,7 +183,6 @@ class Frames:
         mesh = (self.mesh or Mesh()).of(node.name, node.points, context.seen)
         shape = check_cells([(1,), *shapes_of(values, node.distribution.names)], node.place)
         distribution = node.distribution.bind(values)
-        # A discrete family takes only as many points as it has likely values.
         count = min(mesh.count, _FEW_VALUES) if distribution.discrete else mesh.count
         if self.mesh and (grid := self._on_lattice(context, distribution, self.mesh)):
             return grid
@@ -165,7 +191,7 @@ class Frames:
         if node.name in self.pinned:
             seen = np.reshape(self.pinned[node.name], (1, -1))
             grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
-        elif context.seen and self._seen_grid:
+        elif context.seen and self.chooser:
             grid = self._discretised(context, distribution, mesh, values)
         else:
             # One event is often written out under each of many options.
@@ -179,20 +205,24 @@ class Frames:
     def _discretised(
         self, context: Context, distribution: "Distribution", mesh: "Mesh", values: Values
     ) -> "Grid":
-        from bayesdec_cli.policy.continuous.discretise import around_evidence, discretise, trimmed
+        from bayesdec_cli.policy.continuous.discretise import node_grids
 
-        tree, node = self.tree, context.drawn
+        node = context.drawn
         assert node is not None
-        grid = discretise(distribution, mesh)
-        if not node.points:
-            (grid,) = around_evidence(
-                node.name, [grid], [distribution], self._readings, tree.parameters, values
-            )
-        if context.seen and self._seen_grid:
-            grid = self._seen_grid(context.marks[node.name], distribution, grid)
-        if not node.points:
-            (grid,) = tree.breakpoints.cut(node.name, [grid], [distribution], values)
-        return trimmed(grid, mesh)
+        seen = None
+        if context.seen and self.chooser:
+            seen = self.chooser, Numbers(context.marks[node.name])
+        (grid,) = node_grids(
+            node.name,
+            [distribution],
+            mesh,
+            values,
+            self.tree.breakpoints,
+            self._readings,
+            own_points=bool(node.points),
+            seen=seen,
+        )
+        return grid
 
     @cached_property
     def _readings(self) -> "list[Reading]":
@@ -247,16 +277,12 @@ def shapes_of(values: Values, names: Iterable[str]) -> list[tuple[int, ...]]:
     return [np.shape(values[name]) for name in names if name in values]
 
 
-class BranchNumbers(NamedTuple):
-    """On a layer's branches. At a decision, `p` is 1 for each option that is open."""
-
-    p: Array
-    outlay: Array
-    effect: Array
+def _of_peers(value: Value, ranks: Index) -> Value:
+    return value[ranks] if isinstance(value, np.ndarray) and value.ndim == 2 else value
 
 
-class Bound(Frames):
-    """`weights` replaces the probabilities of some layers, once there is evidence."""
+class BoundTree(PathValues):
+    """`conditioned` replaces the probabilities of some layers, once there is evidence."""
 
     def __init__(
         self,
@@ -265,12 +291,11 @@ class Bound(Frames):
         fixed: Values,
         mesh: "Mesh | None" = None,
         pinned: Values | None = None,
-        seen_grid: SeenGrid | None = None,
+        chooser: Chooser | None = None,
     ) -> None:
-        super().__init__(tree, fixed, mesh, pinned or {}, seen_grid)
+        super().__init__(tree, fixed, mesh, pinned or {}, chooser)
         self.graph = graph
-        self.weights: dict[int, Array] = {}
-        self.varied = seen_grid is not None
+        self.conditioned: dict[int, Array] = {}
         # A large batch would not fit in memory twice over; a cohort is slow to follow again.
         self._keep = batch_size(fixed) == 1
         self._numbers: dict[int, BranchNumbers] = {} if fixed or tree.draws else graph.base
@@ -300,7 +325,8 @@ class Bound(Frames):
             found = self._evaluate(layer)
             if self._keep or layer.kind == "markov":
                 self._numbers[layer.index] = found
-        return found._replace(p=self.weights[layer.index]) if layer.index in self.weights else found
+        p = self.conditioned.get(layer.index)
+        return found if p is None else found._replace(p=p)
 
     def uses(self) -> Iterator[tuple[Expression, Values]]:
         """Each formula below a continuous node, with the values that it is evaluated at."""
@@ -335,56 +361,56 @@ class Bound(Frames):
         if layer.inner:
             self._check_room(layer)
         faults = Faults()
-        rows = []
-        alike: dict[Hashable, Array] = {}
-        for row, cells, context in layer.rows:
-            # Paths that set other names share the very arrays that a row names.
-            values = self.values_in(context)
-            key = (*cells.cells, *[id(values.get(name)) for name in sorted(names_of(*cells.cells))])
-            if key not in alike:
-                with faults:
-                    alike[key] = cells.bind(values)
-            if key in alike:
-                rows.append((row, alike[key]))
-        outlays, effects = [], []
-        for branch, row, amount, expression, context in layer.formulas:
+        chances: list[_Cells] = []
+        outlays: list[_Cells] = []
+        effects: list[_Cells] = []
+        for cells, context, rows, ranks in layer.chances:
             with faults:
-                value = self._value(expression, context)
-                if amount == "effect":
-                    effects.append((branch, row, value))
+                found = cells.bind(self.values_among(context, ranks, names_of(*cells.cells)))
+                ones = [1] * (p.ndim - found.ndim)
+                chances.append(
+                    (slice(None), rows, found.reshape(len(found), *ones, *found.shape[1:]))
+                )
+        for key, expression, context, branches, rows, ranks in layer.amounts:
+            with faults:
+                value = self._value(expression, context, ranks)
+                if key == "effect":
+                    effects.append((branches, rows, value))
                 else:
-                    outlays.append((branch, row, value if OUTLAY[amount] > 0 else -value))
+                    outlays.append((branches, rows, value if OUTLAY[key] > 0 else -value))
         faults.check()
-        if rows:
-            p = np.broadcast_to(p, layer.shape + _shape(p, [one[0] for _, one in rows])).copy()
-            for row, one in rows:
-                p[:, row] = one.reshape(len(one), *[1] * (p.ndim - one.ndim - 1), *one.shape[1:])
+        p = _with_room(p, chances)
+        for branches, rows, value in chances:
+            p[branches, rows] = value
         return BranchNumbers(p, _added(outlay, outlays), _added(effect, effects))
 
     def _check_room(self, layer: Layer) -> None:
-        uses = [(one.context, one.expression.names) for one in layer.formulas]
-        uses += [(context, names_of(*row.cells)) for _, row, context in layer.rows]
+        uses = [(one.context, one.expression.names) for one in layer.amounts]
+        uses += [(one.context, names_of(*one.cells.cells)) for one in layer.chances]
         shapes = [shapes_of(self.values_in(context), names) for context, names in uses]
-        check_cells(chain(*shapes), layer.vertices[0].node.place)
+        check_cells(chain(*shapes), layer.place)
 
-    def _value(self, expression: Expression, context: Context) -> Value:
+    def _value(self, expression: Expression, context: Context, ranks: Index) -> Value:
         value = self._evaluated.get((expression, context))
         if value is None:
-            value = expression(self.values_in(context))
-            if self._keep:
+            value = expression(self.values_among(context, ranks, expression.names))
+            if self._keep and len(context.peers) == 1:
                 self._evaluated[expression, context] = value
         return value
 
 
-def _shape(constants: Array, values: list[Value]) -> tuple[int, ...]:
-    return common_shape([constants.shape[2:], *map(np.shape, values)])
-
-
-def _added(constants: Array, cells: list[tuple[int, int, Value]]) -> Array:
+def _with_room(constants: Array, cells: Sequence[_Cells]) -> Array:
+    """A copy of `constants` with the axes and the cases that `cells` need, if there are any."""
     if not cells:
         return constants
-    total = np.empty(constants.shape[:2] + _shape(constants, [value for _, _, value in cells]))
-    total[...] = constants
-    for branch, row, value in cells:
-        total[branch, row] += value
+    shapes = [np.shape(value)[2 - constants.ndim :] for _, _, value in cells]
+    wider = np.empty(constants.shape[:2] + common_shape([constants.shape[2:], *shapes]))
+    wider[...] = constants
+    return wider
+
+
+def _added(constants: Array, cells: Sequence[_Cells]) -> Array:
+    total = _with_room(constants, cells)
+    for branches, rows, value in cells:
+        total[branches, rows] += value
     return total

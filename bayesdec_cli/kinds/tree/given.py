@@ -1,4 +1,10 @@
-"""`--given`: where in a tree one stands, and what else is known."""
+"""`--given`: where in a tree one stands, and what else is known.
+
+`locate` follows what is given from the root. Whatever is left concerns nodes further on, and
+`condition` takes it in by Bayes' rule: each branch's probability is multiplied by the likelihood of
+the evidence below it, and its node's are scaled to add up to one. The likelihoods come from one
+pass from the leaves to the root, so the result is exact.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
@@ -9,15 +15,20 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
 from bayesdec_cli.core.names import Names, folded
-from bayesdec_cli.kinds.tree.binding import Bound
+from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.graph import Graph, Layer, Vertex
 from bayesdec_cli.kinds.tree.model import Node, Tree
 from bayesdec_cli.policy.model import CannotHappen, Given, reading
+from bayesdec_cli.policy.staged import by_outcome, gather
 
 _ASKED = Place(Source("--given"))
+# Likelihoods that differ by less than this share are the same, but for rounding.
+_SAME = 1e-9
+# An infinite density is cut to this, so that cases can still be weighed against each other.
+_DENSEST = 1e100
 
 
-class Position(NamedTuple):
+class TreePosition(NamedTuple):
     """`path` holds the (vertex, branch) pairs that lead from the root to `start`.
 
     `start` is -1 once a leaf is reached. `known` are outcomes and choices further on, by folded
@@ -31,7 +42,7 @@ class Position(NamedTuple):
     remarks: list[str]
 
 
-def locate(tree: Tree, graph: Graph, given: Given) -> Position:
+def locate(tree: Tree, graph: Graph, given: Given) -> TreePosition:
     """Walk from the root for as long as `given` tells the way."""
     pending, pinned = _checked(tree, given)
     leads = cache(partial(_leads, graph))
@@ -68,7 +79,7 @@ def locate(tree: Tree, graph: Graph, given: Given) -> Position:
         if len(known) < len(pending):
             hint = "a name may repeat only along a path that is given from the root"
             raise ProblemError("a name is given twice", _ASKED, hint)
-    return Position(path, at, known, pinned, remarks)
+    return TreePosition(path, at, known, pinned, remarks)
 
 
 def _labels(node: Node) -> Names:
@@ -111,8 +122,8 @@ def _implied(vertex: Vertex, given: Iterable[Mapping[int, int]]) -> int | None:
     return None
 
 
-def condition(bound: Bound, position: Position) -> Array:
-    """Set `bound.weights`: the path is certain, and what is known further on is weighed in.
+def condition(bound: BoundTree, position: TreePosition) -> Array:
+    """Set `bound.conditioned`: the path is certain, and what is known further on is weighed in.
 
     Gives the log likelihood of it all, [batch or 1].
     """
@@ -120,7 +131,9 @@ def condition(bound: Bound, position: Position) -> Array:
     factors = []
     ahead = position.pinned.keys() - {graph.vertices[at].node.name for at, _ in position.path}
     if position.known or ahead:
-        factors.append(_Evidence(bound, position, [*position.known, *map(folded, ahead)]).weigh())
+        factors.append(
+            _Conditioning(bound, position, [*position.known, *map(folded, ahead)]).weigh()
+        )
     for at, branch in position.path:
         index, row = graph.positions[at]
         layer, node = graph.layers[index], graph.vertices[at].node
@@ -130,27 +143,27 @@ def condition(bound: Bound, position: Position) -> Array:
             label = node.branches[branch].label or f"{position.pinned[node.name]:g}"
             raise CannotHappen(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
         p[:, row], p[branch, row] = 0.0, 1.0
-        bound.weights[index] = p
+        bound.conditioned[index] = p
     with np.errstate(divide="ignore"):
         return sum(map(np.log, factors), np.zeros(1))
 
 
-def _density(bound: Bound, layer: Layer) -> Array:
+def _density(bound: BoundTree, layer: Layer) -> Array:
     node, context, *_ = layer.vertices[0]
     assert node.distribution is not None
     value = bound.pinned[node.name]
     density = node.distribution.bind(bound.values_in(context)).pdf(value)
-    return np.minimum(density, 1e100) * layer.p[0, :, 0]
+    return np.minimum(density, _DENSEST) * layer.p[0, :, 0]
 
 
-class _Evidence:
+class _Conditioning:
     """Bayes' rule, by passing the likelihood of the evidence from the leaves towards the root.
 
     A path agrees with the evidence when it meets each event that any of its rivals meets, with
     the outcome given. An option that meets none of it stays open, and says nothing.
     """
 
-    def __init__(self, bound: Bound, position: Position, names: list[str]) -> None:
+    def __init__(self, bound: BoundTree, position: TreePosition, names: list[str]) -> None:
         self.bound = bound
         self.position = position
         self.bits = {name: 1 << at for at, name in enumerate(names)}
@@ -195,22 +208,25 @@ class _Evidence:
     def weigh_layer(self, layer: Layer, likelihoods: Mapping[int, Array]) -> Array:
         shape = layer.p.shape
         fits = np.array([self.agrees.get(at, [True] * shape[0]) for at in layer.members])
-        after = layer.gather((layer.children < 0).reshape(shape) * 1.0, likelihoods)
+        later = [likelihoods[link.stage] for link in layer.links]
+        after = gather((layer.children < 0).reshape(shape) * 1.0, layer.links, later, layer.place)
         after = np.where(fits.T.reshape(shape), after, 0.0)
         if layer.kind == "decision":
-            self.bound.weights[layer.index] = (after != 0) * 1.0
+            self.bound.conditioned[layer.index] = (after != 0) * 1.0
             meets = np.vectorize(lambda child: self.meets.get(child, 0) > 0)(layer.children)
             tells = (meets | ~meets.any(axis=0)).reshape(shape)
             most = np.where(tells, after, 0.0).max(axis=0)
-            differ = tells & (after > 0) & (after < most * (1 - 1e-9))
+            differ = tells & (after > 0) & (after < most * (1 - _SAME))
             return np.where(differ.any(axis=0), np.nan, most)
         p = self.bound.numbers(layer).p
         joint = np.where(p > 0, p * after, 0.0)
-        total = layer.outcomes(joint).sum(axis=0)
-        if len(layer.outcomes(joint)) > 1:
+        outcomes = by_outcome(joint, layer.kind == "continuous")
+        total = outcomes.sum(axis=0)
+        if len(outcomes) > 1:
             if np.isnan(total).any():
                 hint = "give the decisions that lead to it too"
                 raise ProblemError("how likely the evidence is depends on a decision", _ASKED, hint)
-            self.bound.weights[layer.index] = joint / layer.spread(np.where(total > 0, total, 1.0))
+            divisor = layer.spread(np.where(total > 0, total, 1.0))
+            self.bound.conditioned[layer.index] = joint / divisor
         pinned = layer.kind == "continuous" and layer.vertices[0].node.name in self.position.pinned
         return total * _density(self.bound, layer) if pinned else total

@@ -1,37 +1,46 @@
-"""A tree with its subtrees unfolded: one vertex for each state in which a node can be reached.
+"""A tree unfolded into a graph of states, and the graph cut into layers.
 
-Vertices gathered into layers, each of which is folded back as one array.
+A subtree may be used on many paths. It gets one vertex for each state in which it is reached: the
+`with` values that it uses and, where they matter, the total or the history so far (`Sharing`). So
+a recombining lattice of n steps has about n^2 vertices, and not 2^n.
 
-A layer's arrays are [branch, row, *axes, batch] on its branches and [row, *axes, batch] at its
-vertices. There is an axis for each continuous node above, the latest first. Any but the first
-two may have length one.
-
-Telling when two paths reach a subtree in the same state, so that it is solved once.
-
-A number that no parameter moves is its own mark. Any other is marked by its value in a prime
-field, with each parameter at a pseudo-random point and each function but + - * / a hash. Equal
-marks then mean equal formulas, whatever the order of their terms (Schwartz, 1980).
+Vertices of one kind, none of which is below another, make a `Layer`. That is a stage of
+`policy.staged`, whose arrays are [branch, row, *axes, case] on the branches and [row, *axes, case]
+at the vertices. Nothing here depends on the values of the parameters, so a tree is unfolded once.
 """
 
-import math
-from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import AXES, CELLS, Limit, Place
-from bayesdec_cli.core.expression import Call, Expression, Number, Term, names_of
+from bayesdec_cli.core.errors import AXES, Limit
+from bayesdec_cli.core.expression import Expression, Number, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.kinds.tree.model import Branch, Kind, Node, Tree
+from bayesdec_cli.kinds.tree.fingerprint import Mark, mark_of, plus, settled, times, unknown
+from bayesdec_cli.kinds.tree.model import Edge, Node, NodeKind, Tree
 from bayesdec_cli.model.problem import OUTLAY
+from bayesdec_cli.policy.staged import Link, widened
 
-Mark: TypeAlias = float | int
+REPEATS = Limit("extra nodes from subtrees that are reached in different states", 100_000)
 
-_PRIME = 2**127 - 1
+# Telling histories apart is given up beyond this many extra nodes.
+_MOST_HISTORIES = 10_000
+# Level by level, a whole tree would be in memory at once for every draw; node by node, a large
+# one would be slow. So it is cut, depth first, into this many blocks, each taken level by level.
+_BLOCKS = 64
+_SMALLEST_BLOCK = 128
+
+# Loading, solving and each analysis share a tree's graphs, for as long as the tree lives.
+_GRAPHS: "WeakKeyDictionary[Tree, dict[Sharing, Graph]]" = WeakKeyDictionary()
+
+# Some entries along an axis. One alone is a slice, since that needs no copy.
+Index: TypeAlias = Array | slice
 
 
 class Sharing(NamedTuple):
@@ -48,72 +57,6 @@ class Sharing(NamedTuple):
     histories: bool = False
 
 
-def unknown(*identity: object) -> int:
-    """The mark of a quantity about which only `identity` is known."""
-    from hashlib import blake2b
-
-    return int.from_bytes(blake2b(repr(identity).encode(), digest_size=16).digest()) % _PRIME
-
-
-def settled(mark: Mark) -> str | int:
-    """Without the last digits, in which sums taken in different orders differ."""
-    return f"{mark + 0.0:.13e}" if isinstance(mark, float) else mark
-
-
-def _residue(mark: Mark) -> int:
-    if isinstance(mark, int):
-        return mark
-    if not math.isfinite(mark):
-        return unknown(mark)
-    digits, exponent = f"{mark:.14e}".split("e")
-    return int(digits.replace(".", "")) * pow(10, int(exponent) - 14, _PRIME) % _PRIME
-
-
-def plus(a: Mark, b: Mark) -> Mark:
-    if isinstance(a, float) and isinstance(b, float):
-        return a + b
-    return (_residue(a) + _residue(b)) % _PRIME
-
-
-def times(a: Mark, b: Mark) -> Mark:
-    if isinstance(a, float) and isinstance(b, float):
-        return a * b
-    return _residue(a) * _residue(b) % _PRIME
-
-
-def mark_of(number: Number, marks: Mapping[str, Mark]) -> Mark:
-    return _mark(number.term, marks) if isinstance(number, Expression) else number
-
-
-def _mark(term: Term, marks: Mapping[str, Mark]) -> Mark:
-    if isinstance(term, str):
-        return marks[term] if term in marks else unknown(term)
-    if not isinstance(term, Call):
-        return float(term)
-    parts = [_mark(argument, marks) for argument in term.arguments]
-    if int not in map(type, parts):
-        assert term.function is not None
-        return float(term.function.apply(*parts))
-    match term.name, parts:
-        case "+", [a, b]:
-            return plus(a, b)
-        case "-", [a, b]:
-            return plus(a, times(-1.0, b))
-        case "negate", [a]:
-            return times(-1.0, a)
-        case "*", [a, b]:
-            return times(a, b)
-        case "/", [a, b] if _residue(b):
-            return times(a, pow(_residue(b), -1, _PRIME))
-    return unknown(term.name, *map(settled, parts))
-
-
-REPEATS = Limit("extra nodes from subtrees that are reached in different states", 100_000)
-
-# Telling histories apart is given up beyond this many extra nodes.
-_MOST_HISTORIES = 10_000
-
-
 class Context:
     """The names that the path so far has set: those of `parent`, after one change.
 
@@ -121,6 +64,8 @@ class Context:
     and `axes` hold, for each name set, its mark and how many continuous axes its value may span.
     `draws` are the contexts that made its axes. A draw is `seen` when a decision follows it.
     Its `height` is the most draws below it on a path, and `next` the one that follows at once.
+
+    Its `peers`, among which it is at `rank`, make the same change and are evaluated as one array.
     """
 
     def __init__(self, parent: "Context | None" = None) -> None:
@@ -134,10 +79,20 @@ class Context:
         self.marks: dict[str, Mark] = dict(parent.marks) if parent else {}
         self.axes: dict[str, int] = dict(parent.axes) if parent else {}
         self.draws: tuple[Context, ...] = parent.draws if parent else ()
+        self.peers, self.rank = [self], 0
 
     @property
     def depth(self) -> int:
         return len(self.draws)
+
+    @cached_property
+    def sources(self) -> list[tuple["Context", Array, Array]]:
+        """The first of each group of its peers' parents, with the peers' and the parents' ranks."""
+        ranks = defaultdict(list)
+        for peer in self.peers:
+            if peer.parent:
+                ranks[peer.parent.peers[0]].append((peer.rank, peer.parent.rank))
+        return [(first, np.array(r)[:, 0], np.array(r)[:, 1]) for first, r in ranks.items()]
 
 
 class Vertex(NamedTuple):
@@ -153,6 +108,14 @@ class Vertex(NamedTuple):
     decides: bool
 
 
+class BranchNumbers(NamedTuple):
+    """On a layer's branches. At a decision, `p` is 1 for each option that is open."""
+
+    p: Array
+    outlay: Array
+    effect: Array
+
+
 class Graph:
     """`vertices` come after their children, so the root is the last.
 
@@ -164,7 +127,7 @@ class Graph:
         self.vertices = vertices
         self.root = len(vertices) - 1
         self.blurred = blurred
-        self.base: dict[int, Any] = {}
+        self.base: dict[int, BranchNumbers] = {}
         self.layers, self.positions = stratify(vertices)
 
     def below(self, start: int) -> list[int]:
@@ -176,7 +139,7 @@ class Graph:
         return sorted(found - {-1})
 
 
-class _Past(NamedTuple):
+class _SoFar(NamedTuple):
     """Marks of a path's total and, up to a constant, of its probability."""
 
     total: Mark = 0.0
@@ -188,19 +151,26 @@ class _TooManyHistories(Exception):
     pass
 
 
-_Visit: TypeAlias = Generator[tuple[int, Context, _Past], int, int]
+_Visit: TypeAlias = Generator[tuple[int, Context, _SoFar], int, int]
 
 
-def unfold(tree: Tree, sharing: Sharing) -> Graph:
+def graph_of(tree: Tree, sharing: Sharing) -> Graph:
+    graphs = _GRAPHS.setdefault(tree, {})
+    if sharing not in graphs:
+        graphs[sharing] = _unfold(tree, sharing)
+    return graphs[sharing]
+
+
+def _unfold(tree: Tree, sharing: Sharing) -> Graph:
     simpler = sharing._replace(histories=False) if sharing.histories else Sharing()
     if sharing != simpler and not tree.subtrees and len(tree.draws) < 2:
-        return tree.graph(Sharing())
+        return graph_of(tree, Sharing())
     try:
         # A number that is not finite is reported when the tree is bound.
         with np.errstate(all="ignore"):
             return Graph(_Unfolding(tree, sharing).run())
     except _TooManyHistories:
-        return Graph(tree.graph(simpler).vertices, blurred=True)
+        return Graph(graph_of(tree, simpler).vertices, blurred=True)
 
 
 class _Unfolding:
@@ -211,6 +181,8 @@ class _Unfolding:
         self.vertices: list[Vertex] = []
         self.solved: dict[Hashable, int] = {}
         self.top = Context()
+        # Those made by a `with` or by forgetting, each after its parent.
+        self.contexts: list[Context] = []
         self.resolved: dict[Context, dict[str, Mark]] = {}
         self.draws = 0
         self.decides = {at: count > 0 for at, count in self.most_on_a_path("decision").items()}
@@ -218,7 +190,7 @@ class _Unfolding:
 
     def run(self) -> list[Vertex]:
         """Depth first, on a stack of generators, as a chain may be deeper than Python's own."""
-        stack = [self.visit(0, self.top, _Past())]
+        stack = [self.visit(0, self.top, _SoFar())]
         found = None
         while stack:
             try:
@@ -229,9 +201,34 @@ class _Unfolding:
             else:
                 stack.append(self.visit(*below))
                 found = None
+        # Continuous nodes and cycles give values axes of their own, which peers would not share.
+        if self.contexts and not any(node.distribution or node.cohort for node in self.tree.nodes):
+            self.gather_peers()
         return self.vertices
 
-    def visit(self, index: int, context: Context, past: _Past) -> _Visit:
+    def gather_peers(self) -> None:
+        """Group the contexts in which some formula is evaluated, and those that they come from."""
+        used: set[Context | None] = set()
+        for node, context, inner, *_ in self.vertices:
+            if isinstance(node.p, ProbabilityRow):
+                used.add(context)
+            for branch, inside in zip(node.branches, inner, strict=True):
+                if Expression in map(type, branch.amounts.values()):
+                    used.add(inside)
+        for context in reversed(self.contexts):
+            if context in used:
+                used.add(context.parent)
+        levels = {self.top: 0}
+        groups: dict[Hashable, list[Context]] = defaultdict(list)
+        for context in self.contexts:
+            if context in used and (parent := context.parent):
+                levels[context] = levels[parent] + 1
+                change = context.kept, *context.settings.items()
+                context.peers = groups[levels[context], change, frozenset(parent.marks)]
+                context.rank = len(context.peers)
+                context.peers.append(context)
+
+    def visit(self, index: int, context: Context, past: _SoFar) -> _Visit:
         node = self.tree.nodes[index]
         key = None
         # A draw leaves behind the axes of earlier ones that nothing below it uses.
@@ -272,7 +269,7 @@ class _Unfolding:
             hint = "under this utility each total so far is a state; 'risk_tolerance' needs none"
         REPEATS.check(extra, node.place, hint)
 
-    def state(self, index: int, context: Context, past: _Past) -> tuple[Hashable, Context]:
+    def state(self, index: int, context: Context, past: _SoFar) -> tuple[Hashable, Context]:
         """What the subtree at `index` depends on, and a context with nothing else in it."""
         kept = sorted(context.marks.keys() & self.needs[index]) if context.marks else []
         key: list[Hashable] = [index, *[(name, settled(context.marks[name])) for name in kept]]
@@ -286,14 +283,14 @@ class _Unfolding:
         if not kept and not depth:
             return tuple(key), self.top
         if len(kept) < len(context.marks) or depth < context.depth:
-            context = Context(context)
+            self.contexts.append(context := Context(context))
             context.kept, context.draws = frozenset(kept), context.draws[:depth]
             context.marks = {name: context.marks[name] for name in kept}
             context.axes = {name: context.axes[name] for name in kept}
         return (*key, depth), context
 
     def apply(self, settings: Mapping[str, Number], outer: Context) -> Context:
-        context = Context(outer)
+        self.contexts.append(context := Context(outer))
         context.settings = settings
         for name, number in settings.items():
             context.marks[name] = self.mark(number, outer)
@@ -310,7 +307,7 @@ class _Unfolding:
         context.axes[node.name] = context.depth
         return context
 
-    def extend(self, past: _Past, node: Node, at: int, outer: Context, inner: Context) -> _Past:
+    def extend(self, past: _SoFar, node: Node, at: int, outer: Context, inner: Context) -> _SoFar:
         total, depth, chance = past
         for key, number in node.branches[at].amounts.items():
             weight = OUTLAY.get(key) or times(-1.0, self.worth)
@@ -324,7 +321,7 @@ class _Unfolding:
                 for cell in cells:
                     p = plus(p, times(-1.0, cell))
             chance = times(chance, p) if isinstance(p, int) else chance
-        return _Past(total, depth, chance)
+        return _SoFar(total, depth, chance)
 
     def mark(self, number: Number, context: Context) -> Mark:
         if isinstance(number, float):
@@ -353,7 +350,7 @@ class _Unfolding:
     def worth(self) -> Mark:
         return self.mark(self.tree.willingness_to_pay or 0.0, self.top)
 
-    def most_on_a_path(self, kind: Kind) -> dict[int | None, int]:
+    def most_on_a_path(self, kind: NodeKind) -> dict[int | None, int]:
         """For each node, counting itself."""
         found: dict[int | None, int] = {None: 0}
         for index in self.tree.order:
@@ -367,7 +364,7 @@ class _Unfolding:
         closure = self.tree.parameters.closure
         found: dict[int | None, frozenset[str]] = {None: frozenset()}
 
-        def on(branch: Branch) -> frozenset[str]:
+        def on(branch: Edge) -> frozenset[str]:
             names = closure(names_of(*branch.amounts.values())) | found[branch.to]
             if branch.settings:
                 return names.difference(branch.settings) | names_of(*branch.settings.values())
@@ -386,134 +383,101 @@ class _Unfolding:
         return found
 
 
-# Level by level, a whole tree would be in memory at once for every draw; node by node, a large
-# one would be slow. So it is cut, depth first, into this many blocks, each taken level by level.
-_BLOCKS = 64
-_SMALLEST_BLOCK = 128
-# With more numbers than this at a vertex, gathering copies of them costs more than a loop.
-_WIDE = 1_000
+class LayerAmount(NamedTuple):
+    """A formula for the amount `key` on some `branches` of `rows`.
 
+    It is evaluated in the peers of `context` that have these `ranks`.
+    """
 
-class Link(NamedTuple):
-    """The `branches` of `rows` that lead to `targets`, which are rows of an earlier `layer`."""
-
-    layer: int
-    branches: Array
-    rows: Array
-    targets: Array
-
-
-class Formula(NamedTuple):
-    """An amount that is not a constant."""
-
-    branch: int
-    row: int
     key: str
     expression: Expression
-    context: "Context"
+    context: Context
+    branches: Index
+    rows: Index
+    ranks: Index
+
+
+class LayerChances(NamedTuple):
+    """Probabilities with formulas, at some `rows`; `context` and `ranks` are as for an amount."""
+
+    cells: ProbabilityRow
+    context: Context
+    rows: Index
+    ranks: Index
 
 
 class Layer:
-    """Vertices of one kind with equally many branches, none of them below another.
+    """`size` vertices of one kind with equally many branches, none of them below another.
 
-    `p`, `outlay` and `effect` hold the constants; `rows` and `formulas` are the other numbers.
-    `depth` counts the axes at its vertices, and `inner` those on its branches.
+    `p`, `outlay` and `effect` hold the constants; `chances` and `amounts` are the other numbers.
+    `depth` counts the axes at its vertices, and `inner` those on its branches. `children` is
+    [branch, row], and `targets` has their layers (-1 at a leaf) and then their rows.
     """
 
     def __init__(
-        self, index: int, members: list[int], vertices: Sequence["Vertex"], positions: Array
+        self, index: int, members: list[int], vertices: Sequence[Vertex], positions: Array
     ) -> None:
-        self.index = index
-        self.members = members
+        self.index, self.members, self.size = index, members, len(members)
         self.vertices = [vertices[at] for at in members]
         first = self.vertices[0]
-        self.kind = first.node.kind
+        self.kind, self.place, self.cohort = first.node.kind, first.node.place, first.node.cohort
         self.depth = first.context.depth
         self.inner = self.depth + (self.kind == "continuous")
-        self.shape = len(first.children), len(members)
+        self.shape = len(first.children), self.size
         self.decides = any(vertex.decides for vertex in self.vertices)
-        self.rows: list[tuple[int, ProbabilityRow, Context]] = []
-        self.formulas: list[Formula] = []
         self._read_numbers()
         self.children = np.array([vertex.children for vertex in self.vertices]).T
-        self.links = self._link(positions)
+        self.targets = positions[:, self.children]
+        self.links = []
+        for layer in set(self.targets[0].ravel().tolist()) - {-1}:
+            branches, rows = np.nonzero(self.targets[0] == layer)
+            self.links.append(Link(layer, self.targets[1, branches, rows], (branches, rows)))
 
     def _read_numbers(self) -> None:
         arity = self.shape[0]
         p: list[Sequence[float]] = []
         outlay, effect = [], []
-        for row, vertex in enumerate(self.vertices):
-            given = vertex.node.p
-            if isinstance(given, ProbabilityRow):
-                self.rows.append((row, given, vertex.context))
-            p.append([1.0] * arity if given is None or isinstance(given, ProbabilityRow) else given)
-            for at, branch in enumerate(vertex.node.branches):
+        chances: dict[Hashable, tuple[ProbabilityRow, Context, list[tuple[int, ...]]]] = {}
+        amounts: dict[tuple[str, Expression, Context], list[tuple[int, ...]]] = defaultdict(list)
+        for row, (node, context, inner, _, _) in enumerate(self.vertices):
+            if isinstance(node.p, ProbabilityRow):
+                p.append([1.0] * arity)
+                first = context.peers[0]
+                alike = chances.setdefault((first, *node.p.cells), (node.p, first, []))
+                alike[2].append((row, context.rank))
+            else:
+                p.append(node.p or [1.0] * arity)
+            for at, branch in enumerate(node.branches):
                 paid = gained = 0.0
                 for key, number in branch.amounts.items():
                     if isinstance(number, Expression):
-                        self.formulas.append(Formula(at, row, key, number, vertex.inner[at]))
+                        amounts[key, number, inner[at].peers[0]].append((at, row, inner[at].rank))
                     elif key == "effect":
                         gained = number
                     else:
                         paid += OUTLAY[key] * number
                 outlay.append(paid)
                 effect.append(gained)
+        self.chances = [
+            LayerChances(row, at, *_columns(some)) for row, at, some in chances.values()
+        ]
+        self.amounts = [LayerAmount(*key, *_columns(some)) for key, some in amounts.items()]
         table = np.array([[*chain.from_iterable(p)], outlay, effect]).reshape(3, -1, arity)
         table = table.swapaxes(1, 2).copy().reshape(3, *self.shape, *[1] * (self.inner + 1))
         self.p, self.outlay, self.effect = table
-
-    def _link(self, positions: Array) -> list[Link]:
-        branches, rows = np.nonzero(self.children >= 0)
-        layers, targets = positions[self.children[branches, rows]].T
-        links = []
-        for layer in set(layers.tolist()):
-            there = layers == layer
-            links.append(Link(layer, branches[there], rows[there], targets[there]))
-        return links
-
-    def outcomes(self, on_branches: Array) -> Array:
-        """With what chance picks along the first axis: the points of a continuous node."""
-        return on_branches[0].swapaxes(0, 1) if self.kind == "continuous" else on_branches
 
     def spread(self, at_vertices: Array) -> Array:
         """Shaped to broadcast against arrays on the branches."""
         return widened(at_vertices, self.inner)[None]
 
-    def gather(self, own: Array, below: Mapping[int, Array]) -> Array:
-        """`own`, plus on each branch the value of its child, from the layers `below`."""
-        if not self.links:
-            return own
-        parts = [widened(below[link.layer], self.inner) for link in self.links]
-        shape = common_shape([own.shape[2:], *[part.shape[1:] for part in parts]])
-        if self.inner:
-            check_cells([shape], self.vertices[0].node.place)
-        total = np.empty(self.shape + shape)
-        total[...] = own
-        for (_, *ends), part in zip(self.links, parts, strict=True):
-            for branch, row, target in zip(*ends, strict=True) if prod(shape) > _WIDE else [ends]:
-                total[branch, row] += part[target]
-        return total
+
+def _columns(entries: list[tuple[int, ...]]) -> list[Index]:
+    if len(entries) == 1:
+        return [slice(at, at + 1) for at in entries[0]]
+    return list(np.array(entries).T)
 
 
-def widened(at_vertices: Array, depth: int) -> Array:
-    """[row, *axes, batch] with `depth` axes, the new ones of length one."""
-    rows, *rest = at_vertices.shape
-    return at_vertices.reshape(rows, *[1] * (depth + 1 - len(rest)), *rest)
-
-
-def common_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
-    distinct = set(shapes)
-    return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
-
-
-def check_cells(shapes: Iterable[tuple[int, ...]], place: Place | None) -> tuple[int, ...]:
-    """The shape that `shapes` broadcast to, if there is room for it."""
-    shape = common_shape(shapes)
-    CELLS.check(prod(shape), place, "give the continuous nodes above it fewer 'points'")
-    return shape
-
-
-def _levels(vertices: Sequence["Vertex"], span: int) -> list[int]:
+def _levels(vertices: Sequence[Vertex], span: int) -> list[int]:
     """How far each vertex is above the bottom of its block of `span`."""
     levels: list[int] = []
     for at, vertex in enumerate(vertices):
@@ -522,7 +486,7 @@ def _levels(vertices: Sequence["Vertex"], span: int) -> list[int]:
     return levels
 
 
-def stratify(vertices: Sequence["Vertex"]) -> tuple[list[Layer], list[list[int]]]:
+def stratify(vertices: Sequence[Vertex]) -> tuple[list[Layer], list[list[int]]]:
     """The layers, each after those below it, and the layer and row of each vertex."""
     span, block = len(vertices), max(len(vertices) // _BLOCKS, _SMALLEST_BLOCK)
     levels = _levels(vertices, span)
@@ -538,9 +502,10 @@ def stratify(vertices: Sequence["Vertex"]) -> tuple[list[Layer], list[list[int]]
         key = (at // span, levels[at], len(children), node.kind, at if alone else company)
         groups.setdefault(key, []).append(at)
     ordered = [groups[key] for key in sorted(groups)]
-    positions = np.empty((len(vertices), 2), dtype=int)
+    # The extra one is that of a leaf, whose index is -1.
+    positions = np.full((len(vertices) + 1, 2), -1)
     positions[[*chain.from_iterable(ordered)]] = [
         (index, row) for index, members in enumerate(ordered) for row in range(len(members))
     ]
-    layers = [Layer(index, members, vertices, positions) for index, members in enumerate(ordered)]
+    layers = [Layer(at, members, vertices, positions.T) for at, members in enumerate(ordered)]
     return layers, positions.tolist()

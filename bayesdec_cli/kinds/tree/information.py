@@ -1,7 +1,14 @@
-"""What it is worth to know an event before any decision of a tree is made."""
+"""The expected value of perfect information about each event of a tree (Howard, 1966).
+
+    EVPI = min over policies of E[loss]  -  E over outcomes x of [ min over policies of E[loss | x] ]
+
+Each outcome becomes one case of a batch, so one more fold-back gives all the inner minima. Under a
+utility the figure is the buying price. Nodes of one name are one event only if no path meets two of
+them and all have the same outcomes and probabilities; otherwise the name has no price.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
@@ -10,36 +17,41 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, Source, listing
 from bayesdec_cli.core.names import Names, folded
-from bayesdec_cli.kinds.tree.rollback import Folding, Rollback, Solved, mean
+from bayesdec_cli.kinds.tree.induction import TreeGraph
+from bayesdec_cli.kinds.tree.policy import TreePolicy
 from bayesdec_cli.policy.attitude import Attitude
-from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, unasked
+from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, Decision, buying_price, unasked
+from bayesdec_cli.policy.staged import SCORE, SIZE, Channels, Rollback, Stage, rollback
 
 # Foreseeing one continuous node among others takes coarser points, to stay within these cells.
 _CELLS = 2_000_000
+# Probabilities or points that agree to this many digits are the same, but for rounding.
+_DIGITS = 9
+_SAME = 10.0**-_DIGITS
 
 
-def evpi_of(solved: Solved, asked: Sequence[str]) -> tuple[dict[str, float | None], list[str]]:
+def evpi_of(policy: TreePolicy, asked: Sequence[str]) -> tuple[dict[str, float | None], list[str]]:
     """The value of each event that is `asked` for, by default of all, and remarks on them."""
-    position = solved.folding.position
-    ahead = solved.graph.below(position.start)
+    position = policy.graph.position
+    ahead = policy.graph.unfolded.below(position.start)
     known = {*position.known, *map(folded, position.pinned)}
     events: dict[str, list[int]] = defaultdict(list)
     spelt: dict[str, str] = {}
     for at in ahead:
-        node = solved.vertices[at].node
+        node = policy.vertices[at].node
         if node.kind in ("chance", "continuous") and (name := folded(node.name)) not in known:
             events[spelt.setdefault(name, node.name)].append(at)
-    names = Names("chance node", sorted(events, key=lambda name: _line(solved, events[name])))
+    names = Names("chance node", sorted(events, key=lambda name: _line(policy, events[name])))
     wanted = [names.spelling(name, Place(Source("--evpi"))) for name in asked] or names.all
     if not asked and len(wanted) > MOST_UNASKED:
         return {}, [unasked(len(wanted))]
-    if not solved.vertices[solved.folding.top].decides:
+    if not policy.vertices[policy.graph.top].decides:
         return dict.fromkeys(wanted, 0.0), []
-    repeated = _repeated(solved, ahead, {name: events[name] for name in wanted})
-    found = {name: None if name in repeated else _price(solved, events[name]) for name in wanted}
+    repeated = _repeated(policy, ahead, {name: events[name] for name in wanted})
+    found = {name: None if name in repeated else _price(policy, events[name]) for name in wanted}
     remarks = []
     for name in [name for name in wanted if found[name] is not None and len(events) > 1]:
-        if informed := _informed_elsewhere(solved, ahead, events, name):
+        if informed := _informed_elsewhere(policy, ahead, events, name):
             found[name] = None
             remarks.append(
                 f"Knowing {name} is not priced: it may tell about {listing(informed)} on paths "
@@ -49,12 +61,12 @@ def evpi_of(solved: Solved, asked: Sequence[str]) -> tuple[dict[str, float | Non
 
 
 def _informed_elsewhere(
-    solved: Solved, ahead: list[int], events: dict[str, list[int]], name: str
+    policy: TreePolicy, ahead: list[int], events: dict[str, list[int]], name: str
 ) -> list[str]:
     """The events on paths without `name` that it may bear on. They have the name or the outcomes of
     an event on its own paths whose probabilities are not the same everywhere.
     """
-    own, vertices = set(events[name]), solved.vertices
+    own, vertices = set(events[name]), policy.vertices
     # `ahead` has each vertex after its children.
     above, below, beside = set(), set(), {ahead[-1]}
     for at in ahead:
@@ -75,8 +87,8 @@ def _informed_elsewhere(
         if any(vertices[at].node.distribution for at in event):
             return len({d.text for at in event if (d := vertices[at].node.distribution)}) > 1
         rows = [
-            {b.label: p.mean().round(9) for b, p in zip(node.branches, chances, strict=False)}
-            for node, chances in ((vertices[at].node, solved.numbers(at)[0]) for at in event)
+            {b.label: p.mean().round(_DIGITS) for b, p in zip(node.branches, chances, strict=False)}
+            for node, chances in ((vertices[at].node, policy.numbers(at).p) for at in event)
         ]
         return any(row != rows[0] for row in rows)
 
@@ -90,18 +102,18 @@ def _informed_elsewhere(
     return [other for other, at in apart.items() if other in linked or kinds & {*map(outcomes, at)}]
 
 
-def _line(solved: Solved, event: list[int]) -> tuple[int, int]:
-    place = solved.vertices[event[0]].node.place
+def _line(policy: TreePolicy, event: list[int]) -> tuple[int, int]:
+    place = policy.vertices[event[0]].node.place
     return place.line, place.column
 
 
-def _repeated(solved: Solved, ahead: list[int], events: dict[str, list[int]]) -> set[str]:
+def _repeated(policy: TreePolicy, ahead: list[int], events: dict[str, list[int]]) -> set[str]:
     """The names that come up twice on some path, and so are not one event."""
     bits = {at: 1 << bit for bit, event in enumerate(events.values()) for at in event}
     below, twice = {-1: 0}, 0
     for at in ahead:
         found = 0
-        for child in solved.vertices[at].children:
+        for child in policy.vertices[at].children:
             found |= below[child]
         own = bits.get(at, 0)
         twice |= found & own
@@ -109,93 +121,110 @@ def _repeated(solved: Solved, ahead: list[int], events: dict[str, list[int]]) ->
     return {name for bit, name in enumerate(events) if twice >> bit & 1}
 
 
-def _price(solved: Solved, event: list[int]) -> float | None:
-    kinds = {solved.vertices[at].node.kind for at in event}
+def _price(policy: TreePolicy, event: list[int]) -> float | None:
+    kinds = {policy.vertices[at].node.kind for at in event}
     if len(kinds) > 1:
         return None
-    return _continuous(solved, event) if "continuous" in kinds else _listed(solved, event)
+    return _continuous(policy, event) if "continuous" in kinds else _listed(policy, event)
 
 
-def _listed(solved: Solved, event: list[int]) -> float | None:
+def _listed(policy: TreePolicy, event: list[int]) -> float | None:
     """Each outcome is one case of a batch, in which the event's nodes take that branch."""
-    graph, bound = solved.graph, solved.bound
+    layers, bound = policy.graph.layers, policy.bound
     groups: dict[tuple[int, tuple[str, ...]], list[int]] = defaultdict(list)
     for at in event:
-        index, row = graph.positions[at]
-        groups[index, tuple([one.label for one in solved.vertices[at].node.branches])].append(row)
+        index, row = policy.positions[at]
+        groups[index, tuple([one.label for one in policy.vertices[at].node.branches])].append(row)
     p, outcomes = None, None
-    foreseen: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
+    foreseen: dict[int, Array] = {}
     for (index, labels), members in groups.items():
         rows = np.array(members)
-        rows = rows[solved.arrivals[index].reach[rows].reshape(len(rows), -1).any(axis=1)]
+        reach = policy.graph.possible[index].reach[rows]
+        rows = rows[reach.reshape(len(rows), -1).any(axis=1)]
         if not len(rows):
             continue
         branches = np.array(sorted(range(len(labels)), key=lambda at: folded(labels[at])))
-        here = bound.numbers(graph.layers[index]).p[branches][:, rows].reshape(len(labels), -1)
+        here = bound.numbers(layers[index]).p[branches][:, rows].reshape(len(labels), -1)
         if p is None:
             p, outcomes = here[:, :1], sorted(map(folded, labels))
-        if outcomes != sorted(map(folded, labels)) or (np.abs(here - p) > 1e-9 * p).any():
+        if outcomes != sorted(map(folded, labels)) or (np.abs(here - p) > _SAME * p).any():
             return None
-        foreseen[index].append((rows, branches))
+        if index not in foreseen:
+            shape = (*layers[index].p.shape[1:-1], len(labels))
+            foreseen[index] = np.full(shape, len(labels))
+        foreseen[index][rows] = branches
     if p is None:
         return 0.0
-    rollback = Rollback(bound, solved.attitude, Chooser())
-    chances = p
+    graph = _Foreseen(policy.graph, foreseen)
+    changed = set(foreseen)
+    for t in graph.order:
+        if not policy.attitude.additive or changed.intersection(graph.successors(t)):
+            changed.add(t)
+    known = {t: one.value for t, one in policy.rollback.stages.items() if t not in changed}
+    return _bought(policy, p, lambda attitude: rollback(graph, attitude, Chooser(foreseen), known))
+
+
+class _Foreseen:
+    """A tree in which some chance nodes take a known branch in each case.
+
+    Their layers become decisions whose `choices` [row, *axes, case] are imposed. The options are
+    the branches, and then the gamble itself, for the layer's other rows.
+    """
+
+    def __init__(self, graph: TreeGraph, choices: Mapping[int, Array]) -> None:
+        self.graph, self.choices = graph, choices
+        self.start, self.order = graph.start, graph.order
+
+    def successors(self, t: int) -> list[int]:
+        return self.graph.successors(t)
+
+    def stage(self, t: int, attitude: Attitude, chooser: Chooser) -> list[Stage]:
+        (stage,) = self.graph.stage(t, attitude, chooser)
+        (full,) = stage.branches
+        branches = full._replace(own={SCORE: full.own[SCORE]})
+        if t not in self.choices:
+            return [stage._replace(branches=[branches])]
+
+        def pose(options: Channels) -> Decision:
+            return Decision(t, options[SCORE], None, None, attitude)
+
+        return [Stage(stage.size, [branches._replace(p=None), branches], pose)]
+
+
+def _bought(policy: TreePolicy, p: Array, fold: Callable[[Attitude], Rollback]) -> float:
+    """The price of learning which case holds, where the cases have probabilities `p` [case, 1]."""
 
     def informed(attitude: Attitude) -> Array:
-        below = {index: valued.score for index, valued in solved.layers.items()}
-        changed = set(foreseen if attitude.additive else below)
-        for layer in graph.layers[: solved.folding.index + 1]:
-            if layer.index not in changed and all(k.layer not in changed for k in layer.links):
-                continue
-            changed.add(layer.index)
-            numbers = bound.numbers(layer)
-            own = rollback.own(layer, bound.loss(numbers), numbers.p, attitude)
-            scores = layer.gather(own, below)
-            if layer.kind == "decision":
-                score = rollback.open_scores(layer, scores).min(axis=0)
-            else:
-                score = mean(layer, numbers.p, scores, attitude)
-            for rows, branches in foreseen.get(layer.index, ()):
-                shape = np.broadcast_shapes(score.shape, branches.shape)
-                score = np.broadcast_to(score, shape).copy()
-                cases = np.broadcast_to(scores, (len(scores), *shape))
-                taken = cases[branches, rows[:, None], ..., np.arange(len(branches))]
-                score[rows] = np.moveaxis(taken, 1, -1)
-            below[layer.index] = score
-        score = below[solved.folding.index][solved.folding.row]
-        return attitude.mean(chances, np.broadcast_to(score.reshape(-1, 1), chances.shape))
+        return attitude.mean(p, np.broadcast_to(fold(attitude).value()[:, None], p.shape))
 
-    return buying_price(solved.attitude, solved.score, informed, solved.size)
+    now = policy.rollback
+    return buying_price(policy.attitude, now.value(), informed, now.value(SIZE))
 
 
-def _continuous(solved: Solved, event: list[int]) -> float | None:
+def _continuous(policy: TreePolicy, event: list[int]) -> float | None:
     """Each point is one case of a batch, in which the node is held at that point."""
-    tree, given = solved.tree, solved.folding.given
-    name = solved.vertices[event[0]].node.name
-    mesh = solved.bound.mesh
+    tree, given = policy.graph.tree, policy.graph.given
+    name = policy.vertices[event[0]].node.name
+    mesh = policy.bound.mesh
     if mesh and mesh.joint:
         mesh = mesh.focused(name)
     elif mesh and any(tree.nodes[at].name != name for at in tree.draws):
-        drawn = (vertex.inner[0].draws for vertex in solved.vertices if vertex.node.distribution)
+        drawn = (vertex.inner[0].draws for vertex in policy.vertices if vertex.node.distribution)
         axes = 1 + max(sum(d.drawn.name != name for d in draws if d.drawn) for draws in drawn)
         mesh = replace(mesh, count=min(mesh.count, int(_CELLS ** (1 / axes))))
-    if mesh != solved.bound.mesh:
-        solved = Solved(Folding(tree, given, Chooser(), mesh=mesh))
-    grids = [solved.bound.grid(solved.vertices[at]) for at in event if solved.possible(at)]
+    if mesh != policy.bound.mesh:
+        policy = TreePolicy(TreeGraph(tree, given, Chooser(), mesh=mesh))
+    grids = [policy.bound.grid(policy.vertices[at]) for at in event if policy.possible(at)]
     if not grids:
         return 0.0
     points, p = (array.reshape(len(array), -1)[:, :1] for array in grids[0][:2])
     for grid in grids:
         for own, first in ((grid.points, points), (grid.p, p)):
-            if len(own) != len(first) or not np.allclose(own.reshape(len(own), -1), first, 1e-9, 0):
+            if len(own) != len(first) or not np.allclose(
+                own.reshape(len(own), -1), first, _SAME, 0
+            ):
                 return None
-    if any(solved.graph.positions[at][0] in solved.bound.weights for at in event):
+    if any(policy.positions[at][0] in policy.bound.conditioned for at in event):
         return None
-    folding = Folding(tree, given, Chooser(), None, mesh, {name: points.ravel()})
-
-    def informed(attitude: Attitude) -> Array:
-        score = folding.roll(copy(attitude))[folding.index].score[folding.row]
-        return attitude.mean(p, np.broadcast_to(score.reshape(-1, 1), p.shape))
-
-    return buying_price(solved.attitude, solved.score, informed, solved.size)
+    graph = TreeGraph(tree, given, Chooser(), None, mesh, {name: points.ravel()})
+    return _bought(policy, p, lambda attitude: rollback(graph, copy(attitude), Chooser()))

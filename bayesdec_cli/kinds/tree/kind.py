@@ -1,12 +1,18 @@
 """The tree as a kind of problem: its reader, its solver and its pages."""
 
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.kind import Kind, PageList
+from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.export import drawing
+from bayesdec_cli.kinds.tree.graph import Sharing, graph_of
+from bayesdec_cli.kinds.tree.induction import TreeGraph, adaptive_fold
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.kinds.tree.reader import PROBLEM, read
-from bayesdec_cli.kinds.tree.rollback import fold
 from bayesdec_cli.kinds.tree.solve import solve
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Model, Request
@@ -21,12 +27,36 @@ from bayesdec_cli.policy.multilinear import (
 )
 from bayesdec_cli.policy.solution import Solution
 
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.continuous.integration import AdaptiveFold
+
 
 class TreeModel(Model[Tree]):
+    # The model whose policies are to be followed in this one, and whose points it must use.
+    _leader: "TreeModel | None" = None
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        other = super().at(values)
+        if other is not self:
+            other._leader = self._leader or self
+        return other
+
+    @cached_property
+    def _adaptive(self) -> "AdaptiveFold":
+        return adaptive_fold(self.problem, self.given)
+
+    def validate(self) -> None:
+        BoundTree(self.problem, graph_of(self.problem, Sharing()), {}).check()
+
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        return fold(self.problem, fixed, self.given, chooser)
+        if self.problem.draws:
+            return self._adaptive.fold(fixed, chooser)
+        graph = TreeGraph(self.problem, self.given, chooser, fixed)
+        return graph.evaluation(graph.fold())
 
     def solve(self, request: Request) -> Solution:
+        if self.problem.draws and request.follow is not None:
+            return solve(self.problem, request, (self._leader or self)._adaptive.mesh)
         return solve(self.problem, request)
 
     def loss_form(self, degrees: Degrees) -> LossForm:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
-from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Place
 from bayesdec_cli.core.expression import Expression, Number, Term
 from bayesdec_cli.core.probabilities import ProbabilityRow
@@ -14,16 +13,14 @@ from bayesdec_cli.model.problem import Amounts, Problem, expressions_in
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
     from bayesdec_cli.kinds.cohort.markov import Cohort
-    from bayesdec_cli.kinds.tree.binding import Bound
-    from bayesdec_cli.kinds.tree.graph import Graph, Sharing
     from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
 
 # The last three have one branch. A link only carries amounts or `with` at the top of a subtree.
-Kind: TypeAlias = Literal["decision", "chance", "continuous", "markov", "link"]
+NodeKind: TypeAlias = Literal["decision", "chance", "continuous", "markov", "link"]
 
 
-class Branch(NamedTuple):
-    """`settings` are its `with`, which its own amounts see too. `to` is None at a leaf."""
+class Edge(NamedTuple):
+    """A branch. `settings` are its `with`, which its amounts see too. `to` is None at a leaf."""
 
     label: str
     amounts: Amounts
@@ -34,9 +31,9 @@ class Branch(NamedTuple):
 class Node(NamedTuple):
     """`p` is a chance node's probabilities: checked already, unless they name parameters."""
 
-    kind: Kind
+    kind: NodeKind
     name: str
-    branches: Sequence[Branch]
+    branches: Sequence[Edge]
     place: Place
     p: ProbabilityRow | Sequence[float] | None = None
     distribution: "Formula | None" = None
@@ -56,7 +53,6 @@ class Tree(Problem):
     nodes: Sequence[Node]
     order: Sequence[int]
     subtrees: Mapping[str, int] = field(default_factory=dict)
-    _graphs: "dict[Sharing, Graph]" = field(default_factory=dict, init=False)
 
     @cached_property
     def draws(self) -> list[int]:
@@ -83,18 +79,3 @@ class Tree(Problem):
         continuous = frozenset(self.nodes[at].name for at in self.draws)
         meanings = {name: list(terms) for name, terms in settings.items()}
         return Breakpoints(self.expressions(), self.parameters, continuous, meanings)
-
-    def graph(self, sharing: "Sharing") -> "Graph":
-        from bayesdec_cli.kinds.tree.graph import unfold
-
-        if sharing not in self._graphs:
-            self._graphs[sharing] = unfold(self, sharing)
-        return self._graphs[sharing]
-
-    def bind(self, fixed: Values) -> "Bound":
-        from bayesdec_cli.kinds.tree.binding import Bound
-        from bayesdec_cli.kinds.tree.graph import Sharing
-
-        bound = Bound(self, self.graph(Sharing(varied=bool(fixed))), fixed)
-        bound.check()
-        return bound

@@ -52,7 +52,7 @@ from bayesdec_cli.formats.yaml_nodes import (
 )
 from bayesdec_cli.kinds.cohort.reader import COHORT_KEYS, read_cohort
 from bayesdec_cli.kinds.tree import model
-from bayesdec_cli.kinds.tree.model import Branch, Tree
+from bayesdec_cli.kinds.tree.model import Edge, Tree
 
 _BRANCHES = map_of(either(ref("branch"), {"type": "null"}))
 
@@ -229,7 +229,7 @@ class _TreeReader:
                 self.used |= names_of(number)
         return number
 
-    def branch(self, label: str, fields: Fields, place: YamlNode) -> Branch:
+    def branch(self, label: str, fields: Fields, place: YamlNode) -> Edge:
         amounts = {}
         goes_on = False
         for key, value in fields.items():
@@ -243,14 +243,14 @@ class _TreeReader:
                 goes_on = True
         settings = self.read_settings(fields["with"]) if "with" in fields else None
         if not goes_on:
-            return Branch(label, amounts, settings)
+            return Edge(label, amounts, settings)
         if "name" in fields and "chance" in fields and "outcomes" not in fields:
             # The amounts and `with` beside a continuous node may name its value, so they wait.
             drawn = frozenset([self.scope.names.spelling(scalar(fields["name"]).text, place)])
             early = {k: n for k, n in (settings or {}).items() if not drawn & names_of(n)}
-            return Branch(label, {}, early, self.reserve(fields, place))
+            return Edge(label, {}, early, self.reserve(fields, place))
         if "then" not in fields:
-            return Branch(label, amounts, settings, self.reserve(fields, place))
+            return Edge(label, amounts, settings, self.reserve(fields, place))
         self.owner(fields, place)
         then = fields["then"]
         if isinstance(then, YamlMapping):
@@ -258,7 +258,7 @@ class _TreeReader:
         else:
             at = 1 + reference(then, self.subtrees)
             self.followed.setdefault(at, then)
-        return Branch(label, amounts, settings, at)
+        return Edge(label, amounts, settings, at)
 
     def reserve(self, fields: Fields | None, place: YamlNode) -> int:
         self.due.append((len(self.nodes), fields, place))
@@ -303,7 +303,7 @@ class _TreeReader:
             self.cohorts = True
             cohort = read_cohort(fields, place, self.scope, self.ledger)
             self.used |= cohort.names
-            return model.Node("markov", at.text, [Branch("", {})], at, cohort=cohort)
+            return model.Node("markov", at.text, [Edge("", {})], at, cohort=cohort)
         if kind == "decision":
             if "options" not in fields:
                 raise ProblemError(f"decision '{at.text}' lacks 'options'", at)
@@ -317,7 +317,7 @@ class _TreeReader:
         branches, cells = self.branches(fields["outcomes"], "outcome")
         return model.Node("chance", at.text, branches, at, self.row(branches, cells, at))
 
-    def branches(self, node: YamlNode, what: str) -> tuple[list[Branch], list[YamlNode | None]]:
+    def branches(self, node: YamlNode, what: str) -> tuple[list[Edge], list[YamlNode | None]]:
         block = mapping(node, f"{what}s by name")
         labels = declare(what, block.keys, block)
         branches, cells = [], []
@@ -346,7 +346,7 @@ class _TreeReader:
 
     def leaf(
         self, label: str, node: YamlMapping, weighed: bool
-    ) -> tuple[Branch, YamlNode | None] | None:
+    ) -> tuple[Edge, YamlNode | None] | None:
         """Most of a large tree: a `p` where one is due, and amounts of kinds already met."""
         amounts, p = {}, None
         for key, value in node.pairs():
@@ -359,10 +359,10 @@ class _TreeReader:
                     return None
             else:
                 return None
-        return (Branch(label, amounts), p) if weighed == (p is not None) else None
+        return (Edge(label, amounts), p) if weighed == (p is not None) else None
 
     def row(
-        self, branches: list[Branch], nodes: list[YamlNode | None], at: Scalar
+        self, branches: list[Edge], nodes: list[YamlNode | None], at: Scalar
     ) -> ProbabilityRow | list[float]:
         cells = [node for node in nodes if node]
         what, labels = f"chance node '{at.text}'", [branch.label for branch in branches]

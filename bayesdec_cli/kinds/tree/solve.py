@@ -1,27 +1,26 @@
-"""Solving a tree.
+"""`solve` for a tree: the best policy, and what is said beside it.
 
-A tree's whole policies, each with its expected cost and effect.
-
-The trace of each Markov node: where its cohort is, cycle by cycle.
+That is the value of knowing each event; with a willingness to pay, the cost-effectiveness frontier
+of the tree's whole policies; and the trace of each Markov node's cohort, cycle by cycle.
 """
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, field
-from itertools import islice
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.cohort.markov import COUNTS
+from bayesdec_cli.kinds.tree.induction import TreeGraph, arrivals, integrand_of
 from bayesdec_cli.kinds.tree.information import evpi_of
 from bayesdec_cli.kinds.tree.model import Tree
-from bayesdec_cli.kinds.tree.policy import Walk, history, outline_of, risk_profile
-from bayesdec_cli.kinds.tree.rollback import Folding, Solved, accuracy_of, arrivals, policy_mesh
+from bayesdec_cli.kinds.tree.policy import RowSearch, TreePolicy
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.attitude import NEUTRAL
-from bayesdec_cli.policy.choice import Chooser, tied_best
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.describe import describe
 from bayesdec_cli.policy.frontier import (
     MOST_LISTED,
     Choice,
@@ -35,163 +34,128 @@ from bayesdec_cli.policy.frontier import (
 )
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.solution import Solution, assemble
+from bayesdec_cli.policy.staged import SCORE
 
-
-def solve(problem: Tree, request: Request) -> Solution:
-    given, follow = request.given, request.follow
-    parts: list[Part] = []
-    mesh = None if follow is None else policy_mesh(problem, given)
-    if problem.draws and follow is None:
-        parts.append(accuracy := accuracy_of(problem, given))
-        mesh = accuracy.mesh
-    solved = Solved(Folding(problem, given, Chooser(follow), None if follow is None else {}, mesh))
-    folding = solved.folding
-    remarks = list(folding.position.remarks)
-    if folding.position.known:
-        remarks.append("What is given further on in the tree is taken as known from the start.")
-    steps = Walk(solved).steps(whole=request.rows is None)
-    listed = list(islice(steps, None if request.rows is None else request.rows + 1))
-    if any(step.vague for step in listed):
-        remarks.append(
-            "A choice turns on several continuous values together, which ranges can only enclose; "
-            "--given answers for any values."
-        )
-    information = None
-    if follow is None:
-        information, notes = evpi_of(solved, request.evpi)
-        remarks += notes
-    full = follow is None or not request.brief
-    if full:
-        parts[:0] = _parts(solved, request)
-    options, best = _options(solved)
-    return assemble(
-        problem,
-        request,
-        solved.attitude,
-        loss=folding.losses(solved.score).item(),
-        options=options,
-        best=best,
-        steps=listed,
-        profile=risk_profile(solved) if full else None,
-        outline=outline_of(solved) if full else None,
-        evpi_of=information,
-        criterion=problem.criterion,
-        remarks=remarks,
-        parts=parts,
-        grids=solved.bound.grids.values(),
-    )
-
-
-def _options(solved: Solved) -> tuple[dict[str, float], list[str]]:
-    """The loss of each first choice, and the best of them."""
-    folding = solved.folding
-    if not folding.chooses:
-        return {}, []
-    labels, valued = folding.options, solved.layers[folding.index]
-    scores = folding.on_options(valued.scores, valued.score)
-    tied = tied_best(scores, folding.on_options(valued.sizes, valued.size)).ravel()
-    chosen = labels[folding.open.index(solved.choice(folding.top).item())]
-    ties = [label for label, tie in zip(labels, tied, strict=True) if tie and label != chosen]
-    return dict(zip(labels, folding.losses(scores).ravel().tolist(), strict=True)), [chosen, *ties]
-
-
-def _parts(solved: Solved, request: Request) -> list[Part]:
-    parts: list[Part | None] = []
-    if solved.tree.willingness_to_pay is not None and request.follow is None:
-        parts.append(frontier(solved, request.rows))
-    if any(layer.kind == "markov" for layer in solved.graph.layers):
-        parts.append(cohorts_of(solved, request.rows))
-    return [part for part in parts if part]
-
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.continuous.discretise import Mesh
 
 # A layer takes as long as this many cells, however small it is.
 _LAYER_CELLS = 1_000
 
 
-def frontier(solved: Solved, rows: int | None) -> Frontier:
-    worth = float(solved.bound.worth)
-    if solved.attitude is not NEUTRAL:
-        solved = _neutral(solved.folding, worth)
-    ahead = solved.graph.below(solved.folding.top)
-    if _count(solved, ahead) > MOST_LISTED:
-        cells = sum(_LAYER_CELLS + layer.scores.size for layer in solved.layers.values())
-        plans = trace_frontier(lambda at: _best(_neutral(solved.folding, at)), worth, cells)
+def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
+    """`mesh` has the points of the continuous nodes that a policy to follow speaks of."""
+    given, follow = request.given, request.follow
+    accuracy = None
+    if tree.draws and follow is None:
+        from bayesdec_cli.policy.continuous.integration import ONE_CASE, refine
+
+        accuracy = refine(integrand_of(tree, given), ONE_CASE, {})
+        mesh = accuracy.mesh
+    graph = TreeGraph(tree, given, Chooser(follow), None if follow is None else {}, mesh)
+    policy = TreePolicy(graph)
+    report = describe(policy, tree, request)
+    remarks = list(graph.position.remarks)
+    if graph.position.known:
+        remarks.append("What is given further on in the tree is taken as known from the start.")
+    if any(step.vague for step in report.steps):
+        remarks.append(
+            "A choice turns on several continuous values together, which ranges can only enclose; "
+            "--given answers for any values."
+        )
+    information, notes = evpi_of(policy, request.evpi) if follow is None else (None, [])
+    parts: list[Part | None] = []
+    if tree.willingness_to_pay is not None and follow is None:
+        parts.append(frontier(policy, request.rows))
+    if (follow is None or not request.brief) and any(layer.cohort for layer in graph.layers):
+        parts.append(cohorts_of(policy, request.rows))
+    return assemble(
+        tree,
+        request,
+        graph.attitude,
+        **report._asdict(),
+        evpi_of=information,
+        criterion=tree.criterion,
+        remarks=remarks + notes,
+        parts=[part for part in [*parts, accuracy] if part],
+        grids=graph.bound.grids.values(),
+    )
+
+
+def frontier(policy: TreePolicy, rows: int | None) -> Frontier:
+    """Of all the policies if they are few, and otherwise only the corners."""
+    graph, worth = policy.graph, float(policy.bound.worth)
+    if policy.attitude is not NEUTRAL:
+        policy = TreePolicy(graph.priced(worth))
+    ahead = graph.unfolded.below(graph.top)
+    if _count(policy, ahead) > MOST_LISTED:
+        stages = policy.rollback.stages.values()
+        cells = sum(_LAYER_CELLS + stage.branches[SCORE].size for stage in stages)
+        plans = trace_frontier(lambda at: _best(TreePolicy(graph.priced(at))), worth, cells)
         return frontier_of(plans, worth, rows, complete=False)
     below = {-1: [Plan()]}
     for at in ahead:
-        if solved.vertices[at].decides:
-            below[at] = _plans(solved, at, below)
-    top = solved.folding.top
-    found = below.get(top) or [_expected(solved, top)]
-    return frontier_of([_whole(solved, plan) for plan in found], worth, rows)
+        if policy.vertices[at].decides:
+            below[at] = _plans(policy, at, below)
+    plans = below.get(graph.top) or [_expected(policy, graph.top)]
+    return frontier_of([_whole(graph, plan) for plan in plans], worth, rows)
 
 
-def _neutral(folding: Folding, worth: float) -> Solved:
-    """Folded back by expected net benefit, at another willingness to pay."""
-    folding = copy(folding)
-    folding.bound = copy(folding.bound)
-    folding.attitude, folding.chooser, folding.bound.worth = NEUTRAL, Chooser(), worth
-    return Solved(folding)
+def _open(policy: TreePolicy, at: int) -> list[int]:
+    return [way for way, p in enumerate(policy.numbers(at).p) if p.any()]
 
 
-def _taken(solved: Solved, at: int) -> list[int]:
-    return [way for way, p in enumerate(solved.numbers(at)[0]) if p.any()]
-
-
-def _count(solved: Solved, ahead: Sequence[int]) -> int:
+def _count(policy: TreePolicy, ahead: Sequence[int]) -> int:
     """The number of policies, up to one too many. Thresholds make countless ones."""
     counts: dict[int, int] = {}
     for at in ahead:
-        node, _, _, children, decides = solved.vertices[at]
+        node, _, _, children, decides = policy.vertices[at]
         if decides:
-            below = [counts.get(children[way], 1) for way in _taken(solved, at)]
-            counts[at] = min(
-                sum(below) if node.kind == "decision" else prod(below), MOST_LISTED + 1
-            )
-            if counts[at] > MOST_LISTED or (
-                node.distribution and node.name not in solved.bound.pinned
-            ):
+            below = [counts.get(children[way], 1) for way in _open(policy, at)]
+            counts[at] = sum(below) if node.kind == "decision" else prod(below)
+            sees = node.distribution and node.name not in policy.bound.pinned
+            if sees or counts[at] > MOST_LISTED:
                 return MOST_LISTED + 1
-    return counts.get(solved.folding.top, 1)
+    return counts.get(policy.graph.top, 1)
 
 
-def _expected(solved: Solved, at: int) -> Plan:
-    index, row = solved.graph.positions[at]
-    cost, effect = (means[row].item() for means in solved.layers[index].means)
-    return Plan(cost, effect)
+def _expected(policy: TreePolicy, at: int) -> Plan:
+    t, row = policy.positions[at]
+    value = policy.rollback.stages[t].value
+    return Plan(value["cost"][row].item(), value["effect"][row].item())
 
 
-def _plans(solved: Solved, at: int, below: dict[int, list[Plan]]) -> list[Plan]:
-    node, _, _, children, _ = solved.vertices[at]
-    index, row = solved.graph.positions[at]
-    p, costs, effects = solved.bound.numbers(solved.graph.layers[index])
-    taken = _taken(solved, at)
+def _plans(policy: TreePolicy, at: int, below: dict[int, list[Plan]]) -> list[Plan]:
+    """Every way to go on from a vertex, given those from its children."""
+    node, _, _, children, _ = policy.vertices[at]
+    p, costs, effects = policy.numbers(at)
+    taken = _open(policy, at)
     ways = {
         node.branches[way].label: [
-            plan.paying(costs[way, row].item(), effects[way, row].item())
-            for plan in below.get(children[way]) or [_expected(solved, children[way])]
+            plan.paying(costs[way].item(), effects[way].item())
+            for plan in below.get(children[way]) or [_expected(policy, children[way])]
         ]
         for way in taken
     }
     if node.kind == "decision":
         return plans_at_decision(ways)
-    return plans_at_chance(ways, p[taken, row].ravel().tolist())
+    return plans_at_chance(ways, p[taken].ravel().tolist())
 
 
-def _best(solved: Solved) -> Plan:
-    return _whole(solved, _expected(solved, solved.folding.top).making(_choices(solved)))
+def _best(policy: TreePolicy) -> Plan:
+    return _whole(policy.graph, _expected(policy, policy.graph.top).making(_choices(policy)))
 
 
-def _choices(solved: Solved) -> Iterator[Choice]:
-    skipped = len(solved.folding.position.path)
-    for path, option, _ in Walk(solved).choices():
-        seen = [past.label for past in history(path.past)[skipped:] if not past.chosen]
-        label = solved.vertices[path.at].node.branches[option].label
+def _choices(policy: TreePolicy) -> Iterator[Choice]:
+    skipped = len(policy.graph.position.path)
+    for path, option, _ in RowSearch(policy).choices():
+        seen = [past.label for past in path.history[skipped:] if not past.chosen]
+        label = policy.vertices[path.at].node.branches[option].label
         yield (*seen, *range_names(path.ranges)), label
 
 
-def _whole(solved: Solved, plan: Plan) -> Plan:
-    return plan.paying(*[paid.item() for paid in solved.folding.paid])
+def _whole(graph: TreeGraph, plan: Plan) -> Plan:
+    return plan.paying(graph.start.paid["cost"].item(), graph.start.paid["effect"].item())
 
 
 @dataclass(eq=False, kw_only=True)
@@ -226,34 +190,34 @@ class Cohorts(Part):
     cohorts_complete: bool
 
 
-def cohorts_of(solved: Solved, rows: int | None) -> Cohorts | None:
-    ahead = solved.graph.below(solved.folding.top)
-    found = [at for at in ahead if solved.vertices[at].node.cohort and solved.possible(at)]
+def cohorts_of(policy: TreePolicy, rows: int | None) -> Cohorts | None:
+    ahead = policy.graph.unfolded.below(policy.graph.top)
+    found = [at for at in ahead if policy.vertices[at].node.cohort and policy.possible(at)]
     if not found:
         return None
     ways: dict[int, tuple[int, int]] = {}
     for at in ahead:
-        for branch, child in enumerate(solved.vertices[at].children):
+        for branch, child in enumerate(policy.vertices[at].children):
             ways.setdefault(child, (at, branch))
-    weighed = arrivals(solved.bound, weighed=True, totals=False)
+    weighed = arrivals(policy.bound, weighed=True, totals=False)
     traces = []
     for at in found[:rows]:
-        index, row = solved.graph.positions[at]
-        traces.append(_trace(solved, at, _path(solved, at, ways), weighed[index].reach[row]))
+        index, row = policy.positions[at]
+        traces.append(_trace(policy, at, _path(policy, at, ways), weighed[index].reach[row]))
     return Cohorts(traces, len(traces) == len(found))
 
 
-def _path(solved: Solved, at: int, ways: dict[int, tuple[int, int]]) -> dict[str, str]:
+def _path(policy: TreePolicy, at: int, ways: dict[int, tuple[int, int]]) -> dict[str, str]:
     steps = []
     while at in ways:
         at, branch = ways[at]
-        if (node := solved.vertices[at].node).kind in ("decision", "chance"):
+        if (node := policy.vertices[at].node).kind in ("decision", "chance"):
             steps.append((node.name, node.branches[branch].label))
     return dict(reversed(steps))
 
 
-def _trace(solved: Solved, at: int, given: dict[str, str], reach: Array) -> Trace:
-    vertex = solved.vertices[at]
+def _trace(policy: TreePolicy, at: int, given: dict[str, str], reach: Array) -> Trace:
+    vertex = policy.vertices[at]
     cohort = vertex.node.cohort
     assert cohort is not None
     weights = reach / reach.sum() if reach.size > 1 else np.ones(reach.shape)
@@ -266,7 +230,7 @@ def _trace(solved: Solved, at: int, given: dict[str, str], reach: Array) -> Trac
     trace: list[Array] = []
     amounts: dict[str, list[Array]] = {}
     rates: dict[str, set[float]] = {}
-    for block in solved.bound.cycle_blocks(vertex):
+    for block in policy.bound.cycle_blocks(vertex):
         shares, part = averaged(block.shares), averaged(block.part)
         time += part @ (early * shares[:-1] + (1 - early) * shares[1:])
         trace.append(shares[bool(trace) :])

@@ -1,0 +1,323 @@
+"""A tree as a staged graph: its layers, from where `--given` puts one, for `rollback`.
+
+Under an additive attitude a vertex's score leaves out the path that led to it, so a shared subtree
+is solved once. Under any other utility the leaves are scored with the totals of whole paths, which
+a forward pass (`arrivals`) brings to them. The same pass weighs the cases of a batch by their
+chance of reaching each decision, when one policy must serve them all.
+
+Continuous nodes are replaced by points. `integrand_of` and `adaptive_fold` hand the tree to
+`policy.continuous`, which chooses how many.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from copy import copy
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values, batch_size
+from bayesdec_cli.kinds.tree.binding import BoundTree
+from bayesdec_cli.kinds.tree.given import condition, locate
+from bayesdec_cli.kinds.tree.graph import Layer, Sharing, graph_of
+from bayesdec_cli.kinds.tree.model import Tree
+from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, attitude_of
+from bayesdec_cli.policy.choice import TIE, Chooser, Decision, first_best
+from bayesdec_cli.policy.model import Evaluation, Given
+from bayesdec_cli.policy.staged import (
+    SCORE,
+    SIZE,
+    Branches,
+    Channels,
+    Rollback,
+    Stage,
+    Start,
+    common_shape,
+    rollback,
+)
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.continuous.breakpoints import Use
+    from bayesdec_cli.policy.continuous.discretise import Mesh
+    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, Integrand, Trial
+
+# In estimates of work: a cohort's cycles where they are a formula, and the cycles times states
+# that take as long as one cell of a layer.
+_USUAL_CYCLES, _STEPS_A_CELL = 100, 10
+
+
+class Arrival(NamedTuple):
+    """At a layer's vertices: the chance of getting there if one tries, and the loss so far.
+
+    The loss is that of any one path, so it means something only where paths agree on it. A layer is
+    `blurred` once paths that tell different things about the cases have been taken together.
+    """
+
+    reach: Array
+    before: Array
+    blurred: bool = False
+
+
+class TreeGraph:
+    """Stage t is layer t. `top` is the vertex whose value is the answer.
+
+    With `fixed`, even an empty one, decisions have the same keys at any values of the parameters,
+    and the `chooser` keeps the points of the continuous nodes that they see. `pinned` holds
+    continuous nodes at values that are foreseen.
+    """
+
+    def __init__(
+        self,
+        tree: Tree,
+        given: Given,
+        chooser: Chooser,
+        fixed: Values | None = None,
+        mesh: "Mesh | None" = None,
+        pinned: Values | None = None,
+    ) -> None:
+        self.tree, self.given, self.chooser = tree, given, chooser
+        varied = fixed is not None
+        self.attitude = attitude_of(tree, tree.parameters.resolve(fixed), tree.criterion)
+        self.unfolded = graph = graph_of(tree, Sharing(varied, not self.attitude.additive, varied))
+        self.layers, self.order = graph.layers, range(len(graph.layers))
+        self.position = here = locate(tree, graph, given)
+        pinned = {**here.pinned, **(pinned or {})}
+        self.bound = BoundTree(tree, graph, fixed or {}, mesh, pinned, chooser if varied else None)
+        self.log_evidence = condition(self.bound, here)
+        # Where a leaf has been reached, the last vertex before it stands for it.
+        self.top = here.start if here.start >= 0 else here.path[-1][0]
+        self.start = self._start()
+
+    def _start(self) -> Start:
+        graph, bound, here = self.unfolded, self.bound, self.position
+        cost = effect = np.zeros(1)
+        for at, branch in here.path if here.start >= 0 else here.path[:-1]:
+            t, row = graph.positions[at]
+            numbers = bound.numbers(self.layers[t])
+            cost = cost + numbers.outlay[branch, row].ravel()
+            effect = effect + numbers.effect[branch, row].ravel()
+        t, row = graph.positions[self.top]
+        node, options = graph.vertices[self.top].node, {}
+        if here.start >= 0 and node.kind == "decision":
+            p = bound.conditioned.get(t)
+            branches = enumerate(node.branches)
+            options = {one.label: at for at, one in branches if p is None or p[at, row].any()}
+        paid = {SCORE: cost - bound.worth * effect, "cost": cost, "effect": effect}
+        return Start(t, row, options, paid)
+
+    def priced(self, worth: float) -> "TreeGraph":
+        """The same, judged by expected net benefit at another willingness to pay."""
+        other = copy(self)
+        other.attitude, other.chooser, other.bound = NEUTRAL, Chooser(), copy(self.bound)
+        other.bound.worth = worth
+        other.start = other._start()
+        return other
+
+    def successors(self, t: int) -> list[int]:
+        return [link.stage for link in self.layers[t].links]
+
+    def stage(self, t: int, attitude: Attitude, chooser: Chooser) -> list[Stage]:
+        layer = self.layers[t]
+        numbers = self.bound.numbers(layer)
+        score = self._own_score(layer, self.bound.loss(numbers), numbers.p, attitude)
+        own = {SCORE: score, SIZE: np.abs(score)}
+        if self.tree.willingness_to_pay is not None:
+            own |= {"cost": numbers.outlay, "effect": numbers.effect}
+            if attitude.additive:
+                own[SIZE] = own[SIZE] + np.abs(numbers.outlay)
+        branches = Branches(own, layer.links, place=layer.place)
+        if layer.kind == "decision":
+            return [Stage(layer.size, [branches], partial(self._pose, layer, attitude, chooser))]
+        gamble = branches._replace(p=numbers.p, continuous=layer.kind == "continuous")
+        return [Stage(layer.size, [gamble])]
+
+    def _own_score(self, layer: Layer, loss: Array, p: Array, attitude: Attitude) -> Array:
+        """What each branch adds to its child's score: its loss, or at a leaf its path's score."""
+        if attitude.additive:
+            return loss
+        ends = (layer.children < 0).reshape(layer.p.shape)
+        if not ends.any():
+            return np.zeros(ends.shape)
+        reach, before = map(layer.spread, self.possible[layer.index][:2])
+        return attitude.score(before + loss, ends & (reach > 0) & (p > 0))
+
+    @cached_property
+    def possible(self) -> dict[int, Arrival]:
+        """Which vertices can be reached and, if the attitude needs them, with what totals."""
+        return arrivals(self.bound, weighed=False, totals=not self.attitude.additive)
+
+    @cached_property
+    def _chances(self) -> dict[int, Arrival]:
+        """Each case's chance of each decision; a pooled fold uses these up as it goes."""
+        totals = self.tree.utility is not None
+        return arrivals(self.bound, weighed=True, totals=totals, to_decisions=True)
+
+    def _pose(
+        self, layer: Layer, attitude: Attitude, chooser: Chooser, options: Channels
+    ) -> Decision:
+        scores, reach = options[SCORE], None
+        if (p := self.bound.conditioned.get(layer.index)) is not None:
+            # An option that the evidence rules out is the worst of all.
+            scores = np.where((p > 0) | ~p.any(axis=0), scores, np.inf)
+        if self.bound.chooser and layer.depth == 1:
+            # A value that no amount names may still tell about the parameters.
+            points = self.bound.points_above(layer)
+            scores = np.broadcast_to(scores, (*layer.shape, points, scores.shape[-1]))
+        if chooser.pooled:
+            reach, before, blurred = self._chances.pop(layer.index)
+            curved = self.tree.utility is not None
+            unseen = tuple(at for at in range(1, layer.depth + 1) if scores.shape[at + 1] == 1)
+            varies = reach.shape[-1] > 1 or (curved and before.shape[-1] > 1)
+            blurred = blurred or _tells(reach, unseen) or (self.unfolded.blurred and varies)
+            if blurred and np.ptp(first_best(scores), axis=-1).any():
+                chooser.forgot = True
+            if attitude.additive and curved:
+                scores = scores + before
+            reach = reach.sum(unseen, keepdims=True)
+        return Decision(layer.index, scores, options.get(SIZE), reach, attitude)
+
+    def fold(self) -> Rollback:
+        return rollback(self, self.attitude, self.chooser)
+
+    def evaluation(self, folded: Rollback) -> Evaluation:
+        # The most numbers at once for one case: a layer's, what is kept of others, and a cohort's.
+        cells = [self._cells(layer) for layer in self.layers]
+        kept = sum(
+            count // layer.shape[0]
+            for count, layer in zip(cells, self.layers, strict=True)
+            if layer.decides or not self.attitude.additive
+        )
+        states = max([len(one.cohort.states) for one in self.layers if one.cohort], default=0)
+        evidence = self.log_evidence if self.given else None
+        held = max(cells) + kept // 2 + states**2
+        return folded.evaluation(batch_size(self.bound.fixed), evidence, held)
+
+    def trial(self, folded: Rollback) -> "Trial":
+        """What these points for the continuous nodes gave, and at how much work."""
+        from bayesdec_cli.policy.continuous.integration import measured
+
+        bound, scores = self.bound, folded.by_option()
+        work = sum(_effort(layer) * self._cells(layer) for layer in self.layers)
+        trial = measured(self.attitude, folded.losses(scores), scores, folded.by_option(SIZE), work)
+        joint = bool(bound.mesh and bound.mesh.joint)
+        return trial._replace(unmet=self.tree.breakpoints.unmet(bound.uses(), joint))
+
+    def _cells(self, layer: Layer) -> int:
+        """The numbers on a layer's branches, for one case."""
+        return layer.shape[0] * layer.size * self.bound.points_above(layer)
+
+
+def _effort(layer: Layer) -> int:
+    """The work that goes into one of its cells."""
+    if layer.cohort is None:
+        return 1
+    cycles = layer.cohort.cycles if isinstance(layer.cohort.cycles, float) else _USUAL_CYCLES
+    return 1 + int(cycles) * len(layer.cohort.states) // _STEPS_A_CELL
+
+
+def arrivals(
+    bound: BoundTree, *, weighed: bool, totals: bool, to_decisions: bool = False
+) -> dict[int, Arrival]:
+    """The forward pass, by layer, taking every option of each decision.
+
+    Unless `weighed`, `reach` only tells what is possible, and so cannot underflow. Unless `totals`,
+    the losses so far are not wanted. With `to_decisions`, it stops at the last decisions.
+    """
+    layers = bound.graph.layers
+    found = {}
+    blurred = set()
+    waiting: dict[int, list[tuple[Array, Array, Array]]] = defaultdict(list)
+    for layer in reversed(layers):
+        if to_decisions and not layer.decides:
+            continue
+        if parts := waiting.pop(layer.index, None):
+            reach = np.zeros((layer.size, *common_shape(part[1].shape[1:] for part in parts)))
+            before = np.zeros((layer.size, *common_shape(part[2].shape[1:] for part in parts)))
+            for rows, chance, loss in parts:
+                _add_rows(reach, rows, chance)
+                before[rows] = loss
+        else:
+            reach = np.ones((layer.size, *[1] * (layer.depth + 1)))
+            before = np.zeros(reach.shape)
+        reach = reach if weighed else np.sign(reach)
+        found[layer.index] = Arrival(reach, before, layer.index in blurred)
+        links = [link for link in layer.links if layers[link.stage].decides or not to_decisions]
+        if not links:
+            continue
+        numbers = bound.numbers(layer)
+        chances = numbers.p * layer.spread(reach)
+        losses = layer.spread(before) + (bound.loss(numbers) if totals else layer.outlay)
+        for stage, targets, sources in links:
+            dropped = tuple(range(1, 1 + layer.inner - layers[stage].depth))
+            chance, loss = chances[sources], losses[sources]
+            if layer.index in blurred or (weighed and _tells(chance, dropped)):
+                blurred.add(stage)
+            if dropped:
+                chance, loss = chance.sum(dropped), loss.mean(dropped)
+            waiting[stage].append((targets, chance, loss))
+    return found
+
+
+def _tells(values: Array, axes: tuple[int, ...]) -> bool:
+    """Whether the cases of the batch are weighed differently at different points along `axes`."""
+    if not axes or values.shape[-1] == 1:
+        return False
+    total = values.sum(axes, keepdims=True)
+    shares = values / np.where(total > 0, total, 1.0)
+    return bool(((shares.max(axis=-1, keepdims=True) - shares) * total > TIE).any())
+
+
+def _add_rows(total: Array, rows: Array, addends: Array) -> None:
+    """`total[rows] += addends`, where rows may repeat; `np.add.at` is slow on wide rows."""
+    if len(set(rows.tolist())) == len(rows):
+        total[rows] += addends
+    else:
+        for row, addend in zip(rows.tolist(), addends, strict=True):
+            total[row] += addend
+
+
+def integrand_of(tree: Tree, given: Given, *, batches: bool = False) -> "Integrand":
+    """The options' values as a function of the points for the continuous nodes."""
+    from bayesdec_cli.policy.continuous.discretise import Mesh
+    from bayesdec_cli.policy.continuous.integration import Integrand
+
+    def graph_on(values: Values, mesh: Mesh) -> TreeGraph:
+        return TreeGraph(tree, given, Chooser(), values if batches else None, mesh)
+
+    def trial(values: Values, mesh: Mesh) -> "Trial":
+        graph = graph_on(values, mesh)
+        return graph.trial(graph.fold())
+
+    def uses(values: Values, mesh: Mesh) -> "Iterable[Use]":
+        return graph_on(values, mesh).bound.uses()
+
+    sharing = Sharing(totals=not attitude_of(tree, tree.parameters.resolve()).additive)
+    draws = [vertex for vertex in graph_of(tree, sharing).vertices if vertex.node.distribution]
+    crowd = 1 + max(vertex.context.depth for vertex in draws)
+    # A policy that is followed must speak of the same values whatever the parameters are.
+    seen = [vertex.node for vertex in draws if batches and vertex.decides]
+    apart = frozenset(node.name for node in seen if node.distribution and node.distribution.names)
+    dimensions = 1 + max(vertex.inner[0].draws[-1].height for vertex in draws) if crowd > 2 else 0
+    lattice = Mesh(joint=True, apart=apart, mean_shift=(0.0,) * dimensions)
+    place = tree.nodes[tree.draws[0]].place
+    return Integrand(trial, uses, tree.breakpoints, crowd, lattice, place)
+
+
+def adaptive_fold(tree: Tree, given: Given) -> "AdaptiveFold":
+    """Folds batches of a tree with continuous nodes, on as many points as each case needs."""
+    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, SeenNodes
+
+    def fold_on(fixed: Values, chooser: Chooser, mesh: "Mesh") -> tuple[Evaluation, "Trial"]:
+        graph = TreeGraph(tree, given, chooser, fixed, mesh)
+        folded = graph.fold()
+        return graph.evaluation(folded), graph.trial(folded)
+
+    def seen_on(mesh: "Mesh") -> SeenNodes:
+        graph = TreeGraph(tree, given, Chooser(), mesh=mesh)
+        rollback(graph, graph.attitude, graph.chooser, whole=True)
+        seen = [(draw.drawn, grid) for draw, grid in graph.bound.grids.items() if draw.seen]
+        grids = [(node.name, grid) for node, grid in seen if node and not grid.grain]
+        return SeenNodes(grids, len(grids) < len(seen))
+
+    return AdaptiveFold(integrand_of(tree, given, batches=True), fold_on, seen_on)
