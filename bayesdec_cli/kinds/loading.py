@@ -113,7 +113,7 @@ def with_settings(problem: Problem, settings: Mapping[str, object]) -> Problem:
     if settings:
         problem = replace(problem, parameters=read_settings(problem, settings))
         problem = model_of(problem).covering({}).problem
-    problem.bind({})
+    model_of(problem).validate()
     return problem
 
 

@@ -4,7 +4,6 @@ Each kind adds its own fields in a subclass of `Problem`, and says in `bind` how
 become numbers.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -35,7 +34,7 @@ class Utility(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Problem(ABC):
+class Problem:
     """A frozen, valid problem. Inside it, every amount is a loss.
 
     `kind` names it for people and in JSON.
@@ -80,13 +79,13 @@ class Problem(ABC):
             yield from expressions_in([one.value, one.range, one.distribution])
         yield from self.formulas
 
-    @abstractmethod
     def bind(self, fixed: Values) -> object:
         """Evaluate and check every number, with the parameters in `fixed` at those values.
 
         Each value is a number or an array along the batch axis; the other parameters follow from
-        `parameters.resolve(fixed)`. The reader calls it with none, to validate the base case.
+        `parameters.resolve(fixed)`. A kind whose numbers lie along paths binds them in its model.
         """
+        return self.parameters.resolve(fixed)
 
 
 def expressions_in(part: object) -> Iterator[Expression]:

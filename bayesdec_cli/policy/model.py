@@ -194,6 +194,10 @@ class Model(ABC, Generic[ProblemT]):
         """A model with every outcome that some case of `values` can give."""
         return self
 
+    def validate(self) -> None:
+        """Raise the faults of the numbers in the base case. Loading always does this."""
+        self.problem.bind({})
+
     def check(self) -> None:
         """Raise the faults that reading alone cannot find."""
 

@@ -97,7 +97,7 @@ class Start(NamedTuple):
     stage: int
     node: int
     options: Mapping[str, int]
-    paid: Channels = {}
+    paid: Channels
     size: Array | None = None
 
 

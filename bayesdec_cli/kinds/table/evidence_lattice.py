@@ -6,8 +6,8 @@ a multiset of cells. The lattice of several experiments is the product of those 
 them, which are far smaller, so a large level is made when it is needed and never kept.
 
 With k outcomes, t uses of one experiment make C(t + k - 1, t) nodes, where a tree has k^t. The
-counts are a sufficient statistic, so nothing is lost (Berger, 1985, section 7.4). The lattice starts
-from the `position` after the results that `--given` reports.
+counts are a sufficient statistic, so nothing is lost (Berger, 1985, section 7.4). The lattice
+starts from the `position` after the results that `--given` reports.
 """
 
 from collections import defaultdict

@@ -63,7 +63,7 @@ class TableGraph:
         self._least = 2 * np.abs(bound.loss.min(axis=0))[None]
         options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
         size = self._size(self.posterior[:, None], here.spent[None])
-        self.start = Start(0, 0, options, size=None if size is None else size[0])
+        self.start = Start(0, 0, options, {}, None if size is None else size[0])
 
     def evaluate(self, chooser: Chooser) -> Evaluation:
         sizes = self.levels.sizes

@@ -1,8 +1,8 @@
 """The expected value of perfect information about each event of a tree (Howard, 1966).
 
-    EVPI = min over policies of E[loss]  -  E over outcomes x of [ min over policies of E[loss | x] ]
+    EVPI = min over policies of E[loss]  -  E over x of [ min over policies of E[loss | x] ]
 
-Each outcome becomes one case of a batch, so one more fold-back gives all the inner minima. Under a
+Each outcome x is one case of a batch, so one more fold-back gives all the inner minima. Under a
 utility the figure is the buying price. Nodes of one name are one event only if no path meets two of
 them and all have the same outcomes and probabilities; otherwise the name has no price.
 """

@@ -1,14 +1,14 @@
 """A decision tree, as its file gives it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.core.errors import Place
-from bayesdec_cli.core.expression import Expression, Number, Term
+from bayesdec_cli.core.expression import Number, Term
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.model.problem import Amounts, Problem, expressions_in
+from bayesdec_cli.model.problem import Amounts, Problem
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
@@ -58,13 +58,6 @@ class Tree(Problem):
     def draws(self) -> list[int]:
         """The continuous nodes."""
         return [at for at, node in enumerate(self.nodes) if node.distribution]
-
-    def own_expressions(self) -> Iterator[Expression]:
-        for node in self.nodes:
-            yield from expressions_in([node.p, node.distribution, node.cohort])
-            for branch in node.branches:
-                numbers = (*branch.amounts.values(), *(branch.settings or {}).values())
-                yield from (number for number in numbers if isinstance(number, Expression))
 
     @cached_property
     def breakpoints(self) -> "Breakpoints":
