@@ -1,7 +1,7 @@
 """Posteriors made of others: their weighted average, or their product."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from operator import or_
 from typing import Any
@@ -24,6 +24,18 @@ def joint_of(posterior: Posterior, names: Sequence[str]) -> Sequence[Joint] | No
     return (
         posterior.marginal(names[0]).pieces(names[0]) if len(names) == 1 else posterior.joint(names)
     )
+
+
+def transformed(piece: Joint, f: Callable[[Values], Values]) -> Joint:
+    """The distribution of `f` of the values of a piece."""
+    return Joint(piece.axes, partial(_transformed_at, piece, f))
+
+
+def _transformed_at(
+    piece: Joint, f: Callable[[Values], Values], coordinates: Sequence[Array], case: Array
+) -> tuple[Values, Value]:
+    values, logs = piece.at(coordinates, case)
+    return f(values), logs
 
 
 def resampled(draws: WeightedDraws, count: int, rng: np.random.Generator) -> Mapping[str, Array]:

@@ -87,7 +87,7 @@ class Posterior(ABC):
         def rarest(far: Values) -> Array:
             each = [(own, np.asarray(far[n])) for n, own in tails.items() if np.ndim(far[n])]
             stretches = np.array([own.line.log_jacobian(x) for own, x in each])
-            logs = stretches + [own.logpdf(x) for own, x in each]
+            logs = stretches + [own.log_density(x) for own, x in each]
             return np.asarray(logs.min(axis=0) - stretches.sum(axis=0))
 
         alone = diverges(tails, middle, f, tied)

@@ -1,7 +1,12 @@
-"""A multivariate Student or normal posterior, in which every weighted sum is known exactly."""
+"""A multivariate Student or normal posterior, in which every weighted sum is known exactly.
+
+With centre m, scale matrix S and v degrees of freedom, w'x is Student with centre w'm, scale
+sqrt(w'Sw) and the same v (Kotz and Nadarajah, 2004, chapter 1).
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +16,9 @@ from bayesdec_cli.distributions.continuous import Normal, StudentT
 from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import Joint
+
+# A direction with a smaller eigenvalue of the correlations has no spread.
+_DEGENERATE = 1e-14
 
 
 def student(df: float, centre: Value, scale: Value) -> Distribution:
@@ -37,7 +45,7 @@ class StudentPosterior(Posterior):
         sizes = np.sqrt(np.diag(scale))
         sizes = np.where(sizes > 0, sizes, 1)
         values, vectors = np.linalg.eigh(scale / sizes / sizes[:, None])
-        kept = values > 1e-14
+        kept = values > _DEGENERATE
         return centre, sizes[:, None] * vectors[:, kept] * np.sqrt(values[kept])
 
     def marginal(self, name: str) -> Distribution:
@@ -58,21 +66,23 @@ class StudentPosterior(Posterior):
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         centre, root = self._root(names)
-
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            found: list[Value] = list(centre)
-            logs: Value = 0.0
-            squares: Value = 0.0
-            # Each coordinate of a spherical Student is again Student, given those before it.
-            for seen, score in enumerate(coordinates):
-                z, more = student(self.df + seen, 0, 1).at_score(score)
-                if math.isfinite(self.df):
-                    z = z * np.sqrt((self.df + squares) / (self.df + seen))
-                found = [x + slope * z for x, slope in zip(found, root[:, seen], strict=True)]
-                logs, squares = logs + more, squares + z * z
-            return dict(zip(names, found, strict=True)), logs
-
+        at = partial(self._at, names, centre, root)
         return [Joint([SCORES] * root.shape[1], at)] if root.shape[1] else None
+
+    def _at(
+        self, names: Sequence[str], centre: Array, root: Array, scores: Sequence[Array], _: Array
+    ) -> tuple[Values, Value]:
+        """Each coordinate of a spherical Student is again Student, given those before it."""
+        found: list[Value] = list(centre)
+        logs: Value = 0.0
+        squares: Value = 0.0
+        for seen, score in enumerate(scores):
+            z, more = student(self.df + seen, 0, 1).at_score(score)
+            if math.isfinite(self.df):
+                z = z * np.sqrt((self.df + squares) / (self.df + seen))
+            found = [x + slope * z for x, slope in zip(found, root[:, seen], strict=True)]
+            logs, squares = logs + more, squares + z * z
+        return dict(zip(names, found, strict=True)), logs
 
 
 # Former names, until their importers have moved.

@@ -76,7 +76,7 @@ def scores(make, seed, runs):
     setup = joint_density(bayesdec_cli.load(problem).model, {})
     found = None if make is funnel else find_modes(setup, seed)
     for run in range(runs):
-        posterior, log_marginal, _ = smc.smc(setup, 100 * seed + run, found)
+        posterior, log_marginal = smc.smc(setup, 100 * seed + run, found)
         yield (posterior.mean("t") - mean) / posterior.error["mean"]["t"]
         yield (log_marginal() - log_evidence) / posterior.error["log_evidence"]
 

@@ -1,216 +1,97 @@
-"""Conjugate pairs of one unknown, recognised from how the likelihood uses it.
+"""Exact posteriors under conjugate priors (Gelman and others, 2013, chapters 2, 3 and 14).
 
-A likelihood is reduced to a kernel in the unknown x: x^a (1 - x)^b, or h^a exp(-b h) where h is a
-power of x, or a normal one with precision a and precision times centre b. A prior of the same form
-adds its own a and b. All of it holds for arrays of parameter values too.
+- `one_unknown`: a pair from `pairs`, under one prior of its family or a mixture of them.
+- `dirichlet`: the shares of a whole, learned from a count of each.
+- `linear_normal`: normal observations whose means are affine in normal or flat unknowns, with at
+  most one unknown scale. Each sample and each normal prior is a row of a weighted least-squares
+  problem. This covers the normal-gamma model, samples that share a variance, and hierarchies whose
+  variances are known.
 
-Shares of a whole, learned from counts.
-
-Normal observations whose means are affine in normal unknowns, with at most one unknown scale.
-
-Each sample and each normal prior is a row of a weighted least-squares problem. This covers the
-normal-gamma model, samples that share a variance, and hierarchies with known variances.
+Each evidence is the joint density over the posterior density, at one point.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.algebra import affine, call, power_of, term_of, value_of
-from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp, softmax
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import Term, names_in, names_of
+from bayesdec_cli.core.expression import Term, names_in
 from bayesdec_cli.distributions.base import SCORES, Distribution
-from bayesdec_cli.distributions.continuous import Beta, BetaPrime, Gamma, Lomax, Normal, gamma_root
-from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
+from bayesdec_cli.distributions.continuous import (
+    Beta,
+    Lognormal,
+    Normal,
+    gamma_root,
+)
 from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.mixture import Mixture
 from bayesdec_cli.distributions.parts import Dirichlet
 from bayesdec_cli.distributions.tabulated import Impossible
-from bayesdec_cli.inference.combined import UnivariatePosterior
+from bayesdec_cli.inference.combined import UnivariatePosterior, transformed
 from bayesdec_cli.inference.parametric.density import (
     BayesUpdate,
     JointDensity,
-    ObservedSample,
     improper,
 )
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
-from bayesdec_cli.inference.parametric.priors import PriorDensity, is_complement
+from bayesdec_cli.inference.parametric.pairs import GammaFamily, conjugate_pair, log_evidence
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, diagnose
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
-
-class Kernel(NamedTuple):
-    """`form` is `beta`, `normal`, or the power of the unknown that has a gamma kernel."""
-
-    form: str | float
-    a: Value
-    b: Value
+# The draws that `--method mcmc` makes of a Dirichlet, and the chains into which they are dealt.
+_GIBBS_DRAWS, _GIBBS_CHAINS = 64_000, 4
+# With its columns scaled to length 1, a design with a smaller singular value lacks full rank.
+_SINGULAR = 1e-13
 
 
-def _link(name: str, likelihood: Formula, values: Values) -> tuple[str, Term, Any]:
-    """The one argument that names the unknown (else ""), its term, and the likelihood at 1."""
-    used = [key for key, number in likelihood.arguments.items() if name in names_of(number)]
-    if len(used) != 1 or likelihood.components or likelihood.parts:
-        return "", 0.0, None
-    term = term_of(likelihood.arguments[used[0]])
-    return used[0], term, likelihood.unchecked({**values, name: 1.0})
-
-
-def kernel_of(name: str, sample: ObservedSample, values: Values) -> Kernel | None:
-    likelihood, data = sample
-    key, term, at_one = _link(name, likelihood, values)
-    family, power, n, total = likelihood.family.name, power_of(term, name), data.n, data.total
-    match family, key:
-        case _, "p" if term == name or is_complement(term, name):
-            fixed = family in ("bernoulli", "binomial")
-            seen = (total, n * at_one.n - total) if fixed else (n * at_one.r, total)
-            return Kernel("beta", *(seen if term == name else seen[::-1]))
-        case "poisson", "rate" if power and np.all(at_one.rate > 0):
-            return Kernel(power, total, n * at_one.rate)
-        case "exponential" | "gamma", "rate" if power and np.all(at_one.rate > 0):
-            shape = at_one.shape if family == "gamma" else 1.0
-            return Kernel(power, n * shape, total * at_one.rate)
-        case "normal" | "lognormal", _ if key:
-            data = data.logs if family == "lognormal" else data
-            centre, sd = at_one.arguments
-            if key in ("sd", "sigma") and power and np.all(sd > 0) and data.squares is not None:
-                squares = data.squares + n * (data.mean - centre) ** 2
-                return Kernel(-2 * power, n / 2, squares / (2 * sd**2))
-            if key in ("mean", "mu") and (line := affine(term, [name], values)) and line.slopes:
-                slope = line.slopes[name]
-                weight = n * slope / sd**2
-                return Kernel("normal", weight * slope, weight * (data.mean - line.constant))
-    return None
-
-
-def predictive_of(
-    name: str, belief: Any, likelihood: Formula, values: Values
-) -> Distribution | None:
-    """The `likelihood` averaged over the distribution `belief`, where that has a formula."""
-    key, term, at_one = _link(name, likelihood, values)
-    match likelihood.family.name, key, belief.name, power_of(term, name):
-        case "bernoulli" | "binomial", "p", "beta", _ if term == name or is_complement(term, name):
-            return BetaBinomial(at_one.n, *belief.arguments[:: 1 if term == name else -1])
-        case "poisson", "rate", "gamma", 1:
-            return NegativeBinomial(belief.shape, belief.rate / (belief.rate + at_one.rate))
-        case "exponential", "rate", "gamma", 1:
-            return Lomax(belief.shape, belief.rate / at_one.rate)
-        case "gamma", "rate", "inv_gamma", -1:
-            return BetaPrime(at_one.shape, belief.shape, belief.scale / at_one.rate)
-        case "normal", "mean", "normal", _ if line := affine(term, [name], values):
-            slope = line.slopes.get(name, 0.0)
-            spread = np.hypot(slope * belief.scale, at_one.scale)
-            return Normal(line.constant + slope * belief.location, spread)
-    return None
-
-
-def gamma_kernel(
-    prior: PriorDensity | None, stated: Any, power: float
-) -> tuple[Value, Value] | None:
-    """The shape and rate that a prior gives the unknown's `power`, where it is gamma or a limit."""
-    if stated is None:
-        assert prior is not None
-        a, b = prior.powers or (0.0, 1.0)
-        return ((a + 1) / power, 0.0) if not b and (prior.low, prior.high) == (0, np.inf) else None
-    if (stated.name, power) in (("gamma", 1), ("inv_gamma", -1)):
-        return stated.arguments
-    if (stated.name, power) == ("half_normal", 2):
-        return 0.5, 0.5 / stated.scale**2
-    return (1.0, stated.rate) if (stated.name, power) == ("exponential", 1) else None
-
-
-def update(stated: Any, kernel: Kernel, prior: PriorDensity | None = None) -> Distribution | None:
-    """`stated` is a distribution or, where the `prior` is improper, None."""
-    form, a, b = kernel
-    family = stated and stated.name
-    if form == "beta":
-        if family == "beta":
-            return Beta(stated.a + a, stated.b + b)
-        if family == "uniform" and np.all(stated.low == 0) and np.all(stated.high == 1):
-            return Beta(1 + a, 1 + b)
-        powers = prior and prior.powers
-        return Beta(powers[0] + 1 + a, powers[1] + 1 + b) if powers else None
-    if form == "normal":
-        if family == "normal":
-            a, b = a + stated.scale**-2, b + stated.location / stated.scale**2
-        elif not prior or (prior.powers, prior.low, prior.high) != ((0, 0), -np.inf, np.inf):
+def one_unknown(density: JointDensity) -> BayesUpdate | None:
+    """None unless every sample is conjugate to the prior. Without data, any proper prior is."""
+    [(name, prior)] = density.priors.items()
+    stated = prior.formula and prior.formula.unchecked(density.values)
+    if density.conditions or (prior.discrete and density.samples):
+        return None
+    if not density.samples:
+        return stated and BayesUpdate.of(UnivariatePosterior(name, stated), 0.0)
+    families, a, b = set(), 0.0, 0.0
+    for likelihood, data in density.samples:
+        pair = conjugate_pair(name, likelihood, density.values)
+        if pair is None or (added := pair.kernel(data)) is None:
             return None
-        with np.errstate(all="ignore"):
-            return Normal(np.divide(b, a), np.power(a, -0.5))
-    assert not isinstance(form, str)
-    before = gamma_kernel(prior, stated, form)
-    if before is not None and not (np.all(before[0] + a > 0) and np.all(before[1] + b > 0)):
-        return Gamma(0, 0)
-    return before and gamma_root(before[0] + a, before[1] + b, form)
-
-
-def conjugate(setup: JointDensity) -> BayesUpdate | None:
-    [(name, prior)] = setup.priors.items()
-    if (
-        setup.conditions
-        or not (prior.formula or prior.powers)
-        or (prior.discrete and setup.samples)
-    ):
-        return None
-    stated: Any = prior.formula and prior.formula.unchecked(setup.values)
-    components = getattr(stated, "components", [stated])
-    if not setup.samples:
-        return stated and BayesUpdate(UnivariatePosterior(name, _marginal(stated)), lambda: 0.0)
-    kernels = [k for sample in setup.samples if (k := kernel_of(name, sample, setup.values))]
-    if len(kernels) < len(setup.samples) or len({kernel.form for kernel in kernels}) > 1:
-        return None
-    kernel = Kernel(kernels[0].form, sum(k.a for k in kernels), sum(k.b for k in kernels))
-    updated = [
-        after for part in components if (after := update(part, kernel, None if stated else prior))
-    ]
-    if len(updated) < len(components):
+        families.add(pair.family)
+        a, b = a + added[0], b + added[1]
+    family, *others = families
+    mixture = stated if isinstance(stated, Mixture) else None
+    beliefs = mixture.components if mixture else [stated or prior]
+    updated = [after for belief in beliefs if (after := family.updated(belief, a, b))]
+    if others or len(updated) < len(beliefs):
         return None
     if not all(after.valid.all() for after in updated):
-        raise Impossible if prior.proper else improper([name], setup)
+        raise Impossible if prior.proper else improper([name], density)
+    if mixture is None:
+        # A sweep seldom asks for the evidence, which takes log-gamma functions.
+        evidence = partial(log_evidence, updated[0], partial(density.along, name))
+        return BayesUpdate(UnivariatePosterior(name, updated[0]), evidence)
 
-    def evidence(before: Callable[[Value], Value], after: Distribution) -> Any:
-        """Chib's identity: the prior times the likelihood over the posterior, at any one value."""
-        x = after.mean if np.isfinite(after.mean).all() else after.mode
-        with np.errstate(all="ignore"):
-            return (before(x) + setup.log_likelihood({name: x}) - after.logpdf(x))[()]
+    def log_joint(before: Distribution, x: Value) -> Value:
+        return before.logpdf(x) + density.log_likelihood({name: x})
 
-    if len(components) == 1:
-        after = updated[0]
-        return BayesUpdate(
-            UnivariatePosterior(name, after),
-            lambda: evidence(lambda x: prior.log_density({**setup.values, name: x}), after),
-        )
-    with np.errstate(divide="ignore"):
-        logs = np.log(stated.shares) + np.array(
-            [*map(evidence, (c.logpdf for c in components), updated)]
-        )
-    total = float(logsumexp(logs))
-    return BayesUpdate(
-        UnivariatePosterior(name, _marginal(type(stated)(np.exp(logs - total), updated))),
-        lambda: total,
-    )
-
-
-def _marginal(distribution: Any) -> Distribution:
-    if distribution.name == "finite":
-        from bayesdec_cli.distributions.empirical import Atoms
-
-        return Atoms(distribution.values, distribution.shares)
-    if distribution.name != "mixture":
-        return distribution
-    from bayesdec_cli.distributions.mixture import Mixture
-
-    return Mixture(distribution.shares, distribution.components)
-
-
-_DRAWS = 64_000
+    pairs = zip(mixture.components, updated, strict=True)
+    logs = [log_evidence(after, partial(log_joint, before)) for before, after in pairs]
+    logs = np.log(mixture.shares) + logs
+    posterior = Mixture(softmax(logs), updated)
+    return BayesUpdate.of(UnivariatePosterior(name, posterior), float(logsumexp(logs)))
 
 
 class DirichletPosterior(Posterior):
+    """`weights` are its parameters, by the names of the parts. Any sum of parts is beta."""
+
     def __init__(self, weights: Mapping[str, float]) -> None:
         self.names, self.weights = tuple(weights), weights
 
@@ -239,34 +120,32 @@ class DirichletPosterior(Posterior):
         return WeightedDraws(dict(zip(self.names, found, strict=True)))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
-        """Each part breaks its share off what those before it left."""
-        free = names[: len(self.names) - 1]
+        return [Joint([SCORES] * min(len(names), len(self.names) - 1), partial(self._at, names))]
 
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            found: dict[str, Value] = {}
-            left: Value = 1.0
-            logs: Value = 0.0
-            for name, score in zip(free, coordinates, strict=True):
-                share, more = self._share([name], list(found)).at_score(score)
-                found[name], left, logs = left * share, left * (1 - share), logs + more
-            return found | dict.fromkeys(names[len(free) :], left), logs
-
-        return [Joint([SCORES] * len(free), at)]
+    def _at(self, names: Sequence[str], scores: Sequence[Array], _: Array) -> tuple[Values, Value]:
+        """Stick breaking: each part takes its share of what those before it left."""
+        found: dict[str, Value] = {}
+        left: Value = 1.0
+        logs: Value = 0.0
+        for name, score in zip(names, scores, strict=False):
+            share, more = self._share([name], list(found)).at_score(score)
+            found[name], left, logs = left * share, left * (1 - share), logs + more
+        return found | dict.fromkeys(names[len(scores) :], left), logs
 
 
-class Drawn(DirichletPosterior):
+class _GibbsDirichlet(DirichletPosterior):
     """By Gibbs sampling. All parts are drawn in one block, so no step depends on the last."""
 
     method = "mcmc"
 
     def __init__(self, weights: Mapping[str, float], seed: int) -> None:
         super().__init__(weights)
-        self._draws = super().draws(self.names, _DRAWS, np.random.default_rng(seed))
+        self._draws = super().draws(self.names, _GIBBS_DRAWS, np.random.default_rng(seed))
         values = self._draws.values
         self._marginals = {name: Empirical(x) for name, x in values.items()}
-        mixed = diagnose({name: x.reshape(-1, 4) for name, x in values.items()})
-        means = {name: float(x.std() / _DRAWS**0.5) for name, x in values.items()}
-        self.error = {"seed": seed, "draws": _DRAWS, **mixed, "mean": means}
+        mixed = diagnose({name: x.reshape(-1, _GIBBS_CHAINS) for name, x in values.items()})
+        means = {name: float(x.std() / _GIBBS_DRAWS**0.5) for name, x in values.items()}
+        self.error = {"seed": seed, "draws": _GIBBS_DRAWS, **mixed, "mean": means}
 
     def marginal(self, name: str) -> Distribution:
         return self._marginals[name]
@@ -275,35 +154,31 @@ class Drawn(DirichletPosterior):
         return self._draws
 
 
-def dirichlet(setup: JointDensity, name: str, method: str | None, seed: int) -> BayesUpdate:
-    formula = setup.priors[name].formula
+def dirichlet(density: JointDensity, name: str, method: str | None, seed: int) -> BayesUpdate:
+    """Each weight of the prior `name` gains the count of its part."""
+    formula, parts = density.priors[name].formula, list(density.owners())
     assert formula is not None
-    parts = list(setup.owners())
-    before = (
-        Dirichlet(*formula.unchecked(setup.values).arguments) if len(setup.priors) == 1 else None
-    )
-    counts = dict.fromkeys(parts, 0.0)
-    for likelihood, data in setup.samples:
-        terms = [term_of(likelihood.arguments[part]) for part in likelihood.parts]
-        if likelihood.family.name not in BY_PARTS or sorted(map(str, terms)) != sorted(parts):
-            before = None
-            break
-        for term, count in zip(terms, np.asarray(data.total), strict=True):
-            counts[str(term)] += count
-    if before is None or setup.conditions:
-        hint = (
-            f"use it as categorical({name}) or multinomial(n, {name}), with numbers for its weights"
-        )
+    counts = np.zeros(len(parts))
+    conjugate = len(density.priors) == 1 and not density.conditions
+    for likelihood, data in density.samples:
+        named = [str(term_of(likelihood.arguments[part])) for part in likelihood.parts]
+        conjugate &= likelihood.family.name in BY_PARTS and sorted(named) == sorted(parts)
+        if conjugate:
+            counts += np.asarray(data.total)[[*map(named.index, parts)]]
+    if not conjugate:
         raise ProblemError(
-            "a dirichlet is learned only from counts of its parts", formula.place, hint
+            "a dirichlet is learned only from counts of its parts",
+            formula.place,
+            f"use it as categorical({name}) or multinomial(n, {name}), "
+            "with numbers for its weights",
         )
-    after = Dirichlet(*(before.weights + np.array([*counts.values()])))
-    likelihood_at_mean = setup.log_likelihood(dict(zip(parts, after.mean, strict=True)))
-    evidence = float(likelihood_at_mean + before.logpdf(after.mean) - after.logpdf(after.mean))
+    before = Dirichlet(*formula.unchecked(density.values).arguments)
+    after = Dirichlet(*(before.weights + counts))
+    log_joint = density.log_likelihood(dict(zip(parts, after.mean, strict=True)))
+    log_joint += before.logpdf(after.mean)
     weights = dict(zip(parts, after.weights.tolist(), strict=True))
-    return BayesUpdate(
-        Drawn(weights, seed) if method == "mcmc" else DirichletPosterior(weights), lambda: evidence
-    )
+    posterior = _GibbsDirichlet(weights, seed) if method == "mcmc" else DirichletPosterior(weights)
+    return BayesUpdate.of(posterior, float(log_joint - after.logpdf(after.mean)))
 
 
 class NormalGamma(StudentPosterior):
@@ -328,90 +203,130 @@ class NormalGamma(StudentPosterior):
     def combination(self, weights: Mapping[str, float]) -> Distribution | None:  # type: ignore[override]
         return None if self.spread in weights else super().combination(weights)
 
-    def _placed(self, spread: Value, standard: Values) -> dict[str, Array]:
-        sd = np.power(spread, -self.power / 2)
-        found = {name: self.centre[self._index[name]] + sd * z for name, z in standard.items()}
-        return found | {self.spread: np.asarray(spread)}
+    def _placed(self, standard: Values) -> dict[str, Array]:
+        """The unknowns, from the spread and the others' standardised values."""
+        sd = np.power(standard[self.spread], -self.power / 2)
+        return {
+            name: np.asarray(z if name == self.spread else self.centre[self._index[name]] + sd * z)
+            for name, z in standard.items()
+        }
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         standard = self._standard.draws(self._standard.names, count, rng).values
-        return WeightedDraws(self._placed(self._spread.draw(rng, count), standard))
+        return WeightedDraws(self._placed({**standard, self.spread: self._spread.draw(rng, count)}))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         if self.spread not in names:
             return super().joint(names)
-        inner = self._standard.joint([name for name in names if name != self.spread])
-        assert inner is not None
-        both = self._spread.pieces(self.spread)[0].times(inner[0])
-
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            values, logs = both.at(coordinates, case)
-            standard = dict(values)
-            return self._placed(standard.pop(self.spread), standard), logs
-
-        return [Joint(both.axes, at)]
+        [spread] = self._spread.pieces(self.spread)
+        [standard] = self._standard.joint([name for name in names if name != self.spread]) or ()
+        return [transformed(spread.times(standard), self._placed)]
 
 
-def linear_normal(setup: JointDensity) -> BayesUpdate | None:
-    # Each row is a gap that is normal about 0, its sd, and its count with the squares within it.
-    rows: list[tuple[Term, Term, float, float]] = []
-    for likelihood, data in setup.samples:
-        if likelihood.family.name not in ("normal", "lognormal"):
+class _Equation(NamedTuple):
+    """A `residual` that is normal about 0 with this `sd`, and stands for `count` observations
+    with these `squares` about their own mean."""
+
+    residual: Term
+    sd: Term
+    count: float = 1.0
+    squares: float = 0.0
+
+
+def _equations(density: JointDensity) -> tuple[list[_Equation], list[str], list[str]] | None:
+    """Those of the samples and priors; the unknowns that are normal or flat; and the others."""
+    rows, names, spreads = [], [], []
+    for likelihood, data in density.samples:
+        if likelihood.family not in (Normal, Lognormal):
             return None
-        data = data.logs if likelihood.family.name == "lognormal" else data
+        data = data.logs if likelihood.family is Lognormal else data
         mean, sd = map(term_of, likelihood.arguments.values())
-        gap = call("*", math.sqrt(data.n), call("-", mean, float(data.mean)))
-        rows.append((gap, sd, float(data.n), float(data.squares or 0)))
-    names, spreads = [], []
-    for name, prior in setup.priors.items():
-        if prior.formula and prior.formula.family.name == "normal":
+        residual = call("*", math.sqrt(data.n), call("-", mean, float(data.mean)))
+        rows.append(_Equation(residual, sd, float(data.n), float(data.squares or 0)))
+    for name, prior in density.priors.items():
+        if prior.formula and prior.formula.family is Normal:
             mean, sd = map(term_of, prior.formula.arguments.values())
-            rows.append((call("-", name, mean), sd, 1, 0))
-        elif prior.powers != (0, 0) or prior.low > -np.inf or prior.high < np.inf or prior.discrete:
-            spreads.append(name)
-            continue
-        names.append(name)
-    if setup.conditions or not names or len(spreads) > 1 or not rows:
+            rows.append(_Equation(call("-", name, mean), sd))
+            names.append(name)
+        else:
+            (names if prior.flat_on_line else spreads).append(name)
+    tangled = any(names_in(r.residual) & {*spreads} or names_in(r.sd) & {*names} for r in rows)
+    usable = rows and names and len(spreads) < 2 and not (tangled or density.conditions)
+    return (rows, names, spreads) if usable else None
+
+
+def _precision_prior(
+    density: JointDensity, spread: str, rows: Sequence[_Equation]
+) -> tuple[Value, Value, float] | None:
+    """If every precision is in proportion to one power of `spread`, which has a gamma prior: the
+    shape and rate of that prior, and the power."""
+    prior, powers = density.priors[spread], {power_of(row.sd, spread) for row in rows}
+    if len(powers) > 1 or not (power := powers.pop()) or prior.parents or prior.discrete:
         return None
-    if any(names_in(gap) & {*spreads} or names_in(sd) & {*names} for gap, sd, _, _ in rows):
+    belief = prior.formula.unchecked(density.values) if prior.formula else prior
+    kernel = GammaFamily(-2 * power).kernel(belief)
+    return kernel and (*kernel, -2 * power)
+
+
+def linear_normal(density: JointDensity) -> BayesUpdate | None:
+    """A normal or normal-gamma posterior, or None if the model is not of that form."""
+    if (found := _equations(density)) is None:
         return None
-    at_one = {**setup.values, **dict.fromkeys(spreads, 1.0)}
-    forms = [form for gap, *_ in rows if (form := affine(gap, names, at_one))]
-    sds = np.array([value_of(sd, at_one) for _, sd, _, _ in rows])
-    if len(forms) < len(rows) or not (sds > 0).all():
+    rows, names, spreads = found
+    at_one = {**density.values, **dict.fromkeys(spreads, 1.0)}
+    forms = [form for row in rows if (form := affine(row.residual, names, at_one))]
+    sds = np.array([value_of(row.sd, at_one) for row in rows])
+    gamma = _precision_prior(density, spreads[0], rows) if spreads else None
+    if len(forms) < len(rows) or not (sds > 0).all() or (spreads and gamma is None):
         return None
-    gamma = None
-    for spread in spreads:
-        prior, powers = setup.priors[spread], {power_of(sd, spread) for _, sd, _, _ in rows}
-        if len(powers) > 1 or not (power := powers.pop()) or prior.parents or prior.discrete:
-            return None
-        stated = prior.formula and prior.formula.unchecked(setup.values)
-        if (gamma := gamma_kernel(prior, stated, -2 * power)) is None:
-            return None
+
     design = np.array([[form.slopes.get(n, 0.0) for n in names] for form in forms]) / sds[:, None]
     targets = -np.array([form.constant for form in forms]) / sds
     sizes = np.linalg.norm(design, axis=0)
     left, singular, right = np.linalg.svd(design / np.where(sizes, sizes, 1), full_matrices=False)
-    if len(singular) < len(names) or singular[-1] < 1e-13:
-        raise improper(names, setup)
+    if len(singular) < len(names) or singular[-1] < _SINGULAR:
+        raise improper(names, density)
     root = right.T / singular / sizes[:, None]
-    centre, unit = root @ (left.T @ targets), root @ root.T
-    log_peak = np.log(singular * sizes).sum() - len(names) * math.log(2 * math.pi) / 2
+    centre, covariance = root @ (left.T @ targets), root @ root.T
     point = dict(zip(names, centre, strict=True))
-    if gamma is None or not power:
-        return BayesUpdate(
-            StudentPosterior(names, centre, unit),
-            lambda: float(setup.log_density(point) - log_peak),
-        )
+    log_peak = np.log(singular * sizes).sum() - len(names) * math.log(2 * math.pi) / 2
+    if gamma is None:
+        normal = StudentPosterior(names, centre, covariance)
+        return BayesUpdate(normal, partial(_log_ratio, density, point, log_peak))
+
+    [spread], (shape, rate, power) = spreads, gamma
     misfit = np.square(design @ centre - targets).sum() if len(rows) > len(names) else 0.0
-    shape = float(gamma[0] + (sum(row[2] for row in rows) - len(names)) / 2)
-    rate = float(gamma[1] + (misfit + np.array([row[3] for row in rows]) @ sds**-2) / 2)
+    shape = float(shape + (sum(row.count for row in rows) - len(names)) / 2)
+    rate = float(rate + (misfit + np.array([row.squares for row in rows]) @ sds**-2) / 2)
     if shape <= 0 or rate <= 0:
-        raise improper(spreads, setup)
-    posterior = NormalGamma(names, centre, unit, spread, (shape, rate, -2 * power))
-    typical = posterior.typical
-    log_peak += posterior.marginal(spread).logpdf(np.array(typical))
-    log_peak -= len(names) * power * math.log(typical)
-    return BayesUpdate(
-        posterior, lambda: float(setup.log_density(point | {spread: typical}) - log_peak)
-    )
+        raise improper(spreads, density)
+    posterior = NormalGamma(names, centre, covariance, spread, (shape, rate, power))
+    point[spread] = posterior.typical
+    log_peak += posterior.marginal(spread).logpdf(np.array(posterior.typical))
+    log_peak += len(names) * power / 2 * math.log(posterior.typical)
+    return BayesUpdate(posterior, partial(_log_ratio, density, point, log_peak))
+
+
+def _log_ratio(density: JointDensity, point: Values, log_posterior: float) -> float:
+    return float(density.log_density(point) - log_posterior)
+
+
+# Former names, until their importers have moved.
+class _Kernel(NamedTuple):
+    family: Any
+    a: Value
+    b: Value
+
+
+def kernel_of(name: str, sample: Any, values: Values) -> Any:
+    pair = conjugate_pair(name, sample.likelihood, values)
+    return pair and (added := pair.kernel(sample.data)) and _Kernel(pair.family, *added)
+
+
+def update(belief: Any, kernel: Any) -> Any:
+    return kernel.family.updated(belief, kernel.a, kernel.b)
+
+
+def predictive_of(name: str, belief: Any, likelihood: Formula, values: Values) -> Any:
+    pair = conjugate_pair(name, likelihood, values)
+    return pair and pair.predictive(belief)

@@ -1,12 +1,14 @@
-"""A model at given parameter values: a joint density over its unknowns, in independent parts.
+"""The joint density p(data, unknowns) of a model, at given values of its parameters.
 
-What each method gives for one independent part of a model.
+Every method of inference starts from a `JointDensity`, and ends with a `BayesUpdate`. The density
+can be conditioned on an unknown, restricted to a null hypothesis, stripped of its data, and split
+into parts that are independent, each of which is again a `JointDensity`.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +19,18 @@ from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import ProbabilityModel, parts_of
 from bayesdec_cli.inference.parametric.observations import BLOCK, BY_PARTS, Observations, observe
-from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve, stated
+from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve, stated_prior
 from bayesdec_cli.inference.posterior import Posterior
+from bayesdec_cli.numerics.transforms import Unconstrain
 
-_LANDMARKS = np.array([1e-6, 0.02, 0.2, 0.5, 0.8, 0.98, 1 - 1e-6])
+# The quantiles of a prior, and at most how many observations, that are tried as places of a peak.
+# A narrow part of a mixture may make a peak at any one observation.
+_HINTED_QUANTILES = np.array([1e-6, 0.02, 0.2, 0.5, 0.8, 0.98, 1 - 1e-6])
+_HINTED_DATA, _HINTED_MIXTURE_DATA = 30, 1000
+# Fewer points than this are not worth splitting into blocks.
+_FEW_POINTS = 1000
+# The relative error of one floating-point operation, with some room.
+_ROUNDING = 3e-16
 
 
 class ObservedSample(NamedTuple):
@@ -31,7 +41,12 @@ class ObservedSample(NamedTuple):
 
 
 class JointDensity(NamedTuple):
-    """`conditions` are the priors of unknowns that now have one of the `values`."""
+    """The product of the `priors`, the `conditions` and the likelihoods of the `samples`.
+
+    `values` hold the parameters, and the unknowns that have been fixed. `conditions` are the priors
+    of those unknowns, which still count. Unknowns are given as arrays that broadcast against each
+    other, and a log density has their common shape.
+    """
 
     priors: Mapping[str, PriorDensity]
     samples: tuple[ObservedSample, ...]
@@ -42,7 +57,7 @@ class JointDensity(NamedTuple):
     def log_likelihood(self, unknowns: Values) -> Value:
         shape = np.broadcast_shapes(*map(np.shape, unknowns.values()))
         size = math.prod(shape)
-        terms = self._terms if size > 1000 else 0
+        terms = self._terms if size > _FEW_POINTS else 0
         if terms <= len(self.samples) or size * terms < 2 * BLOCK:
             return self._log_likelihood(unknowns)
         step = max(BLOCK * shape[0] // (size * terms), 1)
@@ -69,6 +84,19 @@ class JointDensity(NamedTuple):
             logs = sum(p.log_density(known) for p in priors) + self.log_likelihood(unknowns)
             return np.where(np.isnan(logs), -np.inf, logs)
 
+    def along(self, name: str, x: Value, others: Values | None = None) -> Array:
+        """The log density as a function of one unknown."""
+        return self.log_density({**(others or {}), name: x})
+
+    def noise(self, height: float) -> float:
+        """The rounding error of a log density near this height, whose terms may cancel."""
+        counts = sum(float(np.max(data.size or data.n)) for _, data in self.samples)
+        return _ROUNDING * (1 + abs(height) + counts)
+
+    def lines(self) -> list[Unconstrain]:
+        """For each unknown, a map from its range onto the real line."""
+        return [Unconstrain(prior.low, prior.high) for prior in self.priors.values()]
+
     @property
     def arbitrary(self) -> bool:
         """Whether the probability of its data rests on the height of an improper prior."""
@@ -90,37 +118,15 @@ class JointDensity(NamedTuple):
         known = {**self.values, **(others or {})}
         if (formula := self.priors[name].formula) and formula.names <= known.keys():
             for part in formula.components or [formula]:
-                found += [*part.unchecked(known).quantile(_LANDMARKS)]
+                found += [*part.unchecked(known).quantile(_HINTED_QUANTILES)]
         for likelihood, data in self.samples:
             if name in likelihood.names and likelihood.family.name not in BY_PARTS:
                 found.append(data.mean)
                 if data.cells is not None and (terms := data.terms(likelihood.family.name)):
-                    # A narrow part of a mixture may make a peak at any one observation.
-                    points, most = terms[0], 1000 if likelihood.components else 30
+                    points = terms[0]
+                    most = _HINTED_MIXTURE_DATA if likelihood.components else _HINTED_DATA
                     found += [*points[:: len(points) // most + 1], (points[0] + points[-1]) / 2]
         return [float(value) for value in found]
-
-    def changes(self, other: "JointDensity") -> "tuple[JointDensity, JointDensity] | None":
-        """The terms of each that differ at the other's parameter values; None if a range does too,
-        or a part of a mixture, which may be too narrow to be noticed."""
-        if len(self.samples) != len(other.samples) or self.priors.keys() != other.priors.keys():
-            return None
-        moved = {name for name, value in self.values.items() if value != other.values.get(name)}
-        names = [n for n, p in self.priors.items() if not p.formula or p.formula.names & moved]
-        rows = [at for at, own in enumerate(self.samples) if own is not other.samples[at]]
-        new, old = (
-            s._replace(
-                priors={n: s.priors[n] for n in names}, samples=tuple(s.samples[at] for at in rows)
-            )
-            for s in (self, other)
-        )
-        formulas = [p.formula for p in new.priors.values() if p.formula]
-        unknown = dict.fromkeys(self.priors, np.nan)
-        for formula in formulas + [sample.likelihood for sample in new.samples]:
-            now, was = (formula.unchecked({**s.values, **unknown}).support for s in (self, other))
-            if formula.components or not np.array_equal(np.array(now), np.array(was)):
-                return None
-        return (new, old) if all(new.priors[n][:2] == old.priors[n][:2] for n in names) else None
 
     def given(self, name: str, value: float) -> "JointDensity":
         """With an unknown at one of its values, whose prior probability still counts."""
@@ -132,7 +138,7 @@ class JointDensity(NamedTuple):
         known = [
             (name, prior.low) for name, prior in self.priors.items() if prior.low == prior.high
         ]
-        return reduce(lambda setup, pair: setup.given(*pair), known, self)
+        return reduce(lambda density, pair: density.given(*pair), known, self)
 
     def under(self, point: Mapping[str, Expression]) -> "JointDensity":
         """The smaller model in which `point` holds; the other unknowns keep their priors."""
@@ -192,7 +198,9 @@ class JointDensity(NamedTuple):
 def joint_density(
     model: ProbabilityModel, values: Values, like: JointDensity | None = None
 ) -> JointDensity:
-    """The samples are those of the setup that it is `like`, if they name nothing that has moved."""
+    """At the parameters' `values`. The samples of one that it is `like` serve again, if they name
+    nothing that has moved.
+    """
     known, samples = dict(values), []
     if like and all(values[name] == like.values[name] for name in model.seen & values.keys()):
         return like._replace(priors=resolve(model, values), values={**like.values, **values})
@@ -228,36 +236,40 @@ def _put_in_prior(
     expressions = {n: Expression(term, "") for n, term in terms.items() if n in prior.parents}
     parents = prior.parents.union(*(e.names for e in expressions.values())).intersection(left)
     if prior.formula:
-        return stated(name, put_in(prior.formula, terms), prior.low, prior.high, parents)
+        return stated_prior(name, put_in(prior.formula, terms), prior.low, prior.high, parents)
 
-    def log_density(values: Values) -> Array:
-        return prior.log_density(
-            {**values, **{n: e.unchecked(values) for n, e in expressions.items()}}
-        )
-
+    log_density = partial(_log_substituted, prior, expressions)
     return prior._replace(log_density=log_density, parents=parents)
 
 
-class BayesUpdate(NamedTuple):
-    """`log_marginal` is the log probability of its data, with improper priors at height 1;
-    that of a conjugate pair may be a whole batch's.
+def _log_substituted(prior: PriorDensity, known: Mapping[str, Expression], values: Values) -> Array:
+    return prior.log_density({**values, **{n: e.unchecked(values) for n, e in known.items()}})
 
-    `nearby` may have a quick way to the same part at other values of the parameters.
+
+class BayesUpdate(NamedTuple):
+    """The posterior of a joint density, and its integral.
+
+    `log_marginal()` is the log probability of the data, with improper priors at height 1. That of
+    a conjugate pair may be an array, with a value for each case of a sweep.
     """
 
     posterior: Posterior
-    log_marginal: Callable[[], float]
-    nearby: Callable[[JointDensity], "BayesUpdate | None"] = lambda setup: None
+    log_marginal: Callable[[], Any]
+
+    @classmethod
+    def of(cls, posterior: Posterior, log_marginal: float) -> "BayesUpdate":
+        return cls(posterior, partial(float, log_marginal))
 
 
-def improper(names: Sequence[str], setup: JointDensity, end: str | None = None) -> ProblemError:
-    priors = [setup.priors[name] for name in [*names, *setup.priors] if name in setup.priors]
+def improper(names: Sequence[str], density: JointDensity, end: float | None = None) -> ProblemError:
+    """The error for a posterior with no finite integral, placed at the prior that is to blame."""
+    priors = [density.priors[name] for name in [*names, *density.priors] if name in density.priors]
     culprits = [prior for prior in priors if not prior.proper]
-    why = f": it does not fall off towards {end}" if end else ""
+    why = "" if end is None else f": it does not fall off towards {end:g}"
     return ProblemError(
-        f"the posterior of {listing(names)} is improper{why}",
-        culprits[0].place if culprits else setup.place,
-        f"use a proper prior, or give {'more ' if setup.samples else ''}data",
+        f"the posterior of {listing(names)} is improper{why.replace('inf', 'infinity')}",
+        culprits[0].place if culprits else density.place,
+        f"use a proper prior, or give {'more ' if density.samples else ''}data",
     )
 
 

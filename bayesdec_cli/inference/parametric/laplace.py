@@ -1,48 +1,83 @@
 """Laplace's approximation of the evidence, with the moments of Tierney and Kadane (1986).
 
-Each unknown is then taken as normal on its line, placed so that it has those moments.
+About a mode m with curvature H, the integral of p is near p(m) |H / 2 pi|^-1/2, with a relative
+error of order 1 / n. A mean is a ratio of two such integrals, whose errors cancel to order 1 / n^2.
+Each unknown is then taken as normal on its line, placed so that it has those moments, and several
+modes make a mixture. A short run of importance sampling measures the error.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.core.arrays import Array, Values, logsumexp, softmax
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.tabulated import Tabulated
-from bayesdec_cli.inference.combined import MixturePosterior
+from bayesdec_cli.distributions.tails import Tails
+from bayesdec_cli.inference.combined import MixturePosterior, transformed
 from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity
 from bayesdec_cli.inference.parametric.modes import find_modes
-from bayesdec_cli.inference.parametric.monte_carlo import SampledPosterior, adapted, weighed
-from bayesdec_cli.inference.parametric.space import Space, noise_of
+from bayesdec_cli.inference.parametric.monte_carlo import (
+    SampledPosterior,
+    adapted_proposal,
+    importance_sample,
+)
+from bayesdec_cli.inference.parametric.space import Space
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
 from bayesdec_cli.numerics.newton import Peak, climb
 from bayesdec_cli.numerics.transforms import Unconstrain
 
+# The step of the differences of the moment generating function, in standard deviations.
 _TILT = 0.2
+# A positive unknown whose sd is a greater share of its mode than this goes by its plain moments.
+_WIDE = 0.03
+# The draws that fit the proposal of the check, and those of the check itself.
+_PILOT_DRAWS, _CHECK_DRAWS = 2000, 20_000
+
+
+def laplace(density: JointDensity, seed: int) -> BayesUpdate:
+    space, peaks, *_ = find_modes(density, seed)
+    normals = [_about(space, peak) for peak in [p for p in peaks if p.sharp] or peaks[:1]]
+    logs = np.array([normal.log_mass for normal in normals])
+    rng = np.random.default_rng(seed)
+    proposal = adapted_proposal(space, peaks, _PILOT_DRAWS, rng)
+    check = importance_sample(space, proposal, _CHECK_DRAWS, rng)
+    sampled = SampledPosterior(density, check.draws, "importance", {})
+    tails = {name: sampled.marginal(name).tails for name in space.names}
+    parts = [LaplacePosterior(normal, tails) for normal in normals]
+    posterior = MixturePosterior(softmax(logs), parts) if len(parts) > 1 else parts[0]
+    gaps = {name: abs(float(posterior.mean(name) - sampled.mean(name))) for name in space.names}
+    total = float(logsumexp(logs))
+    posterior.error = {
+        "seed": seed,
+        "mean": {name: gap for name, gap in gaps.items() if math.isfinite(gap)},
+        "log_evidence": abs(total - check.log_total),
+    }
+    return BayesUpdate.of(posterior, total)
 
 
 class LaplacePosterior(Posterior):
-    """Unknowns whose positions on their `lines` are jointly normal."""
+    """Unknowns whose positions on their `lines` are jointly normal.
+
+    They have every moment, so the true posterior's `tails` say which of those to believe.
+    """
 
     method = "laplace"
 
-    def __init__(self, lines: dict[str, Unconstrain], centre: Array, covariance: Array) -> None:
-        self.names, self.lines = list(lines), lines
-        self._positions = StudentPosterior(self.names, centre, covariance)
-        self._marginals = {name: self._marginal(name) for name in lines}
+    def __init__(self, normal: "_Normal", tails: Mapping[str, Tails]) -> None:
+        self.names, self.lines = list(normal.lines), normal.lines
+        self._positions = StudentPosterior(self.names, normal.centre, normal.root @ normal.root.T)
+        self._marginals = {name: self._marginal(name).known(tails=tails[name]) for name in tails}
 
     def _marginal(self, name: str) -> Distribution:
         line, normal = self.lines[name], self._positions.marginal(name)
-
-        def log_density(x: Array) -> Array:
-            return normal.logpdf(line.position(x)) - line.log_jacobian(x)
-
+        log_density = partial(_log_density_of_value, normal, line)
         return Tabulated(log_density, line.low, line.high, [float(line.value(normal.mean))])
 
     def marginal(self, name: str) -> Distribution:
@@ -55,49 +90,36 @@ class LaplacePosterior(Posterior):
         return WeightedDraws(self._values(self._positions.draws(names, count, rng).values))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
-        [piece] = self._positions.joint(names) or ()
-
-        def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-            positions, logs = piece.at(coordinates, case)
-            return self._values(positions), logs
-
-        return [Joint(piece.axes, at)]
+        return [transformed(piece, self._values) for piece in self._positions.joint(names) or ()]
 
 
-def laplace(setup: JointDensity, seed: int) -> BayesUpdate:
-    space, peaks, *_ = find_modes(setup, seed)
-    found = [_about(space, peak) for peak in [p for p in peaks if p.sharp] or peaks[:1]]
-    logs = np.array([log_mass for _, log_mass in found])
-    total = float(logsumexp(logs))
-    bells = [bell for bell, _ in found]
-    posterior = MixturePosterior(np.exp(logs - total), bells) if len(bells) > 1 else bells[0]
-    # An approximation cannot see its own error; a short run of importance sampling can.
-    rng = np.random.default_rng(seed)
-    _, draws, check = weighed(space, adapted(space, peaks, 2000, rng), 20_000, rng)
-    sampled = SampledPosterior(space, draws, "importance", {})
-    for name, bell in product(space.names, bells):
-        sampled.marginal(name).tails.impose_on(bell.marginal(name))
-    gaps = {name: abs(float(posterior.mean(name) - sampled.mean(name))) for name in space.names}
-    means = {name: gap for name, gap in gaps.items() if math.isfinite(gap)}
-    posterior.error = {"seed": seed, "mean": means, "log_evidence": abs(total - check)}
-    return BayesUpdate(posterior, lambda: total)
+def _log_density_of_value(position: Distribution, line: Unconstrain, x: Array) -> Array:
+    return position.logpdf(line.position(x)) - line.log_jacobian(x)
 
 
-def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
+class _Normal(NamedTuple):
+    """The approximation about one mode: `root` is a square root of the positions' covariance."""
+
+    lines: dict[str, Unconstrain]
+    centre: Array
+    root: Array
+    log_mass: float
+
+
+def _about(space: Space, peak: Peak) -> _Normal:
     """In the unknowns as they are written; on their lines, where a mode lies at a bound."""
-    setup, names = space.setup, space.names
+    density, names = space.density, space.names
     start = np.array([*space.values(peak.centre).values()])
-    stretches = np.exp([*map(Unconstrain.log_jacobian, space.lines, start)])
-    noise = noise_of(setup, peak.height)
+    noise = density.noise(peak.height)
 
     def written(x: Array) -> Array:
-        return setup.log_density(dict(zip(names, x, strict=True)))
+        return density.log_density(dict(zip(names, x, strict=True)))
 
     def on_lines(t: Array) -> Array:
         return np.array([*space.values(t).values()])
 
     ways: list[tuple[Callable[[Array], Array], Callable[[Array], Array], Array, Array]] = [
-        (written, np.asarray, start, peak.root * stretches[:, None]),
+        (written, np.asarray, start, peak.root * space.jacobians(peak.centre)[:, None]),
         (space.log_density, on_lines, peak.centre, peak.root),
     ]
     for f, value, centre, root in ways:
@@ -108,9 +130,9 @@ def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
     else:
         if not top.sharp:
             message = "Laplace's approximation needs a smooth peak, and this posterior has none"
-            raise ProblemError(message, setup.place, "use --method quadrature or mcmc")
+            raise ProblemError(message, density.place, "use --method quadrature or mcmc")
         plain = dict(zip(names, space.lines, strict=True))
-        return LaplacePosterior(plain, top.centre, top.root @ top.root.T), top.log_mass
+        return _Normal(plain, top.centre, top.root, top.log_mass)
     lines = [
         k._replace(centre=m, scale=1e4 * s) for k, (m, s) in zip(space.lines, moments, strict=True)
     ]
@@ -118,9 +140,7 @@ def _about(space: Space, peak: Peak) -> tuple[Posterior, float]:
         [_matched(k, *pair) for k, pair in zip(lines, moments, strict=True)]
     ).T
     root = top.root * (spreads / np.linalg.norm(top.root, axis=1))[:, None]
-    return LaplacePosterior(
-        dict(zip(names, lines, strict=True)), centre, root @ root.T
-    ), top.log_mass
+    return _Normal(dict(zip(names, lines, strict=True)), centre, root, top.log_mass)
 
 
 def _moments(
@@ -142,7 +162,7 @@ def _moments(
         tilted = climb(lambda t: f(t) + log_g(value(t)[at]), top.centre, top.root, noise)
         return tilted.log_mass - top.log_mass if tilted.sharp else math.nan
 
-    if line.low == 0 and width > 0.03 * mode:
+    if line.low == 0 and width > _WIDE * mode:
         first, second = log_mean(np.log), log_mean(lambda x: 2 * np.log(x))
         spread = math.expm1(second - 2 * first)
         return math.exp(first), math.exp(first) * math.sqrt(spread) if spread > 0 else math.nan
@@ -153,7 +173,10 @@ def _moments(
 
 
 def _matched(line: Unconstrain, mean: float, sd: float) -> tuple[float, float]:
-    """The normal distribution of the position that gives the value this mean and sd."""
+    """The normal distribution of the position that gives the value this mean and sd.
+
+    By a damped fixed-point iteration, with the moments summed on an even grid of normal scores.
+    """
     z = np.linspace(-9, 9, 145)
     weights = np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
     centre = float(line.position(mean))

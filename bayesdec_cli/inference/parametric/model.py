@@ -1,6 +1,7 @@
 """A parametric problem: priors for named unknowns, and samples with their likelihoods.
 
-How much more to observe, rules to compare, and the one number that sums up a new sample.
+A sample that has yet to be taken is described by its sufficient statistic, the one number that
+says all that n observations would: `statistic_of` gives its distribution.
 """
 
 from collections.abc import Collection, Mapping
@@ -12,16 +13,20 @@ from bayesdec_cli.core.algebra import call, term_of
 from bayesdec_cli.core.arrays import Value, Values
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, Number, Term, names_in, names_of
-from bayesdec_cli.distributions import continuous as positive
-from bayesdec_cli.distributions import continuous as real
-from bayesdec_cli.distributions import discrete as counts
 from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import Gamma, Normal
+from bayesdec_cli.distributions.discrete import Binomial, NegativeBinomial, Poisson
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Vector
 from bayesdec_cli.inference.parametric.observations import observe
 from bayesdec_cli.inference.problem import Sampling as Sampling
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.model.data import Column, Summary
+from bayesdec_cli.model.data import DataColumn, SampleSummary
+
+# The names of a sample's size and statistic, of the option to sample, and of the Bayes rule.
+SIZE, OUTCOME = "n", "x"
+SAMPLE = "sample"
+BAYES = "bayes"
 
 
 class StatedSample(NamedTuple):
@@ -32,7 +37,7 @@ class StatedSample(NamedTuple):
 
     name: str
     likelihood: Formula
-    data: Column | Summary | None
+    data: DataColumn | SampleSummary | None
     whole: bool = False
 
 
@@ -72,6 +77,7 @@ class ProbabilityModel(NamedTuple):
 
 
 def parts_of(name: str, prior: Formula) -> list[str]:
+    """The unknowns that a prior declares: its own name, or each share of a Dirichlet."""
     return (
         [f"{name}.{part}" for part in prior.parts] if prior.family.name == "dirichlet" else [name]
     )
@@ -88,31 +94,6 @@ def _check_known(formula: Formula, values: Values) -> None:
         _check_known(component, values)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Parametric(Statistical):
-    """`next` is the total count, or the mean measurement, of `predict` new observations."""
-
-    kind = "parametric"
-
-    model: ProbabilityModel
-    predict: float = 1.0
-    rules: Mapping[str, "StatedRule"] = field(default_factory=dict)
-
-    @cached_property
-    def inputs(self) -> frozenset[str]:
-        return self.model.names & self.parameters.declared.keys()
-
-    def bind(self, fixed: Values) -> dict[str, Value]:
-        values = super().bind(fixed)
-        self.model.check(values)
-        return values
-
-
-SIZE, OUTCOME = "n", "x"
-SAMPLE = "sample"
-BAYES = "bayes"
-
-
 class StatedRule(NamedTuple):
     """An `estimate` in `n` and `x`, or the first action in `choose` whose condition holds.
 
@@ -124,6 +105,26 @@ class StatedRule(NamedTuple):
     estimate: Expression | None
     choose: Mapping[str, Expression | None]
     place: Place
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Parametric(Statistical):
+    """`next` is the total count, or the mean measurement, of `predict` new observations."""
+
+    kind = "parametric"
+
+    model: ProbabilityModel
+    predict: float = 1.0
+    rules: Mapping[str, StatedRule] = field(default_factory=dict)
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        return self.model.names & self.parameters.declared.keys()
+
+    def bind(self, fixed: Values) -> dict[str, Value]:
+        values = super().bind(fixed)
+        self.model.check(values)
+        return values
 
 
 class SufficientStatistic(NamedTuple):
@@ -176,33 +177,36 @@ def _restated(like: Formula, family: type[Distribution], terms: tuple[Term, ...]
 def _sufficient(
     family: str, given: Mapping[str, Term], known: set[str]
 ) -> tuple[type[Distribution], tuple[Term, ...], str] | None:
+    """The family and arguments of the statistic, and what it means. `known` are the arguments,
+    among those `given`, that name no unknown.
+    """
     times_n = partial(call, "*", SIZE)
     total, mean = "the total of the observations", "the mean of the observations"
     match family, list(given.values()):
         case "bernoulli", [p]:
-            return counts.Binomial, (SIZE, p), "the number of successes"
+            return Binomial, (SIZE, p), "the number of successes"
         case "binomial", [trials, p] if "n" in known:
-            return counts.Binomial, (times_n(trials), p), total
+            return Binomial, (times_n(trials), p), total
         case "poisson", [rate]:
-            return counts.Poisson, (times_n(rate),), total
+            return Poisson, (times_n(rate),), total
         case "geometric", [p]:
-            return counts.NegativeBinomial, (SIZE, p), total
+            return NegativeBinomial, (SIZE, p), total
         case "negative_binomial", [r, p] if "r" in known:
-            return counts.NegativeBinomial, (times_n(r), p), total
+            return NegativeBinomial, (times_n(r), p), total
         case "normal" | "lognormal", [centre, sd] if known & {"sd", "sigma"}:
             meaning = mean if family == "normal" else "the mean of the observations' logs"
-            return real.Normal, (centre, call("/", sd, call("sqrt", SIZE))), meaning
+            return Normal, (centre, call("/", sd, call("sqrt", SIZE))), meaning
         case "normal", [_, sd] if "mean" in known:
             rate = call("/", 0.5, call("^", sd, 2.0))
-            return positive.Gamma, (times_n(0.5), times_n(rate)), "the mean squared deviation"
+            return Gamma, (times_n(0.5), times_n(rate)), "the mean squared deviation"
         case "exponential", [rate]:
-            return positive.Gamma, (SIZE, times_n(rate)), mean
+            return Gamma, (SIZE, times_n(rate)), mean
         case "gamma", [shape, rate] if "shape" in known:
-            return positive.Gamma, (times_n(shape), times_n(rate)), mean
+            return Gamma, (times_n(shape), times_n(rate)), mean
         case "weibull", [shape, scale] if "shape" in known:
             meaning = "the mean of the observations, each to the power of the shape"
             rate = call("^", scale, call("negate", shape))
-            return positive.Gamma, (SIZE, times_n(rate)), meaning
+            return Gamma, (SIZE, times_n(rate)), meaning
     return None
 
 

@@ -1,9 +1,10 @@
-"""Where a posterior's probability lies: its peaks, found by tempering from the prior.
+"""The modes of a posterior, by a multistart search whose starts come from tempering.
 
 Particles that are led from the prior to the posterior pass through every basin that is wide at some
-temperature, and Newton's method takes them to the peaks. Each unknown is also scanned along its
-whole range. A posterior with several peaks is surveyed again with more particles, for as long as
-new ones turn up.
+temperature, and Newton's method takes them to the modes. Each unknown is also scanned along its
+whole range. Where there are several modes, the search is made again with more particles, for as
+long as new ones turn up. No search can prove that it has met every mode: the methods that start
+from these check their evidence against draws.
 """
 
 from collections.abc import Sequence
@@ -16,14 +17,8 @@ from bayesdec_cli.core.arrays import Array, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference.parametric.density import JointDensity
-from bayesdec_cli.inference.parametric.space import (
-    Space,
-    centred,
-    locate,
-    noise_of,
-    peaks_along,
-    refuse_level_tails,
-)
+from bayesdec_cli.inference.parametric.propriety import refuse_level_tails
+from bayesdec_cli.inference.parametric.space import Space, centred, local_mode, peaks_along
 from bayesdec_cli.inference.parametric.tempering import Particles, from_prior, prior_draws
 from bayesdec_cli.numerics.newton import Peak, climbs, lower_root
 from bayesdec_cli.numerics.transforms import Unconstrain
@@ -39,7 +34,14 @@ _MOST_STEPS = 60
 _WORK, _GROWTH, _MOST_ROUNDS = 6e7, 8, 6
 # Once the rounds can grow no more, they go on while they add this much to the log evidence.
 _NEWS = 0.01
+# The particles of each population in the first round, and its starts: so many terms of the density
+# buy them, within these bounds.
+_PARTICLE_WORK, _PARTICLES = 2e4, (16, 128)
+_CLIMB_WORK, _STARTS = 3e6, (4, 48)
+# The most climbs that are kept of those that did not end on a smooth top.
 _MOST_ROUGH = 12
+# A dip in the log density that is deeper than this parts two modes.
+_VALLEY = 0.1
 
 
 class Modes(NamedTuple):
@@ -55,14 +57,18 @@ class Modes(NamedTuple):
     points: Array | None
 
 
-def find_modes(setup: JointDensity, seed: int) -> Modes:
+def find_modes(density: JointDensity, seed: int) -> Modes:
+    """Refuses a posterior that is seen to be improper on the way."""
     rng = np.random.default_rng(seed)
-    space, first = locate(setup)
-    refuse_level_tails(setup, _beside(space, first))
-    size, cost = len(space.names), setup.cost
-    # The cost of one climb, and the size of the first round.
+    space, first = local_mode(density)
+    refuse_level_tails(density, _beside(space, first))
+    size, cost = len(space.names), density.cost
+    # A climb takes some 15 steps, each with differences and a search along a line.
     climb = 15 * (size**2 + size + 22) * cost
-    each, starts = np.clip(2e4 / cost, 16, 128), np.clip(3e6 / climb, 4, 48)
+    each, starts = (
+        np.clip(_PARTICLE_WORK / cost, *_PARTICLES),
+        np.clip(_CLIMB_WORK / climb, *_STARTS),
+    )
     peaks, through = [first], first.centre[:, None]
     for again in range(_MOST_ROUNDS):
         visited, spent, drawn = _tempered(space, first, int(each), int(starts), rng)
@@ -91,7 +97,7 @@ def _beside(space: Space, peak: Peak) -> Values:
 
 def _reference_lines(space: Space, peak: Peak) -> list[Unconstrain]:
     """Those on which a prior that cannot be drawn from is spread about the peak."""
-    widths = np.linalg.norm(peak.root, axis=1) * space.stretches(peak.centre)
+    widths = np.linalg.norm(peak.root, axis=1) * space.jacobians(peak.centre)
     each = zip(space.lines, space.values(peak.centre).values(), widths, strict=True)
     return [line._replace(centre=float(x), scale=float(width)) for line, x, width in each]
 
@@ -103,7 +109,7 @@ def _tempered(
 
     Half of the starts are any particles, at any temperature, and half the best of a population.
     """
-    path = from_prior(space.setup, _reference_lines(space, peak), rng)
+    path = from_prior(space.density, _reference_lines(space, peak), rng)
     particles = Particles(path, _POPULATIONS, each, rng)
     anywhere, best, half = [], [], max(count // 2, _POPULATIONS)
     with suppress(ConvergenceError):
@@ -131,7 +137,7 @@ def _scanned(space: Space, points: Array, peak: Peak) -> list[tuple[Array, Array
         for at, name in enumerate(space.names):
             line, own = space.lines[at], np.arange(len(point)) == at
             with suppress(Impossible):
-                scan = peaks_along(space.setup, values, name, thorough=True)
+                scan = peaks_along(space.density, values, name, thorough=True)
                 for place, width in scan.peaks[: None if len(point) == 1 else 8]:
                     step = width / np.exp(line.log_jacobian(place))
                     found.append(
@@ -141,11 +147,12 @@ def _scanned(space: Space, points: Array, peak: Peak) -> list[tuple[Array, Array
 
 
 def _climbed(space: Space, starts: Sequence[tuple[Array, Array]], first: Peak) -> list[Peak]:
+    """Newton's method from each start, which is a position with a width along each unknown."""
     if not starts:
         return []
     centres, widths = np.swapaxes(starts, 0, 1)
     roots = widths[:, None] * np.eye(centres.shape[1])
-    found = climbs(space.log_density, centres, roots, noise_of(space.setup, first.height))
+    found = climbs(space.log_density, centres, roots, space.density.noise(first.height))
     return [peak for peak in found if np.isfinite(peak.log_mass)]
 
 
@@ -178,7 +185,7 @@ def _parted(space: Space, start: Array, ends: Array, steps: int = 12) -> Array:
     )
     logs = space.log_density(way.reshape(len(start), -1)).reshape(steps, -1)
     rims = np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1])
-    return np.any(logs < rims - 0.1, axis=0)
+    return np.any(logs < rims - _VALLEY, axis=0)
 
 
 def _widths(space: Space, peak: Peak) -> Array:
@@ -191,6 +198,7 @@ def _widths(space: Space, peak: Peak) -> Array:
 
 
 def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
+    """The modes that matter, moved to a space that is fitted to the heaviest."""
     top = found[0]
     peaks = [peak for peak in found if peak.log_mass > top.log_mass - SLIGHT]
     if drawn and len(peaks) == 1 and not top.sharp:
@@ -204,20 +212,20 @@ def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
             height = float(np.median(space.log_density(t))) + len(t) / 2
             return Modes(space, [Peak(centre, root, height, False)], len(found) == 1, t)
     centres = np.array([*wide.values(top.centre).values()])
-    space = centred(wide, centres, top.root * wide.stretches(top.centre)[:, None])
+    space = centred(wide, centres, top.root * wide.jacobians(top.centre)[:, None])
     points = space.positions(drawn) if drawn else None
     return Modes(space, [_moved(peak, wide, space) for peak in peaks], len(found) == 1, points)
 
 
 def _moved(peak: Peak, old: Space, new: Space) -> Peak:
     centre = new.positions(old.values(peak.centre))
-    ratios = old.stretches(peak.centre) / new.stretches(centre)
+    ratios = old.jacobians(peak.centre) / new.jacobians(centre)
     height = peak.height - float(np.log(ratios).sum())
     return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
 
 
-def may_have_other_peaks(space: Space, centre: Array) -> bool:
+def may_have_other_modes(space: Space, centre: Array) -> bool:
     """A quick look: whether a valley lies between the `centre` and some draw from the prior."""
-    count = int(np.clip(1e4 / space.setup.cost, 16, 128))
-    values, _ = prior_draws(space.setup, space.lines, count, np.random.default_rng(0))
+    count = int(np.clip(_PARTICLE_WORK / 2 / space.density.cost, *_PARTICLES))
+    values, _ = prior_draws(space.density, space.lines, count, np.random.default_rng(0))
     return bool(_parted(space, centre, space.clipped(space.positions(values)), 8).any())

@@ -1,6 +1,10 @@
-"""A sample's data as numbers, reduced where possible, and their likelihood.
+"""A sample's data as numbers, and their log likelihood.
 
-Checking a sample's data against its likelihood, whatever the unknowns are.
+In an exponential family the likelihood depends on the data only through a few totals, so its cost
+does not grow with the sample. Otherwise the log density is summed over the distinct values; and
+where those are many and the density smooth, over the nodes of a Gaussian rule that stands for them.
+
+`observe` checks the data against the likelihood's support, whatever the unknowns are.
 """
 
 import math
@@ -18,7 +22,7 @@ from bayesdec_cli.distributions.base import Distribution, special, xlog1m, xlogy
 from bayesdec_cli.distributions.continuous import Symmetric
 from bayesdec_cli.distributions.discrete import log_choose
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.model.data import Column, Summary
+from bayesdec_cli.model.data import DataColumn, SampleSummary
 
 BY_PARTS = ("categorical", "multinomial")
 # For each family whose total says all that a sample does, the one argument that it speaks of.
@@ -32,9 +36,14 @@ SUFFICIENT_FOR = {
     "gamma": "rate",
     "normal": "mean",
 }
+# Families whose log density is smooth in the observation, and how many distinct observations are
+# summed one by one under them.
 _SMOOTH = ("weibull", "student_t", "cauchy", "logistic", "gumbel", "inv_gamma")
 _MOST_DISTINCT = 300
+# So many values of a density are worked out at once, which fit in the processor's cache.
 BLOCK = 60_000
+# With a greater r, a negative binomial is so near its Poisson limit that 1 - p is mostly rounding.
+_POISSON_LIMIT = 1e11
 
 
 class Observations:
@@ -86,7 +95,7 @@ class Observations:
 
     @cached_property
     def _condensed(self) -> tuple[Array, Array]:
-        from bayesdec_cli.numerics.quadrature import condense
+        from bayesdec_cli.numerics.compression import condense
 
         return condense(*self.distinct)
 
@@ -112,8 +121,7 @@ class Observations:
             found = self._reduced(distribution) if terms is None else _summed(distribution, *terms)
             valid = distribution.valid & ~np.isnan(found)
             if distribution.name == "negative_binomial":
-                # So near its Poisson limit, 1 - p is mostly rounding.
-                valid = valid & (distribution.arguments[0] < 1e11)
+                valid = valid & (distribution.arguments[0] < _POISSON_LIMIT)
             return np.where(valid, found, -np.inf)
 
     def _too_sharp(self, distribution: Distribution) -> bool:
@@ -126,6 +134,7 @@ class Observations:
         )
 
     def _reduced(self, d: Any) -> Value:
+        """The log likelihood from the totals alone."""
         n, total = self.n, self.total
         if d.name == "normal":
             return self._normal(d.location, d.scale)
@@ -172,12 +181,12 @@ def _summed(distribution: Distribution, points: Array, weights: Array) -> Value:
 
 
 def observe(
-    likelihood: Formula, data: Column | Summary | None, whole: bool, values: Values
+    likelihood: Formula, data: DataColumn | SampleSummary | None, whole: bool, values: Values
 ) -> Observations | None:
     """The data at the parameters' `values`; None where there are none."""
-    if data is None or (isinstance(data, Column) and not len(data)):
+    if data is None or (isinstance(data, DataColumn) and not len(data)):
         return None
-    if isinstance(data, Column):
+    if isinstance(data, DataColumn):
         cells = data.bind(values)
         cells = cells[:, 0] if cells.shape[1] == 1 else cells
         if not whole:
@@ -219,8 +228,9 @@ def _is_one_outcome(likelihood: Formula, figures: Values, values: Values) -> boo
 
 
 def _outcome(
-    likelihood: Formula, data: Summary, figures: Values, whole: bool, values: Values
+    likelihood: Formula, data: SampleSummary, figures: Values, whole: bool, values: Values
 ) -> Observations:
+    """Data that are the one outcome of a whole sample, such as {n: 10, x: 7}."""
     if whole and "n" not in figures:
         raise ProblemError("the data lack 'n', which the likelihood names", data.place)
     key = next(key for key in ("x", "sum", "mean") if key in figures)
@@ -243,7 +253,10 @@ def _outcome(
     return Observations.of(cells, size)
 
 
-def _summary(likelihood: Formula, data: Summary, figures: Values, values: Values) -> Observations:
+def _summary(
+    likelihood: Formula, data: SampleSummary, figures: Values, values: Values
+) -> Observations:
+    """Data that are the size and total of a sample, which must be sufficient for its unknowns."""
     family, n = likelihood.family.name, figures["n"]
     key = next(key for key in ("sum", "mean", "x") if key in figures)
     if key == "x" and family not in ("bernoulli", "poisson"):
@@ -284,7 +297,7 @@ def _support(likelihood: Formula, values: Values) -> tuple[Value, Value]:
 
 
 def require_within_reach(
-    likelihood: Formula, data: Column, values: Values, ranges: Mapping[str, tuple[float, float]]
+    likelihood: Formula, data: DataColumn, values: Values, ranges: Mapping[str, tuple[float, float]]
 ) -> None:
     """Refuse an observation that no values of the unknowns, in their `ranges`, could produce."""
     names = [name for name in ranges if name in likelihood.names][:10]

@@ -1,9 +1,13 @@
-"""The distribution of `next`: the likelihood of new observations, averaged over the posterior."""
+"""The posterior predictive distribution, of `next`: p(y | x) = integral of p(y | t) p(t | x) dt.
+
+It has a closed form for most conjugate pairs, and is Student's under a normal-gamma posterior.
+Otherwise it is integrated over the posterior where that is cheap, and else simulated. Its mean and
+variance are always posterior averages of the likelihood's own, which need no draws of y.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +16,13 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Term, names_in
 from bayesdec_cli.distributions.base import SCORES, Distribution
+from bayesdec_cli.distributions.compound import MOST_COUNTS, Compound, average
 from bayesdec_cli.distributions.continuous import Normal, Symmetric
 from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
 from bayesdec_cli.distributions.empirical import Atoms, Empirical, EmpiricalCounts
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.mixture import MOST_COUNTS, Compound, average
 from bayesdec_cli.inference.combined import ProductPosterior, joint_of, resampled
-from bayesdec_cli.inference.parametric.conjugate import NormalGamma, predictive_of
+from bayesdec_cli.inference.parametric.conjugate import NormalGamma
 from bayesdec_cli.inference.parametric.density import JointDensity, put_in
 from bayesdec_cli.inference.parametric.model import (
     SIZE,
@@ -27,6 +31,7 @@ from bayesdec_cli.inference.parametric.model import (
     statistic_of,
 )
 from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR
+from bayesdec_cli.inference.parametric.pairs import conjugate_pair
 from bayesdec_cli.inference.posterior import WeightedDraws
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.student import StudentPosterior, student
@@ -35,6 +40,15 @@ from bayesdec_cli.numerics.nested_quadrature import Axis, Joint
 _DRAWS = 200_000
 # Counts that spread over more values than this are too many to list.
 _WIDEST = 2e6
+# A negative binomial whose p is nearer to 1 than this has mostly rounding in 1 - p.
+_CERTAIN = 1e-6
+# The most pieces, and points in them, that are integrated for each value of next; and the most
+# points for a moment, beyond which draws are quicker.
+_MOST_PIECES, _MOST_POINTS, _MOST_MOMENT_POINTS = 12, 1e6, 1e5
+# The draws that show where the bulk is.
+_PILOT = 2000
+# Simulated counts are listed if their quartiles are closer than this, and else smoothed.
+_LISTED = 30
 
 
 def pooled(likelihood: Formula, size: float) -> Formula | None:
@@ -46,7 +60,7 @@ def pooled(likelihood: Formula, size: float) -> Formula | None:
     return put_in(statistic.formula, {SIZE: size, " own": SIZE})
 
 
-def future_of(model: ProbabilityModel, setup: JointDensity, size: float) -> Formula | None:
+def future_of(model: ProbabilityModel, density: JointDensity, size: float) -> Formula | None:
     """The likelihood of `size` new observations."""
     if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
         return None
@@ -56,8 +70,8 @@ def future_of(model: ProbabilityModel, setup: JointDensity, size: float) -> Form
             message = f"several observations of {likelihood.family.name} cannot be predicted as one"
             raise ProblemError(message, likelihood.place, "leave 'predict' out")
         return likelihood if size == 1 else pooled(likelihood, size)
-    if likelihood.family.name == "hypergeometric" and setup.samples:
-        data = setup.samples[0].data
+    if likelihood.family.name == "hypergeometric" and density.samples:
+        data = density.samples[0].data
         likelihood = rest_of_lot(likelihood, float(data.size or 0), float(data.total))
         left = term_of(likelihood.arguments["population"])
         return put_in(likelihood, {SIZE: call("min", size, left)})
@@ -99,12 +113,16 @@ class Predictive:
         factor, terms = self.posterior.owner[name], map(term_of, self.formula.arguments.values())
         if isinstance(factor, StudentPosterior) and self.formula.family is Normal:
             return self._normal(factor, *terms)
-        belief = None if others else factor.marginal(name).exact
-        found = belief and predictive_of(name, belief, self.formula, self.values)
+        pair = None if others else conjugate_pair(name, self.formula, self.values)
+        found = pair and pair.predictive(factor.marginal(name))
         # Beyond these, the counts are too many to add up, or 1 - p is mostly rounding.
         if isinstance(found, BetaBinomial) and np.any(found.n > _WIDEST):
             return None
-        return None if isinstance(found, NegativeBinomial) and np.any(found.p > 1 - 1e-6) else found
+        return (
+            None
+            if isinstance(found, NegativeBinomial) and np.any(found.p > 1 - _CERTAIN)
+            else found
+        )
 
     def _normal(self, factor: StudentPosterior, mean: Term, sd: Term) -> Distribution | None:
         """The mean must be affine in the normal unknowns, and the sd scale as their spread does."""
@@ -114,7 +132,7 @@ class Predictive:
             return None
         if names_in(mean) & {*typical} or not (line := affine(mean, self.names, self.values)):
             return None
-        belief = factor.combination({name: float(s) for name, s in line.slopes.items()}).exact
+        belief = factor.combination({name: float(s) for name, s in line.slopes.items()})
         if not isinstance(belief, Symmetric):
             return None
         if scaled and power_of(sd, scaled.spread) != -scaled.power / 2:
@@ -153,18 +171,20 @@ class Predictive:
         pieces = joint_of(posterior, self.names)
         if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
             return [self._nodes.piece] if self._nodes else None
-        return pieces if len(pieces) <= 12 and sum(p.cost for p in pieces) < 1e6 else None
+        return (
+            pieces
+            if len(pieces) <= _MOST_PIECES and sum(p.cost for p in pieces) < _MOST_POINTS
+            else None
+        )
 
     @cached_property
     def marginal(self) -> Distribution:
         closed = self.closed()
         if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
             return closed
-        found: Any = self._integrated() or self._simulated()
-        found.mean = self.mean
-        spread = self._moment(2, lambda given: given.sd**2 + (given.mean - self.mean) ** 2)
-        found.sd = math.sqrt(spread)
-        return found
+        found = self._integrated() or self._simulated()
+        variance = self._moment(2, lambda given: given.sd**2 + (given.mean - self.mean) ** 2)
+        return found.known(moments=(self.mean, math.sqrt(variance)))
 
     def _integrated(self) -> Distribution | None:
         if self._pieces is None or (pilot := self._pilot(np.random.default_rng(self.seed))) is None:
@@ -184,7 +204,7 @@ class Predictive:
         self.simulated = True
         seen = self._drawn.values[NEXT][np.isfinite(self._drawn.values[NEXT])]
         # Draws spread thinly over many counts would break the credible set into shreds.
-        narrow = self.formula.discrete and np.ptp(np.quantile(seen, [0.25, 0.75])) < 30
+        narrow = self.formula.discrete and np.ptp(np.quantile(seen, [0.25, 0.75])) < _LISTED
         return (Atoms if narrow else EmpiricalCounts if self.formula.discrete else Empirical)(seen)
 
     @cached_property
@@ -198,7 +218,9 @@ class Predictive:
         pieces = self._pieces
         if pieces is None and self.posterior.method not in ("mcmc", "importance"):
             pieces = joint_of(self.posterior, self.names)
-            pieces = pieces if sum(piece.cost for piece in pieces or ()) <= 1e5 else None
+            pieces = (
+                pieces if sum(piece.cost for piece in pieces or ()) <= _MOST_MOMENT_POINTS else None
+            )
         return average(pieces or [self._drawn.piece], lambda values: f(self.given(values)))
 
     def _has_moment(self, power: int) -> bool:
@@ -214,9 +236,9 @@ class Predictive:
 
         None where the observation is so sharp that each fixed node would show as a bump.
         """
-        draws = self._nodes or ProductPosterior.draws(self.posterior, self.names, 2000, rng)
-        given = self.given(resampled(draws, 2000, rng))
-        found, again = given.draw(rng, 2000), given.draw(rng, 2000)
+        draws = self._nodes or ProductPosterior.draws(self.posterior, self.names, _PILOT, rng)
+        given = self.given(resampled(draws, _PILOT, rng))
+        found, again = given.draw(rng, _PILOT), given.draw(rng, _PILOT)
         finite = np.isfinite(found) & np.isfinite(again)
         if not finite.any():
             raise ProblemError("the next observation has no distribution", self.formula.place)

@@ -1,6 +1,13 @@
-"""Priors as densities: `flat`, `reciprocal` and `jeffreys` take their range from the likelihood."""
+"""Priors as log densities, with the ranges that the rest of the model leaves them.
+
+A proper prior is cut, with a note, to the values that its uses allow. `flat`, `reciprocal` and
+`jeffreys` take their whole range from those uses. Jeffreys' (1946) prior is the root of Fisher's
+information about one unknown, with the others held fixed. For an argument g of a likelihood that
+root is g^a (1 - g)^b, from a table, and the chain rule carries it to the unknown inside g.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -35,7 +42,12 @@ _INFORMATION = {
     ("weibull", "shape"): (-1.0, 0.0),
     ("pareto", "shape"): (-1.0, 0.0),
 }
+# The same for the arguments of any other family: a location is flat, and a scale reciprocal.
 _BY_ROLE = {"location": (0.0, 0.0)} | dict.fromkeys(["sd", "sigma", "scale", "rate"], (-1.0, 0.0))
+# A range that moves with other unknowns is tried at every corner of so many of theirs.
+_MOST_CORNERED = 10
+# The step of a central difference, relative to the value: near the cube root of rounding.
+_STEP = 1e-5
 
 
 class PriorDensity(NamedTuple):
@@ -56,8 +68,13 @@ class PriorDensity(NamedTuple):
     proper: bool = True
     arbitrary: bool = False
 
+    @property
+    def flat_on_line(self) -> bool:
+        """Whether it is flat over all the real numbers, and so the limit of normal priors."""
+        return self[:2] == (-np.inf, np.inf) and self.powers == (0, 0) and not self.discrete
 
-class Use(NamedTuple):
+
+class ArgumentUse(NamedTuple):
     """An argument of a likelihood, or of a later prior, that names an unknown."""
 
     formula: Formula
@@ -65,19 +82,20 @@ class Use(NamedTuple):
     term: Term
 
 
-def uses_of(name: str, formulas: Sequence[Formula]) -> Iterator[Use]:
+def uses_of(name: str, formulas: Sequence[Formula]) -> Iterator[ArgumentUse]:
+    """Every argument, of the `formulas` or of their components, that names the unknown."""
     for formula in (formula for formula in formulas if name in formula.names):
         yield from uses_of(name, formula.components)
         for argument, number in formula.arguments.items():
             if name in names_of(number):
-                yield Use(formula, argument, term_of(number))
+                yield ArgumentUse(formula, argument, term_of(number))
 
 
 def is_complement(term: Term, name: str) -> bool:
     return term == call("-", 1.0, name)
 
 
-def allowed(name: str, uses: Sequence[Use]) -> tuple[float, float, bool]:
+def allowed_range(name: str, uses: Sequence[ArgumentUse]) -> tuple[float, float, bool]:
     """The range that the uses leave an unknown, and whether it must be whole."""
     low, high, whole = -np.inf, np.inf, False
     for formula, argument, term in uses:
@@ -96,6 +114,7 @@ def allowed(name: str, uses: Sequence[Use]) -> tuple[float, float, bool]:
 
 
 def resolve(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
+    """The prior of each unknown, at the parameters' `values`."""
     likelihoods = [sample.likelihood for sample in model.samples]
     unknowns = frozenset(model.unknowns)
     found: dict[str, PriorDensity] = {}
@@ -109,73 +128,86 @@ def resolve(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
             )
         elif formula.family.name == "haldane":
             a, b = (float(count) - 1 for count in formula.unchecked(values).arguments)
-            found[name] = _power(name, _improper(formula, 0.0, 1.0, False), a, b)
+            found[name] = _power_prior(name, _improper(formula, 0.0, 1.0, False), a, b)
         elif formula.family.name == "unstated":
             hint = "add 'prior', or compare the rules without one by 'risk-set'"
             raise ProblemError(f"{name} has no prior", formula.place, hint)
         else:
-            found[name] = _level(name, formula, uses, values)
+            found[name] = _flat_or_reciprocal(name, formula, uses, values)
     return found
 
 
-def stated(
+def stated_prior(
     name: str, formula: Formula, low: float, high: float, parents: frozenset[str]
 ) -> PriorDensity:
-    def log_density(values: Values) -> Array:
-        distribution = formula.unchecked(values)
-        return np.where(distribution.valid, distribution.logpdf(values[name]), -np.inf)
-
+    """The prior that is just the distribution of its `formula`."""
+    log_density = partial(_log_stated, name, formula)
     return PriorDensity(low, high, log_density, formula.place, formula.discrete, parents, formula)
+
+
+def _log_stated(name: str, formula: Formula, values: Values) -> Array:
+    distribution = formula.unchecked(values)
+    return np.where(distribution.valid, distribution.logpdf(values[name]), -np.inf)
+
+
+def _mass_within(formula: Formula, low: float, high: float, values: Values) -> Array:
+    distribution = formula.unchecked(values)
+    # The probability of a count at `low` itself is kept.
+    return distribution.sf(low - formula.discrete * 1e-9) - distribution.sf(high)
+
+
+def _log_truncated(name: str, formula: Formula, low: float, high: float, values: Values) -> Array:
+    return _log_stated(name, formula, values) - np.log(_mass_within(formula, low, high, values))
 
 
 def _proper(
     name: str,
     formula: Formula,
-    uses: Sequence[Use],
+    uses: Sequence[ArgumentUse],
     above: Mapping[str, PriorDensity],
     unknowns: frozenset[str],
     values: Values,
 ) -> PriorDensity:
+    """A stated distribution, truncated to the range that its `uses` allow."""
     parents = formula.names & unknowns
     ends = [(above[p].low, above[p].high) if p in above else (0.0, 1.0) for p in sorted(parents)]
-    corners = np.array([*product(*ends[:10])]).T
+    corners = np.array([*product(*ends[:_MOST_CORNERED])]).T
     at_corners = dict.fromkeys(parents, np.nan) | dict(zip(sorted(parents), corners, strict=False))
     with np.errstate(all="ignore"):
         lows, highs = formula.unchecked({**values, **at_corners}).support
     low = float(np.nan_to_num(np.min(lows), nan=-np.inf, neginf=-np.inf))
     high = float(np.nan_to_num(np.max(highs), nan=np.inf, posinf=np.inf))
-    least, most, whole = allowed(name, uses)
+    least, most, whole = allowed_range(name, uses)
     if whole and not formula.discrete:
         hint = "give it a prior on whole numbers, such as poisson or discrete_uniform"
         raise ProblemError(
             f"{name} must be a whole number, and its prior is not", formula.place, hint
         )
-    prior = stated(name, formula, max(low, least), min(high, most), parents)
+    prior = stated_prior(name, formula, max(low, least), min(high, most), parents)
     if low >= least and high <= most:
         return prior
     bounds = f"from {least:g} to {most:g}" if most < np.inf else f"{least:g} or more"
 
-    def kept(values: Values) -> Array:
-        distribution = formula.unchecked(values)
-        return distribution.sf(least - formula.discrete * 1e-9) - distribution.sf(most)
-
-    if prior.low > prior.high or (not parents and not kept(values).all()):
+    if prior.low > prior.high or not (parents or _mass_within(formula, least, most, values).all()):
         raise ProblemError(f"{name} must be {bounds}, which its prior rules out", formula.place)
     note(f"{name} must be {bounds}, so its prior is cut to that range", formula.place)
-    return prior._replace(
-        log_density=lambda v: prior.log_density(v) - np.log(kept(v)), formula=None
-    )
+    truncated = partial(_log_truncated, name, formula, least, most)
+    return prior._replace(log_density=truncated, formula=None)
 
 
-def _power(
+def _power_prior(
     name: str, frame: PriorDensity, a: float, b: float = 0.0, height: Value = 1.0
 ) -> PriorDensity:
-    def log_density(values: Values) -> Array:
-        x = values[name]
-        inside = (x >= frame.low) & (x <= frame.high)
-        return np.where(inside, np.log(height) + xlogy(a, x) + xlog1m(b, x), -np.inf)
-
+    """`height` x^a (1 - x)^b, over the range of the `frame`."""
+    log_density = partial(_log_power, name, frame.low, frame.high, a, b, height)
     return frame._replace(log_density=log_density, powers=(a, b))
+
+
+def _log_power(
+    name: str, low: float, high: float, a: float, b: float, height: Value, values: Values
+) -> Array:
+    x = values[name]
+    return np.where((x >= low) & (x <= high), np.log(height) + xlogy(a, x) + xlog1m(b, x), -np.inf)
 
 
 def _improper(formula: Formula, low: float, high: float, whole: bool) -> PriorDensity:
@@ -185,39 +217,47 @@ def _improper(formula: Formula, low: float, high: float, whole: bool) -> PriorDe
     )
 
 
-def _known(
+def _on_unit_interval(
     name: str, like: Formula, family: type[base.Distribution], *arguments: float
 ) -> PriorDensity:
     numbers = dict(zip(family.domains, arguments, strict=True))
-    return stated(name, Formula(family, numbers, like.text, like.place), 0.0, 1.0, frozenset())
+    return stated_prior(
+        name, Formula(family, numbers, like.text, like.place), 0.0, 1.0, frozenset()
+    )
 
 
-def _level(name: str, formula: Formula, uses: Sequence[Use], values: Values) -> PriorDensity:
+def _flat_or_reciprocal(
+    name: str, formula: Formula, uses: Sequence[ArgumentUse], values: Values
+) -> PriorDensity:
     """`flat`, or `reciprocal`, which is flat in the log."""
-    low, high, whole = allowed(name, uses)
+    low, high, whole = allowed_range(name, uses)
     roles = {(use.formula.family.name, use.argument) for use in uses}
     # As these grow, the likelihood tends to a normal or a Poisson one, and never to 0.
     if roles in ({("student_t", "df")}, {("negative_binomial", "r"), ("negative_binomial", "p")}):
         message = f"the posterior of {name} is improper: the data cannot rule out huge values"
         raise ProblemError(message, formula.place, "use a proper prior, such as gamma(2, 0.1)")
     if formula.family.name == "reciprocal":
-        return _power(name, _improper(formula, max(low, float(whole)), high, whole), -1.0)
+        return _power_prior(name, _improper(formula, max(low, float(whole)), high, whole), -1.0)
     if "height" in formula.arguments:
         height = evaluate(formula.arguments["height"], values)
         frame = _improper(formula, low, high, whole)._replace(arbitrary=False)
-        return _power(name, frame, 0.0, 0.0, height)
+        return _power_prior(name, frame, 0.0, 0.0, height)
     if (low, high) == (0, 1):
-        return _known(name, formula, Uniform, 0.0, 1.0)
-    return _power(name, _improper(formula, low, high, whole), 0.0)
+        return _on_unit_interval(name, formula, Uniform, 0.0, 1.0)
+    return _power_prior(name, _improper(formula, low, high, whole), 0.0)
 
 
-def _scalings(name: str, uses: Sequence[Use]) -> set[float | None]:
+def _scalings(name: str, uses: Sequence[ArgumentUse]) -> set[float | None]:
     """The powers of an unknown in its uses. In normal(delta * s, s), s is still a pure scale."""
     return {power_of(use.term, name) for use in uses}
 
 
 def _jeffreys(
-    name: str, formula: Formula, uses: Sequence[Use], unknowns: frozenset[str], values: Values
+    name: str,
+    formula: Formula,
+    uses: Sequence[ArgumentUse],
+    unknowns: frozenset[str],
+    values: Values,
 ) -> PriorDensity:
     """The root of Fisher's information, with any other unknowns held fixed."""
     roles = {(use.formula.family.name, use.argument) for use in uses}
@@ -225,27 +265,25 @@ def _jeffreys(
     if exponents == {(0, 0), (-1, 0)} and len(_scalings(name, uses)) == 1:
         exponents = {(-1.0, 0.0)}
         uses = [use for use in uses if _BY_ROLE.get(use.argument) == (-1, 0)]
-    low, high, whole = allowed(name, uses)
+    low, high, whole = allowed_range(name, uses)
     frame = _improper(formula, low, high, whole)
     if roles == {("gamma", "shape")} and uses[0].term == name:
-        return frame._replace(
-            log_density=lambda v: np.log(base.special().polygamma(1, v[name])) / 2
-        )
+        return frame._replace(log_density=partial(_log_root_trigamma, name))
     if roles == {("uniform", "high")} and uses[0].formula.arguments["low"] == 0:
         low, exponents = 0.0, {(-1.0, 0.0)}
     powers = _scalings(name, uses)
     slopes = [affine(use.term, [name], dict.fromkeys(names_in(use.term), 1.0)) for use in uses]
     exponent = exponents.pop() if len(exponents) == 1 else None
     if exponent == (0, 0) and all(slopes):
-        return _power(name, frame, 0.0)
+        return _power_prior(name, frame, 0.0)
     if exponent and not exponent[1] and len(powers) == 1 and (k := powers.pop()):
-        return _power(name, frame._replace(low=max(low, 0.0)), k * (exponent[0] + 1) - 1)
+        return _power_prior(name, frame._replace(low=max(low, 0.0)), k * (exponent[0] + 1) - 1)
     flipped = all(is_complement(use.term, name) for use in uses)
     if exponent and (flipped or all(use.term == name for use in uses)):
         exponent = exponent[::-1] if flipped else exponent
         if min(exponent) > -1:
-            return _known(name, formula, Beta, exponent[0] + 1, exponent[1] + 1)
-        return _power(name, frame, *exponent)
+            return _on_unit_interval(name, formula, Beta, exponent[0] + 1, exponent[1] + 1)
+        return _power_prior(name, frame, *exponent)
     if (
         not exponent
         or len({use.term for use in uses}) > 1
@@ -253,12 +291,19 @@ def _jeffreys(
     ):
         hint = "state a prior: flat for a location, reciprocal for a scale, or a proper one"
         raise ProblemError(f"Jeffreys' prior for {name} is not known here", formula.place, hint)
-    term, (a, b) = uses[0].term, exponent
-
-    def log_density(known: Values) -> Array:
-        x = known[name]
-        step = 1e-5 * np.minimum(np.abs(x) + 1e-3, np.minimum(x - low, high - x))
-        g, before, after = (value_of(term, {**known, name: x + s}) for s in (0, -step, step))
-        return xlogy(a, g) + xlog1m(b, g) + np.log(np.abs(after - before) / (2 * step))
-
+    log_density = partial(_log_chain_rule, name, low, high, uses[0].term, *exponent)
     return frame._replace(log_density=log_density)
+
+
+def _log_root_trigamma(name: str, values: Values) -> Array:
+    return np.log(base.special().polygamma(1, values[name])) / 2
+
+
+def _log_chain_rule(
+    name: str, low: float, high: float, term: Term, a: float, b: float, values: Values
+) -> Array:
+    """The log of g^a (1 - g)^b |dg/dx|, where g is the `term` and x the unknown."""
+    x = values[name]
+    step = _STEP * np.minimum(np.abs(x) + 1e-3, np.minimum(x - low, high - x))
+    g, before, after = (value_of(term, {**values, name: x + s}) for s in (0, -step, step))
+    return xlogy(a, g) + xlog1m(b, g) + np.log(np.abs(after - before) / (2 * step))

@@ -1,14 +1,15 @@
-"""Up to three continuous unknowns under any prior, by nested adaptive Lobatto quadrature.
+"""The posterior of up to three continuous unknowns, by nested adaptive Gauss-Lobatto quadrature.
 
-The panels start from the peaks, which a scan finds for one unknown and a `survey` for several.
-Each marginal gives the evidence anew, and an importance sample gives it once more: unless they
-agree, the quadrature has not settled.
+Each marginal is tabulated with the other unknowns integrated out, in coordinates that follow the
+ridge through the main mode (Naylor and Smith, 1982). Panels start from the modes, and are split
+until their error is within the rule's tolerance. Each marginal gives the evidence anew, and an
+importance sample gives it once more: unless they agree, the quadrature has not converged.
 
-Coordinates for nested quadrature that follow the ridge through a posterior's main peak.
+`Reweighting` reuses the nodes for the same model at other values of its parameters.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,140 +18,150 @@ from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.tabulated import Improper, Tabulated
-from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
-from bayesdec_cli.inference.parametric.modes import Modes, may_have_other_peaks
-from bayesdec_cli.inference.parametric.monte_carlo import Proposal, weighed
-from bayesdec_cli.inference.parametric.space import Space, Traced, scan_size
+from bayesdec_cli.inference.parametric.density import JointDensity, improper
+from bayesdec_cli.inference.parametric.modes import Modes, may_have_other_modes
+from bayesdec_cli.inference.parametric.monte_carlo import StudentMixture, importance_sample
+from bayesdec_cli.inference.parametric.propriety import MarginalTails, outline_of
+from bayesdec_cli.inference.parametric.space import Space, scan_size
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, nested, nodes_of
 from bayesdec_cli.numerics.newton import Peak, lower_root
 
-FAR = 60.0
+MOST_UNKNOWNS = 3
+# The inner unknowns are integrated over positions this far from the ridge.
+_REACH = 60.0
+# Marginals whose log evidences are further apart than this are worse than draws would be.
+_AGREEMENT = 5e-3
+# More modes than this make too many panels.
+_MOST_PEAKS = 12
+# The draws that check the evidence, and by how many of their errors they may exceed it.
+_CHECKED, _EXCESS = 2000, 5
+# The terms of the density that may be evaluated, and how many times more if draws are no option.
+_WORK, _PATIENCE = 3e8, 15
+# Lighter nodes than the first are not kept. In a sweep, those that add less than the second to any
+# moment are dropped too, and those lighter than the third are remote.
+_NOTHING, _DROPPED, _REMOTE = 1e-65, 1e-17, 1e-13
+# How far a posterior that is found by reweighting may be out, and its log evidence may move:
+# beyond that, a mode that was too slight to be seen could come to matter.
+_REWEIGHTED, _MOVED = 1e-7, 8.0
+# A change in the power of a tail that is only rounding.
+_SAME_POWER = 1e-4
 
 
-def along_ridge(
-    space: Space, peaks: Sequence[Peak], first: int, spend: Callable[[int], None] | None = None
-) -> Joint:
-    """The first coordinate is the position of that unknown, whose panels are still to be put in.
+def of_one(density: JointDensity) -> "QuadraturePosterior":
+    """For one unknown, whose whole range is scanned for modes."""
+    [(name, prior)] = density.priors.items()
+    along, hints = partial(density.along, name), density.hints(name)
+    try:
+        marginal = Tabulated(along, prior.low, prior.high, hints, most_looks=scan_size(density))
+    except Improper as fault:
+        raise improper([name], density, float(fault.end)) from None
+    if not marginal.scan.complete:
+        raise _unconverged(density)
+    space = Space(density, [marginal.line])
+    return QuadraturePosterior(space, (), {name: marginal}, marginal.scan.single)
 
-    Each later one is the asinh of a gap from the ridge. `spend` is told of each batch of points.
+
+def of_several(modes: Modes, seed: int, patient: bool) -> "QuadraturePosterior":
+    """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
+    space, peaks, density = modes.space, modes.peaks, modes.space.density
+    if len(peaks) > _MOST_PEAKS or not (patient or modes.single):
+        raise _unconverged(density)
+    budget = _Budget(density, _WORK * (_PATIENCE if patient else 1))
+    marginals = {name: _marginal(modes, at, budget) for at, name in enumerate(space.names)}
+    found = QuadraturePosterior(space, peaks, marginals, modes.single)
+    rng = np.random.default_rng(seed)
+    check = importance_sample(space, StudentMixture.around(peaks), _CHECKED, rng)
+    missed = check.log_total - found.log_total > _EXCESS / np.sqrt(check.effective or 1)
+    if missed or found.disagreement > _AGREEMENT:
+        raise _unconverged(density)
+    return found
+
+
+def _unconverged(density: JointDensity) -> ConvergenceError:
+    hint = "try --method mcmc, or firmer priors"
+    return ConvergenceError("quadrature did not settle on this posterior", density.place, hint)
+
+
+class _Budget:
+    """The terms of the density that may still be evaluated."""
+
+    def __init__(self, density: JointDensity, terms: float) -> None:
+        # Placing a point costs as much as three terms.
+        self._density, self._points = density, terms / (density.cost + 3)
+
+    def spend(self, points: int) -> None:
+        self._points -= points
+        if self._points < 0:
+            raise _unconverged(self._density)
+
+
+def _marginal(modes: Modes, at: int, budget: _Budget) -> Tabulated:
+    """That of one unknown, with the others integrated out."""
+    space, peaks, density = modes.space, modes.peaks, modes.space.density
+    line, piece = space.lines[at], along_ridge(space, peaks, at)
+
+    def counted(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+        budget.spend(coordinates[-1].size)
+        return piece.at(coordinates, case)
+
+    def log_density(x: Array) -> Array:
+        outer, case = [line.position(x)], np.zeros(len(x), dtype=int)
+        top, sums = nested(piece._replace(at=counted), constant, (), outer, case)
+        return top + np.log(sums[0]) - line.log_jacobian(x)
+
+    places = line.value(np.array([peak.centre[at] for peak in peaks]))
+    widths = np.minimum([np.linalg.norm(peak.root[at]) for peak in peaks], 4)
+    own = list(zip(places, widths * np.exp(line.log_jacobian(places)), strict=True))
+    try:
+        return Tabulated(log_density, line.low, line.high, (), own, piece.tolerance / 20)
+    except Improper as fault:
+        if all(prior.proper for prior in density.priors.values()):
+            raise _unconverged(density) from None
+        raise improper([space.names[at]], density, float(fault.end)) from None
+
+
+class _Ridge(NamedTuple):
+    """Coordinates for the unknowns in this `order`. The first is a position, and each later one is
+    the asinh of a gap from the ridge, in `units`. `shear` [later, earlier] gives its slopes."""
+
+    space: Space
+    order: list[int]
+    centre: Array
+    shear: Array
+    units: Array
+
+    def at(self, coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+        gaps, t = [coordinates[0] - self.centre[0]], [coordinates[0]] * len(self.order)
+        jacobian: Value = 1.0
+        for at, z in enumerate(coordinates[1:], 1):
+            ridge = sum(self.shear[at, k] * gaps[k] for k in range(at))
+            gaps.append(self.units[at] * np.sinh(z))
+            # Far from the mode its ridge says nothing, and must not lead out of reach.
+            t[self.order[at]] = self.centre[at] + np.clip(ridge, -_REACH / 3, _REACH / 3) + gaps[at]
+            jacobian = jacobian * np.hypot(self.units[at], gaps[at])
+        values, logs = self.space.at(t)
+        return values, logs + np.log(jacobian)
+
+
+def along_ridge(space: Space, peaks: Sequence[Peak], first: int) -> Joint:
+    """The density for nested quadrature, with the unknown `first` outermost.
+
+    The inner axes have panels at each mode. Those of the first are for the caller to put in.
     """
     order = [first, *(at for at in range(len(space.names)) if at != first)]
     roots = [lower_root(peak.root[order]) for peak in peaks]
     widths = [np.minimum(np.diag(root), 2.0) for root in roots]
     centre, shear, units = peaks[0].centre[order], roots[0] / np.diag(roots[0]), 3 * widths[0]
-    marks = [np.full(len(order), side * FAR) for side in (-1, 1)]
+    marks = [np.full(len(order), side * _REACH) for side in (-1, 1)]
     for peak, width in zip(peaks, widths, strict=True):
         gap = np.linalg.solve(shear, peak.centre[order] - centre)
         marks += [gap + step * width for step in (-6, 0, 6)]
     axes = [Axis(distinct(own)) for own in np.arcsinh(marks / units).T]
-
-    def point(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-        if spend:
-            spend(coordinates[-1].size)
-        gaps, t = [coordinates[0] - centre[0]], [coordinates[0]] * len(order)
-        stretch: Value = 1.0
-        for at, z in enumerate(coordinates[1:], 1):
-            # Far from the peak its ridge says nothing, and must not lead out of reach.
-            ridge = np.clip(sum(shear[at, k] * gaps[k] for k in range(at)), -FAR / 3, FAR / 3)
-            gaps.append(units[at] * np.sinh(z))
-            t[order[at]] = centre[at] + ridge + gaps[at]
-            stretch = stretch * np.hypot(units[at], gaps[at])
-        values, logs = space.at(t)
-        return values, logs + np.log(stretch)
-
-    return Joint(axes, point, peaks[0].log_mass)
+    return Joint(axes, _Ridge(space, order, centre, shear, units).at, peaks[0].log_mass)
 
 
-MOST_UNKNOWNS = 3
-# Each unknown's marginal gives the evidence anew. Apart by more in logs, draws would do better.
-_AGREEMENT = 5e-3
-# More peaks than this make too many panels.
-_MOST_PEAKS = 12
-# The draws that check the evidence, and by how many of their errors they may exceed it.
-_CHECKED, _EXCESS = 2000, 5
-# The terms of the density that may be evaluated.
-_WORK = 3e8
-# Lighter nodes than the first are not kept. In a sweep, those that add less than the second to any
-# moment are dropped too, and those lighter than the third are remote.
-_NOTHING, _DROPPED, _REMOTE = 1e-65, 1e-17, 1e-13
-# How far a posterior that is found by reweighing nodes may be out, and its log evidence may move:
-# beyond that, a peak that was too slight to be seen could come to matter.
-_REWEIGHED, _MOVED = 1e-7, 8.0
-# A change in the power of a tail that is only rounding.
-_SAME_POWER = 1e-4
-
-
-class Unsettled(ConvergenceError):
-    def __init__(self, setup: JointDensity) -> None:
-        hint = "try --method mcmc, or firmer priors"
-        super().__init__("quadrature did not settle on this posterior", setup.place, hint)
-
-
-def of_one(setup: JointDensity) -> BayesUpdate:
-    [(name, prior)] = setup.priors.items()
-    try:
-        density = Tabulated(
-            lambda x: setup.log_density({name: x}),
-            prior.low,
-            prior.high,
-            setup.hints(name),
-            most_looks=scan_size(setup),
-        )
-    except Improper as fault:
-        raise improper([name], setup, fault.end) from None
-    if not density.scan.complete:
-        raise Unsettled(setup)
-    space = Space(setup, [density.line])
-    return Quadrature(space, (), {name: density}).factor(density.scan.single)
-
-
-def of_several(survey: Modes, seed: int, patient: bool) -> BayesUpdate:
-    """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
-    space, peaks, setup = survey.space, survey.peaks, survey.space.setup
-    if len(peaks) > _MOST_PEAKS or not (patient or survey.single):
-        raise Unsettled(setup)
-    marginals = _marginals(space, peaks, _WORK * (15 if patient else 1))
-    found = Quadrature(space, peaks, marginals)
-    _, draws, total = weighed(space, Proposal.around(peaks), _CHECKED, np.random.default_rng(seed))
-    missed = total - found.log_total > _EXCESS / np.sqrt(draws.effective or 1)
-    if missed or found.disagreement > _AGREEMENT:
-        raise Unsettled(setup)
-    for name, marginal in marginals.items():
-        marginal.tails = Traced(setup, name, marginal, space.values(peaks[0].centre))
-    return found.factor(survey.single)
-
-
-def _marginals(space: Space, peaks: Sequence[Peak], work: float) -> dict[str, Tabulated]:
-    """Each integrates the other unknowns out."""
-    setup, cost = space.setup, space.setup.cost + 3
-
-    def spend(points: int) -> None:
-        nonlocal work
-        if (work := work - points * cost) < 0:
-            raise Unsettled(setup)
-
-    def marginal(at: int) -> Tabulated:
-        line, piece = space.lines[at], along_ridge(space, peaks, at, spend)
-
-        def log_density(x: Array) -> Array:
-            top, sums = nested(piece, constant, (), [line.position(x)], np.zeros(len(x), dtype=int))
-            return top + np.log(sums[0]) - line.log_jacobian(x)
-
-        places = line.value(np.array([peak.centre[at] for peak in peaks]))
-        widths = np.minimum([np.linalg.norm(peak.root[at]) for peak in peaks], 4)
-        own = list(zip(places, widths * np.exp(line.log_jacobian(places)), strict=True))
-        try:
-            return Tabulated(log_density, line.low, line.high, (), own, piece.tolerance / 20)
-        except Improper as fault:
-            if all(prior.proper for prior in setup.priors.values()):
-                raise Unsettled(setup) from None
-            raise improper([space.names[at]], setup, fault.end) from None
-
-    return {name: marginal(at) for at, name in enumerate(space.names)}
-
-
-class Grid(NamedTuple):
+class _Grid(NamedTuple):
     """The nodes that give one unknown's marginal, with their `weights`, which add up to one.
 
     `rows` says to which of that marginal's own nodes each belongs.
@@ -161,54 +172,62 @@ class Grid(NamedTuple):
     rows: Array
 
 
-class Quadrature(Posterior):
+class QuadraturePosterior(Posterior):
+    """The `tables` of the marginals. There are `peaks` only for several unknowns.
+
+    It is `unimodal` if no second mode was met, however slight. One that was found by reweighting
+    comes with its `grids`, and the `outlines` of the base case's marginals.
+    """
+
     method = "quadrature"
 
     def __init__(
-        self, space: Space, peaks: Sequence[Peak], marginals: Mapping[str, Tabulated]
+        self,
+        space: Space,
+        peaks: Sequence[Peak],
+        tables: Mapping[str, Tabulated],
+        unimodal: bool,
+        grids: Mapping[str, _Grid] | None = None,
+        outlines: Mapping[str, Array] | None = None,
     ) -> None:
-        self.space, self.peaks, self.names, self._marginals = space, peaks, space.names, marginals
-        totals = [marginal.log_total for marginal in marginals.values()]
+        self.space, self.peaks, self.names, self.tables = space, peaks, space.names, tables
+        self.unimodal, self._grids = unimodal, dict(grids or {})
+        totals = [table.log_total for table in tables.values()]
         # A sliver of a moving range can slip between the nodes, but no probability can be gained.
         self.log_total, self.disagreement = max(totals), max(totals) - min(totals)
+        self.outlines = outlines or {n: outline_of(table) for n, table in tables.items() if peaks}
+        self._marginals: dict[str, Distribution] = {} if peaks else dict(tables)
         self.error = {"log_evidence": self.disagreement} if peaks else None
-        self._grids: dict[str, Grid] = {}
-        self._heights: dict[object, Array] = {}
-
-    def factor(self, single: bool = True) -> BayesUpdate:
-        """Its nodes serve other values of the parameters only if there is a `single` peak."""
-        found = BayesUpdate(self, lambda: self.log_total)
-        return found._replace(nearby=self._reweighed) if single else found
 
     def marginal(self, name: str) -> Distribution:
+        if name not in self._marginals:
+            middle = self.space.values(self.peaks[0].centre)
+            tails = MarginalTails(self.space.density, name, self.outlines[name], middle)
+            self._marginals[name] = self.tables[name].known(tails=tails)
         return self._marginals[name]
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
-        marginal, line = self._marginals[self.names[0]], self.space.lines[0]
-        edges = line.position(marginal.line.value(marginal.edges))
-        piece = along_ridge(self.space, self.peaks, 0).weighted(-marginal.log_total)
-        return [
-            piece._replace(axes=[Axis(distinct(edges.clip(-5 * FAR, 5 * FAR))), *piece.axes[1:]])
-        ]
+        table, line = self.tables[self.names[0]], self.space.lines[0]
+        edges = line.position(table.line.value(table.edges)).clip(-5 * _REACH, 5 * _REACH)
+        piece = along_ridge(self.space, self.peaks, 0).weighted(-table.log_total)
+        return [piece._replace(axes=[Axis(distinct(edges)), *piece.axes[1:]])]
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         if not self.peaks:
-            return WeightedDraws(
-                {name: own.draw(rng, count) for name, own in self._marginals.items()}
-            )
-        values, weights, *_ = self._grid(self.names[0])
-        proposal = Proposal.around(self.peaks).refitted(self.space.positions(values), weights)
-        return weighed(self.space, proposal, count, rng).draws
+            return WeightedDraws({name: own.draw(rng, count) for name, own in self.tables.items()})
+        values, weights, _ = self.grid(self.names[0])
+        proposal = StudentMixture.around(self.peaks).refitted(self.space.positions(values), weights)
+        return importance_sample(self.space, proposal, count, rng).draws
 
     def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
+        """There is a version for each unknown, in which that one is outermost."""
         if version >= len(self.names):
             return None
-        values, weights, *_ = self._grid(self.names[version])
-        return WeightedDraws(values, weights)
+        return WeightedDraws(*self.grid(self.names[version])[:2])
 
-    def _grid(self, name: str) -> Grid:
+    def grid(self, name: str) -> _Grid:
         if name not in self._grids:
-            x, weights = self._marginals[name].nodes
+            x, weights = self.tables[name].nodes
             rows = np.flatnonzero(weights > _NOTHING)
             values, weights = {name: x[rows]}, weights[rows]
             if self.peaks:
@@ -216,39 +235,75 @@ class Quadrature(Posterior):
                 outer = self.space.lines[at].position(values[name])
                 values, given, own = nodes_of(along_ridge(self.space, self.peaks, at), [outer])
                 weights, rows = weights[own] * given, rows[own]
-            self._grids[name] = Grid(values, weights / weights.sum(), rows)
+            self._grids[name] = _Grid(values, weights / weights.sum(), rows)
         return self._grids[name]
 
-    @cached_property
-    def _bulk(self) -> dict[str, tuple[Grid, Array]]:
-        """Each grid's nodes that add to some moment, and the `_growths` at them."""
-        found = {}
-        for name in self.names:
-            values, weights, rows = self._grid(name)
-            growths = self._growths(values)
-            kept = weights * growths[0] > (_DROPPED if self.peaks else 0)
-            values = {n: x[kept] for n, x in values.items()}
-            found[name] = Grid(values, weights[kept], rows[kept]), growths[:, kept]
-        return found
 
-    def _growths(self, values: Mapping[str, Array]) -> Array:
-        """[way, node]: as the greatest moments grow, not at all, and towards each bound."""
-        moments: Value = 1.0
-        poles = []
-        for name, own in self._marginals.items():
-            x, marks = values[name], own.quantile(QUARTILES)
-            moments = moments + np.abs((x - marks[1]) / np.ptp(marks)) ** own.moments
-            ends = [end for end in (own.low, own.high) if np.isfinite(end)]
-            poles += [np.abs(x - end) ** -power for end in ends for power in (1, 2)]
-        return np.array([moments, np.ones_like(moments), *poles])
+class Reweighting:
+    """A unimodal posterior at other values of the parameters, from the nodes of the `base` case.
 
-    @cached_property
-    def _centre(self) -> Array:
-        return self.peaks[0].centre if self.peaks else self.space.positions(self._middle)
+    Each weight is multiplied by the new density over the old, of which only the terms that have
+    changed are evaluated. The answer is used only if the ranges and the tails are as they were, no
+    other mode shows, the remotest nodes gain no weight, and the panels still resolve the density.
+    """
 
-    @cached_property
-    def _middle(self) -> dict[str, float]:
-        return {name: own.scan.peaks[0][0] for name, own in self._marginals.items()}
+    def __init__(self, base: QuadraturePosterior) -> None:
+        self._base, self._density = base, base.space.density
+        self._middle = {name: own.scan.peaks[0][0] for name, own in base.tables.items()}
+        self._centre = base.peaks[0].centre if base.peaks else base.space.positions(self._middle)
+        self._old_logs: dict[object, Array] = {}
+
+    def at(self, density: JointDensity) -> QuadraturePosterior | None:
+        base = self._base
+        if (changed := self._changed_terms(density)) is None:
+            return None
+        new, old = changed
+        if not new.priors and not new.samples:
+            return base
+        space = Space(density, base.space.lines)
+        if not self._tails_hold(new, old) or may_have_other_modes(space, self._centre):
+            return None
+        grids, tables = {}, {}
+        for name, (grid, growths) in self._bulk.items():
+            if (key := (name, *old.priors, *map(id, old.samples))) not in self._old_logs:
+                self._old_logs[key] = old.log_density(grid.values)
+            weights = grid.weights * np.exp(new.log_density(grid.values) - self._old_logs[key])
+            total, remote = weights.sum(), grid.weights < _REMOTE
+            was, now = (growths @ (w * remote) / (growths @ w) for w in (grid.weights, weights))
+            if not (abs(np.log(total)) < _MOVED and (now < 2 * was + _REWEIGHTED).all()):
+                return None
+            before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
+            rows = np.flatnonzero(after)
+            if (
+                table := base.tables[name].tilted(rows, np.log(after[rows] / before[rows]))
+            ) is None:
+                return None
+            grids[name], tables[name] = grid._replace(weights=weights / total), table
+        found = QuadraturePosterior(space, base.peaks, tables, True, grids, base.outlines)
+        return found if found.disagreement < base.disagreement + _REWEIGHTED else None
+
+    def _changed_terms(self, now: JointDensity) -> tuple[JointDensity, JointDensity] | None:
+        """The new terms and the old. None if a range differs too, or a part of a mixture, which
+        may be too narrow for the nodes to notice."""
+        was = self._density
+        if now.conditions or len(now.samples) != len(was.samples):
+            return None
+        moved = {name for name, value in now.values.items() if value != was.values.get(name)}
+        names = [n for n, p in now.priors.items() if not p.formula or p.formula.names & moved]
+        rows = [at for at, own in enumerate(now.samples) if own is not was.samples[at]]
+        new, old = (
+            d._replace(
+                priors={n: d.priors[n] for n in names}, samples=tuple(d.samples[at] for at in rows)
+            )
+            for d in (now, was)
+        )
+        formulas = [p.formula for p in new.priors.values() if p.formula]
+        unknown = dict.fromkeys(now.priors, np.nan)
+        for formula in formulas + [sample.likelihood for sample in new.samples]:
+            ranges = [formula.unchecked({**d.values, **unknown}).support for d in (now, was)]
+            if formula.components or not np.array_equal(*map(np.array, ranges)):
+                return None
+        return (new, old) if all(new.priors[n][:2] == old.priors[n][:2] for n in names) else None
 
     def _tails_hold(self, new: JointDensity, old: JointDensity) -> bool:
         """Whether the same moments exist with the `new` terms of the density in place of the `old`.
@@ -256,7 +311,7 @@ class Quadrature(Posterior):
         No node lies so far out. Each tail must keep its power; or else have a variance, and either
         grow lighter or lie under a new prior that has a variance itself.
         """
-        for name, own in self._marginals.items():
+        for name, own in self._base.tables.items():
             for x in own.far[np.isinf(np.array([own.low, own.high]))]:
                 at = {**self._middle, name: x}
                 [rise] = np.diff(new.log_density(at) - old.log_density(at) + np.zeros(2))
@@ -268,35 +323,25 @@ class Quadrature(Posterior):
                     return False
         return True
 
-    def _reweighed(self, setup: JointDensity) -> BayesUpdate | None:
-        """At other parameter values, by new weights for the same nodes, if they are good enough."""
-        if (changed := setup.changes(self.space.setup)) is None:
-            return None
-        new, old = changed
-        if not new.priors and not new.samples:
-            return self.factor()
-        space = Space(setup, self.space.lines)
-        if not self._tails_hold(new, old) or may_have_other_peaks(space, self._centre):
-            return None
-        grids, marginals = {}, {}
-        for name, (grid, growths) in self._bulk.items():
-            if (key := (name, *old.priors, *map(id, old.samples))) not in self._heights:
-                self._heights[key] = old.log_density(grid.values)
-            logs = new.log_density(grid.values) - self._heights[key]
-            weights = grid.weights * np.exp(logs)
-            total, remote = weights.sum(), grid.weights < _REMOTE
-            was, now = (growths @ (w * remote) / (growths @ w) for w in (grid.weights, weights))
-            if not (abs(np.log(total)) < _MOVED and (now < 2 * was + _REWEIGHED).all()):
-                return None
-            before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
-            rows = np.flatnonzero(after)
-            if (
-                own := self._marginals[name].tilted(rows, np.log(after[rows] / before[rows]))
-            ) is None:
-                return None
-            grids[name], marginals[name] = grid._replace(weights=weights / total), own
-            if self.peaks:
-                own.tails = Traced(setup, name, self._marginals[name], space.values(self._centre))
-        found = Quadrature(space, self.peaks, marginals)
-        found._grids = grids
-        return found.factor() if found.disagreement < self.disagreement + _REWEIGHED else None
+    @cached_property
+    def _bulk(self) -> dict[str, tuple[_Grid, Array]]:
+        """Each grid's nodes that add to some moment, and the `_growths` at them."""
+        found = {}
+        for name in self._base.names:
+            values, weights, rows = self._base.grid(name)
+            growths = self._growths(values)
+            kept = weights * growths[0] > (_DROPPED if self._base.peaks else 0)
+            values = {n: x[kept] for n, x in values.items()}
+            found[name] = _Grid(values, weights[kept], rows[kept]), growths[:, kept]
+        return found
+
+    def _growths(self, values: Mapping[str, Array]) -> Array:
+        """[way, node]: as the greatest moments grow, not at all, and towards each bound."""
+        moments: Value = 1.0
+        poles = []
+        for name, own in self._base.tables.items():
+            x, marks = values[name], own.quantile(QUARTILES)
+            moments = moments + np.abs((x - marks[1]) / np.ptp(marks)) ** own.moments
+            ends = [end for end in (own.low, own.high) if np.isfinite(end)]
+            poles += [np.abs(x - end) ** -power for end in ends for power in (1, 2)]
+        return np.array([moments, np.ones_like(moments), *poles])

@@ -41,7 +41,7 @@ _MOST_BLOCKS = 4
 _WIDE = Normal(0.0, 4.0)
 
 
-class Term(NamedTuple):
+class LogTerm(NamedTuple):
     """A factor of the density: the unknowns that it names, and its log given their positions and
     values. `start` and `end` are its powers in the reference and in the posterior."""
 
@@ -51,24 +51,24 @@ class Term(NamedTuple):
     end: int
 
 
-class Path(NamedTuple):
+class TemperingPath(NamedTuple):
     """From a reference to the posterior. `draw` gives positions from the reference; `fitted` says
     that it is near enough to the posterior to propose moves, and is the first of the `terms`."""
 
     space: Space
-    terms: Sequence[Term]
+    terms: Sequence[LogTerm]
     draw: Callable[[int, np.random.Generator], Array]
     fitted: bool = False
 
 
 def prior_draws(
-    setup: JointDensity, lines: Sequence[Unconstrain], count: int, rng: np.random.Generator
+    density: JointDensity, lines: Sequence[Unconstrain], count: int, rng: np.random.Generator
 ) -> tuple[dict[str, Array], dict[str, Unconstrain]]:
     """Values from the priors in turn; and the lines of those from a wide reference instead."""
     values: dict[str, Array] = {}
     wide = {}
-    for (name, prior), line in zip(setup.priors.items(), lines, strict=True):
-        known = {**setup.values, **values}
+    for (name, prior), line in zip(density.priors.items(), lines, strict=True):
+        known = {**density.values, **values}
         if prior.formula and prior.formula.names <= known.keys():
             values[name] = _drawn(prior.formula, known, count, rng)
         else:
@@ -86,17 +86,21 @@ def _drawn(formula: Formula, known: Values, count: int, rng: np.random.Generator
     return found
 
 
-def from_prior(setup: JointDensity, lines: Sequence[Unconstrain], rng: np.random.Generator) -> Path:
+def from_prior(
+    density: JointDensity, lines: Sequence[Unconstrain], rng: np.random.Generator
+) -> TemperingPath:
     """An unknown whose prior cannot be drawn from starts widely spread over its one of `lines`."""
-    values, wide = prior_draws(setup, lines, 200, rng)
+    values, wide = prior_draws(density, lines, 200, rng)
     # Straight over the bulk of each prior, so that a straight ridge stays so.
     sizes = [np.median(np.nan_to_num(np.abs(x), nan=1)) or 1.0 for x in values.values()]
     space = Space(
-        setup, [Unconstrain(*k[:2], 0.0, 8 * size) for k, size in zip(lines, sizes, strict=True)]
+        density, [Unconstrain(*k[:2], 0.0, 8 * size) for k, size in zip(lines, sizes, strict=True)]
     )
 
-    def term(names: frozenset[str], log: Callable[[Values], Value], start: int, end: int) -> Term:
-        return Term(names.intersection(setup.priors), lambda _, known: log(known), start, end)
+    def term(
+        names: frozenset[str], log: Callable[[Values], Value], start: int, end: int
+    ) -> LogTerm:
+        return LogTerm(names.intersection(density.priors), lambda _, known: log(known), start, end)
 
     def log_wide(name: str, known: Values) -> Value:
         return _WIDE.logpdf(wide[name].position(known[name])) - wide[name].log_jacobian(known[name])
@@ -105,17 +109,17 @@ def from_prior(setup: JointDensity, lines: Sequence[Unconstrain], rng: np.random
         return line.log_jacobian(known[name])
 
     def draw(count: int, rng: np.random.Generator) -> Array:
-        return space.clipped(space.positions(prior_draws(setup, lines, count, rng)[0]))
+        return space.clipped(space.positions(prior_draws(density, lines, count, rng)[0]))
 
     terms = [term(frozenset([name]), partial(log_wide, name), 1, 0) for name in wide]
-    for (name, prior), line in zip(setup.priors.items(), space.lines, strict=True):
+    for (name, prior), line in zip(density.priors.items(), space.lines, strict=True):
         terms.append(term(frozenset([name]), partial(log_jacobian, name, line), 1, 1))
         terms.append(term(prior.parents | {name}, prior.log_density, int(name not in wide), 1))
-    terms += [term(known.parents, known.log_density, 0, 1) for known in setup.conditions]
-    for sample in setup.samples:
-        alone = setup._replace(samples=(sample,), values={})
+    terms += [term(known.parents, known.log_density, 0, 1) for known in density.conditions]
+    for sample in density.samples:
+        alone = density._replace(samples=(sample,), values={})
         terms.append(term(frozenset(sample.likelihood.names), alone.log_likelihood, 0, 1))
-    return Path(space, terms, draw)
+    return TemperingPath(space, terms, draw)
 
 
 class Particles:
@@ -125,14 +129,16 @@ class Particles:
     `evaluations` counts the values of the whole density that have been needed.
     """
 
-    def __init__(self, path: Path, replicates: int, each: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, path: TemperingPath, replicates: int, each: int, rng: np.random.Generator
+    ) -> None:
         self.path, self.space, self.replicates, self._rng = path, path.space, replicates, rng
         self.beta, self.log_evidence, self.evaluations = 0.0, np.zeros(replicates), 0.0
         names = self.space.names
         self._starts, self._ends = np.array([term[2:] for term in path.terms], dtype=float).T
         self._named = np.array([[name in term.names for term in path.terms] for name in names])
         self._blocks = _independent_blocks(self._named)
-        priors = self.space.setup.priors
+        priors = self.space.density.priors
         self._children = {
             at: prior.formula
             for at, prior in enumerate(priors.values())
@@ -162,7 +168,7 @@ class Particles:
     def direct_weights(self) -> Array | None:
         """Log weights that lead straight to the posterior, if the reference is close to it."""
         gains = self._gains()
-        return gains if _effective(gains) > _CLOSE * len(gains) else None
+        return gains if effective_size(gains) > _CLOSE * len(gains) else None
 
     def temper(self, most_steps: int, most_sweeps: int) -> Iterator[None]:
         """Raise beta towards 1, pausing after each step."""
@@ -180,11 +186,11 @@ class Particles:
     def _reweigh(self) -> None:
         gains = self._gains()
         if not (wanted := _LEFT * np.isfinite(gains).sum()):
-            raise ConvergenceError("no draw could have produced the data", self.space.setup.place)
+            raise ConvergenceError("no draw could have produced the data", self.space.density.place)
         rise = 1 - self.beta
-        if _effective(rise * gains) < wanted:
+        if effective_size(rise * gains) < wanted:
             log_rise = find_root(
-                lambda log: _effective(np.exp(log) * gains) - wanted, -690, math.log(rise), 1e-2
+                lambda log: effective_size(np.exp(log) * gains) - wanted, -690, math.log(rise), 1e-2
             )
             rise = math.exp(log_rise)
         self.beta = 1.0 if rise >= 1 - self.beta else self.beta + rise
@@ -272,7 +278,7 @@ class Particles:
         return taken
 
     def _known(self, values: Array) -> Values:
-        return {**self.space.setup.values, **dict(zip(self.space.names, values, strict=True))}
+        return {**self.space.density.values, **dict(zip(self.space.names, values, strict=True))}
 
     def _evaluate(self, points: Array, values: Array, terms: Array) -> Array:
         known, logs = self._known(values), np.empty((len(terms), points.shape[1]))
@@ -282,7 +288,7 @@ class Particles:
         return np.where(np.abs(logs) < -_IMPOSSIBLE, logs, _IMPOSSIBLE)
 
 
-def _effective(logs: Array) -> float:
+def effective_size(logs: Array) -> float:
     """Kish's effective number of draws, from their log weights."""
     weights = np.exp(logs - logs.max())
     return float(weights.sum() ** 2 / (weights @ weights))

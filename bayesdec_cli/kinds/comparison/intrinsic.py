@@ -25,7 +25,6 @@ from bayesdec_cli.inference.combined import joint_of
 from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.intrinsic import Coordinate, Form, NoForm, Reader, form_of
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
-from bayesdec_cli.inference.parametric.space import noise_of
 from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.kinds.comparison.model import Comparison
 from bayesdec_cli.model.data import Column
@@ -49,12 +48,12 @@ class TrainingMarginal(NamedTuple):
     cost: Callable[[int], float] = lambda size: 1.0
 
 
-def training_marginal(setup: JointDensity) -> TrainingMarginal:
+def training_marginal(density: JointDensity) -> TrainingMarginal:
     """Raises NoForm for an improper model that is not known here."""
-    setup = setup.free()
-    priors, values, likelihood = setup.priors, setup.values, setup.samples[0].likelihood
+    density = density.free()
+    priors, values, likelihood = density.priors, density.values, density.samples[0].likelihood
     if all(prior.proper for prior in priors.values()):
-        return _proper(setup)
+        return _proper(density)
     read, terms = Reader(priors, values), [*map(term_of, likelihood.arguments.values())]
     if likelihood.family.name == "poisson" and len(priors) == 1:
         return TrainingMarginal(partial(_poisson, read.log(terms[0])), 1)
@@ -68,12 +67,16 @@ def training_marginal(setup: JointDensity) -> TrainingMarginal:
     return _of_form(form_of(likelihood, priors, values))
 
 
-def _proper(setup: JointDensity) -> TrainingMarginal:
-    names, values, likelihood = list(setup.owners()), setup.values, setup.samples[0].likelihood
+def _proper(density: JointDensity) -> TrainingMarginal:
+    names, values, likelihood = (
+        list(density.owners()),
+        density.values,
+        density.samples[0].likelihood,
+    )
     if not names:
         return TrainingMarginal(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
     pieces = joint_of(
-        ParametricPosterior(setup.before(names)._replace(conditions=()), None, 0), names
+        ParametricPosterior(density.before(names)._replace(conditions=()), None, 0), names
     )
     if not pieces or any(len(piece.axes) > 2 for piece in pieces):
         raise NoForm
@@ -234,8 +237,8 @@ class Trained(NamedTuple):
     drawn: bool
 
 
-def train(problem: Comparison, setups: Mapping[str, JointDensity], seed: int) -> Trained:
-    trainees = trainees_of(problem, setups)
+def train(problem: Comparison, densities: Mapping[str, JointDensity], seed: int) -> Trained:
+    trainees = trainees_of(problem, densities)
     size = max(one.least for one in trainees.values())
     for name, one in trainees.items():
         if size > one.most:
@@ -245,7 +248,7 @@ def train(problem: Comparison, setups: Mapping[str, JointDensity], seed: int) ->
                 problem.models[name].place,
                 "give every scale the prior 'reciprocal'",
             )
-    cells = next(iter(setups.values())).samples[0].data.cells
+    cells = next(iter(densities.values())).samples[0].data.cells
     assert cells is not None
     cost = sum(one.cost(size) for one in trainees.values())
     affordable = max(int(_BUDGET / cost), _FEWEST_DRAWN)
@@ -276,10 +279,10 @@ def train(problem: Comparison, setups: Mapping[str, JointDensity], seed: int) ->
 
 
 def trainees_of(
-    problem: Comparison, setups: Mapping[str, JointDensity]
+    problem: Comparison, densities: Mapping[str, JointDensity]
 ) -> dict[str, TrainingMarginal]:
     found, faults = {}, Faults()
-    for name, own in setups.items():
+    for name, own in densities.items():
         model = problem.models[name]
         loose = listing(n for n, prior in own.priors.items() if not prior.proper)
         if loose and (model.samples[0].whole or not isinstance(problem.data, Column)):
@@ -313,23 +316,25 @@ _MOST_POINTS = 1e6
 
 def likeliest(fitted: ParametricPosterior) -> Distribution | None:
     """An observation's distribution at the maximum of the likelihood, if that is a smooth peak."""
-    setup = fitted.density.free()
-    names = list(setup.priors)
-    logged = np.array([[setup.priors[name].low == 0] for name in names])
+    density = fitted.density.free()
+    names = list(density.priors)
+    logged = np.array([[density.priors[name].low == 0] for name in names])
 
     def unknowns(t: Array) -> Values:
         return dict(zip(names, np.where(logged, np.exp(t), t), strict=True))
 
     def log_likelihood(t: Array) -> Array:
-        return np.asarray(setup.log_likelihood(unknowns(t)))
+        return np.asarray(density.log_likelihood(unknowns(t)))
 
     with np.errstate(all="ignore"):
         marks = np.array([fitted.marginal(n).quantile(np.array([0.3, 0.5, 0.7])) for n in names])
         low, start, high = np.where(logged, np.log(marks), marks).T
-        noise = noise_of(setup, float(log_likelihood(start[:, None])[0]))
+        noise = density.noise(float(log_likelihood(start[:, None])[0]))
         peak = climb(log_likelihood, start, np.diag(high - low), noise)
         best = {name: float(np.ravel(x)[0]) for name, x in unknowns(peak.centre[:, None]).items()}
-    return setup.samples[0].likelihood.unchecked({**setup.values, **best}) if peak.sharp else None
+    return (
+        density.samples[0].likelihood.unchecked({**density.values, **best}) if peak.sharp else None
+    )
 
 
 def expected_logs(

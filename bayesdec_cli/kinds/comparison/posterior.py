@@ -50,14 +50,14 @@ def infer(
             inputs[name] = {n: float(values[n]) for n in model.names & problem.inputs}
         except ProblemError as error:
             ruled_out[name] = error.faults[0]
-    setups = (
+    densities = (
         {} if base else {name: joint_density(problem.models[name], inputs[name]) for name in inputs}
     )
-    if len(setups) > 1 and any(setup.arbitrary for setup in setups.values()):
+    if len(densities) > 1 and any(density.arbitrary for density in densities.values()):
         from bayesdec_cli.kinds.comparison.intrinsic import trainees_of
 
         # What cannot be trained is refused before anything is fitted.
-        trainees_of(problem, setups)
+        trainees_of(problem, densities)
     for name in track(inputs, "Fitting models"):
         model, own = problem.models[name], inputs[name]
         try:
@@ -65,7 +65,7 @@ def infer(
                 fitted[name] = near[name].nearby(own)
             else:
                 fitted[name] = ParametricPosterior(
-                    setups.get(name) or joint_density(model, own), method, seed, model
+                    densities.get(name) or joint_density(model, own), method, seed, model
                 )
         except Impossible as error:
             ruled_out[name] = error.faults[0]

@@ -20,7 +20,7 @@ from bayesdec_cli.core.expression import Expression, Term, evaluate, names_in, n
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import StudentT
 from bayesdec_cli.distributions.summary import mode_of
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.assumptions import of_parametric
 from bayesdec_cli.inference.hypotheses import chance
 from bayesdec_cli.inference.parametric.density import JointDensity
@@ -28,12 +28,12 @@ from bayesdec_cli.inference.parametric.model import Parametric
 from bayesdec_cli.inference.parametric.observations import SUFFICIENT_FOR
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.parametric.predictive import pooled
-from bayesdec_cli.inference.parametric.priors import allowed, uses_of
+from bayesdec_cli.inference.parametric.priors import allowed_range, uses_of
 from bayesdec_cli.inference.problem import Test
 from bayesdec_cli.inference.result import BayesTest, Classical, Power
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.numerics.roots import find_peak, find_root
-from bayesdec_cli.numerics.transforms import Line
+from bayesdec_cli.numerics.transforms import Unconstrain
 from bayesdec_cli.policy.model import Request
 
 
@@ -44,7 +44,7 @@ class Statistic(NamedTuple):
     observed: float
     law: Callable[[Value], Distribution]
     rising: bool
-    line: Line
+    line: Unconstrain
 
     def tails(self, at: Value) -> tuple[Array, Array]:
         """The probabilities of no more, and of no less, than was observed."""
@@ -52,22 +52,22 @@ class Statistic(NamedTuple):
         return law.cdf(self.observed), law.sf(self.observed - law.discrete)
 
 
-def statistic_of(name: str, setup: JointDensity) -> Statistic | None:
-    samples = [sample for sample in setup.samples if name in sample.likelihood.names]
+def statistic_of(name: str, density: JointDensity) -> Statistic | None:
+    samples = [sample for sample in density.samples if name in sample.likelihood.names]
     if len(samples) != 1:
         return None
     [(likelihood, data)] = samples
     argument = SUFFICIENT_FOR.get(likelihood.family.name)
     others = [number for key, number in likelihood.arguments.items() if key != argument]
-    if argument is None or likelihood.names - {name, *setup.values} or name in names_of(*others):
+    if argument is None or likelihood.names - {name, *density.values} or name in names_of(*others):
         return None
     formula = pooled(likelihood, float(data.n))
     if formula is None or not is_monotone(term_of(likelihood.arguments[argument]), name):
         return None
-    line = Line(*allowed(name, list(uses_of(name, [likelihood])))[:2])
+    line = Unconstrain(*allowed_range(name, list(uses_of(name, [likelihood])))[:2])
 
     def law(at: Value) -> Distribution:
-        return formula.unchecked({**setup.values, name: at})
+        return formula.unchecked({**density.values, name: at})
 
     probes = law(line.value(np.linspace(-3, 3, 7)))
     if not probes.valid.all():
@@ -89,14 +89,14 @@ class Contrast(NamedTuple):
     df: float
 
 
-def contrasts(name: str, setup: JointDensity) -> Iterator[Contrast]:
+def contrasts(name: str, density: JointDensity) -> Iterator[Contrast]:
     """What a t-test could say of an unknown: from its one sample, or from two that share an sd."""
-    own = [sample for sample in setup.samples if name in sample.likelihood.names]
-    for samples in (own, setup.samples):
+    own = [sample for sample in density.samples if name in sample.likelihood.names]
+    for samples in (own, density.samples):
         if not 0 < len(samples) <= 2 or any(s.likelihood.family.name != "normal" for s in samples):
             continue
         sd, *others = {term_of(s.likelihood.arguments["sd"]) for s in samples}
-        spread = names_in(sd) - setup.values.keys()
+        spread = names_in(sd) - density.values.keys()
         squares = [s.data.squares for s in samples if s.data.squares is not None]
         df = float(sum(s.data.n - 1 for s in samples))
         if others or not spread or name in spread or len(squares) < len(samples):
@@ -277,10 +277,10 @@ def parts(problem: Parametric, posterior: ParametricPosterior, request: Request)
 
 
 def _interval(name: str, posterior: ParametricPosterior, level: float) -> Sequence[float] | None:
-    setup = posterior.density
-    if statistic := statistic_of(name, setup):
+    density = posterior.density
+    if statistic := statistic_of(name, density):
         return invert(statistic, level)
-    for term, observed, error, df in contrasts(name, setup):
+    for term, observed, error, df in contrasts(name, density):
         if term == name:
             shares = np.array([1, 1 - level, 1 + level]) / 2
             return StudentT(df, observed, error).quantile(shares).tolist()
@@ -297,30 +297,30 @@ class Shape(NamedTuple):
 def beside_test(
     problem: Parametric, posterior: ParametricPosterior, values: Values, evidence: BayesTest
 ) -> BayesTest:
-    test, setup = problem.test, posterior.density
+    test, density = problem.test, posterior.density
     assert test is not None
     name, *others = sorted(
         test.h0.names.intersection(problem.unknowns), key=lambda n: (n not in test.point, n)
     )
-    if not {name, *others} <= setup.priors.keys():
+    if not {name, *others} <= density.priors.keys():
         return evidence
     with np.errstate(all="ignore"):
-        statistic = None if others else statistic_of(name, setup)
+        statistic = None if others else statistic_of(name, density)
         if statistic is None:
             evidence = _by_t(evidence, test, name, posterior, values)
         elif (shape := _shape(test, name, posterior, values, statistic.line)) and all(
             statistic.line.low < end < statistic.line.high for end in shape.ends
         ):
             evidence = _by_statistic(evidence, test, statistic, shape, values)
-            if not setup.priors[name].discrete:
+            if not density.priors[name].discrete:
                 ratio = _likelihood_ratio(statistic, test, shape, values)
                 evidence = replace(evidence, likelihood_ratio=ratio)
-        if evidence.point and setup.samples and list(setup.priors) == [name]:
+        if evidence.point and density.samples and list(density.priors) == [name]:
             evidence = replace(evidence, lower_bound=_lower_bounds(evidence, name, posterior, test))
     return evidence
 
 
-def _region(claim: Expression, name: str, values: Values, line: Line) -> Shape | None:
+def _region(claim: Expression, name: str, values: Values, line: Unconstrain) -> Shape | None:
     """Read off the claim's truth between the places where it could change."""
     x = line.value(np.clip(np.linspace(-60, 60, 241), *line.limits()))
     cuts: Array = np.zeros(0)
@@ -338,7 +338,7 @@ def _region(claim: Expression, name: str, values: Values, line: Line) -> Shape |
 
 
 def _shape(
-    test: Test, name: str, posterior: ParametricPosterior, values: Values, line: Line
+    test: Test, name: str, posterior: ParametricPosterior, values: Values, line: Unconstrain
 ) -> Shape | None:
     if not test.point:
         return None if test.h1 else _region(test.h0, name, values, line)
@@ -428,14 +428,14 @@ def _t_statistic(
     test: Test, name: str, posterior: ParametricPosterior, values: Values
 ) -> tuple[float, float, str] | None:
     """t, its degrees and the alternative, where h0 fixes a contrast whatever the other unknowns."""
-    setup = posterior.density
-    others = [other for other in setup.priors if other != name]
+    density = posterior.density
+    others = [other for other in density.priors if other != name]
     probes = [{other: 1.0 + step * at for at, other in enumerate(others, 1)} for step in (0, 1)]
-    for term, observed, error, df in contrasts(name, setup):
+    for term, observed, error, df in contrasts(name, density):
         found = []
         for probe in probes:
-            shape = _shape(test, name, posterior, {**values, **probe}, Line(-np.inf, np.inf))
-            line = affine(term, [name], {**setup.values, **probe})
+            shape = _shape(test, name, posterior, {**values, **probe}, Unconstrain(-np.inf, np.inf))
+            line = affine(term, [name], {**density.values, **probe})
             if shape and len(shape.ends) == 1 and line and (slope := line.slopes.get(name)):
                 null = line.constant + slope * shape.ends[0]
                 found.append(
@@ -470,18 +470,18 @@ def _lower_bounds(
     evidence: BayesTest, name: str, posterior: ParametricPosterior, test: Test
 ) -> dict[str, float] | None:
     """Berger and Sellke (1987). A symmetric prior with one peak does best when it is uniform."""
-    setup = posterior.density
+    density = posterior.density
     if test.h1 or evidence.prior_p_h0 in (None, 0, 1):
         return None
-    null = float(test.point[name](setup.values))
-    low, high, _ = allowed(name, list(uses_of(name, [s.likelihood for s in setup.samples])))
+    null = float(test.point[name](density.values))
+    low, high, _ = allowed_range(name, list(uses_of(name, [s.likelihood for s in density.samples])))
     try:
-        likelihood = Density(
-            lambda x: np.asarray(setup.log_likelihood({name: x})), low, high, setup.hints(name)
+        likelihood = Tabulated(
+            lambda x: np.asarray(density.log_likelihood({name: x})), low, high, density.hints(name)
         )
     except ProblemError:
         return None
-    at_null, top = likelihood.log_density(np.array([null, mode_of(likelihood) or 0.0]))
+    at_null, top = likelihood.logpdf(np.array([null, mode_of(likelihood) or 0.0]))
     logs = {"any": min(at_null - top, 0)}
 
     def log_average(log_half: Array) -> Array:

@@ -16,7 +16,7 @@ from bayesdec_cli.core.expression import CONSTANTS, Call, Expression, Number, na
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.distributions.continuous import Haldane, Unstated
-from bayesdec_cli.distributions.empirical import finite_on
+from bayesdec_cli.distributions.empirical import Finite
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.data import DATA, read_counts, read_sample
 from bayesdec_cli.formats.distributions import part_names, read_distribution
@@ -233,7 +233,7 @@ def _finite(name: str, node: YamlMapping, scope: Scope) -> Formula:
 
 
 def _on_atoms(atoms: Array, weights: dict[str, Number], text: str, node: YamlNode) -> Formula:
-    return Formula(finite_on(atoms), weights, text, node, atoms=atoms)
+    return Formula(Finite, weights, text, node, atoms=atoms)
 
 
 def read_likelihood(node: YamlNode, scope: Scope) -> tuple[Formula, bool]:

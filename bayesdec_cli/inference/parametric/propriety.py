@@ -1,0 +1,147 @@
+"""Whether a posterior has a finite integral, and which of its moments exist.
+
+Infinite mass may lie so far from the mode that no quadrature or chain meets it. So the spread of
+a hierarchy is checked by the conditions of Hobert and Casella (1996), and every unknown with an
+improper prior is followed outwards until its density falls as a power.
+
+The tail of one unknown's marginal is measured on the joint density, by `distributions.tails`, with
+the other unknowns integrated out by Laplace's method. These are tests, and not proofs.
+"""
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import power_of, term_of
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.distributions.base import QUARTILES, Distribution
+from bayesdec_cli.distributions.continuous import Symmetric
+from bayesdec_cli.distributions.tabulated import Impossible
+from bayesdec_cli.distributions.tails import FAR, SLOW, OfUnknowns, Tails, lacks
+from bayesdec_cli.inference.parametric.density import JointDensity, improper
+from bayesdec_cli.inference.parametric.priors import ArgumentUse, uses_of
+from bayesdec_cli.inference.parametric.space import local_mode
+from bayesdec_cli.numerics.transforms import Unconstrain
+
+# In these families, both arguments growing together leave the mean as it is.
+_CONCENTRATED = ("beta", "gamma")
+# Positions on an unknown's line, measured from the mode. Further out, log-gammas lose their digits.
+_FAR = np.array([16.0, 18.0, 20.0])
+# A log density that falls by less than the first between those positions is level, provided that
+# its steps differ by less than the second: a true power of the unknown, and not rounding.
+_LEVEL, _ALIKE = 1e-3, 1e-2
+# The tail probabilities at which the bulk of a marginal suggests a tail index.
+_OUTER = np.array([0.01, 0.007, 0.005, 0.003, 0.002, 0.001])
+# A tail whose index seems this high in the bulk has a variance, unless it hides a heavier one.
+_SAFE = 4.5
+
+
+def refuse_loose_spread(density: JointDensity) -> None:
+    """The spread among groups needs a prior that is integrable at 0, as data never rule out that
+    they are all alike, and enough groups to rule out a huge one.
+    """
+    formulas = [prior.formula for prior in density.priors.values() if prior.formula]
+    observed = {name for sample in density.samples for name in sample.likelihood.names}
+    level = {n for n, p in density.priors.items() if p.powers == (0, 0) and p.low == -np.inf}
+    for name, prior in density.priors.items():
+        if prior.proper or not prior.powers or name in observed:
+            continue
+        uses = list(uses_of(name, formulas))
+        powers = {_power_in_spread(use, name) for use in uses}
+        if len(powers) != 1 or not (k := powers.pop()):
+            continue
+        # The prior is spread^(rise - 1). Each group, less a flat mean, divides it once.
+        rise = (prior.powers[0] + 1) / k
+        means = {term_of([*use.formula.arguments.values()][-2]) for use in uses}
+        scaled = all(use.formula.family.name not in _CONCENTRATED for use in uses)
+        if rise <= 0 or (scaled and rise >= len(uses) - len(means & level - observed)):
+            raise improper([name], density, 0 if (k > 0) == (rise <= 0) else np.inf)
+
+
+def _power_in_spread(use: ArgumentUse, name: str) -> float | None:
+    """k, where the distribution keeps its centre and has a spread in proportion to name^k."""
+    family = use.formula.family
+    powers = [power_of(term_of(number), name) for number in use.formula.arguments.values()]
+    if family.name in _CONCENTRATED:
+        return -powers[0] / 2 if powers[0] and powers[0] == powers[1] else None
+    located = issubclass(family, Symmetric) or family.name == "lognormal"
+    return powers[-1] if located and set(powers[:-1]) == {0} else None
+
+
+def refuse_level_tails(density: JointDensity, point: Values) -> None:
+    """Follow each unknown with an improper prior outwards from `point`, then all together."""
+    lines = {n: Unconstrain(p.low, p.high) for n, p in density.priors.items() if not p.proper}
+    scales = [name for name, line in lines.items() if (line.low, line.high) == (0, np.inf)]
+    for names in [*([name] for name in lines), *([scales] if len(scales) > 1 else [])]:
+        first = lines[names[0]]
+        own = float(first.position(point[names[0]]))
+        for side, end in ((-1, first.low), (1, first.high)):
+            t = side * (_FAR + (abs(own) if first.whole else max(side * own, 0)))
+            with np.errstate(all="ignore"):
+                x = first.value(t)
+                far = {n: x * (point[n] / point[names[0]]) for n in names[1:]} | {names[0]: x}
+                logs = density.log_density({**point, **far})
+                rises = np.diff(logs + sum(lines[n].log_jacobian(far[n]) for n in names))
+                if rises.min() > -_LEVEL and np.ptp(rises) < _ALIKE:
+                    raise improper(names, density, end)
+
+
+class MarginalTails(Tails):
+    """Those of one unknown, whose marginal is known by draws or by a table.
+
+    A tail is as heavy as it is with the other unknowns at their `middle`, or heavier. `outline`
+    holds the marginal's quantiles, as `outline_of` gives them.
+    """
+
+    def __init__(self, density: JointDensity, name: str, outline: Array, middle: Values) -> None:
+        prior, along = density.priors[name], partial(density.along, name, others=middle)
+        super().__init__(prior.low, prior.high, outline[: len(QUARTILES)], along)
+        self._density, self._name = density, name
+        self._conditionals: dict[float, tuple[float, Values]] = {}
+        with np.errstate(all="ignore"):
+            # Hill's (1975) estimate of each tail index, from the outer quantiles.
+            t = self.line.position(outline[len(QUARTILES) :]).reshape(2, -1)
+            low, high = np.log(_OUTER[0] / _OUTER).sum() / np.abs(t - t[:, :1]).sum(axis=1)
+        self._apparent = {-1: low, 1: high}
+
+    def outgrown(self, side: int, growth: float) -> bool:
+        if lacks(self.fall(side, self.log_density), growth):
+            return True
+        harmless = len(self._density.priors) == 1 or self._apparent[side] > _SAFE * growth / 2
+        return not harmless and super().outgrown(side, growth)
+
+    def outgrown_on_ridge(self, f: OfUnknowns, most: float) -> bool:
+        """Whether `f`, which grows at `most` as that power, has no mean because the other unknowns
+        go far out with this one: as a * b has none where b stays near a, which has no variance."""
+        for side in (-1, 1):
+            if not self.open(side) or self._apparent[side] > _SAFE * most / 2:
+                continue
+            ridge = [self._conditional(x) for x in self.out(side, FAR).tolist()]
+            if len(ridge) == 2 and all(values for _, values in ridge):
+                near, far = (np.log(np.mean(np.abs(f(values)))) for _, values in ridge)
+                growth = float(far - near) / np.ptp(FAR)
+                if growth > SLOW and lacks(self.index(side), growth):
+                    return True
+        return False
+
+    def _index(self, side: int) -> float:
+        return self.fall(side, lambda far: np.array([self._conditional(x)[0] for x in far]))
+
+    def _conditional(self, x: float) -> tuple[float, Values]:
+        """The log marginal density at `x`, and some typical values of all the unknowns there.
+
+        By Laplace's approximation, whose error is the same all along a power tail.
+        """
+        if x not in self._conditionals:
+            self._conditionals[x] = -np.inf, {}
+            with suppress(Impossible):
+                space, peak = local_mode(self._density.given(self._name, x))
+                around = peak.centre[:, None] + np.hstack([peak.root, -peak.root])
+                self._conditionals[x] = peak.log_mass, {**space.values(around), self._name: x}
+        return self._conditionals[x]
+
+
+def outline_of(marginal: Distribution) -> Array:
+    """The quartiles, the lower outer quantiles and the upper ones."""
+    return marginal.quantile(np.concatenate([QUARTILES, _OUTER, 1 - _OUTER]))
