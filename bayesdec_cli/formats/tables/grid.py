@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from io import StringIO
-from itertools import count, islice
+from itertools import count, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class CellGrid:
 
     `text` has a line for each row, whose cells are parted by `separator`. `lines` are the lines of
     `source` on which the rows start, by default those of `text`. There, `delimiter` parts them.
+    `widths` counts the cells of each row, and is 0 where all are empty.
     """
 
     def __init__(
@@ -64,7 +65,6 @@ class CellGrid:
             widths.append(self._measured(text[start : self._spans[-1][1]]))
             start = self._spans[-1][1] + 1
         self._edges = np.cumsum([0, *map(len, widths)])
-        # The number of cells in each row, and 0 where all are empty.
         self.widths: Array = np.concatenate(widths)
         self.lines: Array = np.arange(len(self.widths)) + 1 if lines is None else lines
 
@@ -83,17 +83,18 @@ class CellGrid:
         return len(self.widths)
 
     def _measured(self, block: str) -> Array:
+        """The number of cells in each row of a block, and 0 where all are empty."""
         codes = np.frombuffer(f"\n{block}\n".encode(errors="replace"), np.uint8)
         starts = np.flatnonzero(codes == ord("\n"))[:-1] + 1
         widths = np.ones(len(starts), np.int32)
         if self.separator in block:
             widths += np.add.reduceat(codes == ord(self.separator), starts, dtype=np.int32)
-        filler = f"{self.separator} \t\n"
-        if len(
-            doubtful := np.flatnonzero(np.isin(np.arange(256), [*filler.encode()])[codes[starts]])
-        ):
-            rows = block.split("\n")
-            widths[[at for at in doubtful.tolist() if not rows[at].strip(filler)]] = 0
+        # Only a row that starts with a separator or with white space can be empty.
+        first = codes[starts]
+        doubtful = np.flatnonzero((first <= ord(" ")) | (first == ord(self.separator))).tolist()
+        if doubtful:
+            rows, filler = block.split("\n"), f"{self.separator} \t"
+            widths[[at for at in doubtful if not rows[at].strip(filler)]] = 0
         return widths
 
     def _blocks(self, rows: Array) -> Iterator[tuple[Array, str]]:
@@ -134,11 +135,10 @@ class CellGrid:
             if len(short := np.flatnonzero(widths < width)):
                 lines = text.split("\n")
                 for at, filled in zip(short.tolist(), widths[short].tolist(), strict=True):
-                    lines[at] = (lines[at] if filled else "") + self.separator * (
-                        width - max(filled, 1)
-                    )
+                    padding = self.separator * (width - max(filled, 1))
+                    lines[at] = lines[at] + padding if filled else padding
                 text = "\n".join(lines)
-            yield RowBlock(piece, text.replace("\n", self.separator), self.separator, width)
+            yield RowBlock(piece, text, self.separator, width)
 
     def distinct(self, rows: Array, column: int) -> tuple[list[str], Array]:
         """A column's texts in order of appearance, and which one each row has."""
@@ -169,7 +169,7 @@ class CellGrid:
 
 
 class RowBlock(NamedTuple):
-    """The cells of some of a grid's `rows`, `width` of each, in one run parted by `separator`."""
+    """Some of a grid's `rows`, as a line of `text` for each, with exactly `width` cells."""
 
     rows: Array
     text: str
@@ -177,7 +177,7 @@ class RowBlock(NamedTuple):
     width: int
 
     def texts(self, columns: list[int]) -> list[list[str]]:
-        cells = self.text.split(self.separator)
+        cells = self.text.replace("\n", self.separator).split(self.separator)
         return [cells[column :: self.width] for column in columns]
 
     def codes(self, column: int, code_of: dict[str, int]) -> Array:
@@ -186,8 +186,9 @@ class RowBlock(NamedTuple):
         While the next text is a common one, all its rows are found at once by comparing bytes.
         Only the rows that are left become strings.
         """
-        content = np.frombuffer((self.text + self.separator).encode(), np.uint8)
-        edges = np.append(-1, np.flatnonzero(content == ord(self.separator)))
+        content = np.frombuffer(f"{self.text}\n".encode(), np.uint8)
+        ends = (content == ord(self.separator)) | (content == ord("\n"))
+        edges = np.append(-1, np.flatnonzero(ends))
         starts = edges[column : -1 : self.width] + 1
         sizes = edges[column + 1 :: self.width] - starts
         codes, left = np.full(len(starts), -1, np.int32), np.arange(len(starts))
@@ -213,25 +214,26 @@ class RowBlock(NamedTuple):
             text = text.translate(_TO_POINT[mark] | {ord(separator): ord(separator)})
         numbers = self._loaded(text, columns)
         if numbers is None:
-            text = separator + text.replace("NA", "nan") + separator
-            # A separator is used up, so neighbouring empty cells take two rounds.
-            for _ in range(2):
-                text = text.replace(separator * 2, f"{separator}nan{separator}")
+            text = f"\n{text}\n".replace("NA", "nan")
+            # A mark is used up, so neighbouring empty cells take two rounds.
+            for before, after in [*product(separator + "\n", repeat=2)] * 2:
+                text = text.replace(before + after, f"{before}nan{after}")
             numbers = self._loaded(text[1:-1], columns)
         return None if numbers is None or np.isinf(numbers).any() else numbers
 
     def _loaded(self, text: str, columns: list[int]) -> Array | None:
+        # A lone column is quicker as one line, where an empty cell is not skipped either.
+        if self.width == 1:
+            lines, wanted = [text.replace("\n", self.separator)], None
+        else:
+            lines, wanted = text.split("\n"), columns
         if not text:
             return None
-        every = len(columns) == self.width
-        starts = np.arange(len(self.rows))[:, None] * self.width
-        cells = None if every else (starts + columns).ravel().tolist()
         try:
-            numbers = np.loadtxt([text], delimiter=self.separator, usecols=cells, comments=None)
+            numbers = np.loadtxt(lines, delimiter=self.separator, usecols=wanted, comments=None)
         except ValueError:
             return None
-        table = numbers.reshape(len(self.rows), -1).T
-        return table[columns] if every else table
+        return numbers.reshape(len(self.rows), -1).T
 
 
 def read_grid(path: Path, named_at: Place | None, names: set[str], dialect: Dialect) -> CellGrid:
