@@ -43,11 +43,17 @@ class Upgrade(NamedTuple):
     """`key: value`, which keeps the meaning that a released file had; `convert` adds it.
 
     `node` is the YAML mapping that gains the key, or a file's name that stands for {file: NAME}.
+    Where there are `cells`, no key is added, and `value` replaces each of them.
     """
 
     node: Place
     key: str
     value: str
+    cells: tuple[Place, ...] = ()
+
+    @property
+    def offer(self) -> str:
+        return f"writes {self.value} for a missing name" if self.cells else f"adds '{self.key}'"
 
 
 class Fault(NamedTuple):

@@ -127,11 +127,11 @@ def _read_data(
         if Path(scalar(node, "data").text).suffix.lower() in TABLE_ENDINGS:
             return _read_file({"file": node}, node, context, wanted)
         node = YamlList(node.source, node.line, node.column, [node])
-    if isinstance(node, YamlList):
-        return _read_list(node, scope)
-    if _has_lists(node):
-        return _read_lists(node, scope)
-    return _read_summary(node, scope)
+    if isinstance(node, YamlMapping) and not _has_lists(node):
+        return _read_summary(node, scope)
+    names, columns = _by_row(node) if isinstance(node, YamlList) else _by_column(node)
+    context.dialects.append(dialect := Dialect({}))
+    return WrittenTable(names, columns, node, scope, dialect)
 
 
 def _names_file(node: YamlMapping) -> bool:
@@ -141,16 +141,16 @@ def _names_file(node: YamlMapping) -> bool:
     )
 
 
-def _read_list(node: YamlList, scope: Scope) -> WrittenTable:
+def _by_row(node: YamlList) -> tuple[Names | None, list[list[YamlNode]]]:
     """Plain values, or a mapping for each row."""
     if not node.items or not isinstance(first := node.items[0], YamlMapping):
-        return WrittenTable(None, [node.items], node, scope)
+        return None, [node.items]
     names = declare("column", first.keys, first)
     rows = [row(item, names, "the row") for item in node.items]
-    return WrittenTable(names, [list(cells) for cells in zip(*rows, strict=True)], node, scope)
+    return names, [list(cells) for cells in zip(*rows, strict=True)]
 
 
-def _read_lists(node: YamlMapping, scope: Scope) -> WrittenTable:
+def _by_column(node: YamlMapping) -> tuple[Names, list[list[YamlNode]]]:
     names = declare("column", node.keys, node)
     columns = [items(value, "a list of the column's values") for value in node.values]
     faults = Faults()
@@ -159,7 +159,7 @@ def _read_lists(node: YamlMapping, scope: Scope) -> WrittenTable:
             message = f"'{name}' has {len(cells)} values, and '{names[0]}' has {len(columns[0])}"
             faults.add(message, value, "write ~ for a value that is missing")
     faults.check()
-    return WrittenTable(names, columns, node, scope)
+    return names, columns
 
 
 def _read_summary(node: YamlMapping, scope: Scope) -> SampleSummary:
@@ -188,13 +188,10 @@ def _read_file(
     where = mapping(fields["where"], "{column: value}") if "where" in fields else None
     column = scalar(fields["column"]) if "column" in fields else None
     keys = [*([column] if column else []), *(where.keys if where else [])]
-    table = read_table(
-        path,
-        named_at,
-        [*wanted, *(key.text for key in keys)],
-        Dialect(fields, node if fields else None),
-        [value.text for values in (where.values if where else []) for value in _values(values)],
-    )
+    values = [value.text for cell in (where.values if where else []) for value in _values(cell)]
+    # `convert` reads the problem's own file, so it can add no key for another.
+    context.dialects.append(dialect := Dialect(fields, None if context.data else node))
+    table = read_table(path, named_at, [*wanted, *(key.text for key in keys)], dialect, values)
     faults = Faults()
     with faults:
         table.column = table.index(column) if column else None

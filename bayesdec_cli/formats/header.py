@@ -37,6 +37,7 @@ from bayesdec_cli.formats.yaml_nodes import (
 from bayesdec_cli.model.problem import Utility
 
 if TYPE_CHECKING:
+    from bayesdec_cli.formats.tables.cells import Dialect
     from bayesdec_cli.formats.tables.columns import DataTable
 
 
@@ -79,6 +80,7 @@ class ReadContext:
     data : replaces the problem's own data file.
     faults : those that do not stop the reading; the loader raises them.
     tables : the tables that were read, by the node that holds or names them.
+    dialects : how each table was read, those of `tables` and lookups alike, even if that failed.
     formulas : the expressions that were read, apart from those of the parameters.
     """
 
@@ -86,6 +88,7 @@ class ReadContext:
         self.folder, self.data = folder, data
         self.faults = Faults()
         self.tables: dict[YamlNode | None, DataTable] = {}
+        self.dialects: list[Dialect] = []
         self.formulas: list[Expression] = []
 
 
@@ -108,7 +111,8 @@ def read_header(
     if "tables" in fields:
         from bayesdec_cli.formats.lookups import read_lookups
 
-        common["lookups"] = read_lookups(fields["tables"], context.folder)
+        common["lookups"] = read_lookups(fields["tables"], context.folder, context.dialects)
+        common["remarks"] = tuple(text for one in context.dialects for text in one.remarks)
     names = [*parameter_names(fields.get("parameters")), *later]
     lookups = common.get("lookups")
     common["parameters"] = read_parameters(fields.get("parameters"), Scope(names, lookups))

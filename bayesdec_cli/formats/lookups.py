@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
-from bayesdec_cli.core.errors import Faults, ProblemError, listing, note
+from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import FUNCTIONS, Function
 from bayesdec_cli.formats.expressions import NAME, constant
 from bayesdec_cli.formats.files import Folder
@@ -63,26 +63,31 @@ LOOKUP = _Lookup(
 )
 
 
-def read_lookups(node: YamlNode, folder: Folder) -> dict[str, Function]:
-    """Each table as a function of its key, by steps or by straight lines."""
+def read_lookups(node: YamlNode, folder: Folder, dialects: list[Dialect]) -> dict[str, Function]:
+    """Each table as a function of its key, by steps or by straight lines.
+
+    `dialects` gains one for each file.
+    """
 
     def read(key: Scalar, table: YamlNode) -> Function:
         if not re.fullmatch(NAME, key.text) or key.text.lower() in FUNCTIONS:
             hint = "use letters, digits and _, and not the name of a built-in function"
             raise ProblemError(f"'{key.text}' cannot name a table", key, hint)
-        return _read_lookup(table, folder)
+        return _read_lookup(table, folder, dialects)
 
     return read_named("table", mapping(node, "tables by name"), read, optional=True)
 
 
-def _read_lookup(node: YamlNode, folder: Folder) -> Function:
+def _read_lookup(node: YamlNode, folder: Folder, dialects: list[Dialect]) -> Function:
     fields: Fields = {"file" if isinstance(node, Scalar) else "values": node}
     if isinstance(node, YamlMapping) and any(key.text[:1].isalpha() for key in node.keys):
         fields = LOOKUP.read(node)
     if ("values" in fields) == ("file" in fields):
         raise ProblemError("a table has either 'values' or 'file'", node)
     keys, values = (
-        _from_file(fields, node, folder) if "file" in fields else _written(fields["values"])
+        _from_file(fields, node, folder, dialects)
+        if "file" in fields
+        else _written(fields["values"])
     )
     if not len(keys):
         raise ProblemError("the table is empty", node)
@@ -108,10 +113,13 @@ def _written(node: YamlNode) -> tuple[Array, Array]:
     return np.array([*map(constant, pairs.keys)]), np.array([*map(constant, pairs.values)])
 
 
-def _from_file(fields: Fields, node: YamlNode, folder: Folder) -> tuple[Array, Array]:
+def _from_file(
+    fields: Fields, node: YamlNode, folder: Folder, dialects: list[Dialect]
+) -> tuple[Array, Array]:
     named = scalar(fields["file"], "the name of a file")
     wanted = [scalar(fields[key]).text for key in ("key", "column") if key in fields]
-    table = read_table(folder.file(named.text, named), named, wanted, Dialect(fields, node))
+    dialects.append(dialect := Dialect(fields, node))
+    table = read_table(folder.file(named.text, named), named, wanted, dialect)
     column = table.index(fields["column"]) if "column" in fields else None
     key = table.index(fields["key"]) if "key" in fields else _key_column(table, column)
     others = [table.names[at] for at in table.variables() if at != key]
@@ -140,17 +148,18 @@ def _key_column(table: FileTable, column: int | None) -> int:
         with Faults():
             [keys] = table.numbers(table.names[first])
             rising = bool((np.diff(keys.cells) > 0).all() and (keys.cells % 1 == 0).all())
+    name = table.names[0]
+    as_before = table.dialect.upgrade("key", json.dumps(name))
     if numbered and rising:
         message = f"the key is {table.names[first]}, not the row numbers; 'key' names another"
-        note(message, table.place)
+        table.dialect.remark(message, table.place, as_before)
         return first
     if not (numbered or rising):
         return 0
-    name = table.names[0]
     hint = f"name the column of keys, as in 'key: {table.names[first]}', or keep the first with"
     hint += f" 'key: {name}', which 'bayesdec convert' adds"
     message = "the first column could be the table's keys, or only row numbers"
-    raise ProblemError(message, table.place, hint, table.dialect.upgrade("key", json.dumps(name)))
+    raise ProblemError(message, table.place, hint, as_before)
 
 
 def _step(keys: Array, values: Array, x: Value) -> Value:

@@ -6,7 +6,9 @@ scanner gives, so comments and layout stay as they are.
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 import yaml
@@ -60,7 +62,7 @@ def _edits(source: Source, upgrades: list[Upgrade]) -> list[Edit]:
         document = _Document(source)
     except yaml.YAMLError:
         return []
-    return list(document.without_tags()) or [document.adding(upgrade) for upgrade in upgrades]
+    return [*document.without_tags()] or [edit for one in upgrades for edit in document.edits(one)]
 
 
 class _Document:
@@ -83,22 +85,29 @@ class _Document:
                 note(f"took out the YAML tag '{self.text[start:stop]}'", place)
                 yield Edit(start, stop + self.text.startswith(" ", stop), "")
 
-    def adding(self, upgrade: Upgrade) -> Edit:
-        node, key, value = upgrade
-        note(f"added '{key}: {value}', as earlier versions read it; check that it is meant", node)
+    def edits(self, upgrade: Upgrade) -> set[Edit]:
+        node, key, value, cells = upgrade
+        done = f"wrote {value} for a missing name" if cells else f"added '{key}: {value}'"
+        note(f"{done}, as earlier versions read it; check that it is meant", node)
+        if cells:
+            return {self._replacing(self.tokens[self._token_of(cell)], value) for cell in cells}
+        token = self.tokens[at := self._token_of(node)]
+        if isinstance(token, yaml.ScalarToken):
+            return {self._around_name(token, key, value)}
+        if isinstance(token, yaml.FlowMappingStartToken):
+            return {self._in_braces(at, key, value)}
+        return {self._in_block(at, key, value)}
+
+    def _token_of(self, node: Place) -> int:
+        """A node's place may be that of its anchor, which is a token or two before it."""
         kinds = _MAPPINGS if isinstance(node, YamlMapping) else yaml.ScalarToken
-        # A node's place may be that of its anchor, which is a token or two before it.
         start = self.lines[node.line - 1] + node.column - 1
-        at = next(
-            at
-            for at, token in enumerate(self.tokens)
-            if self.offset(token.start_mark) >= start and isinstance(token, kinds)
-        )
-        if isinstance(self.tokens[at], yaml.ScalarToken):
-            return self._around_name(self.tokens[at], key, value)
-        if isinstance(self.tokens[at], yaml.FlowMappingStartToken):
-            return self._in_braces(at, key, value)
-        return self._in_block(at, key, value)
+        first = bisect_left(self.tokens, start, key=lambda token: self.offset(token.start_mark))
+        return next(at for at in count(first) if isinstance(self.tokens[at], kinds))
+
+    def _replacing(self, token: Any, value: str) -> Edit:
+        text = value if token.plain else json.dumps(value)
+        return Edit(self.offset(token.start_mark), self.offset(token.end_mark), text)
 
     def _children(self, opening: int) -> list[int]:
         """The tokens straight inside a mapping, down to the one that closes it."""

@@ -101,9 +101,9 @@ def _read(root: YamlNode, context: ReadContext, settings: Mapping[str, object]) 
 def _offer_earlier_reading(context: ReadContext) -> None:
     """A problem that does not open may rest on how an earlier version read its data."""
     found = context.faults.found
-    upgrades = [upgrade for table in context.tables.values() for upgrade in table.upgrades]
+    upgrades = [upgrade for dialect in context.dialects for upgrade in dialect.upgrades]
     if found and upgrades and not any(fault.upgrade for fault in found):
-        offer = f"if an earlier version read this, 'bayesdec convert' adds '{upgrades[0].key}'"
+        offer = f"if an earlier version read this, 'bayesdec convert' {upgrades[0].offer}"
         hint = "; ".join(filter(None, [found[-1].hint, offer]))
         found[-1] = found[-1]._replace(hint=hint, upgrade=upgrades[0])
 

@@ -52,6 +52,8 @@ class Problem:
     unit: str | None = None
     parameters: Parameters = field(default_factory=Parameters)
     lookups: Mapping[str, Function] = field(default_factory=dict)
+    # How rows and cells of the files of `lookups` were read that could be read otherwise.
+    remarks: tuple[str, ...] = ()
     # The expressions that were read, apart from those of the parameters.
     formulas: tuple[Expression, ...] = ()
     expect: Place | None = None

@@ -176,8 +176,9 @@ def test_blanks_beside_a_success_are_asked_about(saved):
     [
         ("g,y/NA,1/EU,2/AS,3", ["NA", "EU", "AS"], True),
         ('"g","y"/NA,1/"EU",2/"AS",3', ["EU", "AS"], False),
-        ('"g","y"/NA,1/"NA",5/"EU",2', ["NA", "EU"], False),
+        ('"g","y"/NA,1/"NA",5/"EU",2', ["NA", "EU"], True),
         ('g,y/NA,1/"EU, west",2/AS,3', ["NA", "EU, west", "AS"], True),
+        ("g,y/Nan,1/Bo,2/NaN,3", ["Nan", "Bo"], True),
         ("g,y/NA,1/10,2/20,3", ["10", "20"], False),
     ],
 )
@@ -193,6 +194,60 @@ def test_a_file_that_needs_na_to_be_missing_is_converted(saved):
     assert "'bayesdec convert' adds 'na'" in refusal("solve", path)
     assert converted(path).read_text() == problem.replace("d.csv", "{file: d.csv, na: missing}")
     assert answer("solve", path)["left_out"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("{g: [NA, a, NA, b], y: [1, 2, 3, 4]}", "{g: [~, a, ~, b], y: [1, 2, 3, 4]}"),
+        ("{g: [&x NA, a, *x, b], y: [1, 2, 3, 4]}", "{g: [&x ~, a, *x, b], y: [1, 2, 3, 4]}"),
+        (
+            '{g: ["NA", "a", "NA", "b"], y: [1, 2, 3, 4]}',
+            '{g: ["~", "a", "~", "b"], y: [1, 2, 3, 4]}',
+        ),
+        ("\n  g:\n  - NA\n  - a\n  - Nan\n  - b\n  - NA\n  y: [1, 2, 3, 4, 5]", None),
+    ],
+)
+def test_written_data_that_need_na_to_be_missing_are_converted(saved, old, new):
+    rest = "  # kept\ngroups: {name: g, estimate: y, se: 1}\nprior: {tau: 1}\n"
+    path = saved("", f"data: {old}{rest}")
+    assert "'bayesdec convert' writes ~" in refusal("solve", path)
+    new = new or old.replace("NA", "~").replace("Nan", "~")
+    assert converted(path).read_text() == f"data: {new}{rest}"
+    assert [group["name"] for group in answer("solve", path)["groups"]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("model", "keys"),
+    [
+        ('prior: {p: "dirichlet(NA=1, EU=1)"}\nlikelihood: categorical(p)', "column: g"),
+        ("prior: {mu: flat}\nlikelihood: normal(mu, 1)", "column: y, where: {g: [NA, EU]}"),
+        ('prior: {p: "beta(1, 1)"}\nlikelihood: bernoulli(p)', "column: g, success: [NA, EU]"),
+    ],
+)
+def test_an_na_that_the_problem_names_is_said_to_count(saved, model, keys):
+    def solved(more):
+        return answer(
+            "solve", saved("g,y/NA,1/EU,2/EU,3", f"{model}\ndata: {{file: d.csv, {more}}}")
+        )
+
+    named, missing = solved(keys), solved(keys + ", na: missing")
+    assert (named["rows_used"], missing["rows_used"]) == (3, 2)
+    assert "NA in g is read as a name" in named["data_remarks"][0]
+    assert not missing["data_remarks"]
+
+
+@pytest.mark.parametrize("rows", ["x/1/#####/3", "x,y/1,0/####,0/3,0", "x,y/1,0/##a,b,c/3,0"])
+def test_a_file_that_needs_hashes_to_be_a_comment_is_converted(saved, rows):
+    path = saved(rows)
+    assert "'bayesdec convert' adds 'hashes'" in refusal("solve", path)
+    assert answer("solve", converted(path))["posterior"]["mu"]["mean"] == pytest.approx(2)
+
+
+def test_a_row_that_starts_with_hashes_is_said_to_count(saved):
+    found = answer("solve", saved("day,x/Mon,1/#####,5/Wed,3"))
+    assert found["posterior"]["mu"]["mean"] == pytest.approx(3)
+    assert "as on line 3, are read as data" in found["data_remarks"][0]
 
 
 @pytest.mark.parametrize("heading", ["", '""', "rownames", "Unnamed: 0", "...1", "X", "index"])

@@ -38,6 +38,7 @@ _ANSWERS = {
     "dash": ("missing", "zero"),
     "last_row": ("data", "summary"),
     "short_rows": ("pad",),
+    "hashes": ("comment", "data"),
     "missing": ("drop",),
     "na": ("missing", "name"),
 }
@@ -54,6 +55,7 @@ TABLE_KEYS = {
     "dash": Key(words(*_ANSWERS["dash"]), "what a dash among numbers is"),
     "last_row": Key(words(*_ANSWERS["last_row"]), "whether it sums up those above"),
     "short_rows": Key(words(*_ANSWERS["short_rows"]), "rows may leave off their last cells"),
+    "hashes": Key(words(*_ANSWERS["hashes"]), "what a row that starts with ## is"),
 }
 DATA_KEYS = TABLE_KEYS | {
     "missing": Key(words(*_ANSWERS["missing"]), "leave out rows with a gap, however many"),

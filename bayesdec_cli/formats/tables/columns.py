@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing, note
+from bayesdec_cli.core.errors import Faults, Place, ProblemError, Upgrade, listing, note
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.expressions import Scope
@@ -76,7 +76,7 @@ class DataTable(ABC):
         self.place = place
         self.column: int | None = None
         self.success: list[Scalar] = []
-        self.dialect, self.upgrades = dialect, dialect.upgrades
+        self.dialect = dialect
         self.file: str | None = None
         self.left_out = np.zeros(0, int)
 
@@ -147,34 +147,39 @@ class DataTable(ABC):
         Where the names are `known` beforehand, they show whether NA is one.
         """
         at = self.index(name)
-        if known is not None:
-            return _told_apart(self._labels(at, self.rows, "NA" in known))
-        column = self._labels(at, self.rows, na=True)
-        if (na := Names("level", column.levels or ()).find("NA")) is not None:
-            column = self._settle_na(at, column, na)
-        return _told_apart(column)
+        return _told_apart(self._settled(at, self._labels(at, self.rows), known))
 
-    def _settle_na(self, at: int, column: DataColumn, na: int) -> DataColumn:
-        """R quotes every name and leaves a missing one bare. Elsewhere NA is North America."""
-        levels, codes = column.levels or (), column.codes
-        found = np.flatnonzero(codes == na)
-        others = [code for code in range(len(levels)) if code != na][:_NAMES_EXAMINED]
-        answer = self.dialect.answers.get("na")
-        if answer:
-            missing = found if answer == "missing" else found[:0]
-        elif others and all(_is_value(levels[code]) for code in others):
-            missing = found
-        elif others and all(self.is_quoted(at, column.rows[codes == code][0]) for code in others):
-            bare = [not self.is_quoted(at, row) for row in column.rows[found].tolist()]
-            missing = found[bare]
-        else:
-            missing = found[:0]
-            instead = "'na: missing' leaves its rows out" if self.file else "a missing one is ~"
-            message = f"the {levels[na]} in {column.name} is read as a name; {instead}"
-            self.dialect.remark(message, column.place(int(found[0])), self.dialect.upgrade("na"))
-        cells = column.cells.copy()
-        cells[missing] = np.nan
+    def _settled(self, at: int, column: DataColumn, known: Names | None) -> DataColumn:
+        """The column with gaps for those of its NA and Nan that are no names.
+
+        R quotes every name and leaves a missing one bare. Elsewhere NA is North America.
+        """
+        levels, answer = column.levels or (), self.dialect.answers.get("na")
+        doubtful = [code for code, level in enumerate(levels) if folded(level) in NO_NAME]
+        if not doubtful:
+            return column
+        codes, cells = column.codes, column.cells.copy()
+        others = [code for code in range(len(levels)) if code not in doubtful][:_NAMES_EXAMINED]
+        for code in doubtful:
+            found = np.flatnonzero(codes == code)
+            if answer == "missing" or (known is not None and levels[code] not in known):
+                cells[found] = np.nan
+            elif answer or known is not None or not others or levels[code] == "Nan":
+                continue
+            elif all(_is_value(levels[other]) for other in others):
+                cells[found] = np.nan
+            elif all(self.is_quoted(at, column.rows[codes == other][0]) for other in others):
+                bare = [not self.is_quoted(at, row) for row in column.rows[found].tolist()]
+                cells[found[bare]] = np.nan
+        if not answer and len(named := np.flatnonzero(np.isin(cells, doubtful))):
+            instead, upgrade = self._gaps_instead(at, column.rows[named])
+            message = f"the {levels[codes[named[0]]]} in {column.name} is read as a name; {instead}"
+            self.dialect.remark(message, column.place(int(named[0])), upgrade)
         return replace(column, cells=cells).take(slice(None))
+
+    @abstractmethod
+    def _gaps_instead(self, at: int, rows: Array) -> tuple[str, Upgrade | None]:
+        """How to have these names read as missing: in words, and for `convert`."""
 
     def texts(self, name: YamlNode | str) -> Array:
         """A column's cells as they are, which is quicker where most of them differ."""
@@ -203,7 +208,7 @@ class DataTable(ABC):
 
     def keep(self, at: int, values: list[Scalar], place: Place) -> None:
         """Only the rows that have one of `values` in that column."""
-        column = self._labels(at, self._all, na=True)
+        column = self._asked_for(at, values)
         found = self._among(column, values)
         self.rows = self.rows[found[self.rows]]
         if not len(self.rows):
@@ -229,7 +234,7 @@ class DataTable(ABC):
         if self.column is None and len(self.names) > 1:
             everything = self.variables()
             if self.success:
-                columns = ((at, self._labels(at, self._all, na=True)) for at in everything)
+                columns = ((at, self._labels(at, self._all)) for at in everything)
                 able = [at for at, column in columns if self._among(column, self.success).any()]
             else:
                 filled = [at for at in everything if self._filled(at)]
@@ -248,22 +253,26 @@ class DataTable(ABC):
             self.column = able[0]
         return self.column or 0
 
-    def _labels(self, at: int, rows: Array, na: bool) -> DataColumn:
-        """With `na`, NA is a name like any other."""
+    def _asked_for(self, at: int, values: list[Scalar]) -> DataColumn:
+        """All rows of a column in which the problem looks for `values`."""
+        known = Names("value", [value.text for value in values])
+        return self._settled(at, self._labels(at, self._all), known)
+
+    def _labels(self, at: int, rows: Array) -> DataColumn:
+        """So far, NA and Nan are names like any other."""
         texts, which = self._texts(at, rows)
         levels: dict[str, tuple[int, str]] = {}
         codes = np.full(len(texts), np.nan)
         for nth, text in enumerate(texts):
             name = " ".join(text.split())
-            if (key := folded(name)) not in NO_NAME or name == "Nan" or (na and key == "na"):
+            if (key := folded(name)) not in NO_NAME or name == "Nan" or key == "na":
                 codes[nth] = levels.setdefault(key, (len(levels), name))[0]
         names = tuple(name for _, name in levels.values())
         return replace(self._column(at, codes[which]), rows=rows, levels=names)
 
     def _successes(self, at: int) -> DataColumn:
-        wanted = [value.text for value in self.success]
         # What `where` leaves may lack the value, so the whole column shows whether it is misspelt.
-        column = _told_apart(self._labels(at, self._all, "na" in map(self._key, wanted)))
+        column = _told_apart(self._asked_for(at, self.success))
         levels, hit = column.levels or (), self._among(column, self.success)
         if not hit.any() and (len(levels) > 1 or _begin_alike(levels, self.success)):
             raise _lacking(column, self.success, self.success[0])
@@ -281,9 +290,14 @@ class WrittenTable(DataTable):
     """Columns written in the problem file, whose cells may be expressions."""
 
     def __init__(
-        self, names: Names | None, columns: list[list[YamlNode]], place: Place, scope: Scope
+        self,
+        names: Names | None,
+        columns: list[list[YamlNode]],
+        place: Place,
+        scope: Scope,
+        dialect: Dialect,
     ) -> None:
-        super().__init__(names, len(columns[0]), place, Dialect({}))
+        super().__init__(names, len(columns[0]), place, dialect)
         self._scope = scope
         self._cells = [[_cell(node) for node in column] for column in columns]
 
@@ -298,6 +312,10 @@ class WrittenTable(DataTable):
         cell = self._cells[at][row]
         line = "".join(self._lines[cell.line - 1 : cell.line])
         return line.startswith(('"', "'"), cell.column - 1)
+
+    def _gaps_instead(self, at: int, rows: Array) -> tuple[str, Upgrade | None]:
+        cells = tuple(self._cells[at][row] for row in rows.tolist())
+        return "a missing one is ~", Upgrade(cells[0], "", "~", cells) if cells[0].line else None
 
     def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
         return [cell.text for cell in self._cells[at]], rows
@@ -397,6 +415,9 @@ class FileTable(DataTable):
 
     def is_quoted(self, at: int, row: int) -> bool:
         return '"' in self.place.source.text and self._grid.is_quoted(int(self._in_grid[row]), at)
+
+    def _gaps_instead(self, at: int, rows: Array) -> tuple[str, Upgrade | None]:
+        return "'na: missing' leaves its rows out", self.dialect.upgrade("na")
 
     def _cells(self, rows: Array) -> list[list[str]]:
         return self._grid.cells(self._in_grid[rows], self._width)

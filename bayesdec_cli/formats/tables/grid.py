@@ -243,7 +243,7 @@ def read_grid(path: Path, named_at: Place | None, names: set[str], dialect: Dial
         raise ProblemError(f"'{path}' is a workbook", named_at, "save the sheet as CSV UTF-8")
     source = _decoded(content, source_name(path), dialect.encoding)
     del content
-    return _read_csv(source, names, dialect.delimiter)
+    return _read_csv(source, names, dialect)
 
 
 def _decoded(content: bytes, name: str, encoding: Scalar | None) -> Source:
@@ -265,9 +265,9 @@ def _decoded(content: bytes, name: str, encoding: Scalar | None) -> Source:
     return Source(name, str(min(found, key=lambda match: match.encoding == _EXCEL)))
 
 
-def _read_csv(source: Source, names: set[str], delimiter: str | None) -> CellGrid:
+def _read_csv(source: Source, names: set[str], dialect: Dialect) -> CellGrid:
     """`names` are columns that the problem asks for, which help to find the delimiter."""
-    text = source.text
+    text, delimiter = source.text, dialect.delimiter
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
         source = Source(source.name, text)
@@ -280,8 +280,13 @@ def _read_csv(source: Source, names: set[str], delimiter: str | None) -> CellGri
     commented = "#" in text or "`" in text
     bare = re.sub(_COMMENT, "", text) if commented else text
     delimiter = delimiter or _find_delimiter(bare, names)
-    if commented and "##" in text:
+    if commented and "##" in text and dialect.answers.get("hashes") != "comment":
         bare = _without_comments(text, delimiter)
+        if "hashes" not in dialect.answers and (row := re.search(r"(?m)^##", bare)):
+            place = Place(source, bare.count("\n", 0, row.start()) + 1)
+            message = f"rows that start with ##, as on line {place.line}, are read as data"
+            message += "; 'hashes: comment' leaves them out"
+            dialect.remark(message, place, dialect.upgrade("hashes"))
     return _unquoted(source, bare, delimiter)
 
 
