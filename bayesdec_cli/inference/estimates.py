@@ -6,7 +6,7 @@ from bayesdec_cli.core.algebra import affine, along, call, substitute, switches,
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, Term, degree
-from bayesdec_cli.distributions.empirical import Atoms, Sample
+from bayesdec_cli.distributions.empirical import Atoms, Empirical
 from bayesdec_cli.distributions.marginal import QUARTILES, Marginal
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.inference.actions import undefined_mean
@@ -16,6 +16,8 @@ from bayesdec_cli.numerics.quadrature import find_peak, find_root
 
 _PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
 _PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
+# A mode read from draws is good to about this share of their spread.
+_MODE_ERROR = 0.2
 _BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
 
 
@@ -35,7 +37,31 @@ def best_estimate(estimate: Estimation, beliefs: Beliefs) -> tuple[Array, Array]
         raise ProblemError(f"the posterior of '{of.text}' has no mean", estimate.place, hint)
     chosen = beliefs.given({ESTIMATE: best if beliefs.cases > 1 else best.item()})
     value = chosen.mean(loss.term, "value")
+    # A mean that is not that of a marginal has noted its own error.
+    if beliefs.line(of.term) or (estimate.form != "squared" and "value" in beliefs.errors):
+        _note_error(estimate.of, estimate.form, best, beliefs)
     return best, np.where(np.isfinite(value), value, np.inf)
+
+
+def _note_error(of: Expression, form: str | None, best: Array, beliefs: Beliefs) -> None:
+    """The Monte Carlo error of an estimate that is read from draws.
+
+    Under a loss of one's own it is taken as that of the quantile at which the estimate lies.
+    """
+    if beliefs.cases > 1:
+        return
+    constant, slope, drawn = _spread(of, beliefs)
+    if not isinstance(drawn, Empirical) or not slope:
+        return
+    count = beliefs.draws(beliefs.named(of.term)).effective or drawn.count
+    if form == "squared":
+        error = drawn.sd / np.sqrt(count)
+    elif form == "zero-one":
+        error = _MODE_ERROR * np.ptp(drawn.quantile(QUARTILES))
+    else:
+        p = drawn.cdf((best - constant) / slope).item()
+        error = np.ptp(drawn.quantile(p + np.sqrt(p * (1 - p) / count) * np.array([-1, 1]))) / 2
+    beliefs.errors["estimate"] = np.abs(slope * error).item()
 
 
 def _first_case(beliefs: Beliefs) -> dict[str, float]:
@@ -50,7 +76,7 @@ def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Marginal]:
     draws, weights, _ = beliefs.draws(names)
     found = np.asarray(of({**_first_case(beliefs), **draws}))
     discrete = all(beliefs.posterior.marginal(name).discrete for name in names)
-    return 0.0, 1.0, (Atoms if discrete else Sample)(found, weights)
+    return 0.0, 1.0, (Atoms if discrete else Empirical)(found, weights)
 
 
 def _median(of: Expression, beliefs: Beliefs) -> Array:
@@ -80,6 +106,7 @@ def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
     if mode is None:
         hint = "use squared or absolute loss"
         raise ProblemError(f"the posterior of '{of.text}' is level: it has no mode", of.place, hint)
+    _note_error(of, "zero-one", np.asarray(constant + slope * mode), beliefs)
     hit = marginal.spikes().get(mode, np.nan)
     if marginal.discrete:
         hit = np.exp(marginal.log_density(np.array([mode]))).item()
@@ -90,7 +117,13 @@ def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
     """Without draws, where `of` only rises or falls with one unknown, and has a peak inside."""
     name, *others = beliefs.named(of.term)
     own = beliefs.posterior.marginal(name)
-    if others or beliefs.line(of.term) or own.discrete or own.spikes() or isinstance(own, Sample):
+    if (
+        others
+        or beliefs.line(of.term)
+        or own.discrete
+        or own.spikes()
+        or isinstance(own, Empirical)
+    ):
         return None
     at = along(of.term, name, _first_case(beliefs))
     x, spread = own.grid(), np.ptp(own.quantile(QUARTILES))

@@ -214,7 +214,8 @@ def inference_verdict(part: Inference, result: Inference) -> str:
         worth = f"{measure(problem)} {amount(rounded(result.value, error), problem)}"
     if problem.estimate:
         form = _FORMS.get(problem.estimate.form or "")
-        text = f"Estimate {problem.estimate.of.text} as {number(result.estimate)}"
+        best = rounded(result.estimate or 0.0, _error_of(result, "estimate"))
+        text = f"Estimate {problem.estimate.of.text} as {number(best)}"
         if not worth and problem.estimate.loss is not None:
             worth = "the expected loss is infinite"
         return text + (f", the {form}" if form else "") + (f": {worth}." if worth else ".")
