@@ -8,6 +8,7 @@ import pytest
 from scipy import special
 from support import PROBLEMS, answer, printed, sample
 
+import bayesdec_cli
 from bayesdec_cli.inference.training import covering_samples, drawn_samples, every_sample
 from bayesdec_cli.kinds.regression import intrinsic, student_mixture
 
@@ -209,3 +210,25 @@ def test_a_wild_row_leaves_the_stated_error_honest(monkeypatch, far, rows, count
     found = answer("solve", file)
     for name, error in found["inclusion_error"].items():
         assert abs(found["inclusion"][name] - listed[name]) < 4 * error < 0.04
+
+
+@pytest.mark.parametrize(
+    ("question", "paths"),
+    [
+        ({"loss": {"a": "x1^2", "b": "3 * x2"}}, ["options.a", "options.b"]),
+        ({"estimate": {"of": "x1", "loss": "absolute"}}, ["estimate", "value"]),
+    ],
+)
+def test_drawn_samples_leave_an_honest_error_in_the_decision(monkeypatch, question, paths):
+    x = np.random.default_rng(3).normal(size=(3, 16))
+    file = selecting({"x1": x[0], "x2": x[1], "y": x.T @ [0.6, 0.4, 1]}) | question
+    listed = bayesdec_cli.solve(bayesdec_cli.load(file))
+    monkeypatch.setattr(intrinsic, "_MOST_LISTED", 0)
+    monkeypatch.setattr(intrinsic, "_FEWEST_DRAWN", 500)
+    monkeypatch.setattr(intrinsic, "_MOST_DRAWN", 1000)
+    drawn = bayesdec_cli.solve(bayesdec_cli.load(file))
+    for path in paths:
+        exact, found = (
+            r.options[path[-1]] if r.options else getattr(r, path) for r in (listed, drawn)
+        )
+        assert 0 < abs(found - exact) < 4 * drawn.error["standard_error"][path] < abs(exact) / 2

@@ -55,7 +55,6 @@ class Groups(Statistical):
     labels: tuple[str, ...]
     members: Array
     columns: Mapping[str, Column]
-    left_out: Array
     aliases: Mapping[str, int]
     priors: Mapping[str, Prior]
     prediction: Prediction

@@ -131,7 +131,6 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
         labels=labels,
         members=members,
         columns=dict(zip(form, columns, strict=True)),
-        left_out=table.left_out,
         aliases=aliases,
         priors=priors,
         prediction=_prediction(keys.get("predict"), node, labels, size_key, scope),

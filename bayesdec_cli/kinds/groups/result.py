@@ -72,8 +72,6 @@ class GroupsSummary(Part):
     probability_best_error: float
     all_equal: Homogeneity | None = field(metadata=OPTIONAL)
     joint_mode: JointMode | None = field(metadata=OPTIONAL)
-    left_out_count: int
-    left_out: list[int]
     groups: list[Group]
     groups_complete: bool
     problem: Groups = field(metadata=HIDDEN)
@@ -90,8 +88,6 @@ def parts(problem: Groups, posterior: GroupsPosterior, request: Request) -> Sequ
         probability_best_error=_error_of(chances, draws),
         all_equal=_homogeneity(posterior),
         joint_mode=joint_mode(posterior),
-        left_out_count=len(problem.left_out),
-        left_out=problem.left_out[: request.rows].tolist(),
         groups=groups,
         groups_complete=shown == count,
         problem=problem,

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from bayesdec_cli.core.arrays import Value, Values
-from bayesdec_cli.inference.result import BayesTest
+from bayesdec_cli.inference.result import BayesTest, Inference
 from bayesdec_cli.inference.solve import StatisticalModel
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.regression.model import Regression
 from bayesdec_cli.kinds.regression.posterior import RegressionPosterior, infer
 from bayesdec_cli.kinds.regression.reader import PROBLEM, read
-from bayesdec_cli.kinds.regression.result import beside_test, parts
+from bayesdec_cli.kinds.regression.result import beside_test, parts, with_weighting_errors
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.model import Request
@@ -26,6 +26,9 @@ class RegressionModel(StatisticalModel[Regression, RegressionPosterior]):
         posterior = infer(self.problem, values, method, seed, known)
         self._last_key, self._last_fits = key, posterior.fits
         return posterior
+
+    def conclude(self, request: Request) -> Inference:
+        return with_weighting_errors(super().conclude(request))
 
     def parts(self, posterior: RegressionPosterior, request: Request) -> Iterable[Part]:
         return parts(self.problem, posterior, request)

@@ -77,7 +77,7 @@ class Regression(Statistical):
 
     `points` are where to predict, with a category as the index of its level; `next` is at the
     first. Each subset of the last `optional` predictors is a model; it is None without selection.
-    `box_cox` bounds the power. `left_out` numbers the rows that have an empty cell.
+    `box_cox` bounds the power.
     """
 
     kind = "regression"
@@ -90,7 +90,6 @@ class Regression(Statistical):
     optional: int | None
     box_cox: tuple[float, float] | None
     ridge: Ridge | None
-    left_out: Array
     block: Place
 
     @cached_property

@@ -110,7 +110,7 @@ def _case(prediction: Prediction) -> dict[str, str | float]:
 
 
 def _notes(part: RegressionSummary, problem: Regression) -> Iterator[str]:
-    yield f"The fit of {problem.response.text} uses {counted(part.rows_used, 'row')}."
+    yield f"The fit of {problem.response.text} uses {counted(problem.rows, 'row')}."
     if (squares := part.least_squares) and problem.predictors:
         yield f"It explains {percent(squares.r_squared)} of the variation (R²)."
     for predictor in problem.predictors:

@@ -9,7 +9,8 @@ The default prior of the alternative is taken as symmetric about the null, so th
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -96,6 +97,12 @@ class RegressionPosterior(Posterior):
         if problem.test and problem.test.point and fits.selection:
             found["log_bayes_factor"] = selection_error(problem, fits.selection, problem.test.point)
         return found
+
+    def replicates(self) -> Iterator["RegressionPosterior"]:
+        """The posterior without each block of drawn training samples, for a jackknife."""
+        for weights in () if self.fits.jackknife is None else self.fits.jackknife.T:
+            fits = replace(self.fits, weights=weights, jackknife=None, marginals={})
+            yield RegressionPosterior(self.problem, self.values, fits, self.method, self.seed)
 
     @property
     def relative_log_evidence(self) -> float | None:

@@ -8,7 +8,6 @@ import json
 import re
 from typing import NamedTuple
 
-from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, listing
 from bayesdec_cli.core.expression import Expression, Number, names_in
 from bayesdec_cli.core.names import Names, folded
@@ -116,7 +115,6 @@ class Design(NamedTuple):
     response: Expression
     predictors: list[Predictor]
     columns: dict[str, DataColumn]
-    left_out: Array
     header: Names
 
 
@@ -170,7 +168,6 @@ def read(root: YamlMapping, context: ReadContext) -> Regression:
         optional=optional,
         box_cox=box_cox,
         ridge=ridge,
-        left_out=design.left_out,
         block=block,
     )
 
@@ -233,7 +230,7 @@ def _design(
     hint = "a column of names has a coefficient for each name; list the predictors that matter"
     COEFFICIENTS.check(count, given or block, hint)
     CELLS.check(count * len(read[0]), given or block, hint)
-    return Design(explained_by, predictors, columns, table.left_out, table.names)
+    return Design(explained_by, predictors, columns, table.names)
 
 
 def _all_others(table: DataTable, explained: list[str], block: YamlNode) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,12 @@ from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.expression import Call, degree
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution, special
+from bayesdec_cli.inference.actions import expected_losses
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, figure, value_words
+from bayesdec_cli.inference.estimates import best_estimate
 from bayesdec_cli.inference.hypotheses import half_space
-from bayesdec_cli.inference.result import BayesTest
+from bayesdec_cli.inference.result import BayesTest, Inference
+from bayesdec_cli.inference.solve import acting_now
 from bayesdec_cli.inference.training import shares
 from bayesdec_cli.kinds.regression.intrinsic import Selection, standard_error
 from bayesdec_cli.kinds.regression.least_squares import QRFit
@@ -55,11 +59,8 @@ class Prediction:
 
 @dataclass(kw_only=True, eq=False)
 class RegressionSummary(Part):
-    """`left_out` numbers the data's rows, from 1, that have an empty cell."""
+    """`linear` is the posterior, from which the pages draw the fit."""
 
-    rows_used: int
-    left_out_count: int
-    left_out: list[int]
     least_squares: LeastSquares | None = field(metadata=OPTIONAL)
     predictions: list[Prediction] | None = field(metadata=OPTIONAL)
     linear: RegressionPosterior = field(metadata=HIDDEN, repr=False)
@@ -101,9 +102,6 @@ def parts(problem: Regression, posterior: RegressionPosterior, request: Request)
         yield _subsets(problem, fits.selection, fits.squares, request.rows)
     plain = fits.squares and not fits.selection
     yield RegressionSummary(
-        rows_used=problem.rows,
-        left_out_count=len(problem.left_out),
-        left_out=problem.left_out[: request.rows].tolist(),
         least_squares=_least_squares(posterior, fits.squares) if fits.squares and plain else None,
         predictions=list(_predictions(problem, posterior)) if problem.points else None,
         linear=posterior,
@@ -191,6 +189,28 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
         ranking=ranking,
         p_values=p_values,
     )
+
+
+def with_weighting_errors(result: Inference) -> Inference:
+    """With the errors that drawn training samples leave in the expected losses or the estimate."""
+    problem, posterior = result.problem, result.beliefs
+    assert isinstance(posterior, RegressionPosterior)
+    if posterior.fits.jackknife is None or not (problem.actions or problem.estimate):
+        return result
+    again = [acting_now(problem, one, one.values, one.seed) for one in posterior.replicates()]
+    if estimate := problem.estimate:
+        paths = ["estimate", "value"]
+        figures = np.hstack([best_estimate(estimate, beliefs) for beliefs in again])
+    else:
+        paths = [f"options.{name}" for name in result.options]
+        figures = np.hstack([expected_losses(problem, beliefs) for beliefs in again])
+    error: dict[str, Any] = {**(result.error or {})}
+    known = error["standard_error"] = {**error.get("standard_error", {})}
+    # Replicates that come from draws each have that noise too, so it is not added again.
+    for path, row in zip(paths, figures, strict=True):
+        if np.isfinite(row).all() and np.ptp(row):
+            known[path] = max(float(standard_error(row)), known.get(path, 0.0))
+    return replace(result, error=error)
 
 
 def beside_test(
