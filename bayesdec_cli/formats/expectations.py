@@ -1,4 +1,9 @@
-"""The `expect` block: commands, and the part of their JSON that each must give."""
+"""The `expect` block: commands, and the part of their JSON that each must give.
+
+A mapping matches if the keys that it gives do, and a number within a tolerance, or within the
+margin that it states, as in `0.5 ± 0.01`. A list of mappings matches in any order, which is a
+problem of bipartite matching.
+"""
 
 import re
 import shlex
@@ -10,10 +15,20 @@ import orjson
 from bayesdec_cli.core.errors import Fault, ProblemError
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.expressions import constant
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlNode, mapping
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlList,
+    YamlMapping,
+    YamlNode,
+    implied,
+    mapping,
+)
 from bayesdec_cli.model.problem import Problem
 
+# The tolerance of a number that states no margin: the larger of these two.
 RELATIVE, ABSOLUTE = 1e-6, 1e-9
+# A figure at the very end of a margin must pass, however the sum rounds.
+_ROUNDING = 1e-12
 _NULL = ("", "null", "~", "none")
 
 
@@ -61,23 +76,23 @@ def mismatches(wanted: YamlNode, found: Any, path: str = "") -> Iterator[Fault]:
 
 
 def _unmatched(items: list[YamlNode], found: list[Any], path: str) -> Iterator[Fault]:
-    """Each item needs a different match, so an earlier one may have to give way (Kuhn, 1955)."""
+    """The items that a maximum matching leaves over, by augmenting paths (Kuhn, 1955)."""
     holder: dict[int, int] = {}
 
     def fits(item: int, at: int) -> bool:
         return not any(mismatches(items[item], found[at]))
 
-    def seat(item: int, tried: set[int]) -> bool:
+    def augment(item: int, tried: set[int]) -> bool:
         for at in sorted(range(len(found)), key=holder.__contains__):
             if at not in tried and fits(item, at):
                 tried.add(at)
-                if at not in holder or seat(holder[at], tried):
+                if at not in holder or augment(holder[at], tried):
                     holder[at] = item
                     return True
         return False
 
     for index, item in enumerate(items):
-        if not seat(index, set()):
+        if not augment(index, set()):
             near = (list(mismatches(item, v, f"{path}[{at}]")) for at, v in enumerate(found))
             nearest = min(near, key=len, default=[])
             hint = f"the nearest differs: {nearest[0].message}" if nearest else None
@@ -97,12 +112,12 @@ def _agrees(wanted: Scalar, found: Any) -> bool:
         return False
     try:
         value, *margin = [
-            constant(Scalar(wanted.source, wanted.line, wanted.column, part.strip()))
+            constant(implied(part.strip(), wanted))
             for part in re.split(r"\+/?-|±", text, maxsplit=1)
         ]
     except ProblemError:
         return False
-    slack = margin[0] * (1 + 1e-12) if margin else max(RELATIVE * abs(value), ABSOLUTE)
+    slack = margin[0] * (1 + _ROUNDING) if margin else max(RELATIVE * abs(value), ABSOLUTE)
     return value - slack <= found <= value + slack
 
 

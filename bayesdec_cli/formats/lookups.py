@@ -2,12 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
-from bayesdec_cli.core.errors import Faults, ProblemError, listing
+from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import FUNCTIONS, Function
 from bayesdec_cli.formats.expressions import NAME, constant
 from bayesdec_cli.formats.files import Folder
@@ -100,7 +101,7 @@ def _read_lookup(node: YamlNode, folder: Folder, dialects: list[Dialect]) -> Fun
 
 
 def _interpolates(node: YamlNode) -> bool:
-    with Faults():
+    with suppress(ProblemError):
         return flag(node)
     return word(node, "kind of interpolation", _MANNERS) == "linear"
 
@@ -145,7 +146,7 @@ def _key_column(table: FileTable, column: int | None) -> int:
     first, *others = table.variables()
     rising = False
     if others and first != column:
-        with Faults():
+        with suppress(ProblemError):
             [keys] = table.numbers(table.names[first])
             rising = bool((np.diff(keys.cells) > 0).all() and (keys.cells % 1 == 0).all())
     name = table.names[0]

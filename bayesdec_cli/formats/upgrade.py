@@ -1,7 +1,8 @@
-"""Add to a problem file the keys that settle what it leaves open, as earlier versions read it.
+"""Migration of a problem file from version 0.1, which read some things without asking.
 
-Each fault names its own key (`Upgrade`). The key is put into the text at the place that YAML's
-scanner gives, so comments and layout stay as they are.
+A fault that an earlier reading would settle carries an `Upgrade`: a key to add, or cells to
+rewrite. The edit is made in the text, at the place that YAML's scanner gives, so comments and
+layout stay as they are. The file is then read again, until it opens.
 """
 
 import json

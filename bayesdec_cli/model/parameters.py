@@ -45,6 +45,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Parameters:
+    """Parameters by name. They may be defined by each other, though not in a circle."""
+
     declared: Mapping[str, Parameter] = field(default_factory=dict)
 
     @cached_property

@@ -9,6 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -34,7 +35,7 @@ from bayesdec_cli.formats.tables.cells import (
 )
 from bayesdec_cli.formats.tables.grid import RowBlock, read_grid
 from bayesdec_cli.formats.tables.layout import TableLayout, find_layout
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, scalar
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, implied, scalar
 from bayesdec_cli.model.data import DataColumn, DataUse
 
 # Names checked for their quotes, to see whether a bare NA stands out among them.
@@ -65,9 +66,14 @@ def read_table(
 
 
 class DataTable(ABC):
-    """`rows` are the source's rows that `where` keeps; `column` and `success` are the file's.
+    """Columns, each asked for by its name or by the node that names it.
 
-    A column is asked for by its name, or by the node that names it.
+    Attributes
+    ----------
+    rows : the source's rows that `where` keeps, counted from 0.
+    column : the index of the observations, where the problem names them.
+    success : the values of that column which count as 1.
+    left_out : the rows, counted from 1, that `complete` dropped for a gap.
     """
 
     def __init__(self, names: Names | None, count: int, place: Place, dialect: Dialect) -> None:
@@ -111,6 +117,7 @@ class DataTable(ABC):
         return self.names.index(scalar(name, "the name of a column").text, name)
 
     def use(self) -> DataUse:
+        """What became of the rows, for the result."""
         used, excluded = len(self.rows) - len(self.left_out), len(self._all) - len(self.rows)
         return DataUse(self.file, used, self.left_out, excluded, tuple(self.dialect.remarks))
 
@@ -231,6 +238,7 @@ class DataTable(ABC):
         return DataColumn(self.names[at], cells, self.rows, partial(self.locate, at))
 
     def _chosen(self) -> int:
+        """`column`, or else the only one that has numbers, or that has a value of `success`."""
         if self.column is None and len(self.names) > 1:
             everything = self.variables()
             if self.success:
@@ -245,11 +253,10 @@ class DataTable(ABC):
                 hint = f"give one list, or a file with 'column': {listing(self.names, 'or')}"
                 # Version 0.1 took row numbers, where they were the only numbers.
                 upgrade = (
-                    self.dialect.upgrade("column", "1") if self.row_labels and not able else None
+                    None if able or not self.row_labels else self.dialect.upgrade("column", "1")
                 )
-                raise ProblemError(
-                    "which column holds the observations?", self.place, hint, upgrade
-                )
+                message = "which column holds the observations?"
+                raise ProblemError(message, self.place, hint, upgrade)
             self.column = able[0]
         return self.column or 0
 
@@ -271,6 +278,7 @@ class DataTable(ABC):
         return replace(self._column(at, codes[which]), rows=rows, levels=names)
 
     def _successes(self, at: int) -> DataColumn:
+        """1 where the column has a value of `success`, and 0 where it has another."""
         # What `where` leaves may lack the value, so the whole column shows whether it is misspelt.
         column = _told_apart(self._asked_for(at, self.success))
         levels, hit = column.levels or (), self._among(column, self.success)
@@ -324,8 +332,8 @@ class WrittenTable(DataTable):
         return [cell.text for cell in self._cells[at][:200]]
 
     def _is_number(self, text: str) -> bool:
-        with Faults():
-            self._scope.number(Scalar(self.place.source, 0, 1, text))
+        with suppress(ProblemError):
+            self._scope.number(implied(text, self.place))
             return True
         return False
 
@@ -351,7 +359,7 @@ class WrittenTable(DataTable):
 
 
 class FileTable(DataTable):
-    """Its rows are counted from 0 below the header, without fillers and summaries."""
+    """A file's columns. Rows count from 0 below the header, without empty ones and summaries."""
 
     def __init__(self, layout: TableLayout, dialect: Dialect) -> None:
         self._grid, self._header, self._in_grid, self._width = layout
@@ -373,6 +381,7 @@ class FileTable(DataTable):
         return self._grid.place(int(self._in_grid[row]), at)
 
     def complete(self, columns: Iterable[DataColumn]) -> list[DataColumn]:
+        """Losing many rows suggests that the gaps mean something, so it must be asked for."""
         columns = list(columns)
         lost = np.logical_or.reduce([column.missing for column in columns])
         count = int(lost.sum())

@@ -5,14 +5,14 @@ readings fit and differ, the file must say with `rows`.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, note
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.distributions.parts import Vector
-from bayesdec_cli.formats.distributions import read_distribution
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.header import (
     HEADER_KEYS,
@@ -54,7 +54,9 @@ from bayesdec_cli.formats.yaml_nodes import (
     word,
 )
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, Experiment, Likelihood, Rule, Table
-from bayesdec_cli.kinds.table.outcomes import Outcomes, outcomes_of
+
+if TYPE_CHECKING:
+    from bayesdec_cli.kinds.table.outcomes import Outcomes
 
 RULE = KeySet(
     "rule",
@@ -222,7 +224,7 @@ def _may_be_turned(
     def terms(amounts: Sequence[Sequence[Number]]) -> list[object]:
         return [n.term if isinstance(n, Expression) else n for cells in amounts for n in cells]
 
-    with Faults():
+    with suppress(ProblemError):
         return terms(_matrix(node, key, table, scope, by_state=True)) != terms(by_action)
     return False
 
@@ -300,8 +302,13 @@ def _likelihood(
     return outcomes, each(read_row, states, rows)
 
 
-def _count_likelihood(node: YamlNode, scope: Scope, state_values: Sequence[Values]) -> Outcomes:
-    """The likelihood that serves every state, over the outcomes that some state can give."""
+def _count_likelihood(node: YamlNode, scope: Scope, state_values: Sequence[Values]) -> "Outcomes":
+    """A distribution, such as binomial(5, theta), over the outcomes that some state can give."""
+    # Most tables have none, and start sooner without the distributions.
+    from bayesdec_cli.distributions.parts import Vector
+    from bayesdec_cli.formats.distributions import read_distribution
+    from bayesdec_cli.kinds.table.outcomes import outcomes_of
+
     formula = read_distribution(node, scope)
     if not formula.discrete or issubclass(formula.family, Vector):
         hint = "list ranges of it as outcomes, or state a 'prior' over an unknown instead of states"

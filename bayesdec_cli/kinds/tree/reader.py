@@ -5,6 +5,7 @@ are numbered as they are met. A subtree is read once, however many branches lead
 """
 
 import re
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing
@@ -367,7 +368,7 @@ class _TreeReader:
         cells = [node for node in nodes if node]
         what, labels = f"chance node '{at.text}'", [branch.label for branch in branches]
         # Most rows are sound, and share their numbers; any other is read again for its faults.
-        with Faults():
+        with suppress(ProblemError):
             numbers = [None if is_word(cell, "rest") else self.number(cell) for cell in cells]
             row = ProbabilityRow(what, labels, numbers, at, cells)
             if plain := row.plain():
