@@ -3,7 +3,15 @@
 from bayesdec_cli.version import __version__
 
 __all__ = [
+    "DrawsResult",
+    "MinimaxResult",
+    "Problem",
     "ProblemError",
+    "Result",
+    "RobustResult",
+    "RulesResult",
+    "SolveResult",
+    "SweepResult",
     "__version__",
     "admissible",
     "as_dict",
@@ -38,12 +46,25 @@ if TYPE_CHECKING:
         solve,
     )
     from bayesdec_cli.core.errors import ProblemError
+    from bayesdec_cli.model.problem import Problem
+    from bayesdec_cli.model.result import Result
+    from bayesdec_cli.results import (
+        DrawsResult,
+        MinimaxResult,
+        RobustResult,
+        RulesResult,
+        SolveResult,
+        SweepResult,
+    )
+else:
 
+    def __getattr__(name):
+        # Late, so that --version, --help and shell completion never import numpy.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from bayesdec_cli import api
 
-def __getattr__(name: str) -> object:
-    # Late, so that --version, --help and shell completion never import numpy.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from bayesdec_cli import api
+        return getattr(api, name)
 
-    return getattr(api, name)
+    def __dir__():
+        return sorted({*globals(), *__all__})

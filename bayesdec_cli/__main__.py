@@ -16,7 +16,8 @@ def main() -> None:
     sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    from bayesdec_cli.cli.group import INTERRUPTED, bayesdec
+    from bayesdec_cli.cli.console import INTERRUPTED
+    from bayesdec_cli.cli.group import bayesdec
 
     try:
         bayesdec(prog_name="bayesdec")
@@ -26,6 +27,7 @@ def main() -> None:
             os._exit(INTERRUPTED)
         raise
     finally:
+        # The last collection, at exit, would only scan what is about to be dropped.
         gc.freeze()
 
 

@@ -8,22 +8,30 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast, overload
 
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.threads import one_thread
 from bayesdec_cli.formats.files import Folder
 from bayesdec_cli.kinds.loading import read_problem, with_settings
-from bayesdec_cli.kinds.registry import model_of, pages_of
+from bayesdec_cli.kinds.registry import document_of, model_of
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import SEED, Given, Request
+from bayesdec_cli.results import (
+    DrawsResult,
+    MinimaxResult,
+    RobustResult,
+    RulesResult,
+    SolveResult,
+    SweepResult,
+)
 
 File: TypeAlias = str | PathLike[str]
 # An analysis takes a loaded problem, or anything that `load` does.
 Loadable: TypeAlias = File | Mapping[str, object] | Problem
-Evidence: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
+Seen: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
 
 
 def load(
@@ -59,7 +67,7 @@ def _folder(path: Path, allow: Iterable[File]) -> Folder:
 @one_thread()
 def solve(
     problem: Loadable,
-    given: Evidence = (),
+    given: Seen = (),
     *,
     rows: int | None = 100,
     explain: bool = False,
@@ -67,7 +75,7 @@ def solve(
     method: str | None = None,
     seed: int = SEED,
     base_case: bool = False,
-) -> Result:
+) -> SolveResult:
     """The best policy, its value, and what information is worth.
 
     `given` is what has been seen and done so far; pairs may repeat a name. `rows` cuts long
@@ -80,34 +88,59 @@ def solve(
         raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
     request = Request(model.given, rows, explain, tuple(evpi), method, seed)
     if base_case or not problem.parameters.uncertain:
-        return model.solve(request)
+        return cast(SolveResult, model.solve(request))
     from bayesdec_cli.analyses.averaged.solve import solve_averaged
 
-    return solve_averaged(model, request)
+    return cast(SolveResult, solve_averaged(model, request))
 
 
 @one_thread()
-def risk_set(problem: Loadable, *, limit: int | None = None) -> Result:
+def risk_set(problem: Loadable, *, limit: int | None = None) -> RulesResult:
     """Every pure rule with its risk in each state, or the first `limit` of them."""
-    return model_of(load(problem)).risk_set(limit)
+    return cast(RulesResult, model_of(load(problem)).risk_set(limit))
 
 
 @one_thread()
-def admissible(problem: Loadable, *, limit: int | None = None) -> Result:
+def admissible(problem: Loadable, *, limit: int | None = None) -> RulesResult:
     """The rules that no mixture of rules dominates, each with a prior that makes it Bayes."""
-    return model_of(load(problem)).admissible(limit)
+    return cast(RulesResult, model_of(load(problem)).admissible(limit))
 
 
 @one_thread()
-def minimax(problem: Loadable, *, regret: bool = False, pure: bool = False) -> Result:
+def minimax(problem: Loadable, *, regret: bool = False, pure: bool = False) -> MinimaxResult:
     """The mixture of rules whose worst risk is least, and the least favourable prior."""
-    return model_of(load(problem)).minimax(regret, pure)
+    return cast(MinimaxResult, model_of(load(problem)).minimax(regret, pure))
+
+
+@overload
+def sensitivity(
+    problem: Loadable,
+    given: Seen = (),
+    *,
+    vary: Sequence[str] = (),
+    draws: None = None,
+    points: int | None = None,
+    rows: int | None = 100,
+    seed: int = SEED,
+) -> SweepResult: ...
+
+
+@overload
+def sensitivity(
+    problem: Loadable,
+    given: Seen = (),
+    *,
+    draws: int,
+    groups: Sequence[Sequence[str]] = (),
+    rows: int | None = 100,
+    seed: int = SEED,
+) -> DrawsResult: ...
 
 
 @one_thread()
 def sensitivity(
     problem: Loadable,
-    given: Evidence = (),
+    given: Seen = (),
     *,
     vary: Sequence[str] = (),
     draws: int | None = None,
@@ -115,7 +148,7 @@ def sensitivity(
     points: int | None = None,
     rows: int | None = 100,
     seed: int = SEED,
-) -> Result:
+) -> SweepResult | DrawsResult:
     """Where the decision would change.
 
     By default, switch points and a tornado. `vary` takes one or two of `NAME` or
@@ -128,31 +161,31 @@ def sensitivity(
             raise ProblemError("--vary and --draws are different analyses; give one of them")
         from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic
 
-        return probabilistic(model, draws, groups, seed)
+        return cast(DrawsResult, probabilistic(model, draws, groups, seed))
     if groups:
         raise ProblemError("--group needs --draws")
     from bayesdec_cli.analyses.sensitivity.sweeps import sweep
     from bayesdec_cli.formats.parameters import read_ranges
 
-    return sweep(model, read_ranges(model, vary), points, rows)
+    return cast(SweepResult, sweep(model, read_ranges(model, vary), points, rows))
 
 
 @one_thread()
 def robust(
-    problem: Loadable, given: Evidence = (), *, contamination: float | None = None, seed: int = SEED
-) -> Result:
+    problem: Loadable, given: Seen = (), *, contamination: float | None = None, seed: int = SEED
+) -> RobustResult:
     """Bounds and the Γ-minimax rule, when each parameter may lie anywhere in its range.
 
     `contamination` is the share of the prior that may be replaced by any other.
     """
     from bayesdec_cli.analyses.robust.analysis import analyse
 
-    return analyse(model_of(load(problem), _given(given)), contamination, seed)
+    return cast(RobustResult, analyse(model_of(load(problem), _given(given)), contamination, seed))
 
 
 @one_thread()
 def report(
-    problem: Loadable, given: Evidence = (), *, draws: int | None = None, seed: int = SEED
+    problem: Loadable, given: Seen = (), *, draws: int | None = None, seed: int = SEED
 ) -> str:
     """One self-contained HTML page with every analysis that applies.
 
@@ -162,7 +195,7 @@ def report(
     from bayesdec_cli.show.report import to_report
 
     problem = load(problem)
-    return to_report(problem, survey(model_of(problem, _given(given)), draws, seed), pages_of)
+    return to_report(problem, survey(model_of(problem, _given(given)), draws, seed), document_of)
 
 
 def convert(
@@ -219,10 +252,10 @@ def stream(
         case "csv":
             from bayesdec_cli.show.csv import to_csv
 
-            return to_csv(result, pages_of(result), table)
+            return to_csv(document_of(result), table)
     from bayesdec_cli.show.text import to_text
 
-    return map(str.encode, to_text(result, pages_of(result), width, colour))
+    return map(str.encode, to_text(document_of(result), width, colour))
 
 
 def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool = False) -> None:
@@ -230,7 +263,7 @@ def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool 
 
     Without `force`, it replaces neither a file that the problem read nor one of another type.
     """
-    from bayesdec_cli.show.figure import FORMATS, draw
+    from bayesdec_cli.show.chart import FORMATS, to_picture
     from bayesdec_cli.show.files import FileType, check_output, write_whole
 
     path = Path(file)
@@ -239,13 +272,13 @@ def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool 
         raise ProblemError(f"cannot draw into '{path}'", hint="end the name in .svg, .png or .pdf")
     if not force:
         check_output(path, result.problem.files, FileType(f"a .{form} picture", (f".{form}",)))
-    found = pages_of(result).charts(result)
+    found = document_of(result).charts()
     if not found:
         raise ProblemError("this result has nothing to draw")
     names = Names("chart", [chart.name for chart in found])
-    write_whole(path, draw([found[names.index(name)] for name in charts] or found, form))
+    write_whole(path, to_picture([found[names.index(name)] for name in charts] or found, form))
 
 
-def _given(given: Evidence) -> Given:
+def _given(given: Seen) -> Given:
     pairs = given.items() if isinstance(given, Mapping) else given
     return tuple((str(name), str(outcome)) for name, outcome in pairs)

@@ -18,7 +18,7 @@ import pytest
 from support import PROBLEMS, ROOT
 
 import bayesdec_cli
-from bayesdec_cli.cli.group import COMMANDS, bayesdec
+from bayesdec_cli.cli.group import bayesdec, commands
 from bayesdec_cli.core.errors import Limit
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +56,7 @@ def test_examples(path, tmp_path, monkeypatch):
         assert (path.parent / target).exists()
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", commands())
 def test_every_option_is_documented(name):
     text = page("commands.md")
     assert f"`{name}" in text

@@ -9,7 +9,7 @@ import yaml
 from support import PROBLEMS, invoke
 
 import bayesdec_cli as api
-from bayesdec_cli.kinds.registry import pages_of
+from bayesdec_cli.kinds.registry import document_of
 
 every_sample = pytest.mark.parametrize(
     "path", sorted(PROBLEMS.glob("*.yaml")), ids=lambda path: path.stem
@@ -39,6 +39,6 @@ def test_text_fits_80_columns_and_csv_is_rectangular(path):
     without_prior = problem.kind == "table" and problem.prior is None
     result = api.minimax(problem) if without_prior else api.solve(problem, explain=True)
     assert max(map(len, api.render(result).splitlines())) <= 80
-    for table in pages_of(result).sheets(result):
+    for table in document_of(result).sheets():
         header, *rows = csv.reader(io.StringIO(api.render(result, "csv", table=table)))
         assert all(len(row) == len(header) for row in rows)

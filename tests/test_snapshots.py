@@ -16,7 +16,7 @@ import pytest
 from support import sample
 
 import bayesdec_cli as api
-from bayesdec_cli.kinds.registry import pages_of
+from bayesdec_cli.kinds.registry import document_of
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 # Each kind, each analysis and each page at least once: a sample, a function and its options.
@@ -84,7 +84,7 @@ def json_lines(value, path=""):
 
 def snapshot(result):
     lines = [*api.render(result).splitlines(), "==== JSON", *json_lines(api.as_dict(result))]
-    for table in pages_of(result).sheets(result):
+    for table in document_of(result).sheets():
         header, *rows = api.render(result, "csv", table=table).splitlines()
         lines += [f"==== CSV {table}, {len(rows)} rows", header, *rows[:ITEMS_KEPT]]
     return lines
@@ -134,7 +134,7 @@ def first_case_of_each_chart():
     found = {}
     for case in CASES:
         result = result_of(case)
-        for chart in pages_of(result).charts(result):
+        for chart in document_of(result).charts():
             found.setdefault((type(result), re.split(r"[.]|-\d", chart.name)[0]), (case, chart))
     return found.values()
 

@@ -1,19 +1,24 @@
-"""A utility curve from judgements of indifference (Pericchi, chapter 2).
+"""Eliciting a utility curve, by certain equivalents or by probability equivalents.
 
-The worst amount has utility 0 and the best 1. Each judgement but the last adds a point, and the
-last one checks the others. Amounts may be payoffs or losses: only `worst` and `best` order them.
+The worst amount has utility 0 and the best 1. Indifference between a sure amount s and a lottery
+that gives w with probability p, and otherwise b, means u(s) = p u(w) + (1 - p) u(b). The person
+names either s, at even odds, or p. Each answer but the last adds a point to the curve, and the last
+checks the others (Pericchi, chapter 2; Keeney and Raiffa, 1976, chapter 4).
+
+Amounts may be payoffs or losses: only `worst` and `best` order them.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
-
-import numpy as np
 
 from bayesdec_cli.core.errors import ProblemError
 
 # People cannot judge utilities more finely than this.
 TOLERANCE = 0.01
+# A difference of utilities or of log slopes that is smaller than this is rounding.
+_ROUNDING = 1e-9
 
 
 class Question(NamedTuple):
@@ -50,15 +55,14 @@ class Elicited(NamedTuple):
 
     @property
     def consistent(self) -> bool:
-        return abs(self.gap) <= TOLERANCE + 1e-12
+        return abs(self.gap) <= TOLERANCE + _ROUNDING
 
     @property
     def attitude(self) -> str:
         """`averse`, `seeking`, `neutral` or `mixed`, by how the curve bends."""
-        amounts, utilities = np.array([*self.points.items()]).T
-        slopes = np.diff(utilities) / np.abs(np.diff(amounts))
-        bends = np.diff(np.log(slopes))
-        concave, convex = bool((bends < -1e-9).any()), bool((bends > 1e-9).any())
+        slopes = [(v - u) / abs(b - a) for (a, u), (b, v) in pairwise(self.points.items())]
+        bends = [math.log(after / before) for before, after in pairwise(slopes)]
+        concave, convex = min(bends) < -_ROUNDING, max(bends) > _ROUNDING
         return ("neutral", "averse", "seeking", "mixed")[concave + 2 * convex]
 
 
@@ -74,8 +78,9 @@ def by_certain_equivalents(worst: float, best: float, rounds: int, ask: Ask) -> 
     steps = len(amounts) - 1
     points = {amount: at / steps for at, amount in enumerate(amounts)}
     answer = ask(Question(amounts[steps // 4], amounts[3 * steps // 4]))
-    utility = np.interp(answer, *np.array(sorted(points.items())).T)
-    return Elicited(points, amounts[steps // 2], float(utility) - 0.5)
+    low, high = next(ends for ends in pairwise(sorted(points)) if answer <= ends[1])
+    utility = points[low] + (points[high] - points[low]) * (answer - low) / (high - low)
+    return Elicited(points, amounts[steps // 2], utility - 0.5)
 
 
 def by_probabilities(worst: float, best: float, amounts: Sequence[float], ask: Ask) -> Elicited:

@@ -1,18 +1,12 @@
-"""The analysis commands: their own options and help.
+"""The analysis commands. Each loads a problem, calls its function in `api`, plots and prints."""
 
-What every analysis command does around its own function: load, run, plot, print.
-"""
-
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import bayesdec_cli as api
 from bayesdec_cli.cli import options
+from bayesdec_cli.cli.console import progress_bar, terminal
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.problem import Problem
@@ -22,7 +16,6 @@ if TYPE_CHECKING:
 DEFAULT_ROWS = 100
 # These tables are whole whatever --rows says, so they need no long policy listed beside them.
 _NEVER_CUT = ("options", "profile", "information")
-_WIDEST = 120
 
 _SHARED = (
     options.file,
@@ -41,15 +34,6 @@ _SHARED = (
 )
 
 
-@contextmanager
-def watched() -> Iterator[None]:
-    """Show progress, but only to a person."""
-    if sys.stderr.isatty():
-        from bayesdec_cli.show.progress import progress_bar
-    with progress_bar() if sys.stderr.isatty() else nullcontext():
-        yield
-
-
 class Analysis(click.Command):
     """A command whose callback takes the problem and its own options, and returns a result."""
 
@@ -61,8 +45,6 @@ class Analysis(click.Command):
 
     def result(self, params: dict[str, Any], loaded: "Problem | None" = None) -> "Result":
         """Run on the parsed `params`; `loaded` spares reading the same file again."""
-        from bayesdec_cli import api
-
         source = loaded if loaded and not params["data"] else params["file"]
         problem = api.load(source, dict(params["settings"]), params["data"], allow=params["allow"])
         own = {name: params[name] for name in self._own}
@@ -73,39 +55,25 @@ class Analysis(click.Command):
         return self.callback(problem, **own)
 
     def invoke(self, ctx: click.Context) -> None:
-        from bayesdec_cli import api
+        from bayesdec_cli.api import stream
 
         params = ctx.params
         if params["table"] and _format(params) != "csv":
             ctx.fail("--table picks a table for --format csv")
         if params["chart"] and not params["plot"]:
             ctx.fail("--chart needs --plot")
-        with watched():
+        with progress_bar():
             result = self.result(params)
             if params["plot"]:
                 api.plot(result, params["plot"], charts=params["chart"], force=params["force"])
-        # In a cycle, a large problem is not taken apart object by object just before the exit.
-        kept: list[object] = [result]
-        kept.append(kept)
-        width, colour = _terminal()
-        for piece in api.stream(
-            result, _format(params), table=params["table"], width=width, colour=colour
-        ):
+        width, colour = terminal()
+        form, table = _format(params), params["table"]
+        for piece in stream(result, form, table=table, width=width, colour=colour):
             click.echo(piece, nl=False)
 
 
 def _format(params: dict[str, Any]) -> str:
     return params["format"] or ("csv" if params["table"] else "text")
-
-
-def _terminal() -> tuple[int, bool]:
-    """The width to fill, and whether to use colour."""
-    if not sys.stdout.isatty():
-        return 80, False
-    from shutil import get_terminal_size
-
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return max(50, min(get_terminal_size().columns, _WIDEST)), not plain
 
 
 @click.command(cls=Analysis)
@@ -231,3 +199,9 @@ def robust(problem: "Problem", **chosen: Any) -> "Result":
       bayesdec robust oil.yaml --contamination 0.1
     """
     return api.robust(problem, **chosen)
+
+
+ANALYSES = {
+    str(command.name): command
+    for command in (solve, risk_set, admissible, minimax, sensitivity, robust)
+}

@@ -3,25 +3,31 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import click
 
 import bayesdec_cli as api
 from bayesdec_cli.cli import options
-from bayesdec_cli.cli.analyses import Analysis, watched
-from bayesdec_cli.cli.group import BAD_INPUT, COMMANDS, bayesdec
+from bayesdec_cli.cli.analyses import ANALYSES, Analysis
+from bayesdec_cli.cli.console import BAD_INPUT, EXPECTATION_FAILED, fault_lines, progress_bar
 from bayesdec_cli.core.errors import Fault, Place, ProblemError, Source
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.formats.files import Folder
+from bayesdec_cli.show.files import JUNIT, check_output, write_whole
+from bayesdec_cli.show.words import counted, printable
 
-if TYPE_CHECKING:
-    from bayesdec_cli.show.faults import Checked
-
-EXPECTATION_FAILED = 1
 _PROBLEM_ENDINGS = (".yaml", ".yml")
-_ANALYSES = Names("analysis", [name for name, module in COMMANDS.items() if module == "analyses"])
+
+
+class Checked(NamedTuple):
+    """One step of checking a file. `errors` are bad input; `failures`, unmet expectations."""
+
+    file: str
+    step: str
+    errors: Sequence[Fault] = ()
+    failures: Sequence[Fault] = ()
 
 
 @click.command()
@@ -46,16 +52,12 @@ def check(
     Example:
       bayesdec check problems/ --junit results.xml
     """
-    from bayesdec_cli.show.faults import fault_lines, to_junit
-    from bayesdec_cli.show.files import JUNIT, check_output, write_whole
-    from bayesdec_cli.show.words import counted, printable
-
     files = list(dict.fromkeys(file for path in paths for file in _files(path, allow)))
     guarded = None if force else junit
     if guarded:
         check_output(guarded, files, JUNIT)
     read: list[Path] = []
-    with watched():
+    with progress_bar():
         outcomes = [list(_steps(file, allow, read)) for file in track(files, "Checking")]
     if guarded:
         check_output(guarded, read, JUNIT)
@@ -71,7 +73,7 @@ def check(
     tally = f"{verdicts.count('ok'):,} ok, {failed:,} failed, {invalid:,} invalid"
     click.echo(f"{counted(len(files), 'file')}: {tally}")
     if junit:
-        write_whole(junit, to_junit([step for steps in outcomes for step in steps]))
+        write_whole(junit, _junit([step for steps in outcomes for step in steps]))
     ctx.exit(BAD_INPUT if invalid else EXPECTATION_FAILED if failed else 0)
 
 
@@ -93,11 +95,10 @@ def _files(path: Path, allow: Sequence[Path]) -> list[Path]:
     return found
 
 
-def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator["Checked"]:
+def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator[Checked]:
     """Validate a file, then run each expectation. The files that they read join `read`."""
     from bayesdec_cli.formats.expectations import expectations, mismatches
     from bayesdec_cli.kinds.registry import model_of
-    from bayesdec_cli.show.faults import Checked
 
     try:
         problem = api.load(file, allow=allow)
@@ -134,11 +135,34 @@ def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator["Che
 
 @cache
 def _parsed(name: str, *words: str) -> tuple[Analysis, dict[str, Any]]:
-    name = _ANALYSES.spelling(name)
-    command = bayesdec.get_command(click.get_current_context(), name)
-    assert isinstance(command, Analysis)
+    name = Names("analysis", ANALYSES).spelling(name)
+    command = ANALYSES[name]
     # Before parsing, which would tell whether the folder exists.
     for option in ("--allow", "--force"):
         if any(word.partition("=")[0] == option for word in words):
             raise click.UsageError(f"{option} belongs on the command line, never in a file")
     return command, command.make_context(name, ["-", *words], help_option_names=[]).params
+
+
+def _junit(steps: Sequence[Checked]) -> bytes:
+    """The outcome as JUnit XML, which CI servers display."""
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    root = Element("testsuites")
+    suite = SubElement(
+        root,
+        "testsuite",
+        name="bayesdec check",
+        tests=str(len(steps)),
+        errors=str(sum(bool(step.errors) for step in steps)),
+        failures=str(sum(bool(step.failures) for step in steps)),
+    )
+    for step in steps:
+        file = printable(step.file)
+        case = SubElement(suite, "testcase", classname=file, file=file, name=printable(step.step))
+        for tag, faults in (("error", step.errors), ("failure", step.failures)):
+            if faults:
+                detail = SubElement(case, tag, message=printable(faults[0].message))
+                detail.text = "\n".join(fault_lines(faults))
+    indent(root)
+    return tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"

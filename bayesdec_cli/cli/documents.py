@@ -1,7 +1,4 @@
-"""The commands that write a document: report, convert and schema.
-
-`example`: the sample problems that come with the program.
-"""
+"""The commands that write a document: a report, a converted file, the schema or a sample."""
 
 import csv
 import re
@@ -13,10 +10,11 @@ import click
 
 import bayesdec_cli as api
 from bayesdec_cli.cli import options
-from bayesdec_cli.cli.analyses import watched
+from bayesdec_cli.cli.console import deliver, progress_bar
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.show.files import HTML, check_output, write_whole
+from bayesdec_cli.show.files import HTML, check_output
 
+_PACKAGE = Path(__file__).parent.parent
 _BY_ENDING = {
     **dict.fromkeys([".xml", ".bifxml", ".xmlbif", ".xbif"], "bifxml"),
     **dict.fromkeys([".dot", ".gv"], "dot"),
@@ -24,13 +22,6 @@ _BY_ENDING = {
 }
 # Names that promise a format which `convert` does not write.
 _NOT_WRITTEN = ".bif .csv .dne .html .json .net .pdf .png .svg .trex .xdsl .xlsx"
-
-
-def deliver(text: str, output: Path | None) -> None:
-    if output is None or str(output) == "-":
-        click.echo(text.encode(), nl=False)
-    else:
-        write_whole(output, text.encode())
 
 
 @click.command()
@@ -68,7 +59,7 @@ def report(
     problem = api.load(file, dict(settings), data, allow=allow)
     if output and not force:
         check_output(output, problem.files, HTML)
-    with watched():
+    with progress_bar():
         page = api.report(problem, **chosen)
     deliver(page, output)
 
@@ -124,9 +115,6 @@ def schema() -> None:
     import json
 
     click.echo(json.dumps(api.schema(), indent=2))
-
-
-_PACKAGE = Path(__file__).parent.parent
 
 
 def _samples() -> dict[str, Path]:

@@ -1,7 +1,4 @@
-"""The `elicit` command: a dialogue on standard error, and a `utility` block as its result.
-
-The questions of `elicit`, put to a person or to a pipe.
-"""
+"""The `elicit` command: a dialogue on standard error, and a `utility` block as its result."""
 
 import re
 import sys
@@ -20,11 +17,23 @@ from bayesdec_cli.analyses.elicitation import (
     by_probabilities,
 )
 from bayesdec_cli.cli import options
+from bayesdec_cli.cli.console import deliver
 from bayesdec_cli.core.errors import ProblemError, Source
-from bayesdec_cli.formats.expressions import constant
-from bayesdec_cli.formats.yaml_nodes import from_python
 from bayesdec_cli.show.files import check_output
 from bayesdec_cli.show.words import number, printable
+
+_ATTITUDES = {
+    "averse": "averse to risk",
+    "seeking": "fond of risk",
+    "neutral": "neutral to risk",
+    "mixed": "averse to risk over some amounts, and fond of it over others",
+}
+_KEEP = ("", "k", "keep", "n", "no")
+
+
+class _NoMoreAnswers(ProblemError):
+    def __init__(self) -> None:
+        super().__init__("the answers ended before the questions did", hint="give one to a line")
 
 
 @click.command()
@@ -60,8 +69,6 @@ def elicit(
     Example:
       bayesdec elicit --worst 0 --best 5000 -o utility.yaml
     """
-    from bayesdec_cli.cli.documents import deliver
-
     by_probability = method == "probability" or (method is None and bool(at))
     if rounds if by_probability else at:
         raise click.UsageError("--rounds is for --method certainty, and --at for probability")
@@ -71,20 +78,6 @@ def elicit(
     if output and (output.is_dir() or not output.parent.is_dir()):
         raise ProblemError(f"cannot write '{output}': it is not a file in an existing folder")
     deliver(interview(worst, best, at if by_probability else None, rounds or 2), output)
-
-
-_ATTITUDES = {
-    "averse": "averse to risk",
-    "seeking": "fond of risk",
-    "neutral": "neutral to risk",
-    "mixed": "averse to risk over some amounts, and fond of it over others",
-}
-_KEEP = ("", "k", "keep", "n", "no")
-
-
-class _Silence(ProblemError):
-    def __init__(self) -> None:
-        super().__init__("the answers ended before the questions did", hint="give one to a line")
 
 
 def interview(worst: str | None, best: str | None, at: Sequence[str] | None, rounds: int) -> str:
@@ -123,7 +116,7 @@ def _settle(method: Callable[[Ask], Elicited]) -> Elicited:
         if key not in answers:
             try:
                 answers[key] = _answer(f"{key[0]}. {_wording(question)}", question.check)
-            except _Silence:
+            except _NoMoreAnswers:
                 if last_key is None or key[0] != last_key[0]:
                     raise
                 _say("No new answer to the check, so the earlier one is used.")
@@ -181,10 +174,14 @@ def _answer(question: str, check: Callable[[float], None] | None = None) -> floa
             _say(f"Try again: {message}" + (f" ({hint})" if hint else ""))
         else:
             return answer
-    raise _Silence
+    raise _NoMoreAnswers
 
 
 def _number(text: str, what: str) -> float:
+    # Late, so that --help does not import numpy.
+    from bayesdec_cli.formats.expressions import constant
+    from bayesdec_cli.formats.yaml_nodes import from_python
+
     # The questions write thousands with a comma, so here it is no decimal mark.
     if re.fullmatch(r"[-−]?[1-9]\d{0,2},\d{3}", text):
         text = text.replace(",", "")

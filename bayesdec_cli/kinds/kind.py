@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bayesdec_cli.show.document import Page
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
-PageList = Sequence["Page[Any, Any]"]
+PageList = Sequence[type["Page[Any, Any]"]]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import Given, Model
 
 if TYPE_CHECKING:
-    from bayesdec_cli.show.document import Pages
+    from bayesdec_cli.show.document import Document
 
 # The key that marks each kind in a file, in order of precedence.
 MARKERS = {
@@ -71,25 +71,25 @@ def model_of(problem: Problem, given: Given = ()) -> Model[Problem]:
     return kind_named(problem.kind).model(problem, given)
 
 
-def pages_of(result: Result) -> "Pages":
-    """The pages that show a result: those of a shared analysis, or else of the problem's kind."""
-    from bayesdec_cli.show.document import Pages
+def document_of(result: Result) -> "Document":
+    """What shows a result: the pages of a shared analysis, or else of the problem's kind."""
+    from bayesdec_cli.show.document import Document
 
     kind = kind_named(result.problem.kind)
     match result.analysis:
         case "sensitivity":
-            from bayesdec_cli.show.pages.probabilistic import PROBABILISTIC_PAGE
-            from bayesdec_cli.show.pages.sensitivity import SENSITIVITY_PAGE
+            from bayesdec_cli.show.pages.probabilistic import ProbabilisticPage
+            from bayesdec_cli.show.pages.sensitivity import SensitivityPage
 
-            return Pages(SENSITIVITY_PAGE, PROBABILISTIC_PAGE)
+            return Document(result, [SensitivityPage, ProbabilisticPage])
         case "robust":
-            from bayesdec_cli.show.pages.robust import ROBUST_PAGE
+            from bayesdec_cli.show.pages.robust import RobustPage
 
-            return Pages(ROBUST_PAGE)
+            return Document(result, [RobustPage])
         case "solve" if result.problem.parameters.uncertain:
-            from bayesdec_cli.show.pages.averaged import averaged_page
+            from bayesdec_cli.show.pages.averaged import AveragedPage
 
-            return Pages(averaged_page(Pages(*kind.pages())), *kind.pages())
+            return Document(result, [AveragedPage, *kind.pages()])
         case "solve":
-            return Pages(*kind.pages())
-    return Pages(*kind.rule_pages())
+            return Document(result, kind.pages())
+    return Document(result, kind.rule_pages())

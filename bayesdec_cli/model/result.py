@@ -1,8 +1,9 @@
-"""What every analysis returns. A result's fields are its JSON keys."""
+"""What every analysis returns: dataclasses whose fields are both attributes and JSON keys."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bayesdec_cli.model.problem import Problem
@@ -32,25 +33,77 @@ class Part:
 
 @dataclass(kw_only=True, eq=False)
 class Result(Part):
-    """Amounts are in the file's own sign.
+    """The outcome of an analysis. Amounts are in the file's own sign.
 
     `parts` are the sections that only some problems have. Their keys follow the result's own in
     JSON, their pages and charts follow its own, and their fields read as its attributes.
     """
 
+    schema_version: ClassVar[int] = 1
     analysis: ClassVar[str]
 
-    problem: Problem = field(metadata=HIDDEN)
+    problem: Problem = field(metadata=HIDDEN, repr=False)
     parts: tuple[Part, ...] = field(default=(), metadata=HIDDEN, repr=False)
 
+    @property
+    def kind(self) -> str:
+        return self.problem.kind
+
+    @property
+    def title(self) -> str | None:
+        return self.problem.title
+
+    @property
+    def unit(self) -> str | None:
+        return self.problem.unit
+
     def sections(self) -> Iterator[Part]:
+        """The dataclasses that hold its keys. Of two with the same key, the later one counts."""
         yield self
         yield from self.parts
 
+    def json_items(self) -> dict[str, Any]:
+        """The keys of its JSON, with their values as Python objects."""
+        found: dict[str, Any] = {
+            "schema_version": self.schema_version,
+            "kind": self.kind,
+            "analysis": self.analysis,
+            "title": self.title,
+            "unit": self.unit,
+        }
+        for section in self.sections():
+            found |= json_items(section)
+        return found
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.json_items()})
+
+    # Hidden from type checkers, which would otherwise accept any name.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            for part in vars(self).get("parts", ()):
-                if name in vars(part):
-                    return getattr(part, name)
+            # pickle and copy look for special methods before there are any fields.
+            if not name.startswith("_"):
+                # A section's field without a key, such as an optional one, can be read too.
+                for source in (self.json_items(), *map(vars, self.sections())):
+                    if name in source:
+                        return source[name]
             raise AttributeError(f"this result has no {name!r}")
+
+
+def json_items(record: Any) -> dict[str, Any]:
+    """A dataclass's keys and values, as the metadata of its fields directs."""
+    found = {}
+    for name, key, manner in _keys(type(record)):  # type: ignore[arg-type]
+        item = getattr(record, name)
+        if manner is None or (manner == "optional" and item is not None):
+            found[key] = item
+        elif item is not None:
+            found |= item if isinstance(item, Mapping) else json_items(item)
+    return found
+
+
+@cache
+def _keys(record_type: Any) -> list[tuple[str, str, str | None]]:
+    keys = [(f.name, f.name.removesuffix("_"), f.metadata.get("json")) for f in fields(record_type)]
+    return [key for key in keys if key[2] != "hidden"]

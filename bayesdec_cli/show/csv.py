@@ -8,16 +8,15 @@ import numpy as np
 import orjson
 
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.model.result import Result
-from bayesdec_cli.show.document import Column, Labels, Pages
+from bayesdec_cli.show.document import Column, Document, Labels
 from bayesdec_cli.show.words import without_controls
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
-def to_csv(result: Result, pages: Pages, table: str | None = None) -> Iterator[bytes]:
-    sheets = pages.sheets(result)
+def to_csv(document: Document, table: str | None = None) -> Iterator[bytes]:
+    sheets = document.sheets()
     sheet = sheets[Names("table", sheets).spelling(table) if table else next(iter(sheets))]
     chunks = iter(sheet.chunks)
     # Nothing is written until the first chunk is made, as that may yet be refused.

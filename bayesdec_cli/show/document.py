@@ -1,20 +1,60 @@
-"""What a page says, apart from how it looks: the terminal and the report both lay these out.
+"""What a result says, apart from how it looks.
 
-All text here is plain. Whoever lays it out escapes it.
+Each section of a result has a `Page`, which gives blocks for people, sheets for CSV, and charts.
+A `Document` puts the pages of one result in order, and `text`, `report`, `csv` and `chart` lay
+that out. All text here is plain: whoever lays it out escapes it.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.result import Part, Result
 from bayesdec_cli.show.chart import Chart
+from bayesdec_cli.show.words import Cell, probability
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.solution import Branch
 
-Cell: TypeAlias = str | float | bool | None
+CHUNK = 2**12  # rows of a long sheet that are made at once
+
+
+class Labels(NamedTuple):
+    """A column of text as indices into `names`, so that each name is quoted once."""
+
+    codes: Array
+    names: Sequence[str]
+
+
+# An array [row, column] stands for several columns.
+Column: TypeAlias = Array | Labels | Sequence[Cell]
+
+
+class Sheet(NamedTuple):
+    """A table for CSV, at full precision, streamed as chunks of equally long columns."""
+
+    header: Sequence[str]
+    chunks: Iterable[Sequence[Column]]
+
+
+def sheet_of(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Sheet:
+    """A sheet from rows, which are not read until it is written."""
+
+    def chunks() -> Iterator[Sequence[Column]]:
+        yield list(zip(*rows, strict=True))
+
+    return Sheet(header, chunks())
+
+
+def sheet_of_fields(records: Iterable[object], *keys: str) -> Sheet:
+    """A row for each record of a result, with these keys of its JSON as the columns."""
+    return sheet_of(keys, map(attrgetter(*keys), records))
+
+
+def row_chunks(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK))
 
 
 class Verdict(NamedTuple):
@@ -38,6 +78,27 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Cell]]
     marked: Collection[int] = ()
 
+    def columns(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*self.rows, strict=True)) or [() for _ in self.header]
+
+    def without(self, *names: str) -> "Table":
+        return self._only([at for at, name in enumerate(self.header) if name not in names])
+
+    def without_empty(self, always: str | None = None) -> "Table":
+        """Without the columns that hold nothing, but for one that is `always` shown."""
+        filled = [any(cell not in (None, "") for cell in column) for column in self.columns()]
+        return self._only(
+            [at for at, name in enumerate(self.header) if filled[at] or name == always]
+        )
+
+    def _only(self, kept: list[int]) -> "Table":
+        header, *rows = ([row[at] for at in kept] for row in [self.header, *self.rows])
+        return Table(list(map(str, header)), rows, self.marked)
+
+    def as_sheet(self, *keys: str) -> Sheet:
+        """The same rows for CSV, under `keys` where programs need another header."""
+        return sheet_of(keys or self.header, self.rows)
+
 
 class Outline(NamedTuple):
     """A folded-back tree, of which the terminal shows about `rows` branches."""
@@ -55,96 +116,121 @@ class Lines(NamedTuple):
 Block: TypeAlias = Verdict | Heading | Paragraph | Table | Outline | Lines
 
 
-class Labels(NamedTuple):
-    """A column of text as indices into `names`, so that each name is quoted once."""
-
-    codes: Array
-    names: Sequence[str]
-
-
-Column: TypeAlias = Array | Labels | Sequence[Cell]
+def paragraph(sentences: Iterable[str]) -> Iterator[Paragraph]:
+    """The sentences that are not empty as one paragraph, if there are any."""
+    if text := " ".join(filter(None, sentences)):
+        yield Paragraph(text)
 
 
-class Sheet(NamedTuple):
-    """A table for CSV, at full precision, streamed as chunks of equally long columns."""
-
-    header: Sequence[str]
-    chunks: Iterable[Sequence[Column]]
+def positions(names: Iterable[object], chosen: object) -> list[int]:
+    """The rows of a table to mark."""
+    return [at for at, name in enumerate(names) if name == chosen]
 
 
-def sheet_of(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Sheet:
-    """A sheet from rows, which are not read until it is written."""
+def pruned(root: "Branch", most: int | None, deepest: int) -> "Branch":
+    """About `most` branches: the policy's own first, breadth first, then the options not taken."""
+    opened: dict[int, int] = {}
+    count = 0
+    waiting = deque([(root, 0)]), deque[tuple["Branch", int]]()
+    for off_policy, queue in enumerate(waiting):
+        while queue:
+            branch, depth = queue.popleft()
+            children = branch.children[:most]
+            if depth >= deepest or (depth and most and count + len(children) > most):
+                continue
+            opened[id(branch)] = len(children)
+            count += len(children)
+            for child in children:
+                waiting[off_policy or not follows(branch, child)].append((child, depth + 1))
 
-    def chunks() -> Iterator[Sequence[Column]]:
-        yield list(zip(*rows, strict=True))
+    def copy(branch: "Branch", depth: int) -> "Branch":
+        kept = opened.get(id(branch), 0) if depth < deepest else 0
+        return branch._replace(
+            children=[copy(child, depth + 1) for child in branch.children[:kept]],
+            more=branch.more + len(branch.children) - kept,
+        )
 
-    return Sheet(header, chunks())
+    return copy(root, 0)
 
 
-PartT = TypeVar("PartT", bound=Part)
-ResultT = TypeVar("ResultT", bound=Result)
+def follows(branch: "Branch", child: "Branch") -> bool:
+    """Whether the policy, once at `branch`, may go on to `child`."""
+    return child.chosen or branch.kind != "decision"
 
 
-@dataclass(frozen=True)
+def caption(branch: "Branch") -> str:
+    """The branch's option, with a star if it is chosen, or its outcome with the probability."""
+    chance = "" if branch.probability is None else f" ({probability(branch.probability)})"
+    return f"{'* ' * branch.chosen}{branch.label}{chance}"
+
+
+PartT = TypeVar("PartT", bound=Part, covariant=True)
+ResultT = TypeVar("ResultT", bound=Result, covariant=True)
+
+
 class Page(Generic[PartT, ResultT]):
-    """How one type of section is shown. Each function takes the section and its whole result.
+    """How one type of section, which the page `shows`, is displayed.
 
-    `blocks` are for people, `sheets` for CSV, and `charts` for pictures. A `verdict` opens the
-    whole document; that of a part replaces the result's own. A page that `leads` holds what its
-    kind is about, and comes before the `details` of the result's own page.
+    `part` is that section of `result`; on a result's own page they are the same. A page that
+    `leads` holds what its kind is about, and comes before the `details` of the result's own.
     """
 
-    shows: type[PartT]
-    verdict: Callable[[PartT, ResultT], str | None] | None = None
-    blocks: Callable[[PartT, ResultT], Iterable[Block]] | None = None
-    details: Callable[[ResultT], Iterable[Block]] | None = None
-    sheets: Callable[[PartT, ResultT], Mapping[str, Sheet]] | None = None
-    charts: Callable[[PartT, ResultT], Iterable[Chart]] | None = None
-    leads: bool = False
+    shows: ClassVar[type[Part]]
+    leads: ClassVar[bool] = False
+
+    def __init__(self, part: PartT, result: ResultT, pages: "PageTypes") -> None:
+        self.part, self.result, self.problem = part, result, result.problem
+        self.pages = pages
+
+    def verdict(self) -> str | None:
+        """What opens the whole document. That of a part replaces the result's own."""
+        return None
+
+    def blocks(self) -> Iterable[Block]:
+        return ()
+
+    def details(self) -> Iterable[Block]:
+        return ()
+
+    def sheets(self) -> Mapping[str, Sheet]:
+        """By the names that `--table` takes."""
+        return {}
+
+    def charts(self) -> Iterable[Chart]:
+        return ()
 
 
-class Pages:
-    """The pages for one analysis of one kind, which together show any of its results."""
+PageTypes: TypeAlias = Sequence[type[Page[Any, Any]]]
 
-    def __init__(self, *pages: Page[Any, Any]) -> None:
-        self.all = pages
 
-    def of(self, section: Part) -> Page[Any, Any]:
-        return next(page for page in self.all if isinstance(section, page.shows))
+def page_of(section: Part, result: Result, pages: PageTypes) -> Page[Any, Any]:
+    return next(page for page in pages if isinstance(section, page.shows))(section, result, pages)
 
-    def section_blocks(self, section: Part, result: Result) -> Iterable[Block]:
-        page = self.of(section)
-        return page.blocks(section, result) if page.blocks else ()
 
-    def blocks(self, result: Result) -> Iterator[Block]:
-        for section in (*result.parts, result):
-            if (verdict := self.of(section).verdict) and (text := verdict(section, result)):
-                yield Verdict(text)
-                break
-        yield from self.section_blocks(result, result)
-        for part in result.parts:
-            if self.of(part).leads:
-                yield from self.section_blocks(part, result)
-        if details := self.of(result).details:
-            yield from details(result)
-        for part in result.parts:
-            if not self.of(part).leads:
-                yield from self.section_blocks(part, result)
+class Document:
+    """The pages of one result. `pages` must hold a type of page for each of its sections."""
 
-    def sheets(self, result: Result) -> dict[str, Sheet]:
+    def __init__(self, result: Result, pages: PageTypes) -> None:
+        self.title = result.title
+        self._own, *self._parts = (page_of(one, result, pages) for one in (result, *result.parts))
+        self._leading = [page for page in self._parts if page.leads]
+        self._following = [page for page in self._parts if not page.leads]
+        self._in_order = [*self._leading, self._own, *self._following]
+
+    def verdict(self) -> str:
+        return next(filter(None, (page.verdict() for page in (*self._parts, self._own))))
+
+    def blocks(self) -> Iterator[Block]:
+        """All that follows the verdict."""
+        for page in (self._own, *self._leading):
+            yield from page.blocks()
+        yield from self._own.details()
+        for page in self._following:
+            yield from page.blocks()
+
+    def sheets(self) -> dict[str, Sheet]:
         """By name; the first is the default."""
-        found: dict[str, Sheet] = {}
-        for section in self._leading_first(result):
-            if sheets := self.of(section).sheets:
-                found |= sheets(section, result)
-        return found
+        return {name: sheet for page in self._in_order for name, sheet in page.sheets().items()}
 
-    def charts(self, result: Result) -> list[Chart]:
-        found: list[Chart] = []
-        for section in self._leading_first(result):
-            if charts := self.of(section).charts:
-                found += charts(section, result)
-        return found
-
-    def _leading_first(self, result: Result) -> list[Part]:
-        return sorted(result.sections(), key=lambda section: not self.of(section).leads)
+    def charts(self) -> list[Chart]:
+        return [chart for page in self._in_order for chart in page.charts()]

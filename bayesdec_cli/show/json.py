@@ -2,34 +2,25 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
-from functools import cache
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 import orjson
 
-from bayesdec_cli.model.result import LongList, Result
-
-SCHEMA_VERSION = 1
+from bayesdec_cli.model.result import LongList, Result, json_items
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_SERIALIZE_NUMPY
 
 
 def json_pieces(result: Result, indent: bool = True) -> Iterator[bytes]:
     """NaN and infinity become null. Any iterable is a list, so long ones may be lazy."""
-    document: dict[str, Any] = {
-        "schema_version": SCHEMA_VERSION,
-        "kind": result.problem.kind,
-        "analysis": result.analysis,
-        "title": result.problem.title,
-        "unit": result.problem.unit,
-    }
-    for section in result.sections():
-        document |= _plain(section)
+    document = result.json_items()
     long = {key: items for key, items in document.items() if isinstance(items, LongList) and items}
     # JSON never holds a zero byte, so one marks each place where a long list goes.
     document |= dict.fromkeys(long, orjson.Fragment(b"\0"))
+    # A count of rules may need more than the 64 bits that orjson allows.
+    document |= {key: orjson.Fragment(str(n)) for key, n in document.items() if type(n) is int}
     options = _OPTIONS | (orjson.OPT_INDENT_2 if indent else 0)
     text = _dumps(document, options | orjson.OPT_APPEND_NEWLINE)
     *before, last = text.split(b"\0") if long else [text]
@@ -52,24 +43,9 @@ def _dumps(value: object, options: int) -> bytes:
     return re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], text)
 
 
-@cache
-def _keys(kind: Any) -> list[tuple[str, str, str | None]]:
-    keys = [(f.name, f.name.removesuffix("_"), f.metadata.get("json")) for f in fields(kind)]
-    return [key for key in keys if key[2] != "hidden"]
-
-
 def _plain(value: Any) -> Any:
     if is_dataclass(value):
-        found = {}
-        for name, key, manner in _keys(type(value)):  # type: ignore[arg-type]
-            item = getattr(value, name)
-            if manner is None or (manner == "optional" and item is not None):
-                # A count of rules may need more than the 64 bits that orjson allows.
-                huge = type(item) is int and item.bit_length() > 63
-                found[key] = orjson.Fragment(str(item)) if huge else item
-            elif item is not None:
-                found |= _plain(item)
-        return found
+        return json_items(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping):

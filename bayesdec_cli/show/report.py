@@ -1,127 +1,54 @@
-"""The report: one HTML file that needs no network and runs no script.
-
-Pages laid out as HTML.
-"""
+"""The report: documents laid out as one HTML file that needs no network and runs no script."""
 
 import html
 import re
 from collections.abc import Callable, Iterator, Sequence
-from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path
 
 from bayesdec_cli.analyses.survey import Finding
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.solution import Branch
-from bayesdec_cli.show.chart import Chart
+from bayesdec_cli.show.chart import Chart, to_picture
 from bayesdec_cli.show.document import (
     Block,
-    Cell,
+    Document,
     Heading,
     Lines,
     Outline,
-    Pages,
     Paragraph,
     Table,
     Verdict,
+    caption,
+    follows,
+    pruned,
 )
-from bayesdec_cli.show.figure import draw
-from bayesdec_cli.show.outline import caption, pruned
-from bayesdec_cli.show.words import cells, interval, is_numeric, number, printable
+from bayesdec_cli.show.words import Cell, cells, interval, is_numeric, number, printable
 from bayesdec_cli.version import __version__
 
-_DEEPEST = 24
-_OPEN_DEPTH = 4
-
-
-def escape(text: str) -> str:
-    return html.escape(printable(text))
-
-
-def block_html(block: Block) -> str:
-    if isinstance(block, Table):
-        return _table(block)
-    if isinstance(block, Outline):
-        root = _branch(pruned(block.root, None, _DEEPEST), 0, True)
-        return f'<div class="scroll"><ul class="tree">{root}</ul></div>'
-    if isinstance(block, Lines):
-        return f'<pre class="scroll">{html.escape("".join(block.pieces))}</pre>'
-    if isinstance(block, Heading):
-        return f"<h3>{escape(block.text)}</h3>"
-    kind = ' class="verdict"' if isinstance(block, Verdict) else ""
-    return f"<p{kind}>{escape(block.text)}</p>"
-
-
-def _table(table: Table) -> str:
-    raw = list(zip(*table.rows, strict=True)) or [() for _ in table.header]
-    texts = [cells(column) for column in raw]
-    kinds = [
-        "number" if is_numeric(column) else "short" if all(len(t) < 20 for t in text) else "text"
-        for column, text in zip(raw, texts, strict=True)
-    ]
-
-    def row(tag: str, line: tuple[str, ...]) -> str:
-        pairs = zip(kinds, line, strict=True)
-        return "".join(f'<{tag} class="{kind}">{escape(text)}</{tag}>' for kind, text in pairs)
-
-    body = "\n".join(
-        ('<tr class="chosen">' if at in table.marked else "<tr>") + row("td", line) + "</tr>"
-        for at, line in enumerate(zip(*texts, strict=True))
-    )
-    head = row("th", tuple(table.header))
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead>\n{body}</table></div>'
-
-
-def _branch(branch: Branch, depth: int, taken: bool) -> str:
-    """A list item that folds. The policy's own branches start open."""
-    name = branch.name or ("" if depth else branch.kind)
-    line = (
-        f'<span class="label">{"* " * branch.chosen}{escape(caption(branch))}</span> '
-        f'<span class="{branch.kind}">{escape(name)}</span>'
-        f'<span class="value">{number(branch.value)}</span>'
-    )
-    kind = "line chosen" if branch.chosen and taken else "line"
-    if not branch.children:
-        return f'<li><div class="{kind}">{line}</div></li>'
-    inner = "\n".join(
-        _branch(child, depth + 1, taken and (child.chosen or branch.kind != "decision"))
-        for child in branch.children
-    )
-    if branch.more:
-        inner += f'<li><div class="line">and {branch.more:,} more</div></li>'
-    state = " open" if taken and depth < _OPEN_DEPTH else ""
-    summary = f'<summary class="{kind}">{line}</summary>'
-    return f"<li><details{state}>{summary}<ul>{inner}</ul></details></li>"
-
-
-def chart_html(chart: Chart) -> str:
-    svg = draw([chart], "svg").decode()
-    # Every chart numbers its groups alike, and a page's ids must differ.
-    body = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
-    body = re.sub(r' xmlns(:xlink)?="[^"]*"', "", body, count=2)
-    return f'<figure role="img" aria-label="{escape(chart.title)}">{body}</figure>'
-
-
-_SOURCE_LINES = 500
-_SOURCE_COLUMNS = 500
+_DEEPEST, _OPEN_DEPTH = 24, 4  # levels of a tree that are there, and that start unfolded
+_SOURCE_LINES, _SOURCE_COLUMNS = 500, 500  # how much of the problem file is quoted
 
 
 def to_report(
-    problem: Problem, findings: Sequence[Finding], pages_of: Callable[[Result], Pages]
+    problem: Problem, findings: Sequence[Finding], document_of: Callable[[Result], Document]
 ) -> str:
-    title = escape(problem.title or PurePath(problem.place.source.name).name)
+    """A section for each finding, under the verdict of the first, and then the inputs."""
+    title = _escape(problem.title or Path(problem.place.source.name).name)
     drawn: set[str] = set()
-    sections = {finding.heading: list(_section(finding, drawn, pages_of)) for finding in findings}
+    sections = {
+        finding.heading: list(_section(finding, drawn, document_of)) for finding in findings
+    }
     verdict = next(iter(sections.values())).pop(0)
     sections["The inputs"] = list(_inputs(problem))
-    links = " ".join(f'<a href="#part{at}">{escape(name)}</a>' for at, name in enumerate(sections))
+    links = " ".join(f'<a href="#part{at}">{_escape(name)}</a>' for at, name in enumerate(sections))
     parts = [
-        f'<section id="part{at}"><h2>{escape(name)}</h2>\n' + "\n".join(content) + "</section>"
+        f'<section id="part{at}"><h2>{_escape(name)}</h2>\n' + "\n".join(content) + "</section>"
         for at, (name, content) in enumerate(sections.items())
     ]
-    about = f'<p class="about">{escape(problem.description)}</p>' if problem.description else ""
-    style = files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    about = f'<p class="about">{_escape(problem.description)}</p>' if problem.description else ""
+    style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
     return "\n".join(
         [
             '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">',
@@ -136,19 +63,18 @@ def to_report(
 
 
 def _section(
-    finding: Finding, drawn: set[str], pages_of: Callable[[Result], Pages]
+    finding: Finding, drawn: set[str], document_of: Callable[[Result], Document]
 ) -> Iterator[str]:
     """The verdict, then the tables, then the pictures whose titles are not yet `drawn`."""
     if isinstance(finding.result, str):
-        yield block_html(Paragraph(f"Not worked out: {finding.result}."))
+        yield _block(Paragraph(f"Not worked out: {finding.result}."))
         return
-    pages = pages_of(finding.result)
-    blocks = sorted(pages.blocks(finding.result), key=lambda block: not isinstance(block, Verdict))
-    yield from map(block_html, blocks)
-    for chart in pages.charts(finding.result):
+    document = document_of(finding.result)
+    yield from map(_block, [Verdict(document.verdict()), *document.blocks()])
+    for chart in document.charts():
         if chart.in_report and chart.title not in drawn:
             drawn.add(chart.title)
-            yield chart_html(chart)
+            yield _chart(chart)
 
 
 def _inputs(problem: Problem) -> Iterator[str]:
@@ -162,17 +88,81 @@ def _inputs(problem: Problem) -> Iterator[str]:
             [name, base, interval(*ends) if ends else "", doubt, parameter.description or ""]
         )
     if rows:
-        columns = [at for at in range(5) if any(row[at] != "" for row in rows)]
         header = ["parameter", "base value", "range", "distribution", "description"]
-        yield block_html(
-            Table([header[at] for at in columns], [[row[at] for at in columns] for row in rows])
-        )
+        yield _block(Table(header, rows).without_empty())
     lines = problem.place.source.text.splitlines()
     if lines:
         shown = [
-            escape(line if len(line) <= _SOURCE_COLUMNS else line[:_SOURCE_COLUMNS] + " ...")
+            _escape(line if len(line) <= _SOURCE_COLUMNS else line[:_SOURCE_COLUMNS] + " ...")
             for line in lines[:_SOURCE_LINES]
         ]
         if len(lines) > len(shown):
             shown.append(f"... and {len(lines) - len(shown):,} more lines")
         yield '<pre class="scroll">' + "\n".join(shown) + "</pre>"
+
+
+def _escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Table):
+        return _table(block)
+    if isinstance(block, Outline):
+        root = _branch(pruned(block.root, None, _DEEPEST), 0, True)
+        return f'<div class="scroll"><ul class="tree">{root}</ul></div>'
+    if isinstance(block, Lines):
+        return f'<pre class="scroll">{html.escape("".join(block.pieces))}</pre>'
+    if isinstance(block, Heading):
+        return f"<h3>{_escape(block.text)}</h3>"
+    kind = ' class="verdict"' if isinstance(block, Verdict) else ""
+    return f"<p{kind}>{_escape(block.text)}</p>"
+
+
+def _table(table: Table) -> str:
+    raw = table.columns()
+    texts = [cells(column) for column in raw]
+    kinds = [
+        "number" if is_numeric(column) else "short" if all(len(t) < 20 for t in text) else "text"
+        for column, text in zip(raw, texts, strict=True)
+    ]
+
+    def row(tag: str, line: tuple[str, ...]) -> str:
+        pairs = zip(kinds, line, strict=True)
+        return "".join(f'<{tag} class="{kind}">{_escape(text)}</{tag}>' for kind, text in pairs)
+
+    body = "\n".join(
+        ('<tr class="chosen">' if at in table.marked else "<tr>") + row("td", line) + "</tr>"
+        for at, line in enumerate(zip(*texts, strict=True))
+    )
+    head = row("th", tuple(table.header))
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead>\n{body}</table></div>'
+
+
+def _branch(branch: Branch, depth: int, taken: bool) -> str:
+    """A list item that folds. The policy's own branches start open."""
+    name = branch.name or ("" if depth else branch.kind)
+    line = (
+        f'<span class="label">{_escape(caption(branch))}</span> '
+        f'<span class="{branch.kind}">{_escape(name)}</span>'
+        f'<span class="value">{number(branch.value)}</span>'
+    )
+    kind = "line chosen" if branch.chosen and taken else "line"
+    if not branch.children:
+        return f'<li><div class="{kind}">{line}</div></li>'
+    inner = "\n".join(
+        _branch(child, depth + 1, taken and follows(branch, child)) for child in branch.children
+    )
+    if branch.more:
+        inner += f'<li><div class="line">and {branch.more:,} more</div></li>'
+    state = " open" if taken and depth < _OPEN_DEPTH else ""
+    summary = f'<summary class="{kind}">{line}</summary>'
+    return f"<li><details{state}>{summary}<ul>{inner}</ul></details></li>"
+
+
+def _chart(chart: Chart) -> str:
+    svg = to_picture([chart], "svg").decode()
+    # Every chart numbers its groups alike, and a page's ids must differ.
+    body = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
+    body = re.sub(r' xmlns(:xlink)?="[^"]*"', "", body, count=2)
+    return f'<figure role="img" aria-label="{_escape(chart.title)}">{body}</figure>'

@@ -1,43 +1,56 @@
-"""Pages laid out for a terminal.
+"""A document laid out for a terminal.
 
 rich styles and measures the text. The layout is ours, because rich's tables cut numbers that do
 not fit, cost a millisecond a row, and take longer to import than a small problem takes to solve.
-
-Rows of a table that may number millions, laid out a whole column at a time.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from textwrap import wrap
-from typing import TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.document import (
+    Document,
     Heading,
     Labels,
     Lines,
     Outline,
-    Pages,
     Paragraph,
     Table,
     Verdict,
+    caption,
+    follows,
+    pruned,
 )
-from bayesdec_cli.show.words import DIGITS, cells, decimals, is_numeric, printable
+from bayesdec_cli.show.words import (
+    DIGITS,
+    LARGEST_PLAIN,
+    SMALLEST_PLAIN,
+    cells,
+    decimals,
+    is_numeric,
+    printable,
+)
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.solution import Branch
 
 # A line of text and its rich style.
 Line: TypeAlias = tuple[str, str]
 
 _CHOSEN = "bold green"
 _GAP = "  "
-_NARROWEST = 14
+_NARROWEST = 14  # no column of text is wrapped to less
+_WIDEST_NAME = 30  # in a long table, a longer name pushes its row out of line
+_SHAPES = {"decision": "□", "chance": "○", "end": "→"}
 
 
-def to_text(result: Result, pages: Pages, width: int = 80, colour: bool = False) -> Iterator[str]:
-    blocks = pages.blocks(result)
-    if title := result.problem.title:
+def to_text(document: Document, width: int = 80, colour: bool = False) -> Iterator[str]:
+    blocks = chain([Verdict(document.verdict())], document.blocks())
+    if title := document.title:
         yield _styled([(line, "dim") for line in _wrapped(title, width)], colour) + "\n"
     previous = None
     for block in blocks:
@@ -94,7 +107,7 @@ def _padded(text: str, width: int, right: bool = False) -> str:
 
 def _table(table: Table, width: int) -> Iterator[Line]:
     """Wraps long text to fit; columns that still do not fit follow below, beside the first."""
-    raw = list(zip(*table.rows, strict=True)) or [() for _ in table.header]
+    raw = table.columns()
     right = [is_numeric(column) for column in raw]
     columns = [[*map(printable, cells(column))] for column in raw]
     header = [printable(name) for name in table.header]
@@ -146,10 +159,36 @@ def _row(texts: Sequence[str], layout: list[tuple[int, bool]], sunk: bool = Fals
     ]
 
 
-def _outline(outline: Outline, width: int) -> Iterator[Line]:
-    from bayesdec_cli.show.outline import outline_rows
+class _BranchRow(NamedTuple):
+    """`lead` goes before the text, and `continuation` before any more lines of it."""
 
-    rows = list(outline_rows(outline, deepest=(width - 40) // 3))
+    lead: str
+    continuation: str
+    text: str
+    value: float | str
+    chosen: bool
+
+
+def _branch_rows(branch: "Branch", lead: str, below: str, followed: bool) -> Iterator[_BranchRow]:
+    name = branch.name or ("" if lead else "decision" if branch.kind == "decision" else "chance")
+    node = f"{_SHAPES[branch.kind]} {name}".strip() if name or branch.kind != "end" else ""
+    closed = " ..." if branch.kind != "end" and not branch.children else ""
+    text = f"{caption(branch)} {node}".strip() + closed
+    stem = "│ " if branch.children else "  "
+    yield _BranchRow(lead, below + stem, text, branch.value, branch.chosen and followed)
+    for at, child in enumerate(branch.children, 1):
+        last = at == len(branch.children) and not branch.more
+        fork, trunk = ("└─ ", "   ") if last else ("├─ ", "│  ")
+        taken = followed and follows(branch, child)
+        yield from _branch_rows(child, below + fork, below + trunk, taken)
+    if branch.more and branch.children:
+        yield _BranchRow(below + "└─ ", below, f"and {branch.more:,} more", "", False)
+
+
+def _outline(outline: Outline, width: int) -> Iterator[Line]:
+    # Each level is indented by three, and the deepest must leave 40 columns for its text.
+    root = pruned(outline.root, outline.rows, deepest=(width - 40) // 3)
+    rows = list(_branch_rows(root, "", "", True))
     values = cells([row.value for row in rows])
     room = width - max(map(len, values)) - len(_GAP)
     room = min(room, max(len(row.lead) + _width(printable(row.text)) for row in rows))
@@ -161,27 +200,24 @@ def _outline(outline: Outline, width: int) -> Iterator[Line]:
             lead, value = row.continuation, ""
 
 
-# A column of numbers, or of names.
-Columns = Sequence[Array | Labels]
-
-_LISTING_GAP = "  "
-_WIDEST_NAME = 30
-
-
 def long_table(
-    header: Sequence[str], chunks: Iterable[Columns], largest: Sequence[float]
+    header: Sequence[str], chunks: Iterable[Sequence[Array | Labels]], largest: Sequence[float]
 ) -> Iterator[str]:
-    """Each chunk's lines, as long as they need to be. No number exceeds its column's `largest`."""
-    titles = [printable(name) + _LISTING_GAP for name in header]
+    """Each chunk's lines, as long as they need to be. No number exceeds its column's `largest`.
+
+    A risk set may have millions of rows, for which a `Table`, laid out a cell at a time, is many
+    times too slow. This builds the bytes of a whole column at once.
+    """
+    titles = [printable(name) + _GAP for name in header]
     for at, columns in enumerate(chunks):
         blocks = [
             _names(column, title) if isinstance(column, Labels) else _numbers(column, most, title)
             for column, most, title in zip(columns, largest, titles, strict=True)
         ]
         if not at:
-            yield _LISTING_GAP + "".join(title for title, _ in blocks).rstrip() + "\n"
+            yield _GAP + "".join(title for title, _ in blocks).rstrip() + "\n"
         count = len(blocks[0][1])
-        margin, end = (np.tile(_bytes(text), (count, 1)) for text in (_LISTING_GAP, "\n"))
+        margin, end = (np.tile(_bytes(text), (count, 1)) for text in (_GAP, "\n"))
         text = np.hstack([margin, *[block for _, block in blocks], end])
         blank = np.ones(count, dtype=bool)
         for letters in text.T[-2::-1]:
@@ -199,23 +235,24 @@ def _bytes(text: str) -> Array:
 def _names(column: Labels, title: str) -> tuple[str, Array]:
     """The padded title, and the cells as [row, byte], in which a zero byte is nothing."""
     names = [printable(name) for name in column.names]
-    width = max(len(title) - len(_LISTING_GAP), min(max(map(len, names)), _WIDEST_NAME))
+    width = max(len(title) - len(_GAP), min(max(map(len, names)), _WIDEST_NAME))
     padded = np.array([name.ljust(width).encode() for name in names])
     cells = padded.view(np.uint8).reshape(len(names), -1).take(column.codes, axis=0)
-    return title.ljust(width + len(_LISTING_GAP)), np.hstack(
-        [cells, np.tile(_bytes(_LISTING_GAP), (len(cells), 1))]
+    return title.ljust(width + len(_GAP)), np.hstack(
+        [cells, np.tile(_bytes(_GAP), (len(cells), 1))]
     )
 
 
 def _numbers(column: Array, largest: float, title: str) -> tuple[str, Array]:
     """As `_names`, right-aligned, with the digits found by arithmetic."""
-    power = 0 if 1e-5 <= (largest or 1) < 1e15 else int(np.floor(np.log10(largest)))
+    plain = SMALLEST_PLAIN <= (largest or 1) < LARGEST_PLAIN
+    power = 0 if plain else int(np.floor(np.log10(largest)))
     largest, suffix = (largest or 1) / 10.0**power, _bytes(f"e{power}" if power else "")
     places = 0 if column.dtype.kind == "i" else decimals(largest, DIGITS if largest > 1 else 5)
     units = np.rint(np.abs(column) * 10.0 ** (places - power)).astype(np.int64)
-    width = max(len(title), len(f"{-largest:,.{places}f}") + len(suffix) + len(_LISTING_GAP))
+    width = max(len(title), len(f"{-largest:,.{places}f}") + len(suffix) + len(_GAP))
     cells = np.full((width, len(column)), ord(" "), dtype=np.uint8)
-    at = width - len(_LISTING_GAP) - len(suffix)
+    at = width - len(_GAP) - len(suffix)
     cells[at : at + len(suffix)] = suffix[:, None]
     unsigned = (column < 0) & (units > 0)
     for place in range(-places, at):

@@ -3,10 +3,23 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
-from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.core.errors import listing
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.problem import Problem
+
+Cell: TypeAlias = str | float | bool | None
 
 DIGITS = 6
+# Outside this range, a number is written with an exponent.
+SMALLEST_PLAIN, LARGEST_PLAIN = 1e-5, 1e15
+# What is left when amounts cancel, as a share of the largest in a column, is not worth showing.
+_CANCELLED = 1e-13
+# A factor beyond 10 to this power is near the end of floating point.
+_LARGEST_EXPONENT = 300
+_QUANTITIES = {"test.p_h0": "probability of h0", "test.bayes_factor": "Bayes factor"}
 # Control codes, lone surrogates, and the two characters that Unicode says are none.
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
 
@@ -19,7 +32,7 @@ def number(value: float | None, digits: int = DIGITS) -> str:
         return "infinity" if value > 0 else "-infinity"
     if value == 0:
         return "0"
-    if not 1e-5 <= abs(value) < 1e15:
+    if not SMALLEST_PLAIN <= abs(value) < LARGEST_PLAIN:
         mantissa, exponent = f"{value:.{min(digits, 5) - 1}e}".split("e")
         return f"{float(mantissa):g}e{int(exponent)}"
     text = f"{value:,.{decimals(value, digits)}f}"
@@ -44,38 +57,98 @@ def decimals(value: float, digits: int = DIGITS) -> int:
     return max(0, digits - 1 - math.floor(math.log10(abs(value))))
 
 
-def probability(value: float) -> str:
-    """Four digits, and more where that would round a doubt away."""
-    text = number(value, 4)
-    return number(value, 12) if text == "1" else text
+def probability(value: float, error: float | None = None) -> str:
+    """Four digits, or those that its error supports, but never rounded to 0 or 1."""
+    supported = rounded(value, error) or float(f"{value:.1g}")
+    text = number(supported, 4)
+    return number(supported, 12) if text == "1" else text
+
+
+def bayes_factor(log: float, error: float | None = None) -> str:
+    """From its natural log, to the digits that the `error` of that supports, and at most four."""
+    if _LARGEST_EXPONENT < abs(log10 := log / math.log(10)) < math.inf:
+        return f"10^{number(rounded(log10, error), 5)}"
+    factor = math.exp(log)
+    return number(rounded(factor, factor * (error or 0)) or float(f"{factor:.1g}"), 4)
 
 
 def percent(share: float) -> str:
     return f"{number(100 * share, 4)}%"
 
 
-def interval(low: float | None, high: float | None) -> str:
-    return f"{number(low)} to {number(high)}"
+def interval(low: float | None, high: float | None, digits: int = DIGITS) -> str:
+    return f"{number(low, digits)} to {number(high, digits)}"
+
+
+def span(low: float | None, high: float | None, digits: int = DIGITS) -> str:
+    """An interval that may be one value, or have no end (None) on either side."""
+    if low is None:
+        return "any" if high is None else f"up to {number(high, digits)}"
+    if high is None:
+        return f"{number(low, digits)} or more"
+    return " to ".join(dict.fromkeys([number(low, digits), number(high, digits)]))
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def amount(value: float, problem: Problem) -> str:
-    """A loss or a payoff with the problem's unit."""
-    return f"{number(value)} {problem.unit}" if problem.unit else number(value)
+def are(names: Sequence[str]) -> str:
+    """`a is`, or `a and b are`."""
+    return f"{listing(names)} {'is' if len(names) == 1 else 'are'}"
 
 
-def measure(problem: Problem) -> str:
+def cut_short(which: str, shown: int, count: int, noun: str, table: str, rows: bool = True) -> str:
+    """A sentence on a list that is cut, by --rows if `rows`; empty if the list is whole."""
+    if shown >= count:
+        return ""
+    more = "--rows shows more, and " * rows
+    return f"The {which} {shown:,} of {count:,} {noun} are shown; {more}--table {table} gives all."
+
+
+def amount(value: float, problem: "Problem", error: float | None = None) -> str:
+    """A loss or a payoff with the problem's unit, to the digits that its error supports."""
+    text = number(rounded(value, error))
+    return f"{text} {problem.unit}" if problem.unit else text
+
+
+def measured(value: float, problem: "Problem", error: float | None = None) -> str:
+    """`expected loss -2,210 USD`."""
+    return f"{measure(problem)} {amount(value, problem, error)}"
+
+
+def loss_or_payoff(problem: "Problem") -> str:
+    return "loss" if problem.sign > 0 else "payoff"
+
+
+def measure(problem: "Problem") -> str:
     """What the problem's values are: `expected loss`, `certain equivalent` and so on."""
-    if problem.willingness_to_pay is not None:
-        noun = "net benefit"
-    else:
-        noun = "loss" if problem.sign > 0 else "payoff"
+    noun = loss_or_payoff(problem) if problem.willingness_to_pay is None else "net benefit"
     if problem.utility is not None:
         return "certain equivalent" + (" loss" if problem.sign > 0 else "")
     return f"{'expected' if problem.criterion == 'mean' else problem.criterion} {noun}"
+
+
+def quantity(path: str, problem: "Problem") -> str:
+    """A JSON path of `solve`, in words."""
+    head, _, rest = path.partition(".")
+    if head == "posterior" and "." in rest:
+        name, _, figure = rest.rpartition(".")
+        return f"posterior {figure} of {name}"
+    if head == "model_probability":
+        return f"probability of {rest}"
+    if path == "value":
+        return measure(problem)
+    return _QUANTITIES.get(path) or path.replace(".", " ").replace("_", " ")
+
+
+def with_unit(text: str, problem: "Problem") -> str:
+    """The name of an axis of amounts."""
+    return f"{text} ({problem.unit})" if problem.unit else text
+
+
+def quantity_axis(path: str, problem: "Problem") -> str:
+    return with_unit(measure(problem), problem) if path == "value" else quantity(path, problem)
 
 
 def capital(text: str) -> str:
@@ -92,7 +165,7 @@ def evidence(
     parts = [f"{name} = {outcome(seen)}" for name, seen in given.items()]
     for name, (low, high) in (ranges or {}).items():
         if low is not None and high is not None:
-            parts.append(f"{name} = {number(low) if low == high else interval(low, high)}")
+            parts.append(f"{name} = {span(low, high)}")
         elif low is not None or high is not None:
             parts.append(f"{name} <= {number(high)}" if low is None else f"{name} >= {number(low)}")
     return separator.join(parts)
@@ -106,14 +179,15 @@ def outcome(seen: str | Mapping[str, int]) -> str:
     )
 
 
-def cells(column: Sequence[str | float | bool | None]) -> list[str]:
+def cells(column: Sequence[Cell]) -> list[str]:
     """A table's column as text, its numbers with the same decimals where that hides nothing."""
-    floats = [abs(c) for c in column if isinstance(c, float) and 1e-5 <= abs(c) < 1e15]
+    sizes = (abs(cell) for cell in column if isinstance(cell, float))
+    floats = [size for size in sizes if SMALLEST_PLAIN <= size < LARGEST_PLAIN]
     largest = max(floats, default=1.0)
     most = decimals(largest, DIGITS if largest > 1 else 4)
     places = next(n for n in range(most + 1) if all(round(c, n) == round(c, most) for c in floats))
 
-    def text(cell: str | float | bool | None) -> str:
+    def text(cell: Cell) -> str:
         if isinstance(cell, str):
             return cell
         if isinstance(cell, bool):
@@ -122,11 +196,10 @@ def cells(column: Sequence[str | float | bool | None]) -> list[str]:
             return f"{cell:,}"
         if cell is None:
             return "-"
-        # What is left when amounts cancel is not a number worth showing.
-        if largest > 1 and abs(cell) < 1e-13 * largest:
+        if largest > 1 and abs(cell) < _CANCELLED * largest:
             cell = 0.0
         exact = abs(round(cell, places) - cell) <= 1e-3 * abs(cell)
-        if abs(cell) < 1e15 and (exact or abs(cell) >= 10.0 ** (1 - places)):
+        if abs(cell) < LARGEST_PLAIN and (exact or abs(cell) >= 10.0 ** (1 - places)):
             return f"{cell + 0.0:,.{places}f}"
         return number(cell, 3)
 

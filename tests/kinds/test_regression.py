@@ -6,7 +6,7 @@ import yaml
 from support import PROBLEMS, answer, printed, refusal, sample
 
 from bayesdec_cli import load, solve
-from bayesdec_cli.kinds.registry import pages_of
+from bayesdec_cli.kinds.registry import document_of
 
 approx = pytest.approx
 
@@ -275,7 +275,7 @@ def test_the_coefficients_are_the_default_table_and_the_fit_the_first_chart():
     problem = {"data": {"x": [1, 2, 4, 5], "y": [1, 3, 4, 7]}, "regression": {"response": "y"}}
     assert printed("solve", problem, "--format", "csv").splitlines()[2].startswith("x,1.3")
     result = solve(load(problem))
-    assert pages_of(result).charts(result)[0].name == "fit"
+    assert document_of(result).charts()[0].name == "fit"
 
 
 def test_a_product_of_two_coefficients_has_their_covariance():

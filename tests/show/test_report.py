@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import pytest
 from support import printed, sample
 
+from bayesdec_cli.cli import console
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.show import progress
 
 NAMES = ["<script>alert(1)</script>", "[red]", "$x$", 'a"b', "=1+1", "_hidden"]
 AWKWARD = {
@@ -58,10 +58,11 @@ def test_other_picture_formats(form, start, tmp_path):
 
 @pytest.mark.parametrize(("patience", "shown"), [(-1, True), (60, False)])
 def test_progress_appears_only_after_a_while(patience, shown, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "PATIENCE", patience)
+    monkeypatch.setattr(console, "PATIENCE", patience)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    with progress.progress_bar():
+    with console.progress_bar():
         list(track(range(3), "Counting"))
     assert ("Counting" in capsys.readouterr().err) == shown
 

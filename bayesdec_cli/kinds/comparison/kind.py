@@ -22,10 +22,9 @@ class ComparisonModel(StatisticalModel[Comparison, ComparisonPosterior]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.comparison.page import COMPARISON_PAGE
-    from bayesdec_cli.show.pages.inference import PAGES
+    from bayesdec_cli.kinds.comparison.page import PAGES
 
-    return [*PAGES, COMPARISON_PAGE]
+    return PAGES
 
 
 COMPARISON = Kind(PROBLEM, read, ComparisonModel, _pages)

@@ -46,16 +46,15 @@ class GroupsModel(StatisticalModel[Groups, GroupsPosterior]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.groups.page import GROUPS_PAGE
-    from bayesdec_cli.show.pages.inference import PAGES
+    from bayesdec_cli.kinds.groups.page import PAGES
 
-    return [*PAGES, GROUPS_PAGE]
+    return PAGES
 
 
 def _rule_pages() -> PageList:
-    from bayesdec_cli.show.pages.frequentist import RISK_FUNCTIONS_PAGE
+    from bayesdec_cli.show.pages.frequentist import PAGES
 
-    return [RISK_FUNCTIONS_PAGE]
+    return PAGES
 
 
 GROUPS = Kind(PROBLEM, read, GroupsModel, _pages, _rule_pages)

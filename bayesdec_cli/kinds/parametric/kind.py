@@ -72,17 +72,15 @@ class ParametricModel(StatisticalModel[Parametric, Fitted]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.parametric.page import PARAMETRIC_PAGE
-    from bayesdec_cli.show.pages.inference import PAGES
-    from bayesdec_cli.show.pages.sample_size import SAMPLE_SIZE_PAGE
+    from bayesdec_cli.kinds.parametric.page import PAGES
 
-    return [*PAGES, SAMPLE_SIZE_PAGE, PARAMETRIC_PAGE]
+    return PAGES
 
 
 def _rule_pages() -> PageList:
-    from bayesdec_cli.show.pages.frequentist import MINIMAX_RULE_PAGE, RISK_FUNCTIONS_PAGE
+    from bayesdec_cli.show.pages.frequentist import PAGES
 
-    return [RISK_FUNCTIONS_PAGE, MINIMAX_RULE_PAGE]
+    return PAGES
 
 
 PARAMETRIC = Kind(PROBLEM, read, ParametricModel, _pages, _rule_pages)

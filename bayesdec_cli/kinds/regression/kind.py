@@ -40,10 +40,9 @@ class RegressionModel(StatisticalModel[Regression, RegressionPosterior]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.regression.page import REGRESSION_PAGE, SUBSETS_PAGE
-    from bayesdec_cli.show.pages.inference import PAGES
+    from bayesdec_cli.kinds.regression.page import PAGES
 
-    return [*PAGES, REGRESSION_PAGE, SUBSETS_PAGE]
+    return PAGES
 
 
 REGRESSION = Kind(PROBLEM, read, RegressionModel, _pages)

@@ -22,10 +22,9 @@ class SeriesModel(StatisticalModel[Series, DLMPosterior]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.series.page import SERIES_PAGE
-    from bayesdec_cli.show.pages.inference import PAGES
+    from bayesdec_cli.kinds.series.page import PAGES
 
-    return [*PAGES, SERIES_PAGE]
+    return PAGES
 
 
 SERIES = Kind(PROBLEM, read, SeriesModel, _pages)

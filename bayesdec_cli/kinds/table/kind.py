@@ -80,16 +80,15 @@ class TableModel(Model[Table]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.table.page import INFORMATION_PAGE, STOPPING_PAGE, WORKING_PAGE
-    from bayesdec_cli.show.pages.solution import PAGES
+    from bayesdec_cli.kinds.table.page import PAGES
 
-    return [*PAGES, STOPPING_PAGE, INFORMATION_PAGE, WORKING_PAGE]
+    return PAGES
 
 
 def _rule_pages() -> PageList:
-    from bayesdec_cli.kinds.table.rules_page import MINIMAX_PAGE, RULE_LIST_PAGE
+    from bayesdec_cli.kinds.table.rules_page import PAGES
 
-    return [RULE_LIST_PAGE, MINIMAX_PAGE]
+    return PAGES
 
 
 TABLE = Kind(PROBLEM, read, TableModel, _pages, _rule_pages, drawing=drawing, network=network)

@@ -1,154 +1,145 @@
-"""What a table's experiments are worth, and how the user's own rules fare.
-
-The stopping boundary of one repeated test.
-
-The stopping boundary of one repeated test.
-
-`solve --explain` for a table.
-"""
+"""The pages that `solve` adds for a table: information, when to stop, and the working."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.kinds.table.solve import TALLIES, Boundary, Information, Stopping, Working
-from bayesdec_cli.model.result import Result
+from bayesdec_cli.kinds.table.solve import TALLIES, Information, Stopping, Working
 from bayesdec_cli.policy.solution import Solution
-from bayesdec_cli.show.chart import COLOURS, FAINT, Chart, label, legend
-from bayesdec_cli.show.document import Block, Cell, Heading, Page, Paragraph, Sheet, Table, sheet_of
-from bayesdec_cli.show.words import amount, capital, measure, number
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-def information_blocks(information: Information, result: Result) -> Iterator[Block]:
-    yield Heading("What information is worth, against acting now")
-    experiments = {n: worth for n, worth in information.experiments.items() if worth.available}
-    adaptive = information.adaptive
-    if experiments:
-        header = ["experiment", "one use (EVSI)", "cost", "net", "mean uses in the policy"]
-        rows = [(name, w.evsi, w.cost, w.net, w.mean_uses) for name, w in experiments.items()]
-        yield Table(header, rows) if adaptive else Table(header[:-1], [row[:-1] for row in rows])
-    yield Paragraph(
-        f"Knowing the state for certain (EVPI) is worth {amount(information.evpi, result.problem)}."
-    )
-    if information.rules:
-        yield Heading("Your rules")
-        yield Table(
-            ["rule", measure(result.problem), "worse than the best by"],
-            [(rule.name, rule.value, rule.shortfall) for rule in information.rules],
-        )
-
-
-def information_sheets(information: Information, result: Result) -> dict[str, Sheet]:
-    rows = [
-        (name, w.evsi, w.cost, w.net, w.mean_uses) for name, w in information.experiments.items()
-    ]
-    found = {"information": sheet_of(["experiment", "evsi", "cost", "net", "mean_uses"], rows)}
-    if information.rules:
-        scores = [(rule.name, rule.value, rule.shortfall) for rule in information.rules]
-        found["rules"] = sheet_of(["rule", "value", "shortfall"], scores)
-    return found
-
-
-def tally_name(boundary: Boundary) -> str:
-    first, second = boundary.outcomes
-    if boundary.tally == "lead":
-        return f"results of {first} minus results of {second}"
-    return f"results of {first if boundary.tally == 'first' else second}"
-
-
-def _span(ends: tuple[int, int]) -> str:
-    return f"{ends[0]:,}" if ends[0] == ends[1] else f"{ends[0]:,} to {ends[1]:,}"
-
-
-def stopping_blocks(stopping: Stopping, solution: Solution) -> Iterator[Block]:
-    boundary = stopping.boundary
-    choices = list(dict.fromkeys([boundary.experiment, *(band.choose for band in boundary.bands)]))
-    rows = []
-    for uses, group in groupby(boundary.bands, key=lambda band: band.uses):
-        bands = list(group)
-        spans = [", ".join(_span(b.tally) for b in bands if b.choose == c) for c in choices]
-        rows.append([_span(uses), *spans])
-    shown = rows[: solution.request.rows]
-    yield Heading("Policy: when to stop")
-    yield Paragraph(f"Count {tally_name(boundary)}, and find the count in its row.")
-    yield Table(["runs so far", f"run {choices[0]}", *choices[1:]], shown)
-    if len(shown) < len(rows):
-        yield Paragraph(f"Cut at {len(shown):,} of {len(rows):,} rows; --table boundary gives all.")
-
-
-def stopping_sheets(stopping: Stopping, solution: Solution) -> dict[str, Sheet]:
-    first = stopping.boundary.outcomes[0]
-    return {"boundary": sheet_of(["uses", first, "choose"], stopping.points)}
-
-
-def stopping_charts(stopping: Stopping, result: Result) -> list[Chart]:
-    boundary = stopping.boundary
-
-    def draw(axes: "Axes") -> None:
-        uses, firsts, choices = map(np.array, zip(*stopping.points, strict=True))
-        tally = np.array([firsts, uses - firsts]).T @ TALLIES[boundary.tally]
-        entries: list[tuple[object, str]] = []
-        for at, choice in enumerate(dict.fromkeys([boundary.experiment, *choices.tolist()])):
-            here = choices == choice
-            colour = COLOURS[(at - 1) % len(COLOURS)] if at else FAINT
-            (marks,) = axes.plot(uses[here], tally[here], "o^vsD"[at % 5], color=colour, ms=5)
-            entries.append((marks, choice if at else f"run {choice}"))
-        axes.set(xlabel="Runs so far", ylabel=label(capital(tally_name(boundary)), 40))
-        axes.locator_params(integer=True)
-        legend(axes, entries)
-
-    return [Chart("boundary", "When to stop", draw, 3.6)]
-
-
-STOPPING_PAGE = Page(
-    Stopping, blocks=stopping_blocks, sheets=stopping_sheets, charts=stopping_charts
+from bayesdec_cli.show.chart import COLOURS, FAINT, Chart, Plot
+from bayesdec_cli.show.document import (
+    Block,
+    Heading,
+    Page,
+    Paragraph,
+    Sheet,
+    Table,
+    paragraph,
+    sheet_of,
 )
+from bayesdec_cli.show.pages import solution
+from bayesdec_cli.show.words import Cell, amount, cut_short, measure, number, span
+
+
+class InformationPage(Page[Information, Solution]):
+    """What the experiments are worth, and how the user's own rules fare."""
+
+    shows = Information
+
+    def _experiments(self, every: bool) -> Table:
+        header = ["experiment", "one use (EVSI)", "cost", "net", "mean uses in the policy"]
+        worths = [(name, w) for name, w in self.part.experiments.items() if every or w.available]
+        return Table(header, [(name, w.evsi, w.cost, w.net, w.mean_uses) for name, w in worths])
+
+    def _rules(self) -> Table:
+        rows = [(rule.name, rule.value, rule.shortfall) for rule in self.part.rules or ()]
+        return Table(["rule", measure(self.problem), "worse than the best by"], rows)
+
+    def blocks(self) -> Iterator[Block]:
+        yield Heading("What information is worth, against acting now")
+        if (table := self._experiments(every=False)).rows:
+            yield table if self.part.adaptive else table.without(table.header[-1])
+        evpi = amount(self.part.evpi, self.problem)
+        yield Paragraph(f"Knowing the state for certain (EVPI) is worth {evpi}.")
+        if self.part.rules:
+            yield Heading("Your rules")
+            yield self._rules()
+
+    def sheets(self) -> dict[str, Sheet]:
+        keys = "experiment", "evsi", "cost", "net", "mean_uses"
+        found = {"information": self._experiments(every=True).as_sheet(*keys)}
+        if self.part.rules:
+            found["rules"] = self._rules().as_sheet("rule", "value", "shortfall")
+        return found
+
+
+class StoppingPage(Page[Stopping, Solution]):
+    """The stopping boundary of one repeated test."""
+
+    shows = Stopping
+
+    @property
+    def _tally(self) -> str:
+        (first, second), tally = self.part.boundary.outcomes, self.part.boundary.tally
+        if tally == "lead":
+            return f"results of {first} minus results of {second}"
+        return f"results of {first if tally == 'first' else second}"
+
+    def blocks(self) -> Iterator[Block]:
+        boundary = self.part.boundary
+        choices = list(dict.fromkeys([boundary.experiment, *(b.choose for b in boundary.bands)]))
+        rows = []
+        for uses, group in groupby(boundary.bands, key=lambda band: band.uses):
+            bands = list(group)
+            spans = [", ".join(span(*b.tally) for b in bands if b.choose == c) for c in choices]
+            rows.append([span(*uses), *spans])
+        shown = rows[: self.result.request.rows]
+        yield Heading("Policy: when to stop")
+        yield Paragraph(f"Count {self._tally}, and find the count in its row.")
+        yield Table(["runs so far", f"run {choices[0]}", *choices[1:]], shown)
+        yield from paragraph([cut_short("first", len(shown), len(rows), "rows", "boundary")])
+
+    def sheets(self) -> dict[str, Sheet]:
+        header = ["uses", self.part.boundary.outcomes[0], "choose"]
+        return {"boundary": sheet_of(header, self.part.points)}
+
+    def charts(self) -> Iterator[Chart]:
+        yield Chart("boundary", "When to stop", self._draw, 3.6)
+
+    def _draw(self, plot: Plot) -> None:
+        boundary = self.part.boundary
+        uses, firsts, choices = map(np.array, zip(*self.part.points, strict=True))
+        tally = np.array([firsts, uses - firsts]).T @ TALLIES[boundary.tally]
+        for at, choice in enumerate(dict.fromkeys([boundary.experiment, *choices.tolist()])):
+            here, name = choices == choice, choice if at else f"run {choice}"
+            colour = COLOURS[(at - 1) % len(COLOURS)] if at else FAINT
+            plot.dots(uses[here], tally[here], name, marker="o^vsD"[at % 5], color=colour, ms=5)
+        plot.axes.locator_params(integer=True)
+        plot.name_axes("runs so far", self._tally)
+
+
+class WorkingPage(Page[Working, Solution]):
+    """The arithmetic of `solve --explain`, as a textbook sets it out."""
+
+    shows = Working
+
+    def blocks(self) -> Iterator[Block]:
+        working, worth = self.part.working, measure(self.problem)
+        best = min if self.problem.sign > 0 else max
+        yield Heading("Working: acting now")
+        yield _grid("", {"P(state)": working.prior})
+        table = _grid("action", working.amounts, (worth, working.actions))
+        values = list(working.actions.values())
+        yield table._replace(marked=[values.index(best(values))])
+        for name, update in working.experiments.items():
+            yield Heading(f"Working: {name}. Likelihood, P(result | state)")
+            yield _grid("result", update.likelihood)
+            yield Heading("Joint, P(state) × P(result | state); each row adds up to the marginal")
+            yield _grid("result", update.joint, ("marginal", update.marginal))
+            yield Heading("Posterior, P(state | result) = joint / marginal")
+            yield _grid("result", update.posterior)
+            yield Heading(f"Posterior {worth} of each action, costs included")
+            chosen = {seen: best(row, key=row.__getitem__) for seen, row in update.actions.items()}
+            yield _grid("result", update.actions, ("best", chosen))
+            if self.problem.utility is None:
+                terms = [(update.marginal[x], update.actions[x][a]) for x, a in chosen.items()]
+                written = " + ".join(
+                    f"{number(p, 4)} × {number(v) if v >= 0 else f'({number(v)})'}"
+                    for p, v in terms
+                )
+                total = number(sum(p * value for p, value in terms))
+                yield Paragraph(f"Running {name} once, then acting: {written} = {total}.")
 
 
 def _grid(
     corner: str, rows: Mapping[str, Mapping[str, float]], *extra: tuple[str, Mapping[str, Cell]]
 ) -> Table:
-    columns = list(next(iter(rows.values())))
+    """A matrix by its names, with `extra` columns after it."""
     return Table(
-        [corner, *columns, *[name for name, _ in extra]],
+        [corner, *next(iter(rows.values())), *[name for name, _ in extra]],
         [[name, *row.values(), *[cells[name] for _, cells in extra]] for name, row in rows.items()],
     )
 
 
-def working_blocks(part: Working, result: Result) -> Iterator[Block]:
-    working, problem = part.working, result.problem
-    worth = measure(problem)
-    best = min if problem.sign > 0 else max
-    yield Heading("Working: acting now")
-    yield _grid("", {"P(state)": working.prior})
-    table = _grid("action", working.amounts, (worth, working.actions))
-    values = list(working.actions.values())
-    yield table._replace(marked=[values.index(best(values))])
-    for name, update in working.experiments.items():
-        yield Heading(f"Working: {name}. Likelihood, P(result | state)")
-        yield _grid("result", update.likelihood)
-        yield Heading("Joint, P(state) × P(result | state); each row adds up to the marginal")
-        yield _grid("result", update.joint, ("marginal", update.marginal))
-        yield Heading("Posterior, P(state | result) = joint / marginal")
-        yield _grid("result", update.posterior)
-        yield Heading(f"Posterior {worth} of each action, costs included")
-        chosen = {seen: best(row, key=row.__getitem__) for seen, row in update.actions.items()}
-        yield _grid("result", update.actions, ("best", chosen))
-        if problem.utility is None:
-            terms = [(update.marginal[seen], update.actions[seen][a]) for seen, a in chosen.items()]
-            written = " + ".join(
-                f"{number(p, 4)} × {number(v) if v >= 0 else f'({number(v)})'}" for p, v in terms
-            )
-            total = number(sum(p * value for p, value in terms))
-            yield Paragraph(f"Running {name} once, then acting: {written} = {total}.")
-
-
-INFORMATION_PAGE = Page(Information, blocks=information_blocks, sheets=information_sheets)
-
-
-WORKING_PAGE = Page(Working, blocks=working_blocks)
+PAGES = (*solution.PAGES, StoppingPage, InformationPage, WorkingPage)

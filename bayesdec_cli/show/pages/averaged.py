@@ -2,231 +2,242 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, cast
 
 from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.frontier import Frontier
 from bayesdec_cli.policy.solution import Solution
+from bayesdec_cli.show.chart import Chart
 from bayesdec_cli.show.document import (
     Block,
-    Cell,
+    Document,
     Heading,
     Page,
-    Pages,
     Paragraph,
     Sheet,
     Table,
-    Verdict,
+    page_of,
+    paragraph,
     sheet_of,
 )
-from bayesdec_cli.show.pages import solution as finite
-from bayesdec_cli.show.pages.solution import advice, recommendation
-from bayesdec_cli.show.words import capital, measure, number, percent, rounded, with_error
+from bayesdec_cli.show.pages.solution import FEWEST_OPTIONS, SolutionPage
+from bayesdec_cli.show.words import (
+    Cell,
+    are,
+    capital,
+    cut_short,
+    measure,
+    number,
+    percent,
+    quantity,
+    rounded,
+    with_error,
+)
 
 if TYPE_CHECKING:
     from bayesdec_cli.inference.result import Inference
 
 # A share of impossible values below this changes no digit that is shown.
 _NEGLIGIBLE = 1e-7
-_NAMED = 5
+_NAMED_PARAMETERS = 5
 
 
-def blocks(pages: Pages, part: Averaged, result: Result) -> Iterator[Block]:
-    how, described = part.averaging, part.described
-    if how.method == "base-case":
-        first, *rest = pages.blocks(described)
-        assert isinstance(first, Verdict)
-        yield Verdict(f"Base case only, with each parameter at its value. {first.text}")
-        yield Paragraph(f"The distributions could not be averaged over: {how.reason}.")
-        yield from rest
-    elif how.method == "means" and part.answer == part.base_case:
-        page = list(pages.blocks(described))
-        opening = len(list(takewhile(lambda block: isinstance(block, Verdict | Paragraph), page)))
-        page.insert(opening, Paragraph(_method(part) + " They are the base case."))
-        yield from page
-    else:
-        yield Verdict(_verdict(part))
-        yield from _side_by_side(part)
-        yield Paragraph(" ".join([_method(part), *how.remarks]))
-        yield from (
-            _finite(pages, part, described)
-            if isinstance(described, Solution)
-            else _other(pages, part)
+class AveragedPage(Page[Averaged, Averaged]):
+    """The average comes first, and the pages of the base case follow it."""
+
+    shows = Averaged
+
+    @cached_property
+    def _base(self) -> Document:
+        """The recommended policy at the base case, but with the averaged frontier."""
+        described, frontier = self.part.described, self.part.answer.strategies
+        if frontier is not None and isinstance(described, Solution):
+            parts = [frontier if isinstance(part, Frontier) else part for part in described.parts]
+            described = replace(described, parts=tuple(parts))
+        return Document(described, self.pages)
+
+    @property
+    def _is_base_case(self) -> bool:
+        part, method = self.part, self.part.averaging.method
+        return method == "base-case" or (method == "means" and part.answer == part.base_case)
+
+    def _averaged(self, described: Solution) -> SolutionPage:
+        """The page of the base case, with the averaged answer in its place."""
+        answer = self.part.answer
+        assert answer.value is not None
+        solution = replace(
+            described,
+            value=answer.value,
+            decision=answer.decision,
+            ties=answer.ties,
+            options=answer.options,
+            policy=answer.policy or [],
+            policy_complete=bool(answer.policy_complete),
         )
+        return SolutionPage(solution, solution, self.pages)
 
+    def verdict(self) -> str:
+        part, base = self.part, self.part.base_case
+        if part.averaging.method == "base-case":
+            return f"Base case only, with each parameter at its value. {self._base.verdict()}"
+        if self._is_base_case:
+            return self._base.verdict()
+        if isinstance(part.described, Solution) and part.averaging.method == "means":
+            sentences = [self._averaged(part.described).verdict()]
+        else:
+            sentences = [self._advice(), self._worth()]
+        if base.decision and part.answer.decision not in (base.decision, *base.ties):
+            sentences.append(f"The base case alone would favour {base.decision}.")
+        return " ".join(filter(None, sentences))
 
-def _with_answer(part: Averaged, described: Solution) -> Solution:
-    answer = part.answer
-    assert answer.value is not None
-    return replace(
-        described,
-        value=answer.value,
-        decision=answer.decision,
-        ties=answer.ties,
-        options=answer.options,
-        policy=answer.policy or [],
-        policy_complete=bool(answer.policy_complete),
-    )
+    def _advice(self) -> str:
+        part, answer = self.part, self.part.answer
+        if isinstance(part.described, Solution):
+            return self._averaged(part.described).advice()
+        if answer.decision == "sample" and answer.sample_size:
+            return f"Take a sample of {answer.sample_size:,}."
+        if answer.decision is not None:
+            return f"Choose {answer.decision}."
+        if answer.estimate is not None:
+            return f"Estimate {with_error(answer.estimate, part.estimate_error)}."
+        return ""
 
+    def _worth(self) -> str:
+        part, problem = self.part, self.problem
+        if (value := part.answer.value) is not None:
+            unit = f" {problem.unit}" if problem.unit else ""
+            worth = with_error(value, part.value_error)
+            return f"{capital(measure(problem))} {worth}{unit}{self._margin()}."
+        for path, first in (part.averaging.quantities or {}).items():
+            return f"The {quantity(path, problem)} is {with_error(first.value, first.error)}."
+        return "The parameters' distributions do not move the posterior means."
 
-def _verdict(part: Averaged) -> str:
-    answer, base, problem = part.answer, part.base_case, part.problem
-    unit = f" {problem.unit}" if problem.unit else ""
-    sentences = []
-    if isinstance(part.described, Solution):
-        solution = _with_answer(part, part.described)
-        if part.averaging.method == "means":
-            return recommendation(solution) + _base_differs(part)
-        sentences.append(advice(solution))
-    elif answer.decision == "sample" and answer.sample_size:
-        sentences.append(f"Take a sample of {answer.sample_size:,}.")
-    elif answer.decision is not None:
-        sentences.append(f"Choose {answer.decision}.")
-    elif answer.estimate is not None:
-        sentences.append(f"Estimate {with_error(answer.estimate, part.estimate_error)}.")
-    if answer.value is not None:
-        worth = with_error(answer.value, part.value_error)
-        sentences.append(f"{capital(measure(problem))} {worth}{unit}{_margin(part)}.")
-    elif quantities := part.averaging.quantities:
-        from bayesdec_cli.show.pages.sensitivity import quantity
+    def _margin(self) -> str:
+        part = self.part
+        if part.too_close:
+            return f"; it is too close to call against {listing(part.too_close)}"
+        if part.answer.ties:
+            return f"; {are(part.answer.ties)} as good"
+        if not part.leads:
+            return ""
+        rival, lead = min(part.leads.items(), key=lambda item: item[1].value)
+        return f", {with_error(lead.value, lead.error)} better than {rival}"
 
-        path, first = next(iter(quantities.items()))
-        sentences.append(
-            f"The {quantity(path, problem)} is {with_error(first.value, first.error)}."
+    def blocks(self) -> Iterator[Block]:
+        how, described = self.part.averaging, self.part.described
+        if how.method == "base-case":
+            yield Paragraph(f"The distributions could not be averaged over: {how.reason}.")
+            yield from self._base.blocks()
+        elif self._is_base_case:
+            blocks = list(self._base.blocks())
+            opening = len(list(takewhile(lambda block: isinstance(block, Paragraph), blocks)))
+            blocks.insert(opening, Paragraph(f"{self._method()} They are the base case."))
+            yield from blocks
+        else:
+            yield from self._side_by_side()
+            yield from paragraph([self._method(), *how.remarks])
+            yield from self._policy(described) if isinstance(described, Solution) else self._rest()
+
+    def _side_by_side(self) -> Iterator[Block]:
+        part, answer, base = self.part, self.part.answer, self.part.base_case
+        what, sign, options = measure(self.problem), self.problem.sign, answer.options
+        ranked = sorted(options, key=lambda name: (name != answer.decision, sign * options[name]))
+        limit = part.described.request.rows if isinstance(part.described, Solution) else None
+        shown = ranked[: max(limit or len(ranked), FEWEST_OPTIONS)]
+        header = ["averaged", "error", "base case"]
+        rows = [_row(n, options[n], part.options_error[n], base.options.get(n)) for n in shown]
+        if not rows and answer.value is not None:
+            rows = [_row(what, answer.value, part.value_error or 0.0, base.value)]
+        if rows:
+            yield Heading(f"{capital(what)}, averaged and at the base case")
+            yield Table(["option" if shown else "", *header], rows, [0] if shown else [])
+            yield from paragraph([cut_short("best", len(shown), len(ranked), "options", "options")])
+        if quantities := part.averaging.quantities:
+            rows = [
+                _row(quantity(path, self.problem), one.value, one.error, one.base_case)
+                for path, one in quantities.items()
+            ]
+            yield Heading("Beliefs, averaged and at the base case")
+            yield Table(["", *header], rows)
+
+    def _method(self) -> str:
+        how = self.part.averaging
+        over = listing(how.parameters, most=_NAMED_PARAMETERS)
+        if how.method == "means":
+            each = "each of " * (len(how.parameters) > 1)
+            return f"The value is linear in {each}{over}, so the means give the exact average."
+        text = (
+            f"Averaged over {over} at {how.points:,} quasi-random points, with one policy for all; "
+            "errors are standard errors."
         )
-    else:
-        sentences.append("The parameters' distributions do not move the posterior means.")
-    return " ".join(sentences) + (_base_differs(part) if base.decision else "")
+        if how.left_out > _NEGLIGIBLE:
+            share = percent(float(number(how.left_out, 2)))
+            text += f" Impossible values, with a probability of {share}, are left out."
+        return text
 
+    def _policy(self, described: Solution) -> Iterator[Block]:
+        """The averaged policy of a finite problem, and then its risk at the base case."""
+        part, page = self.part, self._averaged(described)
+        if part.averaging.policy_averaged:
+            yield from page.beliefs_now()
+        yield from map(Paragraph, described.remarks)
+        if part.averaging.policy_averaged:
+            steps = [replace(s, value=rounded(s.value, part.value_error)) for s in page.part.policy]
+            yield from SolutionPage(replace(page.part, policy=steps), part, self.pages).policy()
+        else:
+            yield from page.policy("Policy, with its chances and values at the base case")
+        if part.answer.strategies:
+            yield from page_of(part.answer.strategies, part, self.pages).blocks()
+        page = SolutionPage(described, described, self.pages)
+        rest = [*page.outline(), *page.risk(), *page.information()]
+        for section in described.parts:
+            if not isinstance(section, Frontier):
+                rest += page_of(section, described, self.pages).blocks()
+        if rest:
+            yield Heading("At the base case")
+            yield Paragraph(
+                "What follows is for the recommended policy, with each parameter at its value. "
+                "'sensitivity --draws' prices learning the parameters."
+            )
+            yield from rest
 
-def _margin(part: Averaged) -> str:
-    if part.too_close:
-        return f"; it is too close to call against {listing(part.too_close)}"
-    if ties := part.answer.ties:
-        return f"; {listing(ties)} {'is' if len(ties) == 1 else 'are'} as good"
-    if not part.leads:
-        return ""
-    rival, lead = min(part.leads.items(), key=lambda item: item[1].value)
-    return f", {with_error(*lead)} better than {rival}"
+    def _rest(self) -> Iterator[Block]:
+        yield Heading("At the base case")
+        yield Paragraph("What follows has each parameter at its value, as if that were certain.")
+        yield Paragraph(self._base.verdict())
+        yield from self._base.blocks()
 
-
-def _base_differs(part: Averaged) -> str:
-    base = part.base_case
-    if part.answer.decision in (base.decision, *base.ties):
-        return ""
-    return f" The base case alone would favour {base.decision}."
-
-
-def _side_by_side(part: Averaged) -> Iterator[Block]:
-    answer, base, sign = part.answer, part.base_case, part.problem.sign
-    ranked = sorted(answer.options, key=lambda n: (n != answer.decision, sign * answer.options[n]))
-    limit = part.described.request.rows if isinstance(part.described, Solution) else None
-    shown = ranked[: max(limit or len(ranked), 10)]
-    figures = [
-        (name, answer.options[name], part.options_error[name], base.options.get(name))
-        for name in shown
-    ]
-    if not figures and answer.value is not None:
-        figures.append((measure(part.problem), answer.value, part.value_error or 0.0, base.value))
-    if figures:
-        yield Heading(f"{capital(measure(part.problem))}, averaged and at the base case")
-        header = ["option" if shown else "", "averaged", "error", "base case"]
-        yield Table(header, [_row(*one) for one in figures], [0] * bool(shown))
-    if len(shown) < len(ranked):
-        yield Paragraph(f"The best {len(shown):,} of {len(ranked):,} options; --rows shows more.")
-    if quantities := part.averaging.quantities:
-        from bayesdec_cli.show.pages.sensitivity import quantity
-
-        rows = [
-            _row(quantity(path, part.problem), one.value, one.error, one.base_case)
-            for path, one in quantities.items()
+    def sheets(self) -> dict[str, Sheet]:
+        """Those of the base case, with the averaged ones in their places."""
+        part, answer, described = self.part, self.part.answer, self.part.described
+        found = self._base.sheets()
+        if part.averaging.method == "base-case" or answer == part.base_case:
+            return found
+        header = ["option", "value", "best", "error", "base_case"]
+        best, errors, base = [answer.decision, *answer.ties], part.options_error, part.base_case
+        rows: list[list[Cell]] = [
+            [name, value, name in best, errors[name], base.options.get(name)]
+            for name, value in answer.options.items()
         ]
-        yield Heading("Beliefs, averaged and at the base case")
-        yield Table(["", "averaged", "error", "base case"], rows)
+        if isinstance(described, Solution):
+            found["policy"] = self._averaged(described).sheets()["policy"]
+        else:
+            chances = cast("Inference", described).probability_best or {}
+            header[2:3] = ["probability_best", "chosen"]
+            for row, name in zip(rows, answer.options, strict=True):
+                row.insert(2, chances.get(name))
+        if rows:
+            found["options"] = sheet_of(header, rows)
+        if answer.estimate is not None:
+            found["estimate"] = sheet_of(["estimate", "value"], [[answer.estimate, answer.value]])
+        return found
+
+    def charts(self) -> list[Chart]:
+        return self._base.charts()
 
 
 def _row(name: str, value: float, error: float, base: float | None) -> list[Cell]:
     return [name, rounded(value, error), rounded(error, error), base]
-
-
-def _method(part: Averaged) -> str:
-    how = part.averaging
-    over = listing(how.parameters, most=_NAMED)
-    if how.method == "means":
-        each = "each of " * (len(how.parameters) > 1)
-        return f"The value is linear in {each}{over}, so the means give the exact average."
-    text = (
-        f"Averaged over {over} at {how.points:,} quasi-random points, with one policy for all; "
-        "errors are standard errors."
-    )
-    if how.left_out > _NEGLIGIBLE:
-        share = percent(float(number(how.left_out, 2)))
-        text += f" Impossible values, with a probability of {share}, are left out."
-    return text
-
-
-def _finite(pages: Pages, part: Averaged, described: Solution) -> Iterator[Block]:
-    solution, error = _with_answer(part, described), part.value_error
-    if part.averaging.policy_averaged:
-        yield from finite.beliefs_now(solution)
-    yield from map(Paragraph, described.remarks)
-    if part.averaging.policy_averaged:
-        rows = [replace(step, value=rounded(step.value, error)) for step in solution.policy]
-        yield from finite.policy(replace(solution, policy=rows))
-    else:
-        yield from finite.policy(solution, "Policy, with its chances and values at the base case")
-    if strategies := part.answer.strategies:
-        yield from pages.section_blocks(strategies, part)
-    rest = [*finite.outline(described), *finite.risk_and_information(described)]
-    for section in described.parts:
-        if not isinstance(section, Frontier):
-            rest += pages.section_blocks(section, described)
-    if rest:
-        yield Heading("At the base case")
-        yield Paragraph(
-            "What follows is for the recommended policy, with each parameter at its value. "
-            "'sensitivity --draws' prices learning the parameters."
-        )
-        yield from rest
-
-
-def _other(pages: Pages, part: Averaged) -> Iterator[Block]:
-    yield Heading("At the base case")
-    yield Paragraph("What follows has each parameter at its value, as if that were certain.")
-    for block in pages.blocks(part.described):
-        yield Paragraph(block.text) if isinstance(block, Verdict) else block
-
-
-def sheets(part: Averaged, result: Result) -> dict[str, Sheet]:
-    """These replace those of the base case."""
-    answer, base, described = part.answer, part.base_case, part.described
-    if part.averaging.method == "base-case" or answer == base:
-        return {}
-    found = {}
-    if isinstance(described, Solution):
-        found["policy"] = finite.solution_sheets(_with_answer(part, described), result)["policy"]
-    best = [answer.decision, *answer.ties]
-    header = ["option", "value", "best", "error", "base_case"]
-    rows: list[list[Cell]] = [
-        [name, value, name in best, part.options_error[name], base.options.get(name)]
-        for name, value in answer.options.items()
-    ]
-    if not isinstance(described, Solution):
-        chances = cast("Inference", described).probability_best or {}
-        header[2:3] = ["probability_best", "chosen"]
-        for row, name in zip(rows, answer.options, strict=True):
-            row.insert(2, chances.get(name))
-    if rows:
-        found["options"] = sheet_of(header, rows)
-    if answer.estimate is not None:
-        found["estimate"] = sheet_of(["estimate", "value"], [[answer.estimate, answer.value]])
-    return found
-
-
-def averaged_page(pages: Pages) -> Page[Averaged, Result]:
-    """`pages` show the base case, which follows the average."""
-    return Page(Averaged, blocks=partial(blocks, pages), sheets=sheets)

@@ -1,147 +1,209 @@
-"""Bounds over all ranges at once, and the Γ-minimax rule.
-
-Each option's bounds.
-"""
+"""The page of a robust analysis: bounds over all ranges at once, and the Γ-minimax rule."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdec_cli.analyses.robust.result import GammaMinimax, Robust, moves
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.policy.solution import Step
-from bayesdec_cli.show.chart import BLUE, GREY, INK, Chart, label, legend
+from bayesdec_cli.show.chart import BLUE, GREY, MOST_BARS, Chart, Plot, label
 from bayesdec_cli.show.document import (
     Block,
-    Cell,
     Heading,
     Page,
     Paragraph,
     Sheet,
     Table,
-    Verdict,
+    paragraph,
     sheet_of,
 )
-from bayesdec_cli.show.pages.sensitivity import MOST_BARS, axis_label, name_rows, quantity
 from bayesdec_cli.show.pages.solution import later_choices
-from bayesdec_cli.show.words import amount, capital, interval, measure, number, percent, rounded
+from bayesdec_cli.show.words import (
+    Cell,
+    amount,
+    capital,
+    cut_short,
+    interval,
+    measure,
+    number,
+    percent,
+    quantity,
+    quantity_axis,
+    rounded,
+)
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
+# What stands in place of a claim that a search found, and no proof confirmed.
 _TRIED = "in every case tried"
-_MOST_ROWS = 100
-_STEPS_IN_WORDS = 8
+_MOST_OPTIONS, _STEPS_IN_WORDS = 100, 8
 # A value within this share of a round number was sought out for lying beside it.
 _BESIDE = 1e-8
 
 
-def blocks(part: Robust, result: Robust) -> Iterator[Block]:
-    part = _to_its_error(part)
-    held = listing(part.at_base_case, most=4)
-    yield Verdict(_verdict(part) + (f" This holds {held} at the base case." if held else ""))
-    yield Paragraph(f"In doubt: {_doubts(part)}.")
-    if len(part.options) > 1:
-        yield Heading(f"{capital(measure(part.problem))} of each option")
-        names = sorted(part.options, key=lambda name: name not in part.best_at)[:_MOST_ROWS]
+class RobustPage(Page[Robust, Robust]):
+    shows = Robust
+
+    def _amount(self, value: float) -> str:
+        return amount(value, self.problem, self.part.value_error)
+
+    def _supported(self, ends: Sequence[float]) -> list[float]:
+        """Amounts without the digits that integration does not support."""
+        return [rounded(end, self.part.value_error) for end in ends]
+
+    def _ranked(self) -> list[str]:
+        """The options, those that are best somewhere first."""
+        return sorted(self.part.options, key=lambda name: name not in self.part.best_at)
+
+    def _quantities(self) -> Iterator[tuple[str, list[float]]]:
+        yield from self.part.quantities.items()
+        if self.problem.kind == "table":
+            for state, ends in self.part.nested_quantities.get("posterior", {}).items():
+                yield f"P({state})", ends
+
+    def verdict(self) -> str:
+        held = listing(self.part.at_base_case, most=4)
+        return self._finding() + (f" This holds {held} at the base case." if held else "")
+
+    def _finding(self) -> str:
+        part, proven = self.part, self.part.proven
+        if part.undecided and (safest := part.gamma_minimax):
+            return (
+                f"Undecided: {listing(part.possible)} are each best somewhere. The safest is "
+                f"{safest.decision}, with {measure(self.problem)} no worse than "
+                f"{self._amount(safest.value)}{_unless(proven.gamma_minimax)}."
+            )
+        ends = part.quantities.get(part.watched) or self._supported(part.value or [math.nan] * 2)
+        bounds = f"{quantity(part.watched, self.problem)} is from {interval(ends[0], ends[1])}"
+        bounded = proven.value if part.watched == "value" else proven.quantities
+        if part.decision:
+            scope, caveat = self._scope(proven.possible), _unless(bounded or not proven.possible)
+            return f"Best choice: {part.decision}, {scope}. The {bounds}{caveat}."
+        return f"{capital(self._scope(bounded))}, the {bounds}."
+
+    def _scope(self, proven: bool) -> str:
+        if not proven:
+            return _TRIED
+        return "throughout the ranges" if self.part.at_base_case else "whatever the inputs"
+
+    def blocks(self) -> Iterator[Block]:
+        part = self.part
+        yield Paragraph(f"In doubt: {listing(self._doubts())}.")
+        if len(part.options) > 1:
+            yield from self._options()
+        moving = [(path, ends) for path, ends in self._quantities() if moves(*ends)]
+        if rows := [[quantity(path, self.problem), *map(number, ends)] for path, ends in moving]:
+            yield Table(["", "from", "to"], rows)
+        if part.value and part.worst_at:
+            low, high = self._supported(part.value)
+            yield Paragraph(
+                f"Knowing the inputs, the {measure(self.problem)} would be from "
+                f"{interval(low, high)}{_unless(part.proven.value)}; "
+                f"it is worst at {self._point(part.worst_at)}."
+            )
+        if part.gamma_minimax:
+            yield from self._gamma_minimax(part.gamma_minimax)
+        if part.value_error:
+            yield Paragraph(f"These amounts may be off by about {number(part.value_error, 1)}.")
+        yield from map(Paragraph, part.remarks)
+
+    def _doubts(self) -> list[str]:
+        part = self.part
+        ranges = {name: interval(low, high) for name, (low, high) in part.ranges.items()}
+        ranges |= {name: " to ".join(ends) for name, ends in part.dependent.items()}
+        doubts = [f"{name} from {ends}" for name, ends in ranges.items()]
+        if part.contamination == 1:
+            doubts.append("the prior, which may be any")
+        elif part.contamination is not None:
+            doubts.append(f"{percent(part.contamination)} of the prior, which may be any other")
+        return doubts
+
+    def _options(self) -> Iterator[Block]:
+        options, best_at = self.part.options, self.part.best_at
         rows: list[list[Cell]] = [
             [
                 name,
-                *part.options[name],
-                _point(part, part.best_at[name]) if name in part.best_at else "-",
+                *self._supported(options[name]),
+                self._point(best_at[name]) if name in best_at else "-",
             ]
-            for name in names
+            for name in self._ranked()[:_MOST_OPTIONS]
         ]
-        yield Table(
-            ["option", "from", "to", "best, for example, at"], rows, range(len(part.best_at))
-        )
-        if len(names) < len(part.options):
-            yield Paragraph(f"{len(names):,} of {len(part.options):,} options; CSV has them all.")
-    moving = [(path, ends) for path, ends in _others(part) if moves(*ends)]
-    if rows := [[quantity(path, part.problem), *map(number, ends)] for path, ends in moving]:
-        yield Table(["", "from", "to"], rows)
-    if part.value and part.worst_at:
+        yield Heading(f"{capital(measure(self.problem))} of each option")
+        yield Table(["option", "from", "to", "best, for example, at"], rows, range(len(best_at)))
+        cut = cut_short("first", len(rows), len(options), "options", "bounds", rows=False)
+        yield from paragraph([cut])
+
+    def _point(self, at: Mapping[str, float]) -> str:
+        shown = {name: x for name, x in at.items() if x or not name.startswith("prior.")}
+        return listing([_setting(n, x, n in self.part.bent) for n, x in shown.items()], most=10)
+
+    def _gamma_minimax(self, safest: GammaMinimax) -> Iterator[Block]:
+        proven = self.part.proven
+        value, bound = self._supported([safest.value, safest.bound])
+        rule = _policy(safest.decision, safest.policy) or f"estimate {number(safest.estimate)}"
+        yield Heading("The safest rule (Γ-minimax)")
         yield Paragraph(
-            f"Knowing the inputs, the {measure(part.problem)} would be from "
-            f"{interval(*part.value)}{_unless(part.proven.value)}; "
-            f"it is worst at {_point(part, part.worst_at)}."
+            f"Choose: {rule}. Its {measure(self.problem)} is {self._amount(value)} at worst"
+            f"{_unless(proven.gamma_minimax)}, where {self._point(safest.worst_at)}."
         )
-    if part.gamma_minimax:
-        yield from _gamma_minimax(part, part.gamma_minimax)
-    if part.value_error:
-        yield Paragraph(f"These amounts may be off by about {number(part.value_error, 1)}.")
-    yield from map(Paragraph, part.remarks)
+        if number(bound, 4) != number(value, 4):
+            yield Paragraph(
+                "The search was cut short, so a safer rule may exist; none guarantees better "
+                f"than {self._amount(bound)}."
+            )
+        mixed = safest.mixed_value
+        if safest.mixture and mixed is not None and self._amount(mixed) != self._amount(value):
+            gives = "guarantees" if proven.value else "does no worse than"
+            worst = self._amount(mixed) + _unless(proven.value)
+            yield Paragraph(f"Drawing lots among rules {gives} {worst}:")
+            rows = [(one.weight, _policy(one.decision, one.policy)) for one in safest.mixture]
+            yield Table(["weight", "rule"], rows)
 
+    def sheets(self) -> dict[str, Sheet]:
+        part = self.part
+        rows: list[list[Cell]] = [
+            ["option", name, *ends, name in part.best_at] for name, ends in part.options.items()
+        ]
+        value = [("value", part.value)] if part.value else []
+        rows += [["answer", path, *ends, None] for path, ends in [*value, *self._quantities()]]
+        return {"bounds": sheet_of(["kind", "name", "low", "high", "possible"], rows)}
 
-def _to_its_error(part: Robust) -> Robust:
-    """The result without the digits that integration does not support."""
-    if not (error := part.value_error):
-        return part
+    def charts(self) -> Iterator[Chart]:
+        part, what = self.part, quantity(self.part.watched, self.problem)
+        bars = {name: part.options[name] for name in self._ranked()[:MOST_BARS]}
+        bars = bars or {what: part.quantities.get(part.watched) or part.value or []}
+        title = f"{capital(what)} over all that is in doubt"
+        yield Chart("bounds", title, partial(self._bounds, bars), 1.4 + 0.4 * len(bars))
 
-    def short(ends: Sequence[float]) -> list[float]:
-        return [rounded(end, error) for end in ends]
-
-    if safest := part.gamma_minimax:
-        value, bound = short([safest.value, safest.bound])
-        safest = replace(safest, value=value, bound=bound)
-    options = {name: short(ends) for name, ends in part.options.items()}
-    return replace(part, value=short(part.value or ()), options=options, gamma_minimax=safest)
-
-
-def _others(part: Robust) -> Iterator[tuple[str, list[float]]]:
-    yield from part.quantities.items()
-    if part.problem.kind == "table":
-        for state, ends in part.nested_quantities.get("posterior", {}).items():
-            yield f"P({state})", ends
-
-
-def _verdict(part: Robust) -> str:
-    safest = part.gamma_minimax
-    if part.undecided and safest:
-        return (
-            f"Undecided: {listing(part.possible)} are each best somewhere. The safest is "
-            f"{safest.decision}, with {measure(part.problem)} no worse than "
-            f"{amount(safest.value, part.problem)}{_unless(part.proven.gamma_minimax)}."
+    def _bounds(self, bars: dict[str, list[float]], plot: Plot) -> None:
+        part = self.part
+        never = "never best" if part.proven.possible else "not best in any case tried"
+        ends = np.array(
+            [end for both in bars.values() for end in both if np.isfinite(end)] or [0.0]
         )
-    ends = part.quantities.get(part.watched) or part.value or [math.nan] * 2
-    bounds = f"{quantity(part.watched, part.problem)} is from {interval(*ends)}"
-    bounded = part.proven.value if part.watched == "value" else part.proven.quantities
-    if part.decision:
-        chosen = part.proven.possible
-        caveat = _unless(bounded or not chosen)
-        return f"Best choice: {part.decision}, {_scope(chosen, part)}. The {bounds}{caveat}."
-    return f"{capital(_scope(bounded, part))}, the {bounds}."
-
-
-def _scope(proven: bool, part: Robust) -> str:
-    if not proven:
-        return _TRIED
-    return "throughout the ranges" if part.at_base_case else "whatever the inputs"
+        margin = max(np.ptp(ends), np.abs(ends).max()) or 1.0
+        for row, (name, both) in enumerate(bars.items()):
+            possible = name in part.best_at or not part.options
+            # An end without a bound runs off the chart.
+            x = np.clip(both, ends.min() - margin, ends.max() + margin)
+            colour = BLUE if possible else GREY
+            (bar,) = plot.axes.plot(x, [row, row], "|-", c=colour, lw=6, ms=14, mew=2)
+            bar.set_solid_capstyle("butt")
+            if part.options:
+                plot.key(bar, "best somewhere" if possible else never, once=True)
+        if (open_ends := np.isinf([*bars.values()]).any(axis=0)).any():
+            low, high = np.where(open_ends, 0.9, 0.1) * margin
+            plot.axes.set_xlim(ends.min() - low, ends.max() + high)
+        if part.options and (safest := part.gamma_minimax):
+            found = "guaranteed by" if part.proven.gamma_minimax else "worst case tried of"
+            plot.vertical(safest.value, f"{found} the safest rule", linestyle="--")
+        plot.name_rows([label(name, 26, 2) for name in bars])
+        plot.name_axes(quantity_axis(part.watched, self.problem))
 
 
 def _unless(proven: bool) -> str:
     return "" if proven else f" {_TRIED}"
-
-
-def _doubts(part: Robust) -> str:
-    ranges = {name: interval(*ends) for name, ends in part.ranges.items()}
-    ranges |= {name: " to ".join(ends) for name, ends in part.dependent.items()}
-    doubts = [f"{name} from {ends}" for name, ends in ranges.items()]
-    if part.contamination == 1:
-        doubts.append("the prior, which may be any")
-    elif part.contamination is not None:
-        doubts.append(f"{percent(part.contamination)} of the prior, which may be any other")
-    return listing(doubts)
-
-
-def _point(part: Robust, at: Mapping[str, float]) -> str:
-    shown = {n: x for n, x in at.items() if x or not n.startswith("prior.")}
-    return listing([_setting(name, x, name in part.bent) for name, x in shown.items()], most=10)
 
 
 def _setting(name: str, x: float, may_jump: bool) -> str:
@@ -156,75 +218,3 @@ def _policy(decision: str | None, steps: Sequence[Step]) -> str:
     texts = [decision] if decision else []
     texts += [f"{act} if {seen}" if seen else act for act, seen in later_choices(decision, steps)]
     return "; ".join(texts[:_STEPS_IN_WORDS]) + ("; ..." if texts[_STEPS_IN_WORDS:] else "")
-
-
-def _gamma_minimax(part: Robust, safest: GammaMinimax) -> Iterator[Block]:
-    problem = part.problem
-    rule = _policy(safest.decision, safest.policy) or f"estimate {number(safest.estimate)}"
-    yield Heading("The safest rule (Γ-minimax)")
-    yield Paragraph(
-        f"Choose: {rule}. Its {measure(problem)} is {amount(safest.value, problem)} at worst"
-        f"{_unless(part.proven.gamma_minimax)}, where {_point(part, safest.worst_at)}."
-    )
-    if number(safest.bound, 4) != number(safest.value, 4):
-        yield Paragraph(
-            "The search was cut short, so a safer rule may exist; none guarantees better "
-            f"than {amount(safest.bound, problem)}."
-        )
-    mixed = safest.mixed_value
-    if safest.mixture and mixed is not None and number(mixed) != number(safest.value):
-        sure = part.proven.value
-        gives = "guarantees" if sure else "does no worse than"
-        yield Paragraph(
-            f"Drawing lots among rules {gives} {amount(mixed, problem)}{_unless(sure)}:"
-        )
-        rows: list[list[Cell]] = [[m.weight, _policy(m.decision, m.policy)] for m in safest.mixture]
-        yield Table(["weight", "rule"], rows)
-
-
-def sheets(part: Robust, result: Robust) -> dict[str, Sheet]:
-    rows: list[list[Cell]] = [
-        ["option", name, *ends, name in part.best_at] for name, ends in part.options.items()
-    ]
-    others = [("value", part.value)] if part.value else []
-    rows += [["answer", path, *ends, None] for path, ends in [*others, *_others(part)]]
-    return {"bounds": sheet_of(["kind", "name", "low", "high", "possible"], rows)}
-
-
-def charts(part: Robust, result: Robust) -> list[Chart]:
-    what = quantity(part.watched, part.problem)
-    bars = part.options or {what: part.quantities.get(part.watched) or part.value or []}
-    names = sorted(bars, key=lambda name: name not in part.best_at)[:MOST_BARS]
-    draw = partial(_bounds, part, {name: bars[name] for name in names})
-    return [
-        Chart("bounds", f"{capital(what)} over all that is in doubt", draw, 1.4 + 0.4 * len(names))
-    ]
-
-
-def _bounds(part: Robust, bars: dict[str, list[float]], axes: "Axes") -> None:
-    entries: dict[str, object] = {}
-    never = "never best" if part.proven.possible else "not best in any case tried"
-    finite = np.array([end for ends in bars.values() for end in ends if np.isfinite(end)] or [0.0])
-    margin = max(np.ptp(finite), np.abs(finite).max()) or 1.0
-    for row, (name, ends) in enumerate(bars.items()):
-        possible = name in part.best_at or not part.options
-        # An end without a bound runs off the chart.
-        ends = np.clip(ends, finite.min() - margin, finite.max() + margin).tolist()
-        entries["best somewhere" if possible else never] = axes.plot(
-            ends, [row, row], color=BLUE if possible else GREY, lw=6, marker="|", ms=14, mew=2,
-            solid_capstyle="butt",
-        )[0]  # fmt: skip
-    if (open_ends := np.isinf([*bars.values()]).any(axis=0)).any():
-        low, high = np.where(open_ends, 0.9, 0.1) * margin
-        axes.set_xlim(finite.min() - low, finite.max() + high)
-    name_rows(axes, [label(name, 26, 2) for name in bars])
-    axes.set_xlabel(axis_label(part.watched, part.problem))
-    if part.options:
-        if safest := part.gamma_minimax:
-            line = axes.axvline(safest.value, color=INK, linewidth=1, linestyle="--")
-            found = "guaranteed by" if part.proven.gamma_minimax else "worst case tried of"
-            entries[f"{found} the safest rule"] = line
-        legend(axes, [(handle, text) for text, handle in entries.items()])
-
-
-ROBUST_PAGE = Page(Robust, blocks=blocks, sheets=sheets, charts=charts)
