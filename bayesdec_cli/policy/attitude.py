@@ -49,7 +49,11 @@ class Attitude:
 
     def pool(self, weights: Array, scores: Array) -> Array:
         """Average over the batch axis, which is kept with length one."""
-        return (weights * np.where(weights > 0, scores, 0)).sum(axis=-1, keepdims=True)
+        pooled = np.einsum("...i,...i->...", weights, scores)[..., None]
+        if np.isnan(pooled).any():
+            # An infinite score counts for nothing in a case that has no weight.
+            return (weights * np.where(weights > 0, scores, 0)).sum(axis=-1, keepdims=True)
+        return pooled
 
     def certain(self, score: Array) -> Array:
         """The sure loss with this score."""

@@ -94,11 +94,12 @@ class Decision(NamedTuple):
         weights = np.ones(1) if self.reach is None else self.reach
         shape = np.broadcast_shapes(weights.shape, self.scores.shape[1:])
         weights = np.broadcast_to(weights, shape)
-        total = weights.sum(axis=-1, keepdims=True)
+        total = divisor = weights.sum(axis=-1, keepdims=True)
         if not total.all():
             # Where no case arrives, any weights will do.
             weights = np.where(total > 0, weights, 1.0)
-        return total, self.attitude.pool(weights / weights.sum(axis=-1, keepdims=True), self.scores)
+            divisor = weights.sum(axis=-1, keepdims=True)
+        return total, self.attitude.pool(weights / divisor, self.scores)
 
 
 class Chooser:

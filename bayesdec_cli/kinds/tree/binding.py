@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
 from math import prod
+from operator import is_
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import LARGEST, Faults, ProblemError
 from bayesdec_cli.core.expression import Expression, evaluate, names_of
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.graph import BranchNumbers, Context, Graph, Index, Layer, Vertex
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.model.problem import OUTLAY, expressions_in
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 _FEW_VALUES = 100
 
 # Some branches of some rows of a layer, and their values.
-_Cells: TypeAlias = tuple[Index, Index, Value]
+_Cells: TypeAlias = tuple[int | slice, Index, Value]
 
 
 class _PathFrame(NamedTuple):
@@ -300,6 +302,7 @@ class BoundTree(PathValues):
         self._keep = batch_size(fixed) == 1
         self._numbers: dict[int, BranchNumbers] = {} if fixed or tree.draws else graph.base
         self._evaluated: dict[tuple[Expression, Context], Value] = {}
+        self._last_row: tuple[Sequence[object], Array] = (), np.ones(0)
 
     @cached_property
     def worth(self) -> Value:
@@ -344,49 +347,75 @@ class BoundTree(PathValues):
             return numbers.outlay
         return numbers.outlay - self.worth * numbers.effect
 
+    def probabilities(self, layer: Layer) -> Array:
+        """`numbers(layer).p`, without evaluating the amounts of a batch."""
+        if self._keep or layer.index in self.conditioned:
+            return self.numbers(layer).p
+        return self._probabilities(layer)
+
     def _evaluate(self, layer: Layer) -> BranchNumbers:
-        p, outlay, effect = layer.p, layer.outlay, layer.effect
-        vertex = layer.vertices[0]
-        if layer.kind == "markov":
-            paid: Value = 0.0
-            gained: Value = 0.0
-            with np.errstate(all="ignore"):
-                for block in self.cycle_blocks(vertex):
-                    paid, gained = paid + block.outlay.sum(0), gained + block.effect.sum(0)
-            if not (np.isfinite(paid) & np.isfinite(gained)).all():
-                raise ProblemError("the cohort's total is too large a number", vertex.node.place)
-            return BranchNumbers(p, outlay + paid, effect + gained)
-        if layer.kind == "continuous":
-            p = p * self.grid(vertex).p
+        if layer.cohort:
+            return self._cohort(layer)
+        faults, p = Faults(), layer.p
+        with faults:
+            p = self._probabilities(layer)
         if layer.inner:
-            self._check_room(layer)
-        faults = Faults()
-        chances: list[_Cells] = []
+            self._check_room(layer, [(one.context, one.expression.names) for one in layer.amounts])
         outlays: list[_Cells] = []
         effects: list[_Cells] = []
-        for cells, context, rows, ranks in layer.chances:
-            with faults:
-                found = cells.bind(self.values_among(context, ranks, names_of(*cells.cells)))
-                ones = [1] * (p.ndim - found.ndim)
-                chances.append(
-                    (slice(None), rows, found.reshape(len(found), *ones, *found.shape[1:]))
-                )
-        for key, expression, context, branches, rows, ranks in layer.amounts:
+        for key, expression, context, branch, rows, ranks in layer.amounts:
             with faults:
                 value = self._value(expression, context, ranks)
                 if key == "effect":
-                    effects.append((branches, rows, value))
+                    effects.append((branch, rows, value))
                 else:
-                    outlays.append((branches, rows, value if OUTLAY[key] > 0 else -value))
+                    outlays.append((branch, rows, value if OUTLAY[key] > 0 else -value))
         faults.check()
-        p = _with_room(p, chances)
-        for branches, rows, value in chances:
-            p[branches, rows] = value
-        return BranchNumbers(p, _added(outlay, outlays), _added(effect, effects))
+        return BranchNumbers(p, _added(layer.outlay, outlays), _added(layer.effect, effects))
 
-    def _check_room(self, layer: Layer) -> None:
-        uses = [(one.context, one.expression.names) for one in layer.amounts]
-        uses += [(one.context, names_of(*one.cells.cells)) for one in layer.chances]
+    def _probabilities(self, layer: Layer) -> Array:
+        if layer.kind == "continuous":
+            return layer.p * self.grid(layer.vertices[0]).p
+        uses = [(one.context, names_of(*one.cells.cells)) for one in layer.chances]
+        if layer.inner:
+            self._check_room(layer, uses)
+        faults = Faults()
+        found: list[_Cells] = []
+        bound = {}
+        for (cells, context, rows, ranks), (_, names) in zip(layer.chances, uses, strict=True):
+            with faults:
+                p = self._bound_row(cells, self.values_among(context, ranks, names))
+                bound[id(p)] = p
+                found.append((slice(None), rows, widened(p, layer.inner + 1)))
+        faults.check()
+        if layer.all_formulas and len(bound) == 1 and p.ndim < layer.p.ndim:
+            # One formula serves every row, so it need not be copied to each.
+            p = widened(p, layer.inner + 1)
+            return np.broadcast_to(p, layer.shape + p.shape[2:])
+        p = _with_room(layer.p, found)
+        for branches, rows, value in found:
+            p[branches, rows] = value
+        return p
+
+    def _bound_row(self, row: ProbabilityRow, values: Values) -> Array:
+        """Layer after layer often has the same probabilities, so the last are remembered."""
+        inputs = [*row.cells, *map(values.get, sorted(names_of(*row.cells)))]
+        last, p = self._last_row
+        if len(last) != len(inputs) or not all(map(is_, last, inputs)):
+            self._last_row = inputs, (p := row.bind(values))
+        return p
+
+    def _cohort(self, layer: Layer) -> BranchNumbers:
+        paid: Value = 0.0
+        gained: Value = 0.0
+        with np.errstate(all="ignore"):
+            for block in self.cycle_blocks(layer.vertices[0]):
+                paid, gained = paid + block.outlay.sum(0), gained + block.effect.sum(0)
+        if not (np.isfinite(paid) & np.isfinite(gained)).all():
+            raise ProblemError("the cohort's total is too large a number", layer.place)
+        return BranchNumbers(layer.p, layer.outlay + paid, layer.effect + gained)
+
+    def _check_room(self, layer: Layer, uses: Iterable[tuple[Context, Iterable[str]]]) -> None:
         shapes = [shapes_of(self.values_in(context), names) for context, names in uses]
         check_cells(chain(*shapes), layer.place)
 

@@ -11,6 +11,7 @@ at the vertices. Nothing here depends on the values of the parameters, so a tree
 
 from collections import defaultdict
 from collections.abc import Generator, Hashable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, TypeAlias
@@ -39,7 +40,7 @@ _SMALLEST_BLOCK = 128
 # Loading, solving and each analysis share a tree's graphs, for as long as the tree lives.
 _GRAPHS: "WeakKeyDictionary[Tree, dict[Sharing, Graph]]" = WeakKeyDictionary()
 
-# Some entries along an axis. One alone is a slice, since that needs no copy.
+# Some entries along an axis. A run of them is a slice, since that needs no copy.
 Index: TypeAlias = Array | slice
 
 
@@ -86,13 +87,15 @@ class Context:
         return len(self.draws)
 
     @cached_property
-    def sources(self) -> list[tuple["Context", Array, Array]]:
+    def sources(self) -> list[tuple["Context", Index, Index]]:
         """The first of each group of its peers' parents, with the peers' and the parents' ranks."""
-        ranks = defaultdict(list)
+        ranks: dict[Context, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         for peer in self.peers:
             if peer.parent:
-                ranks[peer.parent.peers[0]].append((peer.rank, peer.parent.rank))
-        return [(first, np.array(r)[:, 0], np.array(r)[:, 1]) for first, r in ranks.items()]
+                own, parents = ranks[peer.parent.peers[0]]
+                own.append(peer.rank)
+                parents.append(peer.parent.rank)
+        return [(first, _index(own), _index(parents)) for first, (own, parents) in ranks.items()]
 
 
 class Vertex(NamedTuple):
@@ -159,6 +162,14 @@ def graph_of(tree: Tree, sharing: Sharing) -> Graph:
     if sharing not in graphs:
         graphs[sharing] = _unfold(tree, sharing)
     return graphs[sharing]
+
+
+def share_graphs(tree: Tree, other: Tree) -> None:
+    """Give `other`, the same tree with other base values, the graphs that hold at any values."""
+    for sharing, graph in _GRAPHS.get(tree, {}).items():
+        if sharing.varied:
+            shared = _GRAPHS.setdefault(other, {})[sharing] = copy(graph)
+            shared.base = {}
 
 
 def _unfold(tree: Tree, sharing: Sharing) -> Graph:
@@ -384,7 +395,7 @@ class _Unfolding:
 
 
 class LayerAmount(NamedTuple):
-    """A formula for the amount `key` on some `branches` of `rows`.
+    """A formula for the amount `key` on one `branch` of some `rows`.
 
     It is evaluated in the peers of `context` that have these `ranks`.
     """
@@ -392,7 +403,7 @@ class LayerAmount(NamedTuple):
     key: str
     expression: Expression
     context: Context
-    branches: Index
+    branch: int
     rows: Index
     ranks: Index
 
@@ -437,8 +448,9 @@ class Layer:
         arity = self.shape[0]
         p: list[Sequence[float]] = []
         outlay, effect = [], []
-        chances: dict[Hashable, tuple[ProbabilityRow, Context, list[tuple[int, ...]]]] = {}
-        amounts: dict[tuple[str, Expression, Context], list[tuple[int, ...]]] = defaultdict(list)
+        chances: dict[Hashable, tuple[ProbabilityRow, Context, list[tuple[int, int]]]] = {}
+        amounts: dict[tuple[str, Expression, Context, int], list[tuple[int, int]]]
+        amounts = defaultdict(list)
         for row, (node, context, inner, _, _) in enumerate(self.vertices):
             if isinstance(node.p, ProbabilityRow):
                 p.append([1.0] * arity)
@@ -451,7 +463,7 @@ class Layer:
                 paid = gained = 0.0
                 for key, number in branch.amounts.items():
                     if isinstance(number, Expression):
-                        amounts[key, number, inner[at].peers[0]].append((at, row, inner[at].rank))
+                        amounts[key, number, inner[at].peers[0], at].append((row, inner[at].rank))
                     elif key == "effect":
                         gained = number
                     else:
@@ -459,9 +471,14 @@ class Layer:
                 outlay.append(paid)
                 effect.append(gained)
         self.chances = [
-            LayerChances(row, at, *_columns(some)) for row, at, some in chances.values()
+            LayerChances(cells, first, *map(_index, zip(*some, strict=True)))
+            for cells, first, some in chances.values()
         ]
-        self.amounts = [LayerAmount(*key, *_columns(some)) for key, some in amounts.items()]
+        self.all_formulas = sum(len(some) for _, _, some in chances.values()) == self.size
+        self.amounts = [
+            LayerAmount(*key, *map(_index, zip(*some, strict=True)))
+            for key, some in amounts.items()
+        ]
         table = np.array([[*chain.from_iterable(p)], outlay, effect]).reshape(3, -1, arity)
         table = table.swapaxes(1, 2).copy().reshape(3, *self.shape, *[1] * (self.inner + 1))
         self.p, self.outlay, self.effect = table
@@ -471,10 +488,13 @@ class Layer:
         return widened(at_vertices, self.inner)[None]
 
 
-def _columns(entries: list[tuple[int, ...]]) -> list[Index]:
-    if len(entries) == 1:
-        return [slice(at, at + 1) for at in entries[0]]
-    return list(np.array(entries).T)
+def _index(entries: Sequence[int]) -> Index:
+    first, count = entries[0], len(entries)
+    if list(entries) == list(range(first, first + count)):
+        return slice(first, first + count)
+    if list(entries) == list(range(first, first - count, -1)):
+        return slice(first, first - count if first >= count else None, -1)
+    return np.array(entries)
 
 
 def _levels(vertices: Sequence[Vertex], span: int) -> list[int]:

@@ -88,6 +88,9 @@ class TreeGraph:
         # Where a leaf has been reached, the last vertex before it stands for it.
         self.top = here.start if here.start >= 0 else here.path[-1][0]
         self.start = self._start()
+        # Sizes serve to judge ties case by case, and the error of continuous nodes' points.
+        free = (one.kind == "decision" and one.index not in chooser.follows for one in self.layers)
+        self._sized = bool(tree.draws) or not fixed or (not chooser.pooled and any(free))
 
     def _start(self) -> Start:
         graph, bound, here = self.unfolded, self.bound, self.position
@@ -121,11 +124,13 @@ class TreeGraph:
         layer = self.layers[t]
         numbers = self.bound.numbers(layer)
         score = self._own_score(layer, self.bound.loss(numbers), numbers.p, attitude)
-        own = {SCORE: score, SIZE: np.abs(score)}
-        if self.tree.willingness_to_pay is not None:
-            own |= {"cost": numbers.outlay, "effect": numbers.effect}
-            if attitude.additive:
+        own, priced = {SCORE: score}, self.tree.willingness_to_pay is not None
+        if self._sized:
+            own[SIZE] = np.abs(score)
+            if priced and attitude.additive:
                 own[SIZE] = own[SIZE] + np.abs(numbers.outlay)
+        if priced:
+            own |= {"cost": numbers.outlay, "effect": numbers.effect}
         branches = Branches(own, layer.links, place=layer.place)
         if layer.kind == "decision":
             return [Stage(layer.size, [branches], partial(self._pose, layer, attitude, chooser))]
@@ -245,9 +250,10 @@ def arrivals(
         links = [link for link in layer.links if layers[link.stage].decides or not to_decisions]
         if not links:
             continue
-        numbers = bound.numbers(layer)
-        chances = numbers.p * layer.spread(reach)
-        losses = layer.spread(before) + (bound.loss(numbers) if totals else layer.outlay)
+        numbers = bound.numbers(layer) if totals else None
+        p = bound.probabilities(layer) if numbers is None else numbers.p
+        chances = p * layer.spread(reach)
+        losses = layer.spread(before) + (layer.outlay if numbers is None else bound.loss(numbers))
         for stage, targets, sources in links:
             dropped = tuple(range(1, 1 + layer.inner - layers[stage].depth))
             chance, loss = chances[sources], losses[sources]

@@ -9,7 +9,7 @@ from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.export import drawing
-from bayesdec_cli.kinds.tree.graph import Sharing, graph_of
+from bayesdec_cli.kinds.tree.graph import Sharing, graph_of, share_graphs
 from bayesdec_cli.kinds.tree.induction import TreeGraph, adaptive_fold
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.kinds.tree.reader import PROBLEM, read
@@ -39,6 +39,7 @@ class TreeModel(Model[Tree]):
         other = super().at(values)
         if other is not self:
             other._leader = self._leader or self
+            share_graphs(self.problem, other.problem)
         return other
 
     @cached_property
