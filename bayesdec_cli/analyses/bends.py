@@ -22,8 +22,8 @@ class Bends:
     def __init__(self, problem: Problem) -> None:
         self._parameters = parameters = problem.parameters
         formulas = problem.expressions() if parameters.declared else ()
-        terms = dict.fromkeys(formula.term for formula in formulas)
-        self._terms = [term for term in terms if degree(term, names_in(term)) > 1]
+        texts = {formula.term: formula.text for formula in formulas}
+        self._terms = {term: texts[term] for term in texts if degree(term, names_in(term)) > 1}
         self._curved = {
             term: parameters.closure(names_in(term))
             for term in self._terms
@@ -48,8 +48,11 @@ class Bends:
                 found += [(name, partial(self._height, hinge)) for name in moving]
         return found
 
-    def shapes(self, names: Collection[str]) -> list[Term]:
-        """The formulas, or their largest parts that name only parameters, that bend in `names`."""
+    def shapes(self, names: Collection[str]) -> dict[Term, str]:
+        """The formulas, or their largest parts that name only parameters, that bend in `names`.
+
+        Each comes with the text of its whole formula.
+        """
         parameters = self._parameters
 
         def parts(term: Term) -> Iterator[Term]:
@@ -61,7 +64,7 @@ class Bends:
                 for argument in term.arguments:
                     yield from parts(argument)
 
-        return list(dict.fromkeys(part for term in self._terms for part in parts(term)))
+        return {part: text for term, text in self._terms.items() for part in parts(term)}
 
     def landmarks(self, name: str, low: float, high: float, most: int) -> Array:
         """Values at, beside and between those where a formula jumps, kinks or has a zero factor.

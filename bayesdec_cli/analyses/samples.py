@@ -113,7 +113,8 @@ class Samples:
         losses, tied = self.outcomes.losses, self.ties(best)
         others = (at for at in range(len(losses)) if at != best and at not in tied)
         leads = {at: self.averager.estimate(losses[at], losses[best]) for at in others}
-        return [at for at, lead in leads.items() if lead.value <= errors * lead.error]
+        rounding = 2 * TIE * np.nan_to_num(self.mean_of(np.abs(losses[best])).value, posinf=0)
+        return [at for at, lead in leads.items() if lead.value <= errors * lead.error + rounding]
 
     def ties(self, best: int) -> list[int]:
         own, slack = self.outcomes.losses[best], 2 * TIE

@@ -1,8 +1,10 @@
 """Every analysis that applies to a problem, for the report."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
+from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import solve_averaged
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.core.errors import ProblemError
@@ -11,10 +13,13 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import Model, Request
 
-# Beyond these, rules are too many to read on a page, and slow to find.
-_MOST_RULES = 50
+# As many rules, or rows of a sweep, as anyone would read on a page.
+_MOST_RULES, _MOST_ROWS = 50, 100
+# The most of these draws that fit in so many fold-backs, so that a large problem is not held up.
+_DRAWS, _FOLD_BACKS = (10_000, 3_000, 1_000, 300), 10
 
-_DRAWS = (10_000, 3_000, 1_000, 300)
+# Analyses that have yet to be run, each with its heading.
+_Plan: TypeAlias = Iterator[tuple[str, Callable[[], Result]]]
 
 
 class Finding(NamedTuple):
@@ -26,34 +31,10 @@ class Finding(NamedTuple):
 
 def survey(model: Model[Problem], draws: int | None, seed: int) -> list[Finding]:
     """The first finding is the recommendation; if that fails, there is no report."""
-    from bayesdec_cli.analyses.robust.analysis import analyse
-    from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic
-    from bayesdec_cli.analyses.sensitivity.sweeps import sweep
-
-    problem, given, states = model.problem, model.given, model.states
-    parameters = problem.parameters.declared.values()
-    ranged = any(parameter.range for parameter in parameters)
-    uncertain = any(parameter.distribution for parameter in parameters)
-    plan: dict[str, Callable[[], Result]] = {}
-    if not states or given or states.prior({}) is not None:
-        request = Request(given, seed=seed)
-        plan["The answer in detail"] = lambda: (
-            solve_averaged(model, request) if uncertain else model.solve(request)
-        )
-        if ranged or states:
-            plan["Would the decision change?"] = lambda: sweep(model, [], None, 100)
-        if uncertain:
-            plan["All doubts together"] = lambda: probabilistic(
-                model, draws or _affordable(model), (), seed
-            )
-        if ranged:
-            plan["Over all ranges at once"] = lambda: analyse(model, None, seed)
-    if not given:
-        plan |= _of_rules(model)
-    findings: list[Finding] = []
-    for heading in track(plan, "Running the analyses"):
+    plan, findings = [*_bayesian(model, draws, seed), *_of_rules(model)], list[Finding]()
+    for heading, analysis in track(plan, "Running the analyses"):
         try:
-            findings.append(Finding(heading, plan[heading]()))
+            findings.append(Finding(heading, analysis()))
         except ProblemError as error:
             if not findings:
                 raise
@@ -61,22 +42,51 @@ def survey(model: Model[Problem], draws: int | None, seed: int) -> list[Finding]
     return findings
 
 
-def _affordable(model: Model[Problem]) -> int:
-    """As many draws as ten fold-backs hold, so that a large problem's report is not held up."""
-    evaluator = Evaluator(model)
-    drawn = [name for name, p in model.problem.parameters.declared.items() if p.distribution]
-    held = 10 * evaluator.capacity({name: evaluator.base_values[name] for name in drawn})
-    return next((draws for draws in _DRAWS if draws <= held), _DRAWS[-1])
+def _bayesian(model: Model[Problem], draws: int | None, seed: int) -> _Plan:
+    from bayesdec_cli.analyses.robust.analysis import analyse
+    from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic
+    from bayesdec_cli.analyses.sensitivity.sweeps import sweep
+
+    if model.states and model.states.prior({}) is None and not model.given:
+        return
+    parameters, request = model.problem.parameters, Request(model.given, seed=seed)
+    ranged = any(parameter.range for parameter in parameters.declared.values())
+
+    @cache
+    def averaged() -> Averaged:
+        return solve_averaged(model, request)
+
+    def drawn() -> Result:
+        return probabilistic(model, draws or _affordable(model), (), seed, averaged())
+
+    yield (
+        "The answer in detail",
+        averaged if parameters.uncertain else partial(model.solve, request),
+    )
+    if ranged or model.states:
+        yield "Would the decision change?", partial(sweep, model, [], None, _MOST_ROWS)
+    if parameters.uncertain:
+        yield "All doubts together", drawn
+    if ranged:
+        yield "Over all ranges at once", partial(analyse, model, None, seed)
 
 
-def _of_rules(model: Model[Problem]) -> dict[str, Callable[[], Result]]:
-    plan: dict[str, Callable[[], Result]] = {}
+def _of_rules(model: Model[Problem]) -> _Plan:
+    if model.given:
+        return
     if states := model.states:
-        if states.few_rules:
-            plan["Admissible rules"] = lambda: model.admissible(_MOST_RULES)
-        plan["Without a prior: minimax"] = lambda: model.minimax(False, False)
-        if states.prior({}) is None:
-            plan = dict(reversed(plan.items()))
+        plan = [("Admissible rules", partial(model.admissible, _MOST_RULES))] * states.few_rules
+        plan.append(("Without a prior: minimax", partial(model.minimax, False, False)))
+        # Without a prior, minimax is the recommendation.
+        yield from reversed(plan) if states.prior({}) is None else plan
     elif model.compares_rules:
-        plan["Risk of each rule"] = lambda: model.risk_set(None)
-    return plan
+        yield "Risk of each rule", partial(model.risk_set, None)
+
+
+def _affordable(model: Model[Problem]) -> int:
+    evaluator, declared = Evaluator(model), model.problem.parameters.declared
+    drawn = {name: evaluator.base_values[name] for name in declared if declared[name].distribution}
+    if model.simulates(drawn):
+        raise ProblemError("each draw needs a posterior by Monte Carlo; --draws N asks for them")
+    held = _FOLD_BACKS * evaluator.capacity(drawn)
+    return next((draws for draws in _DRAWS if draws <= held), _DRAWS[-1])

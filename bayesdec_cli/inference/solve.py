@@ -8,7 +8,7 @@ A kind supplies the posterior by subclassing `StatisticalModel`. The choice amon
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -165,6 +165,11 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
             return True
         values = problem.bind(values)
         return bool(self._varied(values)) and self._batched(values) is None
+
+    def simulates(self, names: Collection[str]) -> bool:
+        problem = self.problem
+        moved = not problem.parameters.closure(problem.inputs).isdisjoint(names)
+        return moved and self.posterior_at(problem.bind({})).method in ("importance", "mcmc")
 
     def posterior_at(self, values: Values) -> Posterior:
         """For one case. That of the base case is found once, and may speed those near it."""

@@ -5,7 +5,7 @@ robustness need nothing else, so they run the code of `solve`, and serve every k
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar, cast
 
@@ -183,6 +183,10 @@ class Model(ABC, Generic[ProblemT]):
 
     def one_by_one(self, values: Values) -> bool:
         """Whether cases that differ as `values` do each need a posterior or search of their own."""
+        return False
+
+    def simulates(self, names: Collection[str]) -> bool:
+        """Whether each value of these parameters needs a Monte Carlo run of its own."""
         return False
 
     @property

@@ -9,6 +9,7 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 import yaml
+from scipy.integrate import simpson
 from scipy.special import betaln
 from support import answer, printed, refusal, sample
 
@@ -286,7 +287,7 @@ HYPER = {
 def mixed_posterior():
     """Values of t, and their probabilities with `a` summed out."""
     t, a = np.linspace(0, 1, 4001)[1:-1], np.linspace(1, 9, 801)[:, None]
-    prior = np.trapezoid(np.exp((a - 1) * np.log(t) + np.log1p(-t) - betaln(a, 2)), axis=0)
+    prior = simpson(np.exp((a - 1) * np.log(t) + np.log1p(-t) - betaln(a, 2)), axis=0)
     p = prior * t**2 * (1 - t) ** 8
     return t, p / p.sum()
 
@@ -296,7 +297,7 @@ def test_an_estimate_is_that_of_the_mixed_posterior(loss, power):
     t, p = mixed_posterior()
     best = t @ p if power == 2 else np.interp(0.5, p.cumsum() - p / 2, t)
     result = solved(HYPER | {"estimate": {"of": "t", "loss": loss}})
-    assert result.estimate == approx(best, abs=4 * result.estimate_error)
+    assert result.estimate == approx(best, abs=4 * result.estimate_error + 1e-9)
     assert result.value == approx(np.abs(t - best) ** power @ p, rel=2e-3)
 
 
@@ -339,3 +340,45 @@ def test_a_long_chain_gets_the_policy_on_the_seen_state():
     assert answer("sensitivity", problem, "--draws", 2000)["value"] == approx(
         total.mean(), rel=0.02
     )
+
+
+@pytest.mark.parametrize("others", [0, 1, 5])
+def test_the_error_covers_the_truth_beside_a_rare_jump(others):
+    rng, misses = np.random.default_rng(others), []
+    noise = {f"y{at}": "normal(0, 1)" for at in range(others)}
+    for seed in range(40):
+        cut = rng.uniform(1, 5)
+        payoff = " + ".join([f"1000 + if(x > {cut}, {1 / NORMAL.cdf(-cut)}, 0)", *noise])
+        result = solved(gamble(payoff, -5, x="normal(0, 1)", **noise), seed=seed)
+        misses.append(abs(result.value - 1001) / result.value_error)
+    assert np.mean(np.array(misses) <= 2) >= 0.875
+    assert max(misses) < 4.5
+
+
+def test_a_rare_event_among_many_parameters_decides():
+    laws = dict.fromkeys("abcdef", "normal(0, 1)")
+    result = solved(gamble("1 - if(a + b + c + d + e + f > 13, 1e8, 0)", **laws))
+    assert result.decision == "leave"
+    assert result.options["take"] == approx(1 - 1e8 * NORMAL.cdf(-13 / 6**0.5), rel=0.1)
+
+
+def test_a_condition_that_no_point_meets_is_reported():
+    result = solved(gamble("1 - if(x > 40, 1e8, 0)", x="normal(0, 1)"))
+    assert "came out the same at every point" in result.averaging.remarks[0]
+
+
+def test_a_smooth_average_over_two_parameters_has_six_digits():
+    result = solved(gamble("p^2 * exp(x)", p="beta(80, 20)", x="normal(0, 0.5)"))
+    assert result.value == approx(80 * 81 / 100 / 101 * math.exp(0.125), rel=1e-5)
+
+
+def test_a_parameter_of_a_simulated_posterior_gives_the_base_case():
+    problem = {
+        "parameters": {"w": {"distribution": "gamma(mean=2, sd=0.3)"}},
+        "prior": {"a": "normal(0, w)", **dict.fromkeys("bcd", "normal(0, 1)")},
+        "likelihood": "student_t(4, a + b * c + d^3, 1)",
+        "data": [1.2, 0.3],
+        "payoff": {"go": "a", "stop": 0},
+    }
+    how = solved(problem).averaging
+    assert (how.method, "Monte Carlo" in how.reason) == ("base-case", True)

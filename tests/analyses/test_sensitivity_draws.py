@@ -322,3 +322,15 @@ def test_modes_are_known_to_be_found_one_by_one():
         "estimate": {"of": "t", "loss": "zero-one"},
     }
     assert batches.Evaluator(model_of(bayesdec.load(problem))).one_by_one({"k": 2.0})
+
+
+def test_the_error_of_integrating_a_continuous_node_is_stated():
+    nodes = {
+        "x": {"chance": "normal(m, 1)"},
+        "sell": {"decision": ["now", "never"], "given": ["x"]},
+        "gain": {"given": ["sell"], "payoff": ["x", 0]},
+    }
+    problem = {"parameters": {"m": {"distribution": "normal(0, 1)"}}, "diagram": nodes}
+    result = bayesdec.sensitivity(problem, draws=200)
+    assert 0 < result.error < 0.05
+    assert f"{result.error:.2g}" in " ".join(result.remarks)

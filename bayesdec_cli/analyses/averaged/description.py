@@ -1,9 +1,8 @@
-"""The chance and the value of each row of a policy, averaged over the parameters.
+"""The rows of a policy and its cost-effectiveness frontier, averaged over the parameters.
 
-What a row has seen is evidence like any other: given it, each case has a likelihood, which
-updates the weights for the row's value, and whose mean is in proportion to the row's chance.
-
-The cost-effectiveness frontier of whole policies, by their mean cost and mean effect.
+What a row has seen is evidence like any other. Given it, each case has a likelihood, which updates
+the weights for the row's value, and whose mean is in proportion to the row's chance. The frontier
+is that of whole policies, by their mean cost and mean effect.
 """
 
 import math
@@ -37,6 +36,12 @@ from bayesdec_cli.policy.solution import Step
 
 # Each row costs as much as the answer did, so only a short policy is averaged.
 _MOST_ROWS = 24
+# With more ways than this to fill in every decision, only the frontier's corners are sought.
+_MOST_LISTED = 256
+# A strategy's name needs no more rows than this.
+_NAMING_ROWS = 20
+# The work of one corner, as `trace_frontier` counts it: enough for 16 of them.
+_CORNER_CELLS = 2**21
 # A tree's row tells a name's second use on a path by " (2)".
 _REPEAT = re.compile(r" \(\d+\)$")
 
@@ -103,17 +108,8 @@ def _seen(given: Given, step: Step) -> Given:
     return (*(pair for pair in given if folded(pair[0]) not in named), *pairs)
 
 
-# With more ways than this to fill in every decision, only the frontier's corners are sought.
-_MOST_LISTED = 256
-# A strategy's name needs no more rows than this.
-_NAMING_ROWS = 20
-# The work of one corner, as `trace_frontier` counts it: enough for 16 of them.
-_CORNER_CELLS = 2**21
-
-
-def averaged_frontier(evaluator: Evaluator, found: Integral, rows: int | None) -> Frontier:
-    samples, problem = found.samples, evaluator.problem
-    outcomes = samples.outcomes
+def averaged_frontier(evaluator: Evaluator, samples: Samples, rows: int | None) -> Frontier:
+    problem, outcomes = evaluator.problem, samples.outcomes
     price = evaluate(problem.willingness_to_pay or 0.0, problem.parameters.resolve(samples.inputs))
     worth = samples.mean_of(np.broadcast_to(price, len(samples))).value
     if not evaluator.later:

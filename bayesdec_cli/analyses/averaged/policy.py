@@ -20,6 +20,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best
 from bayesdec_cli.policy.model import Evaluation, cases
 
+# Policy iteration needs a pass for each level of decisions that the first chunk got wrong.
 _MOST_PASSES = 12
 # So many typical cases place the points of a continuous outcome that a decision sees.
 _PILOT = 256
@@ -34,7 +35,7 @@ FORGETS = (
 )
 
 
-class Fixed(NamedTuple):
+class FixedPolicy(NamedTuple):
     """`folded` has each first option with the later choices of `policy`.
 
     One that `forgets` does not tell all its histories apart, and so may not be the best.
@@ -67,14 +68,16 @@ class _Tally(Chooser):
             weight, pooled = decision._replace(reach=weights, scores=both).pooled()
         self.totals[key] = weight, pooled
         if key not in self.follows:
-            self.follows = {**self.follows, key: first_best(pooled)}
+            self.follows = Policy({**self.follows, key: first_best(pooled)})
         return super().decide(decision)
 
     def improved(self) -> Policy:
-        return {**self.follows, **{key: first_best(s) for key, (_, s) in self.totals.items()}}
+        best = {key: first_best(scores) for key, (_, scores) in self.totals.items()}
+        return Policy({**self.follows, **best})
 
 
-def best_fixed(evaluator: Evaluator, values: Values, weights: Array | None = None) -> Fixed:
+def best_fixed(evaluator: Evaluator, values: Values, weights: Array | None = None) -> FixedPolicy:
+    """The one policy that is best on average over the cases of `values`."""
     weights = np.ones(batch_size(values)) if weights is None else weights
     policy = _proposal(evaluator, values, weights)
     for _ in range(_MOST_PASSES):
@@ -83,7 +86,7 @@ def best_fixed(evaluator: Evaluator, values: Values, weights: Array | None = Non
         policy = tally.improved()
         if all(np.array_equal(choice, tally.follows[key]) for key, choice in policy.items()):
             break
-    return Fixed(folded, tally.follows, tally.forgot)
+    return FixedPolicy(folded, tally.follows, tally.forgot)
 
 
 def typical(values: Values, weights: Array, count: int) -> Values:
@@ -97,13 +100,11 @@ def _proposal(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
     if evaluator.model.plans_sample:
         return _plan(evaluator, values, weights)
     if not (evaluator.grids or evaluator.limited_recall):
-        return {}
+        return Policy()
     chooser = Chooser(pooled=True)
     count = min(_PILOT, evaluator.capacity(values))
     evaluator.fold_at_once(typical(values, weights, count), chooser)
-    return {
-        k: x for k, x in chooser.made.items() if k in evaluator.grids or evaluator.limited_recall
-    }
+    return chooser.made if evaluator.limited_recall else chooser.made.numbers
 
 
 def _plan(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
@@ -128,11 +129,11 @@ def _plan(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
     extra = np.array([own, *map(losses, plans[1:])]) - own
     # On few cases, a rival must win by more than noise.
     best = (extra.mean(axis=1) + 2 * dear * extra.std(axis=1) / count**0.5).argmin()
-    policy = evaluator.policy(plans[best][:, None])
-    return {key: policy[key] for key in evaluator.grids}
+    return evaluator.policy(plans[best][:, None]).numbers
 
 
 def _moves_risks(problem: Problem, values: Values) -> bool:
+    """Whether the cases differ in more than the cost of sampling."""
     assert isinstance(problem, Statistical)
     stated = [*(problem.actions or {}).values(), *(problem.estimate or ()), *(problem.test or ())]
     return not problem.parameters.closure(problem.inputs | names_of(*stated)).isdisjoint(values)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from bayesdec_cli.analyses.samples import Estimate
+from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Part, Result
 from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.solution import Step
@@ -57,6 +58,14 @@ class Averaging:
     remarks: list[str] = field(default_factory=list)
 
 
+class Recommendation(NamedTuple):
+    """The best first option, those too close to it, and the whole policy as [entry, 1]."""
+
+    best: int
+    too_close: list[int]
+    policy: Array
+
+
 @dataclass(kw_only=True, eq=False)
 class Averaged(Result):
     """The keys of `answer` stand before those of `described`, which has all the others.
@@ -75,6 +84,7 @@ class Averaged(Result):
     averaging: Averaging
     base_case: Answer
     leads: dict[str, Estimate] = field(default_factory=dict, metadata=HIDDEN)
+    recommendation: Recommendation | None = field(default=None, metadata=HIDDEN, repr=False)
     described: Result = field(metadata=HIDDEN, repr=False)
 
     def sections(self) -> Iterator[Part]:

@@ -1,9 +1,9 @@
-"""Probabilistic sensitivity analysis: the decision over draws of its parameters.
+"""Probabilistic sensitivity analysis: the decision over random draws of the parameters.
 
-Random draws of the parameters, given the evidence, each solved by one who knows it.
-
-Data and `--given` act by rejection sampling: a draw is kept with a probability in proportion to
-its likelihood, so those that are kept are independent and equally likely.
+Each draw is solved by one who knows it, which gives how often each option is best, and the expected
+value of perfect information (EVPI). One who does not know it follows a strategy: a first option
+with the later choices that are best on average. Information is priced against the best strategy
+(Briggs, Claxton and Sculpher, 2006, chapters 4 to 6). Errors are Monte Carlo standard errors.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.analyses.averaged.integration import CLEAR, PLAIN_DRAWS
-from bayesdec_cli.analyses.averaged.policy import FORGETS, Fixed, best_fixed
-from bayesdec_cli.analyses.averaged.solve import recommended
+from bayesdec_cli.analyses.averaged.policy import FORGETS, FixedPolicy, best_fixed
+from bayesdec_cli.analyses.averaged.result import Averaged
+from bayesdec_cli.analyses.averaged.solve import recommendation
 from bayesdec_cli.analyses.batches import CACHED, Evaluator
 from bayesdec_cli.analyses.draws import Draws, JointSampler, draw
 from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
@@ -28,22 +29,14 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.policy.attitude import NEUTRAL
-from bayesdec_cli.policy.choice import TIE, first_best
+from bayesdec_cli.policy.choice import TIE, Policy, first_best
 from bayesdec_cli.policy.model import Evaluation, Model, even_parts
 from bayesdec_cli.policy.solution import Step
 
-
-def shares_best(losses: Array) -> Array:
-    """How often each of `losses` [option, draw] is least, in sum; a tie is shared equally."""
-    least = losses.min(axis=0)
-    tied = ~(losses > least + 2 * TIE * np.abs(least))
-    if np.count_nonzero(tied) == len(least):
-        return np.array([np.count_nonzero(row) for row in tied], dtype=float)
-    return np.asarray(tied @ (1 / tied.sum(axis=0)))
-
-
 LEVEL = 0.95
+# As many rows of a policy as anyone would read.
 _POLICY_ROWS = 100
+# The points of an acceptability curve.
 _PRICES = 41
 # Chance alone gives the wrong option a lead of so many errors about once in 30,000 runs.
 _BEYOND_DOUBT = 4.0
@@ -75,8 +68,9 @@ class Probabilistic(Result):
     """A strategy is a first option with the later choices that are best on average.
 
     `probability_best` is how often an option comes first for one who knows the draw, with a
-    tie shared. `left_out` counts the impossible draws. `free` has
-    that person's fold-backs, and `fixed` those of the strategies.
+    tie shared. `free` has that person's fold-backs, and `fixed` those of the strategies.
+    `left_out` counts the impossible draws. `error` is the largest that points for continuous nodes
+    leave in any draw, which the standard errors do not include.
     """
 
     analysis = "sensitivity"
@@ -88,6 +82,7 @@ class Probabilistic(Result):
     level: float
     value: float
     value_error: float
+    error: float | None = field(default=None, metadata=OPTIONAL)
     interval: list[float]
     decision: str | None
     ties: list[str]
@@ -114,8 +109,13 @@ class Probabilistic(Result):
 
 
 def probabilistic(
-    model: Model[Problem], draws: int, groups: Sequence[Sequence[str]], seed: int
+    model: Model[Problem],
+    draws: int,
+    groups: Sequence[Sequence[str]],
+    seed: int,
+    solved: Averaged | None = None,
 ) -> Probabilistic:
+    """Each parameter is priced, and each of `groups`. `solved` is `solve`'s answer, if at hand."""
     if draws < 2:
         raise ProblemError("--draws must be 2 or more")
     problem = model.problem
@@ -129,9 +129,10 @@ def probabilistic(
     shares = shares_best(free.losses) / count
 
     later = bool(evaluator.grids) or evaluator.later
-    chosen = best_fixed(evaluator, drawn) if later else Fixed(free, {})
+    chosen = best_fixed(evaluator, drawn) if later else FixedPolicy(free, Policy())
     samples = Samples(drawn, chosen.folded, shared_attitude(problem, drawn))
-    chosen, best, too_close = _as_in_solve(evaluator, sampler, samples, chosen, seed)
+    error = evaluator.error
+    chosen, best, too_close = _as_in_solve(evaluator, sampler, samples, chosen, seed, solved)
     fixed, averager = chosen.folded, samples.averager
     fixed = fixed._replace(loss=fixed.losses[best], choice=np.broadcast_to(best, count))
     samples = replace(samples, outcomes=fixed)
@@ -160,7 +161,7 @@ def probabilistic(
     if fixed.cost is not None and fixed.effect is not None:
         for one, cost, effect in zip(strategies, fixed.cost, fixed.effect, strict=True):
             one.cost, one.effect = float(cost.mean()), float(effect.mean())
-        price = float(evaluate(getattr(problem, "willingness_to_pay", 0.0), evaluator.base_values))
+        price = float(evaluate(problem.willingness_to_pay or 0.0, evaluator.base_values))
         if len(fixed.options) > 1:
             acceptability = _acceptability(fixed.options, fixed.cost, fixed.effect, price)
 
@@ -174,6 +175,7 @@ def probabilistic(
         level=LEVEL,
         value=strategies[best].mean,
         value_error=strategies[best].error,
+        error=error or None,
         interval=strategies[best].interval,
         decision=fixed.options[best] or None,
         ties=[fixed.options[at] for at in samples.ties(best)],
@@ -190,7 +192,7 @@ def probabilistic(
         policy_complete=complete,
         acceptability=acceptability,
         nested_quantities=nested(quantities),
-        remarks=_remarks(evaluator, samples, found, draws) + [FORGETS] * chosen.forgets,
+        remarks=_remarks(evaluator, samples, found, draws, error) + [FORGETS] * chosen.forgets,
         quantities=quantities,
         watched=watched(free, lambda path: apart(*quantities[path].interval)),
         willingness_to_pay=price,
@@ -201,20 +203,25 @@ def probabilistic(
 
 
 def _as_in_solve(
-    evaluator: Evaluator, sampler: JointSampler, samples: Samples, own: Fixed, seed: int
-) -> tuple[Fixed, int, list[int]]:
+    evaluator: Evaluator,
+    sampler: JointSampler,
+    samples: Samples,
+    own: FixedPolicy,
+    seed: int,
+    solved: Averaged | None,
+) -> tuple[FixedPolicy, int, list[int]]:
     """The strategies, the best, and those too close to it. The draws' noise does not choose."""
     if len(own.folded.options) == 1:
         return own, 0, []
     best = int(first_best(samples.averager.mean(own.folded.losses)[:, None])[0])
-    slow = evaluator.capacity(samples.inputs) < PLAIN_DRAWS
+    slow = not solved and evaluator.capacity(samples.inputs) < PLAIN_DRAWS
     if slow and not samples.rivals(best, _BEYOND_DOUBT):
         return own, best, []
-    if not (advised := recommended(evaluator, sampler, seed)):
+    if not (advised := recommendation(evaluator, sampler, seed, solved)):
         return own, best, samples.rivals(best, CLEAR)
     if advised.best != best and own.policy:
-        folded = evaluator.follow(samples.inputs, evaluator.columns(advised.policy, 1))
-        own = own._replace(folded=folded, policy=advised.policy)
+        folded = evaluator.follow(samples.inputs, advised.policy)
+        own = own._replace(folded=folded, policy=evaluator.policy(advised.policy))
     return own, advised.best, advised.too_close
 
 
@@ -277,7 +284,18 @@ def _acceptability(
     return Acceptability(prices, shares, [options[at] for at in best])
 
 
-def _remarks(evaluator: Evaluator, samples: Samples, found: Draws, asked: int) -> list[str]:
+def shares_best(losses: Array) -> Array:
+    """How often each of `losses` [option, draw] is least, in sum; a tie is shared equally."""
+    least = losses.min(axis=0)
+    tied = ~(losses > least + 2 * TIE * np.abs(least))
+    if np.count_nonzero(tied) == len(least):
+        return np.array([np.count_nonzero(row) for row in tied], dtype=float)
+    return np.asarray(tied @ (1 / tied.sum(axis=0)))
+
+
+def _remarks(
+    evaluator: Evaluator, samples: Samples, found: Draws, asked: int, error: float
+) -> list[str]:
     remarks = []
     if evaluator.base.log_evidence is not None:
         evidence = "what is given" if evaluator.model.given else "the data"
@@ -290,8 +308,8 @@ def _remarks(evaluator: Evaluator, samples: Samples, found: Draws, asked: int) -
         remarks.append(
             f"{found.left_out:,} of {found.tried:,} draws were impossible, and left out."
         )
-    if (error := samples.outcomes.error) is not None and error.any():
-        remarks.append(f"Points for continuous nodes add an error of about {error.mean():.2g}.")
+    if error:
+        remarks.append(f"Points for continuous nodes add an error of up to about {error:.2g}.")
     if evaluator.problem.utility is not None:
         remarks.append(
             "The utility itself is drawn, so certain equivalents are averaged."

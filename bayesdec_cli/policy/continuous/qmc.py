@@ -170,17 +170,13 @@ def importance_mesh(
     The searches go to places at which a formula may have no value. That fault in the input ends a
     search, and is raised only if the lattice itself meets it.
     """
-    found = _rare_events(lattice, limit_states_on)
+    found = design_points(lambda z: limit_states_on(lattice.probing(z)), len(lattice.mean_shift))
     if risk_tolerance is not None:
         found = [*_utility_peaks(lattice, losses_on, risk_tolerance), *found]
-    kept: list[Array] = []
-    for point in sorted(found, key=_norm):
-        if _norm(point) > _COMMON and all(_norm(point - other) > _ALIKE for other in kept):
-            kept.append(point)
     return replace(
         lattice,
         mean_shift=tuple(_mean_shift(lattice, losses_on).tolist()),
-        design_points=tuple(tuple(point.tolist()) for point in kept[:_MOST_DESIGN_POINTS]),
+        design_points=tuple(tuple(point.tolist()) for point in _far_apart(found)),
     )
 
 
@@ -212,17 +208,17 @@ def _mean_shift(lattice: Mesh, losses_on: LossesOn) -> Array:
     return origin
 
 
-def _rare_events(lattice: Mesh, limit_states_on: LimitStatesOn) -> list[Array]:
-    """The design point of each limit state, and where all those of one formula meet."""
+def design_points(by_formula: Callable[[Array], list[Array]], dimensions: int) -> list[Array]:
+    """The design point of each rare limit state, and where all those of one formula meet.
 
-    def by_formula(z: Array) -> list[Array]:
-        return limit_states_on(lattice.probing(z))
+    For scores [point, dimension], `by_formula` gives each formula's limit states [function, point].
+    """
 
     def nearest_root(z: Array, height: Array, slope: Array) -> Array:
         return np.asarray(slope * (((slope * z).sum(1) - height) / (slope**2).sum(1))[:, None])
 
     # Off the origin, where a * b or a^2 has no slope; from both sides, as those have two answers.
-    start = np.random.default_rng(0).uniform(0.1, 0.3, len(lattice.mean_shift))
+    start = np.random.default_rng(0).uniform(0.1, 0.3, dimensions)
     try:
         groups = by_formula(start[None])
     except ProblemError:
@@ -239,7 +235,16 @@ def _rare_events(lattice: Mesh, limit_states_on: LimitStatesOn) -> list[Array]:
         own = own[np.isfinite(own).all(axis=1)]
         if len(own) > 1:
             found.append(np.linalg.lstsq(own, (own**2).sum(axis=1), rcond=1e-2)[0])
-    return [point for point in found if _norm(point) < REACHES[1]]
+    return _far_apart([point for point in found if _norm(point) < REACHES[1]])
+
+
+def _far_apart(found: list[Array]) -> list[Array]:
+    """The points that neither plain points nor a likelier one of them would cover."""
+    kept: list[Array] = []
+    for point in sorted(found, key=_norm):
+        if _norm(point) > _COMMON and all(_norm(point - other) > _ALIKE for other in kept):
+            kept.append(point)
+    return kept[:_MOST_DESIGN_POINTS]
 
 
 def _utility_peaks(lattice: Mesh, losses_on: LossesOn, risk_tolerance: Value) -> list[Array]:
