@@ -6,6 +6,7 @@ from scipy import special
 from support import answer, printed, refusal
 
 from bayesdec_cli import api
+from bayesdec_cli.kinds.series import variance as learning
 
 approx = pytest.approx
 
@@ -148,3 +149,26 @@ def test_slow_waves_leave_the_variance_to_be_learned():
     found = solved(y.tolist(), season={"period": 365.25, "harmonics": 3}, evolution_variance=1e-4)
     assert found["method"] == "approximate"
     assert found["posterior"]["observation_variance"]["mean"] == approx(noise.var(), rel=0.1)
+
+
+def test_the_latest_steps_alone_are_those_of_the_whole_series():
+    rng = np.random.default_rng(0)
+    y = (rng.normal(size=900).cumsum() + rng.normal(0, 2, 900)).tolist()
+    file = {"data": y, "series": {"evolution_variance": 1}}
+    latest = api.as_dict(api.solve(api.load(file), rows=50))["steps"]
+    for found, due in zip(latest, solved(y, evolution_variance=1)["steps"][-50:], strict=True):
+        for key in ("forecast", "level", "observation_variance"):
+            assert found[key] == approx(due[key], rel=1e-6)
+        assert found["smoothed"]["level"] == approx(due["smoothed"]["level"], rel=1e-9)
+
+
+def test_interpolating_the_filter_over_the_variance_changes_no_figure(monkeypatch):
+    rng = np.random.default_rng(0)
+    y = (rng.normal(size=3_000).cumsum() + rng.normal(0, 2, 3_000)).tolist()
+    problem = api.load({"data": y, "series": {"evolution_variance": 1}})
+    found = api.solve(problem)
+    monkeypatch.setattr(learning, "_NARROW", 0)
+    due = api.solve(problem)
+    assert found.log_predictive == approx(due.log_predictive, abs=1e-7)
+    for name, summary in due.posterior.items():
+        assert found.posterior[name].equal_tail == approx(summary.equal_tail, rel=1e-8)

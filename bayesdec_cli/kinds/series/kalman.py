@@ -60,7 +60,10 @@ class System(NamedTuple):
 
 
 class Start(NamedTuple):
-    """The state before the first step. Its variance is infinite along the columns of `flat`."""
+    """The state before the first step, for all nodes or for each.
+
+    Its variance is infinite along the columns of `flat`.
+    """
 
     mean: Array
     covariance: Array
@@ -144,8 +147,8 @@ def _step(
 def _run_head(system: System, start: Start, found: Filtered) -> int:
     """One step at a time, in the exact limit of a flat start (Koopman, 1997)."""
     nodes, flat = len(system.variance), start.flat
-    mean = np.tile(start.mean, (1, nodes, 1, 1))
-    covariance = np.tile(start.covariance, (1, nodes, 1, 1))
+    mean = start.mean[..., None, :] + np.zeros((1, nodes, 1, 1))
+    covariance = start.covariance + np.zeros((1, nodes, 1, 1))
     for t, design in enumerate(system.design):
         if t >= len(found.flat) + _HEAD + len(design):
             return t

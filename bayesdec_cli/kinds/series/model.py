@@ -160,10 +160,10 @@ class StateSpace:
         self.flat_size = self.start.flat.shape[1]
         self.stand_in_sd: float | None = None
 
-    def past(self, variances: Array) -> System:
-        system, past = self.system, slice(self.count)
+    def past(self, variances: Array, first: int = 0) -> System:
+        system, past = self.system, slice(first, self.count)
         return system._replace(
-            y=self.y,
+            y=self.y[past],
             variance=variances,
             design=system.design[past],
             shift=system.shift[past],

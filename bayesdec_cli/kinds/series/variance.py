@@ -24,6 +24,7 @@ from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from bayesdec_cli.core.arrays import Array, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
@@ -31,14 +32,22 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import InverseGamma, Normal, StudentT
 from bayesdec_cli.inference.sinh_quadrature import interpolated_density
-from bayesdec_cli.kinds.series.kalman import Filtered, means_along, smooth, variances_along
+from bayesdec_cli.kinds.series.kalman import (
+    Filtered,
+    Start,
+    System,
+    means_along,
+    run_filter,
+    smooth,
+    variances_along,
+)
 from bayesdec_cli.kinds.series.model import Learned, StateSpace, number
 from bayesdec_cli.numerics.sinh_trapezoid import Bulk, multiples, trapezoid_rule
 from bayesdec_cli.numerics.transforms import Unconstrain
 
 _POSITIVE = Unconstrain(0, np.inf)
-# The first rule has a node at each factor of e^(1/2) in V near its rough value.
-_FIRST_WIDTH, _FIRST_STEP = 2.0, 0.25
+# The first rule has a node at each factor of e in V near its rough value.
+_FIRST_WIDTH, _FIRST_STEP = 2.0, 0.5
 # This many nodes lie about half an sd apart, so that a mixture over them is smooth.
 _FEWEST_NODES = 28
 # Two rules that agree this well leave about its square. Asking for more would chase the
@@ -50,8 +59,15 @@ _SPANNED = 1e-10
 _LEAST = 1e-13
 # A posterior whose outermost nodes hold more than this does not fall off, and is improper.
 _IMPROPER = 1e-4
-# The rule for the past steps stops at nodes of V less than 1% apart, within a factor of 10.
-_FINEST_STEP = 2.0**-8
+# The rule for the past steps is halved at most this often, which leaves its nodes 1% apart.
+_HALVINGS = 7
+# The filter is saved this many steps from the end, which is more than a page shows by default.
+_LATEST = 256
+_CHECKPOINT, _LAST = 0, 1
+# Over this range of log V, this many Chebyshev points give the filter to about 12 digits.
+_NARROW, _POINTS = 2.5, 18
+# They are used if they give the log likelihood to this.
+_CONVERGED = 1e-6
 # A variance above this share of the largest node, some e^30 times the bulk, grows with V.
 _GROWS = 1e-6
 # A mean that varies over the nodes by less than this share of itself does not depend on V.
@@ -262,6 +278,80 @@ def _merge(parts: Iterable[_Pooled]) -> _Pooled:
     return reduce(pair, parts)
 
 
+class _Runs:
+    """The filter at each V so far asked for, kept at the last step and at a checkpoint before it.
+
+    On a long series the posterior of V is narrow, while the log likelihood and the state remain
+    smooth over factors of e. So once a rule's nodes lie close enough, runs at a few Chebyshev
+    points in log V serve them all, provided that the last coefficients show the series converged.
+    """
+
+    def __init__(self, model: StateSpace, least: float) -> None:
+        self._model, self._least = model, least
+        self._checkpoint = max(model.count - _LATEST, 0)
+        # [checkpoint or last, figure]: the log likelihood so far, then m, and then C flattened.
+        self._known: dict[float, Array] = {}
+        self._interpolant: tuple[Array, Array] | None = None
+        self._tried = False
+
+    def states(self, variances: Array, when: int) -> tuple[Array, Array, Array]:
+        """The log likelihood [node], m [node, state] and C [node, state, state]."""
+        if new := [v for v in variances.tolist() if v not in self._known]:
+            self._known.update(
+                zip(new, self._found_at(np.log(variances), np.array(new)), strict=True)
+            )
+        flat, size = np.array([self._known[v][when] for v in variances]), len(self._model.drift)
+        return flat[:, 0], flat[:, 1 : size + 1], flat[:, size + 1 :].reshape(-1, size, size)
+
+    def _found_at(self, logs: Array, new: Array) -> Array:
+        """The runs at `new` nodes of a rule, all of whose nodes have these `logs`."""
+        if not self._tried and np.ptp(logs) <= _NARROW:
+            self._tried, ends, points = True, logs[[0, -1]], chebyshev.chebpts2(_POINTS)
+            runs = self._run(np.exp(np.interp(points, [-1, 1], ends)))
+            series = np.tensordot(np.linalg.inv(chebyshev.chebvander(points, _POINTS - 1)), runs, 1)
+            if np.abs(series[-2:, _LAST, 0]).sum() < _CONVERGED:
+                self._interpolant = ends, series
+        if self._interpolant:
+            (low, high), series = self._interpolant
+            if (np.abs(at := (2 * np.log(new) - low - high) / (high - low)) <= 1).all():
+                return np.tensordot(chebyshev.chebvander(at, _POINTS - 1), series, 1)
+        return self._run(new)
+
+    def _run(self, variances: Array) -> Array:
+        runs = []
+        for batch in track(list(self._model.batches(len(variances))), "Learning the variance"):
+            _, found, logs = self.filter(variances[batch])
+            if len(found.flat) >= self._checkpoint:
+                self._checkpoint = 0
+            steps = np.array([self._checkpoint, len(logs)])
+            totals = np.array([logs[:count].sum(axis=0) for count in steps])[..., None]
+            covariances = found.covariance[steps - 1].reshape(2, logs.shape[1], -1)
+            runs.append(np.dstack([totals, found.mean[steps - 1], covariances]).swapaxes(0, 1))
+        return np.concatenate(runs)
+
+    def filter(self, variances: Array, first: int = 0) -> tuple[System, Filtered, Array]:
+        """The filter from the step `first` or before, and each step's log density [time, node].
+
+        It resumes at the checkpoint where it can, and its first log density then includes all the
+        earlier ones. That of a step without a forecast is 0.
+        """
+        model, held = self._model, np.maximum(variances, self._least)
+        if first > self._checkpoint > 0 and self._known.keys() >= set(variances.tolist()):
+            earlier, mean, covariance = self.states(variances, _CHECKPOINT)
+            system = model.past(held, self._checkpoint)
+            found = run_filter(system, Start(mean, covariance, model.start.flat[:, :0]))
+        else:
+            earlier, system, found = np.zeros(1), model.past(held), model.filter(held)
+        errors = system.y[:, None] - found.forecast
+        logs = -(np.log(2 * np.pi * found.variance) + errors**2 / found.variance) / 2
+        logs[np.isnan(logs)] = -np.inf
+        logs[np.isnan(system.y)] = 0
+        head = slice(len(found.flat) + 1)
+        logs[head][np.isnan(found.variance[head]).all(axis=1)] = 0
+        logs[0] += earlier
+        return system, found, logs
+
+
 class IntegratedSeries(FilteredSeries):
     """V has the inverse gamma prior of `estimate` on `df` degrees of freedom.
 
@@ -275,9 +365,7 @@ class IntegratedSeries(FilteredSeries):
     def __init__(self, model: StateSpace, estimate: float, df: float) -> None:
         self.model, self._estimate, self._first_df = model, estimate, df
         rough = _rough_variance(model) or estimate
-        self._least = _LEAST * min(rough, estimate)
-        # By V: the log likelihood, and the last state. Each rule has the nodes of the one before.
-        self._runs: dict[float, tuple[float, Array, Array]] = {}
+        self._runs = _Runs(model, _LEAST * min(rough, estimate))
         self._dfs = df + np.maximum(
             np.cumsum(np.append(0, ~np.isnan(model.y))) - model.flat_size, 0
         )
@@ -286,7 +374,7 @@ class IntegratedSeries(FilteredSeries):
         moments = int(np.clip(math.ceil(self.df / 2) - 1, 0, 2))
         self._bulk = Bulk(_POSITIVE, math.log(rough), _FIRST_WIDTH, moments)
         with np.errstate(all="ignore"):
-            rule = trapezoid_rule(
+            self._rule = rule = trapezoid_rule(
                 lambda at: self._log_density(at["V"]),
                 {"V": self._bulk},
                 step=_FIRST_STEP,
@@ -294,8 +382,7 @@ class IntegratedSeries(FilteredSeries):
                 agreement=_AGREEMENT,
             )
         self.weights, self.variances = rule.nodes.weights, rule.nodes.values["V"]
-        _, means, covariances = zip(*map(self._runs.__getitem__, self.variances), strict=True)
-        self.mean, self.covariance = np.array(means), np.array(covariances)
+        _, self.mean, self.covariance = self._runs.states(self.variances, _LAST)
         self._refuse_overflow()
         if self.weights[-1] > _IMPROPER:
             raise _too_few(model)
@@ -314,24 +401,8 @@ class IntegratedSeries(FilteredSeries):
             return InverseGamma(half, half * self._estimate).logpdf(variances)
         return np.asarray(-(np.log(variances) + np.log(variances + self.model.drift.sum())) / 2)
 
-    def _filter(self, variances: Array) -> tuple[Filtered, Array]:
-        """And the log density [time, node] of each observation; 0 where it has no forecast."""
-        found = self.model.filter(np.maximum(variances, self._least))
-        errors = self.model.y[:, None] - found.forecast
-        logs = -(np.log(2 * np.pi * found.variance) + errors**2 / found.variance) / 2
-        logs[np.isnan(logs)] = -np.inf
-        logs[np.isnan(self.model.y)] = 0
-        head = slice(len(found.flat) + 1)
-        logs[head][np.isnan(found.variance[head]).all(axis=1)] = 0
-        return found, logs
-
     def _log_density(self, variances: Array) -> Array:
-        new = np.array([v for v in variances.tolist() if v not in self._runs])
-        for batch in track(list(self.model.batches(len(new))), "Learning the variance"):
-            found, logs = self._filter(new[batch])
-            last = logs.sum(axis=0), found.mean[-1].copy(), found.covariance[-1].copy()
-            self._runs.update(zip(new[batch].tolist(), zip(*last, strict=True), strict=True))
-        return self._log_prior(variances) + [self._runs[v][0] for v in variances.tolist()]
+        return self._log_prior(variances) + self._runs.states(variances, _LAST)[0]
 
     def variance_marginal(self) -> Distribution:
         return self._marginal
@@ -344,11 +415,13 @@ class IntegratedSeries(FilteredSeries):
         return self.log_marginal
 
     def smoothed(self, first: int) -> Students:
+        shown = self.model.count - first
+
         def part(batch: slice) -> _Pooled:
-            variances = np.maximum(self.variances[batch], self._least)
-            found = self.model.filter(variances)
-            moments = smooth(self.model.past(variances), found, first, self.model.rows)
-            return _pool(np.log(self.weights[None, batch]).repeat(len(moments[0]), 0), *moments)
+            with np.errstate(all="ignore"):
+                system, found, _ = self._runs.filter(self.variances[batch], first)
+            moments = smooth(system, found, len(system.y) - shown, self.model.rows)
+            return _pool(np.log(self.weights[None, batch]).repeat(shown, 0), *moments)
 
         whole = _merge(map(part, track(list(self.model.batches(len(self.weights))), "Smoothing")))
         variance = whole.within + whole.between
@@ -380,19 +453,21 @@ class IntegratedSeries(FilteredSeries):
         """
         logs = np.log(self.variances)
         centre = float(self.weights @ logs)
-        bulk = Bulk(_POSITIVE, centre, 2 * math.sqrt(self.weights @ (logs - centre) ** 2), 0)
+        wide = Bulk(_POSITIVE, centre, 2 * math.sqrt(self.weights @ (logs - centre) ** 2), 0)
         # The last steps alone are often spanned by the last posterior's own nodes.
-        near = [np.arcsinh((logs[[0, -1]] - centre) / bulk.width)] * (2 * first > self.model.count)
-        for span in (*near, bulk.span()):
-            step = _FIRST_STEP
-            z = multiples(step, span)
+        own = [(self._bulk, self._rule.spans["V"], 2 * self._rule.step)]
+        for bulk, span, first_step in [
+            *own * (2 * first > self.model.count),
+            (wide, wide.span(), _FIRST_STEP),
+        ]:
+            z = multiples(step := first_step, span)
             whole = self._pooled(bulk, z, first)
             lowest, highest = self._pooled(bulk, z[:1], first), self._pooled(bulk, z[-1:], first)
             outer = np.exp(np.logaddexp(lowest.log_total, highest.log_total) - whole.log_total)
             if outer.max() < _SPANNED:
                 break
         improper = outer > _IMPROPER
-        while step > _FINEST_STEP:
+        for _ in range(_HALVINGS):
             # The midpoints are a rule of the same step, so they should find the same totals.
             between = self._pooled(bulk, np.arange(z[0] + step / 2, z[-1], step), first)
             error = np.abs(between.log_total - whole.log_total) - outer
@@ -407,11 +482,12 @@ class IntegratedSeries(FilteredSeries):
         log_weights = log_weights + self._log_prior(variances)
 
         def part(batch: slice) -> _Pooled:
-            found, logs = self._filter(variances[batch])
-            logs = np.cumsum(np.vstack([log_weights[batch], logs]), axis=0)[first:]
+            _, found, logs = self._runs.filter(variances[batch], first)
+            at = first - (self.model.count - len(logs))
+            logs = np.cumsum(np.vstack([log_weights[batch], logs]), axis=0)[at:]
             means, squares = np.zeros((2, *logs.shape, len(self.model.rows) + 2))
-            means[1:, :, :-2], squares[1:, :, :-2] = self._components(found, first)
-            means[:-1, :, -2], squares[:-1, :, -2] = found.forecast[first:], found.variance[first:]
+            means[1:, :, :-2], squares[1:, :, :-2] = self._components(found, at)
+            means[:-1, :, -2], squares[:-1, :, -2] = found.forecast[at:], found.variance[at:]
             means[..., -1] = np.log(variances[batch])
             return _pool(logs, means, squares)
 
