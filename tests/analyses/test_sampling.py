@@ -13,6 +13,7 @@ from support import answer, fold, printed, refusal, sample
 import bayesdec_cli as bd
 from bayesdec_cli.analyses.sample_size.experiment import experiment_at
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner
+from bayesdec_cli.kinds.registry import model_of
 from bayesdec_cli.policy.choice import Chooser
 
 approx = pytest.approx
@@ -322,7 +323,7 @@ def test_three_arms_may_be_measured_against_a_control():
     }
     x = np.arange(10)
     largest = np.diff(stats.betabinom.cdf(x, 9, 2, 5) ** 3, prepend=0)
-    chances, risks = Planner(experiment_at(bd.load(problem), {})).preposterior.price(9)
+    chances, risks = Planner(experiment_at(model_of(bd.load(problem)), {})).preposterior.price(9)
     assert -risks.sum() == approx(largest @ (2 + x) / 16 - 2 / 7)
     assert (chances.sum(), risks[0]) == approx((1, 0), abs=1e-12)
 

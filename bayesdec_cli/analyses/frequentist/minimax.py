@@ -34,12 +34,12 @@ import numpy as np
 
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
 from bayesdec_cli.analyses.frequentist.risk_functions import by_state
+from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver
 from bayesdec_cli.analyses.sample_size.grid import centre_and_spread, evenly, kinks
 from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
 from bayesdec_cli.analyses.sample_size.optimal_size import search
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, DecisionRegions, FixedPlan
 from bayesdec_cli.analyses.sample_size.result import PlanRow
-from bayesdec_cli.analyses.sample_size.solve import ParametricSolver
 from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import Limit, ProblemError

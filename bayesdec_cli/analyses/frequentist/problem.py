@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.experiment import experiment_at, is_improper, stand_in
+from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver, experiment_at, losses_now
+from bayesdec_cli.analyses.sample_size.improper import is_improper, with_uniform_prior
 from bayesdec_cli.analyses.sample_size.operating_characteristic import (
     OperatingCharacteristic,
     round_steps,
     values_of,
 )
-from bayesdec_cli.analyses.sample_size.optimal_size import Planner
-from bayesdec_cli.analyses.sample_size.solve import ParametricSolver, losses_now
+from bayesdec_cli.analyses.sample_size.optimal_size import Planner, bayes_risk_of
 from bayesdec_cli.core.arrays import Array, between, distinct
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
@@ -53,21 +53,23 @@ class FrequentistProblem:
             problem = replace(problem, model=unseen)
         self.trusted = not is_improper(problem, values)
         if not self.trusted:
-            problem, self._support = stand_in(problem, values)
-        experiment = experiment_at(problem, values)
+            problem, self._support = with_uniform_prior(problem, values)
+        model = model.of(problem)
+        experiment = experiment_at(model, values)
         if len(experiment.names) > 1:
             names = listing(experiment.names)
             message = f"{analysis} judges rules for one unknown, and here are {names}"
             raise ProblemError(message, problem.place, "make the others parameters")
-        self.planner = planner = Planner(experiment)
+        self.planner = planner = Planner(
+            experiment, preposterior=bayes_risk_of(experiment, simulating=False)
+        )
         self.operating = OperatingCharacteristic(planner)
         self.name = self.operating.name
         self.marginal = experiment.posterior.marginal(self.name)
         self.sequential = None
         # Without a finite loss now, the states cannot be trusted to give a Bayes rule.
         self.bayesian = self.trusted and (
-            not problem.estimate
-            or bool(np.isfinite(losses_now(type(model)(problem), {}).losses).all())
+            not problem.estimate or bool(np.isfinite(losses_now(model, {}).losses).all())
         )
         self.sampled = True
         if planner.sampling.size is not None:

@@ -17,9 +17,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
+from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver
 from bayesdec_cli.analyses.sample_size.preposterior import FixedPlan
 from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan
-from bayesdec_cli.analyses.sample_size.solve import ParametricSolver
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.names import Names
@@ -159,7 +159,7 @@ def _own(model: ParametricSolver, analysis: str) -> _Found:
         # Far from the prior, a Bayes rule that rests on quadrature is not known.
         if (
             name not in problem.rules
-            and not operating.preposterior.updater.pair
+            and not operating.preposterior.updater.conjugate
             and problem.estimate
         ):
             risk[~near] = np.nan

@@ -10,21 +10,26 @@ the predictive distribution (Raiffa and Schlaifer, 1961, chapter 5). Each of tho
 so the result is exact up to rounding.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
+from bayesdec_cli.analyses.sample_size.grid import States, Updated, Updater, seen_in
+from bayesdec_cli.analyses.sample_size.preposterior import OneSample, risk_when_known
+from bayesdec_cli.analyses.sample_size.terminal_loss import SEEN
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.core.expression import Expression, degree
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.discrete import BetaBinomial
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.conjugate import kernel_of, predictive_of, update
-from bayesdec_cli.inference.parametric.density import Seen
-from bayesdec_cli.inference.parametric.model import SIZE
+from bayesdec_cli.inference.parametric.density import ObservedSample
+from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.parametric.observations import Observations
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.policy.choice import pick
 
 # In Pearson's and Ord's families, the mean of (E[x] - x) (x <= c) is the density at c times this.
@@ -37,9 +42,13 @@ _PEARSON: dict[str, Callable[[Any, Array], Array]] = {
     "beta_binomial": lambda x, c: (x.n - c) * (x.a + c) / (x.a + x.b),
     "negative_binomial": lambda x, c: (c + x.r) * (1 - x.p) / x.p,
 }
+# The path through Pólya's urn takes a step for each trial, so it serves up to so many.
+_MOST_TRIALS = 2_000_000
+# Sizes that are evaluated at once.
+_AT_ONCE = 200_000
 
 
-class ConjugatePair:
+class ConjugateBeliefs:
     """The unknown `name` is `shift` plus `prior`; `statistic` is of a sample of any sizes `n`."""
 
     def __init__(
@@ -62,23 +71,15 @@ class ConjugatePair:
 
     def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
         """The unknown's mean and standard deviation."""
-        seen = Seen(self._statistic, Observations(1.0, x))
+        seen = ObservedSample(self._statistic, Observations(1.0, x))
         kernel = kernel_of(self.name, seen, {**self._values, SIZE: n})
         if not (kernel and (after := update(self.prior, kernel))):
             message = f"at some sizes, a sample from this says nothing of {self.name}"
             raise ProblemError(message, self._statistic.place, "lower 'max'")
         return after.mean, after.sd
 
-    def points(self, mean: Value, sd: Value) -> tuple[Array, Array]:
-        """Two values with this mean and sd, and their weights, each as [..., 2]."""
-        # `next` has a distribution only where a scale is positive.
-        down = np.minimum(sd, mean / 2) if self.prior.name == "inv_gamma" else sd
-        up = sd**2 / np.maximum(down, 1e-300)
-        share = np.where(down < up, up / np.maximum(up + down, 1e-300), 0.5) + 0 * mean
-        return np.stack([mean - down, mean + up], -1), np.stack([share, 1 - share], -1)
 
-
-class _Lot(ConjugatePair):
+class _Lot(ConjugateBeliefs):
     """The unknown counts successes in a lot, as a beta-binomial does."""
 
     def predictive(self, n: Value) -> Distribution:
@@ -90,21 +91,148 @@ class _Lot(ConjugatePair):
         return self.shift + x + left.mean, left.sd
 
 
-def pair_of(name: str, belief: Any, statistic: Formula, values: Values) -> ConjugatePair | None:
+class ConjugateUpdater(Updater):
+    """A posterior is two points with its mean and variance, which serves any quadratic."""
+
+    conjugate = True
+
+    def __init__(
+        self,
+        experiment: SamplingProblem,
+        arm: int,
+        beliefs: ConjugateBeliefs,
+        spend: Callable[[int], None],
+    ) -> None:
+        # The states only show which outcomes are likely, so one coarse grid serves every size.
+        statistic = experiment.statistics[arm].formula
+        super().__init__(statistic, experiment.values, lambda _: experiment.grid(arm, 1), spend)
+        self.beliefs = beliefs
+
+    def breadth(self, n: int) -> int:
+        return 2
+
+    def update(self, n: Value, x: Array) -> Iterator[Updated]:
+        beliefs, rows = self.beliefs, slice(None)
+        self.spend(22 * len(x) + 20_000)
+        if np.any(n):
+            (mean, sd), logs = beliefs.posterior(n, x), beliefs.predictive(n).logpdf(x)
+        else:
+            mean, sd, logs = beliefs.mean + 0 * x, beliefs.sd, 0 * x
+        points, weights = self.two_points(mean, sd)
+        yield Updated(rows, logs, {beliefs.name: points, **seen_in(n, x, rows)}, weights)
+
+    def two_points(self, mean: Value, sd: Value) -> tuple[Array, Array]:
+        """Two values with this mean and sd, and their weights, each as [..., 2]."""
+        # `next` has a distribution only where a scale is positive.
+        down = np.minimum(sd, mean / 2) if self.beliefs.prior.name == "inv_gamma" else sd
+        up = sd**2 / np.maximum(down, 1e-300)
+        share = np.where(down < up, up / np.maximum(up + down, 1e-300), 0.5) + 0 * mean
+        return np.stack([mean - down, mean + up], -1), np.stack([share, 1 - share], -1)
+
+
+class ConjugateSample(OneSample):
+    """The Bayes risk by its formula, or else by a sum over outcomes with exact posteriors."""
+
+    updater: ConjugateUpdater
+
+    def __init__(self, experiment: SamplingProblem, beliefs: ConjugateBeliefs) -> None:
+        super().__init__(experiment, ConjugateUpdater(experiment, 0, beliefs, self.spend))
+        self._beliefs = beliefs
+        name, losses = beliefs.name, experiment.losses
+        if self.estimating:
+            quadratic = degree(losses[""].term, [name, NEXT, ESTIMATE]) == 2
+            self._has_formula = quadratic and not experiment.named & SEEN
+        else:
+            self._has_formula = all(degree(x.term, [name, OUTCOME]) <= 1 for x in losses.values())
+
+    def closed(self, largest: float) -> bool:
+        through_urn = self._beliefs.prior.name in ("beta", "beta_binomial") and not self.estimating
+        if not (self._has_formula and through_urn):
+            return self._has_formula
+        ends = self._beliefs.predictive(np.array([1.0, max(largest, 1)]))
+        first, last = ends.arguments[0] + np.zeros(2)
+        return bool(first <= last <= _MOST_TRIALS)
+
+    def _risk(self, n: int, fine: bool) -> float:
+        closed = n and self.closed(n)
+        return float(self.risks(np.array([n]))[0]) if closed else super()._risk(n, fine)
+
+    def risks(self, sizes: Array) -> Array:
+        if not self.closed(sizes[-1]):
+            return super().risks(sizes)
+        if len(sizes) > _AT_ONCE:
+            return np.concatenate([self.risks(half) for half in np.array_split(sizes, 2)])
+        beliefs, n = self._beliefs, sizes.astype(float)
+        beliefs.bound(n)
+        self.spend(20_000 + 30 * len(n))
+        x = beliefs.predictive(n)
+        if self.estimating:
+            # Beyond the loss that knowing the unknown leaves, the rest goes as its variance.
+            explained = (beliefs.posterior(n, x.mean + x.sd)[0] - beliefs.mean) / beliefs.sd
+            floor = self.informed_risk()
+            return np.asarray(floor + (self.risk(0) - floor) * np.maximum(1 - explained**2, 0))
+
+        def known(seen: Array) -> Values:
+            return self.known(n, seen, {beliefs.name: beliefs.posterior(n, seen)[0]})
+
+        return mean_of_least(self.experiment.actions.amounts, known, x, len(n))
+
+    def informed_risk(self) -> float:
+        beliefs, experiment = self._beliefs, self.experiment
+        if not self._has_formula:
+            return super().informed_risk()
+        if self.estimating:
+            points, weights = self.updater.two_points(beliefs.mean, beliefs.sd)
+            return risk_when_known(experiment, States({beliefs.name: points}, weights))
+
+        def known(state: Array) -> Values:
+            return {**experiment.values, beliefs.name: beliefs.shift + state}
+
+        return mean_of_least(experiment.actions.amounts, known, beliefs.prior, 1).item()
+
+    def error(self, n: int) -> float:
+        if self.closed(n):
+            return 0.0
+        return self.change_to(ConjugateSample(self.experiment.rechecked(), self._beliefs), n)
+
+
+def conjugate_beliefs(experiment: SamplingProblem, arm: int) -> ConjugateBeliefs | None:
+    """Those of a sample's unknown, if the losses need only its mean and variance."""
+    problem, values, name = experiment.problem, experiment.values, experiment.groups[arm][0]
+    curved = any(degree(loss.term, [name, NEXT]) > 2 for loss in experiment.losses.values())
+    if curved or problem.test or not experiment.by_means:
+        return None
+    belief, statistic = experiment.posterior.marginal(name), experiment.statistics[arm].formula
+    # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
+    if NEXT in experiment.named and not (
+        experiment.estimating
+        and belief.name == "inv_gamma"
+        and experiment.future.family.name in ("exponential", "gamma", "normal")
+    ):
+        return None
+    if statistic.family.name != "hypergeometric":
+        return _paired(name, belief, statistic, values) if belief.closed_form else None
+    if not ((stated := problem.model.prior.get(name)) and stated.names <= values.keys()):
+        return None
+    taken = experiment.taken(experiment.samples[arm])
+    return _lot(name, stated.bind(values), taken, statistic, values)
+
+
+def _paired(name: str, belief: Any, statistic: Formula, values: Values) -> ConjugateBeliefs | None:
     """The pair that `belief` makes with the `statistic`, if it is one with a finite variance."""
     known = {**values, SIZE: 1.0}
-    kernel = kernel_of(name, Seen(statistic, Observations(1.0, 0.0)), known)
+    kernel = kernel_of(name, ObservedSample(statistic, Observations(1.0, 0.0)), known)
     # No data at all put a belief in its conjugate form: a uniform becomes a beta.
     prior = kernel and update(belief, kernel._replace(a=0.0, b=0.0))
     outcome = prior and predictive_of(name, prior, statistic, known)
     if prior and outcome and outcome.name != "lomax" and np.isfinite(prior.sd):
-        return ConjugatePair(name, prior, statistic, values)
+        return ConjugateBeliefs(name, prior, statistic, values)
     return None
 
 
-def lot_of(
+def _lot(
     name: str, prior: Any, taken: tuple[float, float], statistic: Formula, values: Values
-) -> ConjugatePair | None:
+) -> ConjugateBeliefs | None:
     """`prior` is from before an earlier sample, of which `taken` is the size and the outcome."""
     if prior.name == "discrete_uniform" and prior.low == 0:
         prior = BetaBinomial(prior.high, 1, 1)

@@ -8,15 +8,13 @@ values. It also settles how beliefs are held while they are updated by each poss
 - as draws, where several unknowns are tied together (`simulation`).
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
-from math import isqrt
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.conjugate import ConjugatePair, lot_of, pair_of
 from bayesdec_cli.analyses.sample_size.grid import (
     LIGHT_TAILED,
     Resolution,
@@ -31,16 +29,6 @@ from bayesdec_cli.analyses.sample_size.grid import (
     outline,
     quadrature,
 )
-from bayesdec_cli.analyses.sample_size.simulation import (
-    BIN,
-    POINTS,
-    Bins,
-    Simulated,
-    Simulator,
-    binned,
-    draw_from,
-    reweighted,
-)
 from bayesdec_cli.analyses.sample_size.terminal_loss import (
     MOST_CANDIDATES,
     SEEN,
@@ -51,32 +39,30 @@ from bayesdec_cli.analyses.sample_size.terminal_loss import (
     over_next,
 )
 from bayesdec_cli.core.algebra import call, switches, term_of
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, between, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, Term, degree, evaluate, names_of
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import Uniform
-from bayesdec_cli.distributions.exact import Exact
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.marginal import between, distinct
 from bayesdec_cli.inference import hypotheses
 from bayesdec_cli.inference.parametric.model import (
     OUTCOME,
     SIZE,
     Parametric,
-    Sample,
-    Statistic,
+    StatedSample,
+    SufficientStatistic,
     rest_of_lot,
     statistic_of,
 )
 from bayesdec_cli.inference.parametric.observations import observe
-from bayesdec_cli.inference.parametric.posterior import Fitted, infer, posterior_of
+from bayesdec_cli.inference.parametric.posterior import ParametricPosterior, posterior_of
 from bayesdec_cli.inference.posterior import Posterior
-from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation
-from bayesdec_cli.inference.solve import acting_now
-from bayesdec_cli.model.data import Summary
-from bayesdec_cli.numerics.quadrature import crossings
-from bayesdec_cli.policy.model import SEED
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation, Sampling
+from bayesdec_cli.inference.solve import StatisticalModel, acting_now
+from bayesdec_cli.model.data import SampleSummary
+from bayesdec_cli.numerics.roots import crossings
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import SEED, Evaluation
 
 VALUES = Limit("values to choose from in planning a sample under zero-one loss", 2_001)
 
@@ -88,9 +74,7 @@ _SMOOTH = Resolution(order=8, width=3.0, most=600)
 _NEAR_BREAKPOINTS = 60
 # An estimate's loss has a kink at each candidate, and those are the edges, so panels are narrow.
 _KINKED = Resolution(order=3, width=0.35, most=700, parts=4)
-# Bins of tied draws. An estimate feels the width of a bin more than the noise in its mean.
-_BINS_FOR_ACTIONS, _BINS_FOR_ESTIMATES = 1_000, 4_000
-# The check on an approximation has this share of its bins or candidates.
+# The check on an approximation has this share of its candidates.
 _CHECK_SHARE = 0.6
 # Candidates from draws: at least this many, and eight to each standard deviation of `next`.
 _FEWEST_CANDIDATES, _CANDIDATES_AN_SD = 200, 8
@@ -99,12 +83,11 @@ _CROWDED = 0.02
 # A prior this many times as wide as `next` strays has too many candidates for one table.
 _VAGUE = 25
 
-# Parameters, each with its value.
-Case: TypeAlias = tuple[tuple[str, float], ...]
+ParametricSolver: TypeAlias = StatisticalModel[Parametric, ParametricPosterior]
 
 
 @dataclass(eq=False)
-class Experiment:
+class SamplingProblem:
     """A problem with its parameters at `values`, and the `posterior` from the data in hand.
 
     `p_h0` is the probability that a test's null has now. With `check`, every approximation is made
@@ -115,12 +98,14 @@ class Experiment:
 
     problem: Parametric
     values: Values
-    posterior: Posterior
+    posterior: ParametricPosterior
     p_h0: float | None
     seed: int
     check: bool = False
 
     def __post_init__(self) -> None:
+        place = self.problem.place
+        self.sampling = self.problem.sampling or Sampling(0.0, None, None, False, (), place)
         self.samples = self.problem.model.samples
         self.estimating = self.problem.estimate is not None
         self.statistics = [self._statistic(sample) for sample in self.samples]
@@ -132,9 +117,9 @@ class Experiment:
         self.by_means = self.quadratic or not self.estimating
         self.names = self._relevant_unknowns()
         self.terminal_loss = cache(self._terminal)
-        self._states = cache(partial(_states_for, self))
+        self.grid = cache(partial(_states_for, self))
 
-    def rechecked(self, turn: int = 0) -> "Experiment":
+    def rechecked(self, turn: int = 0) -> "SamplingProblem":
         return replace(self, seed=self.seed + turn, check=True)
 
     def outcome(self, arm: int, states: Values, n: Value) -> Distribution:
@@ -144,16 +129,18 @@ class Experiment:
     def _among(self, names: frozenset[str]) -> list[str]:
         return [name for name in self.problem.unknowns if name in names and name != NEXT]
 
-    def _statistic(self, sample: Sample) -> Statistic:
+    def _statistic(self, sample: StatedSample) -> SufficientStatistic:
         sampling = self.problem.sampling
         single = sampling is None or 1.0 in (sampling.size, sampling.most)
         statistic = statistic_of(sample.likelihood, self.problem.unknowns, single)
         if statistic.formula.family.name != "hypergeometric" or sample.data is None:
             return statistic
-        formula = rest_of_lot(statistic.formula, *self._taken(sample))
-        return Statistic(formula, f"{statistic.meaning}, drawn from what is left of the lot")
+        formula = rest_of_lot(statistic.formula, *self.taken(sample))
+        return SufficientStatistic(
+            formula, f"{statistic.meaning}, drawn from what is left of the lot"
+        )
 
-    def _taken(self, sample: Sample) -> tuple[float, float]:
+    def taken(self, sample: StatedSample) -> tuple[float, float]:
         """The size and the outcome of the data, where the likelihood is of a whole sample."""
         data = observe(sample.likelihood, sample.data, sample.whole, self.values)
         return (
@@ -236,15 +223,11 @@ class Experiment:
         """Whether the unknowns must be drawn together."""
         return len(self.names) > 1 and not self.independent
 
-    @cached_property
-    def simulator(self) -> Simulator:
-        assert isinstance(self.posterior, Fitted)
-        spare = len(self.samples) + (NEXT in self.named)
-        return Simulator(self.posterior, self.names, spare, self.seed + self.check)
-
-    @cached_property
-    def bins(self) -> Bins:
-        return _bins(self)
+    @property
+    def by_tails(self) -> bool:
+        """Whether a rule's loss in a state follows from a quick cdf of one sample's outcome."""
+        summed = self.statistics[0].formula.family.name in ("hypergeometric", "beta_binomial")
+        return len(self.samples) == 1 and not (self.estimating or summed or OUTCOME in self.named)
 
     @cached_property
     def windows(self) -> Windows | None:
@@ -252,8 +235,6 @@ class Experiment:
 
     def evaluate(self, expression: Expression, values: Values) -> Array:
         """In each state of `values`, averaged over `next`."""
-        if BIN in values:
-            return self.bins.mean(partial(self.evaluate, expression), values)
         shape = np.broadcast_shapes(*map(np.shape, values.values()))
         known = {**self.values, **values}
         value = expression.unchecked if self.problem.estimate else expression
@@ -265,54 +246,19 @@ class Experiment:
     @property
     def future(self) -> Formula:
         """The distribution of `next` in each state."""
-        formula: Formula = self.posterior.future.formula  # type: ignore[attr-defined]
+        formula: Formula = self.posterior.future.formula
         if formula.family.name == "hypergeometric":
-            hint = "write the amount in the unknown, n and x"
-            raise ProblemError(
-                "what comes next from a lot depends on the sample", formula.place, hint
-            )
+            message = "what comes next from a lot depends on the sample"
+            raise ProblemError(message, formula.place, "write the amount in the unknown, n and x")
         return formula
 
-    def updater(
-        self, spend: Callable[[int], None], arm: int = 0, conjugate: bool = True
-    ) -> Updater:
-        pair = self._pair(arm) if conjugate else None
-        # A pair needs its states only as landmarks.
-        states = (lambda n: self._states(arm, 1)) if pair else partial(self.states, arm)
-        windows = None if pair else self.windows
-        return Updater(self.statistics[arm].formula, self.values, states, pair, spend, windows)
-
-    def _pair(self, arm: int) -> ConjugatePair | None:
-        """The conjugate pair of a sample, if the losses need only its mean and variance."""
-        name = self.groups[arm][0]
-        curved = any(degree(loss.term, [name, NEXT]) > 2 for loss in self.losses.values())
-        if (
-            self.tied
-            or self.problem.test
-            or curved
-            or (self.problem.estimate and not self.quadratic)
-        ):
-            return None
-        marginal = self.posterior.marginal(name)
-        prior = marginal.distribution if isinstance(marginal, Exact) else None
-        # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
-        if NEXT in self.named and not (
-            self.problem.estimate
-            and prior
-            and prior.name == "inv_gamma"
-            and self.future.family.name in ("exponential", "gamma", "normal")
-        ):
-            return None
-        statistic, stated = self.statistics[arm].formula, self.problem.model.prior.get(name)
-        if statistic.family.name != "hypergeometric":
-            return pair_of(name, prior, statistic, self.values) if prior else None
-        if not (stated and stated.names <= self.values.keys()):
-            return None
-        taken = self._taken(self.samples[arm])
-        return lot_of(name, stated.bind(self.values), taken, statistic, self.values)
+    def updater(self, spend: Callable[[int], None], arm: int = 0) -> Updater:
+        """Bayes' theorem on the grid of one sample's unknown."""
+        states = partial(self.states, arm)
+        return Updater(self.statistics[arm].formula, self.values, states, spend, self.windows)
 
     def states(self, arm: int, n: int) -> States:
-        return self._states(arm * self.independent, self.size_class(n))
+        return self.grid(arm, self.size_class(n))
 
     def size_class(self, n: int) -> int:
         """The power of 8 whose grid serves `n`, so that sizes near each other share one."""
@@ -374,14 +320,14 @@ def _spaced(points: Array, most: int) -> Array:
     return np.asarray(points[np.append(True, gaps > _CROWDED * beside)])
 
 
-def _likely_targets(experiment: Experiment, of: Expression, n: int) -> tuple[Array, bool]:
+def _likely_targets(experiment: SamplingProblem, of: Expression, n: int) -> tuple[Array, bool]:
     """Values of the quantity to estimate, and whether they are whole.
 
     They are taken at the edges of the grid's panels, so that no panel holds a kink; or, where the
     grid does not give them, from draws.
     """
     posterior, name = experiment.posterior, experiment.names[0]
-    edges = experiment.states(0, n).edges
+    edges = None if experiment.tied else experiment.states(0, n).edges
     if edges is not None and NEXT not in of.names:
         return experiment.evaluate(of, {name: edges}), posterior.marginal(name).discrete
     named = [name for name in experiment.problem.unknowns if name in of.names]
@@ -395,7 +341,7 @@ def _likely_targets(experiment: Experiment, of: Expression, n: int) -> tuple[Arr
     return np.quantile(targets, levels(np.linspace(-4, 4, int(count)))), False
 
 
-def _estimation_loss(experiment: Experiment, estimate: Estimation, n: int) -> EstimationLoss:
+def _estimation_loss(experiment: SamplingProblem, estimate: Estimation, n: int) -> EstimationLoss:
     """With the candidates that serve a sample of `n`."""
     loss, evaluate, of = experiment.losses[""], experiment.evaluate, estimate.of
     if experiment.quadratic:
@@ -422,37 +368,7 @@ def _estimation_loss(experiment: Experiment, estimate: Estimation, n: int) -> Es
     return found
 
 
-def simulate(experiment: Experiment, points: int) -> Simulated:
-    """Draws of the unknowns, and of `next` if it is named, with a spare score for each sample."""
-    states, spare, effective = experiment.simulator.draw(points)
-    if NEXT in experiment.named:
-        law = experiment.future.bind({**experiment.values, **states.values})
-        future, logs = draw_from(law, spare[-1])
-        states = States(states.values | {NEXT: future}, reweighted(states.weights, logs))
-    return Simulated(states._replace(weights=_test_weights(experiment, states)), spare, effective)
-
-
-def _bins(experiment: Experiment) -> Bins:
-    """Tied draws, binned by the centre and the spread that they give one sample's outcome."""
-    if experiment.estimating:
-        # Regression relieves the bins of a sharp sample only under a quadratic loss.
-        points, count = POINTS[1 if experiment.quadratic else 2], _BINS_FOR_ESTIMATES
-    else:
-        # Features that name n or x are evaluated for every outcome and every draw.
-        points, count = POINTS[0 if experiment.actions.names_sample else 1], _BINS_FOR_ACTIONS
-    count = int(count * (_CHECK_SHARE if experiment.check else 1))
-    draws = kept(simulate(experiment, points).states)
-    outcome = experiment.outcome(0, draws.values, 1)
-    centre, spread = centre_and_spread(outcome, len(draws.weights))
-    if not np.ptp(centre):
-        return binned(draws, [(spread, count)])
-    moving = sum(np.ndim(argument) > 0 for argument in outcome.arguments)
-    if moving > 1 or experiment.statistics[0].formula.components:
-        return binned(draws, [(spread, isqrt(count) // 2), (centre, 4 * isqrt(count))])
-    return binned(draws, [(centre, count)])
-
-
-def _windows(experiment: Experiment) -> Windows | None:
+def _windows(experiment: SamplingProblem) -> Windows | None:
     """None where no posterior is needed far from the breakpoints, or no window would hold it."""
     problem, name, check = experiment.problem, experiment.names[0], experiment.check
     marginal = experiment.posterior.marginal(name)
@@ -470,7 +386,7 @@ def _windows(experiment: Experiment) -> Windows | None:
     return Windows(marginal, 0.0, 56 if check else 40) if vague else None
 
 
-def _prior_width(experiment: Experiment) -> float:
+def _prior_width(experiment: SamplingProblem) -> float:
     """How many times as wide as the spread of `next` the likely states lie."""
     name, *others = experiment.names
     if others or NEXT not in experiment.named:
@@ -481,9 +397,7 @@ def _prior_width(experiment: Experiment) -> float:
     return float(np.ptp(centre) / spread.mean())
 
 
-def _states_for(experiment: Experiment, arm: int, n: int) -> States:
-    if experiment.tied:
-        return experiment.bins.states
+def _states_for(experiment: SamplingProblem, arm: int, n: int) -> States:
     name = experiment.groups[arm][0]
     if alternative := experiment.point_masses[1:]:
         return _under_test(experiment, States({name: np.array(alternative)}, np.ones(1)))
@@ -491,7 +405,7 @@ def _states_for(experiment: Experiment, arm: int, n: int) -> States:
     return found if experiment.independent else _under_test(experiment, found)
 
 
-def _grid(experiment: Experiment, arm: int, n: int) -> States:
+def _grid(experiment: SamplingProblem, arm: int, n: int) -> States:
     """Of the one unknown of a sample, fine enough for the size `n`."""
     name = experiment.groups[arm][0]
     marginal = experiment.posterior.marginal(name)
@@ -518,7 +432,7 @@ def _grid(experiment: Experiment, arm: int, n: int) -> States:
     return quadrature(name, marginal, edges, breaks, signal, resolution)
 
 
-def _resolution(experiment: Experiment, arm: int) -> Resolution:
+def _resolution(experiment: SamplingProblem, arm: int) -> Resolution:
     sampling = experiment.problem.sampling
     if not experiment.by_means:
         # Where every outcome has a window, the grid only shows which outcomes are likely.
@@ -533,7 +447,7 @@ def _resolution(experiment: Experiment, arm: int) -> Resolution:
     return found.rechecked() if experiment.check else found
 
 
-def _under_test(experiment: Experiment, states: States) -> States:
+def _under_test(experiment: SamplingProblem, states: States) -> States:
     """With a state for a point null, and the probabilities that a test gives its hypotheses."""
     if experiment.p_h0 is None:
         return states
@@ -542,10 +456,10 @@ def _under_test(experiment: Experiment, states: States) -> States:
             name: np.append(at, experiment.point_masses[0]) for name, at in states.values.items()
         }
         states = States(values, np.append(states.weights, 1.0), states.edges)
-    return kept(states._replace(weights=_test_weights(experiment, states)))
+    return kept(states._replace(weights=weights_under_test(experiment, states)))
 
 
-def _test_weights(experiment: Experiment, states: States) -> Array:
+def weights_under_test(experiment: SamplingProblem, states: States) -> Array:
     """The states' weights, scaled so that a test's hypotheses have their probabilities."""
     if experiment.p_h0 is None:
         return states.weights
@@ -556,67 +470,35 @@ def _test_weights(experiment: Experiment, states: States) -> Array:
     return np.asarray(weights / weights.sum())
 
 
-def is_improper(problem: Parametric, values: Values) -> bool:
-    """Whether beliefs are still improper after the data in hand."""
-    if all(prior.proper for prior in problem.model.prior.values()):
-        return False
-    try:
-        infer(problem, values, None, 0)
-    except ProblemError:
-        return True
-    return False
-
-
-def estimates_without_prior(problem: Parametric, values: Values) -> bool:
-    """Whether `ImproperPrior` may apply."""
-    samples = problem.model.samples
-    alone = len(problem.model.prior) == len(samples) == 1 and samples[0].data is None
-    loss = problem.estimate and problem.estimate.loss
-    estimating = loss is not None and NEXT not in loss.names
-    stated = all(prior.family.name != "unstated" for prior in problem.model.prior.values())
-    return alone and stated and estimating and is_improper(problem, values)
-
-
-def stand_in(problem: Parametric, values: Values) -> tuple[Parametric, tuple[float, float]]:
-    """The problem with a uniform prior that only says which states to show, and the true range."""
-    likelihood = problem.model.samples[0].likelihood
-    priors = dict(problem.model.prior)
-    support = -np.inf, np.inf
-    for name, prior in priors.items():
-        known = {**values, **dict.fromkeys(priors, 0.5), SIZE: 1.0, name: np.array([-1.0, 2.0])}
-        negative, large = np.broadcast_to(likelihood.unchecked(known).valid, 2)
-        negative &= prior.family.name != "reciprocal"
-        support = -np.inf if negative else 0.0, np.inf if large else 1.0
-        low, high = (-5.0, 5.0) if negative else (0.0, 10.0 if large else 1.0)
-        priors[name] = Formula(Uniform, {"low": low, "high": high}, prior.text, prior.place)
-    return replace(problem, model=problem.model._replace(prior=priors)), support
-
-
-def posterior_after(problem: Parametric, experiment: Experiment, n: int, x: float) -> Posterior:
+def posterior_after(
+    problem: Parametric, experiment: SamplingProblem, n: int, x: float
+) -> Posterior:
     """With the new sample among the data."""
     formula, figures = experiment.statistics[0].formula, {SIZE: float(n), OUTCOME: x}
-    data = Summary(figures, dict.fromkeys(figures, problem.place), problem.place)
-    samples = (*problem.model.samples, Sample("new", formula, data, SIZE in formula.names))
+    data = SampleSummary(figures, dict.fromkeys(figures, problem.place), problem.place)
+    samples = (*problem.model.samples, StatedSample("new", formula, data, SIZE in formula.names))
     return posterior_of(
         problem.model._replace(samples=samples), experiment.values, None, experiment.seed
     )
 
 
-def experiment_at(problem: Parametric, values: Values) -> Experiment:
+def experiment_at(model: ParametricSolver, values: Values) -> SamplingProblem:
     """With the posterior at these `values` of the parameters."""
-    posterior = _posterior(problem, case_of(problem.inputs, values))
-    p_h0 = None
+    problem, p_h0 = model.problem, None
+    posterior = model.posterior_at(values)
+    assert isinstance(posterior, ParametricPosterior)
     if problem.test:
         odds = hypotheses.weigh(problem.test, acting_now(problem, posterior, values, SEED))
         p_h0 = hypotheses.chance(odds.posterior).item()
-    return Experiment(problem, values, posterior, p_h0, SEED)
+    return SamplingProblem(problem, values, posterior, p_h0, SEED)
 
 
-def case_of(names: Collection[str], values: Values) -> Case:
-    """The `values` of `names`, as a key for a cache."""
-    return tuple((name, float(value)) for name, value in values.items() if name in names)
-
-
-@lru_cache(maxsize=4)
-def _posterior(problem: Parametric, inputs: Case) -> Posterior:
-    return infer(problem, problem.bind(dict(inputs)), None, SEED)
+def losses_now(model: ParametricSolver, fixed: Values) -> Evaluation:
+    """Acting now, where an estimate may have no finite loss."""
+    try:
+        return model.act_now(fixed, Chooser())
+    except ProblemError as error:
+        if error.cases or not model.problem.estimate:
+            raise
+    endless = np.full((1, batch_size(fixed)), np.inf)
+    return Evaluation(("",), endless, np.zeros(endless.shape[1], dtype=int), endless[0])

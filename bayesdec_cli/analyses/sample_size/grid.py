@@ -16,11 +16,10 @@ outcome then gets a window of states of its own.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.conjugate import ConjugatePair
 from bayesdec_cli.core.algebra import switches
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.expression import Expression, Term
@@ -38,7 +37,7 @@ StateEvaluator: TypeAlias = Callable[[Expression, Values], Array]
 Signal: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 # The entries of a table by states that are worked on at once.
-BLOCK = 2**19
+_BLOCK = 2**19
 # A panel with at most this many counts for each point of its rule is summed in full.
 _SHORT = 4
 # Normal scores, at whose quantiles a distribution is outlined.
@@ -268,6 +267,12 @@ def ranked(values: Array, weights: Array, shares: Array) -> Array:
     )
 
 
+def unresolved(states: States, outcome: Distribution, gap: float) -> float:
+    """The probability of the `states` whose `outcome` is over `gap` sd from their neighbour's."""
+    centre, spread = centre_and_spread(outcome, len(states.weights))
+    return float(states.weights[1:] @ (np.abs(np.diff(centre)) > gap * spread[1:]))
+
+
 class Windows(NamedTuple):
     """Each has `cells` points. The grid will do while its own are `gap` standard errors apart."""
 
@@ -277,14 +282,10 @@ class Windows(NamedTuple):
 
     def needed(self, states: States, outcome: Distribution) -> bool:
         """`outcome` is in each of the grid's `states`."""
-        [points], weights = states.values.values(), states.weights
-        centre, spread = centre_and_spread(outcome, len(points))
-        steps = np.diff(centre)
+        steps = np.diff(centre_and_spread(outcome, len(states.weights))[0])
         # One window cannot hold two peaks of the likelihood.
         monotone = (steps >= 0).all() or (steps <= 0).all()
-        return bool(
-            monotone and weights[1:] @ (np.abs(steps) > self.gap * spread[1:]) > _UNRESOLVED
-        )
+        return bool(monotone and unresolved(states, outcome, self.gap) > _UNRESOLVED)
 
     def about(
         self, x: Array, states: States, outcome: Callable[[Array], Distribution]
@@ -314,7 +315,7 @@ class Windows(NamedTuple):
             yield rows, at, np.log(p + 1e-300)
 
 
-class Outcomes(NamedTuple):
+class OutcomeRule(NamedTuple):
     """Rising `x`, and how much of the line or how many whole numbers each stands for."""
 
     x: Array
@@ -339,20 +340,27 @@ def outcome_of(statistic: Formula, values: Values, n: Value) -> Distribution:
     return statistic.bind({**values, SIZE: n + 0.0}) if np.any(n) else DiscreteUniform(0, 0)
 
 
+def seen_in(n: Value, x: Array, rows: slice) -> Values:
+    """The values of n and x for some `rows` of the outcomes, as columns."""
+    return {SIZE: np.asarray(n)[rows, None] if np.ndim(n) else float(n), OUTCOME: x[rows, None]}
+
+
 @dataclass(eq=False)
 class Updater:
-    """`states(n)` are the beliefs now, as finely as a sample of `n` needs them.
+    """Bayes' theorem for the outcomes of one sample, whose distribution is `statistic`.
 
-    With a conjugate `pair`, a posterior is two points with its mean and variance, which serves
-    any loss of degree two or less. `spend` is told how many cells are evaluated.
+    `states(n)` are the beliefs now, as finely as a sample of `n` needs them. `spend` is told how
+    many cells are evaluated.
     """
+
+    # Whether a posterior is given by a formula, and not by weighing the `states`.
+    conjugate: ClassVar[bool] = False
 
     statistic: Formula
     values: Values
     states: Callable[[int], States]
-    pair: ConjugatePair | None
     spend: Callable[[int], None]
-    windows: Windows | None
+    windows: Windows | None = None
 
     def __post_init__(self) -> None:
         self.sharp = cache(self._sharp)
@@ -369,7 +377,7 @@ class Updater:
 
     def breadth(self, n: int) -> int:
         """The number of states that an update weighs."""
-        return 2 if self.pair else len(self.states(n).weights)
+        return len(self.states(n).weights)
 
     def landmarks(self, n: int, states: States | None = None) -> Array:
         """Rising outcomes that span the likely ones, close together wherever `states` are."""
@@ -398,21 +406,21 @@ class Updater:
         marks = np.append(np.clip(marks, low, high), middles)
         return distinct(marks[np.isfinite(marks)])
 
-    def outcomes(self, n: int, most: int, cuts: Array | None = None) -> Outcomes:
+    def outcomes(self, n: int, most: int, cuts: Array | None = None) -> OutcomeRule:
         """Every likely count if there are `most` at most; else about as many points for a sum.
 
         No panel of those straddles one of `cuts`, which end runs of outcomes.
         """
         if not n:
-            return Outcomes(np.zeros(1), np.ones(1), True)
+            return OutcomeRule(np.zeros(1), np.ones(1), True)
         marks, discrete = self.landmarks(n), self.statistic.discrete
         if discrete and marks[-1] - marks[0] < most:
             x = np.arange(marks[0], marks[-1] + 1)
-            return Outcomes(x, np.ones(len(x)), True)
+            return OutcomeRule(x, np.ones(len(x)), True)
         if cuts is not None:
             marks = np.append(marks, cuts[(cuts > marks[0]) & (cuts < marks[-1])])
         edges = between(marks, int(np.clip(most // (_ORDER * len(marks)), 1, 16)))
-        return Outcomes(*(count_rule if discrete else gauss)(edges, _ORDER), False)
+        return OutcomeRule(*(count_rule if discrete else gauss)(edges, _ORDER), False)
 
     def logs(self, n: int, x: Array) -> Array:
         """Each outcome's log probability or density."""
@@ -425,24 +433,11 @@ class Updater:
         return int(outcomes.x[min(int((above > beyond).sum()), len(above) - 1)])
 
     def update(self, n: Value, x: Array) -> Iterator[Updated]:
-        """`n` is one size, or a size above 0 for each outcome."""
+        """The posteriors after some of `x` at a time; `n` is one size, or one above 0 for each."""
         largest = int(np.max(n))
         self.spend(len(x) * (self.breadth(largest) + 20) + 20_000)
-
-        def seen(rows: slice) -> Values:
-            return {
-                SIZE: np.asarray(n)[rows, None] if np.ndim(n) else float(n),
-                OUTCOME: x[rows, None],
-            }
-
-        if (pair := self.pair) is not None:
-            mean, sd = pair.posterior(n, x) if largest else (pair.mean + 0 * x, pair.sd)
-            points, weights = pair.points(mean, sd)
-            logs = pair.predictive(n).logpdf(x) if largest else 0 * x
-            yield Updated(slice(None), logs, {pair.name: points, **seen(slice(None))}, weights)
-            return
         for rows, values, prior in self._blocks(largest, x):
-            known = seen(rows)
+            known = seen_in(n, x, rows)
             logs = self.outcome(values, known[SIZE]).logpdf(known[OUTCOME]) + prior
             top = logs.max(axis=1, keepdims=True)
             # An outcome that no state allows teaches nothing.
@@ -461,12 +456,12 @@ class Updater:
             for rows, at, logs in windows.about(x, states, lambda at: self.outcome({name: at}, n)):
                 yield rows, {name: at}, logs
             return
-        step = max(BLOCK // len(states.weights), 1)
+        step = max(_BLOCK // len(states.weights), 1)
         for first in range(0, len(x), step):
             yield slice(first, first + step), states.values, np.log(states.weights)
 
 
-def shares(logs: Array, outcomes: Outcomes) -> Array:
+def shares(logs: Array, outcomes: OutcomeRule) -> Array:
     """The probability that each of the `outcomes` stands for, from their log densities."""
     p = np.exp(logs - logs.max()) * outcomes.widths
     return np.asarray(p / p.sum())

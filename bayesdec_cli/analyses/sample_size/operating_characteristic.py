@@ -26,12 +26,11 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
 from bayesdec_cli.analyses.sample_size.result import Operating, Priced, SamplingPlan
 from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
-from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.arrays import Array, Value, between, distinct
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import evaluate, names_of
-from bayesdec_cli.distributions.exact import at_score
-from bayesdec_cli.distributions.marginal import Marginal, between, distinct
-from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Rule
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, StatedRule
 from bayesdec_cli.numerics.quadrature import integrate
 
 # A sum over more counts than this goes in strides, as its terms are then smooth.
@@ -68,7 +67,7 @@ def round_steps(low: float, high: float, count: int, whole: bool) -> Array:
     return np.array([float(f"{value:.13g}") + 0.0 for value in steps])
 
 
-def values_of(marginal: Marginal, count: int, tail: float) -> Array:
+def values_of(marginal: Distribution, count: int, tail: float) -> Array:
     """Round values of an unknown, which leave out about `tail` at each end."""
     first, low, high, last = marginal.quantile(np.array([tail, 0.05, 0.95, 1 - tail]))
     first, last = max(first, low - 2 * (high - low)), min(last, high + 2 * (high - low))
@@ -108,7 +107,7 @@ class OperatingCharacteristic:
             np.append(marks, self.preposterior.updater.landmarks(n, evenly(self.name, at)))
         )
 
-    def own(self, rule: Rule, size: int | None, at: Array | None) -> FixedPlan:
+    def own(self, rule: StatedRule, size: int | None, at: Array | None) -> FixedPlan:
         """A rule of the user's, with a sample of `size` unless it has its own."""
         if rule.size is not None:
             size = self.planner.size(rule.size, rule.place)
@@ -130,7 +129,7 @@ class OperatingCharacteristic:
         cost = float(self.planner.cost(plan.n))
         if (
             not self.preposterior.estimating
-            or self.preposterior.updater.pair
+            or self.preposterior.updater.conjugate
             or self.experiment.tied
         ):
             return float(self.preposterior.price(plan)[1].sum()) + cost + self.planner.offset
@@ -205,7 +204,7 @@ class OperatingCharacteristic:
         choose = self._quick(plan, between(self.landmarks(plan.n, at), 24))
 
         def terms(z: Array, case: Array) -> tuple[Array, Array]:
-            x, logs = at_score(self.preposterior.updater.outcome({self.name: at[case]}, plan.n), z)
+            x, logs = self.preposterior.updater.outcome({self.name: at[case]}, plan.n).at_score(z)
             return logs, self._loss(choose(x), at[case], plan.n, x)[None]
 
         edges = np.repeat(_SCORES[:, None], len(at), axis=1)
@@ -316,7 +315,8 @@ def _errors(
     experiment = operating.experiment
     if not experiment.problem.test or (experiment.tied and isinstance(plan, SequentialPlan)):
         return None, None
-    states = experiment.states(0, plan.n if isinstance(plan, FixedPlan) else operating.planner.most)
+    n = plan.n if isinstance(plan, FixedPlan) else operating.planner.most
+    states = operating.preposterior.updater.states(n)
     chances: Any = (
         operating.chances(plan, states)
         if isinstance(plan, FixedPlan)

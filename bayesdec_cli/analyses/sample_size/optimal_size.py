@@ -17,21 +17,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.experiment import Experiment
-from bayesdec_cli.analyses.sample_size.preposterior import (
-    BayesRisk,
-    OneSample,
-    SummedSamples,
-    several_samples,
-)
+from bayesdec_cli.analyses.sample_size.arms import IndependentArms, is_additive
+from bayesdec_cli.analyses.sample_size.conjugate import ConjugateSample, conjugate_beliefs
+from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
+from bayesdec_cli.analyses.sample_size.grid import unresolved
+from bayesdec_cli.analyses.sample_size.improper import ImproperPrior
+from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, OneSample
 from bayesdec_cli.analyses.sample_size.sequential import HORIZON, SequentialPlan, backward_induction
+from bayesdec_cli.analyses.sample_size.simulation import (
+    SampleOnDraws,
+    SimulatedSample,
+    SimulatedSamples,
+)
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate
-from bayesdec_cli.distributions.marginal import distinct
-from bayesdec_cli.inference.parametric.model import SIZE
-from bayesdec_cli.inference.problem import Sampling
+from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
+from bayesdec_cli.inference.problem import NEXT
 
 # A closed form is evaluated at every size up to the first of these; in a sweep, up to the second.
 _ALL_SIZES, _QUICK_SIZES = 1_000_000, 3_000
@@ -47,6 +50,43 @@ _NEAR = 0.03
 _QUADRATURE_NOISE = 1e-9
 
 SIZES = Limit("observations in a new sample", 1_000_000_000)
+TIED = Limit("samples that share unknowns, or whose amounts do not add up", 5)
+# An estimate is simulated where this much of the grid's probability is in states that lie over a
+# standard error apart, and windows cannot make up for it.
+_UNRESOLVED = 1e-4
+
+
+def bayes_risk_of(experiment: SamplingProblem, simulating: bool = True) -> BayesRisk:
+    """By the most exact route: a closed form, a grid, or simulation.
+
+    Unless `simulating`, one unknown stays on its grid even where that is coarse.
+    """
+    place = experiment.sampling.place
+    if len(experiment.samples) > 1:
+        for name in experiment.named & {OUTCOME, NEXT}:
+            raise ProblemError(f"with several samples, no amount can name {name}", place)
+        if experiment.independent and (len(experiment.samples) == 2 or is_additive(experiment)):
+            return IndependentArms(experiment)
+        hint = "give each an independent unknown, and make each amount a sum of terms in one"
+        TIED.check(len(experiment.samples), place, hint)
+        return SimulatedSamples(experiment)
+    if experiment.tied:
+        return (SampleOnDraws if experiment.sampling.sequential else SimulatedSample)(experiment)
+    if beliefs := conjugate_beliefs(experiment, 0):
+        return ConjugateSample(experiment, beliefs)
+    return (SimulatedSample if simulating and _outruns_grid(experiment) else OneSample)(experiment)
+
+
+def _outruns_grid(experiment: SamplingProblem) -> bool:
+    """Whether an estimate needs posteriors sharper than the grid, and no windows hold them."""
+    sampling = experiment.sampling
+    continuous = not experiment.posterior.marginal(experiment.names[0]).discrete
+    if not (experiment.estimating and continuous) or experiment.windows or sampling.sequential:
+        return False
+    stated = float(evaluate(sampling.size or sampling.most or 1.0, experiment.values))
+    n = int(np.clip(stated, 1, experiment.largest))
+    states = experiment.states(0, n)
+    return unresolved(states, experiment.outcome(0, states.values, n), 1.0) > _UNRESOLVED
 
 
 class RiskCurve(NamedTuple):
@@ -168,16 +208,13 @@ class Planner:
 
     def __init__(
         self,
-        experiment: Experiment,
+        experiment: SamplingProblem,
         now: float | None = None,
         preposterior: BayesRisk | None = None,
     ):
         self.experiment = experiment
-        problem = experiment.problem
-        self.sampling = problem.sampling or Sampling(0.0, None, None, False, (), problem.place)
-        self.preposterior = preposterior or (
-            OneSample(experiment) if len(experiment.samples) == 1 else several_samples(experiment)
-        )
+        self.sampling = experiment.sampling
+        self.preposterior = preposterior or bayes_risk_of(experiment)
         self.values: Values = experiment.values
         # Whether more data never raise the risk.
         self.monotone = experiment.named.isdisjoint(SEEN)
@@ -270,11 +307,7 @@ class Planner:
         at = curve.best
         n = int(curve.sizes[at])
         # The rough risk of a closed form or a grid is already as good as a sweep needs.
-        if (
-            thorough
-            or self.experiment.tied
-            or not isinstance(preposterior, OneSample | SummedSamples)
-        ):
+        if thorough or preposterior.noisy or isinstance(preposterior, ImproperPrior):
             curve.risks[at] = preposterior.risk(n, fine=True)
         curve = curve._replace(risks=curve.risks + self.offset)
         return BestPlan(curve, n, float(curve.totals[at]))

@@ -36,7 +36,7 @@ _TINY = 1e-290
 _TOTALS = ("binomial", "beta_binomial", "hypergeometric", "poisson", "negative_binomial")
 
 
-class Stage(NamedTuple):
+class PlanStage(NamedTuple):
     """The totals from `first` on, after `n` observations.
 
     `p` is the chance of each total in a sample of that size, `goes_on` where the plan samples
@@ -56,9 +56,11 @@ class Stage(NamedTuple):
     def x(self) -> Array:
         return np.arange(self.first, self.first + len(self.p), dtype=float)
 
-    def cropped(self, low: int, high: int) -> "Stage":
+    def cropped(self, low: int, high: int) -> "PlanStage":
         kept = slice(max(low - self.first, 0), max(high + 1 - self.first, 0))
-        return Stage(self.n, max(low, self.first), *[column[kept].copy() for column in self[2:]])
+        return PlanStage(
+            self.n, max(low, self.first), *[column[kept].copy() for column in self[2:]]
+        )
 
 
 class Increments:
@@ -119,7 +121,7 @@ class SequentialPlan:
     `fixed` is the loss by fixed size. A batch has these for each case, and no stages.
     """
 
-    stages: list[Stage]
+    stages: list[PlanStage]
     fixed: Array
     go_on: Array
 
@@ -162,7 +164,7 @@ def backward_induction(
     # Rows are the probability, then that times each feature's mean.
     table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means])
     possible = np.maximum(table[0], _TINY)
-    stages: list[Stage] = []
+    stages: list[PlanStage] = []
     fixed, onward = costs.copy(), np.full((*costs.shape[:-1], len(totals)), np.inf)
     for n in track(range(most, start[0] - 1, -1), "Planning"):
         p, x = table[0], totals[: steps.count(n)]
@@ -184,7 +186,7 @@ def backward_induction(
                 goes = np.flatnonzero(goes_on)
                 low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
                 stages[-1] = stages[-1].cropped(int(low), int(high))
-            stages.append(Stage(n, 0, p, goes_on, choice, value, p[:0]))
+            stages.append(PlanStage(n, 0, p, goes_on, choice, value, p[:0]))
         if n > start[0]:
             behind = steps.behind(n - 1, 0, steps.count(n - 1))
             table = _thinned(table, behind)
@@ -205,7 +207,7 @@ def _thinned(table: Array, behind: Array) -> Array:
     return np.asarray(earlier)
 
 
-def _reached(steps: Increments, stages: list[Stage]) -> Iterator[Stage]:
+def _reached(steps: Increments, stages: list[PlanStage]) -> Iterator[PlanStage]:
     """Those that the plan may get to, each with its `share`."""
     share: Array = np.ones(1)
     for stage, later in zip_longest(stages, stages[1:]):

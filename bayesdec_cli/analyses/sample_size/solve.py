@@ -1,37 +1,31 @@
 """`solve` for a sampling plan: whether to sample, how much, and what to do then.
 
-Acting now is solved as any statistical problem is. The best plan from `sample_size` is set against
+Acting now is solved as any statistical problem is. The best plan from `optimal_size` is set against
 it, and put into rows that say what to do for each outcome. With `--given`, the answer is what to do
 now that the sample, or a part of it, has been seen.
-
-The choice between acting and sampling, for each case of a batch of parameter values.
-
-Each case is planned as `solve` would plan it there, on a grid or draws of its own, so the two agree
-within the error that `solve` states. Cases that differ only in the cost share their Bayes risks.
-
-A plan is too large to keep as an array of choices. A policy holds instead the parameters' values
-for which its plan is the best one, from which the plan follows.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from itertools import chain, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from bayesdec_cli.analyses.sample_size.arms import IndependentArms
 from bayesdec_cli.analyses.sample_size.experiment import (
-    Case,
-    Experiment,
-    case_of,
-    estimates_without_prior,
+    ParametricSolver,
+    SamplingProblem,
     experiment_at,
     posterior_after,
 )
 from bayesdec_cli.analyses.sample_size.grid import shares
+from bayesdec_cli.analyses.sample_size.improper import (
+    EXAMPLE_OUTCOMES,
+    ImproperPrior,
+    estimates_without_prior,
+)
 from bayesdec_cli.analyses.sample_size.operating_characteristic import (
     OperatingCharacteristic,
     appraise,
@@ -39,15 +33,7 @@ from bayesdec_cli.analyses.sample_size.operating_characteristic import (
     round_steps,
 )
 from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, worth_it
-from bayesdec_cli.analyses.sample_size.preposterior import (
-    EXAMPLE_OUTCOMES,
-    DecisionRegions,
-    FixedPlan,
-    ImproperPrior,
-    OneSample,
-    SimulatedSamples,
-    SummedSamples,
-)
+from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.result import (
     ContinuationRegion,
     FixedSize,
@@ -57,27 +43,22 @@ from bayesdec_cli.analyses.sample_size.result import (
     SamplingPlan,
     Sizes,
 )
-from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, SequentialPlan, Stage
+from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, PlanStage, SequentialPlan
+from bayesdec_cli.analyses.sample_size.simulation import SimulatedSamples
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, best_of
-from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
-from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.marginal import distinct
 from bayesdec_cli.distributions.summary import summarise
 from bayesdec_cli.inference.actions import expected_losses
 from bayesdec_cli.inference.estimates import best_estimate
-from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SIZE, Parametric
-from bayesdec_cli.inference.parametric.posterior import Fitted
+from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SIZE
+from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.result import Inference
-from bayesdec_cli.inference.solve import StatisticalModel, acting_now, refuse_given, with_rows_used
-from bayesdec_cli.policy.choice import Chooser, Numbers, pick
-from bayesdec_cli.policy.model import SEED, Evaluation, Given, Request, reading
-
-ParametricSolver: TypeAlias = StatisticalModel[Parametric, Fitted]
+from bayesdec_cli.inference.solve import acting_now, refuse_given, with_rows_used
+from bayesdec_cli.policy.model import Given, Request, reading
 
 _IN_DATA = "put what has been seen under 'data'"
 
@@ -107,7 +88,7 @@ def _solve(model: ParametricSolver, request: Request) -> Inference:
         return _planned(_without_beliefs(preposterior, request), planner, request)
     if problem.sampling and len(problem.model.samples) > 2:
         # Too many joint outcomes are refused before the EVPI of so many unknowns is integrated.
-        early = Planner(experiment_at(problem, values))
+        early = Planner(experiment_at(model, values))
         early.preposterior.risk(early.most)
     result = _acting_now(model, request)
     if problem.sampling is None:
@@ -115,7 +96,8 @@ def _solve(model: ParametricSolver, request: Request) -> Inference:
         if all(rule.size is None for rule in problem.rules.values()):
             return result
     p_h0 = result.test.p_h0 if result.test else None
-    experiment = Experiment(problem, values, result.beliefs, p_h0, request.seed)
+    assert isinstance(result.beliefs, ParametricPosterior)
+    experiment = SamplingProblem(problem, values, result.beliefs, p_h0, request.seed)
     planner = Planner(experiment, _loss_of(result))
     if problem.sampling:
         return _planned(result, planner, request)
@@ -160,7 +142,7 @@ def _acting_now(model: ParametricSolver, request: Request) -> Inference:
     except ProblemError:
         if not (problem.sampling and problem.estimate):
             raise
-        result = type(model)(replace(problem, estimate=None)).conclude(request)
+        result = model.of(replace(problem, estimate=None)).conclude(request)
         if all(summary.sd is not None for summary in result.posterior.values()):
             raise
         return replace(result, problem=problem)
@@ -317,7 +299,7 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
     if not logs[0] > -np.inf or (not n and x):
         raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
     strange = logs[0] < preposterior.updater.logs(n, marks).max() - _STRANGE
-    if strange and (sampling.sequential or not preposterior.updater.pair):
+    if strange and (sampling.sequential or not preposterior.updater.conjugate):
         raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
     sign, posterior = (
         experiment.problem.sign,
@@ -362,7 +344,7 @@ def _stopping(
     """The best estimate, if one is due, and each option's loss after `x`, cost included."""
     experiment, cost = planner.experiment, float(planner.cost(n))
     problem, seen = experiment.problem, np.array([x])
-    # Bins of draws are for many outcomes at once. For one, its own posterior is the more exact.
+    # Draws are for many outcomes at once. For one, its own posterior is the more exact.
     plain = not (planner.sampling.sequential or problem.test or NEXT in experiment.named)
     if posterior and experiment.tied and plain:
         beliefs = acting_now(problem, posterior, sample.known(n, x), experiment.seed)
@@ -405,7 +387,7 @@ def _fixed_rows(
             estimate, loss = preposterior.decide(n, seen)
             yield PlanRow(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
         return
-    if isinstance(preposterior, SummedSamples | SimulatedSamples):
+    if isinstance(preposterior, IndependentArms | SimulatedSamples):
         chances, risks = preposterior.price(n)
         for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
             if name and p > NEGLIGIBLE:
@@ -426,16 +408,12 @@ def _fixed_rows(
         return
     x = _shown(preposterior, n, np.min(support[0]), np.max(support[1]), most)
     logs, estimates, losses = preposterior.decide(n, x)
-    if preposterior.simulation(n):
-        # The bins do not resolve so sharp a sample, and the regression gives no loss by outcome.
-        estimates, losses = plan.choose(x), np.full(len(x), np.nan)
     for at, estimate, p, loss in np.column_stack(
         [x, estimates, np.exp(logs), losses + extra]
     ).tolist():
         seen, chance = (int(at), p) if preposterior.discrete else (at, None)
-        value = None if math.isnan(loss) else loss
         yield PlanRow(
-            ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=value
+            ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=loss
         )
 
 
@@ -465,7 +443,7 @@ def _runs(labels: Array) -> Iterator[slice]:
             yield slice(first, last)
 
 
-def _totals(stage: Stage, run: slice) -> list[int]:
+def _totals(stage: PlanStage, run: slice) -> list[int]:
     return [stage.first + run.start, stage.first + run.stop - 1]
 
 
@@ -493,160 +471,3 @@ def _boundary(plan: SequentialPlan) -> Iterator[ContinuationRegion]:
         going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
         totals = [_totals(stage, run) for run in _runs(going)]
         yield ContinuationRegion(n=stage.n, continue_=totals)
-
-
-_PLAN = Numbers("plan")
-# Cases that follow one plan, or share one lattice of totals, in a single pass.
-_AT_ONCE = 128
-
-
-@lru_cache(maxsize=4)
-def _planner(problem: Parametric, case: Case) -> Planner:
-    values = problem.bind(dict(case))
-    if estimates_without_prior(problem, values):
-        preposterior = ImproperPrior(problem, values, SEED)
-        return Planner(preposterior.experiment, preposterior=preposterior)
-    return Planner(experiment_at(problem, values))
-
-
-@lru_cache(maxsize=4)
-def _names(problem: Parametric) -> tuple[frozenset[str], frozenset[str]]:
-    """The parameters on which the risks depend, and those that cases of one batch must share."""
-    planner, test = _planner(problem, ()), problem.test
-    beliefs = problem.inputs | names_of(*(problem.estimate or ()))
-    beliefs |= names_of(test.h0, test.h1, test.p) if test else frozenset()
-    risky = beliefs | planner.experiment.named
-    apart = isinstance(planner.preposterior, OneSample) and not problem.estimate
-    shared = beliefs | names_of(*planner.experiment.actions.terms) if apart else risky
-    return risky, shared | names_of(planner.sampling.most, planner.sampling.size)
-
-
-@lru_cache(maxsize=32)
-def _best(problem: Parametric, case: Case) -> tuple[Planner, BestPlan]:
-    """Cases that differ only in the sampling block share their risks."""
-    planner = _planner(problem, case_of(_names(problem)[0], dict(case))).priced_at(dict(case))
-    return planner, planner.best(thorough=False)
-
-
-def _plan(problem: Parametric, shared: Case, batch: Values) -> tuple[Value, ...]:
-    """For each case: the loss of its best plan, that of acting now, and the best fixed size."""
-    if not (problem.sampling and problem.sampling.sequential and batch):
-        best = _best(problem, shared)[1]
-        return best.loss, best.curve.risks[0], best.n
-    plan = _planner(problem, shared).priced_at(batch).sequential()
-    return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
-
-
-def _follow(problem: Parametric, made_for: Case, shared: Case, batch: Values) -> tuple[Value, ...]:
-    """The same, where each case keeps to the plan that was `made_for` some values."""
-    (maker, best), risky = _best(problem, made_for), _names(problem)[0]
-    # The states are finest where the maker's choice turns.
-    typical = dict(made_for) | dict(shared)
-    planner = _planner(problem, case_of(risky, typical)).priced_at({**typical, **batch})
-    preposterior, values = planner.preposterior, planner.values
-    cost = planner.cost(np.array([best.n]))[..., 0]
-    alike = all(np.all(values[name] == value) for name, value in case_of(risky, dict(made_for)))
-    if not isinstance(preposterior, OneSample) or (alike and not best.sequential):
-        return preposterior.risk(best.n, preposterior.noisy) + cost, preposterior.risk(0), best.n
-    now = preposterior.terminal(0).least(
-        preposterior.means(0, np.zeros(1))[1], preposterior.known(0, 0.0, values)
-    )
-    if best.sequential:
-        n, x, _, share, choice = best.sequential.ends
-        logs, means = preposterior.means(n, x)
-        losses = preposterior.terminal(int(n[-1])).expected(
-            choice, means, preposterior.known(n, x, values)
-        )
-        p = share * np.exp(logs - logs.max())
-        return (losses + planner.cost(n)) @ p / p.sum(), now[..., 0], best.n
-    assert isinstance(maker.preposterior, OneSample)
-    plan = maker.preposterior.bayes(best.n, False, preposterior.updater.landmarks(best.n))
-    return preposterior.price(plan, False, values)[1].sum(axis=-1) + cost, now[..., 0], best.n
-
-
-def _fold_planned(problem: Parametric, cases: Array, plans: Array) -> Array:
-    """What `_plan` gives, [3, case], where `cases` keep to the `plans`, both [parameter, case]."""
-    names, shared = list(problem.parameters.declared), _names(problem)[1]
-    sequential = problem.sampling and problem.sampling.sequential
-    groups: defaultdict[tuple[Case, Case], list[int]] = defaultdict(list)
-    for at, (case, plan) in enumerate(zip(cases.T.tolist(), plans.T.tolist(), strict=True)):
-        made_for = () if case == plan else tuple(zip(names, plan, strict=True))
-        # The best fixed size takes a search of its own.
-        common = shared if made_for or sequential else names
-        groups[made_for, case_of(common, dict(zip(names, case, strict=True)))].append(at)
-    found = np.empty((3, cases.shape[1]))
-    for (made_for, held), members in track(groups.items(), "Planning samples"):
-        free = [at for at, name in enumerate(names) if name not in dict(held)]
-        for first in range(0, len(members), _AT_ONCE):
-            rows = members[first : first + _AT_ONCE]
-            batch = {names[at]: cases[at, rows, None] for at in free}
-            figures = (
-                _follow(problem, made_for, held, batch) if made_for else _plan(problem, held, batch)
-            )
-            for row, figure in zip(found, figures, strict=True):
-                row[rows] = figure
-    return found
-
-
-def losses_now(model: ParametricSolver, fixed: Values) -> Evaluation:
-    """Acting now, where an estimate may have no finite loss."""
-    try:
-        return model.act_now(fixed, Chooser())
-    except ProblemError as error:
-        if error.cases or not model.problem.estimate:
-            raise
-    endless = np.full((1, batch_size(fixed)), np.inf)
-    return Evaluation(("",), endless, np.zeros(endless.shape[1], dtype=int), endless[0])
-
-
-class PlanEvaluator:
-    """`Model.evaluate` for a problem with sampling."""
-
-    def __init__(self, model: ParametricSolver) -> None:
-        self.model = model
-
-    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        return _fold(self.model, fixed, chooser)
-
-
-def _fold(model: ParametricSolver, fixed: Values, chooser: Chooser) -> Evaluation:
-    problem = model.problem
-    if model.given:
-        hint = "put what has been seen under 'data'"
-        raise ProblemError("only solve takes --given for a problem with sampling", hint=hint)
-    count, values = batch_size(fixed), problem.bind(fixed)
-    cases = np.array(
-        [np.broadcast_to(values[name], count) for name in problem.parameters.declared], dtype=float
-    ).reshape(-1, count)
-    plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
-    # Acting now comes first, as it can tell which cases the data rule out.
-    now = losses_now(model, fixed)
-    sampling, rough, sizes = _fold_planned(problem, cases, np.broadcast_to(plans, cases.shape))
-    acting = np.where(np.isnan(now.losses), np.inf, now.losses)
-    assert problem.sampling is not None
-    free = problem.sampling.size is None
-    if not problem.estimate:
-        sampling = sampling + acting.min(axis=0) - rough
-    losses = np.vstack([acting, sampling])
-    # A size that is fixed is taken; otherwise sampling must gain more than rounding could.
-    if free and np.isfinite(acting).any():
-        tied = ~worth_it(sampling, acting.min(axis=0), problem.sampling.cost)
-        scores = np.vstack(
-            [acting, np.where(tied, np.maximum(sampling, acting.min(axis=0)), sampling)]
-        )
-        options = (*(name or "estimate" for name in now.options), SAMPLE)
-    else:
-        scores, losses, options = losses[-1:], losses[-1:], (SAMPLE,)
-    choice = np.broadcast_to(chooser.choose("action", scores), count)
-    quantities = dict(now.quantities or {})
-    if free:
-        key = "best_fixed.sample_size" if problem.sampling.sequential else "sample_size"
-        quantities[key] = np.where(choice == len(options) - 1, sizes, 0)
-    return Evaluation(
-        options,
-        losses,
-        choice,
-        pick(choice, losses),
-        quantities=quantities,
-        log_evidence=now.log_evidence,
-    )

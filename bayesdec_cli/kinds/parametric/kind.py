@@ -17,7 +17,7 @@ from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Request
 
 if TYPE_CHECKING:
-    from bayesdec_cli.analyses.sample_size.solve import PlanEvaluator
+    from bayesdec_cli.analyses.sample_size.cases import PlanEvaluator
 
 
 class ParametricModel(StatisticalModel[Parametric, Fitted]):
@@ -40,7 +40,7 @@ class ParametricModel(StatisticalModel[Parametric, Fitted]):
 
     @cached_property
     def _plans(self) -> "PlanEvaluator":
-        from bayesdec_cli.analyses.sample_size.solve import PlanEvaluator
+        from bayesdec_cli.analyses.sample_size.cases import PlanEvaluator
 
         return PlanEvaluator(self)
 

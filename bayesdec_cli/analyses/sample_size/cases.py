@@ -1,0 +1,177 @@
+"""The choice between acting and sampling, for each case of a batch of parameter values.
+
+Each case is planned as `solve` would plan it there, on a grid or draws of its own, so the two agree
+within the error that `solve` states. Cases that differ only in the cost share their Bayes risks.
+
+A plan is too large to keep as an array of choices. A policy holds instead the parameters' values
+for which its plan is the best one, from which the plan follows.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property, lru_cache
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver, experiment_at, losses_now
+from bayesdec_cli.analyses.sample_size.improper import ImproperPrior, estimates_without_prior
+from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, worth_it
+from bayesdec_cli.analyses.sample_size.preposterior import OneSample
+from bayesdec_cli.analyses.sample_size.terminal_loss import best_of
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.inference.parametric.model import SAMPLE
+from bayesdec_cli.policy.choice import Chooser, Numbers, pick
+from bayesdec_cli.policy.model import SEED, Evaluation
+
+# Parameters, each with its value.
+Case: TypeAlias = tuple[tuple[str, float], ...]
+# For each case: the loss of its plan, that of acting now, and the best fixed size.
+_Figures: TypeAlias = tuple[Value, Value, Value]
+
+_PLAN = Numbers("plan")
+# Cases that follow one plan, or share one lattice of totals, in a single pass.
+_AT_ONCE = 128
+# So many planners and plans are kept. A planner may hold a million draws.
+_PLANNERS, _PLANS = 4, 32
+
+
+class PlanEvaluator:
+    """`Model.evaluate` for a problem with sampling, with the plans that it has made."""
+
+    def __init__(self, model: ParametricSolver) -> None:
+        self.model, self.problem = model, model.problem
+        self._names = list(self.problem.parameters.declared)
+        self._planner = lru_cache(_PLANNERS)(self._make_planner)
+        self._best = lru_cache(_PLANS)(self._make_best)
+
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        problem, sampling = self.problem, self.problem.sampling
+        assert sampling is not None
+        if self.model.given:
+            hint = "put what has been seen under 'data'"
+            raise ProblemError("only solve takes --given for a problem with sampling", hint=hint)
+        count, values = batch_size(fixed), problem.bind(fixed)
+        columns = [np.broadcast_to(values[name], count) for name in self._names]
+        cases = np.array(columns, dtype=float).reshape(-1, count)
+        # Acting now comes first, as it can tell which cases the data rule out.
+        now = losses_now(self.model, fixed)
+        plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
+        sampled, rough, sizes = self._figures(cases, plans)
+        acting = np.where(np.isnan(now.losses), np.inf, now.losses)
+        least = acting.min(axis=0)
+        if not problem.estimate:
+            # What the states get wrong about acting now, they get wrong about sampling too.
+            sampled = sampled + least - rough
+        options: tuple[str, ...] = (SAMPLE,)
+        scores = losses = sampled[None]
+        # A size that is fixed is taken; otherwise sampling must gain more than rounding could.
+        if sampling.size is None and np.isfinite(acting).any():
+            options = (*(name or "estimate" for name in now.options), SAMPLE)
+            score = np.where(
+                worth_it(sampled, least, sampling.cost), sampled, np.maximum(sampled, least)
+            )
+            scores, losses = np.vstack([acting, score]), np.vstack([acting, sampled])
+        choice = np.broadcast_to(chooser.choose("action", scores), count)
+        quantities = dict(now.quantities or {})
+        if sampling.size is None:
+            key = "best_fixed.sample_size" if sampling.sequential else "sample_size"
+            quantities[key] = np.where(choice == len(options) - 1, sizes, 0)
+        loss = pick(choice, losses)
+        return Evaluation(
+            options, losses, choice, loss, quantities=quantities, log_evidence=now.log_evidence
+        )
+
+    def _figures(self, cases: Array, plans: Array) -> Array:
+        """[figure, case], where the `cases` keep to the `plans`, both [parameter, case]."""
+        names, sequential = self._names, self._planner(()).sampling.sequential
+        groups: defaultdict[tuple[Case, Case], list[int]] = defaultdict(list)
+        pairs = zip(cases.T.tolist(), np.broadcast_to(plans, cases.shape).T.tolist(), strict=True)
+        for at, (case, plan) in enumerate(pairs):
+            made_for = () if case == plan else tuple(zip(names, plan, strict=True))
+            # The best fixed size takes a search of its own.
+            common = self._shared if made_for or sequential else names
+            groups[made_for, _case_of(common, dict(zip(names, case, strict=True)))].append(at)
+        found = np.empty((3, cases.shape[1]))
+        for (made_for, held), members in track(groups.items(), "Planning samples"):
+            free = [at for at, name in enumerate(names) if name not in dict(held)]
+            for first in range(0, len(members), _AT_ONCE):
+                rows = members[first : first + _AT_ONCE]
+                batch = {names[at]: cases[at, rows, None] for at in free}
+                figures = (
+                    self._follow(made_for, held, batch) if made_for else self._plan(held, batch)
+                )
+                for row, figure in zip(found, figures, strict=True):
+                    row[rows] = figure
+        return found
+
+    @cached_property
+    def _inferred(self) -> frozenset[str]:
+        """The parameters that bear on the beliefs, or on what is estimated or tested."""
+        problem, test = self.problem, self.problem.test
+        tested = names_of(test.h0, test.h1, test.p) if test else frozenset()
+        return problem.inputs | names_of(*(problem.estimate or ())) | tested
+
+    @cached_property
+    def _risky(self) -> frozenset[str]:
+        """The parameters on which the Bayes risks depend."""
+        return self._inferred | self._planner(()).experiment.named
+
+    @cached_property
+    def _shared(self) -> frozenset[str]:
+        """Those that the cases of one batch must share. The others stay outside the features."""
+        planner = self._planner(())
+        sizes = names_of(planner.sampling.most, planner.sampling.size)
+        if self.problem.estimate or not isinstance(planner.preposterior, OneSample):
+            return self._risky | sizes
+        return self._inferred | names_of(*planner.experiment.actions.terms) | sizes
+
+    def _make_planner(self, case: Case) -> Planner:
+        values = self.problem.bind(dict(case))
+        if estimates_without_prior(self.problem, values):
+            preposterior = ImproperPrior(self.problem, values, SEED)
+            return Planner(preposterior.experiment, preposterior=preposterior)
+        return Planner(experiment_at(self.model, values))
+
+    def _make_best(self, case: Case) -> tuple[Planner, BestPlan]:
+        planner = self._planner(_case_of(self._risky, dict(case))).priced_at(dict(case))
+        return planner, planner.best(thorough=False)
+
+    def _plan(self, shared: Case, batch: Values) -> _Figures:
+        """Where each case has its own best plan. The `batch` is of the other values, [case, 1]."""
+        if not (batch and self._planner(()).sampling.sequential):
+            best = self._best(shared)[1]
+            return best.loss, best.curve.risks[0], best.n
+        plan = self._planner(shared).priced_at(batch).sequential()
+        return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
+
+    def _follow(self, made_for: Case, shared: Case, batch: Values) -> _Figures:
+        """Where each case keeps to the plan that was `made_for` some values."""
+        maker, best = self._best(made_for)
+        # The states are finest where the maker's choice turns.
+        typical = dict(made_for) | dict(shared)
+        planner = self._planner(_case_of(self._risky, typical)).priced_at({**typical, **batch})
+        risk, values, n = planner.preposterior, planner.values, best.n
+        cost = planner.cost(np.array([n]))[..., 0]
+        alike = all(np.all(values[name] == x) for name, x in made_for if name in self._risky)
+        if not isinstance(risk, OneSample) or (alike and not best.sequential):
+            return risk.risk(n, risk.noisy) + cost, risk.risk(0), n
+        now = risk.terminal(0).least(risk.means(0, np.zeros(1))[1], risk.known(0, 0.0, values))
+        if best.sequential:
+            sizes, x, _, share, choice = best.sequential.ends
+            logs, means = risk.means(sizes, x)
+            losses = risk.terminal(int(sizes[-1])).expected(
+                choice, means, risk.known(sizes, x, values)
+            )
+            p = share * np.exp(logs - logs.max())
+            return (losses + planner.cost(sizes)) @ p / p.sum(), now[..., 0], n
+        assert isinstance(maker.preposterior, OneSample)
+        plan = maker.preposterior.bayes(n, False, risk.updater.landmarks(n))
+        return risk.price(plan, False, values)[1].sum(axis=-1) + cost, now[..., 0], n
+
+
+def _case_of(names: Collection[str], values: Values) -> Case:
+    return tuple((name, float(value)) for name, value in values.items() if name in names)
