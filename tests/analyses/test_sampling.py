@@ -481,7 +481,8 @@ def test_two_samples_may_share_their_unknowns():
         "estimate": {"of": "a", "loss": "squared"},
         "sampling": {"n": 100},
     }
-    assert answer("solve", shared)["value"] == approx(1 / (1 + 4 + 1))
+    found = answer("solve", shared)
+    assert abs(found["value"] - 1 / (1 + 4 + 1)) < found["sampling"]["error"] < 0.005 / 6
 
 
 def test_sizes_with_the_same_instructions_share_a_line():

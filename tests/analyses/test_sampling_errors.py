@@ -95,6 +95,31 @@ def test_a_sharp_sample_of_tied_unknowns_has_one_cut_and_an_exact_posterior():
     assert answer("solve", problem, "--given", "x=5")["value"] == approx(0.9, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("loss", "value"),
+    [
+        ("absolute", 2.4 * np.sqrt(2 / np.pi)),
+        ("abs(estimate - mu) > 1", 2 * stats.norm.sf(1 / 2.4)),
+    ],
+)
+def test_a_sharp_sample_of_tied_unknowns_is_priced_under_any_loss(loss, value):
+    problem = {
+        "prior": {"mu": "normal(0, 3)", "t": "normal(mu, 4)"},
+        "likelihood": "normal(t, 5)",
+        "estimate": {"of": "mu", "loss": loss},
+        "sampling": {"n": 10**8},
+    }
+    # Knowing t leaves mu the sd 2.4.
+    found = answer("solve", problem)
+    assert abs(found["value"] - value) < found["sampling"]["error"] < 0.005 * value
+
+
+def test_a_vague_prior_is_planned_for_under_a_likelihood_with_long_tails():
+    problem = {"prior": {"m": "normal(0, 1000)"}, "likelihood": "laplace(m, 1)"}
+    problem |= {"estimate": {"of": "m", "loss": "absolute"}, "sampling": {"n": 1}}
+    assert answer("solve", problem)["value"] == approx(1, rel=1e-3)
+
+
 def test_the_difference_of_tied_arms_can_be_estimated():
     problem = {
         "prior": {"a": "normal(0, 5)", "b": "normal(a, 1)"},
@@ -160,7 +185,7 @@ def test_a_minimax_estimate_may_lie_beyond_every_true_value():
 
 
 def test_a_plan_can_be_pickled():
-    [plan] = (part for part in bd.solve(bd.load(SWEPT)).parts if part.view == "sampling")
+    plan = bd.solve(bd.load(SWEPT))
     assert list(pickle.loads(pickle.dumps(plan)).curve) == list(plan.curve)
 
 

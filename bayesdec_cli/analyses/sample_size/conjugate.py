@@ -11,7 +11,7 @@ so the result is exact up to rounding.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,23 +25,18 @@ from bayesdec_cli.core.expression import Expression, degree
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.discrete import BetaBinomial
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.inference.parametric.conjugate import kernel_of, predictive_of, update
-from bayesdec_cli.inference.parametric.density import ObservedSample
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.parametric.observations import Observations
+from bayesdec_cli.inference.parametric.pairs import (
+    ConjugatePair,
+    conjugate_pair,
+    partial_expectation,
+)
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.policy.choice import pick
 
-# In Pearson's and Ord's families, the mean of (E[x] - x) (x <= c) is the density at c times this.
-_PEARSON: dict[str, Callable[[Any, Array], Array]] = {
-    "normal": lambda x, c: x.scale**2,
-    "beta": lambda x, c: c * (1 - c) / (x.a + x.b),
-    "gamma": lambda x, c: c / x.rate,
-    "inv_gamma": lambda x, c: c**2 / (x.shape - 1),
-    "beta_prime": lambda x, c: c * (c + x.scale) / (x.b - 1),
-    "beta_binomial": lambda x, c: (x.n - c) * (x.a + c) / (x.a + x.b),
-    "negative_binomial": lambda x, c: (c + x.r) * (1 - x.p) / x.p,
-}
+T = TypeVar("T")
+
 # The path through Pólya's urn takes a step for each trial, so it serves up to so many.
 _MOST_TRIALS = 2_000_000
 # Sizes that are evaluated at once.
@@ -65,18 +60,21 @@ class ConjugateBeliefs:
 
     def predictive(self, n: Value) -> Distribution:
         """The distribution of x before the sample is seen."""
-        found = predictive_of(self.name, self.prior, self._statistic, {**self._values, SIZE: n})
-        assert found is not None
-        return found
+        return self._found(self._pair(n).predictive(self.prior))
 
     def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
         """The unknown's mean and standard deviation."""
-        seen = ObservedSample(self._statistic, Observations(1.0, x))
-        kernel = kernel_of(self.name, seen, {**self._values, SIZE: n})
-        if not (kernel and (after := update(self.prior, kernel))):
+        after = self._found(self._pair(n).posterior(self.prior, Observations(1.0, x)))
+        return after.mean, after.sd
+
+    def _pair(self, n: Value) -> ConjugatePair:
+        return self._found(conjugate_pair(self.name, self._statistic, {**self._values, SIZE: n}))
+
+    def _found(self, found: T | None) -> T:
+        if found is None:
             message = f"at some sizes, a sample from this says nothing of {self.name}"
             raise ProblemError(message, self._statistic.place, "lower 'max'")
-        return after.mean, after.sd
+        return found
 
 
 class _Lot(ConjugateBeliefs):
@@ -218,13 +216,13 @@ def conjugate_beliefs(experiment: SamplingProblem, arm: int) -> ConjugateBeliefs
     return _lot(name, stated.bind(values), taken, statistic, values)
 
 
-def _paired(name: str, belief: Any, statistic: Formula, values: Values) -> ConjugateBeliefs | None:
-    """The pair that `belief` makes with the `statistic`, if it is one with a finite variance."""
-    known = {**values, SIZE: 1.0}
-    kernel = kernel_of(name, ObservedSample(statistic, Observations(1.0, 0.0)), known)
-    # No data at all put a belief in its conjugate form: a uniform becomes a beta.
-    prior = kernel and update(belief, kernel._replace(a=0.0, b=0.0))
-    outcome = prior and predictive_of(name, prior, statistic, known)
+def _paired(
+    name: str, belief: Distribution, statistic: Formula, values: Values
+) -> ConjugateBeliefs | None:
+    """Where `belief` is conjugate to the `statistic`, and both have a finite variance."""
+    pair = conjugate_pair(name, statistic, {**values, SIZE: 1.0})
+    prior = pair.conjugate_form(belief) if pair else None
+    outcome = pair.predictive(prior) if pair and prior else None
     if prior and outcome and outcome.name != "lomax" and np.isfinite(prior.sd):
         return ConjugateBeliefs(name, prior, statistic, values)
     return None
@@ -280,9 +278,8 @@ def mean_of_least(
 def _below(x: Distribution, cut: Array) -> tuple[Array, Array]:
     """P(x <= cut), and the mean of (E[x] - x) times that event."""
     cut = np.clip(np.floor(cut) if x.discrete else cut, -1e100, 1e100)
-    density = x.pdf(cut)
-    short = np.where(density < np.inf, density, 0) * _PEARSON[x.name](x, cut)
-    return _through_urn(x, cut) if isinstance(x, BetaBinomial) else x.cdf(cut), short
+    chance = _through_urn(x, cut) if isinstance(x, BetaBinomial) else x.cdf(cut)
+    return chance, partial_expectation(x, cut)
 
 
 def _through_urn(x: BetaBinomial, cut: Array) -> Array:

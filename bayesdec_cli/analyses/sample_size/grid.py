@@ -13,6 +13,7 @@ A sample may be so much sharper than the prior that no one grid resolves it ever
 outcome then gets a window of states of its own.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -42,6 +43,7 @@ _BLOCK = 2**19
 _SHORT = 4
 # Normal scores, at whose quantiles a distribution is outlined.
 LANDMARK_SCORES = np.array([-7.5, -6.2, -5, -4, *np.arange(-3.2, 3.3, 0.4), 4, 5, 6.2, 7.5])
+_LANDMARK_LEVELS = np.array([math.erfc(-z / math.sqrt(2)) / 2 for z in LANDMARK_SCORES])
 
 # Their tails are light, so that a window is only a few standard errors wide.
 LIGHT_TAILED = ("normal", "gamma", "binomial", "poisson", "negative_binomial")
@@ -390,7 +392,7 @@ class Updater:
             # Outcomes are taken as far out as their states are, and so overshoot a little.
             order = np.argsort(centre + spread)
             at = np.append(
-                ranked(centre + spread, states.weights, levels(LANDMARK_SCORES)), order[[0, -1]]
+                ranked(centre + spread, states.weights, _LANDMARK_LEVELS), order[[0, -1]]
             )
             scores = np.append(LANDMARK_SCORES, [-3.0, 3.0])
         outcome = self.outcome({name: column[at] for name, column in states.values.items()}, n)

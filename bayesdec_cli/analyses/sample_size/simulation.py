@@ -132,7 +132,7 @@ class SimulatedSamples(BayesRisk):
 
     def _fit_accurately(self, n: int, fine: bool) -> _Fitted:
         """If `fine`, draws are added until the error is a small share of what is at stake."""
-        if not fine:
+        if not (fine and n):
             return self._fit(n, self._points[0])
         now = 0.0 if self.estimating else self._now[1]
         least = 0.0 if self.estimating else _SLIGHT * (now - self.informed_risk())
@@ -273,12 +273,9 @@ class SimulatedSample(SampleOnDraws):
     serve only to price a rule that is given.
     """
 
-    def __init__(self, experiment: SamplingProblem) -> None:
-        super().__init__(experiment)
-        self.noisy = not experiment.by_tails
+    noisy = True
 
     def _risk(self, n: int, fine: bool) -> float:
-        self.work = self.simulation.work
         if self.estimating:
             return self.simulation.risk(n, fine)
         if not n:
