@@ -61,8 +61,6 @@ class Problem:
     utility: Utility | None = None
     criterion: str = "mean"
     willingness_to_pay: Number | None = None
-    # In a copy at other values, the problem whose policies it describes.
-    original: Self | None = None
 
     def __repr__(self) -> str:
         return f"<{self.kind} problem {self.title or self.place.source.name!r}>"
@@ -72,8 +70,8 @@ class Problem:
         return "minimize" if self.sign > 0 else "maximize"
 
     def at(self, values: Mapping[str, float]) -> Self:
-        """A copy with other base values, in which a policy made for this one can be followed."""
-        return replace(self, parameters=self.parameters.set(values), original=self.original or self)
+        """A copy with other base values."""
+        return replace(self, parameters=self.parameters.set(values))
 
     def expressions(self) -> Iterator[Expression]:
         """Every formula that it holds."""

@@ -63,6 +63,16 @@ def test_each_case_of_a_batch_has_its_own_totals():
     assert -fold(problem, {"scale": scales}).loss == pytest.approx(truth, rel=5e-4)
 
 
+@pytest.mark.parametrize("utility", UTILITIES)
+def test_each_case_of_a_batch_has_its_own_error(utility):
+    problem, moves, payoffs = machine(0, utility)
+    scales = np.array([0.2, 1.0, 1.3])
+    truth = [certain_equivalent(moves, s * payoffs, UTILITIES[utility]) for s in scales]
+    found = fold(problem, {"scale": scales})
+    assert (np.abs(-found.loss - truth) <= 2 * found.error).all()
+    assert found.error[-1] >= found.error[0]
+
+
 def bets(utility, count=24):
     nodes = {}
     for t in range(count):

@@ -1,15 +1,22 @@
-"""Variable elimination: sum out what a decision cannot see, choose, and go on to the one before.
+"""Variable elimination for influence diagrams (Jensen, Jensen and Dittmer, 1994).
 
-Probabilities and scores are kept as separate factors, combined only when a variable that they
-share goes (Jensen, Jensen and Dittmer, 1994; Madsen and Jensen, 1999). A decision then depends
-only on what is requisite for it. Every step is planned on scopes alone, and sized, before `run`
-does any arithmetic.
+With decisions d_1 ... d_n, outcomes I_k seen after d_k, probabilities phi and losses psi, the least
+expected loss is
 
-The factors that an elimination has in hand, and which variable should go next.
+    sum over I_0  min over d_1  sum over I_1  ...  min over d_n  sum over I_n  (prod phi)(sum psi).
 
-Questions that one elimination answers.
+Variables go from the inside out, and each step touches only the factors that have its variable:
 
-Rows of zeros that can be reached, which only an elimination finds.
+    chance x:    phi' = sum_x phi,    psi' = the attitude's mean of psi under phi / phi'
+    decision d:  psi' = min_d psi,    and the argmin is its policy.
+
+Factors are kept apart until a shared variable goes (lazy evaluation: Madsen and Jensen, 1999), so a
+decision depends only on what is requisite for it. The result is exact. The work is that of the
+largest table, which a greedy order keeps small. Every step is planned on scopes alone, and sized,
+before `run` does any arithmetic.
+
+This is the only elimination. `eliminate` finds the best policy under perfect recall, and `query`
+gives probabilities and scores; binned totals and limited memory are built on those two.
 """
 
 from collections import defaultdict, deque
@@ -17,6 +24,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from heapq import heapify, heappop, heappush
+from math import inf, prod
 from operator import or_
 from typing import NamedTuple
 
@@ -26,24 +34,155 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import AXES, Faults, Limit
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.factors import (
+    OPTIONS,
+    SIZE,
     Factor,
     Network,
     Rounding,
     Scope,
-    network_of,
     normalised,
     split,
     stretched,
-    sums,
+    summed,
     union,
 )
-from bayesdec_cli.kinds.diagram.model import Diagram, blank_row_error, check_cells
+from bayesdec_cli.kinds.diagram.model import blank_row_error, check_cells
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
 from bayesdec_cli.policy.choice import Chooser, pick
+from bayesdec_cli.policy.solution import POLICY_ROWS, check_rows
+
+WORK = Limit("cells in all the tables that solve a diagram", 200_000_000)
+# A decision learns about the parameters from all its histories, if they are no more than this.
+HISTORIES = 2**12
+# Tables up to this size are within every limit, and are not checked.
+_SMALL_TABLE = 1_000
+# A table is hardly larger than another if it has up to this many times the cells.
+_HARDLY_LARGER = 4
+# A variable in more factors than this is a hub.
+_HUB = 64
+# The bound on a policy's rows tries so many hidden causes, and so many states of each.
+_CAUSES_TRIED, _STATES_TRIED = 5, 10
 
 
-class Pool:
-    """Dictionaries stand in for sets, so that sums are always taken in the same order."""
+class Removal(NamedTuple):
+    """A variable that went, with its probabilities or its choice, given those that were left."""
+
+    variable: int
+    factor: Factor
+    chosen: bool
+
+
+class Optimum(NamedTuple):
+    """The best policy of a `network` whose losses are scores.
+
+    Attributes
+    ----------
+    options
+        The scores [option, batch] of the opening decision, or of one option if there is none.
+    choice
+        The opening decision's, [batch].
+    policy
+        Each decision's choice, [*what it depends on, batch].
+    removals
+        Every step of the elimination, if it was recorded.
+    cells
+        The work that it took, for each case.
+    levels
+        The weights and the scores of the first 0, 1, 2, ... of the variables that were asked for.
+    exact
+        False if the policy may be only a local optimum.
+    """
+
+    network: Network
+    options: Factor
+    choice: Array
+    policy: dict[int, Factor]
+    removals: list[Removal]
+    cells: int
+    levels: Sequence[tuple[Factor, Factor]] = ()
+    exact: bool = True
+
+    @property
+    def score(self) -> Array:
+        return pick(self.choice, self.options.array)
+
+
+def eliminate(
+    network: Network,
+    attitude: Attitude,
+    chooser: Chooser,
+    *,
+    record: bool = False,
+    top: Sequence[int] = (),
+    learning: bool = False,
+    listed: bool = False,
+) -> Optimum:
+    """Take every decision through `chooser`, under perfect recall.
+
+    Parameters
+    ----------
+    network
+        With scores for losses (see `totals.scored`).
+    record
+        Whether to keep what describing the policy needs.
+    top
+        The first variables in time, whose tables are wanted for an outline.
+    learning
+        Whether the policy must have the shape that serves every value of the parameters.
+    listed
+        Whether it is to be listed whole, and so refused as soon as it is sure to be too long.
+    """
+    elimination = Elimination(network, attitude, record)
+    learners = _learners(network, attitude) if learning else ()
+
+    def table(keep: Sequence[int]) -> tuple[Factor, Factor]:
+        elimination.decide(chooser, keep, learners)
+        return elimination.table(keep)
+
+    opening, policy = network.opening_scope, elimination.policy
+    levels = [table(top[:depth]) for depth in range(len(top), len(opening), -1)]
+    levels.append(table(opening))
+    _, options = levels[-1]
+    if opening:
+        levels.append(table(()))
+    if listed:
+        check_length(network, [choice.scope for choice in policy.values()])
+    elimination.run()
+    choice = policy[opening[0]].array.astype(int) if opening else np.zeros(1, dtype=int)
+    removals, work = elimination.removals, elimination.work
+    wanted = levels[::-1] if top else []
+    return Optimum(network, as_options(options), choice, policy, removals, work, wanted)
+
+
+def as_options(scores: Factor) -> Factor:
+    """With an axis of options, also where no decision comes first."""
+    return scores if scores.scope else Factor(()).fill(scores, lambda array: array[None])
+
+
+def _learners(network: Network, attitude: Attitude) -> list[int]:
+    """The decisions for which the past may tell about the parameters, requisite or not.
+
+    Under a utility, so does what has been paid: it makes the poorer cases count for more.
+    """
+    problem = network.problem
+    uncertain = {
+        node.on_lattice[0] if node.on_lattice else at
+        for at, node in enumerate(problem.nodes)
+        if node.names & problem.parameters.declared.keys()
+    }
+    if uncertain - network.chances.keys() and not attitude.linear:
+        return list(network.decisions)
+    bits = sum(1 << at for at in uncertain)
+    telling = [v for v, above in network.ancestry().items() if above & bits]
+    first = min((network.stages[v] for v in telling if v in network.stages), default=inf)
+    return [decision for decision in network.decisions if network.stages[decision] > first]
+
+
+class _Pool:
+    """The factors in hand, and which variable should go next.
+
+    Dictionaries stand in for sets, so that sums are always taken in the same order.
+    """
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -98,6 +237,7 @@ class Pool:
                     heappush(queue, (costs[other], -ranks[other], other))
 
     def _cost(self, variable: int) -> tuple[int, int]:
+        """A rank, from 0 for a barren node, and then the size of the table that it would make."""
         factors = self.having[variable]
         if len(factors) == 1 and next(iter(factors)).heads == {variable}:
             return 0, 0
@@ -106,33 +246,21 @@ class Pool:
         if any(variable not in factor.heads for factor in rounded):
             return 4, len(rounded)
         # A hub waits for its many neighbours, without being measured anew after each of them.
-        if len(factors) > 64:
+        if len(factors) > _HUB:
             return 3, len(factors)
         cells = self._network.cells(union(factors) - {variable} if rounded else union(factors))
         largest = max(
             (self._network.cells(f.scope) for f in factors if f not in rounded), default=1
         )
-        return 1 if cells <= 4 * largest else 2, cells
-
-
-WORK = Limit("cells in all the tables that solve a diagram", 200_000_000)
-# A decision learns about the parameters from all its histories, if they are no more than this.
-HISTORIES = 2**12
-
-
-class Removal(NamedTuple):
-    """A variable that went, with its probabilities or its choice, given those that were left."""
-
-    variable: int
-    factor: Factor
-    chosen: bool
+        return 1 if cells <= _HARDLY_LARGER * largest else 2, cells
 
 
 class Elimination:
-    """`policy` gathers each decision's choice; with `record`, `removals` gathers every step.
+    """`decide` and `table` plan the steps, and `run` fills in the factors that they returned.
 
-    A choice along points then keeps its options' scores as an extra, for finding thresholds.
-    `work` counts cells. Weights are exp(`log_scale`) times too small.
+    `policy` gathers each decision's choice. With `record`, `removals` gathers every step, and a
+    choice along points keeps its options' scores, for finding thresholds. `work` counts cells.
+    Weights are exp(`log_scale`) times too small.
     """
 
     def __init__(
@@ -150,7 +278,7 @@ class Elimination:
         self._above = network.ancestry()
         self._pending = list(network.decisions)
         self._steps: deque[Callable[[], None]] = deque()
-        self._pool = Pool(network)
+        self._pool = _Pool(network)
 
     def run(self) -> None:
         for _ in track(range(len(self._steps)), "Eliminating variables"):
@@ -208,9 +336,7 @@ class Elimination:
         def combine() -> None:
             shape = self.network.shape(scope)
             weights.array = stretched(self._product(chances, scope), shape)
-            total, *extras = sums(losses, scope)
-            scores.array = stretched(total, shape)
-            scores.extras = [stretched(extra, shape) for extra in extras]
+            scores.fill(summed(losses, scope), lambda array: stretched(array, shape))
 
         self._steps.append(combine)
         return weights, scores
@@ -219,7 +345,7 @@ class Elimination:
         cells = self.network.cells(scope)
         self.work += cells
         problem = self.network.problem
-        if (cells > 1000 or len(scope) > AXES.most) and variable < len(problem.nodes):
+        if (cells > _SMALL_TABLE or len(scope) > AXES.most) and variable < len(problem.nodes):
             hint = f"it ties {len(scope)} nodes together; use fewer stages or states"
             if not problem.limited and len(problem.decisions) > 1:
                 hint += ", or 'recall: limited'"
@@ -271,17 +397,17 @@ class Elimination:
         def average() -> None:
             conditional.array = joint = self._product(chances, scope)
             if heads:
-                total = joint.sum(axis=scope.index(variable), keepdims=True)
+                mass = joint.sum(axis=scope.index(variable), keepdims=True)
                 spare = joint if len(chances) > 1 else None
-                conditional.array = np.divide(joint, np.where(total > 0, total, 1), out=spare)
-                rest = total[tuple([slice(None) if v in marginal.scope else 0 for v in scope])]
+                conditional.array = np.divide(joint, np.where(mass > 0, mass, 1), out=spare)
+                rest = mass[tuple([slice(None) if v in marginal.scope else 0 for v in scope])]
                 marginal.array = self._rescaled(rest, heads)
             for mean, members in groups:
                 axes = (variable, *mean.scope)
                 p = conditional.over(axes)
-                scores, *extras = sums(members, axes)
-                mean.array = attitude.mean(p, scores)
-                mean.extras = [NEUTRAL.mean(p, extra) for extra in extras]
+                total = summed(members, axes)
+                mean.array = attitude.mean(p, total.array)
+                mean.channels = {name: NEUTRAL.mean(p, x) for name, x in total.channels.items()}
 
         self._steps.append(average)
 
@@ -297,8 +423,8 @@ class Elimination:
         self._pool.add(mean)
 
         def average() -> None:
-            layers = sums(losses, (variable, *mean.scope))
-            mean.array, *mean.extras = [rounding.mean(layer, mean.scope) for layer in layers]
+            total = summed(losses, (variable, *mean.scope))
+            mean.fill(total, lambda array: rounding.mean(array, mean.scope))
 
         self._steps.append(average)
 
@@ -335,20 +461,19 @@ class Elimination:
 
         def choose() -> None:
             shape = network.shape(axes)
-            scores, *extras = sums(losses or [_nothing(network)], axes)
-            scores = stretched(scores, shape)
+            total = summed(losses, axes)
+            scores = stretched(total.array, shape)
             reach, past = self._arrival(scope, others, earlier)
             key = network.problem.nodes[decision].name
             whole = scores if past is None else scores + past
-            chosen = chooser.choose(key, whole, extras[0], reach, self.attitude)
+            chosen = chooser.choose(key, whole, total.channels.get(SIZE), reach, self.attitude)
             if scope and scope[0] in network.totals and len(chosen) != shape[1]:
-                # A policy that is followed may have been made with another number of bins.
+                # A policy that is followed on fewer bins, for its error, takes the nearest.
                 chosen = chosen[np.linspace(0, len(chosen) - 1, shape[1]).round().astype(int)]
             choice.array = chosen.astype(np.min_scalar_type(shape[0]))
             if self._record and network.has_points(scope):
-                choice.extras = [scores]
-            best.array = pick(choice.array, scores)
-            best.extras = [pick(choice.array, stretched(extra, shape)) for extra in extras]
+                choice.channels = {OPTIONS: scores}
+            best.fill(total, lambda array: pick(choice.array, stretched(array, shape)))
 
         self._steps.append(choose)
 
@@ -375,10 +500,6 @@ class Elimination:
         return normalised(weights.array), None if linear else scores.array
 
 
-def _nothing(network: Network) -> Factor:
-    return Factor((), np.zeros(1), [np.zeros(1) for _ in network.losses[0].extras])
-
-
 def query(
     network: Network, keep: Iterable[int], attitude: Attitude = NEUTRAL
 ) -> tuple[Array, Factor]:
@@ -394,12 +515,8 @@ def possible(network: Network, variables: Iterable[int]) -> Array:
     return query(replace(network, losses=()).at_random(), variables)[0] > 0
 
 
-def check(problem: Diagram) -> None:
-    if any(node.blank_rows for node in problem.nodes):
-        check_blank_rows(network_of(problem.bind({})))
-
-
 def check_blank_rows(network: Network) -> None:
+    """Refuse a row of zeros whose parents' states can occur."""
     faults = Faults()
     for node in network.problem.nodes:
         if node.blank_rows:
@@ -408,3 +525,30 @@ def check_blank_rows(network: Network) -> None:
                 if occurs[entry.at].any():
                     faults.found += blank_row_error(entry.cell).faults
     faults.check()
+
+
+def check_length(network: Network, seen: Sequence[Scope]) -> None:
+    """Refuse, unsolved, a policy whose decisions depend on `seen` if a lower bound is too long."""
+    plain = [scope for scope in seen if not network.has_points(scope)]
+    if sum(map(network.cells, plain)) <= POLICY_ROWS.most:
+        return
+    # The rows that follow one state of a hidden cause are among all the rows.
+    hidden = sorted(network.chances.keys() - set().union(*plain), key=network.ranks.__getitem__)
+    for head in hidden[:_CAUSES_TRIED]:
+        if (own := network.chances[head]).scope == (head,):
+            states = np.flatnonzero(own.array[:, 0])[:_STATES_TRIED].tolist()
+            cases = [network, *(network.given({head: state}) for state in states)]
+            network = max(cases[::-1], key=lambda case: _least_rows(case, plain))
+    check_rows(_least_rows(network, plain), network.problem)
+
+
+def _least_rows(network: Network, seen: Collection[Scope]) -> int:
+    """Each node that a decision turns on multiplies its rows by the fewest outcomes it may have."""
+    fewest = {
+        head: int(np.count_nonzero(f.array, f.scope.index(head) if head in f.scope else ()).min())
+        for head, f in network.chances.items()
+    }
+    # Evidence that rules some states out leaves the count to those that are reached.
+    if not all(fewest.values()):
+        return 0
+    return sum(prod(fewest.get(v, 1) for v in scope) for scope in seen)

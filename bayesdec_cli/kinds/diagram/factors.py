@@ -1,11 +1,13 @@
-"""Factors: tables over a few variables each.
+"""Factors, also called potentials: the tables that variable elimination multiplies and adds.
 
-A diagram's numbers as factors, with what is known and what is left to decide.
+A `Network` is a bound diagram as factors. Its joint probability is the product of its `chances`,
+and its loss the sum of its `losses` (Jensen and Nielsen, 2007, chapter 10). Evidence, a policy or
+a change in what decisions see each give another network, and leave the first as it was.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial
 from math import prod
 from typing import TypeAlias
 
@@ -18,15 +20,20 @@ from bayesdec_cli.kinds.diagram.model import BoundDiagram, Diagram
 # present then broadcasts over whole blocks of a large one about the past.
 Scope: TypeAlias = tuple[int, ...]
 
+# The channel of absolute amounts, which tell a true difference in score from rounding.
+SIZE = "size"
+# The channel in which a choice keeps its options' scores, [option, *scope, batch].
+OPTIONS = "options"
+
 
 class Factor:
     """`array` is [*scope, batch]; an elimination fills it in only when it runs.
 
-    Probabilities are of `heads`, given the rest of the scope. Scores have `extras`, which are
-    averaged plainly beside them: the absolute amounts, and then maybe cost and effect.
+    Probabilities are of `heads`, given the rest of the scope. Scores have named `channels`,
+    which are averaged plainly beside them: SIZE, and outcomes such as cost and effect.
     """
 
-    __slots__ = ("array", "extras", "heads", "scope")
+    __slots__ = ("array", "channels", "heads", "scope")
 
     array: Array
 
@@ -34,16 +41,26 @@ class Factor:
         self,
         scope: Scope,
         array: Array | None = None,
-        extras: Sequence[Array] = (),
+        channels: Mapping[str, Array] | None = None,
         heads: frozenset[int] = frozenset(),
     ) -> None:
-        self.scope, self.extras, self.heads = scope, extras, heads
+        self.scope, self.channels, self.heads = scope, channels or {}, heads
         if array is not None:
             self.array = array
 
     @property
     def batch(self) -> int:
         return self.array.shape[-1]
+
+    @property
+    def outcomes(self) -> dict[str, Array]:
+        return {name: array for name, array in self.channels.items() if name != SIZE}
+
+    def fill(self, source: "Factor", change: Callable[[Array], Array]) -> "Factor":
+        """Itself, once given the array and the channels of `source`, each after a `change`."""
+        self.array = change(source.array)
+        self.channels = {name: change(array) for name, array in source.channels.items()}
+        return self
 
     def over(self, scope: Scope, array: Array | None = None) -> Array:
         """Its array, or one like it, with an axis for each variable of the wider `scope`."""
@@ -60,7 +77,7 @@ class Factor:
             return self
         index = tuple(states.get(v, slice(None)) for v in self.scope)
         scope = tuple(v for v in self.scope if v not in states)
-        return Factor(scope, self.array[index], [e[index] for e in self.extras], self.heads)
+        return Factor(scope, heads=self.heads).fill(self, lambda array: array[index])
 
 
 class Rounding(Factor):
@@ -116,15 +133,19 @@ def stretched(array: Array, shape: tuple[int, ...]) -> Array:
     return array if array.shape[:-1] == shape else np.broadcast_to(array, (*shape, array.shape[-1]))
 
 
-def sums(factors: Sequence[Factor], scope: Scope) -> list[Array]:
-    """The sum of the scores, and then of each extra."""
+def summed(factors: Sequence[Factor], scope: Scope) -> Factor:
+    """The sum of the scores, and of each channel. An axis has length one if no factor has it."""
     if not factors:
-        return [np.zeros((1,) * (len(scope) + 1))]
-    layers = [
-        [factor.over(scope, array) for array in (factor.array, *factor.extras)]
-        for factor in sorted(factors, key=lambda factor: factor.array.size)
-    ]
-    return [reduce(np.add, layer) for layer in zip(*layers, strict=True)]
+        return Factor(scope, np.zeros((1,) * (len(scope) + 1)))
+    first, *others = sorted(factors, key=lambda factor: factor.array.size)
+    scores = first.over(scope)
+    channels = {name: first.over(scope, array) for name, array in first.channels.items()}
+    for factor in others:
+        scores = scores + factor.over(scope)
+        for name, array in factor.channels.items():
+            part = factor.over(scope, array)
+            channels[name] = channels[name] + part if name in channels else part
+    return Factor(scope, scores, channels)
 
 
 @dataclass(frozen=True)
@@ -183,6 +204,10 @@ class Network:
         """The next decision, if nothing is to be seen before it."""
         return self.decisions[0] if self.decisions and not self.sees(self.decisions[0]) else None
 
+    @property
+    def opening_scope(self) -> Scope:
+        return () if self.opening is None else (self.opening,)
+
     def given(self, states: Mapping[int, int]) -> "Network":
         """With outcomes seen and decisions taken."""
         return replace(
@@ -240,9 +265,10 @@ def network_of(bound: BoundDiagram) -> Network:
         if node.kind == "chance":
             chances[at] = Factor(scope, written.over(scope, table), heads=frozenset([at]))
             continue
-        extras = [np.abs(table)]
+        channels = {SIZE: np.abs(table)}
         if problem.willingness_to_pay is not None:
-            extras += [bound.outlays[at], bound.effects.get(at, np.zeros_like(table))]
-        extras = [written.over(scope, extra) for extra in extras]
-        losses.append(Factor(scope, written.over(scope, table), extras))
+            effect = bound.effects.get(at, np.zeros_like(table))
+            channels |= {"cost": bound.outlays[at], "effect": effect}
+        amounts = Factor(node.parents, table, channels)
+        losses.append(Factor(scope).fill(amounts, partial(written.over, scope)))
     return replace(empty, chances=chances, losses=losses)

@@ -1,28 +1,43 @@
 """The influence diagram as a kind of problem: its reader, its solver and its pages."""
 
+from collections.abc import Mapping
+from typing import Self
+
 from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.kinds.diagram.elimination import check
-from bayesdec_cli.kinds.diagram.evaluation import fold
+from bayesdec_cli.kinds.diagram.elimination import check_blank_rows
+from bayesdec_cli.kinds.diagram.evaluation import Batches
 from bayesdec_cli.kinds.diagram.export import drawing, network
+from bayesdec_cli.kinds.diagram.factors import network_of
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.reader import PROBLEM, read
 from bayesdec_cli.kinds.diagram.solve import solve
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Model, Request
+from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
 from bayesdec_cli.policy.solution import Solution
 
 
 class DiagramModel(Model[Diagram]):
+    def __init__(self, problem: Diagram, given: Given = ()) -> None:
+        super().__init__(problem, given)
+        # The second made the policies that `solve` may be asked to follow.
+        self._batches = self._origin = Batches(problem, given)
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        moved = super().at(values)
+        moved._origin = self._origin
+        return moved
+
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        return fold(self.problem, fixed, self.given, chooser)
+        return self._batches.evaluate(fixed, chooser)
 
     def solve(self, request: Request) -> Solution:
-        return solve(self.problem, request)
+        return solve(self.problem, request, self._origin)
 
     def check(self) -> None:
-        check(self.problem)
+        if any(node.blank_rows for node in self.problem.nodes):
+            check_blank_rows(network_of(self.problem.bind({})))
 
     @property
     def limited_recall(self) -> bool:
@@ -40,7 +55,7 @@ class DiagramModel(Model[Diagram]):
                 factors.append(degrees.chances(entry.cell for entry in node.entries["p"]))
         chances, amounts = product_of(*factors), sum_of(terms)
         ratio = bool(self.given) and chances != CONSTANT
-        exact = not (self.limited_recall or any(node.distributed for node in nodes))
+        exact = not (self.limited_recall or self.problem.continuous)
         return LossForm(product_of(chances, amounts), amounts, ratio, exact and not ratio)
 
 

@@ -1,21 +1,25 @@
-"""Limited memory: each decision sees only its own parents (Lauritzen and Nilsson, 2001).
+"""Limited memory influence diagrams, or LIMIDs (Lauritzen and Nilsson, 2001).
 
-Decisions can then no longer be taken one by one from the last. Whole policies are candidates,
-which lie along one more variable of the network; one decision is left out of them, and takes its
-best response to each.
+Each decision sees only its own parents, so decisions cannot be taken one by one from the last.
+Whole policies are candidates instead. They lie along one more variable of the network, so one
+elimination values them all; one decision is left out of them, and takes its best response to each.
+The candidates come from the first of these that is affordable:
 
-The policies that could be best under limited memory, found from the last node backwards.
+1. Every policy, if they are few.
+2. Pruning from the last node backwards. What remains to be lost is a table over the nodes that it
+   still depends on, one for each way of taking the later decisions. A way that is no better than
+   another in any cell is dropped, since nothing earlier can favour it (compare Mauá, de Campos and
+   Zaffalon, 2012).
+3. Every policy, if they are not too many.
+4. Single policy updating from several starts: each decision in turn responds to the others.
 
-What remains to be lost is a table over the nodes that it still depends on, one table for each way
-of taking the later decisions. A way that is no better than another in any cell is dropped, since
-nothing earlier can favour it (compare Mauá, de Campos and Zaffalon, 2012).
+The first three give a global optimum. The last gives a local one, which `recall_of` bounds.
 """
 
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import accumulate, product
 from math import log2, prod
 from typing import Literal, TypeAlias
@@ -23,29 +27,261 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import ConvergenceError, LimitError
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.elimination import Elimination, query
-from bayesdec_cli.kinds.diagram.evaluation import (
-    Situation,
-    Solved,
+from bayesdec_cli.kinds.diagram.elimination import (
+    Elimination,
+    Optimum,
     as_options,
-    batch_situation,
-    optimise,
+    eliminate,
+    query,
 )
-from bayesdec_cli.kinds.diagram.factors import Factor, Network, Scope, normalised, union
-from bayesdec_cli.kinds.diagram.model import Diagram, check_cells
+from bayesdec_cli.kinds.diagram.factors import (
+    OPTIONS,
+    SIZE,
+    Factor,
+    Network,
+    Scope,
+    normalised,
+    union,
+)
+from bayesdec_cli.kinds.diagram.model import check_cells
+from bayesdec_cli.kinds.diagram.totals import scored
 from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import TIE, Chooser, first_best, pick, tied_best
-from bayesdec_cli.policy.model import SEED, Given
+from bayesdec_cli.policy.continuous.integration import chooses_freely
+from bayesdec_cli.policy.model import SEED
 
 # For each decision, the option that each candidate takes: [*what it sees, candidate, batch].
 Candidates: TypeAlias = dict[int, Array]
 
-# The search gives up beyond so many cells at once, or so many comparisons of cells in all.
+# Policies are all tried up to the first count, and up to the second where pruning fails.
+_FEW_POLICIES = 2**8
+_MANY_POLICIES = 2**16
+# A large batch lowers the second, but no further than this.
+_BATCH_POLICIES = 2**12
+# Candidates are valued together while their tables have about this many cells.
+_CHUNK_CELLS = 2**18
+# Single policy updating has so many random starts, and at most so many sweeps of the decisions.
+_STARTS, _MOST_SWEEPS = 16, 50
+# Putting a found decision to the chooser only settles its ties, and costs a whole elimination.
+_MOST_REVISITED = 50
+# Pruning gives up beyond so many cells at once, or so many comparisons of cells in all.
 _MOST_CELLS = 2**21
 _MOST_COMPARISONS = 10**9
+# A round of pruning costs as much as this many comparisons, however small its tables.
+_ROUND = 10_000
+
+
+@dataclass
+class Recall(Part):
+    """A local optimum comes with the value for one who knows more as its `bound`."""
+
+    optimum: Literal["global", "local"]
+    bound: float | None = field(default=None, metadata=OPTIONAL)
+
+
+def optimise_limited(
+    network: Network, attitude: Attitude, chooser: Chooser, record: bool
+) -> Optimum:
+    """`network` is scored. Each opening option has its own best sequel, unless one is imposed."""
+    names = {d: network.problem.nodes[d].name for d in network.decisions}
+    for decision in names:
+        cells = network.cells([decision, *network.sees(decision)])
+        check_cells(cells, network.problem.nodes[decision])
+    policy = {
+        d: Factor(_scope(network, d), chooser.follows[name])
+        for d, name in names.items()
+        if name in chooser.follows
+    }
+    opening = network.opening_scope
+    found, exact = _search(network.following(policy), attitude, chooser.pooled)
+    policy |= found
+    free = chooses_freely(chooser)
+    for decision in reversed(network.decisions):
+        if free and len(names) > _MOST_REVISITED and not network.has_points(network.sees(decision)):
+            chooser.made[names[decision]] = policy[decision].array
+            continue
+        reach, scores = _responses(network, attitude, policy, decision)
+        sizes = scores.channels[SIZE]
+        choice = chooser.choose(names[decision], scores.array, sizes, reach, attitude)
+        policy[decision] = Factor(_scope(network, decision), choice, {OPTIONS: scores.array})
+    choice = policy[opening[0]].array if opening else np.zeros(1, dtype=int)
+    later = {d: factor for d, factor in policy.items() if d not in opening}
+    options = as_options(query(network.following(later), opening, attitude)[1])
+    if opening and later and free:
+        options = _with_own_sequels(network, attitude, options, choice)
+    elimination = Elimination(network.following(policy), attitude, record)
+    elimination.table(())
+    if record:
+        elimination.run()
+    removals, work = elimination.removals, elimination.work
+    return Optimum(network, options, choice, policy, removals, work, exact=exact)
+
+
+def recall_of(network: Network, attitude: Attitude, optimum: Optimum) -> Recall:
+    """What is known of the `optimum` of one case. The losses of `network` are not yet scores."""
+    if optimum.exact:
+        return Recall("global")
+    problem = replace(network.problem, limited=False)
+    decided = accumulate(problem.nodes[at].kind == "decision" for at in problem.order)
+    watching = dict(zip(problem.order, decided, strict=True))
+    # To remember, and failing that to see all that has happened, can only help.
+    for stages in (network.stages, {v: watching[v] for v in watching if v in network.sizes}):
+        with suppress(LimitError):
+            knowing = scored(replace(network, problem=problem, stages=stages), attitude)
+            bound = eliminate(knowing, attitude, Chooser()).score
+            break
+    else:
+        return Recall("local")
+    size = optimum.options.channels[SIZE].max(axis=0)
+    reaches = tied_best(np.stack([optimum.score, bound]), size)[0]
+    value = problem.sign * attitude.certain(bound).item() + 0.0
+    return Recall("global" if reaches.all() else "local", value)
+
+
+def least_score(network: Network, attitude: Attitude) -> Array:
+    """The best policy's score alone, which needs no ties settled. `network` is scored."""
+    policy, exact = _search(network, attitude, False)
+    if not exact:
+        raise ConvergenceError("the best policy is not known")
+    return query(network.following(policy), (), attitude)[1].array
+
+
+def _with_own_sequels(
+    network: Network, attitude: Attitude, options: Factor, choice: Array
+) -> Factor:
+    """The opening `options`, each followed by the policy that is best after it."""
+    shape = np.broadcast_shapes(*(x.shape for x in (options.array, *options.channels.values())))
+    found = Factor(options.scope).fill(options, lambda array: array + np.zeros(shape))
+    for option in range(len(options.array)):
+        if (choice != option).any():
+            after = network.given({network.decisions[0]: option})
+            own = query(after.following(_search(after, attitude, False)[0]), (), attitude)[1]
+            # Only a search that is not exact could find better than the option that it chose.
+            score = np.maximum(own.array, pick(choice, options.array))
+            better = score < found.array[option]
+            np.copyto(found.array[option], score, where=better)
+            for name, channel in found.channels.items():
+                np.copyto(channel[option], own.channels[name], where=better)
+    return found
+
+
+def _scope(network: Network, decision: int) -> tuple[int, ...]:
+    return network.scope(network.sees(decision))
+
+
+def _responses(
+    network: Network, attitude: Attitude, policy: Mapping[int, Factor], decision: int, *more: int
+) -> tuple[Array, Factor]:
+    """The chance of what a decision sees, and its options' scores, while the others hold.
+
+    A decision that `policy` lacks is taken at random.
+    """
+    others = network.following({d: factor for d, factor in policy.items() if d != decision})
+    others = replace(others, decisions=[d for d in others.decisions if d != decision]).at_random()
+    weights, scores = query(others, (decision, *_scope(network, decision), *more), attitude)
+    return normalised(weights[0]), scores
+
+
+def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[int, Factor], bool]:
+    """The best policy that is found, and whether none is better."""
+    if not network.decisions:
+        return {}, True
+    bits = {d: network.cells(network.sees(d)) * log2(network.sizes[d]) for d in network.decisions}
+    largest = max(bits, key=bits.__getitem__)
+    others = sum(bits.values()) - bits[largest]
+    if others > log2(_FEW_POLICIES) and (pruned := undominated_policies(network, attitude)):
+        return _best(network, attitude, pooled, pruned), True
+    if others <= log2(max(_BATCH_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
+        return _best(network, attitude, pooled, _all_policies(network, largest)), True
+    optima = [_updated(network, attitude, pooled, start) for start in _starts(network)]
+    del bits[largest]
+    candidates = {d: np.concatenate([found[d] for found in optima], axis=-2) for d in bits}
+    return _best(network, attitude, pooled, candidates), False
+
+
+def _all_policies(network: Network, left_out: int) -> Candidates:
+    shapes = {d: network.shape(_scope(network, d)) for d in network.decisions if d != left_out}
+    radices = [network.sizes[d] for d in shapes for _ in np.ndindex(shapes[d])]
+    codes, digits = np.arange(np.prod(radices, dtype=int)), []
+    for radix in reversed(radices):
+        codes, digit = np.divmod(codes, radix)
+        digits.append(digit)
+    return {
+        d: np.reshape([digits.pop() for _ in np.ndindex(shape)], (*shape, -1, 1))
+        for d, shape in shapes.items()
+    }
+
+
+def _among(network: Network, candidates: Candidates) -> tuple[Network, dict[int, Factor], int]:
+    """The network with a variable that picks one of `candidates`, their policies, and it."""
+    which = len(network.problem.nodes)
+    count = max((choices.shape[-2] for choices in candidates.values()), default=1)
+    policies = {d: Factor((*_scope(network, d), which), c) for d, c in candidates.items()}
+    return network.widened(count), policies, which
+
+
+def _best(
+    network: Network, attitude: Attitude, pooled: bool, candidates: Candidates
+) -> dict[int, Factor]:
+    """The best candidate in each case, with the response of the one decision that they lack."""
+    (last,) = set(network.decisions) - candidates.keys()
+    seen = network.cells(network.sees(last))
+    count = max((choices.shape[-2] for choices in candidates.values()), default=1)
+    step = max(_CHUNK_CELLS // (seen * network.batch), 1)
+    winners, scores = [], []
+    for start in track(range(0, count, step), "Searching policies"):
+        chunk = {d: choices[..., start : start + step, :] for d, choices in candidates.items()}
+        wider, policy, which = _among(network, chunk)
+        reach, options = _responses(wider, attitude, policy, last, which)
+        chunk[last] = _respond(options, reach, attitude, pooled)
+        best = pick(chunk[last], options.array)
+        p = reach.reshape(seen, *reach.shape[-2:]) * wider.sizes[which]
+        score = attitude.mean(p, best.reshape(seen, *best.shape[-2:]))
+        winner = Chooser(pooled=pooled).choose(None, score, attitude=attitude)
+        winners.append({d: pick(winner, np.moveaxis(c, -2, 0)) for d, c in chunk.items()})
+        scores.append(pick(winner, score))
+    winner = Chooser(pooled=pooled).choose(None, np.stack(scores), attitude=attitude)
+    return {
+        d: Factor(_scope(network, d), pick(winner, np.stack([found[d] for found in winners])))
+        for d in network.decisions
+    }
+
+
+def _respond(options: Factor, reach: Array, attitude: Attitude, pooled: bool) -> Array:
+    if pooled:
+        return Chooser(pooled=True).choose(None, options.array, None, reach, attitude)
+    return first_best(options.array, options.channels[SIZE])
+
+
+def _starts(network: Network) -> list[Candidates]:
+    """Every decision at random, which is enough for a soluble diagram; then policies by lot."""
+    rng = np.random.default_rng(SEED)
+    widest = max(network.cells(network.sees(d)) for d in network.decisions)
+    count = max(min(_STARTS, _CHUNK_CELLS // (widest * network.batch)), 1)
+    drawn = {
+        d: rng.integers(network.sizes[d], size=(*network.shape(_scope(network, d)), count, 1))
+        for d in network.decisions
+    }
+    return [{}, drawn]
+
+
+def _updated(network: Network, attitude: Attitude, pooled: bool, start: Candidates) -> Candidates:
+    """Single policy updating: each decision responds to the others, until none would change."""
+    wider, policy, which = _among(network, start)
+    for _ in range(_MOST_SWEEPS):
+        changed = False
+        for decision in track(network.decisions[::-1], "Updating policies"):
+            reach, options = _responses(wider, attitude, policy, decision, which)
+            choice = _respond(options, reach, attitude, pooled)
+            changed |= decision not in policy or bool((policy[decision].array != choice).any())
+            policy[decision] = Factor((*_scope(network, decision), which), choice)
+        if not changed:
+            break
+    batch = 1 if pooled else network.batch
+    return {d: np.broadcast_to(f.array, (*f.array.shape[:-1], batch)) for d, f in policy.items()}
 
 
 class _TooManyError(Exception):
@@ -55,12 +291,12 @@ class _TooManyError(Exception):
 def undominated_policies(network: Network, attitude: Attitude) -> Candidates | None:
     """For all decisions but one, which comes first; None if they are too many."""
     try:
-        return _Search(network, attitude).run()
+        return _Pruning(network, attitude).run()
     except _TooManyError:
         return None
 
 
-class _Search:
+class _Pruning:
     """`_future` has the candidates where other factors have the batch.
 
     The batch becomes one more variable, the earliest, so a policy is kept if any case needs it.
@@ -163,242 +399,10 @@ class _Search:
         left, kept = np.argsort(tables.sum(axis=0), kind="stable"), []
         while len(left):
             kept.append(left[0])
-            self._comparisons += len(left) * len(tables) + 10_000
+            self._comparisons += len(left) * len(tables) + _ROUND
             if self._comparisons > _MOST_COMPARISONS:
                 raise _TooManyError
             best = tables[:, left[:1]]
             slack = TIE * np.where(np.isfinite(best), np.abs(best), 0)
             left = left[(tables[:, left] < best - slack).any(axis=0)]
         return np.array(kept)
-
-
-# Policies are all tried up to the first count, and up to the second where pruning fails.
-_FEW_POLICIES = 2**8
-_MANY_POLICIES = 2**16
-# A large batch lowers the second, but no further than this.
-_BATCH_POLICIES = 2**12
-_CHUNK_CELLS = 2**18
-_STARTS = 16
-_MOST_SWEEPS = 50
-# Putting a found decision to the chooser only settles its ties, and costs a whole elimination.
-_MOST_REVISITED = 50
-
-
-@dataclass
-class Recall(Part):
-    """A local optimum comes with the value for one who knows more as its `bound`."""
-
-    optimum: Literal["global", "local"]
-    bound: float | None = field(default=None, metadata=OPTIONAL)
-
-
-def recall_of(situation: Situation, solved: Solved) -> Recall:
-    if solved.exact:
-        return Recall("global")
-    network, attitude = situation.network, situation.attitude
-    problem = replace(network.problem, limited=False)
-    decided = accumulate(problem.nodes[at].kind == "decision" for at in problem.order)
-    watching = dict(zip(problem.order, decided, strict=True))
-    # To remember, and failing that to see all that has happened, can only help.
-    for stages in (network.stages, {v: watching[v] for v in watching if v in network.sizes}):
-        with suppress(ProblemError):
-            knowing = replace(network, problem=problem, stages=stages)
-            bound = optimise(knowing, attitude, Chooser()).score
-            break
-    else:
-        return Recall("local")
-    reaches = tied_best(np.stack([solved.score, bound]), solved.options.extras[0].max(axis=0))[0]
-    value = network.problem.sign * attitude.certain(bound).item() + 0.0
-    return Recall("global" if reaches.all() else "local", value)
-
-
-@lru_cache(maxsize=8)
-def shortfall(problem: Diagram, given: Given) -> str:
-    """The note on a batch's local optima; a bound for every case would cost a second sweep."""
-    situation = batch_situation(problem, {}, given, Chooser())
-    solved = optimise(situation.network, situation.attitude, Chooser())
-    recall, value = recall_of(situation, solved), situation.attitude.certain(solved.score).item()
-    text = "with limited recall, policies are too many to search: each case has a local optimum"
-    if recall.optimum == "global":
-        return f"{text}, though the base case has the best"
-    if recall.bound is None:
-        return text
-    return f"{text}, in the base case within {value - problem.sign * recall.bound:.3g} of the best"
-
-
-def optimise_limited(
-    network: Network, attitude: Attitude, chooser: Chooser, record: bool
-) -> Solved:
-    """`network` is scored. Each opening option has its own best sequel, unless one is imposed."""
-    names = {d: network.problem.nodes[d].name for d in network.decisions}
-    for decision in names:
-        cells = network.cells([decision, *network.sees(decision)])
-        check_cells(cells, network.problem.nodes[decision])
-    policy = {
-        d: Factor(_scope(network, d), chooser.follows[name])
-        for d, name in names.items()
-        if name in chooser.follows
-    }
-    opening = [] if network.opening is None else [network.opening]
-    found, exact = _search(network.following(policy), attitude, chooser.pooled)
-    policy |= found
-    free = type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
-    for decision in reversed(network.decisions):
-        if free and len(names) > _MOST_REVISITED and not network.has_points(network.sees(decision)):
-            chooser.made[names[decision]] = policy[decision].array
-            continue
-        reach, scores = _responses(network, attitude, policy, decision)
-        choice = chooser.choose(names[decision], scores.array, scores.extras[0], reach, attitude)
-        policy[decision] = Factor(_scope(network, decision), choice, [scores.array])
-    choice = policy[opening[0]].array if opening else np.zeros(1, dtype=int)
-    later = {d: factor for d, factor in policy.items() if d not in opening}
-    options = as_options(query(network.following(later), opening, attitude)[1])
-    if opening and later and free:
-        options = _with_own_sequels(network, attitude, options, choice)
-    elimination = Elimination(network.following(policy), attitude, record)
-    elimination.table(())
-    if record:
-        elimination.run()
-    return Solved(
-        network, options, choice, policy, elimination.removals, elimination.work, None, exact
-    )
-
-
-def least_score(network: Network, attitude: Attitude) -> Array:
-    """The best policy's score alone, which needs no ties settled. `network` is scored."""
-    policy, exact = _search(network, attitude, False)
-    if not exact:
-        raise ProblemError("the best policy is not known")
-    return query(network.following(policy), (), attitude)[1].array
-
-
-def _with_own_sequels(
-    network: Network, attitude: Attitude, options: Factor, choice: Array
-) -> Factor:
-    layers = [np.array(a) for a in np.broadcast_arrays(options.array, *options.extras)]
-    for option in range(len(options.array)):
-        if (choice != option).any():
-            after = network.given({network.decisions[0]: option})
-            own = query(after.following(_search(after, attitude, False)[0]), (), attitude)[1]
-            # Only a search that is not exact could find better than the option that it chose.
-            score = np.maximum(own.array, pick(choice, options.array))
-            usable = score < layers[0][option]
-            for layer, array in zip(layers, (score, *own.extras), strict=True):
-                layer[option] = np.where(usable, array, layer[option])
-    return Factor(options.scope, layers[0], layers[1:])
-
-
-def _scope(network: Network, decision: int) -> tuple[int, ...]:
-    return network.scope(network.sees(decision))
-
-
-def _responses(
-    network: Network, attitude: Attitude, policy: Mapping[int, Factor], decision: int, *more: int
-) -> tuple[Array, Factor]:
-    """The chance of what a decision sees, and its options' scores, while the others hold.
-
-    A decision that `policy` lacks is taken at random.
-    """
-    others = network.following({d: factor for d, factor in policy.items() if d != decision})
-    others = replace(others, decisions=[d for d in others.decisions if d != decision]).at_random()
-    weights, scores = query(others, (decision, *_scope(network, decision), *more), attitude)
-    return normalised(weights[0]), scores
-
-
-def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[int, Factor], bool]:
-    """The best policy that is found, and whether none is better."""
-    if not network.decisions:
-        return {}, True
-    bits = {d: network.cells(network.sees(d)) * log2(network.sizes[d]) for d in network.decisions}
-    largest = max(bits, key=bits.__getitem__)
-    others = sum(bits.values()) - bits[largest]
-    if others > log2(_FEW_POLICIES) and (pruned := undominated_policies(network, attitude)):
-        return _best(network, attitude, pooled, pruned), True
-    if others <= log2(max(_BATCH_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
-        return _best(network, attitude, pooled, _all_policies(network, largest)), True
-    optima = [_updated(network, attitude, pooled, start) for start in _starts(network)]
-    del bits[largest]
-    candidates = {d: np.concatenate([found[d] for found in optima], axis=-2) for d in bits}
-    return _best(network, attitude, pooled, candidates), False
-
-
-def _all_policies(network: Network, left_out: int) -> Candidates:
-    shapes = {d: network.shape(_scope(network, d)) for d in network.decisions if d != left_out}
-    radices = [network.sizes[d] for d in shapes for _ in np.ndindex(shapes[d])]
-    codes, digits = np.arange(np.prod(radices, dtype=int)), []
-    for radix in reversed(radices):
-        codes, digit = np.divmod(codes, radix)
-        digits.append(digit)
-    return {
-        d: np.reshape([digits.pop() for _ in np.ndindex(shape)], (*shape, -1, 1))
-        for d, shape in shapes.items()
-    }
-
-
-def _among(network: Network, candidates: Candidates) -> tuple[Network, dict[int, Factor], int]:
-    """The network with a variable that picks one of `candidates`, their policies, and it."""
-    which = len(network.problem.nodes)
-    count = max((choices.shape[-2] for choices in candidates.values()), default=1)
-    policies = {d: Factor((*_scope(network, d), which), c) for d, c in candidates.items()}
-    return network.widened(count), policies, which
-
-
-def _best(
-    network: Network, attitude: Attitude, pooled: bool, candidates: Candidates
-) -> dict[int, Factor]:
-    """The best candidate in each case, with the response of the one decision that they lack."""
-    (last,) = set(network.decisions) - candidates.keys()
-    seen = network.cells(network.sees(last))
-    count = max((choices.shape[-2] for choices in candidates.values()), default=1)
-    step = max(_CHUNK_CELLS // (seen * network.batch), 1)
-    winners, scores = [], []
-    for start in track(range(0, count, step), "Searching policies"):
-        chunk = {d: choices[..., start : start + step, :] for d, choices in candidates.items()}
-        wider, policy, which = _among(network, chunk)
-        reach, options = _responses(wider, attitude, policy, last, which)
-        chunk[last] = _respond(options, reach, attitude, pooled)
-        best = pick(chunk[last], options.array)
-        p = reach.reshape(seen, *reach.shape[-2:]) * wider.sizes[which]
-        score = attitude.mean(p, best.reshape(seen, *best.shape[-2:]))
-        winner = Chooser(pooled=pooled).choose(None, score, attitude=attitude)
-        winners.append({d: pick(winner, np.moveaxis(c, -2, 0)) for d, c in chunk.items()})
-        scores.append(pick(winner, score))
-    winner = Chooser(pooled=pooled).choose(None, np.stack(scores), attitude=attitude)
-    return {
-        d: Factor(_scope(network, d), pick(winner, np.stack([found[d] for found in winners])))
-        for d in network.decisions
-    }
-
-
-def _respond(options: Factor, reach: Array, attitude: Attitude, pooled: bool) -> Array:
-    if pooled:
-        return Chooser(pooled=True).choose(None, options.array, None, reach, attitude)
-    return first_best(options.array, options.extras[0])
-
-
-def _starts(network: Network) -> list[Candidates]:
-    """Every decision at random, which is enough for a soluble diagram; then policies by lot."""
-    rng = np.random.default_rng(SEED)
-    widest = max(network.cells(network.sees(d)) for d in network.decisions)
-    count = max(min(_STARTS, _CHUNK_CELLS // (widest * network.batch)), 1)
-    drawn = {
-        d: rng.integers(network.sizes[d], size=(*network.shape(_scope(network, d)), count, 1))
-        for d in network.decisions
-    }
-    return [{}, drawn]
-
-
-def _updated(network: Network, attitude: Attitude, pooled: bool, start: Candidates) -> Candidates:
-    """Single policy updating: each decision responds to the others, until none would change."""
-    wider, policy, which = _among(network, start)
-    for _ in range(_MOST_SWEEPS):
-        changed = False
-        for decision in track(network.decisions[::-1], "Updating policies"):
-            reach, options = _responses(wider, attitude, policy, decision, which)
-            choice = _respond(options, reach, attitude, pooled)
-            changed |= decision not in policy or bool((policy[decision].array != choice).any())
-            policy[decision] = Factor((*_scope(network, decision), which), choice)
-        if not changed:
-            break
-    batch = 1 if pooled else network.batch
-    return {d: np.broadcast_to(f.array, (*f.array.shape[:-1], batch)) for d, f in policy.items()}

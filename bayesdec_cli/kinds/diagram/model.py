@@ -1,11 +1,8 @@
-"""An influence diagram: chance, decision and value nodes, each with its parents.
+"""An influence diagram (Howard and Matheson, 1984): chance, decision and value nodes with parents.
 
-A diagram's tables at given parameter values.
-
-A diagram in which continuous nodes share the points of a lattice.
-
-One new chance node, their index node, picks the point. Each of them is then no variable, but a
-number that follows from the index and its own parents, and those take its place among any parents.
+`Diagram` is the file as it was read, with formulas in its tables. `BoundDiagram` evaluates them at
+a batch of parameter values, with a grid of points for each continuous node. A mesh may first change
+the diagram's shape: `on_mesh` puts nodes on a shared lattice, or lets their points follow others'.
 """
 
 from collections import defaultdict
@@ -14,23 +11,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import count
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import AXES, CELLS, LARGEST, Faults, Place, ProblemError, listing
-from bayesdec_cli.core.expression import Expression, evaluate, names_of
+from bayesdec_cli.core.expression import evaluate, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.model.problem import OUTLAY, Problem, expressions_in
-from bayesdec_cli.policy.continuous.discretise import Mesh
-
-if TYPE_CHECKING:
-    from bayesdec_cli.distributions.base import Distribution
-    from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
-    from bayesdec_cli.policy.continuous.discretise import Grid
-
+from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
+from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, common_grids
+from bayesdec_cli.policy.continuous.qmc import index_grid, on_lattice
 
 # A state of each of the first parents; one that has a distribution is never split.
 Index: TypeAlias = tuple[int | slice, ...]
@@ -58,6 +52,7 @@ class DiagramNode:
     A value node has no `states`, nor has a chance node with a distribution, which `points` may
     tell how finely to divide. `numbers` are the states' values, where each is a number.
     A node on a lattice has `on_lattice`: its index node, which has no entries, and its dimension.
+    The points of a `conditional` node vary with its parents.
     """
 
     name: str
@@ -69,6 +64,7 @@ class DiagramNode:
     entries: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
     points: int | None = None
     on_lattice: tuple[int, int] | None = None
+    conditional: bool = False
     description: str = ""
     # Its tables, once bound, if they can never change.
     constants: dict[str, Array] = field(default_factory=dict, init=False)
@@ -109,7 +105,7 @@ class Diagram(Problem):
     order: Sequence[int]
     open_order: bool = False
     limited: bool = False
-    lattice: "Mesh | None" = None
+    lattice: Mesh | None = None
 
     @cached_property
     def names(self) -> Names:
@@ -129,16 +125,15 @@ class Diagram(Problem):
             stages[decision] = stage + 1
         return stages
 
-    def own_expressions(self) -> Iterator[Expression]:
-        return expressions_in([node.cells for node in self.nodes])
-
     @cached_property
-    def breakpoints(self) -> "Breakpoints":
-        from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
-
+    def breakpoints(self) -> Breakpoints:
         continuous = frozenset(node.name for node in self.nodes if node.distributed)
         numbers = {node.name: node.numbers for node in self.nodes if node.numbers}
         return Breakpoints(self.expressions(), self.parameters, continuous, numbers)
+
+    @cached_property
+    def continuous(self) -> bool:
+        return any(node.distributed for node in self.nodes)
 
     @cached_property
     def crowd(self) -> int:
@@ -150,9 +145,7 @@ class Diagram(Problem):
         """The diagram that is checked: where too many nodes meet, they share one point."""
         if self.crowd <= AXES.most // 2:
             return self
-        from bayesdec_cli.policy.continuous.discretise import Mesh
-
-        return joined(self, Mesh(1))
+        return _on_lattice(self, Mesh(1))
 
     def bind(self, fixed: Values, discretiser: "Discretiser | None" = None) -> "BoundDiagram":
         """Without a `discretiser`, the median stands for each distribution of the `sketch`."""
@@ -169,8 +162,8 @@ def blank_row_error(row: ProbabilityRow) -> ProblemError:
     return ProblemError(f"{row.what} adds up to 0, not 1", row.place, hint)
 
 
-# Gives each of a node's distributions a grid, all on the same points.
-Discretiser: TypeAlias = Callable[[DiagramNode, Sequence["Distribution"]], Sequence["Grid"]]
+# Gives each of a node's distributions a grid, all on the same points, at some values of names.
+Discretiser: TypeAlias = Callable[[DiagramNode, Sequence[Distribution], Values], Sequence[Grid]]
 
 
 class BoundDiagram:
@@ -206,7 +199,7 @@ class BoundDiagram:
                         self.tables[at] = self._table(node, "p")
         faults.check()
 
-    def uses(self) -> Iterator[tuple[Expression, Values]]:
+    def uses(self) -> Iterator[Use]:
         """Each formula that names a node, with the values that it is evaluated at."""
         for node in self.problem.nodes:
             for key in node.entries:
@@ -253,14 +246,19 @@ class BoundDiagram:
         return _filled(node, shape, rows)
 
     def _divide(self, at: int, node: DiagramNode, discretiser: Discretiser) -> None:
-        from bayesdec_cli.policy.continuous.qmc import index_grid
-
         shape = self._shape(node)
         if node.entries:
             cells = list(self._cells(node, "chance"))
-            grids = discretiser(node, [entry.cell.bind(known) for entry, known in cells])
+            distributions = [entry.cell.bind(known) for entry, known in cells]
+            grids = discretiser(
+                node, distributions, cells[0][1] if node.conditional else self.values
+            )
             rows = [_row(grid.p, cell[0], node) for cell, grid in zip(cells, grids, strict=True)]
             self.grids[at] = grids[0]
+            if node.conditional:
+                points = [_row(grids[0].points, cells[0][0], node)]
+                spread = _filled(node, (len(grids[0].p), *shape), points)
+                self.grids[at] = grids[0]._replace(points=spread)
             self.tables[at] = _filled(node, (len(grids[0].p), *shape), rows)
         else:
             places = [other.on_lattice for other in self.problem.nodes if other.on_lattice]
@@ -271,8 +269,6 @@ class BoundDiagram:
         self.sizes[at] = len(self.tables[at])
 
     def _sample(self, at: int, node: DiagramNode, index_node: int, dimension: int) -> None:
-        from bayesdec_cli.policy.continuous.qmc import on_lattice
-
         shape, mesh, grids = self._shape(node), self.problem.lattice, []
         assert mesh is not None
         for entry, known in self._cells(node, "chance"):
@@ -296,8 +292,9 @@ class BoundDiagram:
             yield entry, resolve({**self.values, **named}) if named else self.values
 
     def _value(self, at: int, child: DiagramNode, entry: Entry) -> Array:
+        """The values of the node `at`, along the axes that its `child`'s `entry` leaves open."""
         node = self.problem.nodes[at]
-        axes = node.parents if node.on_lattice else (at,)
+        axes = node.parents if node.on_lattice else (at, *node.parents * node.conditional)
         table = self.grids[at].points if node.distributed else np.array(node.numbers)[:, None]
         table = table.transpose(*[axes.index(v) for v in child.parents if v in axes], -1)
         shape = [self.sizes[v] if v in axes else 1 for v in child.parents]
@@ -308,9 +305,7 @@ class BoundDiagram:
         return table.reshape(*shape, -1)[tuple(index)]
 
 
-def _medians(node: DiagramNode, distributions: Sequence["Distribution"]) -> Sequence["Grid"]:
-    from bayesdec_cli.policy.continuous.discretise import Mesh, common_grids
-
+def _medians(node: DiagramNode, distributions: Sequence[Distribution], _: Values) -> list[Grid]:
     return common_grids(distributions, Mesh())
 
 
@@ -329,6 +324,37 @@ def _filled(node: DiagramNode, shape: tuple[int, ...], cells: Sequence[tuple[Ind
     return table
 
 
+def on_mesh(problem: Diagram, mesh: Mesh | None) -> Diagram:
+    """The diagram in the shape that `mesh` needs. Its nodes keep their indices."""
+    if mesh and mesh.joint:
+        return _on_lattice(problem, mesh)
+    return _with_conditional_points(problem) if mesh and mesh.conditional else problem
+
+
+def _with_conditional_points(problem: Diagram) -> Diagram:
+    """The last node of each jump in several gets the others for parents, to be cut given them.
+
+    Its value then follows from its own point and its parents', so its children need those too.
+    A node that a decision sees must keep one set of points.
+    """
+    nodes, ranks = list(problem.nodes), {at: rank for rank, at in enumerate(problem.order)}
+    cut_by: dict[int, list[int]] = defaultdict(list)
+    for names in problem.breakpoints.shared_jumps:
+        *others, last = sorted(map(problem.names.index, names), key=ranks.__getitem__)
+        if last not in problem.stages and len(nodes[last].entries["chance"]) == 1:
+            cut_by[last] += others
+    for at in problem.order:
+        node, more = nodes[at], cut_by.get(at, [])
+        if more:
+            (entry,) = node.entries["chance"]
+            entries = {"chance": [entry._replace(needs=(*entry.needs, *more))]}
+            node = replace(node, entries=entries, conditional=True)
+        own = [*node.parents, *more]
+        behind = [v for parent in own if parent in cut_by for v in nodes[parent].parents]
+        nodes[at] = replace(node, parents=tuple(dict.fromkeys([*own, *behind])))
+    return replace(problem, nodes=nodes)
+
+
 def lattice_groups(problem: Diagram) -> list[list[int]]:
     """Nodes that may share a lattice: those never seen, or those all seen at one time."""
     stages = problem.stages
@@ -344,8 +370,12 @@ def lattice_groups(problem: Diagram) -> list[list[int]]:
     return [members for members in found.values() if len(members) > 2]
 
 
-def joined(problem: Diagram, mesh: Mesh) -> Diagram:
-    """The nodes keep their indices, and the index nodes come after them."""
+def _on_lattice(problem: Diagram, mesh: Mesh) -> Diagram:
+    """Each of the `lattice_groups` gets one new chance node, its index node, which picks the point.
+
+    A member is then no variable, but a number that follows from the index and its own parents, and
+    those take its place among the parents of any other node.
+    """
     nodes = list(problem.nodes)
     placed: dict[int, tuple[int, int]] = {}
     dimensions = count()

@@ -1,46 +1,41 @@
-"""The best policy of an influence diagram, and all that is said about it.
+"""`solve` for a diagram: the best policy of the base case, and all that is said about it.
 
-The value of perfect information on each chance node that no decision affects.
-
-The cost and the effect of a diagram's whole policies.
+The value of perfect information on a node is found by solving again with that node seen before the
+first decision (Howard, 1966). The cost-effectiveness frontier lists every policy where they are
+few, and otherwise finds its corners by solving at other values of the willingness to pay.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import ProblemError, listing
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.elimination import query
+from bayesdec_cli.kinds.diagram.elimination import Optimum, query
 from bayesdec_cli.kinds.diagram.evaluation import (
+    Batches,
     Situation,
-    Solved,
-    accuracy_of,
-    batch_situation,
+    integrand_of,
     optimise,
     situation_of,
     trial_of,
 )
-from bayesdec_cli.kinds.diagram.factors import Binning, Factor, Network
+from bayesdec_cli.kinds.diagram.factors import SIZE, Binning, Factor, Network
+from bayesdec_cli.kinds.diagram.limited_memory import least_score, recall_of
 from bayesdec_cli.kinds.diagram.model import Diagram
-from bayesdec_cli.kinds.diagram.policy import (
-    Reached,
-    conditionals,
-    least_rows,
-    outline_of,
-    outlined,
-    steps_of,
-    timeline,
-)
+from bayesdec_cli.kinds.diagram.policy import least_rows, outline_of, outlined, steps_of, timeline
+from bayesdec_cli.kinds.diagram.reached import Reached
 from bayesdec_cli.kinds.diagram.totals import scored
 from bayesdec_cli.model.result import HIDDEN, Part
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
 from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, pick, tied_best, unasked
+from bayesdec_cli.policy.continuous import integration
+from bayesdec_cli.policy.continuous.discretise import Mesh
+from bayesdec_cli.policy.continuous.integration import Accuracy, Trial
 from bayesdec_cli.policy.frontier import (
     MOST_LISTED,
     Frontier,
@@ -54,20 +49,143 @@ from bayesdec_cli.policy.frontier import (
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.solution import Solution, Step, assemble, check_rows
 
-if TYPE_CHECKING:
-    from bayesdec_cli.policy.continuous.discretise import Mesh
-
-
 # Under limited recall each outcome costs a solution of its own.
 _MOST_OUTCOMES = 64
+# Every policy is listed for the frontier only where histories are no more than this.
+_MOST_HISTORIES = 2**14
 
 
-def evpi_of(
-    situation: Situation, solved: Solved, asked: Sequence[str], say: Callable[[str], None]
+@dataclass
+class Structure(Part):
+    """The diagram itself, to be drawn."""
+
+    diagram: Diagram = field(metadata=HIDDEN)
+
+
+@dataclass
+class BinnedTotal(Part):
+    binning: Binning
+
+
+def solve(problem: Diagram, request: Request, batches: Batches) -> Solution:
+    """A policy that is followed was made by `batches`, and speaks of their points and bins."""
+    following, chooser = request.follow is not None, Chooser(request.follow)
+
+    # The mesh that is kept is usually the last but for a test of the tails.
+    @lru_cache(maxsize=3)
+    def solved_on(mesh: Mesh | None) -> tuple[Situation, Optimum]:
+        situation = situation_of(problem, {}, request.given, chooser, mesh)
+        optimum = optimise(
+            situation.network,
+            situation.attitude,
+            chooser,
+            batch_bins=batches.bins if following else None,
+            record=True,
+            top=[] if following else outlined(situation.network),
+            listed=request.rows is None,
+        )
+        return situation, optimum
+
+    if following or not problem.continuous:
+        return _described(problem, request, *solved_on(batches.mesh))
+    plain = integrand_of(problem, request.given, batches=False)
+
+    def trial(values: Values, mesh: Mesh) -> Trial:
+        candidate = mesh.weighted and not (mesh.probes or mesh.trim)
+        return trial_of(problem, *solved_on(mesh)) if candidate else plain.trial(values, mesh)
+
+    accuracy = integration.refine(plain._replace(trial=trial), integration.ONE_CASE, {})
+    return _described(problem, request, *solved_on(accuracy.mesh), accuracy)
+
+
+def _described(
+    problem: Diagram,
+    request: Request,
+    situation: Situation,
+    optimum: Optimum,
+    accuracy: Accuracy | None = None,
+) -> Solution:
+    network, attitude = situation.network, situation.attitude
+    remarks = _remarks(situation, optimum)
+    parts: list[Part] = [accuracy, Structure(problem)] if accuracy else [Structure(problem)]
+    error = accuracy.discretisation["error"] if accuracy else None
+    reached = Reached(optimum.network, network.losses, attitude, optimum.removals, optimum.policy)
+    # These are the largest tables, and pricing information needs the room.
+    optimum.removals.clear()
+    if request.rows is None:
+        check_rows(least_rows(reached, optimum.policy), problem)
+    profile = reached.profile() if request.follow is None or not request.brief else None
+    grids = situation.bound.grids.values()
+    if profile and any(len(grid.p) > 1 and not grid.discrete for grid in grids):
+        profile = profile._replace(exact=False)
+    losses = attitude.certain(optimum.options.array)[:, 0].tolist()
+    choice = int(optimum.choice.item())
+    options = () if network.opening is None else problem.nodes[network.opening].states or ()
+    tied = np.flatnonzero(tied_best(optimum.options.array, optimum.options.channels[SIZE]))
+    names = list(options)
+    prices = None
+    if binning := optimum.network.binning:
+        parts.insert(0, BinnedTotal(binning))
+        # Information is priced on the same bins, so that their error cancels.
+        situation = situation._replace(network=replace(network, binning=binning))
+    if request.follow is None:
+        if binning and not request.evpi:
+            prices = {}
+            remarks.append("--evpi NAME prices knowing a chance node.")
+        else:
+            prices = _evpi_of(problem, situation, optimum, request, remarks.append)
+        if problem.limited:
+            parts.insert(0, recall_of(situation.network, attitude, optimum))
+        if problem.willingness_to_pay is not None:
+            parts.insert(0, _frontier(situation, optimum.cells, request.rows))
+    return assemble(
+        problem,
+        request,
+        attitude,
+        loss=losses[choice],
+        options=dict(zip(names, losses, strict=False)),
+        best=[names[at] for at in (choice, *tied[tied != choice])] if names else [],
+        steps=steps_of(situation, reached, optimum.policy, error or 0.0),
+        profile=profile,
+        outline=outline_of(network, attitude, optimum.levels) if optimum.levels else None,
+        evpi_of=prices,
+        remarks=remarks,
+        parts=parts,
+        grids=grids,
+    )
+
+
+def _remarks(situation: Situation, optimum: Optimum) -> list[str]:
+    problem, remarks = situation.network.problem, []
+    if problem.open_order and not problem.limited:
+        order = listing((problem.nodes[at].name for at in problem.decisions), "then")
+        remarks.append(
+            f"The arrows leave the order of decisions open, so it is as declared: {order}."
+        )
+    grids = situation.bound.grids
+    for decision, choice in optimum.policy.items():
+        seen = [at for at in choice.scope[::-1] if at in grids]
+        names = listing(problem.nodes[at].name for at in seen)
+        if any(grids[at].grain for at in seen):
+            so = "it has no ranges; --given answers for any values"
+        elif len(seen) > 1 and not all(grids[at].discrete for at in seen):
+            so = "its ranges may overlap; --given all but one of them for a sharp threshold"
+        else:
+            continue
+        remarks.append(f"{problem.nodes[decision].name} turns on {names} together, so {so}.")
+    return remarks
+
+
+def _evpi_of(
+    written: Diagram,
+    situation: Situation,
+    optimum: Optimum,
+    request: Request,
+    say: Callable[[str], None],
 ) -> dict[str, float | None]:
     """By name; `say` is told why any is missing."""
     network, problem = situation.network, situation.network.problem
-    chosen = [problem.names.index(name) for name in asked]
+    chosen = [problem.names.index(name) for name in request.evpi]
     for node in map(problem.nodes.__getitem__, chosen):
         if node.kind != "chance":
             raise ProblemError(f"--evpi needs a chance node, which '{node.name}' is not")
@@ -87,8 +205,8 @@ def evpi_of(
         prices[name] = 0.0 if variable in network.known else None
         if variable in free:
             try:
-                prices[name] = _price(situation, solved, variable)
-            except ProblemError:
+                prices[name] = _price(written, request, situation, optimum, variable)
+            except (LimitError, ConvergenceError):
                 too_hard.append(name)
                 del prices[name]
         elif variable not in network.known:
@@ -100,18 +218,21 @@ def evpi_of(
     return prices
 
 
-def _price(situation: Situation, solved: Solved, variable: int) -> float:
+def _price(
+    written: Diagram, request: Request, situation: Situation, optimum: Optimum, variable: int
+) -> float:
     network = situation.network
     deciding = network.decisions if network.problem.limited else network.decisions[:1]
     if all(variable in network.sees(decision) for decision in deciding):
         return 0.0
-    if not solved.exact:
-        raise ProblemError("the best policy is not known")
+    if not optimum.exact:
+        raise ConvergenceError("the best policy is not known")
     node = network.problem.nodes[variable]
     if situation.mesh and node.on_lattice:
-        situation = situation.remeshed(situation.mesh.focused(node.name))
+        mesh = situation.mesh.focused(node.name)
+        situation = situation_of(written, {}, request.given, Chooser(), mesh)
         network = situation.network
-        solved = optimise(network, situation.attitude, Chooser())
+        optimum = optimise(network, situation.attitude, Chooser())
 
     def informed(attitude: Attitude) -> Array:
         if network.problem.limited:
@@ -119,141 +240,21 @@ def _price(situation: Situation, solved: Solved, variable: int) -> float:
         knowing = replace(network, stages={**network.stages, variable: 0})
         return optimise(knowing, attitude, Chooser()).score
 
-    size = solved.options.extras[0].max()
-    return buying_price(situation.attitude, solved.score, informed, size)
+    size = optimum.options.channels[SIZE].max()
+    return buying_price(situation.attitude, optimum.score, informed, size)
 
 
 def _told_to_all(network: Network, attitude: Attitude, variable: int) -> Array:
-    from bayesdec_cli.kinds.diagram.limited_memory import least_score
-
+    """The mean of the best scores given each outcome, which every decision then knows."""
     p = query(replace(network, losses=()).at_random(), [variable])[0]
     outcomes = np.flatnonzero(p).tolist()
     if len(outcomes) > _MOST_OUTCOMES:
-        raise ProblemError("too many outcomes to solve for each")
-    each = (scored(network.given({variable: at}), attitude, False) for at in outcomes)
+        raise LimitError("too many outcomes to solve for each")
+    each = (scored(network.given({variable: at}), attitude) for at in outcomes)
     return attitude.mean(p[outcomes], np.stack([least_score(told, attitude) for told in each]))
 
 
-@dataclass
-class Structure(Part):
-    """The diagram itself, to be drawn."""
-
-    diagram: Diagram = field(metadata=HIDDEN)
-
-
-@dataclass
-class BinnedTotal(Part):
-    binning: Binning
-
-
-def solve(problem: Diagram, request: Request) -> Solution:
-    following, chooser = request.follow is not None, Chooser(request.follow)
-
-    def solved_in(situation: Situation) -> tuple[Situation, Solved]:
-        network, attitude = situation.network, situation.attitude
-        top = [] if following else outlined(network)
-        solved = optimise(
-            network,
-            attitude,
-            chooser,
-            record=True,
-            top=top,
-            learning=following,
-            listed=request.rows is None,
-        )
-        return situation, solved
-
-    if following or not any(node.distributed for node in problem.nodes):
-        found = solved_in(batch_situation(problem, {}, request.given, chooser))
-        return _described(problem, *found, request, [Structure(problem)])
-
-    # The trial that is kept is usually the last but for a test of the tails.
-    @lru_cache(maxsize=3)
-    def attempt(mesh: "Mesh") -> tuple[Situation, Solved]:
-        return solved_in(situation_of(problem, {}, request.given, chooser, mesh))
-
-    accuracy = accuracy_of(problem, request.given, lambda mesh: trial_of(problem, *attempt(mesh)))
-    return _described(problem, *attempt(accuracy.mesh), request, [accuracy, Structure(problem)])
-
-
-def _described(
-    problem: Diagram, situation: Situation, solved: Solved, request: Request, parts: list[Part]
-) -> Solution:
-    network, attitude = situation.network, situation.attitude
-    remarks = _remarks(situation, solved)
-    reached = Reached(solved.network, network.losses, attitude, solved.removals, solved.policy)
-    # These are the largest tables, and pricing information needs the room.
-    solved.removals.clear()
-    if request.rows is None:
-        check_rows(least_rows(reached, solved.policy), problem)
-    profile = reached.profile() if request.follow is None or not request.brief else None
-    grids = situation.bound.grids.values()
-    if profile and any(len(grid.p) > 1 and not grid.discrete for grid in grids):
-        profile = profile._replace(exact=False)
-    losses = attitude.certain(solved.options.array)[:, 0].tolist()
-    choice = int(solved.choice.item())
-    options = () if network.opening is None else problem.nodes[network.opening].states or ()
-    tied = np.flatnonzero(tied_best(solved.options.array, solved.options.extras[0]))
-    names = list(options)
-    prices = None
-    if binning := solved.network.binning:
-        parts.insert(0, BinnedTotal(binning))
-        # Information is priced on the same bins, so that their error cancels.
-        situation = situation._replace(network=replace(network, binning=binning))
-    if request.follow is None:
-        if binning and not request.evpi:
-            prices = {}
-            remarks.append("--evpi NAME prices knowing a chance node.")
-        else:
-            prices = evpi_of(situation, solved, request.evpi, remarks.append)
-        if problem.limited:
-            from bayesdec_cli.kinds.diagram.limited_memory import recall_of
-
-            parts.insert(0, recall_of(situation, solved))
-        if problem.willingness_to_pay is not None:
-            parts.insert(0, frontier(situation, solved.cells, request.rows))
-    return assemble(
-        problem,
-        request,
-        attitude,
-        loss=losses[choice],
-        options=dict(zip(names, losses, strict=False)),
-        best=[names[at] for at in (choice, *tied[tied != choice])] if names else [],
-        steps=steps_of(situation, reached, solved.policy),
-        profile=profile,
-        outline=outline_of(network, attitude, *solved.top) if solved.top else None,
-        evpi_of=prices,
-        remarks=remarks,
-        parts=parts,
-        grids=grids,
-    )
-
-
-def _remarks(situation: Situation, solved: Solved) -> list[str]:
-    problem, remarks = situation.network.problem, []
-    if problem.open_order and not problem.limited:
-        order = listing((problem.nodes[at].name for at in problem.decisions), "then")
-        remarks.append(
-            f"The arrows leave the order of decisions open, so it is as declared: {order}."
-        )
-    grids = situation.bound.grids
-    for decision, choice in solved.policy.items():
-        seen = [at for at in choice.scope[::-1] if at in grids]
-        names = listing(problem.nodes[at].name for at in seen)
-        if any(grids[at].grain for at in seen):
-            so = "it has no ranges; --given answers for any values"
-        elif len(seen) > 1 and not all(grids[at].discrete for at in seen):
-            so = "its ranges may overlap; --given all but one of them for a sharp threshold"
-        else:
-            continue
-        remarks.append(f"{problem.nodes[decision].name} turns on {names} together, so {so}.")
-    return remarks
-
-
-_MOST_HISTORIES = 2**14
-
-
-def frontier(situation: Situation, cells: int, rows: int | None) -> Frontier:
+def _frontier(situation: Situation, cells: int, rows: int | None) -> Frontier:
     network = situation.network
     assert network.problem.willingness_to_pay is not None
     worth = float(evaluate(network.problem.willingness_to_pay, situation.bound.values))
@@ -271,13 +272,13 @@ def _all_plans(network: Network) -> list[Plan] | None:
     if forgets or network.cells(variables) > _MOST_HISTORIES or network.has_points(variables):
         return None
     weights, scores = query(network, variables)
-    chances = conditionals(weights[..., 0])
-    cost, effect = (extra[..., 0] for extra in scores.extras[1:])
+    cost, effect = scores.channels["cost"][..., 0], scores.channels["effect"][..., 0]
 
     def plans(path: tuple[int, ...]) -> list[Plan] | None:
         if len(path) == len(nodes):
             return [Plan(float(cost[path]), float(effect[path]))]
-        node, p = nodes[len(path)], chances[len(path)][path]
+        node, mass = nodes[len(path)], weights[path].reshape(len(weights[path]), -1).sum(axis=1)
+        p = mass / mass.sum()
         ways = {}
         for at, state in enumerate(node.states or ()):
             if p[at] > 0:
@@ -292,18 +293,19 @@ def _all_plans(network: Network) -> list[Plan] | None:
 
 
 def _best_plan(situation: Situation, worth: float) -> Plan:
+    """The policy with the most net benefit where a unit of effect is `worth` so much."""
     losses = []
     for factor in situation.network.losses:
-        _, cost, effect = factor.extras
-        loss = cost - worth * effect
-        losses.append(Factor(factor.scope, loss, [np.abs(loss), cost, effect]))
+        loss = factor.channels["cost"] - worth * factor.channels["effect"]
+        losses.append(Factor(factor.scope, loss, {**factor.channels, SIZE: np.abs(loss)}))
     network = replace(situation.network, losses=losses)
-    solved = optimise(network, NEUTRAL, Chooser(), record=True)
-    reached = Reached(network, losses, NEUTRAL, solved.removals, solved.policy)
+    optimum = optimise(network, NEUTRAL, Chooser(), record=True)
+    reached = Reached(network, losses, NEUTRAL, optimum.removals, optimum.policy)
     plain = situation._replace(network=network, attitude=NEUTRAL, said={})
-    steps = steps_of(plain, reached, solved.policy)
-    cost, effect = (pick(solved.choice, extra).item() for extra in solved.options.extras[1:])
-    return Plan(cost, effect).making((_seen(network, step), step.choose) for step in steps)
+    steps = steps_of(plain, reached, optimum.policy)
+    means = {name: pick(optimum.choice, x).item() for name, x in optimum.options.outcomes.items()}
+    plan = Plan(means["cost"], means["effect"])
+    return plan.making((_seen(network, step), step.choose) for step in steps)
 
 
 def _seen(network: Network, step: Step) -> tuple[str, ...]:

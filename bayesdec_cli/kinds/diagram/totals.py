@@ -16,24 +16,24 @@ options' values settle, and their last changes give the error.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from math import inf
 from typing import TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import CELLS, note
+from bayesdec_cli.core.errors import CELLS
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.kinds.diagram.elimination import Elimination, possible, query
+from bayesdec_cli.kinds.diagram.elimination import eliminate, possible, query
 from bayesdec_cli.kinds.diagram.factors import (
+    SIZE,
     Binning,
     Factor,
     Network,
     Rounding,
     network_of,
-    sums,
+    summed,
     union,
 )
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode
@@ -49,16 +49,28 @@ _CLOSE, _CLOSE_EACH = 1e-6, 5e-5
 # Or until the tables that describe a policy would have this many cells.
 _MOST_CELLS = 2**24
 
+# The slopes beyond the ends are of chords of this share of the range: short enough to follow the
+# curve, and long enough for floats.
+_CHORD = 1e-4
+
 # From a total's place among the amounts and its sums [*parents, batch]: its values [value, batch],
 # and the `lower` and `share` of a `Rounding`. None where it would have too many values.
 _Rounder: TypeAlias = Callable[[int, Array], tuple[Array, Array, Array] | None]
 
 
-def scored(network: Network, attitude: Attitude, varying: bool = False) -> Network:
-    """With scores for losses. If parameters are `varying`, its shape serves all their values."""
+def scored(
+    network: Network, attitude: Attitude, batch_bins: Callable[[], Binning] | None = None
+) -> Network:
+    """The network with the attitude's scores for losses, and running totals if they are needed.
+
+    With `batch_bins`, its shape serves all values of the parameters, since the policies of batches
+    are compared entry by entry. It is called only if totals must be binned and `network` does not
+    say how.
+    """
     if attitude.additive:
         return network
     problem, scope = network.problem, network.scope(union(network.losses))
+    varying = batch_bins is not None
     most = _ONE_TABLE_EACH if varying and not problem.limited else _ONE_TABLE
     # A grid of totals cannot improve on the points of a few continuous nodes.
     if network.has_points(scope):
@@ -70,9 +82,9 @@ def scored(network: Network, attitude: Attitude, varying: bool = False) -> Netwo
     constant = not (varying and named) and not network.has_points(scope)
     if constant and (exact := _augmented(network, _distinct_totals())):
         return _scored_exactly(*exact, attitude)
-    utility = _Utility(network, attitude)
+    utility = _ExtendedUtility(network, attitude)
     binning = network.binning or (
-        _batch_binning(problem) if varying else _binning(network, utility, _CLOSE)
+        batch_bins() if batch_bins else _binning(network, utility, _CLOSE)
     )
     return _binned(network, utility, binning)
 
@@ -90,15 +102,10 @@ def _with_scores(
 ) -> Network:
     """With the `score` of the sum of `parts` for its losses. Cost and effect stay plain sums."""
     scope = network.scope(union(parts))
-    scores = score(sums([Factor(part.scope, part.array) for part in parts], scope)[0])
+    scores = score(summed([Factor(part.scope, part.array) for part in parts], scope).array)
     sizes = np.where(np.isfinite(scores), np.abs(scores), 0)
-    nothing = [np.zeros_like(scores) for _ in network.losses[0].extras[1:]]
-    beside = [
-        Factor(f.scope, np.zeros_like(f.array), [np.zeros_like(f.array), *f.extras[1:]])
-        for f in network.losses
-        if len(f.extras) > 1
-    ]
-    return replace(network, losses=[Factor(scope, scores, [sizes, *nothing]), *beside])
+    beside = [Factor(f.scope, 0 * f.array, f.outcomes) for f in network.losses if f.outcomes]
+    return replace(network, losses=[Factor(scope, scores, {SIZE: sizes}), *beside])
 
 
 def _in_time(network: Network) -> list[Factor]:
@@ -156,7 +163,7 @@ def _distinct_totals() -> _Rounder:
     return rounder
 
 
-class _Utility:
+class _ExtendedUtility:
     """The score of a total. Rounding can carry one past the `least` and the `most` loss that can
     occur, where the file's utility may have no value; there the score goes on in a straight line.
     """
@@ -168,8 +175,7 @@ class _Utility:
         self.least, self.most = np.broadcast_arrays(
             *(query(anyhow, (), CRITERIA[side])[1].array for side in ("best-case", "worst-case"))
         )
-        # The slopes are of chords short enough to follow the curve, and long enough for floats.
-        chord = 1e-4 * np.where(self.most > self.least, self.most - self.least, 0.0)
+        chord = _CHORD * np.where(self.most > self.least, self.most - self.least, 0.0)
         ends = attitude.score(
             np.stack([self.least, self.least + chord, self.most - chord, self.most])
         )
@@ -182,7 +188,7 @@ class _Utility:
         return self.attitude.score(inside) + beyond * np.where(beyond < 0, *self._slopes)
 
 
-def _binned(network: Network, utility: _Utility, binning: Binning) -> Network:
+def _binned(network: Network, utility: _ExtendedUtility, binning: Binning) -> Network:
     middle, gaps = (utility.least + utility.most) / 2, binning.points - 1
 
     def rounder(step: int, totals: Array) -> tuple[Array, Array, Array]:
@@ -206,7 +212,7 @@ def _binned(network: Network, utility: _Utility, binning: Binning) -> Network:
     return _with_scores(*augmented, utility)
 
 
-def _binning(network: Network, utility: _Utility, close: float) -> Binning:
+def _binning(network: Network, utility: _ExtendedUtility, close: float) -> Binning:
     """The first grid on which the options' values are within `close` of the range of totals."""
     tolerance = close * float((utility.most - utility.least).max())
     parents = sum(network.cells(factor.scope) for factor in network.losses)
@@ -223,25 +229,16 @@ def _binning(network: Network, utility: _Utility, close: float) -> Binning:
     return Binning(points, error)
 
 
-def _option_values(network: Network, utility: _Utility) -> Array:
+def _option_values(network: Network, utility: _ExtendedUtility) -> Array:
     """Under limited recall, where the best policy takes a search, those of a random one."""
     if network.problem.limited:
         network = network.at_random()
-    elimination = Elimination(network, utility.attitude)
-    opening = [] if network.opening is None else [network.opening]
-    elimination.decide(Chooser(), opening)
-    _, scores = elimination.table(opening)
-    elimination.run()
-    return utility.attitude.certain(scores.array)
+    return utility.attitude.certain(eliminate(network, utility.attitude, Chooser()).options.array)
 
 
-@lru_cache(maxsize=8)
-def _batch_binning(problem: Diagram) -> Binning:
-    """One grid for every batch, since their policies are compared entry by entry."""
+def batch_binning(problem: Diagram) -> Binning:
+    """The grid that serves the base case as closely as a batch needs."""
     bound = problem.bind({})
     network = network_of(bound)
-    utility = _Utility(network, attitude_of(problem, bound.values))
-    binning = _binning(network, utility, _CLOSE_EACH)
-    message = "as parameters vary, the total so far is binned, which leaves an error of about"
-    note(f"{message} {binning.error:.2g} in each value", problem.place)
-    return binning
+    utility = _ExtendedUtility(network, attitude_of(problem, bound.values))
+    return _binning(network, utility, _CLOSE_EACH)

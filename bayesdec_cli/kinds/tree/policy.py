@@ -370,7 +370,7 @@ class RowSearch:
 
         Between two points, the choice changes where the options' scores cross.
         """
-        from bayesdec_cli.policy.continuous.discretise import crossing, spans
+        from bayesdec_cli.policy.continuous.discretise import spans, threshold
 
         vertex, bound = self.vertices[draw], self.policy.bound
         grid = bound.grid(vertex)
@@ -382,18 +382,22 @@ class RowSearch:
                 inside, span = np.isin(np.arange(len(points)), run), spans(grid, run[0], run[-1])
                 yield ChoiceRegion(int(choice[run[0]]), inside, {name: span})
             return
-        cuts = [
-            crossing(points[pair], (scores[choice[pair[0]]] - scores[choice[pair[1]]])[pair])
-            for pair in np.stack([live[changes - 1], live[changes]], axis=1)
-        ]
+        cuts = []
+        for above in changes.tolist():
+            near, (lower, upper) = (
+                live[max(above - 2, 0) : above + 2],
+                choice[live[[above - 1, above]]],
+            )
+            gaps = scores[lower][near] - scores[upper][near]
+            cuts.append(threshold(points[near], gaps, min(above - 1, 1)))
         assert vertex.node.distribution is not None
         distribution = vertex.node.distribution.bind(bound.values_in(vertex.context))
         p = grid.p.reshape(len(points), -1)[:, 0]
         # A cut shares out the point whose slice of probability it falls in. The last is past all.
-        levels = [0.0, *[np.ravel(distribution.cdf(cut))[0] for cut in cuts], 2.0]
+        levels = [0.0, *[np.ravel(distribution.cdf(cut.estimate))[0] for cut in cuts], 2.0]
         below = [np.clip((level - p.cumsum() + p) / np.maximum(p, _TINY), 0, 1) for level in levels]
         options = choice[live[[0, *changes]]].tolist()
-        ends = pairwise([None, *cuts, None])
+        ends = pairwise([None, *[cut.stated for cut in cuts], None])
         for option, (start, end), pair in zip(options, pairwise(below), ends, strict=True):
             yield ChoiceRegion(option, end - start, {name: list(pair)})
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice, product
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -123,11 +123,6 @@ class Breakpoints:
             return None
         cuts = _stacked(found)
         return cuts.reshape(len(cuts), *shape) if len(shape) > 1 and cuts.shape[1] > 1 else cuts
-
-    def cut(self, name: str, grids: Any, distributions: Any, values: Values) -> Any:
-        from bayesdec_cli.policy.continuous.discretise import cut_at_jumps, of_batch
-
-        return cut_at_jumps(name, grids, distributions, self, of_batch(values))
 
     def unmet(self, uses: Iterable[Use], joint: bool) -> dict[str, Array]:
         """For each formula with a condition that is the same at every point: in which cases.

@@ -20,7 +20,7 @@ is the nearest.
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from math import isqrt
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -187,9 +187,13 @@ class Sure(Distribution):
     name = "sure"
     domains: ClassVar[dict[str, Domain]] = {"value": REAL}
 
-    @property
-    def support(self) -> tuple[Value, Value]:
-        return self.arguments[0], self.arguments[0]
+    @cached_property
+    def low(self) -> Value:
+        return self.arguments[0]
+
+    @cached_property
+    def high(self) -> Value:
+        return self.arguments[0]
 
     def _logpdf(self, x: Array) -> Any:
         return 0.0
@@ -236,16 +240,16 @@ def node_grids(
     )
     if not own_points:
         parameters = breakpoints.parameters
-        grids = around_evidence(name, grids, distributions, readings, parameters, values)
+        grids = _around_evidence(name, grids, distributions, readings, parameters, values)
     if seen:
-        grids = kept_grids(seen[1], distributions, grids, seen[0])
+        grids = _kept_grids(seen[1], distributions, grids, seen[0])
     if not own_points:
-        known = values if mesh.conditional and not seen else of_batch(values)
-        grids = cut_at_jumps(name, grids, distributions, breakpoints, known)
-    return [trimmed(grid, mesh) for grid in grids]
+        known = values if mesh.conditional and not seen else _of_batch(values)
+        grids = _cut_at_jumps(name, grids, distributions, breakpoints, known)
+    return [_trimmed(grid, mesh) for grid in grids]
 
 
-def of_batch(values: Values) -> Values:
+def _of_batch(values: Values) -> Values:
     """Those that vary with the case alone, and not with any node."""
     return {name: value for name, value in values.items() if np.ndim(value) < 2}
 
@@ -279,7 +283,7 @@ def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid
     return [Grid(points, _masses(d, points, far), False, *flags) for d in distributions]
 
 
-def cut_at_jumps(
+def _cut_at_jumps(
     name: str,
     grids: Sequence[Grid],
     distributions: Sequence[Distribution],
@@ -342,7 +346,7 @@ def _cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
     return grid._replace(points=points, p=np.maximum(np.where(below < 0.5, lower, upper), 0))
 
 
-def trimmed(grid: Grid, mesh: Mesh) -> Grid:
+def _trimmed(grid: Grid, mesh: Mesh) -> Grid:
     """Without the probability of the tails beyond the mesh's `trim`."""
     if not mesh.trim:
         return grid
@@ -487,7 +491,7 @@ def at_scores(distribution: Distribution, z: Array) -> Array:
     )
 
 
-def around_evidence(
+def _around_evidence(
     name: str,
     grids: Sequence[Grid],
     distributions: Sequence[Distribution],
@@ -504,7 +508,7 @@ def around_evidence(
         return grids
     known = {
         key: value
-        for key, value in of_batch(values).items()
+        for key, value in _of_batch(values).items()
         if name not in parameters.closure(frozenset([key]))
     }
     telling = [
@@ -586,7 +590,7 @@ def _modes(log_density: LogDensity, scan: Array) -> Array:
     return np.stack([mode, sd / 2, extent])
 
 
-def kept_grids(
+def _kept_grids(
     key: Hashable, distributions: Sequence[Distribution], grids: Sequence[Grid], chooser: Chooser
 ) -> Sequence[Grid]:
     """`grids`, moved onto the points that the chooser's policy speaks of.
@@ -633,12 +637,20 @@ def spans(grid: Grid, first: int, last: int) -> list[float | None]:
     return [low, high]
 
 
-def threshold(points: Array, gaps: Array, below: int, doubt: float = 0.0) -> float:
-    """Where a choice changes between `points[below]` and the next, rounded to its error.
+class Threshold(NamedTuple):
+    """The best `estimate`, and that as it is `stated`: with no digit finer than its error."""
+
+    estimate: float
+    stated: float
+
+
+def threshold(points: Array, gaps: Array, below: int, doubt: float = 0.0) -> Threshold:
+    """Where a choice changes between `points[below]` and the next.
 
     `gaps` [point] are the scores of the lower option less those of the upper, and NaN where they
     are unknown. The root of their chord is corrected by the parabola through the next point on
-    either side. The larger correction is the error, to which the caller adds its own `doubt`.
+    either side. The error is the larger correction, or twice their difference, which at a jump is
+    half the gap between the points. The caller adds its own `doubt` to it.
     """
     pair = slice(below, below + 2)
     (low, high), (left, right) = points[pair].tolist(), gaps[pair].tolist()
@@ -655,16 +667,6 @@ def threshold(points: Array, gaps: Array, below: int, doubt: float = 0.0) -> flo
         corrections = corrections[np.isfinite(corrections)]
         if len(corrections):
             root = min(max(root + float(corrections.mean()), low), high)
-        error = min(float(np.abs(corrections).max(initial=0)), error)
+            error = min(float(max(np.abs(corrections).max(), 2 * np.ptp(corrections))), error)
     error = max(error + doubt, _FINEST_THRESHOLD * (width or 1.0))
-    return round(root, -math.ceil(math.log10(2 * error))) + 0.0
-
-
-def crossing(points: Array, gaps: Array) -> float:
-    """Where the choice changes between two `points`: where the lines of the options' scores cross.
-
-    `gaps` are the score of the option below, less that of the option above, at each point.
-    """
-    (low, high), (left, right) = points.tolist(), gaps.tolist()
-    share = left / (left - right) if left <= 0 <= right and 0 < right - left < math.inf else 0.5
-    return round(low + share * (high - low), 8 - math.floor(math.log10(high - low or 1.0))) + 0.0
+    return Threshold(root, round(root, -math.ceil(math.log10(2 * error))) + 0.0)
