@@ -230,7 +230,45 @@ def test_a_sweep_of_a_reading_that_is_seen_has_the_normal_value_of_information(n
         assert error < 0.01
 
 
-def test_a_narrow_band_across_two_nodes_is_not_mistaken_for_a_pole():
-    nodes = dict.fromkeys("ab", "uniform(0, 100)")
-    found = answer("solve", bet("diagram", nodes, "1e6 * (abs(a + b - 80) < 0.005)"))
-    assert found["options"]["go"] == approx(80, abs=2 * found["discretisation"]["error"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("nodes", "band", "exact"),
+    [
+        (dict.fromkeys("ab", "uniform(0, 100)"), "abs(a - b) < 0.005", 99.9975),
+        (
+            {"a": "normal(0, 1)", "b": "normal(a, 1)"},
+            "(a + b)^2 < 1e-8",
+            200 / (10 * math.pi) ** 0.5,
+        ),
+    ],
+)
+def test_a_narrow_band_across_two_nodes_is_cut_out_exactly(kind, nodes, band, exact):
+    found = answer("solve", bet(kind, nodes, f"1e6 * ({band})"))
+    assert found["discretisation"]["settled"]
+    assert found["options"]["go"] == approx(exact, rel=2e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("payoff", "exact", "least_digits"),
+    [("exp(a) - 2", math.log(2), 5), ("2 * (a > 0.3) - 1", 0.3, 1), ("a - 0.123456", 0.123456, 6)],
+)
+def test_every_digit_of_a_threshold_is_right(kind, payoff, exact, least_digits):
+    stated = answer("solve", bet(kind, {"a": "normal(0, 1)"}, payoff, True))["policy"][0]
+    cut = stated["ranges"]["a"][1]
+    digits = len(repr(cut).partition(".")[2])
+    assert digits >= least_digits
+    assert cut == round(exact, digits)
+
+
+def test_so_is_every_digit_of_a_threshold_on_a_noisy_reading():
+    problem = bet("diagram", {"pilot": "normal(gain, 2)", "gain": "normal(1, 3)"}, "gain", True)
+    assert answer("solve", problem)["policy"][0]["ranges"]["pilot"][1] in (-0.444, -0.4444)
+
+
+def test_a_sweep_does_not_depend_on_the_sweeps_before_it():
+    written = bet("diagram", {"x": "normal(0, 1)"}, "exp(k * x)", parameters={"k": 1})
+    problem = api.load(written)
+    api.sensitivity(problem, vary=["k=1:5"], points=3)
+    again, fresh = (api.sensitivity(p, vary=["k=1:4"]) for p in (problem, api.load(written)))
+    assert api.render(again) == api.render(fresh)

@@ -198,6 +198,13 @@ class _Case:
         if reach > kind.reach:
             ladder = _Ladder(self._trial, budget, replace(kind, reach=reach))
         ladder.beyond = beyond
+        if breakpoints.shared_jumps and not (ladder.settled or kind.conditional):
+            # Cuts at every point of the other nodes cost several times as much, so they come last.
+            with suppress(LimitError):
+                finer = self.on_grid(replace(kind, conditional=True))
+                # A band that is too narrow even for cuts is better reported as unmet.
+                if finer.settled or not ladder.unmet:
+                    return finer
         doubtful = ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS)
         if doubtful and breakpoints.may_have_poles:
             raise ConvergenceError(
@@ -466,7 +473,7 @@ class AdaptiveFold:
                 folded = Evaluation(*(_with(old, new, some, len(fits)) for old, new in pairs))
                 for key, made in again.made.items() if free else ():
                     chooser.made[key] = _with(chooser.made[key], made, some, len(fits))
-        return folded._replace(error=error)
+        return folded._replace(error=error if folded.error is None else error + folded.error)
 
     def _assigned(self, values: Values, first: Trial | None) -> tuple[Array, Array]:
         """The number of each case's mesh, and its error there; `first` is on the base case's."""
