@@ -1,4 +1,14 @@
-"""A marginal in a few figures: moments, median, mode, and two kinds of credible set."""
+"""A distribution in a few figures: moments, median, mode, and two kinds of credible set.
+
+The highest posterior density (HPD) set at level L is {x : p(x) >= h}, for the height h at which it
+holds L. It is the smallest set that does (Box and Tiao, 1973, section 2.8; Hyndman, 1996).
+
+- For counts, values are taken in falling order of probability.
+- About one smooth peak, Newton's method solves p(a) = p(b) and F(b) - F(a) = L.
+- Otherwise the density is cut into stretches on which it only rises or falls, and h is found by
+  root finding. The set may then have several pieces, and a value that has a probability of its own
+  is a piece by itself.
+"""
 
 from dataclasses import dataclass
 
@@ -9,8 +19,17 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Empirical, EmpiricalCounts
 from bayesdec_cli.numerics.roots import find_peak, find_root
 
-# Log densities that differ by less are level.
-_LEVEL = 1e-9
+# Log densities that differ by less than the first are level, and by less than the second, equal.
+_LEVEL, _EQUAL = 1e-9, 1e-12
+# Rounding blurs the top of a smooth peak over about this share of its width.
+_PEAK_BLUR = 1e-7
+# A set may miss its level by this much, and a piece that holds less is left out.
+_SLIGHT = 1e-6
+# Newton's method takes slopes over the first share of the room about an end, and stops at steps
+# below the second, or gives up.
+_SLOPE_STEP, _SETTLED, _MOST_STEPS = 1e-4, 1e-8, 25
+# An end is moved to a bound if they are within this share of the piece, with the second between.
+_BESIDE_BOUND, _NOTHING_BETWEEN = 1e-5, 1e-7
 
 
 @dataclass
@@ -30,7 +49,7 @@ def summarise(marginal: Distribution, level: float) -> Summary:
     low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
     mode: float | None
     with np.errstate(all="ignore"):
-        closed = None if marginal.discrete else _known_mode(marginal)
+        closed = None if marginal.discrete or np.isnan(peak := marginal.mode) else float(peak)
         if marginal.discrete:
             mode, hpd = _most_probable(marginal, level)
         elif marginal.symmetric:
@@ -38,13 +57,12 @@ def summarise(marginal: Distribution, level: float) -> Summary:
         elif (
             marginal.closed_form
             and closed
-            and (ends := _about(marginal, closed, level, [low, high]))
+            and (ends := _unimodal_interval(marginal, closed, level, [low, high]))
         ):
             mode, hpd = closed, [ends]
         else:
-            mode, hpd = _densest(marginal, level, median, [low, high])
-            # A smooth peak is placed to about eight digits of its width.
-            if mode and marginal.low < 0 < marginal.high and abs(mode) < 1e-7 * (high - low):
+            mode, hpd = _highest_density(marginal, level, median, [low, high])
+            if mode and marginal.low < 0 < marginal.high and abs(mode) < _PEAK_BLUR * (high - low):
                 mode = 0.0
             mode = mode if closed is None else closed
     if isinstance(marginal, EmpiricalCounts):
@@ -53,15 +71,11 @@ def summarise(marginal: Distribution, level: float) -> Summary:
     return Summary(mean, sd, median, mode, [low, high], hpd or [[low, high]])
 
 
-def _known_mode(marginal: Distribution) -> float | None:
-    return None if np.isnan(mode := marginal.mode) else float(mode)
-
-
 def mode_of(marginal: Distribution) -> float | None:
     return summarise(marginal, 0.5).mode
 
 
-def _about(
+def _unimodal_interval(
     marginal: Distribution, mode: float, level: float, start: list[float]
 ) -> list[float] | None:
     """An interval about the `mode` that holds the level and is equally dense at its ends.
@@ -72,15 +86,15 @@ def _about(
     if not outer[0] < mode < outer[1] or mode > ends[1]:
         return None
     ends[0] = ends[0] if ends[0] < mode else (outer[0] + mode) / 2
-    for _ in range(25):
+    for _ in range(_MOST_STEPS):
         room = np.minimum(np.abs(ends - outer), np.abs(ends - mode))
-        before, logs, after = _logs(marginal, ends + 1e-4 * room * [[-1], [0], [1]])
-        slopes, heights = (after - before) / (2e-4 * room), np.exp(logs)
+        before, logs, after = _logs(marginal, ends + _SLOPE_STEP * room * [[-1], [0], [1]])
+        slopes, heights = (after - before) / (2 * _SLOPE_STEP * room), np.exp(logs)
         uneven, lacking = logs[0] - logs[1], level - np.diff(marginal.cdf(ends)).item()
         step = (lacking * slopes[::-1] - uneven * heights[::-1]) / np.diff(-slopes * heights[::-1])
         if not np.isfinite(step).all():
             return None
-        if (np.abs(step) < 1e-8 * room).all():
+        if (np.abs(step) < _SETTLED * room).all():
             return (ends + step).tolist()
         # No end may pass the mode or a bound.
         ends = np.clip(ends + step, *np.sort([0.1 * ends + 0.9 * outer, (ends + mode) / 2], axis=0))
@@ -88,6 +102,7 @@ def _about(
 
 
 def _most_probable(marginal: Distribution, level: float) -> tuple[float, list[list[float]]]:
+    """The mode and the HPD set of a discrete distribution, as runs of neighbouring values."""
     values = marginal.grid()
     logs = marginal.logpdf(values)
     order = np.argsort(-np.round(logs, 11), kind="stable")
@@ -103,7 +118,7 @@ def _logs(marginal: Distribution, x: Array) -> Array:
     return np.nan_to_num(marginal.logpdf(x), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
 
-def _turns(marginal: Distribution) -> tuple[Array, Array]:
+def _turning_points(marginal: Distribution) -> tuple[Array, Array]:
     """Points between which the density only rises or falls, and its logs there."""
     x = marginal.grid()
     rises = np.diff(_logs(marginal, x))
@@ -124,18 +139,19 @@ def _turns(marginal: Distribution) -> tuple[Array, Array]:
     return x, logs
 
 
-def _densest(
+def _highest_density(
     marginal: Distribution, level: float, median: float, equal_tail: list[float]
 ) -> tuple[float | None, list[list[float]]]:
+    """The mode and the HPD set of any density; no set where it is level throughout."""
     spikes = marginal.spikes()
-    x, logs = _turns(marginal)
-    top = np.flatnonzero(logs >= logs.max() - 1e-12)
+    x, logs = _turning_points(marginal)
+    top = np.flatnonzero(logs >= logs.max() - _EQUAL)
     mode = float(x[top[0] if top[0] == 0 else top[-1] if top[-1] == len(x) - 1 else logs.argmax()])
     # Rounding blurs the top of a smooth peak; a symmetric one is exactly at the median.
     if _logs(marginal, np.array([median])) >= logs.max() - 1e-13:
         mode = median
     smooth = not spikes and not isinstance(marginal, Empirical)
-    if smooth and (ends := _about(marginal, mode, level, equal_tail)):
+    if smooth and (ends := _unimodal_interval(marginal, mode, level, equal_tail)):
         inside = (x > ends[0]) & (x < ends[1])
         if (inside == (logs > _logs(marginal, np.array(ends[:1])))).all():
             return mode, [ends]
@@ -152,24 +168,26 @@ def _densest(
         return (mode if held[-1] >= 0.5 else None), []
 
     def excess(height: Array) -> float:
-        return _mass(marginal, _above(marginal, x, logs, float(height)), spikes) - level
+        return _mass(marginal, _level_set(marginal, x, logs, float(height)), spikes) - level
 
     # Whatever is less dense than this holds too little to be left out.
     lowest = max(finite.min() - 1e-6, np.log((1 - level) / 4 / np.ptp(x)))
     height = float(find_root(excess, lowest, finite.max() + 1e-6, 1e-12))
-    found = _above(marginal, x, logs, height)
-    if abs(_mass(marginal, found, spikes) - level) > 1e-6 and not isinstance(marginal, Empirical):
+    found = _level_set(marginal, x, logs, height)
+    if abs(_mass(marginal, found, spikes) - level) > _SLIGHT and not isinstance(
+        marginal, Empirical
+    ):
         found = _trimmed(marginal, x, logs, height, level, spikes)
     # A pole that holds next to nothing is neither a piece of the set nor the mode.
-    if len(found) > 1 and (slight := np.diff(marginal.cdf(found))[:, 0] < 1e-6).any():
+    if len(found) > 1 and (slight := np.diff(marginal.cdf(found))[:, 0] < _SLIGHT).any():
         found = found[~slight]
         kept = ((x >= found[:, :1]) & (x <= found[:, 1:])).any(axis=0)
         mode = float(x[np.where(kept, logs, -np.inf).argmax()]) if held[-1] < 0.5 else mode
     # Rounding next to a bound must not part the set, or the mode, from it.
     if len(found) and not shown:
         for end, bound, tail in ((0, marginal.low, marginal.cdf), (-1, marginal.high, marginal.sf)):
-            near = abs(found[end, end] - bound) < 1e-5 * np.ptp(found[end])
-            if near and tail(found[end, end]) < 1e-7:
+            near = abs(found[end, end] - bound) < _BESIDE_BOUND * np.ptp(found[end])
+            if near and tail(found[end, end]) < _NOTHING_BETWEEN:
                 found[end, end] = bound
                 mode = float(bound) if tail(mode) < 1e-4 else mode
     alone = [[at, at] for at in shown if not ((found[:, 0] <= at) & (at <= found[:, 1])).any()]
@@ -177,7 +195,7 @@ def _densest(
     return None if two_poles else mode, sorted(found.tolist() + alone)
 
 
-def _above(marginal: Distribution, x: Array, logs: Array, height: float) -> Array:
+def _level_set(marginal: Distribution, x: Array, logs: Array, height: float) -> Array:
     """The intervals [interval, 2] on which the log density is at least `height`."""
     inside = logs >= height
     at = np.flatnonzero(inside[1:] != inside[:-1])
@@ -202,8 +220,8 @@ def _trimmed(
     spikes: dict[float, float],
 ) -> Array:
     """Where the cut falls on a level stretch, as much of that stretch as the level needs."""
-    outer = _above(marginal, x, logs, height - 1e-7)
-    core = _above(marginal, x, logs, height + 1e-7)
+    outer = _level_set(marginal, x, logs, height - 1e-7)
+    core = _level_set(marginal, x, logs, height + 1e-7)
     inner = np.repeat(outer.mean(axis=1, keepdims=True), 2, axis=1)
     for row, (low, high) in zip(inner, outer, strict=True):
         if len(within := core[(core >= low) & (core <= high)]):

@@ -1,4 +1,12 @@
-"""Climbing to the peaks of a smooth function of several unknowns, from many starts at once."""
+"""Newton's method for the local maxima of a smooth function, from many starts at once.
+
+The step is H⁻¹ g, with the gradient g and the curvature H by central differences. H's eigenvalues
+are taken by their size, so the step leads uphill at a saddle too, and a line search picks its
+length (Nocedal and Wright, Numerical Optimization, chapter 3). The coordinates are whitened by H
+after each step, so one difference step suits unknowns of any scale.
+
+H at the maximum gives Laplace's approximation to the integral of exp(f) (Tierney and Kadane, 1986).
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +17,13 @@ from bayesdec_cli.core.arrays import Array
 
 # The shares of Newton's step that are tried; the whole step is number `_WHOLE`.
 _LENGTHS, _WHOLE = 2.0 ** np.arange(-12, 9), 12
+_MOST_STEPS = 60
+# One step may rescale the coordinates only within these curvatures, since H may be singular.
+_CURVATURES = 1e-2, 1e4
+# In whitened coordinates, a slope below the first is near the top, and below the second, at it.
+_NEAR, _LEVEL = 1e-2, 1e-6
+# The coordinates are white once every curvature is within this of 1.
+_WHITE = 0.3
 
 
 class Peak(NamedTuple):
@@ -39,7 +54,7 @@ def climb(f: Callable[[Array], Array], start: Array, root: Array, noise: float) 
 
 
 def climbs(f: Callable[[Array], Array], starts: Array, roots: Array, noise: float) -> list[Peak]:
-    """Newton's method, by differences in coordinates that it keeps whitening.
+    """The peak that is reached from each start.
 
     `f` takes [unknown, point], and has rounding errors of about `noise`. `starts` are
     [start, unknown], each with a first guess among the `roots`.
@@ -55,7 +70,7 @@ def climbs(f: Callable[[Array], Array], starts: Array, roots: Array, noise: floa
         return f(np.hstack(list(points))).reshape(len(points), -1)
 
     with np.errstate(all="ignore"):
-        for _ in range(60):
+        for _ in range(_MOST_STEPS):
             heights = heights_at(x[going, :, None] + roots[going] @ moves)
             finite = np.isfinite(heights).all(axis=1)
             going, height = going[finite], heights[finite, :1]
@@ -67,19 +82,21 @@ def climbs(f: Callable[[Array], Array], starts: Array, roots: Array, noise: floa
             across = (bends[:, size:] - bends[:, first] - bends[:, second]) / 2
             curvature[:, first, second] = curvature[:, second, first] = across
             scales, axes = np.linalg.eigh(np.nan_to_num(curvature))
-            turn = axes / np.sqrt(np.clip(np.abs(scales), 1e-2, 1e4))[:, None]
+            turn = axes / np.sqrt(np.clip(np.abs(scales), *_CURVATURES))[:, None]
             slope = turn.swapaxes(1, 2) @ (ahead - behind)[:, :size, None] / (2 * step)
             roots[going] = roots[going] @ turn
             steep = np.abs(slope).max(axis=(1, 2))
-            done = (steep < max(1e-6, 100 * noise / step)) & (np.abs(scales - 1).max(axis=1) < 0.3)
+            done = (steep < max(_LEVEL, 100 * noise / step)) & (
+                np.abs(scales - 1).max(axis=1) < _WHITE
+            )
             tried = x[going, :, None] + roots[going] @ slope * _LENGTHS
             gains = np.nan_to_num(heights_at(tried) - height, nan=-np.inf)
             # So near the top, rounding may hide the gain of a step that is right.
-            whole = (steep < 1e-2) & (gains[:, _WHOLE] > -100 * noise)
+            whole = (steep < _NEAR) & (gains[:, _WHOLE] > -100 * noise)
             moved = ~done & (whole | (gains.max(axis=1) > 0))
             x[going[moved]] = tried[moved, :, np.where(whole, _WHOLE, gains.argmax(axis=1))[moved]]
             sharp[going] = done
-            going = going[moved | (~done & (steep < 1e-2))]
+            going = going[moved | (~done & (steep < _NEAR))]
             if not len(going):
                 break
         return list(map(Peak, x, map(lower_root, roots), f(x.T).tolist(), sharp.tolist()))

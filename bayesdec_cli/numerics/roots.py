@@ -1,4 +1,10 @@
-"""Roots and maxima of functions of one variable, for whole batches at once."""
+"""Roots and maxima of functions of one variable, for a whole batch of brackets at once.
+
+`find_root` is Chandrupatla's (1997) method: inverse quadratic interpolation where the last three
+points allow it, and bisection otherwise. The root stays bracketed, so it always converges.
+`find_peak` is a grid search that zooms in on its best point, which finds the maximum of any
+function with one peak. scipy.optimize has batched forms of both, but takes 0.3 s to import.
+"""
 
 from collections.abc import Callable
 
