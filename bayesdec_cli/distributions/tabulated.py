@@ -198,7 +198,7 @@ class Tabulated(Distribution):
         order = np.argsort(panels.low)
         self.log_total = float(top[0] + np.log(masses.sum()))
         self.edges = np.append(panels.low[order], panels.high.max())
-        self._table = _Table(self.edges, panels.logs[order] - self.log_total)
+        self._table = _LegendrePanels(self.edges, panels.logs[order] - self.log_total)
         if peaks:
             self._function = None
 
@@ -321,7 +321,7 @@ class Tabulated(Distribution):
         x, weights = self.nodes
         logs = np.interp(np.arange(len(x)), rows, logs)
         rise = float(np.log(weights @ np.exp(logs)))
-        table = _Table(self.edges, self._table.logs + logs.reshape(-1, NODES) - rise)
+        table = _LegendrePanels(self.edges, self._table.logs + logs.reshape(-1, NODES) - rise)
         if not table.error < _REWEIGHTED_SLACK * self._rtol:
             return None
         weights = table.weights.ravel()
@@ -333,7 +333,7 @@ class Tabulated(Distribution):
         return found
 
 
-class _Table:
+class _LegendrePanels:
     """A density on panels between `edges`, by its `logs` [panel, node] at Lobatto's nodes."""
 
     def __init__(self, edges: Array, logs: Array) -> None:

@@ -1,5 +1,6 @@
 """Every family against scipy.stats, and the ways to write one."""
 
+import pickle
 import subprocess
 import sys
 
@@ -8,10 +9,16 @@ import pytest
 from scipy import stats
 
 from bayesdec_cli.core.errors import ProblemError, Source
+from bayesdec_cli.distributions.continuous import Normal
+from bayesdec_cli.distributions.discrete import Poisson
+from bayesdec_cli.distributions.empirical import Atoms, Empirical, Finite, Point
+from bayesdec_cli.distributions.mixture import FamilyMixture, Mixture
 from bayesdec_cli.distributions.summary import mode_of
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.formats.distributions import FORMS, part_names, read_distribution
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.yaml_nodes import Scalar
+from bayesdec_cli.numerics.nested_quadrature import expectation
 
 PEERS = {
     "normal(1, 2)": stats.norm(1, 2),
@@ -163,3 +170,46 @@ def test_haldanes_prior_gets_a_hint():
     with pytest.raises(ProblemError) as caught:
         bound("beta(0, 0)")
     assert "jeffreys" in caught.value.faults[0].hint
+
+
+def members():
+    normals = Normal(np.array([-1.0, 2.0]), 1)
+    return [
+        Atoms(np.array([2.5, -1, 2.5, 4])),
+        Finite(np.array([0.5, 1, 3]), [0.3, 0, 0.7]),
+        Mixture([1, 3], [Point(0), Normal(1, 2)]),
+        Mixture([1, 3], [Poisson(2), Poisson(9)]),
+        FamilyMixture(np.array([1, 2]), normals),
+        FamilyMixture(np.array([1, 2]), Poisson(np.array([2, 9]))),
+        Tabulated(lambda x: 2 * np.log(x) - x, 0),
+    ]
+
+
+@pytest.mark.parametrize("ours", members(), ids=repr)
+def test_every_sort_of_member_answers_the_same_questions(ours):
+    copied, p = pickle.loads(pickle.dumps(ours)), np.array([0.02, 0.45, 0.9])
+    x = ours.quantile(p)
+    assert copied.quantile(1 - p, upper=True) == pytest.approx(x)
+    assert copied.logpdf(x) == pytest.approx(ours.logpdf(x))
+    assert ours.cdf(x) + ours.sf(x) == pytest.approx(1)
+    assert (ours.cdf(x - 1e-6) < p).all()
+    assert (ours.cdf(x + 1e-6) > p).all()
+    draws = ours.draw(np.random.default_rng(1), 10_000)
+    assert (draws.mean(), draws.std()) == pytest.approx((ours.mean, ours.sd), abs=ours.sd / 25)
+    square = expectation(ours.pieces("x"), lambda values, _: [values["x"] ** 2]).item()
+    assert square == pytest.approx(ours.mean**2 + ours.sd**2)
+
+
+def test_the_tail_index_is_the_first_moment_that_is_missing():
+    texts = ["student_t(3)", "cauchy(0, 1)", "pareto(1, 2.5)", "normal(0, 1)", "poisson(3)"]
+    found = [bound(text).tail_index for text in texts]
+    assert found == pytest.approx([3, 1, 2.5, np.inf, np.inf], rel=1e-4)
+
+
+def test_draws_that_know_their_tails_lose_the_moments_that_those_rule_out():
+    heavy = bound("student_t(1.5)")
+    draws = Empirical(heavy.draw(np.random.default_rng(1), 1000))
+    known = draws.known(tails=heavy.tails)
+    assert known.mean == draws.mean
+    assert np.isnan(known.sd)
+    assert np.isfinite(draws.sd)

@@ -10,7 +10,7 @@ from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.inference.result import Inference
 from bayesdec_cli.inference.training import AVERAGES
 from bayesdec_cli.kinds.regression.model import LAMBDA, Regression
-from bayesdec_cli.kinds.regression.result import Prediction, RegressionSummary, Subset, Subsets
+from bayesdec_cli.kinds.regression.result import PredictedCase, RegressionSummary, Subset, Subsets
 from bayesdec_cli.show.chart import BLUE, INK, ORANGE, Chart, Plot, label, probability_bars
 from bayesdec_cli.show.document import (
     Block,
@@ -275,7 +275,7 @@ def _text(cell: str | float) -> str:
     return cell if isinstance(cell, str) else number(cell)
 
 
-def _case(prediction: Prediction) -> dict[str, str | float]:
+def _case(prediction: PredictedCase) -> dict[str, str | float]:
     return {**prediction.at, **prediction.categories}
 
 

@@ -42,7 +42,7 @@ class LeastSquares:
 
 
 @dataclass
-class Spread:
+class ResponseSummary:
     mean: float
     sd: float
     median: float
@@ -50,11 +50,11 @@ class Spread:
 
 
 @dataclass
-class Prediction:
+class PredictedCase:
     at: dict[str, float]
     categories: dict[str, str]
-    mean_response: Spread
-    next: Spread
+    mean_response: ResponseSummary
+    next: ResponseSummary
 
 
 @dataclass(kw_only=True, eq=False)
@@ -62,7 +62,7 @@ class RegressionSummary(Part):
     """`linear` is the posterior, from which the pages draw the fit."""
 
     least_squares: LeastSquares | None = field(metadata=OPTIONAL)
-    predictions: list[Prediction] | None = field(metadata=OPTIONAL)
+    predictions: list[PredictedCase] | None = field(metadata=OPTIONAL)
     linear: RegressionPosterior = field(metadata=HIDDEN, repr=False)
 
 
@@ -126,12 +126,12 @@ def _least_squares(posterior: RegressionPosterior, fit: QRFit) -> LeastSquares:
     )
 
 
-def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterator[Prediction]:
+def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterator[PredictedCase]:
     tail = (1 - problem.level) / 2
 
-    def spread(marginal: Distribution) -> Spread:
+    def spread(marginal: Distribution) -> ResponseSummary:
         low, median, high = marginal.quantile(np.array([tail, 0.5, 1 - tail])).tolist()
-        return Spread(float(marginal.mean), float(marginal.sd), median, [low, high])
+        return ResponseSummary(float(marginal.mean), float(marginal.sd), median, [low, high])
 
     cells = problem.point_cells(posterior.values)
     for at in track(range(len(problem.points)), "Predicting"):
@@ -142,7 +142,7 @@ def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterato
             else:
                 numbers[name] = float(column[at])
         mean, new = (spread(posterior.response(at, new)) for new in (False, True))
-        yield Prediction(numbers, names, mean, new)
+        yield PredictedCase(numbers, names, mean, new)
 
 
 def _f_test(fit: QRFit, residual: Value, dropped: Value) -> Array:

@@ -22,7 +22,7 @@ from bayesdec_cli.core.progress import track
 _AT_ONCE = 1 << 16
 
 
-class _Branches(NamedTuple):
+class _PartialSubsets(NamedTuple):
     """Subsets that are decided up to some predictor; the last two axes are [subset, sample].
 
     The columns still to come, and the response, have the cross-products U' diag(squares) U once
@@ -56,7 +56,7 @@ class SubsetEvidences:
         factor = np.ascontiguousarray(triangles.transpose(1, 2, 0))[:, :, None]
         diagonal = np.einsum("ii...->i...", factor)
         none, upper = np.zeros(1, dtype=int), factor / diagonal[:, None]
-        self._root = _Branches(none, none, np.zeros_like(diagonal[0]), diagonal**2, upper)
+        self._root = _PartialSubsets(none, none, np.zeros_like(diagonal[0]), diagonal**2, upper)
         self._rows, self._widths, self._samples = rows, widths, len(triangles)
         halves = (rows - np.arange(len(factor))) / 2
         self._constants = np.array(list(map(math.lgamma, halves))) - halves * math.log(math.pi)
@@ -74,7 +74,7 @@ class SubsetEvidences:
             nodes = _with(nodes, width, 1 << at) if number >> at & 1 else _without(nodes, width)
         return self._marginals(nodes)
 
-    def _marginals(self, leaves: _Branches) -> EvidenceBlock:
+    def _marginals(self, leaves: _PartialSubsets) -> EvidenceBlock:
         logs = np.log(leaves.squares[0])
         logs *= (leaves.columns[:, None] - self._rows) / 2
         logs -= leaves.log_det
@@ -82,7 +82,9 @@ class SubsetEvidences:
         return EvidenceBlock(leaves.numbers, logs, leaves.squares[0])
 
 
-def _leaves(nodes: _Branches, widths: Sequence[int], at: int, apart: int) -> Iterator[_Branches]:
+def _leaves(
+    nodes: _PartialSubsets, widths: Sequence[int], at: int, apart: int
+) -> Iterator[_PartialSubsets]:
     """The first `apart` predictors are decided one branch at a time, and the rest together."""
     if at == len(widths):
         yield nodes
@@ -90,13 +92,15 @@ def _leaves(nodes: _Branches, widths: Sequence[int], at: int, apart: int) -> Ite
     children = [_with(nodes, widths[at], 1 << at), _without(nodes, widths[at])]
     if at >= apart:
         pairs = zip(*children, strict=True)
-        children = [_Branches(*(np.concatenate(p, axis=max(p[0].ndim - 2, 0)) for p in pairs))]
+        children = [
+            _PartialSubsets(*(np.concatenate(p, axis=max(p[0].ndim - 2, 0)) for p in pairs))
+        ]
     for child in children:
         yield from _leaves(child, widths, at + 1, apart)
 
 
-def _with(nodes: _Branches, width: int, bit: int) -> _Branches:
-    return _Branches(
+def _with(nodes: _PartialSubsets, width: int, bit: int) -> _PartialSubsets:
+    return _PartialSubsets(
         nodes.numbers + bit,
         nodes.columns + width,
         nodes.log_det + sum(np.log(squares) for squares in nodes.squares[:width]) / 2,
@@ -105,7 +109,7 @@ def _with(nodes: _Branches, width: int, bit: int) -> _Branches:
     )
 
 
-def _without(nodes: _Branches, width: int) -> _Branches:
+def _without(nodes: _PartialSubsets, width: int) -> _PartialSubsets:
     """Fold the first rows into the others by Givens rotations without roots (Gentleman, 1973)."""
     squares, upper = nodes.squares[width:].copy(), nodes.upper[width:, width:].copy()
     for dropped in range(width):

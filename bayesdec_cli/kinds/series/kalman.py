@@ -59,7 +59,7 @@ class System(NamedTuple):
     discounted: Array
 
 
-class Start(NamedTuple):
+class InitialState(NamedTuple):
     """The state before the first step, for all nodes or for each.
 
     Its variance is infinite along the columns of `flat`.
@@ -87,7 +87,7 @@ class BarelySeenError(ArithmeticError):
     """The first observations pin a flat start down too weakly for floating point."""
 
 
-def run_filter(system: System, start: Start) -> Filtered:
+def run_filter(system: System, start: InitialState) -> Filtered:
     count, size = system.design.shape
     shape = count, len(system.variance)
     states = np.empty((*shape, size)), np.empty((*shape, size, size))
@@ -144,7 +144,7 @@ def _step(
     return prior, (spread + spread.mT) / 2, forecast, variance
 
 
-def _run_head(system: System, start: Start, found: Filtered) -> int:
+def _run_head(system: System, start: InitialState, found: Filtered) -> int:
     """One step at a time, in the exact limit of a flat start (Koopman, 1997)."""
     nodes, flat = len(system.variance), start.flat
     mean = start.mean[..., None, :] + np.zeros((1, nodes, 1, 1))

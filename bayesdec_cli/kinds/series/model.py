@@ -18,7 +18,13 @@ from bayesdec_cli.core.expression import Number, evaluate, names_of
 from bayesdec_cli.distributions.base import CHANCE, NOT_NEGATIVE, POSITIVE, REAL
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.inference.problem import NEXT, Statistical
-from bayesdec_cli.kinds.series.kalman import BarelySeenError, Filtered, Start, System, run_filter
+from bayesdec_cli.kinds.series.kalman import (
+    BarelySeenError,
+    Filtered,
+    InitialState,
+    System,
+    run_filter,
+)
 from bayesdec_cli.model.data import Column
 
 LEVEL, TREND, SEASON = "level", "trend", "season"
@@ -197,7 +203,7 @@ class StateSpace:
         mean, covariance, flat = self.start
         self.stand_in_sd = sd = _WIDE * (float(np.nanstd(self.y)) or 1.0)
         mean = mean + flat @ flat[0] * np.nanmean(self.y)
-        self.start = Start(mean, covariance + sd**2 * flat @ flat.T, flat[:, :0])
+        self.start = InitialState(mean, covariance + sd**2 * flat @ flat.T, flat[:, :0])
 
     def undetermined(self, flat: Array) -> Array:
         """The components that have a share in the `flat` directions."""
@@ -214,7 +220,7 @@ def number(given: Given | None, values: Values, default: float = 0.0) -> float:
     return default if given is None else float(evaluate(given.number, values))
 
 
-def _build(problem: Series, values: Values) -> tuple[System, Start, Array, Array]:
+def _build(problem: Series, values: Values) -> tuple[System, InitialState, Array, Array]:
     """The system, on through the forecast; its start; rows that take the state to each component;
     and the diagonal of W where nothing intervenes."""
     parts = problem.components
@@ -253,7 +259,7 @@ def _build(problem: Series, values: Values) -> tuple[System, Start, Array, Array
         y, design, evolution, np.ones(1), *changes, inflation, np.ones((count, size), bool)
     )
     _intervene(problem, values, system, rows)
-    return system, Start(mean, covariance, np.eye(size)[:, flat]), rows, noise
+    return system, InitialState(mean, covariance, np.eye(size)[:, flat]), rows, noise
 
 
 def _season(problem: Series, size: int) -> tuple[Array, Array, Array, Array]:

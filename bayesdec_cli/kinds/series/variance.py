@@ -34,7 +34,7 @@ from bayesdec_cli.distributions.continuous import InverseGamma, Normal, StudentT
 from bayesdec_cli.inference.sinh_quadrature import interpolated_density
 from bayesdec_cli.kinds.series.kalman import (
     Filtered,
-    Start,
+    InitialState,
     System,
     means_along,
     run_filter,
@@ -339,7 +339,7 @@ class _Runs:
         if first > self._checkpoint > 0 and self._known.keys() >= set(variances.tolist()):
             earlier, mean, covariance = self.states(variances, _CHECKPOINT)
             system = model.past(held, self._checkpoint)
-            found = run_filter(system, Start(mean, covariance, model.start.flat[:, :0]))
+            found = run_filter(system, InitialState(mean, covariance, model.start.flat[:, :0]))
         else:
             earlier, system, found = np.zeros(1), model.past(held), model.filter(held)
         errors = system.y[:, None] - found.forecast
