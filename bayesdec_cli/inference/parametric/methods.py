@@ -47,6 +47,9 @@ UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
 BRANCHES = Limit("likely values of a discrete unknown that is tied to other unknowns", 5_000)
 # By default, three unknowns go to quadrature only while each value takes fewer terms than this.
 _MOST_TERMS = 150
+
+# So many quadratures of one part are kept for reweighting, the base case's first.
+_MOST_REUSED = 4
 # Mixture priors are taken apart while their parts combine in no more ways than the first, or than
 # the second if each way has an exact posterior.
 _MOST_WAYS, _MOST_EXACT_WAYS = 16, 256
@@ -60,15 +63,15 @@ Assumed: TypeAlias = tuple[tuple[str, float], ...]
 
 
 class Updater:
-    """Bayes' rule for joint densities, by the given `method` or else by the most exact.
+    """Bayes' rule for one model, by the given `method` or else by the most exact.
 
-    It remembers its quadratures. One that has it as its `base` reweights their nodes where it can,
-    which is how a sweep finds the posterior of each case.
+    It remembers its quadratures, and reweights their nodes at other values of the parameters where
+    it can. That is how a sweep finds the posterior of each case.
     """
 
-    def __init__(self, method: str | None, seed: int, base: "Updater | None" = None) -> None:
-        self.method, self.seed, self._base = method, seed, base
-        self._reusable: dict[tuple[Assumed, tuple[str, ...]], Reweighting] = {}
+    def __init__(self, method: str | None, seed: int) -> None:
+        self.method, self.seed = method, seed
+        self._reusable: dict[object, list[Reweighting]] = {}
 
     def update(self, density: JointDensity, assumed: Assumed = ()) -> BayesUpdate:
         """Its posterior is a product, with a factor for each independent part that has unknowns."""
@@ -157,9 +160,10 @@ class Updater:
 
     def _approximated(self, density: JointDensity, assumed: Assumed) -> BayesUpdate:
         size, method, key = len(density.priors), self.method, (assumed, tuple(density.priors))
-        reusable = self._base._reusable.get(key) if self._base else None
-        if reusable and (found := reusable.at(density)):
-            return BayesUpdate.of(found, found.log_total)
+        reusable = self._reusable.setdefault(key, [])
+        for earlier in reusable:
+            if found := earlier.at(density):
+                return BayesUpdate.of(found, found.log_total)
         refuse_loose_spread(density)
         UNKNOWNS.check(size, density.place, "for many groups, use the 'groups' block")
         few = size <= MOST_UNKNOWNS
@@ -179,8 +183,8 @@ class Updater:
             if method:
                 raise
             return smc(density, self.seed, modes)
-        if found.unimodal and not density.conditions:
-            self._reusable[key] = Reweighting(found)
+        if found.unimodal and not density.conditions and len(reusable) < _MOST_REUSED:
+            reusable.append(Reweighting(found))
         return BayesUpdate.of(found, found.log_total)
 
 

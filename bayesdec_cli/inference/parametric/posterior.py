@@ -97,7 +97,7 @@ class ParametricPosterior(ProductPosterior):
         predict: float = 1.0,
         base: "ParametricPosterior | None" = None,
     ) -> None:
-        self._updater: Updater = Updater(method, seed, base and base._updater)
+        self._updater: Updater = base._updater if base else Updater(method, seed)
         try:
             self._whole = self._updater.update(density)
         except Impossible as fault:

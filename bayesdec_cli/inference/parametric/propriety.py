@@ -91,19 +91,30 @@ class MarginalTails(Tails):
     """Those of one unknown, whose marginal is known by draws or by a table.
 
     A tail is as heavy as it is with the other unknowns at their `middle`, or heavier. `outline`
-    holds the marginal's quantiles, as `outline_of` gives them.
+    holds the marginal's quantiles, as `outline_of` gives them. A table knows how many `moments` it
+    has.
     """
 
-    def __init__(self, density: JointDensity, name: str, outline: Array, middle: Values) -> None:
+    def __init__(
+        self,
+        density: JointDensity,
+        name: str,
+        outline: Array,
+        middle: Values,
+        moments: int | None = None,
+    ) -> None:
         prior, along = density.priors[name], partial(density.along, name, others=middle)
         super().__init__(prior.low, prior.high, outline[: len(QUARTILES)], along)
-        self._density, self._name = density, name
+        self._density, self._name, self._moments = density, name, moments
         self._conditionals: dict[float, tuple[float, Values]] = {}
         with np.errstate(all="ignore"):
             # Hill's (1975) estimate of each tail index, from the outer quantiles.
             t = self.line.position(outline[len(QUARTILES) :]).reshape(2, -1)
             low, high = np.log(_OUTER[0] / _OUTER).sum() / np.abs(t - t[:, :1]).sum(axis=1)
         self._apparent = {-1: low, 1: high}
+
+    def has_moment(self, power: int) -> bool:
+        return super().has_moment(power) if self._moments is None else power <= self._moments
 
     def outgrown(self, side: int, growth: float) -> bool:
         if lacks(self.fall(side, self.log_density), growth):

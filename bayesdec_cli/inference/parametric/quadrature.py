@@ -201,9 +201,10 @@ class QuadraturePosterior(Posterior):
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
+            density, table = self.space.density, self.tables[name]
             middle = self.space.values(self.peaks[0].centre)
-            tails = MarginalTails(self.space.density, name, self.outlines[name], middle)
-            self._marginals[name] = self.tables[name].known(tails=tails)
+            tails = MarginalTails(density, name, self.outlines[name], middle, table.moments)
+            self._marginals[name] = table.known(tails=tails)
         return self._marginals[name]
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
@@ -265,9 +266,8 @@ class Reweighting:
             return None
         grids, tables = {}, {}
         for name, (grid, growths) in self._bulk.items():
-            if (key := (name, *old.priors, *map(id, old.samples))) not in self._old_logs:
-                self._old_logs[key] = old.log_density(grid.values)
-            weights = grid.weights * np.exp(new.log_density(grid.values) - self._old_logs[key])
+            logs = new.log_density(grid.values) - self._old(("grid", name), old, grid.values)
+            weights = grid.weights * np.exp(logs)
             total, remote = weights.sum(), grid.weights < _REMOTE
             was, now = (growths @ (w * remote) / (growths @ w) for w in (grid.weights, weights))
             if not (abs(np.log(total)) < _MOVED and (now < 2 * was + _REWEIGHTED).all()):
@@ -311,17 +311,34 @@ class Reweighting:
         No node lies so far out. Each tail must keep its power; or else have a variance, and either
         grow lighter or lie under a new prior that has a variance itself.
         """
-        for name, own in self._base.tables.items():
-            for x in own.far[np.isinf(np.array([own.low, own.high]))]:
-                at = {**self._middle, name: x}
-                [rise] = np.diff(new.log_density(at) - old.log_density(at) + np.zeros(2))
-                lighter = rise < 0
-                if name in new.priors:
-                    prior = new.priors[name].log_density({**new.values, **at})
-                    lighter |= np.diff(prior + 3 * own.line.log_jacobian(x))[0] < 0
-                if not (abs(rise) < _SAME_POWER or (own.moments == 2 and lighter)):
-                    return False
+        ends, far = self._far
+        change = new.log_density(far) - self._old("far", old, far) + np.zeros((len(ends), 2))
+        for at, (name, rise) in enumerate(zip(ends, change[:, 1] - change[:, 0], strict=True)):
+            own = self._base.tables[name]
+            if abs(rise) < _SAME_POWER or (own.moments == 2 and rise < 0):
+                continue
+            if own.moments < 2 or name not in new.priors:
+                return False
+            prior = new.priors[name].log_density({**new.values, **far})[at]
+            if not np.diff(prior + 3 * own.line.log_jacobian(far[name][at]))[0] < 0:
+                return False
         return True
+
+    def _old(self, label: object, old: JointDensity, values: Values) -> Array:
+        """The old terms at the `values` that have this label."""
+        if (key := (label, *old.priors, *map(id, old.samples))) not in self._old_logs:
+            self._old_logs[key] = old.log_density(values)
+        return self._old_logs[key]
+
+    @cached_property
+    def _far(self) -> tuple[list[str], dict[str, Array]]:
+        """The unknown of each unbounded end, and the values [end, 2] between which it falls."""
+        tables = self._base.tables
+        ends = [(n, x) for n, own in tables.items() for x in own.far[np.isinf(own.support)]]
+        far = {name: np.full((len(ends), 2), x) for name, x in self._middle.items()}
+        for at, (name, x) in enumerate(ends):
+            far[name][at] = x
+        return [name for name, _ in ends], far
 
     @cached_property
     def _bulk(self) -> dict[str, tuple[_Grid, Array]]:

@@ -11,7 +11,7 @@ standardised unknowns below it held still (Yu and Meng, 2011), which passes thro
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -36,19 +36,27 @@ _LEFT, _CLOSE = 0.5, 0.25
 _ACCEPTED, _LEAPS = 0.3, 0.15
 # Particles have moved enough once no unknown is more correlated than this with where it was.
 _MIXED = 0.6
-_MOST_BLOCKS = 4
+# A sweep moves so many blocks of unknowns one by one, and all of them together unless a hierarchy
+# has more than so many at its foot.
+_MOST_BLOCKS, _MANY_CHILDREN = 4, 10
+# The sd of the log of a step's random length, which suits modes of unlike widths.
+_JITTER = 0.7
+# The draws that show the size of each prior.
+_PILOT = 200
 # The reference for a prior that cannot be drawn from: on the unknown's line, it spans e^8 each way.
 _WIDE = Normal(0.0, 4.0)
 
 
 class LogTerm(NamedTuple):
     """A factor of the density: the unknowns that it names, and its log given their positions and
-    values. `start` and `end` are its powers in the reference and in the posterior."""
+    values. `start` and `end` are its powers in the reference and in the posterior, and `size`
+    counts the priors and samples in it."""
 
     names: frozenset[str]
     log: Callable[[Array, Values], Value]
     start: int
     end: int
+    size: int = 1
 
 
 class TemperingPath(NamedTuple):
@@ -90,35 +98,47 @@ def from_prior(
     density: JointDensity, lines: Sequence[Unconstrain], rng: np.random.Generator
 ) -> TemperingPath:
     """An unknown whose prior cannot be drawn from starts widely spread over its one of `lines`."""
-    values, wide = prior_draws(density, lines, 200, rng)
+    values, wide = prior_draws(density, lines, _PILOT, rng)
     # Straight over the bulk of each prior, so that a straight ridge stays so.
     sizes = [np.median(np.nan_to_num(np.abs(x), nan=1)) or 1.0 for x in values.values()]
-    space = Space(
-        density, [Unconstrain(*k[:2], 0.0, 8 * size) for k, size in zip(lines, sizes, strict=True)]
-    )
+    own = [Unconstrain(k.low, k.high, 0.0, 8 * size) for k, size in zip(lines, sizes, strict=True)]
+    space = Space(density, own)
 
-    def term(
-        names: frozenset[str], log: Callable[[Values], Value], start: int, end: int
-    ) -> LogTerm:
-        return LogTerm(names.intersection(density.priors), lambda _, known: log(known), start, end)
+    # Factors with the same unknowns and powers make one term, as they always change together.
+    alike: dict[tuple[frozenset[str], int, int], list[Callable[[Values], Value]]] = {}
+
+    def add(names: Iterable[str], log: Callable[[Values], Value], start: int, end: int) -> None:
+        alike.setdefault((frozenset(density.priors).intersection(names), start, end), []).append(
+            log
+        )
 
     def log_wide(name: str, known: Values) -> Value:
-        return _WIDE.logpdf(wide[name].position(known[name])) - wide[name].log_jacobian(known[name])
+        line, x = wide[name], known[name]
+        return _WIDE.logpdf(line.position(x)) - line.log_jacobian(x)
 
     def log_jacobian(name: str, line: Unconstrain, known: Values) -> Value:
         return line.log_jacobian(known[name])
 
+    def total(logs: Sequence[Callable[[Values], Value]], _: Array, known: Values) -> Value:
+        return sum(log(known) for log in logs)
+
     def draw(count: int, rng: np.random.Generator) -> Array:
         return space.clipped(space.positions(prior_draws(density, lines, count, rng)[0]))
 
-    terms = [term(frozenset([name]), partial(log_wide, name), 1, 0) for name in wide]
-    for (name, prior), line in zip(density.priors.items(), space.lines, strict=True):
-        terms.append(term(frozenset([name]), partial(log_jacobian, name, line), 1, 1))
-        terms.append(term(prior.parents | {name}, prior.log_density, int(name not in wide), 1))
-    terms += [term(known.parents, known.log_density, 0, 1) for known in density.conditions]
+    for (name, prior), line in zip(density.priors.items(), own, strict=True):
+        add([name], partial(log_jacobian, name, line), 1, 1)
+        add(prior.parents | {name}, prior.log_density, int(name not in wide), 1)
+    for name in wide:
+        add([name], partial(log_wide, name), 1, 0)
+    for condition in density.conditions:
+        add(condition.parents, condition.log_density, 0, 1)
     for sample in density.samples:
         alone = density._replace(samples=(sample,), values={})
-        terms.append(term(frozenset(sample.likelihood.names), alone.log_likelihood, 0, 1))
+        add(sample.likelihood.names, alone.log_likelihood, 0, 1)
+    terms = [
+        LogTerm(names, partial(total, logs), start, end, len(logs))
+        for (names, start, end), logs in alike.items()
+    ]
     return TemperingPath(space, terms, draw)
 
 
@@ -135,7 +155,7 @@ class Particles:
         self.path, self.space, self.replicates, self._rng = path, path.space, replicates, rng
         self.beta, self.log_evidence, self.evaluations = 0.0, np.zeros(replicates), 0.0
         names = self.space.names
-        self._starts, self._ends = np.array([term[2:] for term in path.terms], dtype=float).T
+        self._starts, self._ends, self._sizes = np.array([t[2:] for t in path.terms], dtype=float).T
         self._named = np.array([[name in term.names for term in path.terms] for name in names])
         self._blocks = _independent_blocks(self._named)
         priors = self.space.density.priors
@@ -184,6 +204,7 @@ class Particles:
                 return
 
     def _reweigh(self) -> None:
+        """Raise beta until the effective size is halved, and resample each replicate."""
         gains = self._gains()
         if not (wanted := _LEFT * np.isfinite(gains).sum()):
             raise ConvergenceError("no draw could have produced the data", self.space.density.place)
@@ -212,7 +233,7 @@ class Particles:
         for at in self._rng.permutation(len(self._blocks))[:_MOST_BLOCKS]:
             self._step(self._blocks[at], apart=True)
         if len(everything) > 1:
-            self._step(self._tops if len(self._children) > 10 else everything)
+            self._step(self._tops if len(self._children) > _MANY_CHILDREN else everything)
         if self._children and self._tops:
             self._step(self._tops, carry=True)
         if self.path.fitted:
@@ -225,7 +246,7 @@ class Particles:
         rng, count, pool = self._rng, self.points.shape[1], self._pool[rows]
         first = np.full((len(rows), 1), 1.0) if apart else np.full((1, 1), len(rows) ** -0.5)
         scales = self._scales.setdefault((*rows, apart, carry), first)
-        lengths = np.where(rng.random(count) < _LEAPS, 1, scales * rng.lognormal(0, 0.7, count))
+        lengths = np.where(rng.random(count) < _LEAPS, 1, scales * rng.lognormal(0, _JITTER, count))
         gaps = pool[:, rng.integers(count, size=count)] - pool[:, rng.integers(count, size=count)]
         if apart:
             # Each unknown's step must be symmetric whatever the others' are.
@@ -281,15 +302,16 @@ class Particles:
         return {**self.space.density.values, **dict(zip(self.space.names, values, strict=True))}
 
     def _evaluate(self, points: Array, values: Array, terms: Array) -> Array:
+        """The logs of those `terms`, as [term, particle]."""
         known, logs = self._known(values), np.empty((len(terms), points.shape[1]))
         for row, at in zip(logs, terms, strict=True):
             row[:] = self.path.terms[at].log(points, known)
-        self.evaluations += logs.size / len(self.path.terms)
+        self.evaluations += points.shape[1] * self._sizes[terms].sum() / self._sizes.sum()
         return np.where(np.abs(logs) < -_IMPOSSIBLE, logs, _IMPOSSIBLE)
 
 
 def effective_size(logs: Array) -> float:
-    """Kish's effective number of draws, from their log weights."""
+    """Kish's (1965) effective number of draws, from their log weights."""
     weights = np.exp(logs - logs.max())
     return float(weights.sum() ** 2 / (weights @ weights))
 
