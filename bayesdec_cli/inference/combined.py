@@ -1,4 +1,8 @@
-"""Posteriors made of others: their weighted average, or their product."""
+"""Posteriors made of others: a mixture, a product of independent factors, or one distribution.
+
+A mixture averages over models, or over the values of a discrete unknown. Each passes on the exact
+routes of its parts wherever all of them have one.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
@@ -16,7 +20,10 @@ from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.problem import METHODS
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
+# The parts of a mixture whose tails are tested, and the most whose nodes are pooled.
 _MOST_LOOKED_AT = 16
+# A product with more factors, or more pieces, than these is left to draws.
+_MOST_FACTORS, _MOST_PIECES = 5, 1000
 
 
 def joint_of(posterior: Posterior, names: Sequence[str]) -> Sequence[Joint] | None:
@@ -190,9 +197,13 @@ class ProductPosterior(Posterior):
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         split = self._split(names)
-        own = [joint_of(factor, some) for factor, some in split.items()] if len(split) < 6 else []
+        own = (
+            [joint_of(factor, some) for factor, some in split.items()]
+            if len(split) <= _MOST_FACTORS
+            else []
+        )
         found = [pieces for pieces in own if pieces is not None]
-        if len(found) < len(split) or np.prod([len(pieces) for pieces in found]) > 1000:
+        if len(found) < len(split) or np.prod([len(pieces) for pieces in found]) > _MOST_PIECES:
             return None
         return [reduce(Joint.times, chosen) for chosen in product(*found)]
 

@@ -1,9 +1,7 @@
-"""The one interface between inference and decision.
+"""The one interface between inference and decision: `Posterior`.
 
-Each kind has `infer.<kind>.infer(problem, values, method, seed) -> Posterior`, where `values` are
-the parameters as plain numbers, and `method` is None for the most exact one that applies.
-
-Whether Markov chains have converged, and what their draws are worth.
+Every statistical kind infers one. `expectation` takes the mean of any expression under it, and the
+Bayes actions, estimates and tests are built on those means.
 """
 
 import math
@@ -37,14 +35,22 @@ class WeightedDraws(NamedTuple):
 
 
 class Posterior(ABC):
-    """Beliefs about named unknowns, and about `next` where `predicts`.
+    """Beliefs about named unknowns, and about `next` where it `predicts`.
 
-    `names` are summarised as `posterior.NAME`; `marginal` may know more. `log_evidence` is the
-    log of the marginal likelihood, or None where an improper prior leaves it arbitrary. `error`
-    holds an approximation's own figures, as JSON, and `remarks` sentences for the reader.
+    A subclass needs only `marginal` and `draws`, and sets `log_evidence` if it has one. The rest
+    have defaults, in three groups: exact routes to expectations, which otherwise come from draws
+    and state their error; what tests need; and what sweeps need.
 
-    Only `marginal` and `draws` are needed. The other methods are routes to more exact answers
-    about several unknowns at once, which otherwise come from draws and state their error.
+    Attributes
+    ----------
+    names
+        Those that are summarised as `posterior.NAME`; `marginal` may know more.
+    log_evidence
+        The log of the marginal likelihood, or None where an improper prior leaves it arbitrary.
+    error
+        An approximation's own figures, as JSON.
+    remarks
+        Sentences for the reader.
     """
 
     names: Sequence[str]
@@ -66,15 +72,29 @@ class Posterior(ABC):
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         """About `count` joint draws of at least `names`."""
 
-    @property
-    def relative_log_evidence(self) -> Value | None:
-        """`log_evidence` up to a constant that the parameters do not change, so that it exists
-        under improper priors too; [case] for a batch. None where no data weigh them."""
-        return self.log_evidence
+    # Exact routes to expectations
 
     def mean(self, name: str) -> Value:
         """That of the marginal, for a kind to replace where it has a shorter way."""
         return self.marginal(name).mean
+
+    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
+        """The marginal of a weighted sum of unknowns, where that is known exactly."""
+        return None
+
+    def independent(self, names: Sequence[str]) -> bool:
+        """Whether they are known to be independent of each other."""
+        return False
+
+    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
+        """Pieces that add up to the joint distribution of `names`, for quadrature."""
+        return None
+
+    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
+        """Weighted points that integrate smooth functions. Another `version` shows how well."""
+        pieces = [] if version else self.joint(names) or []
+        plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
+        return WeightedDraws(*nodes_of(pieces[0])[:2]) if plain else None
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
         """False where `f`, of the unknowns `names`, is seen to outgrow a tail.
@@ -100,35 +120,7 @@ class Posterior(ABC):
         others = {n: own.quantile(0.5) for n, own in marginals.items() if tails and n not in tails}
         return tails, {**others, **{name: own.median for name, own in tails.items()}}
 
-    def nearby(self, values: Values) -> "Posterior | None":
-        """The posterior at other values of the parameters, where this one is a help to it."""
-        return None
-
-    def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
-        """Weighted points that integrate smooth functions. Another `version` shows how well."""
-        pieces = [] if version else self.joint(names) or []
-        plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
-        return WeightedDraws(*nodes_of(pieces[0])[:2]) if plain else None
-
-    def figures(self) -> Mapping[str, float]:
-        """What a sweep should follow before the means, such as each model's probability."""
-        return {}
-
-    def combination(self, weights: Mapping[str, float]) -> Distribution | None:
-        """The marginal of a weighted sum of unknowns, where that is known exactly."""
-        return None
-
-    def log_density(self, point: Mapping[str, float]) -> float | None:
-        """Of the unknowns in `point` together, where that is known."""
-        (name, value), *others = point.items()
-        return None if others else self.marginal(name).logpdf(np.array([value])).item()
-
-    def independent(self, names: Sequence[str]) -> bool:
-        return False
-
-    def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
-        """Pieces that add up to the joint distribution of `names`, for quadrature."""
-        return None
+    # Tests
 
     def prior(self, names: Sequence[str]) -> "Posterior | None":
         """The beliefs about `names` before the data; None where they are improper."""
@@ -137,6 +129,11 @@ class Posterior(ABC):
     def priors_given_scale(self, names: Sequence[str]) -> Sequence["Posterior"]:
         """Where their priors name an unknown with an improper one: at a few of its values."""
         return []
+
+    def log_density(self, point: Mapping[str, float]) -> float | None:
+        """Of the unknowns in `point` together, where that is known."""
+        (name, value), *others = point.items()
+        return None if others else self.marginal(name).logpdf(np.array([value])).item()
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         """For the null that fixes the unknowns in `point`, against the whole model.
@@ -164,6 +161,22 @@ class Posterior(ABC):
     def log_evidence_at(self, point: Mapping[str, Expression], values: Values) -> float:
         """The log marginal likelihood under `point`, less any constant that all points share."""
         return self.log_bayes_factor(point, values)
+
+    # Sweeps
+
+    def nearby(self, values: Values) -> "Posterior | None":
+        """The posterior at other values of the parameters, where this one is a help to it."""
+        return None
+
+    @property
+    def relative_log_evidence(self) -> Value | None:
+        """`log_evidence` up to a constant that the parameters do not change, so that it exists
+        under improper priors too; [case] for a batch. None where no data weigh them."""
+        return self.log_evidence
+
+    def figures(self) -> Mapping[str, float]:
+        """What a sweep should follow before the means, such as each model's probability."""
+        return {}
 
 
 def arbitrary_factor(names: Sequence[str], place: Place | None) -> ProblemError:

@@ -2,7 +2,8 @@
 
 Berger and Pericchi (1996): where priors are improper, the ratio of two marginal likelihoods
 m_j(x) / m_i(x) is corrected by an average of c = m_i(t) / m_j(t) over the smallest parts t of the
-data that make every posterior proper. The priors' arbitrary constants cancel.
+data that make every posterior proper. The priors' arbitrary constants cancel. Where the parts are
+too many to list they are drawn, and the error is the jackknife's over blocks of them.
 """
 
 import math
@@ -32,6 +33,7 @@ class Averages(NamedTuple):
 
 
 def unlogged(log: float) -> float:
+    """exp, which is infinite where a float would overflow."""
     return math.inf if log > 709 else math.exp(log)
 
 

@@ -4,11 +4,10 @@ The arithmetic intrinsic prior (Berger and Pericchi, 1996) is the improper one t
 E[m0(t) / m1(t) | unknowns], over minimal training samples t. For a point null it is proper, and
 centred on the null at the scale of one such sample.
 
-A likelihood and its improper priors in standard form, however the file wrote them.
-
-Most families are of location and scale, for the observation or for its log: (y - location) /
-exp(log scale) has a fixed distribution. In those two coordinates `flat`, `reciprocal` and
-`jeffreys` are all exponentials, whether they were put on a rate, a mean or a variance.
+The formulas are for a model in `LocationScale` form, however the file wrote it: (y - location) /
+exp(log scale) has a fixed distribution, where y is the observation or its log. In those two
+coordinates `flat`, `reciprocal` and `jeffreys` are all exponentials, whether they were put on a
+rate, a mean or a variance.
 """
 
 import math
@@ -27,10 +26,13 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import ProbabilityModel
 from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve
 
+# The families whose last two arguments are a location and a scale.
 _ON_THE_LINE = ("normal", "student_t", "cauchy", "laplace", "logistic", "gumbel")
+# Beyond this a Bessel function is not computed, and is as good as its limit.
+_BESSEL_LIMIT = 1e8
 
 
-class NoForm(Exception):
+class NoStandardForm(Exception):
     """The model is none of those that are known here."""
 
 
@@ -55,7 +57,7 @@ class Coordinate(NamedTuple):
         return np.log(np.abs(self.slope / x if self.logged else self.slope))
 
 
-class Form(NamedTuple):
+class LocationScale(NamedTuple):
     """y is the observation, or `logs` times its log. `standard` is that of y at (0, 0).
 
     A Gumbel with a `shape` stands for minus the log of a gamma variable of that shape.
@@ -68,7 +70,7 @@ class Form(NamedTuple):
     shape: Value = 1.0
 
 
-class Reader(NamedTuple):
+class _CoordinateReader(NamedTuple):
     """Reads terms against the unknowns' `priors` and the other names' `values`."""
 
     priors: Mapping[str, PriorDensity]
@@ -76,20 +78,20 @@ class Reader(NamedTuple):
 
     def known(self, term: Term) -> Value:
         if self._unknown(term):
-            raise NoForm
+            raise NoStandardForm
         return value_of(term, self.values)
 
     def _unknown(self, term: Term) -> str | None:
         names = names_in(term) & self.priors.keys()
         if len(names) > 1:
-            raise NoForm
+            raise NoStandardForm
         return next(iter(names), None)
 
     def _power(self, name: str) -> tuple[float, float]:
         """The prior's power of the unknown, and the log of its height at 1."""
         prior = self.priors[name]
         if prior.powers is None or prior.powers[1] or prior.high < np.inf or prior.discrete:
-            raise NoForm
+            raise NoStandardForm
         with np.errstate(all="ignore"):
             return prior.powers[0], float(prior.log_density({name: 1.0}))
 
@@ -99,7 +101,7 @@ class Reader(NamedTuple):
         power, height = self._power(name)
         line = affine(term, [name], self.values)
         if power or self.priors[name].low > -np.inf or line is None or not line.slopes:
-            raise NoForm
+            raise NoStandardForm
         slope = line.slopes[name]
         return Coordinate(line.constant, name, slope, False, height - np.log(np.abs(slope)))
 
@@ -112,66 +114,68 @@ class Reader(NamedTuple):
         at_one = value_of(term, {**self.values, name: 1.0})
         low = self.priors[name].low
         if not k or low > 0 or (low < 0 and k != 1) or np.all(np.less_equal(at_one, 0)):
-            raise NoForm
+            raise NoStandardForm
         constant, tilt = sign * np.log(at_one), (power + 1) / (sign * k)
         height = height - np.log(abs(k)) - tilt * constant
         return Coordinate(constant, name, sign * k, True, height, tilt)
 
 
-def form_of(likelihood: Formula, priors: Mapping[str, PriorDensity], values: Values) -> Form:
-    """Raises NoForm unless each unknown in `priors` is one of the two coordinates."""
-    read, family = Reader(priors, values), likelihood.family
+def location_scale(
+    likelihood: Formula, priors: Mapping[str, PriorDensity], values: Values
+) -> LocationScale:
+    """Raises NoStandardForm unless each unknown in `priors` is one of the two coordinates."""
+    read, family = _CoordinateReader(priors, values), likelihood.family
     terms = [*map(term_of, likelihood.arguments.values())]
     fixed, extreme = Coordinate(0.0), Gumbel(0, 1)
     match family.name, terms:
         case name, [*others, location, scale] if name in _ON_THE_LINE:
             standard = family(*map(read.known, others), 0, 1)
-            form = Form(standard, read.linear(location), read.log(scale))
+            form = LocationScale(standard, read.linear(location), read.log(scale))
         case "half_normal" | "half_cauchy", [scale]:
-            form = Form(family(1), fixed, read.log(scale))
+            form = LocationScale(family(1), fixed, read.log(scale))
         case "lognormal", [mu, sigma]:
-            form = Form(Normal(0, 1), read.linear(mu), read.log(sigma), 1)
+            form = LocationScale(Normal(0, 1), read.linear(mu), read.log(sigma), 1)
         case "pareto", [minimum, shape]:
-            form = Form(Exponential(1), read.log(minimum), read.log(shape, -1), 1)
+            form = LocationScale(Exponential(1), read.log(minimum), read.log(shape, -1), 1)
         case "weibull", [shape, scale]:
-            form = Form(extreme, read.log(scale, -1), read.log(shape, -1), -1)
+            form = LocationScale(extreme, read.log(scale, -1), read.log(shape, -1), -1)
         case "exponential", [rate]:
-            form = Form(extreme, read.log(rate), fixed, -1)
+            form = LocationScale(extreme, read.log(rate), fixed, -1)
         case "gamma" | "inv_gamma" as name, [shape, last]:
-            form = Form(
+            form = LocationScale(
                 extreme, read.log(last), fixed, -1 if name == "gamma" else 1, read.known(shape)
             )
         case "uniform", [low, high]:
             return _uniform(low, high, read)
         case _:
-            raise NoForm
+            raise NoStandardForm
     names = [c.name for c in (form.location, form.log_scale) if c.name]
     if sorted(names) != sorted(priors):
-        raise NoForm
+        raise NoStandardForm
     return form
 
 
-def _uniform(low: Term, high: Term, read: Reader) -> Form:
+def _uniform(low: Term, high: Term, read: _CoordinateReader) -> LocationScale:
     """The scale is the width, and the location any point at a fixed share of it."""
     start, end = (affine(term, read.priors, read.values) for term in (low, high))
     if start is None or end is None or {*start.slopes, *end.slopes} != {*read.priors}:
-        raise NoForm
+        raise NoStandardForm
     slopes = {name: end.slopes.get(name, 0.0) - start.slopes.get(name, 0.0) for name in read.priors}
     width = Affine(end.constant - start.constant, {n: s for n, s in slopes.items() if np.any(s)})
     if not width.slopes:
-        return Form(Uniform(0, 1), read.linear(low), Coordinate(np.log(width.constant)))
+        return LocationScale(Uniform(0, 1), read.linear(low), Coordinate(np.log(width.constant)))
     name, *others = width.slopes
     if others:
         if sorted([low, high], key=str) != sorted(read.priors):
-            raise NoForm
+            raise NoStandardForm
         first, second = read.linear(low), read.linear(high)
-        return Form(Uniform(0, 1), first, second._replace(logged=True, tilt=1.0))
+        return LocationScale(Uniform(0, 1), first, second._replace(logged=True, tilt=1.0))
     share = float(start.slopes.get(name, 0.0) / width.slopes[name])
     location = read.linear(substitute(low, {name: 0.0}))
     if np.any(width.constant) or not (location.name or -1 <= share <= 0):
-        raise NoForm
+        raise NoStandardForm
     scale = read.log(call("*", float(width.slopes[name]), name))
-    return Form(Uniform(share, share + 1), location, scale)
+    return LocationScale(Uniform(share, share + 1), location, scale)
 
 
 def intrinsic_prior(
@@ -191,9 +195,9 @@ def intrinsic_prior(
     place = model.prior[name].place
     try:
         if len(samples) != 1 or any(name in prior.parents for prior in priors.values()):
-            raise NoForm
+            raise NoStandardForm
         at_null = log_density(dict.fromkeys(model.unknowns, 1.0) | {name: null})
-    except NoForm:
+    except NoStandardForm:
         raise ProblemError(
             f"the prior of {name} is improper, and no intrinsic prior is known for it here, "
             "so the Bayes factor would be arbitrary",
@@ -211,9 +215,9 @@ def _log_density(
 ) -> Value:
     own, x = {name: priors[name]}, known[name]
     if likelihood.family.name == "poisson":
-        rate = Reader(own, known).log(term_of(likelihood.arguments["rate"]))
+        rate = _CoordinateReader(own, known).log(term_of(likelihood.arguments["rate"]))
         return _poisson(rate.at(x), rate.at(null), rate.tilt) + rate.log_jacobian(x)
-    form = form_of(likelihood, own, known)
+    form = location_scale(likelihood, own, known)
     tested = form.location if form.location.name else form.log_scale
     gap = tested.at(x) - tested.at(null)
     if tested is form.log_scale:
@@ -225,7 +229,7 @@ def _log_density(
     return logs - log_scale + tested.log_jacobian(x)
 
 
-def _of_location(form: Form, z: Value, loose_scale: bool) -> Value:
+def _of_location(form: LocationScale, z: Value, loose_scale: bool) -> Value:
     """Of the distance `z` from the null, in scales."""
     match form.standard.name:
         case "normal" if loose_scale:
@@ -238,10 +242,11 @@ def _of_location(form: Form, z: Value, loose_scale: bool) -> Value:
             return Cauchy(0, 2).logpdf(z)
         case "gumbel":
             return _of_log_rate(z, form.shape, form.location.tilt * np.exp(form.log_scale.constant))
-    raise NoForm
+    raise NoStandardForm
 
 
-def _of_log_scale(form: Form, gap: Value) -> Value:
+def _of_log_scale(form: LocationScale, gap: Value) -> Value:
+    """Of the `gap` from the null in the log of the scale."""
     scale: Coordinate = form.log_scale
     if form.standard.name in ("normal", "half_normal"):
         return _of_log_rate(-2 * gap, 0.5, -scale.tilt / 2) + math.log(2)
@@ -249,7 +254,7 @@ def _of_log_scale(form: Form, gap: Value) -> Value:
         return _of_log_rate(-gap, 1.0, -scale.tilt)
     if form.standard.name == "uniform" and not scale.tilt:
         return -np.abs(gap) - math.log(2)
-    raise NoForm
+    raise NoStandardForm
 
 
 def _of_log_rate(gap: Value, shape: Value, tilt: Value) -> Value:
@@ -262,11 +267,10 @@ def _of_log_rate(gap: Value, shape: Value, tilt: Value) -> Value:
 def _poisson(log_rate: Value, log_null: Value, tilt: float) -> Value:
     """A mixture of gammas, over the counts that the null gives and that train the prior."""
     if tilt < 0:
-        raise NoForm
+        raise NoStandardForm
     root, null = np.exp(log_rate / 2), np.exp(log_null / 2)
     logs = (1 + tilt) / 2 * log_rate + (1 - tilt) / 2 * log_null - (root - null) ** 2
-    # Beyond this the Bessel function is not computed, and is as good as its limit.
     argument = 2 * root * null
-    held = np.minimum(argument, 1e8)
+    held = np.minimum(argument, _BESSEL_LIMIT)
     logs = logs + np.log(special().ive(tilt - 1, held)) - np.log(argument / held) / 2
     return logs if tilt else logs - np.log(-np.expm1(-(null**2)))

@@ -1,144 +1,258 @@
-"""Each model's marginal likelihood on the minimal training samples that all of them share.
+"""Intrinsic Bayes factors between parametric models with improper priors.
 
-The marginal likelihood of a few observations under each family that may have improper priors.
+Berger and Pericchi (1996) correct the ratio of two marginal likelihoods by an average of their
+inverse ratio over minimal training samples (see `inference.training`). That needs each model's
+marginal likelihood m(t) of a few observations t, which this module gives: by a conjugate pair, by
+a formula for a family of location and scale, or by quadrature. Where a sample leaves the posterior
+improper, as two equal values do under an unknown scale, m(t) is not finite and t is left out.
 
-Each family declares the least size of a proper sample. For a sample that is improper all the same,
-such as two equal values under an unknown scale, the result is not finite.
-
-Expected intrinsic factors: training samples are imagined from the fitted model, not listed.
+The expected intrinsic factor averages over training samples that are imagined from the larger
+model at its maximum likelihood, in place of those that were seen.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import term_of
 from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.distributions.base import Distribution, special, xlogy
 from bayesdec_cli.distributions.continuous import Normal, StudentT
-from bayesdec_cli.distributions.discrete import log_choose
 from bayesdec_cli.inference.combined import joint_of
 from bayesdec_cli.inference.parametric.density import JointDensity
-from bayesdec_cli.inference.parametric.intrinsic import Coordinate, Form, NoForm, Reader, form_of
+from bayesdec_cli.inference.parametric.intrinsic import (
+    LocationScale,
+    NoStandardForm,
+    location_scale,
+)
+from bayesdec_cli.inference.parametric.observations import Observations
+from bayesdec_cli.inference.parametric.pairs import ConjugatePair, conjugate_pair
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.kinds.comparison.model import Comparison
-from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.data import DataColumn
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, log_expectation, nested
 from bayesdec_cli.numerics.newton import climb
 from bayesdec_cli.numerics.quadrature import integrate
 
 # How many values of the density one marginal by quadrature takes.
 _QUADRATURE = 500.0
+# Training samples are all listed up to the first number, and else drawn, between the other two.
+_MOST_LISTED, _MOST_DRAWN, _FEWEST_DRAWN = 1_000_000, 200_000, 500
+# The drawn ones that must be proper.
+_FEWEST_PROPER = 100
+# Values of a density that all the marginals may take together.
+_BUDGET = 10_000_000
+# The normal scores over which an imagined observation is integrated. A mean that is smaller than
+# `_LEAST`, in logs, may lie beyond them.
+_SCORES = Axis(np.array([-20.0, -7, -3, 0, 3, 7, 20]))
+_LEAST = -150.0
+# The most pairs of imagined counts that are summed.
+_MOST_POINTS = 1e6
 
 
 class TrainingMarginal(NamedTuple):
     """`log_marginal` takes [observation, sample], of `least` to `most` observations each.
 
-    `cost` is that of a sample of that size, in values of the density.
+    A sample of more than `by_formula` observations takes `work` values of the density.
     """
 
     log_marginal: Callable[[Array], Array]
     least: int = 0
     most: float = math.inf
-    cost: Callable[[int], float] = lambda size: 1.0
+    by_formula: float = math.inf
+    work: float = _QUADRATURE
+
+    def cost(self, size: int) -> float:
+        return 1.0 if size <= self.by_formula else self.work
+
+
+class Training:
+    """The models' `marginals` on the training samples of `size` observations that all share.
+
+    `logs` holds each model's for each of the proper `samples`, which were `drawn` or else all
+    listed. `whole` holds the log marginal likelihood of all the data, where that has a formula.
+    """
+
+    def __init__(
+        self, problem: Comparison, densities: Mapping[str, JointDensity], seed: int
+    ) -> None:
+        self.marginals = marginals = training_marginals(problem, densities)
+        self.size = size = _training_size(problem, marginals)
+        cells = next(iter(densities.values())).samples[0].data.cells
+        assert cells is not None
+        cost = sum(one.cost(size) for one in marginals.values())
+        affordable = max(int(_BUDGET / cost), _FEWEST_DRAWN)
+        self.drawn = math.comb(len(cells), size) > min(_MOST_LISTED, affordable)
+        if self.drawn:
+            random = np.random.default_rng(seed)
+            rows = drawn_samples(len(cells), size, min(_MOST_DRAWN, affordable), random)
+        else:
+            rows = every_sample(len(cells), size)
+        samples = np.sort(cells)[rows.T]
+        with np.errstate(all="ignore"):
+            logs = np.array([one.log_marginal(samples) for one in marginals.values()])
+            self.whole = {
+                name: float(one.log_marginal(cells[:, None])[0])
+                for name, one in marginals.items()
+                if len(cells) <= min(one.most, one.by_formula)
+            }
+        logs = logs[:, np.isfinite(logs).all(axis=0)]
+        if logs.shape[1] < (_FEWEST_PROPER if self.drawn else 1):
+            raise ProblemError(
+                f"too few sets of {size} observations make the posterior of every model proper",
+                problem.place,
+                "use proper priors, or give more varied data",
+            )
+        self.logs, self.samples = dict(zip(marginals, logs, strict=True)), logs.shape[1]
+        self._corrections: dict[tuple[str, str], Averages] = {}
+
+    def correction(self, of: str, against: str) -> Averages:
+        """The averages that make the Bayes factor of one model over another intrinsic."""
+        if (of, against) not in self._corrections:
+            self._corrections[of, against] = averages(self.logs[against] - self.logs[of])
+        return self._corrections[of, against]
+
+
+def _training_size(problem: Comparison, marginals: Mapping[str, TrainingMarginal]) -> int:
+    """The fewest observations that can make every posterior proper."""
+    size = max(one.least for one in marginals.values())
+    for name, one in marginals.items():
+        if size > one.most:
+            needy = listing(other for other in marginals if marginals[other].least == size)
+            raise ProblemError(
+                f"{name} cannot be trained on the {size} observations that {needy} needs",
+                problem.models[name].place,
+                "give every scale the prior 'reciprocal'",
+            )
+    return size
+
+
+def training_marginals(
+    problem: Comparison, densities: Mapping[str, JointDensity]
+) -> dict[str, TrainingMarginal]:
+    found, faults = {}, Faults()
+    for name, own in densities.items():
+        model = problem.models[name]
+        loose = listing(n for n, prior in own.priors.items() if not prior.proper)
+        if loose and (model.samples[0].whole or not isinstance(problem.data, DataColumn)):
+            raise ProblemError(
+                f"{name} has an improper prior, so its Bayes factors need each observation",
+                model.place,
+                "list the data and describe one observation, or use proper priors, or a 'test'",
+            )
+        try:
+            found[name] = training_marginal(own)
+        except NoStandardForm:
+            if not loose:
+                message = f"{name} has too many unknowns to be compared with an improper model"
+                faults.add(message, model.place, "give every model proper priors")
+                continue
+            faults.add(
+                f"no intrinsic Bayes factor is known for {name}: "
+                f"{model.samples[0].likelihood.text} with an improper prior on {loose}",
+                model.place,
+                "use proper priors, or only improper ones on a location, a scale or a rate",
+            )
+    faults.check()
+    return found
 
 
 def training_marginal(density: JointDensity) -> TrainingMarginal:
-    """Raises NoForm for an improper model that is not known here."""
+    """Raises NoStandardForm for an improper model that is not known here."""
     density = density.free()
     priors, values, likelihood = density.priors, density.values, density.samples[0].likelihood
     if all(prior.proper for prior in priors.values()):
         return _proper(density)
-    read, terms = Reader(priors, values), [*map(term_of, likelihood.arguments.values())]
-    if likelihood.family.name == "poisson" and len(priors) == 1:
-        return TrainingMarginal(partial(_poisson, read.log(terms[0])), 1)
-    if likelihood.family.name in ("bernoulli", "binomial", "geometric", "negative_binomial"):
-        powers = next(iter(priors.values())).powers
-        if [terms[-1]] != list(priors) or powers is None:
-            raise NoForm
-        fixed = read.known(terms[0]) if len(terms) > 1 else 1.0
-        waits = likelihood.family.name in ("geometric", "negative_binomial")
-        return TrainingMarginal(partial(_trials, waits, fixed, powers), 1)
-    return _of_form(form_of(likelihood, priors, values))
+    if not likelihood.discrete:
+        return _of_form(location_scale(likelihood, priors, values))
+    (name, prior), *others = priors.items()
+    pair = None if others else conjugate_pair(name, likelihood, values)
+    if pair is None or pair.posterior(prior, Observations(1.0, 1.0)) is None:
+        raise NoStandardForm
+    return TrainingMarginal(partial(_conjugate, density, pair), 1)
+
+
+def _conjugate(density: JointDensity, pair: ConjugatePair, x: Array) -> Array:
+    """Of counts. Each total is updated once, and then gives the marginal of its samples."""
+    [(name, prior)] = density.priors.items()
+    totals, at = np.unique(x.sum(axis=0), return_inverse=True)
+    kernel, before = pair.kernel(Observations(float(len(x)), totals)), pair.family.kernel(prior)
+    assert kernel is not None
+    assert before is not None
+    a, b = (own + added + 0 * totals for own, added in zip(before, kernel, strict=True))
+    proper = (a > 0) & (b > 0)
+    posterior = pair.family.member(np.where(proper, a, 1), np.where(proper, b, 1))
+    known = {**density.values, name: (typical := posterior.quantile(0.5))}
+    log_ratio = np.where(proper, prior.log_density(known) - posterior.logpdf(typical), np.inf)
+    law = density.samples[0].likelihood.unchecked({**known, name: typical[at]})
+    return log_ratio[at] + law.logpdf(x).sum(axis=0)
 
 
 def _proper(density: JointDensity) -> TrainingMarginal:
-    names, values, likelihood = (
-        list(density.owners()),
-        density.values,
-        density.samples[0].likelihood,
-    )
-    if not names:
-        return TrainingMarginal(lambda x: likelihood.unchecked(values).logpdf(x).sum(axis=0))
-    pieces = joint_of(
-        ParametricPosterior(density.before(names)._replace(conditions=()), None, 0), names
-    )
+    """The likelihood averaged over the prior, by quadrature."""
+    if not (names := list(density.owners())):
+        return TrainingMarginal(partial(_log_likelihood, density))
+    prior = ParametricPosterior(density.before(names)._replace(conditions=()), None, 0)
+    pieces = joint_of(prior, names)
     if not pieces or any(len(piece.axes) > 2 for piece in pieces):
-        raise NoForm
+        raise NoStandardForm
+    work = 2 * sum(piece.cost for piece in pieces)
+    return TrainingMarginal(partial(_averaged, density, pieces), by_formula=0, work=work)
 
-    def log_marginal(x: Array) -> Array:
-        def log_likelihood(unknowns: Values, case: Array) -> Value:
-            law = likelihood.unchecked({**values, **unknowns})
-            return np.where(law.valid, sum(law.logpdf(row[case]) for row in x), -np.inf)
 
-        return log_expectation(pieces, log_likelihood, x.shape[1])
+def _log_likelihood(density: JointDensity, x: Array) -> Array:
+    return density.samples[0].likelihood.unchecked(density.values).logpdf(x).sum(axis=0)
 
-    return TrainingMarginal(log_marginal, cost=lambda size: 2 * sum(piece.cost for piece in pieces))
+
+def _averaged(density: JointDensity, prior: Sequence[Joint], x: Array) -> Array:
+    def log_likelihood(unknowns: Values, case: Array) -> Array:
+        law = density.samples[0].likelihood.unchecked({**density.values, **unknowns})
+        return np.where(law.valid, sum(law.logpdf(row[case]) for row in x), -np.inf)
+
+    return log_expectation(prior, log_likelihood, x.shape[1])
 
 
 def _log_gamma(x: Value) -> Array:
     return np.where(np.greater(x, 0), special().gammaln(x), np.inf)
 
 
-def _poisson(rate: Coordinate, x: Array) -> Array:
-    shape = x.sum(axis=0) + rate.tilt
-    return rate.height + _log_gamma(shape) - shape * np.log(len(x)) - _log_gamma(x + 1).sum(axis=0)
-
-
-def _trials(waits: bool, fixed: Value, powers: tuple[float, float], x: Array) -> Array:
-    """Either the successes or the trials are `fixed`."""
-    total = x.sum(axis=0)
-    successes, failures = (len(x) * fixed, total) if waits else (total, len(x) * fixed - total)
-    a, b = successes + powers[0] + 1, failures + powers[1] + 1
-    ways = log_choose(x + fixed - 1 if waits else fixed, x).sum(axis=0)
-    return ways + _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
-
-
-def _of_form(form: Form) -> TrainingMarginal:
+def _of_form(form: LocationScale) -> TrainingMarginal:
     location, scale, family = form.location, form.log_scale, form.standard.name
-    height = location.height + scale.height
     if family == "gumbel" and not scale.name:
         least = math.floor(-location.tilt * np.exp(scale.constant) / form.shape) + 1
-        return TrainingMarginal(lambda x: height + _extreme(form, x), max(least, 1))
+        return TrainingMarginal(partial(_extreme, form), max(least, 1))
     if location.tilt:
-        raise NoForm
-
-    def in_y(log_marginal: Callable[[Form, Array], Array]) -> Callable[[Array], Array]:
-        if not form.logs:
-            return lambda x: height + log_marginal(form, x)
-        return lambda x: height + log_marginal(form, form.logs * np.log(x)) - np.log(x).sum(axis=0)
-
+        raise NoStandardForm
     least = bool(location.name) + (max(math.floor(scale.tilt) + 1, 1) if scale.name else 0)
+    in_y = partial(partial, _in_y, form)
     if family in ("normal", "uniform"):
         return TrainingMarginal(in_y(_normal if family == "normal" else _uniform), least)
     if not (location.name and scale.name):
         one = _location_only if location.name else _scale_only
-        plain = not scale.tilt
-        return TrainingMarginal(
-            in_y(one), least, cost=lambda k: 1.0 if k == 1 and plain else _QUADRATURE
-        )
+        return TrainingMarginal(in_y(one), least, by_formula=0 if scale.tilt else 1)
     if scale.tilt:
-        raise NoForm
-    # Whatever the family, two observations give 1 / (2 |y1 - y2|).
-    return TrainingMarginal(in_y(lambda _, y: -np.log(2 * np.abs(y[0] - y[1]))), 2, 2)
+        raise NoStandardForm
+    return TrainingMarginal(in_y(_of_two), 2, 2)
 
 
-def _extreme(form: Form, x: Array) -> Array:
+def _in_y(form: LocationScale, of_y: Callable[[LocationScale, Array], Array], x: Array) -> Array:
+    """From the marginal of y, under priors of height 1 in the form's own coordinates."""
+    height = form.location.height + form.log_scale.height
+    if not form.logs:
+        return height + of_y(form, x)
+    return height + of_y(form, form.logs * np.log(x)) - np.log(x).sum(axis=0)
+
+
+def _of_two(form: LocationScale, y: Array) -> Array:
+    """Whatever the family, it is 1 / (2 |y1 - y2|) (Berger, Pericchi and Varshavsky, 1998)."""
+    return -np.log(2 * np.abs(y[0] - y[1]))
+
+
+def _extreme(form: LocationScale, x: Array) -> Array:
     """exp(-y / scale) is a gamma variable, whose rate is the unknown."""
     size, scale = len(x), np.exp(form.log_scale.constant)
     shape = size * form.shape + form.location.tilt * scale
@@ -148,10 +262,12 @@ def _extreme(form: Form, x: Array) -> Array:
     else:
         y, own = x, -form.shape * x.sum(axis=0) / scale
     fixed = _log_gamma(shape) - size * _log_gamma(form.shape) + (1 - size) * np.log(scale)
-    return fixed + own - shape * logsumexp(-y / scale)
+    return (
+        form.location.height + form.log_scale.height + fixed + own - shape * logsumexp(-y / scale)
+    )
 
 
-def _normal(form: Form, y: Array) -> Array:
+def _normal(form: LocationScale, y: Array) -> Array:
     free, scale = len(y) - bool(form.location.name), form.log_scale
     y = y - (y[0] if form.location.name else form.location.constant)
     squares = np.square(y - y.mean(axis=0) if form.location.name else y).sum(axis=0)
@@ -162,7 +278,7 @@ def _normal(form: Form, y: Array) -> Array:
     return fixed + _log_gamma(half) - math.log(2) - half * np.log(squares / 2)
 
 
-def _uniform(form: Form, y: Array) -> Array:
+def _uniform(form: LocationScale, y: Array) -> Array:
     power, scale = len(y) - form.log_scale.tilt, form.log_scale
     if not scale.name:
         return np.log(np.exp(scale.constant) - np.ptp(y, axis=0)) - len(y) * scale.constant
@@ -179,7 +295,7 @@ def _integral(log_density: Callable[[Array, Array], Value], edges: Array) -> Arr
     return top + np.log(sums[0])
 
 
-def _location_only(form: Form, y: Array) -> Array:
+def _location_only(form: LocationScale, y: Array) -> Array:
     if len(y) == 1:
         return np.zeros(y.shape[1])
     z = (y - y.mean(axis=0)) / np.exp(form.log_scale.constant)
@@ -193,7 +309,7 @@ def _location_only(form: Form, y: Array) -> Array:
     return _integral(log_density, edges) + (1 - len(y)) * form.log_scale.constant
 
 
-def _scale_only(form: Form, y: Array) -> Array:
+def _scale_only(form: LocationScale, y: Array) -> Array:
     y, tilt = y - form.location.constant, form.log_scale.tilt
     if len(y) == 1 and not tilt:
         side = np.where(y[0] > 0, form.standard.sf(0), form.standard.cdf(0))
@@ -216,105 +332,7 @@ def _scale_only(form: Form, y: Array) -> Array:
     return np.where(proper, found, np.inf)
 
 
-_MOST_LISTED, _MOST_DRAWN, _FEWEST_DRAWN = 1_000_000, 200_000, 500
-# Values of a density that all the marginals may take together.
-_BUDGET = 10_000_000
-
-
-class Trained(NamedTuple):
-    """`correction(of, against)` gives the averages that make their Bayes factor intrinsic.
-
-    `whole` holds the log marginal likelihood of all the data, for the models that have a formula,
-    and `logs` each model's for each training sample.
-    """
-
-    trainees: Mapping[str, TrainingMarginal]
-    correction: Callable[[str, str], Averages]
-    whole: Mapping[str, float]
-    logs: Mapping[str, Array]
-    size: int
-    samples: int
-    drawn: bool
-
-
-def train(problem: Comparison, densities: Mapping[str, JointDensity], seed: int) -> Trained:
-    trainees = trainees_of(problem, densities)
-    size = max(one.least for one in trainees.values())
-    for name, one in trainees.items():
-        if size > one.most:
-            needy = listing(other for other in trainees if trainees[other].least == size)
-            raise ProblemError(
-                f"{name} cannot be trained on the {size} observations that {needy} needs",
-                problem.models[name].place,
-                "give every scale the prior 'reciprocal'",
-            )
-    cells = next(iter(densities.values())).samples[0].data.cells
-    assert cells is not None
-    cost = sum(one.cost(size) for one in trainees.values())
-    affordable = max(int(_BUDGET / cost), _FEWEST_DRAWN)
-    drawn = math.comb(len(cells), size) > min(_MOST_LISTED, affordable)
-    if drawn:
-        random = np.random.default_rng(seed)
-        rows = drawn_samples(len(cells), size, min(_MOST_DRAWN, affordable), random)
-    else:
-        rows = every_sample(len(cells), size)
-    samples = np.sort(cells)[rows.T]
-    with np.errstate(all="ignore"):
-        logs = np.array([one.log_marginal(samples) for one in trainees.values()])
-        whole = {
-            name: float(one.log_marginal(cells[:, None])[0])
-            for name, one in trainees.items()
-            if len(cells) <= one.most and one.cost(len(cells)) == 1
-        }
-    logs = logs[:, np.isfinite(logs).all(axis=0)]
-    if logs.shape[1] < (100 if drawn else 1):
-        raise ProblemError(
-            f"too few sets of {size} observations make the posterior of every model proper",
-            problem.place,
-            "use proper priors, or give more varied data",
-        )
-    by_model = dict(zip(trainees, logs, strict=True))
-    correction = cache(lambda of, against: averages(by_model[against] - by_model[of]))
-    return Trained(trainees, correction, whole, by_model, size, logs.shape[1], drawn)
-
-
-def trainees_of(
-    problem: Comparison, densities: Mapping[str, JointDensity]
-) -> dict[str, TrainingMarginal]:
-    found, faults = {}, Faults()
-    for name, own in densities.items():
-        model = problem.models[name]
-        loose = listing(n for n, prior in own.priors.items() if not prior.proper)
-        if loose and (model.samples[0].whole or not isinstance(problem.data, Column)):
-            raise ProblemError(
-                f"{name} has an improper prior, so its Bayes factors need each observation",
-                model.place,
-                "list the data and describe one observation, or use proper priors, or a 'test'",
-            )
-        try:
-            found[name] = training_marginal(own)
-        except NoForm:
-            if not loose:
-                message = f"{name} has too many unknowns to be compared with an improper model"
-                faults.add(message, model.place, "give every model proper priors")
-                continue
-            faults.add(
-                f"no intrinsic Bayes factor is known for {name}: "
-                f"{model.samples[0].likelihood.text} with an improper prior on {loose}",
-                model.place,
-                "use proper priors, or only improper ones on a location, a scale or a rate",
-            )
-    faults.check()
-    return found
-
-
-_SCORES = Axis(np.array([-20.0, -7, -3, 0, 3, 7, 20]))
-# A smaller mean, in logs, may lie beyond the scores that are integrated.
-_LEAST = -150.0
-_MOST_POINTS = 1e6
-
-
-def likeliest(fitted: ParametricPosterior) -> Distribution | None:
+def maximum_likelihood_fit(fitted: ParametricPosterior) -> Distribution | None:
     """An observation's distribution at the maximum of the likelihood, if that is a smooth peak."""
     density = fitted.density.free()
     names = list(density.priors)
@@ -362,6 +380,7 @@ def expected_logs(
 
 
 def _samples(law: Distribution, size: int) -> Joint | None:
+    """The distribution of one observation, or of two, from `law`; None for more."""
     if size > 2:
         return None
     if law.discrete:

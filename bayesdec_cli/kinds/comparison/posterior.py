@@ -1,11 +1,15 @@
-"""Several models of the same data: their probabilities, and the average of their posteriors."""
+"""Bayesian model averaging (Hoeting and others, 1999): several models of the same data.
+
+A model's probability is in proportion to its prior probability times its marginal likelihood, and
+the posterior is the mixture of the models' own under those probabilities. Under improper priors the
+marginal likelihoods are put on one scale by intrinsic Bayes factors against the largest models.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp, softmax
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.names import folded
 from bayesdec_cli.core.progress import track
@@ -22,13 +26,10 @@ from bayesdec_cli.inference.training import (
     averages,
     geometric_jackknife,
     jackknife_error,
-    shares,
 )
+from bayesdec_cli.kinds.comparison.intrinsic import Training, training_marginals
 from bayesdec_cli.kinds.comparison.model import Comparison, indicator
 from bayesdec_cli.numerics.nested_quadrature import Joint, listed
-
-if TYPE_CHECKING:
-    from bayesdec_cli.kinds.comparison.intrinsic import Trained
 
 _UNCORRECTED = averages(np.zeros(1))
 
@@ -54,10 +55,8 @@ def infer(
         {} if base else {name: joint_density(problem.models[name], inputs[name]) for name in inputs}
     )
     if len(densities) > 1 and any(density.arbitrary for density in densities.values()):
-        from bayesdec_cli.kinds.comparison.intrinsic import trainees_of
-
         # What cannot be trained is refused before anything is fitted.
-        trainees_of(problem, densities)
+        training_marginals(problem, densities)
     for name in track(inputs, "Fitting models"):
         model, own = problem.models[name], inputs[name]
         try:
@@ -106,14 +105,12 @@ class ComparisonPosterior(MixturePosterior):
         self.problem, self.fitted, self.chances, self._seed = problem, fitted, chances, seed
         self.sizes = {name: len(own.density.free().owners()) for name, own in fitted.items()}
         self.largest = [name for name in fitted if self.sizes[name] == max(self.sizes.values())]
-        self.trained: Trained | None = None
+        self.trained: Training | None = None
         improper = any(own.density.arbitrary for own in fitted.values())
         if base and base.fitted == fitted:
             self.trained = base.trained
         elif improper and len(fitted) > 1:
-            from bayesdec_cli.kinds.comparison.intrinsic import train
-
-            self.trained = train(problem, {n: own.density for n, own in fitted.items()}, seed)
+            self.trained = Training(problem, {n: own.density for n, own in fitted.items()}, seed)
         self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
         self.log_marginals |= self.trained.whole if self.trained else {}
         support = {name: self._support(name) for name in fitted}
@@ -121,13 +118,13 @@ class ComparisonPosterior(MixturePosterior):
         with np.errstate(divide="ignore"):
             before = np.log([chances[name] for name in fitted])
         logs = before[:, None] + np.array([*support.values()])
-        estimates, self._log_total = shares(logs), float(logsumexp(logs[:, 0]))
+        estimates, self._log_total = softmax(logs), float(logsumexp(logs[:, 0]))
         weights = estimates[:, 0]
         self.probabilities = dict(zip(fitted, weights.tolist(), strict=True))
         self.errors: dict[str, float] | None = None
         if self.trained and self.trained.drawn:
             self.errors = dict(zip(fitted, jackknife_error(estimates[:, 1:]).tolist(), strict=True))
-        super().__init__(weights, [_Told(own, problem, name) for name, own in fitted.items()])
+        super().__init__(weights, [_GivenModel(own, problem, name) for name, own in fitted.items()])
         self.names = [name for name in self.names if name in problem.unknowns]
         self.error = None if self.method == "quadrature" else self.error
         self.log_evidence = None if improper else self._log_total
@@ -181,11 +178,11 @@ class ComparisonPosterior(MixturePosterior):
             before = self.fitted[name].prior(own) if name in self.fitted and own else None
             if own and before is None:
                 return None
-            found.append(_Told(before or ProductPosterior([]), self.problem, name))
+            found.append(_GivenModel(before or ProductPosterior([]), self.problem, name))
         return MixturePosterior(list(self.chances.values()), found)
 
 
-class _Told(Posterior):
+class _GivenModel(Posterior):
     """One model's beliefs, with the knowledge that it is the true one."""
 
     def __init__(self, beliefs: Posterior, problem: Comparison, model: str) -> None:

@@ -11,6 +11,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.summary import Summary, summarise
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, _sentences
 from bayesdec_cli.inference.training import unlogged
+from bayesdec_cli.kinds.comparison.intrinsic import expected_logs, maximum_likelihood_fit
 from bayesdec_cli.kinds.comparison.model import Comparison
 from bayesdec_cli.kinds.comparison.posterior import ComparisonPosterior
 from bayesdec_cli.model.result import OPTIONAL, Part
@@ -74,7 +75,7 @@ class ComparisonSummary(Part):
 
 
 def parts(problem: Comparison, posterior: ComparisonPosterior, request: Request) -> Iterator[Part]:
-    models = [_rival(name, posterior) for name in problem.models]
+    models = [_model_summary(name, posterior) for name in problem.models]
     models.sort(key=lambda model: -model.probability)
     pairs = _pairs(posterior, [model.name for model in models if model.name in posterior.fitted])
     trained = posterior.trained
@@ -93,7 +94,7 @@ def parts(problem: Comparison, posterior: ComparisonPosterior, request: Request)
     yield of_comparison(problem, problem.bind({}))
 
 
-def _rival(name: str, found: ComparisonPosterior) -> ModelSummary:
+def _model_summary(name: str, found: ComparisonPosterior) -> ModelSummary:
     own, level = found.fitted.get(name), found.problem.level
     return ModelSummary(
         name=name,
@@ -118,19 +119,15 @@ def _pairs(found: ComparisonPosterior, names: list[str]) -> list[tuple[str, str]
 def _factors(found: ComparisonPosterior, pairs: list[tuple[str, str]]) -> Iterator[BayesFactor]:
     @cache
     def law(name: str) -> Distribution | None:
-        from bayesdec_cli.kinds.comparison.intrinsic import likeliest
-
-        return likeliest(found.fitted[name])
+        return maximum_likelihood_fit(found.fitted[name])
 
     def expected(of: str, against: str) -> tuple[float, float]:
         trained = found.trained
         if trained is None or found.sizes[of] <= found.sizes[against]:
             return math.nan, math.nan
-        top, bottom = trained.trainees[of], trained.trainees[against]
+        top, bottom = trained.marginals[of], trained.marginals[against]
         if top.cost(trained.size) + bottom.cost(trained.size) > 2 or (fit := law(of)) is None:
             return math.nan, math.nan
-        from bayesdec_cli.kinds.comparison.intrinsic import expected_logs
-
         logs = expected_logs(
             fit, trained.size, lambda x: bottom.log_marginal(x) - top.log_marginal(x)
         )

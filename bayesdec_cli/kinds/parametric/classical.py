@@ -1,9 +1,12 @@
-"""What classical statistics says of a parametric problem, to stand beside the Bayesian answer.
+"""Classical tests and intervals, to stand beside the Bayesian answer to a parametric problem.
 
-Classical tests and intervals, for a sample whose total says all about one unknown.
+They are given for a sample whose total is sufficient for one unknown. The likelihood ratio is then
+monotone in the total, so a test with one cut is uniformly most powerful, and one with two cuts is
+so among unbiased tests (Lehmann and Romano, 2005, chapters 3 and 4). Counts are randomised at a
+cut, which makes the size exact. The confidence interval inverts the two one-sided tests.
 
-In these families the likelihood ratio is monotone in the total, so the tests of Lehmann and
-Romano (2005, chapters 3 and 4) are the most powerful, or the most powerful unbiased ones.
+Normal means with an unknown sd get Student's t. A point null also gets the lower bounds of Berger
+and Sellke (1987) on its probability.
 """
 
 import math
@@ -36,8 +39,15 @@ from bayesdec_cli.numerics.roots import find_peak, find_root
 from bayesdec_cli.numerics.transforms import Unconstrain
 from bayesdec_cli.policy.model import Request
 
+# The positions on an unknown's line that bracket a confidence limit, and those at which a
+# hypothesis is tried for where it changes.
+_BRACKET, _TRIED = (-200, 200), np.linspace(-60, 60, 241)
+# The step, in standard deviations of the statistic, over which a test's power must be level.
+_STEP = 1e-4
+_OPPOSITE = {"below": "above", "above": "below"}
 
-class Statistic(NamedTuple):
+
+class TestStatistic(NamedTuple):
     """`law` is its distribution at a value of the unknown, with which it rises or else falls."""
 
     name: str
@@ -52,7 +62,8 @@ class Statistic(NamedTuple):
         return law.cdf(self.observed), law.sf(self.observed - law.discrete)
 
 
-def statistic_of(name: str, density: JointDensity) -> Statistic | None:
+def _test_statistic(name: str, density: JointDensity) -> TestStatistic | None:
+    """The total or the mean of the one sample that speaks of an unknown, if that is sufficient."""
     samples = [sample for sample in density.samples if name in sample.likelihood.names]
     if len(samples) != 1:
         return None
@@ -77,7 +88,7 @@ def statistic_of(name: str, density: JointDensity) -> Statistic | None:
     if likelihood.discrete and not observed.is_integer():
         return None
     label = "x" if data.n == 1 else label
-    return Statistic(label, observed, law, bool(probes.mean[-1] > probes.mean[0]), line)
+    return TestStatistic(label, observed, law, bool(probes.mean[-1] > probes.mean[0]), line)
 
 
 class Contrast(NamedTuple):
@@ -111,10 +122,10 @@ def contrasts(name: str, density: JointDensity) -> Iterator[Contrast]:
             )
 
 
-def invert(statistic: Statistic, level: float) -> tuple[float, float, float]:
+def confidence_limits(statistic: TestStatistic, level: float) -> tuple[float, float, float]:
     """The maximum likelihood estimate, and the values that neither one-sided test rejects."""
     line, tail = statistic.line, (1 - level) / 2
-    ends = np.clip([-200, 200], *line.limits())
+    ends = np.clip(_BRACKET, *line.limits())
 
     def gaps(t: Array) -> Array:
         x = line.value(t * np.ones(3))
@@ -133,7 +144,7 @@ def invert(statistic: Statistic, level: float) -> tuple[float, float, float]:
     return estimate, min(interval), max(interval)
 
 
-class Cut(NamedTuple):
+class CriticalValue(NamedTuple):
     """A value of the statistic, of whose own probability the `share` counts as below it."""
 
     at: float
@@ -145,19 +156,19 @@ class Cut(NamedTuple):
         return float(law.cdf(self.at - 1) + self.share * law.pdf(self.at))
 
 
-def cut_at(law: Distribution, p: float) -> Cut:
+def critical_value(law: Distribution, p: float) -> CriticalValue:
     """The cut with exactly the probability `p` below it."""
     p = min(max(p, 1e-300), 1 - 1e-16)
     at = float(law.quantile(p))
     share = (p - law.cdf(at - 1)) / (law.pdf(at) + 1e-300) if law.discrete else 0.0
-    return Cut(at, float(np.clip(share, 0, 1)))
+    return CriticalValue(at, float(np.clip(share, 0, 1)))
 
 
-class Region(NamedTuple):
+class CriticalRegion(NamedTuple):
     """A test that `rejects` when the statistic is `below`, `above`, `outside` or `inside`."""
 
     rejects: str
-    cuts: Sequence[Cut]
+    cuts: Sequence[CriticalValue]
 
     def _rejected(self, below: list[float]) -> float:
         inner = below[0] if len(below) == 1 else below[1] - below[0]
@@ -173,26 +184,31 @@ class Region(NamedTuple):
         )
 
 
-def one_sided(law: Distribution, rejects: str, alpha: float) -> Region:
-    return Region(rejects, [cut_at(law, alpha if rejects == "below" else 1 - alpha)])
+def one_sided(law: Distribution, rejects: str, alpha: float) -> CriticalRegion:
+    return CriticalRegion(
+        rejects, [critical_value(law, alpha if rejects == "below" else 1 - alpha)]
+    )
 
 
-def either_side(statistic: Statistic, null: float) -> list[Distribution]:
+def either_side(statistic: TestStatistic, null: float) -> list[Distribution]:
     """The laws just below and just above that at the `null`: an unbiased test's power is level."""
     line = statistic.line
     t = float(line.position(null))
     slope = np.ptp(statistic.law(line.value(t + np.array([-1e-6, 1e-6]))).mean) / 2e-6
-    step = min(1e-4 * float(statistic.law(null).sd) / slope, 1e-4) * (1 if statistic.rising else -1)
+    step = _STEP * min(float(statistic.law(null).sd) / slope, 1) * (1 if statistic.rising else -1)
     return [statistic.law(line.value(t + move)) for move in (-step, step)]
 
 
-def unbiased(statistic: Statistic, null: float, alpha: float) -> Region:
+def unbiased(statistic: TestStatistic, null: float, alpha: float) -> CriticalRegion:
     """The two-sided test whose power is least at the `null`."""
     law = statistic.law(null)
     before, after = either_side(statistic, null)
 
-    def region(lower: Value) -> Region:
-        return Region("outside", [cut_at(law, float(lower)), cut_at(law, float(lower) + 1 - alpha)])
+    def region(lower: Value) -> CriticalRegion:
+        return CriticalRegion(
+            "outside",
+            [critical_value(law, float(lower)), critical_value(law, float(lower) + 1 - alpha)],
+        )
 
     if law.name == "normal":
         return region(alpha / 2)
@@ -201,15 +217,19 @@ def unbiased(statistic: Statistic, null: float, alpha: float) -> Region:
     )
 
 
-def between_ends(first: Distribution, last: Distribution, rejects: str, alpha: float) -> Region:
+def between_ends(
+    first: Distribution, last: Distribution, rejects: str, alpha: float
+) -> CriticalRegion:
     """The test whose size is `alpha` under the laws at both ends of an interval."""
     inside = rejects == "inside"
 
-    def region(beyond: Value) -> Region:
+    def region(beyond: Value) -> CriticalRegion:
         """`beyond` is the probability, under the first law, that lies above the upper cut."""
-        lower = cut_at(first, 1 - alpha - float(beyond) if inside else alpha - float(beyond))
-        upper = cut_at(last, lower.below(last) + (alpha if inside else 1 - alpha))
-        return Region(rejects, [lower, upper])
+        lower = critical_value(
+            first, 1 - alpha - float(beyond) if inside else alpha - float(beyond)
+        )
+        upper = critical_value(last, lower.below(last) + (alpha if inside else 1 - alpha))
+        return CriticalRegion(rejects, [lower, upper])
 
     def excess(beyond: Value) -> float:
         return 1 - region(beyond).cuts[1].below(first) - float(beyond)
@@ -268,6 +288,8 @@ class DataAlone(Part):
 
 
 def parts(problem: Parametric, posterior: ParametricPosterior, request: Request) -> list[Part]:
+    """The estimate and confidence interval of each unknown that has them, and the model in
+    words."""
     found = DataAlone(mle={}, confidence_interval={}, prior_pull={})
     for name, prior in posterior.density.priors.items():
         if not prior.discrete and (figures := _interval(name, posterior, problem.level)):
@@ -278,8 +300,8 @@ def parts(problem: Parametric, posterior: ParametricPosterior, request: Request)
 
 def _interval(name: str, posterior: ParametricPosterior, level: float) -> Sequence[float] | None:
     density = posterior.density
-    if statistic := statistic_of(name, density):
-        return invert(statistic, level)
+    if statistic := _test_statistic(name, density):
+        return confidence_limits(statistic, level)
     for term, observed, error, df in contrasts(name, density):
         if term == name:
             shares = np.array([1, 1 - level, 1 + level]) / 2
@@ -287,7 +309,7 @@ def _interval(name: str, posterior: ParametricPosterior, level: float) -> Sequen
     return None
 
 
-class Shape(NamedTuple):
+class _Null(NamedTuple):
     """The ends of h0, and where its alternative lies: `below`, `above`, `outside` or `inside`."""
 
     ends: Sequence[float]
@@ -297,6 +319,7 @@ class Shape(NamedTuple):
 def beside_test(
     problem: Parametric, posterior: ParametricPosterior, values: Values, evidence: BayesTest
 ) -> BayesTest:
+    """The Bayesian test, with the classical one and the bounds added wherever they exist."""
     test, density = problem.test, posterior.density
     assert test is not None
     name, *others = sorted(
@@ -305,7 +328,7 @@ def beside_test(
     if not {name, *others} <= density.priors.keys():
         return evidence
     with np.errstate(all="ignore"):
-        statistic = None if others else statistic_of(name, density)
+        statistic = None if others else _test_statistic(name, density)
         if statistic is None:
             evidence = _by_t(evidence, test, name, posterior, values)
         elif (shape := _shape(test, name, posterior, values, statistic.line)) and all(
@@ -320,9 +343,9 @@ def beside_test(
     return evidence
 
 
-def _region(claim: Expression, name: str, values: Values, line: Unconstrain) -> Shape | None:
+def _region(claim: Expression, name: str, values: Values, line: Unconstrain) -> _Null | None:
     """Read off the claim's truth between the places where it could change."""
-    x = line.value(np.clip(np.linspace(-60, 60, 241), *line.limits()))
+    x = line.value(np.clip(_TRIED, *line.limits()))
     cuts: Array = np.zeros(0)
     for switch in switches(claim.term, [name]):
         gap = along(switch, name, values)
@@ -334,33 +357,34 @@ def _region(claim: Expression, name: str, values: Values, line: Unconstrain) -> 
     ends = marks[1:-1][truth[1:] != truth[:-1]].tolist()
     if len(ends) not in (1, 2):
         return None
-    return Shape(ends, [["below", "above"], ["outside", "inside"]][len(ends) - 1][int(truth[0])])
+    return _Null(ends, [["below", "above"], ["outside", "inside"]][len(ends) - 1][int(truth[0])])
 
 
 def _shape(
     test: Test, name: str, posterior: ParametricPosterior, values: Values, line: Unconstrain
-) -> Shape | None:
+) -> _Null | None:
     if not test.point:
         return None if test.h1 else _region(test.h0, name, values, line)
     null, prior = float(test.point[name](values)), posterior.density.priors[name]
     if name in test.other_point and test.other_point[name].names <= values.keys():
-        return Shape([null], "above" if test.other_point[name](values) > null else "below")
+        return _Null([null], "above" if test.other_point[name](values) > null else "below")
     if test.h1:
         other = _region(test.h1, name, values, line) if test.h1.names <= {name, *values} else None
-        side = other and {"below": "above", "above": "below"}.get(other.alternative)
-        return Shape([null], side) if side else None
-    return Shape(
+        side = other and _OPPOSITE.get(other.alternative)
+        return _Null([null], side) if side else None
+    return _Null(
         [null], "above" if prior.low >= null else "below" if prior.high <= null else "outside"
     )
 
 
 def _by_statistic(
-    evidence: BayesTest, test: Test, statistic: Statistic, shape: Shape, values: Values
+    evidence: BayesTest, test: Test, statistic: TestStatistic, shape: _Null, values: Values
 ) -> BayesTest:
+    """The most powerful test of this null, or the most powerful unbiased one."""
     ends = shape.ends if statistic.rising else shape.ends[::-1]
     side = shape.alternative
     if not statistic.rising:
-        side = {"below": "above", "above": "below"}.get(side, side)
+        side = _OPPOSITE.get(side, side)
     below, above = statistic.tails(np.array(ends))
     if len(ends) == 2:
         first, last = map(statistic.law, ends)
@@ -390,7 +414,7 @@ def _described(
     test: Test,
     statistic: str,
     seen: float,
-    region: Region,
+    region: CriticalRegion,
     discrete: bool,
     power: list[Power],
 ) -> Classical:
@@ -409,12 +433,12 @@ def _described(
 
 
 def _likelihood_ratio(
-    statistic: Statistic, test: Test, shape: Shape, values: Values
+    statistic: TestStatistic, test: Test, shape: _Null, values: Values
 ) -> float | None:
     """The greatest likelihood under h0, over that under the alternative."""
     if test.h1 and not test.other_point:
         return None
-    best = invert(statistic, 0.5)[0]
+    best = confidence_limits(statistic, 0.5)[0]
     other = [float(value(values)) for value in test.other_point.values()] or [best]
     at_ends, top = (
         statistic.law(np.array(at)).logpdf(statistic.observed).max() for at in (shape.ends, other)
@@ -454,7 +478,9 @@ def _by_t(
     t, df, side = found
     law = StudentT(df, 0, 1)
     if side == "outside":
-        region = Region(side, [cut_at(law, p) for p in (test.alpha / 2, 1 - test.alpha / 2)])
+        region = CriticalRegion(
+            side, [critical_value(law, p) for p in (test.alpha / 2, 1 - test.alpha / 2)]
+        )
         p_value = 2 * float(law.sf(abs(t)))
     else:
         region, p_value = (
