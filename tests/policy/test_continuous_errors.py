@@ -272,3 +272,10 @@ def test_a_sweep_does_not_depend_on_the_sweeps_before_it():
     api.sensitivity(problem, vary=["k=1:5"], points=3)
     again, fresh = (api.sensitivity(p, vary=["k=1:4"]) for p in (problem, api.load(written)))
     assert api.render(again) == api.render(fresh)
+
+
+def test_a_chain_of_precise_readings_reaches_evidence_far_in_the_tail(quick):
+    nodes = {"x": "normal(0, 1)", "y": "normal(x, 0.02)", "z": "normal(y, 0.02)"}
+    found = api.solve(api.load(bet("diagram", nodes, "x")), {"z": "8"})
+    assert found.options["go"] == approx(8 / 1.0008, abs=2 * found.discretisation["error"])
+    assert found.discretisation["error"] < 0.5

@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from math import log
+from math import inf, log
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -65,7 +65,7 @@ _FEWEST_UNSEEN = 32
 _BATCHES_REMEMBERED = 256
 
 
-class Budget(NamedTuple):
+class PointBudget(NamedTuple):
     """Refining stops within `tolerance` of the amounts, or at `most_cells` or `most_points`.
 
     It goes on to `least_points` while that takes under `cheap_cells`: thresholds and the value of
@@ -79,16 +79,16 @@ class Budget(NamedTuple):
     most_cells: int
 
 
-class Budgets(NamedTuple):
-    grid: Budget
-    lattice: Budget
+class PointBudgets(NamedTuple):
+    grid: PointBudget
+    lattice: PointBudget
 
 
-ONE_CASE = Budgets(
-    Budget(1e-7, 2**13, 2**16, 2**19, 2**22), Budget(2e-4, 2**18, 2**20, 2**23, 2**23)
+ONE_CASE = PointBudgets(
+    PointBudget(1e-7, 2**13, 2**16, 2**19, 2**22), PointBudget(2e-4, 2**18, 2**20, 2**23, 2**23)
 )
-MANY_CASES = Budgets(
-    Budget(1e-4, 2**7, 2**10, 2**12, 2**17), Budget(1e-4, 2**12, 2**14, 2**18, 2**18)
+MANY_CASES = PointBudgets(
+    PointBudget(1e-4, 2**7, 2**10, 2**12, 2**17), PointBudget(1e-4, 2**12, 2**14, 2**18, 2**18)
 )
 
 
@@ -148,7 +148,7 @@ class Accuracy(Part):
 
 
 def refine(
-    integrand: Integrand, budgets: Budgets, values: Values, like: Mesh | None = None
+    integrand: Integrand, budgets: PointBudgets, values: Values, like: Mesh | None = None
 ) -> Accuracy:
     """Add points until the answers settle, in the one case that has these `values`.
 
@@ -169,7 +169,7 @@ def refine(
 class _Case:
     """One case of an integrand, which solves no mesh twice."""
 
-    def __init__(self, integrand: Integrand, budgets: Budgets, values: Values) -> None:
+    def __init__(self, integrand: Integrand, budgets: PointBudgets, values: Values) -> None:
         self._integrand, self._budgets, self._values = integrand, budgets, values
         self._trial = cache(partial(integrand.trial, values))
 
@@ -220,14 +220,22 @@ class _Case:
         # The far tails may overflow or have no utility, and the near ones still be enough.
         with suppress(ProblemError):
             for wider in REACHES[1:]:
-                inner, outer = map(self._trial, replace(ladder.mesh, reach=reach).tail_test(wider))
-                change, scale = _tail_error(inner, outer).item(), inner.scale.item()
+                change, scale = self._tail(*replace(ladder.mesh, reach=reach).tail_test(wider))
                 if change <= max(ladder.error, self._budgets.grid.tolerance * scale):
                     return reach, change
                 reach = wider
         if change > _UNSETTLED * scale:
             raise self._no_value()
         return reach, change
+
+    def _tail(self, inner: Mesh, outer: Mesh) -> tuple[float, float]:
+        """What the tails add, and the scale of the amounts. Evidence may lie wholly in them."""
+        whole = self._trial(outer)
+        try:
+            middle = self._trial(inner)
+        except CannotHappen:
+            return inf, whole.scale.item()
+        return _tail_error(middle, whole).item(), middle.scale.item()
 
     def on_lattice(self, like: Mesh) -> "_Ladder":
         integrand, values = self._integrand, self._values
@@ -285,7 +293,7 @@ class _Ladder:
     """
 
     def __init__(
-        self, trial: Callable[[Mesh], Trial], budget: Budget, kind: Mesh, least: int = 0
+        self, trial: Callable[[Mesh], Trial], budget: PointBudget, kind: Mesh, least: int = 0
     ) -> None:
         self._trial, self._budget, self._kind = trial, budget, kind
         self.beyond = 0.0
@@ -531,7 +539,12 @@ class AdaptiveFold:
         if not mesh.joint and (wider := [reach for reach in REACHES if reach > mesh.reach]):
             # The far tails may overflow or have no utility, as in `refine`.
             with suppress(ProblemError):
-                error += _tail_error(*map(trial, mesh.tail_test(wider[0])))
+                inner, outer = mesh.tail_test(wider[0])
+                whole = trial(outer)
+                try:
+                    error += _tail_error(trial(inner), whole)
+                except CannotHappen:
+                    error += full.scale
         unmet = np.zeros(count, dtype=bool)
         for cases in full.unmet.values():
             unmet |= cases
