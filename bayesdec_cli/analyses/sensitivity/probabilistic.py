@@ -309,7 +309,7 @@ def _remarks(
             f"{found.left_out:,} of {found.tried:,} draws were impossible, and left out."
         )
     if error:
-        remarks.append(f"Points for continuous nodes add an error of up to about {error:.2g}.")
+        remarks.append(f"Solving on a grid adds an error of up to about {error:.2g}.")
     if evaluator.problem.utility is not None:
         remarks.append(
             "The utility itself is drawn, so certain equivalents are averaged."

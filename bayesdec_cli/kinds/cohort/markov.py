@@ -45,6 +45,8 @@ COUNTS = {"half": 0.5, "start": 1.0, "end": 0.0}
 
 # Cycles are evaluated together while their transitions hold about this many numbers.
 _BLOCK = 250_000
+# Smaller shares are dropped: they would end as subnormal floats, on which arithmetic is slow.
+_DWINDLED = 1e-200
 # A state with no more than this share of the cohort is empty, but for rounding.
 _EMPTY = 1e-13
 
@@ -111,11 +113,16 @@ class Cohort:
 
 
 class CycleBlock(NamedTuple):
-    """Some cycles' discounted amounts and discount rates by kind, and the `part` of each cycle that
-    counts, as [cycle, ...].
+    """Some consecutive cycles of a cohort.
 
-    `shares` [cycle, state, ...] has one more: before each, and after the last. It is written over
-    by the next block.
+    Attributes
+    ----------
+    shares
+        [cycle + 1, state, ...]: before each cycle and after the last. The next block overwrites it.
+    earned, discount
+        The discounted amount and the discount rate, [cycle, ...], for each kind of amount.
+    part
+        The share of each cycle that counts, [cycle, ...].
     """
 
     shares: Array
@@ -133,7 +140,7 @@ class CycleBlock(NamedTuple):
         return self.earned.get("effect", 0 * self.part)
 
 
-class _Table(NamedTuple):
+class _AmountTable(NamedTuple):
     """One kind of amount: its `numbers`, the state of each, those `timed`, and a block's values."""
 
     numbers: list[Number]
@@ -157,10 +164,22 @@ class _Invalid(NamedTuple):
 
 
 class CohortTrace:
-    """Follows a cohort through its cycles.
+    """Follows a cohort through its cycles, which `blocks` gives some at a time.
 
-    The values of `values_in` have `ndim` axes at most, and one more in front where they depend on
-    the cycle. Those of the `base_case` are the file's own, and not a sweep's or a draw's.
+    Parameters
+    ----------
+    values_in
+        Gives the value of every name in some cycles. Each has `ndim` axes at most (continuous
+        nodes above the cohort, and the batch), and one more in front if it depends on the cycle.
+    base_case
+        Whether those values are the file's own, and not a sweep's or a draw's.
+
+    Attributes
+    ----------
+    p
+        Each move's probability or rate in the present block, [move, cycle, ...].
+    sources, targets
+        The states that each move leaves and enters, [move].
     """
 
     def __init__(self, cohort: Cohort, values_in: ValuesIn, ndim: int, base_case: bool) -> None:
@@ -170,7 +189,7 @@ class CohortTrace:
         self.timed = {name for name, shape in used.items() if len(shape) > ndim}
         self.shapes = {name: shape[-ndim:] for name, shape in used.items()}
         # Where only amounts vary, one cohort serves every case.
-        self.moving = self.shape_of(cohort.transitions)
+        self.moving = self._shape_of(cohort.transitions)
         whole = np.broadcast_shapes((1,) * ndim, *self.shapes.values())
         self.length = evaluate(cohort.cycles, first)
         if names_of(cohort.cycles) & self.timed or np.min(self.length) <= 0:
@@ -189,71 +208,72 @@ class CohortTrace:
         STEPS.check(len(moves) * self.longest, cohort.place, "take longer cycles")
         hint = "give the continuous nodes above it fewer 'points'"
         CELLS.check(len(moves) * prod(whole), cohort.place, hint)
-        self.timed_cells = [self.timed_among(state.row.cells) for state in states]
-        self.timed_rates = [self.timed_among(state.rates) for state in states]
+        self.timed_cells = [self._timed_among(state.row.cells) for state in states]
+        self.timed_rates = [self._timed_among(state.rates) for state in states]
         timed = [number for number in cohort.numbers if names_of(number) & self.timed]
-        width = len(moves) * prod(self.shape_of([*cohort.transitions, *timed]))
+        width = len(moves) * prod(self._shape_of([*cohort.transitions, *timed]))
         self.block = min(self.longest, 1 + _BLOCK // (width + prod(whole)))
         # Each move's probability or rate.
         self.p = np.empty((len(moves), self.block, *self.moving))
-        self.in_states = self.tables([state.amounts for state in states], range(len(states)))
-        self.on_entry = self.tables([state.on_entry for state in states], range(len(states)))
-        self.on_moves = self.tables([move.amounts for move in moves], self.sources.tolist())
+        self.in_states = self._tables([state.amounts for state in states], range(len(states)))
+        self.on_entry = self._tables([state.on_entry for state in states], range(len(states)))
+        self.on_moves = self._tables([move.amounts for move in moves], self.sources.tolist())
         self.discount: dict[str, Array] = {}
         self.invalid: list[_Invalid] = []
 
-    def shape_of(self, numbers: Sequence[Number | None]) -> tuple[int, ...]:
+    def _shape_of(self, numbers: Sequence[Number | None]) -> tuple[int, ...]:
         shapes = [self.shapes[name] for name in names_of(self.cohort.cycles, *numbers)]
         return np.broadcast_shapes((1,) * self.ndim, *shapes)
 
-    def timed_among(self, numbers: Sequence[Number | None]) -> list[int]:
+    def _timed_among(self, numbers: Sequence[Number | None]) -> list[int]:
         return [at for at, number in enumerate(numbers) if names_of(number) & self.timed]
 
-    def tables(self, amounts: Sequence[Amounts], states: Sequence[int]) -> dict[str, _Table]:
+    def _tables(self, amounts: Sequence[Amounts], states: Sequence[int]) -> dict[str, _AmountTable]:
         found = {}
         for key in dict.fromkeys(key for one in amounts for key in one):
             numbers = [one.get(key, 0.0) for one in amounts]
-            timed = self.timed_among(numbers)
-            values = np.zeros((len(amounts), self.block if timed else 1, *self.shape_of(numbers)))
-            found[key] = _Table(numbers, states, timed, values)
+            timed = self._timed_among(numbers)
+            values = np.zeros((len(amounts), self.block if timed else 1, *self._shape_of(numbers)))
+            found[key] = _AmountTable(numbers, states, timed, values)
         return found
 
     def blocks(self) -> Iterator[CycleBlock]:
+        """The cycles in order. Each kind of amount has its own discount factor."""
         cohort, early = self.cohort, COUNTS[self.cohort.count]
         shares = np.empty((self.block + 1, len(cohort.states), *self.moving))
         for state, share in enumerate(cohort.start.bind(self.first)):
             shares[-1:, state] = share
-        move = self.mover()
+        move = self._mover()
         column = (-1, *[1] * self.ndim)
         nothing = np.zeros(1).reshape(column)
         factors = dict.fromkeys([*self.in_states, *self.on_moves, *self.on_entry], nothing + 1)
         for done in range(0, self.longest, self.block):
             count = min(self.block, self.longest - done)
             if self.timed or not done:
-                self.evaluate(done)
-            # A share that dwindles would end as a subnormal float, on which arithmetic is slow.
-            np.multiply(shares[-1], shares[-1] > 1e-200, out=shares[0])
+                self._evaluate(done)
+            np.multiply(shares[-1], shares[-1] > _DWINDLED, out=shares[0])
             now = shares[: count + 1]
             time = move(now)
             part = np.clip(self.length - np.arange(done, done + count).reshape(column), 0, 1)
-            self.check_invalid(now, part, done)
+            self._check_invalid(now, part, done)
             if cohort.stating_count and not done:
-                self.check_one_off(now)
-            flows = self.flows(now, time) if self.on_moves or self.on_entry else nothing
+                self._check_one_off(now)
+            flows = self._flows(now, time) if self.on_moves or self.on_entry else nothing
             earned, rates = {}, {key: self.discount.get(key, nothing)[:count] for key in factors}
             for key, before in factors.items():
                 growth = np.ones(count).reshape(column) + rates[key]
                 factors[key] = factor = before[-1] * (1 / growth).cumprod(axis=0)
                 opening, closing = early * part * factor * growth, (1 - early) * part * factor
-                earned[key] = self.earnings(key, now, flows, opening, closing)
+                earned[key] = self._earnings(key, now, flows, opening, closing)
                 if key in self.on_entry and not done:
                     at_start = _dot(now[:1], self.on_entry[key].values[:, :1])
                     earned[key] = earned[key] + at_start * (np.arange(count) == 0).reshape(column)
             yield CycleBlock(now, earned, rates, part)
 
-    def mover(self) -> Callable[[Array], Array | None]:
-        """What fills in each cycle's shares from those before. Where there are rates, it gives the
-        time [cycle, state, ...] for which they act on each state.
+    def _mover(self) -> Callable[[Array], Array | None]:
+        """A function that fills in each cycle's shares from those before.
+
+        With rates, it returns the time [cycle, state, ...] for which they act on each state.
         """
         states, split = len(self.cohort.states), self.by_chance
 
@@ -261,12 +281,12 @@ class CohortTrace:
             return Moves(states, self.sources[moves].tolist(), self.targets[moves].tolist())
 
         def by_chance(shares: Array) -> None:
-            for now, after, p in self.cycles_of(shares):
+            for now, after, p in self._cycles_of(shares):
                 after[...] = every.carry(now, p)
 
         def also_by_rates(shares: Array) -> Array:
             time = np.empty(shares[1:].shape)
-            for cycle, (now, after, p) in enumerate(self.cycles_of(shares)):
+            for cycle, (now, after, p) in enumerate(self._cycles_of(shares)):
                 after[...], spent = rates.advance(staying.carry(now, p[stays]), p[split:])
                 after += leaving.carry(now, p[leaves])
                 time[cycle] = spent.reshape(shares.shape[1:])
@@ -282,20 +302,20 @@ class CohortTrace:
         rates = RateMoves(among(slice(split, None)), constant=not any(self.timed_rates))
         return also_by_rates
 
-    def cycles_of(self, shares: Array) -> Iterator[tuple[Array, Array, Array]]:
+    def _cycles_of(self, shares: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Each cycle's shares before and after it [state, case], and its moves [move, case]."""
         shares = shares.reshape(*shares.shape[:2], -1)
         transitions = self.p.reshape(*self.p.shape[:2], -1).swapaxes(0, 1)
         return zip(shares, shares[1:], transitions, strict=False)
 
-    def flows(self, shares: Array, time: Array | None) -> Array:
+    def _flows(self, shares: Array, time: Array | None) -> Array:
         """The share of the cohort that makes each move, [cycle, move, ...]."""
         exposed = shares[:-1, self.sources]
         if time is not None:
             exposed[:, self.by_chance :] = time[:, self.sources[self.by_chance :]]
         return exposed * self.p[:, : len(exposed)].swapaxes(0, 1)
 
-    def earnings(
+    def _earnings(
         self, key: str, shares: Array, flows: Array, opening: Array, closing: Array
     ) -> Array:
         """One kind of amount in each cycle, given the weights of its start and its end."""
@@ -316,29 +336,29 @@ class CohortTrace:
             earned = earned + (opening + closing) * _dot(flows[:, enter], amounts)
         return earned
 
-    def values(self, cycles: Array, checked: bool = False) -> Values:
+    def _values(self, cycles: Array, checked: bool = False) -> Values:
         # A case that has ended stays at its last cycle, as its numbers may fail beyond it.
         cycles = np.minimum(cycles.reshape(-1, *[1] * self.ndim), np.ceil(self.length))
         return self.values_in(cycles, checked)
 
-    def evaluate(self, done: int) -> None:
+    def _evaluate(self, done: int) -> None:
         """The next block of cycles; after the first, only what depends on the cycle."""
-        values, everything = self.values(np.arange(done, done + self.block) + 1.0), not done
+        values, everything = self._values(np.arange(done, done + self.block) + 1.0), not done
         replaced = {one.state for one in self.invalid}
-        self.invalid = [one for one in self.invalid if not self.timed_among(one.numbers)]
+        self.invalid = [one for one in self.invalid if not self._timed_among(one.numbers)]
         for at, state in enumerate(self.cohort.states):
             p, timed = self.p[self.rows[at]], self.timed_cells[at]
             if everything or (
                 timed and (at in replaced or not _updated(p, state.row, timed, values))
             ):
-                for move, chance in enumerate(self.probabilities(at, values)):
+                for move, chance in enumerate(self._probabilities(at, values)):
                     p[move] = chance
             if state.rates and (everything or self.timed_rates[at]):
-                for move, rate in enumerate(self.rates(at, values), self.rate_rows[at].start):
+                for move, rate in enumerate(self._rates(at, values), self.rate_rows[at].start):
                     self.p[move] = rate
         for table in (*self.in_states.values(), *self.on_moves.values(), *self.on_entry.values()):
             for at in range(len(table.numbers)) if everything else table.timed:
-                table.values[at] = self.amount(table.states[at], table.numbers[at], values)
+                table.values[at] = self._amount(table.states[at], table.numbers[at], values)
         for key, number in self.cohort.discount.items():
             if everything or names_of(number) & self.timed:
                 rate = np.asarray(evaluate(number, values))
@@ -348,7 +368,8 @@ class CohortTrace:
                     raise ProblemError(message + case, self.cohort.place)
                 self.discount[key] = np.array(rate, ndmin=self.ndim + 1)
 
-    def probabilities(self, state: int, values: Values) -> Array:
+    def _probabilities(self, state: int, values: Values) -> Array:
+        """A state's row, [move, ...], with zeros where it is invalid, which is noted for later."""
         row = self.cohort.states[state].row
         try:
             return row.bind(values)
@@ -365,7 +386,7 @@ class CohortTrace:
             self.invalid.append(_Invalid(state, ~valid, row.cells, row.bind, only_at_start=True))
             return np.where(valid, np.maximum(p, 0) / total, 0.0)
 
-    def rates(self, state: int, values: Values) -> Array:
+    def _rates(self, state: int, values: Values) -> Array:
         """An infinite rate moves everyone at once."""
         numbers = self.cohort.states[state].rates
         rates = stack([number.unchecked(values) for number in numbers])
@@ -379,14 +400,14 @@ class CohortTrace:
         finite = np.where(endless, 0.0, rates)
         return np.where(endless, INSTANT, finite / np.maximum(finite.max(axis=0) / INSTANT, 1))
 
-    def amount(self, state: int, number: Number, values: Values) -> Value:
+    def _amount(self, state: int, number: Number, values: Values) -> Value:
         amount = _unchecked(number, values)
         if isinstance(number, Expression) and not (valid := np.isfinite(amount)).all():
             self.invalid.append(_Invalid(state, ~valid, [number], number))
             return np.where(valid, amount, 0.0)
         return amount
 
-    def check_invalid(self, shares: Array, part: Array, done: int) -> None:
+    def _check_invalid(self, shares: Array, part: Array, done: int) -> None:
         """Raise the error of the first cycle in which an invalid number bears on someone."""
         failures = []
         for one in self.invalid:
@@ -400,39 +421,39 @@ class CohortTrace:
         at, failed, one = min(failures, key=lambda failure: failure[0])
         cycle = np.array([done + at + 1.0])
         try:
-            values = self.values(cycle)
+            values = self._values(cycle)
             case = {name: first_where(failed[at], values[name]) for name in names_of(*one.numbers)}
             if np.isnan([*case.values()]).any():
-                self.values(cycle, checked=True)
+                self._values(cycle, checked=True)
             one.check(case)
         except ProblemError as error:
             fault = error.faults[0]
-            when = f"in cycle {cycle[0]:.0f}, " if self.timed_among(one.numbers) else ""
+            when = f"in cycle {cycle[0]:.0f}, " if self._timed_among(one.numbers) else ""
             error.faults = [fault._replace(message=when + fault.message)]
             error.cases = [failed.any(axis=0)]
             raise
 
-    def check_one_off(self, shares: Array) -> None:
+    def _check_one_off(self, shares: Array) -> None:
         """An amount that only cycle 1 can earn is likely a lump sum, which a half count shrinks."""
         cohort = self.cohort
         timed = any(table.timed for table in self.in_states.values())
-        probes = self.values(np.array([1.0, 2.0, 3.0, max(self.longest, 3)])) if timed else {}
+        probes = self._values(np.array([1.0, 2.0, 3.0, max(self.longest, 3)])) if timed else {}
         for key, table in self.in_states.items():
             for at in table.timed if self.longest > 1 else ():
                 number = table.numbers[at]
                 assert isinstance(number, Expression)
                 if shares[:2, at].any() and _only_at_first(number, probes, self.longest, self.ndim):
                     name = cohort.state_names[at]
-                    raise self.one_off(f"state '{name}' has a {key} for cycle 1 alone", key, at)
+                    raise self._one_off(f"state '{name}' has a {key} for cycle 1 alone", key, at)
             starts = (shares[0] > 0).reshape(len(cohort.states), -1).any(axis=1)
             for at in np.flatnonzero(starts).tolist() if self.base_case else ():
                 stays = self.p[self.rows[at], 0][self.targets[self.rows[at]] == at]
                 if table.values[at, 0].any() and not stays.any():
                     name = cohort.state_names[at]
                     cause = f"all who start in state '{name}' leave it at once, and it has a {key}"
-                    raise self.one_off(cause, key, at)
+                    raise self._one_off(cause, key, at)
 
-    def one_off(self, cause: str, key: str, state: int) -> ProblemError:
+    def _one_off(self, cause: str, key: str, state: int) -> ProblemError:
         return ProblemError(
             f"{cause}, which the half-cycle count would shrink",
             self.cohort.states[state].place,

@@ -28,6 +28,8 @@ _SPARSE = 100
 # Squaring whole matrices is the cheaper way beyond this rate, or where up to so many states have
 # the same rates in every cycle.
 _STIFF, _FEW_STATES = 50.0, 30
+# A Poisson probability below this is lost in rounding.
+_NEGLIGIBLE = 1e-17
 
 
 class Moves:
@@ -84,7 +86,7 @@ class RateMoves:
             return shares, shares
         jump = np.concatenate([rates, fastest - exits]) / fastest
         chances = [exp(-fastest)]
-        while len(chances) <= fastest + 1 or chances[-1] > 1e-17:
+        while len(chances) <= fastest + 1 or chances[-1] > _NEGLIGIBLE:
             chances.append(chances[-1] * fastest / len(chances))
         beyond = np.cumsum(chances[:0:-1])[::-1] / fastest
         after, time = chances[0] * shares, np.zeros(shares.shape)

@@ -72,7 +72,7 @@ class Removal(NamedTuple):
     chosen: bool
 
 
-class Optimum(NamedTuple):
+class OptimalPolicy(NamedTuple):
     """The best policy of a `network` whose losses are scores.
 
     Attributes
@@ -116,7 +116,7 @@ def eliminate(
     top: Sequence[int] = (),
     learning: bool = False,
     listed: bool = False,
-) -> Optimum:
+) -> OptimalPolicy:
     """Take every decision through `chooser`, under perfect recall.
 
     Parameters
@@ -151,7 +151,7 @@ def eliminate(
     choice = policy[opening[0]].array.astype(int) if opening else np.zeros(1, dtype=int)
     removals, work = elimination.removals, elimination.work
     wanted = levels[::-1] if top else []
-    return Optimum(network, as_options(options), choice, policy, removals, work, wanted)
+    return OptimalPolicy(network, as_options(options), choice, policy, removals, work, wanted)
 
 
 def as_options(scores: Factor) -> Factor:

@@ -17,7 +17,7 @@ from bayesdec_cli.core.expression import failing_case
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.kinds.diagram.elimination import (
     Elimination,
-    Optimum,
+    OptimalPolicy,
     check_blank_rows,
     check_length,
     eliminate,
@@ -166,7 +166,7 @@ def optimise(
     record: bool = False,
     top: Sequence[int] = (),
     listed: bool = False,
-) -> Optimum:
+) -> OptimalPolicy:
     """The best policy under either kind of recall; the options are those of `eliminate`.
 
     With `batch_bins`, the policy has the shape that serves every value of the parameters.
@@ -199,7 +199,7 @@ def integrand_of(problem: Diagram, given: Given, *, batches: bool) -> Integrand:
     return Integrand(trial, uses, problem.breakpoints, problem.crowd, lattice, problem.place)
 
 
-def trial_of(problem: Diagram, situation: Situation, optimum: Optimum) -> Trial:
+def trial_of(problem: Diagram, situation: Situation, optimum: OptimalPolicy) -> Trial:
     attitude, scores = situation.attitude, optimum.options.array
     sizes, cells = optimum.options.channels[SIZE], _cells(situation, optimum)
     trial = measured(attitude, attitude.certain(scores), scores, sizes, cells)
@@ -207,7 +207,7 @@ def trial_of(problem: Diagram, situation: Situation, optimum: Optimum) -> Trial:
     return trial._replace(unmet=problem.breakpoints.unmet(situation.bound.uses(), joint))
 
 
-def _cells(situation: Situation, optimum: Optimum) -> int:
+def _cells(situation: Situation, optimum: OptimalPolicy) -> int:
     """For one case. Nodes on a lattice are in no table of the elimination."""
     grids = situation.bound.grids.values()
     return optimum.cells + sum(grid.points[..., 0].size for grid in grids if grid.grain) // 2
@@ -237,7 +237,7 @@ class Batches:
 
     def _on_mesh(
         self, fixed: Values, chooser: Chooser, mesh: Mesh | None
-    ) -> tuple[Evaluation, Situation, Optimum]:
+    ) -> tuple[Evaluation, Situation, OptimalPolicy]:
         problem, batch = self._problem, batch_size(fixed)
         situation = situation_of(problem, fixed, self._given, chooser, mesh)
         network, attitude = situation.network, situation.attitude
@@ -262,7 +262,7 @@ class Batches:
         return evaluation, situation, optimum
 
     def _binning_error(
-        self, situation: Situation, optimum: Optimum, chooser: Chooser, losses: Array
+        self, situation: Situation, optimum: OptimalPolicy, chooser: Chooser, losses: Array
     ) -> Array | None:
         """For each case, from the same choices on fewer bins; at least that of the base case."""
         if not (binning := optimum.network.binning):

@@ -60,10 +60,9 @@ class DiagramModel(Model[Diagram]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.diagram.page import BINNING_PAGE, DIAGRAM_PAGE, RECALL_PAGE
-    from bayesdec_cli.show.pages.solution import PAGES
+    from bayesdec_cli.kinds.diagram.page import PAGES
 
-    return [*PAGES, DIAGRAM_PAGE, RECALL_PAGE, BINNING_PAGE]
+    return PAGES
 
 
 DIAGRAM = Kind(PROBLEM, read, DiagramModel, _pages, drawing=drawing, network=network)

@@ -31,7 +31,7 @@ from bayesdec_cli.core.errors import ConvergenceError, LimitError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.elimination import (
     Elimination,
-    Optimum,
+    OptimalPolicy,
     as_options,
     eliminate,
     query,
@@ -84,7 +84,7 @@ class Recall(Part):
 
 def optimise_limited(
     network: Network, attitude: Attitude, chooser: Chooser, record: bool
-) -> Optimum:
+) -> OptimalPolicy:
     """`network` is scored. Each opening option has its own best sequel, unless one is imposed."""
     names = {d: network.problem.nodes[d].name for d in network.decisions}
     for decision in names:
@@ -117,10 +117,10 @@ def optimise_limited(
     if record:
         elimination.run()
     removals, work = elimination.removals, elimination.work
-    return Optimum(network, options, choice, policy, removals, work, exact=exact)
+    return OptimalPolicy(network, options, choice, policy, removals, work, exact=exact)
 
 
-def recall_of(network: Network, attitude: Attitude, optimum: Optimum) -> Recall:
+def recall_of(network: Network, attitude: Attitude, optimum: OptimalPolicy) -> Recall:
     """What is known of the `optimum` of one case. The losses of `network` are not yet scores."""
     if optimum.exact:
         return Recall("global")

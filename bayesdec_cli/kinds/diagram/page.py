@@ -123,4 +123,3 @@ class BinningPage(Page[BinnedTotal, Result]):
 
 
 PAGES = (*solution.PAGES, StructurePage, RecallPage, BinningPage)
-DIAGRAM_PAGE, RECALL_PAGE, BINNING_PAGE = StructurePage, RecallPage, BinningPage

@@ -15,7 +15,7 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.elimination import Optimum, query
+from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, query
 from bayesdec_cli.kinds.diagram.evaluation import (
     Batches,
     Situation,
@@ -73,7 +73,7 @@ def solve(problem: Diagram, request: Request, batches: Batches) -> Solution:
 
     # The mesh that is kept is usually the last but for a test of the tails.
     @lru_cache(maxsize=3)
-    def solved_on(mesh: Mesh | None) -> tuple[Situation, Optimum]:
+    def solved_on(mesh: Mesh | None) -> tuple[Situation, OptimalPolicy]:
         situation = situation_of(problem, {}, request.given, chooser, mesh)
         optimum = optimise(
             situation.network,
@@ -102,7 +102,7 @@ def _described(
     problem: Diagram,
     request: Request,
     situation: Situation,
-    optimum: Optimum,
+    optimum: OptimalPolicy,
     accuracy: Accuracy | None = None,
 ) -> Solution:
     network, attitude = situation.network, situation.attitude
@@ -155,7 +155,7 @@ def _described(
     )
 
 
-def _remarks(situation: Situation, optimum: Optimum) -> list[str]:
+def _remarks(situation: Situation, optimum: OptimalPolicy) -> list[str]:
     problem, remarks = situation.network.problem, []
     if problem.open_order and not problem.limited:
         order = listing((problem.nodes[at].name for at in problem.decisions), "then")
@@ -179,7 +179,7 @@ def _remarks(situation: Situation, optimum: Optimum) -> list[str]:
 def _evpi_of(
     written: Diagram,
     situation: Situation,
-    optimum: Optimum,
+    optimum: OptimalPolicy,
     request: Request,
     say: Callable[[str], None],
 ) -> dict[str, float | None]:
@@ -219,7 +219,7 @@ def _evpi_of(
 
 
 def _price(
-    written: Diagram, request: Request, situation: Situation, optimum: Optimum, variable: int
+    written: Diagram, request: Request, situation: Situation, optimum: OptimalPolicy, variable: int
 ) -> float:
     network = situation.network
     deciding = network.decisions if network.problem.limited else network.decisions[:1]

@@ -130,7 +130,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             yield self._tornado(self._curves)
         if part.error:
             yield Paragraph(
-                "Each case has points of its own for the distributions, "
+                "Each case is solved on a grid of its own, "
                 f"which leaves an error of up to about {number(part.error, 2)} in a value."
             )
         yield from map(Paragraph, part.remarks)
