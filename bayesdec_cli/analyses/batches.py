@@ -6,7 +6,7 @@ or not. So many policies make a matrix, [entry, case], and each case may follow 
 
 import gc
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias, cast
 
@@ -17,7 +17,6 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy
 from bayesdec_cli.policy.model import (
     Evaluation,
@@ -223,19 +222,3 @@ class _Counting(Chooser):
         choice = super().decide(decision)
         self.made[decision.key] = np.full_like(choice, len(decision.scores))
         return choice
-
-
-def with_inputs(model: Model[Problem], names: Iterable[str]) -> Model[Problem]:
-    """The model, with those of `names` that only its `states` have made parameters."""
-    new = [name for name in names if name not in model.problem.parameters.declared]
-    return model.of(model.states.with_inputs(new)) if new and model.states else model
-
-
-def covering_ranges(model: Model[Problem], spans: Iterable[Span]) -> Model[Problem]:
-    """The model, with the outcomes of the lowest and highest corners, and of those beside them."""
-    if not model.outcome_inputs:
-        return model
-    spans = [span for span in spans if span.name in model.problem.parameters.declared]
-    raised = np.eye(len(spans), len(spans) + 1, dtype=bool)
-    corners = zip(spans, np.hstack([raised, ~raised]), strict=True)
-    return model.covering({s.name: np.where(high, s.high, s.low) for s, high in corners})

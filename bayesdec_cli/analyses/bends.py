@@ -1,4 +1,9 @@
-"""Where a problem's own formulas bend, so that a search need not step over a narrow feature."""
+"""Where a problem's formulas jump, kink or curve as its parameters move.
+
+No grid or search sees what lies between its points, so the formulas are read instead. A switch of
+a formula is a term that changes sign where it jumps or kinks, as x - 3 does for max(x, 3). The
+roots of the switches are the places to look.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
@@ -12,8 +17,10 @@ from bayesdec_cli.core.expression import Call, Term, degree, names_in
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.numerics.roots import crossings
 
+# Roots are bracketed among so many even values.
 _BRACKETS = 65
-_BESIDE = 1e-9
+# So much of a range lies between a jump and the points that are tried on either side of it.
+BESIDE = 1e-9
 
 
 class Bends:
@@ -35,20 +42,22 @@ class Bends:
         declared = self._parameters.declared.keys()
         return any(name in names or not names <= declared for names in self._curved.values())
 
-    def creases(self, names: Collection[str]) -> list[tuple[str, Callable[[Values], Array]]]:
+    def joint_breakpoints(
+        self, names: Collection[str]
+    ) -> list[tuple[str, Callable[[Values], Array]]]:
         """The jumps and kinks whose place depends on several of `names`, once for each of those.
 
         Each comes as a function of the parameters that changes sign there.
         """
         found = list[tuple[str, Callable[[Values], Array]]]()
-        for hinge in dict.fromkeys(h for t in self._curved for h in switches(t, names_in(t))):
-            needs = self._parameters.closure(names_in(hinge))
+        for switch in dict.fromkeys(h for t in self._curved for h in switches(t, names_in(t))):
+            needs = self._parameters.closure(names_in(switch))
             moving = [name for name in names if name in needs]
             if len(moving) > 1 and needs <= self._parameters.declared.keys():
-                found += [(name, partial(self._height, hinge)) for name in moving]
+                found += [(name, partial(self._height, switch)) for name in moving]
         return found
 
-    def shapes(self, names: Collection[str]) -> dict[Term, str]:
+    def nonlinear_parts(self, names: Collection[str]) -> dict[Term, str]:
         """The formulas, or their largest parts that name only parameters, that bend in `names`.
 
         Each comes with the text of its whole formula.
@@ -66,41 +75,36 @@ class Bends:
 
         return {part: text for term, text in self._terms.items() for part in parts(term)}
 
-    def landmarks(self, name: str, low: float, high: float, most: int) -> Array:
+    def breakpoints(self, name: str, low: float, high: float, most: int) -> Array:
         """Values at, beside and between those where a formula jumps, kinks or has a zero factor.
 
         The other parameters are at their base values.
         """
         terms = [term for term, names in self._curved.items() if name in names]
-        hinges = dict.fromkeys(hinge for term in terms for hinge in _hinges(term))
+        found = dict.fromkeys(h for t in terms for h in (*switches(t, names_in(t)), *_factors(t)))
         grid = np.linspace(low, high, _BRACKETS)
         try:
-            roots = np.unique([x for hinge in hinges for x in self._roots(hinge, name, grid)])
+            roots = np.unique([x for switch in found for x in self._roots(switch, name, grid)])
         except ProblemError:
             return grid[:0]
-        beside = _BESIDE * (high - low)
+        beside = BESIDE * (high - low)
         marks = np.concatenate(
             [roots, (roots[1:] + roots[:-1]) / 2, roots - beside, roots + beside]
         )
         return marks[(low < marks) & (marks < high)][:most]
 
-    def _roots(self, hinge: Term, name: str, grid: Array) -> Array:
-        needs = self._parameters.closure(names_in(hinge))
+    def _roots(self, switch: Term, name: str, grid: Array) -> Array:
+        needs = self._parameters.closure(names_in(switch))
         if name not in needs or not needs <= self._parameters.declared.keys():
             return grid[:0]
 
         def height(x: Array) -> Array:
-            return self._height(hinge, {name: x}) + 0 * x
+            return self._height(switch, {name: x}) + 0 * x
 
         return crossings(height, grid)
 
-    def _height(self, hinge: Term, values: Values) -> Array:
-        return np.asarray(value_of(hinge, self._parameters.resolve(values)))
-
-
-def _hinges(term: Term) -> Iterator[Term]:
-    yield from switches(term, names_in(term))
-    yield from _factors(term)
+    def _height(self, switch: Term, values: Values) -> Array:
+        return np.asarray(value_of(switch, self._parameters.resolve(values)))
 
 
 def _factors(term: Term) -> Iterator[Term]:

@@ -13,8 +13,11 @@ from support import answer, printed, refusal, sample
 
 import bayesdec_cli as bayesdec
 from bayesdec_cli.analyses import batches
+from bayesdec_cli.analyses.information import value_of_information
+from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.analyses.survey import survey
 from bayesdec_cli.kinds.registry import model_of
+from bayesdec_cli.policy.model import Evaluation
 
 OIL = sample("oil-uncertain")
 SIGN = {"distribution": "bernoulli(0.5)"}
@@ -334,3 +337,15 @@ def test_the_error_of_integrating_a_continuous_node_is_stated():
     result = bayesdec.sensitivity(problem, draws=200)
     assert 0 < result.error < 0.05
     assert f"{result.error:.2g}" in " ".join(result.remarks)
+
+
+def test_information_is_priced_from_a_weighted_sample_alone():
+    # Draws of normal(0, 2), weighted to be normal(0, 1), and seen through noise of sd 1.
+    x, noise = np.random.default_rng(0).normal(0, [[2], [1]], (2, 50_000))
+    weights, losses = np.exp(x**2 / 8 - x**2 / 2), np.array([0 * x, -x])
+    outcomes = Evaluation(("stop", "go"), losses, np.zeros(len(x), dtype=int), losses[0])
+    samples = Samples({"x": x}, outcomes, weights=weights / weights.sum())
+    for seen, sd in [(x, 1), (x + noise, 0.5**0.5)]:
+        found = value_of_information(samples, [seen])
+        assert found.value == pytest.approx(sd / (2 * np.pi) ** 0.5, abs=3 * found.error)
+        assert found.error < 0.005

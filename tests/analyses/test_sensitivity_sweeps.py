@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -313,3 +314,12 @@ def test_a_later_choice_is_listed_beside_a_threshold_that_moves():
     [switch] = answer("sensitivity", problem)["parameters"]["x"]["switches"]
     [change] = switch["changes"]
     assert (switch["at"], change["from"], change["to"]) == (pytest.approx(90), "let", "keep")
+
+
+def test_a_two_way_map_can_be_pickled_and_then_refined():
+    options = {"go": {"payoff": "a - b"}, "stop": {"payoff": 0}}
+    problem = {"parameters": {"a": 1, "b": 2}, "tree": {"decision": "d", "options": options}}
+    result = pickle.loads(pickle.dumps(bayesdec.sensitivity(problem, vary=["a=0:3", "b=0:3"])))
+    x, y, folded = result.two_way.finer()
+    assert len(x) > len(result.two_way.grid.x)
+    assert -folded.loss == pytest.approx(np.maximum(x[:, None] - y, 0).ravel())

@@ -110,7 +110,7 @@ class RareEvents:
 
     def __init__(self, bends: Bends, sampler: JointSampler) -> None:
         self._sampler = sampler
-        shapes = bends.shapes(sampler.formulas)
+        shapes = bends.nonlinear_parts(sampler.formulas)
         self._formulas = [Expression(term, text) for term, text in shapes.items()]
         self._breakpoints = None
         if shapes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from bayesdec_cli.analyses.samples import Estimate
 from bayesdec_cli.core.arrays import Array
@@ -92,13 +92,3 @@ class Averaged(Result):
         yield self
         if self.answer.strategies:
             yield self.answer.strategies
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if "answer" not in (own := vars(self)):
-                raise AttributeError(name)
-            for source in (own["answer"], own["answer"].strategies):
-                if name in ("value", "decision") or getattr(source, name, None) is not None:
-                    return getattr(source, name)
-            return getattr(own["described"], name)

@@ -4,10 +4,10 @@
 the expected loss of policy d at inputs x, the analysis gives
 
     the range over Γ of min_d L(d, x), and of each first option's loss      (`bounds`),
-    the options that are best for some x in Γ                               (`bounds`, `dominance`),
+    the options that are best for some x in Γ                               (`bounds`),
     the Γ-minimax policy, the d that makes max_x L(d, x) least              (`gamma_minimax`).
 
-Each is marked as proven only where the form of L allows it (`multilinear`).
+Each is marked as proven only where the form of L allows it (`policy.multilinear`).
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.analyses.batches import Evaluator, covering_ranges
+from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.robust.bounds import Bounds, Shape
 from bayesdec_cli.analyses.robust.gamma_minimax import (
     MinimaxPolicy,
@@ -29,7 +29,7 @@ from bayesdec_cli.analyses.robust.gamma_minimax import (
 from bayesdec_cli.analyses.robust.region import Region
 from bayesdec_cli.analyses.robust.result import GammaMinimax, Mixed, Proven, Robust, moves
 from bayesdec_cli.analyses.sensitivity.result import by_option, nested, watched
-from bayesdec_cli.analyses.sensitivity.sweeps import over
+from bayesdec_cli.analyses.spans import covering_ranges, within_domain
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import Limit, ProblemError, listing
 from bayesdec_cli.core.expression import Expression
@@ -69,7 +69,7 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
     doubted, contamination, simplex = _doubted(model, contamination, bool(spans))
     FREE_INPUTS.check(len(spans) + len(simplex), problem.place, _FEWER)
     evaluator, remarks = Evaluator(doubted), list[str]()
-    bounds = over(doubted, spans, remarks, partial(_bounds, evaluator, simplex, seed))
+    bounds = within_domain(doubted, spans, remarks, partial(_bounds, evaluator, simplex, seed))
     base, sign = evaluator.base, problem.sign
 
     def signed(answer: int) -> list[float]:
@@ -115,6 +115,7 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
 
 
 def _bounds(evaluator: Evaluator, simplex: list[str], seed: int, spans: Sequence[Span]) -> Bounds:
+    """Over the `spans`, and any prior on the parameters named by `simplex`."""
     problem = evaluator.problem
     most = _FEW_MARKS if evaluator.one_by_one({s.name: s.low for s in spans}) else _MOST_MARKS
     degrees = Degrees(problem, dict.fromkeys(simplex, PRIOR), {span.name for span in spans})

@@ -1,16 +1,15 @@
-"""Bounds on the value and on each option, the options that are best somewhere, and what is proven.
+"""Bounds over Γ on the value and on each option, the options that can be best, and what is proven.
 
-Where each policy's loss is multilinear, corners give every least loss, and the greatest loss of a
-fixed policy. The greatest loss of the best policy may lie inside: Kelley's linear programs give it
-where losses are affine, and otherwise it is proven only if one policy's worst corner meets it.
-Whatever these leave open is searched for, and is not marked as proven.
+Four methods are tried in turn, each on what the earlier ones leave open.
 
-Proving that an option is best nowhere, by branch and bound on parts of the region.
-
-Let every policy's loss be multilinear (see `multilinear`). If one policy beats an option, with its
-best later choices, at every corner of a cell, it does so throughout the cell. So try the policy
-that is best at the cell's centre, and halve each cell that it does not settle (Horst and Tuy,
-Global Optimization, chapter IV). A cell is a box of ranges times a simplex of priors.
+1. Corners. Where each policy's loss is multilinear (`policy.multilinear`), they give every least
+   loss, and the greatest loss of a fixed policy.
+2. Kelley's cutting planes (`cutting_plane`). The greatest loss of the best policy may lie inside Γ,
+   and where losses are affine, linear programs give it.
+3. Branch and bound on parts of Γ (`rule_out`; Horst and Tuy, "Global Optimization", chapter IV),
+   which proves that an option is best nowhere.
+4. Direct search (`search`), and sequential linear programming. What they find is attained, but is
+   not marked as proven.
 """
 
 from collections.abc import Callable
@@ -36,86 +35,19 @@ from bayesdec_cli.core.progress import track
 
 # Each level of halving costs three fold-backs, however few its cells.
 _MOST_LEVELS = 16
-
-
-class Shape(NamedTuple):
-    """Each policy's loss is `monotone` in each input alone, or even `affine` in all at once."""
-
-    monotone: bool = False
-    affine: bool = False
-
-
-def rule_out(
-    evaluator: Evaluator,
-    region: Region,
-    options: Array,
-    margin: float,
-    budget: int,
-    visit: Callable[[Array], object],
-) -> set[int]:
-    """Those of `options` that are beaten everywhere by more than `margin`.
-
-    A point that shows another to be best is passed to `visit`. `budget` counts cases.
-    """
-    unit = region.corners(region.corner_count, np.random.default_rng(0))
-    # Each cell's corners, as [cell, coordinate, corner], and the options not yet beaten in it.
-    cells, unbeaten = unit[None], np.ones((1, len(options)), dtype=bool)
-    refuted = np.zeros(len(options), dtype=bool)
-    for level in range(_MOST_LEVELS):
-        if not len(cells) or (budget := budget - 2 * len(cells) * unit.shape[1]) < 0:
-            break
-        points = np.concatenate([*cells, cells.mean(axis=2).T], axis=1)
-        count = points.shape[1] - len(cells)
-        best, policies = evaluator.optimise(region.values(points))
-        rivals = policies[:, count:].repeat(unit.shape[1], axis=1)
-        followed = evaluator.follow(region.values(points[:, :count]), rivals)
-        beaten = best.losses[options, :count] - followed.loss > margin
-        unbeaten &= ~beaten.reshape(len(options), len(cells), -1).all(axis=2).T
-        lags = best.losses[options] - best.loss
-        if (tied := (lags.min(axis=1) <= margin) & ~refuted).any():
-            visit(points[:, lags[tied].argmin(axis=1)])
-            refuted |= tied
-        unbeaten &= ~refuted
-        live = unbeaten.any(axis=1)
-        cells, unbeaten = _halved(region, unit, cells[live], level), np.tile(unbeaten[live], (2, 1))
-    return set(options[~refuted & ~unbeaten.any(axis=0)].tolist())
-
-
-def _halved(region: Region, unit: Array, cells: Array, level: int) -> Array:
-    """Every cell's first half, then its second: across each range in turn, then the simplex."""
-    turns = region.sides + max(region.vertices - 1, 0)
-    if (side := level % max(turns, 1)) < region.sides:
-        middle = cells[:, side].mean(axis=1, keepdims=True)
-        first, second = cells.copy(), cells.copy()
-        first[:, side], second[:, side] = (f(cells[:, side], middle) for f in (np.fmin, np.fmax))
-        return np.concatenate([first, second])
-    # The simplex is cut at the middle of its longest edge.
-    vertex = unit[region.sides :].argmax(axis=0)
-    priors = cells[:, region.sides :, unit[region.sides :].argmax(axis=1)]
-    products = priors.swapaxes(1, 2) @ priors
-    squares = np.einsum("cvv->cv", products)
-    lengths = squares[:, :, None] + squares[:, None] - 2 * products
-    ends = np.divmod(
-        lengths.reshape(len(cells), region.vertices**2).argmax(axis=1), region.vertices
-    )
-    middle = np.mean([priors[np.arange(len(cells)), :, end] for end in ends], axis=0)
-    halves = [cells.copy(), cells.copy()]
-    for half, end in zip(halves, ends, strict=True):
-        moved = (vertex == end[:, None])[:, None]
-        half[:, region.sides :] = np.where(moved, middle[..., None], half[:, region.sides :])
-    return np.concatenate(halves)
-
-
 # More corners are listed where they alone can give a proof.
 _MOST_CORNERS, _MOST_PROVING = 2**12, 2**16
 # The most random starting points inside the region.
 _SCATTERED = 512
+# The fewest points, or options, that any step takes on.
 _FEWEST = 8
 # However dear the cases, the planes of this many policies are worth an exact answer.
 _POLICIES = 100
+# The jumps and kinks across ranges that get starting points of their own.
 _MOST_CREASES = 200
 # How many points of each sort start the search for a Γ-minimax policy.
 _NEAR = 32
+# The goals that each get linear programs, and the starts for an option that is behind.
 _MOST_PROGRAMS, _RESTARTS = 50, 20
 # The cases that branch and bound may spend before an option is left to the search.
 _MOST_HALVED = 2**13
@@ -128,6 +60,13 @@ _POPULATION, _GENERATIONS = 24, 15
 # Halvings of the way to where an answer ceases to exist, and the growth in its slope over them
 # that marks a pole: that of 1 / x would be about a thousand.
 _HALVINGS, _STEEPER = 6, 8
+
+
+class Shape(NamedTuple):
+    """Each policy's loss is `monotone` in each input alone, or even `affine` in all at once."""
+
+    monotone: bool = False
+    affine: bool = False
 
 
 class Bounds:
@@ -161,28 +100,37 @@ class Bounds:
         self.maximum: Maximum | None = None
 
         self._open_ends()
-        # A program that rounding defeats leaves the search.
+        self._by_linear_programs()
+        self._by_search()
+        self._open_ends()
+        self.settled[self.lags] |= search.least[self.lags] <= _TIED
+
+    def _by_linear_programs(self) -> None:
+        """Kelley's method, and the proofs. A program that rounding defeats leaves the search."""
         with suppress(NotAffine, ConvergenceError):
             kelley = self._kelley()
             self.maximum = self._by_cutting_planes(kelley)
         self._prove()
-        if self.maximum is not None and evaluator.later:
+        if self.maximum is not None and self.evaluator.later:
             with suppress(NotAffine, ConvergenceError):
                 self._restart_leads(kelley)
+
+    def _by_search(self) -> None:
+        """For what is not settled: direct search, then tangents along the ridges."""
+        evaluator, search = self.evaluator, self.search
         functions = np.concatenate([np.arange(2 * self.answers), self.lags])
-        search.minimise(functions[~self.settled[functions]], self.budget, seed, self._dear)
+        search.minimise(functions[~self.settled[functions]], self.budget, self._seed, self._dear)
         for answer, path in enumerate(evaluator.base.quantities or (), 1 + self.options):
             # A best sample size is a whole number, with plateaus and no slope to follow.
             if path.endswith("sample_size"):
-                search.evolve(self.answers + answer, _POPULATION, _GENERATIONS, seed)
+                search.evolve(self.answers + answer, _POPULATION, _GENERATIONS, self._seed)
         if self.maximum is None and evaluator.decisions:
             with suppress(ConvergenceError):
-                method = SequentialLP(evaluator, region, self.budget // 2)
+                method = SequentialLP(evaluator, self.region, self.budget // 2)
                 self._maximise(method, self._tops(False) | self._leads(_MOST_PROGRAMS))
-        self._open_ends()
-        self.settled[self.lags] |= search.least[self.lags] <= _TIED
 
     def of(self, answer: int) -> tuple[float, float]:
+        """An answer's least and greatest values."""
         return float(self.search.least[answer]), -float(self.search.least[self.answers + answer])
 
     def proven(self, answer: int) -> bool:
@@ -195,6 +143,7 @@ class Bounds:
 
     @property
     def worst(self) -> Array:
+        """The point [coordinate] where the best policy does worst."""
         exact = self.maximum is not None and self.shape.affine
         return self.maximum.point if self.maximum and exact else self.search.where[self.answers]
 
@@ -245,6 +194,7 @@ class Bounds:
         return np.column_stack([corners, *creased, region.scatter(inside, rng)])
 
     def _measure(self, points: Array) -> Array:
+        """Every function to be minimised, as [function, point]."""
         folded = self.evaluator.fold(self.region.values(points))
         if folded.error is not None:
             self.error = max(self.error or 0.0, float(folded.error.max()))
@@ -292,6 +242,7 @@ class Bounds:
         return float(slopes[-1]) if steep and abs(values[-1]) > abs(values[0]) else 0.0
 
     def _prove(self) -> None:
+        """Mark as `settled` what the shape of the loss proves."""
         search, evaluator, settled = self.search, self.evaluator, self.settled
         losses = np.arange(1 + self.options)
         if self.shape.monotone:
@@ -380,3 +331,68 @@ class Bounds:
             if leads := self._leads(_FEWEST):
                 starts = [self.search.best_starts(lag, _RESTARTS)[:, rank] for lag in leads]
                 self._maximise(kelley, leads, np.transpose(starts))
+
+
+def rule_out(
+    evaluator: Evaluator,
+    region: Region,
+    options: Array,
+    margin: float,
+    budget: int,
+    visit: Callable[[Array], object],
+) -> set[int]:
+    """Those of `options` that are beaten everywhere by more than `margin`.
+
+    If one policy beats an option, with its best later choices, at every corner of a cell, it does
+    so throughout the cell. So try the policy that is best at the cell's centre, and halve each cell
+    that it does not settle. A cell is a box of ranges times a simplex of priors.
+
+    A point that shows another to be best is passed to `visit`. `budget` counts cases.
+    """
+    unit = region.corners(region.corner_count, np.random.default_rng(0))
+    # Each cell's corners, as [cell, coordinate, corner], and the options not yet beaten in it.
+    cells, unbeaten = unit[None], np.ones((1, len(options)), dtype=bool)
+    refuted = np.zeros(len(options), dtype=bool)
+    for level in range(_MOST_LEVELS):
+        if not len(cells) or (budget := budget - 2 * len(cells) * unit.shape[1]) < 0:
+            break
+        points = np.concatenate([*cells, cells.mean(axis=2).T], axis=1)
+        count = points.shape[1] - len(cells)
+        best, policies = evaluator.optimise(region.values(points))
+        rivals = policies[:, count:].repeat(unit.shape[1], axis=1)
+        followed = evaluator.follow(region.values(points[:, :count]), rivals)
+        beaten = best.losses[options, :count] - followed.loss > margin
+        unbeaten &= ~beaten.reshape(len(options), len(cells), -1).all(axis=2).T
+        lags = best.losses[options] - best.loss
+        if (tied := (lags.min(axis=1) <= margin) & ~refuted).any():
+            visit(points[:, lags[tied].argmin(axis=1)])
+            refuted |= tied
+        unbeaten &= ~refuted
+        live = unbeaten.any(axis=1)
+        cells, unbeaten = _halved(region, unit, cells[live], level), np.tile(unbeaten[live], (2, 1))
+    return set(options[~refuted & ~unbeaten.any(axis=0)].tolist())
+
+
+def _halved(region: Region, unit: Array, cells: Array, level: int) -> Array:
+    """Every cell's first half, then its second: across each range in turn, then the simplex."""
+    turns = region.sides + max(region.vertices - 1, 0)
+    if (side := level % max(turns, 1)) < region.sides:
+        middle = cells[:, side].mean(axis=1, keepdims=True)
+        first, second = cells.copy(), cells.copy()
+        first[:, side], second[:, side] = (f(cells[:, side], middle) for f in (np.fmin, np.fmax))
+        return np.concatenate([first, second])
+    # The simplex is cut at the middle of its longest edge.
+    vertex = unit[region.sides :].argmax(axis=0)
+    priors = cells[:, region.sides :, unit[region.sides :].argmax(axis=1)]
+    products = priors.swapaxes(1, 2) @ priors
+    squares = np.einsum("cvv->cv", products)
+    lengths = squares[:, :, None] + squares[:, None] - 2 * products
+    ends = np.divmod(
+        lengths.reshape(len(cells), region.vertices**2).argmax(axis=1), region.vertices
+    )
+    middle = np.mean([priors[np.arange(len(cells)), :, end] for end in ends], axis=0)
+    halves = [cells.copy(), cells.copy()]
+    for half, end in zip(halves, ends, strict=True):
+        moved = (vertex == end[:, None])[:, None]
+        half[:, region.sides :] = np.where(moved, middle[..., None], half[:, region.sides :])
+    return np.concatenate(halves)

@@ -1,8 +1,9 @@
-"""The priors (1 - e) p + e q of one continuous or discrete unknown, for any q.
+"""ε-contamination: the priors (1 - ε) p + ε q of one continuous or discrete unknown, for any q.
 
 The posteriors are the mixtures of those whose q is a single value t (Berger and Berliner, 1986).
-Each of these mixes p's posterior with t, at odds of (1 - e) to e L(t) / m, and that likelihood
-ratio is the ratio of p's posterior density to its prior density.
+Each of these mixes p's posterior with t, at odds of (1 - ε) to ε L(t) / m, and that likelihood
+ratio is the ratio of p's posterior density to its prior density. The values t come from a grid,
+refined at each extreme, so every bound is attained but none is proven.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,14 +33,15 @@ _QUANTILES = 1 / (1 + np.exp(np.linspace(-25, 25, 401)))
 _SPREADS = np.geomspace(0.01, 1e4, 800)
 # How often the values are refined.
 _ZOOMS = 8
+# An option is best where it lags by less than this share of the largest loss.
 _TIED = 1e-9
 
 
 def contaminate(model: Model[Problem], share: float, seed: int) -> Robust:
     assert isinstance(model, StatisticalModel)
-    problem, given = model.problem, model.given
+    problem = model.problem
     name = _unknown(problem)
-    refuse_given(problem, given)
+    refuse_given(problem, model.given)
     values = problem.bind({})
     posterior = model.infer(values, None, seed)
     if (prior := posterior.prior([name])) is None:

@@ -1,4 +1,4 @@
-"""The Γ-minimax policy, whose worst case over the region is best, by branch and bound.
+"""The Γ-minimax policy, the d that makes max over x in Γ of L(d, x) least, by branch and bound.
 
 It need not be best at any one point, so solving at points cannot find it. But no policy in a set
 has a worst case below the set's best loss at any point, and a fold-back with some choices barred

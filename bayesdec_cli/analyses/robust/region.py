@@ -1,13 +1,14 @@
-"""Everything that the inputs might be: a box of ranges, times a simplex of priors.
+"""The set Γ of robust analysis: a box of ranges, times a simplex of priors.
 
-Points are columns of unit coordinates: a share of each range, then a probability for each state.
+Points are columns [coordinate, point] of unit coordinates: a share of each range, then a
+probability for each state. An affine function of them is a row of its constant and its slopes.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.analyses.bends import Bends
+from bayesdec_cli.analyses.bends import BESIDE, Bends
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.ranges import Span, dependent_ranges, range_at
@@ -15,8 +16,6 @@ from bayesdec_cli.numerics.roots import find_root
 
 # The most coordinates to hold at once.
 ROOM = 2**22
-# So much of a range lies between a jump and the points that are tried on either side of it.
-_BESIDE = 1e-9
 
 
 class Region:
@@ -43,12 +42,15 @@ class Region:
         self._high = np.array([span.high for span in spans] + [1.0] * len(simplex))[:, None]
         self.corner_count: int = 2**self.sides * max(self.vertices, 1)
         self._whole = [side for side, span in enumerate(spans) if span.whole]
-        self.creases = bends.creases(self.names) if bends else []
+        self.creases = bends.joint_breakpoints(self.names) if bends else []
         self.bent, self.marks = np.zeros(self.size, dtype=bool), [np.zeros(0)] * self.size
         for side, span in enumerate(spans):
             name, low, high = span[:3]
             if bends and high > low and bends.bent(name):
-                marks = [bends.landmarks(name, low, high, most_marks), span.ladder(most_marks // 4)]
+                marks = [
+                    bends.breakpoints(name, low, high, most_marks),
+                    span.ladder(most_marks // 4),
+                ]
                 self.bent[side], self.marks[side] = True, (np.hstack(marks) - low) / (high - low)
 
     def values(self, points: Array) -> dict[str, Array]:
@@ -102,8 +104,8 @@ class Region:
             points[side] = x
             return height(self.values(points))
 
-        roots = find_root(along, np.zeros(count), np.ones(count), rtol=_BESIDE / 100)
-        points[side] = roots + np.resize([-_BESIDE, _BESIDE], count) * (roots % 1 != 0)
+        roots = find_root(along, np.zeros(count), np.ones(count), rtol=BESIDE / 100)
+        points[side] = roots + np.resize([-BESIDE, BESIDE], count) * (roots % 1 != 0)
         return self.inside(points)
 
     def frame(self) -> Array:

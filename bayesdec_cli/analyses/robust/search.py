@@ -33,6 +33,7 @@ class Effort(NamedTuple):
 
 # For cases that are cheap; for those that each need a posterior or a plan; for choosing a start.
 _FINE, _SPARING, _COARSE = Effort(256, 4, 1e-11, 20), Effort(2, 1, 1e-6, 8), Effort(16, 2, 1e-3, 4)
+# The most points from which one function is searched.
 _MOST_STARTS = 12
 # Enough steps along an input in which no formula is curved.
 _SMOOTH_STEPS = 4
@@ -42,6 +43,7 @@ _NARROWEST = 1e-10
 _INWARDS = 1e-4
 # However dear the cases, each function may have this many sweeps.
 _OWED_SWEEPS = 4
+# The points of one generation.
 _POPULATION = 48
 # Evolution may step this far outside, and is put back: extremes often lie on a face.
 _OVERHANG = 0.25

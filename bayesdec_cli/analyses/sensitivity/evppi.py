@@ -63,6 +63,7 @@ class PartialInformation:
         self._evaluator, self._samples, self._sampler = evaluator, samples, sampler
         self._drawn, self._losses = samples.inputs, samples.outcomes.losses
         self._means = {name: float(x.mean()) for name, x in self._drawn.items()}
+        self._first_terms: tuple[Sequence[str], list[Array]] = (), []
         self._refolded = 0
         if evaluator.limited_recall:
             self._losses = np.vstack([self._losses, *self._whole_policies()])
@@ -95,6 +96,15 @@ class PartialInformation:
         return replace(self._samples, outcomes=outcomes), seen, partial(self._terms, learnt)
 
     def _terms(self, learnt: Sequence[str], part: slice) -> list[Array]:
+        """Those of the first draws serve two regressions, and cost fold-backs, so they are kept."""
+        first = even_parts(len(self._samples), BLOCK)[0]
+        if part.stop > first.stop:
+            return self._model_terms(learnt, part)
+        if self._first_terms[0] != learnt:
+            self._first_terms = learnt, self._model_terms(learnt, first)
+        return [x[part] for x in self._first_terms[1]]
+
+    def _model_terms(self, learnt: Sequence[str], part: slice) -> list[Array]:
         """The model's formulas and losses, as functions of the `learnt` alone.
 
         The other parameters are held at their means, which is exact where they only multiply and
@@ -102,7 +112,7 @@ class PartialInformation:
         """
         evaluator, terms = self._evaluator, list[Value]()
         known = {name: self._drawn[name][part] for name in learnt}
-        formulas = [*evaluator.bends.shapes(learnt)][: _MOST_FORMULAS // _HELD]
+        formulas = [*evaluator.bends.nonlinear_parts(learnt)][: _MOST_FORMULAS // _HELD]
         for at in range(_HELD if formulas or len(learnt) > 2 else 0):
             draw = {name: float(x[at % len(x)]) for name, x in self._drawn.items()}
             held = (draw if at else self._means) | known

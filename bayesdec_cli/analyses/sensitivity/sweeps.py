@@ -1,15 +1,17 @@
-"""Moving one or two parameters at a time: switch points, the tornado, one- and two-way tables.
+"""Deterministic sensitivity analysis: one or two parameters move, and the rest keep their values.
 
-Ranges that a problem cannot take just as they are written.
+Each parameter's range is scanned and its switch points found (see `switches`). The swing of the
+value over the range orders the tornado diagram (Howard, 1988). `--vary` adds a one-way table, or a
+two-way map of the best choice.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator, covering_ranges, with_inputs
+from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator
 from bayesdec_cli.analyses.sensitivity.result import (
     Curve,
     Grid,
@@ -26,8 +28,14 @@ from bayesdec_cli.analyses.sensitivity.result import (
     nested,
     watched,
 )
-from bayesdec_cli.analyses.sensitivity.switches import Lines, crossings, scan, switches_of
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.analyses.sensitivity.switches import (
+    Lines,
+    crossings,
+    even_values,
+    scan,
+    switches_of,
+)
+from bayesdec_cli.analyses.spans import covering_ranges, with_inputs, within_domain
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
@@ -37,73 +45,21 @@ from bayesdec_cli.model.ranges import (
     declared_spans,
     nothing_to_vary,
 )
-from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Model, taken
+from bayesdec_cli.policy.model import Given, Model, taken
 
-T = TypeVar("T")
-
-_NEARLY = 1e-9
-_SETTLED = 1e-3
-
-
-def over(
-    model: Model[Problem],
-    spans: Sequence[Span],
-    remarks: list[str],
-    analysis: Callable[[Sequence[Span]], T],
-) -> T:
-    """The analysis of `spans`; or, if that is refused, of the nearest that make sense.
-
-    A count moves in whole steps, and an end that is only a limit, such as beta(0, 2), is
-    approached.
-    """
-    try:
-        return analysis(spans)
-    except ProblemError:
-        eased = [_eased(with_inputs(model, [span.name]), span) for span in spans]
-        if eased == list(spans):
-            raise
-    for old, new in zip(spans, eased, strict=True):
-        if ends := [f"{a:g}" for a, b in [(old.low, new.low), (old.high, new.high)] if a != b]:
-            remarks.append(f"{old.name} can only approach {' and '.join(ends)}.")
-    return analysis(eased)
-
-
-def _eased(model: Model[Problem], span: Span) -> Span:
-    name, low, high, _ = span
-
-    def answers(*x: float) -> Array | None:
-        try:
-            folded = model.evaluate({name: np.array(x)}, Chooser())
-        except ProblemError:
-            return None
-        return np.nan_to_num(np.vstack([folded.losses, *(folded.quantities or {}).values()]))
-
-    def approached(end: float, inwards: float) -> float:
-        if answers(end) is not None:
-            return end
-        found = answers(end + _NEARLY * inwards, end + 100 * _NEARLY * inwards, end + inwards / 2)
-        if found is None:
-            return end
-        nearest, near, far = found.T
-        settled = np.abs(nearest - near) <= _SETTLED * (np.abs(near) + np.abs(far))
-        return end + _NEARLY * inwards if settled.all() else end
-
-    counted = low.is_integer() and high.is_integer() and high > low
-    if counted and answers(low + 0.5) is None and answers(low, high) is not None:
-        return span._replace(whole=True)
-    return Span(name, approached(low, high - low), approached(high, low - high))
-
-
+# The values of a table, unless --points says otherwise.
 POINTS = 21
 # Of a table's states, only the likeliest have their prior swept unasked.
 _MOST_STATES = 30
+# So many parameters share a batch. Each takes a column of it, so more would not be quicker.
 _LINES_AT_ONCE = 32
+# Naming a change of a later choice takes a `solve` on each side, so only so many are named.
 _MOST_NAMED = 40
 # Rows are made into objects only so far; CSV is written from the arrays, whole.
 _MOST_LISTED = 10_000
-_COARSEST, _FINEST = 17, 1025
-_FINEST_MAP = 257
+# The even values on a line, for the dearest problems and the cheapest; and on each side of a map.
+_COARSEST, _FINEST, _FINEST_MAP = 17, 1025, 257
+
 _AROUND_BASE_CASE = (
     "Sweeps move around the base case, with the other parameters at their values; "
     "'solve' averages over their distributions."
@@ -125,7 +81,7 @@ def sweep(
     spans = vary or _default_spans(model, remarks)
     model = covering_ranges(model, spans)
     analysis = partial(_sweep, model, (points or POINTS) if vary else None, rows, remarks)
-    return over(model, spans, remarks, analysis)
+    return within_domain(model, spans, remarks, analysis)
 
 
 def _sweep(
@@ -157,8 +113,8 @@ def _sweep(
     if points and len(spans) == 1:
         one_way = _one_way(all_lines[0], points, rows)
     elif points:
-        two_way = _two_way(together, spans, all_lines, points)
-    if any(parameter.distribution for parameter in problem.parameters.declared.values()):
+        two_way = _two_way(together, spans, points)
+    if problem.parameters.uncertain:
         remarks = [*remarks, _AROUND_BASE_CASE]
     error = max(one.error for one in (together, *(lines.evaluator for lines in all_lines)))
     return Sensitivity(
@@ -225,6 +181,7 @@ def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Lines]:
 
 
 def _traced(lines: Lines, rows: int | None, most_named: int) -> dict[str, _Trace]:
+    """Scan the lines as finely as an eighth of one fold-back allows, and find their switches."""
     evaluator, spans = lines.evaluator, lines.spans
     affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
     count = _FINEST
@@ -280,7 +237,7 @@ def _points(curve: Curve, sign: int) -> list[Point]:
 
 
 def _one_way(lines: Lines, points: int, rows: int | None) -> OneWay:
-    name, x = lines.spans[0].name, lines.grid(0, points)
+    name, x = lines.spans[0].name, even_values(lines.spans[0], points)
     folded = lines.evaluator.fold({name: x})
     part = slice(rows or _MOST_LISTED)
     shown = Curve(x[part], taken(folded, part))
@@ -292,23 +249,31 @@ def _one_way(lines: Lines, points: int, rows: int | None) -> OneWay:
     )
 
 
-def _two_way(
-    evaluator: Evaluator, spans: Sequence[Span], all_lines: Sequence[Lines], points: int
-) -> TwoWay:
+def _grid(evaluator: Evaluator, spans: Sequence[Span], count: int) -> Grid:
+    x, y = (even_values(span, count) for span in spans)
+    values = {spans[0].name: np.repeat(x, len(y)), spans[1].name: np.tile(y, len(x))}
+    return Grid(x, y, evaluator.fold(values))
+
+
+def _finer(
+    make: type[Model[Problem]],
+    problem: Problem,
+    given: Given,
+    spans: Sequence[Span],
+    count: int,
+    table: Grid,
+) -> Grid:
+    """A grid for a map. A result keeps no model, whose caches may be large, so one is made anew."""
+    if count <= max(len(table.x), len(table.y)):
+        return table
+    return _grid(Evaluator(make(problem, given)), spans, count)
+
+
+def _two_way(evaluator: Evaluator, spans: Sequence[Span], points: int) -> TwoWay:
     first, second = (span.name for span in spans)
-    axes = {s.name: partial(on.grid, at) for on in all_lines for at, s in enumerate(on.spans)}
-
-    def grid(count: int) -> Grid:
-        x, y = axes[first](count), axes[second](count)
-        across, up = np.repeat(x, len(y)), np.tile(y, len(x))
-        return Grid(x, y, evaluator.fold({first: across, second: up}))
-
-    def finer() -> Grid:
-        affordable = evaluator.capacity({first: table.x[:1], second: table.y[:1]})
-        count = _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > FEW else 0
-        return grid(count) if count > points else table
-
-    table = grid(points)
+    model, table = evaluator.model, _grid(evaluator, spans, points)
+    affordable = evaluator.capacity({first: table.x[:1], second: table.y[:1]})
+    count = _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > FEW else 0
     folded, shape = table.folded, (len(table.x), len(table.y))
     names = np.array([option or None for option in folded.options], dtype=object)
     return TwoWay(
@@ -319,5 +284,5 @@ def _two_way(
         quantities=nested({p: q.reshape(shape) for p, q in (folded.quantities or {}).items()}),
         error=None if folded.error is None else float(folded.error.max()),
         grid=table,
-        finer=finer,
+        finer=partial(_finer, type(model), model.problem, model.given, spans, count, table),
     )

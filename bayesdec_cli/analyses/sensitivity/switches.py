@@ -1,4 +1,4 @@
-"""Where the best policy changes as one parameter moves.
+"""Switch points: where the best policy changes as one parameter moves.
 
 Between two values whose best policies differ, the difference of those policies' losses has a
 root. Either both are still best there, and that is a switch, or a third is better and the two
@@ -6,7 +6,8 @@ halves are searched in turn (Eisner and Severance, 1976). Where losses are affin
 parameter, this finds every switch from the two ends alone. Elsewhere the brackets come from
 a grid, from where the formulas bend, and from a closer look wherever another option comes near.
 
-Saying what changes at each switch.
+`scan` makes the brackets, `crossings` finds the roots, and `switches_of` says what changes at each.
+Many parameters' lines go through these together, in one batch.
 """
 
 from collections.abc import Hashable, Sequence
@@ -16,7 +17,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.sensitivity.result import Change, Switch
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.model import Evaluation, joined, taken
@@ -27,11 +28,14 @@ MOST_SWITCHES = 300
 # Each takes about ten fold-backs, so large problems stop sooner: at this many cells, one for each.
 _MOST_CELLS = 8_000_000
 
-_NOISE = 8 * np.finfo(float).eps
-_SAME = 1e-12
-_ROUNDS = 64
-_DIP_ROUNDS = 6
+# Two losses are equal, for a root, within the first share; for a choice, within the second.
+_NOISE, _SAME = 8 * np.finfo(float).eps, 1e-12
+# How often a bracket may be split; and how often a dip in an option's lag is looked into.
+_ROUNDS, _DIP_ROUNDS = 64, 6
+# A root within this share of the range from where two policies tie is that place.
 _TOUCH = 1e-7
+# The rows of one policy that are compared, those of all together, and the changes that are listed.
+_STEPS_COMPARED, _ALL_STEPS, _MOST_CHANGES = 2000, 12_000, 10
 
 
 class Lines:
@@ -53,26 +57,18 @@ class Lines:
         base = self.evaluator.base_values
         return {s.name: np.where(line == at, x, base[s.name]) for at, s in enumerate(self.spans)}
 
-    def grid(self, line: int, count: int) -> Array:
-        x = tidy(np.linspace(self.low[line], self.high[line], count), self.width(line))
-        x[[0, -1]] = self.low[line], self.high[line]
-        return self._distinct(line, x)
-
     def trials(self, line: int, count: int) -> Array:
-        """The grid, and the values between its points that are likeliest to differ."""
+        """Even values, and those between them that are likeliest to differ."""
         span = self.spans[line]
-        marks = self.evaluator.bends.landmarks(span.name, span.low, span.high, count)
-        return self._distinct(line, self.grid(line, count), marks, span.ladder(count // 20))
-
-    def _distinct(self, line: int, *values: Array) -> Array:
-        x = np.concatenate(values)
-        return np.unique(np.round(x) if self.whole[line] else x)
+        marks = self.evaluator.bends.breakpoints(span.name, span.low, span.high, count)
+        x = np.concatenate([even_values(span, count), marks, span.ladder(count // 20)])
+        return np.unique(np.round(x) if span.whole else x)
 
     def width(self, line: Array | int) -> Array:
         return self.high[line] - self.low[line]
 
 
-class Marks(NamedTuple):
+class LinePoints(NamedTuple):
     """Points on lines, each with its fold-back and its best policy [entry, point]."""
 
     line: Array
@@ -80,30 +76,37 @@ class Marks(NamedTuple):
     policies: Array
     folded: Evaluation
 
-    def at(self, which: Array) -> "Marks":
-        return Marks(
+    def at(self, which: Array) -> "LinePoints":
+        return LinePoints(
             self.line[which], self.x[which], self.policies[:, which], taken(self.folded, which)
         )
 
-    def plus(self, *others: "Marks") -> "Marks":
+    def plus(self, *others: "LinePoints") -> "LinePoints":
         *arrays, folds = zip(self, *others, strict=True)
         line, x, policies = (np.concatenate(parts, axis=-1) for parts in arrays)
-        return Marks(line, x, policies, joined(folds))
+        return LinePoints(line, x, policies, joined(folds))
 
-    def ordered(self) -> "Marks":
+    def ordered(self) -> "LinePoints":
         return self.at(np.lexsort((self.x, self.line)))
 
 
 class Crossings(NamedTuple):
     """At `middle`, the policy of `left` gives way to that of `right`. `cut` lines have more."""
 
-    left: Marks
-    middle: Marks
-    right: Marks
+    left: LinePoints
+    middle: LinePoints
+    right: LinePoints
     cut: Array
 
 
-def scan(lines: Lines, count: int) -> Marks:
+def even_values(span: Span, count: int) -> Array:
+    """So many from end to end; fewer if they must be whole."""
+    x = tidy(np.linspace(span.low, span.high, count), span.high - span.low)
+    x[[0, -1]] = span.low, span.high
+    return np.unique(np.round(x) if span.whole else x)
+
+
+def scan(lines: Lines, count: int) -> LinePoints:
     """Solve at `count` values on each line, and wherever another option comes close to the best."""
     trials = [lines.trials(line, count) for line in range(len(lines.spans))]
     line, x = np.repeat(range(len(trials)), [*map(len, trials)]), np.concatenate(trials)
@@ -118,12 +121,12 @@ def scan(lines: Lines, count: int) -> Marks:
     return marks
 
 
-def _solved(lines: Lines, line: Array, x: Array) -> Marks:
+def _solved(lines: Lines, line: Array, x: Array) -> LinePoints:
     folded, policies = lines.evaluator.optimise(lines.values(line, x))
-    return Marks(line, x, policies, folded)
+    return LinePoints(line, x, policies, folded)
 
 
-def _dips(lines: Lines, marks: Marks) -> tuple[Array, Array]:
+def _dips(lines: Lines, marks: LinePoints) -> tuple[Array, Array]:
     """More points around each mark where an option lags least, and by less than it has gained."""
     line, x, _, folded = marks
     with np.errstate(all="ignore"):
@@ -140,7 +143,7 @@ def _dips(lines: Lines, marks: Marks) -> tuple[Array, Array]:
     return np.tile(line[at], len(closer)), closer.ravel()
 
 
-def crossings(lines: Lines, marks: Marks) -> Crossings:
+def crossings(lines: Lines, marks: LinePoints) -> Crossings:
     """Every change of the reachable policy between neighbouring `marks`, in order."""
     neighbours = np.flatnonzero(marks.line[:-1] == marks.line[1:])
     left, right = marks.at(neighbours), marks.at(neighbours + 1)
@@ -172,13 +175,13 @@ def crossings(lines: Lines, marks: Marks) -> Crossings:
         counts += np.bincount(left.line[~between], minlength=len(counts))
         middle = middle.at(between)
         left, right = left.at(between).plus(middle), middle.plus(right.at(between))
-    left, middle, right = (Marks.plus(*parts) for parts in zip(*found, strict=True))
+    left, middle, right = (LinePoints.plus(*parts) for parts in zip(*found, strict=True))
     order = np.lexsort((left.x, left.line))
     order = order[~_touching(middle.x[order], left.at(order), right.at(order))]
     return Crossings(left.at(order), middle.at(order), right.at(order), cut)
 
 
-def _reached(lines: Lines, left: Marks, right: Marks) -> Array:
+def _reached(lines: Lines, left: LinePoints, right: LinePoints) -> Array:
     """The pairs whose choices differ where it matters, even if their thresholds were the same."""
     swapped = np.where(lines.evaluator.discrete[:, None], right.policies, left.policies)
     own, other = _followed(lines, left.line, np.stack([left.x, right.x]), left.policies, swapped)
@@ -194,7 +197,7 @@ def _followed(lines: Lines, line: Array, x: Array, *policies: Array) -> Array:
     return lines.evaluator.follow(values, followed).loss.reshape(copies, *x.shape)
 
 
-def _touching(x: Array, left: Marks, right: Marks) -> Array:
+def _touching(x: Array, left: LinePoints, right: LinePoints) -> Array:
     """The switches that are undone on the spot: a policy that ties at one value is no change."""
     undone = (left.line[:-1] == left.line[1:]) & (np.diff(x) == 0)
     undone &= (left.policies[:, :-1] == right.policies[:, 1:]).all(axis=0)
@@ -204,7 +207,7 @@ def _touching(x: Array, left: Marks, right: Marks) -> Array:
     return touching
 
 
-def _meetings(lines: Lines, left: Marks, right: Marks) -> tuple[Array, Array, Array]:
+def _meetings(lines: Lines, left: LinePoints, right: LinePoints) -> tuple[Array, Array, Array]:
     """The pairs whose policies differ where it matters, where they meet, and the loss there."""
 
     def both(x: Array, pairs: Array) -> Array:
@@ -248,7 +251,7 @@ def _meetings(lines: Lines, left: Marks, right: Marks) -> tuple[Array, Array, Ar
     return real, x, losses.min(axis=0)
 
 
-def tidy(x: Array, width: Array) -> Array:
+def tidy(x: Array, width: Value) -> Array:
     """A short decimal in place of each number that only rounding parts from one."""
     with np.errstate(all="ignore"):
         places = 9 - np.floor(np.log10(np.abs(x)))
@@ -256,11 +259,6 @@ def tidy(x: Array, width: Array) -> Array:
         short = np.round(x * up / down) * down / up
         x = np.where(np.abs(short - x) <= 1e-13 * np.abs(x), short, x)
     return np.where(np.abs(x) < 1e-16 * width, 0.0, x)
-
-
-# The rows of one policy that are compared, and of all together.
-_STEPS_COMPARED, _ALL_STEPS = 2000, 12_000
-_MOST_CHANGES = 10
 
 
 def switches_of(

@@ -1,0 +1,88 @@
+"""Fitting a model to the ranges that an analysis will vary, and those ranges to the model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import (
+    Span,
+)
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Model
+
+T = TypeVar("T")
+
+# An end that is only a limit is approached to within this share of its range,
+_NEARLY = 1e-9
+# provided that the answers there are within this share of those a hundred times further in.
+_SETTLED = 1e-3
+
+
+def with_inputs(model: Model[Problem], names: Iterable[str]) -> Model[Problem]:
+    """The model, with those of `names` that only its `states` have made parameters."""
+    new = [name for name in names if name not in model.problem.parameters.declared]
+    return model.of(model.states.with_inputs(new)) if new and model.states else model
+
+
+def covering_ranges(model: Model[Problem], spans: Iterable[Span]) -> Model[Problem]:
+    """The model, with the outcomes of the lowest and highest corners, and of those beside them."""
+    if not model.outcome_inputs:
+        return model
+    spans = [span for span in spans if span.name in model.problem.parameters.declared]
+    raised = np.eye(len(spans), len(spans) + 1, dtype=bool)
+    corners = zip(spans, np.hstack([raised, ~raised]), strict=True)
+    return model.covering({s.name: np.where(high, s.high, s.low) for s, high in corners})
+
+
+def within_domain(
+    model: Model[Problem],
+    spans: Sequence[Span],
+    remarks: list[str],
+    analysis: Callable[[Sequence[Span]], T],
+) -> T:
+    """The analysis of `spans`; or, if that is refused, of the nearest that make sense.
+
+    A count moves in whole steps, and an end that is only a limit, such as beta(0, 2), is
+    approached.
+    """
+    try:
+        return analysis(spans)
+    except ProblemError:
+        fitted = [_in_domain(with_inputs(model, [span.name]), span) for span in spans]
+        if fitted == list(spans):
+            raise
+    for old, new in zip(spans, fitted, strict=True):
+        if ends := [f"{a:g}" for a, b in [(old.low, new.low), (old.high, new.high)] if a != b]:
+            remarks.append(f"{old.name} can only approach {' and '.join(ends)}.")
+    return analysis(fitted)
+
+
+def _in_domain(model: Model[Problem], span: Span) -> Span:
+    """The span as whole numbers, or with its ends moved in, if the model needs that."""
+    name, low, high, _ = span
+
+    def answers(*x: float) -> Array | None:
+        try:
+            folded = model.evaluate({name: np.array(x)}, Chooser())
+        except ProblemError:
+            return None
+        return np.nan_to_num(np.vstack([folded.losses, *(folded.quantities or {}).values()]))
+
+    def approached(end: float, inwards: float) -> float:
+        if answers(end) is not None:
+            return end
+        found = answers(end + _NEARLY * inwards, end + 100 * _NEARLY * inwards, end + inwards / 2)
+        if found is None:
+            return end
+        nearest, near, far = found.T
+        settled = np.abs(nearest - near) <= _SETTLED * (np.abs(near) + np.abs(far))
+        return end + _NEARLY * inwards if settled.all() else end
+
+    counted = low.is_integer() and high.is_integer() and high > low
+    if counted and answers(low + 0.5) is None and answers(low, high) is not None:
+        return span._replace(whole=True)
+    return Span(name, approached(low, high - low), approached(high, low - high))
