@@ -277,7 +277,7 @@ def _marked(error: ProblemError, count: int) -> Array:
     return failed
 
 
-class Draws(NamedTuple):
+class SolvedDraws(NamedTuple):
     """`free` has each draw's own best policy. `left_out` of those `tried` were impossible."""
 
     values: dict[str, Array]
@@ -286,7 +286,7 @@ class Draws(NamedTuple):
     left_out: int
 
 
-def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> Draws:
+def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> SolvedDraws:
     """Independent draws given the evidence, each solved by one who knows it.
 
     There are fewer than `count` where some are impossible, or the evidence is very telling.
@@ -296,14 +296,14 @@ def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> 
     rounds = _MOST_ROUNDS if updated else 1
     if updated and evaluator.one_by_one({n: evaluator.base_values[n] for n in values}):
         rounds = min(rounds, max(ONE_BY_ONE.most // count, 1))
-    kept: Draws | None = None
+    kept: SolvedDraws | None = None
     # A draw is kept while its key exceeds the greatest likelihood seen, which can only rise.
     keys, top = np.zeros(0), -np.inf
     for round_ in range(rounds):
         values = sampler.draw(count, [seed, round_]) if round_ else values
         screen = Screen(evaluator, values)
         free = screen.fold()
-        found = Draws(values, free, count, int(screen.impossible.sum()))
+        found = SolvedDraws(values, free, count, int(screen.impossible.sum()))
         if not (updated or found.left_out):
             return found
         logs = screen.log_likelihood(free)
@@ -318,12 +318,12 @@ def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> 
     return _some(kept, slice(count))
 
 
-def _both(one: Draws, other: Draws) -> Draws:
+def _both(one: SolvedDraws, other: SolvedDraws) -> SolvedDraws:
     values = {name: np.concatenate([x, other.values[name]]) for name, x in one.values.items()}
     free = joined([one.free, other.free]) if len(one.free.loss) else other.free
-    return Draws(values, free, one.tried + other.tried, one.left_out + other.left_out)
+    return SolvedDraws(values, free, one.tried + other.tried, one.left_out + other.left_out)
 
 
-def _some(draws: Draws, which: Array | slice) -> Draws:
+def _some(draws: SolvedDraws, which: Array | slice) -> SolvedDraws:
     values = {name: x[which] for name, x in draws.values.items()}
     return draws._replace(values=values, free=taken(draws.free, which))

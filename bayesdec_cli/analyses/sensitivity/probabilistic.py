@@ -17,7 +17,7 @@ from bayesdec_cli.analyses.averaged.policy import FORGETS, FixedPolicy, best_fix
 from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import recommendation
 from bayesdec_cli.analyses.batches import CACHED, Evaluator
-from bayesdec_cli.analyses.draws import Draws, JointSampler, draw
+from bayesdec_cli.analyses.draws import JointSampler, SolvedDraws, draw
 from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
 from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
 from bayesdec_cli.analyses.sensitivity.result import apart, by_option, nested, watched
@@ -294,7 +294,7 @@ def shares_best(losses: Array) -> Array:
 
 
 def _remarks(
-    evaluator: Evaluator, samples: Samples, found: Draws, asked: int, error: float
+    evaluator: Evaluator, samples: Samples, found: SolvedDraws, asked: int, error: float
 ) -> list[str]:
     remarks = []
     if evaluator.base.log_evidence is not None:

@@ -12,7 +12,7 @@ from bayesdec_cli.policy.model import Evaluation
 
 
 @dataclass(kw_only=True)
-class Point:
+class SweepPoint:
     """The answer `at` one value. `quantities` are a statistical problem's, nested as in `solve`."""
 
     at: float
@@ -49,7 +49,7 @@ class Switch:
     changes: list[Change]
 
 
-class Curve(NamedTuple):
+class SweepCurve(NamedTuple):
     """Fold-backs at rising values `x` of a parameter, as losses."""
 
     x: Array
@@ -64,24 +64,24 @@ class Swept:
     """
 
     base: float | None
-    low: Point
-    high: Point
+    low: SweepPoint
+    high: SweepPoint
     extremes: list[float]
     swing: float
     switches: list[Switch]
     switches_complete: bool
-    curve: Curve = field(metadata=HIDDEN, repr=False)
+    curve: SweepCurve = field(metadata=HIDDEN, repr=False)
 
 
 @dataclass(kw_only=True)
 class OneWay:
     parameter: str
-    rows: list[Point]
+    rows: list[SweepPoint]
     complete: bool
-    curve: Curve = field(metadata=HIDDEN, repr=False)
+    curve: SweepCurve = field(metadata=HIDDEN, repr=False)
 
 
-class Grid(NamedTuple):
+class SweepGrid(NamedTuple):
     """Fold-backs at each of `y` for each of `x`, as losses."""
 
     x: Array
@@ -102,8 +102,8 @@ class TwoWay:
     value: Array
     error: float | None = field(default=None, metadata=OPTIONAL)
     quantities: dict[str, Any] = field(metadata=INLINE)
-    grid: Grid = field(metadata=HIDDEN, repr=False)
-    finer: Callable[[], Grid] = field(metadata=HIDDEN, repr=False)
+    grid: SweepGrid = field(metadata=HIDDEN, repr=False)
+    finer: Callable[[], SweepGrid] = field(metadata=HIDDEN, repr=False)
 
 
 @dataclass(kw_only=True, eq=False)

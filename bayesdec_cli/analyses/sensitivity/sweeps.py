@@ -13,11 +13,11 @@ import numpy as np
 
 from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator
 from bayesdec_cli.analyses.sensitivity.result import (
-    Curve,
-    Grid,
     OneWay,
-    Point,
     Sensitivity,
+    SweepCurve,
+    SweepGrid,
+    SweepPoint,
     Swept,
     Switch,
     TwoWay,
@@ -29,7 +29,7 @@ from bayesdec_cli.analyses.sensitivity.result import (
     watched,
 )
 from bayesdec_cli.analyses.sensitivity.switches import (
-    Lines,
+    SweepLines,
     crossings,
     even_values,
     scan,
@@ -66,7 +66,7 @@ _AROUND_BASE_CASE = (
 )
 
 # A parameter's curve, its base value, its switches, and whether those are all.
-_Trace: TypeAlias = tuple[Curve, float | None, list[Switch], bool]
+_Trace: TypeAlias = tuple[SweepCurve, float | None, list[Switch], bool]
 
 
 def sweep(
@@ -164,23 +164,23 @@ def _check_priors(problem: Problem, spans: Sequence[Span]) -> None:
         raise ProblemError(message, hint=f"narrow them, as in --vary {own[0].name}=0:0.5")
 
 
-def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Lines]:
+def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[SweepLines]:
     """The spans, in groups that can share a batch."""
     problem = evaluator.problem
     free = []
     for span in spans:
         parameter = problem.parameters.declared.get(span.name)
         if parameter is None:
-            yield Lines(Evaluator(with_inputs(evaluator.model, [span.name])), [span])
+            yield SweepLines(Evaluator(with_inputs(evaluator.model, [span.name])), [span])
         elif parameter.needs or evaluator.model.infers:
-            yield Lines(evaluator, [span])
+            yield SweepLines(evaluator, [span])
         else:
             free.append(span)
     for at in range(0, len(free), _LINES_AT_ONCE):
-        yield Lines(evaluator, free[at : at + _LINES_AT_ONCE])
+        yield SweepLines(evaluator, free[at : at + _LINES_AT_ONCE])
 
 
-def _traced(lines: Lines, rows: int | None, most_named: int) -> dict[str, _Trace]:
+def _traced(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, _Trace]:
     """Scan the lines as finely as an eighth of one fold-back allows, and find their switches."""
     evaluator, spans = lines.evaluator, lines.spans
     affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
@@ -197,16 +197,21 @@ def _traced(lines: Lines, rows: int | None, most_named: int) -> dict[str, _Trace
         own = np.flatnonzero(on_line == line)
         own = own[np.unique(x[own], return_index=True)[1]]
         base = evaluator.base_values.get(span.name)
-        curve = Curve(x[own], taken(folded, own))
+        curve = SweepCurve(x[own], taken(folded, own))
         traces[span.name] = curve, None if base is None else float(base), *switches[line]
     return traces
 
 
 def _swept(
-    curve: Curve, base: float | None, switches: list[Switch], complete: bool, path: str, sign: int
+    curve: SweepCurve,
+    base: float | None,
+    switches: list[Switch],
+    complete: bool,
+    path: str,
+    sign: int,
 ) -> Swept:
     least, most = extremes(answer(curve.folded, path, sign))
-    low, high = _points(Curve(curve.x[[0, -1]], taken(curve.folded, np.array([0, -1]))), sign)
+    low, high = _points(SweepCurve(curve.x[[0, -1]], taken(curve.folded, np.array([0, -1]))), sign)
     return Swept(
         base=base,
         low=low,
@@ -219,12 +224,12 @@ def _swept(
     )
 
 
-def _points(curve: Curve, sign: int) -> list[Point]:
+def _points(curve: SweepCurve, sign: int) -> list[SweepPoint]:
     folded = curve.folded
     values, options = (sign * folded.loss + 0.0).tolist(), (sign * folded.losses.T + 0.0).tolist()
     quantities = folded.quantities or {}
     return [
-        Point(
+        SweepPoint(
             at=at,
             value=values[case],
             decision=folded.options[folded.choice[case]] or None,
@@ -236,23 +241,23 @@ def _points(curve: Curve, sign: int) -> list[Point]:
     ]
 
 
-def _one_way(lines: Lines, points: int, rows: int | None) -> OneWay:
+def _one_way(lines: SweepLines, points: int, rows: int | None) -> OneWay:
     name, x = lines.spans[0].name, even_values(lines.spans[0], points)
     folded = lines.evaluator.fold({name: x})
     part = slice(rows or _MOST_LISTED)
-    shown = Curve(x[part], taken(folded, part))
+    shown = SweepCurve(x[part], taken(folded, part))
     return OneWay(
         parameter=name,
         rows=_points(shown, lines.evaluator.problem.sign),
         complete=len(shown.x) == len(x),
-        curve=Curve(x, folded),
+        curve=SweepCurve(x, folded),
     )
 
 
-def _grid(evaluator: Evaluator, spans: Sequence[Span], count: int) -> Grid:
+def _grid(evaluator: Evaluator, spans: Sequence[Span], count: int) -> SweepGrid:
     x, y = (even_values(span, count) for span in spans)
     values = {spans[0].name: np.repeat(x, len(y)), spans[1].name: np.tile(y, len(x))}
-    return Grid(x, y, evaluator.fold(values))
+    return SweepGrid(x, y, evaluator.fold(values))
 
 
 def _finer(
@@ -261,8 +266,8 @@ def _finer(
     given: Given,
     spans: Sequence[Span],
     count: int,
-    table: Grid,
-) -> Grid:
+    table: SweepGrid,
+) -> SweepGrid:
     """A grid for a map. A result keeps no model, whose caches may be large, so one is made anew."""
     if count <= max(len(table.x), len(table.y)):
         return table

@@ -38,7 +38,7 @@ _TOUCH = 1e-7
 _STEPS_COMPARED, _ALL_STEPS, _MOST_CHANGES = 2000, 12_000, 10
 
 
-class Lines:
+class SweepLines:
     """Parameters that move one at a time, in one batch: a case is a `line` and a value on it.
 
     With several, each must have a base value that depends on no other.
@@ -106,7 +106,7 @@ def even_values(span: Span, count: int) -> Array:
     return np.unique(np.round(x) if span.whole else x)
 
 
-def scan(lines: Lines, count: int) -> LinePoints:
+def scan(lines: SweepLines, count: int) -> LinePoints:
     """Solve at `count` values on each line, and wherever another option comes close to the best."""
     trials = [lines.trials(line, count) for line in range(len(lines.spans))]
     line, x = np.repeat(range(len(trials)), [*map(len, trials)]), np.concatenate(trials)
@@ -121,12 +121,12 @@ def scan(lines: Lines, count: int) -> LinePoints:
     return marks
 
 
-def _solved(lines: Lines, line: Array, x: Array) -> LinePoints:
+def _solved(lines: SweepLines, line: Array, x: Array) -> LinePoints:
     folded, policies = lines.evaluator.optimise(lines.values(line, x))
     return LinePoints(line, x, policies, folded)
 
 
-def _dips(lines: Lines, marks: LinePoints) -> tuple[Array, Array]:
+def _dips(lines: SweepLines, marks: LinePoints) -> tuple[Array, Array]:
     """More points around each mark where an option lags least, and by less than it has gained."""
     line, x, _, folded = marks
     with np.errstate(all="ignore"):
@@ -143,7 +143,7 @@ def _dips(lines: Lines, marks: LinePoints) -> tuple[Array, Array]:
     return np.tile(line[at], len(closer)), closer.ravel()
 
 
-def crossings(lines: Lines, marks: LinePoints) -> Crossings:
+def crossings(lines: SweepLines, marks: LinePoints) -> Crossings:
     """Every change of the reachable policy between neighbouring `marks`, in order."""
     neighbours = np.flatnonzero(marks.line[:-1] == marks.line[1:])
     left, right = marks.at(neighbours), marks.at(neighbours + 1)
@@ -181,7 +181,7 @@ def crossings(lines: Lines, marks: LinePoints) -> Crossings:
     return Crossings(left.at(order), middle.at(order), right.at(order), cut)
 
 
-def _reached(lines: Lines, left: LinePoints, right: LinePoints) -> Array:
+def _reached(lines: SweepLines, left: LinePoints, right: LinePoints) -> Array:
     """The pairs whose choices differ where it matters, even if their thresholds were the same."""
     swapped = np.where(lines.evaluator.discrete[:, None], right.policies, left.policies)
     own, other = _followed(lines, left.line, np.stack([left.x, right.x]), left.policies, swapped)
@@ -189,7 +189,7 @@ def _reached(lines: Lines, left: LinePoints, right: LinePoints) -> Array:
     return apart | (left.folded.choice != right.folded.choice)
 
 
-def _followed(lines: Lines, line: Array, x: Array, *policies: Array) -> Array:
+def _followed(lines: SweepLines, line: Array, x: Array, *policies: Array) -> Array:
     """The loss [policy, ..., pair] of each of `policies` [entry, pair] at `x` [..., pair]."""
     copies, each = len(policies), x.size // len(line)
     values = lines.values(np.tile(line, copies * each), np.tile(x.ravel(), copies))
@@ -207,7 +207,7 @@ def _touching(x: Array, left: LinePoints, right: LinePoints) -> Array:
     return touching
 
 
-def _meetings(lines: Lines, left: LinePoints, right: LinePoints) -> tuple[Array, Array, Array]:
+def _meetings(lines: SweepLines, left: LinePoints, right: LinePoints) -> tuple[Array, Array, Array]:
     """The pairs whose policies differ where it matters, where they meet, and the loss there."""
 
     def both(x: Array, pairs: Array) -> Array:
@@ -262,7 +262,7 @@ def tidy(x: Array, width: Value) -> Array:
 
 
 def switches_of(
-    lines: Lines, found: Crossings, rows: int | None, most_named: int
+    lines: SweepLines, found: Crossings, rows: int | None, most_named: int
 ) -> list[tuple[list[Switch], bool]]:
     """Each line's switches, and whether they are all. A cut spares changes of the first choice.
 
