@@ -73,6 +73,8 @@ class Result(Part):
         }
         for section in self.sections():
             found |= json_items(section)
+        if self.problem.remarks:
+            found["table_remarks"] = list(self.problem.remarks)
         return found
 
     def __dir__(self) -> list[str]:

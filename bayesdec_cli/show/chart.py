@@ -98,10 +98,12 @@ class Plot:
         self.key(self.axes.fill_between(x, low, high, linewidth=0, **style), name)
 
     def vertical(self, x: float, name: str, **style: Any) -> None:
-        self.key(self.axes.axvline(x, **{"color": INK, "linewidth": 1} | style), name, once=True)
+        style = {"color": INK, "linewidth": 1, **style}
+        self.key(self.axes.axvline(x, **style), name, once=True)
 
     def horizontal(self, y: float, name: str = "", **style: Any) -> None:
-        self.key(self.axes.axhline(y, **{"color": GREY} | style), name)
+        style = {"color": GREY, **style}
+        self.key(self.axes.axhline(y, **style), name)
 
     def curves(self, x: Array, lines: Mapping[str, "ArrayLike"]) -> None:
         """The first lines, each in a style of its own, with gaps where they are not finite."""

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Part, Result
 from bayesdec_cli.show.chart import Chart
 from bayesdec_cli.show.words import Cell, probability
@@ -122,6 +123,11 @@ def paragraph(sentences: Iterable[str]) -> Iterator[Paragraph]:
         yield Paragraph(text)
 
 
+def table_notes(problem: Problem) -> list[Paragraph]:
+    """How the problem's lookup tables were read, where that was in doubt."""
+    return [Paragraph(f"Note: {remark}.") for remark in problem.remarks]
+
+
 def positions(names: Iterable[object], chosen: object) -> list[int]:
     """The rows of a table to mark."""
     return [at for at, name in enumerate(names) if name == chosen]
@@ -211,7 +217,7 @@ class Document:
     """The pages of one result. `pages` must hold a type of page for each of its sections."""
 
     def __init__(self, result: Result, pages: PageTypes) -> None:
-        self.title = result.title
+        self.problem = result.problem
         self._own, *self._parts = (page_of(one, result, pages) for one in (result, *result.parts))
         self._leading = [page for page in self._parts if page.leads]
         self._following = [page for page in self._parts if not page.leads]

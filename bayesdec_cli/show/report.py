@@ -23,6 +23,7 @@ from bayesdec_cli.show.document import (
     caption,
     follows,
     pruned,
+    table_notes,
 )
 from bayesdec_cli.show.words import Cell, cells, interval, is_numeric, number, printable
 from bayesdec_cli.version import __version__
@@ -90,6 +91,7 @@ def _inputs(problem: Problem) -> Iterator[str]:
     if rows:
         header = ["parameter", "base value", "range", "distribution", "description"]
         yield _block(Table(header, rows).without_empty())
+    yield from map(_block, table_notes(problem))
     lines = problem.place.source.text.splitlines()
     if lines:
         shown = [

@@ -24,6 +24,7 @@ from bayesdec_cli.show.document import (
     caption,
     follows,
     pruned,
+    table_notes,
 )
 from bayesdec_cli.show.words import (
     DIGITS,
@@ -49,8 +50,8 @@ _SHAPES = {"decision": "□", "chance": "○", "end": "→"}
 
 
 def to_text(document: Document, width: int = 80, colour: bool = False) -> Iterator[str]:
-    blocks = chain([Verdict(document.verdict())], document.blocks())
-    if title := document.title:
+    blocks = chain([Verdict(document.verdict())], document.blocks(), table_notes(document.problem))
+    if title := document.problem.title:
         yield _styled([(line, "dim") for line in _wrapped(title, width)], colour) + "\n"
     previous = None
     for block in blocks:
