@@ -192,6 +192,10 @@ class Page(Generic[PartT, ResultT]):
         """What opens the whole document. That of a part replaces the result's own."""
         return None
 
+    def error(self) -> float | None:
+        """How far the approximation that this section describes may leave the amounts off."""
+        return None
+
     def blocks(self) -> Iterable[Block]:
         return ()
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 Cell: TypeAlias = str | float | bool | None
 
 DIGITS = 6
+# The standard error of an end of a normal sample's 95% interval, in those of its mean.
+END_ERROR = 3.0
 # Outside this range, a number is written with an exponent.
 SMALLEST_PLAIN, LARGEST_PLAIN = 1e-5, 1e15
 # What is left when amounts cancel, as a share of the largest in a column, is not worth showing.
@@ -50,7 +52,12 @@ def with_error(value: float, error: float | None) -> str:
     """`814.9 ± 0.4`; the number alone where the error is too small to show in it."""
     if not error or number(value + error) == number(value - error):
         return number(value)
-    return f"{number(rounded(value, error))} ± {number(rounded(error, error))}"
+    return f"{number(rounded(value, error))} ± {number(error_size(error))}"
+
+
+def error_size(error: float | None) -> float | None:
+    """An error as it is shown: to its first digit, where the figure beside it ends."""
+    return error and rounded(error, error)
 
 
 def decimals(value: float, digits: int = DIGITS) -> int:

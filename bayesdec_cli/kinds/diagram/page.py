@@ -114,6 +114,9 @@ class BinningPage(Page[BinnedTotal, Result]):
 
     shows = BinnedTotal
 
+    def error(self) -> float:
+        return self.part.binning.error
+
     def blocks(self) -> Iterator[Block]:
         binning = self.part.binning
         yield Paragraph(

@@ -29,6 +29,7 @@ from bayesdec_cli.show.words import (
     are,
     capital,
     cut_short,
+    error_size,
     measure,
     number,
     percent,
@@ -240,4 +241,4 @@ class AveragedPage(Page[Averaged, Averaged]):
 
 
 def _row(name: str, value: float, error: float, base: float | None) -> list[Cell]:
-    return [name, rounded(value, error), rounded(error, error), base]
+    return [name, rounded(value, error), error_size(error), base]

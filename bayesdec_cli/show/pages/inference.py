@@ -32,6 +32,7 @@ from bayesdec_cli.show.document import (
     sheet_of_fields,
 )
 from bayesdec_cli.show.words import (
+    END_ERROR,
     Cell,
     amount,
     bayes_factor,
@@ -65,8 +66,8 @@ _TESTS = {"ump": "most powerful test", "umpu": "most powerful unbiased test", "t
 _VISIBLE = 1e-5
 # A centre within this share of its interval's reach from 0 is 0 but for rounding.
 _ROUNDING = 1e-8
-# The standard errors of a normal sample's median and of its 95% ends, in those of its mean.
-_MEDIAN_ERROR, _END_ERROR = 1.3, 3.0
+# The standard error of a normal sample's median, in those of its mean.
+_MEDIAN_ERROR = 1.3
 # A mode read from draws is good to about this share of an sd.
 _MODE_ERROR = 0.2
 _TABLE_WIDTH = 80
@@ -350,7 +351,7 @@ def _to_its_error(summary: Summary, of_mean: float, draws: float | None) -> Summ
         of_rest, of_mode = spread / math.sqrt(draws), _MODE_ERROR * spread
 
     def ends(piece: list[float]) -> list[float]:
-        return [rounded(end, _END_ERROR * of_rest) for end in piece]
+        return [rounded(end, END_ERROR * of_rest) for end in piece]
 
     return replace(
         summary,

@@ -1,11 +1,12 @@
 """The page of a probabilistic sensitivity analysis: the decision over draws of its parameters."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from bayesdec_cli.analyses.sensitivity.probabilistic import Acceptability, Probabilistic
+from bayesdec_cli.analyses.sensitivity.probabilistic import Acceptability, Figures, Probabilistic
 from bayesdec_cli.analyses.sensitivity.result import answer, apart
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
@@ -36,9 +37,11 @@ from bayesdec_cli.show.document import (
 )
 from bayesdec_cli.show.pages.solution import later_choices
 from bayesdec_cli.show.words import (
+    END_ERROR,
     Cell,
     amount,
     capital,
+    error_size,
     interval,
     measure,
     measured,
@@ -46,6 +49,7 @@ from bayesdec_cli.show.words import (
     percent,
     quantity,
     quantity_axis,
+    rounded,
     with_unit,
 )
 
@@ -58,13 +62,20 @@ _QUANTILES = np.linspace(0.005, 0.995, 199)
 class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
     shows = Probabilistic
 
+    def _chance(self, strategy: str) -> float:
+        """That of being best, to the digits that the draws support."""
+        return self._share(self.part.probability_best[strategy])
+
+    def _share(self, share: float) -> float:
+        return rounded(share, math.sqrt(max(share * (1 - share), 0) / self.part.draws))
+
     def verdict(self) -> str:
         part, problem = self.part, self.problem
         if (path := part.watched) != "value":
-            found = part.quantities[path]
+            mean, _, low, high = _supported(part.quantities[path])
             return (
-                f"The {quantity(path, problem)} averages {number(found.mean)}; "
-                f"{percent(part.level)} of draws put it from {interval(*found.interval)}."
+                f"The {quantity(path, problem)} averages {number(mean)}; "
+                f"{percent(part.level)} of draws put it from {interval(low, high)}."
             )
         worth = measured(part.value, problem, part.value_error)
         if part.decision is None:
@@ -77,7 +88,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
                 text += (
                     f" It ties with {listing(part.ties)} in every draw, and they share the chance."
                 )
-            text += f" It is best in {percent(part.probability_best[part.decision])} of draws."
+            text += f" It is best in {percent(self._chance(part.decision))} of draws."
         if part.evpi:
             evpi = amount(part.evpi, problem, part.evpi_error)
             text += f" Knowing every parameter would be worth {evpi}."
@@ -89,7 +100,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         if len(part.strategies) > 1:
             yield Heading(f"{capital(measure(self.problem))} over {part.draws:,} draws")
             rows: list[list[Cell]] = [
-                [name, one.mean, _error(one.error), *one.interval, part.probability_best[name]]
+                [name, *_supported(one), self._chance(name)]
                 for name, one in part.strategies.items()
             ]
             marked = positions(part.strategies, part.decision)
@@ -106,7 +117,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
             if len(later) > _LATER_ROWS:
                 yield Paragraph("More are in the JSON.")
         if rows := [
-            [quantity(path, self.problem), one.mean, _error(one.error), *one.interval]
+            [quantity(path, self.problem), *_supported(one)]
             for path, one in part.quantities.items()
             if apart(*one.interval)
         ]:
@@ -117,17 +128,26 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
             yield self._effects(part.acceptability)
         if part.evpi is not None:
             yield Heading("What learning a parameter first is worth")
-            rows = [[name, value, _error(error)] for name, value, error in self._information()]
+            rows = [
+                [name, worth and rounded(worth, error), error_size(error)]
+                for name, worth, error in self._information()
+            ]
             yield Table(["learn", "worth", "error"], rows)
         yield Paragraph(f"Errors are Monte Carlo standard errors; the seed is {part.seed}.")
         yield from map(Paragraph, part.remarks)
 
     def _effects(self, curve: Acceptability) -> Table:
         prices = map(number, curve.willingness_to_pay[::_PRICE_STEP].tolist())
-        rows = [
-            [name, one.cost, one.effect, *curve.probability[name][::_PRICE_STEP].round(3).tolist()]
-            for name, one in self.part.strategies.items()
-        ]
+        cost, effect = self.part.fixed.cost, self.part.fixed.effect
+        rows: list[list[Cell]] = []
+        for at, (name, one) in enumerate(self.part.strategies.items()):
+            means = [
+                rounded(mean or 0.0, draws[at].std() / math.sqrt(self.part.draws))
+                for mean, draws in ((one.cost, cost), (one.effect, effect))
+                if draws is not None
+            ]
+            shares = curve.probability[name][::_PRICE_STEP].round(3).tolist()
+            rows.append([name, *means, *map(self._share, shares)])
         return Table(["strategy", "cost", "effect", *prices], rows)
 
     def _information(self) -> Iterator[tuple[str, float | None, float | None]]:
@@ -201,7 +221,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         samples = {"": answer(fixed, part.watched, sign)}
         if len(fixed.options) > 1:
             samples = {
-                f"{name} (best in {percent(part.probability_best[name])})": sign * fixed.losses[at]
+                f"{name} (best in {percent(self._chance(name))})": sign * fixed.losses[at]
                 for at, name in self._drawn_options().items()
             }
         for index, (name, x) in enumerate(samples.items()):
@@ -250,5 +270,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         plot.name_axes("willingness to pay", "probability of being best")
 
 
-def _error(error: float | None) -> float | None:
-    return None if error is None else float(f"{error:.2g}")
+def _supported(one: Figures) -> list[float | None]:
+    """The mean, its error and the interval, to the digits that the draws support."""
+    ends = [rounded(end, END_ERROR * one.error) for end in one.interval]
+    return [rounded(one.mean, one.error), error_size(one.error), *ends]

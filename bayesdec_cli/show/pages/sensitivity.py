@@ -1,6 +1,6 @@
 """The page of a sweep: switch points, and the tornado or a table along one or two parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from string import ascii_letters
 
@@ -58,6 +58,7 @@ from bayesdec_cli.show.words import (
     number,
     quantity,
     quantity_axis,
+    rounded,
 )
 
 _SWITCHES_IN_VERDICT, _LATER_SWITCHES = 4, 12
@@ -85,12 +86,34 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         """What is watched, along each parameter."""
         return {name: self._watched(one.curve.folded) for name, one in self.part.parameters.items()}
 
+    def _supported(self, cells: Iterable[Cell]) -> list[Cell]:
+        """Amounts without the digits that the points for continuous nodes leave in doubt."""
+        return [rounded(c, self.part.error) if isinstance(c, float) else c for c in cells]
+
+    def _at(self, name: str, switch: Switch) -> str:
+        """Where a switch is. Its error is that of the values, over the slope at which they part."""
+        x, folded = self.part.parameters[name].curve
+        if not self.part.error or switch.later or len(x) < 2:
+            return number(switch.at)
+        before, after = (folded.losses[folded.options.index(o)] for o in (switch.from_, switch.to))
+        step = int(np.clip(np.searchsorted(x, switch.at), 1, len(x) - 1))
+        rise, run = abs(np.diff(before - after)[step - 1]), x[step] - x[step - 1]
+        return number(rounded(switch.at, min(self.part.error * run / rise, run) if rise else run))
+
+    def _with_error(self, sheet: Sheet) -> Sheet:
+        """With the stated error of the values, if there is one, as a last column."""
+        if not (error := self.part.error):
+            return sheet
+        chunks = ([*chunk, [error] * len(chunk[0])] for chunk in sheet.chunks if chunk)
+        return Sheet([*sheet.header, "error"], chunks)
+
     def verdict(self) -> str:
         swept, decision = self.part.parameters, self.part.decision
         name, widest = next(iter(swept.items()))
         if not self._deciding:
             most = "most " if len(swept) > 1 else ""
-            return f"The {self._what} moves {most}with {name}, from {interval(*widest.extremes)}."
+            low, high = (rounded(end, self.part.error) for end in widest.extremes)
+            return f"The {self._what} moves {most}with {name}, from {interval(low, high)}."
         conditions = [found for item in swept.items() for found in self._nearest(*item)]
         if not conditions:
             where = f"the range of {name}" if len(swept) == 1 else "each range, taken one at a time"
@@ -111,9 +134,11 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         base = swept.low.at if swept.base is None else swept.base
         below = [s for s in first if s.at <= base and s.from_ != self.part.decision][-1:]
         above = [s for s in first if s.at >= base and s.to != self.part.decision][:1]
-        found = [(f"to {s.from_}", f"{name} is below {number(s.at)}") for s in below]
-        found += [(f"to {s.to}", f"{name} is above {number(s.at)}") for s in above]
-        return found or [(_switch_text(s), f"{name} is above {number(s.at)}") for s in first[:1]]
+        found = [(f"to {s.from_}", f"{name} is below {self._at(name, s)}") for s in below]
+        found += [(f"to {s.to}", f"{name} is above {self._at(name, s)}") for s in above]
+        return found or [
+            (_switch_text(s), f"{name} is above {self._at(name, s)}") for s in first[:1]
+        ]
 
     def blocks(self) -> Iterator[Block]:
         part = self.part
@@ -141,7 +166,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         later = sum(switch.later for _, switch in found)
         crowded = later > _LATER_SWITCHES and len(swept) > 1
         rows: list[list[Cell]] = [
-            [name, number(switch.at), switch.value, _switch_text(switch)]
+            [name, self._at(name, switch), *self._supported([switch.value]), _switch_text(switch)]
             for name, switch in found
             if not (crowded and switch.later)
         ]
@@ -164,7 +189,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         for name, seen in curves.items():
             swept = self.part.parameters[name]
             ends = interval(swept.low.at, swept.high.at)
-            rows.append([name, number(swept.base), ends, *_swing(seen)])
+            rows.append([name, number(swept.base), ends, *self._supported(_swing(seen))])
         return Table(["parameter", "base", "range", "at low", "at high", "swing"], rows)
 
     def _answers(self, folded: Evaluation, cases: slice) -> list[tuple[str, Column]]:
@@ -193,7 +218,10 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             for _, c in named
         ]
         yield Heading(f"{capital(self._what)} along {table.parameter}")
-        yield Table([table.parameter, *header], list(zip(x[shown].tolist(), *cells, strict=True)))
+        yield Table(
+            [table.parameter, *header],
+            list(zip(x[shown].tolist(), *map(self._supported, cells), strict=True)),
+        )
         yield from paragraph([cut_short("first", len(table.rows), len(x), "rows", "one-way")])
 
     def _two_way(self, table: TwoWay) -> Iterator[Block]:
@@ -203,7 +231,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         if not self._deciding:
             seen = self._watched(folded).reshape(len(x), len(y))
             yield Heading(f"{capital(self._what)} by {first} (across)")
-            rows = [[float(y[j]), *seen[across, j].tolist()] for j in down]
+            rows = [[float(y[j]), *self._supported(seen[across, j].tolist())] for j in down]
             yield Table([second, *map(number, x[across].tolist())], rows)
             return
         choice = folded.choice.reshape(len(x), len(y))
@@ -245,7 +273,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
                 for switch in swept.switches
             ),
         )
-        return found
+        return {name: self._with_error(sheet) for name, sheet in found.items()}
 
     def _cases(self, inputs: dict[str, Array], folded: Evaluation) -> Sheet:
         def chunk(cases: slice) -> list[Column]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, fields
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from bayesdec_cli.show.document import (
     Sheet,
     Table,
     follows,
+    page_of,
     paragraph,
     pruned,
     sheet_of,
@@ -39,6 +40,7 @@ from bayesdec_cli.show.words import (
     outcome,
     percent,
     probability,
+    rounded,
     with_unit,
 )
 
@@ -63,8 +65,22 @@ _NAMED_STRATEGIES = 10
 class SolutionPage(Page[Solution, Result]):
     shows = Solution
 
+    @cached_property
+    def _error(self) -> float:
+        parts = (page_of(part, self.part, self.pages) for part in self.part.parts)
+        return sum(page.error() or 0.0 for page in parts)
+
+    def _supported(self, amount: float) -> float:
+        return rounded(amount, self._error)
+
+    def _supported_tree(self, branch: Branch) -> Branch:
+        if not self._error:
+            return branch
+        children = [self._supported_tree(child) for child in branch.children]
+        return branch._replace(value=self._supported(branch.value), children=children)
+
     def verdict(self) -> str:
-        worth = capital(measured(self.part.value, self.problem))
+        worth = capital(measured(self.part.value, self.problem, self._error))
         return f"{self.advice()} {worth}{self._margin()}."
 
     def advice(self) -> str:
@@ -128,9 +144,12 @@ class SolutionPage(Page[Solution, Result]):
         if not others:
             return ""
         rival = min(others, key=lambda name: self.problem.sign * others[name])
+        lead = self._supported(abs(others[rival] - solution.value))
+        if self._error and not lead:
+            return f"; it is too close to call against {rival}"
         node = solution.policy[0].node if solution.policy else None
         name = self._choice(node, rival).removeprefix("choose ").removeprefix("run ")
-        return f", {number(abs(others[rival] - solution.value))} better than {name}"
+        return f", {number(lead)} better than {name}"
 
     def blocks(self) -> Iterator[Block]:
         yield from self.beliefs_now()
@@ -152,7 +171,7 @@ class SolutionPage(Page[Solution, Result]):
         if (root := self.part.outline) is not None and root.children:
             rows, worth = self.part.request.rows, measure(self.problem)
             yield Heading(f"Folded-back tree (* best choice; {worth} of the whole path)")
-            yield Outline(root, rows and max(10, int(rows * _TREE_SHARE)))
+            yield Outline(self._supported_tree(root), rows and max(10, int(rows * _TREE_SHARE)))
 
     def _options(self) -> Iterator[Block]:
         solution, sign = self.part, self.problem.sign
@@ -162,11 +181,11 @@ class SolutionPage(Page[Solution, Result]):
         ranked = sorted(solution.options.items(), key=lambda o: (o[0] not in best, sign * o[1]))
         shown = ranked[: max(solution.request.rows or len(ranked), FEWEST_OPTIONS)]
         yield Heading("Options")
-        yield Table(
-            ["option", measure(self.problem), "worse by"],
-            [(name, v, "" if name in best else sign * (v - solution.value)) for name, v in shown],
-            range(len(best)),
-        )
+        rows: list[list[Cell]] = []
+        for name, value in shown:
+            shortfall = self._supported(sign * (value - solution.value))
+            rows.append([name, self._supported(value), "" if name in best else shortfall])
+        yield Table(["option", measure(self.problem), "worse by"], rows, range(len(best)))
         yield from paragraph([cut_short("best", len(shown), len(ranked), "options", "options")])
 
     def policy(self, heading: str = "Policy") -> Iterator[Block]:
@@ -180,7 +199,7 @@ class SolutionPage(Page[Solution, Result]):
             states = []
         header = ["when", "decision", "choose", "chance", measure(self.problem)]
         rows = [
-            [when, step.node or "", *_figures(step, states)]
+            [when, step.node or "", *_figures(step, states, self._error)]
             for when, step in zip(known, steps, strict=True)
         ]
         yield Heading(heading)
@@ -200,16 +219,19 @@ class SolutionPage(Page[Solution, Result]):
             yield Table(["total", "probability"], list(self._masses()))
         else:
             levels = [percent(float(level)) for level in spread.quantiles]
-            yield Table(["quantile", *levels], [["total", *spread.quantiles.values()]])
-        sd = "infinite" if spread.sd is None else number(spread.sd)
+            yield Table(
+                ["quantile", *levels], [["total", *map(self._supported, spread.quantiles.values())]]
+            )
+        sd = "infinite" if spread.sd is None else number(self._supported(spread.sd))
+        mean, cvar = (number(self._supported(x)) for x in (spread.mean, spread.cvar))
         text = (
-            f"Mean {number(spread.mean)}, standard deviation {sd}. "
-            f"The worst {percent(spread.tail)} averages {number(spread.cvar)} (CVaR)."
+            f"Mean {mean}, standard deviation {sd}. "
+            f"The worst {percent(spread.tail)} averages {cvar} (CVaR)."
         )
         if solution.expected_utility is not None:
             text += (
                 f" Expected utility {number(solution.expected_utility)}; "
-                f"risk premium {number(solution.risk_premium)}."
+                f"risk premium {number(self._supported(solution.risk_premium or 0.0))}."
             )
         yield Paragraph(text)
 
@@ -220,7 +242,7 @@ class SolutionPage(Page[Solution, Result]):
         if not (worths := self.part.evpi_of):
             return
         yield Heading("What it is worth to know a chance node before deciding")
-        if known := [(name, worth) for name, worth in worths.items() if worth is not None]:
+        if known := [(n, self._supported(x)) for n, x in worths.items() if x is not None]:
             yield Table(["chance node", "value of perfect information"], known)
         if unknown := [name for name, worth in worths.items() if worth is None]:
             yield Paragraph(
@@ -249,7 +271,7 @@ class SolutionPage(Page[Solution, Result]):
 
     def charts(self) -> Iterator[Chart]:
         if (root := self.part.outline) is not None and root.children:
-            tree = _TreePicture(pruned(root, _DRAWN_BRANCHES, _DRAWN_DEPTH))
+            tree = _TreePicture(pruned(self._supported_tree(root), _DRAWN_BRANCHES, _DRAWN_DEPTH))
             title = f"Folded-back tree: {measure(self.problem)} of the whole path"
             # The report has a tree that folds, so it needs no picture of one.
             yield Chart("tree", title, tree.draw, tree.height, in_report=False)
@@ -273,8 +295,9 @@ class SolutionPage(Page[Solution, Result]):
             if low < high:
                 axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
         axes.set_ylim(bottom=0)
-        plot.vertical(spread.mean, f"mean {number(spread.mean)}", linestyle="--")
-        worst = f"mean of the worst {percent(spread.tail)}: {number(spread.cvar)}"
+        mean, cvar = (number(self._supported(x)) for x in (spread.mean, spread.cvar))
+        plot.vertical(spread.mean, f"mean {mean}", linestyle="--")
+        worst = f"mean of the worst {percent(spread.tail)}: {cvar}"
         plot.vertical(spread.cvar, worst, color=RED, linestyle=":", linewidth=1.5)
 
 
@@ -302,9 +325,9 @@ def _condition(step: Step, seen: Mapping[str, str | Mapping[str, int]]) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _figures(step: Step, states: Sequence[str]) -> list[Cell]:
-    beliefs = step.posterior or {}
-    return [step.choose, step.probability, step.value, *[beliefs[state] for state in states]]
+def _figures(step: Step, states: Sequence[str], error: float = 0.0) -> list[Cell]:
+    beliefs, value = step.posterior or {}, rounded(step.value, error)
+    return [step.choose, step.probability, value, *[beliefs[state] for state in states]]
 
 
 class _TreePicture:
@@ -434,6 +457,9 @@ class AccuracyPage(Page[Accuracy, Result]):
     """How closely points stood for the distributions of continuous nodes."""
 
     shows = Accuracy
+
+    def error(self) -> float | None:
+        return self.part.discretisation["error"]
 
     def blocks(self) -> Iterator[Block]:
         part = self.part
