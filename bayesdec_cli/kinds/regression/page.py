@@ -27,7 +27,6 @@ from bayesdec_cli.show.document import (
 from bayesdec_cli.show.pages import inference
 from bayesdec_cli.show.words import (
     bayes_factor,
-    counted,
     cut_short,
     interval,
     number,
@@ -73,8 +72,9 @@ class RegressionPage(Page[RegressionSummary, Inference]):
         return f"{response} {', and '.join(moves)}.{rest}"
 
     def blocks(self) -> Iterator[Block]:
-        yield Heading("Fit")
-        yield from paragraph(self._notes())
+        if notes := list(self._notes()):
+            yield Heading("Fit")
+            yield from paragraph(notes)
         if len(predictions := self.part.predictions or ()) > 1:
             level = percent(self.result.level)
             rows = [
@@ -91,9 +91,9 @@ class RegressionPage(Page[RegressionSummary, Inference]):
 
     def _notes(self) -> Iterator[str]:
         part, problem = self.part, self.problem
-        yield f"The fit of {problem.response.text} uses {counted(problem.rows, 'row')}."
         if (squares := part.least_squares) and problem.predictors:
-            yield f"It explains {percent(squares.r_squared)} of the variation (R²)."
+            share = percent(squares.r_squared)
+            yield f"The fit explains {share} of the variation in {problem.response.text} (R²)."
         for predictor in problem.predictors:
             if predictor.base is not None:
                 yield f"Each level of {predictor.name} is compared with '{predictor.base}'."

@@ -135,7 +135,7 @@ class AveragedPage(Page[Averaged, Averaged]):
         elif self._is_base_case:
             blocks = list(self._base.blocks())
             opening = len(list(takewhile(lambda block: isinstance(block, Paragraph), blocks)))
-            blocks.insert(opening, Paragraph(f"{self._method()} They are the base case."))
+            blocks.insert(opening, Paragraph(self._method()))
             yield from blocks
         else:
             yield from self._side_by_side()
@@ -166,10 +166,14 @@ class AveragedPage(Page[Averaged, Averaged]):
 
     def _method(self) -> str:
         how = self.part.averaging
-        over = listing(how.parameters, most=_NAMED_PARAMETERS)
+        many = len(how.parameters) > _NAMED_PARAMETERS
+        over = (
+            f"the {len(how.parameters):,} uncertain parameters" if many else listing(how.parameters)
+        )
         if how.method == "means":
             each = "each of " * (len(how.parameters) > 1)
-            return f"The value is linear in {each}{over}, so the means give the exact average."
+            means = "the base case gives" if self._is_base_case else "the means give"
+            return f"The value is linear in {each}{over}, so {means} the exact average."
         text = (
             f"Averaged over {over} at {how.points:,} quasi-random points, with one policy for all; "
             "errors are standard errors."

@@ -158,7 +158,9 @@ class InferencePage(Page[Inference, Inference]):
             if result.test:
                 relative = (1 - chance) * chance * self._factor_error(result.test)
                 errors = [relative * value / (1 - chance) if chance < 1 else None, relative]
-            best = rounded(chance, errors[1]) if chances else None
+            # To sample is never best once the unknown is known, so it has no such chance.
+            samples = name == "sample" and result.problem.sampling is not None
+            best = rounded(chance, errors[1]) if chances and not samples else None
             rows.append([name, rounded(value, errors[0]), best])
         header = ["option", measure(self.problem), "probability that it is best"]
         yield Table(header, rows, positions(result.options, result.decision)).without_empty()
@@ -458,13 +460,14 @@ class RowsUsedPage(Page[RowsUsed, Inference]):
     shows = RowsUsed
 
     def blocks(self) -> Iterator[Block]:
-        # Data that are written in the problem, and used whole, need no account.
         for use in self.part.uses:
-            if use.file or len(use.left_out) or use.remarks:
-                yield from paragraph(_account(use))
+            yield from paragraph(_account(use))
 
 
 def _account(use: DataUse) -> Iterator[str]:
+    # Data that are written in the problem, and used whole, need no account.
+    if not (use.file or len(use.left_out) or use.remarks or use.excluded):
+        return
     source = PurePath(use.file).name if use.file else "the data"
     rows = counted(use.used + len(use.left_out) + use.excluded, "row")
     whole = not use.excluded and not len(use.left_out)

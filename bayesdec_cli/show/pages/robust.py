@@ -37,6 +37,7 @@ from bayesdec_cli.show.words import (
 
 # What stands in place of a claim that a search found, and no proof confirmed.
 _TRIED = "in every case tried"
+_ADAPTS = "Here an option's later choices suit the inputs, which the safest rule cannot know."
 _MOST_OPTIONS, _STEPS_IN_WORDS = 100, 8
 # A value within this share of a round number was sought out for lying beside it.
 _BESIDE = 1e-8
@@ -132,7 +133,10 @@ class RobustPage(Page[Robust, Robust]):
         yield Heading(f"{capital(measure(self.problem))} of each option")
         yield Table(["option", "from", "to", "best, for example, at"], rows, range(len(best_at)))
         cut = cut_short("first", len(rows), len(options), "options", "bounds", rows=False)
-        yield from paragraph([cut])
+        sign, safest = self.problem.sign, self.part.gamma_minimax
+        least = min(max(sign * end for end in ends) for ends in options.values())
+        seems_safer = safest and least < sign * safest.value and moves(least, sign * safest.value)
+        yield from paragraph([cut, _ADAPTS if seems_safer else ""])
 
     def _point(self, at: Mapping[str, float]) -> str:
         shown = {name: x for name, x in at.items() if x or not name.startswith("prior.")}
