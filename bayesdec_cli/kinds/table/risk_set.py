@@ -128,5 +128,5 @@ def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
         used = [rivals[number] for number in proofs[at].rules]
         mixtures[at] = space.bayes_rules(used, proofs[at].weights, "lower max_experiments")
     priors = np.reshape([play.prior for play in proofs], (-1, space.states))
-    found = Dominators(by, mixtures)
-    return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, lambda: found)
+    found = partial(Dominators, by, mixtures)
+    return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, found)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -41,7 +41,7 @@ class Listed(LongList):
     ) -> None:
         self.space, self.rules, self.risks = space, rules, risks
         self.prior_rows, self.priors, self.ranges = prior_rows, priors, ranges
-        self._find_dominators = find_dominators or (lambda: Dominators(prior_rows, []))
+        self._find_dominators = find_dominators or partial(Dominators, prior_rows, [])
         self.names: dict[int, str] = {}
 
     @cached_property
