@@ -63,6 +63,7 @@ from bayesdec_cli.show.words import (
 
 _SWITCHES_IN_VERDICT, _LATER_SWITCHES = 4, 12
 _MAP_SIDE, _MAP_COLUMNS = 21, 6  # of a map in letters, and of one in numbers
+_SLOPE_SPAN = 0.02  # a slope is taken over this share of the range, on either side
 _HATCHES = ("", "//", "..", "xx")
 _SWITCH_MARK = {"color": "white", "markeredgecolor": INK, "zorder": 3}
 
@@ -96,9 +97,9 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         if not self.part.error or switch.later or len(x) < 2:
             return number(switch.at)
         before, after = (folded.losses[folded.options.index(o)] for o in (switch.from_, switch.to))
-        step = int(np.clip(np.searchsorted(x, switch.at), 1, len(x) - 1))
-        rise, run = abs(np.diff(before - after)[step - 1]), x[step] - x[step - 1]
-        return number(rounded(switch.at, min(self.part.error * run / rise, run) if rise else run))
+        ends = switch.at + np.array([-1, 1]) * _SLOPE_SPAN * np.ptp(x)
+        rise = np.ptp(np.interp(ends, x, before - after))
+        return number(rounded(switch.at, self.part.error * np.ptp(ends) / rise if rise else None))
 
     def _with_error(self, sheet: Sheet) -> Sheet:
         """With the stated error of the values, if there is one, as a last column."""
