@@ -2,9 +2,9 @@
 
 Particles that are led from the prior to the posterior pass through every basin that is wide at some
 temperature, and Newton's method takes them to the modes. Each unknown is also scanned along its
-whole range. Where there are several modes, the search is made again with more particles, for as
-long as new ones turn up. No search can prove that it has met every mode: the methods that start
-from these check their evidence against draws.
+whole range. Where there are several modes, the search is made again with more particles, until a
+round adds no probability: what a round newly finds estimates what is still unseen (Good, 1953).
+No search can prove that it has met every mode.
 """
 
 from collections.abc import Sequence
@@ -32,8 +32,8 @@ _MOST_STEPS = 60
 # The terms of the density that a round may evaluate, how much larger each is than the last, and
 # how many there are at most.
 _WORK, _GROWTH, _MOST_ROUNDS = 6e7, 8, 6
-# Once the rounds can grow no more, they go on while they add this much to the log evidence.
-_NEWS = 0.01
+# The rounds go on while they add this much to the log evidence.
+_NEWS = 1e-3
 # The particles of each population in the first round, and its starts: so many terms of the density
 # buy them, within these bounds.
 _PARTICLE_WORK, _PARTICLES = 2e4, (16, 128)
@@ -78,8 +78,7 @@ def find_modes(density: JointDensity, seed: int) -> Modes:
         growth = min(_WORK / (spent * cost + starts * climb), _GROWTH)
         after = [peak for peak in peaks if peak.sharp]
         news = _log_total(after) > _log_total(before) + _NEWS
-        more = (len(after) > len(before) or not again) and growth >= 2
-        if len(peaks) == 1 or not (news or more):
+        if len(peaks) == 1 or not (news or (not again and growth >= 2)):
             break
         each, starts = each * max(growth, 1), starts * max(growth, 1)
         through = np.array([centre for centre, _ in visited[-_POPULATIONS:]] or [first.centre]).T
