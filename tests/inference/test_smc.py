@@ -99,3 +99,14 @@ def test_the_one_narrow_peak_among_many_is_found(span, amplitudes):
     error = found.error or {"mean": {"t": 1e-6}, "log_evidence": 1e-6}
     assert found.mean("t") == pytest.approx(mean, abs=4 * error["mean"]["t"])
     assert found.log_evidence == pytest.approx(log_evidence, abs=4 * error["log_evidence"])
+
+
+def test_next_is_predicted_from_dozens_of_peaks():
+    data = np.array([0.4, 0.6, 0.2])
+    problem = {"prior": {"t": "uniform(0, 100)"}, "likelihood": "normal(sin(t), 0.3)"}
+    found = infer(bayesdec_cli.load(problem | {"data": data.tolist()}), {}, None, 0)
+    means = np.sin(np.arange(0.0005, 100, 0.001))
+    weights = stats.norm.pdf(data[:, None], means, 0.3).prod(axis=0)
+    for y in (-0.5, 0.4, 1.5):
+        due = np.average(stats.norm.cdf(y, means, 0.3), weights=weights)
+        assert found.marginal("next").cdf(y) == pytest.approx(due, abs=1e-7)

@@ -21,6 +21,7 @@ from bayesdec_cli.distributions.continuous import Normal, Symmetric
 from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
 from bayesdec_cli.distributions.empirical import Atoms, Empirical, EmpiricalCounts
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.combined import ProductPosterior, joint_of, resampled
 from bayesdec_cli.inference.parametric.conjugate import NormalGamma
 from bayesdec_cli.inference.parametric.density import JointDensity, put_in
@@ -47,6 +48,9 @@ _CERTAIN = 1e-6
 _MOST_PIECES, _MOST_POINTS, _MOST_MOMENT_POINTS = 12, 1e6, 1e5
 # The draws that show where the bulk is.
 _PILOT = 2000
+
+# With more modes than this, one unknown's fixed nodes stand for it: they are very many already.
+_FEW_MODES = 4
 # Simulated counts are listed if their quartiles are closer than this, and else smoothed.
 _LISTED = 30
 
@@ -153,10 +157,15 @@ class Predictive:
 
     @cached_property
     def _nodes(self) -> WeightedDraws | None:
-        """Points and weights that stand for several unknowns, which the data have tied together."""
+        """Points and weights that stand for the unknowns, where an integral for each value of next
+        would be slow: for several that the data have tied together, or one with many modes."""
         factor, *others = {self.posterior.owner[name] for name in self.names}
-        if len(self.names) < 2 or others or not self.posterior.learned:
+        if others or not self.posterior.learned:
             return None
+        if len(self.names) == 1:
+            own = factor.marginal(self.names[0]) if len(factor.names) == 1 else None
+            if not isinstance(own, Tabulated) or len(own.scan.peaks) <= _FEW_MODES:
+                return None
         # Fixed nodes would show in a density whose range moves with them.
         if any(map(np.isnan, self.given(dict.fromkeys(self.names, np.nan)).support)):
             return None
@@ -187,9 +196,14 @@ class Predictive:
         return found.known(moments=(self.mean, math.sqrt(variance)))
 
     def _integrated(self) -> Distribution | None:
-        if self._pieces is None or (pilot := self._pilot(np.random.default_rng(self.seed))) is None:
+        if (pieces := self._pieces) is None:
             return None
-        compound = Compound(self.given, self.names, self._pieces, pilot)
+        pilot, sharp = self._pilot(np.random.default_rng(self.seed))
+        if self._nodes and sharp and len(self.names) > 1:
+            return None
+        if self._nodes and not sharp and len(self.names) == 1:
+            pieces = [self._nodes.piece]
+        compound = Compound(self.given, self.names, pieces, pilot)
         first, middle, last = pilot[[len(pilot) // 4, len(pilot) // 2, -len(pilot) // 4]]
         if not self.formula.discrete:
             return compound.continuous(middle, last - first)
@@ -231,11 +245,9 @@ class Predictive:
 
         return self.posterior.has_mean(self.names, size)
 
-    def _pilot(self, rng: np.random.Generator) -> Array | None:
-        """A few draws in rising order, to show where the bulk is.
-
-        None where the observation is so sharp that each fixed node would show as a bump.
-        """
+    def _pilot(self, rng: np.random.Generator) -> tuple[Array, bool]:
+        """A few draws in rising order, to show where the bulk is; and whether the observation is
+        so sharp that each fixed node would show as a bump."""
         draws = self._nodes or ProductPosterior.draws(self.posterior, self.names, _PILOT, rng)
         given = self.given(resampled(draws, _PILOT, rng))
         found, again = given.draw(rng, _PILOT), given.draw(rng, _PILOT)
@@ -244,8 +256,7 @@ class Predictive:
             raise ProblemError("the next observation has no distribution", self.formula.place)
         found, again = found[finite], again[finite]
         noise, spread = np.abs(found - again), np.abs(found - rng.permutation(again))
-        sharp = self._nodes and np.mean(noise + given.discrete < spread / 8) > 0.45
-        return None if sharp else np.sort(found)
+        return np.sort(found), bool(np.mean(noise + given.discrete < spread / 8) > 0.45)
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         """Of `next` with the unknowns in `names`."""
