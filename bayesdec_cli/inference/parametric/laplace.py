@@ -70,7 +70,7 @@ class LaplacePosterior(Posterior):
 
     method = "laplace"
 
-    def __init__(self, normal: "_Normal", tails: Mapping[str, Tails]) -> None:
+    def __init__(self, normal: "_ModeApproximation", tails: Mapping[str, Tails]) -> None:
         self.names, self.lines = list(normal.lines), normal.lines
         self._positions = StudentPosterior(self.names, normal.centre, normal.root @ normal.root.T)
         self._marginals = {name: self._marginal(name).known(tails=tails[name]) for name in tails}
@@ -97,7 +97,7 @@ def _log_density_of_value(position: Distribution, line: Unconstrain, x: Array) -
     return position.logpdf(line.position(x)) - line.log_jacobian(x)
 
 
-class _Normal(NamedTuple):
+class _ModeApproximation(NamedTuple):
     """The approximation about one mode: `root` is a square root of the positions' covariance."""
 
     lines: dict[str, Unconstrain]
@@ -106,7 +106,7 @@ class _Normal(NamedTuple):
     log_mass: float
 
 
-def _about(space: Space, peak: Peak) -> _Normal:
+def _about(space: Space, peak: Peak) -> _ModeApproximation:
     """In the unknowns as they are written; on their lines, where a mode lies at a bound."""
     density, names = space.density, space.names
     start = np.array([*space.values(peak.centre).values()])
@@ -132,7 +132,7 @@ def _about(space: Space, peak: Peak) -> _Normal:
             message = "Laplace's approximation needs a smooth peak, and this posterior has none"
             raise ProblemError(message, density.place, "use --method quadrature or mcmc")
         plain = dict(zip(names, space.lines, strict=True))
-        return _Normal(plain, top.centre, top.root, top.log_mass)
+        return _ModeApproximation(plain, top.centre, top.root, top.log_mass)
     lines = [
         k._replace(centre=m, scale=1e4 * s) for k, (m, s) in zip(space.lines, moments, strict=True)
     ]
@@ -140,7 +140,7 @@ def _about(space: Space, peak: Peak) -> _Normal:
         [_matched(k, *pair) for k, pair in zip(lines, moments, strict=True)]
     ).T
     root = top.root * (spreads / np.linalg.norm(top.root, axis=1))[:, None]
-    return _Normal(dict(zip(names, lines, strict=True)), centre, root, top.log_mass)
+    return _ModeApproximation(dict(zip(names, lines, strict=True)), centre, root, top.log_mass)
 
 
 def _moments(

@@ -62,7 +62,7 @@ _SUMMABLE, _CUT_DROP = 1.5, 14.0
 Assumed: TypeAlias = tuple[tuple[str, float], ...]
 
 
-class Updater:
+class InferenceEngine:
     """Bayes' rule for one model, by the given `method` or else by the most exact.
 
     It remembers its quadratures, and reweights their nodes at other values of the parameters where
@@ -192,7 +192,7 @@ class _NotConjugate(Exception):
     pass
 
 
-class _ExactOnly(Updater):
+class _ExactOnly(InferenceEngine):
     def _approximated(self, density: JointDensity, assumed: Assumed) -> BayesUpdate:
         raise _NotConjugate
 

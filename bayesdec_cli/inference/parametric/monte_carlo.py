@@ -70,7 +70,7 @@ _MOST_CHILDREN = 4
 _MOST_PARTS, _DEFENSIVE = 64, 0.1
 
 
-class StudentMixture(NamedTuple):
+class StudentProposal(NamedTuple):
     """A proposal for positions [unknown, draw]. `roots` are lower triangular roots of its
     scales."""
 
@@ -79,7 +79,7 @@ class StudentMixture(NamedTuple):
     roots: Sequence[Array]
 
     @classmethod
-    def around(cls, peaks: Sequence[Peak]) -> "StudentMixture":
+    def around(cls, peaks: Sequence[Peak]) -> "StudentProposal":
         logs = np.array([peak.log_mass for peak in peaks])
         shares = (1 - _EVEN) * softmax(logs) + _EVEN / len(peaks)
         return cls(shares, [peak.centre for peak in peaks], [peak.root for peak in peaks])
@@ -106,7 +106,7 @@ class StudentMixture(NamedTuple):
     def log_density(self, t: Array) -> Array:
         return logsumexp(self._each(t))
 
-    def refitted(self, t: Array, weights: Array) -> "StudentMixture":
+    def refitted(self, t: Array, weights: Array) -> "StudentProposal":
         """Each component moved to the weighted points that are its own, if they are enough."""
         owner = self._each(t).argmax(axis=0)
         shares, centres, roots = [], list(self.centres), list(self.roots)
@@ -118,7 +118,7 @@ class StudentMixture(NamedTuple):
                 gaps = (t - centres[at][:, None]) * np.sqrt(own / own.sum())
                 if (np.diag(lower := lower_root(gaps)) > 0).all():
                     roots[at] = lower
-        return StudentMixture(np.array(shares) / sum(shares), centres, roots)
+        return StudentProposal(np.array(shares) / sum(shares), centres, roots)
 
 
 class ImportanceSample(NamedTuple):
@@ -139,7 +139,7 @@ class ImportanceSample(NamedTuple):
 
 
 def importance_sample(
-    space: Space, proposal: StudentMixture, count: int, rng: np.random.Generator
+    space: Space, proposal: StudentProposal, count: int, rng: np.random.Generator
 ) -> ImportanceSample:
     points = proposal.draw(count, rng)
     values, logs = space.at(points)
@@ -151,9 +151,9 @@ def importance_sample(
 
 def adapted_proposal(
     space: Space, peaks: Sequence[Peak], count: int, rng: np.random.Generator
-) -> StudentMixture:
+) -> StudentProposal:
     """A part at each of the `peaks`, refitted to samples of `count` draws."""
-    proposal = StudentMixture.around(peaks)
+    proposal = StudentProposal.around(peaks)
     for _ in range(_REFITS):
         sample = importance_sample(space, proposal, count, rng)
         proposal = proposal.refitted(sample.points, sample.weights)
@@ -285,7 +285,7 @@ def _from_modes(modes: Modes, rng: np.random.Generator) -> TemperingPath:
         root = lower_root((points - centre[:, None]) / math.sqrt(points.shape[1]))
         if (np.diag(root) > 0).all():
             shares = np.append((1 - _DEFENSIVE) * mixture.weights, _DEFENSIVE)
-            mixture = StudentMixture(shares, [*mixture.centres, centre], [*mixture.roots, root])
+            mixture = StudentProposal(shares, [*mixture.centres, centre], [*mixture.roots, root])
     names = frozenset(space.names)
     reference = LogTerm(names, lambda t, _: mixture.log_density(t), 1, 0)
     posterior = LogTerm(names, lambda t, _: space.log_density(t), 0, 1)

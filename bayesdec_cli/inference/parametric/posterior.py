@@ -24,7 +24,7 @@ from bayesdec_cli.inference.parametric.density import (
     joint_density,
 )
 from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior
-from bayesdec_cli.inference.parametric.methods import Updater
+from bayesdec_cli.inference.parametric.methods import InferenceEngine
 from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
 from bayesdec_cli.inference.parametric.observations import require_within_reach
 from bayesdec_cli.inference.parametric.predictive import Predictive, future_of
@@ -97,9 +97,9 @@ class ParametricPosterior(ProductPosterior):
         predict: float = 1.0,
         base: "ParametricPosterior | None" = None,
     ) -> None:
-        self._updater: Updater = base._updater if base else Updater(method, seed)
+        self._engine: InferenceEngine = base._engine if base else InferenceEngine(method, seed)
         try:
-            self._whole = self._updater.update(density)
+            self._whole = self._engine.update(density)
         except Impossible as fault:
             raise _located(fault, density, model) from None
         assert isinstance(self._whole.posterior, ProductPosterior)
@@ -252,7 +252,9 @@ class ParametricPosterior(ProductPosterior):
                 raise ProblemError(f"{name} cannot be {value(values):g}", value.place, hint)
         try:
             method = None if self._asked == "exact" else self._asked
-            return Updater(method, self._seed).update(self.density.under(point)).log_marginal()
+            return (
+                InferenceEngine(method, self._seed).update(self.density.under(point)).log_marginal()
+            )
         except Impossible:
             return -np.inf
 
@@ -274,7 +276,7 @@ class ParametricPosterior(ProductPosterior):
         )
         alternative = self.density._replace(priors={**self.density.priors, name: intrinsic})
         self._intrinsic = name
-        return null - Updater(None, self._seed).update(alternative).log_marginal()
+        return null - InferenceEngine(None, self._seed).update(alternative).log_marginal()
 
 
 def _located(

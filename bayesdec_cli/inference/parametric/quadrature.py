@@ -20,7 +20,7 @@ from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.tabulated import Improper, Tabulated
 from bayesdec_cli.inference.parametric.density import JointDensity, improper
 from bayesdec_cli.inference.parametric.modes import Modes, may_have_other_modes
-from bayesdec_cli.inference.parametric.monte_carlo import StudentMixture, importance_sample
+from bayesdec_cli.inference.parametric.monte_carlo import StudentProposal, importance_sample
 from bayesdec_cli.inference.parametric.propriety import MarginalTails, outline_of
 from bayesdec_cli.inference.parametric.space import Space, scan_size
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
@@ -67,11 +67,11 @@ def of_several(modes: Modes, seed: int, patient: bool) -> "QuadraturePosterior":
     space, peaks, density = modes.space, modes.peaks, modes.space.density
     if len(peaks) > _MOST_PEAKS or not (patient or modes.single):
         raise _unconverged(density)
-    budget = _Budget(density, _WORK * (_PATIENCE if patient else 1))
+    budget = _WorkLeft(density, _WORK * (_PATIENCE if patient else 1))
     marginals = {name: _marginal(modes, at, budget) for at, name in enumerate(space.names)}
     found = QuadraturePosterior(space, peaks, marginals, modes.single)
     rng = np.random.default_rng(seed)
-    check = importance_sample(space, StudentMixture.around(peaks), _CHECKED, rng)
+    check = importance_sample(space, StudentProposal.around(peaks), _CHECKED, rng)
     missed = check.log_total - found.log_total > _EXCESS / np.sqrt(check.effective or 1)
     if missed or found.disagreement > _AGREEMENT:
         raise _unconverged(density)
@@ -83,7 +83,7 @@ def _unconverged(density: JointDensity) -> ConvergenceError:
     return ConvergenceError("quadrature did not settle on this posterior", density.place, hint)
 
 
-class _Budget:
+class _WorkLeft:
     """The terms of the density that may still be evaluated."""
 
     def __init__(self, density: JointDensity, terms: float) -> None:
@@ -96,7 +96,7 @@ class _Budget:
             raise _unconverged(self._density)
 
 
-def _marginal(modes: Modes, at: int, budget: _Budget) -> Tabulated:
+def _marginal(modes: Modes, at: int, budget: _WorkLeft) -> Tabulated:
     """That of one unknown, with the others integrated out."""
     space, peaks, density = modes.space, modes.peaks, modes.space.density
     line, piece = space.lines[at], along_ridge(space, peaks, at)
@@ -121,7 +121,7 @@ def _marginal(modes: Modes, at: int, budget: _Budget) -> Tabulated:
         raise improper([space.names[at]], density, float(fault.end)) from None
 
 
-class _Ridge(NamedTuple):
+class _RidgeCoordinates(NamedTuple):
     """Coordinates for the unknowns in this `order`. The first is a position, and each later one is
     the asinh of a gap from the ridge, in `units`. `shear` [later, earlier] gives its slopes."""
 
@@ -158,10 +158,10 @@ def along_ridge(space: Space, peaks: Sequence[Peak], first: int) -> Joint:
         gap = np.linalg.solve(shear, peak.centre[order] - centre)
         marks += [gap + step * width for step in (-6, 0, 6)]
     axes = [Axis(distinct(own)) for own in np.arcsinh(marks / units).T]
-    return Joint(axes, _Ridge(space, order, centre, shear, units).at, peaks[0].log_mass)
+    return Joint(axes, _RidgeCoordinates(space, order, centre, shear, units).at, peaks[0].log_mass)
 
 
-class _Grid(NamedTuple):
+class _MarginalNodes(NamedTuple):
     """The nodes that give one unknown's marginal, with their `weights`, which add up to one.
 
     `rows` says to which of that marginal's own nodes each belongs.
@@ -187,7 +187,7 @@ class QuadraturePosterior(Posterior):
         peaks: Sequence[Peak],
         tables: Mapping[str, Tabulated],
         unimodal: bool,
-        grids: Mapping[str, _Grid] | None = None,
+        grids: Mapping[str, _MarginalNodes] | None = None,
         outlines: Mapping[str, Array] | None = None,
     ) -> None:
         self.space, self.peaks, self.names, self.tables = space, peaks, space.names, tables
@@ -217,7 +217,9 @@ class QuadraturePosterior(Posterior):
         if not self.peaks:
             return WeightedDraws({name: own.draw(rng, count) for name, own in self.tables.items()})
         values, weights, _ = self.grid(self.names[0])
-        proposal = StudentMixture.around(self.peaks).refitted(self.space.positions(values), weights)
+        proposal = StudentProposal.around(self.peaks).refitted(
+            self.space.positions(values), weights
+        )
         return importance_sample(self.space, proposal, count, rng).draws
 
     def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
@@ -226,7 +228,7 @@ class QuadraturePosterior(Posterior):
             return None
         return WeightedDraws(*self.grid(self.names[version])[:2])
 
-    def grid(self, name: str) -> _Grid:
+    def grid(self, name: str) -> _MarginalNodes:
         if name not in self._grids:
             x, weights = self.tables[name].nodes
             rows = np.flatnonzero(weights > _NOTHING)
@@ -236,7 +238,7 @@ class QuadraturePosterior(Posterior):
                 outer = self.space.lines[at].position(values[name])
                 values, given, own = nodes_of(along_ridge(self.space, self.peaks, at), [outer])
                 weights, rows = weights[own] * given, rows[own]
-            self._grids[name] = _Grid(values, weights / weights.sum(), rows)
+            self._grids[name] = _MarginalNodes(values, weights / weights.sum(), rows)
         return self._grids[name]
 
 
@@ -341,7 +343,7 @@ class Reweighting:
         return [name for name, _ in ends], far
 
     @cached_property
-    def _bulk(self) -> dict[str, tuple[_Grid, Array]]:
+    def _bulk(self) -> dict[str, tuple[_MarginalNodes, Array]]:
         """Each grid's nodes that add to some moment, and the `_growths` at them."""
         found = {}
         for name in self._base.names:
@@ -349,7 +351,7 @@ class Reweighting:
             growths = self._growths(values)
             kept = weights * growths[0] > (_DROPPED if self._base.peaks else 0)
             values = {n: x[kept] for n, x in values.items()}
-            found[name] = _Grid(values, weights[kept], rows[kept]), growths[:, kept]
+            found[name] = _MarginalNodes(values, weights[kept], rows[kept]), growths[:, kept]
         return found
 
     def _growths(self, values: Mapping[str, Array]) -> Array:
