@@ -27,6 +27,8 @@ from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, listed
 
 Size: TypeAlias = int | tuple[int, ...] | None
+# In quotes, since numpy.random takes 25 ms to import.
+Generator: TypeAlias = "np.random.Generator"
 
 VALUES = Limit("likely values of a discrete quantity", 5_000_000)
 NARROWER = "give it a narrower distribution, or a continuous one"
@@ -183,7 +185,7 @@ class Distribution:
         """The probability of each value that has one of its own, unless this is a family."""
         return {}
 
-    def draw(self, rng: np.random.Generator, size: Size = None) -> Array:
+    def draw(self, rng: Generator, size: Size = None) -> Array:
         """Random values; the arguments must broadcast to `size`, by default their own shape."""
         with np.errstate(all="ignore"):
             found = self._draw(rng, self.batch_shape if size is None else size)
@@ -302,7 +304,7 @@ class Distribution:
     def _mode(self) -> Any:
         return np.nan
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return self.quantile(rng.random(size))
 
 
@@ -321,37 +323,3 @@ def xlogy(x: Value, y: Value) -> Array:
 def xlog1m(x: Value, y: Value) -> Array:
     """x log(1 - y), which is 0 where x is."""
     return np.where(x == 0, 0.0, x * np.log1p(-y))
-
-
-# old names
-Distribution.log_density = lambda self, x: self.logpdf(x)
-Distribution.distribution = cached_property(lambda self: self)
-Distribution.distribution.__set_name__(Distribution, "distribution")
-
-
-def _either(draw):
-    return lambda self, a, b=None: draw(self, b, a) if isinstance(a, int) else draw(self, a, b)
-
-
-_holds = Domain.holds
-Domain.holds = lambda self, v: self.low(v) if callable(self.low) else _holds(self, v)
-
-
-def _hook(cls):
-    if "support" in vars(cls) and cls is not Distribution:
-        cls.low = property(lambda self: self.support[0])
-        cls.high = property(lambda self: self.support[1])
-    if "draw" in vars(cls):
-        cls.draw = _either(cls.draw)
-
-
-_hook(Distribution)
-Distribution.__init_subclass__ = classmethod(_hook)
-Distribution.exact = property(lambda self: self if self.closed_form else None)
-Distribution.mean = Distribution.mean.setter(
-    lambda self, x: vars(self).update(_mean_and_sd=(x, self.sd))
-)
-Distribution.sd = Distribution.sd.setter(
-    lambda self, x: vars(self).update(_mean_and_sd=(self.mean, x))
-)
-Distribution.tails = Distribution.tails.setter(lambda self, x: vars(self).update(_tails=x))

@@ -110,7 +110,7 @@ class Compound(Distribution):
         first, last = self._pilot[[len(self._pilot) // 100, -len(self._pilot) // 100]]
         margin, cost = last - first + 2, sum(piece.cost for piece in self._pieces)
         while True:
-            x = np.arange(max(first - margin, self.low), min(last + margin, self.high) + 1)
+            x = np.arange(np.fmax(first - margin, self.low), np.fmin(last + margin, self.high) + 1)
             p = self.pdf(x)
             ends = p[0] * (x[0] > self.low) + p[-1] * (x[-1] < self.high)
             if ends < _UNLIKELY or len(x) > MOST_COUNTS / 2 or len(x) * cost > _MOST_TERMS:

@@ -8,7 +8,6 @@ a tiny probability keeps its digits.
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from bayesdec_cli.distributions.base import (
     POSITIVE,
     REAL,
     Distribution,
+    Generator,
     Size,
     special,
     xlog1m,
@@ -88,7 +88,7 @@ class Normal(Symmetric):
     def at_score(self, z: Array) -> tuple[Array, Array]:
         return self.location + self.scale * z, self._standard_logpdf(z)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return self.location + self.scale * rng.standard_normal(size)
 
 
@@ -113,7 +113,7 @@ class StudentT(Symmetric):
         sd = np.where(self.df > 2, self.scale * np.sqrt(self.df / (self.df - 2)), np.inf)
         return np.where(self.df > 1, self.location, np.nan), sd
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return self.location + self.scale * rng.standard_t(self.df, size)
 
 
@@ -218,7 +218,7 @@ class Lognormal(Positive):
     def _mode(self) -> Any:
         return np.exp(self.mu - self.sigma**2)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return np.exp(Normal(*self.arguments).draw(rng, size))
 
 
@@ -246,7 +246,7 @@ class Gamma(Positive):
     def _mode(self) -> Any:
         return np.maximum(self.shape - 1, 0) / self.rate
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return rng.standard_gamma(self.shape, size) / self.rate
 
 
@@ -272,7 +272,7 @@ class InverseGamma(Positive):
     def _mode(self) -> Any:
         return self.scale / (self.shape + 1)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return 1 / Gamma(*self.arguments).draw(rng, size)
 
 
@@ -346,9 +346,9 @@ class Pareto(Lifetime):
     minimum: Array
     shape: Array
 
-    @cached_property
-    def low(self) -> Value:
-        return self.minimum
+    def __init__(self, *arguments: Value) -> None:
+        super().__init__(*arguments)
+        self.low = self.minimum
 
     def _logpdf(self, x: Array) -> Any:
         return np.log(self.shape / x) - self._hazard(x)
@@ -384,7 +384,7 @@ class HalfNormal(Positive):
     def _mode(self) -> Any:
         return 0.0
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return np.abs(Normal(0, self.scale).draw(rng, size))
 
 
@@ -438,7 +438,7 @@ class Beta(Distribution):
         at_end = np.where((a == b) | (np.maximum(a, b) < 1), np.nan, a > b)
         return np.where(np.minimum(a, b) > 1, (a - 1) / (a + b - 2), at_end)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return rng.beta(self.a, self.b, size)
 
 
@@ -532,7 +532,7 @@ class Pert(ThreePoint):
     def _moments(self) -> tuple[Any, Any]:
         return (self.low + 4 * self._mode() + self.high) / 6, self.width * self._unit.sd
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return self.low + self.width * self._unit.draw(rng, size)
 
 
@@ -573,7 +573,7 @@ class GammaRoot(Positive):
         shape, rate, power = self.arguments
         return (np.maximum(shape - 1 / power, 0) / rate) ** (1 / power)
 
-    def _draw(self, rng: np.random.Generator, size: Any) -> Any:
+    def _draw(self, rng: Generator, size: Any) -> Any:
         gamma, power = self._parts
         return gamma.draw(rng, size) ** (1 / power)
 

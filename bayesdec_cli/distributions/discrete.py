@@ -22,6 +22,7 @@ from bayesdec_cli.distributions.base import (
     VALUES,
     WHOLE,
     Distribution,
+    Generator,
     Size,
     special,
     xlog1m,
@@ -98,9 +99,9 @@ class Binomial(Counts):
 
     low: Value = 0.0
 
-    @cached_property
-    def high(self) -> Value:
-        return self.n
+    def __init__(self, *arguments: Value) -> None:
+        super().__init__(*arguments)
+        self.high = self.n
 
     def _logpdf(self, x: Array) -> Any:
         return log_choose(self.n, x) + xlogy(x, self.p) + xlog1m(self.n - x, self.p)
@@ -111,7 +112,7 @@ class Binomial(Counts):
     def _moments(self) -> tuple[Any, Any]:
         return self.n * self.p, np.sqrt(self.n * self.p * (1 - self.p))
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return rng.binomial(self.n.astype(np.int64), self.p, size)
 
 
@@ -136,9 +137,9 @@ class BetaBinomial(Counts):
 
     low: Value = 0.0
 
-    @cached_property
-    def high(self) -> Value:
-        return self.n
+    def __init__(self, *arguments: Value) -> None:
+        super().__init__(*arguments)
+        self.high = self.n
 
     def _logpdf(self, x: Array) -> Any:
         betaln = special().betaln
@@ -149,7 +150,7 @@ class BetaBinomial(Counts):
         rate = Beta(self.a, self.b)
         return self.n * rate.mean, rate.sd * np.sqrt(self.n * (self.a + self.b + self.n))
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return Binomial(self.n, rng.beta(self.a, self.b, size)).draw(rng, size)
 
 
@@ -164,13 +165,10 @@ class Hypergeometric(Counts):
         yield self.successes <= self.population, "no more successes than its population"
         yield self.n <= self.population, "a sample no larger than its population"
 
-    @cached_property
-    def low(self) -> Value:
-        return np.maximum(self.n + self.successes - self.population, 0)
-
-    @cached_property
-    def high(self) -> Value:
-        return np.minimum(self.n, self.successes)
+    def __init__(self, *arguments: Value) -> None:
+        super().__init__(*arguments)
+        self.low = np.maximum(self.n + self.successes - self.population, 0)
+        self.high = np.minimum(self.n, self.successes)
 
     def _logpdf(self, x: Array) -> Any:
         choose: Callable[[Value, Value], Array] = log_choose
@@ -186,7 +184,7 @@ class Hypergeometric(Counts):
         finite = (self.population - self.n) / np.maximum(self.population - 1, 1)
         return self.n * p, np.sqrt(self.n * p * (1 - p) * finite)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         # numpy's generator takes populations below a billion.
         if np.max(self.population) >= 1e9:
             return super()._draw(rng, size)
@@ -208,7 +206,7 @@ class Poisson(Counts):
     def _moments(self) -> tuple[Any, Any]:
         return self.rate, np.sqrt(self.rate)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         # numpy's generator stops near 2^63, where the spread is a billionth of the mean.
         huge = self.rate > 1e18
         return np.where(huge, self.rate, rng.poisson(np.where(huge, 0, self.rate), size))
@@ -231,7 +229,7 @@ class NegativeBinomial(Counts):
     def _moments(self) -> tuple[Any, Any]:
         return self.r * (1 - self.p) / self.p, np.sqrt(self.r * (1 - self.p)) / self.p
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return Poisson(rng.standard_gamma(self.r, size) * (1 - self.p) / self.p).draw(rng, size)
 
 
@@ -259,5 +257,5 @@ class DiscreteUniform(Counts):
     def _moments(self) -> tuple[Any, Any]:
         return (self.low + self.high) / 2, np.sqrt(((self.high - self.low + 1) ** 2 - 1) / 12)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         return self.low + np.floor(rng.random(size) * (self.high - self.low + 1))

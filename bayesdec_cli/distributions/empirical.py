@@ -157,15 +157,3 @@ class EmpiricalCounts(Empirical):
 
     def _mode(self) -> Any:
         return np.clip(np.round(super()._mode()), self.low, self.high)
-
-
-# old names
-Sample, Counts = Empirical, EmpiricalCounts
-Finite.shares = property(lambda self: self.weights)
-
-
-def finite_on(values):
-    def __init__(self, *p):
-        Finite.__init__(self, values, p)
-
-    return type("Finite", (Finite,), {"values": values, "__init__": __init__})

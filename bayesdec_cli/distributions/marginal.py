@@ -1,4 +1,4 @@
 # old names
 # ruff: noqa
 from bayesdec_cli.core.arrays import between, distinct
-from bayesdec_cli.distributions.base import LANDMARKS, QUARTILES, Distribution as Marginal
+from bayesdec_cli.distributions.base import QUARTILES, Distribution as Marginal

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, between, distinct, logsumexp
-from bayesdec_cli.distributions.base import LANDMARKS, QUARTILES, Distribution, Size
+from bayesdec_cli.distributions.base import LANDMARKS, QUARTILES, Distribution, Generator, Size
 from bayesdec_cli.distributions.discrete import Counts, least_whole
 from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.distributions.parts import Parted
@@ -56,9 +56,9 @@ class Mixture(Parted):
         stated: bool = False,
     ) -> None:
         if not stated:
-            shares = np.divide(weights, np.sum(weights))
+            shares = np.array(weights) / np.array(weights).sum()
             kept = np.flatnonzero(shares > NEGLIGIBLE)
-            weights, components = shares[kept], [components[at] for at in kept]
+            weights, components = shares[kept], [components[at] for at in kept.tolist()]
         super().__init__(*weights)
         self.components = tuple(components)
         self.discrete = all(c.discrete for c in components)
@@ -106,7 +106,7 @@ class Mixture(Parted):
         spreads = (np.where(w > 0, w * (c.sd**2 + (c.mean - mean) ** 2), 0) for w, c in self._terms)
         return mean, np.sqrt(sum(spreads))
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         draws = [c.draw(rng, size) for _, c in self._terms]
         chance, found = rng.random(size), draws[0]
         for passed, later in zip(np.cumsum(self.shares, axis=0), draws[1:], strict=False):
@@ -169,7 +169,7 @@ class FamilyMixture(Distribution):
         mean, variance = mixture_moments(self.weights, self.components.mean, self.components.sd**2)
         return mean, np.sqrt(variance)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         chosen = rng.choice(len(self.weights), size, p=self.weights)
         return self.components.member(chosen).draw(rng, size)
 
@@ -210,15 +210,3 @@ def _invert(mixture: Distribution, p: Array, upper: bool, low: Array, high: Arra
         below = mixture.cdf(at)
         x = np.where((below - mass < due) & (due <= below), at, x)
     return x
-
-
-# old names
-Blend = Mixture
-
-
-def __getattr__(name):
-    if name in ("Compound", "average", "MOST_COUNTS"):
-        from bayesdec_cli.distributions import compound
-
-        return getattr(compound, name)
-    raise AttributeError(name)

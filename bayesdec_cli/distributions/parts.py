@@ -18,6 +18,7 @@ from bayesdec_cli.distributions.base import (
     PROBABILITY,
     Distribution,
     Domain,
+    Generator,
     Size,
     special,
     xlogy,
@@ -58,9 +59,9 @@ class Categorical(Parted, Counts):
 
     low: Value = 1.0
 
-    @cached_property
-    def high(self) -> Value:
-        return float(len(self.arguments))
+    def __init__(self, *arguments: Value) -> None:
+        super().__init__(*arguments)
+        self.high = float(len(self.arguments))
 
     def _logpdf(self, x: Array) -> Any:
         at = np.clip(np.nan_to_num(x), *self.support).astype(int) - 1
@@ -100,7 +101,7 @@ class Dirichlet(Vector):
         inside = (x >= 0).all(axis=0) & (np.abs(x.sum(axis=0) - 1) < 1e-9)
         return np.where(inside, parts + gammaln(self.weights.sum(axis=0)), -np.inf)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         # In logs, since a gamma draw of a small shape underflows.
         logs = np.stack(
             [
@@ -132,9 +133,9 @@ class Multinomial(Vector):
 
     low: Value = 0.0
 
-    @cached_property
-    def high(self) -> Value:
-        return self.n
+    def __init__(self, *arguments: Value) -> None:
+        super().__init__(*arguments)
+        self.high = self.n
 
     def logpdf(self, x: Value) -> Array:
         x, gammaln = np.asarray(x), special().gammaln
@@ -143,15 +144,15 @@ class Multinomial(Vector):
         inside = COUNT.holds(x).all(axis=0) & (x.sum(axis=0) == self.n)
         return np.where(inside, parts + gammaln(self.n + 1), -np.inf)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         shares = np.moveaxis(self.shares, 0, -1)
         return np.moveaxis(rng.multinomial(self.n.astype(np.int64), shares, size), -1, 0)
 
 
 # old names
 def __getattr__(name):
-    if name in ("Finite", "finite_on", "Mixture"):
-        from bayesdec_cli.distributions import empirical, mixture
+    if name == "Mixture":
+        from bayesdec_cli.distributions.mixture import Mixture
 
-        return getattr(mixture if name == "Mixture" else empirical, name)
+        return Mixture
     raise AttributeError(name)

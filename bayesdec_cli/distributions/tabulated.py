@@ -20,7 +20,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, between, distinct
 from bayesdec_cli.core.errors import Place, ProblemError
-from bayesdec_cli.distributions.base import Distribution, Size
+from bayesdec_cli.distributions.base import Distribution, Generator, Size
 from bayesdec_cli.numerics.nested_quadrature import At, Axis, Joint, expectation
 from bayesdec_cli.numerics.quadrature import NODES, lobatto, subdivide
 from bayesdec_cli.numerics.roots import find_peak, find_root
@@ -234,7 +234,7 @@ class Tabulated(Distribution):
 
     def _first_edges(self, peaks: Array, widths: Array) -> Array:
         """Steps that double away from each peak, as far as a second moment has any weight."""
-        unbounded = np.isinf(self.support)
+        unbounded = np.isinf(np.array(self.support))
         rates = self._falls - self.moments * unbounded
         first, last = self._ends + np.array([-1, 1]) * DROP / rates
         steps = 2.0 ** np.arange(1, 64)[:, None] * widths
@@ -279,7 +279,7 @@ class Tabulated(Distribution):
         first, second = np.append(found, np.nan)[:2]
         return centre + first, np.sqrt(second - first**2)
 
-    def _draw(self, rng: np.random.Generator, size: Size) -> Any:
+    def _draw(self, rng: Generator, size: Size) -> Any:
         # Inverting a fine table is many times quicker than a search for each draw.
         t = between(self.edges, 256)
         below = np.maximum.accumulate(self.cdf(self.line.value(t)))
@@ -402,7 +402,3 @@ def _locally(nodes: Array, values: Array, at: Array, u: Array) -> Array:
     bend = np.where(np.abs(first) < np.abs(second), first, second)
     bend = np.where(np.isfinite(bend) & (first * second > 0), bend, 0)
     return values[at, right - 1] * (1 - share) + values[at, right] * share - bend * before * after
-
-
-# old names
-Density = Tabulated

@@ -169,13 +169,3 @@ def growth_rate(heights: Array) -> float:
         return 0.0
     power = float(np.nan_to_num((known[-1] - known[-2]) / _LADDER[1], posinf=0))
     return np.inf if len(known) < len(logs) and power > _EXPLOSIVE else power
-
-
-# old names
-def _impose_on(self, marginal):
-    vars(marginal).update(vars(marginal.known(tails=self)))
-
-
-Tails.impose_on, Tails.order, Tails._order = _impose_on, Tails.index, Tails._index
-Tails._index = lambda self, side: self._order(side)
-Tails.logpdf = lambda self, x: self.log_density(x)

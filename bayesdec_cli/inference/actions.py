@@ -14,15 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.algebra import Affine, call, switches
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, Term, failing_case
-from bayesdec_cli.distributions.marginal import Marginal
-from bayesdec_cli.distributions.tabulated import Density
+from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.numerics.nested_quadrature import expectation
-from bayesdec_cli.numerics.quadrature import log_sum
 
 
 class Arm(NamedTuple):
@@ -30,13 +29,13 @@ class Arm(NamedTuple):
 
     constant: float
     slope: float
-    x: Marginal
+    x: Distribution
 
     def logs(self, amount: Array) -> tuple[Array, Array]:
         """Of the density at `amount`, and of the probability beyond it."""
         x = (amount - self.constant) / self.slope
         beyond = self.x.sf(x) if self.slope > 0 else self.x.cdf(x)
-        return self.x.log_density(x) - np.log(abs(self.slope)), np.log(beyond)
+        return self.x.logpdf(x) - np.log(abs(self.slope)), np.log(beyond)
 
     def quantiles(self, p: Array) -> Array:
         return self.constant + self.slope * self.x.quantile(p if self.slope > 0 else 1 - p)
@@ -106,11 +105,11 @@ def _below(arms: Sequence[Arm], sure: float, loss: float) -> list[float] | None:
 
     def log_density(amount: Array) -> Array:
         hazards, beyond = _log_hazards(arms, amount)
-        return log_sum(hazards) + beyond
+        return logsumexp(hazards) + beyond
 
     def outcomes(unknowns: Values, case: Array) -> list[Value]:
         hazards, _ = _log_hazards(arms, amount := np.asarray(unknowns["least"]))
-        return [loss - amount, *np.nan_to_num(np.exp(hazards - log_sum(hazards)))]
+        return [loss - amount, *np.nan_to_num(np.exp(hazards - logsumexp(hazards)))]
 
     shares = np.array([0, 0.1 / len(arms), 0.5, 1])
     low, early, middle, high = np.min([arm.quantiles(shares) for arm in arms], axis=0).tolist()
@@ -118,7 +117,7 @@ def _below(arms: Sequence[Arm], sure: float, loss: float) -> list[float] | None:
     peak = min((early + middle) / 2, high - min(middle - early, high - low) / 4)
     width = min(middle - early, peak - low, high - peak)
     try:
-        least = Density(log_density, low, high, peaks=[(peak, width)])
+        least = Tabulated(log_density, low, high, peaks=[(peak, width)])
     except ProblemError:
         return None
     if abs(np.exp(least.log_total) + left - 1) > 1e-5:

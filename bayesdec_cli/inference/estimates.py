@@ -6,13 +6,13 @@ from bayesdec_cli.core.algebra import affine, along, call, substitute, switches,
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, Term, degree
+from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.empirical import Atoms, Empirical
-from bayesdec_cli.distributions.marginal import QUARTILES, Marginal
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.inference.actions import undefined_mean
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.problem import ESTIMATE, Estimation
-from bayesdec_cli.numerics.quadrature import find_peak, find_root
+from bayesdec_cli.numerics.roots import find_peak, find_root
 
 _PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
 _PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
@@ -68,7 +68,7 @@ def _first_case(beliefs: Beliefs) -> dict[str, float]:
     return {name: float(np.ravel(value)[0]) for name, value in beliefs.values.items()}
 
 
-def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Marginal]:
+def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Distribution]:
     """`of` as a + b x, with the marginal of x: exact where that is known, and else from draws."""
     if line := beliefs.line(of.term):
         return line
@@ -109,7 +109,7 @@ def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
     _note_error(of, "zero-one", np.asarray(constant + slope * mode), beliefs)
     hit = marginal.spikes().get(mode, np.nan)
     if marginal.discrete:
-        hit = np.exp(marginal.log_density(np.array([mode]))).item()
+        hit = np.exp(marginal.logpdf(np.array([mode]))).item()
     return np.full(beliefs.cases, constant + slope * mode), np.full(beliefs.cases, 1 - hit)
 
 
@@ -130,7 +130,7 @@ def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
 
     def log_density(x: Array) -> Array:
         step = 1e-3 * np.minimum(np.minimum(x - own.low, own.high - x), spread)
-        return own.log_density(x) - np.log(np.abs(at(x + step) - at(x - step)) / step)
+        return own.logpdf(x) - np.log(np.abs(at(x + step) - at(x - step)) / step)
 
     with np.errstate(all="ignore"):
         top = np.nan_to_num(log_density(x), nan=-np.inf).argmax()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp, softmax
 from bayesdec_cli.core.errors import Place, ProblemError
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.tabulated import Improper, Tabulated
@@ -175,7 +175,7 @@ class SinhQuadrature:
             zs[name], steps[name] = np.linspace(first, last, min(points, 2_000), retstep=True)
         axes = {name: self.bulks[name].axis(z, steps[name]) for name, z in zs.items()}
         logs = log_terms(self.log_density, axes)[1]
-        cells = rng.choice(len(logs), count, p=np.exp(logs - logsumexp(logs)))
+        cells = rng.choice(len(logs), count, p=softmax(logs))
         found = {}
         for name, z in combinations(zs).items():
             within = z[cells] + steps[name] * (rng.random(count) - 0.5)

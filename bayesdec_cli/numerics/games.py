@@ -331,7 +331,3 @@ def _less(left: Array, right: Array) -> Array:
 
 def _decimals(values: Array) -> Array:
     return np.asarray(np.frompyfunc(Decimal, 1, 1)(values.astype(float)))
-
-
-# old names
-Mixture = MixedStrategy

@@ -175,11 +175,3 @@ def gauss(edges: Array, order: int) -> tuple[Array, Array]:
 # old names
 from bayesdec_cli.core.arrays import logsumexp as log_sum  # noqa
 from bayesdec_cli.numerics.roots import crossings, find_peak, find_root  # noqa
-
-
-def __getattr__(name):
-    if name == "condense":
-        from bayesdec_cli.numerics.compression import condense
-
-        return condense
-    raise AttributeError(name)

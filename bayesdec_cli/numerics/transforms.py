@@ -80,8 +80,3 @@ class Unconstrain(NamedTuple):
         if self.high not in (0, np.inf):
             last = float(self.position(self.high - abs(self.high) * _NEAREST))
         return first, last
-
-
-# old names
-Line = Unconstrain
-Line.log_stretch = Line.log_jacobian

@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.arrays import Array, Value, softmax
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.inference.training import (
@@ -35,7 +35,6 @@ from bayesdec_cli.inference.training import (
     covering_samples,
     every_sample,
     jackknife_error,
-    shares,
     typical,
 )
 from bayesdec_cli.kinds.regression.least_squares import QRFit, factor_of, triangle_of
@@ -123,7 +122,7 @@ def intrinsic_factors(
     plain, weights = whole[-1] - whole, None
     # With one column to drop, even draws do well enough.
     if drawn and sum(widths) > 1:
-        rough = shares(-plain - training.averages(corners[:_PILOT], _PILOT).arithmetic)
+        rough = softmax(-plain - training.averages(corners[:_PILOT], _PILOT).arithmetic)
         corners, weights = training.enrich(samples, corners, rough, random)
     logs = training.averages(corners, len(samples), weights)
     return IntrinsicFactors(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, softmax
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.expression import Call, degree
 from bayesdec_cli.core.progress import track
@@ -18,7 +18,6 @@ from bayesdec_cli.inference.estimates import best_estimate
 from bayesdec_cli.inference.hypotheses import half_space
 from bayesdec_cli.inference.result import BayesTest, Inference
 from bayesdec_cli.inference.solve import acting_now
-from bayesdec_cli.inference.training import shares
 from bayesdec_cli.kinds.regression.intrinsic import Selection, standard_error
 from bayesdec_cli.kinds.regression.least_squares import QRFit
 from bayesdec_cli.kinds.regression.model import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
@@ -161,7 +160,7 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
     errors = inclusion_error = None
     factor_errors = np.zeros(len(ranking))
     if factors.drawn:
-        again = shares(-factors.logs.jackknife)
+        again = softmax(-factors.logs.jackknife)
         errors, factor_errors = standard_error(again), standard_error(factors.logs.jackknife)
         inclusion_error = dict(zip(names, standard_error(holds.T @ again).tolist(), strict=True))
     models = [

@@ -10,8 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, logsumexp
-from bayesdec_cli.inference.training import shares
+from bayesdec_cli.core.arrays import Array, Values, logsumexp, softmax
 from bayesdec_cli.kinds.regression.intrinsic import Selection, intrinsic_factors
 from bayesdec_cli.kinds.regression.least_squares import squares_of
 from bayesdec_cli.kinds.regression.model import Regression
@@ -46,7 +45,7 @@ def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) 
     widths = [len(predictor.columns) for predictor in problem.predictors]
     kept = len(widths) - optional
     factors = intrinsic_factors(fit, table, strata, widths[kept:], seed, problem.block)
-    probabilities = shares(-factors.logs.arithmetic)
+    probabilities = softmax(-factors.logs.arithmetic)
     holds = np.ones((1 << optional, len(widths)), dtype=bool)
     holds[:, kept:] = np.arange(1 << optional)[:, None] >> np.arange(optional) & 1
     columns = np.repeat(holds, widths, axis=1)
@@ -59,5 +58,5 @@ def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) 
         fits,
         selection=Selection(holds, columns.sum(axis=1), probabilities, factors),
         log_marginal=fits.log_marginal + float(logsumexp(-factors.logs.arithmetic)),
-        jackknife=shares(-factors.logs.jackknife[order]) if factors.drawn else None,
+        jackknife=softmax(-factors.logs.jackknife[order]) if factors.drawn else None,
     )
