@@ -42,7 +42,7 @@ else:
     from bayesdec_cli.kinds.table.rule_list import RiskSet
     from bayesdec_cli.kinds.table.solve import Information, Stopping, Working
     from bayesdec_cli.kinds.tree.solve import Cohorts
-    from bayesdec_cli.policy.continuous.integration import Accuracy
+    from bayesdec_cli.policy.continuous.accuracy import Accuracy
     from bayesdec_cli.policy.frontier import Frontier
     from bayesdec_cli.policy.solution import Solution
 

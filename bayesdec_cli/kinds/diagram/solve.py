@@ -34,8 +34,9 @@ from bayesdec_cli.model.result import HIDDEN, Part
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
 from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, pick, tied_best, unasked
 from bayesdec_cli.policy.continuous import integration
+from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.continuous.discretise import Mesh
-from bayesdec_cli.policy.continuous.integration import Accuracy, Trial
+from bayesdec_cli.policy.continuous.integration import Trial
 from bayesdec_cli.policy.frontier import (
     MOST_LISTED,
     Frontier,

@@ -20,19 +20,19 @@ a policy made in one case can be followed in any other.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from math import inf, log
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, Place, ProblemError
 from bayesdec_cli.distributions.base import special
-from bayesdec_cli.model.result import HIDDEN, Part
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, Exponential
 from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.continuous.accuracy import Accuracy, Discretisation
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import REACHES, Grid, Mesh
 from bayesdec_cli.policy.continuous.qmc import importance_mesh
@@ -127,24 +127,6 @@ class Integrand(NamedTuple):
     crowd: int
     lattice: Mesh
     place: Place
-
-
-class Discretisation(TypedDict):
-    points: int
-    error: float | None
-    settled: bool
-
-
-@dataclass
-class Accuracy(Part):
-    """`error` is None where more points change nothing: each node is discrete or sets its own.
-
-    Each formula in `unmet` has a condition that was the same at every point.
-    """
-
-    discretisation: Discretisation
-    mesh: Mesh = field(metadata=HIDDEN)
-    unmet: list[str] = field(metadata=HIDDEN)
 
 
 def refine(

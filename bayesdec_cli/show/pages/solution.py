@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy.continuous.integration import Accuracy
+from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.solution import Branch, Solution, Step
 from bayesdec_cli.show.chart import BLUE, GREEN, GREY, INK, ORANGE, RED, WIDTH, Chart, Plot, label
