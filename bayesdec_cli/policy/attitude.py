@@ -1,12 +1,19 @@
-"""Attitudes to risk: how a fold-back scores a total loss, and averages scores at a chance node.
+"""Attitudes to risk: how a total loss is scored, and how scores are averaged over chance.
 
-Lower scores are better. This module has the attitudes that need no utility function.
+Lower scores are better. Each attitude is a class, and backward induction asks only for its `mean`.
 
-Attitudes to risk that come from a utility function.
+    risk neutral          E[loss]
+    worst or best case    the greatest or the least loss that is possible
+    exponential utility   R log E[exp(loss / R)], the certain equivalent at risk tolerance R
+    any other utility     -E[u(total)], whose certain equivalent is found as a root
+
+Linear and exponential utilities alone have the delta property: a sure amount added to every outcome
+is added to the certain equivalent (Pratt, 1964). Those are `additive`, and need no total so far.
 """
 
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 
 import numpy as np
 
@@ -23,8 +30,18 @@ from bayesdec_cli.core.expression import (
     names_in,
     names_of,
 )
-from bayesdec_cli.model.problem import Problem, Utility
+from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.numerics.roots import find_root
+
+# A search for a root narrows its bracket to this share of its width. It is repeated until that is
+# below the root's last digit, or below `_NEAR_ZERO`.
+_NARROWED, _LAST_DIGIT, _NEAR_ZERO = 1e-28, 1e-15, 1e-20
+# A certain equivalent is rounded to so many places if that leaves its utility as it was.
+_TIDY_PLACES = 9
+# A utility is checked at so many totals, and may seem to rise by this share through rounding.
+_CHECKED_TOTALS, _ROUNDING = 33, 1e-12
+# A slope taken over so wide a step keeps its digits beside a large constant.
+_WIDE_STEP = 2.0**60
 
 
 class Attitude:
@@ -85,14 +102,7 @@ NEUTRAL = Attitude()
 CRITERIA = {"mean": NEUTRAL, "worst-case": Extreme(1), "best-case": Extreme(-1)}
 
 
-def attitude_of(problem: Problem, values: Values, criterion: str = "mean") -> Attitude:
-    """The problem's attitude at resolved parameter `values`. Make a new one for each fold."""
-    if problem.utility is None:
-        return CRITERIA[criterion]
-    return utility_attitude(problem.utility, problem.sign, values)
-
-
-class Exponential(Attitude):
+class ExponentialUtility(Attitude):
     """Constant risk aversion, folded as certain equivalents R log E exp(loss / R).
 
     Utilities themselves would overflow, or all round to one, far from the tolerance R.
@@ -130,7 +140,7 @@ class Exponential(Attitude):
             return -np.sign(self.tolerance) * np.expm1(loss / self.tolerance)
 
 
-class Curve(Attitude):
+class GeneralUtility(Attitude):
     """Any other utility of the total: the score is minus the expected utility."""
 
     additive = False
@@ -144,7 +154,7 @@ class Curve(Attitude):
         self._least: Value = np.inf
         self._most: Value = -np.inf
 
-    def charged(self, price: float) -> "Curve":
+    def charged(self, price: float) -> "GeneralUtility":
         """The same, after paying `price`. A total that then has no utility is worst of all."""
         charged = copy(self)
         charged._price = price
@@ -177,21 +187,21 @@ class Curve(Attitude):
         while True:
             root = find_root(lambda loss: self._curve(loss) + score, low, high)
             # A heavy tail's totals span more digits than one search narrows down.
-            doubt = 1e-28 * (high - low)
-            if not np.any(np.isfinite(doubt) & (doubt > 1e-15 * np.abs(root) + 1e-20)):
+            doubt = _NARROWED * (high - low)
+            if not np.any(np.isfinite(doubt) & (doubt > _LAST_DIGIT * np.abs(root) + _NEAR_ZERO)):
                 break
             low, high = np.maximum(low, root - doubt), np.minimum(high, root + doubt)
         # Many neighbouring floats share one utility; a sure 0 should come back as 0.
-        tidy = np.round(root, 9)
+        tidy = np.round(root, _TIDY_PLACES)
         return np.where(self._curve(tidy) == -score, tidy, root)
 
     def utility(self, loss: Value) -> Value:
         return self._curve(loss)
 
     def _check_direction(self) -> None:
-        losses = np.linspace(np.atleast_1d(self._least), self._most, 33)
+        losses = np.linspace(np.atleast_1d(self._least), self._most, _CHECKED_TOTALS)
         utilities = np.asarray(self._curve(losses))
-        wrong = np.diff(utilities, axis=0) > 1e-12 * np.abs(utilities[1:])
+        wrong = np.diff(utilities, axis=0) > _ROUNDING * np.abs(utilities[1:])
         if wrong.any():
             trend = "rises with the loss" if self._sign > 0 else "falls as the payoff rises"
             at = self._sign * first_where(wrong, losses[1:]) + 0.0
@@ -199,7 +209,7 @@ class Curve(Attitude):
             raise ProblemError(f"the utility {trend}, near x = {at:.7g}", self._place, hint)
 
 
-class Points(Curve):
+class PiecewiseUtility(GeneralUtility):
     """Straight lines through elicited points, the outer ones continued."""
 
     def __init__(self, amounts: Array, utilities: Array, sign: int, place: Place) -> None:
@@ -230,34 +240,40 @@ class Points(Curve):
 
 def linear_scores(attitude: Attitude, scores: Array) -> Array:
     """`scores` [option, ..., case] on a scale where they average, as most are already."""
-    if not isinstance(attitude, Exponential) or np.size(tolerance := attitude.tolerance) > 1:
+    if not isinstance(attitude, ExponentialUtility) or np.size(tolerance := attitude.tolerance) > 1:
         return scores
     scaled = scores / tolerance
     return tolerance * np.expm1(scaled - scaled.max(axis=(0, -1), keepdims=True))
 
 
-def utility_attitude(utility: Utility, sign: int, values: Values) -> Attitude:
+def attitude_of(problem: Problem, values: Values, criterion: str = "mean") -> Attitude:
+    """The problem's attitude at resolved parameter `values`. Make a new one for each fold."""
+    utility, sign = problem.utility, problem.sign
+    if utility is None:
+        return CRITERIA[criterion]
     if utility.risk_tolerance is not None:
         tolerance = evaluate(utility.risk_tolerance, values)
         if (zero := np.equal(tolerance, 0)).any():
             case = failing_case(zero, names_of(utility.risk_tolerance), values)
             raise ProblemError(f"the risk tolerance is 0{case}", utility.place)
-        return Exponential(tolerance)
+        return ExponentialUtility(tolerance)
     formula = utility.formula
     if formula is None:
         amounts, utilities = (
             stack([evaluate(number, values) for number in column])
             for column in zip(*utility.points, strict=True)
         )
-        return Points(amounts, utilities, sign, utility.place)
-
-    def curve(loss: Value) -> Value:
-        return formula.unchecked({**values, "x": sign * loss})
-
+        return PiecewiseUtility(amounts, utilities, sign, utility.place)
+    curve = partial(_utility, formula, values, sign)
+    # An exponential written as a formula is recognised, since it needs no totals so far.
     rate = sign * _exponential_rate(formula.term, values)
     if np.all(np.isfinite(rate) & (rate != 0)) and np.all(curve(np.abs(1 / rate)) < curve(0.0)):
-        return Exponential(1 / rate, curve)
-    return Curve(curve, sign, utility.place)
+        return ExponentialUtility(1 / rate, curve)
+    return GeneralUtility(curve, sign, utility.place)
+
+
+def _utility(formula: Expression, values: Values, sign: int, loss: Value) -> Value:
+    return formula.unchecked({**values, "x": sign * loss})
 
 
 def _exponential_rate(term: Term, values: Values) -> Value:
@@ -275,8 +291,7 @@ def _exponential_rate(term: Term, values: Values) -> Value:
                 break
             with np.errstate(all="ignore"):
                 log_base = np.log(at(term.arguments[0], 0.0)) if term.name == "^" else 1.0
-            # A wide step keeps the slope's digits beside a large constant.
-            return log_base * (at(inner[0], 2.0**60) - at(inner[0], 0.0)) / 2.0**60
+            return log_base * (at(inner[0], _WIDE_STEP) - at(inner[0], 0.0)) / _WIDE_STEP
         shell = term._replace(
             arguments=tuple("x" if a is inner[0] else 1.0 for a in term.arguments)
         )
@@ -284,3 +299,6 @@ def _exponential_rate(term: Term, values: Values) -> Value:
             break
         term = inner[0]
     return 0.0
+
+
+Exponential = ExponentialUtility

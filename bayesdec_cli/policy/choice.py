@@ -1,23 +1,32 @@
-"""Choosing among options: the one place where ties are judged and broken.
+"""Choosing among options, and what it is worth to choose with more information.
 
-What information is worth: the most that one would pay for it.
+`tied_best` is the one place where ties are judged, and the first of the tied options is taken. A
+`Chooser` makes every decision of a fold-back, so the same code finds the best policy for each case
+of a batch, follows a given policy, or finds the best one for all the cases together.
+
+`buying_price` is the value of information under any utility: the price b at which
+E[u(informed total - b)] = E[u(uninformed total)] (Howard, 1966).
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
-
-if TYPE_CHECKING:
-    from bayesdec_cli.policy.attitude import Curve
-
+from bayesdec_cli.numerics.roots import find_root
+from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, GeneralUtility
 
 # Scores tie when they differ by less than this share of the amounts that were summed into them.
 TIE = 1e-12
 _LARGEST = np.finfo(float).max
+# Each costs another solution, so beyond these only the chance nodes asked for are priced.
+MOST_UNASKED = 20
+# Up to so many options, loops over them beat numpy's general routines: for choosing, where there
+# are at least `_MANY_SCORES`, and for picking.
+_FEW_TO_CHOOSE, _MANY_SCORES, _FEW_TO_PICK = 100, 1000, 8
+# A price is sought up to this many times the gain in the certain equivalent.
+_DEAREST = 2**60
 
 
 class Numbers(NamedTuple):
@@ -54,7 +63,7 @@ def tied_best(scores: Array, sizes: Array | None = None) -> Array:
 def first_best(scores: Array, sizes: Array | None = None) -> Array:
     """The first option that is as good as any."""
     tied = tied_best(scores, sizes)
-    if len(tied) > 100 or tied.size < 1000:
+    if len(tied) > _FEW_TO_CHOOSE or tied.size < _MANY_SCORES:
         return tied.argmax(axis=0)
     # argmax along a short first axis is several times slower than this count of leading losers.
     first = np.zeros(tied.shape[1:], dtype=np.int8)
@@ -67,7 +76,7 @@ def first_best(scores: Array, sizes: Array | None = None) -> Array:
 
 def pick(choice: Array, values: Array) -> Array:
     """`values` [option, ...] at `choice` [...], broadcast together."""
-    if len(values) > 8:
+    if len(values) > _FEW_TO_PICK:
         shape = np.broadcast_shapes(choice.shape, values.shape[1:])
         values = values.reshape(
             len(values), *[1] * (len(shape) + 1 - values.ndim), *values.shape[1:]
@@ -81,7 +90,7 @@ def pick(choice: Array, values: Array) -> Array:
 
 
 class Decision(NamedTuple):
-    """The arguments of `Chooser.choose`."""
+    """What a chooser is asked. The fields are the arguments of `Chooser.choose`."""
 
     key: Hashable
     scores: Array
@@ -154,11 +163,8 @@ class Chooser:
         )
 
 
-# Each costs another solution, so beyond these only the chance nodes asked for are priced.
-MOST_UNASKED = 20
-
-
 def unasked(count: int) -> str:
+    """The remark where there are more chance nodes than `MOST_UNASKED`."""
     return f"Of {count:,} chance nodes, --evpi NAME prices knowing any one."
 
 
@@ -178,14 +184,13 @@ def buying_price(
     if tied_best(np.array([[score.item()], [free.item()]]), size)[0, 0]:
         return 0.0
     gain = (attitude.certain(score) - attitude.certain(free)).item()
-    if attitude.additive or gain <= 0:
+    if not isinstance(attitude, GeneralUtility) or gain <= 0:
         return max(gain, 0.0)
-    from bayesdec_cli.numerics.roots import find_root
 
     def regret(price: Array | float) -> float:
-        return (informed(cast("Curve", attitude).charged(float(price))) - score).item()
+        return (informed(attitude.charged(float(price))) - score).item()
 
     high = gain
-    while regret(high) < 0 and high < 2**60 * gain:
+    while regret(high) < 0 and high < _DEAREST * gain:
         high *= 2
-    return float(find_root(regret, 0.0, high, rtol=1e-12))
+    return float(find_root(regret, 0.0, high, rtol=TIE))

@@ -1,4 +1,13 @@
-"""Cost-effectiveness: dominance among whole policies, and the price of each step up in effect."""
+"""The cost-effectiveness frontier: dominance among whole policies, and their ICERs.
+
+A policy is dominated if another gives as much effect for no more cost, and extendedly dominated if
+a mixture of two others does. The rest make the lower convex hull of the points (effect, cost). The
+slope of each edge is an incremental cost-effectiveness ratio (ICER), the willingness to pay at
+which the best policy changes (Drummond and others, 2015, chapter 4).
+
+Few policies are listed whole, by `plans_at_decision` and `plans_at_chance`. Of many, only the
+corners of the hull are found, by `trace_frontier`.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +19,13 @@ from bayesdec_cli.policy.choice import TIE
 
 # With more policies than this, only those on the frontier are sought.
 MOST_LISTED = 2_000
-_FEWEST_TRACED, _MOST_TRACED = 6, 100
-# Each corner costs a fold-back; together they take about this many cells.
+# Each corner costs a fold-back. Together they take about this many cells, within these counts.
 _TRACED_CELLS = 2**25
+_FEWEST_TRACED, _MOST_TRACED = 6, 100
+# The ends of the frontier are best at this many times the willingness to pay, more or less.
+_EXTREME = 1e8
+# A new corner must lie below an edge by this share of the edge's cost, or it is only rounding.
+_SAVING = 1e-9
 # A name holds this many choices, each after its last few outcomes.
 _NAMED = 16
 _SEEN = 6
@@ -175,14 +188,14 @@ def trace_frontier(best: Callable[[float], Plan], worth: float, cells: int) -> l
     most = min(max(_TRACED_CELLS // max(cells, 1), _FEWEST_TRACED), _MOST_TRACED)
     chosen = best(worth)
     scale = worth or abs(chosen.cost / (chosen.effect or 1.0)) or 1.0
-    corners = [best(1e-8 * scale), chosen, best(1e8 * scale)]
+    corners = [best(scale / _EXTREME), chosen, best(scale * _EXTREME)]
     gaps = [(a, b) for a, b in pairwise(corners) if b.effect > a.effect]
     while gaps and len(corners) < most:
         gaps.sort(key=lambda gap: -abs(_icer(*gap) - worth))
         low, high = gaps.pop()
         middle = best(_icer(low, high))
         saving = low.cost + _icer(low, high) * (middle.effect - low.effect) - middle.cost
-        if low.effect < middle.effect < high.effect and saving > 1e-9 * (high.cost - low.cost):
+        if low.effect < middle.effect < high.effect and saving > _SAVING * (high.cost - low.cost):
             corners.append(middle)
             gaps += [(low, middle), (middle, high)]
     return list(dict.fromkeys(corners))

@@ -1,4 +1,12 @@
-"""The risk profile: the distribution of a policy's total, and the measures taken from it."""
+"""The risk profile: the distribution of a policy's total, and the measures taken from it.
+
+A profile is a list of totals with their probabilities, and is exact until it grows too long. Then
+neighbouring totals are merged into bins, each placed at its own mean. That keeps the mean, the two
+extremes and every likely total; quantiles are then off by at most the width of a bin.
+
+`spread_of` gives the standard deviation, the quantiles, and the conditional value at risk: the mean
+of the worst 5% of the probability (Rockafellar and Uryasev, 2002).
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,13 +20,22 @@ from bayesdec_cli.policy.choice import TIE
 if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Grid
 
+# A profile with more totals than this is binned.
 MOST_VALUES = 10_000
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 TAIL = 0.05
 # An outermost total less likely than this is only where the points of an endless tail stop.
 _REMOTE = 1e-9
+# A total that is likelier than this is never put in a bin with others.
 _ATOM = 0.01
+# With fewer bins than this, their spread is stretched back to that of the totals.
 _WIDE = 2_000
+# Bins are laid along amount and probability together, a length of 2, with room left for atoms.
+_BINS_A_UNIT = 0.48
+# Totals near zero are equal within `TIE` of this share of the mean absolute total.
+_CANCELLED = 1e-3
+# A share that counts for nothing but is not zero, a divisor likewise, and a number safe to square.
+_TRACE, _TINY, _HUGE = 1e-100, 1e-300, 1e150
 
 
 class Profile(NamedTuple):
@@ -59,7 +76,7 @@ def compact(totals: Totals, most: int | None) -> Totals:
     rows, losses, p = totals.rows[order], totals.losses[order], totals.p[order]
     # Sums taken in different orders differ in their last digits, also where they cancel.
     sizes = np.abs(losses)
-    slack = TIE * (sizes[1:] + 1e-3 * (sizes @ p) / p.sum())
+    slack = TIE * (sizes[1:] + _CANCELLED * (sizes @ p) / p.sum())
     starts = _starts((rows[1:] != rows[:-1]) | (losses[1:] - losses[:-1] > slack))
     if len(starts) < len(p):
         rows, losses, p = rows[starts], losses[starts], np.add.reduceat(p, starts)
@@ -81,12 +98,12 @@ def _binned(totals: Totals, most: int) -> Totals:
     lasts = firsts + counts - 1
     shares = p / np.add.reduceat(p, firsts).repeat(counts)
     gaps = losses - np.add.reduceat(shares * losses, firsts).repeat(counts)
-    typical = np.add.reduceat((shares + 1e-100) * np.abs(gaps), firsts)
+    typical = np.add.reduceat((shares + _TRACE) * np.abs(gaps), firsts)
     sizes = np.arcsinh(gaps / np.where(typical > 0, typical, 1).repeat(counts))
     widths = np.maximum(sizes[lasts] - sizes[firsts], 1.0)
     # Bins narrow in both amount and probability serve the tails as well as the bulk.
     places = sizes / widths.repeat(counts) + shares.cumsum()
-    bins = np.floor(places * (0.48 * most))
+    bins = np.floor(places * (_BINS_A_UNIT * most))
     # A likely total is a fact about the problem, and its neighbours must not blur it.
     alone = shares > max(_ATOM, 4 / most)
     alone[firsts] = alone[lasts] = True
@@ -107,8 +124,8 @@ def _binned(totals: Totals, most: int) -> Totals:
 
 def _spread(rows: Array, losses: Array, p: Array) -> tuple[Array, Array]:
     """Each row's mean, and the root of its sum of squares."""
-    mean = np.bincount(rows, p * losses) / np.maximum(np.bincount(rows, p), 1e-300)
-    return mean, np.sqrt(np.bincount(rows, p * np.minimum(np.abs(losses - mean[rows]), 1e150) ** 2))
+    mean = np.bincount(rows, p * losses) / np.maximum(np.bincount(rows, p), _TINY)
+    return mean, np.sqrt(np.bincount(rows, p * np.minimum(np.abs(losses - mean[rows]), _HUGE) ** 2))
 
 
 @dataclass

@@ -1,4 +1,8 @@
-"""The one result of solving a table, a tree or a diagram."""
+"""`Solution`, the one result of solving a table, a tree or a diagram.
+
+Engines work in losses. `assemble` turns their figures into the file's sign, cuts the lists, and
+adds what follows from the risk profile.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field

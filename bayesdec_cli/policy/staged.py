@@ -56,7 +56,7 @@ class Link(NamedTuple):
     sources: tuple[Array, Array] | None = None
 
 
-class Branches(NamedTuple):
+class BranchSet(NamedTuple):
     """Branches that leave the nodes of a stage, or only those listed in `nodes`.
 
     Each is worth its `own` amounts plus the value of its successor; one that has no link is a leaf.
@@ -82,12 +82,12 @@ class Stage(NamedTuple):
     """
 
     size: int
-    branches: Sequence[Branches]
+    branches: Sequence[BranchSet]
     pose: Callable[[Channels], Decision] | None = None
     brief: bool = False
 
 
-class Start(NamedTuple):
+class StartNode(NamedTuple):
     """The node whose value is the answer, and its open `options` by name, if it is a decision.
 
     `paid` [case] holds the amounts on the way there that the graph leaves out of its values.
@@ -105,7 +105,7 @@ class StagedGraph(Protocol):
     """A finite decision problem whose stages are built when they are needed."""
 
     @property
-    def start(self) -> Start: ...
+    def start(self) -> StartNode: ...
 
     @property
     def order(self) -> Sequence[int]:
@@ -132,7 +132,7 @@ class Folded(NamedTuple):
 class Rollback(NamedTuple):
     """A graph folded back: its `stages`, or only that of the `start`."""
 
-    start: Start
+    start: StartNode
     attitude: Attitude
     stages: Mapping[int, Folded]
 
@@ -251,7 +251,7 @@ def _fold(
     return Folded(value, options, choice)
 
 
-def _ahead(branches: Branches, values: Mapping[int, Channels]) -> Channels:
+def _ahead(branches: BranchSet, values: Mapping[int, Channels]) -> Channels:
     """The value of each branch: its own amounts, and those of its successor."""
     own, links = branches.own, branches.links
     if not links:
@@ -285,7 +285,7 @@ def gather(
     return total
 
 
-def _mean(gamble: Branches, outcomes: Channels, attitude: Attitude) -> Channels:
+def _mean(gamble: BranchSet, outcomes: Channels, attitude: Attitude) -> Channels:
     assert gamble.p is not None
     p, means = by_outcome(gamble.p, gamble.continuous), {}
     for name, channel in outcomes.items():

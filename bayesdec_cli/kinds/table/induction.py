@@ -24,7 +24,7 @@ from bayesdec_cli.policy.choice import Chooser, Decision
 from bayesdec_cli.policy.describe import END, OutlineNode, Paths, walk
 from bayesdec_cli.policy.model import Evaluation, Given
 from bayesdec_cli.policy.solution import Branch, Step
-from bayesdec_cli.policy.staged import SCORE, Branches, Channels, Link, Stage, Start, rollback
+from bayesdec_cli.policy.staged import SCORE, BranchSet, Channels, Link, Stage, StartNode, rollback
 
 # This many nodes are decided at once: enough for numpy, and few enough for the cache.
 _SLAB = 2**14
@@ -63,7 +63,7 @@ class TableGraph:
         self._least = 2 * np.abs(bound.loss.min(axis=0))[None]
         options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
         size = self._size(self.posterior[:, None], here.spent[None])
-        self.start = Start(0, 0, options, {}, None if size is None else size[0])
+        self.start = StartNode(0, 0, options, {}, None if size is None else size[0])
 
     def evaluate(self, chooser: Chooser) -> Evaluation:
         sizes = self.levels.sizes
@@ -93,13 +93,13 @@ class TableGraph:
                 acts = acting(attitude, posterior, self.bound.loss, spent[nodes])
                 if acts.shape[-1] < self.cases:
                     acts = np.broadcast_to(acts, (len(acts), count, self.cases))
-                branches.append(Branches({SCORE: acts}))
+                branches.append(BranchSet({SCORE: acts}))
             for move in level.moves:
                 experiment, runs, children = move if count == level.size else move.within(nodes)
                 some = None if len(runs) == count else runs
                 beliefs = posterior if some is None else posterior.take(some, axis=1)
                 p = expectation(self.bound.likelihoods[experiment], beliefs)
-                branches.append(Branches({}, [Link(t + 1, children)], p, some))
+                branches.append(BranchSet({}, [Link(t + 1, children)], p, some))
 
             def pose(options: Channels) -> Decision:
                 size = self._size(posterior, spent[nodes])

@@ -1,6 +1,11 @@
-"""A table: states, actions, losses, and experiments that are independent given the state."""
+"""A table: states, actions, losses, and experiments that are independent given the state.
 
-from collections.abc import Iterator, Mapping, Sequence
+This is the statistical decision problem of Wald (1950) with everything finite. An experiment's
+outcomes are listed in the file, or are the counts that a discrete distribution can give. `Table`
+holds the numbers as they are written, and `Table.bind` evaluates them for a batch of cases.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -9,22 +14,73 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, stack
 from bayesdec_cli.core.errors import Faults, Limit, LimitError, Place, ProblemError
-from bayesdec_cli.core.expression import Number, evaluate
+from bayesdec_cli.core.expression import Number, evaluate, failing_case
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.problem import Problem
 
 if TYPE_CHECKING:
-    from bayesdec_cli.kinds.table.outcomes import Outcomes
+    from bayesdec_cli.distributions.formula import Formula
 
 RULE_DEPTH = Limit("experiments in a row in a written rule", 100)
-_LARGEST = 1e290
-_SMALLEST = 1e-290
+OUTCOMES = Limit("outcomes of a distribution in a table", 1_000_000)
+# Counts without an end share one last outcome, which is this unlikely in every state.
+_NEGLECTED = 1e-12
+# With more probability than this outside a distribution's listed outcomes, some are missing.
+_MISSED = 1e-6
+# Beyond these, sums of amounts would overflow, and probabilities lose their digits.
+_LARGEST, _SMALLEST = 1e290, 1e-290
 
 
 class Likelihood(Protocol):
     def bind(self, values: Values) -> Array:
         """P(outcome | one state), as [outcome, batch]."""
+
+
+class CountOutcomes(NamedTuple):
+    """The whole numbers from `low` to `high`; if `endless`, the last stands for all beyond."""
+
+    formula: "Formula"
+    low: int
+    high: int
+    endless: bool
+
+    @property
+    def names(self) -> Names:
+        names = list(self.formula.parts) or [str(x) for x in range(self.low, self.high + 1)]
+        if self.endless:
+            names[-1] += " or more"
+        return Names("outcome", names)
+
+    def joined(self, other: "CountOutcomes") -> "CountOutcomes":
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        OUTCOMES.check(high - low + 1, self.formula.place)
+        return CountOutcomes(self.formula, low, high, self.endless or other.endless)
+
+    def bind(self, values: Values) -> Array:
+        distribution = self.formula.bind(values)
+        p = distribution.pdf(np.arange(self.low, self.high + 1.0)[:, None])
+        missed = np.abs(1 - p.sum(axis=0)) > _MISSED
+        if missed.any():
+            case = failing_case(missed, self.formula.names, values)
+            message = f"'{self.formula.text}' has outcomes beyond those of the base case{case}"
+            hint = "make the base case the one with the most outcomes"
+            raise ProblemError(message, self.formula.place, hint)
+        if self.endless:
+            p[-1] = distribution.sf(self.high - 1)
+        return np.asarray(p / p.sum(axis=0))
+
+
+def outcomes_of(formula: "Formula", cases: Iterable[Values]) -> CountOutcomes:
+    """Those that the distribution can give in some case."""
+    distributions = [formula.bind(values) for values in cases]
+    low = min(np.min(d.support[0]) for d in distributions)
+    high = max(np.max(d.support[1]) for d in distributions)
+    endless = bool(np.isinf(high))
+    if endless:
+        high = max(np.max(d.quantile(_NEGLECTED, upper=True)) for d in distributions) + 1
+    OUTCOMES.check(high - low + 1, formula.place)
+    return CountOutcomes(formula, int(low), int(high), endless)
 
 
 class Experiment(NamedTuple):
@@ -37,7 +93,7 @@ class Experiment(NamedTuple):
     max_repeats: int
     required: bool
     place: Place
-    counts: "Outcomes | None" = None
+    counts: CountOutcomes | None = None
 
     def bind(self, in_state: Sequence[Values]) -> Array:
         """The likelihood, as [outcome, state, batch]."""
@@ -207,10 +263,8 @@ def covering(problem: Problem, cases: Values) -> Problem:
     return problem if same else replace(problem, experiments=experiments, rules=rules)
 
 
-def _widened(outcomes: "Outcomes", table: Table, cases: Values) -> "Outcomes":
+def _widened(outcomes: CountOutcomes, table: Table, cases: Values) -> CountOutcomes:
     """An impossible case has no outcomes; it is reported by the analysis that meets it."""
-    from bayesdec_cli.kinds.table.outcomes import outcomes_of
-
     try:
         return outcomes.joined(outcomes_of(outcomes.formula, table.values_by_state(cases)))
     except LimitError:
@@ -224,7 +278,8 @@ def _widened(outcomes: "Outcomes", table: Table, cases: Values) -> "Outcomes":
     return outcomes
 
 
-def _renumbered(rule: Rule, experiment: int, old: "Outcomes", new: "Outcomes") -> Rule:
+def _renumbered(rule: Rule, experiment: int, old: CountOutcomes, new: CountOutcomes) -> Rule:
+    """A rule for the `new` outcomes of an experiment, which were the `old` ones."""
     then = {at: _renumbered(after, experiment, old, new) for at, after in rule.then.items()}
     if rule.experiment == experiment:
         counts = range(new.low, new.high + 1)

@@ -7,7 +7,6 @@ readings fit and differ, the file must say with `rows`.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, note
@@ -53,10 +52,15 @@ from bayesdec_cli.formats.yaml_nodes import (
     row,
     word,
 )
-from bayesdec_cli.kinds.table.model import RULE_DEPTH, Experiment, Likelihood, Rule, Table
-
-if TYPE_CHECKING:
-    from bayesdec_cli.kinds.table.outcomes import Outcomes
+from bayesdec_cli.kinds.table.model import (
+    RULE_DEPTH,
+    CountOutcomes,
+    Experiment,
+    Likelihood,
+    Rule,
+    Table,
+    outcomes_of,
+)
 
 RULE = KeySet(
     "rule",
@@ -302,12 +306,13 @@ def _likelihood(
     return outcomes, each(read_row, states, rows)
 
 
-def _count_likelihood(node: YamlNode, scope: Scope, state_values: Sequence[Values]) -> "Outcomes":
+def _count_likelihood(
+    node: YamlNode, scope: Scope, state_values: Sequence[Values]
+) -> CountOutcomes:
     """A distribution, such as binomial(5, theta), over the outcomes that some state can give."""
     # Most tables have none, and start sooner without the distributions.
     from bayesdec_cli.distributions.parts import Vector
     from bayesdec_cli.formats.distributions import read_distribution
-    from bayesdec_cli.kinds.table.outcomes import outcomes_of
 
     formula = read_distribution(node, scope)
     if not formula.discrete or issubclass(formula.family, Vector):

@@ -28,7 +28,7 @@ from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_terms, lattice
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, Rule, Table
-from bayesdec_cli.policy.attitude import Attitude, Exponential, attitude_of
+from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility, attitude_of
 from bayesdec_cli.policy.choice import TIE
 
 
@@ -160,7 +160,7 @@ def keyed(spelt: str | dict[str, Any]) -> dict[str, Any]:
     return {"action": spelt} if isinstance(spelt, str) else spelt
 
 
-# Exponential utilities further apart than this many tolerances differ by over eight digits.
+# ExponentialUtility utilities further apart than this many tolerances differ by over eight digits.
 _WIDEST = 20
 
 
@@ -174,7 +174,7 @@ class UtilityScale:
         self.attitude = attitude
         self.least, self.most = float(totals.min()), float(totals.max())
         self._tolerance = (
-            np.asarray(attitude.tolerance).item() if isinstance(attitude, Exponential) else 0
+            np.asarray(attitude.tolerance).item() if isinstance(attitude, ExponentialUtility) else 0
         )
         if not self._tolerance:
             self.score(totals)

@@ -28,11 +28,11 @@ from bayesdec_cli.policy.model import Evaluation, Given
 from bayesdec_cli.policy.staged import (
     SCORE,
     SIZE,
-    Branches,
+    BranchSet,
     Channels,
     Rollback,
     Stage,
-    Start,
+    StartNode,
     common_shape,
     rollback,
 )
@@ -92,7 +92,7 @@ class TreeGraph:
         free = (one.kind == "decision" and one.index not in chooser.follows for one in self.layers)
         self._sized = bool(tree.draws) or not fixed or (not chooser.pooled and any(free))
 
-    def _start(self) -> Start:
+    def _start(self) -> StartNode:
         graph, bound, here = self.unfolded, self.bound, self.position
         cost = effect = np.zeros(1)
         for at, branch in here.path if here.start >= 0 else here.path[:-1]:
@@ -107,7 +107,7 @@ class TreeGraph:
             branches = enumerate(node.branches)
             options = {one.label: at for at, one in branches if p is None or p[at, row].any()}
         paid = {SCORE: cost - bound.worth * effect, "cost": cost, "effect": effect}
-        return Start(t, row, options, paid)
+        return StartNode(t, row, options, paid)
 
     def priced(self, worth: float) -> "TreeGraph":
         """The same, judged by expected net benefit at another willingness to pay."""
@@ -131,7 +131,7 @@ class TreeGraph:
                 own[SIZE] = own[SIZE] + np.abs(numbers.outlay)
         if priced:
             own |= {"cost": numbers.outlay, "effect": numbers.effect}
-        branches = Branches(own, layer.links, place=layer.place)
+        branches = BranchSet(own, layer.links, place=layer.place)
         if layer.kind == "decision":
             return [Stage(layer.size, [branches], partial(self._pose, layer, attitude, chooser))]
         gamble = branches._replace(p=numbers.p, continuous=layer.kind == "continuous")

@@ -84,10 +84,9 @@ class TreeModel(Model[Tree]):
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.tree.page import COHORTS_PAGE
-    from bayesdec_cli.show.pages.solution import PAGES
+    from bayesdec_cli.kinds.tree.page import PAGES
 
-    return [*PAGES, COHORTS_PAGE]
+    return PAGES
 
 
 TREE = Kind(PROBLEM, read, TreeModel, _pages, drawing=drawing)

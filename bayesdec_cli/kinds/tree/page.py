@@ -96,4 +96,3 @@ def _draw(trace: Trace, plot: Plot) -> None:
 
 
 PAGES = (*solution.PAGES, CohortsPage)
-COHORTS_PAGE = CohortsPage
