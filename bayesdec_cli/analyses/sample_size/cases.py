@@ -5,19 +5,25 @@ within the error that `solve` states. Cases that differ only in the cost share t
 
 A plan is too large to keep as an array of choices. A policy holds instead the parameters' values
 for which its plan is the best one, from which the plan follows.
+
+One who knows only the distribution of the parameters needs one plan for all the cases. The Bayes
+plan for that mixture of beliefs is found on the union of the cases' grids. It is kept here, and a
+policy holds its number.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver, experiment_at, losses_now
+from bayesdec_cli.analyses.sample_size.grid import States
 from bayesdec_cli.analyses.sample_size.improper import ImproperPrior, estimates_without_prior
 from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, worth_it
-from bayesdec_cli.analyses.sample_size.preposterior import OneSample
+from bayesdec_cli.analyses.sample_size.preposterior import FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.terminal_loss import best_of
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
@@ -33,6 +39,10 @@ Case: TypeAlias = tuple[tuple[str, float], ...]
 _Figures: TypeAlias = tuple[Value, Value, Value]
 
 _PLAN = Numbers("plan")
+# The name under which a policy holds the number of a pooled plan, from 1; or 0 for any other.
+_POOL = " pool"
+# A pooled plan is made for a stratified sample of so many cases.
+_POOLED_CASES = 48
 # Cases that follow one plan, or share one lattice of totals, in a single pass.
 _AT_ONCE = 128
 # So many planners and plans are kept. A planner may hold a million draws.
@@ -44,9 +54,12 @@ class PlanEvaluator:
 
     def __init__(self, model: ParametricSolver) -> None:
         self.model, self.problem = model, model.problem
-        self._names = list(self.problem.parameters.declared)
+        self._names = [*self.problem.parameters.declared, _POOL]
         self._planner = lru_cache(_PLANNERS)(self._make_planner)
         self._best = lru_cache(_PLANS)(self._make_best)
+        self._last: tuple[bytes, Array] = b"", np.empty(0)
+        self._pools: list[tuple[Planner, BestPlan]] = []
+        self._pooled_rule = lru_cache(1)(self._rule_of)
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         problem, sampling = self.problem, self.problem.sampling
@@ -55,12 +68,19 @@ class PlanEvaluator:
             hint = "put what has been seen under 'data'"
             raise ProblemError("only solve takes --given for a problem with sampling", hint=hint)
         count, values = batch_size(fixed), problem.bind(fixed)
-        columns = [np.broadcast_to(values[name], count) for name in self._names]
-        cases = np.array(columns, dtype=float).reshape(-1, count)
+        cases = np.array(
+            [np.broadcast_to(values.get(name, 0.0), count) for name in self._names], float
+        )
         # Acting now comes first, as it can tell which cases the data rule out.
         now = losses_now(self.model, fixed)
-        plans = chooser.made[_PLAN] = chooser.follows.get(_PLAN, cases)
-        sampled, rough, sizes = self._figures(cases, plans)
+        plans = chooser.follows.get(_PLAN)
+        if plans is None:
+            plans = self._pool(cases, chooser) if chooser.pooled else cases
+        chooser.made[_PLAN] = plans
+        # A plan that has just been made is usually followed next, for the same cases.
+        if self._last[0] != (key := cases.tobytes() + plans.tobytes()):
+            self._last = key, self._figures(cases, plans)
+        sampled, rough, sizes = self._last[1]
         acting = np.where(np.isnan(now.losses), np.inf, now.losses)
         least = acting.min(axis=0)
         if not problem.estimate:
@@ -78,8 +98,8 @@ class PlanEvaluator:
         choice = np.broadcast_to(chooser.choose("action", scores), count)
         quantities = dict(now.quantities or {})
         if sampling.size is None:
-            key = "best_fixed.sample_size" if sampling.sequential else "sample_size"
-            quantities[key] = np.where(choice == len(options) - 1, sizes, 0)
+            path = "best_fixed.sample_size" if sampling.sequential else "sample_size"
+            quantities[path] = np.where(choice == len(options) - 1, sizes, 0)
         loss = pick(choice, losses)
         return Evaluation(
             options, losses, choice, loss, quantities=quantities, log_evidence=now.log_evidence
@@ -137,6 +157,8 @@ class PlanEvaluator:
         return Planner(experiment_at(self.model, values))
 
     def _make_best(self, case: Case) -> tuple[Planner, BestPlan]:
+        if pool := int(dict(case).get(_POOL, 0)):
+            return self._pools[pool - 1]
         planner = self._planner(_case_of(self._risky, dict(case))).priced_at(dict(case))
         return planner, planner.best(thorough=False)
 
@@ -157,6 +179,7 @@ class PlanEvaluator:
         risk, values, n = planner.preposterior, planner.values, best.n
         cost = planner.cost(np.array([n]))[..., 0]
         alike = all(np.all(values[name] == x) for name, x in made_for if name in self._risky)
+        alike &= not maker.experiment.pooled
         if not isinstance(risk, OneSample) or (alike and not best.sequential):
             return risk.risk(n, risk.noisy) + cost, risk.risk(0), n
         now = risk.terminal(0).least(risk.means(0, np.zeros(1))[1], risk.known(0, 0.0, values))
@@ -168,9 +191,68 @@ class PlanEvaluator:
             )
             p = share * np.exp(logs - logs.max())
             return (losses + planner.cost(sizes)) @ p / p.sum(), now[..., 0], n
-        assert isinstance(maker.preposterior, OneSample)
-        plan = maker.preposterior.bayes(n, False, risk.updater.landmarks(n))
+        if maker.experiment.pooled:
+            plan = self._pooled_rule(maker, n)
+        else:
+            plan = self._rule_of(maker, n, risk.updater.landmarks(n))
         return risk.price(plan, False, values)[1].sum(axis=-1) + cost, now[..., 0], n
+
+    @staticmethod
+    def _rule_of(maker: Planner, n: int, marks: Array | None = None) -> FixedPlan:
+        assert isinstance(maker.preposterior, OneSample)
+        return maker.preposterior.bayes(n, False, marks)
+
+    def _pool(self, cases: Array, chooser: Chooser) -> Array:
+        """One plan for the equally likely `cases` [parameter, case], as a policy holds it.
+
+        Only the actions of one sample on a grid can be pooled. Any other plan is that for the
+        parameters' means, and the `chooser` is told that it forgot what else is known of them.
+        """
+        varied = np.ptp(cases, axis=1) > 0
+        centre = dict(
+            zip(
+                self._names, np.where(varied, cases.mean(axis=1), cases[:, 0]).tolist(), strict=True
+            )
+        )
+        try:
+            planner = self._planner(_case_of(self._risky, centre))
+        except ProblemError:
+            # The mean of a count need not be one.
+            centre = dict(zip(self._names, cases[:, 0].tolist(), strict=True))
+            planner = self._planner(_case_of(self._risky, centre))
+        columns = {name: cases[at, :, None] for at, name in enumerate(self._names) if varied[at]}
+        risk, risky = planner.preposterior, [name for name in columns if name in self._risky]
+        if risky and isinstance(risk, OneSample) and not (risk.estimating or risk.experiment.tied):
+            planner = self._mixture(planner, {name: columns[name][:, 0] for name in risky})
+        elif risky:
+            chooser.forgot = True
+        planner = planner.priced_at(centre)
+        planner.uncertain = columns
+        self._pools.append((planner, planner.best(thorough=False)))
+        return np.array([*{**centre, _POOL: len(self._pools)}.values()], float)[:, None]
+
+    def _mixture(self, planner: Planner, columns: Mapping[str, Array]) -> Planner:
+        """The planner whose states are those of all the cases, each with its own parameters."""
+        centre, order = planner.experiment, np.lexsort([*columns.values()])
+        ranks = (np.arange(_POOLED_CASES) + 0.5) / _POOLED_CASES * len(order)
+        members = [
+            experiment_at(
+                self.model, self.problem.bind({n: float(x[at]) for n, x in columns.items()})
+            )
+            for at in order[ranks.astype(int)]
+        ]
+        # An unknown that is taken at its mean differs among the cases too.
+        names = [n for n, x in centre.values.items() if any(m.values[n] != x for m in members)]
+        pooled = replace(centre, pooled=tuple(names))
+        # The grid for the largest size serves every smaller one.
+        grids = [member.states(0, planner.most) for member in members]
+        values = {n: np.concatenate([grid.values[n] for grid in grids]) for n in grids[0].values}
+        counts = [len(grid.weights) for grid in grids]
+        values |= {n: np.repeat([member.values[n] for member in members], counts) for n in names}
+        states = States(values, np.concatenate([grid.weights for grid in grids]) / len(grids))
+        risk = OneSample(pooled)
+        risk.updater.states, risk.updater.windows = (lambda _: states), None
+        return Planner(pooled, preposterior=risk)
 
 
 def _case_of(names: Collection[str], values: Values) -> Case:

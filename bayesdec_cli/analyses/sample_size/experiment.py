@@ -93,7 +93,8 @@ class SamplingProblem:
     `p_h0` is the probability that a test's null has now. With `check`, every approximation is made
     in another way, so that its error shows. `statistics` and `groups` give each sample's x and the
     unknowns that it depends on. `losses` are by action, or under "" for an estimate; `named` is
-    all that they name, and `names` the unknowns that are kept.
+    all that they name, and `names` the unknowns that are kept. The parameters in `pooled` are
+    uncertain too, and each state has a value for them.
     """
 
     problem: Parametric
@@ -102,6 +103,7 @@ class SamplingProblem:
     p_h0: float | None
     seed: int
     check: bool = False
+    pooled: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         place = self.problem.place
@@ -296,7 +298,7 @@ class SamplingProblem:
 
     @cached_property
     def actions(self) -> ActionLoss:
-        groups = self.groups if self.independent else [[*self.names, NEXT]]
+        groups = self.groups if self.independent else [[*self.names, *self.pooled, NEXT]]
         return ActionLoss([*self.losses.values()], groups, self.evaluate)
 
     def _terminal(self, size_class: int) -> TerminalLoss:

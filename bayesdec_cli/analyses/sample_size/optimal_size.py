@@ -32,7 +32,7 @@ from bayesdec_cli.analyses.sample_size.simulation import (
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
 from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
-from bayesdec_cli.core.expression import Number, evaluate
+from bayesdec_cli.core.expression import Number, evaluate, names_of
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.problem import NEXT
 
@@ -219,6 +219,8 @@ class Planner:
         # Whether more data never raise the risk.
         self.monotone = experiment.named.isdisjoint(SEEN)
         self._now = now
+        # Equally likely values of the parameters, [case, 1], over which the cost is averaged.
+        self.uncertain: Values = {}
 
     def priced_at(self, values: Values) -> "Planner":
         """The same at other `values`, which may be a batch as [case, 1].
@@ -240,6 +242,13 @@ class Planner:
     def cost(self, sizes: Value) -> Array:
         """No sample costs nothing, whatever a fixed charge may say."""
         n = np.maximum(sizes, 1.0)
+        if self.uncertain.keys() & names_of(self.sampling.cost):
+            each = evaluate(
+                self.sampling.cost, {**self.values, **self.uncertain, SIZE: np.ravel(n)}
+            )
+            return np.where(
+                sizes > 0, np.mean(each + 0 * np.ravel(n), axis=0).reshape(np.shape(n)), 0
+            )
         return np.where(sizes > 0, evaluate(self.sampling.cost, {**self.values, SIZE: n}), 0)
 
     def size(self, number: Number, place: Place, cap: bool = False) -> int:
