@@ -282,3 +282,20 @@ def test_a_tiny_chance_of_the_last_action_keeps_its_digits():
         "operating_characteristic"
     ]
     assert point["probability"]["change"] == approx(1e-30, rel=1e-9, abs=0)
+
+
+def test_one_plan_is_made_for_an_uncertain_prior_mean():
+    problem = {
+        "parameters": {"centre": {"value": 0, "distribution": "normal(0.3, 1)"}},
+        "prior": {"m": "normal(centre, 0.5)"},
+        "likelihood": "normal(m, 3)",
+        "payoff": {"go": "100 * m", "stay": 0},
+        "sampling": {"cost": "0.6 * n", "max": 60},
+    }
+    # The two spreads add up to one normal prior.
+    n = np.arange(1, 61)
+    sd = 1.25 / np.sqrt(1.25 + 9 / n)
+    values = 100 * (sd * stats.norm.pdf(0.3 / sd) + 0.3 * stats.norm.cdf(0.3 / sd)) - 0.6 * n
+    found = answer("solve", problem)
+    assert found["sample_size"] == n[values.argmax()]
+    assert found["value"] == approx(values.max(), rel=1e-3)

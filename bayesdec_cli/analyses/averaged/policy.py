@@ -13,10 +13,6 @@ import numpy as np
 
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import names_of
-from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best
 from bayesdec_cli.policy.model import Evaluation, cases
 
@@ -24,9 +20,9 @@ from bayesdec_cli.policy.model import Evaluation, cases
 _MOST_PASSES = 12
 # So many typical cases place the points of a continuous outcome that a decision sees.
 _PILOT = 256
-# Sampling plans are made for so many cases, and compared on so many: where each case needs
-# integrals of its own, and where they differ only in the cost of sampling.
-_DEAR, _CHEAP = (4, 24), (24, 1024)
+# One sampling plan is made for so many cases together. Where that is inexact, plans for so many
+# single cases are its rivals, and are compared with it on so many.
+_POOLED, _RIVALS, _TRIALS = 1024, 4, 24
 
 FORGETS = (
     "The histories are too many for a policy to learn about the parameters from all of them, so "
@@ -108,32 +104,21 @@ def _proposal(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
 
 
 def _plan(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
-    """The sampling plan for the parameters' means, unless one for a typical case does better."""
-    dear = _moves_risks(evaluator.problem, values)
-    rivals, count = _DEAR if dear else _CHEAP
-    trial = typical(values, weights, count)
+    """The pooled sampling plan; where that is inexact, one for a typical case may do better."""
+    chooser = Chooser(pooled=True)
+    evaluator.fold_at_once(typical(values, weights, min(len(weights), _POOLED)), chooser)
+    if not chooser.forgot:
+        return chooser.made.numbers
+    trial = typical(values, weights, _TRIALS)
 
-    def losses(plan: Array) -> Array:
+    def losses(plan: Policy) -> Array:
         # Sampling is the last option.
-        return evaluator.follow(trial, plan[:, None]).losses[-1]
+        return evaluator.fold_at_once(trial, Chooser(plan)).losses[-1]
 
-    try:
-        means = {name: float(np.average(x, weights=weights)) for name, x in values.items()}
-        first = evaluator.optimise(means)[1][:, 0]
-    except ProblemError:
-        # The mean of a count need not be one.
-        first = evaluator.optimise(cases(trial, slice(1)))[1][:, 0]
-    own = losses(first)
-    spread = np.argsort(own)[((np.arange(rivals) + 0.5) / rivals * count).astype(int)]
-    plans = [first, *evaluator.optimise(cases(trial, spread))[1].T]
-    extra = np.array([own, *map(losses, plans[1:])]) - own
+    own = losses(chooser.made.numbers)
+    spread = np.argsort(own)[((np.arange(_RIVALS) + 0.5) / _RIVALS * _TRIALS).astype(int)]
+    rivals = evaluator.optimise(cases(trial, spread))[1].T
+    plans = [chooser.made.numbers, *(evaluator.policy(plan[:, None]).numbers for plan in rivals)]
+    extra = np.array([*map(losses, plans)]) - own
     # On few cases, a rival must win by more than noise.
-    best = (extra.mean(axis=1) + 2 * dear * extra.std(axis=1) / count**0.5).argmin()
-    return evaluator.policy(plans[best][:, None]).numbers
-
-
-def _moves_risks(problem: Problem, values: Values) -> bool:
-    """Whether the cases differ in more than the cost of sampling."""
-    assert isinstance(problem, Statistical)
-    stated = [*(problem.actions or {}).values(), *(problem.estimate or ()), *(problem.test or ())]
-    return not problem.parameters.closure(problem.inputs | names_of(*stated)).isdisjoint(values)
+    return plans[int((extra.mean(axis=1) + 2 * extra.std(axis=1) / _TRIALS**0.5).argmin())]

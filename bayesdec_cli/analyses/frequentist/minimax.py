@@ -1,30 +1,17 @@
 """The minimax rule for a bounded unknown, by discretising the game against nature.
 
-On a grid of theta, with a measurement's outcomes in cells and an estimate among candidates, `game`
-finds the rule d with the least worst risk, and the least favourable prior. Both are then judged in
-the problem itself:
+On a grid of theta, with a measurement's outcomes in cells and an estimate among candidates,
+`finite_game` finds the rule d with the least worst risk, and the least favourable prior. Both are
+then judged in the problem itself:
 
     Bayes risk of that prior  <=  minimax risk  <=  max over theta of R(theta, d)
 
 (Berger, 1985, section 5.3). These are `bound` and `value`. The grid gains the states where the risk
 peaks, and the cells are cut where the action changes, until the two agree. The maximum is taken
 over a grid ten times as fine, with both sides of every breakpoint of the loss.
-
-The statistical game against nature, on finitely many states and outcomes (Wald, 1950).
-
-    min over rules d of  max over states theta of  R(theta, d)
-
-equals the greatest Bayes risk of any prior, which is then least favourable (Berger, 1985, section
-5.2). Under a quadratic loss an interior point method finds that prior. Under any other, the rule is
-a linear program with column generation, whose duals are the prior. Both stop when the worst risk
-meets the Bayes risk. Risks are scaled to about one.
-
-Each outcome is a block of `games.Game`, since mixing whole rules would take thousands of them to
-build an estimator. The quadratic game has a kernel of its own because columns only approach a
-continuum of estimates: they stop at five digits, where it reaches ten.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -32,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.analyses.frequentist.finite_game import linear_game, quadratic_game
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
 from bayesdec_cli.analyses.frequentist.risk_functions import by_state
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver
@@ -43,156 +31,12 @@ from bayesdec_cli.analyses.sample_size.result import PlanRow
 from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import Limit, ProblemError
-from bayesdec_cli.core.progress import track
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.marginal import between, distinct
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.problem import ESTIMATE
 from bayesdec_cli.model.result import HIDDEN, Result
-from bayesdec_cli.numerics.games import Game, solve_game
 from bayesdec_cli.numerics.quadrature import find_peak, integrate, log_sum
-
-# The gap between worst risk and Bayes risk at which to stop, as a share of the risk. Columns only
-# approach a continuum of estimates, so the linear program's is wider.
-_GAME_GAP, _COLUMN_GAP = 1e-10, 1e-5
-_MOST_STEPS = 200
-# With this few choices, the linear program has every column from the start.
-_FEW_CHOICES = 20
-# Outcomes in each block of the interior point method's banded products.
-_STRETCH = 250
-# The linear program's tolerance: a probability below it is 0.
-_ZERO = 1e-9
-# It cannot see an outcome that is less likely than this in every state.
-_UNSEEN = 1e-7
-# Smaller parts of a risk are left out, which keeps the program sparse.
-_GAME_NEGLIGIBLE = 1e-11
-# The worst risk counts this many times the total risk, which so only breaks ties.
-_WORST_FIRST = 1e7
-# Each round adds a column for every outcome, so the priors settle with less than the usual.
-_SMOOTHING = 0.7
-
-
-class SaddlePoint(NamedTuple):
-    """`rule` is by outcome; `floor` is the Bayes risk of the least favourable `prior`."""
-
-    rule: Array
-    prior: Array
-    floor: float
-
-
-def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Array]) -> SaddlePoint:
-    """The estimates u for which the largest of square @ u^2 + linear @ u + constant is least.
-
-    `risks_of(u)` gives those without the sum, whose terms cancel beside a pole of the loss.
-    The Bayes risk is concave in the prior, with the Bayes rule's risks as its gradient. It is
-    maximised by a primal-dual interior point method.
-    """
-    count = len(square)
-    prior, slack = np.full(count, 1 / count), np.ones(count)
-    best, least = SaddlePoint(np.zeros(square.shape[1]), prior, -np.inf), np.inf
-    # Each stretch of outcomes is likely in only a stretch of the states.
-    blocks = []
-    for first in range(0, square.shape[1], _STRETCH):
-        if len(used := np.flatnonzero(square[:, first : first + _STRETCH].any(axis=1))):
-            blocks.append((slice(used[0], used[-1] + 1), slice(first, first + _STRETCH)))
-    for _ in range(_MOST_STEPS):
-        bend = np.maximum(2 * prior @ square, 1e-300)
-        rule = -(prior @ linear) / bend
-        risks = risks_of(rule)
-        if (gap := risks.max() - prior @ risks) < least:
-            best, least = SaddlePoint(rule, prior, float(prior @ risks)), gap
-        if gap < _GAME_GAP * max(abs(risks.max()), 1e-3) or prior @ slack < 1e-15:
-            break
-        target = max(0.15 * prior @ slack, 0.02 * gap) / count
-        system = np.diag(slack / prior + 1e-13)
-        for rows, x in blocks:
-            slopes = (2 * square[rows, x] * rule[x] + linear[rows, x]) / np.sqrt(bend[x])
-            system[rows, rows] += slopes @ slopes.T
-        wanted, level = np.linalg.solve(
-            system, np.column_stack([risks - risks.max() + target / prior, np.ones(count)])
-        ).T
-        step = wanted - level * wanted.sum() / level.sum()
-        slack_step = target / prior - slack - slack / prior * step
-        prior = prior + step * min(1, 0.9 / max((-step / prior).max(), 1e-9))
-        slack = slack + slack_step * min(1, 0.9 / max((-slack_step / slack).max(), 1e-9))
-        prior = prior / prior.sum()
-    return best
-
-
-def linear_game(
-    p: Array, losses: Callable[[Array, Array], Array], weigh: Callable[[Array], Array], pure: bool
-) -> SaddlePoint:
-    """P(choice | outcome) as [choice, outcome], for which the largest risk is least.
-
-    `p` is [state, outcome], `losses(choices, outcomes)` [state, pair], and `weigh(prior)` every
-    choice's part of the Bayes risk, [choice, outcome]. Only Bayes choices become columns.
-    """
-    states, outcomes = p.shape
-    uniform, every_outcome = np.full(states, 1 / states), np.arange(outcomes)
-    rule = np.zeros(weigh(uniform).shape)
-
-    def risks_of(choices: Array, at: Array) -> Array:
-        """[pair, state]: what each choice, made at its outcome, adds to the risks."""
-        risks = (p[:, at] * losses(choices, at)).T
-        return np.asarray(risks * (np.abs(risks) > _GAME_NEGLIGIBLE))
-
-    def best_response(prior: Array) -> tuple[Array, list[int]]:
-        choices = weigh(prior).argmin(axis=0)
-        return risks_of(choices, every_outcome), (choices * outcomes + every_outcome).tolist()
-
-    # A column is known by its place in the flattened rule.
-    game = Game[int](
-        np.ones(states),
-        blocks=outcomes,
-        simplex_strategy=4,  # Primal, as new columns leave the last basis feasible.
-        primal_feasibility_tolerance=_ZERO,
-        dual_feasibility_tolerance=_ZERO,
-    )
-
-    def bayes_risk(prior: Array) -> float:
-        return float(weigh(prior).min(axis=0).sum())
-
-    if len(rule) <= _FEW_CHOICES:
-        choices, at = np.divmod(np.arange(rule.size), outcomes)
-        game.add(risks_of(choices, at), range(rule.size), at)
-        prior = game.solve().prior
-        # Of the minimax rules, one with the least total risk is admissible.
-        game.count_total_risk(_WORST_FIRST)
-        found = game.solve()
-    else:
-        rounds = track(range(_MOST_STEPS), "Playing against nature")
-        found = solve_game(best_response, game, _COLUMN_GAP, _SMOOTHING, rounds)
-        prior = found.prior
-    if bayes_risk(uniform) >= bayes_risk(prior) - _GAME_NEGLIGIBLE:
-        prior = uniform  # Where it is least favourable too, no one state is singled out.
-    rule.flat[found.rules] = np.where(found.weights > _ZERO, found.weights, 0)
-    if pure and ((rule > 0) & (rule < 1 - _ZERO)).any():
-        every_pair = np.divmod(np.arange(rule.size), outcomes)
-        rule = _pure_minimax(risks_of(*every_pair), outcomes).reshape(rule.shape)
-    # Where the program is blind, the rule follows the prior.
-    unseen = p.max(axis=0) < _UNSEEN
-    bayes = weigh(prior + 1e-6 / states).argmin(axis=0)
-    rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
-    return SaddlePoint(rule / rule.sum(axis=0), prior, bayes_risk(prior))
-
-
-def _pure_minimax(risks: Array, outcomes: int) -> Array:
-    """The same program in whole numbers: 0 or 1 for each of `risks` [choice * outcome, state]."""
-    from bayesdec_cli.numerics.linear_programs import Program
-
-    pairs, states = risks.shape
-    worst = np.arange(pairs + 1) == 0
-    program = Program(
-        np.append(1, 1e-6 * risks.mean(axis=1)),
-        np.where(worst, -np.inf, 0),
-        np.where(worst, np.inf, 1),
-        ~worst,
-        mip_max_nodes=2_000,
-    )
-    program.add_rows(np.column_stack([-np.ones(states), risks.T]), high=0.0)
-    one_each = np.tile(np.eye(outcomes), pairs // outcomes)
-    program.add_rows(np.column_stack([np.zeros(outcomes), one_each]), 1.0, 1.0)
-    return np.round(program.optimum().x[1:]) + 0.0
-
 
 OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
 ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
@@ -287,7 +131,7 @@ class DiscretisedGame:
         rough = self.estimate and not self.quadratic
         self.tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
         at = frequentist.states(_STATES)
-        self.outcome = self.preposterior.updater.outcome({frequentist.name: at}, n)
+        self.outcome = self._outcome(at)
         marks = self.preposterior.updater.landmarks(n, evenly(frequentist.name, at))
         if self.discrete:
             limit = ROUGH_OUTCOMES if rough else OUTCOMES
@@ -335,11 +179,11 @@ class DiscretisedGame:
         if self.quadratic:
             return False
         before = len(self.edges) + len(self.choices)
-        # A randomised estimator has a component for each cell, so more cells would take too long.
+        # A randomised estimator mixes in every cell, and gains next to nothing from more.
         if not self.discrete and len(answer.mixture) == 1:
             changes, parts = _changes(answer.rule), _PARTS
             if self.estimate:
-                density = self.preposterior.updater.outcome({self.frequentist.name: at}, self.n)
+                density = self._outcome(at)
                 chances = np.diff(density.cdf(self.edges[:, None]) @ answer.prior)
                 steps = np.abs(np.diff(self.choices @ answer.rule)) * (chances[1:] + chances[:-1])
                 changes, parts = np.argsort(-steps)[:_STEPS], _STEP_PARTS
@@ -358,7 +202,7 @@ class DiscretisedGame:
         """
         likely = prior > _UNLIKELY
         at, prior = at[likely], prior[likely] / prior[likely].sum()
-        outcome = self.preposterior.updater.outcome({self.frequentist.name: at}, self.n)
+        outcome = self._outcome(at)
 
         def terms(x: Array) -> tuple[Array, Array]:
             logs = outcome.logpdf(x.reshape(-1, 1)) + np.log(prior)
@@ -415,9 +259,7 @@ class DiscretisedGame:
 
     def resolving_states(self, at: Array) -> Array:
         """Of `at`, states less than a standard error apart, where the usual ones are not."""
-        centre, spread = centre_and_spread(
-            self.preposterior.updater.outcome({self.frequentist.name: at}, self.n), len(at)
-        )
+        centre, spread = centre_and_spread(self._outcome(at), len(at))
         apart = np.cumsum(np.abs(np.diff(centre)) / np.maximum(spread[1:] + spread[:-1], 1e-300))
         found = at[1:][np.diff(2 * apart // _SPACING, prepend=0) > 0]
         return found if self.quadratic and _STATES < len(found) < _MOST_STATES else at[:0]
@@ -430,20 +272,32 @@ class DiscretisedGame:
         """The loss of acting at once on a known state, from which regret is measured."""
         return self.frequentist.operating.least(at, 0, 0.0) if self.regret else 0.0
 
+    def _outcome(self, at: Array) -> Distribution:
+        return self.preposterior.updater.outcome({self.frequentist.name: at}, self.n)
+
+    def _chances(self, at: Array) -> Array:
+        """Of each count or cell, as [state, outcome]."""
+        outcome = self._outcome(at[:, None])
+        p = outcome.pdf(self.x) if self.discrete else np.diff(outcome.cdf(self.edges), axis=-1)
+        p = np.broadcast_to(p / p.sum(axis=-1, keepdims=True), (len(at), len(self.x)))
+        return np.where(p > _NEGLIGIBLE, p, 0.0)
+
     def risk(self, answer: GameSolution, at: Array) -> Array:
         """Of the rule in the problem itself, cost included, in the states `at`."""
-        parts = (
-            w * self.frequentist.operating.performance(plan, at).risk for w, plan in answer.mixture
-        )
-        return np.asarray(sum(parts) - self._least_in_state(at))
+        if self.estimate and isinstance(answer.mixture[0][1].choose, DecisionRegions):
+            # Such an estimator is constant in each cell, so its risk is a sum over them.
+            choice, cell = np.nonzero(answer.rule)
+            losses = self.loss(self.choices[choice], at[:, None], self.x[cell])
+            return np.asarray(
+                (self._chances(at)[:, cell] * losses) @ answer.rule[choice, cell] + self.cost
+            )
+        performance = self.frequentist.operating.performance
+        risks = (weight * performance(plan, at).risk for weight, plan in answer.mixture)
+        return np.asarray(sum(risks) - self._least_in_state(at))
 
     def solve(self, at: Array) -> GameSolution:
         """The minimax rule and the least favourable prior on the states `at`."""
-        column = at[:, None]
-        outcome = self.preposterior.updater.outcome({self.frequentist.name: column}, self.n)
-        p = outcome.pdf(self.x) if self.discrete else np.diff(outcome.cdf(self.edges), axis=-1)
-        p = np.broadcast_to(p / p.sum(axis=-1, keepdims=True), (len(at), len(self.x)))
-        p = np.where(p > _NEGLIGIBLE, p, 0.0)
+        column, p = at[:, None], self._chances(at)
         some = self.choices[[0, len(self.choices) // 2, -1]]
         if self.quadratic:
             return self._solve_quadratic(at, p, some)
@@ -452,9 +306,8 @@ class DiscretisedGame:
         level = np.minimum(np.minimum(low, middle), high).min(axis=1).max()
         scale = max(np.abs(part - level).max() for part in (low, middle, high)) or 1.0
         named = OUTCOME in self.experiment.named
-        table = np.array(
-            [self.loss(c, column, self.x if named else self.x[:1]) for c in self.choices]
-        )
+        x = self.x if named else self.x[:1]
+        table = self.loss(self.choices[:, None, None], column, x) + np.zeros((len(at), len(x)))
         table = np.minimum((table - level) / scale, 1e6)
 
         def weigh(prior: Array) -> Array:
@@ -508,8 +361,8 @@ class DiscretisedGame:
         levels, found = distinct(np.round(np.append(below[:-1], [0, 1]), 9)), []
         for low, high in pairwise(levels.tolist()):
             chosen = self.choices[(below < (low + high) / 2).sum(axis=0)]
-            regions = FixedPlan(self.n, DecisionRegions.of(self.x, chosen))
-            found.append((high - low, self._estimator(chosen) if self.estimate else regions))
+            regions = DecisionRegions.of(self.edges[1:], chosen)
+            found.append((high - low, FixedPlan(self.n, regions)))
         return found
 
     def _split(self, rule: Array) -> DecisionRegions:
@@ -526,7 +379,7 @@ class DiscretisedGame:
 
     def rows(self, plan: FixedPlan) -> Iterator[PlanRow]:
         outcome, x = self.outcome, self.x.astype(int)
-        if isinstance(regions := plan.choose, DecisionRegions):
+        if isinstance(regions := plan.choose, DecisionRegions) and not self.estimate:
             for action, span in zip(
                 regions.actions, regions.spans(outcome.support, self.discrete), strict=True
             ):

@@ -57,7 +57,8 @@ class PlanEvaluator:
         self._names = [*self.problem.parameters.declared, _POOL]
         self._planner = lru_cache(_PLANNERS)(self._make_planner)
         self._best = lru_cache(_PLANS)(self._make_best)
-        self._last: tuple[bytes, Array] = b"", np.empty(0)
+        # A plan that has just been made is usually followed next, for the same cases.
+        self._figures = lru_cache(_PLANS)(self._find_figures)
         self._pools: list[tuple[Planner, BestPlan]] = []
         self._pooled_rule = lru_cache(1)(self._rule_of)
 
@@ -77,10 +78,7 @@ class PlanEvaluator:
         if plans is None:
             plans = self._pool(cases, chooser) if chooser.pooled else cases
         chooser.made[_PLAN] = plans
-        # A plan that has just been made is usually followed next, for the same cases.
-        if self._last[0] != (key := cases.tobytes() + plans.tobytes()):
-            self._last = key, self._figures(cases, plans)
-        sampled, rough, sizes = self._last[1]
+        sampled, rough, sizes = self._figures(cases.tobytes(), plans.astype(float).tobytes())
         acting = np.where(np.isnan(now.losses), np.inf, now.losses)
         least = acting.min(axis=0)
         if not problem.estimate:
@@ -105,8 +103,9 @@ class PlanEvaluator:
             options, losses, choice, loss, quantities=quantities, log_evidence=now.log_evidence
         )
 
-    def _figures(self, cases: Array, plans: Array) -> Array:
-        """[figure, case], where the `cases` keep to the `plans`, both [parameter, case]."""
+    def _find_figures(self, *tables: bytes) -> Array:
+        """[figure, case], where cases keep to plans; the `tables` of both are [parameter, case]."""
+        cases, plans = (np.frombuffer(table).reshape(len(self._names), -1) for table in tables)
         names, sequential = self._names, self._planner(()).sampling.sequential
         groups: defaultdict[tuple[Case, Case], list[int]] = defaultdict(list)
         pairs = zip(cases.T.tolist(), np.broadcast_to(plans, cases.shape).T.tolist(), strict=True)
