@@ -29,14 +29,14 @@ from bayesdec_cli.analyses.sample_size.optimal_size import search
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, DecisionRegions, FixedPlan
 from bayesdec_cli.analyses.sample_size.result import PlanRow
 from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, between, distinct, logsumexp
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.marginal import between, distinct
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.problem import ESTIMATE
 from bayesdec_cli.model.result import HIDDEN, Result
-from bayesdec_cli.numerics.quadrature import find_peak, integrate, log_sum
+from bayesdec_cli.numerics.quadrature import integrate
+from bayesdec_cli.numerics.roots import find_peak
 
 OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
 ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
@@ -206,7 +206,7 @@ class DiscretisedGame:
 
         def terms(x: Array) -> tuple[Array, Array]:
             logs = outcome.logpdf(x.reshape(-1, 1)) + np.log(prior)
-            total = log_sum(logs, axis=1)
+            total = logsumexp(logs, axis=1)
             posterior = np.exp(logs - np.where(total > -np.inf, total, 0)[:, None])
             least = self._least(at, posterior, x.reshape(-1, 1))
             return total.reshape(x.shape), least.reshape(1, *x.shape)
