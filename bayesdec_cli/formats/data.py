@@ -17,16 +17,7 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.files import TABLE_ENDINGS
 from bayesdec_cli.formats.header import ReadContext
-from bayesdec_cli.formats.schema import (
-    NUMBER,
-    TEXT,
-    Fields,
-    Key,
-    KeySet,
-    either,
-    list_of,
-    map_of,
-)
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, list_of, map_of
 from bayesdec_cli.formats.tables.cells import DATA_KEYS, Dialect
 from bayesdec_cli.formats.tables.columns import DataTable, WrittenTable, read_table
 from bayesdec_cli.formats.yaml_nodes import (
@@ -37,12 +28,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlNode,
     by_name,
     declare,
-    expected,
-    items,
     listed,
-    mapping,
-    row,
-    scalar,
 )
 from bayesdec_cli.model.data import DataColumn, SampleSummary
 
@@ -124,7 +110,7 @@ def _read_data(
     if node is None:
         return None
     if isinstance(node, Scalar):
-        if Path(scalar(node, "data").text).suffix.lower() in TABLE_ENDINGS:
+        if Path(node.as_scalar("data").text).suffix.lower() in TABLE_ENDINGS:
             return _read_file({"file": node}, node, context, wanted)
         node = YamlList(node.source, node.line, node.column, [node])
     if isinstance(node, YamlMapping) and not _has_lists(node):
@@ -146,13 +132,13 @@ def _by_row(node: YamlList) -> tuple[Names | None, list[list[YamlNode]]]:
     if not node.items or not isinstance(first := node.items[0], YamlMapping):
         return None, [node.items]
     names = declare("column", first.keys, first)
-    rows = [row(item, names, "the row") for item in node.items]
+    rows = [item.as_row(names, "the row") for item in node.items]
     return names, [list(cells) for cells in zip(*rows, strict=True)]
 
 
 def _by_column(node: YamlMapping) -> tuple[Names, list[list[YamlNode]]]:
     names = declare("column", node.keys, node)
-    columns = [items(value, "a list of the column's values") for value in node.values]
+    columns = [value.as_list("a list of the column's values") for value in node.values]
     faults = Faults()
     for name, cells, value in zip(names, columns, node.values, strict=True):
         if len(cells) != len(columns[0]):
@@ -181,12 +167,12 @@ def _read_file(
     if context.data:
         path, named_at = context.data, None
     elif "file" in fields:
-        named_at = scalar(fields["file"], "the name of a file")
+        named_at = fields["file"].as_scalar("the name of a file")
         path = context.folder.file(named_at.text, named_at)
     else:
         raise ProblemError("the data lack 'file'", node, "name a CSV file here, or use --data")
-    where = mapping(fields["where"], "{column: value}") if "where" in fields else None
-    column = scalar(fields["column"]) if "column" in fields else None
+    where = fields["where"].as_mapping("{column: value}") if "where" in fields else None
+    column = fields["column"].as_scalar() if "column" in fields else None
     keys = [*([column] if column else []), *(where.keys if where else [])]
     values = [value.text for cell in (where.values if where else []) for value in _values(cell)]
     # `convert` reads the problem's own file, so it can add no key for another.
@@ -206,8 +192,8 @@ def _read_file(
 
 def _values(node: YamlNode) -> list[Scalar]:
     if isinstance(node, YamlMapping) or (isinstance(node, YamlList) and not node.items):
-        raise expected("a value or a list of values", node)
-    return [scalar(item) for item in listed(node)]
+        raise node.expected("a value or a list of values")
+    return [item.as_scalar() for item in listed(node)]
 
 
 def read_counts(
@@ -221,14 +207,14 @@ def read_counts(
     if isinstance(node, PandasSeries) and all(
         isinstance(one, str) and one in parts for one in node.index
     ):
-        node = node.by_label()
+        node = node.as_mapping()
     if isinstance(node, YamlMapping) and not (context.data or node.get("file") or _has_lists(node)):
         cells = by_name(node, parts)
         counts = [scope.number(cells[at]) if at in cells else 0.0 for at in range(len(parts))]
     elif (
         isinstance(node, YamlList) and likelihood.family.name == "multinomial" and _all_counts(node)
     ):
-        counts = scope.numbers(row(node, parts, "the data"))
+        counts = scope.numbers(node.as_row(parts, "the data"))
     elif isinstance(table := read_data(node, scope, context), DataTable):
         counts = _tally(table, parts).tolist()
     else:

@@ -26,7 +26,7 @@ from bayesdec_cli.distributions.base import (
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Mixture, Parted, Vector
 from bayesdec_cli.formats.expressions import Scope, parse_term
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, scalar
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
 FAMILIES: dict[str, type[Distribution]] = {
     family.name: family
@@ -201,7 +201,7 @@ def read_distribution(
     node: YamlNode, scope: Scope, improper: bool = False, zero_counts: bool = False
 ) -> Formula:
     """The formula that `node` spells. A prior may be `improper`; a parameter has `zero_counts`."""
-    text = scalar(node, _DUE)
+    text = node.as_scalar(_DUE)
     weighted = _components(_parse(text), text)
     formulas = [_formula(call, text, scope) for _, call in weighted]
     for formula in formulas:

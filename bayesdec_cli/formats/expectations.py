@@ -15,14 +15,7 @@ import orjson
 from bayesdec_cli.core.errors import Fault, ProblemError
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.expressions import constant
-from bayesdec_cli.formats.yaml_nodes import (
-    Scalar,
-    YamlList,
-    YamlMapping,
-    YamlNode,
-    implied,
-    mapping,
-)
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlNode, implied
 from bayesdec_cli.model.problem import Problem
 
 # The tolerance of a number that states no margin: the larger of these two.
@@ -41,12 +34,12 @@ class Expectation(NamedTuple):
 def expectations(problem: Problem) -> Iterator[Expectation]:
     if not isinstance(problem.expect, YamlMapping | YamlList | Scalar):
         return
-    for key, wanted in mapping(problem.expect, "commands, each with its expected JSON").pairs():
+    for key, wanted in problem.expect.as_mapping("commands, each with its expected JSON").pairs():
         try:
             words = shlex.split(key.text) or [""]
         except ValueError as error:
             raise ProblemError(f"cannot read the command: {str(error).lower()}", key) from None
-        yield Expectation(key, words, mapping(wanted, "a part of the command's JSON"))
+        yield Expectation(key, words, wanted.as_mapping("a part of the command's JSON"))
 
 
 def mismatches(wanted: YamlNode, found: Any, path: str = "") -> Iterator[Fault]:

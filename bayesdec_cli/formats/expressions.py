@@ -26,7 +26,7 @@ from bayesdec_cli.core.expression import (
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import MINUS_SIGNS, parse_number, plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, is_word, scalar
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, is_word
 
 T = TypeVar("T")
 
@@ -246,7 +246,7 @@ class Scope:
     def number(self, node: YamlNode) -> Number:
         """A float where the text names nothing, else an expression."""
         if type(node) is not Scalar or not node.text:
-            raise expected("a number", node)
+            raise node.expected("a number")
         plain = parse_number(node.text, node)
         if plain is not None:
             return plain
@@ -255,7 +255,7 @@ class Scope:
 
     def expression(self, node: YamlNode) -> Expression:
         """An expression, even where it is a constant."""
-        text = scalar(node, "an expression").text
+        text = node.as_scalar("an expression").text
         number = self.number(node)
         return number if isinstance(number, Expression) else Expression(number, text, node)
 

@@ -27,13 +27,7 @@ from bayesdec_cli.formats.schema import (
     map_of,
     ref,
 )
-from bayesdec_cli.formats.yaml_nodes import (
-    Scalar,
-    YamlMapping,
-    YamlNode,
-    expected,
-    mapping,
-)
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode
 from bayesdec_cli.model.problem import Utility
 
 if TYPE_CHECKING:
@@ -107,7 +101,7 @@ def read_header(
         if isinstance(node := fields.get(key), Scalar):
             common[key] = node.text.strip() or None
         elif node is not None:
-            context.faults.found += expected("text", node, "put it in quotes").faults
+            context.faults.found += node.expected("text", "put it in quotes").faults
     if "tables" in fields:
         from bayesdec_cli.formats.lookups import read_lookups
 
@@ -134,7 +128,7 @@ def read_utility(node: YamlNode | None, scope: Scope) -> Utility | None:
         raise ProblemError("a utility has either 'risk_tolerance' or 'points'", node)
     if "risk_tolerance" in fields:
         return Utility(node, risk_tolerance=scope.number(fields["risk_tolerance"]))
-    points = mapping(fields["points"], "amount: utility for each point")
+    points = fields["points"].as_mapping("amount: utility for each point")
     if len(points.keys) < 2:
         raise ProblemError("a utility curve needs at least two points", points)
     pairs = zip(scope.numbers(points.keys), scope.numbers(points.values), strict=True)

@@ -32,11 +32,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlList,
     YamlMapping,
     YamlNode,
-    flag,
-    mapping,
     read_named,
-    scalar,
-    word,
 )
 
 _MANNERS = ("step", "linear")
@@ -76,7 +72,7 @@ def read_lookups(node: YamlNode, folder: Folder, dialects: list[Dialect]) -> dic
             raise ProblemError(f"'{key.text}' cannot name a table", key, hint)
         return _read_lookup(table, folder, dialects)
 
-    return read_named("table", mapping(node, "tables by name"), read, optional=True)
+    return read_named("table", node.as_mapping("tables by name"), read, optional=True)
 
 
 def _read_lookup(node: YamlNode, folder: Folder, dialects: list[Dialect]) -> Function:
@@ -102,23 +98,23 @@ def _read_lookup(node: YamlNode, folder: Folder, dialects: list[Dialect]) -> Fun
 
 def _interpolates(node: YamlNode) -> bool:
     with suppress(ProblemError):
-        return flag(node)
-    return word(node, "kind of interpolation", _MANNERS) == "linear"
+        return node.as_flag()
+    return node.as_word("kind of interpolation", _MANNERS) == "linear"
 
 
 def _written(node: YamlNode) -> tuple[Array, Array]:
     indexed = isinstance(node, PandasSeries) and list(node.index) != list(range(len(node.items)))
     if isinstance(node, YamlList) and not indexed:
         return np.arange(len(node.items)) + 1.0, np.array([*map(constant, node.items)])
-    pairs = mapping(node, "{key: value}")
+    pairs = node.as_mapping("{key: value}")
     return np.array([*map(constant, pairs.keys)]), np.array([*map(constant, pairs.values)])
 
 
 def _from_file(
     fields: Fields, node: YamlNode, folder: Folder, dialects: list[Dialect]
 ) -> tuple[Array, Array]:
-    named = scalar(fields["file"], "the name of a file")
-    wanted = [scalar(fields[key]).text for key in ("key", "column") if key in fields]
+    named = fields["file"].as_scalar("the name of a file")
+    wanted = [fields[key].as_scalar().text for key in ("key", "column") if key in fields]
     dialects.append(dialect := Dialect(fields, node))
     table = read_table(folder.file(named.text, named), named, wanted, dialect)
     column = table.index(fields["column"]) if "column" in fields else None

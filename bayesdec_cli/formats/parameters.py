@@ -7,16 +7,7 @@ from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, require_name
 from bayesdec_cli.formats.schema import DESCRIPTION, NUMBER, TEXT, Key, KeySet, list_of
-from bayesdec_cli.formats.yaml_nodes import (
-    Scalar,
-    YamlMapping,
-    YamlNode,
-    declare,
-    from_python,
-    items,
-    mapping,
-    scalar,
-)
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, declare, from_python
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span, declared_spans
@@ -35,9 +26,9 @@ PARAMETER = KeySet(
 
 def parameter_names(node: YamlNode | None) -> list[str]:
     """The names that the block declares, a Dirichlet's by their parts."""
-    if node is None or not mapping(node, "parameters by name").keys:
+    if node is None or not node.as_mapping("parameters by name").keys:
         return []
-    block = mapping(node)
+    block = node.as_mapping()
     declare("parameter", block.keys, node)
     return [name for key, value in block.pairs() for name in _parts(key, value) or [key.text]]
 
@@ -54,7 +45,7 @@ def _parts(key: Scalar, node: YamlNode) -> list[str]:
 def read_parameters(node: YamlNode | None, scope: Scope) -> Parameters:
     declared: dict[str, Parameter] = {}
     faults = Faults()
-    for key, value in mapping(node).pairs() if node else ():
+    for key, value in node.as_mapping().pairs() if node else ():
         with faults:
             require_name(key, "a parameter", ("rest", "and", "or", "not"))
             declared |= _parameter(key, value, scope)
@@ -67,10 +58,10 @@ def _parameter(key: Scalar, node: YamlNode, scope: Scope) -> dict[str, Parameter
         return {key.text: Parameter(scope.number(node), key)}
     fields = PARAMETER.read(node)
     value = scope.number(fields["value"]) if "value" in fields else None
-    about = scalar(fields["description"], "text").text if "description" in fields else None
+    about = fields["description"].as_scalar("text").text if "description" in fields else None
     ends = formula = None
     if "range" in fields:
-        numbers = scope.numbers(items(fields["range"], "[low, high]"))
+        numbers = scope.numbers(fields["range"].as_list("[low, high]"))
         if len(numbers) != 2:
             raise ProblemError("a range has two ends: [low, high]", fields["range"])
         ends = low, high = numbers[0], numbers[1]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from bayesdec_cli.core.errors import Faults, ProblemError
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, expected
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -77,7 +77,7 @@ class KeySet:
         if type(node) is not YamlMapping:
             if self._short and type(node) is Scalar:
                 return {self._short: node}
-            raise expected(f"the keys of the {self.name} ({', '.join(self.keys)})", node)
+            raise node.expected(f"the keys of the {self.name} ({', '.join(self.keys)})")
         fields = {key.text: value for key, value in zip(node.keys, node.values, strict=True)}
         if fields.keys() <= self.keys.keys() and all(key in fields for key in self._required):
             return fields

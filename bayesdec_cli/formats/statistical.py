@@ -12,24 +12,8 @@ from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import Call, Expression, degree, names_in
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, constant, require_condition
-from bayesdec_cli.formats.schema import (
-    NUMBER,
-    TEXT,
-    Fields,
-    Key,
-    KeySet,
-    either,
-    list_of,
-    map_of,
-)
-from bayesdec_cli.formats.yaml_nodes import (
-    YamlNode,
-    implied,
-    listed,
-    mapping,
-    read_named,
-    scalar,
-)
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, list_of, map_of
+from bayesdec_cli.formats.yaml_nodes import YamlNode, implied, listed, read_named
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation, Test
 from bayesdec_cli.model.parameters import Parameters
 
@@ -121,7 +105,7 @@ def _share(node: YamlNode, key: str) -> float:
 
 
 def _actions(node: YamlNode, scope: Scope) -> dict[str, Expression]:
-    block = mapping(node, "an expression for each action")
+    block = node.as_mapping("an expression for each action")
     return read_named("action", block, lambda _, amount: scope.expression(amount))
 
 
@@ -137,7 +121,7 @@ def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimati
     if of.names.isdisjoint(unknowns):
         hint = f"estimate {listing(unknowns, 'or')}"
         raise ProblemError(f"'{of.text}' names no unknown", of.place, hint)
-    written = scalar(fields["loss"], "a loss").text if "loss" in fields else "squared"
+    written = fields["loss"].as_scalar("a loss").text if "loss" in fields else "squared"
     form = _FORMS.get(written.lower().replace("_", "-").replace(" ", "-").removesuffix("-error"))
     if form == "zero-one":
         return Estimation(of, form, None, node)
@@ -157,7 +141,7 @@ def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimati
 
 def _whole_name(node: YamlNode, unknowns: Sequence[str]) -> Expression | None:
     """An unknown named after a column may hold spaces or symbols."""
-    names, text = Names("unknown", unknowns), scalar(node).text
+    names, text = Names("unknown", unknowns), node.as_scalar().text
     return Expression(names.spelling(text), text, node) if text in names else None
 
 
@@ -183,7 +167,7 @@ def _test(node: YamlNode, scope: Scope, unknowns: Sequence[str], level: float) -
 
 
 def _hypothesis(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Expression:
-    text = scalar(node, "a hypothesis").text
+    text = node.as_scalar("a hypothesis").text
     try:
         claim = scope.including(*unknowns).expression(node)
     except ProblemError as error:

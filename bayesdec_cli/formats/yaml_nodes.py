@@ -2,15 +2,15 @@
 
 `parse_yaml` makes the nodes from a file, and `from_python` from dicts, lists, arrays and pandas
 objects. No scalar is typed here, so `no` can name an outcome and `1e3` be a number. The readers ask
-a node for the shape that is due (`scalar`, `mapping`, `items`, `row`), and get that or an error at
-the node's place.
+a node for the shape that is due (`as_scalar`, `as_mapping`, `as_list`, `as_row`), and get that or
+an error at the node's place.
 """
 
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 
 import yaml
 
@@ -27,29 +27,106 @@ ALIASED = Limit("values that YAML aliases repeat", 1_000_000)
 _TOO_DEEP = "write a long chain with 'subtrees'"
 
 
-class Scalar(Place):
+class _Node(Place):
+    """Each `as_` method gives a shape, and refuses here; `what` says what is due, for messages."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A problem keeps nodes as places, and pickle could not follow their nesting.
+        return Place, (self.source, self.line, self.column)
+
+    def found(self) -> str:
+        """What it is, in a word or two."""
+        return "a list" if isinstance(self, YamlList) else "a mapping"
+
+    def expected(self, what: str, hint: str | None = None) -> ProblemError:
+        return ProblemError(f"expected {what}, found {self.found()}", self, hint)
+
+    def children(self) -> "list[YamlNode]":
+        """A list's items or a mapping's values."""
+        return []
+
+    def as_scalar(self, what: str = "a name") -> "Scalar":
+        raise self.expected(what)
+
+    def as_mapping(self, what: str = "a mapping") -> "YamlMapping":
+        raise self.expected(what)
+
+    def as_list(self, what: str = "a list") -> "list[YamlNode]":
+        raise self.expected(what, "write a list as [a, b]")
+
+    def as_flag(self) -> bool:
+        word = self.as_scalar("true or false").text.lower()
+        if word not in _TRUE + _FALSE:
+            raise self.expected("true or false")
+        return word in _TRUE
+
+    def as_word(self, what: str, words: Sequence[str]) -> str:
+        """One of the format's own `words`, which are written with hyphens."""
+        text = self.as_scalar().text.replace("_", "-").replace(" ", "-")
+        return Names(what, words).spelling(text, self)
+
+    def index_in(self, names: Names) -> int:
+        """The index of the declared name that it holds."""
+        return names.index(self.as_scalar().text, self)
+
+    def as_row(self, names: Names, what: str) -> "list[YamlNode]":
+        """A cell for each of `names`, from a mapping by name or a list in declared order."""
+        cells = self.as_mapping(f"{what} for each {names.what}, by name or as a list")
+        if tuple([key.text for key in cells.keys]) == names.all:
+            return cells.values
+        faults = Faults()
+        found = by_name(cells, names, faults)
+        # A misspelt name is one fault, not also a missing cell.
+        if len(cells.keys) < len(names):
+            missing = listing(f"'{name}'" for at, name in enumerate(names) if at not in found)
+            faults.add(f"{what} lacks {names.what} {missing}", self)
+        faults.check()
+        return [found[at] for at in range(len(names))]
+
+    def labelled(self, names: Names) -> "YamlNode":
+        """The node as it reads where `names` are due. Only pandas' objects depend on those."""
+        return cast("YamlNode", self)
+
+
+class Scalar(_Node):
     __slots__ = ("text",)
 
     def __init__(self, source: Source, line: int, column: int, text: str) -> None:
         self.source, self.line, self.column, self.text = source, line, column, text
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scalar, (self.source, self.line, self.column, self.text)
 
-class _Collection(Place):
-    __slots__ = ()
+    def found(self) -> str:
+        return f"'{self.text[:60]}'" if self.text else "nothing"
 
-    def __reduce__(self) -> tuple[type[Place], tuple[Source, int, int]]:
-        # A problem keeps nodes as places, and pickle could not follow their nesting.
-        return Place, (self.source, self.line, self.column)
+    def as_scalar(self, what: str = "a name") -> "Scalar":
+        return self if self.text.strip() else super().as_scalar(what)
 
 
-class YamlList(_Collection):
+class YamlList(_Node):
     __slots__ = ("items",)
 
     def __init__(self, source: Source, line: int, column: int, items: "list[YamlNode]") -> None:
         self.source, self.line, self.column, self.items = source, line, column, items
 
+    def children(self) -> "list[YamlNode]":
+        return self.items
 
-class YamlMapping(_Collection):
+    def as_list(self, what: str = "a list") -> "list[YamlNode]":
+        return self.items
+
+    def as_row(self, names: Names, what: str) -> "list[YamlNode]":
+        if (count := len(self.items)) == len(names):
+            return self.items
+        due = f"{what} needs {len(names)} values, one for each {names.what}"
+        hint = "in [], every comma separates: quote 0,6 or max(a, b)"
+        raise ProblemError(f"{due}, and has {count}", self, hint if count > len(names) else None)
+
+
+class YamlMapping(_Node):
     """`keys` and `values` run side by side, in the file's order."""
 
     __slots__ = ("keys", "values")
@@ -58,6 +135,12 @@ class YamlMapping(_Collection):
         self.source, self.line, self.column = source, line, column
         self.keys: list[Scalar] = flat[::2]
         self.values: list[YamlNode] = flat[1::2]
+
+    def children(self) -> "list[YamlNode]":
+        return self.values
+
+    def as_mapping(self, what: str = "a mapping") -> "YamlMapping":
+        return self
 
     def pairs(self) -> "Iterator[tuple[Scalar, YamlNode]]":
         return zip(self.keys, self.values, strict=True)
@@ -79,9 +162,21 @@ class PandasSeries(YamlList):
         super().__init__(source, 0, 1, items)
         self.index = index
 
-    def by_label(self) -> YamlMapping:
+    def as_mapping(self, what: str = "a mapping") -> YamlMapping:
         keys = [Scalar(self.source, 0, 1, _text(label)) for label in self.index]
         return _mapping_of(self.source, zip(keys, self.items, strict=True))
+
+    def as_row(self, names: Names, what: str) -> list[YamlNode]:
+        return self.labelled(names).as_row(names, what)
+
+    def labelled(self, names: Names) -> YamlNode:
+        """A mapping by its index, or a list where that only numbers its rows."""
+        labels = [str(label) for label in self.index]
+        numbers = [int(label) for label in labels if label.isdecimal()]
+        only_numbers = len(numbers) == len(labels) and numbers == sorted(numbers)
+        if only_numbers and not all(label in names for label in labels):
+            return YamlList(self.source, self.line, self.column, self.items)
+        return self.as_mapping()
 
 
 class PandasFrame(YamlMapping):
@@ -100,6 +195,17 @@ class PandasFrame(YamlMapping):
             PandasSeries(self.source, list(cells), names) for cells in zip(*columns, strict=True)
         ]
         return PandasSeries(self.source, [*rows], self.index)
+
+    def as_row(self, names: Names, what: str) -> list[YamlNode]:
+        node = self.labelled(names)
+        return super().as_row(names, what) if node is self else node.as_row(names, what)
+
+    def labelled(self, names: Names) -> YamlNode:
+        """Its rows, unless only its columns have `names`."""
+        across = all(key.text in names for key in self.keys)
+        if across and not all(str(label) in names for label in self.index):
+            return self
+        return self.rows().labelled(names)
 
 
 def parse_yaml(source: Source, faults: Faults) -> YamlNode:
@@ -317,44 +423,9 @@ def _mapping_of(source: Source, pairs: Iterable[tuple[YamlNode, YamlNode]]) -> Y
     return mapping
 
 
-def expected(what: str, node: YamlNode, hint: str | None = None) -> ProblemError:
-    if isinstance(node, Scalar):
-        found = f"'{node.text[:60]}'" if node.text else "nothing"
-    else:
-        found = "a list" if isinstance(node, YamlList) else "a mapping"
-    return ProblemError(f"expected {what}, found {found}", node, hint)
-
-
-def scalar(node: YamlNode, what: str = "a name") -> Scalar:
-    if not isinstance(node, Scalar) or not node.text.strip():
-        raise expected(what, node)
-    return node
-
-
-def mapping(node: YamlNode, what: str = "a mapping") -> YamlMapping:
-    if isinstance(node, PandasSeries):
-        return node.by_label()
-    if not isinstance(node, YamlMapping):
-        raise expected(what, node)
-    return node
-
-
-def items(node: YamlNode, what: str = "a list") -> list[YamlNode]:
-    if not isinstance(node, YamlList):
-        raise expected(what, node, "write a list as [a, b]")
-    return node.items
-
-
 def listed(node: YamlNode | None) -> list[YamlNode]:
     """A list's items, where one value may stand for a list of one, and nothing for an empty one."""
     return node.items if isinstance(node, YamlList) else [node] if node else []
-
-
-def children(node: YamlNode) -> list[YamlNode]:
-    """A list's items or a mapping's values; a scalar has none."""
-    if isinstance(node, Scalar):
-        return []
-    return node.values if isinstance(node, YamlMapping) else node.items
 
 
 def implied(text: str, place: Place) -> Scalar:
@@ -367,27 +438,9 @@ def is_word(node: YamlNode | None, *words: str) -> bool:
     return type(node) is Scalar and node.text.lower() in words
 
 
-def flag(node: YamlNode) -> bool:
-    word = scalar(node, "true or false").text.lower()
-    if word not in _TRUE + _FALSE:
-        raise expected("true or false", node)
-    return word in _TRUE
-
-
-def reference(node: YamlNode, names: Names) -> int:
-    """The index of the declared name that `node` holds."""
-    return names.index(scalar(node).text, node)
-
-
-def word(node: YamlNode, what: str, words: Sequence[str]) -> str:
-    """One of the format's own `words`, which are written with hyphens."""
-    text = scalar(node).text.replace("_", "-").replace(" ", "-")
-    return Names(what, words).spelling(text, node)
-
-
 def declare(what: str, nodes: Sequence[YamlNode], place: YamlNode) -> Names:
     """New names, from a list's items or a mapping's keys: at least one, and all different."""
-    texts = [scalar(node).text for node in nodes]
+    texts = [node.as_scalar().text for node in nodes]
     if not texts:
         raise ProblemError(f"at least one {what} is needed", place)
     if len(set(map(folded, texts))) < len(texts):
@@ -428,50 +481,3 @@ def by_name(node: YamlMapping, names: Names, faults: Faults | None = None) -> di
     if faults is None:
         own.check()
     return found
-
-
-def labelled(node: YamlNode, names: Names) -> YamlNode:
-    """A pandas object as a mapping by its index, or as a list where that only numbers its rows.
-
-    A DataFrame gives its rows, unless only its columns have `names`. Other nodes stay as they are.
-    """
-    if isinstance(node, PandasFrame):
-        across = all(key.text in names for key in node.keys)
-        if across and not all(str(label) in names for label in node.index):
-            return node
-        node = node.rows()
-    if not isinstance(node, PandasSeries):
-        return node
-    labels = [str(label) for label in node.index]
-    numbers = [int(label) for label in labels if label.isdecimal()]
-    only_numbers = len(numbers) == len(labels) and numbers == sorted(numbers)
-    if only_numbers and not all(label in names for label in labels):
-        return YamlList(node.source, node.line, node.column, node.items)
-    return node.by_label()
-
-
-def row(node: YamlNode, names: Names, what: str) -> list[YamlNode]:
-    """A cell for each of `names`, from a mapping by name or a list in declared order."""
-    if not node.line:
-        node = labelled(node, names)
-    if isinstance(node, YamlList):
-        if len(node.items) != len(names):
-            cut = len(node.items) > len(names)
-            raise ProblemError(
-                f"{what} needs {len(names)} values, one for each {names.what}, "
-                f"and has {len(node.items)}",
-                node,
-                "in [], every comma separates: quote 0,6 or max(a, b)" if cut else None,
-            )
-        return node.items
-    cells = mapping(node, f"{what} for each {names.what}, by name or as a list")
-    if tuple([key.text for key in cells.keys]) == names.all:
-        return cells.values
-    faults = Faults()
-    found = by_name(cells, names, faults)
-    # A misspelt name is one fault, not also a missing cell.
-    if len(cells.keys) < len(names):
-        missing = listing(f"'{name}'" for at, name in enumerate(names) if at not in found)
-        faults.add(f"{what} lacks {names.what} {missing}", node)
-    faults.check()
-    return [found[at] for at in range(len(names))]

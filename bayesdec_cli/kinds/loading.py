@@ -18,7 +18,7 @@ from bayesdec_cli.formats.files import PROBLEM_SIZE, Folder, decode, read_bytes,
 from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.parameters import read_settings
 from bayesdec_cli.formats.schema import BLOCKS, Schema
-from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, expected, from_python, parse_yaml
+from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, from_python, parse_yaml
 from bayesdec_cli.kinds.registry import MARKERS, kind_named, model_of
 from bayesdec_cli.model.problem import Problem
 
@@ -120,7 +120,7 @@ def with_settings(problem: Problem, settings: Mapping[str, object]) -> Problem:
 def _read_kind(root: YamlNode, context: ReadContext) -> Problem:
     hint = "'bayesdec example' lists problems to start from"
     if not isinstance(root, YamlMapping):
-        raise expected("a problem, with keys such as 'states' or 'tree'", root, hint)
+        raise root.expected("a problem, with keys such as 'states' or 'tree'", hint)
     keys = {key.text.lower(): key for key in root.keys}
     marker = next((marker for marker in MARKERS if marker in keys), None)
     if marker is None:

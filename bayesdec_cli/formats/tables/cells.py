@@ -12,7 +12,7 @@ import numpy as np
 from bayesdec_cli.core.errors import Place, ProblemError, Upgrade, note
 from bayesdec_cli.core.numbers import MINUS_SIGNS
 from bayesdec_cli.formats.schema import TEXT, Fields, Key, words
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, scalar, word
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
 # What stands for a missing value. Among names, only the first set does: `none` may be a dose.
 NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
@@ -78,11 +78,11 @@ class Dialect:
         self._node = node
         self.remarks: list[str] = []
         self.upgrades: list[Upgrade] = []
-        self.encoding = scalar(fields["encoding"]) if "encoding" in fields else None
+        self.encoding = fields["encoding"].as_scalar() if "encoding" in fields else None
         self.decimal = _read_mark(fields, "decimal")
         self.delimiter = _read_mark(fields, "delimiter")
         self.answers = {
-            key: word(fields[key], f"value of '{key}'", answers)
+            key: fields[key].as_word(f"value of '{key}'", answers)
             for key, answers in _ANSWERS.items()
             if key in fields
         }
@@ -110,7 +110,7 @@ def _read_mark(fields: Fields, key: str) -> str | None:
     node, marks = fields.get(key), _MARKS[key]
     if isinstance(node, Scalar) and node.text in marks.values():
         return node.text
-    return None if node is None else marks[word(node, key, list(marks))]
+    return None if node is None else marks[node.as_word(key, list(marks))]
 
 
 def cell_value(text: str, decimal: str) -> float | None:

@@ -35,7 +35,7 @@ from bayesdec_cli.formats.tables.cells import (
 )
 from bayesdec_cli.formats.tables.grid import RowBlock, read_grid
 from bayesdec_cli.formats.tables.layout import TableLayout, find_layout
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, expected, implied, scalar
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, implied
 from bayesdec_cli.model.data import DataColumn, DataUse
 
 # Names checked for their quotes, to see whether a bare NA stands out among them.
@@ -114,7 +114,7 @@ class DataTable(ABC):
     def index(self, name: YamlNode | str) -> int:
         if isinstance(name, str):
             return self.names.index(name, self.place)
-        return self.names.index(scalar(name, "the name of a column").text, name)
+        return self.names.index(name.as_scalar("the name of a column").text, name)
 
     def use(self) -> DataUse:
         """What became of the rows, for the result."""
@@ -560,5 +560,5 @@ def _begin_alike(levels: Iterable[str], values: list[Scalar]) -> bool:
 
 def _cell(node: YamlNode) -> Scalar:
     if type(node) is not Scalar:
-        raise expected("one value", node, "write columns as {x: [1, 2], y: [3, 4]}")
+        raise node.expected("one value", "write columns as {x: [1, 2], y: [3, 4]}")
     return node

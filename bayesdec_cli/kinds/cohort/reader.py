@@ -28,11 +28,6 @@ from bayesdec_cli.formats.yaml_nodes import (
     declare,
     implied,
     is_word,
-    mapping,
-    reference,
-    row,
-    scalar,
-    word,
 )
 from bayesdec_cli.kinds.cohort.markov import COUNTS, Cohort, State, Transition
 from bayesdec_cli.model.problem import Amounts
@@ -67,14 +62,14 @@ COHORT_KEYS = {
 
 def read_cohort(fields: Fields, node: YamlNode, scope: Scope, ledger: Ledger) -> Cohort:
     """`fields` are those of the mapping `node`."""
-    at = scalar(fields["markov"])
+    at = fields["markov"].as_scalar()
     faults = Faults()
     for key in ("states", "cycles"):
         if key not in fields:
             hint = f"{key}: {COHORT_KEYS[key].help}"
             faults.add(f"Markov node '{at.text}' lacks '{key}'", at, hint)
     faults.check()
-    block = mapping(fields["states"], "states by name")
+    block = fields["states"].as_mapping("states by name")
     names = declare("state", block.keys, block)
     reader = _CohortReader(names, scope, ledger, faults)
     states = []
@@ -84,7 +79,7 @@ def read_cohort(fields: Fields, node: YamlNode, scope: Scope, ledger: Ledger) ->
     with faults:
         cycles = scope.size(fields["cycles"], "cycles", 1)
     with faults:
-        count = word(fields["count"], "count", list(COUNTS)) if "count" in fields else "half"
+        count = fields["count"].as_word("count", list(COUNTS)) if "count" in fields else "half"
     with faults:
         start = reader.start(fields.get("start", block.keys[0]))
     with faults:
@@ -107,11 +102,11 @@ class _CohortReader:
     def cells(self, node: YamlNode, what: str) -> dict[int, YamlNode]:
         """By state: from one name, a list with a cell for each, or a mapping that skips some."""
         if isinstance(node, Scalar):
-            return {reference(node, self.names): implied("1", node)}
+            return {node.index_in(self.names): implied("1", node)}
         if isinstance(node, YamlList):
             if len(node.items) == 1 and len(self.names) > 1:
                 return self.cells(node.items[0], what)
-            return dict(enumerate(row(node, self.names, what)))
+            return dict(enumerate(node.as_row(self.names, what)))
         return by_name(node, self.names)
 
     def start(self, node: YamlNode) -> ProbabilityRow:
@@ -149,7 +144,7 @@ class _CohortReader:
 
     def rate(self, node: YamlNode) -> Expression:
         """Unlike other numbers, it may be infinite."""
-        text = scalar(node, "a rate")
+        text = node.as_scalar("a rate")
         plain = parse_number(text.text, text)
         return self.scope.compile(parse_term(text.text, text) if plain is None else plain, text)
 

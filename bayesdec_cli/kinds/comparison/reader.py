@@ -10,7 +10,7 @@ from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, map_of
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import DataTable
-from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, declare, implied, mapping
+from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, declare, implied
 from bayesdec_cli.inference.parametric.model import ProbabilityModel, StatedSample
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
 from bayesdec_cli.inference.problem import NEXT
@@ -48,7 +48,7 @@ PROBLEM = KeySet(
 def read(root: YamlMapping, context: ReadContext) -> Comparison:
     fields = PROBLEM.read(root, context.faults)
     common, scope = read_header(root, fields, context)
-    block = mapping(fields["models"], "each model's prior and likelihood, by name")
+    block = fields["models"].as_mapping("each model's prior and likelihood, by name")
     names = declare("model", block.keys, block)
     if len(names) < 2:
         hint = "for one model, write 'prior' and 'likelihood' at the top, without 'models'"

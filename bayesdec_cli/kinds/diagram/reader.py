@@ -42,20 +42,7 @@ from bayesdec_cli.formats.schema import (
     map_of,
     words,
 )
-from bayesdec_cli.formats.yaml_nodes import (
-    Scalar,
-    YamlList,
-    YamlMapping,
-    YamlNode,
-    children,
-    declare,
-    expected,
-    items,
-    mapping,
-    reference,
-    row,
-    word,
-)
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlNode, declare
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, Index, blank_row_error
 from bayesdec_cli.model.parameters import Parameters
 
@@ -90,7 +77,7 @@ PROBLEM = KeySet(
 def read(root: YamlMapping, context: ReadContext) -> Diagram:
     faults = context.faults
     top = PROBLEM.read(root, faults)
-    block = mapping(top["diagram"], "nodes by name")
+    block = top["diagram"].as_mapping("nodes by name")
     names = declare("node", block.keys, block)
     fields: dict[int, Fields] = {}
     nodes: dict[int, DiagramNode] = {}
@@ -122,7 +109,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     with faults:
         common["utility"] = read_utility(top.get("utility"), scope)
     with faults:
-        recall = word(top["recall"], "recall", ["full", "limited"]) if "recall" in top else "full"
+        recall = top["recall"].as_word("recall", ["full", "limited"]) if "recall" in top else "full"
         common["limited"] = recall == "limited"
     common |= ledger.close(top, scope, faults)
     if len(nodes) < len(names):
@@ -155,7 +142,7 @@ def _outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
     written = fields[marks[0]]
     if node.kind == "decision" or (node.kind == "chance" and isinstance(written, YamlList)):
         what = "option" if node.kind == "decision" else "outcome"
-        states = declare(what, items(written, f"a list of {what}s"), written)
+        states = declare(what, written.as_list(f"a list of {what}s"), written)
         node = replace(node, states=states, numbers=_numbers(states))
     has_outcomes = node.kind == "chance" and not node.distributed
     if has_outcomes and "p" not in fields:
@@ -173,9 +160,9 @@ def _parents(fields: Fields, names: Names) -> tuple[int, ...]:
         return ()
     faults = Faults()
     parents: list[int] = []
-    for item in [given] if isinstance(given, Scalar) else items(given, "a list of nodes"):
+    for item in [given] if isinstance(given, Scalar) else given.as_list("a list of nodes"):
         with faults:
-            if (parent := reference(item, names)) in parents:
+            if (parent := item.index_in(names)) in parents:
                 raise ProblemError(f"duplicate parent '{names[parent]}'", item)
             parents.append(parent)
     faults.check()
@@ -232,7 +219,7 @@ def _order(nodes: Sequence[DiagramNode], fields: dict[int, Fields]) -> tuple[lis
 
 
 def _nests(table: YamlNode) -> bool:
-    return not all(isinstance(cell, Scalar) for cell in children(table))
+    return not all(isinstance(cell, Scalar) for cell in table.children())
 
 
 class _Tables:
@@ -282,7 +269,7 @@ class _Tables:
                 return
             parent = parents[skipped]
             assert parent.states is not None
-            cells = row(table, parent.states, self._what(node, key, at))
+            cells = table.as_row(parent.states, self._what(node, key, at))
             for state, cell in enumerate(cells):
                 yield from self._walk(
                     node, key, cell, (*at, *[slice(None)] * skipped, state), faults
@@ -311,7 +298,7 @@ class _Tables:
                 hint = (
                     "list the outcomes, and give 'p' beside them: {chance: [a, b], p: [0.4, 0.6]}"
                 )
-            raise expected("a distribution" if key == "chance" else "a number", table, hint)
+            raise table.expected("a distribution" if key == "chance" else "a number", hint)
         elif key == "chance":
             cell = _distribution(table, self._scope)
             names = cell.names
@@ -328,7 +315,7 @@ class _Tables:
         if _nests(table):
             hint = "list its parents under 'given', in the order in which the table nests"
             raise ProblemError(f"{what} is nested deeper than 'given' goes", table, hint)
-        cells = row(table, node.states, what)
+        cells = table.as_row(node.states, what)
         return self._scope.probabilities(what, node.states.all, cells, table)
 
     def _what(self, node: DiagramNode, key: str, at: Index) -> str:

@@ -12,25 +12,10 @@ from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.distributions import read_belief
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
-from bayesdec_cli.formats.schema import (
-    NUMBER,
-    TEXT,
-    Key,
-    KeySet,
-    map_of,
-    words,
-)
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, map_of, words
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import DataTable
-from bayesdec_cli.formats.yaml_nodes import (
-    YamlMapping,
-    YamlNode,
-    by_name,
-    mapping,
-    reference,
-    scalar,
-    word,
-)
+from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, by_name
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, Prediction, Prior, W
 from bayesdec_cli.model.data import DataColumn, repeated
@@ -108,7 +93,7 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
     shared, size_key = _FORMS[form]
     priors = _priors(fields.get("prior"), shared, scope, faults)
     named = [keys[key] for key in form]
-    wanted = [scalar(name).text for name in (*named, *naming)]
+    wanted = [name.as_scalar().text for name in (*named, *naming)]
     table = read_columns(fields.get("data"), scope, context, node, wanted)
     if table.success and table.column is None:
         table.column = table.index(named[0])
@@ -125,7 +110,7 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
     GROUP_COUNT.check(len(labels), node)
     unknowns = [*shared, NEW, NEXT]
     aliases = _aliases(labels, [*unknowns, ESTIMATE, *scope.names])
-    best = word(keys["best"], "best", ["highest", "lowest"]) if "best" in keys else "highest"
+    best = keys["best"].as_word("best", ["highest", "lowest"]) if "best" in keys else "highest"
     return Groups(
         **read_decision(fields, common, scope, [*unknowns, *aliases], faults),
         labels=labels,
@@ -144,7 +129,7 @@ def _figures(
     """After the first column, one number may stand for all the groups, as in `trials: 20`."""
     same: dict[int, Number] = {}
     for at, node in enumerate(named):
-        if at and scalar(node).text not in table.names:
+        if at and node.as_scalar().text not in table.names:
             with suppress(ProblemError):
                 same[at] = scope.number(node)
     columns = table.numbers(*(node for at, node in enumerate(named) if at not in same))
@@ -177,7 +162,7 @@ def _priors(
         scales |= {key: (name, power) for key, power in _OTHER_SCALES.get(name, {}).items()}
     names = Names("quantity", scales)
     priors: dict[str, Prior] = {}
-    found = by_name(mapping(node, "a prior for each unknown"), names, faults) if node else {}
+    found = by_name(node.as_mapping("a prior for each unknown"), names, faults) if node else {}
     for at, value in found.items():
         name, power = scales[names[at]]
         with faults:
@@ -191,7 +176,7 @@ def _prediction(
     node: YamlNode | None, owner: YamlNode, labels: Sequence[str], size_key: str, scope: Scope
 ) -> Prediction:
     keys = PREDICT.read(node) if node else {}
-    group = reference(keys.pop("group"), Names("group", labels)) if "group" in keys else None
+    group = keys.pop("group").index_in(Names("group", labels)) if "group" in keys else None
     for key in keys.keys() - {size_key}:
         raise ProblemError(f"'{key}' does not fit these data", keys[key], f"use '{size_key}'")
     return Prediction(group, scope.numbers_by_key(keys), node or owner)

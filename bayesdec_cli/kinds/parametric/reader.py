@@ -49,10 +49,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     by_name,
     declare,
     listed,
-    mapping,
     read_named,
-    scalar,
-    word,
 )
 from bayesdec_cli.inference.parametric.model import (
     OUTCOME,
@@ -180,7 +177,7 @@ def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
     scope, faults = scope.including(*everything), Faults()
     prior: dict[str, Formula] = {}
     later = set(everything)
-    for key, value in mapping(node).pairs():
+    for key, value in node.as_mapping().pairs():
         with faults:
             if isinstance(value, YamlMapping):
                 formula = _finite(key.text, value, scope)
@@ -256,7 +253,7 @@ def _samples(
             hint = "say how they arise, as in likelihood: normal(theta, 1)"
             raise ProblemError("data need a likelihood", fields.get("data", fields["prior"]), hint)
         return ()
-    block = mapping(fields["samples"], "each sample's likelihood and data, by name")
+    block = fields["samples"].as_mapping("each sample's likelihood and data, by name")
     faults = Faults()
     for key in sorted(fields.keys() & {"likelihood", "data"}):
         faults.add(f"with 'samples', each sample has its own '{key}'", fields[key])
@@ -332,14 +329,14 @@ def _sampling(node: YamlNode, problem: Parametric, scope: Scope) -> Sampling:
             "the cost of a sample cannot depend on its outcome", fields["cost"], hint
         )
     size, most = _size(fields.get("n"), "n", scope), _size(fields.get("max"), "max", scope, 1)
-    sequential = "plan" in fields and word(fields["plan"], "plan", _PLANS) == "sequential"
+    sequential = "plan" in fields and fields["plan"].as_word("plan", _PLANS) == "sequential"
     if size is not None and (most is not None or sequential):
         message = "'n' fixes the size, which leaves no plan to choose"
         raise ProblemError(message, fields["n"], "keep either 'n' or 'max'")
     if size is None and most is None and (sequential or SIZE not in names_of(cost)):
         raise ProblemError("the sampling block lacks 'max'", node, "max: the largest sample")
     if size is None and cost != 0 and SIZE not in names_of(cost):
-        text = scalar(fields["cost"]).text
+        text = fields["cost"].as_scalar().text
         note(f"this is the cost of a sample of any size; for each unit, write {text} * n", node)
     for sample in problem.model.samples:
         statistic = statistic_of(sample.likelihood, problem.unknowns, 1.0 in (size, most))
@@ -353,7 +350,7 @@ def _sampling(node: YamlNode, problem: Parametric, scope: Scope) -> Sampling:
 
 
 def _rules(node: YamlNode, problem: Parametric, scope: Scope) -> dict[str, StatedRule]:
-    block = mapping(node, "rules by name")
+    block = node.as_mapping("rules by name")
     if len(problem.model.samples) != 1:
         raise ProblemError("a rule needs one sample, whose outcome is x", node)
     return read_named("rule", block, lambda key, rule: _rule(key, rule, problem, scope))
@@ -378,7 +375,7 @@ def _rule(key: Scalar, node: YamlNode, problem: Parametric, scope: Scope) -> Sta
         return StatedRule(key.text, size, None, {actions.spelling(chosen.text, chosen): None}, key)
     faults = Faults()
     choose = {}
-    conditions = mapping(chosen, "a condition for each action")
+    conditions = chosen.as_mapping("a condition for each action")
     for at, cell in by_name(conditions, actions, faults).items():
         with faults:
             choose[actions[at]] = _condition(cell, inner)
@@ -390,6 +387,6 @@ def _rule(key: Scalar, node: YamlNode, problem: Parametric, scope: Scope) -> Sta
 
 
 def _condition(node: YamlNode, scope: Scope) -> Expression | None:
-    if scalar(node, "a condition, such as x <= 2").text.lower() in ("rest", "else", "otherwise"):
+    if node.as_scalar("a condition, such as x <= 2").text.lower() in ("rest", "else", "otherwise"):
         return None
     return require_condition(scope.expression(node), "write a comparison, such as x <= 2, or rest")

@@ -34,14 +34,8 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlMapping,
     YamlNode,
     declare,
-    flag,
     implied,
-    items,
     listed,
-    reference,
-    row,
-    scalar,
-    word,
 )
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.kinds.regression.model import (
@@ -126,9 +120,9 @@ def read(root: YamlMapping, context: ReadContext) -> Regression:
     select, intercept, box_cox, ridge = False, True, None, None
     faults = Faults()
     with faults:
-        select = "select" in fields and word(fields["select"], "choice", ["all", "none"]) == "all"
+        select = "select" in fields and fields["select"].as_word("choice", ["all", "none"]) == "all"
     with faults:
-        intercept = "intercept" not in fields or flag(fields["intercept"])
+        intercept = "intercept" not in fields or fields["intercept"].as_flag()
     with faults:
         box_cox = _box_cox(fields["transform"]) if "transform" in fields else None
     with faults:
@@ -185,10 +179,10 @@ def _design(
     context: ReadContext,
     block: YamlNode,
 ) -> Design:
-    response = scalar(fields["response"], "a column")
+    response = fields["response"].as_scalar("a column")
     given = fields.get("predictors")
-    keys = [scalar(node, "a column or an expression") for node in _names(given)]
-    terms = [scalar(node) for node in given.values] if isinstance(given, YamlMapping) else keys
+    keys = [node.as_scalar("a column or an expression") for node in _names(given)]
+    terms = [node.as_scalar() for node in given.values] if isinstance(given, YamlMapping) else keys
     table = read_columns(data, scope, context, block, [t.text for t in (response, *terms)])
     explained = _sources(response, table, scope)
     if given is None:
@@ -293,7 +287,7 @@ def _category(
     if len(levels) == 1 and not whole:
         hint = "leave it out of the predictors"
         raise ProblemError(f"'{column.name}' is '{levels[0]}' in every row", at, hint)
-    left = levels[reference(base, levels) if base else 0]
+    left = levels[base.index_in(levels) if base else 0]
     columns = {
         f"{name}.{level}": Expression(f"{column.name}.{level}", f"{name}.{level}", at)
         for level in levels
@@ -318,13 +312,13 @@ def _points(node: YamlNode | None, design: Design, scope: Scope) -> list[dict[st
     def value(name: str, cell: YamlNode) -> Number:
         levels = design.columns[name].levels
         return (
-            float(reference(cell, Names(f"level of {name}", levels)))
+            float(cell.index_in(Names(f"level of {name}", levels)))
             if levels
             else scope.number(cell)
         )
 
     def point(case: YamlNode) -> dict[str, Number]:
-        cells = row(case, needed, "the prediction")
+        cells = case.as_row(needed, "the prediction")
         return dict(zip(needed, each(value, needed, cells), strict=True))
 
     return each(point, _cases(node, needed, design.header))
@@ -371,7 +365,7 @@ def _unknowns(
 
 def _kept_first(predictors: list[Predictor], keep: YamlNode | None) -> tuple[list[Predictor], int]:
     names = Names("predictor", [predictor.name for predictor in predictors])
-    kept = {reference(node, names) for node in _names(keep)}
+    kept = {node.index_in(names) for node in _names(keep)}
     order = sorted(range(len(names)), key=lambda at: at not in kept)
     return [predictors[at] for at in order], len(names) - len(kept)
 
@@ -380,10 +374,10 @@ def _options(node: YamlNode, block: KeySet, method: str) -> Fields | None:
     """The block's keys: none where the method is only named, and None where it is `none`."""
     if isinstance(node, Scalar):
         named = node.text.lower() == method.replace("-", "")
-        return {} if named or word(node, block.name, [method, "none"]) == method else None
+        return {} if named or node.as_word(block.name, [method, "none"]) == method else None
     fields = block.read(node)
     if "method" in fields:
-        word(fields["method"], block.name, [method])
+        fields["method"].as_word(block.name, [method])
     return fields
 
 
@@ -394,7 +388,7 @@ def _box_cox(node: YamlNode) -> tuple[float, float] | None:
     fields = _options(node, TRANSFORM, "box-cox")
     if fields is None or "range" not in fields:
         return None if fields is None else _POWERS
-    ends = [constant(end) for end in items(fields["range"])]
+    ends = [constant(end) for end in fields["range"].as_list()]
     if len(ends) != 2 or not -10 <= ends[0] < ends[1] <= 10:
         raise ProblemError("'range' must be [low, high], within -10 to 10", fields["range"])
     return ends[0], ends[1]
@@ -421,7 +415,7 @@ def _ridge(block: Fields, scope: Scope) -> Ridge | None:
         hint = "give tau and sigma, or their ratio lambda = sigma^2 / tau^2"
         raise ProblemError("'tau' goes with 'sigma', and not with 'lambda'", fields["tau"], hint)
     penalty, tau, sigma = (scope.number(fields[key]) if key in fields else None for key in _AMOUNTS)
-    toward = word(fields["toward"], "centre", ["zero", "mean", "0"]) if "toward" in fields else ""
+    toward = fields["toward"].as_word("centre", ["zero", "mean", "0"]) if "toward" in fields else ""
     estimated = penalty is None and tau is None
-    standardize = flag(fields["standardize"]) if "standardize" in fields else estimated
+    standardize = fields["standardize"].as_flag() if "standardize" in fields else estimated
     return Ridge(penalty, tau, sigma, toward == "mean", standardize, node)

@@ -40,12 +40,8 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlNode,
     by_name,
     declare,
-    flag,
     is_word,
     listed,
-    mapping,
-    row,
-    scalar,
 )
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.kinds.series.model import (
@@ -139,7 +135,7 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
     common, scope = read_header(root, fields, context)
     node = fields["series"]
     keys = SERIES.read(node)
-    wanted = [scalar(keys[key]).text for key in ("of", "time") if key in keys]
+    wanted = [keys[key].as_scalar().text for key in ("of", "time") if key in keys]
     noise: Given | Learned = Learned()
     with faults:
         noise = _observation_variance(keys.get(VARIANCE), scope)
@@ -162,7 +158,7 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
     COVARIANCES.check(max(len(observed) + horizon, size) * size**2, node, hint)
     interventions: list[Intervention] = []
     if "interventions" in keys:
-        for key, value in mapping(keys["interventions"], "a change for each step").pairs():
+        for key, value in keys["interventions"].as_mapping("a change for each step").pairs():
             with faults:
                 t = _step(key, times, len(observed) + horizon)
                 if any(t == earlier.t for earlier in interventions):
@@ -198,7 +194,7 @@ def _by_component(
     if isinstance(node, Scalar):
         return {0: node}
     if isinstance(node, YamlList):
-        return dict(enumerate(row(node, names, "the list")))
+        return dict(enumerate(node.as_row(names, "the list")))
     for key in node.keys:
         if folded(key.text) in ("slope", "growth") and key.text not in names:
             names = Names(names.what, [key.text if name == TREND else name for name in names])
@@ -252,7 +248,7 @@ def _declared(keys: Fields, series: YamlNode, table: DataTable) -> tuple[Fields,
         text = node.text.lower() if isinstance(node, Scalar) else None
         if text is None or "(" in text:
             places[TREND], own[TREND] = node, COMPONENT.read(node)
-        elif text in ("flat", "linear") or (text not in _ABSENT and flag(node)):
+        elif text in ("flat", "linear") or (text not in _ABSENT and node.as_flag()):
             places[TREND], own[TREND] = node, {}
     node = keys.get(SEASON)
     if node and not is_word(node, *_ABSENT):
@@ -291,7 +287,7 @@ def _component(name: str, place: YamlNode, own: Fields, scope: Scope) -> Compone
 def _cycle(own: Fields) -> tuple[float, int | None, int]:
     """The period, the harmonics, and the size of the season's state."""
     if "harmonics" not in own:
-        steps = whole(scalar(own["period"], "the steps in a cycle"), "the season's period", 2)
+        steps = whole(own["period"].as_scalar("the steps in a cycle"), "the season's period", 2)
         return steps, None, steps - 1
     period, harmonics = constant(own["period"]), whole(own["harmonics"], "harmonics", 1)
     if 2 * harmonics > period:
@@ -303,7 +299,7 @@ def _observation_variance(node: YamlNode | None, scope: Scope) -> Given | Learne
     if isinstance(node, YamlMapping):
         return Learned(**{key: _given(value, scope) for key, value in LEARNED.read(node).items()})
     if node is None or (
-        (text := scalar(node).text.lower()) in _UNKNOWN and text not in scope.names
+        (text := node.as_scalar().text.lower()) in _UNKNOWN and text not in scope.names
     ):
         return Learned()
     belief = read_belief(node, scope, improper=True)

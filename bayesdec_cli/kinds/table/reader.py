@@ -42,15 +42,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlMapping,
     YamlNode,
     by_name,
-    children,
     declare,
-    flag,
-    items,
-    labelled,
-    mapping,
-    reference,
-    row,
-    word,
 )
 from bayesdec_cli.kinds.table.model import (
     RULE_DEPTH,
@@ -118,10 +110,10 @@ def read(root: YamlMapping, context: ReadContext) -> Table:
     names = Faults()
     with names:
         by_key = isinstance(written, YamlMapping)
-        nodes = mapping(written).keys if by_key else items(written, "a list of states")
+        nodes = written.as_mapping().keys if by_key else written.as_list("a list of states")
         states = declare("state", nodes, written)
     with names:
-        nodes = items(fields["actions"], "a list of actions")
+        nodes = fields["actions"].as_list("a list of actions")
         actions = declare("action", nodes, fields["actions"])
     names.check()
 
@@ -130,13 +122,13 @@ def read(root: YamlMapping, context: ReadContext) -> Table:
     table = Table(**common, states=states, actions=actions, prior=None, amounts=blank)
     if carried:
         values = [
-            dict(zip(carried, scope.numbers(row(node, carried, f"state '{name}'")), strict=True))
-            for name, node in zip(states, children(written), strict=True)
+            dict(zip(carried, scope.numbers(node.as_row(carried, f"state '{name}'")), strict=True))
+            for name, node in zip(states, written.children(), strict=True)
         ]
         table = replace(table, state_values=values)
     if (node := fields.get("prior")) is not None:
         with faults:
-            prior = scope.probabilities("prior", states.all, row(node, states, "prior"), node)
+            prior = scope.probabilities("prior", states.all, node.as_row(states, "prior"), node)
             table = replace(table, prior=prior)
     with faults:
         key = _amounts_key(fields, root)
@@ -158,7 +150,7 @@ def _carried_names(states: YamlNode) -> Names:
     keys: list[Scalar] = []
     if isinstance(states, YamlMapping) and states.values:
         form = "the state's values, such as {theta: 0.2}"
-        keys = max((mapping(node, form).keys for node in states.values), key=len)
+        keys = max((node.as_mapping(form).keys for node in states.values), key=len)
     return declare("value", keys, states) if keys else Names("value", [])
 
 
@@ -178,7 +170,7 @@ def _amounts(
     written = fields[key]
     node = written.rows() if isinstance(written, PandasFrame) else written
     if "rows" in fields:
-        return _matrix(node, key, table, scope, word(fields["rows"], "rows", _ROWS) == "states")
+        return _matrix(node, key, table, scope, fields["rows"].as_word("rows", _ROWS) == "states")
     as_actions = _fit(node, table.actions, table.states)
     as_states = _fit(node, table.states, table.actions)
     amounts = _matrix(node, key, table, scope, as_states > as_actions)
@@ -199,9 +191,9 @@ def _matrix(
     def read_row(name: str, cells: YamlNode) -> list[Number]:
         if isinstance(cells, Scalar):
             return [scope.number(cells)] * len(inner)
-        return scope.numbers(row(cells, inner, f"{key} of '{name}'"))
+        return scope.numbers(cells.as_row(inner, f"{key} of '{name}'"))
 
-    rows = each(read_row, outer, row(node, outer, key))
+    rows = each(read_row, outer, node.as_row(outer, key))
     return list(zip(*rows, strict=True)) if by_state else rows
 
 
@@ -211,9 +203,9 @@ def _fit(node: YamlNode, outer: Names, inner: Names) -> tuple[int, int, bool]:
     def known(node: YamlNode, names: Names) -> int:
         return sum(key.text in names for key in node.keys) if isinstance(node, YamlMapping) else 0
 
-    node = labelled(node, outer)
-    rows = children(node)
-    within = sum(known(labelled(cells, inner), inner) for cells in rows)
+    node = node.labelled(outer)
+    rows = node.children()
+    within = sum(known(cells.labelled(inner), inner) for cells in rows)
     return known(node, outer), within, len(rows) == len(outer)
 
 
@@ -222,7 +214,7 @@ def _may_be_turned(
 ) -> bool:
     """Whether the table also reads with states as its rows, and is then another problem."""
     # With one amount for each state, there would be nothing to choose.
-    if all(isinstance(cells, Scalar) for cells in children(node)):
+    if all(isinstance(cells, Scalar) for cells in node.children()):
         return False
 
     def terms(amounts: Sequence[Sequence[Number]]) -> list[object]:
@@ -239,8 +231,8 @@ def _with_experiments(
     cap = fields.get("max_experiments")
     most = 1 if cap is None else whole(cap, "max_experiments")
     experiments = []
-    if "experiments" in fields and mapping(fields["experiments"], "experiments by name").keys:
-        block = mapping(fields["experiments"])
+    if "experiments" in fields and fields["experiments"].as_mapping("experiments by name").keys:
+        block = fields["experiments"].as_mapping()
         declare("experiment", block.keys, block)
         for key, node in block.pairs():
             with faults:
@@ -271,7 +263,7 @@ def _experiment(
     with faults:
         repeats = whole(fields["max_repeats"], "max_repeats", 1) if "max_repeats" in fields else 1
     with faults:
-        required = "required" in fields and flag(fields["required"])
+        required = "required" in fields and fields["required"].as_flag()
     written = fields["likelihood"]
     if isinstance(written, Scalar):
         shared = _count_likelihood(written, inner, table.values_by_state({}))
@@ -285,11 +277,11 @@ def _likelihood(
     name: str, fields: Fields, states: Names, scope: Scope
 ) -> tuple[Names, Sequence[Likelihood]]:
     written = fields["likelihood"]
-    rows = row(written, states, f"likelihood of '{name}'")
-    labels = (labelled(cells, Names("outcome", [])) for cells in rows)
+    rows = written.as_row(states, f"likelihood of '{name}'")
+    labels = (cells.labelled(Names("outcome", [])) for cells in rows)
     named = [cells for cells in labels if isinstance(cells, YamlMapping)]
     if "outcomes" in fields:
-        outcomes = declare("outcome", items(fields["outcomes"]), fields["outcomes"])
+        outcomes = declare("outcome", fields["outcomes"].as_list(), fields["outcomes"])
     elif named:
         fullest = max(named, key=lambda cells: len(cells.keys))
         outcomes = declare("outcome", fullest.keys, fullest)
@@ -301,7 +293,7 @@ def _likelihood(
 
     def read_row(state: str, cells: YamlNode) -> Likelihood:
         what = f"likelihood of '{name}' given '{state}'"
-        return scope.probabilities(what, outcomes.all, row(cells, outcomes, what), cells)
+        return scope.probabilities(what, outcomes.all, cells.as_row(outcomes, what), cells)
 
     return outcomes, each(read_row, states, rows)
 
@@ -333,10 +325,10 @@ def _rules(node: YamlNode, table: Table) -> dict[str, Rule]:
                     raise ProblemError(
                         f"the rule acts without '{experiment.name}', which is required", node
                     )
-            return Rule(action=reference(fields["action"], table.actions), place=node)
+            return Rule(action=fields["action"].index_in(table.actions), place=node)
         if fields.keys() != {"experiment", "actions"}:
             raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
-        at = reference(fields["experiment"], experiments)
+        at = fields["experiment"].index_in(experiments)
         experiment, used = table.experiments[at], (*used, at)
         RULE_DEPTH.check(len(used), node, "'solve' gives a longer policy as a stopping boundary")
         if len(used) > table.max_experiments or used.count(at) > experiment.max_repeats:
@@ -346,9 +338,9 @@ def _rules(node: YamlNode, table: Table) -> dict[str, Rule]:
         if isinstance(written, YamlMapping):
             branches = by_name(written, experiment.outcomes)
         else:
-            branches = dict(enumerate(row(written, experiment.outcomes, "the rule")))
+            branches = dict(enumerate(written.as_row(experiment.outcomes, "the rule")))
         return Rule(None, at, {o: read(branches[o], used) for o in sorted(branches)}, written)
 
-    block = mapping(node, "rules by name")
+    block = node.as_mapping("rules by name")
     rules = each(lambda rule: read(rule, ()), block.values)
     return {key.text: rule for key, rule in zip(block.keys, rules, strict=True)}

@@ -38,19 +38,7 @@ from bayesdec_cli.formats.schema import (
     ref,
     words,
 )
-from bayesdec_cli.formats.yaml_nodes import (
-    Scalar,
-    YamlMapping,
-    YamlNode,
-    by_name,
-    declare,
-    expected,
-    is_word,
-    mapping,
-    reference,
-    scalar,
-    word,
-)
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, by_name, declare, is_word
 from bayesdec_cli.kinds.cohort.reader import COHORT_KEYS, read_cohort
 from bayesdec_cli.kinds.tree import model
 from bayesdec_cli.kinds.tree.model import Edge, Tree
@@ -104,7 +92,7 @@ PROBLEM = KeySet(
 def read(root: YamlMapping, context: ReadContext) -> Tree:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
-    subtrees = mapping(fields["subtrees"], "subtrees by name") if "subtrees" in fields else None
+    subtrees = fields["subtrees"].as_mapping("subtrees by name") if "subtrees" in fields else None
     tops = [fields["tree"], *(subtrees.values if subtrees else ())]
     declared = Names("parameter", parameter_names(fields.get("parameters")))
     later = _names_set_below(tops, root.source.text)
@@ -119,7 +107,7 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
     criterion, utility = "mean", None
     with faults:
         if "criterion" in fields:
-            criterion = word(fields["criterion"], "criterion", _CRITERIA)
+            criterion = fields["criterion"].as_word("criterion", _CRITERIA)
     with faults:
         utility = read_utility(fields.get("utility"), scope)
     if utility and criterion != "mean":
@@ -222,7 +210,7 @@ class _TreeReader:
     def number(self, node: YamlNode) -> Number:
         """Large trees repeat their numbers, so each text is read once."""
         if type(node) is not Scalar:
-            raise expected("a number", node)
+            raise node.expected("a number")
         number = self.numbers.get(node.text)
         if number is None:
             number = self.numbers[node.text] = self.scope.number(node)
@@ -247,7 +235,7 @@ class _TreeReader:
             return Edge(label, amounts, settings)
         if "name" in fields and "chance" in fields and "outcomes" not in fields:
             # The amounts and `with` beside a continuous node may name its value, so they wait.
-            drawn = frozenset([self.scope.names.spelling(scalar(fields["name"]).text, place)])
+            drawn = frozenset([self.scope.names.spelling(fields["name"].as_scalar().text, place)])
             early = {k: n for k, n in (settings or {}).items() if not drawn & names_of(n)}
             return Edge(label, {}, early, self.reserve(fields, place))
         if "then" not in fields:
@@ -257,7 +245,7 @@ class _TreeReader:
         if isinstance(then, YamlMapping):
             at = self.reserve(None, then)
         else:
-            at = 1 + reference(then, self.subtrees)
+            at = 1 + then.index_in(self.subtrees)
             self.followed.setdefault(at, then)
         return Edge(label, amounts, settings, at)
 
@@ -269,7 +257,7 @@ class _TreeReader:
     def read_settings(self, node: YamlNode) -> dict[str, Number]:
         names = self.scope.names
         found = {}
-        for at, value in by_name(mapping(node, "{parameter: value}"), names, self.faults).items():
+        for at, value in by_name(node.as_mapping("{parameter: value}"), names, self.faults).items():
             if names[at] == "cycle":
                 self.faults.add("'with' cannot set 'cycle'", value)
             self.settings.setdefault(names[at], value)
@@ -299,7 +287,7 @@ class _TreeReader:
         if "chance" in fields and "outcomes" not in fields:
             return self.continuous(fields, place)
         kind = self.owner(fields, place)
-        at = scalar(fields[kind])
+        at = fields[kind].as_scalar()
         if kind == "markov":
             self.cohorts = True
             cohort = read_cohort(fields, place, self.scope, self.ledger)
@@ -319,7 +307,7 @@ class _TreeReader:
         return model.Node("chance", at.text, branches, at, self.row(branches, cells, at))
 
     def branches(self, node: YamlNode, what: str) -> tuple[list[Edge], list[YamlNode | None]]:
-        block = mapping(node, f"{what}s by name")
+        block = node.as_mapping(f"{what}s by name")
         labels = declare(what, block.keys, block)
         branches, cells = [], []
         faults = Faults()
@@ -333,7 +321,7 @@ class _TreeReader:
                     continue
                 if type(value) is Scalar and value.text.lower() not in ("", "null", "~"):
                     hint = "write {payoff: 10} for an amount, or {then: NAME} for a subtree"
-                    raise expected("a branch", value, hint)
+                    raise value.expected("a branch", hint)
                 fields = {} if type(value) is Scalar else BRANCH.read(value)
                 cells.append(fields.get("p"))
                 branches.append(self.branch(label, fields, value))
@@ -348,7 +336,10 @@ class _TreeReader:
     def leaf(
         self, label: str, node: YamlMapping, weighed: bool
     ) -> tuple[Edge, YamlNode | None] | None:
-        """Most of a large tree: a `p` where one is due, and amounts of kinds already met."""
+        """Most of a large tree: a `p` where one is due, and amounts of kinds already met.
+
+        Reading these apart saves a seventh of the time to load.
+        """
         amounts, p = {}, None
         for key, value in node.pairs():
             if key.text == "p":
@@ -381,13 +372,13 @@ class _TreeReader:
     def continuous(self, fields: Fields, place: YamlNode) -> model.Node:
         from bayesdec_cli.formats.distributions import read_distribution
 
-        at = scalar(fields["chance"], "a name or a distribution")
+        at = fields["chance"].as_scalar("a name or a distribution")
         if not re.search(r"\w\(", at.text):
             raise ProblemError(f"chance node '{at.text}' lacks 'outcomes'", at)
         if "name" not in fields:
             hint = "later amounts and probabilities call its value by that name"
             raise ProblemError("a chance node with a distribution needs a 'name'", at, hint)
-        name = self.scope.names.spelling(scalar(fields["name"]).text, at)
+        name = self.scope.names.spelling(fields["name"].as_scalar().text, at)
         if not re.fullmatch(NAME, name) or name == "cycle":
             hint = "use letters, digits and _"
             raise ProblemError(f"'{name}' cannot name a value", fields["name"], hint)
