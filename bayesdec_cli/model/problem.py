@@ -7,13 +7,16 @@ become numbers.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Place
 from bayesdec_cli.core.expression import Expression, Function, Number
-from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.parameters import Parameters
+
+if TYPE_CHECKING:
+    from bayesdec_cli.distributions.formula import Formula
 
 # As written, under the keys `payoff`, `loss`, `cost` and `effect`.
 Amounts: TypeAlias = Mapping[str, Number]
@@ -89,14 +92,15 @@ class Problem:
 
 
 def expressions_in(part: object) -> Iterator[Expression]:
-    """The formulas in a number, a distribution, or a collection of those."""
+    """The formulas in a number, a row of probabilities, a distribution, or a collection of them."""
     if isinstance(part, Expression):
         yield part
-    elif isinstance(part, list | tuple):
-        for item in part:
-            if not isinstance(item, float | int | str):
-                yield from expressions_in(item)
-    elif isinstance(part, Mapping):
-        yield from expressions_in(list(part.values()))
-    elif isinstance(part, Formula):
-        yield from expressions_in([part.arguments, part.components])
+    elif isinstance(part, ProbabilityRow):
+        yield from expressions_in(part.cells)
+    elif isinstance(part, list | tuple | Mapping):
+        for item in part.values() if isinstance(part, Mapping) else part:
+            yield from expressions_in(item)
+    elif not isinstance(part, float | int | None):
+        # Only a problem that has a distribution is to import their classes.
+        formula = cast("Formula", part)
+        yield from expressions_in([formula.arguments, formula.components])
