@@ -390,24 +390,36 @@ class _ArrayLike(Protocol):
 
 def from_python(data: object, source: Source, depth: int = 0) -> YamlNode:
     """Nodes for dicts, lists, arrays and scalars; a line number would mean nothing here."""
+    # Each level takes two frames of Python's stack, which holds about as many as the limit.
     NESTING.check(3 * depth, Place(source))
-
-    def node(part: object) -> YamlNode:
-        return from_python(part, source, depth + 1)
-
+    depth += 1
     # Whoever passes one of pandas' objects has imported it already.
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.Series):
-        return PandasSeries(source, [*map(node, data.tolist())], data.index)
+        return PandasSeries(
+            source, [from_python(one, source, depth) for one in data.tolist()], data.index
+        )
     if pandas and isinstance(data, pandas.DataFrame):
-        columns = _mapping_of(source, ((node(name), node(cells)) for name, cells in data.items()))
+        columns = _mapping_of(
+            source,
+            [
+                (from_python(name, source, depth), from_python(cells, source, depth))
+                for name, cells in data.items()
+            ],
+        )
         return PandasFrame(columns, data.index)
     if not isinstance(data, str | int | float | list | dict) and isinstance(data, _ArrayLike):
         data = data.tolist()
     if isinstance(data, Mapping):
-        return _mapping_of(source, ((node(key), node(value)) for key, value in data.items()))
+        return _mapping_of(
+            source,
+            [
+                (from_python(key, source, depth), from_python(value, source, depth))
+                for key, value in data.items()
+            ],
+        )
     if isinstance(data, list | tuple | range):
-        return YamlList(source, 0, 1, [*map(node, data)])
+        return YamlList(source, 0, 1, [from_python(one, source, depth) for one in data])
     return Scalar(source, 0, 1, _text(data))
 
 
