@@ -24,7 +24,8 @@ from bayesdec_cli.distributions.base import (
     Domain,
 )
 from bayesdec_cli.distributions.formula import Formula, Stated
-from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Mixture, Parted, Vector
+from bayesdec_cli.distributions.mixture import Mixture
+from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Parted, Vector
 from bayesdec_cli.formats.expressions import Scope, parse_term
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 

@@ -284,6 +284,13 @@ def test_row_numbers_are_no_key(saved, rows):
     assert answer("solve", saved(rows, LOOKUP))["value"] == 3
 
 
+def test_the_result_says_how_a_lookup_table_was_read(saved):
+    path = saved(",age,q/0,60,1/1,70,3/2,80,9", LOOKUP)
+    assert "the key is age" in answer("solve", path)["table_remarks"][0]
+    assert "Note: the key is age" in printed("solve", path)
+    assert "table_remarks" not in answer("solve", saved("age,q/60,1/70,3", LOOKUP))
+
+
 @pytest.mark.parametrize(("rows", "value"), [(",q/1,1/2,3", 3), (",n,q/60,1,1/70,2,4", 4)])
 def test_a_doubtful_key_is_asked_for(saved, rows, value):
     assert "name the column of keys" in refusal("solve", saved(rows, LOOKUP))
