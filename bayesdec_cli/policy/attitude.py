@@ -299,6 +299,3 @@ def _exponential_rate(term: Term, values: Values) -> Value:
             break
         term = inner[0]
     return 0.0
-
-
-Exponential = ExponentialUtility

@@ -30,7 +30,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, Place, ProblemError
 from bayesdec_cli.distributions.base import special
-from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, Exponential
+from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
 from bayesdec_cli.policy.choice import Chooser, Policy
 from bayesdec_cli.policy.continuous.accuracy import Accuracy, Discretisation
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
@@ -230,7 +230,7 @@ class _Case:
 
         middle = self._probed(np.array([integrand.lattice.mean_shift]))
         attitude = middle.attitude if middle else None
-        tolerance = attitude.tolerance if isinstance(attitude, Exponential) else None
+        tolerance = attitude.tolerance if isinstance(attitude, ExponentialUtility) else None
         placed = importance_mesh(
             integrand.lattice, lambda mesh: self._trial(mesh).losses, limit_states, tolerance
         )
@@ -246,7 +246,7 @@ class _Case:
         if not (far := self._probed(_FAR_OUT * np.vstack([axes, -axes]))):
             return False
         log_chance, attitude = special().log_ndtr(-_FAR_OUT), found.attitude
-        if isinstance(attitude, Exponential):
+        if isinstance(attitude, ExponentialUtility):
             excess = (far.losses - found.losses) / attitude.tolerance
             return bool(excess.max() + log_chance > log(_UNSETTLED))
         added = far.scale.max() * np.exp(log_chance)
