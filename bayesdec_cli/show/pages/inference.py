@@ -15,6 +15,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.summary import Summary
 from bayesdec_cli.inference.assumptions import Assumptions
+from bayesdec_cli.inference.hypotheses import jeffreys_words
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.result import BayesTest, Classical, Inference, RowsUsed
 from bayesdec_cli.model.data import DataUse
@@ -64,6 +65,9 @@ _FORMS = {"squared": "posterior mean", "absolute": "posterior median", "zero-one
 _TESTS = {"ump": "most powerful test", "umpu": "most powerful unbiased test", "t": "t-test"}
 # A relative error below this shows in none of four digits.
 _VISIBLE = 1e-5
+
+# With a greater relative error than this, a Bayes factor from draws is only bounded.
+_LOOSE = 0.5
 # A centre within this share of its interval's reach from 0 is 0 but for rounding.
 _ROUNDING = 1e-8
 # The standard error of a normal sample's median, in those of its mean.
@@ -181,13 +185,17 @@ class InferencePage(Page[Inference, Inference]):
         if test.log10_bayes_factor is None or test.evidence is None:
             yield "The prior is improper, so there is no Bayes factor."
         else:
-            error = self._factor_error(test)
-            factor = bayes_factor(test.log10_bayes_factor * math.log(10), error)
-            if error > _VISIBLE:
+            log, error = test.log10_bayes_factor * math.log(10), self._factor_error(test)
+            grade, side = test.evidence.split(" ", 1)
+            factor, verdict = bayes_factor(log, error), f": {grade} evidence {side}"
+            if error > _LOOSE and not test.point:
+                words, bound = _factor_bound(log, error, test.p_h0 > 0.5)
+                factor = f"{words} {bayes_factor(bound, _LOOSE)}"
+                verdict = verdict if jeffreys_words(bound) == test.evidence else ""
+            elif error > _VISIBLE:
                 factor += f", with a standard error of {number(100 * error, 1)}%"
             against = f" against {test.h1}" if test.h1 else ""
-            grade, side = test.evidence.split(" ", 1)
-            yield f"The Bayes factor for h0{against} is {factor}: {grade} evidence {side}."
+            yield f"The Bayes factor for h0{against} is {factor}{verdict}."
             before, after = probability(test.prior_p_h0 or 0), self._p_h0(test)
             moved = f"The data move its probability from {before} to {after}."
             yield moved if before != after else f"Its probability stays at {after}."
@@ -396,6 +404,15 @@ def _centre(figure: float | None, summary: Summary) -> str:
     low, high = summary.equal_tail
     slight = figure and low < 0 < high and abs(figure) < _ROUNDING * min(-low, high)
     return number(0.0 if slight else figure, digits_of(summary))
+
+
+def _factor_bound(log: float, error: float, favoured: bool) -> tuple[str, float]:
+    """On a log factor, where few draws fell in the rarer hypothesis: h1, if h0 is `favoured`.
+
+    Their share is put at Wilson's (1927) upper limit, two standard errors out.
+    """
+    margin = math.log1p(2 * error * (error + math.hypot(1, error)))
+    return ("at least", log - margin) if favoured else ("at most", log + margin)
 
 
 def _classical(test: Classical) -> str:
