@@ -206,9 +206,3 @@ class ProductPosterior(Posterior):
         if len(found) < len(split) or np.prod([len(pieces) for pieces in found]) > _MOST_PIECES:
             return None
         return [reduce(Joint.times, chosen) for chosen in product(*found)]
-
-
-# Former names, until their importers have moved.
-Product = ProductPosterior
-Single = UnivariatePosterior
-Averaged = MixturePosterior

@@ -214,7 +214,3 @@ def diagnose(chains: Mapping[str, Array]) -> dict[str, float]:
     with np.errstate(all="ignore"):
         r_hats, sizes = np.array([rhat_and_ess(trace) for trace in chains.values()]).T
     return {"effective_sample_size": float(sizes.min()), "r_hat": float(r_hats.max())}
-
-
-# Former names, until their importers have moved.
-Draws = WeightedDraws

@@ -83,7 +83,3 @@ class StudentPosterior(Posterior):
             found = [x + slope * z for x, slope in zip(found, root[:, seen], strict=True)]
             logs, squares = logs + more, squares + z * z
         return dict(zip(names, found, strict=True)), logs
-
-
-# Former names, until their importers have moved.
-Student = StudentPosterior

@@ -110,12 +110,6 @@ def typical(log_c: Array) -> tuple[Array, Array]:
     return geometric, np.logaddexp(below, above) - math.log(2)
 
 
-def shares(log_weights: Array) -> Array:
-    """Weights from their logs, adding up to one along the first axis."""
-    weights = np.exp(log_weights - log_weights.max(axis=0))
-    return weights / weights.sum(axis=0)
-
-
 def jackknife_error(estimates: Array) -> Array:
     """The standard error of an estimate, from its values [..., block] without each block."""
     return np.sqrt((estimates.shape[-1] - 1) * estimates.var(axis=-1))

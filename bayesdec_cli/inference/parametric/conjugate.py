@@ -13,7 +13,7 @@ Each evidence is the joint density over the posterior density, at one point.
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from bayesdec_cli.distributions.continuous import (
     gamma_root,
 )
 from bayesdec_cli.distributions.empirical import Empirical
-from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.mixture import Mixture
 from bayesdec_cli.distributions.parts import Dirichlet
 from bayesdec_cli.distributions.tabulated import Impossible
@@ -309,24 +308,3 @@ def linear_normal(density: JointDensity) -> BayesUpdate | None:
 
 def _log_ratio(density: JointDensity, point: Values, log_posterior: float) -> float:
     return float(density.log_density(point) - log_posterior)
-
-
-# Former names, until their importers have moved.
-class _Kernel(NamedTuple):
-    family: Any
-    a: Value
-    b: Value
-
-
-def kernel_of(name: str, sample: Any, values: Values) -> Any:
-    pair = conjugate_pair(name, sample.likelihood, values)
-    return pair and (added := pair.kernel(sample.data)) and _Kernel(pair.family, *added)
-
-
-def update(belief: Any, kernel: Any) -> Any:
-    return kernel.family.updated(belief, kernel.a, kernel.b)
-
-
-def predictive_of(name: str, belief: Any, likelihood: Formula, values: Values) -> Any:
-    pair = conjugate_pair(name, likelihood, values)
-    return pair and pair.predictive(belief)

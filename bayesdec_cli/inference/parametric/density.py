@@ -271,8 +271,3 @@ def improper(names: Sequence[str], density: JointDensity, end: float | None = No
         culprits[0].place if culprits else density.place,
         f"use a proper prior, or give {'more ' if density.samples else ''}data",
     )
-
-
-# Former names, until their importers have moved.
-Setup = JointDensity
-Seen = ObservedSample

@@ -19,7 +19,6 @@ from bayesdec_cli.distributions.discrete import Binomial, NegativeBinomial, Pois
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Vector
 from bayesdec_cli.inference.parametric.observations import observe
-from bayesdec_cli.inference.problem import Sampling as Sampling
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.data import DataColumn, SampleSummary
 
@@ -208,10 +207,3 @@ def _sufficient(
             rate = call("^", scale, call("negate", shape))
             return Gamma, (SIZE, times_n(rate)), meaning
     return None
-
-
-# Former names, until their importers have moved.
-Model = ProbabilityModel
-Rule = StatedRule
-Sample = StatedSample
-Statistic = SufficientStatistic

@@ -106,7 +106,6 @@ class ParametricPosterior(ProductPosterior):
         super().__init__(self._whole.posterior.factors)
         self._predict, self.swept = predict, base is not None
         self.density, self.model, self._asked, self._seed = density, model, method, seed
-        self.setup = density
         self.names = tuple(density.owners())
         self.learned = bool(density.samples)
         self._intrinsic: str | None = None
@@ -293,7 +292,3 @@ def _located(
                 return Impossible(error.faults[0].message, error.faults[0].place, hint)
     places = [sample.likelihood.place for sample in density.samples]
     return Impossible(fault.faults[0].message, [*places, density.place][0], hint)
-
-
-# Former names, until their importers have moved.
-Fitted = ParametricPosterior

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.inference.parametric.model import Parametric
-from bayesdec_cli.inference.parametric.posterior import Fitted, infer, infer_batch
+from bayesdec_cli.inference.parametric.posterior import ParametricPosterior, infer, infer_batch
 from bayesdec_cli.inference.result import BayesTest, Inference
 from bayesdec_cli.inference.solve import StatisticalModel
 from bayesdec_cli.kinds.kind import Kind, PageList
@@ -20,17 +20,17 @@ if TYPE_CHECKING:
     from bayesdec_cli.analyses.sample_size.cases import PlanEvaluator
 
 
-class ParametricModel(StatisticalModel[Parametric, Fitted]):
-    def infer(self, values: Values, method: str | None, seed: int) -> Fitted:
+class ParametricModel(StatisticalModel[Parametric, ParametricPosterior]):
+    def infer(self, values: Values, method: str | None, seed: int) -> ParametricPosterior:
         return infer(self.problem, values, method, seed)
 
-    def parts(self, posterior: Fitted, request: Request) -> Iterable[Part]:
+    def parts(self, posterior: ParametricPosterior, request: Request) -> Iterable[Part]:
         return parts(self.problem, posterior, request)
 
-    def beside_test(self, posterior: Fitted, values: Values, evidence: BayesTest) -> BayesTest:
+    def beside_test(self, posterior: ParametricPosterior, values: Values, evidence: BayesTest) -> BayesTest:
         return beside_test(self.problem, posterior, values, evidence)
 
-    def infer_batch(self, values: Values) -> Fitted | None:
+    def infer_batch(self, values: Values) -> ParametricPosterior | None:
         return infer_batch(self.problem, values)
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
