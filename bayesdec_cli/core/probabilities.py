@@ -82,7 +82,3 @@ class ProbabilityRow(NamedTuple):
             f"for per cent, write {found:g}%" if in_per_cent else None,
             cases=failed,
         )
-
-
-# Until every importer has the new name.
-Row = ProbabilityRow

@@ -131,8 +131,3 @@ class SampleSummary:
                 message = f"{key} must be 0 or more, not {first_where(negative, found[key]):.7g}"
                 raise ProblemError(message, self.places[key])
         return found
-
-
-# Until every importer has the new names.
-Column = DataColumn
-Summary = SampleSummary

@@ -9,10 +9,10 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Faults, Limit
 from bayesdec_cli.core.expression import names_of
-from bayesdec_cli.core.probabilities import Row
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.inference.parametric.model import ProbabilityModel
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.model.data import Column, Summary
+from bayesdec_cli.model.data import DataColumn, SampleSummary
 
 MODELS = Limit("models to compare", 200)
 
@@ -32,11 +32,11 @@ class Comparison(Statistical):
     kind = "comparison"
 
     models: Mapping[str, ProbabilityModel]
-    chances: Row | None
+    chances: ProbabilityRow | None
     left_out: Array
 
     @property
-    def data(self) -> Column | Summary | None:
+    def data(self) -> DataColumn | SampleSummary | None:
         return next(iter(self.models.values())).samples[0].data
 
     @cached_property
@@ -57,7 +57,7 @@ class Comparison(Statistical):
         for model in self.models.values():
             with faults:
                 # An observation that one model cannot produce is evidence, not a fault.
-                listed = isinstance(self.data, Column) and not model.samples[0].whole
+                listed = isinstance(self.data, DataColumn) and not model.samples[0].whole
                 samples = (model.samples[0]._replace(data=None),) if listed else model.samples
                 model._replace(samples=samples).check(values)
         faults.check()

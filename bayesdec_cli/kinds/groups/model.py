@@ -18,7 +18,7 @@ from bayesdec_cli.distributions.base import (
 )
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.data import DataColumn
 
 MU, TAU, SIGMA, W, NEW = "mu", "tau", "sigma", "w", "new"
 
@@ -54,7 +54,7 @@ class Groups(Statistical):
 
     labels: tuple[str, ...]
     members: Array
-    columns: Mapping[str, Column]
+    columns: Mapping[str, DataColumn]
     aliases: Mapping[str, int]
     priors: Mapping[str, Prior]
     prediction: Prediction

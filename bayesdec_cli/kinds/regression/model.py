@@ -13,7 +13,7 @@ from bayesdec_cli.core.expression import Expression, Number, evaluate, names_of
 from bayesdec_cli.distributions.base import POSITIVE
 from bayesdec_cli.distributions.formula import Stated
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.data import DataColumn
 
 COEFFICIENTS = Limit("coefficients in a regression", 2_000)
 CELLS = Limit("rows times coefficients in a regression", 100_000_000)
@@ -41,7 +41,7 @@ def terms_of(predictors: Iterable[Predictor]) -> dict[str, Expression]:
     return {name: term for predictor in predictors for name, term in predictor.columns.items()}
 
 
-def columns_behind(terms: Iterable[Expression], data: Mapping[str, Column]) -> tuple[str, ...]:
+def columns_behind(terms: Iterable[Expression], data: Mapping[str, DataColumn]) -> tuple[str, ...]:
     """The columns of the data that the terms are made from."""
     owner = {f"{name}.{level}": name for name in data for level in data[name].levels or ()}
     names = (owner.get(name, name) for term in terms for name in sorted(term.names))
@@ -84,7 +84,7 @@ class Regression(Statistical):
 
     response: Expression
     predictors: Sequence[Predictor]
-    columns: Mapping[str, Column]
+    columns: Mapping[str, DataColumn]
     intercept: bool
     points: Sequence[Mapping[str, Number]]
     optional: int | None
@@ -170,7 +170,7 @@ class Regression(Statistical):
             for name in self.points[0]
         }
 
-    def source_of(self, term: Expression) -> Column:
+    def source_of(self, term: Expression) -> DataColumn:
         """The first column that `term` is made from."""
         return self.columns[next(iter(columns_behind([term], self.columns) or self.columns))]
 

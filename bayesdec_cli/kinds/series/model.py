@@ -25,7 +25,7 @@ from bayesdec_cli.kinds.series.kalman import (
     System,
     run_filter,
 )
-from bayesdec_cli.model.data import Column
+from bayesdec_cli.model.data import DataColumn
 
 LEVEL, TREND, SEASON = "level", "trend", "season"
 VARIANCE, TOTAL = "observation_variance", "next_total"
@@ -55,7 +55,7 @@ class Component(NamedTuple):
     start: Formula | None = None
     variance: Given | None = None
     discount: Given | None = None
-    column: Column | None = None
+    column: DataColumn | None = None
     future: tuple[Given, ...] = ()
 
 
@@ -98,7 +98,7 @@ class Series(Statistical):
 
     kind = "series"
 
-    observed: Column
+    observed: DataColumn
     times: Times | None
     components: Mapping[str, Component]
     observation_variance: Given | Learned
@@ -125,10 +125,10 @@ class Series(Statistical):
             if given is not None:
                 yield Stated(what, given.number, domain), given.place
 
-    def _sources(self) -> list[Formula | Column]:
+    def _sources(self) -> list[Formula | DataColumn]:
         found: list[object] = [self.observed, *(one.change for one in self.interventions)]
         found += [item for part in self.components.values() for item in (part.start, part.column)]
-        return [item for item in found if isinstance(item, Formula | Column)]
+        return [item for item in found if isinstance(item, Formula | DataColumn)]
 
     @property
     def inputs(self) -> frozenset[str]:
