@@ -17,6 +17,8 @@ from bayesdec_cli.policy.model import Model, Request
 _MOST_RULES, _MOST_ROWS = 50, 100
 # The most of these draws that fit in so many fold-backs, so that a large problem is not held up.
 _DRAWS, _FOLD_BACKS = (10_000, 3_000, 1_000, 300), 10
+# Later choices have each draw folded back about this many times as often, to price information.
+_REFOLDS = 3
 
 # Analyses that have yet to be run, each with its heading.
 _Plan: TypeAlias = Iterator[tuple[str, Callable[[], Result]]]
@@ -88,5 +90,5 @@ def _affordable(model: Model[Problem]) -> int:
     drawn = {name: evaluator.base_values[name] for name in declared if declared[name].distribution}
     if model.simulates(drawn):
         raise ProblemError("each draw needs a posterior by Monte Carlo; --draws N asks for them")
-    held = _FOLD_BACKS * evaluator.capacity(drawn)
+    held = _FOLD_BACKS * evaluator.capacity(drawn) // (_REFOLDS if evaluator.later else 1)
     return next((draws for draws in _DRAWS if draws <= held), _DRAWS[-1])
