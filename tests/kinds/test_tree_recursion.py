@@ -219,3 +219,29 @@ def test_the_frontier_lists_every_policy(seed, monkeypatch):
         for result in (solution, api.solve(tree))
     )
     assert traced == listed
+
+
+def test_a_lattice_gives_each_case_of_a_batch_its_own_value():
+    """The paths of a step are evaluated together, with probabilities that differ among them."""
+    steps = 6
+    subtrees = {f"s{steps}": {"payoff": "price"}}
+    for at in range(steps):
+        moves = {
+            "rise": {"p": "90 / (90 + price)", "with": {"price": "price * up"}},
+            "fall": {"p": "rest", "with": {"price": "price / up"}},
+        }
+        outcomes = {name: {**move, "then": f"s{at + 1}"} for name, move in moves.items()}
+        options = {"sell": {"payoff": "price"}, "hold": {"chance": f"m{at}", "outcomes": outcomes}}
+        subtrees[f"s{at}"] = {"decision": f"d{at}", "options": options}
+    parameters = {"price": 80, "up": 1.1}
+    tree = api.load({"parameters": parameters, "subtrees": subtrees, "tree": {"then": "s0"}})
+
+    def value(price, up, left):
+        if not left:
+            return price
+        p = 90 / (90 + price)
+        ahead = p * value(price * up, up, left - 1) + (1 - p) * value(price / up, up, left - 1)
+        return max(price, ahead)
+
+    ups = np.array([1.02, 1.1, 1.5])
+    assert -fold(tree, {"up": ups}).loss == pytest.approx([value(80, up, steps) for up in ups])
