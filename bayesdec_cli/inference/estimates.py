@@ -1,4 +1,10 @@
-"""The estimate whose expected loss is least."""
+"""Bayes estimates: the number whose posterior expected loss is least (Berger, 1985, section 4.4.2).
+
+It is the posterior mean under squared loss, the median under absolute loss, and the mode under
+zero-one loss. A loss that is straight on each side of the truth, with slopes k0 for too low an
+estimate and k1 for too high, gives the k0 / (k0 + k1) fractile. Any other loss is scanned along the
+posterior's quantiles and beyond them, and the best is refined to where the risk's slope is zero.
+"""
 
 import numpy as np
 
@@ -14,10 +20,12 @@ from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.problem import ESTIMATE, Estimation
 from bayesdec_cli.numerics.roots import find_peak, find_root
 
+# The quantiles at which an expected loss is scanned.
 _PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
 _PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
 # A mode read from draws is good to about this share of their spread.
 _MODE_ERROR = 0.2
+# Further estimates beyond them, in widths of the posterior's middle.
 _BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
 
 
@@ -163,13 +171,15 @@ def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     """Look along the posterior and beyond it, then find where the slope of the risk is zero."""
     cases = np.arange(beliefs.cases)
     constant, slope, marginal = _spread(of, beliefs)
+    if (share := _fractile(of.term, loss.term, beliefs)) is not None:
+        if not np.isfinite(marginal.mean).any():
+            raise undefined_mean(loss, np.ones(1, dtype=bool), beliefs.values)
+        return np.broadcast_to(marginal.quantile(share), beliefs.cases)
     marks = np.sort(constant + slope * marginal.quantile(_PROBES) + 0.0 * cases, axis=0)
     width = marks[-5] - marks[4]
     width = np.where(width > 0, width, np.maximum(np.abs(marks[7]), 1.0))
     if not beliefs.given({ESTIMATE: marks[7, 0]}).has_mean(loss.term).any():
         raise undefined_mean(loss, np.ones(1, dtype=bool), beliefs.values)
-    if (share := _fractile(of.term, loss.term, beliefs)) is not None:
-        return np.broadcast_to(marginal.quantile(share), beliefs.cases)
     route = beliefs.route([loss.term])
 
     def expected(term: Term, at: Array, step: Value = 0.0) -> Array:

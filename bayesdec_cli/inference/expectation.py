@@ -1,9 +1,13 @@
-"""Expectations of expressions under a posterior, each by the most exact route that it offers.
+"""Posterior expectations of expressions, each by the most exact route that the posterior offers.
 
-Divisors, and the arguments of logs and roots, that the posterior allows to pass through 0.
+In order: the marginals' own means and variances, for an affine term or its square; the linear loss
+integral, for a term with one kink under a mixture of normals or Students (Raiffa and Schlaifer,
+1961); adaptive quadrature, with the term's kinks as breakpoints; and the mean over draws,
+whose standard error is recorded. A mean that does not exist is NaN.
 
-Strictly there is then no mean, even of 1 / mu where mu is 30 sd from 0. Where 0 is that remote,
-the argument is held away from it, which changes no digit that is shown.
+Where a divisor, or the argument of a log or a root, may pass through 0, there is strictly no mean,
+even of 1 / mu where mu is 30 sd from 0. Where 0 is that remote, `_AwayFromZero` holds the argument
+away from it, which changes no digit that is shown.
 """
 
 import math
@@ -13,20 +17,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import Affine, affine, call, substitute, switches, value_of
+from bayesdec_cli.core.algebra import Affine, affine, call, substitute, switches, unkinked, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_in
 from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import Normal, StudentT
+from bayesdec_cli.distributions.mixture import FamilyMixture
 from bayesdec_cli.inference.combined import ProductPosterior, UnivariatePosterior
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import Function, Joint, expectation
 
 # An argument is held at this share of its mean, if it falls short with less than this probability.
 _SHARE, _REMOTE = 0.1, 1e-5
+# A term is tried this near a pole, and a hundred times nearer: a simple pole rises as much.
 _GAPS = np.array([[[1e-9], [-1e-9]], [[1e-11], [-1e-11]]])
+# Draws for one case; a batch shares them, down to the second figure for each.
+_DRAWS, _FEWEST_DRAWS = 400_000, 20_000
+# Quadrature that would take more points than this gives way to draws; kinks add to them.
+_MOST_POINTS = 4e6
+# The name of a weighted sum of unknowns, which no file can use.
+_SUM = " sum"
+# Two sets of fixed nodes must agree to this share for their sum to stand.
+_NODES_AGREE = 1e-7
 
 
-class Held:
+class _AwayFromZero:
     """A `term` with each affine argument held whose 0 is remote; its bounds join the values."""
 
     def __init__(self, beliefs: "Beliefs", term: Term) -> None:
@@ -91,12 +106,6 @@ class Held:
             far, close = np.abs(value_of(self.term, {**beliefs.values, **at, name: near}))
             found = found | (inside & (close > 90 * far).any(axis=0))
         return found
-
-
-DRAWS = 400_000
-# Quadrature that would take more points than this gives way to draws; kinks add to them.
-_MOST_POINTS = 4e6
-_SUM = " sum"
 
 
 class Route(NamedTuple):
@@ -172,12 +181,42 @@ class Beliefs:
         if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
             constant, slope, x = line
             return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
+        if (kinked := self._with_one_kink(term)) is not None:
+            return kinked
         exists = self.has_mean(term)
         return np.where(exists, self.expect(term, label), np.nan) if exists.any() else np.nan
 
+    def _with_one_kink(self, term: Term) -> Array | None:
+        """The mean of a term that is straight on each side of one kink, as a newsvendor's loss is.
+
+        It serves mixtures of normals or of Students, whose quadrature is slow.
+        """
+        name, *others = names = self.named(term)
+        if others or not isinstance(x := self.posterior.marginal(name), FamilyMixture):
+            return None
+        if not isinstance(parts := x.components, Normal | StudentT):
+            return None
+        df = parts.df if isinstance(parts, StudentT) else np.inf
+        kinks = [self.affine(kink) for kink in switches(term, names)]
+        cuts = [-kink.constant / kink.slopes[name] for kink in kinks if kink and kink.slopes]
+        straight = degree(unkinked(term), names) <= 1 and 0 < len(cuts) == len(kinks)
+        if not (straight and np.all(df > 1) and all(np.all(cut == cuts[0]) for cut in cuts)):
+            return None
+        cut, step = cuts[0] + np.zeros(self.cases), float(np.mean(parts.scale))
+        below, at, above = (
+            value_of(term, {**self.values, name: cut + k * step}) for k in (-1, 0, 1)
+        )
+        # E max(cut - x, 0), in each case and component.
+        gap = cut[:, None] - parts.location
+        spread = (parts.scale**2 + gap**2 / df) / (1 - 1 / df)
+        short = (gap * parts.cdf(cut[:, None]) + spread * parts.pdf(cut[:, None])) @ x.weights
+        return np.asarray(
+            at + ((above - at) * (short + x.mean - cut) + (below - at) * short) / step
+        )
+
     def has_mean(self, term: Term) -> Array:
         """For each case. A batch of posteriors is left to the quadrature's own check."""
-        held, names = Held(self, term), self.named(term)
+        held, names = _AwayFromZero(self, term), self.named(term)
         f = Expression(held.term, "").unchecked
         varied = [
             n for n in names_in(held.term) & self.values.keys() if np.size(self.values[n]) > 1
@@ -233,7 +272,7 @@ class Beliefs:
             if (nodes := self.posterior.weighted_nodes(names, version)) is None:
                 return None
             found.append(self.integrate(Route([term], names, [nodes.piece]), term))
-        return found[0] if np.allclose(found[0], found[1], 1e-7, 0) else None
+        return found[0] if np.allclose(found[0], found[1], _NODES_AGREE, 0) else None
 
     def function(self, term: Term) -> Function:
         """Each of the `values` is a number, or an array that repeats along the cases."""
@@ -258,7 +297,7 @@ class Beliefs:
 
     def route(self, terms: Sequence[Term], kinks: int = 0) -> Route:
         """`kinks` are those that the caller will add."""
-        posterior, terms = self.posterior, [Held(self, term).term for term in terms]
+        posterior, terms = self.posterior, [_AwayFromZero(self, term).term for term in terms]
         names = self.named(*terms) or [self.unknowns[0]]
         if posterior.method not in ("mcmc", "importance"):
             if len(names) == 1:
@@ -278,7 +317,7 @@ class Beliefs:
 
     def draws(self, names: Sequence[str]) -> WeightedDraws:
         if (key := tuple(names)) not in self._draws:
-            count = max(DRAWS // max(self.cases, len(names) // 10, 1), 20_000)
+            count = max(_DRAWS // max(self.cases, len(names) // 10, 1), _FEWEST_DRAWS)
             self._draws[key] = self.posterior.draws(names, count, np.random.default_rng(self.seed))
         return self._draws[key]
 

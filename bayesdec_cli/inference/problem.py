@@ -36,9 +36,6 @@ class Estimation(NamedTuple):
     place: Place
 
 
-Estimate = Estimation
-
-
 class Test(NamedTuple):
     """`point` maps the unknowns that a point null fixes to their values; else it is empty.
 

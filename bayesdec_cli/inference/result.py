@@ -1,7 +1,4 @@
-"""The one result of solving a statistical problem.
-
-Which rows of the data a result rests on.
-"""
+"""The result of solving a statistical problem, its test, and the rows of data that it used."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

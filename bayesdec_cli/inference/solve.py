@@ -82,7 +82,10 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
         """The posterior's summaries and the Bayes action, without further sampling."""
         problem, values = self.problem, self.problem.bind({})
         method = request.method and Names("method", [*METHODS, "gibbs"]).spelling(request.method)
-        posterior = self.infer(values, "mcmc" if method == "gibbs" else method, request.seed)
+        if method or request.seed != SEED:
+            posterior = self.infer(values, "mcmc" if method == "gibbs" else method, request.seed)
+        else:
+            posterior = self._base_case[1]
         beliefs = acting_now(problem, posterior, values, request.seed)
         decided = _decide(problem, beliefs)
         if problem.test:

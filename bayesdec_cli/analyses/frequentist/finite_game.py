@@ -23,7 +23,7 @@ from bayesdec_cli.numerics.games import Game, solve_game
 
 # The gap between worst risk and Bayes risk at which to stop, as a share of the risk. Columns only
 # approach a continuum of estimates, so the linear program's is wider.
-_GAP, _COLUMN_GAP = 1e-10, 1e-5
+_GAP, COLUMN_GAP = 1e-10, 1e-5
 _MOST_STEPS = 200
 # With this few choices, the linear program has every column from the start.
 _FEW_CHOICES = 20
@@ -96,12 +96,17 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
 
 
 def linear_game(
-    p: Array, losses: Callable[[Array, Array], Array], weigh: Callable[[Array], Array], pure: bool
+    p: Array,
+    losses: Callable[[Array, Array], Array],
+    weigh: Callable[[Array], Array],
+    pure: bool,
+    gap: float,
 ) -> SaddlePoint:
     """P(choice | outcome) as [choice, outcome], for which the largest risk is least.
 
     `p` is [state, outcome], `losses(choices, outcomes)` [state, pair], and `weigh(prior)` every
-    choice's part of the Bayes risk, [choice, outcome]. Only Bayes choices become columns.
+    choice's part of the Bayes risk, [choice, outcome]. Only Bayes choices become columns, until
+    the worst risk is within the share `gap` of the Bayes risk.
     """
     states, outcomes = p.shape
     uniform, every_outcome = np.full(states, 1 / states), np.arange(outcomes)
@@ -137,7 +142,7 @@ def linear_game(
         found = game.solve()
     else:
         rounds = track(range(_MOST_STEPS), "Playing against nature")
-        found = solve_game(best_response, game, _COLUMN_GAP, _SMOOTHING, rounds)
+        found = solve_game(best_response, game, gap, _SMOOTHING, rounds)
         prior = found.prior
     if bayes_risk(uniform) >= bayes_risk(prior) - _NEGLIGIBLE:
         prior = uniform  # Where it is least favourable too, no one state is singled out.

@@ -14,12 +14,13 @@ over a grid ten times as fine, with both sides of every breakpoint of the loss.
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.frequentist.finite_game import linear_game, quadratic_game
+from bayesdec_cli.analyses.frequentist.finite_game import COLUMN_GAP, linear_game, quadratic_game
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
 from bayesdec_cli.analyses.frequentist.risk_functions import by_state
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver
@@ -53,6 +54,8 @@ _PARTS = 16
 _STEPS, _STEP_PARTS = 6, 4
 # Cells and candidates are refined while they leave this share between the risk and its bound.
 _GAP, _ROUGH_GAP = 1e-7, 2e-3
+# A randomised estimator on cells is found to one part in so many of the gap that they last left.
+_OF_GAP = 20
 # The first panels of the integral that gives the bound.
 _PANELS = 12
 # States lie at most this many standard errors apart, if no more than so many states achieve that.
@@ -130,6 +133,7 @@ class DiscretisedGame:
         self.quadratic = self.experiment.quadratic
         rough = self.estimate and not self.quadratic
         self.tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
+        self.gap = COLUMN_GAP
         at = frequentist.states(_STATES)
         self.outcome = self._outcome(at)
         marks = self.preposterior.updater.landmarks(n, evenly(frequentist.name, at))
@@ -315,7 +319,9 @@ class DiscretisedGame:
             return np.asarray((table * joint).sum(axis=1) if named else table[..., 0] @ joint)
 
         whole = self.pure and self.discrete and not self.estimate
-        rule, prior, floor = linear_game(p, lambda c, x: table[c, :, x * named].T, weigh, whole)
+        rule, prior, floor = linear_game(
+            p, lambda c, x: table[c, :, x * named].T, weigh, whole, self.gap
+        )
         return GameSolution(rule, self._mixture(rule, p, column), prior, floor * scale + level)
 
     def _solve_quadratic(self, at: Array, p: Array, some: Array) -> GameSolution:
@@ -336,9 +342,8 @@ class DiscretisedGame:
         return GameSolution(estimates, [(1.0, self._estimator(estimates))], prior, floor * unit)
 
     def _estimator(self, estimates: Array) -> FixedPlan:
-        return FixedPlan(
-            self.n, lambda x: np.interp(x, self.x, estimates), costly=not self.discrete
-        )
+        choose = partial(np.interp, xp=self.x, fp=estimates)
+        return FixedPlan(self.n, choose, costly=not self.discrete)
 
     def _mixture(self, rule: Array, p: Array, at: Array) -> list[tuple[float, FixedPlan]]:
         """Pure rules that make up a randomised one: one draw decides for every outcome."""
@@ -469,6 +474,8 @@ def _played(
         loose = worst - bound > (_ROUGH_GAP if game.estimate else _GAP) * abs(worst)
         if not ((loose and not waits and game.refine(answer, at)) or len(missed)):
             break
+        if game.estimate and not game.discrete and len(answer.mixture) > 1:
+            game.gap = max(game.gap, (risks.max() - bound) / abs(bound or 1.0) / _OF_GAP)
         at = distinct(np.append(at, missed))
     return min(rules, key=lambda rule: rule[2].max()), max(priors, key=lambda prior: prior[0])
 

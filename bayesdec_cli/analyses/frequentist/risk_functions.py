@@ -4,8 +4,6 @@ A rule is dominated if a mixture of the others has no more risk at any theta, an
 (Berger, 1985, section 1.3). That is decided by a linear program on a grid of theta, so it holds of
 the listed rules and the values on that grid. Where the unknown is unbounded, the grid goes ever
 farther out, to see whether a risk has a worst.
-
-The rules of a parametric problem that none of the others dominates.
 """
 
 from collections.abc import Callable, Mapping
@@ -78,6 +76,20 @@ class RiskFunctions(Result):
     at: Array = field(metadata=HIDDEN)
 
 
+class Undominated(RiskFunctions):
+    analysis = "admissible"
+
+
+class _Found(NamedTuple):
+    """`risks` [rule, state] are losses, and may be at more states than those shown, `at`."""
+
+    rules: list[RiskFunction]
+    risks: Array
+    at: Array
+    unknown: str
+    remarks: list[str]
+
+
 def by_state(at: Array, values: Array) -> dict[str, float]:
     return {
         f"{state:.12g}": value + 0.0
@@ -114,7 +126,7 @@ def tabulated_risk_set(
 
 
 def _compared(
-    problem: Problem, objective: str, found: "_Found", limit: int | None, kind: type[RiskFunctions]
+    problem: Problem, objective: str, found: _Found, limit: int | None, kind: type[RiskFunctions]
 ) -> RiskFunctions:
     _judge(found.rules, found.risks)
     rules = [r for r in found.rules if r.admissible or kind.analysis == RiskFunctions.analysis]
@@ -129,16 +141,6 @@ def _compared(
         remarks=found.remarks,
         at=found.at,
     )
-
-
-class _Found(NamedTuple):
-    """`risks` [rule, state] are losses, and may be at more states than those shown, `at`."""
-
-    rules: list[RiskFunction]
-    risks: Array
-    at: Array
-    unknown: str
-    remarks: list[str]
 
 
 def _own(model: ParametricSolver, analysis: str) -> _Found:
@@ -288,7 +290,3 @@ def _better(
     ranges = np.column_stack([np.append(grid[0], after), np.append(before, grid[-1])])
     sides = signs[np.append(changes, -1)]
     return ranges[sides > 0].tolist(), ranges[sides < 0].tolist()
-
-
-class Undominated(RiskFunctions):
-    analysis = "admissible"

@@ -1,11 +1,8 @@
-"""An experiment: beliefs about the state theta, a sample's distribution given it, and a loss.
+"""A sampling problem: beliefs about the state theta, a sample's distribution given it, and a loss.
 
 This is the decision problem of Raiffa and Schlaifer (1961, chapter 1), at one set of parameter
-values. It also settles how beliefs are held while they are updated by each possible outcome:
-
-- by a conjugate pair, where the loss needs no more than its mean and variance (`conjugate`);
-- on a grid, for one unknown, or one for each of several independent samples (`grid`);
-- as draws, where several unknowns are tied together (`simulation`).
+values. It also lays out what the grid route needs for a sample of a given size: the states of each
+unknown (`_grid`), and the candidates for an estimate (`_estimation_loss`).
 """
 
 from collections.abc import Callable, Mapping

@@ -5,12 +5,13 @@
 (Raiffa and Schlaifer, 1961, chapter 4; Berger, 1985, section 7.2). A `BayesRisk` gives r(n) and its
 numerical error, by one of three routes:
 
-- a closed form, exact, for a conjugate pair under an affine or a quadratic loss;
-- a grid, for one unknown or for independent arms, whose error is the change under a second grid;
-- simulation with regression, for tied unknowns, to `ACCURACY` and with its standard error.
+- a closed form, exact, for a conjugate pair under an affine or a quadratic loss (`conjugate`);
+- a grid, for one unknown (`OneSample`, here) or for independent `arms`, whose error is the change
+  under a second grid;
+- `simulation` with regression, for tied unknowns, to 0.5% and with its standard error.
 
-`OneSample` also gives the Bayes rule itself, and prices any other. `ImproperPrior` is for an
-estimate whose loss is the same whatever x is, so that x needs no distribution.
+`optimal_size.bayes_risk_of` chooses among them. `OneSample` also gives the Bayes rule itself, and
+prices any other.
 """
 
 from abc import ABC, abstractmethod

@@ -7,6 +7,9 @@ exact for the beliefs that it is given, but for states with a probability below 
 
 The total is sufficient, so the chance of the path behind it is free of the unknown. One posterior
 for each total at the horizon therefore gives every earlier one, by thinning.
+
+This is not `policy.staged`'s induction, since a stage's probabilities and losses are derived from
+those of the stage after it as the pass goes, and successors are shifted slices, not gathered.
 """
 
 from collections.abc import Iterator

@@ -7,7 +7,7 @@ one product of matrices gives those for every outcome.
 
 For actions, and for a quadratic loss, the split is exact. Under any other loss the features are the
 losses of candidate estimates, and the least is interpolated between them. For the one posterior in
-hand, `statistical.estimates` is the more exact.
+hand, `inference.estimates` is the more exact.
 
 A *choice* is the index of an action, or an estimate.
 """
