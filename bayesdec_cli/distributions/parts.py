@@ -147,12 +147,3 @@ class Multinomial(Vector):
     def _draw(self, rng: Generator, size: Size) -> Any:
         shares = np.moveaxis(self.shares, 0, -1)
         return np.moveaxis(rng.multinomial(self.n.astype(np.int64), shares, size), -1, 0)
-
-
-# old names
-def __getattr__(name):
-    if name == "Mixture":
-        from bayesdec_cli.distributions.mixture import Mixture
-
-        return Mixture
-    raise AttributeError(name)

@@ -170,8 +170,3 @@ def gauss(edges: Array, order: int) -> tuple[Array, Array]:
     nodes, weights = _legendre(order)
     widths = np.diff(edges)[:, None]
     return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
-
-
-# old names
-from bayesdec_cli.core.arrays import logsumexp as log_sum  # noqa
-from bayesdec_cli.numerics.roots import crossings, find_peak, find_root  # noqa
