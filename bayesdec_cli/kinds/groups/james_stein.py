@@ -16,7 +16,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.distributions.continuous import Flat, Gamma, InverseGamma
@@ -90,8 +89,8 @@ def joint_mode(pooled: GroupsPosterior) -> JointMode | None:
     return None
 
 
-def risk_functions(problem: Groups) -> tuple[Array, dict[str, Array], str]:
-    """Squared distances, each rule's risk at them, and a remark that says what both are."""
+def risk_functions(problem: Groups, at: Array) -> tuple[dict[str, Array], str]:
+    """Each rule's risk `at` those squared distances, and a remark that says what both are."""
     known = {
         name for name, prior in problem.priors.items() if not isinstance(prior.belief, Formula)
     }
@@ -104,7 +103,6 @@ def risk_functions(problem: Groups) -> tuple[Array, dict[str, Array], str]:
     if free < 3:
         message = f"shrinking gains nothing for certain with fewer than {count - free + 3} groups"
         raise ProblemError(message, problem.place, "'solve' gives each group's pooled estimate")
-    at = round_steps(0, 10 * count, 100, False)
     plain, positive = np.array([_gains(free, distance) for distance in at]).T
     risks = {
         "observed": np.full(len(at), float(count)),
@@ -116,7 +114,7 @@ def risk_functions(problem: Groups) -> tuple[Array, dict[str, Array], str]:
         "The risk is the sum of the groups' squared errors, and the distance is that of their true "
         f"values from {centre}, both in standard errors. 'solve' shows the positive part."
     )
-    return at, risks, remark
+    return risks, remark
 
 
 def _gains(free: int, distance: float) -> tuple[float, float]:

@@ -29,8 +29,10 @@ class GroupsModel(StatisticalModel[Groups, GroupsPosterior]):
 
     def _risk_set(self, limit: int | None, undominated: bool) -> Result:
         from bayesdec_cli.analyses.frequentist.risk_functions import tabulated_risk_set
+        from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
 
-        at, risks, remark = risk_functions(self.problem)
+        at = round_steps(0, 10 * len(self.problem.labels), 100, False)
+        risks, remark = risk_functions(self.problem, at)
         # Far from the centre, every rule has the risk of the observations: one for each group.
         worst = float(len(self.problem.labels))
         return tabulated_risk_set(
