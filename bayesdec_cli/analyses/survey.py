@@ -18,7 +18,7 @@ _MOST_RULES, _MOST_ROWS = 50, 100
 # The most of these draws that fit in so many fold-backs, so that a large problem is not held up.
 _DRAWS, _FOLD_BACKS = (10_000, 3_000, 1_000, 300), 10
 # Later choices have each draw folded back about this many times as often, to price information.
-_REFOLDS = 3
+_REFOLDS = 8
 
 # Analyses that have yet to be run, each with its heading.
 _Plan: TypeAlias = Iterator[tuple[str, Callable[[], Result]]]
