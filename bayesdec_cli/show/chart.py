@@ -21,6 +21,8 @@ from bayesdec_cli.show.words import number, printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
+    from matplotlib.text import Text
     from numpy.typing import ArrayLike
 
 FORMATS = ("svg", "png", "pdf")
@@ -33,6 +35,8 @@ BLUE, ORANGE, GREEN, RED = COLOURS[:4]
 INK, GREY, FAINT = "#222222", "#8A8A8A", "#DDDDDD"
 DASHES = ("-", "--", "-.", ":")
 
+_MARGIN = 0.1  # inches around a chart
+_LEAST_SHARE = 0.2  # of a figure's width and height, which its axes keep
 _FEW_POINTS = 12  # a curve of fewer points shows each
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -200,9 +204,13 @@ def to_picture(charts: Sequence[Chart], form: str) -> bytes:
         panels = figure.subfigures(len(charts), squeeze=False, height_ratios=heights)
         for chart, panel in zip(charts, panels.flat, strict=True):
             _draw(chart, panel.add_subplot())
-            panel.suptitle(label(chart.title, 72, 2), x=0.01, ha="left", size=11, weight="bold")
+            text = label(chart.title, 72, 2)
+            title = panel.suptitle(text, x=0.01, ha="left", size=11, weight="bold")
         # Left to savefig, the layout costs a whole drawing that is thrown away.
-        layout.execute(figure)
+        if len(figure.axes) == 1:
+            _fit(figure, title)
+        else:
+            layout.execute(figure)
         figure.set_layout_engine(None)
         content = io.BytesIO()
         figure.savefig(content, format=form, metadata=_METADATA[form])
@@ -220,6 +228,24 @@ def _draw(chart: Chart, axes: "Axes") -> None:
         artists, names = zip(*plot.legend, strict=True)
         wrapped = [label(name, 22) for name in names]
         axes.legend(artists, wrapped, loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def _fit(figure: "Figure", title: "Text") -> None:
+    """Give a lone chart the room that its labels leave.
+
+    This measures them once, and the constrained layout twice, which is a fifth of a report's time.
+    """
+    (axes,) = figure.axes
+    inner, outer = axes.bbox, axes.get_tightbbox(for_layout_only=True) or axes.bbox
+    pad = _MARGIN * figure.dpi
+    left, bottom = inner.x0 - outer.x0 + pad, inner.y0 - outer.y0 + pad
+    right = figure.bbox.x1 - (outer.x1 - inner.x1) - pad
+    top = title.get_window_extent().y0 - (outer.y1 - inner.y1) - pad
+    width, height = figure.bbox.size
+    box = left / width, bottom / height, (right - left) / width, (top - bottom) / height
+    # A legend that is taller than the figure would leave no room.
+    if min(box[2:]) > _LEAST_SHARE:
+        axes.set_position(box)
 
 
 def _import_matplotlib() -> None:
