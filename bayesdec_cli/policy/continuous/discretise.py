@@ -20,7 +20,7 @@ is the nearest.
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial, reduce
+from functools import lru_cache, partial, reduce
 from math import isqrt
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -187,13 +187,9 @@ class Sure(Distribution):
     name = "sure"
     domains: ClassVar[dict[str, Domain]] = {"value": REAL}
 
-    @cached_property
-    def low(self) -> Value:
-        return self.arguments[0]
-
-    @cached_property
-    def high(self) -> Value:
-        return self.arguments[0]
+    def __init__(self, value: Value) -> None:
+        super().__init__(value)
+        self.low = self.high = self.arguments[0]
 
     def _logpdf(self, x: Array) -> Any:
         return 0.0
@@ -235,8 +231,13 @@ def node_grids(
         Whether the points must be the same whatever the parents do, as a diagram's tables need.
         Otherwise there is one distribution.
     """
+    # The probabilities of cells are dear, and of no use where a policy brings its own points.
+    followed = seen is not None and seen[1] in seen[0].follows
+    imposed = followed and not readings and mesh.reach == REACHES[0]
     grids: Sequence[Grid] = (
-        common_grids(distributions, mesh) if common else [discretise(distributions[0], mesh)]
+        common_grids(distributions, mesh, weighed=not imposed)
+        if common
+        else [discretise(distributions[0], mesh)]
     )
     if not own_points:
         parameters = breakpoints.parameters
@@ -263,8 +264,13 @@ def discretise(distribution: Distribution, mesh: Mesh) -> Grid:
     return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)), False, *tails([distribution]))
 
 
-def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
-    """A grid for each, with points [point, batch] that are the same whatever their parents do."""
+def common_grids(
+    distributions: Sequence[Distribution], mesh: Mesh, weighed: bool = True
+) -> list[Grid]:
+    """A grid for each, with points [point, batch] that are the same whatever their parents do.
+
+    Unless they must be `weighed`, their probabilities may be left empty.
+    """
     if all(d.discrete or isinstance(d, Sure) for d in distributions) and any(
         d.discrete for d in distributions
     ):
@@ -279,6 +285,8 @@ def common_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid
     batch = max(sketch.shape[-1] for sketch in sketches)
     pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
     points, flags = evenly_ranked(pooled, mesh.count), tails(distributions)
+    if not weighed:
+        return [Grid(points, np.empty(0), False, *flags) for _ in distributions]
     far = mesh.reach > REACHES[0]
     return [Grid(points, _masses(d, points, far), False, *flags) for d in distributions]
 
@@ -616,7 +624,7 @@ def _kept_grids(
     moved = []
     for distribution, grid in zip(distributions, grids, strict=True):
         p = _masses(distribution, points)
-        if len(points) == len(own):
+        if len(points) == len(grid.p):
             p = np.where((points == own).all(axis=0), grid.p, p)
         moved.append(_capped(grid._replace(points=reaching, p=p), distributions))
     return moved
