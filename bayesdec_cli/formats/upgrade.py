@@ -60,13 +60,13 @@ def _edits(source: Source, upgrades: list[Upgrade]) -> list[Edit]:
     if not upgrades and "!" not in source.text:
         return []
     try:
-        document = _Document(source)
+        document = _ScannedText(source)
     except yaml.YAMLError:
         return []
     return [*document.without_tags()] or [edit for one in upgrades for edit in document.edits(one)]
 
 
-class _Document:
+class _ScannedText:
     """A YAML text with its tokens."""
 
     def __init__(self, source: Source) -> None:

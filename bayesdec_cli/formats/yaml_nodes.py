@@ -27,7 +27,7 @@ ALIASED = Limit("values that YAML aliases repeat", 1_000_000)
 _TOO_DEEP = "write a long chain with 'subtrees'"
 
 
-class _Node(Place):
+class _NodeBase(Place):
     """Each `as_` method gives a shape, and refuses here; `what` says what is due, for messages."""
 
     __slots__ = ()
@@ -90,7 +90,7 @@ class _Node(Place):
         return cast("YamlNode", self)
 
 
-class Scalar(_Node):
+class Scalar(_NodeBase):
     __slots__ = ("text",)
 
     def __init__(self, source: Source, line: int, column: int, text: str) -> None:
@@ -106,7 +106,7 @@ class Scalar(_Node):
         return self if self.text.strip() else super().as_scalar(what)
 
 
-class YamlList(_Node):
+class YamlList(_NodeBase):
     __slots__ = ("items",)
 
     def __init__(self, source: Source, line: int, column: int, items: "list[YamlNode]") -> None:
@@ -126,7 +126,7 @@ class YamlList(_Node):
         raise ProblemError(f"{due}, and has {count}", self, hint if count > len(names) else None)
 
 
-class YamlMapping(_Node):
+class YamlMapping(_NodeBase):
     """`keys` and `values` run side by side, in the file's order."""
 
     __slots__ = ("keys", "values")

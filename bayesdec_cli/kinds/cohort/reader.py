@@ -73,9 +73,9 @@ def read_cohort(fields: Fields, node: YamlNode, scope: Scope, ledger: Ledger) ->
     names = declare("state", block.keys, block)
     reader = _CohortReader(names, scope, ledger, faults)
     states = []
-    for index, (key, state) in enumerate(block.pairs()):
+    for index, (name, state) in enumerate(block.pairs()):
         with faults:
-            states.append(reader.state(index, key, state))
+            states.append(reader.state(index, name, state))
     with faults:
         cycles = scope.size(fields["cycles"], "cycles", 1)
     with faults:
