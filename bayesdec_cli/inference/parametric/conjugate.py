@@ -53,12 +53,14 @@ _SINGULAR = 1e-13
 def one_unknown(density: JointDensity) -> BayesUpdate | None:
     """None unless every sample is conjugate to the prior. Without data, any proper prior is."""
     [(name, prior)] = density.priors.items()
-    stated = prior.formula and prior.formula.unchecked(density.values)
+    stated = prior.formula.unchecked(density.values) if prior.formula else None
     if density.conditions or (prior.discrete and density.samples):
         return None
     if not density.samples:
-        return stated and BayesUpdate.of(UnivariatePosterior(name, stated), 0.0)
-    families, a, b = set(), 0.0, 0.0
+        return BayesUpdate.of(UnivariatePosterior(name, stated), 0.0) if stated else None
+    families = set()
+    a: Value = 0.0
+    b: Value = 0.0
     for likelihood, data in density.samples:
         pair = conjugate_pair(name, likelihood, density.values)
         if pair is None or (added := pair.kernel(data)) is None:
@@ -223,18 +225,18 @@ class NormalGamma(StudentPosterior):
 
 
 class _Equation(NamedTuple):
-    """A `residual` that is normal about 0 with this `sd`, and stands for `count` observations
+    """A `residual` that is normal about 0 with this `sd`, and stands for `size` observations
     with these `squares` about their own mean."""
 
     residual: Term
     sd: Term
-    count: float = 1.0
+    size: float = 1.0
     squares: float = 0.0
 
 
 def _equations(density: JointDensity) -> tuple[list[_Equation], list[str], list[str]] | None:
     """Those of the samples and priors; the unknowns that are normal or flat; and the others."""
-    rows, names, spreads = [], [], []
+    rows, names, spreads = [], list[str](), list[str]()
     for likelihood, data in density.samples:
         if likelihood.family not in (Normal, Lognormal):
             return None
@@ -295,7 +297,7 @@ def linear_normal(density: JointDensity) -> BayesUpdate | None:
 
     [spread], (shape, rate, power) = spreads, gamma
     misfit = np.square(design @ centre - targets).sum() if len(rows) > len(names) else 0.0
-    shape = float(shape + (sum(row.count for row in rows) - len(names)) / 2)
+    shape = float(shape + (sum(row.size for row in rows) - len(names)) / 2)
     rate = float(rate + (misfit + np.array([row.squares for row in rows]) @ sds**-2) / 2)
     if shape <= 0 or rate <= 0:
         raise improper(spreads, density)

@@ -118,7 +118,7 @@ class Predictive:
         if isinstance(factor, StudentPosterior) and self.formula.family is Normal:
             return self._normal(factor, *terms)
         pair = None if others else conjugate_pair(name, self.formula, self.values)
-        found = pair and pair.predictive(factor.marginal(name))
+        found = pair.predictive(factor.marginal(name)) if pair else None
         # Beyond these, the counts are too many to add up, or 1 - p is mostly rounding.
         if isinstance(found, BetaBinomial) and np.any(found.n > _WIDEST):
             return None
