@@ -8,7 +8,7 @@ them and all have the same outcomes and probabilities; otherwise the name has no
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
@@ -68,7 +68,7 @@ def _informed_elsewhere(
     """
     own, vertices = set(events[name]), policy.vertices
     # `ahead` has each vertex after its children.
-    above, below, beside = set(), set(), {ahead[-1]}
+    above, below, beside = set[int](), set[int](), {ahead[-1]}
     for at in ahead:
         if any(child in own or child in above for child in vertices[at].children):
             above.add(at)
@@ -136,7 +136,7 @@ def _listed(policy: TreePolicy, event: list[int]) -> float | None:
         index, row = policy.positions[at]
         groups[index, tuple([one.label for one in policy.vertices[at].node.branches])].append(row)
     p, outcomes = None, None
-    foreseen: dict[int, Array] = {}
+    foreseen: dict[Hashable, Array] = {}
     for (index, labels), members in groups.items():
         rows = np.array(members)
         reach = policy.graph.possible[index].reach[rows]
@@ -171,7 +171,7 @@ class _Foreseen:
     the branches, and then the gamble itself, for the layer's other rows.
     """
 
-    def __init__(self, graph: TreeGraph, choices: Mapping[int, Array]) -> None:
+    def __init__(self, graph: TreeGraph, choices: Mapping[Hashable, Array]) -> None:
         self.graph, self.choices = graph, choices
         self.start, self.order = graph.start, graph.order
 

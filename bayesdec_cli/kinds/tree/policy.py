@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.kinds.tree.binding import BranchNumbers
-from bayesdec_cli.kinds.tree.graph import Layer
+from bayesdec_cli.kinds.tree.graph import BranchNumbers, Layer
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.solution import Branch, Step, check_rows
