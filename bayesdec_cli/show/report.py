@@ -86,7 +86,13 @@ def _inputs(problem: Problem) -> Iterator[str]:
         base = float(values[name]) if name in values else "varies"
         doubt = parameter.distribution.text if parameter.distribution else ""
         rows.append(
-            [name, base, interval(*ends) if ends else "", doubt, parameter.description or ""]
+            [
+                name,
+                base,
+                interval(ends[0], ends[1]) if ends else "",
+                doubt,
+                parameter.description or "",
+            ]
         )
     if rows:
         header = ["parameter", "base value", "range", "distribution", "description"]
