@@ -14,7 +14,6 @@ over a grid ten times as fine, with both sides of every breakpoint of the loss.
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -342,8 +341,7 @@ class DiscretisedGame:
         return GameSolution(estimates, [(1.0, self._estimator(estimates))], prior, floor * unit)
 
     def _estimator(self, estimates: Array) -> FixedPlan:
-        choose = partial(np.interp, xp=self.x, fp=estimates)
-        return FixedPlan(self.n, choose, costly=not self.discrete)
+        return FixedPlan.through(self.n, self.x, estimates, costly=not self.discrete)
 
     def _mixture(self, rule: Array, p: Array, at: Array) -> list[tuple[float, FixedPlan]]:
         """Pure rules that make up a randomised one: one draw decides for every outcome."""

@@ -245,7 +245,8 @@ class SamplingProblem:
     @property
     def future(self) -> Formula:
         """The distribution of `next` in each state."""
-        formula: Formula = self.posterior.future.formula
+        assert self.posterior.future is not None
+        formula = self.posterior.future.formula
         if formula.family.name == "hypergeometric":
             message = "what comes next from a lot depends on the sample"
             raise ProblemError(message, formula.place, "write the amount in the unknown, n and x")

@@ -94,6 +94,11 @@ class FixedPlan(NamedTuple):
     choose: Callable[[Array], Array]
     costly: bool = False
 
+    @classmethod
+    def through(cls, n: int, x: Array, estimates: Array, costly: bool) -> "FixedPlan":
+        """The estimator that is interpolated between `estimates` at the rising outcomes `x`."""
+        return cls(n, lambda seen: np.asarray(np.interp(seen, x, estimates)), costly)
+
 
 def regions_of(
     choose: Callable[[Array], Array], x: Array, discrete: bool, rounds: int
@@ -317,7 +322,8 @@ class OneSample(BayesRisk):
 
 def risk_when_known(experiment: SamplingProblem, states: States) -> float:
     """At most the expected loss of one who knows which of the `states` holds."""
-    terminal, known = experiment.terminal_loss(1), {**states.values, SIZE: 0.0, OUTCOME: 0.0}
+    terminal = experiment.terminal_loss(1)
+    known: Values = {**states.values, SIZE: 0.0, OUTCOME: 0.0}
     choice, _ = terminal.decide(terminal.features(known), {**experiment.values, **known})
     found = float(terminal.loss(choice, known) @ states.weights)
     # A known state would be estimated more closely than by the nearest candidate.

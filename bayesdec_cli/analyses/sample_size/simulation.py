@@ -12,7 +12,7 @@ until the error is `ACCURACY` of what is at stake.
 """
 
 from collections.abc import Iterator
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -290,7 +290,7 @@ class SimulatedSample(SampleOnDraws):
             return super().bayes(n, fine, marks)
         x, choices, _ = self.simulation.fitted(n, fine).rule
         if self.estimating:
-            return FixedPlan(n, partial(np.interp, xp=x, fp=choices), costly=True)
+            return FixedPlan.through(n, x, choices, costly=True)
         return FixedPlan(n, DecisionRegions.of(x, choices))
 
     def decide(self, n: int, x: Array) -> tuple[Array, Array, Array]:
