@@ -301,7 +301,7 @@ def test_a_textbook_risk_set_fits_80_columns():
 
 
 def test_long_lists_say_the_same_in_every_format(monkeypatch):
-    monkeypatch.setattr(rule_list, "_SHORT", 300)
+    monkeypatch.setattr(rule_list, "_SHORT_LIST", 300)
     problem = sample("homework")
     rules = answer("risk-set", problem)["rules"]
     rows = list(csv.DictReader(io.StringIO(printed("risk-set", problem, "--format", "csv"))))
