@@ -8,7 +8,7 @@ import gc
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -18,15 +18,7 @@ from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy
-from bayesdec_cli.policy.model import (
-    Evaluation,
-    Model,
-    Request,
-    cases,
-    even_parts,
-    filled,
-    joined,
-)
+from bayesdec_cli.policy.model import Evaluation, Model, Request, cases, even_parts, filled, joined
 from bayesdec_cli.policy.solution import Solution, Step
 
 NUMBERS = Limit("draws or points, times the parameters and options", 50_000_000)
@@ -222,3 +214,13 @@ class _Counting(Chooser):
         choice = super().decide(decision)
         self.made[decision.key] = np.full_like(choice, len(decision.scores))
         return choice
+
+
+def apart(low: float, high: float) -> bool:
+    """By more than rounding."""
+    return high - low > 1e-12 * abs(high)
+
+
+def by_option(folded: Evaluation, items: list[Any]) -> dict[str, Any]:
+    """`items` under the names of the first options; none where no decision comes first."""
+    return {name: item for name, item in zip(folded.options, items, strict=True) if name}

@@ -8,9 +8,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import (
-    Span,
-)
+from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Model
 

@@ -11,15 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.core.expression import (
-    Call,
-    Expression,
-    Number,
-    Term,
-    built_in,
-    degree,
-    names_in,
-)
+from bayesdec_cli.core.expression import Call, Expression, Number, Term, built_in, degree, names_in
 
 _SWITCHING = ("<", "<=", ">", ">=", "=", "!=", "min", "max")
 _MONOTONE = ("+", "-", "*", "/", "negate", "exp", "log", "ln", "sqrt", "logit", "inv_logit")

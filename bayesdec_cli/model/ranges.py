@@ -6,12 +6,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import (
-    evaluate,
-    failing_case,
-    first_where,
-    names_of,
-)
+from bayesdec_cli.core.expression import evaluate, failing_case, first_where, names_of
 from bayesdec_cli.core.probabilities import NOISE
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem

@@ -22,10 +22,9 @@ from bayesdec_cli.analyses.averaged.result import (
     Quantity,
     Recommendation,
 )
-from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.analyses.batches import Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler
 from bayesdec_cli.analyses.samples import Samples
-from bayesdec_cli.analyses.sensitivity.result import apart, by_option
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.inference.problem import ESTIMATE, Statistical
 from bayesdec_cli.model.problem import Problem

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.analyses.batches import Evaluator, by_option
 from bayesdec_cli.analyses.robust.bounds import Bounds, Shape
 from bayesdec_cli.analyses.robust.gamma_minimax import (
     MinimaxPolicy,
@@ -28,7 +28,7 @@ from bayesdec_cli.analyses.robust.gamma_minimax import (
 )
 from bayesdec_cli.analyses.robust.region import Region
 from bayesdec_cli.analyses.robust.result import GammaMinimax, Mixed, Proven, Robust, moves
-from bayesdec_cli.analyses.sensitivity.result import by_option, nested, watched
+from bayesdec_cli.analyses.sensitivity.result import nested, watched
 from bayesdec_cli.analyses.spans import covering_ranges, within_domain
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import Limit, ProblemError, listing

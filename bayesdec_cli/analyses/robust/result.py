@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from bayesdec_cli.analyses.sensitivity.result import apart
+from bayesdec_cli.analyses.batches import apart
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.policy.solution import Step
 

@@ -23,15 +23,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import (
-    States,
-    Updater,
-    shares,
-)
-from bayesdec_cli.analyses.sample_size.terminal_loss import (
-    EstimationLoss,
-    TerminalLoss,
-)
+from bayesdec_cli.analyses.sample_size.grid import States, Updater, shares
+from bayesdec_cli.analyses.sample_size.terminal_loss import EstimationLoss, TerminalLoss
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import first_where

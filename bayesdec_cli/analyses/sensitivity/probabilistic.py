@@ -16,11 +16,11 @@ from bayesdec_cli.analyses.averaged.integration import CLEAR, PLAIN_DRAWS
 from bayesdec_cli.analyses.averaged.policy import FORGETS, FixedPolicy, best_fixed
 from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import recommendation
-from bayesdec_cli.analyses.batches import CACHED, Evaluator
+from bayesdec_cli.analyses.batches import CACHED, Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler, SolvedDraws, draw
 from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
 from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
-from bayesdec_cli.analyses.sensitivity.result import apart, by_option, nested, watched
+from bayesdec_cli.analyses.sensitivity.result import nested, watched
 from bayesdec_cli.core.arrays import Array, batch_size
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import evaluate

@@ -151,11 +151,6 @@ def answer(folded: Evaluation, path: str, sign: int) -> Array:
     return sign * folded.loss + 0.0 if path == "value" else (folded.quantities or {})[path]
 
 
-def apart(low: float, high: float) -> bool:
-    """By more than rounding."""
-    return high - low > 1e-12 * abs(high)
-
-
 def extremes(x: Array) -> list[float]:
     return [float(np.fmin.reduce(x)), float(np.fmax.reduce(x))]
 
@@ -176,8 +171,3 @@ def nested(by_path: Mapping[str, object]) -> dict[str, Any]:
             branch = branch.setdefault(parent, {})
         branch[last] = value
     return tree
-
-
-def by_option(folded: Evaluation, items: list[Any]) -> dict[str, Any]:
-    """`items` under the names of the first options; none where no decision comes first."""
-    return {name: item for name, item in zip(folded.options, items, strict=True) if name}

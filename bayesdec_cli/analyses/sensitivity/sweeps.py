@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator
+from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator, apart, by_option
 from bayesdec_cli.analyses.sensitivity.result import (
     OneWay,
     Sensitivity,
@@ -22,8 +22,6 @@ from bayesdec_cli.analyses.sensitivity.result import (
     Switch,
     TwoWay,
     answer,
-    apart,
-    by_option,
     extremes,
     nested,
     watched,
@@ -39,12 +37,7 @@ from bayesdec_cli.analyses.spans import covering_ranges, with_inputs, within_dom
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import (
-    PRIOR,
-    Span,
-    declared_spans,
-    nothing_to_vary,
-)
+from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, nothing_to_vary
 from bayesdec_cli.policy.model import Given, Model, taken
 
 # The values of a table, unless --points says otherwise.

@@ -23,11 +23,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
 from bayesdec_cli.core.names import folded
 from bayesdec_cli.formats.files import read_bytes, source_name
-from bayesdec_cli.formats.tables.cells import (
-    MISSING,
-    Dialect,
-    is_numeral,
-)
+from bayesdec_cli.formats.tables.cells import MISSING, Dialect, is_numeral
 from bayesdec_cli.formats.yaml_nodes import Scalar
 
 # Parts cells that may themselves hold the file's delimiter.

@@ -143,7 +143,7 @@ class InferenceEngine:
         assert prior.formula is not None
         weights = [evaluate(weight, density.values) for weight in prior.formula.arguments.values()]
         posteriors, logs = [], []
-        for at in np.flatnonzero(weights).tolist():
+        for at in np.flatnonzero(np.array(weights)).tolist():
             part = prior.formula.components[at]
             parents = prior.parents & part.names
             low, high = prior[:2] if parents else part.unchecked(density.values).support

@@ -302,8 +302,10 @@ class Reweighting:
         formulas = [p.formula for p in new.priors.values() if p.formula]
         unknown = dict.fromkeys(now.priors, np.nan)
         for formula in formulas + [sample.likelihood for sample in new.samples]:
-            ranges = [formula.unchecked({**d.values, **unknown}).support for d in (now, was)]
-            if formula.components or not np.array_equal(*map(np.array, ranges)):
+            new_range, old_range = (
+                formula.unchecked({**d.values, **unknown}).support for d in (now, was)
+            )
+            if formula.components or not np.array_equal(np.array(new_range), np.array(old_range)):
                 return None
         return (new, old) if all(new.priors[n][:2] == old.priors[n][:2] for n in names) else None
 
@@ -336,7 +338,9 @@ class Reweighting:
     def _far(self) -> tuple[list[str], dict[str, Array]]:
         """The unknown of each unbounded end, and the values [end, 2] between which it falls."""
         tables = self._base.tables
-        ends = [(n, x) for n, own in tables.items() for x in own.far[np.isinf(own.support)]]
+        ends = [
+            (n, x) for n, own in tables.items() for x in own.far[np.isinf(np.array(own.support))]
+        ]
         far = {name: np.full((len(ends), 2), x) for name, x in self._middle.items()}
         for at, (name, x) in enumerate(ends):
             far[name][at] = x

@@ -21,12 +21,7 @@ from bayesdec_cli.inference.parametric.density import joint_density
 from bayesdec_cli.inference.parametric.observations import observe
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
-from bayesdec_cli.inference.training import (
-    Averages,
-    averages,
-    geometric_jackknife,
-    jackknife_error,
-)
+from bayesdec_cli.inference.training import Averages, averages, geometric_jackknife, jackknife_error
 from bayesdec_cli.kinds.comparison.intrinsic import Training, training_marginals
 from bayesdec_cli.kinds.comparison.model import Comparison, indicator
 from bayesdec_cli.numerics.nested_quadrature import Joint, listed

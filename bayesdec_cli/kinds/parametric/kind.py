@@ -27,7 +27,9 @@ class ParametricModel(StatisticalModel[Parametric, ParametricPosterior]):
     def parts(self, posterior: ParametricPosterior, request: Request) -> Iterable[Part]:
         return parts(self.problem, posterior, request)
 
-    def beside_test(self, posterior: ParametricPosterior, values: Values, evidence: BayesTest) -> BayesTest:
+    def beside_test(
+        self, posterior: ParametricPosterior, values: Values, evidence: BayesTest
+    ) -> BayesTest:
         return beside_test(self.problem, posterior, values, evidence)
 
     def infer_batch(self, values: Values) -> ParametricPosterior | None:

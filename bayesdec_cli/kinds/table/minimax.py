@@ -195,10 +195,7 @@ class _IntegerProgram:
     """Each variable counts the orders of results that take one option at one node."""
 
     def __init__(self, space: RuleSpace, regret: bool) -> None:
-        from bayesdec_cli.numerics.linear_programs import (
-            Program,
-            Sparse,  # HiGHS is slow to import.
-        )
+        from bayesdec_cli.numerics.linear_programs import Program, Sparse
 
         self._space = space
         self.proven = True
