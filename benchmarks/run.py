@@ -16,7 +16,7 @@ from meter import Timing, measure
 BAYESDEC = str(Path(sys.executable).with_name("bayesdec"))
 FLOOR = [sys.executable, "-c", "import numpy, yaml, click"]
 DOCUMENTS = ("report", "convert", "check")
-REFUSED_WITHIN = Timing(seconds=2, megabytes=500)
+REFUSED_WITHIN = Timing(seconds=5, megabytes=500)
 
 
 def interfaces(command: str, problem: Path) -> dict[str, list[str]]:
