@@ -222,11 +222,6 @@ class Distribution:
             self._tails = Tails(float(self.low), float(self.high), quartiles, self.logpdf)
         return self._tails
 
-    @property
-    def tail_index(self) -> float:
-        """The order from which moments cease to exist: df for Student's t, inf for a normal."""
-        return np.inf if self.discrete and not self.cut else self.tails.least_index
-
     def known(self, moments: tuple[Value, Value] | None = None, tails: Tails | None = None) -> Self:
         """A copy with the mean and sd, or the tails, of the distribution that this approximates.
 

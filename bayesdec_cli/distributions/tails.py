@@ -56,11 +56,6 @@ class Tails:
             self._indices[side] = self._index(side)
         return self._indices[side]
 
-    @property
-    def least_index(self) -> float:
-        least = min((self.index(side) for side in (-1, 1) if self.open(side)), default=np.inf)
-        return least if least < _LIGHT else np.inf
-
     def out(self, side: int, distances: Array) -> Array:
         """The values at those `distances` from the median, as far as floats can hold them."""
         t = self.line.position(self.median) + side * distances

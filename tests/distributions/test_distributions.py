@@ -201,9 +201,10 @@ def test_every_sort_of_member_answers_the_same_questions(ours):
 
 
 def test_the_tail_index_is_the_first_moment_that_is_missing():
-    texts = ["student_t(3)", "cauchy(0, 1)", "pareto(1, 2.5)", "normal(0, 1)", "poisson(3)"]
-    found = [bound(text).tail_index for text in texts]
-    assert found == pytest.approx([3, 1, 2.5, np.inf, np.inf], rel=1e-4)
+    texts = ["student_t(3)", "cauchy(0, 1)", "pareto(1, 2.5)"]
+    found = [bound(text).tails.index(1) for text in texts]
+    assert found == pytest.approx([3, 1, 2.5], rel=1e-4)
+    assert bound("normal(0, 1)").tails.has_moment(1_000_000)
 
 
 def test_draws_that_know_their_tails_lose_the_moments_that_those_rule_out():
