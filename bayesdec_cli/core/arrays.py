@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between layers.
+"""The types of the arrays that pass between layers, and a few operations on them.
 
 The batch axis is always last, so a plain number broadcasts against any batch.
 """

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.algebra import Affine, call, switches
-from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp, softmax
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, Term, failing_case
 from bayesdec_cli.distributions.base import Distribution
@@ -172,7 +172,7 @@ def _below(arms: Sequence[_Arm], sure: float, loss: float) -> list[float] | None
 
     def outcomes(unknowns: Values, case: Array) -> list[Value]:
         hazards, _ = _log_hazards(arms, amount := np.asarray(unknowns["least"]))
-        return [loss - amount, *np.nan_to_num(np.exp(hazards - logsumexp(hazards)))]
+        return [loss - amount, *np.nan_to_num(softmax(hazards))]
 
     shares = np.array([0, 0.1 / len(arms), 0.5, 1])
     low, early, middle, high = np.min([arm.quantiles(shares) for arm in arms], axis=0).tolist()

@@ -1,4 +1,4 @@
-"""What every statistical problem has: named unknowns, and at most one block that decides."""
+"""What every statistical problem has: named unknowns, and actions, an estimate or a test."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,8 +25,9 @@ METHODS = ("exact", "quadrature", "laplace", "importance", "mcmc")
 
 
 class Estimation(NamedTuple):
-    """`loss` names `estimate`, the unknowns and parameters; it is None for zero-one loss.
+    """A point estimate `of` a quantity.
 
+    `loss` names `estimate`, the unknowns and parameters; it is None for zero-one loss.
     `form` is `squared`, `absolute`, `zero-one`, or None for a loss of the user's own.
     """
 
@@ -37,8 +38,9 @@ class Estimation(NamedTuple):
 
 
 class Test(NamedTuple):
-    """`point` maps the unknowns that a point null fixes to their values; else it is empty.
+    """A test of the hypothesis `h0`, with a loss for each wrong decision.
 
+    `point` maps the unknowns that a point null fixes to their values; else it is empty.
     `other_point` is the same for `h1`, without which the alternative is all the rest. `p` is the
     prior probability of `h0`; where a region has none, the prior gives it. `alpha` is the size of
     the classical test.
@@ -57,9 +59,10 @@ class Test(NamedTuple):
 
 
 class Sampling(NamedTuple):
-    """`cost` is that of the whole sample. `size` fixes it; otherwise it is `most` at most.
+    """A further sample that may be taken, at a `cost` for the whole of it.
 
-    `at` are values of the unknown at which to judge plans.
+    Its size is `size` if that is given, and otherwise is chosen up to `most`. `at` are the values
+    of the unknown at which the operating characteristic is shown.
     """
 
     cost: Number
@@ -72,8 +75,9 @@ class Sampling(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Statistical(Problem):
-    """`unknowns` are the names that the deciding block may use, `next` among them if it exists.
+    """A problem that is decided from a posterior.
 
+    `unknowns` are the names that a loss or a hypothesis may use, `next` among them if it exists.
     `actions` holds each action's amount in the file's sign. Intervals hold `level`.
     """
 

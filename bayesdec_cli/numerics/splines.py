@@ -2,7 +2,8 @@
 
 E[y | x] is fitted by weighted least squares on a tensor product of hat functions, with knots at
 quantiles of x (de Boor, 1978). The points come in independent replicates, and each is predicted
-from a fit to all the others, so a rule built on the fit can be judged without optimism.
+from a fit to all the others, so a rule built on the fit can be judged without optimism
+(cross-fitting: Chernozhukov and others, 2018).
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from bayesdec_cli.core.arrays import Array, distinct
 _POINTS_A_COEFFICIENT, _MOST_COEFFICIENTS = 500, 750
 # The outermost inner knots lie within this normal score.
 _REACH = 2.5
+# The finest fit has a ridge only to keep its equations solvable: this share of one point's weight.
+_SLIGHT_RIDGE = 1e-9
 
 
 def cross_fitted(
@@ -55,7 +58,7 @@ def cross_fitted(
         # A spline on every few knots is also one on all of them.
         coarse = reduce(np.kron, (_interpolation(own, stride) for own in knots))
         # A ridge of one point's weight leaves the coarser fit in place where there are no points.
-        ridge = (1.0 if stride < intervals else 1e-9) / len(weights)
+        ridge = (1.0 if stride < intervals else _SLIGHT_RIDGE) / len(weights)
         system = coarse.T @ gram @ coarse if stride > 1 else gram
         system = system + ridge * np.eye(coarse.shape[1])
         coefficients += coarse @ np.linalg.solve(system, coarse.T @ (moments - gram @ coefficients))

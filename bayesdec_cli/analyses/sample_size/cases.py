@@ -21,7 +21,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver, experiment_at, losses_now
 from bayesdec_cli.analyses.sample_size.grid import States
-from bayesdec_cli.analyses.sample_size.improper import ImproperPrior, estimates_without_prior
+from bayesdec_cli.analyses.sample_size.improper import InvariantRisk, estimates_without_prior
 from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, worth_it
 from bayesdec_cli.analyses.sample_size.preposterior import FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.terminal_loss import best_of
@@ -151,7 +151,7 @@ class PlanEvaluator:
     def _make_planner(self, case: Case) -> Planner:
         values = self.problem.bind(dict(case))
         if estimates_without_prior(self.problem, values):
-            preposterior = ImproperPrior(self.problem, values, SEED)
+            preposterior = InvariantRisk(self.problem, values, SEED)
             return Planner(preposterior.experiment, preposterior=preposterior)
         return Planner(experiment_at(self.model, values))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem, weights_under_test
 from bayesdec_cli.analyses.sample_size.grid import States, levels
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, softmax
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.inference.combined import resampled
 from bayesdec_cli.inference.parametric.density import JointDensity
@@ -173,9 +173,7 @@ def _from_normal(part: JointDensity, pilot: Values) -> _Proposal:
 
 def _normalised(logs: Array) -> Array:
     """Weights that add up to one. A point whose log weight is not a number is impossible."""
-    logs = np.where(logs < np.inf, logs, -np.inf)
-    weights = np.exp(logs - logs.max())
-    return np.asarray(weights / weights.sum())
+    return softmax(np.where(logs < np.inf, logs, -np.inf))
 
 
 def reweighted(weights: Array, logs: Array) -> Array:

@@ -27,10 +27,15 @@ from bayesdec_cli.inference.solve import acting_now
 # Without a prior, the losses after these outcomes must agree to the quadrature's error.
 _SAME_LOSS = 1e-5
 EXAMPLE_OUTCOMES = (1.0, 2.0, 10.0)
+# One posterior counts as this many cells of a grid, in the work that the search for a size may do.
+_POSTERIOR_WORK = 300_000
 
 
-class ImproperPrior(BayesRisk):
-    """`experiment` has a uniform prior, which serves only to state the sample and the loss."""
+class InvariantRisk(BayesRisk):
+    """The Bayes risk of each size, where the posterior loss does not depend on the outcome.
+
+    `experiment` has a uniform prior, which serves only to state the sample and the loss.
+    """
 
     estimating = True
 
@@ -55,7 +60,7 @@ class ImproperPrior(BayesRisk):
         """The estimate and its expected loss, which too small a sample leaves infinite."""
         assert self.problem.estimate is not None
         experiment = self.experiment
-        self.work += 300_000
+        self.work += _POSTERIOR_WORK
         try:
             posterior = posterior_after(self.problem, experiment, n, x)
             known = {**experiment.values, SIZE: float(n), OUTCOME: x}
@@ -88,7 +93,7 @@ def is_improper(problem: Parametric, values: Values) -> bool:
 
 
 def estimates_without_prior(problem: Parametric, values: Values) -> bool:
-    """Whether `ImproperPrior` may apply."""
+    """Whether `InvariantRisk` may apply."""
     samples = problem.model.samples
     alone = len(problem.model.prior) == len(samples) == 1 and samples[0].data is None
     loss = problem.estimate and problem.estimate.loss

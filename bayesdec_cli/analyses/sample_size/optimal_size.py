@@ -21,7 +21,7 @@ from bayesdec_cli.analyses.sample_size.arms import IndependentArms, is_additive
 from bayesdec_cli.analyses.sample_size.conjugate import ConjugateSample, conjugate_beliefs
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
 from bayesdec_cli.analyses.sample_size.grid import unresolved
-from bayesdec_cli.analyses.sample_size.improper import ImproperPrior
+from bayesdec_cli.analyses.sample_size.improper import InvariantRisk
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, OneSample
 from bayesdec_cli.analyses.sample_size.sequential import HORIZON, SequentialPlan, backward_induction
 from bayesdec_cli.analyses.sample_size.simulation import (
@@ -316,7 +316,7 @@ class Planner:
         at = curve.best
         n = int(curve.sizes[at])
         # The rough risk of a closed form or a grid is already as good as a sweep needs.
-        if thorough or preposterior.noisy or isinstance(preposterior, ImproperPrior):
+        if thorough or preposterior.noisy or isinstance(preposterior, InvariantRisk):
             curve.risks[at] = preposterior.risk(n, fine=True)
         curve = curve._replace(risks=curve.risks + self.offset)
         return BestPlan(curve, n, float(curve.totals[at]))

@@ -23,7 +23,7 @@ from bayesdec_cli.analyses.sample_size.experiment import (
 from bayesdec_cli.analyses.sample_size.grid import shares
 from bayesdec_cli.analyses.sample_size.improper import (
     EXAMPLE_OUTCOMES,
-    ImproperPrior,
+    InvariantRisk,
     estimates_without_prior,
 )
 from bayesdec_cli.analyses.sample_size.operating_characteristic import (
@@ -83,7 +83,7 @@ def _solve(model: ParametricSolver, request: Request) -> Inference:
     problem = model.problem
     values = problem.bind({})
     if problem.sampling and estimates_without_prior(problem, values):
-        preposterior = ImproperPrior(problem, values, request.seed)
+        preposterior = InvariantRisk(problem, values, request.seed)
         planner = Planner(preposterior.experiment, math.inf, preposterior)
         return _planned(_without_beliefs(preposterior, request), planner, request)
     if problem.sampling and len(problem.model.samples) > 2:
@@ -115,7 +115,7 @@ def _loss_of(result: Inference) -> float:
     return math.inf if result.value is None else result.problem.sign * result.value
 
 
-def _without_beliefs(preposterior: ImproperPrior, request: Request) -> Inference:
+def _without_beliefs(preposterior: InvariantRisk, request: Request) -> Inference:
     """The result of acting now, where there are no beliefs to act on."""
     problem = preposterior.problem
     remarks = ["Until the sample is seen there is none, but no outcome changes the expected loss."]
@@ -382,7 +382,7 @@ def _fixed_rows(
     extra = float(planner.cost(n)) + planner.offset
     if not n:
         return
-    if isinstance(preposterior, ImproperPrior):
+    if isinstance(preposterior, InvariantRisk):
         for seen in EXAMPLE_OUTCOMES:
             estimate, loss = preposterior.decide(n, seen)
             yield PlanRow(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)

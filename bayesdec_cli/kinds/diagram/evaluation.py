@@ -1,7 +1,8 @@
 """Evaluating a diagram: from parameter values and evidence to its best policy and its value.
 
 `situation_of` binds the tables and enters the evidence, and `optimise` solves the network that
-results. `Batches` does both for sweeps and draws, on grids that all their cases share.
+results, by variable elimination (`elimination`) or as a limited memory diagram (`limited_memory`).
+`Batches` does both for sweeps and draws, on grids that all their cases share.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -208,7 +209,7 @@ def trial_of(problem: Diagram, situation: Situation, optimum: OptimalPolicy) -> 
 
 
 def _cells(situation: Situation, optimum: OptimalPolicy) -> int:
-    """For one case. Nodes on a lattice are in no table of the elimination."""
+    """The work of one case: the elimination's cells, and those of any nodes on a lattice."""
     grids = situation.bound.grids.values()
     return optimum.cells + sum(grid.points[..., 0].size for grid in grids if grid.grain) // 2
 
@@ -227,11 +228,11 @@ class Batches:
 
     @property
     def mesh(self) -> Mesh | None:
-        """The points that a policy from `evaluate` speaks of."""
+        """The points of the continuous nodes, by which a policy from `evaluate` is indexed."""
         return self._adaptive.mesh if self._problem.continuous else None
 
     def bins(self) -> Binning:
-        """The values of a running total that it speaks of."""
+        """The grid of the running totals, by which a policy from `evaluate` is indexed."""
         self._binning = self._binning or batch_binning(self._problem)
         return self._binning
 

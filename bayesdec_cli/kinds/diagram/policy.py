@@ -1,7 +1,8 @@
-"""A diagram's policy as rows, and its first steps as a tree, for `assemble` to describe.
+"""A diagram's optimal policy as a table of rows, and its first steps as a decision tree.
 
 There is a row for each state of what a decision depends on that the policy can reach. Along a
 continuous node, or a binned total, neighbouring points with one choice make one row, with a range.
+A "point" is one of the values that stand for a continuous node (`policy.continuous.discretise`).
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -59,7 +60,7 @@ def steps_of(
 
 
 def least_rows(reached: Reached, policy: Mapping[int, Factor]) -> int:
-    """Counted without making them, for the decisions that see no points."""
+    """A lower bound on the number of rows: those of decisions that see no continuous node."""
     network = reached.network
     binned = network.totals.keys() if network.binning else set()
     listed = [
@@ -229,7 +230,7 @@ def _places(situation: Situation, at: int, near: Array, p: Array) -> tuple[Array
 
 
 def timeline(network: Network) -> list[int]:
-    """Each decision after what it sees, up to the last."""
+    """The variables in the order in which they become known, up to the last decision."""
     nodes, stages = network.problem.nodes, network.stages
     return sorted(
         (v for v in stages if v not in network.known),
@@ -238,7 +239,7 @@ def timeline(network: Network) -> list[int]:
 
 
 def _whole_timeline(network: Network) -> list[int]:
-    """And then the chance nodes that amounts depend on but no one sees, if all fit."""
+    """The `timeline`, then the unseen chance nodes that amounts depend on, if all of them fit."""
     unseen = {v for factor in network.losses for v in factor.scope} - network.stages.keys()
     listed = [v for v in unseen if not network.problem.nodes[v].distributed]
     whole = [*timeline(network), *sorted(listed, key=network.ranks.__getitem__)]

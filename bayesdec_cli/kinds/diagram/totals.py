@@ -1,4 +1,7 @@
-"""Scores for a utility that is not additive, and so needs the total of a whole path.
+"""Expected utility in an influence diagram, by state augmentation with the running total.
+
+A utility that is neither linear nor exponential needs the total of a whole path, so its score
+(minus the utility) does not split into a sum of factors.
 
 Where amounts depend on few nodes, one table holds the total. Otherwise the state is augmented
 with the total so far, a variable after each amount, and the work is linear in the amounts.
@@ -9,9 +12,10 @@ interpolated value function. It goes up with probability
 
     (u(t + c) - u(a + c)) / (u(b + c) - u(a + c)),
 
-where c is a middling sum of the amounts to come. This keeps the expected utility if u is
-exponential, and otherwise errs by the square of the grid's step. The grid doubles until the
-options' values settle, and their last changes give the error.
+where c stands for the amounts to come: it takes the middle of this grid to the middle of the range
+of whole totals. This keeps the expected utility if u is exponential, and otherwise errs by the
+square of the grid's step. The grid doubles until the options' values settle, and their last changes
+give the error.
 """
 
 from collections.abc import Callable, Sequence
@@ -230,7 +234,7 @@ def _binning(network: Network, utility: _ExtendedUtility, close: float) -> Binni
 
 
 def _option_values(network: Network, utility: _ExtendedUtility) -> Array:
-    """Under limited recall, where the best policy takes a search, those of a random one."""
+    """The first options' certain equivalents; under limited recall, with random later choices."""
     if network.problem.limited:
         network = network.at_random()
     return utility.attitude.certain(eliminate(network, utility.attitude, Chooser()).options.array)

@@ -1,4 +1,9 @@
-"""Groups that are alike but not equal, each of which borrows strength from the others."""
+"""A hierarchical model of exchangeable groups, as its file states it.
+
+The hyperparameters are the groups' common mean `mu`, the sd `tau` between groups, the sd `sigma`
+within one and, for counts, the overdispersion `w`. `new` is the true value of a further group.
+`conditionals` has the formulas, and `posterior` the inference.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

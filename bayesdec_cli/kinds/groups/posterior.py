@@ -53,9 +53,9 @@ from bayesdec_cli.kinds.groups.conditionals import (
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, W
 from bayesdec_cli.numerics.quadrature import Nodes
 
-# Steps of each chain. They start spread over the bulk, so a short warm-up is enough.
+# Steps of each chain. Chains start spread over the posterior, so a short warm-up is enough.
 _WARM_UP, _KEPT = 30, 100
-# A slice is sought within this many widths of the bulk.
+# The slice sampler's first interval, in multiples of the posterior's rough sd (`Bulk.width`).
 _WINDOW = 5
 # Beyond this many nodes, only a mixture's moments use them all.
 _MANY_NODES = 4_000
@@ -67,7 +67,7 @@ _VISIBLE = 1e-4
 _SMOOTH, _PROBES = 1e-3, np.array([-1.3, -0.6, -0.1, 0.3, 0.9])
 # Chains times groups in one Gibbs step, within these numbers of chains.
 _GIBBS_CELLS, _CHAINS = 20_000, (16, 200)
-# Every so many of the chains' draws make the coarse rule.
+# Every so many of the chains' draws make the smaller set of nodes, `Nodes.coarse`.
 _THINNING = 7
 
 
@@ -108,7 +108,7 @@ class GroupsPosterior(Posterior):
         self._tail_moments: dict[str, int] = {}
 
     def _conditional(self, seen: bool) -> tuple[Conditional, list[str]]:
-        """And the unknowns that it leaves to be integrated."""
+        """The conjugate model of the groups, and the hyperparameters left to be integrated."""
         if self.problem.counts:
             return BinomialBeta(self.problem, self.values, seen), list(self.priors)
         mu = self.priors.get(MU)
@@ -119,7 +119,7 @@ class GroupsPosterior(Posterior):
     def nearby(self, values: Values) -> "GroupsPosterior | None":
         other = GroupsPosterior(self.problem, values)
         moments = {name: self.moments(name) for name in self.quadrature.free}
-        # Following shows a tail that has grown heavier, but not one that has grown lighter.
+        # Reused nodes reveal a tail that has grown heavier, but not one that has grown lighter.
         beliefs = (self.problem.priors[n].belief for n in moments.keys() & self.problem.priors)
         varies = any(isinstance(belief, Formula) and belief.names for belief in beliefs)
         if varies and min(moments.values()) < 2:
@@ -251,7 +251,7 @@ class GroupsPosterior(Posterior):
         return moments
 
     def moments(self, name: str) -> int:
-        """How many of the first two a hyperparameter has."""
+        """How many of its first two moments exist in a hyperparameter's posterior."""
         if name not in self._tail_moments:
             known = self.quadrature.bulks[name] if self._chains else self.quadrature.marginal(name)
             self._tail_moments[name] = known.moments

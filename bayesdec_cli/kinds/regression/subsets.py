@@ -4,9 +4,12 @@ With prior 1/sigma, n rows, k columns X and residual sum of squares R, it is
 
     m = Gamma((n - k) / 2) / (2 sqrt(det X'X) (pi R)^((n - k) / 2))
 
-Both det X'X and R are on the diagonal of the triangular factor of [X y]. A subset's factor is
-its parent's with one predictor rotated out, so a subset costs a few operations, not a new fit.
-Subset number s holds predictor j when bit j of s is set.
+Both det X'X and R are on the diagonal of the triangular factor of [X y]. The subsets are the leaves
+of a binary tree that keeps or drops each predictor in turn, and a drop updates the factor by Givens
+rotations (compare Smith and Bremner, 1989). So a subset costs a few operations, not a new fit.
+
+Subset number s holds predictor j when bit j of s is set. A "sample" is the whole data or a training
+sample of `intrinsic`, and many are factored side by side.
 """
 
 import math
@@ -46,10 +49,11 @@ class EvidenceBlock(NamedTuple):
 
 
 class SubsetEvidences:
-    """Predictors of `widths` columns each may be left out, and the columns before them stay.
+    """The marginal likelihoods of the subsets of predictors that have `widths` columns each.
 
-    `triangles` [sample, column, column] are the corners of the factors of samples of `rows` rows
-    that belong to those predictors and the response. `rows` is less the columns that stay.
+    Any columns before those are in every subset. `triangles` [sample, column, column] is the lower
+    right block of each sample's factor: that of the optional predictors and the response. `rows` is
+    the number of rows in a sample, less the number of columns that are in every subset.
     """
 
     def __init__(self, triangles: Array, rows: int, widths: Sequence[int]) -> None:
@@ -110,7 +114,7 @@ def _with(nodes: _PartialSubsets, width: int, bit: int) -> _PartialSubsets:
 
 
 def _without(nodes: _PartialSubsets, width: int) -> _PartialSubsets:
-    """Fold the first rows into the others by Givens rotations without roots (Gentleman, 1973)."""
+    """Drop the next predictor, by square-root-free Givens rotations (Gentleman, 1973)."""
     squares, upper = nodes.squares[width:].copy(), nodes.upper[width:, width:].copy()
     for dropped in range(width):
         weight, row = nodes.squares[dropped], nodes.upper[dropped, width:].copy()

@@ -14,7 +14,8 @@ V. Then the prediction error decomposition (Harvey, 1989, section 3.4) gives
     p(V | y_1 .. y_t)  ∝  p(V)  product over s <= t of N(y_s; f_s(V), Q_s(V))
 
 with one run of the filter for each V. This is integrated by `sinh_trapezoid`, and every state is
-a mixture of normals over its nodes.
+a mixture of normals over its nodes. A "rule" below is such a quadrature rule, and a "node" one of
+its values of V.
 """
 
 import math
@@ -50,8 +51,8 @@ _POSITIVE = Unconstrain(0, np.inf)
 _FIRST_WIDTH, _FIRST_STEP = 2.0, 0.5
 # This many nodes lie about half an sd apart, so that a mixture over them is smooth.
 _FEWEST_NODES = 28
-# Two rules that agree this well leave about its square. Asking for more would chase the
-# filter's own rounding, where the components are hard to tell apart.
+# Where two rules agree to this, the finer errs by about its square. Asking for more would
+# chase the filter's own rounding, where the components are hard to tell apart.
 _AGREEMENT = 3e-4
 # Nodes span a posterior if the outermost hold less than this.
 _SPANNED = 1e-10

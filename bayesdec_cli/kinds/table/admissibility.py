@@ -11,10 +11,8 @@ partial sum carries the polyhedron of priors for which it is Bayes. When that ho
 prior, the sum goes, with all the rules that would contain it. What is left is every admissible
 rule, ties included. Their risks are the alpha vectors of a POMDP.
 
-The rules of a table that no mixture of rules dominates, as `rules.admissibility` finds them.
-
-Where they are too many and only some are asked for, those are the Bayes rules of random positive
-priors, each of which is admissible.
+Where the admissible rules are too many and only some are asked for, those given are the Bayes rules
+of random positive priors, each of which is admissible.
 """
 
 from collections.abc import Sequence
@@ -33,7 +31,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit, ProblemError, note
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.table.evidence_lattice import narrowed
-from bayesdec_cli.kinds.table.model import RULE_DEPTH, Table
+from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable
 from bayesdec_cli.kinds.table.rule_list import Admissible, Listed
 from bayesdec_cli.kinds.table.rule_space import Fork, Rules, RuleSpace, Run
 
@@ -68,7 +66,7 @@ class AdmissibleRules(NamedTuple):
     ranges: Array | None = None
 
 
-class _Step(NamedTuple):
+class _Outcome(NamedTuple):
     """An outcome: the risks of its `options`, the likelihood up to it, and its own."""
 
     options: Array
@@ -158,7 +156,7 @@ class _IncrementalPruning:
         limit.check(count / self._effort, self._space.table.place, _HINT)
 
     def _estimate_size(
-        self, regions: Regions, count: int, rest: Sequence[_Step], outcomes: int
+        self, regions: Regions, count: int, rest: Sequence[_Outcome], outcomes: int
     ) -> None:
         """Refuse too many rules early, by following a sample of the partial sums to the end.
 
@@ -240,7 +238,7 @@ class _IncrementalPruning:
         children = [rules for rules, _ in grown] or [space.acts] * len(fork.nodes)
         order = sorted(range(len(children)), key=lambda at: -len(children[at]))
         steps = [
-            _Step(
+            _Outcome(
                 space.acting(depth + 1, fork.nodes[at]) if last else grown[at][1].risks,
                 space.weights[depth + 1][fork.nodes[at]],
                 space.likelihoods[fork.experiment][fork.outcomes[at]],
@@ -316,7 +314,7 @@ def judge_against_all(space: RuleSpace, risks: Array) -> tuple[Judgement, list[A
     return judge(risks, rivals), priors
 
 
-def admissible(table: Table, limit: int | None = None) -> Admissible:
+def admissible(table: DecisionTable, limit: int | None = None) -> Admissible:
     space = RuleSpace(table)
     try:
         found = admissible_rules(space)

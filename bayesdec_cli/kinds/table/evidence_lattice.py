@@ -20,7 +20,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source, listing
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.kinds.table.model import BoundTable, Table
+from bayesdec_cli.kinds.table.model import BoundTable, DecisionTable
 from bayesdec_cli.policy.model import CannotHappen, Given
 
 NODES = Limit("sets of results in a table", 20_000_000)
@@ -69,7 +69,7 @@ class Allowance(NamedTuple):
     required: tuple[int, ...] = ()
 
 
-def allowance(table: Table, used: Sequence[int] | None = None) -> Allowance:
+def allowance(table: DecisionTable, used: Sequence[int] | None = None) -> Allowance:
     pairs = list(zip(table.experiments, used or [0] * len(table.experiments), strict=True))
     return Allowance(
         tuple(experiment.max_repeats - uses for experiment, uses in pairs),
@@ -222,7 +222,9 @@ def narrowed(limit: Limit, usual: int, width: int) -> Limit:
 _shared = lru_cache(maxsize=2)(Lattice)
 
 
-def lattice(table: Table, allowed: Allowance, limit: Limit = NODES, width: int = 0) -> Lattice:
+def lattice(
+    table: DecisionTable, allowed: Allowance, limit: Limit = NODES, width: int = 0
+) -> Lattice:
     """Each node is to hold `width` numbers; by default, one for each state or each action."""
     repeats, total, required = allowed
     optional = total - len(required)
@@ -269,7 +271,7 @@ class Position(NamedTuple):
     allowed: Allowance
 
 
-def position(table: Table, bound: BoundTable, given: Given) -> Position:
+def position(table: DecisionTable, bound: BoundTable, given: Given) -> Position:
     if bound.prior is None:
         hint = "add 'prior', or use 'minimax' or 'admissible', which need none"
         raise ProblemError("the table has no prior", table.place, hint)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.model.graphs import Arrow, Box, Drawing, Spell, Variable, cannot_hold, flat
 
 
-def drawing(table: Table, spell: Spell) -> Drawing:
+def drawing(table: DecisionTable, spell: Spell) -> Drawing:
     amount = "loss" if table.sign > 0 else "payoff"
     boxes = [Box("chance", "state"), Box("decision", "action"), Box("value", amount)]
     arrows = [Arrow(0, 2), Arrow(1, 2)]
@@ -19,7 +19,7 @@ def drawing(table: Table, spell: Spell) -> Drawing:
     return boxes, arrows
 
 
-def network(table: Table) -> Iterator[Variable]:
+def network(table: DecisionTable) -> Iterator[Variable]:
     """The choice of an experiment is a decision, and its result one chance node for them all."""
     bound = table.bind({})
     if bound.prior is None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.kinds.table.evidence_lattice import Level, Move, cell_terms, lattice, position
-from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision
 from bayesdec_cli.policy.describe import END, OutlineNode, Paths, walk
@@ -47,7 +47,7 @@ class TableGraph:
     `log_joint(t)` is [state, node, case], and `spent(t)` is [node, case].
     """
 
-    def __init__(self, table: Table, fixed: Values, given: Given) -> None:
+    def __init__(self, table: DecisionTable, fixed: Values, given: Given) -> None:
         self.table, self.given = table, given
         self.bound = bound = table.bind(fixed)
         self.cases = batch_size(bound.values)

@@ -8,7 +8,7 @@ from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.table.export import drawing, network
 from bayesdec_cli.kinds.table.induction import TableGraph
-from bayesdec_cli.kinds.table.model import Table, covering
+from bayesdec_cli.kinds.table.model import DecisionTable, covering
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
 from bayesdec_cli.kinds.table.solve import solve
 from bayesdec_cli.kinds.table.states import TableStates
@@ -19,7 +19,7 @@ from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product
 from bayesdec_cli.policy.solution import Solution
 
 
-class TableModel(Model[Table]):
+class TableModel(Model[DecisionTable]):
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         return TableGraph(self.problem, fixed, self.given).evaluate(chooser)
 

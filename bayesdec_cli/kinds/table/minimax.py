@@ -4,17 +4,14 @@ Both make the greatest excess of risk over a target least,
 
     min over rules d of  max over states s of  R(s, d) - target(s),
 
-where the target is level for minimax (Wald, 1950), and each state's least loss for regret (Savage,
-1951). For mixtures this is the game of `games`, with backward induction as the best response. An
-answer stands only if it is admissible, and its worst case meets the Bayes risk of nature's prior,
-which no rule can beat. One that fails either test is found again in 60 digits.
+where the target is a constant for minimax (Wald, 1950), and each state's least loss for regret
+(Savage, 1951). For mixtures this is a zero-sum game (`numerics.games`), with backward induction as
+the best response. An answer stands only if it is admissible, and its worst case meets the Bayes
+risk of nature's prior, which no rule can beat. One that fails either test is found again in
+60-digit arithmetic.
 
 One pure rule is found by listing all where they are few, and otherwise by an integer program on
 the flow of histories through the lattice of evidence.
-
-The result of `minimax` for a table: the mixture, or the one rule, whose worst risk is least.
-
-The methods are in `rules.minimax`. Here their answers are put into the file's own names and sign.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,7 +24,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, Limit, listing
 from bayesdec_cli.kinds.table.admissibility import judge_against_all
-from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.rule_space import (
     Rules,
     RuleSpace,
@@ -302,7 +299,7 @@ class Minimax(Result):
     risks: Array = field(metadata=HIDDEN, repr=False)
 
 
-def minimax(table: Table, regret: bool = False, pure: bool = False) -> Minimax:
+def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> Minimax:
     space, speller = RuleSpace(table), RuleWriter(table)
 
     def value_of(risk: Array) -> float:

@@ -1,8 +1,8 @@
 """A table: states, actions, losses, and experiments that are independent given the state.
 
 This is the statistical decision problem of Wald (1950) with everything finite. An experiment's
-outcomes are listed in the file, or are the counts that a discrete distribution can give. `Table`
-holds the numbers as they are written, and `Table.bind` evaluates them for a batch of cases.
+outcomes are listed in the file, or are the counts that a discrete distribution can give.
+`DecisionTable` holds the numbers as written, and its `bind` evaluates them for a batch of cases.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -153,7 +153,7 @@ class Ending(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Table(Problem):
+class DecisionTable(Problem):
     """`amounts` is by action and then state, in the file's sign.
 
     `state_values` are the named numbers that each state carries.
@@ -251,7 +251,7 @@ def covering(problem: Problem, cases: Values) -> Problem:
     one analysis must share them. So whoever sets or varies parameters widens them first, to a
     batch of the values that it will try.
     """
-    if not isinstance(problem, Table):
+    if not isinstance(problem, DecisionTable):
         return problem
     experiments, rules = list(problem.experiments), problem.rules
     for at, experiment in enumerate(experiments):
@@ -263,7 +263,7 @@ def covering(problem: Problem, cases: Values) -> Problem:
     return problem if same else replace(problem, experiments=experiments, rules=rules)
 
 
-def _widened(outcomes: CountOutcomes, table: Table, cases: Values) -> CountOutcomes:
+def _widened(outcomes: CountOutcomes, table: DecisionTable, cases: Values) -> CountOutcomes:
     """An impossible case has no outcomes; it is reported by the analysis that meets it."""
     try:
         return outcomes.joined(outcomes_of(outcomes.formula, table.values_by_state(cases)))

@@ -47,10 +47,10 @@ from bayesdec_cli.formats.yaml_nodes import (
 from bayesdec_cli.kinds.table.model import (
     RULE_DEPTH,
     CountOutcomes,
+    DecisionTable,
     Experiment,
     Likelihood,
     Rule,
-    Table,
     outcomes_of,
 )
 
@@ -100,7 +100,7 @@ PROBLEM = KeySet(
 )
 
 
-def read(root: YamlMapping, context: ReadContext) -> Table:
+def read(root: YamlMapping, context: ReadContext) -> DecisionTable:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
     written = fields["states"]
@@ -119,7 +119,7 @@ def read(root: YamlMapping, context: ReadContext) -> Table:
 
     # Each part that fails is left empty, so that the numbers of the others are still checked.
     blank = [[0.0] * len(states)] * len(actions)
-    table = Table(**common, states=states, actions=actions, prior=None, amounts=blank)
+    table = DecisionTable(**common, states=states, actions=actions, prior=None, amounts=blank)
     if carried:
         values = [
             dict(zip(carried, scope.numbers(node.as_row(carried, f"state '{name}'")), strict=True))
@@ -164,7 +164,7 @@ def _amounts_key(fields: Fields, root: YamlNode) -> str:
 
 
 def _amounts(
-    fields: Fields, key: str, table: Table, scope: Scope, root: YamlMapping
+    fields: Fields, key: str, table: DecisionTable, scope: Scope, root: YamlMapping
 ) -> Sequence[Sequence[Number]]:
     """By action and then state, whichever way round they are written."""
     written = fields[key]
@@ -184,7 +184,7 @@ def _amounts(
 
 
 def _matrix(
-    node: YamlNode, key: str, table: Table, scope: Scope, by_state: bool
+    node: YamlNode, key: str, table: DecisionTable, scope: Scope, by_state: bool
 ) -> Sequence[Sequence[Number]]:
     outer, inner = (table.states, table.actions) if by_state else (table.actions, table.states)
 
@@ -210,7 +210,11 @@ def _fit(node: YamlNode, outer: Names, inner: Names) -> tuple[int, int, bool]:
 
 
 def _may_be_turned(
-    node: YamlNode, key: str, table: Table, scope: Scope, by_action: Sequence[Sequence[Number]]
+    node: YamlNode,
+    key: str,
+    table: DecisionTable,
+    scope: Scope,
+    by_action: Sequence[Sequence[Number]],
 ) -> bool:
     """Whether the table also reads with states as its rows, and is then another problem."""
     # With one amount for each state, there would be nothing to choose.
@@ -226,8 +230,8 @@ def _may_be_turned(
 
 
 def _with_experiments(
-    table: Table, fields: Fields, scope: Scope, inner: Scope, faults: Faults
-) -> Table:
+    table: DecisionTable, fields: Fields, scope: Scope, inner: Scope, faults: Faults
+) -> DecisionTable:
     cap = fields.get("max_experiments")
     most = 1 if cap is None else whole(cap, "max_experiments")
     experiments = []
@@ -253,7 +257,7 @@ def _with_experiments(
 
 
 def _experiment(
-    key: Scalar, node: YamlNode, table: Table, scope: Scope, inner: Scope, faults: Faults
+    key: Scalar, node: YamlNode, table: DecisionTable, scope: Scope, inner: Scope, faults: Faults
 ) -> Experiment:
     fields = EXPERIMENT.read(node, faults)
     cost: Number = 0.0
@@ -314,7 +318,7 @@ def _count_likelihood(
     return outcomes_of(formula, state_values)
 
 
-def _rules(node: YamlNode, table: Table) -> dict[str, Rule]:
+def _rules(node: YamlNode, table: DecisionTable) -> dict[str, Rule]:
     experiments = Names("experiment", [experiment.name for experiment in table.experiments])
 
     def read(node: YamlNode, used: tuple[int, ...]) -> Rule:

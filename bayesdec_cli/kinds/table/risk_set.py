@@ -1,8 +1,8 @@
 """The risk set of a table: every pure rule, with its risk in each state and what dominates it.
 
 Its convex hull is the risks of all mixtures (Berger, 1985, section 5.2.4). A whole list is marked
-from the admissible rules, which `rules.admissibility` finds without it. The first few rules of a
-vast list are judged one by one instead, as in `rules.dominance`.
+from the admissible rules, which `admissibility` finds without it. The first few rules of a vast
+list are judged one by one instead, by `analyses.admissibility.dominance`.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from bayesdec_cli.kinds.table.admissibility import (
     judge_against_all,
 )
 from bayesdec_cli.kinds.table.evidence_lattice import narrowed
-from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.rule_list import Dominators, Listed, RiskSet
 from bayesdec_cli.kinds.table.rule_space import Rules, RuleSpace, WeightedRule, first_rules
 
@@ -33,7 +33,7 @@ _EFFORT = 0.05
 _JUST_WORSE = 3e-10
 
 
-def risk_set(table: Table, limit: int | None = None) -> RiskSet:
+def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
     space = RuleSpace(table)
     count = space.count
     if count is None and limit is None:

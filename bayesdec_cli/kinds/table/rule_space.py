@@ -27,7 +27,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_terms, lattice
-from bayesdec_cli.kinds.table.model import RULE_DEPTH, Rule, Table
+from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Rule
 from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility, attitude_of
 from bayesdec_cli.policy.choice import TIE
 
@@ -116,7 +116,7 @@ class WeightedRule(NamedTuple):
 class RuleWriter:
     """Rules as their JSON has them. A subclass may spell them otherwise."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: DecisionTable) -> None:
         self.table = table
         self._actions = np.array(table.actions.all, dtype=object)
         self._whole: dict[Rules, Array] = {}
@@ -228,7 +228,7 @@ class RuleSpace:
     `charges` are the costs of experiments, unless a utility has put them into `ends`.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: DecisionTable) -> None:
         self.table = table
         self.bound = bound = table.bind({})
         # A utility has to be found for each action in each state, at each node.

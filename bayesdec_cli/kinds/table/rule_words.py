@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.rule_space import RuleWriter, WeightedRule
 from bayesdec_cli.show.words import percent
 
@@ -21,7 +21,7 @@ class _Nested(str):
 class Phraser(RuleWriter):
     """`survey: drill if present; sell if absent`. Beyond `longest` letters, a phrase is cut."""
 
-    def __init__(self, table: Table, longest: int | None = _LONGEST) -> None:
+    def __init__(self, table: DecisionTable, longest: int | None = _LONGEST) -> None:
         super().__init__(table)
         self._longest = longest
         self.cut = False

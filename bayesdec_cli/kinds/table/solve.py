@@ -16,7 +16,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting, normalised
-from bayesdec_cli.kinds.table.model import Rule, Table
+from bayesdec_cli.kinds.table.model import DecisionTable, Rule
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import Chooser, buying_price, tied_best
@@ -64,7 +64,7 @@ class Information(Part):
     adaptive: bool = field(metadata=HIDDEN)
 
 
-def solve(table: Table, request: Request) -> Solution:
+def solve(table: DecisionTable, request: Request) -> Solution:
     if request.evpi:
         raise ProblemError("--evpi names a chance node; a table's EVPI is always given")
     graph = TableGraph(table, {}, request.given)

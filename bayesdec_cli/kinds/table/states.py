@@ -12,7 +12,7 @@ from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import normalised
-from bayesdec_cli.kinds.table.model import Table
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.ranges import COST, PRIOR, Span
 from bayesdec_cli.policy.model import Given
@@ -28,7 +28,7 @@ _MOST_STATES, _MOST_OUTCOMES, _MOST_BRANCHES = 4, 16, 1000
 class TableStates:
     """The `FiniteStates` of a table; that protocol says what each method gives."""
 
-    table: Table
+    table: DecisionTable
     given: Given
 
     @property
@@ -60,7 +60,7 @@ class TableStates:
             spans.append(Span(COST + experiment.name, min(0.0, cost), max(worth, 2 * cost) or 1.0))
         return {span.name: span for span in spans}
 
-    def with_inputs(self, names: Sequence[str]) -> Table:
+    def with_inputs(self, names: Sequence[str]) -> DecisionTable:
         """The states that are not named keep their proportions."""
         table, bound = self.table, self.table.bind({})
         added: dict[str, float] = {}
@@ -85,7 +85,7 @@ class TableStates:
             row = row._replace(cells=[Expression(term, "prior") for term in terms])
         return replace(table, prior=row, experiments=experiments, parameters=self._plus(added))
 
-    def contaminated(self, share: float) -> Table:
+    def contaminated(self, share: float) -> DecisionTable:
         """Without a prior of its own, p is even."""
         table, labels = self.table, [PRIOR + state for state in self.names]
         if self.given and any((p == 0).any() for p in table.bind({}).likelihoods):

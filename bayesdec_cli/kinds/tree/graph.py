@@ -1,4 +1,4 @@
-"""A tree unfolded into a graph of states, and the graph cut into layers.
+"""A decision tree coalesced into an acyclic graph of states, in layers for backward induction.
 
 A subtree may be used on many paths. It gets one vertex for each state in which it is reached: the
 `with` values that it uses and, where they matter, the total or the history so far (`Sharing`). So
@@ -7,6 +7,9 @@ a recombining lattice of n steps has about n^2 vertices, and not 2^n.
 Vertices of one kind, none of which is below another, make a `Layer`. That is a stage of
 `policy.staged`, whose arrays are [branch, row, *axes, case] on the branches and [row, *axes, case]
 at the vertices. Nothing here depends on the values of the parameters, so a tree is unfolded once.
+
+States are compared by their marks: hashes that are equal for equal formulas (see `fingerprint`). An
+axis runs over the points of one continuous chance node, or "draw", on the path so far.
 """
 
 from collections import defaultdict
@@ -122,8 +125,8 @@ class BranchNumbers(NamedTuple):
 class Graph:
     """`vertices` come after their children, so the root is the last.
 
-    `blurred`: histories were too many to tell apart, as was asked. `base` keeps each layer's
-    numbers in the base case, for all who fold it.
+    `blurred` is true where `Sharing.histories` was asked for, but they were too many to tell apart.
+    `base` caches each layer's numbers in the base case.
     """
 
     def __init__(self, vertices: list[Vertex], blurred: bool = False) -> None:

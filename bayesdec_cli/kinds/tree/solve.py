@@ -1,7 +1,7 @@
-"""`solve` for a tree: the best policy, and what is said beside it.
+"""`solve` for a tree: the best policy by backward induction (`induction`), and the other results.
 
-That is the value of knowing each event; with a willingness to pay, the cost-effectiveness frontier
-of the tree's whole policies; and the trace of each Markov node's cohort, cycle by cycle.
+Those are the value of perfect information about each event (`information`); with a willingness to
+pay, the cost-effectiveness frontier of whole policies; and each Markov cohort's trace.
 """
 
 from collections.abc import Iterator, Sequence
@@ -106,7 +106,7 @@ def _open(policy: TreePolicy, at: int) -> list[int]:
 
 
 def _count(policy: TreePolicy, ahead: Sequence[int]) -> int:
-    """The number of policies, up to one too many. Thresholds make countless ones."""
+    """The number of policies; `MOST_LISTED` + 1 for any more, as with a continuous threshold."""
     counts: dict[int, int] = {}
     for at in ahead:
         node, _, _, children, decides = policy.vertices[at]
