@@ -1,4 +1,4 @@
-"""Where a problem's formulas jump, kink or curve as its parameters move.
+"""Breakpoints and nonlinearity: where a problem's formulas jump, kink or curve in its parameters.
 
 No grid or search sees what lies between its points, so the formulas are read instead. A switch of
 a formula is a term that changes sign where it jumps or kinks, as x - 3 does for max(x, 3). The

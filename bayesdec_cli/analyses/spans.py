@@ -1,4 +1,8 @@
-"""Fitting a model to the ranges that an analysis will vary, and those ranges to the model."""
+"""Preparing a model for the ranges that a sweep or a robust analysis will vary.
+
+The model gains a parameter for each input that is varied, and every outcome that an experiment can
+give within the ranges. A range at whose ends the model is not defined is narrowed to where it is.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar

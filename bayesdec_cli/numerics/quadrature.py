@@ -24,6 +24,15 @@ _DEEPEST = 60
 _MOST_PANELS = 1_000
 # A panel whose log weight cannot come within this of the peak is not worth halving.
 HOPELESS = 150.0
+# A case with exp(-d) of the peak's weight may err by exp(this * d) times the tolerance. Below one,
+# its error still counts for less in the whole than the peak's does.
+_RELAXATION = 0.4
+# But no case errs by more than the greater of this, and this multiple of the tolerance.
+_ROUGHEST, _ROUGHEST_MULTIPLE = 1e-2, 2000
+# The relative rounding error of a log weight, and the narrowest panel beside its distance from 0.
+_ROUNDING, _NARROWEST = 1e-15, 1e-14
+# The end nodes lie this far inside [-1, 1].
+_INSET = 1e-9
 
 # Given x [panel, node] and each panel's case [panel, 1], the log of a weight [panel, node] and
 # the values [component, panel, node] that it multiplies. Both may broadcast to those shapes.
@@ -64,7 +73,7 @@ def lobatto() -> tuple[Array, Array]:
     from numpy.polynomial import legendre
 
     inner = legendre.legroots(legendre.legder(np.eye(NODES)[-1])).real
-    nodes = np.concatenate([[-1 + 1e-9], inner, [1 - 1e-9]])
+    nodes = np.concatenate([[-1 + _INSET], inner, [1 - _INSET]])
     return nodes, np.linalg.inv(legendre.legvander(nodes, NODES - 1)).T
 
 
@@ -101,21 +110,21 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
     integral is far less. As weights are logs, a single peak is found however narrow it is.
     Cases that lie far below the log weight `peak` are resolved only roughly.
     """
-    cases, roughest = edges.shape[1], max(1e-2, 2000 * rtol)
+    cases, roughest = edges.shape[1], max(_ROUGHEST, _ROUGHEST_MULTIPLE * rtol)
     low, high = edges[:-1].ravel(), edges[1:].ravel()
     wide = high > low
     panels = _panels(f, low[wide], high[wide], np.tile(np.arange(cases), len(edges) - 1)[wide])
     for _ in range(_DEEPEST):
         top, scale = panels.scales(cases)
         # Rounding in a large log is noise that no halving removes.
-        slack = rtol + 1e-15 * np.abs(np.nan_to_num(top, neginf=0))
+        slack = rtol + _ROUNDING * np.abs(np.nan_to_num(top, neginf=0))
         with np.errstate(invalid="ignore", over="ignore"):
-            slack = np.minimum(np.fmax(slack, rtol * np.exp(0.4 * (peak - top))), roughest)
+            slack = np.minimum(np.fmax(slack, rtol * np.exp(_RELAXATION * (peak - top))), roughest)
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
             rough = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
             if peak > -np.inf:
                 rough[rough] = _ceilings(panels.logs[rough]) > peak - HOPELESS
-        rough &= panels.high - panels.low > 1e-14 * np.abs(panels.high)
+        rough &= panels.high - panels.low > _NARROWEST * np.abs(panels.high)
         rough &= (np.bincount(panels.case, minlength=cases) < _MOST_PANELS)[panels.case]
         if not rough.any():
             break
@@ -166,7 +175,7 @@ def _legendre(order: int) -> tuple[Array, Array]:
 
 
 def gauss(edges: Array, order: int) -> tuple[Array, Array]:
-    """Gauss and Legendre's points and weights on the panels between `edges`."""
+    """The Gauss-Legendre points and weights on the panels between `edges`."""
     nodes, weights = _legendre(order)
     widths = np.diff(edges)[:, None]
     return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()

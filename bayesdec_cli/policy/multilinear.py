@@ -1,7 +1,7 @@
 """Whether the loss of every fixed policy is multilinear in some inputs, read from the formulas.
 
-A policy's expected loss is a sum over paths of probabilities times amounts. Where no input meets
-itself in such a product, the sum is affine in each input with the others held. Two things follow.
+A policy's expected loss is a sum over paths of probabilities times amounts. Where no input is
+multiplied by itself there, the sum is affine in each input with the others held. Two things follow.
 If the inputs are independent, E f(X) = f(E X), so their means stand for their distributions. And
 over a box, the extremes of f lie at corners; so do those of an increasing function of f, which a
 certain equivalent is, and of a ratio of two such sums, which evidence makes.

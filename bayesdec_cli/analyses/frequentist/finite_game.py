@@ -25,6 +25,16 @@ from bayesdec_cli.numerics.games import Game, solve_game
 # approach a continuum of estimates, so the linear program's is wider.
 _GAP, COLUMN_GAP = 1e-10, 1e-5
 _MOST_STEPS = 200
+# A risk below this counts as this in that share; and complementarity below this is rounding.
+_LEAST_RISK, _COMPLEMENTARY = 1e-3, 1e-15
+# Each step aims at this share of the complementarity, but no lower than this share of the gap.
+_CENTRING, _GAP_CENTRING = 0.15, 0.02
+# A step goes at most this fraction of the way to the boundary.
+_TO_BOUNDARY = 0.9
+# Added to the diagonal, since states that lie close together make Newton's system singular.
+_RIDGE = 1e-13
+# The weight of the mean risk over the states, which only breaks ties.
+_TIE_BREAK = 1e-6
 # With this few choices, the linear program has every column from the start.
 _FEW_CHOICES = 20
 # Outcomes in each block of the interior point method's banded products.
@@ -77,10 +87,10 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
         risks = risks_of(rule)
         if (gap := risks.max() - prior @ risks) < least:
             best, least = SaddlePoint(rule, prior, float(prior @ risks)), gap
-        if gap < _GAP * max(abs(risks.max()), 1e-3) or prior @ slack < 1e-15:
+        if gap < _GAP * max(abs(risks.max()), _LEAST_RISK) or prior @ slack < _COMPLEMENTARY:
             break
-        target = max(0.15 * prior @ slack, 0.02 * gap) / count
-        system = np.diag(slack / prior + 1e-13)
+        target = max(_CENTRING * prior @ slack, _GAP_CENTRING * gap) / count
+        system = np.diag(slack / prior + _RIDGE)
         for rows, x in blocks:
             slopes = (2 * square[rows, x] * rule[x] + linear[rows, x]) / np.sqrt(bend[x])
             system[rows, rows] += slopes @ slopes.T
@@ -89,10 +99,15 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
         ).T
         step = wanted - level * wanted.sum() / level.sum()
         slack_step = target / prior - slack - slack / prior * step
-        prior = prior + step * min(1, 0.9 / max((-step / prior).max(), 1e-9))
-        slack = slack + slack_step * min(1, 0.9 / max((-slack_step / slack).max(), 1e-9))
+        prior = prior + step * _step_length(prior, step)
+        slack = slack + slack_step * _step_length(slack, slack_step)
         prior = prior / prior.sum()
     return best
+
+
+def _step_length(x: Array, step: Array) -> float:
+    """The share of `step` that keeps `x` positive, by the fraction-to-the-boundary rule."""
+    return _TO_BOUNDARY / max(float((-step / x).max()), _TO_BOUNDARY)
 
 
 def linear_game(
@@ -152,7 +167,7 @@ def linear_game(
         rule = _pure_minimax(risks_of(*every_pair), outcomes).reshape(rule.shape)
     # Where the program is blind, the rule follows the prior.
     unseen = p.max(axis=0) < _UNSEEN
-    bayes = weigh(prior + 1e-6 / states).argmin(axis=0)
+    bayes = weigh(prior + _TIE_BREAK / states).argmin(axis=0)
     rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
     return SaddlePoint(rule / rule.sum(axis=0), prior, bayes_risk(prior))
 
@@ -164,7 +179,7 @@ def _pure_minimax(risks: Array, outcomes: int) -> Array:
     pairs, states = risks.shape
     worst = np.arange(pairs + 1) == 0
     program = Program(
-        np.append(1, 1e-6 * risks.mean(axis=1)),
+        np.append(1, _TIE_BREAK * risks.mean(axis=1)),
         np.where(worst, -np.inf, 0),
         np.where(worst, np.inf, 1),
         ~worst,

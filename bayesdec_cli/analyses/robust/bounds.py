@@ -154,7 +154,7 @@ class Bounds:
         return {option: point for option, (lag, point) in enumerate(found) if lag <= _TIED}
 
     def telling(self) -> Array:
-        """Points that tell safe policies from others: near the worst, and where each option is."""
+        """Points at which to compare worst cases: near the worst, and where options are best."""
         worst = self.worst[:, None]
         inside = self.points[:, -_NEAR:]
         near = worst + (inside - worst) * np.geomspace(0.02, 0.4, inside.shape[1])

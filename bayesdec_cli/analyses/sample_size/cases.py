@@ -1,4 +1,4 @@
-"""The choice between acting and sampling, for each case of a batch of parameter values.
+"""Preposterior analysis in sweeps and draws: whether to sample, for each case of a batch.
 
 Each case is planned as `solve` would plan it there, on a grid or draws of its own, so the two agree
 within the error that `solve` states. Cases that differ only in the cost share their Bayes risks.

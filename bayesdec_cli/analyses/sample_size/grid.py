@@ -89,7 +89,7 @@ class Resolution(NamedTuple):
     reach: float = 7.5
 
     def rechecked(self) -> "Resolution":
-        """One with other points throughout and shorter tails, whose answer shows the error."""
+        """A second one, with other points and shorter tails, whose answer shows the error."""
         return Resolution(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
 
 

@@ -3,10 +3,11 @@
     V(n, x) = min( cost(n) + min over a of E[L(a, theta) | n, x],   E[V(n + 1, x + y) | n, x] )
 
 where y is the next count, and at the horizon the plan must stop (DeGroot, 1970, chapter 12). It is
-exact for the beliefs that it is given, but for states with a probability below `NEGLIGIBLE`.
+exact for the beliefs that it is given, except that it drops states less likely than `NEGLIGIBLE`.
 
-The total is sufficient, so the chance of the path behind it is free of the unknown. One posterior
-for each total at the horizon therefore gives every earlier one, by thinning.
+The total is sufficient, so given it, the earlier totals have a distribution that is free of the
+unknown (hypergeometric or binomial thinning). Every earlier posterior is therefore a mixture of
+those at the horizon.
 
 This is not `policy.staged`'s induction, since a stage's probabilities and losses are derived from
 those of the stage after it as the pass goes, and successors are shifted slices, not gathered.

@@ -205,7 +205,7 @@ class _Pool:
         return factors
 
     def unseen(self, decision: int) -> set[int]:
-        """The variables that the decision cannot see, and that bear on it through their like."""
+        """The unseen variables that are linked to the decision, directly or by unseen ones."""
         stages, stage = self._network.stages, self._network.stages[decision]
         found, edge = {decision}, [decision]
         met: set[Factor] = set()
@@ -299,7 +299,7 @@ class Elimination:
             self._choose(decision, chooser, self._learns_from(decision, chooser, learners))
 
     def _learns_from(self, decision: int, chooser: Chooser, learners: Collection[int]) -> list[int]:
-        """What a decision heeds for its news of the parameters, beside what is requisite.
+        """The variables that a decision uses only as evidence about the uncertain parameters.
 
         The last decision has the most histories. If they are too many, every decision keeps to
         its own `given`: the early ones have the least to learn from, and would cost the most.

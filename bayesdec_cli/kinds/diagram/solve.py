@@ -69,7 +69,7 @@ class BinnedTotal(Part):
 
 
 def solve(problem: Diagram, request: Request, batches: Batches) -> Solution:
-    """A policy that is followed was made by `batches`, and speaks of their points and bins."""
+    """A policy that is followed was made by `batches`, and is indexed by their points and bins."""
     following, chooser = request.follow is not None, Chooser(request.follow)
 
     # The mesh that is kept is usually the last but for a test of the tails.

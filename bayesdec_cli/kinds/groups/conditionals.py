@@ -309,7 +309,7 @@ class BinomialBeta(Conditional):
 
 
 class BetaMixture(FamilyMixture):
-    """A mixture of betas, a few of which have poles at 0 and 1 that hold next to nothing.
+    """A mixture of betas, of which a few with tiny weights have infinite densities at 0 and 1.
 
     Those would be the mode, and slivers of every HPD set. So in tails far thinner than `level`
     leaves, the density that is shown may not rise again. Integrals use the true one.

@@ -9,14 +9,14 @@ The average is arithmetic, geometric or the median. It is exact where the sample
 Otherwise they are drawn, and a jackknife over independent blocks gives the standard error of the
 arithmetic factor.
 
-Even draws alone do badly. On a sample Z = [X y] is square, and for a subset that drops q columns
+Uniform draws alone do badly. On a sample Z = [X y] is square, and for a subset that drops q columns
 
     c  ∝  |det Z| / sqrt(det X_S'X_S R^(q + 1))
 
-which grows as R^(-q / 2) and has no variance: even draws miss the samples that the subset happens
-to fit closely. So `GibbsChains` over the rows find those, and bridge sampling (Meng and Wong, 1996;
-Geyer, 1994) weighs them back. The estimate is consistent, and its weights are bounded, since the
-even draws stay in the pool.
+which grows as R^(-q / 2) and has no variance: uniform draws miss the samples that the subset
+happens to fit closely. So `GibbsChains` over the rows find those, and bridge sampling (Meng and
+Wong, 1996; Geyer, 1994) gives the importance weights. The estimate is consistent, and its weights
+are bounded, since the uniform draws, which the code calls `even`, stay in the pool.
 """
 
 import math

@@ -44,7 +44,7 @@ _LAYER_CELLS = 1_000
 
 
 def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
-    """`mesh` has the points of the continuous nodes that a policy to follow speaks of."""
+    """`mesh` has the points of the continuous nodes by which a policy to follow is indexed."""
     given, follow = request.given, request.follow
     accuracy = None
     if tree.draws and follow is None:

@@ -3,7 +3,7 @@
 The points are the quantiles x = F^-1(Phi(z)) at even steps of a normal score z, which is stretched
 in the tails. Weighted by phi(z) they make the trapezoid rule, whose error falls faster than any
 power of the count for a smooth amount (Trefethen and Weideman, 2014), as 1 / count^2 at a kink and
-as 1 / count at a jump. A few points follow Gauss and Hermite's rule instead. Where points must be
+as 1 / count at a jump. A small count takes Gauss-Hermite quadrature instead. Where points must be
 the same for several distributions, each takes the probability of its cell: the values to which it
 is the nearest.
 
@@ -412,7 +412,7 @@ def _with_axes(points: Array, axes: int) -> Array:
 
 
 def tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
-    """Whether they are endless, and whether heavy."""
+    """Whether the distribution's tails are unbounded, and whether they are heavy."""
     endless = [d for d in distributions if any(np.isinf(end).any() for end in d.support)]
     return bool(endless), not all(np.isfinite(d.sd).all() for d in endless)
 
