@@ -521,17 +521,24 @@ class AdaptiveFold:
         if not mesh.joint and (wider := [reach for reach in REACHES if reach > mesh.reach]):
             # The far tails may overflow or have no utility, as in `refine`.
             with suppress(ProblemError):
-                inner, outer = mesh.tail_test(wider[0])
-                whole = trial(outer)
-                try:
-                    error += _tail_error(trial(inner), whole)
-                except CannotHappen:
-                    error += full.scale
+                error += self._tail(values, *mesh.tail_test(wider[0]))
         unmet = np.zeros(count, dtype=bool)
         for cases in full.unmet.values():
             unmet |= cases
         share = error / np.maximum(full.scale, np.maximum(error, np.finfo(float).tiny))
         return _Check(error, share, unmet, full.cells)
+
+    def _tail(self, values: Values, inner: Mesh, outer: Mesh) -> Array:
+        """What the tails add in each case: everything, where the evidence lies wholly in them."""
+        whole = self._integrand.trial(values, outer)
+        try:
+            return _tail_error(self._integrand.trial(values, inner), whole)
+        except CannotHappen as fault:
+            error = np.broadcast_to(whole.scale, batch_size(values)).copy()
+            others = np.flatnonzero(~fault.cases[0]) if fault.cases else np.arange(0)
+        if len(others):
+            error[others] = self._tail(_cases(values, others), inner, outer)
+        return error
 
 
 def chooses_freely(chooser: Chooser) -> bool:
