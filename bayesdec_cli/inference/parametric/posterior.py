@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError, listing
-from bayesdec_cli.core.expression import Expression, degree
+from bayesdec_cli.core.expression import Expression, degree, names_of
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.tabulated import Impossible
@@ -249,11 +249,12 @@ class ParametricPosterior(ProductPosterior):
             if value.names <= values.keys() and not low <= value(values) <= high:
                 hint = f"its range is {low:g} to {high:g}"
                 raise ProblemError(f"{name} cannot be {value(values):g}", value.place, hint)
+        # The point may name parameters that have moved without changing this posterior.
+        moved = {name: values[name] for name in names_of(*point.values()) & values.keys()}
+        null = self.density._replace(values={**self.density.values, **moved}).under(point)
         try:
             method = None if self._asked == "exact" else self._asked
-            return (
-                InferenceEngine(method, self._seed).update(self.density.under(point)).log_marginal()
-            )
+            return InferenceEngine(method, self._seed).update(null).log_marginal()
         except Impossible:
             return -np.inf
 
