@@ -59,3 +59,12 @@ def distinct(x: Array) -> Array:
     """As np.unique, whose first use imports more than a small problem takes to solve."""
     x = np.sort(x, axis=None)
     return x[np.append(True, x[1:] > x[:-1])[: len(x)]]
+
+
+def to_digits(x: Value, digits: int = 12) -> Array:
+    """Rounded to significant digits, so that values which differ only by rounding become equal."""
+    with np.errstate(all="ignore"):
+        places = np.clip(digits - 1 - np.floor(np.log10(np.abs(x))), -290, 290)
+        # Only whole powers of ten are exact, so a large number is divided by one.
+        up, down = 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)
+        return np.asarray(np.round(x * up / down) * down / up + 0.0)

@@ -8,6 +8,7 @@ from bayesdec_cli.kinds.diagram.elimination import check_blank_rows
 from bayesdec_cli.kinds.diagram.evaluation import Batches
 from bayesdec_cli.kinds.diagram.export import drawing, network
 from bayesdec_cli.kinds.diagram.factors import network_of
+from bayesdec_cli.kinds.diagram.listed import relisted
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.reader import PROBLEM, read
 from bayesdec_cli.kinds.diagram.solve import solve
@@ -35,6 +36,13 @@ class DiagramModel(Model[Diagram]):
     def solve(self, request: Request) -> Solution:
         return solve(self.problem, request, self._origin)
 
+    @property
+    def outcome_inputs(self) -> frozenset[str]:
+        return self.problem.shaped_by
+
+    def covering(self, values: Values) -> Self:
+        return self.of(relisted(self.problem, values)) if self.problem.shaped_by else self
+
     def check(self) -> None:
         if any(node.blank_rows for node in self.problem.nodes):
             check_blank_rows(network_of(self.problem.bind({})))
@@ -46,7 +54,7 @@ class DiagramModel(Model[Diagram]):
     def loss_form(self, degrees: Degrees) -> LossForm:
         factors, terms, nodes = [], [], self.problem.nodes
         for node in nodes:
-            if node.distributed:
+            if node.distributed or node.determined or node.ends:
                 factors.append(degrees.function_of(node.names))
             elif node.kind == "value":
                 for key, entries in node.entries.items():

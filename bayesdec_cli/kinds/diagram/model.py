@@ -15,16 +15,29 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values
-from bayesdec_cli.core.errors import AXES, CELLS, LARGEST, Faults, Place, ProblemError, listing
-from bayesdec_cli.core.expression import evaluate, names_of
+from bayesdec_cli.core.arrays import Array, Values, to_digits
+from bayesdec_cli.core.errors import (
+    AXES,
+    CELLS,
+    LARGEST,
+    Faults,
+    Limit,
+    Place,
+    ProblemError,
+    listing,
+)
+from bayesdec_cli.core.expression import Number, evaluate, failing_case, first_where, names_of
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.core.probabilities import ROUNDED, ProbabilityRow
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.model.problem import OUTLAY, Problem, expressions_in
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, common_grids
 from bayesdec_cli.policy.continuous.qmc import index_grid, on_lattice
+
+STATES = Limit("values of one node, from '0..N' or 'is'", 100_000)
+# A value this small beside a node's largest is what rounding left of zero.
+_CANCELLED = 1e-12
 
 # A state of each of the first parents; one that has a distribution is never split.
 Index: TypeAlias = tuple[int | slice, ...]
@@ -53,6 +66,11 @@ class DiagramNode:
     tell how finely to divide. `numbers` are the states' values, where each is a number.
     A node on a lattice has `on_lattice`: its index node, which has no entries, and its dimension.
     The points of a `conditional` node vary with its parents.
+
+    A node written `low..high` has those `ends`; as a chance node it has rows under `p`, or one
+    formula for all its outcomes under `each`. A `determined` node was written with `is`. It is a
+    chance node with one sure outcome, given under `is`, or under `chance` if a parent has a
+    distribution.
     """
 
     name: str
@@ -66,6 +84,8 @@ class DiagramNode:
     on_lattice: tuple[int, int] | None = None
     conditional: bool = False
     description: str = ""
+    ends: tuple[Number, Number] | None = None
+    determined: bool = False
     # Its tables, once bound, if they can never change.
     constants: dict[str, Array] = field(default_factory=dict, init=False)
 
@@ -84,7 +104,7 @@ class DiagramNode:
         """The parameters and nodes that its tables name."""
         if self.distributed:
             return frozenset().union(*[formula.names for formula in self.cells])
-        return names_of(*self.cells)
+        return names_of(*self.cells, *self.ends or ())
 
     @cached_property
     def blank_rows(self) -> list[Entry]:
@@ -132,6 +152,26 @@ class Diagram(Problem):
         return Breakpoints(self.expressions(), self.parameters, continuous, numbers)
 
     @cached_property
+    def pinned(self) -> frozenset[int]:
+        """The nodes for each of whose states some table has a cell."""
+        return frozenset(
+            parent
+            for node in self.nodes
+            for table in node.entries.values()
+            for entry in table
+            for parent, state in zip(node.parents, entry.at, strict=False)
+            if isinstance(state, int)
+        )
+
+    @cached_property
+    def shaped_by(self) -> frozenset[str]:
+        """The parameters on which the states of some node depend."""
+        found = [node.names for node in self.nodes if "is" in node.entries]
+        found += [names_of(*node.ends) for node in self.nodes if node.ends]
+        named = self.parameters.closure(frozenset().union(*found))
+        return named.intersection(self.parameters.declared)
+
+    @cached_property
     def continuous(self) -> bool:
         return any(node.distributed for node in self.nodes)
 
@@ -157,6 +197,24 @@ def check_cells(cells: int, node: DiagramNode, hint: str | None = None) -> None:
     CELLS.check(cells, node.place, hint or f"give '{node.name}' fewer parents or states{split}")
 
 
+def whole_ends(node: DiagramNode, values: Values) -> tuple[Array, Array]:
+    """The first and the last whole number of a node written `low..high`, as [batch]."""
+    assert node.ends is not None
+    low, high = (np.atleast_1d(to_digits(evaluate(end, values))) for end in node.ends)
+    low, high = np.broadcast_arrays(np.ceil(low), np.floor(high))
+    if (empty := low > high).any():
+        case = failing_case(empty, names_of(*node.ends), values)
+        message = f"no whole number lies between the ends of '{node.name}'{case}"
+        raise ProblemError(message, node.place, "write the lower end first", cases=empty)
+    return low, high
+
+
+def merged(values: Array) -> Array:
+    """`values` [value, batch], with those that differ only by rounding made equal."""
+    sizes = np.abs(values)
+    return to_digits(np.where(sizes < _CANCELLED * sizes.max(axis=0), 0.0, values))
+
+
 def blank_row_error(row: ProbabilityRow) -> ProblemError:
     hint = "a row of zeros is allowed only for states of the parents that cannot occur"
     return ProblemError(f"{row.what} adds up to 0, not 1", row.place, hint)
@@ -171,7 +229,8 @@ class BoundDiagram:
 
     `tables` holds P [state, *parents, batch] for a chance node, and the loss [*parents, batch]
     for a value node: its `outlays`, less its `effects` at the willingness to pay. `sizes` counts
-    states, and `grids` has the points that stand for each distribution.
+    states, and `grids` has the points that stand for each distribution. `numbers` [state, batch]
+    are the values of the nodes whose states follow the parameters.
     """
 
     def __init__(self, problem: Diagram, fixed: Values, discretiser: Discretiser | None) -> None:
@@ -182,11 +241,14 @@ class BoundDiagram:
         self.effects: dict[int, Array] = {}
         self.sizes: dict[int, int] = {}
         self.grids: dict[int, Grid] = {}
+        self.numbers: dict[int, Array] = {}
         faults = Faults()
         for at in problem.order:
             node = problem.nodes[at]
             if node.states is not None:
                 self.sizes[at] = len(node.states)
+            if node.ends:
+                self._hold_to_ends(at, node)
             if node.on_lattice:
                 self._sample(at, node, *node.on_lattice)
             elif node.kind != "decision" and all(parent in self.sizes for parent in node.parents):
@@ -195,6 +257,10 @@ class BoundDiagram:
                         self._add_up(at, node)
                     elif node.distributed:
                         self._divide(at, node, discretiser or _medians)
+                    elif node.determined:
+                        self._determine(at, node)
+                    elif "each" in node.entries:
+                        self.tables[at] = self._by_formula(node)
                     else:
                         self.tables[at] = self._table(node, "p")
         faults.check()
@@ -206,6 +272,70 @@ class BoundDiagram:
                 for entry, known in self._cells(node, key):
                     if entry.needs:
                         yield from ((formula, known) for formula in expressions_in(entry.cell))
+
+    def _hold_to_ends(self, at: int, node: DiagramNode) -> None:
+        """A batch lists the numbers of all its cases. Beyond its own ends, a case repeats those."""
+        low, high = whole_ends(node, self.values)
+        listed = np.array(node.numbers)[:, None]
+        failed = (low < listed[0]) | (high > listed[-1])
+        if "p" in node.entries:
+            failed = (low != listed[0]) | (high != listed[-1])
+        if failed.any():
+            raise self._unlisted(node, failed, f"end at {first_where(failed, high):g}")
+        self.numbers[at] = listed.clip(low, high)
+
+    def _unlisted(self, node: DiagramNode, failed: Array, change: str) -> ProblemError:
+        case = failing_case(failed, self.problem.shaped_by, self.values)
+        hint = "its values are fixed where a table has a cell for each; write a formula there"
+        return ProblemError(f"'{node.name}' cannot {change}{case}", node.place, hint, cases=failed)
+
+    def _by_formula(self, node: DiagramNode) -> Array:
+        """The probabilities of `low..high`, from a formula that may name the outcome."""
+        low, high = whole_ends(node, self.values)
+        shape, rows = (len(node.numbers or ()), *self._shape(node)), []
+        for entry, known in self._cells(node, "each"):
+            axes = len(node.parents) - sum(type(state) is int for state in entry.at) + 1
+            outcome = np.reshape(np.array(node.numbers), (-1, *[1] * axes))
+            held = outcome.clip(low, high)
+            there = self.problem.parameters.resolve({**known, node.name: held})
+            each = 1 / (high - low + 1) if entry.cell is None else evaluate(entry.cell, there)
+            p = np.where(outcome == held, each, 0.0)
+            total = p.sum(axis=0)
+            if (failed := (np.abs(total - 1) > ROUNDED) | (p < 0).any(axis=0)).any():
+                fault = f"adds up to {first_where(failed, total):.7g}, not 1"
+                case = failing_case(failed, names_of(entry.cell) - {node.name}, known)
+                message = f"p of '{node.name}' {'is negative' if p.min() < 0 else fault}{case}"
+                raise ProblemError(message, node.place, cases=failed)
+            rows.append(_row(p / total, entry, node))
+        return _filled(node, shape, rows)
+
+    def _determine(self, at: int, node: DiagramNode) -> None:
+        """A table of zeros and ones. A case with values that are not listed goes by their ranks."""
+        table = self._amounts(node, "is")
+        values = merged(table.reshape(-1, table.shape[-1]))
+        listed = np.array(node.numbers)
+        states = listed.searchsorted(values).clip(max=len(listed) - 1)
+        self.numbers[at] = listed[:, None]
+        if (moved := (listed[states] != values).any(axis=0)).any():
+            order = values.argsort(axis=0)
+            rising = np.take_along_axis(values, order, axis=0)
+            ranks = (np.diff(rising, axis=0, prepend=rising[:1]) > 0).cumsum(axis=0)
+            if at in self.problem.pinned:
+                raise self._unlisted(node, moved, "take other values")
+            if at in self.problem.stages and (more := ranks[-1] >= len(listed)).any():
+                case = failing_case(more, self.problem.shaped_by, self.values)
+                message = f"'{node.name}' has more values{case} than in the base case"
+                hint = "a policy cannot turn on it; let the decision see what it is made from"
+                raise ProblemError(message, node.place, hint, cases=more)
+            self.sizes[at] = max(len(listed), int(ranks.max()) + 1)
+            ranked, numbers = np.empty_like(states), np.tile(rising[-1], (self.sizes[at], 1))
+            np.put_along_axis(ranked, order, ranks, axis=0)
+            np.put_along_axis(numbers, ranks, rising, axis=0)
+            states = np.where(moved, ranked, states)
+            self.numbers[at] = np.where(moved, numbers, np.resize(listed, len(numbers))[:, None])
+        check_cells(self.sizes[at] * states.size, node)
+        own = np.arange(self.sizes[at]).reshape(-1, *[1] * table.ndim)
+        self.tables[at] = (own == states.reshape(table.shape)).astype(float)
 
     def _add_up(self, at: int, node: DiagramNode) -> None:
         tables = {key: self._table(node, key) for key in node.entries}
@@ -220,7 +350,8 @@ class BoundDiagram:
         if key in node.constants:
             return node.constants[key]
         table = self._rows(node) if key == "p" else self._amounts(node, key)
-        if not node.names and all(self.problem.nodes[parent].states for parent in node.parents):
+        parents = map(self.problem.nodes.__getitem__, node.parents)
+        if not node.names and all(parent.states and not parent.determined for parent in parents):
             node.constants[key] = table
         return table
 
@@ -295,7 +426,8 @@ class BoundDiagram:
         """The values of the node `at`, along the axes that its `child`'s `entry` leaves open."""
         node = self.problem.nodes[at]
         axes = node.parents if node.on_lattice else (at, *node.parents * node.conditional)
-        table = self.grids[at].points if node.distributed else np.array(node.numbers)[:, None]
+        table = self.grids[at].points if node.distributed else self.numbers.get(at)
+        table = np.array(node.numbers)[:, None] if table is None else table
         table = table.transpose(*[axes.index(v) for v in child.parents if v in axes], -1)
         shape = [self.sizes[v] if v in axes else 1 for v in child.parents]
         index = [

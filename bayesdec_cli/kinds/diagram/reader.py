@@ -4,14 +4,15 @@ It reads in two passes. The first finds each node's kind, states and parents. Th
 tables, which nest by the parents' states. A topological sort then orders the nodes.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, Literal
 
-from bayesdec_cli.core.errors import Faults, ProblemError
-from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.errors import Faults, Place, ProblemError
+from bayesdec_cli.core.expression import Expression, Number, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.core.probabilities import ProbabilityRow
@@ -42,7 +43,16 @@ from bayesdec_cli.formats.schema import (
     map_of,
     words,
 )
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlNode, declare
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlList,
+    YamlMapping,
+    YamlNode,
+    declare,
+    implied,
+    is_word,
+)
+from bayesdec_cli.kinds.diagram.listed import reachable, whole_numbers, with_numbers
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, Index, blank_row_error
 from bayesdec_cli.model.parameters import Parameters
 
@@ -53,8 +63,9 @@ if TYPE_CHECKING:
 NODE = KeySet(
     "diagram node",
     {
-        "chance": Key(ANY, "its outcomes, or a distribution (which may be nested by 'given')"),
-        "decision": Key(list_of(TEXT), "its options"),
+        "chance": Key(ANY, "its outcomes, 0..N, or a distribution (may be nested by 'given')"),
+        "decision": Key(either(list_of(TEXT), TEXT), "its options, or whole numbers as 0..N"),
+        "is": Key(ANY, "its value, as an expression in other nodes (may be nested by 'given')"),
         "given": Key(either(list_of(TEXT), TEXT), "its parents; for a decision, what it sees"),
         "p": Key(ANY, "the probability of each outcome, nested in the order of 'given'"),
         **amount_keys(ANY),
@@ -94,16 +105,23 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     numeric = {
         node.name: at
         for at, node in nodes.items()
-        if node.distributed or (node.numbers and node.name not in parameters)
+        if (node.kind != "value" and node.states is None)
+        or (node.numbers and node.name not in parameters)
     }
     for name in filter(parameters.__contains__, numeric):
         faults.add(f"'{name}' names both a parameter and a node", nodes[numeric[name]].place)
     common, scope = read_header(root, top, context, numeric)
     tables = _Tables(nodes, numeric, scope, common["parameters"])
     ledger = Ledger()
+    with faults:
+        tables.list_states(fields)
+    if any(node.distributed and "chance" not in node.entries for node in tables.unlisted(fields)):
+        raise faults.error()
     for at, node in list(nodes.items()):
         ledger.amounts(fields[at])
-        if all(parent in nodes and nodes[parent].kind != "value" for parent in node.parents):
+        if not node.determined and all(
+            parent in nodes and nodes[parent].kind != "value" for parent in node.parents
+        ):
             with faults:
                 nodes[at] = tables.complete(node, fields[at])
     with faults:
@@ -127,11 +145,12 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
 def _outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
     """A node's kind, states and parents: what the tables of the others need."""
     name = key.text
-    marks = [mark for mark in ("chance", "decision", *AMOUNTS) if mark in fields]
+    marks = [mark for mark in ("chance", "decision", "is", *AMOUNTS) if mark in fields]
     if not marks:
         hint = "give it 'chance: [outcomes]', 'decision: [options]', or an amount such as 'payoff'"
         raise ProblemError(f"node '{name}' is of no kind", key, hint)
     kinds: dict[str, Literal["chance", "decision"]] = {"chance": "chance", "decision": "decision"}
+    kinds["is"] = "chance"
     if marks[0] in kinds and len(marks) > 1:
         hint = f"amounts go in a node of their own, with given: [{name}]"
         message = f"node '{name}' has both '{marks[0]}' and '{marks[1]}'"
@@ -140,7 +159,14 @@ def _outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
     if isinstance(about := fields.get("description"), Scalar):
         node = replace(node, description=about.text)
     written = fields[marks[0]]
-    if node.kind == "decision" or (node.kind == "chance" and isinstance(written, YamlList)):
+    if marks[0] == "is":
+        node = replace(node, determined=True)
+    elif node.kind != "value" and written_ends(written):
+        if "points" in fields or ("p" in fields and node.kind == "decision"):
+            extra = "points" if "points" in fields else "p"
+            raise ProblemError(f"'{extra}' does not go with {marks[0]}: 0..N", fields[extra])
+        return node
+    elif node.kind == "decision" or (node.kind == "chance" and isinstance(written, YamlList)):
         what = "option" if node.kind == "decision" else "outcome"
         states = declare(what, written.as_list(f"a list of {what}s"), written)
         node = replace(node, states=states, numbers=_numbers(states))
@@ -149,9 +175,16 @@ def _outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
         raise ProblemError(f"chance node '{name}' lacks 'p'", key, f"p: {NODE.keys['p'].help}")
     if "p" in fields and not has_outcomes:
         raise ProblemError("'p' goes with a list of outcomes: chance: [a, b]", fields["p"])
-    if "points" in fields and not node.distributed:
+    if "points" in fields and (node.determined or not node.distributed):
         raise ProblemError("'points' goes with a distribution", fields["points"])
     return replace(node, points=read_points(fields)) if "points" in fields else node
+
+
+def written_ends(node: YamlNode | None) -> tuple[Scalar, Scalar] | None:
+    """The two ends of `low..high`."""
+    if not isinstance(node, Scalar) or not (ends := re.fullmatch(r"(.+?)\.\.\.?(.+)", node.text)):
+        return None
+    return implied(ends[1].strip(), node), implied(ends[2].strip(), node)
 
 
 def _parents(fields: Fields, names: Names) -> tuple[int, ...]:
@@ -189,6 +222,22 @@ def _distribution(node: Scalar, scope: Scope) -> "Formula":
     if issubclass(formula.family, Vector):
         raise ProblemError(f"a chance node is one number, and a {formula.family.name} is not", node)
     return formula
+
+
+def _sure(value: Number, place: Place) -> "Formula":
+    from bayesdec_cli.distributions.formula import Formula
+    from bayesdec_cli.policy.continuous.discretise import Determined
+
+    text = value.text if isinstance(value, Expression) else f"{value:g}"
+    return Formula(Determined, {"value": value}, text, place)
+
+
+def _scalars(table: YamlNode) -> Iterator[Scalar]:
+    waiting = [table]
+    while waiting:
+        waiting += (cell := waiting.pop()).children()
+        if isinstance(cell, Scalar):
+            yield cell
 
 
 def _order(nodes: Sequence[DiagramNode], fields: dict[int, Fields]) -> tuple[list[int], bool]:
@@ -237,11 +286,48 @@ class _Tables:
         self._scope = scope
         self._parameters = parameters
 
+    def unlisted(self, fields: dict[int, Fields]) -> Iterator[DiagramNode]:
+        """The nodes whose states `list_states` is to find."""
+        for at, node in self._nodes.items():
+            if node.determined or written_ends(fields[at].get(node.kind)):
+                yield node
+
+    def list_states(self, fields: dict[int, Fields]) -> None:
+        """Give each `low..high` and each `is` its states, which other nodes' tables may nest by."""
+        nodes, values = self._nodes, self._parameters.resolve()
+        plain = self._scope.only(values)
+        needs = {}
+        for at, node in nodes.items():
+            if node.determined:
+                named = names_of(*self._scope.numbers(_scalars(fields[at]["is"])))
+                needs[at] = replace(node, parents=(*node.parents, *self._needs(named)))
+            elif ends := written_ends(fields[at].get(node.kind)):
+                node = replace(node, ends=(plain.number(ends[0]), plain.number(ends[1])))
+                nodes[at] = with_numbers(node, whole_numbers(node, values))
+        if (
+            not needs
+            or len(nodes) <= max(nodes)
+            or not all(parent in nodes for node in nodes.values() for parent in node.parents)
+        ):
+            return
+        for at in _order([needs.get(at, node) for at, node in nodes.items()], fields)[0]:
+            if at in needs:
+                node = self.complete(nodes[at], fields[at])
+                if all(nodes[parent].states for parent in node.parents):
+                    nodes[at] = with_numbers(node, reachable(node, nodes, self._parameters, values))
+                else:
+                    sure = [e._replace(cell=_sure(e.cell, node.place)) for e in node.entries["is"]]
+                    nodes[at] = replace(node, entries={"chance": sure})
+
     def complete(self, node: DiagramNode, fields: Fields) -> DiagramNode:
         """The node with its tables. A node that they name is a parent, listed or not."""
         faults = Faults()
-        keys = ["chance"] if node.distributed else [k for k in ("p", *AMOUNTS) if k in fields]
-        entries = {key: list(self._walk(node, key, fields[key], (), faults)) for key in keys}
+        keys = ["chance"] if node.distributed and not node.determined else ["is", "p", *AMOUNTS]
+        tables = {key: fields[key] for key in keys if key in fields}
+        if node.ends and node.kind == "chance":
+            table = tables.pop("p", None) or implied("uniform", node.place)
+            tables["each" if self._one_formula(node, table) else "p"] = table
+        entries = {key: list(self._walk(node, key, tables[key], (), faults)) for key in tables}
         faults.check()
         named = {at for table in entries.values() for entry in table for at in entry.needs}
         node = replace(
@@ -250,6 +336,27 @@ class _Tables:
         if node.blank_rows and all(map(self._takes_any_state, node.parents)):
             raise blank_row_error(node.blank_rows[0].cell)
         return node
+
+    def _one_formula(self, node: DiagramNode, table: YamlNode) -> bool:
+        """Whether `p` of `low..high` ends in formulas for all outcomes, and not in rows.
+
+        A formula names the outcome, or is the word `uniform`.
+        """
+        return isinstance(table, Scalar) or any(
+            is_word(cell, "uniform")
+            or (not is_word(cell, "rest") and node.name in self._closure(self._scope.number(cell)))
+            for cell in _scalars(table)
+        )
+
+    def _closure(self, number: Number) -> frozenset[str]:
+        return self._parameters.closure(names_of(number))
+
+    def _needs(self, names: frozenset[str]) -> tuple[int, ...]:
+        """The nodes among `names`, and those that the parameters among them name."""
+        if not names or not self._numeric:
+            return ()
+        named = self._parameters.closure(names) & self._numeric.keys()
+        return tuple(sorted(self._numeric[name] for name in named))
 
     def _takes_any_state(self, at: int) -> bool:
         """Whether it plainly does, whatever the others do. Solving settles the other cases."""
@@ -303,12 +410,12 @@ class _Tables:
             cell = _distribution(table, self._scope)
             names = cell.names
         else:
-            cell = self._scope.number(table)
+            cell = (
+                None if key == "each" and is_word(table, "uniform") else self._scope.number(table)
+            )
             names = names_of(cell)
-        if not names or not self._numeric:
-            return Entry(at, cell)
-        named = self._parameters.closure(names) & self._numeric.keys()
-        return Entry(at, cell, tuple(sorted(self._numeric[name] for name in named)))
+        own = self._numeric.get(node.name) if key == "each" else None
+        return Entry(at, cell, tuple(parent for parent in self._needs(names) if parent != own))
 
     def _row(self, node: DiagramNode, table: YamlNode, what: str) -> ProbabilityRow:
         assert node.states is not None

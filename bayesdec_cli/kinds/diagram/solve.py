@@ -196,6 +196,8 @@ def _evpi_of(
             affected.add(at)
     chances = {at for at, n in enumerate(problem.nodes) if n.kind == "chance" and n.entries}
     free = sorted(chances - affected - network.known.keys())
+    if not chosen:
+        free = [at for at in free if not problem.nodes[at].determined]
     if not chosen and len(free) > MOST_UNASKED:
         say(unasked(len(free)))
         return {}

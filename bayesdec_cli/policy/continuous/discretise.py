@@ -201,6 +201,14 @@ class Sure(Distribution):
         return p + self.arguments[0]
 
 
+class Determined(Sure):
+    """A function of other nodes. While its values are whole, it keeps them, as a count does."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(value)
+        self.discrete = not np.any(np.mod(value, 1))  # type: ignore[misc]
+
+
 def node_grids(
     name: str,
     distributions: Sequence[Distribution],
