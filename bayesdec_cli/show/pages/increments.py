@@ -1,0 +1,86 @@
+"""Increments against the comparator, as the pages of `solve`, sweeps and draws show them."""
+
+from collections.abc import Iterator, Mapping
+
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.result import json_items
+from bayesdec_cli.policy.increments import Increment
+from bayesdec_cli.show.document import Block, Heading, Sheet, Table, paragraph, sheet_of
+from bayesdec_cli.show.words import Cell, amount, cut_short, number, rounded
+
+# More options than this are left to the CSV table.
+MOST_SHOWN = 30
+
+_MEANINGS = {
+    "dominant": "Dominant: it gives as much or more than {0}, for no more.",
+    "dominated": "Dominated: {0} gives as much or more, for no more.",
+    "less effective": (
+        "An ICER marked 'saved' is of a cheaper and less effective option: it is what is saved "
+        "for each {1} lost, so higher is better."
+    ),
+}
+
+
+def effect_unit(problem: Problem) -> str:
+    return problem.effect_unit or "unit of effect"
+
+
+def effect_axis(text: str, problem: Problem) -> str:
+    return f"{text} ({problem.effect_unit})" if problem.effect_unit else text
+
+
+def price(worth: float, problem: Problem) -> str:
+    """`20,000 GBP per QALY`."""
+    return f"{amount(worth, problem)} per {effect_unit(problem)}"
+
+
+def icer_cell(one: Increment) -> Cell:
+    """The ratio to the digits that its error supports, or the reason that there is none."""
+    if one.icer is None:
+        return one.status
+    icer = rounded(one.icer, one.icer_error)
+    return f"{number(icer)} saved" if one.status == "less effective" else icer
+
+
+def meanings(increments: list[Increment], comparator: str, problem: Problem) -> list[str]:
+    """What the words in a column of ICERs mean."""
+    used = {one.status for one in increments}
+    texts = (text for status, text in _MEANINGS.items() if status in used)
+    return [text.format(comparator, effect_unit(problem)) for text in texts]
+
+
+def increment_blocks(
+    increments: Mapping[str, Increment], comparator: str, problem: Problem
+) -> Iterator[Block]:
+    shown = dict(list(increments.items())[:MOST_SHOWN])
+    rows: list[list[Cell]] = [
+        [
+            name,
+            rounded(one.cost, one.cost_error),
+            rounded(one.effect, one.effect_error),
+            icer_cell(one),
+            rounded(one.net_benefit, one.net_benefit_error),
+        ]
+        for name, one in shown.items()
+    ]
+    yield Heading(f"Increments: each option less {comparator}")
+    yield Table(["option", "cost", "effect", "ICER", "net benefit"], rows)
+    cut = cut_short("first", len(shown), len(increments), "options", "increments", rows=False)
+    yield from paragraph([*meanings([*shown.values()], comparator, problem), cut])
+
+
+def increment_sheet(increments: Mapping[str, Increment], comparator: str) -> Sheet:
+    """The keys of the JSON, with each interval in two columns."""
+    records = [dict(_flat(json_items(one))) for one in increments.values()]
+    keys = list(max(records, key=len))
+    rows = ([name, comparator, *map(r.get, keys)] for name, r in zip(increments, records, strict=True))
+    return sheet_of(["option", "comparator", *keys], rows)
+
+
+def _flat(items: Mapping[str, Cell | list[float]]) -> Iterator[tuple[str, Cell]]:
+    for key, item in items.items():
+        if isinstance(item, list):
+            name = key.removesuffix("_interval")
+            yield from zip([f"{name}_low", f"{name}_high"], item, strict=True)
+        else:
+            yield key, item
