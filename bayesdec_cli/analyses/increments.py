@@ -4,6 +4,8 @@ The probabilistic ICER is the ratio of the mean increments, and not the mean of 
 need not exist (Stinnett and Paltiel, 1997). Its error is by the delta method.
 """
 
+from typing import NamedTuple
+
 from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.core.arrays import Value, Values
 from bayesdec_cli.core.expression import evaluate, names_of
@@ -12,16 +14,22 @@ from bayesdec_cli.policy.attitude import NEUTRAL
 from bayesdec_cli.policy.increments import Differences, Increment, comparator_of, differences
 
 
+class SampledIncrements(NamedTuple):
+    """How each of the `cases` differs from the `comparator`, and the `means` of that by option."""
+
+    comparator: int
+    cases: Differences
+    means: dict[str, Increment]
+
+
 def worth_at(problem: Problem, values: Values) -> Value:
     """The willingness to pay in each case of `values`, for it may be a parameter."""
     worth = problem.willingness_to_pay or 0.0
     return evaluate(worth, problem.parameters.resolve(values) if names_of(worth) else {})
 
 
-def mean_increments(
-    problem: Problem, samples: Samples, given: bool
-) -> tuple[int, Differences, dict[str, Increment]] | None:
-    """The comparator, each case's differences from it, and their means; None if there are none."""
+def mean_increments(problem: Problem, samples: Samples, given: bool) -> SampledIncrements | None:
+    """None without effects, or without a choice."""
     folded, mean = samples.outcomes, samples.averager._replace(attitude=NEUTRAL).mean
     if folded.effect is None:
         return None
@@ -37,4 +45,4 @@ def mean_increments(
         )
         if one.icer is not None:
             one.icer_error = samples.mean_of(cost - one.icer * effect).error / abs(one.effect)
-    return comparator, cases, found
+    return SampledIncrements(comparator, cases, found)

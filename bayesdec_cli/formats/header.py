@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayesdec_cli.core.errors import POINTS, Faults, Place, ProblemError
-from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.files import Folder
 from bayesdec_cli.formats.parameters import PARAMETER, parameter_names, read_parameters
@@ -28,7 +28,7 @@ from bayesdec_cli.formats.schema import (
     ref,
 )
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode
-from bayesdec_cli.model.problem import Utility
+from bayesdec_cli.model.problem import Comparator, Utility
 
 if TYPE_CHECKING:
     from bayesdec_cli.formats.tables.cells import Dialect
@@ -37,13 +37,21 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
+UNITS = KeySet(
+    "pair of units",
+    {"cost": Key(TEXT, "the unit of money"), "effect": Key(TEXT, "the unit of effect, as QALY")},
+    short="cost",
+)
 HEADER_KEYS = {
     "format": Key(NUMBER, "the version of the file format; 1 when absent"),
     "title": DESCRIPTION,
     "description": DESCRIPTION,
-    "unit": Key(TEXT, "the unit of losses and payoffs"),
+    "unit": Key(either(TEXT, UNITS.schema), "the unit of losses and payoffs, and of effects"),
+    "comparator": Key(TEXT, "the option that increments are measured from; else the cheapest"),
     "parameters": Key(map_of(either(NUMBER, PARAMETER.schema)), "named numbers"),
     "tables": Key(map_of(ref("lookup table")), "numbers looked up by age or cycle"),
+    "population": Key(NUMBER, "how many the decision affects; 1 by default"),
+    "studies": Key(map_of(ref("study")), "trials or surveys that could be run before deciding"),
     "expect": Key(map_of(ANY), "commands, each with a part of the JSON that it must give"),
 }
 
@@ -97,11 +105,18 @@ def read_header(
         message = f"this version of bayesdec reads format {FORMAT_VERSION}"
         raise ProblemError(message, fields["format"], "upgrade bayesdec")
     common: dict[str, Any] = {"place": root, "expect": fields.get("expect")}
-    for key in ("title", "description", "unit"):
-        if isinstance(node := fields.get(key), Scalar):
+    texts = {key: fields.get(key) for key in ("title", "description", "unit")}
+    if isinstance(units := texts["unit"], YamlMapping):
+        named = UNITS.read(units, context.faults)
+        texts |= {"unit": named.get("cost"), "effect_unit": named.get("effect")}
+    for key, node in texts.items():
+        if isinstance(node, Scalar):
             common[key] = node.text.strip() or None
         elif node is not None:
             context.faults.found += node.expected("text", "put it in quotes").faults
+    if "comparator" in fields:
+        with context.faults:
+            common["comparator"] = _comparator(fields)
     if "tables" in fields:
         from bayesdec_cli.formats.lookups import read_lookups
 
@@ -110,7 +125,30 @@ def read_header(
     names = [*parameter_names(fields.get("parameters")), *later]
     lookups = common.get("lookups")
     common["parameters"] = read_parameters(fields.get("parameters"), Scope(names, lookups))
+    # These take no part in the model, so their formulas are not collected.
+    apart = Scope(common["parameters"].declared, lookups)
+    if "population" in fields:
+        with context.faults:
+            common["population"] = _population(fields["population"], apart)
+    if "studies" in fields:
+        from bayesdec_cli.formats.studies import read_studies
+
+        common["studies"] = read_studies(fields["studies"], apart, context.faults)
     return common, Scope(names, lookups, context.formulas)
+
+
+def _population(node: YamlNode, scope: Scope) -> Number:
+    if isinstance(population := scope.number(node), float) and population <= 0:
+        raise ProblemError("'population' must be above 0", node)
+    return population
+
+
+def _comparator(fields: Fields) -> Comparator:
+    option = fields["comparator"].as_scalar("the name of an option")
+    if "willingness_to_pay" not in fields:
+        hint = "a tree or a diagram has those, with 'effect' amounts and a 'willingness_to_pay'"
+        raise ProblemError("'comparator' is for increments of cost and effect", option, hint)
+    return Comparator(option.text, option)
 
 
 def read_utility(node: YamlNode | None, scope: Scope) -> Utility | None:

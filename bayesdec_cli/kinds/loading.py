@@ -136,7 +136,8 @@ def _read_kind(root: YamlNode, context: ReadContext) -> Problem:
 
 def problem_schema() -> Schema:
     # Importing a reader declares its blocks.
-    import bayesdec_cli.formats.lookups  # noqa: F401
+    import bayesdec_cli.formats.lookups
+    import bayesdec_cli.formats.studies  # noqa: F401
 
     kinds = [kind_named(name) for name in dict.fromkeys(MARKERS.values())]
     return {

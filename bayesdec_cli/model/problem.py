@@ -14,6 +14,7 @@ from bayesdec_cli.core.errors import Place
 from bayesdec_cli.core.expression import Expression, Function, Number
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.parameters import Parameters
+from bayesdec_cli.model.studies import Study
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
@@ -36,6 +37,13 @@ class Utility(NamedTuple):
     points: tuple[tuple[Number, Number], ...] = ()
 
 
+class Comparator(NamedTuple):
+    """The first option from which increments of cost and effect are measured."""
+
+    option: str
+    place: Place
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Problem:
     """A frozen, valid problem. Inside it, every amount is a loss.
@@ -53,6 +61,7 @@ class Problem:
     title: str | None = None
     description: str | None = None
     unit: str | None = None
+    effect_unit: str | None = None
     parameters: Parameters = field(default_factory=Parameters)
     lookups: Mapping[str, Function] = field(default_factory=dict)
     # How rows and cells of the files of `lookups` were read that could be read otherwise.
@@ -64,6 +73,10 @@ class Problem:
     utility: Utility | None = None
     criterion: str = "mean"
     willingness_to_pay: Number | None = None
+    comparator: Comparator | None = None
+    # How many the decision affects, and the studies that could be run before it is taken.
+    population: Number | None = None
+    studies: Mapping[str, Study] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<{self.kind} problem {self.title or self.place.source.name!r}>"

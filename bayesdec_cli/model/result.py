@@ -57,6 +57,10 @@ class Result(Part):
     def unit(self) -> str | None:
         return self.problem.unit
 
+    @property
+    def effect_unit(self) -> str | None:
+        return self.problem.effect_unit
+
     def sections(self) -> Iterator[Part]:
         """The dataclasses that hold its keys. Of two with the same key, the later one counts."""
         yield self
@@ -71,6 +75,8 @@ class Result(Part):
             "title": self.title,
             "unit": self.unit,
         }
+        if self.effect_unit or self.problem.willingness_to_pay is not None:
+            found["effect_unit"] = self.effect_unit
         for section in self.sections():
             found |= json_items(section)
         if self.problem.remarks:

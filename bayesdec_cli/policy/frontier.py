@@ -10,12 +10,15 @@ corners of the hull are found, by `trace_frontier`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise, product
 from typing import Literal, NamedTuple, TypeAlias
 
-from bayesdec_cli.model.result import Part
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.choice import TIE
+from bayesdec_cli.policy.increments import Increment, comparator_of, differences
 
 # With more policies than this, only those on the frontier are sought.
 MOST_LISTED = 2_000
@@ -113,6 +116,17 @@ class Frontier(Part):
     willingness_to_pay: float
     frontier: list[Strategy]
     frontier_complete: bool
+    comparator: str | None = field(default=None, metadata=OPTIONAL)
+    increments: dict[str, Increment] | None = field(default=None, metadata=OPTIONAL)
+
+    def with_increments(
+        self, problem: Problem, options: Sequence[str], outcomes: Mapping[str, Array], given: bool
+    ) -> "Frontier":
+        """From the `cost` and `effect` [option, 1] of the first options, among `outcomes`."""
+        if (at := comparator_of(problem, options, outcomes, given)) is None:
+            return self
+        [found] = differences(outcomes, at, self.willingness_to_pay).increments(options, at)
+        return replace(self, comparator=options[at], increments=found)
 
 
 def frontier_of(

@@ -58,11 +58,16 @@ class Differences(NamedTuple):
         trade = np.sign(self.cost) * np.sign(self.effect) > 0
         return np.divide(self.cost, self.effect, out=np.full(trade.shape, np.nan), where=trade)
 
+    def figures(self) -> dict[str, Array]:
+        """By the keys of an `Increment`."""
+        cost, effect, net_benefit = self
+        return {"cost": cost, "effect": effect, "icer": self.icer, "net_benefit": net_benefit}
+
     def increments(self, options: Sequence[str], comparator: int) -> list[dict[str, Increment]]:
         """For each case, by option."""
-        figures = np.stack([*self, self.icer], axis=-1).swapaxes(0, 1).tolist()
+        figures = np.stack([*self.figures().values()], axis=-1).swapaxes(0, 1).tolist()
         return [
-            {name: increment(*case[at]) for at, name in enumerate(options) if at != comparator}
+            {name: _increment(*case[at]) for at, name in enumerate(options) if at != comparator}
             for case in figures
         ]
 
@@ -79,7 +84,7 @@ def _less(totals: Array, comparator: int) -> Array:
     return np.where(np.abs(gaps) <= 2 * TIE * np.abs(totals[comparator]), 0.0, gaps)
 
 
-def increment(cost: float, effect: float, net_benefit: float, icer: float) -> Increment:
+def _increment(cost: float, effect: float, icer: float, net_benefit: float) -> Increment:
     status: Status
     if np.isnan(icer):
         status = "dominant" if effect > cost else "dominated" if effect < cost else "equal"

@@ -17,10 +17,10 @@ from bayesdec_cli.analyses.averaged.integration import Integral
 from bayesdec_cli.analyses.averaged.policy import best_fixed
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.draws import Screen
+from bayesdec_cli.analyses.increments import mean_increments, worth_at
 from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.core.names import folded
 from bayesdec_cli.policy.choice import pick
 from bayesdec_cli.policy.frontier import (
@@ -109,8 +109,16 @@ def _seen(given: Given, step: Step) -> Given:
 
 
 def averaged_frontier(evaluator: Evaluator, samples: Samples, rows: int | None) -> Frontier:
+    frontier = _strategies(evaluator, samples, rows)
+    if found := mean_increments(evaluator.problem, samples, bool(evaluator.model.given)):
+        frontier.comparator = samples.outcomes.options[found.comparator]
+        frontier.increments = found.means
+    return frontier
+
+
+def _strategies(evaluator: Evaluator, samples: Samples, rows: int | None) -> Frontier:
     problem, outcomes = evaluator.problem, samples.outcomes
-    price = evaluate(problem.willingness_to_pay or 0.0, problem.parameters.resolve(samples.inputs))
+    price = worth_at(problem, samples.inputs)
     worth = samples.mean_of(np.broadcast_to(price, len(samples))).value
     if not evaluator.later:
         plans = [

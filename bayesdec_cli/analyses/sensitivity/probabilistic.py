@@ -18,6 +18,7 @@ from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import recommendation
 from bayesdec_cli.analyses.batches import CACHED, Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler, SolvedDraws, draw
+from bayesdec_cli.analyses.increments import mean_increments
 from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
 from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
 from bayesdec_cli.analyses.sensitivity.result import nested, watched
@@ -30,6 +31,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.policy.attitude import NEUTRAL
 from bayesdec_cli.policy.choice import TIE, Policy, first_best
+from bayesdec_cli.policy.increments import Increment
 from bayesdec_cli.policy.model import Evaluation, Model, even_parts
 from bayesdec_cli.policy.solution import Step
 
@@ -89,6 +91,8 @@ class Probabilistic(Result):
     too_close: list[str]
     options: dict[str, float]
     strategies: dict[str, Figures]
+    comparator: str | None = field(metadata=OPTIONAL)
+    increments: dict[str, Increment] | None = field(metadata=OPTIONAL)
     probability_best: dict[str, float]
     probability_best_error: dict[str, float]
     evpi: float | None
@@ -165,6 +169,7 @@ def probabilistic(
         if len(fixed.options) > 1:
             acceptability = _acceptability(fixed.options, fixed.cost, fixed.effect, price)
 
+    comparator, increments = _increments(problem, samples, bool(model.given))
     quantities = {path: _figures(q, Averager(), 1) for path, q in (free.quantities or {}).items()}
     return Probabilistic(
         problem=problem,
@@ -182,6 +187,8 @@ def probabilistic(
         too_close=[fixed.options[at] for at in too_close],
         options=by_option(fixed, [one.mean for one in strategies]),
         strategies=by_option(fixed, strategies),
+        comparator=comparator,
+        increments=increments,
         probability_best=by_option(free, shares.tolist()),
         probability_best_error=by_option(free, np.sqrt(shares * (1 - shares) / count).tolist()),
         evpi=evpi.value if evpi else None,
@@ -263,10 +270,29 @@ def _figures(losses: Array, averager: Averager, sign: int) -> Figures:
     with np.errstate(invalid="ignore"):
         mean, error = averager.estimate(losses)
         sd = deviation(losses)
-    ranked = np.sort(losses)
-    tail = round((1 - LEVEL) / 2 * (len(ranked) - 1))
-    ends = (sign * ranked[[tail, -1 - tail]][::sign] + 0.0).tolist()
-    return Figures(mean=sign * mean + 0.0, error=error, sd=sd, interval=ends)
+    return Figures(mean=sign * mean + 0.0, error=error, sd=sd, interval=_interval(sign * losses))
+
+
+def _interval(x: Array) -> list[float]:
+    """The central share `LEVEL` of the draws."""
+    tail = round((1 - LEVEL) / 2 * (len(x) - 1))
+    return list((np.sort(x)[[tail, -1 - tail]] + 0.0).tolist())
+
+
+def _increments(
+    problem: Problem, samples: Samples, given: bool
+) -> tuple[str | None, dict[str, Increment] | None]:
+    """The comparator's name, and each other option's increments with their intervals."""
+    if (found := mean_increments(problem, samples, given)) is None:
+        return None, None
+    options = samples.outcomes.options
+    for name, cost, effect, benefit in zip(options, *found.cases, strict=True):
+        if one := found.means.get(name):
+            one.cost_interval, one.effect_interval = _interval(cost), _interval(effect)
+            one.net_benefit_interval = _interval(benefit)
+            # As among all the options, a tie is shared.
+            one.probability_cost_effective = float(np.sign(benefit).mean() + 1) / 2
+    return options[found.comparator], found.means
 
 
 def _acceptability(

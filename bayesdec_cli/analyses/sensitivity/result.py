@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
+from bayesdec_cli.policy.increments import Differences, Increment
 from bayesdec_cli.policy.model import Evaluation
 
 
@@ -19,6 +20,7 @@ class SweepPoint:
     value: float
     decision: str | None
     options: dict[str, float]
+    increments: dict[str, Increment] | None = field(default=None, metadata=OPTIONAL)
     error: float | None = field(default=None, metadata=OPTIONAL)
     quantities: dict[str, Any] = field(metadata=INLINE)
 
@@ -50,10 +52,11 @@ class Switch:
 
 
 class SweepCurve(NamedTuple):
-    """Fold-backs at rising values `x` of a parameter, as losses."""
+    """Fold-backs at rising values `x` of a parameter, as losses; and with effects, increments."""
 
     x: Array
     folded: Evaluation
+    differences: Differences | None = None
 
 
 @dataclass(kw_only=True)
@@ -100,6 +103,7 @@ class TwoWay:
     at: dict[str, Array]
     decision: list[list[str | None]]
     value: Array
+    increments: dict[str, dict[str, Array]] | None = field(default=None, metadata=OPTIONAL)
     error: float | None = field(default=None, metadata=OPTIONAL)
     quantities: dict[str, Any] = field(metadata=INLINE)
     grid: SweepGrid = field(metadata=HIDDEN, repr=False)
@@ -116,6 +120,8 @@ class Sensitivity(Result):
     value: float
     error: float | None = field(default=None, metadata=OPTIONAL)
     decision: str | None
+    comparator: str | None = field(default=None, metadata=OPTIONAL)
+    increments: dict[str, Increment] | None = field(default=None, metadata=OPTIONAL)
     watched: str
     parameters: Mapping[str, Swept]
     one_way: OneWay | None = field(metadata=OPTIONAL)

@@ -7,11 +7,12 @@ two-way map of the best choice.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator, apart, by_option
+from bayesdec_cli.analyses.increments import worth_at
 from bayesdec_cli.analyses.sensitivity.result import (
     OneWay,
     Sensitivity,
@@ -34,11 +35,13 @@ from bayesdec_cli.analyses.sensitivity.switches import (
     switches_of,
 )
 from bayesdec_cli.analyses.spans import covering_ranges, with_inputs, within_domain
+from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, nothing_to_vary
-from bayesdec_cli.policy.model import Given, Model, taken
+from bayesdec_cli.policy.increments import Differences, Increment, comparator_of, differences
+from bayesdec_cli.policy.model import Evaluation, Given, Model, taken
 
 # The values of a table, unless --points says otherwise.
 POINTS = 21
@@ -60,6 +63,26 @@ _AROUND_BASE_CASE = (
 
 # A parameter's curve, its base value, its switches, and whether those are all.
 _Trace: TypeAlias = tuple[SweepCurve, float | None, list[Switch], bool]
+
+
+class _Comparison(NamedTuple):
+    """Increments at every point are from the `comparator` of the base case, if there is one."""
+
+    problem: Problem
+    comparator: int | None
+
+    def differences(self, values: Values, folded: Evaluation) -> Differences | None:
+        if self.comparator is None:
+            return None
+        return differences(folded.outcomes, self.comparator, worth_at(self.problem, values))
+
+    def increments(
+        self, values: Values, folded: Evaluation
+    ) -> Sequence[dict[str, Increment] | None]:
+        """For each case."""
+        if self.comparator is None or (found := self.differences(values, folded)) is None:
+            return [None] * len(folded.loss)
+        return found.increments(folded.options, self.comparator)
 
 
 def sweep(
@@ -101,12 +124,14 @@ def _sweep(
         return any(apart(*extremes(answer(one[0].folded, path, sign))) for one in found.values())
 
     path = watched(base, moves)
-    swept = {span.name: _swept(*found[span.name], path, sign) for span in spans}
+    comparator = comparator_of(problem, base.options, base.outcomes, bool(model.given))
+    compared = _Comparison(problem, comparator)
+    swept = {span.name: _swept(span.name, found[span.name], path, compared) for span in spans}
     one_way = two_way = None
     if points and len(spans) == 1:
-        one_way = _one_way(all_lines[0], points, rows)
+        one_way = _one_way(all_lines[0], points, rows, compared)
     elif points:
-        two_way = _two_way(together, spans, points)
+        two_way = _two_way(together, spans, points, compared)
     if problem.parameters.uncertain:
         remarks = [*remarks, _AROUND_BASE_CASE]
     error = max(one.error for one in (together, *(lines.evaluator for lines in all_lines)))
@@ -115,6 +140,8 @@ def _sweep(
         objective=problem.objective,
         value=problem.sign * base.loss.item() + 0.0,
         decision=base.options[base.choice.item()] or None,
+        comparator=None if comparator is None else base.options[comparator],
+        increments=compared.increments({}, base)[0],
         error=error or None,
         watched=path,
         parameters=dict(sorted(swept.items(), key=lambda item: -item[1].swing)),
@@ -195,16 +222,10 @@ def _traced(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, _
     return traces
 
 
-def _swept(
-    curve: SweepCurve,
-    base: float | None,
-    switches: list[Switch],
-    complete: bool,
-    path: str,
-    sign: int,
-) -> Swept:
-    least, most = extremes(answer(curve.folded, path, sign))
-    low, high = _points(SweepCurve(curve.x[[0, -1]], taken(curve.folded, np.array([0, -1]))), sign)
+def _swept(name: str, trace: _Trace, path: str, compared: _Comparison) -> Swept:
+    (x, folded, _), base, switches, complete = trace
+    least, most = extremes(answer(folded, path, compared.problem.sign))
+    low, high = _points(name, x[[0, -1]], taken(folded, np.array([0, -1])), compared)
     return Swept(
         base=base,
         low=low,
@@ -213,12 +234,12 @@ def _swept(
         swing=most - least,
         switches=switches,
         switches_complete=complete,
-        curve=curve,
+        curve=SweepCurve(x, folded, compared.differences({name: x}, folded)),
     )
 
 
-def _points(curve: SweepCurve, sign: int) -> list[SweepPoint]:
-    folded = curve.folded
+def _points(name: str, x: Array, folded: Evaluation, compared: _Comparison) -> list[SweepPoint]:
+    sign, increments = compared.problem.sign, compared.increments({name: x}, folded)
     values, options = (sign * folded.loss + 0.0).tolist(), (sign * folded.losses.T + 0.0).tolist()
     quantities = folded.quantities or {}
     return [
@@ -227,23 +248,23 @@ def _points(curve: SweepCurve, sign: int) -> list[SweepPoint]:
             value=values[case],
             decision=folded.options[folded.choice[case]] or None,
             options=by_option(folded, options[case]),
+            increments=increments[case],
             error=None if folded.error is None else float(folded.error[case]),
             quantities=nested({path: float(q[case]) for path, q in quantities.items()}),
         )
-        for case, at in enumerate(curve.x.tolist())
+        for case, at in enumerate(x.tolist())
     ]
 
 
-def _one_way(lines: SweepLines, points: int, rows: int | None) -> OneWay:
+def _one_way(lines: SweepLines, points: int, rows: int | None, compared: _Comparison) -> OneWay:
     name, x = lines.spans[0].name, even_values(lines.spans[0], points)
     folded = lines.evaluator.fold({name: x})
     part = slice(rows or _MOST_LISTED)
-    shown = SweepCurve(x[part], taken(folded, part))
     return OneWay(
         parameter=name,
-        rows=_points(shown, lines.evaluator.problem.sign),
-        complete=len(shown.x) == len(x),
-        curve=SweepCurve(x, folded),
+        rows=_points(name, x[part], taken(folded, part), compared),
+        complete=part.stop >= len(x),
+        curve=SweepCurve(x, folded, compared.differences({name: x}, folded)),
     )
 
 
@@ -267,18 +288,29 @@ def _finer(
     return _grid(Evaluator(make(problem, given)), spans, count)
 
 
-def _two_way(evaluator: Evaluator, spans: Sequence[Span], points: int) -> TwoWay:
+def _two_way(
+    evaluator: Evaluator, spans: Sequence[Span], points: int, compared: _Comparison
+) -> TwoWay:
     first, second = (span.name for span in spans)
     model, table = evaluator.model, _grid(evaluator, spans, points)
     affordable = evaluator.capacity({first: table.x[:1], second: table.y[:1]})
     count = _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > FEW else 0
     folded, shape = table.folded, (len(table.x), len(table.y))
     names = np.array([option or None for option in folded.options], dtype=object)
+    inputs = {first: np.repeat(table.x, shape[1]), second: np.tile(table.y, shape[0])}
+    increments = None
+    if found := compared.differences(inputs, folded):
+        increments = {
+            option: {key: x[at].reshape(shape) for key, x in found.figures().items()}
+            for at, option in enumerate(folded.options)
+            if at != compared.comparator
+        }
     return TwoWay(
         parameters=[first, second],
         at={first: table.x, second: table.y},
         decision=names[folded.choice].reshape(shape).tolist(),
         value=(evaluator.problem.sign * folded.loss + 0.0).reshape(shape),
+        increments=increments,
         quantities=nested({p: q.reshape(shape) for p, q in (folded.quantities or {}).items()}),
         error=None if folded.error is None else float(folded.error.max()),
         grid=table,

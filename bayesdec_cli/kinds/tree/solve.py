@@ -66,7 +66,8 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
     information, notes = evpi_of(policy, request.evpi) if follow is None else (None, [])
     parts: list[Part | None] = []
     if tree.willingness_to_pay is not None and follow is None:
-        parts.append(frontier(policy, request.rows))
+        first, strategies = policy.rollback.evaluation(1, None, 0), frontier(policy, request.rows)
+        parts.append(strategies.with_increments(tree, first.options, first.outcomes, bool(given)))
     if (follow is None or not request.brief) and any(layer.cohort for layer in graph.layers):
         parts.append(cohorts_of(policy, request.rows))
     return assemble(

@@ -73,7 +73,9 @@ def increment_sheet(increments: Mapping[str, Increment], comparator: str) -> She
     """The keys of the JSON, with each interval in two columns."""
     records = [dict(_flat(json_items(one))) for one in increments.values()]
     keys = list(max(records, key=len))
-    rows = ([name, comparator, *map(r.get, keys)] for name, r in zip(increments, records, strict=True))
+    rows = (
+        [name, comparator, *map(r.get, keys)] for name, r in zip(increments, records, strict=True)
+    )
     return sheet_of(["option", "comparator", *keys], rows)
 
 

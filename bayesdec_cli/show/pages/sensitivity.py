@@ -93,7 +93,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
 
     def _at(self, name: str, switch: Switch) -> str:
         """Where a switch is. Its error is that of the values, over the slope at which they part."""
-        x, folded = self.part.parameters[name].curve
+        x, folded, _ = self.part.parameters[name].curve
         if not self.part.error or switch.later or len(x) < 2:
             return number(switch.at)
         before, after = (folded.losses[folded.options.index(o)] for o in (switch.from_, switch.to))
@@ -206,7 +206,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         return named + [(path, found[cases]) for path, found in (folded.quantities or {}).items()]
 
     def _one_way(self, table: OneWay) -> Iterator[Block]:
-        (x, folded), shown = table.curve, slice(len(table.rows))
+        (x, folded, _), shown = table.curve, slice(len(table.rows))
         named = self._answers(folded, shown)
         if self._deciding:
             named[:2] = [("best", named[0][1])]
@@ -251,7 +251,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
     def sheets(self) -> dict[str, Sheet]:
         part, what, found = self.part, self.part.watched, {}
         if part.one_way:
-            x, folded = part.one_way.curve
+            x, folded, _ = part.one_way.curve
             found["one-way"] = self._cases({part.one_way.parameter: x}, folded)
         if part.two_way:
             (first, second), (x, y, folded) = part.two_way.parameters, part.two_way.grid
@@ -332,7 +332,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
 
     def _draw_one_way(self, name: str, plot: Plot) -> None:
         part, swept = self.part, self.part.parameters[name]
-        x, folded = swept.curve
+        x, folded, _ = swept.curve
         what = quantity_axis(part.watched, self.problem)
         if part.leads():
             common = folded.losses[part.base.choice.item()]

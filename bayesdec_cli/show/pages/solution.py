@@ -26,9 +26,15 @@ from bayesdec_cli.show.document import (
     pruned,
     sheet_of,
 )
+from bayesdec_cli.show.pages.increments import (
+    effect_axis,
+    effect_unit,
+    increment_blocks,
+    increment_sheet,
+    price,
+)
 from bayesdec_cli.show.words import (
     Cell,
-    amount,
     are,
     capital,
     cut_short,
@@ -410,12 +416,15 @@ class FrontierPage(Page[Frontier, Result]):
         )
         if len(self.part.frontier) != 1 or not self.part.frontier_complete:
             yield from paragraph(self._terms())
+        if self.part.increments and self.part.comparator:
+            yield from increment_blocks(self.part.increments, self.part.comparator, self.problem)
 
     def _terms(self) -> Iterator[str]:
         statuses = {one.status for one in self.part.frontier}
         yield (
-            "The ICER is the cost of each unit of effect gained over the next cheaper strategy on "
-            f"the frontier; a unit is worth {amount(self.part.willingness_to_pay, self.problem)}."
+            "The incremental cost-effectiveness ratio (ICER) is the cost of each "
+            f"{effect_unit(self.problem)} gained over the next cheaper strategy on the frontier. "
+            f"The willingness to pay is {price(self.part.willingness_to_pay, self.problem)}."
         )
         if "dominated" in statuses:
             yield "Dominated: another strategy gives as much or more, for no more."
@@ -426,7 +435,10 @@ class FrontierPage(Page[Frontier, Result]):
 
     def sheets(self) -> dict[str, Sheet]:
         rows = ([*astuple(one)[:-1], " and ".join(one.dominated_by)] for one in self.part.frontier)
-        return {"frontier": sheet_of([field.name for field in fields(Strategy)], rows)}
+        found = {"frontier": sheet_of([field.name for field in fields(Strategy)], rows)}
+        if self.part.increments and self.part.comparator:
+            found["increments"] = increment_sheet(self.part.increments, self.part.comparator)
+        return found
 
     def charts(self) -> Iterator[Chart]:
         if self.part.frontier:
@@ -450,7 +462,7 @@ class FrontierPage(Page[Frontier, Result]):
             offset = (4, -11) if one.status == "frontier" else (-9, 5)
             axes.annotate(str(at), (one.effect, one.cost), offset, textcoords="offset points")
             plot.line([], [], label(f"{at}: {one.strategy}", 22, 2), linestyle="")
-        plot.name_axes("effect", with_unit("cost", self.problem))
+        plot.name_axes(effect_axis("effect", self.problem), with_unit("cost", self.problem))
 
 
 class AccuracyPage(Page[Accuracy, Result]):
