@@ -1,0 +1,36 @@
+"""What studies are worth, and the tables of a cost-effectiveness analysis."""
+
+from functools import partial
+from pathlib import Path
+
+import yaml
+from case import Refusal, write
+
+
+def trial(sizes: int, results: int, folder: Path) -> Path:
+    """Two treatments, and a trial that observes the chances of `results` kinds of patient."""
+    chances = [f"p{at}" for at in range(results)]
+    gain = f"({' + '.join(chances)}) / {results}"
+    problem = {
+        "willingness_to_pay": 20_000,
+        "population": 5_000,
+        "parameters": {p: {"distribution": "beta(6, 4)", "range": [0.3, 0.9]} for p in chances},
+        "tree": {
+            "decision": "treatment",
+            "options": {"old": {"effect": 0.5}, "new": {"cost": 1_900, "effect": gain}},
+        },
+        "studies": {
+            "trial": {
+                "n": [10 * size for size in range(1, sizes + 1)],
+                "cost": "1000 * n",
+                "observe": [f"binomial(n, {p})" for p in chances],
+            }
+        },
+    }
+    return write(folder, yaml.safe_dump(problem, sort_keys=False))
+
+
+REFUSALS = [
+    Refusal("sizes listed for a study", partial(trial, 201, 1)),
+    Refusal("results that a study observes", partial(trial, 1, 33)),
+]
