@@ -138,7 +138,9 @@ def _described(
         if problem.limited:
             parts.insert(0, recall_of(situation.network, attitude, optimum))
         if problem.willingness_to_pay is not None:
-            parts.insert(0, _frontier(situation, optimum.cells, request.rows))
+            frontier = _frontier(situation, optimum.cells, request.rows)
+            outcomes, given = optimum.options.outcomes, bool(request.given)
+            parts.insert(0, frontier.with_increments(problem, names, outcomes, given))
     return assemble(
         problem,
         request,
