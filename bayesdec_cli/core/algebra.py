@@ -31,6 +31,28 @@ def substitute(term: Term, terms: Mapping[str, Term] | Mapping[Term, Term]) -> T
     return term._replace(arguments=tuple(substitute(a, terms) for a in term.arguments))
 
 
+def simplified(term: Call) -> Term:
+    """The call's value, if all its arguments are constants."""
+    if all(isinstance(argument, float) for argument in term.arguments):
+        return float(value_of(term, {}))
+    return term
+
+
+def extent(term: Term) -> tuple[int, int]:
+    """The number of operations in `term`, and its height. A shared part is visited once."""
+    seen: dict[int, tuple[int, int]] = {}
+
+    def of(part: Term) -> tuple[int, int]:
+        if not isinstance(part, Call):
+            return 0, 0
+        if id(part) not in seen:
+            sizes, heights = zip((0, 0), *map(of, part.arguments), strict=True)
+            seen[id(part)] = 1 + sum(sizes), 1 + max(heights)
+        return seen[id(part)]
+
+    return of(term)
+
+
 def switches(term: Term, names: Collection[str], poles: bool = True) -> Iterator[Term]:
     """Terms in `names` that change sign where `term` has a kink, jump or pole, inner ones first."""
     if not isinstance(term, Call) or names_in(term).isdisjoint(names):

@@ -1,7 +1,7 @@
 """Expressions, and the operators and functions that they may use.
 
 A `Term` is a syntax tree: a float, a name, or a `Call` with terms as its arguments. An `Expression`
-is a term with its text and place, for messages. It is parsed once (`formats/expressions.py`), and
+is a term with its text and place, for messages. It is parsed once (`formats/grammar.py`), and
 then evaluated with numpy on single numbers or on whole batches of cases.
 """
 
@@ -110,6 +110,14 @@ class Call(NamedTuple):
 
 # A constant, a name or a call.
 Term: TypeAlias = float | str | Call
+
+
+class Definition(NamedTuple):
+    """A function that is stated by a term in its `arguments`, whose names are not yet resolved."""
+
+    arguments: tuple[str, ...]
+    body: Term
+    place: Place | None = None
 
 
 class Expression:

@@ -181,6 +181,12 @@ class Distribution:
             found = self._quantile(np.asarray(p, dtype=float), upper)
         return np.asarray(np.clip(found, self.low, self.high))
 
+    def hazard(self, x: Value) -> Array:
+        """The density at `x` among those who have lasted to it."""
+        x = np.asarray(x, dtype=float)
+        with np.errstate(all="ignore"):
+            return np.asarray(np.exp(self.logpdf(x) - self._log_sf(x - self.discrete)))
+
     def spikes(self) -> dict[float, float]:
         """The probability of each value that has one of its own, unless this is a family."""
         return {}
@@ -291,6 +297,9 @@ class Distribution:
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         raise NotImplementedError
+
+    def _log_sf(self, x: Array) -> Any:
+        return np.log(self.sf(x))
 
     def _moments(self) -> tuple[Any, Any]:
         """The mean and the sd."""

@@ -280,15 +280,18 @@ class Lifetime(Positive):
     """Known by its cumulative hazard, -log P(X > x)."""
 
     def _tail(self, x: Array, upper: bool) -> Any:
-        return np.exp(-self._hazard(x)) if upper else -np.expm1(-self._hazard(x))
+        return np.exp(-self._cumulative_hazard(x)) if upper else -np.expm1(-self._cumulative_hazard(x))
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         return self._time_to(-(np.log(p) if upper else np.log1p(-p)))
 
+    def _log_sf(self, x: Array) -> Any:
+        return -self._cumulative_hazard(np.maximum(x, self.low))
+
     def _mode(self) -> Any:
         return self.low
 
-    def _hazard(self, x: Array) -> Any:
+    def _cumulative_hazard(self, x: Array) -> Any:
         raise NotImplementedError
 
     def _time_to(self, hazard: Array) -> Any:
@@ -303,7 +306,7 @@ class Exponential(Lifetime):
     def _logpdf(self, x: Array) -> Any:
         return np.log(self.rate) - self.rate * x
 
-    def _hazard(self, x: Array) -> Any:
+    def _cumulative_hazard(self, x: Array) -> Any:
         return self.rate * x
 
     def _time_to(self, hazard: Array) -> Any:
@@ -325,7 +328,7 @@ class Weibull(Lifetime):
         rise = np.where(self.shape == 1, 0, (self.shape - 1) * log_z)
         return np.log(self.shape / self.scale) + rise - np.exp(self.shape * log_z)
 
-    def _hazard(self, x: Array) -> Any:
+    def _cumulative_hazard(self, x: Array) -> Any:
         return (x / self.scale) ** self.shape
 
     def _time_to(self, hazard: Array) -> Any:
@@ -351,9 +354,9 @@ class Pareto(Lifetime):
         self.low = self.minimum
 
     def _logpdf(self, x: Array) -> Any:
-        return np.log(self.shape / x) - self._hazard(x)
+        return np.log(self.shape / x) - self._cumulative_hazard(x)
 
-    def _hazard(self, x: Array) -> Any:
+    def _cumulative_hazard(self, x: Array) -> Any:
         return self.shape * np.log(x / self.minimum)
 
     def _time_to(self, hazard: Array) -> Any:
@@ -593,9 +596,9 @@ class Lomax(Lifetime):
     scale: Array
 
     def _logpdf(self, x: Array) -> Any:
-        return np.log(self.shape / (self.scale + x)) - self._hazard(x)
+        return np.log(self.shape / (self.scale + x)) - self._cumulative_hazard(x)
 
-    def _hazard(self, x: Array) -> Any:
+    def _cumulative_hazard(self, x: Array) -> Any:
         return self.shape * np.log1p(x / self.scale)
 
     def _time_to(self, hazard: Array) -> Any:

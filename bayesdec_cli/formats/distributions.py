@@ -7,13 +7,13 @@ such as by mean and sd, each as expressions for the family's own arguments. The 
 """
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 from bayesdec_cli.core.algebra import substitute
-from bayesdec_cli.core.errors import ProblemError, listing
-from bayesdec_cli.core.expression import CONSTANTS, Call, Number, Term
+from bayesdec_cli.core.errors import Place, ProblemError, listing
+from bayesdec_cli.core.expression import CONSTANTS, OPERATORS, Call, Expression, Number, Term
 from bayesdec_cli.core.names import Names, folded
-from bayesdec_cli.distributions import continuous, discrete, parts
+from bayesdec_cli.distributions import continuous, discrete, lifetimes, parts
 from bayesdec_cli.distributions.base import (
     ABOVE_ZERO,
     BELOW_ONE,
@@ -26,7 +26,7 @@ from bayesdec_cli.distributions.base import (
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.mixture import Mixture
 from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Parted, Vector
-from bayesdec_cli.formats.expressions import Scope, parse_term
+from bayesdec_cli.formats.grammar import parse_term
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
 FAMILIES: dict[str, type[Distribution]] = {
@@ -36,6 +36,7 @@ FAMILIES: dict[str, type[Distribution]] = {
         *(continuous.Laplace, continuous.Logistic, continuous.Gumbel),
         *(continuous.Lognormal, continuous.Gamma, continuous.InverseGamma),
         *(continuous.Exponential, continuous.Weibull, continuous.Pareto),
+        *(lifetimes.Gompertz, lifetimes.LogLogistic, lifetimes.GeneralisedGamma, lifetimes.F),
         *(continuous.HalfNormal, continuous.HalfCauchy, continuous.Beta),
         *(continuous.Uniform, continuous.Triangular, continuous.Pert),
         *(discrete.Bernoulli, discrete.Binomial, discrete.BetaBinomial),
@@ -62,6 +63,9 @@ OTHER_NAMES = {
     "double_exponential": "laplace",
     "inverse_gamma": "inv_gamma",
     "chi_squared": "chi_square",
+    "generalized_gamma": "gen_gamma",
+    "generalised_gamma": "gen_gamma",
+    "llogis": "log_logistic",
     "chi2": "chi_square",
     "triangle": "triangular",
     "beta_pert": "pert",
@@ -198,12 +202,35 @@ _SPELLINGS = {
 }
 
 
+class Scope(Protocol):
+    """What is needed of `expressions.Scope`, which in turn reads the `D` of `cdf(D, x)` here."""
+
+    names: Names
+
+    def number(self, node: YamlNode) -> Number: ...
+
+    def compile(self, term: Term, node: Scalar) -> Expression: ...
+
+    def defines(self, function: str) -> bool: ...
+
+    def written_out(self, use: Call, place: Place) -> "tuple[Term, Scope] | None": ...
+
+
 def read_distribution(
     node: YamlNode, scope: Scope, improper: bool = False, zero_counts: bool = False
 ) -> Formula:
     """The formula that `node` spells. A prior may be `improper`; a parameter has `zero_counts`."""
     text = node.as_scalar(_DUE)
-    weighted = _components(_parse(text), text)
+    return formula_of(_parse(text), text, scope, improper, zero_counts)
+
+
+def formula_of(
+    term: Term, text: Scalar, scope: Scope, improper: bool = False, zero_counts: bool = False
+) -> Formula:
+    """The same from a parsed term, which may call a function that stands for a distribution."""
+    while isinstance(term, Call) and (body := scope.written_out(term, text)):
+        term, scope = body
+    weighted = _components(term, text, scope)
     formulas = [_formula(call, text, scope) for _, call in weighted]
     for formula in formulas:
         if not formula.proper and (len(formulas) > 1 or not improper):
@@ -265,27 +292,31 @@ def _family_name(term: Term) -> str | None:
     return _SPELLINGS.get(name.lower().replace("_", "")) if isinstance(name, str) else None
 
 
-def _holds_family(term: Term) -> bool:
+def _holds_family(term: Term, scope: Scope) -> bool:
+    """Whether it is a distribution, or arithmetic with one. The file's own names come first."""
     if not isinstance(term, Call):
         return False
-    return bool(_family_name(term)) or any(map(_holds_family, term.arguments))
+    if term.name in OPERATORS:
+        return any(_holds_family(argument, scope) for argument in term.arguments)
+    return _family_name(term) is not None and not scope.defines(term.name)
 
 
-def _components(term: Term, node: Scalar) -> list[tuple[Term, Call]]:
+def _components(term: Term, node: Scalar, scope: Scope) -> list[tuple[Term, Call]]:
     """The weights and the calls of a sum of weighted distributions."""
     match term:
         case str(name) if _family_name(name):
             return [(1.0, Call(name, ()))]
-        case Call("+", (left, right)) if _holds_family(left) or _holds_family(right):
-            return _components(left, node) + _components(right, node)
-        case Call("*" | "/" as operator, (left, right)) if _holds_family(term):
-            if operator == "*" and _holds_family(right):
+        case Call("+", (left, right)) if _holds_family(left, scope) or _holds_family(right, scope):
+            return _components(left, node, scope) + _components(right, node, scope)
+        case Call("*" | "/" as operator, (left, right)) if _holds_family(term, scope):
+            if operator == "*" and _holds_family(right, scope):
                 left, right = right, left
-            return [(_scaled(w, operator, right), call) for w, call in _components(left, node)]
+            inner = _components(left, node, scope)
+            return [(_scaled(w, operator, right), call) for w, call in inner]
         case Call() if _family_name(term):
             return [(1.0, term)]
-        case Call(name) | str(name) if name.isidentifier() and not _holds_family(term):
-            if name != "negate":
+        case Call(name) | str(name) if name.isidentifier() and not _holds_family(term, scope):
+            if name != "negate" and name not in scope.names and not scope.defines(name):
                 _KNOWN.index(name, node)
     hint = "write one as normal(0, 1), and a mixture as 0.9 * normal(0, 1) + 0.1 * cauchy(0, 1)"
     raise ProblemError(f"expected a distribution, found '{node.text[:60]}'", node, hint)

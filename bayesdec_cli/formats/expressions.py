@@ -1,221 +1,51 @@
-"""The grammar of expressions, and the scopes in which their names are looked up.
+"""The scopes in which the names and the functions of an expression are looked up.
 
-`parse_term` turns text into a `Term` by precedence climbing (Richards and Whitby-Strevens, 1979),
-and `term_text` turns it back. From the loosest, the operators are `or`, `and`, `not`, comparisons,
-`+ -`, `* /`, a minus sign and `^`. A `Scope` then binds the term's names and functions. Nothing is
-ever `eval`ed.
+A `Scope` binds the names of a parsed term (see `grammar`). It writes the file's own functions out
+where they are called, so that they see the names that hold there, and so that every method that
+reads formulas, for their degree or their jumps, sees through them.
 """
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 
-from bayesdec_cli.core.errors import Limit, Place, ProblemError, each
+from bayesdec_cli.core.algebra import extent, simplified
+from bayesdec_cli.core.errors import Limit, LimitError, Place, ProblemError, each
 from bayesdec_cli.core.expression import (
     CONSTANTS,
     FUNCTIONS,
     OPERATORS,
     Call,
+    Definition,
     Expression,
     Function,
     Number,
     Term,
 )
-from bayesdec_cli.core.names import Names
-from bayesdec_cli.core.numbers import MINUS_SIGNS, parse_number, plain_numbers
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.numbers import parse_number, plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, is_word
+from bayesdec_cli.core.sums import SUMS, index_name, summed
+from bayesdec_cli.formats.grammar import COMPARISONS as COMPARISONS
+from bayesdec_cli.formats.grammar import DEPTH, LOGIC, term_text
+from bayesdec_cli.formats.grammar import NAME as NAME
+from bayesdec_cli.formats.grammar import parse_term as parse_term
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, implied, is_word
 
-T = TypeVar("T")
+OPERATIONS = Limit("operations in an expression whose functions are written out", 100_000)
+_SHORTEN = "give parts of it names under 'parameters'"
 
-DEPTH = Limit("levels of brackets and operators in an expression", 200)
-LENGTH = Limit("characters in an expression", 20_000)
-
-NAME = r"[^\W\d]\w*(?:\.\w+)*"
-_TOKEN = (
-    r"(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+|\s*%)?)"
-    rf"|(?P<name>{NAME})|`(?P<quoted>[^`]+)`|(?P<symbol>\*\*|[<>=!]=|<>|\S)"
-)
-_SYNONYMS = {"**": "^", "==": "=", "<>": "!=", "≤": "<=", "≥": ">=", "≠": "!=", "×": "*"}
-_LOGIC = ("and", "or", "not")
-COMPARISONS = ("<", "<=", ">", ">=", "=", "!=")
-# Binding powers: the higher, the tighter.
-_NOT, _COMPARE, _NEGATE = 3, 4, 7
-_POWER = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
-_POWER |= dict.fromkeys(COMPARISONS, _COMPARE)
-# A run of one power, as in a + b - c, is bracketed in groups of this many, and so is a run of
-# groups. Its height then grows as the logarithm of its length.
-_GROUP = 32
-_INVERSES = {"-": "+", "/": "*"}
-_HINTS = {
-    ",": "in an expression, write numbers without commas: 1000, 0.6",
-    ":": "write a ratio as 3/20, and a time in one unit",
-    "%": "% goes straight after a number, and means per cent",
-} | dict.fromkeys("$€£¥", "leave the currency out, and name it under 'unit'")
-
-
-def parse_term(text: str, place: Place | None = None) -> Term:
-    """The term that `text` spells, with its names as written. `a < x < b` becomes an `and`."""
-    LENGTH.check(len(text), place)
-    tokens = [_token(match) for match in re.finditer(_TOKEN, text.translate(MINUS_SIGNS))]
-    parser = _Parser(tokens, text, place)
-    term, _ = parser.climb(0, 0)
-    parser.take("end")
-    return term
-
-
-class _Operand(NamedTuple):
-    """A term of a run, with the operator before it."""
-
-    operator: str
-    term: Term
-    height: int
-
-
-def _comparisons(run: list[_Operand]) -> list[_Operand]:
-    """`a < b < c` as `a < b and b < c`."""
-    return [
-        _Operand("and", Call(b.operator, (a.term, b.term)), max(a.height, b.height) + 1)
-        for a, b in pairwise(run)
-    ]
-
-
-def _joined(run: list[_Operand]) -> _Operand:
-    """A run as one term, from the left, under the operator that it starts with."""
-    if len(run) > _GROUP:
-        return _joined([_joined(run[at : at + _GROUP]) for at in range(0, len(run), _GROUP)])
-    lead, term, height = run[0]
-    if lead in _INVERSES:
-        term = Call("negate", (term,)) if lead == "-" else Call("/", (1.0, term))
-        lead, height = _INVERSES[lead], height + 1
-    for operator, right, other in run[1:]:
-        term, height = Call(operator, (term, right)), max(height, other) + 1
-    return _Operand(lead, term, height)
-
-
-class TokenStream(ABC):
-    """The tokens of a text as (kind, text), for a parser to look at and take, one by one."""
-
-    def __init__(self, tokens: Sequence[tuple[str, str]], text: str, place: Place | None) -> None:
-        self.text, self.place = text, place
-        self.shown = text if len(text) < 70 else text[:67] + "..."
-        # Reversed, so that taking one is cheap; the ends let a parser look three ahead.
-        self.tokens = [*[("end", "")] * 3, *reversed(tokens)]
-
-    def peek(self, ahead: int = 1) -> str:
-        """The kind of the next token, or of a later one."""
-        return self.tokens[-ahead][0]
-
-    def take(self, *kinds: str) -> str:
-        """The text of the next token, which must be of one of these kinds."""
-        if self.peek() not in kinds:
-            raise self.unexpected()
-        return self.tokens.pop()[1]
-
-    def number(self) -> float:
-        number = parse_number(self.take("number"), self.place)
-        assert number is not None
-        return number
-
-    def arguments(self, argument: Callable[[], T]) -> list[T]:
-        """Those of a call, between brackets and commas."""
-        self.take("(")
-        found: list[T] = []
-        while self.peek() != ")":
-            if found:
-                self.take(",")
-            found.append(argument())
-        self.take(")")
-        return found
-
-    @abstractmethod
-    def unexpected(self) -> ProblemError:
-        """The error for the next token."""
-
-
-class _Parser(TokenStream):
-    """Methods give a term with its height, since later walks over a term recurse."""
-
-    def unexpected(self) -> ProblemError:
-        kind, found = self.tokens[-1]
-        if kind == "end":
-            unclosed = self.text.count("(") > self.text.count(")")
-            hint = 'inside {} or [], quote an expression with commas: "max(a, b)"'
-            cause = "a parenthesis is not closed" if unclosed else "it ends too soon"
-        else:
-            unclosed, cause = True, f"unexpected '{found}'"
-            hint = _HINTS.get(kind, "expected a number, or an expression such as 2 * price")
-        message = f"cannot read '{self.shown}': {cause}"
-        return ProblemError(message, self.place, hint if unclosed else None)
-
-    def climb(self, least: int, depth: int) -> tuple[Term, int]:
-        DEPTH.check(depth, self.place)
-        left, height = self.operand(depth)
-        while (power := _POWER.get(self.peek(), 0)) > least:
-            run = [_Operand("", left, height)]
-            while _POWER.get(self.peek()) == power:
-                operator = self.tokens.pop()[0]
-                run.append(_Operand(operator, *self.climb(power - (operator == "^"), depth + 1)))
-            _, left, height = _joined(_comparisons(run) if power == _COMPARE else run)
-            DEPTH.check(height, self.place, "give parts of it names under 'parameters'")
-        return left, height
-
-    def operand(self, depth: int) -> tuple[Term, int]:
-        kind = self.peek()
-        if kind == "number":
-            return self.number(), 0
-        text = self.take("name", "(", "-", "+", "not")
-        if kind == "name":
-            return self.call(text, depth) if self.peek() == "(" else (text, 0)
-        term, height = self.climb({"(": 0, "not": _NOT}.get(kind, _NEGATE), depth + 1)
-        if kind == "(":
-            self.take(")")
-        elif kind != "+":
-            term = Call("not" if kind == "not" else "negate", (term,))
-        return term, height + 1
-
-    def call(self, name: str, depth: int) -> tuple[Term, int]:
-        def argument() -> tuple[str | None, Term, int]:
-            key = None
-            # In if(a = 1, ...) the sign compares; it does not name an argument.
-            if self.peek() == "name" and self.tokens[-2] == ("=", "=") and name.lower() != "if":
-                key = self.take("name")
-                self.take("=")
-            return key, *self.climb(0, depth + 1)
-
-        found = self.arguments(argument)
-        positional = tuple(term for key, term, _ in found if key is None)
-        keywords = tuple((key, term) for key, term, _ in found if key is not None)
-        return Call(name, positional, keywords), max((one[2] for one in found), default=0) + 1
-
-
-def _token(match: re.Match[str]) -> tuple[str, str]:
-    group = match.lastgroup or ""
-    text = match[group]
-    if group == "symbol":
-        return _SYNONYMS.get(text, text), text
-    if group == "name" and text.lower() in _LOGIC:
-        return text.lower(), text
-    return ("number" if group == "number" else "name"), text
-
-
-def term_text(term: Term, least: int = 0) -> str:
-    """The text that parses to `term`, in brackets if its operator binds less than `least`."""
-    if not isinstance(term, Call):
-        return term if isinstance(term, str) else repr(term).removesuffix(".0")
-    if term.name in ("negate", "not"):
-        sign, power = ("-", _NEGATE) if term.name == "negate" else ("not ", _NOT)
-        text = sign + term_text(term.arguments[0], power)
-    elif power := _POWER.get(term.name, 0):
-        left, right = term.arguments
-        chains = term.name != "^" and power != _COMPARE
-        sign = {"^": "^", "=": " == "}.get(term.name, f" {term.name} ")
-        text = term_text(left, power + (not chains)) + sign + term_text(right, power + 1)
-    else:
-        return f"{term.name}({', '.join(map(term_text, term.arguments))})"
-    return f"({text})" if power < least else text
+# Functions that are stated by others, whose jumps are then known. The factor in `round` carries
+# 2.675, which is stored a little short of that, up to 2.68 as a spreadsheet does.
+_WRITTEN_OUT = {
+    "mod": Definition(("a", "b"), parse_term("a - b * floor(a / b)")),
+    "round": Definition(
+        ("x", "n"),
+        parse_term("round(x * 10^n * 1.0000000000000004) * 10^max(-n, 0) / 10^max(n, 0)"),
+    ),
+}
+# Those whose first argument is not a number.
+_SPECIAL = (*SUMS, "cdf", "survival", "density", "hazard", "quantile")
 
 
 class Scope:
@@ -228,13 +58,17 @@ class Scope:
     def __init__(
         self,
         names: Iterable[str] = (),
-        lookups: Mapping[str, Function] | None = None,
+        lookups: Mapping[str, Function | Definition] | None = None,
         compiled: list[Expression] | None = None,
     ) -> None:
         self.names = Names("name", dict.fromkeys(names))
         self.lookups = lookups or {}
         self.compiled = compiled
-        self._functions = FUNCTIONS | dict(self.lookups)
+        self._own = Names("function", self.lookups)
+        self._functions = {**FUNCTIONS, **self.lookups}
+        # Within a function or a sum: its arguments or indices by folded name, and how many sums.
+        self._local: Mapping[str, Term] = {}
+        self._indices = 0
 
     def only(self, names: Iterable[str]) -> "Scope":
         """With other names, and the same functions."""
@@ -294,35 +128,132 @@ class Scope:
             self.compiled.append(expression)
         return expression
 
-    def _resolve(self, term: Term, place: Place) -> Term:
+    def written_out(self, use: Call, place: Place) -> "tuple[Term, Scope] | None":
+        """If `use` calls one of the file's own functions: its body, and the scope of that."""
+        at = self._own.find(use.name)
+        if at is None or not isinstance(own := self.lookups[self._own[at]], Definition):
+            return None
+        inner = self._called(own, use, place, 0)
+        inner.compiled = self.compiled
+        return own.body, inner
+
+    def defines(self, function: str) -> bool:
+        """Whether the file has a function or a table of that name."""
+        return function in self._own
+
+    def _with(self, local: Mapping[str, Term], indices: int = 0) -> "Scope":
+        inner = copy(self)
+        inner._local, inner._indices, inner.compiled = local, self._indices + indices, None
+        return inner
+
+    def _resolve(self, term: Term, place: Place, depth: int = 0) -> Term:
         if isinstance(term, str):
-            if term not in self.names and term.lower() in CONSTANTS:
-                return CONSTANTS[term.lower()]
-            if not self.names:
-                hint = "a number is due here; a name must be declared under 'parameters'"
-                raise ProblemError(f"unknown name '{term}'", place, hint)
-            return self.names.spelling(term, place)
+            return self._named(term, place)
         if not isinstance(term, Call):
             return term
+        if depth > DEPTH.most:
+            DEPTH.check(depth, place, _SHORTEN)
         name = term.name
-        if name not in OPERATORS and name not in self._functions:
-            name = Names("function", self._functions).spelling(name, place)
-        function = OPERATORS.get(name) or self._functions[name]
-        if term.keywords:
-            raise ProblemError(f"{name} takes no named arguments", place, "compare with ==")
-        count = len(term.arguments)
-        if not function.least <= count <= function.most:
-            few = count < function.least
-            bound = "" if function.least == function.most else "at least " if few else "at most "
-            due = int(function.least if few else function.most)
-            plural = "" if due == 1 else "s"
-            raise ProblemError(f"{name} takes {bound}{due} argument{plural}, not {count}", place)
-        return Call(name, tuple([self._resolve(a, place) for a in term.arguments]), (), function)
+        function = OPERATORS.get(name) or self._functions.get(name)
+        if function is None:
+            known = self._own if name in self._own else self._every_function()
+            name = known.spelling(name, place)
+            function = self._functions.get(name) or _WRITTEN_OUT.get(name)
+        if name == "round" and len(term.arguments) > 1:
+            function = _WRITTEN_OUT[name]
+        if function is None:
+            special = term._replace(name=name)
+            read = self._sum if name in SUMS else self._query
+            return _bounded(read(special, place, depth), place)
+        if isinstance(function, Definition):
+            return self._expanded(function, term._replace(name=name), place, depth)
+        _check_arguments(name, term, function.least, function.most, place)
+        arguments = tuple([self._resolve(a, place, depth + 1) for a in term.arguments])
+        found = Call(name, arguments, (), function)
+        return simplified(found) if self._local else found
+
+    def _every_function(self) -> Names:
+        return Names("function", dict.fromkeys([*self._functions, *_WRITTEN_OUT, *_SPECIAL]))
+
+    def _named(self, name: str, place: Place) -> Term:
+        if self._local and folded(name) in self._local:
+            return self._local[folded(name)]
+        if name not in self.names and name.lower() in CONSTANTS:
+            return CONSTANTS[name.lower()]
+        if name not in self.names and name in self._own:
+            raise ProblemError(f"'{name}' is a function", place, f"call it, as in {name}(...)")
+        if not self.names:
+            hint = "a number is due here; a name must be declared under 'parameters'"
+            raise ProblemError(f"unknown name '{name}'", place, hint)
+        return self.names.spelling(name, place)
+
+    def _called(self, own: Definition, use: Call, place: Place, depth: int) -> "Scope":
+        """The scope of a function's body, which sees its own arguments and not its caller's."""
+        _check_arguments(use.name, use, len(own.arguments), len(own.arguments), place)
+        given = [self._resolve(argument, place, depth + 1) for argument in use.arguments]
+        return self._with(dict(zip(map(folded, own.arguments), given, strict=True)))
+
+    def _expanded(self, own: Definition, use: Call, place: Place, depth: int) -> Term:
+        inner = self._called(own, use, place, depth)
+        try:
+            body = inner._resolve(own.body, own.place or place, depth + 1)
+        except ProblemError as error:
+            if isinstance(error, LimitError) or not own.place or not place.line:
+                raise
+            fault = error.faults[0]
+            message = f"{fault.message}, in {use.name} as line {place.line} calls it"
+            known = fault.place is not own.place
+            raise error if known else ProblemError(message, own.place, fault.hint) from None
+        return _bounded(body, place)
+
+    def _sum(self, use: Call, place: Place, depth: int) -> Term:
+        if len(use.arguments) != 4 or use.keywords or not isinstance(use.arguments[0], str):
+            hint = f"write {use.name}(t, 1, 20, EXPRESSION), where t runs from 1 to 20"
+            raise ProblemError(f"{use.name} takes a name, two limits and a term", place, hint)
+        name, *limits, body = use.arguments
+        first, last = (self._resolve(limit, place, depth + 1) for limit in limits)
+        index = index_name(self._indices)
+        inner = self._with({**self._local, folded(str(name)): index}, indices=1)
+        body = _bounded(inner._resolve(body, place, depth + 1), place)
+        return summed(use.name, index, first, last, body, place)
+
+    def _query(self, use: Call, place: Place, depth: int) -> Term:
+        """`cdf(D, x)` and its kin. Only a problem that has one is to import the distributions."""
+        from bayesdec_cli.distributions.queries import query
+        from bayesdec_cli.formats.distributions import formula_of
+
+        if len(use.arguments) != 2 or use.keywords:
+            hint = f"as in {use.name}(weibull(1.5, 10), {0.9 if use.name == 'quantile' else 5})"
+            raise ProblemError(f"{use.name} takes a distribution and a number", place, hint)
+        node = implied(term_text(use.arguments[0]), place)
+        formula = formula_of(use.arguments[0], node, self._with(self._local))
+        at = self._resolve(use.arguments[1], place, depth + 1)
+        return simplified(query(use.name, formula, at))
+
+
+def _check_arguments(name: str, use: Call, least: int, most: float, place: Place) -> None:
+    if use.keywords:
+        raise ProblemError(f"{name} takes no named arguments", place, "compare with ==")
+    count = len(use.arguments)
+    if not least <= count <= most:
+        few = count < least
+        bound = "" if least == most else "at least " if few else "at most "
+        due = int(least if few else most)
+        plural = "" if due == 1 else "s"
+        raise ProblemError(f"{name} takes {bound}{due} argument{plural}, not {count}", place)
+
+
+def _bounded(term: Term, place: Place) -> Term:
+    """The term, unless writing out its functions has made it too large."""
+    size, height = extent(term)
+    OPERATIONS.check(size, place, _SHORTEN)
+    DEPTH.check(height, place, _SHORTEN)
+    return term
 
 
 def require_condition(claim: Expression, hint: str) -> Expression:
     """The expression, if it is a comparison or is made of them."""
-    if not isinstance(claim.term, Call) or claim.term.name not in (*COMPARISONS, *_LOGIC):
+    if not isinstance(claim.term, Call) or claim.term.name not in (*COMPARISONS, *LOGIC):
         raise ProblemError(f"'{claim.text}' is neither true nor false", claim.place, hint)
     return claim
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import INTERCHANGE, answer, printed, refusal, run, sample
 
-from bayesdec_cli.formats.expressions import parse_term, term_text
+from bayesdec_cli.formats.grammar import parse_term, term_text
 
 VALUES = INTERCHANGE / "values.json"
 SAVED = json.loads(VALUES.read_text()) if VALUES.exists() else {}

@@ -24,7 +24,7 @@ from bayesdec_cli.core.algebra import call, value_of
 from bayesdec_cli.core.errors import Limit, LimitError, Place, ProblemError
 from bayesdec_cli.core.expression import Call, Term
 from bayesdec_cli.core.numbers import PLAIN
-from bayesdec_cli.formats.expressions import DEPTH, LENGTH, TokenStream, term_text
+from bayesdec_cli.formats.grammar import DEPTH, LENGTH, TokenStream, term_text
 from bayesdec_cli.formats.foreign.draft import Draft, Namer
 
 _TOKEN = (
