@@ -6,7 +6,7 @@ axis. The parts of a term that do not name the index are that call's arguments, 
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -42,9 +42,7 @@ def summed(kind: str, index: str, first: Term, last: Term, body: Term, place: Pl
         TERMS.check(count, place)
         short = count * (extent(body)[0] + 1) <= _MOST_WRITTEN_OUT
         if short and count > 0 and isinstance(first, float) and names_in(body) - _own(index):
-            terms = [
-                _put(body, {index: first + k, index + _COUNT: 1.0}) for k in range(int(count))
-            ]
+            terms = [_put(body, {index: first + k, index + _COUNT: 1.0}) for k in range(int(count))]
             return _joined(SUMS[kind][0], terms)
     repeats: Term = 1.0
     for name in sorted(names_in(call("+", count, call("+", first, body))) - _own(index)):
@@ -59,12 +57,13 @@ def summed(kind: str, index: str, first: Term, last: Term, body: Term, place: Pl
     return simplified(Call(name, (first, count, repeats, *fixed), (), function))
 
 
-class _Loop(NamedTuple):
+@dataclass(frozen=True)
+class _Loop:
     kind: str
-    index_name: str
+    index: str
     body: Term
     names: tuple[str, ...]
-    place: Place
+    place: Place = field(compare=False)
 
     def __call__(self, first: Value, count: Value, repeats: Value, *fixed: Value) -> Value:
         """`repeats` is how often the sums around this one evaluate it."""
@@ -74,13 +73,13 @@ class _Loop(NamedTuple):
         join = OPERATORS[operator].apply
         assert isinstance(join, np.ufunc)
         shape = np.broadcast_shapes(*map(np.shape, (first, count, *fixed)))
-        values = dict(zip(self.names, fixed, strict=True)) | {self.index_name + _COUNT: most}
+        values = dict(zip(self.names, fixed, strict=True)) | {self.index + _COUNT: most}
         total = np.where(np.isnan(count), np.nan, np.full(shape, empty))
         step = max(_CELLS // max(math.prod(shape), 1), 1)
         for start in range(0, most, step):
             k = np.arange(start, min(start + step, most), dtype=float)
             k = k.reshape(-1, *[1] * len(shape))
-            terms = value_of(self.body, values | {self.index_name: first + k})
+            terms = value_of(self.body, values | {self.index: first + k})
             total = join(total, join.reduce(np.where(k < count, terms, empty), axis=0))
         return total
 
@@ -110,7 +109,9 @@ def _joined(operator: str, terms: list[Term]) -> Term:
     if len(terms) == 1:
         return terms[0]
     half = len(terms) // 2
-    return simplified(call(operator, _joined(operator, terms[:half]), _joined(operator, terms[half:])))
+    return simplified(
+        call(operator, _joined(operator, terms[:half]), _joined(operator, terms[half:]))
+    )
 
 
 def _outline(term: Term) -> str:

@@ -280,7 +280,9 @@ class Lifetime(Positive):
     """Known by its cumulative hazard, -log P(X > x)."""
 
     def _tail(self, x: Array, upper: bool) -> Any:
-        return np.exp(-self._cumulative_hazard(x)) if upper else -np.expm1(-self._cumulative_hazard(x))
+        return (
+            np.exp(-self._cumulative_hazard(x)) if upper else -np.expm1(-self._cumulative_hazard(x))
+        )
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         return self._time_to(-(np.log(p) if upper else np.log1p(-p)))

@@ -1,8 +1,8 @@
 """The mean and the sd of a continuous distribution that has no formula for them.
 
 E g(X) is the integral of g(Q(p)) over p from 0 to 1, where Q is the quantile function. The
-tanh-sinh rule (Takahasi and Mori, 1974) crowds its points at both ends, where Q may be infinite, and
-converges geometrically for any Q that is smooth between them. It serves a whole batch at once.
+tanh-sinh rule (Takahasi and Mori, 1974) crowds its points at both ends, where Q may be infinite,
+and converges geometrically for any Q that is smooth between them. It serves a whole batch at once.
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ such as by mean and sd, each as expressions for the family's own arguments. The 
 """
 
 import re
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 from bayesdec_cli.core.algebra import substitute
 from bayesdec_cli.core.errors import Place, ProblemError, listing

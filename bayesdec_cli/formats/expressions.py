@@ -32,7 +32,7 @@ from bayesdec_cli.formats.grammar import NAME as NAME
 from bayesdec_cli.formats.grammar import parse_term as parse_term
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, implied, is_word
 
-OPERATIONS = Limit("operations in an expression whose functions are written out", 100_000)
+OPERATIONS = Limit("operations in an expression whose functions are written out", 50_000)
 _SHORTEN = "give parts of it names under 'parameters'"
 
 # Functions that are stated by others, whose jumps are then known. The factor in `round` carries

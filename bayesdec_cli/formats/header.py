@@ -52,6 +52,7 @@ HEADER_KEYS = {
     "tables": Key(map_of(ref("lookup table")), "numbers looked up by age or cycle"),
     "population": Key(NUMBER, "how many the decision affects; 1 by default"),
     "studies": Key(map_of(ref("study")), "trials or surveys that could be run before deciding"),
+    "functions": Key(map_of(NUMBER), "the file's own functions, such as area(r): pi * r^2"),
     "expect": Key(map_of(ANY), "commands, each with a part of the JSON that it must give"),
 }
 
@@ -122,6 +123,11 @@ def read_header(
 
         common["lookups"] = read_lookups(fields["tables"], context.folder, context.dialects)
         common["remarks"] = tuple(text for one in context.dialects for text in one.remarks)
+    if "functions" in fields:
+        from bayesdec_cli.formats.functions import read_functions
+
+        tables = common.get("lookups", {})
+        common["lookups"] = tables | read_functions(fields["functions"], tables)
     names = [*parameter_names(fields.get("parameters")), *later]
     lookups = common.get("lookups")
     common["parameters"] = read_parameters(fields.get("parameters"), Scope(names, lookups))

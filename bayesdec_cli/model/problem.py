@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Place
-from bayesdec_cli.core.expression import Expression, Function, Number
+from bayesdec_cli.core.expression import Definition, Expression, Function, Number
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.studies import Study
@@ -63,7 +63,8 @@ class Problem:
     unit: str | None = None
     effect_unit: str | None = None
     parameters: Parameters = field(default_factory=Parameters)
-    lookups: Mapping[str, Function] = field(default_factory=dict)
+    # The file's tables and its own functions.
+    lookups: Mapping[str, Function | Definition] = field(default_factory=dict)
     # How rows and cells of the files of `lookups` were read that could be read otherwise.
     remarks: tuple[str, ...] = ()
     # The expressions that were read, apart from those of the parameters.

@@ -24,8 +24,8 @@ from bayesdec_cli.core.algebra import call, value_of
 from bayesdec_cli.core.errors import Limit, LimitError, Place, ProblemError
 from bayesdec_cli.core.expression import Call, Term
 from bayesdec_cli.core.numbers import PLAIN
-from bayesdec_cli.formats.grammar import DEPTH, LENGTH, TokenStream, term_text
 from bayesdec_cli.formats.foreign.draft import Draft, Namer
+from bayesdec_cli.formats.grammar import DEPTH, LENGTH, TokenStream, term_text
 
 _TOKEN = (
     r"#[^\n]*|(?P<number>(?:[0-9]+(?:\.(?![*/^])[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"

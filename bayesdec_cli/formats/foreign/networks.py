@@ -20,8 +20,8 @@ from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import Faults, Limit, Place, ProblemError, Source
 from bayesdec_cli.core.expression import FUNCTIONS, OPERATORS, Call, Term
 from bayesdec_cli.core.probabilities import ROUNDED
-from bayesdec_cli.formats.grammar import parse_term
 from bayesdec_cli.formats.foreign.draft import Draft, Namer, one_line
+from bayesdec_cli.formats.grammar import parse_term
 from bayesdec_cli.model.graphs import Variable
 
 XML_NESTING = Limit("levels of nesting in XML", 100)

@@ -13,9 +13,9 @@ from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source
 from bayesdec_cli.core.expression import Call
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import NOISE
-from bayesdec_cli.formats.grammar import parse_term, term_text
 from bayesdec_cli.formats.foreign.draft import Draft, Namer, one_line
 from bayesdec_cli.formats.foreign.mathjs import Translator, Variables
+from bayesdec_cli.formats.grammar import parse_term, term_text
 
 TREE_DEPTH = Limit("levels of a SilverDecisions tree", 150)
 
