@@ -2,6 +2,7 @@
 
 `JointSampler` goes through the parameters in order (ancestral sampling), so a distribution may name
 another parameter that has one. It gives random draws, or the quantiles at given normal scores.
+Correlated parameters are the quantiles at scores that are first mixed (see `model.correlation`).
 
 Some values may be impossible, such as one that makes a probability 1.2. `Screen` leaves those out
 and counts them, which truncates the joint distribution to where the model holds. A case in which
@@ -25,8 +26,10 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Beta
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Dirichlet
+from bayesdec_cli.model.correlation import connected
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.numerics.correlation_matrices import square_root
 from bayesdec_cli.policy.choice import Chooser, Policy
 from bayesdec_cli.policy.model import (
     SEED,
@@ -57,24 +60,37 @@ _WAY_ROUND = (
 class JointSampler:
     """The joint distribution of the parameters.
 
-    `wholes` are the things that have a distribution, with the parameters in each: a Dirichlet has
-    one for each part.
+    `wholes` are the things that have a distribution, with the parameters in each: a Dirichlet or a
+    multi_normal has one for each part. A Dirichlet is drawn at once, and any other part by itself.
     """
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
         self.formulas: dict[str, Formula] = {}
         self.wholes: dict[str, list[str]] = {}
+        self._drawn_as: dict[str, list[str]] = {}
         for name, parameter in parameters.declared.items():
             if parameter.distribution is not None:
                 self.formulas[name] = parameter.distribution
-                whole = name if parameter.part is None else name.partition(".")[0]
-                self.wholes.setdefault(whole, []).append(name)
+                unit = name if parameter.part is None else name.partition(".")[0]
+                self._drawn_as.setdefault(unit, []).append(name)
+                self.wholes.setdefault(parameter.whole or unit, []).append(name)
         # A distribution that names its own parameter means the base value.
         self._needs = {
             name: (p.distribution.names if p.distribution else p.needs) - {name}
             for name, p in parameters.declared.items()
         }
+        self._copula_of = {name: one for one in parameters.copulas for name in one.names}
+        for copula in parameters.copulas:
+            needs = copula.needs
+            self._needs |= {name: self._needs[name] | needs for name in copula.names}
+
+    @cached_property
+    def blocks(self) -> list[set[str]]:
+        """The uncertain parameters, in sets that are independent if `marginals` are to be had."""
+        closure, uncertain = self.parameters.closure, self.formulas.keys()
+        tied = ([*one.names, *closure(one.needs) & uncertain] for one in self.parameters.copulas)
+        return connected([*self._drawn_as.values(), *tied])
 
     @cached_property
     def _order(self) -> tuple[str, ...]:
@@ -82,23 +98,25 @@ class JointSampler:
 
     @cached_property
     def axes(self) -> list[str]:
-        """The whole that each score of a point belongs to. A Dirichlet's last part needs none."""
-        whole_of = {name: whole for whole, names in self.wholes.items() for name in names}
-        wholes = dict.fromkeys(whole_of[name] for name in self._order if name in whole_of)
-        return [whole for whole in wholes for _ in range(max(len(self.wholes[whole]) - 1, 1))]
+        """What each score of a point belongs to. A Dirichlet's last part needs none."""
+        unit_of = {name: unit for unit, names in self._drawn_as.items() for name in names}
+        units = dict.fromkeys(unit_of[name] for name in self._order if name in unit_of)
+        return [unit for unit in units for _ in range(max(len(self._drawn_as[unit]) - 1, 1))]
 
     def behind(self, names: Collection[str]) -> "JointSampler":
         """A sampler of only those parameters from which `names` are drawn or derived."""
-        kept = set(names)
-        for name in reversed(self._order):
-            if name in kept:
-                kept |= self._needs[name]
-        kept.update(*(parts for parts in self.wholes.values() if not kept.isdisjoint(parts)))
+        kept, before = set(names), 0
+        while len(kept) > before:
+            before = len(kept)
+            for name in reversed(self._order):
+                if name in kept:
+                    kept |= self._needs[name]
+            kept.update(*(block for block in self.blocks if not kept.isdisjoint(block)))
         declared = self.parameters.declared
         return JointSampler(Parameters({n: p for n, p in declared.items() if n in kept}))
 
     def marginals(self) -> dict[str, tuple[float, float]] | None:
-        """Each parameter's mean and sd; None unless the wholes are independent and proper."""
+        """Each parameter's mean and sd; None unless the `blocks` are independent and proper."""
         values, found = self.parameters.resolve(), {}
         for name, formula in self.formulas.items():
             named = self.parameters.closure(formula.names - {name})
@@ -112,14 +130,22 @@ class JointSampler:
     def draw(self, count: int, seed: list[int]) -> dict[str, Array]:
         """Each has a random stream of its own, so that fixing one leaves the others' draws."""
         streams = {name: at for at, name in enumerate(self.parameters.declared)}
+
+        def rng(name: str) -> np.random.Generator:
+            return np.random.default_rng([*seed, streams[name]])
+
         return self._ancestral(
-            lambda name, bound: bound.draw(np.random.default_rng([*seed, streams[name]]), count)
+            lambda name, bound: bound.draw(rng(name), count),
+            lambda name: rng(name).standard_normal(count),
         )
 
     def at_scores(self, scores: Array) -> dict[str, Array]:
         """The quantiles at standard normal `scores` [dimension, point]."""
-        rows = iter(scores)
-        return self._ancestral(lambda _, bound: _quantiles(bound, rows))
+        first = {name: self.axes.index(u) for u, names in self._drawn_as.items() for name in names}
+        return self._ancestral(
+            lambda name, bound: _quantiles(bound, iter(scores[first[name] :])),
+            lambda name: scores[first[name]],
+        )
 
     def covered(self, model: Model[Problem]) -> Model[Problem]:
         """`model`, with the outcomes that its experiments give in all but the rarest draws."""
@@ -127,10 +153,14 @@ class JointSampler:
             return model
         return model.covering(self.draw(_COVERING_DRAWS, [SEED]))
 
-    def _ancestral(self, take: Callable[[str, Distribution], Array]) -> dict[str, Array]:
+    def _ancestral(
+        self, take: Callable[[str, Distribution], Array], score: Callable[[str], Array]
+    ) -> dict[str, Array]:
+        """`take` gives a parameter's values, or `score` its independent scores if it is correlated."""
         declared, values = self.parameters.declared, self.parameters.resolve()
-        parts = {name: names for names in self.wholes.values() for name in names}
+        parts = {name: names for names in self._drawn_as.values() for name in names}
         drawn: dict[str, Array] = {}
+        mixed: dict[str, Array] = {}
         for name in self._order:
             formula = self.formulas.get(name)
             if formula is None and name in values:
@@ -139,11 +169,21 @@ class JointSampler:
             elif formula is not None and name not in drawn:
                 if not formula.proper:
                     raise ProblemError(f"'{formula.text}' cannot be drawn from", formula.place)
-                found = take(name, formula.bind(values))
+                bound = formula.bind(values)
+                if (copula := self._copula_of.get(name)) and name not in mixed:
+                    z = _mixed(copula.matrix(values), np.array([*map(score, copula.names)]))
+                    mixed |= dict(zip(copula.names, z, strict=True))
+                found = bound.at_score(mixed.pop(name))[0] if copula else take(name, bound)
                 for member in parts[name]:
                     part = declared[member].part
                     values[member] = drawn[member] = found if part is None else found[part]
         return {name: drawn[name] for name in parts}
+
+
+def _mixed(correlations: Array, scores: Array) -> Array:
+    """Independent `scores` [name, case], made to have these `correlations` [..., name, name]."""
+    root = square_root(correlations)
+    return np.asarray(root @ scores if root.ndim == 2 else np.einsum("cij,jc->ic", root, scores))
 
 
 def _unchecked(number: Number | None, values: Values) -> Value:

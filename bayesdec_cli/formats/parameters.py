@@ -6,26 +6,33 @@ from bayesdec_cli.core.errors import Faults, ProblemError, Source
 from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, require_name
-from bayesdec_cli.formats.schema import DESCRIPTION, NUMBER, TEXT, Key, KeySet, list_of
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, declare, from_python
+from bayesdec_cli.formats.schema import DESCRIPTION, NUMBER, TEXT, Key, KeySet, either, list_of, row_of
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, declare, from_python, is_word
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span, declared_spans
 from bayesdec_cli.policy.model import Model
 
+MULTI_NORMAL_KEYS = {
+    "mean": Key(row_of(NUMBER), "of each part of a multi_normal"),
+    "covariance": Key(
+        either(row_of(row_of(NUMBER)), TEXT), "the whole matrix, its lower triangle, or a file"
+    ),
+}
 PARAMETER = KeySet(
     "parameter",
     {
         "value": Key(NUMBER, "the base case; by default the mean of the distribution"),
         "range": Key(list_of(NUMBER), "[low, high], for sensitivity and robust"),
         "distribution": Key(TEXT, "the doubt about it, which solve averages over"),
+        **MULTI_NORMAL_KEYS,
         "description": DESCRIPTION,
     },
 )
 
 
 def parameter_names(node: YamlNode | None) -> list[str]:
-    """The names that the block declares, a Dirichlet's by their parts."""
+    """The names that the block declares, a Dirichlet's or a multi_normal's by their parts."""
     if node is None or not node.as_mapping("parameters by name").keys:
         return []
     block = node.as_mapping()
@@ -33,7 +40,16 @@ def parameter_names(node: YamlNode | None) -> list[str]:
     return [name for key, value in block.pairs() for name in _parts(key, value) or [key.text]]
 
 
+def is_multi_normal(node: YamlNode) -> bool:
+    written = node.get("distribution") if isinstance(node, YamlMapping) else None
+    return is_word(written, "multi_normal", "multivariate_normal")
+
+
 def _parts(key: Scalar, node: YamlNode) -> list[str]:
+    if is_multi_normal(node):
+        from bayesdec_cli.formats.correlation import multi_normal_parts
+
+        return multi_normal_parts(key, node.as_mapping())
     written = node.get("distribution") if isinstance(node, YamlMapping) else None
     if written is None:
         return []
@@ -60,6 +76,17 @@ def _parameter(key: Scalar, node: YamlNode, scope: Scope) -> dict[str, Parameter
     value = scope.number(fields["value"]) if "value" in fields else None
     about = fields["description"].as_scalar("text").text if "description" in fields else None
     ends = formula = None
+    if is_multi_normal(node):
+        from bayesdec_cli.formats.correlation import read_multi_normal
+
+        if extra := fields.get("value") or fields.get("range"):
+            hint = "its base case is its 'mean', and --vary sweeps a part"
+            raise ProblemError("a multi_normal takes neither 'value' nor 'range'", extra, hint)
+        return read_multi_normal(key, node, scope).parameters(key, about)
+    for extra_key in MULTI_NORMAL_KEYS.keys() & fields.keys():
+        hint = 'for one number, write distribution: "normal(mean=10, sd=2)"'
+        message = f"'{extra_key}' goes with distribution: multi_normal"
+        raise ProblemError(message, fields[extra_key], hint)
     if "range" in fields:
         numbers = scope.numbers(fields["range"].as_list("[low, high]"))
         if len(numbers) != 2:
@@ -91,7 +118,11 @@ def read_settings(problem: Problem, settings: Mapping[str, object]) -> Parameter
         with faults:
             numbers[parameters.names.spelling(name, node)] = scope.number(node)
     faults.check()
-    return parameters.set(numbers)
+    changed = parameters.set(numbers)
+    for copula in changed.copulas:
+        if copula.needs:
+            copula.matrix(changed.resolve())
+    return changed
 
 
 def read_ranges(model: Model[Problem], vary: Sequence[str]) -> list[Span]:

@@ -10,6 +10,7 @@ from bayesdec_cli.core.arrays import Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate, names_of
 from bayesdec_cli.core.names import Names
+from bayesdec_cli.model.correlation import Copula, Pair, copulas
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
@@ -20,7 +21,8 @@ class Parameter:
     """Without a `value`, it is the mean of `distribution`.
 
     Each part of a Dirichlet is a parameter of its own (`stage.early`), at index `part` of the
-    `distribution` that they share.
+    `distribution` that they share. Each part of a `multi_normal` has a distribution of its own, and
+    the name of the `whole`. A pair of `correlations` is kept by its first parameter.
     """
 
     value: Number | None
@@ -29,6 +31,8 @@ class Parameter:
     distribution: "Formula | None" = None
     part: int | None = None
     description: str | None = None
+    whole: str | None = None
+    correlations: tuple[Pair, ...] = ()
 
     @cached_property
     def needs(self) -> frozenset[str]:
@@ -72,6 +76,13 @@ class Parameters:
     def uncertain(self) -> bool:
         """Whether any has a distribution."""
         return any(parameter.distribution for parameter in self.declared.values())
+
+    @cached_property
+    def copulas(self) -> list[Copula]:
+        """The groups that are correlated. One that has been `set` is in none."""
+        uncertain = {name: one for name, one in self.declared.items() if one.distribution}
+        pairs = [p for one in uncertain.values() for p in one.correlations if p.second in uncertain]
+        return copulas(pairs, uncertain)
 
     def resolve(self, fixed: Values | None = None, checked: bool = True) -> dict[str, Value]:
         """`fixed`, and every parameter that follows from it.

@@ -85,8 +85,8 @@ def exact_means(model: Model[Problem], sampler: JointSampler) -> dict[str, float
     marginals = sampler.marginals()
     if marginals is None or not all(math.isfinite(mean) for mean, _ in marginals.values()):
         return None
-    wholes = {name: whole for whole, names in sampler.wholes.items() for name in names}
-    degrees = Degrees(model.problem, wholes)
+    # A product of correlated parameters is no product of their means, so they are one input.
+    degrees = Degrees(model.problem, {name: min(b) for b in sampler.blocks for name in b})
     if not degrees.multilinear(model.loss_form(degrees)) or degrees.local:
         return None
     try:
