@@ -156,7 +156,7 @@ class JointSampler:
     def _ancestral(
         self, take: Callable[[str, Distribution], Array], score: Callable[[str], Array]
     ) -> dict[str, Array]:
-        """`take` gives a parameter's values, or `score` its independent scores if it is correlated."""
+        """`take` gives a parameter's values, or `score` its unmixed scores if it is correlated."""
         declared, values = self.parameters.declared, self.parameters.resolve()
         parts = {name: names for names in self._drawn_as.values() for name in names}
         drawn: dict[str, Array] = {}

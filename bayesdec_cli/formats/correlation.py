@@ -144,7 +144,9 @@ def multi_normal_parts(key: Scalar, node: YamlMapping) -> list[str]:
         keys = mean.keys
     else:
         hint = "write mean: {shape: 0.37, cons: -5.5}, and covariance: [[0.002], [-0.006, 0.04]]"
-        raise ProblemError("a multi_normal needs a 'mean' for each of its parts", mean or node, hint)
+        raise ProblemError(
+            "a multi_normal needs a 'mean' for each of its parts", mean or node, hint
+        )
     CORRELATED.check(len(keys), mean)
     names = [f"{key.text}.{part}" for part in declare("part", keys, mean)]
     for name, part in zip(names, keys, strict=True):
@@ -180,9 +182,15 @@ def read_multi_normal(key: Scalar, node: YamlMapping, scope: Scope) -> MultiNorm
     for copula in copulas(pairs, names):
         if not copula.needs:
             copula.matrix({})
-    numbers = [_number(sd, f"sqrt({cells[i, i].as_scalar().text})", cells[i, i]) for i, sd in enumerate(sds)]
+    numbers = [
+        _number(sd, f"sqrt({cells[i, i].as_scalar().text})", cells[i, i])
+        for i, sd in enumerate(sds)
+    ]
     return MultiNormal(
-        dict(zip(names, means, strict=True)), dict(zip(names, numbers, strict=True)), pairs, covariance
+        dict(zip(names, means, strict=True)),
+        dict(zip(names, numbers, strict=True)),
+        pairs,
+        covariance,
     )
 
 
@@ -235,8 +243,11 @@ def _symmetric(
                 same = low == high
             if not same:
                 texts = [cells[cell].as_scalar().text for cell in ((i, j), (j, i))]
-                message = f"the covariance of '{parts[j]}' and '{parts[i]}' is both {texts[0]} and {texts[1]}"
-                hint = "the matrix must be symmetric; or give only its lower triangle, with short rows"
+                what = f"the covariance of '{parts[j]}' and '{parts[i]}'"
+                message = f"{what} is both {texts[0]} and {texts[1]}"
+                hint = (
+                    "the matrix must be symmetric; or give only its lower triangle, with short rows"
+                )
                 raise ProblemError(message, cells[j, i], hint)
             found[i, j] = both[0]
     return found

@@ -6,8 +6,24 @@ from bayesdec_cli.core.errors import Faults, ProblemError, Source
 from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, require_name
-from bayesdec_cli.formats.schema import DESCRIPTION, NUMBER, TEXT, Key, KeySet, either, list_of, row_of
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, declare, from_python, is_word
+from bayesdec_cli.formats.schema import (
+    DESCRIPTION,
+    NUMBER,
+    TEXT,
+    Key,
+    KeySet,
+    either,
+    list_of,
+    row_of,
+)
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlMapping,
+    YamlNode,
+    declare,
+    from_python,
+    is_word,
+)
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span, declared_spans

@@ -109,7 +109,9 @@ class Copula(NamedTuple):
     def _impossible(self, matrices: Array, failed: Array, values: Values) -> ProblemError:
         matrix = matrices.reshape(-1, *matrices.shape[-2:])[np.argmax(failed)]
         nearest = _writable(nearest_correlation(matrix))
-        written = {frozenset(cell): pair for cell, pair in zip(self._cells(), self.pairs, strict=True)}
+        written = {
+            frozenset(cell): pair for cell, pair in zip(self._cells(), self.pairs, strict=True)
+        }
         changes = np.triu(np.abs(nearest - matrix))
         ranked = np.argsort(-changes, axis=None, kind="stable")[: np.count_nonzero(changes)]
         entries = []
