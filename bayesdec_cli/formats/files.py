@@ -1,16 +1,32 @@
 """Reading files: which ones a problem may name, and their bytes as text."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source, listing
+from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode
 
 FILE_SIZE = Limit("bytes in a data file", 256_000_000)
 PROBLEM_SIZE = Limit("bytes in a problem file", 128_000_000)
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".ods")
+# A table's ending, perhaps with a sheet after it.
+TABLE_NAME = rf"(?i)\.({'|'.join(ending[1:] for ending in TABLE_ENDINGS)}|xls[mb]?)(#.*)?$"
+
+
+def names_table(node: YamlNode) -> bool:
+    """Whether it is the name of a table's file, alone or as {file: NAME}."""
+    name = node.get("file") if isinstance(node, YamlMapping) else node
+    return isinstance(name, Scalar) and re.search(TABLE_NAME, name.text.strip()) is not None
+
+
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """The file and the sheet in `book.xlsx#Sheet`."""
+    found = re.fullmatch(r"(?i)(.*?\.(?:xlsx|ods))#(.*)", path.name)
+    return (path.with_name(found[1]), found[2]) if found else (path, None)
 
 
 class Folder:
@@ -28,12 +44,16 @@ class Folder:
         self.named: list[Path] = []
 
     def file(self, name: str, place: Place | None, endings: Sequence[str] = TABLE_ENDINGS) -> Path:
-        """The path of the file `name`. It is judged unread, so a refusal tells nothing of it."""
+        """The path of the file `name`, with its sheet if it names one.
+
+        It is judged unread, so a refusal tells nothing of it.
+        """
         if not name.isprintable():
             raise ProblemError("a file's name cannot hold control characters", place)
         # Absolute, because a bare '-' would be standard input.
         path = (self.path / name).absolute() if name == "-" else self.path / name
-        real = _real(path)
+        file, _ = split_sheet(path)
+        real = _real(file)
         if not any(_in_sight(real, folder) for folder in self.allowed):
             hint = f"if you trust this problem, add --allow {real.parent}"
             if not (_in_sight(real, self.path) or _in_sight(real, Path())):
@@ -42,7 +62,7 @@ class Folder:
             if real.suffix.lower() not in endings:
                 message = f"'{name}' is not read: it is not a {listing(endings, 'or')} file"
                 raise ProblemError(message, place, hint)
-        self.named.append(path)
+        self.named.append(file)
         return path
 
 

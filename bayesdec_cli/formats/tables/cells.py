@@ -14,6 +14,12 @@ from bayesdec_cli.core.numbers import MINUS_SIGNS
 from bayesdec_cli.formats.schema import TEXT, Fields, Key, words
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
+# Parts cells that may themselves hold the file's delimiter.
+UNIT = "\x1f"
+# Starts the text of a workbook's cell that has no value: its error follows, or else `UNSAVED`.
+CELL_ERROR, UNSAVED = "#!", "formula"
+_ERRORS = r"#(DIV/0|REF|NAME|VALUE|NUM|NULL|SPILL|CALC)[!?]|Err:\d+"
+
 # What stands for a missing value. Among names, only the first set does: `none` may be a dose.
 NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
 _DASHES = frozenset("-–—")
@@ -31,7 +37,7 @@ _FORMS = {
 
 _MARKS = {
     "decimal": {"point": ".", "comma": ","},
-    "delimiter": {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"},
+    "delimiter": {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "},
 }
 # The first answer to each question is how version 0.1 read every file.
 _ANSWERS = {
@@ -147,6 +153,8 @@ def read_cell(text: str, mark: str | None) -> float:
         except ValueError:
             pass
     text = text.strip()
+    if text.startswith(CELL_ERROR) or re.fullmatch(_ERRORS, text):
+        raise cell_error(text, None)
     if text.lower() in MISSING or text.lower() in TRUTH:
         return TRUTH.get(text.lower(), np.nan)
     if is_dash(text):
@@ -165,6 +173,15 @@ def read_cell(text: str, mark: str | None) -> float:
     if not text.strip("#"):
         hint = "a spreadsheet shows this where a column is too narrow: widen it, and save again"
     raise ProblemError(f"'{text[:60]}' is not a number", None, hint)
+
+
+def cell_error(text: str, place: Place | None) -> ProblemError:
+    """The refusal of a cell for which the spreadsheet has no value."""
+    if (error := text.removeprefix(CELL_ERROR)) == UNSAVED:
+        hint = "open the workbook in a spreadsheet program, recalculate it and save it"
+        return ProblemError("the cell's formula has no saved value", place, hint)
+    hint = "mend its formula; a value that is missing is an empty cell"
+    return ProblemError(f"the cell holds the error {error}", place, hint)
 
 
 def is_dash(text: str) -> bool:

@@ -20,12 +20,15 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, Upgrade, listing, note
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.numbers import PLAIN
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.tables.cells import (
+    CELL_ERROR,
     MISSING,
     NO_NAME,
     TRUTH,
     Dialect,
+    cell_error,
     cell_value,
     decimal_shown,
     is_dash,
@@ -56,13 +59,14 @@ def read_table(
     wanted: Iterable[str] = (),
     dialect: Dialect | None = None,
     values: Iterable[str] = (),
+    summaries: bool = True,
 ) -> "FileTable":
     """The problem asks for the columns in `wanted`, and for rows that have one of `values`."""
     dialect = dialect or Dialect({})
     # A small number asks for a column by its position, and says nothing of a header.
     names = {folded(name) for name in wanted if not (name.isdigit() and len(name) < 4)}
     grid = read_grid(path, named_at, names, dialect)
-    return FileTable(find_layout(grid, names, {*map(folded, values)}, dialect), dialect)
+    return FileTable(find_layout(grid, names, {*map(folded, values)}, dialect, summaries), dialect)
 
 
 class DataTable(ABC):
@@ -362,14 +366,80 @@ class FileTable(DataTable):
     """A file's columns. Rows count from 0 below the header, without empty ones and summaries."""
 
     def __init__(self, layout: TableLayout, dialect: Dialect) -> None:
-        self._grid, self._header, self._in_grid, self._width = layout
+        self._grid, self._header, self._in_grid, self._width, self._header_row = layout
         header = layout.header or [""] * layout.width
         names = [" ".join(name.split()) or str(at) for at, name in enumerate(header, 1)]
-        first = max(int(layout.grid.lines[layout.rows[0]]) - bool(layout.header), 1)
-        place = Place(layout.grid.source, first)
+        place = layout.grid.place(int(layout.rows[0]) if self._header_row is None else self._header_row)
         super().__init__(Names("column", names), len(layout.rows), place, dialect)
         self.file = layout.grid.source.name
         self._uses = Counter(map(folded, names))
+        for at, name in enumerate(names):
+            if self._is_error(name):
+                raise cell_error(name, self.heading(at))
+
+    def heading(self, at: int) -> Scalar:
+        """A column's name, at its cell."""
+        row = self._header_row
+        return implied(self.names[at], self.place if row is None else self._grid.place(row, at))
+
+    def require_header(self, what: str) -> None:
+        if not self._header:
+            raise ProblemError(f"the table needs a first row with {what}", self.place)
+
+    def _is_error(self, text: str) -> bool:
+        return self._grid.source.is_sheet and text.startswith(CELL_ERROR)
+
+    def scalars(self, columns: list[int]) -> list[list[Scalar]]:
+        """The text of those cells of each row, with their places."""
+        grid, found = self._grid, []
+        rows = self._in_grid[self.rows].tolist()
+        for row, cells in zip(rows, self._cells(self.rows), strict=True):
+            line, starts = int(grid.lines[row]), grid.starts(row, columns)
+            texts = [cells[at].strip() for at in columns]
+            found.append([*map(partial(Scalar, grid.source, line), starts, texts)])
+        faults = Faults()
+        for cell in (cell for cells in found for cell in cells if self._is_error(cell.text)):
+            faults.found += cell_error(cell.text, cell).faults
+        faults.check()
+        return found
+
+    def as_written(
+        self, rows: list[list[Scalar]], columns: list[int], gaps: bool = False
+    ) -> list[list[Scalar]]:
+        """Cells of those columns as a problem file would have them: plain numbers, or expressions.
+
+        Where there may be `gaps`, they are empty.
+        """
+        marks, faults = [self._mark_of(at) for at in columns], Faults()
+
+        def written(cell: Scalar, mark: str | None) -> Scalar:
+            with faults:
+                text = self._written(cell, self._mark_for(cell.text, mark), gaps)
+                return cell if text == cell.text else implied(text, cell)
+            return cell
+
+        found = [[*map(written, cells, marks)] for cells in rows]
+        faults.check()
+        return found
+
+    def _written(self, cell: Scalar, mark: str | None, gaps: bool) -> str:
+        text = cell.text
+        if mark == "." and PLAIN.fullmatch(text):
+            return text
+        dash = is_dash(text)
+        if dash and (is_money(text) or self.dialect.answers.get("dash") == "zero"):
+            return "0"
+        if dash or text.lower() in NO_NAME:
+            if gaps:
+                return ""
+            hint = "write 0 where that is meant" + ", or {file: NAME, dash: zero}" * dash
+            raise ProblemError("this cell has no value", cell, hint)
+        if not (is_numeral(text) or text.lower() in TRUTH or text.startswith("#")):
+            return text
+        try:
+            return repr(read_cell(text, mark)).removesuffix(".0")
+        except ProblemError as error:
+            raise ProblemError(error.faults[0].message, cell, error.faults[0].hint) from None
 
     def index(self, name: YamlNode | str) -> int:
         at = super().index(name)
@@ -432,7 +502,11 @@ class FileTable(DataTable):
         return self._grid.cells(self._in_grid[rows], self._width)
 
     def _texts(self, at: int, rows: Array) -> tuple[list[str], Array]:
-        return self._grid.distinct(self._in_grid[rows], at)
+        texts, which = self._grid.distinct(self._in_grid[rows], at)
+        for code, text in enumerate(texts if self._grid.source.is_sheet else ()):
+            if self._is_error(text):
+                raise cell_error(text, self.locate(at, int(rows[np.argmax(which == code)])))
+        return texts, which
 
     @cached_property
     def _examined(self) -> list[list[str]]:
@@ -442,15 +516,17 @@ class FileTable(DataTable):
         return [row[at] for row in self._examined]
 
     def _is_number(self, text: str) -> bool:
-        return is_numeral(text) or is_dash(text)
+        return is_numeral(text) or is_dash(text) or self._is_error(text)
 
     def _key(self, text: str) -> object:
         value = cell_value(text, decimal_shown(text) or ".") if text[-1:].isdigit() else None
         return super()._key(text) if value is None else value
 
     @cached_property
-    def _mark(self) -> str | None:
+    def mark(self) -> str | None:
         """The decimal mark, where it is given or the first rows agree on it."""
+        if self._grid.source.is_sheet:
+            return "."
         if self.dialect.decimal or not (self._grid.holds(",") or self._grid.delimiter == ";"):
             return self.dialect.decimal or "."
         rows = self._cells(self._all[: _EXAMINED // self._width + 1])
@@ -460,12 +536,16 @@ class FileTable(DataTable):
 
     def _mark_of(self, at: int) -> str | None:
         """Failing the file's, the first that the column shows."""
-        if self._mark:
-            return self._mark
+        if self.mark:
+            return self.mark
         marked = [text for text in self._texts(at, self._all)[0] if "," in text or "." in text]
         if self._grid.delimiter != ";" and not any("," in text for text in marked):
             return "."
         return next(filter(None, map(decimal_shown, marked)), None)
+
+    def _mark_for(self, text: str, mark: str | None) -> str | None:
+        """In a sheet, a number with a comma is stored as text, and the others say nothing of it."""
+        return self.dialect.decimal if self._grid.source.is_sheet and "," in text else mark
 
     def _numbers(self, columns: list[int]) -> list[DataColumn]:
         marks = [self._mark_of(at) for at in columns]
@@ -485,7 +565,7 @@ class FileTable(DataTable):
             values = dict.fromkeys(texts, np.nan)
             for text in values:
                 try:
-                    values[text] = read_cell(text, mark)
+                    values[text] = read_cell(text, self._mark_for(text, mark))
                 except ProblemError as error:
                     fault = error.faults[0]
                     place = self._grid.place(int(block.rows[texts.index(text)]), at)

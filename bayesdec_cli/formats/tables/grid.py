@@ -1,8 +1,8 @@
 """The cells of a file as text, before anything is decided about what they mean.
 
 `read_grid` is the one source of cells, and gives a `CellGrid`. For a CSV file it finds the
-encoding, the comments, the delimiter and the quotes; any other source needs only
-`CellGrid.of_cells`. A string for each cell of a million rows would cost too much, so a grid keeps
+encoding, the comments, the delimiter and the quotes; `aligned` and `workbook` part the cells of
+other files. A string for each cell of a million rows would cost too much, so a grid keeps
 one text, with a line for each row, and hands blocks of it to numpy's `loadtxt`.
 """
 
@@ -22,12 +22,11 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
 from bayesdec_cli.core.names import folded
-from bayesdec_cli.formats.files import read_bytes, source_name
-from bayesdec_cli.formats.tables.cells import MISSING, Dialect, is_numeral
+from bayesdec_cli.formats.files import read_bytes, source_name, split_sheet
+from bayesdec_cli.formats.tables import aligned
+from bayesdec_cli.formats.tables.cells import MISSING, UNIT, Dialect, is_numeral
 from bayesdec_cli.formats.yaml_nodes import Scalar
 
-# Parts cells that may themselves hold the file's delimiter.
-UNIT = "\x1f"
 # Characters in a block of rows: few enough to stay in the processor's cache.
 _BLOCK = 1 << 17
 # Comparing bytes beats making strings for a text this short, in this share of the rows.
@@ -149,17 +148,23 @@ class CellGrid:
     def place(self, row: int, column: int = 0) -> Place:
         """Where a cell starts in the source."""
         line = int(self.lines[row])
-        if not column:
-            return Place(self.source, line)
-        text = self._source_lines[line - 1]
-        quoted, starts = False, [0]
-        for at, character in enumerate(text, 1):
-            quoted ^= character == '"'
-            if character == self.delimiter and not quoted:
-                starts.append(at)
-        return Place(self.source, line, (starts[column] if column < len(starts) else len(text)) + 1)
+        return Place(self.source, line, self.starts(row, [column])[0] if column else 1)
+
+    def starts(self, row: int, columns: list[int]) -> list[int]:
+        """Where some cells start on the row's line, from 1. In a sheet, those are their columns."""
+        if self.source.is_sheet:
+            return [column + 1 for column in columns]
+        text = self._source_lines[int(self.lines[row]) - 1]
+        if self.delimiter == " ":
+            starts = [word.start() for word in re.finditer(r"\S+", text)]
+        else:
+            marks = re.finditer(f'"[^"]*"?|({re.escape(self.delimiter)})', text)
+            starts = [0, *(mark.end() for mark in marks if mark[1])]
+        return [(starts[column] if column < len(starts) else len(text)) + 1 for column in columns]
 
     def is_quoted(self, row: int, column: int) -> bool:
+        if self.source.is_sheet:
+            return False
         place = self.place(row, column)
         return self._source_lines[place.line - 1][place.column - 1 :].lstrip().startswith('"')
 
@@ -235,9 +240,16 @@ class RowBlock(NamedTuple):
 
 def read_grid(path: Path, named_at: Place | None, names: set[str], dialect: Dialect) -> CellGrid:
     """The cells of a file. `names` are columns that the problem asks for."""
+    path, sheet = split_sheet(path)
     content = read_bytes(path, named_at)
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ProblemError(f"'{path}' is a workbook", named_at, "save the sheet as CSV UTF-8")
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        message = f"'{path}' is a workbook with a password, or in the old .xls format"
+        raise ProblemError(message, named_at, "save it as .xlsx, without a password")
+    if content.startswith(b"PK\x03\x04") or path.suffix.lower() in (".xlsx", ".ods"):
+        from bayesdec_cli.formats.tables.workbook import read_sheet
+
+        source, text = read_sheet(content, source_name(path), sheet, named_at, dialect)
+        return CellGrid(source, text, UNIT, UNIT)
     source = _decoded(content, source_name(path), dialect.encoding)
     del content
     return _read_csv(source, names, dialect)
@@ -277,6 +289,8 @@ def _read_csv(source: Source, names: set[str], dialect: Dialect) -> CellGrid:
     commented = "#" in text or "`" in text
     bare = re.sub(_COMMENT, "", text) if commented else text
     delimiter = delimiter or _find_delimiter(bare, names)
+    if delimiter == " ":
+        return CellGrid(source, aligned.parted(source, bare), UNIT, delimiter)
     if commented and "##" in text and dialect.answers.get("hashes") != "comment":
         bare = _without_comments(text, delimiter)
         if "hashes" not in dialect.answers and (row := re.search(r"(?m)^##", bare)):
@@ -311,6 +325,8 @@ def _find_delimiter(text: str, names: set[str]) -> str:
         for line in lines
         if line.strip()
     ]
+    if " " in text and '"' not in text and aligned.is_aligned(lines, names):
+        return " "
     best, most = UNIT, (False, 0)
     for delimiter in _DELIMITERS:
         rows = [line.split(delimiter) for line in lines]

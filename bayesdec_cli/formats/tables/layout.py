@@ -31,7 +31,7 @@ _SEARCHED = 5_000
 # A cell that was meant as a number: a spreadsheet's error, or digits with something beside them.
 _FAULTY = r"^(#\S+|[-+]?inf(inity)?|[^a-z]*\d.*|.*\d\W*[.,]\d+|\S+ \d{1,3})$"
 # The headings of a column that most rows leave empty.
-_REMARKS = r"(?i)(notes?|comments?|remarks?|memo|description|details?)?"
+REMARKS = r"(?i)(notes?|comments?|remarks?|memo|description|details?)?"
 # The halves of a number that a comma has cut: at a thousands mark, or at a decimal comma.
 _THOUSANDS = r"\W?\W?\d{1,3},\d{3}(\.\d+)?\)?"
 _DECIMAL = r"[-+]?[\d.]+,\d+"
@@ -50,7 +50,7 @@ _TOTALS = r"(grand |sub-?)?total[se]?|totaal|sum|summe|somme|suma|gesamt|insgesa
 _MEANS = r"mean|average|avg|mittelwert|durchschnitt|moyenne|media|promedio"
 _ONLY_WORDS = {code: " " for code in range(128) if not chr(code).isalpha()}
 _SUBTOTAL_WORD = rf"(?i)\b({_TOTALS}|{_MEANS})\b"
-_TOTAL_WORD = rf"(?i)\b({_TOTALS})\b"
+TOTAL_WORD = rf"(?i)\b({_TOTALS})\b"
 
 
 def _sd(x: Array) -> Array:
@@ -85,21 +85,24 @@ class TableLayout(NamedTuple):
     header: list[str] | None
     rows: Array
     width: int
+    header_row: int | None = None
 
 
-def find_layout(grid: CellGrid, names: set[str], values: set[str], dialect: Dialect) -> TableLayout:
+def find_layout(grid: CellGrid, names: set[str], values: set[str], dialect: Dialect, summaries: bool = True) -> TableLayout:
     """The header and the rows of observations.
 
     The problem asks for the columns in `names`, which helps to find the header, and for rows that
-    have one of `values`, which therefore label no summary.
+    have one of `values`, which therefore label no summary. Unless it may have `summaries`, a row
+    named `mean` or `total` is one like any other.
     """
     layout = _below_header(grid, names)
-    rows = _without_summaries(layout, values, dialect)
+    rows = _without_summaries(layout, values, dialect) if summaries else layout.rows
     if len(rows) < len(layout.rows):
         left = np.setdiff1d(layout.rows, rows)
         labels = (next(filter(None, map(str.strip, cells)), "") for cells in grid.cells(left))
         lines = zip(labels, grid.lines[left].tolist(), strict=True)
-        named = listing((f"'{label[:40]}' on line {line}" for label, line in lines), most=6)
+        where = "in row" if grid.source.is_sheet else "on line"
+        named = listing((f"'{label[:40]}' {where} {line}" for label, line in lines), most=6)
         dialect.remark(f"left out as a summary or a remark: {named}", grid.place(int(left[0])))
     layout = layout._replace(rows=rows)
     if "short_rows" not in dialect.answers and (spilt := _find_spilt(layout)):
@@ -132,7 +135,7 @@ def _below_header(grid: CellGrid, names: set[str]) -> TableLayout:
     rows = np.flatnonzero(kept)
     if header and _lacks_corner(grid, start, rows):
         header, width = ["", *header], width + 1
-    layout = TableLayout(grid, header, rows, width)
+    layout = TableLayout(grid, header, rows, width, start if header else None)
     _refuse_long_rows(layout)
     return layout
 
@@ -147,7 +150,7 @@ def _lacks_corner(grid: CellGrid, header: int, rows: Array) -> bool:
 
 def _refuse_long_rows(layout: TableLayout) -> None:
     """Only empty cells may run on beyond the table."""
-    grid, _, rows, width = layout
+    grid, _, rows, width, _ = layout
     long = rows[grid.widths[rows] > width]
     for row, cells in zip(long.tolist(), grid.cells(long), strict=True):
         if any(map(str.strip, cells[width:])):
@@ -164,10 +167,10 @@ def _find_spilt(layout: TableLayout) -> tuple[str, Place] | None:
     of the same kinds of cell, or they would be a column that some rows leave off. An empty cell
     counts towards a row's length, except in a last column that has no name or holds remarks.
     """
-    grid, header, rows, width = layout
+    grid, header, rows, width, _ = layout
     if grid.delimiter != "," or width == 1:
         return None
-    spare = bool(header and re.fullmatch(_REMARKS, header[-1]))
+    spare = bool(header and re.fullmatch(REMARKS, header[-1]))
     lengths = grid.widths[rows]
     if spare:
         texts, which = grid.distinct(rows, width - 1)
@@ -428,7 +431,7 @@ class _SummarySearch:
         labels = (next((cell for cell in cells if word.search(cell)), "") for cells in table)
         marked = {at: label for at, label in enumerate(labels) if self.label([label])}
         # A table has means of groups only if it has several groups.
-        if len(marked) == 1 and not re.search(_TOTAL_WORD, "".join(marked.values())):
+        if len(marked) == 1 and not re.search(TOTAL_WORD, "".join(marked.values())):
             return []
         edges = list(pairwise([-1, *marked, len(rows)]))
         for groups, outermost in ((edges[:-1], edges[0]), (edges[1:], edges[-1])):
@@ -445,7 +448,7 @@ class _SummarySearch:
 
 def _sums_group(cells: list[str], label: str, group: list[list[str]]) -> bool:
     """Whether some cell is the group's total or mean, as the label says."""
-    statistic = np.sum if re.search(_TOTAL_WORD, label) else np.mean
+    statistic = np.sum if re.search(TOTAL_WORD, label) else np.mean
     for column, text in enumerate(cells):
         for mark in ".,":
             terms = [x for row in group if (x := cell_value(row[column], mark)) is not None]
