@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, cast, overload
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.threads import one_thread
-from bayesdec_cli.formats.files import Folder
+from bayesdec_cli.formats.files import Folder, split_sheet
 from bayesdec_cli.kinds.loading import read_problem, with_settings
 from bayesdec_cli.kinds.registry import document_of, model_of
 from bayesdec_cli.model.problem import Problem
@@ -44,8 +44,8 @@ def load(
     """Read a problem from a file (`-` is standard input) or from a mapping with the same keys.
 
     `set` gives parameters other values, also in a problem that is already loaded. `data` is a
-    CSV file to use in place of the problem's own. A problem reads only tables under its own folder
-    or the working folder; `allow` opens further folders to it.
+    CSV file or a workbook to use in place of the problem's own. A problem reads only tables under
+    its own folder or the working folder; `allow` opens further folders to it.
     """
     if isinstance(source, Problem):
         if data is not None:
@@ -55,7 +55,11 @@ def load(
     folder = _folder(origin.parent if isinstance(origin, Path) else Path(), allow)
     table = None if data is None else Path(data)
     problem = read_problem(origin, folder, set or {}, table)
-    read = [path for path in (origin, table, *folder.named) if isinstance(path, Path)]
+    read = [
+        path
+        for path in (origin, table and split_sheet(table)[0], *folder.named)
+        if isinstance(path, Path)
+    ]
     return replace(problem, files=tuple(path.absolute() for path in read))
 
 

@@ -19,10 +19,14 @@ LARGEST = 1e300
 
 
 class Source(NamedTuple):
-    """A text that was read, kept so that a message can quote its line."""
+    """A text that was read, kept so that a message can quote its line.
+
+    A workbook's sheet has no text, and its places are the rows and columns of cells.
+    """
 
     name: str
     text: str = ""
+    is_sheet: bool = False
 
 
 class Place:
@@ -36,7 +40,15 @@ class Place:
         self.column = column
 
     def __str__(self) -> str:
+        if self.line and self.source.is_sheet:
+            return f"{self.source.name}:{_column_letters(self.column)}{self.line}"
         return f"{self.source.name}:{self.line}:{self.column}" if self.line else self.source.name
+
+
+def _column_letters(column: int) -> str:
+    """A for 1, and AA for 27."""
+    before, last = divmod(column - 1, 26)
+    return (_column_letters(before) if before else "") + chr(ord("A") + last)
 
 
 class Upgrade(NamedTuple):

@@ -7,6 +7,7 @@ then evaluated with numpy on single numbers or on whole batches of cases.
 
 import math
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,9 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError
+
+# While an undefined expression is evaluated again, functions that know why add their reasons here.
+undefined_causes: ContextVar[list[str] | None] = ContextVar("undefined_causes", default=None)
 
 
 class Function(NamedTuple):
@@ -150,8 +154,19 @@ class Expression:
         if not finite.all():
             state = "is not defined" if np.isnan(result).any() else "is infinite or too large"
             case = failing_case(~finite, self.names, values)
-            raise ProblemError(f"'{self.text}' {state}{case}", self.place, cases=~finite)
+            message = f"'{self.text}' {state}{case}{self._cause(values)}"
+            raise ProblemError(message, self.place, cases=~finite)
         return result
+
+    def _cause(self, values: Values) -> str:
+        """`: REASON`, where a function says why it has no value."""
+        causes: list[str] = []
+        token = undefined_causes.set(causes)
+        try:
+            self.unchecked(values)
+        finally:
+            undefined_causes.reset(token)
+        return f": {causes[0]}" if causes else ""
 
 
 # Constants stay plain floats: large files hold hundreds of thousands of them.

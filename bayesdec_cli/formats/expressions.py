@@ -154,7 +154,7 @@ class Scope:
         if depth > DEPTH.most:
             DEPTH.check(depth, place, _SHORTEN)
         name = term.name
-        function = OPERATORS.get(name) or self._functions.get(name)
+        function = term.function or OPERATORS.get(name) or self._functions.get(name)
         if function is None:
             known = self._own if name in self._own else self._every_function()
             name = known.spelling(name, place)

@@ -16,11 +16,25 @@ TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".ods")
 # A table's ending, perhaps with a sheet after it.
 TABLE_NAME = rf"(?i)\.({'|'.join(ending[1:] for ending in TABLE_ENDINGS)}|xls[mb]?)(#.*)?$"
 
+_WHOLE_BLOCKS = ("parameters", "states", "loss", "payoff")
+_WITH_MATRICES = ("parameters", "experiments", "prior", "regression", "diagram")
+_MATRICES = ("p", "payoff", "loss", "cost", "effect", "likelihood", "covariance")
+
 
 def names_table(node: YamlNode) -> bool:
     """Whether it is the name of a table's file, alone or as {file: NAME}."""
     name = node.get("file") if isinstance(node, YamlMapping) else node
     return isinstance(name, Scalar) and re.search(TABLE_NAME, name.text.strip()) is not None
+
+
+def names_tables(root: YamlMapping) -> bool:
+    """Whether a file stands for a block of the problem, or for a matrix within one."""
+    if any(names_table(block) for key in _WHOLE_BLOCKS if (block := root.get(key))):
+        return True
+    outer = [block for key in _WITH_MATRICES if isinstance(block := root.get(key), YamlMapping)]
+    inner = [one for block in outer for one in block.values if isinstance(one, YamlMapping)]
+    pairs = (pair for block in (*outer, *inner) for pair in block.pairs())
+    return any(key.text.lower() in _MATRICES and names_table(value) for key, value in pairs)
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:

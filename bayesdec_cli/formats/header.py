@@ -24,6 +24,7 @@ from bayesdec_cli.formats.schema import (
     KeySet,
     Schema,
     either,
+    list_of,
     map_of,
     ref,
 )
@@ -42,13 +43,14 @@ UNITS = KeySet(
     {"cost": Key(TEXT, "the unit of money"), "effect": Key(TEXT, "the unit of effect, as QALY")},
     short="cost",
 )
+_PARAMETERS = either(map_of(either(NUMBER, PARAMETER.schema)), TEXT)
 HEADER_KEYS = {
     "format": Key(NUMBER, "the version of the file format; 1 when absent"),
     "title": DESCRIPTION,
     "description": DESCRIPTION,
     "unit": Key(either(TEXT, UNITS.schema), "the unit of losses and payoffs, and of effects"),
     "comparator": Key(TEXT, "the option that increments are measured from; else the cheapest"),
-    "parameters": Key(map_of(either(NUMBER, PARAMETER.schema)), "named numbers"),
+    "parameters": Key(either(_PARAMETERS, list_of(_PARAMETERS)), "named numbers, or files of them"),
     "tables": Key(map_of(ref("lookup table")), "numbers looked up by age or cycle"),
     "population": Key(NUMBER, "how many the decision affects; 1 by default"),
     "studies": Key(map_of(ref("study")), "trials or surveys that could be run before deciding"),
@@ -122,7 +124,7 @@ def read_header(
         from bayesdec_cli.formats.lookups import read_lookups
 
         common["lookups"] = read_lookups(fields["tables"], context.folder, context.dialects)
-        common["remarks"] = tuple(text for one in context.dialects for text in one.remarks)
+    common["remarks"] = tuple(text for one in context.dialects for text in one.remarks)
     if "functions" in fields:
         from bayesdec_cli.formats.functions import read_functions
 

@@ -14,11 +14,18 @@ from typing import TYPE_CHECKING, cast
 
 from bayesdec_cli.core.errors import ProblemError, Source
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.formats.files import PROBLEM_SIZE, Folder, decode, read_bytes, source_name
+from bayesdec_cli.formats.files import (
+    PROBLEM_SIZE,
+    Folder,
+    decode,
+    names_tables,
+    read_bytes,
+    source_name,
+)
 from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.parameters import read_settings
 from bayesdec_cli.formats.schema import BLOCKS, Schema
-from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, from_python, parse_yaml
+from bayesdec_cli.formats.yaml_nodes import YamlList, YamlMapping, YamlNode, from_python, parse_yaml
 from bayesdec_cli.kinds.registry import MARKERS, kind_named, model_of
 from bayesdec_cli.model.problem import Problem
 
@@ -131,7 +138,16 @@ def _read_kind(root: YamlNode, context: ReadContext) -> Problem:
         kinds = "states, tree, diagram, likelihood, models, regression, groups or series"
         message = f"no key says what kind of problem this is: expected {kinds}"
         raise ProblemError(message, root, hint)
-    return kind_named(MARKERS[marker]).read(root, context)
+    return kind_named(MARKERS[marker]).read(_with_files_read(root, context), context)
+
+
+def _with_files_read(root: YamlMapping, context: ReadContext) -> YamlMapping:
+    """Only a problem that may name a table is to import the reader of tables."""
+    if not (names_tables(root) or isinstance(root.get("parameters"), YamlList)):
+        return root
+    from bayesdec_cli.formats.tables.blocks import TableFiles, with_files_read
+
+    return with_files_read(root, TableFiles(context.folder, context.dialects))
 
 
 def problem_schema() -> Schema:

@@ -31,8 +31,8 @@ def is_aligned(lines: list[str], names: set[str]) -> bool:
     if any(len(row) == width and names & set(map(folded, row)) for row in rows):
         return True
     return any(
-        sum(map(is_numeral, row)) > 1 and not is_numeral(line)
-        or re.search(r"\w  +[-+.]?\w", line) is not None and not _is_price(line, row)
+        (sum(map(is_numeral, row)) > 1 and not is_numeral(line))
+        or (re.search(r"\w  +[-+.]?\w", line) is not None and not _is_price(line, row))
         for line, row in numeric
         if len(row) == width
     )

@@ -24,7 +24,10 @@ from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlN
 
 TABLE_FILE = KeySet(
     "table file",
-    {"file": Key(TEXT, "a CSV file or a workbook, relative to the problem file", True), **TABLE_KEYS},
+    {
+        "file": Key(TEXT, "a CSV file or a workbook, relative to the problem file", True),
+        **TABLE_KEYS,
+    },
     short="file",
 )
 
@@ -88,7 +91,9 @@ class TableFiles:
             # Totals, and footnotes, which have no values.
             rows = [row for row in rows if not columns or any(cell.text for cell in row[:-1])]
             if len(rows) > 1 and re.fullmatch(TOTAL_WORD, rows[-1][-1].text):
-                table.dialect.remark(f"left out as a summary: '{rows[-1][-1].text}'", rows.pop()[-1])
+                table.dialect.remark(
+                    f"left out as a summary: '{rows[-1][-1].text}'", rows.pop()[-1]
+                )
         values = table.as_written([row[: len(columns)] for row in rows], columns)
         names = [
             _name_by_values(keys, cells) if named is None else _filled(row[-1], "state")
@@ -139,7 +144,9 @@ def with_files_read(root: YamlMapping, files: TableFiles) -> YamlMapping:
                     return read(node)
         elif isinstance(node, YamlMapping):
             values = [
-                replaced(value, path[1:], read, lists) if path[0] in ("*", key.text.lower()) else value
+                replaced(value, path[1:], read, lists)
+                if path[0] in ("*", key.text.lower())
+                else value
                 for key, value in node.pairs()
             ]
             if any(new is not old for new, old in zip(values, node.values, strict=True)):
@@ -189,14 +196,18 @@ def _node_table(
     axes += [own] if (own := outcomes(block)) else []
     if len(axes) != 2:
         hint = "a file serves a chance node with one parent, or an amount with two"
-        raise ProblemError(f"a matrix has two dimensions, and this table has {len(axes)}", node, hint)
+        raise ProblemError(
+            f"a matrix has two dimensions, and this table has {len(axes)}", node, hint
+        )
     return files.matrix(node, Names("label", axes[0] + axes[1]), Names("label", axes[0]), False)
 
 
 def _labels(node: YamlNode | None) -> list[str]:
     """The names that a list or a mapping declares, or the values of a grid."""
     if isinstance(node, YamlMapping):
-        grids = [label for one in node.values if isinstance(one, YamlList) for label in _labels(one)]
+        grids = [
+            label for one in node.values if isinstance(one, YamlList) for label in _labels(one)
+        ]
         return grids or [key.text for key in node.keys]
     return [item.text for item in node.children() if isinstance(item, Scalar)] if node else []
 

@@ -11,14 +11,13 @@ import numpy as np
 
 from bayesdec_cli.core.errors import Place, ProblemError, Upgrade, note
 from bayesdec_cli.core.numbers import MINUS_SIGNS
-from bayesdec_cli.formats.schema import TEXT, Fields, Key, words
+from bayesdec_cli.formats.schema import TEXT, Fields, Key, either, list_of, map_of, words
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
 # Parts cells that may themselves hold the file's delimiter.
 UNIT = "\x1f"
 # Starts the text of a workbook's cell that has no value: its error follows, or else `UNSAVED`.
 CELL_ERROR, UNSAVED = "#!", "formula"
-_ERRORS = r"#(DIV/0|REF|NAME|VALUE|NUM|NULL|SPILL|CALC)[!?]|Err:\d+"
 
 # What stands for a missing value. Among names, only the first set does: `none` may be a dose.
 NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
@@ -34,6 +33,18 @@ _FORMS = {
     rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|\s*%)?"
     for mark, group in (".,", ",.")
 }
+
+# Bands as life tables write them: 50-59, 1 to 4 years, [50, 60), 110+, 85 and over, and under 1.
+_END = r"\d+(?:[.,]\d+)?"
+_OPEN = r"\+|plus|(?:and|or|&) (?:over|older|above|more|up)"
+_BANDS = (
+    rf"(?P<low>{_END}) ?(?:[-–—]|to|\.\.) ?<? ?(?P<high>{_END})",
+    rf"[\[(](?P<low>{_END})[,;] ?(?:(?P<high>{_END})|inf)[\])]",
+    rf"(?P<low>{_END}) ?(?:{_OPEN})",
+    rf"(?:>=|≥) ?(?P<low>{_END})",
+    rf"(?:<|under|less than) ?(?P<high>{_END})",
+    rf"(?P<low>{_END}) (?:years?|yrs?)",
+)
 
 _MARKS = {
     "decimal": {"point": ".", "comma": ","},
@@ -63,6 +74,7 @@ TABLE_KEYS = {
     "short_rows": Key(words(*_ANSWERS["short_rows"]), "rows may leave off their last cells"),
     "hashes": Key(words(*_ANSWERS["hashes"]), "what a row that starts with ## is"),
 }
+WHERE = Key(map_of(either(TEXT, list_of(TEXT))), "keep only the rows that have these values")
 DATA_KEYS = TABLE_KEYS | {
     "missing": Key(words(*_ANSWERS["missing"]), "leave out rows with a gap, however many"),
     "na": Key(words(*_ANSWERS["na"]), "what NA among names is"),
@@ -138,6 +150,20 @@ def is_numeral(text: str) -> bool:
     return plain or any(cell_value(text, mark) is not None for mark in ".,")
 
 
+def band_start(text: str, mark: str | None) -> float | None:
+    """The lower end of a band such as `50-59`, `110+` or `<1`; None if it is no band."""
+    text = " ".join(text.lower().split())
+    bare = re.sub(r"^age[ds]? | ?\b(years?|yrs?)( old)?\b", "", text)
+    for form in _BANDS:
+        if band := re.fullmatch(form, bare) or re.fullmatch(form, text):
+            low, high = (band.groupdict().get(end) for end in ("low", "high"))
+            start = read_cell(low, mark) if low else 0.0
+            # 90-25 is a difference, and 2020-21 a season.
+            season = low and high and (len(low), len(high)) == (4, 2)
+            return start if not high or season or read_cell(high, mark) >= start else None
+    return None
+
+
 def decimal_shown(text: str) -> str | None:
     """The decimal mark that a cell proves its file to have, if it reads with only one."""
     marks = [mark for mark in ".," if cell_value(text, mark) is not None]
@@ -153,7 +179,7 @@ def read_cell(text: str, mark: str | None) -> float:
         except ValueError:
             pass
     text = text.strip()
-    if text.startswith(CELL_ERROR) or re.fullmatch(_ERRORS, text):
+    if text.startswith(CELL_ERROR):
         raise cell_error(text, None)
     if text.lower() in MISSING or text.lower() in TRUTH:
         return TRUTH.get(text.lower(), np.nan)

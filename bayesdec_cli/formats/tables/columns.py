@@ -22,12 +22,14 @@ from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.numbers import PLAIN
 from bayesdec_cli.formats.expressions import Scope
+from bayesdec_cli.formats.schema import Fields
 from bayesdec_cli.formats.tables.cells import (
     CELL_ERROR,
     MISSING,
     NO_NAME,
     TRUTH,
     Dialect,
+    band_start,
     cell_error,
     cell_value,
     decimal_shown,
@@ -38,7 +40,15 @@ from bayesdec_cli.formats.tables.cells import (
 )
 from bayesdec_cli.formats.tables.grid import RowBlock, read_grid
 from bayesdec_cli.formats.tables.layout import TableLayout, find_layout
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, implied
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlList,
+    YamlMapping,
+    YamlNode,
+    by_name,
+    implied,
+    listed,
+)
 from bayesdec_cli.model.data import DataColumn, DataUse
 
 # Names checked for their quotes, to see whether a bare NA stands out among them.
@@ -67,6 +77,26 @@ def read_table(
     names = {folded(name) for name in wanted if not (name.isdigit() and len(name) < 4)}
     grid = read_grid(path, named_at, names, dialect)
     return FileTable(find_layout(grid, names, {*map(folded, values)}, dialect, summaries), dialect)
+
+
+def read_where(
+    path: Path, named_at: Place | None, wanted: Iterable[str], dialect: Dialect, fields: Fields
+) -> tuple["FileTable", list[int]]:
+    """The rows that the `where` among `fields` keeps, and the columns that it fixes."""
+    where = fields["where"].as_mapping("{column: value}") if "where" in fields else None
+    keys = [key.text for key in where.keys] if where else []
+    values = [value.text for cell in (where.values if where else []) for value in values_of(cell)]
+    table = read_table(path, named_at, [*wanted, *keys], dialect, values)
+    conditions = by_name(where, table.names) if where else {}
+    for at, value in conditions.items():
+        table.keep(at, values_of(value), value)
+    return table, [at for at, value in conditions.items() if len(values_of(value)) == 1]
+
+
+def values_of(node: YamlNode) -> list[Scalar]:
+    if isinstance(node, YamlMapping) or (isinstance(node, YamlList) and not node.items):
+        raise node.expected("a value or a list of values")
+    return [item.as_scalar() for item in listed(node)]
 
 
 class DataTable(ABC):
@@ -369,7 +399,9 @@ class FileTable(DataTable):
         self._grid, self._header, self._in_grid, self._width, self._header_row = layout
         header = layout.header or [""] * layout.width
         names = [" ".join(name.split()) or str(at) for at, name in enumerate(header, 1)]
-        place = layout.grid.place(int(layout.rows[0]) if self._header_row is None else self._header_row)
+        place = layout.grid.place(
+            int(layout.rows[0]) if self._header_row is None else self._header_row
+        )
         super().__init__(Names("column", names), len(layout.rows), place, dialect)
         self.file = layout.grid.source.name
         self._uses = Counter(map(folded, names))
@@ -388,6 +420,45 @@ class FileTable(DataTable):
 
     def _is_error(self, text: str) -> bool:
         return self._grid.source.is_sheet and text.startswith(CELL_ERROR)
+
+    def keep_levels(self, at: int, levels: list[Scalar]) -> None:
+        """Only the rows of these levels, each of which must occur. A table may have `Total` too."""
+        column = self._asked_for(at, levels)
+        for level in levels:
+            if not self._among(column, [level])[self.rows].any():
+                raise _lacking(column.take(self.rows), [level], level)
+        kept = self._among(column, levels)[self.rows] | column.missing[self.rows]
+        if not kept.all():
+            others = listing(column.take(self.rows[~kept]).levels or ())
+            message = f"left out the rows whose {column.name} is {others}, which 'levels' lacks"
+            self.dialect.remark(message, levels[0])
+        self.rows = self.rows[kept]
+
+    def level_numbers(self, at: int, levels: Names) -> DataColumn:
+        texts, which = self._texts(at, self.rows)
+        codes = {self._key(level): code for code, level in enumerate(levels)}
+        numbers = [codes.get(self._key(" ".join(text.split())), np.nan) for text in texts]
+        return self._column(at, np.array(numbers, float)[which])
+
+    def band_starts(self, at: int) -> DataColumn:
+        """A column of keys: numbers, or bands that count by their lower ends."""
+        texts, which = self._texts(self.index(self.names[at]), self.rows)
+        mark, starts = self._mark_of(at), []
+        for code, text in enumerate(texts):
+            try:
+                start = None if PLAIN.fullmatch(text) else band_start(text, mark)
+                starts.append(
+                    read_cell(text, self._mark_for(text, mark)) if start is None else start
+                )
+            except ProblemError as error:
+                message, _, hint, _ = error.faults[0]
+                if re.search(r"\d-\d\d-\d|\d-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d", text):
+                    hint = "a spreadsheet turns a band such as 1-4 into a date: store it as text"
+                elif not re.search(r"\d", text):
+                    hint = f"number a key of text, as in 'levels: {{{self.names[at]}: [F, M]}}'"
+                place = self.locate(at, int(self.rows[np.argmax(which == code)]))
+                raise ProblemError(f"{self.names[at]}: {message}", place, hint) from None
+        return self._column(at, np.array(starts)[which])
 
     def scalars(self, columns: list[int]) -> list[list[Scalar]]:
         """The text of those cells of each row, with their places."""

@@ -88,7 +88,9 @@ class TableLayout(NamedTuple):
     header_row: int | None = None
 
 
-def find_layout(grid: CellGrid, names: set[str], values: set[str], dialect: Dialect, summaries: bool = True) -> TableLayout:
+def find_layout(
+    grid: CellGrid, names: set[str], values: set[str], dialect: Dialect, summaries: bool = True
+) -> TableLayout:
     """The header and the rows of observations.
 
     The problem asks for the columns in `names`, which helps to find the header, and for rows that

@@ -71,7 +71,9 @@ def _label_column(wide: list[list[str]]) -> int:
 def _heading_row(rows: list[list[str]], known: Names) -> int:
     """The first that has `known` names for its labels; else the first that is full enough."""
     labels = [[text for text in row[1:] if text] for row in rows]
-    counts = Counter(len(texts) for row, texts in zip(rows, labels, strict=True) if texts and row[0])
+    counts = Counter(
+        len(texts) for row, texts in zip(rows, labels, strict=True) if texts and row[0]
+    )
     usual = max(counts, key=lambda count: (counts[count], count), default=1)
     full = next(at for at, texts in enumerate(labels) if len(texts) >= usual)
     for at, row in enumerate(rows):
