@@ -10,6 +10,7 @@ from bayesdec_cli.core.errors import listing
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.frontier import Frontier, Strategy
+from bayesdec_cli.policy.rules import Rule
 from bayesdec_cli.policy.solution import Branch, Solution, Step
 from bayesdec_cli.show.chart import BLUE, GREEN, GREY, INK, ORANGE, RED, WIDTH, Chart, Plot, label
 from bayesdec_cli.show.document import (
@@ -33,6 +34,7 @@ from bayesdec_cli.show.pages.increments import (
     increment_sheet,
     price,
 )
+from bayesdec_cli.show.pages.rules import ActionsPage, rule_blocks
 from bayesdec_cli.show.words import (
     Cell,
     are,
@@ -198,6 +200,9 @@ class SolutionPage(Page[Solution, Result]):
         solution, steps = self.part, self.part.policy
         first_only = len(steps) == 1 and solution.policy_complete and solution.decision
         if not steps or first_only or any(part.shows_policy for part in solution.parts):
+            return
+        if any(isinstance(step, Rule) for step in steps):
+            yield from rule_blocks(solution, heading, self._error)
             return
         states = list(steps[0].posterior or ())
         known = [_condition(step, step.given) or "at the start" for step in steps]
@@ -494,4 +499,4 @@ class AccuracyPage(Page[Accuracy, Result]):
         yield Paragraph(text)
 
 
-PAGES = (SolutionPage, FrontierPage, AccuracyPage)
+PAGES = (SolutionPage, ActionsPage, FrontierPage, AccuracyPage)

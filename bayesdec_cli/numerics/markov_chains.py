@@ -1,0 +1,98 @@
+"""Markov chains with rewards: values, mean visits, and policy iteration.
+
+A chain's `weights` W are its probabilities of moving, times any discount factors. The values solve
+v = r + W v, and the mean visits n = start + W' n. Both have one solution if the chain is sure to
+end, or is discounted on every cycle. A small chain is solved as a dense system, for all cases of a
+batch at once, and a large one by sparse LU.
+
+`policy_iteration` is Howard's (1960): evaluate a policy, then take at each state the best option
+against those values. Each round improves the policy until it is optimal, and there are seldom more
+than a dozen (Puterman, 1994, section 6.4).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.core.progress import watcher
+
+# Dense solves may take this many multiplications before importing sparse ones pays.
+_DENSE_WORK = 2e9
+# Up to so many states, a dense solve is the faster even then.
+_ALWAYS_DENSE = 100
+# The most numbers in the dense matrices that are held at once.
+_DENSE_CELLS = 2**22
+# An option must be better by this share of the values to replace another, or rounding could cycle.
+_GAIN = 1e-13
+_MOST_ROUNDS = 10_000
+
+
+class Chain(NamedTuple):
+    """`size` states, and moves from `sources` to `targets` [move] with `weights` [move, case]."""
+
+    size: int
+    sources: Array
+    targets: Array
+    weights: Array
+
+    def values(self, rewards: Array) -> Array:
+        """The mean total of `rewards` [state, ..., case] from each state on."""
+        size, cases = self.size, max(self.weights.shape[-1], rewards.shape[-1])
+        if self.weights.shape[-1] == 1:
+            return self._solved(self.weights, rewards.reshape(size, -1, 1)).reshape(rewards.shape)
+        shape = (*rewards.shape[:-1], cases)
+        rewards = np.broadcast_to(rewards, shape).reshape(size, -1, cases)
+        step = max(1, _DENSE_CELLS // size**2)
+        parts = [slice(first, first + step) for first in range(0, cases, step)]
+        found = [self._solved(self.weights[:, part], rewards[..., part]) for part in parts]
+        return np.concatenate(found, axis=-1).reshape(shape)
+
+    def visits(self, start: Array) -> Array:
+        """The mean weight of the visits to each state, from `start` [state, case]."""
+        return self._replace(sources=self.targets, targets=self.sources).values(start)
+
+    def _solved(self, weights: Array, rewards: Array) -> Array:
+        size, cases = self.size, weights.shape[-1]
+        # Policy iteration solves about ten times.
+        if size <= _ALWAYS_DENSE or 10 * size**3 * self.weights.shape[-1] <= _DENSE_WORK:
+            cells = (self.sources.astype(np.intp) * size + self.targets)[:, None]
+            cells = cells + np.arange(cases) * size**2
+            moves = np.bincount(cells.ravel(), weights.ravel(), cases * size**2)
+            matrices = np.eye(size) - moves.reshape(cases, size, size)
+            return np.linalg.solve(matrices, rewards.transpose(2, 0, 1)).transpose(1, 2, 0)
+        from scipy.sparse import csc_array, identity
+        from scipy.sparse.linalg import splu
+
+        found = np.empty(rewards.shape)
+        for case in range(cases):
+            used = weights[:, case] != 0
+            places = self.sources[used], self.targets[used]
+            sparse = csc_array((weights[used, case], places), shape=(size, size))
+            factors = splu(csc_array(identity(size, format="csc") - sparse))
+            found[..., case] = factors.solve(np.ascontiguousarray(rewards[..., case]))
+        return found
+
+
+def policy_iteration(choice: Array, scores_under: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """An optimal policy [state, case], from any first `choice`, and the scores under it.
+
+    `scores_under(choice)` evaluates a policy, and gives the loss [option, state, case] of taking
+    each option once and following the policy after. An option that is not open has infinite loss.
+    """
+    watch, first_gap = watcher.get(), 0.0
+    for _ in range(_MOST_ROUNDS):
+        scores = scores_under(choice)
+        choice = np.broadcast_to(choice, scores.shape[1:])
+        now = np.take_along_axis(scores, choice[None], axis=0)[0]
+        gains = now - scores.min(axis=0)
+        better = gains > _GAIN * np.abs(now).max(axis=0)
+        if not better.any():
+            return choice, scores
+        if watch:
+            first_gap = max(first_gap, gap := float(better.sum()))
+            watch(f"Improving the policy, by up to {gains.max():.3g} a step", 1 - gap / first_gap)
+        choice = np.where(better, scores.argmin(axis=0), choice)
+    raise ConvergenceError(f"policy iteration has not settled in {_MOST_ROUNDS:,} rounds")
