@@ -86,10 +86,11 @@ def _format(params: dict[str, Any]) -> str:
 @click.option(
     "--method",
     type=click.Choice(
-        ["exact", "quadrature", "laplace", "importance", "mcmc", "gibbs"], case_sensitive=False
+        ["exact", "quadrature", "laplace", "importance", "mcmc", "gibbs", "normal"],
+        case_sensitive=False,
     ),
     metavar="NAME",
-    help="How to find a posterior: exact, quadrature, laplace, importance, mcmc or gibbs.",
+    help="How to find a posterior: exact, quadrature, laplace, importance, mcmc, gibbs or normal.",
 )
 @options.rows
 @options.seed

@@ -675,6 +675,13 @@ class Haldane(ImproperPrior):
     domains: ClassVar = {"a": NOT_NEGATIVE, "b": NOT_NEGATIVE}
 
 
+class ByFormula(ImproperPrior):
+    """A mark for a prior whose density is written out; inference finds whether it is proper."""
+
+    name = "density"
+    domains: ClassVar = dict.fromkeys(["formula", "from", "to"], REAL)
+
+
 class Unstated(ImproperPrior):
     """A mark for an unknown without a prior, in a file that only compares rules."""
 

@@ -1,16 +1,17 @@
 """The `data` of a statistical problem: a list, columns, a summary, or a file.
 
-`read_data` tells these forms apart. A kind that needs one variable asks `read_sample`, one that
-needs whole rows asks `read_columns`, and one with categories asks `read_counts`.
+`read_data` tells these forms apart. A likelihood then takes its `observations`; a kind that needs
+whole rows asks `read_columns`, and one with categories asks `read_counts`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from copy import copy
 from pathlib import Path
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Faults, ProblemError
+from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.formula import Formula
@@ -30,7 +31,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     declare,
     listed,
 )
-from bayesdec_cli.model.data import DataColumn, SampleSummary
+from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 
 _VALUES = either(TEXT, list_of(TEXT))
 
@@ -49,6 +50,7 @@ FILE = KeySet(
     {
         "file": Key(TEXT, "a CSV file, relative to the problem file"),
         "column": Key(TEXT, "the column of observations, where there are several"),
+        "censored": Key(TEXT, "the column that marks, with 1, values that are only lower bounds"),
         "success": Key(_VALUES, "the value that counts as 1; any other counts as 0"),
         "where": Key(map_of(_VALUES), "keep only the rows that have these values"),
         **DATA_KEYS,
@@ -58,7 +60,7 @@ DATA = Key(
     either(
         TEXT,
         list_of(either(TEXT, map_of(TEXT))),
-        map_of(list_of(TEXT)),
+        map_of(_VALUES),
         SUMMARY.schema,
         FILE.schema,
     ),
@@ -66,12 +68,37 @@ DATA = Key(
 )
 
 
-def read_sample(
-    node: YamlNode | None, scope: Scope, context: ReadContext
-) -> DataColumn | SampleSummary | None:
-    """One variable, without its empty cells; None where there are no data."""
-    data = read_data(node, scope, context)
-    return data.complete([data.chosen()])[0] if isinstance(data, DataTable) else data
+def observations(
+    table: DataTable, node: YamlNode | None, named: Sequence[str]
+) -> DataColumn | DataRows:
+    """The observed column, with any `named` columns and marks of censoring; without empty rows."""
+    marks = censoring(node)
+    if marks is None and not named:
+        return table.complete([table.chosen()])[0]
+    others: list[YamlNode | str] = [*named, *([marks] if marks else [])]
+    taken = [*map(table.index, others)]
+    if table.column is None and not table.success:
+        left = [at for at in table.variables() if at not in taken]
+        left = [at for at in left if len(left) == 1 or not table.holds_names(table.names[at])]
+        if len(left) != 1:
+            hint = f"add 'column' to the data: {listing((table.names[at] for at in left), 'or')}"
+            message = "which column holds the observations?"
+            raise ProblemError(message, table.place, hint if left else "every column is in use")
+        table.column = left[0]
+    if table.column in taken:
+        message = f"'{table.names[table.column or 0]}' holds the observations, and cannot also"
+        raise ProblemError(f"{message} describe them", table.place)
+    if table.column is None:
+        table.chosen()
+    observed, *columns = table.complete(table.numbers(table.names[table.column or 0], *others))
+    by_name = dict(zip(named, columns, strict=False))
+    return DataRows(observed, by_name, columns[-1] if marks else None)
+
+
+def censoring(node: YamlNode | None) -> YamlNode | str | None:
+    """The name of the column that marks censored values, which may be written under that key."""
+    marks = node.get("censored") if isinstance(node, YamlMapping) else None
+    return "censored" if isinstance(marks, YamlList) else marks
 
 
 def read_columns(
@@ -83,6 +110,9 @@ def read_columns(
 ) -> DataTable:
     """Rows, for the block `owner` that needs them. Names in `wanted` help to find a header."""
     data = read_data(node, scope, context, wanted)
+    if isinstance(marks := censoring(node), YamlNode):
+        hint = "write a 'prior' and a 'likelihood', which may name columns"
+        raise ProblemError("'censored' does not apply to this kind of problem", marks, hint)
     hint = "give 'data' as columns, {x: [1, 2], y: [3, 4]}, or as {file: NAME.csv}, or use --data"
     if data is None:
         raise ProblemError("there are no data", owner, hint)
@@ -103,6 +133,9 @@ def read_data(
 def _read_data(
     node: YamlNode | None, scope: Scope, context: ReadContext, wanted: Iterable[str]
 ) -> DataTable | SampleSummary | None:
+    choices: Fields = {}
+    if isinstance(node, YamlMapping) and not (context.data or node.get("file")):
+        node, choices = _without_choices(node)
     if isinstance(node, YamlMapping) and _names_file(node):
         return _read_file(FILE.read(node), node, context, wanted)
     if context.data:
@@ -117,7 +150,23 @@ def _read_data(
         return _read_summary(node, scope)
     names, columns = _by_row(node) if isinstance(node, YamlList) else _by_column(node)
     context.dialects.append(dialect := Dialect({}))
-    return WrittenTable(names, columns, node, scope, dialect)
+    return _narrowed(WrittenTable(names, columns, node, scope, dialect), choices)
+
+
+def _without_choices(node: YamlMapping) -> tuple[YamlMapping, Fields]:
+    """Columns that are written out, apart from the keys among them that choose from them."""
+    keys = ("column", "censored", "success", "where")
+    choices = {
+        key.text.lower(): value
+        for key, value in node.pairs()
+        if key.text.lower() in keys and not isinstance(value, YamlList)
+    }
+    kept = [pair for pair in node.pairs() if pair[0].text.lower() not in choices]
+    if not choices or not any(isinstance(value, YamlList) for _, value in kept):
+        return node, {}
+    columns = copy(node)
+    columns.keys, columns.values = map(list, zip(*kept, strict=True))
+    return columns, choices
 
 
 def _names_file(node: YamlMapping) -> bool:
@@ -178,9 +227,15 @@ def _read_file(
     # `convert` reads the problem's own file, so it can add no key for another.
     context.dialects.append(dialect := Dialect(fields, None if context.data else node))
     table = read_table(path, named_at, [*wanted, *(key.text for key in keys)], dialect, values)
+    return _narrowed(table, fields)
+
+
+def _narrowed(table: DataTable, fields: Fields) -> DataTable:
+    """With its `column` and `success` noted, and only the rows that `where` keeps."""
+    where = fields["where"].as_mapping("{column: value}") if "where" in fields else None
     faults = Faults()
     with faults:
-        table.column = table.index(column) if column else None
+        table.column = table.index(fields["column"]) if "column" in fields else None
     conditions = by_name(where, table.names, faults) if where else {}
     faults.check()
     if "success" in fields:

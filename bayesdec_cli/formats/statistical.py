@@ -12,6 +12,7 @@ from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import Call, Expression, degree, names_in
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, constant, require_condition
+from bayesdec_cli.formats.header import UTILITY_KEY, read_utility
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, list_of, map_of
 from bayesdec_cli.formats.yaml_nodes import YamlNode, implied, listed, read_named
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation, Test
@@ -43,6 +44,7 @@ DECISION_KEYS = {
     "payoff": Key(map_of(NUMBER), "each action's payoff, as an expression in the unknowns"),
     "estimate": Key(either(TEXT, ESTIMATE_BLOCK.schema), "what to estimate, under which loss"),
     "test": Key(either(TEXT, TEST_BLOCK.schema), "a hypothesis to accept or reject"),
+    "utility": UTILITY_KEY,
     "level": Key(NUMBER, "the probability that intervals hold (0.95)"),
 }
 
@@ -78,6 +80,11 @@ def read_decision(
     with faults:
         if "level" in fields:
             found["level"] = _share(fields["level"], "level")
+    with faults:
+        found["utility"] = read_utility(fields.get("utility"), scope)
+        if found["utility"] and not given:
+            hint = "add 'loss', 'payoff', 'estimate' or 'test'"
+            raise ProblemError("'utility' needs something to decide", fields["utility"], hint)
     inner = scope.including(*unknowns, *also)
     for key in given[:1]:
         with faults:

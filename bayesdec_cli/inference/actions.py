@@ -26,6 +26,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.problem import Statistical
+from bayesdec_cli.inference.utility import PosteriorUtility
 from bayesdec_cli.numerics.nested_quadrature import expectation
 
 # Among so few actions, the places where two are equally good are searched for as breakpoints.
@@ -34,23 +35,30 @@ _MOST_SEARCHED = 12
 _MISSED = 1e-5
 
 
-def undefined_mean(amount: Expression, failed: Array, values: Values) -> ProblemError:
+def undefined_mean(
+    amount: Expression, failed: Array, values: Values, what: str = "value"
+) -> ProblemError:
     case = failing_case(failed, [n for n in values if n[0] != " " and np.ndim(values[n])], values)
     return ProblemError(
-        f"'{amount.text}' has no finite expected value{case}",
+        f"'{amount.text}' has no finite expected {what}{case}",
         amount.place,
         "it is not defined for some possible values, or grows too fast for the posterior's tails",
     )
 
 
 def expected_losses(problem: Statistical, beliefs: Beliefs) -> Array:
-    """[action, case]."""
+    """[action, case]; under a utility, the certain equivalents."""
     assert problem.actions is not None
     found = []
     for name, amount in problem.actions.items():
-        found.append(problem.sign * beliefs.mean(amount.term, f"options.{name}"))
+        if problem.utility:
+            loss = call("*", float(problem.sign), amount.term)
+            found.append(PosteriorUtility(problem, beliefs).certain_loss(loss, f"options.{name}"))
+        else:
+            found.append(problem.sign * beliefs.mean(amount.term, f"options.{name}"))
         if not np.isfinite(found[-1]).all():
-            raise undefined_mean(amount, ~np.isfinite(found[-1]), beliefs.values)
+            what = "utility" if problem.utility else "value"
+            raise undefined_mean(amount, ~np.isfinite(found[-1]), beliefs.values, what)
     return np.array(found)
 
 

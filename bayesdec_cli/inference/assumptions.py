@@ -12,6 +12,7 @@ from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.expression import Call, Number, Term, evaluate, names_of
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
+from bayesdec_cli.model.data import DataRows
 from bayesdec_cli.model.result import Part
 
 _FAMILIES = {
@@ -85,6 +86,8 @@ def distribution_words(formula: Formula, values: Values) -> str:
     """`normal with mean 0 and sd 2`, however its arguments were written."""
     family = formula.family.name
     numbers = {key: value_words(number, values) for key, number in formula.arguments.items()}
+    if family == "density":
+        return f"in proportion to {numbers['formula']}"
     if family in _WITHOUT_NUMBERS:
         return _WITHOUT_NUMBERS[family] + "".join(f" at height {h}" for h in numbers.values())
     if formula.components:
@@ -104,6 +107,9 @@ def _sentences(model: ProbabilityModel, values: Values) -> Iterator[tuple[str, s
         where = f" of {sample.name}" if len(model.samples) > 1 else ""
         what = "The outcome x of n observations" if sample.whole else "Each observation"
         yield sample.name, f"{what}{where} is {distribution_words(sample.likelihood, values)}."
+        if isinstance(sample.data, DataRows) and (flags := sample.data.censored) is not None:
+            count = f"{int(flags.cells.sum()):,} of the {len(flags):,}"
+            yield sample.name, f"{count} values{where} are censored: they are only lower bounds."
     for name, prior in model.prior.items():
         yield name, f"The prior of {name} is {distribution_words(prior, values)}."
 

@@ -17,12 +17,17 @@ from bayesdec_cli.distributions.empirical import Atoms, Empirical
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.inference.actions import undefined_mean
 from bayesdec_cli.inference.expectation import Beliefs
-from bayesdec_cli.inference.problem import ESTIMATE, Estimation
+from bayesdec_cli.inference.problem import ESTIMATE, Estimation, Statistical
+from bayesdec_cli.inference.utility import PosteriorUtility
 from bayesdec_cli.numerics.roots import find_peak, find_root
 
 # The quantiles at which an expected loss is scanned.
 _PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
 _PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
+# A quantile is first sought between these shares of its tail, on each side of what draws give.
+_BRACKET = np.array([[-0.1], [0.1]])
+# An interval for a function of more unknowns than this is read from draws.
+_MOST_INTEGRATED = 2
 # A mode read from draws is good to about this share of their spread.
 _MODE_ERROR = 0.2
 # Further estimates beyond them, in widths of the posterior's middle.
@@ -37,7 +42,7 @@ def best_estimate(estimate: Estimation, beliefs: Beliefs) -> tuple[Array, Array]
     if estimate.form == "squared":
         best = beliefs.mean(of.term, "estimate")
     elif estimate.form == "absolute":
-        best = _median(of, beliefs)
+        best = _quantile(of, beliefs, 0.5)
     else:
         best = _minimum(of, loss, beliefs)
     if not np.isfinite(best).all():
@@ -49,6 +54,42 @@ def best_estimate(estimate: Estimation, beliefs: Beliefs) -> tuple[Array, Array]
     if beliefs.line(of.term) or (estimate.form != "squared" and "value" in beliefs.errors):
         _note_error(estimate.of, estimate.form, best, beliefs)
     return best, np.where(np.isfinite(value), value, np.inf)
+
+
+def best_under_utility(problem: Statistical, beliefs: Beliefs) -> tuple[Array, Array]:
+    """As `best_estimate`, with the certain equivalent of its loss. No utility moves a mode."""
+    estimate = problem.estimate
+    assert estimate is not None
+    if problem.utility is None or (loss := estimate.loss) is None:
+        return best_estimate(estimate, beliefs)
+    term, extended = PosteriorUtility(problem, beliefs).scored(loss.term)
+    best = _minimum(estimate.of, Expression(term, loss.text, loss.place), extended)
+    chosen = beliefs.given({ESTIMATE: best if beliefs.cases > 1 else best.item()})
+    value = PosteriorUtility(problem, chosen).certain_loss(loss.term, "value")
+    return best, np.where(np.isfinite(value), value, np.inf)
+
+
+def equal_tail(of: Expression, beliefs: Beliefs, level: float) -> list[float]:
+    """The interval of one case that leaves the same probability on each side."""
+    shares = [(1 - level) / 2, (1 + level) / 2]
+    constant, slope, marginal = _spread(of, beliefs)
+    ends = sorted((constant + slope * marginal.quantile(np.array(shares))).ravel().tolist())
+    if beliefs.line(of.term):
+        return ends
+    route = beliefs.route([call("<=", of.term, ESTIMATE)])
+    if not route.effective and len(route.names) <= _MOST_INTEGRATED:
+        return [_quantile(of, beliefs, p).item() for p in shares]
+    if not marginal.discrete:
+        count = beliefs.draws(beliefs.named(of.term)).effective or _counted(marginal)
+        gap = np.sqrt(shares[0] * shares[1] / count) * np.array([-1, 1])
+        errors = (np.ptp(marginal.quantile(np.clip(p + gap, 0, 1))) / 2 for p in shares)
+        beliefs.errors["equal_tail"] = float(max(errors))
+    return ends
+
+
+def _counted(draws: Distribution) -> int:
+    assert isinstance(draws, Atoms)
+    return draws.count
 
 
 def _note_error(of: Expression, form: str | None, best: Array, beliefs: Beliefs) -> None:
@@ -87,18 +128,18 @@ def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Distributio
     return 0.0, 1.0, (Atoms if discrete else Empirical)(found, weights)
 
 
-def _median(of: Expression, beliefs: Beliefs) -> Array:
+def _quantile(of: Expression, beliefs: Beliefs, p: float) -> Array:
     constant, slope, marginal = _spread(of, beliefs)
     if beliefs.line(of.term):
-        return np.broadcast_to(constant + slope * marginal.quantile(0.5), beliefs.cases)
+        return np.broadcast_to(constant + slope * marginal.quantile(p), beliefs.cases)
     route = beliefs.route([call("<=", of.term, ESTIMATE)])
 
     def excess(at: Array) -> Array:
         below = beliefs.given({ESTIMATE: at}).integrate(route, route.terms[0])
-        # Exactly a half must count as enough, or a search would stop between two values.
-        return below - (0.5 - 1e-12)
+        # Exactly p must count as enough, or a search would stop between two values.
+        return below - (p - 1e-12)
 
-    low, high = marginal.quantile(np.array([[0.45], [0.55]])) + np.zeros(beliefs.cases)
+    low, high = marginal.quantile(p + _BRACKET * min(p, 1 - p)) + np.zeros(beliefs.cases)
     step = high - low + 1e-9 * np.abs(high) + 1e-300
     # The draws are those of the first case; the others may lie elsewhere.
     while ((early := excess(low) > 0) | (late := excess(high) < 0)).any() and step.max() < 1e200:

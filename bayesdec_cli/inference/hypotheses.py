@@ -20,6 +20,7 @@ from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.posterior import arbitrary_factor
 from bayesdec_cli.inference.problem import Test
+from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
 
 OPTIONS = ("accept", "reject")
 # Below this, a probability is integrated again in logs, over its own region.
@@ -47,14 +48,14 @@ def chance(log_odds: Value) -> Array:
         return np.exp(-np.logaddexp(0, -log_odds))
 
 
-def losses_of(test: Test, odds: Odds, beliefs: Beliefs) -> Array:
-    """The expected losses of accepting and of rejecting, [option, case]."""
-    return np.array(
-        [
-            evaluate(test.wrong_accept, beliefs.values) * chance(-odds.posterior),
-            evaluate(test.wrong_reject, beliefs.values) * chance(odds.posterior),
-        ]
-    )
+def losses_of(test: Test, odds: Odds, beliefs: Beliefs, attitude: Attitude = NEUTRAL) -> Array:
+    """The expected, or certain, losses of accepting and of rejecting, [option, case]."""
+    null, other = chance(odds.posterior), chance(-odds.posterior)
+    accept, reject = (evaluate(n, beliefs.values) for n in (test.wrong_accept, test.wrong_reject))
+    # [the truth, option, case]
+    losses = np.reshape(np.broadcast_arrays(0.0, reject, accept, 0.0, null)[:4], (2, 2, -1))
+    p = np.array([null, other])[:, None]
+    return attitude.certain(attitude.mean(p, attitude.score(losses)))
 
 
 def weigh(test: Test, beliefs: Beliefs) -> Odds:

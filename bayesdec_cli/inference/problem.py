@@ -21,7 +21,7 @@ from bayesdec_cli.model.problem import Problem
 
 NEXT = "next"
 ESTIMATE = "estimate"
-METHODS = ("exact", "quadrature", "laplace", "importance", "mcmc")
+METHODS = ("exact", "quadrature", "laplace", "importance", "mcmc", "normal")
 
 
 class Estimation(NamedTuple):

@@ -69,7 +69,10 @@ class Inference(Result):
     options: dict[str, float] = field(default_factory=dict)
     probability_best: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
     evpi: float | None = field(default=None, metadata=OPTIONAL)
+    expected_utility: float | None = field(default=None, metadata=OPTIONAL)
+    risk_premium: float | None = field(default=None, metadata=OPTIONAL)
     estimate: float | None = field(default=None, metadata=OPTIONAL)
+    equal_tail: list[float] | None = field(default=None, metadata=OPTIONAL)
     test: BayesTest | None = field(default=None, metadata=OPTIONAL)
     method: str
     level: float

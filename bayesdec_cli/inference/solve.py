@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from bayesdec_cli.core.algebra import call
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Number, names_of
@@ -24,12 +25,14 @@ from bayesdec_cli.distributions.summary import summarise
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference import hypotheses
 from bayesdec_cli.inference.actions import expected_losses, expected_regret
-from bayesdec_cli.inference.estimates import best_estimate
+from bayesdec_cli.inference.estimates import best_under_utility, equal_tail
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.inference.problem import METHODS, NEXT, Statistical, Test
 from bayesdec_cli.inference.result import BayesTest, Inference, rows_used
+from bayesdec_cli.inference.utility import PosteriorUtility
 from bayesdec_cli.model.result import Part
+from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.choice import Chooser, pick, tied_best
 from bayesdec_cli.policy.model import (
     SEED,
@@ -164,7 +167,9 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
 
     def one_by_one(self, values: Values) -> bool:
         problem = self.problem
-        if problem.sampling or (problem.estimate and problem.estimate.form is None):
+        if problem.sampling or (
+            problem.estimate and (problem.utility or not problem.estimate.form)
+        ):
             return True
         values = problem.bind(values)
         return bool(self._varied(values)) and self._batched(values) is None
@@ -239,10 +244,11 @@ def with_rows_used(result: Inference) -> Inference:
 
 def _decide(problem: Statistical, beliefs: Beliefs) -> dict[str, Any]:
     if problem.estimate:
-        estimate, loss = (found.item() for found in best_estimate(problem.estimate, beliefs))
+        estimate, loss = (found.item() for found in best_under_utility(problem, beliefs))
         value = loss if math.isfinite(loss) else None
         evpi = value if problem.estimate.form else None
-        return {"estimate": estimate + 0.0, "value": value, "evpi": evpi}
+        interval = equal_tail(problem.estimate.of, beliefs, problem.level)
+        return {"estimate": estimate + 0.0, "equal_tail": interval, "value": value, "evpi": evpi}
     if problem.test:
         return _test(problem, problem.test, beliefs)
     if not problem.actions:
@@ -251,7 +257,26 @@ def _decide(problem: Statistical, beliefs: Beliefs) -> dict[str, Any]:
     chosen = _choice(names, expected_losses(problem, beliefs)[:, 0], problem.sign)
     chances, evpi = expected_regret(problem, beliefs, names.index(chosen["decision"]))
     best = dict(zip(names, chances.tolist(), strict=True))
-    return chosen | {"probability_best": best, "evpi": evpi}
+    chosen |= {"probability_best": best, "evpi": evpi}
+    return chosen | _by_utility(problem, beliefs, chosen) if problem.utility else chosen
+
+
+def _by_utility(problem: Statistical, beliefs: Beliefs, chosen: dict[str, Any]) -> dict[str, Any]:
+    """What a utility adds to a choice among actions. The EVPI becomes a buying price."""
+    assert problem.actions is not None
+    losses = {name: call("*", float(problem.sign), a.term) for name, a in problem.actions.items()}
+    loss = np.array([problem.sign * chosen["value"]])
+    premium = (loss - beliefs.mean(losses[chosen["decision"]])).item()
+    utility = np.asarray(attitude_of(problem, beliefs.values).utility(loss)).item()
+    beliefs.errors.pop("evpi", None)
+    price = 0.0
+    if chosen["evpi"] > 0:
+        price = PosteriorUtility(problem, beliefs).buying_price(call("min", *losses.values()), loss)
+    return {
+        "evpi": max(price, 0.0),
+        "expected_utility": utility if math.isfinite(utility) else None,
+        "risk_premium": premium if math.isfinite(premium) else None,
+    }
 
 
 def _choice(names: list[str], losses: Array, sign: int) -> dict[str, Any]:
@@ -262,7 +287,8 @@ def _choice(names: list[str], losses: Array, sign: int) -> dict[str, Any]:
 
 def _test(problem: Statistical, test: Test, beliefs: Beliefs) -> dict[str, Any]:
     odds = hypotheses.weigh(test, beliefs)
-    chosen = _choice(list(hypotheses.OPTIONS), hypotheses.losses_of(test, odds, beliefs)[:, 0], 1)
+    losses = hypotheses.losses_of(test, odds, beliefs, attitude_of(problem, beliefs.values))
+    chosen = _choice(list(hypotheses.OPTIONS), losses[:, 0], 1)
     log_factor, known = odds.factor.item(), not np.isnan(odds.factor).item()
     with np.errstate(over="ignore"):
         evidence = BayesTest(
@@ -287,11 +313,12 @@ def _judge(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Arr
     if problem.actions:
         losses = expected_losses(problem, beliefs)
     elif problem.estimate:
-        found["estimate"], loss = best_estimate(problem.estimate, beliefs)
+        found["estimate"], loss = best_under_utility(problem, beliefs)
         losses = np.where(np.isfinite(loss), loss, np.nan)[None]
     elif problem.test:
         odds = hypotheses.weigh(problem.test, beliefs)
-        losses = hypotheses.losses_of(problem.test, odds, beliefs)
+        attitude = attitude_of(problem, beliefs.values)
+        losses = hypotheses.losses_of(problem.test, odds, beliefs, attitude)
         found["test.p_h0"] = hypotheses.chance(odds.posterior)
         if not np.isnan(odds.factor).all():
             found["test.bayes_factor"] = np.exp(np.minimum(odds.factor, _LARGEST_LOG))

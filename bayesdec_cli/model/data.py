@@ -84,6 +84,25 @@ class DataColumn:
             raise ProblemError(message, self.place(int(failed.argmax())), hint)
 
 
+@dataclass(frozen=True, eq=False)
+class DataRows:
+    """Observations with the other `columns` that their likelihood names, by those names.
+
+    `censored` is 1 where an observation is only a lower bound. `new` holds the columns of one
+    observation that is to be predicted, if there is one.
+    """
+
+    observed: DataColumn
+    columns: Mapping[str, DataColumn]
+    censored: DataColumn | None = None
+    new: Mapping[str, Number] = field(default_factory=dict)
+
+    @property
+    def names(self) -> frozenset[str]:
+        columns = (column.names for column in self.columns.values())
+        return self.observed.names.union(*columns, names_of(*self.new.values()))
+
+
 def repeated(name: str, number: Number, rows: Array, place: Place) -> DataColumn:
     """A column with the same number in each of `rows`."""
     locate = partial(_same_place, place)

@@ -22,6 +22,7 @@ from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, Parametric
 from bayesdec_cli.inference.parametric.observations import observe
 from bayesdec_cli.inference.problem import ESTIMATE
+from bayesdec_cli.model.data import DataRows
 
 # An end at which a loss is not finite moves inwards by this share of the step beside it.
 _INWARDS = 1e-9
@@ -43,6 +44,12 @@ class FrequentistProblem:
         self.remarks: list[str] = []
         self.n: int | None = None
         [sample] = problem.model.samples
+        if isinstance(sample.data, DataRows):
+            message = f"{analysis} needs observations that are alike, and are not censored"
+            raise ProblemError(message, sample.likelihood.place)
+        if problem.utility:
+            message = f"{analysis} compares expected losses, so 'utility' does not apply"
+            raise ProblemError(message, problem.utility.place, "write it into each loss")
         if problem.sampling is None:
             if data := observe(sample.likelihood, sample.data, sample.whole, values):
                 self.n = int(data.n if data.size is None else data.size)

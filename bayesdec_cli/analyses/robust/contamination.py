@@ -42,6 +42,8 @@ def contaminate(model: Model[Problem], share: float, seed: int) -> Robust:
     problem = model.problem
     name = _unknown(problem)
     refuse_given(problem, model.given)
+    if problem.utility:
+        raise _refusal(problem, "it has a utility")
     values = problem.bind({})
     posterior = model.infer(values, None, seed)
     if (prior := posterior.prior([name])) is None:

@@ -56,7 +56,7 @@ from bayesdec_cli.inference.parametric.posterior import ParametricPosterior, pos
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation, Sampling
 from bayesdec_cli.inference.solve import StatisticalModel, acting_now
-from bayesdec_cli.model.data import SampleSummary
+from bayesdec_cli.model.data import DataRows, SampleSummary
 from bayesdec_cli.numerics.roots import crossings
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import SEED, Evaluation
@@ -141,6 +141,8 @@ class SamplingProblem:
 
     def taken(self, sample: StatedSample) -> tuple[float, float]:
         """The size and the outcome of the data, where the likelihood is of a whole sample."""
+        if isinstance(sample.data, DataRows):
+            return 0.0, 0.0
         data = observe(sample.likelihood, sample.data, sample.whole, self.values)
         return (
             (float(data.size), float(data.total)) if data and data.size is not None else (0.0, 0.0)

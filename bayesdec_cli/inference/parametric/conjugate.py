@@ -29,6 +29,7 @@ from bayesdec_cli.distributions.continuous import (
     gamma_root,
 )
 from bayesdec_cli.distributions.empirical import Empirical
+from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.mixture import Mixture
 from bayesdec_cli.distributions.parts import Dirichlet
 from bayesdec_cli.distributions.tabulated import Impossible
@@ -38,8 +39,14 @@ from bayesdec_cli.inference.parametric.density import (
     JointDensity,
     improper,
 )
-from bayesdec_cli.inference.parametric.observations import BY_PARTS
-from bayesdec_cli.inference.parametric.pairs import GammaFamily, conjugate_pair, log_evidence
+from bayesdec_cli.inference.parametric.observations import BY_PARTS, Observations
+from bayesdec_cli.inference.parametric.pairs import (
+    ConjugateFamily,
+    GammaFamily,
+    conjugate_pair,
+    log_evidence,
+)
+from bayesdec_cli.inference.parametric.rows import Rows
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, diagnose
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
@@ -62,11 +69,10 @@ def one_unknown(density: JointDensity) -> BayesUpdate | None:
     a: Value = 0.0
     b: Value = 0.0
     for likelihood, data in density.samples:
-        pair = conjugate_pair(name, likelihood, density.values)
-        if pair is None or (added := pair.kernel(data)) is None:
+        if (found := _kernel(name, likelihood, data, density.values)) is None:
             return None
-        families.add(pair.family)
-        a, b = a + added[0], b + added[1]
+        families.add(found[0])
+        a, b = a + found[1], b + found[2]
     family, *others = families
     mixture = stated if isinstance(stated, Mixture) else None
     beliefs = mixture.components if mixture else [stated or prior]
@@ -88,6 +94,20 @@ def one_unknown(density: JointDensity) -> BayesUpdate | None:
     logs = np.log(mixture.shares) + logs
     posterior = Mixture(softmax(logs), updated)
     return BayesUpdate.of(UnivariatePosterior(name, posterior), float(logsumexp(logs)))
+
+
+def _kernel(
+    name: str, likelihood: Formula, data: Observations, values: Values
+) -> tuple[ConjugateFamily, Value, Value] | None:
+    """A sample's conjugate family, and what the sample adds to its two numbers."""
+    if not isinstance(data, Rows):
+        pair = conjugate_pair(name, likelihood, values)
+        return (pair.family, *added) if pair and (added := pair.kernel(data)) else None
+    # The rows are a batch of samples, each of one observation.
+    each = Observations.of(data.observed[None])
+    if data.censored or not (found := _kernel(name, likelihood, each, {**values, **data.columns})):
+        return None
+    return found[0], (data.counts * found[1]).sum(), (data.counts * found[2]).sum()
 
 
 class DirichletPosterior(Posterior):
@@ -238,7 +258,7 @@ def _equations(density: JointDensity) -> tuple[list[_Equation], list[str], list[
     """Those of the samples and priors; the unknowns that are normal or flat; and the others."""
     rows, names, spreads = [], list[str](), list[str]()
     for likelihood, data in density.samples:
-        if likelihood.family not in (Normal, Lognormal):
+        if likelihood.family not in (Normal, Lognormal) or not data.identical:
             return None
         data = data.logs if likelihood.family is Lognormal else data
         mean, sd = map(term_of, likelihood.arguments.values())

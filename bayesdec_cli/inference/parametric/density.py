@@ -12,15 +12,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import substitute, term_of
+from bayesdec_cli.core.algebra import substitute
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import ProbabilityModel, parts_of
-from bayesdec_cli.inference.parametric.observations import BLOCK, BY_PARTS, Observations, observe
+from bayesdec_cli.inference.parametric.observations import (
+    BLOCK,
+    BY_PARTS,
+    Observations,
+    observe,
+    put_in,
+)
 from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve, stated_prior
+from bayesdec_cli.inference.parametric.rows import Rows, observe_rows
 from bayesdec_cli.inference.posterior import Posterior
+from bayesdec_cli.model.data import DataRows
 from bayesdec_cli.numerics.transforms import Unconstrain
 
 # The quantiles of a prior, and at most how many observations, that are tried as places of a peak.
@@ -57,7 +65,8 @@ class JointDensity(NamedTuple):
     def log_likelihood(self, unknowns: Values) -> Value:
         shape = np.broadcast_shapes(*map(np.shape, unknowns.values()))
         size = math.prod(shape)
-        terms = self._terms if size > _FEW_POINTS else 0
+        # Rows that differ make their own blocks.
+        terms = self._terms - self.rows if size > _FEW_POINTS else 0
         if terms <= len(self.samples) or size * terms < 2 * BLOCK:
             return self._log_likelihood(unknowns)
         step = max(BLOCK * shape[0] // (size * terms), 1)
@@ -74,7 +83,7 @@ class JointDensity(NamedTuple):
 
     def _log_likelihood(self, unknowns: Values) -> Value:
         known = {**self.values, **unknowns}
-        return sum(s.data.log_likelihood(s.likelihood.unchecked(known)) for s in self.samples)
+        return sum(s.data.log_likelihood_at(s.likelihood, known) for s in self.samples)
 
     def log_density(self, unknowns: Values) -> Array:
         """Of the data and the unknowns together."""
@@ -108,6 +117,19 @@ class JointDensity(NamedTuple):
         return sum(len(found[0]) if found else 1 for found in terms)
 
     @property
+    def rows(self) -> int:
+        """How many of the terms are rows with a distribution of their own."""
+        return sum(len(data.observed) for _, data in self.samples if isinstance(data, Rows))
+
+    def thinned(self, step: int) -> "JointDensity":
+        """With one in every `step` of those rows."""
+        samples = (
+            s._replace(data=s.data.thinned(step)) if isinstance(s.data, Rows) else s
+            for s in self.samples
+        )
+        return self._replace(samples=tuple(samples))
+
+    @property
     def cost(self) -> int:
         """How many terms each value of the density takes."""
         return len(self.priors) + self._terms
@@ -123,7 +145,7 @@ class JointDensity(NamedTuple):
             if name in likelihood.names and likelihood.family.name not in BY_PARTS:
                 found.append(data.mean)
                 if data.cells is not None and (terms := data.terms(likelihood.family.name)):
-                    points = terms[0]
+                    points = terms[0] if data.identical else np.sort(terms[0])
                     most = _HINTED_MIXTURE_DATA if likelihood.components else _HINTED_DATA
                     found += [*points[:: len(points) // most + 1], (points[0] + points[-1]) / 2]
         return [float(value) for value in found]
@@ -205,27 +227,18 @@ def joint_density(
     if like and all(values[name] == like.values[name] for name in model.seen & values.keys()):
         return like._replace(priors=resolve(model, values), values={**like.values, **values})
     for at, sample in enumerate(model.samples):
-        if (data := observe(sample.likelihood, sample.data, sample.whole, values)) is not None:
-            likelihood = sample.likelihood
+        likelihood = sample.likelihood
+        if isinstance(sample.data, DataRows):
+            samples.append(
+                ObservedSample(likelihood, observe_rows(likelihood, sample.data, values))
+            )
+        elif (data := observe(likelihood, sample.data, sample.whole, values)) is not None:
             if data.size is not None:
                 # Each sample has its own size, under a name that no user's can be.
                 known[f" n{at}"] = data.size
                 likelihood = put_in(likelihood, {"n": f" n{at}"})
             samples.append(ObservedSample(likelihood, data))
     return JointDensity(resolve(model, values), tuple(samples), known, model.place)
-
-
-def put_in(formula: Formula, terms: Mapping[str, Term]) -> Formula:
-    """The formula with `terms` in place of some names."""
-    arguments = {
-        key: Expression(substitute(term_of(number), terms), formula.text, formula.place)
-        if isinstance(number, Expression)
-        else number
-        for key, number in formula.arguments.items()
-    }
-    components = [put_in(component, terms) for component in formula.components]
-    return Formula(formula.family, arguments, formula.text, formula.place,
-                   parts=formula.parts, components=components)  # fmt: skip
 
 
 def _put_in_prior(

@@ -25,6 +25,7 @@ from bayesdec_cli.distributions.continuous import Cauchy, Exponential, Gumbel, N
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import ProbabilityModel
 from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve
+from bayesdec_cli.model.data import DataRows
 
 # The families whose last two arguments are a location and a scale.
 _ON_THE_LINE = ("normal", "student_t", "cauchy", "laplace", "logistic", "gumbel")
@@ -195,6 +196,8 @@ def intrinsic_prior(
     place = model.prior[name].place
     try:
         if len(samples) != 1 or any(name in prior.parents for prior in priors.values()):
+            raise NoStandardForm
+        if isinstance(samples[0].data, DataRows) and samples[0].data.columns:
             raise NoStandardForm
         at_null = log_density(dict.fromkeys(model.unknowns, 1.0) | {name: null})
     except NoStandardForm:

@@ -8,7 +8,8 @@ A joint density is split into independent parts, and each gets the most exact me
 3. quadrature, for up to three unknowns;
 4. sequential Monte Carlo, for more, or where quadrature does not converge.
 
-Laplace's approximation and importance sampling are used only when they are asked for.
+Thousands of rows that differ go first to importance sampling from a polynomial (`expansion`).
+Laplace's approximation and the normal one are used only when they are asked for.
 """
 
 import math
@@ -29,9 +30,11 @@ from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.inference.combined import MixturePosterior, ProductPosterior, UnivariatePosterior
 from bayesdec_cli.inference.parametric.conjugate import dirichlet, linear_normal, one_unknown
 from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
+from bayesdec_cli.inference.parametric.expansion import by_expansion
 from bayesdec_cli.inference.parametric.laplace import laplace
 from bayesdec_cli.inference.parametric.modes import find_modes
 from bayesdec_cli.inference.parametric.monte_carlo import importance, smc
+from bayesdec_cli.inference.parametric.normal import normal_approximation
 from bayesdec_cli.inference.parametric.priors import stated_prior
 from bayesdec_cli.inference.parametric.propriety import refuse_loose_spread
 from bayesdec_cli.inference.parametric.quadrature import (
@@ -40,6 +43,7 @@ from bayesdec_cli.inference.parametric.quadrature import (
     of_one,
     of_several,
 )
+from bayesdec_cli.inference.parametric.separation import refuse_separation
 from bayesdec_cli.inference.posterior import check_method
 from bayesdec_cli.inference.problem import METHODS
 
@@ -47,6 +51,9 @@ UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
 BRANCHES = Limit("likely values of a discrete unknown that is tied to other unknowns", 5_000)
 # By default, three unknowns go to quadrature only while each value takes fewer terms than this.
 _MOST_TERMS = 150
+# Beyond so many different rows, the density is too dear to evaluate at every node or draw.
+_MANY_ROWS = 2500
+_ON_REQUEST = {"laplace": laplace, "importance": importance, "normal": normal_approximation}
 
 # So many quadratures of one part are kept for reweighting, the base case's first.
 _MOST_REUSED = 4
@@ -165,13 +172,17 @@ class InferenceEngine:
             if found := earlier.at(density):
                 return BayesUpdate.of(found, found.log_total)
         refuse_loose_spread(density)
+        refuse_separation(density)
         UNKNOWNS.check(size, density.place, "for many groups, use the 'groups' block")
         few = size <= MOST_UNKNOWNS
         uncovered = f"{listing(density.priors)}, which no conjugate form covers"
         what = uncovered if method == "exact" else "so many unknowns"
         check_method(method, METHODS[1 if few else 2 :], what, density.place)
-        if method in ("laplace", "importance"):
-            return (laplace if method == "laplace" else importance)(density, self.seed)
+        if method in _ON_REQUEST:
+            return _ON_REQUEST[method](density, self.seed)
+        if not method and density.rows > _MANY_ROWS:
+            found_modes = find_modes(density, self.seed)
+            return by_expansion(found_modes, self.seed) or smc(density, self.seed, found_modes)
         cheap = size < MOST_UNKNOWNS or (few and density.cost < _MOST_TERMS)
         if method == "mcmc" or not (method or cheap):
             return smc(density, self.seed)

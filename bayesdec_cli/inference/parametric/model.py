@@ -14,13 +14,14 @@ from bayesdec_cli.core.arrays import Value, Values
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, Number, Term, names_in, names_of
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import Gamma, Normal
+from bayesdec_cli.distributions.continuous import ByFormula, Gamma, Normal
 from bayesdec_cli.distributions.discrete import Binomial, NegativeBinomial, Poisson
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Vector
 from bayesdec_cli.inference.parametric.observations import observe
+from bayesdec_cli.inference.parametric.rows import check_rows
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.model.data import DataColumn, SampleSummary
+from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 
 # The names of a sample's size and statistic, of the option to sample, and of the Bayes rule.
 SIZE, OUTCOME = "n", "x"
@@ -36,8 +37,15 @@ class StatedSample(NamedTuple):
 
     name: str
     likelihood: Formula
-    data: DataColumn | SampleSummary | None
+    data: DataColumn | DataRows | SampleSummary | None
     whole: bool = False
+
+    def check(self, values: Values) -> None:
+        """Refuse data that the likelihood could not produce, whatever the unknowns are."""
+        if isinstance(self.data, DataRows):
+            check_rows(self.likelihood, self.data, values)
+        else:
+            observe(self.likelihood, self.data, self.whole, values)
 
 
 class ProbabilityModel(NamedTuple):
@@ -71,7 +79,7 @@ class ProbabilityModel(NamedTuple):
         faults.check()
         for sample in self.samples:
             with faults:
-                observe(sample.likelihood, sample.data, sample.whole, values)
+                sample.check(values)
         faults.check()
 
 
@@ -83,6 +91,8 @@ def parts_of(name: str, prior: Formula) -> list[str]:
 
 
 def _check_known(formula: Formula, values: Values) -> None:
+    if formula.family is ByFormula:
+        return
     if formula.names <= values.keys():
         formula.bind(values)
         return

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, logsumexp
-from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.propriety import refuse_level_tails
 from bayesdec_cli.inference.parametric.space import Space, centred, local_mode, peaks_along
 from bayesdec_cli.inference.parametric.tempering import Particles, from_prior, prior_draws
-from bayesdec_cli.numerics.newton import Peak, climbs, lower_root
+from bayesdec_cli.numerics.newton import Peak, climb, climbs, lower_root
 from bayesdec_cli.numerics.transforms import Unconstrain
 
 # A peak whose share of the probability is smaller than this, in logs, is left out.
@@ -42,6 +42,8 @@ _CLIMB_WORK, _STARTS = 3e6, (4, 48)
 _MOST_ROUGH = 12
 # A dip in the log density that is deeper than this parts two modes.
 _VALLEY = 0.1
+# More different rows than the first are searched through one in every so many.
+_FEW_ROWS, _THINNING = 2500, 8
 
 
 class Modes(NamedTuple):
@@ -59,6 +61,8 @@ class Modes(NamedTuple):
 
 def find_modes(density: JointDensity, seed: int) -> Modes:
     """Refuses a posterior that is seen to be improper on the way."""
+    if density.rows > _FEW_ROWS and (found := _from_fewer_rows(density, seed)):
+        return found
     rng = np.random.default_rng(seed)
     space, first = local_mode(density)
     refuse_level_tails(density, _beside(space, first))
@@ -83,6 +87,20 @@ def find_modes(density: JointDensity, seed: int) -> Modes:
         each, starts = each * max(growth, 1), starts * max(growth, 1)
         through = np.array([centre for centre, _ in visited[-_POPULATIONS:]] or [first.centre]).T
     return _centred(space, peaks, drawn)
+
+
+def _from_fewer_rows(density: JointDensity, seed: int) -> Modes | None:
+    """Where a part of the rows shows one smooth mode, Newton's method takes it to that of all."""
+    try:
+        rough = find_modes(density.thinned(_THINNING), seed)
+    except ProblemError:
+        return None
+    space, [peak, *_] = Space(density, rough.space.lines), rough.peaks
+    if not (rough.single and peak.sharp):
+        return None
+    noise = density.noise(_THINNING * peak.height)
+    top = climb(space.log_density, peak.centre, peak.root / np.sqrt(_THINNING), noise)
+    return _centred(space, [top], None) if top.sharp else None
 
 
 def _log_total(peaks: Sequence[Peak]) -> float:

@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesdec_cli.core.algebra import substitute, term_of
 from bayesdec_cli.core.arrays import Array, Value, Values, stack
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import evaluate, first_where, names_of
+from bayesdec_cli.core.expression import Expression, Term, evaluate, first_where, names_of
 from bayesdec_cli.distributions.base import Distribution, special, xlog1m, xlogy
 from bayesdec_cli.distributions.continuous import Symmetric
 from bayesdec_cli.distributions.discrete import log_choose
@@ -53,6 +54,9 @@ class Observations:
     likelihood that describes the whole sample, whose one outcome is then the only cell. For a
     likelihood with parts, `total` holds the count of each.
     """
+
+    # Whether all have one distribution, and are seen exactly; see `rows` for those that are not.
+    identical = True
 
     def __init__(
         self,
@@ -108,6 +112,10 @@ class Observations:
             return points[[0, -1]], np.full(2, counts.sum() / 2)
         many = len(points) > _MOST_DISTINCT and family in _SMOOTH
         return self._condensed if many else (points, counts)
+
+    def log_likelihood_at(self, likelihood: Formula, known: Values) -> Array:
+        """With the unknowns among the `known` values, as arrays that broadcast."""
+        return self.log_likelihood(likelihood.unchecked(known))
 
     def log_likelihood(self, distribution: Distribution) -> Array:
         """For each element of the arguments; -inf where they are not allowed.
@@ -180,6 +188,19 @@ def _summed(distribution: Distribution, points: Array, weights: Array) -> Value:
     return total
 
 
+def put_in(formula: Formula, terms: Mapping[str, Term] | Mapping[Term, Term]) -> Formula:
+    """The formula with `terms` in place of some names, or of larger parts."""
+    arguments = {
+        key: Expression(substitute(term_of(number), terms), formula.text, formula.place)
+        if isinstance(number, Expression)
+        else number
+        for key, number in formula.arguments.items()
+    }
+    components = [put_in(component, terms) for component in formula.components]
+    return Formula(formula.family, arguments, formula.text, formula.place,
+                   parts=formula.parts, components=components)  # fmt: skip
+
+
 def observe(
     likelihood: Formula, data: DataColumn | SampleSummary | None, whole: bool, values: Values
 ) -> Observations | None:
@@ -190,7 +211,7 @@ def observe(
         cells = data.bind(values)
         cells = cells[:, 0] if cells.shape[1] == 1 else cells
         if not whole:
-            data.require(*_possible(likelihood, cells, *_support(likelihood, values)))
+            data.require(*possible(likelihood, cells, *widest_support(likelihood, values)))
             return Observations.of(cells)
         hint = "this likelihood names n, so it describes the whole sample: give {n: ..., x: ...}"
         if likelihood.family.name not in ("binomial", "hypergeometric", "poisson", "beta_binomial"):
@@ -246,7 +267,7 @@ def _outcome(
     for stated in likelihood.stated:
         if names_of(stated.number) <= known.keys():
             stated.check(known, likelihood.place)
-    valid, _, what = _possible(likelihood, cells, *_support(likelihood, known))
+    valid, _, what = possible(likelihood, cells, *widest_support(likelihood, known))
     if not valid.all():
         found = first_where(~valid, cells)
         raise ProblemError(f"the outcome must be {what}, not {found:.10g}", data.places[key])
@@ -269,7 +290,7 @@ def _summary(
             message = f"this summary does not hold all that the data say under {likelihood.text}"
             raise ProblemError(message, data.place, hint)
     total = figures[key] * (n if key == "mean" else 1)
-    low, high = _support(likelihood, values)
+    low, high = widest_support(likelihood, values)
     with np.errstate(invalid="ignore"):
         failed = np.less(total, n * low) | np.greater(total, n * high * (1 + 1e-15))
     # A rounded mean, or a sum that a parameter sweeps, need not be whole.
@@ -285,7 +306,7 @@ def _summary(
     return Observations(n, total, squares)
 
 
-def _support(likelihood: Formula, values: Values) -> tuple[Value, Value]:
+def widest_support(likelihood: Formula, values: Values) -> tuple[Value, Value]:
     """The widest that the support can be, with the unknowns at any values."""
     unknown = dict.fromkeys(likelihood.names - values.keys(), np.nan)
     bound = likelihood.unchecked({**values, **unknown})
@@ -303,11 +324,11 @@ def require_within_reach(
     names = [name for name in ranges if name in likelihood.names][:10]
     corners = np.array([*product(*map(ranges.__getitem__, names))]).T
     with np.errstate(all="ignore"):
-        low, high = _support(likelihood, {**values, **dict(zip(names, corners, strict=True))})
-    data.require(*_possible(likelihood, data.bind(values), np.min(low), np.max(high)))
+        low, high = widest_support(likelihood, {**values, **dict(zip(names, corners, strict=True))})
+    data.require(*possible(likelihood, data.bind(values), np.min(low), np.max(high)))
 
 
-def _possible(
+def possible(
     likelihood: Formula, cells: Array, low: Value, high: Value
 ) -> tuple[Array, Array, str]:
     """Which `cells` the likelihood can produce, the cells as compared, and that in words."""

@@ -15,6 +15,7 @@ from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import Expression, degree, names_of
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
+from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import diverges, diverges_on_ridge, diverges_together
 from bayesdec_cli.inference.combined import ProductPosterior
@@ -35,7 +36,7 @@ from bayesdec_cli.inference.posterior import (
     arbitrary_factor,
 )
 from bayesdec_cli.inference.problem import NEXT
-from bayesdec_cli.model.data import DataColumn
+from bayesdec_cli.model.data import DataColumn, DataRows
 from bayesdec_cli.numerics.nested_quadrature import Joint
 from bayesdec_cli.numerics.transforms import Unconstrain
 
@@ -66,6 +67,8 @@ def infer_batch(problem: Parametric, values: Values) -> "ParametricPosterior | N
     model, estimate, test = problem.model, problem.estimate, problem.test
     priors = model.prior.values()
     if any(f.components or f.parts or f.discrete or f.names & {*model.prior} for f in priors):
+        return None
+    if any(isinstance(sample.data, DataRows) for sample in model.samples):
         return None
     used = [*(problem.actions or {}).values(), *([test.h0, test.h1] if test else [])]
     used += [estimate.of, estimate.loss] if estimate else []
@@ -110,6 +113,9 @@ class ParametricPosterior(ProductPosterior):
         self.learned = bool(density.samples)
         self._intrinsic: str | None = None
         formula = future_of(model, density, predict) if model else None
+        # The normal approximation allows values that a likelihood does not, such as an sd below 0.
+        if formula and method == "normal" and not _defined_everywhere(formula, self.names):
+            formula = None
         self.future = Predictive(formula, self, density.values, seed) if formula else None
         self.predicts = bool(self.future)
 
@@ -132,6 +138,8 @@ class ParametricPosterior(ProductPosterior):
         priors = self.model.prior if self.model else {}
         if len(own := [n for n, prior in priors.items() if prior.family.name == "jeffreys"]) > 1:
             found.append(f"Jeffreys' rule is applied to each of {listing(own)} separately.")
+        if self.method == "normal":
+            found.append("It ignores the prior, and its error is not known.")
         if self._intrinsic:
             found.append(
                 f"The prior of {self._intrinsic} is improper, so the test uses its intrinsic prior."
@@ -143,7 +151,13 @@ class ParametricPosterior(ProductPosterior):
         return found
 
     def marginal(self, name: str) -> Distribution:
-        return self.future.marginal if self.future and name == NEXT else super().marginal(name)
+        return self._future().marginal if name == NEXT else super().marginal(name)
+
+    def _future(self) -> Predictive:
+        if self.future is None:
+            message = "--method normal predicts nothing here: it allows values that cannot occur"
+            raise ProblemError(message, self.density.place, "use --method laplace")
+        return self.future
 
     def nearby(self, values: Values) -> "ParametricPosterior":
         assert self.model is not None
@@ -160,11 +174,12 @@ class ParametricPosterior(ProductPosterior):
 
     @cached_property
     def _next_mean(self) -> Value:
-        assert self.future is not None
-        short = self.future.short_mean()
-        return self.future.mean if short is None else short
+        short = self._future().short_mean()
+        return self._future().mean if short is None else short
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
+        if self.method == "normal":
+            return super().has_mean(names, f)
         future = self.future if NEXT in names else None
         behind = dict.fromkeys([*names, *(future.names if future else ())])
         parts = [part for part in self.density.parts() if behind.keys() & part.priors.keys()]
@@ -277,6 +292,11 @@ class ParametricPosterior(ProductPosterior):
         alternative = self.density._replace(priors={**self.density.priors, name: intrinsic})
         self._intrinsic = name
         return null - InferenceEngine(None, self._seed).update(alternative).log_marginal()
+
+
+def _defined_everywhere(likelihood: Formula, unknowns: Sequence[str]) -> bool:
+    ranges = (allowed_range(name, [*uses_of(name, [likelihood])]) for name in unknowns)
+    return all(low == -np.inf and high == np.inf for low, high, _ in ranges)
 
 
 def _located(

@@ -24,18 +24,19 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.combined import ProductPosterior, joint_of, resampled
 from bayesdec_cli.inference.parametric.conjugate import NormalGamma
-from bayesdec_cli.inference.parametric.density import JointDensity, put_in
+from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.model import (
     SIZE,
     ProbabilityModel,
     rest_of_lot,
     statistic_of,
 )
-from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR
+from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR, put_in
 from bayesdec_cli.inference.parametric.pairs import conjugate_pair
 from bayesdec_cli.inference.posterior import WeightedDraws
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.student import StudentPosterior, student
+from bayesdec_cli.model.data import DataRows
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint
 
 _DRAWS = 200_000
@@ -68,15 +69,18 @@ def future_of(model: ProbabilityModel, density: JointDensity, size: float) -> Fo
     """The likelihood of `size` new observations."""
     if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
         return None
-    [(_, likelihood, _, whole)] = model.samples
+    [(_, likelihood, data, whole)] = model.samples
+    if isinstance(data, DataRows) and data.columns:
+        case = {name: term_of(number) for name, number in data.new.items()}
+        return put_in(likelihood, case) if case else None
     if not whole:
         if size != 1 and pooled(likelihood, size) is None:
             message = f"several observations of {likelihood.family.name} cannot be predicted as one"
             raise ProblemError(message, likelihood.place, "leave 'predict' out")
         return likelihood if size == 1 else pooled(likelihood, size)
     if likelihood.family.name == "hypergeometric" and density.samples:
-        data = density.samples[0].data
-        likelihood = rest_of_lot(likelihood, float(data.size or 0), float(data.total))
+        drawn = density.samples[0].data
+        likelihood = rest_of_lot(likelihood, float(drawn.size or 0), float(drawn.total))
         left = term_of(likelihood.arguments["population"])
         return put_in(likelihood, {SIZE: call("min", size, left)})
     return put_in(likelihood, {SIZE: size})

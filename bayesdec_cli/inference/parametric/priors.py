@@ -16,12 +16,14 @@ import numpy as np
 from bayesdec_cli.core.algebra import affine, call, power_of, term_of, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError, note
-from bayesdec_cli.core.expression import Term, evaluate, names_in, names_of
+from bayesdec_cli.core.expression import Call, Term, evaluate, first_where, names_in, names_of
 from bayesdec_cli.distributions import base
 from bayesdec_cli.distributions.base import xlog1m, xlogy
 from bayesdec_cli.distributions.continuous import Beta, Uniform
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.parametric.model import ProbabilityModel
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 _RANGES = {
     base.POSITIVE: (0.0, np.inf),
@@ -48,6 +50,8 @@ _BY_ROLE = {"location": (0.0, 0.0)} | dict.fromkeys(["sd", "sigma", "scale", "ra
 _MOST_CORNERED = 10
 # The step of a central difference, relative to the value: near the cube root of rounding.
 _STEP = 1e-5
+# The positions, along an unknown's whole range, at which a written density is checked.
+_TRIED = np.linspace(-20, 20, 401)
 
 
 class PriorDensity(NamedTuple):
@@ -119,7 +123,8 @@ def resolve(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
     unknowns = frozenset(model.unknowns)
     found: dict[str, PriorDensity] = {}
     for name, formula in model.prior.items():
-        uses = list(uses_of(name, [*likelihoods, *model.prior.values()]))
+        later = [other for other in model.prior.values() if other is not formula]
+        uses = list(uses_of(name, [*likelihoods, *later]))
         if formula.proper:
             found[name] = _proper(name, formula, uses, found, unknowns, values)
         elif formula.family.name == "jeffreys":
@@ -129,6 +134,8 @@ def resolve(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
         elif formula.family.name == "haldane":
             a, b = (float(count) - 1 for count in formula.unchecked(values).arguments)
             found[name] = _power_prior(name, _improper(formula, 0.0, 1.0, False), a, b)
+        elif formula.family.name == "density":
+            found[name] = _by_formula(name, formula, uses, unknowns, values)
         elif formula.family.name == "unstated":
             hint = "add 'prior', or compare the rules without one by 'risk-set'"
             raise ProblemError(f"{name} has no prior", formula.place, hint)
@@ -245,6 +252,54 @@ def _flat_or_reciprocal(
     if (low, high) == (0, 1):
         return _on_unit_interval(name, formula, Uniform, 0.0, 1.0)
     return _power_prior(name, _improper(formula, low, high, whole), 0.0)
+
+
+def _by_formula(
+    name: str,
+    formula: Formula,
+    uses: Sequence[ArgumentUse],
+    unknowns: frozenset[str],
+    values: Values,
+) -> PriorDensity:
+    """A density that is written out, up to a constant. That is found where there is one."""
+    height, *ends = map(term_of, formula.arguments.values())
+    low, high, whole = allowed_range(name, uses)
+    if ends:
+        if not unknowns.isdisjoint(names_in(call("+", *ends))):
+            raise ProblemError("the range of a density cannot name an unknown", formula.place)
+        first, last = (float(value_of(end, values)) for end in ends)
+        low, high = max(low, first), min(high, last)
+    if not low < high:
+        raise ProblemError(f"this range leaves no value that {name} can take", formula.place)
+    parents = (names_in(height) & unknowns) - {name}
+    log_density = partial(_log_written, name, low, high, height, 0.0)
+    prior = _improper(formula, low, high, whole)._replace(log_density=log_density, parents=parents)
+    if parents or whole:
+        return prior
+    line = Unconstrain(low, high)
+    x = line.value(np.clip(_TRIED, *line.limits()))
+    if (negative := np.asarray(value_of(height, {**values, name: x}) < 0)).any():
+        message = f"the density is negative at {name} = {first_where(negative, x):.3g}"
+        hint = "give its range, as in density(FORMULA, 0, inf)"
+        raise ProblemError(message, formula.place, hint)
+    try:
+        total = Tabulated(lambda x: log_density({**values, name: x}), low, high).log_total
+    except ProblemError:
+        power = power_of(height, name)
+        return prior if power is None else prior._replace(powers=(power, 0.0))
+    scaled = partial(_log_written, name, low, high, height, float(total))
+    return prior._replace(log_density=scaled, proper=True, arbitrary=False)
+
+
+def _log_written(
+    name: str, low: float, high: float, height: Term, log_total: float, values: Values
+) -> Array:
+    x = values[name]
+    # exp(-x^2) would underflow long before its log does.
+    exponent = height.arguments[0] if isinstance(height, Call) and height.name == "exp" else None
+    with np.errstate(all="ignore"):
+        logs = np.log(value_of(height, values)) if exponent is None else value_of(exponent, values)
+    return np.where((x >= low) & (x <= high), logs - log_total, -np.inf)
 
 
 def _scalings(name: str, uses: Sequence[ArgumentUse]) -> set[float | None]:

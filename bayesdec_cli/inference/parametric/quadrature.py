@@ -300,8 +300,8 @@ class Reweighting:
             for d in (now, was)
         )
         formulas = [p.formula for p in new.priors.values() if p.formula]
-        unknown = dict.fromkeys(now.priors, np.nan)
         for formula in formulas + [sample.likelihood for sample in new.samples]:
+            unknown = dict.fromkeys(formula.names - now.values.keys(), np.nan)
             new_range, old_range = (
                 formula.unchecked({**d.values, **unknown}).support for d in (now, was)
             )

@@ -33,7 +33,7 @@ from bayesdec_cli.inference.parametric.pairs import ConjugatePair, conjugate_pai
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.kinds.comparison.model import Comparison
-from bayesdec_cli.model.data import DataColumn
+from bayesdec_cli.model.data import DataColumn, DataRows
 from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, log_expectation, nested
 from bayesdec_cli.numerics.newton import climb
 from bayesdec_cli.numerics.quadrature import integrate
@@ -138,6 +138,9 @@ def training_marginals(
     for name, own in densities.items():
         model = problem.models[name]
         loose = listing(n for n, prior in own.priors.items() if not prior.proper)
+        if loose and isinstance(problem.data, DataRows):
+            message = f"{name} has an improper prior, so its Bayes factors need rows that are alike"
+            raise ProblemError(message, model.place, "use proper priors")
         if loose and (model.samples[0].whole or not isinstance(problem.data, DataColumn)):
             raise ProblemError(
                 f"{name} has an improper prior, so its Bayes factors need each observation",

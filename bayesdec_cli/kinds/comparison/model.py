@@ -12,7 +12,7 @@ from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.inference.parametric.model import ProbabilityModel
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.model.data import DataColumn, SampleSummary
+from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 
 MODELS = Limit("models to compare", 200)
 
@@ -36,7 +36,7 @@ class Comparison(Statistical):
     left_out: Array
 
     @property
-    def data(self) -> DataColumn | SampleSummary | None:
+    def data(self) -> DataColumn | DataRows | SampleSummary | None:
         return next(iter(self.models.values())).samples[0].data
 
     @cached_property

@@ -18,7 +18,6 @@ from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference.combined import MixturePosterior, ProductPosterior, joint_of
 from bayesdec_cli.inference.parametric.density import joint_density
-from bayesdec_cli.inference.parametric.observations import observe
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.training import Averages, averages, geometric_jackknife, jackknife_error
@@ -42,7 +41,7 @@ def infer(
         [sample] = model.samples
         try:
             if name not in near or model.seen & problem.inputs:
-                observe(sample.likelihood, sample.data, sample.whole, values)
+                sample.check(values)
             inputs[name] = {n: float(values[n]) for n in model.names & problem.inputs}
         except ProblemError as error:
             ruled_out[name] = error.faults[0]

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.data import read_counts, read_data
+from bayesdec_cli.formats.data import observations, read_counts, read_data
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, map_of
@@ -17,13 +17,18 @@ from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.kinds.comparison.model import MODELS, Comparison, indicator
 from bayesdec_cli.kinds.parametric.reader import (
     LIKELIHOOD,
+    NEXT_HINT,
     PRIOR,
     SAMPLE_BLOCK,
+    columns_for,
+    is_by_parts,
+    predicts,
     read_likelihood,
     read_prior,
     unknown_names,
+    with_new_row,
 )
-from bayesdec_cli.model.data import DataColumn, SampleSummary
+from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 
 MODEL = KeySet(
     "model",
@@ -39,6 +44,7 @@ PROBLEM = KeySet(
     HEADER_KEYS
     | {
         "data": SAMPLE_BLOCK.keys["data"],
+        "predict": Key(map_of(NUMBER), "the columns of the observation that next stands for"),
         "models": Key(map_of(either(TEXT, MODEL.schema)), "the models, by name", required=True),
     }
     | DECISION_KEYS,
@@ -55,31 +61,36 @@ def read(root: YamlMapping, context: ReadContext) -> Comparison:
         raise ProblemError("a comparison needs at least two models", block, hint)
     MODELS.check(len(names), block)
     faults = Faults()
-    models, stated = {}, {}
-    for name, key, node in zip(names, block.keys, block.values, strict=True):
+    written = {}
+    for name, node in zip(names, block.values, strict=True):
         with faults:
-            own = MODEL.read(node, faults)
-            stated[name] = own.get("p")
-            models[name] = _model(own, key, scope)
+            written[name] = MODEL.read(node, faults)
+    faults.check()
+    models, stated = {}, {name: own.get("p") for name, own in written.items()}
+    counted = any(is_by_parts(own["likelihood"]) for own in written.values())
+    data = None if counted else read_data(fields.get("data"), scope, context)
+    for name, key in zip(names, block.keys, strict=True):
+        with faults:
+            models[name] = _model(written[name], key, scope, data)
     faults.check()
     with faults:
         chances = _chances(stated, block, scope)
     with faults:
         _check_alike(models)
-        models, left_out = _with_data(models, fields.get("data"), scope, context, root)
+        models, left_out = _with_data(models, data, fields, scope, context, root)
     faults.check()
     first, *others = models.values()
     unknowns = [name for name in first.unknowns if all(name in m.unknowns for m in others)]
-    if first.samples[0].likelihood.family.name not in BY_PARTS:
+    if predicts(first.samples[0]):
         unknowns.append(NEXT)
     unknowns += map(indicator, names)
     hint = "only an unknown that every model has is averaged over them"
-    hints = {name: hint for model in models.values() for name in model.unknowns}
+    hints = NEXT_HINT | {name: hint for model in models.values() for name in model.unknowns}
     decision = read_decision(fields, common, scope, unknowns, context.faults, hints=hints)
     return Comparison(**decision, models=models, chances=chances, left_out=left_out)
 
 
-def _model(fields: Fields, key: YamlNode, scope: Scope) -> ProbabilityModel:
+def _model(fields: Fields, key: YamlNode, scope: Scope, data: object) -> ProbabilityModel:
     node = fields.get("prior")
     # A model that states everything has no unknowns.
     empty = node is None or (isinstance(node, YamlMapping) and not node.keys)
@@ -91,7 +102,9 @@ def _model(fields: Fields, key: YamlNode, scope: Scope) -> ProbabilityModel:
     with faults:
         prior = {} if empty else read_prior(fields["prior"], scope)
     with faults:
-        likelihood, whole = read_likelihood(fields["likelihood"], scope.including(*unknowns))
+        inner = scope.including(*unknowns)
+        inner = inner.including(*columns_for(data, inner))
+        likelihood, whole = read_likelihood(fields["likelihood"], inner)
     faults.check()
     return ProbabilityModel(prior, (StatedSample("data", likelihood, None, whole),), key)
 
@@ -130,33 +143,38 @@ def _check_alike(models: dict[str, ProbabilityModel]) -> None:
 
 def _with_data(
     models: dict[str, ProbabilityModel],
-    node: YamlNode | None,
+    data: DataTable | SampleSummary | None,
+    fields: Fields,
     scope: Scope,
     context: ReadContext,
     root: YamlNode,
 ) -> tuple[dict[str, ProbabilityModel], np.ndarray]:
-    samples = [model.samples[0] for model in models.values()]
+    node, samples = fields.get("data"), [model.samples[0] for model in models.values()]
     families = {sample.likelihood.family.name for sample in samples}
     left_out = np.zeros(0, dtype=int)
-    found: list[DataColumn | SampleSummary | None]
+    found: list[DataColumn | DataRows | SampleSummary | None]
     if families.intersection(BY_PARTS):
         if len(families) > 1:
             raise ProblemError("write every model as categorical, or as multinomial", root)
         found = [read_counts(sample.likelihood, node, scope, context) for sample in samples]
+    elif isinstance(data, DataTable):
+        # Every model must explain the same rows, so each has the columns that any names.
+        named = set().union(
+            *(m.samples[0].likelihood.names - {*m.unknowns} for m in models.values())
+        )
+        seen = observations(data, node, [n for n in columns_for(data, scope) if n in named])
+        found, left_out = [seen if len(data.rows) else None] * len(samples), data.left_out
     else:
-        data = read_data(node, scope, context)
-        if isinstance(data, DataTable):
-            [column], left_out = data.complete([data.chosen()]), data.left_out
-            found = [column if len(column) else None] * len(samples)
-        else:
-            if data and "sd" in data.figures and families != {"normal"}:
-                hint = "give the observations themselves"
-                raise ProblemError("only normal models can use 'sd'", data.places["sd"], hint)
-            found = [data] * len(samples)
+        if data and "sd" in data.figures and families != {"normal"}:
+            hint = "give the observations themselves"
+            raise ProblemError("only normal models can use 'sd'", data.places["sd"], hint)
+        found = [data] * len(samples)
     if found[0] is None:
         hint = "give 'data' as a list or as {file: NAME.csv}, or use --data"
         raise ProblemError("there are no data to compare the models on", node or root, hint)
-    return {
-        name: model._replace(samples=(model.samples[0]._replace(data=data),))
-        for (name, model), data in zip(models.items(), found, strict=True)
-    }, left_out
+    samples = [
+        with_new_row(sample._replace(data=own), fields.get("predict"), scope)
+        for sample, own in zip(samples, found, strict=True)
+    ]
+    pairs = zip(models.items(), samples, strict=True)
+    return {name: model._replace(samples=(own,)) for (name, model), own in pairs}, left_out

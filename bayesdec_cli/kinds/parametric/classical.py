@@ -65,7 +65,7 @@ class TestStatistic(NamedTuple):
 def _test_statistic(name: str, density: JointDensity) -> TestStatistic | None:
     """The total or the mean of the one sample that speaks of an unknown, if that is sufficient."""
     samples = [sample for sample in density.samples if name in sample.likelihood.names]
-    if len(samples) != 1:
+    if len(samples) != 1 or not samples[0].data.identical:
         return None
     [(likelihood, data)] = samples
     argument = SUFFICIENT_FOR.get(likelihood.family.name)
@@ -104,7 +104,8 @@ def contrasts(name: str, density: JointDensity) -> Iterator[Contrast]:
     """What a t-test could say of an unknown: from its one sample, or from two that share an sd."""
     own = [sample for sample in density.samples if name in sample.likelihood.names]
     for samples in (own, density.samples):
-        if not 0 < len(samples) <= 2 or any(s.likelihood.family.name != "normal" for s in samples):
+        normal = all(s.likelihood.family.name == "normal" and s.data.identical for s in samples)
+        if not (normal and 0 < len(samples) <= 2):
             continue
         sd, *others = {term_of(s.likelihood.arguments["sd"]) for s in samples}
         spread = names_in(sd) - density.values.keys()

@@ -9,16 +9,16 @@ from functools import partial, reduce
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import call, term_of
+from bayesdec_cli.core.algebra import call, substitute, term_of
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Faults, ProblemError, note
+from bayesdec_cli.core.errors import Faults, ProblemError, listing, note
 from bayesdec_cli.core.expression import CONSTANTS, Call, Expression, Number, names_in, names_of
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.numbers import parse_number
-from bayesdec_cli.distributions.continuous import Haldane, Unstated
+from bayesdec_cli.distributions.continuous import ByFormula, Haldane, Unstated
 from bayesdec_cli.distributions.empirical import Finite
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.formats.data import DATA, read_counts, read_sample
+from bayesdec_cli.formats.data import DATA, observations, read_counts, read_data
 from bayesdec_cli.formats.distributions import part_names, read_distribution
 from bayesdec_cli.formats.expressions import (
     Scope,
@@ -41,6 +41,7 @@ from bayesdec_cli.formats.schema import (
     words,
 )
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
+from bayesdec_cli.formats.tables.columns import DataTable
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
     YamlList,
@@ -64,6 +65,7 @@ from bayesdec_cli.inference.parametric.model import (
 )
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Sampling
+from bayesdec_cli.model.data import DataRows
 
 _PLANS = ("fixed", "sequential")
 SAMPLING = KeySet(
@@ -91,6 +93,7 @@ SAMPLING_KEYS = {
 
 
 _BETA = re.compile(r"(?i)beta\( *(?:a *= *)?(\d*\.?\d+) *, *(?:b *= *)?(\d*\.?\d+) *\)")
+_DENSITY = re.compile(r"(?i)density *\(")
 PRIOR = Key(map_of(either(TEXT, map_of(NUMBER))), "each unknown's distribution before the data")
 LIKELIHOOD = Key(TEXT, "the distribution of each observation, or of x if it names n")
 _COUNTS = DATA._replace(schema=either(DATA.schema, map_of(NUMBER)))
@@ -105,11 +108,17 @@ PROBLEM = KeySet(
         "samples": Key(
             map_of(SAMPLE_BLOCK.schema), "several samples, each with its likelihood and data"
         ),
-        "predict": Key(NUMBER, "how many new observations next stands for: their total or mean"),
+        "predict": Key(
+            either(NUMBER, map_of(NUMBER)),
+            "how many new observations next stands for, or the columns of one",
+        ),
     }
     | DECISION_KEYS
     | SAMPLING_KEYS,
 )
+
+
+NEXT_HINT = {NEXT: "it needs one sample, and 'predict' for any columns that its likelihood names"}
 
 
 def read(root: YamlMapping, context: ReadContext) -> Parametric:
@@ -125,16 +134,20 @@ def read(root: YamlMapping, context: ReadContext) -> Parametric:
         unknowns = list(prior := _unstated(root, fields, scope))
     with faults:
         samples = _samples(fields, scope.including(*unknowns), scope, context)
-    if samples is None or (len(samples) == 1 and samples[0].likelihood.family.name not in BY_PARTS):
+    predict = fields.get("predict")
+    if samples is not None and len(samples) == 1:
+        samples = (with_new_row(samples[0], predict, scope),)
+    if samples is None or (len(samples) == 1 and predicts(samples[0])):
         unknowns.append(NEXT)
     also = [name for name in ("n", "x") if "sampling" in fields and name not in scope.names.all]
-    shared = read_decision(fields, common, scope, unknowns, faults, also)
-    if "predict" in fields:
+    shared = read_decision(fields, common, scope, unknowns, faults, also, NEXT_HINT)
+    if predict is not None:
         with faults:
             if NEXT not in unknowns:
                 hint = "it needs one sample, whose observations are numbers"
-                raise ProblemError("there is nothing to predict here", fields["predict"], hint)
-            shared["predict"] = float(whole(fields["predict"], "predict", 1))
+                raise ProblemError("there is nothing to predict here", predict, hint)
+            if not isinstance(predict, YamlMapping):
+                shared["predict"] = float(whole(predict, "predict", 1))
     faults.check()
     assert prior is not None
     assert samples is not None
@@ -186,10 +199,14 @@ def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
             ):
                 formula = _on_atoms(np.array([known]), {value.text: 1.0}, value.text, value)
             else:
-                formula = _haldane(value) or read_distribution(value, scope, improper=True)
+                formula = (
+                    _haldane(value)
+                    or _by_formula(key.text, value, scope)
+                    or read_distribution(value, scope, improper=True)
+                )
             if formula.family.name == "multinomial":
                 raise ProblemError("a multinomial cannot be a prior", value, "use a dirichlet")
-            if early := sorted(formula.names & later):
+            if early := sorted(formula.names & later - _own(key.text, formula)):
                 hint = "a prior may name only the unknowns above it"
                 raise ProblemError(f"the prior of {key.text} names {early[0]}", value, hint)
             prior[key.text] = formula
@@ -204,6 +221,27 @@ def _haldane(node: YamlNode) -> Formula | None:
         return None
     counts = dict(zip("ab", map(float, found.groups()), strict=True))
     return None if all(counts.values()) else Formula(Haldane, counts, node.text, node)
+
+
+def _by_formula(name: str, node: YamlNode, scope: Scope) -> Formula | None:
+    """density("1 / s^2"), or with the ends of its range: density("1 / s^2", 1, inf)."""
+    if not isinstance(node, Scalar) or not _DENSITY.match(node.text):
+        return None
+    written = parse_term(re.sub("[\"']", "", node.text), node)
+    if not isinstance(written, Call) or written.keywords or len(written.arguments) not in (1, 3):
+        hint = f'write density("1 / {name}^2"), or add the ends: density("1 / {name}^2", 1, inf)'
+        raise ProblemError("a density takes a formula, and perhaps its range", node, hint)
+    height, *ends = written.arguments
+    numbers: list[Number] = [scope.compile(height, node)]
+    numbers += (scope.compile(substitute(end, {"inf": np.inf}), node) for end in ends)
+    if name in names_of(*numbers[1:]):
+        raise ProblemError(f"the range of {name} cannot name {name}", node)
+    return Formula(ByFormula, dict(zip(ByFormula.domains, numbers, strict=False)), node.text, node)
+
+
+def _own(name: str, prior: Formula) -> set[str]:
+    """A density's formula names its own unknown."""
+    return {name} if prior.family is ByFormula else set()
 
 
 def _finite(name: str, node: YamlMapping, scope: Scope) -> Formula:
@@ -234,7 +272,10 @@ def _on_atoms(atoms: Array, weights: dict[str, Number], text: str, node: YamlNod
 
 
 def read_likelihood(node: YamlNode, scope: Scope) -> tuple[Formula, bool]:
-    """The likelihood, and whether it describes the whole sample. `scope` has the unknowns."""
+    """The likelihood, and whether it describes the whole sample.
+
+    `scope` has the unknowns, and the columns of the data.
+    """
     # N, for the size of a lot or a population, often stands beside n.
     free = "n" not in scope.names.all
     likelihood = read_distribution(node, scope.including("n") if free else scope)
@@ -276,16 +317,59 @@ def _samples(
 def _sample(
     name: str, fields: Fields, inner: Scope, scope: Scope, context: ReadContext
 ) -> StatedSample:
-    likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
     node = fields.get("data")
-    if likelihood.family.name in BY_PARTS:
-        return StatedSample(
-            name, likelihood, read_counts(likelihood, node, scope, context), is_whole
-        )
+    if is_by_parts(fields["likelihood"]):
+        likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
+        counts = read_counts(likelihood, node, scope, context)
+        return StatedSample(name, likelihood, counts, is_whole)
     empty = isinstance(node, YamlList) and not node.items and not context.data
-    return StatedSample(
-        name, likelihood, None if empty else read_sample(node, scope, context), is_whole
-    )
+    data = None if empty else read_data(node, scope, context)
+    columns = columns_for(data, inner)
+    likelihood, is_whole = read_likelihood(fields["likelihood"], inner.including(*columns))
+    if not isinstance(data, DataTable):
+        return StatedSample(name, likelihood, data, is_whole)
+    seen = observations(data, node, [column for column in columns if column in likelihood.names])
+    if is_whole and isinstance(seen, DataRows):
+        hint = "n is the size of the whole sample, unless the data have a column of that name"
+        message = "a likelihood for each row cannot name n"
+        raise ProblemError(message, likelihood.place, hint)
+    return StatedSample(name, likelihood, seen, is_whole)
+
+
+def is_by_parts(likelihood: YamlNode) -> bool:
+    """Whether it is categorical or multinomial, whose data are read as counts."""
+    text = likelihood.text.lower() if isinstance(likelihood, Scalar) else ""
+    return text.partition("(")[0].strip() in BY_PARTS
+
+
+def columns_for(data: object, scope: Scope) -> list[str]:
+    """Those that a likelihood may name. A parameter or an unknown hides a column of its name."""
+    if not isinstance(data, DataTable) or len(data.names) < 2:
+        return []
+    return [name for name in data.names if name not in scope.names.all]
+
+
+def predicts(sample: StatedSample) -> bool:
+    """Whether the next observation is a number whose distribution is known."""
+    if isinstance(data := sample.data, DataRows):
+        return bool(data.new or not data.columns)
+    return sample.likelihood.family.name not in BY_PARTS
+
+
+def with_new_row(sample: StatedSample, node: YamlNode | None, scope: Scope) -> StatedSample:
+    """With the columns of the observation that `predict` describes."""
+    data = sample.data
+    if not isinstance(data, DataRows) or not data.columns:
+        if isinstance(node, YamlMapping):
+            hint = "write how many observations are to be predicted"
+            raise ProblemError("the likelihood names no column to give a value", node, hint)
+        return sample
+    if node is None:
+        return sample
+    names = Names("column", data.columns)
+    row = node.as_mapping(f"a value for {listing(names)}").as_row(names, "'predict'")
+    new = dict(zip(names, scope.numbers(row), strict=True))
+    return sample._replace(data=replace(data, new=new))
 
 
 def _with_sampling(
@@ -295,9 +379,16 @@ def _with_sampling(
     if not problem.decides:
         hint = "add 'loss', 'payoff', 'estimate' or 'test'"
         raise ProblemError(f"'{key}' needs something to decide", fields[key], hint)
+    if problem.utility:
+        hint = "write the utility into each action's amount, with the sample's cost inside it"
+        message = f"'{key}' adds up expected amounts, so 'utility' does not apply"
+        raise ProblemError(message, fields["utility"], hint)
     if not problem.model.samples:
         hint = "say how observations arise, as in likelihood: normal(theta, 1)"
         raise ProblemError(f"'{key}' needs a likelihood", fields[key], hint)
+    if any(isinstance(s.data, DataRows) and s.data.columns for s in problem.model.samples):
+        message = f"'{key}' needs new observations that are alike, and the likelihood names columns"
+        raise ProblemError(message, fields[key], "price a new study with 'studies'")
     for name in (SIZE, OUTCOME):
         if name in problem.parameters.names.all or name in problem.unknowns:
             message = f"with '{key}', {name} belongs to the new sample, and can name nothing else"

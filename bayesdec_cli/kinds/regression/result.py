@@ -14,7 +14,7 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.inference.actions import expected_losses
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, figure, value_words
-from bayesdec_cli.inference.estimates import best_estimate
+from bayesdec_cli.inference.estimates import best_under_utility
 from bayesdec_cli.inference.hypotheses import half_space
 from bayesdec_cli.inference.result import BayesTest, Inference
 from bayesdec_cli.inference.solve import acting_now
@@ -197,9 +197,9 @@ def with_weighting_errors(result: Inference) -> Inference:
     if posterior.fits.jackknife is None or not (problem.actions or problem.estimate):
         return result
     again = [acting_now(problem, one, one.values, one.seed) for one in posterior.replicates()]
-    if estimate := problem.estimate:
+    if problem.estimate:
         paths = ["estimate", "value"]
-        figures = np.hstack([best_estimate(estimate, beliefs) for beliefs in again])
+        figures = np.hstack([best_under_utility(problem, beliefs) for beliefs in again])
     else:
         paths = [f"options.{name}" for name in result.options]
         figures = np.hstack([expected_losses(problem, beliefs) for beliefs in again])

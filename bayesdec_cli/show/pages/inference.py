@@ -55,6 +55,7 @@ _METHODS = {
     "exact": "The posterior is exact.",
     "quadrature": "The posterior was found by quadrature.",
     "laplace": "The posterior is Laplace's approximation.",
+    "normal": "The posterior is the normal approximation at the maximum of the likelihood.",
     "importance": "The posterior was found by importance sampling.",
     "mcmc": "The posterior was found by Markov chain Monte Carlo.",
     "averaged": "Each model's posterior is exact, and their weights come from draws.",
@@ -134,7 +135,7 @@ class InferencePage(Page[Inference, Inference]):
             error = self._error_of(f"options.{result.decision}") or self._error_of("value")
             worth = measured(result.value, problem, error)
         if problem.estimate:
-            form = _FORMS.get(problem.estimate.form or "")
+            form = None if problem.utility else _FORMS.get(problem.estimate.form or "")
             best = rounded(result.estimate or 0.0, self._error_of("estimate"))
             text = f"Estimate {problem.estimate.of.text} as {number(best)}"
             if not worth and problem.estimate.loss is not None:
@@ -150,8 +151,19 @@ class InferencePage(Page[Inference, Inference]):
     def blocks(self) -> Iterator[Block]:
         if self.part.options:
             yield from self._options()
+        if (ends := self.part.equal_tail) and (estimate := self.part.problem.estimate):
+            within = interval(*(rounded(end, self._interval_error(ends)) for end in ends))
+            yield Paragraph(
+                f"With probability {percent(self.part.level)}, {estimate.of.text} lies in {within} "
+                "(equal tails)."
+            )
         if self.part.test:
             yield from self._evidence(self.part.test)
+
+    def _interval_error(self, ends: list[float]) -> float:
+        of_draws = END_ERROR / math.sqrt(self._error.get("effective_sample_size", math.inf))
+        # A normal quantity's 95% interval is four sds wide.
+        return self._error_of("equal_tail") or of_draws * (ends[1] - ends[0]) / 4
 
     def _options(self) -> Iterator[Block]:
         result, chances = self.part, self.part.probability_best or {}
@@ -171,6 +183,10 @@ class InferencePage(Page[Inference, Inference]):
         if result.evpi is not None and result.problem.actions:
             evpi = amount(result.evpi, self.problem, self._error_of("evpi"))
             yield Paragraph(f"Perfect information would be worth {evpi} (EVPI).")
+        if result.risk_premium is not None:
+            error = self._error_of(f"options.{result.decision}")
+            premium = amount(result.risk_premium, self.problem, error)
+            yield Paragraph(f"The risk premium of {result.decision} is {premium}.")
 
     def _evidence(self, test: BayesTest) -> Iterator[Block]:
         yield Heading("Evidence")
@@ -249,7 +265,8 @@ class InferencePage(Page[Inference, Inference]):
             ),
         )
         if result.estimate is not None:
-            found["estimate"] = sheet_of_fields([result], "estimate", "value")
+            row = [result.estimate, result.value, *(result.equal_tail or [None, None])]
+            found["estimate"] = sheet_of(["estimate", "value", "lower", "upper"], [row])
         if result.test:
             keys = "h0", "p_h0", "prior_p_h0", "bayes_factor", "log_bayes_factor", "evidence"
             found["test"] = sheet_of_fields([result.test], *keys, "p_value")
