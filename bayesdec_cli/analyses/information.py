@@ -7,6 +7,10 @@ For losses L(d) of options d, and anything S that might be seen first, the value
 The inner mean is a regression of each option's loss on S (Strong, Oakley and Brennan, 2014; with
 Breeze, 2015, for sample information). The value is then what choosing by that fit saves on the
 cases themselves, so a poor fit understates it. The standard error leaves that misfit out.
+
+Data tell of the losses only through the parameters P that they observe, so E[L | S] is the mean of
+E[L | P] given S. `SampleInformation` regresses that smoother quantity on the data instead, which
+takes out the noise of all the other parameters (conditional Monte Carlo: Owen, 2013, section 8.7).
 """
 
 from collections.abc import Callable, Sequence
@@ -31,9 +35,15 @@ _MOST_TERMS, _CASES_A_TERM = 96, 16
 _MOST_REWEIGHTED, _UNEVEN = 16, 4
 # Terms are collinear where the Gram matrix has an eigenvalue below this share of its largest.
 _COLLINEAR = 1e-11
+# With few cases, a study is simulated for each up to so many times, to fill a block.
+_MOST_RUNS = 32
+# Data have a long tail where they reach beyond so many widths of their central 80%.
+_LONG_TAIL = 5
 
 # Further regressors, which are functions of what is seen, for a block of the cases.
 Terms: TypeAlias = Callable[[slice], Sequence[Array]]
+# The results [result][case] of one run of a study, for each of some cases, which may repeat.
+Simulation: TypeAlias = Callable[[Array], Sequence[Array]]
 
 
 def value_of_information(
@@ -60,6 +70,49 @@ def informed_choice(samples: Samples, seen: Sequence[Array], terms: Terms | None
         weights = None if samples.weights is None else samples.weights[part]
         choices.append(regression.best(scores[:, part], weights, samples.attitude))
     return np.concatenate(choices)
+
+
+class SampleInformation:
+    """The share of the worth of some parameters that data on them recover.
+
+    The `samples` are equally likely, and have no utility. `observed` and `terms` are the regressors
+    that stand for the parameters; there are none where those settle the losses.
+    """
+
+    def __init__(self, samples: Samples, observed: Sequence[Array], terms: Terms) -> None:
+        losses = samples.outcomes.losses
+        self._samples = samples
+        self._gaps = losses[np.isfinite(losses[:, 0])] - losses[samples.outcomes.choice[0]]
+        self._expected = self._gaps.copy()
+        for part in even_parts(len(samples), BLOCK) if observed else ():
+            regression = SplineRegression([x[part] for x in observed], terms(part))
+            self._expected[:, part] = regression.fitted(self._expected[:, part])
+
+    def recovered(self, simulate: Simulation) -> Estimate:
+        """The share, and the standard error of the worth itself."""
+        saved, gains = 0.0, []
+        for part in even_parts(len(self._samples), BLOCK):
+            own = np.arange(part.start, part.stop)
+            runs = min(BLOCK // len(own), _MOST_RUNS)
+            regression = SplineRegression(tamed(simulate(np.tile(own, runs))))
+            expected = np.tile(self._expected[:, part], runs)
+            choice = first_best(regression.fitted(expected.copy()))
+            saved -= pick(choice, expected).sum() / runs
+            gains.append(pick(choice, np.tile(self._gaps[:, part], runs)).reshape(runs, -1).mean(0))
+        most = -self._expected.min(axis=0).sum()
+        error = self._samples.mean_of(np.concatenate(gains)).error
+        return Estimate(float(saved / most) if most else 0.0, error)
+
+
+def tamed(results: Sequence[Array]) -> list[Array]:
+    """With their long tails drawn in, which keeps all that they tell and steadies least squares."""
+    found = []
+    for x in results:
+        ranked = np.sort(x[:_RANKED])
+        low, middle, high = ranked[[len(ranked) // 10, len(ranked) // 2, -1 - len(ranked) // 10]]
+        far = max(x.max() - middle, middle - x.min()) > _LONG_TAIL * (high - low) > 0
+        found.append(np.arcsinh((x - middle) / (high - low)) if far else x)
+    return found
 
 
 class SplineRegression:
@@ -96,8 +149,11 @@ class SplineRegression:
         self._plain = design[plain]
         self._leverages = (self._inverses * gram).sum(axis=(1, 2)) / count
 
-    def _fitted(self, rows: Array) -> Array:
-        """Splines and products add noise, so they count as far as two halves of the draws agree."""
+    def fitted(self, rows: Array) -> Array:
+        """The fit of each of `rows` [row, draw], which are overwritten.
+
+        Splines and products add noise, so they count as far as two halves of the draws agree.
+        """
         halves = zip(*(np.array_split(x, 2, axis=1) for x in (rows, self._design)), strict=True)
         moments = np.array([some @ terms.T for some, terms in halves])
         plain = moments.sum(axis=0) @ self._inverses[0]
@@ -138,7 +194,7 @@ class SplineRegression:
         # Only differences matter. Those from a good option are smoother and round less.
         gaps = gaps - np.take_along_axis(gaps, scores[..., :1].argmin(axis=0)[None], axis=0)
         gaps = gaps if weights is None else gaps * weights
-        fitted = self._fitted(gaps.reshape(-1, gaps.shape[-1])).reshape(gaps.shape)
+        fitted = self.fitted(gaps.reshape(-1, gaps.shape[-1])).reshape(gaps.shape)
         return first_best(np.where(barred, np.inf, fitted) if barred.any() else fitted)
 
 

@@ -31,6 +31,7 @@ def trial(sizes: int, results: int, folder: Path) -> Path:
 
 
 REFUSALS = [
+    Refusal("values of --wtp", partial(trial, 1, 1), f"sensitivity --draws 9 --wtp 1{',1' * 1000}"),
     Refusal("sizes listed for a study", partial(trial, 201, 1)),
     Refusal("results that a study observes", partial(trial, 1, 33)),
 ]

@@ -1,4 +1,4 @@
-"""The expected value of partial perfect information, where the draws come with their model.
+"""The value of partial perfect and of sample information, where the draws come with their model.
 
 `analyses.information` prices a better first choice from the draws alone. A model adds three things:
 
@@ -11,7 +11,7 @@
   taken from a loss, and least squares finds the multiple that helps most (Owen, 2013, section 8.9).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -22,16 +22,20 @@ from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.draws import JointSampler
 from bayesdec_cli.analyses.information import (
     BLOCK,
+    SampleInformation,
+    Simulation,
     SplineRegression,
     Terms,
     informed_choice,
     standardised,
+    tamed,
     value_of_information,
 )
 from bayesdec_cli.analyses.samples import Estimate, Samples
 from bayesdec_cli.core.algebra import value_of
-from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.policy.attitude import NEUTRAL
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best, pick
 from bayesdec_cli.policy.model import cases, even_parts, taken
 
@@ -54,12 +58,20 @@ class PartialInformation:
 
     The first choice adapts on every draw. That later ones adapt too takes a new fold-back, so what
     this adds is measured on a `share` of the draws. Control variates need the `sampler`, and draws
-    that are still distributed as it says.
+    that are still distributed as it says. Nothing is worth more than the `evpi`.
     """
 
     def __init__(
-        self, evaluator: Evaluator, samples: Samples, share: float, sampler: JointSampler | None
+        self,
+        evaluator: Evaluator,
+        samples: Samples,
+        evpi: Estimate,
+        share: float,
+        sampler: JointSampler | None,
     ) -> None:
+        self._evpi = evpi
+        self._priced: dict[frozenset[str], Estimate] = {}
+        self._studied: tuple[Sequence[str], SampleInformation] | None = None
         self._evaluator, self._samples, self._sampler = evaluator, samples, sampler
         self._drawn, self._losses = samples.inputs, samples.outcomes.losses
         self._means = {name: float(x.mean()) for name, x in self._drawn.items()}
@@ -72,28 +84,72 @@ class PartialInformation:
         elif evaluator.later:
             self._refolded = min(len(samples), max(_FEWEST_REFOLDED, int(share * len(samples))))
 
+    @cached_property
+    def values(self) -> Values:
+        """The draws, and every parameter that follows from them."""
+        return self._evaluator.problem.parameters.resolve(self._drawn, checked=False)
+
+    def uncertain(self, names: Collection[str]) -> list[str]:
+        """Those that are drawn, or derived from draws."""
+        declared = self._evaluator.problem.parameters.declared
+        return [name for name in declared if name in names and np.ndim(self._column(name))]
+
+    def _column(self, name: str) -> Array:
+        return self._drawn[name] if name in self._drawn else np.asarray(self.values[name])
+
+    def _behind(self, learnt: Sequence[str]) -> list[str]:
+        """The drawn parameters that are `learnt`, or from which those are derived."""
+        derived = frozenset(learnt).difference(self._drawn)
+        named = self._evaluator.problem.parameters.closure(derived).union(learnt)
+        return [name for name in self._drawn if name in named]
+
     def evppi(self, learnt: Sequence[str]) -> Estimate:
+        """Of knowing these parameters, drawn or derived."""
+        if not self._evpi.value or self._drawn.keys() <= {*learnt}:
+            return self._evpi
+        if (names := frozenset(learnt)) not in self._priced:
+            learnt = self.uncertain(names)
+            found = self._worth(learnt, [*map(self._column, learnt)], partial(self._terms, learnt))
+            self._priced[names] = found._replace(value=min(max(found.value, 0.0), self._evpi.value))
+        return self._priced[names]
+
+    def evsi(self, observed: Sequence[str], simulate: Simulation) -> Estimate:
+        """Of data whose distribution turns on the `observed` parameters alone."""
+        if self._refolded or self._samples.attitude is not NEUTRAL:
+            return self._worth(observed, tamed(simulate(np.arange(len(self._samples)))), None)
+        if self._studied is None or self._studied[0] != observed:
+            seen = [] if self._drawn.keys() <= {*observed} else [*map(self._column, observed)]
+            samples = self._with(self._adjusted(observed))
+            study = SampleInformation(samples, seen, partial(self._terms, observed))
+            self._studied = observed, study
+        share, error = self._studied[1].recovered(simulate)
+        return Estimate(share * self.evppi(observed).value, error)
+
+    def _worth(self, learnt: Sequence[str], seen: list[Array], terms: Terms | None) -> Estimate:
+        """Of what is `seen`, which tells of the `learnt` alone; `terms` are functions of it."""
         fixed, averager, count = self._samples.outcomes, self._samples.averager, self._refolded
         if count:
-            plans = self._evaluator.model.plans_sample
-            adapted = self._replanned(learnt) if plans else self._refitted(learnt)
+            if self._evaluator.model.plans_sample:
+                adapted = self._replanned(learnt, seen, terms)
+            else:
+                adapted = self._refitted(seen, terms)
             if count == len(self._samples):
                 return averager.estimate(fixed.loss, adapted)
-        losses = self._controls.adjusted(learnt) if self._controls else self._losses
+        losses = self._adjusted(learnt)
         if not count:
-            return value_of_information(*self._regression(learnt, losses))
-        choice = informed_choice(*self._regression(learnt, losses))
+            return value_of_information(self._with(losses), seen, terms)
+        choice = informed_choice(self._with(losses), seen, terms)
         first = averager.estimate(losses[fixed.choice[0]], pick(choice, losses))
         later = averager.estimate(pick(choice[:count], fixed.losses[:, :count]), adapted)
         return Estimate(first.value + later.value, float(np.hypot(first.error, later.error)))
 
-    def _regression(
-        self, learnt: Sequence[str], losses: Array
-    ) -> tuple[Samples, list[Array], Terms]:
-        """The first draws with these `losses` [option, draw], what is seen, and further terms."""
+    def _adjusted(self, learnt: Sequence[str]) -> Array:
+        return self._controls.adjusted(self._behind(learnt)) if self._controls else self._losses
+
+    def _with(self, losses: Array) -> Samples:
+        """The first draws, with these `losses` [option, draw]."""
         outcomes = taken(self._samples.outcomes, slice(losses.shape[1]))._replace(losses=losses)
-        seen = [self._drawn[name] for name in learnt]
-        return replace(self._samples, outcomes=outcomes), seen, partial(self._terms, learnt)
+        return replace(self._samples, outcomes=outcomes)
 
     def _terms(self, learnt: Sequence[str], part: slice) -> list[Array]:
         """Those of the first draws serve two regressions, and cost fold-backs, so they are kept."""
@@ -111,7 +167,7 @@ class PartialInformation:
         add; and at some draws, as a mean such as 0 could hide the shape.
         """
         evaluator, terms = self._evaluator, list[Value]()
-        known = {name: self._drawn[name][part] for name in learnt}
+        known = {name: self._column(name)[part] for name in learnt}
         formulas = [*evaluator.bends.nonlinear_parts(learnt)][: _MOST_FORMULAS // _HELD]
         for at in range(_HELD if formulas or len(learnt) > 2 else 0):
             draw = {name: float(x[at % len(x)]) for name, x in self._drawn.items()}
@@ -127,28 +183,34 @@ class PartialInformation:
         finite = (np.asarray(x) for x in terms if np.isfinite(x).all())
         return [x for x in finite if np.ptp(x) > _FLAT * np.abs(x).max()]
 
-    def _refitted(self, learnt: Sequence[str]) -> Array:
+    def _refitted(self, seen: list[Array], terms: Terms | None) -> Array:
         """The losses [draw] when every choice is made by regression."""
         evaluator, losses = self._evaluator, []
         for part in even_parts(self._refolded, min(BLOCK, evaluator.capacity(self._drawn))):
-            seen = [self._drawn[name][part] for name in learnt]
-            chooser = _Informed(SplineRegression(seen, self._terms(learnt, part)), evaluator.grids)
+            regression = SplineRegression([x[part] for x in seen], terms(part) if terms else ())
+            chooser = _Informed(regression, evaluator.grids)
             losses.append(evaluator.fold_at_once(cases(self._drawn, part), chooser).loss)
         return np.concatenate(losses)
 
-    def _replanned(self, learnt: Sequence[str]) -> Array:
-        """The losses [draw] when each draw follows the sampling plan made for the nearest values.
+    def _replanned(self, learnt: Sequence[str], seen: list[Array], terms: Terms | None) -> Array:
+        """The losses [draw] when draws that look alike follow one sampling plan.
 
-        A plan that is slightly off loses only to second order.
+        It is made for the most central of them. One slightly off loses only to second order.
         """
         part = slice(count := self._refolded)
-        known = np.array([standardised(self._drawn[name][part]) for name in learnt])
+        known = np.array([standardised(x[part]) for x in seen])
         some = np.argsort(known[0])[((np.arange(_PLANS) + 0.5) / _PLANS * count).astype(int)]
         some = some[np.unique(known[:, some], axis=1, return_index=True)[1]]
-        plans = self._evaluator.optimise(self._means | {n: self._drawn[n][some] for n in learnt})[1]
         nearest = np.square(known[:, None] - known[:, some, None]).sum(axis=0).argmin(axis=0)
+        truths = np.array([standardised(self._column(name)[part]) for name in learnt])
+        for cell in range(len(some)):
+            alike = np.flatnonzero(nearest == cell)
+            offsets = truths[:, alike] - truths[:, alike].mean(axis=1, keepdims=True)
+            some[cell] = alike[np.square(offsets).sum(axis=0).argmin()]
+        central = {name: self._column(name)[some] for name in learnt}
+        plans = self._evaluator.optimise(self._means | central)[1]
         losses = self._evaluator.follow(cases(self._drawn, part), plans[:, nearest]).losses
-        return pick(informed_choice(*self._regression(learnt, losses)), losses)
+        return pick(informed_choice(self._with(losses), seen, terms), losses)
 
     def _whole_policies(self) -> Iterator[Array]:
         """The losses [draw] of the policies that are most often best."""

@@ -6,7 +6,7 @@ with the later choices that are best on average. Information is priced against t
 (Briggs, Claxton and Sculpher, 2006, chapters 4 to 6). Errors are Monte Carlo standard errors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,30 +16,36 @@ from bayesdec_cli.analyses.averaged.integration import CLEAR, PLAIN_DRAWS
 from bayesdec_cli.analyses.averaged.policy import FORGETS, FixedPolicy, best_fixed
 from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import recommendation
-from bayesdec_cli.analyses.batches import CACHED, Evaluator, apart, by_option
+from bayesdec_cli.analyses.batches import Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler, SolvedDraws, draw
-from bayesdec_cli.analyses.increments import mean_increments
-from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
+from bayesdec_cli.analyses.increments import mean_increments, worth_at
+from bayesdec_cli.analyses.samples import Averager, Samples, deviation, shared_attitude
+from bayesdec_cli.analyses.sensitivity.acceptability import (
+    Acceptability,
+    acceptability,
+    check_prices,
+    shares_best,
+)
 from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
 from bayesdec_cli.analyses.sensitivity.result import nested, watched
-from bayesdec_cli.core.arrays import Array, batch_size
+from bayesdec_cli.analyses.sensitivity.studies import StudyValue, study_value
+from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import evaluate
+from bayesdec_cli.core.expression import Expression, evaluate, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.progress import track
+from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.policy.attitude import NEUTRAL
-from bayesdec_cli.policy.choice import TIE, Policy, first_best
+from bayesdec_cli.policy.choice import Policy, first_best
 from bayesdec_cli.policy.increments import Increment
-from bayesdec_cli.policy.model import Evaluation, Model, even_parts
+from bayesdec_cli.policy.model import Evaluation, Model
 from bayesdec_cli.policy.solution import Step
 
 LEVEL = 0.95
 # As many rows of a policy as anyone would read.
 _POLICY_ROWS = 100
-# The points of an acceptability curve.
-_PRICES = 41
 # Chance alone gives the wrong option a lead of so many errors about once in 30,000 runs.
 _BEYOND_DOUBT = 4.0
 
@@ -54,15 +60,6 @@ class Figures:
     interval: list[float]
     cost: float | None = field(default=None, metadata=OPTIONAL)
     effect: float | None = field(default=None, metadata=OPTIONAL)
-
-
-@dataclass
-class Acceptability:
-    """How often each strategy has the highest net benefit, at each willingness to pay."""
-
-    willingness_to_pay: Array
-    probability: dict[str, Array]
-    decision: list[str]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -97,11 +94,15 @@ class Probabilistic(Result):
     probability_best_error: dict[str, float]
     evpi: float | None
     evpi_error: float | None
+    population: float
+    population_evpi: float | None
+    population_evpi_error: float | None
     evppi: dict[str, float]
     evppi_error: dict[str, float]
     policy: list[Step]
     policy_complete: bool
     acceptability: Acceptability | None = field(metadata=OPTIONAL)
+    studies: dict[str, StudyValue] | None = field(metadata=OPTIONAL)
     nested_quantities: dict[str, Any] = field(metadata=INLINE, repr=False)
     remarks: list[str]
     quantities: dict[str, Figures] = field(metadata=HIDDEN)
@@ -118,11 +119,16 @@ def probabilistic(
     groups: Sequence[Sequence[str]],
     seed: int,
     solved: Averaged | None = None,
+    wtp: Sequence[float] = (),
 ) -> Probabilistic:
-    """Each parameter is priced, and each of `groups`. `solved` is `solve`'s answer, if at hand."""
+    """Each parameter is priced, and each of `groups`. `solved` is `solve`'s answer, if at hand.
+
+    `wtp` has the values of the willingness to pay for the acceptability curves.
+    """
     if draws < 2:
         raise ProblemError("--draws must be 2 or more")
     problem = model.problem
+    check_prices(problem, wtp)
     sampler = JointSampler(problem.parameters)
     learnable = _learnable(problem, sampler.wholes, groups)
     evaluator = Evaluator(sampler.covered(model))
@@ -146,28 +152,31 @@ def probabilistic(
         free, policy = _outcome(free), evaluator.columns(chosen.policy, 1)[:, 0]
         steps, complete = evaluator.steps(policy, {}, _POLICY_ROWS)
 
-    evpi, worth = None, {}
+    evpi, worth, studies, population = None, {}, {}, _population(problem, drawn)
     if evaluator.decisions:
-        evpi = _within(averager.estimate(fixed.loss, free.loss), np.inf)
+        evpi = averager.estimate(fixed.loss, free.loss)
+        evpi = evpi._replace(value=max(evpi.value, 0.0))
         as_written = (
             samples.attitude is NEUTRAL and free.log_evidence is None and not found.left_out
         )
         information = PartialInformation(
-            evaluator, samples, 1 / len(learnable), sampler if as_written else None
+            evaluator, samples, evpi, 1 / len(learnable), sampler if as_written else None
         )
         for label in track(learnable, "Pricing each parameter"):
-            names, worth[label] = learnable[label], evpi
-            if evpi.value and len(names) < len(drawn):
-                worth[label] = _within(information.evppi(names), evpi.value)
+            worth[label] = information.evppi(learnable[label])
+        for name, study in problem.studies.items():
+            studies[name] = study_value(study, information, population, seed)
     worth = dict(sorted(worth.items(), key=lambda item: -item[1].value))
 
-    price = acceptability = None
+    price = curves = None
     if fixed.cost is not None and fixed.effect is not None:
         for one, cost, effect in zip(strategies, fixed.cost, fixed.effect, strict=True):
             one.cost, one.effect = float(cost.mean()), float(effect.mean())
         price = float(evaluate(problem.willingness_to_pay or 0.0, evaluator.base_values))
-        if len(fixed.options) > 1:
-            acceptability = _acceptability(fixed.options, fixed.cost, fixed.effect, price)
+        if len(fixed.options) > 1 or len(wtp):
+            certain = not np.ndim(worth_at(problem, drawn))
+            own = price, evpi if certain else None
+            curves = acceptability(evaluator, samples, wtp, own, population)
 
     comparator, increments = _increments(problem, samples, bool(model.given))
     quantities = {path: _figures(q, Averager(), 1) for path, q in (free.quantities or {}).items()}
@@ -193,11 +202,15 @@ def probabilistic(
         probability_best_error=by_option(free, np.sqrt(shares * (1 - shares) / count).tolist()),
         evpi=evpi.value if evpi else None,
         evpi_error=evpi.error if evpi else None,
+        population=population,
+        population_evpi=population * evpi.value if evpi else None,
+        population_evpi_error=population * evpi.error if evpi else None,
         evppi={label: found.value for label, found in worth.items()},
         evppi_error={label: found.error for label, found in worth.items()},
         policy=steps,
         policy_complete=complete,
-        acceptability=acceptability,
+        acceptability=curves,
+        studies=studies or None,
         nested_quantities=nested(quantities),
         remarks=_remarks(evaluator, samples, found, draws, error) + [FORGETS] * chosen.forgets,
         quantities=quantities,
@@ -247,23 +260,41 @@ def _learnable(
     found = dict(wholes)
     for group in groups:
         names = list(dict.fromkeys(known.spelling(name) for name in group))
-        for name in names:
-            if name not in members:
-                place = problem.parameters.declared[name].place
-                raise ProblemError(f"--group names '{name}', which has no distribution", place)
+        for name in {*names} - members.keys():
+            _check_derived(problem.parameters, name, members.keys())
         if names:
-            found[",".join(names)] = list(dict.fromkeys(m for n in names for m in members[n]))
+            parts = (part for name in names for part in members.get(name, [name]))
+            found[",".join(names)] = list(dict.fromkeys(parts))
     return found
+
+
+def _check_derived(parameters: Parameters, name: str, drawn: Set[str]) -> None:
+    behind, place = parameters.closure(frozenset([name])), parameters.declared[name].place
+    if not behind & drawn:
+        message = f"--group names '{name}', which has no distribution, and follows from none"
+        raise ProblemError(message, place)
+    if local := sorted(behind - parameters.declared.keys()):
+        message = f"--group names '{name}', which changes within the model, with {local[0]}"
+        raise ProblemError(message, place, "name the parameters from which it follows")
+
+
+def _population(problem: Problem, drawn: Values) -> float:
+    """Its mean, where it is uncertain itself."""
+    if (population := problem.population) is None:
+        return 1.0
+    values = problem.parameters.resolve(drawn, checked=False) if names_of(population) else {}
+    place = population.place if isinstance(population, Expression) else problem.place
+    if not names_of(population) <= values.keys():
+        raise ProblemError("'population' cannot change within the model", place)
+    if (mean := float(np.mean(evaluate(population, values)))) <= 0:
+        raise ProblemError("'population' must be above 0", place)
+    return mean
 
 
 def _outcome(folded: Evaluation) -> Evaluation:
     """Without the figures of each option, which would double the memory."""
     choice = folded.choice.astype(np.min_scalar_type(len(folded.options)))
     return folded._replace(choice=choice, losses=folded.losses[:0], outcomes={})
-
-
-def _within(found: Estimate, most: float) -> Estimate:
-    return found._replace(value=min(max(0.0, found.value), most))
 
 
 def _figures(losses: Array, averager: Averager, sign: int) -> Figures:
@@ -295,30 +326,6 @@ def _increments(
     return options[found.comparator], found.means
 
 
-def _acceptability(
-    options: Sequence[str], cost: Array, effect: Array, price: float
-) -> Acceptability:
-    """From 0 to twice the file's price, or to twice a typical ratio where that price is 0."""
-    costs, effects = cost.mean(axis=1), effect.mean(axis=1)
-    prices = np.linspace(0, 2 * (price or np.ptp(costs) / (np.ptp(effects) or 1) or 1), _PRICES)
-    wins = np.zeros((len(prices), len(options)))
-    for part in even_parts(cost.shape[1], CACHED):
-        for row, at in zip(wins, prices, strict=True):
-            row += shares_best(cost[:, part] - at * effect[:, part])
-    best = first_best(costs[:, None] - prices * effects[:, None])
-    shares = dict(zip(options, wins.T / cost.shape[1], strict=True))
-    return Acceptability(prices, shares, [options[at] for at in best])
-
-
-def shares_best(losses: Array) -> Array:
-    """How often each of `losses` [option, draw] is least, in sum; a tie is shared equally."""
-    least = losses.min(axis=0)
-    tied = ~(losses > least + 2 * TIE * np.abs(least))
-    if np.count_nonzero(tied) == len(least):
-        return np.array([np.count_nonzero(row) for row in tied], dtype=float)
-    return np.asarray(tied @ (1 / tied.sum(axis=0)))
-
-
 def _remarks(
     evaluator: Evaluator, samples: Samples, found: SolvedDraws, asked: int, error: float
 ) -> list[str]:
@@ -336,6 +343,8 @@ def _remarks(
         )
     if error:
         remarks.append(f"Solving on a grid adds an error of up to about {error:.2g}.")
+    if evaluator.problem.studies and not evaluator.decisions:
+        remarks.append("There is no choice among options for a study to change, so none is priced.")
     if evaluator.problem.utility is not None:
         remarks.append(
             "The utility itself is drawn, so certain equivalents are averaged."

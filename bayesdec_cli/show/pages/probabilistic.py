@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from bayesdec_cli.analyses.batches import apart
-from bayesdec_cli.analyses.sensitivity.probabilistic import Acceptability, Figures, Probabilistic
+from bayesdec_cli.analyses.sensitivity.acceptability import Acceptability
+from bayesdec_cli.analyses.sensitivity.probabilistic import Figures, Probabilistic
 from bayesdec_cli.analyses.sensitivity.result import answer
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
