@@ -136,6 +136,7 @@ def sensitivity(
     *,
     draws: int,
     groups: Sequence[Sequence[str]] = (),
+    wtp: Sequence[float] = (),
     rows: int | None = 100,
     seed: int = SEED,
 ) -> DrawsResult: ...
@@ -149,6 +150,7 @@ def sensitivity(
     vary: Sequence[str] = (),
     draws: int | None = None,
     groups: Sequence[Sequence[str]] = (),
+    wtp: Sequence[float] = (),
     points: int | None = None,
     rows: int | None = 100,
     seed: int = SEED,
@@ -157,7 +159,8 @@ def sensitivity(
 
     By default, switch points and a tornado. `vary` takes one or two of `NAME` or
     `NAME=LOW:HIGH`, tabulated at `points` values each. `draws` samples the parameters'
-    distributions instead, and prices learning each one and each of `groups`.
+    distributions instead, and prices learning each one, each of `groups`, and each of the
+    file's studies. `wtp` has the values of the willingness to pay for the acceptability curves.
     """
     model = model_of(load(problem), _given(given))
     if draws is not None:
@@ -165,9 +168,9 @@ def sensitivity(
             raise ProblemError("--vary and --draws are different analyses; give one of them")
         from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic
 
-        return cast(DrawsResult, probabilistic(model, draws, groups, seed))
-    if groups:
-        raise ProblemError("--group needs --draws")
+        return cast(DrawsResult, probabilistic(model, draws, groups, seed, wtp=wtp))
+    if groups or len(wtp):
+        raise ProblemError(f"{'--group' if groups else '--wtp'} needs --draws")
     from bayesdec_cli.analyses.sensitivity.sweeps import sweep
     from bayesdec_cli.formats.parameters import read_ranges
 
@@ -189,17 +192,25 @@ def robust(
 
 @one_thread()
 def report(
-    problem: Loadable, given: Seen = (), *, draws: int | None = None, seed: int = SEED
+    problem: Loadable,
+    given: Seen = (),
+    *,
+    draws: int | None = None,
+    groups: Sequence[Sequence[str]] = (),
+    wtp: Sequence[float] = (),
+    seed: int = SEED,
 ) -> str:
     """One self-contained HTML page with every analysis that applies.
 
-    By default it takes 10,000 `draws`, and down to 300 where each is slow to solve.
+    By default it takes 10,000 `draws`, and down to 300 where each is slow to solve. `groups` and
+    `wtp` are as in `sensitivity`.
     """
-    from bayesdec_cli.analyses.survey import survey
+    from bayesdec_cli.analyses.survey import DrawsRequest, survey
     from bayesdec_cli.show.report import to_report
 
     problem = load(problem)
-    return to_report(problem, survey(model_of(problem, _given(given)), draws, seed), document_of)
+    findings = survey(model_of(problem, _given(given)), seed, DrawsRequest(draws, groups, wtp))
+    return to_report(problem, findings, document_of)
 
 
 def convert(

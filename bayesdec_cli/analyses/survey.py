@@ -1,6 +1,6 @@
 """Every analysis that applies to a problem, for the report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
@@ -31,7 +31,15 @@ class Finding(NamedTuple):
     result: Result | str
 
 
-def survey(model: Model[Problem], draws: int | None, seed: int) -> list[Finding]:
+class DrawsRequest(NamedTuple):
+    """The options of `sensitivity --draws`. Without a `count`, as many are taken as are quick."""
+
+    count: int | None
+    groups: Sequence[Sequence[str]]
+    wtp: Sequence[float]
+
+
+def survey(model: Model[Problem], seed: int, draws: DrawsRequest) -> list[Finding]:
     """The first finding is the recommendation; if that fails, there is no report."""
     plan, findings = [*_bayesian(model, draws, seed), *_of_rules(model)], list[Finding]()
     for heading, analysis in track(plan, "Running the analyses"):
@@ -44,11 +52,17 @@ def survey(model: Model[Problem], draws: int | None, seed: int) -> list[Finding]
     return findings
 
 
-def _bayesian(model: Model[Problem], draws: int | None, seed: int) -> _Plan:
+def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
+    from bayesdec_cli.analyses.draws import JointSampler
     from bayesdec_cli.analyses.robust.analysis import analyse
-    from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic
+    from bayesdec_cli.analyses.sensitivity.acceptability import check_prices
+    from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic, to_price
     from bayesdec_cli.analyses.sensitivity.sweeps import sweep
 
+    if draws.groups or len(draws.wtp):
+        # A fault in an option is an error, and no finding.
+        check_prices(model.problem, draws.wtp)
+        to_price(model.problem, JointSampler(model.problem.parameters).wholes, draws.groups)
     if model.states and model.states.prior({}) is None and not model.given:
         return
     parameters, request = model.problem.parameters, Request(model.given, seed=seed)
@@ -59,16 +73,18 @@ def _bayesian(model: Model[Problem], draws: int | None, seed: int) -> _Plan:
         return solve_averaged(model, request)
 
     def drawn() -> Result:
-        return probabilistic(model, draws or _affordable(model), (), seed, averaged())
+        count = draws.count or _affordable(model)
+        return probabilistic(model, count, draws.groups, seed, averaged(), draws.wtp)
 
     yield (
         "The answer in detail",
         averaged if parameters.uncertain else partial(model.solve, request),
     )
     if ranged or model.states:
-        yield "Would the decision change?", partial(sweep, model, [], None, _MOST_ROWS)
+        heading = "One-way sensitivity analysis: would the decision change?"
+        yield heading, partial(sweep, model, [], None, _MOST_ROWS)
     if parameters.uncertain:
-        yield "All doubts together", drawn
+        yield "Probabilistic sensitivity analysis: all doubts together", drawn
     if ranged:
         yield "Over all ranges at once", partial(analyse, model, None, seed)
 

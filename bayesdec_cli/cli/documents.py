@@ -36,6 +36,8 @@ _NOT_WRITTEN = ".bif .csv .dne .html .json .net .pdf .png .svg .trex .xdsl .xlsx
     metavar="N",
     help="Draws of the parameters' distributions (10,000; fewer where each is slow).",
 )
+@options.groups
+@options.wtp
 @options.seed
 @options.allow
 @options.force

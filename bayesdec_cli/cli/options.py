@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import re
 from pathlib import Path
 
 import click
@@ -15,6 +16,17 @@ def _pairs(
         if not (name.strip() and value.strip()):
             raise click.BadParameter(f"expected {option.metavar}, found '{name}{sign}{value}'")
     return [(name.strip(), value.strip()) for name, _, value in pairs]
+
+
+def _groups(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[list[str]]:
+    return [[name.strip() for name in text.split(",")] for text in texts]
+
+
+def _amounts(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[float]:
+    items = [item.strip() for text in texts for item in text.split(",")]
+    if any(re.fullmatch(r"0\d\d", item) for item in items):
+        raise click.BadParameter("commas part the values, so write 20000 and not 20,000")
+    return [click.FLOAT.convert(item, option, ctx) for item in items]
 
 
 file = click.argument("file", type=PATH)
@@ -33,6 +45,21 @@ given = click.option(
     metavar="NAME=OUTCOME",
     callback=_pairs,
     help="An outcome seen or a decision taken (repeatable).",
+)
+groups = click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="A,B",
+    callback=_groups,
+    help="In draws, price learning these parameters together (repeatable).",
+)
+wtp = click.option(
+    "--wtp",
+    multiple=True,
+    metavar="A,B,C",
+    callback=_amounts,
+    help="In draws, the values of the willingness to pay for the acceptability curves.",
 )
 seed = click.option(
     "--seed", type=click.IntRange(0), metavar="N", default=0, help="Seed of random methods (0)."

@@ -227,7 +227,7 @@ class PartialInformation:
         enough = min(len(self._samples), _FITTED) >= _DRAWS_A_SLOPE * len(self._drawn)
         if not (enough and np.isfinite([sd for _, sd in marginals.values()]).all()):
             return None
-        return ControlVariates(self._drawn, self._losses, marginals, self._sampler.wholes)
+        return ControlVariates(self._drawn, self._losses, marginals, self._sampler.blocks)
 
 
 class _Informed(Chooser):
@@ -246,7 +246,7 @@ class _Informed(Chooser):
 class ControlVariates:
     """The `losses` [option, draw], regressed on each parameter's departure from its true mean.
 
-    `marginals` has each one's mean and sd, and `wholes` those that are not independent.
+    `marginals` has each one's mean and sd, and the `blocks` are independent of each other.
     """
 
     def __init__(
@@ -254,9 +254,9 @@ class ControlVariates:
         drawn: dict[str, Array],
         losses: Array,
         marginals: dict[str, tuple[float, float]],
-        wholes: dict[str, list[str]],
+        blocks: list[set[str]],
     ) -> None:
-        self._drawn, self._marginals, self._wholes = drawn, marginals, wholes
+        self._drawn, self._marginals, self._blocks = drawn, marginals, blocks
         scales = np.array([marginals[name][1] or 1.0 for name in drawn])[:, None]
         design = np.array([x[:_FITTED] - x[:_FITTED].mean() for x in drawn.values()]) / scales
         inverse = np.linalg.pinv(design @ design.T, _FLAT / 10, hermitian=True)
@@ -268,7 +268,7 @@ class ControlVariates:
 
     def adjusted(self, learnt: Sequence[str]) -> Array:
         """Losses with the same means as the true ones, for any values of the `learnt`."""
-        kept = (n for parts in self._wholes.values() if set(parts) & set(learnt) for n in parts)
+        kept = (name for block in self._blocks if block & {*learnt} for name in sorted(block))
         return sum(map(self._effect, kept), self._residuals)
 
     def _effect(self, name: str) -> Array:

@@ -130,7 +130,7 @@ def probabilistic(
     problem = model.problem
     check_prices(problem, wtp)
     sampler = JointSampler(problem.parameters)
-    learnable = _learnable(problem, sampler.wholes, groups)
+    learnable = to_price(problem, sampler.wholes, groups)
     evaluator = Evaluator(sampler.covered(model))
     evaluator.check(draws, {n: evaluator.base_values[n] for n in sampler.formulas}, "lower --draws")
     found = draw(evaluator, sampler, draws, seed)
@@ -245,7 +245,7 @@ def _as_in_solve(
     return own, advised.best, advised.too_close
 
 
-def _learnable(
+def to_price(
     problem: Problem, wholes: dict[str, list[str]], groups: Sequence[Sequence[str]]
 ) -> dict[str, list[str]]:
     """What is to be priced, by its label: each parameter, then each group."""
