@@ -157,17 +157,12 @@ def minimax(problem: "Problem", **chosen: Any) -> "Result":
 @click.option(
     "--draws", type=click.IntRange(2), metavar="N", help="Sample the parameters' distributions."
 )
-@click.option(
-    "--group",
-    "groups",
-    multiple=True,
-    metavar="A,B",
-    help="With --draws, price learning these together (repeatable).",
-)
+@options.groups
+@options.wtp
 @options.given
 @options.rows
 @options.seed
-def sensitivity(problem: "Problem", groups: tuple[str, ...], **chosen: Any) -> "Result":
+def sensitivity(problem: "Problem", **chosen: Any) -> "Result":
     """Find where the decision would change.
 
     By default, moves each parameter that has a range from end to end.
@@ -177,8 +172,7 @@ def sensitivity(problem: "Problem", groups: tuple[str, ...], **chosen: Any) -> "
       bayesdec sensitivity oil-uncertain.yaml --vary fee=0:150
       bayesdec sensitivity oil-uncertain.yaml --draws 100000
     """
-    names = [[name.strip() for name in group.split(",")] for group in groups]
-    return api.sensitivity(problem, groups=names, **chosen)
+    return api.sensitivity(problem, **chosen)
 
 
 @click.command(cls=Analysis)

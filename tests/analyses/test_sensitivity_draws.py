@@ -15,7 +15,7 @@ import bayesdec_cli as bayesdec
 from bayesdec_cli.analyses import batches
 from bayesdec_cli.analyses.information import value_of_information
 from bayesdec_cli.analyses.samples import Samples
-from bayesdec_cli.analyses.survey import survey
+from bayesdec_cli.analyses.survey import DrawsRequest, survey
 from bayesdec_cli.kinds.registry import model_of
 from bayesdec_cli.policy.model import Evaluation
 
@@ -300,7 +300,8 @@ def test_plans_may_be_made_anew_for_only_some_of_the_draws(monkeypatch):
 
 
 def test_the_report_takes_few_draws_where_each_is_a_search():
-    assert survey(model_of(bayesdec.load(SURVEY)), None, 0)[1].result.draws == 300
+    unstated = DrawsRequest(None, (), ())
+    assert survey(model_of(bayesdec.load(SURVEY)), 0, unstated)[1].result.draws == 300
     assert "20,000" in refusal("sensitivity", SURVEY, "--draws", 30_000)
 
 
