@@ -112,11 +112,12 @@ def _check_tails(space: RuleSpace) -> None:
             "so no prior can be written for some admissible rules"
         )
         raise ProblemError(message, place, _HINT)
-    costs, names = space.bound.costs[:, 0], [e.name for e in space.table.experiments]
+    names = [experiment.name for experiment in space.table.experiments]
+    free = [*map(space.is_free, range(len(names)))]
     # Another experiment, then acting regardless, matches a free one in all but its tails.
-    if (costs == 0).sum() > 1 or (len(costs) > 1 and len(space.levels) > 2):
-        for name, cost, chances in zip(names, costs, space.likelihoods, strict=True):
-            if not cost and (chances[chances > 0] < EQUAL_RISKS).any():
+    if sum(free) > 1 or (len(free) > 1 and len(space.levels) > 2):
+        for name, is_free, chances in zip(names, free, space.likelihoods, strict=True):
+            if is_free and (chances[chances > 0] < EQUAL_RISKS).any():
                 raise ProblemError(
                     f"'{name}' is free and has outcomes rarer than {EQUAL_RISKS:g}, so rounding "
                     "would decide whether another experiment dominates some of its rules",
@@ -208,7 +209,7 @@ class _IncrementalPruning:
         self._afford(sum(size * (sum(sizes) - size) for size in sizes) * space.states)
         # Acting now is no rival of a free experiment, whose own rules include acting regardless.
         # Its rarest outcomes would be lost in the rounding of that comparison.
-        free = [not space.bound.costs[run.experiment, 0] for run in runs]
+        free = [space.is_free(run.experiment) for run in runs]
         spared = [False, *free] if len(acting) else [False] * len(parts)
         kept, survivors = _united(parts, spared, weight)
         self._check(len(kept.risks))
@@ -245,7 +246,7 @@ class _IncrementalPruning:
             )
             for at in order
         ]
-        risks, regions = np.full((1, space.states), space.charges[fork.experiment]), self._whole
+        risks, regions = space.charges[depth, fork.experiment][None], self._whole
         kind = np.min_scalar_type(max(map(len, children)))
         trail: list[tuple[Array, Array]] = []
         estimated = 0

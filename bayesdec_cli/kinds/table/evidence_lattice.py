@@ -20,8 +20,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source, listing
 from bayesdec_cli.core.names import Names
+from bayesdec_cli.kinds.table.likelihoods import Ranges, Readings
 from bayesdec_cli.kinds.table.model import BoundTable, DecisionTable
-from bayesdec_cli.policy.model import CannotHappen, Given
+from bayesdec_cli.policy.model import CannotHappen, Given, reading
 
 NODES = Limit("sets of results in a table", 20_000_000)
 # Beyond this depth one two-way test is too much, and counting the nodes would itself be slow.
@@ -30,6 +31,9 @@ _DEEPEST = 10_000
 _KEPT = 2**16
 # The limits on nodes suppose this many numbers at each.
 _USUAL_WIDTH = 5
+# Histories are all kept at once, so each takes the room of so many sets of results.
+_ORDER_COSTS = 2
+_ORDER_MATTERS = "with both a discount and a utility, each order of results counts; drop one of them"
 
 # For a depth, each node's sum of some terms, as [..., node, batch].
 Sums: TypeAlias = Callable[[int], Array]
@@ -204,14 +208,73 @@ class Lattice:
     def sums(self, terms: Array, start: Array) -> Sums:
         """`start` [..., batch] plus each node's sum of `terms` [..., cell, batch].
 
-        With `cell_terms`, these are the nodes' log likelihoods (of one order of their results),
-        and what has been spent on them.
+        With `cell_logs`, these are the nodes' log likelihoods, of one order of their results.
         """
         free, owed = self._free.sums(terms), [start[..., None, :]]
         for at in self._required[:-1]:
             owed.append(_pairs(owed[-1], terms.take(self._cells[at], axis=-2)))
         count = len(self._required)
         return lambda depth: owed[depth] if depth < count else owed[0] + free(depth - count)
+
+
+class Histories:
+    """The tree of results in their order, with the interface of a `Lattice`.
+
+    Under a discount, what has been spent depends on that order, and a utility needs to know it.
+    """
+
+    def __init__(self, table: DecisionTable, allowed: Allowance, limit: Limit) -> None:
+        outcomes = [len(experiment.outcomes) for experiment in table.experiments]
+        firsts, repeats = np.cumsum([0, *outcomes]), np.array(allowed.repeats, dtype=int)
+        used = np.zeros((1, len(outcomes)), dtype=np.min_scalar_type(allowed.total))
+        self.sizes = [1]
+        self._levels: list[Level] = []
+        # For each later level, every node's parent and last cell.
+        self._made: list[tuple[Array, Array]] = []
+        for depth in range(allowed.total):
+            owed = allowed.required[depth : depth + 1]
+            runs = {at: np.flatnonzero(used[:, at] < repeats[at]) for at in owed or range(len(repeats))}
+            size = sum(outcomes[at] * len(nodes) for at, nodes in runs.items())
+            limit.check(sum(self.sizes) + size, table.experiments[0].place, _ORDER_MATTERS)
+            moves, parents, cells, first = [], [], [], 0
+            for at, nodes in runs.items():
+                if count := outcomes[at] * len(nodes):
+                    children = np.arange(first, first := first + count).reshape(outcomes[at], -1)
+                    moves.append(Move(at, nodes, children))
+                    parents.append(np.tile(nodes, outcomes[at]))
+                    cells.append(np.arange(firsts[at], firsts[at + 1]).repeat(len(nodes)))
+            self._levels.append(Level(self.sizes[-1], moves, not owed))
+            self.sizes.append(size)
+            self._made.append((parent := np.concatenate(parents), cell := np.concatenate(cells)))
+            used = used[parent]
+            used[np.arange(size), firsts.searchsorted(cell, "right") - 1] += 1
+        self._levels.append(Level(self.sizes[-1], [], True))
+
+    def __iter__(self) -> Iterator[Level]:
+        return iter(self._levels)
+
+    def __getitem__(self, depth: int) -> Level:
+        return self._levels[depth]
+
+    def sums(self, terms: Array, start: Array, factor: Array | float = 1.0) -> Sums:
+        """As those of a `Lattice`, with each term discounted by `factor` for each before it."""
+        sums = [start[..., None, :]]
+        for depth, (parent, cell) in enumerate(self._made):
+            sums.append(sums[-1].take(parent, axis=-2) + factor**depth * terms.take(cell, axis=-2))
+        return sums.__getitem__
+
+
+def spending(
+    levels: Lattice | Histories, bound: BoundTable, start: Array, scale: Array | float = 1.0
+) -> Sums:
+    """What has been spent at each node, [state or 1, node, batch], with each use times `scale`.
+
+    Only `Histories` can discount.
+    """
+    terms = scale * _by_cell(bound, bound.amounts)
+    if isinstance(levels, Histories):
+        return levels.sums(terms, start, bound.factor)
+    return levels.sums(terms, start)
 
 
 def narrowed(limit: Limit, usual: int, width: int) -> Limit:
@@ -223,9 +286,16 @@ _shared = lru_cache(maxsize=2)(Lattice)
 
 
 def lattice(
-    table: DecisionTable, allowed: Allowance, limit: Limit = NODES, width: int = 0
-) -> Lattice:
+    table: DecisionTable,
+    allowed: Allowance,
+    limit: Limit = NODES,
+    width: int = 0,
+    ordered: bool = False,
+) -> Lattice | Histories:
     """Each node is to hold `width` numbers; by default, one for each state or each action."""
+    if table.continuous:
+        message = "this analysis needs experiments whose outcomes can be listed"
+        raise ProblemError(message, table.place, "list ranges of the observation as outcomes")
     repeats, total, required = allowed
     optional = total - len(required)
     repeats = tuple(min(most, optional + (at in required)) for at, most in enumerate(repeats))
@@ -235,6 +305,8 @@ def lattice(
         limit = narrowed(limit, _USUAL_WIDTH, width or max(len(table.states), len(table.actions)))
         hint = "lower max_experiments or max_repeats"
         limit.check(_node_count(outcomes, allowed), table.experiments[0].place, hint)
+    if ordered:
+        return Histories(table, allowed, limit._replace(most=limit.most // _ORDER_COSTS))
     return _shared(outcomes, allowed)
 
 
@@ -252,20 +324,25 @@ def _node_count(outcomes: Sequence[int], allowed: Allowance) -> int:
     return round(by_depth.sum())
 
 
-def cell_terms(bound: BoundTable) -> tuple[Array, Array]:
-    """Each cell's log likelihood [state, cell, batch] and cost [cell, batch]."""
-    states = bound.loss.shape[1]
-    batch = max((table.shape[-1] for table in bound.likelihoods), default=1)
-    tables = [np.broadcast_to(t, (len(t), states, batch)) for t in bound.logs]
-    logs = np.concatenate([np.empty((0, states, batch)), *tables])
-    by_state = np.ascontiguousarray(logs.transpose(1, 0, 2))
-    return by_state, bound.costs.repeat([len(t) for t in tables], axis=0)
+def cell_logs(bound: BoundTable) -> Array:
+    """Each cell's log likelihood, [state, cell, batch]."""
+    return _by_cell(bound, bound.logs)
+
+
+def _by_cell(bound: BoundTable, tables: Sequence[Array]) -> Array:
+    """A table [outcome or 1, state or 1, batch] for each experiment, as [state or 1, cell, batch]."""
+    shape = np.broadcast_shapes((1, 1), *[table.shape[1:] for table in tables])
+    whole = [np.broadcast_to(t, (len(p), *shape)) for t, p in zip(tables, bound.logs, strict=True)]
+    return np.ascontiguousarray(np.concatenate([np.empty((0, *shape)), *whole]).transpose(1, 0, 2))
 
 
 class Position(NamedTuple):
-    """`seen` is (experiment, outcome) pairs; `log_joint` is [state, batch], `spent` [batch]."""
+    """`seen` has each experiment with its outcome's name, or its continuous reading.
 
-    seen: list[tuple[int, int]]
+    `log_joint` is [state, batch], and `spent` [state or 1, batch].
+    """
+
+    seen: list[tuple[int, str]]
     log_joint: Array
     spent: Array
     allowed: Allowance
@@ -276,15 +353,20 @@ def position(table: DecisionTable, bound: BoundTable, given: Given) -> Position:
         hint = "add 'prior', or use 'minimax' or 'admissible', which need none"
         raise ProblemError("the table has no prior", table.place, hint)
     experiments = Names("experiment", [experiment.name for experiment in table.experiments])
-    seen: list[tuple[int, int]] = []
+    seen: list[tuple[int, str]] = []
     used = [0] * len(experiments)
     with np.errstate(divide="ignore"):
-        log_joint, spent = np.log(bound.prior), np.zeros(1)
+        log_joint, spent = np.log(bound.prior), np.zeros((1, 1))
     for name, result in given:
         place = Place(Source(f"--given {name}={result}"))
         at = experiments.index(name, place)
         experiment = table.experiments[at]
-        outcome = experiment.outcomes.index(result, place)
+        if isinstance(observed := experiment.likelihood, Ranges | Readings):
+            x = Readings(observed.formula, np.full((1, 1), reading(name, result)))
+            outcome, logs = 0, x.bind(table.in_states(bound.values)).logs[0]
+        else:
+            outcome = experiment.outcomes.index(result, place)
+            result, logs = experiment.outcomes[outcome], bound.logs[at][outcome]
         used[at] += 1
         left = allowance(table, used)
         if left.repeats[at] < 0:
@@ -295,12 +377,12 @@ def position(table: DecisionTable, bound: BoundTable, given: Given) -> Position:
             if owed := listing(f"'{experiments[other]}'" for other in left.required):
                 message += f", and {owed} must be run"
             raise ProblemError(message, place)
-        log_joint = log_joint + bound.logs[at][outcome]
+        log_joint = log_joint + logs
         if (never := np.isneginf(log_joint).all(axis=0)).any():
             after = " after the results before it" if seen else ""
             raise CannotHappen(
                 f"this cannot happen: its probability{after} is 0", place, cases=never
             )
-        seen.append((at, outcome))
-        spent = spent + bound.costs[at]
+        spent = spent + bound.factor ** len(seen) * bound.amount(at, outcome)
+        seen.append((at, result))
     return Position(seen, log_joint, spent, allowance(table, used))

@@ -16,6 +16,8 @@ def drawing(table: DecisionTable, spell: Spell) -> Drawing:
         boxes.append(Box("chance", experiment.name))
         cost = (f"cost {spell(experiment.cost)}",) if experiment.cost else ()
         arrows += [Arrow(0, at), Arrow(at, 1, cost, informs=True)]
+        if experiment.payment:
+            arrows.append(Arrow(at, 2))
     return boxes, arrows
 
 
@@ -26,6 +28,10 @@ def network(table: DecisionTable) -> Iterator[Variable]:
         raise cannot_hold("a table without a prior", table)
     if min(table.max_experiments, sum(e.max_repeats for e in table.experiments)) > 1:
         raise cannot_hold("a table's experiments in sequence", table)
+    if table.continuous:
+        raise cannot_hold("a continuous observation", table)
+    if table.pays:
+        raise cannot_hold("a table's discount, or an experiment's own payoff or loss", table)
     yield Variable("state", "nature", table.states.all, (), flat(bound.prior))
     required = [at for at, experiment in enumerate(table.experiments) if experiment.required]
     offered = required or [*range(len(table.experiments) * bool(table.max_experiments))]

@@ -8,20 +8,28 @@ the costs c spent so far, one may act, or run an experiment e and see its outcom
 
 This is the Bayes sequential procedure of DeGroot (1970, chapter 12), and is exact. Under a utility
 the sums are the attitude's means. Scores are of whole paths, since a node fixes what was spent.
+
+Under a discount it does not, as that turns on the order of the results. Each amount is then put on
+its own branch, V(node + x) becoming d^t c(e, x) + V(node + x), and the final loss counts d^t times.
+That needs an attitude under which the past cannot change a choice; any other is given a node for
+each order of results.
+
 `TableGraph` builds the stages for `rollback`, and `TablePolicy` reads them for `describe`.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.kinds.table.evidence_lattice import Level, Move, cell_terms, lattice, position
+from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
+from bayesdec_cli.kinds.table.evidence_lattice import (Level, Move, cell_logs, lattice, position, spending)
+from bayesdec_cli.kinds.table.evidence import Evidence, joined_ranges
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision
-from bayesdec_cli.policy.describe import END, OutlineNode, Paths, walk
+from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.model import Evaluation, Given
 from bayesdec_cli.policy.solution import Branch, Step
 from bayesdec_cli.policy.staged import SCORE, BranchSet, Channels, Link, Stage, StartNode, rollback
@@ -34,17 +42,18 @@ _LAST_SLAB = 2**7
 _DRAWN_LEVELS, _DRAWN_SCORES = 9, 100_000
 # The outline shows this many outcomes of an experiment.
 _DRAWN_OUTCOMES = 12
+# Where totals must be binned to fit, each node keeps at least so many.
+_FEWEST_TOTALS = 50
 # The logarithm of a chance that a float still holds with room to spare.
 _LEAST_LOG = -600
 
-# Each experiment's outcome, or the counts of its outcomes if it can be repeated.
-_Results: TypeAlias = dict[str, str | dict[str, int]]
 
 
 class TableGraph:
     """The options at a node are the actions, which so win ties, and then the level's moves.
 
-    `log_joint(t)` is [state, node, case], and `spent(t)` is [node, case].
+    `log_joint(t)` is [state, node, case], and `spent(t)` is [state or 1, node, case]. Where amounts
+    are `on_branches`, that is only what was spent before the start.
     """
 
     def __init__(self, table: DecisionTable, fixed: Values, given: Given) -> None:
@@ -53,17 +62,41 @@ class TableGraph:
         self.cases = batch_size(bound.values)
         self.attitude = attitude_of(table, bound.values)
         self.position = here = position(table, bound, given)
-        self.levels = lattice(table, here.allowed)
+        self.by_state = any(amounts.shape[1] > 1 for amounts in bound.amounts)
+        # A utility's choices turn on the past, or on what its amounts tell of states or cases.
+        unknown = self.by_state or table.parameters.uncertain
+        forgets = table.utility is None or (self.attitude.additive and not unknown)
+        self.on_branches = table.discount is not None and forgets
+        self.ordered = table.discount is not None and not forgets
+        self.levels = lattice(table, here.allowed, ordered=self.ordered)
         self.order = range(len(self.levels.sizes))[::-1]
-        logs, costs = cell_terms(bound)
-        self.log_joint = self.levels.sums(logs, here.log_joint)
-        self.spent = self.levels.sums(costs, here.spent)
+        self.log_joint = self.levels.sums(cell_logs(bound), here.log_joint)
+        self._spent = None
+        if not self.on_branches:
+            self._spent = spending(self.levels, bound, here.spent, self.scale(0))
         self.posterior, self.log_evidence = normalised(here.log_joint)
         # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
         self._least = 2 * np.abs(bound.loss.min(axis=0))[None]
+        for at, experiment in enumerate(table.experiments):
+            if experiment.payment:
+                self._least = self._least + (np.abs(bound.amounts[at]) * bound.likelihoods[at]).sum(0)
         options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
-        size = self._size(self.posterior[:, None], here.spent[None])
+        size = self._size(self.posterior[:, None], here.spent[:, None])
         self.start = StartNode(0, 0, options, {}, None if size is None else size[0])
+
+    def scale(self, t: int) -> Array:
+        """What a unit counts for after t more uses, [case]."""
+        return self.bound.factor ** (len(self.position.seen) + t)
+
+    def loss(self, t: int) -> Array:
+        """That of acting after t more uses, [action, state, case]."""
+        return self.bound.loss if self.table.discount is None else self.scale(t) * self.bound.loss
+
+    def spent(self, t: int) -> Array:
+        if self._spent:
+            return self._spent(t)
+        before = self.position.spent
+        return np.broadcast_to(before[:, None], (len(before), self.levels.sizes[t], before.shape[1]))
 
     def evaluate(self, chooser: Chooser) -> Evaluation:
         sizes = self.levels.sizes
@@ -82,6 +115,7 @@ class TableGraph:
 
     def stage(self, t: int, attitude: Attitude, chooser: Chooser) -> Iterator[Stage]:
         level, log_joint, spent = self.levels[t], self.log_joint(t), self.spent(t)
+        loss = self.loss(t)
         scores = level.size * (len(self.table.actions) + len(level.moves)) * self.cases
         brief = t > 0 and (t >= _DRAWN_LEVELS or scores > _DRAWN_SCORES)
 
@@ -90,7 +124,7 @@ class TableGraph:
             count = posterior.shape[1]
             branches = []
             if level.may_act:
-                acts = acting(attitude, posterior, self.bound.loss, spent[nodes])
+                acts = acting(attitude, posterior, loss, spent[:, nodes])
                 if acts.shape[-1] < self.cases:
                     acts = np.broadcast_to(acts, (len(acts), count, self.cases))
                 branches.append(BranchSet({SCORE: acts}))
@@ -99,10 +133,11 @@ class TableGraph:
                 some = None if len(runs) == count else runs
                 beliefs = posterior if some is None else posterior.take(some, axis=1)
                 p = expectation(self.bound.likelihoods[experiment], beliefs)
-                branches.append(BranchSet({}, [Link(t + 1, children)], p, some))
+                own = {SCORE: self._own(t, experiment, beliefs)} if self.on_branches else {}
+                branches.append(BranchSet(own, [Link(t + 1, children)], p, some))
 
             def pose(options: Channels) -> Decision:
-                size = self._size(posterior, spent[nodes])
+                size = self._size(posterior, spent[:, nodes])
                 reach = self._reach(log_marginal) if chooser.pooled else None
                 return Decision((t, nodes.start), options[SCORE], size, reach, attitude)
 
@@ -111,11 +146,18 @@ class TableGraph:
         step = _SLAB if level.moves else min(_SLAB, max(_LAST_SLAB, level.size // 100))
         return (slab(slice(first, first + step)) for first in range(0, level.size, step))
 
+    def _own(self, t: int, experiment: int, posterior: Array) -> Array:
+        """What a use loses, [outcome or 1, node or 1, case]; its mean, if that is by state."""
+        amounts = self.bound.amounts[experiment]
+        if amounts.shape[1] > 1:
+            amounts = expectation(self.bound.mean_amount(experiment)[None], posterior)
+        return self.scale(t) * amounts
+
     def _size(self, posterior: Array, spent: Array) -> Array | None:
         """The amounts against which ties are judged, [node, case]."""
         if not self.attitude.additive:
             return None
-        return expectation(self._least, posterior)[0] + np.abs(spent)
+        return expectation(self._least, posterior)[0] + np.abs(spent).max(axis=0)
 
     def _reach(self, log_marginal: Array) -> Array:
         """Each case's chance of each node, given what was seen; rescaled only against underflow."""
@@ -143,11 +185,15 @@ def expectation(rows: Array, posterior: Array) -> Array:
 
 
 def acting(attitude: Attitude, posterior: Array, loss: Array, spent: Array) -> Array:
-    """Each action's score [action, node, case], from `loss` [action, state, case]."""
+    """Each action's score [action, node, case].
+
+    `loss` is [action, state, case], and `spent` [state or 1, node, case].
+    """
     if attitude.additive and attitude.linear:
-        return expectation(loss, posterior) + spent
-    if attitude.additive:
-        return np.stack([attitude.mean(posterior, row) + spent for row in loss[:, :, None]])
+        paid = spent[0] if len(spent) == 1 else attitude.mean(posterior, spent)
+        return expectation(loss, posterior) + paid
+    if attitude.additive and len(spent) == 1:
+        return np.stack([attitude.mean(posterior, row) + spent[0] for row in loss[:, :, None]])
     totals = (attitude.score(row + spent, posterior > 0) for row in loss[:, :, None])
     return np.stack([attitude.mean(posterior, scores) for scores in totals])
 
@@ -156,7 +202,7 @@ class Visit(NamedTuple):
     """The `nodes` of a level that the policy reaches, each with its probability and its choice.
 
     `choice` indexes `TablePolicy.names`, and is the key in `moves` of an experiment that is run.
-    `posterior` is [state, node, 1].
+    `posterior` is [state, node, 1]. `paths` lead to the nodes, and are sorted by them.
     """
 
     nodes: Array
@@ -164,15 +210,20 @@ class Visit(NamedTuple):
     choice: Array
     posterior: Array
     moves: dict[int, Move]
+    paths: Paths
 
 
 class _Drawn(NamedTuple):
-    """A node of the outline: a decision, or the chance node of one of its moves."""
+    """A node of the outline: a decision, or the chance node of one of its moves.
+
+    `paid` [state or 1] is what the branches above it have lost.
+    """
 
     depth: int
     node: int
     move: Move | None = None
     opened: bool = True
+    paid: Array = np.zeros(1)
 
 
 class TablePolicy:
@@ -185,33 +236,62 @@ class TablePolicy:
         self.rollback = rollback(graph, graph.attitude, chooser, whole=True)
         self.names = [*self.table.actions, *(one.name for one in self.table.experiments)]
         self.visits: list[Visit] = []
-        self._ends = list(walk(graph.order[::-1], self._advance))
+        self._log_joint = lru_cache(maxsize=2)(graph.log_joint)
+        first = None
+        if graph.on_branches and graph.by_state:
+            (states,) = (prior := graph.posterior[:, 0]).nonzero()
+            first = Paths(np.array([0 * states, states]), np.zeros(len(states)), prior[states])
+        self._ends = list(walk(graph.order[::-1], self._advance, first))
 
     def ends(self) -> list[Paths]:
         return self._ends
 
     def _advance(self, t: int, paths: Paths) -> Iterator[tuple[int, Paths]]:
-        """Totals stay at 0 until the end, so there is one path to each node."""
+        """Totals hold only the amounts on branches. Where those are by state, so are the paths."""
         graph, actions = self.graph, len(self.table.actions)
-        level, nodes, reach = graph.levels[t], paths.places[0], paths.p
+        level, loss = graph.levels[t], graph.loss(t)[..., 0]
+        if graph.on_branches:
+            room = HELD // (len(self.table.states) * np.count_nonzero(np.bincount(paths.places[0])))
+            paths = merged(paths.take(paths.p > 0), max(_FEWEST_TOTALS, int(room)))
+            paths = paths.take(paths.places[0].argsort(kind="stable"))
+        owner = np.diff(paths.places[0], prepend=paths.places[0, 0]).astype(bool).cumsum()
+        nodes, reach = distinct(paths.places[0]), np.bincount(owner, paths.p)
         options = [*range(actions * level.may_act), *(actions + m.experiment for m in level.moves)]
         made = self.rollback.stages[t].choice
         assert made is not None
         choice = np.array(options)[made[nodes, 0]]
         posterior = self._posterior(t, nodes)
-        self.visits.append(visit := Visit(nodes, reach, choice, posterior, {}))
-        if (acts := choice < actions).any():
-            totals = graph.bound.loss[choice[acts], :, 0] + graph.spent(t)[nodes[acts]]
-            p = (posterior[:, acts, 0] * reach[acts]).T
-            yield END, Paths(np.zeros((0, p.size), dtype=int), totals.ravel(), p.ravel())
+        self.visits.append(visit := Visit(nodes, reach, choice, posterior, {}, paths))
+        taken = choice[owner]
+        if (acts := taken < actions).any():
+            ending = paths.take(acts)
+            totals = loss[taken[acts]] + graph.spent(t)[:, ending.places[0], 0].T
+            if len(ending.places) > 1:
+                totals, p = totals[np.arange(len(totals)), ending.places[1]][:, None], np.ones(1)
+            else:
+                p = posterior[:, owner[acts], 0].T
+            totals, p = (totals + ending.totals[:, None]).ravel(), (p * ending.p[:, None]).ravel()
+            yield END, Paths(np.zeros((0, p.size), dtype=int), totals, p, paths.exact)
         for move in level.moves:
-            if (runs := choice == actions + move.experiment).any():
-                taken = visit.moves[actions + move.experiment] = move.of(nodes[runs])
-                p = (self._chances(move, posterior[:, runs]) * reach[runs]).ravel()
-                yield t + 1, Paths(taken.children.reshape(1, -1), np.zeros(len(p)), p)
+            if (runs := taken == (option := actions + move.experiment)).any():
+                visit.moves[option] = move.of(nodes[choice == option])
+                yield t + 1, self._longer(t, move, paths.take(runs), posterior[:, owner[runs]])
+
+    def _longer(self, t: int, move: Move, paths: Paths, posterior: Array) -> Paths:
+        """`paths` after each outcome of a move."""
+        graph, children = self.graph, move.of(paths.places[0]).children
+        amounts = graph.on_branches * graph.scale(t) * graph.bound.amounts[move.experiment][..., 0]
+        if len(paths.places) > 1:
+            p = graph.bound.likelihoods[move.experiment][:, paths.places[1], 0]
+            amounts = amounts[:, paths.places[1] % amounts.shape[1]]
+        else:
+            p, amounts = self._chances(move, posterior), amounts[:, :1]
+        places = np.vstack([children.ravel(), np.tile(paths.places[1:], len(children))])
+        totals = np.broadcast_to(paths.totals + amounts, p.shape)
+        return Paths(places, totals.ravel(), (p * paths.p).ravel(), paths.exact)
 
     def _posterior(self, t: int, nodes: Array) -> Array:
-        return normalised(self.graph.log_joint(t)[:, nodes])[0]
+        return normalised(self._log_joint(t)[:, nodes])[0]
 
     def _chances(self, move: Move, posterior: Array) -> Array:
         return expectation(self.graph.bound.likelihoods[move.experiment], posterior)[..., 0]
@@ -224,69 +304,98 @@ class TablePolicy:
 
     def rows(self, whole: bool) -> Iterator[Step]:
         """A row for each node that is reached, named by the first order of results to get there."""
-        table = self.table
-        results: dict[int, _Results] = {0: {}}
-        for experiment, outcome in self.graph.position.seen:
-            results[0] = self._after(results[0], experiment, outcome)
-        for t, (nodes, reach, choice, posterior, moves) in enumerate(self.visits):
+        table, attitude = self.table, self.graph.attitude
+        results = {0: self.seen}
+        for t, visit in enumerate(self.visits):
+            nodes, reach, choice, posterior, moves, _ = visit
             scores = self.rollback.stages[t].value[SCORE][nodes, 0]
-            values = self.graph.attitude.amounts(scores, table.sign)
+            values = attitude.amounts(scores, table.sign)
             where = {node: at for at, node in enumerate(nodes.tolist())}
             current, results = results, {}
-            for node, given in current.items():
+            steps = []
+            for node, known in current.items():
                 if (at := where.get(node)) is None:
                     continue
-                yield Step(
-                    given=given,
+                step = Step(
+                    given=known.given,
+                    ranges=known.ranges,
                     choose=self.names[choice[at]],
                     probability=float(reach[at]),
-                    value=values[at],
+                    value=values[at] + table.sign * self._paid(visit, at),
                     posterior=dict(zip(table.states, posterior[:, at, 0].tolist(), strict=True)),
                 )
                 if move := moves.get(choice[at]):
                     children = move.children[:, move.nodes.searchsorted(node)].tolist()
                     for outcome, child in enumerate(children):
                         if child not in results:
-                            results[child] = self._after(given, move.experiment, outcome)
+                            results[child] = self.after(known, move.experiment, outcome)
+                if step.ranges:
+                    steps.append(step)
+                else:
+                    yield step
+            yield from joined_ranges(steps, attitude, table.sign)
 
-    def _after(self, given: _Results, index: int, outcome: int) -> _Results:
-        experiment = self.table.experiments[index]
-        result = experiment.outcomes[outcome]
-        if min(experiment.max_repeats, self.table.max_experiments) == 1:
-            return given | {experiment.name: result}
-        counts = given.get(experiment.name) or dict.fromkeys(experiment.outcomes, 0)
-        assert isinstance(counts, dict)
-        return given | {experiment.name: counts | {result: counts[result] + 1}}
+    def _paid(self, visit: Visit, at: int) -> float:
+        """What the branches to a node have lost, on average over the orders of its results."""
+        if not self.graph.on_branches:
+            return 0.0
+        places, totals, p, _ = visit.paths
+        own = slice(*places[0].searchsorted(visit.nodes[at] + np.arange(2)))
+        return self.graph.attitude.mean(p[own, None] / visit.reach[at], totals[own, None]).item()
+
+    @property
+    def seen(self) -> Evidence:
+        """What is given."""
+        known = Evidence({})
+        for experiment, result in self.graph.position.seen:
+            known = known.plus(self.table, experiment, result, self.graph.ordered)
+        return known
+
+    def after(self, known: Evidence, experiment: int, outcome: int) -> Evidence:
+        one = self.table.experiments[experiment]
+        if one.ranges:
+            return known._replace(ranges={one.name: one.ranges.ends_of(outcome)})
+        return known.plus(self.table, experiment, one.outcomes[outcome], self.graph.ordered)
 
     def expand(self, node: _Drawn) -> OutlineNode[_Drawn]:
         """Below the first decision, only the experiments that are chosen are opened."""
-        t, at, move, opened = node
+        t, at, move, opened, paid = node
         if move:
-            return self._outcomes(t, at, move) if opened else OutlineNode("chance", None)
+            return self._outcomes(node, move) if opened else OutlineNode("chance", None)
         _, options, choice = self.rollback.stages[t]
         if not options or choice is None:
             return OutlineNode("decision", None)
-        level, scores = self.graph.levels[t], options[SCORE][:, at, 0]
+        level, scores = self.graph.levels[t], options[SCORE][:, at, 0] + self.mean_at(t, at, paid)
         names = self.graph.option_names(level)
         moves = dict(enumerate(level.moves, len(names) - len(level.moves)))
         branches = []
         for option in np.flatnonzero(np.isfinite(scores)).tolist():
             chosen = bool(option == choice[at, 0])
-            after = _Drawn(t, at, moves[option], chosen or not t) if option in moves else None
+            after = _Drawn(t, at, moves[option], chosen or not t, paid) if option in moves else None
             branch = Branch(names[option], "end", None, scores[option], chosen=chosen)
             branches.append((branch, after))
         return OutlineNode("decision", None, branches)
 
-    def _outcomes(self, t: int, at: int, move: Move) -> OutlineNode[_Drawn]:
-        nodes = np.array([at])
+    def mean_at(self, t: int, node: int, paid: Array) -> float:
+        """Of amounts [state or 1], under a node's posterior."""
+        return float(paid[0] if len(paid) == 1 else self._posterior(t, np.array([node]))[:, 0, 0] @ paid)
+
+    def paying(self, t: int, experiment: int, outcome: int) -> Array:
+        """What the branch of an outcome loses, [state or 1]."""
+        if not self.graph.on_branches:
+            return np.zeros(1)
+        return self.graph.scale(t) * self.graph.bound.amount(experiment, outcome)[:, 0]
+
+    def _outcomes(self, node: _Drawn, move: Move) -> OutlineNode[_Drawn]:
+        t, nodes = node.depth, np.array([node.node])
         children = move.of(nodes).children[:, 0].tolist()
         p = self._chances(move, self._posterior(t, nodes))[:, 0]
         scores = self.rollback.stages[t + 1].value[SCORE][:, 0]
         names = self.table.experiments[move.experiment].outcomes
-        possible = p.nonzero()[0].tolist()
-        branches = [
-            (Branch(names[x], "end", None, scores[child], float(p[x])), _Drawn(t + 1, child))
-            for x in possible[:_DRAWN_OUTCOMES]
-            for child in [children[x]]
-        ]
+        possible, branches = p.nonzero()[0].tolist(), []
+        for x in possible[:_DRAWN_OUTCOMES]:
+            child, paid = children[x], node.paid + self.paying(t, move.experiment, x)
+            score = scores[child] + self.mean_at(t + 1, child, paid)
+            branch = Branch(names[x], "end", None, score, float(p[x]))
+            branches.append((branch, _Drawn(t + 1, child, paid=paid)))
         return OutlineNode("chance", None, branches, len(possible) - len(branches))

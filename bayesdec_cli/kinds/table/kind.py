@@ -4,13 +4,14 @@ from functools import cached_property
 from typing import Self
 
 from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.expression import Expression, names_of
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.table.export import drawing, network
-from bayesdec_cli.kinds.table.induction import TableGraph
+from bayesdec_cli.kinds.table.likelihoods import Rows
+from bayesdec_cli.kinds.table.priors import Weights
 from bayesdec_cli.kinds.table.model import DecisionTable, covering
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
-from bayesdec_cli.kinds.table.solve import solve
+from bayesdec_cli.kinds.table.solve import graph_of, solve
 from bayesdec_cli.kinds.table.states import TableStates
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser
@@ -21,7 +22,7 @@ from bayesdec_cli.policy.solution import Solution
 
 class TableModel(Model[DecisionTable]):
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        return TableGraph(self.problem, fixed, self.given).evaluate(chooser)
+        return graph_of(self.problem, fixed, self.given, chooser, padded=True).evaluate(chooser)
 
     def solve(self, request: Request) -> Solution:
         return solve(self.problem, request)
@@ -44,17 +45,23 @@ class TableModel(Model[DecisionTable]):
 
     def loss_form(self, degrees: Degrees) -> LossForm:
         table = self.problem
-        degrees.allow_for(table.state_values)
+        degrees.allow_for([*table.state_values, *table.action_values])
         repeats = [min(e.max_repeats, table.max_experiments) for e in table.experiments]
-        chances = degrees.chances([table.prior])
+        if isinstance(table.prior, Weights):
+            chances = degrees.function_of(table.prior.names)
+        else:
+            chances = degrees.chances([table.prior])
         for experiment, most in zip(table.experiments, repeats, strict=True):
-            if experiment.counts is not None:
-                once = degrees.function_of(experiment.counts.formula.names)
+            if isinstance(experiment.likelihood, Rows):
+                once = degrees.chances(experiment.likelihood.rows)
             else:
-                once = degrees.chances(experiment.likelihood)
+                once = degrees.function_of(experiment.likelihood.formula.names)
             chances = product_of(chances, *[once] * min(most, 2))
         fees = degrees.of(experiment.cost for experiment in table.experiments)
-        losses = degrees.of(amount for row in table.amounts for amount in row)
+        rows = [[table.amounts]] if isinstance(table.amounts, float | Expression) else table.amounts
+        payments = [e.payment.amounts for e in table.experiments if e.payment]
+        losses = degrees.of(amount for row in [*rows, *payments] for amount in row)
+        losses = product_of(losses, degrees.function_of(names_of(table.discount)))
         amounts = sum_of([losses, fees])
         if self.given or min(sum(repeats), table.max_experiments) > 1:
             loss = product_of(chances, amounts)

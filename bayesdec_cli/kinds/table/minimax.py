@@ -216,7 +216,7 @@ class _IntegerProgram:
                 arrivals.append((firsts[depth + 1] + children[possible], columns[possible]))
                 owners.append(firsts[depth] + nodes)
                 taken.append(np.full(len(nodes), len(space.acts) + experiment))
-                risks.append(chance[nodes] * space.charges[experiment])
+                risks.append(chance[nodes] * space.charges[depth, experiment])
         self._owners, self._taken, self._risks = map(np.concatenate, (owners, taken, risks))
         # The minimax mixture shows how large the risks that matter are.
         scale = np.abs(minimax_mixture(space, regret).risk).max() or 1.0

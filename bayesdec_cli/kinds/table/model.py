@@ -1,124 +1,100 @@
 """A table: states, actions, losses, and experiments that are independent given the state.
 
-This is the statistical decision problem of Wald (1950) with everything finite. An experiment's
-outcomes are listed in the file, or are the counts that a discrete distribution can give.
+This is the statistical decision problem of Wald (1950) with finitely many states and actions.
 `DecisionTable` holds the numbers as written, and its `bind` evaluates them for a batch of cases.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, stack
-from bayesdec_cli.core.errors import Faults, Limit, LimitError, Place, ProblemError
-from bayesdec_cli.core.expression import Number, evaluate, failing_case
+from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct, stack
+from bayesdec_cli.core.errors import CELLS, Faults, Limit, LimitError, Place, ProblemError, each
+from bayesdec_cli.core.expression import Expression, Number, evaluate, failing_case, names_of
 from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.numbers import plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.kinds.table.likelihoods import (
+    Chances,
+    CountOutcomes,
+    Likelihood,
+    Ranges,
+    Readings,
+    in_state,
+    outcomes_of,
+)
+from bayesdec_cli.kinds.table.priors import Weights
 from bayesdec_cli.model.problem import Problem
 
-if TYPE_CHECKING:
-    from bayesdec_cli.distributions.formula import Formula
-
 RULE_DEPTH = Limit("experiments in a row in a written rule", 100)
-OUTCOMES = Limit("outcomes of a distribution in a table", 1_000_000)
-# Counts without an end share one last outcome, which is this unlikely in every state.
-_NEGLECTED = 1e-12
-# With more probability than this outside a distribution's listed outcomes, some are missing.
-_MISSED = 1e-6
-# Beyond these, sums of amounts would overflow, and probabilities lose their digits.
-_LARGEST, _SMALLEST = 1e290, 1e-290
+# Beyond this, sums of amounts would overflow.
+_LARGEST = 1e290
+# In an experiment's payoff or loss, its outcome. No name of a file's own is spelt so.
+OUTCOME = "the outcome"
 
 
-class Likelihood(Protocol):
-    def bind(self, values: Values) -> Array:
-        """P(outcome | one state), as [outcome, batch]."""
+class Payment(NamedTuple):
+    """What a use of an experiment brings: one of `amounts` for each outcome, or one for all.
 
+    `sign` is 1 for a loss, and -1 for a payoff.
+    """
 
-class CountOutcomes(NamedTuple):
-    """The whole numbers from `low` to `high`; if `endless`, the last stands for all beyond."""
-
-    formula: "Formula"
-    low: int
-    high: int
-    endless: bool
-
-    @property
-    def names(self) -> Names:
-        names = list(self.formula.parts) or [str(x) for x in range(self.low, self.high + 1)]
-        if self.endless:
-            names[-1] += " or more"
-        return Names("outcome", names)
-
-    def joined(self, other: "CountOutcomes") -> "CountOutcomes":
-        low, high = min(self.low, other.low), max(self.high, other.high)
-        OUTCOMES.check(high - low + 1, self.formula.place)
-        return CountOutcomes(self.formula, low, high, self.endless or other.endless)
-
-    def bind(self, values: Values) -> Array:
-        distribution = self.formula.bind(values)
-        p = distribution.pdf(np.arange(self.low, self.high + 1.0)[:, None])
-        missed = np.abs(1 - p.sum(axis=0)) > _MISSED
-        if missed.any():
-            case = failing_case(missed, self.formula.names, values)
-            message = f"'{self.formula.text}' has outcomes beyond those of the base case{case}"
-            hint = "make the base case the one with the most outcomes"
-            raise ProblemError(message, self.formula.place, hint)
-        if self.endless:
-            p[-1] = distribution.sf(self.high - 1)
-        return np.asarray(p / p.sum(axis=0))
-
-
-def outcomes_of(formula: "Formula", cases: Iterable[Values]) -> CountOutcomes:
-    """Those that the distribution can give in some case."""
-    distributions = [formula.bind(values) for values in cases]
-    low = min(np.min(d.support[0]) for d in distributions)
-    high = max(np.max(d.support[1]) for d in distributions)
-    endless = bool(np.isinf(high))
-    if endless:
-        high = max(np.max(d.quantile(_NEGLECTED, upper=True)) for d in distributions) + 1
-    OUTCOMES.check(high - low + 1, formula.place)
-    return CountOutcomes(formula, int(low), int(high), endless)
+    amounts: Sequence[Number]
+    sign: int
+    place: Place
 
 
 class Experiment(NamedTuple):
-    """`likelihood` has a row for each state; each is `counts`, where a distribution gives them."""
-
     name: str
     outcomes: Names
-    likelihood: Sequence[Likelihood]
+    likelihood: Likelihood
     cost: Number
     max_repeats: int
     required: bool
     place: Place
-    counts: CountOutcomes | None = None
+    payment: Payment | None = None
 
-    def bind(self, in_state: Sequence[Values]) -> Array:
-        """The likelihood, as [outcome, state, batch]."""
-        faults, rows = Faults(), []
-        for row, values in zip(self.likelihood, in_state, strict=True):
-            with faults:
-                rows.append(row.bind(values))
-        faults.check()
-        return np.stack(np.broadcast_arrays(*rows), axis=1)
+    @property
+    def counts(self) -> CountOutcomes | None:
+        return self.likelihood if isinstance(self.likelihood, CountOutcomes) else None
 
-    def logs(self, likelihood: Array, in_state: Sequence[Values]) -> Array:
-        """Far in a distribution's tail a chance rounds to zero, but its outcome is possible."""
-        with np.errstate(divide="ignore"):
-            logs: Array = np.log(likelihood)
-        if self.counts is not None:
-            outcomes = self.counts.low + np.arange(len(logs), dtype=float)[:, None]
-            for state, values in enumerate(in_state):
-                if (lost := likelihood[:, state] < _SMALLEST).any():
-                    exact = self.counts.formula.bind(values).logpdf(outcomes)
-                    np.copyto(logs[:, state], exact, where=lost)
-        return logs
+    @property
+    def ranges(self) -> Ranges | None:
+        return self.likelihood if isinstance(self.likelihood, Ranges) else None
+
+    @property
+    def numbers(self) -> Array | None:
+        """The outcomes, if they are numbers."""
+        if (counts := self.counts) and not counts.formula.parts:
+            return np.arange(counts.low, counts.high + 1.0)
+        plain = plain_numbers(list(self.outcomes))
+        return np.array(plain) if plain else None
+
+    def seeing(self, likelihood: CountOutcomes | Ranges | Readings) -> "Experiment":
+        return self._replace(outcomes=likelihood.names, likelihood=likelihood)
+
+    def losses(self, values: Values) -> Array:
+        """Its payment as a loss, [outcome or 1, state or 1, batch]."""
+        if self.payment is None:
+            return np.zeros((1, 1, 1))
+        amounts, sign, place = self.payment
+        if len(amounts) not in (1, len(self.outcomes)):
+            message = f"'{self.name}' now has outcomes without an amount"
+            raise ProblemError(message, place, "write one formula in the outcome, x")
+        x = np.arange(len(self.outcomes)) if (numbers := self.numbers) is None else numbers
+        if len(amounts) == 1:
+            found = evaluate(amounts[0], {**values, OUTCOME: x[:, None, None]})
+            return sign * np.array(found, ndmin=3)
+        rows = [evaluate(n, {**values, OUTCOME: at}) for n, at in zip(amounts, x, strict=True)]
+        return sign * np.stack(np.broadcast_arrays(*map(np.atleast_2d, rows)))
 
 
 class Rule(NamedTuple):
-    """Take `action`, or run `experiment` and then follow the rule for its outcome.
+    """Take `action`; or run `experiment`, and then follow the rule for its outcome; or draw
+    among the rules of `then` by the weights of `lots`.
 
     All are indices. An outcome that is impossible in every state may have no rule.
     """
@@ -127,13 +103,24 @@ class Rule(NamedTuple):
     experiment: int | None = None
     then: Mapping[int, "Rule"] = {}
     place: Place | None = None
+    lots: ProbabilityRow | None = None
 
 
 class BoundTable(NamedTuple):
     """A table's numbers; each batch axis has length one where nothing varies.
 
-    `prior` is [state, batch], `loss` [action, state, batch], each of `likelihoods` and of their
-    `logs` [outcome, state, batch], and `costs` [experiment, batch]. `values` are the parameters'.
+    Attributes
+    ----------
+    prior : [state, batch]
+    loss : [action, state, batch]
+    likelihoods, logs : for each experiment, [outcome, state, batch]
+    costs : [experiment, batch]
+    values
+        The parameters'.
+    amounts : for each experiment, [outcome or 1, state or 1, batch]
+        All that one use loses: its cost, and its own loss or payoff.
+    factor : [batch]
+        By which each use discounts all that follows it.
     """
 
     prior: Array | None
@@ -142,82 +129,97 @@ class BoundTable(NamedTuple):
     logs: list[Array]
     costs: Array
     values: Values
+    amounts: list[Array]
+    factor: Array
+
+    def mean_amount(self, experiment: int) -> Array:
+        """What one use is expected to lose in each state, [state, batch]."""
+        amounts, p = self.amounts[experiment], self.likelihoods[experiment]
+        mean = amounts[0] if len(amounts) == 1 else (p * amounts).sum(axis=0)
+        return np.broadcast_to(mean, (p.shape[1], mean.shape[1]))
+
+    def amount(self, experiment: int, outcome: int) -> Array:
+        """[state or 1, batch]."""
+        amounts = self.amounts[experiment]
+        return amounts[outcome % len(amounts)]
 
 
 class Ending(NamedTuple):
-    """One way for a rule to end; `spent` is [batch], and `likelihood` [state, batch]."""
+    """One way for a rule to end, after so many `uses`.
+
+    `spent` is discounted, and is [state or 1, batch]. `likelihood` is [state, batch].
+    """
 
     action: int
     spent: Array
     likelihood: Array
+    uses: int
+
+    def total(self, bound: BoundTable) -> Array:
+        return self.spent + bound.factor**self.uses * bound.loss[self.action]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DecisionTable(Problem):
-    """`amounts` is by action and then state, in the file's sign.
+    """`amounts` is by action and then state, or one formula for all; it is in the file's sign.
 
-    `state_values` are the named numbers that each state carries.
+    `state_values` and `action_values` are the named numbers that each one carries. `optimism` is
+    the weight of the best case in Hurwicz's criterion, where the file states one.
     """
 
     kind = "table"
 
     states: Names
     actions: Names
-    prior: ProbabilityRow | None
-    amounts: Sequence[Sequence[Number]]
+    prior: ProbabilityRow | Weights | None
+    amounts: Sequence[Sequence[Number]] | Number
     experiments: Sequence[Experiment] = ()
     max_experiments: int = 1
     rules: Mapping[str, Rule] = field(default_factory=dict)
     state_values: Sequence[Mapping[str, Number]] = ()
+    action_values: Sequence[Mapping[str, Number]] = ()
+    discount: Number | None = None
+    optimism: Expression | None = None
 
-    def values_by_state(self, fixed: Values) -> Sequence[Values]:
-        """The parameters, with the values that each state carries."""
+    @property
+    def continuous(self) -> bool:
+        """Whether it has an observation that has yet to be cut into ranges."""
+        return any(e.ranges and not e.ranges.settled for e in self.experiments)
+
+    @property
+    def pays(self) -> bool:
+        """Whether experiments bring more than information: amounts of their own, or delay."""
+        return self.discount is not None or any(e.payment for e in self.experiments)
+
+    def in_states(self, fixed: Values) -> Values:
+        """The parameters, with the values that the states carry as [state, batch]."""
         values = self.parameters.resolve(fixed)
-        return [
-            self.parameters.resolve(values | {n: evaluate(v, values) for n, v in carried.items()})
-            for carried in self.state_values
-        ] or [values] * len(self.states)
-
-    @cached_property
-    def _constants(self) -> list[Array | None]:
-        """Each likelihood that is all plain numbers, which a sweep need not read again."""
-        tables = (
-            [
-                row.plain() if isinstance(row, ProbabilityRow) else None
-                for row in experiment.likelihood
-            ]
-            for experiment in self.experiments
-        )
-        return [None if None in rows else np.array(rows).T[..., None] for rows in tables]
+        return self.parameters.resolve(values | _columns(self.state_values, values))
 
     def bind(self, fixed: Values) -> BoundTable:
         values = self.parameters.resolve(fixed)
-        in_state = self.values_by_state(values)
+        in_states = self.in_states(values)
         faults = Faults()
-        prior = None
+        prior, loss, factor = None, np.zeros(0), np.ones(1)
         with faults:
-            prior = None if self.prior is None else self.prior.bind(values)
-        cells: list[Value] = []
-        for amounts in self.amounts:
-            with faults:
-                cells += map(evaluate, amounts, in_state)
-        likelihoods: list[Array] = []
-        costs: list[Value] = []
-        for experiment, constant in zip(self.experiments, self._constants, strict=True):
+            if self.prior is not None:
+                prior = self.prior.bind(in_states if isinstance(self.prior, Weights) else values)
+        with faults:
+            loss = self.sign * self._amounts(values, in_states)
+        with faults:
+            factor = self._factor(values)
+        chances: list[Chances] = []
+        costs, amounts = [], []
+        for experiment in self.experiments:
             with faults:
                 costs.append(evaluate(experiment.cost, values))
+                amounts.append(costs[-1] + experiment.losses(in_states))
             with faults:
-                likelihoods.append(experiment.bind(in_state) if constant is None else constant)
+                chances.append(experiment.likelihood.bind(in_states))
         faults.check()
-        bound = BoundTable(
-            prior,
-            self.sign * stack(cells).reshape(len(self.actions), len(self.states), -1),
-            likelihoods,
-            [e.logs(p, in_state) for e, p in zip(self.experiments, likelihoods, strict=True)],
-            stack(costs),
-            values,
-        )
-        if max(np.abs(bound.loss).max(), np.abs(bound.costs).max(initial=0)) > _LARGEST:
+        p, logs = ([self._by_state(one[at]) for one in chances] for at in (0, 1))
+        bound = BoundTable(prior, loss, p, logs, stack(costs), values, amounts, factor)
+        if max(np.abs(one).max() for one in [loss, *amounts]) > _LARGEST:
             message = "amounts beyond 1e290 would overflow when they are added up"
             raise ProblemError(message, self.place, "write them in a larger unit")
         for rule in self.rules.values():
@@ -226,22 +228,86 @@ class DecisionTable(Problem):
         faults.check()
         return bound
 
+    def _by_state(self, array: Array) -> Array:
+        return np.broadcast_to(array, (len(array), len(self.states), array.shape[-1]))
+
+    def _factor(self, values: Values) -> Array:
+        rate = np.atleast_1d(evaluate(self.discount or 0.0, values))
+        if (failed := rate < 0).any():
+            place = self.discount.place if isinstance(self.discount, Expression) else self.place
+            case = failing_case(failed, names_of(self.discount), values)
+            raise ProblemError(f"'discount' is negative{case}", place, cases=failed)
+        return 1 / (1 + rate)
+
+    def _amounts(self, values: Values, in_states: Values) -> Array:
+        """[action, state, batch]."""
+        shape, resolve = (len(self.actions), len(self.states)), self.parameters.resolve
+        columns = _columns(self.action_values, values)
+        if isinstance(self.amounts, float | Expression):
+            CELLS.check(shape[0] * shape[1], self.place, "use coarser grids")
+            every = resolve({**in_states, **{name: x[:, None] for name, x in columns.items()}})
+            found = np.array(evaluate(self.amounts, every), ndmin=3)
+            return np.broadcast_to(found, (*shape, found.shape[-1]))
+
+        def bound(action: int, row: Sequence[Number]) -> Array:
+            own = {name: x[action] for name, x in columns.items()}
+            known = resolve({**in_states, **own}) if own else in_states
+            if isinstance(row[0], Expression) and all(cell is row[0] for cell in row):
+                return row[0](known) + np.zeros((len(row), 1))
+            return stack(
+                [
+                    cell(in_state(known, cell.names, at)) if isinstance(cell, Expression) else cell
+                    for at, cell in enumerate(row)
+                ]
+            )
+
+        return np.stack(np.broadcast_arrays(*each(bound, range(shape[0]), self.amounts)))
+
     def endings(self, rule: Rule, bound: BoundTable) -> Iterator[Ending]:
         """Every path of `rule` that some state allows."""
-        paths = [(rule, np.zeros(1), np.ones((len(self.states), 1)), np.ones((1, 1), dtype=bool))]
+        start = Ending(0, np.zeros((1, 1)), np.ones((len(self.states), 1)), 0)
+        paths = [(rule, start, np.ones((1, 1), dtype=bool))]
         while paths:
-            rule, spent, likelihood, possible = paths.pop()
+            rule, path, possible = paths.pop()
+            if rule.lots is not None:
+                for lot, weight in enumerate(rule.lots.bind(bound.values)):
+                    drawn = path._replace(likelihood=path.likelihood * weight)
+                    paths.append((rule.then[lot], drawn, possible))
+                continue
             if (at := rule.experiment) is None:
                 assert rule.action is not None
-                yield Ending(rule.action, spent, likelihood)
+                yield path._replace(action=rule.action)
                 continue
             for outcome, states in enumerate(possible & (bound.logs[at] > -np.inf)):
                 if outcome in rule.then:
-                    chance = likelihood * bound.likelihoods[at][outcome]
-                    paths.append((rule.then[outcome], spent + bound.costs[at], chance, states))
+                    spent = path.spent + bound.factor**path.uses * bound.amount(at, outcome)
+                    chance = path.likelihood * bound.likelihoods[at][outcome]
+                    longer = Ending(0, spent, chance, path.uses + 1)
+                    paths.append((rule.then[outcome], longer, states))
                 elif states.any():
                     name = self.experiments[at].outcomes[outcome]
                     raise ProblemError(f"the rule has no action for '{name}'", rule.place)
+
+    def informed_losses(self, bound: BoundTable, repeats: Sequence[int], total: int) -> Array:
+        """The least expected loss [state] with the state known, and so many uses left.
+
+        Results then tell nothing, so the uses that lose least come first, until acting is better.
+        """
+        means = np.reshape(
+            [bound.mean_amount(at)[:, 0] for at in range(len(repeats))], (-1, len(self.states))
+        )
+        owed = [e.required and e.max_repeats == n for e, n in zip(self.experiments, repeats, strict=True)]
+        optional = means.repeat(np.minimum(repeats, total).astype(int) - np.array(owed, int), axis=0)
+        uses = np.vstack([means[np.array(owed, bool)], np.sort(optional, axis=0)])[:total]
+        scales = bound.factor ** np.arange(len(uses) + 1)[:, None]
+        spent = np.vstack([np.zeros(len(self.states)), (scales[:-1] * uses).cumsum(axis=0)])
+        return (spent + scales * bound.loss[..., 0].min(axis=0))[sum(owed) :].min(axis=0)
+
+
+def _columns(rows: Sequence[Mapping[str, Number]], values: Values) -> dict[str, Array]:
+    """The values that states or actions carry, each as [state or action, batch]."""
+    names = rows[0] if rows else ()
+    return {name: stack([evaluate(row[name], values) for row in rows]) for name in names}
 
 
 def covering(problem: Problem, cases: Values) -> Problem:
@@ -256,9 +322,10 @@ def covering(problem: Problem, cases: Values) -> Problem:
     experiments, rules = list(problem.experiments), problem.rules
     for at, experiment in enumerate(experiments):
         if (old := experiment.counts) and (new := _widened(old, problem, cases)) != old:
-            rows = [new] * len(problem.states)
-            experiments[at] = experiment._replace(outcomes=new.names, likelihood=rows, counts=new)
-            rules = {name: _renumbered(rule, at, old, new) for name, rule in rules.items()}
+            experiments[at] = experiment.seeing(new)
+            counts = range(new.low, new.high + 1)
+            were = [(min(x, old.high) if old.endless else x) - old.low for x in counts]
+            rules = {name: renumbered(rule, at, were) for name, rule in rules.items()}
     same = all(a is b for a, b in zip(experiments, problem.experiments, strict=True))
     return problem if same else replace(problem, experiments=experiments, rules=rules)
 
@@ -266,7 +333,7 @@ def covering(problem: Problem, cases: Values) -> Problem:
 def _widened(outcomes: CountOutcomes, table: DecisionTable, cases: Values) -> CountOutcomes:
     """An impossible case has no outcomes; it is reported by the analysis that meets it."""
     try:
-        return outcomes.joined(outcomes_of(outcomes.formula, table.values_by_state(cases)))
+        return outcomes.joined(outcomes_of(outcomes.formula, table.in_states(cases)))
     except LimitError:
         raise
     except ProblemError:
@@ -278,11 +345,29 @@ def _widened(outcomes: CountOutcomes, table: DecisionTable, cases: Values) -> Co
     return outcomes
 
 
-def _renumbered(rule: Rule, experiment: int, old: CountOutcomes, new: CountOutcomes) -> Rule:
-    """A rule for the `new` outcomes of an experiment, which were the `old` ones."""
-    then = {at: _renumbered(after, experiment, old, new) for at, after in rule.then.items()}
+def renumbered(rule: Rule, experiment: int, were: Sequence[int]) -> Rule:
+    """A rule for new outcomes of an experiment, which `were` these of its old ones."""
+    then = {at: renumbered(after, experiment, were) for at, after in rule.then.items()}
     if rule.experiment == experiment:
-        counts = range(new.low, new.high + 1)
-        were = ((min(x, old.high) if old.endless else x) - old.low for x in counts)
         then = {at: then[was] for at, was in enumerate(were) if was in then}
     return rule._replace(then=then)
+
+
+def pure_rules(rule: Rule, values: Values) -> list[tuple[float, Rule]]:
+    """The rule as one draw among rules without lots, each with its weight.
+
+    Only one outcome of an experiment comes about, so one random number can serve the lots of all.
+    """
+    if rule.action is not None:
+        return [(1.0, rule)]
+    after = {at: pure_rules(later, values) for at, later in rule.then.items()}
+    if rule.lots is not None:
+        weights = rule.lots.bind(values)[:, 0].tolist()
+        return [(weights[at] * w, one) for at in after for w, one in after[at] if weights[at]]
+    tops = {at: np.cumsum([weight for weight, _ in shares]) for at, shares in after.items()}
+    edges = distinct(np.concatenate([[0.0, 1.0], *[top[:-1] for top in tops.values()]]))
+    found = []
+    for low, high in pairwise(edges.tolist()):
+        then = {at: after[at][tops[at][:-1].searchsorted(low, "right")][1] for at in after}
+        found.append((high - low, rule._replace(then=then)))
+    return found

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
+from typing import cast
 
 import numpy as np
 
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.solve import TALLIES, Information, Stopping, Working
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.chart import COLOURS, FAINT, Chart, Plot
@@ -19,7 +21,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages import solution
-from bayesdec_cli.show.words import Cell, amount, cut_short, measure, number, span
+from bayesdec_cli.show.words import Cell, amount, cut_short, loss_or_payoff, measure, number, span
 
 
 class InformationPage(Page[Information, Solution]):
@@ -28,9 +30,11 @@ class InformationPage(Page[Information, Solution]):
     shows = Information
 
     def _experiments(self, every: bool) -> Table:
-        header = ["experiment", "one use (EVSI)", "cost", "net", "mean uses in the policy"]
+        own = f"its own {loss_or_payoff(self.problem)}"
+        header = ["experiment", "one use (EVSI)", "cost", own, "delay", "net", "mean uses in the policy"]
         worths = [(name, w) for name, w in self.part.experiments.items() if every or w.available]
-        return Table(header, [(name, w.evsi, w.cost, w.net, w.mean_uses) for name, w in worths])
+        rows = [(name, w.evsi, w.cost, w.amount, w.delay, w.net, w.mean_uses) for name, w in worths]
+        return Table(header, rows)
 
     def _rules(self) -> Table:
         rows = [(rule.name, rule.value, rule.shortfall) for rule in self.part.rules or ()]
@@ -38,17 +42,23 @@ class InformationPage(Page[Information, Solution]):
 
     def blocks(self) -> Iterator[Block]:
         yield Heading("What information is worth, against acting now")
-        if (table := self._experiments(every=False)).rows:
+        if (table := self._experiments(every=False).without_empty()).rows:
             yield table if self.part.adaptive else table.without(table.header[-1])
-        evpi = amount(self.part.evpi, self.problem)
-        yield Paragraph(f"Knowing the state for certain (EVPI) is worth {evpi}.")
+        if self.part.evpi is None:
+            yield Paragraph("No EVPI is given where experiments pay or discount under a utility.")
+        else:
+            against = ", over the best policy" * cast(DecisionTable, self.problem).pays
+            evpi = amount(self.part.evpi, self.problem)
+            yield Paragraph(f"Knowing the state for certain (EVPI) is worth {evpi}{against}.")
         if self.part.rules:
             yield Heading("Your rules")
             yield self._rules()
 
     def sheets(self) -> dict[str, Sheet]:
-        keys = "experiment", "evsi", "cost", "net", "mean_uses"
-        found = {"information": self._experiments(every=True).as_sheet(*keys)}
+        keys = ["experiment", "evsi", "cost", "amount", "delay", "net", "mean_uses"]
+        table = self._experiments(every=True)._replace(header=keys)
+        pays = cast(DecisionTable, self.problem).pays
+        found = {"information": (table if pays else table.without("amount", "delay")).as_sheet()}
         if self.part.rules:
             found["rules"] = self._rules().as_sheet("rule", "value", "shortfall")
         return found

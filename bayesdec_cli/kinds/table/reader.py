@@ -1,4 +1,4 @@
-"""The reader of decision tables: states, actions, losses, experiments and the user's own rules.
+"""The reader of decision tables: their losses and experiments; `grids` reads the states and actions.
 
 A table of losses may be written either way round. Its labels and its shape decide which; where both
 readings fit and differ, the file must say with `rows`.
@@ -8,9 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
+from bayesdec_cli.core.algebra import call, substitute
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, note
-from bayesdec_cli.core.expression import Expression, Number
+from bayesdec_cli.core.expression import Expression, Number, Term, names_in, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.header import (
@@ -44,27 +48,12 @@ from bayesdec_cli.formats.yaml_nodes import (
     by_name,
     declare,
 )
-from bayesdec_cli.kinds.table.model import (
-    RULE_DEPTH,
-    CountOutcomes,
-    DecisionTable,
-    Experiment,
-    Likelihood,
-    Rule,
-    outcomes_of,
-)
+from bayesdec_cli.kinds.table.grids import carried_names, read_axis, read_prior
+from bayesdec_cli.kinds.table.likelihoods import CountOutcomes, Likelihood, Ranges, Rows, outcomes_of
+from bayesdec_cli.kinds.table.model import OUTCOME, DecisionTable, Experiment, Payment
+from bayesdec_cli.kinds.table.rule_reader import ANY_RULE, with_rules
 
-RULE = KeySet(
-    "rule",
-    {
-        "action": Key(TEXT, "the action to take"),
-        "experiment": Key(TEXT, "the experiment to run"),
-        "actions": Key(row_of(either(TEXT, ref("rule"))), "an action or a rule for each outcome"),
-    },
-    short="action",
-)
-
-
+_PAYMENT = either(NUMBER, row_of(NUMBER))
 EXPERIMENT = KeySet(
     "experiment",
     {
@@ -75,26 +64,31 @@ EXPERIMENT = KeySet(
         ),
         "outcomes": Key(list_of(TEXT), "the outcomes' names, for rows written as lists"),
         "cost": Key(NUMBER, "the cost of each use (0)"),
+        "loss": Key(_PAYMENT, "what each use loses, by outcome or in the outcome x and the state"),
+        "payoff": Key(_PAYMENT, "what each use gains, by outcome or in the outcome x and the state"),
         "max_repeats": Key(NUMBER, "how often it may be used (1)"),
         "required": Key(FLAG, "true when its first use is always made"),
         "description": DESCRIPTION,
     },
 )
 _ROWS = ("actions", "states")
-_AMOUNTS = row_of(either(NUMBER, row_of(NUMBER)))
+_AMOUNTS = either(NUMBER, row_of(either(NUMBER, row_of(NUMBER))))
+_AXIS = either(list_of(TEXT), map_of(either(TEXT, row_of(NUMBER))))
 PROBLEM = KeySet(
     "table",
     HEADER_KEYS
     | {
-        "states": Key(either(list_of(TEXT), map_of(map_of(NUMBER))), "what may be true", True),
-        "actions": Key(list_of(TEXT), "what may be done", True),
-        "prior": Key(row_of(NUMBER), "the probability of each state"),
+        "states": Key(either(TEXT, _AXIS), "what may be true", True),
+        "actions": Key(_AXIS, "what may be done", True),
+        "prior": Key(either(TEXT, row_of(NUMBER)), "the probability of each state, or a formula"),
         "loss": Key(_AMOUNTS, "for each action and state; minimised"),
         "payoff": Key(_AMOUNTS, "for each action and state; maximised"),
         "rows": Key(words(*_ROWS), "what the rows of the loss or payoff are, where that is open"),
         "experiments": Key(map_of(EXPERIMENT.schema), "what may be found out"),
         "max_experiments": Key(NUMBER, "how many uses of experiments there may be in all (1)"),
-        "rules": Key(map_of(either(TEXT, RULE.schema)), "rules of your own, to score"),
+        "rules": Key(map_of(ANY_RULE), "rules of your own, to score"),
+        "discount": Key(NUMBER, "the rate at which each use of an experiment discounts what follows"),
+        "optimism": Key(NUMBER, "the weight of the best case in Hurwicz's criterion (0.5)"),
         "utility": UTILITY_KEY,
     },
 )
@@ -103,36 +97,41 @@ PROBLEM = KeySet(
 def read(root: YamlMapping, context: ReadContext) -> DecisionTable:
     faults = context.faults
     fields = PROBLEM.read(root, faults)
-    written = fields["states"]
-    carried = _carried_names(written)
-    common, inner = read_header(root, fields, context, later=carried)
-    scope = inner.only(common["parameters"].names)
-    names = Faults()
-    with names:
-        by_key = isinstance(written, YamlMapping)
-        nodes = written.as_mapping().keys if by_key else written.as_list("a list of states")
-        states = declare("state", nodes, written)
-    with names:
-        nodes = fields["actions"].as_list("a list of actions")
-        actions = declare("action", nodes, fields["actions"])
-    names.check()
+    of_states, of_actions = (carried_names(fields[key]) for key in ("states", "actions"))
+    if shared := [name for name in of_actions if name in of_states]:
+        message = f"'{shared[0]}' names a value of the states and one of the actions"
+        raise ProblemError(message, fields["actions"])
+    common, by_cell = read_header(root, fields, context, later=[*of_states, *of_actions])
+    scope = by_cell.only(common["parameters"].names)
+    inner = scope.including(*of_states)
+    states, actions = each(
+        lambda what: read_axis(what, fields[f"{what}s"], scope), ["state", "action"]
+    )
 
     # Each part that fails is left empty, so that the numbers of the others are still checked.
-    blank = [[0.0] * len(states)] * len(actions)
-    table = DecisionTable(**common, states=states, actions=actions, prior=None, amounts=blank)
-    if carried:
-        values = [
-            dict(zip(carried, scope.numbers(node.as_row(carried, f"state '{name}'")), strict=True))
-            for name, node in zip(states, written.children(), strict=True)
-        ]
-        table = replace(table, state_values=values)
-    if (node := fields.get("prior")) is not None:
+    table = DecisionTable(
+        **common,
+        states=states.names,
+        actions=actions.names,
+        state_values=states.values,
+        action_values=actions.values,
+        prior=None,
+        amounts=0.0,
+    )
+    if "prior" in fields:
         with faults:
-            prior = scope.probabilities("prior", states.all, node.as_row(states, "prior"), node)
-            table = replace(table, prior=prior)
+            table = replace(table, prior=read_prior(fields["prior"], table, scope, inner))
+    if "discount" in fields:
+        with faults:
+            table = replace(table, discount=scope.expression(fields["discount"]))
+            if "experiments" not in fields:
+                note("'discount' counts uses of experiments, and there are none", fields["discount"])
+    if "optimism" in fields:
+        with faults:
+            table = replace(table, optimism=scope.expression(fields["optimism"]))
     with faults:
         key = _amounts_key(fields, root)
-        amounts = _amounts(fields, key, table, inner, root)
+        amounts = _amounts(fields, key, table, by_cell, root)
         table = replace(table, amounts=amounts, sign=1 if key == "loss" else -1)
     with faults:
         table = replace(table, utility=read_utility(fields.get("utility"), scope))
@@ -141,17 +140,8 @@ def read(root: YamlMapping, context: ReadContext) -> DecisionTable:
         table = _with_experiments(table, fields, scope, inner, faults)
     if "rules" in fields and len(faults.found) == before:
         with faults:
-            table = replace(table, rules=_rules(fields["rules"], table))
+            table = with_rules(table, fields["rules"], scope)
     return table
-
-
-def _carried_names(states: YamlNode) -> Names:
-    """The names of the values that the states carry."""
-    keys: list[Scalar] = []
-    if isinstance(states, YamlMapping) and states.values:
-        form = "the state's values, such as {theta: 0.2}"
-        keys = max((node.as_mapping(form).keys for node in states.values), key=len)
-    return declare("value", keys, states) if keys else Names("value", [])
 
 
 def _amounts_key(fields: Fields, root: YamlNode) -> str:
@@ -165,9 +155,15 @@ def _amounts_key(fields: Fields, root: YamlNode) -> str:
 
 def _amounts(
     fields: Fields, key: str, table: DecisionTable, scope: Scope, root: YamlMapping
-) -> Sequence[Sequence[Number]]:
-    """By action and then state, whichever way round they are written."""
-    written = fields[key]
+) -> Sequence[Sequence[Number]] | Number:
+    """By action and then state, whichever way round they are written; or one formula for all."""
+    if isinstance(written := fields[key], Scalar):
+        formula = scope.number(written)
+        needs = table.parameters.closure(names_of(formula))
+        if len(table.actions) > 1 and needs.isdisjoint(table.action_values[0] if table.action_values else ()):
+            hint = "give a row for each action, or name a value of theirs, as in {a: [1, 2]}"
+            raise ProblemError(f"'{key}' is the same for every action", written, hint)
+        return formula
     node = written.rows() if isinstance(written, PandasFrame) else written
     if "rows" in fields:
         return _matrix(node, key, table, scope, fields["rows"].as_word("rows", _ROWS) == "states")
@@ -269,17 +265,55 @@ def _experiment(
     with faults:
         required = "required" in fields and fields["required"].as_flag()
     written = fields["likelihood"]
+    likelihood: Likelihood
     if isinstance(written, Scalar):
-        shared = _count_likelihood(written, inner, table.values_by_state({}))
-        rows = [shared] * len(table.states)
-        return Experiment(key.text, shared.names, rows, cost, repeats, required, key, shared)
-    outcomes, likelihood = _likelihood(key.text, fields, table.states, inner)
-    return Experiment(key.text, outcomes, likelihood, cost, repeats, required, key)
+        if "outcomes" in fields:
+            note("a distribution names its own outcomes", fields["outcomes"])
+        likelihood = _distribution(written, inner, table.in_states({}))
+        outcomes = likelihood.names
+    else:
+        outcomes, likelihood = _likelihood(key.text, fields, table.states, inner)
+    experiment = Experiment(key.text, outcomes, likelihood, cost, repeats, required, key)
+    if "loss" in fields and "payoff" in fields:
+        raise ProblemError("an experiment has 'loss' or 'payoff', never both", fields["payoff"])
+    for amount, sign in (("loss", 1), ("payoff", -1)):
+        if (paid := fields.get(amount)) is not None:
+            what = f"{amount} of '{key.text}'"
+            by_outcome = [paid] if isinstance(paid, Scalar) else paid.as_row(outcomes, what)
+            amounts = each(lambda cell: _payment(cell, experiment, inner), by_outcome)
+            return experiment._replace(payment=Payment(amounts, sign, paid))
+    return experiment
+
+
+def _payment(node: YamlNode, experiment: Experiment, scope: Scope) -> Number:
+    """An amount that may name the outcome, `x`. One that is no number can only be compared."""
+    if "x" in scope.names:
+        return scope.number(node)
+    named = experiment.numbers is None and not experiment.ranges
+    labels: dict[str, Term] = {
+        name: float(at) for at, name in enumerate(experiment.outcomes) if named and name not in scope.names
+    }
+    amount = scope.including("x", *labels).number(node)
+    if not isinstance(amount, Expression):
+        return amount
+    if experiment.ranges and "x" in amount.names:
+        hint = "write its mean in each state instead, which leads to the same choices"
+        raise ProblemError("an amount cannot name a continuous outcome", node, hint)
+    tests: dict[Term, Term] = {
+        call(sign, *pair): 0.0
+        for name in amount.names & labels.keys()
+        for sign in ("=", "!=")
+        for pair in (("x", name), (name, "x"))
+    }
+    if named and names_in(substitute(amount.term, tests)) & {"x", *labels}:
+        hint = f'give an amount for each outcome, or write "if(x == {experiment.outcomes[0]}, ...)"'
+        raise ProblemError(f"the outcomes of '{experiment.name}' are not numbers", node, hint)
+    return Expression(substitute(amount.term, {"x": OUTCOME, **labels}), amount.text, node)
 
 
 def _likelihood(
     name: str, fields: Fields, states: Names, scope: Scope
-) -> tuple[Names, Sequence[Likelihood]]:
+) -> tuple[Names, Rows]:
     written = fields["likelihood"]
     rows = written.as_row(states, f"likelihood of '{name}'")
     labels = (cells.labelled(Names("outcome", [])) for cells in rows)
@@ -295,56 +329,27 @@ def _likelihood(
     else:
         outcomes = Names("outcome", [])
 
-    def read_row(state: str, cells: YamlNode) -> Likelihood:
+    def read_row(state: str, cells: YamlNode) -> ProbabilityRow:
         what = f"likelihood of '{name}' given '{state}'"
         return scope.probabilities(what, outcomes.all, cells.as_row(outcomes, what), cells)
 
-    return outcomes, each(read_row, states, rows)
+    return outcomes, Rows(each(read_row, states, rows))
 
 
-def _count_likelihood(
-    node: YamlNode, scope: Scope, state_values: Sequence[Values]
-) -> CountOutcomes:
+def _distribution(node: YamlNode, scope: Scope, in_states: Values) -> CountOutcomes | Ranges:
     """A distribution, such as binomial(5, theta), over the outcomes that some state can give."""
     # Most tables have none, and start sooner without the distributions.
     from bayesdec_cli.distributions.parts import Vector
     from bayesdec_cli.formats.distributions import read_distribution
 
     formula = read_distribution(node, scope)
-    if not formula.discrete or issubclass(formula.family, Vector):
-        hint = "list ranges of it as outcomes, or state a 'prior' over an unknown instead of states"
-        message = f"a table's experiment needs one count as its outcome, unlike '{formula.text}'"
+    if issubclass(formula.family, Vector):
+        hint = "state a 'prior' over an unknown instead of states"
+        message = f"a table's experiment needs one number as its outcome, unlike '{formula.text}'"
         raise ProblemError(message, node, hint)
-    return outcomes_of(formula, state_values)
+    if len({part.discrete for part in formula.components}) > 1:
+        message = f"'{formula.text}' mixes counts with a continuous outcome"
+        raise ProblemError(message, node, "list ranges of it as outcomes")
+    return outcomes_of(formula, in_states) if formula.discrete else Ranges(formula, np.zeros((0, 1)))
 
 
-def _rules(node: YamlNode, table: DecisionTable) -> dict[str, Rule]:
-    experiments = Names("experiment", [experiment.name for experiment in table.experiments])
-
-    def read(node: YamlNode, used: tuple[int, ...]) -> Rule:
-        fields = RULE.read(node)
-        if fields.keys() == {"action"}:
-            for at, experiment in enumerate(table.experiments):
-                if experiment.required and at not in used:
-                    raise ProblemError(
-                        f"the rule acts without '{experiment.name}', which is required", node
-                    )
-            return Rule(action=fields["action"].index_in(table.actions), place=node)
-        if fields.keys() != {"experiment", "actions"}:
-            raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
-        at = fields["experiment"].index_in(experiments)
-        experiment, used = table.experiments[at], (*used, at)
-        RULE_DEPTH.check(len(used), node, "'solve' gives a longer policy as a stopping boundary")
-        if len(used) > table.max_experiments or used.count(at) > experiment.max_repeats:
-            cap = "max_experiments" if len(used) > table.max_experiments else "max_repeats"
-            raise ProblemError(f"the rule runs more experiments than {cap} allows", node)
-        written = fields["actions"]
-        if isinstance(written, YamlMapping):
-            branches = by_name(written, experiment.outcomes)
-        else:
-            branches = dict(enumerate(written.as_row(experiment.outcomes, "the rule")))
-        return Rule(None, at, {o: read(branches[o], used) for o in sorted(branches)}, written)
-
-    block = node.as_mapping("rules by name")
-    rules = each(lambda rule: read(rule, ()), block.values)
-    return {key.text: rule for key, rule in zip(block.keys, rules, strict=True)}

@@ -26,8 +26,8 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
-from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_terms, lattice
-from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Rule
+from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_logs, lattice, spending
+from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Rule, pure_rules
 from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility, attitude_of
 from bayesdec_cli.policy.choice import TIE
 
@@ -225,24 +225,24 @@ class RuleSpace:
     """By level: `logs` and `weights` (scaled to a largest of 1) are the likelihoods
     [node, state], and `ends` the risks of acting, [node or 1, action, state].
 
-    `charges` are the costs of experiments, unless a utility has put them into `ends`.
+    `charges` [level, experiment, state] are what a use is expected to lose, unless a utility has
+    put that into `ends`. Both are discounted to the start.
     """
 
     def __init__(self, table: DecisionTable) -> None:
         self.table = table
         self.bound = bound = table.bind({})
         # A utility has to be found for each action in each state, at each node.
-        self._lattice = lattice(
-            table, allowance(table), NODES, bound.loss.size * bool(table.utility)
-        )
-        self.levels = list(self._lattice)
+        width, allowed = bound.loss.size * bool(table.utility), allowance(table)
+        self.ordered = table.discount is not None and table.utility is not None
+        self.lattice = lattice(table, allowed, NODES, width, self.ordered)
+        self.levels = list(self.lattice)
         self.prior = None if bound.prior is None else bound.prior[:, 0]
         self.likelihoods = [likelihood[..., 0] for likelihood in bound.likelihoods]
         self.states = len(table.states)
         self.acts = Rules(np.arange(len(table.actions)))
         self._responses: dict[bytes, Array] = {}
-        logs, self._costs = cell_terms(bound)
-        by_level = self._lattice.sums(logs, np.zeros((self.states, 1)))
+        by_level = self.lattice.sums(cell_logs(bound), np.zeros((self.states, 1)))
         self.logs = [by_level(depth)[..., 0].T for depth in range(len(self.levels))]
         tops = [level.max(axis=1, keepdims=True) for level in self.logs]
         self.possible = [top[:, 0] > -np.inf for top in tops]
@@ -251,11 +251,16 @@ class RuleSpace:
             for level, top in zip(self.logs, tops, strict=True)
         ]
         self.least_loss = bound.loss[..., 0].min(axis=0)
-        self.charges = bound.costs[:, 0] * (table.utility is None)
+        if table.pays:
+            self.least_loss = table.informed_losses(bound, allowed.repeats, allowed.total)
+        self._scales = bound.factor ** np.arange(len(self.levels))
+        means = [bound.mean_amount(at)[:, 0] for at in range(len(table.experiments))]
+        charged = np.reshape(means, (-1, self.states)) * (table.utility is None)
+        self.charges = self._scales[:, None, None] * charged
         scores = self._scores()
         self.floor = np.min([level.min(axis=(0, 1)) for level in scores], axis=0)
         # An experiment that pays must not take a risk below zero, nor cancel it to rounding.
-        self.floor += 2 * len(self.levels) * self.charges.min(initial=0)
+        self.floor += 2 * len(self.levels) * charged.min(axis=0, initial=0)
         noise = _ROUNDING * np.abs(self.floor)
         gaps = [level - self.floor for level in scores]
         self.ends = [np.where((gap > noise) & (gap < np.inf), gap, 0.0) for gap in gaps]
@@ -267,9 +272,11 @@ class RuleSpace:
         attitude = attitude_of(table, self.bound.values)
         if table.utility is None:
             self.scoring = UtilityScale(attitude, loss, None)
-            return [loss]
-        spent = self._lattice.sums(self._costs, np.zeros(1))
-        totals = [loss + spent(depth)[..., None] for depth in range(len(self.levels))]
+            return [loss] if table.discount is None else [scale * loss for scale in self._scales]
+        spent = spending(self.lattice, self.bound, np.zeros((1, 1)))
+        totals = [
+            scale * loss + spent(depth)[..., 0].T[:, None] for depth, scale in enumerate(self._scales)
+        ]
         reached = [
             np.broadcast_to((logs[:, None] > -np.inf) & level.may_act, total.shape)
             for level, logs, total in zip(self.levels, self.logs, totals, strict=True)
@@ -340,8 +347,8 @@ class RuleSpace:
         choices : for each level, [node]
         """
         choices, later = [], np.zeros(0)
-        for level, weight, ends in zip(
-            self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
+        for level, weight, ends, charges in zip(
+            self.levels[::-1], self.weights[::-1], self.ends[::-1], self.charges[::-1], strict=True
         ):
             # Here arrays are [state, node], as numpy is slow along a short last axis.
             if len(ends) == 1:
@@ -356,7 +363,7 @@ class RuleSpace:
                 bar = np.einsum("sn,sn->n", belief - TIE * np.abs(belief), risk)
             for experiment, nodes, children in level.moves:
                 chances, after = self.likelihoods[experiment], later.take(children, axis=1)
-                going = np.einsum("os,son->sn", chances, after) + self.charges[experiment]
+                going = np.einsum("os,son->sn", chances, after) + charges[experiment, :, None]
                 means = np.einsum("sn,sn->n", belief.take(nodes, axis=1), going)
                 better = np.flatnonzero((means < bar.take(nodes)) | (not level.may_act))
                 nodes, means = nodes.take(better), means.take(better)
@@ -416,11 +423,15 @@ class RuleSpace:
             made[depth, node] = Rules(np.arange(0), [run])
         return made[depth, node], 0
 
+    def is_free(self, experiment: int) -> bool:
+        """Whether running it, and then acting regardless, is the same as acting at once."""
+        return not self.bound.amounts[experiment].any() and self.bound.factor.item() == 1
+
     def fork(self, depth: int, node: int, experiment: int) -> Fork:
         return next(fork for fork in self.forks(depth, node) if fork.experiment == experiment)
 
-    def own(self, rule: Rule) -> tuple[WeightedRule, Array]:
-        """A rule of the user's, without its impossible branches, and its risk."""
+    def own(self, rule: Rule) -> tuple[list[WeightedRule], Array]:
+        """A rule of the user's as a mixture of pure ones without impossible branches; its risk."""
 
         def pruned(rule: Rule, states: Array) -> tuple[Rules, int]:
             if rule.experiment is None:
@@ -431,15 +442,16 @@ class RuleSpace:
             return Rules.single(rule.experiment, branches), 0
 
         risk = np.zeros(self.states)
-        for action, spent, likelihood in self.table.endings(rule, self.bound):
-            chance, totals = likelihood[:, 0], (self.bound.loss[action] + spent)[:, 0]
+        for end in self.table.endings(rule, self.bound):
+            chance, totals = end.likelihood[:, 0], end.total(self.bound)[:, 0]
             if self.table.utility is None:
                 # Summed as other risks are, so that a small cost is not lost beside a large loss.
-                risk += chance * (self.ends[0][0, action] + spent)
+                risk += chance * (self.ends[end.uses][0, end.action] + end.spent[:, 0])
             else:
                 scores = self.scoring.score(np.where(chance > 0, totals, self.scoring.least))
                 risk += chance * np.maximum(scores - self.floor, 0)
-        return WeightedRule(1.0, *pruned(rule, np.ones(self.states, dtype=bool))), risk
+        every, pure = np.ones(self.states, dtype=bool), pure_rules(rule, self.bound.values)
+        return [WeightedRule(weight, *pruned(one, every)) for weight, one in pure], risk
 
     @cached_property
     def digits(self) -> float:
@@ -485,7 +497,7 @@ def first_rules(space: RuleSpace, count: int) -> tuple[Rules, Array]:
                 break
             RULE_DEPTH.check(depth + 1, space.table.place, "lower --limit")
             children, wanted = [], room
-            risk = np.full((1, space.states), space.charges[experiment])
+            risk = space.charges[depth, experiment][None]
             for outcome, child in zip(outcomes[::-1], nodes[::-1], strict=True):
                 rules, after = first(depth + 1, child, wanted)
                 children.append(rules)

@@ -7,12 +7,13 @@
 - `Working`: the arithmetic of Bayes' rule behind the first decision, as a textbook sets it out.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting, normalised
@@ -21,7 +22,7 @@ from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import Chooser, buying_price, tied_best
 from bayesdec_cli.policy.describe import describe
-from bayesdec_cli.policy.model import Request
+from bayesdec_cli.policy.model import Given, Request
 from bayesdec_cli.policy.solution import Solution, assemble
 
 # Fewer rows than this read well enough as they are.
@@ -34,10 +35,16 @@ TALLIES = {"lead": (1, -1), "first": (1, 0), "second": (0, 1)}
 
 @dataclass
 class Worth:
-    """`evsi` is for one more use, against acting now; `mean_uses` is under the best policy."""
+    """`evsi` is for one more use, against acting now; `mean_uses` is under the best policy.
+
+    `amount` is the mean of the use's own payoff or loss, in the file's sign, and `delay` what is
+    lost by discounting the action once more. `net` counts them all.
+    """
 
     evsi: float
     cost: float
+    amount: float | None = field(metadata=OPTIONAL)
+    delay: float | None = field(metadata=OPTIONAL)
     net: float
     available: bool
     mean_uses: float
@@ -57,24 +64,35 @@ class Scored:
 class Information(Part):
     """`actions` is the probability that the policy ends in each action."""
 
-    evpi: float
+    evpi: float | None
     experiments: dict[str, Worth]
     actions: dict[str, float]
     rules: list[Scored] | None = field(metadata=OPTIONAL)
     adaptive: bool = field(metadata=HIDDEN)
 
 
+def graph_of(
+    table: DecisionTable, fixed: Values, given: Given, chooser: Chooser, padded: bool = False
+) -> TableGraph:
+    """With each continuous observation cut where the chooser's policy changes."""
+    if table.continuous:
+        from bayesdec_cli.kinds.table.thresholds import cut_for_policy
+
+        table = cut_for_policy(table, fixed, given, chooser, padded)
+    return TableGraph(table, fixed, given)
+
+
 def solve(table: DecisionTable, request: Request) -> Solution:
     if request.evpi:
         raise ProblemError("--evpi names a chance node; a table's EVPI is always given")
-    graph = TableGraph(table, {}, request.given)
+    graph = graph_of(table, {}, request.given, Chooser(request.follow))
     policy = TablePolicy(graph, Chooser(request.follow))
     report = describe(policy, table, request)
     parts: list[Part] = []
     if boundary := stopping(policy):
         parts.append(boundary)
     if request.follow is None or not request.brief:
-        parts.append(_information(policy, None if request.given else report.loss))
+        parts.append(_information(policy, table, report.loss))
     if request.explain:
         parts.append(working(graph))
     costs = {e.name: graph.bound.costs[at].item() for at, e in enumerate(table.experiments)}
@@ -83,12 +101,14 @@ def solve(table: DecisionTable, request: Request) -> Solution:
     )
 
 
-def _information(policy: TablePolicy, best: float | None) -> Information:
-    """`best` is the least loss from the start, which the user's rules are set against."""
+def _information(policy: TablePolicy, written: DecisionTable, best: float) -> Information:
+    """`best` is the policy's loss. The user's rules are those of the table as `written`."""
     graph = policy.graph
     table, bound, attitude, size = graph.table, graph.bound, graph.attitude, graph.start.size
-    prior, spent = graph.posterior, graph.position.spent[None]
-    now = acting(attitude, prior[:, None], bound.loss, spent).min(axis=0)[0]
+    prior, spent = graph.posterior, graph.position.spent[:, None]
+
+    def acting_now(t: int) -> Array:
+        return acting(attitude, prior[:, None], graph.loss(t), spent).min(axis=0)[0]
 
     def clairvoyant(attitude: Attitude) -> Array:
         least = bound.loss.min(axis=0, keepdims=True)
@@ -100,39 +120,74 @@ def _information(policy: TablePolicy, best: float | None) -> Information:
             beliefs = normalised(np.log(joint))[0]
 
         def informed(attitude: Attitude) -> Array:
-            scores = acting(attitude, beliefs, bound.loss, spent).min(axis=0)
+            scores = acting(attitude, beliefs, graph.loss(1), spent).min(axis=0)
             return attitude.mean(joint.sum(axis=0), scores)
 
-        return buying_price(attitude, now, informed, size)
+        return buying_price(attitude, later, informed, size)
 
-    def scored(name: str, rule: Rule, best: float) -> Scored:
-        endings = list(table.endings(rule, bound))
-        chances = np.concatenate([end.likelihood * prior for end in endings])
-        totals = np.concatenate([bound.loss[end.action] + end.spent for end in endings])
-        loss = attitude.certain(attitude.mean(chances, attitude.score(totals, chances > 0))).item()
-        means = np.sum(
-            [end.likelihood * (bound.loss[end.action] + end.spent) for end in endings], 0
-        )
-        risk = (table.sign * means[:, 0] + 0.0).tolist()
-        shortfall = 0.0 if tied_best(np.array([[loss], [best]]), size)[0, 0] else loss - best
-        return Scored(
-            name, table.sign * loss + 0.0, shortfall, dict(zip(table.states, risk, strict=True))
-        )
-
+    now, later = acting_now(0), acting_now(1)
+    delay = None if table.discount is None else (attitude.certain(later) - attitude.certain(now)).item()
     shares = policy.shares().tolist()
     available = {move.experiment for move in graph.levels[0].moves}
     experiments = {}
     for at, experiment in enumerate(table.experiments):
-        worth, cost = evsi(bound.likelihoods[at]), bound.costs[at].item()
-        uses = shares[len(table.actions) + at]
-        experiments[experiment.name] = Worth(worth, cost, worth - cost, at in available, uses)
+        likelihood = bound.likelihoods[at]
+        if experiment.ranges:
+            likelihood = _once(written, graph, at)
+        worth, cost = evsi(likelihood), (graph.scale(0) * bound.costs[at]).item()
+        lost = (graph.scale(0) * (bound.mean_amount(at) * prior).sum()).item()
+        net, uses = worth - (lost if experiment.payment else cost) - (delay or 0), shares[len(table.actions) + at]
+        amount = table.sign * (lost - cost) + 0.0 if experiment.payment else None
+        experiments[experiment.name] = Worth(worth, cost, amount, delay, net, at in available, uses)
     return Information(
-        buying_price(attitude, now, clairvoyant, size),
+        _evpi_of_paying(graph, best) if table.pays else buying_price(attitude, now, clairvoyant, size),
         experiments,
         dict(zip(table.actions, shares, strict=False)),
-        None if best is None else [scored(*rule, best) for rule in table.rules.items()] or None,
+        None if graph.given else _scored(written, graph, best) or None,
         table.max_experiments > 1,
     )
+
+
+def _once(written: DecisionTable, graph: TableGraph, at: int) -> Array:
+    """A continuous likelihood, in the ranges that are best for acting straight after it."""
+    posterior = ProbabilityRow("prior", written.states.all, graph.posterior[:, 0].tolist())
+    spent, loss = graph.position.spent[:, 0], graph.loss(1)[..., 0]
+    alone = replace(
+        written,
+        prior=posterior,
+        amounts=(written.sign * (loss + spent)).tolist(),
+        experiments=[written.experiments[at]._replace(cost=0.0, payment=None, max_repeats=1)],
+        max_experiments=1,
+        discount=None,
+        rules={},
+    )
+    return graph_of(alone, {}, (), Chooser()).bound.likelihoods[0]
+
+
+def _evpi_of_paying(graph: TableGraph, best: float) -> float | None:
+    """Knowing the state also tells which experiments pay, so it is set against the best policy."""
+    if graph.table.utility is not None:
+        return None
+    repeats, total, _ = graph.position.allowed
+    losses = graph.scale(0) * graph.table.informed_losses(graph.bound, repeats, total)
+    informed = graph.posterior[:, 0] @ (losses + graph.position.spent[:, 0])
+    tied = tied_best(np.array([[best], [informed]]), graph.start.size)[0, 0]
+    return 0.0 if tied else best - float(informed)
+
+
+def _scored(table: DecisionTable, graph: TableGraph, best: float) -> list[Scored]:
+    bound = graph.bound if table is graph.table else table.bind({})
+    attitude, found = graph.attitude, []
+    for name, rule in table.rules.items():
+        endings = list(table.endings(rule, bound))
+        chances = np.concatenate([end.likelihood * graph.posterior for end in endings])
+        totals = np.concatenate([end.total(bound) for end in endings])
+        loss = attitude.certain(attitude.mean(chances, attitude.score(totals, chances > 0))).item()
+        means = np.sum([end.likelihood * end.total(bound) for end in endings], axis=0)
+        risk = dict(zip(table.states, (table.sign * means[:, 0] + 0.0).tolist(), strict=True))
+        tied = tied_best(np.array([[loss], [best]]), graph.start.size)[0, 0]
+        found.append(Scored(name, table.sign * loss + 0.0, 0.0 if tied else loss - best, risk))
+    return found
 
 
 @dataclass
@@ -166,19 +221,19 @@ class Stopping(Part):
 def stopping(policy: TablePolicy) -> Stopping | None:
     """The boundary in whichever tally says it in fewest bands, where the policy is such a test."""
     table = policy.table
-    if len(policy.graph.order) <= _SHORT + 1:
+    if len(policy.graph.order) <= _SHORT + 1 or policy.graph.ordered:
         return None
     used = policy.shares()[len(table.actions) :].nonzero()[0].tolist()
     if len(used) != 1 or sum(len(visit.nodes) for visit in policy.visits) < _LONG:
         return None
     experiment = table.experiments[used[0]]
-    if len(experiment.outcomes) != 2:
+    if len(experiment.outcomes) != 2 or experiment.ranges:
         return None
     offset = sum(len(other.outcomes) for other in table.experiments[: used[0]])
     cells = sum(len(other.outcomes) for other in table.experiments)
     before = [outcome for at, outcome in policy.graph.position.seen if at == used[0]]
     is_first = (np.arange(cells) == offset)[:, None]
-    firsts = policy.graph.levels.sums(is_first, np.array([before.count(0)]))
+    firsts = policy.graph.levels.sums(is_first, np.array([before.count(experiment.outcomes[0])]))
     points = [
         (len(before) + depth, int(first), policy.names[choice])
         for depth, visit in enumerate(policy.visits)
@@ -236,7 +291,7 @@ class Working(Part):
 
 def working(graph: TableGraph) -> Working:
     table, bound, attitude = graph.table, graph.bound, graph.attitude
-    prior, so_far = graph.posterior[:, 0], graph.position.spent[None]
+    prior, so_far = graph.posterior[:, 0], graph.position.spent[:, None]
 
     def values(beliefs: Array, spent: Array) -> Array:
         scores = acting(attitude, beliefs.T[..., None], bound.loss, spent)

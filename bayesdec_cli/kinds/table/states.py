@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from bayesdec_cli.core.algebra import call, term_of
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
@@ -13,6 +15,7 @@ from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import normalised
 from bayesdec_cli.kinds.table.model import DecisionTable
+from bayesdec_cli.kinds.table.priors import Weights
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.ranges import COST, PRIOR, Span
 from bayesdec_cli.policy.model import Given
@@ -55,13 +58,14 @@ class TableStates:
         # No experiment is worth more than the regret that it could spare, whatever is believed.
         regret = (bound.loss - bound.loss.min(axis=0))[..., 0]
         worth = float(regret.max(axis=1).min())
+        worth += sum(np.abs(e.losses(table.in_states({}))).max().item() for e in table.experiments)
         costs = bound.costs[:, 0].tolist() if table.experiments else []
         for experiment, cost in zip(table.experiments, costs, strict=True):
             spans.append(Span(COST + experiment.name, min(0.0, cost), max(worth, 2 * cost) or 1.0))
         return {span.name: span for span in spans}
 
-    def with_inputs(self, names: Sequence[str]) -> DecisionTable:
-        """The states that are not named keep their proportions."""
+    def with_inputs(self, names: Sequence[str], every: bool = False) -> DecisionTable:
+        """The states that are not named keep their proportions, or without a prior are even."""
         table, bound = self.table, self.table.bind({})
         added: dict[str, float] = {}
         experiments = list(table.experiments)
@@ -71,10 +75,11 @@ class TableStates:
                 experiments[at] = experiment._replace(cost=Expression(name, name))
         row, labels = table.prior, [PRIOR + state for state in self.names]
         moved = [label for label in labels if label in names]
-        if moved and row is not None and bound.prior is not None:
-            prior = dict(zip(labels, bound.prior[:, 0].tolist(), strict=True))
+        if moved:
+            base = np.full(len(labels), 1 / len(labels)) if bound.prior is None else bound.prior[:, 0]
+            prior = dict(zip(labels, base.tolist(), strict=True))
             added |= {name: prior.pop(name) for name in moved}
-            if not prior:
+            if not prior and not every:
                 raise ProblemError("the prior adds up to 1, so one state must be left to follow")
             left: Term = 1.0
             for name in moved:
@@ -82,15 +87,20 @@ class TableStates:
             total = sum(prior.values())
             shares = {name: p / total if total else 1 / len(prior) for name, p in prior.items()}
             terms = [name if name in moved else call("*", shares[name], left) for name in labels]
-            row = row._replace(cells=[Expression(term, "prior") for term in terms])
+            cells = [Expression(term, "prior") for term in terms]
+            row = ProbabilityRow("prior", self.names, cells, row.place if row else table.place)
         return replace(table, prior=row, experiments=experiments, parameters=self._plus(added))
 
     def contaminated(self, share: float) -> DecisionTable:
         """Without a prior of its own, p is even."""
         table, labels = self.table, [PRIOR + state for state in self.names]
-        if self.given and any((p == 0).any() for p in table.bind({}).likelihoods):
+        if self.given and (table.continuous or any((p == 0).any() for p in table.bind({}).likelihoods)):
             share = min(share, _NEARLY_ALL)
         even = 1 / len(labels)
+        parameters = self._plus(dict.fromkeys(labels, even))
+        if isinstance(table.prior, Weights):
+            weights = table.prior._replace(share=share, others=labels)
+            return replace(table, prior=weights, parameters=parameters)
         row = table.prior or ProbabilityRow("prior", self.names, [even] * len(labels), table.place)
 
         def mixed(own: Term, name: str) -> Expression:
@@ -98,10 +108,11 @@ class TableStates:
 
         pairs = zip(row.cells, labels, strict=True)
         cells = [None if cell is None else mixed(term_of(cell), name) for cell, name in pairs]
-        parameters = self._plus(dict.fromkeys(labels, even))
         return replace(table, prior=row._replace(cells=cells), parameters=parameters)
 
     def rule_of(self, steps: Sequence[Step]) -> dict[str, Any] | None:
+        if any(step.ranges for step in steps) or (self.table.discount and self.table.utility):
+            return None
         outcomes = {experiment.name: experiment.outcomes for experiment in self.table.experiments}
         choices = {frozenset(_seen(step).items()): step.choose for step in steps}
         room = _MOST_BRANCHES

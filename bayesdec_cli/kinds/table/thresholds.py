@@ -1,0 +1,204 @@
+"""The values of a continuous observation at which the best choices change.
+
+After a reading x, the posterior is in proportion to prior(s) f(x | s), and backward induction gives
+the best choice at every decision that knows x. These choices are constant between thresholds
+(Ferguson, 1967, chapters 5 and 6). Cut there, the observation is a finite one that loses nothing,
+and whose chances are differences of distribution functions; so no integral is approximated.
+
+The thresholds are bracketed by readings spread over every state's quantiles, and each bracket whose
+ends have different choices is then split again and again. That needs no smoothness, and finds
+several thresholds in one bracket. It can miss only a range that lies wholly between two of the
+first readings, with the same choices on both sides; the value is still that of the policy given.
+
+A path may hold one continuous reading that is not given. With two, the second's thresholds would
+move with the first.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from math import ceil, log2
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
+from bayesdec_cli.core.errors import Limit, ProblemError, listing
+from bayesdec_cli.kinds.table.evidence_lattice import Allowance, Histories, Lattice, allowance, position
+from bayesdec_cli.kinds.table.induction import TableGraph
+from bayesdec_cli.kinds.table.likelihoods import Members, Ranges, Readings
+from bayesdec_cli.kinds.table.model import DecisionTable, renumbered
+from bayesdec_cli.policy.choice import Chooser, Numbers
+from bayesdec_cli.policy.model import Given
+from bayesdec_cli.policy.staged import rollback
+
+THRESHOLDS = Limit("thresholds of an observation in a sweep, for each state or action", 2)
+# The chances in each tail at which a state's readings are first tried, and their number in all.
+_TAILS = np.array([1e-15, 1e-12, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4])
+_READINGS, _READINGS_IN_A_BATCH, _READINGS_A_STATE = 1_000, 50, 4
+# A bracket is narrowed to 2 to the minus this of its width. A value's error is about its square.
+_BITS, _BITS_IN_A_BATCH = 32, 24
+# One case is split into this many parts a round, since it is the rounds that cost.
+_PARTS, _PARTS_IN_A_BATCH = 16, 4
+
+# For a table whose continuous observations are `Readings`: its lattice, and the choices at each
+# level, as [node, policy, case].
+Choose: TypeAlias = Callable[[DecisionTable], tuple[Lattice | Histories, Sequence[Array]]]
+
+
+def cut_for_policy(
+    table: DecisionTable, fixed: Values, given: Given, chooser: Chooser, padded: bool
+) -> DecisionTable:
+    """The finite table for the chooser's policy, which keeps the cuts.
+
+    If `padded`, their number depends only on the problem, as the policies of an analysis need.
+    """
+    table = replace(table, rules={})
+    allowed = position(table, table.bind(fixed), given).allowed
+
+    def choose(readings: DecisionTable) -> tuple[Lattice | Histories, list[Array]]:
+        graph = TableGraph(readings, fixed, given)
+        stages = rollback(graph, graph.attitude, Chooser(pooled=chooser.pooled), whole=True).stages
+        made = (stages[t].choice for t in range(len(stages)))
+        return graph.levels, [choice[:, None] for choice in made if choice is not None]
+
+    cuts = {}
+    for at in range(len(table.experiments)):
+        if table.experiments[at].ranges:
+            key = Numbers(table.experiments[at].name)
+            if (found := chooser.follows.get(key)) is None:
+                search = Search(table, at, fixed, allowed, choose, chooser.pooled)
+                found = search.padded() if padded else search.cuts()
+            cuts[at] = chooser.made[key] = found
+    return cut_at(table, cuts)
+
+
+def cut_at(table: DecisionTable, cuts: Mapping[int, Array]) -> DecisionTable:
+    """The finite table, with these cuts [cut, case] by experiment, and those of its own rules."""
+    experiments, rules = list(table.experiments), table.rules
+    for at, experiment in enumerate(experiments):
+        if old := experiment.ranges:
+            new = cuts.get(at, np.zeros((0, 1)))
+            if rules:
+                new = distinct(np.append(new, old.cuts))[:, None]
+                were = old.cuts[:, 0].searchsorted(np.append(new, np.inf)).tolist()
+                rules = {name: renumbered(rule, at, were) for name, rule in rules.items()}
+            experiments[at] = experiment.seeing(Ranges(old.formula, new, settled=True))
+    return replace(table, experiments=experiments, rules=rules)
+
+
+def check_one_reading(table: DecisionTable, allowed: Allowance) -> None:
+    ahead = {at: e for at, e in enumerate(table.experiments) if e.ranges and allowed.repeats[at]}
+    owed = len(ahead.keys() & allowed.required)
+    optional = sum(allowed.repeats[at] for at in ahead) - owed
+    if owed + min(optional, allowed.total - len(allowed.required)) > 1:
+        names = listing(f"'{experiment.name}'" for experiment in ahead.values())
+        raise ProblemError(
+            f"a path could hold two continuous readings, of {names}, and a table takes one",
+            next(iter(ahead.values())).place,
+            "observe a summary, such as normal(mu, sd / sqrt(n)); state the earlier readings with "
+            "--given; or list ranges as outcomes. 'sampling' plans readings one at a time",
+        )
+
+
+class Search:
+    """For the thresholds of one experiment. If `pooled`, they are the same for all the cases."""
+
+    def __init__(
+        self,
+        table: DecisionTable,
+        experiment: int,
+        fixed: Values,
+        allowed: Allowance | None,
+        choose: Choose,
+        pooled: bool = False,
+    ) -> None:
+        self._allowed = allowed or allowance(table)
+        check_one_reading(table, self._allowed)
+        self._table, self._at, self._choose = cut_at(replace(table, rules={}), {}), experiment, choose
+        ranges = table.experiments[experiment].ranges
+        assert ranges is not None
+        self._formula, self._pooled = ranges.formula, pooled
+        self._members = Members.of(ranges.formula, table.in_states(fixed))
+        self._few = batch_size(fixed) > 1
+        # How many decisions know one reading.
+        self._decisions = 0
+
+    def first_readings(self, count: int) -> Array:
+        """So many or a few more, rising, as [reading, case or 1]."""
+        members, tails = self._members, _TAILS[:, None]
+        sides = [members.distribution.quantile(tails, upper) for upper in (False, True)]
+        marks = members.by_state(np.vstack(sides) + np.zeros(np.prod(members.shape)))
+        marks = np.sort(marks.reshape(-1, 1 if self._pooled else members.shape[1]), axis=0)
+        marks = np.nan_to_num(marks, posinf=1e300, neginf=-1e300)
+        count = max(count, _READINGS_A_STATE * members.shape[0])
+        if len(marks) > count:
+            return marks[np.linspace(0, len(marks) - 1, count).round().astype(int)]
+        steps = _divided(marks[:-1], marks[1:], ceil(count / len(marks)))[:, :-1]
+        return np.vstack([steps.reshape(-1, marks.shape[1]), marks[-1:]])
+
+    def cuts(self) -> Array:
+        """Rising, as [cut, case or 1]. A case with fewer than another ends in infinite ones."""
+        repeats, total, required = self._allowed
+        if not repeats[self._at] or (total == len(required) and self._at not in required):
+            return np.zeros((0, 1))
+        x = self.first_readings(_READINGS_IN_A_BATCH if self._few else _READINGS)[None]
+        parts = _PARTS_IN_A_BATCH if self._few else _PARTS
+        low, high, real = self._changes(x)
+        for _ in range(ceil((_BITS_IN_A_BATCH if self._few else _BITS) / log2(parts))):
+            if len(low):
+                low, high, real = self._changes(_divided(low, high, parts))
+        return np.sort(np.where(real, _roundest(low, high), np.inf), axis=0)
+
+    def padded(self) -> Array:
+        cuts, table = self.cuts(), self._table
+        share = self._decisions * (1 + max(len(table.states), len(table.actions)))
+        THRESHOLDS.check(len(cuts) / (share or 1), self._formula.place, "'solve' has no such limit")
+        spare = THRESHOLDS.most * share - len(cuts)
+        return np.pad(cuts, [(0, spare), (0, 0)], constant_values=np.inf)
+
+    def _changes(self, x: Array) -> tuple[Array, Array, Array]:
+        """The neighbours in `x` [bracket, reading, case] whose choices differ.
+
+        Their ends are [pair, case]. Where a case has fewer, the rest are not real, and are empty.
+        """
+        choices = self._choices(x.reshape(-1, x.shape[-1]))
+        choices = choices.reshape(*x.shape[:2], *choices.shape[1:])
+        differ = (choices[:, 1:] != choices[:, :-1]).any(axis=2)
+        low, high, differ = (
+            one.reshape(-1, one.shape[-1]) for one in np.broadcast_arrays(x[:, :-1], x[:, 1:], differ)
+        )
+        first = np.argsort(~differ, axis=0, kind="stable")[: differ.sum(axis=0).max()]
+        low, high, real = (np.take_along_axis(one, first, axis=0) for one in (low, high, differ))
+        return low, np.where(real, high, low), real
+
+    def _choices(self, x: Array) -> Array:
+        """At the decisions that know each of `x` [reading, case], as [reading, decision, case]."""
+        experiments = list(self._table.experiments)
+        experiments[self._at] = experiments[self._at].seeing(Readings(self._formula, x))
+        levels, choices = self._choose(replace(self._table, experiments=experiments))
+        sizes = [len(experiment.outcomes) for experiment in experiments]
+        # Summed over a node's results, these give the number of its reading, from 1.
+        numbers = np.zeros((sum(sizes), 1))
+        numbers[sum(sizes[: self._at]) :][: len(x), 0] = np.arange(1, len(x) + 1)
+        sums = levels.sums(numbers, np.zeros(1))
+        reading = np.concatenate([sums(depth)[:, 0] for depth in range(len(choices))])
+        # Each reading's nodes come in the same order, since it has no other part in that.
+        nodes = reading.argsort(kind="stable")[np.count_nonzero(reading == 0) :]
+        self._decisions = len(nodes) // len(x)
+        cases = max(choice.shape[-1] for choice in choices)
+        made = np.concatenate([np.broadcast_to(c, (*c.shape[:2], cases)) for c in choices])
+        return made[nodes].reshape(len(x), -1, cases)
+
+
+def _divided(low: Array, high: Array, parts: int) -> Array:
+    """Each bracket [bracket, case] in equal parts, as [bracket, reading, case] with both ends."""
+    x = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, parts + 1)[:, None]
+    x[:, -1] = high
+    return x
+
+
+def _roundest(low: Array, high: Array) -> Array:
+    """The middle of each bracket, without the digits that the bracket leaves open."""
+    width = np.maximum(high - low, np.spacing(np.maximum(np.abs(low), np.abs(high))) + 1e-290)
+    scale = 10.0 ** -np.ceil(np.log10(100 * width))
+    return np.round((low + high) / 2 * scale) / scale + 0.0
