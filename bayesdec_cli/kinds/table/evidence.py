@@ -12,7 +12,7 @@ from bayesdec_cli.policy.solution import Step
 
 
 class Evidence(NamedTuple):
-    """`given` has each experiment's outcome, or the counts of its outcomes if it can be repeated."""
+    """`given` has each experiment's outcome, or its counts of outcomes if it can be repeated."""
 
     given: dict[str, str | dict[str, int]]
     ranges: dict[str, list[float | None]] | None = None
@@ -35,7 +35,11 @@ def joined_ranges(steps: Sequence[Step], attitude: Attitude, sign: int) -> Itera
     runs: dict[str, list[list[Step]]] = {}
     for step in steps:
         alike = runs.setdefault(repr((step.given, list(step.ranges or ()))), [])
-        if alike and alike[-1][-1].choose == step.choose and _ends(alike[-1][-1])[1] == _ends(step)[0]:
+        if (
+            alike
+            and alike[-1][-1].choose == step.choose
+            and _ends(alike[-1][-1])[1] == _ends(step)[0]
+        ):
             alike[-1].append(step)
         else:
             alike.append([step])

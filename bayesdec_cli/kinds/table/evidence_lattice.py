@@ -33,7 +33,9 @@ _KEPT = 2**16
 _USUAL_WIDTH = 5
 # Histories are all kept at once, so each takes the room of so many sets of results.
 _ORDER_COSTS = 2
-_ORDER_MATTERS = "with both a discount and a utility, each order of results counts; drop one of them"
+_ORDER_MATTERS = (
+    "with both a discount and a utility, each order of results counts; drop one of them"
+)
 
 # For a depth, each node's sum of some terms, as [..., node, batch].
 Sums: TypeAlias = Callable[[int], Array]
@@ -233,7 +235,9 @@ class Histories:
         self._made: list[tuple[Array, Array]] = []
         for depth in range(allowed.total):
             owed = allowed.required[depth : depth + 1]
-            runs = {at: np.flatnonzero(used[:, at] < repeats[at]) for at in owed or range(len(repeats))}
+            runs = {
+                at: np.flatnonzero(used[:, at] < repeats[at]) for at in owed or range(len(repeats))
+            }
             size = sum(outcomes[at] * len(nodes) for at, nodes in runs.items())
             limit.check(sum(self.sizes) + size, table.experiments[0].place, _ORDER_MATTERS)
             moves, parents, cells, first = [], [], [], 0
@@ -330,7 +334,7 @@ def cell_logs(bound: BoundTable) -> Array:
 
 
 def _by_cell(bound: BoundTable, tables: Sequence[Array]) -> Array:
-    """A table [outcome or 1, state or 1, batch] for each experiment, as [state or 1, cell, batch]."""
+    """Each experiment's [outcome or 1, state or 1, batch], joined as [state or 1, cell, batch]."""
     shape = np.broadcast_shapes((1, 1), *[table.shape[1:] for table in tables])
     whole = [np.broadcast_to(t, (len(p), *shape)) for t, p in zip(tables, bound.logs, strict=True)]
     return np.ascontiguousarray(np.concatenate([np.empty((0, *shape)), *whole]).transpose(1, 0, 2))

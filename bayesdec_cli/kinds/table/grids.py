@@ -66,7 +66,9 @@ def read_axis(what: str, node: YamlNode, scope: Scope) -> Axis:
     GRID.check(prod(map(len, lists)), node)
     labels = [declare("value", *pair).all for pair in zip(lists, node.values, strict=True)]
     if len(labels) > 1:
-        labels = [tuple(f"{n}={text}" for text in texts) for n, texts in zip(carried, labels, strict=True)]
+        labels = [
+            tuple(f"{n}={text}" for text in texts) for n, texts in zip(carried, labels, strict=True)
+        ]
     points = product(*map(scope.numbers, lists))
     return Axis(
         Names(what, map(", ".join, product(*labels))),
@@ -147,6 +149,8 @@ def _subject(name: str | None, formula: "Formula", carried: Names) -> str:
         return name
     if not carried:
         hint = "write the states as a grid, such as {theta: [0.25, 0.5, 0.75]}"
-        raise ProblemError("the states have no values to take a distribution at", formula.place, hint)
+        raise ProblemError(
+            "the states have no values to take a distribution at", formula.place, hint
+        )
     hint = f'say which it is for, as in {{{carried[0]}: "{formula.text}"}}'
     raise ProblemError("the states have several values", formula.place, hint)

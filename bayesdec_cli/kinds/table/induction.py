@@ -24,8 +24,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
-from bayesdec_cli.kinds.table.evidence_lattice import (Level, Move, cell_logs, lattice, position, spending)
 from bayesdec_cli.kinds.table.evidence import Evidence, joined_ranges
+from bayesdec_cli.kinds.table.evidence_lattice import (
+    Level,
+    Move,
+    cell_logs,
+    lattice,
+    position,
+    spending,
+)
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision
@@ -46,7 +53,6 @@ _DRAWN_OUTCOMES = 12
 _FEWEST_TOTALS = 50
 # The logarithm of a chance that a float still holds with room to spare.
 _LEAST_LOG = -600
-
 
 
 class TableGraph:
@@ -79,7 +85,9 @@ class TableGraph:
         self._least = 2 * np.abs(bound.loss.min(axis=0))[None]
         for at, experiment in enumerate(table.experiments):
             if experiment.payment:
-                self._least = self._least + (np.abs(bound.amounts[at]) * bound.likelihoods[at]).sum(0)
+                self._least = self._least + (np.abs(bound.amounts[at]) * bound.likelihoods[at]).sum(
+                    0
+                )
         options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
         size = self._size(self.posterior[:, None], here.spent[:, None])
         self.start = StartNode(0, 0, options, {}, None if size is None else size[0])
@@ -96,7 +104,9 @@ class TableGraph:
         if self._spent:
             return self._spent(t)
         before = self.position.spent
-        return np.broadcast_to(before[:, None], (len(before), self.levels.sizes[t], before.shape[1]))
+        return np.broadcast_to(
+            before[:, None], (len(before), self.levels.sizes[t], before.shape[1])
+        )
 
     def evaluate(self, chooser: Chooser) -> Evaluation:
         sizes = self.levels.sizes
@@ -378,7 +388,9 @@ class TablePolicy:
 
     def mean_at(self, t: int, node: int, paid: Array) -> float:
         """Of amounts [state or 1], under a node's posterior."""
-        return float(paid[0] if len(paid) == 1 else self._posterior(t, np.array([node]))[:, 0, 0] @ paid)
+        return float(
+            paid[0] if len(paid) == 1 else self._posterior(t, np.array([node]))[:, 0, 0] @ paid
+        )
 
     def paying(self, t: int, experiment: int, outcome: int) -> Array:
         """What the branch of an outcome loses, [state or 1]."""

@@ -8,8 +8,8 @@ from bayesdec_cli.core.expression import Expression, names_of
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.table.export import drawing, network
 from bayesdec_cli.kinds.table.likelihoods import Rows
-from bayesdec_cli.kinds.table.priors import Weights
 from bayesdec_cli.kinds.table.model import DecisionTable, covering
+from bayesdec_cli.kinds.table.priors import Weights
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
 from bayesdec_cli.kinds.table.solve import graph_of, solve
 from bayesdec_cli.kinds.table.states import TableStates

@@ -51,7 +51,9 @@ class Chances(NamedTuple):
 def in_state(values: Values, names: Collection[str], state: int) -> Values:
     """Those of `names` in one state."""
     found = {name: values[name] for name in names if name in values}
-    return {n: x[state] if isinstance(x, np.ndarray) and x.ndim > 1 else x for n, x in found.items()}
+    return {
+        n: x[state] if isinstance(x, np.ndarray) and x.ndim > 1 else x for n, x in found.items()
+    }
 
 
 class Members(NamedTuple):
@@ -73,7 +75,9 @@ class Members(NamedTuple):
 
     def flat(self, x: Array) -> Array:
         """`x` [point, case or 1] for each member."""
-        return np.broadcast_to(x[:, None], (len(x), *self.shape)).reshape(len(x), np.prod(self.shape))
+        return np.broadcast_to(x[:, None], (len(x), *self.shape)).reshape(
+            len(x), np.prod(self.shape)
+        )
 
     def by_state(self, found: Array) -> Array:
         return found.reshape(len(found), *self.shape)
@@ -161,7 +165,10 @@ class Ranges(NamedTuple):
 
     def ends_of(self, outcome: int) -> list[float | None]:
         """Those of a range in the first case; None is infinite."""
-        ends = (self.cuts[at, 0] if 0 <= at < len(self.cuts) else np.inf for at in (outcome - 1, outcome))
+        ends = (
+            self.cuts[at, 0] if 0 <= at < len(self.cuts) else np.inf
+            for at in (outcome - 1, outcome)
+        )
         return [None if np.isinf(end) else float(end) for end in ends]
 
     @property

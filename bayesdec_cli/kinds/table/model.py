@@ -296,8 +296,13 @@ class DecisionTable(Problem):
         means = np.reshape(
             [bound.mean_amount(at)[:, 0] for at in range(len(repeats))], (-1, len(self.states))
         )
-        owed = [e.required and e.max_repeats == n for e, n in zip(self.experiments, repeats, strict=True)]
-        optional = means.repeat(np.minimum(repeats, total).astype(int) - np.array(owed, int), axis=0)
+        owed = [
+            e.required and e.max_repeats == n
+            for e, n in zip(self.experiments, repeats, strict=True)
+        ]
+        optional = means.repeat(
+            np.minimum(repeats, total).astype(int) - np.array(owed, int), axis=0
+        )
         uses = np.vstack([means[np.array(owed, bool)], np.sort(optional, axis=0)])[:total]
         scales = bound.factor ** np.arange(len(uses) + 1)[:, None]
         spent = np.vstack([np.zeros(len(self.states)), (scales[:-1] * uses).cumsum(axis=0)])

@@ -31,7 +31,15 @@ class InformationPage(Page[Information, Solution]):
 
     def _experiments(self, every: bool) -> Table:
         own = f"its own {loss_or_payoff(self.problem)}"
-        header = ["experiment", "one use (EVSI)", "cost", own, "delay", "net", "mean uses in the policy"]
+        header = [
+            "experiment",
+            "one use (EVSI)",
+            "cost",
+            own,
+            "delay",
+            "net",
+            "mean uses in the policy",
+        ]
         worths = [(name, w) for name, w in self.part.experiments.items() if every or w.available]
         rows = [(name, w.evsi, w.cost, w.amount, w.delay, w.net, w.mean_uses) for name, w in worths]
         return Table(header, rows)

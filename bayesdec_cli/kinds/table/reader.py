@@ -1,4 +1,4 @@
-"""The reader of decision tables: their losses and experiments; `grids` reads the states and actions.
+"""The reader of decision tables: losses and experiments. `grids` reads states and actions.
 
 A table of losses may be written either way round. Its labels and its shape decide which; where both
 readings fit and differ, the file must say with `rows`.
@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayesdec_cli.core.algebra import call, substitute
-from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, note
 from bayesdec_cli.core.expression import Expression, Number, Term, names_in, names_of
 from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.header import (
     HEADER_KEYS,
@@ -35,7 +35,6 @@ from bayesdec_cli.formats.schema import (
     either,
     list_of,
     map_of,
-    ref,
     row_of,
     words,
 )
@@ -45,11 +44,16 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlList,
     YamlMapping,
     YamlNode,
-    by_name,
     declare,
 )
 from bayesdec_cli.kinds.table.grids import carried_names, read_axis, read_prior
-from bayesdec_cli.kinds.table.likelihoods import CountOutcomes, Likelihood, Ranges, Rows, outcomes_of
+from bayesdec_cli.kinds.table.likelihoods import (
+    CountOutcomes,
+    Likelihood,
+    Ranges,
+    Rows,
+    outcomes_of,
+)
 from bayesdec_cli.kinds.table.model import OUTCOME, DecisionTable, Experiment, Payment
 from bayesdec_cli.kinds.table.rule_reader import ANY_RULE, with_rules
 
@@ -65,7 +69,9 @@ EXPERIMENT = KeySet(
         "outcomes": Key(list_of(TEXT), "the outcomes' names, for rows written as lists"),
         "cost": Key(NUMBER, "the cost of each use (0)"),
         "loss": Key(_PAYMENT, "what each use loses, by outcome or in the outcome x and the state"),
-        "payoff": Key(_PAYMENT, "what each use gains, by outcome or in the outcome x and the state"),
+        "payoff": Key(
+            _PAYMENT, "what each use gains, by outcome or in the outcome x and the state"
+        ),
         "max_repeats": Key(NUMBER, "how often it may be used (1)"),
         "required": Key(FLAG, "true when its first use is always made"),
         "description": DESCRIPTION,
@@ -87,7 +93,9 @@ PROBLEM = KeySet(
         "experiments": Key(map_of(EXPERIMENT.schema), "what may be found out"),
         "max_experiments": Key(NUMBER, "how many uses of experiments there may be in all (1)"),
         "rules": Key(map_of(ANY_RULE), "rules of your own, to score"),
-        "discount": Key(NUMBER, "the rate at which each use of an experiment discounts what follows"),
+        "discount": Key(
+            NUMBER, "the rate at which each use of an experiment discounts what follows"
+        ),
         "optimism": Key(NUMBER, "the weight of the best case in Hurwicz's criterion (0.5)"),
         "utility": UTILITY_KEY,
     },
@@ -125,7 +133,9 @@ def read(root: YamlMapping, context: ReadContext) -> DecisionTable:
         with faults:
             table = replace(table, discount=scope.expression(fields["discount"]))
             if "experiments" not in fields:
-                note("'discount' counts uses of experiments, and there are none", fields["discount"])
+                note(
+                    "'discount' counts uses of experiments, and there are none", fields["discount"]
+                )
     if "optimism" in fields:
         with faults:
             table = replace(table, optimism=scope.expression(fields["optimism"]))
@@ -160,7 +170,9 @@ def _amounts(
     if isinstance(written := fields[key], Scalar):
         formula = scope.number(written)
         needs = table.parameters.closure(names_of(formula))
-        if len(table.actions) > 1 and needs.isdisjoint(table.action_values[0] if table.action_values else ()):
+        if len(table.actions) > 1 and needs.isdisjoint(
+            table.action_values[0] if table.action_values else ()
+        ):
             hint = "give a row for each action, or name a value of theirs, as in {a: [1, 2]}"
             raise ProblemError(f"'{key}' is the same for every action", written, hint)
         return formula
@@ -291,7 +303,9 @@ def _payment(node: YamlNode, experiment: Experiment, scope: Scope) -> Number:
         return scope.number(node)
     named = experiment.numbers is None and not experiment.ranges
     labels: dict[str, Term] = {
-        name: float(at) for at, name in enumerate(experiment.outcomes) if named and name not in scope.names
+        name: float(at)
+        for at, name in enumerate(experiment.outcomes)
+        if named and name not in scope.names
     }
     amount = scope.including("x", *labels).number(node)
     if not isinstance(amount, Expression):
@@ -311,9 +325,7 @@ def _payment(node: YamlNode, experiment: Experiment, scope: Scope) -> Number:
     return Expression(substitute(amount.term, {"x": OUTCOME, **labels}), amount.text, node)
 
 
-def _likelihood(
-    name: str, fields: Fields, states: Names, scope: Scope
-) -> tuple[Names, Rows]:
+def _likelihood(name: str, fields: Fields, states: Names, scope: Scope) -> tuple[Names, Rows]:
     written = fields["likelihood"]
     rows = written.as_row(states, f"likelihood of '{name}'")
     labels = (cells.labelled(Names("outcome", [])) for cells in rows)
@@ -350,6 +362,6 @@ def _distribution(node: YamlNode, scope: Scope, in_states: Values) -> CountOutco
     if len({part.discrete for part in formula.components}) > 1:
         message = f"'{formula.text}' mixes counts with a continuous outcome"
         raise ProblemError(message, node, "list ranges of it as outcomes")
-    return outcomes_of(formula, in_states) if formula.discrete else Ranges(formula, np.zeros((0, 1)))
-
-
+    return (
+        outcomes_of(formula, in_states) if formula.discrete else Ranges(formula, np.zeros((0, 1)))
+    )

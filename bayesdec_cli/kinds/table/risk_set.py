@@ -5,7 +5,7 @@ from the admissible rules, which `admissibility` finds without it. The first few
 list are judged one by one instead, by `analyses.admissibility.dominance`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -50,25 +50,19 @@ def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
             raise
         found = None
     rules, risks = first_rules(space, shown)
-    mine = {name: space.own(rule) for name, rule in table.rules.items()}
-    singles = [(Rules.of([share]), risk[None]) for share, risk in mine.values()]
     if found is None:
-        listed, *own = (_judged_singly(space, *pair) for pair in [(rules, risks), *singles])
+        listed = judged_singly(space, rules, risks)
+        judged = partial(judged_singly, space)
     else:
         positions = rules.positions(found.rules)
         prior_rows = np.full(shown, -1, dtype=np.int32)
         prior_rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
         listed = _with_admissible(space, rules, risks, prior_rows, found, positions)
-        own = [
-            _with_admissible(
-                space, rule, risk, np.array([found.rules.find(rule, 0)]), found, positions
-            )
-            for rule, risk in singles
-        ]
-    for name, rule in zip(mine, own, strict=True):
-        rule.names[0] = name
-        if (at := int(rules.positions(rule.rules)[0])) >= 0:
-            listed.names.setdefault(at, name)
+        judged = partial(_among_admissible, space, found, positions)
+    own = own_rules(space, judged)
+    for rule in own:
+        if not rule.mixture and (at := int(rules.positions(rule.rules)[0])) >= 0:
+            listed.names.setdefault(at, rule.names[0])
     return RiskSet(
         problem=table,
         objective=table.objective,
@@ -79,6 +73,25 @@ def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
         named_rules=[rule[0] for rule in own] or None,
         own=own,
     )
+
+
+def own_rules(space: RuleSpace, judged: Callable[[Rules, Array], Listed]) -> list[Listed]:
+    """Each rule of the user's own as a list of one. Those without lots can be `judged`."""
+    found = []
+    for name, rule in space.table.rules.items():
+        shares, risk = space.own(rule)
+        first = Rules.of(shares[:1]), risk[None]
+        found.append(judged(*first) if len(shares) == 1 else judged_singly(space, *first))
+        found[-1].names[0] = name
+        found[-1].mixture = shares if len(shares) > 1 else []
+    return found
+
+
+def _among_admissible(
+    space: RuleSpace, found: AdmissibleRules, positions: Array, rule: Rules, risk: Array
+) -> Listed:
+    row = np.array([found.rules.find(rule, 0)])
+    return _with_admissible(space, rule, risk, row, found, positions)
 
 
 def _with_admissible(
@@ -120,7 +133,7 @@ def _dominators(
     return Dominators(by, mixtures)
 
 
-def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
+def judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
     """Some rules, set against all the others without listing those."""
     (admissible, by, proofs), rivals = judge_against_all(space, risks)
     mixtures: list[Sequence[WeightedRule]] = [[] for _ in proofs]

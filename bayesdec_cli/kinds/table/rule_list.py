@@ -26,7 +26,8 @@ class Listed(LongList):
 
     `prior_rows` is each one's row of `priors`, or -1 where it is dominated. With two states,
     `ranges` has beside each prior the least and greatest probability of the first state for
-    which the rule is Bayes. `names` are the user's.
+    which the rule is Bayes. `names` are the user's. A list of one that has a `mixture` stands for
+    that, and not for its rule.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Listed(LongList):
         self.prior_rows, self.priors, self.ranges = prior_rows, priors, ranges
         self._find_dominators = find_dominators or partial(Dominators, prior_rows, [])
         self.names: dict[int, str] = {}
+        self.mixture: Sequence[WeightedRule] = []
 
     @cached_property
     def dominators(self) -> Dominators:
@@ -79,10 +81,10 @@ class Listed(LongList):
 
     @cached_property
     def _mixtures(self) -> list[list[dict[str, Any]]]:
-        return [
-            [{"weight": share.weight, **keyed(self._speller.one(share))} for share in mixture]
-            for mixture in self.dominators.mixtures
-        ]
+        return [*map(self._spelt, self.dominators.mixtures)]
+
+    def _spelt(self, mixture: Sequence[WeightedRule]) -> list[dict[str, Any]]:
+        return [{"weight": share.weight, **keyed(self._speller.one(share))} for share in mixture]
 
     def _entries(self, which: Array) -> list[dict[str, Any]]:
         space, risks = self.space, self.risks[which]
@@ -91,8 +93,13 @@ class Listed(LongList):
         if space.prior is not None:
             means = space.mean_amounts(risks, space.prior).tolist()
         entries = [*map(keyed, self._speller(self.rules, which))]
+        if self.mixture:
+            entries = [{"mixture": self._spelt(self.mixture)} for _ in which]
         prior_rows = self.prior_rows[which]
         priors = iter(self.priors[prior_rows[prior_rows >= 0]].tolist())
+        ranges = (
+            [] if self.ranges is None else self.ranges[prior_rows[prior_rows >= 0]].tolist()[::-1]
+        )
         by = np.where(prior_rows < 0, self.dominators.by[which], -1).tolist()
         mixtures = self._mixtures
         for entry, risk, mean, beaten in zip(entries, amounts.tolist(), means, by, strict=True):
@@ -101,6 +108,8 @@ class Listed(LongList):
             entry["admissible"] = beaten < 0
             if beaten < 0:
                 entry["prior"] = dict(zip(states, next(priors), strict=False))
+                if ranges:
+                    entry["prior_range"] = ranges.pop()
             else:
                 entry["dominated_by"] = mixtures[beaten]
         if space.table.utility is not None:

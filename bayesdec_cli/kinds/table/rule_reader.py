@@ -11,8 +11,27 @@ import numpy as np
 from bayesdec_cli.core.errors import ProblemError, each
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, constant
-from bayesdec_cli.formats.schema import ANY, NUMBER, TEXT, Fields, Key, KeySet, either, list_of, ref, row_of
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlNode, by_name, implied, is_word
+from bayesdec_cli.formats.schema import (
+    ANY,
+    NUMBER,
+    TEXT,
+    Fields,
+    Key,
+    KeySet,
+    either,
+    list_of,
+    ref,
+    row_of,
+)
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlList,
+    YamlMapping,
+    YamlNode,
+    by_name,
+    implied,
+    is_word,
+)
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Experiment, Rule
 
 ANY_RULE = either(TEXT, ref("rule"), list_of(ref("rule")))
@@ -122,7 +141,9 @@ def _ranges(experiment: Experiment, fields: Fields) -> list[tuple[float, float, 
     ends = each(_named_range, actions.keys)
     if "ranges" in fields:
         (listed,) = fields["ranges"].as_row(Names("experiment", [experiment.name]), "ranges")
-        ends = each(_listed_range, listed.as_row(Names("range", [k.text for k in actions.keys]), "ranges"))
+        ends = each(
+            _listed_range, listed.as_row(Names("range", [k.text for k in actions.keys]), "ranges")
+        )
     found = [(low, high, then) for (low, high), then in zip(ends, actions.values, strict=True)]
     found.sort(key=lambda one: one[:2])
     if any(low >= high for low, high in ends) or any(a[1] > b[0] for a, b in pairwise(found)):
@@ -134,10 +155,14 @@ def _named_range(key: Scalar) -> tuple[float, float]:
     if not (found := re.fullmatch(_RANGE, key.text.strip(), re.IGNORECASE)):
         raise key.expected("a range of a continuous outcome", _RANGES)
     low, high = found["low"] or found["start"], found["high"] or found["end"]
-    return constant(implied(low, key)) if low else -inf, constant(implied(high, key)) if high else inf
+    return constant(implied(low, key)) if low else -inf, constant(
+        implied(high, key)
+    ) if high else inf
 
 
 def _listed_range(node: YamlNode) -> tuple[float, float]:
     low, high = node.as_row(Names("end", ["low", "high"]), "a range")
     endless = ("null", "~", "")
-    return -inf if is_word(low, *endless) else constant(low), inf if is_word(high, *endless) else constant(high)
+    return -inf if is_word(low, *endless) else constant(low), inf if is_word(
+        high, *endless
+    ) else constant(high)

@@ -275,7 +275,8 @@ class RuleSpace:
             return [loss] if table.discount is None else [scale * loss for scale in self._scales]
         spent = spending(self.lattice, self.bound, np.zeros((1, 1)))
         totals = [
-            scale * loss + spent(depth)[..., 0].T[:, None] for depth, scale in enumerate(self._scales)
+            scale * loss + spent(depth)[..., 0].T[:, None]
+            for depth, scale in enumerate(self._scales)
         ]
         reached = [
             np.broadcast_to((logs[:, None] > -np.inf) & level.may_act, total.shape)

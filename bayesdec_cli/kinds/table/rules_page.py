@@ -108,6 +108,7 @@ class RuleListPage(Page[RuleList, RuleList]):
             for at, phrase in enumerate(phraser(listed.rules, np.arange(len(listed)))):
                 name = listed.names.get(at)
                 rule = f"{name} = {phrase}" if name and numbered else phrase
+                rule = phraser.mixture(listed.mixture) if listed.mixture else rule
                 rows.append([at + 1 if numbered else name, rule, *numbers[at].tolist()])
                 if judged:
                     (by, mixtures), admissible = listed.dominators, listed.prior_rows[at] >= 0

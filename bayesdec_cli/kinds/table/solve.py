@@ -13,11 +13,11 @@ from itertools import groupby
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values
-from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting, normalised
-from bayesdec_cli.kinds.table.model import DecisionTable, Rule
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import Chooser, buying_price, tied_best
@@ -126,7 +126,9 @@ def _information(policy: TablePolicy, written: DecisionTable, best: float) -> In
         return buying_price(attitude, later, informed, size)
 
     now, later = acting_now(0), acting_now(1)
-    delay = None if table.discount is None else (attitude.certain(later) - attitude.certain(now)).item()
+    delay = (
+        None if table.discount is None else (attitude.certain(later) - attitude.certain(now)).item()
+    )
     shares = policy.shares().tolist()
     available = {move.experiment for move in graph.levels[0].moves}
     experiments = {}
@@ -136,11 +138,16 @@ def _information(policy: TablePolicy, written: DecisionTable, best: float) -> In
             likelihood = _once(written, graph, at)
         worth, cost = evsi(likelihood), (graph.scale(0) * bound.costs[at]).item()
         lost = (graph.scale(0) * (bound.mean_amount(at) * prior).sum()).item()
-        net, uses = worth - (lost if experiment.payment else cost) - (delay or 0), shares[len(table.actions) + at]
+        net, uses = (
+            worth - (lost if experiment.payment else cost) - (delay or 0),
+            shares[len(table.actions) + at],
+        )
         amount = table.sign * (lost - cost) + 0.0 if experiment.payment else None
         experiments[experiment.name] = Worth(worth, cost, amount, delay, net, at in available, uses)
     return Information(
-        _evpi_of_paying(graph, best) if table.pays else buying_price(attitude, now, clairvoyant, size),
+        _evpi_of_paying(graph, best)
+        if table.pays
+        else buying_price(attitude, now, clairvoyant, size),
         experiments,
         dict(zip(table.actions, shares, strict=False)),
         None if graph.given else _scored(written, graph, best) or None,

@@ -76,7 +76,9 @@ class TableStates:
         row, labels = table.prior, [PRIOR + state for state in self.names]
         moved = [label for label in labels if label in names]
         if moved:
-            base = np.full(len(labels), 1 / len(labels)) if bound.prior is None else bound.prior[:, 0]
+            base = (
+                np.full(len(labels), 1 / len(labels)) if bound.prior is None else bound.prior[:, 0]
+            )
             prior = dict(zip(labels, base.tolist(), strict=True))
             added |= {name: prior.pop(name) for name in moved}
             if not prior and not every:
@@ -94,7 +96,9 @@ class TableStates:
     def contaminated(self, share: float) -> DecisionTable:
         """Without a prior of its own, p is even."""
         table, labels = self.table, [PRIOR + state for state in self.names]
-        if self.given and (table.continuous or any((p == 0).any() for p in table.bind({}).likelihoods)):
+        if self.given and (
+            table.continuous or any((p == 0).any() for p in table.bind({}).likelihoods)
+        ):
             share = min(share, _NEARLY_ALL)
         even = 1 / len(labels)
         parameters = self._plus(dict.fromkeys(labels, even))

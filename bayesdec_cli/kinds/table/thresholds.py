@@ -23,7 +23,13 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError, listing
-from bayesdec_cli.kinds.table.evidence_lattice import Allowance, Histories, Lattice, allowance, position
+from bayesdec_cli.kinds.table.evidence_lattice import (
+    Allowance,
+    Histories,
+    Lattice,
+    allowance,
+    position,
+)
 from bayesdec_cli.kinds.table.induction import TableGraph
 from bayesdec_cli.kinds.table.likelihoods import Members, Ranges, Readings
 from bayesdec_cli.kinds.table.model import DecisionTable, renumbered
@@ -114,7 +120,11 @@ class Search:
     ) -> None:
         self._allowed = allowed or allowance(table)
         check_one_reading(table, self._allowed)
-        self._table, self._at, self._choose = cut_at(replace(table, rules={}), {}), experiment, choose
+        self._table, self._at, self._choose = (
+            cut_at(replace(table, rules={}), {}),
+            experiment,
+            choose,
+        )
         ranges = table.experiments[experiment].ranges
         assert ranges is not None
         self._formula, self._pooled = ranges.formula, pooled
@@ -165,7 +175,8 @@ class Search:
         choices = choices.reshape(*x.shape[:2], *choices.shape[1:])
         differ = (choices[:, 1:] != choices[:, :-1]).any(axis=2)
         low, high, differ = (
-            one.reshape(-1, one.shape[-1]) for one in np.broadcast_arrays(x[:, :-1], x[:, 1:], differ)
+            one.reshape(-1, one.shape[-1])
+            for one in np.broadcast_arrays(x[:, :-1], x[:, 1:], differ)
         )
         first = np.argsort(~differ, axis=0, kind="stable")[: differ.sum(axis=0).max()]
         low, high, real = (np.take_along_axis(one, first, axis=0) for one in (low, high, differ))
