@@ -31,6 +31,7 @@ else:
     from bayesdec_cli.analyses.sensitivity.result import Sensitivity
     from bayesdec_cli.inference.assumptions import Assumptions
     from bayesdec_cli.inference.result import Inference, RowsUsed
+    from bayesdec_cli.kinds.cohort.result import Cohorts
     from bayesdec_cli.kinds.comparison.result import ComparisonSummary
     from bayesdec_cli.kinds.diagram.limited_memory import Recall
     from bayesdec_cli.kinds.diagram.solve import BinnedTotal
@@ -41,13 +42,13 @@ else:
     from bayesdec_cli.kinds.table.minimax import Minimax
     from bayesdec_cli.kinds.table.rule_list import RiskSet
     from bayesdec_cli.kinds.table.solve import Information, Stopping, Working
-    from bayesdec_cli.kinds.tree.solve import Cohorts
+    from bayesdec_cli.policy.breakdown import Breakdown
     from bayesdec_cli.policy.continuous.accuracy import Accuracy
     from bayesdec_cli.policy.frontier import Frontier
     from bayesdec_cli.policy.solution import Solution
 
     class _FiniteSections(
-        Information, Stopping, Working, Cohorts, Recall, BinnedTotal, Frontier, Accuracy
+        Information, Stopping, Working, Cohorts, Recall, BinnedTotal, Frontier, Accuracy, Breakdown
     ): ...
 
     class _StatisticalSections(

@@ -141,6 +141,13 @@ class Model(ABC, Generic[ProblemT]):
         """A model with other base values, in which the policies of this one can be followed."""
         return self.of(self.problem.at(values))
 
+    def itemised(self) -> Self:
+        """A model whose `outcomes` have named parts and tallies too (`model/parts.py`).
+
+        The policies of this one can be followed in it.
+        """
+        return self
+
     @abstractmethod
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         """Fold back with the parameters in `fixed`, numbers or [batch] arrays, at those values.

@@ -7,8 +7,12 @@ from typing import Literal, NamedTuple
 from bayesdec_cli.analyses.samples import Estimate
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Part, Result
+from bayesdec_cli.policy.breakdown import Breakdown, Itemised
 from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.solution import Step
+
+# The sections of a solution that are averaged.
+AVERAGED = (Frontier, Breakdown)
 
 
 @dataclass(kw_only=True)
@@ -24,6 +28,16 @@ class Answer:
     policy: list[Step] | None = field(default=None, metadata=OPTIONAL)
     policy_complete: bool | None = field(default=None, metadata=OPTIONAL)
     strategies: Frontier | None = field(default=None, metadata=INLINE)
+    itemised: Breakdown | None = field(default=None, metadata=INLINE)
+
+    @property
+    def breakdown(self) -> dict[str, Itemised] | None:
+        return self.itemised.breakdown if self.itemised else None
+
+    @property
+    def parts(self) -> list[Part]:
+        """Its sections that take the place of those of the base case."""
+        return [part for part in (self.strategies, self.itemised) if part]
 
     @property
     def frontier(self) -> list[Strategy] | None:
@@ -88,7 +102,6 @@ class Averaged(Result):
     described: Result = field(metadata=HIDDEN, repr=False)
 
     def sections(self) -> Iterator[Part]:
-        yield from (s for s in self.described.sections() if not isinstance(s, Frontier))
+        yield from (s for s in self.described.sections() if not isinstance(s, AVERAGED))
         yield self
-        if self.answer.strategies:
-            yield self.answer.strategies
+        yield from self.answer.parts

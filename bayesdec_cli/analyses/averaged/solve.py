@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
+from bayesdec_cli.analyses.averaged.breakdown import averaged_breakdown
 from bayesdec_cli.analyses.averaged.description import averaged_frontier, averaged_rows
 from bayesdec_cli.analyses.averaged.estimate import pooled_estimate
 from bayesdec_cli.analyses.averaged.integration import exact_means, integrate
@@ -29,6 +30,7 @@ from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.inference.problem import ESTIMATE, Statistical
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.breakdown import Breakdown
 from bayesdec_cli.policy.choice import Policy
 from bayesdec_cli.policy.frontier import Frontier
 from bayesdec_cli.policy.model import Model, Request
@@ -122,6 +124,8 @@ def _from_points(
         how.policy_averaged = rows is not None
         if problem.willingness_to_pay is not None:
             answer.strategies = averaged_frontier(evaluator, samples, request.rows)
+        if _answer_of(base).itemised:
+            answer.itemised = averaged_breakdown(model, found)
     elif model.plans_sample:
         # Every case follows one plan. A sequential plan has no size, and a stated one keeps it.
         sizes = (outcomes.quantities or {}).get("sample_size")
@@ -176,6 +180,7 @@ def _answer_of(result: Result) -> Answer:
     shared = ("value", "decision", "ties", "options", "estimate", "sample_size")
     answer = Answer(**{key: keys[key] for key in shared if key in keys})
     answer.strategies = next((part for part in result.parts if isinstance(part, Frontier)), None)
+    answer.itemised = next((part for part in result.parts if isinstance(part, Breakdown)), None)
     if isinstance(result, Solution):
         answer.policy, answer.policy_complete = result.policy, result.policy_complete
     return answer

@@ -41,7 +41,7 @@ class Moves:
 
     def carry(self, shares: Array, weights: Array) -> Array:
         """`shares` [state, ...] times the matrix whose entries are `weights` [move, ...]."""
-        if shares[0].size > _WIDE:
+        if shares[0].size > _WIDE or not len(weights):
             after = np.zeros(shares.shape)
             for source, target, weight in zip(self.sources, self.targets, weights, strict=True):
                 after[target] += shares[source] * weight
@@ -72,11 +72,13 @@ class RateMoves:
 
     def advance(self, shares: Array, rates: Array) -> tuple[Array, Array]:
         """The shares [state, case] after a cycle at `rates` [move, case], and the time in each."""
-        if self._matrices is None or not self._constant:
+        known = self._matrices is not None and self._matrices.shape[-1] == shares.shape[-1]
+        if not (known and self._constant):
             exits = self._exits.carry(np.ones(shares.shape), rates)
             if exits.max() <= _STIFF and not (self._constant and len(shares) <= _FEW_STATES):
                 return self._uniformised(shares, rates, exits)
             self._matrices = self._squared(rates, exits)
+        assert self._matrices is not None
         after, time = np.einsum("kijc,jc->kic", self._matrices, shares)
         return after, time
 

@@ -7,7 +7,8 @@ Paths that set names in the same way, as all those of one step of a lattice do, 
 together: what differs among such peers is an array [peer, case].
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
 from math import prod
@@ -22,13 +23,15 @@ from bayesdec_cli.core.expression import Expression, evaluate, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.graph import BranchNumbers, Context, Graph, Index, Layer, Vertex
 from bayesdec_cli.kinds.tree.model import Tree
+from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
 from bayesdec_cli.model.problem import OUTLAY, expressions_in
 from bayesdec_cli.policy.choice import Chooser, Numbers
 from bayesdec_cli.policy.staged import check_cells, common_shape, widened
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.base import Distribution
-    from bayesdec_cli.kinds.cohort.markov import CycleBlock
+    from bayesdec_cli.kinds.cohort.markov import Followed
+    from bayesdec_cli.kinds.cohort.schedule import ValuesIn
     from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, Reading
 
 
@@ -84,11 +87,8 @@ class PathValues:
             self.values_in(context)
         return prod([len(self.grids[draw].points) for draw in context.draws])
 
-    def cycle_blocks(self, vertex: Vertex) -> "Iterator[CycleBlock]":
-        """A Markov node's cohort, a block of cycles at a time."""
-        from bayesdec_cli.kinds.cohort.markov import CohortTrace
-
-        assert vertex.node.cohort is not None
+    def in_cycles(self, vertex: Vertex) -> "ValuesIn":
+        """The values at a Markov node, given those of the names that a cohort sets."""
         self.values_in(vertex.context)
         context, replayed = vertex.context, []
         while context.parent and self._frames[context].timed:
@@ -96,16 +96,14 @@ class PathValues:
             context = context.parent
         outer = self._frames[context]
 
-        def values_in(cycles: Array, checked: bool) -> Values:
-            now = {"cycle": cycles}
+        def values_in(now: Values, checked: bool) -> Values:
             values = self.tree.parameters.resolve({**outer.values, **now}, checked)
             frame = _PathFrame({**outer.fixed, **now}, values)
             for inner in reversed(replayed):
                 frame = self._enter(inner, frame, checked)
             return frame.values
 
-        ndim = vertex.context.depth + 1
-        return CohortTrace(vertex.node.cohort, values_in, ndim, base_case=not self.fixed).blocks()
+        return values_in
 
     def values_in(self, context: Context) -> Values:
         """For it and all its peers. Those that it comes from are evaluated first, if need be."""
@@ -148,7 +146,7 @@ class PathValues:
     def _enter(self, context: Context, outer: _PathFrame, checked: bool = True) -> _PathFrame:
         fixed, timed = dict(outer.fixed), set(outer.timed)
         if context.kept is not None:
-            kept = context.kept | {"cycle"}
+            kept = context.kept | self.tree.cycle_names
             fixed = {**self.fixed, **{name: fixed[name] for name in fixed.keys() & kept}}
             timed &= kept
         elif context.drawn:
@@ -157,7 +155,9 @@ class PathValues:
             fixed[context.drawn.name] = self.grids[context].points
         for name, number in context.settings.items():
             missing = names_of(number) - outer.values.keys()
-            if missing and self.tree.parameters.closure(missing) & {"cycle", *outer.timed}:
+            if missing and self.tree.parameters.closure(missing) & (
+                self.tree.cycle_names | outer.timed
+            ):
                 timed.add(name)
             else:
                 timed.discard(name)
@@ -284,7 +284,10 @@ def _of_peers(value: Value, ranks: Index) -> Value:
 
 
 class BoundTree(PathValues):
-    """`conditioned` replaces the probabilities of some layers, once there is evidence."""
+    """`conditioned` replaces the probabilities of some layers, once there is evidence.
+
+    `cohort_cells` is the most numbers that following a cohort has held at once for one case.
+    """
 
     def __init__(
         self,
@@ -303,6 +306,8 @@ class BoundTree(PathValues):
         self._numbers: dict[int, BranchNumbers] = {} if fixed or tree.draws else graph.base
         self._evaluated: dict[tuple[Expression, Context], Value] = {}
         self._last_row: tuple[Sequence[object], Array] = (), np.ones(0)
+        self._cohort_parts: dict[int, Mapping[str, Array]] = {}
+        self.cohort_cells = 0
 
     @cached_property
     def worth(self) -> Value:
@@ -320,6 +325,8 @@ class BoundTree(PathValues):
                     if not fits.all():
                         node = layer.vertices[np.argwhere(~fits)[0, 1]].node
                         raise ProblemError("an amount here is too large a number", node.place)
+                    if self.tree.channels and not layer.cohort:
+                        self.parts(layer)
         faults.check()
 
     def numbers(self, layer: Layer) -> BranchNumbers:
@@ -364,6 +371,8 @@ class BoundTree(PathValues):
         outlays: list[_Cells] = []
         effects: list[_Cells] = []
         for key, expression, context, branch, rows, ranks in layer.amounts:
+            if is_part(key):
+                continue
             with faults:
                 value = self._value(expression, context, ranks)
                 if key == "effect":
@@ -405,15 +414,39 @@ class BoundTree(PathValues):
             self._last_row = inputs, (p := row.bind(values))
         return p
 
+    def followed(self, vertex: Vertex, itemised: bool, weights: Array | None = None) -> "Followed":
+        """A Markov node's cohort. With `weights` for the points above it, its trace is kept."""
+        from bayesdec_cli.kinds.cohort.markov import follow
+
+        assert vertex.node.cohort is not None
+        values_in, ndim = self.in_cycles(vertex), vertex.context.depth + 1
+        found = follow(vertex.node.cohort, values_in, ndim, not self.fixed, itemised, weights)
+        self.cohort_cells = max(self.cohort_cells, found.cells)
+        return found
+
     def _cohort(self, layer: Layer) -> BranchNumbers:
-        paid: Value = 0.0
-        gained: Value = 0.0
-        with np.errstate(all="ignore"):
-            for block in self.cycle_blocks(layer.vertices[0]):
-                paid, gained = paid + block.outlay.sum(0), gained + block.effect.sum(0)
-        if not (np.isfinite(paid) & np.isfinite(gained)).all():
-            raise ProblemError("the cohort's total is too large a number", layer.place)
-        return BranchNumbers(layer.p, layer.outlay + paid, layer.effect + gained)
+        found = self.followed(layer.vertices[0], self.tree.itemised)
+        if self.tree.itemised:
+            self._cohort_parts[layer.index] = found.parts
+        return BranchNumbers(layer.p, layer.outlay + found.outlay, layer.effect + found.effect)
+
+    def parts(self, layer: Layer) -> dict[str, Array]:
+        """Each of the tree's `channels` on a layer's branches."""
+        nothing = np.zeros(layer.outlay.shape)
+        found = dict.fromkeys(self.tree.channels, nothing)
+        if layer.cohort:
+            parts = self._cohort_parts.pop(layer.index, None)
+            parts = parts or self.followed(layer.vertices[0], itemised=True).parts
+            return found | {name: nothing + x for name, x in parts.items() if name in found}
+        cells: dict[str, list[_Cells]] = defaultdict(list)
+        for key, expression, context, branch, rows, ranks in layer.amounts:
+            if is_part(key):
+                cells[key].append((branch, rows, self._value(expression, context, ranks)))
+        for key, some in cells.items():
+            found[key] = _added(nothing, some)
+            if UNDISCOUNTED + key in found:
+                found[UNDISCOUNTED + key] = found[key]
+        return found
 
     def _check_room(self, layer: Layer, uses: Iterable[tuple[Context, Iterable[str]]]) -> None:
         shapes = [shapes_of(self.values_in(context), names) for context, names in uses]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.model.graphs import Arrow, Box, Drawing, Spell
+from bayesdec_cli.model.parts import TALLY, is_part, kind_of
 
 
 def drawing(tree: Tree, spell: Spell) -> Drawing:
@@ -21,7 +22,11 @@ def drawing(tree: Tree, spell: Spell) -> Drawing:
             for index, branch in enumerate(node.branches):
                 lines = [branch.label] if branch.label else []
                 lines += [f"p {spell(chances[index])}"] if chances else []
-                lines += [f"{key} {spell(value)}" for key, value in branch.amounts.items()]
+                lines += [
+                    f"{key} {spell(value)}"
+                    for key, value in branch.amounts.items()
+                    if not is_part(key) or kind_of(key) == TALLY
+                ]
                 lines += [f"{k} = {spell(v)}" for k, v in (branch.settings or {}).items()]
                 if branch.to is None:
                     boxes.append(Box("end", ""))

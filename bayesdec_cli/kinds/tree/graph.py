@@ -28,6 +28,7 @@ from bayesdec_cli.core.expression import Expression, Number, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.fingerprint import Mark, mark_of, plus, settled, times, unknown
 from bayesdec_cli.kinds.tree.model import Edge, Node, NodeKind, Tree
+from bayesdec_cli.model.parts import is_part
 from bayesdec_cli.model.problem import OUTLAY
 from bayesdec_cli.policy.staged import Link, widened
 
@@ -324,6 +325,8 @@ class _Unfolding:
     def extend(self, past: _SoFar, node: Node, at: int, outer: Context, inner: Context) -> _SoFar:
         total, depth, chance = past
         for key, number in node.branches[at].amounts.items():
+            if is_part(key):
+                continue
             weight = OUTLAY.get(key) or times(-1.0, self.worth)
             total = plus(total, times(weight, self.mark(number, inner)))
             depth = max(depth, self.span(number, inner))

@@ -77,6 +77,7 @@ class TreeGraph:
         pinned: Values | None = None,
     ) -> None:
         self.tree, self.given, self.chooser = tree, given, chooser
+        self._itemised = tree.itemised
         varied = fixed is not None
         self.attitude = attitude_of(tree, tree.parameters.resolve(fixed), tree.criterion)
         self.unfolded = graph = graph_of(tree, Sharing(varied, not self.attitude.additive, varied))
@@ -95,18 +96,21 @@ class TreeGraph:
     def _start(self) -> StartNode:
         graph, bound, here = self.unfolded, self.bound, self.position
         cost = effect = np.zeros(1)
+        parts: dict[str, Array] = {}
         for at, branch in here.path if here.start >= 0 else here.path[:-1]:
             t, row = graph.positions[at]
             numbers = bound.numbers(self.layers[t])
             cost = cost + numbers.outlay[branch, row].ravel()
             effect = effect + numbers.effect[branch, row].ravel()
+            for name, x in bound.parts(self.layers[t]).items() if self._itemised else ():
+                parts[name] = parts.get(name, 0.0) + x[branch, row].ravel()
         t, row = graph.positions[self.top]
         node, options = graph.vertices[self.top].node, {}
         if here.start >= 0 and node.kind == "decision":
             p = bound.conditioned.get(t)
             branches = enumerate(node.branches)
             options = {one.label: at for at, one in branches if p is None or p[at, row].any()}
-        paid = {SCORE: cost - bound.worth * effect, "cost": cost, "effect": effect}
+        paid = {SCORE: cost - bound.worth * effect, "cost": cost, "effect": effect, **parts}
         return StartNode(t, row, options, paid)
 
     def priced(self, worth: float) -> "TreeGraph":
@@ -114,6 +118,13 @@ class TreeGraph:
         other = copy(self)
         other.attitude, other.chooser, other.bound = NEUTRAL, Chooser(), copy(self.bound)
         other.bound.worth = worth
+        other.start = other._start()
+        return other
+
+    def itemised(self) -> "TreeGraph":
+        """The same, with the parts of its amounts beside the score."""
+        other = copy(self)
+        other._itemised = True
         other.start = other._start()
         return other
 
@@ -131,6 +142,8 @@ class TreeGraph:
                 own[SIZE] = own[SIZE] + np.abs(numbers.outlay)
         if priced:
             own |= {"cost": numbers.outlay, "effect": numbers.effect}
+        if self._itemised:
+            own |= self.bound.parts(layer)
         branches = BranchSet(own, layer.links, place=layer.place)
         if layer.kind == "decision":
             return [Stage(layer.size, [branches], partial(self._pose, layer, attitude, chooser))]
@@ -193,9 +206,9 @@ class TreeGraph:
             for count, layer in zip(cells, self.layers, strict=True)
             if layer.decides or not self.attitude.additive
         )
-        states = max([len(one.cohort.states) for one in self.layers if one.cohort], default=0)
         evidence = self.log_evidence if self.given else None
-        held = max(cells) + kept // 2 + states**2
+        channels = 1 + self._itemised * len(self.tree.channels)
+        held = max(cells) * channels + kept // 2 + self.bound.cohort_cells
         return folded.evaluation(batch_size(self.bound.fixed), evidence, held)
 
     def trial(self, folded: Rollback) -> "Trial":

@@ -1,6 +1,7 @@
 """The tree as a kind of problem: its reader, its solver and its pages."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -40,6 +41,11 @@ class TreeModel(Model[Tree]):
         if other is not self:
             other._leader = self._leader or self
             share_graphs(self.problem, other.problem)
+        return other
+
+    def itemised(self) -> Self:
+        other = self.of(replace(self.problem, itemised=True))
+        share_graphs(self.problem, other.problem)
         return other
 
     @cached_property

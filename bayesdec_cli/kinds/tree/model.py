@@ -12,7 +12,7 @@ from bayesdec_cli.model.problem import Amounts, Problem
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
-    from bayesdec_cli.kinds.cohort.markov import Cohort
+    from bayesdec_cli.kinds.cohort.model import Cohort
     from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
 
 # The last three have one branch. A link only carries amounts or `with` at the top of a subtree.
@@ -45,7 +45,8 @@ class Node(NamedTuple):
 class Tree(Problem):
     """The root is the first of `nodes`, and `subtrees` gives the index of each one's own root.
 
-    `order` lists every node after those below it.
+    `order` lists every node after those below it. `cycle_names` are the names that cohorts set.
+    `channels` name the parts of its amounts, which a fold-back carries if it is `itemised`.
     """
 
     kind = "tree"
@@ -53,6 +54,9 @@ class Tree(Problem):
     nodes: Sequence[Node]
     order: Sequence[int]
     subtrees: Mapping[str, int] = field(default_factory=dict)
+    cycle_names: frozenset[str] = frozenset()
+    channels: Sequence[str] = ()
+    itemised: bool = False
 
     @cached_property
     def draws(self) -> list[int]:

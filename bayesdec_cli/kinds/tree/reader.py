@@ -14,18 +14,17 @@ from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.expressions import NAME, Scope
 from bayesdec_cli.formats.header import (
-    AMOUNTS,
     HEADER_KEYS,
     UTILITY_KEY,
     WILLINGNESS_KEY,
     Ledger,
     ReadContext,
-    amount_keys,
     read_header,
     read_points,
     read_utility,
 )
 from bayesdec_cli.formats.parameters import parameter_names
+from bayesdec_cli.formats.parts import PART_KEYS, PartReader, with_unnamed_parts
 from bayesdec_cli.formats.schema import (
     DESCRIPTION,
     NUMBER,
@@ -39,9 +38,11 @@ from bayesdec_cli.formats.schema import (
     words,
 )
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, by_name, declare, is_word
+from bayesdec_cli.kinds.cohort.model import CYCLE, STAY, TIME
 from bayesdec_cli.kinds.cohort.reader import COHORT_KEYS, read_cohort
 from bayesdec_cli.kinds.tree import model
 from bayesdec_cli.kinds.tree.model import Edge, Tree
+from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
 
 _BRANCHES = map_of(either(ref("branch"), {"type": "null"}))
 
@@ -49,7 +50,7 @@ BRANCH = KeySet(
     "branch",
     {
         "p": Key(NUMBER, "the probability of this outcome, or 'rest'"),
-        **amount_keys(),
+        **PART_KEYS,
         "with": Key(map_of(NUMBER), "parameter values for this branch and all below it"),
         "then": Key(either(TEXT, ref("branch")), "the name of the subtree that follows"),
         "decision": Key(TEXT, "the name of a decision"),
@@ -97,12 +98,16 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
     declared = Names("parameter", parameter_names(fields.get("parameters")))
     later = _names_set_below(tops, root.source.text)
     local = [name for name in later.values() if name not in declared]
+    # The file's own names hide those that a cohort sets, but for `cycle`.
+    unhidden = [name for name in (TIME, STAY) if name not in later and name not in declared]
+    cycle_names = frozenset([CYCLE, *unhidden] if CYCLE in later else [])
+    local += sorted(cycle_names - {CYCLE})
     common, scope = read_header(root, fields, context, local)
     if "cycle" in later and "cycle" in declared:
         place = common["parameters"].declared[declared.spelling("cycle")].place
         faults.add("a cohort sets 'cycle' itself", place, "give this parameter another name")
     named = declare("subtree", subtrees.keys, subtrees) if subtrees and subtrees.keys else None
-    reader = _TreeReader(scope, named or Names("subtree", ()), faults)
+    reader = _TreeReader(scope, named or Names("subtree", ()), faults, cycle_names)
     order = reader.read(tops)
     criterion, utility = "mean", None
     with faults:
@@ -125,6 +130,8 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
     return Tree(
         **common,
         nodes=reader.nodes,
+        cycle_names=cycle_names,
+        channels=reader.itemise(),
         order=order,
         subtrees={name: at for at, name in enumerate(reader.subtrees, 1)},
         criterion=criterion,
@@ -158,11 +165,15 @@ def _names_set_below(tops: list[YamlNode], text: str) -> dict[str, str]:
 class _TreeReader:
     """Reads nodes from a list of those still due, as a tree may be deeper than Python's stack."""
 
-    def __init__(self, scope: Scope, subtrees: Names, faults: Faults) -> None:
+    def __init__(
+        self, scope: Scope, subtrees: Names, faults: Faults, cycle_names: frozenset[str]
+    ) -> None:
         self.scope = scope
         self.subtrees = subtrees
         self.faults = faults
         self.ledger = Ledger()
+        self.parts = PartReader(self.number, self.ledger)
+        self.cycle_names = cycle_names
         self.nodes: list[model.Node] = []
         self.due: list[tuple[int, Fields | None, YamlNode]] = []
         self.followed: dict[int, YamlNode] = {}
@@ -219,13 +230,12 @@ class _TreeReader:
         return number
 
     def branch(self, label: str, fields: Fields, place: YamlNode) -> Edge:
-        amounts = {}
+        amounts: dict[str, Number] = {}
         goes_on = False
         for key, value in fields.items():
-            if key in AMOUNTS:
-                self.ledger.seen.setdefault(key, value)
+            if key in PART_KEYS:
                 try:
-                    amounts[key] = self.number(value)
+                    amounts |= self.parts.amount(key, value)
                 except ProblemError as error:
                     self.faults.found += error.faults
             elif key in _OWNERS:
@@ -265,6 +275,21 @@ class _TreeReader:
                 found[names[at]] = self.number(value)
         return found
 
+    def itemise(self) -> list[str]:
+        """Where there is a breakdown to give, every amount gets its part. Gives the channels."""
+        if not (self.parts.spellings or self.cohorts):
+            return []
+        found = dict.fromkeys(self.parts.spellings.values())
+        for at, node in enumerate(self.nodes):
+            branches = [
+                one._replace(amounts=with_unnamed_parts(one.amounts, node.place))
+                for one in node.branches
+            ]
+            self.nodes[at] = node._replace(branches=branches)
+            found |= dict.fromkeys(key for one in branches for key in one.amounts if is_part(key))
+            found |= dict.fromkeys(node.cohort.channels if node.cohort else ())
+        return [*found, *[UNDISCOUNTED + name for name in found if self.cohorts]]
+
     def check_settings(self, declared: Names, used: frozenset[str]) -> None:
         """A `with` may bring in a name of its own, but one that nothing uses is a slip."""
         for name, place in self.settings.items():
@@ -290,7 +315,7 @@ class _TreeReader:
         at = fields[kind].as_scalar()
         if kind == "markov":
             self.cohorts = True
-            cohort = read_cohort(fields, place, self.scope, self.ledger)
+            cohort = read_cohort(fields, place, self.scope, self.parts, self.cycle_names)
             self.used |= cohort.names
             return model.Node("markov", at.text, [Edge("", {})], at, cohort=cohort)
         if kind == "decision":

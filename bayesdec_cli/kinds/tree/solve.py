@@ -1,24 +1,22 @@
 """`solve` for a tree: the best policy by backward induction (`induction`), and the other results.
 
 Those are the value of perfect information about each event (`information`); with a willingness to
-pay, the cost-effectiveness frontier of whole policies; and each Markov cohort's trace.
+pay, the cost-effectiveness frontier of whole policies; the amounts by part; and each Markov
+cohort's trace.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.kinds.cohort.markov import COUNTS
-from bayesdec_cli.kinds.tree.induction import TreeGraph, arrivals, integrand_of
+from bayesdec_cli.kinds.tree.cohorts import cohorts_of
+from bayesdec_cli.kinds.tree.induction import TreeGraph, integrand_of
 from bayesdec_cli.kinds.tree.information import evpi_of
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.kinds.tree.policy import RowSearch, TreePolicy
-from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.attitude import NEUTRAL
+from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.describe import describe
 from bayesdec_cli.policy.frontier import (
@@ -68,8 +66,12 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
     if tree.willingness_to_pay is not None and follow is None:
         first, strategies = policy.rollback.evaluation(1, None, 0), frontier(policy, request.rows)
         parts.append(strategies.with_increments(tree, first.options, first.outcomes, bool(given)))
+    if tree.channels and follow is None:
+        itemised = graph.itemised().fold().evaluation(1, None, 0)
+        parts.append(breakdown_of(itemised.options, itemised.outcomes))
     if (follow is None or not request.brief) and any(layer.cohort for layer in graph.layers):
-        parts.append(cohorts_of(policy, request.rows))
+        parts.append(cohorts := cohorts_of(policy, request.rows))
+        remarks += cohorts.horizon_remarks() if cohorts else []
     return assemble(
         tree,
         request,
@@ -157,98 +159,3 @@ def _choices(policy: TreePolicy) -> Iterator[Choice]:
 
 def _whole(graph: TreeGraph, plan: Plan) -> Plan:
     return plan.paying(graph.start.paid["cost"].item(), graph.start.paid["effect"].item())
-
-
-@dataclass(eq=False, kw_only=True)
-class Trace:
-    """`given` is the first path that leads to the node. A `discount` is None if it varies.
-
-    `shares` is [cycle, state], and `earned` has each kind of amount, discounted, by cycle; both
-    start at cycle 0. `time_in` counts cycles as `count` says, without discounting.
-    """
-
-    node: str
-    given: dict[str, str]
-    cycles: int
-    count: str
-    discount: dict[str, float | None]
-    cost: float = 0.0
-    effect: float = 0.0
-    payoff: float | None = field(default=None, metadata=OPTIONAL)
-    loss: float | None = field(default=None, metadata=OPTIONAL)
-    time_in: dict[str, float]
-    shares: Array = field(metadata=HIDDEN, repr=False)
-    earned: dict[str, Array] = field(metadata=HIDDEN, repr=False)
-
-    @property
-    def name(self) -> str:
-        return ", ".join(self.given.values()) or self.node
-
-
-@dataclass
-class Cohorts(Part):
-    cohorts: list[Trace]
-    cohorts_complete: bool
-
-
-def cohorts_of(policy: TreePolicy, rows: int | None) -> Cohorts | None:
-    ahead = policy.graph.unfolded.below(policy.graph.top)
-    found = [at for at in ahead if policy.vertices[at].node.cohort and policy.possible(at)]
-    if not found:
-        return None
-    ways: dict[int, tuple[int, int]] = {}
-    for at in ahead:
-        for branch, child in enumerate(policy.vertices[at].children):
-            ways.setdefault(child, (at, branch))
-    weighed = arrivals(policy.bound, weighed=True, totals=False)
-    traces = []
-    for at in found[:rows]:
-        index, row = policy.positions[at]
-        traces.append(_trace(policy, at, _path(policy, at, ways), weighed[index].reach[row]))
-    return Cohorts(traces, len(traces) == len(found))
-
-
-def _path(policy: TreePolicy, at: int, ways: dict[int, tuple[int, int]]) -> dict[str, str]:
-    steps = []
-    while at in ways:
-        at, branch = ways[at]
-        if (node := policy.vertices[at].node).kind in ("decision", "chance"):
-            steps.append((node.name, node.branches[branch].label))
-    return dict(reversed(steps))
-
-
-def _trace(policy: TreePolicy, at: int, given: dict[str, str], reach: Array) -> Trace:
-    vertex = policy.vertices[at]
-    cohort = vertex.node.cohort
-    assert cohort is not None
-    weights = reach / reach.sum() if reach.size > 1 else np.ones(reach.shape)
-
-    def averaged(values: Array) -> Array:
-        """Over the continuous nodes above."""
-        return (weights * values).sum(tuple(range(-weights.ndim, 0)))
-
-    early, time = COUNTS[cohort.count], np.zeros(len(cohort.states))
-    trace: list[Array] = []
-    amounts: dict[str, list[Array]] = {}
-    rates: dict[str, set[float]] = {}
-    for block in policy.bound.cycle_blocks(vertex):
-        shares, part = averaged(block.shares), averaged(block.part)
-        time += part @ (early * shares[:-1] + (1 - early) * shares[1:])
-        trace.append(shares[bool(trace) :])
-        for key, amount in block.earned.items():
-            amounts.setdefault(key, [np.zeros(1)]).append(averaged(amount))
-            rate = block.discount[key]
-            rates.setdefault(key, set()).update([float(rate.min()), float(rate.max())])
-    shares = np.concatenate(trace)
-    earned = {key: np.concatenate(parts) for key, parts in amounts.items()}
-    return Trace(
-        node=vertex.node.name,
-        given=given,
-        cycles=len(shares) - 1,
-        count=cohort.count,
-        discount={key: min(found) if len(found) == 1 else None for key, found in rates.items()},
-        **{key: float(amount.sum()) for key, amount in earned.items()},
-        time_in=dict(zip(cohort.state_names, time.tolist(), strict=True)),
-        shares=shares,
-        earned=earned,
-    )

@@ -6,9 +6,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, cast
 
-from bayesdec_cli.analyses.averaged.result import Averaged
+from bayesdec_cli.analyses.averaged.result import AVERAGED, Averaged
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.policy.frontier import Frontier
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.chart import Chart
 from bayesdec_cli.show.document import (
@@ -53,11 +52,11 @@ class AveragedPage(Page[Averaged, Averaged]):
 
     @cached_property
     def _base(self) -> Document:
-        """The recommended policy at the base case, but with the averaged frontier."""
-        described, frontier = self.part.described, self.part.answer.strategies
-        if frontier is not None and isinstance(described, Solution):
-            parts = [frontier if isinstance(part, Frontier) else part for part in described.parts]
-            described = replace(described, parts=tuple(parts))
+        """The recommended policy at the base case, but with the averaged frontier and breakdown."""
+        described = self.part.described
+        if isinstance(described, Solution):
+            others = [part for part in described.parts if not isinstance(part, AVERAGED)]
+            described = replace(described, parts=(*self.part.answer.parts, *others))
         return Document(described, self.pages)
 
     @property
@@ -194,12 +193,12 @@ class AveragedPage(Page[Averaged, Averaged]):
             yield from SolutionPage(replace(page.part, policy=steps), part, self.pages).policy()
         else:
             yield from page.policy("Policy, with its chances and values at the base case")
-        if part.answer.strategies:
-            yield from page_of(part.answer.strategies, part, self.pages).blocks()
+        for section in part.answer.parts:
+            yield from page_of(section, part, self.pages).blocks()
         page = SolutionPage(described, described, self.pages)
         rest = [*page.outline(), *page.risk(), *page.information()]
         for section in described.parts:
-            if not isinstance(section, Frontier):
+            if not isinstance(section, AVERAGED):
                 rest += page_of(section, described, self.pages).blocks()
         if rest:
             yield Heading("At the base case")
