@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, cast, overload
+from typing import Any, Literal, TypeAlias, cast, overload
 
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import Names
@@ -40,13 +40,19 @@ def load(
     data: File | None = None,
     *,
     allow: Iterable[File] = (),
+    scenario: str | None = None,
 ) -> Problem:
     """Read a problem from a file (`-` is standard input) or from a mapping with the same keys.
 
     `set` gives parameters other values, also in a problem that is already loaded. `data` is a
     CSV file or a workbook to use in place of the problem's own. A problem reads only tables under
-    its own folder or the working folder; `allow` opens further folders to it.
+    its own folder or the working folder; `allow` opens further folders to it. `scenario` names one
+    of the problem's scenarios, whose settings then hold wherever `set` has none.
     """
+    if scenario is not None:
+        from bayesdec_cli.analyses.scenarios import model_under
+
+        return model_under(model_of(load(source, set, data, allow=allow)), scenario).problem
     if isinstance(source, Problem):
         if data is not None:
             raise ProblemError("data can be replaced only while a file is read", source.place)
@@ -99,6 +105,26 @@ def solve(
 
 
 @one_thread()
+def scenarios(
+    problem: Loadable,
+    given: Seen = (),
+    *,
+    rows: int | None = 100,
+    seed: int = SEED,
+    base_case: bool = False,
+) -> Result:
+    """The answer in each of the problem's scenarios, found as `solve` finds it.
+
+    Where all have weights, also the best first choice for everyone, and what tailoring gains.
+    """
+    from bayesdec_cli.analyses.scenarios import compare_scenarios
+
+    model = model_of(load(problem), _given(given))
+    request = Request(model.given, rows, seed=seed)
+    return compare_scenarios(model, request, base_case)
+
+
+@one_thread()
 def risk_set(problem: Loadable, *, limit: int | None = None) -> RulesResult:
     """Every pure rule with its risk in each state, or the first `limit` of them."""
     return cast(RulesResult, model_of(load(problem)).risk_set(limit))
@@ -134,7 +160,7 @@ def sensitivity(
     problem: Loadable,
     given: Seen = (),
     *,
-    draws: int,
+    draws: int | Literal["all"],
     groups: Sequence[Sequence[str]] = (),
     wtp: Sequence[float] = (),
     rows: int | None = 100,
@@ -148,7 +174,7 @@ def sensitivity(
     given: Seen = (),
     *,
     vary: Sequence[str] = (),
-    draws: int | None = None,
+    draws: int | Literal["all"] | None = None,
     groups: Sequence[Sequence[str]] = (),
     wtp: Sequence[float] = (),
     points: int | None = None,
@@ -161,6 +187,7 @@ def sensitivity(
     `NAME=LOW:HIGH`, tabulated at `points` values each. `draws` samples the parameters'
     distributions instead, and prices learning each one, each of `groups`, and each of the
     file's studies. `wtp` has the values of the willingness to pay for the acceptability curves.
+    With a ready sample, `draws="all"` uses each row once.
     """
     model = model_of(load(problem), _given(given))
     if draws is not None:
@@ -195,7 +222,7 @@ def report(
     problem: Loadable,
     given: Seen = (),
     *,
-    draws: int | None = None,
+    draws: int | Literal["all"] | None = None,
     groups: Sequence[Sequence[str]] = (),
     wtp: Sequence[float] = (),
     seed: int = SEED,

@@ -3,6 +3,7 @@
 `JointSampler` goes through the parameters in order (ancestral sampling), so a distribution may name
 another parameter that has one. It gives random draws, or the quantiles at given normal scores.
 Correlated parameters are the quantiles at scores that are first mixed (see `model.correlation`).
+The columns of a ready sample go together, a row at a time, and each row is used equally often.
 
 Some values may be impossible, such as one that makes a probability 1.2. `Screen` leaves those out
 and counts them, which truncates the joint distribution to where the model holds. A case in which
@@ -14,7 +15,7 @@ proportion to its likelihood, so those that are kept are independent and equally
 
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Beta
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Dirichlet
+from bayesdec_cli.distributions.ready_sample import SampleColumn
 from bayesdec_cli.model.correlation import connected
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem
@@ -62,6 +64,7 @@ class JointSampler:
 
     `wholes` are the things that have a distribution, with the parameters in each: a Dirichlet or a
     multi_normal has one for each part. A Dirichlet is drawn at once, and any other part by itself.
+    `ready` has the columns of a ready sample, which has so many `rows`.
     """
 
     def __init__(self, parameters: Parameters) -> None:
@@ -69,12 +72,17 @@ class JointSampler:
         self.formulas: dict[str, Formula] = {}
         self.wholes: dict[str, list[str]] = {}
         self._drawn_as: dict[str, list[str]] = {}
+        self.ready: dict[str, Array] = {}
         for name, parameter in parameters.declared.items():
-            if parameter.distribution is not None:
+            if isinstance(column := parameter.distribution, SampleColumn):
+                self.formulas[name], self.wholes[name] = column, [name]
+                self.ready[name] = column.rows
+            elif parameter.distribution is not None:
                 self.formulas[name] = parameter.distribution
                 unit = name if parameter.part is None else name.partition(".")[0]
                 self._drawn_as.setdefault(unit, []).append(name)
                 self.wholes.setdefault(parameter.whole or unit, []).append(name)
+        self.rows = batch_size(self.ready) if self.ready else 0
         # A distribution that names its own parameter means the base value.
         self._needs = {
             name: (p.distribution.names if p.distribution else p.needs) - {name}
@@ -90,7 +98,7 @@ class JointSampler:
         """The uncertain parameters, in sets that are independent if `marginals` are to be had."""
         closure, uncertain = self.parameters.closure, self.formulas.keys()
         tied = ([*one.names, *closure(one.needs) & uncertain] for one in self.parameters.copulas)
-        return connected([*self._drawn_as.values(), *tied])
+        return connected([*self._drawn_as.values(), *tied, *filter(None, [[*self.ready]])])
 
     @cached_property
     def _order(self) -> tuple[str, ...]:
@@ -98,7 +106,10 @@ class JointSampler:
 
     @cached_property
     def axes(self) -> list[str]:
-        """What each score of a point belongs to. A Dirichlet's last part needs none."""
+        """What each score of a point belongs to. A Dirichlet's last part needs none.
+
+        Nor does a ready sample, whose rows are not found from scores.
+        """
         unit_of = {name: unit for unit, names in self._drawn_as.items() for name in names}
         units = dict.fromkeys(unit_of[name] for name in self._order if name in unit_of)
         return [unit for unit in units for _ in range(max(len(self._drawn_as[unit]) - 1, 1))]
@@ -117,6 +128,8 @@ class JointSampler:
 
     def marginals(self) -> dict[str, tuple[float, float]] | None:
         """Each parameter's mean and sd; None unless the `blocks` are independent and proper."""
+        if self.ready:
+            return None
         values, found = self.parameters.resolve(), {}
         for name, formula in self.formulas.items():
             named = self.parameters.closure(formula.names - {name})
@@ -126,6 +139,23 @@ class JointSampler:
             mean, sd = (float(x if part is None else x[part]) for x in (bound.mean, bound.sd))
             found[name] = mean, sd
         return found
+
+    def count(self, draws: int | Literal["all"]) -> int:
+        """How many draws to take. More than its rows would add nothing to a ready sample alone."""
+        if draws != "all":
+            return min(draws, self.rows) if self.ready and not self.axes else draws
+        if not self.ready:
+            hint = "give a number, as in --draws 10000, or name a sample under 'draws'"
+            raise ProblemError("--draws all needs a ready sample", hint=hint)
+        return self.rows
+
+    def _rows(self, count: int, seed: list[int]) -> Array:
+        """The sample's rows in their order, if each is wanted once; else shuffled, in rounds."""
+        if count == self.rows or not self.ready:
+            return np.arange(self.rows)
+        rng = np.random.default_rng([*seed, len(self.parameters.declared) + 1])
+        rounds = np.tile(np.arange(self.rows), (-(-count // self.rows), 1))
+        return rng.permuted(rounds, axis=1).ravel()[:count]
 
     def draw(self, count: int, seed: list[int]) -> dict[str, Array]:
         """Each has a random stream of its own, so that fixing one leaves the others' draws."""
@@ -137,6 +167,7 @@ class JointSampler:
         return self._ancestral(
             lambda name, bound: bound.draw(rng(name), count),
             lambda name: rng(name).standard_normal(count),
+            self._rows(count, seed),
         )
 
     def at_scores(self, scores: Array) -> dict[str, Array]:
@@ -145,6 +176,7 @@ class JointSampler:
         return self._ancestral(
             lambda name, bound: _quantiles(bound, iter(scores[first[name] :])),
             lambda name: scores[first[name]],
+            self._rows(scores.shape[-1], [SEED]),
         )
 
     def covered(self, model: Model[Problem]) -> Model[Problem]:
@@ -154,12 +186,16 @@ class JointSampler:
         return model.covering(self.draw(_COVERING_DRAWS, [SEED]))
 
     def _ancestral(
-        self, take: Callable[[str, Distribution], Array], score: Callable[[str], Array]
+        self, take: Callable[[str, Distribution], Array], score: Callable[[str], Array], rows: Array
     ) -> dict[str, Array]:
-        """`take` gives a parameter's values, or `score` its unmixed scores if it is correlated."""
+        """`take` gives a parameter's values, or `score` its unmixed scores if it is correlated.
+
+        `rows` are those of the ready sample.
+        """
         declared, values = self.parameters.declared, self.parameters.resolve()
         parts = {name: names for names in self._drawn_as.values() for name in names}
-        drawn: dict[str, Array] = {}
+        drawn = {name: column[rows] for name, column in self.ready.items()}
+        values |= drawn
         mixed: dict[str, Array] = {}
         for name in self._order:
             formula = self.formulas.get(name)
@@ -177,7 +213,7 @@ class JointSampler:
                 for member in parts[name]:
                     part = declared[member].part
                     values[member] = drawn[member] = found if part is None else found[part]
-        return {name: drawn[name] for name in parts}
+        return {name: drawn[name] for name in (*parts, *self.ready)}
 
 
 def _mixed(correlations: Array, scores: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import solve_averaged
@@ -34,7 +34,7 @@ class Finding(NamedTuple):
 class DrawsRequest(NamedTuple):
     """The options of `sensitivity --draws`. Without a `count`, as many are taken as are quick."""
 
-    count: int | None
+    count: int | Literal["all"] | None
     groups: Sequence[Sequence[str]]
     wtp: Sequence[float]
 
@@ -55,6 +55,7 @@ def survey(model: Model[Problem], seed: int, draws: DrawsRequest) -> list[Findin
 def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
     from bayesdec_cli.analyses.draws import JointSampler
     from bayesdec_cli.analyses.robust.analysis import analyse
+    from bayesdec_cli.analyses.scenarios import compare_scenarios
     from bayesdec_cli.analyses.sensitivity.acceptability import check_prices
     from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic, to_price
     from bayesdec_cli.analyses.sensitivity.sweeps import sweep
@@ -73,13 +74,15 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
         return solve_averaged(model, request)
 
     def drawn() -> Result:
-        count = draws.count or _affordable(model)
+        count = draws.count or JointSampler(parameters).rows or _affordable(model)
         return probabilistic(model, count, draws.groups, seed, averaged(), draws.wtp)
 
     yield (
         "The answer in detail",
         averaged if parameters.uncertain else partial(model.solve, request),
     )
+    if model.problem.scenarios and model.problem.scenario is None:
+        yield "Scenarios", partial(compare_scenarios, model, request, False)
     if ranged or model.states:
         heading = "One-way sensitivity analysis: would the decision change?"
         yield heading, partial(sweep, model, [], None, _MOST_ROWS)

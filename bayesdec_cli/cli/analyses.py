@@ -20,6 +20,7 @@ _NEVER_CUT = ("options", "profile", "information")
 _SHARED = (
     options.file,
     options.settings,
+    options.scenario,
     options.data,
     options.allow,
     click.option(
@@ -46,7 +47,13 @@ class Analysis(click.Command):
     def result(self, params: dict[str, Any], loaded: "Problem | None" = None) -> "Result":
         """Run on the parsed `params`; `loaded` spares reading the same file again."""
         source = loaded if loaded and not params["data"] else params["file"]
-        problem = api.load(source, dict(params["settings"]), params["data"], allow=params["allow"])
+        problem = api.load(
+            source,
+            dict(params["settings"]),
+            params["data"],
+            allow=params["allow"],
+            scenario=params["scenario"],
+        )
         own = {name: params[name] for name in self._own}
         cut = _format(params) != "csv" or (params["table"] or "").lower() in _NEVER_CUT
         if "rows" in own and own["rows"] is None and cut:
@@ -78,9 +85,7 @@ def _format(params: dict[str, Any]) -> str:
 
 @click.command(cls=Analysis)
 @options.given
-@click.option(
-    "--base-case", is_flag=True, help="Hold each parameter at its value, and do not average."
-)
+@options.base_case
 @click.option("--explain", is_flag=True, help="Show the working, as a textbook would.")
 @click.option("--evpi", multiple=True, metavar="NAME", help="Price this chance node (repeatable).")
 @click.option(
@@ -104,6 +109,24 @@ def solve(problem: "Problem", **chosen: Any) -> "Result":
       bayesdec solve oil.yaml --given survey=absent
     """
     return api.solve(problem, **chosen)
+
+
+@click.command(cls=Analysis)
+@options.given
+@options.base_case
+@options.rows
+@options.seed
+def scenarios(problem: "Problem", **chosen: Any) -> "Result":
+    """Solve each scenario, and show them side by side.
+
+    Where all have weights, also gives the best single choice for everyone, and what tailoring the
+    choice to each scenario gains.
+
+    \b
+    Example:
+      bayesdec scenarios vaccine.yaml --base-case
+    """
+    return api.scenarios(problem, **chosen)
 
 
 @click.command("risk-set", cls=Analysis)
@@ -155,7 +178,10 @@ def minimax(problem: "Problem", **chosen: Any) -> "Result":
 )
 @click.option("--points", type=click.IntRange(2), metavar="N", help="Values along each --vary.")
 @click.option(
-    "--draws", type=click.IntRange(2), metavar="N", help="Sample the parameters' distributions."
+    "--draws",
+    type=options.DrawCount(2),
+    metavar="N",
+    help="Sample the parameters' distributions; 'all' takes each row of a ready sample.",
 )
 @options.groups
 @options.wtp
@@ -165,7 +191,7 @@ def minimax(problem: "Problem", **chosen: Any) -> "Result":
 def sensitivity(problem: "Problem", **chosen: Any) -> "Result":
     """Find where the decision would change.
 
-    By default, moves each parameter that has a range from end to end.
+    By default, moves each parameter that has a range or a distribution from end to end.
 
     \b
     Examples:
@@ -198,5 +224,5 @@ def robust(problem: "Problem", **chosen: Any) -> "Result":
 
 ANALYSES = {
     str(command.name): command
-    for command in (solve, risk_set, admissible, minimax, sensitivity, robust)
+    for command in (solve, scenarios, risk_set, admissible, minimax, sensitivity, robust)
 }

@@ -29,10 +29,11 @@ _NOT_WRITTEN = ".bif .csv .dne .html .json .net .pdf .png .svg .trex .xdsl .xlsx
 @options.output
 @options.given
 @options.settings
+@options.scenario
 @options.data
 @click.option(
     "--draws",
-    type=click.IntRange(2),
+    type=options.DrawCount(2),
     metavar="N",
     help="Draws of the parameters' distributions (10,000; fewer where each is slow).",
 )
@@ -45,6 +46,7 @@ def report(
     file: Path,
     output: Path | None,
     settings: list[tuple[str, str]],
+    scenario: str | None,
     data: Path | None,
     allow: tuple[Path, ...],
     force: bool,
@@ -58,7 +60,7 @@ def report(
     Example:
       bayesdec report oil.yaml -o oil.html
     """
-    problem = api.load(file, dict(settings), data, allow=allow)
+    problem = api.load(file, dict(settings), data, allow=allow, scenario=scenario)
     if output and not force:
         check_output(output, problem.files, HTML)
     with progress_bar():

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,6 +30,13 @@ def _amounts(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
     return [click.FLOAT.convert(item, option, ctx) for item in items]
 
 
+class DrawCount(click.IntRange):
+    """A number of draws, or `all` for each row of a ready sample."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return "all" if str(value).lower() == "all" else super().convert(value, param, ctx)
+
+
 file = click.argument("file", type=PATH)
 settings = click.option(
     "--set",
@@ -38,7 +46,13 @@ settings = click.option(
     callback=_pairs,
     help="Give a parameter another value (repeatable).",
 )
-data = click.option("--data", type=PATH, help="A CSV file to use as the problem's data.")
+scenario = click.option("--scenario", metavar="NAME", help="Apply this scenario's settings.")
+base_case = click.option(
+    "--base-case", is_flag=True, help="Hold each parameter at its value, and do not average."
+)
+data = click.option(
+    "--data", type=PATH, help="A CSV file or a workbook to use as the problem's data."
+)
 given = click.option(
     "--given",
     multiple=True,

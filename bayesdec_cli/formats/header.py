@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesdec_cli.core.errors import POINTS, Faults, Place, ProblemError
 from bayesdec_cli.core.expression import Expression, Number
+from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, whole
 from bayesdec_cli.formats.files import Folder
 from bayesdec_cli.formats.parameters import PARAMETER, parameter_names, read_parameters
@@ -29,6 +30,7 @@ from bayesdec_cli.formats.schema import (
     ref,
 )
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode
+from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Comparator, Utility
 
 if TYPE_CHECKING:
@@ -52,6 +54,8 @@ HEADER_KEYS = {
     "comparator": Key(TEXT, "the option that increments are measured from; else the cheapest"),
     "parameters": Key(either(_PARAMETERS, list_of(_PARAMETERS)), "named numbers, or files of them"),
     "tables": Key(map_of(ref("lookup table")), "numbers looked up by age or cycle"),
+    "draws": Key(either(TEXT, ref("sample file"), map_of(list_of(NUMBER))), "a ready sample"),
+    "scenarios": Key(map_of(either(TEXT, ref("scenario"))), "named settings of the parameters"),
     "population": Key(NUMBER, "how many the decision affects; 1 by default"),
     "studies": Key(map_of(ref("study")), "trials or surveys that could be run before deciding"),
     "functions": Key(map_of(NUMBER), "the file's own functions, such as area(r): pi * r^2"),
@@ -124,17 +128,27 @@ def read_header(
         from bayesdec_cli.formats.lookups import read_lookups
 
         common["lookups"] = read_lookups(fields["tables"], context.folder, context.dialects)
-    common["remarks"] = tuple(text for one in context.dialects for text in one.remarks)
     if "functions" in fields:
         from bayesdec_cli.formats.functions import read_functions
 
         tables = common.get("lookups", {})
         common["lookups"] = tables | read_functions(fields["functions"], tables)
-    names = [*parameter_names(fields.get("parameters")), *later]
+    declared = parameter_names(fields.get("parameters"))
+    sampled = _ready_sample(fields["draws"], declared, context) if "draws" in fields else {}
+    common["remarks"] = tuple(text for one in context.dialects for text in one.remarks)
+    names = [*declared, *sampled, *later]
     lookups = common.get("lookups")
     common["parameters"] = read_parameters(fields.get("parameters"), Scope(names, lookups))
+    if sampled:
+        common["parameters"] = Parameters({**common["parameters"].declared, **sampled})
     # These take no part in the model, so their formulas are not collected.
     apart = Scope(common["parameters"].declared, lookups)
+    if "scenarios" in fields:
+        from bayesdec_cli.formats.scenarios import read_scenarios
+
+        with context.faults:
+            scope = Scope(names, lookups)
+            common["scenarios"] = read_scenarios(fields["scenarios"], common["parameters"], scope)
     if "population" in fields:
         with context.faults:
             common["population"] = _population(fields["population"], apart)
@@ -143,6 +157,12 @@ def read_header(
 
         common["studies"] = read_studies(fields["studies"], apart, context.faults)
     return common, Scope(names, lookups, context.formulas)
+
+
+def _ready_sample(node: YamlNode, taken: list[str], context: ReadContext) -> dict[str, Parameter]:
+    from bayesdec_cli.formats.ready_sample import read_ready_sample
+
+    return read_ready_sample(node, Names("parameter", taken), context.folder, context.dialects)
 
 
 def _population(node: YamlNode, scope: Scope) -> Number:

@@ -118,7 +118,11 @@ def _offer_earlier_reading(context: ReadContext) -> None:
 def with_settings(problem: Problem, settings: Mapping[str, object]) -> Problem:
     """The problem with some parameters set, its numbers checked at those values."""
     if settings:
-        problem = replace(problem, parameters=read_settings(problem, settings))
+        parameters = read_settings(problem, settings)
+        # A setting on the command line also holds in every scenario.
+        names = [*map(parameters.names.spelling, settings)]
+        scenarios = {name: one.overruled(names) for name, one in problem.scenarios.items()}
+        problem = replace(problem, parameters=parameters, scenarios=scenarios)
         problem = model_of(problem).covering({}).problem
     model_of(problem).validate()
     return problem
@@ -153,6 +157,8 @@ def _with_files_read(root: YamlMapping, context: ReadContext) -> YamlMapping:
 def problem_schema() -> Schema:
     # Importing a reader declares its blocks.
     import bayesdec_cli.formats.lookups
+    import bayesdec_cli.formats.ready_sample
+    import bayesdec_cli.formats.scenarios
     import bayesdec_cli.formats.studies  # noqa: F401
 
     kinds = [kind_named(name) for name in dict.fromkeys(MARKERS.values())]

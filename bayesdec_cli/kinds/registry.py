@@ -82,6 +82,10 @@ def document_of(result: Result) -> "Document":
             from bayesdec_cli.show.pages.sensitivity import SensitivityPage
 
             return Document(result, [SensitivityPage, ProbabilisticPage])
+        case "scenarios":
+            from bayesdec_cli.show.pages.scenarios import ScenariosPage
+
+            return Document(result, [ScenariosPage])
         case "robust":
             from bayesdec_cli.show.pages.robust import RobustPage
 

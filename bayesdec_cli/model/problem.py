@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.core.errors import Place
+from bayesdec_cli.core.errors import Place, ProblemError
 from bayesdec_cli.core.expression import Definition, Expression, Function, Number
+from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.studies import Study
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
+    from bayesdec_cli.model.scenarios import Scenario
 
 # As written, under the keys `payoff`, `loss`, `cost` and `effect`.
 Amounts: TypeAlias = Mapping[str, Number]
@@ -65,10 +67,13 @@ class Problem:
     parameters: Parameters = field(default_factory=Parameters)
     # The file's tables and its own functions.
     lookups: Mapping[str, Function | Definition] = field(default_factory=dict)
-    # How rows and cells of the files of `lookups` were read that could be read otherwise.
+    # How rows and cells of its files, other than `data`, were read that could be read otherwise.
     remarks: tuple[str, ...] = ()
     # The expressions that were read, apart from those of the parameters.
     formulas: tuple[Expression, ...] = ()
+    scenarios: Mapping[str, "Scenario"] = field(default_factory=dict)
+    # The one that has been applied to the parameters.
+    scenario: str | None = None
     expect: Place | None = None
     sign: int = 1
     utility: Utility | None = None
@@ -89,6 +94,19 @@ class Problem:
     def at(self, values: Mapping[str, float]) -> Self:
         """A copy with other base values."""
         return replace(self, parameters=self.parameters.set(values))
+
+    def under(self, scenario: str) -> Self:
+        """A copy with the settings of one of its scenarios."""
+        if self.scenario is not None:
+            if scenario in Names("scenario", [self.scenario]):
+                return self
+            raise ProblemError(f"the scenario '{self.scenario}' is applied already")
+        if not self.scenarios:
+            raise ProblemError("the problem has no scenarios", self.place)
+        name = Names("scenario", self.scenarios).spelling(scenario)
+        own = self.scenarios[name]._replace(weight=None)
+        parameters = own.applied(self.parameters)
+        return replace(self, parameters=parameters, scenarios={name: own}, scenario=name)
 
     def expressions(self) -> Iterator[Expression]:
         """Every formula that it holds."""

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.result import OPTIONAL, Part
+from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.increments import Increment, comparator_of, differences
 
@@ -111,22 +111,30 @@ class Strategy:
 
 @dataclass
 class Frontier(Part):
-    """Strategies by rising cost; `frontier_complete` is false where some are left out."""
+    """Strategies by rising cost; `frontier_complete` is false where some are left out.
+
+    `first_options` has the cost and effect of each first option, with the best later choices.
+    """
 
     willingness_to_pay: float
     frontier: list[Strategy]
     frontier_complete: bool
     comparator: str | None = field(default=None, metadata=OPTIONAL)
     increments: dict[str, Increment] | None = field(default=None, metadata=OPTIONAL)
+    first_options: dict[str, tuple[float, float]] = field(
+        default_factory=dict, metadata=HIDDEN, compare=False, repr=False
+    )
 
     def with_increments(
         self, problem: Problem, options: Sequence[str], outcomes: Mapping[str, Array], given: bool
     ) -> "Frontier":
         """From the `cost` and `effect` [option, 1] of the first options, among `outcomes`."""
+        pairs = zip(*(outcomes[key].ravel().tolist() for key in ("cost", "effect")), strict=True)
+        known = replace(self, first_options=dict(zip(options, pairs, strict=True)))
         if (at := comparator_of(problem, options, outcomes, given)) is None:
-            return self
+            return known
         [found] = differences(outcomes, at, self.willingness_to_pay).increments(options, at)
-        return replace(self, comparator=options[at], increments=found)
+        return replace(known, comparator=options[at], increments=found)
 
 
 def frontier_of(

@@ -110,6 +110,10 @@ def _seen(given: Given, step: Step) -> Given:
 
 def averaged_frontier(evaluator: Evaluator, samples: Samples, rows: int | None) -> Frontier:
     frontier = _strategies(evaluator, samples, rows)
+    frontier.first_options = {
+        option: _plan(samples, samples.outcomes, at)[:2]
+        for at, option in enumerate(samples.outcomes.options)
+    }
     if found := mean_increments(evaluator.problem, samples, bool(evaluator.model.given)):
         frontier.comparator = samples.outcomes.options[found.comparator]
         frontier.increments = found.means

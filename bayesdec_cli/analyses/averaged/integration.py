@@ -3,10 +3,11 @@
 A point's weight is its likelihood times its importance weight (see `points`). Points are added in
 rounds, until each mean is accurate and the choice is clear. Where the evidence is so telling that
 few points count, they are first moved to the posterior's moments (adaptive importance sampling).
+The mean over a ready sample is the plain one over its rows, which has no error.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -105,13 +106,18 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
     if model.simulates(base):
         hint = "to average over one, make it an unknown, under 'prior'"
         raise ConvergenceError("each value would need a posterior by Monte Carlo", hint=hint)
+    if sampler.ready and not dimensions:
+        return _over_rows(evaluator, sampler)
     dear = evaluator.one_by_one(base) or _integrates_each_case(model.problem)
     # Far out in a tail, a posterior is slow to find, and a policy has no points or outcomes.
     fixed_outcomes = model.outcome_inputs.isdisjoint(base)
-    widened = dimensions <= FEW and fixed_outcomes and not (dear or evaluator.grids)
+    widened = (
+        dimensions <= FEW and fixed_outcomes and not (dear or evaluator.grids or sampler.ready)
+    )
     events = RareEvents(evaluator.bends, sampler)
-    proposal = Proposal.around(dimensions, widened, events.design_points() * fixed_outcomes)
-    for count in _counts(evaluator, base, dear, widened):
+    rare = events.design_points() if fixed_outcomes and not sampler.ready else []
+    proposal = Proposal.around(dimensions, widened, rare)
+    for count in _in_whole_samples(_counts(evaluator, base, dear, widened), sampler.rows):
         for move in range(_MOST_MOVES + 1):
             scores, logs = proposal.points(count, [seed, count, move])
             values = sampler.at_scores(scores)
@@ -136,6 +142,23 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
             what = f"the value of '{option}'" if option else "the value"
             raise ConvergenceError(f"{what} has so long a tail that it seems to have no mean")
     return found._replace(unmet=events.unmet(values))
+
+
+def _over_rows(evaluator: Evaluator, sampler: JointSampler) -> Integral:
+    values = sampler.draw(sampler.rows, [SEED])
+    fixed, logs, left_out = _solved(evaluator, values, np.zeros(sampler.rows))
+    if not (weights := normalised(logs)).any():
+        raise ConvergenceError("the evidence rules out every row of the sample")
+    if (evaluator.later or evaluator.grids) and not fixed.policy:
+        fixed = best_fixed(evaluator, values, weights)
+    attitude = shared_attitude(evaluator.problem, values)
+    return _judged(Samples(values, fixed.folded, attitude, weights, batches=1), fixed, left_out)
+
+
+def _in_whole_samples(counts: Iterator[int], rows: int) -> Iterable[int]:
+    """Beside a ready sample, each copy of the points uses each of its `rows` equally often."""
+    step = COPIES * rows
+    return dict.fromkeys(-(-count // step) * step for count in counts) if rows else counts
 
 
 def _counts(evaluator: Evaluator, base: Values, dear: bool, widened: bool) -> Iterator[int]:

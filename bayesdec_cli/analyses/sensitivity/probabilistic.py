@@ -8,7 +8,7 @@ with the later choices that are best on average. Information is priced against t
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class Probabilistic(Result):
 
 def probabilistic(
     model: Model[Problem],
-    draws: int,
+    asked: int | Literal["all"],
     groups: Sequence[Sequence[str]],
     seed: int,
     solved: Averaged | None = None,
@@ -125,11 +125,12 @@ def probabilistic(
 
     `wtp` has the values of the willingness to pay for the acceptability curves.
     """
-    if draws < 2:
+    if asked != "all" and asked < 2:
         raise ProblemError("--draws must be 2 or more")
     problem = model.problem
     check_prices(problem, wtp)
     sampler = JointSampler(problem.parameters)
+    draws = sampler.count(asked)
     learnable = to_price(problem, sampler.wholes, groups)
     evaluator = Evaluator(sampler.covered(model))
     evaluator.check(draws, {n: evaluator.base_values[n] for n in sampler.formulas}, "lower --draws")
@@ -212,7 +213,9 @@ def probabilistic(
         acceptability=curves,
         studies=studies or None,
         nested_quantities=nested(quantities),
-        remarks=_remarks(evaluator, samples, found, draws, error) + [FORGETS] * chosen.forgets,
+        remarks=_sample_remarks(sampler, draws)
+        + _remarks(evaluator, samples, found, draws, error)
+        + [FORGETS] * chosen.forgets,
         quantities=quantities,
         watched=watched(free, lambda path: apart(*quantities[path].interval)),
         willingness_to_pay=price,
@@ -324,6 +327,17 @@ def _increments(
             # As among all the options, a tie is shared.
             one.probability_cost_effective = float(np.sign(benefit).mean() + 1) / 2
     return options[found.comparator], found.means
+
+
+def _sample_remarks(sampler: JointSampler, draws: int) -> list[str]:
+    if not sampler.ready:
+        return []
+    rows = f"{sampler.rows:,} rows of the ready sample"
+    if draws < sampler.rows:
+        return [f"{draws:,} of the {rows} are taken at random; --draws all takes them all."]
+    if draws > sampler.rows:
+        return [f"The {rows} are used more than once, with other draws of the other parameters."]
+    return [f"Each of the {rows} is used once; errors say how far another such sample may differ."]
 
 
 def _remarks(
