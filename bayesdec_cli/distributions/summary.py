@@ -30,6 +30,8 @@ _SLIGHT = 1e-6
 _SLOPE_STEP, _SETTLED, _MOST_STEPS = 1e-4, 1e-8, 25
 # An end is moved to a bound if they are within this share of the piece, with the second between.
 _BESIDE_BOUND, _NOTHING_BETWEEN = 1e-5, 1e-7
+# Near the ends of a set, the log density of n draws strays by up to this over the root of n.
+_NOISE = 40.0
 
 
 @dataclass
@@ -178,6 +180,8 @@ def _highest_density(
         marginal, Empirical
     ):
         found = _trimmed(marginal, x, logs, height, level, spikes)
+    if isinstance(marginal, Empirical) and len(found) > 1:
+        found = _bridged(found, x, logs, height - _NOISE / np.sqrt(marginal.count))
     # A pole that holds next to nothing is neither a piece of the set nor the mode.
     if len(found) > 1 and (slight := np.diff(marginal.cdf(found))[:, 0] < _SLIGHT).any():
         found = found[~slight]
@@ -193,6 +197,13 @@ def _highest_density(
     alone = [[at, at] for at in shown if not ((found[:, 0] <= at) & (at <= found[:, 1])).any()]
     two_poles = not spikes and logs[0] > logs[1] and logs[-1] > logs[-2] and logs[0] == logs[-1]
     return None if two_poles else mode, sorted(found.tolist() + alone)
+
+
+def _bridged(pieces: Array, x: Array, logs: Array, floor: float) -> Array:
+    """The pieces, joined wherever the log density between two stays above `floor`."""
+    gaps = zip(pieces[:-1, 1], pieces[1:, 0], strict=True)
+    apart = [logs[(x > low) & (x < high)].min(initial=np.inf) < floor for low, high in gaps]
+    return np.column_stack([pieces[[True, *apart], 0], pieces[[*apart, True], 1]])
 
 
 def _level_set(marginal: Distribution, x: Array, logs: Array, height: float) -> Array:

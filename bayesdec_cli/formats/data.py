@@ -5,7 +5,7 @@ whole rows asks `read_columns`, and one with categories asks `read_counts`.
 """
 
 from collections.abc import Iterable, Sequence
-from copy import copy
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -164,9 +164,7 @@ def _without_choices(node: YamlMapping) -> tuple[YamlMapping, Fields]:
     kept = [pair for pair in node.pairs() if pair[0].text.lower() not in choices]
     if not choices or not any(isinstance(value, YamlList) for _, value in kept):
         return node, {}
-    columns = copy(node)
-    columns.keys, columns.values = map(list, zip(*kept, strict=True))
-    return columns, choices
+    return YamlMapping(node.source, node.line, node.column, [*chain(*kept)]), choices
 
 
 def _names_file(node: YamlMapping) -> bool:

@@ -8,13 +8,18 @@ E[u(the best action's amount - c)] equals the utility of deciding now (LaValle, 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from bayesdec_cli.core.algebra import call, substitute
 from bayesdec_cli.core.arrays import Array, Value, stack
+from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Term, evaluate
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
+from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.numerics.roots import find_root
@@ -72,6 +77,8 @@ class PosteriorUtility:
         term, extended = self.scored(loss, centre.squeeze())
         score = extended.mean(term, label)
         found = self._inverse(score, centre)
+        if isinstance(attitude, ExponentialUtility) and line and not np.isfinite(found).all():
+            return _with_remote(found, line, attitude.tolerance)
         if label in beliefs.errors:
             moved = self._inverse(score + beliefs.errors[label], centre)
             beliefs.errors[label] = np.abs(moved - found).item()
@@ -101,6 +108,29 @@ class PosteriorUtility:
         # The gain in the certain equivalent is the price under constant risk aversion.
         near = now - self.certain_loss(informed, "evpi")
         return _rising_root(excess, near, 0.1, _PRICE_TOLERANCE).item() if near > 0 else 0.0
+
+
+def _with_remote(found: Array, line: tuple[Value, Value, Distribution], tolerance: Value) -> Array:
+    """Fills in the cases of a + b x whose expected utility rests on a far tail of x.
+
+    The density times the utility is integrated in logs, about its own peak.
+    """
+    *numbers, marginal = line
+    constant, slope, tolerance = np.broadcast_arrays(*numbers, tolerance, found)[:3]
+    found = found.copy()
+    for case in np.flatnonzero(~np.isfinite(found)).tolist():
+        x = marginal.member(case) if marginal.batch_shape else marginal
+        if x.discrete or not x.closed_form:
+            break
+        tilted = partial(_log_tilted, x, slope[case] / tolerance[case])
+        with suppress(ProblemError):
+            total = Tabulated(tilted, float(x.low), float(x.high)).log_total
+            found[case] = constant[case] + tolerance[case] * total
+    return found
+
+
+def _log_tilted(x: Distribution, rate: float, at: Array) -> Array:
+    return x.logpdf(at) + rate * at
 
 
 def _or_worst(score: Array) -> Array:

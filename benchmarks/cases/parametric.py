@@ -57,6 +57,20 @@ def lifetimes(model, rows, folder):
     return write(folder, LIFETIMES + model)
 
 
+def logistic(rows, folder):
+    """Ten coefficients under flat priors, with a price to sweep."""
+    rng, names = np.random.default_rng(0), [f"x{at}" for at in range(1, 10)]
+    x = rng.normal(size=(rows, 9))
+    y = rng.logistic(size=rows) < x @ rng.normal(0, 0.4, 9) - 0.5
+    header = ",".join([*names, "y"])
+    np.savetxt(folder / "data.csv", np.c_[x, y], "%.4g", ",", header=header, comments="")
+    lines = [LIFETIMES.replace(LIFETIMES.splitlines()[1] + "\n", ""), "prior:"]
+    lines += [f"  b{at}: flat" for at in range(10)]
+    predictor = " + ".join(["b0", *(f"b{name[1:]} * {name}" for name in names)])
+    lines += [f"likelihood: bernoulli(inv_logit({predictor}))"]
+    return write(folder, "\n".join([*lines, "payoff: {keep: 700 * inv_logit(b0), sell: price}"]))
+
+
 def two_samples(size, folder):
     return write(folder, LIFETIMES.partition("data:")[0] + SUMMARY.replace("SIZE", str(size)))
 
@@ -87,6 +101,12 @@ CASES = [
     Case("lindley", sample("lindley"), peers=PINGOUIN),
     Case("proportion", sample("proportion"), peers=PINGOUIN),
     Case("a million rows, conjugate", partial(lifetimes, CONJUGATE, 10**6), floors=5),
+    Case("logistic regression, 1,000 rows", partial(logistic, 1000), floors=15),
+    Case(
+        "logistic regression, 100,000 rows",
+        partial(logistic, 100_000),
+        peers=(Peer("statsmodels, the maximum alone", "statsmodels_logit.py", target=0.5),),
+    ),
 ]
 
 # Statistical problems have no graph to convert.
@@ -99,6 +119,7 @@ FAMILIES = [
     Family("two unknowns: rows", partial(lifetimes, WEIBULL), 20, 10**4, COMMANDS + METHODS),
     Family("three unknowns: rows", partial(lifetimes, STUDENT), 20, 1000, SOLVE),
     Family("three unknowns: size of a summary", two_samples, 10, 1000, SOLVE),
+    Family("logistic regression: rows", logistic, 100, 10**4, COMMANDS),
     Family("three models: rows", partial(lifetimes, MODELS), 20, 1000, COMMANDS),
     Family("intrinsic factors: rows", partial(lifetimes, INTRINSIC), 20, 1000, SOLVE),
     Family("arms of a trial", arms, 2, 20, SOLVE),

@@ -16,8 +16,9 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, logsumexp, softmax
 from bayesdec_cli.inference.parametric.density import BayesUpdate
-from bayesdec_cli.inference.parametric.modes import Modes
+from bayesdec_cli.inference.parametric.modes import Modes, moved_peak
 from bayesdec_cli.inference.parametric.monte_carlo import LEAST_EFFECTIVE, SampledPosterior
+from bayesdec_cli.inference.parametric.space import Space
 from bayesdec_cli.inference.parametric.tempering import effective_size
 from bayesdec_cli.inference.posterior import WeightedDraws
 
@@ -28,13 +29,17 @@ _POINTS_EACH, _MOST_COEFFICIENTS = 2, 2000
 _NEGLIGIBLE = _DRAWS**-0.5
 # The terms of the density that sampling from the exact one would be allowed.
 _EXACT_WORK = 1e8
+_STRAIGHTER = 1e3
 
 
 def by_expansion(modes: Modes, seed: int) -> BayesUpdate | None:
     """None unless there is one smooth mode, about which a polynomial fits."""
-    space, (peak, *others) = modes.space, modes.peaks
-    if others or not peak.sharp:
+    if len(modes.peaks) > 1 or not modes.peaks[0].sharp:
         return None
+    # The search's lines draw in the tails, which would bend a quadratic.
+    lines = [line._replace(scale=_STRAIGHTER * line.scale) for line in modes.space.lines]
+    space = Space(modes.space.density, lines)
+    peak = moved_peak(modes.peaks[0], modes.space, space)
     rng, size = np.random.default_rng(seed), len(space.names)
 
     def excess(z: Array) -> Array:

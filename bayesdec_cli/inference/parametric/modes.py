@@ -231,10 +231,11 @@ def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
     centres = np.array([*wide.values(top.centre).values()])
     space = centred(wide, centres, top.root * wide.jacobians(top.centre)[:, None])
     points = space.positions(drawn) if drawn else None
-    return Modes(space, [_moved(peak, wide, space) for peak in peaks], len(found) == 1, points)
+    return Modes(space, [moved_peak(peak, wide, space) for peak in peaks], len(found) == 1, points)
 
 
-def _moved(peak: Peak, old: Space, new: Space) -> Peak:
+def moved_peak(peak: Peak, old: Space, new: Space) -> Peak:
+    """The same peak on other lines."""
     centre = new.positions(old.values(peak.centre))
     ratios = old.jacobians(peak.centre) / new.jacobians(centre)
     height = peak.height - float(np.log(ratios).sum())

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import call, substitute, term_of
+from bayesdec_cli.core.algebra import call, term_of
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, listing, note
 from bayesdec_cli.core.expression import CONSTANTS, Call, Expression, Number, names_in, names_of
@@ -28,6 +28,7 @@ from bayesdec_cli.formats.expressions import (
     require_name,
     whole,
 )
+from bayesdec_cli.formats.grammar import term_text
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import (
     NUMBER,
@@ -93,6 +94,7 @@ SAMPLING_KEYS = {
 
 
 _BETA = re.compile(r"(?i)beta\( *(?:a *= *)?(\d*\.?\d+) *, *(?:b *= *)?(\d*\.?\d+) *\)")
+_ENDLESS = {"inf": np.inf, "-inf": -np.inf}
 _DENSITY = re.compile(r"(?i)density *\(")
 PRIOR = Key(map_of(either(TEXT, map_of(NUMBER))), "each unknown's distribution before the data")
 LIKELIHOOD = Key(TEXT, "the distribution of each observation, or of x if it names n")
@@ -233,7 +235,7 @@ def _by_formula(name: str, node: YamlNode, scope: Scope) -> Formula | None:
         raise ProblemError("a density takes a formula, and perhaps its range", node, hint)
     height, *ends = written.arguments
     numbers: list[Number] = [scope.compile(height, node)]
-    numbers += (scope.compile(substitute(end, {"inf": np.inf}), node) for end in ends)
+    numbers += (_ENDLESS.get(term_text(end)) or scope.compile(end, node) for end in ends)
     if name in names_of(*numbers[1:]):
         raise ProblemError(f"the range of {name} cannot name {name}", node)
     return Formula(ByFormula, dict(zip(ByFormula.domains, numbers, strict=False)), node.text, node)
