@@ -1,7 +1,8 @@
 """A distribution as a file states it: a family, whose arguments may name parameters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,20 +23,44 @@ from bayesdec_cli.distributions.mixture import Mixture
 
 
 class Stated(NamedTuple):
-    """A number that the file gave, or that follows from it, and what it must be."""
+    """A number that the file gave, or that follows from it, and what it must be.
+
+    One that is fitted to some `inputs` has `why_not`, which words the fault and a hint from those.
+    """
 
     what: str
     number: Number
     domain: Domain
+    why_not: Callable[..., tuple[str, str]] | None = None
+    inputs: tuple[Number, ...] = ()
 
     def check(self, values: Values, place: Place | None, hint: str | None = None) -> None:
-        value = evaluate(self.number, values)
+        value = evaluate(self.number, values, checked=self.why_not is None)
         failed: Array = np.logical_not(self.domain.holds(value))
         if failed.any():
             case = failing_case(failed, names_of(self.number), values)
-            found = f"{first_where(failed, value):.7g}{case}"
-            message = f"{self.what} must be {self.domain.words}, not {found}"
-            raise ProblemError(message, place, hint, cases=failed)
+            message = f"{self.what} must be {self.domain.words}, not {first_where(failed, value):.7g}"
+            if self.why_not:
+                inputs = [first_where(failed, evaluate(one, values)) for one in self.inputs]
+                with np.errstate(all="ignore"):
+                    message, hint = self.why_not(*inputs)
+            raise ProblemError(message + case, place, hint, cases=failed)
+
+
+class Recipe(NamedTuple):
+    """Makes a distribution from a flat list of numbers: each family's, then a mixture's weights."""
+
+    families: tuple[tuple[type[Distribution], int], ...]
+
+    @property
+    def label(self) -> str:
+        """Different for different recipes."""
+        return " + ".join(f"{family.__qualname__}/{count}" for family, count in self.families)
+
+    def __call__(self, *numbers: Value) -> Distribution:
+        rest = iter(numbers)
+        parts = [family(*islice(rest, count)) for family, count in self.families]
+        return Mixture([*rest], parts, stated=True) if len(parts) > 1 else parts[0]
 
 
 class Formula:
@@ -78,6 +103,18 @@ class Formula:
     @property
     def proper(self) -> bool:
         return self.family.proper
+
+    def flattened(self) -> tuple[Recipe, dict[str, Number], list[Stated]]:
+        """Its recipe, the numbers that this takes, and what all its components have stated."""
+        if len(self.components) < 2:
+            (only,) = self.components or (self,)
+            recipe = Recipe(((only.family, len(only.arguments)),))
+            return recipe, dict(only.arguments), [*only.stated]
+        parts = list(enumerate(self.components, 1))
+        numbers = {f"{key} {at}": x for at, part in parts for key, x in part.arguments.items()}
+        stated = [one for formula in (self, *self.components) for one in formula.stated]
+        recipe = Recipe(tuple((part.family, len(part.arguments)) for _, part in parts))
+        return recipe, numbers | dict(self.arguments), stated
 
     def unchecked(self, values: Values) -> Distribution:
         """The distribution, whose arguments may be out of bounds where it is not `valid`."""

@@ -4,52 +4,49 @@ Each is a call whose arguments are the point and all the distribution's numbers,
 batches as any function does. Where those numbers make no distribution, its value is undefined.
 """
 
-from itertools import islice
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.algebra import term_of
-from bayesdec_cli.core.arrays import Value
+from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression, Function, Term
 from bayesdec_cli.distributions.base import Distribution, Domain
-from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.mixture import Mixture
+from bayesdec_cli.distributions.derived import score_of
+from bayesdec_cli.distributions.formula import Formula, Recipe
 from bayesdec_cli.distributions.parts import Vector
 
-_METHODS = {
-    "cdf": "cdf",
-    "survival": "sf",
-    "density": "pdf",
-    "hazard": "hazard",
-    "quantile": "quantile",
+_ANSWERS: dict[str, Callable[[Distribution, Value], Array]] = {
+    "cdf": lambda found, x: found.cdf(x),
+    "survival": lambda found, x: found.sf(x),
+    "density": lambda found, x: found.pdf(x),
+    "hazard": lambda found, x: found.hazard(x),
+    "quantile": lambda found, p: found.quantile(p),
+    # No file names this one, which correlated nodes need.
+    "score": score_of,
 }
 
 
 class _Query(NamedTuple):
-    """`families` has each component, with its number of arguments.
-
-    The numbers are those arguments, then a mixture's weights, and then one for each of `domains`.
-    """
+    """Its numbers are those of the `recipe`, and then one that must lie in each of `domains`."""
 
     kind: str
-    families: tuple[tuple[type[Distribution], int], ...]
+    recipe: Recipe
     domains: tuple[Domain, ...]
 
     def __call__(self, x: Value, *numbers: Value) -> Value:
-        rest = iter(numbers)
-        found, *others = [family(*islice(rest, count)) for family, count in self.families]
-        if others:
-            found = Mixture([*islice(rest, len(self.families))], [found, *others], stated=True)
+        own = len(numbers) - len(self.domains)
+        found = self.recipe(*numbers[:own])
         defined = found.valid & ~np.isnan(x)
-        for domain, number in zip(self.domains, rest, strict=True):
+        for domain, number in zip(self.domains, numbers[own:], strict=True):
             defined = defined & domain.holds(number)
         if self.kind == "quantile":
             defined = defined & (x >= 0) & (x <= 1)
         if not defined.any():
             return np.full(defined.shape, np.nan)
-        return np.where(defined, getattr(found, _METHODS[self.kind])(x), np.nan)
+        return np.where(defined, _ANSWERS[self.kind](found, x), np.nan)
 
 
 def query(kind: str, formula: Formula, at: Term) -> Call:
@@ -57,21 +54,10 @@ def query(kind: str, formula: Formula, at: Term) -> Call:
     if issubclass(formula.family, Vector):
         message = f"{kind} needs the distribution of one number, and a {formula.family.name} is not"
         raise ProblemError(message, formula.place)
-    parts = formula.components or (formula,)
-    numbers = [number for part in parts for number in part.arguments.values()]
-    if len(parts) > 1:
-        numbers += formula.arguments.values()
-    own = {*map(term_of, numbers)}
-    stated = [
-        one
-        for part in parts
-        for one in part.stated
-        if isinstance(one.number, Expression) and one.number.term not in own
-    ]
-    numbers += [one.number for one in stated]
-    families = tuple((part.family, len(part.arguments)) for part in parts)
-    apply = _Query(kind, families, tuple(one.domain for one in stated))
+    recipe, arguments, stated = formula.flattened()
+    terms = [*map(term_of, arguments.values())]
+    stated = [s for s in stated if isinstance(s.number, Expression) and s.number.term not in terms]
+    apply = _Query(kind, recipe, tuple(one.domain for one in stated))
+    terms += [term_of(one.number) for one in stated]
     # Fingerprints know a function by its name, so that must tell the families apart.
-    name = f"{kind} of {' + '.join(f'{family.name}/{count}' for family, count in families)}"
-    function = Function(apply, len(numbers) + 1, len(numbers) + 1)
-    return Call(name, (at, *map(term_of, numbers)), (), function)
+    return Call(f"{kind} of {recipe.label}", (at, *terms), (), Function(apply))

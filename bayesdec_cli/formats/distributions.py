@@ -6,6 +6,7 @@ such as by mean and sd, each as expressions for the family's own arguments. The 
 `Formula`, whose arguments may name parameters.
 """
 
+import math
 import re
 from typing import NamedTuple, Protocol
 
@@ -23,10 +24,13 @@ from bayesdec_cli.distributions.base import (
     Distribution,
     Domain,
 )
+from bayesdec_cli.distributions.derived import Truncated
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.mixture import Mixture
 from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Parted, Vector
+from bayesdec_cli.distributions.percentiles import FITS
 from bayesdec_cli.formats.grammar import parse_term
+from bayesdec_cli.formats.percentiles import by_two_percentiles, level_of, metalog_through
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
 FAMILIES: dict[str, type[Distribution]] = {
@@ -66,6 +70,8 @@ OTHER_NAMES = {
     "generalized_gamma": "gen_gamma",
     "generalised_gamma": "gen_gamma",
     "llogis": "log_logistic",
+    "truncated": "truncate",
+    "multivariate_normal": "multi_normal",
     "chi2": "chi_square",
     "triangle": "triangular",
     "beta_pert": "pert",
@@ -196,7 +202,7 @@ FORMS: dict[str, list[Signature]] = {
 _DUE = "a distribution, such as normal(0, 1)"
 _CONJUGATE = ("beta", "gamma", "inv_gamma")
 _NEARLY_IMPROPER = "for a prior that says nothing, write jeffreys, or a small number such as 1e-9"
-_KNOWN = Names("distribution", [*FAMILIES, *DISGUISED])
+_KNOWN = Names("distribution", [*FAMILIES, *DISGUISED, "metalog", "truncate", "multi_normal"])
 _SPELLINGS = {
     name.replace("_", ""): OTHER_NAMES.get(name, name) for name in (*_KNOWN, *OTHER_NAMES)
 }
@@ -357,9 +363,19 @@ def _number(term: Term, node: Scalar, scope: Scope) -> Number:
 def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
     name = _family_name(call)
     assert name is not None
+    if name == "multi_normal":
+        hint = (
+            "under 'parameters' or 'prior', write b: {distribution: multi_normal, mean: {x: 0, y: 1}, "
+            "covariance: [[1], [0.5, 2]]}; chance nodes are joined by 'correlation'"
+        )
+        raise ProblemError("a multi_normal has its 'mean' and 'covariance' beside it", node, hint)
+    if name in ("metalog", "truncate"):
+        return (_metalog if name == "metalog" else _truncated)(call, node, scope)
     family = FAMILIES[DISGUISED.get(name, name)]
     if issubclass(family, Parted):
         return _parted(family, call, node, scope)
+    if any(key.lower() != "median" and level_of(key) is not None for key, _ in call.keywords):
+        return _by_percentiles(name, family, call, node, scope)
     own = [] if name in DISGUISED else [Signature(family.domains, tuple(family.domains))]
     form, given = _match(name, own + FORMS.get(name, []), call, node)
 
@@ -376,6 +392,60 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
         constant.check({}, node, hint)
     arguments = dict(zip(family.domains, map(derived, form.own), strict=False))
     return Formula(family, arguments, node.text, node, stated=stated)
+
+
+def _by_percentiles(
+    name: str, family: type[Distribution], call: Call, node: Scalar, scope: Scope
+) -> Formula:
+    if family not in FITS or name in ("chi_square", "inv_chi_square"):
+        hint = "only a family of two arguments can; a metalog takes three or more"
+        raise ProblemError(f"{name} cannot be given by percentiles", node, hint)
+    levels = [level_of(key) for key, _ in call.keywords]
+    if call.arguments or len(levels) != 2 or None in levels:
+        hint = f"write {name}(p10=..., p90=...); a metalog goes through three or more"
+        raise ProblemError(f"{name} takes two percentiles, and nothing beside them", node, hint)
+    stated = [(key, _number(term, node, scope)) for key, term in call.keywords]
+    return by_two_percentiles(family, stated, node)
+
+
+def _metalog(call: Call, node: Scalar, scope: Scope) -> Formula:
+    hint = "write metalog(p10=45, p50=70, p90=110), with low= and high= for any bounds"
+    if call.arguments:
+        raise ProblemError("a metalog's arguments have names", node, hint)
+    others = [pair for pair in call.keywords if level_of(pair[0]) is None]
+    stated = [(k, _number(t, node, scope)) for k, t in call.keywords if level_of(k) is not None]
+    return metalog_through(stated, *_ends("metalog", others, hint, node, scope), node)
+
+
+def _truncated(call: Call, node: Scalar, scope: Scope) -> Formula:
+    hint = "write truncate(normal(2, 0.5), 1.8, inf)"
+    if len(call.arguments) != 3 and not (call.keywords and 0 < len(call.arguments) < 3):
+        raise ProblemError("truncate takes a distribution and two ends", node, hint)
+    inner = formula_of(call.arguments[0], node, scope)
+    if issubclass(inner.family, Vector):
+        raise ProblemError(f"a {inner.family.name} cannot be truncated", node)
+    given = [*zip(("low", "high"), call.arguments[1:], strict=False), *call.keywords]
+    return Truncated.formula(inner, *_ends("truncate", given, hint, node, scope), text=node.text)
+
+
+def _ends(
+    name: str, given: list[tuple[str, Term]], hint: str, node: Scalar, scope: Scope
+) -> tuple[Number, Number]:
+    """`low` and `high`, either of which may be infinite or left out."""
+    ends: dict[str, Number] = {}
+    for key, term in given:
+        meant = next((k for k in SYNONYMS.get(key.lower(), ()) if k in ("low", "high")), key.lower())
+        if meant not in ("low", "high") or meant in ends:
+            fault = "has no argument" if meant not in ends else "is twice given"
+            raise ProblemError(f"{name} {fault} '{key}'", node, hint)
+        falls = isinstance(term, Call) and term.name == "negate"
+        size = term.arguments[0] if isinstance(term, Call) and falls else term
+        endless = isinstance(size, str) and size.lower() in ("inf", "infinity")
+        if endless and size not in scope.names:
+            ends[meant] = -math.inf if falls else math.inf
+        else:
+            ends[meant] = _number(term, node, scope)
+    return ends.get("low", -math.inf), ends.get("high", math.inf)
 
 
 def _match(

@@ -1,0 +1,200 @@
+"""The member of a family of two arguments that has two given percentiles.
+
+A family of location and scale, in x or in log x, has a formula. Where one argument is a shape, the
+other follows from the lower percentile, and the shape is the bracketed root at which the upper one
+is met too. Only Fisher's F, whose percentiles are not monotone in its arguments, needs a search.
+A count x is given its percentile half way through its own probability.
+
+Every function takes batches. Where no member fits, it gives the nearest; `meets` tells which.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.distributions import continuous, discrete, lifetimes
+from bayesdec_cli.distributions.base import Distribution, special
+from bayesdec_cli.numerics.roots import find_root
+
+# The two probabilities, rising, and the values at them.
+Levels: TypeAlias = tuple[float, float]
+Fit: TypeAlias = Callable[[Levels, Array, Array], tuple[Any, Any]]
+
+# A shape is sought between these logs, to this share of its log.
+_LOG_SHAPES, _RTOL = (-9.0, 32.0), 1e-13
+# A fit meets a percentile if it is within this share of the distance between the two.
+_MET = 1e-6
+# The logs of the degrees of freedom from which F is sought, the steps, and the width of a slope.
+_LOG_DEGREES, _STEPS, _NUDGE = np.linspace(-3, 16, 58), 60, 1e-6
+
+
+def _line(z: Array, low: Array, high: Array) -> tuple[Any, Any]:
+    """The location and the scale that take the two standard values `z` to `low` and `high`."""
+    scale = (high - low) / (z[1] - z[0])
+    return low - scale * z[0], scale
+
+
+def _location_scale(family: type[Distribution], p: Levels, low: Array, high: Array) -> Any:
+    return _line(family(0, 1).quantile(np.array(p)), low, high)
+
+
+def _uniform(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    start, width = _line(np.array(p), low, high)
+    return start, start + width
+
+
+def _lognormal(p: Levels, low: Array, high: Array) -> Any:
+    return _location_scale(continuous.Normal, p, np.log(low), np.log(high))
+
+
+def _power(family: type[Distribution], p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    """The shape and the scale, where (x / scale)^shape has the family's member (1, 1)."""
+    location, spread = _line(np.log(family(1, 1).quantile(np.array(p))), np.log(low), np.log(high))
+    return 1 / spread, np.exp(location)
+
+
+def _shape(excess: Callable[[Array], Any], like: Array) -> Array:
+    """The shape at which `excess` is 0. It is above 0 for small shapes, or undefined there."""
+
+    def at(log_shape: Array) -> Array:
+        return np.nan_to_num(excess(np.exp(log_shape)), nan=np.inf, posinf=np.inf)
+
+    # Moved away from 0, so that the tolerance is one on the shape.
+    first, last = (end + 50 + 0 * like for end in _LOG_SHAPES)
+    return np.asarray(np.exp(find_root(lambda t: at(t - 50), first, last, _RTOL / 50) - 50))
+
+
+def _gamma(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    def excess(shape: Array) -> Any:
+        first, last = (continuous.Gamma(shape, 1).quantile(level) for level in p)
+        return np.log(last / first) - np.log(high / low)
+
+    shape = _shape(excess, low)
+    return shape, continuous.Gamma(shape, 1).quantile(p[1]) / high
+
+
+def _inverse_gamma(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    return _gamma((1 - p[1], 1 - p[0]), 1 / high, 1 / low)
+
+
+def _gompertz(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    hazards = -np.log1p(-np.array(p))
+
+    def log_growth(shape: Array, x: Array) -> Any:
+        """Of the cumulative hazard at a rate of 1."""
+        size = np.maximum(np.abs(shape * x), 1e-300)
+        return np.log(x * -np.expm1(-size) / size) + np.maximum(shape * x, 0)
+
+    def excess(shape: Array) -> Any:
+        return log_growth(shape, high) - log_growth(shape, low) - np.log(hazards[1] / hazards[0])
+
+    shape = find_root(excess, -50 / low, 50 / (high - low), _RTOL)
+    return shape, hazards[0] * np.exp(-log_growth(shape, low))
+
+
+def _beta(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    def b(a: Array) -> Any:
+        return special().btdtrib(a, p[0], low)
+
+    a = _shape(lambda a: p[1] - continuous.Beta(a, b(a)).cdf(high), low)
+    return a, b(a)
+
+
+def _fisher(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    """Least squares in the logs, by Levenberg and Marquardt's steps from the best of a grid."""
+    target = np.log([low, high]).reshape(2, -1).T
+
+    def logs(at: Array) -> Array:
+        family = lifetimes.F(*np.exp(at.T[..., None]))
+        return np.nan_to_num(np.log(family.quantile(np.array(p))), posinf=1e3, neginf=-1e3)
+
+    grid = np.stack(np.meshgrid(_LOG_DEGREES, _LOG_DEGREES), axis=-1).reshape(-1, 2)
+    known = logs(grid)
+    at = grid[[np.square(known - one).sum(axis=1).argmin() for one in target]]
+    miss, damping = logs(at) - target, np.full((len(at), 1, 1), 1e-6)
+    for _ in range(_STEPS):
+        slopes = np.stack([logs(at + way) - target - miss for way in _NUDGE * np.eye(2)], 1) / _NUDGE
+        normal = slopes @ slopes.swapaxes(1, 2) + damping * np.eye(2)
+        step = (np.linalg.pinv(normal) @ slopes @ miss[..., None])[..., 0]
+        tried = (at - step).clip(_LOG_DEGREES[0], _LOG_DEGREES[-1])
+        then = logs(tried) - target
+        better = np.square(then).sum(axis=1, keepdims=True) < np.square(miss).sum(1, keepdims=True)
+        at, miss = np.where(better, tried, at), np.where(better, then, miss)
+        damping = damping * np.where(better[..., None], 0.1, 10)
+        if np.abs(miss).max() < _RTOL:
+            break
+    return np.exp(at[:, 0]).reshape(low.shape), np.exp(at[:, 1]).reshape(low.shape)
+
+
+def _negative_binomial(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    def chance(r: Array, level: float, x: Array) -> Array:
+        return continuous.Beta(r, x + 0.5).quantile(level)
+
+    def excess(r: Array) -> Any:
+        return np.log(chance(r, p[1], high) / chance(r, p[0], low)) * (1 + r)
+
+    # Beyond this it is a Poisson, and its chance would round to 1.
+    r = np.minimum(_shape(lambda r: excess(np.minimum(r, 1e6 * high)), low), 1e6 * high)
+    return r, np.sqrt(chance(r, p[0], low) * chance(r, p[1], high))
+
+
+def _binomial(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    def chances(n: Array) -> list[Array]:
+        pairs = zip(p, (low, high), strict=True)
+        return [continuous.Beta(x + 0.5, n - x + 0.5).quantile(q, upper=True) for q, x in pairs]
+
+    def excess(more: Array) -> Any:
+        first, last = chances(high + np.minimum(more, 1e6 * high))
+        return np.log(last / first)
+
+    n = np.round(high + np.minimum(_shape(excess, low), 1e6 * high))
+    return n, np.mean(chances(n), axis=0)
+
+
+def _discrete_uniform(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    first, last = _uniform(p, low, high)
+    return np.round(first + 0.5), np.round(last - 0.5)
+
+
+def _pareto(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+    return _power(continuous.Pareto, p, low, high)[::-1]
+
+
+_LINES = (
+    *(continuous.Normal, continuous.Cauchy, continuous.Laplace),
+    *(continuous.Logistic, continuous.Gumbel),
+)
+FITS: dict[type[Distribution], Fit] = {
+    **{family: partial(_location_scale, family) for family in _LINES},
+    **{family: partial(_power, family) for family in (continuous.Weibull, lifetimes.LogLogistic)},
+    continuous.Uniform: _uniform,
+    continuous.Lognormal: _lognormal,
+    continuous.Pareto: _pareto,
+    continuous.Gamma: _gamma,
+    continuous.InverseGamma: _inverse_gamma,
+    continuous.Beta: _beta,
+    lifetimes.Gompertz: _gompertz,
+    lifetimes.F: _fisher,
+    discrete.NegativeBinomial: _negative_binomial,
+    discrete.Binomial: _binomial,
+    discrete.DiscreteUniform: _discrete_uniform,
+}
+
+
+def nearest_member(family: type[Distribution], p: Levels, low: Value, high: Value) -> Distribution:
+    """For `low` below `high`, both within what the family can reach."""
+    low, high = np.broadcast_arrays(np.asarray(low, dtype=float), high)
+    with np.errstate(all="ignore"):
+        return family(*FITS[family](p, low, high))
+
+
+def meets(member: Distribution, p: Levels, low: Value, high: Value) -> Array:
+    """Whether its percentiles are those that were asked for."""
+    valid = member.valid
+    safe = type(member)(*(np.where(valid, argument, 1.0) for argument in member.arguments))
+    misses = np.abs(safe.quantile(p[0]) - low) + np.abs(safe.quantile(p[1]) - high)
+    rounding = 4 * np.spacing(np.abs(low) + np.abs(high))
+    return np.asarray(valid & (misses <= _MET * np.subtract(high, low) + rounding))
