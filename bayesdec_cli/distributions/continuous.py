@@ -27,6 +27,22 @@ from bayesdec_cli.distributions.base import (
 
 # Means must not wait for scipy.
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
+_erfc = np.frompyfunc(math.erfc, 1, 1)
+# Nor need a normal's tails, up to this many: they take a tenth of a millisecond without it.
+_FEW = 2048
+
+
+def _normal_cdf(z: Array) -> Array:
+    return np.asarray(_erfc(-z / math.sqrt(2)), dtype=float) / 2
+
+
+def _normal_quantile(p: Array) -> Array:
+    from statistics import NormalDist
+
+    inside = (p > 0) & (p < 1)
+    found = np.frompyfunc(NormalDist().inv_cdf, 1, 1)(np.where(inside, p, 0.5))
+    ends = np.where(p == 0, -np.inf, np.where(p == 1, np.inf, np.nan))
+    return np.where(inside, np.asarray(found, dtype=float), ends)
 
 
 class Symmetric(Distribution):
@@ -80,10 +96,10 @@ class Normal(Symmetric):
         return -0.5 * (z * z + math.log(2 * math.pi))
 
     def _standard_cdf(self, z: Array) -> Any:
-        return special().ndtr(z)
+        return _normal_cdf(z) if np.size(z) <= _FEW else special().ndtr(z)
 
     def _standard_quantile(self, p: Array) -> Any:
-        return special().ndtri(p)
+        return _normal_quantile(p) if np.size(p) <= _FEW // 8 else special().ndtri(p)
 
     def at_score(self, z: Array) -> tuple[Array, Array]:
         return self.location + self.scale * z, self._standard_logpdf(z)

@@ -49,7 +49,9 @@ class Derived(Distribution):
     @classmethod
     def formula(cls, inner: Formula, *own: Number, text: str) -> Formula:
         recipe, numbers, stated = inner.flattened()
-        arguments = dict(zip(cls.own, own, strict=True)) | {f"of {k}": x for k, x in numbers.items()}
+        arguments = dict(zip(cls.own, own, strict=True)) | {
+            f"of {k}": x for k, x in numbers.items()
+        }
         return Formula(_over(cls, recipe), arguments, text, inner.place, stated=stated)
 
     def relations(self) -> Iterator[tuple[Array, str]]:

@@ -39,7 +39,9 @@ class Stated(NamedTuple):
         failed: Array = np.logical_not(self.domain.holds(value))
         if failed.any():
             case = failing_case(failed, names_of(self.number), values)
-            message = f"{self.what} must be {self.domain.words}, not {first_where(failed, value):.7g}"
+            message = (
+                f"{self.what} must be {self.domain.words}, not {first_where(failed, value):.7g}"
+            )
             if self.why_not:
                 inputs = [first_where(failed, evaluate(one, values)) for one in self.inputs]
                 with np.errstate(all="ignore"):

@@ -141,7 +141,9 @@ class Metalog(Distribution):
     def _logpdf(self, x: Array) -> Any:
         logit, low, high = self._logit(x), self.low, self.high
         stretch = np.where(np.isfinite(low) | np.isfinite(high), 1 / (x - low) + 1 / (high - x), 1)
-        logs = np.log(stretch / self._slope(logit)) - np.logaddexp(0, logit) - np.logaddexp(0, -logit)
+        logs = (
+            np.log(stretch / self._slope(logit)) - np.logaddexp(0, logit) - np.logaddexp(0, -logit)
+        )
         return np.where((x > low) & (x < high) & (np.abs(logit) < _FARTHEST), logs, -np.inf)
 
     def _tail(self, x: Array, upper: bool) -> Any:

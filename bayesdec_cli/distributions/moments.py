@@ -34,5 +34,8 @@ def moments_by_quantiles(distribution: Distribution, corner: Value = 0.5) -> tup
             x = distribution.quantile(p, upper) - median
             # A point so far out that its quantile is lost has no weight to speak of.
             x = np.where(np.isfinite(x), x, 0)
-            first, second = first + (weights * x).sum(axis=0), second + (weights * x * x).sum(axis=0)
+            first, second = (
+                first + (weights * x).sum(axis=0),
+                second + (weights * x * x).sum(axis=0),
+            )
     return median + first, np.sqrt(second - first**2)

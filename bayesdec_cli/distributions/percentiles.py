@@ -116,7 +116,9 @@ def _fisher(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
     at = grid[[np.square(known - one).sum(axis=1).argmin() for one in target]]
     miss, damping = logs(at) - target, np.full((len(at), 1, 1), 1e-6)
     for _ in range(_STEPS):
-        slopes = np.stack([logs(at + way) - target - miss for way in _NUDGE * np.eye(2)], 1) / _NUDGE
+        slopes = (
+            np.stack([logs(at + way) - target - miss for way in _NUDGE * np.eye(2)], 1) / _NUDGE
+        )
         normal = slopes @ slopes.swapaxes(1, 2) + damping * np.eye(2)
         step = (np.linalg.pinv(normal) @ slopes @ miss[..., None])[..., 0]
         tried = (at - step).clip(_LOG_DEGREES[0], _LOG_DEGREES[-1])
@@ -136,8 +138,9 @@ def _negative_binomial(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
     def excess(r: Array) -> Any:
         return np.log(chance(r, p[1], high) / chance(r, p[0], low)) * (1 + r)
 
-    # Beyond this it is a Poisson, and its chance would round to 1.
-    r = np.minimum(_shape(lambda r: excess(np.minimum(r, 1e6 * high)), low), 1e6 * high)
+    # Beyond these, its chance would round to 0, or to 1 as it becomes a Poisson.
+    ends = 0.01, 1e6 * high
+    r = _shape(lambda r: excess(r.clip(*ends)), low).clip(*ends)
     return r, np.sqrt(chance(r, p[0], low) * chance(r, p[1], high))
 
 

@@ -365,8 +365,8 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
     assert name is not None
     if name == "multi_normal":
         hint = (
-            "under 'parameters' or 'prior', write b: {distribution: multi_normal, mean: {x: 0, y: 1}, "
-            "covariance: [[1], [0.5, 2]]}; chance nodes are joined by 'correlation'"
+            "under 'parameters' or 'prior', write b: {distribution: multi_normal, mean: {x: 0, "
+            "y: 1}, covariance: [[1], [0.5, 2]]}; chance nodes are joined by 'correlation'"
         )
         raise ProblemError("a multi_normal has its 'mean' and 'covariance' beside it", node, hint)
     if name in ("metalog", "truncate"):
@@ -434,7 +434,9 @@ def _ends(
     """`low` and `high`, either of which may be infinite or left out."""
     ends: dict[str, Number] = {}
     for key, term in given:
-        meant = next((k for k in SYNONYMS.get(key.lower(), ()) if k in ("low", "high")), key.lower())
+        meant = next(
+            (k for k in SYNONYMS.get(key.lower(), ()) if k in ("low", "high")), key.lower()
+        )
         if meant not in ("low", "high") or meant in ends:
             fault = "has no argument" if meant not in ends else "is twice given"
             raise ProblemError(f"{name} {fault} '{key}'", node, hint)

@@ -71,6 +71,8 @@ class _TwoPercentiles(NamedTuple):
     @property
     def _reach(self) -> tuple[float, float]:
         """Values lie strictly between these."""
+        if self.family.name == "discrete_uniform":
+            return -math.inf, math.inf
         return float(self.family.low) - self.family.discrete / 2, float(self.family.high)
 
     def __call__(self, low: Value, high: Value) -> Array:
@@ -89,7 +91,9 @@ class _TwoPercentiles(NamedTuple):
             where = "0 or more" if self.family.discrete else "above 0"
             where += " and below 1" if most == 1 else ""
             at, end = (0, "above 0") if low <= least else (1, "below 1")
-            hint = f"the nearest has {_key(self.levels[at])} just {end}; or try a normal or a metalog"
+            hint = (
+                f"the nearest has {_key(self.levels[at])} just {end}; or try a normal or a metalog"
+            )
             return f"{message}: its values are {where}", hint
         member = nearest_member(self.family, self.levels, low, high)
         if not member.valid:
