@@ -3,7 +3,7 @@
 A family of location and scale, in x or in log x, has a formula. Where one argument is a shape, the
 other follows from the lower percentile, and the shape is the bracketed root at which the upper one
 is met too. Only Fisher's F, whose percentiles are not monotone in its arguments, needs a search.
-A count x is given its percentile half way through its own probability.
+A count's percentile may fall anywhere within its own probability; the middle is tried first.
 
 Every function takes batches. Where no member fits, it gives the nearest; `meets` tells which.
 """
@@ -23,12 +23,14 @@ from bayesdec_cli.numerics.roots import find_root
 Levels: TypeAlias = tuple[float, float]
 Fit: TypeAlias = Callable[[Levels, Array, Array], tuple[Any, Any]]
 
-# A shape is sought between these logs, to this share of its log.
-_LOG_SHAPES, _RTOL = (-9.0, 32.0), 1e-13
+# A shape is sought between these, to this share of itself.
+_LEAST_SHAPE, _MOST_SHAPE, _RTOL = 1e-4, 1e14, 1e-13
 # A fit meets a percentile if it is within this share of the distance between the two.
 _MET = 1e-6
 # The logs of the degrees of freedom from which F is sought, the steps, and the width of a slope.
-_LOG_DEGREES, _STEPS, _NUDGE = np.linspace(-3, 16, 58), 60, 1e-6
+_LOG_DEGREES, _STEPS, _NUDGE = np.linspace(-3, 16, 58), 300, 1e-6
+# Where within the probability of each count the two percentiles are put, from its middle.
+_WITHIN = np.reshape(np.meshgrid(*[[0, -0.2, 0.2, -0.4, 0.4, -0.49, 0.49]] * 2), (2, -1))
 
 
 def _line(z: Array, low: Array, high: Array) -> tuple[Any, Any]:
@@ -56,14 +58,14 @@ def _power(family: type[Distribution], p: Levels, low: Array, high: Array) -> tu
     return 1 / spread, np.exp(location)
 
 
-def _shape(excess: Callable[[Array], Any], like: Array) -> Array:
+def _shape(excess: Callable[[Array], Any], like: Array, most: Value = _MOST_SHAPE) -> Array:
     """The shape at which `excess` is 0. It is above 0 for small shapes, or undefined there."""
 
     def at(log_shape: Array) -> Array:
         return np.nan_to_num(excess(np.exp(log_shape)), nan=np.inf, posinf=np.inf)
 
     # Moved away from 0, so that the tolerance is one on the shape.
-    first, last = (end + 50 + 0 * like for end in _LOG_SHAPES)
+    first, last = (np.log(end) + 50 + 0 * like for end in (_LEAST_SHAPE, most))
     return np.asarray(np.exp(find_root(lambda t: at(t - 50), first, last, _RTOL / 50) - 50))
 
 
@@ -99,7 +101,9 @@ def _beta(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
     def b(a: Array) -> Any:
         return special().btdtrib(a, p[0], low)
 
-    a = _shape(lambda a: p[1] - continuous.Beta(a, b(a)).cdf(high), low)
+    # Vast shapes are slow, and a beta is then so nearly normal that this bounds them.
+    most = 100 * (1 + (high / _location_scale(continuous.Normal, p, low, high)[1]) ** 2)
+    a = _shape(lambda a: p[1] - continuous.Beta(a, b(a)).cdf(high), low, most)
     return a, b(a)
 
 
@@ -126,7 +130,7 @@ def _fisher(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
         better = np.square(then).sum(axis=1, keepdims=True) < np.square(miss).sum(1, keepdims=True)
         at, miss = np.where(better, tried, at), np.where(better, then, miss)
         damping = damping * np.where(better[..., None], 0.1, 10)
-        if np.abs(miss).max() < _RTOL:
+        if ((np.abs(miss).max(axis=1) < _RTOL) | (damping.ravel() > 1 / _RTOL)).all():
             break
     return np.exp(at[:, 0]).reshape(low.shape), np.exp(at[:, 1]).reshape(low.shape)
 
@@ -191,7 +195,12 @@ def nearest_member(family: type[Distribution], p: Levels, low: Value, high: Valu
     """For `low` below `high`, both within what the family can reach."""
     low, high = np.broadcast_arrays(np.asarray(low, dtype=float), high)
     with np.errstate(all="ignore"):
-        return family(*FITS[family](p, low, high))
+        if not family.discrete:
+            return family(*FITS[family](p, low, high))
+        below, above = _WITHIN.reshape(2, -1, *[1] * low.ndim)
+        tried = family(*FITS[family](p, low + below, high + above))
+        first = meets(tried, p, low, high).argmax(axis=0)[None]
+        return family(*(np.take_along_axis(a, first, axis=0)[0] for a in tried.arguments))
 
 
 def meets(member: Distribution, p: Levels, low: Value, high: Value) -> Array:

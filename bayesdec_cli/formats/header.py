@@ -5,7 +5,7 @@ the file's expressions. Trees and diagrams then note their amounts in a `Ledger`
 whether the file speaks of losses or of payoffs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +59,7 @@ HEADER_KEYS = {
     "population": Key(NUMBER, "how many the decision affects; 1 by default"),
     "studies": Key(map_of(ref("study")), "trials or surveys that could be run before deciding"),
     "functions": Key(map_of(NUMBER), "the file's own functions, such as area(r): pi * r^2"),
+    "correlation": Key(list_of(ANY), "pairs with the correlation of their scores: [[a, b, 0.6]]"),
     "expect": Key(map_of(ANY), "commands, each with a part of the JSON that it must give"),
 }
 
@@ -102,11 +103,16 @@ class ReadContext:
 
 
 def read_header(
-    root: YamlMapping, fields: Fields, context: ReadContext, later: Iterable[str] = ()
+    root: YamlMapping,
+    fields: Fields,
+    context: ReadContext,
+    later: Iterable[str] = (),
+    nodes: Sequence[str] = (),
 ) -> tuple[dict[str, Any], Scope]:
     """The arguments that every Problem takes, and the scope of its expressions.
 
-    `later` are names that get their values only while solving, such as `cycle`.
+    `later` are names that get their values only while solving, such as `cycle`. `correlation` may
+    name `nodes` as well as parameters; any such pairs are then among the arguments.
     """
     if "format" in fields and whole(fields["format"], "format", 1) > FORMAT_VERSION:
         message = f"this version of bayesdec reads format {FORMAT_VERSION}"
@@ -149,6 +155,12 @@ def read_header(
         with context.faults:
             scope = Scope(names, lookups)
             common["scenarios"] = read_scenarios(fields["scenarios"], common["parameters"], scope)
+    if "correlation" in fields:
+        from bayesdec_cli.formats.correlation import read_correlation
+
+        found = read_correlation(fields["correlation"], apart, common["parameters"], nodes)
+        common["parameters"], between_nodes = found
+        common |= {"correlation": between_nodes} if between_nodes else {}
     if "population" in fields:
         with context.faults:
             common["population"] = _population(fields["population"], apart)

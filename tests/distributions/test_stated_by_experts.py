@@ -11,6 +11,7 @@ from scipy import integrate, stats
 
 from bayesdec_cli.core.errors import ProblemError, Source
 from bayesdec_cli.distributions.lifetimes import F, GeneralisedGamma, Gompertz, LogLogistic
+from bayesdec_cli.distributions.percentiles import FITS
 from bayesdec_cli.formats.distributions import read_distribution
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.yaml_nodes import Scalar
@@ -70,8 +71,7 @@ def test_a_gompertz_has_its_mean_and_may_leave_a_share_alive():
 
 @pytest.mark.parametrize(
     "family",
-    "normal cauchy laplace logistic gumbel uniform lognormal weibull log_logistic pareto gamma "
-    "inv_gamma gompertz beta".split(),
+    [family.name for family in FITS if not family.discrete and family is not F],
 )
 @few
 @given(st.floats(1, 45), st.floats(10, 54), st.floats(0.001, 0.5), st.floats(0.02, 0.9))
@@ -93,7 +93,11 @@ def test_an_f_is_found_from_its_percentiles(df1, df2):
 
 @pytest.mark.parametrize(
     "text",
-    ["negative_binomial(p10=2, p90=20)", "binomial(p10=12, p90=18)", "discrete_uniform(p10=-3, p90=9)"],
+    [
+        "negative_binomial(p10=2, p90=20)",
+        "binomial(p10=12, p90=18)",
+        "discrete_uniform(p10=-3, p90=9)",
+    ],
 )
 def test_counts_are_found_from_their_percentiles(text):
     due = [*map(float, re.findall(r"=(-?\d+)", text))]
@@ -150,7 +154,8 @@ def test_anything_may_be_truncated():
     mixed = bound("truncate(0.5 * uniform(0, 2) + 0.5 * uniform(0, 4), high=b)", b=np.array([2, 4]))
     assert mixed.cdf(1) == pytest.approx([0.5, 0.375])
     assert mixed.mean == pytest.approx([1, 1.5], rel=1e-3)
-    assert bound("truncate(truncate(triangular(0, 1, 4), 0, 9), -1, 5)").mean == pytest.approx(5 / 3)
+    twice = bound("truncate(truncate(triangular(0, 1, 4), 0, 9), -1, 5)")
+    assert twice.mean == pytest.approx(5 / 3)
     assert bound("truncate(cauchy(0, 1), 0, inf)").mean == np.inf
     assert bound("truncate(cauchy(0, 1), 0, 1)").mean == pytest.approx(np.log(4) / np.pi)
     assert pickle.loads(pickle.dumps(mixed)).cdf(1) == pytest.approx([0.5, 0.375])
