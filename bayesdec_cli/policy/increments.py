@@ -58,6 +58,16 @@ class Differences(NamedTuple):
         trade = np.sign(self.cost) * np.sign(self.effect) > 0
         return np.divide(self.cost, self.effect, out=np.full(trade.shape, np.nan), where=trade)
 
+    def ordered_icer(self, saves: Array) -> Array:
+        """The ICER, carried on to 0 and to infinity where one of the two dominates.
+
+        The ratios of a more effective option and of one that `saves` [option, 1] run opposite
+        ways, so those of the other sort are NaN.
+        """
+        cost, effect = (np.where(saves, -x, x) for x in (self.cost, self.effect))
+        ends = np.where(effect > cost, 0.0, np.where(effect < cost, np.inf, np.nan))
+        return np.where(np.isnan(icer := self.icer), ends, np.where(effect > 0, icer, np.nan))
+
     def figures(self) -> dict[str, Array]:
         """By the keys of an `Increment`."""
         cost, effect, net_benefit = self

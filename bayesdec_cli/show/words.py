@@ -48,6 +48,11 @@ def rounded(value: float, error: float | None) -> float:
     return round(value, -math.floor(math.log10(error)))
 
 
+def rounded_share(share: float, draws: int) -> float:
+    """A share of so many independent draws, to the digits that they support."""
+    return rounded(share, math.sqrt(max(share * (1 - share), 0) / draws))
+
+
 def with_error(value: float, error: float | None) -> str:
     """`814.9 ± 0.4`; the number alone where the error is too small to show in it."""
     if not error or number(value + error) == number(value - error):

@@ -63,7 +63,8 @@ class SweepCurve(NamedTuple):
 class Swept:
     """One parameter, moved with the others at their base values.
 
-    `extremes` are the least and greatest of what is watched, anywhere in the range.
+    `extremes` are the least and greatest of what is watched, anywhere in the range. With a
+    comparator, each other option's ICER and incremental net benefit have their swings too.
     """
 
     base: float | None
@@ -71,6 +72,8 @@ class Swept:
     high: SweepPoint
     extremes: list[float]
     swing: float
+    icer_swing: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
+    net_benefit_swing: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
     switches: list[Switch]
     switches_complete: bool
     curve: SweepCurve = field(metadata=HIDDEN, repr=False)
@@ -127,6 +130,7 @@ class Sensitivity(Result):
     one_way: OneWay | None = field(metadata=OPTIONAL)
     two_way: TwoWay | None = field(metadata=OPTIONAL)
     remarks: list[str]
+    willingness_to_pay: float | None = field(metadata=HIDDEN)
     base: Evaluation = field(metadata=HIDDEN, repr=False)
     gradual: bool = field(metadata=HIDDEN)
 

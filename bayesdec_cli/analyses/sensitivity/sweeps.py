@@ -7,7 +7,7 @@ two-way map of the best choice.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -69,6 +69,7 @@ class _Comparison(NamedTuple):
     """Increments at every point are from the `comparator` of the base case, if there is one."""
 
     problem: Problem
+    base: Evaluation
     comparator: int | None
 
     def differences(self, values: Values, folded: Evaluation) -> Differences | None:
@@ -83,6 +84,22 @@ class _Comparison(NamedTuple):
         if self.comparator is None or (found := self.differences(values, folded)) is None:
             return [None] * len(folded.loss)
         return found.increments(folded.options, self.comparator)
+
+    def swings(self, along: Differences | None) -> dict[str, Any]:
+        """How far each option's ICER and incremental net benefit move `along` a parameter."""
+        if along is None or (start := self.differences({}, self.base)) is None:
+            return {}
+        icer = along.ordered_icer((start.cost < 0) & (start.effect < 0))
+        others = {at: name for at, name in enumerate(self.base.options) if at != self.comparator}
+        return {
+            key: {name: _width(curves[at]) for at, name in others.items()}
+            for key, curves in (("icer_swing", icer), ("net_benefit_swing", along.net_benefit))
+        }
+
+
+def _width(curve: Array) -> float:
+    least, most = extremes(curve)
+    return most - least if most > least else 0.0
 
 
 def sweep(
@@ -125,7 +142,7 @@ def _sweep(
 
     path = watched(base, moves)
     comparator = comparator_of(problem, base.options, base.outcomes, bool(model.given))
-    compared = _Comparison(problem, comparator)
+    compared = _Comparison(problem, base, comparator)
     swept = {span.name: _swept(span.name, found[span.name], path, compared) for span in spans}
     one_way = two_way = None
     if points and len(spans) == 1:
@@ -148,6 +165,7 @@ def _sweep(
         one_way=one_way,
         two_way=two_way,
         remarks=remarks,
+        willingness_to_pay=None if comparator is None else float(worth_at(problem, {})),
         base=base,
         gradual=bool(evaluator.grids),
     )
@@ -226,15 +244,17 @@ def _swept(name: str, trace: _Trace, path: str, compared: _Comparison) -> Swept:
     (x, folded, _), base, switches, complete = trace
     least, most = extremes(answer(folded, path, compared.problem.sign))
     low, high = _points(name, x[[0, -1]], taken(folded, np.array([0, -1])), compared)
+    along = compared.differences({name: x}, folded)
     return Swept(
         base=base,
         low=low,
         high=high,
         extremes=[least, most],
         swing=most - least,
+        **compared.swings(along),
         switches=switches,
         switches_complete=complete,
-        curve=SweepCurve(x, folded, compared.differences({name: x}, folded)),
+        curve=SweepCurve(x, folded, along),
     )
 
 

@@ -1,4 +1,4 @@
-"""Cost and effect over draws: increments, the plane, acceptability curves, and the EVPI by price."""
+"""Cost and effect over draws: increments, the plane, acceptability curves and the EVPI."""
 
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -62,7 +62,7 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
     def _totals(self) -> Iterator[Block]:
         shown = dict(list(self.part.totals.items())[:MOST_SHOWN])
         rows = [
-            [name, *(cell for x in both for cell in _with_interval(x.mean, x.error, x.interval))]
+            [name, *(cell for x in both for cell in with_interval(x.mean, x.error, x.interval))]
             for name, both in shown.items()
         ]
         yield Heading("Mean cost and effect")
@@ -75,8 +75,8 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
         rows = [
             [
                 name,
-                *_with_interval(one.cost, one.cost_error, one.cost_interval),
-                *_with_interval(one.effect, one.effect_error, one.effect_interval),
+                *with_interval(one.cost, one.cost_error, one.cost_interval),
+                *with_interval(one.effect, one.effect_error, one.effect_interval),
             ]
             for name, one in shown.items()
         ]
@@ -87,7 +87,7 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
                 name,
                 icer_cell(one),
                 error_size(one.icer_error),
-                *_with_interval(one.net_benefit, one.net_benefit_error, one.net_benefit_interval),
+                *with_interval(one.net_benefit, one.net_benefit_error, one.net_benefit_interval),
                 rounded_share(one.probability_cost_effective or 0.0, part.draws),
             ]
             for name, one in shown.items()
@@ -229,9 +229,10 @@ def worth_cells(worth: float, error: float, part: Probabilistic) -> list[Cell]:
     return [rounded(worth, error), error_size(error), total if stated else None]
 
 
-def _with_interval(mean: float, error: float | None, ends: list[float] | None) -> list[Cell]:
+def with_interval(mean: float, error: float | None, ends: list[float] | None) -> tuple[float, str]:
+    """To the digits that the draws support."""
     low, high = (rounded(end, END_ERROR * (error or 0.0)) for end in ends or (mean, mean))
-    return [rounded(mean, error), interval(low, high)]
+    return rounded(mean, error), interval(low, high)
 
 
 def _spaced(count: int) -> range:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import astuple
+from functools import cached_property
 
 import numpy as np
 
@@ -33,11 +34,14 @@ from bayesdec_cli.show.document import (
     Paragraph,
     Sheet,
     Table,
+    paragraph,
     positions,
     row_chunks,
     sheet_of,
 )
+from bayesdec_cli.show.pages.cost_effectiveness import CostEffectivenessPage, with_interval, worth_cells
 from bayesdec_cli.show.pages.solution import later_choices
+from bayesdec_cli.show.pages.studies import StudiesPage
 from bayesdec_cli.show.words import (
     END_ERROR,
     Cell,
@@ -52,12 +56,12 @@ from bayesdec_cli.show.words import (
     quantity,
     quantity_axis,
     rounded,
+    rounded_share,
+    cut_short,
     with_unit,
 )
 
-_LATER_ROWS = 12
-_PRICE_STEP = 10  # the table has every tenth willingness to pay
-_DOTS = 3_000  # in the cost-effectiveness plane, in all
+_LATER_ROWS, _INPUT_ROWS = 12, 50
 _QUANTILES = np.linspace(0.005, 0.995, 199)
 
 
@@ -66,10 +70,17 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
 
     def _chance(self, strategy: str) -> float:
         """That of being best, to the digits that the draws support."""
-        return self._share(self.part.probability_best[strategy])
+        return rounded_share(self.part.probability_best[strategy], self.part.draws)
 
-    def _share(self, share: float) -> float:
-        return rounded(share, math.sqrt(max(share * (1 - share), 0) / self.part.draws))
+    @cached_property
+    def _effects(self) -> Page[Probabilistic, Probabilistic]:
+        """Empty without effects."""
+        page = Page if self.part.fixed.effect is None else CostEffectivenessPage
+        return page(self.part, self.part, self.pages)
+
+    @cached_property
+    def _studies(self) -> StudiesPage:
+        return StudiesPage(self.part, self.part, self.pages)
 
     def verdict(self) -> str:
         part, problem = self.part, self.problem
@@ -93,14 +104,19 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
             text += f" It is best in {percent(self._chance(part.decision))} of draws."
         if part.evpi:
             evpi = amount(part.evpi, problem, part.evpi_error)
-            text += f" Knowing every parameter would be worth {evpi}."
-        return text
+            text += f" Knowing every parameter would be worth {evpi}"
+            if problem.population is not None:
+                total = amount(part.population_evpi or 0.0, problem, part.population_evpi_error)
+                text += f" each, or {total} for all {number(part.population)}"
+            text += "."
+        return f"{text} {self._studies.verdict()}".strip()
 
     def blocks(self) -> Iterator[Block]:
         part = self.part
         figures = ["mean", "error", f"{percent(part.level)} from", "to"]
         if len(part.strategies) > 1:
-            yield Heading(f"{capital(measure(self.problem))} over {part.draws:,} draws")
+            what = f"{measure(self.problem)} over {part.draws:,} draws"
+            yield Heading(f"Probabilistic sensitivity analysis: {what}")
             rows: list[list[Cell]] = [
                 [name, *_supported(one), self._chance(name)]
                 for name, one in part.strategies.items()
@@ -125,35 +141,30 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         ]:
             yield Heading(f"Answers that vary over {part.draws:,} draws")
             yield Table(["", *figures], rows)
-        if part.acceptability:
-            yield Heading("Cost, effect, and the probability of being best by willingness to pay")
-            yield self._effects(part.acceptability)
+        yield from self._effects.blocks()
         if part.evpi is not None:
-            yield Heading("What learning a parameter first is worth")
-            rows = [
-                [name, worth and rounded(worth, error), error_size(error)]
-                for name, worth, error in self._information()
-            ]
-            yield Table(["learn", "worth", "error"], rows)
+            yield Heading("Value of perfect information (EVPI, EVPPI): what learning first is worth")
+            rows = [[name, *worth_cells(*worth, part)] for name, *worth in self._information()]
+            yield Table(["learn", "worth", "error", "for the population"], rows).without_empty()
+        yield from self._studies.blocks()
+        yield from self._inputs()
         yield Paragraph(f"Errors are Monte Carlo standard errors; the seed is {part.seed}.")
         yield from map(Paragraph, part.remarks)
 
-    def _effects(self, curve: Acceptability) -> Table:
-        prices = map(number, curve.willingness_to_pay[::_PRICE_STEP].tolist())
-        cost, effect = self.part.fixed.cost, self.part.fixed.effect
+    def _inputs(self) -> Iterator[Block]:
+        drawn = [(name, one) for name, one in self.part.inputs.items() if one.interval]
         rows: list[list[Cell]] = []
-        for at, (name, one) in enumerate(self.part.strategies.items()):
-            means = [
-                rounded(mean or 0.0, draws[at].std() / math.sqrt(self.part.draws))
-                for mean, draws in ((one.cost, cost), (one.effect, effect))
-                if draws is not None
-            ]
-            shares = curve.probability[name][::_PRICE_STEP].round(3).tolist()
-            rows.append([name, *means, *map(self._share, shares)])
-        return Table(["strategy", "cost", "effect", *prices], rows)
+        for name, one in drawn[:_INPUT_ROWS]:
+            error = (one.sd or 0.0) / math.sqrt(self.part.draws)
+            mean, ends = with_interval(one.mean or 0.0, error, one.interval)
+            rows.append([name, one.distribution, number(mean), ends])
+        yield Heading("Inputs: the distributions, and their draws")
+        yield Table(["parameter", "distribution", "mean", f"{percent(self.part.level)} interval"], rows)
+        yield from paragraph([cut_short("first", len(rows), len(drawn), "inputs", "inputs", False)])
 
-    def _information(self) -> Iterator[tuple[str, float | None, float | None]]:
-        yield "everything (EVPI)", self.part.evpi, self.part.evpi_error
+    def _information(self) -> Iterator[tuple[str, float, float]]:
+        if self.part.evpi is not None:
+            yield "everything (EVPI)", self.part.evpi, self.part.evpi_error or 0.0
         for name, value in self.part.evppi.items():
             yield name, value, self.part.evppi_error[name]
 
@@ -168,14 +179,20 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
                     for name, one in part.strategies.items()
                 ),
             ),
-            "evppi": sheet_of(["learn", "worth", "error"], self._information()),
-        }
-        if curve := part.acceptability:
-            found["acceptability"] = Sheet(
-                ["willingness_to_pay", *curve.probability, "decision"],
-                [[curve.willingness_to_pay, *curve.probability.values(), curve.decision]],
-            )
-        return found
+            "evppi": sheet_of(
+                ["learn", "worth", "error", "population_worth"],
+                ([*row, part.population * row[1]] for row in self._information()),
+            ),
+            "inputs": sheet_of(
+                ["parameter", "base", "distribution", "formula", "description", "mean", "sd",
+                 "low", "high"],
+                (
+                    [name, *astuple(one)[:-1], *(one.interval or (None, None))]
+                    for name, one in part.inputs.items()
+                ),
+            ),
+        }  # fmt: skip
+        return {**found, **self._effects.sheets(), **self._studies.sheets()}
 
     def _draws(self) -> Sheet:
         part, free, fixed = self.part, self.part.free, self.part.fixed
@@ -199,18 +216,15 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         return Sheet(header + ["decision"] * deciding, map(chunk, row_chunks(part.draws)))
 
     def charts(self) -> Iterator[Chart]:
-        part, cost, effect = self.part, self.part.fixed.cost, self.part.fixed.effect
-        what = capital(quantity(part.watched, self.problem))
-        yield Chart("draws", f"{what} over {part.draws:,} draws", self._spread, 3.6)
+        part, what = self.part, capital(quantity(self.part.watched, self.problem))
+        # With effects, most of the spread is common to all options; the plane shows the rest.
+        plain = part.comparator is None
+        yield Chart("draws", f"{what} over {part.draws:,} draws", self._spread, 3.6, plain)
+        yield from self._effects.charts()
         if len(part.evppi) > 1:
             height = 1.4 + 0.3 * min(len(part.evppi), MOST_BARS)
-            yield Chart("evppi", "What learning a parameter first is worth", self._worth, height)
-        if cost is not None and effect is not None and part.acceptability:
-            yield Chart(
-                "plane", "Cost-effectiveness plane", partial(self._plane, cost, effect), 4.4
-            )
-            draw = partial(self._acceptability, part.acceptability)
-            yield Chart("acceptability", "Acceptability curve", draw)
+            yield Chart("evppi", "EVPPI: what learning a parameter first is worth", self._worth, height)
+        yield from self._studies.charts()
 
     def _drawn_options(self) -> dict[int, str]:
         """The strategies that are most often best, by their places in the file's order."""
@@ -243,33 +257,6 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         plot.axes.set_xlim(left=0)
         plot.name_rows([label(name, 30, 1) for name in names])
         plot.name_axes(f"{with_unit('worth', self.problem)}, with two standard errors")
-
-    def _plane(self, cost: Array, effect: Array, plot: Plot) -> None:
-        axes, shown = plot.axes, self._drawn_options()
-        cheapest = min(shown, key=lambda at: cost[at].mean())
-        dots = slice(_DOTS // max(len(shown), 2))
-        for index, (at, name) in enumerate(shown.items()):
-            gain, extra = effect[at] - effect[cheapest], cost[at] - cost[cheapest]
-            style = {"color": line_style(index)["color"], "marker": "os"[index // 6]}
-            if at != cheapest:
-                plot.dots(gain[dots], extra[dots], ms=2.5, mew=0, alpha=0.35, **style)
-            plot.dots(gain.mean(), extra.mean(), name, ms=8, mec=INK, zorder=3, **style)
-        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
-        x, price = np.array(axes.get_xlim()), self.part.willingness_to_pay or 0.0
-        plot.line(x, price * x, f"willingness to pay, {number(price)}", color=GREY, lw=1, ls="--")
-        plot.name_axes(
-            f"effect gained over {shown[cheapest]}", f"extra cost over {shown[cheapest]}"
-        )
-
-    def _acceptability(self, curve: Acceptability, plot: Plot) -> None:
-        prices, own = curve.willingness_to_pay, self.part.willingness_to_pay or 0.0
-        chosen = [curve.probability[name][at] for at, name in enumerate(curve.decision)]
-        plot.curves(prices, {n: curve.probability[n] for n in self._drawn_options().values()})
-        plot.dots(prices, chosen, "best on average", color=FAINT, markersize=8, zorder=1.8)
-        plot.vertical(own, "the file's price", color=GREY, linestyle=":")
-        plot.axes.locator_params(axis="x", nbins=5)
-        plot.axes.set_ylim(-0.03, 1.03)
-        plot.name_axes("willingness to pay", "probability of being best")
 
 
 def _supported(one: Figures) -> list[float | None]:

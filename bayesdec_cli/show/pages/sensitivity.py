@@ -48,6 +48,12 @@ from bayesdec_cli.show.document import (
     row_chunks,
     sheet_of,
 )
+from bayesdec_cli.show.pages.tornados import (
+    SWITCH_MARK,
+    IncrementSweepsPage,
+    draw_tornado,
+    tornado_chart,
+)
 from bayesdec_cli.show.words import (
     Cell,
     capital,
@@ -65,7 +71,6 @@ _SWITCHES_IN_VERDICT, _LATER_SWITCHES = 4, 12
 _MAP_SIDE, _MAP_COLUMNS = 21, 6  # of a map in letters, and of one in numbers
 _SLOPE_SPAN = 0.02  # a slope is taken over this share of the range, on either side
 _HATCHES = ("", "//", "..", "xx")
-_SWITCH_MARK = {"color": "white", "markeredgecolor": INK, "zorder": 3}
 
 
 class SensitivityPage(Page[Sensitivity, Sensitivity]):
@@ -78,6 +83,16 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
     @property
     def _deciding(self) -> bool:
         return len(self.part.base.options) > 1
+
+    @property
+    def _several(self) -> bool:
+        """Between only two options, the lead is the incremental net benefit."""
+        return len(self.part.base.options) > 2
+
+    @cached_property
+    def _increments(self) -> IncrementSweepsPage | None:
+        part = self.part
+        return IncrementSweepsPage(part, part, self.pages) if part.increments else None
 
     def _watched(self, evaluation: Evaluation) -> Array:
         return answer(evaluation, self.part.watched, self.problem.sign)
@@ -146,10 +161,14 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         yield from self._switches()
         if part.one_way:
             yield from self._one_way(part.one_way)
+            if self._increments:
+                yield from self._increments.along(part.one_way)
         elif part.two_way:
             yield from self._two_way(part.two_way)
         else:
-            if leads := part.leads():
+            if self._increments:
+                yield from self._increments.tornados()
+            if self._several and (leads := part.leads()):
                 yield Heading(f"Lead of {part.decision} over the best other choice")
                 yield self._tornado(leads)
             yield Heading(f"{capital(self._what)}, one parameter at a time")
@@ -251,12 +270,17 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
     def sheets(self) -> dict[str, Sheet]:
         part, what, found = self.part, self.part.watched, {}
         if part.one_way:
-            x, folded, _ = part.one_way.curve
-            found["one-way"] = self._cases({part.one_way.parameter: x}, folded)
+            x, folded, along = part.one_way.curve
+            figures = along.figures().items() if along else ()
+            increments = {
+                option: {key: x[folded.options.index(option)] for key, x in figures}
+                for option in part.increments or ()
+            }
+            found["one-way"] = self._cases({part.one_way.parameter: x}, folded, increments)
         if part.two_way:
             (first, second), (x, y, folded) = part.two_way.parameters, part.two_way.grid
             inputs = {first: np.repeat(x, len(y)), second: np.tile(y, len(x))}
-            found["two-way"] = self._cases(inputs, folded)
+            found["two-way"] = self._cases(inputs, folded, part.two_way.increments or {})
         found["tornado"] = sheet_of(
             ["parameter", "base", "low", "high", f"{what} at low", f"{what} at high", "swing",
              "decision at low", "decision at high", "switches"],
@@ -274,14 +298,24 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
                 for switch in swept.switches
             ),
         )
+        if self._increments:
+            found |= self._increments.sheets()
         return {name: self._with_error(sheet) for name, sheet in found.items()}
 
-    def _cases(self, inputs: dict[str, Array], folded: Evaluation) -> Sheet:
+    def _cases(
+        self, inputs: dict[str, Array], folded: Evaluation, increments: dict[str, dict[str, Array]]
+    ) -> Sheet:
+        more = {
+            f"increments.{option}.{key}": x.ravel()
+            for option, figures in increments.items()
+            for key, x in figures.items()
+        }
+
         def chunk(cases: slice) -> list[Column]:
             answers = [column for _, column in self._answers(folded, cases)]
-            return [*(x[cases] for x in inputs.values()), *answers]
+            return [*(x[cases] for x in inputs.values()), *answers, *(x[cases] for x in more.values())]
 
-        header = [*inputs, *(name for name, _ in self._answers(folded, slice(0)))]
+        header = [*inputs, *(name for name, _ in self._answers(folded, slice(0))), *more]
         return Sheet(header, map(chunk, row_chunks(len(folded.loss))))
 
     def charts(self) -> Iterator[Chart]:
@@ -292,43 +326,23 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             yield Chart("two-way", title, partial(self._draw_two_way, part.two_way), 4.8)
             return
         if not part.one_way:
-            cut = f" (the widest {MOST_BARS} of {len(swept):,})" * (len(swept) > MOST_BARS)
-            height = 1.3 + 0.5 * max(min(len(swept), MOST_BARS), 2)
+            if self._increments:
+                yield from self._increments.charts()
             if leads := part.leads():
-                draw = partial(self._draw_tornado, leads, lead(part.base, part.base.choice.item()))
-                title = f"Lead of {part.decision} over the best other choice{cut}"
-                yield Chart("lead", title, draw, height)
-            draw = partial(self._draw_tornado, self._curves, self._watched(part.base))
-            yield Chart("tornado", f"{what}, one parameter at a time{cut}", draw, height)
+                title = f"Lead of {part.decision} over the best other choice"
+                base = lead(part.base, part.base.choice.item())
+                yield self._tornado_chart("lead", title, leads, base)._replace(in_report=self._several)
+            title = f"{what}, one parameter at a time"
+            yield self._tornado_chart("tornado", title, self._curves, self._watched(part.base))
         name = next((name for name in swept if swept[name].switches), next(iter(swept)))
         yield Chart("one-way", f"{what} along {name}", partial(self._draw_one_way, name))
 
-    def _draw_tornado(self, curves: dict[str, Array], centre: Array, plot: Plot) -> None:
-        base = centre.item()
-        shown = [(name, self.part.parameters[name]) for name in curves][:MOST_BARS]
-        marks = []
-        for row, (name, swept) in enumerate(shown):
-            x, seen = swept.curve.x, curves[name]
-            middle = x[0] if swept.base is None else swept.base
-            # Half a bar each, since both sides may move the answer the same way.
-            for side, lift, colour, text in (
-                (x <= middle, -0.16, BLUE, "below its base"),
-                (x >= middle, 0.16, ORANGE, "above its base"),
-            ):
-                if side.any():
-                    reached = [*seen[side], base] if x[0] <= middle <= x[-1] else seen[side]
-                    width, least = np.ptp(reached), np.min(reached)
-                    bar = plot.axes.barh(row + lift, width, 0.32, least, color=colour)
-                    plot.key(bar, text, once=True)
-            for at in [switch.at for switch in swept.switches if not switch.later]:
-                marks.append((np.interp(at, x, seen), row + (0.16 if at > middle else -0.16)))
-        if marks:
-            across, up = np.transpose(marks)
-            plot.dots(across, up, "first choice changes", marker="D", ms=5.5, **_SWITCH_MARK)
-        plot.vertical(base, "base case")
-        plot.name_rows([f"{label(n, 26, 1)}\n{interval(s.low.at, s.high.at)}" for n, s in shown])
-        plot.axes.use_sticky_edges = False
-        plot.name_axes(quantity_axis(self.part.watched, self.problem))
+    def _tornado_chart(
+        self, name: str, title: str, curves: dict[str, Array], base: Array
+    ) -> Chart:
+        axis = quantity_axis(self.part.watched, self.problem)
+        draw = partial(draw_tornado, self.part.parameters, curves, base.item(), axis)
+        return tornado_chart(name, title, len(curves), draw)
 
     def _draw_one_way(self, name: str, plot: Plot) -> None:
         part, swept = self.part, self.part.parameters[name]
@@ -350,7 +364,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         for later, which, marker, size in [(False, "first", "D", 5.5), (True, "later", "o", 4)]:
             if at := [switch.at for switch in swept.switches if switch.later == later]:
                 text = f"{which} choice changes"
-                plot.dots(at, np.interp(at, x, seen), text, marker=marker, ms=size, **_SWITCH_MARK)
+                plot.dots(at, np.interp(at, x, seen), text, marker=marker, ms=size, **SWITCH_MARK)
         if _in_range(swept.base, x):
             plot.vertical(swept.base or 0.0, "base case", color=GREY, linestyle=":")
         plot.name_axes(name, what)
@@ -382,7 +396,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         first, second = (self.part.parameters[name].base for name in table.parameters)
         if _in_range(first, x) and _in_range(second, y):
             text = "base case" * self._deciding
-            plot.dots(first or 0.0, second or 0.0, text, ms=7, clip_on=False, **_SWITCH_MARK)
+            plot.dots(first or 0.0, second or 0.0, text, ms=7, clip_on=False, **SWITCH_MARK)
         axes.grid(False)
         plot.name_axes(*table.parameters)
 
