@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bayesdec_cli.analyses.survey import Finding
-from bayesdec_cli.core.expression import evaluate
+from bayesdec_cli.core.expression import Expression, evaluate
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.solution import Branch
@@ -91,12 +91,16 @@ def _inputs(problem: Problem) -> Iterator[str]:
                 base,
                 interval(ends[0], ends[1]) if ends else "",
                 doubt,
+                parameter.value.text if isinstance(parameter.value, Expression) else "",
                 parameter.description or "",
             ]
         )
     if rows:
-        header = ["parameter", "base value", "range", "distribution", "description"]
+        header = ["parameter", "base value", "range", "distribution", "formula", "description"]
         yield _block(Table(header, rows).without_empty())
+    if pairs := [pair for one in problem.parameters.declared.values() for pair in one.correlations]:
+        rows = [[pair.first, pair.second, float(evaluate(pair.rho, values))] for pair in pairs]
+        yield _block(Table(["parameter", "and", "correlation"], rows))
     yield from map(_block, table_notes(problem))
     lines = problem.place.source.text.splitlines()
     if lines:

@@ -27,6 +27,7 @@ from bayesdec_cli.analyses.sensitivity.acceptability import (
     shares_best,
 )
 from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
+from bayesdec_cli.analyses.sensitivity.inputs import LEVEL, Input, central_interval, inputs_of
 from bayesdec_cli.analyses.sensitivity.result import nested, watched
 from bayesdec_cli.analyses.sensitivity.studies import StudyValue, study_value
 from bayesdec_cli.core.arrays import Array, Values, batch_size
@@ -43,7 +44,6 @@ from bayesdec_cli.policy.increments import Increment
 from bayesdec_cli.policy.model import Evaluation, Model
 from bayesdec_cli.policy.solution import Step
 
-LEVEL = 0.95
 # As many rows of a policy as anyone would read.
 _POLICY_ROWS = 100
 # Chance alone gives the wrong option a lead of so many errors about once in 30,000 runs.
@@ -60,6 +60,8 @@ class Figures:
     interval: list[float]
     cost: float | None = field(default=None, metadata=OPTIONAL)
     effect: float | None = field(default=None, metadata=OPTIONAL)
+    cost_interval: list[float] | None = field(default=None, metadata=OPTIONAL)
+    effect_interval: list[float] | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,7 +69,8 @@ class Probabilistic(Result):
     """A strategy is a first option with the later choices that are best on average.
 
     `probability_best` is how often an option comes first for one who knows the draw, with a
-    tie shared. `free` has that person's fold-backs, and `fixed` those of the strategies.
+    tie shared. `free` has that person's fold-backs, and `fixed` those of the strategies, whose
+    costs and effects are in `totals`.
     `left_out` counts the impossible draws. `error` is the largest that points for continuous nodes
     leave in any draw, which the standard errors do not include.
     """
@@ -103,9 +106,11 @@ class Probabilistic(Result):
     policy_complete: bool
     acceptability: Acceptability | None = field(metadata=OPTIONAL)
     studies: dict[str, StudyValue] | None = field(metadata=OPTIONAL)
+    inputs: dict[str, Input] = field(repr=False)
     nested_quantities: dict[str, Any] = field(metadata=INLINE, repr=False)
     remarks: list[str]
     quantities: dict[str, Figures] = field(metadata=HIDDEN)
+    totals: dict[str, list[Figures]] = field(metadata=HIDDEN, repr=False)
     watched: str = field(metadata=HIDDEN)
     willingness_to_pay: float | None = field(metadata=HIDDEN)
     drawn: dict[str, Array] = field(metadata=HIDDEN, repr=False)
@@ -169,10 +174,14 @@ def probabilistic(
             studies[name] = study_value(study, information, population, seed)
     worth = dict(sorted(worth.items(), key=lambda item: -item[1].value))
 
-    price = curves = None
+    price, curves, totals = None, None, {}
     if fixed.cost is not None and fixed.effect is not None:
-        for one, cost, effect in zip(strategies, fixed.cost, fixed.effect, strict=True):
-            one.cost, one.effect = float(cost.mean()), float(effect.mean())
+        for name, one, *both in zip(
+            fixed.options, strategies, fixed.cost, fixed.effect, strict=True
+        ):
+            cost, effect = totals[name] = [_figures(x, Averager(), 1) for x in both]
+            one.cost, one.cost_interval = cost.mean, cost.interval
+            one.effect, one.effect_interval = effect.mean, effect.interval
         price = float(evaluate(problem.willingness_to_pay or 0.0, evaluator.base_values))
         if len(fixed.options) > 1 or len(wtp):
             certain = not np.ndim(worth_at(problem, drawn))
@@ -212,6 +221,8 @@ def probabilistic(
         policy_complete=complete,
         acceptability=curves,
         studies=studies or None,
+        inputs=inputs_of(problem.parameters, evaluator.base_values, drawn),
+        totals=totals,
         nested_quantities=nested(quantities),
         remarks=_sample_remarks(sampler, draws)
         + _remarks(evaluator, samples, found, draws, error)
@@ -237,8 +248,11 @@ def _as_in_solve(
     if len(own.folded.options) == 1:
         return own, 0, []
     best = int(first_best(samples.averager.mean(own.folded.losses)[:, None])[0])
-    slow = not solved and evaluator.capacity(samples.inputs) < PLAIN_DRAWS
-    if slow and not samples.rivals(best, _BEYOND_DOUBT):
+    # `solve` is as accurate as PLAIN_DRAWS draws, so it too calls a lead this wide clear.
+    errors = (_BEYOND_DOUBT + CLEAR) * max(len(samples) / PLAIN_DRAWS, 1) ** 0.5
+    if evaluator.capacity(samples.inputs) < PLAIN_DRAWS:
+        errors = _BEYOND_DOUBT
+    if not solved and not samples.rivals(best, errors):
         return own, best, []
     if not (advised := recommendation(evaluator, sampler, seed, solved)):
         return own, best, samples.rivals(best, CLEAR)
@@ -304,13 +318,9 @@ def _figures(losses: Array, averager: Averager, sign: int) -> Figures:
     with np.errstate(invalid="ignore"):
         mean, error = averager.estimate(losses)
         sd = deviation(losses)
-    return Figures(mean=sign * mean + 0.0, error=error, sd=sd, interval=_interval(sign * losses))
-
-
-def _interval(x: Array) -> list[float]:
-    """The central share `LEVEL` of the draws."""
-    tail = round((1 - LEVEL) / 2 * (len(x) - 1))
-    return list((np.sort(x)[[tail, -1 - tail]] + 0.0).tolist())
+    return Figures(
+        mean=sign * mean + 0.0, error=error, sd=sd, interval=central_interval(sign * losses)
+    )
 
 
 def _increments(
@@ -322,8 +332,11 @@ def _increments(
     options = samples.outcomes.options
     for name, cost, effect, benefit in zip(options, *found.cases, strict=True):
         if one := found.means.get(name):
-            one.cost_interval, one.effect_interval = _interval(cost), _interval(effect)
-            one.net_benefit_interval = _interval(benefit)
+            one.cost_interval, one.effect_interval = (
+                central_interval(cost),
+                central_interval(effect),
+            )
+            one.net_benefit_interval = central_interval(benefit)
             # As among all the options, a tie is shared.
             one.probability_cost_effective = float(np.sign(benefit).mean() + 1) / 2
     return options[found.comparator], found.means

@@ -8,7 +8,15 @@ import numpy as np
 from bayesdec_cli.analyses.sensitivity.acceptability import Acceptability
 from bayesdec_cli.analyses.sensitivity.probabilistic import Probabilistic
 from bayesdec_cli.policy.increments import Increment
-from bayesdec_cli.show.chart import BLUE, GREY, INK, MOST_LINES, Chart, Plot, line_style, plain_ticks
+from bayesdec_cli.show.chart import (
+    BLUE,
+    GREY,
+    INK,
+    MOST_LINES,
+    Chart,
+    Plot,
+    line_style,
+)
 from bayesdec_cli.show.document import (
     Block,
     Heading,
@@ -107,12 +115,13 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
 
     def _acceptability(self, curve: Acceptability) -> Iterator[Block]:
         part, prices = self.part, curve.willingness_to_pay.tolist()
-        shown = _spaced(len(prices))
+        # The error of a share is greatest at a half.
+        shown, error = _spaced(len(prices)), 0.5 / part.draws**0.5
         if names := self._likeliest(_CURVE_COLUMNS):
             rows: list[list[Cell]] = [
                 [
                     prices[at],
-                    *(rounded_share(float(curve.probability[n][at]), part.draws) for n in names),
+                    *(rounded(float(curve.probability[name][at]), error) for name in names),
                     curve.decision[at],
                 ]
                 for at in shown
@@ -128,7 +137,9 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
             )
         yield Heading("EVPI by willingness to pay: what knowing every parameter is worth")
         header = [f"per {effect_unit(self.problem)}", "EVPI", "error", "for the population"]
-        rows = [[prices[at], *worth_cells(curve.evpi[at], curve.evpi_error[at], part)] for at in shown]
+        rows = [
+            [prices[at], *worth_cells(curve.evpi[at], curve.evpi_error[at], part)] for at in shown
+        ]
         yield Table(header, rows).without_empty()
 
     def _likeliest(self, most: int) -> list[str]:
@@ -202,7 +213,9 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
 
     def _draw_evpi(self, curve: Acceptability, plot: Plot) -> None:
         order = np.argsort(curve.willingness_to_pay)
-        x, evpi, error = (a[order] for a in (curve.willingness_to_pay, curve.evpi, curve.evpi_error))
+        x, evpi, error = (
+            a[order] for a in (curve.willingness_to_pay, curve.evpi, curve.evpi_error)
+        )
         scale, what = self.part.population, "EVPI"
         if self.problem.population is not None:
             what = f"EVPI for all {number(scale)}"

@@ -12,7 +12,7 @@ from bayesdec_cli.show.words import Cell, amount, cut_short, number, rounded
 MOST_SHOWN = 30
 
 _MEANINGS = {
-    "dominant": "Dominant: it gives as much or more than {0}, for no more.",
+    "dominant": "Dominant: the option gives as much or more than {0}, for no more.",
     "dominated": "Dominated: {0} gives as much or more, for no more.",
     "less effective": (
         "An ICER marked 'saved' is of a cheaper and less effective option: it is what is saved "

@@ -8,16 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from bayesdec_cli.analyses.batches import apart
-from bayesdec_cli.analyses.sensitivity.acceptability import Acceptability
 from bayesdec_cli.analyses.sensitivity.probabilistic import Figures, Probabilistic
 from bayesdec_cli.analyses.sensitivity.result import answer
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.show.chart import (
     BLUE,
-    FAINT,
-    GREY,
-    INK,
     MOST_BARS,
     MOST_LINES,
     Chart,
@@ -39,7 +35,11 @@ from bayesdec_cli.show.document import (
     row_chunks,
     sheet_of,
 )
-from bayesdec_cli.show.pages.cost_effectiveness import CostEffectivenessPage, with_interval, worth_cells
+from bayesdec_cli.show.pages.cost_effectiveness import (
+    CostEffectivenessPage,
+    with_interval,
+    worth_cells,
+)
 from bayesdec_cli.show.pages.solution import later_choices
 from bayesdec_cli.show.pages.studies import StudiesPage
 from bayesdec_cli.show.words import (
@@ -47,6 +47,7 @@ from bayesdec_cli.show.words import (
     Cell,
     amount,
     capital,
+    cut_short,
     error_size,
     interval,
     measure,
@@ -57,7 +58,6 @@ from bayesdec_cli.show.words import (
     quantity_axis,
     rounded,
     rounded_share,
-    cut_short,
     with_unit,
 )
 
@@ -143,7 +143,9 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
             yield Table(["", *figures], rows)
         yield from self._effects.blocks()
         if part.evpi is not None:
-            yield Heading("Value of perfect information (EVPI, EVPPI): what learning first is worth")
+            yield Heading(
+                "Value of perfect information (EVPI, EVPPI): what learning first is worth"
+            )
             rows = [[name, *worth_cells(*worth, part)] for name, *worth in self._information()]
             yield Table(["learn", "worth", "error", "for the population"], rows).without_empty()
         yield from self._studies.blocks()
@@ -159,7 +161,9 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
             mean, ends = with_interval(one.mean or 0.0, error, one.interval)
             rows.append([name, one.distribution, number(mean), ends])
         yield Heading("Inputs: the distributions, and their draws")
-        yield Table(["parameter", "distribution", "mean", f"{percent(self.part.level)} interval"], rows)
+        yield Table(
+            ["parameter", "distribution", "mean", f"{percent(self.part.level)} interval"], rows
+        )
         yield from paragraph([cut_short("first", len(rows), len(drawn), "inputs", "inputs", False)])
 
     def _information(self) -> Iterator[tuple[str, float, float]]:
@@ -223,7 +227,9 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         yield from self._effects.charts()
         if len(part.evppi) > 1:
             height = 1.4 + 0.3 * min(len(part.evppi), MOST_BARS)
-            yield Chart("evppi", "EVPPI: what learning a parameter first is worth", self._worth, height)
+            yield Chart(
+                "evppi", "EVPPI: what learning a parameter first is worth", self._worth, height
+            )
         yield from self._studies.charts()
 
     def _drawn_options(self) -> dict[int, str]:

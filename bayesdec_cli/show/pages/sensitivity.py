@@ -25,10 +25,7 @@ from bayesdec_cli.show.chart import (
     COLOURS,
     FAINT,
     GREY,
-    INK,
-    MOST_BARS,
     MOST_LINES,
-    ORANGE,
     Chart,
     Plot,
     label,
@@ -313,7 +310,11 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
 
         def chunk(cases: slice) -> list[Column]:
             answers = [column for _, column in self._answers(folded, cases)]
-            return [*(x[cases] for x in inputs.values()), *answers, *(x[cases] for x in more.values())]
+            return [
+                *(x[cases] for x in inputs.values()),
+                *answers,
+                *(x[cases] for x in more.values()),
+            ]
 
         header = [*inputs, *(name for name, _ in self._answers(folded, slice(0))), *more]
         return Sheet(header, map(chunk, row_chunks(len(folded.loss))))
@@ -331,15 +332,15 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             if leads := part.leads():
                 title = f"Lead of {part.decision} over the best other choice"
                 base = lead(part.base, part.base.choice.item())
-                yield self._tornado_chart("lead", title, leads, base)._replace(in_report=self._several)
+                yield self._tornado_chart("lead", title, leads, base)._replace(
+                    in_report=self._several
+                )
             title = f"{what}, one parameter at a time"
             yield self._tornado_chart("tornado", title, self._curves, self._watched(part.base))
         name = next((name for name in swept if swept[name].switches), next(iter(swept)))
         yield Chart("one-way", f"{what} along {name}", partial(self._draw_one_way, name))
 
-    def _tornado_chart(
-        self, name: str, title: str, curves: dict[str, Array], base: Array
-    ) -> Chart:
+    def _tornado_chart(self, name: str, title: str, curves: dict[str, Array], base: Array) -> Chart:
         axis = quantity_axis(self.part.watched, self.problem)
         draw = partial(draw_tornado, self.part.parameters, curves, base.item(), axis)
         return tornado_chart(name, title, len(curves), draw)

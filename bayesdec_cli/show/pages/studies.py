@@ -102,7 +102,9 @@ class StudiesPage(Page[Probabilistic, Probabilistic]):
         plot.line(n, population * evsi, "EVSI, for all", color=BLUE, **dots)
         plot.line(n, cost, "cost", color=ORANGE, **dots)
         plot.line(n, net, "net benefit", color=GREEN, **dots)
-        plot.band(n, net - 2 * error, net + 2 * error, "two standard errors", color=GREEN, alpha=0.2)
+        plot.band(
+            n, net - 2 * error, net + 2 * error, "two standard errors", color=GREEN, alpha=0.2
+        )
         if study.best_n:
             plot.vertical(study.best_n, f"best size, {study.best_n:,}", color=INK, linestyle=":")
         plot.horizontal(0, color=GREY, linewidth=0.8)

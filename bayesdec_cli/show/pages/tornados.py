@@ -43,7 +43,9 @@ def draw_tornado(
         ):
             reached = np.append(seen[side], base) if x[0] <= middle <= x[-1] else seen[side]
             if side.any() and len(reached := reached[~np.isnan(reached)]):
-                bar = plot.axes.barh(row + lift, np.ptp(reached), 2 * _LIFT, reached.min(), color=colour)
+                bar = plot.axes.barh(
+                    row + lift, np.ptp(reached), 2 * _LIFT, reached.min(), color=colour
+                )
                 plot.key(bar, text, once=True)
         for at in [switch.at for switch in swept.switches if not switch.later]:
             marks.append((np.interp(at, x, seen), row + (_LIFT if at > middle else -_LIFT)))
@@ -128,7 +130,9 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
                 [point.at, one.cost, one.effect, icer_cell(one), one.net_benefit]
                 for point, one in zip(table.rows, found, strict=True)
             ]
-            yield Heading(f"Increments along {table.parameter}: {option} less {self.part.comparator}")
+            yield Heading(
+                f"Increments along {table.parameter}: {option} less {self.part.comparator}"
+            )
             yield Table([table.parameter, "cost", "effect", "ICER", "net benefit"], rows)
             yield from paragraph(meanings(found, self.part.comparator or "", self.problem))
 
