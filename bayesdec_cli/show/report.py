@@ -49,6 +49,8 @@ def to_report(
         for at, (name, content) in enumerate(sections.items())
     ]
     about = f'<p class="about">{_escape(problem.description)}</p>' if problem.description else ""
+    if problem.scenario:
+        about = f'<p class="about">In the scenario: {_escape(problem.scenario)}.</p>\n{about}'
     style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
     return "\n".join(
         [

@@ -283,7 +283,7 @@ def test_net_benefits_are_ranked_by_the_lead_of_the_choice(tmp_path):
         "tree": {"decision": "d", "options": options},
     }
     text = printed("sensitivity", problem, "--plot", tmp_path / "lead.svg", "--chart", "lead")
-    first = text.partition("Lead of new over the best other choice\n")[2].splitlines()[1]
+    first = text.partition("incremental net benefit: new against old\n")[2].splitlines()[1]
     assert first.split() == ["drug", "80", "50", "to", "120", "50", "-20", "70"]
 
 
