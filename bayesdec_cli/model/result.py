@@ -30,6 +30,11 @@ class Part:
     # Whether its page states the whole policy, so that the rows need not be listed.
     shows_policy: ClassVar[bool] = False
 
+    @property
+    def hides_profile(self) -> bool:
+        """Whether some totals are only means, so that their spread is not the risk that is run."""
+        return False
+
 
 @dataclass(kw_only=True, eq=False)
 class Result(Part):

@@ -258,7 +258,7 @@ class Batches:
             outcomes={k: np.broadcast_to(x, shape) for k, x in optimum.options.outcomes.items()},
             log_evidence=np.broadcast_to(situation.log_evidence, batch) if self._given else None,
             error=self._binning_error(situation, optimum, chooser, losses),
-            cells=_cells(situation, optimum),
+            cells=_cells(situation, optimum) * (1 + problem.itemised * len(problem.channels)),
         )
         return evaluation, situation, optimum
 

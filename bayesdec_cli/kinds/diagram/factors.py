@@ -253,7 +253,8 @@ class Network:
         return above
 
 
-def network_of(bound: BoundDiagram) -> Network:
+def network_of(bound: BoundDiagram, itemised: bool = False) -> Network:
+    """If it or the diagram is `itemised`, each amount has a channel of its own."""
     problem = bound.problem
     ranks = {node: rank for rank, node in enumerate(problem.order)}
     empty = Network(problem, bound.sizes, ranks, problem.stages, problem.decisions)
@@ -269,6 +270,8 @@ def network_of(bound: BoundDiagram) -> Network:
         if problem.willingness_to_pay is not None:
             effect = bound.effects.get(at, np.zeros_like(table))
             channels |= {"cost": bound.outlays[at], "effect": effect}
+        if itemised or problem.itemised:
+            channels |= bound.parts(at)
         amounts = Factor(node.parents, table, channels)
         losses.append(Factor(scope).fill(amounts, partial(written.over, scope)))
     return replace(empty, chances=chances, losses=losses)

@@ -1,6 +1,7 @@
 """The influence diagram as a kind of problem: its reader, its solver and its pages."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
 from bayesdec_cli.core.arrays import Values
@@ -29,6 +30,9 @@ class DiagramModel(Model[Diagram]):
         moved = super().at(values)
         moved._origin = self._origin
         return moved
+
+    def itemised(self) -> Self:
+        return self.of(replace(self.problem, itemised=True))
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         return self._batches.evaluate(fixed, chooser)

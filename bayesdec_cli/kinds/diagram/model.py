@@ -30,6 +30,7 @@ from bayesdec_cli.core.expression import Number, evaluate, failing_case, first_w
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ROUNDED, ProbabilityRow
 from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.model.parts import is_part
 from bayesdec_cli.model.problem import OUTLAY, Problem, expressions_in
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, common_grids
@@ -106,6 +107,10 @@ class DiagramNode:
             return frozenset().union(*[formula.names for formula in self.cells])
         return names_of(*self.cells, *self.ends or ())
 
+    def channel(self, key: str) -> str:
+        """The outcome channel of one of a value node's tables. The node is a part of the whole."""
+        return key if is_part(key) else f"{key}.{self.name}"
+
     @cached_property
     def blank_rows(self) -> list[Entry]:
         """The rows of zeros, which stand for parents' states that cannot occur."""
@@ -126,6 +131,14 @@ class Diagram(Problem):
     open_order: bool = False
     limited: bool = False
     lattice: Mesh | None = None
+    # Whether an elimination carries its `channels`.
+    itemised: bool = False
+
+    @cached_property
+    def channels(self) -> list[str]:
+        """The parts of its amounts, and its tallies."""
+        amounts = (node for node in self.nodes if node.kind == "value")
+        return list(dict.fromkeys(node.channel(key) for node in amounts for key in node.entries))
 
     @cached_property
     def names(self) -> Names:
@@ -337,10 +350,15 @@ class BoundDiagram:
         own = np.arange(self.sizes[at]).reshape(-1, *[1] * table.ndim)
         self.tables[at] = (own == states.reshape(table.shape)).astype(float)
 
+    def parts(self, at: int) -> dict[str, Array]:
+        """A value node's tables, by their outcome channels."""
+        node = self.problem.nodes[at]
+        return {node.channel(key): self._table(node, key) for key in node.entries}
+
     def _add_up(self, at: int, node: DiagramNode) -> None:
         tables = {key: self._table(node, key) for key in node.entries}
         outlays = [sign * tables[key] for key, sign in OUTLAY.items() if key in tables]
-        outlay = reduce(np.add, outlays) if outlays else np.zeros_like(tables["effect"])
+        outlay = reduce(np.add, outlays) if outlays else np.zeros_like(next(iter(tables.values())))
         self.tables[at] = self.outlays[at] = outlay
         if "effect" in tables:
             worth = evaluate(self.problem.willingness_to_pay or 0.0, self.values)

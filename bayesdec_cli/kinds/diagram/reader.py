@@ -55,6 +55,7 @@ from bayesdec_cli.formats.yaml_nodes import (
 from bayesdec_cli.kinds.diagram.listed import reachable, whole_numbers, with_numbers
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, Index, blank_row_error
 from bayesdec_cli.model.parameters import Parameters
+from bayesdec_cli.model.parts import TALLY
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
@@ -69,6 +70,7 @@ NODE = KeySet(
         "given": Key(either(list_of(TEXT), TEXT), "its parents; for a decision, what it sees"),
         "p": Key(ANY, "the probability of each outcome, nested in the order of 'given'"),
         **amount_keys(ANY),
+        TALLY: Key(ANY, "a count that does not enter the decision, or several by name"),
         "points": Key(NUMBER, "how many values stand for the distribution"),
         "description": DESCRIPTION,
     },
@@ -145,7 +147,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
 def _outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
     """A node's kind, states and parents: what the tables of the others need."""
     name = key.text
-    marks = [mark for mark in ("chance", "decision", "is", *AMOUNTS) if mark in fields]
+    marks = [mark for mark in ("chance", "decision", "is", *AMOUNTS, TALLY) if mark in fields]
     if not marks:
         hint = "give it 'chance: [outcomes]', 'decision: [options]', or an amount such as 'payoff'"
         raise ProblemError(f"node '{name}' is of no kind", key, hint)
@@ -324,6 +326,8 @@ class _Tables:
         faults = Faults()
         keys = ["chance"] if node.distributed and not node.determined else ["is", "p", *AMOUNTS]
         tables = {key: fields[key] for key in keys if key in fields}
+        if TALLY in fields:
+            tables |= self._tallies(node, fields[TALLY])
         if node.ends and node.kind == "chance":
             table = tables.pop("p", None) or implied("uniform", node.place)
             tables["each" if self._one_formula(node, table) else "p"] = table
@@ -336,6 +340,14 @@ class _Tables:
         if node.blank_rows and all(map(self._takes_any_state, node.parents)):
             raise blank_row_error(node.blank_rows[0].cell)
         return node
+
+    def _tallies(self, node: DiagramNode, table: YamlNode) -> Fields:
+        """One, which has the node's name; or several, under keys that are no parent's states."""
+        states = next(filter(None, (self._nodes[at].states for at in node.parents)), ())
+        if not isinstance(table, YamlMapping) or any(key.text in states for key in table.keys):
+            return {TALLY: table}
+        names = declare("tally", table.keys, table)
+        return {f"{TALLY}.{name}": one for name, one in zip(names, table.values, strict=True)}
 
     def _one_formula(self, node: DiagramNode, table: YamlNode) -> bool:
         """Whether `p` of `low..high` ends in formulas for all outcomes, and not in rows.
@@ -401,6 +413,10 @@ class _Tables:
             names = names_of(*cell.cells)
         elif not isinstance(table, Scalar):
             hint = f"the table is nested deeper than the 'given' of '{node.name}' goes"
+            if key in AMOUNTS and not node.parents:
+                hint = (
+                    "list its parents under 'given'; for named parts, give each a node of its own"
+                )
             if key == "chance" and not node.parents:
                 hint = (
                     "list the outcomes, and give 'p' beside them: {chance: [a, b], p: [0.4, 0.6]}"

@@ -24,14 +24,16 @@ from bayesdec_cli.kinds.diagram.evaluation import (
     situation_of,
     trial_of,
 )
-from bayesdec_cli.kinds.diagram.factors import SIZE, Binning, Factor, Network
+from bayesdec_cli.kinds.diagram.factors import SIZE, Binning, Factor, Network, network_of
 from bayesdec_cli.kinds.diagram.limited_memory import least_score, recall_of
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.policy import least_rows, outline_of, outlined, steps_of, timeline
 from bayesdec_cli.kinds.diagram.reached import Reached
 from bayesdec_cli.kinds.diagram.totals import scored
+from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.model.result import HIDDEN, Part
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
+from bayesdec_cli.policy.breakdown import Breakdown, breakdown_of
 from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, pick, tied_best, unasked
 from bayesdec_cli.policy.continuous import integration
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
@@ -54,6 +56,8 @@ from bayesdec_cli.policy.solution import Solution, Step, assemble, check_rows
 _MOST_OUTCOMES = 64
 # Every policy is listed for the frontier only where histories are no more than this.
 _MOST_HISTORIES = 2**14
+# Each part costs nearly an elimination: so many are given, within so many cells in all.
+_MOST_PARTS, _MOST_ITEMISED = 100, 20_000_000
 
 
 @dataclass
@@ -135,6 +139,8 @@ def _described(
             remarks.append("--evpi NAME prices knowing a chance node.")
         else:
             prices = _evpi_of(problem, situation, optimum, request, remarks.append)
+        if breakdown := _breakdown(situation, optimum.cells, names, remarks.append):
+            parts.insert(0, breakdown)
         if problem.limited:
             parts.insert(0, recall_of(situation.network, attitude, optimum))
         if problem.willingness_to_pay is not None:
@@ -156,6 +162,22 @@ def _described(
         parts=parts,
         grids=grids,
     )
+
+
+def _breakdown(
+    situation: Situation, cells: int, options: list[str], say: Callable[[str], None]
+) -> Breakdown | None:
+    """By one more elimination, where there are several parts. A tally always gets it."""
+    network, channels = situation.network, situation.bound.problem.channels
+    if TALLY not in map(kind_of, channels):
+        if len(channels) < 2:
+            return None
+        if len(channels) > _MOST_PARTS or len(channels) * cells > _MOST_ITEMISED:
+            say("The diagram is too large to break its amounts down by node.")
+            return None
+    itemised = network_of(situation.bound, itemised=True).given(network.known)
+    found = optimise(replace(network, losses=itemised.losses), situation.attitude, Chooser())
+    return breakdown_of(options, found.options.outcomes)
 
 
 def _remarks(situation: Situation, optimum: OptimalPolicy) -> list[str]:

@@ -221,9 +221,14 @@ class SolutionPage(Page[Solution, Result]):
                 "in it, --rows shows more, and --format csv gives all."
             )
 
+    @property
+    def _risky(self) -> bool:
+        """Whether there is a risk profile to show."""
+        return len(self.part.profile) > 1 and not any(p.hides_profile for p in self.part.parts)
+
     def risk(self) -> Iterator[Block]:
         solution, spread = self.part, self.part.spread
-        if len(solution.profile) < 2:
+        if not self._risky:
             return
         yield Heading("Risk profile")
         if len(solution.profile) <= _PROFILE_ROWS:
@@ -286,8 +291,7 @@ class SolutionPage(Page[Solution, Result]):
             title = f"Folded-back tree: {measure(self.problem)} of the whole path"
             # The report has a tree that folds, so it needs no picture of one.
             yield Chart("tree", title, tree.draw, tree.height, in_report=False)
-        risky = len(self.part.profile) > 1
-        yield Chart("profile", "Risk profile of the best policy", self._profile, 3.2, risky)
+        yield Chart("profile", "Risk profile of the best policy", self._profile, 3.2, self._risky)
 
     def _profile(self, plot: Plot) -> None:
         axes, spread = plot.axes, self.part.spread
