@@ -97,7 +97,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     for at, (key, body) in enumerate(block.pairs()):
         with faults:
             fields[at] = NODE.read(body)
-            nodes[at] = _outline(key, fields[at], names)
+            nodes[at] = outline(key, fields[at], names)
     for at, node in list(nodes.items()):
         for parent in node.parents:
             if parent in nodes and nodes[parent].kind == "value":
@@ -113,7 +113,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     for name in filter(parameters.__contains__, numeric):
         faults.add(f"'{name}' names both a parameter and a node", nodes[numeric[name]].place)
     common, scope = read_header(root, top, context, numeric)
-    tables = _Tables(nodes, numeric, scope, common["parameters"])
+    tables = Tables(nodes, numeric, scope, common["parameters"])
     ledger = Ledger()
     with faults:
         tables.list_states(fields)
@@ -138,13 +138,13 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
         hint = "add a node with 'payoff', 'loss' or 'cost', and with 'given' for what it depends on"
         faults.add("the diagram has no amounts", block, hint)
     complete = list(nodes.values())
-    order, open_order = _order(complete, fields)
+    order, open_order = node_order(complete, fields)
     if any(node.kind != "decision" and not node.entries for node in complete):
         raise faults.error()
     return Diagram(**common, nodes=complete, order=order, open_order=open_order)
 
 
-def _outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
+def outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
     """A node's kind, states and parents: what the tables of the others need."""
     name = key.text
     marks = [mark for mark in ("chance", "decision", "is", *AMOUNTS, TALLY) if mark in fields]
@@ -234,7 +234,7 @@ def _sure(value: Number, place: Place) -> "Formula":
     return Formula(Determined, {"value": value}, text, place)
 
 
-def _scalars(table: YamlNode) -> Iterator[Scalar]:
+def scalars(table: YamlNode) -> Iterator[Scalar]:
     waiting = [table]
     while waiting:
         waiting += (cell := waiting.pop()).children()
@@ -242,7 +242,7 @@ def _scalars(table: YamlNode) -> Iterator[Scalar]:
             yield cell
 
 
-def _order(nodes: Sequence[DiagramNode], fields: dict[int, Fields]) -> tuple[list[int], bool]:
+def node_order(nodes: Sequence[DiagramNode], fields: dict[int, Fields]) -> tuple[list[int], bool]:
     """The nodes, each after its parents, and whether the order of decisions was left open.
 
     A decision is placed only when no other node can be, and then the first declared.
@@ -269,11 +269,11 @@ def _order(nodes: Sequence[DiagramNode], fields: dict[int, Fields]) -> tuple[lis
     return order, left_open
 
 
-def _nests(table: YamlNode) -> bool:
+def nests(table: YamlNode) -> bool:
     return not all(isinstance(cell, Scalar) for cell in table.children())
 
 
-class _Tables:
+class Tables:
     """Reads the tables that nest by a node's parents. `numeric` nodes can be named in them."""
 
     def __init__(
@@ -301,7 +301,7 @@ class _Tables:
         needs = {}
         for at, node in nodes.items():
             if node.determined:
-                named = names_of(*self._scope.numbers(_scalars(fields[at]["is"])))
+                named = names_of(*self._scope.numbers(scalars(fields[at]["is"])))
                 needs[at] = replace(node, parents=(*node.parents, *self._needs(named)))
             elif ends := written_ends(fields[at].get(node.kind)):
                 node = replace(node, ends=(plain.number(ends[0]), plain.number(ends[1])))
@@ -312,7 +312,7 @@ class _Tables:
             or not all(parent in nodes for node in nodes.values() for parent in node.parents)
         ):
             return
-        for at in _order([needs.get(at, node) for at, node in nodes.items()], fields)[0]:
+        for at in node_order([needs.get(at, node) for at, node in nodes.items()], fields)[0]:
             if at in needs:
                 node = self.complete(nodes[at], fields[at])
                 if all(nodes[parent].states for parent in node.parents):
@@ -357,7 +357,7 @@ class _Tables:
         return isinstance(table, Scalar) or any(
             is_word(cell, "uniform")
             or (not is_word(cell, "rest") and node.name in self._closure(self._scope.number(cell)))
-            for cell in _scalars(table)
+            for cell in scalars(table)
         )
 
     def _closure(self, number: Number) -> frozenset[str]:
@@ -398,7 +398,7 @@ class _Tables:
         """Whether the table stops here, before `parent`."""
         if isinstance(table, Scalar):
             return True
-        if key != "p" or _nests(table):
+        if key != "p" or nests(table):
             return False
         # Plain numbers under the parent's states are rows that were left unfinished.
         assert node.states is not None
@@ -435,7 +435,7 @@ class _Tables:
 
     def _row(self, node: DiagramNode, table: YamlNode, what: str) -> ProbabilityRow:
         assert node.states is not None
-        if _nests(table):
+        if nests(table):
             hint = "list its parents under 'given', in the order in which the table nests"
             raise ProblemError(f"{what} is nested deeper than 'given' goes", table, hint)
         cells = table.as_row(node.states, what)
