@@ -11,7 +11,7 @@
   taken from a loss, and least squares finds the multiple that helps most (Owen, 2013, section 8.9).
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -33,7 +33,7 @@ from bayesdec_cli.analyses.information import (
 )
 from bayesdec_cli.analyses.samples import Estimate, Samples
 from bayesdec_cli.core.algebra import value_of
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.policy.attitude import NEUTRAL
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best, pick
@@ -47,6 +47,9 @@ _MOST_POLICIES = 48
 _PLANS = 24
 # The settings at which the other parameters are held, and the most formulas that become terms.
 _HELD, _MOST_FORMULAS = 3, 24
+# The shape of the losses is taken from so many draws where that is enough. A second shape counts
+# if the first leaves this share of its variance.
+_FEW_FOLDED, _NEW_SHAPE = 512, 0.01
 # The slopes of control variates are fitted on the first many draws, if each has the second many.
 _FITTED, _DRAWS_A_SLOPE = 2**14, 50
 # A term that varies by less than this share of its size is rounding.
@@ -166,7 +169,7 @@ class PartialInformation:
         The other parameters are held at their means, which is exact where they only multiply and
         add; and at some draws, as a mean such as 0 could hide the shape.
         """
-        evaluator, terms = self._evaluator, list[Value]()
+        evaluator, terms, shapes = self._evaluator, list[Value](), list[Array]()
         known = {name: self._column(name)[part] for name in learnt}
         formulas = [*evaluator.bends.nonlinear_parts(learnt)][: _MOST_FORMULAS // _HELD]
         for at in range(_HELD if formulas or len(learnt) > 2 else 0):
@@ -177,11 +180,32 @@ class PartialInformation:
                 values = evaluator.problem.parameters.resolve(held)
                 terms += [value_of(formula, values) for formula in formulas]
                 if at < 2 and not evaluator.one_by_one(known):
-                    losses = evaluator.fold(held).losses[: _MOST_FORMULAS + 1]
-                    with np.errstate(invalid="ignore"):
-                        terms[:0] = losses[1:] - losses[0]
-        finite = (np.asarray(x) for x in terms if np.isfinite(x).all())
-        return [x for x in finite if np.ptp(x) > _FLAT * np.abs(x).max()]
+                    shapes[:0] = self._shapes(held, known, shapes)
+        return _useful([*shapes, *terms])
+
+    def _shapes(self, held: Values, known: dict[str, Array], before: list[Array]) -> list[Array]:
+        """The differences between the options along the `known` draws, with the rest `held`.
+
+        Folding back is the dearest step of all. Along one parameter, some of its values are enough
+        to interpolate; along several, some draws show if this adds to the shapes found `before`.
+        """
+
+        def gaps(values: Values) -> Array:
+            losses = self._evaluator.fold(values).losses[: _MOST_FORMULAS + 1]
+            with np.errstate(invalid="ignore"):
+                return np.asarray(losses[1:] - losses[0])
+
+        (name, x), *others = known.items()
+        if len(x) > _FEW_FOLDED * 4:
+            if not others:
+                # The ranks lie closer in the tails, where the values lie further apart.
+                shares = np.sin(np.linspace(0, np.pi / 2, _FEW_FOLDED)) ** 2
+                grid = distinct(np.sort(x)[(shares * (len(x) - 1)).round().astype(int)])
+                return [np.interp(x, grid, row) for row in _useful(gaps({**held, name: grid}))]
+            some = slice(_FEW_FOLDED)
+            if before and _explained(_useful(gaps(cases(held, some))), [s[some] for s in before]):
+                return []
+        return _useful(gaps(held))
 
     def _refitted(self, seen: list[Array], terms: Terms | None) -> Array:
         """The losses [draw] when every choice is made by regression."""
@@ -228,6 +252,18 @@ class PartialInformation:
         if not (enough and np.isfinite([sd for _, sd in marginals.values()]).all()):
             return None
         return ControlVariates(self._drawn, self._losses, marginals, self._sampler.blocks)
+
+
+def _useful(terms: Iterable[Value]) -> list[Array]:
+    finite = (np.asarray(x) for x in terms if np.isfinite(x).all())
+    return [x for x in finite if np.ptp(x) > _FLAT * np.abs(x).max()]
+
+
+def _explained(rows: list[Array], terms: list[Array]) -> bool:
+    """Whether each of `rows` is nearly a linear function of the `terms`."""
+    design = np.array([*map(standardised, terms)]).T
+    left = (x - design @ np.linalg.lstsq(design, x, None)[0] for x in map(standardised, rows))
+    return all(x.var() < _NEW_SHAPE for x in left)
 
 
 class _Informed(Chooser):
