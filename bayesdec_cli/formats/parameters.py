@@ -35,6 +35,10 @@ MULTI_NORMAL_KEYS = {
         either(row_of(row_of(NUMBER)), TEXT), "the whole matrix, its lower triangle, or a file"
     ),
 }
+MULTI_NORMAL = KeySet(
+    "multi_normal",
+    {"distribution": Key(TEXT, "multi_normal"), **MULTI_NORMAL_KEYS, "description": DESCRIPTION},
+)
 PARAMETER = KeySet(
     "parameter",
     {

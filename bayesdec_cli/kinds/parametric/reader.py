@@ -18,6 +18,7 @@ from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.distributions.continuous import ByFormula, Haldane, Unstated
 from bayesdec_cli.distributions.empirical import Finite
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.formats.correlation import multi_normal_parts, read_multi_normal
 from bayesdec_cli.formats.data import DATA, observations, read_counts, read_data
 from bayesdec_cli.formats.distributions import part_names, read_distribution
 from bayesdec_cli.formats.expressions import (
@@ -30,6 +31,7 @@ from bayesdec_cli.formats.expressions import (
 )
 from bayesdec_cli.formats.grammar import term_text
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
+from bayesdec_cli.formats.parameters import MULTI_NORMAL, is_multi_normal
 from bayesdec_cli.formats.schema import (
     NUMBER,
     TEXT,
@@ -96,7 +98,10 @@ SAMPLING_KEYS = {
 _BETA = re.compile(r"(?i)beta\( *(?:a *= *)?(\d*\.?\d+) *, *(?:b *= *)?(\d*\.?\d+) *\)")
 _ENDLESS = {"inf": np.inf, "-inf": -np.inf}
 _DENSITY = re.compile(r"(?i)density *\(")
-PRIOR = Key(map_of(either(TEXT, map_of(NUMBER))), "each unknown's distribution before the data")
+PRIOR = Key(
+    map_of(either(TEXT, map_of(NUMBER), MULTI_NORMAL.schema)),
+    "each unknown's distribution before the data",
+)
 LIKELIHOOD = Key(TEXT, "the distribution of each observation, or of x if it names n")
 _COUNTS = DATA._replace(schema=either(DATA.schema, map_of(NUMBER)))
 SAMPLE_BLOCK = KeySet("sample", {"likelihood": LIKELIHOOD._replace(required=True), "data": _COUNTS})
@@ -173,18 +178,20 @@ def _unstated(root: YamlMapping, fields: Fields, scope: Scope) -> dict[str, Form
 
 
 def unknown_names(node: YamlNode) -> list[str]:
-    """The names that a `prior` declares, a Dirichlet's by their parts."""
+    """The names that a `prior` declares, a Dirichlet's or a multi_normal's by their parts."""
     hint = "name the unknown, as in theta: beta(1, 1)"
     if not isinstance(node, YamlMapping):
         raise ProblemError("the prior must give each unknown a distribution", node, hint)
     declare("unknown", node.keys, node)
     for key in node.keys:
         require_name(key, "an unknown", (NEXT, ESTIMATE, "rest"))
-    return [
-        name
-        for key, value in node.pairs()
-        for name in [f"{key.text}.{part}" for part in part_names(value)] or [key.text]
-    ]
+    return [name for key, value in node.pairs() for name in _declared(key, value)]
+
+
+def _declared(key: Scalar, value: YamlNode) -> list[str]:
+    if is_multi_normal(value):
+        return multi_normal_parts(key, value.as_mapping())
+    return [f"{key.text}.{part}" for part in part_names(value)] or [key.text]
 
 
 def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
@@ -194,6 +201,14 @@ def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
     later = set(everything)
     for key, value in node.as_mapping().pairs():
         with faults:
+            if is_multi_normal(value):
+                MULTI_NORMAL.read(value)
+                parts = read_multi_normal(key, value.as_mapping(), scope)
+                numbers = [*parts.means.values(), *parts.sds.values(), *(p.rho for p in parts.pairs)]
+                _check_order(key.text, names_of(*numbers) & later, value)
+                prior |= parts.chain()
+                later -= parts.means.keys()
+                continue
             if isinstance(value, YamlMapping):
                 formula = _finite(key.text, value, scope)
             elif (
@@ -208,13 +223,17 @@ def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
                 )
             if formula.family.name == "multinomial":
                 raise ProblemError("a multinomial cannot be a prior", value, "use a dirichlet")
-            if early := sorted(formula.names & later - _own(key.text, formula)):
-                hint = "a prior may name only the unknowns above it"
-                raise ProblemError(f"the prior of {key.text} names {early[0]}", value, hint)
+            _check_order(key.text, formula.names & later - _own(key.text, formula), value)
             prior[key.text] = formula
         later -= set(parts_of(key.text, prior[key.text]) if key.text in prior else [key.text])
     faults.check()
     return prior
+
+
+def _check_order(name: str, later: frozenset[str], node: YamlNode) -> None:
+    if later:
+        hint = "a prior may name only the unknowns above it"
+        raise ProblemError(f"the prior of {name} names {min(later)}", node, hint)
 
 
 def _haldane(node: YamlNode) -> Formula | None:
