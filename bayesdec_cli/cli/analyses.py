@@ -87,7 +87,9 @@ def _format(params: dict[str, Any]) -> str:
 @options.given
 @options.base_case
 @click.option("--explain", is_flag=True, help="Show the working, as a textbook would.")
-@click.option("--evpi", multiple=True, metavar="NAME", help="Price this chance node (repeatable).")
+@click.option(
+    "--evpi", multiple=True, metavar="A[,B]", help="Price knowing these chance nodes (repeatable)."
+)
 @click.option(
     "--method",
     type=click.Choice(

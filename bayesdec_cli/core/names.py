@@ -52,6 +52,11 @@ class Names:
         """The name as it was declared."""
         return self.all[self.index(name, place)]
 
+    def several(self, text: str, place: Place | None = None) -> list[str]:
+        """The different names between the commas of `text`, unless it is one name as it stands."""
+        pieces = [text] if text in self else [piece.strip() for piece in text.split(",")]
+        return list(dict.fromkeys(self.spelling(piece, place) for piece in pieces))
+
     def suggestion(self, name: str) -> str:
         from difflib import get_close_matches
 

@@ -37,6 +37,7 @@ def read_correlation(
     node: YamlNode, scope: Scope, parameters: Parameters, nodes: Sequence[str]
 ) -> tuple[Parameters, list[Pair]]:
     """The parameters with their correlations, and those between the `nodes` of a diagram."""
+    nodes = [name for name in nodes if name not in parameters.names]
     names = Names("parameter or node" if nodes else "parameter", [*parameters.declared, *nodes])
     declared, between_nodes = dict(parameters.declared), []
     seen = {frozenset(pair[:2]) for one in declared.values() for pair in one.correlations}

@@ -44,15 +44,21 @@ def _marginal(node: DiagramNode, place: Place) -> Formula:
 
 
 def chained(problem: Diagram, given: Collection[str] = ()) -> Diagram:
-    """Any order gives the same joint distribution, but the points serve best where those nodes
-    come first that are `given`, and then those that decisions see."""
+    """With each correlated node given those before it. Every order has the same joint distribution.
+
+    Points serve best where the nodes that are `given` come first, and then those that are seen.
+    """
     index, marginals, nodes = problem.names.index, problem.marginals, [*problem.nodes]
-    known, never = {*map(index, given)}, len(problem.decisions)
-    ranked = sorted(map(index, marginals), key=lambda v: (v not in known, problem.stages.get(v, never), v))
+    known, never = {*map(problem.names.find, given)}, len(problem.decisions)
+    ranked = sorted(
+        map(index, marginals), key=lambda v: (v not in known, problem.stages.get(v, never), v)
+    )
     for copula in copulas(problem.correlation, [nodes[at].name for at in ranked]):
         for name, (*slopes, spread) in zip(copula.names, copula.regressions(), strict=True):
             formula = marginals[name]
-            earlier = {n: slope for n, slope in zip(copula.names, slopes, strict=False) if slope != 0.0}
+            earlier = {
+                n: slope for n, slope in zip(copula.names, slopes, strict=False) if slope != 0.0
+            }
             if earlier:
                 terms = (call("*", b, query("score", marginals[n], n)) for n, b in earlier.items())
                 centre = reduce(lambda a, b: call("+", a, b), terms)

@@ -22,6 +22,10 @@ from bayesdec_cli.policy.solution import Solution
 
 class DiagramModel(Model[Diagram]):
     def __init__(self, problem: Diagram, given: Given = ()) -> None:
+        if problem.correlation and given:
+            from bayesdec_cli.kinds.diagram.correlated import chained
+
+            problem = chained(problem, [name for name, _ in given])
         super().__init__(problem, given)
         # The second made the policies that `solve` may be asked to follow.
         self._batches = self._origin = Batches(problem, given)

@@ -30,6 +30,8 @@ from bayesdec_cli.core.expression import Number, evaluate, failing_case, first_w
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ROUNDED, ProbabilityRow
 from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.model.correlation import Pair
 from bayesdec_cli.model.parts import is_part
 from bayesdec_cli.model.problem import OUTLAY, Problem, expressions_in
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
@@ -122,6 +124,7 @@ class Diagram(Problem):
     """`nodes` are in declared order. `order` puts each after its parents and earlier decisions.
 
     `open_order` says that only the declared order settles which decision comes first.
+    The nodes that `correlation` joins were written with the distributions `marginals`.
     """
 
     kind = "diagram"
@@ -131,6 +134,8 @@ class Diagram(Problem):
     open_order: bool = False
     limited: bool = False
     lattice: Mesh | None = None
+    correlation: Sequence[Pair] = ()
+    marginals: Mapping[str, Formula] = field(default_factory=dict)
     # Whether an elimination carries its `channels`.
     itemised: bool = False
 

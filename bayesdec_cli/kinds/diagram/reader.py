@@ -112,7 +112,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     }
     for name in filter(parameters.__contains__, numeric):
         faults.add(f"'{name}' names both a parameter and a node", nodes[numeric[name]].place)
-    common, scope = read_header(root, top, context, numeric)
+    common, scope = read_header(root, top, context, numeric, names.all)
     tables = Tables(nodes, numeric, scope, common["parameters"])
     ledger = Ledger()
     with faults:
@@ -141,7 +141,12 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     order, open_order = node_order(complete, fields)
     if any(node.kind != "decision" and not node.entries for node in complete):
         raise faults.error()
-    return Diagram(**common, nodes=complete, order=order, open_order=open_order)
+    diagram = Diagram(**common, nodes=complete, order=order, open_order=open_order)
+    if not diagram.correlation:
+        return diagram
+    from bayesdec_cli.kinds.diagram.correlated import correlated
+
+    return correlated(diagram)
 
 
 def outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:

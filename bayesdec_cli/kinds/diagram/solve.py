@@ -1,8 +1,7 @@
 """`solve` for a diagram: the best policy of the base case, and all that is said about it.
 
-The value of perfect information on a node is found by solving again with that node seen before the
-first decision (Howard, 1966). The cost-effectiveness frontier lists every policy where they are
-few, and otherwise finds its corners by solving at other values of the willingness to pay.
+The cost-effectiveness frontier lists every policy where they are few, and otherwise finds its
+corners by solving at other values of the willingness to pay.
 """
 
 from collections.abc import Callable
@@ -11,10 +10,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values
-from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError, listing
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.expression import evaluate
-from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, query
 from bayesdec_cli.kinds.diagram.evaluation import (
     Batches,
@@ -25,16 +23,16 @@ from bayesdec_cli.kinds.diagram.evaluation import (
     trial_of,
 )
 from bayesdec_cli.kinds.diagram.factors import SIZE, Binning, Factor, Network, network_of
-from bayesdec_cli.kinds.diagram.limited_memory import least_score, recall_of
+from bayesdec_cli.kinds.diagram.information import evpi_of
+from bayesdec_cli.kinds.diagram.limited_memory import recall_of
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.policy import least_rows, outline_of, outlined, steps_of, timeline
 from bayesdec_cli.kinds.diagram.reached import Reached
-from bayesdec_cli.kinds.diagram.totals import scored
 from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.model.result import HIDDEN, Part
-from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
+from bayesdec_cli.policy.attitude import NEUTRAL
 from bayesdec_cli.policy.breakdown import Breakdown, breakdown_of
-from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, pick, tied_best, unasked
+from bayesdec_cli.policy.choice import Chooser, pick, tied_best
 from bayesdec_cli.policy.continuous import integration
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.continuous.discretise import Mesh
@@ -52,8 +50,6 @@ from bayesdec_cli.policy.frontier import (
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.solution import Solution, Step, assemble, check_rows
 
-# Under limited recall each outcome costs a solution of its own.
-_MOST_OUTCOMES = 64
 # Every policy is listed for the frontier only where histories are no more than this.
 _MOST_HISTORIES = 2**14
 # Each part costs nearly an elimination: so many are given, within so many cells in all.
@@ -138,7 +134,7 @@ def _described(
             prices = {}
             remarks.append("--evpi NAME prices knowing a chance node.")
         else:
-            prices = _evpi_of(problem, situation, optimum, request, remarks.append)
+            prices = evpi_of(problem, situation, optimum, request, remarks.append)
         if breakdown := _breakdown(situation, optimum.cells, names, remarks.append):
             parts.insert(0, breakdown)
         if problem.limited:
@@ -199,86 +195,6 @@ def _remarks(situation: Situation, optimum: OptimalPolicy) -> list[str]:
             continue
         remarks.append(f"{problem.nodes[decision].name} turns on {names} together, so {so}.")
     return remarks
-
-
-def _evpi_of(
-    written: Diagram,
-    situation: Situation,
-    optimum: OptimalPolicy,
-    request: Request,
-    say: Callable[[str], None],
-) -> dict[str, float | None]:
-    """By name; `say` is told why any is missing."""
-    network, problem = situation.network, situation.network.problem
-    chosen = [problem.names.index(name) for name in request.evpi]
-    for node in map(problem.nodes.__getitem__, chosen):
-        if node.kind != "chance":
-            raise ProblemError(f"--evpi needs a chance node, which '{node.name}' is not")
-    affected = set(network.decisions)
-    for at in problem.order:
-        if at not in network.known and not affected.isdisjoint(problem.nodes[at].parents):
-            affected.add(at)
-    chances = {at for at, n in enumerate(problem.nodes) if n.kind == "chance" and n.entries}
-    free = sorted(chances - affected - network.known.keys())
-    if not chosen:
-        free = [at for at in free if not problem.nodes[at].determined]
-    if not chosen and len(free) > MOST_UNASKED:
-        say(unasked(len(free)))
-        return {}
-    prices: dict[str, float | None] = {}
-    too_hard = []
-    for variable in track(chosen or free, "Pricing information"):
-        name = problem.nodes[variable].name
-        prices[name] = 0.0 if variable in network.known else None
-        if variable in free:
-            try:
-                prices[name] = _price(written, request, situation, optimum, variable)
-            except (LimitError, ConvergenceError):
-                too_hard.append(name)
-                del prices[name]
-        elif variable not in network.known:
-            say(f"A decision affects {name}, so it cannot be known beforehand.")
-    if too_hard:
-        say(
-            f"Information on {listing(too_hard)} is not priced: that is too large to solve exactly."
-        )
-    return prices
-
-
-def _price(
-    written: Diagram, request: Request, situation: Situation, optimum: OptimalPolicy, variable: int
-) -> float:
-    network = situation.network
-    deciding = network.decisions if network.problem.limited else network.decisions[:1]
-    if all(variable in network.sees(decision) for decision in deciding):
-        return 0.0
-    if not optimum.exact:
-        raise ConvergenceError("the best policy is not known")
-    node = network.problem.nodes[variable]
-    if situation.mesh and node.on_lattice:
-        mesh = situation.mesh.focused(node.name)
-        situation = situation_of(written, {}, request.given, Chooser(), mesh)
-        network = situation.network
-        optimum = optimise(network, situation.attitude, Chooser())
-
-    def informed(attitude: Attitude) -> Array:
-        if network.problem.limited:
-            return _told_to_all(network, attitude, variable)
-        knowing = replace(network, stages={**network.stages, variable: 0})
-        return optimise(knowing, attitude, Chooser()).score
-
-    size = optimum.options.channels[SIZE].max()
-    return buying_price(situation.attitude, optimum.score, informed, size)
-
-
-def _told_to_all(network: Network, attitude: Attitude, variable: int) -> Array:
-    """The mean of the best scores given each outcome, which every decision then knows."""
-    p = query(replace(network, losses=()).at_random(), [variable])[0]
-    outcomes = np.flatnonzero(p).tolist()
-    if len(outcomes) > _MOST_OUTCOMES:
-        raise LimitError("too many outcomes to solve for each")
-    each = (scored(network.given({variable: at}), attitude) for at in outcomes)
-    return attitude.mean(p[outcomes], np.stack([least_score(told, attitude) for told in each]))
 
 
 def _frontier(situation: Situation, cells: int, rows: int | None) -> Frontier:

@@ -204,7 +204,11 @@ def read_prior(node: YamlNode, scope: Scope) -> dict[str, Formula]:
             if is_multi_normal(value):
                 MULTI_NORMAL.read(value)
                 parts = read_multi_normal(key, value.as_mapping(), scope)
-                numbers = [*parts.means.values(), *parts.sds.values(), *(p.rho for p in parts.pairs)]
+                numbers = [
+                    *parts.means.values(),
+                    *parts.sds.values(),
+                    *(p.rho for p in parts.pairs),
+                ]
                 _check_order(key.text, names_of(*numbers) & later, value)
                 prior |= parts.chain()
                 later -= parts.means.keys()
