@@ -199,8 +199,11 @@ def sensitivity(
     if groups or len(wtp):
         raise ProblemError(f"{'--group' if groups else '--wtp'} needs --draws")
     from bayesdec_cli.analyses.sensitivity.sweeps import sweep
+    from bayesdec_cli.analyses.sensitivity.swings import swing_chance_nodes, swings_nodes
     from bayesdec_cli.formats.parameters import read_ranges
 
+    if not vary and points is None and swings_nodes(model):
+        return cast(SweepResult, swing_chance_nodes(model))
     return cast(SweepResult, sweep(model, read_ranges(model, vary), points, rows))
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesdec_cli.analyses.averaged.result import Answer, Averaged
-from bayesdec_cli.analyses.averaged.solve import _answer_of, _numerical_error, solve_averaged
+from bayesdec_cli.analyses.averaged.solve import answer_of, numerical_error, solve_averaged
 from bayesdec_cli.analyses.samples import Averager, shared_attitude
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
@@ -112,7 +112,7 @@ def _solved(
     model = model_under(whole, name)
     averages = model.problem.parameters.uncertain and not base_case
     result = solve_averaged(model, request) if averages else model.solve(request)
-    answer: Answer = result.answer if isinstance(result, Averaged) else _answer_of(result)
+    answer: Answer = result.answer if isinstance(result, Averaged) else answer_of(result)
     if isinstance(result, Averaged) and result.averaging.reason:
         remarks.append(f"{name} is at its base case, since {result.averaging.reason}.")
     return ScenarioAnswer(
@@ -121,9 +121,7 @@ def _solved(
         ties=answer.ties,
         too_close=result.too_close if isinstance(result, Averaged) else [],
         value=answer.value,
-        value_error=result.value_error
-        if isinstance(result, Averaged)
-        else _numerical_error(result),
+        value_error=result.value_error if isinstance(result, Averaged) else numerical_error(result),
         options=answer.options,
         estimate=answer.estimate,
         strategies=answer.strategies,

@@ -59,6 +59,7 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
     from bayesdec_cli.analyses.sensitivity.acceptability import check_prices
     from bayesdec_cli.analyses.sensitivity.probabilistic import probabilistic, to_price
     from bayesdec_cli.analyses.sensitivity.sweeps import sweep
+    from bayesdec_cli.analyses.sensitivity.swings import swing_chance_nodes, swings_nodes
 
     if draws.groups or len(draws.wtp):
         # A fault in an option is an error, and no finding.
@@ -83,8 +84,10 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
     )
     if model.problem.scenarios and model.problem.scenario is None:
         yield "Scenarios", partial(compare_scenarios, model, request, False)
-    if ranged or model.states:
-        heading = "One-way sensitivity analysis: would the decision change?"
+    heading = "One-way sensitivity analysis: would the decision change?"
+    if swings_nodes(model):
+        yield heading, partial(swing_chance_nodes, model)
+    elif ranged or parameters.uncertain or model.states:
         yield heading, partial(sweep, model, [], None, _MOST_ROWS)
     if parameters.uncertain:
         yield "Probabilistic sensitivity analysis: all doubts together", drawn

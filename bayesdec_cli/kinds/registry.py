@@ -80,8 +80,9 @@ def document_of(result: Result) -> "Document":
         case "sensitivity":
             from bayesdec_cli.show.pages.probabilistic import ProbabilisticPage
             from bayesdec_cli.show.pages.sensitivity import SensitivityPage
+            from bayesdec_cli.show.pages.swings import SwingsPage
 
-            return Document(result, [SensitivityPage, ProbabilisticPage])
+            return Document(result, [SensitivityPage, ProbabilisticPage, SwingsPage])
         case "scenarios":
             from bayesdec_cli.show.pages.scenarios import ScenariosPage
 

@@ -1,6 +1,6 @@
 """The ranges over which parameters are varied, whose ends may name other parameters."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -11,17 +11,23 @@ from bayesdec_cli.core.probabilities import NOISE
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem
 
+if TYPE_CHECKING:
+    from bayesdec_cli.distributions.parts import Dirichlet
+
+# The share of its distribution over which a parameter without a range is swept.
+LEVEL = 0.95
 # The inputs that a problem with finite states has without declaring them begin so.
 PRIOR, COST = "prior.", "cost."
 
 
 class Span(NamedTuple):
-    """A count is `whole`."""
+    """A count is `whole`. A `central` span comes from a distribution, and not from the user."""
 
     name: str
     low: float
     high: float
     whole: bool = False
+    central: bool = False
 
     def ladder(self, count: int) -> Array:
         """Values by orders of magnitude above `low`, where even steps would skip some of those."""
@@ -40,6 +46,27 @@ def declared_spans(problem: Problem) -> dict[str, Span]:
             low, high = _ends(problem.parameters, name, values)
             spans[name] = Span(name, float(low), float(high))
     return spans
+
+
+def central_spans(problem: Problem) -> dict[str, Span]:
+    """The central `LEVEL` of each distribution without a `range`, in the base case."""
+    values, spans = problem.parameters.resolve(), {}
+    for name, parameter in problem.parameters.declared.items():
+        formula = parameter.distribution
+        if parameter.range is None and formula is not None and formula.proper:
+            bound = formula.bind(values)
+            if parameter.part is not None:
+                bound = cast("Dirichlet", bound).marginal(parameter.part)
+            low, high = (float(bound.quantile((1 + side * LEVEL) / 2)) for side in (-1, 1))
+            whole = formula.discrete and low.is_integer() and high.is_integer()
+            spans[name] = Span(name, low, high, whole and low < high, central=True)
+    return spans
+
+
+def sweep_spans(problem: Problem) -> dict[str, Span]:
+    """What a sweep moves unasked, in declared order."""
+    spans = declared_spans(problem) | central_spans(problem)
+    return {name: spans[name] for name in problem.parameters.declared if name in spans}
 
 
 def range_at(parameters: Parameters, name: str, others: Values) -> tuple[Value, Value]:

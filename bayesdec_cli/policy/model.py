@@ -7,7 +7,18 @@ robustness need nothing else, so they run the code of `solve`, and serve every k
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    cast,
+)
 
 import numpy as np
 
@@ -19,6 +30,9 @@ from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser, Policy
 from bayesdec_cli.policy.multilinear import Degrees, LossForm
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.chance_nodes import ChanceNode
 
 # (name, outcome) pairs as the user typed them; a name may repeat.
 Given: TypeAlias = tuple[tuple[str, str], ...]
@@ -187,6 +201,14 @@ class Model(ABC, Generic[ProblemT]):
     @property
     def states(self) -> FiniteStates | None:
         return None
+
+    def chance_nodes(self) -> Iterable["ChanceNode"]:
+        """Those that a problem without parameters may swing, in place of them."""
+        return ()
+
+    def uncorrelated(self) -> Self:
+        """A model whose chance nodes keep their distributions, but not their `correlation`."""
+        return self
 
     def one_by_one(self, values: Values) -> bool:
         """Whether cases that differ as `values` do each need a posterior or search of their own."""

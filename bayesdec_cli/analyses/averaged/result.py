@@ -55,13 +55,14 @@ class Quantity:
 
 @dataclass(kw_only=True)
 class Averaging:
-    """How the average was found: at the `means`, from `points`, or not at all, for a `reason`.
+    """How the average was found: at the `means`, from `points`, over the `rows` of a ready sample,
+    or not at all, for a `reason`.
 
     `left_out` is the probability of the impossible values. Unless `policy_averaged`, the chances
     and values in the policy's rows are those of the base case.
     """
 
-    method: Literal["means", "points", "base-case"]
+    method: Literal["means", "points", "rows", "base-case"]
     parameters: list[str]
     points: int = 0
     seed: int | None = field(default=None, metadata=OPTIONAL)

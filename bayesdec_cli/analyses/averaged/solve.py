@@ -49,7 +49,7 @@ def solve_averaged(model: Model[Problem], request: Request) -> Averaged:
         how = Averaging(
             method="base-case", parameters=[*sampler.wholes], policy_averaged=False, reason=reason
         )
-        return _beside(base, base, _answer_of(base), how, None)
+        return _beside(base, base, answer_of(base), how, None)
 
 
 def recommendation(
@@ -84,7 +84,7 @@ def _at_means(
             evaluator = Evaluator(model)
             described = _following(base, model, evaluator.policy(evaluator.optimise(means)[1]))
     how = Averaging(method="means", parameters=[*sampler.wholes])
-    answer, error = _answer_of(found), _numerical_error(found)
+    answer, error = answer_of(found), numerical_error(found)
     result = _beside(base, described, answer, how, error)
     return replace(result, options_error=dict.fromkeys(answer.options, error))
 
@@ -104,13 +104,13 @@ def _from_points(
         options=by_option(outcomes, values),
     )
     how = Averaging(
-        method="points",
+        method="points" if sampler.axes else "rows",
         parameters=[*sampler.wholes],
         points=len(samples),
-        seed=request.seed,
+        seed=request.seed if sampler.axes else None,
         left_out=found.left_out,
         quantities=_quantities(evaluator, samples) or None,
-        remarks=[FORGETS] * found.forgets + found.unmet,
+        remarks=[FORGETS] * found.forgets + found.unmet + _beside_sample(sampler, len(samples)),
     )
     numerical = _batch_error(evaluator, base, samples)
     errors = [math.hypot(option.error, numerical) for option in found.options]
@@ -124,12 +124,12 @@ def _from_points(
         how.policy_averaged = rows is not None
         if problem.willingness_to_pay is not None:
             answer.strategies = averaged_frontier(evaluator, samples, request.rows)
-        if _answer_of(base).itemised:
+        if answer_of(base).itemised:
             answer.itemised = averaged_breakdown(model, found)
     elif model.plans_sample:
         # Every case follows one plan. A sequential plan has no size, and a stated one keeps it.
         sizes = (outcomes.quantities or {}).get("sample_size")
-        answer.sample_size = _answer_of(base).sample_size if sizes is None else int(sizes[0])
+        answer.sample_size = answer_of(base).sample_size if sizes is None else int(sizes[0])
     elif ESTIMATE in (outcomes.quantities or ()):
         pooled = pooled_estimate(cast(Model[Statistical], model), samples)
         (answer.estimate, estimate_error), (answer.value, error) = pooled
@@ -144,6 +144,12 @@ def _from_points(
     )
 
 
+def _beside_sample(sampler: JointSampler, points: int) -> list[str]:
+    if not (sampler.ready and sampler.axes):
+        return []
+    return [f"Each row of the ready sample is used at {points // sampler.rows:,} of the points."]
+
+
 def _beside(
     base: Result, described: Result, answer: Answer, how: Averaging, error: float | None
 ) -> Averaged:
@@ -152,7 +158,7 @@ def _beside(
         answer=answer,
         value_error=None if answer.value is None else error,
         averaging=how,
-        base_case=_answer_of(base),
+        base_case=answer_of(base),
         described=described,
     )
 
@@ -175,7 +181,7 @@ def _keys(result: Result) -> dict[str, Any]:
     return {key: item for section in result.sections() for key, item in vars(section).items()}
 
 
-def _answer_of(result: Result) -> Answer:
+def answer_of(result: Result) -> Answer:
     keys = _keys(result)
     shared = ("value", "decision", "ties", "options", "estimate", "sample_size")
     answer = Answer(**{key: keys[key] for key in shared if key in keys})
@@ -186,7 +192,7 @@ def _answer_of(result: Result) -> Answer:
     return answer
 
 
-def _numerical_error(result: Result) -> float:
+def numerical_error(result: Result) -> float:
     """What points for continuous nodes, or bins for a running total, leave in the value."""
     keys = _keys(result)
     points = keys["discretisation"]["error"] if "discretisation" in keys else None
@@ -195,8 +201,8 @@ def _numerical_error(result: Result) -> float:
 
 def _batch_error(evaluator: Evaluator, base: Result, samples: Samples) -> float:
     """The same for a batch, which may take fewer points than `base` did."""
-    if error := _numerical_error(base):
-        value = _answer_of(base).value or 0.0
+    if error := numerical_error(base):
+        value = answer_of(base).value or 0.0
         error += abs(base.problem.sign * evaluator.base.loss.item() - value)
     own = samples.outcomes.error
     return error if own is None else max(error, samples.mean_of(own).value)

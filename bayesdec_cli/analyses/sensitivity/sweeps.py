@@ -36,10 +36,10 @@ from bayesdec_cli.analyses.sensitivity.switches import (
 )
 from bayesdec_cli.analyses.spans import covering_ranges, with_inputs, within_domain
 from bayesdec_cli.core.arrays import Array, Values
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, nothing_to_vary
+from bayesdec_cli.model.ranges import PRIOR, Span, nothing_to_vary, sweep_spans
 from bayesdec_cli.policy.increments import Differences, Increment, comparator_of, differences
 from bayesdec_cli.policy.model import Evaluation, Given, Model, taken
 
@@ -105,7 +105,7 @@ def _width(curve: Array) -> float:
 def sweep(
     model: Model[Problem], vary: Sequence[Span], points: int | None, rows: int | None
 ) -> Sensitivity:
-    """Sweep the spans in `vary` and tabulate them; without any, sweep all that has a range."""
+    """Sweep the spans in `vary` and tabulate them; without any, each range or distribution."""
     if points is not None and not vary:
         raise ProblemError("--points needs --vary")
     if points is not None and points < 2:
@@ -149,6 +149,10 @@ def _sweep(
         one_way = _one_way(all_lines[0], points, rows, compared)
     elif points:
         two_way = _two_way(together, spans, points, compared)
+    if central := [span.name for span in spans if span.central]:
+        own = f"For {listing(central)}, the range"
+        which = "Each range" if len(central) == len(spans) > 1 else own
+        remarks = [f"{which} is the central 95% of the parameter's distribution.", *remarks]
     if problem.parameters.uncertain:
         remarks = [*remarks, _AROUND_BASE_CASE]
     error = max(one.error for one in (together, *(lines.evaluator for lines in all_lines)))
@@ -173,7 +177,7 @@ def _sweep(
 
 def _default_spans(model: Model[Problem], remarks: list[str]) -> list[Span]:
     problem, states = model.problem, model.states
-    if spans := declared_spans(problem):
+    if spans := sweep_spans(problem):
         return list(spans.values())
     spans = states.spans() if states else {}
     if not spans:
@@ -208,7 +212,7 @@ def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[SweepLines
     free = []
     for span in spans:
         parameter = problem.parameters.declared.get(span.name)
-        if parameter is None:
+        if parameter is None or parameter.part is not None:
             yield SweepLines(Evaluator(with_inputs(evaluator.model, [span.name])), [span])
         elif parameter.needs or evaluator.model.infers:
             yield SweepLines(evaluator, [span])

@@ -1,6 +1,6 @@
 """The tree as a kind of problem: its reader, its solver and its pages."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -29,6 +29,7 @@ from bayesdec_cli.policy.multilinear import (
 from bayesdec_cli.policy.solution import Solution
 
 if TYPE_CHECKING:
+    from bayesdec_cli.policy.chance_nodes import ChanceNode
     from bayesdec_cli.policy.continuous.integration import AdaptiveFold
 
 
@@ -65,6 +66,11 @@ class TreeModel(Model[Tree]):
         if self.problem.draws and request.follow is not None:
             return solve(self.problem, request, (self._leader or self)._adaptive.mesh)
         return solve(self.problem, request)
+
+    def chance_nodes(self) -> Iterable["ChanceNode"]:
+        from bayesdec_cli.kinds.tree.marginals import chance_nodes
+
+        return chance_nodes(self.problem)
 
     def loss_form(self, degrees: Degrees) -> LossForm:
         tree = self.problem

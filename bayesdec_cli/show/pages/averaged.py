@@ -153,7 +153,9 @@ class AveragedPage(Page[Averaged, Averaged]):
             rows = [_row(what, answer.value, part.value_error or 0.0, base.value)]
         if rows:
             yield Heading(f"{capital(what)}, averaged and at the base case")
-            yield Table(["option" if shown else "", *header], rows, [0] if shown else [])
+            table = Table(["option" if shown else "", *header], rows, [0] if shown else [])
+            exact = part.averaging.method == "rows" and not part.value_error
+            yield table.without("error") if exact else table
             yield from paragraph([cut_short("best", len(shown), len(ranked), "options", "options")])
         if quantities := part.averaging.quantities:
             rows = [
@@ -177,6 +179,8 @@ class AveragedPage(Page[Averaged, Averaged]):
             f"Averaged over {over} at {how.points:,} quasi-random points, with one policy for all; "
             "errors are standard errors."
         )
+        if how.method == "rows":
+            text = f"Averaged over the {how.points:,} rows of the ready sample, with one policy."
         if how.left_out > _NEGLIGIBLE:
             share = percent(float(number(how.left_out, 2)))
             text += f" Impossible values, with a probability of {share}, are left out."
