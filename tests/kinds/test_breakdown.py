@@ -125,11 +125,11 @@ def test_a_cohort_by_state_discounted_and_not():
     assert found["by_state"] == {"cost": {"well": 4.5, "ill": 25}}
     assert found["undiscounted"]["by_state"] == {"cost": {"well": 9, "ill": 50}}
     assert (found["tally"], found["undiscounted"]["tally"]) == ({"years": 0.125}, {"years": 0.5})
-    assert "Costs by state, undiscounted" in printed("solve", problem)
+    assert "Cost by state, discounted and not" in printed("solve", problem)
 
 
 def test_the_breakdown_as_text_as_csv_and_in_python():
-    assert "Costs, effects and tallies by part" in printed("solve", TREE)
+    assert "Cost by part" in printed("solve", TREE)
     rows = list(csv.reader(printed("solve", TREE, "--table", "breakdown").splitlines()))
     assert ["test", "part", "cost", "drug", "375.0", "375.0"] in rows
     result = pickle.loads(pickle.dumps(api.solve(api.load(TREE))))
