@@ -106,6 +106,7 @@ KINDS = {
     },
     "parametric": {
         "prior": {"theta": "normal(p, 1)"},
+        "likelihood": "normal(theta, 1)",
         "actions": {"go": {"payoff": "10 * theta - 4"}, "stop": {"payoff": 0}},
     },
     "tree whose only choice comes later": {

@@ -33,6 +33,8 @@ from bayesdec_cli.policy.model import cases
 _NEARBY, _DEGREE = 9, 3
 # Sizes are compared on the fit at so many places, which holds every size of two digits.
 _CANDIDATES = 512
+# The largest size may be lowered by less than this, so that it splits evenly among the arms.
+_MOST_ARMS = 12
 # An EVSI that falls by so many errors is no noise: the larger study really tells less.
 _REAL_FALL = 6.0
 
@@ -161,6 +163,7 @@ class _Pricing:
         return self._population * min(max(evsi, 0.0), self.ceiling.value) - self._cost(size)
 
     def search(self, most: int) -> dict[int, Estimate]:
+        most = next(filter(self._possible, range(most, 0, -1)[:_MOST_ARMS]), most)
         steps = (digit * 10**power for power in range(len(str(most))) for digit in (1, 2, 5))
         sizes = [*filter(self._possible, [*(size for size in steps if size < most), most])]
         found = self.at(sizes := sizes or [most])
