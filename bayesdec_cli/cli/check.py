@@ -99,11 +99,15 @@ def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator[Chec
     """Validate a file, then run each expectation. The files that they read join `read`."""
     from bayesdec_cli.formats.expectations import expectations, mismatches
     from bayesdec_cli.kinds.registry import model_of
+    from bayesdec_cli.policy.increments import comparator_of
 
     try:
         problem = api.load(file, allow=allow)
         read += problem.files
-        model_of(problem).check()
+        (model := model_of(problem)).check()
+        if problem.comparator:
+            base, _ = model.at_base_case
+            comparator_of(problem, base.options, base.outcomes, given=False)
         expected = list(expectations(problem))
     except ProblemError as error:
         yield Checked(str(file), "valid", error.faults)

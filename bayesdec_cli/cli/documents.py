@@ -135,7 +135,9 @@ def _self_contained(path: Path) -> str:
     """The sample with its CSV file written out as columns, so that it works from a pipe."""
 
     def columns(match: re.Match[str]) -> str:
-        rows = csv.reader(path.with_name(match[1]).read_text(encoding="utf-8").splitlines())
+        rows = csv.reader(
+            path.with_name(match[2] or match[3]).read_text(encoding="utf-8").splitlines()
+        )
         lines = (
             f"  {name}: [{', '.join(cell or 'NA' for cell in cells)}]"
             for name, *cells in zip(*rows, strict=True)
@@ -143,9 +145,10 @@ def _self_contained(path: Path) -> str:
         wrapped = (
             fill(line, 100, subsequent_indent="    ", break_on_hyphens=False) for line in lines
         )
-        return "\n".join(["data:", *wrapped])
+        return "\n".join([f"{match[1]}:", *wrapped])
 
-    return re.sub(r"data: \{file: (\S+)\}", columns, path.read_text(encoding="utf-8"))
+    named = r"(?m)^(data|draws): (?:\{file: (\S+)\}|(\S+\.csv)$)"
+    return re.sub(named, columns, path.read_text(encoding="utf-8"))
 
 
 @click.command()

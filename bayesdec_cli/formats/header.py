@@ -167,7 +167,9 @@ def read_header(
     if "studies" in fields:
         from bayesdec_cli.formats.studies import read_studies
 
-        common["studies"] = read_studies(fields["studies"], apart, context.faults)
+        common["studies"] = read_studies(
+            fields["studies"], common["parameters"], apart, context.faults
+        )
     return common, Scope(names, lookups, context.formulas)
 
 

@@ -5,6 +5,7 @@ from bayesdec_cli.formats.distributions import read_distribution
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.schema import DESCRIPTION, NUMBER, TEXT, Key, KeySet, either, list_of
 from bayesdec_cli.formats.yaml_nodes import YamlList, YamlMapping, YamlNode
+from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.studies import SIZE, Study
 
 SIZES = Limit("sizes listed for a study", 200)
@@ -28,14 +29,24 @@ STUDY = KeySet(
         "description": DESCRIPTION,
     },
 )
+_OTHERS = "'experiments' observe the states of a table, and 'sampling' a statistical unknown"
 
 
-def read_studies(node: YamlNode, scope: Scope, faults: Faults) -> dict[str, Study]:
-    """`scope` has the parameters' names."""
+def read_studies(
+    node: YamlNode, parameters: Parameters, scope: Scope, faults: Faults
+) -> dict[str, Study]:
+    """`scope` has the names of the `parameters`."""
+    if not parameters.uncertain:
+        raise ProblemError(
+            "a study learns about parameters, and none has a distribution", node, _OTHERS
+        )
     studies = {}
     for name, study in node.as_mapping("studies by name").pairs():
         with faults:
-            studies[name.text] = _study(study, scope)
+            studies[name.text] = found = _study(study, scope)
+            observed = [parameters.declared.get(name) for name in parameters.closure(found.named)]
+            if not any(one and one.distribution for one in observed):
+                raise ProblemError("the study observes no parameter that has a distribution", study)
     return studies
 
 

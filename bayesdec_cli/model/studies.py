@@ -24,3 +24,8 @@ class Study(NamedTuple):
     search: bool
     cost: Number
     observe: tuple["Formula", ...]
+
+    @property
+    def named(self) -> frozenset[str]:
+        """The parameters on which its results depend."""
+        return frozenset(name for formula in self.observe for name in formula.names) - {SIZE}

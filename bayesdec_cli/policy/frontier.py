@@ -130,7 +130,7 @@ class Frontier(Part):
     ) -> "Frontier":
         """From the `cost` and `effect` [option, 1] of the first options, among `outcomes`."""
         pairs = zip(*(outcomes[key].ravel().tolist() for key in ("cost", "effect")), strict=True)
-        known = replace(self, first_options=dict(zip(options, pairs, strict=True)))
+        known = replace(self, first_options=dict(zip(options or [""], pairs, strict=True)))
         if (at := comparator_of(problem, options, outcomes, given)) is None:
             return known
         [found] = differences(outcomes, at, self.willingness_to_pay).increments(options, at)

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import yaml
-from case import Refusal, write
+from case import Case, Family, Refusal, sample, write
 
 
 def trial(sizes: int, results: int, folder: Path) -> Path:
@@ -29,6 +29,21 @@ def trial(sizes: int, results: int, folder: Path) -> Path:
     }
     return write(folder, yaml.safe_dump(problem, sort_keys=False))
 
+
+CASES = [
+    Case(
+        "10,000 draws on chemotherapy, with EVPPI and four sizes of trial",
+        sample("chemotherapy"),
+        "sensitivity --draws 10000",
+        floors=6,
+    ),
+]
+
+PRICED = ("sensitivity --draws 10000", "report")
+FAMILIES = [
+    Family("sizes of a study", lambda sizes, folder: trial(sizes, 2, folder), 2, 20, PRICED),
+    Family("results that a study observes", partial(trial, 4), 1, 3, PRICED),
+]
 
 REFUSALS = [
     Refusal("values of --wtp", partial(trial, 1, 1), f"sensitivity --draws 9 --wtp 1{',1' * 1000}"),

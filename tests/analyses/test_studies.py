@@ -107,7 +107,7 @@ KINDS = {
     "parametric": {
         "prior": {"theta": "normal(p, 1)"},
         "likelihood": "normal(theta, 1)",
-        "actions": {"go": {"payoff": "10 * theta - 4"}, "stop": {"payoff": 0}},
+        "payoff": {"go": "10 * theta - 4", "stop": 0},
     },
     "tree whose only choice comes later": {
         "tree": {
@@ -222,6 +222,7 @@ def test_a_derived_parameter_is_priced_by_what_it_tells():
         ({"n": []}, "the list is empty"),
         ({"n": {"most": 5}}, "unknown key 'most'"),
         ({"observe": "bernoulli(p)"}, "nothing that the study observes depends on its size"),
+        ({"observe": "binomial(n, 0.5)"}, "observes no parameter that has a distribution"),
         ({"observe": "binomial(n, pp)"}, "unknown name 'pp'"),
         ({"observe": "binomial(n / 2, p)"}, "must be a whole number"),
         ({"observe": "binomial(n, 2 * p)"}, "must be from 0 to 1"),

@@ -71,9 +71,8 @@ def study_value(
     study: Study, information: PartialInformation, population: float, seed: int
 ) -> StudyValue:
     values = information.values
-    named = frozenset[str]().union(*(formula.names for formula in study.observe)) - {SIZE}
-    _require_values(named | names_of(study.cost) - {SIZE}, values, study)
-    observed = information.uncertain(named)
+    _require_values(study.named | names_of(study.cost) - {SIZE}, values, study)
+    observed = information.uncertain(study.named)
     pricing = _Pricing(study, information, observed, population, seed)
     sizes = sorted({_size(size, values, study) for size in study.sizes})
     found = pricing.search(sizes[0]) if study.search else pricing.at(sizes)
@@ -116,8 +115,7 @@ class _Pricing:
         self._study, self._information, self._observed = study, information, observed
         self._population, self._seed = population, seed
         self.ceiling = information.evppi(observed) if observed else Estimate(0.0, 0.0)
-        named = frozenset[str]().union(*(formula.names for formula in study.observe))
-        self._values = {name: information.values[name] for name in named - {SIZE}}
+        self._values = {name: information.values[name] for name in study.named}
 
     def at(self, sizes: Iterable[int]) -> dict[int, Estimate]:
         return {size: self._evsi(size) for size in track([*sizes], "Pricing a study")}
