@@ -6,7 +6,6 @@ whole rows asks `read_columns`, and one with categories asks `read_counts`.
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
@@ -16,11 +15,11 @@ from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.expressions import Scope, whole
-from bayesdec_cli.formats.files import TABLE_ENDINGS
+from bayesdec_cli.formats.files import names_table
 from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, list_of, map_of
-from bayesdec_cli.formats.tables.cells import DATA_KEYS, Dialect
-from bayesdec_cli.formats.tables.columns import DataTable, WrittenTable, read_table
+from bayesdec_cli.formats.tables.cells import DATA_KEYS, WHERE, Dialect
+from bayesdec_cli.formats.tables.columns import DataTable, WrittenTable, read_where, values_of
 from bayesdec_cli.formats.yaml_nodes import (
     PandasSeries,
     Scalar,
@@ -29,7 +28,6 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlNode,
     by_name,
     declare,
-    listed,
 )
 from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 
@@ -48,11 +46,11 @@ SUMMARY = KeySet(
 FILE = KeySet(
     "data file",
     {
-        "file": Key(TEXT, "a CSV file, relative to the problem file"),
+        "file": Key(TEXT, "a CSV file or a workbook, relative to the problem file"),
         "column": Key(TEXT, "the column of observations, where there are several"),
         "censored": Key(TEXT, "the column that marks, with 1, values that are only lower bounds"),
         "success": Key(_VALUES, "the value that counts as 1; any other counts as 0"),
-        "where": Key(map_of(_VALUES), "keep only the rows that have these values"),
+        "where": WHERE,
         **DATA_KEYS,
     },
 )
@@ -143,14 +141,16 @@ def _read_data(
     if node is None:
         return None
     if isinstance(node, Scalar):
-        if Path(node.as_scalar("data").text).suffix.lower() in TABLE_ENDINGS:
+        if names_table(node.as_scalar("data")):
             return _read_file({"file": node}, node, context, wanted)
         node = YamlList(node.source, node.line, node.column, [node])
     if isinstance(node, YamlMapping) and not _has_lists(node):
         return _read_summary(node, scope)
     names, columns = _by_row(node) if isinstance(node, YamlList) else _by_column(node)
     context.dialects.append(dialect := Dialect({}))
-    return _narrowed(WrittenTable(names, columns, node, scope, dialect), choices)
+    table = WrittenTable(names, columns, node, scope, dialect)
+    table.keep_where(choices.get("where"))
+    return _chosen(table, choices)
 
 
 def _without_choices(node: YamlMapping) -> tuple[YamlMapping, Fields]:
@@ -217,36 +217,22 @@ def _read_file(
         named_at = fields["file"].as_scalar("the name of a file")
         path = context.folder.file(named_at.text, named_at)
     else:
-        raise ProblemError("the data lack 'file'", node, "name a CSV file here, or use --data")
-    where = fields["where"].as_mapping("{column: value}") if "where" in fields else None
-    column = fields["column"].as_scalar() if "column" in fields else None
-    keys = [*([column] if column else []), *(where.keys if where else [])]
-    values = [value.text for cell in (where.values if where else []) for value in _values(cell)]
+        raise ProblemError(
+            "the data lack 'file'", node, "name a CSV file or a workbook here, or use --data"
+        )
+    column = [fields["column"].as_scalar().text] if "column" in fields else []
     # `convert` reads the problem's own file, so it can add no key for another.
     context.dialects.append(dialect := Dialect(fields, None if context.data else node))
-    table = read_table(path, named_at, [*wanted, *(key.text for key in keys)], dialect, values)
-    return _narrowed(table, fields)
+    table, _ = read_where(path, named_at, [*wanted, *column], dialect, fields)
+    return _chosen(table, fields)
 
 
-def _narrowed(table: DataTable, fields: Fields) -> DataTable:
-    """With its `column` and `success` noted, and only the rows that `where` keeps."""
-    where = fields["where"].as_mapping("{column: value}") if "where" in fields else None
-    faults = Faults()
-    with faults:
-        table.column = table.index(fields["column"]) if "column" in fields else None
-    conditions = by_name(where, table.names, faults) if where else {}
-    faults.check()
+def _chosen(table: DataTable, fields: Fields) -> DataTable:
+    """With its `column` and `success` noted."""
+    table.column = table.index(fields["column"]) if "column" in fields else None
     if "success" in fields:
-        table.success = _values(fields["success"])
-    for at, value in conditions.items():
-        table.keep(at, _values(value), value)
+        table.success = values_of(fields["success"])
     return table
-
-
-def _values(node: YamlNode) -> list[Scalar]:
-    if isinstance(node, YamlMapping) or (isinstance(node, YamlList) and not node.items):
-        raise node.expected("a value or a list of values")
-    return [item.as_scalar() for item in listed(node)]
 
 
 def read_counts(

@@ -87,10 +87,7 @@ def read_where(
     keys = [key.text for key in where.keys] if where else []
     values = [value.text for cell in (where.values if where else []) for value in values_of(cell)]
     table = read_table(path, named_at, [*wanted, *keys], dialect, values)
-    conditions = by_name(where, table.names) if where else {}
-    for at, value in conditions.items():
-        table.keep(at, values_of(value), value)
-    return table, [at for at, value in conditions.items() if len(values_of(value)) == 1]
+    return table, table.keep_where(where)
 
 
 def values_of(node: YamlNode) -> list[Scalar]:
@@ -246,6 +243,13 @@ class DataTable(ABC):
     def chosen(self) -> DataColumn:
         """The numbers of `column`, or of the only column that could be meant."""
         return self.numbers(self.names[self._chosen()])[0]
+
+    def keep_where(self, where: YamlNode | None) -> list[int]:
+        """Only the rows that meet each condition. It gives the columns that those fix."""
+        conditions = by_name(where.as_mapping("{column: value}"), self.names) if where else {}
+        for at, value in conditions.items():
+            self.keep(at, values_of(value), value)
+        return [at for at, value in conditions.items() if len(values_of(value)) == 1]
 
     def keep(self, at: int, values: list[Scalar], place: Place) -> None:
         """Only the rows that have one of `values` in that column."""
