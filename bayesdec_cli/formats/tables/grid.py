@@ -3,12 +3,13 @@
 `read_grid` is the one source of cells, and gives a `CellGrid`. For a CSV file it finds the
 encoding, the comments, the delimiter and the quotes; `aligned` and `workbook` part the cells of
 other files. A string for each cell of a million rows would cost too much, so a grid keeps
-one text, with a line for each row, and hands blocks of it to numpy's `loadtxt`.
+one text, with a line for each row, and hands blocks of it to orjson or numpy's `loadtxt`.
 """
 
 import csv
 import json
 import re
+import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -223,7 +224,20 @@ class RowBlock(NamedTuple):
             numbers = self._loaded(text[1:-1], columns)
         return None if numbers is None or np.isinf(numbers).any() else numbers
 
+    def _as_json(self, text: str) -> Array | None:
+        """[column, row], if all cells are numbers as JSON has them, which read thrice as fast."""
+        import orjson
+
+        listed = text.replace("\n", ",").replace(self.separator, ",")
+        try:
+            packed = struct.pack(f"{len(self.rows) * self.width}d", *orjson.loads(f"[{listed}]"))
+        except (orjson.JSONDecodeError, struct.error):
+            return None
+        return np.frombuffer(packed).reshape(-1, self.width).T
+
     def _loaded(self, text: str, columns: list[int]) -> Array | None:
+        if 2 * len(columns) >= self.width and (every := self._as_json(text)) is not None:
+            return every[columns]
         # A lone column is quicker as one line, where an empty cell is not skipped either.
         if self.width == 1:
             lines, wanted = [text.replace("\n", self.separator)], None
