@@ -6,7 +6,7 @@ then the inner one's, so a formula, a batch or a likelihood treats it as any oth
 
 import copyreg
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from bayesdec_cli.distributions.base import (
     Distribution,
     Domain,
 )
-from bayesdec_cli.distributions.continuous import Normal
+from bayesdec_cli.distributions.continuous import Lognormal, Normal
 from bayesdec_cli.distributions.formula import Formula, Recipe
 from bayesdec_cli.distributions.moments import moments_by_quantiles
 
@@ -30,6 +30,8 @@ END = Domain("a number, inf or -inf", -np.inf, np.inf)
 _REMOTE = 1e-16
 # Beyond this score, a tail is too small for a float.
 _FARTHEST_SCORE = 38.0
+# Quantiles are dear, so a lattice's are interpolated between these scores, to about 7 digits.
+_TABLED = np.linspace(-5, 5, 2**13)
 
 
 class _DerivedClass(type):
@@ -159,8 +161,44 @@ def _between(first: tuple[Array, Array], last: tuple[Array, Array]) -> Array:
     return np.where(first[0] < last[1], last[0] - first[0], first[1] - last[1])
 
 
+@lru_cache(maxsize=64)
+def _quantiles(family: type[Distribution], arguments: tuple[float, ...]) -> Array:
+    return family(*arguments).at_score(_TABLED)[0]
+
+
+def _table(distribution: Distribution, points: int) -> Array | None:
+    """Its quantiles at the scores `_TABLED`, where so many `points` make that the quicker way."""
+    if points < 4 * len(_TABLED) or not distribution.closed_form:
+        return None
+    if any(argument.size > 1 for argument in distribution.arguments):
+        return None
+    return _quantiles(type(distribution), tuple(a.item() for a in distribution.arguments))
+
+
+def _at_score(distribution: Distribution, z: Array) -> Array:
+    if isinstance(distribution, Lognormal):
+        return np.asarray(np.exp(distribution.mu + distribution.sigma * z))
+    if isinstance(distribution, Normal) or (table := _table(distribution, z.size)) is None:
+        return distribution.at_score(z)[0]
+    x, beyond = np.interp(z, _TABLED, table), np.abs(z) > _TABLED[-1]
+    x[beyond] = distribution.at_score(z[beyond])[0].ravel()
+    return np.asarray(x)
+
+
 def score_of(distribution: Distribution, x: Value) -> Array:
-    """The normal score of `x`, from the smaller of its tails."""
+    """The normal score of `x`."""
+    if isinstance(distribution, Normal | Lognormal):
+        centre, spread = distribution.arguments
+        own = x if isinstance(distribution, Normal) else np.log(np.maximum(x, 0))
+        return np.asarray(((own - centre) / spread).clip(-_FARTHEST_SCORE, _FARTHEST_SCORE))
+    if (table := _table(distribution, np.size(x))) is None:
+        return _score_by_tails(distribution, x)
+    z, beyond = np.asarray(np.interp(x, table, _TABLED)), (x <= table[0]) | (x >= table[-1])
+    z[beyond] = _score_by_tails(distribution, np.asarray(x)[beyond]).ravel()
+    return z
+
+
+def _score_by_tails(distribution: Distribution, x: Value) -> Array:
     below, above = distribution.cdf(x), distribution.sf(x)
     z = Normal(0, 1).quantile(np.minimum(below, above)).clip(min=-_FARTHEST_SCORE)
     return np.where(below < above, z, -z)
@@ -195,7 +233,7 @@ class GivenScore(Derived):
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         z = self._score.quantile(p, upper)
-        return self.inner.at_score(z.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE))[0]
+        return _at_score(self.inner, z.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE))
 
     def _moments(self) -> tuple[Any, Any]:
         """The inner one's, which say whether the tails are heavy; nothing needs more."""

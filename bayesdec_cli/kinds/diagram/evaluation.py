@@ -197,7 +197,8 @@ def integrand_of(problem: Diagram, given: Given, *, batches: bool) -> Integrand:
     # A policy that is followed must speak of the same values whatever the parameters are.
     apart |= {nodes[at].name for at in problem.stages if batches and nodes[at].names}
     lattice = Mesh(joint=True, apart=frozenset(apart), mean_shift=(0.0,) * dimensions)
-    return Integrand(trial, uses, problem.breakpoints, problem.crowd, lattice, problem.place)
+    crowd, correlated = problem.crowd, bool(problem.correlation)
+    return Integrand(trial, uses, problem.breakpoints, crowd, lattice, problem.place, correlated)
 
 
 def trial_of(problem: Diagram, situation: Situation, optimum: OptimalPolicy) -> Trial:

@@ -6,6 +6,7 @@ solutions use the same points where they can, so that most of their errors cance
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, query
 from bayesdec_cli.kinds.diagram.evaluation import Situation, integrand_of, optimise, situation_of
 from bayesdec_cli.kinds.diagram.factors import SIZE, Network
 from bayesdec_cli.kinds.diagram.limited_memory import least_score
-from bayesdec_cli.kinds.diagram.model import Diagram
+from bayesdec_cli.kinds.diagram.model import Diagram, lattice_groups
 from bayesdec_cli.kinds.diagram.totals import scored
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, unasked
 from bayesdec_cli.policy.continuous import integration
+from bayesdec_cli.policy.continuous.discretise import Mesh
 from bayesdec_cli.policy.model import Given, Request
 
 # Under limited recall each outcome costs a solution of its own.
@@ -88,12 +90,12 @@ def _price(
         raise ConvergenceError("the best policy is not known")
     nodes = [network.problem.nodes[variable] for variable in variables]
     seeing = None
-    if situation.mesh and len(nodes) == 1 and nodes[0].on_lattice:
-        mesh = situation.mesh.focused(nodes[0].name)
-        situation = situation_of(written, {}, given, Chooser(), mesh)
+    lattice = _lattice_for(written, given, situation, variables)
+    if lattice and len(nodes) == 1:
+        situation = situation_of(written, {}, given, Chooser(), lattice.focused(nodes[0].name))
         network = situation.network
         optimum = optimise(network, situation.attitude, Chooser())
-    elif any(node.on_lattice for node in nodes):
+    elif lattice:
         seeing, error = _seeing(written, given, deciding, variables)
         if error:
             names = listing(node.name for node in nodes)
@@ -109,6 +111,21 @@ def _price(
 
     size = optimum.options.channels[SIZE].max()
     return buying_price(situation.attitude, optimum.score, informed, size)
+
+
+def _lattice_for(
+    written: Diagram, given: Given, situation: Situation, variables: Sequence[int]
+) -> Mesh | None:
+    """The lattice that has some of `variables`, or one that could where their grid is coarse.
+
+    A few points may give a smooth value exactly, but not the kink that a better choice adds.
+    """
+    if not (mesh := situation.mesh) or set(variables).isdisjoint(chain(*lattice_groups(written))):
+        return None
+    if mesh.joint or mesh.count >= integration.CONVINCING:
+        return mesh if mesh.joint else None
+    lattice = integrand_of(written, given, batches=False).lattice
+    return replace(lattice, count=integration.ONE_CASE.lattice.least_points)
 
 
 def _seeing(

@@ -39,7 +39,7 @@ from bayesdec_cli.policy.continuous.qmc import importance_mesh
 from bayesdec_cli.policy.model import CannotHappen, Evaluation, even_parts
 
 # With fewer points a node than this, agreement may mean only that all of them missed something.
-_CONVINCING = 64
+CONVINCING = 64
 # Where more nodes than this meet, even two points each are too many for a grid.
 _MOST_ON_A_GRID = 12
 # An error above this share of the amounts has not settled.
@@ -118,7 +118,8 @@ class Integrand(NamedTuple):
     """A problem, with what is given, as a function of the parameters' values and a mesh.
 
     `trial` solves it, and `uses` only evaluates its formulas. At most `crowd` nodes meet in one
-    table. `lattice` has a mean shift of zero for each dimension that could share it.
+    table. `lattice` has a mean shift of zero for each dimension that could share it. Where nodes
+    are `correlated`, a mean that a few points get right says nothing of how they move together.
     """
 
     trial: Callable[[Values, Mesh], Trial]
@@ -127,6 +128,7 @@ class Integrand(NamedTuple):
     crowd: int
     lattice: Mesh
     place: Place
+    correlated: bool = False
 
 
 def refine(
@@ -161,11 +163,14 @@ class _Case:
             return self.on_grid(Mesh())
         if integrand.crowd > _MOST_ON_A_GRID:
             return self.on_lattice(Mesh())
-        least = 0 if integrand.breakpoints.smooth else _CONVINCING
+        least = 0 if integrand.breakpoints.smooth and not integrand.correlated else CONVINCING
         with suppress(LimitError):
             ladder = _Ladder(self._trial, budget, Mesh(), least)
             converged = not least and ladder.within(budget.tolerance)
-            if ladder.mesh.count >= _CONVINCING or ladder.exact or converged:
+            enough = ladder.mesh.count >= CONVINCING and (
+                ladder.settled or not integrand.correlated
+            )
+            if enough or ladder.exact or converged:
                 return self.on_grid(Mesh())
         try:
             return self.on_lattice(Mesh())
@@ -300,7 +305,7 @@ class _Ladder:
             self._add(count)
             before, last = self._trials[-2:]
             self.exact = last.cells == before.cells and np.array_equal(last.losses, before.losses)
-            enough = budget.least_points if last.cells < budget.cheap_cells else _CONVINCING
+            enough = budget.least_points if last.cells < budget.cheap_cells else CONVINCING
             settled = count >= enough and self.within(budget.tolerance) and not last.unmet
             if self.exact or settled or self._affordable() < least:
                 return
