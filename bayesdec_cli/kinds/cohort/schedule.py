@@ -32,7 +32,7 @@ from bayesdec_cli.kinds.cohort.model import CYCLE, POINT, STAY, TIME, Cohort
 
 CYCLES = Limit("cycles of a cohort", 100_000)
 STEPS = Limit("cycles times transitions of a cohort", 30_000_000)
-STAYS = Limit("cycles times lengths of stay times transitions that they bear on", 500_000_000)
+STAYS = Limit("cycles times lengths of stay times moves of a cohort", 500_000_000)
 
 # Cycles are evaluated together while their transitions hold about this many numbers.
 _BLOCK = 250_000
