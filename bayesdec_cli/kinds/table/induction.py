@@ -270,7 +270,7 @@ class TablePolicy:
         made = self.rollback.stages[t].choice
         assert made is not None
         choice = np.array(options)[made[nodes, 0]]
-        posterior = self._posterior(t, nodes)
+        posterior = self.posterior(t, nodes)
         self.visits.append(visit := Visit(nodes, reach, choice, posterior, {}, paths))
         taken = choice[owner]
         if (acts := taken < actions).any():
@@ -300,7 +300,8 @@ class TablePolicy:
         totals = np.broadcast_to(paths.totals + amounts, p.shape)
         return Paths(places, totals.ravel(), (p * paths.p).ravel(), paths.exact)
 
-    def _posterior(self, t: int, nodes: Array) -> Array:
+    def posterior(self, t: int, nodes: Array) -> Array:
+        """[state, node, 1]."""
         return normalised(self._log_joint(t)[:, nodes])[0]
 
     def _chances(self, move: Move, posterior: Array) -> Array:
@@ -389,7 +390,7 @@ class TablePolicy:
     def mean_at(self, t: int, node: int, paid: Array) -> float:
         """Of amounts [state or 1], under a node's posterior."""
         return float(
-            paid[0] if len(paid) == 1 else self._posterior(t, np.array([node]))[:, 0, 0] @ paid
+            paid[0] if len(paid) == 1 else self.posterior(t, np.array([node]))[:, 0, 0] @ paid
         )
 
     def paying(self, t: int, experiment: int, outcome: int) -> Array:
@@ -401,7 +402,7 @@ class TablePolicy:
     def _outcomes(self, node: _Drawn, move: Move) -> OutlineNode[_Drawn]:
         t, nodes = node.depth, np.array([node.node])
         children = move.of(nodes).children[:, 0].tolist()
-        p = self._chances(move, self._posterior(t, nodes))[:, 0]
+        p = self._chances(move, self.posterior(t, nodes))[:, 0]
         scores = self.rollback.stages[t + 1].value[SCORE][:, 0]
         names = self.table.experiments[move.experiment].outcomes
         possible, branches = p.nonzero()[0].tolist(), []

@@ -16,7 +16,6 @@ the flow of histories through the lattice of evidence.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -269,80 +268,3 @@ class _IntegerProgram:
         return Rules.single(fork.experiment, dict(zip(fork.outcomes, after, strict=True))), 0
 
 
-@dataclass(kw_only=True, eq=False)
-class Minimax(Result):
-    """`value` is the worst risk in the file's sign, or else the worst regret, which is a loss.
-
-    For one pure rule, `mixed_value` is what mixing would reach, and the prior is that game's.
-    `proven` is false where the search for it stopped short.
-    """
-
-    analysis = "minimax"
-
-    objective: str
-    criterion: str
-    pure: bool
-    value: float
-    mixture: list[dict[str, Any]]
-    risk: dict[str, float]
-    regret: dict[str, float]
-    expected_utility: dict[str, float] | None = field(metadata=OPTIONAL)
-    bayes_risk: float | None
-    least_favorable_prior: dict[str, float]
-    admissible: bool = True
-    proven: bool = True
-    mixed_value: float | None = field(default=None, metadata=OPTIONAL)
-    ties: list[dict[str, Any]] | None = field(default=None, metadata=OPTIONAL)
-    space: RuleSpace = field(metadata=HIDDEN, repr=False)
-    shares: list[WeightedRule] = field(metadata=HIDDEN, repr=False)
-    tied: list[WeightedRule] = field(default_factory=list, metadata=HIDDEN, repr=False)
-    risks: Array = field(metadata=HIDDEN, repr=False)
-
-
-def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> Minimax:
-    space, speller = RuleSpace(table), RuleWriter(table)
-
-    def value_of(risk: Array) -> float:
-        return (1 if regret else table.sign) * float(worst_case(space, risk, regret)) + 0.0
-
-    extra: dict[str, Any] = {}
-    if pure:
-        found, play = minimax_rule(space, regret), minimax_mixture(space, regret)
-        shares, risks = [found.rule], found.risk[None]
-        extra = {"admissible": found.admissible, "proven": found.proven}
-        extra["mixed_value"] = value_of(play.risk)
-        if found.ties is not None:
-            extra |= {"tied": found.ties, "ties": [keyed(speller.one(t)) for t in found.ties]}
-    else:
-        play = minimax_mixture(space, regret)
-        prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
-        hint = (
-            f"the minimax value is {value_of(play.risk):.7g}, and 'solve' gives a rule that is "
-            f"best against the least favourable prior: {prior}"
-        )
-        order = np.argsort(-play.weights.round(12), kind="stable")
-        priors = [play.rules[at] for at in order]
-        shares = space.bayes_rules(priors, play.weights[order], hint)
-        risks = np.array([space.least_risk(prior) for prior in priors])
-    risk = np.array([share.weight for share in shares]) @ risks
-    amounts = space.amounts(risk)
-    return Minimax(
-        problem=table,
-        objective=table.objective,
-        criterion="regret" if regret else "risk",
-        pure=pure,
-        value=value_of(risk),
-        mixture=[
-            {"weight": share.weight, **keyed(speller.one(share)), "risk": space.by_state(own)}
-            for share, own in zip(shares, space.amounts(risks), strict=True)
-        ],
-        risk=space.by_state(amounts),
-        regret=space.by_state(table.sign * amounts - space.least_loss),
-        expected_utility=table.utility and space.by_state(space.utilities(amounts)),
-        bayes_risk=None if space.prior is None else float(space.mean_amounts(risk, space.prior)),
-        least_favorable_prior=space.by_state(play.prior + 0.0),
-        space=space,
-        shares=shares,
-        risks=risks,
-        **extra,
-    )

@@ -1,4 +1,4 @@
-"""The pages that `solve` adds for a table: information, when to stop, and the working."""
+"""The pages that `solve` adds for a table: what information is worth, and when to stop."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -7,7 +7,11 @@ from typing import cast
 import numpy as np
 
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.solve import TALLIES, Information, Stopping, Working
+from bayesdec_cli.kinds.table.solve import Information
+from bayesdec_cli.kinds.table.stopping import TALLIES, Stopping
+from bayesdec_cli.kinds.table.working_page import WorkingPage
+from bayesdec_cli.kinds.table.criteria_page import CriteriaPage, UndecidedPage
+from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.chart import COLOURS, FAINT, Chart, Plot
 from bayesdec_cli.show.document import (
@@ -72,7 +76,7 @@ class InformationPage(Page[Information, Solution]):
         return found
 
 
-class StoppingPage(Page[Stopping, Solution]):
+class StoppingPage(Page[Stopping, Result]):
     """The stopping boundary of one repeated test."""
 
     shows = Stopping
@@ -85,6 +89,10 @@ class StoppingPage(Page[Stopping, Solution]):
         return f"results of {first if tally == 'first' else second}"
 
     def blocks(self) -> Iterator[Block]:
+        yield Heading("Policy: when to stop")
+        yield from self.table(cast(Solution, self.result).request.rows)
+
+    def table(self, most: int | None) -> Iterator[Block]:
         boundary = self.part.boundary
         choices = list(dict.fromkeys([boundary.experiment, *(b.choose for b in boundary.bands)]))
         rows = []
@@ -92,8 +100,7 @@ class StoppingPage(Page[Stopping, Solution]):
             bands = list(group)
             spans = [", ".join(span(*b.tally) for b in bands if b.choose == c) for c in choices]
             rows.append([span(*uses), *spans])
-        shown = rows[: self.result.request.rows]
-        yield Heading("Policy: when to stop")
+        shown = rows[:most]
         yield Paragraph(f"Count {self._tally}, and find the count in its row.")
         yield Table(["runs so far", f"run {choices[0]}", *choices[1:]], shown)
         yield from paragraph([cut_short("first", len(shown), len(rows), "rows", "boundary")])
@@ -117,47 +124,4 @@ class StoppingPage(Page[Stopping, Solution]):
         plot.name_axes("runs so far", self._tally)
 
 
-class WorkingPage(Page[Working, Solution]):
-    """The arithmetic of `solve --explain`, as a textbook sets it out."""
-
-    shows = Working
-
-    def blocks(self) -> Iterator[Block]:
-        working, worth = self.part.working, measure(self.problem)
-        best = min if self.problem.sign > 0 else max
-        yield Heading("Working: acting now")
-        yield _grid("", {"P(state)": working.prior})
-        table = _grid("action", working.amounts, (worth, working.actions))
-        values = list(working.actions.values())
-        yield table._replace(marked=[values.index(best(values))])
-        for name, update in working.experiments.items():
-            yield Heading(f"Working: {name}. Likelihood, P(result | state)")
-            yield _grid("result", update.likelihood)
-            yield Heading("Joint, P(state) × P(result | state); each row adds up to the marginal")
-            yield _grid("result", update.joint, ("marginal", update.marginal))
-            yield Heading("Posterior, P(state | result) = joint / marginal")
-            yield _grid("result", update.posterior)
-            yield Heading(f"Posterior {worth} of each action, costs included")
-            chosen = {seen: best(row, key=row.__getitem__) for seen, row in update.actions.items()}
-            yield _grid("result", update.actions, ("best", chosen))
-            if self.problem.utility is None:
-                terms = [(update.marginal[x], update.actions[x][a]) for x, a in chosen.items()]
-                written = " + ".join(
-                    f"{number(p, 4)} × {number(v) if v >= 0 else f'({number(v)})'}"
-                    for p, v in terms
-                )
-                total = number(sum(p * value for p, value in terms))
-                yield Paragraph(f"Running {name} once, then acting: {written} = {total}.")
-
-
-def _grid(
-    corner: str, rows: Mapping[str, Mapping[str, float]], *extra: tuple[str, Mapping[str, Cell]]
-) -> Table:
-    """A matrix by its names, with `extra` columns after it."""
-    return Table(
-        [corner, *next(iter(rows.values())), *[name for name, _ in extra]],
-        [[name, *row.values(), *[cells[name] for _, cells in extra]] for name, row in rows.items()],
-    )
-
-
-PAGES = (*solution.PAGES, StoppingPage, InformationPage, WorkingPage)
+PAGES = (*solution.PAGES, StoppingPage, InformationPage, UndecidedPage, CriteriaPage, WorkingPage)

@@ -21,6 +21,7 @@ from bayesdec_cli.kinds.table.admissibility import (
 )
 from bayesdec_cli.kinds.table.evidence_lattice import narrowed
 from bayesdec_cli.kinds.table.model import DecisionTable
+from bayesdec_cli.kinds.table.numbering import numbered
 from bayesdec_cli.kinds.table.rule_list import Dominators, Listed, RiskSet
 from bayesdec_cli.kinds.table.rule_space import Rules, RuleSpace, WeightedRule, first_rules
 
@@ -59,6 +60,7 @@ def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
         prior_rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
         listed = _with_admissible(space, rules, risks, prior_rows, found, positions)
         judged = partial(_among_admissible, space, found, positions)
+    listed.numbers = np.arange(1, shown + 1)
     own = own_rules(space, judged)
     for rule in own:
         if not rule.mixture and (at := int(rules.positions(rule.rules)[0])) >= 0:
@@ -83,7 +85,7 @@ def own_rules(space: RuleSpace, judged: Callable[[Rules, Array], Listed]) -> lis
         first = Rules.of(shares[:1]), risk[None]
         found.append(judged(*first) if len(shares) == 1 else judged_singly(space, *first))
         found[-1].names[0] = name
-        found[-1].mixture = shares if len(shares) > 1 else []
+        found[-1].mixture = numbered(space, shares) if len(shares) > 1 else []
     return found
 
 
@@ -139,7 +141,8 @@ def judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
     mixtures: list[Sequence[WeightedRule]] = [[] for _ in proofs]
     for at in set(by[~admissible].tolist()):
         used = [rivals[number] for number in proofs[at].rules]
-        mixtures[at] = space.bayes_rules(used, proofs[at].weights, "lower max_experiments")
+        shares = space.bayes_rules(used, proofs[at].weights, "lower max_experiments")
+        mixtures[at] = numbered(space, shares)
     priors = np.reshape([play.prior for play in proofs], (-1, space.states))
     found = partial(Dominators, by, mixtures)
     return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, found)

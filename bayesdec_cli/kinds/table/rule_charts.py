@@ -1,11 +1,17 @@
 """Pictures of a table's rules: the risk set, and the Bayes risk against the prior."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.kinds.table.minimax import minimax_mixture
+from bayesdec_cli.kinds.table.minimax import minimax_mixture, worst_case
+from bayesdec_cli.kinds.table.admissibility import admissible_rules
+from bayesdec_cli.kinds.table.numbering import numbers_of
+from bayesdec_cli.kinds.table.continuous_rules import cut_for
+from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.kinds.table.rule_space import RuleSpace, bayes_boundary, convex_hull
 from bayesdec_cli.show.chart import (
     BLUE,
@@ -22,34 +28,63 @@ from bayesdec_cli.show.chart import (
 )
 from bayesdec_cli.show.words import capital, measure
 
-# How many rules are drawn as points, as lines, and with their numbers.
-_MOST_POINTS, _MOST_PROFILES, _MOST_NUMBERED = 3000, 150, 16
+# How many rules are drawn as points, as lines, and with the numbers of the dominated ones too.
+_MOST_POINTS, _MOST_PROFILES, _MOST_NUMBERED = 3000, 150, 32
+_MOST_SHARING = 3
+# The share of its limits within which a search for the admissible rules is worth a picture.
+_EFFORT = 0.01
 _MOST_STATES = 6
 _STAR = {"marker": "*", "markersize": 13, "color": RED}
 
 
-class RiskSetCharts:
-    """`risks` [rule, state] are drawn, those that are `good` [rule] as a `role`.
+class Drawn(NamedTuple):
+    """Rules' `risks` [rule, state], their `numbers`, and which of them are `admissible`."""
 
-    `named` are the user's own rules with their risks. `minimax` is the name, the risks and the
-    least favourable prior of the mixture that gets a star, where that is already known.
+    risks: Array
+    numbers: Array
+    admissible: Array
+
+
+class Marked(NamedTuple):
+    """A minimax mixture, which gets a star: its risks, and those of its `rules` [rule, state]."""
+
+    name: str
+    risk: Array
+    prior: Array | None
+    regret: bool = False
+    rules: Array = np.zeros((0, 0))
+    numbers: Array = np.zeros(0, dtype=int)
+
+
+class RiskSetCharts:
+    """Without `rules`, the admissible ones are drawn if they are quick to find.
+
+    `named` are the user's own rules with their risks.
     """
 
     def __init__(
         self,
         space: RuleSpace,
-        risks: Array,
-        good: Array,
-        role: str,
+        rules: Drawn | None,
         named: Sequence[tuple[str, Array]] = (),
-        minimax: tuple[str, Array, Array | None] | None = None,
+        minimax: Marked | None = None,
     ) -> None:
-        self.space, self.risks, self.good, self.role, self.named = space, risks, good, role, named
+        self.curved = any(experiment.ranges for experiment in space.table.experiments)
+        self.space = RuleSpace(cut_for(space.table, [], fine=True)) if self.curved else space
+        self.rules, self.named = rules or self._admissible(), named
         if minimax is None:
-            play = minimax_mixture(space)
-            minimax = "minimax", play.risk, play.prior
-        self.minimax_name, self.minimax_risk, self.least_favourable = minimax
+            play = minimax_mixture(self.space)
+            minimax = Marked("minimax", play.risk, play.prior)
+        self.minimax = minimax
         self.states, self.what = space.table.states.all, measure(space.table)
+
+    def _admissible(self) -> Drawn:
+        if self.space.states == 2 and not self.curved:
+            with suppress(ProblemError):
+                found = admissible_rules(self.space, _EFFORT)
+                if (numbers := numbers_of(self.space, found.rules, len(found.risks))) is not None:
+                    return Drawn(found.risks, numbers, numbers > 0)
+        return Drawn(np.zeros((0, self.space.states)), np.zeros(0, int), np.zeros(0, bool))
 
     def all(self) -> Iterator[Chart]:
         what = capital(self.what)
@@ -67,13 +102,13 @@ class RiskSetCharts:
 
     def _samples(self, most: int) -> Iterator[tuple[bool, Array, str]]:
         """For the dominated rules and then the good: the risks of at most so many, and a name."""
-        for good, name in ((False, "dominated rule"), (True, self.role)):
-            which = np.flatnonzero(self.good == good)
+        for good, name in ((False, "dominated rule"), (True, "admissible rule")):
+            which = np.flatnonzero(self.rules.admissible == good)
             if len(which) > most:
                 name += f" ({most:,} of {len(which):,})"
                 which = np.sort(np.random.default_rng(0).choice(which, most, replace=False))
             if len(which):
-                yield good, self.risks[which], name
+                yield good, self.rules.risks[which], name
 
     def _plane(self, plot: Plot) -> None:
         space, axes = self.space, plot.axes
@@ -81,7 +116,7 @@ class RiskSetCharts:
         corners = np.concatenate(arcs)
         plot.key(axes.fill(*corners.T, color=FAINT, alpha=0.6)[0], "all mixtures")
         plot.line(arcs[0][:, 0], arcs[0][:, 1], "admissible mixtures", color=BLUE)
-        size = 6 if len(self.risks) <= 100 else 2.5
+        size = 6 if len(self.rules.risks) <= 100 else 2.5
         for good, risks, name in self._samples(_MOST_POINTS):
             x, y = self._linear(risks).T
             plot.dots(x, y, name, marker="o" if good else "x", c=BLUE if good else GREY, ms=size)
@@ -92,20 +127,52 @@ class RiskSetCharts:
             # The second point that fixes the line is not part of the picture.
             axes.dataLim.update_from_data_xy(corners, ignore=True)
             plot.key(line, "Bayes line for your prior")
-        x, y = self._linear(self.minimax_risk)
-        plot.dots(x, y, self.minimax_name, **_STAR)
+        if len(self.minimax.rules) > 1:
+            x, y = self._linear(self.minimax.rules).T
+            plot.dots(x, y, "rule of the mixture", color=RED, fillstyle="none", markersize=10)
+        x, y = self._linear(self.minimax.risk)
+        plot.dots(x, y, self.minimax.name, **_STAR)
         for (name, risk), marker in zip(self.named, "sD^vPh", strict=False):
             x, y = self._linear(risk)
             plot.dots(x, y, name, marker=marker, color=INK, fillstyle="none", markersize=11)
-        if 0 < len(self.risks) <= _MOST_NUMBERED:
-            # Admissible rules are numbered on the outside of their boundary.
-            outward = 1 if space.table.utility else -space.table.sign
-            for good, side in ((True, outward), (False, -outward)):
-                which = np.flatnonzero(self.good == good)
-                _number(plot, self._linear(self.risks)[which], which, np.ptp(corners, axis=0), side)
+        self._number(plot, np.ptp(corners, axis=0))
         what = "expected utility" if space.table.utility else self.what
         plot.name_axes(*(f"{what} in state {state}" for state in self.states))
-        axes.margins(0.08)
+        axes.margins(0.1)
+        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+        self._diagonal(plot)
+
+    def _diagonal(self, plot: Plot) -> None:
+        """Equal risks, or regrets, and the corner of all that is no worse than the minimax point."""
+        space, regret, sign = self.space, self.minimax.regret, self.space.table.sign
+        shift = regret * space.least_loss
+        ends = sign * space.amounts(np.concatenate(convex_hull(space))) - shift
+        worst = float(worst_case(space, self.minimax.risk, regret))
+
+        def at(excess: Array) -> Array:
+            amounts = sign * (shift + excess[:, None])
+            return amounts if space.table.utility is None else space.utilities(amounts)
+
+        spare = 0.2 * np.ptp(ends) * (space.table.utility is None)
+        x, y = at(np.linspace(ends.min() - spare, ends.max() + spare, 50)).T
+        plot.line(x, y, f"equal {'regrets' if regret else 'risks'}", color=GREY, ls=":", lw=1.3)
+        (tip,) = at(np.array([worst]))
+        left, low = (ends[self._outward > 0] for ends in (plot.axes.get_xlim(), plot.axes.get_ylim()))
+        plot.line([left, tip[0], tip[0]], [tip[1], tip[1], low], "no worse than minimax", c=RED, lw=0.7)
+
+    @property
+    def _outward(self) -> int:
+        """The side of the picture on which rules are better."""
+        return 1 if self.space.table.utility else -self.space.table.sign
+
+    def _number(self, plot: Plot, extent: Array) -> None:
+        """Admissible rules are always numbered, on the outside of their boundary."""
+        risks, numbers, good = self.rules
+        if not len(risks) and len(self.minimax.rules):
+            risks, numbers, good = self.minimax.rules, self.minimax.numbers, self.minimax.numbers > 0
+        _label(plot, self._linear(risks[good]), numbers[good], extent, self._outward)
+        if len(risks) <= _MOST_NUMBERED:
+            _label(plot, self._linear(risks[~good]), numbers[~good], extent, -self._outward)
 
     def _profiles(self, plot: Plot) -> None:
         space, places = self.space, np.arange(self.space.states)
@@ -113,7 +180,15 @@ class RiskSetCharts:
             alpha = (0.9 if len(risks) <= 10 else 0.4) * (1 if good else 0.5)
             amounts, colour = space.amounts(risks).T, BLUE if good else GREY
             plot.line(places, amounts, name, marker=".", color=colour, linewidth=0.8, alpha=alpha)
-        marked = [(self.minimax_name, self.minimax_risk, RED, "-")]
+        for at, risk in enumerate(self.minimax.rules if len(self.minimax.rules) > 1 else ()):
+            plot.line(places, space.amounts(risk), "rule of the mixture" * (not at), c=BLUE, lw=0.8)
+        risks, numbers, good = self.rules
+        if good.any():
+            amounts = space.amounts(risks[good])
+            ends = np.column_stack([np.full(len(amounts), places[-1]), amounts[:, -1]])
+            _label(plot, ends, numbers[good], np.array([1, np.ptp(space.amounts(risks))]), 1)
+            plot.axes.margins(x=0.15)
+        marked = [(self.minimax.name, self.minimax.risk, RED, "-")]
         if space.prior is not None:
             marked.insert(0, ("best for your prior", space.least_risk(space.prior), ORANGE, "--"))
         marked += [
@@ -152,7 +227,7 @@ class RiskSetCharts:
         if space.prior is not None:
             value = np.full(len(states), space.mean_amounts(space.least_risk(base), base))
             plot.dots(base[states], value, "your prior", color=ORANGE if two else INK)
-        if two and (prior := self.least_favourable) is not None:
+        if two and (prior := self.minimax.prior) is not None:
             value = space.mean_amounts(space.least_risk(prior), prior)
             plot.dots(prior[0], value, "least favourable prior", **_STAR)
         rest = "equally likely" if space.prior is None else "in the proportions of your prior"
@@ -160,13 +235,14 @@ class RiskSetCharts:
         plot.name_axes(f"probability of {name}", self.what)
 
 
-def _number(plot: Plot, points: Array, which: Array, extent: Array, side: int) -> None:
-    """The rules' numbers; those too close together to read share a label."""
-    groups: dict[int, list[str]] = {}
-    for at, point in enumerate(points):
-        near = (np.abs(points - point) <= extent * [0.06, 0.04]).all(axis=1)
-        groups.setdefault(next((g for g in groups if near[g]), at), []).append(str(which[at] + 1))
+def _label(plot: Plot, points: Array, numbers: Array, extent: Array, side: int) -> None:
+    """Rules that are too close together to read share a label, which names the first of them."""
     ha, va = ("left", "bottom") if side > 0 else ("right", "top")
-    for at, numbers in groups.items():
-        text, offset = ", ".join(numbers), (4 * side, 4 * side)
-        plot.axes.annotate(text, points[at], offset, textcoords="offset points", ha=ha, va=va)
+    room = extent * [0.03 + 0.015 * len(str(numbers.max(initial=0))), 0.035]
+    while len(points):
+        near = (np.abs(points - points[0]) <= room).all(axis=1)
+        names = [f"{number:,}" for number in numbers[near][: _MOST_SHARING + 1].tolist()]
+        text = "; ".join(names) if len(names) <= _MOST_SHARING else f"{names[0]} and {near.sum() - 1:,} more"
+        offset = (4 * side, 4 * side)
+        plot.axes.annotate(text, points[0], offset, textcoords="offset points", ha=ha, va=va)
+        points, numbers = points[~near], numbers[~near]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.kinds.table.numbering import numbers_of
 from bayesdec_cli.kinds.table.rule_space import Rules, RuleSpace, RuleWriter, WeightedRule, keyed
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, LongList, Result
 
@@ -49,6 +50,16 @@ class Listed(LongList):
     @cached_property
     def dominators(self) -> Dominators:
         return self._find_dominators()
+
+    @cached_property
+    def numbers(self) -> Array | None:
+        """Each rule's place among all the rules, unless those are too many to count by."""
+        return None if self.mixture else numbers_of(self.space, self.rules, len(self))
+
+    @cached_property
+    def labels(self) -> Array:
+        """The `numbers`, or else the places in this list."""
+        return np.arange(1, len(self) + 1) if self.numbers is None else self.numbers
 
     def spans(self) -> Iterator[Array]:
         """The rules' indices, in pieces that are cheap to hold spelt out."""
@@ -112,6 +123,9 @@ class Listed(LongList):
                     entry["prior_range"] = ranges.pop()
             else:
                 entry["dominated_by"] = mixtures[beaten]
+        if self.numbers is not None:
+            for entry, number in zip(entries, self.numbers[which].tolist(), strict=True):
+                entry["number"] = number
         if space.table.utility is not None:
             for entry, utilities in zip(entries, space.utilities(amounts), strict=True):
                 entry["expected_utility"] = space.by_state(utilities)

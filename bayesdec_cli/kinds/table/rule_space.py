@@ -24,10 +24,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, equal_rows
+from bayesdec_cli.core.arrays import Array, distinct, equal_rows
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_logs, lattice, spending
-from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Rule, pure_rules
+from bayesdec_cli.kinds.table.likelihoods import range_names
+from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Experiment, Rule, pure_rules
 from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility, attitude_of
 from bayesdec_cli.policy.choice import TIE
 
@@ -134,8 +135,21 @@ class RuleWriter:
                 after = [*map(self.whole, run.children)]
                 firsts = np.cumsum([0, *map(len, after[:-1])])
                 following = np.concatenate(after)[firsts + picks]
-                spelt[mine] = self.run(experiment.name, outcomes, following.tolist())
+                rows = following.tolist()
+                if experiment.ranges:
+                    spelt[mine] = [self._by_range(experiment, run.outcomes, row) for row in rows]
+                else:
+                    spelt[mine] = self.run(experiment.name, outcomes, rows)
         return spelt
+
+    def _by_range(self, experiment: Experiment, outcomes: Sequence[int], row: list[Any]) -> Any:
+        """Neighbouring ranges are joined where the same follows them."""
+        assert experiment.ranges is not None
+        changes = [at for at in range(len(row) - 1) if row[at] != row[at + 1]]
+        edges = [None, *(experiment.ranges.ends_of(outcomes[at])[1] for at in changes), None]
+        ends = [[low, high] for low, high in pairwise(edges)]
+        (spelt,) = self.run(experiment.name, range_names(ends), [[row[at] for at in [*changes, -1]]])
+        return spelt | {"ranges": {experiment.name: ends}} if isinstance(spelt, dict) else spelt
 
     def whole(self, rules: Rules) -> Array:
         if rules not in self._whole:
@@ -392,13 +406,24 @@ class RuleSpace:
     def bayes_rules(self, priors: Sequence[Array], weights: Array, hint: str) -> list[WeightedRule]:
         """The rules that `respond` finds, unless they are too large to write."""
         policies = [self.respond(prior)[1] for prior in priors]
-        BRANCHES.check(sum(map(self._branches, policies)), self.table.place, hint)
+        BRANCHES.check(sum(map(self.branches, policies)), self.table.place, hint)
         return [
             WeightedRule(weight, *self._following(choices, 0, 0, {}))
             for weight, choices in zip(weights.tolist(), policies, strict=True)
         ]
 
-    def _branches(self, choices: list[Array]) -> float:
+    def visits(self, choices: list[Array]) -> list[tuple[Array, Array]]:
+        """The nodes of each level that some `choices` can reach, and those made there."""
+        found, nodes = [], np.zeros(1, dtype=int)
+        for level, possible, made in zip(self.levels, self.possible, choices, strict=True):
+            nodes = nodes[possible[nodes]]
+            found.append((nodes, made[nodes]))
+            runs = [m.of(nodes[made[nodes] == len(self.acts) + m.experiment]) for m in level.moves]
+            nodes = distinct(np.concatenate([nodes[:0], *[move.children.ravel() for move in runs]]))
+        return found
+
+    def branches(self, choices: list[Array]) -> float:
+        """How many the rule has, when it is written out."""
         later = np.zeros(0)
         for depth, level in reversed(list(enumerate(self.levels))):
             sizes = self.possible[depth].astype(float)

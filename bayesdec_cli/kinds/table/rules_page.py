@@ -1,14 +1,15 @@
-"""The pages of a table's rules: the risk set, the admissible rules, and the minimax mixture."""
+"""The pages of a table's rules: the risk set, and the admissible rules."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import count_text, listing
-from bayesdec_cli.kinds.table.minimax import Minimax
-from bayesdec_cli.kinds.table.rule_charts import RiskSetCharts
+from bayesdec_cli.kinds.table.rule_charts import Drawn, RiskSetCharts
+from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.rule_list import Listed, RiskSet, RuleList
 from bayesdec_cli.kinds.table.rule_space import WeightedRule
 from bayesdec_cli.kinds.table.rule_words import Phraser
@@ -31,9 +32,7 @@ from bayesdec_cli.show.words import Cell, amount, capital, measure, measured, pe
 
 # In a longer list, a rule gets one line, with a column for each outcome.
 _SHORT_LIST = 1_000
-_STATE_COLUMNS = 6
-_LONGEST_VERDICT = 200
-_CUT = "Long rules are cut at …; --format json has them whole."
+CUT = "Long rules are cut at …; --format json has them whole."
 
 
 class RuleListPage(Page[RuleList, RuleList]):
@@ -45,6 +44,12 @@ class RuleListPage(Page[RuleList, RuleList]):
 
     def verdict(self) -> str:
         part, listed, space = self.part, self.part.rules, self.part.rules.space
+        if cast(DecisionTable, self.problem).continuous:
+            curve = ", and the admissible ones trace a curve" * (space.states == 2)
+            return (
+                f"A continuous observation gives infinitely many rules{curve}. Here are "
+                f"{len(listed):,} admissible ones, each the best for some prior."
+            )
         if (total := space.count) is not None:
             rules = f"{count_text(total)} rule{'s' * (total != 1)}"
         else:
@@ -68,7 +73,7 @@ class RuleListPage(Page[RuleList, RuleList]):
         best = int(candidates[(risks <= risks.min() + TIE * abs(risks.min())).argmax()])
         value = float(space.mean_amounts(listed.risks[best], space.prior))
         return (
-            f"{text} For your prior the best is rule {best + 1:,}, "
+            f"{text} For your prior the best is rule {listed.labels[best]:,}, "
             f"{self._phraser.one(WeightedRule(1.0, listed.rules, best))}. "
             f"{capital(measured(value, self.problem))}."
         )
@@ -86,8 +91,9 @@ class RuleListPage(Page[RuleList, RuleList]):
         if isinstance(part, RiskSet) and part.own:
             yield Heading("Your rules")
             yield self._table(part.own, numbered=False)
+        yield from map(Paragraph, self._hints())
         if self._phraser.cut:
-            yield Paragraph(_CUT)
+            yield Paragraph(CUT)
         if long and judged:
             yield Paragraph(
                 "--table dominated_by, or --format json, says what dominates each rule."
@@ -96,6 +102,20 @@ class RuleListPage(Page[RuleList, RuleList]):
             "A rule is admissible when no mixture of rules is as good in every state and better in "
             "one. It is then the best rule for some prior."
         )
+
+    def _hints(self) -> Iterator[str]:
+        listed, space = self.part.rules, self.part.rules.space
+        if cast(DecisionTable, self.problem).continuous:
+            return
+        if listed.numbers is None:
+            yield "There are too many rules to number them all, so these numbers only count this list."
+        experiments = [space.table.experiments[m.experiment] for m in space.levels[0].moves if space.is_free(m.experiment)]
+        if experiments and space.levels[0].may_act:
+            name = experiments[0].name
+            yield (
+                f"{name} is free, so each action counts twice: taken at once, and after {name} "
+                f"whatever it shows. Textbooks count it once; for that, give {name} 'required: true'."
+            )
 
     def _table(self, lists: Sequence[Listed], numbered: bool) -> Table:
         """Each rule in words, with its risks and, in a risk set, what dominates it."""
@@ -109,7 +129,7 @@ class RuleListPage(Page[RuleList, RuleList]):
                 name = listed.names.get(at)
                 rule = f"{name} = {phrase}" if name and numbered else phrase
                 rule = phraser.mixture(listed.mixture) if listed.mixture else rule
-                rows.append([at + 1 if numbered else name, rule, *numbers[at].tolist()])
+                rows.append([int(listed.labels[at]) if numbered else name, rule, *numbers[at].tolist()])
                 if judged:
                     (by, mixtures), admissible = listed.dominators, listed.prior_rows[at] >= 0
                     rows[-1].append("nothing" if admissible else phraser.mixture(mixtures[by[at]]))
@@ -119,10 +139,11 @@ class RuleListPage(Page[RuleList, RuleList]):
     def _priors(self) -> Iterator[Block]:
         """For which priors each admissible rule is the best."""
         listed, states = self.part.rules, self.part.rules.space.table.states.all
-        found = [(at, row) for at, row in enumerate(listed.prior_rows, 1) if row >= 0]
+        found = [pair for pair in zip(listed.labels.tolist(), listed.prior_rows, strict=True) if pair[1] >= 0]
+        if listed.ranges is not None:
+            found.sort(key=lambda pair: cast(Array, listed.ranges)[pair[1]].round(12).tolist())
         if found and listed.ranges is not None:
             rows: list[list[Cell]] = [[at, *map(probability, listed.ranges[r])] for at, r in found]
-            rows.sort(key=lambda row: [float(str(end)) for end in row[1:]])
             yield Heading(f"Where each admissible rule is best, by the probability of {states[0]}")
             yield Table(["rule", "from", "to"], rows)
         elif found:
@@ -137,7 +158,7 @@ class RuleListPage(Page[RuleList, RuleList]):
             risks, means, priors = columns.numbers(which)
             names = [columns.names(which)] if listed.names else []
             admissible = listed.prior_rows[which] >= 0
-            return [which + 1, *names, *columns.choices(which), risks, means, admissible, priors]
+            return [listed.labels[which], *names, *columns.choices(which), risks, means, admissible, priors]
 
         header = ["rule", *["name"] * bool(listed.names), "action", "experiment"]
         header += [f"{experiment}={outcome}" for experiment, outcome in columns.outcomes]
@@ -151,8 +172,8 @@ class RuleListPage(Page[RuleList, RuleList]):
     def charts(self) -> Iterator[Chart]:
         listed, own = self.part.rules, self.part.own if isinstance(self.part, RiskSet) else ()
         named = [(rule.names[0], rule.risks[0]) for rule in own]
-        admissible = listed.prior_rows >= 0
-        return RiskSetCharts(listed.space, listed.risks, admissible, "admissible rule", named).all()
+        drawn = Drawn(listed.risks, listed.labels, listed.prior_rows >= 0)
+        return RiskSetCharts(listed.space, drawn, named).all()
 
 
 class _Columns:
@@ -228,7 +249,7 @@ def _long(listed: Listed, judged: bool) -> Lines:
         status = Labels((listed.prior_rows[which] >= 0).astype(int), ["no", "yes"])
         first = Labels(action.codes + experiment.codes, action.names)
         return [
-            which + 1,
+            listed.labels[which],
             *risks.T,
             *[mean] * means,
             *([status] if judged else priors.T),
@@ -241,7 +262,7 @@ def _long(listed: Listed, judged: bool) -> Lines:
     header += ["first", *[f"{e}={o}" if several else o for e, o in columns.outcomes]]
     ends = space.amounts(np.array([listed.risks.min(axis=0), listed.risks.max(axis=0)]))
     largest = np.abs(ends).max(axis=0).tolist()
-    largest = [len(listed), *largest, *[max(largest)] * means]
+    largest = [int(listed.labels.max()), *largest, *[max(largest)] * means]
     largest += [1.0] * (len(header) - len(largest))
     return Lines(long_table(header, map(chunk, listed.spans()), largest))
 
@@ -267,94 +288,3 @@ def _dominated(listed: Listed) -> Iterator[list[Column]]:
         ]
 
 
-class MinimaxPage(Page[Minimax, Minimax]):
-    shows = Minimax
-
-    @cached_property
-    def _phraser(self) -> Phraser:
-        return Phraser(self.part.space.table)
-
-    @property
-    def _what(self) -> str:
-        return "regret" if self.part.criterion == "regret" else measure(self.problem)
-
-    def verdict(self) -> str:
-        lots = [(percent(share.weight), self._phraser.one(share)) for share in self.part.shares]
-        long = sum(len(phrase) for _, phrase in lots) > _LONGEST_VERDICT
-        if len(lots) == 1:
-            advice = "Follow the rule below" if long else f"Choose {lots[0][1]}"
-        elif long:
-            advice = f"Draw lots among the {len(lots)} rules below"
-        else:
-            advice = "Draw lots: " + listing([f"{share} for '{phrase}'" for share, phrase in lots])
-        return f"{advice}. Worst {self._what} {amount(self.part.value, self.problem)}."
-
-    def blocks(self) -> Iterator[Block]:
-        part, problem, space = self.part, self.problem, self.part.space
-        yield from map(Paragraph, self._cautions())
-        states = list(part.risk) if len(part.risk) <= _STATE_COLUMNS else []
-        rows = [
-            [at, self._phraser.one(share), share.weight, *(entry["risk"][s] for s in states)]
-            for at, (share, entry) in enumerate(zip(part.shares, part.mixture, strict=True), 1)
-        ]
-        yield Heading("The rule" if len(rows) == 1 else "The mixture")
-        yield Table(["", "rule", "weight", *states], rows)
-        if self._phraser.cut:
-            more = " 'solve' with the prior below prints one like them as a policy."
-            yield Paragraph(_CUT if part.pure else _CUT + more)
-        yield Heading("In each state")
-        yield self._states()
-        if part.bayes_risk is not None and space.prior is not None:
-            best = float(space.mean_amounts(space.least_risk(space.prior), space.prior))
-            yield Paragraph(
-                f"{capital(measure(problem))} for your prior: {amount(part.bayes_risk, problem)}, "
-                f"where the best rule for it has {amount(best, problem)}."
-            )
-
-    def _cautions(self) -> Iterator[str]:
-        part, problem, mixed = self.part, self.problem, self.part.mixed_value
-        if not part.proven and mixed is not None:
-            gap = amount(abs(part.value - mixed), problem)
-            yield (
-                f"The search stopped short of a proof; no single rule is better by more than {gap}."
-            )
-        if part.tied:
-            ties = listing([f"'{self._phraser.one(share)}'" for share in part.tied], most=4)
-            yield f"As good at worst: {ties}."
-        if mixed is not None and (worst := amount(mixed, problem)) != amount(part.value, problem):
-            yield f"Drawing lots among rules would make the worst {self._what} {worst}."
-        if not part.admissible:
-            yield (
-                "This rule is not admissible: "
-                "a mixture is as good in every state, and better in one."
-            )
-
-    def _states(self) -> Table:
-        part, prior = self.part, self.part.least_favorable_prior
-        rows = [
-            (state, risk, part.regret[state], prior[state]) for state, risk in part.risk.items()
-        ]
-        return Table(["state", measure(self.problem), "regret", "least favourable prior"], rows)
-
-    def sheets(self) -> dict[str, Sheet]:
-        part, whole = self.part, Phraser(self.part.space.table, None)
-        rules = (
-            [share.weight, whole.one(share), *entry["risk"].values()]
-            for share, entry in zip(part.shares, part.mixture, strict=True)
-        )
-        return {
-            "mixture": sheet_of(["weight", "rule", *[f"risk.{s}" for s in part.risk]], rules),
-            "states": self._states().as_sheet("state", "risk", "regret", "least_favorable_prior"),
-        }
-
-    def charts(self) -> Iterator[Chart]:
-        part, regret = self.part, self.part.criterion == "regret"
-        weights = np.array([share.weight for share in part.shares])
-        role = "the rule" if len(weights) == 1 else "rule of the mixture"
-        name = "pure " * part.pure + "minimax" + " regret" * regret
-        prior = None if regret else np.array([*part.least_favorable_prior.values()])
-        star = name, weights @ part.risks, prior
-        return RiskSetCharts(part.space, part.risks, weights > 0, role, minimax=star).all()
-
-
-PAGES = (RuleListPage, MinimaxPage)

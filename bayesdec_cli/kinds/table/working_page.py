@@ -22,7 +22,7 @@ class WorkingPage(Page[Working, Result]):
         return working_blocks(self.part.working, self.problem)
 
 
-def working_blocks(working: Arithmetic, problem: Problem) -> Iterator[Block]:
+def working_blocks(working: Arithmetic, problem: Problem, end: str = "the answer") -> Iterator[Block]:
     worth, start = measure(problem), working.stages[-1]
     yield Heading("Working: acting now")
     yield _grid("", {"P(state)": working.prior})
@@ -36,7 +36,7 @@ def working_blocks(working: Arithmetic, problem: Problem) -> Iterator[Block]:
     if working.sequential:
         yield from _stages(working, problem)
     choice = f"{'run' if start.choose in start.outcomes else 'choose'} {start.choose}"
-    yield Heading("Working: the answer")
+    yield Heading(f"Working: {end}")
     yield Paragraph(f"{capital(best_of(start.options, start.value, problem))}, so {choice}.")
 
 

@@ -1,0 +1,203 @@
+"""The result of `minimax` on a table: the rules to draw among, and the prior that proves them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import listing
+from bayesdec_cli.kinds.table.least_favourable import central_prior
+from bayesdec_cli.kinds.table.minimax import minimax_mixture, minimax_rule, target_of, worst_case
+from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable
+from bayesdec_cli.kinds.table.numbering import numbered
+from bayesdec_cli.kinds.table.rule_space import BRANCHES, RuleSpace, RuleWriter, WeightedRule, keyed
+from bayesdec_cli.kinds.table.stopping import Stopping, stopping
+from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Result
+from bayesdec_cli.numerics.games import MixedStrategy
+
+# The search for a central prior makes so many comparisons, or else within so many Bayes rules.
+_EFFORT, _FEWEST_RULES, _MOST_RULES = 2_000_000_000, 30, 10_000
+# With a continuous observation each costs a search of its own.
+_MOST_SEARCHED = 300
+# A pure rule whose worst risk is within this share of the best mixture's is the best.
+_REACHED = 1e-8
+
+
+class Lot(NamedTuple):
+    """A rule of the mixture: written out, or as a stopping boundary, or both."""
+
+    weight: float
+    rule: WeightedRule | None
+    stopping: Stopping | None = None
+
+    @property
+    def number(self) -> int | None:
+        return None if self.rule is None else self.rule.number
+
+
+@dataclass(kw_only=True, eq=False)
+class Minimax(Result):
+    """`value` is the worst risk in the file's sign, or else the worst regret, which is a loss.
+
+    For one pure rule, `mixed_value` is what mixing would reach, and the prior is that game's.
+    `proven` is false where the search for it stopped short. `prior_unique` is None if unknown.
+    """
+
+    analysis = "minimax"
+
+    objective: str
+    criterion: str
+    pure: bool
+    value: float
+    mixture: list[dict[str, Any]]
+    risk: dict[str, float]
+    regret: dict[str, float]
+    expected_utility: dict[str, float] | None = field(metadata=OPTIONAL)
+    bayes_risk: float | None
+    least_favorable_prior: dict[str, float]
+    prior_unique: bool | None
+    admissible: bool = True
+    proven: bool = True
+    mixed_value: float | None = field(default=None, metadata=OPTIONAL)
+    ties: list[dict[str, Any]] | None = field(default=None, metadata=OPTIONAL)
+    space: RuleSpace = field(metadata=HIDDEN, repr=False)
+    lots: list[Lot] = field(metadata=HIDDEN, repr=False)
+    tied: list[WeightedRule] = field(default_factory=list, metadata=HIDDEN, repr=False)
+    risks: Array = field(metadata=HIDDEN, repr=False)
+
+
+class _Solved(NamedTuple):
+    """A minimax mixture, with a finite `space` that has its rules."""
+
+    space: RuleSpace
+    play: MixedStrategy[Array]
+    unique: bool | None
+
+
+def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> Minimax:
+    space, play, unique = (_continuous if table.continuous else _finite)(table, regret)
+
+    def value_of(risk: Array) -> float:
+        return (1 if regret else table.sign) * float(worst_case(space, risk, regret)) + 0.0
+
+    extra: dict[str, Any] = {"mixed_value": value_of(play.risk)} if pure else {}
+    if pure and not (table.continuous and len(play.rules) == 1):
+        proven = True
+        if table.continuous:
+            space, proven = _for_pure(table, regret, play)
+        found = minimax_rule(space, regret)
+        rule, *tied = numbered(space, [found.rule, *(found.ties or ())])
+        lots, risks = [Lot(1.0, rule)], found.risk[None]
+        proven |= abs(value_of(found.risk) - extra["mixed_value"]) <= _REACHED * abs(extra["mixed_value"])
+        extra |= {"admissible": found.admissible, "proven": found.proven and proven}
+        if found.ties is not None and not table.continuous:
+            extra |= {"tied": tied, "ties": [_entry(RuleWriter(space.table), one) for one in tied]}
+    else:
+        prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
+        hint = (
+            f"the minimax value is {value_of(play.risk):.7g}, and 'solve' gives a rule that is "
+            f"best against the least favourable prior: {prior}"
+        )
+        order = np.argsort(-play.weights.round(12), kind="stable")
+        priors = [play.rules[at] for at in order]
+        lots = _lots(space, priors, play.weights[order], hint)
+        risks = np.array([space.least_risk(prior) for prior in priors])
+    risk = np.array([lot.weight for lot in lots]) @ risks
+    amounts, speller = space.amounts(risk), RuleWriter(space.table)
+    return Minimax(
+        problem=table,
+        objective=table.objective,
+        criterion="regret" if regret else "risk",
+        pure=pure,
+        value=value_of(risk),
+        mixture=[
+            {"weight": lot.weight, **_spelt(speller, lot), "risk": space.by_state(own)}
+            for lot, own in zip(lots, space.amounts(risks), strict=True)
+        ],
+        risk=space.by_state(amounts),
+        regret=space.by_state(table.sign * amounts - space.least_loss),
+        expected_utility=table.utility and space.by_state(space.utilities(amounts)),
+        bayes_risk=None if space.prior is None else float(space.mean_amounts(risk, space.prior)),
+        least_favorable_prior=space.by_state(play.prior + 0.0),
+        prior_unique=unique,
+        space=space,
+        lots=lots,
+        risks=risks,
+        **extra,
+    )
+
+
+def _entry(speller: RuleWriter, rule: WeightedRule) -> dict[str, Any]:
+    return keyed(speller.one(rule)) | ({"number": rule.number} if rule.number else {})
+
+
+def _spelt(speller: RuleWriter, lot: Lot) -> dict[str, Any]:
+    found = {} if lot.rule is None else _entry(speller, lot.rule)
+    if lot.stopping:
+        found |= {"experiment": lot.stopping.boundary.experiment, "boundary": lot.stopping.boundary}
+    return found
+
+
+def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> list[Lot]:
+    """The Bayes rules of `priors`. Those with a boundary are not written out if that is too much."""
+    policies = [space.respond(prior)[1] for prior in priors]
+    visits = [space.visits(choices) for choices in policies]
+    stops = [stopping(space.table, space.lattice, visited) for visited in visits]
+    depth = max(sum(len(nodes) > 0 for nodes, _ in visited) for visited in visits) - 1
+    whole = depth <= RULE_DEPTH.most and sum(map(space.branches, policies)) <= BRANCHES.most
+    written = [at for at, stop in enumerate(stops) if whole or not stop]
+    shares = space.bayes_rules([priors[at] for at in written], weights[written], hint)
+    rules = dict(zip(written, numbered(space, shares), strict=True))
+    return [Lot(weight, rules.get(at), stops[at]) for at, weight in enumerate(weights.tolist())]
+
+
+def _centred(space: RuleSpace, play: MixedStrategy[Array], regret: bool, *search: Any) -> tuple[MixedStrategy[Array], bool | None]:
+    # Any target that the mixture meets at its worst will do, so none is searched for.
+    bound = worst_case(space, play.risk, regret) + regret * space.least_loss
+    target = space.scoring.continued(bound) - space.floor if regret else space.floor.max() - space.floor
+    risks = np.array([*map(space.least_risk, play.rules)])
+    prior, unique = central_prior(space.least_risk, risks, play.risk, play.prior, target, *search)
+    return play._replace(prior=prior), unique
+
+
+def _finite(table: DecisionTable, regret: bool) -> _Solved:
+    space = RuleSpace(table)
+    most = np.clip(_EFFORT // (space.effort + 1), _FEWEST_RULES, _MOST_RULES)
+    return _Solved(space, *_centred(space, minimax_mixture(space, regret), regret, most))
+
+
+def _continuous_mixture(table: DecisionTable, regret: bool) -> tuple[RuleSpace, MixedStrategy[Array]]:
+    from bayesdec_cli.kinds.table.continuous_rules import ContinuousRules
+
+    rules = ContinuousRules(table)
+    return rules, rules.minimax(target_of(rules, regret, lambda target: rules.minimax(target).risk))
+
+
+def _continuous(table: DecisionTable, regret: bool) -> _Solved:
+    from bayesdec_cli.kinds.table.continuous_rules import ACCURACY, cut_for
+
+    rules, play = _continuous_mixture(table, regret)
+    play, unique = _centred(rules, play, regret, _MOST_SEARCHED, ACCURACY)
+    priors = play.rules if rules.prior is None else [*play.rules, rules.prior]
+    return _Solved(RuleSpace(cut_for(table, priors)), play, unique)
+
+
+def _for_pure(table: DecisionTable, regret: bool, play: MixedStrategy[Array]) -> tuple[RuleSpace, bool]:
+    """A finite space for one pure rule, and whether it is sure to hold the best.
+
+    A rule that starts with a continuous reading can use that in place of lots (Dvoretzky, Wald
+    and Wolfowitz, 1951). So each range is also cut in the proportions of the best such mixture.
+    """
+    from bayesdec_cli.kinds.table.continuous_rules import cut_for, split
+
+    plays = [play]
+    for at, experiment in enumerate(table.experiments):
+        if experiment.ranges and table.max_experiments == 1 and not any(e.required for e in table.experiments):
+            experiments = [*table.experiments]
+            experiments[at] = experiment._replace(required=True)
+            plays.append(_continuous_mixture(replace(table, experiments=experiments), regret)[1])
+    finite = cut_for(table, [prior for one in plays for prior in one.rules])
+    finite = split(finite, np.concatenate([one.weights for one in plays if len(one.rules) > 1]))
+    sure = len(plays) > 1 and all(len(one.rules) == 1 for one in plays[1:])
+    return RuleSpace(finite), sure
