@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, cast, overload
 
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import ProblemError, note
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.threads import one_thread
 from bayesdec_cli.formats.files import Folder, split_sheet
@@ -96,6 +96,8 @@ def solve(
     model = model_of(problem := load(problem), _given(given))
     if method and not model.infers:
         raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
+    if explain and model.infers:
+        note(f"--explain has no working to show for a {problem.kind} problem", problem.place)
     request = Request(model.given, rows, explain, tuple(evpi), method, seed)
     if base_case or not problem.parameters.uncertain:
         return cast(SolveResult, model.solve(request))
@@ -137,9 +139,11 @@ def admissible(problem: Loadable, *, limit: int | None = None) -> RulesResult:
 
 
 @one_thread()
-def minimax(problem: Loadable, *, regret: bool = False, pure: bool = False) -> MinimaxResult:
+def minimax(problem: Loadable, *, regret: bool = False, pure: bool = False, explain: bool = False) -> MinimaxResult:
     """The mixture of rules whose worst risk is least, and the least favourable prior."""
-    return cast(MinimaxResult, model_of(load(problem)).minimax(regret, pure))
+    model = model_of(load(problem))
+    found = model.minimax(regret, pure)
+    return cast(MinimaxResult, model.minimax_explained(found) if explain else found)
 
 
 @overload
@@ -280,16 +284,22 @@ def as_dict(result: Result) -> dict[str, Any]:
     return orjson.loads(b"".join(json_pieces(result, indent=False)))
 
 
-def render(result: Result, format: str = "text", *, table: str | None = None) -> str:
-    """The result as `text`, `json` or `csv`; `table` picks among a result's CSV tables."""
-    return b"".join(stream(result, format, table=table)).decode()
+def render(result: Result, format: str = "text", *, table: str | None = None, fractions: bool = False) -> str:
+    """The result as `text`, `json` or `csv`; `table` picks among a result's CSV tables.
+
+    With `fractions`, text has 15/7 in place of 2.14286.
+    """
+    return b"".join(stream(result, format, table=table, fractions=fractions)).decode()
 
 
 def stream(
-    result: Result, format: str, *, table: str | None = None, width: int = 80, colour: bool = False
+    result: Result, format: str, *, table: str | None = None, width: int = 80, colour: bool = False, fractions: bool = False
 ) -> Iterator[bytes]:
     """What `render` gives, in pieces of UTF-8."""
-    match Names("format", ["text", "json", "csv"]).spelling(format):
+    form = Names("format", ["text", "json", "csv"]).spelling(format)
+    if fractions and form != "text":
+        raise ProblemError(f"--fractions is for text; {form.upper()} has every number in full")
+    match form:
         case "json":
             from bayesdec_cli.show.json import json_pieces
 
@@ -298,9 +308,11 @@ def stream(
             from bayesdec_cli.show.csv import to_csv
 
             return to_csv(document_of(result), table)
+    from bayesdec_cli.show.fractions import in_fractions
     from bayesdec_cli.show.text import to_text
 
-    return map(str.encode, to_text(document_of(result), width, colour))
+    pieces = to_text(document_of(result), width, colour)
+    return map(str.encode, in_fractions(pieces) if fractions else pieces)
 
 
 def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool = False) -> None:

@@ -39,7 +39,8 @@ else:
     from bayesdec_cli.kinds.parametric.classical import DataAlone
     from bayesdec_cli.kinds.regression.result import RegressionSummary, Subsets
     from bayesdec_cli.kinds.series.result import SeriesSummary
-    from bayesdec_cli.kinds.table.minimax import Minimax
+    from bayesdec_cli.kinds.table.minimax_result import Minimax
+    from bayesdec_cli.kinds.table.minimax_working import MinimaxWorking
     from bayesdec_cli.kinds.table.rule_list import RiskSet
     from bayesdec_cli.kinds.table.solve import Information
     from bayesdec_cli.kinds.table.stopping import Stopping
@@ -76,7 +77,7 @@ else:
         count: int | Any
         rules: Any
 
-    class MinimaxResult(Minimax, MinimaxRule):
+    class MinimaxResult(Minimax, MinimaxRule, MinimaxWorking):
         """Of `minimax`."""
 
         mixture: Any

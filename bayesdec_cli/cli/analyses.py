@@ -28,6 +28,7 @@ _SHARED = (
         type=click.Choice(["text", "json", "csv"], case_sensitive=False),
         help="How to print the result (text).",
     ),
+    click.option("--fractions", is_flag=True, help="In text, write 15/7 for 2.14286."),
     click.option("--table", metavar="NAME", help="Print this table of the result, as CSV."),
     click.option("--plot", type=options.PATH, metavar="OUT", help="Draw to an .svg, .png or .pdf."),
     click.option("--chart", multiple=True, metavar="NAME", help="Draw only this (repeatable)."),
@@ -75,7 +76,8 @@ class Analysis(click.Command):
                 api.plot(result, params["plot"], charts=params["chart"], force=params["force"])
         width, colour = terminal()
         form, table = _format(params), params["table"]
-        for piece in stream(result, form, table=table, width=width, colour=colour):
+        style = {"width": width, "colour": colour, "fractions": params["fractions"]}
+        for piece in stream(result, form, table=table, **style):
             click.echo(piece, nl=False)
 
 
@@ -161,6 +163,7 @@ def admissible(problem: "Problem", **chosen: Any) -> "Result":
 @click.command(cls=Analysis)
 @click.option("--regret", is_flag=True, help="Minimise the worst regret, not the worst risk.")
 @click.option("--pure", is_flag=True, help="Choose one rule, without mixing.")
+@click.option("--explain", is_flag=True, help="Show the equations, and why the prior is the worst.")
 def minimax(problem: "Problem", **chosen: Any) -> "Result":
     """Find the mixture of rules with the best worst case.
 

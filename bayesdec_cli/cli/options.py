@@ -12,7 +12,8 @@ PATH = click.Path(allow_dash=True, readable=False, path_type=Path)
 def _pairs(
     ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> list[tuple[str, str]]:
-    pairs = [text.partition("=") for text in texts]
+    # The states of a grid have = in their names, as in prior.p=0.1, q=0.45.
+    pairs = [t.rpartition("=") if t.startswith("prior.") else t.partition("=") for t in texts]
     for name, sign, value in pairs:
         if not (name.strip() and value.strip()):
             raise click.BadParameter(f"expected {option.metavar}, found '{name}{sign}{value}'")

@@ -28,6 +28,8 @@ from bayesdec_cli.formats.schema import BLOCKS, Schema
 from bayesdec_cli.formats.yaml_nodes import YamlList, YamlMapping, YamlNode, from_python, parse_yaml
 from bayesdec_cli.kinds.registry import MARKERS, kind_named, model_of
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.ranges import COST, PRIOR
+from bayesdec_cli.formats.expressions import Scope
 
 if TYPE_CHECKING:
     from bayesdec_cli.inference.problem import Statistical
@@ -117,13 +119,22 @@ def _offer_earlier_reading(context: ReadContext) -> None:
 
 def with_settings(problem: Problem, settings: Mapping[str, object]) -> Problem:
     """The problem with some parameters set, its numbers checked at those values."""
-    if settings:
+    inputs = {
+        name: value
+        for name, value in settings.items()
+        if name.lower().startswith((PRIOR, COST)) and name not in problem.parameters.names and model_of(problem).states
+    }
+    if settings := {name: value for name, value in settings.items() if name not in inputs}:
         parameters = read_settings(problem, settings)
         # A setting on the command line also holds in every scenario.
         names = [*map(parameters.names.spelling, settings)]
         scenarios = {name: one.overruled(names) for name, one in problem.scenarios.items()}
         problem = replace(problem, parameters=parameters, scenarios=scenarios)
         problem = model_of(problem).covering({}).problem
+    if inputs and (states := model_of(problem).states):
+        scope = Scope(problem.parameters.names, problem.lookups)
+        nodes = {name: from_python(x, Source(f"--set {name}")) for name, x in inputs.items()}
+        problem = states.with_values(scope.numbers_by_key(nodes))
     model_of(problem).validate()
     return problem
 

@@ -24,6 +24,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Number
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span
@@ -124,6 +125,9 @@ class FiniteStates(Protocol):
 
     def with_inputs(self, names: Sequence[str]) -> Problem:
         """The problem, with these of `spans` made parameters."""
+
+    def with_values(self, numbers: Mapping[str, Number]) -> Problem:
+        """The problem, with these of `spans` set."""
 
     def contaminated(self, share: float) -> Problem:
         """The problem with prior (1 - share) p + share q, where q is parameters `prior.STATE`."""
@@ -242,6 +246,12 @@ class Model(ABC, Generic[ProblemT]):
 
     def minimax(self, regret: bool, pure: bool) -> Result:
         raise self._no_rules("minimax")
+
+    def minimax_explained(self, result: Result) -> Result:
+        """What `minimax` gave, with its working."""
+        message = f"--explain has no equations for a {self.problem.kind} problem's minimax rule"
+        hint = "it is found by search; make the unknown a grid of 'states' to see them"
+        raise ProblemError(message, self.problem.place, hint)
 
     def _no_rules(self, command: str) -> ProblemError:
         return ProblemError(

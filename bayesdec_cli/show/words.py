@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from bayesdec_cli.core.errors import listing
+from bayesdec_cli.show.fractions import WANTED, Approximate, fraction
 
 if TYPE_CHECKING:
     from bayesdec_cli.model.problem import Problem
@@ -34,6 +35,8 @@ def number(value: float | None, digits: int = DIGITS) -> str:
         return "infinity" if value > 0 else "-infinity"
     if value == 0:
         return "0"
+    if ratio := fraction(value):
+        return ratio
     if not SMALLEST_PLAIN <= abs(value) < LARGEST_PLAIN:
         mantissa, exponent = f"{value:.{min(digits, 5) - 1}e}".split("e")
         return f"{float(mantissa):g}e{int(exponent)}"
@@ -45,7 +48,7 @@ def rounded(value: float, error: float | None) -> float:
     """The value without the digits that lie beyond the first digit of its error."""
     if not error or not math.isfinite(error) or not math.isfinite(value):
         return value
-    return round(value, -math.floor(math.log10(error)))
+    return Approximate(round(value, -math.floor(math.log10(error))))
 
 
 def rounded_share(share: float, draws: int) -> float:
@@ -85,6 +88,8 @@ def bayes_factor(log: float, error: float | None = None) -> str:
 
 
 def percent(share: float) -> str:
+    if (ratio := fraction(share)) and "/" in ratio:
+        return ratio
     return f"{number(100 * share, 4)}%"
 
 
@@ -210,6 +215,8 @@ def cells(column: Sequence[Cell]) -> list[str]:
             return "-"
         if largest > 1 and abs(cell) < _CANCELLED * largest:
             cell = 0.0
+        if WANTED.get():
+            return number(cell)
         exact = abs(round(cell, places) - cell) <= 1e-3 * abs(cell)
         if abs(cell) < LARGEST_PLAIN and (exact or abs(cell) >= 10.0 ** (1 - places)):
             return f"{cell + 0.0:,.{places}f}"

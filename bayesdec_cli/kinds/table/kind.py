@@ -1,7 +1,7 @@
 """The table as a kind of problem: its reader, its solvers and its pages."""
 
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.expression import Expression, names_of
@@ -24,7 +24,11 @@ class TableModel(Model[DecisionTable]):
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         return graph_of(self.problem, fixed, self.given, chooser, padded=True).evaluate(chooser)
 
-    def solve(self, request: Request) -> Solution:
+    def solve(self, request: Request) -> Result:
+        if self.problem.prior is None and not self.given:
+            from bayesdec_cli.kinds.table.criteria import without_prior
+
+            return without_prior(self.problem, request)
         return solve(self.problem, request)
 
     @cached_property
@@ -71,19 +75,25 @@ class TableModel(Model[DecisionTable]):
         return LossForm(loss, amounts, bool(self.given) and chances != CONSTANT, at_corners=True)
 
     def risk_set(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.table.risk_set import risk_set
+        from bayesdec_cli.kinds.table import continuous_list, risk_set
 
-        return risk_set(self.problem, limit)
+        return (continuous_list if self.problem.continuous else risk_set).risk_set(self.problem, limit)
 
     def admissible(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.table.admissibility import admissible
+        from bayesdec_cli.kinds.table import admissibility, continuous_list
 
-        return admissible(self.problem, limit)
+        return (continuous_list if self.problem.continuous else admissibility).admissible(self.problem, limit)
 
     def minimax(self, regret: bool, pure: bool) -> Result:
-        from bayesdec_cli.kinds.table.minimax import minimax
+        from bayesdec_cli.kinds.table.minimax_result import minimax
 
         return minimax(self.problem, regret, pure)
+
+    def minimax_explained(self, result: Result) -> Result:
+        from bayesdec_cli.kinds.table.minimax_result import Minimax
+        from bayesdec_cli.kinds.table.minimax_working import explained
+
+        return explained(self.problem, cast(Minimax, result))
 
 
 def _pages() -> PageList:
@@ -93,9 +103,10 @@ def _pages() -> PageList:
 
 
 def _rule_pages() -> PageList:
-    from bayesdec_cli.kinds.table.rules_page import PAGES
+    from bayesdec_cli.kinds.table.minimax_page import PAGES
+    from bayesdec_cli.kinds.table.rules_page import RuleListPage
 
-    return PAGES
+    return RuleListPage, *PAGES
 
 
 TABLE = Kind(PROBLEM, read, TableModel, _pages, _rule_pages, drawing=drawing, network=network)
