@@ -139,7 +139,9 @@ def admissible(problem: Loadable, *, limit: int | None = None) -> RulesResult:
 
 
 @one_thread()
-def minimax(problem: Loadable, *, regret: bool = False, pure: bool = False, explain: bool = False) -> MinimaxResult:
+def minimax(
+    problem: Loadable, *, regret: bool = False, pure: bool = False, explain: bool = False
+) -> MinimaxResult:
     """The mixture of rules whose worst risk is least, and the least favourable prior."""
     model = model_of(load(problem))
     found = model.minimax(regret, pure)
@@ -284,7 +286,9 @@ def as_dict(result: Result) -> dict[str, Any]:
     return orjson.loads(b"".join(json_pieces(result, indent=False)))
 
 
-def render(result: Result, format: str = "text", *, table: str | None = None, fractions: bool = False) -> str:
+def render(
+    result: Result, format: str = "text", *, table: str | None = None, fractions: bool = False
+) -> str:
     """The result as `text`, `json` or `csv`; `table` picks among a result's CSV tables.
 
     With `fractions`, text has 15/7 in place of 2.14286.
@@ -293,7 +297,13 @@ def render(result: Result, format: str = "text", *, table: str | None = None, fr
 
 
 def stream(
-    result: Result, format: str, *, table: str | None = None, width: int = 80, colour: bool = False, fractions: bool = False
+    result: Result,
+    format: str,
+    *,
+    table: str | None = None,
+    width: int = 80,
+    colour: bool = False,
+    fractions: bool = False,
 ) -> Iterator[bytes]:
     """What `render` gives, in pieces of UTF-8."""
     form = Names("format", ["text", "json", "csv"]).spelling(format)

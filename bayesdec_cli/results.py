@@ -39,20 +39,29 @@ else:
     from bayesdec_cli.kinds.parametric.classical import DataAlone
     from bayesdec_cli.kinds.regression.result import RegressionSummary, Subsets
     from bayesdec_cli.kinds.series.result import SeriesSummary
+    from bayesdec_cli.kinds.table.criteria import Criteria
     from bayesdec_cli.kinds.table.minimax_result import Minimax
     from bayesdec_cli.kinds.table.minimax_working import MinimaxWorking
     from bayesdec_cli.kinds.table.rule_list import RiskSet
     from bayesdec_cli.kinds.table.solve import Information
     from bayesdec_cli.kinds.table.stopping import Stopping
     from bayesdec_cli.kinds.table.working import Working
-    from bayesdec_cli.kinds.table.criteria import Criteria
     from bayesdec_cli.policy.breakdown import Breakdown
     from bayesdec_cli.policy.continuous.accuracy import Accuracy
     from bayesdec_cli.policy.frontier import Frontier
     from bayesdec_cli.policy.solution import Solution
 
     class _FiniteSections(
-        Information, Stopping, Working, Criteria, Cohorts, Recall, BinnedTotal, Frontier, Accuracy, Breakdown
+        Information,
+        Stopping,
+        Working,
+        Criteria,
+        Cohorts,
+        Recall,
+        BinnedTotal,
+        Frontier,
+        Accuracy,
+        Breakdown,
     ): ...
 
     class _StatisticalSections(

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, cast
 
 from bayesdec_cli.core.errors import ProblemError, Source
 from bayesdec_cli.core.names import Names
+from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.files import (
     PROBLEM_SIZE,
     Folder,
@@ -29,7 +30,6 @@ from bayesdec_cli.formats.yaml_nodes import YamlList, YamlMapping, YamlNode, fro
 from bayesdec_cli.kinds.registry import MARKERS, kind_named, model_of
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import COST, PRIOR
-from bayesdec_cli.formats.expressions import Scope
 
 if TYPE_CHECKING:
     from bayesdec_cli.inference.problem import Statistical
@@ -122,7 +122,9 @@ def with_settings(problem: Problem, settings: Mapping[str, object]) -> Problem:
     inputs = {
         name: value
         for name, value in settings.items()
-        if name.lower().startswith((PRIOR, COST)) and name not in problem.parameters.names and model_of(problem).states
+        if name.lower().startswith((PRIOR, COST))
+        and name not in problem.parameters.names
+        and model_of(problem).states
     }
     if settings := {name: value for name, value in settings.items() if name not in inputs}:
         parameters = read_settings(problem, settings)

@@ -19,7 +19,8 @@ def weighted_sum(terms: Sequence[tuple[float, str]], total: float, problem: Prob
     """`0.6 × 10 + 0.4 × (-5) = 4`, from probabilities and amounts as they are to be written."""
     more = " + …" * (len(terms) > _MOST_TERMS)
     if problem.criterion != "mean":
-        return f"{problem.criterion} of {listing([x for _, x in terms], most=_MOST_TERMS)} = {number(total)}"
+        amounts = listing([x for _, x in terms], most=_MOST_TERMS)
+        return f"{problem.criterion} of {amounts} = {number(total)}"
     form, end = ("{} × {}", "{}") if problem.utility is None else ("{} × u({})", "u({})")
     if problem.utility is not None:
         terms = [(p, x[1:-1] if x.startswith("(") else x) for p, x in terms]

@@ -26,7 +26,9 @@ _MOST_STEPS = 60
 
 def admissible(table: DecisionTable, limit: int | None) -> Admissible:
     rules = _bayes_rules(table, limit)
-    return Admissible(problem=table, objective=table.objective, count=None, complete=False, rules=rules)
+    return Admissible(
+        problem=table, objective=table.objective, count=None, complete=False, rules=rules
+    )
 
 
 def risk_set(table: DecisionTable, limit: int | None) -> RiskSet:
@@ -81,7 +83,11 @@ def _prior_ranges(table: DecisionTable, rules: list[tuple[Array, Array]]) -> Arr
     of the Bayes rule just beyond it, which Newton's method reaches from outside.
     """
     exact = ContinuousRules(table)
-    steps = [np.clip(prior + side * _STEP * np.array([1, -1]), 0, 1) for prior, _ in rules for side in (-1, 1)]
+    steps = [
+        np.clip(prior + side * _STEP * np.array([1, -1]), 0, 1)
+        for prior, _ in rules
+        for side in (-1, 1)
+    ]
     nearby = RuleSpace(cut_for(table, [*map(positive, steps)]))
     ends = []
     for at, step in enumerate(steps):

@@ -53,7 +53,9 @@ def cut_for(table: DecisionTable, weights: Sequence[Array], fine: bool = False) 
         order = 1 + TIE * np.arange(len(space.acts))[:, None] / len(space.acts)
         space.ends = [ends * order for ends in space.ends]
         policies = [space.respond(prior)[1] for prior in weights]
-        return space.lattice, [np.transpose(made)[..., None] for made in zip(*policies, strict=True)]
+        return space.lattice, [
+            np.transpose(made)[..., None] for made in zip(*policies, strict=True)
+        ]
 
     cuts = {}
     for at, experiment in enumerate(table.experiments):
@@ -80,7 +82,7 @@ def split(table: DecisionTable, shares: Array) -> DecisionTable:
 
 
 class ContinuousRules(RuleSpace):
-    """The risks of the Bayes rules. To write them, use the `RuleSpace` of `cut_for` their priors."""
+    """The risks of the Bayes rules. To write them, use the table `cut_for` their priors."""
 
     def __init__(self, table: DecisionTable) -> None:
         self._continuous = replace(table, rules={})
@@ -110,7 +112,9 @@ class ContinuousRules(RuleSpace):
         hint = "use fewer states, or list ranges of the observation as outcomes"
         raise ConvergenceError("the minimax rule did not settle", self.table.place, hint)
 
-    def _merged(self, found: MixedStrategy[Array], target: Array, slack: float) -> MixedStrategy[Array]:
+    def _merged(
+        self, found: MixedStrategy[Array], target: Array, slack: float
+    ) -> MixedStrategy[Array]:
         """The nearest two rules become one, for as long as the worst risk stays within `slack`."""
         bound = (found.risk - target).max() + slack
         weights, priors = list(found.weights), list(found.rules)

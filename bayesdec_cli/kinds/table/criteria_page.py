@@ -11,7 +11,16 @@ from bayesdec_cli.kinds.table.criteria import Criteria, Undecided
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import Chart, curves_chart
-from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Sheet, Table, paragraph, sheet_of
+from bayesdec_cli.show.document import (
+    Block,
+    Heading,
+    Page,
+    Paragraph,
+    Sheet,
+    Table,
+    paragraph,
+    sheet_of,
+)
 from bayesdec_cli.show.words import Cell, capital, cut_short, loss_or_payoff, number, probability
 
 # With more states than this, a table by state is left to CSV.
@@ -76,9 +85,13 @@ class CriteriaPage(Page[Criteria, Result]):
         stretches = [(one.decision, one.from_, one.to) for one in part.by_optimism]
         yield Table(["choose", "from", "to"], stretches)
         if table.prior is None:
-            more = ", and uses the experiments, which these criteria leave out" * bool(table.experiments)
+            more = ", and uses the experiments, which these criteria leave out" * bool(
+                table.experiments
+            )
             scored = " 'risk-set' scores your rules." * bool(table.rules)
-            yield Paragraph(f"Add a 'prior' for one answer. 'minimax' also draws lots{more}.{scored}")
+            yield Paragraph(
+                f"Add a 'prior' for one answer. 'minimax' also draws lots{more}.{scored}"
+            )
 
     def _scores(self) -> Table:
         found = self.part.criteria
@@ -86,13 +99,17 @@ class CriteriaPage(Page[Criteria, Result]):
         return Table(["action", *found], rows)
 
     def _matrix(self, cells: Array) -> Iterator[list[Cell]]:
-        return ([action, *row.tolist()] for action, row in zip(self._table.actions, cells, strict=True))
+        return (
+            [action, *row.tolist()] for action, row in zip(self._table.actions, cells, strict=True)
+        )
 
     def _by_state(self, cells: Array, sheet: str) -> Iterator[Block]:
         if len(self._table.states) > _STATE_COLUMNS:
             yield Paragraph(f"With {number(len(self._table.states))} states, see --table {sheet}.")
         else:
-            yield from self._cut(Table(["action", *self._table.states], [*self._matrix(cells)]), sheet)
+            yield from self._cut(
+                Table(["action", *self._table.states], [*self._matrix(cells)]), sheet
+            )
 
     def _cut(self, table: Table, sheet: str) -> Iterator[Block]:
         shown = table.rows[: self.part.request.rows]
@@ -101,7 +118,9 @@ class CriteriaPage(Page[Criteria, Result]):
 
     def sheets(self) -> dict[str, Sheet]:
         part, header = self.part, ["action", *self._table.states]
-        rows = ((key, c.decision, " and ".join(c.ties), c.value) for key, c in part.criteria.items())
+        rows = (
+            (key, c.decision, " and ".join(c.ties), c.value) for key, c in part.criteria.items()
+        )
         return {
             "criteria": sheet_of(["criterion", "decision", "ties", "value"], rows),
             "scores": self._scores().as_sheet(),

@@ -17,7 +17,6 @@ from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Model, Request
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
-from bayesdec_cli.policy.solution import Solution
 
 
 class TableModel(Model[DecisionTable]):
@@ -77,12 +76,16 @@ class TableModel(Model[DecisionTable]):
     def risk_set(self, limit: int | None) -> Result:
         from bayesdec_cli.kinds.table import continuous_list, risk_set
 
-        return (continuous_list if self.problem.continuous else risk_set).risk_set(self.problem, limit)
+        return (continuous_list if self.problem.continuous else risk_set).risk_set(
+            self.problem, limit
+        )
 
     def admissible(self, limit: int | None) -> Result:
         from bayesdec_cli.kinds.table import admissibility, continuous_list
 
-        return (continuous_list if self.problem.continuous else admissibility).admissible(self.problem, limit)
+        return (continuous_list if self.problem.continuous else admissibility).admissible(
+            self.problem, limit
+        )
 
     def minimax(self, regret: bool, pure: bool) -> Result:
         from bayesdec_cli.kinds.table.minimax_result import minimax

@@ -70,7 +70,9 @@ def central_prior(
         middle = prior.copy()
         for state in np.flatnonzero(worst):
             along = np.arange(len(prior)) == state
-            middle[state] = (polytope.extreme(1.0 * along) + polytope.extreme(-1.0 * along))[state] / 2
+            middle[state] = (polytope.extreme(1.0 * along) + polytope.extreme(-1.0 * along))[
+                state
+            ] / 2
         return polytope.nearest(middle), False
     except (_TooLong, ConvergenceError):
         return prior, unique

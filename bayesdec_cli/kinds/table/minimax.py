@@ -16,23 +16,19 @@ the flow of histories through the lattice of evidence.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import ConvergenceError, Limit, listing
+from bayesdec_cli.core.errors import ConvergenceError, Limit
 from bayesdec_cli.kinds.table.admissibility import judge_against_all
-from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.rule_space import (
     Rules,
     RuleSpace,
-    RuleWriter,
     WeightedRule,
     first_rules,
-    keyed,
 )
-from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Result
 from bayesdec_cli.numerics.games import Game, MixedStrategy, solve_game, solve_game_precisely
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.choice import TIE
@@ -266,5 +262,3 @@ class _IntegerProgram:
         fork = space.fork(depth, node, option - len(space.acts))
         after = [self.rule(depth + 1, child) for child in fork.nodes]
         return Rules.single(fork.experiment, dict(zip(fork.outcomes, after, strict=True))), 0
-
-

@@ -116,10 +116,16 @@ class MinimaxPage(Page[Minimax, Minimax]):
             for label, lot, entry in zip(self._labels, part.lots, part.mixture, strict=True)
         )
         found = {
-            "mixture": sheet_of(["weight", "rule", *[f"risk.{s}" for s in part.risk], "number"], rules),
+            "mixture": sheet_of(
+                ["weight", "rule", *[f"risk.{s}" for s in part.risk], "number"], rules
+            ),
             "states": self._states().as_sheet("state", "risk", "regret", "least_favorable_prior"),
         }
-        stops = [(at, lot.stopping) for at, lot in zip(self._labels, part.lots, strict=True) if lot.stopping]
+        stops = [
+            (at, lot.stopping)
+            for at, lot in zip(self._labels, part.lots, strict=True)
+            if lot.stopping
+        ]
         if stops:
             points = (
                 [label, stop.boundary.experiment, stop.boundary.outcomes[0], *point]
@@ -158,8 +164,11 @@ class MinimaxWorkingPage(Page[MinimaxWorking, Minimax]):
         if result.criterion == "regret" and problem.utility is None:
             best, informed = working.bayes.stages[-1].value, working.with_the_state_known
             terms = (best, informed)[:: problem.sign]
-            text += f", which is {number(terms[0])} - {bracketed(terms[1])}, the gap to knowing the state"
-        text += ". A worst case is never better than an average, so no rule has a better worst case."
+            gap = f"{number(terms[0])} - {bracketed(terms[1])}"
+            text += f", which is {gap}, the gap to knowing the state"
+        text += (
+            ". A worst case is never better than an average, so no rule has a better worst case."
+        )
         yield Heading("Working: the answer")
         if result.pure:
             found = "no pure rule has" if result.proven else "no pure rule was found with"
@@ -175,18 +184,26 @@ class MinimaxWorkingPage(Page[MinimaxWorking, Minimax]):
         yield Heading("Working: the equalising equations")
         if len(lots) == 1:
             same = "the same, and " * (len(worst) > 1)
-            yield Paragraph(f"One rule is enough. Its {what} is {same}at its worst in {listing(worst)}.")
+            yield Paragraph(
+                f"One rule is enough. Its {what} is {same}at its worst in {listing(worst)}."
+            )
             return
         yield Paragraph(
             f"With {listing(names)} the weights of the rules, the mixture's {what} is made the "
             "same in the states where it is worst:"
         )
         rows = [
-            (state, _linear([risk[state] for risk in working.risks], names) + self._equals(working, state))
+            (
+                state,
+                _linear([risk[state] for risk in working.risks], names)
+                + self._equals(working, state),
+            )
             for state in worst
         ]
         yield Table(["state", "equation"], [*rows, ("", " + ".join(names) + " = 1")])
-        solved = [f"{name} = {probability(lot.weight)}" for name, lot in zip(names, lots, strict=True)]
+        solved = [
+            f"{name} = {probability(lot.weight)}" for name, lot in zip(names, lots, strict=True)
+        ]
         elsewhere = " In the other states it is better." * (len(worst) < len(self.result.risk))
         yield Paragraph(f"So {listing([*solved, f'v = {number(working.value)}'])}.{elsewhere}")
 
@@ -202,13 +219,18 @@ class MinimaxWorkingPage(Page[MinimaxWorking, Minimax]):
         if len(lots) > 1:
             yield Paragraph("It lies on those states, and makes the mixture's rules equally good:")
             rows = [
-                (lot.number or at, _linear([risk[state] for state in working.worst], names) + " = the same")
+                (
+                    lot.number or at,
+                    _linear([risk[state] for state in working.worst], names) + " = the same",
+                )
                 for at, (lot, risk) in enumerate(zip(lots, working.risks, strict=True), 1)
             ]
             yield Table(["rule", "equation"], [*rows, ("", " + ".join(names) + " = 1")])
         else:
             yield Paragraph("It lies where the rule is at its worst, and makes that rule the best.")
-        solved = listing([f"P({state}) = {probability(prior[state])}" for state in working.worst], most=30)
+        solved = listing(
+            [f"P({state}) = {probability(prior[state])}" for state in working.worst], most=30
+        )
         yield Paragraph(f"{'So' if self.result.prior_unique else 'One such prior has'} {solved}.")
 
 

@@ -89,10 +89,12 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         found = minimax_rule(space, regret)
         rule, *tied = numbered(space, [found.rule, *(found.ties or ())])
         lots, risks = [Lot(1.0, rule)], found.risk[None]
-        proven |= abs(value_of(found.risk) - extra["mixed_value"]) <= _REACHED * abs(extra["mixed_value"])
+        proven |= abs(value_of(found.risk) - extra["mixed_value"]) <= _REACHED * abs(
+            extra["mixed_value"]
+        )
         extra |= {"admissible": found.admissible, "proven": found.proven and proven}
         if found.ties is not None and not table.continuous:
-            extra |= {"tied": tied, "ties": [_entry(RuleWriter(space.table), one) for one in tied]}
+            extra |= {"tied": tied, "ties": [keyed(RuleWriter(space.table).one(one)) for one in tied]}
     else:
         prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
         hint = (
@@ -140,7 +142,7 @@ def _spelt(speller: RuleWriter, lot: Lot) -> dict[str, Any]:
 
 
 def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> list[Lot]:
-    """The Bayes rules of `priors`. Those with a boundary are not written out if that is too much."""
+    """The Bayes rules of `priors`. One with a boundary is not written out if that is too much."""
     policies = [space.respond(prior)[1] for prior in priors]
     visits = [space.visits(choices) for choices in policies]
     stops = [stopping(space.table, space.lattice, visited) for visited in visits]
@@ -152,10 +154,14 @@ def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> l
     return [Lot(weight, rules.get(at), stops[at]) for at, weight in enumerate(weights.tolist())]
 
 
-def _centred(space: RuleSpace, play: MixedStrategy[Array], regret: bool, *search: Any) -> tuple[MixedStrategy[Array], bool | None]:
+def _centred(
+    space: RuleSpace, play: MixedStrategy[Array], regret: bool, *search: Any
+) -> tuple[MixedStrategy[Array], bool | None]:
     # Any target that the mixture meets at its worst will do, so none is searched for.
     bound = worst_case(space, play.risk, regret) + regret * space.least_loss
-    target = space.scoring.continued(bound) - space.floor if regret else space.floor.max() - space.floor
+    target = (
+        space.scoring.continued(bound) - space.floor if regret else space.floor.max() - space.floor
+    )
     risks = np.array([*map(space.least_risk, play.rules)])
     prior, unique = central_prior(space.least_risk, risks, play.risk, play.prior, target, *search)
     return play._replace(prior=prior), unique
@@ -167,7 +173,9 @@ def _finite(table: DecisionTable, regret: bool) -> _Solved:
     return _Solved(space, *_centred(space, minimax_mixture(space, regret), regret, most))
 
 
-def _continuous_mixture(table: DecisionTable, regret: bool) -> tuple[RuleSpace, MixedStrategy[Array]]:
+def _continuous_mixture(
+    table: DecisionTable, regret: bool
+) -> tuple[RuleSpace, MixedStrategy[Array]]:
     from bayesdec_cli.kinds.table.continuous_rules import ContinuousRules
 
     rules = ContinuousRules(table)
@@ -183,7 +191,9 @@ def _continuous(table: DecisionTable, regret: bool) -> _Solved:
     return _Solved(RuleSpace(cut_for(table, priors)), play, unique)
 
 
-def _for_pure(table: DecisionTable, regret: bool, play: MixedStrategy[Array]) -> tuple[RuleSpace, bool]:
+def _for_pure(
+    table: DecisionTable, regret: bool, play: MixedStrategy[Array]
+) -> tuple[RuleSpace, bool]:
     """A finite space for one pure rule, and whether it is sure to hold the best.
 
     A rule that starts with a continuous reading can use that in place of lots (Dvoretzky, Wald
@@ -193,7 +203,11 @@ def _for_pure(table: DecisionTable, regret: bool, play: MixedStrategy[Array]) ->
 
     plays = [play]
     for at, experiment in enumerate(table.experiments):
-        if experiment.ranges and table.max_experiments == 1 and not any(e.required for e in table.experiments):
+        if (
+            experiment.ranges
+            and table.max_experiments == 1
+            and not any(e.required for e in table.experiments)
+        ):
             experiments = [*table.experiments]
             experiments[at] = experiment._replace(required=True)
             plays.append(_continuous_mixture(replace(table, experiments=experiments), regret)[1])

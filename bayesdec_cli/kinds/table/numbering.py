@@ -36,7 +36,10 @@ def numbers_of(space: RuleSpace, rules: Rules, count: int) -> Array | None:
     def places(rules: Rules, depth: int, node: int) -> Array:
         found = [rules.actions]
         for run in rules.runs:
-            place, nodes = np.zeros(1, dtype=np.int64), space.fork(depth, node, run.experiment).nodes
+            place, nodes = (
+                np.zeros(1, dtype=np.int64),
+                space.fork(depth, node, run.experiment).nodes,
+            )
             for after, child, picks in zip(run.children, nodes, run.picks.T, strict=True):
                 place = place * starts(depth + 1, child)[1] + places(after, depth + 1, child)[picks]
             found.append(starts(depth, node)[0][run.experiment] + place)
@@ -49,6 +52,8 @@ def numbered(space: RuleSpace, shares: Sequence[WeightedRule]) -> list[WeightedR
     """With their numbers, where they have them."""
     lists = {rules: numbers_of(space, rules, len(rules)) for rules in {s.rules for s in shares}}
     return [
-        share if (found := lists[share.rules]) is None else share._replace(number=int(found[share.at]))
+        share
+        if (found := lists[share.rules]) is None
+        else share._replace(number=int(found[share.at]))
         for share in shares
     ]

@@ -1,16 +1,16 @@
 """The pages that `solve` adds for a table: what information is worth, and when to stop."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import groupby
 from typing import cast
 
 import numpy as np
 
+from bayesdec_cli.kinds.table.criteria_page import CriteriaPage, UndecidedPage
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.solve import Information
 from bayesdec_cli.kinds.table.stopping import TALLIES, Stopping
 from bayesdec_cli.kinds.table.working_page import WorkingPage
-from bayesdec_cli.kinds.table.criteria_page import CriteriaPage, UndecidedPage
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.chart import COLOURS, FAINT, Chart, Plot
@@ -25,7 +25,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages import solution
-from bayesdec_cli.show.words import Cell, amount, cut_short, loss_or_payoff, measure, number, span
+from bayesdec_cli.show.words import amount, cut_short, loss_or_payoff, measure, span
 
 
 class InformationPage(Page[Information, Solution]):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.kinds.table.minimax import minimax_mixture, worst_case
-from bayesdec_cli.kinds.table.admissibility import admissible_rules
-from bayesdec_cli.kinds.table.numbering import numbers_of
-from bayesdec_cli.kinds.table.continuous_rules import cut_for
 from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.kinds.table.admissibility import admissible_rules
+from bayesdec_cli.kinds.table.continuous_rules import cut_for
+from bayesdec_cli.kinds.table.minimax import minimax_mixture, worst_case
+from bayesdec_cli.kinds.table.numbering import numbers_of
 from bayesdec_cli.kinds.table.rule_space import RuleSpace, bayes_boundary, convex_hull
 from bayesdec_cli.show.chart import (
     BLUE,
@@ -143,7 +143,7 @@ class RiskSetCharts:
         self._diagonal(plot)
 
     def _diagonal(self, plot: Plot) -> None:
-        """Equal risks, or regrets, and the corner of all that is no worse than the minimax point."""
+        """Equal risks, or regrets, and the corner of all that is no worse than minimax."""
         space, regret, sign = self.space, self.minimax.regret, self.space.table.sign
         shift = regret * space.least_loss
         ends = sign * space.amounts(np.concatenate(convex_hull(space))) - shift
@@ -157,8 +157,12 @@ class RiskSetCharts:
         x, y = at(np.linspace(ends.min() - spare, ends.max() + spare, 50)).T
         plot.line(x, y, f"equal {'regrets' if regret else 'risks'}", color=GREY, ls=":", lw=1.3)
         (tip,) = at(np.array([worst]))
-        left, low = (ends[self._outward > 0] for ends in (plot.axes.get_xlim(), plot.axes.get_ylim()))
-        plot.line([left, tip[0], tip[0]], [tip[1], tip[1], low], "no worse than minimax", c=RED, lw=0.7)
+        left, low = (
+            ends[self._outward > 0] for ends in (plot.axes.get_xlim(), plot.axes.get_ylim())
+        )
+        plot.line(
+            [left, tip[0], tip[0]], [tip[1], tip[1], low], "no worse than minimax", c=RED, lw=0.7
+        )
 
     @property
     def _outward(self) -> int:
@@ -169,7 +173,11 @@ class RiskSetCharts:
         """Admissible rules are always numbered, on the outside of their boundary."""
         risks, numbers, good = self.rules
         if not len(risks) and len(self.minimax.rules):
-            risks, numbers, good = self.minimax.rules, self.minimax.numbers, self.minimax.numbers > 0
+            risks, numbers, good = (
+                self.minimax.rules,
+                self.minimax.numbers,
+                self.minimax.numbers > 0,
+            )
         _label(plot, self._linear(risks[good]), numbers[good], extent, self._outward)
         if len(risks) <= _MOST_NUMBERED:
             _label(plot, self._linear(risks[~good]), numbers[~good], extent, -self._outward)
@@ -242,7 +250,11 @@ def _label(plot: Plot, points: Array, numbers: Array, extent: Array, side: int) 
     while len(points):
         near = (np.abs(points - points[0]) <= room).all(axis=1)
         names = [f"{number:,}" for number in numbers[near][: _MOST_SHARING + 1].tolist()]
-        text = "; ".join(names) if len(names) <= _MOST_SHARING else f"{names[0]} and {near.sum() - 1:,} more"
+        text = (
+            "; ".join(names)
+            if len(names) <= _MOST_SHARING
+            else f"{names[0]} and {near.sum() - 1:,} more"
+        )
         offset = (4 * side, 4 * side)
         plot.axes.annotate(text, points[0], offset, textcoords="offset points", ha=ha, va=va)
         points, numbers = points[~near], numbers[~near]

@@ -148,7 +148,9 @@ class RuleWriter:
         changes = [at for at in range(len(row) - 1) if row[at] != row[at + 1]]
         edges = [None, *(experiment.ranges.ends_of(outcomes[at])[1] for at in changes), None]
         ends = [[low, high] for low, high in pairwise(edges)]
-        (spelt,) = self.run(experiment.name, range_names(ends), [[row[at] for at in [*changes, -1]]])
+        (spelt,) = self.run(
+            experiment.name, range_names(ends), [[row[at] for at in [*changes, -1]]]
+        )
         return spelt | {"ranges": {experiment.name: ends}} if isinstance(spelt, dict) else spelt
 
     def whole(self, rules: Rules) -> Array:

@@ -7,9 +7,9 @@ from typing import cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import count_text, listing
-from bayesdec_cli.kinds.table.rule_charts import Drawn, RiskSetCharts
+from bayesdec_cli.core.errors import count_text
 from bayesdec_cli.kinds.table.model import DecisionTable
+from bayesdec_cli.kinds.table.rule_charts import Drawn, RiskSetCharts
 from bayesdec_cli.kinds.table.rule_list import Listed, RiskSet, RuleList
 from bayesdec_cli.kinds.table.rule_space import WeightedRule
 from bayesdec_cli.kinds.table.rule_words import Phraser
@@ -25,10 +25,9 @@ from bayesdec_cli.show.document import (
     Paragraph,
     Sheet,
     Table,
-    sheet_of,
 )
 from bayesdec_cli.show.text import long_table
-from bayesdec_cli.show.words import Cell, amount, capital, measure, measured, percent, probability
+from bayesdec_cli.show.words import Cell, capital, measure, measured, probability
 
 # In a longer list, a rule gets one line, with a column for each outcome.
 _SHORT_LIST = 1_000
@@ -108,13 +107,17 @@ class RuleListPage(Page[RuleList, RuleList]):
         if cast(DecisionTable, self.problem).continuous:
             return
         if listed.numbers is None:
-            yield "There are too many rules to number them all, so these numbers only count this list."
-        experiments = [space.table.experiments[m.experiment] for m in space.levels[0].moves if space.is_free(m.experiment)]
+            yield "The rules are too many to number, so these numbers only count this list."
+        experiments = [
+            space.table.experiments[m.experiment]
+            for m in space.levels[0].moves
+            if space.is_free(m.experiment)
+        ]
         if experiments and space.levels[0].may_act:
             name = experiments[0].name
             yield (
                 f"{name} is free, so each action counts twice: taken at once, and after {name} "
-                f"whatever it shows. Textbooks count it once; for that, give {name} 'required: true'."
+                f"whatever it shows. To count it once, give {name} 'required: true'."
             )
 
     def _table(self, lists: Sequence[Listed], numbered: bool) -> Table:
@@ -129,7 +132,9 @@ class RuleListPage(Page[RuleList, RuleList]):
                 name = listed.names.get(at)
                 rule = f"{name} = {phrase}" if name and numbered else phrase
                 rule = phraser.mixture(listed.mixture) if listed.mixture else rule
-                rows.append([int(listed.labels[at]) if numbered else name, rule, *numbers[at].tolist()])
+                rows.append(
+                    [int(listed.labels[at]) if numbered else name, rule, *numbers[at].tolist()]
+                )
                 if judged:
                     (by, mixtures), admissible = listed.dominators, listed.prior_rows[at] >= 0
                     rows[-1].append("nothing" if admissible else phraser.mixture(mixtures[by[at]]))
@@ -139,7 +144,11 @@ class RuleListPage(Page[RuleList, RuleList]):
     def _priors(self) -> Iterator[Block]:
         """For which priors each admissible rule is the best."""
         listed, states = self.part.rules, self.part.rules.space.table.states.all
-        found = [pair for pair in zip(listed.labels.tolist(), listed.prior_rows, strict=True) if pair[1] >= 0]
+        found = [
+            pair
+            for pair in zip(listed.labels.tolist(), listed.prior_rows, strict=True)
+            if pair[1] >= 0
+        ]
         if listed.ranges is not None:
             found.sort(key=lambda pair: cast(Array, listed.ranges)[pair[1]].round(12).tolist())
         if found and listed.ranges is not None:
@@ -158,7 +167,15 @@ class RuleListPage(Page[RuleList, RuleList]):
             risks, means, priors = columns.numbers(which)
             names = [columns.names(which)] if listed.names else []
             admissible = listed.prior_rows[which] >= 0
-            return [listed.labels[which], *names, *columns.choices(which), risks, means, admissible, priors]
+            return [
+                listed.labels[which],
+                *names,
+                *columns.choices(which),
+                risks,
+                means,
+                admissible,
+                priors,
+            ]
 
         header = ["rule", *["name"] * bool(listed.names), "action", "experiment"]
         header += [f"{experiment}={outcome}" for experiment, outcome in columns.outcomes]
@@ -286,5 +303,3 @@ def _dominated(listed: Listed) -> Iterator[list[Column]]:
             _used(rows, numbers),
             _used(rows, phrases),
         ]
-
-

@@ -6,13 +6,11 @@ prices. The user's own rules are scored here too.
 """
 
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting, normalised
 from bayesdec_cli.kinds.table.model import DecisionTable
@@ -23,6 +21,7 @@ from bayesdec_cli.policy.choice import Chooser, buying_price, tied_best
 from bayesdec_cli.policy.describe import describe
 from bayesdec_cli.policy.model import Given, Request
 from bayesdec_cli.policy.solution import Solution, assemble
+
 
 @dataclass
 class Worth:
@@ -193,5 +192,3 @@ def _scored(table: DecisionTable, graph: TableGraph, best: float) -> list[Scored
         tied = tied_best(np.array([[loss], [best]]), graph.start.size)[0, 0]
         found.append(Scored(name, table.sign * loss + 0.0, 0.0 if tied else loss - best, risk))
     return found
-
-

@@ -10,7 +10,8 @@ import numpy as np
 from bayesdec_cli.core.algebra import call, term_of
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import Expression, Term
+from bayesdec_cli.core.expression import Expression, Number, Term
+from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import normalised
@@ -64,34 +65,41 @@ class TableStates:
             spans.append(Span(COST + experiment.name, min(0.0, cost), max(worth, 2 * cost) or 1.0))
         return {span.name: span for span in spans}
 
-    def with_inputs(self, names: Sequence[str], every: bool = False) -> DecisionTable:
-        """The states that are not named keep their proportions, or without a prior are even."""
+    def with_inputs(self, names: Sequence[str]) -> DecisionTable:
         table, bound = self.table, self.table.bind({})
-        added: dict[str, float] = {}
-        experiments = list(table.experiments)
-        for at, experiment in enumerate(experiments):
-            if (name := COST + experiment.name) in names:
-                added[name] = bound.costs[at].item()
-                experiments[at] = experiment._replace(cost=Expression(name, name))
-        row, labels = table.prior, [PRIOR + state for state in self.names]
-        moved = [label for label in labels if label in names]
-        if moved:
-            base = (
-                np.full(len(labels), 1 / len(labels)) if bound.prior is None else bound.prior[:, 0]
+        base = {COST + e.name: bound.costs[at].item() for at, e in enumerate(table.experiments)}
+        if bound.prior is not None:
+            base |= {PRIOR + s: p.item() for s, p in zip(self.names, bound.prior, strict=True)}
+        added = {name: value for name, value in base.items() if name in names}
+        if all(PRIOR + state in added for state in self.names):
+            raise ProblemError("the prior adds up to 1, so one state must be left to follow")
+        moved = self.with_values({name: Expression(name, name) for name in added})
+        return replace(moved, parameters=self._plus(added))
+
+    def with_values(self, numbers: Mapping[str, Number]) -> DecisionTable:
+        """The states that are not named keep their proportions; without a prior, they are even."""
+        table, labels = self.table, [PRIOR + state for state in self.names]
+        known = Names("parameter", [*labels, *(COST + e.name for e in table.experiments)])
+        numbers = {known.spelling(name): number for name, number in numbers.items()}
+        experiments = [
+            e._replace(cost=numbers.get(COST + e.name, e.cost)) for e in table.experiments
+        ]
+        if numbers.keys().isdisjoint(labels):
+            return replace(table, experiments=experiments)
+        base = table.bind({}).prior
+        weights = [1.0] * len(labels) if base is None else base[:, 0].tolist()
+        others = {name: p for name, p in zip(labels, weights, strict=True) if name not in numbers}
+        left: Term = 1.0
+        for name in labels:
+            left = left if name in others else call("-", left, term_of(numbers[name]))
+        total, cells = sum(others.values()), dict(numbers)
+        for name, p in others.items():
+            cells[name] = Expression(
+                call("*", p / total if total else 1 / len(others), left), "prior"
             )
-            prior = dict(zip(labels, base.tolist(), strict=True))
-            added |= {name: prior.pop(name) for name in moved}
-            if not prior and not every:
-                raise ProblemError("the prior adds up to 1, so one state must be left to follow")
-            left: Term = 1.0
-            for name in moved:
-                left = call("-", left, name)
-            total = sum(prior.values())
-            shares = {name: p / total if total else 1 / len(prior) for name, p in prior.items()}
-            terms = [name if name in moved else call("*", shares[name], left) for name in labels]
-            cells = [Expression(term, "prior") for term in terms]
-            row = ProbabilityRow("prior", self.names, cells, row.place if row else table.place)
-        return replace(table, prior=row, experiments=experiments, parameters=self._plus(added))
+        place = table.prior.place if table.prior else table.place
+        row = ProbabilityRow("prior", self.names, [cells[name] for name in labels], place)
+        return replace(table, prior=row, experiments=experiments)
 
     def contaminated(self, share: float) -> DecisionTable:
         """Without a prior of its own, p is even."""

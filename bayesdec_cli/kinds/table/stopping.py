@@ -98,5 +98,3 @@ def _bands(points: list[tuple[int, int, str]], first: int, second: int) -> list[
             tallies = list(run)
             bands.append(Band((span[0], span[-1]), (tallies[0], tallies[-1]), choice))
     return bands
-
-

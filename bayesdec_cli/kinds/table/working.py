@@ -159,7 +159,9 @@ def _stage(
             options[experiment.name] = attitude.amounts(mean, table.sign)[0]
             outcomes[experiment.name] = {
                 experiment.outcomes[x]: Term(float(p[x]), table.sign * float(own) or None, value)
-                for x, own, value in zip(possible, paid, attitude.amounts(scores, table.sign), strict=True)
+                for x, own, value in zip(
+                    possible, paid, attitude.amounts(scores, table.sign), strict=True
+                )
             }
             for x, child in pairs if every or choice == experiment.name else ():
                 if child not in later:

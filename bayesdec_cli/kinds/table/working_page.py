@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
-from bayesdec_cli.core.errors import listing
 from bayesdec_cli.kinds.table.working import Arithmetic, Comparison, Term, Update, Working
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Table
-from bayesdec_cli.show.working import best_of, bracketed, weighted_sum
 from bayesdec_cli.show.words import Cell, capital, counted, evidence, measure, number
+from bayesdec_cli.show.working import best_of, bracketed, weighted_sum
 
 # With more states than this, a stage's table leaves out the posterior.
 _BELIEFS = 4
@@ -22,7 +21,9 @@ class WorkingPage(Page[Working, Result]):
         return working_blocks(self.part.working, self.problem)
 
 
-def working_blocks(working: Arithmetic, problem: Problem, end: str = "the answer") -> Iterator[Block]:
+def working_blocks(
+    working: Arithmetic, problem: Problem, end: str = "the answer"
+) -> Iterator[Block]:
     worth, start = measure(problem), working.stages[-1]
     yield Heading("Working: acting now")
     yield _grid("", {"P(state)": working.prior})
@@ -59,7 +60,11 @@ def _acting_after(name: str, update: Update, value: float, problem: Problem) -> 
 
 
 def _stages(working: Arithmetic, problem: Problem) -> Iterator[Block]:
-    counts = "what is still to come, discounted to the start" if working.on_branches else "the whole path"
+    counts = (
+        "what is still to come, discounted to the start"
+        if working.on_branches
+        else "the whole path"
+    )
     text = (
         f"From the last stage back, each option's {measure(problem)} is that of {counts}. An "
         "experiment's is the mean, over its results, of the best value at the next stage."
@@ -76,13 +81,22 @@ def _stages(working: Arithmetic, problem: Problem) -> Iterator[Block]:
         stage = list(group)
         options = list(dict.fromkeys(name for one in stage for name in one.options))
         rows: list[list[Cell]] = [
-            [_known(one), *map(one.posterior.get, states), *map(one.options.get, options), one.choose]
+            [
+                _known(one),
+                *map(one.posterior.get, states),
+                *map(one.options.get, options),
+                one.choose,
+            ]
             for one in stage
         ]
         yield Heading(f"After {counted(uses, 'result')}" if uses else "Before any result")
         yield Table(["results", *(f"P({state})" for state in states), *options, "best"], rows)
         sums = [
-            (_known(one), name, weighted_sum([*map(_term, terms.values())], one.options[name], problem))
+            (
+                _known(one),
+                name,
+                weighted_sum([*map(_term, terms.values())], one.options[name], problem),
+            )
             for one in stage
             for name, terms in one.outcomes.items()
         ]
