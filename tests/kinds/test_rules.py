@@ -158,7 +158,10 @@ def test_too_large_is_refused_with_its_size():
     assert "screening.yaml:1:1: error: too many rules to list: 11,765,280,396" in message
     assert "'admissible'" in message
     assert "rules to list: about 1e1618" in refusal("risk-set", repeated(12))
-    message = refusal("minimax", repeated(60))
+    three_ways = repeated(60)
+    rows = {"s0": {"up": 0.5, "level": 0.2, "down": 0.3}, "s1": [0.3, 0.2, 0.5]}
+    three_ways["experiments"]["test"]["likelihood"] = rows
+    message = refusal("minimax", three_ways)
     assert "too many branches in the rules of a mixture" in message
     assert "the minimax value is" in message
 

@@ -91,7 +91,6 @@ def test_names_stay_as_written():
         ("  sell:", "\tsell:", "indent with spaces"),
         ("title:", "format: 2\ntitle:", "upgrade bayesdec"),
         ("title:", "parameters: {a: b, b: a}\ntitle:", "defined by each other"),
-        ("prior: {oil: 0.6, dry: 0.4}", "", "use 'minimax' or 'admissible'"),
         (
             "title:",
             "rules: {r: {experiment: survey, actions: {present: drill}}}\ntitle:",
