@@ -101,14 +101,17 @@ class ContinuousRules(RuleSpace):
         rounds = track(range(_MOST_ROUNDS), "finding the least favourable prior")
         found = solve_game(lambda p: self.best_response(positive(p)), game, rounds=rounds)
         found = self._merged(found, target, _GAP * unit)
-        excess = (found.risk - target).max()
-        # A merged rule's own prior is nearer to the least favourable one than the program's is.
-        for prior in [*(rule - _TRACE for rule in found.rules), found.prior]:
-            prior = np.where(prior > 10 * _TRACE, prior, 0) / prior.sum()
-            if excess - prior @ (self.least_risk(positive(prior)) - target) <= _GAP * unit / 100:
-                return found._replace(prior=prior)
-        if excess - prior @ (self.least_risk(positive(prior)) - target) <= 2 * _GAP * unit:
-            return found
+
+        def lower_bound(prior: Array) -> float:
+            return float(prior @ (self.least_risk(positive(prior)) - target))
+
+        lower = lower_bound(found.prior)
+        if (found.risk - target).max() - lower <= 2 * _GAP * unit:
+            # A merged rule's own prior is nearer to the least favourable one than the program's.
+            own = [np.where(rule > 10 * _TRACE, rule, 0) for rule in found.rules]
+            prior = max((prior / prior.sum() for prior in own), key=lower_bound)
+            better = lower_bound(prior) >= lower - 10 * _TRACE * unit
+            return found._replace(prior=prior) if better else found
         hint = "use fewer states, or list ranges of the observation as outcomes"
         raise ConvergenceError("the minimax rule did not settle", self.table.place, hint)
 

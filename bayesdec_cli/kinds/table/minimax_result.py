@@ -94,7 +94,8 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         )
         extra |= {"admissible": found.admissible, "proven": found.proven and proven}
         if found.ties is not None and not table.continuous:
-            extra |= {"tied": tied, "ties": [keyed(RuleWriter(space.table).one(one)) for one in tied]}
+            ties = [*map(keyed, map(RuleWriter(table).one, tied))]
+            extra |= {"tied": tied, "ties": ties}
     else:
         prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
         hint = (
