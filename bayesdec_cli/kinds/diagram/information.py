@@ -140,6 +140,10 @@ def _seeing(
         parents = tuple(dict.fromkeys([*nodes[at].parents, *variables]))
         nodes[at] = replace(nodes[at], parents=parents)
     seeing = replace(written, nodes=nodes)
+    if seeing.correlation:
+        from bayesdec_cli.kinds.diagram.correlated import chained
+
+        seeing = chained(seeing, [name for name, _ in given])
     found = integration.refine(integrand_of(seeing, given, batches=False), integration.ONE_CASE, {})
     network = situation_of(seeing, {}, given, Chooser(), found.mesh).network
     return network, found.discretisation["error"]
