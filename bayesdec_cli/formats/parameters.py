@@ -26,7 +26,7 @@ from bayesdec_cli.formats.yaml_nodes import (
 )
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.ranges import Span, declared_spans
+from bayesdec_cli.model.ranges import Span, sweep_spans
 from bayesdec_cli.policy.model import Model
 
 MULTI_NORMAL_KEYS = {
@@ -146,7 +146,7 @@ def read_settings(problem: Problem, settings: Mapping[str, object]) -> Parameter
 
 
 def read_ranges(model: Model[Problem], vary: Sequence[str]) -> list[Span]:
-    """The span that each text asks for; without ends, the parameter's own `range`."""
+    """The span that each text asks for; without ends, the parameter's range or central 95%."""
     texts = [vary] if isinstance(vary, str) else vary
     if len(texts) > 2:
         hint = "'robust' moves all ranges at once"
@@ -159,7 +159,7 @@ def read_ranges(model: Model[Problem], vary: Sequence[str]) -> list[Span]:
 
 def _span(model: Model[Problem], text: str) -> Span:
     problem, parameters = model.problem, model.problem.parameters
-    known = (model.states.spans() if model.states else {}) | declared_spans(problem)
+    known = (model.states.spans() if model.states else {}) | sweep_spans(problem)
     names = Names("parameter", dict.fromkeys([*parameters.declared, *known]))
     written, sign, ends = (text, "", "") if text in names else text.rpartition("=")
     name = names.spelling((written if sign else text).strip())

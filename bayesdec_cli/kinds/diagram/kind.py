@@ -1,8 +1,8 @@
 """The influence diagram as a kind of problem: its reader, its solver and its pages."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.kinds.diagram.elimination import check_blank_rows
@@ -18,6 +18,9 @@ from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
 from bayesdec_cli.policy.solution import Solution
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.chance_nodes import ChanceNode
 
 
 class DiagramModel(Model[Diagram]):
@@ -50,6 +53,16 @@ class DiagramModel(Model[Diagram]):
 
     def covering(self, values: Values) -> Self:
         return self.of(relisted(self.problem, values)) if self.problem.shaped_by else self
+
+    def chance_nodes(self) -> Iterable["ChanceNode"]:
+        from bayesdec_cli.kinds.diagram.marginals import chance_nodes
+
+        return chance_nodes(self.uncorrelated().problem)
+
+    def uncorrelated(self) -> Self:
+        from bayesdec_cli.kinds.diagram.marginals import uncorrelated
+
+        return self.of(uncorrelated(self.problem)) if self.problem.correlation else self
 
     def check(self) -> None:
         if any(node.blank_rows for node in self.problem.nodes):

@@ -287,7 +287,7 @@ class BoundDiagram:
         """Each formula that names a node, with the values that it is evaluated at."""
         for node in self.problem.nodes:
             for key in node.entries:
-                for entry, known in self._cells(node, key):
+                for entry, known in self.cells_of(node, key):
                     if entry.needs:
                         yield from ((formula, known) for formula in expressions_in(entry.cell))
 
@@ -311,7 +311,7 @@ class BoundDiagram:
         """The probabilities of `low..high`, from a formula that may name the outcome."""
         low, high = whole_ends(node, self.values)
         shape, rows = (len(node.numbers or ()), *self._shape(node)), []
-        for entry, known in self._cells(node, "each"):
+        for entry, known in self.cells_of(node, "each"):
             axes = len(node.parents) - sum(type(state) is int for state in entry.at) + 1
             outcome = np.reshape(np.array(node.numbers), (-1, *[1] * axes))
             held = outcome.clip(low, high)
@@ -380,7 +380,9 @@ class BoundDiagram:
 
     def _amounts(self, node: DiagramNode, key: str) -> Array:
         shape = self._shape(node)
-        cells = [(entry.at, evaluate(entry.cell, known)) for entry, known in self._cells(node, key)]
+        cells = [
+            (entry.at, evaluate(entry.cell, known)) for entry, known in self.cells_of(node, key)
+        ]
         table = _filled(node, shape, cells)
         if max(table.max(), -table.min()) > LARGEST:
             raise ProblemError(f"{key} of '{node.name}' is too large to add up", node.place)
@@ -391,7 +393,7 @@ class BoundDiagram:
         shape = (count, *self._shape(node))
         faults = Faults()
         rows = []
-        for entry, known in self._cells(node, "p"):
+        for entry, known in self.cells_of(node, "p"):
             with faults:
                 # Any row will do where the parents' states cannot occur.
                 p = np.eye(1, count)[0] if entry.blank else entry.cell.bind(known)
@@ -402,7 +404,7 @@ class BoundDiagram:
     def _divide(self, at: int, node: DiagramNode, discretiser: Discretiser) -> None:
         shape = self._shape(node)
         if node.entries:
-            cells = list(self._cells(node, "chance"))
+            cells = list(self.cells_of(node, "chance"))
             distributions = [entry.cell.bind(known) for entry, known in cells]
             grids = discretiser(
                 node, distributions, cells[0][1] if node.conditional else self.values
@@ -425,7 +427,7 @@ class BoundDiagram:
     def _sample(self, at: int, node: DiagramNode, index_node: int, dimension: int) -> None:
         shape, mesh, grids = self._shape(node), self.problem.lattice, []
         assert mesh is not None
-        for entry, known in self._cells(node, "chance"):
+        for entry, known in self.cells_of(node, "chance"):
             index = np.asarray(known[self.problem.nodes[index_node].name])
             grids.append((entry.at, on_lattice(entry.cell.bind(known), index, mesh, dimension)))
         points = _filled(node, shape, [(where, grid.points) for where, grid in grids])
@@ -438,7 +440,7 @@ class BoundDiagram:
         AXES.check(len(shape), node.place, f"give '{node.name}' fewer parents")
         return shape
 
-    def _cells(self, node: DiagramNode, key: str) -> Iterator[tuple[Entry, Values]]:
+    def cells_of(self, node: DiagramNode, key: str) -> Iterator[tuple[Entry, Values]]:
         """Each entry, with the values of the nodes that it names along their own axes."""
         resolve = self.problem.parameters.resolve
         for entry in node.entries[key]:

@@ -15,6 +15,11 @@ class SwingsPage(Page[Swings, Swings]):
     def _supported(self, value: float) -> float:
         return rounded(value, self.part.error)
 
+    def _switch(self, swing: Swing, at: float) -> str:
+        """Its error is that of the values, over about the slope of the value."""
+        width, error = float(swing.high.at) - float(swing.low.at), self.part.error or 0.0
+        return number(rounded(at, error * width / swing.swing if swing.swing else None))
+
     def verdict(self) -> str:
         part, swings = self.part, self.part.parameters
         name, widest = next(iter(swings.items()))
@@ -55,7 +60,7 @@ class SwingsPage(Page[Swings, Swings]):
             ]
         )
         switches: list[list[Cell]] = [
-            [name, _outcome(s.at), self._supported(s.value), f"from {s.from_} to {s.to}"]
+            [name, self._switch(one, s.at), self._supported(s.value), f"from {s.from_} to {s.to}"]
             for name, one in part.parameters.items()
             for s in one.switches
         ]
