@@ -164,8 +164,7 @@ def read_multi_normal(key: Scalar, node: YamlMapping, scope: Scope) -> MultiNorm
         raise ProblemError("a multi_normal needs a 'covariance'", node, hint)
     means = scope.numbers(mean.values if isinstance(mean, YamlMapping) else mean.as_list())
     parts = Names("part", [name[len(key.text) + 1 :] for name in names])
-    cells = _cells(covariance, parts, f"{key.text}.")
-    entries = _symmetric(dict(zip(cells, scope.numbers(cells.values()), strict=True)), cells, parts)
+    entries, cells = read_covariance(covariance, parts, scope, f"{key.text}.")
     sds: list[Term] = []
     for at, part in enumerate(parts):
         if isinstance(variance := entries[at, at], float) and variance < 0:
@@ -195,6 +194,15 @@ def read_multi_normal(key: Scalar, node: YamlMapping, scope: Scope) -> MultiNorm
     )
 
 
+def read_covariance(
+    node: YamlNode, parts: Names, scope: Scope, prefix: str = ""
+) -> tuple[dict[tuple[int, int], Number], dict[tuple[int, int], YamlNode]]:
+    """The lower triangle, and the cells as written. A label may have the `prefix`."""
+    cells = _cells(node, parts, prefix)
+    numbers = dict(zip(cells, scope.numbers(cells.values()), strict=True))
+    return _symmetric(numbers, cells, parts), cells
+
+
 def _cells(node: YamlNode, parts: Names, prefix: str) -> dict[tuple[int, int], YamlNode]:
     """By row and column: from rows by name, or from a list of whole or ever longer rows."""
     if isinstance(node, YamlMapping):
@@ -213,7 +221,9 @@ def _cells(node: YamlNode, parts: Names, prefix: str) -> dict[tuple[int, int], Y
         }
     rows = node.as_list("a matrix: a list of rows, or the name of a file")
     if len(rows) != len(parts):
-        raise ProblemError(f"the covariance has {len(rows)} rows for {len(parts)} parts", node)
+        raise ProblemError(
+            f"the covariance has {len(rows)} rows for {len(parts)} {parts.what}s", node
+        )
     return {(at, j): cell for at, row in enumerate(rows) for j, cell in _row(row, at, parts)}
 
 

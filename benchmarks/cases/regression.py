@@ -34,6 +34,12 @@ def by_rows(options="", decides=False):
     return lambda rows, folder: regression(rows, 20, folder, options, decides)
 
 
+def stated_priors(rows, folder):
+    slopes = "".join(f"  x{at}: normal(common, 0.5)\n" for at in range(1, 21))
+    path = regression(rows, 20, folder, decides=True)
+    return write(folder, f"{path.read_text()}prior:\n  common: normal(0, 1)\n{slopes}")
+
+
 def subsets(count, folder):
     return regression(200, count.bit_length() - 1, folder, "select: all")
 
@@ -65,6 +71,7 @@ CASES = [
 ]
 
 FAMILIES = [
+    Family("stated priors: rows", stated_priors, 100, 10**4, ("solve", "sensitivity")),
     Family("regression, rows of 20 predictors", by_rows(decides=True), 50, 10_000, peers=OLS),
     Family(
         "regression, predictors on 5,000 rows",
@@ -83,6 +90,10 @@ REFUSALS = [
     Refusal("bytes in a data file", huge),
     Refusal("coefficients in a regression", categories(50_000, 2_001)),
     Refusal("rows times coefficients in a regression", categories(500_001, 200)),
+    Refusal(
+        "rows whose errors have a covariance",
+        lambda folder: regression(1_001, 2, folder, "covariance: [[1]]"),
+    ),
     Refusal("subsets of predictors to compare", lambda folder: subsets(2**17, folder)),
     Refusal(
         "coefficients in a regression with intrinsic Bayes factors",

@@ -162,10 +162,10 @@ payoff: {treat: next - 4, wait: 0}
 
 @pytest.mark.parametrize(("name", "ends"), [("level", (0, 2)), ("spread", (1, 4))])
 def test_a_sweep_agrees_with_solving_at_its_ends(name, ends):
-    points = answer("sensitivity", DOSES, "--vary", f"{name}={ends[0]}:{ends[1]}", "--points", 2)
-    for point, end in zip(points["curve"], ends, strict=True):
+    points = answer("sensitivity", DOSES, "--vary", f"{name}={ends[0]}:{ends[1]}")
+    for point, end in zip(("low", "high"), ends, strict=True):
         alone = answer("solve", DOSES, "--set", f"{name}={end}")
-        assert point["options"] == approx(alone["options"], abs=1e-4)
+        assert points["parameters"][name][point]["options"] == approx(alone["options"], abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -267,8 +267,8 @@ def test_several_predictions_and_the_fit_as_csv():
 def test_the_penalty_may_stand_inside_shrink_or_beside_it(keys):
     found = answer("solve", {"data": HALD, "regression": {"response": "heat", **keys}})
     assert found["posterior"]["x1"]["mean"] == pytest.approx(1.016492)
-    alone = {"data": HALD, "regression": {"response": "heat", "sigma": 2}}
-    assert "'sigma' needs 'shrink: ridge'" in refusal("solve", alone)
+    alone = {"data": HALD, "regression": {"response": "heat", "tau": 2}}
+    assert "'tau' needs 'shrink: ridge'" in refusal("solve", alone)
 
 
 def test_the_coefficients_are_the_default_table_and_the_fit_the_first_chart():

@@ -4,9 +4,10 @@ Normal (Lindley and Smith, 1972; Rubin, 1981):
 
     y_j ~ N(θ_j, v_j),        θ_j ~ N(mu, tau²)
 
+With predictors x_j, mu + slopes'x_j takes the place of mu (Berkey and others, 1995).
 v_j is a squared standard error, or sigma² / n_j. With the shrinkage B_j = v_j / (v_j + tau²), θ_j
 is exactly N((1 - B_j) y_j + B_j mu, B_j tau²), and y_j is N(mu, v_j + tau²). A flat or normal mu is
-integrated out exactly too.
+integrated out exactly too, as are the slopes, which are flat.
 
 Beta-binomial, as Kass and Raftery (1995) write it:
 
@@ -25,6 +26,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, between
+from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.distributions.base import LANDMARKS, Distribution, special, xlog1m, xlogy
 from bayesdec_cli.distributions.continuous import Beta, Normal
@@ -37,8 +39,9 @@ from bayesdec_cli.numerics.nested_quadrature import Joint
 # The shared unknowns, each as [node].
 Hyperparameters: TypeAlias = Mapping[str, Array]
 _LOG_2PI = float(np.log(2 * np.pi))
-# The keys under which `prepared` adds the posterior of mu at each node.
-_MU_MEAN, _MU_VARIANCE = "mean of mu", "variance of mu"
+# The keys under which `prepared` adds the normal posterior of mu and the slopes at each node: its
+# mean [node, coefficient], and a root of its covariance [node, coefficient, z].
+_CENTRE, _ROOT = "centre of the coefficients", "root of the coefficients"
 # Nodes times distinct precisions that are held at once.
 _CELLS = 200_000
 # A beta narrower than this has lost its density to rounding, and is as good as a point.
@@ -87,7 +90,7 @@ class Conditional(ABC):
     def combination(
         self, at: Hyperparameters, own: Mapping[int, float], other: Mapping[str, float]
     ) -> Distribution | None:
-        """[node]: a weighted sum of groups and of mu, new and next, where it has a closed form."""
+        """[node]: a weighted sum of groups, mu, slopes, new and next, if it has a closed form."""
 
     @abstractmethod
     def draw(
@@ -132,46 +135,70 @@ class NormalNormal(Conditional):
             TAU: spread,
             SIGMA: sigma if sigma > 0 else spread,
         }
-        # Groups that are equally precise enter the likelihood only by their mean and scatter.
-        self._levels, level, self._counts = np.unique(
-            self._units, return_inverse=True, return_counts=True
+        self._slopes, self._design = [*problem.predictors], problem.design(values)
+        new = [evaluate(number, values) for number in problem.prediction.predictors.values()]
+        self._new = np.array([1.0, *new]) if new else self._design.mean(axis=0)
+        # Groups that are equally precise, and have the same predictors, enter the likelihood only
+        # by their mean and scatter.
+        alike = np.column_stack([self._units, self._design]) if self._slopes else self._units
+        _, first, level, self._counts = np.unique(
+            alike, return_index=True, return_inverse=True, return_counts=True, axis=0
         )
+        self._levels, self._rows, level = self._units[first], self._design[first], level.ravel()
         self._means = np.bincount(level, self.observed) / self._counts
         self._scatter = np.bincount(level, np.square(self.observed - self._means[level]))
-        self.cost = len(self._levels)
+        self.cost = len(self._levels) * self._rows.shape[1]
+        _require_determined(problem, self._rows)
 
     def _variances(self, at: Hyperparameters, units: Array) -> Array:
         return at[SIGMA][:, None] ** 2 * units if SIGMA in at else units[None]
 
     def _precisions(self, at: Hyperparameters) -> Array:
-        """[node, level]: of an observed mean about mu."""
+        """[node, level]: of an observed mean about its prior mean."""
         return self._seen / (self._variances(at, self._levels) + at[TAU][:, None] ** 2)
 
-    def _centre(self, at: Hyperparameters, precisions: Array) -> tuple[Array, Array]:
-        """The mean and the variance of mu."""
-        if MU in at:
-            return at[MU], np.zeros(len(at[MU]))
-        mean, precision = self._mu
-        total = precisions @ self._counts + precision
-        return (precisions @ (self._counts * self._means) + precision * mean) / total, 1 / total
+    def _coefficients(self, at: Hyperparameters, precisions: Array) -> tuple[Array, Array, Array]:
+        """Their mean, a root of their covariance, and its log determinant, by least squares.
+
+        It is done for orthonormal columns, so that a predictor such as a year costs no digits.
+        """
+        known, (mean, precision) = int(MU in at), self._mu
+        centre = np.zeros((len(precisions), self._rows.shape[1]))
+        centre[:, 0] = at[MU] if known else mean
+        if not (rows := self._rows[:, known:]).size:
+            return centre, np.zeros((*centre.shape, 0)), np.zeros(len(centre))
+        turn = np.linalg.inv(np.linalg.qr(rows, mode="r"))
+        columns, weights = rows @ turn, precisions * self._counts
+        # Before the data only mu is asked about, and any proper prior will do for the slopes.
+        priors = np.array([precision, *[float(not self._seen)] * len(self._slopes)])[known:]
+        products = (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
+        gram = (weights @ products).reshape(-1, *turn.shape) + turn.T * priors @ turn
+        scores = (weights * (self._means - centre[:, :1])) @ columns
+        inverse = _inverse_root(gram)
+        root = turn @ inverse
+        centre[:, known:] += np.einsum("nij,nkj,nk->ni", root, inverse, scores)
+        volume = np.log(np.abs(turn.diagonal() * inverse.diagonal(axis1=1, axis2=2))).sum(axis=1)
+        return centre, np.pad(root, ((0, 0), (known, 0), (0, 0))), 2 * volume
 
     def prepared(self, at: Hyperparameters) -> Hyperparameters:
         parts = np.array_split(np.arange(len(at[TAU])), len(at[TAU]) * self.cost // _CELLS + 1)
         pieces = [{name: x[part] for name, x in at.items()} for part in parts]
-        found = np.concatenate([self._centre(one, self._precisions(one)) for one in pieces], axis=1)
-        return {**at, _MU_MEAN: found[0], _MU_VARIANCE: found[1]}
+        centres, roots, _ = zip(
+            *(self._coefficients(one, self._precisions(one)) for one in pieces), strict=True
+        )
+        return {**at, _CENTRE: np.concatenate(centres), _ROOT: np.concatenate(roots)}
 
     def log_likelihood(self, at: Hyperparameters) -> Array:
         if not self._seen:
             return np.zeros(len(at[TAU]))
         precisions = self._precisions(at)
-        centre, variance = self._centre(at, precisions)
-        squares = self._scatter + self._counts * np.square(self._means - centre[:, None])
+        centre, root, volume = self._coefficients(at, precisions)
+        squares = self._scatter + self._counts * np.square(self._means - centre @ self._rows.T)
         twice = np.log(precisions) @ self._counts - np.einsum("nl,nl->n", precisions, squares)
-        twice -= len(self.observed) * _LOG_2PI
-        if MU not in at:
-            mean, precision = self._mu
-            twice += np.log(variance * (precision or 2 * np.pi)) - precision * (centre - mean) ** 2
+        twice += volume - (len(self.observed) - root.shape[2]) * _LOG_2PI
+        mean, precision = self._mu
+        if MU not in at and precision:
+            twice += np.log(precision) - _LOG_2PI - precision * (centre[:, 0] - mean) ** 2
         if self.sizes is not None:
             twice -= self._df * (_LOG_2PI + 2 * np.log(at[SIGMA])) + self.within / at[SIGMA] ** 2
             twice -= self._counts @ -np.log(self._levels)
@@ -183,14 +210,15 @@ class NormalNormal(Conditional):
         )
 
     def _given_mu(self, at: Hyperparameters, index: Array) -> tuple[Array, Array, Array]:
-        """a, b and c, where θ is N(a + b mu, c)."""
+        """a, b and c, where θ is N(a + b m, c) given its prior mean m."""
         share = self.shrinkage(at, index)
         return (1 - share) * self.observed[index], share, share * at[TAU][:, None] ** 2
 
     def groups(self, at: Hyperparameters, index: Array) -> Normal:
         own, share, variance = self._given_mu(at, index)
-        centre, of_mu = at[_MU_MEAN], at[_MU_VARIANCE]
-        return Normal(own + share * centre[:, None], np.sqrt(variance + share**2 * of_mu[:, None]))
+        rows = self._design[index if self._slopes else [0]]
+        of_mean = np.square(rows @ at[_ROOT]).sum(axis=2)
+        return Normal(own + share * (at[_CENTRE] @ rows.T), np.sqrt(variance + share**2 * of_mean))
 
     def matching(self, mean: Array, sd: Array) -> Normal:
         return Normal(mean, sd)
@@ -208,22 +236,51 @@ class NormalNormal(Conditional):
         else:
             own[self._group] = own.get(self._group, 0.0) + ahead
         weights = np.array(list(own.values()))
-        fixed, share, variance = self._given_mu(at, np.array(list(own), dtype=int))
-        centre, of_mu = at[_MU_MEAN], at[_MU_VARIANCE]
-        slope = share @ weights + new + other.get(MU, 0.0)
+        fixed, share, variance = self._given_mu(at, index := np.array(list(own), dtype=int))
+        direct = np.array([other.get(name, 0.0) for name in (MU, *self._slopes)])
+        loads = (share * weights) @ self._design[index] + new * self._new + direct
+        shared = np.square(np.einsum("ni,nij->nj", loads, at[_ROOT])).sum(axis=1)
         rest = variance @ weights**2 + (new * at[TAU]) ** 2 + ahead**2 * self._error(at)
-        return Normal(fixed @ weights + slope * centre, np.sqrt(rest + slope**2 * of_mu))
+        return Normal(fixed @ weights + (loads * at[_CENTRE]).sum(axis=1), np.sqrt(rest + shared))
 
     def draw(
         self, at: Hyperparameters, index: Array, rng: np.random.Generator
     ) -> tuple[Array, dict[str, Array]]:
-        centre, of_mu = at[_MU_MEAN], at[_MU_VARIANCE]
-        mu = rng.normal(centre, np.sqrt(of_mu))
+        z = rng.standard_normal(at[_ROOT].shape[::2])
+        drawn = at[_CENTRE] + np.einsum("nij,nj->ni", at[_ROOT], z)
+        means = drawn @ self._design[index].T if self._slopes else drawn
         own, share, variance = self._given_mu(at, index)
-        groups = own + share * mu[:, None] + np.sqrt(variance) * rng.standard_normal(share.shape)
-        new = rng.normal(mu, at[TAU])
+        groups = own + share * means + np.sqrt(variance) * rng.standard_normal(share.shape)
+        new = rng.normal(drawn @ self._new, at[TAU])
         source = new if self._group is None else groups[:, np.searchsorted(index, self._group)]
-        return groups, {MU: mu, NEW: new, NEXT: rng.normal(source, np.sqrt(self._error(at)))}
+        found = dict(zip((MU, *self._slopes), drawn.T, strict=True))
+        return groups, found | {NEW: new, NEXT: rng.normal(source, np.sqrt(self._error(at)))}
+
+
+def _inverse_root(gram: Array) -> Array:
+    """The upper triangular U [node, i, j] for which U U' is the inverse of `gram`.
+
+    Written out, since numpy's Cholesky refuses a whole stack for one node that has overflowed.
+    """
+    size, left = gram.shape[1], gram.copy()
+    inverse = np.broadcast_to(np.eye(size), gram.shape).copy()
+    for at in range(size):
+        ratios = left[:, at, at + 1 :] / left[:, at, at, None]
+        inverse[:, :, at + 1 :] -= inverse[:, :, at, None] * ratios[:, None]
+        left[:, :, at + 1 :] -= left[:, :, at, None] * ratios[:, None]
+        inverse[:, :, at] /= np.sqrt(left[:, at, at, None])
+    return inverse
+
+
+def _require_determined(problem: Groups, rows: Array) -> None:
+    """Each flat slope needs a predictor that does not follow from those before it."""
+    sizes = np.linalg.norm(rows, axis=0)
+    for count, (name, column) in enumerate(problem.predictors.items(), 2):
+        if not sizes[count - 1] or np.linalg.matrix_rank(rows[:, :count] / sizes[:count]) < count:
+            cause = (
+                "is the same in all groups" if count == 2 else "follows from the other predictors"
+            )
+            raise ProblemError(f"the predictor '{name}' {cause}", column.place(0), "leave it out")
 
 
 def _log_rising(a: Array, count: Array) -> Array:

@@ -46,7 +46,7 @@ def james_stein(pooled: GroupsPosterior) -> Array | None:
     """
     conditional = pooled.conditional
     spare = len(conditional.observed) - (2 if MU in pooled.fixed else 3)
-    if not isinstance(conditional, NormalNormal) or spare < 1:
+    if not isinstance(conditional, NormalNormal) or spare < 1 or pooled.problem.predictors:
         return None
     se = conditional.se
     if conditional.sizes is not None and SIGMA in pooled.fixed:
@@ -68,6 +68,7 @@ def joint_mode(pooled: GroupsPosterior) -> JointMode | None:
     if not (
         isinstance(conditional, NormalNormal)
         and conditional.sizes is not None
+        and not pooled.problem.predictors
         and isinstance(pooled.priors.get(MU), Flat)
         and isinstance(between, InverseGamma)
         and isinstance(within, InverseGamma)
@@ -96,6 +97,9 @@ def risk_functions(problem: Groups, at: Array) -> tuple[dict[str, Array], str]:
     }
     if problem.counts or not ("se" in problem.columns or SIGMA in known):
         message = "the risk of shrinking groups needs normal estimates with known standard errors"
+        raise ProblemError(message, problem.place, "'solve' gives each group's pooled estimate")
+    if problem.predictors:
+        message = "the risk of shrinking groups is shown only without predictors"
         raise ProblemError(message, problem.place, "'solve' gives each group's pooled estimate")
     count = len(problem.labels)
     # A centre that is estimated uses up one group.

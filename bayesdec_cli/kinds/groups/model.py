@@ -2,12 +2,15 @@
 
 The hyperparameters are the groups' common mean `mu`, the sd `tau` between groups, the sd `sigma`
 within one and, for counts, the overdispersion `w`. `new` is the true value of a further group.
+With `predictors`, `mu` is an intercept, and each has a slope (a meta-regression).
 `conditionals` has the formulas, and `posterior` the inference.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place
@@ -41,18 +44,23 @@ class Prior(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """`next` is seen in that `group`, or else in a new one; `size` holds `n`, `se` or `trials`."""
+    """`next` is seen in that `group`, or else in a new one; `size` holds `n`, `se` or `trials`.
+
+    `predictors` are the new group's, where they are given.
+    """
 
     group: int | None
     size: Mapping[str, Number]
     place: Place
+    predictors: Mapping[str, Number]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Groups(Statistical):
     """`columns` are by the keys that named them, and `members` gives each row's group.
 
-    `aliases` maps each name that an expression may use for a group to its index.
+    `aliases` maps each name that an expression may use for a group to its index. `predictors` are
+    columns that are the same throughout a group, each by the name of its slope.
     """
 
     kind = "groups"
@@ -64,6 +72,13 @@ class Groups(Statistical):
     priors: Mapping[str, Prior]
     prediction: Prediction
     lowest_is_best: bool
+    predictors: Mapping[str, DataColumn]
+
+    def design(self, values: Values) -> Array:
+        """[group, coefficient]: ones for mu, and then each predictor."""
+        first = np.unique(self.members, return_index=True)[1]
+        columns = (column.bind(values)[first, 0] for column in self.predictors.values())
+        return np.column_stack([np.ones(len(first)), *columns])
 
     @property
     def counts(self) -> bool:
@@ -84,7 +99,9 @@ class Groups(Statistical):
     def inputs(self) -> frozenset[str]:
         names = names_of(*(stated.number for stated, _ in self._numbers()))
         names = names.union(*(formula.names for formula in self._formulas()))
-        return self.parameters.closure(names.union(*(c.names for c in self.columns.values())))
+        columns = (*self.columns.values(), *self.predictors.values())
+        names = names.union(*(column.names for column in columns))
+        return self.parameters.closure(names | names_of(*self.prediction.predictors.values()))
 
     def bind(self, fixed: Values) -> dict[str, Value]:
         values = super().bind(fixed)
@@ -96,6 +113,10 @@ class Groups(Statistical):
         for key, column in self.columns.items():
             if domain := _DOMAINS.get(key):
                 column.require(domain.holds(cells[key]), cells[key], domain.words)
+        for column in self.predictors.values():
+            own = column.bind(values)
+            first = np.unique(self.members, return_index=True)[1][self.members]
+            column.require(own == own[first], own, "the same throughout a group")
         if self.counts:
             most = self.columns["trials"].name if "trials" in cells else "1, without 'trials'"
             valid = cells["successes"] <= cells.get("trials", 1)

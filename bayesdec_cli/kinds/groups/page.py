@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
+from bayesdec_cli.core.errors import listing
 from bayesdec_cli.kinds.groups.result import Group, GroupsSummary
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import BLUE, GREY, ORANGE, Chart, Plot, label
@@ -58,9 +59,14 @@ class GroupsPage(Page[GroupsSummary, Result]):
         yield table.without("James-Stein") if part.best.james_stein is None else table
         yield from paragraph(self._remarks())
 
+    @cached_property
+    def _places(self) -> int:
+        """Digits far below the groups' own uncertainty would only widen the table."""
+        least = min(group.sd for group in self.part.groups)
+        return 2 - math.floor(math.log10(least)) if least > 0 else 6
+
     def _row(self, group: Group) -> list[Cell]:
-        # Digits far below a group's own uncertainty would only widen the table.
-        places = 2 - math.floor(math.log10(group.sd)) if group.sd > 0 else 6
+        places = self._places
         figures = [group.observed, group.mean, group.sd, *group.equal_tail, group.james_stein]
         *shown, stein = (None if x is None or math.isnan(x) else round(x, places) for x in figures)
         chance = rounded(group.probability_best, max(self.part.probability_best_error, 0.001))
@@ -72,9 +78,16 @@ class GroupsPage(Page[GroupsSummary, Result]):
             yield "mu is the mean of the groups' rates, and w is larger the more they vary."
         else:
             within = ", and sigma the sd within a group" if part.best.n is not None else ""
-            yield f"mu is the mean of the groups' true values, tau is their sd{within}."
+            if slopes := listing(part.problem.predictors):
+                yield (
+                    f"The groups' true values scatter about a line in {slopes}: mu is its "
+                    f"intercept, tau is their sd about it{within}."
+                )
+            else:
+                yield f"mu is the mean of the groups' true values, tau is their sd{within}."
         if equal := part.all_equal:
             same = "one rate" if part.problem.counts else "one value"
+            same = "no scatter about the line" if part.problem.predictors else same
             grade, side, *_ = (equal.evidence or "poor for").split()
             yield (
                 f"The Bayes factor for {same} in all the groups is "

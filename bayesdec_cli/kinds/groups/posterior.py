@@ -91,9 +91,11 @@ class GroupsPosterior(Posterior):
         priors = {name: known.get(name, prior_of(problem, name, values)) for name in names}
         self.fixed = {name: prior for name, prior in priors.items() if isinstance(prior, float)}
         self.priors = {name: p for name, p in priors.items() if not isinstance(p, float)}
-        group, size, _ = problem.prediction
+        group, size, *_ = problem.prediction
         next_differs = SIGMA in names or size or group is not None
-        self.names = [*self.priors, *([NEW] if next_differs else [])]
+        shows_new = next_differs and NEW in problem.unknowns
+        self.names = [*self.priors, *problem.predictors, *[NEW] * bool(shows_new)]
+        self.predicts = NEXT in problem.unknowns
         self.conditional, free = self._conditional(seen)
         unknowns = {name: unknown_of(problem, name, self.priors[name]) for name in free}
         conditional = self.conditional
@@ -102,6 +104,7 @@ class GroupsPosterior(Posterior):
         )
         self.method = "quadrature" if free else "exact"
         self.improper = [name for name, p in self.priors.items() if p and not p.proper]
+        self.improper += problem.predictors
         self._chains: dict[str, Array] = {}
         self._effective: float | None = None
         self._marginals: dict[str, Distribution] = {}
@@ -214,7 +217,7 @@ class GroupsPosterior(Posterior):
         for name, weight in weights.items():
             if (at := self.problem.aliases.get(name)) is not None:
                 own[at] = own.get(at, 0.0) + weight
-            elif name in (MU, NEW, NEXT):
+            elif name in (MU, NEW, NEXT, *self.problem.predictors):
                 other[name] = weight
             else:
                 return None

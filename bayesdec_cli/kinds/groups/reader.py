@@ -5,17 +5,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from bayesdec_cli.core.errors import Faults, Limit, ProblemError
+from bayesdec_cli.core.errors import Faults, Limit, ProblemError, listing
 from bayesdec_cli.core.expression import Number
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.distributions import read_belief
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
-from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, map_of, words
+from bayesdec_cli.formats.schema import NUMBER, TEXT, Key, KeySet, either, list_of, map_of, words
 from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import DataTable
-from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, by_name
+from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, by_name, declare, listed
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, Prediction, Prior, W
 from bayesdec_cli.model.data import DataColumn, repeated
@@ -47,8 +47,9 @@ GROUPS = KeySet(
         "name": Key(TEXT, "the column that names the groups"),
         "by": Key(TEXT, "the column that says which group a row is in"),
         **{key: Key(TEXT, f"the column of {what}") for key, what in _COLUMNS.items()},
+        "predictors": Key(either(TEXT, list_of(TEXT)), "columns on which the groups' means depend"),
         "best": Key(words("highest", "lowest"), "which group is the best (highest)"),
-        "predict": Key(PREDICT.schema, "what next is"),
+        "predict": Key(map_of(TEXT), "what next is: its group, size and predictors"),
     },
 )
 PROBLEM = KeySet(
@@ -93,13 +94,21 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
     shared, size_key = _FORMS[form]
     priors = _priors(fields.get("prior"), shared, scope, faults)
     named = [keys[key] for key in form]
-    wanted = [name.as_scalar().text for name in (*named, *naming)]
+    explaining = listed(keys.get("predictors"))
+    if explaining and "successes" in form:
+        hint = (
+            "write a 'likelihood' that names the columns, as in binomial(n, inv_logit(a + b * x))"
+        )
+        raise ProblemError("counts take no predictors here", keys["predictors"], hint)
+    wanted = [name.as_scalar().text for name in (*named, *naming, *explaining)]
     table = read_columns(fields.get("data"), scope, context, node, wanted)
     if table.success and table.column is None:
         table.column = table.index(named[0])
     if not len(table.rows):
         raise ProblemError("there are no groups", table.place)
-    columns = table.complete([*_figures(form, named, table, scope), *map(table.labels, naming)])
+    read = [*table.numbers(*explaining), *_figures(form, named, table, scope)]
+    columns = table.complete([*read, *map(table.labels, naming)])
+    predictors = _predictors([columns.pop(0) for _ in explaining], explaining)
     if naming:
         column = columns.pop()
         labels, members = column.levels or (), column.codes
@@ -108,17 +117,24 @@ def read(root: YamlMapping, context: ReadContext) -> Groups:
     else:
         labels, members = tuple(map(str, columns[0].rows + 1)), np.arange(len(columns[0]))
     GROUP_COUNT.check(len(labels), node)
-    unknowns = [*shared, NEW, NEXT]
-    aliases = _aliases(labels, [*unknowns, ESTIMATE, *scope.names])
+    prediction = _prediction(keys.get("predict"), node, labels, size_key, [*predictors], scope)
+    unknowns = [*shared, *predictors]
+    if prediction.predictors or not predictors:
+        unknowns += [NEW, NEXT]
+    elif prediction.group is not None:
+        unknowns += [NEXT]
+    hints = dict.fromkeys([NEW, NEXT], "give the new group's predictors under 'predict'")
+    aliases = _aliases(labels, [*unknowns, NEW, NEXT, ESTIMATE, *scope.names])
     best = keys["best"].as_word("best", ["highest", "lowest"]) if "best" in keys else "highest"
     return Groups(
-        **read_decision(fields, common, scope, [*unknowns, *aliases], faults),
+        **read_decision(fields, common, scope, [*unknowns, *aliases], faults, hints=hints),
         labels=labels,
         members=members,
         columns=dict(zip(form, columns, strict=True)),
         aliases=aliases,
         priors=priors,
-        prediction=_prediction(keys.get("predict"), node, labels, size_key, scope),
+        prediction=prediction,
+        predictors=predictors,
         lowest_is_best=best == "lowest",
     )
 
@@ -136,6 +152,16 @@ def _figures(
     for at, number in same.items():
         columns.insert(at, repeated(form[at], number, table.rows, named[at]))
     return columns
+
+
+def _predictors(columns: list[DataColumn], nodes: list[YamlNode]) -> dict[str, DataColumn]:
+    if nodes:
+        declare("predictor", [node.as_scalar() for node in nodes], nodes[0])
+    reserved = Names("name", [MU, TAU, SIGMA, W, NEW, NEXT, ESTIMATE, *PREDICT.keys])
+    for column, node in zip(columns, nodes, strict=True):
+        if column.name in reserved:
+            raise ProblemError(f"'{column.name}' cannot name a slope", node, "rename the column")
+    return {column.name: column for column in columns}
 
 
 def _second_row(column: DataColumn) -> ProblemError:
@@ -173,10 +199,19 @@ def _priors(
 
 
 def _prediction(
-    node: YamlNode | None, owner: YamlNode, labels: Sequence[str], size_key: str, scope: Scope
+    node: YamlNode | None,
+    owner: YamlNode,
+    labels: Sequence[str],
+    size_key: str,
+    predictors: Sequence[str],
+    scope: Scope,
 ) -> Prediction:
-    keys = PREDICT.read(node) if node else {}
+    named = {folded(name): Key(NUMBER, "its value in the new group") for name in predictors}
+    keys = KeySet(PREDICT.name, {**PREDICT.keys, **named}).read(node) if node else {}
+    given = {name: keys.pop(folded(name)) for name in predictors if folded(name) in keys}
+    if given and (lacking := [name for name in predictors if name not in given]):
+        raise ProblemError(f"the prediction lacks {listing(lacking)}", node)
     group = keys.pop("group").index_in(Names("group", labels)) if "group" in keys else None
     for key in keys.keys() - {size_key}:
         raise ProblemError(f"'{key}' does not fit these data", keys[key], f"use '{size_key}'")
-    return Prediction(group, scope.numbers_by_key(keys), node or owner)
+    return Prediction(group, scope.numbers_by_key(keys), node or owner, scope.numbers_by_key(given))

@@ -202,7 +202,10 @@ def _assumptions(problem: Groups, values: Values) -> Iterator[Assumption]:
         raw = "se" not in problem.columns
         what, sd = ("observation", "sd sigma") if raw else ("estimate", "its standard error as sd")
         yield Assumption("data", f"Each {what} is normal about its group's true value, with {sd}.")
-        yield Assumption("theta", "The true values are normal with mean mu and sd tau.")
+        mean = " + ".join([MU, *(f"a slope times {name}" for name in problem.predictors)])
+        yield Assumption("theta", f"The true values are normal with mean {mean} and sd tau.")
+        if problem.predictors:
+            yield Assumption("slopes", "The prior of each slope is flat.", default=True)
         defaults = {MU: "flat", TAU: "flat"} | ({SIGMA: "flat in its log"} if raw else {})
     for name, default in defaults.items():
         if name not in problem.priors:

@@ -39,10 +39,17 @@ class QRFit(NamedTuple):
 
 def centre(table: Array, intercept: bool) -> Array:
     """Subtract, in place, the means that an intercept absorbs, and give them."""
-    shift = table.mean(axis=0) if intercept else np.zeros(table.shape[1])
+    ones = table[:, 0]
+    shift = ones @ table / (ones @ ones) if intercept else np.zeros(table.shape[1])
     shift[0] = 0
-    table -= shift
+    lessen(table, shift)
     return shift
+
+
+def lessen(table: Array, shift: Array) -> Array:
+    """By `shift`, in place. Whitening scales the intercept's column of ones with the others."""
+    table -= shift if (table[:, 0] == 1).all() else np.outer(table[:, 0], shift)
+    return table
 
 
 def factor_of(tables: Array) -> Array:
@@ -68,7 +75,7 @@ def condensed(problem: Regression, values: Values) -> tuple[Array, Array]:
     shift = centre(first := next(blocks), problem.intercept)
     triangle = triangle_of(first)
     for block in blocks:
-        triangle = triangle_of(np.vstack([triangle, block - shift]))
+        triangle = triangle_of(np.vstack([triangle, lessen(block, shift)]))
     if problem.intercept:
         # The first row holds what the first block's means missed.
         shift[1:] += triangle[0, 1:] / triangle[0, 0]

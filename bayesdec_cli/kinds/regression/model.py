@@ -1,8 +1,9 @@
 """A normal linear model of one column of the data on others."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from bayesdec_cli.model.data import DataColumn
 
 COEFFICIENTS = Limit("coefficients in a regression", 2_000)
 CELLS = Limit("rows times coefficients in a regression", 100_000_000)
+CORRELATED_ROWS = Limit("rows whose errors have a covariance", 1_000)
 SUBSETS = Limit("subsets of predictors to compare", 65_536)
 
 INTERCEPT, SIGMA, VARIANCE, LAMBDA = "intercept", "sigma", "variance", "lambda"
@@ -71,6 +73,20 @@ class Ridge(NamedTuple):
         return {key: number for key, number in given.items() if number is not None}
 
 
+class NormalPrior(NamedTuple):
+    """The `mean` may name other unknowns. An `sd` of 0 states a known value."""
+
+    mean: Number
+    sd: Number
+
+
+class ErrorCovariance(NamedTuple):
+    """The `entries` of the lower triangle, by row and column among the rows that are used."""
+
+    entries: Mapping[tuple[int, int], Number]
+    place: Place
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Regression(Statistical):
     """Expressions name `columns`, and `column.level`, which is 1 in the rows of that level.
@@ -78,6 +94,9 @@ class Regression(Statistical):
     `points` are where to predict, with a category as the index of its level; `next` is at the
     first. Each subset of the last `optional` predictors is a model; it is None without selection.
     `box_cox` bounds the power.
+
+    `priors` are those that are stated, of coefficients and of the `further` unknowns in their
+    means. A row's error has the variance sigma² over its weight, unless a `covariance` is known.
     """
 
     kind = "regression"
@@ -91,6 +110,32 @@ class Regression(Statistical):
     box_cox: tuple[float, float] | None
     ridge: Ridge | None
     block: Place
+    priors: Mapping[str, NormalPrior]
+    further: tuple[str, ...]
+    sigma: Number | None
+    weights: Expression | None
+    covariance: ErrorCovariance | None
+
+    @property
+    def hierarchical(self) -> bool:
+        """Whether priors or a known error take it beyond least squares."""
+        return bool(self.priors or self.further) or self.known_sigma is not None
+
+    @property
+    def known_sigma(self) -> Number | None:
+        """That of the whitened rows."""
+        return 1.0 if self.covariance else self.sigma
+
+    @cached_property
+    def binary(self) -> bool:
+        """Whether the response is 0 or 1 in every row, in the base case."""
+        values = self.parameters.resolve()
+        response = self.response.unchecked(self._named(self.cells(values), values))
+        return bool(np.all((response == 0) | (response == 1)))
+
+    @property
+    def linear_unknowns(self) -> tuple[str, ...]:
+        return (*self.terms, *self.further)
 
     @cached_property
     def terms(self) -> dict[str, Expression]:
@@ -115,7 +160,13 @@ class Regression(Statistical):
     def fit_inputs(self) -> frozenset[str]:
         """The parameters on which the coefficients depend."""
         ridge = self.ridge.numbers.values() if self.ridge else ()
-        names = names_of(self.response, *self.terms.values(), *ridge)
+        errors = [
+            self.sigma,
+            self.weights,
+            *(self.covariance.entries.values() if self.covariance else ()),
+        ]
+        priors = chain(*self.priors.values())
+        names = names_of(self.response, *self.terms.values(), *ridge, *errors, *priors)
         names = names.union(*(column.names for column in self.columns.values()))
         return frozenset(names & self.parameters.declared.keys())
 
@@ -129,6 +180,11 @@ class Regression(Statistical):
         if self.ridge:
             for key, number in self.ridge.numbers.items():
                 Stated(key, number, POSITIVE).check(values, self.ridge.place)
+        if self.sigma is not None:
+            Stated(SIGMA, self.sigma, POSITIVE).check(values, self.block)
+        for name, (_, sd) in self.priors.items():
+            if isinstance(sd, Expression):
+                Stated(f"the sd of {name}", sd, POSITIVE).check(values, sd.place)
         return values
 
     def cells(self, values: Values) -> dict[str, Array]:
@@ -136,6 +192,56 @@ class Regression(Statistical):
         return {name: column.bind(values)[:, 0] for name, column in self.columns.items()}
 
     def blocks(self, values: Values) -> Iterator[Array]:
+        """As `plain_blocks`, whitened: the errors of these rows are independent, with one sd."""
+        blocks = self.plain_blocks(values)
+        if self.covariance:
+            yield np.linalg.solve(self._error_root(values), np.concatenate(list(blocks)))
+        elif self.weights:
+            roots, first = np.sqrt(self._row_weights(values))[:, None], 0
+            for block in blocks:
+                yield block * roots[first : (first := first + len(block))]
+        else:
+            yield from blocks
+
+    def log_whitening(self, values: Values) -> float:
+        """The log determinant of that map, which the density of the response needs."""
+        if self.covariance:
+            return -float(np.log(self._error_root(values).diagonal()).sum())
+        return float(np.log(self._row_weights(values)).sum() / 2) if self.weights else 0.0
+
+    def _row_weights(self, values: Values) -> Array:
+        assert self.weights is not None
+        known = self._named(self.cells(values), values)
+        weights = np.broadcast_to(self.weights.unchecked(known), self.rows)
+        source = replace(self.source_of(self.weights), name="a weight")
+        source.require(POSITIVE.holds(weights), weights, POSITIVE.words)
+        return weights
+
+    def _error_root(self, values: Values) -> Array:
+        assert self.covariance is not None
+        entries, place = self.covariance
+        matrix = np.zeros((self.rows, self.rows))
+        matrix[tuple(np.transpose([*entries]))] = [evaluate(x, values) for x in entries.values()]
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            least = np.linalg.eigvalsh(matrix)[0]
+            message = (
+                f"the covariance is not positive definite: its least eigenvalue is {least:.3g}"
+            )
+            raise ProblemError(message, place, "no errors can have it; check its entries") from None
+
+    def noise(self, values: Values) -> Array:
+        """The sd of a new observation at each of the `points`, in sigmas. Its weight is 1 unless
+        the point gives it."""
+        cells, weights = self.point_cells(values), self.weights
+        if weights is None or not cells.keys() >= {*columns_behind([weights], self.columns)}:
+            return np.ones(len(self.points))
+        known = self._named(cells, values)
+        Stated("the weight of a new case", weights, POSITIVE).check(known, weights.place)
+        return np.broadcast_to(np.power(weights(known), -0.5), len(self.points))
+
+    def plain_blocks(self, values: Values) -> Iterator[Array]:
         """The design with the response as its last column, some rows at a time: [row, column]."""
         whole, terms = self.cells(values), [*self.terms.values(), self.response]
         step = min(_ROWS, _CELLS // len(terms))
@@ -156,10 +262,10 @@ class Regression(Statistical):
         return np.concatenate(list(self.blocks(values)))
 
     def design(self, cells: Values, values: Values) -> Array:
-        """The rows [point, coefficient] of the design at other values of the columns."""
+        """The rows [point, linear unknown] of the design at other values of the columns."""
         known = self._named(cells, values)
-        rows = np.empty((max(map(np.size, cells.values()), default=1), len(self.terms)))
-        for column, term in zip(rows.T, self.terms.values(), strict=True):
+        rows = np.zeros((max(map(np.size, cells.values()), default=1), len(self.linear_unknowns)))
+        for column, term in zip(rows.T, self.terms.values(), strict=False):
             column[:] = term(known)
         return rows
 

@@ -10,7 +10,13 @@ from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.inference.result import Inference
 from bayesdec_cli.inference.training import AVERAGES
 from bayesdec_cli.kinds.regression.model import LAMBDA, Regression
-from bayesdec_cli.kinds.regression.result import PredictedCase, RegressionSummary, Subset, Subsets
+from bayesdec_cli.kinds.regression.result import (
+    PredictedCase,
+    RegressionSummary,
+    ResponseSummary,
+    Subset,
+    Subsets,
+)
 from bayesdec_cli.show.chart import BLUE, INK, ORANGE, Chart, Plot, label, probability_bars
 from bayesdec_cli.show.document import (
     Block,
@@ -73,14 +79,15 @@ class RegressionPage(Page[RegressionSummary, Inference]):
             rows = [
                 (
                     ", ".join(f"{name} = {_text(cell)}" for name, cell in _case(one).items()),
-                    one.next.median,
+                    (one.next or one.mean_response).median,
                     _equal_tails(one.mean_response.equal_tail),
-                    _equal_tails(one.next.equal_tail),
+                    one.next and _equal_tails(one.next.equal_tail),
                 )
                 for one in predictions
             ]
             yield Heading("Predictions")
-            yield Table(["case", "median", f"mean response, {level}", f"new case, {level}"], rows)
+            header = ["case", "median", f"mean response, {level}", f"new case, {level}"]
+            yield Table(header, rows).without_empty()
 
     def _notes(self) -> Iterator[str]:
         part, problem = self.part, self.problem
@@ -114,10 +121,9 @@ class RegressionPage(Page[RegressionSummary, Inference]):
         if predictions := self.part.predictions:
             figures = ["mean", "sd", "median", "lower", "upper", "mean_lower", "mean_upper"]
             rows = (
-                [*_case(one).values(), one.next.mean, one.next.sd, one.next.median,
-                 *one.next.equal_tail, *one.mean_response.equal_tail]
+                [*_case(one).values(), *_figures(one.next), *one.mean_response.equal_tail]
                 for one in predictions
-            )  # fmt: skip
+            )
             found["predictions"] = sheet_of([*_case(predictions[0]), *figures], rows)
         return found
 
@@ -155,7 +161,8 @@ class RegressionPage(Page[RegressionSummary, Inference]):
             x = np.unique(seen)[:: len(seen) // 100 + 1]
             mean, new = linear.bands(problem.design(held | {name: x}, linear.values))
 
-        for (low, _, high), alpha, what in ((new, 0.15, "new case"), (mean, 0.35, "mean response")):
+        bands = [(new, 0.15, "new case"), (mean, 0.35, "mean response")]
+        for (low, _, high), alpha, what in bands[bool(problem.covariance) :]:
             text = f"{what}, {percent(problem.level)}"
             if levels:
                 plot.key(axes.bar(x, high - low, 0.6, low, color=BLUE, alpha=alpha, lw=0), text)
@@ -258,6 +265,10 @@ def _forecast(problem: Regression, result: Inference) -> str:
         f"{'first ' * (len(problem.points) > 1)}new case: with probability "
         f"{percent(result.level)}, {_equal_tails(result.predictive.equal_tail)}."
     )
+
+
+def _figures(new: ResponseSummary | None) -> list[float | None]:
+    return [new.mean, new.sd, new.median, *new.equal_tail] if new else [None] * 5
 
 
 def _equal_tails(ends: Sequence[float]) -> str:

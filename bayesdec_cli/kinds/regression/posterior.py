@@ -1,7 +1,7 @@
 """The posterior of a normal linear model: its coefficients, its errors and a new case.
 
-Plain, averaged over subsets, shrunk or transformed, it is a mixture of multivariate Student t's
-(see `student_mixture`), in which every weighted sum has a known marginal.
+Plain, averaged over subsets, shrunk, transformed or under stated priors, it is a mixture of
+multivariate Student t's (see `student_mixture`), in which every weighted sum has a known marginal.
 
 A one-sided alternative is the whole model held to one side. Its Bayes factor over the whole model
 is the posterior probability of that side over its prior probability (Klugkist and Hoijtink, 2007).
@@ -26,6 +26,11 @@ from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import between_nodes
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.kinds.regression.boxcox import box_cox_fit, response_marginal
+from bayesdec_cli.kinds.regression.hierarchical import (
+    HierarchicalPrior,
+    hierarchical_factor,
+    hierarchical_fit,
+)
 from bayesdec_cli.kinds.regression.intrinsic import standard_error
 from bayesdec_cli.kinds.regression.least_squares import squares_of
 from bayesdec_cli.kinds.regression.model import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
@@ -48,6 +53,10 @@ from bayesdec_cli.numerics.nested_quadrature import Joint, listed
 
 # Up to this many parts are each integrated over on their own.
 _FEW = 16
+_BINARY = (
+    "{} is only ever 0 or 1, which a normal model describes badly. For logistic regression, write "
+    "a 'prior' and a likelihood that names the columns, such as bernoulli(inv_logit(a + b * x))."
+)
 
 
 def infer(
@@ -58,7 +67,8 @@ def infer(
     fits: StudentMixture | None = None,
 ) -> "RegressionPosterior":
     """`fits` are those of an earlier posterior with the same seed and `problem.fit_inputs`."""
-    found = "quadrature" if problem.finds_lambda else "exact"
+    integrates = problem.finds_lambda or (problem.hierarchical and problem.known_sigma is None)
+    found = "quadrature" if integrates else "exact"
     check_method(method, [found], "this regression", problem.block)
     return RegressionPosterior(problem, values, fits or _fit(problem, values, seed), found, seed)
 
@@ -66,6 +76,8 @@ def infer(
 def _fit(problem: Regression, values: Values, seed: int) -> StudentMixture:
     if problem.ridge:
         return RidgeModel(problem, problem.ridge, values).fit()
+    if problem.hierarchical:
+        return hierarchical_fit(problem, values)
     if problem.box_cox:
         return box_cox_fit(problem, problem.box_cox, values)
     if problem.optional is not None:
@@ -81,9 +93,13 @@ class RegressionPosterior(Posterior):
         self.problem, self.values, self.fits = problem, values, fits
         self.method, self.seed = method, seed
         self.names = tuple(name for name in problem.unknowns if name != NEXT)
-        self.predicts = bool(problem.points)
-        self._index = {name: at for at, name in enumerate(problem.terms)}
+        self.predicts = NEXT in problem.unknowns
+        self._index = {name: at for at, name in enumerate(problem.linear_unknowns)}
         self._responses: dict[tuple[int, bool], Distribution] = {}
+        if problem.binary:
+            self.remarks = [_BINARY.format(problem.response.text)]
+        if problem.known_sigma is not None and len(problem.priors) == len(self._index):
+            self.log_evidence = self.relative_log_evidence
         if fits.jackknife is not None:
             self.method, self.error = "averaged", self._weighting_errors(fits.jackknife)
 
@@ -108,12 +124,23 @@ class RegressionPosterior(Posterior):
     def relative_log_evidence(self) -> float | None:
         """None where a parameter changes the response, and with it what the likelihood is of."""
         changed = self.problem.response.names & self.problem.fit_inputs
-        return None if changed else self.fits.log_marginal
+        if changed or self.problem.hierarchical:
+            return None if changed else self.fits.log_marginal
+        if self.problem.weights is None or self.problem.weights.names.isdisjoint(self.values):
+            return self.fits.log_marginal
+        # The weights move the volume of the coefficients, which is otherwise a constant.
+        assert self.fits.squares is not None
+        volume = np.log(np.abs(self.fits.squares.triangle.diagonal()[:-1])).sum()
+        return self.fits.log_marginal + self.problem.log_whitening(self.values) - float(volume)
 
     @cached_property
     def points(self) -> Array:
         """The design's rows at the points of prediction."""
         return self.problem.design(self.problem.point_cells(self.values), self.values)
+
+    @cached_property
+    def _noise(self) -> Array:
+        return self.problem.noise(self.values) if self.problem.points else np.ones(1)
 
     def _row(self, name: str) -> Array:
         """The weights that make `name` from the coefficients."""
@@ -129,8 +156,19 @@ class RegressionPosterior(Posterior):
         """Of the mean response at a point of prediction, or of a `new` observation there."""
         if (point, new) not in self._responses:
             make = response_marginal if self.problem.box_cox else linear_marginal
-            self._responses[point, new] = make(self.fits, *self.fits.along(self.points[point], new))
+            found = make(self.fits, *self.fits.along(self.points[point], new * self._noise[point]))
+            self._responses[point, new] = self._with_tails(found, self.points[point], new)
         return self._responses[point, new]
+
+    def _with_tails(self, found: Distribution, row: Array, noisy: bool) -> Distribution:
+        """A mixture over values of sigma has every moment, but a sum whose spread grows with sigma
+        has only those that sigma has."""
+        sigma = self.fits.sigma_marginal
+        if sigma is None or np.isfinite(sigma.sd):
+            return found
+        if not noisy and HierarchicalPrior(self.problem, self.values).of(row[None], [""]):
+            return found
+        return found.known((found.mean if np.isfinite(sigma.mean) else np.nan, np.nan))
 
     def marginal(self, name: str) -> Distribution:
         fits = self.fits
@@ -138,7 +176,8 @@ class RegressionPosterior(Posterior):
             return self.response(0, name == NEXT)
         if name not in fits.marginals:
             if name in self._index:
-                fits.marginals[name] = linear_marginal(fits, *fits.along(self._row(name)))
+                found = linear_marginal(fits, *fits.along(self._row(name)))
+                fits.marginals[name] = self._with_tails(found, self._row(name), False)
             elif name == LAMBDA:
                 assert fits.lambda_marginal is not None
                 fits.marginals[name] = fits.lambda_marginal
@@ -148,7 +187,7 @@ class RegressionPosterior(Posterior):
 
     def mean(self, name: str) -> Value:
         fits = self.fits
-        if not self._linear([name]) or fits.df.min() <= 1:
+        if not self._linear([name]) or fits.df.min() <= 1 or fits.sigma_marginal:
             return super().mean(name)
         if name in self._index:
             return fits.means[self._index[name]]
@@ -158,14 +197,16 @@ class RegressionPosterior(Posterior):
         if not self._linear(list(weights)):
             return None
         row = np.array(list(weights.values())) @ [self._row(name) for name in weights]
-        return linear_marginal(self.fits, *self.fits.along(row, weights.get(NEXT, 0.0)))
+        noise = weights.get(NEXT, 0.0) * self._noise[0]
+        found = linear_marginal(self.fits, *self.fits.along(row, noise))
+        return self._with_tails(found, row, bool(noise))
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         fits = self.fits
         if not self._linear(names) or len(fits.weights) > _FEW:
             return None
         centres, factors = fits.loadings(np.array([self._row(name) for name in names]))
-        noise = np.diag([float(name == NEXT) for name in names])
+        noise = np.diag([(name == NEXT) * self._noise[0] ** 2 for name in names])
         pieces: list[Joint] = []
         for at, weight in enumerate(fits.weights):
             scale = fits.scale[at] ** 2 * (factors[at] @ factors[at].T + noise)
@@ -180,12 +221,15 @@ class RegressionPosterior(Posterior):
         sums = [name for name in names if name in self._index or name in (MEAN_RESPONSE, NEXT)]
         rows = np.array([self._row(name) for name in sums]).reshape(-1, len(self._index))
         part, sigma, drawn = fits.draw(rows, count, rng)
-        found = {name: sigma if name == SIGMA else sigma**2 for name in names}
+        spread = (
+            sigma if fits.sigma_marginal is None else between_nodes(sigma, fits.sigma_marginal, rng)
+        )
+        found = {name: spread if name == SIGMA else spread**2 for name in names}
         if fits.lambdas is not None and LAMBDA in found:
             found[LAMBDA] = between_nodes(fits.lambdas[part], self.marginal(LAMBDA), rng)
         found |= dict(zip(sums, drawn, strict=True))
         if NEXT in found:
-            found[NEXT] = found[NEXT] + sigma * rng.standard_normal(count)
+            found[NEXT] = found[NEXT] + sigma * self._noise[0] * rng.standard_normal(count)
         for name in {MEAN_RESPONSE, NEXT} & found.keys():
             found[name] = fits.restored(found[name], part)
         possible = np.isfinite(list(found.values())).all(axis=0)
@@ -199,7 +243,7 @@ class RegressionPosterior(Posterior):
         tail = (1 - self.problem.level) / 2
         mean, new = (
             np.nanquantile(self.fits.restored(z, part), [tail, 0.5, 1 - tail], axis=1)
-            for z in (means, means + sigma * rng.standard_normal(count))
+            for z in (means, means + sigma * self._noise[0] * rng.standard_normal(count))
         )
         return mean, new
 
@@ -210,13 +254,18 @@ class RegressionPosterior(Posterior):
         if fits.lambda_marginal and fits.lambdas is not None and fits.middle:
             best = int(fits.lambda_marginal.logpdf(fits.lambdas).argmax())
             centre = fits.centre[best]
-        blocks = self.problem.blocks(self.values)
-        y, z = np.hstack([[b[:, -1], (b[:, :-1] - fits.shift[:-1]) @ centre] for b in blocks])
+        blocks, width = self.problem.plain_blocks(self.values), len(self.problem.terms)
+        shift, centre = fits.shift[:width], centre[:width]
+        y, z = np.hstack([[b[:, -1], (b[:, :-1] - shift) @ centre] for b in blocks])
         return y, fits.restored(z + fits.shift[-1], best)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
-        """Of the power; or, for a test against 0, the even chance that a predictor is left out."""
+        """As stated; of the power; or, for a test against 0, the even chance that a predictor is
+        left out."""
         problem, test = self.problem, self.problem.test
+        if problem.hierarchical and NEXT not in names and self._linear(names):
+            rows = np.array([self._row(name) for name in names])
+            return HierarchicalPrior(problem, self.values).of(rows, list(names))
         if problem.box_cox and list(names) == [LAMBDA]:
             return UnivariatePosterior(LAMBDA, Uniform(*problem.box_cox))
         if not problem.optional or test is None or test.h1 or len(names) != 1:
@@ -231,6 +280,8 @@ class RegressionPosterior(Posterior):
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         if self.problem.box_cox and list(point) == [LAMBDA]:
             return super().log_bayes_factor(point, values)
+        if self.problem.hierarchical:
+            return hierarchical_factor(self.problem, self.fits, point, values)
         if self.problem.ridge:
             return ridge_factor(self.problem, self.problem.ridge, self.fits, point, values)
         if self.fits.selection:
@@ -244,14 +295,14 @@ class RegressionPosterior(Posterior):
             error = float(standard_error(factors.logs.jackknife[0]))
             self.error = {"seed": self.seed, "log_bayes_factor": error}
             remark += " drawn at random"
-        self.remarks = [f"{remark}."]
+        self.remarks = [*self.remarks, f"{remark}."]
         return -float(factors.logs.arithmetic[0])
 
     def log_one_sided_factor(
         self, point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float
     ) -> float | None:
         problem = self.problem
-        if problem.box_cox or not self._index.keys() >= slopes.keys():
+        if problem.box_cox or problem.hierarchical or not self._index.keys() >= slopes.keys():
             return None
         row = np.array(list(slopes.values())) @ [self._row(name) for name in slopes]
         if ridge := problem.ridge:

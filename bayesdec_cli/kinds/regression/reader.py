@@ -8,6 +8,7 @@ import json
 import re
 from typing import NamedTuple
 
+from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, listing
 from bayesdec_cli.core.expression import Expression, Number, names_in
 from bayesdec_cli.core.names import Names, folded
@@ -15,6 +16,7 @@ from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.expressions import Scope, constant, parse_term
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import (
+    ANY,
     FLAG,
     NUMBER,
     TEXT,
@@ -53,6 +55,7 @@ from bayesdec_cli.kinds.regression.model import (
     columns_behind,
     terms_of,
 )
+from bayesdec_cli.kinds.regression.prior_reader import read_errors, read_priors, refuse_clashes
 from bayesdec_cli.model.data import DataColumn
 
 _NAMES = either(TEXT, list_of(TEXT))
@@ -93,12 +96,19 @@ REGRESSION = KeySet(
         "transform": Key(either(words("box-cox", "none"), TRANSFORM.schema), "of the response"),
         "shrink": Key(either(NUMBER, RIDGE.schema), "of the coefficients: ridge, or its penalty"),
         **{key: RIDGE.keys[key] for key in _AMOUNTS},
+        "weights": Key(TEXT, "a column, or an expression: a row's variance is sigma^2 over it"),
+        "covariance": Key(ANY, "the known covariance of the rows' errors: a matrix, or a file"),
     },
 )
 PROBLEM = KeySet(
     "regression problem",
     HEADER_KEYS
     | {"data": DATA, "regression": Key(REGRESSION.schema, "a linear model", required=True)}
+    | {
+        "prior": Key(
+            map_of(NUMBER), "normal priors of coefficients, and of unknowns in their means"
+        )
+    }
     | DECISION_KEYS,
 )
 
@@ -110,6 +120,9 @@ class Design(NamedTuple):
     predictors: list[Predictor]
     columns: dict[str, DataColumn]
     header: Names
+    weights: Expression | None
+    # The source's rows that `where` keeps, before those with a gap are left out.
+    rows: Array
 
 
 def read(root: YamlMapping, context: ReadContext) -> Regression:
@@ -132,6 +145,8 @@ def read(root: YamlMapping, context: ReadContext) -> Regression:
         both = listing(f"'{key}'" for key in keys)
         hint = "use one at a time; a chosen transform can be written out, as in response: log(y)"
         faults.add(f"{both} cannot stand together", fields[keys[1]], hint)
+    with faults:
+        refuse_clashes({**fields, **top}, keys)
     if box_cox and not intercept:
         faults.add("a Box-Cox transform needs an intercept", fields["intercept"])
     if "keep" in fields and "select" not in fields:
@@ -145,12 +160,21 @@ def read(root: YamlMapping, context: ReadContext) -> Regression:
         predictors, optional = _kept_first(predictors, fields.get("keep"))
         SUBSETS.check(2**optional, fields["select"], "list the sure ones under 'keep'")
     points = _points(fields.get("predict"), design, scope)
-    unknowns = [] if ridge and ridge.sigma is not None else [SIGMA]
+    coefficients = [*[INTERCEPT] * intercept, *terms_of(predictors)]
+    priors, further = read_priors(top.get("prior"), coefficients, scope)
+    used = next(iter(design.columns.values())).rows
+    covariance = read_errors(fields.get("covariance"), design.rows, used, scope)
+    sigma = scope.number(fields["sigma"]) if "sigma" in fields and not ridge else None
+    known = covariance or sigma is not None or (ridge and ridge.sigma is not None)
+    unknowns = [*further] if known else [*further, SIGMA]
     if box_cox or (ridge and ridge.estimated):
         unknowns.append(LAMBDA)
     unknowns = _unknowns(predictors, intercept, unknowns, bool(points), scope.names)
     lacking = [] if points else [NEXT, MEAN_RESPONSE]
     hints = dict.fromkeys(lacking, "say which case is meant, with 'predict'")
+    if covariance:
+        unknowns = [name for name in unknowns if name != NEXT]
+        hints[NEXT] = "'covariance' does not give the error of a new case; use mean_response"
     decision = read_decision(top, common, scope, unknowns, context.faults, hints=hints)
     return Regression(
         **decision,
@@ -163,6 +187,11 @@ def read(root: YamlMapping, context: ReadContext) -> Regression:
         box_cox=box_cox,
         ridge=ridge,
         block=block,
+        priors=priors,
+        further=further,
+        sigma=sigma,
+        weights=design.weights,
+        covariance=covariance,
     )
 
 
@@ -183,8 +212,11 @@ def _design(
     given = fields.get("predictors")
     keys = [node.as_scalar("a column or an expression") for node in _names(given)]
     terms = [node.as_scalar() for node in given.values] if isinstance(given, YamlMapping) else keys
-    table = read_columns(data, scope, context, block, [t.text for t in (response, *terms)])
-    explained = _sources(response, table, scope)
+    weights = [fields["weights"].as_scalar("a column")] if "weights" in fields else []
+    table = read_columns(
+        data, scope, context, block, [t.text for t in (response, *terms, *weights)]
+    )
+    explained = [name for term in (response, *weights) for name in _sources(term, table, scope)]
     if given is None:
         others = _all_others(table, explained, block)
         keys = terms = [implied(name, block) for name in others]
@@ -224,7 +256,8 @@ def _design(
     hint = "a column of names has a coefficient for each name; list the predictors that matter"
     COEFFICIENTS.check(count, given or block, hint)
     CELLS.check(count * len(read[0]), given or block, hint)
-    return Design(explained_by, predictors, columns, table.names)
+    weighted_by = _expression(weights[0], inner, columns) if weights else None
+    return Design(explained_by, predictors, columns, table.names, weighted_by, table.rows)
 
 
 def _all_others(table: DataTable, explained: list[str], block: YamlNode) -> list[str]:
@@ -304,7 +337,12 @@ def _natural(level: str) -> list[object]:
 
 def _points(node: YamlNode | None, design: Design, scope: Scope) -> list[dict[str, Number]]:
     """One case, a list of them, or a list for each column. Without predictors none is needed."""
-    terms = terms_of(design.predictors).values()
+    terms = [*terms_of(design.predictors).values()]
+    first = node.items[0] if isinstance(node, YamlList) and node.items else node
+    if design.weights and isinstance(first, YamlMapping):
+        given = Names("column", [key.text for key in first.keys])
+        if all(name in given for name in columns_behind([design.weights], design.columns)):
+            terms.append(design.weights)
     needed = Names("column", columns_behind(terms, design.columns))
     if node is None or not len(needed):
         return [] if len(needed) else [{}]
@@ -403,6 +441,8 @@ def _ridge(block: Fields, scope: Scope) -> Ridge | None:
     elif node:
         fields = _options(node, RIDGE, "ridge")
     for key in filter(block.__contains__, _AMOUNTS):
+        if fields is None and key == "sigma":
+            continue
         if fields is None:
             raise ProblemError(f"'{key}' needs 'shrink: ridge'", block[key])
         if fields.setdefault(key, block[key]) is not block[key]:

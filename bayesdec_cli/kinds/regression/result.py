@@ -53,7 +53,7 @@ class PredictedCase:
     at: dict[str, float]
     categories: dict[str, str]
     mean_response: ResponseSummary
-    next: ResponseSummary
+    next: ResponseSummary | None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -140,8 +140,8 @@ def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterato
                 names[name] = levels[int(column[at])]
             else:
                 numbers[name] = float(column[at])
-        mean, new = (spread(posterior.response(at, new)) for new in (False, True))
-        yield PredictedCase(numbers, names, mean, new)
+        new = spread(posterior.response(at, True)) if posterior.predicts else None
+        yield PredictedCase(numbers, names, spread(posterior.response(at, False)), new)
 
 
 def _f_test(fit: QRFit, residual: Value, dropped: Value) -> Array:
@@ -244,7 +244,9 @@ def _assumptions(problem: Regression, values: Values) -> Iterator[Assumption]:
     response, ridge = problem.response.text, problem.ridge
     terms = listing([*["an intercept"] * problem.intercept, *(p.name for p in problem.predictors)])
     subject = f"A power of {response}" if problem.box_cox else f"Each {response}"
-    yield Assumption(response, f"{subject} is normal with sd sigma, about a linear fit on {terms}.")
+    spread = f"sd sigma / sqrt({problem.weights.text})" if problem.weights else "sd sigma"
+    spread = "the stated covariance" if problem.covariance else spread
+    yield Assumption(response, f"{subject} is normal with {spread}, about a linear fit on {terms}.")
     if problem.box_cox:
         low, high = map(figure, problem.box_cox)
         yield Assumption(LAMBDA, f"The prior of the power lambda is uniform from {low} to {high}.")
@@ -252,7 +254,9 @@ def _assumptions(problem: Regression, values: Values) -> Iterator[Assumption]:
         kept = [p.name for p in problem.predictors[: len(problem.predictors) - problem.optional]]
         which = f"that holds {listing(kept)}" if kept else "of the predictors"
         yield Assumption("models", f"Each subset {which} is equally likely beforehand.", True)
-    if ridge is None:
+    if problem.priors:
+        yield from _stated_priors(problem, values)
+    elif ridge is None:
         yield Assumption("coefficients", "The prior of the coefficients is flat.", default=True)
     else:
         about = "about their own mean, whose prior is flat," if ridge.toward_mean else "about 0"
@@ -268,17 +272,25 @@ def _assumptions(problem: Regression, values: Values) -> Iterator[Assumption]:
             scale = "1" if ridge.standardize else "1 over the predictors' typical sd"
             text = f"The prior of 1 / sqrt(lambda) is half-Cauchy with scale {scale}."
             yield Assumption(LAMBDA, text, default=True)
-    if ridge and ridge.sigma is not None:
-        yield Assumption(
-            SIGMA, f"It is known that the sd sigma is {value_words(ridge.sigma, values)}."
-        )
-    else:
+    if (sigma := ridge.sigma if ridge else problem.sigma) is not None:
+        yield Assumption(SIGMA, f"It is known that the sd sigma is {value_words(sigma, values)}.")
+    elif not problem.covariance:
         power = f"^{len(problem.terms) + 1}" if problem.box_cox else ""
         yield Assumption(SIGMA, f"The prior of the sd sigma is 1 / sigma{power}.", default=True)
     if (
         problem.test
-        and not (ridge or problem.box_cox)
+        and not (ridge or problem.box_cox or problem.hierarchical)
         and half_space(problem.test, problem.unknowns, values)
     ):
         text = "The prior under h1 is one half of a prior that is symmetric about h0."
         yield Assumption("h1", text, default=True)
+
+
+def _stated_priors(problem: Regression, values: Values) -> Iterator[Assumption]:
+    for name, prior in problem.priors.items():
+        mean, sd = (value_words(number, values) for number in prior)
+        known = f"It is known that {name} is {mean}."
+        normal = f"The prior of {name} is normal with mean {mean} and sd {sd}."
+        yield Assumption(name, known if prior.sd == 0 else normal)
+    if flat := [name for name in problem.linear_unknowns if name not in problem.priors]:
+        yield Assumption("coefficients", f"The prior of {listing(flat)} is flat.", default=True)

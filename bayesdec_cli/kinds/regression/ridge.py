@@ -1,14 +1,9 @@
 """Ridge regression as a hierarchical model (Lindley and Smith, 1972).
 
 The coefficients are N(mu, sigma^2 / lambda), where mu is 0 or has a flat prior; the intercept is
-never shrunk. With f such free directions, and the singular values d of the others once those are
-projected out,
-
-    p(y | lambda) ∝ prod sqrt(lambda / (d^2 + lambda)) S(lambda)^(-(n - f) / 2)
-
-where S is the penalised sum of squares. An unknown tau / sigma = lambda^(-1/2) has a half-Cauchy
-prior, whose scale is one over the columns' typical sd. Given lambda the posterior is exact, and an
-unknown lambda is integrated by `sinh_quadrature`.
+never shrunk. Given lambda the posterior is exact (see `penalised`). An unknown
+tau / sigma = lambda^(-1/2) has a half-Cauchy prior, whose scale is one over the columns' typical
+sd, and is integrated by `sinh_quadrature`.
 """
 
 import math
@@ -16,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.core.arrays import Array, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.distributions.base import special
@@ -27,15 +22,13 @@ from bayesdec_cli.kinds.regression.least_squares import (
     condensed,
     least_squares,
     redundant,
-    triangle_of,
 )
 from bayesdec_cli.kinds.regression.model import LAMBDA, SIGMA, Regression, Ridge
+from bayesdec_cli.kinds.regression.penalised import PenalisedFit
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
 
-# A column's sd or a singular value below this share of its scale is rounding.
+# A column's sd below this share of its scale is rounding.
 _ROUNDING = 1e-13
-# A residual sum of squares below this share of the fitted one is an exact fit.
-_EXACT_FIT = 1e-24
 # At least this many penalties, so that a mixture over them is smooth.
 _PENALTIES = 80
 # Where sigma follows lambda, the nodes resolve it out to these quantiles of lambda.
@@ -82,54 +75,22 @@ class RidgeModel:
         least_squares(
             turned[:, at], np.append(np.zeros(free), shift[-1]), rows, [*names, columns[-1]]
         )
-        triangle = triangle_of(turned)
-        left, d, right = np.linalg.svd(triangle[free:-1, free:-1])
-        self._d = np.where(d > _ROUNDING / 10 * d.max(), d, 0)
-        # The response along each singular direction, along the free ones, and what is left.
-        self._u, self._unshrunk = left.T @ triangle[free:-1, -1], triangle[:free, -1]
-        self._residual = triangle[-1, -1] ** 2
-        inverse = np.linalg.inv(triangle[:free, :free])
-        self._root = basis @ np.block(
-            [
-                [inverse, -inverse @ triangle[:free, free:-1] @ right.T],
-                [np.zeros((width - free, free)), right.T],
-            ]
-        )
-        self._df, self._shift = rows - free, shift
+        self._fit, self._shift = PenalisedFit(turned, basis, free, rows), shift
         self._typical = 1.0 if ridge.standardize else float(np.mean(sds**2))
-
-    def _squares(self, penalty: Array) -> Array:
-        """S(lambda)."""
-        return self._residual + (self._u**2 / (1 + self._d**2 / penalty[:, None])).sum(axis=1)
-
-    def _log_likelihood(self, penalty: Array, sigma: Value | None) -> Array:
-        """log p(y | lambda, sigma), or with an unknown sigma integrated out."""
-        logs = -np.log1p(self._d**2 / penalty[:, None]).sum(axis=1) / 2
-        if sigma is None:
-            return logs - self._df / 2 * np.log(self._squares(penalty))
-        return logs - self._df * np.log(sigma) - self._squares(penalty) / (2 * sigma**2)
 
     def _log_prior(self, penalty: Array) -> Array:
         half = np.log(penalty / self._typical) / 2
         return np.asarray(-np.logaddexp(half, -half) - np.log(penalty))
 
-    def _coordinates(self, penalties: Array) -> tuple[Array, Array]:
-        """Their posterior means, and their sds over sigma: [penalty, direction]."""
-        precisions = self._d**2 + penalties[:, None]
-        ones = np.ones((len(penalties), len(self._unshrunk)))
-        means = np.hstack([ones * self._unshrunk, self._d * self._u / precisions])
-        return means, np.hstack([ones, precisions**-0.5])
-
     def _penalties(self) -> tuple[Tabulated, Array, Array]:
         """The posterior of an unknown lambda, with nodes and weights that stand for it."""
-        # With as many directions as rows any response is fitted, and sigma shrinks with lambda.
-        saturated = np.count_nonzero(self._d) >= self._df
-        left_over = self._residual + np.square(self._u[self._d == 0]).sum()
-        if self._sigma is None and not saturated and left_over < _EXACT_FIT * (self._u @ self._u):
+        # Where any response is fitted, sigma shrinks with lambda.
+        saturated = self._fit.saturated
+        if self._sigma is None and not saturated and self._fit.fits_exactly:
             message = "the predictors fit the response exactly, so no shrinkage can be estimated"
             raise ProblemError(message, self._place, "give 'lambda' under 'shrink'")
         marginal = Tabulated(
-            lambda x: self._log_likelihood(x, self._sigma) + self._log_prior(x),
+            lambda x: self._fit.log_likelihood(x, self._sigma) + self._log_prior(x),
             0,
             hints=[self._typical],
         )
@@ -137,7 +98,7 @@ class RidgeModel:
         if saturated:
             # Given lambda, log sigma² has the sd sqrt(2 / df), and nodes must be about that close.
             reach = np.ptp(np.log(marginal.quantile(_RESOLVED)))
-            fewest = max(fewest, int(2 * reach * math.sqrt(self._df / 2)))
+            fewest = max(fewest, int(2 * reach * math.sqrt(self._fit.df / 2)))
         return marginal, *nodes_for(marginal, fewest)
 
     def fit(self) -> StudentMixture:
@@ -147,15 +108,17 @@ class RidgeModel:
             log_marginal = marginal.log_total
         else:
             penalties, weights = np.array([self._penalty]), np.ones(1)
-            log_marginal = self._log_likelihood(penalties, sigma).item()
-        means, stretch = self._coordinates(penalties)
-        df = np.full(len(penalties), self._df if sigma is None else np.inf, dtype=float)
+            log_marginal = self._fit.log_likelihood(penalties, sigma).item()
+        means, stretch = self._fit.coordinates(penalties)
+        df = np.full(len(penalties), self._fit.df if sigma is None else np.inf, dtype=float)
         return StudentMixture(
             weights,
             df,
-            np.sqrt(self._squares(penalties) / df) if sigma is None else np.full(len(df), sigma),
-            means @ self._root.T,
-            self._root[None],
+            np.sqrt(self._fit.squares(penalties) / df)
+            if sigma is None
+            else np.full(len(df), sigma),
+            means @ self._fit.root.T,
+            self._fit.root[None],
             stretch,
             self._shift,
             lambdas=penalties,
@@ -180,13 +143,13 @@ class RidgeModel:
         has nodes of its own: where the data are against the side, nearly all of it comes from
         penalties that the whole model's posterior has ruled out.
         """
-        loads = row @ self._root
+        loads = row @ self._fit.root
 
         def whole(at: Mapping[str, Array]) -> Array:
-            return self._log_likelihood(at[LAMBDA], at[SIGMA])
+            return self._fit.log_likelihood(at[LAMBDA], at[SIGMA])
 
         def side(at: Mapping[str, Array]) -> Array:
-            means, stretch = self._coordinates(at[LAMBDA])
+            means, stretch = self._fit.coordinates(at[LAMBDA])
             after = (means @ loads + constant) / np.linalg.norm(stretch * loads, axis=1)
             scales, at_scale = np.unique(at[SIGMA], return_inverse=True)
             before = self._log_prior_chance(constant / scales / np.linalg.norm(loads))[at_scale]
@@ -200,7 +163,7 @@ class RidgeModel:
             for name, log_prior in priors.items()
             if name not in fixed
         }
-        sigma = math.sqrt(self._squares(np.array([self._typical])).item() / self._df)
+        sigma = math.sqrt(self._fit.squares(np.array([self._typical])).item() / self._fit.df)
         guesses = {LAMBDA: self._typical, SIGMA: sigma}
         held, both = (
             SinhQuadrature(free, fixed, f, len(loads), guesses).rule for f in (side, whole)

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, logsumexp, softmax
 from bayesdec_cli.kinds.regression.intrinsic import Selection, intrinsic_factors
-from bayesdec_cli.kinds.regression.least_squares import squares_of
+from bayesdec_cli.kinds.regression.least_squares import lessen, squares_of
 from bayesdec_cli.kinds.regression.model import Regression
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture, subset_fits
 
@@ -35,13 +35,13 @@ def in_order(problem: Regression, values: Values) -> tuple[Array, Array]:
     categories = [p for p in problem.predictors if p.base is not None or len(p.columns) > 1]
     widest = max(categories, key=lambda p: (len(p.columns), p.name), default=None)
     columns = [at for at, name in enumerate(names) if widest and name in widest.columns]
-    return table, (table[:, columns] @ np.arange(1, len(columns) + 1)).astype(int)
+    return table, ((table[:, columns] != 0) @ np.arange(1, len(columns) + 1)).astype(int)
 
 
 def averaged_fit(problem: Regression, optional: int, values: Values, seed: int) -> StudentMixture:
     """Every subset is as likely as any other before the data."""
     fit, (table, strata) = squares_of(problem, values), in_order(problem, values)
-    table -= fit.shift
+    lessen(table, fit.shift)
     widths = [len(predictor.columns) for predictor in problem.predictors]
     kept = len(widths) - optional
     factors = intrinsic_factors(fit, table, strata, widths[kept:], seed, problem.block)

@@ -9,12 +9,12 @@ subset, or for each node of a quadrature.
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, logsumexp
-from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.continuous import Normal, StudentT, gamma_root
 from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.distributions.mixture import Mixture, mixture_of
@@ -38,7 +38,8 @@ class StudentMixture:
 
     for columns lessened by `shift`. `root` is [part, coefficient, z], or one for all parts.
     `df` is infinite where sigma is known. Where the parts are values of an unknown lambda,
-    `lambdas` lists them and `lambda_marginal` is its posterior. `squares` is the least-squares
+    `lambdas` lists them and `lambda_marginal` is its posterior; where they are values of sigma,
+    that is `sigma_marginal`. `squares` is the least-squares
     fit of the whole model, and `middle` the geometric mean of a transformed response.
     `log_marginal` is the log marginal likelihood, but for a constant that improper priors bring.
     `jackknife` [part, block] holds the weights without each block of drawn training samples.
@@ -56,6 +57,7 @@ class StudentMixture:
     selection: Selection | None = None
     lambdas: Array | None = None
     lambda_marginal: Distribution | None = None
+    sigma_marginal: Distribution | None = None
     middle: float | None = None
     log_marginal: float = np.nan
     jackknife: Array | None = None
@@ -179,6 +181,13 @@ def linear_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Distri
 
 def spread_marginal(fits: StudentMixture, squared: bool) -> Distribution:
     """Of sigma, or of its square."""
+    if (sigma := fits.sigma_marginal) is not None:
+        hints = sigma.quantile(QUARTILES) ** 2
+        return Tabulated(partial(_log_of_square, sigma), 0, hints=hints) if squared else sigma
     parts = gamma_root(fits.df / 2, fits.df * fits.scale**2 / 2, -1 if squared else -2)
     centre = fits.scale**2 if squared else fits.scale
     return _mixed(fits.weights, parts, centre, centre / np.sqrt(fits.df))
+
+
+def _log_of_square(root: Distribution, x: Array) -> Array:
+    return root.logpdf(np.sqrt(x)) - np.log(4 * x) / 2
