@@ -63,7 +63,8 @@ def _study(node: YamlNode, scope: Scope) -> Study:
             "give the distribution of a total or a mean: binomial(n, p) or normal(mu, sd/sqrt(n))",
         )
     cost = sized.number(fields["cost"]) if "cost" in fields else 0.0
-    return Study(node, sizes, search, cost, observe)
+    about = fields["description"].as_scalar("text").text if "description" in fields else None
+    return Study(node, sizes, search, cost, observe, about)
 
 
 def _items(node: YamlNode, limit: Limit) -> list[YamlNode]:

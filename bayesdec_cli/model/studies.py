@@ -24,6 +24,7 @@ class Study(NamedTuple):
     search: bool
     cost: Number
     observe: tuple["Formula", ...]
+    description: str | None
 
     @property
     def named(self) -> frozenset[str]:

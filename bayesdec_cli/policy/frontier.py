@@ -121,6 +121,7 @@ class Frontier(Part):
     frontier_complete: bool
     comparator: str | None = field(default=None, metadata=OPTIONAL)
     increments: dict[str, Increment] | None = field(default=None, metadata=OPTIONAL)
+    frontier_error: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
     first_options: dict[str, tuple[float, float]] = field(
         default_factory=dict, metadata=HIDDEN, compare=False, repr=False
     )

@@ -68,13 +68,17 @@ _METADATA: dict[str, dict[str, None]] = {
 
 
 class Chart(NamedTuple):
-    """One picture, WIDTH by `height` inches. `name` is what `--chart` takes."""
+    """One picture, WIDTH by `height` inches. `name` is what `--chart` takes.
+
+    In the report it follows the tables of the heading that starts with `under`, or else all of them.
+    """
 
     name: str
     title: str
     draw: Callable[["Plot"], None]
     height: float = 4.0
     in_report: bool = True
+    under: str | None = None
 
 
 class Plot:

@@ -9,6 +9,7 @@ from bayesdec_cli.analyses.survey import Finding
 from bayesdec_cli.core.expression import Expression, evaluate
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.frontier import Frontier
 from bayesdec_cli.policy.solution import Branch
 from bayesdec_cli.show.chart import Chart, to_picture
 from bayesdec_cli.show.document import (
@@ -25,7 +26,8 @@ from bayesdec_cli.show.document import (
     pruned,
     table_notes,
 )
-from bayesdec_cli.show.words import Cell, cells, interval, is_numeric, number, printable
+from bayesdec_cli.show.pages.increments import headline
+from bayesdec_cli.show.words import Cell, Digits, cells, interval, is_numeric, number, printable
 from bayesdec_cli.version import __version__
 
 _DEEPEST, _OPEN_DEPTH = 24, 4  # levels of a tree that are there, and that start unfolded
@@ -42,6 +44,9 @@ def to_report(
         finding.heading: list(_section(finding, drawn, document_of)) for finding in findings
     }
     verdict = next(iter(sections.values())).pop(0)
+    if isinstance(answer := findings[0].result, Result):
+        frontiers = (part for part in answer.sections() if isinstance(part, Frontier))
+        verdict += "".join(_block(block) for one in frontiers for block in headline(one, problem))
     sections["The inputs"] = list(_inputs(problem))
     links = " ".join(f'<a href="#part{at}">{_escape(name)}</a>' for at, name in enumerate(sections))
     parts = [
@@ -68,16 +73,28 @@ def to_report(
 def _section(
     finding: Finding, drawn: set[str], document_of: Callable[[Result], Document]
 ) -> Iterator[str]:
-    """The verdict, then the tables, then the pictures whose titles are not yet `drawn`."""
+    """The verdict, then the tables with the pictures whose titles are not yet `drawn`."""
     if isinstance(finding.result, str):
         yield _block(Paragraph(f"Not worked out: {finding.result}."))
         return
     document = document_of(finding.result)
-    yield from map(_block, [Verdict(document.verdict()), *document.blocks()])
-    for chart in document.charts():
-        if chart.in_report and chart.title not in drawn:
-            drawn.add(chart.title)
-            yield _chart(chart)
+    charts = [chart for chart in document.charts() if chart.in_report]
+
+    def pictures(heading: str | None) -> Iterator[str]:
+        """Those that belong under a heading; without one, all that are left."""
+        for chart in charts:
+            due = heading is None or (chart.under and heading.startswith(chart.under))
+            if due and chart.title not in drawn:
+                drawn.add(chart.title)
+                yield _chart(chart)
+
+    heading = ""
+    for block in [Verdict(document.verdict()), *document.blocks()]:
+        if isinstance(block, Heading):
+            yield from pictures(heading)
+            heading = block.text
+        yield _block(block)
+    yield from pictures(None)
 
 
 def _inputs(problem: Problem) -> Iterator[str]:
@@ -85,7 +102,7 @@ def _inputs(problem: Problem) -> Iterator[str]:
     rows: list[list[Cell]] = []
     for name, parameter in problem.parameters.declared.items():
         ends = [float(evaluate(end, values)) for end in parameter.range or ()]
-        base = float(values[name]) if name in values else "varies"
+        base = Digits(number(float(values[name]))) if name in values else "varies"
         doubt = parameter.distribution.text if parameter.distribution else ""
         rows.append(
             [

@@ -114,6 +114,12 @@ def averaged_frontier(evaluator: Evaluator, samples: Samples, rows: int | None) 
         option: _plan(samples, samples.outcomes, at)[:2]
         for at, option in enumerate(samples.outcomes.options)
     }
+    cost, effect = (samples.outcomes.outcomes[key] for key in ("cost", "effect"))
+    benefit = worth_at(evaluator.problem, samples.inputs) * effect - cost
+    frontier.frontier_error = {
+        key: max(samples.mean_of(x).error for x in rows)
+        for key, rows in (("cost", cost), ("effect", effect), ("net_benefit", benefit))
+    }
     if found := mean_increments(evaluator.problem, samples, bool(evaluator.model.given)):
         frontier.comparator = samples.outcomes.options[found.comparator]
         frontier.increments = found.means

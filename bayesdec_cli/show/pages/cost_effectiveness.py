@@ -38,6 +38,7 @@ from bayesdec_cli.show.pages.increments import (
 from bayesdec_cli.show.words import (
     END_ERROR,
     Cell,
+    Digits,
     cut_short,
     error_size,
     interval,
@@ -171,20 +172,21 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
 
     def charts(self) -> Iterator[Chart]:
         if comparator := self.part.comparator:
-            title = f"Cost-effectiveness plane: each draw, against {comparator}"
-            yield Chart("plane", title, partial(self._draw_plane, comparator), 4.4)
+            title = f"Cost-effectiveness plane: the draws, against {comparator}"
+            yield Chart("plane", title, partial(self._draw_plane, comparator), 4.4, under="Increments")
         if curve := self.part.acceptability:
             if curve.probability:
                 title = "Cost-effectiveness acceptability curves, with their frontier"
-                yield Chart("acceptability", title, partial(self._draw_curves, curve))
+                yield Chart("acceptability", title, partial(self._draw_curves, curve), under="Acceptability")
             title = "Expected value of perfect information (EVPI), by willingness to pay"
-            yield Chart("evpi", title, partial(self._draw_evpi, curve), 3.4)
+            yield Chart("evpi", title, partial(self._draw_evpi, curve), 3.4, under="EVPI by")
 
     def _draw_plane(self, comparator: str, plot: Plot) -> None:
         axes, fixed = plot.axes, self.part.fixed
         cost, effect = (fixed.outcomes[key] for key in ("cost", "effect"))
         origin = fixed.options.index(comparator)
-        dots = slice(_DOTS // max(len(self._styles), 2))
+        # In even steps, since the rows of a ready sample may be in some order.
+        dots = slice(None, None, -(-self.part.draws * max(len(self._styles), 2) // _DOTS))
         for index, (name, own) in enumerate(self._styles.items()):
             at = fixed.options.index(name)
             gain, extra = effect[at] - effect[origin], cost[at] - cost[origin]
@@ -218,7 +220,7 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
         )
         scale, what = self.part.population, "EVPI"
         if self.problem.population is not None:
-            what = f"EVPI for all {number(scale)}"
+            what = f"EVPI for all {number(scale, 3)}"
         plot.curves(x, {"EVPI": scale * evpi})
         low, high = scale * (evpi - 2 * error), scale * (evpi + 2 * error)
         plot.band(x, low, high, "two standard errors", color=BLUE, alpha=0.2)
@@ -239,7 +241,8 @@ def worth_cells(worth: float, error: float, part: Probabilistic) -> list[Cell]:
     worth, error = float(worth), float(error)
     total = rounded(part.population * worth, part.population * error)
     stated = part.problem.population is not None
-    return [rounded(worth, error), error_size(error), total if stated else None]
+    figures = (Digits(number(x)) for x in (rounded(worth, error), error_size(error)))
+    return [*figures, Digits(number(total)) if stated else None]
 
 
 def with_interval(mean: float, error: float | None, ends: list[float] | None) -> tuple[float, str]:

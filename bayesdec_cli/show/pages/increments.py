@@ -4,12 +4,15 @@ from collections.abc import Iterator, Mapping
 
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import json_items
+from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.increments import Increment
-from bayesdec_cli.show.document import Block, Heading, Sheet, Table, paragraph, sheet_of
-from bayesdec_cli.show.words import Cell, amount, cut_short, number, rounded
+from bayesdec_cli.show.document import Block, Heading, Paragraph, Sheet, Table, paragraph, sheet_of
+from bayesdec_cli.show.words import Cell, Digits, amount, cut_short, number, rounded, with_unit
 
 # More options than this are left to the CSV table.
 MOST_SHOWN = 30
+# An ICER keeps two digits, however uncertain the ratio of some other pair of options is.
+_MOST_DOUBT = 0.05
 
 _MEANINGS = {
     "dominant": "Dominant: the option gives as much or more than {0}, for no more.",
@@ -39,7 +42,54 @@ def icer_cell(one: Increment) -> Cell:
     if one.icer is None:
         return one.status
     icer = rounded(one.icer, one.icer_error)
-    return f"{number(icer)} saved" if one.status == "less effective" else icer
+    return Digits(f"{number(icer)} saved") if one.status == "less effective" else icer
+
+
+def figure_names(problem: Problem) -> list[str]:
+    return [with_unit("cost", problem), effect_axis("effect", problem), "ICER", "net benefit"]
+
+
+def strategy_cells(one: Strategy, frontier: Frontier | None) -> list[Cell]:
+    """Its figures, to the digits that the frontier's errors support."""
+    errors = (frontier and frontier.frontier_error) or {}
+    increments = ((frontier and frontier.increments) or {}).values()
+    # No ratio on the frontier is taken to be better known than the worst against the comparator.
+    doubt = max(((i.icer_error or 0.0) / i.icer for i in increments if i.icer), default=0.0)
+    return [
+        rounded(one.cost, errors.get("cost")),
+        rounded(one.effect, errors.get("effect")),
+        one.icer and rounded(one.icer, min(doubt, _MOST_DOUBT) * one.icer),
+        rounded(one.net_benefit, errors.get("net_benefit")),
+    ]
+
+
+def best_increment(increments: Mapping[str, Increment]) -> str:
+    """The option that does best against the comparator."""
+    return max(increments, key=lambda name: increments[name].net_benefit)
+
+
+def standing(name: str, one: Increment, problem: Problem) -> str:
+    """`the ICER is 20,000 GBP per QALY`, or why there is none."""
+    if one.icer is None:
+        return f"{name} is {one.status}"
+    ratio = price(rounded(one.icer, one.icer_error), problem)
+    if one.status == "less effective":
+        return f"{name} saves {ratio} lost"
+    return f"the ICER is {ratio}"
+
+
+def headline(frontier: Frontier, problem: Problem) -> Iterator[Block]:
+    """What a reviewer looks for first."""
+    if frontier.increments:
+        one = frontier.increments[name := best_increment(frontier.increments)]
+        cost = amount(abs(one.cost), problem, one.cost_error)
+        effect = number(rounded(abs(one.effect), one.effect_error))
+        yield Paragraph(
+            f"Against {frontier.comparator}, {name} costs {cost} "
+            f"{'less' if one.cost < 0 else 'more'} and {'loses' if one.effect < 0 else 'gains'} "
+            f"{effect} {problem.effect_unit or 'in effect'}, so {standing(name, one, problem)}. "
+            f"The willingness to pay is {price(frontier.willingness_to_pay, problem)}."
+        )
 
 
 def meanings(increments: list[Increment], comparator: str, problem: Problem) -> list[str]:
@@ -64,7 +114,7 @@ def increment_blocks(
         for name, one in shown.items()
     ]
     yield Heading(f"Increments: each option less {comparator}")
-    yield Table(["option", "cost", "effect", "ICER", "net benefit"], rows)
+    yield Table(["option", *figure_names(problem)], rows)
     cut = cut_short("first", len(shown), len(increments), "options", "increments", rows=False)
     yield from paragraph([*meanings([*shown.values()], comparator, problem), cut])
 

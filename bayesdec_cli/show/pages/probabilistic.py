@@ -45,6 +45,7 @@ from bayesdec_cli.show.pages.studies import StudiesPage
 from bayesdec_cli.show.words import (
     END_ERROR,
     Cell,
+    Digits,
     amount,
     capital,
     cut_short,
@@ -107,7 +108,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
             text += f" Knowing every parameter would be worth {evpi}"
             if problem.population is not None:
                 total = amount(part.population_evpi or 0.0, problem, part.population_evpi_error)
-                text += f" each, or {total} for all {number(part.population)}"
+                text += f" each, or {total} for all {number(part.population, 3)}"
             text += "."
         return f"{text} {self._studies.verdict()}".strip()
 
@@ -115,8 +116,8 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         part = self.part
         figures = ["mean", "error", f"{percent(part.level)} from", "to"]
         if len(part.strategies) > 1:
-            what = f"{measure(self.problem)} over {part.draws:,} draws"
-            yield Heading(f"Probabilistic sensitivity analysis: {what}")
+            what = f"{capital(measure(self.problem))} over {part.draws:,} draws"
+            yield Heading(f"{what} (probabilistic sensitivity analysis)")
             rows: list[list[Cell]] = [
                 [name, *_supported(one), self._chance(name)]
                 for name, one in part.strategies.items()
@@ -159,7 +160,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         for name, one in drawn[:_INPUT_ROWS]:
             error = (one.sd or 0.0) / math.sqrt(self.part.draws)
             mean, ends = with_interval(one.mean or 0.0, error, one.interval)
-            rows.append([name, one.distribution, number(mean), ends])
+            rows.append([name, one.distribution, Digits(number(mean)), ends])
         yield Heading("Inputs: the distributions, and their draws")
         yield Table(
             ["parameter", "distribution", "mean", f"{percent(self.part.level)} interval"], rows
@@ -223,12 +224,13 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         part, what = self.part, capital(quantity(self.part.watched, self.problem))
         # With effects, most of the spread is common to all options; the plane shows the rest.
         plain = part.comparator is None
-        yield Chart("draws", f"{what} over {part.draws:,} draws", self._spread, 3.6, plain)
+        title = f"{what} over {part.draws:,} draws"
+        yield Chart("draws", title, self._spread, 3.6, plain, under=title)
         yield from self._effects.charts()
         if len(part.evppi) > 1:
             height = 1.4 + 0.3 * min(len(part.evppi), MOST_BARS)
             yield Chart(
-                "evppi", "EVPPI: what learning a parameter first is worth", self._worth, height
+                "evppi", "EVPPI: what learning a parameter first is worth", self._worth, height, under="Value of perfect"
             )
         yield from self._studies.charts()
 

@@ -19,6 +19,7 @@ from bayesdec_cli.show.document import (
     paragraph,
     sheet_of,
 )
+from bayesdec_cli.show.pages.increments import strategy_cells
 from bayesdec_cli.show.words import (
     Cell,
     amount,
@@ -138,7 +139,8 @@ class ScenariosPage(Page[Scenarios, Scenarios]):
             for at, s in enumerate(strategies):
                 marked += [len(rows)] if s is best else []
                 status = "" if s.status == "frontier" else s.status
-                rows.append(["" if at else one.name, s.strategy, s.cost, s.effect, s.icer, status])
+                figures = strategy_cells(s, one.strategies)[:3]
+                rows.append(["" if at else one.name, s.strategy, *figures, status])
         header = ["scenario", "strategy", "cost", "effect", "ICER", "status"]
         return Table(header, rows, marked).without_empty()
 

@@ -1,6 +1,6 @@
 """The page of a sweep: switch points, and the tornado or a table along one or two parameters."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from string import ascii_letters
 
@@ -48,6 +48,7 @@ from bayesdec_cli.show.document import (
 from bayesdec_cli.show.pages.tornados import (
     SWITCH_MARK,
     IncrementSweepsPage,
+    base_and_range,
     draw_tornado,
     tornado_chart,
 )
@@ -80,6 +81,11 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
     @property
     def _deciding(self) -> bool:
         return len(self.part.base.options) > 1
+
+    @cached_property
+    def _by_weight(self) -> Mapping[str, Swept]:
+        """The parameters, those that matter most to the choice first."""
+        return {name: self.part.parameters[name] for name in self.part.leads() or self._curves}
 
     @property
     def _several(self) -> bool:
@@ -121,7 +127,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         return Sheet([*sheet.header, "error"], chunks)
 
     def verdict(self) -> str:
-        swept, decision = self.part.parameters, self.part.decision
+        swept, decision = self._by_weight, self.part.decision
         name, widest = next(iter(swept.items()))
         if not self._deciding:
             most = "most " if len(swept) > 1 else ""
@@ -178,7 +184,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         yield from map(Paragraph, part.remarks)
 
     def _switches(self) -> Iterator[Block]:
-        swept = self.part.parameters
+        swept = self._by_weight
         found = [(name, switch) for name, own in swept.items() for switch in own.switches]
         later = sum(switch.later for _, switch in found)
         crowded = later > _LATER_SWITCHES and len(swept) > 1
@@ -205,8 +211,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         rows: list[list[Cell]] = []
         for name, seen in curves.items():
             swept = self.part.parameters[name]
-            ends = interval(swept.low.at, swept.high.at)
-            rows.append([name, number(swept.base), ends, *self._supported(_swing(seen))])
+            rows.append([name, *base_and_range(swept), *self._supported(_swing(seen))])
         return Table(["parameter", "base", "range", "at low", "at high", "swing"], rows)
 
     def _answers(self, folded: Evaluation, cases: slice) -> list[tuple[str, Column]]:
@@ -320,7 +325,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         return Sheet(header, map(chunk, row_chunks(len(folded.loss))))
 
     def charts(self) -> Iterator[Chart]:
-        part, swept, what = self.part, self.part.parameters, capital(self._what)
+        part, swept, what = self.part, self._by_weight, capital(self._what)
         if part.two_way:
             what = "Best choice" if self._deciding else what
             title = f"{what} by {' and '.join(part.two_way.parameters)}"
@@ -336,7 +341,8 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
                     in_report=self._several
                 )
             title = f"{what}, one parameter at a time"
-            yield self._tornado_chart("tornado", title, self._curves, self._watched(part.base))
+            chart = self._tornado_chart("tornado", title, self._curves, self._watched(part.base))
+            yield chart._replace(in_report=not leads)
         name = next((name for name in swept if swept[name].switches), next(iter(swept)))
         yield Chart("one-way", f"{what} along {name}", partial(self._draw_one_way, name))
 

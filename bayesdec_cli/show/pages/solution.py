@@ -30,7 +30,9 @@ from bayesdec_cli.show.document import (
 from bayesdec_cli.show.pages.increments import (
     effect_axis,
     effect_unit,
+    figure_names,
     increment_blocks,
+    strategy_cells,
     increment_sheet,
     price,
 )
@@ -419,8 +421,8 @@ class FrontierPage(Page[Frontier, Result]):
         best = max(strategies, key=lambda one: one.net_benefit, default=None)
         yield Heading("Cost-effectiveness")
         yield Table(
-            ["strategy", "cost", "effect", "ICER", "net benefit", "status"],
-            [[s.strategy, s.cost, s.effect, s.icer, s.net_benefit, s.status] for s in strategies],
+            ["strategy", *figure_names(self.problem), "status"],
+            [[one.strategy, *strategy_cells(one, self.part), one.status] for one in strategies],
             [at for at, one in enumerate(strategies) if one is best],
         )
         if len(self.part.frontier) != 1 or not self.part.frontier_complete:
@@ -451,7 +453,8 @@ class FrontierPage(Page[Frontier, Result]):
 
     def charts(self) -> Iterator[Chart]:
         if self.part.frontier:
-            yield Chart("frontier", "Cost and effect of each strategy", self._plane, 4.8)
+            title = "Cost and effect of each strategy"
+            yield Chart("frontier", title, self._plane, 4.8, under="Cost-effectiveness")
 
     def _plane(self, plot: Plot) -> None:
         """Strategies are named in the legend, where long names cannot run into each other."""

@@ -29,6 +29,10 @@ _IN_VERDICT, _MOST_DRAWN = 3, 8
 _WIDE = 100
 
 
+def _heading(name: str) -> str:
+    return f"Expected value of sample information (EVSI): what '{name}' is worth"
+
+
 class StudiesPage(Page[Probabilistic, Probabilistic]):
     """A section of the page of draws."""
 
@@ -50,7 +54,8 @@ class StudiesPage(Page[Probabilistic, Probabilistic]):
 
     def blocks(self) -> Iterator[Block]:
         for name, study in self._studies.items():
-            yield Heading(f"Expected value of sample information (EVSI): what '{name}' is worth")
+            yield Heading(_heading(name))
+            yield from paragraph([self.problem.studies[name].description or ""])
             rows: list[list[Cell]] = [
                 [
                     row.n,
@@ -69,7 +74,7 @@ class StudiesPage(Page[Probabilistic, Probabilistic]):
         if self.problem.population is None:
             yield "The net benefit is the EVSI less the cost, since no 'population' is given."
         else:
-            population = number(self.part.population)
+            population = number(self.part.population, 3)
             yield f"The net benefit is the EVSI for each of {population}, less the cost."
         if not study.observes:
             yield "Nothing that the study observes is uncertain."
@@ -93,7 +98,8 @@ class StudiesPage(Page[Probabilistic, Probabilistic]):
         curves = [item for item in self._studies.items() if len(item[1].curve) > 1]
         for at, (name, study) in enumerate(curves[:_MOST_DRAWN], 1):
             title = f"EVSI and expected net benefit of sampling: {name}"
-            yield Chart("study" + f"-{at}" * (at > 1), title, partial(self._draw, study), 3.6)
+            draw = partial(self._draw, study)
+            yield Chart("study" + f"-{at}" * (at > 1), title, draw, 3.6, under=_heading(name))
 
     def _draw(self, study: StudyValue, plot: Plot) -> None:
         n, evsi, _, cost, net, error = np.array([*map(astuple, study.curve)], dtype=float).T

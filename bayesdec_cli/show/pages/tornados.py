@@ -10,7 +10,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.policy.increments import Increment
 from bayesdec_cli.show.chart import BLUE, GREY, INK, MOST_BARS, ORANGE, Chart, Plot, label
 from bayesdec_cli.show.document import Block, Heading, Page, Sheet, Table, paragraph, sheet_of
-from bayesdec_cli.show.pages.increments import effect_unit, icer_cell, meanings, price
+from bayesdec_cli.show.pages.increments import best_increment, figure_names, standing, effect_unit, icer_cell, meanings, price
 from bayesdec_cli.show.words import Cell, interval, number, rounded, with_unit
 
 SWITCH_MARK = {"color": "white", "markeredgecolor": INK, "zorder": 3}
@@ -18,14 +18,15 @@ SWITCH_MARK = {"color": "white", "markeredgecolor": INK, "zorder": 3}
 _MOST_TABLES = 3
 # An ICER grows without bound as the gain in effect nears 0. Its axis ends at so many times the
 # willingness to pay, or the base case's ICER.
-_FARTHEST = 5
+_FARTHEST = 3
 # Each side of the base value has half a bar, since both may move the answer the same way.
 _LIFT = 0.16
 
 
 def tornado_chart(name: str, title: str, count: int, draw: "partial[None]") -> Chart:
+    """It goes with the table of the same `title`."""
     cut = f" (the widest {MOST_BARS} of {count:,})" * (count > MOST_BARS)
-    return Chart(name, title + cut, draw, 1.3 + 0.5 * max(min(count, MOST_BARS), 2))
+    return Chart(name, title + cut, draw, 1.3 + 0.5 * max(min(count, MOST_BARS), 2), under=title)
 
 
 def draw_tornado(
@@ -53,7 +54,7 @@ def draw_tornado(
         across, up = np.transpose(marks)
         plot.dots(across, up, "first choice changes", marker="D", ms=5.5, **SWITCH_MARK)
     plot.vertical(base, "base case")
-    plot.name_rows([f"{label(n, 26, 1)}\n{interval(s.low.at, s.high.at)}" for n, s in shown])
+    plot.name_rows([f"{label(n, 26, 1)}\n{base_and_range(s)[1]}" for n, s in shown])
     plot.axes.use_sticky_edges = False
     plot.name_axes(axis)
 
@@ -70,7 +71,7 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
 
     @cached_property
     def _option(self) -> str:
-        return max(self._base, key=lambda name: self._base[name].net_benefit)
+        return best_increment(self._base)
 
     @property
     def _pair(self) -> str:
@@ -90,7 +91,7 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
         part, base = self.part, self._base[self._option]
         header, swept = ["parameter", "base", "range", "at low", "at high"], self._widest(True)
         rows: list[list[Cell]] = [
-            [*_ranged(name, one), icer_cell(self._own(one.low)), icer_cell(self._own(one.high))]
+            [name, *base_and_range(one), icer_cell(self._own(one.low)), icer_cell(self._own(one.high))]
             for name, one in swept.items()
         ]
         yield Heading(f"Tornado of the ICER: {self._pair}, one parameter at a time")
@@ -98,7 +99,7 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
         ends = [self._own(end) for one in swept.values() for end in (one.low, one.high)]
         yield from paragraph(
             [
-                f"In the base case {self._standing(base)}.",
+                f"In the base case {standing(self._option, base, self.problem)}.",
                 *meanings([base, *ends], part.comparator or "", self.problem),
             ]
         )
@@ -106,7 +107,7 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
         for name, one in self._widest(False).items():
             benefits = [self._own(one.low).net_benefit, self._own(one.high).net_benefit]
             benefits.append((one.net_benefit_swing or {})[self._option])
-            rows.append([*_ranged(name, one), *(rounded(x, part.error) for x in benefits)])
+            rows.append([name, *base_and_range(one), *(rounded(x, part.error) for x in benefits)])
         yield Heading(f"Tornado of incremental net benefit: {self._pair}")
         yield Table([*header, "swing"], rows)
         yield from paragraph(
@@ -116,12 +117,6 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
                 "--table increments gives the other options too." * (len(self._base) > 1),
             ]
         )
-
-    def _standing(self, one: Increment) -> str:
-        if one.icer is None:
-            return f"{self._option} is {one.status}"
-        saved = ", saved" * (one.status == "less effective")
-        return f"the ICER is {price(one.icer, self.problem)}{saved}"
 
     def along(self, table: OneWay) -> Iterator[Block]:
         for option in self._base if len(self._base) <= _MOST_TABLES else [self._option]:
@@ -133,7 +128,7 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
             yield Heading(
                 f"Increments along {table.parameter}: {option} less {self.part.comparator}"
             )
-            yield Table([table.parameter, "cost", "effect", "ICER", "net benefit"], rows)
+            yield Table([table.parameter, *figure_names(self.problem)], rows)
             yield from paragraph(meanings(found, self.part.comparator or "", self.problem))
 
     def sheets(self) -> dict[str, Sheet]:
@@ -198,5 +193,11 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
                     plot.axes.text(place, row + lift, text, ha=side, va="center", size=7, bbox=box)
 
 
-def _ranged(name: str, swept: Swept) -> list[Cell]:
-    return [name, number(swept.base), interval(swept.low.at, swept.high.at)]
+def base_and_range(swept: Swept) -> tuple[str, str]:
+    """To a thousandth of the range, as its ends are often quantiles with endless digits."""
+    low, high = swept.low.at, swept.high.at
+
+    def short(x: float) -> float:
+        return rounded(x, min(high - low, abs(x)) / 1000)
+
+    return number(swept.base and short(swept.base)), interval(short(low), short(high))
