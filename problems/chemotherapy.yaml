@@ -75,7 +75,7 @@ subtrees:
 
 studies:
   trial:
-    description: n patients on each drug, in whom side effects are counted
+    description: Side effects are counted in n patients on each drug.
     n: [50, 200, 500, 1500]
     cost: 100000 + 2000 * n
     observe: ["binomial(n, p_current)", "binomial(n, p_new)"]

@@ -114,6 +114,7 @@ class Frontier(Part):
     """Strategies by rising cost; `frontier_complete` is false where some are left out.
 
     `first_options` has the cost and effect of each first option, with the best later choices.
+    In an average, `frontier_error` has the largest standard errors of those, and of net benefit.
     """
 
     willingness_to_pay: float

@@ -70,7 +70,7 @@ _METADATA: dict[str, dict[str, None]] = {
 class Chart(NamedTuple):
     """One picture, WIDTH by `height` inches. `name` is what `--chart` takes.
 
-    In the report it follows the tables of the heading that starts with `under`, or else all of them.
+    In the report it follows the tables of the heading that starts with `under`, or else them all.
     """
 
     name: str

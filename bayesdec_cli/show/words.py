@@ -27,6 +27,10 @@ _QUANTITIES = {"test.p_h0": "probability of h0", "test.bayes_factor": "Bayes fac
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
+class Digits(str):
+    """A number that is already written, for a column whose figures differ in their precision."""
+
+
 def number(value: float | None, digits: int = DIGITS) -> str:
     """Rounded to `digits` significant digits, but never before the point: -2,210 or 45.8322."""
     if value is None or math.isnan(value):
@@ -226,7 +230,9 @@ def cells(column: Sequence[Cell]) -> list[str]:
 
 
 def is_numeric(column: Sequence[object]) -> bool:
-    return any(isinstance(cell, int | float) and not isinstance(cell, bool) for cell in column)
+    return any(
+        isinstance(cell, int | float | Digits) and not isinstance(cell, bool) for cell in column
+    )
 
 
 def printable(text: str) -> str:

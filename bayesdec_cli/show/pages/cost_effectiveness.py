@@ -173,11 +173,15 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
     def charts(self) -> Iterator[Chart]:
         if comparator := self.part.comparator:
             title = f"Cost-effectiveness plane: the draws, against {comparator}"
-            yield Chart("plane", title, partial(self._draw_plane, comparator), 4.4, under="Increments")
+            yield Chart(
+                "plane", title, partial(self._draw_plane, comparator), 4.4, under="Increments"
+            )
         if curve := self.part.acceptability:
             if curve.probability:
                 title = "Cost-effectiveness acceptability curves, with their frontier"
-                yield Chart("acceptability", title, partial(self._draw_curves, curve), under="Acceptability")
+                yield Chart(
+                    "acceptability", title, partial(self._draw_curves, curve), under="Acceptability"
+                )
             title = "Expected value of perfect information (EVPI), by willingness to pay"
             yield Chart("evpi", title, partial(self._draw_evpi, curve), 3.4, under="EVPI by")
 

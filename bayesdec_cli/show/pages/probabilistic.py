@@ -230,7 +230,11 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         if len(part.evppi) > 1:
             height = 1.4 + 0.3 * min(len(part.evppi), MOST_BARS)
             yield Chart(
-                "evppi", "EVPPI: what learning a parameter first is worth", self._worth, height, under="Value of perfect"
+                "evppi",
+                "EVPPI: what learning a parameter first is worth",
+                self._worth,
+                height,
+                under="Value of perfect",
             )
         yield from self._studies.charts()
 

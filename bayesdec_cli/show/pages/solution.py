@@ -32,9 +32,9 @@ from bayesdec_cli.show.pages.increments import (
     effect_unit,
     figure_names,
     increment_blocks,
-    strategy_cells,
     increment_sheet,
     price,
+    strategy_cells,
 )
 from bayesdec_cli.show.pages.rules import ActionsPage, rule_blocks
 from bayesdec_cli.show.words import (

@@ -10,7 +10,15 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.policy.increments import Increment
 from bayesdec_cli.show.chart import BLUE, GREY, INK, MOST_BARS, ORANGE, Chart, Plot, label
 from bayesdec_cli.show.document import Block, Heading, Page, Sheet, Table, paragraph, sheet_of
-from bayesdec_cli.show.pages.increments import best_increment, figure_names, standing, effect_unit, icer_cell, meanings, price
+from bayesdec_cli.show.pages.increments import (
+    best_increment,
+    effect_unit,
+    figure_names,
+    icer_cell,
+    meanings,
+    price,
+    standing,
+)
 from bayesdec_cli.show.words import Cell, interval, number, rounded, with_unit
 
 SWITCH_MARK = {"color": "white", "markeredgecolor": INK, "zorder": 3}
@@ -91,7 +99,12 @@ class IncrementSweepsPage(Page[Sensitivity, Sensitivity]):
         part, base = self.part, self._base[self._option]
         header, swept = ["parameter", "base", "range", "at low", "at high"], self._widest(True)
         rows: list[list[Cell]] = [
-            [name, *base_and_range(one), icer_cell(self._own(one.low)), icer_cell(self._own(one.high))]
+            [
+                name,
+                *base_and_range(one),
+                icer_cell(self._own(one.low)),
+                icer_cell(self._own(one.high)),
+            ]
             for name, one in swept.items()
         ]
         yield Heading(f"Tornado of the ICER: {self._pair}, one parameter at a time")
