@@ -14,7 +14,7 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, constant, require_condition
 from bayesdec_cli.formats.header import UTILITY_KEY, read_utility
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, list_of, map_of
-from bayesdec_cli.formats.yaml_nodes import YamlNode, implied, listed, read_named
+from bayesdec_cli.formats.yaml_nodes import YamlNode, listed, read_named
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Estimation, Test
 from bayesdec_cli.model.parameters import Parameters
 
@@ -132,15 +132,14 @@ def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimati
     form = _FORMS.get(written.lower().replace("_", "-").replace(" ", "-").removesuffix("-error"))
     if form == "zero-one":
         return Estimation(of, form, None, node)
-    inner = scope.including(ESTIMATE)
     if form:
         error = call("-", ESTIMATE, of.term)
         term = call("^", error, 2.0) if form == "squared" else call("abs", error)
-        return Estimation(of, form, inner.compile(term, implied(written, node)), node)
+        return Estimation(of, form, Expression(term, written, node), node)
     hint = "write squared, absolute, zero-one, or an expression such as abs(estimate - theta)"
     if written.replace("-", "").isalpha() and ESTIMATE not in written.lower():
         raise ProblemError(f"unknown loss '{written}'", fields["loss"], hint)
-    loss = inner.expression(fields["loss"])
+    loss = scope.including(ESTIMATE).expression(fields["loss"])
     if ESTIMATE not in loss.names:
         raise ProblemError("the loss does not name 'estimate'", fields["loss"], hint)
     return Estimation(of, None, loss, node)
