@@ -8,12 +8,13 @@ of a batch, follows a given policy, or finds the best one for all the cases toge
 E[u(informed total - b)] = E[u(uninformed total)] (Howard, 1966).
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import listing
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, GeneralUtility
 
@@ -166,6 +167,11 @@ class Chooser:
 def unasked(count: int) -> str:
     """The remark where there are more chance nodes than `MOST_UNASKED`."""
     return f"Of {count:,} chance nodes, --evpi NAME prices knowing any one."
+
+
+def own_points(names: Sequence[str], error: float) -> str:
+    """The remark where information on several nodes is not priced on the value's own points."""
+    return f"Knowing {listing(names)} is priced on points of its own, to about {error:.2g}."
 
 
 def buying_price(

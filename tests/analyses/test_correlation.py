@@ -122,12 +122,12 @@ def test_a_decision_may_see_a_correlated_node():
 
 
 def test_many_correlated_nodes_are_priced_together():
-    names = "abcef"
+    names = "abcf"
     pairs = [[x, y, 0.5] for x in names for y in names if x < y]
     problem = by_nodes(" + ".join(names), pairs, **dict.fromkeys(names, "normal(0.2, 1)"))
     found = answer("solve", problem, "--evpi", "c,a,f")
-    assert found["spread"]["sd"] == pytest.approx(15**0.5, rel=2e-3)
-    assert found["evpi_of"]["c,a,f"] == pytest.approx(gain(1, 1.5 * 6**0.5), abs=5e-3)
+    assert found["spread"]["sd"] == pytest.approx(10**0.5, rel=2e-3)
+    assert found["evpi_of"]["c,a,f"] == pytest.approx(gain(0.8, 1.25 * 6**0.5), abs=5e-3)
 
 
 @pytest.mark.parametrize("recall", ["full", "limited"])

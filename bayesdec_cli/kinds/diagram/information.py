@@ -20,7 +20,7 @@ from bayesdec_cli.kinds.diagram.limited_memory import least_score
 from bayesdec_cli.kinds.diagram.model import Diagram, lattice_groups
 from bayesdec_cli.kinds.diagram.totals import scored
 from bayesdec_cli.policy.attitude import Attitude
-from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, unasked
+from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, own_points, unasked
 from bayesdec_cli.policy.continuous import integration
 from bayesdec_cli.policy.continuous.discretise import Mesh
 from bayesdec_cli.policy.model import Given, Request
@@ -98,8 +98,7 @@ def _price(
     elif lattice:
         seeing, error = _seeing(written, given, deciding, variables)
         if error:
-            names = listing(node.name for node in nodes)
-            say(f"Knowing {names} is priced on points of its own, to about {error:.2g}.")
+            say(own_points([node.name for node in nodes], error))
 
     def informed(attitude: Attitude) -> Array:
         if seeing:
@@ -116,13 +115,10 @@ def _price(
 def _lattice_for(
     written: Diagram, given: Given, situation: Situation, variables: Sequence[int]
 ) -> Mesh | None:
-    """The lattice that has some of `variables`, or one that could where their grid is coarse.
-
-    A few points may give a smooth value exactly, but not the kink that a better choice adds.
-    """
+    """The lattice that has some of `variables`, or one that could where their grid is coarse."""
     if not (mesh := situation.mesh) or set(variables).isdisjoint(chain(*lattice_groups(written))):
         return None
-    if mesh.joint or mesh.count >= integration.CONVINCING:
+    if not mesh.coarse:
         return mesh if mesh.joint else None
     lattice = integrand_of(written, given, batches=False).lattice
     return replace(lattice, count=integration.ONE_CASE.lattice.least_points)

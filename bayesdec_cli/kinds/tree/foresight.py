@@ -31,6 +31,8 @@ SAME = 1e-9
 _CELLS = 2**22
 # The most points of the continuous events together, and of one alone.
 _MOST_POINTS, _MOST_ALONE = 2**16, 2**9
+# The points that are kept for no unknown continuous node on a path, for one, and for more.
+_KEPT = (1, 2**6, 2**9)
 # The error is judged by how far the price moves on this many times fewer cells.
 _FEWER = 4
 
@@ -121,11 +123,9 @@ class _Foresight:
             [d for d in path if d.drawn and d.drawn.name not in self._continuous] for path in paths
         )
         self._axes = max(map(len, unknown), default=0)
-        # A power of two, as a lattice needs.
-        share = 2 ** (cells.bit_length() // 2 + 1) if self._axes else cells * _MOST_POINTS // _CELLS
-        self._points = (
-            min(share, _MOST_ALONE * cells // _CELLS) if len(self._continuous) == 1 else share
-        )
+        # Powers of two, as a lattice needs.
+        most = _MOST_ALONE if len(self._continuous) == 1 else _MOST_POINTS
+        self._points = min(most * cells // _CELLS, cells // _KEPT[min(self._axes, 2)])
 
     def price(self) -> float | None:
         cases, due = _Cases(np.ones(1), {}, {}), list(self._events)

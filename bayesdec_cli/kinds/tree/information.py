@@ -8,7 +8,7 @@ them and all have the same outcomes and probabilities; otherwise the name has no
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
 from dataclasses import replace
 
@@ -17,17 +17,21 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, Source, listing
 from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.kinds.tree.foresight import SAME, Foreseen, bought, price_together
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.kinds.tree.policy import TreePolicy
-from bayesdec_cli.policy.attitude import Attitude
-from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, Decision, buying_price, unasked
-from bayesdec_cli.policy.staged import SCORE, SIZE, Channels, Rollback, Stage, rollback
+from bayesdec_cli.policy.choice import (
+    MOST_UNASKED,
+    Chooser,
+    own_points,
+    unasked,
+)
+from bayesdec_cli.policy.staged import rollback
 
 # Foreseeing one continuous node among others takes coarser points, to stay within these cells.
 _CELLS = 2_000_000
-# Probabilities or points that agree to this many digits are the same, but for rounding.
+# Probabilities that agree to this many digits are the same, but for rounding.
 _DIGITS = 9
-_SAME = 10.0**-_DIGITS
 
 
 def evpi_of(policy: TreePolicy, asked: Sequence[str]) -> tuple[dict[str, float | None], list[str]]:
@@ -42,21 +46,32 @@ def evpi_of(policy: TreePolicy, asked: Sequence[str]) -> tuple[dict[str, float |
         if node.kind in ("chance", "continuous") and (name := folded(node.name)) not in known:
             events[spelt.setdefault(name, node.name)].append(at)
     names = Names("chance node", sorted(events, key=lambda name: _line(policy, events[name])))
-    wanted = [names.spelling(name, Place(Source("--evpi"))) for name in asked] or names.all
-    if not asked and len(wanted) > MOST_UNASKED:
-        return {}, [unasked(len(wanted))]
+    groups = [names.several(text, Place(Source("--evpi"))) for text in asked]
+    if not asked and len(names) > MOST_UNASKED:
+        return {}, [unasked(len(names))]
+    wanted = {",".join(group): group for group in groups or [[name] for name in names]}
     if not policy.vertices[policy.graph.top].decides:
         return dict.fromkeys(wanted, 0.0), []
-    repeated = _repeated(policy, ahead, {name: events[name] for name in wanted})
-    found = {name: None if name in repeated else _price(policy, events[name]) for name in wanted}
+    repeated = _repeated(policy, ahead, {n: events[n] for group in wanted.values() for n in group})
+    found: dict[str, float | None] = dict.fromkeys(wanted)
     remarks = []
-    for name in [name for name in wanted if found[name] is not None and len(events) > 1]:
-        if informed := _informed_elsewhere(policy, ahead, events, name):
-            found[name] = None
+    for label, group in wanted.items():
+        if not repeated.isdisjoint(group):
+            continue
+        price, error = _price(policy, ahead, [events[name] for name in group])
+        others = group if price is not None and len(events) > len(group) else ()
+        told = (
+            other for name in others for other in _informed_elsewhere(policy, ahead, events, name)
+        )
+        if informed := [other for other in dict.fromkeys(told) if other not in group]:
             remarks.append(
-                f"Knowing {name} is not priced: it may tell about {listing(informed)} on paths "
-                "that do not pass through it, and a tree does not say how. A diagram can."
+                f"Knowing {listing(group)} is not priced: it may tell about {listing(informed)} on "
+                "paths that do not pass through it, and a tree does not say how. A diagram can."
             )
+            continue
+        found[label] = price
+        if error and len(group) > 1:
+            remarks.append(own_points(group, error))
     return found, remarks
 
 
@@ -121,11 +136,17 @@ def _repeated(policy: TreePolicy, ahead: list[int], events: dict[str, list[int]]
     return {name for bit, name in enumerate(events) if twice >> bit & 1}
 
 
-def _price(policy: TreePolicy, event: list[int]) -> float | None:
-    kinds = {policy.vertices[at].node.kind for at in event}
-    if len(kinds) > 1:
-        return None
-    return _continuous(policy, event) if "continuous" in kinds else _listed(policy, event)
+def _price(
+    policy: TreePolicy, ahead: list[int], events: list[list[int]]
+) -> tuple[float | None, float]:
+    """With its error, where it has points of its own."""
+    kinds = {policy.vertices[at].node.kind for event in events for at in event}
+    if len(events) == 1 and kinds == {"chance"}:
+        return _listed(policy, events[0]), 0.0
+    mesh = policy.bound.mesh
+    if len(events) == 1 and kinds == {"continuous"} and not (mesh and mesh.coarse):
+        return _continuous(policy, events[0]), 0.0
+    return price_together(policy, ahead, events) or (None, 0.0)
 
 
 def _listed(policy: TreePolicy, event: list[int]) -> float | None:
@@ -147,7 +168,7 @@ def _listed(policy: TreePolicy, event: list[int]) -> float | None:
         here = bound.numbers(layers[index]).p[branches][:, rows].reshape(len(labels), -1)
         if p is None:
             p, outcomes = here[:, :1], sorted(map(folded, labels))
-        if outcomes != sorted(map(folded, labels)) or (np.abs(here - p) > _SAME * p).any():
+        if outcomes != sorted(map(folded, labels)) or (np.abs(here - p) > SAME * p).any():
             return None
         if index not in foreseen:
             shape = (*layers[index].p.shape[1:-1], len(labels))
@@ -155,50 +176,13 @@ def _listed(policy: TreePolicy, event: list[int]) -> float | None:
         foreseen[index][rows] = branches
     if p is None:
         return 0.0
-    graph = _Foreseen(policy.graph, foreseen)
+    graph = Foreseen(policy.graph, foreseen)
     changed = set(foreseen)
     for t in graph.order:
         if not policy.attitude.additive or changed.intersection(graph.successors(t)):
             changed.add(t)
     known = {t: one.value for t, one in policy.rollback.stages.items() if t not in changed}
-    return _bought(policy, p, lambda attitude: rollback(graph, attitude, Chooser(foreseen), known))
-
-
-class _Foreseen:
-    """A tree in which some chance nodes take a known branch in each case.
-
-    Their layers become decisions whose `choices` [row, *axes, case] are imposed. The options are
-    the branches, and then the gamble itself, for the layer's other rows.
-    """
-
-    def __init__(self, graph: TreeGraph, choices: Mapping[Hashable, Array]) -> None:
-        self.graph, self.choices = graph, choices
-        self.start, self.order = graph.start, graph.order
-
-    def successors(self, t: int) -> list[int]:
-        return self.graph.successors(t)
-
-    def stage(self, t: int, attitude: Attitude, chooser: Chooser) -> list[Stage]:
-        (stage,) = self.graph.stage(t, attitude, chooser)
-        (full,) = stage.branches
-        branches = full._replace(own={SCORE: full.own[SCORE]})
-        if t not in self.choices:
-            return [stage._replace(branches=[branches])]
-
-        def pose(options: Channels) -> Decision:
-            return Decision(t, options[SCORE], None, None, attitude)
-
-        return [Stage(stage.size, [branches._replace(p=None), branches], pose)]
-
-
-def _bought(policy: TreePolicy, p: Array, fold: Callable[[Attitude], Rollback]) -> float:
-    """The price of learning which case holds, where the cases have probabilities `p` [case, 1]."""
-
-    def informed(attitude: Attitude) -> Array:
-        return attitude.mean(p, np.broadcast_to(fold(attitude).value()[:, None], p.shape))
-
-    now = policy.rollback
-    return buying_price(policy.attitude, now.value(), informed, now.value(SIZE))
+    return bought(policy, p, lambda attitude: rollback(graph, attitude, Chooser(foreseen), known))
 
 
 def _continuous(policy: TreePolicy, event: list[int]) -> float | None:
@@ -220,11 +204,9 @@ def _continuous(policy: TreePolicy, event: list[int]) -> float | None:
     points, p = (array.reshape(len(array), -1)[:, :1] for array in grids[0][:2])
     for grid in grids:
         for own, first in ((grid.points, points), (grid.p, p)):
-            if len(own) != len(first) or not np.allclose(
-                own.reshape(len(own), -1), first, _SAME, 0
-            ):
+            if len(own) != len(first) or not np.allclose(own.reshape(len(own), -1), first, SAME, 0):
                 return None
     if any(policy.positions[at][0] in policy.bound.conditioned for at in event):
         return None
     graph = TreeGraph(tree, given, Chooser(), None, mesh, {name: points.ravel()})
-    return _bought(policy, p, lambda attitude: rollback(graph, copy(attitude), Chooser()))
+    return bought(policy, p, lambda attitude: rollback(graph, copy(attitude), Chooser()))

@@ -35,6 +35,8 @@ from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
 
 # How far out points may go, in normal scores. Beyond the last, a tail is too small for a float.
 REACHES = (7.0, 12.0, 20.0, 30.0, 36.0)
+# With fewer points a node than this, agreement may mean only that all of them missed something.
+CONVINCING = 64
 # Up to this many points, Gauss and Hermite's rule is the better one.
 _GAUSS = 16
 # Steps of the score widen beyond about this many standard deviations.
@@ -117,6 +119,11 @@ class Mesh:
     def grid_count(self) -> int:
         """The points of a node that is not on the lattice."""
         return max(isqrt(self.count), 2 * _GAUSS) if self.joint and not self.probes else self.count
+
+    @property
+    def coarse(self) -> bool:
+        """A few points may give a smooth value exactly, but not the kink that information adds."""
+        return not self.joint and self.count < CONVINCING
 
     def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
         """For one node that is not on the lattice, whose own `points` come first."""

@@ -34,12 +34,10 @@ from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
 from bayesdec_cli.policy.choice import Chooser, Policy
 from bayesdec_cli.policy.continuous.accuracy import Accuracy, Discretisation
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
-from bayesdec_cli.policy.continuous.discretise import REACHES, Grid, Mesh
+from bayesdec_cli.policy.continuous.discretise import CONVINCING, REACHES, Grid, Mesh
 from bayesdec_cli.policy.continuous.qmc import importance_mesh
 from bayesdec_cli.policy.model import CannotHappen, Evaluation, even_parts
 
-# With fewer points a node than this, agreement may mean only that all of them missed something.
-CONVINCING = 64
 # Where more nodes than this meet, even two points each are too many for a grid.
 _MOST_ON_A_GRID = 12
 # An error above this share of the amounts has not settled.
