@@ -57,5 +57,7 @@ def _folded(branch: Branch, path: tuple[str, ...]) -> Iterator[Operation]:
     listed = not branch.more and (branch.kind == "decision" or len(chances) == len(branch.children))
     values = {child.label: child.value for child in branch.children if listed}
     choice = next((child.label for child in branch.children if child.chosen), None)
-    line = Line(" > ".join(path), values, chances if listed and chances else None, choice, branch.value)
+    line = Line(
+        " > ".join(path), values, chances if listed and chances else None, choice, branch.value
+    )
     yield Operation(branch.kind, branch.name, [line])

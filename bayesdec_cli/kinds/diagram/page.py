@@ -13,6 +13,7 @@ from bayesdec_cli.show.document import Block, Page, Paragraph
 from bayesdec_cli.show.layered_graph import GraphLayout, layered
 from bayesdec_cli.show.pages import solution
 from bayesdec_cli.show.pages.breakdown import BreakdownPage
+from bayesdec_cli.show.pages.working import OperationsPage
 from bayesdec_cli.show.words import amount, number
 
 _MOST_NODES = 60
@@ -126,4 +127,4 @@ class BinningPage(Page[BinnedTotal, Result]):
         )
 
 
-PAGES = (*solution.PAGES, BreakdownPage, StructurePage, RecallPage, BinningPage)
+PAGES = (*solution.PAGES, BreakdownPage, StructurePage, RecallPage, BinningPage, OperationsPage)

@@ -143,6 +143,10 @@ def _described(
             frontier = _frontier(situation, optimum.cells, request.rows)
             outcomes, given = optimum.options.outcomes, bool(request.given)
             parts.insert(0, frontier.with_increments(problem, names, outcomes, given))
+    if request.explain and request.follow is None:
+        from bayesdec_cli.kinds.diagram.working import working
+
+        parts.append(working(optimum, attitude, request.rows))
     return assemble(
         problem,
         request,

@@ -12,9 +12,17 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.kinds.diagram.elimination import Elimination, OptimalPolicy, as_options
-from bayesdec_cli.kinds.diagram.factors import Factor, Network, Scope, split, stretched, summed, union
+from bayesdec_cli.kinds.diagram.factors import (
+    Factor,
+    Network,
+    Scope,
+    split,
+    stretched,
+    summed,
+    union,
+)
 from bayesdec_cli.policy.attitude import Attitude
-from bayesdec_cli.policy.choice import Chooser, first_best
+from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.working import Line, Operation, Operations
 
 # A step with more cells than this is only named.
@@ -35,7 +43,13 @@ def working(optimum: OptimalPolicy, attitude: Attitude, rows: int | None) -> Ope
     values = steps.amounts(as_options(scores).array[:, 0])
     choice = int(optimum.choice.item()) if opening else 0
     names = steps.states(opening[0]) if opening else []
-    line = Line("", dict(zip(names, values, strict=False)), None, names[choice] if names else None, values[choice])
+    line = Line(
+        "",
+        dict(zip(names, values, strict=False)),
+        None,
+        names[choice] if names else None,
+        values[choice],
+    )
     remark = "All the amounts are now added up."
     if limited:
         remark += " Recall is limited, so the policy was found by search, and these steps value it."
@@ -53,13 +67,16 @@ class _Recorded(Elimination):
 
     def name(self, *variables: int) -> str | None:
         nodes = self.network.problem.nodes
-        return listing(nodes[v].name if v < len(nodes) else "the total so far" for v in variables) or None
+        return (
+            listing(nodes[v].name if v < len(nodes) else "the total so far" for v in variables)
+            or None
+        )
 
     def states(self, variable: int) -> Sequence[str]:
         problem = self.network.problem
         if variable in self.network.totals:
             return [f"{problem.sign * x + 0.0:.6g}" for x in self.network.totals[variable][:, 0]]
-        return (problem.nodes[variable].states or ()) and list(problem.nodes[variable].states or ())
+        return list(problem.nodes[variable].states or ())
 
     def amounts(self, scores: Array) -> list[float]:
         return self.attitude.amounts(scores, self.network.problem.sign)
@@ -75,19 +92,31 @@ class _Recorded(Elimination):
 
             def line(at: tuple[int, ...]) -> Line:
                 terms = joint[:, *at].tolist()
-                return Line("", dict(zip(self.states(variable), terms, strict=False)), None, None, sum(terms))
+                return Line(
+                    "",
+                    dict(zip(self.states(variable), terms, strict=False)),
+                    None,
+                    None,
+                    sum(terms),
+                )
 
             return line
 
         def mean(axes: Scope) -> Callable[[tuple[int, ...]], Line | None]:
             shape = self.network.shape(axes)
-            p, scores = (stretched(x, shape) for x in (conditional.over(axes), summed(losses, axes).array))
+            p, scores = (
+                stretched(x, shape) for x in (conditional.over(axes), summed(losses, axes).array)
+            )
 
             def line(at: tuple[int, ...]) -> Line | None:
                 if not len(seen := p[:, *at, 0].nonzero()[0]):
                     return None
                 weights, own, names = p[seen, *at], scores[seen, *at], self.states(variable)
-                values = dict(zip([names[x] for x in seen], self.amounts(own[:, 0]), strict=True)) if names else {}
+                values = (
+                    dict(zip([names[x] for x in seen], self.amounts(own[:, 0]), strict=True))
+                    if names
+                    else {}
+                )
                 (value,) = self.amounts(self.attitude.mean(weights, own))
                 return Line("", values, weights[:, 0].tolist() if values else None, None, value)
 
@@ -98,10 +127,21 @@ class _Recorded(Elimination):
             remark = f"The joint probabilities add up to those of {self.name(*others)}."
             if self.network.known:
                 remark = f"The weights add up to those of {self.name(*others)}, in proportion."
-            self._note(Operation("marginal", self.name(variable), [], 0, remark), variable, inside, marginal)
+            self._note(
+                Operation("marginal", self.name(variable), [], 0, remark),
+                variable,
+                inside,
+                marginal,
+            )
         if losses:
-            remark = f"Its probabilities given {self.name(*others)} are by Bayes' rule." if others else None
-            self._note(Operation("chance", self.name(variable), [], 0, remark), variable, scope, mean)
+            remark = (
+                f"Its probabilities given {self.name(*others)} are by Bayes' rule."
+                if others
+                else None
+            )
+            self._note(
+                Operation("chance", self.name(variable), [], 0, remark), variable, scope, mean
+            )
 
     def _choose(self, decision: int, chooser: Chooser, seen: Sequence[int]) -> None:
         losses = list(self._pool.having[decision])
@@ -109,13 +149,24 @@ class _Recorded(Elimination):
         choice: Factor = self.removals.pop().factor
 
         def best(axes: Scope) -> Callable[[tuple[int, ...]], Line | None]:
-            scores, names = stretched(summed(losses, axes).array, self.network.shape(axes)), self.states(decision)
+            scores, names = (
+                stretched(summed(losses, axes).array, self.network.shape(axes)),
+                self.states(decision),
+            )
+
+            made = stretched(choice.over(axes[1:]), self.network.shape(axes[1:]))
 
             def line(at: tuple[int, ...]) -> Line | None:
                 (offered,) = np.isfinite(scores[:, *at, 0]).nonzero()
-                if (taken := int(choice.array[*at, 0])) not in offered:
+                if (taken := int(made[*at, 0])) not in offered:
                     return None
-                values = dict(zip([names[x] for x in offered], self.amounts(scores[offered, *at, 0]), strict=True))
+                values = dict(
+                    zip(
+                        [names[x] for x in offered],
+                        self.amounts(scores[offered, *at, 0]),
+                        strict=True,
+                    )
+                )
                 return Line("", values, None, names[taken], values[names[taken]])
 
             return line
@@ -129,7 +180,7 @@ class _Recorded(Elimination):
         scope: Scope,
         lines: Callable[[Scope], Callable[[tuple[int, ...]], Line | None]],
     ) -> None:
-        """`lines` gives, for the axes of the step, what writes the line of each state of `scope`."""
+        """For the step's axes, `lines` gives what writes the line of each state of `scope`."""
         scope, shape = scope[::-1], self.network.shape(scope[::-1])
 
         def write() -> None:

@@ -6,7 +6,14 @@ from functools import cached_property
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.policy.working import Line, Operation, Operations
 from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Table, page_of, paragraph
-from bayesdec_cli.show.words import capital, counted, measure, measured, number, probability, rounded
+from bayesdec_cli.show.words import (
+    counted,
+    measure,
+    measured,
+    number,
+    probability,
+    rounded,
+)
 from bayesdec_cli.show.working import best_of, bracketed, weighted_sum
 
 _VERBS = {"chance": "Average out", "marginal": "Sum out", "decision": "Decide", "total": "Add up"}
@@ -35,7 +42,9 @@ class OperationsPage(Page[Operations, Solution]):
         ]
         yield Table(["after", "node", "working"], rows)
         if not all(line.values for operation in self.part.working for line in operation.lines):
-            yield Paragraph("Some branches are too many, or too deep, to list. --given starts there.")
+            yield Paragraph(
+                "Some branches are too many, or too deep, to list. --given starts there."
+            )
 
     def _step_by_step(self) -> Iterator[Block]:
         yield Heading("Working: the nodes go one at a time, from the last to be known")
@@ -47,7 +56,9 @@ class OperationsPage(Page[Operations, Solution]):
                 yield Table(["when", "working"], rows).without_empty()
             if operation.more:
                 more = "; --rows shows more" if rows else ", too many to show"
-                yield Paragraph(f"It has {counted(operation.more, 'more row' if rows else 'row')}{more}.")
+                yield Paragraph(
+                    f"It has {counted(operation.more, 'more row' if rows else 'row')}{more}."
+                )
 
     def _sum(self, operation: Operation, line: Line) -> str:
         if operation.kind == "marginal":
