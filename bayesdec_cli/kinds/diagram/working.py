@@ -5,13 +5,12 @@ and the last step adds them all.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import islice
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.kinds.diagram.elimination import Elimination, OptimalPolicy, as_options
+from bayesdec_cli.kinds.diagram.elimination import Elimination, OptimalPolicy, as_options, possible
 from bayesdec_cli.kinds.diagram.factors import (
     Factor,
     Network,
@@ -27,7 +26,7 @@ from bayesdec_cli.policy.working import Line, Operation, Operations
 
 # A step with more cells than this is only named.
 _MOST_CELLS = 100_000
-_MOST_STEPS = 1_000
+_MOST_STEPS = 200
 
 
 def working(optimum: OptimalPolicy, attitude: Attitude, rows: int | None) -> Operations:
@@ -181,7 +180,7 @@ class _Recorded(Elimination):
         lines: Callable[[Scope], Callable[[tuple[int, ...]], Line | None]],
     ) -> None:
         """For the step's axes, `lines` gives what writes the line of each state of `scope`."""
-        scope, shape = scope[::-1], self.network.shape(scope[::-1])
+        scope = scope[::-1]
 
         def write() -> None:
             self.found.append(operation)
@@ -190,8 +189,9 @@ class _Recorded(Elimination):
             if not (small and all(labels) and len(self.found) <= _MOST_STEPS):
                 return
             line_at = lines((variable, *scope))
-            for at in islice(np.ndindex(shape), self._rows):
-                operation.more -= 1
+            occur = np.argwhere(possible(self.network, scope)[..., 0]).tolist() if scope else [[]]
+            operation.more = len(occur[self._rows or len(occur) :])
+            for at in map(tuple, occur[: self._rows]):
                 if line := line_at(at):
                     known = zip(scope, labels, at, strict=True)
                     line.when = ", ".join(f"{self.name(v)} = {names[x]}" for v, names, x in known)
