@@ -86,7 +86,7 @@ class Schedule:
         self._read_length(horizon)
         self.clocks = self._clocks()
         self._fixed: dict[str, Value] = {}
-        self._terms: dict[Expression, Term] = {}
+        self._residues: dict[Expression, Expression] = {}
         self._hoist_all()
         self.depth = self._depth()
         self._size()
@@ -149,6 +149,7 @@ class Schedule:
         return {at: clock for at, clock in clocks.items() if clock in used}
 
     def _hoist_all(self) -> None:
+        """Evaluate the `_fixed` parts of every formula, which leaves its residue in the cycle."""
         self._stays = self._along([1, *range(1, self.last + 2)], 0)
         if self.clocks:
             CELLS.check(len(self._stays) * prod(self.shape_of(self.cohort.numbers)), self.place)
@@ -168,10 +169,10 @@ class Schedule:
             return term
 
         for number in self.cohort.numbers:
-            if isinstance(number, Expression) and number not in self._terms:
+            if isinstance(number, Expression) and number not in self._residues:
                 if not number.names <= values.keys():
                     number(values)
-                self._terms[number] = hoisted(number.term)
+                self._residues[number] = Expression(hoisted(number.term), number.text, number.place)
 
     def _depth(self) -> int:
         if self._by_stay & self._timed:
@@ -248,14 +249,9 @@ class Schedule:
         """In the present block; it need not be finite. One that is not timed holds in all."""
         if not isinstance(number, Expression):
             return number or 0.0
-        term = self._terms[number]
-        if not self.timed(number):
-            return (
-                term
-                if isinstance(term, float)
-                else self._cut(self._fixed[str(term)], self.depth + 1)
-            )
-        return value_of(term, self._now)
+        if self._timed.isdisjoint(number.names):
+            return self._cut(self._residues[number].unchecked(self._fixed), self.depth + 1)
+        return self._residues[number].unchecked(self._now)
 
     def _cut(self, value: Value, places: int) -> Value:
         return np.asarray(value)[:places] if np.ndim(value) == self.ndim + 2 else value
@@ -271,7 +267,7 @@ class Schedule:
     def at_points(self, number: Number | None) -> Array:
         """[point, ...], as for `points`. One that is not finite is an error."""
         if isinstance(number, Expression):
-            value = value_of(self._terms[number], {**self.points, **self._fixed})
+            value = self._residues[number].unchecked({**self.points, **self._fixed})
             if not np.isfinite(value).all():
                 number(self.points)
         else:
