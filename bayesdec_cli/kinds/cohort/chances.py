@@ -6,6 +6,7 @@ noted, and becomes an error once the cohort is known to have been there.
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from operator import attrgetter
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from bayesdec_cli.core.probabilities import NOISE, ROUNDED, ProbabilityRow
 from bayesdec_cli.kinds.cohort.model import State
 from bayesdec_cli.kinds.cohort.schedule import Failure, Schedule
 from bayesdec_cli.kinds.cohort.transitions import INSTANT
+
+_ONE = np.ones(1)
 
 
 class Chances:
@@ -78,11 +81,12 @@ class Chances:
         schedule = self._schedule
         cells = [schedule.value(cell) for cell in row.cells]
         if None in row.cells:
-            # The usual case needs no copy of the cells, and the smallest are taken off first.
-            rest = reduce(np.subtract, sorted(cells, key=np.size), np.ones(()))
-            whole = [rest if cell is None else x for cell, x in zip(row.cells, cells, strict=True)]
-            if all(np.min(x) >= 0 for x in whole):
-                return whole, None
+            # The usual case needs no copy of the cells. The smallest arrays are taken off first.
+            given = sorted(map(np.asarray, cells), key=attrgetter("size"))
+            rest = reduce(np.subtract, given, _ONE)
+            if all(x.min() >= 0 for x in [*given, rest]):
+                cells[row.cells.index(None)] = rest
+                return cells, None
         p = stack(cells)
         # A row that is wrong in every cycle is a slip, whether or not anyone gets there.
         level = not (schedule.timed(*row.cells) or schedule.by_stay(*row.cells))

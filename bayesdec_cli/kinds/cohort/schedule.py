@@ -150,7 +150,7 @@ class Schedule:
 
     def _hoist_all(self) -> None:
         """Evaluate the `_fixed` parts of every formula, which leaves its residue in the cycle."""
-        self._stays = self._along([1, *range(1, self.last + 2)], 0)
+        self._stays = self._along([1, *range(1, self.last + 2 if self.clocks else 1)], 0)
         if self.clocks:
             CELLS.check(len(self._stays) * prod(self.shape_of(self.cohort.numbers)), self.place)
         values = self._at(1.0, self._stays) if self.clocks else self.first
@@ -191,9 +191,11 @@ class Schedule:
         moves = len(cohort.moves) or len(cohort.states)
         clocked = sum(move.source in self.clocks for move in cohort.moves)
         self.most = min(CYCLES.most, STEPS.most // moves)
-        if self.depth > self.last:
+        if self.depth > self.last and clocked:
             self.most = min(self.most, isqrt(STAYS.most // clocked) - 1)
-        if cohort.cycles is not None:
+        if cohort.cycles is None and not self.clocks:
+            self.last = self.longest = self.most
+        elif cohort.cycles is not None:
             STEPS.check(moves * self.last, self.place, "take longer cycles")
             hint = "take longer cycles, or let the numbers level off, as in min(stay, 60)"
             STAYS.check(clocked * self.last * self.depth, self.place, hint)
@@ -249,12 +251,14 @@ class Schedule:
         """In the present block; it need not be finite. One that is not timed holds in all."""
         if not isinstance(number, Expression):
             return number or 0.0
-        if self._timed.isdisjoint(number.names):
-            return self._cut(self._residues[number].unchecked(self._fixed), self.depth + 1)
-        return self._residues[number].unchecked(self._now)
+        residue = self._residues[number]
+        if isinstance(residue.term, str) and residue.term in self._fixed:
+            return self._cut(self._fixed[residue.term], self.depth + 1)
+        return residue.unchecked(self._now)
 
     def _cut(self, value: Value, places: int) -> Value:
-        return np.asarray(value)[:places] if np.ndim(value) == self.ndim + 2 else value
+        by_stay = isinstance(value, np.ndarray) and value.ndim == self.ndim + 2
+        return np.asarray(value)[:places] if by_stay else value
 
     @property
     def points(self) -> Values:
