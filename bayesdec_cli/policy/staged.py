@@ -78,13 +78,15 @@ class Stage(NamedTuple):
 
     Where they are decisions, their options are those of all the `branches` in order, and `pose`
     makes the question for the chooser from the options' values. Otherwise they have one gamble.
-    If `brief`, only the nodes' own values and choices are kept.
+    If `brief`, only the nodes' own values and choices are kept. If `conditional`, an option with
+    an infinite score is not open.
     """
 
     size: int
     branches: Sequence[BranchSet]
     pose: Callable[[Channels], Decision] | None = None
     brief: bool = False
+    conditional: bool = False
 
 
 class StartNode(NamedTuple):
@@ -167,7 +169,9 @@ class Rollback(NamedTuple):
         """Scores at the start, as the certain equivalent losses of whole paths."""
         if self.attitude.additive:
             return scores + self.start.paid.get(SCORE, 0.0)
-        return self.attitude.certain(scores)
+        closed = np.isinf(scores)
+        found = self.attitude.certain(np.where(closed, scores.min(axis=0), scores))
+        return np.where(closed, np.inf, found)
 
     def evaluation(self, cases: int, log_evidence: Array | None, cells: int) -> Evaluation:
         """The answer for a batch of `cases`, with every array at its full length."""
@@ -243,7 +247,8 @@ def _fold(
             found = {name: mean[None] for name, mean in _mean(branches, found, attitude).items()}
         parts.append(found)
     options = {name: _stacked(stage, [part[name] for part in parts]) for name in parts[0]}
-    choice = chooser.decide(stage.pose(options)).astype(np.intp, copy=False)
+    decide = chooser.among_open if stage.conditional else chooser.decide
+    choice = decide(stage.pose(options)).astype(np.intp, copy=False)
     value = {name: pick(choice, channel) for name, channel in options.items()}
     if stage.brief:
         # Such stages have millions of choices between them, so they are kept small.

@@ -22,8 +22,8 @@ from bayesdec_cli.core.errors import LARGEST, Faults, ProblemError
 from bayesdec_cli.core.expression import Expression, evaluate, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.graph import BranchNumbers, Context, Graph, Index, Layer, Vertex
-from bayesdec_cli.kinds.tree.model import Tree
-from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
+from bayesdec_cli.kinds.tree.model import DISCOUNT_SO_FAR, Tree
+from bayesdec_cli.model.parts import UNDISCOUNTED, is_discounted, is_part
 from bayesdec_cli.model.problem import OUTLAY, expressions_in
 from bayesdec_cli.policy.choice import Chooser, Numbers
 from bayesdec_cli.policy.staged import check_cells, common_shape, widened
@@ -360,6 +360,11 @@ class BoundTree(PathValues):
             return self.numbers(layer).p
         return self._probabilities(layer)
 
+    def offered(self, layer: Layer) -> Array:
+        """1 for each option that is open, whatever is given."""
+        known = self._numbers.get(layer.index)
+        return self._probabilities(layer) if known is None else known.p
+
     def _evaluate(self, layer: Layer) -> BranchNumbers:
         if layer.cohort:
             return self._cohort(layer)
@@ -422,7 +427,10 @@ class BoundTree(PathValues):
         values_in, ndim = self.in_cycles(vertex), vertex.context.depth + 1
         found = follow(vertex.node.cohort, values_in, ndim, not self.fixed, itemised, weights)
         self.cohort_cells = max(self.cohort_cells, found.cells)
-        return found
+        if (scale := self.values_in(vertex.context).get(DISCOUNT_SO_FAR)) is None:
+            return found
+        parts = {key: x * scale if is_discounted(key) else x for key, x in found.parts.items()}
+        return found._replace(outlay=found.outlay * scale, effect=found.effect * scale, parts=parts)
 
     def _cohort(self, layer: Layer) -> BranchNumbers:
         found = self.followed(layer.vertices[0], self.tree.itemised)
@@ -444,7 +452,7 @@ class BoundTree(PathValues):
                 cells[key].append((branch, rows, self._value(expression, context, ranks)))
         for key, some in cells.items():
             found[key] = _added(nothing, some)
-            if UNDISCOUNTED + key in found:
+            if UNDISCOUNTED + key in found.keys() - cells.keys():
                 found[UNDISCOUNTED + key] = found[key]
         return found
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
+from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.graph import Graph, Layer, Vertex
@@ -21,11 +22,11 @@ from bayesdec_cli.kinds.tree.model import Node, Tree
 from bayesdec_cli.policy.model import CannotHappen, Given, reading
 from bayesdec_cli.policy.staged import by_outcome, gather
 
-_ASKED = Place(Source("--given"))
+ASKED = Place(Source("--given"))
 # Likelihoods that differ by less than this share are the same, but for rounding.
 _SAME = 1e-9
 # An infinite density is cut to this, so that cases can still be weighed against each other.
-_DENSEST = 1e100
+DENSEST = 1e100
 
 
 class TreePosition(NamedTuple):
@@ -44,7 +45,7 @@ class TreePosition(NamedTuple):
 
 def locate(tree: Tree, graph: Graph, given: Given) -> TreePosition:
     """Walk from the root for as long as `given` tells the way."""
-    pending, pinned = _checked(tree, given)
+    pending, pinned = checked(tree, given)
     leads = cache(partial(_leads, graph))
     path, remarks = [], []
     at = graph.root
@@ -55,15 +56,12 @@ def locate(tree: Tree, graph: Graph, given: Given) -> TreePosition:
             branch = 0
         elif told and node.kind in ("decision", "chance"):
             pending.remove(told)
-            branch = _labels(node).index(told[1], _ASKED)
+            branch = labels_of(node).index(told[1], ASKED)
         elif (
             implied := _implied(graph.vertices[at], map(leads, [*dict(pending), *pinned]))
         ) is not None:
             branch = implied
-            label = node.branches[branch].label
-            remarks.append(
-                f"What is given can only follow {node.name} = {label}, so that is taken."
-            )
+            remarks.append(implied_remark(node, branch))
         else:
             break
         path.append((at, branch))
@@ -73,34 +71,44 @@ def locate(tree: Tree, graph: Graph, given: Given) -> TreePosition:
         ahead = {folded(graph.vertices[v].node.name) for v in graph.below(at)}
         for name, _ in pending:
             if folded(name) not in ahead:
-                raise ProblemError(
-                    f"'{name}' does not come up after the rest that is given", _ASKED
-                )
+                raise ProblemError(f"'{name}' does not come up after the rest that is given", ASKED)
         if len(known) < len(pending):
             hint = "a name may repeat only along a path that is given from the root"
-            raise ProblemError("a name is given twice", _ASKED, hint)
+            raise ProblemError("a name is given twice", ASKED, hint)
     return TreePosition(path, at, known, pinned, remarks)
 
 
-def _labels(node: Node) -> Names:
+def implied_remark(node: Node, branch: int) -> str:
+    label = node.branches[branch].label
+    return f"What is given can only follow {node.name} = {label}, so that is taken."
+
+
+def impossible(node: Node, branch: int, label: str) -> CannotHappen:
+    why = "is impossible: its probability is 0"
+    if node.conditions and isinstance(when := node.conditions[branch], Expression):
+        why = f"is not open: '{when.text}' does not hold there"
+    return CannotHappen(f"{node.name} = {label} {why}", ASKED)
+
+
+def labels_of(node: Node) -> Names:
     what = "option" if node.kind == "decision" else "outcome"
     return Names(what, [branch.label for branch in node.branches])
 
 
-def _checked(tree: Tree, given: Given) -> tuple[list[tuple[str, str]], dict[str, float]]:
+def checked(tree: Tree, given: Given) -> tuple[list[tuple[str, str]], dict[str, float]]:
     if not given:
         return [], {}
     nodes = [node for node in tree.nodes if node.kind in ("decision", "chance", "continuous")]
     names = Names("decision or chance node", dict.fromkeys(node.name for node in nodes))
     pending, pinned = [], {}
     for typed, outcome in given:
-        name = names.spelling(typed, _ASKED)
+        name = names.spelling(typed, ASKED)
         same = [node for node in nodes if folded(node.name) == folded(name)]
         if same[0].kind == "continuous":
             pinned[name] = reading(name, outcome)
         else:
             labels = dict.fromkeys(branch.label for node in same for branch in node.branches)
-            pending.append((name, Names(_labels(same[0]).what, labels).spelling(outcome, _ASKED)))
+            pending.append((name, Names(labels_of(same[0]).what, labels).spelling(outcome, ASKED)))
     return pending, pinned
 
 
@@ -141,7 +149,7 @@ def condition(bound: BoundTree, position: TreePosition) -> Array:
         factors.append((_density(bound, layer) if node.distribution else p[branch, row]).flatten())
         if not factors[-1].any():
             label = node.branches[branch].label or f"{position.pinned[node.name]:g}"
-            raise CannotHappen(f"{node.name} = {label} is impossible: its probability is 0", _ASKED)
+            raise impossible(node, branch, label)
         p[:, row], p[branch, row] = 0.0, 1.0
         bound.conditioned[index] = p
     with np.errstate(divide="ignore"):
@@ -153,7 +161,7 @@ def _density(bound: BoundTree, layer: Layer) -> Array:
     assert node.distribution is not None
     value = bound.pinned[node.name]
     density = node.distribution.bind(bound.values_in(context)).pdf(value)
-    return np.minimum(density, _DENSEST) * layer.p[0, :, 0]
+    return np.minimum(density, DENSEST) * layer.p[0, :, 0]
 
 
 class _Conditioning:
@@ -185,7 +193,7 @@ class _Conditioning:
             below |= self.meets[child] if fit else 0
         if own & below:
             hint = "give every outcome and choice on the way to the one that you mean"
-            raise ProblemError(f"'{node.name}' comes up more than once on a path", _ASKED, hint)
+            raise ProblemError(f"'{node.name}' comes up more than once on a path", ASKED, hint)
         self.meets[at] = own | below
         if node.kind != "decision":
             fits = [fit and self.meets[c] == below for c, fit in zip(children, fits, strict=True)]
@@ -201,7 +209,7 @@ class _Conditioning:
                 likelihoods[layer.index] = self.weigh_layer(layer, likelihoods)
         index, row = graph.positions[self.position.start]
         if not likelihoods[index][row].any():
-            raise CannotHappen("what is given is impossible: its probability is 0", _ASKED)
+            raise CannotHappen("what is given is impossible: its probability is 0", ASKED)
         # Where it depends on a choice still to be made, it says nothing yet.
         return np.nan_to_num(likelihoods[index][row].ravel(), nan=1.0)
 
@@ -212,6 +220,7 @@ class _Conditioning:
         after = gather((layer.children < 0).reshape(shape) * 1.0, layer.links, later, layer.place)
         after = np.where(fits.T.reshape(shape), after, 0.0)
         if layer.kind == "decision":
+            after = np.where(self.bound.offered(layer) > 0, after, 0.0)
             self.bound.conditioned[layer.index] = (after != 0) * 1.0
             meets = np.vectorize(lambda child: self.meets.get(child, 0) > 0)(layer.children)
             tells = (meets | ~meets.any(axis=0)).reshape(shape)
@@ -225,7 +234,7 @@ class _Conditioning:
         if len(outcomes) > 1:
             if np.isnan(total).any():
                 hint = "give the decisions that lead to it too"
-                raise ProblemError("how likely the evidence is depends on a decision", _ASKED, hint)
+                raise ProblemError("how likely the evidence is depends on a decision", ASKED, hint)
             divisor = layer.spread(np.where(total > 0, total, 1.0))
             self.bound.conditioned[layer.index] = joint / divisor
         pinned = layer.kind == "continuous" and layer.vertices[0].node.name in self.position.pinned

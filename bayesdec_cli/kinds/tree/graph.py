@@ -27,7 +27,7 @@ from bayesdec_cli.core.errors import AXES, Limit
 from bayesdec_cli.core.expression import Expression, Number, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.fingerprint import Mark, mark_of, plus, settled, times, unknown
-from bayesdec_cli.kinds.tree.model import Edge, Node, NodeKind, Tree
+from bayesdec_cli.kinds.tree.model import Conditions, Edge, Node, NodeKind, Tree
 from bayesdec_cli.model.parts import is_part
 from bayesdec_cli.model.problem import OUTLAY
 from bayesdec_cli.policy.staged import Link, widened
@@ -43,6 +43,8 @@ _SMALLEST_BLOCK = 128
 
 # Loading, solving and each analysis share a tree's graphs, for as long as the tree lives.
 _GRAPHS: "WeakKeyDictionary[Tree, dict[Sharing, Graph]]" = WeakKeyDictionary()
+
+NEVER = Expression(0.0, "never")
 
 # Some entries along an axis. A run of them is a slice, since that needs no copy.
 Index: TypeAlias = Array | slice
@@ -178,7 +180,8 @@ def share_graphs(tree: Tree, other: Tree) -> None:
 
 def _unfold(tree: Tree, sharing: Sharing) -> Graph:
     simpler = sharing._replace(histories=False) if sharing.histories else Sharing()
-    if sharing != simpler and not tree.subtrees and len(tree.draws) < 2:
+    plain = sharing != simpler and not tree.subtrees and len(tree.draws) < 2
+    if plain and not any(type(node.p) is Conditions for node in tree.nodes):
         return graph_of(tree, Sharing())
     try:
         # A number that is not finite is reported when the tree is bound.
@@ -251,6 +254,8 @@ class _Unfolding:
             key, context = self.state(index, context, past)
             if key in self.solved:
                 return self.solved[key]
+        if type(node.p) is Conditions:
+            node = node._replace(branches=[self.if_open(one, context) for one in node.branches])
         here = context if node.distribution is None else self.draw(node, context)
         tracked = self.sharing.totals or self.sharing.histories
         inner, children = [], []
@@ -275,6 +280,11 @@ class _Unfolding:
             self.check_size(node)
         return len(self.vertices) - 1
 
+    def if_open(self, branch: Edge, context: Context) -> Edge:
+        """An option that is sure to be closed is left bare, since its numbers need not exist."""
+        closed = branch.when is not None and self.mark(branch.when, context) == 0.0
+        return Edge(branch.label, {}, when=NEVER) if closed else branch
+
     def check_size(self, node: Node) -> None:
         extra = len(self.vertices) - len(self.tree.nodes)
         if self.sharing.histories and extra > _MOST_HISTORIES:
@@ -286,7 +296,7 @@ class _Unfolding:
 
     def state(self, index: int, context: Context, past: _SoFar) -> tuple[Hashable, Context]:
         """What the subtree at `index` depends on, and a context with nothing else in it."""
-        kept = sorted(context.marks.keys() & self.needs[index]) if context.marks else []
+        kept = sorted(context.marks.keys() & self.tree.needs[index]) if context.marks else []
         key: list[Hashable] = [index, *[(name, settled(context.marks[name])) for name in kept]]
         depth = max([context.axes[name] for name in kept], default=0)
         history = self.sharing.histories and self.decides[index]
@@ -330,7 +340,7 @@ class _Unfolding:
             weight = OUTLAY.get(key) or times(-1.0, self.worth)
             total = plus(total, times(weight, self.mark(number, inner)))
             depth = max(depth, self.span(number, inner))
-        if self.sharing.histories and isinstance(node.p, ProbabilityRow):
+        if self.sharing.histories and type(node.p) is ProbabilityRow:
             cells = [0.0 if cell is None else self.mark(cell, outer) for cell in node.p.cells]
             p = cells[at]
             if node.p.cells[at] is None:
@@ -373,30 +383,6 @@ class _Unfolding:
         for index in self.tree.order:
             node = self.tree.nodes[index]
             found[index] = (node.kind == kind) + max([found[b.to] for b in node.branches])
-        return found
-
-    @cached_property
-    def needs(self) -> dict[int | None, frozenset[str]]:
-        """For each node, the names whose values from above it uses."""
-        closure = self.tree.parameters.closure
-        found: dict[int | None, frozenset[str]] = {None: frozenset()}
-
-        def on(branch: Edge) -> frozenset[str]:
-            names = closure(names_of(*branch.amounts.values())) | found[branch.to]
-            if branch.settings:
-                return names.difference(branch.settings) | names_of(*branch.settings.values())
-            return names
-
-        for index in self.tree.order:
-            node = self.tree.nodes[index]
-            names = frozenset[str]().union(*map(on, node.branches))
-            if isinstance(node.p, ProbabilityRow):
-                names |= names_of(*node.p.cells)
-            elif node.cohort:
-                names |= node.cohort.names
-            elif node.distribution:
-                names = names - {node.name} | node.distribution.names
-            found[index] = closure(names)
         return found
 
 

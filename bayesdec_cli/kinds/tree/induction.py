@@ -18,10 +18,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
+from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.given import condition, locate
-from bayesdec_cli.kinds.tree.graph import Layer, Sharing, graph_of
-from bayesdec_cli.kinds.tree.model import Tree
+from bayesdec_cli.kinds.tree.graph import NEVER, Layer, Sharing, graph_of
+from bayesdec_cli.kinds.tree.model import Tree, no_option_error
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, attitude_of
 from bayesdec_cli.policy.choice import TIE, Chooser, Decision, first_best
 from bayesdec_cli.policy.model import Evaluation, Given
@@ -108,7 +109,9 @@ class TreeGraph:
         node, options = graph.vertices[self.top].node, {}
         if here.start >= 0 and node.kind == "decision":
             p = bound.conditioned.get(t)
-            branches = enumerate(node.branches)
+            if p is None and node.p and not bound.chooser:
+                p = bound.numbers(self.layers[t]).p
+            branches = ((at, one) for at, one in enumerate(node.branches) if one.when is not NEVER)
             options = {one.label: at for at, one in branches if p is None or p[at, row].any()}
         paid = {SCORE: cost - bound.worth * effect, "cost": cost, "effect": effect, **parts}
         return StartNode(t, row, options, paid)
@@ -135,6 +138,8 @@ class TreeGraph:
         layer = self.layers[t]
         numbers = self.bound.numbers(layer)
         score = self._own_score(layer, self.bound.loss(numbers), numbers.p, attitude)
+        if conditional := layer.kind == "decision" and bool(layer.chances):
+            score = np.where(self._open(layer), score, np.inf)
         own, priced = {SCORE: score}, self.tree.willingness_to_pay is not None
         if self._sized:
             own[SIZE] = np.abs(score)
@@ -146,9 +151,21 @@ class TreeGraph:
             own |= self.bound.parts(layer)
         branches = BranchSet(own, layer.links, place=layer.place)
         if layer.kind == "decision":
-            return [Stage(layer.size, [branches], partial(self._pose, layer, attitude, chooser))]
+            pose = partial(self._pose, layer, attitude, chooser)
+            return [Stage(layer.size, [branches], pose, conditional=conditional)]
         gamble = branches._replace(p=numbers.p, continuous=layer.kind == "continuous")
         return [Stage(layer.size, [gamble])]
+
+    def _open(self, layer: Layer) -> Array:
+        """Which options are. Where a decision cannot be reached, any will do."""
+        is_open = self.bound.offered(layer) > 0
+        none = ~is_open.any(axis=0)
+        if none.any() and (stuck := none & (self.possible[layer.index].reach > 0)).any():
+            node, context, *_ = layer.vertices[row := np.argwhere(stuck)[0, 0]]
+            rank = slice(context.rank, context.rank + 1)
+            values = self.bound.values_among(context, rank, names_of(*node.conditions))
+            raise no_option_error(node, stuck[row], values)
+        return is_open | none
 
     def _own_score(self, layer: Layer, loss: Array, p: Array, attitude: Attitude) -> Array:
         """What each branch adds to its child's score: its loss, or at a leaf its path's score."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.tree.binding import BoundTree
@@ -16,7 +17,7 @@ from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.kinds.tree.reader import PROBLEM, read
 from bayesdec_cli.kinds.tree.solve import solve
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Model, Request
+from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import (
     CONSTANT,
     CURVED,
@@ -83,8 +84,10 @@ class TreeModel(Model[Tree]):
             if node.cohort:
                 worth = degrees.of([tree.willingness_to_pay])
                 own = sum_of([own, worth, degrees.function_of(node.cohort.names)])
-            row = degrees.chances([node.p]) if isinstance(node.p, ProbabilityRow) else CONSTANT
-            if node.distribution:
+            row = degrees.chances([node.p]) if type(node.p) is ProbabilityRow else CONSTANT
+            if node.conditions:
+                row = degrees.function_of(names_of(*node.conditions))
+            elif node.distribution:
                 row = degrees.function_of(node.distribution.names)
             below[at] = product_of(row, sum_of([own, *(below[b.to] for b in node.branches)]))
             if below[at] == CURVED:
@@ -95,10 +98,18 @@ class TreeModel(Model[Tree]):
         return LossForm(below[0], sum_of(amounts), ratio, at_corners=not (tree.draws or ratio))
 
 
+def _model(tree: Tree, given: Given) -> Model[Tree]:
+    if not tree.recurs:
+        return TreeModel(tree, given)
+    from bayesdec_cli.kinds.tree.recurring.model import RecurringModel
+
+    return RecurringModel(tree, given)
+
+
 def _pages() -> PageList:
     from bayesdec_cli.kinds.tree.page import PAGES
 
     return PAGES
 
 
-TREE = Kind(PROBLEM, read, TreeModel, _pages, drawing=drawing)
+TREE = Kind(PROBLEM, read, _model, _pages, drawing=drawing)

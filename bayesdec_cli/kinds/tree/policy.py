@@ -6,7 +6,7 @@ the ranges of their values in which each option is best.
 """
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -20,7 +20,7 @@ from bayesdec_cli.policy.solution import Branch, Step, check_rows
 from bayesdec_cli.policy.staged import SCORE, rollback
 
 # A continuous node is drawn without its points, and a cohort as the end of its path.
-_DRAWN_AS: dict[str, Literal["decision", "chance", "end"]] = {
+DRAWN_AS: dict[str, Literal["decision", "chance", "end"]] = {
     "decision": "decision",
     "chance": "chance",
     "continuous": "chance",
@@ -79,6 +79,24 @@ class ChoiceRegion(NamedTuple):
     vague: bool = False
 
 
+def given_along(path: Iterable[tuple[str, str]]) -> dict[str, str | dict[str, int]]:
+    """A row's `given`, from each name on a path with its branch. A name that recurs is numbered."""
+    given: dict[str, str | dict[str, int]] = {}
+    uses: dict[str, int] = {}
+    for name, label in path:
+        use = uses[name] = uses.get(name, 0) + 1
+        given[name if use == 1 else f"{name} ({use})"] = label
+    return given
+
+
+def drawn_ways(ways: list[int], p: Array, scores: Array, best: int | None) -> list[int]:
+    """Those of a node's branches that an outline has room for; `best` is None at a chance node."""
+    if len(ways) <= _WIDEST:
+        return ways
+    rank = -p if best is None else scores
+    return sorted(sorted(ways, key=lambda way: (way != best, rank[way]))[:_FEW])
+
+
 class TreePolicy:
     """The base case folded back with every layer kept, to be read vertex by vertex.
 
@@ -126,14 +144,9 @@ class TreePolicy:
 
     def _row(self, path: TreePath, option: int, value: float) -> Step:
         node = self.vertices[path.at].node
-        given: dict[str, str | dict[str, int]] = {}
-        uses: Counter[str] = Counter()
-        for _, name, label, _ in path.history:
-            uses[name] += 1
-            given[name if uses[name] == 1 else f"{name} ({uses[name]})"] = label
         return Step(
             node=node.name,
-            given=given,
+            given=given_along((past.name, past.label) for past in path.history),
             ranges=path.ranges,
             choose=node.branches[option].label,
             probability=path.probability,
@@ -164,7 +177,7 @@ class TreePolicy:
         if at < 0:
             return OutlineNode("end", None)
         here, children = self.vertices[at].node, self.vertices[at].children
-        kind = _DRAWN_AS.get(here.kind, "end")
+        kind = DRAWN_AS.get(here.kind, "end")
         if here.kind not in ("decision", "chance"):
             return OutlineNode(kind, here.name)
         numbers = self.numbers(at)
@@ -172,18 +185,16 @@ class TreePolicy:
         scores = self.whole(before, self.scores(at).ravel())
         best = self.choice(at).item() if here.kind == "decision" else None
         # Under a utility or after evidence, an impossible branch has no value.
-        ways = np.flatnonzero((p > 0) | (self.attitude.additive and not self.graph.given)).tolist()
-        count = len(ways)
-        if count > _WIDEST:
-            rank = -p if best is None else scores
-            ways = sorted(sorted(ways, key=lambda way: (way != best, rank[way]))[:_FEW])
+        valued = self.attitude.additive and not self.graph.given and not here.conditions
+        count = np.count_nonzero((p > 0) | valued)
+        ways = drawn_ways(np.flatnonzero((p > 0) | valued).tolist(), p, scores, best)
         branches = []
         for way in ways:
             chance = float(p[way]) if best is None else None
             branch = Branch(here.branches[way].label, "end", None, scores[way], chance, way == best)
             after = (children[way], before + loss[way]) if children[way] >= 0 else None
             branches.append((branch, after))
-        return OutlineNode(kind, here.name, branches, count - len(ways))
+        return OutlineNode(kind, here.name, branches, int(count) - len(ways))
 
     def ends(self) -> Iterator[Paths]:
         return walk(self.graph.order[::-1], self._advance)

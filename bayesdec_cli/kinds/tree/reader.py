@@ -8,8 +8,8 @@ import re
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
-from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing
-from bayesdec_cli.core.expression import Number, degree, names_of
+from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing, note
+from bayesdec_cli.core.expression import Expression, Number, degree, names_of
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.expressions import NAME, Scope
@@ -41,7 +41,7 @@ from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, by_na
 from bayesdec_cli.kinds.cohort.model import CYCLE, STAY, TIME
 from bayesdec_cli.kinds.cohort.reader import COHORT_KEYS, read_cohort
 from bayesdec_cli.kinds.tree import model
-from bayesdec_cli.kinds.tree.model import Edge, Tree
+from bayesdec_cli.kinds.tree.model import LOW_RATE, Conditions, Edge, Tree
 from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
 
 _BRANCHES = map_of(either(ref("branch"), {"type": "null"}))
@@ -61,6 +61,8 @@ BRANCH = KeySet(
         "points": Key(NUMBER, "how many values stand for the distribution; by default, enough"),
         "markov": Key(TEXT, "the name of a cohort"),
         **COHORT_KEYS,
+        "discount": Key(COHORT_KEYS["discount"].schema, "a rate, for all after its own amounts"),
+        "when": Key(NUMBER, "a condition; the option is open only where it holds"),
         "description": DESCRIPTION,
     },
 )
@@ -73,6 +75,8 @@ _NODES = {
     "then": (),
 }
 _OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys)}
+# It is the cohort's beside 'markov', and otherwise the branch's.
+del _OWNERS["discount"]
 
 
 _CRITERIA = ("mean", "worst-case", "best-case")
@@ -127,7 +131,7 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
     if not faults.found:
         reader.check_settings(declared, common["parameters"].closure(frozenset(reader.used)))
     faults.check()
-    return Tree(
+    tree = Tree(
         **common,
         nodes=reader.nodes,
         cycle_names=cycle_names,
@@ -136,7 +140,13 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
         subtrees={name: at for at, name in enumerate(reader.subtrees, 1)},
         criterion=criterion,
         utility=utility,
+        recurs=reader.recurs,
     )
+    if reader.discounts and not tree.recurs:
+        from bayesdec_cli.kinds.tree.discounting import with_discounted_amounts
+
+        return with_discounted_amounts(tree)
+    return tree
 
 
 def _names_set_below(tops: list[YamlNode], text: str) -> dict[str, str]:
@@ -180,7 +190,7 @@ class _TreeReader:
         self.numbers: dict[str, Number] = {}
         self.used: set[str] = set()
         self.settings: dict[str, Place] = {}
-        self.cohorts = False
+        self.cohorts = self.discounts = self.recurs = False
 
     def read(self, tops: list[YamlNode]) -> list[int]:
         """Read the tree and then each subtree; gives the nodes' order, children first."""
@@ -197,13 +207,9 @@ class _TreeReader:
             members.append([*range(len(self.nodes) - 1, first - 1, -1), index])
         try:
             return [at for top in TopologicalSorter(follows).static_order() for at in members[top]]
-        except CycleError as cycle:
-            loop = cycle.args[1][::-1]
-            names = listing([f"'{self.subtrees[at - 1]}'" for at in loop[1:]], "and", 6)
-            hint = "a tree must end; for what repeats, use a 'markov' node"
-            message = f"'then' goes round in a circle, through {names}"
-            self.faults.add(message, follows[loop[0]][loop[1]], hint)
-            return []
+        except CycleError:
+            self.recurs = True
+            return [at for own in reversed(members) for at in own]
 
     def top(self, index: int, top: YamlNode) -> model.Node:
         """The start of the tree or of a subtree, which may carry amounts as a branch does."""
@@ -211,12 +217,23 @@ class _TreeReader:
         if "p" in fields:
             hint = "put it on the branch that leads here"
             self.faults.add("only an outcome of a chance node has a 'p'", fields["p"], hint)
+        self.refuse_when(fields)
         if not index and _OWNERS.keys().isdisjoint(fields):
             raise ProblemError("the tree needs a 'decision', a 'chance' or a 'markov' node", top)
         fields.pop("description", None)
         if fields and "then" not in fields and fields.keys() <= _OWNERS.keys():
             return self.node(fields, top)
         return model.Node("link", "", [self.branch("", fields, top)], top)
+
+    def refuse_when(self, fields: Fields) -> None:
+        if "when" in fields:
+            hint = "an outcome is ruled out by its 'p', as in \"if(t < 5, 0.3, 0)\""
+            self.faults.add("only an option of a decision has a 'when'", fields["when"], hint)
+
+    def expression(self, node: YamlNode) -> Expression:
+        found = self.scope.expression(node)
+        self.used |= found.names
+        return found
 
     def number(self, node: YamlNode) -> Number:
         """Large trees repeat their numbers, so each text is read once."""
@@ -230,6 +247,25 @@ class _TreeReader:
         return number
 
     def branch(self, label: str, fields: Fields, place: YamlNode) -> Edge:
+        edge = self.bare_branch(label, fields, place)
+        if "when" in fields:
+            edge = edge._replace(when=self.expression(fields["when"]))
+        # Beside a continuous node, it waits with the amounts.
+        waits = "name" in fields and "chance" in fields and "outcomes" not in fields
+        if "discount" in fields and "markov" not in fields and not waits:
+            rate = self.expression(fields["discount"])
+            if not rate.names and rate({}) <= -1:
+                raise ProblemError(LOW_RATE, rate.place)
+            if edge.to is None:
+                note(
+                    "nothing follows this 'discount'; it spares its own branch's amounts",
+                    rate.place,
+                )
+            else:
+                edge, self.discounts = edge._replace(discount=rate), True
+        return edge
+
+    def bare_branch(self, label: str, fields: Fields, place: YamlNode) -> Edge:
         amounts: dict[str, Number] = {}
         goes_on = False
         for key, value in fields.items():
@@ -288,7 +324,7 @@ class _TreeReader:
             self.nodes[at] = node._replace(branches=branches)
             found |= dict.fromkeys(key for one in branches for key in one.amounts if is_part(key))
             found |= dict.fromkeys(node.cohort.channels if node.cohort else ())
-        return [*found, *[UNDISCOUNTED + name for name in found if self.cohorts]]
+        return [*found, *[UNDISCOUNTED + name for name in found if self.cohorts or self.discounts]]
 
     def check_settings(self, declared: Names, used: frozenset[str]) -> None:
         """A `with` may bring in a name of its own, but one that nothing uses is a slip."""
@@ -324,7 +360,11 @@ class _TreeReader:
             branches, cells = self.branches(fields["options"], "option")
             for cell in filter(None, cells):
                 self.faults.add("an option is chosen, so it has no 'p'", cell)
-            return model.Node("decision", at.text, branches, at)
+            row = None
+            if any(branch.when for branch in branches):
+                labels = [branch.label for branch in branches]
+                row = Conditions(at.text, labels, [branch.when or 1.0 for branch in branches], at)
+            return model.Node("decision", at.text, branches, at, row)
         if stray := fields.get("name") or fields.get("points"):
             hint = "a distribution has no 'outcomes'; give its amounts, and 'then', beside it"
             raise ProblemError("'name' and 'points' go with a distribution", stray, hint)
@@ -349,6 +389,8 @@ class _TreeReader:
                     raise value.expected("a branch", hint)
                 fields = {} if type(value) is Scalar else BRANCH.read(value)
                 cells.append(fields.get("p"))
+                if what == "outcome":
+                    self.refuse_when(fields)
                 branches.append(self.branch(label, fields, value))
                 if cells[-1] is None and what == "outcome":
                     hint = "one outcome may have 'p: rest'"
@@ -411,6 +453,7 @@ class _TreeReader:
         self.used |= distribution.names
         points = read_points(fields)
         rest = {key: value for key, value in fields.items() if _OWNERS.get(key) != "chance"}
+        rest.pop("when", None)
         branch = self.branch("", rest, place)
         late = {k: n for k, n in (branch.settings or {}).items() if name in names_of(n)}
         return model.Node(

@@ -6,7 +6,7 @@ cohort's trace.
 """
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from math import inf, prod
 from typing import TYPE_CHECKING
 
 from bayesdec_cli.kinds.tree.cohorts import cohorts_of
@@ -53,6 +53,7 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
     graph = TreeGraph(tree, given, Chooser(follow), None if follow is None else {}, mesh)
     policy = TreePolicy(graph)
     report = describe(policy, tree, request)
+    report = report._replace(options={o: x for o, x in report.options.items() if x < inf})
     remarks = list(graph.position.remarks)
     if graph.position.known:
         remarks.append("What is given further on in the tree is taken as known from the start.")

@@ -1,0 +1,222 @@
+"""A recurring tree as a `Model`: the graph of states that its sweeps and draws share.
+
+A policy is a choice at each vertex of one graph. `covering` finds a graph that all the cases of an
+analysis fit, by unfolding the tree for the base case together with a few that do not fit it yet.
+A case that still does not fit is solved on a graph of its own, where no policy can be imposed.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values, batch_size
+from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError, listing, note
+from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.kinds.tree.model import Tree
+from bayesdec_cli.kinds.tree.recurring.binding import BoundStates
+from bayesdec_cli.kinds.tree.recurring.dynamics import Dynamics
+from bayesdec_cli.kinds.tree.recurring.flows import Flows
+from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.kinds.tree.recurring.solve import solve
+from bayesdec_cli.kinds.tree.recurring.start import start_of
+from bayesdec_cli.kinds.tree.recurring.unfolding import unfold
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Evaluation, Given, Model, Request, cases, joined, taken
+from bayesdec_cli.policy.solution import Solution
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.continuous.accuracy import Accuracy
+
+# The points of a continuous node double from the first count until the value changes by less than
+# `_PRECISE` of its size, or there are as many branches as `_MOST_BRANCHES`.
+_FIRST_POINTS, _MOST_POINTS, _MOST_BRANCHES = 32, 4096, 1_000_000
+_PRECISE, _SETTLED = 1e-5, 0.002
+# `covering` tries the fit of as many cases as hold this many cells, in at most so many rounds.
+_TRIED_CELLS, _ROUNDS = 1_000_000, 6
+# Beyond this share of cases that do not fit, one policy cannot be said to serve them all.
+_STRAYS = 0.01
+
+
+class _Shape(NamedTuple):
+    """A graph, with the `points` of its continuous nodes and how close those come."""
+
+    flows: Flows
+    points: int
+    accuracy: "Accuracy | None" = None
+
+
+# Loading and solving share the base case's graph, for as long as the tree lives.
+_SHAPES: "WeakKeyDictionary[Tree, dict[Given, _Shape]]" = WeakKeyDictionary()
+
+
+class RecurringModel(Model[Tree]):
+    @cached_property
+    def _shape(self) -> _Shape:
+        shapes = _SHAPES.setdefault(self.problem, {})
+        if self.given not in shapes:
+            shapes[self.given] = (
+                self._refined() if self.problem.continuous else self._unfolded({}, 0)
+            )
+        return shapes[self.given]
+
+    def _with_shape(self, problem: Tree, shape: _Shape) -> Self:
+        other = type(self)(problem, self.given)
+        other._shape = shape
+        return other
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        return self._with_shape(self.problem.at(values), self._shape)
+
+    def itemised(self) -> Self:
+        return self._with_shape(replace(self.problem, itemised=True), self._shape)
+
+    def _unfolded(self, fixed: Values, points: int) -> _Shape:
+        dynamics = Dynamics(self.problem, fixed, points)
+        return _Shape(Flows(unfold(dynamics, start_of(dynamics, self.given))), points)
+
+    def _bound(self, shape: _Shape, fixed: Values) -> BoundStates:
+        dynamics = Dynamics(self.problem, fixed, shape.points)
+        return BoundStates(dynamics, shape.flows.graph, start_of(dynamics, self.given))
+
+    def _folded(self, shape: _Shape, fixed: Values, chooser: Chooser) -> Induction:
+        return Induction(self._bound(shape, fixed), shape.flows, chooser)
+
+    def _refined(self) -> _Shape:
+        """The error is the last change, or the quarter of the one before that a kink leaves."""
+        from bayesdec_cli.policy.continuous.accuracy import Accuracy
+        from bayesdec_cli.policy.continuous.discretise import Mesh
+
+        found: list[Array] = []
+        for points in (_FIRST_POINTS << n for n in range(_MOST_POINTS.bit_length())):
+            shape = self._unfolded({}, points)
+            folded = self._folded(shape, {}, Chooser()).evaluation([], False)
+            found.append(folded.losses[np.isfinite(folded.losses)])
+            changes = np.abs(np.diff(found[-3:], axis=0)).max(axis=1, initial=0)
+            error = float(np.max(changes / [4, 1][-len(changes) :])) if len(changes) else np.inf
+            size, full = np.abs(found[-1]).max(), folded.cells > _MOST_BRANCHES / 2
+            if len(found) > 1 and (full or points >= _MOST_POINTS):
+                break
+            if len(found) > 2 and error <= _PRECISE * size:
+                break
+        summary = {
+            "points": points,
+            "error": error or None,
+            "settled": bool(error <= _SETTLED * size),
+        }
+        return shape._replace(accuracy=Accuracy(summary, Mesh(points), []))  # type: ignore[arg-type]
+
+    def validate(self) -> None:
+        if np.min(Dynamics(self.problem, {}, 0).worth) < 0:
+            raise ProblemError("'willingness_to_pay' is negative", self.problem.place)
+        self._shape  # noqa: B018
+
+    def check(self) -> None:
+        self._folded(self._shape, {}, Chooser())
+
+    @cached_property
+    def outcome_inputs(self) -> frozenset[str]:
+        """Those that shape the states, and those in a probability that is 0 somewhere."""
+        tree, names = self.problem, Dynamics(self.problem, {}, 0).shaping
+        for at, own in self._shape.flows.graph.vertices.items():
+            if at < len(tree.nodes) and isinstance(row := tree.nodes[at].p, ProbabilityRow):
+                pairs = zip(tree.nodes[at].branches, own.children, strict=True)
+                if any(edge.to is not None and (ends < 0).any() for edge, ends in pairs):
+                    names |= tree.parameters.closure(names_of(*row.cells))
+        return names.intersection(tree.parameters.declared)
+
+    def covering(self, values: Values) -> Self:
+        moving = {name: np.ravel(x) for name, x in values.items() if name in self.outcome_inputs}
+        if not moving:
+            return self
+        shape, base = self._shape, self.problem.parameters.resolve()
+        count = batch_size(moving)
+        moving = {name: np.resize(x, count) for name, x in moving.items()}
+        extremes = [int(find(x)) for x in moving.values() for find in (np.argmin, np.argmax)]
+        room = _TRIED_CELLS // shape.flows.graph.size
+        tried = np.array([*dict.fromkeys([*extremes, *range(min(count, room))])])
+        joined_cases: list[int] = []
+        # Values that are out of bounds are the business of the analysis.
+        with suppress(ProblemError):
+            for _ in range(_ROUNDS):
+                bound = self._bound(shape, cases(moving, tried))
+                if not (strays := tried[bound.strays].tolist()):
+                    break
+                joined_cases += [at for at in strays if at in extremes] or strays[:1]
+                together = {n: np.append(base[n], x[joined_cases]) for n, x in moving.items()}
+                shape = shape._replace(flows=self._unfolded(together, shape.points).flows)
+        return self if shape is self._shape else self._with_shape(self.problem, shape)
+
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        tree, shape = self.problem, self._shape
+        channels = ["cost", "effect"] * (tree.willingness_to_pay is not None)
+        channels += tree.channels if tree.itemised else []
+        if chooser.pooled:
+            self._check_one_policy(fixed)
+        folded = self._folded(shape, fixed, chooser)
+        found = folded.evaluation(channels, bool(self.given))
+        if len(strays := np.flatnonzero(folded.bound.strays)):
+            if chooser.pooled:
+                self._allow_strays(fixed, len(strays) / len(found.loss))
+            found = self._with_own_graphs(found, fixed, strays, channels)
+        if shape.accuracy and (error := shape.accuracy.discretisation["error"]):
+            found = found._replace(error=np.full(len(found.loss), error))
+        return found
+
+    def _with_own_graphs(
+        self, found: Evaluation, fixed: Values, strays: Array, channels: list[str]
+    ) -> Evaluation:
+        """`found`, with the `strays` solved on the graph of the first that is left, and so on."""
+        places, folds = np.arange(len(found.loss)), [found]
+        while len(strays):
+            own = self._unfolded(cases(fixed, strays[:1]), self._shape.points)
+            folded = self._folded(own, cases(fixed, strays), Chooser())
+            places[strays] = sum(len(one.loss) for one in folds) + np.arange(len(strays))
+            folds.append(folded.evaluation(channels, bool(self.given)))
+            strays = strays[1:][folded.bound.strays[1:]]
+        return taken(joined(folds), places)
+
+    def _check_one_policy(self, fixed: Values) -> None:
+        """The points of a continuous node move with its distribution, and a threshold would too."""
+        tree = self.problem
+        for node in map(tree.nodes.__getitem__, tree.draws):
+            assert node.distribution is not None
+            names = tree.parameters.closure(node.distribution.names) & fixed.keys()
+            if names and not node.distribution.discrete:
+                raise ConvergenceError(
+                    "where subtrees recur, one policy cannot be found for all values of "
+                    f"{listing(sorted(names))}, which the distribution of '{node.name}' names",
+                    node.place,
+                    "list its outcomes, or use a discrete distribution",
+                )
+
+    def _allow_strays(self, fixed: Values, share: float) -> None:
+        names = listing(sorted(self.outcome_inputs & fixed.keys()))
+        if share > _STRAYS:
+            message = (
+                f"no one policy serves all values of {names}, since the states differ with them"
+            )
+            raise LimitError(
+                message, self.problem.place, "sweep them, or give each a 'value' alone"
+            )
+        note(f"a few rare values of {names} have other states, and take their own best policies")
+
+    def solve(self, request: Request) -> Solution:
+        model = self if request.given == self.given else self.of(self.problem, request.given)
+        shape = model._shape
+        best = model._folded(shape, {}, Chooser(request.follow))
+        if best.bound.strays.any():
+            shape = shape._replace(flows=model._unfolded({}, shape.points).flows)
+            best = model._folded(shape, {}, Chooser())
+
+        def priced(worth: float) -> Induction:
+            tree = replace(self.problem, willingness_to_pay=worth, utility=None, criterion="mean")
+            other = model.of(tree) if self.problem.utility else model._with_shape(tree, shape)
+            return other._folded(other._shape, {}, Chooser())
+
+        return solve(best, request, priced, [shape.accuracy] if shape.accuracy else [])

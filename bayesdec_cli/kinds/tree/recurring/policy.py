@@ -1,0 +1,216 @@
+"""A recurring tree's policy read forwards: its rules by state, and the top of its tree."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, equal_rows, to_digits
+from bayesdec_cli.kinds.tree.model import DISCOUNT_SO_FAR
+from bayesdec_cli.kinds.tree.policy import DRAWN_AS, drawn_ways, given_along
+from bayesdec_cli.kinds.tree.recurring.binding import LOSS
+from bayesdec_cli.kinds.tree.recurring.dynamics import EVERYWHERE, TOTAL_SO_FAR
+from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.policy.describe import OutlineNode, outline
+from bayesdec_cli.policy.rules import RuleSet, StatePolicy
+from bayesdec_cli.policy.solution import Branch, Step
+
+# Shares in the long run are good to this many digits; the states that are left for good have none.
+_LONG_RUN_DIGITS = 7
+# The outline goes no deeper than this, since a recursion would fill it with one long path.
+_DEEPEST = 12
+
+# A vertex of the outline, the loss on the way to it, the discount so far, and its depth.
+_Drawn: TypeAlias = tuple[int, float, float, int]
+
+
+class RecurringPolicy:
+    """Of a fold-back of one case."""
+
+    def __init__(self, folded: Induction) -> None:
+        self.folded, self.bound, self.graph = folded, folded.bound, folded.graph
+        self.nodes, self.tree = folded.nodes, folded.bound.dynamics.tree
+        visits, endless = folded.undiscounted(lambda p: folded.flows.visits(p, np.ones(1)))
+        self.visits, self._endless = visits[:, 0], endless[:, 0]
+
+    def steps(self) -> Iterator[Step]:
+        """The first choice, if one comes first, and then the rules of each decision."""
+        folded, start = self.folded, self.bound.start
+        rules = (
+            replace(rule, node=self.nodes[at].name, given=self._ways[at])
+            for at, rule_set in self.rule_sets.items()
+            for rule in rule_set.rules()
+        )
+        if not folded.options:
+            return rules
+        node, option = self.nodes[start.node], folded.first_choice.item()
+        loss = folded.by_option()[folded.options.index(option)].item()
+        first = Step(
+            node=node.name,
+            given=given_along(start.said),
+            choose=node.branches[option].label,
+            probability=1.0,
+            value=self.tree.sign * loss + 0.0,
+        )
+        return chain([first], rules)
+
+    @cached_property
+    def rule_sets(self) -> dict[int, RuleSet]:
+        """Of each decision that the policy can reach, but for a first one that never recurs."""
+        found = {}
+        for at in self.folded.choices:
+            own = self.graph.vertices[at]
+            once = at == self.bound.start.node and own.size == 1 and not self._endless[0]
+            if self.visits[own.span].any() and not (once and self.visits[0] <= 1):
+                found[at] = RuleSet(self._by_state(at))
+        return found
+
+    @cached_property
+    def _ways(self) -> dict[int, dict[str, str | dict[str, int]]]:
+        """For each decision, the path from the top of its subtree, named if that is needed."""
+        found, tops = {}, {0: "", **{at: name for name, at in self.tree.subtrees.items()}}
+        waiting: list[tuple[int, str, list[tuple[str, str]]]] = [
+            (a, n, []) for a, n in tops.items()
+        ]
+        while waiting:
+            at, subtree, path = waiting.pop()
+            node = self.nodes[at]
+            if node.kind == "decision":
+                found[at] = subtree, path
+            for edge in node.branches:
+                if edge.to is not None and edge.to not in tops:
+                    waiting.append(
+                        (edge.to, subtree, path + [(node.name, edge.label)] * bool(edge.label))
+                    )
+        homes = Counter(
+            name for name, _ in {(self.nodes[at].name, s) for at, (s, _) in found.items()}
+        )
+        return {
+            at: given_along(
+                [("subtree", subtree or "none")] * (homes[self.nodes[at].name] > 1) + path
+            )
+            for at, (subtree, path) in found.items()
+        }
+
+    def _by_state(self, at: int) -> StatePolicy:
+        folded, own, node = self.folded, self.graph.vertices[at], self.nodes[at]
+        state = {name: x[:, 0] for name, x in self.bound.states[at].items()}
+        visits, value = self.visits[own.span], folded.values[own.span]
+        if endless := bool(self._endless[own.span].any()):
+            visits = np.round(visits / visits.sum(), _LONG_RUN_DIGITS)
+        if TOTAL_SO_FAR in state:
+            value = folded.attitude.certain(value) - self.tree.sign * state[TOTAL_SO_FAR][:, None]
+        value = self.tree.sign * value[:, 0]
+        if DISCOUNT_SO_FAR in state:
+            value /= state[DISCOUNT_SO_FAR]
+        clocks = self._clocks(at, state)
+        state = {name: x for name, x in state.items() if name not in clocks[1:]}
+        shared = sum(self.nodes[other].name == node.name for other in folded.choices) > 1
+        where = ", ".join(f"{name} = {seen}" for name, seen in self._ways[at].items())
+        policy = StatePolicy(
+            f"{node.name} ({where})" if shared and where else node.name,
+            [edge.label for edge in node.branches],
+            state,
+            folded.choices[at][:, 0],
+            visits,
+            value,
+            clock=clocks[0] if clocks else None,
+            endless=endless or self.graph.cut_short,
+        )
+        if self.bound.moved:
+            return _one_for_each_state(policy, self.bound.alive[at])
+        return self._with_thresholds(at, policy) if self.tree.draws else policy
+
+    def _clocks(self, at: int, state: dict[str, Array]) -> list[str]:
+        """The names that have one value in each layer, and go one way from each to the next."""
+        firsts = [rows.start for node, rows in self.graph.blocks if node == at]
+        found = []
+        for name, x in state.items() if self.graph.layered and len(firsts) > 1 else ():
+            ticks = np.diff(x[firsts])
+            one_way = (ticks > 0).all() or (ticks < 0).all()
+            if one_way and np.count_nonzero(x[1:] != x[:-1]) == len(ticks):
+                found.append(name)
+        return found
+
+    def _with_thresholds(self, at: int, policy: StatePolicy) -> StatePolicy:
+        """Where the choice changes between two points of a continuous node, both go to the root."""
+        from bayesdec_cli.policy.continuous.discretise import threshold
+
+        drawn = (self.nodes[one] for one in self.tree.draws)
+        names = {
+            node.name for node in drawn if node.distribution and not node.distribution.discrete
+        }
+        if len(seen := [name for name in policy.state if name in names]) != 1:
+            return policy
+        others = [to_digits(x) for name, x in policy.state.items() if name != seen[0]]
+        order = np.lexsort([policy.state[seen[0]], *others])
+        policy, scores = policy.take(order), self.folded.ahead(at, order)[..., 0]
+        lines = np.cumsum([0, *np.any([np.diff(x[order]) != 0 for x in [*others, 0 * order]], 0)])
+        points, choice = policy.state[seen[0]].copy(), policy.choice
+        for below in np.flatnonzero(
+            (choice[1:] != choice[:-1]) & (lines[1:] == lines[:-1])
+        ).tolist():
+            near = np.arange(max(below - 1, 0), min(below + 3, len(points)))
+            near = near[lines[near] == lines[below]]
+            with np.errstate(invalid="ignore"):
+                gaps = scores[choice[below], near] - scores[choice[below + 1], near]
+            cut = threshold(points[near], gaps, below - int(near[0])).stated
+            policy.state[seen[0]][below : below + 2] = np.clip(cut, *points[below : below + 2])
+        return policy
+
+    def outline(self, loss: float) -> Branch:
+        bound, sign = self.bound, self.tree.sign
+        paid = bound.from_root(LOSS, np.zeros(1)).item()
+        return outline(
+            Branch("", "end", None, sign * loss + 0.0),
+            (0, paid, bound.scale.item(), 0),
+            self._expand,
+            lambda scores: self.folded.attitude.amounts(np.array(scores), sign),
+        )
+
+    def _expand(self, drawn: _Drawn) -> OutlineNode[_Drawn]:
+        vertex, before, scale, depth = drawn
+        at, own = next(
+            (at, own) for at, own in self.graph.vertices.items() if vertex < own.span.stop
+        )
+        node, row = self.nodes[at], vertex - own.first
+        p, score, factor, children = self.folded.branches[at]
+
+        def onward(way: int) -> _Drawn | None:
+            later = scale if factor is None else scale * factor[way, row, 0]
+            paid = before + scale * score[way, row, 0]
+            return (children[way, row], paid, later, depth + 1) if children[way, row] >= 0 else None
+
+        if node.kind == "link" and depth < _DEEPEST and (after := onward(0)):
+            return self._expand(after)
+        kind = DRAWN_AS.get(node.kind, "end")
+        if node.kind not in ("decision", "chance"):
+            return OutlineNode(kind, node.name or None)
+        chances, scores = p[:, row, 0], self.folded.ahead(at, slice(row, row + 1)).ravel()
+        if self.folded.attitude.additive:
+            scores = before + scale * scores
+        best = int(self.folded.choices[at][row, 0]) if at in self.folded.choices else None
+        ways = np.flatnonzero(chances).tolist()
+        branches = [
+            (
+                Branch(node.branches[way].label, "end", None, scores[way], chance, way == best),
+                onward(way),
+            )
+            for way in (drawn_ways(ways, chances, scores, best) if depth < _DEEPEST else ())
+            for chance in [float(chances[way]) if best is None else None]
+        ]
+        return OutlineNode(kind, node.name, branches, len(ways) - len(branches))
+
+
+def _one_for_each_state(policy: StatePolicy, alive: Array) -> StatePolicy:
+    """A graph for many cases has vertices that this one cannot reach, and some that are alike."""
+    if alive is not EVERYWHERE:
+        policy = policy.take(alive[:, 0])
+    policy = policy.take(np.argsort(-policy.visits, kind="stable"))
+    table = np.column_stack([np.zeros(len(policy.choice)), *policy.state.values()])
+    firsts, kinds = equal_rows(to_digits(table))
+    return policy.take(firsts)._replace(visits=np.bincount(kinds, policy.visits))

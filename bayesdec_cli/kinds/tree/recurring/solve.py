@@ -1,0 +1,137 @@
+"""`solve` for a recurring tree: the best policy by state, and all that is said about it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from bayesdec_cli.core.errors import Place, ProblemError, Source
+from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.kinds.tree.recurring.dynamics import NEGLIGIBLE
+from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.kinds.tree.recurring.information import price_of, single_events
+from bayesdec_cli.kinds.tree.recurring.policy import RecurringPolicy
+from bayesdec_cli.kinds.tree.recurring.profile import risk_profile
+from bayesdec_cli.model.result import Part
+from bayesdec_cli.policy.breakdown import breakdown_of
+from bayesdec_cli.policy.choice import tied_best
+from bayesdec_cli.policy.frontier import (
+    Choice,
+    Frontier,
+    Plan,
+    frontier_of,
+    range_names,
+    trace_frontier,
+)
+from bayesdec_cli.policy.model import Request
+from bayesdec_cli.policy.profile import Profile
+from bayesdec_cli.policy.rules import actions_of
+from bayesdec_cli.policy.solution import Solution, assemble, rows_wanted
+
+# The error of a simulated 5% quantile, or of the mean beyond it, in standard errors of the mean.
+_TAIL_ERROR = 2.5
+# A layer takes as long as this many cells, however small it is.
+_LAYER_CELLS = 1_000
+
+
+def solve(
+    best: Induction, request: Request, priced: Callable[[float], Induction], parts: Sequence[Part]
+) -> Solution:
+    """`priced` folds back at another willingness to pay, and `parts` are further sections."""
+    bound, policy = best.bound, RecurringPolicy(best)
+    tree, first = bound.dynamics.tree, best.evaluation([], False)
+    losses, chosen = first.losses[:, 0], first.choice.item()
+    names = list(first.options) if best.options else []
+    ties = np.flatnonzero(tied_best(first.losses)).tolist() if request.follow is None else []
+    remarks, parts = list(bound.start.remarks), list(parts)
+    profile = drawn = None
+    if request.follow is None or not request.brief:
+        profile, simulated = risk_profile(best, policy.visits, request.seed)
+        profile = profile._replace(exact=profile.exact and not tree.continuous)
+        remarks += _remarks(best, profile, simulated)
+        drawn = policy.outline(losses[chosen].item())
+        parts.insert(0, actions_of([*policy.rule_sets.values()]))
+    if request.follow is None and tree.willingness_to_pay is not None:
+        parts.append(_frontier(best, priced, request))
+    if request.follow is None and tree.channels:
+        itemised = best.evaluation(list(tree.channels), False)
+        shown = [at for at, loss in enumerate(losses) if loss < np.inf]
+        outcomes = {channel: x[shown] for channel, x in itemised.outcomes.items()}
+        parts.append(breakdown_of([first.options[at] for at in shown], outcomes))
+    return assemble(
+        tree,
+        request,
+        best.attitude,
+        loss=losses[chosen].item(),
+        options={name: x for name, x in zip(names, losses.tolist(), strict=False) if x < np.inf},
+        best=[names[at] for at in dict.fromkeys([chosen, *ties])] if names else [],
+        steps=islice(policy.steps(), rows_wanted(request) + 1),
+        profile=profile,
+        outline=drawn,
+        evpi_of=_information(best, request.evpi) if request.follow is None else None,
+        criterion=tree.criterion,
+        remarks=remarks,
+        parts=parts,
+    )
+
+
+def _remarks(best: Induction, profile: Profile, simulated: int) -> Iterator[str]:
+    if best.flows.layers.core:
+        yield "States recur, so the horizon is endless."
+    if best.graph.cut_short:
+        yield (
+            "Under a utility the best choice turns on the discount so far, so that is a part of "
+            f"the state. Paths are followed until it is below {NEGLIGIBLE:g}."
+        )
+    if simulated:
+        losses, p, _ = profile
+        error = _TAIL_ERROR * np.sqrt((losses - losses @ p) ** 2 @ p / simulated)
+        yield (
+            f"The risk profile is from {simulated:,} simulated paths, so its spread, quantiles and "
+            f"tail may be off by about {float(f'{error:.1g}'):,g}. Its mean and all values are not "
+            "simulated."
+        )
+
+
+def _information(best: Induction, asked: Sequence[str]) -> dict[str, float | None] | None:
+    """Only an event that happens once, before all subtrees, can be known beforehand."""
+    nodes = [best.nodes[at] for at in best.graph.vertices]
+    chances = (node.name for node in nodes if node.kind in ("chance", "continuous"))
+    names, events = Names("chance node", dict.fromkeys(chances)), single_events(best)
+    wanted = [names.spelling(name, place := Place(Source("--evpi"))) for name in asked]
+    for name in wanted:
+        if folded(name) not in events:
+            hint = "to price knowing its probabilities, give them a distribution and use --draws"
+            why = "it is not one event with listed outcomes that comes before the recursion"
+            raise ProblemError(f"knowing '{name}' cannot be priced: {why}", place, hint)
+    wanted = wanted or [name for name in names if folded(name) in events]
+    return {name: price_of(best, events[folded(name)]) for name in wanted}
+
+
+def _frontier(best: Induction, priced: Callable[[float], Induction], request: Request) -> Frontier:
+    """Its corners, since the policies are far too many to list."""
+
+    def plan(worth: float) -> Plan:
+        found = priced(worth)
+        means = found.evaluation(["cost", "effect"], False)
+        cost, effect = (x[means.choice.item()].item() for x in means.outcomes.values())
+        return Plan(cost, effect).making(_choices(found))
+
+    tree, worth = best.bound.dynamics.tree, float(best.bound.dynamics.worth)
+    first = best.evaluation(["cost", "effect"], False)
+    cells = first.cells + _LAYER_CELLS * sum(map(len, best.flows.layers))
+    frontier = frontier_of(trace_frontier(plan, worth, cells), worth, request.rows, complete=False)
+    shown = np.flatnonzero(first.losses[:, 0] < np.inf)
+    outcomes = {channel: x[shown] for channel, x in first.outcomes.items()}
+    options = [first.options[at] for at in shown]
+    return frontier.with_increments(tree, options, outcomes, bool(request.given))
+
+
+def _choices(found: Induction) -> Iterator[Choice]:
+    """A first choice that recurs is told by its rules."""
+    policy = RecurringPolicy(found)
+    repeated = bool(found.options) and found.bound.start.node in policy.rule_sets
+    for at, step in enumerate(policy.steps()):
+        seen = [str(outcome) for outcome in step.given.values()] if at or not found.options else []
+        if at or not repeated:
+            yield (*seen, *range_names(step.ranges)), step.choose
