@@ -90,6 +90,12 @@ def pick(choice: Array, values: Array) -> Array:
     return picked
 
 
+def if_open(choice: Array, scores: Array) -> Array:
+    """`choice`, or the best option where its score is infinite."""
+    closed = np.isinf(pick(choice, scores))
+    return np.where(closed, scores.argmin(axis=0), choice) if closed.any() else choice
+
+
 class Decision(NamedTuple):
     """What a chooser is asked. The fields are the arguments of `Chooser.choose`."""
 
@@ -155,6 +161,16 @@ class Chooser:
             choice = first_best(decision.scores, decision.sizes)
         self.made[decision.key] = choice
         return choice
+
+    def among_open(self, decision: Decision) -> Array:
+        """As `decide`. A case whose option is not open, and so infinite, takes its own best."""
+        if not (self.pooled or self.follows):
+            return self.decide(decision)
+        scores, closed = decision.scores, np.isinf(decision.scores)
+        if self.pooled and (partly := closed & ~closed.all(axis=-1, keepdims=True)).any():
+            decision = decision._replace(scores=np.where(partly, scores.min(axis=0), scores))
+            self.forgot = True
+        return if_open(self.decide(decision), scores)
 
     def policy(self, case: int = 0) -> Policy:
         """The choices made for one case, to follow in another fold."""

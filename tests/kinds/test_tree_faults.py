@@ -35,7 +35,7 @@ FAULTS = [
     (tree("a: {p: 1, with: {k: 1}}", "b: {p: 0, cost: k}"), "5:21: error: 'k' has no value here"),
     (
         tree("a: {p: 1, then: s}", top="subtrees:\n  s: {then: t}\n  t: {then: s}\n"),
-        "error: 'then' goes round in a circle, through 't' and 's'",
+        "error: the tree can go on for ever with no discount",
     ),
     (
         tree("a: {p: 1, then: s, decision: e, options: {b: {}}}", top="subtrees: {s: {cost: 1}}"),
