@@ -37,6 +37,8 @@ _MOST_REWEIGHTED, _UNEVEN = 16, 4
 _COLLINEAR = 1e-11
 # With few cases, a study is simulated for each up to so many times, to fill a block.
 _MOST_RUNS = 32
+# A fit to data is corrected in so many bins; each count divides the last.
+_BINS = (32, 256)
 # Data have a long tail where they reach beyond so many widths of their central 80%.
 _LONG_TAIL = 5
 
@@ -94,14 +96,36 @@ class SampleInformation:
         for part in even_parts(len(self._samples), BLOCK):
             own = np.arange(part.start, part.stop)
             runs = min(BLOCK // len(own), _MOST_RUNS)
-            regression = SplineRegression(tamed(simulate(np.tile(own, runs))))
+            results = tamed(simulate(np.tile(own, runs)))
             expected = np.tile(self._expected[:, part], runs)
-            choice = first_best(regression.fitted(expected.copy()))
-            saved -= pick(choice, expected).sum() / runs
+            fit = SplineRegression(results).fitted(expected)
+            choices = [*map(first_best, _refinements(fit, expected, results))]
+            totals = [pick(choice, expected).sum() for choice in choices]
+            choice, saved = choices[np.argmin(totals)], saved - min(totals) / runs
             gains.append(pick(choice, np.tile(self._gaps[:, part], runs)).reshape(runs, -1).mean(0))
         most = -self._expected.min(axis=0).sum()
         error = self._samples.mean_of(np.concatenate(gains)).error
         return Estimate(float(saved / most) if most else 0.0, error)
+
+
+def _refinements(fit: Array, rows: Array, results: Sequence[Array]) -> Array:
+    """The `fit` of `rows` [row, case], and the same with its residuals' means in ever finer bins.
+
+    Splines smooth over a jump, which the data of a large study would locate. The bins lie along
+    the one result, or else along the fit. Alternate cases correct each other, and not themselves.
+    """
+    if len(rows) > _MOST_REWEIGHTED:
+        return fit[None]
+    found, side = np.array([fit] * (1 + len(_BINS))), np.arange(rows.shape[1]) % 2
+    for at in np.flatnonzero(rows.any(axis=1)):
+        along, residuals = results[0] if len(results) == 1 else fit[at], rows[at] - fit[at]
+        edges = np.quantile(along[: _RANKED * 2], np.arange(1, _BINS[-1]) / _BINS[-1])
+        finest = edges.searchsorted(along)
+        for refined, count in zip(found[1:], _BINS, strict=True):
+            bins = 2 * (finest // (_BINS[-1] // count)) + side
+            sums, sizes = (np.bincount(bins, w, 2 * count) for w in (residuals, None))
+            refined[at] += (sums / sizes.clip(1))[bins ^ 1]
+    return found
 
 
 def tamed(results: Sequence[Array]) -> list[Array]:
@@ -150,7 +174,11 @@ class SplineRegression:
         self._leverages = (self._inverses * gram).sum(axis=(1, 2)) / count
 
     def fitted(self, rows: Array) -> Array:
-        """The fit of each of `rows` [row, draw], which are overwritten.
+        """The fit of each of `rows` [row, draw], which is a function of the regressors alone."""
+        return self._fit(rows)[0]
+
+    def _fit(self, rows: Array) -> tuple[Array, Array]:
+        """With the mean leverage [row, 1]: the weight that a draw has in its own fit.
 
         Splines and products add noise, so they count as far as two halves of the draws agree.
         """
@@ -165,9 +193,7 @@ class SplineRegression:
         if len(rows) <= _MOST_REWEIGHTED:
             for row, fit in zip(rows, fitted, strict=True):
                 fit += self._reweighted(row - fit, fit)
-        # A fit that sees the draw flatters the choice as much as one without it slights it.
-        fitted -= np.multiply(rows, np.interp(trust, [0, 1], self._leverages / 2)[:, None], rows)
-        return fitted
+        return fitted, np.interp(trust, [0, 1], self._leverages)[:, None]
 
     def _reweighted(self, residuals: Array, fit: Array) -> Value:
         """The change to a `fit` by feasible generalised least squares, for variance a + b fit^2.
@@ -194,7 +220,10 @@ class SplineRegression:
         # Only differences matter. Those from a good option are smoother and round less.
         gaps = gaps - np.take_along_axis(gaps, scores[..., :1].argmin(axis=0)[None], axis=0)
         gaps = gaps if weights is None else gaps * weights
-        fitted = self.fitted(gaps.reshape(-1, gaps.shape[-1])).reshape(gaps.shape)
+        fitted, leverage = self._fit(rows := gaps.reshape(-1, gaps.shape[-1]))
+        # A fit that sees the draw flatters the choice as much as one without it slights it.
+        fitted -= np.multiply(rows, leverage / 2, rows)
+        fitted = fitted.reshape(gaps.shape)
         return first_best(np.where(barred, np.inf, fitted) if barred.any() else fitted)
 
 

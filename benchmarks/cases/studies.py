@@ -7,7 +7,7 @@ import yaml
 from case import Case, Family, Refusal, sample, write
 
 
-def trial(sizes: int, results: int, folder: Path) -> Path:
+def trial(sizes: int, results: int, folder: Path, step: int = 10) -> Path:
     """Two treatments, and a trial that observes the chances of `results` kinds of patient."""
     chances = [f"p{at}" for at in range(results)]
     gain = f"({' + '.join(chances)}) / {results}"
@@ -21,7 +21,7 @@ def trial(sizes: int, results: int, folder: Path) -> Path:
         },
         "studies": {
             "trial": {
-                "n": [10 * size for size in range(1, sizes + 1)],
+                "n": [step * size for size in range(1, sizes + 1)],
                 "cost": "1000 * n",
                 "observe": [f"binomial(n, {p})" for p in chances],
             }
@@ -48,5 +48,8 @@ FAMILIES = [
 REFUSALS = [
     Refusal("values of --wtp", partial(trial, 1, 1), f"sensitivity --draws 9 --wtp 1{',1' * 1000}"),
     Refusal("sizes listed for a study", partial(trial, 201, 1)),
+    Refusal(
+        "subjects in a study", partial(trial, 1, 1, step=10**9 + 1), "sensitivity --draws 10000"
+    ),
     Refusal("results that a study observes", partial(trial, 1, 33)),
 ]

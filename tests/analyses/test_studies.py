@@ -88,6 +88,17 @@ def test_data_with_a_long_tail():
     assert evsi(found) == pytest.approx([exact], rel=0.02)
 
 
+def test_a_large_study_locates_a_narrow_window():
+    laws = {"mu": "normal(0, 1)", "other": "normal(0, 1)"}
+    study = {"n": [100, 10_000], "observe": "normal(mu, 1 / sqrt(n))"}
+    found = priced(choice("if(mu > 1 and mu < 1.3, 7, -1) + other", laws, study), 300_000)
+    for row in found.curve:
+        sd = (1 + row.n) ** -0.5
+        means = special.ndtri((np.arange(10**4) + 0.5) / 10**4) * (1 - sd**2) ** 0.5
+        inside = special.ndtr((1.3 - means) / sd) - special.ndtr((1 - means) / sd)
+        assert row.evsi == pytest.approx(np.maximum(8 * inside - 1, 0).mean(), rel=0.02)
+
+
 BINOMIAL = {"n": [1, 5, 30], "observe": "binomial(n, p)"}
 BETA = {"p": {"distribution": "beta(3, 4)"}}
 KINDS = {
@@ -223,6 +234,7 @@ def test_a_derived_parameter_is_priced_by_what_it_tells():
         ({"n": {"most": 5}}, "unknown key 'most'"),
         ({"observe": "bernoulli(p)"}, "nothing that the study observes depends on its size"),
         ({"observe": "binomial(n, 0.5)"}, "observes no parameter that has a distribution"),
+        ({"observe": "binomial(1e30 * n, p)"}, "gives results too large to hold"),
         ({"observe": "binomial(n, pp)"}, "unknown name 'pp'"),
         ({"observe": "binomial(n / 2, p)"}, "must be a whole number"),
         ({"observe": "binomial(n, 2 * p)"}, "must be from 0 to 1"),

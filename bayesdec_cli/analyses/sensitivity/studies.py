@@ -23,20 +23,22 @@ import numpy as np
 from bayesdec_cli.analyses.samples import Estimate
 from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
 from bayesdec_cli.core.arrays import Array, Values
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate, names_of
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.model.studies import SIZE, Study
 from bayesdec_cli.policy.model import cases
 
+SUBJECTS = Limit("subjects in a study", 1_000_000_000)
 # A search prices so many more sizes between the neighbours of its best, and fits this degree.
 _NEARBY, _DEGREE = 9, 3
 # Sizes are compared on the fit at so many places, which holds every size of two digits.
 _CANDIDATES = 512
 # The largest size may be lowered by less than this, so that it splits evenly among the arms.
 _MOST_ARMS = 12
-# An EVSI that falls by so many errors is no noise: the larger study really tells less.
-_REAL_FALL = 6.0
+# An EVSI that falls by so many errors, and by this share, is neither noise nor misfit: the larger
+# study really tells less.
+_REAL_FALL, _LARGE_FALL = 6.0, 0.2
 
 
 @dataclass(kw_only=True)
@@ -98,6 +100,7 @@ def _size(size: Number, values: Values, study: Study) -> int:
     if np.ndim(found) or not (found >= 1 and float(found).is_integer()):
         message = "a study's size must be a whole number, 1 or more, that is not uncertain"
         raise ProblemError(message, study.place)
+    SUBJECTS.check(found, study.place)
     return int(found)
 
 
@@ -135,8 +138,12 @@ class _Pricing:
         """One run of the study for each of `draws`. A multinomial gives a result for each part."""
         values, found = {**cases(self._values, draws), SIZE: float(size)}, list[Array]()
         for formula, rng in zip(self._study.observe, streams, strict=True):
-            found += [*np.atleast_2d(formula.bind(values).draw(rng, len(draws)))]
-            if not np.isfinite(found[-1]).all():
+            distribution, results = formula.bind(values), np.array(np.inf)
+            # numpy refuses a count that is beyond its integers.
+            with suppress(ValueError):
+                results = distribution.draw(rng, len(draws))
+            found += [*np.atleast_2d(results)]
+            if not np.isfinite(results).all():
                 message = f"'{formula.text}' gives results too large to hold, at {SIZE} = {size:,}"
                 raise ProblemError(message, formula.place)
         return found
@@ -188,7 +195,8 @@ class _Pricing:
     def curve(self, found: dict[int, Estimate]) -> list[StudySize]:
         sizes = sorted(found)
         values, errors = np.array([found[size] for size in sizes]).T
-        if (np.maximum.accumulate(values) - values > _REAL_FALL * errors.max()).any():
+        fall = (np.maximum.accumulate(values) - values).max()
+        if fall > max(_REAL_FALL * errors.max(), _LARGE_FALL * values.max()):
             message = f"this study tells less as its size {SIZE} grows"
             hint = f"the sd of a mean falls with the size, as in normal(mu, sd / sqrt({SIZE}))"
             raise ProblemError(message, self._study.place, hint)
