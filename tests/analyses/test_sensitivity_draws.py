@@ -301,7 +301,7 @@ def test_plans_may_be_made_anew_for_only_some_of_the_draws(monkeypatch):
 
 def test_the_report_takes_few_draws_where_each_is_a_search():
     unstated = DrawsRequest(None, (), ())
-    assert survey(model_of(bayesdec.load(SURVEY)), 0, unstated)[1].result.draws == 300
+    assert survey(model_of(bayesdec.load(SURVEY)), 0, unstated)[-1].result.draws == 300
     assert "20,000" in refusal("sensitivity", SURVEY, "--draws", 30_000)
 
 
