@@ -122,13 +122,14 @@ class MultiNormal(NamedTuple):
             for other, slope in zip(copula.names, slopes, strict=False):
                 if slope != 0.0:
                     weight = _folded("/", _folded("*", slope, sd), term_of(self.sds[other]))
-                    departure = call("-", other, term_of(self.means[other]))
+                    centre = term_of(self.means[other])
+                    departure = other if centre == 0.0 else call("-", other, centre)
                     mean = call("+", mean, call("*", weight, departure))
             found[name] = self._normal(mean, _folded("*", sd, spread), name)
         return found
 
     def _normal(self, mean: Term, sd: Term, name: str) -> Formula:
-        text = f"a part of multi_normal, {name}"
+        text = "normal, as a part of a multi_normal"
         if isinstance(mean, float) and isinstance(sd, float):
             text = f"normal({mean:.7g}, {sd:.7g})"
         arguments = {key: _number(x, text, self.place) for key, x in (("mean", mean), ("sd", sd))}

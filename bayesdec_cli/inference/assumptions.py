@@ -3,16 +3,27 @@
 Every number is given with its role, so that a variance written where an sd belongs shows at once.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bayesdec_cli.core.algebra import term_of
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.core.expression import Call, Number, Term, evaluate, names_of
-from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.core.expression import (
+    OPERATORS,
+    Call,
+    Expression,
+    Number,
+    Term,
+    evaluate,
+    names_of,
+)
+from bayesdec_cli.distributions.derived import Truncated
+from bayesdec_cli.distributions.formula import Formula, Recipe
 from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
 from bayesdec_cli.model.data import DataRows
+from bayesdec_cli.model.problem import expressions_in
 from bayesdec_cli.model.result import Part
 
 _FAMILIES = {
@@ -23,8 +34,11 @@ _FAMILIES = {
     "beta_binomial": "beta-binomial",
     "haldane": "an improper beta",
     "pert": "PERT",
+    "f": "F",
+    "gen_gamma": "generalised gamma",
+    "log_logistic": "log-logistic",
     **{name: name.title() for name in ("bernoulli", "cauchy", "dirichlet", "gumbel", "laplace")},
-    **{name: name.title() for name in ("pareto", "poisson", "weibull")},
+    **{name: name.title() for name in ("gompertz", "pareto", "poisson", "weibull")},
 }
 _WITHOUT_NUMBERS = {
     "flat": "flat",
@@ -73,9 +87,20 @@ def _spelt(term: Term, inner: bool = False) -> str:
     return f"({text})" if inner else text
 
 
+def _spellable(term: Term) -> bool:
+    """A fit to percentiles, a long sum or a function of a distribution has no name of a file's."""
+    if not isinstance(term, Call):
+        return True
+    return (term.name in OPERATORS or term.name.isidentifier()) and all(
+        map(_spellable, term.arguments)
+    )
+
+
 def value_words(number: Number, values: Values) -> str:
     """`2`; `s = 2` where it names parameters; and its formula where it names unknowns."""
     names, text = names_of(number), _spelt(term_of(number))
+    if isinstance(number, Expression) and not _spellable(number.term):
+        text = number.text
     if not names <= values.keys():
         return text
     value = figure(float(evaluate(number, values)))
@@ -85,6 +110,10 @@ def value_words(number: Number, values: Values) -> str:
 def distribution_words(formula: Formula, values: Values) -> str:
     """`normal with mean 0 and sd 2`, however its arguments were written."""
     family = formula.family.name
+    if family == "metalog" or not all(_spellable(e.term) for e in expressions_in(formula)):
+        return formula.text
+    if issubclass(formula.family, Truncated):
+        return _truncated_words(formula, formula.family.recipe, values)
     numbers = {key: value_words(number, values) for key, number in formula.arguments.items()}
     if family == "density":
         return f"in proportion to {numbers['formula']}"
@@ -97,9 +126,27 @@ def distribution_words(formula: Formula, values: Values) -> str:
     if family == "finite":
         chances = [f"{value} with probability {p}" for value, p in numbers.items()]
         return listing(chances, "or") if len(chances) > 1 else f"certain at {next(iter(numbers))}"
-    roles = {key: _ARGUMENTS.get(key, key) for key in formula.family.domains}
+    # A generalised gamma's mu and sigma are not the mean and the sd of its log.
+    roles = {
+        key: _ARGUMENTS.get(key, key) for key in formula.family.domains if family != "gen_gamma"
+    }
     named = (f"{roles.get(key, key)} {text}" for key, text in numbers.items())
     return f"{_FAMILIES.get(family, family.replace('_', ' '))} with {listing(named)}"
+
+
+def _truncated_words(formula: Formula, recipe: Recipe, values: Values) -> str:
+    (family, _), *others = recipe.families
+    if others or family.name == "metalog":
+        return formula.text
+    low, high, *own = formula.arguments.items()
+    arguments = {key.removeprefix("of "): number for key, number in own}
+    inner = distribution_words(Formula(family, arguments, formula.text), values)
+    ends = [
+        f"{side} at {value_words(end, values)}"
+        for side, (_, end) in (("below", low), ("above", high))
+        if end not in (math.inf, -math.inf)
+    ]
+    return f"{inner}, truncated {listing(ends)}" if ends else inner
 
 
 def _sentences(model: ProbabilityModel, values: Values) -> Iterator[tuple[str, str]]:

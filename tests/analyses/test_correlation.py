@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 from scipy import stats
+from support import answer, printed, refusal
 
 import bayesdec_cli
 from bayesdec_cli.analyses.draws import JointSampler
-from tests.support import answer, refusal
 
 
 def gain(mean, sd):
@@ -171,3 +171,10 @@ def test_the_nearest_matrix_can_be_typed_in():
 )
 def test_faults(problem, message):
     assert message in " ".join(refusal("solve", problem).split())
+
+
+def test_robust_covers_the_whole_ranges_and_says_so():
+    ranged = {name: {"distribution": text, "range": [-1, 2]} for name, text in NORMALS.items()}
+    problem = by_parameters("a - b", [["a", "b", 0.9]], **ranged)
+    assert answer("robust", problem)["options"]["go"] == [-3, 3]
+    assert "however unlikely their correlation" in " ".join(printed("robust", problem).split())

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
+from support import answer
 
 from bayesdec_cli.core.errors import ProblemError, Source
 from bayesdec_cli.distributions.lifetimes import F, GeneralisedGamma, Gompertz, LogLogistic
@@ -195,3 +196,23 @@ def test_the_nearest_metalog_can_be_typed_in(steps, low):
         assert bound(f"metalog({nearest}{low})").valid
     else:
         assume(False)
+
+
+def test_they_serve_as_priors_and_likelihoods_and_are_said_back():
+    data = np.array([3.5, 4.2, 6.1])
+    problem = {
+        "prior": {"m": "metalog(p10=2, p50=5, p90=8)"},
+        "likelihood": "truncate(normal(m, 2), 3, inf)",
+        "data": data.tolist(),
+    }
+    m = np.linspace(-25, 15, 4001)
+    weights = stats.logistic(5, 3 / np.log(9)).pdf(m)
+    weights *= (stats.norm.pdf(data[:, None], m, 2) / stats.norm.sf(3, m, 2)).prod(axis=0)
+    found = answer("solve", problem)
+    assert found["posterior"]["m"]["mean"] == pytest.approx(
+        np.average(m, weights=weights), rel=1e-5
+    )
+    assert [one["statement"] for one in found["model"]] == [
+        "Each observation is normal with mean m and sd 2, truncated below at 3.",
+        "The prior of m is metalog(p10=2, p50=5, p90=8).",
+    ]

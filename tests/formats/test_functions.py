@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from support import answer, refusal
 
 from bayesdec_cli.core.errors import ProblemError, Source
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.yaml_nodes import Scalar
-from tests.support import answer, refusal
 
 
 def read(text):

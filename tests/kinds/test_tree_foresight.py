@@ -1,9 +1,13 @@
 """Perfect information on several events of a tree together, against formulae and diagrams."""
 
 import pytest
+from scipy import stats
+from support import answer, refusal
 
-from tests.analyses.test_correlation import gain
-from tests.support import answer, refusal
+
+def gain(mean, sd):
+    """E max(X, 0) - E X for a normal X whose mean is above 0."""
+    return sd * stats.norm.pdf(mean / sd) - mean * stats.norm.sf(mean / sd)
 
 
 def bet(gamble):

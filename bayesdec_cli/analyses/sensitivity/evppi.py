@@ -232,7 +232,14 @@ class PartialInformation:
             offsets = truths[:, alike] - truths[:, alike].mean(axis=1, keepdims=True)
             some[cell] = alike[np.square(offsets).sum(axis=0).argmin()]
         central = {name: self._column(name)[some] for name in learnt}
-        plans = self._evaluator.optimise(self._means | central)[1]
+        # What is learnt moves the means of the parameters that are correlated with it.
+        sizes = np.bincount(nearest, minlength=len(some))
+        moved = {
+            name: np.bincount(nearest, self._drawn[name][part], len(some)) / sizes
+            for copula in self._evaluator.problem.parameters.copulas
+            for name in copula.names
+        }
+        plans = self._evaluator.optimise(self._means | moved | central)[1]
         losses = self._evaluator.follow(cases(self._drawn, part), plans[:, nearest]).losses
         return pick(informed_choice(self._with(losses), seen, terms), losses)
 

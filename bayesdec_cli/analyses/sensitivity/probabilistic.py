@@ -31,7 +31,7 @@ from bayesdec_cli.analyses.sensitivity.inputs import LEVEL, Input, central_inter
 from bayesdec_cli.analyses.sensitivity.result import nested, watched
 from bayesdec_cli.analyses.sensitivity.studies import StudyValue, study_value
 from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import Expression, evaluate, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.progress import track
@@ -364,6 +364,9 @@ def _remarks(
             remarks.append(
                 f"The evidence is so telling that only {len(samples):,} draws were kept."
             )
+    for copula in evaluator.problem.parameters.copulas:
+        names = listing(copula.names, most=6)
+        remarks.append(f"The draws of {names} are correlated, so each tells about the rest.")
     if found.left_out:
         remarks.append(
             f"{found.left_out:,} of {found.tried:,} draws were impossible, and left out."

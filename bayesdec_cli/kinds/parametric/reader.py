@@ -12,7 +12,15 @@ import numpy as np
 from bayesdec_cli.core.algebra import call, term_of
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, listing, note
-from bayesdec_cli.core.expression import CONSTANTS, Call, Expression, Number, names_in, names_of
+from bayesdec_cli.core.expression import (
+    CONSTANTS,
+    Call,
+    Expression,
+    Number,
+    Term,
+    names_in,
+    names_of,
+)
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.distributions.continuous import ByFormula, Haldane, Unstated
@@ -169,12 +177,19 @@ def _unstated(root: YamlMapping, fields: Fields, scope: Scope) -> dict[str, Form
     names: frozenset[str] = frozenset()
     if "rules" in fields and isinstance(node := fields.get("likelihood"), Scalar):
         call = parse_term(node.text, node)
-        keywords = [term for _, term in call.keywords] if isinstance(call, Call) else []
-        names = names_in(call).union(*map(names_in, keywords)) - {*scope.names.all, *CONSTANTS, "n"}
+        names = _written_names(call) - {*scope.names.all, *CONSTANTS, "n", "inf"}
     if len(names) != 1:
         hint = "name each unknown, as in prior: {theta: beta(1, 1)}"
         raise ProblemError("the parametric problem lacks 'prior'", root, hint)
     return {name: Formula(Unstated, {}, "no prior", fields["likelihood"]) for name in names}
+
+
+def _written_names(term: Term) -> frozenset[str]:
+    """Those in named arguments too."""
+    if not isinstance(term, Call):
+        return names_in(term)
+    parts = (*term.arguments, *(part for _, part in term.keywords))
+    return frozenset[str]().union(*map(_written_names, parts))
 
 
 def unknown_names(node: YamlNode) -> list[str]:

@@ -91,6 +91,12 @@ class RobustPage(Page[Robust, Robust]):
     def blocks(self) -> Iterator[Block]:
         part = self.part
         yield Paragraph(f"In doubt: {listing(self._doubts())}.")
+        for copula in self.problem.parameters.copulas:
+            if len(ranged := [name for name in copula.names if name in part.ranges]) > 1:
+                yield Paragraph(
+                    f"The bounds cover every mix of {listing(ranged, most=6)} within their "
+                    "ranges, however unlikely their correlation makes it."
+                )
         if len(part.options) > 1:
             yield from self._options()
         moving = [(path, ends) for path, ends in self._quantities() if moves(*ends)]
