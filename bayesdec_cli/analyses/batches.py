@@ -77,7 +77,10 @@ class Evaluator:
         sizes = {len(grid) for grid in self.grids.values() if not model.plans_sample}
         self.discrete = np.zeros(size, dtype=bool)
         for key, (rows, shape) in self.entries.items():
-            self.discrete[rows] = key not in self.grids and sizes.isdisjoint(shape)
+            gradual = (
+                math.prod(shape) > 1 if model.finds_thresholds else not sizes.isdisjoint(shape)
+            )
+            self.discrete[rows] = key not in self.grids and not gradual
         self.later = self.decisions > (len(self.base.options) > 1)
         self.limited_recall = model.limited_recall and self.decisions > 1
         self.error = 0.0 if self.base.error is None else float(self.base.error.item())

@@ -198,6 +198,11 @@ class Model(ABC, Generic[ProblemT]):
         return False
 
     @property
+    def finds_thresholds(self) -> bool:
+        """Whether a policy's `Numbers` include its thresholds, which later choices move with."""
+        return False
+
+    @property
     def compares_rules(self) -> bool:
         """Whether a problem without finite `states` names rules, for `risk_set` to compare."""
         return False

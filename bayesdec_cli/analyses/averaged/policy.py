@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.batches import Evaluator
+from bayesdec_cli.analyses.batches import CACHED, Evaluator
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best
 from bayesdec_cli.policy.model import Evaluation, cases
@@ -98,7 +98,9 @@ def _proposal(evaluator: Evaluator, values: Values, weights: Array) -> Policy:
     if not (evaluator.grids or evaluator.limited_recall):
         return Policy()
     chooser = Chooser(pooled=True)
-    count = min(_PILOT, evaluator.capacity(values))
+    # Thresholds are part of the answer, so as many cases as fit have a say in them.
+    wanted = min(len(weights), CACHED) if evaluator.model.finds_thresholds else _PILOT
+    count = min(wanted, evaluator.capacity(values))
     evaluator.fold_at_once(typical(values, weights, count), chooser)
     return chooser.made if evaluator.limited_recall else chooser.made.numbers
 

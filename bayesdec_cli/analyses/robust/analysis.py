@@ -252,7 +252,7 @@ def _minimax_policy(bounds: Bounds) -> MinimaxPolicy:
         option = int(first_best(np.array(worst)[:, None])[0])
         point = bounds.search.where[bounds.answers + 1 + option]
         return MinimaxPolicy(np.array([option]), worst[option], point, worst[option])
-    if evaluator.limited_recall:
+    if evaluator.limited_recall or evaluator.model.finds_thresholds:
         return by_enumeration(evaluator, bounds.region, bounds.worst, bounds.worst_of)
     budget = min(4 * bounds.budget, _MOST_BRANCHED)
     return by_branch_and_bound(evaluator, bounds.region, bounds.telling(), bounds.worst_of, budget)

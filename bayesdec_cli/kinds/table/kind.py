@@ -30,6 +30,10 @@ class TableModel(Model[DecisionTable]):
             return without_prior(self.problem, request)
         return solve(self.problem, request)
 
+    @property
+    def finds_thresholds(self) -> bool:
+        return self.problem.continuous
+
     @cached_property
     def states(self) -> TableStates:
         return TableStates(self.problem, self.given)

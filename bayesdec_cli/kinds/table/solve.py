@@ -75,8 +75,12 @@ def graph_of(
 def solve(table: DecisionTable, request: Request) -> Solution:
     if request.evpi:
         raise ProblemError("--evpi names a chance node; a table's EVPI is always given")
-    graph = graph_of(table, {}, request.given, Chooser(request.follow))
-    policy = TablePolicy(graph, Chooser(request.follow))
+    graph = graph_of(table, {}, request.given, chooser := Chooser(request.follow))
+    if table.continuous and request.follow:
+        from bayesdec_cli.kinds.table.thresholds import coarsened
+
+        graph, chooser = coarsened(graph, chooser)
+    policy = TablePolicy(graph, chooser)
     report = describe(policy, table, request)
     parts: list[Part] = []
     visits = [(visit.nodes, visit.choice) for visit in policy.visits]

@@ -17,7 +17,7 @@ move with the first.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import ceil, log2
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from bayesdec_cli.kinds.table.evidence_lattice import (
 from bayesdec_cli.kinds.table.induction import TableGraph
 from bayesdec_cli.kinds.table.likelihoods import Members, Ranges, Readings
 from bayesdec_cli.kinds.table.model import DecisionTable, renumbered
-from bayesdec_cli.policy.choice import Chooser, Numbers
+from bayesdec_cli.policy.choice import Chooser, Decision, Numbers
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.staged import rollback
 
@@ -41,6 +41,8 @@ THRESHOLDS = Limit("thresholds of an observation in a sweep, for each state or a
 # The chances in each tail at which a state's readings are first tried, and their number in all.
 _TAILS = np.array([1e-15, 1e-12, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4])
 _READINGS, _READINGS_IN_A_BATCH, _READINGS_A_STATE = 1_000, 50, 4
+# The grid of an analysis has so many cuts, from quantiles that lie closer in the tails.
+_GRID, _GRID_TAILS = 48, 0.5 * (np.arange(1, 25) / 24.5) ** 2
 # A bracket is narrowed to 2 to the minus this of its width. A value's error is about its square.
 _BITS, _BITS_IN_A_BATCH = 32, 24
 # One case is split into this many parts a round, since it is the rounds that cost.
@@ -56,16 +58,15 @@ def cut_for_policy(
 ) -> DecisionTable:
     """The finite table for the chooser's policy, which keeps the cuts.
 
-    If `padded`, their number depends only on the problem, as the policies of an analysis need.
+    If `padded`, they suit an analysis: their number depends only on the problem, and they also
+    make a fine grid, on which a policy can move its thresholds when it learns of a parameter.
     """
     table = replace(table, rules={})
     allowed = position(table, table.bind(fixed), given).allowed
 
     def choose(readings: DecisionTable) -> tuple[Lattice | Histories, list[Array]]:
         graph = TableGraph(readings, fixed, given)
-        stages = rollback(graph, graph.attitude, Chooser(pooled=chooser.pooled), whole=True).stages
-        made = (stages[t].choice for t in range(len(stages)))
-        return graph.levels, [choice[:, None] for choice in made if choice is not None]
+        return graph.levels, _choices(graph, Chooser(pooled=chooser.pooled))
 
     cuts = {}
     for at in range(len(table.experiments)):
@@ -133,16 +134,20 @@ class Search:
         # How many decisions know one reading.
         self._decisions = 0
 
-    def first_readings(self, count: int) -> Array:
-        """So many or a few more, rising, as [reading, case or 1]."""
-        members, tails = self._members, _TAILS[:, None]
-        sides = [members.distribution.quantile(tails, upper) for upper in (False, True)]
+    def _quantiles(self, tails: Array) -> Array:
+        """Those of all the states that leave such `tails` on either side, rising."""
+        members = self._members
+        sides = [members.distribution.quantile(tails[:, None], upper) for upper in (False, True)]
         marks = members.by_state(np.vstack(sides) + np.zeros(np.prod(members.shape)))
         marks = np.sort(marks.reshape(-1, 1 if self._pooled else members.shape[1]), axis=0)
-        marks = np.nan_to_num(marks, posinf=1e300, neginf=-1e300)
-        count = max(count, _READINGS_A_STATE * members.shape[0])
+        return np.nan_to_num(marks, posinf=1e300, neginf=-1e300)
+
+    def first_readings(self, count: int) -> Array:
+        """So many or a few more, rising, as [reading, case or 1]."""
+        marks = self._quantiles(_TAILS)
+        count = max(count, _READINGS_A_STATE * self._members.shape[0])
         if len(marks) > count:
-            return marks[np.linspace(0, len(marks) - 1, count).round().astype(int)]
+            return _thinned(marks, count)
         steps = _divided(marks[:-1], marks[1:], ceil(count / len(marks)))[:, :-1]
         return np.vstack([steps.reshape(-1, marks.shape[1]), marks[-1:]])
 
@@ -164,7 +169,10 @@ class Search:
         share = self._decisions * (1 + max(len(table.states), len(table.actions)))
         THRESHOLDS.check(len(cuts) / (share or 1), self._formula.place, "'solve' has no such limit")
         spare = THRESHOLDS.most * share - len(cuts)
-        return np.pad(cuts, [(0, spare), (0, 0)], constant_values=np.inf)
+        grid = _thinned(self._quantiles(_GRID_TAILS), _GRID if share else 0)
+        parts = [cuts, grid, np.full((spare, 1), np.inf)]
+        cases = max(part.shape[1] for part in parts)
+        return np.sort(np.vstack([np.broadcast_to(x, (len(x), cases)) for x in parts]), axis=0)
 
     def _changes(self, x: Array) -> tuple[Array, Array, Array]:
         """The neighbours in `x` [bracket, reading, case] whose choices differ.
@@ -187,18 +195,66 @@ class Search:
         experiments = list(self._table.experiments)
         experiments[self._at] = experiments[self._at].seeing(Readings(self._formula, x))
         levels, choices = self._choose(replace(self._table, experiments=experiments))
-        sizes = [len(experiment.outcomes) for experiment in experiments]
-        # Summed over a node's results, these give the number of its reading, from 1.
-        numbers = np.zeros((sum(sizes), 1))
-        numbers[sum(sizes[: self._at]) :][: len(x), 0] = np.arange(1, len(x) + 1)
-        sums = levels.sums(numbers, np.zeros(1))
-        reading = np.concatenate([sums(depth)[:, 0] for depth in range(len(choices))])
-        # Each reading's nodes come in the same order, since it has no other part in that.
-        nodes = reading.argsort(kind="stable")[np.count_nonzero(reading == 0) :]
-        self._decisions = len(nodes) // len(x)
-        cases = max(choice.shape[-1] for choice in choices)
-        made = np.concatenate([np.broadcast_to(c, (*c.shape[:2], cases)) for c in choices])
-        return made[nodes].reshape(len(x), -1, cases)
+        readings = replace(self._table, experiments=experiments)
+        found = _by_outcome(_outcome_at(readings, levels, self._at), choices, len(x))
+        self._decisions = found.shape[1]
+        return found
+
+
+def _outcome_at(table: DecisionTable, levels: Lattice | Histories, experiment: int) -> list[Array]:
+    """By level, each node's outcome of an experiment that runs once, from 1; or else 0."""
+    sizes = [len(one.outcomes) for one in table.experiments]
+    numbers = [np.arange(1, size + 1) * (at == experiment) for at, size in enumerate(sizes)]
+    sums = levels.sums(np.concatenate(numbers)[:, None], np.zeros(1))
+    return [sums(depth)[:, 0].astype(int) for depth in range(len(levels.sizes))]
+
+
+def _by_outcome(outcomes: Sequence[Array], choices: Sequence[Array], count: int) -> Array:
+    """`choices` [node, policy, case] by level, as [outcome, decision that knows it, case]."""
+    outcome, cases = np.concatenate(outcomes), max(choice.shape[-1] for choice in choices)
+    made = np.concatenate([np.broadcast_to(c, (*c.shape[:2], cases)) for c in choices])
+    # Each outcome's nodes come in the same order, since it has no other part in that.
+    nodes = outcome.argsort(kind="stable")[np.count_nonzero(outcome == 0) :]
+    return made[nodes].reshape(count, len(nodes) // count * made.shape[1], cases)
+
+
+def coarsened(graph: TableGraph, chooser: Chooser) -> tuple[TableGraph, Chooser]:
+    """The chooser's policy for one case, with only the cuts at which it changes."""
+    table, choices = graph.table, _choices(graph, chooser)
+    kept, cuts = [np.ones(size, dtype=bool) for size in graph.levels.sizes], {}
+    for at, experiment in enumerate(table.experiments):
+        if experiment.ranges:
+            outcomes = _outcome_at(table, graph.levels, at)
+            (real,) = graph.bound.likelihoods[at].any(axis=(1, 2)).nonzero()
+            made = _by_outcome(outcomes, choices, len(experiment.outcomes))[real]
+            firsts = real[np.append(True, (made[1:] != made[:-1]).any(axis=(1, 2)))]
+            cuts[at] = experiment.ranges.cuts[firsts[1:] - 1]
+            for nodes, outcome in zip(kept, outcomes, strict=True):
+                nodes &= np.isin(outcome, [0, *firsts + 1])
+    following = _Following([made[nodes, 0] for made, nodes in zip(choices, kept, strict=True)])
+    return TableGraph(cut_at(table, cuts), {}, graph.given), following
+
+
+class _Following(Chooser):
+    """Takes `choices` [node, case] by level, in whatever slabs they are asked for."""
+
+    def __init__(self, choices: Sequence[Array]) -> None:
+        super().__init__()
+        self._choices = choices
+
+    def decide(self, decision: Decision) -> Array:
+        depth, first = cast(tuple[int, int], decision.key)
+        return self._choices[depth][first : first + decision.scores.shape[1]]
+
+
+def _choices(graph: TableGraph, chooser: Chooser) -> list[Array]:
+    stages = rollback(graph, graph.attitude, chooser, whole=True).stages
+    made = (stages[depth].choice for depth in range(len(stages)))
+    return [choice[:, None] for choice in made if choice is not None]
+
+
+def _thinned(marks: Array, count: int) -> Array:
+    return marks[np.linspace(0, len(marks) - 1, count).round().astype(int)]
 
 
 def _divided(low: Array, high: Array, parts: int) -> Array:
