@@ -99,7 +99,9 @@ def by_enumeration(
     point: Array,
     worst_of: Callable[[Array], tuple[float, Array]],
 ) -> MinimaxPolicy:
-    """Under limited recall, where barring choices gives no bound: from a list of whole policies.
+    """From a list of whole policies, where barring choices gives no bound.
+
+    That is so under limited recall, and where a policy has thresholds of its own.
 
     `point` is where the best loss is worst. If policies are too many, the list has those that are
     best somewhere, and the bound is that loss.
@@ -112,6 +114,11 @@ def by_enumeration(
     else:
         points = np.column_stack([point, region.scatter(_MOST_FLIPS, np.random.default_rng(0))])
         policies = np.unique(evaluator.optimise(region.values(points))[1], axis=1)
+    if evaluator.model.finds_thresholds:
+        # Only the first choice is apart from the thresholds. It may be safest, yet best nowhere.
+        for first in np.flatnonzero(evaluator.discrete)[-1:]:
+            policies = policies.repeat(counts[first], axis=1)
+            policies[first] = np.arange(policies.shape[1]) % counts[first]
     worst, tried = np.full(policies.shape[1], -np.inf), dict[int, MinimaxPolicy]()
     while True:
         there = region.values(np.repeat(point[:, None], len(worst), axis=1))

@@ -28,6 +28,7 @@ from bayesdec_cli.policy.multilinear import (
     sum_of,
 )
 from bayesdec_cli.policy.solution import Solution
+from bayesdec_cli.policy.working import with_fold_back
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.chance_nodes import ChanceNode
@@ -66,7 +67,8 @@ class TreeModel(Model[Tree]):
     def solve(self, request: Request) -> Solution:
         if self.problem.draws and request.follow is not None:
             return solve(self.problem, request, (self._leader or self)._adaptive.mesh)
-        return solve(self.problem, request)
+        solution = solve(self.problem, request)
+        return with_fold_back(solution) if request.explain and request.follow is None else solution
 
     def chance_nodes(self) -> Iterable["ChanceNode"]:
         from bayesdec_cli.kinds.tree.marginals import chance_nodes
