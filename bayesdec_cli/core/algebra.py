@@ -4,6 +4,7 @@ These are syntactic tests. What they find is true of the function, but they may 
 simplification would show, such as that x * x / x is affine.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
@@ -32,10 +33,11 @@ def substitute(term: Term, terms: Mapping[str, Term] | Mapping[Term, Term]) -> T
 
 
 def simplified(term: Call) -> Term:
-    """The call's value, if all its arguments are constants."""
-    if all(isinstance(argument, float) for argument in term.arguments):
-        return float(value_of(term, {}))
-    return term
+    """The call's value, if all its arguments are constants. An undefined one is kept."""
+    if not all(isinstance(argument, float) for argument in term.arguments):
+        return term
+    value = float(value_of(term, {}))
+    return term if math.isnan(value) else value
 
 
 def extent(term: Term) -> tuple[int, int]:

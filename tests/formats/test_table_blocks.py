@@ -78,7 +78,9 @@ def test_a_diagram_takes_matrices(saved):
     assert found["options"] == pytest.approx({"go": 4, "stay": 0.3})
 
 
-@pytest.mark.parametrize("table", [",b,a\nb,9,2\na,2,4\n", ",a,b\na,4\nb,2,9\n", ",a,b\na,4,2\nb,,9\n"])
+@pytest.mark.parametrize(
+    "table", [",b,a\nb,9,2\na,2,4\n", ",a,b\na,4\nb,2,9\n", ",a,b\na,4,2\nb,,9\n"]
+)
 def test_a_covariance_is_whole_or_a_triangle(saved, table):
     text = "parameters: {x: {distribution: multi_normal, mean: {a: 0, b: 0}, covariance: FILE}}\n"
     text += "tree: {decision: d, options: {one: {payoff: x.a * x.b + x.b^2}, none: {payoff: 0}}}"
@@ -165,6 +167,7 @@ Source: the office of statistics
 """
 BY_SEX = "sex,age,q\nM,<1,1\nM,1–49,2\nM,50 and over,3\nF,0 to 59,4\nF,60+,5\nAll,0+,9\n"
 SEXES = "{file: FILE, key: [age, sex], levels: {sex: [f, m]}}"
+TWO_ROWS = "Age,Male,,Female,\n,qx,lx,qx,lx\n0,0.2,100,0.1,100\n1,0.4,80,0.3,90\n"
 SQUARE = "x,y,z\n0,0,0\n0,10,10\n2,0,20\n2,10,50\n"
 
 
@@ -175,6 +178,7 @@ SQUARE = "x,y,z\n0,0,0\n0,10,10\n2,0,20\n2,10,50\n"
         (PUBLISHED, "{file: FILE, key: [year, age], column: qx}", {"q(2019, 3)": 0.0012}),
         (BY_SEX, SEXES, {"q(0.5, 1)": 1, "q(55, 1)": 3, "q(55, 0)": 4, "q(60, 0)": 5}),
         (BY_SEX, "{file: FILE, where: {sex: F}}", {"q(59.9)": 4}),
+        (TWO_ROWS, "{file: FILE, key: age, column: female qx}", {"q(1)": 0.3}),
         (SQUARE, "{file: FILE, key: [x, y], interpolate: true}", {"q(1, 5)": 20, "q(9, -1)": 20}),
         ("", "{under 50: 1, 50-59: 2, 60+: 3}", {"q(0)": 1, "q(59)": 2, "q(99)": 3}),
     ],
@@ -193,8 +197,14 @@ def test_lookups(saved, table, keys, expected):
         (BY_SEX, "{file: FILE, key: [age, sex]}", "q(5, 1)", "'levels: {sex: [F, M]}'"),
         (BY_SEX, SEXES.replace("[f, m]", "[w, m]"), "q(5, 1)", "no row has 'w' as its sex"),
         (PUBLISHED, "{file: FILE, key: age, column: qx}", "q(5)", "pick rows with 'where'"),
+        (TWO_ROWS, "{file: FILE, key: age, column: qx}", "q(1)", "Male qx"),
         (SQUARE[:-8], "{file: FILE, key: [x, y]}", "q(1, 1)", "has no row for (2, 10)"),
-        ("a   b   c\n1   2   3\n2       4\n3   5   6\n", "FILE", "q(1)", "t.csv:3:1: error: this row"),
+        (
+            "a   b   c\n1   2   3\n2       4\n3   5   6\n",
+            "FILE",
+            "q(1)",
+            "t.csv:3:1: error: this row",
+        ),
     ],
 )
 def test_faulty_lookups(saved, table, keys, call, message):

@@ -41,7 +41,9 @@ def column(*cells):
     ],
 )
 def test_a_sheet_as_people_save_it_gives_the_clean_result(saved, rows):
-    problem = saved(MEAN + "data: {file: BOOK#my data, column: x}", Other=[[9]], **{"My data": rows})
+    problem = saved(
+        MEAN + "data: {file: BOOK#my data, column: x}", Other=[[9]], **{"My data": rows}
+    )
     assert answer("solve", problem)["estimate"] == pytest.approx(3)
 
 

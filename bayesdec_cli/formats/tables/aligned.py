@@ -53,15 +53,19 @@ def parted(source: Source, text: str) -> str:
     """The text with `UNIT` between its cells. A title or a footnote stays one cell."""
     lines = ["" if re.fullmatch(_RULE, line) else line for line in text.split("\n")]
     rows = [line.split() for line in lines]
-    width = Counter(len(row) for row in rows if row).most_common(1)[0][0]
+    counts = Counter(len(row) for row in rows if row)
+    width = max(counts, key=lambda count: (counts[count], count))
     # Where a cell has a space, as in `85 and over`, it takes two to part the cells.
     for at, row in enumerate(rows):
         if len(row) > width and len(cells := re.split(r"\s{2,}", lines[at].strip())) == width:
             rows[at] = cells
     inside = False
     for at, row in enumerate(rows):
-        if len(row) == width:
+        if len(row) == width and not (inside and _is_footnote(lines, at)):
             inside = inside or _mostly_numbers(row)
+        elif len(row) == width - 1 and not inside and lines[at][:1].isspace():
+            # R and pandas print no heading above the rows' labels.
+            rows[at] = ["", *row]
         elif inside and _mostly_numbers(row):
             message = f"this row has {len(row)} cells, where most have {width}"
             hint = "between spaces, an empty cell cannot be seen: write NA for it"
@@ -69,6 +73,12 @@ def parted(source: Source, text: str) -> str:
         else:
             rows[at] = [lines[at].strip()]
     return "\n".join(map(UNIT.join, rows))
+
+
+def _is_footnote(lines: list[str], at: int) -> bool:
+    """Whether the line is prose below an empty one, whatever its count of words."""
+    prose = "  " not in lines[at].strip() and not _mostly_numbers(lines[at].split())
+    return prose and not lines[at - 1].strip() and not lines[at].rstrip()[-1].isdigit()
 
 
 def _mostly_numbers(row: list[str]) -> bool:

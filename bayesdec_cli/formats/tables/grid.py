@@ -119,6 +119,12 @@ class CellGrid:
                 found.append(first + np.flatnonzero(same))
         return np.concatenate(found)
 
+    def indented(self, row: int) -> "CellGrid":
+        """With an empty cell before the first of this row."""
+        lines = self._text.split("\n")
+        lines[row] = self.separator + lines[row]
+        return CellGrid(self.source, "\n".join(lines), self.separator, self.delimiter, self.lines)
+
     def holds(self, text: str) -> bool:
         """Whether it occurs in any cell."""
         return text != self.separator and text in self._text

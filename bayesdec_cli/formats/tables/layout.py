@@ -12,7 +12,7 @@ named as a total or a mean, and an empty line above a label.
 import re
 from collections import Counter
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import accumulate, pairwise, zip_longest
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -124,7 +124,9 @@ def _below_header(grid: CellGrid, names: set[str]) -> TableLayout:
         raise ProblemError("the file has no data", Place(grid.source, 1))
     at = _find_start(top, names)
     header = top[at] if _is_header(top[at], top[at + 1 :], names) else None
-    start, width = int(first[at]), len(top[at])
+    if header and (joined := _two_rows_joined(top, at, names)):
+        at, header = joined
+    start, width = int(first[at]), len(header or top[at])
     kept = grid.widths > 0
     repeats = grid.copies(start) if header else np.zeros(0, int)
     kept[:start] = kept[repeats] = False
@@ -140,6 +142,32 @@ def _below_header(grid: CellGrid, names: set[str]) -> TableLayout:
     layout = TableLayout(grid, header, rows, width, start if header else None)
     _refuse_long_rows(layout)
     return layout
+
+
+def _two_rows_joined(
+    top: list[list[str]], at: int, names: set[str]
+) -> tuple[int, list[str]] | None:
+    """The lower row and the names of a header of two rows, if the problem asks for those names.
+
+    Where headings such as Male and Female are each merged over a qx, those are `Male qx` and so on.
+    """
+    for lower in range(max(at, 1), min(at + 2, len(top) - 1)):
+        pairs = list(zip_longest(top[lower - 1], top[lower], fillvalue=""))
+        uses = Counter(map(folded, top[lower]))
+        spread = accumulate((above for above, _ in pairs), lambda left, own: own or left)
+        header = [
+            f"{over} {below}".strip() if below and uses[folded(below)] > 1 else below or above
+            for over, (above, below) in zip(spread, pairs, strict=True)
+        ]
+        found, before = (names & set(map(folded, row)) for row in (header, top[at]))
+        told_apart = any(uses[name] > 1 for name in names)
+        if (
+            any(top[lower - 1])
+            and not any(map(is_numeral, top[lower]))
+            and (found > before or told_apart)
+        ):
+            return lower, header
+    return None
 
 
 def _lacks_corner(grid: CellGrid, header: int, rows: Array) -> bool:

@@ -23,6 +23,12 @@ def find_matrix(grid: CellGrid, known: Names, dialect: Dialect) -> tuple[TableLa
     """
     filled = np.flatnonzero(grid.widths)
     width = int(grid.widths.max())
+    if len(filled) > 1 and grid.widths[filled].tolist() == [
+        width - 1,
+        *[width] * (len(filled) - 1),
+    ]:
+        # R leaves out the corner.
+        grid = grid.indented(int(filled[0])) if grid.cells(filled[-1:])[0][-1].strip() else grid
     rows = [[cell.strip() for cell in row] for row in grid.cells(filled, width)]
     if not (wide := [row for row in rows if sum(map(bool, row)) > 1]):
         message = "a matrix needs labels in its first row and its first column"

@@ -198,7 +198,7 @@ def _ods_marked(cell: re.Match[bytes]) -> bytes:
     is_text = shown or b'value-type="string"' in attributes
     if not failed and (is_text or re.search(rb'office:(\w+-)?value="[^"]', attributes)):
         return cell[0]
-    attributes = re.sub(rb'\boffice:[\w-]+="[^"]*"', b"", attributes)
+    attributes = re.sub(rb'\b(office|calcext):[\w-]+="[^"]*"', b"", attributes)
     text = CELL_ERROR.encode() + (shown.replace(b'"', b"") if failed else UNSAVED.encode())
     start = b'<table:table-cell office:value-type="string" office:string-value="%b" ' % text
     return start + attributes + cell[0][cell.start(2) - cell.start() :]
