@@ -258,6 +258,8 @@ class Screen:
         self.impossible = np.zeros(count, dtype=bool)
         self.ruled_out = np.zeros(count, dtype=bool)
         self._fault: Fault | None = None
+        # The weight of any cases beside these, which are known to be possible.
+        self._elsewhere = 0.0
 
     @property
     def share(self) -> float:
@@ -266,10 +268,37 @@ class Screen:
 
     def fold(self, follow: Policy | None = None) -> Evaluation:
         """Each case takes its own best choices, apart from those to `follow`."""
-        folded = filled(self._chunks(follow), len(self.impossible))
+        if follow is None and (found := self._interpolated()):
+            folded = self._completed(*found)
+        else:
+            folded = filled(self._chunks(follow), len(self.impossible))
         if self.share > MOST_IMPOSSIBLE:
             raise self._too_many(self.share)
         return folded
+
+    def _interpolated(self) -> tuple[Array, Evaluation] | None:
+        if not self._evaluator.model.infers:
+            return None
+        from bayesdec_cli.analyses.interpolation import interpolated
+
+        return interpolated(self._evaluator, self._values)
+
+    def _completed(self, done: Array, folded: Evaluation) -> Evaluation:
+        """With each case that is not `done` solved by itself."""
+        if done.all():
+            return folded
+        left = np.flatnonzero(~done)
+        values = {name: column[left] for name, column in self._values.items()}
+        rest = Screen(self._evaluator, values, self._weights[left])
+        rest._elsewhere = float(self._weights[done].sum())
+        own = filled(rest._chunks(None), len(left))
+        self.impossible[left], self.ruled_out[left] = rest.impossible, rest.ruled_out
+        self._fault = rest._fault
+        for name, column in self._values.items():
+            column[left] = values[name]
+        order = np.arange(len(done))
+        order[left] = len(done) + np.arange(len(left))
+        return taken(joined([folded, own]), order)
 
     def _chunks(self, follow: Policy | None) -> Iterator[Evaluation]:
         evaluator = self._evaluator
@@ -322,7 +351,7 @@ class Screen:
 
     def _give_up_early(self, seen: int) -> None:
         failed, weights = self.impossible[:seen], self._weights[:seen]
-        share = weights[failed].sum() / weights.sum()
+        share = weights[failed].sum() / (weights.sum() + self._elsewhere)
         if np.count_nonzero(failed) >= _ENOUGH_FAILURES and share > 2 * MOST_IMPOSSIBLE:
             raise self._too_many(share)
 

@@ -108,6 +108,24 @@ class _AwayFromZero:
         return found
 
 
+def _linear_in_one_part(term: Call, unknowns: Sequence[str]) -> bool:
+    """Whether it only shifts or scales the one argument that names any unknown."""
+    random = [not names_in(part).isdisjoint(unknowns) for part in term.arguments]
+    linear = term.name in ("+", "-", "*", "negate") or (term.name == "/" and random[0])
+    return linear and sum(random) == 1
+
+
+def inside_joint_integrals(term: Term, unknowns: Sequence[str]) -> frozenset[str]:
+    """The names that cannot be taken out of an integral of `term` over several unknowns."""
+    names = names_in(term)
+    if len(names.intersection(unknowns)) < 2 or degree(term, unknowns) <= 1:
+        return frozenset()
+    assert isinstance(term, Call)
+    if not _linear_in_one_part(term, unknowns):
+        return names
+    return frozenset().union(*(inside_joint_integrals(part, unknowns) for part in term.arguments))
+
+
 class Route(NamedTuple):
     """`terms` to integrate over `pieces`; `effective` counts the draws, if those are draws."""
 
@@ -120,8 +138,11 @@ class Route(NamedTuple):
 class Beliefs:
     """A posterior with the parameters' `values`, numbers or arrays along a batch of `cases`.
 
-    `errors` holds the standard error of each labelled expectation that came from draws.
+    `errors` holds the standard error of each labelled expectation that came from draws. The
+    posterior is `shared` where it is known to be the same in all the cases.
     """
+
+    shared = False
 
     def __init__(
         self, posterior: Posterior, unknowns: Sequence[str], values: Values, seed: int
@@ -173,6 +194,15 @@ class Beliefs:
             parts = (np.where(s != 0, s * mean(n), 0) for n, s in form.slopes.items())
             return sum(parts, form.constant)
         assert isinstance(term, Call)
+        if self.shared and self.cases > 1:
+            fixed = {name: value for name, value in self.values.items() if np.size(value) == 1}
+            if names_in(term).isdisjoint(self.values.keys() - fixed.keys()):
+                once = copy(self)
+                once.values, once.cases = fixed, 1
+                return once._mean(term, None)
+            if _linear_in_one_part(term, self.unknowns):
+                assert term.function is not None
+                return term.function.apply(*(self._mean(part, label) for part in term.arguments))
         # A sum over different unknowns needs only their own marginals.
         sizes, count = [len(self.named(part)) for part in term.arguments], len(self.named(term))
         if (term.name in ("+", "-") and max(sizes) < count) or (count > 1 and self._apart(term)):

@@ -8,7 +8,7 @@ A kind supplies the posterior by subclassing `StatisticalModel`. The choice amon
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -26,7 +26,7 @@ from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference import hypotheses
 from bayesdec_cli.inference.actions import expected_losses, expected_regret
 from bayesdec_cli.inference.estimates import best_under_utility, equal_tail
-from bayesdec_cli.inference.expectation import Beliefs
+from bayesdec_cli.inference.expectation import Beliefs, inside_joint_integrals
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.inference.problem import METHODS, NEXT, Statistical, Test
 from bayesdec_cli.inference.result import BayesTest, Inference, rows_used
@@ -174,6 +174,29 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
         values = problem.bind(values)
         return bool(self._varied(values)) and self._batched(values) is None
 
+    @cached_property
+    def costly_inputs(self) -> frozenset[str]:
+        """The parameters of the posterior, and of any search or integral that each case needs."""
+        problem = self.problem
+        if problem.sampling:
+            return frozenset()
+        names = problem.inputs | _unbatched(problem)
+        if (estimate := problem.estimate) and (problem.utility or not estimate.form):
+            names |= names_of(estimate.of, estimate.loss)
+        for amount in (problem.actions or {}).values():
+            names |= inside_joint_integrals(amount.term, problem.unknowns)
+        return problem.parameters.closure(names)
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Of each costly input, the range over which cases were last interpolated."""
+        return {}
+
+    def keep(self, fixed: Mapping[str, float]) -> None:
+        """Keep the posterior at these values, which will come again."""
+        values = self.problem.bind(fixed)
+        self._kept[self._inputs_in(values)] = self.posterior_at(values)
+
     def simulates(self, names: Collection[str]) -> bool:
         problem = self.problem
         moved = not problem.parameters.closure(problem.inputs).isdisjoint(names)
@@ -181,10 +204,18 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
 
     def posterior_at(self, values: Values) -> Posterior:
         """For one case. That of the base case is found once, and may speed those near it."""
-        known, base = self._base_case
-        if all(values[name] == known[name] for name in self.problem.inputs & known.keys()):
-            return base
-        return base.nearby(values) or self.infer(values, None, SEED)
+        if (kept := self._kept.get(self._inputs_in(values))) is not None:
+            return kept
+        return self._base_case[1].nearby(values) or self.infer(values, None, SEED)
+
+    @cached_property
+    def _kept(self) -> dict[tuple[Value, ...], Posterior]:
+        values, base = self._base_case
+        return {self._inputs_in(values): base}
+
+    def _inputs_in(self, values: Values) -> tuple[Value, ...]:
+        names = sorted(self.problem.inputs & self._base_case[0].keys())
+        return tuple(np.asarray(values[name]).item() for name in names)
 
     @cached_property
     def _base_case(self) -> tuple[Values, PosteriorT]:
@@ -218,7 +249,9 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
             except Impossible as error:
                 ruled_out[group], fault = True, fault or error.faults[0]
             else:
-                yield group, acting_now(problem, posterior, first | rest, SEED)
+                beliefs = acting_now(problem, posterior, first | rest, SEED)
+                beliefs.shared = True
+                yield group, beliefs
         if fault:
             raise CannotHappen(fault.message, fault.place, fault.hint, cases=ruled_out)
 
