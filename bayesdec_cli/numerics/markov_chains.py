@@ -28,6 +28,10 @@ _DENSE_CELLS = 2**22
 # An option must be better by this share of the values to replace another, or rounding could cycle.
 _GAIN = 1e-13
 _MOST_ROUNDS = 10_000
+# So many steps of successive approximation are extrapolated together.
+_EXTRAPOLATED = 12
+# A change of this share of the values is rounding.
+_ROUNDING = 4e-15
 
 
 class Chain(NamedTuple):
@@ -96,3 +100,26 @@ def policy_iteration(choice: Array, scores_under: Callable[[Array], Array]) -> t
             watch(f"Improving the policy, by up to {gains.max():.3g} a step", 1 - gap / first_gap)
         choice = np.where(better, scores.argmin(axis=0), choice)
     raise ConvergenceError(f"policy iteration has not settled in {_MOST_ROUNDS:,} rounds")
+
+
+def fixed_point(step: Callable[[Array], Array], x: Array, factor: float, tolerance: float) -> Array:
+    """x = step(x), to a share `tolerance` of its size, for an affine map too large to write out.
+
+    The map must shrink differences by `factor`. Successive approximation is sped up by reduced rank
+    extrapolation (Eddy, 1979), which is kept only where it helps, so the rate is never worse.
+    """
+    near, ahead = max(tolerance * (1 - factor), _ROUNDING), step(x)
+    for _ in range(_MOST_ROUNDS):
+        if np.abs(ahead - x).max() <= near * np.abs(ahead).max():
+            return ahead
+        path = [x, ahead]
+        for _ in range(_EXTRAPOLATED):
+            path.append(step(path[-1]))
+        x, ahead = path[-2:]
+        changes = np.diff(np.reshape(path, (len(path), -1)), axis=0)
+        shares = np.linalg.lstsq(np.diff(changes, axis=0).T, -changes[0], rcond=1e-14)[0]
+        guess = path[1] + (shares @ changes[1:]).reshape(x.shape)
+        after = step(guess)
+        if np.abs(after - guess).max() < np.abs(ahead - x).max():
+            x, ahead = guess, after
+    raise ConvergenceError(f"the values have not settled in {_MOST_ROUNDS:,} rounds")
