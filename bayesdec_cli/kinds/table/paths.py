@@ -1,0 +1,164 @@
+"""The paths of a table, level by level through its lattice of evidence (see `policy.paths`).
+
+A row is a node of the lattice in one state of nature. It carries that state's likelihood and not
+its prior, so a state has a risk even where its prior is 0.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values, stack
+from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Number, evaluate
+from bayesdec_cli.kinds.table.induction import TableGraph
+from bayesdec_cli.kinds.table.model import DecisionTable
+from bayesdec_cli.kinds.table.solve import graph_of, solve
+from bayesdec_cli.model.measures import COST, MARK, TOTAL, Vocabulary, event_name
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Request
+from bayesdec_cli.policy.paths import CASE, NATURE, Process, Question, Rows, Walk, at_rows, together
+from bayesdec_cli.policy.solution import Solution
+from bayesdec_cli.policy.staged import rollback
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.continuous.discretise import Mesh
+
+STATE, ACTION = "state", "action"
+_NODE = "node"
+# A node is known by its level times this, plus its place there.
+_LEVEL = 2**32
+
+_Carried: TypeAlias = Sequence[Mapping[str, Number]]
+
+
+class TablePaths(Process[DecisionTable]):
+    def vocabulary(self) -> Vocabulary:
+        table = self.problem
+        outcomes = {STATE: table.states.all, ACTION: table.actions.all}
+        outcomes |= {one.name: one.outcomes.all for one in table.experiments if not one.ranges}
+        carried = [name for rows in (table.state_values, table.action_values) for name in _of(rows)]
+        counted = [e.name for e in table.experiments if e.numbers is not None and not e.ranges]
+        return Vocabulary(["cost"], [*carried, *counted], outcomes, table.states.all)
+
+    def run(
+        self, walk: Walk, fixed: Values | None, mesh: "Mesh | None", chooser: Chooser | None
+    ) -> Array | None:
+        graph = graph_of(self.problem, fixed or {}, self.given, chooser or Chooser())
+        stages = chooser and rollback(graph, graph.attitude, chooser, whole=True).stages
+        moving = _Moving(graph, walk)
+        rows = moving.start()
+        for t in range(len(graph.order)):
+            if stages and (made := stages[t].choice) is not None:
+                option = at_rows(made, rows.state[_NODE], rows.state[CASE]) + 0 * rows.state[CASE]
+            else:
+                rows, option = walk.decide(rows, moving.question(t, rows))
+            if not (parts := moving.advance(t, rows, option)):
+                break
+            rows = together(parts).merged()
+        return graph.log_evidence if self.given else None
+
+    def described(self, request: Request, choices: Mapping[int, int]) -> Solution:
+        graph = TableGraph(self.problem, {}, self.given)
+        rollback(graph, graph.attitude, free := Chooser(), whole=True)
+        levels, nodes = np.divmod(np.array([*choices], dtype=int), _LEVEL)
+        options = np.array([*choices.values()], dtype=int)
+        for key, made in free.made.items():
+            assert isinstance(key, tuple)
+            t, first = key
+            here = (levels == t) & (first <= nodes) & (nodes < first + len(made))
+            made[nodes[here] - first, 0] = options[here]
+        return replace(solve(self.problem, request._replace(follow=free.made)), request=request)
+
+
+def _of(rows: _Carried) -> list[str]:
+    """The names of the values that states or actions carry."""
+    return list(rows[0]) if rows else []
+
+
+class _Moving:
+    def __init__(self, graph: TableGraph, walk: Walk) -> None:
+        self._graph, self._table, self._walk = graph, graph.table, walk
+
+    def start(self) -> Rows:
+        graph, table, walk = self._graph, self._table, self._walk
+        walk.priors = graph.posterior
+        rows, state = walk.start(graph.cases).branch(np.ones((len(table.states), 1)))
+        rows.state[NATURE], rows.state[_NODE] = state, np.zeros(rows.size, dtype=int)
+        rows.add(TOTAL, table.sign * at_rows(graph.position.spent, state, rows.state[CASE]))
+        self._note(rows, STATE, table.states.all, state, table.state_values)
+        for uses, (at, result) in enumerate(graph.position.seen):
+            self._pay(rows, at, graph.bound.factor**uses)
+            if (outcome := table.experiments[at].outcomes.find(result)) is not None:
+                self._see(rows, at, np.full(rows.size, outcome))
+        return rows
+
+    def question(self, t: int, rows: Rows) -> Question:
+        graph, nodes = self._graph, rows.state[_NODE]
+        level = graph.levels[t]
+        offered = np.ones((len(graph.option_names(level)), 1), dtype=bool)
+        if any(len(move.nodes) < level.size for move in level.moves):
+            offered = offered.repeat(rows.size, axis=1)
+            offered[-len(level.moves) :] = [np.isin(nodes, move.nodes) for move in level.moves]
+        if t > 1 and self._table.discount is not None and not graph.ordered:
+            if self._walk.variables.sums:
+                message = "under a discount, the total depends on the order of the results"
+                raise ProblemError(message, self._table.place, "bound a mean or a risk instead")
+        names = None, graph.option_names(level)
+        return Question(lambda _: names, offered, opening=not t, same=t * _LEVEL + nodes)
+
+    def advance(self, t: int, rows: Rows, option: Array) -> list[Rows]:
+        """End the rows that act, and give the others after their experiments."""
+        graph, table, walk = self._graph, self._table, self._walk
+        level, scale = graph.levels[t], graph.scale(t)
+        actions = len(table.actions) * level.may_act
+        if (acts := option < actions).any():
+            ending, action = (rows, option) if acts.all() else (rows.take(acts), option[acts])
+            loss = at_rows(graph.loss(t), action, ending.state[NATURE], ending.state[CASE])
+            ending.add(TOTAL, table.sign * loss)
+            self._note(ending, ACTION, table.actions.all, action, table.action_values)
+            walk.end(ending)
+        parts = []
+        for at, move in enumerate(level.moves, actions):
+            if not (runs := option == at).any():
+                continue
+            chances = graph.bound.likelihoods[move.experiment]
+            going = walk.make_room(rows.take(runs), len(chances))
+            going, x = going.branch(at_rows(chances, going.state[NATURE], going.state[CASE]))
+            case, amounts = going.state[CASE], graph.bound.amounts[move.experiment]
+            going.add(TOTAL, table.sign * at_rows(scale * amounts, x, going.state[NATURE], case))
+            self._pay(going, move.experiment, scale)
+            self._see(going, move.experiment, x)
+            walk.observe(going, partial(self._label, move.experiment), x)
+            going.state[_NODE] = move.children[x, move.nodes.searchsorted(going.state[_NODE])] + 0
+            parts.append(going)
+        return parts
+
+    def _label(self, experiment: int, outcome: int) -> tuple[str, str]:
+        own = self._table.experiments[experiment]
+        return own.name, own.outcomes[outcome]
+
+    def _pay(self, rows: Rows, experiment: int, scale: Array) -> None:
+        rows.add(COST, at_rows(scale * self._graph.bound.costs[experiment], rows.state[CASE]))
+
+    def _see(self, rows: Rows, experiment: int, outcome: Array) -> None:
+        """A repeated experiment's value is the sum of its results."""
+        own = self._table.experiments[experiment]
+        self._note(rows, own.name, own.outcomes.all, outcome)
+        if (key := MARK + own.name) in rows.state and own.numbers is not None:
+            rows.state[key] = np.nan_to_num(rows.state[key]) + own.numbers[outcome]
+
+    def _note(
+        self, rows: Rows, node: str, outcomes: tuple[str, ...], index: Array, carried: _Carried = ()
+    ) -> None:
+        for name, outcome in self._walk.variables.events:
+            if name == node and outcome in outcomes:
+                key = event_name(name, outcome)
+                rows.state[key] = np.maximum(rows.state[key], index == outcomes.index(outcome))
+        for name in _of(carried):
+            if MARK + name in rows.state:
+                values = stack([evaluate(one[name], self._graph.bound.values) for one in carried])
+                rows.state[MARK + name] = at_rows(values, index, rows.state[CASE]) + 0 * rows.p
