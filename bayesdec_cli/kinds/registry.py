@@ -3,13 +3,14 @@
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from bayesdec_cli.kinds.kind import Kind
+from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import Given, Model
 
 if TYPE_CHECKING:
     from bayesdec_cli.show.document import Document
+    from bayesdec_cli.policy.paths import Process
 
 # The key that marks each kind in a file, in order of precedence.
 MARKERS = {
@@ -71,11 +72,34 @@ def model_of(problem: Problem, given: Given = ()) -> Model[Problem]:
     return kind_named(problem.kind).model(problem, given)
 
 
+def process_of(problem: Problem, given: Given = ()) -> "Process[Any] | None":
+    """What walks the problem's paths, for `measures` and `subject_to`, if its kind has any."""
+    match problem.kind:
+        case "table":
+            from bayesdec_cli.kinds.table.paths import TablePaths
+
+            return TablePaths(problem, given)  # type: ignore[arg-type]
+        case "tree":
+            from bayesdec_cli.kinds.tree.paths import TreePaths
+
+            return TreePaths(problem, given)  # type: ignore[arg-type]
+        case "diagram":
+            from bayesdec_cli.kinds.diagram.paths import DiagramPaths
+
+            return DiagramPaths(problem, given)  # type: ignore[arg-type]
+    return None
+
+
 def document_of(result: Result) -> "Document":
     """What shows a result: the pages of a shared analysis, or else of the problem's kind."""
     from bayesdec_cli.show.document import Document
 
     kind = kind_named(result.problem.kind)
+    asked: PageList = ()
+    if result.problem.measures or result.problem.constraints:
+        from bayesdec_cli.show.pages.measures import PAGES
+
+        asked = PAGES
     match result.analysis:
         case "sensitivity":
             from bayesdec_cli.show.pages.probabilistic import ProbabilisticPage
@@ -94,7 +118,7 @@ def document_of(result: Result) -> "Document":
         case "solve" if result.problem.parameters.uncertain:
             from bayesdec_cli.show.pages.averaged import AveragedPage
 
-            return Document(result, [AveragedPage, *kind.pages()])
+            return Document(result, [AveragedPage, *kind.pages(), *asked])
         case "solve":
-            return Document(result, kind.pages())
+            return Document(result, [*kind.pages(), *asked])
     return Document(result, kind.rule_pages())

@@ -19,6 +19,7 @@ from bayesdec_cli.model.studies import Study
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
+    from bayesdec_cli.model.measures import Constraints, Measure
     from bayesdec_cli.model.scenarios import Scenario
 
 # As written, under the keys `payoff`, `loss`, `cost` and `effect`.
@@ -83,6 +84,9 @@ class Problem:
     # How many the decision affects, and the studies that could be run before it is taken.
     population: Number | None = None
     studies: Mapping[str, Study] = field(default_factory=dict)
+    # What is asked about the best policy, and what any policy is `subject_to`.
+    measures: "Mapping[str, Measure]" = field(default_factory=dict)
+    constraints: "Constraints | None" = None
 
     def __repr__(self) -> str:
         return f"<{self.kind} problem {self.title or self.place.source.name!r}>"

@@ -26,17 +26,6 @@ from bayesdec_cli.policy.paths import CASE, NATURE, Rows, Walk
 from bayesdec_cli.policy.profile import Totals, compact
 
 
-@dataclass
-class Measures(Part):
-    """By name, for the policy that is recommended. One that has no value is None.
-
-    `measures_error` is there where points stand for distributions, or totals were binned.
-    """
-
-    measures: dict[str, float | None]
-    measures_error: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
-
-
 def by_walk(statistics: Mapping[str, Statistic]) -> dict[Variables, dict[str, Statistic]]:
     """The statistics, by the variables that their walk must keep apart."""
     found: dict[Variables, dict[str, Statistic]] = defaultdict(dict)

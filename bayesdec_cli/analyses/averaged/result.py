@@ -10,9 +10,10 @@ from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Part, Result
 from bayesdec_cli.policy.breakdown import Breakdown, Itemised
 from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.solution import Step
+from bayesdec_cli.policy.sections import Feasibility, Measures
 
 # The sections of a solution that are averaged.
-AVERAGED = (Frontier, Breakdown)
+AVERAGED = (Frontier, Breakdown, Measures, Feasibility)
 
 
 @dataclass(kw_only=True)
@@ -29,6 +30,12 @@ class Answer:
     policy_complete: bool | None = field(default=None, metadata=OPTIONAL)
     strategies: Frontier | None = field(default=None, metadata=INLINE)
     itemised: Breakdown | None = field(default=None, metadata=INLINE)
+    measured: Measures | None = field(default=None, metadata=INLINE)
+    feasibility: Feasibility | None = field(default=None, metadata=INLINE)
+
+    @property
+    def measures(self) -> dict[str, float | None] | None:
+        return self.measured.measures if self.measured else None
 
     @property
     def breakdown(self) -> dict[str, Itemised] | None:
@@ -37,7 +44,7 @@ class Answer:
     @property
     def parts(self) -> list[Part]:
         """Its sections that take the place of those of the base case."""
-        return [part for part in (self.strategies, self.itemised) if part]
+        return [*filter(None, (self.feasibility, self.measured, self.strategies, self.itemised))]
 
     @property
     def frontier(self) -> list[Strategy] | None:

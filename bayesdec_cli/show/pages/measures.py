@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy.measures import Measures
+from bayesdec_cli.policy.sections import Measures
 from bayesdec_cli.show.document import Block, Heading, Page, Sheet, Table, sheet_of
 from bayesdec_cli.show.words import with_error
 
@@ -28,3 +28,6 @@ class MeasuresPage(Page[Measures, Result]):
         errors = self.part.measures_error or {}
         rows = [(name, x, errors.get(name, 0.0)) for name, x in self.part.measures.items()]
         return {"measures": sheet_of(["measure", "value", "error"], rows)}
+
+
+PAGES = (MeasuresPage,)
