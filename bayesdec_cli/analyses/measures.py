@@ -1,24 +1,19 @@
 """Adds a file's `measures` to what `solve` found, at the base case and on average."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.core.errors import LimitError
-from bayesdec_cli.model.measures import TOTAL, Statistic, Variables
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.model.measures import TOTAL, Variables
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser, Policy
-from bayesdec_cli.policy.measures import by_walk, distribution, value_of
 from bayesdec_cli.policy.measuring import Cases, Walker, measures_of
-from bayesdec_cli.policy.model import Model, cases, even_parts
-from bayesdec_cli.policy.paths import ROOM, Process, Walk
-from bayesdec_cli.policy.profile import Totals, compact
+from bayesdec_cli.policy.model import Model
+from bayesdec_cli.policy.paths import Process, Walk
+from bayesdec_cli.policy.profile import Totals
 from bayesdec_cli.policy.sections import Measures
 from bayesdec_cli.policy.solution import Solution
 
@@ -38,7 +33,9 @@ def measured(model: Model[Problem], process: Process[Problem], result: Result) -
         described.value,
     )
     base = _at_base_case(process, described if same else None, described)
-    found = base if averaged.averaging.method == "base-case" else _averaged(model, process, averaged)
+    found = (
+        base if averaged.averaging.method == "base-case" else _averaged(model, process, averaged)
+    )
     return replace(
         averaged,
         answer=replace(averaged.answer, measured=found),
@@ -64,7 +61,10 @@ def _averaged(model: Model[Problem], process: Process[Problem], result: "Average
     from bayesdec_cli.analyses.batches import Evaluator
     from bayesdec_cli.analyses.draws import JointSampler
 
-    sampler, seed = JointSampler(model.problem.parameters), cast(Solution, result.described).request.seed
+    sampler, seed = (
+        JointSampler(model.problem.parameters),
+        cast(Solution, result.described).request.seed,
+    )
     evaluator = Evaluator(sampler.covered(model))
     samples = integrate(evaluator, sampler, seed).samples
     advice = recommendation(evaluator, sampler, seed, result)
@@ -73,7 +73,9 @@ def _averaged(model: Model[Problem], process: Process[Problem], result: "Average
     process = type(process)(evaluator.problem, model.given)
     weights = np.ones(len(samples)) / len(samples) if samples.weights is None else samples.weights
     points = Cases(samples.inputs, weights, min(samples.batches, 32))
-    found = measures_of(model.problem, _own(process, policy), process.meshes(None, policy), {}, points)
+    found = measures_of(
+        model.problem, _own(process, policy), process.meshes(None, policy), {}, points
+    )
     if model.problem.utility is None and model.problem.criterion == "mean":
         # The mean total is the value, which must not be given two figures.
         for name, (formula, statistics) in model.problem.measures.items():
@@ -94,9 +96,9 @@ def _own(process: Process[Problem], policy: Policy | None) -> Walker:
         fixed: Values | None,
         mesh: "Mesh | None",
     ) -> Walk:
-        process.run(walk := Walk(process.problem, variables, summed, room), fixed, mesh, Chooser(policy))
+        process.run(
+            walk := Walk(process.problem, variables, summed, room), fixed, mesh, Chooser(policy)
+        )
         return walk
 
     return walker
-
-

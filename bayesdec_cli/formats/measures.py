@@ -128,7 +128,9 @@ class _Reader:
             example = "risk(STATE) <= 5" if self._vocabulary.states else "mean(cost) <= 500"
             hint = f"write {example}, or probability(CONDITION) >= 1 for what must always hold"
             message = "only in a diagram does a constraint hold on every path"
-            raise ProblemError(f"'{text}' bounds no risk, mean or probability; {message}", node, hint)
+            raise ProblemError(
+                f"'{text}' bounds no risk, mean or probability; {message}", node, hint
+            )
         plain, variables = self._on_a_path(term, node)
         require_condition(plain, "compare two things, as in 12 * f1 + 20 * f2 <= budget")
         condition, terms = Expression(_tolerant(plain.term), text, node), []
@@ -194,9 +196,7 @@ class _Reader:
         events: set[tuple[str, str]] = set()
         own = {MARK + name: name for name in (*self._sums, *self._numeric)}
         # A parameter hides `total` or `cost`, unless nothing would then be left to vary.
-        hiding = any(
-            name not in self._parameters or name in self._nodes for name in names_in(term)
-        )
+        hiding = any(name not in self._parameters or name in self._nodes for name in names_in(term))
 
         def marked(term: Term) -> Term:
             if isinstance(term, Call):

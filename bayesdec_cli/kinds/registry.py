@@ -9,8 +9,8 @@ from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import Given, Model
 
 if TYPE_CHECKING:
-    from bayesdec_cli.show.document import Document
     from bayesdec_cli.policy.paths import Process
+    from bayesdec_cli.show.document import Document
 
 # The key that marks each kind in a file, in order of precedence.
 MARKERS = {

@@ -11,7 +11,6 @@ Where parameters are uncertain, the distribution is the mixture over their value
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.measures import COST, EFFECT, TOTAL, Statistic, Variables
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.paths import CASE, NATURE, Rows, Walk
 from bayesdec_cli.policy.profile import Totals, compact

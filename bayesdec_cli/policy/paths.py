@@ -147,7 +147,9 @@ def together(parts: Sequence[Rows]) -> Rows:
 def at_rows(table: Array, *places: Array) -> Array:
     """`table` [..., *places] at each row's place. An axis of length one serves every place."""
     sizes = table.shape[table.ndim - len(places) :]
-    return table[..., *[x if n > 1 else np.zeros(1, int) for x, n in zip(places, sizes, strict=True)]]
+    return table[
+        ..., *[x if n > 1 else np.zeros(1, int) for x, n in zip(places, sizes, strict=True)]
+    ]
 
 
 class Question(NamedTuple):
@@ -288,7 +290,9 @@ class Process(ABC, Generic[ProblemT]):
         return None
 
 
-def meshes_for(integrand: "Integrand", solved: "Mesh | None", policy: Policy | None) -> list["Mesh"]:
+def meshes_for(
+    integrand: "Integrand", solved: "Mesh | None", policy: Policy | None
+) -> list["Mesh"]:
     """What `Process.meshes` gives, where there are continuous nodes.
 
     A few points a node settle a smooth mean, but not a probability. So unless a policy fixes the

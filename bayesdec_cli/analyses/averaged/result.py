@@ -9,8 +9,8 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Part, Result
 from bayesdec_cli.policy.breakdown import Breakdown, Itemised
 from bayesdec_cli.policy.frontier import Frontier, Strategy
-from bayesdec_cli.policy.solution import Step
 from bayesdec_cli.policy.sections import Feasibility, Measures
+from bayesdec_cli.policy.solution import Step
 
 # The sections of a solution that are averaged.
 AVERAGED = (Frontier, Breakdown, Measures, Feasibility)
