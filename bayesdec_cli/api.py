@@ -15,10 +15,10 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.threads import one_thread
 from bayesdec_cli.formats.files import Folder, split_sheet
 from bayesdec_cli.kinds.loading import read_problem, with_settings
-from bayesdec_cli.kinds.registry import document_of, model_of
+from bayesdec_cli.kinds.registry import document_of, model_of, process_of
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy.model import SEED, Given, Request
+from bayesdec_cli.policy.model import SEED, Given, Model, Request
 from bayesdec_cli.results import (
     DrawsResult,
     MinimaxResult,
@@ -100,10 +100,21 @@ def solve(
         note(f"--explain has no working to show for a {problem.kind} problem", problem.place)
     request = Request(model.given, rows, explain, tuple(evpi), method, seed)
     if base_case or not problem.parameters.uncertain:
-        return cast(SolveResult, model.solve(request))
+        return cast(SolveResult, _measured(model, model.solve(request)))
     from bayesdec_cli.analyses.averaged.solve import solve_averaged
 
-    return cast(SolveResult, solve_averaged(model, request))
+    return cast(SolveResult, _measured(model, solve_averaged(model, request)))
+
+
+def _measured(model: Model[Problem], result: Result) -> Result:
+    """With the file's `measures`. Under constraints, the solution has them already."""
+    problem = model.problem
+    if problem.measures and not problem.constraints and result.analysis == "solve":
+        from bayesdec_cli.analyses.measures import measured
+
+        if process := process_of(problem, model.given):
+            return measured(model, process, result)
+    return result
 
 
 @one_thread()
@@ -245,7 +256,9 @@ def report(
     from bayesdec_cli.show.report import to_report
 
     problem = load(problem)
-    findings = survey(model_of(problem, _given(given)), seed, DrawsRequest(draws, groups, wtp))
+    model = model_of(problem, _given(given))
+    findings = survey(model, seed, DrawsRequest(draws, groups, wtp))
+    findings[0] = findings[0]._replace(result=_measured(model, cast(Result, findings[0].result)))
     return to_report(problem, findings, document_of)
 
 

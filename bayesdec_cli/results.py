@@ -49,6 +49,7 @@ else:
     from bayesdec_cli.policy.breakdown import Breakdown
     from bayesdec_cli.policy.continuous.accuracy import Accuracy
     from bayesdec_cli.policy.frontier import Frontier
+    from bayesdec_cli.policy.sections import Feasibility, Measures
     from bayesdec_cli.policy.solution import Solution
 
     class _FiniteSections(
@@ -64,13 +65,18 @@ else:
         Breakdown,
     ): ...
 
+    class _AskedSections(Measures, Feasibility):
+        measures: Any
+
     class _StatisticalSections(
         SamplingPlan, DataAlone, ComparisonSummary, RegressionSummary, Subsets, GroupsSummary,
         SeriesSummary, Assumptions, RowsUsed,
     ):  # fmt: skip
         models: Any
 
-    class SolveResult(Solution, Inference, Averaged, _FiniteSections, _StatisticalSections):
+    class SolveResult(
+        Solution, Inference, Averaged, _FiniteSections, _AskedSections, _StatisticalSections
+    ):
         """Of `solve`. An attribute is `Any` where its type depends on the kind of problem."""
 
         problem: Any

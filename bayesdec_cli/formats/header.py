@@ -60,6 +60,8 @@ HEADER_KEYS = {
     "studies": Key(map_of(ref("study")), "trials or surveys that could be run before deciding"),
     "functions": Key(map_of(NUMBER), "the file's own functions, such as area(r): pi * r^2"),
     "correlation": Key(list_of(ANY), "pairs with the correlation of their scores: [[a, b, 0.6]]"),
+    "measures": Key(map_of(TEXT), "figures of the best policy, such as probability(total < 0)"),
+    "subject_to": Key(either(list_of(TEXT), TEXT), "constraints, such as mean(cost) <= budget"),
     "expect": Key(map_of(ANY), "commands, each with a part of the JSON that it must give"),
 }
 

@@ -27,7 +27,7 @@ from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.parameters import read_settings
 from bayesdec_cli.formats.schema import BLOCKS, Schema
 from bayesdec_cli.formats.yaml_nodes import YamlList, YamlMapping, YamlNode, from_python, parse_yaml
-from bayesdec_cli.kinds.registry import MARKERS, kind_named, model_of
+from bayesdec_cli.kinds.registry import MARKERS, kind_named, model_of, process_of
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import COST, PRIOR
 
@@ -96,6 +96,7 @@ def _read(root: YamlNode, context: ReadContext, settings: Mapping[str, object]) 
     with context.faults:
         problem = _read_kind(root, context)
         problem = replace(problem, formulas=tuple(context.formulas))
+        problem = _with_measures(problem, cast(YamlMapping, root), context)
         if context.data and not model_of(problem).infers:
             raise ProblemError(f"--data does not apply: a {problem.kind} has no data", root)
         if context.tables:
@@ -105,6 +106,20 @@ def _read(root: YamlNode, context: ReadContext, settings: Mapping[str, object]) 
     _offer_earlier_reading(context)
     context.faults.check()
     return problem
+
+
+def _with_measures(problem: Problem, root: YamlMapping, context: ReadContext) -> Problem:
+    """`measures` and `subject_to` name parts of the problem, so they are read after it."""
+    if not (keys := [key for key in root.keys if key.text.lower() in ("measures", "subject_to")]):
+        return problem
+    if (process := process_of(problem)) is None:
+        message = (
+            f"'{keys[0].text}' does not apply: a {problem.kind} problem has no paths to follow"
+        )
+        raise ProblemError(message, keys[0], "it goes with a table, a tree or a diagram")
+    from bayesdec_cli.formats.measures import with_measures
+
+    return with_measures(problem, root, process.vocabulary(), context.faults)
 
 
 def _offer_earlier_reading(context: ReadContext) -> None:

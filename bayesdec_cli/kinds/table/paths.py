@@ -103,10 +103,9 @@ class _Moving:
         if any(len(move.nodes) < level.size for move in level.moves):
             offered = offered.repeat(rows.size, axis=1)
             offered[-len(level.moves) :] = [np.isin(nodes, move.nodes) for move in level.moves]
-        if t > 1 and self._table.discount is not None and not graph.ordered:
-            if self._walk.variables.sums:
-                message = "under a discount, the total depends on the order of the results"
-                raise ProblemError(message, self._table.place, "bound a mean or a risk instead")
+        if t > 1 and graph.on_branches and self._walk.variables.sums:
+            message = "under a discount, the total depends on the order of the results"
+            raise ProblemError(message, self._table.place, "bound a mean or a risk instead")
         names = None, graph.option_names(level)
         return Question(lambda _: names, offered, opening=not t, same=t * _LEVEL + nodes)
 
