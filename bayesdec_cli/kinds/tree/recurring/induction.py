@@ -94,6 +94,29 @@ class Induction:
                 chooser.forgot = bool(np.ptp(first_best(scores), axis=-1).any())
         return chooser.among_open(Decision(key, scores, None, reach, self.attitude))
 
+    def simplify_ties(self) -> None:
+        """In one case, a state whose options tie follows its nearest neighbour where they do not.
+
+        That keeps the rules few: an option that has become worthless is held, and not exercised.
+        """
+        for at, choices in self.choices.items():
+            scores, choice = self.ahead(at, slice(None))[..., 0], choices[:, 0]
+            best = scores == self.values[self.graph.vertices[at].span, 0]
+            tied = best.sum(axis=0, dtype=np.int16) > 1
+            tied[0] &= at != self.bound.start.node
+            if not tied.any():
+                continue
+            starts = np.zeros(len(tied) + 1, dtype=bool)
+            starts[[len(tied), *(rows.start for node, rows in self.graph.blocks if node == at)]] = (
+                True
+            )
+            # Runs of ties within a layer, each with the state before it, or else the one after.
+            firsts = np.flatnonzero(tied & (starts[:-1] | ~np.roll(tied, 1)))
+            ends = np.flatnonzero(tied & (starts[1:] | ~np.roll(tied, -1))) + 1
+            beside = np.where(starts[firsts], ends - starts[ends], firsts - 1)
+            rows, usual = np.flatnonzero(tied), choice[beside].repeat(ends - firsts)
+            choice[rows] = np.where(best[usual, rows], usual, choice[rows])
+
     def _solve_core(self, first_key: int) -> None:
         chooser, layers = self.chooser, enumerate(self.flows.layers.core, first_key)
         deciding = {key: layer for key, layer in layers if layer.node in self.choices}

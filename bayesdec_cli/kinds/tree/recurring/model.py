@@ -213,6 +213,8 @@ class RecurringModel(Model[Tree]):
         if best.bound.strays.any():
             shape = shape._replace(flows=model._unfolded({}, shape.points).flows)
             best = model._folded(shape, {}, Chooser())
+        if request.follow is None:
+            best.simplify_ties()
 
         def priced(worth: float) -> Induction:
             tree = replace(self.problem, willingness_to_pay=worth, utility=None, criterion="mean")
