@@ -75,12 +75,14 @@ class BoundStates:
         now, then = self.dynamics.values, self.graph.values
         return any(np.any(now[name] != then[name]) for name in names if name in then)
 
-    def _moves(self, at: int, rows: slice = slice(None)) -> list[Move]:
+    def _moves(self, at: int, rows: slice = slice(None), onward: bool = True) -> list[Move]:
         own, alive, points = self.graph.vertices[at], self.alive[at], None
         if own.lowest is not None:
             points = own.lowest[rows, None] + np.arange(len(own.children))[:, None, None]
         state = {name: x[rows] for name, x in self.states[at].items()}
-        return self.dynamics.moves(at, state, alive if alive is EVERYWHERE else alive[rows], points)
+        return self.dynamics.moves(
+            at, state, alive if alive is EVERYWHERE else alive[rows], points, onward
+        )
 
     def _onward(self, at: int, moves: Sequence[Move], rows: slice) -> Iterator["_Onward"]:
         children = self.graph.vertices[at].children[:, rows]
@@ -147,7 +149,7 @@ class BoundStates:
         found = {}
         for at, own in self.graph.vertices.items():
             with np.errstate(all="ignore"):
-                moves = self._moves(at)
+                moves = self._moves(at, onward=not self._same)
                 if not self._same:
                     self._check_fit(at, moves)
                 found[at] = self._branches(at, moves, own.children)
@@ -224,7 +226,9 @@ class BoundStates:
         """By node, a channel on the branches."""
         with np.errstate(all="ignore"):
             return {
-                at: self._stacked(at, [self._amount(at, move, channel) for move in self._moves(at)])
+                at: self._stacked(
+                    at, [self._amount(at, move, channel) for move in self._moves(at, onward=False)]
+                )
                 for at in self.graph.vertices
             }
 

@@ -156,11 +156,12 @@ class Dynamics:
         return self.tree.parameters.resolve(values, checked=False) if self._derives else values
 
     def moves(
-        self, at: int, state: State, alive: Array = EVERYWHERE, points: Array | None = None
+        self, at: int, state: State, alive: Array, points: Array | None = None, onward: bool = True
     ) -> list[Move]:
         """Out of the node `at`, in the pairs of vertex and case that are `alive`.
 
-        A node with a distribution takes the given `points`, or else finds its own.
+        A node with a distribution takes the given `points`, or else finds its own. Unless the
+        states further `onward` are wanted, a `with` is evaluated only for a branch's own numbers.
         """
         node, values = self.nodes[at], self.values_at(state)
         if node.distribution:
@@ -171,7 +172,10 @@ class Dynamics:
             rows = [self._open(edge, values, alive) for edge in node.branches]
         else:
             rows = list(self._chances(at, values, alive)[:, None])
-        pairs = zip(node.branches, rows, strict=True)
+        edges = node.branches
+        if not (onward or self.tracked):
+            edges = [e if e.amounts or e.discount else e._replace(settings=None) for e in edges]
+        pairs = zip(edges, rows, strict=True)
         moves = [self.move(edge, p, state, alive) for edge, p in pairs]
         if node.kind == "decision" and all(edge.when for edge in node.branches):
             closed = ~np.logical_or.reduce(np.broadcast_arrays(*[m.taken for m in moves]))
@@ -295,6 +299,8 @@ def _check_room(count: int, names: Iterable[str], values: Values, place: Place) 
 
 def _tidied(value: Value, before: Value | None) -> Value:
     """Without what rounding has added to a short decimal, which `before` was changed into."""
+    if np.size(value) == 1 and float(np.ravel(value)[0]).is_integer():
+        return value + 0.0
     short = np.rint(value * 10.0**_DECIMALS) / 10.0**_DECIMALS
     size = np.abs(value if before is None else before)
     return np.where(np.abs(short - value) <= _ROUNDING * size, short + 0.0, value)

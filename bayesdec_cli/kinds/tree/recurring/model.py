@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from bayesdec_cli.kinds.tree.recurring.solve import solve
 from bayesdec_cli.kinds.tree.recurring.start import start_of
 from bayesdec_cli.kinds.tree.recurring.unfolding import unfold
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Given, Model, Request, cases, joined, taken
+from bayesdec_cli.policy.model import Evaluation, Model, Request, cases, joined, taken
 from bayesdec_cli.policy.solution import Solution
 
 if TYPE_CHECKING:
@@ -51,19 +50,10 @@ class _Shape(NamedTuple):
     accuracy: "Accuracy | None" = None
 
 
-# Loading and solving share the base case's graph, for as long as the tree lives.
-_SHAPES: "WeakKeyDictionary[Tree, dict[Given, _Shape]]" = WeakKeyDictionary()
-
-
 class RecurringModel(Model[Tree]):
     @cached_property
     def _shape(self) -> _Shape:
-        shapes = _SHAPES.setdefault(self.problem, {})
-        if self.given not in shapes:
-            shapes[self.given] = (
-                self._refined() if self.problem.continuous else self._unfolded({}, 0)
-            )
-        return shapes[self.given]
+        return self._refined() if self.problem.continuous else self._unfolded({}, 0)
 
     def _with_shape(self, problem: Tree, shape: _Shape) -> Self:
         other = type(self)(problem, self.given)
@@ -112,9 +102,11 @@ class RecurringModel(Model[Tree]):
         return shape._replace(accuracy=Accuracy(summary, Mesh(points), []))  # type: ignore[arg-type]
 
     def validate(self) -> None:
-        if np.min(Dynamics(self.problem, {}, 0).worth) < 0:
+        """Only as far as the first node: the states may be millions, and `check` finds them."""
+        dynamics = Dynamics(self.problem, {}, 0)
+        start_of(dynamics, ())
+        if np.min(dynamics.worth) < 0:
             raise ProblemError("'willingness_to_pay' is negative", self.problem.place)
-        self._shape  # noqa: B018
 
     def check(self) -> None:
         self._folded(self._shape, {}, Chooser())
