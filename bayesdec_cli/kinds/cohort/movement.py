@@ -252,7 +252,9 @@ class MarkovChain(Movement):
         CELLS.check(rows**2 * cases, self.cohort.place, "use fewer states")
         timed = schedule.timed(*[n for one in self.cohort.states if one.rates for n in one.chances])
         sources, targets = zip(*pairs, strict=True)
-        return RateMoves(Moves(rows, sources, targets), constant=not timed)
+        # While the stays still grow in number, each block has other cases.
+        constant = not timed and schedule.depth <= schedule.block + 1
+        return RateMoves(Moves(rows, sources, targets), constant)
 
     def _by_rates(self, cycle: int, standing: Array, kept: _ByStay) -> tuple[Array, _ByStay]:
         assert self._rates is not None
