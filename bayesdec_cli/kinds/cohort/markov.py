@@ -64,12 +64,16 @@ class History:
 
 
 class Followed(NamedTuple):
-    """A cohort's totals, [*axes, case]. `cells` are the numbers held at once for each case."""
+    """A cohort's totals, [*axes, case].
+
+    For each case, `cells` are the numbers held at once, and `steps` the shares that were found.
+    """
 
     outlay: Value
     effect: Value
     parts: Mapping[str, Array]
     cells: int
+    steps: int
     history: History | None
 
 
@@ -171,7 +175,9 @@ class _Run:
         if not (np.isfinite(outlay) & np.isfinite(effect)).all():
             raise ProblemError("the cohort's total is too large a number", self.cohort.place)
         parts = self._parts() if self.itemised else {}
-        return Followed(outlay, effect, parts, self.schedule.cells, self.history)
+        schedule = self.schedule
+        steps = (schedule.done + schedule.count) * schedule.steps
+        return Followed(outlay, effect, parts, schedule.cells, steps, self.history)
 
     def _parts(self) -> dict[str, Array]:
         found: dict[str, Array] = {}

@@ -40,6 +40,8 @@ _BLOCK = 250_000
 _ENDLESS_BLOCK = 50
 # The arrays as long as the stays that are in hand at once, with an eye to the processor's cache.
 _ARRAYS_BY_STAY = 16
+# About how many terms the matrix exponential of a cycle's rates takes.
+_TERMS = 10
 
 # Every name's value, given those that the cohort sets, and whether one that is not finite is to
 # be an error.
@@ -75,6 +77,10 @@ class Schedule:
         For each state whose members are told apart by their stay, the clock that it shares.
     depth
         The longest stay that is told apart.
+    most
+        The most cycles that the limits allow.
+    cells, steps
+        For one case: the numbers held at once, and the shares that one cycle finds.
     """
 
     def __init__(self, cohort: Cohort, values_in: ValuesIn, ndim: int, horizon: int) -> None:
@@ -210,8 +216,13 @@ class Schedule:
             self.block = min(self.block, _ENDLESS_BLOCK)
         by_stay = max(_ARRAYS_BY_STAY * self.depth, self.last) * bool(self.clocks)
         by_rates = any(state.rates for state in cohort.states)
-        rows = len(cohort.states) + len(self.clocks)
-        self.cells = by_stay + rows**2 * (self.depth + 1 if by_rates and self.clocks else 1)
+        if by_rates:
+            rows = len(cohort.states) + len(self.clocks)
+            stays = self.depth + 1 if self.clocks else 1
+            self.cells, self.steps = by_stay + rows**2 * stays, _TERMS * rows * stays
+        else:
+            self.cells = by_stay + max(moves, len(cohort.states))
+            self.steps = len(cohort.states) + len(self.clocks) * self.depth
 
     def timed(self, *numbers: Number | None) -> bool:
         return not self._timed.isdisjoint(names_of(*numbers))

@@ -286,7 +286,8 @@ def _of_peers(value: Value, ranks: Index) -> Value:
 class BoundTree(PathValues):
     """`conditioned` replaces the probabilities of some layers, once there is evidence.
 
-    `cohort_cells` is the most numbers that following a cohort has held at once for one case.
+    `cohort_cells` is the most numbers that following a cohort has held at once for one case, and
+    `cohort_steps` the work that each layer's took.
     """
 
     def __init__(
@@ -308,6 +309,7 @@ class BoundTree(PathValues):
         self._last_row: tuple[Sequence[object], Array] = (), np.ones(0)
         self._cohort_parts: dict[int, Mapping[str, Array]] = {}
         self.cohort_cells = 0
+        self.cohort_steps: dict[int, int] = {}
 
     @cached_property
     def worth(self) -> Value:
@@ -434,6 +436,7 @@ class BoundTree(PathValues):
 
     def _cohort(self, layer: Layer) -> BranchNumbers:
         found = self.followed(layer.vertices[0], self.tree.itemised)
+        self.cohort_steps[layer.index] = found.steps
         if self.tree.itemised:
             self._cohort_parts[layer.index] = found.parts
         return BranchNumbers(layer.p, layer.outlay + found.outlay, layer.effect + found.effect)

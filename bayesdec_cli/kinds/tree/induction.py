@@ -43,9 +43,8 @@ if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Mesh
     from bayesdec_cli.policy.continuous.integration import AdaptiveFold, Integrand, Trial
 
-# In estimates of work: a cohort's cycles where they are a formula, and the cycles times states
-# that take as long as one cell of a layer.
-_USUAL_CYCLES, _STEPS_A_CELL = 100, 10
+# In estimates of work: the steps of a cohort that take as long as one cell of a layer.
+_STEPS_A_CELL = 10
 
 
 class Arrival(NamedTuple):
@@ -233,7 +232,8 @@ class TreeGraph:
         from bayesdec_cli.policy.continuous.integration import measured
 
         bound, scores = self.bound, folded.by_option()
-        work = sum(_effort(layer) * self._cells(layer) for layer in self.layers)
+        efforts = {t: 1 + steps // _STEPS_A_CELL for t, steps in bound.cohort_steps.items()}
+        work = sum(efforts.get(layer.index, 1) * self._cells(layer) for layer in self.layers)
         trial = measured(self.attitude, folded.losses(scores), scores, folded.by_option(SIZE), work)
         joint = bool(bound.mesh and bound.mesh.joint)
         return trial._replace(unmet=self.tree.breakpoints.unmet(bound.uses(), joint))
@@ -241,14 +241,6 @@ class TreeGraph:
     def _cells(self, layer: Layer) -> int:
         """The numbers on a layer's branches, for one case."""
         return layer.shape[0] * layer.size * self.bound.points_above(layer)
-
-
-def _effort(layer: Layer) -> int:
-    """The work that goes into one of its cells."""
-    if layer.cohort is None:
-        return 1
-    cycles = layer.cohort.cycles if isinstance(layer.cohort.cycles, float) else _USUAL_CYCLES
-    return 1 + int(cycles) * len(layer.cohort.states) // _STEPS_A_CELL
 
 
 def arrivals(
