@@ -35,8 +35,9 @@ _MOST_TERMS, _CASES_A_TERM = 96, 16
 _MOST_REWEIGHTED, _UNEVEN = 16, 4
 # Terms are collinear where the Gram matrix has an eigenvalue below this share of its largest.
 _COLLINEAR = 1e-11
-# With few cases, a study is simulated for each up to so many times, to fill a block.
-_MOST_RUNS = 32
+# With few cases, a study is simulated for each up to so many times, to fill a block, or so many
+# cells where the options are many.
+_MOST_RUNS, _MOST_CELLS = 32, 2**20
 # A fit to data is corrected in so many bins; each count divides the last.
 _BINS = (32, 256)
 # Data have a long tail where they reach beyond so many widths of their central 80%.
@@ -95,7 +96,8 @@ class SampleInformation:
         saved, gains = 0.0, []
         for part in even_parts(len(self._samples), BLOCK):
             own = np.arange(part.start, part.stop)
-            runs = min(BLOCK // len(own), _MOST_RUNS)
+            room = min(BLOCK, _MOST_CELLS // len(self._gaps))
+            runs = min(max(room // len(own), 1), _MOST_RUNS)
             results = tamed(simulate(np.tile(own, runs)))
             expected = np.tile(self._expected[:, part], runs)
             fit = SplineRegression(results).fitted(expected)

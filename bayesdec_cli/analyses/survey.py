@@ -32,9 +32,9 @@ class Finding(NamedTuple):
 
 
 class DrawsRequest(NamedTuple):
-    """The options of `sensitivity --draws`. Without a `count`, as many are taken as are quick."""
+    """The options of `sensitivity --draws`. Unless some are `asked` for, as many are taken as are quick."""
 
-    count: int | Literal["all"] | None
+    asked: int | Literal["all"] | None
     groups: Sequence[Sequence[str]]
     wtp: Sequence[float]
 
@@ -75,7 +75,7 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
         return solve_averaged(model, request)
 
     def drawn() -> Result:
-        count = draws.count or JointSampler(parameters).rows or _affordable(model)
+        count = draws.asked or JointSampler(parameters).rows or _affordable(model)
         return probabilistic(model, count, draws.groups, seed, averaged(), draws.wtp)
 
     yield (

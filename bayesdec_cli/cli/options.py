@@ -28,7 +28,10 @@ def _amounts(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
     items = [item.strip() for text in texts for item in text.split(",")]
     if any(re.fullmatch(r"0\d\d", item) for item in items):
         raise click.BadParameter("commas part the values, so write 20000 and not 20,000")
-    return [click.FLOAT.convert(item, option, ctx) for item in items]
+    try:
+        return [*map(float, items)]
+    except ValueError:
+        raise click.BadParameter(f"expected numbers, found '{','.join(texts)}'") from None
 
 
 class DrawCount(click.IntRange):

@@ -69,7 +69,7 @@ def _study(node: YamlNode, scope: Scope) -> Study:
 
 def _items(node: YamlNode, limit: Limit) -> list[YamlNode]:
     """A lone item needs no list."""
-    items = node.as_list() if isinstance(node, YamlList) else [node]
+    items: list[YamlNode] = node.as_list() if isinstance(node, YamlList) else [node]
     if not items:
         raise ProblemError("the list is empty", node)
     limit.check(len(items), node)

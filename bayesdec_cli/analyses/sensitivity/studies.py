@@ -100,7 +100,7 @@ def _size(size: Number, values: Values, study: Study) -> int:
     if np.ndim(found) or not (found >= 1 and float(found).is_integer()):
         message = "a study's size must be a whole number, 1 or more, that is not uncertain"
         raise ProblemError(message, study.place)
-    SUBJECTS.check(found, study.place)
+    SUBJECTS.check(float(found), study.place)
     return int(found)
 
 

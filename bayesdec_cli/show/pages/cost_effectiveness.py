@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
 
     def _totals(self) -> Iterator[Block]:
         shown = dict(list(self.part.totals.items())[:MOST_SHOWN])
-        rows = [
+        rows: list[list[Cell]] = [
             [name, *(cell for x in both for cell in with_interval(x.mean, x.error, x.interval))]
             for name, both in shown.items()
         ]
@@ -81,7 +82,7 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
     def _increments(self, increments: dict[str, Increment], comparator: str) -> Iterator[Block]:
         part, shown = self.part, dict(list(increments.items())[:MOST_SHOWN])
         yield Heading(f"Increments: each option less {comparator}")
-        rows = [
+        rows: list[list[Cell]] = [
             [
                 name,
                 *with_interval(one.cost, one.cost_error, one.cost_interval),
@@ -109,6 +110,8 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
                 "mean extra effect. Net benefit is at "
                 f"{price(part.willingness_to_pay or 0.0, self.problem)}, and P(better) is the "
                 "share of draws in which it is above 0.",
+                "These leave out the utility, by which the choice is made."
+                * (self.problem.utility is not None),
                 *meanings([*shown.values()], comparator, self.problem),
                 cut_short("first", len(shown), len(increments), "options", "increments", False),
             ]
@@ -150,7 +153,7 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
         return [name for name in curves if name in kept]
 
     @cached_property
-    def _styles(self) -> dict[str, dict[str, object]]:
+    def _styles(self) -> dict[str, dict[str, Any]]:
         """A strategy has one colour in every chart."""
         return {name: line_style(at) for at, name in enumerate(self._likeliest(MOST_LINES))}
 
@@ -212,7 +215,7 @@ class CostEffectivenessPage(Page[Probabilistic, Probabilistic]):
     def _draw_curves(self, curve: Acceptability, plot: Plot) -> None:
         prices = curve.willingness_to_pay
         plot.curves(prices, {name: curve.probability[name] for name in self._styles})
-        ring = {"mfc": "none", "mec": INK, "mew": 0.8, "markersize": 7}
+        ring: dict[str, Any] = {"mfc": "none", "mec": INK, "mew": 0.8, "markersize": 7}
         plot.dots(prices, curve.frontier, "frontier: best on average", **ring)
         plot.axes.set_ylim(-0.03, 1.03)
         self._price_axis(curve, plot, "probability of being best")

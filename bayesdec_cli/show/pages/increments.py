@@ -122,7 +122,8 @@ def increment_blocks(
 def increment_sheet(increments: Mapping[str, Increment], comparator: str) -> Sheet:
     """The keys of the JSON, with each interval in two columns."""
     records = [dict(_flat(json_items(one))) for one in increments.values()]
-    keys = list(max(records, key=len))
+    fullest = max(records, key=len)
+    keys = list(fullest)
     rows = (
         [name, comparator, *map(r.get, keys)] for name, r in zip(increments, records, strict=True)
     )

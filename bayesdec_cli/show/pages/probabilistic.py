@@ -147,7 +147,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
             yield Heading(
                 "Value of perfect information (EVPI, EVPPI): what learning first is worth"
             )
-            rows = [[name, *worth_cells(*worth, part)] for name, *worth in self._information()]
+            rows = [[name, *worth_cells(x, error, part)] for name, x, error in self._information()]
             yield Table(["learn", "worth", "error", "for the population"], rows).without_empty()
         yield from self._studies.blocks()
         yield from self._inputs()
