@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
 
 class DrawsRequest(NamedTuple):
-    """The options of `sensitivity --draws`. Unless some are `asked` for, as many are taken as are quick."""
+    """The options of `sensitivity --draws`. By default, as many are taken as are quick."""
 
     asked: int | Literal["all"] | None
     groups: Sequence[Sequence[str]]
