@@ -59,6 +59,18 @@ def test_with_may_name_stay_and_time():
     assert value({"tree": {"with": {"pay": "stay + time"}, "then": tree}}) == pytest.approx(100)
 
 
+def test_a_weight_in_a_subtree_below_a_value_that_names_the_cycle():
+    tree = life({"payoff": "pay", "to": "alive"}, count={"weight": "k"}, cycles="0.3 / 0.1")["tree"]
+    top = {"with": {"pay": "cycle", "unused": 1}, "cost": "unused", "then": "life"}
+    assert value({"tree": top, "subtrees": {"life": tree}}) == pytest.approx(2 + 6 + 12 - 1)
+
+
+def test_a_tally_settles_though_no_one_dies_at_first():
+    alive = {"payoff": 0, "tally": {"n": 1}, "to": ["rest", "cycle == 900"]}
+    found = answer("solve", life(alive, cycles="endless"))
+    assert found["breakdown"]["overall"]["tally"]["n"] == 900
+
+
 def test_an_endless_cohort_and_its_undiscounted_twin():
     found = answer("solve", life(cycles="endless", discount=0.05))
     assert found["value"] == pytest.approx(1 / (1 - 0.9 / 1.05), rel=1e-12)

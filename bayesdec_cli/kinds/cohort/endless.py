@@ -21,17 +21,23 @@ from bayesdec_cli.kinds.cohort.movement import Movement
 NEGLIGIBLE = 1e-12
 # An amount that still adds to its total when so few are left to pay it outgrows their decline.
 _OUTGROWN = 1e-100
+# The young die slowly, so the pace of decline is judged only after so many cycles and years.
+_PATIENT_CYCLES, _PATIENT_YEARS = 2_000, 200
 
 
 class Remainder:
-    """Watches what is left of one table's total, discounted or not."""
+    """Watches what is left of one table's total, discounted or not.
+
+    For each case, it says whether the total is still `adding`, has `settled`, has `outgrown` those
+    who pay it, or is `hopeless` of settling within the limits.
+    """
 
     def __init__(self, table: AmountTable, movement: Movement) -> None:
         self._table, self._movement = table, movement
         self._states: list[int] | None = None
         self._size: Value = 0.0
         self._left = np.full(1, np.inf)
-        self.adding = self.settled = self.hopeless = np.zeros(1, dtype=bool)
+        self.adding = self.settled = self.outgrown = self.hopeless = np.zeros(1, dtype=bool)
 
     def note(self, earned: Array, factor: Value) -> None:
         """`earned` [row, cycle, ...] is the latest block, and `factor` the discount at its end."""
@@ -46,8 +52,10 @@ class Remainder:
         self.adding = latest > NEGLIGIBLE * self._size
         self.settled = (left <= NEGLIGIBLE) & ~self.adding
         # Blocks that are allowed yet, and those that the present pace of decline would need.
-        allowed = (schedule.most - schedule.done - schedule.count) / schedule.count
+        done = schedule.done + schedule.count
+        allowed = (schedule.most - done) / schedule.count
         slow = log(NEGLIGIBLE) - np.log(left) < allowed * np.log(left / self._left)
+        slow = slow & (done >= np.maximum(_PATIENT_CYCLES, _PATIENT_YEARS / schedule.years))
         self.outgrown = self.adding & (left > 0) & (left < _OUTGROWN)
         self.hopeless = ~self.settled & (slow | self.outgrown)
         self._left = left

@@ -79,7 +79,7 @@ class Cohort:
     discount
         A rate for each kind of amount: for a year if there is a `cycle_length`, else for a cycle.
     own_names
-        Those of `cycle`, `time`, `stay` and `k` that it sets. The file's own names hide the rest.
+        Those of `cycle`, `time` and `stay` that it sets. The file's own names hide the rest.
     stating_count
         Where the file leaves `count` unsaid, what would say it.
     """

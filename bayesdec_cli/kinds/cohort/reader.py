@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from bayesdec_cli.core.algebra import call, substitute
+from bayesdec_cli.core.arrays import to_digits
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, Upgrade, note
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names, folded
@@ -39,7 +41,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     implied,
     is_word,
 )
-from bayesdec_cli.kinds.cohort.model import COUNTS, POINT, Cohort, State, Transition
+from bayesdec_cli.kinds.cohort.model import COUNTS, CYCLE, POINT, Cohort, State, Transition
 from bayesdec_cli.model.problem import Amounts
 
 _TO = either(TEXT, row_of(either(NUMBER, ref("transition"))))
@@ -107,7 +109,7 @@ def read_cohort(
     start = shares = cycles = length = None
     with faults:
         if not is_word(fields["cycles"], "endless") or "endless" in scope.names:
-            cycles = scope.size(fields["cycles"], "cycles", 1)
+            cycles = reader.cycles(fields["cycles"])
         elif last := next((one["at_end"] for one in written if "at_end" in one), None):
             raise ProblemError("an endless cohort has no end at which to pay 'at_end'", last)
     with faults:
@@ -136,7 +138,7 @@ def read_cohort(
         count=count,
         discount=discount,
         inflow=inflow,
-        own_names=own_names if POINT in scope.names else own_names | {POINT},
+        own_names=own_names,
         stating_count=None if "count" in fields else Upgrade(node, "count", "half"),
     )
 
@@ -181,12 +183,20 @@ class _CohortReader:
         cells = [state["share"] for state in states]
         return self.scope.probabilities("the states' 'share'", self.names.all, cells, block)
 
+    def cycles(self, node: YamlNode) -> Number:
+        number = self.scope.number(node)
+        if isinstance(number, float) and (number < 1 or to_digits(number) % 1):
+            raise ProblemError("cycles must be a whole number, 1 or more, or 'endless'", node)
+        return number
+
     def count(self, node: YamlNode | None) -> str | Expression:
         if not isinstance(node, YamlMapping):
             return node.as_word("count", list(COUNTS)) if node else "half"
         weight = WEIGHT.read(node)["weight"]
         if POINT not in self.scope.names:
-            return self.scope.including(POINT).expression(weight)
+            found = self.scope.including(POINT).expression(weight)
+            term = substitute(found.term, {POINT: call("-", CYCLE, 1.0)})
+            return Expression(term, found.text, weight)
         found = self.scope.expression(weight)
         if self.scope.names.spelling(POINT) in found.names:
             note("this 'k' is the file's own; the cycles so far are 'cycle - 1'", weight)

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.algebra import value_of
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.arrays import Array, Value, Values, to_digits
 from bayesdec_cli.core.errors import CELLS, Limit, ProblemError
 from bayesdec_cli.core.expression import (
     Call,
@@ -28,7 +28,7 @@ from bayesdec_cli.core.expression import (
     names_in,
     names_of,
 )
-from bayesdec_cli.kinds.cohort.model import CYCLE, POINT, STAY, TIME, Cohort
+from bayesdec_cli.kinds.cohort.model import CYCLE, STAY, TIME, Cohort
 
 CYCLES = Limit("cycles of a cohort", 100_000)
 STEPS = Limit("cycles times transitions of a cohort", 30_000_000)
@@ -101,7 +101,7 @@ class Schedule:
         self._points: Values | None = None
 
     def _at(self, cycle: Value, stay: Value, checked: bool = False) -> Values:
-        own = {CYCLE: cycle, TIME: (cycle - 1) * self.years, STAY: stay, POINT: cycle - 1}
+        own = {CYCLE: cycle, TIME: (cycle - 1) * self.years, STAY: stay}
         return self._values_in({name: own[name] for name in self.cohort.own_names}, checked)
 
     def _along(self, values: Iterable[float], axis: int) -> Array:
@@ -120,7 +120,10 @@ class Schedule:
 
     def _read_length(self, horizon: int) -> None:
         cohort = self.cohort
-        self.length = np.inf if cohort.cycles is None else evaluate(cohort.cycles, self.first)
+        self.length: Value = np.inf
+        if cohort.cycles is not None:
+            # Otherwise 3 / 0.1 would begin a 31st cycle.
+            self.length = to_digits(evaluate(cohort.cycles, self.first))
         for key, number, value in [
             ("cycles", cohort.cycles, self.length),
             ("cycle_length", cohort.cycle_length, self.years),

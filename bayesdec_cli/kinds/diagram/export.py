@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.model.graphs import Arrow, Box, Drawing, Spell, Variable, cannot_hold, flat
+from bayesdec_cli.model.parts import TALLY, kind_of
 
 
 def drawing(diagram: Diagram, spell: Spell) -> Drawing:
@@ -20,6 +21,8 @@ def drawing(diagram: Diagram, spell: Spell) -> Drawing:
 def network(diagram: Diagram) -> Iterator[Variable]:
     if diagram.willingness_to_pay is not None:
         raise cannot_hold("an 'effect' apart from its cost", diagram)
+    if TALLY in map(kind_of, diagram.channels):
+        raise cannot_hold("a 'tally'", diagram)
     tables = diagram.bind({}).tables
     for at, node in enumerate(diagram.nodes):
         parents = list(node.parents)
