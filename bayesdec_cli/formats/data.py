@@ -230,6 +230,7 @@ def _read_file(
 def _chosen(table: DataTable, fields: Fields) -> DataTable:
     """With its `column` and `success` noted."""
     table.column = table.index(fields["column"]) if "column" in fields else None
+    table.hint = "leave a missing value empty; to count one word as 1, give 'success' under 'data'"
     if "success" in fields:
         table.success = values_of(fields["success"])
     return table

@@ -204,6 +204,7 @@ def _from_file(fields: Fields, node: YamlNode, folder: Folder, dialects: list[Di
     wanted = [one.as_scalar("the name of a column").text for one in given]
     dialects.append(dialect := Dialect(fields, node))
     table, filters = read_where(folder.file(named.text, named), named, wanted, dialect, fields)
+    table.skip_units()
     column = table.index(fields["column"].as_scalar()) if "column" in fields else None
     keys = [table.index(one) for one in listed(fields.get("key"))]
     if not keys:

@@ -67,6 +67,7 @@ def _in_file(
     dialects.append(dialect := Dialect(fields, node))
     table, _ = read_where(folder.file(named.text, named), named, [], dialect, fields)
     table.require_header("the parameters' names")
+    table.skip_units()
     names = [table.names[at] for at in table.variables()]
     if worded := [name for name in names if table.holds_names(name)]:
         dialect.remark(f"not read as parameters, since they hold text: {listing(worded)}", named)

@@ -60,6 +60,7 @@ def test_a_merged_cell_belongs_to_each_of_its_rows(saved):
         (Formula("#DIV/0!"), "the cell holds the error #DIV/0!"),
         (Formula("#N/A"), "the cell holds the error #N/A"),
         ("ten", "'ten' is not a number"),
+        ("1.234", "'1.234' could be 1.234 or 1234"),
         ("1,234", "'1,234' could be 1.234 or 1234"),
     ],
 )
@@ -87,6 +88,8 @@ def test_the_zeros_of_a_program_that_cannot_calculate_are_no_values(tmp_path):
 def test_a_decimal_comma_applies_only_to_numbers_stored_as_text(saved):
     problem = saved(MEAN + "data: {file: BOOK, decimal: comma}", S=column(1.234, "1,234", "1.234"))
     assert answer("solve", problem)["estimate"] == pytest.approx((2 * 1.234 + 1234) / 3)
+    problem = saved(MEAN + "data: BOOK", S=column(1.234, "0,766", "1.234"))
+    assert answer("solve", problem)["estimate"] == pytest.approx(412)
 
 
 def test_sheets_are_found_by_name_and_the_first_is_said_to_be_read(saved):

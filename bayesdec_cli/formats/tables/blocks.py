@@ -50,10 +50,13 @@ class TableFiles:
         self.dialects.append(dialect := Dialect(fields, node))
         return fields["file"].as_scalar("the name of a file"), dialect
 
-    def table(self, node: YamlNode, wanted: list[str], summaries: bool = True) -> FileTable:
+    def table(self, node: YamlNode, wanted: list[str]) -> FileTable:
+        """Its rows are names, among which `mean` or `total` is no summary."""
         named, dialect = self._opened(node)
         path = self.folder.file(named.text, named)
-        return read_table(path, named, wanted, dialect, summaries=summaries)
+        table = read_table(path, named, wanted, dialect, summaries=False)
+        table.skip_units()
+        return table
 
     def matrix(self, node: YamlNode, known: Names, rows: Names, triangle: bool) -> YamlMapping:
         """{row: {column: cell}}, turned round if only its columns are among `rows`.
@@ -77,7 +80,7 @@ class TableFiles:
 
     def states(self, node: YamlNode) -> YamlMapping:
         """{name: {column: value}}. Without names, states are named by their values."""
-        table = self.table(node, ["name"], summaries=False)
+        table = self.table(node, ["name"])
         table.require_header("the names of the states' values")
         columns = [at for at in table.variables() if not re.fullmatch(REMARKS, table.names[at])]
         first = (table.row_labels or columns)[0]
@@ -114,7 +117,7 @@ class TableFiles:
         return _mapping(node, keys, [value for block in blocks for value in block.values])
 
     def _parameter_rows(self, node: YamlNode) -> YamlMapping:
-        table = self.table(node, ["name", "value"], summaries=False)
+        table = self.table(node, ["name", "value"])
         columns = _parameter_columns(table)
         names, blocks, faults = list[Scalar](), list[YamlNode](), Faults()
         for row in table.scalars(list(columns.values())):

@@ -16,8 +16,11 @@ from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
 # Parts cells that may themselves hold the file's delimiter.
 UNIT = "\x1f"
-# Starts the text of a workbook's cell that has no value: its error follows, or else `UNSAVED`.
+# Starts the text of a workbook's cell that has no value: its error follows, or `UNSAVED`, or
+# a number that could be read in two ways.
 CELL_ERROR, UNSAVED = "#!", "formula"
+
+_SAY_MARK = "say which beside 'file', with 'decimal: comma' or 'decimal: point'"
 
 # What stands for a missing value. Among names, only the first set does: `none` may be a dose.
 NO_NAME = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "~"])
@@ -189,13 +192,13 @@ def read_cell(text: str, mark: str | None) -> float:
     values = sorted(value for value in readings if value is not None and abs(value) < np.inf)
     if len(values) == 1:
         return values[0]
-    hint = "say which beside 'file', with 'decimal: comma' or 'decimal: point'"
+    hint: str | None = _SAY_MARK
     if values:
         raise ProblemError(f"'{text}' could be {values[0]:.15g} or {values[1]:.15g}", None, hint)
     if mark and decimal_shown(text):
         name = "comma" if mark == "," else "point"
         raise ProblemError(f"'{text}' does not fit this file's decimal {name}", None, hint)
-    hint = "leave a missing value empty; to count one word as 1, give 'success' under 'data'"
+    hint = None
     if not text.strip("#"):
         hint = "a spreadsheet shows this where a column is too narrow: widen it, and save again"
     raise ProblemError(f"'{text[:60]}' is not a number", None, hint)
@@ -206,6 +209,12 @@ def cell_error(text: str, place: Place | None) -> ProblemError:
     if (error := text.removeprefix(CELL_ERROR)) == UNSAVED:
         hint = "open the workbook in a spreadsheet program, recalculate it and save it"
         return ProblemError("the cell's formula has no saved value", place, hint)
+    if is_numeral(error):
+        low, high = sorted(cell_value(error, mark) or 0.0 for mark in ".,")
+        message = f"'{error}' could be {low:.15g} or {high:.15g}"
+        return ProblemError(
+            message, place, f"it is stored as text: make it a number, or {_SAY_MARK}"
+        )
     hint = "mend its formula; a value that is missing is an empty cell"
     return ProblemError(f"the cell holds the error {error}", place, hint)
 

@@ -39,7 +39,7 @@ from bayesdec_cli.formats.tables.cells import (
     read_cell,
 )
 from bayesdec_cli.formats.tables.grid import RowBlock, read_grid
-from bayesdec_cli.formats.tables.layout import TableLayout, find_layout
+from bayesdec_cli.formats.tables.layout import TableLayout, find_layout, is_units
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
     YamlList,
@@ -105,6 +105,7 @@ class DataTable(ABC):
     column : the index of the observations, where the problem names them.
     success : the values of that column which count as 1.
     left_out : the rows, counted from 1, that `complete` dropped for a gap.
+    hint : what to do about a cell that is not a number.
     """
 
     def __init__(self, names: Names | None, count: int, place: Place, dialect: Dialect) -> None:
@@ -116,6 +117,7 @@ class DataTable(ABC):
         self.dialect = dialect
         self.file: str | None = None
         self.left_out = np.zeros(0, int)
+        self.hint: str | None = None
 
     @property
     def row_labels(self) -> list[int]:
@@ -422,6 +424,11 @@ class FileTable(DataTable):
         if not self._header:
             raise ProblemError(f"the table needs a first row with {what}", self.place)
 
+    def skip_units(self) -> None:
+        """Leave out a line of units below the header. In `data`, that could be a missing row."""
+        if len(self.rows) > 1 and not self.rows[0] and is_units(self._cells(self.rows[:1])[0]):
+            self.rows = self.rows[1:]
+
     def _is_error(self, text: str) -> bool:
         return self._grid.source.is_sheet and text.startswith(CELL_ERROR)
 
@@ -451,9 +458,7 @@ class FileTable(DataTable):
         for code, text in enumerate(texts):
             try:
                 start = None if PLAIN.fullmatch(text) else band_start(text, mark)
-                starts.append(
-                    read_cell(text, self._mark_for(text, mark)) if start is None else start
-                )
+                starts.append(read_cell(text, mark) if start is None else start)
             except ProblemError as error:
                 message, _, hint, _ = error.faults[0]
                 if re.search(r"\d-\d\d-\d|\d-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d", text):
@@ -489,7 +494,7 @@ class FileTable(DataTable):
 
         def written(cell: Scalar, mark: str | None) -> Scalar:
             with faults:
-                text = self._written(cell, self._mark_for(cell.text, mark), gaps)
+                text = self._written(cell, mark, gaps)
                 return cell if text == cell.text else implied(text, cell)
             return cell
 
@@ -618,10 +623,6 @@ class FileTable(DataTable):
             return "."
         return next(filter(None, map(decimal_shown, marked)), None)
 
-    def _mark_for(self, text: str, mark: str | None) -> str | None:
-        """In a sheet, a number with a comma is stored as text, and the others say nothing of it."""
-        return self.dialect.decimal if self._grid.source.is_sheet and "," in text else mark
-
     def _numbers(self, columns: list[int]) -> list[DataColumn]:
         marks = [self._mark_of(at) for at in columns]
         numbers, done = np.empty((len(columns), len(self.rows))), 0
@@ -640,11 +641,11 @@ class FileTable(DataTable):
             values = dict.fromkeys(texts, np.nan)
             for text in values:
                 try:
-                    values[text] = read_cell(text, self._mark_for(text, mark))
+                    values[text] = read_cell(text, mark)
                 except ProblemError as error:
                     fault = error.faults[0]
                     place = self._grid.place(int(block.rows[texts.index(text)]), at)
-                    faults.add(f"{self.names[at]}: {fault.message}", place, fault.hint)
+                    faults.add(f"{self.names[at]}: {fault.message}", place, fault.hint or self.hint)
                     if len(faults.found) >= _FAULTS_SHOWN:
                         break
             found.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))

@@ -264,6 +264,11 @@ def _find_start(top: list[list[str]], names: set[str]) -> int:
     return full[0]
 
 
+def is_units(row: list[str]) -> bool:
+    """Whether it has only dashes and units in brackets, as a second line of a header does."""
+    return all(re.fullmatch(r"|[-–—]|\(\D*\)|\[\D*\]", cell.strip()) for cell in row)
+
+
 def _is_faulty(row: list[str]) -> bool:
     return any(re.search(_FAULTY, cell, re.IGNORECASE) for cell in row)
 

@@ -13,7 +13,7 @@ from bayesdec_cli.core.errors import Place, ProblemError, listing
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.tables.cells import Dialect
 from bayesdec_cli.formats.tables.grid import CellGrid
-from bayesdec_cli.formats.tables.layout import REMARKS, TOTAL_WORD, TableLayout
+from bayesdec_cli.formats.tables.layout import REMARKS, TOTAL_WORD, TableLayout, is_units
 
 
 def find_matrix(grid: CellGrid, known: Names, dialect: Dialect) -> tuple[TableLayout, list[int]]:
@@ -48,6 +48,7 @@ def find_matrix(grid: CellGrid, known: Names, dialect: Dialect) -> tuple[TableLa
         for at, row in enumerate(rows)
         if at > top and (any(row[first + 1 :]) or row[first] in known) and not is_aside(row[first])
     ]
+    body = body[bool(body) and is_units(rows[body[0]][first:]) :]
     if not body:
         raise ProblemError("the matrix has a heading and no rows", grid.place(int(filled[top])))
     columns = [first]

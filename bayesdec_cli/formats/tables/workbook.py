@@ -9,8 +9,11 @@ They are refused only when a problem uses them.
 import re
 import zlib
 from collections.abc import Iterator
+from datetime import timedelta
+from functools import cache
 from io import BytesIO
 from itertools import islice
+from math import prod
 from posixpath import join, normpath
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -21,14 +24,26 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source, listing
 from bayesdec_cli.core.names import Names
+from bayesdec_cli.core.numbers import PLAIN
 from bayesdec_cli.formats.files import FILE_SIZE
-from bayesdec_cli.formats.tables.cells import CELL_ERROR, UNIT, UNSAVED, Dialect, cell_value
+from bayesdec_cli.formats.tables.cells import (
+    CELL_ERROR,
+    UNIT,
+    UNSAVED,
+    Dialect,
+    decimal_shown,
+    is_numeral,
+    read_cell,
+)
 
 UNPACKED_SIZE = Limit("bytes in an unpacked workbook", FILE_SIZE.most)
 SHEET_CELLS = Limit("cells from A1 to the last of a sheet", 20_000_000)
 
 # Cells turned into text at once: few enough to stay in the processor's cache.
 _BLOCK = 10_000
+# Marks text such as 1,234 until the whole sheet has shown which decimal mark its text has.
+_PENDING = "\4"
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}\.\d{3}"
 _ODS_PARTS = ("mimetype", "META-INF/manifest.xml", "content.xml")
 _XLSX_PARTS = r"(?i)_rels/\.rels|xl/(workbook|styles|sharedStrings|_rels/workbook\.xml)\.\w+"
 # What a damaged archive raises, in zipfile, zlib, ElementTree and calamine.
@@ -68,7 +83,11 @@ def read_sheet(
     if sheet.end is None or sheet.start is None:
         raise ProblemError("the sheet is empty", Place(source))
     _check_extent(sheet.end[0] + 1, sheet.end[1] + 1, place)
-    text = "\n".join(_blocks(sheet, dialect.decimal))
+    shown = set[str | None]()
+    text = "\n".join(_blocks(sheet, shown))
+    if _PENDING in text:
+        marks = shown - {None}
+        text = _settled(text, dialect.decimal or (marks.pop() if len(marks) == 1 else None))
     return source, _filled_down(text, merged) if merged else text
 
 
@@ -136,14 +155,17 @@ def _xlsx_sheet(
 
 
 def _xlsx_extent(xml: bytes) -> tuple[int, int]:
-    """The rows and columns that calamine would set memory aside for, before it does.
+    """At least the rows and columns that calamine would set memory aside for, before it does.
 
-    The sheet's stated dimension includes cells that are only formatted. So where that is too large
-    or absent, the cells that hold something are searched.
+    The rows and the columns beyond Z give a quick bound. It may count cells that are only
+    formatted, so where it is too large, those that hold something are searched.
     """
-    cells = re.findall(rb'dimension ref="\w+:([A-Z]+)(\d+)"', xml[:2000])
-    if not cells or int(cells[0][1]) * _column_number(cells[0][0]) > SHEET_CELLS.most:
-        cells = re.findall(rb' r="([A-Z]+)(\d+)"[^<>/]*>', xml)
+    rows = re.findall(rb'row r="(\d+)"', xml) or re.findall(rb' r="[A-Z]+(\d+)"', xml)
+    letters = {b"Z", *re.findall(rb' r="([A-Z][A-Z]+)\d+"[^<>/]*>', xml)}
+    extent = max(map(int, rows), default=0), max(map(_column_number, letters))
+    if prod(extent) <= SHEET_CELLS.most:
+        return extent
+    cells = re.findall(rb' r="([A-Z]+)(\d+)"[^<>/]*>', xml)
     columns = map(_column_number, {letters for letters, _ in cells})
     return max((int(row) for _, row in cells), default=0), max(columns, default=0)
 
@@ -217,18 +239,18 @@ def _ods_merged(xml: bytes, name: str) -> Iterator[MergedRange]:
         top += int(row.get(f"{_TABLE}number-rows-repeated", 1))
 
 
-def _blocks(sheet: CalamineSheet, decimal: str | None) -> Iterator[str]:
+def _blocks(sheet: CalamineSheet, marks: set[str | None]) -> Iterator[str]:
     """Every row from the first, each with every column from A."""
     assert sheet.start is not None
     margin = UNIT * sheet.start[1]
     # The iterator starts at the first row, but at the first column that is in use.
     rows = sheet.iter_rows(preserve_errors=True)
     while block := list(islice(rows, _BLOCK // sheet.width + 1)):
-        text = _text(block, decimal)
+        text = _text(block, marks)
         yield margin + text.replace("\n", "\n" + margin) if margin else text
 
 
-def _text(rows: list[list[Any]], decimal: str | None) -> str:
+def _text(rows: list[list[Any]], marks: set[str | None]) -> str:
     """Through JSON, since orjson writes numbers several times as fast as Python does."""
     text = orjson.dumps(rows, default=_other).decode()[2:-2]
     if '"' not in text:
@@ -239,8 +261,8 @@ def _text(rows: list[list[Any]], decimal: str | None) -> str:
         text = re.sub(r"\\(u....|.)", " ", text)
     pieces = text.split('"')
     pieces[::2] = _parted("\3".join(pieces[::2])).split("\3")
-    if decimal == ",":
-        pieces[1::2] = map(_with_point, pieces[1::2])
+    if pending := _numbers_as_text(set(texts := pieces[1::2]), marks):
+        pieces[1::2] = map(pending.get, texts, texts)
     text = "".join(pieces)
     return text.replace("\1", "\\").replace("\2", '"') if escaped else text
 
@@ -253,15 +275,35 @@ def _parted(json: str) -> str:
 
 def _other(cell: Any) -> object:
     """What JSON has no form for: an error, or a duration."""
-    from datetime import timedelta
-
     return str(cell) if isinstance(cell, timedelta) else CELL_ERROR + cell.value
 
 
-def _with_point(text: str) -> str:
-    """A number that is stored as text with a decimal comma, written as the true numbers are."""
-    number = cell_value(text, ",") if "," in text or "." in text else None
-    return text if number is None else repr(number)
+def _numbers_as_text(texts: set[str], marks: set[str | None]) -> dict[str, str]:
+    """Those that need the decimal mark settled, each with `_PENDING` before it.
+
+    `marks` gains the mark of any that can be read in only one way.
+    """
+    found = {}
+    for text in filter(re.compile(r"\d[.,]\d").search, texts):
+        if PLAIN.fullmatch(text) and not re.fullmatch(_THOUSANDS, text):
+            marks.add(".")
+        elif is_numeral(text):
+            marks.add(decimal_shown(text))
+            found[text] = _PENDING + text
+    return found
+
+
+def _settled(text: str, mark: str | None) -> str:
+    """The sheet with each number that is stored as text written as the true numbers are."""
+
+    @cache
+    def plain(cell: str) -> str:
+        try:
+            return repr(read_cell(cell, decimal_shown(cell) or mark)).removesuffix(".0")
+        except ProblemError:
+            return CELL_ERROR + cell
+
+    return re.sub(f"{_PENDING}([^{UNIT}\\n]*)", lambda cell: plain(cell[1]), text)
 
 
 def _filled_down(text: str, merged: list[MergedRange]) -> str:
