@@ -75,6 +75,8 @@ class Folder:
                 raise ProblemError(f"'{name}' is not read: it lies {where}", place, hint)
             if real.suffix.lower() not in endings:
                 message = f"'{name}' is not read: it is not a {listing(endings, 'or')} file"
+                if real.suffix.lower() in (".xls", ".xlsm", ".xlsb"):
+                    hint = "save it as .xlsx"
                 raise ProblemError(message, place, hint)
         self.named.append(file)
         return path

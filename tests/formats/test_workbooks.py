@@ -1,5 +1,7 @@
 """Workbooks give what the same table gives as CSV, or name the sheet and the cell."""
 
+from zipfile import ZipFile
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -107,6 +109,20 @@ def test_a_damaged_workbook_is_refused(saved):
     for content in (book.read_bytes()[:-40], b"x\n1\n", b""):
         book.write_bytes(content)
         assert "is damaged, or is not a workbook" in refusal("solve", problem)
+
+
+def test_cells_that_an_ods_file_repeats_count_towards_the_limit(tmp_path):
+    repeated = ' table:number-columns-repeated="16000"'
+    for content, refused in (("", False), (' office:value-type="float" office:value="1"', True)):
+        far = f'<table:table-row table:number-rows-repeated="9000"><table:table-cell{repeated}'
+        ending = f"{far}{content}/></table:table-row></table:table>"
+        with ZipFile(save(tmp_path / "sound.ods", {"S": column(1)})) as sound:
+            parts = {name: sound.read(name).decode() for name in sound.namelist()}
+        with ZipFile(tmp_path / "book.ods", "w") as book:
+            for name, text in parts.items():
+                book.writestr(name, text.replace("</table:table>", ending))
+        (problem := tmp_path / "problem.yaml").write_text(MEAN + "data: book.ods")
+        assert ("too many cells from A1" in invoke("solve", problem).stderr) == refused
 
 
 def test_a_workbook_is_guarded_as_any_other_file_is(tmp_path):

@@ -203,6 +203,8 @@ def _ods_sheet(
     if b"encryption-data" in parts["META-INF/manifest.xml"]:
         raise ProblemError("the workbook has a password", place, "save a copy without one")
     xml = parts["content.xml"]
+    # calamine reads every sheet of such a workbook.
+    _check_extent(sum(map(_ods_extent, re.split(rb"<table:table\s", xml))), 1, place)
     if b"table:formula=" in xml:
         parts["content.xml"] = re.sub(_ODS_FORMULA, _ods_marked, xml)
     book = _opened(parts)
@@ -211,6 +213,22 @@ def _ods_sheet(
     has_merged = re.search(rb'number-rows-spanned="(?!1")', xml)
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     return sheet, list(_ods_merged(xml, name)) if has_merged else []
+
+
+def _ods_extent(table: bytes) -> int:
+    """The cells from A1 to the last with a value, once repeated rows and cells are written out."""
+
+    def count(tags: bytes, repeats: bytes) -> int:
+        return sum(int(n) - 1 for n in re.findall(rb'%b-repeated="(\d+)"' % repeats, tags))
+
+    at = height = width = 0
+    for row in table.split(b"<table:table-row")[1:]:
+        at += 1 + count(row[: row.find(b">")], b"rows")
+        if (last := row.rfind(b"office:value-type")) >= 0:
+            filled = row[: row.find(b">", last)]
+            cells = filled.count(b"<table:table-cell") + filled.count(b"<table:covered-")
+            height, width = at, max(width, cells + count(filled, b"columns"))
+    return height * width
 
 
 def _ods_marked(cell: re.Match[bytes]) -> bytes:
