@@ -10,6 +10,7 @@ __all__ = [
     "Result",
     "RobustResult",
     "RulesResult",
+    "ScenariosResult",
     "SolveResult",
     "SweepResult",
     "__version__",
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
         MinimaxResult,
         RobustResult,
         RulesResult,
+        ScenariosResult,
         SolveResult,
         SweepResult,
     )

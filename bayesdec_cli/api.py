@@ -24,6 +24,7 @@ from bayesdec_cli.results import (
     MinimaxResult,
     RobustResult,
     RulesResult,
+    ScenariosResult,
     SolveResult,
     SweepResult,
 )
@@ -125,7 +126,7 @@ def scenarios(
     rows: int | None = 100,
     seed: int = SEED,
     base_case: bool = False,
-) -> Result:
+) -> ScenariosResult:
     """The answer in each of the problem's scenarios, found as `solve` finds it.
 
     Where all have weights, also the best first choice for everyone, and what tailoring gains.
@@ -134,7 +135,7 @@ def scenarios(
 
     model = model_of(load(problem), _given(given))
     request = Request(model.given, rows, seed=seed)
-    return compare_scenarios(model, request, base_case)
+    return cast(ScenariosResult, compare_scenarios(model, request, base_case))
 
 
 @one_thread()
@@ -263,7 +264,12 @@ def report(
 
 
 def convert(
-    file: File, to: str = "yaml", *, tree: int | None = None, allow: Iterable[File] = ()
+    file: File,
+    to: str = "yaml",
+    *,
+    tree: int | None = None,
+    allow: Iterable[File] = (),
+    scenario: str | None = None,
 ) -> str:
     """A file of ours or of another program as `yaml`, `bifxml`, `dot` or `mermaid` text.
 
@@ -276,6 +282,12 @@ def convert(
     folder = _folder(Path(file).parent, allow)
     source, problem = upgraded(read_source(Path(file), tree), lambda text: read_text(text, folder))
     form = Names("format", ["yaml", "bifxml", "dot", "mermaid"]).spelling(to)
+    if scenario is not None:
+        from bayesdec_cli.analyses.scenarios import model_under
+
+        if form == "yaml":
+            raise ProblemError("--scenario does not apply to YAML, which keeps every scenario")
+        problem = model_under(model_of(problem), scenario).problem
     if form == "yaml":
         return source.text
     from bayesdec_cli.kinds.export import to_bifxml, to_dot, to_mermaid

@@ -15,18 +15,21 @@ __all__ = [
     "MinimaxResult",
     "RobustResult",
     "RulesResult",
+    "ScenariosResult",
     "SolveResult",
     "SweepResult",
 ]
 
 if not TYPE_CHECKING:
     SolveResult = RulesResult = MinimaxResult = SweepResult = DrawsResult = RobustResult = Result
+    ScenariosResult = Result
 else:
     from bayesdec_cli.analyses.averaged.result import Averaged
     from bayesdec_cli.analyses.frequentist.minimax import MinimaxRule
     from bayesdec_cli.analyses.frequentist.risk_functions import RiskFunctions
     from bayesdec_cli.analyses.robust.result import Robust
     from bayesdec_cli.analyses.sample_size.result import SamplingPlan
+    from bayesdec_cli.analyses.scenarios import Scenarios
     from bayesdec_cli.analyses.sensitivity.probabilistic import Probabilistic
     from bayesdec_cli.analyses.sensitivity.result import Sensitivity
     from bayesdec_cli.inference.assumptions import Assumptions
@@ -86,6 +89,9 @@ else:
         rules: Any
         boundary: Any
 
+    class ScenariosResult(Scenarios):
+        """Of `scenarios`."""
+
     class RulesResult(RiskSet, RiskFunctions):
         """Of `risk_set` and `admissible`."""
 
@@ -109,7 +115,7 @@ else:
         model_probability: dict[str, Any]
 
     class SweepResult(Sensitivity):
-        """Of `sensitivity` without `draws`."""
+        """Of `sensitivity` without `draws`. Where chance nodes are swung, `at` may be a name."""
 
     class DrawsResult(Probabilistic, _Quantities):
         """Of `sensitivity` with `draws`."""

@@ -78,6 +78,7 @@ def report(
 @click.option(
     "--tree", type=click.IntRange(1), metavar="N", help="Which tree of a SilverDecisions file."
 )
+@options.scenario
 @options.output
 @options.allow
 @options.force
@@ -85,6 +86,7 @@ def convert(
     file: Path,
     to: str | None,
     tree: int | None,
+    scenario: str | None,
     output: Path | None,
     allow: tuple[Path, ...],
     force: bool,
@@ -105,7 +107,7 @@ def convert(
         hint = "end the name in .yaml, .bifxml, .dot or .mmd, or choose with --to"
         raise api.ProblemError(f"convert does not write {ending} files", hint=hint)
     form = to or _BY_ENDING.get(ending, "yaml")
-    deliver(api.convert(file, form, tree=tree, allow=allow), output)
+    deliver(api.convert(file, form, tree=tree, allow=allow, scenario=scenario), output)
 
 
 @click.command()
@@ -132,7 +134,10 @@ def _complete(ctx: click.Context, param: click.Parameter, start: str) -> list[st
 
 
 def _self_contained(path: Path) -> str:
-    """The sample with its CSV file written out as columns, so that it works from a pipe."""
+    """The sample with its files written out, so that it works from a pipe."""
+    from bayesdec_cli.core.errors import Source
+    from bayesdec_cli.formats.files import Folder
+    from bayesdec_cli.formats.tables.written_out import written_out
 
     def columns(match: re.Match[str]) -> str:
         rows = csv.reader(
@@ -148,7 +153,8 @@ def _self_contained(path: Path) -> str:
         return "\n".join([f"{match[1]}:", *wrapped])
 
     named = r"(?m)^(data|draws): (?:\{file: (\S+)\}|(\S+\.csv)$)"
-    return re.sub(named, columns, path.read_text(encoding="utf-8"))
+    text = re.sub(named, columns, path.read_text(encoding="utf-8"))
+    return written_out(Source(path.name, text), Folder(path.parent))
 
 
 @click.command()
