@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from string import ascii_uppercase
 
 import numpy as np
 
@@ -39,11 +40,6 @@ class MinimaxPage(Page[Minimax, Minimax]):
         assert lot.stopping is not None
         return f"{lot.stopping.boundary.experiment}, until its stopping table says to act"
 
-    @property
-    def _labels(self) -> list[int]:
-        """The rules' numbers in `risk-set`, or else their places in the mixture."""
-        return [lot.number or at for at, lot in enumerate(self.part.lots, 1)]
-
     def verdict(self) -> str:
         lots = [(percent(lot.weight), self._phrase(lot)) for lot in self.part.lots]
         long = sum(len(phrase) for _, phrase in lots) > _LONGEST_VERDICT
@@ -62,16 +58,16 @@ class MinimaxPage(Page[Minimax, Minimax]):
         states = list(part.risk) if len(part.risk) <= _STATE_COLUMNS else []
         rows = [
             [label, self._phrase(lot), lot.weight, *(entry["risk"][s] for s in states)]
-            for label, lot, entry in zip(self._labels, part.lots, part.mixture, strict=True)
+            for label, lot, entry in zip(_labels(self.part), part.lots, part.mixture, strict=True)
         ]
         yield Heading("The rule" if len(rows) == 1 else "The mixture")
         yield Table(["", "rule", "weight", *states], rows)
         if self._phraser.cut:
             more = " 'solve' with the prior below prints one like them as a policy."
             yield Paragraph(CUT if part.pure else CUT + more)
-        for label, lot in zip(self._labels, part.lots, strict=True):
+        for label, lot in zip(_labels(self.part), part.lots, strict=True):
             if lot.stopping:
-                yield Heading(f"Rule {label:,}: when to stop")
+                yield Heading(f"Rule {label}: when to stop")
                 yield from StoppingPage(lot.stopping, part, self.pages).table(None)
         yield Heading("In each state")
         yield self._states()
@@ -113,7 +109,7 @@ class MinimaxPage(Page[Minimax, Minimax]):
         part, whole = self.part, Phraser(self.part.space.table, None)
         rules = (
             [lot.weight, self._phrase(lot, whole), *entry["risk"].values(), label]
-            for label, lot, entry in zip(self._labels, part.lots, part.mixture, strict=True)
+            for label, lot, entry in zip(_labels(self.part), part.lots, part.mixture, strict=True)
         )
         found = {
             "mixture": sheet_of(
@@ -123,7 +119,7 @@ class MinimaxPage(Page[Minimax, Minimax]):
         }
         stops = [
             (at, lot.stopping)
-            for at, lot in zip(self._labels, part.lots, strict=True)
+            for at, lot in zip(_labels(self.part), part.lots, strict=True)
             if lot.stopping
         ]
         if stops:
@@ -141,7 +137,9 @@ class MinimaxPage(Page[Minimax, Minimax]):
         weights = np.array([lot.weight for lot in part.lots])
         name = "pure " * part.pure + "minimax" + " regret" * regret
         prior = None if regret else np.array([*part.least_favorable_prior.values()])
-        star = Marked(name, weights @ part.risks, prior, regret, part.risks, np.array(self._labels))
+        star = Marked(
+            name, weights @ part.risks, prior, regret, part.risks, np.array(_labels(self.part))
+        )
         return RiskSetCharts(part.space, None, minimax=star).all()
 
 
@@ -179,7 +177,7 @@ class MinimaxWorkingPage(Page[MinimaxWorking, Minimax]):
 
     def _weights(self, working: Equations, what: str) -> Iterator[Block]:
         lots = self.result.lots
-        names = [f"w{lot.number or at}" for at, lot in enumerate(lots, 1)]
+        names = [f"w{label}" for label in _labels(self.result)]
         worst = working.worst
         yield Heading("Working: the equalising equations")
         if len(lots) == 1:
@@ -220,10 +218,10 @@ class MinimaxWorkingPage(Page[MinimaxWorking, Minimax]):
             yield Paragraph("It lies on those states, and makes the mixture's rules equally good:")
             rows = [
                 (
-                    lot.number or at,
+                    label,
                     _linear([risk[state] for state in working.worst], names) + " = the same",
                 )
-                for at, (lot, risk) in enumerate(zip(lots, working.risks, strict=True), 1)
+                for label, risk in zip(_labels(self.result), working.risks, strict=True)
             ]
             yield Table(["rule", "equation"], [*rows, ("", " + ".join(names) + " = 1")])
         else:
@@ -232,6 +230,14 @@ class MinimaxWorkingPage(Page[MinimaxWorking, Minimax]):
             [f"P({state}) = {probability(prior[state])}" for state in working.worst], most=30
         )
         yield Paragraph(f"{'So' if self.result.prior_unique else 'One such prior has'} {solved}.")
+
+
+def _labels(result: Minimax) -> list[int | str]:
+    """The rules' numbers in `risk-set`; where rules have none, letters."""
+    return [
+        lot.number or ascii_uppercase[at % 26] * (1 + at // 26)
+        for at, lot in enumerate(result.lots)
+    ]
 
 
 def _linear(coefficients: list[float], names: list[str]) -> str:

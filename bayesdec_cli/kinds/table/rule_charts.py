@@ -176,7 +176,7 @@ class RiskSetCharts:
             risks, numbers, good = (
                 self.minimax.rules,
                 self.minimax.numbers,
-                self.minimax.numbers > 0,
+                np.ones(len(self.minimax.rules), dtype=bool),
             )
         _label(plot, self._linear(risks[good]), numbers[good], extent, self._outward)
         if len(risks) <= _MOST_NUMBERED:
@@ -246,10 +246,13 @@ class RiskSetCharts:
 def _label(plot: Plot, points: Array, numbers: Array, extent: Array, side: int) -> None:
     """Rules that are too close together to read share a label, which names the first of them."""
     ha, va = ("left", "bottom") if side > 0 else ("right", "top")
-    room = extent * [0.03 + 0.015 * len(str(numbers.max(initial=0))), 0.035]
+    room = extent * [
+        0.03 + 0.015 * max(map(len, map(str, numbers[-100:].tolist())), default=1),
+        0.035,
+    ]
     while len(points):
         near = (np.abs(points - points[0]) <= room).all(axis=1)
-        names = [f"{number:,}" for number in numbers[near][: _MOST_SHARING + 1].tolist()]
+        names = [*map(str, numbers[near][: _MOST_SHARING + 1].tolist())]
         text = (
             "; ".join(names)
             if len(names) <= _MOST_SHARING

@@ -37,7 +37,7 @@ from bayesdec_cli.policy.choice import Chooser, Decision, Numbers
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.staged import rollback
 
-THRESHOLDS = Limit("thresholds of an observation in a sweep, for each state or action", 2)
+THRESHOLDS = Limit("thresholds of an observation in a sweep, for each state or action", 3)
 # The chances in each tail at which a state's readings are first tried, and their number in all.
 _TAILS = np.array([1e-15, 1e-12, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4])
 _READINGS, _READINGS_IN_A_BATCH, _READINGS_A_STATE = 1_000, 50, 4
