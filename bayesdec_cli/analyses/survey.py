@@ -102,7 +102,10 @@ def _of_rules(model: Model[Problem]) -> _Plan:
         plan = [("Admissible rules", partial(model.admissible, _MOST_RULES))] * states.few_rules
         plan.append(("Without a prior: minimax", partial(model.minimax, False, False)))
         # Without a prior, minimax is the recommendation.
-        yield from reversed(plan) if states.prior({}) is None else plan
+        if states.prior({}) is None:
+            criteria = ("The classical criteria", partial(model.solve, Request()))
+            plan = [plan.pop(), criteria, *plan]
+        yield from plan
     elif model.compares_rules:
         yield "Risk of each rule", partial(model.risk_set, None)
 

@@ -58,7 +58,8 @@ def wells(count: int, folder: Path) -> Path:
     return write(
         folder,
         f"states: {{{', '.join(f'{name}: [0, 1]' for name in wet)}}}\n"
-        f"prior: exp(0.3 * ({' + '.join(wet)} - {count / 2 + 0.3})^2)\nactions: [stop]\npayoff: 0\n"
+        f"prior: exp(0.3 * ({' + '.join(wet)} - {count / 2 + 0.3})^2)\n"
+        "actions: [stop]\npayoff: 0\n"
         f"discount: 1%\nmax_experiments: {count}\nexperiments:\n{drilled}",
     )
 

@@ -191,9 +191,9 @@ def test_the_working_ends_at_the_answer(name):
 def test_every_line_of_a_diagrams_working_adds_up():
     steps = answer("solve", sample("pig-breeding"), "--explain")["working"]
     assert [step["node"] for step in steps if step["kind"] == "decision"] == [
-        "treat3",
-        "treat2",
-        "treat1",
+        "month3",
+        "month2",
+        "month1",
     ]
     for step in steps[:-1]:
         for line in step["lines"]:

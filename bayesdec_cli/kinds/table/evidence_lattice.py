@@ -354,7 +354,7 @@ class Position(NamedTuple):
 
 def position(table: DecisionTable, bound: BoundTable, given: Given) -> Position:
     if bound.prior is None:
-        hint = "add 'prior'; the criteria of 'solve' at the base case, 'minimax' and 'admissible' need none"
+        hint = "add 'prior'; 'minimax', 'admissible' and the criteria of 'solve' need none"
         raise ProblemError("the table has no prior", table.place, hint)
     experiments = Names("experiment", [experiment.name for experiment in table.experiments])
     seen: list[tuple[int, str]] = []
