@@ -69,7 +69,8 @@ def grid(steps: int, folder: Path, likelihood: str = "binomial(20, theta)") -> P
     return write(
         folder,
         f"{PARAMETERS}states: {{theta: {axis}}}\nactions: {{a: 0..1 by 0.1}}\nprior: beta(2, 2)\n"
-        f"loss: stake * (theta - a)^2\nexperiments:\n  x: {{cost: fee, likelihood: '{likelihood}'}}\n",
+        "loss: stake * (theta - a)^2\n"
+        f"experiments:\n  x: {{cost: fee, likelihood: '{likelihood}'}}\n",
     )
 
 
@@ -117,7 +118,7 @@ CASES = [
     Case("14 tests in any order", partial(different, 14), floors=15, megabytes=400),
     Case("six wells in any order", sample("wells"), floors=1.5),
     Case("nine wells in any order", partial(wells, 9), floors=10),
-    Case("minimax on a normal reading", sample("signal"), "minimax", floors=3),
+    Case("minimax on a normal reading", sample("signal"), "minimax"),
     Case("minimax of one test, up to 1,000 times", partial(repeated, 1000), "minimax"),
     Case("report on oil", sample("oil"), "report -o page.html", floors=12),
 ]
