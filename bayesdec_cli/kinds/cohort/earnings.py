@@ -173,14 +173,17 @@ class AmountTable:
         assert isinstance(movement, MarkovChain)
         if self.payers == "entering":
             return movement.entering_by_stay(self.items[0])
-        return movement.moving_by_stay(*self.items) if self.by_stay else movement.moving(self.items)
+        if self.by_stay:
+            return movement.moving_by_stay(self.items[0])
+        return movement.moving(self.items)
 
     def earned(self, movement: Movement, counting: Counting, itemised: bool) -> tuple[Array, Array]:
         """In this block, discounted and not, as [row, cycle, ...].
 
         Unless `itemised`, there is one row for all, and the undiscounted amounts are left at 0.
         """
-        values, failures = self._update(), []
+        values = self._update()
+        failures: list[Failure] = []
         sum_rows = "it...,it...->it..." if itemised and not self.by_stay else "it...,it...->t..."
         present = plain = self._schedule.full(0 * self._schedule.part)
         for payers, weights in self._payments(movement, counting):

@@ -135,7 +135,8 @@ class Cohort:
     def payments(self) -> Iterator[tuple[Payers, int, Amounts]]:
         """Each set of amounts, with who pays it, and the index of their state or their move."""
         for at, state in enumerate(self.states):
-            yield from [("in", at, state.amounts), ("entering", at, state.on_entry)]
+            yield "in", at, state.amounts
+            yield "entering", at, state.on_entry
             yield "ending", at, state.at_end
         for at, move in enumerate(self.moves):
             yield "moving", at, move.amounts

@@ -100,7 +100,7 @@ class PartitionedSurvival(Movement):
             f"{where}{failing_case(here, drawn, drawn)}{cross}",
             row.cell_places[state],
             "keep one curve below the other, as in min(pfs(time), os(time))",
-            cases=failed.any(axis=(0, 1)),
+            cases=failed,
         )
 
     def entering(self, states: Sequence[int]) -> Array:
@@ -354,7 +354,7 @@ def _heads(start: ProbabilityRow, schedule: Schedule) -> Array:
     if not counted.any():
         return start.bind(values)
     if (failed := heads < 0).any():
-        case = failing_case(failed.any(axis=0), names_of(*start.cells), values)
+        case = failing_case(np.asarray(failed.any(axis=0)), names_of(*start.cells), values)
         raise ProblemError(f"'start' has a negative head count{case}", start.place, cases=failed)
     return heads
 

@@ -317,7 +317,7 @@ class Schedule:
             if self.by_stay(*numbers) and STAY not in names_of(*numbers):
                 when += f"at a stay of {max(place, 1)}, "
             error.faults = [fault._replace(message=when + fault.message)]
-            error.cases = [where.any(axis=(0, 1))]
+            error.cases = [where]
             raise
 
     def in_cycles(self, cycles: Sequence[float]) -> Values:
