@@ -54,11 +54,13 @@ else:
     from bayesdec_cli.policy.frontier import Frontier
     from bayesdec_cli.policy.sections import Feasibility, Measures
     from bayesdec_cli.policy.solution import Solution
+    from bayesdec_cli.policy.working import Operations
 
     class _FiniteSections(
         Information,
         Stopping,
         Working,
+        Operations,
         Criteria,
         Cohorts,
         Recall,
@@ -86,6 +88,7 @@ else:
         value: float | Any
         evpi: float | Any
         policy: Any
+        working: Any
         rules: Any
         boundary: Any
 

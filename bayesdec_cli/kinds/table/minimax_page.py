@@ -12,7 +12,7 @@ from bayesdec_cli.kinds.table.minimax_working import Equations, MinimaxWorking
 from bayesdec_cli.kinds.table.page import StoppingPage
 from bayesdec_cli.kinds.table.rule_charts import Marked, RiskSetCharts
 from bayesdec_cli.kinds.table.rule_words import Phraser
-from bayesdec_cli.kinds.table.rules_page import CUT
+from bayesdec_cli.kinds.table.rules_page import CUT, unconstrained
 from bayesdec_cli.kinds.table.working_page import working_blocks
 from bayesdec_cli.show.chart import Chart
 from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Sheet, Table, sheet_of
@@ -82,6 +82,7 @@ class MinimaxPage(Page[Minimax, Minimax]):
 
     def _cautions(self) -> Iterator[str]:
         part, problem, mixed = self.part, self.problem, self.part.mixed_value
+        yield from unconstrained(part.space)
         if not part.proven and mixed is not None:
             gap = amount(abs(part.value - mixed), problem)
             yield (

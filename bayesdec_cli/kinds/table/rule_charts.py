@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from bayesdec_cli.kinds.table.continuous_rules import cut_for
 from bayesdec_cli.kinds.table.minimax import minimax_mixture, worst_case
 from bayesdec_cli.kinds.table.numbering import numbers_of
 from bayesdec_cli.kinds.table.rule_space import RuleSpace, bayes_boundary, convex_hull
+from bayesdec_cli.model.measures import TOTAL, Bound, Statistic
 from bayesdec_cli.show.chart import (
     BLUE,
     COLOURS,
     DASHES,
     FAINT,
+    GREEN,
     GREY,
     INK,
     ORANGE,
@@ -141,6 +143,21 @@ class RiskSetCharts:
         axes.margins(0.1)
         axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
         self._diagonal(plot)
+        for at, bound in enumerate(risk_bounds(space)):
+            self._constraint(plot, bound, DASHES[at % len(DASHES)])
+
+    def _constraint(self, plot: Plot, bound: Bound, dashes: str) -> None:
+        """Its line, with the side that breaks it tinted."""
+        x, y = np.meshgrid(plot.axes.get_xlim(), plot.axes.get_ylim())
+        excess = _excess(self.space, bound, np.array([x, y]))
+        if excess.max() > 0:
+            levels = [0, 2 * excess.max()]
+            plot.axes.contourf(x, y, excess, levels, colors=[GREEN], alpha=0.1)
+        if excess.min() < 0 < excess.max():
+            plot.axes.contour(
+                x, y, excess, [0], colors=[GREEN], linestyles=[dashes], linewidths=1.3
+            )
+        plot.line([], [], f"{bound.text} (tinted where it fails)", c=GREEN, ls=dashes, lw=1.3)
 
     def _diagonal(self, plot: Plot) -> None:
         """Equal risks, or regrets, and the corner of all that is no worse than minimax."""
@@ -205,6 +222,14 @@ class RiskSetCharts:
         marker = "o" if space.states <= 12 else ""
         for name, risk, colour, dashes in marked:
             plot.line(places, space.amounts(risk), name, marker=marker, c=colour, ls=dashes, lw=2.2)
+        for bound in risk_bounds(space):
+            origin = _excess(space, bound, np.zeros((space.states, 1)))
+            slopes = _excess(space, bound, np.eye(space.states)) - origin
+            if len(states := slopes.nonzero()[0]) == 1:
+                marker = "v" if slopes[states[0]] > 0 else "^"
+                plot.dots(
+                    states, -origin / slopes[states], bound.text, marker=marker, c=GREEN, ms=9
+                )
         ticks = places[:: -(-space.states // 25)]
         upright = space.states > _MOST_STATES
         width, height = (18, 1) if upright else (56 // space.states, 3)
@@ -241,6 +266,27 @@ class RiskSetCharts:
         rest = "equally likely" if space.prior is None else "in the proportions of your prior"
         name = self.states[0] if two else f"one state, with the others {rest}"
         plot.name_axes(f"probability of {name}", self.what)
+
+
+def risk_bounds(space: RuleSpace) -> list[Bound]:
+    """The constraints that a picture of risks can show. One of expected utilities shows none."""
+    table = space.table
+    bounds = table.constraints.bounds if table.constraints and not table.utility else ()
+
+    def of_risks(statistic: Statistic) -> bool:
+        whole = statistic.form == "mean" and statistic.argument.term == TOTAL
+        return statistic.form == "risk" or (whole and space.prior is not None)
+
+    return [bound for bound in bounds if all(map(of_risks, bound.statistics.values()))]
+
+
+def _excess(space: RuleSpace, bound: Bound, risks: Array) -> Array:
+    """By how much `risks` [state, ...], in the file's sign, break a bound."""
+    values = dict(space.bound.values)
+    for key, statistic in bound.statistics.items():
+        state, prior = statistic.state, cast(Array, space.prior)
+        values[key] = np.tensordot(prior, risks, 1) if state is None else risks[state]
+    return np.asarray(bound.side * (bound.left(values) - bound.right(values)))
 
 
 def _label(plot: Plot, points: Array, numbers: Array, extent: Array, side: int) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import count_text
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.rule_charts import Drawn, RiskSetCharts
+from bayesdec_cli.kinds.table.rule_charts import Drawn, RiskSetCharts, risk_bounds
 from bayesdec_cli.kinds.table.rule_list import Listed, RiskSet, RuleList
-from bayesdec_cli.kinds.table.rule_space import WeightedRule
+from bayesdec_cli.kinds.table.rule_space import RuleSpace, WeightedRule
 from bayesdec_cli.kinds.table.rule_words import Phraser
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.show.chart import Chart
@@ -104,6 +104,7 @@ class RuleListPage(Page[RuleList, RuleList]):
 
     def _hints(self) -> Iterator[str]:
         listed, space = self.part.rules, self.part.rules.space
+        yield from unconstrained(space)
         if cast(DecisionTable, self.problem).continuous:
             return
         if listed.numbers is None:
@@ -191,6 +192,13 @@ class RuleListPage(Page[RuleList, RuleList]):
         named = [(rule.names[0], rule.risks[0]) for rule in own]
         drawn = Drawn(listed.risks, listed.labels, listed.prior_rows >= 0)
         return RiskSetCharts(listed.space, drawn, named).all()
+
+
+def unconstrained(space: RuleSpace) -> Iterator[str]:
+    """That the file's constraints do not narrow these rules."""
+    if space.table.constraints:
+        drawn = " --plot draws the bounds on risks." * bool(risk_bounds(space))
+        yield f"All rules count here; it is 'solve' that keeps to 'subject_to'.{drawn}"
 
 
 class _Columns:
