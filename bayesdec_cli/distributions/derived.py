@@ -54,7 +54,8 @@ class Derived(Distribution):
         arguments = dict(zip(cls.own, own, strict=True)) | {
             f"of {k}": x for k, x in numbers.items()
         }
-        return Formula(_over(cls, recipe), arguments, text, inner.place, stated=stated)
+        family = _over(cls, recipe)  # type: ignore[arg-type]
+        return Formula(family, arguments, text, inner.place, stated=stated)
 
     def relations(self) -> Iterator[tuple[Array, str]]:
         yield from self.inner.relations()
@@ -172,7 +173,8 @@ def _table(distribution: Distribution, points: int) -> Array | None:
         return None
     if any(argument.size > 1 for argument in distribution.arguments):
         return None
-    return _quantiles(type(distribution), tuple(a.item() for a in distribution.arguments))
+    arguments = tuple(argument.item() for argument in distribution.arguments)
+    return _quantiles(type(distribution), arguments)  # type: ignore[arg-type]
 
 
 def _at_score(distribution: Distribution, z: Array) -> Array:

@@ -5,11 +5,11 @@ batches as any function does. Where those numbers make no distribution, its valu
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import term_of
+from bayesdec_cli.core.algebra import call, simplified, term_of
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression, Function, Term
@@ -29,7 +29,8 @@ _ANSWERS: dict[str, Callable[[Distribution, Value], Array]] = {
 }
 
 
-class _Query(NamedTuple):
+@dataclass(frozen=True)
+class _Query:
     """Its numbers are those of the `recipe`, and then one that must lie in each of `domains`."""
 
     kind: str
@@ -54,6 +55,9 @@ def query(kind: str, formula: Formula, at: Term) -> Call:
     if issubclass(formula.family, Vector):
         message = f"{kind} needs the distribution of one number, and a {formula.family.name} is not"
         raise ProblemError(message, formula.place)
+    if formula.discrete and kind in ("cdf", "survival"):
+        # It changes nothing, but shows where the function jumps.
+        at = simplified(call("floor", at))
     recipe, arguments, stated = formula.flattened()
     terms = [*map(term_of, arguments.values())]
     stated = [s for s in stated if isinstance(s.number, Expression) and s.number.term not in terms]

@@ -388,8 +388,8 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
         stated.append(Stated(f"{meaning}: {text}", derived(text), POSITIVE))
     # Constants are checked first, since what follows from a wrong one may be undefined.
     for constant in [s for s in stated if isinstance(s.number, float)]:
-        hint = _NEARLY_IMPROPER if constant.number == 0 and name in _CONJUGATE else None
-        constant.check({}, node, hint)
+        vague = constant.number == 0 and name in _CONJUGATE
+        constant.check({}, node, _NEARLY_IMPROPER if vague else None)
     arguments = dict(zip(family.domains, map(derived, form.own), strict=False))
     return Formula(family, arguments, node.text, node, stated=stated)
 
@@ -443,7 +443,7 @@ def _ends(
         falls = isinstance(term, Call) and term.name == "negate"
         size = term.arguments[0] if isinstance(term, Call) and falls else term
         endless = isinstance(size, str) and size.lower() in ("inf", "infinity")
-        if endless and size not in scope.names:
+        if endless and str(size) not in scope.names:
             ends[meant] = -math.inf if falls else math.inf
         else:
             ends[meant] = _number(term, node, scope)

@@ -7,6 +7,7 @@ is undefined where no member of the family fits, and the error then says what is
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -135,7 +136,8 @@ class _Metalog(NamedTuple):
         return f"{message}: its density would be negative somewhere", hint
 
 
-class _Argument(NamedTuple):
+@dataclass(frozen=True)
+class _Argument:
     fit: _TwoPercentiles | _Metalog
     at: int
 

@@ -7,6 +7,7 @@ multivariate normal are the case in which those distributions are normal.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -145,7 +146,8 @@ def copulas(pairs: Sequence[Pair], order: Iterable[str]) -> list[Copula]:
     ]
 
 
-class _Regression(NamedTuple):
+@dataclass(frozen=True)
+class _Regression:
     """One figure of `regression`, as a function of the correlations in these `cells`."""
 
     size: int
@@ -158,7 +160,7 @@ class _Regression(NamedTuple):
 
 
 def _filled(size: int, cells: Sequence[tuple[int, int]], rhos: Sequence[Value | Term]) -> Array:
-    matrix = np.zeros((*np.broadcast_shapes(*{np.shape(rho) for rho in rhos}), size, size))  # type: ignore[arg-type]
+    matrix = np.zeros((*np.broadcast_shapes(*{np.shape(rho) for rho in rhos}), size, size))
     for (i, j), rho in zip(cells, rhos, strict=True):
         matrix[..., i, j] = matrix[..., j, i] = rho
     return matrix + np.eye(size)
