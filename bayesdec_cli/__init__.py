@@ -28,6 +28,7 @@ __all__ = [
     "schema",
     "sensitivity",
     "solve",
+    "workbook",
 ]
 
 TYPE_CHECKING = False
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
         schema,
         sensitivity,
         solve,
+        workbook,
     )
     from bayesdec_cli.core.errors import ProblemError
     from bayesdec_cli.model.problem import Problem

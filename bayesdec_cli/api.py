@@ -4,11 +4,12 @@ Each function imports what it needs when called, so that no command pays for ano
 Bad input raises `ProblemError`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar, cast, overload
 
 from bayesdec_cli.core.errors import ProblemError, note
 from bayesdec_cli.core.names import Names
@@ -18,6 +19,7 @@ from bayesdec_cli.kinds.loading import read_problem, with_settings
 from bayesdec_cli.kinds.registry import document_of, model_of, process_of
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
+from bayesdec_cli.notebook import ResultView
 from bayesdec_cli.policy.model import SEED, Given, Model, Request
 from bayesdec_cli.results import (
     DrawsResult,
@@ -29,6 +31,11 @@ from bayesdec_cli.results import (
     SweepResult,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=Result)
 File: TypeAlias = str | PathLike[str]
 # An analysis takes a loaded problem, or anything that `load` does.
 Loadable: TypeAlias = File | Mapping[str, object] | Problem
@@ -61,13 +68,17 @@ def load(
     origin = source if isinstance(source, Mapping) else Path(source)
     folder = _folder(origin.parent if isinstance(origin, Path) else Path(), allow)
     table = None if data is None else Path(data)
-    problem = read_problem(origin, folder, set or {}, table)
-    read = [
-        path
-        for path in (origin, table and split_sheet(table)[0], *folder.named)
-        if isinstance(path, Path)
-    ]
-    return replace(problem, files=tuple(path.absolute() for path in read))
+
+    def files() -> tuple[Path, ...]:
+        named = (origin, table and split_sheet(table)[0], *folder.named)
+        return tuple(path.absolute() for path in named if isinstance(path, Path))
+
+    try:
+        problem = read_problem(origin, folder, set or {}, table)
+    except ProblemError as error:
+        error.files = files()
+        raise
+    return replace(problem, files=files())
 
 
 def _folder(path: Path, allow: Iterable[File]) -> Folder:
@@ -75,7 +86,20 @@ def _folder(path: Path, allow: Iterable[File]) -> Folder:
     return Folder(path, map(Path, [allow] if isinstance(allow, str | PathLike) else allow))
 
 
-@one_thread()
+def _analysis(function: Callable[P, R]) -> Callable[P, R]:
+    """It runs on one thread, and its result can show itself."""
+
+    @wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        with one_thread():
+            result = function(*args, **kwargs)
+        result.view = ResultView()
+        return result
+
+    return run
+
+
+@_analysis
 def solve(
     problem: Loadable,
     given: Seen = (),
@@ -118,7 +142,7 @@ def _measured(model: Model[Problem], result: Result) -> Result:
     return result
 
 
-@one_thread()
+@_analysis
 def scenarios(
     problem: Loadable,
     given: Seen = (),
@@ -138,19 +162,19 @@ def scenarios(
     return cast(ScenariosResult, compare_scenarios(model, request, base_case))
 
 
-@one_thread()
+@_analysis
 def risk_set(problem: Loadable, *, limit: int | None = None) -> RulesResult:
     """Every pure rule with its risk in each state, or the first `limit` of them."""
     return cast(RulesResult, model_of(load(problem)).risk_set(limit))
 
 
-@one_thread()
+@_analysis
 def admissible(problem: Loadable, *, limit: int | None = None) -> RulesResult:
     """The rules that no mixture of rules dominates, each with a prior that makes it Bayes."""
     return cast(RulesResult, model_of(load(problem)).admissible(limit))
 
 
-@one_thread()
+@_analysis
 def minimax(
     problem: Loadable, *, regret: bool = False, pure: bool = False, explain: bool = False
 ) -> MinimaxResult:
@@ -186,7 +210,7 @@ def sensitivity(
 ) -> DrawsResult: ...
 
 
-@one_thread()
+@_analysis
 def sensitivity(
     problem: Loadable,
     given: Seen = (),
@@ -225,7 +249,7 @@ def sensitivity(
     return cast(SweepResult, sweep(model, read_ranges(model, vary), points, rows))
 
 
-@one_thread()
+@_analysis
 def robust(
     problem: Loadable, given: Seen = (), *, contamination: float | None = None, seed: int = SEED
 ) -> RobustResult:
@@ -261,6 +285,25 @@ def report(
     findings = survey(model, seed, DrawsRequest(draws, groups, wtp))
     findings[0] = findings[0]._replace(result=_measured(model, cast(Result, findings[0].result)))
     return to_report(problem, findings, document_of)
+
+
+@one_thread()
+def workbook(
+    problem: Loadable,
+    given: Seen = (),
+    *,
+    draws: int | Literal["all"] | None = None,
+    groups: Sequence[Sequence[str]] = (),
+    wtp: Sequence[float] = (),
+    seed: int = SEED,
+) -> bytes:
+    """The analyses of `report` as the content of an `.xlsx` file, with a sheet for each table."""
+    from bayesdec_cli.analyses.survey import LISTED_ROWS, DrawsRequest, survey
+    from bayesdec_cli.show.workbook import to_workbook
+
+    model = model_of(problem := load(problem), _given(given))
+    findings = survey(model, seed, DrawsRequest(draws, groups, wtp), LISTED_ROWS)
+    return to_workbook(problem, findings, document_of)
 
 
 def convert(
@@ -314,7 +357,7 @@ def as_dict(result: Result) -> dict[str, Any]:
 def render(
     result: Result, format: str = "text", *, table: str | None = None, fractions: bool = False
 ) -> str:
-    """The result as `text`, `json` or `csv`; `table` picks among a result's CSV tables.
+    """The result as `text`, `markdown`, `json` or `csv`; `table` picks among its CSV tables.
 
     With `fractions`, text has 15/7 in place of 2.14286.
     """
@@ -331,8 +374,8 @@ def stream(
     fractions: bool = False,
 ) -> Iterator[bytes]:
     """What `render` gives, in pieces of UTF-8."""
-    form = Names("format", ["text", "json", "csv"]).spelling(format)
-    if fractions and form != "text":
+    form = Names("format", ["text", "markdown", "json", "csv"]).spelling(format)
+    if fractions and form in ("json", "csv"):
         raise ProblemError(f"--fractions is for text; {form.upper()} has every number in full")
     match form:
         case "json":
@@ -344,31 +387,55 @@ def stream(
 
             return to_csv(document_of(result), table)
     from bayesdec_cli.show.fractions import in_fractions
-    from bayesdec_cli.show.text import to_text
 
-    pieces = to_text(document_of(result), width, colour)
+    if form == "markdown":
+        from bayesdec_cli.show.markdown import to_markdown
+
+        pieces = to_markdown(document_of(result))
+    else:
+        from bayesdec_cli.show.text import to_text
+
+        pieces = to_text(document_of(result), width, colour)
     return map(str.encode, in_fractions(pieces) if fractions else pieces)
 
 
-def plot(result: Result, file: File, *, charts: Sequence[str] = (), force: bool = False) -> None:
+@overload
+def plot(result: Result, file: None = None, *, charts: Sequence[str] = ()) -> "Figure": ...
+
+
+@overload
+def plot(
+    result: Result, file: File, *, charts: Sequence[str] = (), force: bool = False
+) -> None: ...
+
+
+def plot(
+    result: Result, file: File | None = None, *, charts: Sequence[str] = (), force: bool = False
+) -> "Figure | None":
     """Draw the result's charts, or those named, into an `.svg`, `.png` or `.pdf` file.
 
-    Without `force`, it replaces neither a file that the problem read nor one of another type.
+    Without a file, it returns the matplotlib figure. Without `force`, it replaces neither a file
+    that the problem read nor one of another type.
     """
-    from bayesdec_cli.show.chart import FORMATS, to_picture
+    from bayesdec_cli.show.chart import FORMATS, to_figure, to_picture
     from bayesdec_cli.show.files import FileType, check_output, write_whole
 
+    found = document_of(result).charts()
+    if not found:
+        raise ProblemError("this result has nothing to draw")
+    names = Names("chart", [chart.name for chart in found])
+    wanted = [charts] if isinstance(charts, str) else charts
+    chosen = [found[names.index(name)] for name in wanted] or found
+    if file is None:
+        return to_figure(chosen)
     path = Path(file)
     form = path.suffix[1:].lower()
     if form not in FORMATS:
         raise ProblemError(f"cannot draw into '{path}'", hint="end the name in .svg, .png or .pdf")
     if not force:
         check_output(path, result.problem.files, FileType(f"a .{form} picture", (f".{form}",)))
-    found = document_of(result).charts()
-    if not found:
-        raise ProblemError("this result has nothing to draw")
-    names = Names("chart", [chart.name for chart in found])
-    write_whole(path, to_picture([found[names.index(name)] for name in charts] or found, form))
+    write_whole(path, to_picture(chosen, form))
+    return None
 
 
 def _given(given: Seen) -> Given:

@@ -15,6 +15,8 @@ from bayesdec_cli.policy.model import Model, Request
 
 # As many rules, or rows of a sweep, as anyone would read on a page.
 _MOST_RULES, _MOST_ROWS = 50, 100
+# A workbook lists this many rows of the answer.
+LISTED_ROWS = 5_000
 # The most of these draws that fit in so many fold-backs, so that a large problem is not held up.
 _DRAWS, _FOLD_BACKS = (10_000, 3_000, 1_000, 300), 10
 # Later choices have each draw folded back about this many times as often, to price information.
@@ -39,9 +41,11 @@ class DrawsRequest(NamedTuple):
     wtp: Sequence[float]
 
 
-def survey(model: Model[Problem], seed: int, draws: DrawsRequest) -> list[Finding]:
+def survey(
+    model: Model[Problem], seed: int, draws: DrawsRequest, rows: int = _MOST_ROWS
+) -> list[Finding]:
     """The first finding is the recommendation; if that fails, there is no report."""
-    plan, findings = [*_bayesian(model, draws, seed), *_of_rules(model)], list[Finding]()
+    plan, findings = [*_bayesian(model, draws, seed, rows), *_of_rules(model)], list[Finding]()
     for heading, analysis in track(plan, "Running the analyses"):
         try:
             findings.append(Finding(heading, analysis()))
@@ -52,7 +56,7 @@ def survey(model: Model[Problem], seed: int, draws: DrawsRequest) -> list[Findin
     return findings
 
 
-def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
+def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int, rows: int) -> _Plan:
     from bayesdec_cli.analyses.draws import JointSampler
     from bayesdec_cli.analyses.robust.analysis import analyse
     from bayesdec_cli.analyses.scenarios import compare_scenarios
@@ -67,7 +71,7 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int) -> _Plan:
         to_price(model.problem, JointSampler(model.problem.parameters).wholes, draws.groups)
     if model.states and model.states.prior({}) is None and not model.given:
         return
-    parameters, request = model.problem.parameters, Request(model.given, seed=seed)
+    parameters, request = model.problem.parameters, Request(model.given, rows, seed=seed)
     ranged = any(parameter.range for parameter in parameters.declared.values())
 
     @cache

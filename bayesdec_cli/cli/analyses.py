@@ -25,7 +25,7 @@ _SHARED = (
     options.allow,
     click.option(
         "--format",
-        type=click.Choice(["text", "json", "csv"], case_sensitive=False),
+        type=click.Choice(["text", "markdown", "json", "csv"], case_sensitive=False),
         help="How to print the result (text).",
     ),
     click.option("--fractions", is_flag=True, help="In text, write 15/7 for 2.14286."),

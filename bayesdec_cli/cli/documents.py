@@ -2,6 +2,7 @@
 
 import csv
 import re
+from functools import partial
 from pathlib import Path
 from textwrap import fill
 from typing import Any
@@ -12,7 +13,7 @@ import bayesdec_cli as api
 from bayesdec_cli.cli import options
 from bayesdec_cli.cli.console import deliver, progress_bar
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.show.files import HTML, check_output
+from bayesdec_cli.show.files import HTML, WORKBOOK, check_output, write_whole
 
 _PACKAGE = Path(__file__).parent.parent
 _BY_ENDING = {
@@ -40,6 +41,7 @@ _NOT_WRITTEN = ".bif .csv .dne .html .json .net .pdf .png .svg .trex .xdsl .xlsx
 @options.groups
 @options.wtp
 @options.seed
+@click.option("--watch", is_flag=True, help="Write the page again whenever the problem changes.")
 @options.allow
 @options.force
 def report(
@@ -50,22 +52,34 @@ def report(
     data: Path | None,
     allow: tuple[Path, ...],
     force: bool,
+    watch: bool,
     **chosen: Any,
 ) -> None:
-    """Write one HTML page with every analysis that applies.
+    """Write one page, or workbook, with every analysis that applies.
 
-    The page works offline, and prints.
+    The HTML page works offline, and prints. A name that ends in .xlsx gets a workbook, with a sheet
+    for each table.
 
     \b
     Example:
       bayesdec report oil.yaml -o oil.html
     """
-    problem = api.load(file, dict(settings), data, allow=allow, scenario=scenario)
+    load = partial(api.load, file, dict(settings), data, allow=allow, scenario=scenario)
+    book = output if output and output.suffix.lower() == ".xlsx" else None
+    if watch:
+        if book or output is None or "-" in (str(file), str(output)):
+            raise click.UsageError("--watch needs a problem file, and -o with the name of a page")
+        from bayesdec_cli.cli.watch import watch_report
+
+        return watch_report(file, load, partial(api.report, **chosen), output, force)
+    problem = load()
     if output and not force:
-        check_output(output, problem.files, HTML)
+        check_output(output, problem.files, WORKBOOK if book else HTML)
     with progress_bar():
+        if book:
+            return write_whole(book, api.workbook(problem, **chosen))
         page = api.report(problem, **chosen)
-    deliver(page, output)
+    return deliver(page, output)
 
 
 @click.command()

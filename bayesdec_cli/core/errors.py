@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from bayesdec_cli.core.arrays import Array
 
 T = TypeVar("T")
@@ -81,8 +83,11 @@ class Fault(NamedTuple):
 class ProblemError(ValueError):
     """Bad input, or an analysis that does not apply. `faults` holds every cause.
 
-    Each of `cases` [..., batch] marks where a batch fails, from the checks that can tell.
+    Each of `cases` [..., batch] marks where a batch fails, from the checks that can tell. `files`
+    are those that a problem had named when it could not be loaded.
     """
+
+    files: "tuple[Path, ...]" = ()
 
     def __init__(
         self,

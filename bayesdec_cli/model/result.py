@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from bayesdec_cli.model.problem import Problem
 
@@ -36,7 +36,19 @@ class Part:
         return False
 
 
-@dataclass(kw_only=True, eq=False)
+class View(Protocol):
+    """How a result shows itself in Python. Pages lie in a higher layer, which supplies this."""
+
+    def brief(self, result: "Result") -> str: ...
+
+    def html(self, result: "Result") -> str: ...
+
+    def names(self, result: "Result") -> list[str]: ...
+
+    def records(self, result: "Result", name: str | None) -> list[dict[str, Any]]: ...
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class Result(Part):
     """The outcome of an analysis. Amounts are in the file's own sign.
 
@@ -49,6 +61,26 @@ class Result(Part):
 
     problem: Problem = field(metadata=HIDDEN, repr=False)
     parts: tuple[Part, ...] = field(default=(), metadata=HIDDEN, repr=False)
+    view: View | None = field(default=None, metadata=HIDDEN, repr=False)
+
+    def __init_subclass__(cls) -> None:
+        # A dataclass would otherwise spell out every field.
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        brief = f": {self.view.brief(self)}" if self.view else ""
+        return f"<{self.analysis} of a {self.kind}{brief}>"
+
+    def _repr_html_(self) -> str | None:
+        return self.view.html(self) if self.view else None
+
+    def tables(self) -> list[str]:
+        """The names that `table` takes."""
+        return self.view.names(self) if self.view else []
+
+    def table(self, name: str | None = None) -> list[dict[str, Any]]:
+        """The rows of one CSV table, by default the first, as flat records for a data frame."""
+        return self.view.records(self, name) if self.view else []
 
     @property
     def kind(self) -> str:

@@ -7,8 +7,9 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from textwrap import fill
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -186,10 +187,28 @@ def probability_bars(name: str, title: str, bars: Sequence[tuple[str, float]]) -
 
 def to_picture(charts: Sequence[Chart], form: str) -> bytes:
     """The charts, one above the other, as the content of a file in one of the FORMATS."""
+    with _styled(charts[0].name, form):
+        return _saved(_figure(charts), form)
+
+
+def to_figure(charts: Sequence[Chart]) -> "Figure":
+    """The same as a figure, which a notebook displays whether or not pyplot is in use."""
+    with _styled(charts[0].name, "png"):
+        figure = _figure(charts)
+    vars(figure)["_repr_png_"] = partial(_saved, figure, "png")
+    return figure
+
+
+def _saved(figure: "Figure", form: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=form, metadata=_METADATA[form])
+    return content.getvalue()
+
+
+@contextmanager
+def _styled(salt: str, form: str) -> Iterator[None]:
     _import_matplotlib()
     from matplotlib import rc_context, rcParams, rcParamsDefault
-    from matplotlib.figure import Figure
-    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     # From the library's defaults, so that no matplotlibrc changes a chart.
     changed = {
@@ -197,28 +216,33 @@ def to_picture(charts: Sequence[Chart], form: str) -> bytes:
         for key, default in dict.items(rcParamsDefault)
         if key != "backend" and rcParams[key] != default
     }
-    style: dict[Any, Any] = changed | _STYLE | {"svg.hashsalt": charts[0].name}
+    style: dict[Any, Any] = changed | _STYLE | {"svg.hashsalt": salt}
     with rc_context(style), warnings.catch_warnings():
         if form == "svg":
             # The viewer's fonts draw an SVG's text, so ours need not have every glyph.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-        heights = [chart.height for chart in charts]
-        layout = ConstrainedLayoutEngine()
-        figure = Figure(figsize=(WIDTH, sum(heights)), layout=layout)
-        panels = figure.subfigures(len(charts), squeeze=False, height_ratios=heights)
-        for chart, panel in zip(charts, panels.flat, strict=True):
-            _draw(chart, panel.add_subplot())
-            text = label(chart.title, 72, 2)
-            title = panel.suptitle(text, x=0.01, ha="left", size=11, weight="bold")
-        # Left to savefig, the layout costs a whole drawing that is thrown away.
-        if len(figure.axes) == 1:
-            _fit(figure, title)
-        else:
-            layout.execute(figure)
-        figure.set_layout_engine(None)
-        content = io.BytesIO()
-        figure.savefig(content, format=form, metadata=_METADATA[form])
-    return content.getvalue()
+        yield
+
+
+def _figure(charts: Sequence[Chart]) -> "Figure":
+    from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+    heights = [chart.height for chart in charts]
+    layout = ConstrainedLayoutEngine()
+    figure = Figure(figsize=(WIDTH, sum(heights)), layout=layout)
+    panels = figure.subfigures(len(charts), squeeze=False, height_ratios=heights)
+    for chart, panel in zip(charts, panels.flat, strict=True):
+        _draw(chart, panel.add_subplot())
+        text = label(chart.title, 72, 2)
+        title = panel.suptitle(text, x=0.01, ha="left", size=11, weight="bold")
+    # Left to savefig, the layout costs a whole drawing that is thrown away.
+    if len(figure.axes) == 1:
+        _fit(figure, title)
+    else:
+        layout.execute(figure)
+    figure.set_layout_engine(None)
+    return figure
 
 
 def _draw(chart: Chart, axes: "Axes") -> None:

@@ -7,7 +7,6 @@ from itertools import chain
 import numpy as np
 import orjson
 
-from bayesdec_cli.core.names import Names
 from bayesdec_cli.show.document import Column, Document, Labels
 from bayesdec_cli.show.words import without_controls
 
@@ -16,8 +15,7 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def to_csv(document: Document, table: str | None = None) -> Iterator[bytes]:
-    sheets = document.sheets()
-    sheet = sheets[Names("table", sheets).spelling(table) if table else next(iter(sheets))]
+    sheet = document.sheet(table)
     chunks = iter(sheet.chunks)
     # Nothing is written until the first chunk is made, as that may yet be refused.
     first = next(chunks, ())

@@ -1,16 +1,21 @@
 """What a result says, apart from how it looks.
 
 Each section of a result has a `Page`, which gives blocks for people, sheets for CSV, and charts.
-A `Document` puts the pages of one result in order, and `text`, `report`, `csv` and `chart` lay
+A `Document` puts the pages of one result in order, and each format's module lays
 that out. All text here is plain: whoever lays it out escapes it.
 """
 
+import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.names import Names
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Part, Result
 from bayesdec_cli.show.chart import Chart
@@ -38,6 +43,26 @@ class Sheet(NamedTuple):
 
     header: Sequence[str]
     chunks: Iterable[Sequence[Column]]
+
+    def rows(self) -> Iterator[tuple[Cell, ...]]:
+        """As plain Python values, with None for a number that does not exist."""
+        for chunk in self.chunks:
+            yield from zip(*(cells for column in chunk for cells in _plain(column)), strict=True)
+
+
+def _plain(column: Column) -> list[list[Cell]]:
+    if isinstance(column, Labels):
+        names = list(map(_plain_cell, column.names))
+        return [[names[code] for code in column.codes.tolist()]]
+    found = np.atleast_2d(column.T).tolist() if isinstance(column, np.ndarray) else [column]
+    return [list(map(_plain_cell, cells)) for cells in found]
+
+
+def _plain_cell(cell: Cell) -> Cell:
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else float(cell)
+    return str(cell) if isinstance(cell, str) else cell
 
 
 def sheet_of(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Sheet:
@@ -238,9 +263,17 @@ class Document:
         for page in self._following:
             yield from page.blocks()
 
+    def whole(self) -> Iterator[Block]:
+        """The verdict, all that follows it, and any notes on how the problem was read."""
+        return chain([Verdict(self.verdict())], self.blocks(), table_notes(self.problem))
+
     def sheets(self) -> dict[str, Sheet]:
         """By name; the first is the default."""
         return {name: sheet for page in self._in_order for name, sheet in page.sheets().items()}
+
+    def sheet(self, name: str | None) -> Sheet:
+        sheets = self.sheets()
+        return sheets[Names("table", sheets).spelling(name) if name else next(iter(sheets))]
 
     def charts(self) -> list[Chart]:
         return [chart for page in self._in_order for chart in page.charts()]

@@ -31,6 +31,23 @@ class FileType(NamedTuple):
 
 
 HTML = FileType("an HTML page", (".html", ".htm"), ("html",))
+AUTHOR = "bayesdec"
+
+
+class _OwnWorkbook(FileType):
+    """A workbook that anyone else has saved may hold their work."""
+
+    def holds(self, path: Path) -> bool:
+        from zipfile import BadZipFile, ZipFile
+
+        try:
+            with ZipFile(path) as book, book.open("docProps/core.xml") as properties:
+                return f"lastModifiedBy>{AUTHOR}<".encode() in properties.read(_HEAD)
+        except (BadZipFile, KeyError):
+            return not path.stat().st_size
+
+
+WORKBOOK = _OwnWorkbook("a workbook as bayesdec left it", (".xlsx",))
 JUNIT = FileType("a JUnit report", (".xml",), ("testsuites", "testsuite"))
 
 

@@ -5,7 +5,7 @@ not fit, cost a millisecond a row, and take longer to import than a small proble
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from textwrap import wrap
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -24,7 +24,6 @@ from bayesdec_cli.show.document import (
     caption,
     follows,
     pruned,
-    table_notes,
 )
 from bayesdec_cli.show.words import (
     DIGITS,
@@ -50,7 +49,7 @@ _SHAPES = {"decision": "□", "chance": "○", "end": "→"}
 
 
 def to_text(document: Document, width: int = 80, colour: bool = False) -> Iterator[str]:
-    blocks = chain([Verdict(document.verdict())], document.blocks(), table_notes(document.problem))
+    blocks = document.whole()
     if title := document.problem.title:
         yield _styled([(line, "dim") for line in _wrapped(title, width)], colour) + "\n"
     previous = None

@@ -50,8 +50,8 @@ def refuse_separation(density: JointDensity) -> None:
 def _levels_off(density: JointDensity, rows: Rows, form: LinearForm, name: str, side: int) -> Array:
     """For each row, whether its likelihood tends to more than 0 on that side of one predictor."""
     priors = density.priors
-    typical = {n: float(Unconstrain(p.low, p.high).value(0.0)) for n, p in priors.items()}
-    typical = {**density.values, **typical}
+    middles = {n: float(Unconstrain(p.low, p.high).value(0.0)) for n, p in priors.items()}
+    typical = {**density.values, **middles}
     found = []
     for block in rows.blocks(len(rows.observed)):
         predicted = {

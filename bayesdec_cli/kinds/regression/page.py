@@ -81,7 +81,7 @@ class RegressionPage(Page[RegressionSummary, Inference]):
                     ", ".join(f"{name} = {_text(cell)}" for name, cell in _case(one).items()),
                     (one.next or one.mean_response).median,
                     _equal_tails(one.mean_response.equal_tail),
-                    one.next and _equal_tails(one.next.equal_tail),
+                    _equal_tails(one.next.equal_tail) if one.next else None,
                 )
                 for one in predictions
             ]

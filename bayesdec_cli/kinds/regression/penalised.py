@@ -48,7 +48,7 @@ class PenalisedFit:
     @property
     def saturated(self) -> bool:
         """Whether there are as many directions as rows, so that any response is fitted."""
-        return np.count_nonzero(self._d) >= self.df
+        return bool(np.count_nonzero(self._d) >= self.df)
 
     @property
     def fits_exactly(self) -> bool:
