@@ -1,7 +1,7 @@
 """The kinds of problem. Each is imported only when a problem needs it, to start quickly."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.model.problem import Problem
@@ -9,6 +9,7 @@ from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import Given, Model
 
 if TYPE_CHECKING:
+    from bayesdec_cli.kinds.tree.model import Tree
     from bayesdec_cli.policy.paths import Process
     from bayesdec_cli.show.document import Document
 
@@ -79,6 +80,10 @@ def process_of(problem: Problem, given: Given = ()) -> "Process[Any] | None":
             from bayesdec_cli.kinds.table.paths import TablePaths
 
             return TablePaths(problem, given)  # type: ignore[arg-type]
+        case "tree" if cast("Tree", problem).recurs:
+            from bayesdec_cli.kinds.tree.recurring.paths import RecurringPaths
+
+            return RecurringPaths(problem, given)  # type: ignore[arg-type]
         case "tree":
             from bayesdec_cli.kinds.tree.paths import TreePaths
 

@@ -366,3 +366,39 @@ def test_faults(text, message):
 def test_faults_in_what_is_given(given, message):
     options = [f"--given={pair}" for pair in given]
     assert message in refusal("solve", sample("machine-replacement"), "--set=worn=5", *options)
+
+
+MEASURES = {
+    "fees": "mean(cost)",
+    "spread": "sd(total)",
+    "tail": "cvar(total, 0.2)",
+    "rises": "probability(move == up and total > 3)",
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_measures_equal_those_of_the_tree_written_out(seed):
+    short, long = (answer("solve", random_tree(seed, 4, out, measures=MEASURES)) for out in (0, 1))
+    assert short["measures"] == pytest.approx(long["measures"])
+
+
+def test_measures_without_end():
+    text = (
+        sample("machine-replacement")
+        .read_text()
+        .replace("cost: price,", "tally: {new: 1}, cost: price,")
+    )
+    text += "measures: {spent: mean(cost), bought: mean(new), sd: sd(total), ever: probability(plan == replace)}"
+    found = answer("solve", text)
+    # Four grades of wear, each after a geometric wait, come before each replacement.
+    wait = (0.4 / 1.05 / (1 - 0.6 / 1.05)) ** 4
+    bought = wait / (1 - wait / 1.05)
+    assert found["measures"]["bought"] == pytest.approx(bought)
+    assert found["measures"]["spent"] == pytest.approx(150 * bought)
+    assert found["measures"]["ever"] == pytest.approx(1)
+    assert found["measures"]["sd"] == pytest.approx(found["spread"]["sd"], abs=3)
+    assert 0 < found["measures_error"]["sd"] < 10
+    assert found["breakdown"]["run"]["undiscounted"]["tally"]["new"] is None
+    assert "does not apply where subtrees recur" in refusal(
+        "solve", text + "\nsubject_to: [mean(cost) <= 9]"
+    )

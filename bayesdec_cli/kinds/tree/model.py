@@ -91,6 +91,8 @@ class Tree(Problem):
     itemised: bool = False
     recurs: bool = False
     written: Sequence[Node] = ()
+    # If it recurs: the cases of the parameters for all of which its states are found together.
+    covers: Values = field(default_factory=dict)
 
     @cached_property
     def local_names(self) -> list[str]:

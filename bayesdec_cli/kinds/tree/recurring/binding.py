@@ -25,14 +25,15 @@ from bayesdec_cli.kinds.tree.recurring.dynamics import (
 )
 from bayesdec_cli.kinds.tree.recurring.start import Start
 from bayesdec_cli.kinds.tree.recurring.unfolding import StateGraph
-from bayesdec_cli.model.parts import UNDISCOUNTED
+from bayesdec_cli.model.parts import UNDISCOUNTED, kind_of
 from bayesdec_cli.policy.staged import SCORE
 
 # Two paths bring a case to one state if they agree to this share: rounding grows along a path.
 _AGREE = 1e-9
 # A case fits although the values of a discrete family that the graph lacks have this probability.
 _LEFT_OUT = 1e-10
-LOSS = "loss of the branch"
+# Two channels that no file names: a branch's whole loss, and its costs apart from any payoffs.
+LOSS, COSTS = "whole loss", "costs alone"
 
 
 class Branches(NamedTuple):
@@ -199,7 +200,7 @@ class BoundStates:
             if channel == LOSS and "effect" in move.edge.amounts:
                 found = found - dynamics.worth * dynamics.amount(move, "effect")
         else:
-            found = dynamics.amount(move, key)
+            found = dynamics.amount(move, "cost" if key == COSTS else key)
         if key == channel and DISCOUNT_SO_FAR in dynamics.tracked:
             return found * move.values[DISCOUNT_SO_FAR]
         return found
@@ -218,8 +219,9 @@ class BoundStates:
                     return dynamics.values_at({**state, **now})
 
                 cost, effect, parts, *_ = follow(cohort, values_in, 2, not dynamics.fixed, True)
+                costs = [x for key, x in parts.items() if kind_of(key) == "cost"]
                 found[at] = {**parts, "cost": cost, "effect": effect}
-                found[at] |= {LOSS: cost - dynamics.worth * effect}
+                found[at] |= {LOSS: cost - dynamics.worth * effect, COSTS: sum(costs)}
         return found
 
     def amounts(self, channel: str) -> dict[int, Array]:
@@ -231,6 +233,10 @@ class BoundStates:
                 )
                 for at in self.graph.vertices
             }
+
+    def drawn(self, at: int) -> Array:
+        """The points of a node with a distribution, on its branches."""
+        return self._stacked(at, [self._moves(at, onward=False)[0].drawn])
 
     def from_root(self, channel: str, rest: Array) -> Array:
         """Of the whole path, from a channel's value [..., case] at the start."""

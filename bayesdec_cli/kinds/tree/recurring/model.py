@@ -14,7 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError, listing, note
+from bayesdec_cli.core.errors import (
+    ConvergenceError,
+    Limit,
+    LimitError,
+    ProblemError,
+    listing,
+    note,
+)
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.model import Tree
@@ -24,10 +31,11 @@ from bayesdec_cli.kinds.tree.recurring.flows import Flows
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.kinds.tree.recurring.solve import solve
 from bayesdec_cli.kinds.tree.recurring.start import start_of
-from bayesdec_cli.kinds.tree.recurring.unfolding import unfold
+from bayesdec_cli.kinds.tree.recurring.unfolding import VERTICES, unfold
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Model, Request, cases, joined, taken
 from bayesdec_cli.policy.solution import Solution
+from bayesdec_cli.policy.working import with_fold_back
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.accuracy import Accuracy
@@ -38,6 +46,10 @@ _FIRST_POINTS, _MOST_POINTS, _MOST_BRANCHES = 32, 4096, 1_000_000
 _PRECISE, _SETTLED = 1e-5, 0.002
 # `covering` tries the fit of as many cases as hold this many cells, in at most so many rounds.
 _TRIED_CELLS, _ROUNDS = 1_000_000, 6
+# A graph for several cases may have so many times the vertices of their own graphs together.
+_SPLITTING = 8
+# The graph of one case is tried on so many others at a time.
+_TRIED_TOGETHER = 64
 # Beyond this share of cases that do not fit, one policy cannot be said to serve them all.
 _STRAYS = 0.01
 
@@ -53,7 +65,15 @@ class _Shape(NamedTuple):
 class RecurringModel(Model[Tree]):
     @cached_property
     def _shape(self) -> _Shape:
-        return self._refined() if self.problem.continuous else self._unfolded({}, 0)
+        tree = self.problem
+        if not tree.continuous:
+            return self._unfolded(tree.covers, 0)
+        shape = self._refined()
+        return (
+            shape._replace(flows=self._unfolded(tree.covers, shape.points).flows)
+            if tree.covers
+            else shape
+        )
 
     def _with_shape(self, problem: Tree, shape: _Shape) -> Self:
         other = type(self)(problem, self.given)
@@ -66,9 +86,9 @@ class RecurringModel(Model[Tree]):
     def itemised(self) -> Self:
         return self._with_shape(replace(self.problem, itemised=True), self._shape)
 
-    def _unfolded(self, fixed: Values, points: int) -> _Shape:
+    def _unfolded(self, fixed: Values, points: int, room: Limit = VERTICES) -> _Shape:
         dynamics = Dynamics(self.problem, fixed, points)
-        return _Shape(Flows(unfold(dynamics, start_of(dynamics, self.given))), points)
+        return _Shape(Flows(unfold(dynamics, start_of(dynamics, self.given), room)), points)
 
     def _bound(self, shape: _Shape, fixed: Values) -> BoundStates:
         dynamics = Dynamics(self.problem, fixed, shape.points)
@@ -103,6 +123,13 @@ class RecurringModel(Model[Tree]):
 
     def validate(self) -> None:
         """Only as far as the first node: the states may be millions, and `check` finds them."""
+        if self.problem.constraints:
+            raise ProblemError(
+                "'subject_to' does not apply where subtrees recur: "
+                "a bound ties together the choices of all paths, which have no end or are too many",
+                self.problem.place,
+                "close an option with 'when', or price what is bounded as a cost",
+            )
         dynamics = Dynamics(self.problem, {}, 0)
         start_of(dynamics, ())
         if np.min(dynamics.worth) < 0:
@@ -130,19 +157,39 @@ class RecurringModel(Model[Tree]):
         count = batch_size(moving)
         moving = {name: np.resize(x, count) for name, x in moving.items()}
         extremes = [int(find(x)) for x in moving.values() for find in (np.argmin, np.argmax)]
-        room = _TRIED_CELLS // shape.flows.graph.size
-        tried = np.array([*dict.fromkeys([*extremes, *range(min(count, room))])])
-        joined_cases: list[int] = []
+        some = _TRIED_CELLS // shape.flows.graph.size
+        tried = np.array([*dict.fromkeys([*extremes, *range(min(count, some))])])
+        joined_cases, size = list[int](), shape.flows.graph.size
+        covers = self.problem.covers
         # Values that are out of bounds are the business of the analysis.
         with suppress(ProblemError):
             for _ in range(_ROUNDS):
-                bound = self._bound(shape, cases(moving, tried))
-                if not (strays := tried[bound.strays].tolist()):
+                if not (strays := tried[self._bound(shape, cases(moving, tried)).strays].tolist()):
                     break
-                joined_cases += [at for at in strays if at in extremes] or strays[:1]
+                for at in [at for at in strays if at in extremes] or strays[:1]:
+                    size += self._unfolded(
+                        cases(moving, slice(at, at + 1)), shape.points
+                    ).flows.graph.size
+                    joined_cases.append(at)
                 together = {n: np.append(base[n], x[joined_cases]) for n, x in moving.items()}
-                shape = shape._replace(flows=self._unfolded(together, shape.points).flows)
-        return self if shape is self._shape else self._with_shape(self.problem, shape)
+                room = VERTICES._replace(most=min(_SPLITTING * size, VERTICES.most))
+                shape = shape._replace(flows=self._unfolded(together, shape.points, room).flows)
+                covers = together
+        if shape is self._shape:
+            return self
+        return self._with_shape(replace(self.problem, covers=covers), shape)
+
+    def fold_back(self, fixed: Values, chooser: Chooser, coarser: int = 1) -> Induction:
+        """As `solve` does; continuous nodes may get so many times fewer points."""
+        shape = self._shape
+        if coarser > 1:
+            shape = self._unfolded(self.problem.covers, max(shape.points // coarser, 1))
+        folded = self._folded(shape, fixed, chooser)
+        if not fixed and folded.bound.strays.any():
+            folded = self._folded(self._unfolded({}, shape.points), {}, chooser := Chooser())
+        if not (fixed or chooser.follows):
+            folded.simplify_ties()
+        return folded
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         tree, shape = self.problem, self._shape
@@ -167,10 +214,13 @@ class RecurringModel(Model[Tree]):
         places, folds = np.arange(len(found.loss)), [found]
         while len(strays):
             own = self._unfolded(cases(fixed, strays[:1]), self._shape.points)
-            folded = self._folded(own, cases(fixed, strays), Chooser())
-            places[strays] = sum(len(one.loss) for one in folds) + np.arange(len(strays))
+            near = strays[:_TRIED_TOGETHER]
+            fits = ~self._bound(own, cases(fixed, near)).strays
+            fits[0] = True
+            folded = self._folded(own, cases(fixed, near[fits]), Chooser())
+            places[near[fits]] = sum(len(one.loss) for one in folds) + np.arange(fits.sum())
             folds.append(folded.evaluation(channels, bool(self.given)))
-            strays = strays[1:][folded.bound.strays[1:]]
+            strays = np.append(near[~fits], strays[len(near) :])
         return taken(joined(folds), places)
 
     def _check_one_policy(self, fixed: Values) -> None:
@@ -200,17 +250,12 @@ class RecurringModel(Model[Tree]):
 
     def solve(self, request: Request) -> Solution:
         model = self if request.given == self.given else self.of(self.problem, request.given)
-        shape = model._shape
-        best = model._folded(shape, {}, Chooser(request.follow))
-        if best.bound.strays.any():
-            shape = shape._replace(flows=model._unfolded({}, shape.points).flows)
-            best = model._folded(shape, {}, Chooser())
-        if request.follow is None:
-            best.simplify_ties()
+        shape, best = model._shape, model.fold_back({}, Chooser(request.follow))
 
         def priced(worth: float) -> Induction:
             tree = replace(self.problem, willingness_to_pay=worth, utility=None, criterion="mean")
             other = model.of(tree) if self.problem.utility else model._with_shape(tree, shape)
-            return other._folded(other._shape, {}, Chooser())
+            return other.fold_back({}, Chooser())
 
-        return solve(best, request, priced, [shape.accuracy] if shape.accuracy else [])
+        found = solve(best, request, priced, [shape.accuracy] if shape.accuracy else [])
+        return with_fold_back(found) if request.explain and request.follow is None else found

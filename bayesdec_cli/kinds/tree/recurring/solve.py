@@ -98,7 +98,8 @@ def _information(best: Induction, asked: Sequence[str]) -> dict[str, float | Non
     nodes = [best.nodes[at] for at in best.graph.vertices]
     chances = (node.name for node in nodes if node.kind in ("chance", "continuous"))
     names, events = Names("chance node", dict.fromkeys(chances)), single_events(best)
-    wanted = [names.spelling(name, place := Place(Source("--evpi"))) for name in asked]
+    place = Place(Source("--evpi"))
+    wanted = [",".join(names.several(text, place)) for text in asked]
     for name in wanted:
         if folded(name) not in events:
             hint = "to price knowing its probabilities, give them a distribution and use --draws"

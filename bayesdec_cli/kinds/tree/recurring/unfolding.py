@@ -34,6 +34,8 @@ STEPS = Limit("steps that a tree that recurs takes to reach all its states", 20_
 _SAME = 1e-12
 # After so many steps, a name that still grows and that nothing holds back will not stop.
 _PATIENCE = 1024
+# A name is said to grow if its range has widened by this share.
+_WIDER = 0.1
 # The column of a state that tells in which cases it can be reached.
 _ALIVE = "alive in this case"
 
@@ -148,14 +150,14 @@ def _keys(columns: Columns, count: int) -> list[bytes]:
     return list(rows.view(f"V{rows[0].nbytes}")[:, 0].tolist())
 
 
-def unfold(dynamics: Dynamics, start: Start) -> StateGraph:
+def unfold(dynamics: Dynamics, start: Start, room: Limit = VERTICES) -> StateGraph:
     with np.errstate(all="ignore"):
-        return _Unfolding(dynamics, start).run()
+        return _Unfolding(dynamics, start, room).run()
 
 
 class _Unfolding:
-    def __init__(self, dynamics: Dynamics, start: Start) -> None:
-        self.dynamics, self.cases = dynamics, dynamics.cases
+    def __init__(self, dynamics: Dynamics, start: Start, room: Limit) -> None:
+        self.dynamics, self.cases, self.room = dynamics, dynamics.cases, room
         self.order = _depth_first(dynamics, start.node)
         self.found = {at: _Found() for at in self.order}
         self.blocks: list[Block] = []
@@ -221,7 +223,7 @@ class _Unfolding:
         if self.cases > 1:
             state = {name: x for name, x in columns.items() if name != _ALIVE}
             alive = columns[_ALIVE] > 0
-        self._check(VERTICES, self.size + count)
+        self._check(self.room, self.size + count)
         try:
             moves = dynamics.moves(at, state, alive)
         except ProblemError as error:
@@ -307,8 +309,9 @@ class _Unfolding:
         third = len(found.columns) * 2 // 3
         for name in found.columns[0].keys() - {_ALIVE} if third else ():
             early, late = found.column(name, slice(third)), found.column(name, slice(third, None))
-            if late.max() > early.max() or late.min() < early.min():
-                growing[name] = float(late.max() if late.max() > early.max() else late.min())
+            above, below = late.max() - early.max(), early.min() - late.min()
+            if max(above, below) > _WIDER * np.ptp(early):
+                growing[name] = float(late.max() if above >= below else late.min())
             elif not np.isin(to_digits(late[-_PATIENCE:]), to_digits(early)).all():
                 growing[name] = np.nan
         return dict(sorted(growing.items()))

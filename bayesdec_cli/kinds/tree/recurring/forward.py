@@ -1,0 +1,187 @@
+"""The paths of a recurring tree's policy, carried forwards a step at a time (see `policy.paths`).
+
+Paths are merged where they agree in their vertex, their discount so far and all that is asked
+about them, which is exact. When too many are left, a sample of them is drawn by systematic
+resampling, and from then on each takes one outcome at random. A sampled path stops once its
+discount is small, and takes the mean of the rest.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.numbers import plain_numbers
+from bayesdec_cli.kinds.tree.recurring.binding import COSTS, LOSS
+from bayesdec_cli.kinds.tree.recurring.flows import OnBranches
+from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.model.measures import COST, EFFECT, MARK, TOTAL, event_name
+from bayesdec_cli.model.parts import TALLY
+from bayesdec_cli.policy.paths import CASE, ROOM, Rows, Walk, at_rows, together
+
+_VERTEX, _SCALE = "vertex", "discount"
+# Paths that are left with this share of the probability, times their discount, change no digit.
+_NOTHING_LEFT = 1e-14
+# A sampled path stops at this discount, which leaves out a millionth of the variance.
+_SMALL_DISCOUNT = 1e-3
+# With a walk's full room: the steps of all its paths together, the paths, and the steps of one.
+_ALL_STEPS, _MOST_PATHS, _LONGEST = 3_000_000, 100_000, 20_000
+_FEWEST_PATHS = 400
+# Paths may branch into so many times the number that a sample would have, before they are merged.
+_BRANCHING = 16
+
+
+class Forward:
+    """Takes a `walk` from the start to every end. `sampled` counts the paths, if they were."""
+
+    def __init__(self, folded: Induction, walk: Walk, seed: int) -> None:
+        self.folded, self.bound, self.walk = folded, folded.bound, walk
+        self.vertices, self.random = folded.graph.vertices, np.random.default_rng([seed, walk.room])
+        self.sums = sorted(walk.summed | walk.variables.sums)
+        self.sampled = 0
+        self._running: dict[int, Array] = {}
+
+    def run(self) -> None:
+        walk, rows = self.walk, self._first_rows()
+        watched = bool(walk.variables.events or walk.variables.nodes)
+        if not (watched or walk.variables.sums):
+            self._stop(rows)
+            return
+        share, endless = walk.room / ROOM, bool(self.folded.flows.layers.core)
+        most = max(int(share * min(max(_ALL_STEPS / self._steps, _FEWEST_PATHS), _MOST_PATHS)), 1)
+        most, widest = max(most, self.bound.cases), max(map(len, self.folded.chances.values()))
+        for _ in range(
+            int(share * _LONGEST) if endless else len(self.vertices) * self.folded.graph.size
+        ):
+            if not self.sampled and rows.size * max(widest / _BRANCHING, 1) > most:
+                rows = self._sample(rows, most)
+            rows = together([self._onward(at, own) for at, own in self._at_nodes(rows)])
+            done = rows.state[_VERTEX] < 0
+            if self.sampled and endless and not watched:
+                done |= rows.state[_SCALE] < _SMALL_DISCOUNT
+            elif not (walk.variables.sums or walk.variables.nodes or walk.summed):
+                done |= np.all([rows.state[name] for name in walk.variables.names], axis=0)
+            if done.any():
+                self._stop(rows.take(done))
+                rows = rows.take(~done)
+            if (
+                rows.p if watched else rows.p * rows.state[_SCALE]
+            ).sum() <= _NOTHING_LEFT * endless:
+                break
+            rows = rows if self.sampled else rows.merged()
+            walk.peak = max(walk.peak, rows.size)
+        else:
+            walk.exact = False
+        if rows.size:
+            self._stop(rows)
+
+    @cached_property
+    def _steps(self) -> float:
+        """About how many a sampled path takes."""
+        folded = self.folded
+        if not folded.flows.layers.core:
+            return float(folded.flows.visits(folded.chances, np.ones(1))[:-1].sum(axis=0).max())
+        found, _ = folded.undiscounted(lambda p: folded.flows.visits(p, np.ones(1)))
+        discounted = folded.flows.visits(folded.discounted, np.ones(1))[:-1].sum(axis=0).max()
+        steps = min(found[:-1].sum(axis=0).max(), _LONGEST)
+        watched = self.walk.variables.events or self.walk.variables.nodes
+        return float(steps if watched else min(steps, -np.log(_SMALL_DISCOUNT) * discounted))
+
+    def _channel(self, name: str) -> tuple[str, int]:
+        """The channel that a path variable adds up, and its sign."""
+        known = {
+            TOTAL: (LOSS, self.bound.dynamics.tree.sign),
+            COST: (COSTS, 1),
+            EFFECT: ("effect", 1),
+        }
+        return known.get(name, (name.replace(MARK, f"{TALLY}.", 1), 1))
+
+    @cached_property
+    def _amounts(self) -> dict[str, OnBranches]:
+        return {name: self.bound.amounts(self._channel(name)[0]) for name in self.sums}
+
+    @cached_property
+    def _rest(self) -> dict[str, Array]:
+        """The mean of each sum from each vertex on."""
+        folded, cases = self.folded, self.bound.cases
+        return {
+            name: folded.flows.totals(folded.chances, folded.discounted, amounts, cases)
+            for name, amounts in self._amounts.items()
+        }
+
+    def _first_rows(self) -> Rows:
+        bound, rows = self.bound, self.walk.start(self.bound.cases)
+        rows.state[_VERTEX] = np.zeros(rows.size, dtype=int)
+        rows.state[_SCALE] = bound.scale + np.zeros(rows.size)
+        for name in self.sums:
+            channel, sign = self._channel(name)
+            rows.add(name, sign * bound.from_root(channel, np.zeros(rows.size)))
+        for name, label in bound.start.said:
+            self._note(rows, name, [label], np.zeros(rows.size, dtype=int))
+        return rows
+
+    def _stop(self, rows: Rows) -> None:
+        vertices = rows.state[_VERTEX]
+        for name in self.sums if (vertices >= 0).any() else ():
+            rest = self._rest[name][vertices, rows.state[CASE]]
+            rows.add(name, self._channel(name)[1] * rows.state[_SCALE] * rest)
+        self.walk.end(rows)
+
+    def _sample(self, rows: Rows, count: int) -> Rows:
+        self.sampled, self.walk.exact, self.walk.peak = count, False, count
+        running = rows.p.cumsum()
+        levels = (np.arange(count) + self.random.random()) * (running[-1] / count)
+        chosen = running.searchsorted(levels).clip(max=rows.size - 1)
+        return rows.take(chosen, np.full(count, running[-1] / count))
+
+    def _at_nodes(self, rows: Rows) -> Iterator[tuple[int, Rows]]:
+        vertices = rows.state[_VERTEX]
+        for at, own in self.vertices.items():
+            here = (own.first <= vertices) & (vertices < own.span.stop)
+            if count := np.count_nonzero(here):
+                yield at, rows if count == rows.size else rows.take(np.flatnonzero(here))
+
+    def _onward(self, at: int, rows: Rows) -> Rows:
+        """The rows at one node, at the ends of the branches that they take."""
+        folded, own, node = self.folded, self.vertices[at], self.folded.nodes[at]
+        places = rows.state[_VERTEX] - own.first, rows.state[CASE]
+        if at in folded.choices:
+            branch = folded.choices[at][places]
+        elif self.sampled:
+            branch = self._drawn(at, *places)
+        else:
+            rows, branch = rows.branch(at_rows(folded.chances[at], *places))
+        rows = Rows(rows.p, *map(dict, rows[1:]))
+        row, case, scale = rows.state[_VERTEX] - own.first, rows.state[CASE], rows.state[_SCALE]
+        for name, amounts in self._amounts.items():
+            rows.add(name, self._channel(name)[1] * scale * at_rows(amounts[at], branch, row, case))
+        if self.sums and (factor := folded.branches[at].factor) is not None:
+            rows.state[_SCALE] = scale * at_rows(factor, branch, row, case)
+        if not node.distribution:
+            self._note(rows, node.name, [edge.label for edge in node.branches], branch)
+        elif MARK + node.name in self.walk.variables.nodes:
+            rows.state[MARK + node.name] = at_rows(self.bound.drawn(at), branch, row, case)
+        rows.state[_VERTEX] = own.children[branch, row]
+        return rows
+
+    def _note(self, rows: Rows, name: str, labels: list[str], branch: Array) -> None:
+        """An event counts if it ever happens, and a node that recurs has its latest value."""
+        for event in self.walk.variables.events:
+            if event[0] == name and event[1] in labels:
+                key = event_name(*event)
+                rows.state[key] = np.maximum(rows.state[key], branch == labels.index(event[1]))
+        if MARK + name in self.walk.variables.nodes and (numbers := plain_numbers(labels)):
+            rows.state[MARK + name] = np.array(numbers)[branch]
+
+    def _drawn(self, at: int, row: Array, case: Array) -> Array:
+        """A branch for each path, by one search in the running sum of all the probabilities."""
+        p = self.folded.chances[at]
+        p = p[:, : None if p.strides[1] else 1]
+        if at not in self._running:
+            self._running[at] = np.append(0.0, np.moveaxis(p, 0, -1).cumsum())
+        running = self._running[at]
+        firsts = (row * (p.shape[1] > 1) * p.shape[2] + case * (p.shape[2] > 1)) * len(p)
+        low, high = running[firsts], running[firsts + len(p)]
+        levels = low + self.random.random(len(row)) * (high - low)
+        return np.minimum(running.searchsorted(levels, "right") - 1 - firsts, len(p) - 1)
