@@ -52,6 +52,7 @@ else:
     from bayesdec_cli.policy.breakdown import Breakdown
     from bayesdec_cli.policy.continuous.accuracy import Accuracy
     from bayesdec_cli.policy.frontier import Frontier
+    from bayesdec_cli.policy.rules import Actions
     from bayesdec_cli.policy.sections import Feasibility, Measures
     from bayesdec_cli.policy.solution import Solution
     from bayesdec_cli.policy.working import Operations
@@ -59,6 +60,7 @@ else:
     class _FiniteSections(
         Information,
         Stopping,
+        Actions,
         Working,
         Operations,
         Criteria,

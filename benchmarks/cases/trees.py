@@ -4,7 +4,7 @@ import json
 import random
 from functools import partial
 
-from case import EVERY, Case, Family, Peer, Refusal, write
+from case import EVERY, PROBLEMS, Case, Family, Peer, Refusal, sample, write
 
 COMMANDS = tuple("convert --to dot" if name == "convert" else name for name in EVERY)
 
@@ -62,6 +62,30 @@ def lattice(steps, folder):
         options = f"{{exercise: {{payoff: 100 - price}}, hold: {hold}}}"
         lines.append(f"  s{at}: {{decision: day {at}, options: {options}}}")
     return write(folder, "\n".join([*lines, f"  s{steps}: {{payoff: 0}}"]))
+
+
+def put(steps, folder):
+    """The sample, whose one subtree recurs, with an uncertain volatility."""
+    text = (PROBLEMS / "american-put.yaml").read_text().replace("steps: 30", f"steps: {steps}")
+    return write(folder, text.replace("50%]}", '50%], distribution: "uniform(0.3, 0.5)"}'))
+
+
+def machine(grades, folder):
+    """Its states recur, so the horizon is endless."""
+    text = (PROBLEMS / "machine-replacement.yaml").read_text().replace("15 *", f"75 / {grades} *")
+    text = text.replace("wear < 5", f"wear < {grades}").partition("expect:")[0]
+    return write(folder, text.replace("400]}", '400], distribution: "uniform(100, 200)"}'))
+
+
+def runaway(moves, folder):
+    """A recursion that is held back too late. Each of `moves` is one option's `with`."""
+    options = {
+        f"o{at}": {"when": "t < 1e9", "payoff": "x", "with": move, "then": "s"}
+        for at, move in enumerate(moves)
+    }
+    subtrees = {"s": {"decision": "d", "options": options}}
+    tree = {"with": {"t": 0, "x": 0}, "then": "s"}
+    return write(folder, json.dumps({"subtrees": subtrees, "tree": tree}))
 
 
 def cohort(cycles, folder):
@@ -136,6 +160,8 @@ def ranged_lattice(steps, folder):
 
 
 CASES = [
+    Case("a put of 500 steps", sample("american-put"), "solve --set steps=500", 4, 500),
+    Case("a put of 2,000 steps", sample("american-put"), "solve --set steps=2000", 15, 500),
     Case("options of a 30-step lattice", partial(lattice, 30), "solve --table options", floors=10),
     Case("report on a 40-step lattice", partial(ranged_lattice, 40), "report", floors=50),
     Case(
@@ -152,6 +178,8 @@ CASES = [
     ),
 ]
 FAMILIES = [
+    Family("steps of a tree that recurs", put, 3, 10, COMMANDS),
+    Family("states of an endless tree", machine, 5, 20, COMMANDS),
     Family("leaves of a tree", bushy, 100, 1_000, COMMANDS),
     Family("cycles of three cohorts", cohort, 20, 200, COMMANDS),
     Family("continuous offers in a row", offers, 1, 2, COMMANDS),
@@ -159,6 +187,18 @@ FAMILIES = [
     Family("steps of a lattice", lattice, 4, 25, ("solve --format json",)),
 ]
 REFUSALS = [
+    Refusal(
+        "states, over all the nodes of a tree that recurs",
+        partial(runaway, [{"t": "t + 1", "x": f"15 * x + {at}"} for at in range(15)]),
+    ),
+    Refusal(
+        "states of a tree that recurs, where no name counts the steps",
+        partial(runaway, [{"x": f"8 * x + {at}"} for at in range(8)]),
+    ),
+    Refusal(
+        "steps that a tree that recurs takes to reach all its states",
+        partial(runaway, [{"t": "t + 1"}]),
+    ),
     Refusal("points for one distribution", partial(draws, 1, points=1_000_001)),
     Refusal("nodes that one table of a tree or a diagram depends on", partial(draws, 29)),
     Refusal("numbers in one table of a tree or a diagram", partial(draws, 3, points=342)),

@@ -388,7 +388,8 @@ def test_measures_without_end():
         .read_text()
         .replace("cost: price,", "tally: {new: 1}, cost: price,")
     )
-    text += "measures: {spent: mean(cost), bought: mean(new), sd: sd(total), ever: probability(plan == replace)}"
+    text += "measures: {spent: mean(cost), bought: mean(new), sd: sd(total),"
+    text += " ever: probability(plan == replace)}"
     found = answer("solve", text)
     # Four grades of wear, each after a geometric wait, come before each replacement.
     wait = (0.4 / 1.05 / (1 - 0.6 / 1.05)) ** 4
